@@ -1,0 +1,240 @@
+// The client's side of the admission protocol (docs/admission.md). It needs nothing but Node.
+import { setTimeout as sleep } from 'node:timers/promises'
+import { createProver, type Prover } from './dpop.js'
+
+export const TOKEN_EXCHANGE = 'urn:ietf:params:oauth:grant-type:token-exchange'
+export const DEVICE_CODE = 'urn:ietf:params:oauth:grant-type:device_code'
+export const JWT_TYPE = 'urn:ietf:params:oauth:token-type:jwt'
+/** Carries the token as `Authorization` would, and leaves that header to the origin. */
+export const TOKEN_HEADER = 'metegate-authorization'
+
+const MAX_REPLY_BYTES = 256 * 1024
+const TIMEOUT_MS = 15_000
+
+export type Action = 'read' | 'write' | 'irreversible'
+
+/** What to ask for. The site grants the lesser of this and its offer; an omitted part is left to the offer. */
+export interface Ask {
+  actions?: Action[]
+  locations?: string[]
+  purpose?: string
+  limits?: { calls?: number; writes?: number; bytes?: number; in_flight?: number; rate?: string }
+  ttl?: string
+}
+
+export type Terms = Ask & Required<Pick<Ask, 'actions' | 'locations' | 'limits'>>
+
+export interface Offer extends Terms {
+  /** Whose identities this offer is for. */
+  issuer: string
+  dpop: boolean
+}
+
+/** What a site publishes about getting in. `origin` is also the audience of identity tokens. */
+export interface Site {
+  origin: string
+  tokenEndpoint: string
+  revocationEndpoint: string
+  offers: Offer[]
+}
+
+export interface Contract {
+  id: string
+  terms: Terms
+  /** Milliseconds since 1970, by this machine's clock. */
+  endsAt: number
+}
+
+export interface Pending {
+  userCode: string
+  verificationUri: string
+}
+
+export type Send = (url: string, init: RequestInit) => Promise<Response>
+
+export interface NegotiateOptions {
+  /** Returns the workload's JWT for an audience. It is called again for every new token. */
+  identity(audience: string): string | Promise<string>
+  ask?: Ask
+  /** Called once when the terms wait for a person. Throw to stop waiting. */
+  onPending?(pending: Pending): void
+  /** Carries the requests to the site's own endpoints. Default: `fetch`. */
+  send?: Send
+  signal?: AbortSignal
+}
+
+/** The site said no, or did not speak the protocol. */
+export class NegotiationError extends Error {
+  /** OAuth's error code, or `invalid_response`. */
+  readonly error: string
+  /** The refusal's code, such as `revoked`, where the site gave one. */
+  readonly code: string | undefined
+
+  constructor(error: string, message: string, code?: string) {
+    super(message)
+    this.name = 'NegotiationError'
+    this.error = error
+    this.code = code
+  }
+}
+
+type Json = Record<string, unknown>
+
+/** Whether a reply is a site's request for a contract, as opposed to a 401 of the origin behind it. */
+export function asksForContract(status: number, header: (name: string) => string | null | undefined): boolean {
+  return (
+    status === 401 && Boolean(header('metegate-refusal')) && /resource_metadata=/.test(header('www-authenticate') ?? '')
+  )
+}
+
+/**
+ * Reads a site's metadata (RFC 8414). Every endpoint must be on the site's own origin, so that one site cannot
+ * collect an identity token that another would accept.
+ */
+export async function discover(origin: string, options: Pick<NegotiateOptions, 'send' | 'signal'> = {}): Promise<Site> {
+  const metadata = await call(`${origin}/.well-known/oauth-authorization-server`, {}, options)
+  const own = (name: string): string => {
+    const url = metadata[name]
+    if (typeof url === 'string' && URL.canParse(url) && new URL(url).origin === origin) return url
+    throw new NegotiationError('invalid_response', `${name} in the metadata of ${origin} is not on that origin`)
+  }
+  own('issuer')
+  const offers = Array.isArray(metadata.admission_offers) ? metadata.admission_offers.filter(isTerms) : []
+  return {
+    origin,
+    tokenEndpoint: own('token_endpoint'),
+    revocationEndpoint: own('revocation_endpoint'),
+    // isTerms has checked what is relied on; `issuer` and `dpop` are only compared.
+    offers: offers as Offer[],
+  }
+}
+
+interface Token {
+  value: string
+  bound: boolean
+  renewAt: number
+  contract: Contract
+}
+
+/** What one request needs in order to pass. */
+export interface Admission {
+  headers: Record<string, string>
+  contract: Contract
+  /** Call when the site answers 401, so that the next request gets a new token. */
+  discard(): void
+}
+
+/** One workload's contract with one site. It gets tokens as they are needed, one exchange at a time. */
+export class Negotiator {
+  readonly #site: Site
+  readonly #options: NegotiateOptions
+  readonly #prove: Prover | undefined
+  #token: Token | undefined
+  #exchange: Promise<Token> | undefined
+
+  constructor(site: Site, options: NegotiateOptions) {
+    this.#site = site
+    this.#options = options
+    this.#prove = site.offers.some((offer) => offer.dpop) ? createProver() : undefined
+  }
+
+  async admit(method: string, url: string): Promise<Admission> {
+    const token = await this.#current()
+    const headers: Record<string, string> = { [TOKEN_HEADER]: `${token.bound ? 'DPoP' : 'Bearer'} ${token.value}` }
+    if (token.bound && this.#prove) headers.dpop = this.#prove(method, url, token.value)
+    const discard = (): void => {
+      if (this.#token === token) this.#token = undefined
+    }
+    return { headers, contract: token.contract, discard }
+  }
+
+  /** Gives the token up (RFC 7009). The contract and what it has spent remain. */
+  async release(): Promise<void> {
+    const token = this.#token
+    this.#token = undefined
+    if (token) await this.#post(this.#site.revocationEndpoint, { token: token.value })
+  }
+
+  async #current(): Promise<Token> {
+    if (this.#token && Date.now() < this.#token.renewAt) return this.#token
+    this.#exchange ??= this.#negotiate().finally(() => {
+      this.#exchange = undefined
+    })
+    return this.#exchange
+  }
+
+  async #negotiate(): Promise<Token> {
+    const { identity, ask, onPending, signal } = this.#options
+    let reply = await this.#post(this.#site.tokenEndpoint, {
+      grant_type: TOKEN_EXCHANGE,
+      subject_token_type: JWT_TYPE,
+      subject_token: await identity(this.#site.origin),
+      authorization_details: JSON.stringify([{ type: 'admission', ...ask }]),
+    })
+    if (reply.error === 'authorization_pending') {
+      onPending?.({ userCode: String(reply.user_code), verificationUri: String(reply.verification_uri) })
+      const poll = { grant_type: DEVICE_CODE, device_code: String(reply.device_code) }
+      let seconds = Math.max(1, Number(reply.interval) || 5)
+      while (reply.error === 'authorization_pending' || reply.error === 'slow_down') {
+        if (reply.error === 'slow_down') seconds += 5
+        await sleep(seconds * 1000, undefined, { signal })
+        reply = await this.#post(this.#site.tokenEndpoint, poll)
+      }
+    }
+    this.#token = readToken(reply)
+    return this.#token
+  }
+
+  #post(url: string, form: Record<string, string>): Promise<Json> {
+    const headers: Record<string, string> = { 'content-type': 'application/x-www-form-urlencoded' }
+    if (this.#prove) headers.dpop = this.#prove('POST', url)
+    return call(url, { method: 'POST', headers, body: new URLSearchParams(form).toString() }, this.#options)
+  }
+}
+
+async function call(url: string, init: RequestInit, options: Pick<NegotiateOptions, 'send' | 'signal'>): Promise<Json> {
+  const timeout = AbortSignal.timeout(TIMEOUT_MS)
+  const signal = options.signal ? AbortSignal.any([options.signal, timeout]) : timeout
+  const response = await (options.send ?? fetch)(url, { ...init, signal, redirect: 'manual' })
+  const chunks: Uint8Array[] = []
+  let bytes = 0
+  for await (const chunk of response.body ?? []) {
+    bytes += chunk.length
+    if (bytes > MAX_REPLY_BYTES)
+      throw new NegotiationError('invalid_response', `${url} sent over ${MAX_REPLY_BYTES} bytes`)
+    chunks.push(chunk)
+  }
+  try {
+    return { ...JSON.parse(Buffer.concat(chunks).toString()) }
+  } catch {
+    throw new NegotiationError('invalid_response', `${url} answered ${response.status} without JSON`)
+  }
+}
+
+function readToken(reply: Json): Token {
+  const { access_token: value, contract_id: id, error, code } = reply
+  if (typeof error === 'string') {
+    throw new NegotiationError(
+      error,
+      String(reply.error_description ?? error),
+      typeof code === 'string' ? code : undefined,
+    )
+  }
+  const terms: unknown = Array.isArray(reply.authorization_details) ? reply.authorization_details[0] : undefined
+  const lifeMs = Number(reply.expires_in) * 1000
+  if (typeof value !== 'string' || !/^[\w.~+/=-]+$/.test(value) || typeof id !== 'string' || !isTerms(terms)) {
+    throw new NegotiationError('invalid_response', 'The token reply lacks access_token, contract_id or the terms')
+  }
+  return {
+    value,
+    bound: String(reply.token_type).toLowerCase() === 'dpop',
+    renewAt: Date.now() + lifeMs * 0.9,
+    contract: { id, terms, endsAt: Date.now() + Number(reply.contract_expires_in) * 1000 },
+  }
+}
+
+function isTerms(value: unknown): value is Terms {
+  const { actions, locations, limits }: Json = Object(value)
+  const isStrings = (list: unknown): boolean => Array.isArray(list) && list.every((item) => typeof item === 'string')
+  return isStrings(actions) && isStrings(locations) && typeof limits === 'object' && limits !== null
+}

@@ -1,0 +1,55 @@
+import { asksForContract, discover, type NegotiateOptions, Negotiator } from './negotiate.js'
+
+const MAX_SITES = 1000
+
+/**
+ * A `fetch` that gets a contract from any site that asks for one. The site's refusals of a request are returned as
+ * replies; a failed negotiation throws `NegotiationError`.
+ */
+export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
+  const negotiators = new Map<string, Promise<Negotiator>>()
+
+  function meet(origin: string): void {
+    if (negotiators.has(origin)) return
+    const [oldest] = negotiators.keys()
+    if (oldest && negotiators.size >= MAX_SITES) negotiators.delete(oldest)
+    const negotiator = discover(origin, options).then((site) => new Negotiator(site, options))
+    negotiators.set(origin, negotiator)
+    negotiator.catch(() => negotiators.delete(origin))
+  }
+
+  async function attempt(request: Request, mayRepeat: boolean): Promise<Response> {
+    const { origin } = new URL(request.url)
+    const admission = await (await negotiators.get(origin))?.admit(request.method, request.url)
+    const headers = new Headers(request.headers)
+    for (const [name, value] of Object.entries(admission?.headers ?? {})) headers.set(name, value)
+    // Left to itself, fetch would carry the token to wherever a redirect points.
+    const response = await fetch(request.clone(), { headers, redirect: 'manual' })
+    if (!mayRepeat || !asksForContract(response.status, (name) => response.headers.get(name))) return response
+    await response.body?.cancel()
+    admission?.discard()
+    meet(origin)
+    return attempt(request, false)
+  }
+
+  return (input, init) => follow(new Request(input, init), (request) => attempt(request, true))
+}
+
+/** Follows redirects by the rules of the Fetch standard, sending each hop afresh. */
+async function follow(request: Request, send: (request: Request) => Promise<Response>, hops = 20): Promise<Response> {
+  const response = await send(request)
+  const { status } = response
+  const location = response.headers.get('location')
+  if (location === null || ![301, 302, 303, 307, 308].includes(status) || request.redirect === 'manual') return response
+  await response.body?.cancel()
+  if (hops === 0 || request.redirect === 'error') throw new TypeError(`Refused a redirect from ${request.url}`)
+  const url = new URL(location, request.url)
+  const headers = new Headers(request.headers)
+  if (url.origin !== new URL(request.url).origin) {
+    for (const name of ['authorization', 'proxy-authorization', 'cookie']) headers.delete(name)
+  }
+  const becomesGet = status === 303 ? request.method !== 'HEAD' : status < 303 && request.method === 'POST'
+  if (becomesGet) for (const name of ['content-type', 'content-length']) headers.delete(name)
+  const { method, body } = becomesGet ? { method: 'GET', body: null } : request
+  return follow(new Request(url, { method, body, headers, signal: request.signal, duplex: 'half' }), send, hops - 1)
+}
