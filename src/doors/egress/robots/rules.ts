@@ -1,0 +1,145 @@
+/** RFC 9309 §2.5 asks a crawler to read at least 500 KiB. */
+export const MAX_ROBOTS_BYTES = 512_000
+
+/** Characters that one `allows` may search through. Past it the answer is no, so a hostile file cannot stall us. */
+const MAX_SEARCHED = 16_000_000
+
+export interface RobotsRules {
+  allows(pathAndQuery: string): boolean
+  crawlDelayMs: number | undefined
+}
+
+interface Rule {
+  allow: boolean
+  /** §2.2.2: the match with the most octets wins. */
+  octets: number
+  /** The text before the first `*`, and the texts after each. */
+  prefix: string
+  pieces: string[]
+  anchored: boolean
+}
+
+/** What the file says to one audience: our product tokens, or `*`. */
+interface Audience {
+  named: boolean
+  lines: { allow: boolean; pattern: string }[]
+  crawlDelayMs: number | undefined
+}
+
+/** Reads a robots.txt for a crawler known by any of `productTokens`. All text below is latin1: one character an octet. */
+export function parseRobots(bytes: Uint8Array, productTokens: string[]): RobotsRules {
+  const audience = readAudience(bytes, new Set(productTokens.map((token) => token.toLowerCase())))
+  const rules = audience.lines.map((line) => compile(line.allow, line.pattern))
+  const decide = index(rules)
+  return {
+    crawlDelayMs: audience.crawlDelayMs,
+    allows: (pathAndQuery) => rules.length === 0 || pathAndQuery === '/robots.txt' || decide(pathAndQuery || '/'),
+  }
+}
+
+function readAudience(bytes: Uint8Array, tokens: Set<string>): Audience {
+  const ours: Audience = { named: false, lines: [], crawlDelayMs: undefined }
+  const anyone: Audience = { named: false, lines: [], crawlDelayMs: undefined }
+  // §2.2.4: other records must not end a group, yet a Crawl-delay belongs only to the agents right above it.
+  const group = new Set<Audience>()
+  const above = new Set<Audience>()
+  let groupHasRules = false
+  let previous = ''
+  for (const [field, value] of records(bytes)) {
+    if (field === 'user-agent') {
+      if (groupHasRules) group.clear()
+      if (previous !== 'user-agent') above.clear()
+      groupHasRules = false
+      const token = /^(?:\*(?!\S)|[\w-]*)/.exec(value)?.[0].toLowerCase() ?? ''
+      if (token === '*' || tokens.has(token)) {
+        const audience = token === '*' ? anyone : ours
+        audience.named = true
+        group.add(audience)
+        above.add(audience)
+      }
+    } else if (field === 'crawl-delay') {
+      const ms = Math.ceil(Number.parseFloat(value) * 1000)
+      if (ms >= 0 && Number.isFinite(ms)) {
+        for (const audience of above) audience.crawlDelayMs = Math.max(audience.crawlDelayMs ?? 0, ms)
+      }
+    } else {
+      groupHasRules = true
+      if (value !== '') for (const audience of group) audience.lines.push({ allow: field === 'allow', pattern: value })
+    }
+    previous = field
+  }
+  return ours.named ? ours : anyone
+}
+
+function* records(bytes: Uint8Array): Generator<[field: string, value: string]> {
+  const text = Buffer.from(bytes.subarray(0, MAX_ROBOTS_BYTES)).toString('latin1')
+  // Editors leave whole and partial byte order marks.
+  const lines = text.replace(/^\xEF(?:\xBB\xBF?)?/, '').split(/[\r\n]+/)
+  // A rule that the limit cut short would cover more than its author wrote.
+  if (bytes.length > MAX_ROBOTS_BYTES) lines.pop()
+  for (const line of lines) {
+    // Not `\s` or `trim`: they take 0xA0, which ends some UTF-8 characters, for a space.
+    const record = /^[ \t]*(user-agent|allow|disallow|crawl-delay)[ \t:]+([^#]*[^# \t])?/i.exec(line)
+    if (record?.[1]) yield [record[1].toLowerCase(), record[2] ?? '']
+  }
+}
+
+/** §2.2.2: both sides are compared with their escapes undone, but for those that would change a URL's structure. */
+function canonical(text: string): string {
+  const query = text.indexOf('?')
+  return text.replace(/%([0-9a-f]{2})/gi, (escaped: string, hex: string, at: number) => {
+    const octet = String.fromCharCode(Number.parseInt(hex, 16))
+    const structural = query !== -1 && at > query ? '%&=' : '%/?'
+    return structural.includes(octet) ? escaped.toUpperCase() : octet
+  })
+}
+
+/** No octet has this code, so it can stand for the wildcard while `%2A` becomes a literal asterisk. */
+const WILDCARD = '\u0100'
+
+function compile(allow: boolean, pattern: string): Rule {
+  const anchored = pattern.endsWith('$')
+  const text = canonical((anchored ? pattern.slice(0, -1) : pattern).replaceAll('*', WILDCARD))
+  const [prefix = '', ...pieces] = text.split(WILDCARD)
+  return { allow, octets: text.length + Number(anchored), prefix, pieces, anchored }
+}
+
+/** Files rules under their literal prefix, so that a path meets only those that can match it. */
+function index(rules: Rule[]): (pathAndQuery: string) => boolean {
+  const byPrefix = new Map<string, Rule[]>()
+  for (const rule of rules) {
+    const filed = byPrefix.get(rule.prefix)
+    if (filed) filed.push(rule)
+    else byPrefix.set(rule.prefix, [rule])
+  }
+  const prefixLengths = [...new Set(rules.map((rule) => rule.prefix.length))].sort((a, b) => b - a)
+
+  return (pathAndQuery) => {
+    const path = canonical(Buffer.from(pathAndQuery).toString('latin1'))
+    let best = { octets: -1, allow: true }
+    let searched = 0
+    for (const length of prefixLengths) {
+      if (length > path.length) continue
+      for (const rule of byPrefix.get(path.slice(0, length)) ?? []) {
+        if (rule.octets < best.octets || (rule.octets === best.octets && best.allow)) continue
+        if (rule.pieces.length > 0) searched += path.length - length
+        if (searched > MAX_SEARCHED) return false
+        if (matchesAfterPrefix(rule, path)) best = rule
+      }
+    }
+    return best.allow
+  }
+}
+
+/** The earliest place for each piece leaves most room for the rest, so one pass decides and nothing backtracks. */
+function matchesAfterPrefix(rule: Rule, path: string): boolean {
+  let at = rule.prefix.length
+  for (const piece of rule.pieces) {
+    const found = path.indexOf(piece, at)
+    if (found === -1) return false
+    at = found + piece.length
+  }
+  if (!rule.anchored) return true
+  const last = rule.pieces.at(-1)
+  return last === undefined ? at === path.length : path.endsWith(last)
+}
