@@ -1,0 +1,120 @@
+import type { LookupAddress } from 'node:dns'
+import { lookup } from 'node:dns/promises'
+import { once } from 'node:events'
+import { connect, isIP, type LookupFunction, type Socket } from 'node:net'
+import { networkInterfaces } from 'node:os'
+import { LRUCache } from 'lru-cache'
+import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
+import { type Endpoint, isPublicAddress, portOf, type Reach, reachesListener, withoutBrackets } from './address.js'
+
+const REMEMBERED_NAMES = 10_000
+const NAME_LIFETIME_MS = 30_000
+const CONNECT_TIMEOUT_MS = 10_000
+
+export type Resolver = (hostname: string) => Promise<LookupAddress[]>
+
+export class AddressForbidden extends Error {
+  override readonly name = 'AddressForbidden'
+  readonly code = 'ADDRESS_FORBIDDEN'
+}
+
+interface Resolved {
+  addresses: LookupAddress[]
+  isPublic: boolean
+}
+
+/**
+ * Opens every outgoing connection. The check runs inside the socket's own name lookup, so the address that was checked
+ * is the address that is dialled, however the name's answers change.
+ */
+export class Dialler {
+  readonly #ownPorts: Endpoint[] = []
+  readonly #names: LRUCache<string, Resolved>
+  readonly #agents: Record<Reach, Agent> = { public: this.#agent('public'), private: this.#agent('private') }
+
+  constructor(resolve: Resolver = (hostname) => lookup(hostname, { all: true })) {
+    this.#names = new LRUCache({
+      max: REMEMBERED_NAMES,
+      ttl: NAME_LIFETIME_MS,
+      ignoreFetchAbort: true,
+      fetchMethod: async (hostname: string): Promise<Resolved> => {
+        const family = isIP(hostname)
+        const addresses = family === 0 ? await resolve(hostname) : [{ address: hostname, family }]
+        return { addresses, isPublic: addresses.every(({ address }) => isPublicAddress(address)) }
+      },
+    })
+  }
+
+  /** Names a port that this process listens on. Nothing is dialled there, whatever its reach. */
+  addOwnPort(listener: Endpoint): void {
+    this.#ownPorts.push(listener)
+  }
+
+  /** Its requests fail with `AddressForbidden` where `check` would. */
+  dispatcher(reach: Reach): Dispatcher {
+    return this.#agents[reach]
+  }
+
+  /** The addresses that a dial may use. Rejects with `AddressForbidden`, or with the resolver's error. */
+  async check(hostname: string, port: number, reach: Reach): Promise<LookupAddress[]> {
+    const name = withoutBrackets(hostname)
+    const { addresses, isPublic } = this.#names.get(name) ?? (await this.#names.forceFetch(name))
+    if (reach === 'public' && !isPublic) throw new AddressForbidden(`${hostname} is not a public address`)
+    for (const listener of this.#ownPorts) {
+      if (addresses.some(({ address }) => reachesListener({ address, port }, listener, localAddresses))) {
+        throw new AddressForbidden(`${hostname}:${port} is one of the gateway's own ports`)
+      }
+    }
+    return addresses
+  }
+
+  /** A bare TCP connection, for a tunnel. */
+  async connect(hostname: string, port: number, reach: Reach): Promise<Socket> {
+    await this.check(hostname, port, reach)
+    const host = withoutBrackets(hostname)
+    const socket = connect({ host, port, noDelay: true, allowHalfOpen: true, lookup: this.#lookup(port, reach) })
+    try {
+      await once(socket, 'connect', { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) })
+    } catch (error) {
+      socket.destroy()
+      throw error
+    }
+    return socket
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.#agents.public.destroy(), this.#agents.private.destroy()])
+  }
+
+  /** Each reach has its own pools, so a public request never reuses a connection that a private one opened. */
+  #agent(reach: Reach): Agent {
+    return new Agent({
+      factory: (origin: string | URL, options: object): Dispatcher =>
+        new Pool(origin, { ...options, connect: this.#connector(new URL(origin), reach) }),
+    })
+  }
+
+  #connector(origin: URL, reach: Reach): buildConnector.connector {
+    const port = portOf(origin)
+    const dial = buildConnector({ timeout: CONNECT_TIMEOUT_MS, lookup: this.#lookup(port, reach) })
+    // A socket does not call `lookup` for a literal address, so that case is checked here.
+    return (options, done) => {
+      this.check(origin.hostname, port, reach)
+        .then(() => dial(options, done))
+        .catch((error: Error) => done(error, null))
+    }
+  }
+
+  #lookup(port: number, reach: Reach): LookupFunction {
+    return (hostname, { all }, done) => {
+      this.check(hostname, port, reach).then(
+        (addresses) => done(null, all ? addresses : (addresses[0]?.address ?? ''), addresses[0]?.family),
+        (error: Error) => done(error, ''),
+      )
+    }
+  }
+}
+
+function localAddresses(): string[] {
+  return Object.values(networkInterfaces()).flatMap((list) => list?.map(({ address }) => address) ?? [])
+}
