@@ -1,0 +1,254 @@
+import { FairQueue } from './fair-queue.js'
+import { LEASE_MS, type Pace, type Permit, type Report } from './line.js'
+
+export const MAX_WAITING_PER_SITE = 20_000
+export const MAX_WAITING_PER_JOB = 5000
+const HEARTBEAT_MS = LEASE_MS / 3
+/** A permit is not used to its very end, since a request needs a moment to leave. */
+const LEASE_MARGIN_MS = 1000
+
+/** The right to send one request. Both methods may be called more than once. */
+export interface Turn {
+  /** The request is on the wire: the gap before the next one starts now. */
+  sent(): void
+  release(): void
+}
+
+export type NoTurn = { retryAfterMs: number } | { fault: unknown } | { withdrawn: true }
+
+export interface Ticket {
+  /** The job, then the task within it. */
+  readonly owner: readonly [string, string]
+  readonly isSubresource: boolean
+  /** On the clock of `performance.now()`. */
+  readonly deadline: number
+  resolve(result: Turn | NoTurn): void
+}
+
+export interface LaneSite {
+  pace(): Pace
+  /** How long the site has asked the fleet to stay away. */
+  holdMs(): number
+  report(report: Omit<Report, 'node'>): Promise<Permit>
+}
+
+interface HeldPermit extends Permit {
+  pace: Pace
+  startAt: number
+  validUntil: number
+}
+
+/** One node's queue for one site. It starts requests as the fleet's line (see `line.ts`) permits. */
+export class Lane {
+  readonly #site: LaneSite
+  readonly #queue = new FairQueue<Ticket>()
+  readonly #byArrival = new Set<Ticket>()
+  readonly #subresources = new Set<Ticket>()
+  #permit: HeldPermit | undefined
+  #running = 0
+  #midTurn = false
+  #turnEnded = false
+  #sent: { at: number; fromSaved: boolean } | undefined
+  #reporting: Promise<void> | undefined
+  #reportDue = false
+  #reportedAt = 0
+  #timer: NodeJS.Timeout | undefined
+  #timerAt = 0
+
+  constructor(site: LaneSite) {
+    this.#site = site
+  }
+
+  get waiting(): number {
+    return this.#queue.size
+  }
+
+  get isBusy(): boolean {
+    return this.#running > 0 || this.#queue.size > 0
+  }
+
+  join(ticket: Ticket): void {
+    const now = performance.now()
+    const waitMs = this.#expectedWaitMs(ticket, now)
+    const isFull =
+      this.#queue.size >= MAX_WAITING_PER_SITE || this.#queue.sizeOf(ticket.owner[0]) >= MAX_WAITING_PER_JOB
+    if (isFull || (waitMs > 0 && now + waitMs > ticket.deadline)) {
+      ticket.resolve({ retryAfterMs: waitMs })
+      return
+    }
+    if (this.#queue.size === 0 && this.#permit?.turn !== 'any') this.#reportDue = true
+    this.#queue.add(ticket)
+    this.#byArrival.add(ticket)
+    if (ticket.isSubresource) this.#subresources.add(ticket)
+    this.advance()
+  }
+
+  withdraw(ticket: Ticket): void {
+    if (!this.#byArrival.has(ticket)) return
+    this.#finishWaiting(ticket, { withdrawn: true })
+    if (this.#queue.size === 0 && this.#permit?.turn !== 'any') this.lineChanged()
+  }
+
+  /** Sends every waiter back to its door, which will find out why. */
+  withdrawAll(): void {
+    for (const ticket of this.#byArrival) this.withdraw(ticket)
+  }
+
+  lineChanged(): void {
+    if (this.#permit === undefined && !this.isBusy) return
+    this.#reportDue = true
+    this.advance()
+  }
+
+  /** Gives up this node's place, so that the others need not wait for its lease to end. */
+  async leave(): Promise<void> {
+    this.withdrawAll()
+    this.lineChanged()
+    while (this.#reporting !== undefined) await this.#reporting
+    clearTimeout(this.#timer)
+  }
+
+  advance(): void {
+    // Nothing starts while a report is out: its numbers must still be true when the answer comes.
+    if (this.#reporting !== undefined) return
+    const now = performance.now()
+    const permit = this.#permit
+    if (this.#reportDue || (this.isBusy && !this.#isCurrent(permit, now))) {
+      this.#reporting = this.#report(now)
+      return
+    }
+    if (permit === undefined || !this.isBusy) return
+    const openAt = now + this.#site.holdMs()
+    const startAt = Math.max(openAt, permit.startAt)
+    if (openAt <= now) this.#startRequests(permit, now)
+    this.#refuseLate(permit, openAt, now)
+    const [oldest] = this.#byArrival
+    const nextEvent = Math.min(oldest?.deadline ?? Infinity, oldest !== undefined && startAt > now ? startAt : Infinity)
+    this.#wakeAt(Math.min(nextEvent, this.#reportedAt + HEARTBEAT_MS), now)
+  }
+
+  #isCurrent(permit: HeldPermit | undefined, now: number): boolean {
+    if (permit === undefined || now >= permit.validUntil || now >= this.#reportedAt + HEARTBEAT_MS) return false
+    const { gapMs, concurrency } = this.#site.pace()
+    return permit.pace.gapMs === gapMs && permit.pace.concurrency === concurrency
+  }
+
+  #startRequests(permit: HeldPermit, now: number): void {
+    if (permit.turn === 'any') {
+      while (this.#running < permit.slots && this.#queue.size > 0) this.#start(this.#queue.shift(), false, false)
+    } else if (permit.turn === 'ours') {
+      const [subresource] = permit.savedTurns >= 1 ? this.#subresources : []
+      const isDue = now >= permit.startAt
+      const next = isDue ? this.#queue.shift() : subresource
+      if (next === undefined) return
+      permit.turn = 'theirs'
+      this.#start(next, true, !isDue)
+    }
+  }
+
+  #start(ticket: Ticket | undefined, holdsTurn: boolean, fromSaved: boolean): void {
+    if (ticket === undefined) return
+    let stage: 'started' | 'sent' | 'released' = 'started'
+    const endTurn = (): void => {
+      if (!holdsTurn) return
+      this.#midTurn = false
+      this.#turnEnded = true
+      this.#reportDue = true
+    }
+    this.#running++
+    this.#midTurn ||= holdsTurn
+    this.#finishWaiting(ticket, {
+      sent: () => {
+        if (stage !== 'started') return
+        stage = 'sent'
+        this.#sent = { at: performance.now(), fromSaved }
+        endTurn()
+        if (holdsTurn) this.advance()
+      },
+      release: () => {
+        if (stage === 'released') return
+        if (stage === 'started') endTurn()
+        stage = 'released'
+        this.#running--
+        this.#reportDue ||= this.#permit?.reportsFinishes ?? true
+        this.advance()
+      },
+    })
+  }
+
+  /** Tells those who cannot start in time as soon as that is known. */
+  #refuseLate(permit: HeldPermit, openAt: number, now: number): void {
+    for (const ticket of this.#byArrival) {
+      const startAt = ticket.isSubresource && permit.savedTurns >= 1 ? openAt : Math.max(openAt, permit.startAt)
+      if (ticket.deadline > startAt) return
+      this.#finishWaiting(ticket, { retryAfterMs: startAt - now })
+      if (this.#queue.size === 0 && permit.turn !== 'any') this.lineChanged()
+    }
+  }
+
+  #expectedWaitMs(ticket: Ticket, now: number): number {
+    const { gapMs, burst } = this.#site.pace()
+    const holdMs = this.#site.holdMs()
+    const permit = this.#permit !== undefined && now < this.#permit.validUntil ? this.#permit : undefined
+    if (gapMs === 0) return holdMs
+    if (ticket.isSubresource && this.#subresources.size + 1 <= (permit?.savedTurns ?? burst)) return holdMs
+    const here = this.#queue.ahead(ticket.owner)
+    const elsewhere = permit?.othersWaiting.reduce((sum, waiting) => sum + Math.min(waiting, here + 1), 0) ?? 0
+    const untilFirstMs = this.#midTurn || this.#sent !== undefined ? gapMs : (permit?.startAt ?? now) - now
+    return Math.max(holdMs, untilFirstMs) + (here + elsewhere) * gapMs
+  }
+
+  #finishWaiting(ticket: Ticket, result: Turn | NoTurn): void {
+    this.#queue.delete(ticket)
+    this.#byArrival.delete(ticket)
+    this.#subresources.delete(ticket)
+    ticket.resolve(result)
+  }
+
+  async #report(askedAt: number): Promise<void> {
+    const pace = this.#site.pace()
+    const sent = this.#sent
+    const leaving = !this.isBusy
+    const turnEnded = this.#turnEnded
+    this.#reportDue = false
+    this.#turnEnded = false
+    this.#reportedAt = askedAt
+    try {
+      const permit = await this.#site.report({
+        pace,
+        running: this.#running,
+        waiting: this.#queue.size,
+        midTurn: this.#midTurn,
+        turnEnded,
+        sent: sent && { agoMs: askedAt - sent.at, fromSaved: sent.fromSaved },
+        leaving,
+      })
+      if (this.#sent === sent) this.#sent = undefined
+      const validUntil = askedAt + permit.validForMs - LEASE_MARGIN_MS
+      this.#permit = { ...permit, pace, startAt: performance.now() + permit.startInMs, validUntil }
+      if (leaving) this.#permit = undefined
+    } catch (fault) {
+      this.#permit = undefined
+      this.#reporting = undefined
+      for (const ticket of this.#byArrival) this.#finishWaiting(ticket, { fault })
+      if (this.isBusy) this.#wakeAt(performance.now() + HEARTBEAT_MS, performance.now())
+      return
+    }
+    this.#reporting = undefined
+    this.advance()
+  }
+
+  /** An earlier timer is left to run: waking too soon is harmless, and a busy lane then sets few timers. */
+  #wakeAt(at: number, now: number): void {
+    if (this.#timer !== undefined && this.#timerAt <= at) return
+    clearTimeout(this.#timer)
+    this.#timerAt = at
+    this.#timer = setTimeout(
+      () => {
+        this.#timer = undefined
+        this.advance()
+      },
+      Math.ceil(at - now),
+    ).unref()
+  }
+}
