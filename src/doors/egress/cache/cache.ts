@@ -1,0 +1,213 @@
+import { answer, notCached } from './answer.js'
+import { needsDecoding, readableOffer } from './codings.js'
+import { DirectoryShelf } from './directory-shelf.js'
+import {
+  confirmedHead,
+  type Entry,
+  forbidsArchive,
+  hasValidator,
+  isStorable,
+  makeEntry,
+  type Policy,
+  selects,
+  whyForward,
+} from './entry.js'
+import { Holdings } from './holdings.js'
+import { type Fields, field, type Head, type Reply } from './message.js'
+import { type CacheRequest, digest, mayShare, normalise } from './request.js'
+import type { ShelfOptions } from './shelf.js'
+
+export type { Policy }
+
+export const MAX_BODY_BYTES = 8 * 2 ** 20
+const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE']
+
+export interface Hit {
+  hit: true
+  reply: Reply
+}
+
+export interface Miss {
+  hit: false
+  /** What to send to the origin. */
+  headers: Fields
+  /** The Cache-Status of the forwarded reply. */
+  status: string
+  /** Set when `headers` carry our validators: a 304 is then for us, and `update` gives the caller's reply. */
+  stale: { entry: Entry; body: Buffer } | undefined
+  request: CacheRequest
+  policy: Policy
+  previous: Entry | undefined
+  version: number
+}
+
+export interface CacheOptions {
+  /** Where one node keeps its cache. */
+  directory: string
+  /** The database where a fleet keeps its cache instead. */
+  postgres?: string | undefined
+  memoryBytes?: number | undefined
+  diskBytes?: number | undefined
+  /** A fault of the disk or the database. The request that met it goes on as a miss. */
+  onFault(error: unknown): void
+  now?: () => number
+}
+
+export async function openCache(options: CacheOptions): Promise<Cache> {
+  let holdings: Holdings | undefined
+  const shelfOptions: ShelfOptions = {
+    maxBytes: options.diskBytes ?? 2 ** 30,
+    onFault: options.onFault,
+    onRemoved: (name) => holdings?.removedElsewhere(name),
+  }
+  const shelf = options.postgres
+    ? await (await import('./postgres-shelf.js')).PostgresShelf.open(options.postgres, shelfOptions)
+    : await DirectoryShelf.open(options.directory, shelfOptions)
+  holdings = new Holdings(shelf, options.memoryBytes ?? 64 * 2 ** 20)
+  return new Cache(holdings, options.now ?? Date.now)
+}
+
+/** A shared cache by RFC 9111. It never serves a stale reply. */
+export class Cache {
+  readonly #holdings: Holdings
+  readonly #now: () => number
+
+  constructor(holdings: Holdings, now: () => number) {
+    this.#holdings = holdings
+    this.#now = now
+  }
+
+  /**
+   * Answers at once from memory. A request that has waited since `joinedAt` for another node's fetch takes whatever
+   * the origin has said since then, however short its lifetime.
+   */
+  lookup(request: CacheRequest, policy: Policy, joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
+    if (!request.joinable || policy.retainMs === false) {
+      return this.#miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
+    }
+    const now = this.#now()
+    const held = this.#holdings.inMemory(request.resource)
+    const entry = held && select(held, request, policy, now)
+    if (entry && !whyForward(entry, request, now)) return this.#hit(entry, request, policy, 'hit', now)
+    const reading = held && !this.#holdings.shared ? undefined : this.#holdings.read(request.resource)
+    if (!reading) return this.#decide(held ?? [], request, policy, joinedAt)
+    return reading.then((entries) => this.#decide(entries, request, policy, joinedAt))
+  }
+
+  /** Whether to collect the body, up to `MAX_BODY_BYTES`, for `update`. */
+  wants(miss: Miss, head: Head): boolean {
+    return Number(head.headers['content-length'] ?? 0) <= MAX_BODY_BYTES && isStorable(miss.request, head, miss.policy)
+  }
+
+  /**
+   * Takes in the origin's reply to a miss. Memory changes at once, and the promise resolves when other nodes can see
+   * the change. For a 304 to our own validators, it gives the reply to send instead.
+   */
+  async update(miss: Miss, head: Head, body?: Buffer): Promise<Reply | undefined> {
+    const { request, stale } = miss
+    if (stale && head.status === 304) {
+      await this.#store(miss, confirmedHead(stale.entry, head), stale.body, stale.entry.bodyHash)
+      return this.refreshed(miss, request, head)
+    }
+    if (!SAFE_METHODS.includes(request.method)) await this.#invalidate(request, head)
+    else if (request.joinable && request.method === 'GET') await this.#store(miss, head, body)
+    return undefined
+  }
+
+  /** What a 304 to our validators gives to a request that joined it. Undefined when it must fetch for itself. */
+  async refreshed(miss: Miss, request: CacheRequest, notModified: Head): Promise<Reply | undefined> {
+    if (!miss.stale) return undefined
+    const { entry: previous, body: stored } = miss.stale
+    const head = confirmedHead(previous, notModified)
+    if (request !== miss.request && !mayShare(miss.request, request, head)) return undefined
+    const now = this.#now()
+    const entry = makeEntry({ request, head, bodyHash: previous.bodyHash, previous, policy: miss.policy }, now)
+    const body = needsDecoding(entry.headers, request.headers) ? await this.#holdings.decoded(entry, stored) : stored
+    return body && answer(entry, body, request, 'fwd=stale; fwd-status=304', now)
+  }
+
+  close(): Promise<void> {
+    return this.#holdings.close()
+  }
+
+  #decide(
+    entries: Entry[],
+    request: CacheRequest,
+    policy: Policy,
+    joinedAt?: number,
+  ): Hit | Miss | Promise<Hit | Miss> {
+    const now = this.#now()
+    const entry = select(entries, request, policy, now)
+    if (!entry) return this.#miss(request, policy, entries.length > 0 ? 'vary-miss' : 'uri-miss')
+    const why = whyForward(entry, request, now)
+    if (!why) return this.#hit(entry, request, policy, 'hit', now)
+    if (joinedAt !== undefined && entry.receivedAt >= joinedAt) {
+      return this.#hit(entry, request, policy, `fwd=${why}; collapsed`, now)
+    }
+    if (request.method !== 'GET' || !hasValidator(entry)) return this.#miss(request, policy, why, entry)
+    return this.#revalidation(entry, request, policy, why)
+  }
+
+  #hit(entry: Entry, request: CacheRequest, policy: Policy, outcome: string, now: number): Hit | Promise<Hit | Miss> {
+    const hit = (body: Buffer): Hit => ({ hit: true, reply: answer(entry, body, request, outcome, now) })
+    const body = needsDecoding(entry.headers, request.headers)
+      ? this.#holdings.decoded(entry)
+      : this.#holdings.body(entry)
+    if (!(body instanceof Promise)) return hit(body)
+    return body.then((loaded) => (loaded ? hit(loaded) : this.#miss(request, policy, 'miss', entry)))
+  }
+
+  /** Asks conditionally only with the body in hand, in this caller's coding too, so that a 304 can always be answered. */
+  async #revalidation(entry: Entry, request: CacheRequest, policy: Policy, why: string): Promise<Hit | Miss> {
+    const miss = this.#miss(request, policy, why, entry)
+    const body = await this.#holdings.body(entry)
+    if (miss.hit || !body) return miss
+    if (needsDecoding(entry.headers, request.headers) && !(await this.#holdings.decoded(entry, body))) return miss
+    const { 'if-none-match': _etags, 'if-modified-since': _date, ...headers } = miss.headers
+    if (entry.headers.etag) headers['if-none-match'] = entry.headers.etag
+    if (entry.headers['last-modified']) headers['if-modified-since'] = entry.headers['last-modified']
+    return { ...miss, headers, stale: { entry, body } }
+  }
+
+  #miss(request: CacheRequest, policy: Policy, why: string, previous?: Entry): Hit | Miss {
+    let { headers } = request
+    const onlyIfCached = /only-if-cached/i.test(field(headers, 'cache-control'))
+    if (onlyIfCached && SAFE_METHODS.includes(request.method)) return { hit: true, reply: notCached() }
+    if (headers['accept-encoding'] !== undefined) headers = { ...headers, 'accept-encoding': readableOffer(headers) }
+    const { version } = this.#holdings
+    return { hit: false, headers, status: `metegate; fwd=${why}`, stale: undefined, request, policy, previous, version }
+  }
+
+  async #store(miss: Miss, head: Head, body: Buffer | undefined, knownHash?: string): Promise<void> {
+    const { request, previous, policy } = miss
+    if (!body || body.length > MAX_BODY_BYTES || !isStorable(request, head, policy) || forbidsArchive(head, body)) {
+      // The origin has replaced what we hold with something that we may not keep. A passing error replaces nothing.
+      const replaced = head.status !== 304 && head.status !== 429 && head.status < 500
+      if (previous && replaced) await this.#holdings.remove(request.resource, previous.bodyHash)
+      return
+    }
+    const entry = makeEntry({ request, head, bodyHash: knownHash ?? digest(body), previous, policy }, this.#now())
+    const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.#holdings.shared
+    await this.#holdings.keep(request.resource, entry, reusable ? body : undefined, miss.version)
+  }
+
+  /** RFC 9111 §4.4. */
+  async #invalidate(request: CacheRequest, head: Head): Promise<void> {
+    if (head.status >= 400) return
+    const { origin } = new URL(request.resource)
+    const resources = new Set([request.resource])
+    for (const name of ['location', 'content-location']) {
+      const reference = field(head.headers, name)
+      const url = URL.canParse(reference, request.resource) ? new URL(reference, request.resource) : undefined
+      if (url?.origin === origin) resources.add(normalise(url))
+    }
+    await Promise.all([...resources].map((resource) => this.#holdings.remove(resource)))
+  }
+}
+
+/** `retain` is read again here, so that a shorter one in a reloaded config binds what is already stored. */
+function select(entries: Entry[], request: CacheRequest, policy: Policy, now: number): Entry | undefined {
+  const retainMs = policy.retainMs ?? Number.POSITIVE_INFINITY
+  const entry = entries.find((one) => selects(request, one))
+  return entry && now < Math.min(entry.keepUntil, entry.receivedAt + Number(retainMs)) ? entry : undefined
+}

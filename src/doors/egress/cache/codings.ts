@@ -1,0 +1,116 @@
+import type { Transform } from 'node:stream'
+import { promisify } from 'node:util'
+import zlib from 'node:zlib'
+import { type Fields, field, type Head, members, type Reply } from './message.js'
+
+/** The most that a whole body may grow to when we decode it. */
+export const MAX_DECODED_BYTES = 32 * 2 ** 20
+
+const MAX_START_BYTES = 2 ** 20
+
+interface Coding {
+  stream(): Transform
+  whole(body: Buffer, options: { maxOutputLength: number }): Promise<Buffer>
+  /** Gives what it can of a body that was cut short. */
+  start(body: Buffer): Buffer
+}
+
+const zlibCoding: Coding = {
+  stream: () => zlib.createUnzip(),
+  whole: promisify(zlib.unzip),
+  start: (body) => zlib.unzipSync(body, { finishFlush: zlib.constants.Z_SYNC_FLUSH, maxOutputLength: MAX_START_BYTES }),
+}
+
+const brotliCoding: Coding = {
+  stream: () => zlib.createBrotliDecompress(),
+  whole: promisify(zlib.brotliDecompress),
+  start: (body) =>
+    zlib.brotliDecompressSync(body, {
+      finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH,
+      maxOutputLength: MAX_START_BYTES,
+    }),
+}
+
+const CODINGS: ReadonlyMap<string, Coding> = new Map([
+  ['gzip', zlibCoding],
+  ['deflate', zlibCoding],
+  ['br', brotliCoding],
+])
+
+/** The reply's content coding; empty for none. */
+export function codingOf(headers: Fields): string {
+  const name = field(headers, 'content-encoding').toLowerCase()
+  if (name === 'x-gzip') return 'gzip'
+  return name === 'identity' ? '' : name
+}
+
+/** RFC 9110 §12.5.3, except that a caller who offers nothing gets nothing: that is what such clients can read. */
+function accepts(requestHeaders: Fields, coding: string): boolean {
+  const offer = field(requestHeaders, 'accept-encoding')
+  if (!offer.includes(';') && offer.includes(coding)) return true
+  const offered = members(requestHeaders, 'accept-encoding')
+  const member = offered.find((one) => one.startsWith(coding)) ?? offered.find((one) => one.startsWith('*'))
+  return member !== undefined && !/;\s*q=0(?:\.0*)?$/.test(member)
+}
+
+/** The part of a caller's offer that we can read too. Servers disagree on what `deflate` means, so it is left out. */
+export function readableOffer(requestHeaders: Fields): string {
+  return ['gzip', 'br'].filter((coding) => accepts(requestHeaders, coding)).join(', ') || 'identity'
+}
+
+/** The coding to undo for this caller. One that we cannot read was never asked for, and passes as it came. */
+function unaccepted(headers: Fields, requestHeaders: Fields): Coding | undefined {
+  if (headers['content-encoding'] === undefined) return undefined
+  const name = codingOf(headers)
+  return accepts(requestHeaders, name) ? undefined : CODINGS.get(name)
+}
+
+export function needsDecoding(headers: Fields, requestHeaders: Fields): boolean {
+  return unaccepted(headers, requestHeaders) !== undefined
+}
+
+/** The headers of a body once decoded: other bytes, so no length, no digest and no strong validator. */
+export function decodedHeaders(headers: Fields): Fields {
+  const decoded = { ...headers }
+  for (const name of ['content-encoding', 'content-length', 'content-md5', 'content-digest', 'repr-digest']) {
+    delete decoded[name]
+  }
+  if (field(headers, 'etag').startsWith('"')) decoded.etag = `W/${headers.etag}`
+  return decoded
+}
+
+/** Rejects when the body is corrupt or grows past `MAX_DECODED_BYTES`. */
+export async function decodeWhole(headers: Fields, body: Buffer): Promise<Buffer> {
+  return CODINGS.get(codingOf(headers))?.whole(body, { maxOutputLength: MAX_DECODED_BYTES }) ?? body
+}
+
+/** A whole reply in a coding that the caller accepts. Rejects as `decodeWhole` does. */
+export function forCaller(reply: Reply, requestHeaders: Fields): Reply | Promise<Reply> {
+  if (reply.body.length === 0 || !needsDecoding(reply.headers, requestHeaders)) return reply
+  return decodeWhole(reply.headers, reply.body).then((body) => {
+    const headers = { ...decodedHeaders(reply.headers), 'content-length': String(body.length) }
+    return { status: reply.status, headers, body }
+  })
+}
+
+/** What to pipe a streamed body through for this caller, if anything. A range of a coded body cannot be decoded. */
+export function decoderFor(head: Head, requestHeaders: Fields): { headers: Fields; stream: Transform } | undefined {
+  const coding = head.status === 206 ? undefined : unaccepted(head.headers, requestHeaders)
+  return coding && { headers: decodedHeaders(head.headers), stream: coding.stream() }
+}
+
+/** Up to 1 MiB from the start of a body, decoded at once; undefined when it cannot be read. */
+export function decodeStart(headers: Fields, body: Buffer): { bytes: Buffer; whole: boolean } | undefined {
+  const name = codingOf(headers)
+  if (name === '') return { bytes: body.subarray(0, MAX_START_BYTES), whole: body.length <= MAX_START_BYTES }
+  const coding = CODINGS.get(name)
+  // zlib gives nothing when the output passes its bound, so a body that packs very well is tried on less input.
+  for (let taken = 2 ** 16; coding && taken >= 2 ** 10; taken /= 8) {
+    try {
+      return { bytes: coding.start(body.subarray(0, taken)), whole: body.length <= taken }
+    } catch (error) {
+      if (!(error instanceof RangeError)) break
+    }
+  }
+  return undefined
+}

@@ -1,0 +1,33 @@
+import { parseHttpDate } from '../../../http/retry-after.js'
+
+/** Cache-Control directives by lower-case name. One without an argument has the empty string. */
+export type Directives = ReadonlyMap<string, string>
+
+const NONE: Directives = new Map()
+
+/** RFC 9111 §5.2. Of two directives with one name, the first counts. */
+export function readDirectives(value: string): Directives {
+  if (value === '') return NONE
+  const directives = new Map<string, string>()
+  for (const [, name = '', quoted, token] of value.matchAll(/([^\s,;="]+)(?:=(?:"((?:[^"\\]|\\.)*)"?|([^\s,;]*)))?/g)) {
+    if (!directives.has(name.toLowerCase())) directives.set(name.toLowerCase(), quoted ?? token ?? '')
+  }
+  return directives
+}
+
+/** RFC 9111 §1.2.2: digits only, and no more than 2^31 seconds. */
+export function deltaMs(value: string | undefined): number | undefined {
+  if (value === undefined || !/^\d+$/.test(value)) return undefined
+  return Math.min(Number(value), 2 ** 31) * 1000
+}
+
+const DATE_FORMS = [
+  /^[a-z]{3}, \d\d [a-z]{3} \d{4} \d\d:\d\d:\d\d GMT$/i,
+  /^[a-z]{6,9}, \d\d-[a-z]{3}-\d\d \d\d:\d\d:\d\d GMT$/i,
+  /^[a-z]{3} [a-z]{3} [ \d]\d \d\d:\d\d:\d\d \d{4}$/i,
+]
+
+/** Only the exact forms of RFC 9110 §5.6.7: a cache must take any other `Expires` for the past (RFC 9111 §5.3). */
+export function httpDate(value: string): number | undefined {
+  return DATE_FORMS.some((form) => form.test(value)) ? parseHttpDate(value) : undefined
+}

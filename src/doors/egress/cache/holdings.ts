@@ -1,0 +1,188 @@
+import { LRUCache } from 'lru-cache'
+import { decodeWhole } from './codings.js'
+import type { Entry } from './entry.js'
+import { digest } from './request.js'
+import type { Shelf } from './shelf.js'
+
+const MAX_VARIANTS = 8
+const MAX_REMEMBERED_REMOVALS = 4096
+
+interface Reading {
+  current: Promise<Entry[]>
+  next?: Promise<Entry[]>
+}
+
+/** What the cache holds: entries by resource and bodies by content hash, in memory in front of a shelf. */
+export class Holdings {
+  readonly #shelf: Shelf
+  readonly #entries: LRUCache<string, Entry[]>
+  /** Also holds decoded copies, for callers that accept no coding. */
+  readonly #bodies: LRUCache<string, Buffer>
+  /** The key in `#entries` for each name on a shared shelf, by which other nodes announce a removal. */
+  readonly #resources = new Map<string, string>()
+  /** The `version` at which a name was last removed, so that an answer that was then under way is not kept. */
+  readonly #removedAt = new LRUCache<string, number>({ max: MAX_REMEMBERED_REMOVALS })
+  readonly #readings = new Map<string, Reading>()
+  readonly #bodyLoads = new Map<string, Promise<Buffer | undefined>>()
+  #version = 0
+
+  constructor(shelf: Shelf, memoryBytes: number) {
+    this.#shelf = shelf
+    this.#entries = new LRUCache({
+      maxSize: Math.ceil(memoryBytes / 4),
+      noDisposeOnSet: true,
+      dispose: (_entries, resource) => shelf.shared && this.#resources.delete(entriesName(resource)),
+    })
+    this.#bodies = new LRUCache({
+      maxSize: Math.ceil((memoryBytes * 3) / 4),
+      sizeCalculation: (body) => body.buffer.byteLength + 256,
+    })
+  }
+
+  /** Counts removals. Take it before asking the origin, and hand it to `keep`. */
+  get version(): number {
+    return this.#version
+  }
+
+  get shared(): boolean {
+    return this.#shelf.shared
+  }
+
+  inMemory(resource: string): Entry[] | undefined {
+    return this.#entries.get(resource)
+  }
+
+  /** The entries on the shelf now. Callers that come during a read share the next, which sees all written till then. */
+  read(resource: string): Promise<Entry[]> | undefined {
+    const reading = this.#readings.get(resource)
+    if (reading) {
+      reading.next ??= reading.current.then(() => this.read(resource) ?? [])
+      return reading.next
+    }
+    const version = this.#version
+    const current = this.#shelf.get(entriesName(resource))?.then((bytes) => {
+      this.#readings.delete(resource)
+      const shelved = this.#wasRemoved(resource, version) ? [] : parseEntries(bytes)
+      return this.#merge(resource, shelved)
+    })
+    if (current) this.#readings.set(resource, { current })
+    return current
+  }
+
+  /** Undefined when it is gone. */
+  body({ bodyHash }: Entry): Buffer | Promise<Buffer | undefined> {
+    return this.#bodies.get(bodyHash) ?? this.#load(bodyHash, () => this.#readBody(bodyHash))
+  }
+
+  /** The body with its content coding undone. Undefined when it is gone or cannot be decoded. */
+  decoded(entry: Entry, coded?: Buffer): Buffer | Promise<Buffer | undefined> {
+    const key = `${entry.bodyHash} ${entry.headers['content-encoding']}`
+    return this.#bodies.get(key) ?? this.#load(key, () => this.#decode(entry, coded))
+  }
+
+  /** Without a body, the entry is only this node's note of what it saw. */
+  async keep(resource: string, entry: Entry, body: Buffer | undefined, version: number): Promise<void> {
+    if (this.#wasRemoved(resource, version)) return
+    const entries = this.#merge(resource, [entry])
+    if (!body) return
+    this.#holdBody(entry.bodyHash, body)
+    const keepUntil = Math.max(entry.keepUntil, ...entries.map((one) => one.keepUntil))
+    await this.#shelf.put([
+      { name: bodyName(entry.bodyHash), bytes: body, keepUntil: entry.keepUntil, immutable: true },
+      { name: entriesName(resource), bytes: Buffer.from(JSON.stringify(entries)), keepUntil, immutable: false },
+    ])
+    // A removal may have overtaken the write.
+    if (this.#wasRemoved(resource, version)) await this.#shelf.remove([entriesName(resource)])
+  }
+
+  /** Drops a resource on every node, and the body with this hash if one is given. */
+  remove(resource: string, bodyHash?: string): Promise<void> {
+    const name = entriesName(resource)
+    this.#removedAt.set(name, ++this.#version)
+    this.#entries.delete(resource)
+    return this.#shelf.remove(bodyHash === undefined ? [name] : [name, bodyName(bodyHash)])
+  }
+
+  removedElsewhere(name: string | undefined): void {
+    if (name === undefined) {
+      this.#entries.clear()
+      return
+    }
+    this.#removedAt.set(name, ++this.#version)
+    this.#entries.delete(this.#resources.get(name) ?? '')
+  }
+
+  close(): Promise<void> {
+    return this.#shelf.close()
+  }
+
+  #wasRemoved(resource: string, since: number): boolean {
+    return this.#version > since && (this.#removedAt.get(entriesName(resource)) ?? 0) > since
+  }
+
+  /** Adds entries to those in memory: the newest of each variant, newest first. */
+  #merge(resource: string, added: Entry[]): Entry[] {
+    const held = this.#entries.get(resource) ?? []
+    if (added.length === 0) return held
+    const entries = [...added, ...held]
+      .sort((a, b) => b.receivedAt - a.receivedAt)
+      .filter((entry, at, all) => at === all.findIndex((other) => isSameVariant(entry, other)))
+      .slice(0, MAX_VARIANTS)
+    this.#entries.set(resource, entries, { size: 2 * (resource.length + JSON.stringify(entries).length) })
+    if (this.shared && this.#entries.has(resource)) this.#resources.set(entriesName(resource), resource)
+    return entries
+  }
+
+  #load(key: string, produce: () => Promise<Buffer | undefined>): Promise<Buffer | undefined> {
+    const load =
+      this.#bodyLoads.get(key) ??
+      produce().then((body) => {
+        this.#bodyLoads.delete(key)
+        if (body) this.#holdBody(key, body)
+        return body
+      })
+    this.#bodyLoads.set(key, load)
+    return load
+  }
+
+  #holdBody(key: string, body: Buffer): void {
+    if (this.#bodies.get(key)) return
+    // A slice would keep alive the whole pool or socket buffer that it was cut from.
+    const isSlice = body.length < body.buffer.byteLength
+    this.#bodies.set(key, isSlice ? Buffer.from(new Uint8Array(body).buffer) : body)
+  }
+
+  async #readBody(hash: string): Promise<Buffer | undefined> {
+    const body = await this.#shelf.get(bodyName(hash))
+    if (!body || digest(body) === hash) return body
+    // The shelf is not synced, so a crash can leave part of a file.
+    await this.#shelf.remove([bodyName(hash)])
+    return undefined
+  }
+
+  async #decode(entry: Entry, inHand: Buffer | undefined): Promise<Buffer | undefined> {
+    const coded = inHand ?? (await this.body(entry))
+    return coded && decodeWhole(entry.headers, coded).catch(() => undefined)
+  }
+}
+
+/** Hashed, since a URL may hold a secret. */
+function entriesName(resource: string): string {
+  return `entries-${digest(resource)}`
+}
+
+function bodyName(hash: string): string {
+  return `body-${hash}`
+}
+
+function isSameVariant(a: Entry, b: Entry): boolean {
+  return a.variant === b.variant && a.varyValues === b.varyValues
+}
+
+function parseEntries(bytes: Buffer | undefined): Entry[] {
+  try {
+    return bytes ? JSON.parse(bytes.toString()) : []
+  } catch {
+    return []
+  }
+}

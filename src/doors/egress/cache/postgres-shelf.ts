@@ -1,0 +1,136 @@
+import { randomUUID } from 'node:crypto'
+import pg from 'pg'
+import { Backlog, footprint, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
+
+const TIMEOUT_MS = 5000
+const UPKEEP_EVERY_MS = 5000
+const CHANNEL = 'metegate_cache'
+
+/** Unlogged: no write-ahead log, so no sync, no replica and no backup holds a page. A crash empties it. */
+const CREATE = `
+  SELECT pg_advisory_xact_lock(hashtext('metegate cache'));
+  CREATE UNLOGGED TABLE IF NOT EXISTS cache_items (
+    name text PRIMARY KEY,
+    bytes bytea NOT NULL,
+    footprint integer NOT NULL,
+    keep_until timestamptz NOT NULL,
+    written_at timestamptz NOT NULL DEFAULT now()
+  )`
+const PUT = `
+  INSERT INTO cache_items AS item (name, bytes, footprint, keep_until) VALUES ($1, $2, $3, $4)
+  ON CONFLICT (name) DO UPDATE SET
+    bytes = CASE WHEN $5 THEN item.bytes ELSE excluded.bytes END,
+    keep_until = CASE WHEN $5 THEN greatest(item.keep_until, excluded.keep_until) ELSE excluded.keep_until END,
+    footprint = excluded.footprint,
+    written_at = now()`
+const REMOVE = `
+  WITH gone AS (DELETE FROM cache_items WHERE name = ANY($1))
+  SELECT pg_notify('${CHANNEL}', $2 || ' ' || name) FROM unnest($1::text[]) AS name`
+const TRIM = `
+  DELETE FROM cache_items WHERE name IN (
+    SELECT name FROM (
+      SELECT name, keep_until, sum(footprint) OVER (ORDER BY written_at DESC, name) AS total FROM cache_items
+    ) AS newest_first WHERE total > $1 OR keep_until <= now()
+  )`
+
+/** The fleet's shelf: one table, over connections of its own so that a large body never delays a draw. */
+export class PostgresShelf implements Shelf {
+  readonly shared = true
+  readonly #node = randomUUID()
+  readonly #pool: pg.Pool
+  readonly #options: ShelfOptions
+  readonly #backlog = new Backlog()
+  #listener: pg.PoolClient | undefined
+  #timer: NodeJS.Timeout | undefined
+  #upkeep: Promise<void> | undefined
+  #bytesSinceTrim = 0
+
+  private constructor(url: string, options: ShelfOptions) {
+    this.#options = options
+    this.#pool = new pg.Pool({
+      connectionString: url,
+      max: 5,
+      connectionTimeoutMillis: TIMEOUT_MS,
+      query_timeout: TIMEOUT_MS,
+    })
+    this.#pool.on('error', options.onFault)
+  }
+
+  static async open(url: string, options: ShelfOptions): Promise<PostgresShelf> {
+    const shelf = new PostgresShelf(url, options)
+    try {
+      await shelf.#pool.query(CREATE)
+      await shelf.#listen()
+    } catch (error) {
+      await shelf.close()
+      throw error
+    }
+    shelf.#timer = setInterval(() => shelf.#keepUp(), UPKEEP_EVERY_MS).unref()
+    return shelf
+  }
+
+  async get(name: string): Promise<Buffer | undefined> {
+    const rows = await this.#query('SELECT bytes FROM cache_items WHERE name = $1 AND keep_until > now()', [name])
+    return rows[0]?.bytes
+  }
+
+  put(items: ShelfItem[]): Promise<void> {
+    return this.#backlog.admit(items, async () => {
+      for (const { name, bytes, keepUntil, immutable } of items) {
+        await this.#query(PUT, [name, bytes, footprint(bytes.length), new Date(keepUntil), immutable])
+        this.#bytesSinceTrim += footprint(bytes.length)
+      }
+      if (this.#bytesSinceTrim > this.#options.maxBytes / 16) this.#keepUp()
+    })
+  }
+
+  async remove(names: string[]): Promise<void> {
+    await this.#query(REMOVE, [names, this.#node])
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#timer)
+    await this.#upkeep
+    this.#dropListener()
+    await this.#pool.end()
+  }
+
+  async #query(text: string, values: unknown[]): Promise<{ bytes?: Buffer }[]> {
+    try {
+      return (await this.#pool.query(text, values)).rows
+    } catch (error) {
+      if (!this.#pool.ending) this.#options.onFault(error)
+      return []
+    }
+  }
+
+  #keepUp(): void {
+    if (this.#upkeep || this.#pool.ending) return
+    this.#bytesSinceTrim = 0
+    const listening = this.#listener ? undefined : this.#listen().catch(this.#options.onFault)
+    this.#upkeep = Promise.all([listening, this.#query(TRIM, [this.#options.maxBytes])]).then(() => {
+      this.#upkeep = undefined
+    })
+  }
+
+  async #listen(): Promise<void> {
+    const listener = await this.#pool.connect()
+    this.#listener = listener
+    const lost = (error: unknown): void => {
+      if (this.#listener !== listener) return
+      this.#dropListener()
+      this.#options.onFault(error)
+    }
+    listener.on('error', lost)
+    listener.on('notification', ({ payload = '' }) => {
+      const [node, name] = payload.split(' ')
+      if (node !== this.#node) this.#options.onRemoved(name)
+    })
+    await listener.query(`LISTEN ${CHANNEL}`).then(() => this.#options.onRemoved(undefined), lost)
+  }
+
+  #dropListener(): void {
+    this.#listener?.release(true)
+    this.#listener = undefined
+  }
+}

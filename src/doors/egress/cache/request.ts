@@ -1,0 +1,122 @@
+import { hash } from 'node:crypto'
+import { readDirectives } from './directives.js'
+import { type Fields, field, type Head, members } from './message.js'
+
+/** Fields that say how to carry or cache an answer, or who asks, and so change it only where `Vary` says so. */
+const NEUTRAL = new Set([
+  ...['host', 'connection', 'keep-alive', 'proxy-connection', 'proxy-authorization', 'te', 'via', 'content-length'],
+  ...['accept-encoding', 'cache-control', 'pragma', 'if-none-match', 'if-modified-since', 'priority'],
+  ...['user-agent', 'from', 'referer', 'dnt', 'sec-gpc', 'upgrade-insecure-requests', 'idempotency-key'],
+  ...['sec-fetch-dest', 'sec-fetch-mode', 'sec-fetch-site', 'sec-fetch-user'],
+  ...['traceparent', 'tracestate', 'baggage', 'b3', 'sentry-trace', 'npm-session'],
+])
+/** Labels that differ on every request, such as `X-Request-Id`. */
+const LABEL = /(?:^|-)(?:req|request|correlation|trace|span)-?(?:id|num|number)$/
+const CREDENTIAL = /auth|cookie|token|key|secret|session|passw|credential|signature|jwt/
+/** Fields that ask for part of an answer, carry a body, or set a condition that only the origin can judge. */
+const ORIGIN_ONLY = ['range', 'if-match', 'if-unmodified-since', 'transfer-encoding', 'upgrade']
+
+export function digest(content: string | Buffer): string {
+  return hash('sha256', content, 'hex')
+}
+
+/** A request as the cache and de-duplication see it. */
+export class CacheRequest {
+  /** The normalised URL. */
+  readonly resource: string
+  /** Whatever else could change the answer, with or without `Vary`: every field not known to be neutral. */
+  readonly variant: string
+  /** A hash of the request's credentials; undefined when it is anonymous. */
+  readonly credential: string | undefined
+  /** Whether its answer may come from, or go to, another caller. */
+  readonly joinable: boolean
+  #key: string | undefined
+
+  constructor(
+    readonly method: string,
+    url: URL,
+    readonly headers: Fields,
+  ) {
+    const credentials = url.username || url.password ? [`${url.username}:${url.password}`] : []
+    const others: string[] = []
+    for (const name in headers) {
+      if (NEUTRAL.has(name) || name === 'accept' || name === 'accept-language') continue
+      if (headers[name] === undefined || LABEL.test(name)) continue
+      const lines = CREDENTIAL.test(name) ? credentials : others
+      lines.push(`${name}: ${field(headers, name)}`)
+    }
+    this.resource = normalise(url)
+    this.credential = credentials.length > 0 ? digest(credentials.sort().join('\n')) : undefined
+    // An unknown field may still hold a secret, and variants are written to disk.
+    const unknown = others.length > 0 ? digest(others.sort().join('\n')) : ''
+    this.variant = `${field(headers, 'accept') || '*/*'}\n${field(headers, 'accept-language') || '*'}\n${unknown}`
+    this.joinable = this.credential === undefined && isPlainRead(method, headers)
+  }
+
+  /** Equal for identical reads. */
+  get key(): string {
+    if (this.#key === undefined) {
+      const conditions = `${field(this.headers, 'if-none-match')}\n${field(this.headers, 'if-modified-since')}`
+      const identity = `${this.method} ${this.resource}\n${this.variant}\n${conditions}\n${this.credential ?? ''}`
+      this.#key = digest(identity).slice(0, 32)
+    }
+    return this.#key
+  }
+}
+
+/** `headers` are the caller's, with the User-Agent that the origin will see. */
+export function readRequest(method: string, url: URL, headers: Fields): CacheRequest {
+  return new CacheRequest(method, url, headers)
+}
+
+function isPlainRead(method: string, headers: Fields): boolean {
+  if (method !== 'GET' && method !== 'HEAD') return false
+  return (headers['content-length'] ?? '0') === '0' && ORIGIN_ONLY.every((name) => headers[name] === undefined)
+}
+
+/** RFC 3986 §6.2.2, no fragment, and query parameters in order of name. Repeats of one name keep their order. */
+export function normalise(url: URL): string {
+  const path = url.origin + normaliseEscapes(url.pathname)
+  const query = normaliseEscapes(url.search)
+  if (!query.includes('&')) return path + query
+  const parameters = query.slice(1).split('&')
+  return `${path}?${parameters.sort(byName).join('&')}`
+}
+
+function normaliseEscapes(text: string): string {
+  if (!text.includes('%')) return text
+  return text.replace(/%[0-9a-f]{2}/gi, (escaped) => {
+    const character = String.fromCharCode(Number.parseInt(escaped.slice(1), 16))
+    return /[\w.~-]/.test(character) ? character : escaped.toUpperCase()
+  })
+}
+
+function byName(first: string, second: string): number {
+  // `a[0]` and `a[]` fill one list, so their order matters too.
+  const [a = '', b = ''] = [first, second].map((parameter) => parameter.split(/[=[]|%5B/, 1)[0])
+  return Number(a > b) - Number(a < b)
+}
+
+/** The fields that a reply varies by. We serve every coding from one body, so Accept-Encoding is not among them. */
+export function varyNames(head: Head): string[] {
+  return members(head.headers, 'vary').filter((name) => name !== 'accept-encoding')
+}
+
+/** Equal for two requests that agree on the named fields (RFC 9111 §4.1). */
+export function varyValues(names: string[], request: CacheRequest): string {
+  if (names.length === 0) return ''
+  return digest(JSON.stringify(names.map((name) => request.headers[name] ?? null)))
+}
+
+/** Whether a reply is meant for its own caller alone. */
+export function isPersonal(head: Head): boolean {
+  if (head.headers['set-cookie'] !== undefined || varyNames(head).includes('*')) return true
+  return ['cache-control', 'cdn-cache-control'].some((name) => readDirectives(field(head.headers, name)).has('private'))
+}
+
+/** Whether the reply to `leader` may go to `joiner` too, a request with the same key. */
+export function mayShare(leader: CacheRequest, joiner: CacheRequest, head: Head): boolean {
+  if (!leader.joinable || !joiner.joinable || isPersonal(head)) return false
+  const names = varyNames(head)
+  return varyValues(names, leader) === varyValues(names, joiner)
+}
