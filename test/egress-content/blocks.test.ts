@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto'
 import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib'
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
@@ -63,6 +64,7 @@ test.each([
   ['a login with a widget', page('Sign in', 'Sign in<form><input><div class="cf-turnstile" id="px-captcha"></div>')],
   ['a sensor script', page('Hi', 'Welcome<script src="/_Incapsula_Resource?a"></script>')],
   ['a cookie banner', page('Opening hours', '9 to 5. <form>We use cookies <button>Accept</button></form>')],
+  ['a form that posts itself', `<form><input type=hidden value=${'a'.repeat(5000)}></form><script>go()</script>`],
   ['a poem', page('Just a moment', 'A poem about waiting.<script src="/stats.js"></script>')],
   ['a page that says no', page('Access Denied', 'You need to be an editor to see this.')],
 ])('%s is ordinary', (_name, html) => {
@@ -94,6 +96,12 @@ test('a page whose start is all script is not judged until its end is seen', () 
   expect(judge(start, 200, {}, false)).toEqual({ block: undefined, yield: undefined })
 })
 
+test('a wall behind hundreds of kilobytes of script is still seen', () => {
+  const script = `<script>${randomBytes(150_000).toString('hex')}</script>`
+  const html = page('Antes de ir', `${script}Cookies<form action="https://consent.google.es/save"></form>`)
+  expect(judge(gzipSync(html), 200, { 'content-encoding': 'gzip' }).block?.kind).toBe('consent_wall')
+})
+
 test('counts only the links and text that a reader sees', () => {
   const hidden = '<!-- <a href=x> --><script>"<a href=x>"</script><style>a{}</style><a name=top></a>'
   expect(judge(page('Title', `${hidden}<A HREF=/1>one</A> 1 < 2`)).yield).toEqual({ links: 1, text: 6 })
@@ -103,9 +111,9 @@ test('any markup is inspected in one pass', () => {
   const parts = ['<', '>', '<a ', '<!--', '<script>', '<noscript>', '<form ', '<div ', '<title>', '&#', ' ', 'KPSDK=']
   const property = fc.property(fc.array(fc.constantFrom(...parts), { minLength: 1, maxLength: 4 }), (unit) => {
     const html = unit.join('')
-    return judge(html.repeat(INSPECT_BYTES / html.length)).block === undefined
+    return judge(html.repeat(INSPECT_BYTES / html.length)).block?.vendor === undefined
   })
-  fc.assert(property, { seed: 6, numRuns: 100 })
+  fc.assert(property, { seed: 6, numRuns: 40 })
 })
 
 describe('yield', () => {

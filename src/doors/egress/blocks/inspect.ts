@@ -1,17 +1,18 @@
 import { decodeStart } from '../cache/codings.js'
 import { field, type Head, isHtml } from '../cache/message.js'
-import { outline } from './outline.js'
+import { type Outline, outline } from './outline.js'
 import { type Block, blockInPage, found } from './signatures.js'
 import type { Yield } from './yield.js'
 
 export type { Block, Yield }
 
 /** How much of a page, as sent, is held back to be inspected. */
-export const INSPECT_BYTES = 256 * 1024
+export const INSPECT_BYTES = 512 * 1024
+const FIRST_LOOK_BYTES = 32 * 1024
 
 /** A page with more than this is content, whatever else it carries. */
 const THIN_LINKS = 20
-const THIN_TEXT = 2500
+const THIN_TEXT = 5000
 
 export interface Inspection {
   block: Block | undefined
@@ -46,15 +47,24 @@ export function isPage({ status, headers }: Head): boolean {
 /** Judges a reply by its headers and its body as sent. `whole` is false when more of the body follows. */
 export function inspect(head: Head, body: Buffer, whole: boolean): Inspection {
   const announced = blockInHead(head)
-  const start = announced || !isPage(head) || body.length === 0 ? undefined : decodeStart(head.headers, body)
-  if (!start) return { block: announced, yield: undefined }
+  if (announced || !isPage(head) || body.length === 0) return { block: announced, yield: undefined }
 
+  // Most pages show in their first bytes that they are content, and the rest is never decoded.
+  let seen = read(head, body.subarray(0, FIRST_LOOK_BYTES))
+  if (seen?.thin && body.length > FIRST_LOOK_BYTES) seen = read(head, body)
+  // The rest of a page that starts with long scripts may be full of content.
+  if (!seen || (seen.thin && !(whole && seen.whole))) return { block: undefined, yield: undefined }
+
+  const { page, thin, html } = seen
+  const block = thin ? blockInPage(page, head.status, html) : undefined
+  return { block, yield: head.status === 200 ? { links: page.links, text: page.textLength } : undefined }
+}
+
+function read(head: Head, body: Buffer): { html: string; page: Outline; thin: boolean; whole: boolean } | undefined {
+  const start = decodeStart(head.headers, body)
+  if (!start) return undefined
   // Markup is ASCII in every charset that matters here, and latin1 costs only a copy.
   const html = start.bytes.toString('latin1')
   const page = outline(html)
-  const thin = page.links <= THIN_LINKS && page.textLength <= THIN_TEXT
-  // The rest of a page that starts with long scripts may be full of content.
-  if (thin && !(whole && start.whole)) return { block: undefined, yield: undefined }
-  const block = thin ? blockInPage(page, head.status, html) : undefined
-  return { block, yield: head.status === 200 ? { links: page.links, text: page.textLength } : undefined }
+  return { html, page, thin: page.links <= THIN_LINKS && page.textLength <= THIN_TEXT, whole: start.whole }
 }

@@ -15,7 +15,7 @@ export interface Outline {
 
 /** Past these a page is plainly a full one, and counting stops. */
 const ENOUGH_LINKS = 100
-const ENOUGH_TEXT = 4000
+const ENOUGH_TEXT = 6000
 
 /** Elements whose content is not shown as text, with the pattern that ends each. */
 const HIDDEN_UNTIL: ReadonlyMap<string, RegExp> = new Map(

@@ -24,6 +24,8 @@ interface Signature {
   maxText?: number
 }
 
+const MAX_BLOCK_TEXT = 2000
+
 const SIGNATURES: Signature[] = [
   { vendor: 'Cloudflare', kind: 'challenge', markup: /_cf_chl_opt\s*=|jschl[_-](?:vc|answer)|cf-browser-verification/ },
   { vendor: 'Cloudflare', kind: 'challenge', markup: /cf[_-]captcha[_-](?:kind|container)|__cf_chl_captcha_tk__/ },
@@ -84,7 +86,7 @@ const CONSENT_TITLE =
   /^(?:before you continue|bevor sie (?:zu .{1,30} weitergehen|fortfahren)|avant de continuer|antes de continuar|prima di continuare|voordat je verdergaat|cookie ?wall)/i
 const ACCEPTING = /accept|agree|akzeptier|zustimm|acept|accett|akkoord/i
 
-const NEEDS_SCRIPTS = /javascript/i
+const APP_NEEDS_SCRIPTS = /javascript to run this app|work properly without javascript/i
 const EMPTY_MOUNT =
   /<div[^<>]{0,100}\sid=["']?(?:root|app|__next|__nuxt|___gatsby|app-root|svelte)\b[^<>]{0,200}><\/div|<app-root/i
 
@@ -95,7 +97,7 @@ export function blockInPage(thin: Outline, status: number, html: string): Block 
   const words = `${readable(page.title)}\n${page.text}`
   const signature = SIGNATURES.find(
     (one) =>
-      page.textLength <= (one.maxText ?? page.textLength) &&
+      page.textLength <= (one.maxText ?? MAX_BLOCK_TEXT) &&
       (one.words?.test(words) ?? true) &&
       (one.markup?.test(markup) ?? true),
   )
@@ -127,12 +129,17 @@ function isConsentWall(page: ThinPage, words: string): boolean {
   return CONSENT_TITLE.test(words) && /<form|<button/i.test(page.markup) && ACCEPTING.test(page.text + page.markup)
 }
 
-/** Nothing to read or see, and a place where scripts would put it. */
+/** Nothing to read, see or follow, and scripts that would supply it. */
 function isEmptyShell(page: ThinPage): boolean {
-  if (page.scripts === 0 || page.links > 0 || page.embedded > 0 || page.noscript.length > 400) return false
-  const waiting = page.textLength === 0 || /^\s*loading[.… ]*$/i.test(page.text)
-  if (waiting) return NEEDS_SCRIPTS.test(page.noscript) || EMPTY_MOUNT.test(page.markup)
-  return page.textLength < 120 && /(?:enable|turn on|requires?) javascript/i.test(page.text)
+  if (page.scripts === 0 || page.links > 0 || page.noscript.length > 600) return false
+  const saysSo = page.textLength < 120 && /(?:enable|turn on|requires?) javascript/i.test(page.text)
+  if (page.textLength > 0 && !saysSo && !/^\s*loading[.… ]*$/i.test(page.text)) return false
+  // A form that posts itself, as in a sign-in, is there to be read.
+  if (/<form/i.test(page.markup)) return false
+  // A picture may be the content, or an application's spinner.
+  if (page.embedded > 0) return APP_NEEDS_SCRIPTS.test(page.noscript)
+  const hasMuchScript = page.markup.length > 2048
+  return saysSo || hasMuchScript || /javascript/i.test(page.noscript) || EMPTY_MOUNT.test(page.markup)
 }
 
 const DETAILS: Record<Block['kind'], string> = {

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto'
 
-/** What a page gave: links, and characters of visible text. Counting stops at 100 and 4,000. */
+/** What a page gave: links, and characters of visible text. Counting stops at 100 and 6,000. */
 export interface Yield {
   links: number
   text: number

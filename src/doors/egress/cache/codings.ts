@@ -105,7 +105,7 @@ export function decodeStart(headers: Fields, body: Buffer): { bytes: Buffer; who
   if (name === '') return { bytes: body.subarray(0, MAX_START_BYTES), whole: body.length <= MAX_START_BYTES }
   const coding = CODINGS.get(name)
   // zlib gives nothing when the output passes its bound, so a body that packs very well is tried on less input.
-  for (let taken = 2 ** 16; coding && taken >= 2 ** 10; taken /= 8) {
+  for (let taken = body.length; coding && taken > 0; taken >>= 3) {
     try {
       return { bytes: coding.start(body.subarray(0, taken)), whole: body.length <= taken }
     } catch (error) {

@@ -33,6 +33,7 @@ const MAX_FIRST_MS = 60 * MINUTE_MS
 const MAX_ADAPTIVE_MS = DAY_MS
 /** A stale entry stays this long, to be revalidated. */
 const KEEP_STALE_MS = 7 * DAY_MS
+const META_BYTES = 256 * 1024
 const MAX_KEEP_MS = 21 * DAY_MS
 
 /** RFC 9110 §15.1. */
@@ -63,7 +64,7 @@ export function isStorable(request: CacheRequest, head: Head, policy: Policy): b
 /** Whether a page says `<meta name="robots" content="noarchive">`, or might for all that we can read of it. */
 export function forbidsArchive(head: Head, body: Buffer): boolean {
   if (!isHtml(head.headers)) return false
-  const start = decodeStart(head.headers, body)?.bytes.toString('latin1')
+  const start = decodeStart(head.headers, body.subarray(0, META_BYTES))?.bytes.toString('latin1')
   if (start === undefined) return true
   if (!/noarchive/i.test(start)) return false
   const tags = start.match(/<meta\s[^<>]*>/gi) ?? []
