@@ -1,0 +1,40 @@
+import { z } from 'zod'
+import { api } from './apis.js'
+import { profile } from './profile.js'
+import { duration, endpoint, httpUrl, named, section, text } from './values.js'
+
+/** The whole of `metegate.yaml`. */
+export const configSchema = section({
+  listen: section({
+    gateway: endpoint.prefault('127.0.0.1:7400'),
+    admin: endpoint.prefault('127.0.0.1:7401'),
+  }).prefault({}),
+  state: text.optional(),
+  store: z
+    .string()
+    .regex(/^postgres(ql)?:\/\//, 'expected a postgres:// URL; leave it out for SQLite')
+    .optional(),
+  secret: z.string().min(16, 'a secret needs at least 16 characters').optional(),
+  approval_wait: duration.prefault('45s'),
+  drain: duration.prefault('10s'),
+  notify: z
+    .preprocess(
+      (input) => (typeof input === 'string' ? { url: input } : input),
+      section({ url: httpUrl, secret: text.optional() }),
+    )
+    .optional(),
+  apis: named(api).prefault({}),
+  profiles: named(profile).prefault({}),
+})
+
+export interface Config extends z.output<typeof configSchema> {
+  /** Absolute, as are `directory` and `state`. */
+  file: string
+  /** Where relative paths start. */
+  directory: string
+  state: string
+  /** Of the file's text. */
+  hash: string
+  /** Values that must not leave the gateway, and the environment variables that they came from. */
+  secrets: { values: string[]; variables: string[] }
+}

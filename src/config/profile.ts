@@ -1,0 +1,146 @@
+import { z } from 'zod'
+import { type Amounts, readDecimal } from '../grants/amount.js'
+import { POLICY_VARIABLES } from '../grants/attestation.js'
+import { completeAllowance, type Draft, type Narrowing, namesTargets } from '../grants/delegation.js'
+import type { Quota } from '../grants/meter.js'
+import { CLASSES, OPERATION_VARIABLES } from '../grants/operation.js'
+import { readUrlPattern } from '../grants/pattern.js'
+import type { Allowance, Attestation, Price, Terms } from '../grants/terms.js'
+import { count, decimal, httpUrl, list, name, named, period, rate, rule, scalar, section, size } from './values.js'
+
+const DEFAULT_TTL_MS = 3_600_000
+const COUNTS = ['calls', 'writes', 'bytes']
+export const MAX_ALLOWANCES = 10_000
+
+const unit = name.refine((value) => ![...COUNTS, 'rate', 'in_flight'].includes(value), 'this is a meter, not a unit')
+
+const quotaKeys = {
+  calls: count.optional(),
+  writes: count.optional(),
+  bytes: size.optional(),
+  spend: z.record(unit, decimal).optional(),
+  rate: rate.optional(),
+  in_flight: count.refine((slots) => slots > 0, 'must be at least 1').optional(),
+}
+
+function toQuota({ calls, writes, bytes, spend, rate, in_flight }: z.output<z.ZodObject<typeof quotaKeys>>): Quota {
+  const totals: Amounts = {}
+  for (const [key, limit] of Object.entries({ calls, writes, bytes, ...spend })) {
+    if (limit !== undefined) totals[key] = limit
+  }
+  return { totals, rate, in_flight }
+}
+
+export const quota = section(quotaKeys).transform(toQuota)
+
+const pattern = z.string().trim().min(1).max(2048)
+const prefix = pattern.refine((text) => !/[?#]/.test(text), 'a prefix has no query; use `when` with `query`')
+const url = pattern.refine(
+  (text) => readUrlPattern(text) !== undefined,
+  'expected "*" or a URL prefix without a query, such as https://*.example.org/docs/',
+)
+const exception = prefix.refine((text) => !text.includes('://') || readUrlPattern(text), 'not a valid URL prefix')
+
+export const scopeKeys = {
+  tools: list(pattern).optional(),
+  apis: list(prefix).optional(),
+  urls: list(url).optional(),
+  paths: list(prefix.startsWith('/', 'a path starts with "/"')).optional(),
+  methods: list(pattern.regex(/^[A-Za-z-]+$/, 'not an HTTP method').toUpperCase()).optional(),
+  except: list(exception).optional(),
+  when: rule(OPERATION_VARIABLES).optional(),
+}
+
+/** `args.a.b`, `args.items[0]` or `args["a-b"]`. */
+function readField(text: string): string[] | undefined {
+  const step = /\.([\w-]+)|\[(\d+)\]|\[["']([^"']+)["']\]/g
+  const steps = text.trim().replace(/^args/, '')
+  if (!text.trim().startsWith('args') || steps === '' || steps.replace(step, '') !== '') return undefined
+  return [...steps.matchAll(step)].map((match) => match[1] ?? match[2] ?? match[3] ?? '')
+}
+
+function readPrice(text: string): Price | undefined {
+  const [constant, field] = [readDecimal(text.trim()), readField(text)]
+  return constant === undefined ? field && { field } : { constant }
+}
+
+const price = z.union([
+  scalar('an amount, or a field such as args.amount (to scale it: { field: args.cents, scale: 0.01 })', readPrice),
+  section({ field: scalar('a field such as args.amount', readField), scale: decimal.optional() }),
+])
+
+const quorum = count.refine((people) => people > 0, 'must be at least 1')
+export const attestation: z.ZodType<Attestation> = z.union(
+  [
+    z.enum(['none', 'orchestrator', 'clean_record']),
+    section({ policy: rule(POLICY_VARIABLES) }),
+    section({ engine: httpUrl }),
+    section({ quorum: quorum.default(1), from: name.optional() }),
+  ],
+  {
+    error: 'expected none, orchestrator, clean_record, { policy: CEL }, { engine: URL } or { quorum: N, from: GROUP }',
+  },
+)
+
+const draft = section({
+  class: z.enum(CLASSES).optional(),
+  ...scopeKeys,
+  ...quotaKeys,
+  cost: z.record(unit, price).optional(),
+  ttl: period.optional(),
+  approve: attestation.optional(),
+  extend: attestation.optional(),
+  refill: attestation.optional(),
+}).transform((written): Omit<Draft, 'name'> => {
+  const { tools, apis, urls, paths, methods, except, when, cost, ttl, approve, extend, refill } = written
+  const scope = { tools, apis, urls, paths, methods, except, when }
+  return { class: written.class, scope, quota: toQuota(written), cost, ttl_ms: ttl, approve, extend, refill }
+})
+
+const drafts = named(draft)
+  .refine((all) => all.size <= MAX_ALLOWANCES, `more than the limit of ${MAX_ALLOWANCES} allowances`)
+  .transform((all): Draft[] => [...all].map(([key, rest]) => ({ name: key, ...rest })))
+
+function flawOf({ class: kind, scope, quota, cost, approve }: Allowance): string | undefined {
+  if (!namesTargets(scope)) return 'an allowance needs a scope: tools, apis, urls or paths'
+  if (kind === 'irreversible' && approve === 'none' && quota.totals.calls === undefined) {
+    return 'an irreversible allowance with `approve: none` needs a `calls` quota'
+  }
+  const unpriced = Object.keys(quota.totals).find((key) => !COUNTS.includes(key) && cost?.[key] === undefined)
+  return unpriced && `\`spend\` limits ${unpriced}, but \`cost\` does not say what a call costs in ${unpriced}`
+}
+
+const pool = section({ per: period.optional(), ...quotaKeys })
+  .transform((written) => ({ quota: toQuota(written), per_ms: written.per }))
+  .refine(
+    ({ quota, per_ms }) => per_ms !== undefined || Object.keys(quota.totals).length === 0,
+    'a pool that limits totals needs a window, such as `per: 1d`',
+  )
+
+export const profile = section({
+  ttl: period.default(DEFAULT_TTL_MS),
+  limits: quota.prefault({}),
+  pool: pool.optional(),
+  allow: drafts.prefault({}),
+}).transform(({ ttl, limits, pool, allow }, context): Terms => {
+  const allowances = allow.map(completeAllowance)
+  for (const allowance of allowances) {
+    const message = flawOf(allowance)
+    if (message !== undefined) context.addIssue({ code: 'custom', message, path: ['allow', allowance.name] })
+  }
+  return { ttl_ms: ttl, limits, pool, allowances }
+})
+
+/** In a request for a narrower grant. `allow` is written as in a profile, or is a list of names to keep. */
+export const narrowingKeys = {
+  ttl: period.optional(),
+  limits: quota.optional(),
+  allow: z
+    .preprocess((input) => (Array.isArray(input) ? Object.fromEntries(input.map((key) => [key, {}])) : input), drafts)
+    .optional(),
+  classes: list(z.enum(CLASSES)).optional(),
+}
+
+export function toNarrowing({ ttl, limits, allow, classes }: z.output<z.ZodObject<typeof narrowingKeys>>): Narrowing {
+  return { ttl_ms: ttl, limits, allow, classes }
+}

@@ -1,0 +1,117 @@
+import { createHash } from 'node:crypto'
+import { readFileSync, realpathSync } from 'node:fs'
+import { homedir } from 'node:os'
+import { basename, dirname, join, resolve } from 'node:path'
+import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, visit, type YAMLError } from 'yaml'
+
+export type Environment = Record<string, string | undefined>
+
+/** One or more problems, each on a line of its own as `FILE:LINE: cause`. */
+export class ConfigError extends Error {}
+
+const MAX_CONFIG_BYTES = 8 * 2 ** 20
+const VARIABLE = /\$(\$?)\{([A-Za-z_]\w*)\}/g
+
+/** A config file as YAML, which knows the line of each value. It is light to load, for commands that need little. */
+export class ConfigSource {
+  readonly file: string
+  readonly text: string
+  private readonly document: Document
+  private readonly lines = new LineCounter()
+
+  /** `text` is what the file holds, if the caller has read it already. */
+  constructor(
+    private readonly shownAs: string,
+    readonly env: Environment,
+    text?: string,
+  ) {
+    this.file = resolve(shownAs)
+    this.text = text ?? readText(shownAs)
+    this.document = parseDocument(this.text, { lineCounter: this.lines, prettyErrors: false, merge: true })
+    const [error] = [...this.document.errors, ...this.document.warnings]
+    if (error !== undefined) throw new ConfigError(`${shownAs}:${this.lineAt(error.pos[0])}: ${this.explain(error)}`)
+    visit(this.document, {
+      Scalar(_, node) {
+        // What a double would change stays as it was typed: 0.10000000000000000001, 0755, 1.10.
+        if (typeof node.value === 'number' && String(node.value) !== node.source) node.value = node.source
+      },
+    })
+  }
+
+  /** The data, before variables are filled in. A section left empty counts as absent. */
+  data(): Record<string, unknown> {
+    const data: unknown = this.document.toJS() ?? {}
+    if (typeof data !== 'object' || Array.isArray(data))
+      throw new ConfigError(this.at([], 'expected a mapping of keys'))
+    return Object.fromEntries(Object.entries(data ?? {}).filter(([, value]) => value !== null))
+  }
+
+  /** Fills in `${NAME}`; `$${NAME}` stands for itself. Throws if a variable is not set. */
+  fill(template: string, path: PropertyKey[], found?: (variable: string, value: string) => void): string {
+    return template.replace(VARIABLE, (whole, escaped: string, variable: string) => {
+      if (escaped !== '') return whole.slice(1)
+      const value = this.env[variable]
+      if (!value) throw new ConfigError(this.at(path, `the environment variable ${variable} is not set, or is empty`))
+      found?.(variable, value)
+      return value
+    })
+  }
+
+  /** By default each config file has a directory of its own, away from any tree that an agent works in. */
+  stateDir(): string {
+    const written = this.document.get('state')
+    if (written !== undefined && written !== null) {
+      return resolve(dirname(this.file), this.fill(String(written), ['state']).replace(/^~(?=\/|$)/, homedir()))
+    }
+    const directory = realpathSync(dirname(this.file))
+    const digest = createHash('sha256')
+      .update(join(directory, basename(this.file)))
+      .digest('hex')
+    const home = this.env.XDG_STATE_HOME || join(homedir(), '.local', 'state')
+    return join(home, 'metegate', `${basename(directory)}-${digest.slice(0, 12)}`)
+  }
+
+  /** `FILE:LINE: PATH: message`. */
+  at(path: PropertyKey[], message: string): string {
+    const where = path.length === 0 ? '' : `${path.join('.')}: `
+    return `${this.shownAs}:${this.lineOf(path)}: ${where}${message}`
+  }
+
+  /** The line of the key at `path`, or of the nearest thing above it that exists. */
+  lineOf(path: PropertyKey[]): number {
+    if (path.length === 0) return 1
+    const parent = this.document.getIn(path.slice(0, -1), true)
+    const last = String(path.at(-1))
+    const node = isMap(parent)
+      ? parent.items.find(({ key }) => isScalar(key) && String(key.value) === last)?.key
+      : this.document.getIn(path, true)
+    return isNode(node) && node.range ? this.lineAt(node.range[0]) : this.lineOf(path.slice(0, -1))
+  }
+
+  private lineAt(offset: number): number {
+    return this.lines.linePos(offset).line
+  }
+
+  private explain(error: YAMLError): string {
+    if (error.code === 'TAB_AS_INDENT') return 'a tab is used to indent; YAML takes only spaces'
+    const line = this.text.split('\n')[this.lineAt(error.pos[0]) - 1] ?? ''
+    if (/^ *\t/.test(line)) return 'a tab is used to indent; YAML takes only spaces'
+    const hint = /[{[].*\$\{/.test(line) ? '; inside { } or [ ], put "${NAME}" in quotes' : ''
+    return error.message + hint
+  }
+}
+
+function readText(file: string): string {
+  try {
+    const bytes = readFileSync(file)
+    if (bytes.length > MAX_CONFIG_BYTES) throw new Error('it is past the limit of 8 MiB')
+    return new TextDecoder('utf-8', { fatal: true }).decode(bytes)
+  } catch (error) {
+    const causes: Record<string, string> = {
+      ENOENT: 'there is no such file; write one with `metegate init`, or name one with --config',
+      ERR_ENCODING_INVALID_ENCODED_DATA: 'the file is not UTF-8; save it as UTF-8',
+    }
+    const { code = '', message }: NodeJS.ErrnoException = error instanceof Error ? error : new Error(String(error))
+    throw new ConfigError(`${file}: ${causes[code] ?? message}`)
+  }
+}

@@ -1,0 +1,139 @@
+// The kinds of value that configs and API requests are made of. Each takes the spellings that people type.
+import { closest } from 'fastest-levenshtein'
+import { z } from 'zod'
+import { multiply, readDecimal } from '../grants/amount.js'
+import type { Rate } from '../grants/meter.js'
+import { compileRule } from '../grants/rule.js'
+
+const SECOND = 1000
+const DAY = 86_400 * SECOND
+const MAX_DURATION_MS = 3650 * DAY
+
+const TIME_UNITS: [RegExp, number][] = [
+  [/^(ms|msecs?|milliseconds?)$/, 1],
+  [/^(s|secs?|seconds?)$/, SECOND],
+  [/^(m|mins?|minutes?)$/, 60 * SECOND],
+  [/^(h|hrs?|hours?)$/, 3600 * SECOND],
+  [/^(d|days?)$/, DAY],
+  [/^(w|weeks?)$/, 7 * DAY],
+]
+
+/** Milliseconds from `90s`, `1 h`, `1h30m` or `2 days`. */
+export function readDuration(text: string): number | undefined {
+  const spelled = text.trim().toLowerCase()
+  if (!/^(\d+(\.\d+)?\s*[a-z]+\s*){1,4}$/.test(spelled)) return undefined
+  let total = 0
+  for (const [, amount, unit = ''] of spelled.matchAll(/([\d.]+)\s*([a-z]+)/g)) {
+    total += Number(amount) * (TIME_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN)
+  }
+  return total <= MAX_DURATION_MS ? Math.round(total) : undefined
+}
+
+/** Bytes from `200MB`, `200 mb`, `1.5GiB` or a plain count. */
+export function readSize(text: string): number | undefined {
+  const [, amount, prefix = '', binary] = /^(\d+(?:\.\d+)?)\s*(?:([kmgt])(i)?b?|b|bytes?)?$/i.exec(text.trim()) ?? []
+  if (amount === undefined) return undefined
+  const unit = (binary === undefined ? 1000 : 1024) ** (prefix === '' ? 0 : 'kmgt'.indexOf(prefix.toLowerCase()) + 1)
+  const bytes = Math.floor(Number(multiply(readDecimal(amount) ?? '0', String(unit))))
+  return Number.isSafeInteger(bytes) && readDecimal(amount) !== undefined ? bytes : undefined
+}
+
+/** From `60/min`, `60 per minute` or `100/10s`. */
+export function readRate(text: string): Rate | undefined {
+  const [, calls, span] = /^(\d{1,12})\s*(?:\/|per\s)\s*(.+)$/i.exec(text.trim()) ?? []
+  const per_ms = span === undefined ? undefined : readPeriod(span)
+  return per_ms !== undefined && Number(calls) > 0 ? { count: Number(calls), per_ms } : undefined
+}
+
+function readPeriod(text: string): number | undefined {
+  return readDuration(/^\d/.test(text) ? text : `1${text}`) || undefined
+}
+
+/** A value written as text or as a number. `expected` completes "… is not". */
+export function scalar<T>(expected: string, read: (text: string) => T | undefined): z.ZodType<T, string | number> {
+  const error = (issue: { input?: unknown }): string =>
+    issue.input === undefined ? `is missing: give ${expected}` : `expected ${expected}`
+  return z.union([z.string(), z.number()], { error }).transform((input, context) => {
+    const value = read(String(input))
+    if (value === undefined) context.addIssue(`${JSON.stringify(input)} is not ${expected}`)
+    return value ?? z.NEVER
+  })
+}
+
+export const duration = scalar('a duration with a unit, such as 30s, 10m or 8h', readDuration)
+export const period = scalar('a duration above zero with a unit, such as 10m, 8h or 1d', readPeriod)
+export const size = scalar('a size, such as 500KB or 200MB', readSize)
+export const rate = scalar('a rate with a unit, such as 60/min or 5/s', readRate)
+export const decimal = scalar('an amount in digits, such as 200 or 19.99', (text) => readDecimal(text.trim()))
+export const count = scalar('a whole number in digits, without separators', (text) =>
+  /^\d{1,15}$/.test(text.trim()) ? Number(text) : undefined,
+)
+/** Text, even where YAML took it for a number or a boolean. */
+export const text = z.union([z.string(), z.number(), z.boolean()], { error: 'expected text' }).transform(String)
+
+export const httpUrl = scalar('an http or https URL', (url) =>
+  /^https?:\/\//i.test(url.trim()) && URL.canParse(url) ? url.trim() : undefined,
+)
+
+export interface Endpoint {
+  host: string
+  port: number
+}
+
+/** A bare port listens on loopback. */
+export const endpoint = scalar('an address to listen on, such as 127.0.0.1:7400', (address): Endpoint | undefined => {
+  const [, host = '127.0.0.1', port] = /^(?:(\[[\da-f:.]+\]|[\w.-]+)?:)?(\d{1,5})$/i.exec(address.trim()) ?? []
+  return Number(port) < 65_536 ? { host: host.replace(/^\[|\]$/g, ''), port: Number(port) } : undefined
+})
+
+/** Names become keys of objects, parts of URLs and parts of tool names. */
+export const name = z
+  .string()
+  .regex(/^[A-Za-z][\w-]{0,63}$/, 'a name starts with a letter and has up to 64 letters, digits, "-" and "_"')
+  .refine((value) => !(value in Object.prototype), 'this name is reserved')
+
+/** Named things, in the order of the file. */
+export function named<T extends z.ZodType>(item: T): z.ZodType<Map<string, z.output<T>>, unknown> {
+  return z.record(name, item).transform((record) => new Map(Object.entries(record)))
+}
+
+/** A list; one item may stand for a list of one. */
+export function list<T extends z.ZodType>(item: T): z.ZodType<z.output<T>[], unknown> {
+  return z.preprocess((input) => (Array.isArray(input) || input === undefined ? input : [input]), z.array(item))
+}
+
+/** A mapping in which an unknown key is an error that names the nearest valid one. */
+export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+  const error = (issue: z.core.$ZodRawIssue): string | undefined => {
+    const key = issue.code === 'unrecognized_keys' ? issue.keys[0] : undefined
+    if (key === undefined) return undefined
+    if (/^\d+$/.test(key)) return 'a comma splits a number in two; write it without separators'
+    return `unknown key "${key}"; the nearest valid key is "${closest(key, Object.keys(shape))}"`
+  }
+  return z.strictObject(shape, { error })
+}
+
+/** The source of a CEL rule that reads only these variables. */
+export function rule(variables: readonly string[]): z.ZodType<string, string | number | boolean> {
+  return text.pipe(z.string().max(4096)).superRefine((source, context) => {
+    try {
+      const unknown = [...compileRule(source).variables].find((variable) => !variables.includes(variable))
+      if (unknown !== undefined) context.addIssue(`the rule reads "${unknown}"; it can read ${variables.join(', ')}`)
+    } catch (error) {
+      context.addIssue(`the rule is not valid CEL: ${error instanceof Error ? error.message : error}`)
+    }
+  })
+}
+
+/** Header names in lower case, with their values. */
+export const headers = z
+  .record(
+    z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'not a header name'),
+    text.pipe(
+      z
+        .string()
+        .trim()
+        .regex(/^[\t\x20-\x7e]*$/, 'a header value is one line of ASCII'),
+    ),
+  )
+  .transform((record) => Object.fromEntries(Object.entries(record).map(([key, value]) => [key.toLowerCase(), value])))

@@ -1,0 +1,139 @@
+import { LRUCache } from 'lru-cache'
+import type { Grant, Member } from '../grants/grant.js'
+import type { Usage } from '../grants/meter.js'
+import type { PoolUsage } from '../grants/pool.js'
+import { Refusal } from '../grants/refusal.js'
+import { CompiledTerms } from '../grants/terms.js'
+import type { Entry } from '../ledger/entry.js'
+import { GRANTS, POOLS, TERMS, type Token, WORKLOADS } from '../store/kinds.js'
+import type { Key, Rows, Store, Tx } from '../store/store.js'
+import { tokenKey } from './tokens.js'
+
+const MAX_LINEAGES = 200_000
+const MAX_COMPILED_ALLOWANCES = 200_000
+const TRANSIENT_GRACE_MS = 60_000
+
+/** What never changes about a grant and its ancestors, so it can be kept in memory on any node. */
+export interface Lineage
+  extends Readonly<Pick<Grant, 'id' | 'profile' | 'agent' | 'task' | 'purpose' | 'workload' | 'subject' | 'site'>> {
+  /** The id of the top of its tree; its own, if it has no parent. */
+  readonly root: string
+  /** The grant first, the root last. */
+  readonly members: readonly { readonly key: Key<Grant>; readonly terms: CompiledTerms }[]
+  readonly keys: readonly Key<Grant>[]
+  readonly poolId: string
+  readonly poolKey: Key<PoolUsage>
+  readonly workloadKey: Key<Usage> | undefined
+}
+
+/** Who is asking. Being identified says nothing of whether the grant is still active. */
+export interface Caller {
+  readonly grant: Lineage
+  readonly token?: Token
+}
+
+/** Turns tokens into callers. */
+export class Callers {
+  private readonly lineages = new LRUCache<string, Lineage>({ max: MAX_LINEAGES })
+  private readonly compiled = new LRUCache<string, CompiledTerms>({
+    maxSize: MAX_COMPILED_ALLOWANCES,
+    sizeCalculation: ({ allowances }) => allowances.length + 1,
+  })
+
+  constructor(private readonly store: Store) {}
+
+  /** A token made for one audience is good nowhere else. Answers at once when all is in memory. */
+  identify(secret: string | undefined, audience?: string): Caller | Refusal | Promise<Caller | Refusal> {
+    if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
+    const token = this.store.peek(tokenKey(secret))
+    if (token instanceof Promise) return token.then((found) => this.holderOf(found, audience)).catch(unavailable)
+    return this.holderOf(token, audience)
+  }
+
+  /** By id, for those who act on a grant without its token. */
+  async lineage(id: string): Promise<Lineage | undefined> {
+    const cached = this.lineages.get(id)
+    const grant = cached === undefined ? await this.store.peek(GRANTS.key(id)) : undefined
+    if (grant === undefined) return cached
+    const parent = grant.ancestors[0] === undefined ? undefined : await this.lineage(grant.ancestors[0])
+    const members = [{ key: GRANTS.key(id), terms: await this.terms(grant.terms) }, ...(parent?.members ?? [])]
+    if (members.length !== grant.ancestors.length + 1) throw new Error(`an ancestor of grant ${id} is missing`)
+    const { profile, agent, task, purpose, workload, subject, site } = grant
+    const poolId = subject === undefined ? profile : `${profile} ${subject}`
+    const lineage: Lineage = {
+      id,
+      profile,
+      agent,
+      task,
+      purpose,
+      workload,
+      subject,
+      site,
+      root: parent?.root ?? id,
+      members,
+      keys: members.map(({ key }) => key),
+      poolId,
+      poolKey: POOLS.key(poolId),
+      workloadKey: workload === undefined ? undefined : WORKLOADS.key(workload),
+    }
+    this.lineages.set(id, lineage)
+    return lineage
+  }
+
+  private holderOf(
+    token: Token | undefined,
+    audience: string | undefined,
+  ): Caller | Refusal | Promise<Caller | Refusal> {
+    if (token === undefined || (token.audience !== undefined && token.audience !== audience)) return unknownToken()
+    if (token.expires_at !== undefined && this.store.now() >= token.expires_at) {
+      return new Refusal('token_expired', 'The token has expired. Get a new one; the budget stays as it is.')
+    }
+    const grant = this.lineages.get(token.grant)
+    if (grant !== undefined) return { grant, token }
+    return this.lineage(token.grant).then((found) => (found ? { grant: found, token } : unknownToken()), unavailable)
+  }
+
+  private async terms(hash: string): Promise<CompiledTerms> {
+    const cached = this.compiled.get(hash)
+    if (cached !== undefined) return cached
+    const terms = await this.store.peek(TERMS.key(hash))
+    if (terms === undefined) throw new Error(`the terms ${hash} are missing`)
+    const compiled = new CompiledTerms(terms)
+    this.compiled.set(hash, compiled)
+    return compiled
+  }
+}
+
+/** The lineage's rows as they stand; undefined if it was transient and has been dropped. */
+export function membersOf(rows: Rows, lineage: Lineage): [Member, ...Member[]] | undefined {
+  const members: Member[] = []
+  for (const { key, terms } of lineage.members) {
+    const grant = rows.get(key)
+    if (grant === undefined) return undefined
+    members.push({ grant, terms })
+  }
+  // A lineage has at least the grant itself.
+  return members as [Member, ...Member[]]
+}
+
+export function saveGrant(tx: Tx, grant: Grant, key: Key<Grant> = GRANTS.key(grant.id)): void {
+  tx.put(key, grant, grant.transient && grant.ends_at + TRANSIENT_GRACE_MS)
+}
+
+/** The fields by which an entry names a grant. */
+export function entryFor(
+  event: Entry['event'],
+  grant: Pick<Grant, 'id' | 'agent' | 'task' | 'workload'>,
+  root: string | undefined,
+): Entry {
+  const { id, agent, task, workload } = grant
+  return { time: undefined, event, grant: id, root: root === id ? undefined : root, agent, task, workload }
+}
+
+export function unknownToken(): Refusal {
+  return new Refusal('no_grant', 'The token is not known here.')
+}
+
+export function unavailable(): Refusal {
+  return new Refusal('store_unavailable', 'The gateway cannot reach its ledger, so nothing was sent. Retry shortly.')
+}

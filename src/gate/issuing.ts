@@ -1,0 +1,142 @@
+import { randomBytes } from 'node:crypto'
+import { childTerms, MAX_DEPTH, MAX_DESCENDANTS, type Narrowing, narrowedTerms } from '../grants/delegation.js'
+import { type Grant, type Holder, whyEnded } from '../grants/grant.js'
+import { unused } from '../grants/meter.js'
+import { Refusal } from '../grants/refusal.js'
+import type { Terms } from '../grants/terms.js'
+import type { Entry } from '../ledger/entry.js'
+import { BROODS, GRANTS, TERMS } from '../store/kinds.js'
+import { type Key, Kind, type Tx } from '../store/store.js'
+import { broodKeys, changeBroods, liveDescendants } from './broods.js'
+import { entryFor, type Lineage, membersOf, saveGrant, unknownToken } from './callers.js'
+import type { Core } from './core.js'
+import { digestOf, newSecret, tokenKey } from './tokens.js'
+
+/** By the hash of a user's name and their idempotency key. */
+const ISSUES = new Kind<{ grant: string; request: string }>('issue')
+
+export interface Charter
+  extends Pick<Grant, 'profile' | 'purpose' | 'transient'>,
+    Pick<Entry, 'by' | 'door' | 'attestation' | 'data'> {
+  holder: Holder
+  terms: Terms
+}
+
+/** A grant that is ready to be made in a step of the caller's own, which declares `keys`. */
+export interface Blueprint {
+  id: string
+  keys: Key[]
+  create(tx: Tx, parent?: Grant): Grant
+}
+
+export interface Issued {
+  id: string
+  token: string
+}
+
+export interface IssueRequest extends Pick<Holder, 'agent' | 'task'> {
+  profile: string
+  purpose?: string
+  narrowing?: Narrowing
+  by: string
+  /** A repeat under the same key gives the same grant. `token` must then be the same too, as none is stored. */
+  idempotency?: { key: string; token: string }
+}
+
+/** Makes grants: from a profile, or from another grant. */
+export class Issuing {
+  private readonly hashes = new WeakMap<Terms, string>()
+
+  constructor(private readonly core: Core) {}
+
+  blueprint({ holder, terms, profile, purpose, transient, ...recorded }: Charter): Blueprint {
+    // The time comes first so that ids sort by age.
+    const id = `g_${this.core.store.now().toString(36).padStart(9, '0')}${randomBytes(6).toString('hex')}`
+    const hash = this.hashes.get(terms) ?? digestOf(JSON.stringify(terms))
+    this.hashes.set(terms, hash)
+    const create = (tx: Tx, parent?: Grant): Grant => {
+      const ancestors = parent === undefined ? [] : [parent.id, ...parent.ancestors]
+      const ends_at = Math.min(tx.now + terms.ttl_ms, parent?.ends_at ?? Infinity)
+      const life = { issued_at: tx.now, ends_at, limits: terms.limits, usage: unused(), lines: {}, strikes: 0 }
+      const grant: Grant = { id, profile, ...holder, purpose, terms: hash, ancestors, ...life, transient }
+      if (tx.get(TERMS.key(hash)) === undefined) tx.put(TERMS.key(hash), terms)
+      saveGrant(tx, grant)
+      tx.record({
+        ...entryFor('issue', grant, ancestors.at(-1)),
+        ...{ profile, purpose, parent: parent?.id, expires_at: new Date(ends_at).toISOString(), ...recorded },
+        ...{ terms, config: this.core.config.value.hash, transient },
+      })
+      return grant
+    }
+    return { id, keys: [GRANTS.key(id), TERMS.key(hash)], create }
+  }
+
+  async issue({ profile, agent, task, purpose, narrowing, by, idempotency }: IssueRequest): Promise<Issued | Refusal> {
+    const { profiles } = this.core.config.value
+    const whole = profiles.get(profile)
+    if (whole === undefined) {
+      return new Refusal(
+        'not_found',
+        `There is no profile "${profile}". The config has: ${[...profiles.keys()].join(', ') || 'none'}.`,
+      )
+    }
+    const narrows = Object.values(narrowing ?? {}).some((part) => part !== undefined)
+    const terms = narrowing !== undefined && narrows ? narrowedTerms(whole, narrowing) : whole
+    if (terms instanceof Refusal) return terms
+
+    const blueprint = this.blueprint({ profile, holder: { agent, task }, purpose, terms, by })
+    const token = idempotency?.token ?? newSecret('mgt')
+    const once = idempotency && ISSUES.key(digestOf(JSON.stringify([by, idempotency.key])))
+    const request = digestOf(JSON.stringify([profile, agent, task, purpose, narrowing, token]))
+    return this.core.store.transact([...blueprint.keys, tokenKey(token), ...(once ? [once] : [])], (tx) => {
+      const earlier = once && tx.get(once)
+      if (earlier?.request === request) return { id: earlier.grant, token }
+      if (earlier !== undefined) return new Refusal('conflict', 'This idempotency key was used for another request.')
+      const { id } = blueprint.create(tx)
+      tx.put(tokenKey(token), { grant: id })
+      if (once !== undefined) tx.put(once, { grant: id, request })
+      return { id, token }
+    })
+  }
+
+  async delegate(
+    parent: Lineage,
+    holder: Partial<Pick<Grant, 'agent' | 'task' | 'purpose'>>,
+    asked: Narrowing,
+  ): Promise<Issued | Refusal> {
+    const { store } = this.core
+    const [own, row] = [parent.members[0], await store.peek(GRANTS.key(parent.id))]
+    if (own === undefined || row === undefined) return unknownToken()
+    if (row.ancestors.length >= MAX_DEPTH) {
+      return new Refusal('out_of_scope', `Delegation stops at a depth of ${MAX_DEPTH}, which this grant has reached.`)
+    }
+    // The row has the limits and the end time as an operator may have raised them.
+    const terms = childTerms({ ...own.terms.terms, limits: row.limits, ttl_ms: row.ends_at - row.issued_at }, asked)
+    if (terms instanceof Refusal) return terms
+
+    const { agent = parent.agent, task = parent.task, purpose = parent.purpose } = holder
+    const { profile, workload, subject, site } = parent
+    const blueprint = this.blueprint({
+      profile,
+      holder: { agent, task, workload, subject, site },
+      purpose,
+      terms,
+      by: parent.id,
+    })
+    const token = newSecret('mgt')
+    const above = [parent.id, ...row.ancestors]
+    return store.transact([...parent.keys, ...broodKeys(above), ...blueprint.keys, tokenKey(token)], (tx) => {
+      const grants = membersOf(tx, parent)?.map(({ grant }) => grant)
+      const refusal = grants === undefined ? unknownToken() : whyEnded(grants, tx.now)
+      if (refusal !== undefined) return refusal
+      if (liveDescendants(tx.get(BROODS.key(parent.root)), tx.now) >= MAX_DESCENDANTS) {
+        const detail = `This tree has ${MAX_DESCENDANTS} live descendants, which is the limit. End some first.`
+        return new Refusal('exhausted', detail, { meter: 'descendants' })
+      }
+      const child = blueprint.create(tx, grants?.[0])
+      changeBroods(tx, above, [[child.ends_at, 1]])
+      tx.put(tokenKey(token), { grant: child.id })
+      return { id: child.id, token }
+    })
+  }
+}

@@ -1,0 +1,45 @@
+// What a grant could do as things stand. Nothing here spends or records.
+import { type Budget, budgetOf } from '../grants/budget.js'
+import { steppedDownFrom, whyEnded } from '../grants/grant.js'
+import { candidates } from '../grants/match.js'
+import type { Address, Class } from '../grants/operation.js'
+import type { Refusal } from '../grants/refusal.js'
+import type { Rows } from '../store/store.js'
+import { type Lineage, membersOf, unknownToken } from './callers.js'
+import type { Core } from './core.js'
+import { addSharedMeters, meterKeys, poolOf } from './ticket.js'
+
+export class Outlook {
+  constructor(private readonly core: Core) {}
+
+  /** `allowances` picks those to describe; all, if omitted. */
+  async budget(grant: Lineage, allowances?: string[]): Promise<Budget | undefined> {
+    const pool = poolOf(grant, this.core.config.value)
+    return this.core.store.view(meterKeys(grant, pool), (rows) => {
+      const members = membersOf(rows, grant)
+      return members && budgetOf(members, addSharedMeters([], rows, grant, pool), rows.now, allowances)
+    })
+  }
+
+  /** Why the grant is no longer active, if it is not. For what is served without a draw. */
+  ended(grant: Lineage): Refusal | undefined | Promise<Refusal | undefined> {
+    return this.core.store.view(grant.keys, (rows) => endedIn(rows, grant))
+  }
+
+  /** A test of whether some call of a class to an address could be in scope; or why the grant has ended. */
+  async reach(grant: Lineage): Promise<((address: Address, kind: Class) => boolean) | Refusal> {
+    return this.core.store.view(grant.keys, (rows) => {
+      const members = membersOf(rows, grant) ?? []
+      const couldCall = (address: Address, kind: Class): boolean =>
+        members.every((member) =>
+          candidates(member.terms, address, kind).some((allowance) => !steppedDownFrom(member.grant, allowance)),
+        )
+      return endedIn(rows, grant) ?? couldCall
+    })
+  }
+}
+
+function endedIn(rows: Rows, grant: Lineage): Refusal | undefined {
+  const grants = membersOf(rows, grant)?.map((member) => member.grant)
+  return grants === undefined ? unknownToken() : whyEnded(grants, rows.now)
+}

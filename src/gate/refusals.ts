@@ -1,0 +1,105 @@
+import type { Operation } from '../grants/operation.js'
+import type { Refusal } from '../grants/refusal.js'
+import type { Entry } from '../ledger/entry.js'
+import { clip } from '../ledger/redactor.js'
+import { entryFor, type Lineage, membersOf, saveGrant } from './callers.js'
+import type { Core } from './core.js'
+
+const UNFOLDED_PER_SECOND = 10
+/** Of all grants together; a runaway with many children is still one runaway. */
+const ALL_UNFOLDED_PER_SECOND = 1000
+const MAX_ARGS_LENGTH = 2048
+
+/** As much as is known of a request that may have been refused before it could be described. */
+export type Attempted = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
+
+interface Fold {
+  recorded: number
+  count: number
+  /** Writes the last refusal folded, with the count. */
+  write?: (count: number) => Promise<void>
+}
+
+/** Puts refusals in the ledger, folding a flood of them so that it cannot fill the disk. */
+export class RefusalLog {
+  private folds = new Map<string, Fold>()
+  private unfolded = 0
+  private readonly timer = setInterval(() => this.flush(), 1000).unref()
+
+  constructor(private readonly core: Core) {}
+
+  /** Resolves once the entry is durable, folded, or lost with the store: a refusal stands whatever happens. */
+  async record(
+    grant: Lineage | undefined,
+    attempted: Attempted,
+    refusal: Refusal,
+    data?: Entry['data'],
+  ): Promise<void> {
+    // Stray web requests are what agents do; an attempt on something that the operator configured is not.
+    const strike = refusal.code === 'out_of_scope' && attempted.door !== 'egress'
+    const key = `${grant?.id} ${refusal.code} ${strike}`
+    const fold = this.folds.get(key) ?? { recorded: 0, count: 0 }
+    this.folds.set(key, fold)
+    const write = (count: number): Promise<void> =>
+      this.write(
+        grant,
+        { ...this.entry(grant, attempted, refusal), count: count > 1 ? count : undefined, data },
+        strike,
+      )
+    const room = fold.recorded === 0 || (fold.recorded < UNFOLDED_PER_SECOND && this.unfolded < ALL_UNFOLDED_PER_SECOND)
+    if (room) {
+      fold.recorded++
+      this.unfolded++
+      return write(1)
+    }
+    fold.count++
+    fold.write = write
+  }
+
+  async flush(): Promise<void> {
+    const { folds } = this
+    this.folds = new Map()
+    this.unfolded = 0
+    await Promise.all([...folds.values()].map(({ write, count }) => write?.(count)))
+  }
+
+  close(): Promise<void> {
+    clearInterval(this.timer)
+    return this.flush()
+  }
+
+  private entry(grant: Lineage | undefined, attempted: Attempted, refusal: Refusal): Entry {
+    const { redactor } = this.core
+    const { door, method, host } = attempted
+    const { allowance, meter, approval } = refusal.particulars
+    return {
+      ...(grant === undefined ? { time: undefined, event: 'refuse' } : entryFor('refuse', grant, grant.root)),
+      ...{ door, allowance, class: attempted.class, operation: clip(method, 100), host },
+      ...shownInLedger(this.core, attempted),
+      ...{ code: refusal.code, meter, approval, detail: clip(redactor.text(refusal.detail), 500) },
+    }
+  }
+
+  private async write(grant: Lineage | undefined, entry: Entry, strike: boolean): Promise<void> {
+    const struck = strike ? grant : undefined
+    const writing = this.core.store.transact(struck?.keys ?? [], (tx) => {
+      const id = tx.record(entry)
+      // Ancestors answer for their children, or delegating would be a way to probe with a clean record.
+      for (const member of (struck && membersOf(tx, struck)) ?? []) {
+        member.grant.strikes++
+        member.grant.strike = id
+        saveGrant(tx, member.grant)
+      }
+    })
+    await writing.catch(() => undefined)
+  }
+}
+
+/** Reads keep their target; writes keep their arguments too. */
+export function shownInLedger(
+  { redactor }: Core,
+  { target, args, class: kind }: Attempted,
+): Pick<Entry, 'target' | 'args'> {
+  const kept = args === undefined || kind === 'read' ? undefined : redactor.kept(args, MAX_ARGS_LENGTH)
+  return { target: redactor.target(target), args: kept }
+}

@@ -1,0 +1,128 @@
+import { exceeds } from '../grants/amount.js'
+import {
+  type Approval,
+  approvalStatus,
+  type Petition,
+  type Renewal,
+  refusalFor,
+  type Voter,
+} from '../grants/approval.js'
+import { type Answer, Verdict } from '../grants/attestation.js'
+import { type Link, lapsesAt, linksFrom, steppedDownFrom, whyEnded } from '../grants/grant.js'
+import { left } from '../grants/meter.js'
+import { Refusal } from '../grants/refusal.js'
+import { APPROVALS } from '../store/kinds.js'
+import type { Tx } from '../store/store.js'
+import type { Approvals } from './approvals.js'
+import { Due, weighRenewals } from './assess.js'
+import { type Lineage, membersOf, unknownToken } from './callers.js'
+import type { Core } from './core.js'
+import { askEngines } from './engine.js'
+import { ask, decide, petitionKeys, renew } from './petitions.js'
+import { bindingOf } from './ticket.js'
+
+export interface RenewalRequest {
+  allowance: string
+  reason?: string
+  /** If omitted: more time if that is all that the allowance lacks, else a fresh quota. */
+  action?: Renewal['action']
+  /** Someone other than the holder who asks, and thereby gives their word. */
+  voter?: Voter
+  /** How long to hold the request if it needs an approval; `approval_wait` if omitted. */
+  waitMs?: number
+  gone?: () => boolean
+}
+
+type Asked = { approval: Approval; fresh: boolean }
+
+/** More time or a fresh quota for one allowance. Gives what was renewed: nothing, if nothing was lacking. */
+export async function requestRenewal(
+  core: Core,
+  approvals: Approvals,
+  grant: Lineage,
+  request: RenewalRequest,
+): Promise<Renewal[] | Refusal> {
+  const { store, config, log } = core
+  const place = { binding: bindingOf('renewal', grant.id, request.allowance), tree: grant.root }
+  const reason = request.reason && core.redactor.text(request.reason)
+  const attempt = (answers: ReadonlyMap<string, Answer>): Promise<Renewal[] | Asked | Due | Refusal> =>
+    store.transact([...grant.keys, ...petitionKeys(place)], (tx) =>
+      step(tx, grant, { ...request, reason }, place, answers),
+    )
+
+  let answers: ReadonlyMap<string, Answer> = new Map()
+  let result = await attempt(answers)
+  while (result instanceof Due) {
+    answers = await askEngines(result.verdict.questions, answers, log)
+    result = await attempt(answers)
+  }
+  if (result instanceof Refusal || Array.isArray(result)) return result
+  if (result.fresh && !result.approval.used) approvals.tellPeople(result.approval)
+  const waitMs = request.waitMs ?? config.value.approval_wait
+  const approval = await approvals.hold(result.approval, waitMs, request.gone ?? (() => false))
+  return approvalStatus(approval, store.now()) === 'used' ? (approval.renews ?? []) : refusalFor(approval)
+}
+
+function step(
+  tx: Tx,
+  grant: Lineage,
+  { allowance, reason, action, voter }: RenewalRequest,
+  place: Pick<Petition, 'binding' | 'tree'>,
+  answers: ReadonlyMap<string, Answer>,
+): Renewal[] | Asked | Due | Refusal {
+  const members = membersOf(tx, grant)
+  if (members === undefined) return unknownToken()
+  const ended = whyEnded(
+    members.map((member) => member.grant),
+    tx.now,
+  )
+  if (ended !== undefined) return ended
+  const links = linksFrom(members, allowance)
+  if (links[0] === undefined || links.some((link) => steppedDownFrom(link.grant, link.allowance))) {
+    return new Refusal('invalid_request', `This grant has no allowance named ${JSON.stringify(allowance)}.`)
+  }
+
+  const verdict = new Verdict()
+  const renews = weighRenewals(verdict, wanted(links[0], links, action, tx.now), { reason, answers })
+  if (verdict.questions.length > 0) return new Due(verdict, renews)
+  const earlier = tx.get(APPROVALS.key(place.binding))
+  if (earlier !== undefined && approvalStatus(earlier, tx.now) === 'denied') return refusalFor(earlier)
+  if (verdict.needs.length === 0) {
+    renew(tx, renews, undefined, reason)
+    return renews
+  }
+
+  const { id, agent, task, profile, purpose, workload } = grant
+  const asker = { grant: id, agent, task, profile, purpose, workload, allowance, class: links[0].allowance.class }
+  const asked = ask(tx, {
+    kind: 'renewal',
+    ...place,
+    needs: verdict.needs,
+    notes: verdict.notes,
+    ...asker,
+    reason,
+    renews,
+  })
+  if (asked instanceof Refusal || voter === undefined) return asked
+  // If the voter's word does not count, the request stays open for someone whose word does.
+  const decided = decide(tx, asked.approval.id, { verdict: 'approve', voter, reason })
+  return decided instanceof Refusal ? asked : { ...asked, approval: decided }
+}
+
+/** Time is asked for wherever it has run out along the lineage; a refill is only ever of the grant's own allowance. */
+function wanted(
+  own: Link,
+  links: Link[],
+  action: Renewal['action'] | undefined,
+  now: number,
+): [Link, Renewal['action']][] {
+  const early = action === 'extend' && own.allowance.ttl_ms !== undefined
+  const lapsed = links.filter((link) => now >= lapsesAt(link) || (early && link === own))
+  const { quota } = own.allowance
+  const units = Object.keys(quota.totals)
+  const touched = units.some((unit) => exceeds(own.line.used[unit] ?? 0, 0))
+  const spent = units.some((unit) => !exceeds(left(quota, own.line, unit) ?? 1, 0))
+  const refill = touched && (action === undefined ? lapsed.length === 0 || spent : action === 'refill')
+  const extensions = lapsed.map((link): [Link, 'extend'] => [link, 'extend'])
+  return refill ? [...extensions, [own, 'refill']] : extensions
+}

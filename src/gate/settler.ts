@@ -1,0 +1,42 @@
+import type { Entry, Recorded } from '../ledger/entry.js'
+import type { Store, Transactor, Urgency } from '../store/store.js'
+import type { Draw } from './draw.js'
+import type { Outcome } from './passage.js'
+import { settle, settleEntry, settleKeys } from './settling.js'
+
+const IN_DUE_COURSE: Urgency = { lazy: true, essential: true }
+const MAX_UNRECORDED = 100_000
+
+/** Sees to it that every draw is settled once: by its own request, or else by recovery. */
+export class Settler {
+  /** Draws that a request of this process will settle. */
+  readonly running = new Map<string, Draw>()
+  /** Settles whose commit failed, kept for recovery to write. */
+  private readonly unrecorded = new Map<string, { drawn: Entry; entry: Entry }>()
+
+  constructor(private readonly store: Store) {}
+
+  settle(draw: Draw, outcome: Outcome): void {
+    if (this.running.get(draw.id) !== draw) return
+    const { entry: drawn, ticket } = draw
+    const entry = draw.settlement(outcome)
+    this.running.delete(draw.id)
+    this.store
+      .transact(ticket.keys, (tx) => settle(tx, drawn, entry, ticket.keys), IN_DUE_COURSE)
+      .catch(() => {
+        if (this.unrecorded.size < MAX_UNRECORDED) this.unrecorded.set(draw.id, { drawn, entry })
+      })
+  }
+
+  /** A draw that nobody here knows the end of stays spent, gives up its slot, and has the outcome `unknown`. */
+  async settleOrphans(draws: Recorded[], chain: Transactor): Promise<void> {
+    const orphans = draws.filter(({ id }) => !this.running.has(id))
+    const settling = orphans.map(async (found) => {
+      const { drawn, entry } = this.unrecorded.get(found.id) ?? { drawn: found, entry: settleEntry(found.id, found) }
+      const keys = settleKeys(drawn)
+      await chain.transact(keys, (tx) => settle(tx, drawn, entry, keys), { essential: true })
+      this.unrecorded.delete(found.id)
+    })
+    await Promise.all(settling)
+  }
+}

@@ -1,0 +1,26 @@
+/** Sleeps that end early when what they wait for happens. A wake-up can be missed, so callers sleep briefly and look again. */
+export class Waiters {
+  private readonly sleeping = new Map<string, Set<() => void>>()
+
+  sleep(subject: string, timeoutMs: number): Promise<void> {
+    return new Promise((resolve) => {
+      const queue = this.sleeping.get(subject) ?? new Set()
+      const wake = (): void => {
+        clearTimeout(timer)
+        queue.delete(wake)
+        if (queue.size === 0) this.sleeping.delete(subject)
+        resolve()
+      }
+      const timer = setTimeout(wake, timeoutMs)
+      this.sleeping.set(subject, queue.add(wake))
+    })
+  }
+
+  wakeAll(subject: string): void {
+    for (const wake of this.sleeping.get(subject) ?? []) wake()
+  }
+
+  wakeFirst(subject: string): void {
+    if (this.sleeping.size > 0) this.sleeping.get(subject)?.values().next().value?.()
+  }
+}

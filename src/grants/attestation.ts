@@ -1,0 +1,155 @@
+import type { Amounts } from './amount.js'
+import type { Link } from './grant.js'
+import { plainJson } from './json.js'
+import { factsOf, OPERATION_VARIABLES, type Operation } from './operation.js'
+import { Refusal } from './refusal.js'
+import type { Facts } from './rule.js'
+import type { Action } from './terms.js'
+
+/** Why something was let through, as the ledger keeps it. */
+export interface Evidence {
+  rule: 'none' | 'clean_record' | 'policy' | 'engine' | 'approval'
+  policy?: string
+  engine?: string
+  /** The engine's own id for its decision. */
+  decision?: string
+  approval?: string
+  by?: string[]
+}
+
+/** Whose word is needed. An orchestrator's part can always be taken by a person. */
+export type Need =
+  | { kind: 'people'; quorum: number; from?: string }
+  | { kind: 'orchestrator' /** The grant whose holder may attest. */; parent?: string }
+
+/** A question for a policy engine. It is asked outside any transaction, and the answer kept under `id`. */
+export interface Question {
+  id: string
+  url: string
+  input: Facts
+}
+
+export interface Answer {
+  allow: boolean
+  decision?: string
+}
+
+/** What is being vouched for. */
+export interface Occasion {
+  operation?: Operation
+  cost?: Amounts
+  /** The holder's own words, on a request for renewal. */
+  reason?: string
+  answers: ReadonlyMap<string, Answer>
+}
+
+/** What a set of rules came to. It has passed when there are neither questions nor needs. */
+export class Verdict {
+  readonly evidence: Evidence[] = []
+  readonly questions: Question[] = []
+  readonly needs: Need[] = []
+  /** Why rules failed and fell to a person, in words. */
+  readonly notes: string[] = []
+  /** The ledger entry that spoilt a clean record. */
+  strike: string | undefined
+
+  /** Adds the rule that `link` has for `action`. */
+  weigh(action: Action, link: Link, occasion: Occasion): this {
+    const { grant, allowance, line } = link
+    const rule = allowance[action]
+    if (rule === 'none') return action === 'approve' ? this : this.pass({ rule })
+    if (rule === 'orchestrator') return this.need({ kind: 'orchestrator', parent: grant.ancestors[0] })
+    if (rule === 'clean_record') {
+      if (line.strikes === grant.strikes) return this.pass({ rule })
+      this.strike = grant.strike
+      return this.fall(`The record is not clean: see ledger entry ${grant.strike}.`)
+    }
+    if ('quorum' in rule) return this.need({ kind: 'people', ...rule })
+    if ('policy' in rule) {
+      const policy = link.terms.policy(rule.policy)
+      const call = occasion.operation && factsOf(occasion.operation, policy.variables)
+      const passed = !(call instanceof Refusal) && policy.test({ ...call, ...facts(action, link, occasion) }) === true
+      return passed ? this.pass({ rule: 'policy', ...rule }) : this.fall(`The policy did not pass: ${rule.policy}`)
+    }
+    const id = `${action} ${grant.id} ${allowance.name}`
+    const answer = occasion.answers.get(id)
+    if (answer === undefined) {
+      this.questions.push({ id, url: rule.engine, input: engineInput(action, link, occasion) })
+      return this
+    }
+    if (!answer.allow) return this.fall('The policy engine did not allow it.')
+    return this.pass({ rule: 'engine', engine: new URL(rule.engine).pathname, decision: answer.decision })
+  }
+
+  /** A rule that fails falls to a person. */
+  fall(note: string): this {
+    addOnce(this.notes, note)
+    return this.need({ kind: 'people', quorum: 1 })
+  }
+
+  need(need: Need): this {
+    addOnce(this.needs, need)
+    return this
+  }
+
+  /** Takes on all that another verdict lacks. */
+  lack(other: Verdict): void {
+    this.questions.push(...other.questions)
+    for (const need of other.needs) this.need(need)
+    for (const note of other.notes) addOnce(this.notes, note)
+    this.strike ??= other.strike
+  }
+
+  private pass(evidence: Evidence): this {
+    addOnce(this.evidence, evidence)
+    return this
+  }
+}
+
+export const POLICY_VARIABLES = [
+  ...OPERATION_VARIABLES,
+  ...[
+    'action',
+    'allowance',
+    'class',
+    'grant',
+    'target',
+    'cost',
+    'used',
+    'refills',
+    'extensions',
+    'clean_record',
+    'reason',
+  ],
+]
+
+function facts(action: Action, { grant, allowance, line }: Link, { operation, cost, reason }: Occasion): Facts {
+  const { id, profile, agent, task, purpose, workload } = grant
+  return {
+    action,
+    allowance: allowance.name,
+    class: allowance.class,
+    grant: { id, profile, agent, task, purpose, workload, depth: grant.ancestors.length },
+    target: operation?.target,
+    cost: cost && numbers(cost),
+    used: numbers({ calls: 0, writes: 0, bytes: 0, ...line.used }),
+    refills: line.period,
+    extensions: line.extensions,
+    clean_record: line.strikes === grant.strikes,
+    reason,
+  }
+}
+
+function engineInput(action: Action, link: Link, occasion: Occasion): Facts {
+  const { method, args } = occasion.operation ?? {}
+  const readable = args === undefined || Buffer.isBuffer(args) ? undefined : plainJson(args)
+  return { ...facts(action, link, occasion), method, args: readable }
+}
+
+function numbers(amounts: Amounts): Record<string, number> {
+  return Object.fromEntries(Object.entries(amounts).map(([unit, amount]) => [unit, Number(amount)]))
+}
+
+function addOnce<T>(list: T[], item: T): void {
+  if (!list.some((other) => JSON.stringify(other) === JSON.stringify(item))) list.push(item)
+}

@@ -1,0 +1,144 @@
+import type { Amounts } from './amount.js'
+import { describeNeed } from './approval.js'
+import { namesTargets } from './delegation.js'
+import {
+  type Holder,
+  type Link,
+  lapsesAt,
+  linksFrom,
+  type Member,
+  type Status,
+  statusOf,
+  steppedDownFrom,
+} from './grant.js'
+import { describePrice } from './match.js'
+import type { Class } from './operation.js'
+import type { Scope } from './scope.js'
+import { type Meter, metersAlong, standingOf } from './shortage.js'
+import type { Action, Attestation } from './terms.js'
+
+/** What can still be drawn: the least along the ancestors and the pool. A unit that is absent has no limit. */
+export interface Headroom {
+  remaining: Amounts
+  /** The limit that each `remaining` is left of. */
+  of: Amounts
+  /** What this grant and its descendants have drawn here. */
+  used: Amounts
+  rate?: { limit: number; per_seconds: number; remaining: number }
+  in_flight?: { limit: number; remaining: number }
+}
+
+export interface AllowanceBudget extends Headroom {
+  class: Class
+  scope: Scope
+  /** A further scope that a call must be inside, from narrowing at issue. */
+  within?: Scope
+  cost?: Record<string, string>
+  /** Until it needs an extension or the grant ends; 0 once it does. */
+  seconds_left: number
+  /** What a call, more time and a fresh quota would each need, in words. */
+  needs: Record<Action, string>
+}
+
+/** A grant as its holder plans with it. */
+export interface Budget extends Holder {
+  id: string
+  status: Status
+  profile: string
+  purpose?: string
+  parent?: string
+  issued_at: string
+  expires_at: string
+  seconds_left: number
+  revoked?: { at: string; by: string; reason?: string }
+  limits: Headroom
+  pool?: Headroom & { resets_at?: string }
+  allowances: Record<string, AllowanceBudget>
+}
+
+/** `shared` is the pool's and the workload's meter. `names` picks the allowances to describe; all, if omitted. */
+export function budgetOf(
+  lineage: readonly [Member, ...Member[]],
+  shared: Meter[],
+  now: number,
+  names?: string[],
+): Budget {
+  const { grant, terms } = lineage[0]
+  const grants = lineage.map((member) => member.grant)
+  const status = statusOf(grants, now)
+  const endsAt = Math.min(...grants.map(({ ends_at }) => ends_at))
+  const secondsTo = (time: number): number => (status === 'active' ? Math.max(0, Math.ceil((time - now) / 1000)) : 0)
+  const limits = grants.map(({ limits, usage }): Meter => ({ kind: 'limits', quota: limits, usage }))
+  const pool = shared.find(({ kind }) => kind === 'pool')
+  const revoked = grants.find((one) => one.revoked !== undefined)?.revoked
+
+  const allowances: Record<string, AllowanceBudget> = {}
+  for (const name of names ?? terms.terms.allowances.map((allowance) => allowance.name)) {
+    const links = linksFrom(lineage, name)
+    if (links[0] === undefined || links.some(closed)) continue
+    const { class: kind, scope, within, cost } = links[0].allowance
+    const room = headroom([...metersAlong(links), ...shared], now)
+    const drawn = ['calls', 'bytes', ...(kind === 'read' ? [] : ['writes']), ...Object.keys(cost ?? {})]
+    allowances[name] = {
+      class: kind,
+      scope,
+      within,
+      cost: cost && Object.fromEntries(Object.entries(cost).map(([unit, price]) => [unit, describePrice(price)])),
+      ...room,
+      remaining: pick(room.remaining, drawn),
+      of: pick(room.of, drawn),
+      seconds_left: secondsTo(Math.min(endsAt, ...links.map(lapsesAt))),
+      needs: { approve: needs('approve', links), extend: needs('extend', links), refill: needs('refill', [links[0]]) },
+    }
+  }
+
+  const { id, profile, agent, task, workload, subject, site, purpose } = grant
+  return {
+    ...{ id, status, profile, agent, task, workload, subject, site, purpose },
+    parent: grant.ancestors[0],
+    issued_at: iso(grant.issued_at),
+    expires_at: iso(endsAt),
+    seconds_left: secondsTo(endsAt),
+    revoked: revoked && { ...revoked, at: iso(revoked.at) },
+    limits: headroom([...limits, ...shared], now),
+    pool: pool && { ...headroom([pool], now), resets_at: pool.windowEnd ? iso(pool.windowEnd) : undefined },
+    allowances,
+  }
+}
+
+function closed({ grant, allowance }: Link): boolean {
+  return steppedDownFrom(grant, allowance) || (allowance.within !== undefined && !namesTargets(allowance.within))
+}
+
+function headroom(meters: Meter[], now: number): Headroom {
+  const { remaining, limits, rate, in_flight } = standingOf(meters, now)
+  return {
+    remaining,
+    of: limits,
+    used: { ...meters[0]?.usage.used },
+    rate: rate && { limit: rate.quota.count, per_seconds: rate.quota.per_ms / 1000, remaining: rate.left },
+    in_flight: in_flight && { limit: in_flight.limit, remaining: in_flight.left },
+  }
+}
+
+function needs(action: Action, links: Link[]): string {
+  const all = new Set(links.map((link) => describe(link.allowance[action], link)))
+  if (all.size > 1) all.delete('nothing')
+  return [...all].join(' and ')
+}
+
+function describe(rule: Attestation, { grant, line }: Link): string {
+  if (rule === 'none') return 'nothing'
+  if (rule === 'orchestrator') return describeNeed({ kind: rule })
+  if (rule === 'clean_record') return line.strikes === grant.strikes ? 'a clean record' : 'a person (record not clean)'
+  if ('quorum' in rule) return describeNeed({ kind: 'people', ...rule })
+  return 'policy' in rule ? `the policy \`${rule.policy}\`, or else a person` : 'the policy engine, or else a person'
+}
+
+function pick(amounts: Amounts, units: string[]): Amounts {
+  return Object.fromEntries(Object.entries(amounts).filter(([unit]) => units.includes(unit)))
+}
+
+function iso(time: number): string {
+  return new Date(time).toISOString()
+}

@@ -1,0 +1,129 @@
+import { type Quota, tighter } from './meter.js'
+import type { Class } from './operation.js'
+import { Refusal } from './refusal.js'
+import { SCOPE_KINDS, type Scope } from './scope.js'
+import { type Allowance, CLASS_DEFAULTS, type Terms } from './terms.js'
+
+export const MAX_DEPTH = 8
+export const MAX_DESCENDANTS = 20_000
+
+/** An allowance as someone wrote it: what it leaves out comes from the class, or from the allowance it narrows. */
+export type Draft = Pick<Allowance, 'name' | 'scope' | 'quota'> & Partial<Allowance>
+
+/** What is asked of a narrower grant. Omitted parts are inherited. */
+export interface Narrowing {
+  ttl_ms?: number
+  limits?: Quota
+  allow?: Draft[]
+  classes?: Class[]
+}
+
+export function completeAllowance(draft: Draft): Allowance {
+  const kind = draft.class ?? 'read'
+  return { class: kind, ...CLASS_DEFAULTS[kind], ...defined(draft) }
+}
+
+/** A child's terms. They need no proof of being narrower: every call is judged at each ancestor as well. */
+export function childTerms(parent: Terms, asked: Narrowing): Terms | Refusal {
+  const allowances: Allowance[] = []
+  for (const draft of asked.allow ?? parent.allowances.map(unchanged)) {
+    const source = sourceOf(draft, parent.allowances)
+    if (source === undefined) {
+      return new Refusal(
+        'out_of_scope',
+        `"${draft.name}" is not within any allowance of this grant; a child only narrows.`,
+      )
+    }
+    const flaw = flawIn(draft, source)
+    if (flaw !== undefined) return flaw
+    allowances.push({
+      ...source,
+      ...defined(draft),
+      scope: namesTargets(draft.scope) ? draft.scope : { ...source.scope, ...defined(draft.scope) },
+      quota: tighter(source.quota, draft.quota),
+      cost: source.cost,
+      parent: source.name,
+    })
+  }
+  const kept = allowances.filter((allowance) => asked.classes?.includes(allowance.class) ?? true)
+  return { ...narrowWhole(parent, asked), allowances: kept }
+}
+
+/**
+ * A profile narrowed at issue. There is no ancestor to judge it, so each allowance keeps its place, scope and rules,
+ * and only gains a `within`: leaving out a strict one cannot open a later, wider one.
+ */
+export function narrowedTerms(profile: Terms, asked: Narrowing): Terms | Refusal {
+  for (const draft of asked.allow ?? []) {
+    const source = profile.allowances.find(({ name }) => name === draft.name)
+    if (source === undefined) return new Refusal('invalid_request', `The profile has no allowance "${draft.name}".`)
+    const fixed = (['class', 'cost', 'approve', 'extend', 'refill'] as const).find(
+      (key) => draft[key] !== undefined && JSON.stringify(draft[key]) !== JSON.stringify(source[key]),
+    )
+    if (fixed !== undefined) return new Refusal('invalid_request', `"${draft.name}.${fixed}" is the profile's to set.`)
+    const flaw = flawIn(draft, source)
+    if (flaw !== undefined) return flaw
+  }
+  const allowances = profile.allowances.map((source): Allowance => {
+    const draft = asked.allow === undefined ? unchanged(source) : asked.allow.find(({ name }) => name === source.name)
+    if (draft === undefined || asked.classes?.includes(source.class) === false) return { ...source, within: {} }
+    const { tools, apis, urls, paths } = namesTargets(draft.scope) ? draft.scope : source.scope
+    const narrows = Object.keys(defined(draft.scope)).length > 0
+    const ttl_ms = Math.min(source.ttl_ms ?? Infinity, draft.ttl_ms ?? Infinity)
+    return {
+      ...source,
+      within: narrows ? { ...draft.scope, tools, apis, urls, paths } : undefined,
+      quota: tighter(source.quota, draft.quota),
+      ttl_ms: ttl_ms === Infinity ? undefined : ttl_ms,
+    }
+  })
+  return { ...narrowWhole(profile, asked), allowances }
+}
+
+/** Whether a scope names anything to touch, as opposed to only narrowing. */
+export function namesTargets(scope: Scope): boolean {
+  return SCOPE_KINDS.some((kind) => scope[kind] !== undefined)
+}
+
+function narrowWhole(terms: Terms, asked: Narrowing): Omit<Terms, 'allowances'> {
+  return {
+    ttl_ms: Math.min(terms.ttl_ms, asked.ttl_ms ?? Infinity),
+    limits: tighter(terms.limits, asked.limits ?? { totals: {} }),
+    pool: terms.pool,
+  }
+}
+
+function unchanged({ name }: Allowance): Draft {
+  return { name, scope: {}, quota: { totals: {} } }
+}
+
+function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
+  const rules = [draft.approve, draft.extend, draft.refill]
+  if (rules.some((rule) => typeof rule === 'object' && 'engine' in rule)) {
+    return new Refusal('invalid_request', `"${draft.name}" names a policy engine, which only a profile may do.`)
+  }
+  const units = Object.keys({ ...draft.cost, ...draft.quota.totals })
+  const unpriced = units.find((unit) => !['calls', 'writes', 'bytes'].includes(unit) && !source.cost?.[unit])
+  if (unpriced === undefined) return undefined
+  return new Refusal('invalid_request', `"${draft.name}" counts ${unpriced}, but "${source.name}" has no such cost.`)
+}
+
+/** The parent's allowance of the same name, or else the first of the same class whose targets overlap. */
+function sourceOf(draft: Draft, allowances: Allowance[]): Allowance | undefined {
+  const namesake = allowances.find(({ name }) => name === draft.name)
+  if (namesake !== undefined && (draft.class ?? namesake.class) === namesake.class) return namesake
+  const overlap = (a: string, b: string): boolean => {
+    const [stemA = '', stemB = ''] = [a, b].map((pattern) => pattern.split('*')[0])
+    return stemA.startsWith(stemB) || stemB.startsWith(stemA)
+  }
+  return allowances.find(
+    ({ class: kind, scope }) =>
+      kind === (draft.class ?? 'read') &&
+      SCOPE_KINDS.some((key) => scope[key]?.some((a) => draft.scope[key]?.some((b) => overlap(a, b)))),
+  )
+}
+
+function defined<T extends object>(object: T): T {
+  // Leaving out undefined members keeps the type.
+  return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T
+}

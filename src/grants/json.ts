@@ -1,0 +1,139 @@
+import { Refusal } from './refusal.js'
+
+export const MAX_JSON_DEPTH = 128
+
+/** A number as it was written. */
+export class JsonNumber {
+  constructor(readonly text: string) {}
+
+  /** The number as a double, or as a bigint if it is a large integer; undefined if neither holds it exactly. */
+  exact(): number | bigint | undefined {
+    const value = Number(this.text)
+    if (Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d{1,19}$/.test(this.text)) return BigInt(this.text)
+    return Number.isFinite(value) && significant(String(value)) === significant(this.text) ? value : undefined
+  }
+}
+
+/** An object that knows where it stands in the text, so that a relay can pass it on untouched. */
+export class JsonObject extends Map<string, Json> {
+  start = 0
+  end = 0
+}
+
+export type Json = null | boolean | string | JsonNumber | Json[] | JsonObject
+
+/**
+ * Reads JSON so that whoever reads it after us must see the same thing. `JSON.parse` decides what is valid, but it
+ * rounds numbers and hides duplicate keys, so a second pass over the valid text builds the value.
+ */
+export function readJson(text: string): Json | Refusal {
+  try {
+    JSON.parse(text)
+    return new Reader(text).value(0)
+  } catch (error) {
+    if (error instanceof Ambiguity) return new Refusal('ambiguous_request', error.message)
+    return new Refusal('ambiguous_request', `The JSON is not valid: ${String(error)}`)
+  }
+}
+
+/** The form in which lenient readers (Go's, for one) compare keys; upper case first, to catch `ſ` and `K`. */
+export function foldCase(key: string): string {
+  return key.toUpperCase().toLowerCase()
+}
+
+/** One text for all spellings that differ only in white space, escapes or the order of keys. */
+export function canonicalJson(value: Json): string {
+  if (value instanceof JsonNumber) return value.text
+  if (Array.isArray(value)) return `[${value.map(canonicalJson).join(',')}]`
+  if (!(value instanceof JsonObject)) return JSON.stringify(value)
+  const members = [...value].map(([key, member]) => `${JSON.stringify(key)}:${canonicalJson(member)}`)
+  return `{${members.sort().join(',')}}`
+}
+
+/** Ordinary data. A number that a double cannot hold becomes a string, digit for digit. */
+export function plainJson(value: Json): unknown {
+  if (value instanceof JsonNumber) {
+    const exact = value.exact()
+    return typeof exact === 'number' ? exact : value.text
+  }
+  if (Array.isArray(value)) return value.map(plainJson)
+  if (!(value instanceof JsonObject)) return value
+  return Object.fromEntries([...value].map(([key, member]) => [key, plainJson(member)]))
+}
+
+function significant(number: string): string {
+  const digits = number.replace(/[eE].*|\D/g, '')
+  let end = digits.length
+  while (digits[end - 1] === '0') end--
+  return digits.slice(0, end).replace(/^0+/, '')
+}
+
+class Ambiguity extends Error {}
+
+const BARE_VALUE = /[^\s,\]}]+/y
+
+/** Walks text that is known to be valid, so commas and colons are as good as white space. */
+class Reader {
+  private at = 0
+
+  constructor(private readonly text: string) {}
+
+  value(depth: number): Json {
+    if (depth > MAX_JSON_DEPTH) throw new Ambiguity(`The JSON is nested past the limit of ${MAX_JSON_DEPTH} levels.`)
+    const first = this.skip()
+    if (first === '"') return this.string()
+    if (first === '{') return this.object(depth)
+    if (first === '[') return this.array(depth)
+    const start = this.at
+    BARE_VALUE.lastIndex = start
+    BARE_VALUE.test(this.text)
+    this.at = BARE_VALUE.lastIndex
+    if (first === 'n') return null
+    if (first === 't' || first === 'f') return first === 't'
+    return new JsonNumber(this.text.slice(start, this.at))
+  }
+
+  private object(depth: number): JsonObject {
+    const object = new JsonObject()
+    const folded = new Set<string>()
+    object.start = this.at++
+    while (this.skip() !== '}') {
+      const key = this.string()
+      if (folded.add(foldCase(key)).size === object.size) {
+        throw new Ambiguity(`The key ${JSON.stringify(key.slice(0, 80))} appears twice, or twice but for its case.`)
+      }
+      object.set(key, this.value(depth + 1))
+    }
+    object.end = ++this.at
+    return object
+  }
+
+  private array(depth: number): Json[] {
+    const array: Json[] = []
+    this.at++
+    while (this.skip() !== ']') array.push(this.value(depth + 1))
+    this.at++
+    return array
+  }
+
+  private string(): string {
+    const start = this.at
+    let end = this.text.indexOf('"', start + 1)
+    while (this.escaped(end)) end = this.text.indexOf('"', end + 1)
+    this.at = end + 1
+    const inner = this.text.slice(start + 1, end)
+    return inner.includes('\\') ? JSON.parse(this.text.slice(start, this.at)) : inner
+  }
+
+  private escaped(quote: number): boolean {
+    let slashes = 0
+    while (this.text[quote - slashes - 1] === '\\') slashes++
+    return slashes % 2 === 1
+  }
+
+  private skip(): string {
+    let next = this.text.charAt(this.at)
+    while (next <= ' ' || next === ',' || next === ':') next = this.text.charAt(++this.at)
+    return next
+  }
+}

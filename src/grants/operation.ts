@@ -1,0 +1,73 @@
+import { foldCase, type Json, JsonObject } from './json.js'
+import type { Path } from './path.js'
+import type { Origin } from './pattern.js'
+import { Refusal } from './refusal.js'
+import type { Facts } from './rule.js'
+
+/** From the mildest to the strictest. */
+export const CLASSES = ['read', 'write', 'irreversible'] as const
+export type Class = (typeof CLASSES)[number]
+export type Door = 'tools' | 'egress' | 'site'
+
+/** Where an operation goes. `kind` is the scope key that can cover it. */
+export type Address =
+  | { readonly kind: 'tools' /** `SERVER.TOOL` */; readonly name: string }
+  | { readonly kind: 'apis'; readonly api: string /** Below the API's URL. */; readonly path: Path }
+  | { readonly kind: 'urls'; readonly origin: Origin; readonly path: Path }
+  | { readonly kind: 'paths'; readonly path: Path }
+
+/** A tool's arguments or a parsed body; a body that is neither JSON nor a form is its bytes, and no rule can read it. */
+export type Args = Json | Buffer
+
+/** A request as the gate sees it, whichever door it came through. */
+export interface Operation {
+  readonly door: Door
+  readonly class: Class
+  /** The HTTP or MCP method. */
+  readonly method: string
+  /** Methods that the request asks to be taken for instead. */
+  readonly overrides?: readonly string[]
+  readonly address: Address
+  /** The whole address as text, query included: what the ledger shows and an approval binds. */
+  readonly target: string
+  /** The name that `ledger --host` finds it under. */
+  readonly host?: string
+  /** Undefined until the body has been read. */
+  args?: Args
+}
+
+export function stricter(a: Class, b: Class): Class {
+  return CLASSES.indexOf(a) >= CLASSES.indexOf(b) ? a : b
+}
+
+/** The variables that `factsOf` gives a rule. */
+export const OPERATION_VARIABLES = ['args', 'method', 'tool', 'host', 'path', 'query']
+
+/** What a rule that reads `variables` learns of an operation. `path` is one reading of its path. */
+export function factsOf(
+  operation: Pick<Operation, 'address' | 'method' | 'args'>,
+  variables: ReadonlySet<string>,
+  path?: string,
+): Facts | Refusal {
+  const { address, method } = operation
+  const args = operation.args instanceof Buffer ? undefined : operation.args
+  if (address.kind === 'tools') return { args, method, tool: address.name }
+  const query = variables.has('query') ? readForm(address.path.query) : undefined
+  if (query instanceof Refusal) return query
+  const host = address.kind === 'urls' ? address.origin.host : undefined
+  return { args, method, host, query, path: Buffer.from(path ?? address.path.raw, 'latin1').toString() }
+}
+
+/** A form body or a query. Only a key that ends in `[]` may repeat, and it gives a list. */
+export function readForm(text: string): JsonObject | Refusal {
+  const form = new JsonObject()
+  const seen = new Set<string>()
+  for (const [key, value] of new URLSearchParams(text)) {
+    const list = form.get(key)
+    if (Array.isArray(list)) list.push(value)
+    else if (seen.add(foldCase(key)).size > form.size) form.set(key, key.endsWith('[]') ? [value] : value)
+    else
+      return new Refusal('ambiguous_request', `The field "${key.slice(0, 80)}" appears twice, or twice but for case.`)
+  }
+  return form
+}

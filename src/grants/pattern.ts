@@ -1,0 +1,93 @@
+import { normalise } from './path.js'
+
+export type Test = (text: string) => boolean
+
+/** `*` stands for any run of characters. */
+export function globTest(pattern: string): Test {
+  if (!pattern.includes('*')) return (text) => text === pattern
+  const stem = pattern.slice(0, -1)
+  if (pattern.indexOf('*') === stem.length) return (text) => text.startsWith(stem)
+  return (text) => wildcardMatch(pattern, text, '*', (a, b) => a === b)
+}
+
+/** A prefix that ends at a segment. `*` stands for any part of one segment, and `**` for any number of segments. */
+export function prefixTest(pattern: string): Test {
+  const prefix = normalise(Buffer.from(pattern).toString('latin1'))
+  if (prefix.includes('*')) {
+    const segments = [...prefix.replace(/\/$/, '/*').split('/'), '**']
+    const same = (glob: string, segment: string): boolean => globTest(glob)(segment)
+    return (path) => wildcardMatch(segments, path.split('/'), '**', same)
+  }
+  if (prefix.endsWith('/')) return (path) => path.startsWith(prefix)
+  return (path) => path.startsWith(prefix) && (path.length === prefix.length || path[prefix.length] === '/')
+}
+
+/** For a prefix that forbids: it ignores case, and `/a/` takes in `/a`. */
+export function widePrefixTest(pattern: string): Test {
+  const fold = (bytes: string): string => Buffer.from(bytes, 'latin1').toString().toLowerCase()
+  const text = fold(normalise(Buffer.from(pattern).toString('latin1')))
+  const test = prefixTest(text.replace(/(?<=.)\/$/, ''))
+  return (path) => test(/[\x80-\xff]/.test(path) ? Buffer.from(fold(path)).toString('latin1') : path.toLowerCase())
+}
+
+export interface Origin {
+  readonly scheme: 'http' | 'https'
+  /** As `URL` gives it, without a final dot. */
+  readonly host: string
+  readonly port: number
+}
+
+export interface UrlPattern {
+  covers(origin: Origin): boolean
+  path: string
+}
+
+const URL_PATTERN = /^(https?):\/\/(\*\.|\*(?=[:/]|$))?([^/?#@*]*?)(:\*)?(\/[^?#]*)?$/i
+
+/** `*`, or a URL prefix whose host may start with `*.` and whose port may be `*`. */
+export function readUrlPattern(pattern: string): UrlPattern | undefined {
+  if (pattern === '*') return { covers: () => true, path: '/' }
+  const [, scheme, wildcard, authority, anyPort, path = '/'] = URL_PATTERN.exec(pattern) ?? []
+  const address = `${scheme}://${wildcard === '*' ? 'any' : ''}${authority}`
+  if (scheme === undefined || !URL.canParse(address)) return undefined
+  const wanted = originOf(new URL(address))
+  const host = globTest(wildcard === '*' ? '*' : `${wildcard ?? ''}${wanted.host}`)
+  const covers = (origin: Origin): boolean =>
+    origin.scheme === wanted.scheme && (anyPort !== undefined || origin.port === wanted.port) && host(origin.host)
+  return { covers, path }
+}
+
+export function originOf(url: URL): Origin {
+  const scheme = url.protocol === 'https:' ? 'https' : 'http'
+  const port = Number(url.port || (scheme === 'https' ? 443 : 80))
+  return { scheme, host: url.hostname.replace(/\.+$/, ''), port }
+}
+
+/** Backtracks to the last wildcard only, so no pattern can make it take exponential time. */
+function wildcardMatch(
+  pattern: ArrayLike<string>,
+  input: ArrayLike<string>,
+  wildcard: string,
+  same: (expected: string, actual: string) => boolean,
+): boolean {
+  let at = 0
+  let afterWildcard = -1
+  let retryFrom = 0
+  for (let index = 0; index < input.length; ) {
+    const expected = pattern[at]
+    if (expected === wildcard) {
+      afterWildcard = ++at
+      retryFrom = index
+    } else if (expected !== undefined && same(expected, input[index] ?? '')) {
+      at++
+      index++
+    } else if (afterWildcard === -1) {
+      return false
+    } else {
+      at = afterWildcard
+      index = ++retryFrom
+    }
+  }
+  while (pattern[at] === wildcard) at++
+  return at === pattern.length
+}

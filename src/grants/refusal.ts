@@ -1,0 +1,90 @@
+import type { Budget } from './budget.js'
+
+export type Next = 'stop' | 'authenticate' | 'renew' | 'await_approval' | 'wait'
+
+/** Every way to say no. Only a state that waiting cures has a status that clients retry. */
+export const CATALOGUE = {
+  ambiguous_request: { status: 400, next: 'stop', title: 'The request can be read in more than one way' },
+  invalid_cost: { status: 400, next: 'stop', title: 'The cost of the call cannot be worked out' },
+  invalid_request: { status: 400, next: 'stop', title: 'The request is not valid' },
+  no_grant: { status: 401, next: 'authenticate', title: 'A valid token is required' },
+  token_expired: { status: 401, next: 'authenticate', title: 'The token has expired' },
+  out_of_scope: { status: 403, next: 'stop', title: 'The grant does not cover this' },
+  revoked: { status: 403, next: 'stop', title: 'The grant was revoked' },
+  approval_denied: { status: 403, next: 'stop', title: 'Approval was denied' },
+  address_forbidden: { status: 403, next: 'stop', title: 'The address may not be reached' },
+  robots_disallowed: { status: 403, next: 'stop', title: 'robots.txt disallows this' },
+  host_refused: { status: 403, next: 'stop', title: 'The host has refused us' },
+  soft_block: { status: 403, next: 'stop', title: 'The host answered with a block page' },
+  forbidden: { status: 403, next: 'stop', title: 'This is not yours to do' },
+  exhausted: { status: 403, next: 'stop', title: 'The budget is spent' },
+  expired: { status: 403, next: 'stop', title: 'The time is up' },
+  approval_required: { status: 403, next: 'await_approval', title: 'An approval is required' },
+  not_found: { status: 404, next: 'stop', title: 'There is no such thing' },
+  conflict: { status: 409, next: 'stop', title: 'The request conflicts with an earlier one' },
+  too_large: { status: 413, next: 'stop', title: 'The request is past a limit of size' },
+  too_many_headers: { status: 431, next: 'stop', title: 'The request has too many headers' },
+  rate_limited: { status: 429, next: 'wait', title: 'Too many calls in too short a time' },
+  too_many_in_flight: { status: 429, next: 'wait', title: 'Too many calls at once' },
+  pool_exhausted: { status: 429, next: 'wait', title: 'The shared pool is spent for this window' },
+  host_backoff: { status: 429, next: 'wait', title: 'The host needs a pause' },
+  internal_error: { status: 500, next: 'stop', title: 'The gateway failed' },
+  upstream_failed: { status: 502, next: 'stop', title: 'The server behind the gateway failed' },
+  store_unavailable: { status: 503, next: 'wait', title: 'The ledger cannot be written' },
+  overloaded: { status: 503, next: 'wait', title: 'The gateway cannot take this now' },
+} as const satisfies Record<string, { status: number; next: Next; title: string }>
+
+export type Code = keyof typeof CATALOGUE
+
+export interface Particulars {
+  next?: Next
+  retry_after_ms?: number
+  /** The meter that ran out, such as `allow.lookup.calls`, `limits.usd` or `pool.in_flight`. */
+  meter?: string
+  /** The grant whose meter or status decided; an ancestor's, at times. */
+  grant?: string
+  allowance?: string
+  approval?: string
+  /** The ledger entry that spoilt a clean record. */
+  entry?: string
+  /** What a person gave as their reason, or which kind of block a host put up. */
+  reason?: string
+}
+
+export interface Problem extends Omit<Particulars, 'retry_after_ms'> {
+  title: string
+  status: number
+  code: Code
+  next: Next
+  detail: string
+  /** Seconds. */
+  retry_after?: number
+  budget?: Budget
+}
+
+/** A refusal is a value, not an exception. `detail` is a sentence for a person or a model. */
+export class Refusal {
+  constructor(
+    readonly code: Code,
+    readonly detail: string,
+    readonly particulars: Particulars = {},
+    /** The gate adds it when it records a refusal. */
+    readonly budget?: Budget,
+  ) {}
+
+  get status(): number {
+    return CATALOGUE[this.code].status
+  }
+
+  get next(): Next {
+    return this.particulars.next ?? CATALOGUE[this.code].next
+  }
+
+  /** The RFC 9457 document. */
+  toProblem(): Problem {
+    const { retry_after_ms = 1000, ...particulars } = this.particulars
+    const { code, status, next, detail, budget } = this
+    const retry_after = next === 'wait' ? Math.max(1, Math.ceil(retry_after_ms / 1000)) : undefined
+    return { title: CATALOGUE[code].title, status, code, detail, ...particulars, next, retry_after, budget }
+  }
+}

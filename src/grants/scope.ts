@@ -1,0 +1,131 @@
+import { type Address, factsOf, type Operation } from './operation.js'
+import { globTest, type Origin, prefixTest, readUrlPattern, type Test, widePrefixTest } from './pattern.js'
+import { Refusal } from './refusal.js'
+import { compileRule, type Rule } from './rule.js'
+
+export const SCOPE_KINDS = ['tools', 'apis', 'urls', 'paths'] as const
+
+/** What an allowance may touch, as written. */
+export interface Scope {
+  tools?: string[]
+  apis?: string[]
+  urls?: string[]
+  paths?: string[]
+  methods?: string[]
+  except?: string[]
+  when?: string
+}
+
+/** `partly`: some readings of the request are inside and some are not. `unread`: a rule needs the arguments first. */
+export type Coverage = 'inside' | 'outside' | 'partly' | 'unread' | Refusal
+
+/** Tests an address together with one reading of its path. */
+type AddressTest = (address: Address, path: string) => boolean
+
+export class CompiledScope {
+  private readonly includes: AddressTest[]
+  private readonly excludes: AddressTest[]
+  private readonly when: Rule | undefined
+
+  constructor(private readonly scope: Scope) {
+    this.includes = SCOPE_KINDS.flatMap((kind) => (scope[kind] ?? []).map((item) => addressTest(kind, item, false)))
+    this.excludes = (scope.except ?? []).flatMap((item) => kindsOf(item).map((kind) => addressTest(kind, item, true)))
+    this.when = scope.when === undefined ? undefined : compileRule(scope.when)
+  }
+
+  /** Whether the scope has a rule, and so may turn down an address that it names. */
+  get conditional(): boolean {
+    return this.when !== undefined
+  }
+
+  covers(operation: Omit<Operation, 'door' | 'class' | 'target'>): Coverage {
+    const { address } = operation
+    const named = this.names(address)
+    if (named === 'outside') return named
+    const allowed = this.allowsMethods(operation)
+    if (allowed === 'outside') return allowed
+    if (named === 'partly' || allowed === 'partly') return 'partly'
+    if (this.when === undefined) return 'inside'
+
+    const { variables } = this.when
+    if (variables.has('args') && operation.args === undefined) return 'unread'
+    const paths = address.kind !== 'tools' && variables.has('path') ? address.path.readings : [undefined]
+    let inside = 0
+    for (const path of paths) {
+      const facts = factsOf(operation, variables, path)
+      const verdict = facts instanceof Refusal ? facts : this.when.test(facts)
+      if (verdict instanceof Refusal) return verdict
+      if (verdict === true) inside++
+    }
+    return share(inside, paths.length)
+  }
+
+  /** Coverage by address alone, whatever the method and the rule would say. */
+  names(address: Address): Coverage {
+    if (address.kind === 'tools') return this.holds(address, '') ? 'inside' : 'outside'
+    let inside = 0
+    for (const path of address.path.readings) if (this.holds(address, path)) inside++
+    return share(inside, address.path.readings.length)
+  }
+
+  /** Whether any URL of this origin could be inside. */
+  reaches(origin: Origin): boolean {
+    return (this.scope.urls ?? []).some((url) => readUrlPattern(url)?.covers(origin))
+  }
+
+  private holds(address: Address, path: string): boolean {
+    const matches = (test: AddressTest): boolean => test(address, path)
+    return this.includes.some(matches) && !this.excludes.some(matches)
+  }
+
+  private allowsMethods({ address, method, overrides }: Pick<Operation, 'address' | 'method' | 'overrides'>): Coverage {
+    const { methods } = this.scope
+    if (methods === undefined || address.kind === 'tools') return 'inside'
+    const asked = [method, ...(overrides ?? [])]
+    return share(asked.filter((name) => methods.includes(name)).length, asked.length)
+  }
+}
+
+function share(inside: number, all: number): Coverage {
+  if (inside === all) return 'inside'
+  return inside === 0 ? 'outside' : 'partly'
+}
+
+/** An exception is written like the scope that it cuts into; a bare path cuts into every kind that has paths. */
+function kindsOf(exception: string): Address['kind'][] {
+  if (exception.startsWith('/')) return ['paths']
+  return readUrlPattern(exception) === undefined ? ['tools', 'apis'] : ['urls']
+}
+
+function addressTest(kind: Address['kind'], pattern: string, forbids: boolean): AddressTest {
+  const prefix = forbids ? widePrefixTest : prefixTest
+  const glob = (text: string): Test => {
+    const test = globTest(forbids ? text.toLowerCase() : text)
+    return forbids ? (name) => test(name.toLowerCase()) : test
+  }
+  if (kind === 'tools') {
+    const name = glob(pattern)
+    return (address) => address.kind === 'tools' && name(address.name)
+  }
+  if (kind === 'paths') {
+    const below = prefix(pattern)
+    return (address, path) => (forbids ? address.kind !== 'tools' : address.kind === 'paths') && below(path)
+  }
+  if (kind === 'apis') {
+    const [api = '', ...segments] = pattern.split('/')
+    const name = glob(api)
+    const below = prefix(`/${segments.join('/')}`)
+    return (address, path) => address.kind === 'apis' && name(address.api) && below(path)
+  }
+  const url = readUrlPattern(pattern)
+  if (url === undefined) throw new Error(`not a URL pattern: ${pattern}`)
+  const below = prefix(url.path)
+  // An exception holds for its host by either scheme, or the other one would be a way round it.
+  const covers = (origin: Origin): boolean => url.covers(origin) || (forbids && url.covers(otherScheme(origin)))
+  return (address, path) => address.kind === 'urls' && covers(address.origin) && below(path)
+}
+
+function otherScheme({ scheme, host, port }: Origin): Origin {
+  if (scheme === 'http') return { scheme: 'https', host, port: port === 80 ? 443 : port }
+  return { scheme: 'http', host, port: port === 443 ? 80 : port }
+}

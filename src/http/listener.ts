@@ -1,0 +1,150 @@
+import { once } from 'node:events'
+import { createServer, type IncomingMessage, type Server, ServerResponse } from 'node:http'
+import type { Socket } from 'node:net'
+import type { Logger } from 'pino'
+import type { Endpoint } from '../config/values.js'
+import { unavailable } from '../gate/callers.js'
+import { Refusal } from '../grants/refusal.js'
+import { StoreUnavailable } from '../store/store.js'
+import { sendRefusal } from './problem.js'
+
+export const MAX_HEADERS = 1000
+const MAX_HEADER_BYTES = 64 * 1024
+const KEEP_ALIVE_MS = 75_000
+const BACKLOG = 8192
+/** Node would keep one of two such headers and hide the other, which an origin might prefer. */
+const SINGLE = /^(authorization|proxy-authorization|host|content-type|content-encoding)$/i
+
+/** WebSocket handshakes come here too, with a response of their own. */
+export type Handler = (req: IncomingMessage, res: ServerResponse) => Promise<void> | void
+
+/** An HTTP port with the limits and the manners that all of ours share. */
+export class Listener {
+  readonly server: Server
+  private readonly sockets = new Set<Socket>()
+  private draining = false
+
+  constructor(
+    private readonly handler: Handler,
+    private readonly log: Logger,
+  ) {
+    // Uploads and streams take as long as they take: a grant's end time bounds them, not a timeout.
+    const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: KEEP_ALIVE_MS }
+    const probes = { keepAlive: true, keepAliveInitialDelay: 60_000 }
+    this.server = createServer({ ...timeouts, ...probes, maxHeaderSize: MAX_HEADER_BYTES })
+    this.server.maxHeadersCount = 0
+    this.server.on('request', (req, res) => this.accept(req, res))
+    // `100 Continue` is sent when the body is first wanted, so a refusal comes before the body does.
+    this.server.on('checkContinue', (req, res) => this.accept(req, res))
+    this.server.on('upgrade', (req, _socket, head) => this.upgrade(req, head))
+    this.server.on('connection', (socket) => {
+      if (this.sockets.size < this.sockets.add(socket).size) socket.once('close', () => this.sockets.delete(socket))
+    })
+  }
+
+  get port(): number {
+    const address = this.server.address()
+    return typeof address === 'object' && address !== null ? address.port : 0
+  }
+
+  /** Gives the URL at which this machine reaches it. */
+  async listen({ host, port }: Endpoint): Promise<string> {
+    try {
+      await once(this.server.listen({ host, port, backlog: BACKLOG }), 'listening')
+    } catch (cause) {
+      throw new Error(`Cannot listen on ${host}:${port}: ${cause instanceof Error ? cause.message : cause}`, { cause })
+    }
+    const reachable = { '0.0.0.0': '127.0.0.1', '::': '::1' }[host] ?? host
+    return `http://${reachable.includes(':') ? `[${reachable}]` : reachable}:${this.port}`
+  }
+
+  /** Takes no new connections, and lets each open one finish the request that it is on. */
+  drain(): void {
+    this.draining = true
+    this.server.close()
+  }
+
+  close(): void {
+    this.drain()
+    for (const socket of this.sockets) socket.destroy()
+  }
+
+  private accept(req: IncomingMessage, res: ServerResponse): void {
+    // A pipelined request waits its turn: until then its response would not learn of a hang-up, and so hold a slot.
+    if (res.socket === null) {
+      res.once('socket', () => queueMicrotask(() => this.accept(req, res)))
+      return
+    }
+    if (this.draining) res.shouldKeepAlive = false
+    const flaw = flawIn(req.rawHeaders)
+    try {
+      if (flaw !== undefined) sendRefusal(res, flaw, { connection: 'close' })
+      else this.handler(req, res)?.catch((error) => this.failed(res, error))
+    } catch (error) {
+      this.failed(res, error)
+    }
+  }
+
+  private failed(res: ServerResponse, error: unknown): void {
+    sendRefusal(res, refusalForFault(error, this.log))
+  }
+
+  private upgrade(req: IncomingMessage, head: Buffer): void {
+    const { socket } = req
+    socket.unshift(head)
+    if (!isWebSocket(req)) {
+      // An offer of another protocol, such as h2c, is declined by reading the request again without it.
+      const lines = req.rawHeaders.flatMap((name, index) =>
+        index % 2 === 1 || name.toLowerCase() === 'upgrade' ? [] : `${name}: ${req.rawHeaders[index + 1]}\r\n`,
+      )
+      socket.unshift(Buffer.from(`${req.method} ${req.url} HTTP/${req.httpVersion}\r\n${lines.join('')}\r\n`, 'latin1'))
+      this.server.emit('connection', socket)
+      return
+    }
+    this.accept(req, responseOn(req))
+  }
+}
+
+export function isWebSocket({ method, headers }: IncomingMessage): boolean {
+  return (
+    headers.upgrade?.toLowerCase() === 'websocket' && method === 'GET' && /\bupgrade\b/i.test(headers.connection ?? '')
+  )
+}
+
+/** A response for a request whose socket Node has let go of: an upgrade or a `CONNECT`. Ending it closes the socket. */
+export function responseOn(req: IncomingMessage): ServerResponse {
+  const { socket } = req
+  const res = new ServerResponse(req)
+  res.shouldKeepAlive = false
+  res.assignSocket(socket)
+  res.on('finish', () => socket.destroySoon())
+  socket.on('error', () => socket.destroy())
+  socket.on('drain', () => res.emit('drain'))
+  return res
+}
+
+/** What a client is told of an exception. One that is not the store's is a bug, and is logged. */
+export function refusalForFault(error: unknown, log: Logger): Refusal {
+  if (error instanceof StoreUnavailable) return unavailable()
+  log.error({ err: error }, 'a request failed')
+  return new Refusal('internal_error', 'The gateway failed on this request. Its log has the cause.')
+}
+
+export function flawIn(raw: string[]): Refusal | undefined {
+  if (raw.length > MAX_HEADERS * 2) return new Refusal('too_many_headers', `The limit is ${MAX_HEADERS} headers.`)
+  const seen: string[] = []
+  for (let index = 0; index < raw.length; index += 2) {
+    const name = raw[index] ?? ''
+    if (
+      name.length === 17 &&
+      name.toLowerCase() === 'transfer-encoding' &&
+      raw[index + 1]?.toLowerCase() !== 'chunked'
+    ) {
+      return new Refusal('ambiguous_request', 'The only transfer coding taken is "chunked".')
+    }
+    if (!SINGLE.test(name)) continue
+    if (seen.includes(name.toLowerCase())) return new Refusal('ambiguous_request', `There are two ${name} headers.`)
+    seen.push(name.toLowerCase())
+  }
+  return undefined
+}

@@ -1,0 +1,130 @@
+import type { ServerResponse } from 'node:http'
+import type { Duplex } from 'node:stream'
+import type { Draw } from '../gate/draw.js'
+import type { Outcome } from '../gate/passage.js'
+import type { Refusal } from '../grants/refusal.js'
+import { type HeaderList, headerIn, without } from './headers.js'
+import { REFUSAL_HEADER, sendRefusal } from './problem.js'
+import { addRateLimit } from './rate-limit.js'
+import { splice } from './splice.js'
+import type { Sink } from './transfer.js'
+
+/** Streams a reply to the client, with backpressure, counting its bytes against the draw. */
+export class Reply implements Sink {
+  private status: number | undefined
+  private failure: Refusal | undefined
+  /** Of a body of known length. */
+  private bytesToCome = -1
+  /** While bytes are being drawn, all that follows waits here, in order. */
+  private waiting: (() => void)[] | undefined
+  private resume: (() => void) | undefined
+  private spliced = false
+
+  /** `closed` is called once, when the client has all of the reply or is gone. */
+  constructor(
+    private readonly res: ServerResponse,
+    private readonly draw: Draw | undefined,
+    closed: () => void,
+  ) {
+    res.on('close', closed)
+  }
+
+  /** What became of the request, once the reply has closed. */
+  outcome(sent: Outcome['sent']): Outcome {
+    const { status, failure } = this
+    if (failure !== undefined) return { sent, status, result: 'broken', code: failure.code }
+    return { sent, status, result: this.res.writableEnded || this.spliced ? 'ok' : 'cut' }
+  }
+
+  head(status: number, headers: HeaderList): void {
+    this.status = status
+    const bodiless = status === 204 || status === 304 || this.res.req.method === 'HEAD'
+    this.bytesToCome = bodiless ? 0 : Number(headerIn(headers, 'content-length') ?? -1)
+    const covered = this.draw?.expect(this.bytesToCome) ?? true
+    if (covered === true) this.writeHead(status, headers)
+    else this.after(covered, () => this.writeHead(status, headers))
+  }
+
+  data(chunk: Buffer, resume: () => void): boolean {
+    if (this.waiting !== undefined) this.waiting.push(() => this.offer(chunk))
+    else if (this.offer(chunk)) return true
+    this.resume = resume
+    return false
+  }
+
+  end(): void {
+    if (this.waiting !== undefined) this.waiting.push(() => this.end())
+    else if (this.failure === undefined && !this.res.writableEnded) this.res.end()
+  }
+
+  fail(why: Refusal): void {
+    if (this.failure !== undefined || this.res.writableFinished) return
+    this.failure = why
+    sendRefusal(this.res, why)
+  }
+
+  upgrade(headers: HeaderList, upstream: Duplex): void {
+    const { socket } = this.res.req
+    this.status = 101
+    this.spliced = true
+    this.writeHead(101, [...headers, 'connection', 'upgrade', 'upgrade', 'websocket'])
+    splice(socket, upstream, this.draw)
+  }
+
+  private writeHead(status: number, given: HeaderList): void {
+    // That header must mean that this gateway refused, so no origin may send it.
+    const headers = given.includes(REFUSAL_HEADER) ? without(given, (name) => name === REFUSAL_HEADER) : given
+    if (this.draw !== undefined) addRateLimit(headers, this.draw.standing)
+    const { res } = this
+    res.writeHead(status, headers)
+    if (this.bytesToCome !== -1) return
+    // A stream's head goes out now, though in one packet with any of the body that is already here.
+    const { socket } = res.req
+    socket.cork()
+    res.flushHeaders()
+    process.nextTick(() => socket.uncork())
+  }
+
+  private offer(chunk: Buffer): boolean {
+    const taken = this.draw?.take(chunk.length) ?? true
+    if (taken === true) return this.write(chunk)
+    this.after(taken, () => this.write(chunk))
+    return false
+  }
+
+  private write(chunk: Buffer): boolean {
+    const { res } = this
+    if (this.failure !== undefined || res.writableEnded) return true
+    if (chunk.length === this.bytesToCome) {
+      res.end(chunk)
+      return true
+    }
+    if (this.bytesToCome > 0) this.bytesToCome -= chunk.length
+    if (res.write(chunk)) return true
+    if (res.listenerCount('drain') === 0) res.on('drain', () => this.flow())
+    return false
+  }
+
+  private after(drawn: Promise<boolean>, next: () => void): void {
+    const queue = [next]
+    this.waiting = queue
+    drawn.then((enough) => {
+      if (!enough || this.failure !== undefined) return
+      this.waiting = undefined
+      while (this.waiting === undefined && queue.length > 0) queue.shift()?.()
+      this.holdOver(queue)
+      if (!this.res.writableNeedDrain) this.flow()
+    })
+  }
+
+  private holdOver(rest: (() => void)[]): void {
+    this.waiting?.push(...rest)
+  }
+
+  private flow(): void {
+    if (this.waiting !== undefined) return
+    const { resume } = this
+    this.resume = undefined
+    resume?.()
+  }
+}

@@ -1,0 +1,106 @@
+import type { Duplex } from 'node:stream'
+import type { Dispatcher } from 'undici'
+import type { Outcome } from '../gate/passage.js'
+import { Refusal } from '../grants/refusal.js'
+import { endToEnd, type HeaderList } from './headers.js'
+
+/** For every dispatcher. A reply may be long in coming, and a stream may be quiet for as long as its grant lasts. */
+export const UPSTREAM_TIMEOUTS = { connectTimeout: 10_000, headersTimeout: 15 * 60_000, bodyTimeout: 0 }
+
+export interface Outbound extends Pick<Dispatcher.DispatchOptions, 'headersTimeout' | 'bodyTimeout'> {
+  dispatcher: Dispatcher
+  /** `SCHEME://HOST[:PORT]`. It gives the `Host` header, unless `headers` has one. */
+  origin: string
+  method: string
+  /** With the query; sent byte for byte. */
+  path: string
+  headers: HeaderList
+  body: Buffer | AsyncIterable<Buffer> | null
+  webSocket?: boolean
+}
+
+/** Where a reply goes: `head`, any number of `data`, then `end`; or `fail` at any point; or `upgrade` alone. */
+export interface Sink {
+  head(status: number, headers: HeaderList): void
+  /** False asks for no more until `resume` is called. The chunk may be kept. */
+  data(chunk: Buffer, resume: () => void): boolean
+  end(): void
+  fail(why: Refusal, cause?: Error): void
+  upgrade?(headers: HeaderList, socket: Duplex): void
+}
+
+/**
+ * One request to an origin, streamed into a sink. It is never retried here.
+ * It uses undici's raw handler methods, since the others parse every header into an object that we would not use.
+ */
+export class Transfer implements Dispatcher.DispatchHandler {
+  /** `maybe` from just before the first byte is written, `yes` once the origin has answered. */
+  sent: Outcome['sent'] = 'no'
+  private stop: ((error: Error) => void) | undefined
+  private resume: () => void = () => undefined
+  private over = false
+
+  constructor(
+    { dispatcher, origin, method, path, headers, body, webSocket, headersTimeout, bodyTimeout }: Outbound,
+    private readonly sink: Sink,
+  ) {
+    const upgrade = webSocket ? 'websocket' : null
+    // undici takes an async iterable as a body, though its types do not say so.
+    const options = { origin, method, path, headers, body: body as Buffer, upgrade, headersTimeout, bodyTimeout }
+    dispatcher.dispatch(options, this)
+  }
+
+  /** The sink hears no more. */
+  abort(): void {
+    if (this.over) return
+    this.over = true
+    this.stop?.(new Error('aborted'))
+  }
+
+  onConnect(stop: (error: Error) => void): void {
+    if (this.over) {
+      stop(new Error('aborted'))
+      return
+    }
+    this.stop = stop
+    this.sent = 'maybe'
+  }
+
+  onHeaders(status: number, raw: Buffer[], resume: () => void): boolean {
+    if (status < 200 || this.over) return true
+    this.sent = 'yes'
+    this.resume = resume
+    this.sink.head(status, endToEnd(raw))
+    return true
+  }
+
+  onData(chunk: Buffer): boolean {
+    return this.over || this.sink.data(chunk, this.resume)
+  }
+
+  onComplete(): void {
+    if (this.finish()) this.sink.end()
+  }
+
+  onUpgrade(_status: number, raw: Buffer[] | string[] | null, socket: Duplex): void {
+    this.sent = 'yes'
+    socket.on('error', () => socket.destroy())
+    if (this.finish() && this.sink.upgrade !== undefined) this.sink.upgrade(endToEnd(raw ?? []), socket)
+    else socket.destroy()
+  }
+
+  onError(error: Error): void {
+    if (!this.finish()) return
+    const cause = 'code' in error ? error.code : error.name
+    const fate =
+      this.sent === 'no' ? 'Nothing was sent, and nothing was charged.' : 'The request may have been carried out.'
+    this.sink.fail(new Refusal('upstream_failed', `The server did not answer in full (${cause}). ${fate}`), error)
+  }
+
+  /** True the first time. */
+  private finish(): boolean {
+    const first = !this.over
+    this.over = true
+    return first
+  }
+}

@@ -1,0 +1,119 @@
+import { type Amounts, addAll, exceeds, negated } from '../grants/amount.js'
+import type { Grant } from '../grants/grant.js'
+import type { Usage } from '../grants/meter.js'
+import type { PoolUsage } from '../grants/pool.js'
+import { type Entry, linesDrawn, type Recorded } from './entry.js'
+
+/** What a settle changes in the totals that its draw counted in. */
+export function adjustment(draw: Entry, settle: Entry): Amounts {
+  const bytes = (settle.bytes ?? 0) - (settle.held ?? 0)
+  const returned = settle.outcome === 'not_sent' ? negated(draw.cost ?? {}) : undefined
+  return { ...returned, bytes }
+}
+
+/** A stream may outlast a refill or a pool's window. It then counts, and settles, where its last top-up did. */
+export function movedBy(draw: Entry, topUp: Entry): Entry {
+  return { ...draw, period: topUp.period, via: topUp.via, pool: topUp.pool }
+}
+
+interface Issued {
+  revoked: boolean
+  transient: boolean
+}
+
+/**
+ * Balances recomputed from entries alone. Each is a sum, and a draw is settled in its own chain, so chains can be
+ * replayed one after another.
+ */
+export class Balances {
+  /** By `GRANT`, `GRANT ALLOWANCE PERIOD` and `pool POOL WINDOW`. */
+  readonly totals = new Map<string, Amounts>()
+  /** By `GRANT`, `GRANT ALLOWANCE` and `pool POOL`. */
+  readonly slots = new Map<string, number>()
+  /** The current period by `GRANT ALLOWANCE`, if past the first. */
+  readonly periods = new Map<string, number>()
+  readonly grants = new Map<string, Issued>()
+  readonly open = new Map<string, Entry>()
+
+  /** Says what is wrong, if the entry cannot follow those before it. */
+  apply(entry: Recorded): string | undefined {
+    const { event, grant = '' } = entry
+    if (event === 'issue' || event === 'revoke') {
+      const known = this.grants.get(grant)
+      const transient = known?.transient === true || entry.transient === true
+      this.grants.set(grant, { revoked: known?.revoked === true || event === 'revoke', transient })
+    } else if (event === 'renew' && entry.action === 'refill') {
+      const line = `${grant} ${entry.allowance}`
+      this.periods.set(line, Math.max(this.periods.get(line) ?? 0, entry.period ?? 0))
+    } else if (event === 'draw') {
+      this.open.set(entry.id, entry)
+      this.count(entry, entry.cost ?? {}, 1)
+    } else if (event === 'top_up' || event === 'settle') {
+      const draw = this.open.get(entry.draw ?? '')
+      if (draw === undefined) return `entry ${entry.id} belongs to draw ${entry.draw}, which is not open`
+      if (event === 'top_up') {
+        this.open.set(entry.draw ?? '', movedBy(draw, entry))
+        this.count(entry, entry.cost ?? {}, 0)
+      } else {
+        this.open.delete(entry.draw ?? '')
+        this.count(draw, adjustment(draw, entry), -1)
+      }
+    }
+    return undefined
+  }
+
+  /** How a stored grant differs from what the ledger says of it. */
+  checkGrant(grant: Grant): string | undefined {
+    const issued = this.grants.get(grant.id)
+    if (issued === undefined) return `grant ${grant.id} was never issued in the ledger`
+    if (issued.revoked !== (grant.revoked !== undefined))
+      return `grant ${grant.id}: its revocation differs from the ledger`
+    let problem = this.compare(`grant ${grant.id}`, grant.usage, grant.id, grant.id)
+    for (const [name, line] of Object.entries(grant.lines)) {
+      const key = `${grant.id} ${name}`
+      const period = this.periods.get(key) ?? 0
+      if (line.period !== period) return `grant ${grant.id}, ${name}: ${line.period} refills, the ledger has ${period}`
+      problem ??= this.compare(`grant ${grant.id}, ${name}`, line, `${key} ${period}`, key)
+    }
+    return problem
+  }
+
+  checkPool(id: string, usage: PoolUsage): string | undefined {
+    if (usage.window_end === 0) return this.compare(`pool ${id}`, { ...usage, used: {} }, '', `pool ${id}`)
+    return this.compare(`pool ${id}`, usage, `pool ${id} ${usage.window_end}`, `pool ${id}`)
+  }
+
+  /** What must have a stored balance: lasting grants, the allowances that they drew on, and pools in an open window. */
+  expectedRows(now: number): string[] {
+    const lasting = (key: string): boolean => this.grants.get(key.split(' ')[0] ?? '')?.transient === false
+    const windows = [...this.totals.keys()].map((key) => /^(pool .*) (\d+)$/s.exec(key) ?? [])
+    const pools = windows.flatMap(([, pool, end]) => (pool !== undefined && Number(end) > now ? [pool] : []))
+    return [...[...this.grants.keys(), ...this.slots.keys()].filter(lasting), ...pools]
+  }
+
+  private compare(what: string, usage: Usage, totalsKey: string, slotsKey: string): string | undefined {
+    const totals = this.totals.get(totalsKey) ?? {}
+    for (const unit of Object.keys({ ...totals, ...usage.used })) {
+      const [stored, recorded] = [usage.used[unit] ?? 0, totals[unit] ?? 0]
+      const differs = exceeds(stored, recorded) || exceeds(recorded, stored)
+      if (differs) return `${what}: ${stored} ${unit} used, but the ledger adds up to ${recorded}`
+    }
+    const slots = this.slots.get(slotsKey) ?? 0
+    return usage.in_flight === slots ? undefined : `${what}: ${usage.in_flight} in flight, but the ledger has ${slots}`
+  }
+
+  private count(draw: Entry, amounts: Amounts, slots: number): void {
+    for (const [grant, allowance, period] of linesDrawn(draw)) {
+      this.add(grant, grant, amounts, slots)
+      this.add(`${grant} ${allowance} ${period}`, `${grant} ${allowance}`, amounts, slots)
+    }
+    if (draw.pool !== undefined) this.add(`pool ${draw.pool.join(' ')}`, `pool ${draw.pool[0]}`, amounts, slots)
+  }
+
+  private add(totalsKey: string, slotsKey: string, amounts: Amounts, slots: number): void {
+    const totals = this.totals.get(totalsKey) ?? {}
+    addAll(totals, amounts)
+    this.totals.set(totalsKey, totals)
+    this.slots.set(slotsKey, (this.slots.get(slotsKey) ?? 0) + slots)
+  }
+}

@@ -1,0 +1,46 @@
+import { createHmac } from 'node:crypto'
+import { type Entry, entryId, type Recorded } from './entry.js'
+
+/** The end of a chain: how many entries it has, and the MAC that vouches for all of them. */
+export interface Head {
+  chain: number
+  seq: number
+  mac: string
+}
+
+/** The entries of one commit, as stored. */
+export interface Block {
+  chain: number
+  /** The number of its last entry. The first entry of a chain is 1. */
+  seq: number
+  count: number
+  /** Of its last entry, in epoch milliseconds. */
+  time: number
+  /** A JSON array. */
+  body: string
+  mac: string
+}
+
+export function emptyHead(chain: number): Head {
+  return { chain, seq: 0, mac: '' }
+}
+
+/** Covers the block's place and the block before it, so no block can be changed, moved or left out unseen. */
+export function macOf(key: Buffer, previous: string, block: Omit<Block, 'mac'>): string {
+  return createHmac('sha256', key)
+    .update(`${previous} ${block.chain} ${block.seq} ${block.count} ${block.time}\n`)
+    .update(block.body)
+    .digest('base64url')
+}
+
+export function seal(key: Buffer, head: Head, entries: Entry[], time: number): Block {
+  const count = entries.length
+  const block = { chain: head.chain, seq: head.seq + count, count, time, body: JSON.stringify(entries) }
+  return { ...block, mac: macOf(key, head.mac, block) }
+}
+
+export function entriesOf(block: Block): Recorded[] {
+  const entries: Omit<Recorded, 'id'>[] = JSON.parse(block.body)
+  const first = block.seq - block.count + 1
+  return entries.map((entry, index) => ({ id: entryId(block.chain, first + index), ...entry }))
+}

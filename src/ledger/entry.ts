@@ -1,0 +1,126 @@
+import type { Amounts } from '../grants/amount.js'
+import type { Evidence } from '../grants/attestation.js'
+import type { Class, Door } from '../grants/operation.js'
+import type { Code } from '../grants/refusal.js'
+import type { Terms } from '../grants/terms.js'
+
+export type Event =
+  | 'issue'
+  | 'draw'
+  | 'top_up'
+  | 'settle'
+  | 'refuse'
+  | 'ask'
+  | 'approve'
+  | 'deny'
+  | 'renew'
+  | 'raise'
+  | 'step_down'
+  | 'revoke'
+  | 'user'
+  | 'note'
+
+/** `error`: it was answered, with a failure. `cut`: ended by us or by the client. `broken`: the reply broke off. */
+export type Result = 'ok' | 'error' | 'cut' | 'broken' | 'not_sent' | 'unknown'
+
+/** An allowance that a draw counted in: `[grant, allowance, period]`. */
+export type Drawn = [string, string, number]
+
+/** One line of the ledger. Each event uses the fields that concern it. */
+export interface Entry {
+  /** Set by the store, from its own clock. */
+  time?: string
+  event: Event
+  grant?: string
+  /** The top of the grant's tree, for a child. */
+  root?: string
+  agent?: string
+  task?: string
+  workload?: string
+  door?: Door
+  allowance?: string
+  class?: Class
+  operation?: string
+  target?: string
+  host?: string
+  args?: unknown
+  cost?: Amounts
+  remaining?: Amounts
+  attestation?: Evidence[]
+  code?: Code
+  meter?: string
+  detail?: string
+  /** How many refusals this entry stands for, if more than one. */
+  count?: number
+
+  /** draw, renew: the allowance's period, if past the first. */
+  period?: number
+  /** draw: where else it counted, from the parent up. */
+  via?: Drawn[]
+  /** draw: the pool, and the end of the window, that it counted in. */
+  pool?: [string, number]
+  /** draw: what tells a repeat of an irreversible call. */
+  digest?: string
+
+  /** settle, top_up: the id of the draw. */
+  draw?: string
+  outcome?: Result
+  status?: number
+  bytes?: number
+  /** settle: the bytes that had been drawn ahead. */
+  held?: number
+  duration_ms?: number
+  cache?: string
+  dedupe_key?: string
+
+  /** The user who did it, or `holder`. */
+  by?: string
+  reason?: string
+  approval?: string
+  signature?: string
+  action?: string
+  profile?: string
+  purpose?: string
+  parent?: string
+  terms?: Terms
+  config?: string
+  expires_at?: string
+  transient?: true
+  /** What has no field of its own. */
+  data?: Record<string, unknown>
+}
+
+/** An entry as it is read back. Its id is its place: `CHAIN.NUMBER`. */
+export interface Recorded extends Entry {
+  id: string
+  time: string
+}
+
+export function entryId(chain: number, seq: number): string {
+  return `${chain}.${seq}`
+}
+
+export function placeOf(id: string): { chain: number; seq: number } {
+  const dot = id.indexOf('.')
+  return { chain: Number(id.slice(0, dot)), seq: Number(id.slice(dot + 1)) }
+}
+
+/** Every allowance that a draw counted in, its own first. */
+export function linesDrawn(draw: Entry): Drawn[] {
+  const own: Drawn = [draw.grant ?? '', draw.allowance ?? '', draw.period ?? 0]
+  return draw.via === undefined ? [own] : [own, ...draw.via]
+}
+
+export const SEARCHABLE = ['grant', 'root', 'agent', 'task', 'workload', 'host', 'code', 'event', 'door'] as const
+
+/** All parts must match. `root` takes in the root grant itself; `since` and `until` are epoch milliseconds. */
+export type Filter = Partial<Record<(typeof SEARCHABLE)[number], string>> & { since?: number; until?: number }
+
+export function matches(entry: Recorded, filter: Filter): boolean {
+  if (filter.since !== undefined && Date.parse(entry.time) < filter.since) return false
+  if (filter.until !== undefined && Date.parse(entry.time) > filter.until) return false
+  return SEARCHABLE.every((field) => {
+    const value = field === 'root' ? (entry.root ?? entry.grant) : entry[field]
+    return filter[field] === undefined || filter[field] === value
+  })
+}

@@ -1,0 +1,84 @@
+import { type Json, JsonObject, plainJson } from '../grants/json.js'
+import type { Args } from '../grants/operation.js'
+
+export const REDACTED = '[redacted]'
+
+/** Names under which secrets usually travel, in a config or in arguments. */
+export const SECRET_NAME =
+  /passw(or)?d|passphrase|secret|credential|authorization|cookie|(^|[\W_]|api|access|private)(key|token)$/i
+
+/** A shorter value would be found in too much that is not the secret. */
+const MIN_SECRET_LENGTH = 6
+const OUR_TOKENS = 'mg[a-z]_[\\w-]{43}'
+const MAX_TARGET_LENGTH = 2048
+const MAX_LEARNED = 1000
+
+/** Knows the exact values that must not leave the gateway, as they are and as JSON and URLs spell them. */
+export class Redactor {
+  private known: string[] = []
+  private pattern = new RegExp(OUR_TOKENS, 'g')
+
+  /** Every spelling of every secret, the longest first. The array is replaced, never changed. */
+  get spellings(): readonly string[] {
+    return this.sorted
+  }
+  private sorted: string[] = []
+
+  add(...secrets: string[]): void {
+    const spellings = secrets
+      .filter((secret) => secret.length >= MIN_SECRET_LENGTH)
+      .flatMap((secret) => {
+        const json = JSON.stringify(secret).slice(1, -1)
+        return [secret, json, json.replaceAll('/', '\\/'), encodeURIComponent(secret)]
+      })
+    const added = new Set(spellings)
+    this.known = [...this.known.filter((spelling) => !added.has(spelling)), ...added].slice(-MAX_LEARNED * 4)
+    this.sorted = this.known.toSorted((a, b) => b.length - a.length)
+    const literals = this.sorted.map((spelling) => spelling.replace(/[^\w]/g, '\\$&'))
+    this.pattern = new RegExp([...literals, OUR_TOKENS].join('|'), 'g')
+  }
+
+  /** For what we keep or log: without known secrets and without our own tokens. */
+  text(text: string): string {
+    return text.replace(this.pattern, REDACTED)
+  }
+
+  /** An address for the ledger: also without query values that are named like secrets. */
+  target(target: string): string {
+    const text = clip(this.text(target), MAX_TARGET_LENGTH)
+    if (!text.includes('=')) return text
+    return text.replace(/(?<=[?&])([^=&?]+)=[^&]*/g, (pair, key) =>
+      SECRET_NAME.test(key) ? `${key}=${REDACTED}` : pair,
+    )
+  }
+
+  /** Arguments for an approver: all of them, short of the gateway's own secrets. */
+  shown(args: Args): unknown {
+    if (Buffer.isBuffer(args)) return this.text(args.toString())
+    return plainJson(this.walk(args, false, Infinity))
+  }
+
+  /** Arguments for the ledger: also without members named like secrets, and cut to about `maxLength` characters. */
+  kept(args: Args, maxLength: number): unknown {
+    if (Buffer.isBuffer(args)) return `[${args.length} bytes]`
+    const kept = plainJson(this.walk(args, true, maxLength / 4))
+    const text = JSON.stringify(kept)
+    return text.length <= maxLength ? kept : clip(text, maxLength)
+  }
+
+  private walk(value: Json, byName: boolean, maxString: number): Json {
+    if (typeof value === 'string') return clip(this.text(value), maxString)
+    if (Array.isArray(value)) return value.map((item) => this.walk(item, byName, maxString))
+    if (!(value instanceof JsonObject)) return value
+    const object = new JsonObject()
+    for (const [key, member] of value) {
+      const hidden = byName && key !== 'key' && SECRET_NAME.test(key)
+      object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, maxString))
+    }
+    return object
+  }
+}
+
+export function clip(text: string, maxLength: number): string {
+  return text.length <= maxLength ? text : `${text.slice(0, maxLength)}… (${text.length} characters)`
+}

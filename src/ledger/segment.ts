@@ -1,0 +1,79 @@
+import type { Block } from './chain.js'
+import { type Entry, type Filter, placeOf, SEARCHABLE } from './entry.js'
+
+const SEGMENT_ENTRIES = 1024
+const BITS_PER_VALUE = 16
+const PROBES = 6
+
+/**
+ * The index of a stretch of one chain. It is written once, when the stretch is full, so indexing costs a commit
+ * nothing; and it follows from the entries alone, so it can be dropped and rebuilt.
+ */
+export interface Segment {
+  chain: number
+  first_seq: number
+  last_seq: number
+  first_time: number
+  last_time: number
+  /** A Bloom filter of the searchable values of its entries. */
+  bloom: Uint8Array
+  /** The draws of the chain that were unsettled at its end, as a JSON array. Recovery starts here. */
+  open: string
+}
+
+/** Follows a chain from the end of a segment: builds the next ones, and knows which draws are unsettled. */
+export class Indexer {
+  readonly open: Set<number>
+  private readonly values = new Set<string | undefined>()
+  private firstSeq: number
+  private firstTime: number
+
+  constructor(last: Segment | undefined) {
+    this.open = new Set(last === undefined ? [] : JSON.parse(last.open))
+    this.firstSeq = (last?.last_seq ?? 0) + 1
+    this.firstTime = last?.last_time ?? 0
+  }
+
+  add(entry: Entry, seq: number): void {
+    // Spelled out because it runs twice a request, and a loop over SEARCHABLE reads each field the slow way.
+    this.values.add(entry.grant).add(entry.root).add(entry.agent).add(entry.task).add(entry.workload)
+    this.values.add(entry.host).add(entry.code).add(entry.event).add(entry.door)
+    if (entry.event === 'draw') this.open.add(seq)
+    else if (entry.event === 'settle') this.open.delete(placeOf(entry.draw ?? '').seq)
+  }
+
+  /** Call after adding the entries of each block. Gives the segment that the block fills, if it fills one. */
+  endBlock({ chain, seq, time }: Block): Segment | undefined {
+    if (seq - this.firstSeq + 1 < SEGMENT_ENTRIES) return undefined
+    const bloom = new Uint8Array(Math.max(64, (this.values.size * BITS_PER_VALUE) / 8))
+    for (const value of this.values) {
+      for (const hash of hashesOf(value ?? '')) {
+        const at = (hash >>> 3) % bloom.length
+        bloom[at] = (bloom[at] ?? 0) | (1 << (hash & 7))
+      }
+    }
+    const stretch = { first_seq: this.firstSeq, last_seq: seq, first_time: this.firstTime, last_time: time }
+    this.values.clear()
+    this.firstSeq = seq + 1
+    this.firstTime = time
+    return { chain, ...stretch, bloom, open: JSON.stringify([...this.open]) }
+  }
+}
+
+/** A test that is false only for a segment with no entry that matches. */
+export function segmentTest(filter: Filter): (bloom: Uint8Array) => boolean {
+  const hashes = SEARCHABLE.flatMap((field) => (filter[field] === undefined ? [] : hashesOf(filter[field])))
+  return (bloom) => hashes.every((hash) => ((bloom[(hash >>> 3) % bloom.length] ?? 0) & (1 << (hash & 7))) !== 0)
+}
+
+/** FNV-1a, then stirred once for each probe. This is part of the stored format. */
+function hashesOf(value: string): number[] {
+  let hash = 0x811c9dc5
+  for (let index = 0; index < value.length; index++) hash = Math.imul(hash ^ value.charCodeAt(index), 0x01000193)
+  const hashes: number[] = []
+  while (hashes.length < PROBES) {
+    hash = Math.imul(hash ^ (hash >>> 15), 0x85ebca6b) + 0x9e3779b9
+    hashes.push(hash ^ (hash >>> 13))
+  }
+  return hashes
+}

@@ -1,0 +1,74 @@
+import type { Block } from '../ledger/chain.js'
+import type { Entry } from '../ledger/entry.js'
+import type { Segment } from '../ledger/segment.js'
+import type { Journal } from './journal.js'
+import type { Key, Tx } from './store.js'
+
+/** The rows that a batch works on. */
+export interface RowSet {
+  get(key: string): unknown
+  set(key: string, value: unknown): void
+}
+
+/** Key, JSON value (null to delete), and when to drop it. */
+export type RowWrite = [string, string | null, number | null]
+
+/** All that one commit writes, together or not at all. */
+export interface Commit {
+  rows: RowWrite[]
+  block: Block | undefined
+  segments: Segment[]
+}
+
+/** The steps that share a commit. However many of them change a row, it is written once. */
+export class Batch implements Tx {
+  now = 0
+  readonly announced = new Set<string>()
+  private readonly changed = new Map<string, number | null>()
+  private readonly entries: Entry[] = []
+
+  constructor(
+    private readonly rows: RowSet,
+    private readonly journal: Journal,
+  ) {}
+
+  get empty(): boolean {
+    return this.changed.size === 0 && this.entries.length === 0
+  }
+
+  get<V>(key: Key<V>): V | undefined {
+    // A key's type is the type of what was put under it.
+    return this.rows.get(key) as V | undefined
+  }
+
+  put<V>(key: Key<V>, value: V, dropAt?: number): void {
+    this.rows.set(key, value)
+    this.changed.set(key, dropAt === undefined ? null : Math.ceil(dropAt))
+  }
+
+  delete(key: Key): void {
+    this.put(key, undefined)
+  }
+
+  announce(key: Key): void {
+    this.announced.add(key)
+  }
+
+  record(entry: Entry): string {
+    this.entries.push(entry)
+    return this.journal.append(entry, this.now)
+  }
+
+  unsettled(draw: string): boolean {
+    return this.journal.unsettled(draw)
+  }
+
+  seal(): Commit {
+    const rows: RowWrite[] = []
+    for (const [key, dropAt] of this.changed) {
+      const value = this.rows.get(key)
+      rows.push([key, value === undefined ? null : JSON.stringify(value), dropAt])
+    }
+    return { rows, ...this.journal.seal(this.entries, this.now) }
+  }
+}

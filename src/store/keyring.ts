@@ -1,0 +1,43 @@
+import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
+import { Kind, type Store } from './store.js'
+
+export const SEALED = new Kind<string>('sealed')
+
+/** Keys that all nodes must share, such as the CA's. They are stored encrypted under the secret. */
+export class Keyring {
+  constructor(
+    private readonly store: Store,
+    private readonly key: Buffer,
+  ) {}
+
+  /** The value of this name. If there is none yet, the first node to offer one wins. */
+  async obtain(name: string, create: () => string | Promise<string>): Promise<string> {
+    const key = SEALED.key(name)
+    const stored = await this.store.view([key], (rows) => rows.get(key))
+    if (stored !== undefined) return unseal(this.key, name, stored)
+    const offer = seal(this.key, name, await create())
+    const winner = await this.store.transact([key], (tx) => {
+      if (tx.get(key) === undefined) tx.put(key, offer)
+      return tx.get(key) ?? offer
+    })
+    return unseal(this.key, name, winner)
+  }
+}
+
+function seal(key: Buffer, name: string, text: string): string {
+  const nonce = randomBytes(12)
+  const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(Buffer.from(name))
+  const body = Buffer.concat([cipher.update(text), cipher.final()])
+  return Buffer.concat([nonce, cipher.getAuthTag(), body]).toString('base64')
+}
+
+export function unseal(key: Buffer, name: string, sealed: string): string {
+  const bytes = Buffer.from(sealed, 'base64')
+  const decipher = createDecipheriv('aes-256-gcm', key, bytes.subarray(0, 12))
+  decipher.setAAD(Buffer.from(name)).setAuthTag(bytes.subarray(12, 28))
+  try {
+    return Buffer.concat([decipher.update(bytes.subarray(28)), decipher.final()]).toString()
+  } catch {
+    throw new Error('The secret is not the one that this store was made with. Every node needs the same `secret`.')
+  }
+}

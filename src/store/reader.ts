@@ -1,0 +1,120 @@
+import { type Block, entriesOf, type Head } from '../ledger/chain.js'
+import type { Recorded } from '../ledger/entry.js'
+import type { Segment } from '../ledger/segment.js'
+import type { Key, Kind } from './store.js'
+
+/** Read-only SQL that both dialects take, with `?` for parameters. Integers come back as numbers. */
+export interface Sql {
+  /** Gives way to other work between calls, so that a long read does not stall requests. */
+  all<Row>(sql: string, parameters: (string | number)[]): Promise<Row[]>
+  /** Runs `read` against one unchanging state of the store. */
+  snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R>
+}
+
+export type Direction = 'forward' | 'backward'
+
+const END = Number.MAX_SAFE_INTEGER
+const BLOCKS_PER_PAGE = 64
+const ROWS_PER_PAGE = 256
+
+/** Reads what is committed, a page at a time. */
+export class Reader {
+  constructor(private readonly sql: Sql) {}
+
+  snapshot<R>(read: (reader: Reader) => Promise<R>): Promise<R> {
+    return this.sql.snapshot((sql) => read(new Reader(sql)))
+  }
+
+  async row<V>(key: Key<V>): Promise<V | undefined> {
+    const [row] = await this.sql.all<{ value: string }>('SELECT value FROM state WHERE key = ?', [key])
+    return row && JSON.parse(row.value)
+  }
+
+  /** The rows of a kind in the order of their ids, starting past `from`. */
+  async *rows<V>(kind: Kind<V>, direction: Direction = 'forward', from?: string): AsyncGenerator<[string, V]> {
+    // '0' is the character after the '/' that ends a prefix.
+    let [low, high] = [kind.prefix, `${kind.prefix.slice(0, -1)}0`]
+    const query = `SELECT key, value FROM state WHERE key > ? AND key < ? ORDER BY key ${order(direction)} LIMIT ?`
+    for (let past: string | undefined = from && kind.key(from); ; ) {
+      if (direction === 'forward') low = past ?? low
+      else high = past ?? high
+      const page = await this.sql.all<{ key: string; value: string }>(query, [low, high, ROWS_PER_PAGE])
+      for (const { key, value } of page) yield [key.slice(kind.prefix.length), JSON.parse(value)]
+      if (page.length < ROWS_PER_PAGE) return
+      past = page.at(-1)?.key
+    }
+  }
+
+  async chains(): Promise<number[]> {
+    const rows = await this.sql.all<{ chain: number }>('SELECT chain FROM chains ORDER BY chain', [])
+    return rows.map(({ chain }) => chain)
+  }
+
+  /** The end of a chain, or of the block that holds entry `seq`. */
+  async head(chain: number, seq?: number): Promise<(Head & { time: number }) | undefined> {
+    const way = order(seq === undefined ? 'backward' : 'forward')
+    const query = `SELECT chain, seq, mac, time FROM ledger WHERE chain = ? AND seq >= ? ORDER BY seq ${way} LIMIT 1`
+    return (await this.sql.all<Head & { time: number }>(query, [chain, seq ?? 0]))[0]
+  }
+
+  async heads(): Promise<Head[]> {
+    const ends = await Promise.all((await this.chains()).map((chain) => this.head(chain)))
+    return ends.flatMap((end) => (end === undefined ? [] : [{ chain: end.chain, seq: end.seq, mac: end.mac }]))
+  }
+
+  /** The blocks that end after entry `after` and no later than `upTo`. */
+  blocks(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Block> {
+    return this.stretch('ledger', 'seq', chain, after, upTo, direction, BLOCKS_PER_PAGE)
+  }
+
+  segments(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Segment> {
+    return this.stretch('segments', 'last_seq', chain, after, upTo, direction, ROWS_PER_PAGE)
+  }
+
+  async lastSegment(chain: number): Promise<Segment | undefined> {
+    const query = 'SELECT * FROM segments WHERE chain = ? ORDER BY last_seq DESC LIMIT 1'
+    return (await this.sql.all<Segment>(query, [chain]))[0]
+  }
+
+  /** The entries with these numbers that exist. */
+  async entriesAt(chain: number, seqs: number[]): Promise<Recorded[]> {
+    const found: Recorded[] = []
+    let block: { last: number; entries: Recorded[] } = { last: 0, entries: [] }
+    for (const seq of seqs.toSorted((a, b) => a - b)) {
+      if (seq > block.last) {
+        const query = 'SELECT * FROM ledger WHERE chain = ? AND seq >= ? ORDER BY seq LIMIT 1'
+        const [next] = await this.sql.all<Block>(query, [chain, seq])
+        if (next === undefined) break
+        block = { last: next.seq, entries: entriesOf(next) }
+      }
+      const entry = block.entries[block.entries.length - 1 - (block.last - seq)]
+      if (entry !== undefined) found.push(entry)
+    }
+    return found
+  }
+
+  private async *stretch<Column extends string, Row extends Record<Column, number>>(
+    table: string,
+    column: Column,
+    chain: number,
+    after: number,
+    upTo: number,
+    direction: Direction,
+    pageSize: number,
+  ): AsyncGenerator<Row> {
+    const within = `chain = ? AND ${column} > ? AND ${column} <= ?`
+    const query = `SELECT * FROM ${table} WHERE ${within} ORDER BY ${column} ${order(direction)} LIMIT ?`
+    for (let [low, high] = [after, upTo]; ; ) {
+      const page = await this.sql.all<Row>(query, [chain, low, high, pageSize])
+      yield* page
+      const last = page[pageSize - 1]
+      if (last === undefined) return
+      if (direction === 'forward') low = last[column]
+      else high = last[column] - 1
+    }
+  }
+}
+
+function order(direction: Direction): string {
+  return direction === 'forward' ? 'ASC' : 'DESC'
+}

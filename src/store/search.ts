@@ -1,0 +1,93 @@
+import { entriesOf } from '../ledger/chain.js'
+import { entryId, type Filter, matches, placeOf, type Recorded, SEARCHABLE } from '../ledger/entry.js'
+import { segmentTest } from '../ledger/segment.js'
+import type { Direction, Reader } from './reader.js'
+
+export interface Search {
+  filter: Filter
+  limit: number
+  direction?: Direction
+  /** From an earlier page. Going forward, `end` starts after all that is there now. */
+  cursor?: string
+}
+
+export interface Page {
+  entries: Recorded[]
+  /** Where to go on, now or later: a position in each chain, since chains commit independently. */
+  cursor: string
+  more: boolean
+}
+
+/** Entries of all chains, merged by time. */
+export async function searchLedger(reader: Reader, search: Search): Promise<Page> {
+  const { filter, limit, direction = 'forward', cursor = '' } = search
+  const forward = direction === 'forward'
+  const positions = new Map(cursor.split(',').map((id) => [placeOf(id).chain, placeOf(id).seq]))
+  const streams = await Promise.all(
+    (await reader.heads()).map(async ({ chain, seq }) => {
+      const position = cursor === 'end' ? seq : positions.get(chain)
+      const [after, upTo] = forward ? [position ?? 0, seq] : [0, position ?? seq]
+      const entries = searchChain(reader, chain, after, upTo, filter, direction)
+      return { chain, end: forward ? Math.max(after, seq) : 0, entries, next: (await entries.next()).value }
+    }),
+  )
+
+  const entries: Recorded[] = []
+  while (entries.length < limit) {
+    let first: (typeof streams)[number] | undefined
+    for (const stream of streams) {
+      if (stream.next === undefined) continue
+      if (first?.next === undefined || stream.next.time < first.next.time === forward) first = stream
+    }
+    if (first?.next === undefined) break
+    entries.push(first.next)
+    first.next = (await first.entries.next()).value
+  }
+  const places = streams.map(({ chain, end, next }) =>
+    entryId(chain, next === undefined ? end : placeOf(next.id).seq - (forward ? 1 : 0)),
+  )
+  return { entries, cursor: places.join(','), more: streams.some(({ next }) => next !== undefined) }
+}
+
+async function* searchChain(
+  reader: Reader,
+  chain: number,
+  after: number,
+  upTo: number,
+  filter: Filter,
+  direction: Direction,
+): AsyncGenerator<Recorded, undefined> {
+  if (after >= upTo) return
+  const needles = SEARCHABLE.flatMap((field) => (filter[field] === undefined ? [] : JSON.stringify(filter[field])))
+  const blockEnd = (await reader.head(chain, upTo))?.seq ?? upTo
+  for await (const [low, high] of stretches(reader, chain, after, blockEnd, filter, direction)) {
+    for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, blockEnd), direction)) {
+      // Looking for the text is many times quicker than parsing it.
+      if (block.time < (filter.since ?? 0) || !needles.every((needle) => block.body.includes(needle))) continue
+      const entries = entriesOf(block).filter((entry) => {
+        const { seq } = placeOf(entry.id)
+        return seq > after && seq <= upTo && matches(entry, filter)
+      })
+      yield* direction === 'forward' ? entries : entries.reverse()
+    }
+  }
+}
+
+/** The parts of a chain that the index cannot rule out: segments that may match, and the tail that is in none. */
+async function* stretches(
+  reader: Reader,
+  chain: number,
+  after: number,
+  upTo: number,
+  filter: Filter,
+  direction: Direction,
+): AsyncGenerator<[number, number]> {
+  const indexed = (await reader.lastSegment(chain))?.last_seq ?? 0
+  const mayHold = segmentTest(filter)
+  if (direction === 'backward') yield [indexed, upTo]
+  for await (const segment of reader.segments(chain, after, indexed, direction)) {
+    const inTime = segment.last_time >= (filter.since ?? 0) && segment.first_time <= (filter.until ?? Infinity)
+    if (segment.first_seq <= upTo && inTime && mayHold(segment.bloom)) yield [segment.first_seq - 1, segment.last_seq]
+  }
+  if (direction === 'forward') yield [indexed, upTo]
+}

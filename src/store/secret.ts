@@ -1,0 +1,26 @@
+import { hkdfSync, randomBytes } from 'node:crypto'
+import { existsSync, readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+
+/** The keys that come from the one secret. None of them is in the database. */
+export interface Keys {
+  ledger: Buffer
+  /** Encrypts the keys that are stored. */
+  seal: Buffer
+}
+
+export function secretPath(stateDir: string): string {
+  return join(stateDir, 'secret')
+}
+
+export function createSecret(stateDir: string): void {
+  const path = secretPath(stateDir)
+  if (!existsSync(path)) writeFileSync(path, randomBytes(32).toString('base64url'), { mode: 0o600, flush: true })
+}
+
+/** From the config's `secret`, or else from the one in the state directory. */
+export function deriveKeys(stateDir: string, configured: string | undefined): Keys {
+  const secret = configured ?? readFileSync(secretPath(stateDir), 'utf8').trim()
+  const derive = (purpose: string): Buffer => Buffer.from(hkdfSync('sha256', secret, 'metegate', purpose, 32))
+  return { ledger: derive('ledger'), seal: derive('seal') }
+}

@@ -1,0 +1,78 @@
+import { join } from 'node:path'
+import { setImmediate } from 'node:timers/promises'
+import Database from 'better-sqlite3'
+import type { Sql } from '../reader.js'
+import { migrationsFrom, STORE_FORMAT } from '../schema.js'
+
+const TYPES = { integer: 'INTEGER', bytes: 'BLOB', key: 'TEXT' }
+
+export function databasePath(stateDir: string): string {
+  return join(stateDir, 'metegate.db')
+}
+
+/** Makes this process the store's only writer until it closes what this returns, or dies. */
+export function lockStore(stateDir: string): { close(): void } {
+  const lock = new Database(join(stateDir, 'lock'), { timeout: 0 })
+  try {
+    return lock.exec('PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE')
+  } catch (cause) {
+    lock.close()
+    throw new Error(`Another gateway is already using ${stateDir}.`, { cause })
+  }
+}
+
+export function openForWriting(path: string): Database.Database {
+  const database = new Database(path)
+  try {
+    const scripts = migrationsFrom(formatOf(database), TYPES)
+    database.pragma('journal_mode = WAL')
+    // With the driver's default, NORMAL, a power cut can take back a commit.
+    database.pragma('synchronous = FULL')
+    if (scripts.length > 0) database.exec(`BEGIN; ${scripts.join(';')}; PRAGMA user_version = ${STORE_FORMAT}; COMMIT`)
+    return database
+  } catch (error) {
+    database.close()
+    throw error
+  }
+}
+
+/** A read-only connection. */
+export class SqliteSql implements Sql {
+  private readonly database: Database.Database
+  private readonly statements = new Map<string, Database.Statement>()
+
+  constructor(private readonly path: string) {
+    this.database = new Database(path, { readonly: true })
+    migrationsFrom(formatOf(this.database), TYPES)
+  }
+
+  async all<Row>(sql: string, parameters: (string | number)[]): Promise<Row[]> {
+    await setImmediate()
+    return this.allNow(sql, parameters)
+  }
+
+  allNow<Row>(sql: string, parameters: (string | number)[]): Row[] {
+    const statement = this.statements.get(sql) ?? this.database.prepare(sql)
+    this.statements.set(sql, statement)
+    // The caller wrote the query, and knows its columns.
+    return statement.all(...parameters) as Row[]
+  }
+
+  async snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R> {
+    const own = new SqliteSql(this.path)
+    try {
+      own.database.exec('BEGIN')
+      return await read(own)
+    } finally {
+      own.close()
+    }
+  }
+
+  close(): void {
+    this.database.close()
+  }
+}
+
+function formatOf(database: Database.Database): number {
+  return Number(database.pragma('user_version', { simple: true }))
+}

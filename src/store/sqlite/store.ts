@@ -1,0 +1,259 @@
+import { once } from 'node:events'
+import { statfsSync } from 'node:fs'
+import { Worker } from 'node:worker_threads'
+import type { Logger } from 'pino'
+import { Batch } from '../batch.js'
+import { Journal } from '../journal.js'
+import { Reader } from '../reader.js'
+import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
+import { RowCache } from './cache.js'
+import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
+import type { Order } from './writer.js'
+
+const CHAIN = 1
+const LAZY_MS = 10
+const UPKEEP_MS = 1000
+/** Below this much free space, or a tenth of a smaller disk, only essential steps are taken. */
+const RESERVE_BYTES = 64 * 2 ** 20
+
+export interface SqliteOptions {
+  stateDir: string
+  ledgerKey: Buffer
+  clock: () => number
+  log: Logger
+}
+
+/** A batch, and the promise that its steps wait on. */
+interface Group {
+  batch: Batch
+  durable: Promise<void>
+  resolve(): void
+  reject(error: Error): void
+}
+
+/**
+ * Steps run at once, on cached rows, and gather in a batch while the one before is being synced. So a step may read
+ * what an earlier batch has not yet made durable, which is why a failed commit fails all that came after it.
+ */
+export class SqliteStore implements Store {
+  readonly reader: Reader
+  private readonly sql: SqliteSql
+  private readonly writer: Worker
+  private readonly watchers = new Set<(key: Key) => void>()
+  private readonly upkeep: NodeJS.Timeout
+  private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
+  private cache = this.newCache()
+  /** Undefined from a failure until the chain has been read again. */
+  private journal: Journal | undefined
+  private gathering: Group | undefined
+  private syncing: Group | undefined
+  private urgent = false
+  private keeper: Keeper | undefined
+  private needsRecovery = false
+  private recovering: Promise<void> | undefined
+  private lowOnDisk = false
+  private failing = false
+  private closed = false
+  private time = 0
+
+  private constructor(
+    private readonly options: SqliteOptions,
+    private readonly lock: { close(): void },
+  ) {
+    const path = databasePath(options.stateDir)
+    this.sql = new SqliteSql(path)
+    this.reader = new Reader(this.sql)
+    this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: path })
+    this.writer.on('message', (failure: string | null) => this.committed(failure))
+    this.upkeep = setInterval(() => this.keepUp(), UPKEEP_MS).unref()
+  }
+
+  static async open(options: SqliteOptions): Promise<SqliteStore> {
+    const lock = lockStore(options.stateDir)
+    try {
+      const database = openForWriting(databasePath(options.stateDir))
+      database.exec(`INSERT OR IGNORE INTO chains (chain) VALUES (${CHAIN})`).close()
+    } catch (error) {
+      lock.close()
+      throw error
+    }
+    const store = new SqliteStore(options, lock)
+    await store.recover()
+    return store
+  }
+
+  get healthy(): boolean {
+    return !this.failing && !this.lowOnDisk
+  }
+
+  now(): number {
+    this.time = Math.max(this.time, this.options.clock())
+    return this.time
+  }
+
+  peek<V>(key: Key<V>): V | undefined {
+    // A key's type is the type of what was put under it.
+    return this.cache.get(key) as V | undefined
+  }
+
+  view<R>(_keys: readonly Key[], step: (rows: Rows) => R): R {
+    return step({ now: this.now(), get: (key) => this.peek(key) })
+  }
+
+  transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
+    if (this.journal === undefined) return Promise.reject(new StoreUnavailable('The last commit failed.'))
+    if (this.lowOnDisk && !urgency?.essential) return Promise.reject(new StoreUnavailable('The disk is nearly full.'))
+    const { batch, durable } = this.gathering ?? this.gather(this.journal, urgency)
+    if (!urgency?.lazy && !this.urgent) {
+      this.urgent = true
+      if (this.syncing === undefined) setImmediate(() => this.commit())
+    }
+    try {
+      batch.now = this.now()
+      const result = step(batch)
+      return durable.then(() => result)
+    } catch (error) {
+      this.fail(error)
+      return Promise.reject(error)
+    }
+  }
+
+  watch(changed: (key: Key) => void): () => void {
+    this.watchers.add(changed)
+    return () => this.watchers.delete(changed)
+  }
+
+  attend(keeper: Keeper): Promise<void> {
+    this.keeper = keeper
+    return this.recover()
+  }
+
+  async flush(): Promise<void> {
+    await this.transact([], () => undefined, { essential: true }).catch(() => undefined)
+  }
+
+  async close(): Promise<void> {
+    this.closed = true
+    clearInterval(this.upkeep)
+    await this.recovering
+    while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
+    this.journal = undefined
+    clearTimeout(this.lazyTimer)
+    this.sql.close()
+    this.order('close')
+    await once(this.writer, 'exit')
+    this.lock.close()
+  }
+
+  private gather(journal: Journal, urgency: Urgency | undefined): Group {
+    const group: Group = {
+      batch: new Batch(this.cache, journal),
+      durable: Promise.resolve(),
+      resolve() {},
+      reject() {},
+    }
+    group.durable = new Promise((resolve, reject) => Object.assign(group, { resolve, reject }))
+    group.durable.catch(() => undefined)
+    if (urgency?.lazy) this.lazyTimer.refresh()
+    this.gathering = group
+    return group
+  }
+
+  private commit(): void {
+    const group = this.gathering
+    if (group === undefined) return
+    if (this.syncing !== undefined) {
+      this.urgent = true
+      return
+    }
+    this.gathering = undefined
+    this.urgent = false
+    if (group.batch.empty) {
+      this.publish(group)
+      return
+    }
+    const commit = group.batch.seal()
+    for (const [key, json] of commit.rows) this.cache.weigh(key, json)
+    this.syncing = group
+    this.order(commit)
+  }
+
+  private committed(failure: string | null): void {
+    const group = this.syncing
+    this.syncing = undefined
+    this.failing = failure !== null
+    if (failure !== null) {
+      group?.reject(new StoreUnavailable(failure))
+      this.fail(failure)
+      return
+    }
+    if (this.journal === undefined) this.reset()
+    this.cache.trim()
+    if (this.urgent) this.commit()
+    if (group !== undefined) this.publish(group)
+  }
+
+  private publish(group: Group): void {
+    group.resolve()
+    for (const key of group.batch.announced) for (const changed of this.watchers) changed(key)
+  }
+
+  private fail(cause: unknown): void {
+    this.options.log.error({ err: cause }, 'a commit failed')
+    this.gathering?.reject(new StoreUnavailable(String(cause)))
+    this.gathering = undefined
+    this.urgent = false
+    this.journal = undefined
+    if (this.syncing === undefined) this.reset()
+  }
+
+  /** Forgets all that was not committed. If the disk is at fault, recovery waits for the next upkeep. */
+  private reset(): void {
+    this.cache = this.newCache()
+    this.needsRecovery = true
+    if (!this.failing) this.tryRecovery()
+  }
+
+  private tryRecovery(): void {
+    if (this.closed) return
+    this.recovering ??= this.recover()
+      .catch((error) => this.options.log.error({ err: error }, 'recovery failed'))
+      .finally(() => {
+        this.recovering = undefined
+      })
+  }
+
+  private async recover(): Promise<void> {
+    this.needsRecovery = false
+    try {
+      this.journal ??= await Journal.open(this.reader, CHAIN, this.options.ledgerKey)
+      this.time = Math.max(this.time, this.journal.time)
+      await this.keeper?.settleOrphans(await this.journal.unsettledDraws(this.reader), this)
+      this.failing = false
+    } catch (error) {
+      this.needsRecovery = true
+      throw error
+    }
+  }
+
+  private keepUp(): void {
+    try {
+      const { bavail, blocks, bsize } = statfsSync(this.options.stateDir)
+      this.lowOnDisk = bavail * bsize < Math.min(RESERVE_BYTES, (blocks * bsize) / 10)
+    } catch {
+      this.lowOnDisk = true
+    }
+    if (this.needsRecovery) this.tryRecovery()
+    if ((this.gathering ?? this.syncing) === undefined) this.cache.trim()
+    this.order({ dropBefore: this.now() })
+  }
+
+  private newCache(): RowCache {
+    const query = 'SELECT value FROM state WHERE key = ?'
+    return new RowCache((key) => this.sql.allNow<{ value: string }>(query, [key])[0]?.value)
+  }
+
+  private order(order: Order): void {
+    this.writer.postMessage(order)
+  }
+}
