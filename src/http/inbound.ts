@@ -44,8 +44,8 @@ export class Inbound {
     return /^application\/x-www-form-urlencoded\s*(;|$)/i.test(type) ? 'form' : undefined
   }
 
-  readBody(): Promise<Buffer | Refusal> {
-    this.whole ??= this.collect()
+  readBody(limit = MAX_BODY_BYTES): Promise<Buffer | Refusal> {
+    this.whole ??= this.collect(limit)
     return this.whole
   }
 
@@ -86,11 +86,11 @@ export class Inbound {
     if (this.req.headers.expect !== undefined && !this.res.headersSent) this.res.writeContinue()
   }
 
-  private collect(): Promise<Buffer | Refusal> {
+  private collect(limit: number): Promise<Buffer | Refusal> {
     const tooLarge = (): Refusal =>
-      new Refusal('too_large', 'This body has to be read whole, and is past the limit of 32 MiB.')
+      new Refusal('too_large', `This body has to be read whole, and is past the limit of ${limit / 2 ** 20} MiB.`)
     if (this.length === 0) return Promise.resolve(Buffer.alloc(0))
-    if ((this.length ?? 0) > MAX_BODY_BYTES) return Promise.resolve(tooLarge())
+    if ((this.length ?? 0) > limit) return Promise.resolve(tooLarge())
     this.invite()
     const { req } = this
     return new Promise((resolve) => {
@@ -98,7 +98,7 @@ export class Inbound {
       let size = 0
       req.on('data', (chunk: Buffer) => {
         size += chunk.length
-        if (size <= MAX_BODY_BYTES) chunks.push(chunk)
+        if (size <= limit) chunks.push(chunk)
         else if (chunks.splice(0).length > 0) resolve(tooLarge())
       })
       req.on('end', () => {

@@ -1,0 +1,172 @@
+// Puts a server on one core and its load and origin on the other, and measures it with wrk.
+import { execFileSync, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { connect } from 'node:net'
+import { join } from 'node:path'
+import { run, scratchDir, startGateway } from '../test/support/gateway.js'
+import { eventually, freePort } from '../test/support/http.js'
+import { findProgram } from '../test/support/programs.js'
+
+export const SERVER_CORE = ['taskset', '-c', '0']
+export const LOAD_CORE = ['taskset', '-c', '1']
+const TICKS_PER_SECOND = Number(execFileSync('getconf', ['CLK_TCK']))
+
+/** What a suite is handed. Whatever it starts through this is stopped when the suite ends. */
+export class Bench {
+  dir = scratchDir()
+  cleanups = [() => rmSync(this.dir, { recursive: true, force: true })]
+
+  constructor({ seconds, rounds }) {
+    Object.assign(this, { seconds, rounds })
+  }
+
+  /** The path of a program; throws, naming it, if it is not installed. */
+  program(name) {
+    const path = findProgram(name)
+    if (path === undefined) throw new Error(`this benchmark needs ${name}; install it`)
+    return path
+  }
+
+  file(name, content) {
+    writeFileSync(join(this.dir, name), content)
+    return join(this.dir, name)
+  }
+
+  /** Starts a program on a core and waits for its loopback port. Gives its pid. */
+  async start(command, port, { core = SERVER_CORE, env } = {}) {
+    const [file, ...args] = [...core, ...command]
+    const child = spawn(file, args, { stdio: ['ignore', 'ignore', 'inherit'], env: { ...process.env, ...env } })
+    const exited = once(child, 'exit')
+    this.cleanups.push(() => child.kill() && exited)
+    await eventually(async () => {
+      if (child.exitCode !== null) throw new Error(`${command[0]} exited with ${child.exitCode}`)
+      const socket = connect(port, '127.0.0.1')
+      return once(socket, 'connect').then(
+        () => socket.destroy(),
+        () => false,
+      )
+    })
+    return child.pid
+  }
+
+  async gateway(config, options) {
+    const gateway = await startGateway(config, { prefix: SERVER_CORE, ...options })
+    this.cleanups.push(() => gateway.close())
+    return gateway
+  }
+
+  /** nginx, on the load's core, answering 1 KiB: `no-store`, or cacheable under /cached/. `more` goes in its server. */
+  async origin(more = '') {
+    const port = await freePort()
+    const reply = `return 200 "${'x'.repeat(1024)}";`
+    const config = `daemon off; master_process off; pid ${this.dir}/${port}.pid; error_log stderr;
+      events { worker_connections 12000; }
+      http {
+        access_log off; keepalive_requests 1000000000; default_type text/plain;
+        server {
+          listen 127.0.0.1:${port} backlog=8192;
+          location = /robots.txt { return 404; }
+          location /cached/ { add_header Cache-Control max-age=3600; ${reply} }
+          location / { add_header Cache-Control no-store; ${reply} }
+          ${more}
+        }
+      }`
+    await this.start([this.program('nginx'), '-c', this.file(`${port}.conf`, config)], port, { core: LOAD_CORE })
+    return { port, host: `127.0.0.1:${port}`, url: `http://127.0.0.1:${port}` }
+  }
+
+  /**
+   * Runs the contenders in turns and prints the medians; the ratio is of the first to each other one.
+   * A contender is `{ name, url, headers, lua, connections }` with the `gateway` or the `pid` to watch; for a gateway,
+   * the ledger must hold a draw for each reply. `refused` expects refusals instead. `load(seconds)` replaces wrk.
+   */
+  async compare(title, contenders) {
+    const runs = contenders.map(() => [])
+    for (const contender of contenders) await this.measure(contender, Math.min(3, this.seconds))
+    for (let round = 0; round < this.rounds; round++) {
+      for (const [index, contender] of contenders.entries())
+        runs[index].push(await this.measure(contender, this.seconds))
+    }
+    const medians = runs.map((all) =>
+      Object.fromEntries(Object.keys(all[0]).map((key) => [key, median(all.map((one) => one[key]))])),
+    )
+    console.log(`\n### ${title}\n\n| | requests/s | CPU µs/request | p50 ms | p99 ms | memory MB | first row ÷ this |`)
+    console.log('| --- | ---: | ---: | ---: | ---: | ---: | ---: |')
+    for (const [index, { rate, cpuUs, p50Ms, p99Ms, memoryMb }] of medians.entries()) {
+      const ratio = index === 0 ? '' : (medians[0].rate / rate).toFixed(2)
+      const cells = [rate.toFixed(0), cpuUs.toFixed(1), p50Ms.toFixed(2), p99Ms.toFixed(2), memoryMb.toFixed(0), ratio]
+      console.log(`| ${contenders[index].name} | ${cells.join(' | ')} |`)
+    }
+    return medians
+  }
+
+  async measure(contender, seconds) {
+    const { gateway, name, refused } = contender
+    const pid = contender.pid ?? gateway.process.pid
+    const entriesBefore = gateway && (await ledgerLength(gateway))
+    const cpuBefore = cpuSeconds(pid)
+    const { requests, elapsed, p50Ms, p99Ms, errors, non2xx } = await (contender.load?.(seconds) ??
+      this.wrk(contender, seconds))
+    const cpuUs = ((cpuSeconds(pid) - cpuBefore) * 1e6) / requests
+    if (errors > 0 || (refused ? requests - non2xx : non2xx) > 0) {
+      throw new Error(`${name}: ${errors} socket errors and ${non2xx} refusals in ${requests} replies`)
+    }
+    if (gateway !== undefined && !refused) {
+      const written = async () =>
+        (await ledgerLength(gateway)) - entriesBefore >= requests * (contender.entriesEach ?? 2)
+      await eventually(written, 5000)
+    }
+    return { rate: requests / elapsed, cpuUs, p50Ms, p99Ms, memoryMb: peakMemoryMb(pid) }
+  }
+
+  async wrk({ url, headers = {}, lua = '', connections = 64 }, seconds) {
+    const report = `function done(s, latency)
+      local e = s.errors
+      io.write(string.format("\\nRESULT %d %d %d %d %d %d", s.requests, s.duration, latency:percentile(50),
+        latency:percentile(99), e.connect + e.read + e.write + e.timeout, e.status))
+    end`
+    const flags = Object.entries(headers).flatMap(([key, value]) => ['-H', `${key}: ${value}`])
+    const script = this.file('wrk.lua', `${lua}\n${report}`)
+    const load = ['-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, ...flags, url]
+    const { stdout, stderr } = await run(LOAD_CORE[0], [...LOAD_CORE.slice(1), this.program('wrk'), ...load])
+    if (!stdout.includes('RESULT')) throw new Error(`wrk failed: ${stderr}`)
+    const [requests, micros, p50, p99, errors, non2xx] = stdout.split('RESULT ')[1].split(' ').map(Number)
+    return { requests, elapsed: micros / 1e6, p50Ms: p50 / 1000, p99Ms: p99 / 1000, errors, non2xx }
+  }
+
+  async close() {
+    for (const cleanup of this.cleanups.reverse()) await cleanup()
+  }
+}
+
+export function median(values) {
+  return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)]
+}
+
+/** The most that a process has had resident. */
+export function peakMemoryMb(pid) {
+  return (Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) * 1024) / 1e6
+}
+
+/** Of all its threads, in the kernel too. */
+function cpuSeconds(pid) {
+  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ')
+  return (Number(fields[11]) + Number(fields[12])) / TICKS_PER_SECOND
+}
+
+async function ledgerLength(gateway) {
+  const { cursor } = await gateway.succeed('/v1/ledger?cursor=end')
+  return cursor.split(',').reduce((sum, id) => sum + Number(id.split('.')[1] ?? 0), 0)
+}
+
+/** A wrk script that sends each request with a token picked from a file. */
+export function randomTokens(file) {
+  return `local requests = {}
+    function init()
+      for token in io.lines("${file}") do
+        requests[#requests + 1] = wrk.format(nil, nil, { Authorization = "Bearer " .. token })
+      end
+    end
+    function request() return requests[math.random(#requests)] end`
+}

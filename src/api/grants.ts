@@ -1,0 +1,183 @@
+import { createHmac } from 'node:crypto'
+import { z } from 'zod'
+import { narrowingKeys, quota, toNarrowing } from '../config/profile.js'
+import { count, period, section } from '../config/values.js'
+import { raise, revoke } from '../gate/amending.js'
+import type { Gate } from '../gate/gate.js'
+import { asVoter } from '../gate/users.js'
+import { type Grant, type Status, statusOf } from '../grants/grant.js'
+import { Refusal } from '../grants/refusal.js'
+import { GRANTS } from '../store/kinds.js'
+import type { Store } from '../store/store.js'
+import type { AdminApi } from './admin.js'
+import { renewalKeys } from './agent.js'
+import { nothing } from './route.js'
+import {
+  budgetSchema,
+  grantSummarySchema,
+  issuedSchema,
+  label,
+  remark,
+  renewedSchema,
+  statusSchema,
+} from './schemas.js'
+import { budgetView, issuedView, lineageOf, renewedView } from './views.js'
+
+export type GrantSummary = z.input<typeof grantSummarySchema>
+
+const MAX_PAGE = 1000
+const SELECTORS = ['agent', 'task', 'profile', 'workload', 'subject', 'site'] as const
+const optional = z.string().optional()
+const selectorKeys = {
+  agent: optional,
+  task: optional,
+  profile: optional,
+  workload: optional,
+  subject: optional,
+  site: optional,
+}
+type Selection = Partial<Record<(typeof SELECTORS)[number] | 'parent' | 'status' | 'before', string>>
+
+export function addGrantRoutes(api: AdminApi, gate: Gate): void {
+  const { store } = gate.core
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/grants',
+      summary:
+        'Issue a grant, narrower than its profile if you like. A repeat with the same Idempotency-Key header gives the same grant',
+      roles: ['issuer'],
+      input: section({ profile: z.string(), agent: label, task: label, purpose: remark.optional(), ...narrowingKeys }),
+      output: issuedSchema,
+      creates: true,
+    },
+    async ({ who, input, context }) => {
+      const key = context.req.header('idempotency-key')
+      // Derived from the issuer's own credential, so that a repeat gets the same token though none is stored.
+      const derived = createHmac('sha256', context.req.header('authorization') ?? '').update(`issue ${key}`)
+      const idempotency = key === undefined ? undefined : { key, token: `mgt_${derived.digest('base64url')}` }
+      return issuedView(
+        gate,
+        await gate.issuing.issue({ ...input, narrowing: toNarrowing(input), by: who.name, idempotency }),
+      )
+    },
+  )
+
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/grants',
+      summary: 'Grants, the newest first',
+      roles: ['issuer', 'auditor'],
+      input: section({
+        ...selectorKeys,
+        parent: optional,
+        status: statusSchema.optional(),
+        before: optional,
+        limit: count.default(100),
+      }),
+      output: z.object({ grants: z.array(grantSummarySchema), next: optional.describe('`before` for the next page') }),
+    },
+    async ({ input }) => {
+      const grants: GrantSummary[] = []
+      for await (const [grant, status] of select(store, input)) {
+        if (grants.length >= Math.min(input.limit, MAX_PAGE)) return { grants, next: grants.at(-1)?.id }
+        grants.push(summary(grant, status))
+      }
+      return { grants }
+    },
+  )
+
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/grants/:id',
+      summary: 'A grant and its budget',
+      roles: ['issuer', 'auditor'],
+      input: nothing,
+      output: budgetSchema,
+    },
+    ({ id }) => budgetView(gate, id),
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/grants/revoke',
+      summary: 'Revoke a grant by id, or every active grant that matches; each with its subtree',
+      roles: ['issuer'],
+      input: section({ id: optional, ...selectorKeys, reason: remark.optional() }).refine(
+        (input) => [input.id, ...SELECTORS.map((key) => input[key])].filter(Boolean).length > 0,
+        'name an id, or an agent, task, profile, workload, subject or site',
+      ),
+      output: z.object({ revoked: z.array(z.string()) }),
+    },
+    async ({ who, input }) => {
+      const ids = input.id === undefined ? [] : [input.id]
+      if (input.id === undefined)
+        for await (const [grant] of select(store, { ...input, status: 'active' })) ids.push(grant.id)
+      const results = await Promise.all(ids.map((id) => revoke(store, id, { by: who.name, reason: input.reason })))
+      return results.find((result) => result instanceof Refusal) ?? { revoked: ids }
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/grants/:id/raise',
+      summary: "Raise a live grant's limits, or put off its end by `extend`",
+      roles: [],
+      input: section({ limits: quota.optional(), extend: period.optional(), reason: remark.optional() }).refine(
+        ({ limits, extend }) => (limits ?? extend) !== undefined,
+        'give `limits` or `extend`',
+      ),
+      output: budgetSchema,
+    },
+    async ({ who, id, input }) => {
+      const raised = await raise(store, id, { ...input, extendMs: input.extend, by: who.name })
+      return raised instanceof Refusal ? raised : budgetView(gate, id)
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/grants/:id/renew',
+      summary: "Renew an allowance on your word. Where its rule needs someone else's, they are asked",
+      roles: ['issuer', 'approver'],
+      input: section(renewalKeys),
+      output: renewedSchema,
+    },
+    async ({ who, id, input, gone }) => {
+      const grant = await lineageOf(gate, id)
+      if (grant instanceof Refusal) return grant
+      // One who must sign can only answer a request that exists already.
+      const voter = who.key === undefined ? asVoter(who) : undefined
+      return renewedView(gate, grant, await gate.renew(grant, { ...input, waitMs: input.wait ?? 0, voter, gone }))
+    },
+  )
+}
+
+async function* select(store: Store, selection: Selection): AsyncGenerator<[Grant, Status]> {
+  await store.flush()
+  for await (const [, grant] of store.reader.rows(GRANTS, 'backward', selection.before)) {
+    if (SELECTORS.some((key) => selection[key] !== undefined && selection[key] !== grant[key])) continue
+    if (selection.parent !== undefined && selection.parent !== grant.ancestors[0]) continue
+    const ancestors = await Promise.all(grant.ancestors.map((id) => store.peek(GRANTS.key(id))))
+    const status = statusOf([grant, ...ancestors.filter((ancestor) => ancestor !== undefined)], store.now())
+    if ((selection.status ?? status) === status) yield [grant, status]
+  }
+}
+
+function summary(grant: Grant, status: Status): GrantSummary {
+  const { id, profile, agent, task, purpose, workload, subject, site } = grant
+  return {
+    ...{ id, status, profile, agent, task, purpose, workload, subject, site },
+    parent: grant.ancestors[0],
+    issued_at: new Date(grant.issued_at).toISOString(),
+    expires_at: new Date(grant.ends_at).toISOString(),
+    used: grant.usage.used,
+    limits: grant.limits.totals,
+  }
+}

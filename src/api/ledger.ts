@@ -1,0 +1,88 @@
+import { z } from 'zod'
+import { count, readDuration, scalar, section } from '../config/values.js'
+import type { Storage } from '../store/open.js'
+import type { Search } from '../store/search.js'
+import { searchLedger } from '../store/search.js'
+import type { AdminApi } from './admin.js'
+import { nothing } from './route.js'
+import { entrySchema } from './schemas.js'
+
+const MAX_PAGE = 5000
+
+/** A time, or how long ago. `Date.parse` alone would find a date in "1". */
+const moment = scalar('a time such as 2027-01-31T09:00:00Z, or an age such as 1d', (text) => {
+  const age = readDuration(text)
+  if (age !== undefined) return Date.now() - age
+  return /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text) || undefined : undefined
+})
+
+const value = z.string().optional()
+
+export const filterKeys = {
+  grant: value,
+  root: value.describe('A root grant, with all of its descendants'),
+  agent: value,
+  task: value,
+  workload: value,
+  host: z.string().toLowerCase().optional(),
+  code: value,
+  event: value,
+  door: value,
+  since: moment.optional(),
+  until: moment.optional(),
+}
+
+export const ledgerQuery = section({
+  ...filterKeys,
+  direction: z.enum(['forward', 'backward']).default('forward'),
+  cursor: z
+    .string()
+    .regex(/^(end|[\d.,]*)$/, 'not a cursor')
+    .optional(),
+  limit: count.default(1000),
+}).transform(
+  ({ direction, cursor, limit, ...filter }): Search => ({
+    filter,
+    direction,
+    cursor,
+    limit: Math.min(limit, MAX_PAGE),
+  }),
+)
+
+const verification = z.object({
+  ok: z.boolean(),
+  problem: z.string().optional(),
+  entries: z.number(),
+  chains: z.number(),
+  grants: z.number(),
+  checkpointed: z.boolean(),
+})
+
+export function addLedgerRoutes(api: AdminApi, storage: Storage): void {
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/ledger',
+      summary: 'A page of entries. To follow the ledger, ask again with the cursor',
+      roles: ['auditor'],
+      input: ledgerQuery,
+      output: z.object({ entries: z.array(entrySchema), cursor: z.string(), more: z.boolean() }),
+    },
+    async ({ input }) => {
+      await storage.store.flush()
+      return searchLedger(storage.reader, input)
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/ledger/verify',
+      summary: 'Check the chains, and recompute every balance',
+      roles: ['auditor'],
+      input: nothing,
+      output: verification,
+    },
+    () => storage.verify(),
+  )
+}

@@ -1,0 +1,97 @@
+import type { HttpBindings } from '@hono/node-server'
+import { type Context, Hono } from 'hono'
+import type { Logger } from 'pino'
+import { z } from 'zod'
+import { describeIssues } from '../config/issues.js'
+import type { Role } from '../gate/users.js'
+import { plainJson, readJson } from '../grants/json.js'
+import { Refusal } from '../grants/refusal.js'
+import { Inbound } from '../http/inbound.js'
+import { refusalForFault } from '../http/listener.js'
+import { renderRefusal } from '../http/problem.js'
+
+const MAX_REQUEST_BYTES = 2 ** 20
+
+export type Bindings = { Bindings: HttpBindings }
+
+/** A route as it is both served and described. */
+export interface Route<Input extends z.ZodType = z.ZodType, Output extends z.ZodType = z.ZodType> {
+  method: 'GET' | 'POST' | 'DELETE'
+  /** With `:name` for a parameter. */
+  path: string
+  summary: string
+  /** On the admin port, the roles besides `operator` that may call it. */
+  roles?: readonly Role[]
+  /** The JSON body of a POST; otherwise the query. */
+  input: Input
+  output: Output
+  /** Answers 201. */
+  creates?: boolean
+}
+
+export interface Call<Who, Input> {
+  who: Who
+  input: Input
+  /** The `:id` in the path. */
+  id: string
+  context: Context<Bindings>
+  gone(): boolean
+}
+
+/** A JSON API whose every route is authenticated, checked against its schema, and described by OpenAPI. */
+export class Api<Who> {
+  readonly app = new Hono<Bindings>()
+  readonly routes: Route[] = []
+
+  constructor(
+    private readonly authenticate: (context: Context<Bindings>, route: Route) => Promise<Who | Refusal>,
+    log: Logger,
+  ) {
+    this.app.notFound(({ req }) => refusalResponse(new Refusal('not_found', `There is no ${req.method} ${req.path}.`)))
+    this.app.onError((error) => refusalResponse(refusalForFault(error, log)))
+  }
+
+  add<Input extends z.ZodType, Output extends z.ZodType>(
+    route: Route<Input, Output>,
+    handle: (call: Call<Who, z.output<Input>>) => Promise<z.input<Output> | Refusal | Response>,
+  ): void {
+    this.routes.push(route)
+    this.app.on(route.method, route.path, async (context) => {
+      const who = await this.authenticate(context, route)
+      if (who instanceof Refusal) return refusalResponse(who)
+      const inbound = new Inbound(context.env.incoming, context.env.outgoing)
+      const given = route.method === 'POST' ? await readBody(inbound) : context.req.query()
+      const input = given instanceof Refusal ? given : parseInput(route.input, given)
+      if (input instanceof Refusal) return refusalResponse(input)
+      const result = await handle({ who, input, id: context.req.param('id') ?? '', context, gone: () => inbound.gone })
+      if (result instanceof Refusal) return refusalResponse(result)
+      if (result instanceof Response) return result
+      const headers = { 'content-type': 'application/json', 'cache-control': 'no-store' }
+      return new Response(`${JSON.stringify(result)}\n`, { status: route.creates ? 201 : 200, headers })
+    })
+  }
+}
+
+export function parseInput<Schema extends z.ZodType>(schema: Schema, given: unknown): z.output<Schema> | Refusal {
+  const parsed = schema.safeParse(given)
+  if (parsed.success) return parsed.data
+  const issues = describeIssues(parsed.error.issues).slice(0, 10)
+  const lines = issues.map(({ path, message }) => (path.length > 0 ? `${path.join('.')}: ${message}` : message))
+  return new Refusal('invalid_request', lines.join('; '))
+}
+
+export function refusalResponse(refusal: Refusal): Response {
+  const { status, headers, body } = renderRefusal(refusal)
+  return new Response(body, { status, headers })
+}
+
+/** JSON whatever its label, since `curl -d` calls everything a form. */
+async function readBody(inbound: Inbound): Promise<unknown> {
+  const body = await inbound.readBody(MAX_REQUEST_BYTES)
+  if (body instanceof Refusal) return body
+  const json = body.length === 0 ? undefined : readJson(new TextDecoder().decode(body))
+  if (json === undefined) return {}
+  return json instanceof Refusal ? json : plainJson(json)
+}
+
+export const nothing = z.object({})

@@ -1,0 +1,124 @@
+// The shapes of replies, for OpenAPI. The compiler holds each handler to its route's.
+import { z } from 'zod'
+import { readDuration, scalar, text } from '../config/values.js'
+import { CLASSES } from '../grants/operation.js'
+import { CATALOGUE } from '../grants/refusal.js'
+
+const optionalText = z.string().optional()
+const amounts = z.record(z.string(), z.union([z.number(), z.string()])).describe('By unit; spend is a decimal string')
+const texts = z.array(z.string()).optional()
+const scope = z.object({
+  tools: texts,
+  apis: texts,
+  urls: texts,
+  paths: texts,
+  methods: texts,
+  except: texts,
+  when: optionalText,
+})
+
+const headroom = z.object({
+  remaining: amounts,
+  of: amounts,
+  used: amounts,
+  rate: z.object({ limit: z.number(), per_seconds: z.number(), remaining: z.number() }).optional(),
+  in_flight: z.object({ limit: z.number(), remaining: z.number() }).optional(),
+})
+
+export const statusSchema = z.enum(['active', 'expired', 'revoked'])
+
+const grantFacts = z.object({
+  id: z.string(),
+  status: statusSchema,
+  profile: z.string(),
+  agent: z.string(),
+  task: z.string(),
+  purpose: optionalText,
+  workload: optionalText,
+  subject: optionalText,
+  site: optionalText,
+  parent: optionalText,
+  issued_at: z.string(),
+  expires_at: z.string(),
+})
+
+export const grantSummarySchema = grantFacts.extend({ used: amounts, limits: amounts })
+
+export const budgetSchema = grantFacts.extend({
+  seconds_left: z.number(),
+  revoked: z.object({ at: z.string(), by: z.string(), reason: optionalText }).optional(),
+  limits: headroom,
+  pool: headroom.extend({ resets_at: optionalText }).optional(),
+  allowances: z.record(
+    z.string(),
+    headroom.extend({
+      class: z.enum(CLASSES),
+      scope,
+      within: scope.optional(),
+      cost: z.record(z.string(), z.string()).optional(),
+      seconds_left: z.number(),
+      needs: z.object({ approve: z.string(), extend: z.string(), refill: z.string() }),
+    }),
+  ),
+})
+
+export const issuedSchema = budgetSchema.extend({ token: z.string() })
+
+const renewal = z.object({ grant: z.string(), allowance: z.string(), action: z.enum(['extend', 'refill']) })
+export const renewedSchema = budgetSchema.extend({ renewed: z.array(renewal) })
+
+export const approvalSchema = z.object({
+  id: z.string(),
+  status: z.enum(['pending', 'approved', 'denied', 'used', 'expired']),
+  kind: z.enum(['call', 'renewal', 'contract']),
+  binding: z.string(),
+  asked_at: z.string(),
+  expires_at: z.string(),
+  grant: optionalText,
+  agent: z.string(),
+  task: z.string(),
+  profile: z.string(),
+  purpose: optionalText,
+  workload: optionalText,
+  door: optionalText,
+  allowance: optionalText,
+  class: z.enum(CLASSES).optional(),
+  operation: optionalText,
+  target: optionalText,
+  args: z.unknown().optional(),
+  cost: amounts.optional(),
+  reason: optionalText.describe("The agent's own words"),
+  notes: z.array(z.string()),
+  earlier: z.object({ draw: z.string(), time: z.string(), grant: z.string(), state: z.string() }).optional(),
+  renews: z.array(renewal).optional(),
+  needs: z.array(z.object({ who: z.string(), quorum: z.number(), votes: z.number() })),
+  approved_by: z.array(z.string()),
+  denial: z.object({ by: z.string(), reason: optionalText }).optional(),
+  remaining: amounts.optional(),
+  budget: budgetSchema.optional(),
+})
+
+export const entrySchema = z.object({ id: z.string(), time: z.string(), event: z.string(), grant: optionalText })
+
+export const problemSchema = z.object({
+  title: z.string(),
+  status: z.number(),
+  code: z.enum(Object.keys(CATALOGUE)),
+  next: z.enum(['stop', 'authenticate', 'renew', 'await_approval', 'wait']),
+  detail: z.string(),
+  retry_after: z.number().optional(),
+  meter: optionalText,
+  approval: optionalText,
+  budget: budgetSchema.optional(),
+})
+
+/** What an agent or a user writes: a name, a task, a purpose, a reason. */
+export const label = text.pipe(z.string().min(1).max(200))
+export const remark = text.pipe(z.string().max(2000))
+
+const MAX_WAIT_MS = 5 * 60_000
+
+/** A bare number is seconds. */
+export const wait = scalar('a time to wait, such as 30s', (given) =>
+  readDuration(/^\d+$/.test(given) ? `${given}s` : given),
+).transform((ms) => Math.min(ms, MAX_WAIT_MS))

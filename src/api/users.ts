@@ -1,0 +1,86 @@
+import { z } from 'zod'
+import { list, name, section } from '../config/values.js'
+import type { Gate } from '../gate/gate.js'
+import { ROLES, type Users } from '../gate/users.js'
+import { Refusal } from '../grants/refusal.js'
+import type { AdminApi } from './admin.js'
+import { nothing } from './route.js'
+
+const userSchema = z.object({
+  name: z.string(),
+  roles: z.array(z.enum(ROLES)),
+  groups: z.array(z.string()),
+  key: z.string().optional(),
+})
+
+/** Not like the id of a grant, since both stand under `by` in the ledger. */
+const userName = z
+  .string()
+  .regex(/^(?!g_)[\p{L}\p{N}][\p{L}\p{N}_.@+-]{0,99}$/u, 'a name is letters, digits and _ . @ + -')
+
+export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
+  api.add(
+    { method: 'GET', path: '/v1/me', summary: 'Who you are', roles: ROLES, input: nothing, output: userSchema },
+    async ({ who }) => who,
+  )
+
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/users',
+      summary: 'All users',
+      roles: ['auditor'],
+      input: nothing,
+      output: z.array(userSchema),
+    },
+    () => users.list(),
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/users',
+      summary: 'Add a user. The token is shown this once',
+      roles: [],
+      input: section({
+        name: userName,
+        roles: list(z.enum(ROLES)).refine((roles) => roles.length > 0, 'give at least one role'),
+        groups: list(name).default([]),
+        key: z.string().max(1000).optional(),
+      }),
+      output: userSchema.extend({ token: z.string() }),
+      creates: true,
+    },
+    async ({ who, input }) => {
+      const token = await users.add(input, who.name)
+      return token instanceof Refusal ? token : { ...input, token }
+    },
+  )
+
+  api.add(
+    {
+      method: 'DELETE',
+      path: '/v1/users/:id',
+      summary: 'Remove a user',
+      roles: [],
+      input: nothing,
+      output: z.object({ removed: z.string() }),
+    },
+    async ({ who, id }) => {
+      const removed = await users.remove(id, who.name)
+      return removed instanceof Refusal ? removed : { removed: id }
+    },
+  )
+
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/notify/secret',
+      summary: 'The secret that signs webhooks',
+      roles: [],
+      input: nothing,
+      output: z.object({ secret: z.string() }),
+    },
+    async () => ({ secret: gate.core.notifier.secret }),
+  )
+}

@@ -1,0 +1,68 @@
+import type { z } from 'zod'
+import { type Lineage, unknownToken } from '../gate/callers.js'
+import type { Gate } from '../gate/gate.js'
+import type { Issued } from '../gate/issuing.js'
+import { type Approval, approvalStatus, counts, describeNeed, quorumOf, type Renewal } from '../grants/approval.js'
+import type { Budget } from '../grants/budget.js'
+import { Refusal } from '../grants/refusal.js'
+import type { approvalSchema } from './schemas.js'
+
+export type ApprovalView = z.input<typeof approvalSchema>
+
+export async function lineageOf(gate: Gate, id: string): Promise<Lineage | Refusal> {
+  return (await gate.callers.lineage(id)) ?? new Refusal('not_found', `There is no grant ${id}.`)
+}
+
+export async function budgetView(gate: Gate, grant: Lineage | string): Promise<Budget | Refusal> {
+  const lineage = typeof grant === 'string' ? await lineageOf(gate, grant) : grant
+  return lineage instanceof Refusal ? lineage : ((await gate.outlook.budget(lineage)) ?? unknownToken())
+}
+
+export async function issuedView(gate: Gate, issued: Issued | Refusal): Promise<(Budget & Issued) | Refusal> {
+  if (issued instanceof Refusal) return issued
+  const budget = await budgetView(gate, issued.id)
+  return budget instanceof Refusal ? budget : { ...issued, ...budget }
+}
+
+export async function renewedView(
+  gate: Gate,
+  grant: Lineage,
+  renewed: Renewal[] | Refusal,
+): Promise<(Budget & { renewed: Renewal[] }) | Refusal> {
+  if (renewed instanceof Refusal) return renewed
+  const budget = await budgetView(gate, grant)
+  return budget instanceof Refusal ? budget : { renewed, ...budget }
+}
+
+/** With the asker's budget as it is now. */
+export async function approvalView(gate: Gate, approval: Approval | Refusal): Promise<ApprovalView | Refusal> {
+  if (approval instanceof Refusal) return approval
+  const { tree: _tree, used: _used, votes, needs, earlier, ...shown } = approval
+  const lineage = approval.grant === undefined ? undefined : await gate.callers.lineage(approval.grant)
+  const names = approval.allowance === undefined ? [] : [approval.allowance]
+  const budget = lineage && (await gate.outlook.budget(lineage, names))
+  const iso = (time: number): string => new Date(time).toISOString()
+  return {
+    ...shown,
+    status: approvalStatus(approval, gate.core.store.now()),
+    asked_at: iso(approval.asked_at),
+    expires_at: iso(approval.expires_at),
+    earlier: earlier && { ...earlier, time: iso(earlier.time) },
+    needs: needs.map((need) => ({
+      who: describeNeed(need),
+      quorum: quorumOf(need),
+      votes: votes.filter((vote) => counts(vote, need)).length,
+    })),
+    approved_by: votes.map(({ name }) => name),
+    remaining: budget?.allowances[approval.allowance ?? '']?.remaining,
+    budget,
+  }
+}
+
+/** Those of grants that have ended are left out: nothing could come of them. */
+export async function pendingViews(gate: Gate, wanted: (approval: Approval) => boolean): Promise<ApprovalView[]> {
+  const views = await Promise.all((await gate.approvals.pending()).filter(wanted).map((one) => approvalView(gate, one)))
+  return views.flatMap((view) =>
+    view instanceof Refusal || (view.budget?.status ?? 'active') !== 'active' ? [] : view,
+  )
+}

@@ -1,0 +1,63 @@
+import { readFileSync } from 'node:fs'
+import type { IncomingMessage } from 'node:http'
+import { text } from 'node:stream/consumers'
+import type { Command } from 'commander'
+import { findPresence, operatorTokenPath } from '../store/presence.js'
+import { globals } from './output.js'
+
+export type Fields = Record<string, unknown>
+
+/** The admin API of a running gateway, as the user in `METEGATE_USER_TOKEN` or else as the operator. */
+export class Admin {
+  constructor(
+    readonly url: string,
+    private readonly token: string,
+  ) {}
+
+  /** `METEGATE_ADMIN_URL` names a gateway elsewhere, and then no config is needed. Undefined if none is running. */
+  static async find(command: Command): Promise<Admin | undefined> {
+    const { METEGATE_ADMIN_URL: url, METEGATE_USER_TOKEN: token } = process.env
+    if (url && token) return new Admin(url, token)
+    if (url) throw new Error('METEGATE_ADMIN_URL is set, so METEGATE_USER_TOKEN must be too.')
+    const state = await stateDir(command)
+    const presence = findPresence(state)
+    return presence && new Admin(presence.admin, token || readFileSync(operatorTokenPath(state), 'utf8').trim())
+  }
+
+  static async require(command: Command): Promise<Admin> {
+    const admin = await Admin.find(command)
+    if (admin !== undefined) return admin
+    throw new Error(`No gateway is running for ${globals(command).config}. Start one with \`metegate serve\`.`)
+  }
+
+  /** `fields` is the body of a POST, and otherwise the query. Throws the detail of a refusal. */
+  async call<Reply>(
+    method: string,
+    path: string,
+    fields: Fields = {},
+    headers: Record<string, string> = {},
+  ): Promise<Reply> {
+    const url = new URL(this.url.replace(/\/$/, '') + path)
+    for (const [key, value] of Object.entries(method === 'POST' ? {} : fields)) {
+      if (value !== undefined) url.searchParams.set(key, String(value))
+    }
+    const { request } = url.protocol === 'https:' ? await import('node:https') : await import('node:http')
+    const reply = await new Promise<IncomingMessage>((resolve, reject) => {
+      const all = { authorization: `Bearer ${this.token}`, 'content-type': 'application/json', ...headers }
+      request(url, { method, headers: all }, resolve)
+        .on('error', (cause) => reject(new Error(`The gateway at ${this.url} does not answer: ${cause.message}`)))
+        .end(method === 'POST' ? JSON.stringify(fields) : undefined)
+    })
+    const body = await text(reply)
+    if ((reply.statusCode ?? 500) < 300) return JSON.parse(body)
+    throw new Error(
+      reply.headers['metegate-refusal'] ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`,
+    )
+  }
+}
+
+/** It reads only the config's `state`, so a command works without the gateway's secrets in its environment. */
+export async function stateDir(command: Command): Promise<string> {
+  const { ConfigSource } = await import('../config/source.js')
+  return new ConfigSource(globals(command).config, process.env).stateDir()
+}

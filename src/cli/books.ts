@@ -1,0 +1,43 @@
+import type { Command } from 'commander'
+import type { Location } from '../store/open.js'
+import type { Page } from '../store/search.js'
+import type { Verification } from '../store/verify.js'
+import { Admin, type Fields } from './admin.js'
+import { globals } from './output.js'
+
+/** The ledger as a command reads it. */
+export interface LedgerSource {
+  page(query: Fields): Promise<Page>
+  verify(): Promise<Verification>
+}
+
+/** Through the gateway if it is running, and otherwise straight from its store. */
+export async function withLedger<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
+  const admin = await Admin.find(command)
+  if (admin !== undefined) {
+    return read({
+      page: (query) => admin.call('GET', '/v1/ledger', query),
+      verify: () => admin.call('POST', '/v1/ledger/verify'),
+    })
+  }
+  const { openBooks } = await import('../store/open.js')
+  const { searchLedger } = await import('../store/search.js')
+  const { ledgerQuery } = await import('../api/ledger.js')
+  const { parseInput } = await import('../api/route.js')
+  const books = await openBooks(await locationOf(command))
+  const page = (query: Fields): Promise<Page> => {
+    const search = parseInput(ledgerQuery, query)
+    if ('detail' in search) throw new Error(search.detail)
+    return searchLedger(books.reader, search)
+  }
+  return read({ page, verify: books.verify }).finally(books.close)
+}
+
+/** Where the store is. The rest of the config, and the variables that it needs, are left unread. */
+export async function locationOf(command: Command): Promise<Location> {
+  const { ConfigSource } = await import('../config/source.js')
+  const source = new ConfigSource(globals(command).config, process.env)
+  const data = source.data()
+  const read = (key: string): string | undefined => (key in data ? source.fill(String(data[key]), [key]) : undefined)
+  return { state: source.stateDir(), store: read('store'), secret: read('secret') }
+}

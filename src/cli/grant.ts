@@ -1,0 +1,126 @@
+import type { Command } from 'commander'
+import type { GrantSummary } from '../api/grants.js'
+import type { Budget, Headroom } from '../grants/budget.js'
+import { Admin, type Fields } from './admin.js'
+import { amounts, show, span, table } from './output.js'
+
+export function addGrant(program: Command): void {
+  const grant = program.command('grant').description('issue, show, raise and revoke grants')
+
+  grant
+    .command('issue <profile>')
+    .description('issue a grant and print its token')
+    .option('--agent <name>', 'who holds it', 'agent')
+    .option('--task <name>', 'the job that it is for', 'task')
+    .option('--purpose <text>', 'why, for the ledger')
+    .option('--ttl <duration>', "a shorter life than the profile's")
+    .option('--limits <yaml>', 'tighter limits, such as "calls: 100"')
+    .option('--allow <yaml>', 'the allowances to keep, such as "[lookup]" or "lookup: { calls: 5 }"')
+    .option('--idempotency-key <key>', 'a repeat with this key gives the same grant')
+    .action(async (profile: string, { idempotencyKey, limits, allow, ...options }, command: Command) => {
+      const admin = await Admin.require(command)
+      const fields = { profile, ...options, limits: await yamlOption(limits), allow: await yamlOption(allow) }
+      const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey }
+      const issued = await admin.call<Budget & { token: string }>('POST', '/v1/grants', fields, headers)
+      show(command, issued, () => [...budgetLines(issued), '', `token  ${issued.token}`])
+    })
+
+  grant
+    .command('show <id>')
+    .description('show a grant and what is left of it')
+    .action(async (id: string, _, command: Command) => {
+      const admin = await Admin.require(command)
+      show(command, await admin.call<Budget>('GET', pathOf(id)), budgetLines)
+    })
+
+  withSelectors(grant.command('list'))
+    .description('list grants, the newest first')
+    .option('--status <status>', 'active, expired or revoked')
+    .action(async (options: Fields, command: Command) => {
+      const admin = await Admin.require(command)
+      const grants: GrantSummary[] = []
+      let before: string | undefined
+      do {
+        const query = { ...options, before, limit: 1000 }
+        const page = await admin.call<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', query)
+        grants.push(...page.grants)
+        before = page.next
+      } while (before !== undefined)
+      const rows = grants.map((one) => [
+        one.id,
+        one.status,
+        one.profile,
+        one.agent,
+        one.task,
+        amounts(one.used, one.limits),
+      ])
+      show(command, grants, () => table([['ID', 'STATUS', 'PROFILE', 'AGENT', 'TASK', 'USED'], ...rows]))
+    })
+
+  withSelectors(grant.command('revoke [id]'))
+    .description('revoke a grant, or all that match, with their subtrees')
+    .option('--reason <text>', 'why; the agent sees it')
+    .action(async (id: string | undefined, options: Fields, command: Command) => {
+      const admin = await Admin.require(command)
+      const reply = await admin.call<{ revoked: string[] }>('POST', '/v1/grants/revoke', { id, ...options })
+      show(command, reply, ({ revoked }) =>
+        revoked.length > 0 ? revoked.map((one) => `revoked ${one}`) : ['No active grant matches.'],
+      )
+    })
+
+  grant
+    .command('raise <id>')
+    .description("raise a live grant's limits or end time")
+    .option('--limits <yaml>', 'the new limits, such as "calls: 2000"')
+    .option('--extend <duration>', 'how much later it ends')
+    .option('--reason <text>', 'why, for the ledger')
+    .action(async (id: string, { limits, ...options }, command: Command) => {
+      const admin = await Admin.require(command)
+      const fields = { ...options, limits: await yamlOption(limits) }
+      show(command, await admin.call<Budget>('POST', `${pathOf(id)}/raise`, fields), budgetLines)
+    })
+
+  grant
+    .command('renew <id> <allowance>')
+    .description('give an allowance more time or a fresh quota, on your word')
+    .option('--reason <text>', 'why, for the ledger')
+    .action(async (id: string, allowance: string, options: Fields, command: Command) => {
+      const admin = await Admin.require(command)
+      show(command, await admin.call<Budget>('POST', `${pathOf(id)}/renew`, { allowance, ...options }), budgetLines)
+    })
+}
+
+export function budgetLines(budget: Budget): string[] {
+  const { id, status, profile, agent, task, seconds_left, parent, pool } = budget
+  const left = ({ remaining, of }: Headroom): string => amounts(remaining, of) || 'no limit'
+  const rows = Object.entries(budget.allowances).map(([name, allowance]) => [
+    name,
+    allowance.class,
+    left(allowance),
+    span(allowance.seconds_left),
+    allowance.needs.approve,
+  ])
+  return [
+    `${id}  ${status}${status === 'active' ? `, ${span(seconds_left)} left` : ''}`,
+    `profile ${profile}, agent ${agent}, task ${task}${parent === undefined ? '' : `, child of ${parent}`}`,
+    `used: ${amounts(budget.limits.used) || 'nothing'}; left: ${left(budget.limits)}${pool ? `; pool: ${left(pool)}` : ''}`,
+    '',
+    ...table([['ALLOWANCE', 'CLASS', 'LEFT', 'TIME', 'A CALL NEEDS'], ...rows]),
+  ]
+}
+
+function withSelectors(command: Command): Command {
+  return command
+    .option('--agent <name>', 'of this agent')
+    .option('--task <name>', 'of this task')
+    .option('--profile <name>', 'of this profile')
+}
+
+function pathOf(id: string): string {
+  return `/v1/grants/${encodeURIComponent(id)}`
+}
+
+/** Every scalar stays text, so that no amount passes through a float. */
+async function yamlOption(text: string | undefined): Promise<unknown> {
+  return text === undefined ? undefined : (await import('yaml')).parse(text, { schema: 'failsafe' })
+}

@@ -1,0 +1,40 @@
+#!/usr/bin/env node
+// Each command's file loads what is heavy only when the command runs, so that `--help` answers at once.
+import { createRequire } from 'node:module'
+import { Command } from 'commander'
+import { addApprovals } from './approvals.js'
+import { addCheck } from './check.js'
+import { addGrant } from './grant.js'
+import { addLedger } from './ledger.js'
+import { printable } from './output.js'
+import { addServe } from './serve.js'
+import { addUser } from './user.js'
+
+const { version, description } = createRequire(import.meta.url)('../../package.json')
+
+const program = new Command('metegate')
+  .description(description)
+  .version(version)
+  .option('-c, --config <file>', 'the config file', process.env.METEGATE_CONFIG ?? 'metegate.yaml')
+  .option('--json', 'print JSON')
+  .configureHelp({ showGlobalOptions: true })
+
+addServe(program)
+addCheck(program)
+addGrant(program)
+addApprovals(program)
+addUser(program)
+addLedger(program)
+
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error
+  process.exit(0)
+})
+
+try {
+  await program.parseAsync()
+} catch (error) {
+  const message = error instanceof Error ? error.message : String(error)
+  console.error(message.split('\n').map(printable).join('\n'))
+  process.exitCode = 1
+}

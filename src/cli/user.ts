@@ -1,0 +1,51 @@
+import { readFileSync } from 'node:fs'
+import type { Command } from 'commander'
+import type { User } from '../gate/users.js'
+import { Admin } from './admin.js'
+import { show, table } from './output.js'
+
+export function addUser(program: Command): void {
+  const user = program.command('user').description('manage who may use the admin port')
+  const gather = (value: string, earlier: string[] = []): string[] => [
+    ...earlier,
+    ...value.split(',').map((item) => item.trim()),
+  ]
+
+  user
+    .command('add <name>')
+    .description('add a user and print their token')
+    .requiredOption('--role <role>', 'operator, issuer, approver or auditor; repeat it for more', gather)
+    .option('--group <group>', 'a group that quorums can name; repeat it for more', gather)
+    .option('--key <file>', 'an Ed25519 public key; the user must then sign each decision')
+    .action(async (name: string, { role, group, key }, command: Command) => {
+      const admin = await Admin.require(command)
+      const fields = { name, roles: role, groups: group, key: key && readFileSync(key, 'utf8') }
+      const added = await admin.call<User & { token: string }>('POST', '/v1/users', fields)
+      show(command, added, ({ token }) => [
+        `Added ${name}. Their token is shown only now:`,
+        `METEGATE_USER_TOKEN=${token}`,
+      ])
+    })
+
+  user
+    .command('list')
+    .description('list users')
+    .action(async (_, command: Command) => {
+      const users = await (await Admin.require(command)).call<User[]>('GET', '/v1/users')
+      const rows = users.map(({ name, roles, groups, key }) => [
+        name,
+        roles.join(', '),
+        groups.join(', '),
+        key && 'yes',
+      ])
+      show(command, users, () => table([['NAME', 'ROLES', 'GROUPS', 'SIGNS'], ...rows]))
+    })
+
+  user
+    .command('remove <name>')
+    .description('remove a user; their token stops working at once')
+    .action(async (name: string, _, command: Command) => {
+      const admin = await Admin.require(command)
+      show(command, await admin.call('DELETE', `/v1/users/${encodeURIComponent(name)}`), () => [`Removed ${name}.`])
+    })
+}

@@ -1,0 +1,27 @@
+import { randomBytes } from 'node:crypto'
+import type { Logger } from 'pino'
+import type { CurrentConfig } from '../config/current.js'
+import type { Redactor } from '../ledger/redactor.js'
+import { openStorage, type Storage } from '../store/open.js'
+import { Gate } from './gate.js'
+import { Notifier } from './notify.js'
+
+/** Opens the store and the gate on it, recovered and ready. */
+export async function openGate(
+  config: CurrentConfig,
+  redactor: Redactor,
+  log: Logger,
+  clock?: () => number,
+): Promise<{ gate: Gate; storage: Storage }> {
+  config.derive(({ secrets }) => redactor.add(...secrets.values))
+  const storage = await openStorage(config.value, log, clock)
+  try {
+    const { store, keyring } = storage
+    const webhookSecret = await keyring.obtain('webhook', () => `whsec_${randomBytes(32).toString('base64')}`)
+    const notifier = new Notifier(config, redactor, log, webhookSecret)
+    return { gate: await Gate.open({ config, store, keyring, redactor, notifier, log }), storage }
+  } catch (error) {
+    await storage.close()
+    throw error
+  }
+}

@@ -1,0 +1,83 @@
+// The composition root: the only place that knows all the parts.
+import { writeFileSync } from 'node:fs'
+import { getRequestListener } from '@hono/node-server'
+import { type DestinationStream, pino } from 'pino'
+import { adminApi } from './api/admin.js'
+import { agentApi } from './api/agent.js'
+import type { Config } from './config/config.js'
+import { CurrentConfig } from './config/current.js'
+import { ApisDoor } from './doors/apis/door.js'
+import { openGate } from './gate/open.js'
+import { newSecret } from './gate/tokens.js'
+import { Users } from './gate/users.js'
+import { type Handler, Listener } from './http/listener.js'
+import { Redactor } from './ledger/redactor.js'
+import { announcePresence, operatorTokenPath, type Presence, withdrawPresence } from './store/presence.js'
+
+export interface Gateway extends Presence {
+  config: CurrentConfig
+  /** Fails readiness, drains, settles everything and closes the store. */
+  close(): Promise<void>
+}
+
+export async function serve(loaded: Config, logTo: DestinationStream = pino.destination(2)): Promise<Gateway> {
+  const config = new CurrentConfig(loaded)
+  const redactor = new Redactor()
+  const log = pino({ base: undefined, hooks: { streamWrite: (line) => redactor.text(line) } }, logTo)
+  const { gate, storage } = await openGate(config, redactor, log)
+
+  let ready = false
+  /** Those that agents use. The admin port stays open while they drain. */
+  const listeners: Listener[] = []
+  /** Run in order once no request is left. */
+  const closers: (() => unknown)[] = []
+  const close = async (): Promise<void> => {
+    ready = false
+    for (const listener of listeners) listener.drain()
+    await gate.close(config.value.drain)
+    for (const listener of listeners) listener.close()
+    for (const closer of closers) await closer()
+    await gate.core.notifier.close()
+    await storage.close()
+    withdrawPresence(loaded.state)
+  }
+
+  try {
+    const operatorToken = await storage.keyring.obtain('operator', () => newSecret('mgu'))
+    writeFileSync(operatorTokenPath(loaded.state), `${operatorToken}\n`, { mode: 0o600 })
+    const admin = adminApi(gate, new Users(storage.store, operatorToken), storage, () => ready && storage.store.healthy)
+    const agent = agentApi(gate)
+
+    const apis = new ApisDoor(gate)
+    closers.push(() => apis.close())
+
+    const toAgentApi = asHandler(agent.app.fetch)
+    // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
+    const gatewayPort = new Listener((req, res) => {
+      if (req.url?.startsWith('/api/')) return apis.handle(req, res)
+      return toAgentApi(req, res)
+    }, log)
+    const adminPort = new Listener(asHandler(admin.app.fetch), log)
+    listeners.push(gatewayPort)
+    closers.push(() => adminPort.close())
+
+    const presence: Presence = {
+      pid: process.pid,
+      gateway: await gatewayPort.listen(loaded.listen.gateway),
+      admin: await adminPort.listen(loaded.listen.admin),
+      sites: {},
+    }
+    gate.core.notifier.consoleUrl = presence.admin
+    announcePresence(loaded.state, presence)
+    ready = true
+    log.info(presence, 'listening')
+    return { ...presence, config, close }
+  } catch (error) {
+    await close()
+    throw error
+  }
+}
+
+function asHandler(fetch: Parameters<typeof getRequestListener>[0]): Handler {
+  return getRequestListener(fetch, { overrideGlobalObjects: false })
+}
