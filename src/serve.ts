@@ -7,6 +7,7 @@ import { agentApi } from './api/agent.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
 import { ApisDoor } from './doors/apis/door.js'
+import { McpDoor } from './doors/mcp/door.js'
 import { openGate } from './gate/open.js'
 import { newSecret } from './gate/tokens.js'
 import { Users } from './gate/users.js'
@@ -50,11 +51,14 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
 
     const apis = new ApisDoor(gate)
     closers.push(() => apis.close())
+    const mcp = new McpDoor(gate, [])
+    closers.push(() => mcp.close())
 
     const toAgentApi = asHandler(agent.app.fetch)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
     const gatewayPort = new Listener((req, res) => {
       if (req.url?.startsWith('/api/')) return apis.handle(req, res)
+      if (req.url?.startsWith('/mcp')) return mcp.handle(req, res)
       return toAgentApi(req, res)
     }, log)
     const adminPort = new Listener(asHandler(admin.app.fetch), log)

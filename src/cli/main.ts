@@ -6,6 +6,7 @@ import { addApprovals } from './approvals.js'
 import { addCheck } from './check.js'
 import { addGrant } from './grant.js'
 import { addLedger } from './ledger.js'
+import { addMcp } from './mcp.js'
 import { printable } from './output.js'
 import { addServe } from './serve.js'
 import { addUser } from './user.js'
@@ -25,6 +26,7 @@ addGrant(program)
 addApprovals(program)
 addUser(program)
 addLedger(program)
+addMcp(program)
 
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {
   if (error.code !== 'EPIPE') throw error

@@ -1,6 +1,7 @@
 import { z } from 'zod'
 import { api } from './apis.js'
 import { profile } from './profile.js'
+import { toolServers } from './tools.js'
 import { duration, endpoint, httpUrl, named, section, text } from './values.js'
 
 /** The whole of `metegate.yaml`. */
@@ -23,6 +24,7 @@ export const configSchema = section({
       section({ url: httpUrl, secret: text.optional() }),
     )
     .optional(),
+  tools: toolServers.prefault({}),
   apis: named(api).prefault({}),
   profiles: named(profile).prefault({}),
 })

@@ -1,0 +1,141 @@
+import type { Readable, Writable } from 'node:stream'
+import { MAX_BODY_BYTES } from '../../http/inbound.js'
+import { readLines } from './lines.js'
+import { mirroredValues, modernHeaders } from './mirrored-headers.js'
+import { ERROR, errorReply, META, replyText } from './protocol.js'
+import { type Fields, fieldsOf, itemsOf, stringOf } from './raw-json.js'
+import { type Endpoint, HttpWire } from './upstream/http-wire.js'
+import type { Failure, Outgoing } from './upstream/wire.js'
+
+/** The id under which a lost session is opened again, out of the host's sight. */
+const REOPEN_ID = '"metegate-bridge"'
+
+/** Carries the messages of a host that speaks stdio to the gateway and back, unchanged, in either era. */
+export class Bridge {
+  private readonly awaited = new Map<string, { message: Outgoing; method: string; repeated: boolean }>()
+  private wire: HttpWire
+  private opening: string | undefined
+  /** Messages wait behind a handshake, because they need the session that it makes. */
+  private ready: Promise<void> = Promise.resolve()
+  private drained: (() => void) | undefined
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly output: Writable,
+  ) {
+    this.wire = this.connect()
+  }
+
+  /** Resolves when the input has ended and what was asked has been answered, or when `stop` is signalled. */
+  async run(input: Readable, stop: AbortSignal): Promise<void> {
+    const limit = `A message may be at most ${MAX_BODY_BYTES / 2 ** 20} MiB.`
+    const tooLong = (): void => this.fail('null', ERROR.invalidRequest, limit)
+    readLines(input, MAX_BODY_BYTES, (line) => this.fromHost(line), tooLong)
+    await new Promise<void>((resolve) => {
+      stop.addEventListener('abort', () => resolve())
+      input.once('end', () => {
+        this.drained = resolve
+        this.checkDrained()
+      })
+    })
+    await this.wire.close()
+  }
+
+  private connect(): HttpWire {
+    const wire: HttpWire = new HttpWire(this.endpoint, {
+      message: (text, during) => this.fromGateway(text, during),
+      awaits: (id) => this.awaited.has(id),
+      ended: (id, failure) => this.unanswered(id, failure),
+      closed: () => wire === this.wire && this.reopen(),
+    })
+    return wire
+  }
+
+  /** The gateway has restarted and forgotten the session. A stdio host knows of no such thing, so we mend it. */
+  private reopen(): void {
+    void this.wire.close()
+    this.wire = this.connect()
+    const text = `{"jsonrpc":"2.0","id":${REOPEN_ID},"method":"initialize","params":${this.opening}}`
+    this.awaited.set(REOPEN_ID, { message: { text }, method: 'initialize', repeated: true })
+    this.ready = this.wire.send({ id: REOPEN_ID, text })
+  }
+
+  private fromHost(text: string): void {
+    try {
+      for (const message of text.startsWith('[') ? itemsOf(text) : [text]) this.forward(message)
+    } catch (error) {
+      if (!(error instanceof SyntaxError)) throw error
+      this.fail('null', ERROR.parse, `Not JSON: ${error.message}.`)
+    }
+  }
+
+  private forward(text: string): void {
+    const fields = fieldsOf(text)
+    if (fields.size === 0) throw new SyntaxError('a message is an object')
+    const method = stringOf(fields.get('method'))
+    const params = fieldsOf(fields.get('params'))
+    const id = method === undefined ? undefined : fields.get('id')
+    const message = { id, text, headers: headersFor(method, params) }
+    if (method !== undefined && id !== undefined) this.awaited.set(id, { message, method, repeated: false })
+    if (method === 'initialize') this.opening = fields.get('params')
+
+    const cancelled = method === 'notifications/cancelled' ? params.get('requestId') : undefined
+    if (cancelled !== undefined) this.awaited.delete(cancelled)
+    // To the gateway, closing a request's stream cancels it in either era.
+    const sending = this.ready.then(() =>
+      cancelled === undefined ? this.wire.send(message) : void this.wire.abandon(cancelled),
+    )
+    if (method === 'initialize') this.ready = sending
+  }
+
+  private fromGateway(text: string, during: string | undefined): void {
+    const fields = fieldsOf(text)
+    if (fields.has('method')) {
+      this.write(text)
+      return
+    }
+    const awaited = this.awaited.get(during ?? '')
+    if (during === undefined || awaited === undefined) return
+
+    const version = awaited.method === 'initialize' && stringOf(fieldsOf(fields.get('result')).get('protocolVersion'))
+    if (version) this.wire.established(version)
+    this.awaited.delete(during)
+    if (during === REOPEN_ID) return
+    if (fields.has('result')) this.write(text)
+    else if (fields.has('error')) this.write(replyText(during, { error: fieldsOf(fields.get('error')) }))
+    else this.fail(during, ERROR.refused, `Metegate refused: ${stringOf(fields.get('detail'))}`, JSON.parse(text))
+    this.checkDrained()
+  }
+
+  private unanswered(id: string, { failure, sent, status }: Failure): void {
+    const awaited = this.awaited.get(id)
+    if (awaited === undefined) return
+    if (sent === 'no' && status === 404 && !awaited.repeated) {
+      awaited.repeated = true
+      // The wire reports the lost session next, and that starts the handshake that this must follow.
+      queueMicrotask(() => this.ready.then(() => this.wire.send(awaited.message)))
+      return
+    }
+    this.awaited.delete(id)
+    if (id !== REOPEN_ID) this.fail(id, ERROR.internal, `Metegate at ${this.endpoint.url} ${failure}.`)
+    this.checkDrained()
+  }
+
+  private checkDrained(): void {
+    if ([...this.awaited.values()].every(({ method }) => method === 'subscriptions/listen')) this.drained?.()
+  }
+
+  private fail(id: string, code: number, message: string, data?: unknown): void {
+    this.write(replyText(id, errorReply(code, message, data)))
+  }
+
+  private write(text: string): void {
+    this.output.write(`${text}\n`)
+  }
+}
+
+function headersFor(method: string | undefined, params: Fields): Outgoing['headers'] {
+  const version = stringOf(fieldsOf(params.get('_meta')).get(META.version))
+  if (method === undefined || version === undefined) return undefined
+  return () => modernHeaders(mirroredValues(method, params), version)
+}

@@ -1,0 +1,55 @@
+import { type Era, TASKS_EXTENSION } from './protocol.js'
+import { fieldsOf, stringOf } from './raw-json.js'
+
+/** A client's or a server's capabilities: a tree whose keys are what counts. */
+export interface Capabilities {
+  [name: string]: Capabilities | undefined
+}
+
+/** What the operator lets a server ask of a client, beyond elicitation. */
+export interface Permitted {
+  sampling: boolean
+  roots: boolean
+}
+
+/** It changes only what a server puts in its results, so passing it on promises nothing that we do not relay. */
+const APPS_EXTENSION = 'io.modelcontextprotocol/ui'
+
+const NEEDED_FOR = new Map([
+  ['elicitation/create', 'elicitation'],
+  ['sampling/createMessage', 'sampling'],
+  ['roots/list', 'roots'],
+])
+
+/** Stands for the clients of a shared server, which are not known when it starts. */
+export const ANY_CLIENT: Capabilities = { elicitation: { form: {}, url: {} }, sampling: {}, roots: {} }
+
+export function readCapabilities(text: string | undefined): Capabilities {
+  return text?.startsWith('{') ? JSON.parse(text) : {}
+}
+
+/** The part of a client's capabilities that a server of this era is told of: only what is relayed. */
+export function relayed(client: Capabilities, permitted: Permitted, era: Era): Capabilities {
+  const apps = client.extensions?.[APPS_EXTENSION]
+  const tasks = era === 'modern' ? client.extensions?.[TASKS_EXTENSION] : undefined
+  return {
+    elicitation: client.elicitation,
+    sampling: permitted.sampling ? client.sampling : undefined,
+    roots: permitted.roots ? client.roots : undefined,
+    extensions: apps || tasks ? { [APPS_EXTENSION]: apps, [TASKS_EXTENSION]: tasks } : undefined,
+  }
+}
+
+/** Whether a server that was told one set of capabilities knows of all that matters in another. */
+export function covers(told: Capabilities, wanted: Capabilities): boolean {
+  const known = [...NEEDED_FOR.values()].every((name) => told[name] || !wanted[name])
+  return known && Boolean(told.elicitation?.url || !wanted.elicitation?.url)
+}
+
+/** The capability that a server's question needs and the client, as relayed, lacks. */
+export function lacking(capabilities: Capabilities, question: string): string | undefined {
+  const method = stringOf(fieldsOf(question).get('method')) ?? 'an unnamed method'
+  const needed = NEEDED_FOR.get(method)
+  if (needed === undefined) return method
+  return capabilities[needed] ? undefined : needed
+}

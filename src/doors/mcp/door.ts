@@ -1,0 +1,140 @@
+import { isUtf8 } from 'node:buffer'
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import { Agent } from 'undici'
+import type { Gate } from '../../gate/gate.js'
+import type { OwnTool } from '../../gate/own-tool.js'
+import { Refusal } from '../../grants/refusal.js'
+import { bearerToken } from '../../http/headers.js'
+import { Inbound } from '../../http/inbound.js'
+import { sendRefusal } from '../../http/problem.js'
+import { Feeds } from './feed.js'
+import { LegacySide } from './legacy.js'
+import { isRequest, type Message, readMessages } from './message.js'
+import { Methods } from './methods.js'
+import { ModernSide } from './modern.js'
+import { Outlet } from './outlet.js'
+import { budgetTool, renewTool } from './own-tools.js'
+import { LEGACY_VERSIONS, META } from './protocol.js'
+import type { Session } from './session.js'
+import { Servers } from './upstream/servers.js'
+import { View } from './view.js'
+
+const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
+/** Any other page that reaches this port has done so by rebinding its name. */
+const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
+
+/** MCP over Streamable HTTP: `/mcp` for all the servers in a grant's scope, and `/mcp/NAME` for one. */
+export class McpDoor {
+  private readonly dispatcher = new Agent()
+  private readonly feeds = new Feeds()
+  private readonly servers: Servers
+  private readonly legacy: LegacySide
+  private readonly modern: ModernSide
+  private readonly redact = (text: string): string => this.gate.core.redactor.text(text)
+
+  /** `extraTools` are listed beside `metegate__budget` and `metegate__renew`. */
+  constructor(
+    private readonly gate: Gate,
+    extraTools: OwnTool[] = [],
+  ) {
+    this.servers = new Servers(gate.core, this.dispatcher)
+    const methods = new Methods([budgetTool(gate, this.servers), renewTool(gate), ...extraTools])
+    this.legacy = new LegacySide(methods, this.feeds)
+    this.modern = new ModernSide(methods, this.feeds)
+    gate.core.config.watch(() => {
+      this.servers.configure()
+      for (const feed of this.feeds.all) feed.refresh()
+    })
+  }
+
+  async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
+    const { authorization, origin } = req.headers
+    const route = ROUTE.exec(req.url ?? '')
+    const only = route?.[1]
+    const caller =
+      origin === undefined || LOCAL_ORIGIN.test(origin)
+        ? await this.gate.identify(bearerToken(authorization))
+        : new Refusal('forbidden', 'MCP is not served to web pages of other origins.')
+    const view = caller instanceof Refusal ? undefined : new View(this.gate, caller, this.servers, only)
+
+    let refusal = caller instanceof Refusal ? caller : undefined
+    if (view !== undefined) {
+      const found = route !== null && (only === undefined || view.configured(only) !== undefined)
+      refusal = found ? await this.serve(view, req, res) : new Refusal('not_found', 'There is no such MCP server.')
+    }
+    if (refusal === undefined) return
+    const attempted = { door: 'tools', method: req.method ?? '', target: only ?? 'mcp' } as const
+    sendRefusal(res, await this.gate.refuse(view?.caller, attempted, refusal))
+  }
+
+  async close(): Promise<void> {
+    this.modern.close()
+    await this.servers.close()
+    await this.dispatcher.destroy()
+  }
+
+  /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
+  private async serve(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
+    if (req.method === 'POST') return this.post(view, req, res)
+    if (req.headers['mcp-session-id'] === undefined || (req.method !== 'GET' && req.method !== 'DELETE')) {
+      res.writeHead(405, { allow: 'POST' }).end()
+      return undefined
+    }
+    const session = this.sessionOf(view, req)
+    if (session instanceof Refusal) return session
+    if (req.method === 'DELETE') {
+      this.legacy.end(view, session)
+      res.end()
+      return undefined
+    }
+    const ended = await view.ended()
+    if (ended === undefined) await this.legacy.stream(view, session, new Outlet(res, this.redact))
+    return ended
+  }
+
+  private async post(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
+    const body = await new Inbound(req, res).readBody()
+    if (body instanceof Refusal) return body
+    if (!isUtf8(body)) return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
+    const read = readMessages(body.toString().replace(/^\uFEFF/, ''))
+    if (read instanceof Refusal) return read
+
+    const messages = Array.isArray(read) ? read : [read]
+    const requests = messages.filter(isRequest)
+    // A tool call is left to the gate, so that its model is told in words.
+    const ended = requests.some(({ method }) => method !== 'tools/call') ? await view.ended() : undefined
+    if (ended !== undefined) return ended
+
+    if (messages.some((message) => isModern(message, req))) {
+      if (Array.isArray(read)) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
+      if (isRequest(read)) await this.modern.serve(view, read, new Outlet(res, this.redact))
+      else res.writeHead(202).end()
+      return undefined
+    }
+
+    const opening = requests[0]?.method === 'initialize'
+    const session = opening ? this.legacy.passing(view) : this.sessionOf(view, req)
+    if (session instanceof Refusal) return session
+    for (const message of messages) this.legacy.take(session, message)
+    if (requests.length === 0) {
+      res.writeHead(202).end()
+      return undefined
+    }
+    const outlet = new Outlet(res, this.redact, requests.length)
+    if (Array.isArray(read)) outlet.stream()
+    await Promise.all(requests.map((request) => this.legacy.serve(view, session, request, outlet)))
+    return undefined
+  }
+
+  private sessionOf(view: View, { headers }: IncomingMessage): Session | Refusal {
+    const id = headers['mcp-session-id']
+    const session = id === undefined ? this.legacy.passing(view) : this.legacy.session(view, String(id))
+    return session ?? new Refusal('not_found', 'This grant has no such MCP session. Initialize a new one.')
+  }
+}
+
+function isModern({ meta, method }: Message, { headers }: IncomingMessage): boolean {
+  const version = headers['mcp-protocol-version']
+  const claimed = version !== undefined && !LEGACY_VERSIONS.includes(String(version)) && method !== 'initialize'
+  return claimed || meta.has(META.version)
+}

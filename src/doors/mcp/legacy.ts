@@ -1,0 +1,144 @@
+/** The client's side of 2025-03-26 to 2025-11-25: a handshake, then a session. */
+import { readCapabilities } from './capabilities.js'
+import type { Feeds } from './feed.js'
+import { describe } from './lists.js'
+import type { Request } from './message.js'
+import { isRequest, type Message } from './message.js'
+import type { Methods } from './methods.js'
+import type { Outlet } from './outlet.js'
+import { Owned } from './owned.js'
+import {
+  ERROR,
+  errorReply,
+  LATEST_LEGACY_VERSION,
+  LEGACY_VERSIONS,
+  LOG_LEVELS,
+  type Reply,
+  replyText,
+  resultReply,
+} from './protocol.js'
+import { type Fields, fieldsFrom, stringOf } from './raw-json.js'
+import { LegacyExchange, Session } from './session.js'
+import type { View } from './view.js'
+
+const SESSIONS = { total: 20_000, perGrant: 1024 }
+const MAX_GREETING_BYTES = 16 * 2 ** 10
+const MAX_FOLLOWED = 100
+
+export class LegacySide {
+  private readonly sessions = new Owned<Session>(SESSIONS, (session) => session.end())
+
+  constructor(
+    private readonly methods: Methods,
+    private readonly feeds: Feeds,
+  ) {}
+
+  /** A request without a session, as someone with curl would send it, gets one that lasts for that request. */
+  passing(view: View): Session {
+    return new Session({ era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }, view.only)
+  }
+
+  session(view: View, id: string): Session | undefined {
+    const session = this.sessions.get(view.grant, id)
+    return session?.endpoint === view.only ? session : undefined
+  }
+
+  end(view: View, session: Session): void {
+    this.sessions.delete(view.grant, session.party)
+  }
+
+  async serve(view: View, session: Session, request: Request, outlet: Outlet): Promise<void> {
+    if (request.method === 'initialize') {
+      return outlet.reply(replyText(request.id, await this.initialize(view, request.params, outlet)))
+    }
+    const exchange = new LegacyExchange(view, session, request, outlet)
+    exchange.finish(await this.answer(exchange))
+  }
+
+  /** A notification, or the answer to a question. */
+  take(session: Session, message: Message): void {
+    if (isRequest(message)) return
+    if (message.id !== undefined && message.reply !== undefined) session.answered(message.id, message.reply)
+    if (message.method === 'notifications/cancelled')
+      session.running.get(message.params.get('requestId') ?? '')?.cancel()
+    if (message.method === 'notifications/roots/list_changed') {
+      for (const upstream of session.stream?.feed.upstreams ?? []) upstream.rootsChanged()
+    }
+  }
+
+  /** The session's one stream for what belongs to no request. A new one replaces the old. */
+  async stream(view: View, session: Session, outlet: Outlet): Promise<void> {
+    const notify = (method: string, params: Fields, server = ''): void => {
+      const task = method === 'notifications/tasks/status' ? (stringOf(params.get('taskId')) ?? '') : undefined
+      if (task === undefined || this.methods.tasks.owns(view, server, task)) session.notify(method, params)
+    }
+    const { client, followed } = session
+    const feed = this.feeds.open(view, outlet, {
+      client,
+      followed,
+      recipient: session,
+      notify,
+      end: () => outlet.end(),
+    })
+    session.stream?.outlet.end()
+    session.stream = { outlet, feed }
+    outlet.stream()
+    await feed.attach()
+  }
+
+  private async initialize(view: View, params: Fields, outlet: Outlet): Promise<Reply> {
+    const wanted = stringOf(params.get('protocolVersion')) ?? ''
+    const version = LEGACY_VERSIONS.includes(wanted) ? wanted : LATEST_LEGACY_VERSION
+    const info = params.get('clientInfo')
+    const capabilities = params.get('capabilities')
+    if ((info?.length ?? 0) + (capabilities?.length ?? 0) > MAX_GREETING_BYTES) {
+      const limit = `${MAX_GREETING_BYTES / 2 ** 10} KiB`
+      return errorReply(ERROR.invalidParams, `clientInfo and capabilities may be at most ${limit} together.`)
+    }
+    // A slice would keep the whole request in memory for as long as the session lasts.
+    const client = {
+      era: 'legacy' as const,
+      version,
+      capabilities: readCapabilities(capabilities),
+      info: structuredClone(info),
+    }
+    const description = await describe(view, client)
+    if ('error' in description) return description
+
+    const session = new Session(client, view.only)
+    this.sessions.set(view.grant, session.party, session)
+    outlet.header('mcp-session-id', session.party)
+    const { instructions } = description
+    const result = fieldsFrom({ protocolVersion: version, capabilities: description.capabilities, instructions })
+    return { result: result.set('serverInfo', description.info) }
+  }
+
+  private answer(exchange: LegacyExchange): Reply | Promise<Reply> {
+    const { session, request } = exchange
+    switch (request.method) {
+      case 'ping':
+        return resultReply()
+      case 'logging/setLevel':
+        return setLevel(session, stringOf(request.params.get('level')) ?? '')
+      case 'resources/subscribe':
+        if (session.followed.all.length >= MAX_FOLLOWED) {
+          return errorReply(ERROR.invalidParams, `A session follows at most ${MAX_FOLLOWED} resources.`)
+        }
+        return this.methods.follow(exchange, stringOf(request.params.get('uri')), session.followed)
+      case 'resources/unsubscribe':
+        session.followed.delete(stringOf(request.params.get('uri')) ?? '')
+        for (const upstream of session.stream?.feed.upstreams ?? []) upstream.pruneSubscriptions()
+        return resultReply()
+      default:
+        return this.methods.answer(exchange)
+    }
+  }
+}
+
+function setLevel(session: Session, level: string): Reply {
+  if (!LOG_LEVELS.includes(level)) {
+    return errorReply(ERROR.invalidParams, `The log level must be one of ${LOG_LEVELS.join(', ')}.`)
+  }
+  session.logLevel = level
+  return resultReply()
+}

@@ -1,0 +1,143 @@
+/** What a grant sees of its servers: their greetings and their lists. Looking costs nothing. */
+import type { Client } from './call.js'
+import type { Capabilities } from './capabilities.js'
+import { joinedName } from './names.js'
+import { within } from './patience.js'
+import { ERROR, errorReply, OUR_INFO, type Reply, TASKS_EXTENSION } from './protocol.js'
+import { type Fields, fieldsOf, objectText } from './raw-json.js'
+import { LISTS, type ListKind } from './upstream/catalogue.js'
+import type { Greeting } from './upstream/greeting.js'
+import { Link } from './upstream/link.js'
+import type { Server } from './upstream/server.js'
+import { Upstream } from './upstream/upstream.js'
+import { type Failure, isFailure } from './upstream/wire.js'
+import type { View } from './view.js'
+import { INSTRUCTIONS, unavailable } from './wording.js'
+
+/** At `/mcp`, how long one slow server may hold up an answer about all of them. */
+const PATIENCE_MS = 10_000
+
+export interface Gathered<T> {
+  found: [Server, T][]
+  /** Why, by server. */
+  missing: Record<string, string>
+}
+
+export interface Description {
+  capabilities: object
+  instructions: string | undefined
+  info: string
+}
+
+export async function gather<T extends object>(
+  view: View,
+  client: Client,
+  read: (link: Link) => T | Promise<T | Failure>,
+  servers = view.servers,
+): Promise<Gathered<T>> {
+  async function ask(server: Server): Promise<T | Failure> {
+    const upstream = view.upstream(server, client)
+    if (!(upstream instanceof Upstream)) return upstream
+    const release = upstream.hold(view.grant)
+    const reading = upstream
+      .link(client)
+      .then((link) => (link instanceof Link ? read(link) : link))
+      .finally(release)
+    if (view.only !== undefined) return reading
+    // Counted from its start, so that a server which hangs there delays only the first requests.
+    const answer = await within(Math.max(PATIENCE_MS - upstream.startingFor_ms, 0), reading)
+    if (answer !== undefined) return answer
+    upstream.missed()
+    return { failure: 'has not answered yet', sent: 'no' }
+  }
+
+  const gathered: Gathered<T> = { found: [], missing: {} }
+  const answers = await Promise.all(servers.map(async (server) => ({ server, answer: await ask(server) })))
+  for (const { server, answer } of answers) {
+    if (isFailure(answer)) gathered.missing[server.name] = answer.failure
+    else gathered.found.push([server, answer])
+  }
+  return gathered
+}
+
+/** At `/mcp/NAME` there is no other server to fall back on, so a missing one is an error. */
+export function absence(view: View, { missing }: Gathered<unknown>): { error: Fields } | undefined {
+  const why = view.only === undefined ? undefined : missing[view.only]
+  return why === undefined ? undefined : errorReply(ERROR.internal, unavailable(view.only ?? '', why))
+}
+
+export async function describe(view: View, client: Client): Promise<Description | { error: Fields }> {
+  const gathered = await gather(view, client, (link) => link.greeting)
+  const greetings = gathered.found.map(([, greeting]) => greeting)
+  const tasks = taskCapabilities(greetings, client)
+  if (view.only !== undefined) {
+    const [greeting] = greetings
+    const capabilities = { ...relayedCapabilities(greeting?.capabilities ?? {}), ...tasks }
+    const info = greeting?.info ?? OUR_INFO
+    return absence(view, gathered) ?? { capabilities, instructions: greeting?.instructions, info }
+  }
+
+  const sections = gathered.found
+    .filter(([, { instructions }]) => instructions)
+    .map(([{ name }, { instructions }]) => `# ${name} (its tools are named ${name}__TOOL)\n\n${instructions}`)
+  // Servers come and go behind this endpoint, so it offers whatever any of them might.
+  const everything = relayedCapabilities({ prompts: {}, resources: { subscribe: {} }, completions: {}, logging: {} })
+  const instructions = [INSTRUCTIONS, ...sections].join('\n\n')
+  return { capabilities: { ...everything, ...tasks }, instructions, info: OUR_INFO }
+}
+
+export async function list(view: View, client: Client, kind: ListKind, own: string[] = []): Promise<Reply> {
+  const couldUse = await view.reach()
+  let offered = view.only === undefined || kind === 'tools'
+  const gathered = await gather(view, client, (link) => {
+    offered ||= link.greeting.capabilities[LISTS[kind].capability] !== undefined
+    return link.catalogue.read(kind, client)
+  })
+  const refusal = absence(view, gathered)
+  if (refusal) return refusal
+  if (!offered) return errorReply(ERROR.methodNotFound, `This server has no ${LISTS[kind].capability}.`)
+
+  const renamed = view.only === undefined && LISTS[kind].namedBy === 'name'
+  const entries = new Map<string, string>()
+  for (const [server, listing] of gathered.found) {
+    for (const [name, entry] of listing) {
+      const shownAs = renamed ? joinedName(server.name, name) : name
+      // Where two servers list one URI, the first serves it.
+      if (entries.has(shownAs) || !couldUse(server, kind, name)) continue
+      entries.set(shownAs, shown(renamed ? new Map(entry).set('name', `"${shownAs}"`) : entry, client))
+    }
+  }
+  const result: Fields = new Map([[kind, `[${[...entries.values(), ...own].join(',')}]`]])
+  if (Object.keys(gathered.missing).length > 0) {
+    result.set('_meta', JSON.stringify({ 'metegate/unavailable': gathered.missing }))
+  }
+  return { result }
+}
+
+/** A legacy client rejects the whole list over one output schema that is not an object's. */
+function shown(entry: Fields, { era }: Client): string {
+  const fits = era === 'modern' || fieldsOf(entry.get('outputSchema')).get('type') === '"object"'
+  return objectText(fits ? entry : [...entry].filter(([key]) => key !== 'outputSchema'))
+}
+
+/** Any list can change under a client, if only because its server restarts. */
+function relayedCapabilities({ prompts, resources, completions, logging }: Capabilities): object {
+  const changing = { listChanged: true }
+  return {
+    tools: changing,
+    prompts: prompts && changing,
+    resources: resources && { ...changing, subscribe: Boolean(resources.subscribe) },
+    completions,
+    logging,
+  }
+}
+
+/** The two eras' tasks differ too much to translate. */
+function taskCapabilities(greetings: Greeting[], { era }: Client): object {
+  const offers = greetings.filter((greeting) => greeting.era === era).map((greeting) => greeting.capabilities)
+  if (era === 'legacy' && offers.some((offer) => offer.tasks)) {
+    return { tasks: { list: {}, cancel: {}, requests: { tools: { call: {} } } } }
+  }
+  const extended = era === 'modern' && offers.some((offer) => offer.extensions?.[TASKS_EXTENSION])
+  return extended ? { extensions: { [TASKS_EXTENSION]: {} } } : {}
+}

@@ -1,0 +1,83 @@
+import { canonicalJson, foldCase, type Json, JsonNumber, JsonObject, readJson } from '../../grants/json.js'
+import { Refusal } from '../../grants/refusal.js'
+import type { Reply } from './protocol.js'
+import { type Fields, fieldsOf } from './raw-json.js'
+
+const MAX_BATCH = 100
+
+/** A client's JSON-RPC message. `checked` and the raw parts are two views of one strictly read text. */
+export interface Message {
+  /** As JSON text, so that a large number comes back digit for digit. */
+  id: string | undefined
+  method: string | undefined
+  /** Without `_meta`. */
+  params: Fields
+  meta: Fields
+  /** The params, for rules to read. */
+  checked: JsonObject
+  /** If the message answers a question. */
+  reply: Reply | undefined
+}
+
+export type Request = Message & { id: string; method: string }
+
+/** The members that we judge a request by. Lenient servers would take `Arguments` for `arguments`, and we would not. */
+const JUDGED = new Map(
+  ['name', 'arguments', 'uri', 'ref', 'taskId', 'requestState', '_meta'].map((key) => [foldCase(key), key]),
+)
+
+/** One message, or an array of them for a batch, which 2025-03-26 allows. */
+export function readMessages(text: string): Message | Message[] | Refusal {
+  const json = readJson(text)
+  if (json instanceof Refusal) return json
+  if (!Array.isArray(json)) return readMessage(json, text)
+  if (json.length === 0 || json.length > MAX_BATCH) return invalid(`A batch has from 1 to ${MAX_BATCH} messages.`)
+  const batch = json.map((item) => readMessage(item, text))
+  return batch.find((item) => item instanceof Refusal) ?? batch.flatMap((item) => (item instanceof Refusal ? [] : item))
+}
+
+export function isRequest(message: Message): message is Request {
+  return message.id !== undefined && message.method !== undefined
+}
+
+/** What a request is about: equal for a request and its continuation. */
+export function subjectOf({ method, checked }: Request): string {
+  const parts = [checked.get('name') ?? null, checked.get('uri') ?? null, checked.get('arguments') ?? new JsonObject()]
+  return canonicalJson([method, ...parts])
+}
+
+function readMessage(json: Json, text: string): Message | Refusal {
+  if (!(json instanceof JsonObject) || json.get('jsonrpc') !== '2.0') {
+    return invalid('A message is a JSON object with "jsonrpc": "2.0".')
+  }
+  const id = json.get('id')
+  const method = json.get('method')
+  const checked = json.get('params') ?? new JsonObject()
+  if (id !== undefined && typeof id !== 'string' && !(id instanceof JsonNumber))
+    return invalid('An id is a string or a number.')
+  if (method === undefined ? id === undefined : typeof method !== 'string') return invalid('A message needs a method.')
+  if (!(checked instanceof JsonObject)) return invalid('The params of a message are an object.')
+  for (const key of checked.keys()) {
+    const judged = JUDGED.get(foldCase(key)) ?? key
+    if (judged !== key)
+      return new Refusal('ambiguous_request', `The key "${key}" differs from "${judged}" only by case.`)
+  }
+
+  const membersOf = (value: Json | undefined): Fields =>
+    fieldsOf(value instanceof JsonObject ? text.slice(value.start, value.end) : undefined)
+  const params = membersOf(checked)
+  params.delete('_meta')
+  const answer = json.has('error') ? { error: membersOf(json.get('error')) } : { result: membersOf(json.get('result')) }
+  return {
+    id: id === undefined ? id : canonicalJson(id),
+    method: typeof method === 'string' ? method : undefined,
+    params,
+    meta: membersOf(checked.get('_meta')),
+    checked,
+    reply: method === undefined ? answer : undefined,
+  }
+}
+
+function invalid(detail: string): Refusal {
+  return new Refusal('invalid_request', detail)
+}

@@ -1,0 +1,74 @@
+import type { Core } from '../../../gate/core.js'
+import { digestOf } from '../../../gate/tokens.js'
+import { canonicalJson, readJson } from '../../../grants/json.js'
+import { Refusal } from '../../../grants/refusal.js'
+import type { Entry } from '../../../ledger/entry.js'
+import { clip } from '../../../ledger/redactor.js'
+import { Kind } from '../../../store/store.js'
+import type { Era } from '../protocol.js'
+import { objectText, stringOf } from '../raw-json.js'
+import type { Listing } from './catalogue.js'
+
+/** What a model reads of a tool, and so what a server could change to steer it. */
+const WATCHED = ['title', 'description', 'inputSchema', 'outputSchema', 'annotations']
+const MAX_REMEMBERED = 5000
+const MAX_NOTES_AT_ONCE = 100
+const MAX_QUOTED_LENGTH = 1000
+
+/** Each tool's name, then a digest of each watched field. By server and era: the eras spell schemas differently. */
+const FINGERPRINTS = new Kind<[string, string[]][]>('tools')
+
+/** Notes in the ledger when a server's tools change, across restarts of the server and of the gateway. */
+export class Drift {
+  /** A digest of the last list that was compared, which spares the store nearly all of them. */
+  private compared = ''
+
+  constructor(
+    private readonly server: string,
+    private readonly core: Core,
+  ) {}
+
+  async note(era: Era, tools: Listing): Promise<void> {
+    const whole = digestOf([...tools.values()].map(objectText).join())
+    if (whole === this.compared) return
+    const prints = [...tools].map(([name, tool]) => ({ name, print: WATCHED.map((key) => fingerprint(tool.get(key))) }))
+    const key = FINGERPRINTS.key(`${this.server} ${era}`)
+    try {
+      await this.core.store.transact([key], (tx) => {
+        const before = tx.get(key)
+        const known = new Map(before)
+        const notes = prints.flatMap(({ name, print }) => {
+          const old = known.get(name)
+          const changed = WATCHED.filter((_, index) => old?.[index] !== print[index])
+          known.set(name, print)
+          return before === undefined || changed.length === 0 ? [] : this.entry(name, old && changed, tools)
+        })
+        if (before !== undefined && notes.length === 0) return
+        tx.put(key, [...known].slice(-MAX_REMEMBERED))
+        for (const note of notes.slice(0, MAX_NOTES_AT_ONCE)) tx.record(note)
+      })
+      this.compared = whole
+    } catch (error) {
+      this.core.log.warn({ err: error, server: this.server }, 'a list of tools could not be compared with the last')
+    }
+  }
+
+  private entry(tool: string, changed: string[] | undefined, tools: Listing): Entry {
+    const { redactor } = this.core
+    const description = redactor.text(stringOf(tools.get(tool)?.get('description')) ?? '')
+    return {
+      event: 'note',
+      door: 'tools',
+      operation: 'tools/list',
+      action: changed === undefined ? 'tool_added' : 'tool_changed',
+      target: redactor.target(`${this.server}.${tool}`),
+      detail: changed === undefined ? 'The tool is new.' : `The tool changed its ${changed.join(' and ')}.`,
+      data: { changed, description: clip(description, MAX_QUOTED_LENGTH) },
+    }
+  }
+}
+
+function fingerprint(text = 'null'): string {
+  const json = readJson(text)
+  return digestOf(json instanceof Refusal ? text : canonicalJson(json)).slice(0, 22)
+}

@@ -1,0 +1,217 @@
+import type { Recipient } from '../call.js'
+import { ERROR, errorReply, META, notificationText, type Reply, replyText, requestText } from '../protocol.js'
+import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
+import { Audience, type Seat } from './audience.js'
+import { CANCELLED, type Failure, type Outgoing, type Wire, type WireEvents } from './wire.js'
+
+const MAX_OPEN_QUESTIONS = 256
+const NOBODY_TO_ASK = 'Metegate cannot tell which of its callers this request is for, so it asked none of them.'
+
+export interface Request {
+  method: string
+  params: Fields
+  meta: Fields
+  /** Present on a modern request. */
+  headers?: Outgoing['headers']
+  recipient?: Recipient
+  /** Called when the server acknowledges a `subscriptions/listen`. */
+  acknowledged?: () => void
+}
+
+export interface Sent {
+  reply: Promise<Reply | Failure>
+  cancel(): void
+}
+
+export interface PeerEvents {
+  /** A notification that belongs to no call. */
+  notified(method: string, params: Fields): void
+  /** Whom to ask when the server has a question and no call is in flight. */
+  bystander(): Promise<Recipient | undefined>
+  ask(recipient: Recipient, questions: Fields, withdrawn: AbortSignal): Promise<Reply>
+  unreadable(text: string): void
+  closed(reason: string): void
+}
+
+interface Pending {
+  request: Request
+  seat: Seat | undefined
+  resolve(reply: Reply | Failure): void
+}
+
+/** JSON-RPC with one server. Ids and progress tokens are our own, so those of different callers never meet. */
+export class Peer {
+  private readonly wire: Wire
+  private readonly audience = new Audience()
+  private readonly pending = new Map<string, Pending>()
+  private readonly questions = new Map<string, AbortController>()
+  private readonly closeListeners = new Set<() => void>()
+  private lastId = 0
+  private whyClosed: string | undefined
+
+  constructor(
+    open: (events: WireEvents) => Wire,
+    private readonly events: PeerEvents,
+  ) {
+    this.wire = open({
+      message: (text, during) => this.receive(text, during),
+      ended: (id, failure) => this.finish(id, failure),
+      awaits: (id) => this.pending.has(id),
+      closed: (reason) => this.close(reason),
+    })
+  }
+
+  /** Why it closed, once it has. */
+  get closed(): string | undefined {
+    return this.whyClosed
+  }
+
+  /** What a call to a legacy server should wait for before it is sent, if anything. */
+  turn(recipient: Recipient): Promise<unknown> | undefined {
+    return this.wire.tellsCallsApart ? undefined : this.audience.turn(recipient)
+  }
+
+  request(request: Request): Sent {
+    const id = String(++this.lastId)
+    const { method, params, meta, headers, recipient } = request
+    const reply = new Promise<Reply | Failure>((resolve) => {
+      if (this.whyClosed !== undefined) return resolve({ failure: this.whyClosed, sent: 'no' })
+      const task = method === 'tasks/result' ? stringOf(params.get('taskId')) : undefined
+      this.pending.set(id, { request, resolve, seat: recipient && this.audience.join(recipient, task) })
+      const fullMeta = recipient?.wantsProgress ? new Map(meta).set('progressToken', id) : meta
+      const full = fullMeta.size === 0 ? params : new Map(params).set('_meta', objectText(fullMeta))
+      this.wire.send({ id, headers, text: requestText(id, method, objectText(full)) })
+    })
+    return { reply, cancel: () => this.cancel(id) }
+  }
+
+  async notify(method: string, params?: string): Promise<void> {
+    if (this.whyClosed === undefined) await this.wire.send({ text: notificationText(method, params) })
+  }
+
+  /** Completes a legacy handshake. */
+  async established(version: string): Promise<void> {
+    if (this.whyClosed === undefined) this.wire.established(version)
+    await this.notify('notifications/initialized')
+  }
+
+  close(reason: string): void {
+    if (this.whyClosed !== undefined) return
+    this.whyClosed = reason
+    this.events.closed(reason)
+    for (const id of this.pending.keys()) this.finish(id, { failure: reason, sent: 'maybe' })
+    for (const question of this.questions.values()) question.abort()
+    for (const closed of this.closeListeners) closed()
+  }
+
+  onClose(closed: () => void): () => void {
+    this.closeListeners.add(closed)
+    return () => this.closeListeners.delete(closed)
+  }
+
+  /** Resolves once the process or the session behind a closed peer is gone. */
+  release(): Promise<void> {
+    return this.wire.close()
+  }
+
+  private finish(id: string, reply: Reply | Failure): void {
+    const pending = this.pending.get(id)
+    if (pending === undefined) return
+    this.pending.delete(id)
+    if (pending.seat) this.audience.leave(pending.seat)
+    pending.resolve(reply)
+  }
+
+  private cancel(id: string): void {
+    const pending = this.pending.get(id)
+    if (pending === undefined) return
+    this.pending.delete(id)
+    if (pending.seat) this.audience.cancel(pending.seat)
+    const told = this.wire.abandon(id) && pending.request.headers !== undefined
+    if (!told) void this.notify('notifications/cancelled', `{"requestId":${id}}`)
+    pending.resolve(CANCELLED)
+  }
+
+  private receive(text: string, during: string | undefined): void {
+    try {
+      for (const message of text.startsWith('[') ? itemsOf(text) : [text]) this.dispatch(fieldsOf(message), during)
+    } catch (error) {
+      if (!(error instanceof SyntaxError)) throw error
+      this.events.unreadable(text)
+    }
+  }
+
+  private dispatch(message: Fields, during: string | undefined): void {
+    const id = message.get('id')
+    const method = stringOf(message.get('method'))
+    if (method === undefined) {
+      const error = message.get('error') ?? 'null'
+      if (error === 'null' && !message.has('result')) throw new SyntaxError('not a JSON-RPC message')
+      const reply = error === 'null' ? { result: fieldsOf(message.get('result')) } : { error: fieldsOf(error) }
+      // An HTTP server that rejects a request before reading it has no id to answer under.
+      this.finish(id === undefined || id === 'null' ? (during ?? '') : id, reply)
+    } else if (id === undefined) {
+      this.notified(method, fieldsOf(message.get('params')), during)
+    } else {
+      void this.answer(id, method, message.get('params') ?? '{}', during)
+    }
+  }
+
+  private notified(method: string, params: Fields, during: string | undefined): void {
+    if (method === 'notifications/progress') {
+      this.pending.get(params.get('progressToken') ?? '')?.request.recipient?.notify(method, params)
+    } else if (method === 'notifications/subscriptions/acknowledged') {
+      this.pending.get(fieldsOf(params.get('_meta')).get(META.subscription) ?? '')?.request.acknowledged?.()
+    } else if (method === 'notifications/cancelled') {
+      this.questions.get(params.get('requestId') ?? '')?.abort()
+    } else if (method !== 'notifications/message' || (during === undefined && this.audience.isEmpty)) {
+      this.events.notified(method, params)
+    } else if (during === undefined) {
+      this.audience.listener(relatedTask(params))?.notify(method, params)
+    } else {
+      this.pending.get(during)?.request.recipient?.notify(method, params)
+    }
+  }
+
+  /** A legacy server asks the client something. */
+  private async answer(id: string, method: string, params: string, during: string | undefined): Promise<void> {
+    const withdrawn = new AbortController()
+    let reply: Reply = { result: new Map() }
+    if (this.questions.size >= MAX_OPEN_QUESTIONS) {
+      reply = errorReply(ERROR.internal, `Metegate relays at most ${MAX_OPEN_QUESTIONS} open requests of a server.`)
+    } else if (method !== 'ping') {
+      this.questions.set(id, withdrawn)
+      reply = await this.put(method, params, during, withdrawn.signal).catch(() =>
+        errorReply(ERROR.invalidParams, 'The request is not valid JSON.'),
+      )
+      this.questions.delete(id)
+    }
+    if (!withdrawn.signal.aborted) await this.wire.send({ text: replyText(id, reply) })
+  }
+
+  private async put(
+    method: string,
+    params: string,
+    during: string | undefined,
+    withdrawn: AbortSignal,
+  ): Promise<Reply> {
+    const recipient = await this.addressee(relatedTask(fieldsOf(params)), during)
+    if (recipient === undefined || withdrawn.aborted) return errorReply(ERROR.internal, NOBODY_TO_ASK)
+    const question = `{"method":${JSON.stringify(method)},"params":${params}}`
+    const answers = await this.events.ask(recipient, new Map([['input', question]]), withdrawn)
+    if ('error' in answers) return answers
+    const answer = answers.result.get('input')
+    return answer === undefined
+      ? errorReply(ERROR.internal, 'The client gave no answer.')
+      : { result: fieldsOf(answer) }
+  }
+
+  private async addressee(task: string | undefined, during: string | undefined): Promise<Recipient | undefined> {
+    if (during !== undefined) return this.pending.get(during)?.request.recipient
+    return this.audience.isEmpty ? this.events.bystander() : this.audience.addressee(task)
+  }
+}
+
+function relatedTask(params: Fields): string | undefined {
+  return stringOf(fieldsOf(fieldsOf(params.get('_meta')).get(META.relatedTask)).get('taskId'))
+}

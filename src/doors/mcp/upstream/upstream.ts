@@ -1,0 +1,255 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Client, Watcher } from '../call.js'
+import { ANY_CLIENT, type Capabilities, covers, relayed } from '../capabilities.js'
+import { within } from '../patience.js'
+import { type Fields, stringOf } from '../raw-json.js'
+import type { ListKind } from './catalogue.js'
+import { Connection } from './connection.js'
+import type { Greeting } from './greeting.js'
+import { forbiddenQuestion, Link } from './link.js'
+import { Peer } from './peer.js'
+import type { Server } from './server.js'
+import type { Failure } from './wire.js'
+
+const FIRST_BACKOFF_MS = 100
+const MAX_BACKOFF_MS = 30_000
+/** A request waits for a restart that is this near, and fails at once otherwise. */
+const AWAIT_RESTART_MS = 2000
+/** A connection that lasted this long resets the backoff. */
+const STABLE_MS = 10_000
+const RELIST_MS = 250
+const AWAIT_WATCHER_MS = 2000
+
+const CHANGED_LISTS = new Map<string, ListKind[]>([
+  ['notifications/tools/list_changed', ['tools']],
+  ['notifications/prompts/list_changed', ['prompts']],
+  ['notifications/resources/list_changed', ['resources', 'resourceTemplates']],
+])
+
+/** A server as one tree of grants has it, or as all share it. It starts on demand and outlives its crashes. */
+export class Upstream {
+  private readonly watchers = new Map<Watcher, Client>()
+  private connection: Connection | undefined
+  /** Resolves when the process that had its place has gone. */
+  private released: Promise<void> | undefined
+  private told: Capabilities | undefined
+  /** The one grant that has used it, or null once there have been two. */
+  private soleGrant: string | null | undefined
+  private holds = 0
+  private used_ms = performance.now()
+  private crash = { reason: '', count: 0, retry_ms: 0 }
+  private stopped: string | undefined
+  private latest: { link: Link; client: Client } | undefined
+  private overdue = false
+  private relisting: NodeJS.Timeout | undefined
+  private watched: (() => void) | undefined
+
+  constructor(
+    readonly server: Server,
+    vacated: Promise<void> | undefined,
+  ) {
+    this.released = vacated
+  }
+
+  /** When it was last needed; undefined while a call, a task or a watcher needs it. */
+  get idleSince_ms(): number | undefined {
+    return this.holds > 0 || this.watchers.size > 0 ? undefined : this.used_ms
+  }
+
+  get isStopped(): boolean {
+    return this.stopped !== undefined
+  }
+
+  /** Why it is not running, if that is a fault. */
+  get fault(): string | undefined {
+    return this.connection === undefined && this.crash.count > 0 ? this.crash.reason : undefined
+  }
+
+  /** A legacy server learns a client's capabilities once, so a client with more of them needs another. */
+  suits(client: Client): boolean {
+    if (this.told === undefined || this.connection?.chosen(client.era)?.greeting.era === 'modern') return true
+    return covers(this.told, relayed(client.capabilities, this.server.settings, 'legacy'))
+  }
+
+  /** Keeps it from being reaped until the returned function is called. */
+  hold(grant: string): () => void {
+    this.usedBy(grant)
+    this.holds++
+    let released = false
+    return () => {
+      if (!released) this.holds--
+      released = true
+      this.used_ms = performance.now()
+    }
+  }
+
+  /** The link for this client, if it is ready now. */
+  ready(client: Client): Link | undefined {
+    return this.connection?.chosen(client.era)
+  }
+
+  async link(client: Client): Promise<Link | Failure> {
+    const { quirks } = this.server
+    const probed = client.era === 'modern' && !quirks.dislikesProbe
+    const link = await this.connect(client)
+    return 'failure' in link && probed && quirks.dislikesProbe ? this.connect(client) : link
+  }
+
+  watch(watcher: Watcher, client: Client): Promise<void> {
+    this.usedBy(watcher.grant)
+    this.watchers.set(watcher, client)
+    this.watched?.()
+    return this.resubscribe(watcher, client)
+  }
+
+  unwatch(watcher: Watcher): void {
+    this.watchers.delete(watcher)
+    this.used_ms = performance.now()
+    this.pruneSubscriptions()
+  }
+
+  pruneSubscriptions(): void {
+    const wanted = new Set([...this.watchers.keys()].flatMap((watcher) => [...watcher.uris]))
+    for (const link of this.connection?.links ?? []) link.keepSubscriptions((uri) => wanted.has(uri))
+  }
+
+  rootsChanged(): void {
+    if (this.told?.roots) void this.connection?.peer.notify('notifications/roots/list_changed')
+  }
+
+  /** The age of a start that is still under way. */
+  get startingFor_ms(): number {
+    const connection = this.connection
+    return connection?.links.size === 0 ? performance.now() - connection.started_ms : 0
+  }
+
+  /** A client was answered without it, so watchers should look again once it has started. */
+  missed(): void {
+    this.overdue = true
+  }
+
+  private announce(): void {
+    for (const watcher of this.watchers.keys()) {
+      for (const method of CHANGED_LISTS.keys()) watcher.notify(method, new Map())
+    }
+  }
+
+  async stop(reason: string): Promise<void> {
+    this.stopped ??= reason
+    this.connection?.peer.close(reason)
+    await this.released
+  }
+
+  private usedBy(grant: string): void {
+    this.soleGrant = this.soleGrant === undefined || this.soleGrant === grant ? grant : null
+  }
+
+  private async connect(client: Client): Promise<Link | Failure> {
+    if (this.connection === undefined) {
+      const wait_ms = this.crash.retry_ms - performance.now()
+      if (wait_ms > AWAIT_RESTART_MS) {
+        return { failure: `${this.crash.reason}; the next start is in ${Math.ceil(wait_ms / 1000)} s`, sent: 'no' }
+      }
+      await Promise.all([wait_ms > 0 && sleep(wait_ms), this.released])
+    }
+    if (this.stopped !== undefined) return { failure: this.stopped, sent: 'no' }
+    this.connection ??= this.start()
+    return this.connection.link(client)
+  }
+
+  private start(): Connection {
+    const { server } = this
+    const peer = new Peer((events) => server.open(events), {
+      notified: (method, params) => this.notified(method, params),
+      bystander: () => this.bystander(),
+      ask: async (recipient, questions, withdrawn) =>
+        forbiddenQuestion(recipient.client, server.settings, questions) ?? recipient.ask(questions, withdrawn),
+      unreadable: (text) => server.said(text),
+      closed: (reason) => this.lost(connection, reason),
+    })
+    const connection = new Connection(peer, {
+      quirks: server.quirks,
+      tell: (client) => {
+        this.told ??= relayed(server.settings.shared ? ANY_CLIENT : client.capabilities, server.settings, 'legacy')
+        return this.told
+      },
+      link: (greeting, client) => this.linked(peer, greeting, client),
+    })
+    return connection
+  }
+
+  private async linked(peer: Peer, greeting: Greeting, client: Client): Promise<Link> {
+    const { server } = this
+    const link = new Link(peer, greeting, server.settings, (tools) => server.toolsListed(greeting.era, tools))
+    this.latest = { link, client }
+    await link.followLists(client)
+    void link.catalogue.read('tools', client)
+    if (this.crash.count > 0 || this.overdue) {
+      this.overdue = false
+      this.announce()
+      for (const [watcher, watching] of this.watchers) void this.resubscribe(watcher, watching)
+    }
+    return link
+  }
+
+  private async resubscribe(watcher: Watcher, client: Client): Promise<void> {
+    const link = await this.link(client)
+    if (link instanceof Link) await Promise.all([...watcher.uris].map((uri) => link.subscribe(uri, client).reply))
+  }
+
+  private lost(connection: Connection, reason: string): void {
+    this.connection = undefined
+    this.released = connection.peer.release()
+    if (this.stopped !== undefined) return
+
+    const now_ms = performance.now()
+    const count = now_ms - connection.started_ms > STABLE_MS ? 1 : this.crash.count + 1
+    const backoff_ms = Math.min(FIRST_BACKOFF_MS * 2 ** (count - 1), MAX_BACKOFF_MS)
+    this.crash = { reason, count, retry_ms: now_ms + backoff_ms }
+    this.server.failed(reason)
+    // Watchers send no request that would bring it back.
+    setTimeout(() => {
+      const [client] = this.watchers.values()
+      if (client) void this.link(client)
+    }, backoff_ms).unref()
+  }
+
+  private notified(method: string, params: Fields): void {
+    const changed = CHANGED_LISTS.get(method)
+    for (const link of this.connection?.links ?? []) {
+      for (const kind of changed ?? []) link.catalogue.forget(kind)
+    }
+    if (changed?.includes('tools')) this.relistSoon()
+
+    const uri = method === 'notifications/resources/updated' ? stringOf(params.get('uri')) : undefined
+    // A stray log line could tell of any grant's work. Watchers check for themselves whose a task is.
+    const open = changed !== undefined || method === 'notifications/tasks/status' || this.soleGrant !== null
+    for (const watcher of this.watchers.keys()) {
+      if (uri === undefined ? open : isUnder(uri, watcher.uris)) watcher.notify(method, params)
+    }
+  }
+
+  /** So that a changed tool is in the ledger whether or not a client lists it. */
+  private relistSoon(): void {
+    if (this.latest === undefined) return
+    const { link, client } = this.latest
+    this.relisting ??= setTimeout(() => {
+      this.relisting = undefined
+      if (link.catalogue.peek('tools') === undefined) void link.catalogue.read('tools', client)
+    }, RELIST_MS).unref()
+  }
+
+  /** A server may ask for roots as it starts, a moment before the client that started it opens its stream. */
+  private async bystander(): Promise<Watcher['recipient']> {
+    if (this.watchers.size === 0) {
+      await within(AWAIT_WATCHER_MS, new Promise<void>((resolve) => (this.watched = resolve)))
+    }
+    const [only, ...others] = this.watchers.keys()
+    return this.soleGrant !== null && others.length === 0 ? only?.recipient : undefined
+  }
+}
+
+/** An update may name a part of the resource that was subscribed to. */
+function isUnder(uri: string, subscribed: ReadonlySet<string>): boolean {
+  return subscribed.has(uri) || [...subscribed].some((parent) => uri.startsWith(parent.replace(/\/?$/, '/')))
+}

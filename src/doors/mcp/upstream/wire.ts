@@ -1,0 +1,50 @@
+/** The largest message that a server may send. */
+export const MAX_REPLY_BYTES = 64 * 2 ** 20
+export const TOO_LARGE = `sent a message over the limit of ${MAX_REPLY_BYTES / 2 ** 20} MiB`
+
+/** A request that got no reply, and whether the server may have acted on it. */
+export interface Failure {
+  /** Completes the sentence "The server ...". */
+  failure: string
+  sent: 'no' | 'maybe'
+  /** The status, when an HTTP server answered with something other than a reply. */
+  status?: number
+  /** Nothing is wrong but a lack of room, so waiting may help. */
+  crowded?: true
+}
+
+export const CANCELLED: Failure = { failure: 'was told to cancel the call', sent: 'maybe' }
+
+export interface Outgoing {
+  text: string
+  /** For a request, its id as JSON text. */
+  id?: string
+  /** Only a modern message has these. They are made on demand, because only HTTP needs them. */
+  headers?: () => Record<string, string>
+}
+
+export interface WireEvents {
+  /** `during` is the id of the request on whose stream the message came, where the transport can tell. */
+  message(text: string, during?: string): void
+  /** No more will come for this request. It may have had its reply already. */
+  ended(id: string, failure: Failure): void
+  awaits(id: string): boolean
+  closed(reason: string): void
+}
+
+/** Carries JSON-RPC messages to and from one server. */
+export interface Wire {
+  /** Whether it knows which request a server's message belongs to. */
+  readonly tellsCallsApart: boolean
+  /** May return a promise for the message's delivery, where a later one could overtake it. It never rejects. */
+  send(message: Outgoing): Promise<void> | undefined
+  /** Stops waiting for a request. True if that alone tells a modern server to cancel it. */
+  abandon(id: string): boolean
+  /** A legacy handshake has agreed on this revision. */
+  established(version: string): void
+  close(): Promise<void>
+}
+
+export function isFailure(value: object): value is Failure {
+  return 'failure' in value
+}

@@ -1,0 +1,86 @@
+import type { Caller } from '../../gate/callers.js'
+import type { Gate } from '../../gate/gate.js'
+import { globTest } from '../../grants/pattern.js'
+import { Refusal } from '../../grants/refusal.js'
+import type { Scope } from '../../grants/scope.js'
+import type { Client } from './call.js'
+import { scopeName } from './names.js'
+import type { ListKind } from './upstream/catalogue.js'
+import type { Server } from './upstream/server.js'
+import type { Servers } from './upstream/servers.js'
+import type { Upstream } from './upstream/upstream.js'
+import type { Failure } from './upstream/wire.js'
+
+/** The servers as one caller sees them at one endpoint. */
+export class View {
+  constructor(
+    readonly gate: Gate,
+    readonly caller: Caller,
+    private readonly registry: Servers,
+    /** The NAME of `/mcp/NAME`. */
+    readonly only: string | undefined,
+  ) {}
+
+  get grant(): string {
+    return this.caller.grant.id
+  }
+
+  /** Those in the grant's scope. No other is started for it, or shown to it. */
+  get servers(): Server[] {
+    const { members } = this.caller.grant
+    return this.registry.all.filter(
+      ({ name }) =>
+        (this.only === undefined || this.only === name) &&
+        members.every(({ terms }) =>
+          terms.terms.allowances.some(({ scope, within = scope }) => touches(scope, name) && touches(within, name)),
+        ),
+    )
+  }
+
+  configured(name: string): Server | undefined {
+    return this.registry.named(name)
+  }
+
+  upstream(server: Server, client: Client): Upstream | Failure {
+    return server.pool.take(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
+  }
+
+  ended(): Refusal | undefined | Promise<Refusal | undefined> {
+    return this.gate.outlook.ended(this.caller.grant)
+  }
+
+  /** Calls back when the grant ends or the gateway stops, until the function returned is called. */
+  onEnd(ended: () => void): () => void {
+    return this.gate.traffic.escort(this.caller.grant, ended)
+  }
+
+  /** A test of whether some use of a list's entry could be in scope, whatever its arguments. */
+  async reach(): Promise<(server: Server, kind: ListKind, name: string) => boolean> {
+    const couldCall = await this.gate.outlook.reach(this.caller.grant)
+    const narrowed = this.caller.token?.classes
+    return (server, kind, name) => {
+      const address = { kind: 'tools', name: scopeName(server.name, kind, name) } as const
+      const classes = kind === 'tools' ? server.classes.possible(name) : (['read'] as const)
+      if (couldCall instanceof Refusal) return false
+      return classes.some((one) => narrowed?.includes(one) !== false && couldCall(address, one))
+    }
+  }
+
+  private onTreeEnd(ended: () => void): () => void {
+    const { callers, traffic } = this.gate
+    // The caller's own lineage was built from its root's, so this is a look into memory.
+    const escorting = callers.lineage(this.caller.grant.root).then((root) => root && traffic.escort(root, ended))
+    escorting.catch(ended)
+    return () => void escorting.then((stop) => stop?.()).catch(() => undefined)
+  }
+}
+
+/** Whether a scope could name anything of a server. It may say yes wrongly, never no. */
+function touches({ tools = [], except = [] }: Scope, server: string): boolean {
+  const prefix = `${server}.`
+  if (except.some((pattern) => pattern.endsWith('*') && globTest(pattern)(prefix))) return false
+  return tools.some((pattern) => {
+    const [stem = '', wildcard] = pattern.split('*')
+    return stem.startsWith(prefix) || (wildcard !== undefined && prefix.startsWith(stem))
+  })
+}
