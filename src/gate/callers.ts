@@ -18,6 +18,7 @@ export interface Lineage
   extends Readonly<Pick<Grant, 'id' | 'profile' | 'agent' | 'task' | 'purpose' | 'workload' | 'subject' | 'site'>> {
   /** The id of the top of its tree; its own, if it has no parent. */
   readonly root: string
+  readonly rootTask: string
   /** The grant first, the root last. */
   readonly members: readonly { readonly key: Key<Grant>; readonly terms: CompiledTerms }[]
   readonly keys: readonly Key<Grant>[]
@@ -70,6 +71,7 @@ export class Callers {
       subject,
       site,
       root: parent?.root ?? id,
+      rootTask: parent?.rootTask ?? task,
       members,
       keys: members.map(({ key }) => key),
       poolId,

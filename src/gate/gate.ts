@@ -136,14 +136,18 @@ export class Gate {
     const ticket = ticketFor(caller.grant, operation, allowances, this.core.config.value)
     if (ticket instanceof Refusal) return ticket
 
-    if (passage.prepare !== undefined) {
-      const rehearsed = await this.attested(flight, ticket, passage, () => this.rehearse(ticket, passage))
-      if (rehearsed !== true) return rehearsed
-      const refusal = await flight.until(passage.prepare())
+    const prepare = passage.prepare?.bind(passage)
+    if (prepare === undefined) return this.attested(flight, ticket, passage, () => this.draw(flight, ticket))
+    let prepared = false
+    return this.attested(flight, ticket, passage, async () => {
+      const obstacle = prepared ? undefined : ((await this.rehearse(ticket)) ?? (await flight.until(prepare())))
       if (passage.gone) return undefined
-      if (refusal !== undefined) return refusal
-    }
-    return this.attested(flight, ticket, passage, () => this.draw(flight, ticket))
+      if (obstacle !== undefined) return obstacle
+      const drawn = await this.draw(flight, ticket)
+      prepared = passage.stepAside === undefined
+      if (!(drawn instanceof Draw)) passage.stepAside?.()
+      return drawn
+    })
   }
 
   /** Tries `attempt` until it stands or falls, each time getting what it lacked: an answer, an approval or a slot. */
@@ -192,11 +196,9 @@ export class Gate {
   }
 
   /** Checks without spending, so that a door prepares only what could pass. */
-  private async rehearse(ticket: Ticket, passage: Passage): Promise<true | Due | Refusal> {
+  private async rehearse(ticket: Ticket): Promise<Due | Refusal | undefined> {
     const verdict = await this.core.store.view(ticket.keys, (rows) => assess(rows, ticket))
-    if (verdict instanceof Refusal && verdict.code === 'too_many_in_flight' && passage.queueMs !== undefined)
-      return true
-    return verdict instanceof Refusal || verdict instanceof Due ? verdict : true
+    return verdict instanceof Refusal || verdict instanceof Due ? verdict : undefined
   }
 
   /** One transaction: status, meters, approval consumed, ledger entry. It resolves when all that is on disk. */

@@ -13,7 +13,12 @@ export type Door = 'tools' | 'egress' | 'site'
 export type Address =
   | { readonly kind: 'tools' /** `SERVER.TOOL` */; readonly name: string }
   | { readonly kind: 'apis'; readonly api: string /** Below the API's URL. */; readonly path: Path }
-  | { readonly kind: 'urls'; readonly origin: Origin; readonly path: Path }
+  | {
+      readonly kind: 'urls'
+      readonly origin: Origin
+      readonly path: Path /** Any request to the origin, unseen: a tunnel. */
+      readonly whole?: true
+    }
   | { readonly kind: 'paths'; readonly path: Path }
 
 /** A tool's arguments or a parsed body; a body that is neither JSON nor a form is its bytes, and no rule can read it. */

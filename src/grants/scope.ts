@@ -40,6 +40,7 @@ export class CompiledScope {
 
   covers(operation: Omit<Operation, 'door' | 'class' | 'target'>): Coverage {
     const { address } = operation
+    if (address.kind === 'urls' && address.whole) return this.coversWhole(address)
     const named = this.names(address)
     if (named === 'outside') return named
     const allowed = this.allowsMethods(operation)
@@ -71,6 +72,19 @@ export class CompiledScope {
   /** Whether any URL of this origin could be inside. */
   reaches(origin: Origin): boolean {
     return (this.scope.urls ?? []).some((url) => readUrlPattern(url)?.covers(origin))
+  }
+
+  /** No rule can be applied to what is not seen, so only a scope with none that bears on the origin covers it. */
+  private coversWhole(address: Address & { kind: 'urls' }): Coverage {
+    const { methods, except = [] } = this.scope
+    const { origin } = address
+    if (!this.reaches(origin) && !this.reaches(otherScheme(origin))) return 'outside'
+    const mayApply = (exception: string): boolean => {
+      const url = readUrlPattern(exception)
+      return url === undefined ? exception.startsWith('/') : url.covers(origin) || url.covers(otherScheme(origin))
+    }
+    const isNarrowed = this.conditional || methods?.includes('CONNECT') === false || except.some(mayApply)
+    return !isNarrowed && this.holds(address, '/') ? 'inside' : 'partly'
   }
 
   private holds(address: Address, path: string): boolean {

@@ -1,3 +1,4 @@
+import { JsonObject } from '../grants/json.js'
 import { type Class, type Door, type Operation, stricter } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Classifier, HttpAddress } from './classing.js'
@@ -32,6 +33,25 @@ export function describe(
   })
 }
 
+/** For a request that this process makes for an agent. `headers` are names and values in turns. */
+export function describeBodiless(
+  method: string,
+  headers: string[],
+  to: Destination,
+  classifier: Classifier,
+): Operation | Refusal {
+  const operation = operationOf(
+    method,
+    'read',
+    to,
+    classifier,
+    overridesOf(headers, to.address.path.query),
+    new JsonObject(),
+  )
+  if (operation === 'unread') throw new Error('a rule lacks arguments that it was given')
+  return operation
+}
+
 function classed(
   inbound: Inbound,
   to: Destination,
@@ -39,17 +59,26 @@ function classed(
   overrides: string[],
   args: Operation['args'],
 ): Operation | Refusal | Promise<Operation | Refusal> {
-  const { door, address, target, host } = to
-  const method = inbound.req.method ?? 'GET'
-  let kind: Class = isWebSocket(inbound.req) ? 'write' : 'read'
+  const mildest = isWebSocket(inbound.req) ? 'write' : 'read'
+  const operation = operationOf(inbound.req.method ?? 'GET', mildest, to, classifier, overrides, args)
+  if (operation !== 'unread') return operation
+  return inbound
+    .readArgs()
+    .then((read) => (read instanceof Refusal ? read : classed(inbound, to, classifier, overrides, read)))
+}
+
+function operationOf(
+  method: string,
+  mildest: Class,
+  { door, address, target, host }: Destination,
+  classifier: Classifier,
+  overrides: string[],
+  args: Operation['args'],
+): Operation | Refusal | 'unread' {
+  let kind = mildest
   for (const reading of [method, ...overrides]) {
     const found = classifier.classify(reading, address, args)
-    if (found instanceof Refusal) return found
-    if (found === 'unread') {
-      return inbound
-        .readArgs()
-        .then((read) => (read instanceof Refusal ? read : classed(inbound, to, classifier, overrides, read)))
-    }
+    if (found instanceof Refusal || found === 'unread') return found
     kind = stricter(kind, found)
   }
   return {

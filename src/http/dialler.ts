@@ -6,10 +6,10 @@ import { networkInterfaces } from 'node:os'
 import { LRUCache } from 'lru-cache'
 import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
 import { type Endpoint, isPublicAddress, portOf, type Reach, reachesListener, withoutBrackets } from './address.js'
+import { UPSTREAM_TIMEOUTS } from './transfer.js'
 
 const REMEMBERED_NAMES = 10_000
 const NAME_LIFETIME_MS = 30_000
-const CONNECT_TIMEOUT_MS = 10_000
 
 export type Resolver = (hostname: string) => Promise<LookupAddress[]>
 
@@ -74,7 +74,7 @@ export class Dialler {
     const host = withoutBrackets(hostname)
     const socket = connect({ host, port, noDelay: true, allowHalfOpen: true, lookup: this.#lookup(port, reach) })
     try {
-      await once(socket, 'connect', { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) })
+      await once(socket, 'connect', { signal: AbortSignal.timeout(UPSTREAM_TIMEOUTS.connectTimeout) })
     } catch (error) {
       socket.destroy()
       throw error
@@ -89,6 +89,7 @@ export class Dialler {
   /** Each reach has its own pools, so a public request never reuses a connection that a private one opened. */
   #agent(reach: Reach): Agent {
     return new Agent({
+      ...UPSTREAM_TIMEOUTS,
       factory: (origin: string | URL, options: object): Dispatcher =>
         new Pool(origin, { ...options, connect: this.#connector(new URL(origin), reach) }),
     })
@@ -96,7 +97,7 @@ export class Dialler {
 
   #connector(origin: URL, reach: Reach): buildConnector.connector {
     const port = portOf(origin)
-    const dial = buildConnector({ timeout: CONNECT_TIMEOUT_MS, lookup: this.#lookup(port, reach) })
+    const dial = buildConnector({ timeout: UPSTREAM_TIMEOUTS.connectTimeout, lookup: this.#lookup(port, reach) })
     // A socket does not call `lookup` for a literal address, so that case is checked here.
     return (options, done) => {
       this.check(origin.hostname, port, reach)

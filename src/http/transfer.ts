@@ -21,6 +21,8 @@ export interface Outbound extends Pick<Dispatcher.DispatchOptions, 'headersTimeo
 
 /** Where a reply goes: `head`, any number of `data`, then `end`; or `fail` at any point; or `upgrade` alone. */
 export interface Sink {
+  /** The connection is open, and the request is about to be written. */
+  sending?(): void
   head(status: number, headers: HeaderList): void
   /** False asks for no more until `resume` is called. The chunk may be kept. */
   data(chunk: Buffer, resume: () => void): boolean
@@ -64,6 +66,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
     }
     this.stop = stop
     this.sent = 'maybe'
+    this.sink.sending?.()
   }
 
   onHeaders(status: number, raw: Buffer[], resume: () => void): boolean {
