@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import { api } from './apis.js'
+import { egress } from './egress.js'
 import { profile } from './profile.js'
 import { toolServers } from './tools.js'
 import { duration, endpoint, httpUrl, named, section, text } from './values.js'
@@ -26,6 +27,7 @@ export const configSchema = section({
     .optional(),
   tools: toolServers.prefault({}),
   apis: named(api).prefault({}),
+  egress: egress.prefault({}),
   profiles: named(profile).prefault({}),
 })
 

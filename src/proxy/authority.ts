@@ -1,9 +1,12 @@
 import 'reflect-metadata'
 import { createPrivateKey, generateKeyPairSync, type KeyObject, randomBytes, webcrypto } from 'node:crypto'
+import { writeFile } from 'node:fs/promises'
 import { isIP } from 'node:net'
 import { createSecureContext, type SecureContext } from 'node:tls'
 import * as x509 from '@peculiar/x509'
 import { LRUCache } from 'lru-cache'
+import type { Keyring } from '../store/keyring.js'
+import { caCertificatePath } from './certificate-file.js'
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' }
 const DAY_MS = 86_400_000
@@ -36,6 +39,14 @@ export async function createAuthority(nowMs: number): Promise<KeyAndCertificate>
     ],
   })
   return { key: toPem(privateKey), cert: `${certificate.toString('pem')}\n` }
+}
+
+/** The fleet's one CA, made by whichever node starts first. Its certificate is written to the state directory. */
+export async function openAuthority(keyring: Keyring, stateDir: string): Promise<Authority> {
+  const stored = await keyring.obtain('ca', async () => JSON.stringify(await createAuthority(Date.now())))
+  const own: KeyAndCertificate = JSON.parse(stored)
+  await writeFile(caCertificatePath(stateDir), own.cert)
+  return new Authority(own, Date.now)
 }
 
 /** Signs the certificates with which the proxy answers for other hosts. */

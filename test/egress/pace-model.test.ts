@@ -29,11 +29,11 @@ function fleet(nodes, pace, commitMs = () => 1) {
   })
   async function request(
     node,
-    { task = 't', drawMs = 0, replyMs = 1, maxWaitMs = 600_000, isSubresource = false } = {},
+    { task = 't', drawMs = 0, replyMs = 1, maxWaitMs = 600_000, mayBurst = false } = {},
   ) {
     const deadline = performance.now() + maxWaitMs
     const turn = await new Promise((resolve) =>
-      lanes[node].join({ owner: [task, task], isSubresource, deadline, resolve }),
+      lanes[node].join({ owner: [task, task], mayBurst, deadline, resolve }),
     )
     if (!('sent' in turn)) return turn
     await after(drawMs)
@@ -100,7 +100,7 @@ test('a wait beyond the longest is refused before any time passes', async () => 
 test('subresources use saved turns, and no more than were saved', async () => {
   const { state, request } = fleet(1, { gapMs: 1000, concurrency: 6, burst: 10 })
   const start = Date.now()
-  await finish([request(0), ...Array.from({ length: 13 }, () => request(0, { isSubresource: true }))])
+  await finish([request(0), ...Array.from({ length: 13 }, () => request(0, { mayBurst: true }))])
   expect(state.sent.map(({ at }) => Math.floor((at - start) / 1000))).toEqual([...Array(11).fill(0), 1, 2, 3])
 })
 

@@ -18,8 +18,8 @@ export type NoTurn = { retryAfterMs: number } | { fault: unknown } | { withdrawn
 
 export interface Ticket {
   /** The job, then the task within it. */
-  readonly owner: readonly [string, string]
-  readonly isSubresource: boolean
+  owner: readonly [string, string]
+  readonly mayBurst: boolean
   /** On the clock of `performance.now()`. */
   readonly deadline: number
   resolve(result: Turn | NoTurn): void
@@ -43,7 +43,7 @@ export class Lane {
   readonly #site: LaneSite
   readonly #queue = new FairQueue<Ticket>()
   readonly #byArrival = new Set<Ticket>()
-  readonly #subresources = new Set<Ticket>()
+  readonly #bursting = new Set<Ticket>()
   #permit: HeldPermit | undefined
   #running = 0
   #midTurn = false
@@ -79,7 +79,7 @@ export class Lane {
     if (this.#queue.size === 0 && this.#permit?.turn !== 'any') this.#reportDue = true
     this.#queue.add(ticket)
     this.#byArrival.add(ticket)
-    if (ticket.isSubresource) this.#subresources.add(ticket)
+    if (ticket.mayBurst) this.#bursting.add(ticket)
     this.advance()
   }
 
@@ -87,6 +87,14 @@ export class Lane {
     if (!this.#byArrival.has(ticket)) return
     this.#finishWaiting(ticket, { withdrawn: true })
     if (this.#queue.size === 0 && this.#permit?.turn !== 'any') this.lineChanged()
+  }
+
+  /** Another job wants the same fetch. It lends its own turn, rather than wait behind the first job's backlog. */
+  sponsor(ticket: Ticket, owner: Ticket['owner']): void {
+    if (this.#queue.sizeOf(owner[0]) > 0 || this.#queue.sizeOf(ticket.owner[0]) < 2 || !this.#queue.delete(ticket))
+      return
+    ticket.owner = owner
+    this.#queue.add(ticket)
   }
 
   /** Sends every waiter back to its door, which will find out why. */
@@ -137,9 +145,9 @@ export class Lane {
     if (permit.turn === 'any') {
       while (this.#running < permit.slots && this.#queue.size > 0) this.#start(this.#queue.shift(), false, false)
     } else if (permit.turn === 'ours') {
-      const [subresource] = permit.savedTurns >= 1 ? this.#subresources : []
+      const [early] = permit.savedTurns >= 1 ? this.#bursting : []
       const isDue = now >= permit.startAt
-      const next = isDue ? this.#queue.shift() : subresource
+      const next = isDue ? this.#queue.shift() : early
       if (next === undefined) return
       permit.turn = 'theirs'
       this.#start(next, true, !isDue)
@@ -179,7 +187,7 @@ export class Lane {
   /** Tells those who cannot start in time as soon as that is known. */
   #refuseLate(permit: HeldPermit, openAt: number, now: number): void {
     for (const ticket of this.#byArrival) {
-      const startAt = ticket.isSubresource && permit.savedTurns >= 1 ? openAt : Math.max(openAt, permit.startAt)
+      const startAt = ticket.mayBurst && permit.savedTurns >= 1 ? openAt : Math.max(openAt, permit.startAt)
       if (ticket.deadline > startAt) return
       this.#finishWaiting(ticket, { retryAfterMs: startAt - now })
       if (this.#queue.size === 0 && permit.turn !== 'any') this.lineChanged()
@@ -191,7 +199,7 @@ export class Lane {
     const holdMs = this.#site.holdMs()
     const permit = this.#permit !== undefined && now < this.#permit.validUntil ? this.#permit : undefined
     if (gapMs === 0) return holdMs
-    if (ticket.isSubresource && this.#subresources.size + 1 <= (permit?.savedTurns ?? burst)) return holdMs
+    if (ticket.mayBurst && this.#bursting.size + 1 <= (permit?.savedTurns ?? burst)) return holdMs
     const here = this.#queue.ahead(ticket.owner)
     const elsewhere = permit?.othersWaiting.reduce((sum, waiting) => sum + Math.min(waiting, here + 1), 0) ?? 0
     const untilFirstMs = this.#midTurn || this.#sent !== undefined ? gapMs : (permit?.startAt ?? now) - now
@@ -201,7 +209,7 @@ export class Lane {
   #finishWaiting(ticket: Ticket, result: Turn | NoTurn): void {
     this.#queue.delete(ticket)
     this.#byArrival.delete(ticket)
-    this.#subresources.delete(ticket)
+    this.#bursting.delete(ticket)
     ticket.resolve(result)
   }
 

@@ -9,6 +9,9 @@
 /** A node that has not reported for this long is taken for dead, and loses its place and its slots. */
 export const LEASE_MS = 6000
 
+/** The concurrency of a site that has no cap. It is finite, since rows are JSON. */
+export const UNCAPPED = 1_000_000
+
 export interface Pace {
   gapMs: number
   concurrency: number
@@ -16,7 +19,7 @@ export interface Pace {
   burst: number
 }
 
-interface Place {
+interface Member {
   node: string
   slots: number
   waiting: number
@@ -28,8 +31,7 @@ export interface Line {
   version: number
   lastSentAt: number
   savedTurns: number
-  savedAt: number
-  places: Place[]
+  places: Member[]
 }
 
 export interface Report {
@@ -63,7 +65,7 @@ export interface Permit {
 /** Returns the same `line` object when there is nothing to write. */
 export function report(stored: Line | undefined, from: Report, now: number): { line: Line; permit: Permit } {
   const { pace, node } = from
-  const before = stored ?? { version: 0, lastSentAt: 0, savedTurns: pace.burst, savedAt: 0, places: [] }
+  const before = stored ?? { version: 0, lastSentAt: 0, savedTurns: pace.burst, places: [] }
   const timing =
     from.sent === undefined ? before : afterSending(before, pace, now - from.sent.agoMs, from.sent.fromSaved)
   const live = before.places.filter((place) => place.until > now)
@@ -79,7 +81,7 @@ export function report(stored: Line | undefined, from: Report, now: number): { l
   const fairShare = share(pace.concurrency, others.length + 1, position)
   const slots = byTurns ? from.running + Number(hasTurn) : Math.min(fairShare, unclaimed)
 
-  const place: Place = {
+  const place: Member = {
     node,
     slots: Math.max(slots, from.running),
     waiting: byTurns ? from.waiting + Number(from.midTurn) : 0,
@@ -111,15 +113,14 @@ function share(slots: number, nodes: number, position: number): number {
 /** Only turns that nobody used are saved, so bursts never raise the average rate above the pace. */
 function savedTurns(line: Line, pace: Pace, now: number): number {
   if (pace.gapMs === 0) return pace.burst
-  const idleMs = Math.max(0, now - Math.max(line.lastSentAt + pace.gapMs, line.savedAt))
+  const idleMs = Math.max(0, now - line.lastSentAt - pace.gapMs)
   return Math.min(pace.burst, line.savedTurns + idleMs / pace.gapMs)
 }
 
 function afterSending(line: Line, pace: Pace, sentAt: number, fromSaved: boolean): Line {
   return {
     ...line,
-    lastSentAt: fromSaved ? line.lastSentAt : Math.max(line.lastSentAt, Math.ceil(sentAt)),
+    lastSentAt: Math.max(line.lastSentAt, Math.ceil(sentAt)),
     savedTurns: savedTurns(line, pace, sentAt) - Number(fromSaved),
-    savedAt: sentAt,
   }
 }

@@ -1,4 +1,5 @@
 /** What a site has told the fleet to stop doing. Pure steps over the site's row; each returns its input if unchanged. */
+import type { Pace } from '../pace/line.js'
 
 export const MAX_CLOSED_URLS = 1000
 const LONGEST_KEPT_URL = 200
@@ -79,6 +80,8 @@ export function afterReply(standing: Standing, status: number, now: number): Sta
   }
 }
 
-export function rampedGapMs(standing: Standing, gapMs: number): number {
-  return gapMs + (Math.max(gapMs, RAMP_GAP_MS) * standing.ramp) / RAMP_STEPS
+export function rampedPace({ ramp }: Standing, pace: Pace): Pace {
+  if (ramp === 0) return pace
+  const gapMs = pace.gapMs + (Math.max(pace.gapMs, RAMP_GAP_MS) * ramp) / RAMP_STEPS
+  return { gapMs, concurrency: Math.min(pace.concurrency, 1 + RAMP_STEPS - ramp), burst: 0 }
 }

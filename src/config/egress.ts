@@ -1,0 +1,73 @@
+import { z } from 'zod'
+import { classKeys } from './classes.js'
+import { count, duration, readDuration, scalar, section, size } from './values.js'
+
+/** `host` is as `URL` gives it, and may start with `*.`. No port means any. */
+export interface HostPattern {
+  host: string
+  port: number | undefined
+}
+
+const HOST_PATTERN = /^(\*\.)?(\[[\da-f:.]+\]|[^\s/\\?#@*:]+)(?::(\d{1,5}))?$/i
+
+export function readHostPattern(text: string): HostPattern | undefined {
+  const [, wildcard = '', name, port] = HOST_PATTERN.exec(text.trim()) ?? []
+  if (name === undefined || !URL.canParse(`http://${name}:${port ?? ''}`)) return undefined
+  const host = wildcard + new URL(`http://${name}`).hostname.replace(/\.+$/, '')
+  return { host, port: port === undefined ? undefined : Number(port) }
+}
+
+export function nameOfPattern({ host, port }: HostPattern): string {
+  return port === undefined ? host : `${host}:${port}`
+}
+
+const concurrency = count.refine((value) => value > 0, 'at least one request must be allowed at a time')
+const retain = z.preprocess(
+  (input) => (input === false ? 'false' : input),
+  scalar('false, or a duration with a unit, such as 1h', (text) => (text === 'false' ? false : readDuration(text))),
+)
+const contact = scalar('a URL or an e-mail address, in ASCII without spaces or brackets', (text) =>
+  /^[\x21-\x27\x2a-\x5b\x5d-\x7e]{3,200}$/.test(text.trim()) ? text.trim() : undefined,
+)
+
+const host = section({
+  kind: z.enum(['site', 'api']).default('site'),
+  interval: duration.optional(),
+  concurrency: concurrency.optional(),
+  max_wait: duration.optional(),
+  burst: count.optional(),
+  retain: retain.optional(),
+  private: z.boolean().default(false),
+  tunnel: z.boolean().default(false),
+  ...classKeys,
+})
+
+export type HostConfig = z.output<typeof host>
+
+/** By the pattern's normal spelling. */
+const hosts = z.record(z.string(), host).transform((written, context) => {
+  const byName = new Map<string, HostConfig>()
+  for (const [key, value] of Object.entries(written)) {
+    const fault = (message: string): void => context.addIssue({ code: 'custom', path: [key], message })
+    const pattern = readHostPattern(key)
+    if (pattern === undefined) fault(`"${key}" is not a host; write NAME, NAME:PORT or *.NAME, with no scheme or path`)
+    else if (byName.has(nameOfPattern(pattern))) fault(`"${key}" names the same host as an earlier entry`)
+    else if (value.tunnel && value.read.length + value.write.length + value.irreversible.length > 0) {
+      fault('requests inside a tunnel cannot be seen, so class rules would not hold; remove them or `tunnel`')
+    } else byName.set(nameOfPattern(pattern), value)
+  }
+  return byName
+})
+
+export const egress = section({
+  contact: contact.optional(),
+  interval: duration.prefault('1s'),
+  concurrency: concurrency.prefault(6),
+  max_wait: duration.prefault('30s'),
+  burst: count.prefault(50),
+  retain: retain.optional(),
+  cache: section({ memory: size.prefault('64MiB'), disk: size.prefault('1GiB') }).prefault({}),
+  hosts: hosts.prefault({}),
+})
+
+export type EgressConfig = z.output<typeof egress>

@@ -1,0 +1,70 @@
+import { randomUUID } from 'node:crypto'
+import { Waiters } from '../../gate/waiters.js'
+import { type Key, Kind, type Store } from '../../store/store.js'
+import { LEASE_MS } from './pace/line.js'
+
+interface ClaimRow {
+  holder: string
+  until: number
+}
+
+const CLAIMS = new Kind<ClaimRow>('fetch-claim')
+const POLL_MS = 1000
+
+export type Release = () => void
+
+/** Lets one node of a fleet fetch a thing while the others wait. A claim saves work and guards nothing, so it may lapse. */
+export class Claims {
+  readonly #waiters = new Waiters()
+
+  constructor(private readonly store: Store) {
+    store.watch((key) => this.#waiters.wakeAll(key))
+  }
+
+  /** Takes the claim; or waits for its holder to finish, for `maxWaitMs` at most, and gives nothing. */
+  async takeOrAwait(name: string, maxWaitMs: number): Promise<Release | undefined> {
+    const key = CLAIMS.key(name)
+    const holder = randomUUID()
+    const current = await this.#hold(key, holder, true)
+    if (current === holder) return this.#keep(key, holder)
+    for (const deadline = performance.now() + maxWaitMs; performance.now() < deadline; ) {
+      // Asleep before looking, so that a release in between is not missed.
+      const woken = this.#waiters.sleep(key, POLL_MS)
+      const isHeld = await this.store.view([key], (rows) => {
+        const row = rows.get(key)
+        return row?.holder === current && row.until > rows.now
+      })
+      if (!isHeld) break
+      await woken
+    }
+    return undefined
+  }
+
+  /** Gives the holder that the claim then has. */
+  #hold(key: Key<ClaimRow>, holder: string, mayTake: boolean): Promise<string> {
+    return this.store.transact([key], (tx) => {
+      const row = tx.get(key)
+      const isFree = row === undefined || row.until <= tx.now
+      if (row?.holder !== holder && !(isFree && mayTake)) return row?.holder ?? ''
+      tx.put(key, { holder, until: tx.now + LEASE_MS }, tx.now + LEASE_MS)
+      return holder
+    })
+  }
+
+  #keep(key: Key<ClaimRow>, holder: string): Release {
+    const renewal = setInterval(() => this.#hold(key, holder, false).catch(() => undefined), LEASE_MS / 3).unref()
+    return () => {
+      clearInterval(renewal)
+      const releasing = this.store.transact(
+        [key],
+        (tx) => {
+          if (tx.get(key)?.holder !== holder) return
+          tx.delete(key)
+          tx.announce(key)
+        },
+        { lazy: true },
+      )
+      releasing.catch(() => undefined)
+    }
+  }
+}

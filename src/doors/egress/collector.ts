@@ -1,0 +1,73 @@
+import type { Draw } from '../../gate/draw.js'
+import type { Outcome } from '../../gate/passage.js'
+import { Refusal } from '../../grants/refusal.js'
+import type { HeaderList } from '../../http/headers.js'
+import type { Sink } from '../../http/transfer.js'
+import type { Reply } from './cache/message.js'
+import { fieldsOf } from './fields.js'
+
+export interface Collected extends Reply {
+  /** Whether the body went on past the limit, and was cut there. */
+  truncated: boolean
+}
+
+/** Gathers a reply in memory, counting its bytes against a draw if there is one. */
+export class Collector implements Sink {
+  result: Collected | Refusal | undefined
+  cause: Error | undefined
+  #status: number | undefined
+  #headers: HeaderList = []
+  readonly #chunks: Buffer[] = []
+  #size = 0
+  /** Chunks are counted one after another, since drawing bytes may take a commit. */
+  #counted: Promise<unknown> = Promise.resolve()
+
+  /** `closed` is called once, when there is a result. */
+  constructor(
+    private readonly maxBytes: number,
+    private readonly draw: Draw | undefined,
+    private readonly closed: () => void,
+  ) {}
+
+  outcome(sent: Outcome['sent']): Outcome {
+    if (!(this.result instanceof Refusal)) return { sent, status: this.#status }
+    return { sent, status: this.#status, result: 'broken', code: this.result.code }
+  }
+
+  head(status: number, headers: HeaderList): void {
+    this.#status = status
+    this.#headers = headers
+  }
+
+  data(chunk: Buffer): boolean {
+    const kept = chunk.subarray(0, this.maxBytes - this.#size)
+    this.#chunks.push(kept)
+    this.#size += kept.length
+    this.#counted = this.#counted.then(() => this.result === undefined && this.draw?.take(kept.length))
+    if (kept.length === chunk.length) return true
+    this.#complete(true)
+    return false
+  }
+
+  end(): void {
+    this.#complete(false)
+  }
+
+  fail(why: Refusal, cause?: Error): void {
+    this.cause ??= cause
+    this.#close(why)
+  }
+
+  /** If the bytes cannot be drawn, the passage is cut, which calls `fail` before this goes on. */
+  async #complete(truncated: boolean): Promise<void> {
+    await this.#counted
+    const body = Buffer.concat(this.#chunks.splice(0))
+    this.#close({ status: this.#status ?? 0, headers: fieldsOf(this.#headers), body, truncated })
+  }
+
+  #close(result: Collected | Refusal): void {
+    if (this.result !== undefined) return
+    this.result = result
+    queueMicrotask(this.closed)
+  }
+}

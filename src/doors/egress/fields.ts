@@ -1,0 +1,23 @@
+/** The relay takes headers as a list, and the cache by name. */
+import type { HeaderList } from '../../http/headers.js'
+import type { Fields } from './cache/message.js'
+
+export function fieldsOf(list: HeaderList): Fields {
+  const fields: Fields = {}
+  for (let index = 0; index < list.length; index += 2) {
+    const name = list[index] ?? ''
+    const value = list[index + 1] ?? ''
+    if (name !== '__proto__') fields[name] = Object.hasOwn(fields, name) ? [fields[name] ?? [], value].flat() : value
+  }
+  return fields
+}
+
+export function listOf(fields: Fields): HeaderList {
+  const list: HeaderList = []
+  for (const name in fields) {
+    const value = fields[name]
+    if (typeof value === 'string') list.push(name, value)
+    else for (const line of value ?? []) list.push(name, line)
+  }
+  return list
+}

@@ -1,0 +1,63 @@
+/** What the fleet has seen of a site. Each node gathers a tally, and folds it into the site's row now and then. */
+import { judgeReported, judgeYield, type Yield, type YieldHistory } from '../blocks/yield.js'
+
+/** How a request ended. `skipped` is our own decision, by robots.txt; `refused` and `blocked` are the site's. */
+export const ENDINGS = ['fetched', 'cached', 'joined', 'skipped', 'deferred', 'refused', 'blocked', 'failed'] as const
+export type Ending = (typeof ENDINGS)[number]
+export type Counts = Record<Ending, number>
+
+/** Of each list in a tally. Past it the counts stay exact, and the averages are made from a sample. */
+export const MAX_SAMPLES = 256
+
+export interface Tally {
+  counts: Counts
+  /** For each request that robots.txt was asked about, whether it was disallowed. */
+  skips: boolean[]
+  pages: { url: string; seen: Yield }[]
+  reports: { url: string; items: number }[]
+}
+
+export interface Figures {
+  counts: Counts
+  /** The share of requests that robots.txt disallowed: over the last few, and over the last many. */
+  skips: { checks: number; recent: number; usual: number }
+  pages?: YieldHistory
+  reported?: YieldHistory
+  crawlDelayMs?: number
+  lastSeenAt?: number
+}
+
+const RECENT_CHECKS = 10
+const USUAL_CHECKS = 500
+const ALERT_SKIP_RISE = 0.15
+const ALERT_YIELD_SHARE = 0.5
+
+export function newTally(): Tally {
+  const counts = { fetched: 0, cached: 0, joined: 0, skipped: 0, deferred: 0, refused: 0, blocked: 0, failed: 0 }
+  return { counts, skips: [], pages: [], reports: [] }
+}
+
+export const NO_FIGURES: Figures = { counts: newTally().counts, skips: { checks: 0, recent: 0, usual: 0 } }
+
+export function withTally(before: Figures, tally: Tally): Figures {
+  const figures = structuredClone(before)
+  const { counts, skips } = figures
+  for (const ending of ENDINGS) counts[ending] += tally.counts[ending]
+  for (const { url, seen } of tally.pages) figures.pages = judgeYield(figures.pages, url, seen).history
+  for (const { url, items } of tally.reports) figures.reported = judgeReported(figures.reported, url, items).history
+  for (const skipped of tally.skips) {
+    skips.checks++
+    skips.recent += (Number(skipped) - skips.recent) / Math.min(skips.checks, RECENT_CHECKS)
+    skips.usual += (Number(skipped) - skips.usual) / Math.min(skips.checks, USUAL_CHECKS)
+  }
+  return figures
+}
+
+/** More skips alone may be a new crawl, and thinner pages alone a redesign. Together they are a site closing up. */
+export function alertOf({ skips, pages, reported }: Figures): string | undefined {
+  const fallen = [pages, reported].find((history) => history && history.recent < history.links * ALERT_YIELD_SHARE)
+  if (fallen === undefined || skips.recent - skips.usual < ALERT_SKIP_RISE) return undefined
+  const percent = (share: number): string => `${Math.round(share * 100)}%`
+  const skipping = `The skip rate rose from ${percent(skips.usual)} to ${percent(skips.recent)}`
+  return `${skipping} while the yield fell from ${Math.round(fallen.links)} to ${Math.round(fallen.recent)} a page.`
+}

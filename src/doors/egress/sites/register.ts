@@ -1,0 +1,163 @@
+import { nameOfPattern, readHostPattern } from '../../../config/egress.js'
+import type { Core } from '../../../gate/core.js'
+import { Refusal } from '../../../grants/refusal.js'
+import type { YieldHistory } from '../blocks/yield.js'
+import { type Hosts, paceOf } from '../hosts.js'
+import { UNCAPPED } from '../pace/line.js'
+import { alertOf, type Counts, ENDINGS, type Figures, NO_FIGURES } from './figures.js'
+import { FIGURES, STANDINGS } from './site.js'
+import type { Sites } from './sites.js'
+import { type Closure, close, GOOD_STANDING, rampedPace, type Standing } from './standing.js'
+
+export interface YieldView {
+  usual: number
+  recent: number
+}
+
+/** A site as an operator sees it. Rates are shares of `requests`, from 0 to 1. */
+export interface HostView {
+  host: string
+  state: 'open' | 'resuming' | 'held' | 'closed'
+  closed?: { cause: Closure['cause']; detail: string; at: string }
+  held_until?: string
+  pace: { interval_ms: number; crawl_delay_ms?: number; concurrency?: number }
+  requests: number
+  counts: Counts
+  skip_rate: number
+  cache_rate: number
+  join_rate: number
+  /** Links a page, by our count; and items a page, as agents report them. */
+  yield?: YieldView
+  reported_yield?: YieldView
+  alert?: string
+  closed_url_count: number
+  /** Only when one host is asked for. */
+  closed_urls?: { url: string; status: number; at: string }[]
+  last_seen?: string
+}
+
+/** Lists, closes and opens sites for the whole fleet. */
+export class Register {
+  constructor(
+    private readonly core: Core,
+    private readonly sites: Sites,
+    private readonly hosts: () => Hosts,
+  ) {}
+
+  /** Those that need a person come first, and then the busiest. */
+  async list(limit: number): Promise<HostView[]> {
+    const { reader } = this.core.store
+    await this.sites.flush()
+    const unseen = new Map<string, Standing>([...this.hosts().config.hosts.keys()].map((name) => [name, GOOD_STANDING]))
+    for await (const [name, standing] of reader.rows(STANDINGS)) unseen.set(name, standing)
+    let views: HostView[] = []
+    for await (const [name, figures] of reader.rows(FIGURES)) {
+      views.push(this.#view(name, unseen.get(name), figures))
+      unseen.delete(name)
+      if (views.length >= 2 * limit) views = foremost(views, limit)
+    }
+    for (const [name, standing] of unseen) views.push(this.#view(name, standing))
+    return foremost(views, limit)
+  }
+
+  async show(text: string): Promise<HostView | Refusal> {
+    const name = this.#siteNamed(text)
+    if (name instanceof Refusal) return name
+    await this.sites.flush()
+    const keys = [STANDINGS.key(name), FIGURES.key(name)] as const
+    return this.core.store.view(keys, (rows) => {
+      const standing = rows.get(keys[0])
+      const closed_urls = (standing?.closedUrls ?? []).map(({ url, status, at }) => ({ url, status, at: iso(at) }))
+      return { ...this.#view(name, standing, rows.get(keys[1])), closed_urls }
+    })
+  }
+
+  async block(text: string, by: string, reason: string | undefined): Promise<HostView | Refusal> {
+    const host = this.#siteNamed(text)
+    if (host instanceof Refusal) return host
+    const detail = `an operator has blocked it${reason === undefined ? '' : ` (${reason})`}`
+    await this.sites.with(host, (site) =>
+      site.change(
+        (standing, at) => close(standing, { cause: 'operator', detail, at }),
+        () => ({ event: 'note', door: 'egress', action: 'close_host', host, by, reason }),
+      ),
+    )
+    return this.show(host)
+  }
+
+  /** Forgets the closure, the closed URLs, any hold, and what the site's pages used to yield. */
+  async clear(text: string, by: string, reason: string | undefined): Promise<HostView | Refusal> {
+    const host = this.#siteNamed(text)
+    if (host instanceof Refusal) return host
+    await this.sites.with(host, async (site) => {
+      await site.forgetYield()
+      await site.change(
+        () => GOOD_STANDING,
+        () => ({ event: 'note', door: 'egress', action: 'clear_host', host, by, reason }),
+      )
+    })
+    return this.show(host)
+  }
+
+  /** Takes a site's own name, or any host or URL within it. */
+  #siteNamed(text: string): string | Refusal {
+    const hosts = this.hosts()
+    const written = text.trim()
+    if (/^https?:\/\//i.test(written) && URL.canParse(written)) return hosts.of(new URL(written)).site
+    const pattern = readHostPattern(written.replace(/\/$/, ''))
+    if (pattern === undefined) return new Refusal('invalid_request', `"${text.slice(0, 100)}" is not a host or a URL.`)
+    const name = nameOfPattern(pattern)
+    return hosts.config.hosts.has(name) ? name : hosts.of(new URL(`https://${name.replace(/^\*/, '_')}`)).site
+  }
+
+  #view(host: string, standing = GOOD_STANDING, figures: Figures = NO_FIGURES): HostView {
+    const { config } = this.hosts()
+    const { counts, crawlDelayMs, lastSeenAt } = figures
+    const configured = paceOf(config, config.hosts.get(host))
+    const pace = rampedPace(standing, { ...configured, gapMs: Math.max(configured.gapMs, crawlDelayMs ?? 0) })
+    const requests = ENDINGS.reduce((sum, ending) => sum + counts[ending], 0)
+    const rate = (count: number): number => (requests === 0 ? 0 : Number((count / requests).toFixed(4)))
+    const { closure, holdUntil } = standing
+    const isHeld = holdUntil > this.core.store.now()
+    return {
+      host,
+      state: stateOf(standing, isHeld),
+      closed: closure && { ...closure, at: iso(closure.at) },
+      held_until: isHeld ? iso(holdUntil) : undefined,
+      pace: {
+        interval_ms: pace.gapMs,
+        crawl_delay_ms: crawlDelayMs,
+        concurrency: pace.concurrency === UNCAPPED ? undefined : pace.concurrency,
+      },
+      requests,
+      counts,
+      skip_rate: rate(counts.skipped),
+      cache_rate: rate(counts.cached),
+      join_rate: rate(counts.joined),
+      yield: yieldOf(figures.pages),
+      reported_yield: yieldOf(figures.reported),
+      alert: alertOf(figures),
+      closed_url_count: standing.closedUrls.length,
+      last_seen: lastSeenAt === undefined ? undefined : iso(lastSeenAt),
+    }
+  }
+}
+
+function foremost(views: HostView[], limit: number): HostView[] {
+  const troubled = ({ state, alert }: HostView): number => Number(state !== 'open' || alert !== undefined)
+  return views.sort((a, b) => troubled(b) - troubled(a) || b.requests - a.requests).slice(0, limit)
+}
+
+function stateOf({ closure, ramp }: Standing, isHeld: boolean): HostView['state'] {
+  if (closure !== undefined) return 'closed'
+  if (isHeld) return 'held'
+  return ramp > 0 ? 'resuming' : 'open'
+}
+
+function yieldOf(history: YieldHistory | undefined): YieldView | undefined {
+  return history && { usual: Math.round(history.links), recent: Math.round(history.recent) }
+}
+
+function iso(ms: number): string {
+  return new Date(ms).toISOString()
+}

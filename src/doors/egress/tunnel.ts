@@ -1,0 +1,98 @@
+import type { Socket } from 'node:net'
+import type { Caller } from '../../gate/callers.js'
+import type { Draw } from '../../gate/draw.js'
+import type { Outcome, Passage } from '../../gate/passage.js'
+import { matchLineage } from '../../gate/ticket.js'
+import type { Operation } from '../../grants/operation.js'
+import { Refusal } from '../../grants/refusal.js'
+import type { Dialler } from '../../http/dialler.js'
+import { splice } from '../../http/splice.js'
+import type { Host } from './hosts.js'
+import { checkAddress, refusalForDial } from './origin.js'
+import { Place } from './pace/place.js'
+import type { Site } from './sites/site.js'
+
+export const TUNNEL_OPENED = 'HTTP/1.1 200 Connection Established\r\n\r\n'
+
+/** Anything may be sent inside, so it is a write to the whole host. That may be allowed under either scheme. */
+export function tunnelOperation(caller: Caller, { origin, name }: Host): Operation {
+  const under = (scheme: 'http' | 'https'): Operation => ({
+    door: 'egress',
+    class: 'write',
+    method: 'CONNECT',
+    address: {
+      kind: 'urls',
+      origin: { ...origin, scheme },
+      path: { raw: '/', query: '', readings: ['/'] },
+      whole: true,
+    },
+    target: `${origin.host}:${origin.port}`,
+    host: name,
+  })
+  return matchLineage(caller, under('https')) instanceof Refusal ? under('http') : under('https')
+}
+
+/** A `CONNECT` to a host with `tunnel: true`. It is one call, paced like any other, and its bytes are counted. */
+export class Tunnel implements Passage {
+  /** Set if the tunnel was drawn but never opened, so that the client has yet to be told. */
+  failure: Refusal | undefined
+  readonly #place: Place
+  #upstream: Socket | undefined
+
+  constructor(
+    private readonly dialler: Dialler,
+    private readonly host: Host,
+    private readonly site: Site,
+    owner: readonly [string, string],
+    private readonly client: Socket,
+  ) {
+    this.#place = new Place(site, { owner, mayBurst: false, pace: host.pace, maxWaitMs: host.maxWaitMs })
+  }
+
+  get gone(): boolean {
+    return this.client.destroyed || this.client.readableEnded
+  }
+
+  async prepare(): Promise<Refusal | undefined> {
+    const refusal = (await checkAddress(this.dialler, this.host)) ?? this.site.refusal() ?? this.failure
+    return refusal ?? this.#place.wait()
+  }
+
+  stepAside(): void {
+    this.#place.leave()
+  }
+
+  async forward(draw: Draw): Promise<Outcome> {
+    const { origin, reach } = this.host
+    const { client } = this
+    const closed = new Promise((resolve) => client.once('close', resolve))
+    try {
+      this.#upstream = await this.dialler.connect(origin.host, origin.port, reach)
+    } catch (error) {
+      this.failure ??= refusalForDial(error, origin.host)
+    }
+    this.#place.sent()
+    this.#place.leave()
+    const upstream = this.#upstream?.on('error', () => client.destroy())
+    if (upstream === undefined || this.failure !== undefined || client.destroyed) {
+      upstream?.destroy()
+      return { sent: 'no', code: this.failure?.code }
+    }
+    client.write(TUNNEL_OPENED)
+    splice(client, upstream, draw)
+    await closed
+    upstream.destroySoon()
+    this.site.count('fetched')
+    return { sent: 'yes', status: 200 }
+  }
+
+  cut(why: Refusal): void {
+    this.#place.leave()
+    if (this.#upstream === undefined) {
+      this.failure = why
+      return
+    }
+    this.#upstream.destroy()
+    this.client.destroy()
+  }
+}

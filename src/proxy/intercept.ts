@@ -1,0 +1,53 @@
+import { once } from 'node:events'
+import type { Socket } from 'node:net'
+import { type SecureContext, TLSSocket } from 'node:tls'
+import { withoutBrackets } from '../http/address.js'
+import type { Authority } from './authority.js'
+import { type Enclosure, isHostName } from './target.js'
+
+const TLS_HANDSHAKE_RECORD = 0x16
+const HANDSHAKE_TIMEOUT_MS = 60_000
+
+export interface Intercepted extends Enclosure {
+  /** It speaks plain HTTP. */
+  socket: Socket
+}
+
+/** Answers in the host's place inside an opened `CONNECT`. Gives nothing if the client leaves or does not trust us. */
+export async function intercept(
+  socket: Socket,
+  connectedTo: URL,
+  authority: Authority,
+): Promise<Intercepted | undefined> {
+  const closing = new AbortController()
+  const { signal } = closing
+  const timer = setTimeout(() => socket.destroy(), HANDSHAKE_TIMEOUT_MS).unref()
+  socket.once('close', () => closing.abort())
+  try {
+    await once(socket, 'readable', { signal })
+    const first: Buffer | null = socket.read()
+    if (first === null) throw new Error('the client sent nothing')
+    socket.unshift(first)
+    if (first[0] !== TLS_HANDSHAKE_RECORD) return { socket, connectedTo, serverName: undefined }
+    const secureContext = await authority.contextFor(withoutBrackets(connectedTo.hostname))
+    signal.throwIfAborted()
+    const secure = new TLSSocket(socket, {
+      isServer: true,
+      secureContext,
+      ALPNProtocols: ['http/1.1'],
+      SNICallback: (name: string, done: (error: Error | null, context?: SecureContext) => void) => {
+        if (!isHostName(name)) done(new Error('the server name is not a host name'))
+        else authority.contextFor(name.toLowerCase()).then((context) => done(null, context), done)
+      },
+    })
+    secure.on('error', () => secure.destroy())
+    secure.on('_tlsError', () => secure.destroy())
+    await once(secure, 'secure', { signal })
+    return { socket: secure, connectedTo, serverName: secure.servername || false }
+  } catch {
+    socket.destroy()
+    return undefined
+  } finally {
+    clearTimeout(timer)
+  }
+}

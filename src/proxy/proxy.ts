@@ -1,0 +1,119 @@
+import type { IncomingMessage, Server, ServerResponse } from 'node:http'
+import type { Socket } from 'node:net'
+import type { ApisDoor } from '../doors/apis/door.js'
+import type { EgressDoor } from '../doors/egress/door.js'
+import { TUNNEL_OPENED } from '../doors/egress/tunnel.js'
+import type { Caller } from '../gate/callers.js'
+import type { Gate } from '../gate/gate.js'
+import { Refusal } from '../grants/refusal.js'
+import { bearerToken } from '../http/headers.js'
+import { Inbound } from '../http/inbound.js'
+import { flawIn, refusalForFault, responseOn } from '../http/listener.js'
+import { sendRefusal } from '../http/problem.js'
+import type { Authority } from './authority.js'
+import { intercept } from './intercept.js'
+import { type Enclosure, readAbsoluteTarget, readConnectTarget, readEnclosedTarget } from './target.js'
+
+/** When a grant ends, its requests are told why before their tunnel is closed. */
+const TUNNEL_GRACE_MS = 500
+
+interface OpenTunnel extends Enclosure {
+  /** Each request inside is identified afresh, since a token may expire. */
+  token: string | undefined
+}
+
+/** The forward proxy on the gateway port. It works out who asks for which URL, and hands the request to a door. */
+export class ForwardProxy {
+  readonly #tunnels = new WeakMap<Socket, OpenTunnel>()
+
+  constructor(
+    private readonly gate: Gate,
+    private readonly authority: Authority,
+    private readonly egress: EgressDoor,
+    private readonly apis: ApisDoor,
+  ) {}
+
+  /** Requests inside a tunnel are read by the same server as any other, and so under the same limits. */
+  attach(server: Server): void {
+    server.on('connect', (req: IncomingMessage, _socket, head: Buffer) => {
+      const { socket } = req
+      socket.on('error', () => socket.destroy())
+      socket.unshift(head)
+      this.#connect(server, req)
+        .catch((error) => refusalForFault(error, this.gate.core.log))
+        .then((refusal) => refusal && !socket.destroyed && sendRefusal(responseOn(req), refusal, undefined, true))
+    })
+  }
+
+  /** Whether the request is for the proxy, and not for one of the gateway's own routes. */
+  takes(req: IncomingMessage): boolean {
+    return this.#tunnels.has(req.socket) || !(req.url?.startsWith('/') || req.url === '*')
+  }
+
+  async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
+    const tunnel = this.#tunnels.get(req.socket)
+    const sent = req.url ?? ''
+    const identified = this.gate.identify(tunnel === undefined ? proxyToken(req) : tunnel.token)
+    const caller = identified instanceof Promise ? await identified : identified
+    const target = tunnel === undefined ? readAbsoluteTarget(sent) : readEnclosedTarget(tunnel, sent, req.headers.host)
+    let refusal: Refusal | undefined
+    if (caller instanceof Refusal) refusal = await this.#refuse(undefined, req, caller)
+    else if (target instanceof Refusal) refusal = await this.#refuse(caller, req, target)
+    else {
+      const inbound = new Inbound(req, res)
+      const api = this.apis.find(target.url, target.path)
+      if (api !== undefined) return this.apis.call(caller, inbound, api, target.path)
+      refusal = await this.egress.relay(caller, inbound, target.url, target.path)
+    }
+    if (refusal === undefined) return
+    // Only a new `CONNECT` can bring another token.
+    if (tunnel !== undefined && refusal.next === 'authenticate') res.shouldKeepAlive = false
+    sendRefusal(res, refusal, undefined, true)
+  }
+
+  /**
+   * Clients hide the body of a failed `CONNECT`, so anyone with a token gets a tunnel, and is refused inside it.
+   * Nothing is looked up or dialled until a request in it has been matched to an allowance.
+   */
+  async #connect(server: Server, req: IncomingMessage): Promise<Refusal | undefined> {
+    const { socket } = req
+    const token = proxyToken(req)
+    const caller = flawIn(req.rawHeaders) ?? (await this.gate.identify(token))
+    // Clients such as git learn from this answer that a token is wanted, so it is no event for the ledger.
+    if (caller instanceof Refusal) return token === undefined ? caller : this.#refuse(undefined, req, caller)
+    const isNested = this.#tunnels.has(socket)
+    const url = isNested
+      ? new Refusal('invalid_request', 'A tunnel cannot hold another.')
+      : readConnectTarget(req.url ?? '')
+    if (url instanceof Refusal) return this.#refuse(caller, req, url)
+    if (this.egress.isTunnelled(url)) return this.egress.tunnel(caller, url, socket)
+
+    const hasEnded = (await this.gate.outlook.ended(caller.grant)) !== undefined
+    if (socket.destroyed) return undefined
+    if (!hasEnded) {
+      const cut = (): void => void setTimeout(() => socket.destroy(), TUNNEL_GRACE_MS).unref()
+      socket.once('close', this.gate.traffic.escort(caller.grant, cut))
+    }
+    socket.write(TUNNEL_OPENED)
+    const inside = await intercept(socket, url, this.authority)
+    if (inside === undefined) return undefined
+    this.#tunnels.set(inside.socket, { connectedTo: url, serverName: inside.serverName, token })
+    server.emit('connection', inside.socket)
+    return undefined
+  }
+
+  #refuse(caller: Caller | undefined, req: IncomingMessage, why: Refusal): Promise<Refusal> {
+    const enclosing = this.#tunnels.get(req.socket)?.connectedTo.origin ?? ''
+    const target = enclosing + (req.url ?? '').replace(/\/\/[^/]*@/, '//')
+    return this.gate.refuse(caller, { door: 'egress', method: req.method ?? '', target }, why)
+  }
+}
+
+/** `Bearer TOKEN`, or Basic with the token as the password. `http://TOKEN@proxy` leaves it in the user's place. */
+function proxyToken({ headers }: IncomingMessage): string | undefined {
+  const value = headers['proxy-authorization']
+  if (value?.slice(0, 6).toLowerCase() !== 'basic ') return bearerToken(value)
+  const pair = Buffer.from(value.slice(6), 'base64').toString('latin1')
+  const colon = pair.indexOf(':')
+  return pair.slice(colon + 1) || pair.slice(0, colon) || undefined
+}
