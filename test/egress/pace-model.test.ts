@@ -27,14 +27,9 @@ function fleet(nodes, pace, commitMs = () => 1) {
     }
     return new Lane({ pace: () => pace, holdMs: () => 0, report: commit })
   })
-  async function request(
-    node,
-    { task = 't', drawMs = 0, replyMs = 1, maxWaitMs = 600_000, mayBurst = false } = {},
-  ) {
+  async function request(node, { task = 't', drawMs = 0, replyMs = 1, maxWaitMs = 600_000, mayBurst = false } = {}) {
     const deadline = performance.now() + maxWaitMs
-    const turn = await new Promise((resolve) =>
-      lanes[node].join({ owner: [task, task], mayBurst, deadline, resolve }),
-    )
+    const turn = await new Promise((resolve) => lanes[node].join({ owner: [task, task], mayBurst, deadline, resolve }))
     if (!('sent' in turn)) return turn
     await after(drawMs)
     state.sent.push({ at: Date.now(), task })
