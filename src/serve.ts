@@ -4,15 +4,20 @@ import { getRequestListener } from '@hono/node-server'
 import { type DestinationStream, pino } from 'pino'
 import { adminApi } from './api/admin.js'
 import { agentApi } from './api/agent.js'
+import { addHostRoutes } from './api/hosts.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
 import { ApisDoor } from './doors/apis/door.js'
+import { EgressDoor } from './doors/egress/door.js'
 import { McpDoor } from './doors/mcp/door.js'
 import { openGate } from './gate/open.js'
 import { newSecret } from './gate/tokens.js'
 import { Users } from './gate/users.js'
+import { Dialler } from './http/dialler.js'
 import { type Handler, Listener } from './http/listener.js'
 import { Redactor } from './ledger/redactor.js'
+import { openAuthority } from './proxy/authority.js'
+import { ForwardProxy } from './proxy/proxy.js'
 import { announcePresence, operatorTokenPath, type Presence, withdrawPresence } from './store/presence.js'
 
 export interface Gateway extends Presence {
@@ -49,20 +54,31 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
     const admin = adminApi(gate, new Users(storage.store, operatorToken), storage, () => ready && storage.store.healthy)
     const agent = agentApi(gate)
 
+    const dialler = new Dialler()
+    closers.push(() => dialler.close())
+
     const apis = new ApisDoor(gate)
     closers.push(() => apis.close())
     const mcp = new McpDoor(gate, [])
     closers.push(() => mcp.close())
 
+    const egress = await EgressDoor.open(gate, dialler)
+    closers.push(() => egress.close())
+    addHostRoutes(admin, egress.register)
+    const proxy = new ForwardProxy(gate, await openAuthority(storage.keyring, loaded.state), egress, apis)
+
     const toAgentApi = asHandler(agent.app.fetch)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
     const gatewayPort = new Listener((req, res) => {
+      if (proxy.takes(req)) return proxy.handle(req, res)
       if (req.url?.startsWith('/api/')) return apis.handle(req, res)
       if (req.url?.startsWith('/mcp')) return mcp.handle(req, res)
       return toAgentApi(req, res)
     }, log)
     const adminPort = new Listener(asHandler(admin.app.fetch), log)
+    proxy.attach(gatewayPort.server)
     listeners.push(gatewayPort)
+    for (const { server } of [...listeners, adminPort]) dialler.avoid(server)
     closers.push(() => adminPort.close())
 
     const presence: Presence = {

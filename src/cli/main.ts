@@ -3,8 +3,10 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
 import { addApprovals } from './approvals.js'
+import { addCa } from './ca.js'
 import { addCheck } from './check.js'
 import { addGrant } from './grant.js'
+import { addHosts } from './hosts.js'
 import { addLedger } from './ledger.js'
 import { addMcp } from './mcp.js'
 import { printable } from './output.js'
@@ -26,6 +28,8 @@ addGrant(program)
 addApprovals(program)
 addUser(program)
 addLedger(program)
+addHosts(program)
+addCa(program)
 addMcp(program)
 
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {

@@ -1,7 +1,7 @@
 import type { LookupAddress } from 'node:dns'
 import { lookup } from 'node:dns/promises'
 import { once } from 'node:events'
-import { connect, isIP, type LookupFunction, type Socket } from 'node:net'
+import { connect, isIP, type LookupFunction, type Server, type Socket } from 'node:net'
 import { networkInterfaces } from 'node:os'
 import { LRUCache } from 'lru-cache'
 import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
@@ -48,6 +48,16 @@ export class Dialler {
   /** Names a port that this process listens on. Nothing is dialled there, whatever its reach. */
   addOwnPort(listener: Endpoint): void {
     this.#ownPorts.push(listener)
+  }
+
+  /** The same for a server, from whenever it listens. */
+  avoid(server: Server): void {
+    const add = (): void => {
+      const address = server.address()
+      if (typeof address === 'object' && address !== null) this.addOwnPort(address)
+    }
+    if (server.listening) add()
+    else server.once('listening', add)
   }
 
   /** Its requests fail with `AddressForbidden` where `check` would. */
