@@ -17,6 +17,7 @@ export const configSchema = section({
     .regex(/^postgres(ql)?:\/\//, 'expected a postgres:// URL; leave it out for SQLite')
     .optional(),
   secret: z.string().min(16, 'a secret needs at least 16 characters').optional(),
+  lease: duration.refine((ms) => ms >= 1000 && ms <= 600_000, 'a lease lasts from 1s to 10m').prefault('5s'),
   approval_wait: duration.prefault('45s'),
   drain: duration.prefault('10s'),
   notify: z

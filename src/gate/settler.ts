@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import type { Entry, Recorded } from '../ledger/entry.js'
 import type { Store, Transactor, Urgency } from '../store/store.js'
 import type { Draw } from './draw.js'
@@ -11,8 +12,8 @@ const MAX_UNRECORDED = 100_000
 export class Settler {
   /** Draws that a request of this process will settle. */
   readonly running = new Map<string, Draw>()
-  /** Settles whose commit failed, kept for recovery to write. */
-  private readonly unrecorded = new Map<string, { drawn: Entry; entry: Entry }>()
+  /** Settles whose commit failed, kept for recovery to write. Another node may do it first, so the oldest give way. */
+  private readonly unrecorded = new LRUCache<string, { drawn: Entry; entry: Entry }>({ max: MAX_UNRECORDED })
 
   constructor(private readonly store: Store) {}
 
@@ -23,9 +24,7 @@ export class Settler {
     this.running.delete(draw.id)
     this.store
       .transact(ticket.keys, (tx) => settle(tx, drawn, entry, ticket.keys), IN_DUE_COURSE)
-      .catch(() => {
-        if (this.unrecorded.size < MAX_UNRECORDED) this.unrecorded.set(draw.id, { drawn, entry })
-      })
+      .catch(() => this.unrecorded.set(draw.id, { drawn, entry }))
   }
 
   /** A draw that nobody here knows the end of stays spent, gives up its slot, and has the outcome `unknown`. */

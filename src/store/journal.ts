@@ -36,6 +36,11 @@ export class Journal {
     return new Journal(key, indexer, end ?? emptyHead(chain), end?.time ?? 0, missing)
   }
 
+  /** Whether every draw has its settle. */
+  get settled(): boolean {
+    return this.indexer.open.size === 0
+  }
+
   append(entry: Entry, now: number): string {
     if (now !== this.stampedAt) {
       this.stampedAt = now

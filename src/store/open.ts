@@ -3,7 +3,7 @@ import type { Logger } from 'pino'
 import type { Config } from '../config/config.js'
 import { Checkpointer, checkpointPath, readCheckpoint } from './checkpoints.js'
 import { Keyring } from './keyring.js'
-import { Reader } from './reader.js'
+import { Reader, type Sql } from './reader.js'
 import { createSecret, deriveKeys, type Keys } from './secret.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
 import { SqliteStore } from './sqlite/store.js'
@@ -11,6 +11,7 @@ import type { Store } from './store.js'
 import { type Verification, verifyLedger } from './verify.js'
 
 export type Location = Pick<Config, 'state' | 'store' | 'secret'>
+type Settings = Location & Pick<Config, 'lease'>
 
 /** The ledger, for reading; with or without a running gateway. */
 export interface Books {
@@ -25,14 +26,14 @@ export interface Storage extends Books {
 }
 
 /** Opens the store for a gateway, with its secret checked and its checkpoint kept. */
-export async function openStorage(location: Location, log: Logger, clock: () => number = Date.now): Promise<Storage> {
+export async function openStorage(location: Settings, log: Logger, clock?: () => number): Promise<Storage> {
   const { state } = location
-  if (location.store !== undefined) throw new Error('This version keeps its store in SQLite only.')
   mkdirSync(state, { recursive: true, mode: 0o700 })
   chmodSync(state, 0o700)
-  if (location.secret === undefined && !existsSync(databasePath(state))) createSecret(state)
-  const keys = deriveKeys(state, location.secret)
-  const store = await SqliteStore.open({ stateDir: state, ledgerKey: keys.ledger, clock, log })
+  const isNew = location.store === undefined && !existsSync(databasePath(state))
+  if (isNew && location.secret === undefined) createSecret(state)
+  const keys = keysOf(location)
+  const store = await openStore(location, { ledgerKey: keys.ledger, clock, log })
   try {
     const keyring = new Keyring(store, keys.seal)
     // Nothing may be written under a secret other than the store's own.
@@ -52,17 +53,32 @@ export async function openStorage(location: Location, log: Logger, clock: () => 
   }
 }
 
-/** Opens the ledger of a gateway that is not running. */
+/** Opens the ledger without a gateway. */
 export async function openBooks(location: Location): Promise<Books> {
-  const { state } = location
-  if (!existsSync(databasePath(state))) throw new Error(`There is no ledger in ${state} yet.`)
-  const sql = new SqliteSql(databasePath(state))
+  const sql = await openSql(location)
   const reader = new Reader(sql)
-  return {
-    reader,
-    verify: () => verifyAt(state, reader, deriveKeys(state, location.secret)),
-    close: async () => sql.close(),
-  }
+  return { reader, verify: () => verifyAt(location.state, reader, keysOf(location)), close: async () => sql.close() }
+}
+
+export function keysOf({ state, store, secret }: Location): Keys {
+  if (store === undefined || secret !== undefined) return deriveKeys(state, secret)
+  throw new Error('With `store`, the config needs a `secret`, the same on every node: `secret: ${METEGATE_SECRET}`.')
+}
+
+// The driver for PostgreSQL is loaded only where it is used.
+async function openStore(
+  { state, store: url, lease }: Settings,
+  options: { ledgerKey: Buffer; clock?: () => number; log: Logger },
+): Promise<Store> {
+  if (url === undefined) return SqliteStore.open({ ...options, stateDir: state, clock: options.clock ?? Date.now })
+  const { PostgresStore } = await import('./postgres/store.js')
+  return PostgresStore.open({ ...options, url, leaseMs: lease })
+}
+
+async function openSql({ state, store: url }: Location): Promise<Sql & { close(): void | Promise<void> }> {
+  if (url !== undefined) return (await import('./postgres/database.js')).openForReading(url)
+  if (!existsSync(databasePath(state))) throw new Error(`There is no ledger in ${state} yet.`)
+  return new SqliteSql(databasePath(state))
 }
 
 async function verifyAt(stateDir: string, reader: Reader, keys: Keys): Promise<Verification> {

@@ -1,0 +1,142 @@
+import pg from 'pg'
+import type { Sql } from '../reader.js'
+import { migrationsFrom, STORE_FORMAT } from '../schema.js'
+import { StoreUnavailable } from '../store.js'
+
+const TYPES = { integer: 'BIGINT', bytes: 'BYTEA', key: 'TEXT COLLATE "C"' }
+/** For work that no request waits on. */
+export const PATIENT_MS = 60_000
+
+/** The database's clock, in epoch milliseconds. */
+export const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
+
+/**
+ * Whatever the server's defaults: a commit waits for the disk and for synchronous standbys, and a node that stalls
+ * in a transaction loses its locks. Every query is by key, though a plan made for a new, empty table would not say so.
+ */
+const SESSION = `
+  SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
+    ('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END),
+    ('default_transaction_isolation', 'read committed'),
+    ('statement_timeout', $1), ('idle_in_transaction_session_timeout', $2),
+    ('enable_seqscan', 'off'), ('plan_cache_mode', 'force_generic_plan'), ('jit', 'off'),
+    ('default_toast_compression', 'lz4')
+  ) AS wanted (name, value) USING (name) WHERE enumvals IS NULL OR value = ANY (enumvals)`
+
+export type Connection = Pick<pg.ClientBase, 'query'>
+
+/** A few connections on which nothing waits longer than `timeoutMs`. Queries sent together share a round trip. */
+export function openPool(url: string, max: number, timeoutMs: number): pg.Pool {
+  const types = new pg.TypeOverrides()
+  types.setTypeParser(pg.types.builtins.INT8, Number)
+  const pool = new pg.Pool({
+    connectionString: url,
+    fallback_application_name: 'metegate',
+    max,
+    types,
+    pipeline: true,
+    keepAlive: true,
+    idleTimeoutMillis: PATIENT_MS,
+    connectionTimeoutMillis: timeoutMs,
+    query_timeout: timeoutMs,
+    onConnect: (client) => {
+      // A broken connection fails its queries, which is where it is dealt with.
+      client.on('error', () => undefined)
+      return client.query(SESSION, [timeoutMs, timeoutMs / 2].map(Math.ceil))
+    },
+  })
+  return pool.on('error', () => undefined)
+}
+
+/** If `work` throws, the connection is closed, which ends whatever it had begun. */
+export async function withConnection<R>(pool: pg.Pool, work: (connection: Connection) => Promise<R>): Promise<R> {
+  const client = await pool.connect()
+  try {
+    const result = await work(client)
+    client.release()
+    return result
+  } catch (error) {
+    client.release(true)
+    throw error
+  }
+}
+
+/** Nodes that start together take turns, and all but the first find nothing to do. */
+export async function migrate(connection: Connection): Promise<void> {
+  await connection.query(`SELECT pg_advisory_xact_lock(hashtext('metegate migration'))`)
+  const scripts = migrationsFrom(await formatOf(connection), TYPES)
+  if (scripts.length === 0) return
+  await connection.query(`${scripts.join(';')};
+    CREATE TABLE IF NOT EXISTS store_format (format INTEGER NOT NULL);
+    DELETE FROM store_format;
+    INSERT INTO store_format VALUES (${STORE_FORMAT})`)
+}
+
+/** Runs `work` as one transaction, on a connection of its own. Errors say which database it was. */
+export async function inTransaction<R>(url: string, work: (connection: Connection) => Promise<R>): Promise<R> {
+  const pool = openPool(url, 1, PATIENT_MS)
+  try {
+    return await withConnection(pool, async (connection) => {
+      await connection.query('BEGIN')
+      const result = await work(connection)
+      await connection.query('COMMIT')
+      return result
+    })
+  } catch (cause) {
+    const { host, port, database } = new pg.Client({ connectionString: url })
+    throw new Error(`PostgreSQL at ${host}:${port}/${database}: ${reasonOf(cause)}`, { cause })
+  } finally {
+    await pool.end()
+  }
+}
+
+/** 0 for a database that holds no store. Throws for a store from a newer version. */
+export async function formatOf(connection: Connection): Promise<number> {
+  const { rows } = await connection.query(
+    `SELECT FROM pg_class WHERE relname = 'store_format' AND pg_table_is_visible(oid)`,
+  )
+  const format = rows.length === 0 ? 0 : (await connection.query('SELECT format FROM store_format')).rows[0]?.format
+  migrationsFrom(format, TYPES)
+  return format
+}
+
+export function asUnavailable(cause: unknown): StoreUnavailable {
+  return cause instanceof StoreUnavailable ? cause : new StoreUnavailable(reasonOf(cause), { cause })
+}
+
+/** A host with several addresses fails with one error for each, and no message of its own. */
+function reasonOf(cause: unknown): string {
+  if (cause instanceof AggregateError) return reasonOf(cause.errors[0])
+  return cause instanceof Error ? cause.message : String(cause)
+}
+
+/** For reading the ledger without a gateway. */
+export async function openForReading(url: string): Promise<Sql & { close(): Promise<void> }> {
+  if ((await inTransaction(url, formatOf)) === 0) throw new Error('There is no ledger in the database yet.')
+  const pool = openPool(url, 1, PATIENT_MS)
+  return Object.assign(new PostgresSql(url, pool), { close: () => pool.end() })
+}
+
+export class PostgresSql implements Sql {
+  constructor(
+    private readonly url: string,
+    private readonly connection: Connection,
+  ) {}
+
+  async all<Row>(sql: string, parameters: (string | number)[]): Promise<Row[]> {
+    let count = 0
+    const numbered = sql.replaceAll('?', () => `$${++count}`)
+    try {
+      return (await this.connection.query(numbered, parameters)).rows
+    } catch (error) {
+      throw asUnavailable(error)
+    }
+  }
+
+  snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R> {
+    return inTransaction(this.url, async (connection) => {
+      await connection.query('SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY')
+      return read(new PostgresSql(this.url, connection))
+    })
+  }
+}

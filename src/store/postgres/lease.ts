@@ -1,0 +1,66 @@
+import { randomUUID } from 'node:crypto'
+import { type Connection, NOW } from './database.js'
+
+const take = (which: string): string => `
+  UPDATE chains SET owner = $1, lease_until = ${NOW} + $2
+  WHERE chain = (SELECT chain FROM chains WHERE ${which} ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED)
+  RETURNING chain`
+
+const TAKE_LAPSED = take(`lease_until < ${NOW}`)
+const TAKE_UNUSED = take(`owner IS NULL OR lease_until < ${NOW}`)
+const ADD = `
+  INSERT INTO chains SELECT coalesce(max(chain), 0) + 1, $1, ${NOW} + $2 FROM chains
+  ON CONFLICT DO NOTHING RETURNING chain`
+const RENEW = `UPDATE chains SET lease_until = ${NOW} + $2 WHERE owner = $1 AND chain = $3 RETURNING chain`
+const FREE = 'UPDATE chains SET owner = NULL, lease_until = NULL WHERE owner = $1 AND chain = $2'
+const ABANDON = 'UPDATE chains SET lease_until = 0 WHERE owner = $1 AND chain = $2'
+
+/** The right to write one chain. It lasts until someone else takes it, which they may once it has lapsed. */
+export class Lease {
+  readonly owner = randomUUID()
+  /** Undefined until one is taken, and once it is known to be lost. */
+  chain: number | undefined
+  /** On the monotonic clock. It counts from when we asked, so it comes before the lapse that others see. */
+  private heldUntil = 0
+
+  constructor(
+    private readonly database: Connection,
+    private readonly durationMs: number,
+  ) {}
+
+  /** Whether others may have settled the draws of this chain. */
+  get lapsed(): boolean {
+    return performance.now() > this.heldUntil
+  }
+
+  /** A chain that nobody uses, or else a new one. */
+  async takeAny(): Promise<number> {
+    for (;;) {
+      const chain = (await this.hold(TAKE_UNUSED)) ?? (await this.hold(ADD))
+      if (chain !== undefined) return chain
+    }
+  }
+
+  /** The chain of a node that has died or stalled, if there is one. */
+  takeLapsed(): Promise<number | undefined> {
+    return this.hold(TAKE_LAPSED)
+  }
+
+  /** Undefined if the chain was taken. It waits for any commit to the chain that is under way, and is itself synced. */
+  renew(): Promise<number | undefined> {
+    return this.hold(RENEW, this.chain ?? 0)
+  }
+
+  /** A chain with draws still unsettled is left lapsed, for the next node that looks. */
+  async release(settled: boolean): Promise<void> {
+    await this.database.query(settled ? FREE : ABANDON, [this.owner, this.chain])
+  }
+
+  private async hold(statement: string, ...more: number[]): Promise<number | undefined> {
+    const askedAt = performance.now()
+    const { rows } = await this.database.query(statement, [this.owner, this.durationMs, ...more])
+    this.chain = rows[0]?.chain
+    this.heldUntil = this.chain === undefined ? 0 : askedAt + this.durationMs
+    return this.chain
+  }
+}

@@ -1,0 +1,74 @@
+import { setImmediate } from 'node:timers/promises'
+import { LRUCache } from 'lru-cache'
+import { asUnavailable, type Connection } from './database.js'
+import { readRows, storable } from './statements.js'
+
+/** In characters of JSON. */
+const MAX_WEIGHT = 64_000_000
+const ROW_OVERHEAD = 200
+
+/** Reads rows without locks. Reads that are asked for together share a query. */
+export class Lookups {
+  private readonly cache = new LRUCache<string, { value: unknown }>({ maxSize: MAX_WEIGHT })
+  /** Reads for the cache that are under way. One that is forgotten meanwhile may be out of date, and is not kept. */
+  private readonly filling = new Map<string, Promise<unknown>>()
+  private gathering: { keys: Set<string>; rows: Promise<Map<string, string>> } | undefined
+  private reading: Promise<unknown> | undefined
+
+  constructor(private readonly database: Connection) {}
+
+  /** JSON by key, from a query that starts after this call. */
+  read(keys: readonly string[]): Promise<Map<string, string>> {
+    this.gathering ??= { keys: new Set(), rows: this.readGathered() }
+    for (const key of keys) this.gathering.keys.add(key)
+    return this.gathering.rows
+  }
+
+  async fresh(key: string): Promise<unknown> {
+    return parsed((await this.read([key])).get(key))
+  }
+
+  /** That a row is absent is never remembered: another node may be about to write it. */
+  cached(key: string): unknown {
+    const hit = this.cache.get(key)
+    if (hit !== undefined) return hit.value
+    const filling: Promise<unknown> = this.read([key])
+      .then((rows) => {
+        const json = rows.get(key)
+        const value = parsed(json)
+        const current = this.filling.get(key) === filling
+        if (current && json !== undefined) this.cache.set(key, { value }, { size: json.length + ROW_OVERHEAD })
+        return value
+      })
+      .finally(() => {
+        if (this.filling.get(key) === filling) this.filling.delete(key)
+      })
+    this.filling.set(key, filling)
+    return filling
+  }
+
+  forget(key: string): void {
+    this.cache.delete(key)
+    this.filling.delete(key)
+  }
+
+  forgetAll(): void {
+    this.cache.clear()
+    this.filling.clear()
+  }
+
+  private async readGathered(): Promise<Map<string, string>> {
+    await this.reading
+    await setImmediate()
+    const keys = [...(this.gathering?.keys ?? [])].filter(storable)
+    this.gathering = undefined
+    // A pooled connection may have died unnoticed, and reading twice does no harm.
+    const rows = readRows(this.database, keys).catch(() => readRows(this.database, keys))
+    this.reading = rows.catch(() => undefined)
+    return rows.catch((error) => Promise.reject(asUnavailable(error)))
+  }
+}
+
+export function parsed(json: string | undefined): unknown {
+  return json === undefined ? undefined : JSON.parse(json)
+}

@@ -1,0 +1,109 @@
+// The two round trips of a commit: lock and read, then write.
+import type { Commit } from '../batch.js'
+import { type Connection, NOW } from './database.js'
+
+export const CHANNEL = 'metegate'
+const MAX_KEY_BYTES = 2000
+/** JSON never holds this character bare, so values need no quoting on the way. */
+const SEPARATOR = '\x01'
+
+/**
+ * `FOR UPDATE` locks no absent row, so a missing key gets an empty one, which never outlives the transaction. The
+ * update that changes nothing still locks. One order for all means no deadlock.
+ */
+const LOCK = `
+  INSERT INTO state (key, value) SELECT key, '' FROM unnest($1::text[]) AS key ORDER BY key COLLATE "C"
+  ON CONFLICT (key) DO UPDATE SET value = '' WHERE false`
+
+/** No row comes back unless the chain is still ours, and then nobody can take it until the transaction ends. */
+const FENCE = `
+  SELECT ${NOW} AS now, (SELECT coalesce(max(seq), 0) FROM ledger WHERE chain = $1) AS seq
+  FROM chains WHERE chain = $1 AND owner = $2 FOR SHARE`
+
+const READ = 'SELECT key, value FROM state WHERE key = ANY ($1::text[])'
+
+const WRITE = `
+  WITH put AS (
+    INSERT INTO state SELECT * FROM unnest($1::text[], string_to_array($2, chr(1)), $3::bigint[])
+    ON CONFLICT (key) DO UPDATE SET value = excluded.value, drop_at = excluded.drop_at
+  ), removed AS (
+    DELETE FROM state WHERE key = ANY ($4::text[])
+  ), recorded AS (
+    INSERT INTO ledger SELECT $5::bigint, $6::bigint, $7::bigint, $8::bigint, $9::text, $10::text WHERE $5 IS NOT NULL
+  )
+  SELECT pg_notify('${CHANNEL}', key) FROM unnest($11::text[]) AS key`
+
+const ADD_SEGMENT = 'INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7)'
+
+export interface Locked {
+  /** JSON by key, of the rows that exist. */
+  rows: Map<string, string>
+  /** The store's time and the end of the chain; undefined if the chain has been taken from us. */
+  fence: { now: number; seq: number } | undefined
+}
+
+/** Text that PostgreSQL would refuse, or give back changed, would fail every step that shares its commit. */
+export function storable(key: string): boolean {
+  return !/[\0\p{Cs}]/u.test(key) && Buffer.byteLength(key) <= MAX_KEY_BYTES
+}
+
+export async function readRows(connection: Connection, keys: string[]): Promise<Map<string, string>> {
+  const { rows } = await connection.query<[string, string]>({
+    name: 'read',
+    text: READ,
+    values: [keys],
+    rowMode: 'array',
+  })
+  return new Map(rows.filter(([, value]) => value !== ''))
+}
+
+export async function beginAndLock(
+  connection: Connection,
+  keys: string[],
+  chain: number,
+  owner: string,
+): Promise<Locked> {
+  const [, , fence, rows] = await Promise.all([
+    connection.query('BEGIN'),
+    connection.query({ name: 'lock', text: LOCK, values: [keys] }),
+    connection.query({ name: 'fence', text: FENCE, values: [chain, owner] }),
+    readRows(connection, keys),
+  ])
+  return { rows, fence: fence.rows[0] }
+}
+
+/** `absent` are the locked keys that had no row. If a write fails, the COMMIT behind it rolls back. */
+export async function writeAndCommit(
+  connection: Connection,
+  commit: Commit,
+  absent: string[],
+  announced: string[],
+): Promise<void> {
+  await Promise.all([write(connection, commit, absent, announced), connection.query('COMMIT')])
+}
+
+/** Sends all its statements before it first waits. */
+export async function write(
+  connection: Connection,
+  { rows, block, segments }: Commit,
+  absent: string[] = [],
+  announced: string[] = [],
+): Promise<void> {
+  const kept = rows.filter(([, value]) => value !== null)
+  const removed = new Set([...absent, ...rows.map(([key]) => key)])
+  for (const [key] of kept) removed.delete(key)
+  const values = [
+    kept.map(([key]) => key),
+    kept.map(([, value]) => value).join(SEPARATOR),
+    kept.map(([, , dropAt]) => dropAt),
+    [...removed],
+    ...[block?.chain, block?.seq, block?.count, block?.time, block?.mac, block?.body],
+    announced,
+  ]
+  await Promise.all([
+    connection.query({ name: 'write', text: WRITE, values }),
+    ...segments.map(({ chain, first_seq, last_seq, first_time, last_time, bloom, open }) =>
+      connection.query(ADD_SEGMENT, [chain, first_seq, last_seq, first_time, last_time, bloom, open]),
+    ),
+  ])
+}

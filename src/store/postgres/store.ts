@@ -1,0 +1,196 @@
+import type pg from 'pg'
+import type { Logger } from 'pino'
+import { Reader } from '../reader.js'
+import type { Keeper, Key, Rows, Store, Tx, Urgency } from '../store.js'
+import { Announcements } from './announcements.js'
+import { Clock } from './clock.js'
+import { inTransaction, migrate, NOW, openPool, PostgresSql } from './database.js'
+import { Lease } from './lease.js'
+import { Lookups, parsed } from './lookups.js'
+import { checkDeclared } from './round.js'
+import { storable } from './statements.js'
+import { Writer, type WriterOptions } from './writer.js'
+
+const TICK_MS = 100
+const RENEWALS_PER_LEASE = 5
+const DROP = `
+  DELETE FROM state WHERE key IN (SELECT key FROM state WHERE drop_at < $1 LIMIT 5000 FOR UPDATE SKIP LOCKED)`
+
+export interface PostgresOptions {
+  url: string
+  leaseMs: number
+  ledgerKey: Buffer
+  /** In place of the database's. */
+  clock?: () => number
+  log: Logger
+}
+
+/** One node's end of a store that many share. The node leases a chain, and looks after those of nodes that died. */
+export class PostgresStore implements Store {
+  readonly reader: Reader
+  /** Commits and leases; listings; look-ups. They are apart so that none waits behind another. */
+  private readonly pools: Record<'writes' | 'listings' | 'lookups', pg.Pool>
+  private readonly clock: Clock
+  private readonly lease: Lease
+  private readonly writerOptions: WriterOptions
+  private readonly writer: Writer
+  private readonly lookups: Lookups
+  private readonly announcements: Announcements
+  private readonly watchers = new Set<(key: Key) => void>()
+  private readonly chores = new Map<string, { ranAt: number; running?: Promise<void>; failing?: boolean }>()
+  private timer: NodeJS.Timeout | undefined
+  private keeper: Keeper | undefined
+
+  private constructor(private readonly options: PostgresOptions) {
+    const { url, leaseMs, ledgerKey, log } = options
+    const pool = (max: number): pg.Pool => openPool(url, max, leaseMs)
+    this.pools = { writes: pool(3), listings: pool(3), lookups: pool(1) }
+    this.reader = new Reader(new PostgresSql(url, this.pools.listings))
+    this.clock = new Clock(options.clock)
+    this.lease = new Lease(this.pools.writes, leaseMs)
+    this.lookups = new Lookups(this.pools.lookups)
+    this.announcements = new Announcements(pool(1), this.clock, {
+      heard: (key) => this.changed([key], [key]),
+      missed: () => this.lookups.forgetAll(),
+    })
+    const committed = (written: string[], announced: string[]): void => this.changed(written, announced)
+    this.writerOptions = { pool: this.pools.writes, reader: this.reader, clock: this.clock, ledgerKey, log, committed }
+    this.writer = new Writer(this.lease, this.writerOptions)
+  }
+
+  static async open(options: PostgresOptions): Promise<PostgresStore> {
+    const { now, fsync } = await inTransaction(options.url, async (connection) => {
+      await migrate(connection)
+      return (await connection.query(`SELECT ${NOW} AS now, current_setting('fsync') AS fsync`)).rows[0]
+    })
+    if (fsync === 'off') options.log.warn('PostgreSQL runs with fsync = off, so a power cut can destroy the ledger')
+    const store = new PostgresStore(options)
+    store.clock.observe(now)
+    store.announcements.start()
+    try {
+      await store.keepLease()
+    } catch (error) {
+      await store.close()
+      throw error
+    }
+    store.timer = setInterval(() => store.tick(), TICK_MS).unref()
+    return store
+  }
+
+  get healthy(): boolean {
+    return this.writer.ready && !this.lease.lapsed
+  }
+
+  now(): number {
+    return this.clock.now()
+  }
+
+  peek<V>(key: Key<V>): V | Promise<V | undefined> {
+    // A key's type is the type of what was put under it.
+    return (this.announcements.current ? this.lookups.cached(key) : this.lookups.fresh(key)) as V
+  }
+
+  async view<R>(keys: readonly Key[], step: (rows: Rows) => R): Promise<R> {
+    // A key's type is the type of what was put under it.
+    const read = (get: (key: string) => unknown): R => step({ now: this.now(), get: get as Rows['get'] })
+    // It must see this node's own settles, or a client's next request would find its last one still in flight.
+    if (this.writer.touches(keys) && keys.every(storable)) {
+      return new Promise((resolve, reject) => {
+        const look = (tx: Tx): void => {
+          // Steps that follow change these values in place.
+          resolve(new Promise((done) => done(read((key) => structuredClone(tx.get(key))))))
+        }
+        this.writer.transact(keys, look).catch(reject)
+      })
+    }
+    const rows = await this.lookups.read(keys)
+    return read((key) => {
+      checkDeclared(keys, key)
+      return parsed(rows.get(key))
+    })
+  }
+
+  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
+    return this.writer.transact(keys, step, urgency)
+  }
+
+  watch(changed: (key: Key) => void): () => void {
+    this.watchers.add(changed)
+    return () => this.watchers.delete(changed)
+  }
+
+  async attend(keeper: Keeper): Promise<void> {
+    await this.writer.settleOrphans(keeper)
+    this.keeper = keeper
+  }
+
+  async flush(): Promise<void> {
+    if (this.writer.busy) await this.transact([], () => undefined, { essential: true }).catch(() => undefined)
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.timer)
+    const closing = this.announcements.close()
+    await Promise.all([...this.chores.values()].map(({ running }) => running))
+    await this.writer.close().catch((error) => this.options.log.error({ err: error }, 'the lease was not given back'))
+    await Promise.all([closing, ...Object.values(this.pools).map((pool) => pool.end())])
+  }
+
+  private changed(written: string[], announced: string[]): void {
+    for (const key of [...written, ...announced]) this.lookups.forget(key)
+    for (const key of announced) for (const watcher of this.watchers) watcher(key)
+  }
+
+  private tick(): void {
+    const { keeper, writer } = this
+    if (this.lease.lapsed) keeper?.leaseLost()
+    const everyMs = this.options.leaseMs / RENEWALS_PER_LEASE
+    this.chore('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
+    if (keeper === undefined || !this.healthy) return
+    this.chore('recovery', 0, () => writer.settleOrphans(keeper))
+    this.chore('taking over a lapsed chain', everyMs, () => this.takeOver(keeper))
+    this.chore('dropping expired rows', 1000, () => this.pools.listings.query(DROP, [this.now()]))
+  }
+
+  /** Runs `work` unless it is running or ran less than `everyMs` ago. A failure is logged once, however long it lasts. */
+  private chore(name: string, everyMs: number, work: () => Promise<unknown>): void {
+    const chore = this.chores.get(name) ?? { ranAt: -Infinity }
+    this.chores.set(name, chore)
+    if (chore.running !== undefined || performance.now() < chore.ranAt + everyMs) return
+    chore.ranAt = performance.now()
+    const ended = (failing: boolean, error?: unknown): void => {
+      if (failing && !chore.failing) this.options.log.error({ err: error }, `${name} failed`)
+      Object.assign(chore, { failing, running: undefined })
+    }
+    chore.running = work().then(
+      () => ended(false),
+      (error) => ended(true, error),
+    )
+  }
+
+  private async keepLease(): Promise<void> {
+    const wasReady = this.writer.ready
+    const renewed = await this.lease.renew()
+    if (renewed !== undefined) {
+      if (!wasReady) await this.writer.open(renewed)
+      return
+    }
+    this.keeper?.leaseLost()
+    await this.writer.stop()
+    await this.writer.open(await this.lease.takeAny())
+  }
+
+  private async takeOver(keeper: Keeper): Promise<void> {
+    const lease = new Lease(this.pools.writes, this.options.leaseMs)
+    const chain = await lease.takeLapsed()
+    if (chain === undefined) return
+    this.options.log.warn({ chain }, 'settling the draws of a node whose lease has lapsed')
+    const writer = new Writer(lease, this.writerOptions)
+    try {
+      await writer.open(chain)
+      await writer.settleOrphans(keeper)
+    } finally {
+      await writer.close()
+    }
+  }
+}
