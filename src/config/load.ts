@@ -42,7 +42,10 @@ export function parseConfig(source: ConfigSource): Config {
     }
   }
 
-  const data = fill(source.data(), [])
+  const data = fill(
+    source.data((key) => key in configSchema.shape),
+    [],
+  )
   if (problems.length > 0) throw new ConfigError(problems.join('\n'))
   const parsed = configSchema.safeParse(data)
   if (!parsed.success) {

@@ -5,6 +5,7 @@ import { completeAllowance, type Draft, type Narrowing, namesTargets } from '../
 import type { Quota } from '../grants/meter.js'
 import { CLASSES, OPERATION_VARIABLES } from '../grants/operation.js'
 import { readUrlPattern } from '../grants/pattern.js'
+import { idleException } from '../grants/scope.js'
 import type { Allowance, Attestation, Price, Terms } from '../grants/terms.js'
 import { count, decimal, httpUrl, list, name, named, period, rate, rule, scalar, section, size } from './values.js'
 
@@ -106,6 +107,8 @@ function flawOf({ class: kind, scope, quota, cost, approve }: Allowance): string
   if (kind === 'irreversible' && approve === 'none' && quota.totals.calls === undefined) {
     return 'an irreversible allowance with `approve: none` needs a `calls` quota'
   }
+  const idle = idleException(scope)
+  if (idle !== undefined) return idle
   const unpriced = Object.keys(quota.totals).find((key) => !COUNTS.includes(key) && cost?.[key] === undefined)
   return unpriced && `\`spend\` limits ${unpriced}, but \`cost\` does not say what a call costs in ${unpriced}`
 }

@@ -39,11 +39,11 @@ export class ConfigSource {
   }
 
   /** The data, before variables are filled in. A section left empty counts as absent. */
-  data(): Record<string, unknown> {
+  data(isSection: (key: string) => boolean = () => true): Record<string, unknown> {
     const data: unknown = this.document.toJS() ?? {}
     if (typeof data !== 'object' || Array.isArray(data))
       throw new ConfigError(this.at([], 'expected a mapping of keys'))
-    return Object.fromEntries(Object.entries(data ?? {}).filter(([, value]) => value !== null))
+    return Object.fromEntries(Object.entries(data ?? {}).filter(([key, value]) => value !== null || !isSection(key)))
   }
 
   /** Fills in `${NAME}`; `$${NAME}` stands for itself. Throws if a variable is not set. */

@@ -94,7 +94,13 @@ export const name = z
 
 /** Named things, in the order of the file. */
 export function named<T extends z.ZodType>(item: T): z.ZodType<Map<string, z.output<T>>, unknown> {
-  return z.record(name, item).transform((record) => new Map(Object.entries(record)))
+  // zod would pass over this one key in silence.
+  const checked = (input: unknown, context: z.core.$RefinementCtx): unknown => {
+    if (Object.hasOwn(input ?? {}, '__proto__'))
+      context.addIssue({ code: 'custom', path: ['__proto__'], message: 'this name is reserved' })
+    return input
+  }
+  return z.preprocess(checked, z.record(name, item)).transform((record) => new Map(Object.entries(record)))
 }
 
 /** A list; one item may stand for a list of one. */

@@ -1,7 +1,7 @@
 import { type Quota, tighter } from './meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
-import { SCOPE_KINDS, type Scope } from './scope.js'
+import { idleException, SCOPE_KINDS, type Scope } from './scope.js'
 import { type Allowance, CLASS_DEFAULTS, type Terms } from './terms.js'
 
 export const MAX_DEPTH = 8
@@ -102,24 +102,23 @@ function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
   if (rules.some((rule) => typeof rule === 'object' && 'engine' in rule)) {
     return new Refusal('invalid_request', `"${draft.name}" names a policy engine, which only a profile may do.`)
   }
+  const idle = idleException({ ...source.scope, ...defined(draft.scope) })
+  if (idle !== undefined) return new Refusal('invalid_request', `"${draft.name}": ${idle}.`)
   const units = Object.keys({ ...draft.cost, ...draft.quota.totals })
   const unpriced = units.find((unit) => !['calls', 'writes', 'bytes'].includes(unit) && !source.cost?.[unit])
   if (unpriced === undefined) return undefined
   return new Refusal('invalid_request', `"${draft.name}" counts ${unpriced}, but "${source.name}" has no such cost.`)
 }
 
-/** The parent's allowance of the same name, or else the first of the same class whose targets overlap. */
+/** The parent's allowance of the same name; else the first of the class that takes in a target, or overlaps one. */
 function sourceOf(draft: Draft, allowances: Allowance[]): Allowance | undefined {
   const namesake = allowances.find(({ name }) => name === draft.name)
   if (namesake !== undefined && (draft.class ?? namesake.class) === namesake.class) return namesake
-  const overlap = (a: string, b: string): boolean => {
-    const [stemA = '', stemB = ''] = [a, b].map((pattern) => pattern.split('*')[0])
-    return stemA.startsWith(stemB) || stemB.startsWith(stemA)
-  }
-  return allowances.find(
-    ({ class: kind, scope }) =>
-      kind === (draft.class ?? 'read') &&
-      SCOPE_KINDS.some((key) => scope[key]?.some((a) => draft.scope[key]?.some((b) => overlap(a, b)))),
+  const takesIn = (outer: Scope, inner: Scope): boolean =>
+    SCOPE_KINDS.some((key) => outer[key]?.some((a) => inner[key]?.some((b) => b.startsWith(a.split('*')[0] ?? a))))
+  const ofClass = allowances.filter((allowance) => allowance.class === (draft.class ?? 'read'))
+  return (
+    ofClass.find(({ scope }) => takesIn(scope, draft.scope)) ?? ofClass.find(({ scope }) => takesIn(draft.scope, scope))
   )
 }
 

@@ -75,7 +75,7 @@ const ENVIRONMENT = celEnv({
   ],
 })
 
-/** Throws on a syntax error. */
+/** Throws on a syntax error or an unknown function. */
 export function compileRule(source: string): Rule {
   const parsed = parse(source)
   const run = plan(ENVIRONMENT, parsed)
@@ -104,6 +104,10 @@ function freeVariables(expression: unknown): Set<string> {
     if (typeof node !== 'object' || node === null) return
     if ('$typeName' in node && node.$typeName === 'cel.expr.Expr.Ident' && 'name' in node) names.add(String(node.name))
     if ('iterVar' in node && 'accuVar' in node) bound.add(String(node.iterVar)).add(String(node.accuVar))
+    // Operators and macros have names that are not words.
+    if ('function' in node && /^[a-z]/i.test(String(node.function)) && !ENVIRONMENT.funcs.find(String(node.function))) {
+      throw new Error(`there is no function "${node.function}"`)
+    }
     Object.values(node).forEach(visit)
   }
   visit(expression)

@@ -100,6 +100,14 @@ export class CompiledScope {
   }
 }
 
+/** Says which exception could never apply, if one could not: its author believes that something is shut off. */
+export function idleException(scope: Scope): string | undefined {
+  const applies = (kind: Address['kind']): boolean =>
+    scope[kind] !== undefined || (kind === 'paths' && (scope.apis ?? scope.urls) !== undefined)
+  const idle = scope.except?.find((exception) => !kindsOf(exception).some(applies))
+  return idle && `the exception "${idle}" cuts into nothing; write it like the scope, or as a path that starts with "/"`
+}
+
 function share(inside: number, all: number): Coverage {
   if (inside === all) return 'inside'
   return inside === 0 ? 'outside' : 'partly'

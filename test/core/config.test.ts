@@ -1,0 +1,143 @@
+import { rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import fc from 'fast-check'
+import { afterAll, expect, test } from 'vitest'
+import { loadConfig } from '#metegate/config/load'
+import { readDuration, readRate, readSize } from '#metegate/config/values'
+import { CLI, run, scratchDir } from '../support/gateway.js'
+
+const dir = scratchDir()
+const file = join(dir, 'metegate.yaml')
+afterAll(() => rmSync(dir, { recursive: true }))
+
+function load(text, env = {}) {
+  writeFileSync(file, text)
+  return loadConfig(file, env)
+}
+
+const profile = (...lines) => ['profiles:', '  job:', ...lines.map((line) => `    ${line}`), ''].join('\n')
+const allowance = (flow) => profile('allow:', `  it: { ${flow} }`)
+
+test('a config as people save and type it means the same as a clean one', () => {
+  const clean = load(
+    profile(
+      'ttl: 90m',
+      'limits: { bytes: 200MB, rate: 60/min, calls: 5 }',
+      'pool: { per: 1h }',
+      'allow: { a: { paths: [/], methods: [GET] } }',
+    ),
+  )
+  const typed = [
+    profile(
+      'ttl: 90 min',
+      'limits: { bytes: 200 MB, rate: 60/minute, calls: "5" }',
+      'pool: { per: 1 h }',
+      'allow: { a: { paths: /, methods: get } }',
+    ),
+    profile(
+      'ttl: 1h 30m  # a comment',
+      'limits: { bytes: 200mb, rate: 60 per minute, calls: 5 }',
+      'pool: { per: hour }',
+      'allow: { a: { paths: [/], methods: [GET] } }',
+    ),
+  ]
+  for (const text of typed) {
+    expect(load(`\uFEFF---\napis:\n${text}`.replaceAll('\n', '\r\n')).profiles).toEqual(clean.profiles)
+  }
+  expect(clean.profiles.get('job')).toMatchObject({
+    ttl_ms: 5_400_000,
+    limits: { totals: { bytes: 200e6 }, rate: { count: 60, per_ms: 60_000 } },
+  })
+})
+
+test.each([
+  [profile('ttl: 10'), 3, 'profiles.job.ttl: 10 is not a duration'],
+  [profile('limits:', '  rate: 60'), 4, 'is not a rate with a unit'],
+  ['profiles:\n\tjob: {}\n', 2, 'a tab is used to indent'],
+  [profile('limits:', '  calls: 1,000'), 4, '"1,000" is not a whole number'],
+  [profile('limits: { calls: 1,000 }'), 3, 'a comma splits a number'],
+  [profile('limits:', '  calls:'), 4, 'expected a whole number'],
+  [profile('limits: { calls: -1 }'), 3, '-1 is not a whole number'],
+  [profile('limits: { cals: 1 }'), 3, 'unknown key "cals"; the nearest valid key is "calls"'],
+  ['\nprofile: {}\n', 2, 'the nearest valid key is "profiles"'],
+  ['\nprofils:\n', 2, 'the nearest valid key is "profiles"'],
+  [profile('ttl: 1h', 'ttl: 2h'), 4, 'unique'],
+  [profile('ttl: ${UNSET}'), 3, 'the environment variable UNSET is not set'],
+  ['apis:\n  a: { url: ${URL} }\n', 2, 'put "${NAME}" in quotes'],
+  [profile('pool: { calls: 5 }'), 3, 'needs a window'],
+  [allowance('calls: 5'), 4, 'needs a scope'],
+  [allowance('paths: [docs]'), 4, 'a path starts with "/"'],
+  [allowance('urls: [example.org]'), 4, 'a URL prefix'],
+  [allowance('urls: ["*"], except: [bank.example]'), 4, 'bank.example'],
+  [allowance('paths: [/], except: [internal/]'), 4, 'internal/'],
+  [allowance('paths: [/], when: "args.a <="'), 4, 'not valid CEL'],
+  [allowance('paths: [/], when: "arg.a < 1"'), 4, 'the rule reads "arg"'],
+  [allowance('paths: [/], when: "args.a.startWith(1)"'), 4, 'startWith'],
+  [allowance('paths: [/], spend: { usd: 5 }'), 4, '`cost` does not say'],
+  [allowance('paths: [/], cost: { usd: args.a * 2 }'), 4, 'scale'],
+  [allowance('paths: [/], class: irreversible, approve: none'), 4, 'needs a `calls` quota'],
+  [allowance('paths: [/], approve: { quorum: 0 }'), 4, 'must be at least 1'],
+  [allowance('paths: [/], approve: { qourum: 2 }'), 4, 'quorum'],
+  [allowance('paths: [/], approve: yes'), 4, 'expected none, orchestrator'],
+  [profile('allow:', '  constructor: { paths: [/] }'), 4, 'reserved'],
+  [profile('allow:', '  __proto__: { paths: [/] }'), 4, 'reserved'],
+])('%j is an error with its file, line and cause', (text, line, cause) => {
+  expect(() => load(text)).toThrow(`${file}:${line}: `)
+  expect(() => load(text)).toThrow(cause)
+})
+
+test('amounts are kept digit for digit, and allowances in their order with the defaults of their class', () => {
+  const text = profile(
+    'allow:',
+    '  z: { class: write, paths: [/], cost: { usd: 0.100000000000000001 }, spend: { usd: 199.90 } }',
+    '  a: { paths: [/] }',
+  )
+  expect(load(text).profiles.get('job').allowances).toMatchObject([
+    {
+      name: 'z',
+      cost: { usd: { constant: '0.100000000000000001' } },
+      quota: { totals: { usd: '199.9' } },
+      ttl_ms: 900_000,
+      extend: 'clean_record',
+    },
+    { name: 'a', class: 'read', refill: 'orchestrator' },
+  ])
+})
+
+test("a variable's value stays text, and credentials are known as secrets", () => {
+  const text =
+    'apis:\n  a:\n    url: ${BASE}\n    headers: { authorization: "Bearer ${K}", x-api-key: written-out, accept: application/json, x-t: "$${T}" }\n'
+  const config = load(text, { BASE: 'http://127.0.0.1:1', K: 'a: [b] # $& ${c}' })
+  expect(config.apis.get('a').headers).toMatchObject({ authorization: 'Bearer a: [b] # $& ${c}', 'x-t': '${T}' })
+  expect(new Set(config.secrets.values)).toEqual(new Set(['a: [b] # $& ${c}', 'written-out']))
+  expect(config.secrets.variables).toEqual(['K'])
+})
+
+test('state is kept away from the config unless the config says where', () => {
+  expect(load('', { XDG_STATE_HOME: '/home/x/state' }).state).toMatch(/^\/home\/x\/state\/metegate\//)
+  expect(load('state: ./here').state).toBe(join(dir, 'here'))
+})
+
+test('the readers of values give a sane number or nothing, whatever they are given', () => {
+  const scraps = fc.string({
+    unit: fc.constantFrom(...'0 1 9999999999 . , - e / s m h d min per k MB iB x'.split(' '), ' '),
+    maxLength: 8,
+  })
+  const sane = (value) => value === undefined || (Number.isSafeInteger(value) && value >= 0)
+  const property = fc.property(scraps, (text) =>
+    [readDuration(text), readSize(text), readRate(text)?.per_ms, readRate(text)?.count].every(sane),
+  )
+  fc.assert(property, { seed: 2027, numRuns: 10_000 })
+})
+
+test('`check` exits 0 on a valid config, and 1 with the cause on any other', async () => {
+  const check = (path) => run(process.execPath, [CLI, 'check', '--config', path])
+  writeFileSync(file, allowance('urls: ["*"]'))
+  expect(await check(file)).toMatchObject({ code: 0 })
+  writeFileSync(file, profile('ttl: 10'))
+  expect(await check(file)).toMatchObject({ code: 1, stderr: expect.stringContaining('metegate.yaml:3') })
+  expect(await check(join(dir, 'absent.yaml'))).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('no such file'),
+  })
+})

@@ -1,0 +1,184 @@
+// The rules of authority, written again from the manual as plainly as possible. It shares no code with the gateway:
+// money is whole cents, and every balance is counted afresh from the list of draws.
+const MINUTE = 60_000
+const HOUR = 60 * MINUTE
+
+export const CONFIG = `
+approval_wait: 0s
+profiles:
+  job:
+    ttl: 2h
+    limits: { calls: 60, writes: 25, spend: { usd: 150 }, in_flight: 5 }
+    pool: { per: 1h, calls: 150, spend: { usd: 200 } }
+    allow:
+      report: { tools: [desk.report], calls: 2 }
+      look: { tools: ["desk.*"], calls: 12, rate: 4/min, ttl: 10m }
+      update: { class: write, tools: [desk.update], calls: 6 }
+      refund: { class: irreversible, tools: [desk.refund], cost: { usd: args.amount }, spend: { usd: 100 }, approve: { quorum: 2 } }
+      purge: { class: irreversible, tools: [desk.purge], calls: 5, approve: none }
+`
+
+export const TOOLS = { report: 'read', look: 'read', update: 'write', refund: 'irreversible', purge: 'irreversible' }
+
+const ALLOWANCES = {
+  report: { calls: 2, ttl: Infinity },
+  look: { calls: 12, ttl: 10 * MINUTE },
+  update: { calls: 6, ttl: 15 * MINUTE },
+  refund: { cents: 10_000, ttl: 15 * MINUTE },
+  purge: { calls: 5, ttl: 15 * MINUTE },
+}
+
+const sum = (draws) => ({
+  calls: draws.length,
+  writes: draws.filter(({ tool }) => TOOLS[tool] !== 'read').length,
+  cents: draws.reduce((total, { cents }) => total + cents, 0),
+})
+const over = (draws, quota) => Object.entries(sum(draws)).some(([unit, used]) => used > (quota[unit] ?? Infinity))
+const spent = (draws) => draws.filter(({ returned }) => !returned)
+
+export class Model {
+  /** Draws of the pool's current window. */
+  pool = []
+  approvals = new Map()
+
+  constructor(now) {
+    this.now = now
+  }
+
+  advance(ms) {
+    if (Math.floor((this.now + ms) / HOUR) > Math.floor(this.now / HOUR)) this.pool = []
+    this.now += ms
+    for (const [key, approval] of this.approvals) if (this.now >= approval.expires) this.approvals.delete(key)
+  }
+
+  /** `names`, `calls` and `ttl` narrow a child. */
+  issue(id, parent, { names = Object.keys(parent?.lines ?? ALLOWANCES), calls = Infinity, ttl = 2 * HOUR } = {}) {
+    const line = (name) => ({ ...ALLOWANCES[name], draws: [], paced: [], since: this.now, dirty: false })
+    const limits = { calls: Math.min(calls, parent?.limits.calls ?? 60), writes: 25, cents: 15_000 }
+    const ends = Math.min(this.now + ttl, parent?.ends ?? Infinity)
+    const grant = {
+      id,
+      parent,
+      limits,
+      ends,
+      draws: [],
+      lines: Object.fromEntries(names.map((name) => [name, line(name)])),
+    }
+    grant.lineage = [grant, ...(parent?.lineage ?? [])]
+    return grant
+  }
+
+  ended(grant) {
+    if (grant.lineage.some(({ revoked }) => revoked)) return 'revoked'
+    return grant.lineage.some(({ ends }) => this.now >= ends) ? 'expired' : undefined
+  }
+
+  /** Gives a refusal's code, with the approval if one is asked for; or the draw. */
+  call(grant, tool, cents) {
+    const { lineage } = grant
+    if (this.ended(grant)) return { code: this.ended(grant) }
+    // Without the strict allowance a child matches the wide one; each ancestor goes by its own first match.
+    const lines = lineage.map(({ lines }) => lines[tool] ?? (tool === 'report' ? lines.look : undefined))
+    if (lines.includes(undefined)) {
+      for (const member of lineage) for (const line of Object.values(member.lines)) line.dirty = true
+      return { code: 'out_of_scope' }
+    }
+
+    const draw = { tool, cents, time: this.now, running: true }
+    const short = (draws, quota) => over([...spent(draws), draw], quota)
+    if (lines.some((line) => short(line.draws, line)) || lineage.some(({ draws, limits }) => short(draws, limits))) {
+      return { code: 'exhausted' }
+    }
+    if (short(this.pool, { calls: 150, cents: 20_000 })) return { code: 'pool_exhausted' }
+    const paced = lines.filter((line, index) => line === lineage[index].lines.look)
+    if (paced.some((line) => line.paced.filter((time) => this.now - time < MINUTE).length >= 4))
+      return { code: 'rate_limited' }
+    if (lineage.some(({ draws }) => draws.filter(({ running }) => running).length >= 5))
+      return { code: 'too_many_in_flight' }
+
+    const lapsed = lines.filter((line) => this.now >= line.since + line.ttl)
+    const same = lineage.at(-1).draws.filter((other) => other.tool === tool && other.cents === cents)
+    const earlier =
+      TOOLS[tool] === 'irreversible' ? same.findLast((other) => other.running || other.doubtful) : undefined
+    const key = `${grant.id} ${tool} ${cents}`
+    let approval = this.approvals.get(key)
+    if (approval?.denied) return { code: 'approval_denied' }
+    const informed = earlier === undefined || approval?.earlier === earlier
+    if (approval?.votes.size >= approval?.quorum && informed) this.approvals.delete(key)
+    else if (tool === 'refund' || earlier !== undefined) {
+      if (approval === undefined || !informed) approval = this.ask(key, { quorum: tool === 'refund' ? 2 : 1, earlier })
+      return { code: 'approval_required', approval }
+    } else if (lapsed.some((line) => tool === 'purge' || (tool === 'update' && line.dirty))) return { code: 'expired' }
+
+    for (const line of lapsed) Object.assign(line, { since: this.now, dirty: false })
+    for (const other of same) other.doubtful = false
+    for (const { draws } of [...lines, ...lineage]) draws.push(draw)
+    for (const line of paced) line.paced.push(this.now)
+    this.pool.push(draw)
+    return { draw }
+  }
+
+  settle(draw, sent) {
+    Object.assign(draw, { running: false, returned: sent === 'no', doubtful: sent === 'maybe' })
+  }
+
+  refill(grant, name) {
+    if (this.ended(grant)) return { code: this.ended(grant) }
+    const line = grant.lines[name]
+    if (line === undefined) return { code: 'invalid_request' }
+    const key = `${grant.id} refill ${name}`
+    if (this.approvals.get(key)?.denied) return { code: 'approval_denied' }
+    const refills = spent(line.draws).length > 0
+    const lapsed = this.sources(grant, name).filter((one) => this.now >= one.since + one.ttl)
+    const give = () => {
+      for (const one of lapsed) Object.assign(one, { since: this.now, dirty: false })
+      if (refills) Object.assign(line, { draws: [], dirty: false })
+    }
+    const timeNeedsPerson = lapsed.some((one) => TOOLS[name] === 'irreversible' || (name === 'update' && one.dirty))
+    if (!refills && !timeNeedsPerson) {
+      give()
+      return {}
+    }
+    const what = `${refills} ${lapsed.map((one) => this.sources(grant, name).indexOf(one))}`
+    const open = this.approvals.get(key)
+    // The orchestrator's word does for a read; all else takes a person.
+    const approval =
+      open?.what === what ? open : this.ask(key, { quorum: 1, what, give, orchestrator: TOOLS[name] === 'read' })
+    return { code: 'approval_required', approval }
+  }
+
+  /** `voter` is the name of a person, or `issuer`. */
+  vote(approval, voter, verdict) {
+    if (this.approvals.get(approval.key) !== approval || approval.denied) return 'moot'
+    if (voter === 'issuer' && !approval.orchestrator) return 'forbidden'
+    if (verdict === 'deny') approval.denied = true
+    else approval.votes.add(voter)
+    if (!approval.denied && approval.give !== undefined) {
+      approval.give()
+      this.approvals.delete(approval.key)
+    }
+    return 'counted'
+  }
+
+  /** What is left of an allowance: the least along the ancestors and the pool. */
+  remaining(grant, name) {
+    const meters = [
+      ...this.sources(grant, name).map((line) => [line.draws, line]),
+      ...grant.lineage.map(({ draws, limits }) => [draws, limits]),
+      [this.pool, { calls: 150, cents: 20_000 }],
+    ]
+    const left = (unit) =>
+      Math.min(...meters.map(([draws, quota]) => (quota[unit] ?? Infinity) - sum(spent(draws))[unit]))
+    return { calls: left('calls'), cents: name === 'refund' ? left('cents') : undefined }
+  }
+
+  sources(grant, name) {
+    return grant.lineage.map(({ lines }) => lines[name])
+  }
+
+  ask(key, particulars) {
+    const approval = { key, votes: new Set(), expires: this.now + 15 * MINUTE, ...particulars }
+    this.approvals.set(key, approval)
+    return approval
+  }
+}

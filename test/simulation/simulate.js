@@ -1,0 +1,236 @@
+// Drives the real gate and store, and the model, with one seeded stream of random acts, and compares every answer.
+import assert from 'node:assert/strict'
+import { rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { pino } from 'pino'
+import { CurrentConfig } from '#metegate/config/current'
+import { parseConfig } from '#metegate/config/load'
+import { narrowingKeys } from '#metegate/config/profile'
+import { ConfigSource } from '#metegate/config/source'
+import { revoke } from '#metegate/gate/amending'
+import { openGate } from '#metegate/gate/open'
+import { readJson } from '#metegate/grants/json'
+import { Redactor } from '#metegate/ledger/redactor'
+import { scratchDir } from '../support/gateway.js'
+import { CONFIG, Model, TOOLS } from './model.js'
+
+const MAX_GRANTS = 8
+/** Rates count in groups of a twentieth of their window; whole groups keep the model's exact window comparable. */
+const TICK_MS = 3000
+
+/** Throws at the first disagreement. Gives how often each thing happened. */
+export async function simulate({ seed, steps, crashEvery = 400 }) {
+  const world = new World(seed)
+  try {
+    await world.boot()
+    for (let step = 1; step <= steps; step++) {
+      await world.act(crashEvery).catch((cause) => {
+        throw new Error(`seed ${seed}, step ${step}: ${cause.message}`, { cause })
+      })
+    }
+    await world.audit()
+    return world.tally
+  } finally {
+    await world.halt()
+    rmSync(world.dir, { recursive: true, force: true })
+  }
+}
+
+class World {
+  dir = scratchDir()
+  model = new Model(Date.UTC(2100, 0, 1))
+  grants = []
+  running = []
+  asked = []
+  tally = {}
+
+  constructor(seed) {
+    this.state = seed
+  }
+
+  /** mulberry32 */
+  below(limit) {
+    this.state = (this.state + 0x6d2b79f5) | 0
+    let mixed = Math.imul(this.state ^ (this.state >>> 15), this.state | 1)
+    mixed ^= mixed + Math.imul(mixed ^ (mixed >>> 7), mixed | 61)
+    return ((mixed ^ (mixed >>> 14)) >>> 0) % limit
+  }
+
+  pick(items) {
+    return items[this.below(items.length)]
+  }
+
+  count(what) {
+    this.tally[what] = (this.tally[what] ?? 0) + 1
+  }
+
+  async boot() {
+    const config = parseConfig(new ConfigSource(join(this.dir, 'metegate.yaml'), {}, `state: state${CONFIG}`))
+    Object.assign(
+      this,
+      await openGate(new CurrentConfig(config), new Redactor(), pino({ enabled: false }), () => this.model.now),
+    )
+  }
+
+  /** Drops the gate with its requests unfinished, as a crash would. */
+  async halt() {
+    this.gate.traffic.close()
+    await this.gate.refusals.close()
+    await this.storage.close()
+  }
+
+  async act(crashEvery) {
+    if (this.below(crashEvery) === 0) return this.crash()
+    const grant = this.pick(this.grants)
+    const roll = grant === undefined ? 0 : this.below(100)
+    if (roll < 2) return this.issue()
+    if (roll < 6) return this.delegate(grant)
+    if (roll < 7) return this.revoke(grant)
+    if (roll < 15) return this.model.advance(TICK_MS * this.pick([1, 5, 20, 20, 100]))
+    if (roll < 20) return this.refill(grant)
+    if (roll < 25) return this.compareBudget(grant)
+    if (roll < 43 && this.asked.length > 0) return this.vote()
+    if (roll < 60 && this.running.length > 0) return this.settle()
+    const { again } = this.pick(this.asked) ?? {}
+    if (roll < 70 && again !== undefined) return this.call(...again)
+    const tool = this.pick(Object.keys(TOOLS))
+    return this.call(grant, tool, tool === 'refund' ? this.pick([1999, 3333, 5001]) : 0)
+  }
+
+  async adopt(issued, parent, narrowing) {
+    const grant = this.model.issue(issued.id, parent, narrowing)
+    grant.caller = await this.gate.identify(issued.token)
+    if (this.grants.length === MAX_GRANTS) {
+      const ended = this.grants.findIndex((one) => this.model.ended(one))
+      this.grants.splice(Math.max(ended, 0), 1)
+    }
+    this.grants.push(grant)
+  }
+
+  async issue() {
+    await this.adopt(await this.gate.issuing.issue({ profile: 'job', agent: 'a', task: 't', by: 'simulation' }))
+    this.count('issue')
+  }
+
+  async delegate(parent) {
+    const names = Object.keys(parent.lines).filter(() => this.below(6) > 0)
+    const [calls, ttl] = [this.pick([5, 20, 1000]), this.pick([20, 60, 600]) * 60_000]
+    const allow = narrowingKeys.allow.parse(names)
+    const issued = await this.gate.issuing.delegate(
+      parent.caller.grant,
+      {},
+      { allow, limits: { totals: { calls } }, ttl_ms: ttl },
+    )
+    assert.equal(issued.code, parent.lineage.length > 8 ? 'out_of_scope' : this.model.ended(parent))
+    if (issued.code === undefined) await this.adopt(issued, parent, { names, calls, ttl })
+    this.count('delegate')
+  }
+
+  async revoke(grant) {
+    await revoke(this.storage.store, grant.id, { by: 'simulation' })
+    grant.revoked = true
+  }
+
+  async call(grant, tool, cents) {
+    const expected = this.model.call(grant, tool, cents)
+    const target = `desk.${tool}`
+    const args = readJson(`{"amount": ${(cents / 100).toFixed(2)}}`)
+    const operation = {
+      door: 'tools',
+      class: TOOLS[tool],
+      method: 'tools/call',
+      address: { kind: 'tools', name: target },
+      target,
+      args,
+    }
+    const request = { draw: expected.draw }
+    const refusal = await new Promise((answered, failed) => {
+      const forward = () =>
+        new Promise((finish) => {
+          request.finish = finish
+          answered(undefined)
+        })
+      request.done = this.gate.pass(grant.caller, operation, { gone: false, forward, cut() {} }).then(answered, failed)
+    })
+    // A flood of refusals is folded by the wall clock, which would make a run depend on its speed.
+    await this.gate.refusals.flush()
+    assert.equal(
+      refusal?.code,
+      expected.code,
+      `${tool} by ${grant.id}: the gate said ${refusal?.detail ?? 'yes'}, the model ${expected.code ?? 'yes'}`,
+    )
+    this.count(`${tool}: ${expected.code ?? 'drawn'}`)
+    if (refusal === undefined) this.running.push(request)
+    this.remember(expected.approval, refusal, [grant, tool, cents])
+  }
+
+  async refill(grant) {
+    const name = this.pick(Object.keys(TOOLS))
+    const expected = this.model.refill(grant, name)
+    const result = await this.gate.renew(grant.caller.grant, { allowance: name, action: 'refill' })
+    assert.equal(
+      result.code,
+      expected.code,
+      `refill of ${name}: the gate said ${result.code}, the model ${expected.code}`,
+    )
+    this.remember(expected.approval, result)
+  }
+
+  remember(approval, refusal, again) {
+    if (approval === undefined) return
+    const { approval: id } = refusal.particulars
+    if (approval.id !== undefined) return assert.equal(id, approval.id, 'identical requests share an approval')
+    approval.id = id
+    this.asked = [...this.asked.slice(-3), { approval, again }]
+  }
+
+  async vote() {
+    const { approval } = this.pick(this.asked)
+    const name = this.pick(['first', 'second', 'first', 'second', 'issuer'])
+    const verdict = this.below(25) === 0 ? 'deny' : 'approve'
+    const voter = { name, person: name !== 'issuer', issuer: name === 'issuer', groups: [] }
+    const expected = this.model.vote(approval, name, verdict)
+    const { code } = await this.gate.approvals.decide(approval.id, { verdict, voter })
+    if (expected !== 'moot') assert.equal(code ?? 'counted', expected)
+    if (expected === 'counted') this.count(approval.give !== undefined && verdict === 'approve' ? 'renewed' : verdict)
+  }
+
+  async settle() {
+    const [request] = this.running.splice(this.below(this.running.length), 1)
+    const sent = this.pick(['yes', 'yes', 'yes', 'yes', 'no', 'maybe'])
+    this.model.settle(request.draw, sent)
+    request.finish({ sent })
+    await request.done
+  }
+
+  async crash() {
+    await this.halt()
+    for (const { draw } of this.running.splice(0)) this.model.settle(draw, 'maybe')
+    await this.boot()
+    this.count('crash')
+  }
+
+  async compareBudget(grant) {
+    const budget = await this.gate.outlook.budget(grant.caller.grant)
+    assert.equal(budget.status, this.model.ended(grant) ?? 'active')
+    for (const name of Object.keys(grant.lines)) {
+      const { calls, usd } = budget.allowances[name].remaining
+      assert.deepEqual({ calls, cents: usd && Math.round(Number(usd) * 100) }, this.model.remaining(grant, name))
+    }
+  }
+
+  /** What must hold of the ledger itself, whatever the model says. */
+  async audit() {
+    const verification = await this.storage.verify()
+    assert.ok(verification.ok, verification.problem)
+    const used = new Set()
+    for await (const { body } of this.storage.reader.blocks(1, 0)) {
+      for (const { event, attestation = [] } of JSON.parse(body)) {
+        for (const { approval } of event === 'draw' ? attestation : []) {
+          if (approval !== undefined) assert.ok(used.size < used.add(approval).size, `${approval} was used twice`)
+        }
+      }
+    }
+    this.tally.entries = verification.entries
+  }
+}

@@ -1,0 +1,42 @@
+import { cpSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { join, resolve } from 'node:path'
+import { expect, onTestFinished, test } from 'vitest'
+import { run, scratchDir } from '../support/gateway.js'
+import { simulate } from './simulate.js'
+
+test('the gate agrees with an independent model through issues, draws, approvals, renewals and crashes', async () => {
+  const tally = await simulate({ seed: 7, steps: 8000, crashEvery: 800 })
+  const reached = [
+    'refund: drawn',
+    'refund: exhausted',
+    'purge: approval_required',
+    'look: rate_limited',
+    'renewed',
+    'deny',
+    'crash',
+  ]
+  expect(Object.keys(tally)).toEqual(expect.arrayContaining(reached))
+}, 180_000)
+
+test.each([
+  ['an approval is not consumed', 'gate/drawing.js', 'consume(tx, attested.approval)', 'undefined'],
+  ["ancestors' meters are skipped", 'gate/assess.js', 'metersAlong(links)', 'metersAlong(links.slice(0, 1))'],
+  ['a meter forgets the call in hand', 'grants/meter.js', 'add(usage.used[unit], wanted)', '(usage.used[unit] ?? 0)'],
+])(
+  'the simulation catches a gate in which %s',
+  async (_, file, right, wrong) => {
+    const dir = scratchDir()
+    onTestFinished(() => rmSync(dir, { recursive: true }))
+    for (const path of ['dist', 'package.json', 'test/simulation', 'test/support'])
+      cpSync(path, join(dir, path), { recursive: true })
+    symlinkSync(resolve('node_modules'), join(dir, 'node_modules'))
+    const source = readFileSync(join('dist', file), 'utf8')
+    expect(source).toContain(right)
+    writeFileSync(join(dir, 'dist', file), source.replace(right, wrong))
+
+    const { code, stderr } = await run(process.execPath, [join(dir, 'test/simulation/main.js'), '--steps', '20000'])
+    expect(code).toBe(1)
+    expect(stderr).toMatch(/seed 1, step \d+/)
+  },
+  180_000,
+)
