@@ -27,14 +27,19 @@ export function isRefusal(status: number): boolean {
   return status === 403 || status === 402 || status === 451
 }
 
+function isSlowDown({ status, headers }: Head): boolean {
+  return status === 429 || (status === 503 && headers['retry-after'] !== undefined)
+}
+
 /** Whether the verdict needs the start of the body. */
 export function needsInspection({ host, method }: Errand, head: Head): boolean {
   return host.isSite && method === 'GET' && isPage(head)
 }
 
 /** Holds the fleet back if the reply asks for that. */
-export function heedSlowDown(site: Site, { status, headers }: Head): Promise<void> | undefined {
-  if (status !== 429 && (status !== 503 || headers['retry-after'] === undefined)) return undefined
+export function heedSlowDown(site: Site, head: Head): Promise<void> | undefined {
+  if (!isSlowDown(head)) return undefined
+  const { headers } = head
   const askedMs = retryAfterMs(headers['retry-after'], Date.now(), headers.date)
   const jitter = Math.random()
   return quietly(site.change((standing, now) => afterSlowDown(standing, askedMs, jitter, now)))
@@ -70,15 +75,9 @@ export function judge(errand: Errand, site: Site, head: Head, body?: Buffer, who
     })
     return { refusal, cacheable: false }
   }
-  const { standing } = site
-  const { status } = head
-  if (
-    standing.ramp + standing.refusedInARow > 0 &&
-    status !== 429 &&
-    afterReply(standing, status, Infinity) !== standing
-  ) {
-    quietly(site.change((current, now) => afterReply(current, status, now)))
-  }
+  if (isSlowDown(head)) return DOUBTFUL
+  const step = (standing: Standing, now: number): Standing => afterReply(standing, head.status, now)
+  if (step(site.standing, Infinity) !== site.standing) quietly(site.change(step))
   return verdict === 'thin' ? DOUBTFUL : CONTENT
 }
 
