@@ -10,6 +10,7 @@ import { CurrentConfig } from './config/current.js'
 import { ApisDoor } from './doors/apis/door.js'
 import { EgressDoor } from './doors/egress/door.js'
 import { McpDoor } from './doors/mcp/door.js'
+import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
 import { newSecret } from './gate/tokens.js'
 import { Users } from './gate/users.js'
@@ -67,6 +68,8 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
     addHostRoutes(admin, egress.register)
     const proxy = new ForwardProxy(gate, await openAuthority(storage.keyring, loaded.state), egress, apis)
 
+    const sites = new SiteDoor(gate, dialler.dispatcher('private'))
+
     const toAgentApi = asHandler(agent.app.fetch)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
     const gatewayPort = new Listener((req, res) => {
@@ -77,7 +80,7 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
     }, log)
     const adminPort = new Listener(asHandler(admin.app.fetch), log)
     proxy.attach(gatewayPort.server)
-    listeners.push(gatewayPort)
+    listeners.push(gatewayPort, ...sites.listeners.values())
     for (const { server } of [...listeners, adminPort]) dialler.avoid(server)
     closers.push(() => adminPort.close())
 
@@ -85,7 +88,7 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
       pid: process.pid,
       gateway: await gatewayPort.listen(loaded.listen.gateway),
       admin: await adminPort.listen(loaded.listen.admin),
-      sites: {},
+      sites: await sites.listen(),
     }
     gate.core.notifier.consoleUrl = presence.admin
     announcePresence(loaded.state, presence)

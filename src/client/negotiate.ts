@@ -1,6 +1,7 @@
 // The client's side of the admission protocol (docs/admission.md). It needs nothing but Node.
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createProver, type Prover } from './dpop.js'
+import { readWhole } from './whole-body.js'
 
 export const TOKEN_EXCHANGE = 'urn:ietf:params:oauth:grant-type:token-exchange'
 export const DEVICE_CODE = 'urn:ietf:params:oauth:grant-type:device_code'
@@ -196,16 +197,10 @@ async function call(url: string, init: RequestInit, options: Pick<NegotiateOptio
   const timeout = AbortSignal.timeout(TIMEOUT_MS)
   const signal = options.signal ? AbortSignal.any([options.signal, timeout]) : timeout
   const response = await (options.send ?? fetch)(url, { ...init, signal, redirect: 'manual' })
-  const chunks: Uint8Array[] = []
-  let bytes = 0
-  for await (const chunk of response.body ?? []) {
-    bytes += chunk.length
-    if (bytes > MAX_REPLY_BYTES)
-      throw new NegotiationError('invalid_response', `${url} sent over ${MAX_REPLY_BYTES} bytes`)
-    chunks.push(chunk)
-  }
+  const body = await readWhole(response.body ?? [], MAX_REPLY_BYTES)
+  if (body === undefined) throw new NegotiationError('invalid_response', `${url} sent over ${MAX_REPLY_BYTES} bytes`)
   try {
-    return { ...JSON.parse(Buffer.concat(chunks).toString()) }
+    return { ...JSON.parse(body.toString()) }
   } catch {
     throw new NegotiationError('invalid_response', `${url} answered ${response.status} without JSON`)
   }

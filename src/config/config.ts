@@ -1,7 +1,9 @@
 import { z } from 'zod'
 import { api } from './apis.js'
 import { egress } from './egress.js'
+import { issuer } from './issuers.js'
 import { profile } from './profile.js'
+import { site } from './sites.js'
 import { toolServers } from './tools.js'
 import { duration, endpoint, httpUrl, named, section, text } from './values.js'
 
@@ -29,6 +31,8 @@ export const configSchema = section({
   tools: toolServers.prefault({}),
   apis: named(api).prefault({}),
   egress: egress.prefault({}),
+  issuers: named(issuer).prefault({}),
+  sites: named(site).prefault({}),
   profiles: named(profile).prefault({}),
 })
 

@@ -3,6 +3,7 @@ import { dirname } from 'node:path'
 import { SECRET_NAME } from '../ledger/redactor.js'
 import { type Config, configSchema } from './config.js'
 import { describeIssues } from './issues.js'
+import { siteIssues } from './sites.js'
 import { ConfigError, ConfigSource, type Environment } from './source.js'
 
 /** Where a value taken from the environment is a secret, unless the variable is one that every shell has. */
@@ -48,8 +49,9 @@ export function parseConfig(source: ConfigSource): Config {
   )
   if (problems.length > 0) throw new ConfigError(problems.join('\n'))
   const parsed = configSchema.safeParse(data)
-  if (!parsed.success) {
-    const lines = describeIssues(parsed.error.issues).map(({ path, message }) => source.at(path, message))
+  const issues = parsed.success ? siteIssues(parsed.data, dirname(source.file)) : describeIssues(parsed.error.issues)
+  if (!parsed.success || issues.length > 0) {
+    const lines = issues.map(({ path, message }) => source.at(path, message))
     throw new ConfigError(secrets.values.reduce((text, secret) => hide(text, secret), lines.join('\n')))
   }
   const { file, text } = source

@@ -5,6 +5,7 @@ import type { Quota } from '../grants/meter.js'
 import { Refusal } from '../grants/refusal.js'
 import { BROODS, GRANTS } from '../store/kinds.js'
 import type { Key, Store, Tx } from '../store/store.js'
+import { barIn, barKey } from './bars.js'
 import { broodKeys, byEndTime, changeBroods } from './broods.js'
 import { entryFor, saveGrant } from './callers.js'
 
@@ -14,6 +15,11 @@ export interface Authority {
   reason?: string
 }
 
+export interface Revocation extends Authority {
+  /** False leaves a contract's workload unbarred, because a bar on its whole subject stands for it. */
+  bars?: boolean
+}
+
 export interface Raise extends Authority {
   limits?: Quota
   /** Added to the end time. */
@@ -21,13 +27,14 @@ export interface Raise extends Authority {
 }
 
 /** The rows that an amendment of this grant touches. */
-export function amendKeys(grant: Pick<Grant, 'id' | 'ancestors'>): Key[] {
+export function amendKeys(grant: Pick<Grant, 'id' | 'ancestors' | 'workload'>): Key[] {
   const ids = [grant.id, ...grant.ancestors]
-  return [...ids.map((id) => GRANTS.key(id)), ...broodKeys(ids)]
+  const bars = grant.workload === undefined ? [] : [barKey({ kind: 'workload', name: grant.workload })]
+  return [...ids.map((id) => GRANTS.key(id)), ...broodKeys(ids), ...bars]
 }
 
 /** Ends a grant, and with it its subtree, since every draw looks at all ancestors. False if it was revoked before. */
-export function revokeIn(tx: Tx, id: string, { by, reason }: Authority): boolean {
+export function revokeIn(tx: Tx, id: string, { by, reason, bars = true }: Revocation): boolean {
   const [grant, ...ancestors] = lineageIn(tx, id)
   if (grant === undefined || grant.revoked !== undefined) return false
   if (whyEnded([grant, ...ancestors], tx.now) === undefined) {
@@ -37,10 +44,12 @@ export function revokeIn(tx: Tx, id: string, { by, reason }: Authority): boolean
   grant.revoked = { at: tx.now, by, reason }
   publish(tx, grant)
   tx.record({ ...entryFor('revoke', grant, grant.ancestors.at(-1)), by, reason })
+  // Otherwise the holder of a revoked contract would simply negotiate another.
+  if (grant.workload !== undefined && bars) barIn(tx, { kind: 'workload', name: grant.workload }, { by, reason })
   return true
 }
 
-export function revoke(store: Store, id: string, authority: Authority): Promise<boolean | Refusal> {
+export function revoke(store: Store, id: string, authority: Revocation): Promise<boolean | Refusal> {
   return amend(store, id, (tx) => revokeIn(tx, id, authority))
 }
 

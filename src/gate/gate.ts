@@ -188,6 +188,7 @@ export class Gate {
       ticket.answers = await askEngines(due.verdict.questions, ticket.answers, log)
       return undefined
     }
+    if (ticket.operation.observed) return new Refusal('approval_required', 'This call would wait for an approval.')
     const asked = await this.approvals.askForCall(ticket, due)
     if (asked instanceof Refusal) return asked
     const gone = (): boolean => passage.gone || flight.cutBy !== undefined

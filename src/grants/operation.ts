@@ -39,6 +39,8 @@ export interface Operation {
   readonly host?: string
   /** Undefined until the body has been read. */
   args?: Args
+  /** Its door only records refusals and lets it pass, so nobody is asked to approve it. */
+  observed?: true
 }
 
 export function stricter(a: Class, b: Class): Class {

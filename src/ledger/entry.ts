@@ -17,6 +17,8 @@ export type Event =
   | 'raise'
   | 'step_down'
   | 'revoke'
+  | 'bar'
+  | 'lift'
   | 'user'
   | 'note'
 
@@ -52,6 +54,8 @@ export interface Entry {
   detail?: string
   /** How many refusals this entry stands for, if more than one. */
   count?: number
+  /** refuse: the request passed all the same, at a site in `mode: observe`. */
+  observed?: true
 
   /** draw, renew: the allowance's period, if past the first. */
   period?: number

@@ -1,0 +1,65 @@
+// What a workload asks for: RFC 9396 `authorization_details` of the type `admission`.
+import { z } from 'zod'
+import { describeIssues } from '../../../config/issues.js'
+import { quota } from '../../../config/profile.js'
+import { period, scalar, section } from '../../../config/values.js'
+import { type Quota, tighter } from '../../../grants/meter.js'
+import { CLASSES, type Class } from '../../../grants/operation.js'
+
+const MAX_ENTRIES = 8
+const MAX_LOCATIONS = 32
+const MAX_PURPOSE_LENGTH = 1000
+
+/** Whatever is left out is left to the offer. */
+export interface Ask {
+  /** The classes that the token is to carry. */
+  actions?: Class[]
+  /** Path prefixes by class. */
+  paths: Partial<Record<Class, string[]>>
+  purpose?: string
+  limits: Quota
+  ttl_ms?: number
+}
+
+const location = scalar('a URL or a path, without a query', (text) =>
+  /^(\/(?!\/)|https?:\/\/)[^?#\\]{0,2048}$/i.test(text) && URL.canParse(text, 'http://site') ? text : undefined,
+)
+
+const entry = section({
+  type: z.literal('admission'),
+  actions: z.array(z.enum(CLASSES)).min(1).optional(),
+  locations: z.array(location).min(1).max(MAX_LOCATIONS).optional(),
+  purpose: z.string().max(MAX_PURPOSE_LENGTH).optional(),
+  limits: quota.optional(),
+  ttl: period.optional(),
+})
+const entries = z.array(entry).min(1).max(MAX_ENTRIES)
+
+export const ASK_NOTHING: Ask = { paths: {}, limits: { totals: {} } }
+
+/** The ask, or what is wrong with it. A location on another site is not this site's to grant, and counts for nothing. */
+export function readAsk(json: string, siteUrl: string): Ask | string {
+  let written: unknown
+  try {
+    written = JSON.parse(json)
+  } catch {
+    return 'authorization_details is not JSON'
+  }
+  const parsed = entries.safeParse(written)
+  if (!parsed.success) {
+    const [issue] = describeIssues(parsed.error.issues, ['authorization_details'])
+    return `${issue?.path.join('.')}: ${issue?.message}`
+  }
+
+  const ask = structuredClone(ASK_NOTHING)
+  for (const { actions, locations = ['/'], purpose, limits, ttl } of parsed.data) {
+    const urls = locations.map((text) => new URL(text, siteUrl)).filter(({ origin }) => origin === siteUrl)
+    for (const kind of actions ?? CLASSES)
+      ask.paths[kind] = [...(ask.paths[kind] ?? []), ...urls.map((url) => url.pathname)]
+    if (actions !== undefined) ask.actions = [...(ask.actions ?? []), ...actions]
+    if (limits !== undefined) ask.limits = tighter(ask.limits, limits)
+    if (ttl !== undefined) ask.ttl_ms = Math.min(ttl, ask.ttl_ms ?? ttl)
+    ask.purpose ??= purpose
+  }
+  return ask
+}

@@ -1,0 +1,173 @@
+// From a deal to a contract: the one that the workload holds already, or a new one.
+
+import { type Bar, barKey } from '../../../gate/bars.js'
+import type { Gate } from '../../../gate/gate.js'
+import { consume } from '../../../gate/petitions.js'
+import { bindingOf } from '../../../gate/ticket.js'
+import { type Approval, approvalStatus, evidenceOf, refusalFor } from '../../../grants/approval.js'
+import type { Evidence, Need } from '../../../grants/attestation.js'
+import { type Grant, statusOf } from '../../../grants/grant.js'
+import { charge, type Quota, rateWait, type Usage, unused } from '../../../grants/meter.js'
+import type { Class } from '../../../grants/operation.js'
+import { Refusal } from '../../../grants/refusal.js'
+import { APPROVALS, GRANTS, type Token } from '../../../store/kinds.js'
+import { type Key, Kind, type Rows, type Tx } from '../../../store/store.js'
+import { describeTerms } from './metadata.js'
+import { classesOf, type Deal } from './offer.js'
+
+/** Each exchange leaves a row behind for some minutes, so one subject may not make them without end. */
+const EXCHANGES = { totals: {}, rate: { count: 3000, per_ms: 60_000 } } satisfies Quota
+/** An expired token is kept this long, so that its bearer is told that it has expired. */
+const TOKEN_MEMORY_MS = 10 * 60_000
+
+/** A contract as its workload's row lists it. */
+interface Held {
+  id: string
+  classes: Class[]
+  dpop: boolean
+}
+
+/** By site, subject and workload: the newest first. There is more than one only after a class was added. */
+const HOLDINGS = new Kind<Held[]>('holding')
+/** By subject. */
+const PACES = new Kind<Usage>('exchanges')
+
+/** How a new contract that allows writes is vouched for: by a rule that has passed, or by whose word. */
+export type Vouching = { evidence: Evidence } | { need: Need; notes: string[] }
+
+/** A token to make in the same step. */
+export interface Minting {
+  key: Key<Token>
+  ttl_ms: number
+  /** The thumbprint of the key that the asker has proved to hold. */
+  boundTo: string | undefined
+}
+
+export interface Concluded {
+  grant: Grant
+  tokenEndsAt: number
+}
+
+export class Contracts {
+  constructor(private readonly gate: Gate) {}
+
+  /** The live contract that covers the deal, as far as this node knows without a transaction. */
+  async held(deal: Deal): Promise<string | undefined> {
+    const { store } = this.gate.core
+    const id = (await store.peek(holdingKey(deal)))?.[0]?.id
+    const grant = id === undefined ? undefined : await store.peek(GRANTS.key(id))
+    return grant && statusOf([grant], store.now()) === 'active' ? id : undefined
+  }
+
+  /**
+   * Until a contract ends, its workload gets that same contract, however spent. Only a class that it lacks leads to a
+   * second one, which has to be vouched for like the first. `unproved`: the contract demands DPoP.
+   */
+  async conclude(
+    deal: Deal,
+    vouching: Vouching | undefined,
+    minting?: Minting,
+  ): Promise<Concluded | Approval | Refusal | 'unproved'> {
+    const { store } = this.gate.core
+    const { holder, profile, purpose, terms } = deal
+    const binding = bindingOf('contract', JSON.stringify([holder, profile, purpose, terms]))
+    const [holding, pace, approvalKey] = [holdingKey(deal), PACES.key(holder.subject), APPROVALS.key(binding)]
+    const known = (await store.view([holding], (rows) => rows.get(holding))) ?? []
+    const attestation: Evidence[] = []
+    const blueprint = this.gate.issuing.blueprint({ holder, profile, purpose, terms, door: 'site', attestation })
+    const keys = [
+      holding,
+      pace,
+      approvalKey,
+      ...barKeys(deal),
+      ...blueprint.keys,
+      ...known.map(({ id }) => GRANTS.key(id)),
+    ]
+
+    const result = await store.transact(minting ? [...keys, minting.key] : keys, (tx) => {
+      const all = tx.get(holding) ?? []
+      if (all[0]?.id !== known[0]?.id) return 'raced'
+      const refusal = barred(tx, deal) ?? paced(tx, pace)
+      if (refusal !== undefined) return refusal
+      const live = all.filter(({ id }) => isActive(tx, id))
+      const held = live.find(({ classes }) => deal.actions.every((kind) => classes.includes(kind)))
+      if ((held ?? deal).dpop && minting !== undefined && minting.boundTo === undefined) return 'unproved'
+      const existing = held && tx.get(GRANTS.key(held.id))
+      if (existing !== undefined) return mint(tx, existing, deal, minting)
+
+      if (vouching !== undefined && 'evidence' in vouching) attestation.push(vouching.evidence)
+      else if (vouching !== undefined) {
+        const approval = tx.get(approvalKey)
+        if (approval === undefined || approvalStatus(approval, tx.now) !== 'approved') return vouching
+        consume(tx, approval)
+        attestation.push(evidenceOf(approval))
+      }
+      const grant = blueprint.create(tx)
+      // The row has no end of its own, since an operator may extend the contract.
+      tx.put(holding, [{ id: grant.id, classes: classesOf(terms), dpop: deal.dpop }, ...live])
+      tx.announce(holding)
+      return mint(tx, grant, deal, minting)
+    })
+    if (result === 'raced') return this.conclude(deal, vouching, minting)
+    if (result === 'unproved' || result instanceof Refusal || 'grant' in result) return result
+    return this.petition(deal, binding, result)
+  }
+
+  private async petition(
+    deal: Deal,
+    binding: string,
+    { need, notes }: { need: Need; notes: string[] },
+  ): Promise<Approval | Refusal> {
+    const { holder, profile, purpose, terms } = deal
+    const { agent, task, workload, subject, site } = holder
+    const classes = classesOf(terms)
+    const approval = await this.gate.approvals.ask({
+      ...{ kind: 'contract', binding, tree: subject, needs: [need], notes, agent, task, workload, profile, purpose },
+      ...{ door: 'site', class: classes.at(-1), operation: classes.join(' and '), target: site },
+      args: describeTerms(terms, ''),
+    })
+    return approval instanceof Refusal || approval.denial === undefined ? approval : refusalFor(approval)
+  }
+}
+
+function holdingKey({ holder }: Deal): Key<Held[]> {
+  return HOLDINGS.key(JSON.stringify([holder.site, holder.subject, holder.workload]))
+}
+
+function barKeys({ holder }: Deal): Key<Bar>[] {
+  return [barKey({ kind: 'workload', name: holder.workload }), barKey({ kind: 'subject', name: holder.subject })]
+}
+
+function barred(rows: Rows, deal: Deal): Refusal | undefined {
+  const bar = barKeys(deal)
+    .map((key) => rows.get(key))
+    .find((found) => found !== undefined)
+  const detail = `This ${bar?.kind} was revoked, and gets no contract until the site's operator lifts that. Stop.`
+  return bar && new Refusal('revoked', detail, { reason: bar.reason })
+}
+
+function paced(tx: Tx, key: Key<Usage>): Refusal | undefined {
+  const usage = tx.get(key) ?? unused()
+  const retry_after_ms = rateWait(EXCHANGES.rate, usage, tx.now)
+  if (retry_after_ms > 0) {
+    const detail = `This subject has made ${EXCHANGES.rate.count} exchanges in a minute. Use a token until it expires.`
+    return new Refusal('rate_limited', detail, { retry_after_ms })
+  }
+  charge(EXCHANGES, usage, {}, tx.now)
+  tx.put(key, usage, tx.now + EXCHANGES.rate.per_ms)
+  return undefined
+}
+
+function isActive(rows: Rows, id: string): boolean {
+  const grant = rows.get(GRANTS.key(id))
+  return grant !== undefined && statusOf([grant], rows.now) === 'active'
+}
+
+function mint(tx: Tx, grant: Grant, { actions, holder }: Deal, minting: Minting | undefined): Concluded {
+  const expires_at = Math.min(grant.ends_at, tx.now + (minting?.ttl_ms ?? 0))
+  if (minting !== undefined) {
+    const token = { grant: grant.id, classes: actions, expires_at, audience: holder.site, bound_to: minting.boundTo }
+    tx.put(minting.key, token, expires_at + TOKEN_MEMORY_MS)
+  }
+  return { grant, tokenEndsAt: expires_at }
+}

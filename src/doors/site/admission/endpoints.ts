@@ -1,0 +1,217 @@
+// The site's own URLs: metadata, and OAuth's token, device and revocation endpoints.
+import { randomBytes } from 'node:crypto'
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../client/negotiate.js'
+import { readWhole } from '../../../client/whole-body.js'
+import type { Gate } from '../../../gate/gate.js'
+import { digestOf, newSecret, tokenKey } from '../../../gate/tokens.js'
+import { APPROVAL_TTL_MS, type Approval, approvalStatus, refusalFor } from '../../../grants/approval.js'
+import { Refusal } from '../../../grants/refusal.js'
+import { refusalForFault } from '../../../http/listener.js'
+import { Kind, type Tx } from '../../../store/store.js'
+import { answerPreflight, isPreflight } from '../cors.js'
+import type { Proofs } from '../identity/dpop.js'
+import type { Site } from '../site.js'
+import type { Concluded, Contracts } from './contracts.js'
+import {
+  DEVICE_PATH,
+  describeTerms,
+  JWT_BEARER,
+  RESOURCE_METADATA,
+  REVOKE_PATH,
+  resourceMetadata,
+  SERVER_METADATA,
+  serverMetadata,
+  TOKEN_PATH,
+} from './metadata.js'
+import { type Json, OAuthError, sendJson } from './oauth-reply.js'
+import { ACCESS_TOKEN_TYPE, invalid, type Proposal, propose } from './proposal.js'
+
+const MAX_FORM_BYTES = 64 * 1024
+const POLL_INTERVAL_S = 1
+const OWN_PATH = /^\/\.(metegate\/|well-known\/oauth-(protected-resource([/?]|$)|authorization-server\/?(\?|$)))/
+
+/** A proposal that its asker may come back for, by RFC 8628. */
+interface Waiting extends Proposal {
+  approval?: string
+  expires_at: number
+}
+
+/** By the hash of the device code. */
+const WAITING = new Kind<Waiting>('device')
+
+export function isOwnPath(target: string): boolean {
+  return target[1] === '.' && OWN_PATH.test(target)
+}
+
+export class Endpoints {
+  constructor(
+    private readonly gate: Gate,
+    private readonly contracts: Contracts,
+    private readonly proofs: Proofs,
+  ) {}
+
+  async handle(site: Site, req: IncomingMessage, res: ServerResponse): Promise<void> {
+    const { method = '', url: target = '' } = req
+    if (isPreflight(req)) return answerPreflight(req, res)
+    if (target.startsWith(SERVER_METADATA)) return sendJson(res, 200, serverMetadata(site))
+    if (target.startsWith(RESOURCE_METADATA))
+      return sendJson(res, 200, resourceMetadata(site, target.slice(RESOURCE_METADATA.length)))
+
+    const path = target.replace(/\?.*/s, '')
+    if (req.headers.expect !== undefined) res.writeContinue()
+    const reply = await this.answer(site, req, path).catch((error: unknown) => {
+      const refusal = refusalForFault(error, this.gate.core.log)
+      return new OAuthError(refusal.next === 'wait' ? 'temporarily_unavailable' : 'server_error', refusal)
+    })
+    if (!(reply instanceof OAuthError)) return sendJson(res, 200, reply)
+    if (reply.error !== 'authorization_pending') {
+      await this.gate.refusals.record(
+        undefined,
+        { door: 'site', method, target: path, host: site.host },
+        reply.refusal,
+        reply.about,
+      )
+    }
+    if (!req.complete) res.shouldKeepAlive = false
+    reply.send(res)
+  }
+
+  private async answer(site: Site, req: IncomingMessage, path: string): Promise<Json | OAuthError> {
+    if (path === DEVICE_PATH && req.method === 'GET') {
+      return {
+        detail: 'Give the user code to an approver of this site, who runs: metegate approvals approve USER_CODE',
+      }
+    }
+    if (req.method !== 'POST' || ![TOKEN_PATH, DEVICE_PATH, REVOKE_PATH].includes(path)) {
+      return invalid(`POST to one of the endpoints that ${site.url}${SERVER_METADATA} lists.`)
+    }
+    const form = await readForm(req)
+    if (form instanceof OAuthError) return form
+    if (path === REVOKE_PATH) return this.giveUp(site, form)
+    if (path === DEVICE_PATH) return this.startWaiting(site, form)
+
+    const proof =
+      req.headers.dpop === undefined ? undefined : await this.proofs.check(req.headers.dpop, 'POST', site.url + path)
+    if (proof !== undefined && 'fault' in proof)
+      return invalid(`The DPoP proof is not valid: ${proof.fault}.`, 'invalid_dpop_proof')
+    const grantType = form.get('grant_type')
+    if (grantType === DEVICE_CODE) return this.poll(site, form, proof?.thumbprint)
+    if (grantType !== TOKEN_EXCHANGE && grantType !== JWT_BEARER) {
+      return invalid(`grant_type must be ${TOKEN_EXCHANGE}.`, grantType ? 'unsupported_grant_type' : 'invalid_request')
+    }
+    const proposal = await propose(this.gate.core, site, form, grantType === JWT_BEARER ? 'assertion' : 'subject_token')
+    return proposal instanceof OAuthError ? proposal : this.exchange(site, proposal, proof?.thumbprint)
+  }
+
+  private async exchange(site: Site, proposal: Proposal, boundTo: string | undefined): Promise<Json | OAuthError> {
+    const secret = newSecret('mgt')
+    const minting = { key: tokenKey(secret), ttl_ms: site.config.token_ttl, boundTo }
+    const result = await this.contracts.conclude(proposal.deal, proposal.vouching, minting)
+    if (result === 'unproved')
+      return invalid('This offer needs a DPoP proof with the token request.', 'invalid_dpop_proof')
+    if (result instanceof Refusal) return declined(result, proposal)
+    if ('tokenEndsAt' in result)
+      return this.tokenReply(site, result, proposal, { access_token: secret, token_type: boundTo ? 'DPoP' : 'Bearer' })
+    return new OAuthError('authorization_pending', refusalFor(result), await this.deviceCode(site, proposal, result))
+  }
+
+  private async tokenReply(
+    site: Site,
+    { grant, tokenEndsAt }: Concluded,
+    { deal }: Proposal,
+    token: Json,
+  ): Promise<Json> {
+    const terms = (await this.gate.callers.lineage(grant.id))?.members[0]?.terms.terms ?? deal.terms
+    const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.gate.core.store.now()) / 1000))
+    const granted = describeTerms({ ...terms, limits: grant.limits }, site.url)
+    return {
+      ...token,
+      issued_token_type: ACCESS_TOKEN_TYPE,
+      expires_in: secondsTo(tokenEndsAt),
+      scope: deal.actions.join(' '),
+      contract_id: grant.id,
+      contract_expires_in: secondsTo(grant.ends_at),
+      authorization_details: [{ type: 'admission', ...granted, actions: deal.actions, purpose: grant.purpose }],
+    }
+  }
+
+  private async startWaiting(site: Site, form: URLSearchParams): Promise<Json | OAuthError> {
+    const proposal = await propose(this.gate.core, site, form, form.has('assertion') ? 'assertion' : 'subject_token')
+    if (proposal instanceof OAuthError) return proposal
+    const result = await this.contracts.conclude(proposal.deal, proposal.vouching)
+    if (result instanceof Refusal) return declined(result, proposal)
+    return this.deviceCode(site, proposal, result === 'unproved' || 'tokenEndsAt' in result ? undefined : result)
+  }
+
+  private async deviceCode(site: Site, proposal: Proposal, approval: Approval | undefined): Promise<Json> {
+    const { store } = this.gate.core
+    const code = randomBytes(32).toString('base64url')
+    const key = WAITING.key(digestOf(code))
+    const expires_at = approval?.expires_at ?? store.now() + APPROVAL_TTL_MS
+    await store.transact([key], (tx) =>
+      tx.put(key, { ...proposal, approval: approval?.id, expires_at }, expires_at + APPROVAL_TTL_MS),
+    )
+    return {
+      device_code: code,
+      user_code: approval?.id ?? 'APPROVED',
+      verification_uri: site.url + DEVICE_PATH,
+      expires_in: Math.floor((expires_at - store.now()) / 1000),
+      interval: POLL_INTERVAL_S,
+    }
+  }
+
+  private async poll(site: Site, form: URLSearchParams, boundTo: string | undefined): Promise<Json | OAuthError> {
+    const { store } = this.gate.core
+    const key = WAITING.key(digestOf(form.get('device_code') ?? ''))
+    const unknown = invalid('The device code is not known here, or has been used.', 'invalid_grant')
+    const waiting = await store.view([key], (rows) => rows.get(key))
+    if (waiting?.deal.holder.site !== site.name) return unknown
+    const stillOffered = site.offers.some(({ config }) => config.profile === waiting.deal.profile)
+    if (store.now() >= waiting.expires_at || !stillOffered)
+      return invalid('The device code has expired. Ask again.', 'expired_token')
+    const approval = waiting.approval === undefined ? undefined : await this.gate.approvals.find(waiting.approval)
+    if (approval !== undefined && approvalStatus(approval, store.now()) === 'pending') {
+      return new OAuthError('authorization_pending', refusalFor(approval))
+    }
+    // A code gives one token, and one that is sent without its proof is not used up.
+    if (waiting.deal.dpop && boundTo === undefined) return this.exchange(site, waiting, boundTo)
+    const taken = await store.transact([key], (tx) => {
+      const there = tx.get(key) !== undefined
+      if (there) tx.delete(key)
+      return there
+    })
+    return taken ? this.exchange(site, { ...waiting, unacceptable: 'access_denied' }, boundTo) : unknown
+  }
+
+  /** RFC 7009: the answer is the same whether or not the token was known. The contract stays as it is. */
+  private async giveUp(site: Site, form: URLSearchParams): Promise<Json | OAuthError> {
+    const { store } = this.gate.core
+    const secret = form.get('token')
+    if (!secret) return invalid('token is missing.')
+    const key = tokenKey(secret)
+    if (await store.view([key], (rows) => rows.get(key)?.audience !== site.name)) return {}
+    const remove = (tx: Tx): void => {
+      tx.delete(key)
+      tx.announce(key)
+    }
+    await store.transact([key], remove, { essential: true })
+    return {}
+  }
+}
+
+function declined(refusal: Refusal, { deal, unacceptable }: Proposal): OAuthError {
+  const named = refusal.code === 'approval_denied' ? 'access_denied' : unacceptable
+  return new OAuthError(refusal.next === 'wait' ? 'temporarily_unavailable' : named, refusal, {}, { ...deal.holder })
+}
+
+async function readForm(req: IncomingMessage): Promise<URLSearchParams | OAuthError> {
+  if (!/^application\/x-www-form-urlencoded\b/i.test(req.headers['content-type'] ?? '')) {
+    return invalid('Send the parameters as application/x-www-form-urlencoded.')
+  }
+  const body = await readWhole(req.iterator({ destroyOnReturn: false }), MAX_FORM_BYTES).catch(() => undefined)
+  if (body === undefined) return invalid(`The form broke off, or is past the limit of ${MAX_FORM_BYTES} bytes.`)
+  const form = new URLSearchParams(body.toString())
+  const names = [...form.keys()].filter((name) => name !== 'resource' && name !== 'audience')
+  return new Set(names).size === names.length ? form : invalid('A parameter is given twice.')
+}

@@ -1,0 +1,119 @@
+// What a site says of itself: its metadata, its offers and the terms of a contract, as they go on the wire.
+import { DEVICE_CODE, JWT_TYPE, TOKEN_EXCHANGE } from '../../../client/negotiate.js'
+import type { Quota } from '../../../grants/meter.js'
+import { CLASSES } from '../../../grants/operation.js'
+import type { Terms } from '../../../grants/terms.js'
+import { DPOP_ALGORITHMS } from '../identity/dpop.js'
+import type { Site } from '../site.js'
+import { classesOf, pathsOf } from './offer.js'
+
+export const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer'
+export const RESOURCE_METADATA = '/.well-known/oauth-protected-resource'
+export const SERVER_METADATA = '/.well-known/oauth-authorization-server'
+export const TOKEN_PATH = '/.metegate/token'
+export const REVOKE_PATH = '/.metegate/revoke'
+export const DEVICE_PATH = '/.metegate/device'
+
+type Json = Record<string, unknown>
+
+/** RFC 9728. A client throws it away unless `resource` is the very URL that it asked for. */
+export function resourceMetadata(site: Site, target: string): Json {
+  return {
+    resource: site.url + target,
+    authorization_servers: [site.url],
+    bearer_methods_supported: ['header'],
+    ...capabilities(),
+  }
+}
+
+/** RFC 8414. */
+export function serverMetadata(site: Site): Json {
+  return {
+    issuer: site.url,
+    token_endpoint: site.url + TOKEN_PATH,
+    revocation_endpoint: site.url + REVOKE_PATH,
+    device_authorization_endpoint: site.url + DEVICE_PATH,
+    grant_types_supported: [TOKEN_EXCHANGE, JWT_BEARER, DEVICE_CODE],
+    response_types_supported: [],
+    token_endpoint_auth_methods_supported: ['none'],
+    revocation_endpoint_auth_methods_supported: ['none'],
+    ...capabilities(),
+    admission_offers: describeOffers(site),
+  }
+}
+
+function capabilities(): Json {
+  return {
+    scopes_supported: CLASSES,
+    authorization_details_types_supported: ['admission'],
+    dpop_signing_alg_values_supported: DPOP_ALGORITHMS,
+  }
+}
+
+/** The part of a 401 that says, to a program and to a model, how to get in. */
+export function invitation(site: Site): Json {
+  const exchange = `grant_type=${TOKEN_EXCHANGE}, subject_token_type=${JWT_TYPE} and subject_token=THE_JWT`
+  const details = '[{"type":"admission","actions":["read"],"purpose":"why you are here"}]'
+  const how = [
+    `Get a JWT for the audience ${site.url} from the issuer of one of the offers.`,
+    `POST a form to ${site.url}${TOKEN_PATH} with ${exchange}, and optionally authorization_details=${details}.`,
+    'Repeat this request with "Authorization: Bearer ACCESS_TOKEN". When the token expires, exchange again.',
+    'If you have no such identity, stop: retrying will not help.',
+  ]
+  return {
+    instructions: site.offers.length > 0 ? how.join(' ') : 'This site offers no contracts. Stop.',
+    token_endpoint: site.url + TOKEN_PATH,
+    audience: site.url,
+    offers: describeOffers(site),
+  }
+}
+
+/** An offer's `when` and `approve` rules are the site's own business, and stay out. */
+function describeOffers({ url, offers, believed }: Site): Json[] {
+  return offers.map(({ config, terms }) => {
+    const issuer = believed.find(({ name }) => name === config.issuer)?.issuer
+    const reads = terms.allowances.filter((allowance) => allowance.class === 'read')
+    const offered = issuer?.kind === 'web-bot-auth' ? { ...terms, allowances: reads } : terms
+    return {
+      profile: config.profile,
+      issuer: issuer?.issuer,
+      identity: issuer?.kind,
+      dpop: config.dpop,
+      ...describeTerms(offered, url),
+    }
+  })
+}
+
+export function describeTerms(terms: Terms, siteUrl: string): Json {
+  const open = terms.allowances.filter((allowance) => pathsOf(allowance).length > 0)
+  const locations = (paths: string[]): string[] => [...new Set(paths)].map((path) => siteUrl + path)
+  return {
+    actions: classesOf(terms),
+    locations: locations(open.flatMap(pathsOf)),
+    limits: describeQuota(terms.limits),
+    ttl: describeDuration(terms.ttl_ms),
+    allowances: open.map((allowance) => ({
+      name: allowance.name,
+      action: allowance.class,
+      locations: locations(pathsOf(allowance)),
+      except: allowance.scope.except && locations(allowance.scope.except.filter((path) => path.startsWith('/'))),
+      methods: allowance.scope.methods,
+      limits: describeQuota(allowance.quota),
+    })),
+  }
+}
+
+/** As a config or an ask would spell it. */
+function describeQuota({ totals, rate, in_flight }: Quota): Json {
+  const { calls, writes, bytes, ...spend } = totals
+  const per = rate && describeDuration(rate.per_ms).replace(/^1(?=\D)/, '')
+  const priced = Object.keys(spend).length > 0
+  return { calls, writes, bytes, spend: priced ? spend : undefined, rate: rate && `${rate.count}/${per}`, in_flight }
+}
+
+const UNITS = Object.entries({ h: 3_600_000, min: 60_000, s: 1000 })
+
+function describeDuration(ms: number): string {
+  const [unit, length] = UNITS.find(([, length]) => ms % length === 0) ?? ['ms', 1]
+  return `${ms / length}${unit}`
+}

@@ -1,0 +1,34 @@
+import type { ServerResponse } from 'node:http'
+import type { Refusal } from '../../../grants/refusal.js'
+import { renderRefusal } from '../../../http/problem.js'
+import { CROSS_ORIGIN } from '../cors.js'
+
+export type Json = Record<string, unknown>
+
+/** A refusal at one of OAuth's endpoints, whose clients read `application/json` with an `error` and nothing else. */
+export class OAuthError {
+  constructor(
+    readonly error: string,
+    readonly refusal: Refusal,
+    /** Further members of the reply. */
+    readonly more: Json = {},
+    /** Who asked, for the ledger. */
+    readonly about?: Json,
+  ) {}
+
+  send(res: ServerResponse): void {
+    const { error, refusal, more } = this
+    const { code, next, particulars } = refusal
+    // RFC 6749, section 5.2, allows a description only printable ASCII without quotes and backslashes.
+    const error_description = refusal.detail.replaceAll('"', "'").replace(/[^\x20-\x7e]|\\/g, '?')
+    const { 'www-authenticate': _none, 'content-length': _other, ...headers } = renderRefusal(refusal).headers
+    const body = { error, error_description, code, next, approval: particulars.approval, ...more }
+    sendJson(res, next === 'wait' ? refusal.status : 400, body, headers)
+  }
+}
+
+export function sendJson(res: ServerResponse, status: number, body: Json, headers?: Record<string, string>): void {
+  const json = { 'content-type': 'application/json' }
+  res.writeHead(status, { ...CROSS_ORIGIN, 'cache-control': 'no-store', ...headers, ...json })
+  res.end(`${JSON.stringify(body)}\n`)
+}

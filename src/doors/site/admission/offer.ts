@@ -1,0 +1,141 @@
+// What a site offers, and its counter-offer to an ask.
+import type { OfferConfig } from '../../../config/sites.js'
+import { multiply } from '../../../grants/amount.js'
+import { type Draft, narrowedTerms } from '../../../grants/delegation.js'
+import type { Holder } from '../../../grants/grant.js'
+import type { Quota } from '../../../grants/meter.js'
+import { CLASSES, type Class } from '../../../grants/operation.js'
+import { normalise } from '../../../grants/path.js'
+import { prefixTest } from '../../../grants/pattern.js'
+import { Refusal } from '../../../grants/refusal.js'
+import { compileRule, type Rule } from '../../../grants/rule.js'
+import type { Allowance, Terms } from '../../../grants/terms.js'
+import type { Identity } from '../identity/workload.js'
+import type { Ask } from './ask.js'
+
+const DEFAULT_CALLS = 1000
+const DEFAULT_IN_FLIGHT = 8
+const MOST_DEFAULT_WRITES = 100
+const POOL_FACTOR = 10
+
+export interface Offer {
+  config: OfferConfig
+  terms: Terms
+  when: Rule | undefined
+}
+
+/** A counter-offer: all that is needed to make the contract, or to find it if it exists. It is JSON. */
+export interface Deal {
+  holder: Required<Holder>
+  profile: string
+  purpose?: string
+  terms: Terms
+  /** The classes of the token. The contract may have more. */
+  actions: Class[]
+  dpop: boolean
+}
+
+/** `seesEnds` is false for a forward-auth check, which cannot count what is in flight. */
+export function compileOffer(config: OfferConfig, profile: Terms, seesEnds: boolean): Offer {
+  const allowances = profile.allowances.filter(({ scope }) => scope.paths !== undefined)
+  const limits = boundedLimits(profile.limits, allowances, seesEnds)
+  const pool = profile.pool ?? { quota: times(limits, POOL_FACTOR), per_ms: profile.ttl_ms }
+  const when = config.when === undefined ? undefined : compileRule(config.when)
+  return { config, terms: { ...profile, allowances, limits, pool }, when }
+}
+
+/** No offer is without a bound, and writes always have a quota of their own. */
+function boundedLimits(written: Quota, allowances: Allowance[], seesEnds: boolean): Quota {
+  const limits = { ...written, totals: { ...written.totals } }
+  if (Object.keys(limits.totals).length === 0 && limits.rate === undefined && limits.in_flight === undefined) {
+    const uncounted = allowances.filter(({ quota }) => quota.totals.calls === undefined)
+    const counted = allowances.reduce((sum, { quota }) => sum + Number(quota.totals.calls ?? 0), 0)
+    limits.totals.calls = counted + (uncounted.length > 0 ? DEFAULT_CALLS : 0)
+    if (seesEnds && uncounted.some(({ quota }) => quota.in_flight === undefined)) limits.in_flight = DEFAULT_IN_FLIGHT
+  }
+  const unboundedWrite = ({ class: kind, quota }: Allowance): boolean =>
+    kind !== 'read' && (quota.totals.calls ?? quota.totals.writes) === undefined
+  if (allowances.some(unboundedWrite)) {
+    limits.totals.writes ??= Math.min(MOST_DEFAULT_WRITES, Math.ceil(Number(limits.totals.calls ?? Infinity) / 10))
+  }
+  return limits
+}
+
+function times({ totals, rate, in_flight }: Quota, factor: number): Quota {
+  return {
+    totals: Object.fromEntries(Object.entries(totals).map(([unit, limit]) => [unit, multiply(limit, factor)])),
+    rate: rate && { ...rate, count: rate.count * factor },
+    in_flight: in_flight && in_flight * factor,
+  }
+}
+
+/** The paths that an allowance leaves open; none if it was closed by narrowing. */
+export function pathsOf({ scope, within }: Allowance): string[] {
+  return (within ?? scope).paths ?? []
+}
+
+export function classesOf({ allowances }: Terms): Class[] {
+  return CLASSES.filter((kind) =>
+    allowances.some((allowance) => allowance.class === kind && pathsOf(allowance).length > 0),
+  )
+}
+
+export interface CounterOffer {
+  deal: Deal
+  offer: Offer
+  identity: Identity
+}
+
+/**
+ * The lesser of the ask and an offer: of the offers open to this identity, the first that grants most of the actions.
+ * `ineligible`: none is open to it. `disjoint`: none has anything that was asked for.
+ */
+export function counterOffer(
+  site: string,
+  offers: Offer[],
+  identities: Identity[],
+  ask: Ask,
+): CounterOffer | 'ineligible' | 'disjoint' {
+  let best: CounterOffer | 'ineligible' | 'disjoint' = 'ineligible'
+  for (const offer of offers) {
+    const identity = identities.find(({ issuer }) => issuer === offer.config.issuer)
+    if (identity === undefined || (offer.when && offer.when.test({ claims: identity.claims }) !== true)) continue
+    if (best === 'ineligible') best = 'disjoint'
+    const wanted = ask.actions ?? classesOf(offer.terms).slice(0, 1)
+    const terms = lesser(offer.terms, ask, wanted)
+    const actions = classesOf(terms).filter((kind) => wanted.includes(kind))
+    if (actions.length <= (typeof best === 'string' ? 0 : best.deal.actions.length)) continue
+    const { profile, dpop } = offer.config
+    best = {
+      offer,
+      identity,
+      deal: { holder: holderOf(identity, site), profile, purpose: ask.purpose, terms, actions, dpop },
+    }
+  }
+  return best
+}
+
+/** A contract has the offer's reads whatever else it has, so that asking for reads later needs no second contract. */
+function lesser(offered: Terms, ask: Ask, wanted: Class[]): Terms {
+  const allow = offered.allowances.flatMap(({ name, class: kind, scope }): Draft[] => {
+    const asked = ask.paths[kind] ?? Object.values(ask.paths)[0] ?? ['/']
+    const paths = (scope.paths ?? []).flatMap((path) => overlap(path, asked))
+    if (paths.length === 0 || (kind !== 'read' && !wanted.includes(kind))) return []
+    const whole = scope.paths?.every((path) => paths.includes(path))
+    return [{ name, scope: whole ? {} : { paths: [...new Set(paths)] }, quota: { totals: {} } }]
+  })
+  const terms = narrowedTerms(offered, { allow, limits: ask.limits, ttl_ms: ask.ttl_ms })
+  if (terms instanceof Refusal) throw new Error(`an offer could not be narrowed: ${terms.detail}`)
+  return terms
+}
+
+function overlap(offered: string, asked: string[]): string[] {
+  if (asked.some((path) => prefixTest(path)(normalise(encodeURI(offered))))) return [offered]
+  return asked.filter((path) => prefixTest(offered)(normalise(path)))
+}
+
+/** Two issuers may use one name for different things, so names carry their issuer's. */
+function holderOf({ issuer, subject, workload, task, claims }: Identity, site: string): Required<Holder> {
+  const agent = String(claims.sub).slice(0, 256)
+  return { agent, task, workload: `${issuer}:${workload}`, subject: `${issuer}:${subject}`, site }
+}

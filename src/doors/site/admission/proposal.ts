@@ -1,0 +1,117 @@
+// Reads a request for a contract: who asks, for what, and what the site would give.
+import { JWT_TYPE } from '../../../client/negotiate.js'
+import type { Core } from '../../../gate/core.js'
+import { askEngines } from '../../../gate/engine.js'
+import { CLASSES } from '../../../grants/operation.js'
+import { Refusal } from '../../../grants/refusal.js'
+import { compileRule } from '../../../grants/rule.js'
+import { KeysUnavailable } from '../identity/key-set.js'
+import { type Identity, verifyWorkload } from '../identity/workload.js'
+import type { Site } from '../site.js'
+import { ASK_NOTHING, type Ask, readAsk } from './ask.js'
+import type { Vouching } from './contracts.js'
+import { TOKEN_PATH } from './metadata.js'
+import { OAuthError } from './oauth-reply.js'
+import { type CounterOffer, counterOffer, type Deal } from './offer.js'
+
+const JWT_TYPES = [
+  JWT_TYPE,
+  'urn:ietf:params:oauth:token-type:id_token',
+  'urn:ietf:params:oauth:token-type:access_token',
+]
+export const ACCESS_TOKEN_TYPE = 'urn:ietf:params:oauth:token-type:access_token'
+
+export interface Proposal {
+  deal: Deal
+  vouching: Vouching | undefined
+  /** The error for an identity that is turned down: RFC 8693 and RFC 7523 each have their own. */
+  unacceptable: string
+}
+
+export function invalid(detail: string, error = 'invalid_request'): OAuthError {
+  return new OAuthError(error, new Refusal('invalid_request', detail))
+}
+
+/** `field` is the form's field that holds the workload's JWT. */
+export async function propose(
+  core: Core,
+  site: Site,
+  form: URLSearchParams,
+  field: 'subject_token' | 'assertion',
+): Promise<Proposal | OAuthError> {
+  const unacceptable = field === 'assertion' ? 'invalid_grant' : 'invalid_request'
+  const jwt = form.get(field)?.trim()
+  if (!jwt) return invalid(`${field} is missing: send the workload's JWT.`)
+  const ask = flawIn(form, site) ?? askIn(form, site)
+  if (ask instanceof OAuthError) return ask
+
+  let identities: Identity[] | string
+  try {
+    identities = await verifyWorkload(jwt, [site.url, `${site.url}/`, site.url + TOKEN_PATH], site.believed)
+  } catch (error) {
+    if (!(error instanceof KeysUnavailable)) throw error
+    return new OAuthError('temporarily_unavailable', new Refusal('overloaded', `${error.message}. Retry shortly.`))
+  }
+  if (typeof identities === 'string') {
+    return new OAuthError(unacceptable, new Refusal('no_grant', `The ${field} is not accepted: ${identities}.`))
+  }
+  const countered = counterOffer(site.name, site.offers, identities, ask)
+  if (countered === 'ineligible') {
+    return new OAuthError(unacceptable, new Refusal('forbidden', 'No offer of this site is open to this workload.'))
+  }
+  if (countered === 'disjoint') {
+    const refusal = new Refusal('out_of_scope', 'Nothing that was asked for is on offer to this workload.')
+    return new OAuthError(
+      form.get('authorization_details') ? 'invalid_authorization_details' : 'invalid_scope',
+      refusal,
+    )
+  }
+  return { deal: countered.deal, vouching: await vouch(core, countered), unacceptable }
+}
+
+function flawIn(form: URLSearchParams, site: Site): OAuthError | undefined {
+  if (!JWT_TYPES.includes(form.get('subject_token_type') || JWT_TYPE))
+    return invalid(`subject_token_type must be ${JWT_TYPE}.`)
+  if ((form.get('requested_token_type') || ACCESS_TOKEN_TYPE) !== ACCESS_TOKEN_TYPE) {
+    return invalid(`requested_token_type must be ${ACCESS_TOKEN_TYPE}.`)
+  }
+  if (form.get('actor_token')) return invalid('actor_token is not supported: a workload asks for itself.')
+  const targets = [...form.getAll('resource'), ...form.getAll('audience')].filter((target) => target !== '')
+  const elsewhere = targets.some((target) => !URL.canParse(target) || new URL(target).origin !== site.url)
+  return elsewhere ? invalid(`Tokens from here are good only at ${site.url}.`, 'invalid_target') : undefined
+}
+
+/** `scope` is a shorter way to give the actions. With both, the token has what both name. */
+function askIn(form: URLSearchParams, site: Site): Ask | OAuthError {
+  const details = form.get('authorization_details')
+  const ask = details ? readAsk(details, site.url) : ASK_NOTHING
+  if (typeof ask === 'string') return invalid(ask, 'invalid_authorization_details')
+  const scope =
+    form
+      .get('scope')
+      ?.split(' ')
+      .filter((word) => word !== '') ?? []
+  if (scope.length === 0) return ask
+  const named = CLASSES.filter((kind) => scope.includes(kind))
+  if (named.length < new Set(scope).size) return invalid(`scope takes ${CLASSES.join(', ')}.`, 'invalid_scope')
+  return { ...ask, actions: named.filter((kind) => ask.actions?.includes(kind) ?? true) }
+}
+
+/** Rules see only what the issuer has signed. The purpose is the asker's own word, and is shown to people alone. */
+async function vouch({ log }: Core, { deal, offer, identity }: CounterOffer): Promise<Vouching | undefined> {
+  if (deal.actions.every((kind) => kind === 'read')) return undefined
+  const rule = offer.config.approve
+  if (rule === 'orchestrator') return { need: { kind: rule }, notes: [] }
+  if ('quorum' in rule) return { need: { kind: 'people', ...rule }, notes: [] }
+  const facts = { claims: identity.claims, actions: deal.actions }
+  const person = {
+    need: { kind: 'people', quorum: 1 },
+    notes: ["The offer's policy did not allow it."],
+  } satisfies Vouching
+  if ('policy' in rule)
+    return compileRule(rule.policy).test(facts) === true ? { evidence: { rule: 'policy', ...rule } } : person
+  const input = { action: 'contract', profile: deal.profile, ...deal.holder, ...facts }
+  const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), log)).get('contract')
+  if (!answer?.allow) return person
+  return { evidence: { rule: 'engine', engine: new URL(rule.engine).pathname, decision: answer.decision } }
+}

@@ -1,0 +1,119 @@
+// Metegate as a forward-auth check: an edge describes a request, and forwards it itself if we answer 200.
+import type { IncomingMessage } from 'node:http'
+import { LRUCache } from 'lru-cache'
+import { TOKEN_HEADER } from '../../client/negotiate.js'
+import type { Draw } from '../../gate/draw.js'
+import type { Outcome } from '../../gate/passage.js'
+import { digestOf } from '../../gate/tokens.js'
+import { Refusal } from '../../grants/refusal.js'
+import type { HeaderList } from '../../http/headers.js'
+import type { Rendered } from '../../http/problem.js'
+import { addRateLimit } from '../../http/rate-limit.js'
+import { isOurs } from './credentials.js'
+import { namingHeaders } from './naming.js'
+import type { Site } from './site.js'
+import type { Party, SitePassage, Visit, Way } from './visit.js'
+
+export const CHECK_PATH = '/.metegate/check'
+const MAX_REMEMBERED = 20_000
+const REMEMBER_MS = 60_000
+/** nginx drops a reply whose headers overflow its buffer. */
+const MAX_PROBLEM_HEADER = 12_000
+
+/**
+ * Turns the edge's request into the one that it asks about, so that the rest of the door need not know. Each edge
+ * says it in its own way, and passes on a client's imitation of the other ways, so only its own way is read.
+ */
+export function unwrap({ config }: Site, req: IncomingMessage): Refusal | undefined {
+  const { headers } = req
+  const [method, target] =
+    config.forward_auth === 'envoy'
+      ? [req.method, req.url?.slice(CHECK_PATH.length)]
+      : [headers['x-forwarded-method'], headers['x-forwarded-uri']]
+  if (typeof method !== 'string' || typeof target !== 'string' || !/^[A-Z-]+$/.test(method) || /\s/.test(target)) {
+    return new Refusal('invalid_request', 'The edge must send one X-Forwarded-Method and one X-Forwarded-Uri.')
+  }
+  req.method = method
+  req.url = target
+  delete headers['content-length']
+  delete headers['transfer-encoding']
+  // Most edges keep `Upgrade` to themselves, so a handshake is known by its key.
+  if (headers['sec-websocket-key'] !== undefined)
+    Object.assign(headers, { upgrade: 'websocket', connection: 'upgrade' })
+  return undefined
+}
+
+export class Check implements Way {
+  /** What nginx was told, by request. It asks again after an internal redirect, and that must not be a second draw. */
+  private readonly answers = new LRUCache<string, HeaderList>({ max: MAX_REMEMBERED, ttl: REMEMBER_MS })
+
+  /** Answers a request that has been admitted before, and says whether it was. */
+  repeat(visit: Visit): boolean {
+    const id = requestId(visit)
+    const headers = id === undefined ? undefined : this.answers.get(id)
+    if (headers !== undefined) visit.inbound.res.writeHead(200, headers).end()
+    return headers !== undefined
+  }
+
+  passage(visit: Visit, party?: Party): SitePassage {
+    const { inbound } = visit
+    return {
+      get gone(): boolean {
+        return inbound.gone
+      },
+      // Bytes, of which no rule can read anything: the body never comes here.
+      readArgs: async (): Promise<Buffer> => Buffer.alloc(0),
+      forward: async (draw): Promise<Outcome> => this.allow(visit, party, draw),
+      cut: (): void => undefined,
+    }
+  }
+
+  refuse({ site, inbound }: Visit, { status, headers, body }: Rendered): void {
+    if (site.config.forward_auth !== 'nginx') {
+      inbound.res.writeHead(status, headers).end(body)
+      return
+    }
+    // nginx passes on only 401 and 403, and no body. The recipe puts the status and the body back.
+    const { budget: _budget, admission: _admission, ...brief } = JSON.parse(body)
+    const whole = asciiJson(body.trim())
+    const problem = whole.length > MAX_PROBLEM_HEADER ? asciiJson(JSON.stringify(brief)) : whole
+    const restored = { 'metegate-status': String(status), 'metegate-problem': problem, 'content-length': '0' }
+    inbound.res.writeHead(403, { ...headers, ...restored }).end()
+  }
+
+  /** A check cannot answer in the origin's place with a success, so the origin gets the preflight. */
+  preflight(visit: Visit): void {
+    this.allow(visit, undefined, undefined)
+  }
+
+  private allow(visit: Visit, party: Party | undefined, draw: Draw | undefined): Outcome {
+    const { req, res } = visit.inbound
+    const { authorization } = req.headers
+    const caching = party?.contracted ? 'private' : ''
+    // Every header is sent even when empty: for one that is missing, an edge may pass on the client's own.
+    const headers = Object.entries(namingHeaders(party?.caller.grant)).flat()
+    headers.push('content-length', '0', 'metegate-cache-control', caching)
+    headers.push('authorization', isOurs(authorization) ? '' : (authorization ?? ''))
+    if (caching !== '') headers.push('cache-control', caching)
+    if (visit.site.config.forward_auth === 'envoy') {
+      const hidden = isOurs(authorization) ? 'metegate-authorization,authorization' : 'metegate-authorization'
+      headers.push('x-envoy-auth-headers-to-remove', hidden)
+    }
+    if (draw !== undefined) addRateLimit(headers, draw.standing)
+    const id = requestId(visit)
+    if (id !== undefined && draw !== undefined) this.answers.set(id, headers)
+    res.writeHead(200, headers).end()
+    return { sent: 'yes' }
+  }
+}
+
+/** Only nginx's recipe replaces the client's `X-Request-Id`. */
+function requestId({ site, inbound }: Visit): string | undefined {
+  const { headers, url, method } = inbound.req
+  const id = site.config.forward_auth === 'nginx' ? headers['x-request-id'] : undefined
+  return id && digestOf(JSON.stringify([site.name, id, method, url, headers.authorization, headers[TOKEN_HEADER]]))
+}
+
+function asciiJson(json: string): string {
+  return json.replace(/[^\x20-\x7e]/g, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`)
+}

@@ -1,0 +1,86 @@
+// Who a request says it is from: the bearer of a token, or the operator of a bot.
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
+import { TOKEN_HEADER } from '../../client/negotiate.js'
+import type { Caller } from '../../gate/callers.js'
+import type { Gate } from '../../gate/gate.js'
+import { Refusal } from '../../grants/refusal.js'
+import { ASK_NOTHING, type Ask } from './admission/ask.js'
+import type { Contracts } from './admission/contracts.js'
+import { counterOffer } from './admission/offer.js'
+import { verifyOperator } from './identity/bot-auth.js'
+import type { Proofs } from './identity/dpop.js'
+import type { Site } from './site.js'
+
+const OUR_TOKEN = /^(?:(bearer|dpop) +)?(mgt_\S+)$/i
+const READS: Ask = { ...ASK_NOTHING, actions: ['read'] }
+
+export interface Presented {
+  secret: string
+  dpop: boolean
+}
+
+/** Any other `Authorization` is the origin's business. */
+export function isOurs(authorization: string | undefined): boolean {
+  return authorization !== undefined && OUR_TOKEN.test(authorization)
+}
+
+export function presentedToken(headers: IncomingHttpHeaders): Presented | undefined {
+  const own = headers[TOKEN_HEADER]
+  const match = OUR_TOKEN.exec(String(own ?? headers.authorization))
+  if (match === null) return own === undefined ? undefined : { secret: '', dpop: false }
+  return { secret: match[2] ?? '', dpop: match[1]?.length === 'dpop'.length }
+}
+
+export class Credentials {
+  constructor(
+    private readonly gate: Gate,
+    private readonly contracts: Contracts,
+    private readonly proofs: Proofs,
+  ) {}
+
+  /** Undefined if the request names nobody. It answers at once for a bearer token that this node has seen. */
+  identify(
+    site: Site,
+    req: IncomingMessage,
+    token: Presented | undefined,
+  ): Caller | Refusal | undefined | Promise<Caller | Refusal | undefined> {
+    if (token === undefined) return req.headers['signature-agent'] === undefined ? undefined : this.operator(site, req)
+    const caller = this.gate.identify(token.secret, site.name)
+    if (caller instanceof Promise) return caller.then((found) => this.proved(site, req, token, found))
+    return this.proved(site, req, token, caller)
+  }
+
+  private proved(
+    site: Site,
+    req: IncomingMessage,
+    token: Presented,
+    caller: Caller | Refusal,
+  ): Caller | Refusal | Promise<Caller | Refusal> {
+    if (caller instanceof Refusal || caller.token?.bound_to === undefined) return caller
+    const unproved = (fault: string): Refusal =>
+      new Refusal('no_grant', `This token needs a DPoP proof: ${fault}.`, { reason: 'dpop' })
+    if (!token.dpop) return unproved('send it under the scheme DPoP')
+    return this.proofs.check(req.headers.dpop, req.method ?? '', site.url + req.url, token.secret).then((proof) => {
+      if ('fault' in proof) return unproved(proof.fault)
+      return proof.thumbprint === caller.token?.bound_to ? caller : unproved('it was made with another key')
+    })
+  }
+
+  /** A trusted operator's signature stands for the identity of a read-only contract, which is made on first sight. */
+  private async operator(
+    site: Site,
+    { method = '', url, headers }: IncomingMessage,
+  ): Promise<Caller | Refusal | undefined> {
+    const identity = await verifyOperator({ method, url: site.url + url, headers }, site.believed)
+    const countered = identity && counterOffer(site.name, site.offers, [identity], READS)
+    if (typeof countered !== 'object') return undefined
+    let id = await this.contracts.held(countered.deal)
+    if (id === undefined) {
+      const made = await this.contracts.conclude(countered.deal, undefined)
+      if (made instanceof Refusal) return made
+      id = typeof made === 'object' && 'tokenEndsAt' in made ? made.grant.id : ''
+    }
+    const grant = await this.gate.callers.lineage(id)
+    return grant && { grant }
+  }
+}

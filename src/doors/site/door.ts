@@ -1,0 +1,89 @@
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { Dispatcher } from 'undici'
+import type { Config } from '../../config/config.js'
+import type { Gate } from '../../gate/gate.js'
+import { Refusal } from '../../grants/refusal.js'
+import { Inbound } from '../../http/inbound.js'
+import { Listener } from '../../http/listener.js'
+import { sendRefusal } from '../../http/problem.js'
+import { Contracts } from './admission/contracts.js'
+import { Endpoints, isOwnPath } from './admission/endpoints.js'
+import { CHECK_PATH, Check, unwrap } from './check.js'
+import { Clients, inRanges } from './client-address.js'
+import { Credentials } from './credentials.js'
+import { Guard } from './guard.js'
+import { Proofs } from './identity/dpop.js'
+import type { Believed } from './identity/workload.js'
+import { Inline } from './inline.js'
+import { compileIssuers, compileSite, type Site } from './site.js'
+
+/** Inbound traffic: a port for each site of the config. */
+export class SiteDoor {
+  readonly listeners = new Map<string, Listener>()
+  private readonly urls: Record<string, string> = {}
+  private readonly clients = new Clients()
+  private readonly check = new Check()
+  private readonly inline: Inline
+  private readonly endpoints: Endpoints
+  private readonly guard: Guard
+  private issuers: Map<string, Believed> | undefined
+  private sites = new Map<string, Site>()
+
+  constructor(
+    private readonly gate: Gate,
+    dispatcher: Dispatcher,
+  ) {
+    const contracts = new Contracts(gate)
+    const proofs = new Proofs()
+    this.inline = new Inline(dispatcher)
+    this.endpoints = new Endpoints(gate, contracts, proofs)
+    this.guard = new Guard(gate, new Credentials(gate, contracts, proofs))
+    const { config, log } = gate.core
+    for (const name of config.value.sites.keys()) {
+      this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))
+    }
+    config.watch((reloaded) => this.compile(reloaded))
+  }
+
+  /** Gives each site's address. */
+  async listen(): Promise<Record<string, string>> {
+    const config = this.gate.core.config.value
+    for (const [name, { listen }] of config.sites) {
+      const url = await this.listeners.get(name)?.listen(listen)
+      if (url !== undefined) this.urls[name] = url
+      this.compile(config)
+    }
+    return this.urls
+  }
+
+  private compile(config: Config): void {
+    const issuers = compileIssuers(config, this.issuers, this.gate.core.log)
+    const sites = new Map<string, Site>()
+    for (const [name, site] of config.sites) {
+      const listening = this.urls[name]
+      if (listening !== undefined) sites.set(name, compileSite(name, site, listening, config.profiles, issuers))
+    }
+    this.issuers = issuers
+    this.sites = sites
+  }
+
+  private handle(name: string, req: IncomingMessage, res: ServerResponse): Promise<void> | void {
+    const site = this.sites.get(name)
+    if (site === undefined) return sendRefusal(res, new Refusal('not_found', 'This site is no longer served.'))
+    const target = req.url ?? ''
+    const checking = site.config.forward_auth !== undefined
+    if (isOwnPath(target) && !(checking && target.startsWith(CHECK_PATH))) return this.endpoints.handle(site, req, res)
+    const visit = { site, inbound: new Inbound(req, res), client: this.clients.of(req, site.trusted) }
+    if (!checking) return this.guard.handle(visit, this.inline)
+
+    if (!target.startsWith(CHECK_PATH) || !inRanges(this.clients.peer(req.socket).address, site.trusted)) {
+      return sendRefusal(
+        res,
+        new Refusal('forbidden', `This port answers only ${CHECK_PATH}, and only to \`trusted_proxies\`.`),
+      )
+    }
+    const flaw = unwrap(site, req)
+    if (flaw !== undefined) return sendRefusal(res, flaw)
+    if (!this.check.repeat(visit)) return this.guard.handle(visit, this.check)
+  }
+}

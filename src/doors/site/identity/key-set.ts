@@ -1,0 +1,108 @@
+import { readFile } from 'node:fs/promises'
+import { calculateJwkThumbprint, createLocalJWKSet, type JWK } from 'jose'
+import { readWhole } from '../../../client/whole-body.js'
+import { type Issuer, isUrl, parseKeySet } from '../../../config/issuers.js'
+
+const FRESH_MS = 5 * 60_000
+const COOLDOWN_MS = 10_000
+const COLD_COOLDOWN_MS = 1000
+const TIMEOUT_MS = 5000
+const MAX_BYTES = 512 * 1024
+
+export interface Keys {
+  forJwt: ReturnType<typeof createLocalJWKSet>
+  byThumbprint: Map<string, JWK>
+}
+
+/** An issuer's keys could not be had, and there are no earlier ones. The caller is not at fault. */
+export class KeysUnavailable extends Error {}
+
+/** One issuer's public keys: one load at a time, a pause between loads, and the last good keys when a load fails. */
+export class KeySet {
+  readonly #issuer: Issuer
+  readonly #failed: (error: unknown) => void
+  readonly #now: () => number
+  #keys: Keys | undefined
+  #loading: Promise<void> | undefined
+  #staleAt = 0
+  #restUntil = 0
+  #down = false
+
+  constructor(issuer: Issuer, failed: (error: unknown) => void, now = (): number => performance.now()) {
+    this.#issuer = issuer
+    this.#failed = failed
+    this.#now = now
+  }
+
+  /** Runs `attempt` on the keys. If it finds none that fits, it gets one more try on keys loaded afresh. */
+  async use<T>(attempt: (keys: Keys) => Promise<T | undefined>): Promise<T | undefined> {
+    const known = this.#keys
+    if (this.#now() >= this.#staleAt) {
+      const loaded = this.#load(0)
+      // While the key server is down, a caller whom the last good keys serve should not wait for its timeout.
+      if (!known || !this.#down) await loaded
+    }
+    const keys = this.#keys
+    if (!keys) throw new KeysUnavailable(`The keys of ${this.#issuer.issuer} cannot be loaded`)
+    const found = await attempt(keys)
+    if (found !== undefined || keys !== known) return found
+    await this.#load(COOLDOWN_MS)
+    return this.#keys && this.#keys !== keys ? attempt(this.#keys) : undefined
+  }
+
+  async #load(restMs: number): Promise<void> {
+    if (this.#loading || this.#now() < this.#restUntil) return this.#loading
+    this.#loading = loadKeys(this.#issuer)
+      .then((keys) => {
+        this.#keys = keys
+        this.#down = false
+        this.#staleAt = this.#now() + FRESH_MS
+        this.#restUntil = this.#now() + restMs
+      })
+      .catch((error: unknown) => {
+        this.#down = true
+        this.#restUntil = this.#now() + (this.#keys ? COOLDOWN_MS : COLD_COOLDOWN_MS)
+        this.#failed(error)
+      })
+      .finally(() => {
+        this.#loading = undefined
+      })
+    return this.#loading
+  }
+}
+
+async function loadKeys(issuer: Issuer): Promise<Keys> {
+  const listed = parseKeySet(await readKeySet(issuer))
+  // A SPIFFE bundle also holds certificate authorities, and marks its token keys with a `use` that jose skips.
+  const keys =
+    issuer.kind === 'spiffe'
+      ? listed.filter((key) => key.use !== 'x509-svid').map((key) => ({ ...key, use: 'sig' }))
+      : listed
+  const byThumbprint = new Map<string, JWK>()
+  for (const key of keys) {
+    // RFC 7517, section 5: a key of a type that is not understood is ignored.
+    const thumbprint = await calculateJwkThumbprint(key).catch(() => undefined)
+    if (thumbprint) byThumbprint.set(thumbprint, key)
+  }
+  return { forJwt: createLocalJWKSet({ keys }), byThumbprint }
+}
+
+async function readKeySet({ jwks, issuer }: Issuer): Promise<Buffer> {
+  if (jwks) return isUrl(jwks) ? download(jwks) : readFile(jwks)
+  const discovery = await download(`${issuer.replace(/\/$/, '')}/.well-known/openid-configuration`)
+  const metadata = JSON.parse(discovery.toString())
+  if (metadata.issuer !== issuer) throw new Error(`The metadata of ${issuer} names another issuer: ${metadata.issuer}`)
+  const url = new URL(metadata.jwks_uri)
+  if (url.protocol !== 'https:' && url.origin !== new URL(issuer).origin) {
+    throw new Error(`The metadata of ${issuer} puts its keys at an address that is not https: ${url}`)
+  }
+  return download(url.href)
+}
+
+async function download(url: string): Promise<Buffer> {
+  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS), redirect: 'manual' })
+  const body = await readWhole(response.body ?? [], MAX_BYTES)
+  if (response.status !== 200) throw new Error(`${url} answered ${response.status}`)
+  if (body === undefined) throw new Error(`${url} sent more than ${MAX_BYTES} bytes`)
+  return body
+}

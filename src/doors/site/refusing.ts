@@ -1,0 +1,56 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Refusal } from '../../grants/refusal.js'
+import { type Rendered, renderRefusal } from '../../http/problem.js'
+import { invitation, RESOURCE_METADATA } from './admission/metadata.js'
+import { CROSS_ORIGIN } from './cors.js'
+import { presentedToken } from './credentials.js'
+import { DPOP_ALGORITHMS } from './identity/dpop.js'
+import type { Visit } from './visit.js'
+
+const WINDOW_MS = 100
+const PROMPT_PER_WINDOW = 100
+const MAX_DELAYED = 10_000
+const MAX_TARGET_IN_CHALLENGE = 2048
+
+/** A refusal as a site gives it: readable from any page, and with a 401, how to get a contract. */
+export function renderForSite(visit: Visit, refusal: Refusal): Rendered {
+  const { status, headers, body } = renderRefusal(refusal)
+  Object.assign(headers, CROSS_ORIGIN)
+  if (status !== 401) return { status, headers, body }
+  const invited = `${JSON.stringify({ ...refusal.toProblem(), admission: invitation(visit.site) })}\n`
+  headers['content-length'] = String(Buffer.byteLength(invited))
+  headers['www-authenticate'] = challenge(visit, refusal)
+  return { status, headers, body: invited }
+}
+
+/** RFC 6750, section 3; RFC 9449, section 7.1; RFC 9728, section 5.1. */
+function challenge({ site, inbound }: Visit, refusal: Refusal): string {
+  const { url = '', headers } = inbound.req
+  const target = url.length > MAX_TARGET_IN_CHALLENGE ? '' : url.replace(/["\\]/g, encodeURIComponent)
+  const metadata = `resource_metadata="${site.url}${RESOURCE_METADATA}${target}"`
+  const dpop = `DPoP algs="${DPOP_ALGORITHMS.join(' ')}", ${metadata}`
+  if (refusal.particulars.reason === 'dpop') return `${dpop}, error="invalid_dpop_proof"`
+  const token = presentedToken(headers)
+  if (token !== undefined) return `${token.dpop ? dpop : `Bearer ${metadata}`}, error="invalid_token"`
+  return site.offers.some(({ config }) => config.dpop) ? `Bearer ${metadata}, ${dpop}` : `Bearer ${metadata}`
+}
+
+/**
+ * A flooding client sends its next request as soon as it is refused, so prompt refusals would take the whole core from
+ * those who have contracts. Past a thousand a second, each refusal waits a moment.
+ */
+export class Brake {
+  private windowEnd = 0
+  private prompt = 0
+  private delayed = 0
+
+  async apply(): Promise<void> {
+    const now = performance.now()
+    if (now >= this.windowEnd) [this.windowEnd, this.prompt] = [now + WINDOW_MS, 0]
+    if (this.prompt++ < PROMPT_PER_WINDOW || this.delayed >= MAX_DELAYED) return
+    this.delayed++
+    // At random, or the flood would come back in one burst.
+    await sleep(WINDOW_MS * (0.5 + Math.random()))
+    this.delayed--
+  }
+}

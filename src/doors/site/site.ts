@@ -1,0 +1,89 @@
+// A site of the config, compiled.
+import { resolve } from 'node:path'
+import ipaddr from 'ipaddr.js'
+import type { Logger } from 'pino'
+import type { Config } from '../../config/config.js'
+import { type Issuer, isUrl } from '../../config/issuers.js'
+import type { SiteConfig } from '../../config/sites.js'
+import { compileRule } from '../../grants/rule.js'
+import { CompiledScope } from '../../grants/scope.js'
+import type { Terms } from '../../grants/terms.js'
+import { Classifier } from '../../http/classing.js'
+import { compileOffer, type Offer } from './admission/offer.js'
+import type { Range } from './client-address.js'
+import { KeySet } from './identity/key-set.js'
+import type { Believed } from './identity/workload.js'
+import { compileLane, type Lane } from './visitors.js'
+
+const LOOPBACK = ['127.0.0.0/8', '::1/128']
+
+export interface Site {
+  name: string
+  config: SiteConfig
+  /** The public origin, which is also the audience of identity tokens; and its host and scheme. */
+  url: string
+  host: string
+  scheme: string
+  /** The `Host` that the origin is sent. */
+  originHost: string
+  classifier: Classifier
+  /** A route that names no methods is open to reads only. */
+  open: { scope: CompiledScope; anyClass: boolean }[]
+  lanes: Lane[]
+  offers: Offer[]
+  /** The issuers that its offers name. */
+  believed: Believed[]
+  trusted: Range[]
+}
+
+/** Issuers by name. One that a reload leaves as it was keeps its keys, which may be the last good ones. */
+export function compileIssuers(
+  config: Config,
+  earlier: Map<string, Believed> | undefined,
+  log: Logger,
+): Map<string, Believed> {
+  const compile = (name: string, written: Issuer): Believed => {
+    const { jwks } = written
+    const issuer = jwks === undefined || isUrl(jwks) ? written : { ...written, jwks: resolve(config.directory, jwks) }
+    const known = earlier?.get(name)
+    if (known !== undefined && isUrl(jwks ?? issuer.issuer) && JSON.stringify(known.issuer) === JSON.stringify(issuer))
+      return known
+    const keys = new KeySet(issuer, (error) =>
+      log.warn({ err: error, issuer: name }, "an issuer's keys could not be loaded"),
+    )
+    return { name, issuer, keys, subject: compileRule(issuer.subject), workload: compileRule(issuer.workload) }
+  }
+  return new Map([...config.issuers].map(([name, issuer]) => [name, compile(name, issuer)]))
+}
+
+/** `listening` stands in for a `url` that the config leaves out. */
+export function compileSite(
+  name: string,
+  config: SiteConfig,
+  listening: string,
+  profiles: Map<string, Terms>,
+  issuers: Map<string, Believed>,
+): Site {
+  const { origin: url, host, protocol } = new URL(config.url ?? listening)
+  const inline = config.origin !== undefined
+  const profile = (key: string): Terms => {
+    const terms = profiles.get(key)
+    if (terms === undefined) throw new Error(`the config was loaded without its profile ${key}`)
+    return terms
+  }
+  return {
+    name,
+    config,
+    url,
+    host,
+    scheme: protocol.slice(0, -1),
+    // An origin that is reached over TLS has a certificate for its own name, and expects to be called by it.
+    originHost: config.origin?.startsWith('https:') ? new URL(config.origin).host : host,
+    classifier: new Classifier(config),
+    open: config.open.map((scope) => ({ scope: new CompiledScope(scope), anyClass: scope.methods !== undefined })),
+    lanes: config.anonymous.map((lane) => compileLane(lane, profile(lane.profile), inline)),
+    offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), inline)),
+    believed: [...issuers.values()].filter((issuer) => config.offers.some((offer) => offer.issuer === issuer.name)),
+    trusted: (config.trusted_proxies ?? (inline ? [] : LOOPBACK)).map((range) => ipaddr.parseCIDR(range)),
+  }
+}
