@@ -46,11 +46,13 @@ export function outline(html: string): Outline {
 }
 
 function addText(page: Outline, html: string, from: number, to: number): void {
-  const before = page.textLength
-  for (let at = from; at < to && page.textLength < ENOUGH_TEXT; at++) {
-    if (html.charCodeAt(at) > 32) page.textLength++
+  const room = ENOUGH_TEXT - page.textLength
+  let length = 0
+  for (let at = from; at < to && length < room; at++) {
+    if (html.charCodeAt(at) > 32) length++
   }
-  if (page.textLength > before) page.runs.push(from, to)
+  page.textLength += length
+  if (length > 0) page.runs.push(from, to)
 }
 
 /** Counts the element whose tag is `html[start, end)`, and returns the place to go on from. */
@@ -74,5 +76,8 @@ function enter(page: Outline, name: string, html: string, start: number, end: nu
 export function separate(page: Outline, html: string): { text: string; markup: string } {
   const parts = [0, ...page.runs].map((from, nth) => html.slice(from, page.runs[nth]))
   const text = parts.filter((_part, nth) => nth % 2 === 1).join(' ')
-  return { text: text.replace(/[\t\n\r ]+/g, ' '), markup: parts.filter((_part, nth) => nth % 2 === 0).join('') }
+  return {
+    text: text.replace(/[\t\n\r ]{2,}|[\t\n\r]/g, ' '),
+    markup: parts.filter((_part, nth) => nth % 2 === 0).join(''),
+  }
 }

@@ -93,13 +93,13 @@ const EMPTY_MOUNT =
 /** Judges a page with little on it. Fuller ones are never searched for signatures, since articles quote them. */
 export function blockInPage(thin: Outline, status: number, html: string): Block | undefined {
   const { text, markup } = separate(thin, html)
-  const page = { ...thin, text: readable(text), markup }
+  const page = { text: readable(text), markup, ...thin }
   const words = `${readable(page.title)}\n${page.text}`
   const signature = SIGNATURES.find(
     (one) =>
       page.textLength <= (one.maxText ?? MAX_BLOCK_TEXT) &&
-      (one.words?.test(words) ?? true) &&
-      (one.markup?.test(markup) ?? true),
+      (one.markup?.test(markup) ?? true) &&
+      (one.words?.test(words) ?? true),
   )
   if (signature) return found(signature.kind, signature.vendor)
   if (isUnbrandedChallenge(page, words)) return found('challenge', undefined)
@@ -124,9 +124,9 @@ function isUnbrandedChallenge(page: ThinPage, words: string): boolean {
 
 function isConsentWall(page: ThinPage, words: string): boolean {
   if (CONSENT_ACTION.test(page.markup)) return true
-  if (!/cookie|consent|privacy/i.test(words)) return false
   if (CONSENT_GATE.test(page.markup) && /name=["']?agree|dpgmedia/.test(page.markup)) return true
-  return CONSENT_TITLE.test(words) && /<form|<button/i.test(page.markup) && ACCEPTING.test(page.text + page.markup)
+  if (!CONSENT_TITLE.test(words) || !/cookie|consent|privacy/i.test(words)) return false
+  return /<form|<button/i.test(page.markup) && ACCEPTING.test(page.text + page.markup)
 }
 
 /** Nothing to read, see or follow, and scripts that would supply it. */

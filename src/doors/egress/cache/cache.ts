@@ -110,7 +110,8 @@ export class Cache {
       return this.refreshed(miss, request, head)
     }
     if (!SAFE_METHODS.includes(request.method)) await this.#invalidate(request, head)
-    else if (request.joinable && request.method === 'GET') await this.#store(miss, head, body)
+    else if (request.joinable && request.method === 'GET' && (body || miss.previous))
+      await this.#store(miss, head, body)
     return undefined
   }
 
