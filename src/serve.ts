@@ -4,11 +4,14 @@ import { getRequestListener } from '@hono/node-server'
 import { type DestinationStream, pino } from 'pino'
 import { adminApi } from './api/admin.js'
 import { agentApi } from './api/agent.js'
+import { addFetchRoutes } from './api/fetch.js'
 import { addHostRoutes } from './api/hosts.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
 import { ApisDoor } from './doors/apis/door.js'
 import { EgressDoor } from './doors/egress/door.js'
+import { Fetcher } from './doors/egress/fetch/fetcher.js'
+import { fetchTool } from './doors/egress/fetch/tool.js'
 import { McpDoor } from './doors/mcp/door.js'
 import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
@@ -60,12 +63,16 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
 
     const apis = new ApisDoor(gate)
     closers.push(() => apis.close())
-    const mcp = new McpDoor(gate, [])
-    closers.push(() => mcp.close())
-
     const egress = await EgressDoor.open(gate, dialler)
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.register)
+    const fetcher = new Fetcher(egress)
+    closers.push(() => fetcher.close())
+    addFetchRoutes(agent, fetcher)
+
+    const mcp = new McpDoor(gate, [fetchTool(fetcher)])
+    closers.push(() => mcp.close())
+
     const proxy = new ForwardProxy(gate, await openAuthority(storage.keyring, loaded.state), egress, apis)
 
     const sites = new SiteDoor(gate, dialler.dispatcher('private'))

@@ -2,7 +2,7 @@ import type { HttpBindings } from '@hono/node-server'
 import { type Context, Hono } from 'hono'
 import type { Logger } from 'pino'
 import { z } from 'zod'
-import { describeIssues } from '../config/issues.js'
+import { parseInput } from '../config/issues.js'
 import type { Role } from '../gate/users.js'
 import { plainJson, readJson } from '../grants/json.js'
 import { Refusal } from '../grants/refusal.js'
@@ -70,14 +70,6 @@ export class Api<Who> {
       return new Response(`${JSON.stringify(result)}\n`, { status: route.creates ? 201 : 200, headers })
     })
   }
-}
-
-export function parseInput<Schema extends z.ZodType>(schema: Schema, given: unknown): z.output<Schema> | Refusal {
-  const parsed = schema.safeParse(given)
-  if (parsed.success) return parsed.data
-  const issues = describeIssues(parsed.error.issues).slice(0, 10)
-  const lines = issues.map(({ path, message }) => (path.length > 0 ? `${path.join('.')}: ${message}` : message))
-  return new Refusal('invalid_request', lines.join('; '))
 }
 
 export function refusalResponse(refusal: Refusal): Response {

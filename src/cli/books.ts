@@ -23,7 +23,7 @@ export async function withLedger<R>(command: Command, read: (ledger: LedgerSourc
   const { openBooks } = await import('../store/open.js')
   const { searchLedger } = await import('../store/search.js')
   const { ledgerQuery } = await import('../api/ledger.js')
-  const { parseInput } = await import('../api/route.js')
+  const { parseInput } = await import('../config/issues.js')
   const books = await openBooks(await locationOf(command))
   const page = (query: Fields): Promise<Page> => {
     const search = parseInput(ledgerQuery, query)

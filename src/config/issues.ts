@@ -1,4 +1,5 @@
 import type { z } from 'zod'
+import { Refusal } from '../grants/refusal.js'
 
 export interface Issue {
   path: PropertyKey[]
@@ -21,6 +22,14 @@ export function describeIssues(issues: readonly z.core.$ZodIssue[], above: Prope
       .replace('received null', 'but it is empty')
     return [{ path, message }]
   })
+}
+
+export function parseInput<Schema extends z.ZodType>(schema: Schema, given: unknown): z.output<Schema> | Refusal {
+  const parsed = schema.safeParse(given)
+  if (parsed.success) return parsed.data
+  const issues = describeIssues(parsed.error.issues).slice(0, 10)
+  const lines = issues.map(({ path, message }) => (path.length > 0 ? `${path.join('.')}: ${message}` : message))
+  return new Refusal('invalid_request', lines.join('; '))
 }
 
 function isWrongShape(issue: z.core.$ZodIssue): boolean {

@@ -1,0 +1,137 @@
+import { isUtf8 } from 'node:buffer'
+import { decodeBuffer } from 'encoding-sniffer'
+import { z } from 'zod'
+import type { Caller } from '../../../gate/callers.js'
+import { Refusal } from '../../../grants/refusal.js'
+import { decodeWhole, MAX_DECODED_BYTES } from '../cache/codings.js'
+import { type Fields, field, isHtml, mediaType, type Reply } from '../cache/message.js'
+import type { Collected } from '../collector.js'
+import type { EgressDoor } from '../door.js'
+import { Converter } from './converter.js'
+
+const MAX_BYTES = 8 * 2 ** 20
+const MAX_REDIRECTS = 10
+const REDIRECTS = [301, 302, 303, 307, 308]
+/** What curl and most libraries accept, so that a fetch shares cache entries with callers of the proxy. */
+const HEADERS = { accept: '*/*', 'accept-encoding': 'gzip, br' }
+const TEXT_TYPE = /^text\/|[/+](?:json|xml|javascript|yaml|toml)$/
+/** Pages put their charset later than the 1,024 bytes that HTML allows. */
+const CHARSET_WITHIN_BYTES = 16_384
+
+export const webAddress = z.url({ protocol: /^https?$/, error: 'must be an absolute http or https URL' }).max(8192)
+
+export const fetchRequest = z.strictObject({
+  url: webAddress.describe('The page to read'),
+  format: z.enum(['markdown', 'raw']).default('markdown').describe('`raw` gives HTML as it is'),
+  whole_page: z.boolean().default(false).describe('Keep menus, sidebars and footers in the Markdown'),
+  start: z.int().min(0).default(0).describe('The character to start from, to read on in a long page'),
+  max_length: z.int().min(2).optional().describe('The most characters to give'),
+})
+
+export type FetchRequest = z.output<typeof fetchRequest>
+
+export const fetched = z.object({
+  url: z.string().describe('After redirects'),
+  status: z.int(),
+  content_type: z.string(),
+  cache_status: z.string(),
+  title: z.string().optional(),
+  format: z.enum(['markdown', 'raw', 'base64']).describe('`base64` for a body that is not text'),
+  content: z.string(),
+  total_length: z.int(),
+  next_start: z.int().optional().describe('The `start` that reads on; absent at the end'),
+})
+
+export type Fetched = z.output<typeof fetched>
+
+type Hop = (url: URL) => Promise<Collected | Refusal>
+type Content = Pick<Fetched, 'format' | 'content' | 'title'>
+
+/** Reads pages for agents that have no HTTP client of their own, or no use for HTML. */
+export class Fetcher {
+  readonly #converter = new Converter()
+
+  constructor(readonly door: EgressDoor) {}
+
+  async fetch(caller: Caller, request: FetchRequest, signal: AbortSignal): Promise<Fetched | Refusal> {
+    const arrived = await follow(new URL(request.url), (url) =>
+      this.door.request(caller, { method: 'GET', url, headers: { ...HEADERS }, maxBytes: MAX_BYTES, signal }),
+    )
+    if (arrived instanceof Refusal) return arrived
+    const { url, reply } = arrived
+    const whole = await this.#contentOf(reply, url, request)
+    if (whole instanceof Refusal) return whole
+    return {
+      url: url.href,
+      status: reply.status,
+      content_type: field(reply.headers, 'content-type'),
+      cache_status: field(reply.headers, 'cache-status'),
+      ...whole,
+      ...portion(whole.content, request),
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#converter.close()
+  }
+
+  async #contentOf({ headers, body: coded }: Reply, url: URL, request: FetchRequest): Promise<Content | Refusal> {
+    const body = coded.length === 0 ? coded : await decodeWhole(headers, coded).catch(() => undefined)
+    if (!body) {
+      const detail = `The body of ${url.href} is corrupt, or unpacks to more than ${MAX_DECODED_BYTES / 2 ** 20} MiB.`
+      return new Refusal('upstream_failed', detail)
+    }
+    const text = textOf(headers, body)
+    if (text === undefined) return { format: 'base64', content: body.toString('base64'), title: undefined }
+    if (request.format === 'raw' || !isHtml(headers)) return { format: 'raw', content: text, title: undefined }
+
+    const converted = await this.#converter.convert({ html: text, url: url.href, wholePage: request.whole_page })
+    if (converted === 'busy') return new Refusal('overloaded', 'Too many pages are waiting to become Markdown.')
+    if (converted === 'failed') {
+      return new Refusal('too_large', `${url.href} is too large or too deeply nested for Markdown. Ask for it raw.`)
+    }
+    return { format: 'markdown', content: converted.markdown, title: converted.title }
+  }
+}
+
+/** Each hop is a request of its own, so scope, address, robots.txt and budget are all checked again. */
+async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: Reply } | Refusal> {
+  let url = first
+  for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+    url.hash = ''
+    const reply = await hop(url)
+    if (reply instanceof Refusal) return reply
+    const location = REDIRECTS.includes(reply.status) ? field(reply.headers, 'location') : ''
+    if (location === '') {
+      if (!reply.truncated) return { url, reply }
+      return new Refusal('too_large', `${url.href} is larger than ${MAX_BYTES / 2 ** 20} MiB. Use the proxy for it.`)
+    }
+    // Header bytes arrive as latin1, and servers send paths in UTF-8 without escaping them.
+    const reference = location.replace(/[\x80-\xff]/g, (octet) => `%${octet.charCodeAt(0).toString(16).toUpperCase()}`)
+    const next = URL.canParse(reference, url.href) ? new URL(reference, url) : undefined
+    if (!next || !webAddress.safeParse(next.href).success) {
+      return new Refusal('upstream_failed', `${url.href} redirects to something that is not an http or https URL.`)
+    }
+    url = next
+  }
+  return new Refusal('upstream_failed', `${first.href} redirects more than ${MAX_REDIRECTS} times.`)
+}
+
+/** Undefined for a body that is not text. */
+function textOf(headers: Fields, body: Buffer): string | undefined {
+  if (!TEXT_TYPE.test(mediaType(headers)) && (!isUtf8(body) || body.includes(0))) return undefined
+  return decodeBuffer(body, {
+    transportLayerEncodingLabel: /charset\s*=\s*"?([\w:.-]+)/i.exec(field(headers, 'content-type'))?.[1],
+    defaultEncoding: 'utf-8',
+    // Other text may quote a `<meta>`, so only its byte order mark is read.
+    maxBytes: /html|xml/.test(mediaType(headers)) ? CHARSET_WITHIN_BYTES : 3,
+  })
+}
+
+function portion(whole: string, request: FetchRequest): Pick<Fetched, 'content' | 'total_length' | 'next_start'> {
+  let end = Math.min(request.start + (request.max_length ?? whole.length), whole.length)
+  const splitsCharacter = (whole.codePointAt(end - 1) ?? 0) > 0xffff
+  if (splitsCharacter) end--
+  const next_start = end < whole.length ? end : undefined
+  return { content: whole.slice(request.start, end), total_length: whole.length, next_start }
+}
