@@ -1,7 +1,7 @@
 // The composition root: the only place that knows all the parts.
 import { writeFileSync } from 'node:fs'
 import { getRequestListener } from '@hono/node-server'
-import { type DestinationStream, pino } from 'pino'
+import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin.js'
 import { agentApi } from './api/agent.js'
 import { addFetchRoutes } from './api/fetch.js'
@@ -20,6 +20,8 @@ import { Users } from './gate/users.js'
 import { Dialler } from './http/dialler.js'
 import { type Handler, Listener } from './http/listener.js'
 import { Redactor } from './ledger/redactor.js'
+import { openLog } from './monitor/log.js'
+import { Monitor } from './monitor/monitor.js'
 import { openAuthority } from './proxy/authority.js'
 import { ForwardProxy } from './proxy/proxy.js'
 import { announcePresence, operatorTokenPath, type Presence, withdrawPresence } from './store/presence.js'
@@ -30,11 +32,12 @@ export interface Gateway extends Presence {
   close(): Promise<void>
 }
 
-export async function serve(loaded: Config, logTo: DestinationStream = pino.destination(2)): Promise<Gateway> {
+export async function serve(loaded: Config, logTo?: DestinationStream): Promise<Gateway> {
   const config = new CurrentConfig(loaded)
   const redactor = new Redactor()
-  const log = pino({ base: undefined, hooks: { streamWrite: (line) => redactor.text(line) } }, logTo)
+  const log = openLog(config, redactor, logTo)
   const { gate, storage } = await openGate(config, redactor, log)
+  const monitor = new Monitor(gate, storage)
 
   let ready = false
   /** Those that agents use. The admin port stays open while they drain. */
@@ -47,15 +50,23 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
     await gate.close(config.value.drain)
     for (const listener of listeners) listener.close()
     for (const closer of closers) await closer()
+    await monitor.close()
     await gate.core.notifier.close()
     await storage.close()
     withdrawPresence(loaded.state)
   }
 
   try {
+    await monitor.start()
     const operatorToken = await storage.keyring.obtain('operator', () => newSecret('mgu'))
     writeFileSync(operatorTokenPath(loaded.state), `${operatorToken}\n`, { mode: 0o600 })
-    const admin = adminApi(gate, new Users(storage.store, operatorToken), storage, () => ready && storage.store.healthy)
+    const admin = adminApi(
+      gate,
+      new Users(storage.store, operatorToken),
+      storage,
+      monitor,
+      () => ready && storage.store.healthy,
+    )
     const agent = agentApi(gate)
 
     const dialler = new Dialler()
@@ -89,6 +100,7 @@ export async function serve(loaded: Config, logTo: DestinationStream = pino.dest
     proxy.attach(gatewayPort.server)
     listeners.push(gatewayPort, ...sites.listeners.values())
     for (const { server } of [...listeners, adminPort]) dialler.avoid(server)
+    for (const { server } of listeners) monitor.overload.guard(server)
     closers.push(() => adminPort.close())
 
     const presence: Presence = {

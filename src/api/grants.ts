@@ -3,11 +3,12 @@ import { z } from 'zod'
 import { narrowingKeys, quota, toNarrowing } from '../config/profile.js'
 import { count, period, section } from '../config/values.js'
 import { raise, revoke } from '../gate/amending.js'
+import { liveDescendants } from '../gate/broods.js'
 import type { Gate } from '../gate/gate.js'
 import { asVoter } from '../gate/users.js'
 import { type Grant, type Status, statusOf } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
-import { GRANTS } from '../store/kinds.js'
+import { BROODS, GRANTS } from '../store/kinds.js'
 import type { Store } from '../store/store.js'
 import type { AdminApi } from './admin.js'
 import { renewalKeys } from './agent.js'
@@ -25,6 +26,11 @@ import { budgetView, issuedView, lineageOf, renewedView } from './views.js'
 
 export type GrantSummary = z.input<typeof grantSummarySchema>
 
+export interface GrantPage {
+  grants: GrantSummary[]
+  next?: string
+}
+
 const MAX_PAGE = 1000
 const SELECTORS = ['agent', 'task', 'profile', 'workload', 'subject', 'site'] as const
 const optional = z.string().optional()
@@ -36,7 +42,7 @@ const selectorKeys = {
   subject: optional,
   site: optional,
 }
-type Selection = Partial<Record<(typeof SELECTORS)[number] | 'parent' | 'status' | 'before', string>>
+type Selection = Partial<Record<(typeof SELECTORS)[number] | 'parent' | 'search' | 'status' | 'before', string>>
 
 export function addGrantRoutes(api: AdminApi, gate: Gate): void {
   const { store } = gate.core
@@ -72,7 +78,8 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       roles: ['issuer', 'auditor'],
       input: section({
         ...selectorKeys,
-        parent: optional,
+        parent: optional.describe("A grant's id, or `none` for the roots of trees"),
+        search: optional.describe('Part of an id, agent, task, profile, workload, subject or site'),
         status: statusSchema.optional(),
         before: optional,
         limit: count.default(100),
@@ -80,12 +87,16 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       output: z.object({ grants: z.array(grantSummarySchema), next: optional.describe('`before` for the next page') }),
     },
     async ({ input }) => {
-      const grants: GrantSummary[] = []
+      const grants: [Grant, Status][] = []
+      const page = async (next?: string): Promise<GrantPage> => ({
+        grants: await Promise.all(grants.map(([grant, status]) => summary(store, grant, status))),
+        next,
+      })
       for await (const [grant, status] of select(store, input)) {
-        if (grants.length >= Math.min(input.limit, MAX_PAGE)) return { grants, next: grants.at(-1)?.id }
-        grants.push(summary(grant, status))
+        if (grants.length >= Math.min(input.limit, MAX_PAGE)) return page(grants.at(-1)?.[0].id)
+        grants.push([grant, status])
       }
-      return { grants }
+      return page()
     },
   )
 
@@ -160,17 +171,22 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
 }
 
 async function* select(store: Store, selection: Selection): AsyncGenerator<[Grant, Status]> {
+  const search = selection.search?.trim().toLowerCase()
   await store.flush()
   for await (const [, grant] of store.reader.rows(GRANTS, 'backward', selection.before)) {
     if (SELECTORS.some((key) => selection[key] !== undefined && selection[key] !== grant[key])) continue
-    if (selection.parent !== undefined && selection.parent !== grant.ancestors[0]) continue
+    if (selection.parent !== undefined && selection.parent !== (grant.ancestors[0] ?? 'none')) continue
+    if (search && ![grant.id, ...SELECTORS.map((key) => grant[key])].join('\n').toLowerCase().includes(search)) continue
     const ancestors = await Promise.all(grant.ancestors.map((id) => store.peek(GRANTS.key(id))))
     const status = statusOf([grant, ...ancestors.filter((ancestor) => ancestor !== undefined)], store.now())
     if ((selection.status ?? status) === status) yield [grant, status]
   }
 }
 
-function summary(grant: Grant, status: Status): GrantSummary {
+async function summary(store: Store, grant: Grant, status: Status): Promise<GrantSummary> {
+  const key = BROODS.key(grant.id)
+  const descendants =
+    status === 'active' ? await store.view([key], (rows) => liveDescendants(rows.get(key), rows.now)) : 0
   const { id, profile, agent, task, purpose, workload, subject, site } = grant
   return {
     ...{ id, status, profile, agent, task, purpose, workload, subject, site },
@@ -179,5 +195,6 @@ function summary(grant: Grant, status: Status): GrantSummary {
     expires_at: new Date(grant.ends_at).toISOString(),
     used: grant.usage.used,
     limits: grant.limits.totals,
+    descendants,
   }
 }

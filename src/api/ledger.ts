@@ -1,16 +1,15 @@
 import { z } from 'zod'
-import { count, readDuration, scalar, section } from '../config/values.js'
+import { count, duration, readDuration, scalar, section } from '../config/values.js'
 import type { Storage } from '../store/open.js'
 import type { Search } from '../store/search.js'
 import { searchLedger } from '../store/search.js'
 import type { AdminApi } from './admin.js'
-import { nothing } from './route.js'
 import { entrySchema } from './schemas.js'
 
 const MAX_PAGE = 5000
 
 /** A time, or how long ago. `Date.parse` alone would find a date in "1". */
-const moment = scalar('a time such as 2027-01-31T09:00:00Z, or an age such as 1d', (text) => {
+export const moment = scalar('a time such as 2027-01-31T09:00:00Z, or an age such as 1d', (text) => {
   const age = readDuration(text)
   if (age !== undefined) return Date.now() - age
   return /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text) || undefined : undefined
@@ -40,23 +39,16 @@ export const ledgerQuery = section({
     .regex(/^(end|[\d.,]*)$/, 'not a cursor')
     .optional(),
   limit: count.default(1000),
+  within: duration.optional().describe('Answer after about this long with what has been found, such as 150ms'),
 }).transform(
-  ({ direction, cursor, limit, ...filter }): Search => ({
+  ({ direction, cursor, limit, within, ...filter }): Search => ({
     filter,
     direction,
     cursor,
+    withinMs: within,
     limit: Math.min(limit, MAX_PAGE),
   }),
 )
-
-const verification = z.object({
-  ok: z.boolean(),
-  problem: z.string().optional(),
-  entries: z.number(),
-  chains: z.number(),
-  grants: z.number(),
-  checkpointed: z.boolean(),
-})
 
 export function addLedgerRoutes(api: AdminApi, storage: Storage): void {
   api.add(
@@ -66,23 +58,16 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage): void {
       summary: 'A page of entries. To follow the ledger, ask again with the cursor',
       roles: ['auditor'],
       input: ledgerQuery,
-      output: z.object({ entries: z.array(entrySchema), cursor: z.string(), more: z.boolean() }),
+      output: z.object({
+        entries: z.array(entrySchema),
+        cursor: z.string(),
+        more: z.boolean(),
+        reached: value.describe('The time that the search had come to, if `within` stopped it'),
+      }),
     },
     async ({ input }) => {
       await storage.store.flush()
       return searchLedger(storage.reader, input)
     },
-  )
-
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/ledger/verify',
-      summary: 'Check the chains, and recompute every balance',
-      roles: ['auditor'],
-      input: nothing,
-      output: verification,
-    },
-    () => storage.verify(),
   )
 }

@@ -42,7 +42,11 @@ const grantFacts = z.object({
   expires_at: z.string(),
 })
 
-export const grantSummarySchema = grantFacts.extend({ used: amounts, limits: amounts })
+export const grantSummarySchema = grantFacts.extend({
+  used: amounts,
+  limits: amounts,
+  descendants: z.number().describe('Those that are active'),
+})
 
 export const budgetSchema = grantFacts.extend({
   seconds_left: z.number(),

@@ -1,9 +1,12 @@
 import type { Command } from 'commander'
 import type { Location } from '../store/open.js'
 import type { Page } from '../store/search.js'
-import type { Verification } from '../store/verify.js'
+import type { Progress, Verification } from '../store/verify.js'
 import { Admin, type Fields } from './admin.js'
 import { globals } from './output.js'
+import { withProgress } from './progress.js'
+
+const VERIFYING = 'Verifying entries'
 
 /** The ledger as a command reads it. */
 export interface LedgerSource {
@@ -15,9 +18,11 @@ export interface LedgerSource {
 export async function withLedger<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
   const admin = await Admin.find(command)
   if (admin !== undefined) {
+    const running = async (): Promise<Progress | undefined> =>
+      (await admin.call<{ running?: Progress }>('GET', '/v1/ledger/verification')).running
     return read({
       page: (query) => admin.call('GET', '/v1/ledger', query),
-      verify: () => admin.call('POST', '/v1/ledger/verify'),
+      verify: () => withProgress(VERIFYING, running, admin.call('POST', '/v1/ledger/verify')),
     })
   }
   const { openBooks } = await import('../store/open.js')
@@ -30,7 +35,9 @@ export async function withLedger<R>(command: Command, read: (ledger: LedgerSourc
     if ('detail' in search) throw new Error(search.detail)
     return searchLedger(books.reader, search)
   }
-  return read({ page, verify: books.verify }).finally(books.close)
+  const progress = { done: 0, total: 0 }
+  const verify = (): Promise<Verification> => withProgress(VERIFYING, () => progress, books.verify(progress))
+  return read({ page, verify }).finally(books.close)
 }
 
 /** Where the store is. The rest of the config, and the variables that it needs, are left unread. */

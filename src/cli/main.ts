@@ -5,6 +5,7 @@ import { Command } from 'commander'
 import { addApprovals } from './approvals.js'
 import { addCa } from './ca.js'
 import { addCheck } from './check.js'
+import { addConsole } from './console.js'
 import { addGrant } from './grant.js'
 import { addHosts } from './hosts.js'
 import { addLedger } from './ledger.js'
@@ -28,6 +29,7 @@ addGrant(program)
 addApprovals(program)
 addUser(program)
 addLedger(program)
+addConsole(program)
 addHosts(program)
 addCa(program)
 addMcp(program)

@@ -1,5 +1,8 @@
 import type { Command } from 'commander'
 import type { Amounts } from '../grants/amount.js'
+import { printable } from '../ledger/printable.js'
+
+export { printable }
 
 /** The options that every command takes. */
 export interface Globals {
@@ -9,13 +12,6 @@ export interface Globals {
 
 export function globals(command: Command): Globals {
   return command.optsWithGlobals<Globals>()
-}
-
-/** Control characters and direction overrides become visible escapes, so that no one's text can drive the terminal. */
-export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (character) =>
-    character.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`),
-  )
 }
 
 /** Prints `data` as one line of JSON under `--json`, and otherwise the lines that `render` makes of it. */

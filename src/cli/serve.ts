@@ -6,6 +6,8 @@ export function addServe(program: Command): void {
     .command('serve')
     .description('run the gateway')
     .action(async (_, command: Command) => {
+      // A reader of the ledger stream that goes away must not end the gateway. The stream reports it, and waits.
+      process.stdout.removeAllListeners('error').on('error', () => undefined)
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
       const [{ loadConfig }, { serve }] = await Promise.all([import('../config/load.js'), import('../serve.js')])
       const gateway = await serve(loadConfig(globals(command).config))

@@ -2,6 +2,7 @@ import { z } from 'zod'
 import { api } from './apis.js'
 import { egress } from './egress.js'
 import { issuer } from './issuers.js'
+import { monitorKeys } from './monitor.js'
 import { profile } from './profile.js'
 import { site } from './sites.js'
 import { toolServers } from './tools.js'
@@ -29,6 +30,7 @@ export const configSchema = section({
     )
     .optional(),
   tools: toolServers.prefault({}),
+  ...monitorKeys,
   apis: named(api).prefault({}),
   egress: egress.prefault({}),
   issuers: named(issuer).prefault({}),

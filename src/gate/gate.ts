@@ -22,6 +22,7 @@ import { Settler } from './settler.js'
 import { matchLineage, needsArgs, type Ticket, ticketFor } from './ticket.js'
 import { type Flight, Traffic } from './traffic.js'
 import { Waiters } from './waiters.js'
+import type { Witness } from './witness.js'
 
 const NOT_SENT: Outcome = { sent: 'no' }
 const SLOT_POLL_MS = 100
@@ -36,6 +37,7 @@ export class Gate {
   readonly outlook: Outlook
   readonly traffic: Traffic
   readonly refusals: RefusalLog
+  witness: Witness | undefined
   private readonly settler: Settler
   private readonly slots = new Waiters()
 
@@ -66,6 +68,8 @@ export class Gate {
 
   /** If this gives a refusal, the door tells the client. Otherwise the passage has, or the client is gone. */
   async pass(caller: Caller, operation: Operation, passage: Passage): Promise<Refusal | Outcome> {
+    const overloaded = this.witness?.overloaded()
+    if (overloaded !== undefined) return this.refuse(caller, operation, overloaded)
     const flight = this.traffic.enter(caller.grant, passage)
     let drawn: Draw | undefined
     let outcome: Outcome = NOT_SENT
@@ -73,6 +77,7 @@ export class Gate {
       const admitted = await this.admit(flight, caller, operation, passage)
       if (admitted instanceof Refusal) return await this.refuse(caller, operation, admitted)
       drawn = admitted
+      if (drawn !== undefined) this.witness?.drawn(drawn.entry)
       if (drawn === undefined || passage.gone) return outcome
       if (flight.cutBy !== undefined) return flight.cutBy
       outcome = { sent: 'maybe' }
@@ -84,7 +89,8 @@ export class Gate {
     } finally {
       // The one exit: every path settles here, once.
       if (drawn?.busy !== undefined) await drawn.busy
-      if (drawn !== undefined) this.settler.settle(drawn, outcome)
+      const settled = drawn && this.settler.settle(drawn, outcome)
+      if (drawn !== undefined && settled !== undefined) this.witness?.settled(drawn.entry, settled)
       this.slots.wakeFirst(caller.grant.root)
       this.traffic.leave(flight)
     }
@@ -94,6 +100,7 @@ export class Gate {
   async refuse(caller: Caller | undefined, attempted: Attempted, refusal: Refusal): Promise<Refusal> {
     const grant = caller?.grant
     const told = grant === undefined ? refusal : await this.explain(grant, refusal).catch(() => refusal)
+    this.witness?.refused(grant, attempted.door, told.code)
     await this.refusals.record(grant, attempted, told)
     if (grant !== undefined && (told.code === 'exhausted' || told.code === 'pool_exhausted'))
       this.tellOfExhaustion(grant, told)

@@ -28,7 +28,7 @@ export interface Notice {
 
 /** Tells people, through the one webhook. Delivery never holds up a request. */
 export class Notifier {
-  /** Where the console is reached; set once the admin port listens. */
+  /** Where the console is reached, unless `admin.url` says; set once the admin port listens. */
   consoleUrl: string | undefined
   private readonly sent = new LRUCache<string, true>({ max: 10_000, ttl: REPEAT_AFTER_MS })
   private readonly stopping = new AbortController()
@@ -61,7 +61,8 @@ export class Notifier {
     const lines = Object.entries(facts).flatMap(([label, value]) =>
       value === undefined ? [] : `${label}: ${inert(value)}`,
     )
-    const href = link === undefined || this.consoleUrl === undefined ? undefined : this.consoleUrl + link
+    const base = this.config.value.admin.url ?? this.consoleUrl
+    const href = link === undefined || base === undefined ? undefined : base + link
     const text = [headline, ...lines, ...(href === undefined ? [] : [href])].join('\n')
     const body = { text, mrkdwn: false, unfurl_links: false, unfurl_media: false, type, link: href, data }
     const delivery = this.deliver(url, this.redactor.text(JSON.stringify(body))).finally(() =>

@@ -17,14 +17,16 @@ export class Settler {
 
   constructor(private readonly store: Store) {}
 
-  settle(draw: Draw, outcome: Outcome): void {
-    if (this.running.get(draw.id) !== draw) return
+  /** Gives the entry, unless the draw was settled before. */
+  settle(draw: Draw, outcome: Outcome): Entry | undefined {
+    if (this.running.get(draw.id) !== draw) return undefined
     const { entry: drawn, ticket } = draw
     const entry = draw.settlement(outcome)
     this.running.delete(draw.id)
     this.store
       .transact(ticket.keys, (tx) => settle(tx, drawn, entry, ticket.keys), IN_DUE_COURSE)
       .catch(() => this.unrecorded.set(draw.id, { drawn, entry }))
+    return entry
   }
 
   /** A draw that nobody here knows the end of stays spent, gives up its slot, and has the outcome `unknown`. */

@@ -2,8 +2,8 @@ import { hash, randomBytes } from 'node:crypto'
 import { TOKENS, type Token } from '../store/kinds.js'
 import type { Key } from '../store/store.js'
 
-/** `mgt_` is for a grant and `mgu_` for a user; the prefix lets scanners and the redactor know them. */
-export function newSecret(prefix: 'mgt' | 'mgu'): string {
+/** For a grant, a user, a sign-in link or a session. The prefix lets scanners and the redactor know them. */
+export function newSecret(prefix: 'mgt' | 'mgu' | 'mgl' | 'mgs'): string {
   return `${prefix}_${randomBytes(32).toString('base64url')}`
 }
 

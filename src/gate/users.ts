@@ -33,8 +33,12 @@ export class Users {
     this.operatorLogin = digestOf(operatorToken)
   }
 
-  async identify(token: string): Promise<User | undefined> {
-    const login = digestOf(token)
+  identify(token: string): Promise<User | undefined> {
+    return this.byLogin(digestOf(token))
+  }
+
+  /** By the hash of their token. */
+  async byLogin(login: string): Promise<User | undefined> {
     if (login === this.operatorLogin) return OPERATOR
     const name = await this.store.view([LOGINS.key(login)], (rows) => rows.get(LOGINS.key(login)))
     return name === undefined ? undefined : this.find(name)

@@ -8,7 +8,7 @@ import { createSecret, deriveKeys, type Keys } from './secret.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
 import { SqliteStore } from './sqlite/store.js'
 import type { Store } from './store.js'
-import { type Verification, verifyLedger } from './verify.js'
+import { type Progress, type Verification, verifyLedger } from './verify.js'
 
 export type Location = Pick<Config, 'state' | 'store' | 'secret'>
 type Settings = Location & Pick<Config, 'lease'>
@@ -16,7 +16,7 @@ type Settings = Location & Pick<Config, 'lease'>
 /** The ledger, for reading; with or without a running gateway. */
 export interface Books {
   reader: Reader
-  verify(): Promise<Verification>
+  verify(progress?: Progress): Promise<Verification>
   close(): Promise<void>
 }
 
@@ -45,7 +45,8 @@ export async function openStorage(location: Settings, log: Logger, clock?: () =>
       await checkpointer.stop().catch(failed)
       await store.close()
     }
-    const verify = (): Promise<Verification> => store.flush().then(() => verifyAt(state, store.reader, keys))
+    const verify: Books['verify'] = (progress) =>
+      store.flush().then(() => verifyAt(state, store.reader, keys, progress))
     return { store, keyring, reader: store.reader, verify, close }
   } catch (error) {
     await store.close()
@@ -57,7 +58,11 @@ export async function openStorage(location: Settings, log: Logger, clock?: () =>
 export async function openBooks(location: Location): Promise<Books> {
   const sql = await openSql(location)
   const reader = new Reader(sql)
-  return { reader, verify: () => verifyAt(location.state, reader, keysOf(location)), close: async () => sql.close() }
+  return {
+    reader,
+    verify: (progress) => verifyAt(location.state, reader, keysOf(location), progress),
+    close: async () => sql.close(),
+  }
 }
 
 export function keysOf({ state, store, secret }: Location): Keys {
@@ -81,7 +86,7 @@ async function openSql({ state, store: url }: Location): Promise<Sql & { close()
   return new SqliteSql(databasePath(state))
 }
 
-async function verifyAt(stateDir: string, reader: Reader, keys: Keys): Promise<Verification> {
+async function verifyAt(stateDir: string, reader: Reader, keys: Keys, progress?: Progress): Promise<Verification> {
   const path = checkpointPath(stateDir)
-  return verifyLedger(reader, keys.ledger, existsSync(path) ? readCheckpoint(path, keys.ledger) : [])
+  return verifyLedger(reader, keys.ledger, existsSync(path) ? readCheckpoint(path, keys.ledger) : [], progress)
 }

@@ -9,6 +9,8 @@ export interface Search {
   direction?: Direction
   /** From an earlier page. Going forward, `end` starts after all that is there now. */
   cursor?: string
+  /** The index cannot rule out values that are each common and never meet. Such a search stops after this long. */
+  withinMs?: number
 }
 
 export interface Page {
@@ -16,37 +18,49 @@ export interface Page {
   /** Where to go on, now or later: a position in each chain, since chains commit independently. */
   cursor: string
   more: boolean
+  /** The time that the search had come to, if `withinMs` stopped it. */
+  reached?: string
+}
+
+/** Stands where a chain's next entry would, to say that the search of it ran out of time there. */
+interface Pause extends Pick<Recorded, 'id' | 'time'> {
+  event?: undefined
 }
 
 /** Entries of all chains, merged by time. */
 export async function searchLedger(reader: Reader, search: Search): Promise<Page> {
-  const { filter, limit, direction = 'forward', cursor = '' } = search
+  const { filter, limit, direction = 'forward', cursor = '', withinMs = Infinity } = search
+  const deadline = performance.now() + withinMs
   const forward = direction === 'forward'
   const positions = new Map(cursor.split(',').map((id) => [placeOf(id).chain, placeOf(id).seq]))
   const streams = await Promise.all(
     (await reader.heads()).map(async ({ chain, seq }) => {
       const position = cursor === 'end' ? seq : positions.get(chain)
       const [after, upTo] = forward ? [position ?? 0, seq] : [0, position ?? seq]
-      const entries = searchChain(reader, chain, after, upTo, filter, direction)
+      const entries = searchChain(reader, chain, after, upTo, filter, direction, deadline)
       return { chain, end: forward ? Math.max(after, seq) : 0, entries, next: (await entries.next()).value }
     }),
   )
 
   const entries: Recorded[] = []
+  let reached: string | undefined
   while (entries.length < limit) {
     let first: (typeof streams)[number] | undefined
     for (const stream of streams) {
       if (stream.next === undefined) continue
       if (first?.next === undefined || stream.next.time < first.next.time === forward) first = stream
     }
-    if (first?.next === undefined) break
+    if (first?.next?.event === undefined) {
+      reached = first?.next?.time
+      break
+    }
     entries.push(first.next)
     first.next = (await first.entries.next()).value
   }
   const places = streams.map(({ chain, end, next }) =>
     entryId(chain, next === undefined ? end : placeOf(next.id).seq - (forward ? 1 : 0)),
   )
-  return { entries, cursor: places.join(','), more: streams.some(({ next }) => next !== undefined) }
+  return { entries, cursor: places.join(','), more: streams.some(({ next }) => next !== undefined), reached }
 }
 
 async function* searchChain(
@@ -56,19 +70,23 @@ async function* searchChain(
   upTo: number,
   filter: Filter,
   direction: Direction,
-): AsyncGenerator<Recorded, undefined> {
+  deadline: number,
+): AsyncGenerator<Recorded | Pause, undefined> {
   if (after >= upTo) return
   const needles = SEARCHABLE.flatMap((field) => (filter[field] === undefined ? [] : JSON.stringify(filter[field])))
   const blockEnd = (await reader.head(chain, upTo))?.seq ?? upTo
   for await (const [low, high] of stretches(reader, chain, after, blockEnd, filter, direction)) {
     for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, blockEnd), direction)) {
       // Looking for the text is many times quicker than parsing it.
-      if (block.time < (filter.since ?? 0) || !needles.every((needle) => block.body.includes(needle))) continue
-      const entries = entriesOf(block).filter((entry) => {
+      const mayHold = block.time >= (filter.since ?? 0) && needles.every((needle) => block.body.includes(needle))
+      const entries = (mayHold ? entriesOf(block) : []).filter((entry) => {
         const { seq } = placeOf(entry.id)
         return seq > after && seq <= upTo && matches(entry, filter)
       })
-      yield* direction === 'forward' ? entries : entries.reverse()
+      if (entries.length > 0) yield* direction === 'forward' ? entries : entries.reverse()
+      if (performance.now() < deadline) continue
+      const next = direction === 'forward' ? block.seq + 1 : block.seq - block.count
+      yield { id: entryId(chain, next), time: new Date(block.time).toISOString() }
     }
   }
 }

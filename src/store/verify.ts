@@ -17,17 +17,28 @@ export interface Verification {
   checkpointed: boolean
 }
 
+/** How far a long piece of work is. The worker updates it in place. */
+export interface Progress {
+  done: number
+  total: number
+}
+
 /** Checks every chain, the index, the checkpoint (read it first: it must not be newer than the snapshot) and balances. */
-export function verifyLedger(reader: Reader, key: Buffer, checkpoint: Head[]): Promise<Verification> {
+export function verifyLedger(
+  reader: Reader,
+  key: Buffer,
+  checkpoint: Head[],
+  progress: Progress = { done: 0, total: 0 },
+): Promise<Verification> {
   return reader.snapshot(async (snapshot) => {
     const chains = await snapshot.chains()
     const balances = new Balances()
-    const progress = { entries: 0 }
+    progress.total = (await snapshot.heads()).reduce((sum, { seq }) => sum + seq, 0)
     let problem: string | undefined
     for (const chain of chains) problem ??= await replayChain(snapshot, chain, key, balances, progress)
     problem ??= await checkAgainst(snapshot, checkpoint)
     problem ??= await compareBalances(snapshot, balances)
-    const counts = { entries: progress.entries, chains: chains.length, grants: balances.grants.size }
+    const counts = { entries: progress.done, chains: chains.length, grants: balances.grants.size }
     return { ok: problem === undefined, problem, ...counts, checkpointed: checkpoint.length > 0 }
   })
 }
@@ -37,7 +48,7 @@ async function replayChain(
   chain: number,
   key: Buffer,
   balances: Balances,
-  progress: { entries: number },
+  progress: Progress,
 ): Promise<string | undefined> {
   let head = emptyHead(chain)
   const indexer = new Indexer(undefined)
@@ -55,7 +66,7 @@ async function replayChain(
     }
     const segment = indexer.endBlock(block)
     if (segment !== undefined && !agrees(segment, (await stored.next()).value)) return indexProblem(chain, block.seq)
-    progress.entries += block.count
+    progress.done += block.count
     head = block
   }
   const surplus = await stored.next()

@@ -3,7 +3,21 @@ import { dirname, join } from 'node:path'
 import { expect, test } from 'vitest'
 
 /** A part imports only from those after it. */
-const ORDER = ['cli', 'serve', 'api', 'proxy', 'doors', 'http', 'gate', 'store', 'config', 'ledger', 'grants', 'client']
+const ORDER = [
+  'cli',
+  'serve',
+  'api',
+  'monitor',
+  'proxy',
+  'doors',
+  'http',
+  'gate',
+  'store',
+  'config',
+  'ledger',
+  'grants',
+  'client',
+]
 
 const files = readdirSync('src', { recursive: true }).filter((file) => file.endsWith('.ts'))
 const sourceOf = (file) => readFileSync(join('src', file), 'utf8')

@@ -1,0 +1,25 @@
+import { type DestinationStream, type Logger, pino } from 'pino'
+import type { CurrentConfig } from '../config/current.js'
+import { printable } from '../ledger/printable.js'
+import type { Redactor } from '../ledger/redactor.js'
+
+/** One JSON object a line, with no secret in it and nothing that a terminal would act on. */
+export function openLog(
+  config: CurrentConfig,
+  redactor: Redactor,
+  to: DestinationStream = pino.destination(2),
+): Logger {
+  const log = pino(
+    {
+      base: undefined,
+      timestamp: pino.stdTimeFunctions.isoTime,
+      formatters: { level: (level) => ({ level }) },
+      hooks: { streamWrite: (line) => `${printable(redactor.text(line.trimEnd()))}\n` },
+    },
+    to,
+  )
+  config.derive(({ log_level }) => {
+    log.level = log_level
+  })
+  return log
+}

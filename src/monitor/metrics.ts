@@ -1,0 +1,97 @@
+// Prometheus metrics. Every label comes from a fixed list or from the config, and none from a request.
+import { collectDefaultMetrics, type Metric, Registry } from 'prom-client'
+import { CATALOGUE } from '../grants/refusal.js'
+import { type DoorCounters, DURATION_BOUNDS_MS } from './counters.js'
+import type { Monitor } from './monitor.js'
+import { DOORS } from './shares.js'
+
+interface Sample {
+  value: number
+  labels?: Record<string, string>
+  metricName?: string
+}
+
+const DURATION = 'metegate_request_duration_seconds'
+
+export function metricsOf(monitor: Monitor): Registry {
+  const { gate, counters, overload, verifier, feeds } = monitor
+  const { store } = gate.core
+  const registry = new Registry()
+  collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })
+
+  const family = (type: string, name: string, help: string, read: () => Sample[] | Promise<Sample[]>): void => {
+    // What the store cannot tell is left out, since an outage is when the other metrics are needed most.
+    const get = async (): Promise<object> => ({
+      name,
+      help,
+      type,
+      values: await Promise.resolve(read()).catch(() => []),
+    })
+    // A registry needs only `name` and `get` of a metric, and the library's own classes cannot be given their counts.
+    registry.registerMetric({ name, get } as unknown as Metric)
+  }
+  const perDoor = (type: string, name: string, help: string, read: (counters: DoorCounters) => Sample[]): void =>
+    family(type, name, help, () =>
+      DOORS.flatMap((door) =>
+        read(counters[door]).map((sample) => ({ ...sample, labels: { door, ...sample.labels } })),
+      ),
+    )
+
+  perDoor('counter', 'metegate_draws_total', 'Requests admitted.', ({ allowed }) => labelled('class', allowed))
+  perDoor('counter', 'metegate_refusals_total', 'Requests refused.', ({ refused }) => {
+    // A series that starts at zero lets `increase` see its first event.
+    const zeros = Object.keys(CATALOGUE).map((code) => [code, 0])
+    return labelled('code', Object.fromEntries([...zeros, ...refused]))
+  })
+  perDoor('counter', 'metegate_settles_total', 'Admitted requests that have ended.', ({ settled }) =>
+    labelled('outcome', settled),
+  )
+  perDoor('counter', 'metegate_bytes_total', 'Body bytes, both ways.', ({ bytes }) => [{ value: bytes }])
+  perDoor('counter', 'metegate_spend_total', 'Spend of requests that were sent.', ({ spend = {} }) =>
+    labelled('unit', spend),
+  )
+  perDoor('histogram', DURATION, 'From the draw to the end of the reply.', histogram)
+
+  family('gauge', 'metegate_in_flight', 'Requests in the gate.', () => [{ value: gate.traffic.size }])
+  family('gauge', 'metegate_connections', 'Open connections of agents.', () => [{ value: overload.connections }])
+  family('counter', 'metegate_connections_dropped_total', 'Connections past the limit.', () => [
+    { value: overload.dropped },
+  ])
+  family('gauge', 'metegate_store_healthy', '1 while draws can be committed.', () => [{ value: Number(store.healthy) }])
+  family('gauge', 'metegate_approvals_pending', 'Approvals that wait for a decision.', async () => [
+    { value: (await gate.approvals.pending()).length },
+  ])
+  family('gauge', 'metegate_stream_lag_seconds', 'The age of the oldest entry not yet streamed.', () =>
+    feeds.map(({ name, behindSince }) => ({
+      labels: { sink: name },
+      value: behindSince === undefined ? 0 : (store.now() - behindSince) / 1000,
+    })),
+  )
+  family('gauge', 'metegate_ledger_verified', '1 if the last verification passed.', async () => {
+    const last = await verifier.last()
+    return last === undefined ? [] : [{ value: Number(last.ok) }]
+  })
+  family('gauge', 'metegate_ledger_verified_timestamp_seconds', 'When the last verification ended.', async () => {
+    const last = await verifier.last()
+    return [{ value: last === undefined ? 0 : Date.parse(last.at) / 1000 }]
+  })
+  return registry
+}
+
+function labelled(label: string, values: Record<string, number | string>): Sample[] {
+  return Object.entries(values).map(([name, value]) => ({ labels: { [label]: name }, value: Number(value) }))
+}
+
+function histogram({ durations, totalMs }: DoorCounters): Sample[] {
+  let count = 0
+  const buckets = DURATION_BOUNDS_MS.map((bound, index): Sample => {
+    count += durations[index] ?? 0
+    const le = bound === Infinity ? '+Inf' : String(bound / 1000)
+    return { metricName: `${DURATION}_bucket`, labels: { le }, value: count }
+  })
+  return [
+    ...buckets,
+    { metricName: `${DURATION}_sum`, value: totalMs / 1000 },
+    { metricName: `${DURATION}_count`, value: count },
+  ]
+}

@@ -1,0 +1,84 @@
+import type { Lineage } from '../gate/callers.js'
+import type { Gate } from '../gate/gate.js'
+import type { Witness } from '../gate/witness.js'
+import type { Door } from '../grants/operation.js'
+import type { Code, Refusal } from '../grants/refusal.js'
+import type { Entry } from '../ledger/entry.js'
+import type { Storage } from '../store/open.js'
+import { readTimeline, type Timeline } from './activity.js'
+import { DoorCounters } from './counters.js'
+import { Feed } from './feed.js'
+import { Overload } from './overload.js'
+import { addSpend, byDoor } from './shares.js'
+import { otlpSink, stdoutSink } from './sinks.js'
+import { type Range, Tally } from './tally.js'
+import { Verifier } from './verifier.js'
+
+const SAVE_EVERY_MS = 2000
+
+/** All that watches a running node: the tally behind the charts, the counters behind the metrics, and its load. */
+export class Monitor implements Witness {
+  readonly counters = byDoor(() => new DoorCounters())
+  readonly tally: Tally
+  readonly overload: Overload
+  readonly verifier: Verifier
+  readonly feeds: Feed[]
+  private readonly timer = setInterval(() => this.tally.save(), SAVE_EVERY_MS).unref()
+
+  constructor(
+    readonly gate: Gate,
+    storage: Storage,
+  ) {
+    this.tally = new Tally(storage.store)
+    this.overload = new Overload(gate)
+    this.verifier = new Verifier(storage)
+    this.feeds = [new Feed('stdout', stdoutSink, gate.core), new Feed('otlp', otlpSink, gate.core)]
+    gate.witness = this
+  }
+
+  async start(): Promise<void> {
+    for (const feed of this.feeds) await feed.start()
+  }
+
+  overloaded(): Refusal | undefined {
+    return this.overload.refusal()
+  }
+
+  drawn(draw: Entry): void {
+    const { door = 'tools', class: kind = 'read' } = draw
+    this.counters[door].allowed[kind]++
+    this.tally.shareOf(door, draw).allowed++
+  }
+
+  /** Spend counts here, since a request that was never sent gets it back. */
+  settled(draw: Entry, settle: Entry): void {
+    const { door = 'tools', cost } = draw
+    this.counters[door].settle(settle)
+    for (const unit in cost) {
+      const amount = cost[unit]
+      if (typeof amount !== 'string' || settle.outcome === 'not_sent') continue
+      addSpend(this.counters[door], unit, amount)
+      addSpend(this.tally.shareOf(door, draw), unit, amount)
+    }
+  }
+
+  refused(grant: Lineage | undefined, door: Door, code: Code): void {
+    const { refused } = this.counters[door]
+    refused.set(code, (refused.get(code) ?? 0) + 1)
+    this.tally.shareOf(door, { grant: grant?.id, agent: grant?.agent, task: grant?.task, workload: grant?.workload })
+      .refused++
+  }
+
+  /** Of all nodes; this one's is up to the moment. */
+  async timeline(range: Range): Promise<Timeline> {
+    const { store } = this.gate.core
+    await Promise.all([this.tally.save(), store.flush()])
+    return readTimeline(store, range)
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.timer)
+    this.overload.close()
+    await Promise.all([this.tally.save(), ...this.feeds.map((feed) => feed.close())])
+  }
+}

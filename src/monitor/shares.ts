@@ -1,0 +1,103 @@
+// Who had how much of the traffic. Pure.
+import { type Amount, type Amounts, add } from '../grants/amount.js'
+import type { Door } from '../grants/operation.js'
+
+export const DOORS = ['tools', 'egress', 'site'] as const satisfies Door[]
+
+export interface Counts {
+  allowed: number
+  refused: number
+}
+
+/** The part of one grant, or of one agent with all its grants. Requests that had no valid token have neither. */
+export interface Share extends Counts {
+  grant?: string
+  agent?: string
+  task?: string
+  workload?: string
+  /** Units other than calls, writes and bytes. */
+  spend?: Amounts
+}
+
+/** What one door saw in one step of time. The totals are whole; the shares are only the leading ones. */
+export interface DoorStep extends Counts {
+  grants: Share[]
+  agents: Share[]
+}
+
+export type Step = Partial<Record<Door, DoorStep>>
+
+export function byDoor<T>(make: (door: Door) => T): Record<Door, T> {
+  return { tools: make('tools'), egress: make('egress'), site: make('site') }
+}
+
+export function requestsOf({ allowed, refused }: Counts): number {
+  return allowed + refused
+}
+
+export function addSpend(into: { spend?: Amounts }, unit: string, amount: Amount): void {
+  into.spend ??= {}
+  into.spend[unit] = add(into.spend[unit], amount)
+}
+
+/** Sums shares by grant or by agent. */
+export class Shares {
+  private readonly sums = new Map<string | undefined, Share>()
+
+  constructor(private readonly by: 'grant' | 'agent') {}
+
+  get size(): number {
+    return this.sums.size
+  }
+
+  get(name: string | undefined): Share | undefined {
+    return this.sums.get(name)
+  }
+
+  all(): Iterable<Share> {
+    return this.sums.values()
+  }
+
+  add(share: Share): void {
+    let sum = this.sums.get(share[this.by])
+    if (sum === undefined) {
+      const { grant, agent, task, workload } = share
+      sum = { ...(this.by === 'grant' ? { grant, agent, task, workload } : { agent }), allowed: 0, refused: 0 }
+      this.sums.set(share[this.by], sum)
+    }
+    sum.allowed += share.allowed
+    sum.refused += share.refused
+    for (const unit in share.spend) addSpend(sum, unit, share.spend[unit] ?? '0')
+  }
+
+  /** Copies of those that are among the first `count` in calls, in refusals, or in any unit of spend. */
+  leaders(count: number): Share[] {
+    const units = new Set<string>()
+    for (const { spend } of this.all()) for (const unit in spend) units.add(unit)
+    const measures = [
+      ({ allowed }: Share): number => allowed,
+      ({ refused }: Share): number => refused,
+      ...[...units].map((unit) => (share: Share) => Number(share.spend?.[unit] ?? 0)),
+    ]
+    return structuredClone([...new Set(measures.flatMap((measure) => largest(this.all(), measure, count)))])
+  }
+
+  /** Forgets all but the leaders. */
+  prune(count: number): void {
+    const kept = this.leaders(count)
+    this.sums.clear()
+    for (const share of kept) this.add(share)
+  }
+}
+
+/** The `count` largest above zero, in order. One pass, since sorting ten thousand would hold up requests. */
+export function largest<T>(items: Iterable<T>, measure: (item: T) => number, count: number): T[] {
+  const top: { item: T; size: number }[] = []
+  for (const item of items) {
+    const size = measure(item)
+    if (size <= (top[count - 1]?.size ?? 0)) continue
+    top.splice(top.findLastIndex((other) => other.size >= size) + 1, 0, { item, size })
+    if (top.length > count) top.pop()
+  }
+  return top.map(({ item }) => item)
+}

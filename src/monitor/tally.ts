@@ -1,0 +1,105 @@
+import { randomBytes } from 'node:crypto'
+import type { Door } from '../grants/operation.js'
+import type { Entry } from '../ledger/entry.js'
+import { Kind, type Store } from '../store/store.js'
+import { byDoor, DOORS, type Share, Shares, type Step } from './shares.js'
+
+const MINUTE = 60_000
+const LEADERS = 20
+const MAX_SHARES = 20_000
+const SHARES_AFTER_PRUNING = 200
+
+export const RANGES = ['15m', '3h', '24h', '7d'] as const
+export type Range = (typeof RANGES)[number]
+
+/** Each range has rows of its own, by `START NODE`, so reading one costs the same however long the ledger is. */
+export const SCALES: Record<Range, { stepMs: number; steps: number; rows: Kind<Step> }> = {
+  '15m': { stepMs: 10_000, steps: 90, rows: new Kind('activity-15m') },
+  '3h': { stepMs: 2 * MINUTE, steps: 90, rows: new Kind('activity-3h') },
+  '24h': { stepMs: 15 * MINUTE, steps: 96, rows: new Kind('activity-24h') },
+  '7d': { stepMs: 120 * MINUTE, steps: 84, rows: new Kind('activity-7d') },
+}
+
+type Holder = Pick<Entry, 'grant' | 'agent' | 'task' | 'workload'>
+
+/**
+ * Counts this node's requests by door and grant. A request costs one lookup; the rest happens in `save`. Each process
+ * writes rows of its own, so nodes never wait for each other and a row that failed is simply written again.
+ */
+export class Tally {
+  private readonly node = randomBytes(6).toString('hex')
+  private readonly fresh = byDoor(() => new Map<string | undefined, Share>())
+  private readonly open = new Map<Range, OpenStep>()
+  private unsaved = false
+
+  constructor(private readonly store: Store) {}
+
+  shareOf(door: Door, { grant, agent, task, workload }: Holder): Share {
+    const shares = this.fresh[door]
+    let share = shares.get(grant)
+    if (share === undefined) {
+      share = { grant, agent, task, workload, allowed: 0, refused: 0, spend: undefined }
+      shares.set(grant, share)
+    }
+    return share
+  }
+
+  async save(): Promise<void> {
+    if (!this.unsaved && DOORS.every((door) => this.fresh[door].size === 0)) return
+    const now = this.store.now()
+    const rows = RANGES.map((range) => {
+      const { stepMs, steps, rows } = SCALES[range]
+      const start = now - (now % stepMs)
+      let step = this.open.get(range)
+      if (step?.start !== start) step = new OpenStep(start)
+      this.open.set(range, step)
+      for (const door of DOORS) for (const share of this.fresh[door].values()) step.add(door, share)
+      return { key: rows.key(`${start} ${this.node}`), value: step.row(), dropAt: start + (steps + 1) * stepMs }
+    })
+    for (const door of DOORS) this.fresh[door].clear()
+    this.unsaved = false
+    const keys = rows.map(({ key }) => key)
+    const saving = this.store.transact(
+      keys,
+      (tx) => {
+        for (const { key, value, dropAt } of rows) tx.put(key, value, dropAt)
+      },
+      { lazy: true },
+    )
+    await saving.catch(() => {
+      this.unsaved = true
+    })
+  }
+}
+
+/** The step of time that a range is in. */
+class OpenStep {
+  private readonly doors = byDoor(() => ({
+    allowed: 0,
+    refused: 0,
+    grants: new Shares('grant'),
+    agents: new Shares('agent'),
+  }))
+
+  constructor(readonly start: number) {}
+
+  add(door: Door, share: Share): void {
+    const sums = this.doors[door]
+    sums.allowed += share.allowed
+    sums.refused += share.refused
+    if (sums.grants.size >= MAX_SHARES) sums.grants.prune(SHARES_AFTER_PRUNING)
+    if (sums.agents.size >= MAX_SHARES) sums.agents.prune(SHARES_AFTER_PRUNING)
+    sums.grants.add(share)
+    sums.agents.add(share)
+  }
+
+  row(): Step {
+    const row: Step = {}
+    for (const door of DOORS) {
+      const { allowed, refused, grants, agents } = this.doors[door]
+      if (grants.size > 0)
+        row[door] = { allowed, refused, grants: grants.leaders(LEADERS), agents: agents.leaders(LEADERS) }
+    }
+    return row
+  }
+}
