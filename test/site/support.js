@@ -1,5 +1,6 @@
 // An identity provider and a site, both on loopback, and the few requests that every test makes of them.
 import { exportJWK, generateKeyPair, SignJWT } from 'jose'
+import * as oauth from 'openid-client'
 import { JWT_TYPE, TOKEN_EXCHANGE } from '#metegate/client/negotiate'
 import { startGateway } from '../support/gateway.js'
 import { send } from '../support/http.js'
@@ -60,4 +61,10 @@ export function answer(req, res) {
   }
   if (req.url.endsWith('/hold')) res.write('open')
   else req.resume().on('end', () => res.end('ok'))
+}
+
+/** openid-client, configured from the site's metadata alone. */
+export function discover(url) {
+  const options = { algorithm: 'oauth2', execute: [oauth.allowInsecureRequests] }
+  return oauth.discovery(new URL(url), 'any', undefined, oauth.None(), options)
 }
