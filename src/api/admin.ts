@@ -7,6 +7,7 @@ import type { Storage } from '../store/open.js'
 import { addActivityRoutes } from './activity.js'
 import { addApprovalRoutes } from './approvals.js'
 import { addConsole, browserRules } from './console.js'
+import { addContractRoutes } from './contracts.js'
 import { addGrantRoutes } from './grants.js'
 import { addLedgerRoutes } from './ledger.js'
 import { openApi } from './openapi.js'
@@ -41,6 +42,7 @@ export function adminApi(gate: Gate, users: Users, storage: Storage, monitor: Mo
   addConsole(api)
   addSessionRoutes(api, gate, sessions)
   addGrantRoutes(api, gate)
+  addContractRoutes(api, gate)
   addApprovalRoutes(api, gate)
   addUserRoutes(api, gate, users)
   addLedgerRoutes(api, storage)

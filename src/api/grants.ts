@@ -12,6 +12,7 @@ import { BROODS, GRANTS } from '../store/kinds.js'
 import type { Store } from '../store/store.js'
 import type { AdminApi } from './admin.js'
 import { renewalKeys } from './agent.js'
+import { bar, partyIn } from './contracts.js'
 import { nothing } from './route.js'
 import {
   budgetSchema,
@@ -124,11 +125,14 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       ),
       output: z.object({ revoked: z.array(z.string()) }),
     },
-    async ({ who, input }) => {
+    async ({ who, input: { reason, ...input } }) => {
+      const party = partyIn(input)
+      const misnamed = party && (await bar(gate, party, { by: who.name, reason }))
+      if (misnamed !== undefined) return misnamed
       const ids = input.id === undefined ? [] : [input.id]
       if (input.id === undefined)
         for await (const [grant] of select(store, { ...input, status: 'active' })) ids.push(grant.id)
-      const results = await Promise.all(ids.map((id) => revoke(store, id, { by: who.name, reason: input.reason })))
+      const results = await Promise.all(ids.map((id) => revoke(store, id, { by: who.name, reason, bars: !party })))
       return results.find((result) => result instanceof Refusal) ?? { revoked: ids }
     },
   )

@@ -15,7 +15,9 @@ export function addContracts(program: Command): void {
     .action(async (_, command: Command) => {
       const bars = await (await Admin.require(command)).call<BarView[]>('GET', '/v1/bars')
       const rows = bars.map(({ kind, name, at, by, reason }) => [kind, name, at, by, reason])
-      show(command, bars, () => (rows.length > 0 ? table([['KIND', 'NAME', 'SINCE', 'BY', 'REASON'], ...rows]) : ['Nobody is barred.']))
+      show(command, bars, () =>
+        rows.length > 0 ? table([['KIND', 'NAME', 'SINCE', 'BY', 'REASON'], ...rows]) : ['Nobody is barred.'],
+      )
     })
 
   contracts

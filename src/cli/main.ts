@@ -6,6 +6,7 @@ import { addApprovals } from './approvals.js'
 import { addCa } from './ca.js'
 import { addCheck } from './check.js'
 import { addConsole } from './console.js'
+import { addContracts } from './contracts.js'
 import { addGrant } from './grant.js'
 import { addHosts } from './hosts.js'
 import { addLedger } from './ledger.js'
@@ -27,6 +28,7 @@ addServe(program)
 addCheck(program)
 addGrant(program)
 addApprovals(program)
+addContracts(program)
 addUser(program)
 addLedger(program)
 addConsole(program)

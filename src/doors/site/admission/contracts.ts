@@ -131,7 +131,7 @@ export class Contracts {
 }
 
 function holdingKey({ holder }: Deal): Key<Held[]> {
-  return HOLDINGS.key(JSON.stringify([holder.site, holder.subject, holder.workload]))
+  return HOLDINGS.key(bindingOf(holder.site, holder.subject, holder.workload))
 }
 
 function barKeys({ holder }: Deal): Key<Bar>[] {

@@ -97,9 +97,9 @@ function identify(voucher: Believed, claims: JWTPayload): Identity | string {
 
 function asName(value: unknown): string | undefined {
   const name = typeof value === 'bigint' || Number.isSafeInteger(value) ? String(value) : value
-  return typeof name === 'string' && name !== '' && name.length <= MAX_NAME_LENGTH ? name : undefined
+  return typeof name === 'string' && /^\P{Cc}+$/u.test(name) && name.length <= MAX_NAME_LENGTH ? name : undefined
 }
 
 function lacks(part: string, source: string): string {
-  return `it does not name its ${part} in 1 to ${MAX_NAME_LENGTH} characters (${source})`
+  return `it does not name its ${part} in one line of up to ${MAX_NAME_LENGTH} characters (${source})`
 }
