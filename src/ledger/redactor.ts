@@ -27,10 +27,8 @@ export class Redactor {
   add(...secrets: string[]): void {
     const spellings = secrets
       .filter((secret) => secret.length >= MIN_SECRET_LENGTH)
-      .flatMap((secret) => {
-        const json = JSON.stringify(secret).slice(1, -1)
-        return [secret, json, json.replaceAll('/', '\\/'), encodeURIComponent(secret)]
-      })
+      // A tool's result often holds JSON as text, where a secret is escaped twice.
+      .flatMap((secret) => [secret, encodeURIComponent(secret), ...inJson(secret), ...inJson(secret).flatMap(inJson)])
     const added = new Set(spellings)
     this.known = [...this.known.filter((spelling) => !added.has(spelling)), ...added].slice(-MAX_LEARNED * 4)
     this.sorted = this.known.toSorted((a, b) => b.length - a.length)
@@ -77,6 +75,14 @@ export class Redactor {
     }
     return object
   }
+}
+
+/** As JSON writers spell a text: most of them, PHP (with `/` escaped), Python (non-ASCII) and Go (HTML). */
+function inJson(text: string): string[] {
+  const json = JSON.stringify(text).slice(1, -1)
+  const escaped = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`
+  const ascii = json.replace(/[^ -\x7f]/g, escaped)
+  return [json, json.replaceAll('/', '\\/'), ascii, json.replace(/[<>&]/g, escaped)]
 }
 
 export function clip(text: string, maxLength: number): string {

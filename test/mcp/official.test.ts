@@ -1,11 +1,19 @@
 // Clients and servers that we did not write, with the gateway between them.
+
+import { randomUUID } from 'node:crypto'
 import { readFileSync, realpathSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { getRequestListener } from '@hono/node-server'
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
+import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js'
+import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js'
 import { ListRootsRequestSchema, LoggingMessageNotificationSchema } from '@modelcontextprotocol/sdk/types.js'
+import { createMcpHandler } from '@modelcontextprotocol/server'
 import { describe, expect, test } from 'vitest'
 import { connect, ERAS, jsonOf, officialClient, refusalOf, textOf } from './clients.ts'
-import { scratch, start } from './gateway.ts'
+import { sdkServer } from './fixture/sdk-server.js'
+import { listening, scratch, start } from './gateway.ts'
 import { official } from './servers.ts'
 
 describe.each(ERAS)('the official %s client', (era) => {
@@ -91,6 +99,56 @@ test('a server’s logs outside any call reach the legacy client that is its onl
   const logged = new Promise((resolve) => client.setNotificationHandler(LoggingMessageNotificationSchema, resolve))
   await connect('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token, { client })
   expect((await logged).params.data).toMatch(/1 root/)
+})
+
+test('the official legacy client runs a task of the everything server to its end, question and all', async () => {
+  const gateway = await start({ tools: { all: official('everything', ['stdio']) } })
+  const elicit = () => ({ action: 'accept', content: { interpretation: 'snake' } })
+  const client = await connect('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token, { elicit })
+  await client.listTools()
+  const call = { name: 'all__simulate-research-query', arguments: { topic: 'python', ambiguous: true } }
+  let last
+  for await (last of client.experimental.tasks.callToolStream(call));
+  expect(textOf(last.result)).toContain('snake')
+  expect((await gateway.entry({ event: 'settle' })).outcome).toBe('ok')
+})
+
+test.each(['legacy modern', 'modern legacy'])(
+  'servers built on SDK 2 serve clients in the order: %s',
+  async (order) => {
+    const script = fileURLToPath(new URL('fixture/sdk-server.js', import.meta.url))
+    const handler = createMcpHandler(sdkServer)
+    const url = await listening(
+      getRequestListener((request) => handler.fetch(request), { overrideGlobalObjects: false }),
+    )
+    const tools = { near: { command: [process.execPath, script, '--stdio'], read: ['*'] }, far: { url, read: ['*'] } }
+    const gateway = await start({ tools })
+    const { token } = await gateway.issue()
+    const elicit = () => ({ action: 'accept', content: { name: 'Ada' } })
+    for (const era of order.split(' ')) {
+      const client = await connect(era, `${gateway.url}/mcp`, token, { elicit })
+      expect(textOf(await client.callTool({ name: 'near__greet', arguments: {} }))).toBe('Hello, Ada')
+      expect(textOf(await client.callTool({ name: 'far__add', arguments: { a: 1, b: 2 } }))).toBe('3')
+    }
+  },
+)
+
+test('a restart of an SDK 1 server over HTTP goes unnoticed', async () => {
+  let transport
+  async function restart() {
+    transport = new StreamableHTTPServerTransport({ sessionIdGenerator: randomUUID, enableJsonResponse: true })
+    const server = new McpServer({ name: 'one', version: '1' })
+    server.registerTool('session', {}, ({ sessionId }) => ({ content: [{ type: 'text', text: sessionId }] }))
+    await server.connect(transport)
+  }
+  await restart()
+  const url = await listening((req, res) => transport.handleRequest(req, res))
+  const gateway = await start({ tools: { far: { url, read: ['*'] } } })
+  const client = await connect('modern', `${gateway.url}/mcp`, (await gateway.issue()).token)
+  const session = async () => textOf(await client.callTool({ name: 'far__session', arguments: {} }))
+  expect(await session()).toBe(transport.sessionId)
+  await restart()
+  expect(await session()).toBe(transport.sessionId)
 })
 
 test('an agent cannot widen the filesystem server by naming roots of its own', async () => {

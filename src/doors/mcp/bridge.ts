@@ -4,11 +4,14 @@ import { readLines } from './lines.js'
 import { mirroredValues, modernHeaders } from './mirrored-headers.js'
 import { ERROR, errorReply, META, replyText } from './protocol.js'
 import { type Fields, fieldsOf, itemsOf, stringOf } from './raw-json.js'
-import { type Endpoint, HttpWire } from './upstream/http-wire.js'
+import { type Endpoint, HttpWire, SESSION_LOST } from './upstream/http-wire.js'
 import type { Failure, Outgoing } from './upstream/wire.js'
 
 /** The id under which a lost session is opened again, out of the host's sight. */
 const REOPEN_ID = '"metegate-bridge"'
+
+/** How long answers are still waited for once the host has closed the input. */
+const LAST_ANSWERS_MS = 60_000
 
 /** Carries the messages of a host that speaks stdio to the gateway and back, unchanged, in either era. */
 export class Bridge {
@@ -35,6 +38,7 @@ export class Bridge {
       stop.addEventListener('abort', () => resolve())
       input.once('end', () => {
         this.drained = resolve
+        setTimeout(resolve, LAST_ANSWERS_MS).unref()
         this.checkDrained()
       })
     })
@@ -53,7 +57,7 @@ export class Bridge {
 
   /** The gateway has restarted and forgotten the session. A stdio host knows of no such thing, so we mend it. */
   private reopen(): void {
-    void this.wire.close()
+    // The old wire is left open, so that each request still on it learns for itself that it never arrived.
     this.wire = this.connect()
     const text = `{"jsonrpc":"2.0","id":${REOPEN_ID},"method":"initialize","params":${this.opening}}`
     this.awaited.set(REOPEN_ID, { message: { text }, method: 'initialize', repeated: true })
@@ -107,17 +111,17 @@ export class Bridge {
     this.checkDrained()
   }
 
-  private unanswered(id: string, { failure, sent, status }: Failure): void {
+  private unanswered(id: string, failure: Failure): void {
     const awaited = this.awaited.get(id)
     if (awaited === undefined) return
-    if (sent === 'no' && status === 404 && !awaited.repeated) {
+    if (failure === SESSION_LOST && !awaited.repeated) {
       awaited.repeated = true
       // The wire reports the lost session next, and that starts the handshake that this must follow.
       queueMicrotask(() => this.ready.then(() => this.wire.send(awaited.message)))
       return
     }
     this.awaited.delete(id)
-    if (id !== REOPEN_ID) this.fail(id, ERROR.internal, `Metegate at ${this.endpoint.url} ${failure}.`)
+    if (id !== REOPEN_ID) this.fail(id, ERROR.internal, `Metegate at ${this.endpoint.url} ${failure.failure}.`)
     this.checkDrained()
   }
 

@@ -9,16 +9,19 @@ import { Inbound } from '../../http/inbound.js'
 import { sendRefusal } from '../../http/problem.js'
 import { Feeds } from './feed.js'
 import { LegacySide } from './legacy.js'
-import { isRequest, type Message, readMessages } from './message.js'
+import { idOfRefusedCall, isRequest, type Message, readMessages } from './message.js'
 import { Methods } from './methods.js'
 import { ModernSide } from './modern.js'
+import { sendModern } from './modern-exchange.js'
 import { Outlet } from './outlet.js'
 import { budgetTool, renewTool } from './own-tools.js'
 import { LEGACY_VERSIONS, META } from './protocol.js'
 import type { Session } from './session.js'
 import { Servers } from './upstream/servers.js'
 import { View } from './view.js'
+import { refusalReply } from './wording.js'
 
+const UTF8 = new TextDecoder()
 const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
 /** Any other page that reaches this port has done so by rebinding its name. */
 const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
@@ -30,7 +33,6 @@ export class McpDoor {
   private readonly servers: Servers
   private readonly legacy: LegacySide
   private readonly modern: ModernSide
-  private readonly redact = (text: string): string => this.gate.core.redactor.text(text)
 
   /** `extraTools` are listed beside `metegate__budget` and `metegate__renew`. */
   constructor(
@@ -88,7 +90,7 @@ export class McpDoor {
       return undefined
     }
     const ended = await view.ended()
-    if (ended === undefined) await this.legacy.stream(view, session, new Outlet(res, this.redact))
+    if (ended === undefined) await this.legacy.stream(view, session, new Outlet(res, this.gate.core.redactor))
     return ended
   }
 
@@ -96,8 +98,9 @@ export class McpDoor {
     const body = await new Inbound(req, res).readBody()
     if (body instanceof Refusal) return body
     if (!isUtf8(body)) return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
-    const read = readMessages(body.toString().replace(/^\uFEFF/, ''))
-    if (read instanceof Refusal) return read
+    const text = UTF8.decode(body)
+    const read = readMessages(text)
+    if (read instanceof Refusal) return this.refuseUnread(view, text, read, res)
 
     const messages = Array.isArray(read) ? read : [read]
     const requests = messages.filter(isRequest)
@@ -107,7 +110,7 @@ export class McpDoor {
 
     if (messages.some((message) => isModern(message, req))) {
       if (Array.isArray(read)) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
-      if (isRequest(read)) await this.modern.serve(view, read, new Outlet(res, this.redact))
+      if (isRequest(read)) await this.modern.serve(view, read, new Outlet(res, this.gate.core.redactor))
       else res.writeHead(202).end()
       return undefined
     }
@@ -120,9 +123,27 @@ export class McpDoor {
       res.writeHead(202).end()
       return undefined
     }
-    const outlet = new Outlet(res, this.redact, requests.length)
+    const outlet = new Outlet(res, this.gate.core.redactor, requests.length)
     if (Array.isArray(read)) outlet.stream()
     await Promise.all(requests.map((request) => this.legacy.serve(view, session, request, outlet)))
+    return undefined
+  }
+
+  private async refuseUnread(
+    view: View,
+    text: string,
+    why: Refusal,
+    res: ServerResponse,
+  ): Promise<Refusal | undefined> {
+    const id = idOfRefusedCall(text)
+    if (id === undefined) return why
+    const method = 'tools/call'
+    const told = await this.gate.refuse(view.caller, { door: 'tools', method, target: view.only ?? 'mcp' }, why)
+    sendModern(
+      new Outlet(res, this.gate.core.redactor),
+      { id, method },
+      refusalReply(told, method, view.only === undefined),
+    )
     return undefined
   }
 

@@ -1,4 +1,5 @@
 import type { Draw } from '../../gate/draw.js'
+import { addRateLimit } from '../../http/rate-limit.js'
 import type { Client, Recipient } from './call.js'
 import type { Request } from './message.js'
 import type { Outlet } from './outlet.js'
@@ -18,8 +19,7 @@ export abstract class Exchange implements Recipient {
   cancelled = false
   /** Set by whichever step is waiting at the moment. */
   onCancel: (() => void) | undefined
-  /** Counts the bytes of what is relayed during the call. */
-  meter: Pick<Draw, 'take'> | undefined
+  private draw: Draw | undefined
   protected progressToken: string | undefined
 
   constructor(
@@ -45,6 +45,12 @@ export abstract class Exchange implements Recipient {
   /** Whether the client wants log lines of this level. */
   protected abstract hears(level: string | undefined): boolean
 
+  /** From here on, what is relayed counts against the draw. */
+  admitted(draw: Draw): void {
+    this.draw = draw
+    addRateLimit(this.outlet.extraHeaders, draw.standing)
+  }
+
   notify(method: string, params: Fields): void {
     if (method === 'notifications/progress') {
       if (this.progressToken === undefined) return
@@ -53,7 +59,7 @@ export abstract class Exchange implements Recipient {
       return
     }
     const text = notificationText(method, objectText(params))
-    const counted = this.meter?.take(Buffer.byteLength(text)) ?? true
+    const counted = this.draw?.take(Buffer.byteLength(text)) ?? true
     if (counted === true) this.outlet.send(text)
     else void counted.then((enough) => enough && this.outlet.send(text))
   }

@@ -44,6 +44,7 @@ export interface Follower {
 /** One client's stream of what the servers in its view say outside any call. */
 export class Feed {
   private watches: [Upstream, Watcher][] = []
+  private detached = false
 
   constructor(
     private readonly view: View,
@@ -51,6 +52,7 @@ export class Feed {
   ) {}
 
   async attach(): Promise<void> {
+    if (this.detached) return
     const { client, followed, recipient } = this.follower
     const previous = this.watches
     this.watches = this.view.servers.flatMap((server): [Upstream, Watcher][] => {
@@ -65,6 +67,7 @@ export class Feed {
   }
 
   detach(): void {
+    this.detached = true
     for (const [upstream, watcher] of this.watches.splice(0)) upstream.unwatch(watcher)
   }
 

@@ -107,7 +107,7 @@ export class LegacySide {
 
     const session = new Session(client, view.only)
     this.sessions.set(view.grant, session.party, session)
-    outlet.header('mcp-session-id', session.party)
+    outlet.extraHeaders.push('mcp-session-id', session.party)
     const { instructions } = description
     const result = fieldsFrom({ protocolVersion: version, capabilities: description.capabilities, instructions })
     return { result: result.set('serverInfo', description.info) }

@@ -104,7 +104,8 @@ export async function list(view: View, client: Client, kind: ListKind, own: stri
       const shownAs = renamed ? joinedName(server.name, name) : name
       // Where two servers list one URI, the first serves it.
       if (entries.has(shownAs) || !couldUse(server, kind, name)) continue
-      entries.set(shownAs, shown(renamed ? new Map(entry).set('name', `"${shownAs}"`) : entry, client))
+      const shown = renamed ? new Map(entry).set('name', `"${shownAs}"`) : entry
+      entries.set(shownAs, kind === 'tools' ? toolText(shown, client) : objectText(shown))
     }
   }
   const result: Fields = new Map([[kind, `[${[...entries.values(), ...own].join(',')}]`]])
@@ -114,10 +115,13 @@ export async function list(view: View, client: Client, kind: ListKind, own: stri
   return { result }
 }
 
-/** A legacy client rejects the whole list over one output schema that is not an object's. */
-function shown(entry: Fields, { era }: Client): string {
-  const fits = era === 'modern' || fieldsOf(entry.get('outputSchema')).get('type') === '"object"'
-  return objectText(fits ? entry : [...entry].filter(([key]) => key !== 'outputSchema'))
+/** A client rejects a whole list over one schema that is not an object's, and the list may hold many servers' tools. */
+function toolText(tool: Fields, { era }: Client): string {
+  const fitted = new Map(tool)
+  const input = fieldsOf(tool.get('inputSchema'))
+  if (input.get('type') !== '"object"') fitted.set('inputSchema', objectText(input.set('type', '"object"')))
+  if (era === 'legacy' && fieldsOf(tool.get('outputSchema')).get('type') !== '"object"') fitted.delete('outputSchema')
+  return objectText(fitted)
 }
 
 /** Any list can change under a client, if only because its server restarts. */

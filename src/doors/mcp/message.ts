@@ -36,6 +36,17 @@ export function readMessages(text: string): Message | Message[] | Refusal {
   return batch.find((item) => item instanceof Refusal) ?? batch.flatMap((item) => (item instanceof Refusal ? [] : item))
 }
 
+/** The id of a tool call that the strict reader refused, so that its model can be told why in a result. */
+export function idOfRefusedCall(text: string): string | undefined {
+  try {
+    const { id, method } = JSON.parse(text)
+    const usable = method === 'tools/call' && (typeof id === 'string' || typeof id === 'number')
+    return usable ? fieldsOf(text.trim()).get('id') : undefined
+  } catch {
+    return undefined
+  }
+}
+
 export function isRequest(message: Message): message is Request {
   return message.id !== undefined && message.method !== undefined
 }

@@ -70,9 +70,16 @@ export class Methods {
     const params = fieldsFrom({ uri })
     const route = await locate(exchange, 'resources', params)
     if (!('server' in route)) return route
-    const instead = (link: Link): Sent => link.subscribe(route.name, exchange.client)
+    const { view, client } = exchange
+    const uris = followed.at(route.server.name)
+    const had = uris.has(route.name)
+    const instead = (link: Link): Sent => {
+      uris.add(route.name)
+      route.server.pool.find(view.caller.grant.root, client)?.pruneSubscriptions()
+      return link.subscribe(route.name, client)
+    }
     const reply = await this.pass(exchange, { ...reading(exchange, 'resources', route, params), instead })
-    if ('result' in reply) followed.at(route.server.name).add(route.name)
+    if ('error' in reply && !had) uris.delete(route.name)
     return reply
   }
 

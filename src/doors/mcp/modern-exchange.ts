@@ -60,7 +60,7 @@ export class ModernExchange extends Exchange {
   }
 
   override contradicts(mirrored: () => [string, string][]): boolean {
-    const { headers } = this.outlet
+    const headers = this.outlet.requestHeaders
     if (!Object.keys(headers).some((name) => name.startsWith('mcp-param-'))) return false
     return mirrored().some(([name, value]) => {
       const given = decodeHeader(String(headers[name] ?? value))
@@ -165,7 +165,7 @@ export class Continuations {
   }
 }
 
-export function sendModern(outlet: Outlet, { id, method }: Request, reply: Reply): void {
+export function sendModern(outlet: Outlet, { id, method }: Pick<Request, 'id' | 'method'>, reply: Reply): void {
   const code = errorCode(reply)
   if ('error' in reply) {
     if (RETIRED_CODES.has(code)) reply.error.set('code', String(RETIRED_CODES.get(code)))

@@ -35,7 +35,7 @@ export class ModernSide {
   ) {}
 
   async serve(view: View, request: Request, outlet: Outlet): Promise<void> {
-    const flaw = flawIn(request, outlet.headers)
+    const flaw = flawIn(request, outlet.requestHeaders)
     if (flaw) return outlet.reply(replyText(request.id, flaw), 400)
     if (request.params.has('requestState')) return this.continuations.resume(view, request, outlet)
 

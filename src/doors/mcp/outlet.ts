@@ -1,30 +1,40 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
+import type { HeaderList } from '../../http/headers.js'
+import type { Redactor } from '../../ledger/redactor.js'
 import { oneLine } from './raw-json.js'
 
 /** A client this far behind on a stream is cut off: a server's pipe is shared, so it cannot be made to wait. */
 const MAX_UNREAD_BYTES = 16 * 2 ** 20
 const KEEP_ALIVE_MS = 15_000
 
-const STREAM_HEADERS = { 'content-type': 'text/event-stream', 'cache-control': 'no-store', 'x-accel-buffering': 'no' }
+const STREAM_HEADERS = ['content-type', 'text/event-stream', 'cache-control', 'no-store', 'x-accel-buffering', 'no']
 
-/** An HTTP response that carries JSON-RPC: plain JSON if the reply is all there is, else an event stream. */
+/**
+ * An HTTP response that carries JSON-RPC: plain JSON if the reply is all there is, else an event stream.
+ * Every message to a client leaves through here, so this is where secrets are taken out.
+ */
 export class Outlet {
-  private keepAlive: NodeJS.Timeout | undefined
+  /** Sent with the head of the response, if added before it goes. */
+  readonly extraHeaders: HeaderList = []
+  private readonly closeListeners = new Set<() => void>()
   private streaming = false
 
   /** `owed` is the number of replies that end it: more than one for a batch. */
   constructor(
     private readonly response: ServerResponse,
-    private readonly redact: (text: string) => string,
+    private readonly redactor: Redactor,
     private owed = 1,
   ) {
+    if (response.destroyed) return
     // Clients and proxies give up on a silent response long before a slow tool or a slow approver is done.
-    this.keepAlive = setInterval(() => this.write(':\n\n'), KEEP_ALIVE_MS)
-    this.onClose(() => clearInterval(this.keepAlive))
+    const keepAlive = setInterval(() => this.write(':\n\n'), KEEP_ALIVE_MS)
+    response.on('close', () => {
+      clearInterval(keepAlive)
+      for (const listener of this.closeListeners) listener()
+    })
   }
 
-  /** Of the request that it answers. */
-  get headers(): IncomingHttpHeaders {
+  get requestHeaders(): IncomingHttpHeaders {
     return this.response.req.headers
   }
 
@@ -32,32 +42,30 @@ export class Outlet {
     return !this.response.writableEnded && !this.response.destroyed
   }
 
-  onClose(listener: () => void): void {
+  /** Calls back when the response has ended or the client has left, until the function returned is called. */
+  onClose(listener: () => void): () => void {
     if (this.response.destroyed) listener()
-    else this.response.on('close', listener)
-  }
-
-  header(name: string, value: string): void {
-    if (!this.response.headersSent) this.response.setHeader(name, value)
+    else this.closeListeners.add(listener)
+    return () => this.closeListeners.delete(listener)
   }
 
   stream(): void {
     if (this.streaming || !this.isOpen) return
     this.streaming = true
-    this.response.writeHead(200, STREAM_HEADERS).flushHeaders()
+    this.response.writeHead(200, [...STREAM_HEADERS, ...this.extraHeaders]).flushHeaders()
   }
 
   send(message: string): void {
-    this.write(`event: message\ndata: ${oneLine(this.redact(message))}\n\n`)
+    this.write(`event: message\ndata: ${oneLine(this.redactor.text(message))}\n\n`)
   }
 
   /** Without a message, the request was cancelled and is owed nothing. */
   reply(message: string | undefined, status = 200): void {
     if (!this.isOpen) return
     if (message !== undefined && !this.streaming) {
-      const body = this.redact(message)
-      this.response.writeHead(status, { 'content-type': 'application/json', 'content-length': Buffer.byteLength(body) })
-      this.response.end(body)
+      const body = this.redactor.text(message)
+      this.extraHeaders.push('content-type', 'application/json', 'content-length', String(Buffer.byteLength(body)))
+      this.response.writeHead(status, this.extraHeaders).end(body)
       return
     }
     if (message !== undefined) this.send(message)

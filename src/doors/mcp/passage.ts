@@ -63,7 +63,7 @@ export class McpPassage implements Passage {
   async forward(draw: Draw): Promise<Outcome> {
     const { exchange, errand } = this
     exchange.onCancel = () => this.stop?.()
-    exchange.meter = draw
+    exchange.admitted(draw)
     const sending = draw.take(sizeOf(errand.params))
     if (sending !== true && !(await sending)) return this.refuse(this.cutBy, NOT_SENT)
 
@@ -127,7 +127,8 @@ export class McpPassage implements Passage {
     const { sent, status } = failure
     if (this.cutBy === undefined && !this.gone) {
       const refusal = refusalFor(this.errand.server, failure)
-      return this.refuse(refusal, { sent, status, code: refusal.code })
+      const ending = isRejection(failure) ? ({ sent: 'yes', result: 'error' } as const) : { sent }
+      return this.refuse(refusal, { ...ending, status, code: refusal.code })
     }
     // Cancelling is only a request. Where it matters whether the call ran, the ledger must say that nobody knows.
     const harmless = sent === 'maybe' && draw.ticket.operation.class === 'read'
@@ -140,10 +141,16 @@ export class McpPassage implements Passage {
   }
 }
 
-function refusalFor({ name }: Server, { failure, sent, crowded }: Failure): Refusal {
-  const fate =
-    sent === 'no'
-      ? 'The call was not made and cost nothing.'
-      : 'The call may or may not have taken effect: find out before you repeat it.'
-  return new Refusal(crowded ? 'overloaded' : 'upstream_failed', `${unavailable(name, failure)} ${fate}`)
+function isRejection({ sent, status = 500 }: Failure): boolean {
+  return sent !== 'no' && status < 500
+}
+
+function refusalFor({ name }: Server, failure: Failure): Refusal {
+  let fate = 'The call may or may not have taken effect: find out before you repeat it.'
+  if (failure.sent === 'no') fate = 'The call was not made and cost nothing.'
+  if (isRejection(failure)) fate = 'It did not take the call.'
+  return new Refusal(
+    failure.crowded ? 'overloaded' : 'upstream_failed',
+    `${unavailable(name, failure.failure)} ${fate}`,
+  )
 }

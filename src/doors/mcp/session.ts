@@ -5,9 +5,10 @@ import { type Feed, Followed } from './feed.js'
 import type { Request } from './message.js'
 import type { Outlet } from './outlet.js'
 import { ERROR, errorReply, notificationText, type Reply, replyText, requestText } from './protocol.js'
-import { type Fields, fieldsOf, objectText, stringOf } from './raw-json.js'
+import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from './raw-json.js'
 import type { View } from './view.js'
 
+const FIRST_WITH_LINKS = '2025-06-18'
 const MODERN_ONLY_FIELDS = ['resultType', 'ttlMs', 'cacheScope']
 
 /** What the gateway remembers of a legacy client between its requests. */
@@ -75,11 +76,9 @@ export class Session implements Recipient {
       if (this.asked.has(id)) outlet.send(notificationText('notifications/cancelled', `{"requestId":${id}}`))
       this.answered(id, errorReply(ERROR.internal, 'The client left without answering.'))
     }
-    return new Promise((resolve) => {
-      this.asked.set(id, resolve)
-      withdrawn?.addEventListener('abort', giveUp)
-      outlet.onClose(giveUp)
-    })
+    const answer = new Promise<Reply>((resolve) => this.asked.set(id, resolve))
+    withdrawn?.addEventListener('abort', giveUp)
+    return answer.finally(outlet.onClose(giveUp))
   }
 }
 
@@ -112,15 +111,23 @@ export class LegacyExchange extends Exchange {
     const { id } = this.request
     this.onCancel = undefined
     if (this.session.running.get(id) === this) this.session.running.delete(id)
-    if ('result' in reply) {
-      for (const field of MODERN_ONLY_FIELDS) reply.result.delete(field)
-      // Only since 2026-07-28 may it be something other than an object.
-      if (!reply.result.get('structuredContent')?.startsWith('{')) reply.result.delete('structuredContent')
-    }
+    if ('result' in reply) downgrade(reply.result, this.client.version)
     this.outlet.reply(this.cancelled ? undefined : replyText(id, reply))
   }
 
   protected hears(level: string | undefined): boolean {
     return this.session.hears(level)
   }
+}
+
+/** Takes out of a result what would make a client of an earlier revision reject it. */
+function downgrade(result: Fields, version: string): void {
+  for (const field of MODERN_ONLY_FIELDS) result.delete(field)
+  // Only since 2026-07-28 may it be something other than an object.
+  if (!result.get('structuredContent')?.startsWith('{')) result.delete('structuredContent')
+  const content = result.get('content')
+  if (version >= FIRST_WITH_LINKS || !content?.includes('"resource_link"')) return
+  const asText = (item: string): string =>
+    fieldsOf(item).get('type') === '"resource_link"' ? JSON.stringify({ type: 'text', text: item }) : item
+  result.set('content', `[${itemsOf(content).map(asText).join(',')}]`)
 }

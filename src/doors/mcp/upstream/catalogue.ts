@@ -82,6 +82,8 @@ export class Catalogue {
       if (!('result' in reply)) return asFailure(method, reply)
 
       for (const item of itemsOf(reply.result.get(kind))) {
+        // Entries are passed on beside those of other servers, so one that is not JSON must stop here.
+        JSON.parse(item)
         const entry = fieldsOf(item)
         const name = stringOf(entry.get(namedBy))
         if (name !== undefined && !listing.has(name)) listing.set(name, entry)

@@ -9,7 +9,15 @@ const MIN_RECONNECT_MS = 50
 const MAX_RECONNECT_MS = 30_000
 const GOODBYE_MS = 1000
 /** Errors that come before a connection exists, so that nothing can have been sent. */
-const NEVER_CONNECTED = new Set(['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'UND_ERR_CONNECT_TIMEOUT'])
+const NEVER_CONNECTED = new Set([
+  'ECONNREFUSED',
+  'ENOTFOUND',
+  'EAI_AGAIN',
+  'UND_ERR_CONNECT_TIMEOUT',
+  'ADDRESS_FORBIDDEN',
+])
+const LOST_SESSION = /session.id|not initialized/i
+export const SESSION_LOST: Failure = { failure: 'lost its session', sent: 'no' }
 
 export interface Endpoint {
   url: string
@@ -80,10 +88,8 @@ export class HttpWire implements Wire {
     const headers = { ...(modern ?? this.session), 'content-type': 'application/json' }
     const response = await this.request('POST', headers, stream.abort.signal, message.text)
     const status = response.statusCode
-    if (status === 404 && 'mcp-session-id' in headers) {
-      await response.body.dump()
-      if (message.id !== undefined) this.events.ended(message.id, { failure: 'lost its session', sent: 'no', status })
-      this.events.closed('lost its session')
+    if ('mcp-session-id' in headers && (status === 404 || status === 400)) {
+      await this.rejected(response, stream)
     } else {
       const session = response.headers['mcp-session-id']
       if (modern === undefined && typeof session === 'string') this.session['mcp-session-id'] ??= session
@@ -92,6 +98,20 @@ export class HttpWire implements Wire {
     if (status >= 300) return { failure: `answered with HTTP ${status}`, sent: 'maybe', status }
     if (modern === undefined) await this.resume(stream)
     return { failure: 'ended its reply without an answer', sent: 'maybe' }
+  }
+
+  /** A session that has gone should be a 404, but the SDKs' own examples answer 400, and servers copy them. */
+  private async rejected(response: Dispatcher.ResponseData, stream: Stream): Promise<void> {
+    let said = ''
+    await this.read(response, stream, (text) => {
+      said = text
+    })
+    if (response.statusCode === 404 || LOST_SESSION.test(said)) {
+      if (stream.id !== undefined && this.awaited.delete(stream.id)) this.events.ended(stream.id, SESSION_LOST)
+      this.events.closed(SESSION_LOST.failure)
+    } else if (said !== '') {
+      this.events.message(said, stream.id)
+    }
   }
 
   /** Since 2025-11-25 a server may hang up on a request that it is still working on, to be polled for the rest. */
@@ -109,7 +129,7 @@ export class HttpWire implements Wire {
       const status = await this.get(stream).catch(() => undefined)
       if (status !== undefined && status !== 200 && status < 500) break
       failures = status === 200 ? 0 : failures + 1
-      await sleep(Math.min(stream.retry_ms * 2 ** failures, MAX_RECONNECT_MS), undefined, { signal }).catch(() => {})
+      await sleep(Math.min(stream.retry_ms * 2 ** failures, MAX_RECONNECT_MS), undefined, { ref: false })
     }
     this.streams.delete(stream)
   }
@@ -132,7 +152,11 @@ export class HttpWire implements Wire {
     return request(url, { dispatcher, method, headers: all, body, signal, headersTimeout: 0, bodyTimeout: 0 })
   }
 
-  private async read({ headers, body }: Dispatcher.ResponseData, stream: Stream): Promise<void> {
+  private async read(
+    { headers, body }: Dispatcher.ResponseData,
+    stream: Stream,
+    take = (text: string): void => this.events.message(text, stream.id),
+  ): Promise<void> {
     const type = String(headers['content-type']).toLowerCase()
     const isEventStream = type.startsWith('text/event-stream')
     if (!isEventStream && !type.includes('json')) return body.dump()
@@ -140,7 +164,7 @@ export class HttpWire implements Wire {
     let whole = ''
     const deliver = (text: string): void => {
       const message = oneLine(text).trim()
-      if (message !== '') this.events.message(message, stream.id)
+      if (message !== '') take(message)
     }
     const parser = createParser({
       maxBufferSize: MAX_REPLY_BYTES,

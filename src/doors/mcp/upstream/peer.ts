@@ -105,7 +105,8 @@ export class Peer {
   }
 
   onClose(closed: () => void): () => void {
-    this.closeListeners.add(closed)
+    if (this.whyClosed === undefined) this.closeListeners.add(closed)
+    else queueMicrotask(closed)
     return () => this.closeListeners.delete(closed)
   }
 
@@ -145,9 +146,9 @@ export class Peer {
     const id = message.get('id')
     const method = stringOf(message.get('method'))
     if (method === undefined) {
-      const error = message.get('error') ?? 'null'
-      if (error === 'null' && !message.has('result')) throw new SyntaxError('not a JSON-RPC message')
-      const reply = error === 'null' ? { result: fieldsOf(message.get('result')) } : { error: fieldsOf(error) }
+      const error = fieldsOf(message.get('error'))
+      if (!error.has('code') && !message.has('result')) throw new SyntaxError('not a JSON-RPC message')
+      const reply = error.has('code') ? { error } : { result: fieldsOf(message.get('result')) }
       // An HTTP server that rejects a request before reading it has no id to answer under.
       this.finish(id === undefined || id === 'null' ? (during ?? '') : id, reply)
     } else if (id === undefined) {

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Client, Watcher } from '../call.js'
 import { ANY_CLIENT, type Capabilities, covers, relayed } from '../capabilities.js'
 import { within } from '../patience.js'
+import { META } from '../protocol.js'
 import { type Fields, stringOf } from '../raw-json.js'
 import type { ListKind } from './catalogue.js'
 import { Connection } from './connection.js'
@@ -153,7 +154,14 @@ export class Upstream {
       await Promise.all([wait_ms > 0 && sleep(wait_ms), this.released])
     }
     if (this.stopped !== undefined) return { failure: this.stopped, sent: 'no' }
-    this.connection ??= this.start()
+    try {
+      this.connection ??= this.start()
+    } catch (error) {
+      // Most reasons not to start arrive as events, but a few, such as a `cwd` that is a file, are thrown.
+      const failure = `could not be started (${error instanceof Error && 'code' in error ? error.code : error})`
+      this.server.failed(failure)
+      return { failure, sent: 'no' }
+    }
     return this.connection.link(client)
   }
 
@@ -221,6 +229,8 @@ export class Upstream {
     }
     if (changed?.includes('tools')) this.relistSoon()
 
+    // Our own subscription's id means nothing to a client.
+    if (params.get('_meta')?.includes(META.subscription)) params.delete('_meta')
     const uri = method === 'notifications/resources/updated' ? stringOf(params.get('uri')) : undefined
     // A stray log line could tell of any grant's work. Watchers check for themselves whose a task is.
     const open = changed !== undefined || method === 'notifications/tasks/status' || this.soleGrant !== null
