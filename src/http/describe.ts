@@ -1,14 +1,11 @@
+import { matchLineage } from '../gate/ticket.js'
 import { JsonObject } from '../grants/json.js'
 import { type Class, type Door, type Operation, stricter } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Classifier, HttpAddress } from './classing.js'
-import type { Inbound } from './inbound.js'
+import type { Guard, Inbound } from './inbound.js'
 import { isWebSocket } from './listener.js'
-
-/** Some servers take an underscore in a header's name for a hyphen. */
-const OVERRIDE_HEADER = /^x[-_](http[-_]method([-_]override)?|method[-_]override)$/i
-/** PHP reads a dot or a space in a field's name as an underscore. */
-const OVERRIDE_FIELD = /^[_. ]method(\[.*)?$/i
+import { BodyScan, isForm, overridesInHead } from './overrides.js'
 
 export interface Destination {
   door: Door
@@ -23,14 +20,33 @@ export function describe(
   to: Destination,
   classifier: Classifier,
 ): Operation | Refusal | Promise<Operation | Refusal> {
-  const overrides = overridesOf(inbound.req.rawHeaders, to.address.path.query)
-  if (inbound.req.method !== 'POST' || !inbound.small || inbound.format !== 'form') {
-    return classed(inbound, to, classifier, overrides, undefined)
+  const { method, headers, rawHeaders } = inbound.req
+  const overrides = overridesInHead(rawHeaders, to.address.path.query)
+  const scan = method === 'POST' && inbound.length !== 0 ? BodyScan.of(headers) : undefined
+  if (scan instanceof Refusal) return scan
+  if (scan !== undefined && inbound.small && isForm(headers['content-type'])) {
+    return inbound.readBody().then((form) => {
+      if (form instanceof Refusal) return form
+      return classed(inbound, to, classifier, [...new Set([...overrides, ...scan.next(form, true)])], undefined)
+    })
   }
-  return inbound.readBody().then((form) => {
-    if (form instanceof Refusal) return form
-    return classed(inbound, to, classifier, [...overrides, ...overridesOf([], form.toString())], undefined)
-  })
+  if (scan !== undefined) inbound.guard = guardAgainst(scan, to, classifier)
+  return classed(inbound, to, classifier, overrides, undefined)
+}
+
+/** A method that a body names after the draw may pass only if the request would have been drawn just as it was. */
+function guardAgainst(scan: BodyScan, to: Destination, classifier: Classifier): Guard {
+  return (chunk, last, draw) => {
+    const named = scan.next(chunk, last)
+    if (named.length === 0 || draw === undefined) return undefined
+    const { grant, operation: drawn } = draw.ticket
+    const overrides = [...(drawn.overrides ?? []), ...named]
+    const operation = operationOf(drawn.method, drawn.class, to, classifier, overrides, drawn.args)
+    const isAlike = operation !== 'unread' && !(operation instanceof Refusal) && operation.class === drawn.class
+    if (isAlike && Array.isArray(matchLineage({ grant }, operation))) return undefined
+    const detail = 'The body has, or may have, a _method field that makes this another kind of request.'
+    return new Refusal('ambiguous_request', `${detail} Use that method itself, or name it in the query too.`)
+  }
 }
 
 /** For a request that this process makes for an agent. `headers` are names and values in turns. */
@@ -45,7 +61,7 @@ export function describeBodiless(
     'read',
     to,
     classifier,
-    overridesOf(headers, to.address.path.query),
+    overridesInHead(headers, to.address.path.query),
     new JsonObject(),
   )
   if (operation === 'unread') throw new Error('a rule lacks arguments that it was given')
@@ -91,18 +107,4 @@ function operationOf(
     host,
     args,
   }
-}
-
-/** The methods that a request asks to be taken for, in its headers or in the fields of a query or a form. */
-function overridesOf(rawHeaders: string[], fields: string): string[] {
-  const values: string[] = []
-  for (let index = 0; index < rawHeaders.length; index += 2) {
-    if (OVERRIDE_HEADER.test(rawHeaders[index] ?? '')) values.push(rawHeaders[index + 1] ?? '')
-  }
-  if (fields !== '' && /method|%/i.test(fields)) {
-    for (const [key, value] of new URLSearchParams(fields.replaceAll(';', '&')))
-      if (OVERRIDE_FIELD.test(key)) values.push(value)
-  }
-  if (values.length === 0) return values
-  return [...new Set(values.flatMap((value) => value.split(',').map((name) => name.trim().toUpperCase())))]
 }

@@ -4,15 +4,24 @@ import type { Draw } from '../gate/draw.js'
 import { JsonObject, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
+import { PortRequest, ROOM_BYTES } from './room.js'
+import { BodyRefused } from './transfer.js'
 
 /** Of a body that has to be read whole. One that no rule reads is streamed, and has no limit. */
 export const MAX_BODY_BYTES = 32 * 2 ** 20
 const SMALL_BODY_BYTES = 64 * 1024
+/** A body that takes up room, and stops coming for this long, gives it up. */
+const STALLED_MS = 60_000
+const NOTHING = Buffer.alloc(0)
 
 export type BodyFormat = 'json' | 'form' | undefined
 
+/** Sees each piece of a body before it is forwarded. `last` is true once, before the origin can have all of it. */
+export type Guard = (chunk: Buffer, last: boolean, draw: Draw | undefined) => Refusal | undefined
+
 /** A client's request and the reply owed to it. The body is left on the wire until someone asks for it. */
 export class Inbound {
+  guard: Guard | undefined
   private whole: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
 
@@ -66,59 +75,99 @@ export class Inbound {
 
   /** The body to forward, counted against `draw`: the very bytes that were read, or else a stream. */
   body(draw: Draw | undefined): Buffer | AsyncIterable<Buffer> | null {
+    const { buffered } = this
     if (this.length === 0) return null
-    if (this.buffered === undefined) return metered(this.chunks(), draw)
-    const taken = draw?.take(this.buffered.length) ?? true
-    return taken === true ? this.buffered : once(this.buffered, taken)
+    if (buffered === undefined) return this.stream(draw)
+    const cleared = this.clear(buffered, true, draw)
+    return cleared === true ? buffered : once(buffered, cleared)
   }
 
-  private async *chunks(): AsyncGenerator<Buffer> {
+  private async *stream(draw: Draw | undefined): AsyncGenerator<Buffer> {
+    const { length, req } = this
+    let size = 0
     this.invite()
     try {
-      yield* this.req.iterator({ destroyOnReturn: false })
+      for await (const chunk of req.iterator({ destroyOnReturn: false })) {
+        size += chunk.length
+        const cleared = this.clear(chunk, size === length, draw)
+        if (cleared === true) yield chunk
+        else yield* once(chunk, cleared)
+      }
+      const refusal = length === undefined ? this.guard?.(NOTHING, true, draw) : undefined
+      if (refusal !== undefined) throw new BodyRefused(refusal)
     } finally {
       // An origin that answers early leaves a rest, which must be read before the client will look at the answer.
-      this.req.resume()
+      req.resume()
     }
   }
 
-  private invite(): void {
-    if (this.req.headers.expect !== undefined && !this.res.headersSent) this.res.writeContinue()
+  private clear(chunk: Buffer, last: boolean, draw: Draw | undefined): true | Refusal | Promise<boolean> {
+    return this.guard?.(chunk, last, draw) ?? draw?.take(chunk.length) ?? true
   }
 
+  private invite(): void {
+    const { req, res } = this
+    if (req.headers.expect !== undefined && req.httpVersion !== '1.0' && !res.headersSent) res.writeContinue()
+  }
+
+  /** Room is taken as bytes come, not as they are promised, and is held until the reply has closed. */
   private collect(limit: number): Promise<Buffer | Refusal> {
-    const tooLarge = (): Refusal =>
-      new Refusal('too_large', `This body has to be read whole, and is past the limit of ${limit / 2 ** 20} MiB.`)
-    if (this.length === 0) return Promise.resolve(Buffer.alloc(0))
-    if ((this.length ?? 0) > limit) return Promise.resolve(tooLarge())
+    if (this.length === 0) return Promise.resolve(NOTHING)
+    if ((this.length ?? 0) > limit) return Promise.resolve(tooLarge(limit))
+    if (this.gone) return Promise.resolve(brokenOff())
     this.invite()
-    const { req } = this
+    const { req, res } = this
+    const room = req instanceof PortRequest ? req.room : undefined
     return new Promise((resolve) => {
       const chunks: Buffer[] = []
       let size = 0
-      req.on('data', (chunk: Buffer) => {
-        size += chunk.length
-        if (size <= limit) chunks.push(chunk)
-        else if (chunks.splice(0).length > 0) resolve(tooLarge())
-      })
-      req.on('end', () => {
-        this.buffered = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks)
-        resolve(this.buffered ?? Buffer.alloc(0))
-      })
-      const closed = (): void => {
-        if (this.buffered === undefined) resolve(new Refusal('invalid_request', 'The body broke off.'))
+      let taken = 0
+      let stalled: NodeJS.Timeout | undefined
+      const stop = (result: Buffer | Refusal): void => {
+        req.off('data', add).off('end', end)
+        clearTimeout(stalled)
+        chunks.length = 0
+        resolve(result)
       }
-      if (req.destroyed) closed()
-      else req.on('close', closed)
+      const add = (chunk: Buffer): void => {
+        size += chunk.length
+        chunks.push(chunk)
+        if (size > limit) stop(tooLarge(limit))
+        else if (size <= SMALL_BODY_BYTES) return
+        else if (room?.take(chunk.length) === false) stop(noRoom())
+        else {
+          taken += chunk.length
+          stalled = stalled?.refresh() ?? setTimeout(() => stop(brokenOff()), STALLED_MS).unref()
+        }
+      }
+      const end = (): void => {
+        this.buffered = (chunks.length === 1 ? chunks[0] : undefined) ?? Buffer.concat(chunks)
+        stop(this.buffered)
+      }
+      req.on('data', add).on('end', end)
+      res.on('close', () => {
+        if (this.buffered === undefined) stop(brokenOff())
+        room?.giveBack(taken)
+      })
     })
   }
 }
 
-async function* metered(chunks: AsyncIterable<Buffer>, draw: Draw | undefined): AsyncGenerator<Buffer> {
-  for await (const chunk of chunks) yield* once(chunk, draw?.take(chunk.length) ?? true)
+async function* once(chunk: Buffer, cleared: Refusal | Promise<boolean>): AsyncGenerator<Buffer> {
+  if (cleared instanceof Refusal) throw new BodyRefused(cleared)
+  if (!(await cleared)) throw new Error('the request was cut')
+  yield chunk
 }
 
-async function* once(chunk: Buffer, taken: true | Promise<boolean>): AsyncGenerator<Buffer> {
-  if (!(await taken)) throw new Error('the request was cut')
-  yield chunk
+function tooLarge(limit: number): Refusal {
+  return new Refusal('too_large', `This body has to be read whole, and is past the limit of ${limit / 2 ** 20} MiB.`)
+}
+
+function noRoom(): Refusal {
+  const detail = `Bodies that have to be read whole have filled the limit of ${ROOM_BYTES / 2 ** 20} MiB for this port.`
+  return new Refusal('overloaded', `${detail} Wait, then retry.`)
+}
+
+function brokenOff(): Refusal {
+  return new Refusal('invalid_request', 'The body broke off.')
 }

@@ -7,6 +7,7 @@ import { unavailable } from '../gate/callers.js'
 import { Refusal } from '../grants/refusal.js'
 import { StoreUnavailable } from '../store/store.js'
 import { sendRefusal } from './problem.js'
+import { PortRequest, Room } from './room.js'
 
 export const MAX_HEADERS = 1000
 const MAX_HEADER_BYTES = 64 * 1024
@@ -22,6 +23,7 @@ export type Handler = (req: IncomingMessage, res: ServerResponse) => Promise<voi
 export class Listener {
   readonly server: Server
   private readonly sockets = new Set<Socket>()
+  private readonly room = new Room()
   private draining = false
 
   constructor(
@@ -31,7 +33,12 @@ export class Listener {
     // Uploads and streams take as long as they take: a grant's end time bounds them, not a timeout.
     const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: KEEP_ALIVE_MS }
     const probes = { keepAlive: true, keepAliveInitialDelay: 60_000 }
-    this.server = createServer({ ...timeouts, ...probes, maxHeaderSize: MAX_HEADER_BYTES })
+    this.server = createServer({
+      ...timeouts,
+      ...probes,
+      maxHeaderSize: MAX_HEADER_BYTES,
+      IncomingMessage: PortRequest,
+    })
     this.server.maxHeadersCount = 0
     this.server.on('request', (req, res) => this.accept(req, res))
     // `100 Continue` is sent when the body is first wanted, so a refusal comes before the body does.
@@ -76,6 +83,7 @@ export class Listener {
       return
     }
     if (this.draining) res.shouldKeepAlive = false
+    if (req instanceof PortRequest) req.room = this.room
     const flaw = flawIn(req.rawHeaders)
     try {
       if (flaw !== undefined) sendRefusal(res, flaw, { connection: 'close' })
@@ -91,7 +99,7 @@ export class Listener {
 
   private upgrade(req: IncomingMessage, head: Buffer): void {
     const { socket } = req
-    socket.unshift(head)
+    if (!takeOver(socket, head)) return
     if (!isWebSocket(req)) {
       // An offer of another protocol, such as h2c, is declined by reading the request again without it.
       const lines = req.rawHeaders.flatMap((name, index) =>
@@ -101,8 +109,25 @@ export class Listener {
       this.server.emit('connection', socket)
       return
     }
-    this.accept(req, responseOn(req))
+    const res = responseOn(req)
+    socket.once('end', () => res.headersSent || socket.destroy())
+    this.accept(req, res)
   }
+}
+
+/**
+ * Readies a socket that Node has let go of after an upgrade or a `CONNECT`. If that was pipelined behind a reply that
+ * is still open, the two cannot share the socket: it is closed, and the answer is false.
+ */
+export function takeOver(socket: Socket, head: Buffer): boolean {
+  if (!socket.listeners('error').includes(destroy)) socket.on('error', destroy)
+  if ('_httpMessage' in socket && socket._httpMessage) socket.destroy()
+  else socket.unshift(head)
+  return !socket.destroyed
+}
+
+function destroy(this: Socket): void {
+  this.destroy()
 }
 
 export function isWebSocket({ method, headers }: IncomingMessage): boolean {
@@ -118,7 +143,6 @@ export function responseOn(req: IncomingMessage): ServerResponse {
   res.shouldKeepAlive = false
   res.assignSocket(socket)
   res.on('finish', () => socket.destroySoon())
-  socket.on('error', () => socket.destroy())
   socket.on('drain', () => res.emit('drain'))
   return res
 }

@@ -33,6 +33,7 @@ export class Relay implements Passage {
 
   /** Without a draw, nothing is counted: for what a door lets through uncharged. */
   forward(draw: Draw | undefined): Promise<Outcome> {
+    if (this.gone) return Promise.resolve({ sent: 'no' })
     return new Promise((resolve) => {
       const reply = new Reply(this.inbound.res, draw, () => {
         this.transfer?.abort()

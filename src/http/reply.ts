@@ -37,6 +37,7 @@ export class Reply implements Sink {
   }
 
   head(status: number, headers: HeaderList): void {
+    if (this.failure !== undefined) return
     this.status = status
     const bodiless = status === 204 || status === 304 || this.res.req.method === 'HEAD'
     this.bytesToCome = bodiless ? 0 : Number(headerIn(headers, 'content-length') ?? -1)
@@ -76,12 +77,14 @@ export class Reply implements Sink {
     const headers = given.includes(REFUSAL_HEADER) ? without(given, (name) => name === REFUSAL_HEADER) : given
     if (this.draw !== undefined) addRateLimit(headers, this.draw.standing)
     const { res } = this
-    res.writeHead(status, headers)
+    res.writeHead(status, headers.includes('content-disposition') ? lengthLast(headers) : headers)
     if (this.bytesToCome !== -1) return
     // A stream's head goes out now, though in one packet with any of the body that is already here.
     const { socket } = res.req
     socket.cork()
-    res.flushHeaders()
+    // `flushHeaders` would write the head's bytes above 127 as UTF-8.
+    if (status === 101) res.flushHeaders()
+    else res.write(Buffer.alloc(0))
     process.nextTick(() => socket.uncork())
   }
 
@@ -94,7 +97,8 @@ export class Reply implements Sink {
 
   private write(chunk: Buffer): boolean {
     const { res } = this
-    if (this.failure !== undefined || res.writableEnded) return true
+    if (this.failure !== undefined) return false
+    if (res.writableEnded) return true
     if (chunk.length === this.bytesToCome) {
       res.end(chunk)
       return true
@@ -127,4 +131,11 @@ export class Reply implements Sink {
     this.resume = undefined
     resume?.()
   }
+}
+
+/** Node mangles a `Content-Disposition` that is not ASCII if it comes after `Content-Length`. */
+function lengthLast(headers: HeaderList): HeaderList {
+  const length = headerIn(headers, 'content-length')
+  if (length === undefined) return headers
+  return [...without(headers, (name) => name === 'content-length'), 'content-length', length]
 }

@@ -3,6 +3,8 @@ import type { Draw } from '../gate/draw.js'
 
 /** Joins two sockets, counting the bytes of both directions. When either closes, so does the other. */
 export function splice(client: Duplex, upstream: Duplex, draw: Draw | undefined): void {
+  // A pump that waits for the origin to read would not notice by itself.
+  client.once('close', () => upstream.destroy())
   pump(client, upstream, draw)
   pump(upstream, client, draw)
 }

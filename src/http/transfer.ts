@@ -2,10 +2,18 @@ import type { Duplex } from 'node:stream'
 import type { Dispatcher } from 'undici'
 import type { Outcome } from '../gate/passage.js'
 import { Refusal } from '../grants/refusal.js'
+import { AddressForbidden } from './dialler.js'
 import { endToEnd, type HeaderList } from './headers.js'
 
-/** For every dispatcher. A reply may be long in coming, and a stream may be quiet for as long as its grant lasts. */
+/** Unless a request has its own. A reply may be long in coming, and a stream may be quiet for as long as its grant lasts. */
 export const UPSTREAM_TIMEOUTS = { connectTimeout: 10_000, headersTimeout: 15 * 60_000, bodyTimeout: 0 }
+
+/** What a request's body throws in order to break the request off, and to have the client told why. */
+export class BodyRefused extends Error {
+  constructor(readonly refusal: Refusal) {
+    super(refusal.detail)
+  }
+}
 
 export interface Outbound extends Pick<Dispatcher.DispatchOptions, 'headersTimeout' | 'bodyTimeout'> {
   dispatcher: Dispatcher
@@ -41,11 +49,14 @@ export class Transfer implements Dispatcher.DispatchHandler {
   private stop: ((error: Error) => void) | undefined
   private resume: () => void = () => undefined
   private over = false
+  private status = 0
 
   constructor(
-    { dispatcher, origin, method, path, headers, body, webSocket, headersTimeout, bodyTimeout }: Outbound,
+    outbound: Outbound,
     private readonly sink: Sink,
   ) {
+    const { dispatcher, origin, method, path, headers, body, webSocket } = outbound
+    const { headersTimeout = UPSTREAM_TIMEOUTS.headersTimeout, bodyTimeout = UPSTREAM_TIMEOUTS.bodyTimeout } = outbound
     const upgrade = webSocket ? 'websocket' : null
     // undici takes an async iterable as a body, though its types do not say so.
     const options = { origin, method, path, headers, body: body as Buffer, upgrade, headersTimeout, bodyTimeout }
@@ -72,6 +83,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
   onHeaders(status: number, raw: Buffer[], resume: () => void): boolean {
     if (status < 200 || this.over) return true
     this.sent = 'yes'
+    this.status = status
     this.resume = resume
     this.sink.head(status, endToEnd(raw))
     return true
@@ -93,11 +105,18 @@ export class Transfer implements Dispatcher.DispatchHandler {
   }
 
   onError(error: Error): void {
-    if (!this.finish()) return
+    // A 304 may give the length of the body that it stands for, which undici takes for a body that broke off.
+    if (this.status === 304) this.onComplete()
+    else if (this.finish()) this.sink.fail(this.refusalFor(error), error)
+  }
+
+  private refusalFor(error: Error): Refusal {
+    if (error instanceof BodyRefused) return error.refusal
+    if (error instanceof AddressForbidden) return new Refusal('address_forbidden', `${error.message}. Do not retry it.`)
     const cause = 'code' in error ? error.code : error.name
     const fate =
       this.sent === 'no' ? 'Nothing was sent, and nothing was charged.' : 'The request may have been carried out.'
-    this.sink.fail(new Refusal('upstream_failed', `The server did not answer in full (${cause}). ${fate}`), error)
+    return new Refusal('upstream_failed', `The server did not answer in full (${cause}). ${fate}`)
   }
 
   /** True the first time. */

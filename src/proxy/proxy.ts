@@ -8,7 +8,7 @@ import type { Gate } from '../gate/gate.js'
 import { Refusal } from '../grants/refusal.js'
 import { bearerToken } from '../http/headers.js'
 import { Inbound } from '../http/inbound.js'
-import { flawIn, refusalForFault, responseOn } from '../http/listener.js'
+import { flawIn, refusalForFault, responseOn, takeOver } from '../http/listener.js'
 import { sendRefusal } from '../http/problem.js'
 import type { Authority } from './authority.js'
 import { intercept } from './intercept.js'
@@ -37,8 +37,7 @@ export class ForwardProxy {
   attach(server: Server): void {
     server.on('connect', (req: IncomingMessage, _socket, head: Buffer) => {
       const { socket } = req
-      socket.on('error', () => socket.destroy())
-      socket.unshift(head)
+      if (!takeOver(socket, head)) return
       this.#connect(server, req)
         .catch((error) => refusalForFault(error, this.gate.core.log))
         .then((refusal) => refusal && !socket.destroyed && sendRefusal(responseOn(req), refusal, undefined, true))

@@ -1,0 +1,23 @@
+import { IncomingMessage } from 'node:http'
+
+export const ROOM_BYTES = 256 * 2 ** 20
+
+/** The memory that one port has for request bodies that are read whole. */
+export class Room {
+  private free = ROOM_BYTES
+
+  take(bytes: number): boolean {
+    if (bytes > this.free) return false
+    this.free -= bytes
+    return true
+  }
+
+  giveBack(bytes: number): void {
+    this.free += bytes
+  }
+}
+
+/** A request that knows the room of the port that it came to. */
+export class PortRequest extends IncomingMessage {
+  room: Room | undefined
+}
