@@ -6,7 +6,7 @@ import { chromium } from 'playwright-core'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { run } from '../support/gateway.js'
 import { findProgram, lacks } from '../support/programs.js'
-import { html, range, startWeb } from './web.ts'
+import { html, range, startWeb } from './web.js'
 
 const NO_BYPASS = { no_proxy: '', NO_PROXY: '' }
 const needs = (program) => lacks(findProgram(program), program)

@@ -3,7 +3,7 @@ import { egress } from '#metegate/config/egress'
 import { Hosts } from '#metegate/doors/egress/hosts'
 import { eventually } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { nextRequest, range, startWeb } from './web.ts'
+import { nextRequest, range, startWeb } from './web.js'
 
 describe('which hosts share a pace', () => {
   const named = {

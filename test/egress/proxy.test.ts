@@ -7,7 +7,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import { WebSocket, WebSocketServer } from 'ws'
 import { eventually, send } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { CONTACT, nextRequest, startWeb } from './web.ts'
+import { CONTACT, nextRequest, startWeb } from './web.js'
 
 describe.each(STORES)('the forward proxy on %s', (store) => {
   let web

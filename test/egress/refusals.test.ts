@@ -3,7 +3,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { afterReply, afterSlowDown, GOOD_STANDING } from '#metegate/doors/egress/sites/standing'
 import { eventually, startOrigin } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { html, page, range, startWeb } from './web.ts'
+import { html, page, range, startWeb } from './web.js'
 
 const FRESH = { 'cache-control': 'max-age=600' }
 const CHALLENGE = '<!doctype html><title>Just a moment...</title><script>window._cf_chl_opt = {}</script>'

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { eventually } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { gapsBetween, range, startWeb } from './web.ts'
+import { gapsBetween, range, startWeb } from './web.js'
 
 const says = (text) => (_req, res) => res.end(text)
 const answers = (status, headers) => (_req, res) => res.writeHead(status, headers).end()

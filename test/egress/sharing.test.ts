@@ -3,7 +3,7 @@ import { brotliCompressSync, gunzipSync, gzipSync } from 'node:zlib'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { eventually } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { html, nextRequest, page, range, startWeb } from './web.ts'
+import { html, nextRequest, page, range, startWeb } from './web.js'
 
 const FRESH = { 'cache-control': 'max-age=600' }
 
