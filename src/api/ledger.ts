@@ -23,7 +23,12 @@ export const filterKeys = {
   agent: value,
   task: value,
   workload: value,
-  host: z.string().toLowerCase().optional(),
+  host: z
+    .string()
+    .toLowerCase()
+    .overwrite((host) => host.replace(/^(https?:\/\/|\*\.)|\.?\/?$/g, ''))
+    .optional()
+    .describe('A host, with its ports and subdomains'),
   code: value,
   event: value,
   door: value,

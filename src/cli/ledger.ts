@@ -4,7 +4,8 @@ import type { Recorded } from '../ledger/entry.js'
 import type { Verification } from '../store/verify.js'
 import type { Fields } from './admin.js'
 import { type LedgerSource, withLedger } from './books.js'
-import { amounts, show } from './output.js'
+import { Summary, summaryLines } from './ledger-summary.js'
+import { amounts, globals, show } from './output.js'
 
 const FOLLOW_EVERY_MS = 250
 
@@ -12,10 +13,18 @@ export function addLedger(program: Command): void {
   const ledger = withFilters(program.command('ledger'))
     .description('print the ledger, one entry a line')
     .option('-f, --follow', 'keep printing new entries')
-    .action(({ follow, ...filter }: Fields, command: Command) =>
+    .option('--summary', 'print only totals by agent, task and operation; with --host they follow the entries anyway')
+    .action(({ follow, summary: onlySummary, ...filter }: Fields, command: Command) =>
       withLedger(command, async (source) => {
-        for await (const entry of entriesIn(source, filter, follow === true))
-          show(command, entry, () => [entryLine(entry)])
+        if (follow && onlySummary) throw new Error('--summary needs an end, so it cannot be used with --follow.')
+        const isSummed = onlySummary || (filter.host !== undefined && !follow && !globals(command).json)
+        const summary = isSummed ? new Summary() : undefined
+        for await (const entry of entriesIn(source, filter, follow === true)) {
+          summary?.add(entry)
+          if (!onlySummary) show(command, entry, () => [entryLine(entry)])
+        }
+        if (summary !== undefined)
+          show(command, summary.rows(), (rows) => [...(onlySummary ? [] : ['']), ...summaryLines(rows)])
       }),
     )
 
@@ -76,7 +85,7 @@ function withFilters(command: Command): Command {
     .option('--root <id>', 'of this root grant and all its descendants')
     .option('--agent <name>', 'of this agent')
     .option('--task <name>', 'of this task')
-    .option('--host <host>', 'for this host')
+    .option('--host <host>', 'for this host, with its ports and subdomains')
     .option('--door <door>', 'at tools, egress or site')
     .option('--event <event>', 'of this kind, such as draw or refuse')
     .option('--code <code>', 'with this refusal code')

@@ -63,7 +63,7 @@ export const egress = section({
   contact: contact.optional(),
   interval: duration.prefault('1s'),
   concurrency: concurrency.prefault(6),
-  max_wait: duration.prefault('30s'),
+  max_wait: duration.prefault('60s'),
   burst: count.prefault(50),
   retain: retain.optional(),
   cache: section({ memory: size.prefault('64MiB'), disk: size.prefault('1GiB') }).prefault({}),

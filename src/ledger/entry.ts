@@ -120,10 +120,18 @@ export const SEARCHABLE = ['grant', 'root', 'agent', 'task', 'workload', 'host',
 /** All parts must match. `root` takes in the root grant itself; `since` and `until` are epoch milliseconds. */
 export type Filter = Partial<Record<(typeof SEARCHABLE)[number], string>> & { since?: number; until?: number }
 
+/** The names that find a host: itself, itself without its port, and each domain that it is under. */
+export function hostNames(host: string | undefined): string[] {
+  if (host === undefined) return []
+  const labels = host.replace(/:\d+$/, '').split('.')
+  return [host, ...labels.map((_, index) => labels.slice(index).join('.'))]
+}
+
 export function matches(entry: Recorded, filter: Filter): boolean {
   if (filter.since !== undefined && Date.parse(entry.time) < filter.since) return false
   if (filter.until !== undefined && Date.parse(entry.time) > filter.until) return false
   return SEARCHABLE.every((field) => {
+    if (field === 'host' && filter.host !== undefined) return hostNames(entry.host).includes(filter.host)
     const value = field === 'root' ? (entry.root ?? entry.grant) : entry[field]
     return filter[field] === undefined || filter[field] === value
   })

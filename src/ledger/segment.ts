@@ -1,5 +1,5 @@
 import type { Block } from './chain.js'
-import { type Entry, type Filter, placeOf, SEARCHABLE } from './entry.js'
+import { type Entry, type Filter, hostNames, placeOf, SEARCHABLE } from './entry.js'
 
 const SEGMENT_ENTRIES = 1024
 const BITS_PER_VALUE = 16
@@ -25,6 +25,7 @@ export interface Segment {
 export class Indexer {
   readonly open: Set<number>
   private readonly values = new Set<string | undefined>()
+  private readonly hosts = new Set<string | undefined>()
   private firstSeq: number
   private firstTime: number
 
@@ -37,7 +38,8 @@ export class Indexer {
   add(entry: Entry, seq: number): void {
     // Spelled out because it runs twice a request, and a loop over SEARCHABLE reads each field the slow way.
     this.values.add(entry.grant).add(entry.root).add(entry.agent).add(entry.task).add(entry.workload)
-    this.values.add(entry.host).add(entry.code).add(entry.event).add(entry.door)
+    this.values.add(entry.code).add(entry.event).add(entry.door)
+    this.hosts.add(entry.host)
     if (entry.event === 'draw') this.open.add(seq)
     else if (entry.event === 'settle') this.open.delete(placeOf(entry.draw ?? '').seq)
   }
@@ -45,6 +47,7 @@ export class Indexer {
   /** Call after adding the entries of each block. Gives the segment that the block fills, if it fills one. */
   endBlock({ chain, seq, time }: Block): Segment | undefined {
     if (seq - this.firstSeq + 1 < SEGMENT_ENTRIES) return undefined
+    for (const name of [...this.hosts].flatMap(hostNames)) this.values.add(name)
     const bloom = new Uint8Array(Math.max(64, (this.values.size * BITS_PER_VALUE) / 8))
     for (const value of this.values) {
       for (const hash of hashesOf(value ?? '')) {
@@ -54,6 +57,7 @@ export class Indexer {
     }
     const stretch = { first_seq: this.firstSeq, last_seq: seq, first_time: this.firstTime, last_time: time }
     this.values.clear()
+    this.hosts.clear()
     this.firstSeq = seq + 1
     this.firstTime = time
     return { chain, ...stretch, bloom, open: JSON.stringify([...this.open]) }

@@ -73,7 +73,11 @@ async function* searchChain(
   deadline: number,
 ): AsyncGenerator<Recorded | Pause, undefined> {
   if (after >= upTo) return
-  const needles = SEARCHABLE.flatMap((field) => (filter[field] === undefined ? [] : JSON.stringify(filter[field])))
+  const needles = SEARCHABLE.flatMap((field) => {
+    if (filter[field] === undefined) return []
+    const quoted = JSON.stringify(filter[field])
+    return field === 'host' ? quoted.slice(1, -1) : quoted
+  })
   const blockEnd = (await reader.head(chain, upTo))?.seq ?? upTo
   for await (const [low, high] of stretches(reader, chain, after, blockEnd, filter, direction)) {
     for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, blockEnd), direction)) {

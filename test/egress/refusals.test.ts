@@ -51,6 +51,7 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
       'brief',
       'flaky',
       'blocked',
+      'asked',
     ]
     const hosts = { ...Object.fromEntries(names.map((name) => [name, {}])), forged: { kind: 'api', tls: 'untrusted' } }
     web = await startWeb(hosts, { store, nodes: store === 'sqlite' ? 1 : 2, config: { notify: hook.url } })
@@ -115,6 +116,7 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
     site.handle = (req, res) => res.writeHead(req.url.startsWith('/missing') ? 403 : 200).end()
     for (const round of range(3)) {
       expect((await two.get(`${site.url}/present/${round}`)).status).toBe(200)
+      await heard(site, ({ counts }) => counts.fetched > round)
       for (const index of range(5)) await one.get(`${site.url}/missing/${round}/${index}`)
     }
     expect(await web.host(site)).toMatchObject({ state: 'open', closed_url_count: 15 })
@@ -230,6 +232,24 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
     expect(connections).toBe(1)
     const settled = await eventually(async () => (await web.gateway.ledger({ grant: caller.id, event: 'settle' }))[0])
     expect(settled.outcome).toBe('not_sent')
+  })
+
+  test('the ledger says who visited a host, and how often the origin saw it', async () => {
+    const site = sites.asked
+    site.robots = (_req, res) => res.end('User-agent: *\nDisallow: /no')
+    site.handle = (_req, res) => res.writeHead(200, FRESH).end('12345')
+    const crawler = await web.agent('web', { agent: 'crawler', task: 'index' })
+    for (const path of ['/a', '/a', '/a', '/b', '/no']) await crawler.get(site.url + path)
+    await crawler.get(`${site.url}/form`, { body: 'x' })
+    await eventually(async () => (await web.gateway.ledger({ grant: crawler.id, event: 'settle' })).length === 5)
+    const query = ['ledger', '--host', site.host, '--since', '1d']
+    const who = { agent: 'crawler', task: 'index' }
+    expect(JSON.parse((await web.gateway.cli([...query, '--summary', '--json'])).stdout)).toMatchObject([
+      { ...who, operation: 'GET', sent: 2, shared: 2, refused: 1, bytes: 20 },
+      { ...who, operation: 'GET robots.txt', sent: 1 },
+      { ...who, operation: 'POST', sent: 1 },
+    ])
+    expect((await web.gateway.cli(query)).stdout).toMatch(/draw .*\ncrawler +index +GET +2 +2 +1 +20 /s)
   })
 
   test('an operator blocks a host, cache and all, and `hosts` shows it', async () => {

@@ -66,7 +66,7 @@ export function judge(errand: Errand, site: Site, head: Head, body?: Buffer, who
   if (block !== undefined) return judgeBlock(errand, site, head, block)
   const isOwnPage = seen?.yield !== undefined && !isSubresource(errand.request.headers)
   const verdict = isOwnPage && seen.yield ? site.judgePage(errand.request.resource, seen.yield) : 'ordinary'
-  if (verdict !== 'ordinary') site.flush().catch(() => undefined)
+  if (verdict !== 'ordinary') site.flushSoon()
   if (verdict === 'collapsed') {
     const detail = 'Its pages used to have links and text, and several in a row now have next to none.'
     site.tell('host.blocking', 'A host seems to be serving us empty pages.', detail)

@@ -3,6 +3,8 @@ import { LEASE_MS, type Pace, type Permit, type Report } from './line.js'
 
 export const MAX_WAITING_PER_SITE = 20_000
 export const MAX_WAITING_PER_JOB = 5000
+/** Callers are told of a longer hold at once: they have better things to do than sit through it. */
+const LONGEST_QUEUED_HOLD_MS = 5000
 const HEARTBEAT_MS = LEASE_MS / 3
 /** A permit is not used to its very end, since a request needs a moment to leave. */
 const LEASE_MARGIN_MS = 1000
@@ -72,7 +74,7 @@ export class Lane {
     const waitMs = this.#expectedWaitMs(ticket, now)
     const isFull =
       this.#queue.size >= MAX_WAITING_PER_SITE || this.#queue.sizeOf(ticket.owner[0]) >= MAX_WAITING_PER_JOB
-    if (isFull || (waitMs > 0 && now + waitMs > ticket.deadline)) {
+    if (isFull || this.#site.holdMs() > LONGEST_QUEUED_HOLD_MS || (waitMs > 0 && now + waitMs > ticket.deadline)) {
       ticket.resolve({ retryAfterMs: waitMs })
       return
     }
@@ -188,7 +190,7 @@ export class Lane {
   #refuseLate(permit: HeldPermit, openAt: number, now: number): void {
     for (const ticket of this.#byArrival) {
       const startAt = ticket.mayBurst && permit.savedTurns >= 1 ? openAt : Math.max(openAt, permit.startAt)
-      if (ticket.deadline > startAt) return
+      if (ticket.deadline > startAt && openAt - now <= LONGEST_QUEUED_HOLD_MS) return
       this.#finishWaiting(ticket, { retryAfterMs: startAt - now })
       if (this.#queue.size === 0 && permit.turn !== 'any') this.lineChanged()
     }

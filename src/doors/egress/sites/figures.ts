@@ -15,6 +15,8 @@ export interface Tally {
   skips: boolean[]
   pages: { url: string; seen: Yield }[]
   reports: { url: string; items: number }[]
+  /** Up to two of the tasks that got an answer. */
+  served: string[]
 }
 
 export interface Figures {
@@ -23,6 +25,8 @@ export interface Figures {
   skips: { checks: number; recent: number; usual: number }
   pages?: YieldHistory
   reported?: YieldHistory
+  /** The last two tasks that got an answer, which tells a host that refuses one task from one that refuses all. */
+  served: { task: string; at: number }[]
   crawlDelayMs?: number
   lastSeenAt?: number
 }
@@ -34,17 +38,20 @@ const ALERT_YIELD_SHARE = 0.5
 
 export function newTally(): Tally {
   const counts = { fetched: 0, cached: 0, joined: 0, skipped: 0, deferred: 0, refused: 0, blocked: 0, failed: 0 }
-  return { counts, skips: [], pages: [], reports: [] }
+  return { counts, skips: [], pages: [], reports: [], served: [] }
 }
 
-export const NO_FIGURES: Figures = { counts: newTally().counts, skips: { checks: 0, recent: 0, usual: 0 } }
+export const NO_FIGURES: Figures = { counts: newTally().counts, skips: { checks: 0, recent: 0, usual: 0 }, served: [] }
 
-export function withTally(before: Figures, tally: Tally): Figures {
+export function withTally(before: Figures, tally: Tally, now: number): Figures {
   const figures = structuredClone(before)
   const { counts, skips } = figures
   for (const ending of ENDINGS) counts[ending] += tally.counts[ending]
   for (const { url, seen } of tally.pages) figures.pages = judgeYield(figures.pages, url, seen).history
   for (const { url, items } of tally.reports) figures.reported = judgeReported(figures.reported, url, items).history
+  const earlier = figures.served.filter(({ task }) => !tally.served.includes(task))
+  figures.served = [...earlier, ...tally.served.map((task) => ({ task, at: now }))].slice(-2)
+  figures.lastSeenAt = now
   for (const skipped of tally.skips) {
     skips.checks++
     skips.recent += (Number(skipped) - skips.recent) / Math.min(skips.checks, RECENT_CHECKS)

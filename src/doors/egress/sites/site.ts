@@ -1,7 +1,7 @@
 import type { Core } from '../../../gate/core.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Entry } from '../../../ledger/entry.js'
-import { type Key, Kind, type Rows } from '../../../store/store.js'
+import { type Key, Kind, type Rows, type Tx } from '../../../store/store.js'
 import { type Judgement, judgeYield, type Yield, type YieldHistory } from '../blocks/yield.js'
 import { Lane, type LaneSite } from '../pace/lane.js'
 import { LEASE_MS, type Line, type Pace, type Permit, type Report, report, UNCAPPED } from '../pace/line.js'
@@ -41,7 +41,7 @@ export class Site implements LaneSite {
   #lineVersion = 0
   #tally: Tally | undefined
   #pages: YieldHistory | undefined
-  readonly #served = { task: '', at: -Infinity, anotherAt: -Infinity }
+  #served: Figures['served'] = []
 
   constructor(
     readonly name: string,
@@ -154,38 +154,42 @@ export class Site implements LaneSite {
   }
 
   noteServed(task: string): void {
-    const served = this.#served
-    if (served.task !== task) served.anotherAt = served.at
-    served.task = task
-    served.at = performance.now()
+    const { served } = this.#openTally()
+    if (served.length === 2 || served.includes(task)) return
+    served.push(task)
+    // The first news of a site does not wait for the next flush.
+    if (this.#served.length === 0) this.flushSoon()
   }
 
   servesOthersThan(task: string): boolean {
-    const { task: last, at, anotherAt } = this.#served
-    return performance.now() - (last === task ? anotherAt : at) < SERVED_LATELY_MS
+    const lately = this.core.store.now() - SERVED_LATELY_MS
+    const tasks = [
+      ...this.#served.flatMap((each) => (each.at > lately ? each.task : [])),
+      ...(this.#tally?.served ?? []),
+    ]
+    return tasks.some((other) => other !== task)
+  }
+
+  flushSoon(): void {
+    this.flush().catch(() => undefined)
   }
 
   /** Folds this node's tally into the fleet's figures. */
   async flush(): Promise<void> {
     const tally = this.#tally
     if (tally === undefined) return
+    const { store } = this.core
     this.#tally = undefined
+    this.#served = withTally({ ...NO_FIGURES, served: this.#served }, tally, store.now()).served
     const { figures: key, standing } = this.#keys
-    const figures = await this.core.store.transact(
-      [key, standing],
-      (tx) => {
-        const next = {
-          ...withTally(tx.get(key) ?? NO_FIGURES, tally),
-          crawlDelayMs: this.#crawlDelayMs,
-          lastSeenAt: tx.now,
-        }
-        tx.put(key, next, tx.now + KEPT_MS)
-        if (tally.pages.length > 0) tx.announce(key)
-        this.#adopt(tx, next)
-        return next
-      },
-      { lazy: true },
-    )
+    const fold = (tx: Tx): Figures => {
+      const next = { ...withTally(tx.get(key) ?? NO_FIGURES, tally, tx.now), crawlDelayMs: this.#crawlDelayMs }
+      tx.put(key, next, tx.now + KEPT_MS)
+      tx.announce(key)
+      this.#adopt(tx, next)
+      return next
+    }
+    const figures = await store.transact([key, standing], fold, { lazy: true })
     const alert = alertOf(figures)
     if (alert !== undefined) this.tell('host.alert', 'A host may be closing itself to us.', alert)
   }
@@ -213,7 +217,9 @@ export class Site implements LaneSite {
 
   #adopt(rows: Rows, figures?: Figures): void {
     if (this.#changesUnderWay === 0) this.#setStanding(rows.get(this.#keys.standing) ?? GOOD_STANDING)
-    if (figures !== undefined) this.#pages = (this.#tally ? withTally(figures, this.#tally) : figures).pages
+    if (figures === undefined) return
+    this.#pages = (this.#tally ? withTally(figures, this.#tally, rows.now) : figures).pages
+    this.#served = figures.served
   }
 
   #setStanding(standing: Standing): void {
