@@ -37,13 +37,16 @@ export async function renewedView(
 /** With the asker's budget as it is now. */
 export async function approvalView(gate: Gate, approval: Approval | Refusal): Promise<ApprovalView | Refusal> {
   if (approval instanceof Refusal) return approval
-  const { tree: _tree, used: _used, votes, needs, earlier, ...shown } = approval
+  const { tree: _tree, used: _used, granted_before, votes, needs, earlier, ...shown } = approval
   const lineage = approval.grant === undefined ? undefined : await gate.callers.lineage(approval.grant)
   const names = approval.allowance === undefined ? [] : [approval.allowance]
   const budget = lineage && (await gate.outlook.budget(lineage, names))
   const iso = (time: number): string => new Date(time).toISOString()
+  const repeat =
+    granted_before && `An identical request, made at ${iso(granted_before)}, was approved and went through.`
   return {
     ...shown,
+    notes: repeat ? [...approval.notes, repeat] : approval.notes,
     status: approvalStatus(approval, gate.core.store.now()),
     asked_at: iso(approval.asked_at),
     expires_at: iso(approval.expires_at),

@@ -1,5 +1,6 @@
 import { type Approval, approvalStatus, describeNeed, type Petition } from '../grants/approval.js'
 import { Refusal } from '../grants/refusal.js'
+import { namesSecret, REDACTED } from '../ledger/redactor.js'
 import { APPROVALS, GRANTS } from '../store/kinds.js'
 import type { Due } from './assess.js'
 import type { Core } from './core.js'
@@ -113,7 +114,7 @@ export class Approvals {
         Task: task,
         Allowance: allowance,
         Action: what,
-        Arguments: JSON.stringify(args),
+        Arguments: JSON.stringify(args, (key, value) => (namesSecret(key) ? REDACTED : value)),
         Cost: spend.map(([unit, amount]) => `${amount} ${unit}`).join(', ') || undefined,
         Reason: reason,
         Note: approval.notes.join(' ') || undefined,

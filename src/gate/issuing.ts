@@ -49,7 +49,8 @@ export class Issuing {
 
   constructor(private readonly core: Core) {}
 
-  blueprint({ holder, terms, profile, purpose, transient, ...recorded }: Charter): Blueprint {
+  blueprint({ holder, terms, profile, purpose: declared, transient, ...recorded }: Charter): Blueprint {
+    const purpose = declared && this.core.redactor.text(declared)
     // The time comes first so that ids sort by age.
     const id = `g_${this.core.store.now().toString(36).padStart(9, '0')}${randomBytes(6).toString('hex')}`
     const hash = this.hashes.get(terms) ?? digestOf(JSON.stringify(terms))

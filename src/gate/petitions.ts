@@ -55,6 +55,7 @@ export function ask(tx: Tx, petition: Petition): { approval: Approval; fresh: bo
   }
   const id = `a_${petition.binding}${randomBytes(4).toString('hex')}`
   const approval: Approval = { ...petition, id, asked_at: tx.now, expires_at: tx.now + APPROVAL_TTL_MS, votes: [] }
+  if (existing?.used) approval.granted_before = existing.asked_at
   tx.put(
     PENDING.key(petition.tree),
     Object.fromEntries([...pending, [petition.binding, approval.expires_at]]),

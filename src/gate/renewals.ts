@@ -116,7 +116,8 @@ function wanted(
   action: Renewal['action'] | undefined,
   now: number,
 ): [Link, Renewal['action']][] {
-  const early = action === 'extend' && own.allowance.ttl_ms !== undefined
+  // Not in the first half of its time, or asking in a loop would fill the ledger.
+  const early = action === 'extend' && now >= own.line.since + (own.allowance.ttl_ms ?? Infinity) / 2
   const lapsed = links.filter((link) => now >= lapsesAt(link) || (early && link === own))
   const { quota } = own.allowance
   const units = Object.keys(quota.totals)

@@ -74,6 +74,8 @@ export interface Approval extends Petition {
   votes: Vote[]
   denial?: { by: string; reason?: string }
   used?: true
+  /** When an identical request was last asked for and let through. */
+  granted_before?: number
 }
 
 export type ApprovalStatus = 'pending' | 'approved' | 'denied' | 'used' | 'expired'

@@ -1,6 +1,7 @@
 import { type Quota, tighter } from './meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
+import { compileRule } from './rule.js'
 import { idleException, SCOPE_KINDS, type Scope } from './scope.js'
 import { type Allowance, CLASS_DEFAULTS, type Terms } from './terms.js'
 
@@ -97,10 +98,25 @@ function unchanged({ name }: Allowance): Draft {
   return { name, scope: {}, quota: { totals: {} } }
 }
 
+function rulesOf({ scope, approve, extend, refill }: Draft): string[] {
+  const policies = [approve, extend, refill].map((rule) =>
+    typeof rule === 'object' && 'policy' in rule ? rule.policy : undefined,
+  )
+  return [scope.when, ...policies].filter((rule) => rule !== undefined)
+}
+
 function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
   const rules = [draft.approve, draft.extend, draft.refill]
   if (rules.some((rule) => typeof rule === 'object' && 'engine' in rule)) {
     return new Refusal('invalid_request', `"${draft.name}" names a policy engine, which only a profile may do.`)
+  }
+  // Loops within loops would let a holder keep the gateway busy for as long as it liked.
+  const inherited = rulesOf(source)
+  if (rulesOf(draft).some((rule) => !inherited.includes(rule) && compileRule(rule).loops)) {
+    return new Refusal(
+      'invalid_request',
+      `"${draft.name}" has a rule that loops (all, exists, map, filter), which only a profile may.`,
+    )
   }
   const idle = idleException({ ...source.scope, ...defined(draft.scope) })
   if (idle !== undefined) return new Refusal('invalid_request', `"${draft.name}": ${idle}.`)

@@ -4,19 +4,27 @@ export type Test = (text: string) => boolean
 
 /** `*` stands for any run of characters. */
 export function globTest(pattern: string): Test {
-  if (!pattern.includes('*')) return (text) => text === pattern
-  const stem = pattern.slice(0, -1)
-  if (pattern.indexOf('*') === stem.length) return (text) => text.startsWith(stem)
-  return (text) => wildcardMatch(pattern, text, '*', (a, b) => a === b)
+  const [head = '', ...middle] = pattern.split('*')
+  const tail = middle.pop()
+  if (tail === undefined) return (text) => text === pattern
+  return (text) => {
+    let at = text.startsWith(head) ? head.length : -1
+    for (const part of middle) {
+      const found = at === -1 ? -1 : text.indexOf(part, at)
+      at = found === -1 ? -1 : found + part.length
+    }
+    return at !== -1 && text.length - tail.length >= at && text.endsWith(tail)
+  }
 }
 
 /** A prefix that ends at a segment. `*` stands for any part of one segment, and `**` for any number of segments. */
 export function prefixTest(pattern: string): Test {
   const prefix = normalise(Buffer.from(pattern).toString('latin1'))
   if (prefix.includes('*')) {
-    const segments = [...prefix.replace(/\/$/, '/*').split('/'), '**']
-    const same = (glob: string, segment: string): boolean => globTest(glob)(segment)
-    return (path) => wildcardMatch(segments, path.split('/'), '**', same)
+    const segments = [...prefix.replace(/\/$/, '/*').split('/'), '**'].map((glob) =>
+      glob === '**' ? glob : globTest(glob),
+    )
+    return (path) => segmentsMatch(segments, path.split('/'))
   }
   if (prefix.endsWith('/')) return (path) => path.startsWith(prefix)
   return (path) => path.startsWith(prefix) && (path.length === prefix.length || path[prefix.length] === '/')
@@ -63,22 +71,17 @@ export function originOf(url: URL): Origin {
   return { scheme, host: url.hostname.replace(/\.+$/, ''), port }
 }
 
-/** Backtracks to the last wildcard only, so no pattern can make it take exponential time. */
-function wildcardMatch(
-  pattern: ArrayLike<string>,
-  input: ArrayLike<string>,
-  wildcard: string,
-  same: (expected: string, actual: string) => boolean,
-): boolean {
+/** Backtracks to the last `**` only, so no pattern can make it take exponential time. */
+function segmentsMatch(pattern: (Test | '**')[], segments: string[]): boolean {
   let at = 0
   let afterWildcard = -1
   let retryFrom = 0
-  for (let index = 0; index < input.length; ) {
+  for (let index = 0; index < segments.length; ) {
     const expected = pattern[at]
-    if (expected === wildcard) {
+    if (expected === '**') {
       afterWildcard = ++at
       retryFrom = index
-    } else if (expected !== undefined && same(expected, input[index] ?? '')) {
+    } else if (expected?.(segments[index] ?? '')) {
       at++
       index++
     } else if (afterWildcard === -1) {
@@ -88,6 +91,6 @@ function wildcardMatch(
       index = ++retryFrom
     }
   }
-  while (pattern[at] === wildcard) at++
+  while (pattern[at] === '**') at++
   return at === pattern.length
 }

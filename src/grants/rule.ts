@@ -18,6 +18,8 @@ export type Facts = Record<string, unknown>
 /** A compiled CEL expression. */
 export interface Rule {
   readonly variables: ReadonlySet<string>
+  /** Whether it has a macro such as `all` or `map`. Without one, its time is bounded by its length and its input's. */
+  readonly loops: boolean
   /** Undefined if the rule errors: the caller picks the stricter outcome. A refusal if it read something ambiguous. */
   test(facts: Facts): boolean | undefined | Refusal
   /** The value of an expression that is not a condition; undefined if it errors. */
@@ -79,7 +81,7 @@ const ENVIRONMENT = celEnv({
 export function compileRule(source: string): Rule {
   const parsed = parse(source)
   const run = plan(ENVIRONMENT, parsed)
-  const variables = freeVariables(parsed.expr)
+  const { variables, loops } = inspect(parsed.expr)
   const evaluate = (facts: Facts, doubts: string[] = []): unknown => {
     const bindings: Record<string, CelInput> = {}
     for (const name of variables) {
@@ -94,10 +96,10 @@ export function compileRule(source: string): Rule {
     if (doubts[0] !== undefined) return new Refusal('ambiguous_request', doubts[0])
     return typeof result === 'boolean' ? result : undefined
   }
-  return { variables, test, evaluate }
+  return { variables, loops, test, evaluate }
 }
 
-function freeVariables(expression: unknown): Set<string> {
+function inspect(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   const names = new Set<string>()
   const bound = new Set<string>()
   const visit = (node: unknown): void => {
@@ -112,7 +114,8 @@ function freeVariables(expression: unknown): Set<string> {
   }
   visit(expression)
   const types = ['int', 'uint', 'double', 'bool', 'string', 'bytes', 'list', 'map', 'null_type', 'type']
-  return new Set([...names].filter((name) => !bound.has(name) && !types.includes(name)))
+  const variables = new Set([...names].filter((name) => !bound.has(name) && !types.includes(name)))
+  return { variables, loops: bound.size > 0 }
 }
 
 /** Hands a value to CEL lazily, so that only what a rule reads can raise a doubt. */

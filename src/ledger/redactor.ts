@@ -70,7 +70,7 @@ export class Redactor {
     if (!(value instanceof JsonObject)) return value
     const object = new JsonObject()
     for (const [key, member] of value) {
-      const hidden = byName && key !== 'key' && SECRET_NAME.test(key)
+      const hidden = byName && namesSecret(key)
       object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, maxString))
     }
     return object
@@ -83,6 +83,11 @@ function inJson(text: string): string[] {
   const escaped = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`
   const ascii = json.replace(/[^ -\x7f]/g, escaped)
   return [json, json.replaceAll('/', '\\/'), ascii, json.replace(/[<>&]/g, escaped)]
+}
+
+/** For a member of arguments, where a bare `key` is mostly the name of a record. */
+export function namesSecret(member: string): boolean {
+  return member !== 'key' && SECRET_NAME.test(member)
 }
 
 export function clip(text: string, maxLength: number): string {

@@ -171,6 +171,8 @@ describe.each(STORES)('authority on %s', (store) => {
       const race = await Promise.all([1, 2, 3, 4].map(() => post(grant, '/refunds/a', { amount: 30, order: 7 })))
       expect(race.filter(({ status }) => status === 200)).toHaveLength(1)
       expect(seen('/refunds/a')).toBe(1)
+      const again = race.find(({ status }) => status === 403).json.approval
+      expect((await gateway.succeed(`/v1/approvals/${again}`)).notes.at(-1)).toContain('was approved and went through')
       expect((await entries(grant, 'draw'))[0].attestation).toEqual([{ rule: 'approval', approval, by: ['other'] }])
     })
 
@@ -384,6 +386,9 @@ describe.each(STORES)('authority on %s', (store) => {
       expect((await delegate(root, { allow: { web: { urls: ['*'] } } })).code).toBe('out_of_scope')
       expect((await delegate(root, { allow: { wide: { approve: { engine: servers.engine.url } } } })).code).toBe(
         'invalid_request',
+      )
+      expect((await delegate(root, { allow: { wide: { when: '[1].all(a, [2].all(b, a < b))' } } })).detail).toContain(
+        'loops',
       )
       expect((await delegate(root, { limit: {} })).detail).toContain('nearest valid key is "limits"')
       let deepest = root
