@@ -49,6 +49,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
   private stop: ((error: Error) => void) | undefined
   private resume: () => void = () => undefined
   private over = false
+  private bodiless = false
   private status = 0
 
   constructor(
@@ -85,6 +86,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
     this.sent = 'yes'
     this.status = status
     this.resume = resume
+    this.bodiless = status === 204 || status === 304
     this.sink.head(status, endToEnd(raw))
     return true
   }
@@ -105,6 +107,8 @@ export class Transfer implements Dispatcher.DispatchHandler {
   }
 
   onError(error: Error): void {
+    // Such a reply is whole with its head. undici faults one that has a Content-Length, which RFC 9110 §8.6 allows a 304.
+    if (this.bodiless) this.onComplete()
     // A 304 may give the length of the body that it stands for, which undici takes for a body that broke off.
     if (this.status === 304) this.onComplete()
     else if (this.finish()) this.sink.fail(this.refusalFor(error), error)
