@@ -171,6 +171,7 @@ describe('freshness', () => {
     [{ 'cache-control': 'x="a, max-age=600", max-age=30' }, false],
     [{ 'cache-control': 'max-age=-600' }, false],
     [{ 'cache-control': 'max-age=600, No-Cache' }, false],
+    [{ 'cache-control': 'max-age=600', 'cdn-cache-control': 'no-cache' }, false],
     [{ 'cache-control': 'max-age=600', age: '590' }, false],
     [{ 'cache-control': 'max-age=600', date: date(-10 * MINUTE) }, false],
     [{ expires: date(60 * MINUTE) }, true],

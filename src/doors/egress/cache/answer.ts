@@ -16,7 +16,7 @@ const NOT_MODIFIED_FIELDS = [
  * is our part of Cache-Status (RFC 9211).
  */
 export function answer(entry: Entry, body: Buffer, request: CacheRequest, outcome: string, now: number): Reply {
-  const age = Math.floor(ageMs(entry, now) / 1000)
+  const age = Math.round(ageMs(entry, now) / 1000)
   const ours = `metegate; ${outcome}; ttl=${entry.lifetimeMs / 1000 - age}`
   const upstream = field(entry.headers, 'cache-status')
   // `Object.assign` onto an empty object: adding fields to a spread copy is several times slower in V8.

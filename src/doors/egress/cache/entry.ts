@@ -78,7 +78,7 @@ export function hasValidator(head: Head): boolean {
 /** RFC 9111 §4.2.1. A lifetime that cannot be read is zero. */
 function explicitLifetimeMs(headers: Fields, now: number): number | undefined {
   const directives = readDirectives(field(headers, 'cache-control'))
-  if (directives.has('no-cache')) return 0
+  if (directives.has('no-cache') || members(headers, 'cdn-cache-control').includes('no-cache')) return 0
   const maxAge = directives.get('s-maxage') ?? directives.get('max-age')
   if (maxAge !== undefined) return deltaMs(maxAge) ?? 0
   if (headers.expires !== undefined) {

@@ -1,7 +1,9 @@
 import { randomUUID } from 'node:crypto'
-import pg from 'pg'
+import type pg from 'pg'
+import { openPool } from '../../../store/postgres/database.js'
 import { Backlog, footprint, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
 
+const CONNECTIONS = 5
 const TIMEOUT_MS = 5000
 const UPKEEP_EVERY_MS = 5000
 const CHANNEL = 'metegate_cache'
@@ -47,13 +49,7 @@ export class PostgresShelf implements Shelf {
 
   private constructor(url: string, options: ShelfOptions) {
     this.#options = options
-    this.#pool = new pg.Pool({
-      connectionString: url,
-      max: 5,
-      connectionTimeoutMillis: TIMEOUT_MS,
-      query_timeout: TIMEOUT_MS,
-    })
-    this.#pool.on('error', options.onFault)
+    this.#pool = openPool(url, CONNECTIONS, TIMEOUT_MS)
   }
 
   static async open(url: string, options: ShelfOptions): Promise<PostgresShelf> {
