@@ -6,7 +6,7 @@ import type { Allowance, CompiledTerms, Price } from './terms.js'
 
 /** The first allowance of the operation's class whose scope matches. `unread`: read the arguments and ask again. */
 export function matchAllowance(terms: CompiledTerms, operation: Operation): Allowance | Refusal | 'unread' {
-  for (const { allowance, scope, within } of terms.allowances) {
+  for (const { allowance, scope, within } of terms.shortlist.for(operation.address)) {
     if (allowance.class !== operation.class) continue
     const matched = scope.covers(operation)
     if (matched === 'outside') continue
@@ -27,7 +27,7 @@ export function outOfScope(operation: Operation): Refusal {
 /** The allowances that some call to this address could draw on, whatever its method and arguments. */
 export function candidates(terms: CompiledTerms, address: Address, kind: Class): Allowance[] {
   const found: Allowance[] = []
-  for (const { allowance, scope, within } of terms.allowances) {
+  for (const { allowance, scope, within } of terms.shortlist.for(address)) {
     if (allowance.class !== kind || scope.names(address) !== 'inside') continue
     if (within === undefined || within.names(address) === 'inside') found.push(allowance)
     if (!scope.conditional && allowance.scope.methods === undefined) break

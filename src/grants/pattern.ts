@@ -47,6 +47,8 @@ export interface Origin {
 
 export interface UrlPattern {
   covers(origin: Origin): boolean
+  /** Normalised, with its wildcard. */
+  host: string
   path: string
 }
 
@@ -54,15 +56,16 @@ const URL_PATTERN = /^(https?):\/\/(\*\.|\*(?=[:/]|$))?([^/?#@*]*?)(:\*)?(\/[^?#
 
 /** `*`, or a URL prefix whose host may start with `*.` and whose port may be `*`. */
 export function readUrlPattern(pattern: string): UrlPattern | undefined {
-  if (pattern === '*') return { covers: () => true, path: '/' }
+  if (pattern === '*') return { covers: () => true, host: '*', path: '/' }
   const [, scheme, wildcard, authority, anyPort, path = '/'] = URL_PATTERN.exec(pattern) ?? []
   const address = `${scheme}://${wildcard === '*' ? 'any' : ''}${authority}`
   if (scheme === undefined || !URL.canParse(address)) return undefined
   const wanted = originOf(new URL(address))
-  const host = globTest(wildcard === '*' ? '*' : `${wildcard ?? ''}${wanted.host}`)
+  const host = wildcard === '*' ? '*' : `${wildcard ?? ''}${wanted.host}`
+  const named = globTest(host)
   const covers = (origin: Origin): boolean =>
-    origin.scheme === wanted.scheme && (anyPort !== undefined || origin.port === wanted.port) && host(origin.host)
-  return { covers, path }
+    origin.scheme === wanted.scheme && (anyPort !== undefined || origin.port === wanted.port) && named(origin.host)
+  return { covers, host, path }
 }
 
 export function originOf(url: URL): Origin {

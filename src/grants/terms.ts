@@ -2,6 +2,7 @@ import type { Quota } from './meter.js'
 import type { Class } from './operation.js'
 import { compileRule, type Rule } from './rule.js'
 import { CompiledScope, type Scope } from './scope.js'
+import { Shortlist } from './shortlist.js'
 
 /** Who or what must vouch for a call (`approve`), more time (`extend`) or a fresh quota (`refill`). */
 export type Attestation =
@@ -58,6 +59,7 @@ export interface CompiledAllowance {
 /** Terms made ready to judge with. All grants that have the same terms share one. */
 export class CompiledTerms {
   readonly allowances: CompiledAllowance[]
+  readonly shortlist: Shortlist<CompiledAllowance>
   private readonly byName: Map<string, Allowance>
   private readonly policies = new Map<string, Rule>()
 
@@ -67,6 +69,7 @@ export class CompiledTerms {
       scope: new CompiledScope(allowance.scope),
       within: allowance.within && new CompiledScope(allowance.within),
     }))
+    this.shortlist = new Shortlist(this.allowances, ({ allowance }) => allowance.scope)
     this.byName = new Map(terms.allowances.map((allowance) => [allowance.name, allowance]))
   }
 

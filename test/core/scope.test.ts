@@ -6,6 +6,7 @@ import { readPath } from '#metegate/grants/path'
 import { globTest, originOf } from '#metegate/grants/pattern'
 import { Refusal } from '#metegate/grants/refusal'
 import { CompiledScope } from '#metegate/grants/scope'
+import { Shortlist } from '#metegate/grants/shortlist'
 
 const SEEDED = { seed: 2027, numRuns: 3000 }
 
@@ -124,6 +125,41 @@ test('a glob means what the regular expression means', () => {
     expect(globTest(glob)(name)).toBe(new RegExp(`^${glob.replaceAll('*', '.*')}$`).test(name))
   })
   fc.assert(property, SEEDED)
+})
+
+test('the shortlist of a long profile leaves out only scopes that do not name the address', () => {
+  const joined = (separator, words) =>
+    fc.array(fc.constantFrom(...words), { minLength: 1, maxLength: 3 }).map((all) => all.join(separator))
+  const [paths, prefixes] = [
+    ['a', 'b', '%61', '', '..', '%C3%A9'],
+    ['a', 'b', '%62', '', 'a*', '**', 'é'],
+  ].map((words) => joined('/', words))
+  const host = joined('.', ['a', 'b'])
+  const scope = fc.oneof(
+    joined('.', ['a', 'b', '*', 'a*']).map((tool) => ({ tools: [tool] })),
+    fc.tuple(prefixes, prefixes).map((both) => ({ paths: both.map((prefix) => `/${prefix}`) })),
+    prefixes.map((prefix) => ({ apis: [prefix] })),
+    fc
+      .tuple(fc.constantFrom('', '*.'), host, prefixes)
+      .map(([any, name, prefix]) => ({ urls: [`https://${any}${name}/${prefix}`] })),
+    fc.constant({ urls: ['*'] }),
+  )
+  const address = fc
+    .tuple(fc.constantFrom('tools', 'apis', 'urls', 'paths'), host, paths)
+    .map(([kind, name, path]) => ({
+      ...{ kind, name, api: name[0], path: readPath(`/${path}`) },
+      origin: { scheme: 'https', host: name, port: 443 },
+    }))
+  let [kept, all] = [0, 0]
+  const property = fc.property(fc.array(scope, { minLength: 20, maxLength: 30 }), address, (scopes, to) => {
+    const named = (list) => list.filter((one) => new CompiledScope(one).names(to) !== 'outside')
+    const shortlist = new Shortlist(scopes, (one) => one).for(to)
+    expect(named(shortlist)).toEqual(named(scopes))
+    kept += shortlist.length
+    all += scopes.length
+  })
+  fc.assert(property, { ...SEEDED, numRuns: 1000 })
+  expect(kept).toBeLessThan(all / 2)
 })
 
 describe('rules', () => {

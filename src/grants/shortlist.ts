@@ -1,0 +1,76 @@
+import type { Address } from './operation.js'
+import { readUrlPattern } from './pattern.js'
+import { SCOPE_KINDS, type Scope } from './scope.js'
+
+/** Up to this many, trying each is quicker than looking any up. */
+const FEW = 8
+
+interface Branch {
+  items: number[]
+  below: Map<string, Branch>
+}
+
+/**
+ * Rules out the scopes that cannot name an address, so that a profile of 500 allowances matches as fast as one of 5.
+ * It only ever leaves out what would be `outside`: it files each pattern under the literal words that it starts with.
+ */
+export class Shortlist<T> {
+  private readonly trunk: Branch = { items: [], below: new Map() }
+
+  constructor(
+    private readonly all: readonly T[],
+    scopeOf: (item: T) => Scope,
+  ) {
+    if (all.length <= FEW) return
+    for (const [index, item] of all.entries()) {
+      for (const kind of SCOPE_KINDS) {
+        for (const pattern of scopeOf(item)[kind] ?? []) this.file(index, [kind, ...patternWords(kind, pattern)])
+      }
+    }
+  }
+
+  /** In their order. */
+  for(address: Address): readonly T[] {
+    const words = this.all.length <= FEW ? undefined : addressWords(address)
+    if (words === undefined) return this.all
+    const found: number[] = []
+    let branch = this.trunk.below.get(address.kind)
+    for (let depth = 0; branch !== undefined; depth++) {
+      for (const index of branch.items) found.push(index)
+      branch = branch.below.get(words[depth] ?? '*')
+    }
+    return found.sort((a, b) => a - b).flatMap((index, at) => (index === found[at - 1] ? [] : (this.all[index] ?? [])))
+  }
+
+  private file(index: number, words: string[]): void {
+    let branch = this.trunk
+    for (const word of words) {
+      // A word with an escape or beyond ASCII has other spellings, and a last empty one stands for any.
+      if (!/^[\w.~/-]+$/.test(word)) break
+      const next = branch.below.get(word) ?? { items: [], below: new Map() }
+      branch.below.set(word, next)
+      branch = next
+    }
+    branch.items.push(index)
+  }
+}
+
+function patternWords(kind: Address['kind'], pattern: string): string[] {
+  if (kind === 'tools') return pattern.split('.')
+  if (kind !== 'urls') return pattern.split('/').slice(kind === 'paths' ? 1 : 0)
+  const url = readUrlPattern(pattern)
+  return url === undefined ? [] : urlWords(url.host, url.path)
+}
+
+/** Undefined if the address has more than one reading, or stands for a whole origin. */
+function addressWords(address: Address): string[] | undefined {
+  if (address.kind === 'tools') return address.name.split('.')
+  const [path, another] = address.path.readings
+  if (path === undefined || another !== undefined) return undefined
+  if (address.kind === 'urls') return address.whole ? undefined : urlWords(address.origin.host, path)
+  return address.kind === 'paths' ? path.split('/').slice(1) : (address.api + path).split('/')
+}
+
+function urlWords(host: string, path: string): string[] {
+  return [...host.split('.').reverse(), '/', ...path.split('/').slice(1)]
+}
