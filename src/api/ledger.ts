@@ -4,6 +4,7 @@ import type { Storage } from '../store/open.js'
 import type { Search } from '../store/search.js'
 import { searchLedger } from '../store/search.js'
 import type { AdminApi } from './admin.js'
+import { nothing } from './route.js'
 import { entrySchema } from './schemas.js'
 
 const MAX_PAGE = 5000
@@ -41,7 +42,7 @@ export const ledgerQuery = section({
   direction: z.enum(['forward', 'backward']).default('forward'),
   cursor: z
     .string()
-    .regex(/^(end|[\d.,]*)$/, 'not a cursor')
+    .regex(/^(end|(\d{1,15}\.\d{1,15}(,|$))*)$/, 'not a cursor')
     .optional(),
   limit: count.default(1000),
   within: duration.optional().describe('Answer after about this long with what has been found, such as 150ms'),
@@ -54,6 +55,12 @@ export const ledgerQuery = section({
     limit: Math.min(limit, MAX_PAGE),
   }),
 )
+
+const checkpoint = z.object({
+  time: z.string(),
+  heads: z.array(z.object({ chain: z.number(), seq: z.number(), mac: z.string() })),
+  mac: z.string(),
+})
 
 export function addLedgerRoutes(api: AdminApi, storage: Storage): void {
   api.add(
@@ -74,5 +81,17 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage): void {
       await storage.store.flush()
       return searchLedger(storage.reader, input)
     },
+  )
+
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/ledger/checkpoint',
+      summary: 'The heads of all chains, signed, to keep elsewhere and verify against',
+      roles: ['auditor'],
+      input: nothing,
+      output: checkpoint,
+    },
+    () => storage.checkpoint(),
   )
 }

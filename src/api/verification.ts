@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import { section } from '../config/values.js'
 import type { Verifier } from '../monitor/verifier.js'
 import type { AdminApi } from './admin.js'
 import { nothing } from './route.js'
@@ -7,6 +8,7 @@ const verified = z.object({
   ok: z.boolean(),
   problem: z.string().optional(),
   entries: z.number(),
+  archived: z.number(),
   chains: z.number(),
   grants: z.number(),
   checkpointed: z.boolean(),
@@ -21,10 +23,11 @@ export function addVerificationRoutes(api: AdminApi, verifier: Verifier): void {
       path: '/v1/ledger/verify',
       summary: 'Check the chains, and recompute every balance',
       roles: ['auditor'],
-      input: nothing,
+      input: section({ against: z.string().optional().describe('The text of a checkpoint to hold it against') }),
       output: verified,
     },
-    ({ who }) => verifier.verify(who.name),
+    ({ who, input: { against } }) =>
+      against === undefined ? verifier.verify(who.name) : verifier.verifyAgainst(who.name, against),
   )
 
   api.add(

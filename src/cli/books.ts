@@ -1,7 +1,8 @@
 import type { Command } from 'commander'
+import type { Checkpoint } from '../store/checkpoints.js'
 import type { Location } from '../store/open.js'
 import type { Page } from '../store/search.js'
-import type { Progress, Verification } from '../store/verify.js'
+import type { Progress, Scrutiny, Verification } from '../store/verify.js'
 import { Admin, type Fields } from './admin.js'
 import { globals } from './output.js'
 import { withProgress } from './progress.js'
@@ -11,20 +12,24 @@ const VERIFYING = 'Verifying entries'
 /** The ledger as a command reads it. */
 export interface LedgerSource {
   page(query: Fields): Promise<Page>
-  verify(): Promise<Verification>
+  verify(scrutiny?: Scrutiny): Promise<Verification>
+  checkpoint(): Promise<Checkpoint>
 }
 
 /** Through the gateway if it is running, and otherwise straight from its store. */
 export async function withLedger<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
   const admin = await Admin.find(command)
-  if (admin !== undefined) {
-    const running = async (): Promise<Progress | undefined> =>
-      (await admin.call<{ running?: Progress }>('GET', '/v1/ledger/verification')).running
-    return read({
-      page: (query) => admin.call('GET', '/v1/ledger', query),
-      verify: () => withProgress(VERIFYING, running, admin.call('POST', '/v1/ledger/verify')),
-    })
-  }
+  if (admin === undefined) return withBooks(command, read)
+  const running = async (): Promise<Progress | undefined> =>
+    (await admin.call<{ running?: Progress }>('GET', '/v1/ledger/verification')).running
+  return read({
+    page: (query) => admin.call('GET', '/v1/ledger', query),
+    verify: (scrutiny) => withProgress(VERIFYING, running, admin.call('POST', '/v1/ledger/verify', { ...scrutiny })),
+    checkpoint: () => admin.call('GET', '/v1/ledger/checkpoint'),
+  })
+}
+
+export async function withBooks<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
   const { openBooks } = await import('../store/open.js')
   const { searchLedger } = await import('../store/search.js')
   const { ledgerQuery } = await import('../api/ledger.js')
@@ -36,8 +41,9 @@ export async function withLedger<R>(command: Command, read: (ledger: LedgerSourc
     return searchLedger(books.reader, search)
   }
   const progress = { done: 0, total: 0 }
-  const verify = (): Promise<Verification> => withProgress(VERIFYING, () => progress, books.verify(progress))
-  return read({ page, verify }).finally(books.close)
+  const verify = (scrutiny?: Scrutiny): Promise<Verification> =>
+    withProgress(VERIFYING, () => progress, books.verify({ ...scrutiny, progress }))
+  return read({ page, verify, checkpoint: books.checkpoint }).finally(books.close)
 }
 
 /** Where the store is. The rest of the config, and the variables that it needs, are left unread. */

@@ -1,9 +1,15 @@
+import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
+import { join, resolve } from 'node:path'
 import { setTimeout } from 'node:timers/promises'
-import type { Command } from 'commander'
+import { type Command, Option } from 'commander'
+import { positionsOf } from '../ledger/chain.js'
+import { CSV_HEADER, csvRow } from '../ledger/csv.js'
 import type { Recorded } from '../ledger/entry.js'
+import { printable } from '../ledger/printable.js'
 import type { Verification } from '../store/verify.js'
 import type { Fields } from './admin.js'
-import { type LedgerSource, withLedger } from './books.js'
+import { type LedgerSource, locationOf, withBooks, withLedger } from './books.js'
 import { Summary, summaryLines } from './ledger-summary.js'
 import { amounts, globals, show } from './output.js'
 
@@ -29,23 +35,90 @@ export function addLedger(program: Command): void {
     )
 
   ledger
+    .command('export')
+    .description('print the entries that match the filters of `ledger`, for other programs')
+    .addOption(new Option('--format <format>', 'JSON Lines, or CSV').choices(['jsonl', 'csv']).default('jsonl'))
+    .action(({ format }: Fields, command: Command) =>
+      withLedger(command, (source) => exportEntries(source, ledger.opts(), format === 'csv')),
+    )
+
+  ledger
     .command('verify')
     .description('check every chain and recompute every balance; exit 1 if it breaks')
+    .option('--against <file>', 'also hold it against a checkpoint that was kept elsewhere')
+    .option('--archive [directory]', 'also check the archive files, where they were written or in this directory')
+    .action(verify)
+
+  ledger
+    .command('checkpoint')
+    .description('print the signed heads of all chains, to keep elsewhere for `verify --against`')
     .action(async (_, command: Command) => {
-      const verification = await withLedger(command, (source) => source.verify())
-      show(command, verification, verificationLines)
-      if (!verification.ok) process.exitCode = 1
+      show(command, await withLedger(command, (source) => source.checkpoint()), (signed) => [JSON.stringify(signed)])
     })
+
+  ledger
+    .command('archive')
+    .description('move old entries out of the store, into files')
+    .requiredOption('--before <time>', 'a time, or an age such as 90d')
+    .option('--to <directory>', 'where the files go (default: "archive" in the state directory)')
+    .hook('preAction', () => {
+      // Filters belong to `ledger` and are taken after any subcommand. To ignore one would move more than was asked.
+      const [filter] = Object.keys(ledger.opts())
+      if (filter !== undefined) throw new Error(`\`ledger archive\` does not take --${filter}.`)
+    })
+    .action(archive)
 }
 
 export async function* entriesIn(source: LedgerSource, filter: Fields, follow = false): AsyncGenerator<Recorded> {
+  for await (const entries of pagesIn(source, filter, follow)) yield* entries
+}
+
+/** Unless it follows, it stops once past the end that the ledger had at the start, however fast that grows. */
+async function* pagesIn(source: LedgerSource, filter: Fields, follow: boolean): AsyncGenerator<Recorded[]> {
+  let end: Map<number, number> | undefined
   for (let cursor: string | undefined; ; ) {
     const page = await source.page({ ...filter, cursor })
-    yield* page.entries
+    yield page.entries
     cursor = page.cursor
-    if (!page.more && !follow) return
-    if (!page.more) await setTimeout(FOLLOW_EVERY_MS)
+    if (follow) {
+      if (!page.more) await setTimeout(FOLLOW_EVERY_MS)
+      continue
+    }
+    if (!page.more) return
+    end ??= positionsOf((await source.page({ cursor: 'end' })).cursor)
+    const reached = positionsOf(cursor)
+    if ([...end].every(([chain, seq]) => (reached.get(chain) ?? 0) >= seq)) return
   }
+}
+
+async function exportEntries(source: LedgerSource, { follow, ...filter }: Fields, asCsv: boolean): Promise<void> {
+  let header = asCsv ? CSV_HEADER : ''
+  for await (const entries of pagesIn(source, filter, follow === true)) {
+    const lines = entries.map(asCsv ? csvRow : (entry) => `${printable(JSON.stringify(entry))}\n`)
+    if (!process.stdout.write(header + lines.join(''))) await once(process.stdout, 'drain')
+    header = ''
+  }
+}
+
+async function verify(options: { against?: string; archive?: true | string }, command: Command): Promise<void> {
+  const against = options.against === undefined ? undefined : readFileSync(options.against, 'utf8')
+  // Archive files are where the command runs, which need not be where the gateway does.
+  const reach = options.archive === undefined ? withLedger : withBooks
+  const verification = await reach(command, (source) => source.verify({ ...options, against }))
+  show(command, verification, verificationLines)
+  if (!verification.ok) process.exitCode = 1
+}
+
+async function archive(options: { before: string; to?: string }, command: Command): Promise<void> {
+  const [{ archiveLedger }, { moment }] = await Promise.all([
+    import('../store/archiving.js'),
+    import('../api/ledger.js'),
+  ])
+  const before = moment.safeParse(options.before)
+  if (!before.success) throw new Error(`--before: ${before.error.issues[0]?.message}`)
+  const location = await locationOf(command)
+  const archived = await archiveLedger(location, before.data, resolve(options.to ?? join(location.state, 'archive')))
+  show(command, archived, ({ entries, files }) => [`Archived ${entries} entries.`, ...files])
 }
 
 export function entryLine(entry: Recorded): string {
@@ -71,11 +144,19 @@ export function entryLine(entry: Recorded): string {
   return `${time}  ${id.padEnd(7)} ${event.padEnd(7)} ${parts.filter(Boolean).join(' ')}`
 }
 
-export function verificationLines({ problem, entries, chains, grants, checkpointed }: Verification): string[] {
+export function verificationLines({
+  problem,
+  entries,
+  archived,
+  chains,
+  grants,
+  checkpointed,
+}: Verification): string[] {
   if (problem !== undefined) return [`The ledger does not verify: ${problem}.`]
   const against = checkpointed ? 'It matches its checkpoint.' : 'There is no checkpoint to hold it against.'
+  const more = archived > 0 ? ` (and ${archived} archived)` : ''
   return [
-    `The ledger verifies: entries ${entries}, chains ${chains}, grants ${grants}, and all balances agree. ${against}`,
+    `The ledger verifies: entries ${entries}${more}, chains ${chains}, grants ${grants}, and all balances agree. ${against}`,
   ]
 }
 

@@ -21,19 +21,45 @@ interface Issued {
   transient: boolean
 }
 
+/** Balances as JSON: the entries of each map. */
+export interface SavedBalances {
+  totals: [string, Amounts][]
+  slots: [string, number][]
+  periods: [string, number][]
+  grants: [string, Issued][]
+  open: [string, Entry][]
+}
+
 /**
  * Balances recomputed from entries alone. Each is a sum, and a draw is settled in its own chain, so chains can be
  * replayed one after another.
  */
 export class Balances {
   /** By `GRANT`, `GRANT ALLOWANCE PERIOD` and `pool POOL WINDOW`. */
-  readonly totals = new Map<string, Amounts>()
+  readonly totals: Map<string, Amounts>
   /** By `GRANT`, `GRANT ALLOWANCE` and `pool POOL`. */
-  readonly slots = new Map<string, number>()
+  readonly slots: Map<string, number>
   /** The current period by `GRANT ALLOWANCE`, if past the first. */
-  readonly periods = new Map<string, number>()
-  readonly grants = new Map<string, Issued>()
-  readonly open = new Map<string, Entry>()
+  readonly periods: Map<string, number>
+  readonly grants: Map<string, Issued>
+  readonly open: Map<string, Entry>
+
+  constructor(saved?: SavedBalances) {
+    // Totals are added to in place.
+    this.totals = new Map(structuredClone(saved?.totals))
+    this.slots = new Map(saved?.slots)
+    this.periods = new Map(saved?.periods)
+    this.grants = new Map(saved?.grants)
+    this.open = new Map(saved?.open)
+  }
+
+  /** Without the grants in `forgotten`. */
+  save(forgotten: ReadonlySet<string>): SavedBalances {
+    const kept = <V>(map: Map<string, V>): [string, V][] => [...map].filter(([key]) => !forgotten.has(grantOf(key)))
+    const { totals, slots, periods, grants, open } = this
+    const saved = { totals: kept(totals), slots: kept(slots), periods: kept(periods), grants: kept(grants) }
+    return structuredClone({ ...saved, open: [...open] })
+  }
 
   /** Says what is wrong, if the entry cannot follow those before it. */
   apply(entry: Recorded): string | undefined {
@@ -85,7 +111,7 @@ export class Balances {
 
   /** What must have a stored balance: lasting grants, the allowances that they drew on, and pools in an open window. */
   expectedRows(now: number): string[] {
-    const lasting = (key: string): boolean => this.grants.get(key.split(' ')[0] ?? '')?.transient === false
+    const lasting = (key: string): boolean => this.grants.get(grantOf(key))?.transient === false
     const windows = [...this.totals.keys()].map((key) => /^(pool .*) (\d+)$/s.exec(key) ?? [])
     const pools = windows.flatMap(([, pool, end]) => (pool !== undefined && Number(end) > now ? [pool] : []))
     return [...[...this.grants.keys(), ...this.slots.keys()].filter(lasting), ...pools]
@@ -116,4 +142,8 @@ export class Balances {
     this.totals.set(totalsKey, totals)
     this.slots.set(slotsKey, (this.slots.get(slotsKey) ?? 0) + slots)
   }
+}
+
+function grantOf(key: string): string {
+  return key.split(' ', 1)[0] ?? ''
 }

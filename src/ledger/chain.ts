@@ -1,5 +1,5 @@
 import { createHmac } from 'node:crypto'
-import { type Entry, entryId, type Recorded } from './entry.js'
+import { type Entry, entryId, placeOf, type Recorded } from './entry.js'
 
 /** The end of a chain: how many entries it has, and the MAC that vouches for all of them. */
 export interface Head {
@@ -19,6 +19,12 @@ export interface Block {
   /** A JSON array. */
   body: string
   mac: string
+}
+
+/** A cursor is the id of an entry in each chain, with commas between. */
+export function positionsOf(cursor: string): Map<number, number> {
+  const places = (cursor.match(/\d+\.\d+/g) ?? []).map(placeOf)
+  return new Map(places.map(({ chain, seq }) => [chain, seq]))
 }
 
 export function emptyHead(chain: number): Head {

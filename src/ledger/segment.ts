@@ -29,9 +29,13 @@ export class Indexer {
   private firstSeq: number
   private firstTime: number
 
-  constructor(last: Segment | undefined) {
+  /** The chain's entries up to `archived` are not seen. */
+  constructor(
+    last: Segment | undefined,
+    private readonly archived = 0,
+  ) {
     this.open = new Set(last === undefined ? [] : JSON.parse(last.open))
-    this.firstSeq = (last?.last_seq ?? 0) + 1
+    this.firstSeq = (last?.last_seq ?? archived) + 1
     this.firstTime = last?.last_time ?? 0
   }
 
@@ -56,18 +60,43 @@ export class Indexer {
       }
     }
     const stretch = { first_seq: this.firstSeq, last_seq: seq, first_time: this.firstTime, last_time: time }
+    this.restart(seq, time)
+    return { chain, ...stretch, bloom, open: JSON.stringify([...this.open]) }
+  }
+
+  /**
+   * In place of `endBlock`: whether a stored segment that ends with this block hides none of the entries added, the
+   * first of which has the time `since`, and no unsettled draw. It may reach back into the archive.
+   */
+  accept(stored: Segment, { seq, time }: Block, since: number): boolean {
+    const open = (stored.open.match(/\d+/g) ?? []).filter((draw) => Number(draw) > this.archived)
+    const sound =
+      Math.max(stored.first_seq, this.archived + 1) === this.firstSeq &&
+      stored.last_seq === seq &&
+      stored.first_time <= since &&
+      stored.last_time === time &&
+      [...this.values].every((value) => value === undefined || holds(stored.bloom, hashesOf(value))) &&
+      String(open) === String([...this.open])
+    this.restart(seq, time)
+    return sound
+  }
+
+  private restart(seq: number, time: number): void {
     this.values.clear()
     this.hosts.clear()
     this.firstSeq = seq + 1
     this.firstTime = time
-    return { chain, ...stretch, bloom, open: JSON.stringify([...this.open]) }
   }
 }
 
 /** A test that is false only for a segment with no entry that matches. */
 export function segmentTest(filter: Filter): (bloom: Uint8Array) => boolean {
   const hashes = SEARCHABLE.flatMap((field) => (filter[field] === undefined ? [] : hashesOf(filter[field])))
-  return (bloom) => hashes.every((hash) => ((bloom[(hash >>> 3) % bloom.length] ?? 0) & (1 << (hash & 7))) !== 0)
+  return (bloom) => holds(bloom, hashes)
+}
+
+function holds(bloom: Uint8Array, hashes: number[]): boolean {
+  return hashes.every((hash) => ((bloom[(hash >>> 3) % bloom.length] ?? 0) & (1 << (hash & 7))) !== 0)
 }
 
 /** FNV-1a, then stirred once for each probe. This is part of the stored format. */

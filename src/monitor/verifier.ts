@@ -20,24 +20,36 @@ export class Verifier {
 
   /** Those who ask while one runs share the next, since the one that runs does not cover what came after its start. */
   verify(by: string): Promise<Verified> {
-    this.waiting ??= this.queue.then(() => this.run(by))
-    this.queue = this.waiting.catch(() => undefined)
+    this.waiting ??= this.inTurn(async () => {
+      this.waiting = undefined
+      const verified = await this.run(by)
+      // The answer matters most when the store is in trouble.
+      await this.storage.store.transact([LAST], (tx) => tx.put(LAST, verified)).catch(() => undefined)
+      return verified
+    })
     return this.waiting
+  }
+
+  /** The result is not kept: the fault may lie in the checkpoint that the caller brought. */
+  verifyAgainst(by: string, checkpoint: string): Promise<Verified> {
+    return this.inTurn(() => this.run(by, checkpoint))
   }
 
   async last(): Promise<Verified | undefined> {
     return this.storage.store.view([LAST], (rows) => rows.get(LAST))
   }
 
-  private async run(by: string): Promise<Verified> {
-    const { store } = this.storage
-    this.waiting = undefined
+  private inTurn(work: () => Promise<Verified>): Promise<Verified> {
+    const turn = this.queue.then(work)
+    this.queue = turn.catch(() => undefined)
+    return turn
+  }
+
+  private async run(by: string, against?: string): Promise<Verified> {
     this.progress = { done: 0, total: 0 }
     try {
-      const verified = { ...(await this.storage.verify(this.progress)), at: new Date(store.now()).toISOString(), by }
-      // The answer matters most when the store is in trouble.
-      await store.transact([LAST], (tx) => tx.put(LAST, verified)).catch(() => undefined)
-      return verified
+      const verification = await this.storage.verify({ progress: this.progress, against })
+      return { ...verification, at: new Date(this.storage.store.now()).toISOString(), by }
     } finally {
       this.progress = undefined
     }

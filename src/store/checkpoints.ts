@@ -1,92 +1,123 @@
-import { createHmac } from 'node:crypto'
 import { existsSync, readFileSync } from 'node:fs'
-import { rename, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Head } from '../ledger/chain.js'
+import { Broken } from '../ledger/replay.js'
+import { sign, unsign } from '../ledger/signed.js'
+import { archivedHead, readBase } from './archive.js'
+import { replaceFile } from './files.js'
 import type { Reader } from './reader.js'
 
 const CHECKPOINT_EVERY_MS = 1000
+
+/** The heads of all chains, signed. Kept outside the database, it shows a cut tail or a missing chain. */
+export interface Checkpoint {
+  time: string
+  heads: Head[]
+  mac: string
+}
 
 export function checkpointPath(stateDir: string): string {
   return join(stateDir, 'checkpoint.json')
 }
 
-/** The heads of all chains, signed. Kept outside the database, it shows a cut tail or a missing chain. */
-export function checkpointText(heads: Head[], key: Buffer): string {
-  const mac = createHmac('sha256', key).update(JSON.stringify(heads)).digest('base64url')
-  return `${JSON.stringify({ heads, mac })}\n`
+export function checkpointOf(heads: Head[], key: Buffer): Checkpoint {
+  return sign(key, 'checkpoint', { time: new Date().toISOString(), heads })
 }
 
-/** Throws if the file is not a checkpoint made with this key. */
-export function readCheckpoint(path: string, key: Buffer): Head[] {
-  const text = readFileSync(path, 'utf8').trim()
-  const heads: Head[] = /^\{"heads":\[.*\}$/.test(text) ? JSON.parse(text).heads : []
-  if (checkpointText(heads, key).trim() === text) return heads
-  throw new Error(`The checkpoint ${path} was changed, or was made with another secret.`)
+/** `name` is what an error calls it. Throws `Broken` if the text is not a checkpoint made with this key. */
+export function parseCheckpoint(text: string, name: string, key: Buffer): Head[] {
+  let document: unknown
+  try {
+    document = JSON.parse(text.trim())
+  } catch {
+    throw new Broken(`${name} is not JSON`)
+  }
+  const heads = unsign<Checkpoint>(key, 'checkpoint', document)?.heads
+  if (heads === undefined) throw new Broken(`${name} was changed, or was made with another secret`)
+  return heads
 }
 
-/** Says how the ledger falls short of a checkpoint, if it does. */
-export async function checkAgainst(reader: Reader, heads: Head[]): Promise<string | undefined> {
-  for (const { chain, seq, mac } of heads) {
+/** The one that a gateway keeps in its state directory; no heads if there is none. */
+export function ownCheckpoint(stateDir: string, key: Buffer): Head[] {
+  const path = checkpointPath(stateDir)
+  return existsSync(path) ? parseCheckpoint(readFileSync(path, 'utf8'), `the checkpoint ${path}`, key) : []
+}
+
+/** Throws `Broken` if the ledger falls short of a checkpoint. Gives the heads that it passed over as archived. */
+export async function checkAgainst(reader: Reader, heads: Head[], key: Buffer): Promise<Head[]> {
+  const chains = await reader.chains()
+  const archived: Head[] = []
+  for (const head of heads) {
+    const { chain, seq, mac } = head
+    if (!chains.includes(chain)) throw new Broken(`chain ${chain} is missing, but the checkpoint has seen it`)
     const found = await reader.head(chain, seq)
     if (found?.seq === seq && found.mac === mac) continue
-    if (found !== undefined) return `chain ${chain} differs from the checkpoint at entry ${chain}.${seq}`
-    const end = await reader.head(chain)
-    return `chain ${chain} ends at entry ${chain}.${end?.seq ?? 0}, but the checkpoint has seen ${chain}.${seq}`
+    if (found === undefined) {
+      const end = (await reader.head(chain))?.seq ?? 0
+      throw new Broken(`chain ${chain} ends at entry ${chain}.${end}, but the checkpoint has seen ${chain}.${seq}`)
+    }
+    if (seq > archivedHead(await readBase(reader, key), chain).seq) throw differsFrom(head)
+    archived.push(head)
   }
-  return undefined
+  return archived
+}
+
+export function differsFrom({ chain, seq }: Head): Broken {
+  return new Broken(`chain ${chain} differs from the checkpoint at entry ${chain}.${seq}`)
 }
 
 /** Moves the checkpoint in the state directory forward, every second, and only along the chains that it knows. */
 export class Checkpointer {
   private timer: NodeJS.Timeout | undefined
   private writing: Promise<void> = Promise.resolve()
+  private lastFailure = ''
 
   private constructor(
     private readonly reader: Reader,
     private readonly path: string,
     private readonly key: Buffer,
     private heads: Head[],
+    private readonly failed: (error: unknown) => void,
   ) {}
 
-  /** Refuses a ledger that is behind its checkpoint: writing on would bury the evidence. */
+  /** Throws `Broken` for a ledger that is behind its checkpoint: writing on would bury the evidence. */
   static async start(
     reader: Reader,
     stateDir: string,
     key: Buffer,
     failed: (error: unknown) => void,
   ): Promise<Checkpointer> {
-    const path = checkpointPath(stateDir)
-    const heads = existsSync(path) ? readCheckpoint(path, key) : []
-    const problem = await checkAgainst(reader, heads)
-    if (problem !== undefined) {
-      throw new Error(
-        `The ledger has lost entries: ${problem}. If you restored a backup on purpose, move ${path} away.`,
-      )
-    }
-    const checkpointer = new Checkpointer(reader, path, key, heads)
-    const tick = (): void => {
-      checkpointer.writing = checkpointer.advance().catch(failed)
-      checkpointer.writing.then(() => checkpointer.timer?.refresh())
-    }
+    const heads = ownCheckpoint(stateDir, key)
+    await checkAgainst(reader, heads, key)
+    const checkpointer = new Checkpointer(reader, checkpointPath(stateDir), key, heads, failed)
+    const tick = (): Promise<unknown> => checkpointer.advance().then(() => checkpointer.timer?.refresh())
     checkpointer.timer = setTimeout(tick, CHECKPOINT_EVERY_MS).unref()
     return checkpointer
   }
 
-  async stop(): Promise<void> {
-    clearTimeout(this.timer)
-    this.timer = undefined
-    await this.writing
-    await this.advance()
+  /** Resolves once the file has all that was committed before the call, or a failure has been reported. */
+  advance(): Promise<void> {
+    this.writing = this.writing
+      .then(() => this.write())
+      .catch((error) => {
+        if (String(error) !== this.lastFailure) this.failed(error)
+        this.lastFailure = String(error)
+      })
+    return this.writing
   }
 
-  private async advance(): Promise<void> {
+  stop(): Promise<void> {
+    clearTimeout(this.timer)
+    this.timer = undefined
+    return this.advance()
+  }
+
+  private async write(): Promise<void> {
     const heads = await this.reader.heads()
     if (JSON.stringify(heads) === JSON.stringify(this.heads)) return
-    const problem = await checkAgainst(this.reader, this.heads)
-    if (problem !== undefined) throw new Error(`The ledger has lost entries: ${problem}.`)
-    await writeFile(`${this.path}.new`, checkpointText(heads, this.key), { mode: 0o600, flush: true })
-    await rename(`${this.path}.new`, this.path)
+    await checkAgainst(this.reader, this.heads, this.key)
+    await replaceFile(this.path, `${JSON.stringify(checkpointOf(heads, this.key))}\n`)
     this.heads = heads
+    this.lastFailure = ''
   }
 }

@@ -1,7 +1,10 @@
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
+import type { Reader } from './reader.js'
 import { Kind, type Store } from './store.js'
 
-export const SEALED = new Kind<string>('sealed')
+const SEALED = new Kind<string>('sealed')
+/** A value that is there only to tell the store's secret from any other. */
+const CANARY = 'canary'
 
 /** Keys that all nodes must share, such as the CA's. They are stored encrypted under the secret. */
 export class Keyring {
@@ -9,6 +12,11 @@ export class Keyring {
     private readonly store: Store,
     private readonly key: Buffer,
   ) {}
+
+  /** Throws unless the store is new or has this secret: nothing may be written under another. */
+  async claim(): Promise<void> {
+    await this.obtain(CANARY, () => '')
+  }
 
   /** The value of this name. If there is none yet, the first node to offer one wins. */
   async obtain(name: string, create: () => string | Promise<string>): Promise<string> {
@@ -24,6 +32,12 @@ export class Keyring {
   }
 }
 
+/** Throws if the store was made with another secret. */
+export async function checkSecret(reader: Reader, key: Buffer): Promise<void> {
+  const canary = await reader.row(SEALED.key(CANARY))
+  if (canary !== undefined) unseal(key, CANARY, canary)
+}
+
 function seal(key: Buffer, name: string, text: string): string {
   const nonce = randomBytes(12)
   const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(Buffer.from(name))
@@ -31,7 +45,7 @@ function seal(key: Buffer, name: string, text: string): string {
   return Buffer.concat([nonce, cipher.getAuthTag(), body]).toString('base64')
 }
 
-export function unseal(key: Buffer, name: string, sealed: string): string {
+function unseal(key: Buffer, name: string, sealed: string): string {
   const bytes = Buffer.from(sealed, 'base64')
   const decipher = createDecipheriv('aes-256-gcm', key, bytes.subarray(0, 12))
   decipher.setAAD(Buffer.from(name)).setAuthTag(bytes.subarray(12, 28))

@@ -1,14 +1,15 @@
 import { chmodSync, existsSync, mkdirSync } from 'node:fs'
 import type { Logger } from 'pino'
 import type { Config } from '../config/config.js'
-import { Checkpointer, checkpointPath, readCheckpoint } from './checkpoints.js'
-import { Keyring } from './keyring.js'
-import { Reader, type Sql } from './reader.js'
+import { Broken } from '../ledger/replay.js'
+import { type Checkpoint, Checkpointer, checkpointOf, checkpointPath } from './checkpoints.js'
+import { checkSecret, Keyring } from './keyring.js'
+import { type Database, Reader } from './reader.js'
 import { createSecret, deriveKeys, type Keys } from './secret.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
 import { SqliteStore } from './sqlite/store.js'
 import type { Store } from './store.js'
-import { type Progress, type Verification, verifyLedger } from './verify.js'
+import { type Scrutiny, type Verification, verifyLedger } from './verify.js'
 
 export type Location = Pick<Config, 'state' | 'store' | 'secret'>
 type Settings = Location & Pick<Config, 'lease'>
@@ -16,7 +17,8 @@ type Settings = Location & Pick<Config, 'lease'>
 /** The ledger, for reading; with or without a running gateway. */
 export interface Books {
   reader: Reader
-  verify(progress?: Progress): Promise<Verification>
+  verify(scrutiny?: Scrutiny): Promise<Verification>
+  checkpoint(): Promise<Checkpoint>
   close(): Promise<void>
 }
 
@@ -26,41 +28,52 @@ export interface Storage extends Books {
 }
 
 /** Opens the store for a gateway, with its secret checked and its checkpoint kept. */
-export async function openStorage(location: Settings, log: Logger, clock?: () => number): Promise<Storage> {
-  const { state } = location
+export async function openStorage(settings: Settings, log: Logger, clock?: () => number): Promise<Storage> {
+  const { state } = settings
   mkdirSync(state, { recursive: true, mode: 0o700 })
   chmodSync(state, 0o700)
-  const isNew = location.store === undefined && !existsSync(databasePath(state))
-  if (isNew && location.secret === undefined) createSecret(state)
-  const keys = keysOf(location)
-  const store = await openStore(location, { ledgerKey: keys.ledger, clock, log })
+  const isNew = settings.store === undefined && !existsSync(databasePath(state))
+  if (isNew && settings.secret === undefined) createSecret(state)
+  const keys = keysOf(settings)
+  const store = await openStore(settings, { ledgerKey: keys.ledger, clock, log })
   try {
+    const { reader } = store
     const keyring = new Keyring(store, keys.seal)
-    // Nothing may be written under a secret other than the store's own.
-    await keyring.obtain('canary', () => '')
+    await keyring.claim()
     const failed = (error: unknown): void => log.error({ err: error }, 'the checkpoint was not written')
-    const checkpointer = await Checkpointer.start(store.reader, state, keys.ledger, failed)
-    const close = async (): Promise<void> => {
-      await store.flush()
-      await checkpointer.stop().catch(failed)
-      await store.close()
+    const checkpointer = await Checkpointer.start(reader, state, keys.ledger, failed)
+    const caughtUp = (): Promise<void> => store.flush().then(() => checkpointer.advance())
+    return {
+      store,
+      keyring,
+      reader,
+      verify: (scrutiny) => caughtUp().then(() => verifyLedger(reader, keys.ledger, state, scrutiny)),
+      checkpoint: () => caughtUp().then(async () => checkpointOf(await reader.heads(), keys.ledger)),
+      close: async () => {
+        await store.flush()
+        await checkpointer.stop()
+        await store.close()
+      },
     }
-    const verify: Books['verify'] = (progress) =>
-      store.flush().then(() => verifyAt(state, store.reader, keys, progress))
-    return { store, keyring, reader: store.reader, verify, close }
   } catch (error) {
     await store.close()
-    throw error
+    throw error instanceof Broken ? new Error(whyNotStarted(settings, error)) : error
   }
 }
 
-/** Opens the ledger without a gateway. */
+/** Opens the ledger without a gateway. Only `verify` and `checkpoint` need the secret. */
 export async function openBooks(location: Location): Promise<Books> {
   const sql = await openSql(location)
   const reader = new Reader(sql)
+  const ledgerKey = async (): Promise<Buffer> => {
+    const keys = keysOf(location)
+    await checkSecret(reader, keys.seal)
+    return keys.ledger
+  }
   return {
     reader,
-    verify: (progress) => verifyAt(location.state, reader, keysOf(location), progress),
+    verify: async (scrutiny) => verifyLedger(reader, await ledgerKey(), location.state, scrutiny),
+    checkpoint: async () => checkpointOf(await reader.heads(), await ledgerKey()),
     close: async () => sql.close(),
   }
 }
@@ -70,7 +83,11 @@ export function keysOf({ state, store, secret }: Location): Keys {
   throw new Error('With `store`, the config needs a `secret`, the same on every node: `secret: ${METEGATE_SECRET}`.')
 }
 
-// The driver for PostgreSQL is loaded only where it is used.
+export async function openSql({ state, store: url }: Location): Promise<Database> {
+  // The driver for PostgreSQL is loaded only where it is used.
+  return url === undefined ? SqliteSql.open(state) : (await import('./postgres/database.js')).openDatabase(url)
+}
+
 async function openStore(
   { state, store: url, lease }: Settings,
   options: { ledgerKey: Buffer; clock?: () => number; log: Logger },
@@ -80,13 +97,10 @@ async function openStore(
   return PostgresStore.open({ ...options, url, leaseMs: lease })
 }
 
-async function openSql({ state, store: url }: Location): Promise<Sql & { close(): void | Promise<void> }> {
-  if (url !== undefined) return (await import('./postgres/database.js')).openForReading(url)
-  if (!existsSync(databasePath(state))) throw new Error(`There is no ledger in ${state} yet.`)
-  return new SqliteSql(databasePath(state))
-}
-
-async function verifyAt(stateDir: string, reader: Reader, keys: Keys, progress?: Progress): Promise<Verification> {
-  const path = checkpointPath(stateDir)
-  return verifyLedger(reader, keys.ledger, existsSync(path) ? readCheckpoint(path, keys.ledger) : [], progress)
+function whyNotStarted({ state, store }: Location, { message }: Broken): string {
+  if (store !== undefined && existsSync(databasePath(state))) {
+    return `${state} holds a SQLite store, and the config names another. Run \`metegate store move\`, or use another \`state\`.`
+  }
+  const advice = `If you restored a backup or changed the store on purpose, move ${checkpointPath(state)} away.`
+  return `The ledger does not match its checkpoint: ${message}. ${advice}`
 }

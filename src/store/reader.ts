@@ -11,6 +11,15 @@ export interface Sql {
   snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R>
 }
 
+export type Statement = [sql: string, parameters: (string | number)[]]
+
+/** A store as a command opens it, beside whatever gateways are running. */
+export interface Database extends Sql {
+  /** Runs the statements as one synced transaction. If the first changes no row, it stops there and gives false. */
+  amend(statements: Statement[]): Promise<boolean>
+  close(): void | Promise<void>
+}
+
 export type Direction = 'forward' | 'backward'
 
 const END = Number.MAX_SAFE_INTEGER

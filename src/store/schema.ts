@@ -24,6 +24,7 @@ const MIGRATIONS: ((types: ColumnTypes) => string)[] = [
     );`,
 ]
 
+export const TABLES = ['state', 'chains', 'ledger', 'segments']
 export const STORE_FORMAT = MIGRATIONS.length
 
 /** The scripts that bring a store of format `found` up to date. Throws for a store from a newer version. */

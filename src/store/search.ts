@@ -1,4 +1,4 @@
-import { entriesOf } from '../ledger/chain.js'
+import { entriesOf, positionsOf } from '../ledger/chain.js'
 import { entryId, type Filter, matches, placeOf, type Recorded, SEARCHABLE } from '../ledger/entry.js'
 import { segmentTest } from '../ledger/segment.js'
 import type { Direction, Reader } from './reader.js'
@@ -32,7 +32,7 @@ export async function searchLedger(reader: Reader, search: Search): Promise<Page
   const { filter, limit, direction = 'forward', cursor = '', withinMs = Infinity } = search
   const deadline = performance.now() + withinMs
   const forward = direction === 'forward'
-  const positions = new Map(cursor.split(',').map((id) => [placeOf(id).chain, placeOf(id).seq]))
+  const positions = positionsOf(cursor)
   const streams = await Promise.all(
     (await reader.heads()).map(async ({ chain, seq }) => {
       const position = cursor === 'end' ? seq : positions.get(chain)

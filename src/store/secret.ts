@@ -20,7 +20,11 @@ export function createSecret(stateDir: string): void {
 
 /** From the config's `secret`, or else from the one in the state directory. */
 export function deriveKeys(stateDir: string, configured: string | undefined): Keys {
-  const secret = configured ?? readFileSync(secretPath(stateDir), 'utf8').trim()
+  if (configured === undefined && !existsSync(secretPath(stateDir))) {
+    throw new Error(`The store's secret is neither in ${secretPath(stateDir)} nor in the config. Put it back.`)
+  }
+  // A secret that comes from a file often brings its line ending along.
+  const secret = configured?.trim() ?? readFileSync(secretPath(stateDir), 'utf8').trim()
   const derive = (purpose: string): Buffer => Buffer.from(hkdfSync('sha256', secret, 'metegate', purpose, 32))
   return { ledger: derive('ledger'), seal: derive('seal') }
 }

@@ -1,8 +1,10 @@
 import { Balances } from '../ledger/balances.js'
-import { emptyHead, entriesOf, type Head, macOf } from '../ledger/chain.js'
+import { emptyHead, type Head } from '../ledger/chain.js'
 import { placeOf } from '../ledger/entry.js'
-import { Indexer, type Segment } from '../ledger/segment.js'
-import { checkAgainst } from './checkpoints.js'
+import { Broken, Replay } from '../ledger/replay.js'
+import { Indexer } from '../ledger/segment.js'
+import { archivedBlocks, archivedHead, type Base, readBase } from './archive.js'
+import { checkAgainst, differsFrom, ownCheckpoint, parseCheckpoint } from './checkpoints.js'
 import { GRANTS, POOLS } from './kinds.js'
 import type { Reader } from './reader.js'
 
@@ -10,7 +12,9 @@ export interface Verification {
   ok: boolean
   /** Where it breaks. */
   problem?: string
+  /** In the store. */
   entries: number
+  archived: number
   chains: number
   grants: number
   /** False if there was no checkpoint, in which case a cut tail shows only through the balances. */
@@ -23,80 +27,140 @@ export interface Progress {
   total: number
 }
 
-/** Checks every chain, the index, the checkpoint (read it first: it must not be newer than the snapshot) and balances. */
-export function verifyLedger(
+export interface Scrutiny {
+  progress?: Progress
+  /** The text of a checkpoint that was kept elsewhere. */
+  against?: string
+  /** Read the archive files too: from where they were written, or from this directory. */
+  archive?: true | string
+}
+
+/** What a sound ledger comes to. */
+export interface Audit {
+  base: Base
+  balances: Balances
+  heads: Head[]
+  checkpointed: boolean
+}
+
+export async function verifyLedger(
   reader: Reader,
   key: Buffer,
-  checkpoint: Head[],
-  progress: Progress = { done: 0, total: 0 },
+  stateDir: string,
+  scrutiny: Scrutiny = {},
 ): Promise<Verification> {
-  return reader.snapshot(async (snapshot) => {
-    const chains = await snapshot.chains()
-    const balances = new Balances()
-    progress.total = (await snapshot.heads()).reduce((sum, { seq }) => sum + seq, 0)
-    let problem: string | undefined
-    for (const chain of chains) problem ??= await replayChain(snapshot, chain, key, balances, progress)
-    problem ??= await checkAgainst(snapshot, checkpoint)
-    problem ??= await compareBalances(snapshot, balances)
-    const counts = { entries: progress.done, chains: chains.length, grants: balances.grants.size }
-    return { ok: problem === undefined, problem, ...counts, checkpointed: checkpoint.length > 0 }
+  try {
+    const { base, balances, heads, checkpointed } = await audit(reader, key, stateDir, scrutiny)
+    const archived = lengthOf(base.heads)
+    const grants = balances.grants.size
+    return { ok: true, entries: lengthOf(heads) - archived, archived, chains: heads.length, grants, checkpointed }
+  } catch (error) {
+    if (!(error instanceof Broken)) throw error
+    return { ok: false, problem: error.message, entries: 0, archived: 0, chains: 0, grants: 0, checkpointed: false }
+  }
+}
+
+/** For work that must not go on with a ledger that does not verify. */
+export function soundAudit(reader: Reader, key: Buffer, stateDir: string): Promise<Audit> {
+  return audit(reader, key, stateDir).catch((error) => {
+    throw error instanceof Broken
+      ? new Error(`Nothing was done, as the ledger does not verify: ${error.message}.`)
+      : error
   })
 }
 
-async function replayChain(
-  reader: Reader,
-  chain: number,
-  key: Buffer,
-  balances: Balances,
-  progress: Progress,
-): Promise<string | undefined> {
-  let head = emptyHead(chain)
-  const indexer = new Indexer(undefined)
-  const stored = reader.segments(chain, 0)
+/** Checks every chain, the index, the checkpoints and the balances, in one state of the store. Throws `Broken`. */
+async function audit(reader: Reader, key: Buffer, stateDir: string, scrutiny: Scrutiny = {}): Promise<Audit> {
+  // Read first: a checkpoint must not be newer than the snapshot.
+  const own = ownCheckpoint(stateDir, key)
+  const given = scrutiny.against === undefined ? [] : parseCheckpoint(scrutiny.against, 'the checkpoint given', key)
+  return reader.snapshot(async (snapshot) => {
+    const base = await readBase(snapshot, key)
+    const balances = new Balances(base.balances)
+    const { progress = { done: 0, total: 0 } } = scrutiny
+    progress.total = lengthOf(await snapshot.heads()) - lengthOf(base.heads)
+    const heads: Head[] = []
+    for (const chain of await snapshot.chains()) {
+      heads.push(await replayChain(snapshot, new Replay(key, balances, archivedHead(base, chain)), progress))
+    }
+    await checkAgainst(snapshot, own, key)
+    const archived = await checkAgainst(snapshot, given, key)
+    if (scrutiny.archive !== undefined || archived.length > 0) {
+      await replayArchive(
+        base,
+        key,
+        typeof scrutiny.archive === 'string' ? [scrutiny.archive] : base.directories,
+        archived,
+      )
+    }
+    await compareBalances(snapshot, balances)
+    return { base, balances, heads, checkpointed: own.length + given.length > 0 }
+  })
+}
+
+async function replayChain(reader: Reader, replay: Replay, progress: Progress): Promise<Head> {
+  const { chain, seq: archived } = replay.head
+  const indexer = new Indexer(undefined, archived)
+  const segments = reader.segments(chain, 0)
+  // An index that stops early hides nothing: what follows it is searched in full, and indexed at the next start.
+  let segment = (await segments.next()).value
+  let since: number | undefined
   for await (const block of reader.blocks(chain, 0)) {
-    const first = block.seq - block.count + 1
-    if (first !== head.seq + 1) return `entries are missing or out of order after ${chain}.${head.seq}`
-    if (macOf(key, head.mac, block) !== block.mac) {
-      return `entries ${chain}.${first} to ${chain}.${block.seq} are not as they were written`
-    }
-    for (const entry of entriesOf(block)) {
-      const problem = balances.apply(entry)
-      if (problem !== undefined) return problem
-      indexer.add(entry, placeOf(entry.id).seq)
-    }
-    const segment = indexer.endBlock(block)
-    if (segment !== undefined && !agrees(segment, (await stored.next()).value)) return indexProblem(chain, block.seq)
+    const entries = replay.follow(block)
     progress.done += block.count
-    head = block
+    if (segment === undefined) continue
+    for (const entry of entries) indexer.add(entry, placeOf(entry.id).seq)
+    since ??= Date.parse(entries[0]?.time ?? '')
+    if (block.seq < segment.last_seq) continue
+    if (!indexer.accept(segment, block, since)) {
+      throw new Broken(
+        `the index does not match the entries up to ${chain}.${block.seq}; to have it rebuilt, stop the gateways and empty the table "segments"`,
+      )
+    }
+    segment = (await segments.next()).value
+    since = undefined
   }
-  const surplus = await stored.next()
-  return surplus.done ? undefined : `chain ${chain} ends at entry ${chain}.${head.seq}, but its index goes further`
+  const { head } = replay
+  if (segment !== undefined)
+    throw new Broken(`chain ${chain} ends at entry ${chain}.${head.seq}, but its index goes further`)
+  // Archiving leaves each chain its last block.
+  if (archived > 0 && head.seq === archived) throw new Broken(`entries are missing after ${chain}.${archived}`)
+  return head
 }
 
-/** An index that stops early hides nothing: what follows it is searched in full, and indexed at the next start. */
-function agrees(built: Segment, stored: Segment | undefined): boolean {
-  if (stored === undefined) return true
-  const fields = ['first_seq', 'last_seq', 'first_time', 'last_time', 'open'] as const
-  return fields.every((field) => built[field] === stored[field]) && Buffer.compare(built.bloom, stored.bloom) === 0
+/** `sought` are heads that the files must pass through. */
+async function replayArchive(base: Base, key: Buffer, directories: string[], sought: Head[]): Promise<void> {
+  for (const end of base.heads) {
+    const replay = new Replay(key, new Balances(), emptyHead(end.chain))
+    let seeking = sought.find(({ chain }) => chain === end.chain)
+    for await (const block of archivedBlocks(base, end.chain, directories)) {
+      replay.follow(block)
+      if (block.mac === seeking?.mac) seeking = undefined
+    }
+    if (replay.head.mac !== end.mac)
+      throw new Broken(`the archive files do not lead up to entry ${end.chain}.${end.seq}`)
+    if (seeking !== undefined) throw differsFrom(seeking)
+  }
 }
 
-function indexProblem(chain: number, seq: number): string {
-  return `the index does not match the entries up to ${chain}.${seq}; empty the table "segments" to have it rebuilt`
+function lengthOf(heads: Head[]): number {
+  return heads.reduce((sum, { seq }) => sum + seq, 0)
 }
 
-async function compareBalances(reader: Reader, balances: Balances): Promise<string | undefined> {
+async function compareBalances(reader: Reader, balances: Balances): Promise<void> {
   const seen = new Set<string>()
+  const insist = (problem: string | undefined): void => {
+    if (problem !== undefined) throw new Broken(problem)
+  }
   for await (const [id, grant] of reader.rows(GRANTS)) {
-    const problem = balances.checkGrant(grant)
-    if (problem !== undefined) return problem
+    insist(balances.checkGrant(grant))
     seen.add(id)
     for (const name of Object.keys(grant.lines)) seen.add(`${id} ${name}`)
   }
   for await (const [id, usage] of reader.rows(POOLS)) {
-    const problem = balances.checkPool(id, usage)
-    if (problem !== undefined) return problem
+    insist(balances.checkPool(id, usage))
     seen.add(`pool ${id}`)
   }
   const missing = balances.expectedRows(Date.now()).find((row) => !seen.has(row))
-  return missing && `the ledger has a balance for ${missing}, and the store has none`
+  insist(missing && `the ledger has a balance for ${missing}, and the store has none`)
 }

@@ -1,11 +1,12 @@
 import pg from 'pg'
-import type { Sql } from '../reader.js'
+import { Broken } from '../../ledger/replay.js'
+import type { Database, Sql, Statement } from '../reader.js'
 import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 import { StoreUnavailable } from '../store.js'
 
 const TYPES = { integer: 'BIGINT', bytes: 'BYTEA', key: 'TEXT COLLATE "C"' }
 /** For work that no request waits on. */
-export const PATIENT_MS = 60_000
+const PATIENT_MS = 60_000
 
 /** The database's clock, in epoch milliseconds. */
 export const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
@@ -83,6 +84,7 @@ export async function inTransaction<R>(url: string, work: (connection: Connectio
       return result
     })
   } catch (cause) {
+    if (cause instanceof Broken) throw cause
     const { host, port, database } = new pg.Client({ connectionString: url })
     throw new Error(`PostgreSQL at ${host}:${port}/${database}: ${reasonOf(cause)}`, { cause })
   } finally {
@@ -91,7 +93,7 @@ export async function inTransaction<R>(url: string, work: (connection: Connectio
 }
 
 /** 0 for a database that holds no store. Throws for a store from a newer version. */
-export async function formatOf(connection: Connection): Promise<number> {
+async function formatOf(connection: Connection): Promise<number> {
   const { rows } = await connection.query(
     `SELECT FROM pg_class WHERE relname = 'store_format' AND pg_table_is_visible(oid)`,
   )
@@ -110,11 +112,18 @@ function reasonOf(cause: unknown): string {
   return cause instanceof Error ? cause.message : String(cause)
 }
 
-/** For reading the ledger without a gateway. */
-export async function openForReading(url: string): Promise<Sql & { close(): Promise<void> }> {
+export async function openDatabase(url: string): Promise<Database> {
   if ((await inTransaction(url, formatOf)) === 0) throw new Error('There is no ledger in the database yet.')
   const pool = openPool(url, 1, PATIENT_MS)
-  return Object.assign(new PostgresSql(url, pool), { close: () => pool.end() })
+  const amend = (statements: Statement[]): Promise<boolean> =>
+    inTransaction(url, async (connection) => {
+      for (const [index, [sql, parameters]] of statements.entries()) {
+        const { rowCount } = await connection.query(numbered(sql), parameters)
+        if (index === 0 && rowCount === 0) return false
+      }
+      return true
+    })
+  return Object.assign(new PostgresSql(url, pool), { amend, close: () => pool.end() })
 }
 
 export class PostgresSql implements Sql {
@@ -124,10 +133,8 @@ export class PostgresSql implements Sql {
   ) {}
 
   async all<Row>(sql: string, parameters: (string | number)[]): Promise<Row[]> {
-    let count = 0
-    const numbered = sql.replaceAll('?', () => `$${++count}`)
     try {
-      return (await this.connection.query(numbered, parameters)).rows
+      return (await this.connection.query(numbered(sql), parameters)).rows
     } catch (error) {
       throw asUnavailable(error)
     }
@@ -139,4 +146,9 @@ export class PostgresSql implements Sql {
       return read(new PostgresSql(this.url, connection))
     })
   }
+}
+
+function numbered(sql: string): string {
+  let count = 0
+  return sql.replaceAll('?', () => `$${++count}`)
 }

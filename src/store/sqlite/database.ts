@@ -1,9 +1,14 @@
+import { chmodSync, existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
 import Database from 'better-sqlite3'
-import type { Sql } from '../reader.js'
+import type { Database as Opened, Sql, Statement } from '../reader.js'
 import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 
+/** How long a gateway and `ledger archive` wait for each other's transactions. */
+const BUSY_MS = 30_000
+/** A long read makes the write-ahead log grow; afterwards it shrinks back to this. */
+const LOG_BYTES = 32 * 2 ** 20
 const TYPES = { integer: 'INTEGER', bytes: 'BLOB', key: 'TEXT' }
 
 export function databasePath(stateDir: string): string {
@@ -22,12 +27,13 @@ export function lockStore(stateDir: string): { close(): void } {
 }
 
 export function openForWriting(path: string): Database.Database {
-  const database = new Database(path)
+  const database = new Database(path, { timeout: BUSY_MS })
   try {
     const scripts = migrationsFrom(formatOf(database), TYPES)
     database.pragma('journal_mode = WAL')
     // With the driver's default, NORMAL, a power cut can take back a commit.
     database.pragma('synchronous = FULL')
+    database.pragma(`journal_size_limit = ${LOG_BYTES}`)
     if (scripts.length > 0) database.exec(`BEGIN; ${scripts.join(';')}; PRAGMA user_version = ${STORE_FORMAT}; COMMIT`)
     return database
   } catch (error) {
@@ -36,14 +42,19 @@ export function openForWriting(path: string): Database.Database {
   }
 }
 
-/** A read-only connection. */
-export class SqliteSql implements Sql {
+/** Reads on a connection that cannot write. */
+export class SqliteSql implements Opened {
   private readonly database: Database.Database
   private readonly statements = new Map<string, Database.Statement>()
 
   constructor(private readonly path: string) {
     this.database = new Database(path, { readonly: true })
     migrationsFrom(formatOf(this.database), TYPES)
+  }
+
+  static open(stateDir: string): SqliteSql {
+    if (!existsSync(databasePath(stateDir))) throw new Error(`There is no ledger in ${stateDir} yet.`)
+    return new SqliteSql(databasePath(stateDir))
   }
 
   async all<Row>(sql: string, parameters: (string | number)[]): Promise<Row[]> {
@@ -66,6 +77,22 @@ export class SqliteSql implements Sql {
     } finally {
       own.close()
     }
+  }
+
+  async amend(statements: Statement[]): Promise<boolean> {
+    const database = openForWriting(this.path)
+    const run = ([sql, parameters]: Statement): number => database.prepare(sql).run(...parameters).changes
+    try {
+      return database.transaction(() => statements.every((one, index) => run(one) > 0 || index > 0)).immediate()
+    } finally {
+      database.close()
+    }
+  }
+
+  /** Writes the database as it stands to a new file. */
+  copyTo(path: string): void {
+    this.database.prepare('VACUUM INTO ?').run(path)
+    chmodSync(path, 0o600)
   }
 
   close(): void {

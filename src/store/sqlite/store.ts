@@ -1,5 +1,4 @@
 import { once } from 'node:events'
-import { statfsSync } from 'node:fs'
 import { Worker } from 'node:worker_threads'
 import type { Logger } from 'pino'
 import { Batch } from '../batch.js'
@@ -8,13 +7,11 @@ import { Reader } from '../reader.js'
 import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
 import { RowCache } from './cache.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
-import type { Order } from './writer.js'
+import type { Order, Report } from './writer.js'
 
 const CHAIN = 1
 const LAZY_MS = 10
 const UPKEEP_MS = 1000
-/** Below this much free space, or a tenth of a smaller disk, only essential steps are taken. */
-const RESERVE_BYTES = 64 * 2 ** 20
 
 export interface SqliteOptions {
   stateDir: string
@@ -63,8 +60,8 @@ export class SqliteStore implements Store {
     const path = databasePath(options.stateDir)
     this.sql = new SqliteSql(path)
     this.reader = new Reader(this.sql)
-    this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: path })
-    this.writer.on('message', (failure: string | null) => this.committed(failure))
+    this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
+    this.writer.on('message', (report: Report) => this.reported(report))
     this.upkeep = setInterval(() => this.keepUp(), UPKEEP_MS).unref()
   }
 
@@ -178,6 +175,12 @@ export class SqliteStore implements Store {
     this.order(commit)
   }
 
+  private reported({ failure, lowOnDisk }: Report): void {
+    if (lowOnDisk && !this.lowOnDisk) this.options.log.error('the disk is nearly full, so requests are refused')
+    this.lowOnDisk = lowOnDisk
+    if (failure !== undefined) this.committed(failure)
+  }
+
   private committed(failure: string | null): void {
     const group = this.syncing
     this.syncing = undefined
@@ -237,12 +240,6 @@ export class SqliteStore implements Store {
   }
 
   private keepUp(): void {
-    try {
-      const { bavail, blocks, bsize } = statfsSync(this.options.stateDir)
-      this.lowOnDisk = bavail * bsize < Math.min(RESERVE_BYTES, (blocks * bsize) / 10)
-    } catch {
-      this.lowOnDisk = true
-    }
     if (this.needsRecovery) this.tryRecovery()
     if ((this.gathering ?? this.syncing) === undefined) this.cache.trim()
     this.order({ dropBefore: this.now() })

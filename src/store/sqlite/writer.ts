@@ -1,14 +1,21 @@
 // The worker thread that commits, so that waiting for the disk does not stall the event loop.
 import { parentPort, workerData } from 'node:worker_threads'
 import type { Commit } from '../batch.js'
-import { openForWriting } from './database.js'
+import { databasePath, openForWriting } from './database.js'
+import { dropBallast, layBallast, roomIn } from './disk.js'
 
-/** A commit is answered with null, or with why it failed. The others are not answered. */
 export type Order = Commit | { dropBefore: number } | 'close'
+
+export interface Report {
+  /** In answer to a commit: null, or why it failed. */
+  failure?: string | null
+  lowOnDisk: boolean
+}
 
 const DROPS_AT_ONCE = 5000
 
-const database = openForWriting(workerData)
+const stateDir: string = workerData
+const database = openForWriting(databasePath(stateDir))
 const put = database.prepare(
   'INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value, drop_at = excluded.drop_at',
 )
@@ -37,13 +44,26 @@ function attempt(work: () => unknown): string | null {
   }
 }
 
+function commitOrFail(order: Commit): string | null {
+  const failure = attempt(() => commit(order))
+  // A commit that found the disk full was rolled back whole, so it can be tried again.
+  return failure !== null && roomIn(stateDir) < 0 && dropBallast(stateDir) ? attempt(() => commit(order)) : failure
+}
+
+function report(failure?: string | null): void {
+  parentPort?.postMessage({ failure, lowOnDisk: roomIn(stateDir) < 0 } satisfies Report)
+}
+
+attempt(() => layBallast(stateDir))
 parentPort?.on('message', (order: Order) => {
   if (order === 'close') {
     database.close()
     parentPort?.close()
   } else if ('dropBefore' in order) {
     attempt(() => drop.run(order.dropBefore, DROPS_AT_ONCE))
+    attempt(() => layBallast(stateDir))
+    report()
   } else {
-    parentPort?.postMessage(attempt(() => commit(order)))
+    report(commitOrFail(order))
   }
 })

@@ -1,0 +1,35 @@
+import { resolve } from 'node:path'
+import type { Command } from 'commander'
+import { locationOf } from './books.js'
+import { verificationLines } from './ledger.js'
+import { show } from './output.js'
+
+export function addStore(program: Command): void {
+  program
+    .command('backup')
+    .description('copy the SQLite store, also while the gateway runs; to restore, use the copy as `state`')
+    .argument('<directory>', 'a new directory')
+    .action(async (directory: string, _, command: Command) => {
+      const { backUp } = await import('../store/backup.js')
+      const backup = await backUp(await locationOf(command), resolve(directory))
+      show(command, backup, ({ holds_secret, verification }) => [
+        `Backed up to ${backup.directory}.`,
+        holds_secret ? 'It holds the secret: keep it private.' : "It is of no use without the config's `secret`.",
+        ...verificationLines(verification),
+      ])
+      if (!backup.verification.ok) process.exitCode = 1
+    })
+
+  program
+    .command('store')
+    .description('look after the store')
+    .command('move')
+    .description("move a stopped gateway's SQLite store into the PostgreSQL database that the config names")
+    .action(async (_, command: Command) => {
+      const { moveStore } = await import('../store/move.js')
+      show(command, await moveStore(await locationOf(command)), ({ kept, verification }) => [
+        `The store is in PostgreSQL now. The SQLite file is kept as ${kept}.`,
+        ...verificationLines(verification),
+      ])
+    })
+}

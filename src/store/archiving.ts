@@ -1,0 +1,105 @@
+import { mkdirSync } from 'node:fs'
+import { basename } from 'node:path'
+import { Balances } from '../ledger/balances.js'
+import type { Block, Head } from '../ledger/chain.js'
+import { placeOf } from '../ledger/entry.js'
+import { Replay } from '../ledger/replay.js'
+import { sign } from '../ledger/signed.js'
+import { ARCHIVED, archivedHead, type Base, writeArchiveFile } from './archive.js'
+import { checkSecret } from './keyring.js'
+import { GRANTS } from './kinds.js'
+import { keysOf, type Location, openSql } from './open.js'
+import { Reader, type Statement } from './reader.js'
+import { type Audit, soundAudit } from './verify.js'
+
+/** In characters of JSON. One file is also one delete, which commits wait behind. */
+const MAX_FILE_LENGTH = 16_000_000
+const REPLACE_BASE = `
+  INSERT INTO state (key, value) VALUES (?, ?)
+  ON CONFLICT (key) DO UPDATE SET value = excluded.value WHERE state.value = ?`
+
+export interface Archived {
+  entries: number
+  files: string[]
+}
+
+/**
+ * Moves the entries up to a time into files, beside running gateways. Each file is synced before its entries leave
+ * the store, in the transaction that records their balances, so it can be stopped anywhere.
+ */
+export async function archiveLedger(location: Location, before: number, directory: string): Promise<Archived> {
+  const { ledger: key, seal } = keysOf(location)
+  const sql = await openSql(location)
+  try {
+    const reader = new Reader(sql)
+    await checkSecret(reader, seal)
+    // Signing the balances of a ledger that does not verify would hide what was done to it.
+    const audited = await soundAudit(reader, key, location.state)
+    let { base } = audited
+    const balances = new Balances(base.balances)
+    const forgotten = await droppedGrants(reader, audited)
+    const archived: Archived = { entries: 0, files: [] }
+    for (const head of audited.heads) {
+      const replay = new Replay(key, balances, archivedHead(base, head.chain))
+      const old = reader.blocks(head.chain, replay.head.seq, lastToArchive(head, audited))
+      for await (const blocks of filesOf(old, before)) {
+        const after = replay.head
+        for (const block of blocks) replay.follow(block)
+        mkdirSync(directory, { recursive: true, mode: 0o700 })
+        const path = await writeArchiveFile(directory, after, blocks)
+        const next: Base = {
+          heads: [...base.heads.filter(({ chain }) => chain !== head.chain), replay.head],
+          balances: balances.save(forgotten),
+          files: [...base.files, basename(path)],
+          directories: [...new Set([directory, ...base.directories])],
+        }
+        const replaced = await sql.amend(pruning(key, base, next, replay.head))
+        if (!replaced) throw new Error('Another `ledger archive` is at work on this store.')
+        base = next
+        archived.entries += replay.head.seq - after.seq
+        archived.files.push(path)
+      }
+    }
+    return archived
+  } finally {
+    await sql.close()
+  }
+}
+
+/** A chain keeps its last block, to write on from, and every draw that recovery may yet have to read. */
+function lastToArchive(head: Head, { balances }: Audit): number {
+  const open = [...balances.open.keys()].map(placeOf).filter(({ chain }) => chain === head.chain)
+  return open.reduce((least, { seq }) => Math.min(least, seq), head.seq) - 1
+}
+
+/** Transient grants whose rows are gone have no balance to check. A revoked one is kept, to be known as transient. */
+async function droppedGrants(reader: Reader, { balances }: Audit): Promise<Set<string>> {
+  const dropped = new Set<string>()
+  for (const [id, { transient, revoked }] of balances.grants) if (transient && !revoked) dropped.add(id)
+  for await (const [id] of reader.rows(GRANTS)) dropped.delete(id)
+  return dropped
+}
+
+async function* filesOf(blocks: AsyncGenerator<Block>, before: number): AsyncGenerator<Block[]> {
+  let file: Block[] = []
+  let length = 0
+  for await (const block of blocks) {
+    if (block.time > before) break
+    file.push(block)
+    length += block.body.length
+    if (length < MAX_FILE_LENGTH) continue
+    yield file
+    file = []
+    length = 0
+  }
+  if (file.length > 0) yield file
+}
+
+function pruning(key: Buffer, base: Base, next: Base, { chain, seq }: Head): Statement[] {
+  const stored = (content: Base): string => JSON.stringify(sign(key, 'archive', content))
+  return [
+    [REPLACE_BASE, [ARCHIVED, stored(next), stored(base)]],
+    ['DELETE FROM ledger WHERE chain = ? AND seq <= ?', [chain, seq]],
+    ['DELETE FROM segments WHERE chain = ? AND last_seq <= ?', [chain, seq]],
+  ]
+}

@@ -1,0 +1,23 @@
+import { open, rename, rm, writeFile } from 'node:fs/promises'
+import { dirname } from 'node:path'
+
+/** After a crash the file is the old one or the new one, whole. Only its owner may read it. */
+export async function replaceFile(path: string, content: string | Buffer): Promise<void> {
+  const draft = `${path}.${process.pid}.new`
+  try {
+    await writeFile(draft, content, { mode: 0o600, flush: true })
+    await rename(draft, path)
+  } catch (error) {
+    await rm(draft, { force: true })
+    throw error
+  }
+  await sync(dirname(path))
+}
+
+/** Puts a file, or a directory's list of names, on the disk. */
+export async function sync(path: string): Promise<void> {
+  // Windows cannot sync a directory, nor a file that is open for reading.
+  if (process.platform === 'win32') return
+  const handle = await open(path)
+  await handle.sync().finally(() => handle.close())
+}
