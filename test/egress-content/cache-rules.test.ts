@@ -1,9 +1,10 @@
-import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, utimesSync } from 'node:fs'
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, utimesSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { brotliCompressSync, gzipSync } from 'node:zlib'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { openCache } from '#metegate/doors/egress/cache/cache'
+import { DirectoryShelf } from '#metegate/doors/egress/cache/directory-shelf'
 import { mayShare, readRequest } from '#metegate/doors/egress/cache/request'
 import { exchange, FRESH, PAGE, SITE } from './exchange.ts'
 
@@ -21,6 +22,7 @@ async function setUp(options = {}) {
     rmSync(directory, { recursive: true })
   })
   return {
+    directory,
     cache: () => cache,
     ask: (origin, request = {}) => exchange(cache, origin, request),
     pass(ms: number) {
@@ -320,6 +322,16 @@ describe('on disk', () => {
     expect((await ask(origin)).hit).toBe(false)
     await restart()
     expect(await ask({})).toMatchObject({ hit: true, text: 'whole page' })
+  })
+
+  test('nothing is written to a disk that is nearly full, and a folder among the files is let be', async () => {
+    const { directory, files } = await setUp()
+    mkdirSync(join(directory, 'lost+found'))
+    const options = { maxBytes: 2 ** 20, onFault: (error) => expect.fail(error) }
+    const shelf = await DirectoryShelf.open(directory, options, Number.MAX_SAFE_INTEGER)
+    await shelf.put([{ name: 'body-1', bytes: Buffer.from('page'), keepUntil: Date.now() + MINUTE, immutable: true }])
+    await shelf.close()
+    expect(files()).toEqual([join(directory, 'lost+found')])
   })
 
   test('files are deleted when retain ends, with no request to prompt it', async () => {

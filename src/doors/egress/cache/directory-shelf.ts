@@ -1,12 +1,16 @@
-import { mkdir, readdir, readFile, rename, rm, stat, utimes, writeFile } from 'node:fs/promises'
+import { mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { LRUCache } from 'lru-cache'
 import { Backlog, footprint, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
+
+/** The ledger shares the disk, and the gateway stops drawing when that is nearly full. A cache must not bring it there. */
+const SPARED_BYTES = 256 * 2 ** 20
 
 /** One node's shelf: a file an item, whose modification time is the time to delete it. */
 export class DirectoryShelf implements Shelf {
   readonly shared = false
   readonly #directory: string
+  readonly #sparedBytes: number
   readonly #onFault: (error: unknown) => void
   /** Every file, with its `keepUntil`. A file that leaves this index is deleted. */
   readonly #index: LRUCache<string, number>
@@ -16,8 +20,9 @@ export class DirectoryShelf implements Shelf {
   #queue = Promise.resolve()
   #closed = false
 
-  private constructor(directory: string, options: ShelfOptions) {
+  private constructor(directory: string, options: ShelfOptions, sparedBytes: number) {
     this.#directory = directory
+    this.#sparedBytes = sparedBytes
     this.#onFault = options.onFault
     this.#index = new LRUCache({
       maxSize: options.maxBytes,
@@ -30,10 +35,11 @@ export class DirectoryShelf implements Shelf {
     })
   }
 
-  static async open(directory: string, options: ShelfOptions): Promise<DirectoryShelf> {
+  static async open(directory: string, options: ShelfOptions, sparedBytes = SPARED_BYTES): Promise<DirectoryShelf> {
     await mkdir(directory, { recursive: true, mode: 0o700 })
-    const shelf = new DirectoryShelf(directory, options)
-    const names = await readdir(directory)
+    const shelf = new DirectoryShelf(directory, options, sparedBytes)
+    const listed = await readdir(directory, { withFileTypes: true })
+    const names = listed.filter((entry) => entry.isFile()).map((entry) => entry.name)
     for (let at = 0; at < names.length; at += 256) {
       await Promise.all(names.slice(at, at + 256).map((name) => shelf.#adopt(name)))
     }
@@ -84,11 +90,18 @@ export class DirectoryShelf implements Shelf {
     if (keptUntil !== undefined && keptUntil >= keepUntil) return
     if (!this.#list(name, bytes.length, keepUntil)) return
     this.#enqueue(name, async (path) => {
-      if (keptUntil !== undefined) return utimes(path, new Date(), new Date(keepUntil))
+      if (keptUntil !== undefined)
+        return this.#index.has(name) ? utimes(path, new Date(), new Date(keepUntil)) : undefined
+      if (!(await this.#hasRoom(bytes.length))) return void this.#index.delete(name)
       await writeFile(`${path}.part`, bytes, { mode: 0o600 })
       await utimes(`${path}.part`, new Date(), new Date(keepUntil))
       await rename(`${path}.part`, path)
     })
+  }
+
+  async #hasRoom(bytes: number): Promise<boolean> {
+    const { bavail, bsize } = await statfs(this.#directory)
+    return bavail * bsize - bytes >= this.#sparedBytes
   }
 
   #enqueue(name: string, work: (path: string) => Promise<void>): void {
