@@ -5,9 +5,12 @@ import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin.js'
 import { agentApi } from './api/agent.js'
 import { addFetchRoutes } from './api/fetch.js'
+import { addGatewayRoutes, reload } from './api/gateway.js'
 import { addHostRoutes } from './api/hosts.js'
+import { addRunRoutes, Runs } from './api/runs.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
+import type { Endpoint } from './config/values.js'
 import { ApisDoor } from './doors/apis/door.js'
 import { EgressDoor } from './doors/egress/door.js'
 import { Fetcher } from './doors/egress/fetch/fetcher.js'
@@ -28,11 +31,26 @@ import { announcePresence, operatorTokenPath, type Presence, withdrawPresence } 
 
 export interface Gateway extends Presence {
   config: CurrentConfig
+  /** Reads the config file again. It logs the result, and keeps the old config if the new one is not valid. */
+  reload(by: string): Promise<unknown>
+  /** For how long no run has needed it. */
+  idleMs(): number
   /** Fails readiness, drains, settles everything and closes the store. */
   close(): Promise<void>
 }
 
-export async function serve(loaded: Config, logTo?: DestinationStream): Promise<Gateway> {
+export interface Manner {
+  /** It was started for a run, and stops when idle. */
+  onDemand?: boolean
+  /** If a port is taken, any free one will do. */
+  anyPort?: boolean
+}
+
+export async function serve(
+  loaded: Config,
+  logTo?: DestinationStream,
+  { onDemand = false, anyPort }: Manner = {},
+): Promise<Gateway> {
   const config = new CurrentConfig(loaded)
   const redactor = new Redactor()
   const log = openLog(config, redactor, logTo)
@@ -68,6 +86,9 @@ export async function serve(loaded: Config, logTo?: DestinationStream): Promise<
       () => ready && storage.store.healthy,
     )
     const agent = agentApi(gate)
+    const runs = new Runs()
+    addRunRoutes(admin, gate, runs, () => ready)
+    addGatewayRoutes(admin, gate.core, { url: () => (ready ? presence.gateway : undefined), onDemand, runs })
 
     const dialler = new Dialler()
     closers.push(() => dialler.close())
@@ -103,17 +124,20 @@ export async function serve(loaded: Config, logTo?: DestinationStream): Promise<
     for (const { server } of listeners) monitor.overload.guard(server)
     closers.push(() => adminPort.close())
 
+    const listen = (port: Listener, at: Endpoint): Promise<string> =>
+      port.listen(at).catch((error) => (anyPort ? port.listen({ ...at, port: 0 }) : Promise.reject(error)))
     const presence: Presence = {
       pid: process.pid,
-      gateway: await gatewayPort.listen(loaded.listen.gateway),
-      admin: await adminPort.listen(loaded.listen.admin),
+      gateway: await listen(gatewayPort, loaded.listen.gateway),
+      admin: await listen(adminPort, loaded.listen.admin),
       sites: await sites.listen(),
     }
     gate.core.notifier.consoleUrl = presence.admin
     announcePresence(loaded.state, presence)
     ready = true
+    runs.touch()
     log.info(presence, 'listening')
-    return { ...presence, config, close }
+    return { ...presence, config, close, reload: (by) => reload(gate.core, by), idleMs: () => runs.idleMs }
   } catch (error) {
     await close()
     throw error

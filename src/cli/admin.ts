@@ -7,6 +7,9 @@ import { globals } from './output.js'
 
 export type Fields = Record<string, unknown>
 
+/** The gateway does not answer, or cannot serve just now. */
+export class Unavailable extends Error {}
+
 /** The admin API of a running gateway, as the user in `METEGATE_USER_TOKEN` or else as the operator. */
 export class Admin {
   constructor(
@@ -31,12 +34,17 @@ export class Admin {
   }
 
   /** `fields` is the body of a POST, and otherwise the query. Throws the detail of a refusal. */
-  async call<Reply>(
+  async call<Reply>(method: string, path: string, fields?: Fields, headers?: Record<string, string>): Promise<Reply> {
+    return JSON.parse(await text(await this.open(method, path, fields, headers)))
+  }
+
+  /** Like `call`, but gives the reply as soon as it begins. */
+  async open(
     method: string,
     path: string,
     fields: Fields = {},
-    headers: Record<string, string> = {},
-  ): Promise<Reply> {
+    headers?: Record<string, string>,
+  ): Promise<IncomingMessage> {
     const url = new URL(this.url.replace(/\/$/, '') + path)
     for (const [key, value] of Object.entries(method === 'POST' ? {} : fields)) {
       if (value !== undefined) url.searchParams.set(key, String(value))
@@ -45,14 +53,13 @@ export class Admin {
     const reply = await new Promise<IncomingMessage>((resolve, reject) => {
       const all = { authorization: `Bearer ${this.token}`, 'content-type': 'application/json', ...headers }
       request(url, { method, headers: all }, resolve)
-        .on('error', (cause) => reject(new Error(`The gateway at ${this.url} does not answer: ${cause.message}`)))
+        .on('error', (cause) => reject(new Unavailable(`The gateway at ${this.url} does not answer: ${cause.message}`)))
         .end(method === 'POST' ? JSON.stringify(fields) : undefined)
     })
+    if ((reply.statusCode ?? 500) < 300) return reply
     const body = await text(reply)
-    if ((reply.statusCode ?? 500) < 300) return JSON.parse(body)
-    throw new Error(
-      reply.headers['metegate-refusal'] ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`,
-    )
+    const cause = reply.headers['metegate-refusal'] ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
+    throw reply.statusCode === 503 ? new Unavailable(cause) : new Error(cause)
   }
 }
 

@@ -3,23 +3,17 @@ import type { GrantSummary } from '../api/grants.js'
 import type { Budget, Headroom } from '../grants/budget.js'
 import { Admin, type Fields } from './admin.js'
 import { amounts, show, span, table } from './output.js'
+import { termFields, withTerms, yamlOption } from './terms.js'
 
 export function addGrant(program: Command): void {
   const grant = program.command('grant').description('issue, show, raise and revoke grants')
 
-  grant
-    .command('issue <profile>')
+  withTerms(grant.command('issue <profile>'))
     .description('issue a grant and print its token')
-    .option('--agent <name>', 'who holds it', 'agent')
-    .option('--task <name>', 'the job that it is for', 'task')
-    .option('--purpose <text>', 'why, for the ledger')
-    .option('--ttl <duration>', "a shorter life than the profile's")
-    .option('--limits <yaml>', 'tighter limits, such as "calls: 100"')
-    .option('--allow <yaml>', 'the allowances to keep, such as "[lookup]" or "lookup: { calls: 5 }"')
     .option('--idempotency-key <key>', 'a repeat with this key gives the same grant')
-    .action(async (profile: string, { idempotencyKey, limits, allow, ...options }, command: Command) => {
+    .action(async (profile: string, { idempotencyKey, ...options }, command: Command) => {
       const admin = await Admin.require(command)
-      const fields = { profile, ...options, limits: await yamlOption(limits), allow: await yamlOption(allow) }
+      const fields = await termFields(profile, options)
       const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey }
       const issued = await admin.call<Budget & { token: string }>('POST', '/v1/grants', fields, headers)
       show(command, issued, () => [...budgetLines(issued), '', `token  ${issued.token}`])
@@ -118,9 +112,4 @@ function withSelectors(command: Command): Command {
 
 function pathOf(id: string): string {
   return `/v1/grants/${encodeURIComponent(id)}`
-}
-
-/** Every scalar stays text, so that no amount passes through a float. */
-async function yamlOption(text: string | undefined): Promise<unknown> {
-  return text === undefined ? undefined : (await import('yaml')).parse(text, { schema: 'failsafe' })
 }

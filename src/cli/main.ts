@@ -7,11 +7,14 @@ import { addCa } from './ca.js'
 import { addCheck } from './check.js'
 import { addConsole } from './console.js'
 import { addContracts } from './contracts.js'
+import { addEnv } from './env.js'
 import { addGrant } from './grant.js'
 import { addHosts } from './hosts.js'
 import { addLedger } from './ledger.js'
 import { addMcp } from './mcp.js'
 import { printable } from './output.js'
+import { addReload } from './reload.js'
+import { addRun } from './run.js'
 import { addServe } from './serve.js'
 import { addUser } from './user.js'
 
@@ -24,8 +27,11 @@ const program = new Command('metegate')
   .option('--json', 'print JSON')
   .configureHelp({ showGlobalOptions: true })
 
+addRun(program)
+addEnv(program)
 addServe(program)
 addCheck(program)
+addReload(program)
 addGrant(program)
 addApprovals(program)
 addContracts(program)

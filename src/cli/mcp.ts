@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { findPresence } from '../store/presence.js'
-import { Admin, stateDir } from './admin.js'
+import { stateDir } from './admin.js'
 import { globals } from './output.js'
 
 interface Options {
@@ -15,18 +15,19 @@ export function addMcp(program: Command): void {
     .command('mcp [server]')
     .description('speak MCP on standard input and output, under the grant in METEGATE_TOKEN')
     .option('--url <url>', "the gateway's address (default: METEGATE_URL, or else the config's running gateway)")
-    .option('--profile <name>', 'issue a grant from this profile instead, and end it on exit')
+    .option('--profile <name>', 'issue a grant from this profile instead, starting the gateway if need be')
     .option('--agent <name>', 'with --profile: who holds it', 'mcp')
     .option('--task <name>', 'with --profile: the job that it is for', 'task')
     .action(async (server: string | undefined, options: Options, command: Command) => {
       const stop = new AbortController()
       for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.once(signal, () => stop.abort())
       const [{ Bridge }, { Agent }] = await Promise.all([import('../doors/mcp/bridge.js'), import('undici')])
-      const gateway = (options.url || process.env.METEGATE_URL || (await runningGateway(command))).replace(/\/+$/, '')
+      const grant = await grantFor(options, command)
+      const named = options.url || process.env.METEGATE_URL || grant.url
+      const gateway = (named || (await runningGateway(command))).replace(/\/+$/, '')
       if (!/^https?:\/\//.test(gateway)) throw new Error(`The gateway's address is an http URL, not "${gateway}".`)
       const url = `${gateway.replace(/\/mcp$/, '')}/mcp${server === undefined ? '' : `/${encodeURIComponent(server)}`}`
 
-      const grant = await grantFor(options, command)
       const dispatcher = new Agent()
       const bridge = new Bridge(
         { url, headers: { authorization: `Bearer ${grant.token}` }, dispatcher },
@@ -49,13 +50,17 @@ async function runningGateway(command: Command): Promise<string> {
 async function grantFor(
   { profile, agent, task }: Options,
   command: Command,
-): Promise<{ token: string; end?(): Promise<unknown> }> {
+): Promise<{ token: string; url?: string; end?(): Promise<unknown> }> {
   if (profile === undefined) {
     const token = process.env.METEGATE_TOKEN?.trim()
     if (!token) throw new Error('Put the token of a grant in METEGATE_TOKEN, or give --profile to have one issued.')
     return { token }
   }
-  const admin = await Admin.require(command)
-  const { id, token } = await admin.call<{ id: string; token: string }>('POST', '/v1/grants', { profile, agent, task })
-  return { token, end: () => admin.call('POST', '/v1/grants/revoke', { id, reason: 'The MCP host has closed.' }) }
+  const { ensureGateway } = await import('./run/on-demand.js')
+  const { AttendedGrant } = await import('./run/attended-grant.js')
+  const { gatewayUrl } = await import('./run/variables.js')
+  const { admin, gateway } = await ensureGateway(command)
+  const grant = await AttendedGrant.issue(admin, gateway, { profile, agent, task })
+  const url = gatewayUrl(gateway, admin.url).origin
+  return { token: grant.token, url, end: () => grant.finish('The MCP host has closed.', command) }
 }

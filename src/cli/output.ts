@@ -20,6 +20,11 @@ export function show<T>(command: Command, data: T, render: (data: T) => string[]
   if (lines.length > 0) process.stdout.write(`${lines.map(printable).join('\n')}\n`)
 }
 
+/** To standard error: for the person, when standard output is data or an agent's. */
+export function tell(lines: string[]): void {
+  process.stderr.write(`${lines.map(printable).join('\n')}\n`)
+}
+
 export function table(rows: (string | undefined)[][]): string[] {
   const cells = rows.map((row) => row.map((cell) => printable(cell ?? '')))
   const widths = (cells[0] ?? []).map((_, column) =>

@@ -1,18 +1,51 @@
+import { mkdirSync } from 'node:fs'
+import { setTimeout } from 'node:timers/promises'
 import type { Command } from 'commander'
+import type { Gateway } from '../serve.js'
 import { globals } from './output.js'
+
+const IDLE_CHECK_MS = 250
 
 export function addServe(program: Command): void {
   program
     .command('serve')
-    .description('run the gateway')
-    .action(async (_, command: Command) => {
+    .description('run the gateway; SIGHUP reloads its config')
+    .option('--idle <duration>', 'stop once no `run` has needed it for this long')
+    .action(async ({ idle }: { idle?: string }, command: Command) => {
       // A reader of the ledger stream that goes away must not end the gateway. The stream reports it, and waits.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
-      const [{ loadConfig }, { serve }] = await Promise.all([import('../config/load.js'), import('../serve.js')])
-      const gateway = await serve(loadConfig(globals(command).config))
-      await stop
+      const starting = start(globals(command).config, idle)
+      // Listening from the first moment, since SIGHUP would otherwise end the process.
+      process.on('SIGHUP', () => starting.then(({ gateway }) => gateway.reload('SIGHUP')).catch(() => undefined))
+      const { gateway, idleMs } = await starting
+      await Promise.race([stop, ...(idleMs === undefined ? [] : [untilIdle(gateway, idleMs)])])
       await gateway.close()
       process.exit(0)
     })
+}
+
+async function start(file: string, idle: string | undefined): Promise<{ gateway: Gateway; idleMs?: number }> {
+  const { ConfigSource, stateHome } = await import('../config/source.js')
+  const { refuseUnaccepted } = await import('../config/review.js')
+  const { listStateDir } = await import('../config/state-dirs.js')
+  const source = new ConfigSource(file, process.env)
+  refuseUnaccepted(source)
+  const [{ parseConfig }, { readDuration }, { serve }] = await Promise.all([
+    import('../config/load.js'),
+    import('../config/values.js'),
+    import('../serve.js'),
+  ])
+  const idleMs = idle === undefined ? undefined : readDuration(idle)
+  if (idle !== undefined && idleMs === undefined) throw new Error('--idle takes a duration with a unit, such as 30s.')
+  const onDemand = idleMs !== undefined
+  const anyPort = onDemand && source.data().listen === undefined
+  const config = parseConfig(source)
+  mkdirSync(config.state, { recursive: true, mode: 0o700 })
+  listStateDir(stateHome(process.env), config.state)
+  return { gateway: await serve(config, undefined, { onDemand, anyPort }), idleMs }
+}
+
+async function untilIdle(gateway: Gateway, idleMs: number): Promise<void> {
+  while (gateway.idleMs() < idleMs) await setTimeout(IDLE_CHECK_MS)
 }

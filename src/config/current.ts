@@ -10,9 +10,15 @@ export class CurrentConfig {
     return this.config
   }
 
+  /** If anything cannot take the new config, everything gets the old one back before a request sees either. */
   replace(config: Config): void {
-    this.config = config
-    for (const changed of this.watchers) changed(config)
+    const before = this.config
+    try {
+      this.announce(config)
+    } catch (error) {
+      this.announce(before)
+      throw error
+    }
   }
 
   watch(changed: (config: Config) => void): void {
@@ -26,5 +32,10 @@ export class CurrentConfig {
       compiled = compile(config)
     })
     return () => compiled
+  }
+
+  private announce(config: Config): void {
+    this.config = config
+    for (const changed of this.watchers) changed(config)
   }
 }

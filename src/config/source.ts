@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto'
-import { readFileSync, realpathSync } from 'node:fs'
+import { existsSync, readFileSync, realpathSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { basename, dirname, join, resolve } from 'node:path'
 import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, visit, type YAMLError } from 'yaml'
@@ -38,6 +38,10 @@ export class ConfigSource {
     })
   }
 
+  get hash(): string {
+    return createHash('sha256').update(this.text).digest('hex')
+  }
+
   /** The data, before variables are filled in. A section left empty counts as absent. */
   data(isSection: (key: string) => boolean = () => true): Record<string, unknown> {
     const data: unknown = this.document.toJS() ?? {}
@@ -50,11 +54,22 @@ export class ConfigSource {
   fill(template: string, path: PropertyKey[], found?: (variable: string, value: string) => void): string {
     return template.replace(VARIABLE, (whole, escaped: string, variable: string) => {
       if (escaped !== '') return whole.slice(1)
-      const value = this.env[variable]
+      const value = this.env[variable] || (path[0] === 'state' ? undefined : this.savedSecrets()[variable])
       if (!value) throw new ConfigError(this.at(path, `the environment variable ${variable} is not set, or is empty`))
       found?.(variable, value)
       return value
     })
+  }
+
+  /** Variables for when the environment lacks them. `init` keeps the secrets that it imports here. */
+  savedSecrets(): Environment {
+    const file = savedSecretsPath(this.stateDir())
+    try {
+      return existsSync(file) ? JSON.parse(readText(file)) : {}
+    } catch {
+      // A parser's message would quote the secrets.
+      throw new ConfigError(`${file}: expected a JSON object of names and values`)
+    }
   }
 
   /** By default each config file has a directory of its own, away from any tree that an agent works in. */
@@ -67,8 +82,7 @@ export class ConfigSource {
     const digest = createHash('sha256')
       .update(join(directory, basename(this.file)))
       .digest('hex')
-    const home = this.env.XDG_STATE_HOME || join(homedir(), '.local', 'state')
-    return join(home, 'metegate', `${basename(directory)}-${digest.slice(0, 12)}`)
+    return join(stateHome(this.env), `${basename(directory)}-${digest.slice(0, 12)}`)
   }
 
   /** `FILE:LINE: PATH: message`. */
@@ -101,7 +115,16 @@ export class ConfigSource {
   }
 }
 
-function readText(file: string): string {
+/** Holds the default state directories, and what `run` keeps for this user. */
+export function stateHome(env: Environment): string {
+  return join(env.XDG_STATE_HOME || join(homedir(), '.local', 'state'), 'metegate')
+}
+
+export function savedSecretsPath(stateDir: string): string {
+  return join(stateDir, 'secrets.json')
+}
+
+export function readText(file: string): string {
   try {
     const bytes = readFileSync(file)
     if (bytes.length > MAX_CONFIG_BYTES) throw new Error('it is past the limit of 8 MiB')

@@ -1,0 +1,45 @@
+import { resolve } from 'node:path'
+import { type Command, Option } from 'commander'
+import type { GatewayDescription } from '../api/gateway.js'
+import type { Issued } from '../gate/issuing.js'
+import { Admin } from './admin.js'
+import { show } from './output.js'
+import { chooseProfile, type TermOptions, termFields, withTerms } from './terms.js'
+
+interface Options extends TermOptions {
+  profile?: string
+  gateway?: string
+  files?: string
+  filesAt?: string
+  format: 'shell' | 'docker'
+}
+
+export function addEnv(program: Command): void {
+  const env = program
+    .command('env')
+    .description('issue a grant and print the variables for an agent in a sandbox of your own')
+    .option('-p, --profile <name>', 'the profile, if the config has more than one')
+  withTerms(env)
+    .option('--gateway <url>', 'the address at which the sandbox reaches the gateway port')
+    .option('--files <dir>', 'where to write the CA certificate and the other files that the variables name')
+    .option('--files-at <dir>', 'where the sandbox sees that directory')
+    .addOption(
+      new Option('--format <format>', 'for eval, or for --env-file').choices(['shell', 'docker']).default('shell'),
+    )
+    .action(async (options: Options, command: Command) => {
+      const { agentVariables, gatewayUrl, quote } = await import('./run/variables.js')
+      const { writeAgentFiles } = await import('./run/agent-files.js')
+      const admin = await Admin.require(command)
+      const gateway = await admin.call<GatewayDescription>('GET', '/v1/gateway')
+      const url = gatewayUrl(gateway, admin.url, options.gateway)
+      const files = writeAgentFiles(gateway.ca, options.files && resolve(options.files))
+      const fields = await termFields(chooseProfile(options.profile, gateway.profiles), options)
+      const grant = await admin.call<Issued>('POST', '/v1/grants', fields)
+      const variables = agentVariables({ url, grant, apis: gateway.apis, files: options.filesAt ?? files })
+      show(command, variables, () =>
+        Object.entries(variables).map(([name, value]) =>
+          options.format === 'docker' ? `${name}=${value}` : `export ${name}=${quote(value)}`,
+        ),
+      )
+    })
+}

@@ -1,0 +1,104 @@
+import { type ChildProcess, spawn } from 'node:child_process'
+import { closeSync, openSync } from 'node:fs'
+import { connect, createServer, Server, type Socket } from 'node:net'
+import { pipeline, Writable } from 'node:stream'
+import { connect as connectTls } from 'node:tls'
+import { fileURLToPath } from 'node:url'
+import { CANNOT_CONFINE, type Sandbox } from './confine.js'
+import { exitCodeOf, type Order, SIGNALS } from './orders.js'
+
+const SUPERVISOR = [process.execPath, fileURLToPath(new URL('./supervisor.js', import.meta.url))]
+/** bubblewrap would die of a Ctrl-C, and take the agent with it. Node restores the signals for what it starts. */
+const IGNORING_SIGNALS = ['/bin/sh', '-c', `trap '' ${SIGNALS.map((name) => name.slice(3)).join(' ')}; exec "$@"`, 'sh']
+const MAX_CONNECTIONS = 4096
+/** For a gateway on a port that the sandbox may not bind. */
+const SPARE_PORT = 7400
+
+/** Starts an agent under a supervisor, and is its only link to the world: signals, the gateway port, the exit code. */
+export class Launcher {
+  private readonly child: ChildProcess
+  private readonly exited: Promise<number>
+  private readonly sockets = new Set<Socket>()
+  private relay: Server | undefined
+
+  constructor(private readonly sandbox: Sandbox | undefined) {
+    const [program = '', ...args] = sandbox ? [...IGNORING_SIGNALS, ...sandbox.argv, ...SUPERVISOR] : SUPERVISOR
+    const inputs = sandbox?.inputs ?? []
+    this.child = spawn(program, args, {
+      // The agent can read the environment of every process in its sandbox.
+      env: {},
+      stdio: ['inherit', 'inherit', 'inherit', 'ipc', ...inputs.map(() => 'pipe' as const)],
+      // Only a terminal is a reason to share our process group, which an agent can signal.
+      detached: sandbox !== undefined && !hasTerminal(),
+    })
+    for (const [index, pipe] of this.child.stdio.slice(4).entries()) {
+      if (pipe instanceof Writable) pipe.on('error', () => undefined).end(inputs[index])
+    }
+    this.exited = new Promise((resolve) => {
+      this.child.on('exit', (code, signal) => resolve(exitCodeOf(code, signal))).on('error', () => resolve(1))
+    })
+  }
+
+  /** Gives the address at which the agent will find the gateway. */
+  async connect(gateway: URL): Promise<URL> {
+    if (this.sandbox === undefined) return gateway
+    const port = Number(gateway.port) >= 1024 ? Number(gateway.port) : SPARE_PORT
+    this.send({ kind: 'listen', port })
+    const handed = new Promise((resolve) => this.child.once('message', (_, handle) => resolve(handle)))
+    const listening = await Promise.race([handed, this.exited])
+    if (!(listening instanceof Server)) {
+      throw new Error(
+        'bubblewrap could not make the sandbox. It needs unprivileged user namespaces, which containers and some ' +
+          `systems turn off; on Ubuntu, give /usr/bin/bwrap an AppArmor profile with \`userns\`.\n${CANNOT_CONFINE}`,
+      )
+    }
+    this.relay = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => this.join(socket, gateway))
+    this.relay.maxConnections = MAX_CONNECTIONS
+    this.relay.listen(listening)
+    return new URL(`http://127.0.0.1:${port}`)
+  }
+
+  async run(argv: string[], env: NodeJS.ProcessEnv): Promise<number> {
+    const pass = (signal: NodeJS.Signals): void => this.send({ kind: 'signal', signal })
+    for (const signal of SIGNALS) process.on(signal, pass)
+    this.send({ kind: 'start', argv, env })
+    const code = await this.exited
+    // A signal that races the agent's exit must not cost the statement; a later one ends us as usual.
+    setTimeout(() => {
+      for (const signal of SIGNALS) process.off(signal, pass)
+    }, 1000).unref()
+    this.close()
+    return code
+  }
+
+  close(): void {
+    this.child.kill('SIGKILL')
+    this.relay?.close()
+    for (const socket of this.sockets) socket.destroy()
+  }
+
+  private send(order: Order): void {
+    this.child.send(order, () => undefined)
+  }
+
+  private join(inside: Socket, { protocol, hostname, port }: URL): void {
+    const secure = protocol === 'https:'
+    const to = { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || (secure ? 443 : 80)) }
+    const outside = (secure ? connectTls(to) : connect({ ...to, allowHalfOpen: true })).setNoDelay()
+    this.sockets.add(inside)
+    inside.once('close', () => this.sockets.delete(inside))
+    // A reply that the gateway cut must not look complete, so a reset is passed on as one.
+    outside.once('error', () => inside.destroyed || inside.resetAndDestroy())
+    pipeline(inside, outside, () => undefined)
+    pipeline(outside, inside, () => undefined)
+  }
+}
+
+function hasTerminal(): boolean {
+  try {
+    closeSync(openSync('/dev/tty', 'r'))
+    return true
+  } catch {
+    return false
+  }
+}

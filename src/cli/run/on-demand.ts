@@ -1,0 +1,99 @@
+import { type ChildProcess, spawn } from 'node:child_process'
+import { closeSync, mkdirSync, openSync, readFileSync, readlinkSync, rmSync, symlinkSync } from 'node:fs'
+import { join } from 'node:path'
+import { setTimeout } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+import type { Command } from 'commander'
+import type { GatewayDescription } from '../../api/gateway.js'
+import { ConfigSource } from '../../config/source.js'
+import { Admin, Unavailable } from '../admin.js'
+import { globals, tell } from '../output.js'
+
+const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
+const IDLE = '15s'
+const START_TIMEOUT_MS = 60_000
+const POLL_MS = 25
+
+export interface Found {
+  admin: Admin
+  gateway: GatewayDescription
+}
+
+/** The config's running gateway, or else a new one that stops when idle. */
+export async function ensureGateway(command: Command): Promise<Found> {
+  if (process.env.METEGATE_ADMIN_URL) return describe(await Admin.require(command))
+  const source = new ConfigSource(globals(command).config, process.env)
+  const found = (await answering(command)) ?? (await start(command, source))
+  if (found.gateway.config === source.hash) return found
+  if (!found.gateway.on_demand) {
+    tell([`The gateway runs an earlier version of ${globals(command).config}. \`metegate reload\` loads this one.`])
+    return found
+  }
+  await found.admin.call('POST', '/v1/reload')
+  return describe(found.admin)
+}
+
+async function describe(admin: Admin): Promise<Found> {
+  return { admin, gateway: await admin.call<GatewayDescription>('GET', '/v1/gateway') }
+}
+
+async function answering(command: Command): Promise<Found | undefined> {
+  const admin = await Admin.find(command)
+  try {
+    return admin && (await describe(admin))
+  } catch (error) {
+    if (error instanceof Unavailable) return undefined
+    throw error
+  }
+}
+
+async function start(command: Command, source: ConfigSource): Promise<Found> {
+  const state = source.stateDir()
+  const [turn, log] = [join(state, 'starting'), join(state, 'gateway.log')]
+  mkdirSync(state, { recursive: true, mode: 0o700 })
+  const deadline = performance.now() + START_TIMEOUT_MS
+  let mine = false
+  let child: ChildProcess | undefined
+  try {
+    while (performance.now() < deadline) {
+      mine ||= takeTurn(turn)
+      const failed = child !== undefined && (child.exitCode ?? child.signalCode) !== null
+      const found = await answering(command)
+      if (found !== undefined) return found
+      const cause = failed ? readFileSync(log, 'utf8').trim() : ''
+      // One that is on its way out, or in, holds the store for a moment longer.
+      if (failed && !cause.includes('Another gateway')) throw new Error(`The gateway did not start:\n${cause}`)
+      if (mine && (child === undefined || failed)) child = spawnGateway(source.file, log)
+      await setTimeout(POLL_MS)
+    }
+    throw new Error(`The gateway did not start within a minute. Its log is ${log}.`)
+  } finally {
+    if (mine) rmSync(turn, { force: true })
+  }
+}
+
+/** Of runs that begin together, one starts the gateway. A link is made whole or not at all, with its owner in it. */
+function takeTurn(path: string): boolean {
+  try {
+    symlinkSync(String(process.pid), path)
+    return true
+  } catch {
+    try {
+      process.kill(Number(readlinkSync(path)), 0)
+    } catch {
+      rmSync(path, { force: true })
+    }
+    return false
+  }
+}
+
+function spawnGateway(file: string, log: string): ChildProcess {
+  const output = openSync(log, 'w', 0o600)
+  const child = spawn(process.execPath, [MAIN, '--config', file, 'serve', '--idle', IDLE], {
+    detached: true,
+    stdio: ['ignore', output, output],
+  })
+  closeSync(output)
+  child.unref()
+  return child
+}

@@ -1,0 +1,52 @@
+import { basename } from 'node:path'
+import type { Command } from 'commander'
+import { refuseUnaccepted, watchDuringRun } from '../../config/review.js'
+import { ConfigSource } from '../../config/source.js'
+import { globals, tell } from '../output.js'
+import type { TermOptions } from '../terms.js'
+import { writeAgentFiles } from './agent-files.js'
+import { AttendedGrant } from './attended-grant.js'
+import { type Confinement, confine, FILES_INSIDE, findBubblewrap } from './confine.js'
+import { Launcher } from './launcher.js'
+import { ensureGateway } from './on-demand.js'
+import { KnownSecrets } from './secrets.js'
+import { statementLines } from './statement.js'
+import { agentVariables, gatewayUrl } from './variables.js'
+
+export interface RunOptions extends TermOptions, Confinement {
+  profile?: string
+  unconfined?: boolean
+}
+
+/** Gives the agent's exit code. */
+export async function runAgent(argv: string[], options: RunOptions, command: Command): Promise<number> {
+  const bubblewrap = options.unconfined ? undefined : findBubblewrap()
+  const source = process.env.METEGATE_ADMIN_URL ? undefined : new ConfigSource(globals(command).config, process.env)
+  if (source !== undefined) refuseUnaccepted(source)
+  const { admin, gateway } = await ensureGateway(command)
+  const secrets = new KnownSecrets(source, gateway.secret_variables)
+  const files = writeAgentFiles(gateway.ca)
+  const sandbox =
+    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, files })
+
+  const configChanged = source && watchDuringRun(source)
+  const launcher = new Launcher(sandbox)
+  try {
+    const url = await launcher.connect(gatewayUrl(gateway, admin.url))
+    const agent = options.agent ?? basename(argv[0] ?? '')
+    const grant = await AttendedGrant.issue(admin, gateway, { ...options, agent })
+    const { NODE_OPTIONS: nodeOptions } = process.env
+    const own = agentVariables({ url, grant, apis: gateway.apis, files: sandbox ? FILES_INSIDE : files, nodeOptions })
+    const code = await launcher.run(argv, { ...secrets.removeFrom(process.env), ...own })
+    try {
+      const statement = await grant.finish(`Its run ended with exit code ${code}.`, command)
+      tell(globals(command).json ? [JSON.stringify({ ...statement, exit_code: code })] : statementLines(statement))
+    } catch (error) {
+      tell([`Grant ${grant.id} could not be ended. ${error instanceof Error ? error.message : error}`])
+    }
+    return code
+  } finally {
+    launcher.close()
+    if (configChanged?.()) tell(['The config changed during this run. `metegate reload` shows the difference.'])
+  }
+}

@@ -1,0 +1,40 @@
+import type { Command } from 'commander'
+import type { Fields } from './admin.js'
+
+export interface TermOptions {
+  agent?: string
+  task?: string
+  purpose?: string
+  ttl?: string
+  limits?: string
+  allow?: string
+}
+
+/** The options of every command that issues a grant. */
+export function withTerms(command: Command): Command {
+  return command
+    .option('--agent <name>', 'who holds it')
+    .option('--task <name>', 'the job that it is for')
+    .option('--purpose <text>', 'why, for the ledger')
+    .option('--ttl <duration>', "a shorter life than the profile's")
+    .option('--limits <yaml>', 'tighter limits, such as "calls: 100"')
+    .option('--allow <yaml>', 'the allowances to keep, such as "[lookup]" or "lookup: { calls: 5 }"')
+}
+
+/** The body of a request for a grant. */
+export async function termFields(profile: string, options: TermOptions): Promise<Fields> {
+  const { agent = 'agent', task = 'task', purpose, ttl, limits, allow } = options
+  return { profile, agent, task, purpose, ttl, limits: await yamlOption(limits), allow: await yamlOption(allow) }
+}
+
+/** Every scalar stays text, so that no amount passes through a float. */
+export async function yamlOption(text: string | undefined): Promise<unknown> {
+  return text === undefined ? undefined : (await import('yaml')).parse(text, { schema: 'failsafe' })
+}
+
+/** A config with one profile needs no `--profile`. */
+export function chooseProfile(asked: string | undefined, profiles: string[]): string {
+  const chosen = asked ?? (profiles.length === 1 ? profiles[0] : undefined)
+  if (chosen !== undefined) return chosen
+  throw new Error(`Name a profile with --profile. The config has: ${profiles.join(', ') || 'none'}.`)
+}

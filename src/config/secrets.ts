@@ -1,0 +1,49 @@
+// Fills a config's variables in, and notes which values are secrets. It is light to load.
+import { SECRET_NAME } from '../ledger/redactor.js'
+import type { Config } from './config.js'
+import { ConfigError, type ConfigSource } from './source.js'
+
+/** Where a value taken from the environment is a secret, unless the variable is one that every shell has. */
+const SECRET_PLACES = ['headers', 'env', 'store', 'notify']
+export const COMMON_VARIABLES = /^(HOME|PATH|PWD|USER|LOGNAME|SHELL|TMPDIR|LANG|TZ|XDG_\w+|\w+_(DIR|PATH|HOST|PORT))$/
+/** A URL with a password, up to its host. */
+export const URL_CREDENTIALS = /[a-z][\w+]*:\/\/[^/@\s]*:[^/@\s]+@/i
+
+export interface Filled {
+  data: unknown
+  secrets: Config['secrets']
+  /** One for each variable that is not set. */
+  problems: string[]
+}
+
+export function fillVariables(source: ConfigSource, isSection?: (key: string) => boolean): Filled {
+  const secrets: Config['secrets'] = { values: [], variables: [] }
+  const problems: string[] = []
+
+  const fillText = (template: string, path: string[]): string => {
+    const namedSecret = SECRET_NAME.test(path.at(-1) ?? '') && path[0] !== 'profiles'
+    const filled = source.fill(template, path, (variable, value) => {
+      const placed = path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(variable)
+      if (!(namedSecret || placed || SECRET_NAME.test(variable))) return
+      secrets.variables.push(variable)
+      secrets.values.push(value.trim())
+    })
+    if (namedSecret) secrets.values.push(filled.trim().replace(/^(Bearer|Basic|Token) +/i, ''))
+    secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? []))
+    return filled
+  }
+  const fill = (value: unknown, path: string[]): unknown => {
+    if (Array.isArray(value)) return value.map((item, index) => fill(item, [...path, String(index)]))
+    try {
+      if (typeof value === 'string') return fillText(value, path)
+      if (typeof value !== 'object' || value === null) return value
+      const members = Object.entries(value)
+      return Object.fromEntries(members.map(([key, item]) => [source.fill(key, path), fill(item, [...path, key])]))
+    } catch (error) {
+      if (!(error instanceof ConfigError)) throw error
+      return problems.push(error.message)
+    }
+  }
+
+  return { data: fill(source.data(isSection), []), secrets, problems }
+}

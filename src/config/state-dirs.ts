@@ -1,0 +1,21 @@
+// A list of this user's state directories, wherever their configs put them, so that `run` can hide them all.
+import { createHash } from 'node:crypto'
+import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+
+export function listStateDir(home: string, state: string): void {
+  if (dirname(state) === home) return
+  try {
+    mkdirSync(join(home, 'elsewhere'), { recursive: true, mode: 0o700 })
+    for (const link of knownStateDirs(home)) if (!existsSync(link)) rmSync(link, { force: true })
+    symlinkSync(state, join(home, 'elsewhere', createHash('sha256').update(state).digest('hex').slice(0, 16)))
+  } catch {
+    // It is listed already, or this is a service with no home to write in, and so with no runs.
+  }
+}
+
+/** Links to those that are not in `home` itself. */
+export function knownStateDirs(home: string): string[] {
+  const list = join(home, 'elsewhere')
+  return existsSync(list) ? readdirSync(list).map((name) => join(list, name)) : []
+}
