@@ -1,5 +1,6 @@
 import { mkdirSync } from 'node:fs'
 import { setTimeout } from 'node:timers/promises'
+import { setFlagsFromString } from 'node:v8'
 import type { Command } from 'commander'
 import type { Gateway } from '../serve.js'
 import { globals } from './output.js'
@@ -12,6 +13,8 @@ export function addServe(program: Command): void {
     .description('run the gateway; SIGHUP reloads its config')
     .option('--idle <duration>', 'stop once no `run` has needed it for this long')
     .action(async ({ idle }: { idle?: string }, command: Command) => {
+      // Left alone, V8 lets the heap grow to four times what is live before it collects.
+      setFlagsFromString('--heap-growing-percent=100')
       // A reader of the ledger stream that goes away must not end the gateway. The stream reports it, and waits.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
