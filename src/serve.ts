@@ -115,6 +115,7 @@ export async function serve(
       if (proxy.takes(req)) return proxy.handle(req, res)
       if (req.url?.startsWith('/api/')) return apis.handle(req, res)
       if (req.url?.startsWith('/mcp')) return mcp.handle(req, res)
+      if (req.url?.startsWith('/.well-known/') && egress.credentials.publish(req, res)) return
       return toAgentApi(req, res)
     }, log)
     const adminPort = new Listener(asHandler(admin.app.fetch), log)
@@ -132,6 +133,7 @@ export async function serve(
       admin: await listen(adminPort, loaded.listen.admin),
       sites: await sites.listen(),
     }
+    egress.credentials.listening = presence.gateway
     gate.core.notifier.consoleUrl = presence.admin
     announcePresence(loaded.state, presence)
     ready = true

@@ -28,6 +28,7 @@ export type Terms = Ask & Required<Pick<Ask, 'actions' | 'locations' | 'limits'>
 export interface Offer extends Terms {
   /** Whose identities this offer is for. */
   issuer: string
+  identity: 'jwt' | 'spiffe' | 'web-bot-auth'
   dpop: boolean
 }
 
@@ -82,10 +83,8 @@ export class NegotiationError extends Error {
 type Json = Record<string, unknown>
 
 /** Whether a reply is a site's request for a contract, as opposed to a 401 of the origin behind it. */
-export function asksForContract(status: number, header: (name: string) => string | null | undefined): boolean {
-  return (
-    status === 401 && Boolean(header('metegate-refusal')) && /resource_metadata=/.test(header('www-authenticate') ?? '')
-  )
+export function asksForContract(status: number, challenge: string | null | undefined): boolean {
+  return status === 401 && /\brealm="admission"/.test(challenge ?? '')
 }
 
 /**
@@ -105,7 +104,7 @@ export async function discover(origin: string, options: Pick<NegotiateOptions, '
     origin,
     tokenEndpoint: own('token_endpoint'),
     revocationEndpoint: own('revocation_endpoint'),
-    // isTerms has checked what is relied on; `issuer` and `dpop` are only compared.
+    // isTerms has checked what is relied on; the rest is only compared.
     offers: offers as Offer[],
   }
 }
@@ -139,6 +138,11 @@ export class Negotiator {
     this.#prove = site.offers.some((offer) => offer.dpop) ? createProver() : undefined
   }
 
+  /** Whether `admit` would answer without asking the site. */
+  get ready(): boolean {
+    return this.#token !== undefined && Date.now() < this.#token.renewAt
+  }
+
   async admit(method: string, url: string): Promise<Admission> {
     const token = await this.#current()
     const headers: Record<string, string> = { [TOKEN_HEADER]: `${token.bound ? 'DPoP' : 'Bearer'} ${token.value}` }
@@ -157,7 +161,7 @@ export class Negotiator {
   }
 
   async #current(): Promise<Token> {
-    if (this.#token && Date.now() < this.#token.renewAt) return this.#token
+    if (this.#token && this.ready) return this.#token
     this.#exchange ??= this.#negotiate().finally(() => {
       this.#exchange = undefined
     })

@@ -25,7 +25,7 @@ export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
     for (const [name, value] of Object.entries(admission?.headers ?? {})) headers.set(name, value)
     // Left to itself, fetch would carry the token to wherever a redirect points.
     const response = await fetch(request.clone(), { headers, redirect: 'manual' })
-    if (!mayRepeat || !asksForContract(response.status, (name) => response.headers.get(name))) return response
+    if (!mayRepeat || !asksForContract(response.status, response.headers.get('www-authenticate'))) return response
     await response.body?.cancel()
     admission?.discard()
     meet(origin)

@@ -1,5 +1,7 @@
+import { createPrivateKey } from 'node:crypto'
 import { z } from 'zod'
 import { classKeys } from './classes.js'
+import { origin } from './sites.js'
 import { count, duration, readDuration, scalar, section, size } from './values.js'
 
 /** `host` is as `URL` gives it, and may start with `*.`. No port means any. */
@@ -29,6 +31,14 @@ const retain = z.preprocess(
 const contact = scalar('a URL or an e-mail address, in ASCII without spaces or brackets', (text) =>
   /^[\x21-\x27\x2a-\x5b\x5d-\x7e]{3,200}$/.test(text.trim()) ? text.trim() : undefined,
 )
+
+const signingKey = z.string().refine((pem) => {
+  try {
+    return createPrivateKey(pem).asymmetricKeyType === 'ed25519'
+  } catch {
+    return false
+  }
+}, 'expected an Ed25519 private key in PEM, as `openssl genpkey -algorithm ed25519` makes; give it as ${NAME}')
 
 const host = section({
   kind: z.enum(['site', 'api']).default('site'),
@@ -61,6 +71,8 @@ const hosts = z.record(z.string(), host).transform((written, context) => {
 
 export const egress = section({
   contact: contact.optional(),
+  issuer: origin.optional(),
+  signing_key: signingKey.optional(),
   interval: duration.prefault('1s'),
   concurrency: concurrency.prefault(6),
   max_wait: duration.prefault('60s'),

@@ -2,7 +2,7 @@ import { z } from 'zod'
 import { rule, section, text } from './values.js'
 
 const GITHUB = 'https://token.actions.githubusercontent.com'
-const BOT_DIRECTORY = '/.well-known/http-message-signatures-directory'
+export const BOT_DIRECTORY = '/.well-known/http-message-signatures-directory'
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/
 
 /** Someone whose word we take for who a workload is. */

@@ -14,7 +14,7 @@ import { count, endpoint, httpUrl, list, name, period, rule, scalar, section } f
 
 const MAX_TOKEN_TTL_MS = 5 * 60_000
 
-const origin = httpUrl
+export const origin = httpUrl
   .refine((url) => new URL(url).href === `${new URL(url).origin}/`, 'give a scheme, a host and a port, and no more')
   .transform((url) => new URL(url).origin)
 

@@ -17,6 +17,8 @@ import { normalise } from './cache/request.js'
 import { Claims } from './claims.js'
 import { type Client, ProcessClient, SocketClient, withdrawn } from './client.js'
 import type { Collected } from './collector.js'
+import { Contracts } from './contracts/contracts.js'
+import { Credentials } from './contracts/credentials.js'
 import { Errand, ownerOf } from './errand.js'
 import { fieldsOf, listOf } from './fields.js'
 import { type Host, Hosts } from './hosts.js'
@@ -48,13 +50,15 @@ export class EgressDoor {
     private readonly gate: Gate,
     dialler: Dialler,
     cache: Cache,
+    readonly credentials: Credentials,
   ) {
     const { core } = gate
     const sites = new Sites(core)
     const claims = core.config.value.store === undefined ? undefined : new Claims(core.store)
     this.#hosts = core.config.derive(({ egress }) => new Hosts(egress))
     const robots = new RobotsKeeper(core, new RobotsDownloader(core, dialler, this.#hosts, sites), claims)
-    this.#web = { dialler, sites, robots, cache, joins: new Joins(), claims }
+    const contracts = new Contracts(core, dialler, sites, credentials)
+    this.#web = { contracts, dialler, sites, robots, cache, joins: new Joins(), claims }
     this.register = new Register(core, sites, this.#hosts)
   }
 
@@ -67,7 +71,7 @@ export class EgressDoor {
       diskBytes: egress.cache.disk,
       onFault: (error) => gate.core.log.warn({ err: error }, 'the cache failed; requests go on without it'),
     })
-    return new EgressDoor(gate, dialler, cache)
+    return new EgressDoor(gate, dialler, cache, await Credentials.open(gate.core))
   }
 
   /** A proxied request. `target` is its path and query as sent. If this gives a refusal, the client is yet to be told. */

@@ -7,18 +7,21 @@ import type { Cache, Hit, Miss } from './cache/cache.js'
 import type { Reply } from './cache/message.js'
 import type { Claims } from './claims.js'
 import type { Client, ClientSink } from './client.js'
+import { ContractCall } from './contracts/call.js'
+import type { Contracts } from './contracts/contracts.js'
 import type { Errand } from './errand.js'
 import { deliver, Exchange } from './exchange.js'
 import { listOf } from './fields.js'
 import { isRefusal } from './hearing.js'
 import { isSubresource } from './identity.js'
 import type { Join, Joins, Share, Spoils } from './joins.js'
-import { checkAddress, OriginCall } from './origin.js'
+import { checkAddress } from './origin.js'
 import { Place } from './pace/place.js'
 import type { RobotsKeeper } from './robots/keeper.js'
 import type { Ending } from './sites/figures.js'
 import type { Site } from './sites/site.js'
 import type { Sites } from './sites/sites.js'
+import { ALONE } from './spoils.js'
 
 /** How long a request waits for one of its grant's `in_flight` slots. A page has many parts, and no way to retry. */
 const SLOT_WAIT_MS = { page: 3000, subresource: 15_000 }
@@ -40,6 +43,7 @@ export interface Web {
   readonly robots: RobotsKeeper
   readonly cache: Cache
   readonly joins: Joins
+  readonly contracts: Contracts
   /** Only in a fleet. */
   readonly claims: Claims | undefined
 }
@@ -82,7 +86,7 @@ export class Visit implements Passage {
 
   async prepare(): Promise<Refusal | undefined> {
     const { web, errand } = this
-    const forbidden = await checkAddress(web.dialler, errand.host)
+    const forbidden = web.contracts.refusal(errand) ?? (await checkAddress(web.dialler, errand.host))
     if (forbidden !== undefined || this.#stopped) return forbidden
     const isFirstTime = this.#site === undefined
     this.#site ??= web.sites.enter(errand.host.site)
@@ -111,7 +115,7 @@ export class Visit implements Passage {
     const plan = this.#plan
     if (plan === undefined) throw new Error('a visit was forwarded unprepared')
     return new Promise((resolve) => {
-      let call: OriginCall | undefined
+      let call: ContractCall | undefined
       const sink = this.client.open(draw, () => {
         this.#exchange?.detach()
         const outcome = sink.outcome(plan.by === 'fetched' ? (call?.sent ?? 'no') : 'yes')
@@ -245,7 +249,7 @@ export class Visit implements Passage {
     return undefined
   }
 
-  #fetch({ miss, site, place }: Plan & { by: 'fetched' }, sink: ClientSink, draw: Draw): OriginCall {
+  #fetch({ miss, site, place }: Plan & { by: 'fetched' }, sink: ClientSink, draw: Draw): ContractCall {
     const { errand, client, web } = this
     const { host, method, path } = errand
     const terms = {
@@ -271,7 +275,8 @@ export class Visit implements Passage {
       webSocket: client.webSocket,
       repeatable,
     }
-    const call = new OriginCall(web.dialler, request, place, this.#exchange)
+    const audience = { sink: this.#exchange, alone: () => terms.join?.end(ALONE) }
+    const call = new ContractCall(web.contracts, errand, request, place, audience)
     call.send()
     return call
   }

@@ -27,7 +27,7 @@ export function renderForSite(visit: Visit, refusal: Refusal): Rendered {
 function challenge({ site, inbound }: Visit, refusal: Refusal): string {
   const { url = '', headers } = inbound.req
   const target = url.length > MAX_TARGET_IN_CHALLENGE ? '' : url.replace(/["\\]/g, encodeURIComponent)
-  const metadata = `resource_metadata="${site.url}${RESOURCE_METADATA}${target}"`
+  const metadata = `resource_metadata="${site.url}${RESOURCE_METADATA}${target}", realm="admission"`
   const dpop = `DPoP algs="${DPOP_ALGORITHMS.join(' ')}", ${metadata}`
   if (refusal.particulars.reason === 'dpop') return `${dpop}, error="invalid_dpop_proof"`
   const token = presentedToken(headers)

@@ -4,13 +4,14 @@ import { Refusal } from '../../../grants/refusal.js'
 import type { Dialler } from '../../../http/dialler.js'
 import { decodeStart } from '../cache/codings.js'
 import { field } from '../cache/message.js'
-import { Collector } from '../collector.js'
+import type { Collector } from '../collector.js'
 import { heedSlowDown } from '../hearing.js'
 import type { Host, Hosts } from '../hosts.js'
-import { checkAddress, codeOf, OriginCall } from '../origin.js'
+import { checkAddress, codeOf } from '../origin.js'
 import { Place } from '../pace/place.js'
 import type { Site } from '../sites/site.js'
 import type { Sites } from '../sites/sites.js'
+import { fetchWhole } from '../whole.js'
 import { MAX_ROBOTS_BYTES } from './rules.js'
 
 /** RFC 9309 §2.3.1.2. */
@@ -90,20 +91,11 @@ export class RobotsDownloader {
   }
 
   #get(url: URL, host: Host, place: Place, { userAgent }: Asker): Promise<Collector> {
-    return new Promise((resolve) => {
-      const finish = (): void => {
-        clearTimeout(timer)
-        call.abort()
-        resolve(collector)
-      }
-      // One byte more than is read, so that the parser can tell a line that was cut.
-      const collector = new Collector(MAX_ROBOTS_BYTES + 1, undefined, finish)
-      const headers = ['user-agent', userAgent, 'accept', 'text/plain, */*;q=0.8']
-      const request = { host, method: 'GET', path: url.pathname + url.search, headers, body: null, repeatable: true }
-      const call = new OriginCall(this.dialler, request, place, collector)
-      const timer = setTimeout(finish, TIMEOUT_MS + 2 * Math.min(host.pace.gapMs, host.maxWaitMs)).unref()
-      call.send()
-    })
+    const headers = ['user-agent', userAgent, 'accept', 'text/plain, */*;q=0.8']
+    const request = { host, method: 'GET', path: url.pathname + url.search, headers, body: null, repeatable: true }
+    const timeoutMs = TIMEOUT_MS + 2 * Math.min(host.pace.gapMs, host.maxWaitMs)
+    // One byte more than is read, so that the parser can tell a line that was cut.
+    return fetchWhole(this.dialler, request, place, MAX_ROBOTS_BYTES + 1, timeoutMs)
   }
 }
 

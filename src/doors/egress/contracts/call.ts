@@ -1,0 +1,241 @@
+import type { Duplex } from 'node:stream'
+import {
+  type Admission,
+  type Site as Admitting,
+  asksForContract,
+  type Contract,
+  TOKEN_HEADER,
+} from '../../../client/negotiate.js'
+import type { Outcome } from '../../../gate/passage.js'
+import { prefixTest } from '../../../grants/pattern.js'
+import { Refusal } from '../../../grants/refusal.js'
+import { type HeaderList, headerIn, without } from '../../../http/headers.js'
+import { refusalForFault } from '../../../http/listener.js'
+import { REFUSAL_HEADER } from '../../../http/problem.js'
+import { retryAfterMs } from '../../../http/retry-after.js'
+import type { Sink } from '../../../http/transfer.js'
+import type { Errand } from '../errand.js'
+import { OriginCall, type OriginRequest } from '../origin.js'
+import type { Place } from '../pace/place.js'
+import { type Contracts, REVOKED_MS } from './contracts.js'
+import type { Turn } from './holding.js'
+
+const MAX_CHALLENGE_BYTES = 64 * 1024
+
+/** Where the reply goes. `alone` sends away the requests that have joined this one: a contract is one task's. */
+export interface Audience {
+  sink: Sink
+  alone(): void
+}
+
+/**
+ * An agent's request to an origin. If the site asks for a contract it gets one, waits until the terms allow the
+ * request, and sends it again; the agent sees only the outcome.
+ */
+export class ContractCall implements Sink {
+  #call: OriginCall | undefined
+  #earlier: Outcome['sent'] = 'no'
+  #admission: Admission | undefined
+  #turn: Turn | undefined
+  /** A 401 that asks for a contract, kept back in case we cannot get one. */
+  #challenge: { headers: HeaderList; chunks: Buffer[]; bytes: number } | undefined
+  #challenges = 0
+  #over = false
+
+  constructor(
+    private readonly contracts: Contracts,
+    private readonly errand: Errand,
+    private readonly request: OriginRequest,
+    private readonly place: Place,
+    private readonly audience: Audience,
+  ) {}
+
+  get sent(): Outcome['sent'] {
+    return this.#earlier === 'yes' ? 'yes' : (this.#call?.sent ?? 'no')
+  }
+
+  send(): void {
+    const site = this.contracts.known(this.errand.host)
+    if (site === undefined || this.#hasOwnToken()) this.#dispatch(this.request.headers)
+    else this.#run(this.#sendUnderContract(site, true))
+  }
+
+  /** The sink hears no more. */
+  abort(): void {
+    this.#over = true
+    this.#call?.abort()
+    this.#turn?.end()
+    this.place.leave()
+  }
+
+  head(status: number, headers: HeaderList): void {
+    this.#turn?.answered()
+    const challenged = status === 401 && asksForContract(status, headerIn(headers, 'www-authenticate'))
+    const code = this.#admission && status >= 400 ? headerIn(headers, REFUSAL_HEADER) : undefined
+    if (challenged && !this.#hasOwnToken()) this.#challenge = { headers, chunks: [], bytes: 0 }
+    else if (code !== undefined) this.#refuse(this.#hearRefusal(status, code, headers))
+    else this.audience.sink.head(status, this.#admission ? personal(headers) : headers)
+  }
+
+  data(chunk: Buffer, resume: () => void): boolean {
+    const challenge = this.#challenge
+    if (challenge === undefined) return this.audience.sink.data(chunk, resume)
+    challenge.chunks.push(chunk)
+    challenge.bytes += chunk.length
+    if (challenge.bytes > MAX_CHALLENGE_BYTES)
+      this.#refuse(new Refusal('upstream_failed', 'The site sent a 401 of over 64 KiB.'))
+    return true
+  }
+
+  end(): void {
+    this.#turn?.end()
+    if (this.#challenge === undefined) this.audience.sink.end()
+    else this.#run(this.#answerChallenge(this.#challenge))
+  }
+
+  fail(why: Refusal, cause?: Error): void {
+    this.#turn?.end()
+    this.audience.sink.fail(why, cause)
+  }
+
+  upgrade(headers: HeaderList, socket: Duplex): void {
+    this.#turn?.answered()
+    socket.once('close', () => this.#turn?.end())
+    this.audience.sink.upgrade?.(headers, socket)
+  }
+
+  #dispatch(headers: HeaderList): void {
+    const { request, contracts } = this
+    const { host, method, path } = request
+    const signed = host.isSite ? contracts.credentials.signed(headers, method, host.base + path) : headers
+    this.#call = new OriginCall(
+      contracts.dialler,
+      signed === request.headers ? request : { ...request, headers: signed },
+      this.place,
+      this,
+    )
+    this.#call.send()
+  }
+
+  async #answerChallenge({ headers, chunks }: { headers: HeaderList; chunks: Buffer[] }): Promise<Refusal | undefined> {
+    this.#earlier = 'yes'
+    this.#challenge = undefined
+    this.#admission?.discard()
+    this.#admission = undefined
+    const site = await this.contracts.meet(this.errand)
+    if (this.#over) return undefined
+    if (site === undefined) {
+      const { sink } = this.audience
+      sink.head(401, headers)
+      for (const chunk of chunks) sink.data(chunk, () => undefined)
+      return void sink.end()
+    }
+    const { body, host } = this.request
+    if (++this.#challenges > 1)
+      return new Refusal('host_refused', `${host.name} does not accept its own contract here. Do not retry.`)
+    if (body === null || Buffer.isBuffer(body)) return this.#sendUnderContract(site, false)
+    return new Refusal(
+      'host_backoff',
+      `${host.name} asked for a contract and did not take this request. Send it again.`,
+    )
+  }
+
+  /** The place at the host is given up for any wait, since other tasks, and the negotiation itself, need it. */
+  async #sendUnderContract(site: Admitting, holdsPlace: boolean): Promise<Refusal | undefined> {
+    const { contracts, errand, place, request } = this
+    this.audience.alone()
+    let placed = holdsPlace && contracts.negotiator(errand, site).ready
+    if (!placed) place.leave()
+    const first = await contracts.admit(errand, site)
+    if (first instanceof Refusal) return first
+    // Outside the contract it may still be open to anyone; and an attempt under the contract would count against us.
+    const covered = covers(first.contract, errand)
+    if (!covered && this.#challenges > 0) {
+      return new Refusal('host_refused', "The site's contract for this task does not cover this. Do not retry it.", {
+        reason: 'out_of_scope',
+      })
+    }
+
+    const holding = contracts.holding(errand)
+    const deadline = performance.now() + errand.host.maxWaitMs
+    while (covered && !this.#over) {
+      const taken = holding.take(first.contract)
+      if (taken instanceof Refusal) return taken
+      if (typeof taken !== 'number') {
+        this.#turn = taken
+        break
+      }
+      if (performance.now() + taken > deadline) {
+        return new Refusal('host_backoff', "The site's contract for this task allows no more for now.", {
+          retry_after_ms: taken,
+        })
+      }
+      placed = false
+      place.leave()
+      await holding.wait(taken)
+    }
+
+    const unplaced = placed || this.#over ? undefined : (place.site.refusal() ?? (await place.wait()))
+    // Asked for again after the waits, since a proof is good only for a moment.
+    const admission = unplaced ?? (covered && !this.#over ? await contracts.admit(errand, site) : undefined)
+    if (admission instanceof Refusal || this.#over) return admission instanceof Refusal ? admission : undefined
+    this.#admission = admission
+    const added = admission?.headers ?? {}
+    this.#dispatch([...without(request.headers, (name) => Object.hasOwn(added, name)), ...Object.entries(added).flat()])
+    return undefined
+  }
+
+  /** What a site says to one contract is no news for the fleet, so it must not reach what paces or closes the host. */
+  #hearRefusal(status: number, code: string, headers: HeaderList): Refusal {
+    const reason = code.slice(0, 40)
+    const detail = `${this.errand.host.name} refused this under the task's contract: ${reason}.`
+    if (status === 429 || status === 503) {
+      return new Refusal('host_backoff', detail, {
+        reason,
+        retry_after_ms: retryAfterMs(headerIn(headers, 'retry-after'), Date.now()),
+      })
+    }
+    if (status >= 500) return new Refusal('upstream_failed', detail)
+    const refusal = new Refusal('host_refused', `${detail} Do not retry.`, { reason })
+    if (code === 'revoked') this.contracts.holding(this.errand).stop(refusal, REVOKED_MS)
+    if (code === 'revoked' || code === 'expired') this.#admission?.discard()
+    return refusal
+  }
+
+  #run(step: Promise<Refusal | undefined>): void {
+    step.then(
+      (refusal) => refusal && this.#refuse(refusal),
+      (error: unknown) => this.#refuse(refusalForFault(error, this.contracts.core.log)),
+    )
+  }
+
+  #refuse(why: Refusal): void {
+    const told = this.#over
+    this.abort()
+    if (told) return
+    this.audience.alone()
+    this.audience.sink.fail(why)
+  }
+
+  /** An agent that negotiates for itself is left to it. */
+  #hasOwnToken(): boolean {
+    const { headers } = this.errand.request
+    return headers[TOKEN_HEADER] !== undefined || /^(bearer|dpop) +mgt_/i.test(String(headers.authorization))
+  }
+}
+
+function covers({ terms }: Contract, { host, path, operation }: Errand): boolean {
+  const prefixes = terms.locations
+    .filter((url) => url.startsWith(`${host.base}/`))
+    .map((url) => prefixTest(url.slice(host.base.length)))
+  return (
+    terms.actions.includes(operation.class) && path.readings.every((reading) => prefixes.some((test) => test(reading)))
+  )
+}
+
+/** Whatever the site says, the reply stays out of the cache. Its `RateLimit` is of a budget that the agent does not know. */
+function personal(headers: HeaderList): HeaderList {
+  const kept = without(headers, (name) => name.startsWith('ratelimit'))
+  if (!/(^|,)\s*private\s*(,|$)/i.test(headerIn(kept, 'cache-control') ?? '')) kept.push('cache-control', 'private')
+  return kept
+}

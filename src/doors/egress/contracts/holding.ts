@@ -1,0 +1,86 @@
+import type { Contract, Negotiator } from '../../../client/negotiate.js'
+import { readRate } from '../../../config/values.js'
+import { Waiters } from '../../../gate/waiters.js'
+import { charge, type Rate, rateWait, unused } from '../../../grants/meter.js'
+import type { Class } from '../../../grants/operation.js'
+import { Refusal } from '../../../grants/refusal.js'
+
+/** The site's window closes a little after ours, and we would rather wait than be refused. */
+const RATE_MARGIN = 1.1
+const LOOK_AGAIN_MS = 100
+
+/** A request's share of the terms. Both methods may be called more than once. */
+export interface Turn {
+  answered(): void
+  end(): void
+}
+
+/** What one task has with one site, and how much of the terms it is using on this node. */
+export class Holding {
+  readonly negotiators: Partial<Record<Class, Negotiator>> = {}
+  /** The contract last noted in the ledger for each class. */
+  readonly noted: Partial<Record<Class, string>> = {}
+  readonly #waiters = new Waiters()
+  readonly #usage = unused()
+  #stop: { why: Refusal; until: number } | undefined
+  #calls = { contract: '', made: 0 }
+  #inFlight = 0
+  #unanswered = 0
+
+  /** Why nothing is being sent for now, if so. */
+  get stopped(): Refusal | undefined {
+    return this.#stop !== undefined && performance.now() < this.#stop.until ? this.#stop.why : undefined
+  }
+
+  stop(why: Refusal, forMs: number): void {
+    this.#stop = { why, until: performance.now() + forMs }
+    this.#waiters.wakeAll('turn')
+  }
+
+  /** A turn if the terms allow a request now; otherwise how long to wait before asking again, or why not to. */
+  take({ id, terms: { limits } }: Contract): Turn | number | Refusal {
+    if (this.#calls.contract !== id) this.#calls = { contract: id, made: 0 }
+    if (this.#calls.made >= (limits.calls ?? Infinity)) {
+      const detail = `The site's contract for this task allows ${limits.calls} calls, and they are spent. Do not retry.`
+      return new Refusal('host_refused', detail, { reason: 'exhausted' })
+    }
+    const granted = readRate(String(limits.rate))
+    const rate = granted && { count: granted.count, per_ms: granted.per_ms * RATE_MARGIN }
+    const waitMs = this.#inFlight >= (limits.in_flight ?? Infinity) ? LOOK_AGAIN_MS : this.#rateWait(rate)
+    if (this.stopped !== undefined || waitMs > 0) return this.stopped ?? waitMs
+    this.#calls.made++
+    return this.#begin(rate)
+  }
+
+  /** Until a turn ends, or for `ms`. */
+  async wait(ms: number): Promise<void> {
+    await this.#waiters.sleep('turn', ms)
+  }
+
+  /** A request counts from its answer, the first moment by which the site has surely counted it. */
+  #rateWait(rate: Rate | undefined): number {
+    if (rate === undefined) return 0
+    const count = rate.count - this.#unanswered
+    return count <= 0 ? LOOK_AGAIN_MS : rateWait({ ...rate, count }, this.#usage, performance.now())
+  }
+
+  #begin(rate: Rate | undefined): Turn {
+    let stage: 'sent' | 'answered' | 'over' = 'sent'
+    this.#inFlight++
+    this.#unanswered++
+    const answered = (): void => {
+      if (stage !== 'sent') return
+      stage = 'answered'
+      this.#unanswered--
+      charge({ totals: {}, rate }, this.#usage, {}, performance.now())
+    }
+    const end = (): void => {
+      answered()
+      if (stage === 'over') return
+      stage = 'over'
+      this.#inFlight--
+      this.#waiters.wakeFirst('turn')
+    }
+    return { answered, end }
+  }
+}
