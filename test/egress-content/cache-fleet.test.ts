@@ -1,7 +1,7 @@
 import pg from 'pg'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { openCache } from '#metegate/doors/egress/cache/cache'
-import { html, page, range, startWeb } from '../egress/web.ts'
+import { html, page, range, startWeb } from '../egress/web.js'
 import { eventually } from '../support/http.js'
 import { NO_POSTGRES, STORES, storeSettings } from '../support/stores.js'
 import { exchange, FRESH } from './exchange.ts'

@@ -60,7 +60,14 @@ describe('identity', () => {
   test('fields that could change the answer are part of it, and labels are not', () => {
     const changes = (name: string) => read('/', { [name]: 'x' }).key !== read('/').key
     const telling = ['accept', 'accept-language', 'origin', 'x-tenant', 'cookie', 'if-none-match']
-    const neutral = ['user-agent', 'accept-encoding', 'proxy-authorization', 'traceparent', 'x-request-id']
+    const neutral = [
+      'user-agent',
+      'accept-encoding',
+      'proxy-authorization',
+      'traceparent',
+      'x-request-id',
+      'npm-auth-type',
+    ]
     expect([...telling, ...neutral].filter(changes)).toEqual(telling)
   })
 

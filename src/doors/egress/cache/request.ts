@@ -8,7 +8,7 @@ const NEUTRAL = new Set([
   ...['accept-encoding', 'cache-control', 'pragma', 'if-none-match', 'if-modified-since', 'priority'],
   ...['user-agent', 'from', 'referer', 'dnt', 'sec-gpc', 'upgrade-insecure-requests', 'idempotency-key'],
   ...['sec-fetch-dest', 'sec-fetch-mode', 'sec-fetch-site', 'sec-fetch-user'],
-  ...['traceparent', 'tracestate', 'baggage', 'b3', 'sentry-trace', 'npm-session'],
+  ...['traceparent', 'tracestate', 'baggage', 'b3', 'sentry-trace', 'npm-session', 'npm-auth-type'],
 ])
 /** Labels that differ on every request, such as `X-Request-Id`. */
 const LABEL = /(?:^|-)(?:req|request|correlation|trace|span)-?(?:id|num|number)$/
