@@ -108,6 +108,9 @@ function withSelectors(command: Command): Command {
     .option('--agent <name>', 'of this agent')
     .option('--task <name>', 'of this task')
     .option('--profile <name>', 'of this profile')
+    .option('--workload <name>', 'contracts of this workload, as ISSUER:NAME')
+    .option('--subject <name>', 'contracts of this subject, as ISSUER:NAME')
+    .option('--site <name>', 'contracts at this site')
 }
 
 function pathOf(id: string): string {
