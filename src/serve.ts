@@ -102,8 +102,9 @@ export async function serve(
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)
 
-    const mcp = new McpDoor(gate, [fetchTool(fetcher)])
-    closers.push(() => mcp.close())
+    const mcp = new McpDoor(gate, [fetchTool(fetcher)], dialler.dispatcher('private'))
+    // First, since it ends its sessions through the dialler.
+    closers.unshift(() => mcp.close())
 
     const proxy = new ForwardProxy(gate, await openAuthority(storage.keyring, loaded.state), egress, apis)
 

@@ -5,6 +5,8 @@ import { compileRule, type Rule } from './rule.js'
 
 export const SCOPE_KINDS = ['tools', 'apis', 'urls', 'paths'] as const
 
+const NOT_A_TOOL = /^(resource|prompt):/
+
 /** What an allowance may touch, as written. */
 export interface Scope {
   tools?: string[]
@@ -126,7 +128,7 @@ function addressTest(kind: Address['kind'], pattern: string, forbids: boolean): 
     return forbids ? (name) => test(name.toLowerCase()) : test
   }
   if (kind === 'tools') {
-    const name = glob(pattern)
+    const name = forbids ? glob(pattern) : toolsTest(pattern)
     return (address) => address.kind === 'tools' && name(address.name)
   }
   if (kind === 'paths') {
@@ -145,6 +147,23 @@ function addressTest(kind: Address['kind'], pattern: string, forbids: boolean): 
   // An exception holds for its host by either scheme, or the other one would be a way round it.
   const covers = (origin: Origin): boolean => url.covers(origin) || (forbids && url.covers(otherScheme(origin)))
   return (address, path) => address.kind === 'urls' && covers(address.origin) && below(path)
+}
+
+/**
+ * `SERVER.resource:URI` and `SERVER.prompt:NAME` are covered by a pattern that says so, or that takes in their whole
+ * server. The caller spells a URI, so under `fs.*_file` it could otherwise read `file:///anything#_file`.
+ */
+function toolsTest(pattern: string): Test {
+  const tool = globTest(pattern)
+  const [server = '', ...parts] = pattern.split('.')
+  const rest = parts.length === 0 && pattern.endsWith('*') ? '*' : parts.join('.')
+  const ofServer = globTest(server)
+  const item = rest === '*' || NOT_A_TOOL.test(rest) ? globTest(rest) : undefined
+  return (name) => {
+    const dot = name.indexOf('.')
+    const own = name.slice(dot + 1)
+    return NOT_A_TOOL.test(own) ? item?.(own) === true && ofServer(name.slice(0, dot)) : tool(name)
+  }
 }
 
 function otherScheme({ scheme, host, port }: Origin): Origin {

@@ -97,14 +97,29 @@ test('with one of three servers down, the others work and the fault shows', asyn
   expect(alone.greeting.error.message).toContain('could not be started')
 })
 
-test.each(['exit', 'ignore'])(
-  'a legacy server whose answer to a modern probe is to %s is still served',
-  async (probe) => {
-    const gateway = await start({ tools: { desk: stdio('legacy', {}, '--probe', probe) } })
-    const client = await open(gateway, await gateway.issue(), 'modern')
-    expect(jsonOf(await client.call('desk__echo', { n: 1 }))).toEqual({ n: 1 })
-  },
-)
+test('servers that hang, or that exit or fall silent at a modern probe, hold up the others only once', async () => {
+  const hung = { command: [process.execPath, '-e', 'process.stdin.resume()'] }
+  const probed = (how) => stdio('legacy', {}, '--probe', how)
+  const gateway = await start({ tools: { hung, exits: probed('exit'), ignores: probed('ignore') } })
+  const client = await open(gateway, await gateway.issue(), 'modern')
+  const [{ result }, ...echoes] = await Promise.all([
+    client.ask('tools/list'),
+    client.call('exits__echo', { n: 1 }),
+    client.call('ignores__echo', { n: 2 }),
+  ])
+  expect(result._meta['metegate/unavailable'].hung).toBe('has not answered yet')
+  expect(echoes.map(jsonOf)).toEqual([{ n: 1 }, { n: 2 }])
+  const started = performance.now()
+  expect(await client.toolNames()).toEqual(expect.arrayContaining(['exits__echo', 'ignores__echo']))
+  expect(performance.now() - started).toBeLessThan(9000)
+})
+
+test('a message past the limit fails its call, naming the limit, and the server comes back', async () => {
+  const gateway = await start({ tools: { desk: stdio() } })
+  const client = await open(gateway, await gateway.issue())
+  expect(textOf(await client.call('desk__big', { bytes: 65 * 2 ** 20 }))).toContain('over the limit of 64 MiB')
+  expect(jsonOf(await client.call('desk__echo', { n: 1 }))).toEqual({ n: 1 })
+})
 
 test('a thousand clients come and vanish: processes stay within the cap, and go when idle', async () => {
   const { server, starts } = recorded({ max_instances: 2, idle: '1s' })

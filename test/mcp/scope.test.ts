@@ -145,6 +145,18 @@ describe.each(ERAS)('for a %s client', (era) => {
   })
 })
 
+test('a pattern meant for tools covers no resource or prompt, however one is spelt', async () => {
+  const tools = ['desk.*_text', 'desk.re*', '*search*', '*.test_*', '*.resource:test://template/*']
+  const { client } = await setUp({ allow: { look: { tools } } })
+  const code = async (method, params) => (await client.ask(method, params)).error?.data['metegate/refusal'].code
+  for (const tail of ['', '#_text', '?search', '#.test_', '#.resource:test://template/']) {
+    expect(await code('resources/read', { uri: `test://static-text${tail}` })).toBe('out_of_scope')
+  }
+  expect(await code('prompts/get', { name: 'desk__test_simple_prompt' })).toBe('out_of_scope')
+  expect(await code('resources/read', { uri: 'test://template/1/data' })).toBeUndefined()
+  expect(textOf(await client.call('desk__test_simple_text'))).toBe('Some text.')
+})
+
 test('a model that runs out is told how to renew, and can', async () => {
   const { client } = await setUp({
     allow: { look: { tools: ['desk.*'], calls: 1, refill: 'none' } },
@@ -249,5 +261,19 @@ describe('an irreversible call', () => {
     expect(await gateway.ledger({ event: 'draw' })).toHaveLength(1)
     expect(await gateway.ledger({ event: 'ask' })).toHaveLength(1)
     expect(await ran(client)).toEqual(['confirm', 'confirm'])
+  })
+
+  test('that is waiting for input goes no further once the grant is revoked', async () => {
+    const allow = { act: { ...config.allow.act, approve: 'none' } }
+    const { gateway, grant, client } = await setUp({ ...config, allow }, 'modern', {
+      capabilities: { elicitation: {} },
+    })
+    const { requestState } = await client.call('desk__confirm', { label: 'pay' })
+    await gateway.revoke(grant.id)
+    const inputResponses = { answer: { action: 'accept' } }
+    expect(refusalOf(await client.call('desk__confirm', { label: 'pay' }, { requestState, inputResponses })).code).toBe(
+      'revoked',
+    )
+    expect((await gateway.entry({ event: 'settle' })).outcome).toBe('unknown')
   })
 })

@@ -129,6 +129,12 @@ describe('towards an HTTP server', () => {
     expect(jsonOf(await client.call('desk__inspect')).calls).toEqual(['forget_sessions', 'hang_up', 'inspect'])
   })
 
+  test('the gateway’s own port is not a server that it will call', async () => {
+    const { gateway, client } = await setUp('modern')
+    await gateway.reload({ tools: { desk: { url: `${gateway.url}/mcp`, read: ['*'] } } })
+    expect(textOf(await client.call('desk__echo'))).toContain('could not be reached (ADDRESS_FORBIDDEN)')
+  })
+
   test('a redirect is not followed, so the credential stays with its host', async () => {
     let followed = 0
     const elsewhere = await listening((_, res) => res.end(String(++followed)))

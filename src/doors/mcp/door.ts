@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { Agent } from 'undici'
+import type { Dispatcher } from 'undici'
 import type { Gate } from '../../gate/gate.js'
 import type { OwnTool } from '../../gate/own-tool.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -9,7 +9,7 @@ import { Inbound } from '../../http/inbound.js'
 import { sendRefusal } from '../../http/problem.js'
 import { Feeds } from './feed.js'
 import { LegacySide } from './legacy.js'
-import { idOfRefusedCall, isRequest, type Message, readMessages } from './message.js'
+import { isRequest, type Message, readMessages, refusedCall } from './message.js'
 import { Methods } from './methods.js'
 import { ModernSide } from './modern.js'
 import { sendModern } from './modern-exchange.js'
@@ -19,7 +19,6 @@ import { LEGACY_VERSIONS, META } from './protocol.js'
 import type { Session } from './session.js'
 import { Servers } from './upstream/servers.js'
 import { View } from './view.js'
-import { refusalReply } from './wording.js'
 
 const UTF8 = new TextDecoder()
 const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
@@ -28,7 +27,6 @@ const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
 
 /** MCP over Streamable HTTP: `/mcp` for all the servers in a grant's scope, and `/mcp/NAME` for one. */
 export class McpDoor {
-  private readonly dispatcher = new Agent()
   private readonly feeds = new Feeds()
   private readonly servers: Servers
   private readonly legacy: LegacySide
@@ -37,9 +35,10 @@ export class McpDoor {
   /** `extraTools` are listed beside `metegate__budget` and `metegate__renew`. */
   constructor(
     private readonly gate: Gate,
-    extraTools: OwnTool[] = [],
+    extraTools: OwnTool[],
+    dispatcher: Dispatcher,
   ) {
-    this.servers = new Servers(gate.core, this.dispatcher)
+    this.servers = new Servers(gate.core, dispatcher)
     const methods = new Methods([budgetTool(gate, this.servers), renewTool(gate), ...extraTools])
     this.legacy = new LegacySide(methods, this.feeds)
     this.modern = new ModernSide(methods, this.feeds)
@@ -72,7 +71,6 @@ export class McpDoor {
   async close(): Promise<void> {
     this.modern.close()
     await this.servers.close()
-    await this.dispatcher.destroy()
   }
 
   /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
@@ -90,7 +88,7 @@ export class McpDoor {
       return undefined
     }
     const ended = await view.ended()
-    if (ended === undefined) await this.legacy.stream(view, session, new Outlet(res, this.gate.core.redactor))
+    if (ended === undefined) await this.legacy.stream(view, session, this.outlet(res))
     return ended
   }
 
@@ -100,7 +98,12 @@ export class McpDoor {
     if (!isUtf8(body)) return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
     const text = UTF8.decode(body)
     const read = readMessages(text)
-    if (read instanceof Refusal) return this.refuseUnread(view, text, read, res)
+    if (read instanceof Refusal) {
+      const call = refusedCall(text)
+      if (call === undefined) return read
+      sendModern(this.outlet(res), call, await view.refuse(call.method, read))
+      return undefined
+    }
 
     const messages = Array.isArray(read) ? read : [read]
     const requests = messages.filter(isRequest)
@@ -110,7 +113,7 @@ export class McpDoor {
 
     if (messages.some((message) => isModern(message, req))) {
       if (Array.isArray(read)) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
-      if (isRequest(read)) await this.modern.serve(view, read, new Outlet(res, this.gate.core.redactor))
+      if (isRequest(read)) await this.modern.serve(view, read, this.outlet(res))
       else res.writeHead(202).end()
       return undefined
     }
@@ -123,28 +126,14 @@ export class McpDoor {
       res.writeHead(202).end()
       return undefined
     }
-    const outlet = new Outlet(res, this.gate.core.redactor, requests.length)
+    const outlet = this.outlet(res, requests.length)
     if (Array.isArray(read)) outlet.stream()
     await Promise.all(requests.map((request) => this.legacy.serve(view, session, request, outlet)))
     return undefined
   }
 
-  private async refuseUnread(
-    view: View,
-    text: string,
-    why: Refusal,
-    res: ServerResponse,
-  ): Promise<Refusal | undefined> {
-    const id = idOfRefusedCall(text)
-    if (id === undefined) return why
-    const method = 'tools/call'
-    const told = await this.gate.refuse(view.caller, { door: 'tools', method, target: view.only ?? 'mcp' }, why)
-    sendModern(
-      new Outlet(res, this.gate.core.redactor),
-      { id, method },
-      refusalReply(told, method, view.only === undefined),
-    )
-    return undefined
+  private outlet(res: ServerResponse, replies?: number): Outlet {
+    return new Outlet(res, this.gate.core.redactor, replies)
   }
 
   private sessionOf(view: View, { headers }: IncomingMessage): Session | Refusal {

@@ -2,16 +2,12 @@ import type { Client, Recipient, Watcher } from './call.js'
 import type { Outlet } from './outlet.js'
 import { within } from './patience.js'
 import type { Fields } from './raw-json.js'
+import { LIST_CHANGES } from './upstream/catalogue.js'
 import { Upstream } from './upstream/upstream.js'
 import type { View } from './view.js'
 
 const ATTACH_MS = 10_000
-
-export const LIST_CHANGES = new Map([
-  ['notifications/tools/list_changed', 'toolsListChanged'],
-  ['notifications/prompts/list_changed', 'promptsListChanged'],
-  ['notifications/resources/list_changed', 'resourcesListChanged'],
-])
+const MAX_FEEDS_PER_GRANT = 1024
 
 /** The resources that a client follows, by server. */
 export class Followed {
@@ -85,8 +81,6 @@ export class Feed {
     return this.watches.map(([upstream]) => upstream)
   }
 }
-
-const MAX_FEEDS_PER_GRANT = 1024
 
 /** Every open feed. Each lasts until its client leaves, its grant ends or the gateway stops. */
 export class Feeds {

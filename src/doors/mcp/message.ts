@@ -36,12 +36,12 @@ export function readMessages(text: string): Message | Message[] | Refusal {
   return batch.find((item) => item instanceof Refusal) ?? batch.flatMap((item) => (item instanceof Refusal ? [] : item))
 }
 
-/** The id of a tool call that the strict reader refused, so that its model can be told why in a result. */
-export function idOfRefusedCall(text: string): string | undefined {
+/** A tool call that the strict reader refused, so that its model can be told why in a result. */
+export function refusedCall(text: string): Pick<Request, 'id' | 'method'> | undefined {
   try {
     const { id, method } = JSON.parse(text)
     const usable = method === 'tools/call' && (typeof id === 'string' || typeof id === 'number')
-    return usable ? fieldsOf(text.trim()).get('id') : undefined
+    return usable ? { id: fieldsOf(text.trim()).get('id') ?? 'null', method } : undefined
   } catch {
     return undefined
   }

@@ -15,7 +15,7 @@ import { Tasks } from './tasks.js'
 import type { ListKind } from './upstream/catalogue.js'
 import type { Link } from './upstream/link.js'
 import type { Sent } from './upstream/peer.js'
-import { addStanding, refusalReply } from './wording.js'
+import { addStanding } from './wording.js'
 
 /** A request in the gate's terms. */
 interface Use extends Errand {
@@ -127,21 +127,19 @@ export class Methods {
   }
 
   private async pass(exchange: Exchange, use: Use): Promise<Reply> {
-    const { gate, caller } = exchange.view
+    const { view } = exchange
     const { method, target, args } = use
-    if (use.class instanceof Refusal) {
-      return render(exchange, await gate.refuse(caller, { door: 'tools', method, target }, use.class))
-    }
+    if (use.class instanceof Refusal) return view.refuse(method, use.class, target)
     const address = { kind: 'tools', name: target } as const
     const operation = { door: 'tools', class: use.class, method, address, target, args } as const
     const reply = await new Promise<Reply | Refusal>((answer, fail) => {
       const passage = new McpPassage(exchange, use, this.tasks, answer)
-      gate
-        .pass(caller, operation, passage)
+      view.gate
+        .pass(view.caller, operation, passage)
         .then((end) => answer(end instanceof Refusal ? end : errorReply(ERROR.internal, 'Cancelled.')), fail)
         .finally(() => passage.release())
     })
-    return reply instanceof Refusal ? render(exchange, reply) : reply
+    return reply instanceof Refusal ? view.word(method, reply) : reply
   }
 
   private ownEntries({ view }: Exchange): string[] {
@@ -185,8 +183,9 @@ function reading({ request }: Exchange, kind: ListKind, { server, name }: Route,
 async function callOwn(exchange: Exchange, tool: OwnTool, args: JsonObject): Promise<Reply> {
   const abort = new AbortController()
   exchange.onCancel = () => abort.abort()
+  if (exchange.cancelled) abort.abort()
   const answer = await tool.call(exchange.view.caller, args, abort.signal)
-  if (answer instanceof Refusal) return render(exchange, answer)
+  if (answer instanceof Refusal) return exchange.view.word('tools/call', answer)
   const { text, structured, isError, draw } = answer
   const reply = resultReply({ content: [{ type: 'text', text }], structuredContent: structured, isError })
   if (draw !== undefined) addStanding(reply.result, draw)
@@ -200,8 +199,4 @@ async function unknownMethod({ view, request: { method } }: Exchange): Promise<R
   return errorReply(ERROR.methodNotFound, `Method not found. ${refusal.detail}`, {
     'metegate/refusal': refusal.toProblem(),
   })
-}
-
-function render({ view, request }: Exchange, refusal: Refusal): Reply {
-  return refusalReply(refusal, request.method, view.only === undefined)
 }

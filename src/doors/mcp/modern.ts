@@ -2,7 +2,7 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Client } from './call.js'
 import { readCapabilities } from './capabilities.js'
-import { type Feeds, Followed, LIST_CHANGES } from './feed.js'
+import { type Feeds, Followed } from './feed.js'
 import { describe } from './lists.js'
 import type { Request } from './message.js'
 import type { Methods } from './methods.js'
@@ -21,6 +21,7 @@ import {
   replyText,
 } from './protocol.js'
 import { type Fields, fieldsFrom, fieldsOf, itemsOf, objectText, stringOf } from './raw-json.js'
+import { LIST_CHANGES } from './upstream/catalogue.js'
 import type { View } from './view.js'
 
 const SUPPORTED_VERSIONS = [MODERN_VERSION, ...LEGACY_VERSIONS]
@@ -37,7 +38,12 @@ export class ModernSide {
   async serve(view: View, request: Request, outlet: Outlet): Promise<void> {
     const flaw = flawIn(request, outlet.requestHeaders)
     if (flaw) return outlet.reply(replyText(request.id, flaw), 400)
-    if (request.params.has('requestState')) return this.continuations.resume(view, request, outlet)
+    if (request.params.has('requestState')) {
+      // A continuation draws nothing, and on another node a revocation may not have cut its call yet.
+      const ended = await view.ended()
+      if (ended === undefined) return this.continuations.resume(view, request, outlet)
+      return sendModern(outlet, request, await view.refuse(request.method, ended))
+    }
 
     const client: Client = {
       era: 'modern',
@@ -69,7 +75,9 @@ export class ModernSide {
     const followed = new Followed()
     for (const uri of uris) await this.methods.follow(exchange, uri, followed)
 
-    const lists = [...LIST_CHANGES.values()].filter((name) => filter.get(name) === 'true')
+    const lists = [...LIST_CHANGES.values()]
+      .map((change) => change.filter)
+      .filter((name) => filter.get(name) === 'true')
     const tag = objectText([[META.subscription, request.id]])
     const send = (method: string, params: Fields): void =>
       outlet.send(notificationText(method, objectText(new Map(params).set('_meta', tag))))
@@ -78,7 +86,8 @@ export class ModernSide {
       client,
       followed,
       notify(method, params) {
-        const wanted = method === 'notifications/resources/updated' || lists.includes(LIST_CHANGES.get(method) ?? '')
+        const wanted =
+          method === 'notifications/resources/updated' || lists.includes(LIST_CHANGES.get(method)?.filter ?? '')
         if (acknowledged && wanted) send(method, params)
       },
       end: () => sendModern(outlet, request, { result: new Map([['_meta', tag]]) }),

@@ -78,7 +78,7 @@ export class Outlet {
   }
 
   private write(text: string): void {
-    if (this.response.writableLength > MAX_UNREAD_BYTES) this.response.destroy()
+    if (this.isOpen && this.response.writableLength > MAX_UNREAD_BYTES) this.response.destroy()
     this.stream()
     if (this.isOpen) this.response.write(text)
   }

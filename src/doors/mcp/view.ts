@@ -5,11 +5,13 @@ import { Refusal } from '../../grants/refusal.js'
 import type { Scope } from '../../grants/scope.js'
 import type { Client } from './call.js'
 import { scopeName } from './names.js'
+import type { Reply } from './protocol.js'
 import type { ListKind } from './upstream/catalogue.js'
 import type { Server } from './upstream/server.js'
 import type { Servers } from './upstream/servers.js'
 import type { Upstream } from './upstream/upstream.js'
 import type { Failure } from './upstream/wire.js'
+import { refusalReply } from './wording.js'
 
 /** The servers as one caller sees them at one endpoint. */
 export class View {
@@ -47,6 +49,15 @@ export class View {
 
   ended(): Refusal | undefined | Promise<Refusal | undefined> {
     return this.gate.outlook.ended(this.caller.grant)
+  }
+
+  /** Records a refusal that came before the gate, and words it for the client. */
+  async refuse(method: string, why: Refusal, target = this.only ?? 'mcp'): Promise<Reply> {
+    return this.word(method, await this.gate.refuse(this.caller, { door: 'tools', method, target }, why))
+  }
+
+  word(method: string, refusal: Refusal): Reply {
+    return refusalReply(refusal, method, this.only === undefined)
   }
 
   /** Calls back when the grant ends or the gateway stops, until the function returned is called. */

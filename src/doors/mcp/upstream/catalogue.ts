@@ -20,6 +20,16 @@ export const LISTS = {
 
 export type ListKind = keyof typeof LISTS
 
+/** By the notification that announces one: the lists that it concerns, and how a modern client asks for it. */
+export const LIST_CHANGES = new Map<string, { kinds: ListKind[]; filter: string }>([
+  ['notifications/tools/list_changed', { kinds: ['tools'], filter: 'toolsListChanged' }],
+  ['notifications/prompts/list_changed', { kinds: ['prompts'], filter: 'promptsListChanged' }],
+  [
+    'notifications/resources/list_changed',
+    { kinds: ['resources', 'resourceTemplates'], filter: 'resourcesListChanged' },
+  ],
+])
+
 /** Entries by name or URI, in the server's order. */
 export type Listing = Map<string, Fields>
 

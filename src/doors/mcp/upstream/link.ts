@@ -79,8 +79,8 @@ export class Link {
   }
 
   /** A legacy server has one level for all its callers, so it sends everything and each caller's level filters. */
-  wantLogs(client: Client): void {
-    if (this.logsWanted || this.greeting.era === 'modern' || !this.greeting.capabilities.logging) return
+  private wantLogs(client: Client): void {
+    if (this.logsWanted || !this.greeting.capabilities.logging) return
     this.logsWanted = true
     this.request('logging/setLevel', fieldsFrom({ level: 'debug' }), client)
   }

@@ -1,15 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Client, Watcher } from '../call.js'
 import { ANY_CLIENT, type Capabilities, covers, relayed } from '../capabilities.js'
-import { within } from '../patience.js'
-import { META } from '../protocol.js'
-import { type Fields, stringOf } from '../raw-json.js'
-import type { ListKind } from './catalogue.js'
+import type { Fields } from '../raw-json.js'
+import { LIST_CHANGES } from './catalogue.js'
 import { Connection } from './connection.js'
 import type { Greeting } from './greeting.js'
 import { forbiddenQuestion, Link } from './link.js'
 import { Peer } from './peer.js'
 import type { Server } from './server.js'
+import { Watchers } from './watchers.js'
 import type { Failure } from './wire.js'
 
 const FIRST_BACKOFF_MS = 100
@@ -19,23 +18,14 @@ const AWAIT_RESTART_MS = 2000
 /** A connection that lasted this long resets the backoff. */
 const STABLE_MS = 10_000
 const RELIST_MS = 250
-const AWAIT_WATCHER_MS = 2000
-
-const CHANGED_LISTS = new Map<string, ListKind[]>([
-  ['notifications/tools/list_changed', ['tools']],
-  ['notifications/prompts/list_changed', ['prompts']],
-  ['notifications/resources/list_changed', ['resources', 'resourceTemplates']],
-])
 
 /** A server as one tree of grants has it, or as all share it. It starts on demand and outlives its crashes. */
 export class Upstream {
-  private readonly watchers = new Map<Watcher, Client>()
+  private readonly watchers = new Watchers()
   private connection: Connection | undefined
   /** Resolves when the process that had its place has gone. */
   private released: Promise<void> | undefined
   private told: Capabilities | undefined
-  /** The one grant that has used it, or null once there have been two. */
-  private soleGrant: string | null | undefined
   private holds = 0
   private used_ms = performance.now()
   private crash = { reason: '', count: 0, retry_ms: 0 }
@@ -43,7 +33,6 @@ export class Upstream {
   private latest: { link: Link; client: Client } | undefined
   private overdue = false
   private relisting: NodeJS.Timeout | undefined
-  private watched: (() => void) | undefined
 
   constructor(
     readonly server: Server,
@@ -54,7 +43,7 @@ export class Upstream {
 
   /** When it was last needed; undefined while a call, a task or a watcher needs it. */
   get idleSince_ms(): number | undefined {
-    return this.holds > 0 || this.watchers.size > 0 ? undefined : this.used_ms
+    return this.holds > 0 || this.watchers.all.size > 0 ? undefined : this.used_ms
   }
 
   get isStopped(): boolean {
@@ -74,7 +63,7 @@ export class Upstream {
 
   /** Keeps it from being reaped until the returned function is called. */
   hold(grant: string): () => void {
-    this.usedBy(grant)
+    this.watchers.usedBy(grant)
     this.holds++
     let released = false
     return () => {
@@ -97,20 +86,18 @@ export class Upstream {
   }
 
   watch(watcher: Watcher, client: Client): Promise<void> {
-    this.usedBy(watcher.grant)
-    this.watchers.set(watcher, client)
-    this.watched?.()
+    this.watchers.add(watcher, client)
     return this.resubscribe(watcher, client)
   }
 
   unwatch(watcher: Watcher): void {
-    this.watchers.delete(watcher)
+    this.watchers.all.delete(watcher)
     this.used_ms = performance.now()
     this.pruneSubscriptions()
   }
 
   pruneSubscriptions(): void {
-    const wanted = new Set([...this.watchers.keys()].flatMap((watcher) => [...watcher.uris]))
+    const wanted = this.watchers.uris
     for (const link of this.connection?.links ?? []) link.keepSubscriptions((uri) => wanted.has(uri))
   }
 
@@ -129,20 +116,10 @@ export class Upstream {
     this.overdue = true
   }
 
-  private announce(): void {
-    for (const watcher of this.watchers.keys()) {
-      for (const method of CHANGED_LISTS.keys()) watcher.notify(method, new Map())
-    }
-  }
-
   async stop(reason: string): Promise<void> {
     this.stopped ??= reason
     this.connection?.peer.close(reason)
     await this.released
-  }
-
-  private usedBy(grant: string): void {
-    this.soleGrant = this.soleGrant === undefined || this.soleGrant === grant ? grant : null
   }
 
   private async connect(client: Client): Promise<Link | Failure> {
@@ -169,7 +146,7 @@ export class Upstream {
     const { server } = this
     const peer = new Peer((events) => server.open(events), {
       notified: (method, params) => this.notified(method, params),
-      bystander: () => this.bystander(),
+      bystander: () => this.watchers.bystander(),
       ask: async (recipient, questions, withdrawn) =>
         forbiddenQuestion(recipient.client, server.settings, questions) ?? recipient.ask(questions, withdrawn),
       unreadable: (text) => server.said(text),
@@ -194,8 +171,8 @@ export class Upstream {
     void link.catalogue.read('tools', client)
     if (this.crash.count > 0 || this.overdue) {
       this.overdue = false
-      this.announce()
-      for (const [watcher, watching] of this.watchers) void this.resubscribe(watcher, watching)
+      for (const method of LIST_CHANGES.keys()) this.watchers.notify(method, new Map())
+      for (const [watcher, watching] of this.watchers.all) void this.resubscribe(watcher, watching)
     }
     return link
   }
@@ -217,26 +194,18 @@ export class Upstream {
     this.server.failed(reason)
     // Watchers send no request that would bring it back.
     setTimeout(() => {
-      const [client] = this.watchers.values()
+      const [client] = this.watchers.all.values()
       if (client) void this.link(client)
     }, backoff_ms).unref()
   }
 
   private notified(method: string, params: Fields): void {
-    const changed = CHANGED_LISTS.get(method)
+    const changed = LIST_CHANGES.get(method)?.kinds ?? []
     for (const link of this.connection?.links ?? []) {
-      for (const kind of changed ?? []) link.catalogue.forget(kind)
+      for (const kind of changed) link.catalogue.forget(kind)
     }
-    if (changed?.includes('tools')) this.relistSoon()
-
-    // Our own subscription's id means nothing to a client.
-    if (params.get('_meta')?.includes(META.subscription)) params.delete('_meta')
-    const uri = method === 'notifications/resources/updated' ? stringOf(params.get('uri')) : undefined
-    // A stray log line could tell of any grant's work. Watchers check for themselves whose a task is.
-    const open = changed !== undefined || method === 'notifications/tasks/status' || this.soleGrant !== null
-    for (const watcher of this.watchers.keys()) {
-      if (uri === undefined ? open : isUnder(uri, watcher.uris)) watcher.notify(method, params)
-    }
+    if (changed.includes('tools')) this.relistSoon()
+    this.watchers.notify(method, params)
   }
 
   /** So that a changed tool is in the ledger whether or not a client lists it. */
@@ -248,18 +217,4 @@ export class Upstream {
       if (link.catalogue.peek('tools') === undefined) void link.catalogue.read('tools', client)
     }, RELIST_MS).unref()
   }
-
-  /** A server may ask for roots as it starts, a moment before the client that started it opens its stream. */
-  private async bystander(): Promise<Watcher['recipient']> {
-    if (this.watchers.size === 0) {
-      await within(AWAIT_WATCHER_MS, new Promise<void>((resolve) => (this.watched = resolve)))
-    }
-    const [only, ...others] = this.watchers.keys()
-    return this.soleGrant !== null && others.length === 0 ? only?.recipient : undefined
-  }
-}
-
-/** An update may name a part of the resource that was subscribed to. */
-function isUnder(uri: string, subscribed: ReadonlySet<string>): boolean {
-  return subscribed.has(uri) || [...subscribed].some((parent) => uri.startsWith(parent.replace(/\/?$/, '/')))
 }
