@@ -93,11 +93,10 @@ export async function serve(
     const dialler = new Dialler()
     closers.push(() => dialler.close())
 
-    const apis = new ApisDoor(gate)
-    closers.push(() => apis.close())
     const egress = await EgressDoor.open(gate, dialler)
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.register)
+    const apis = new ApisDoor(gate, dialler.dispatcher('private'), egress.pacer)
     const fetcher = new Fetcher(egress)
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)

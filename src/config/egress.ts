@@ -23,7 +23,7 @@ export function nameOfPattern({ host, port }: HostPattern): string {
   return port === undefined ? host : `${host}:${port}`
 }
 
-const concurrency = count.refine((value) => value > 0, 'at least one request must be allowed at a time')
+export const concurrency = count.refine((value) => value > 0, 'at least one request must be allowed at a time')
 const retain = z.preprocess(
   (input) => (input === false ? 'false' : input),
   scalar('false, or a duration with a unit, such as 1h', (text) => (text === 'false' ? false : readDuration(text))),

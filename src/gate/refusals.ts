@@ -104,7 +104,7 @@ export class RefusalLog {
 /** Reads keep their target; writes keep their arguments too. */
 export function shownInLedger(
   { redactor }: Core,
-  { target, args, class: kind }: Attempted,
+  { target, noted, args = noted, class: kind }: Attempted,
 ): Pick<Entry, 'target' | 'args'> {
   const kept = args === undefined || kind === 'read' ? undefined : redactor.kept(args, MAX_ARGS_LENGTH)
   return { target: redactor.target(target), args: kept }

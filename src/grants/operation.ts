@@ -39,6 +39,8 @@ export interface Operation {
   readonly host?: string
   /** Undefined until the body has been read. */
   args?: Args
+  /** Arguments that were read for the ledger alone. Nothing is judged by them. */
+  noted?: Args
   /** Its door only records refusals and lets it pass, so nobody is asked to approve it. */
   observed?: true
 }

@@ -5,6 +5,7 @@ import { connect, isIP, type LookupFunction, type Server, type Socket } from 'no
 import { networkInterfaces } from 'node:os'
 import { LRUCache } from 'lru-cache'
 import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
+import { Refusal } from '../grants/refusal.js'
 import { type Endpoint, isPublicAddress, portOf, type Reach, reachesListener, withoutBrackets } from './address.js'
 import { UPSTREAM_TIMEOUTS } from './transfer.js'
 
@@ -16,6 +17,10 @@ export type Resolver = (hostname: string) => Promise<LookupAddress[]>
 export class AddressForbidden extends Error {
   override readonly name = 'AddressForbidden'
   readonly code = 'ADDRESS_FORBIDDEN'
+
+  get refusal(): Refusal {
+    return new Refusal('address_forbidden', `${this.message}. Do not retry it.`)
+  }
 }
 
 interface Resolved {

@@ -115,8 +115,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
   }
 
   private refusalFor(error: Error): Refusal {
-    if (error instanceof BodyRefused) return error.refusal
-    if (error instanceof AddressForbidden) return new Refusal('address_forbidden', `${error.message}. Do not retry it.`)
+    if (error instanceof BodyRefused || error instanceof AddressForbidden) return error.refusal
     const cause = 'code' in error ? error.code : error.name
     const fate =
       this.sent === 'no' ? 'Nothing was sent, and nothing was charged.' : 'The request may have been carried out.'

@@ -60,7 +60,7 @@ export class ForwardProxy {
     else if (target instanceof Refusal) refusal = await this.#refuse(caller, req, target)
     else {
       const inbound = new Inbound(req, res)
-      const api = this.apis.find(target.url, target.path)
+      const api = this.apis.find(caller, target.url, target.path)
       if (api !== undefined) return this.apis.call(caller, inbound, api, target.path)
       refusal = await this.egress.relay(caller, inbound, target.url, target.path)
     }

@@ -1,99 +1,88 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { Agent } from 'undici'
-import type { ApiConfig } from '../../config/apis.js'
+import type { Dispatcher } from 'undici'
 import type { Caller } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
-import { normalise, type Path, readPath } from '../../grants/path.js'
-import { originOf } from '../../grants/pattern.js'
+import type { Args, Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
-import { Classifier } from '../../http/classing.js'
 import { describe } from '../../http/describe.js'
-import { bearerToken, endToEnd } from '../../http/headers.js'
 import { Inbound } from '../../http/inbound.js'
+import type { Pacer } from '../../http/pacer.js'
 import { sendRefusal } from '../../http/problem.js'
-import { Relay } from '../../http/relay.js'
-import { UPSTREAM_TIMEOUTS } from '../../http/transfer.js'
+import { Call, type Errand } from './call.js'
+import { type Api, Catalogue, pathWithin } from './catalogue.js'
+import { tokenOf, withoutTokens } from './request.js'
 
-export interface Api {
-  name: string
-  url: URL
-  /** The URL's path, without a final slash. */
-  base: string
-  classifier: Classifier
-  headers: Record<string, string>
-}
+const ECHOING_METHOD = /^TRAC[EK]$/
 
-/** HTTP APIs, with their credentials added on the way out. */
+/** HTTP APIs, with their credentials added on the way out and taken out on the way back. */
 export class ApisDoor {
-  private readonly dispatcher = new Agent(UPSTREAM_TIMEOUTS)
-  private readonly apis: () => Map<string, Api>
+  private readonly catalogue: () => Catalogue
 
-  constructor(private readonly gate: Gate) {
-    this.apis = gate.core.config.derive(
-      ({ apis }) => new Map([...apis].map(([name, api]) => [name, compile(name, api)])),
-    )
+  constructor(
+    private readonly gate: Gate,
+    private readonly dispatcher: Dispatcher,
+    private readonly pacer: Pacer,
+  ) {
+    this.catalogue = gate.core.config.derive((config) => new Catalogue(config, gate.core.redactor, dispatcher))
   }
 
   /** `/api/NAME/...` on the gateway port. */
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
     const [, name = '', rest = ''] = /^\/api\/([^/?]*)(.*)$/s.exec(req.url ?? '') ?? []
     const attempted = { door: 'tools', method: req.method ?? '', target: name + rest } as const
-    const caller = await this.gate.identify(bearerToken(req.headers.authorization))
+    const caller = await this.gate.identify(tokenOf(req))
     if (caller instanceof Refusal) return sendRefusal(res, await this.gate.refuse(undefined, attempted, caller))
-    const api = this.apis().get(name)
-    if (api !== undefined) return this.call(caller, new Inbound(req, res), api, api.base + rest)
-    sendRefusal(
-      res,
-      await this.gate.refuse(caller, attempted, new Refusal('not_found', `There is no API named "${name}".`)),
-    )
+    const api = this.catalogue().named(name)
+    if (api !== undefined) return this.call(caller, new Inbound(req, res), api, api.base + rest, false)
+    const unknown = new Refusal('not_found', `There is no API named "${name}".`)
+    sendRefusal(res, await this.gate.refuse(caller, attempted, unknown))
   }
 
-  /** The API that a proxied request is for, if any: the one with the longest URL that it starts with. */
-  find(url: URL, target: string): Api | undefined {
-    const origin = JSON.stringify(originOf(url))
-    const below = ({ base }: Api): boolean => target.startsWith(base) && /^([/?]|$)/.test(target.slice(base.length))
-    const found = [...this.apis().values()].filter((api) => JSON.stringify(originOf(api.url)) === origin && below(api))
-    return found.sort((a, b) => b.base.length - a.base.length)[0]
+  /** The API that a proxied request is for, if any. */
+  find({ grant }: Caller, url: URL, target: string): Api | undefined {
+    return this.catalogue().at(url, target, grant)
   }
 
-  /** `target` is the path and query at the API's origin. */
-  async call(caller: Caller, inbound: Inbound, api: Api, target: string): Promise<void> {
-    const { req, res } = inbound
-    const full = target.startsWith('/') ? target : `/${target}`
-    const to = { door: 'tools', target: api.name + full.slice(api.base.length), host: api.url.host } as const
-    const path = belowBase(full, api.base)
+  /** `sent` is the path and query at the API's origin. */
+  async call(caller: Caller, inbound: Inbound, api: Api, sent: string, proxied = true): Promise<void> {
+    const errand = { api, inbound, proxied, target: withoutTokens(sent.startsWith('/') ? sent : `/${sent}`) }
+    const to = { door: 'tools', target: api.name + errand.target.slice(api.base.length), host: api.host } as const
+    const path = pathWithin(api, errand.target)
     const operation =
       path instanceof Refusal
         ? path
         : await describe(inbound, { ...to, address: { kind: 'apis', api: api.name, path } }, api.classifier)
-    if (operation instanceof Refusal) {
-      return sendRefusal(res, await this.gate.refuse(caller, { ...to, method: req.method ?? '' }, operation))
+    const refusal =
+      operation instanceof Refusal
+        ? await this.gate.refuse(caller, { ...to, method: inbound.req.method ?? '' }, operation)
+        : await this.pass(caller, operation, errand)
+    if (refusal !== undefined) sendRefusal(inbound.res, refusal)
+  }
+
+  private async pass(caller: Caller, operation: Operation, errand: Errand): Promise<Refusal | undefined> {
+    const { api, inbound } = errand
+    if (ECHOING_METHOD.test(operation.method) || operation.overrides?.some((method) => ECHOING_METHOD.test(method))) {
+      const echo = new Refusal('out_of_scope', 'TRACE would send the credentials back, and never passes.')
+      return this.gate.refuse(caller, operation, echo)
     }
-    const headers = endToEnd(req.rawHeaders, (name) => name === 'authorization' || Object.hasOwn(api.headers, name))
-    headers.push(...Object.entries(api.headers).flat())
-    const relay = new Relay(inbound, { dispatcher: this.dispatcher, origin: api.url.origin, path: full, headers })
-    const result = await this.gate.pass(caller, operation, relay)
-    if (result instanceof Refusal) sendRefusal(res, result)
-  }
-
-  close(): Promise<void> {
-    return this.dispatcher.destroy()
+    const isRead = operation.class === 'read'
+    if (!isRead && operation.args === undefined && inbound.small) operation.noted = await argsToNote(inbound)
+    const stay = this.pacer.enter(api.name, api.config, caller.grant)
+    try {
+      // A hold may begin while a write waits for a person.
+      const result = await this.gate.pass(caller, operation, new Call(errand, this.dispatcher, stay, !isRead))
+      return result instanceof Refusal ? result : undefined
+    } finally {
+      stay.leave()
+    }
   }
 }
 
-function compile(name: string, api: ApiConfig): Api {
-  const url = new URL(api.url)
-  return { name, url, base: url.pathname.replace(/\/+$/, ''), classifier: new Classifier(api), headers: api.headers }
-}
-
-/** The path as seen from the API's URL. It is read whole first, or `..` could climb out of the API unnoticed. */
-function belowBase(target: string, base: string): Path | Refusal {
-  const path = readPath(target)
-  if (path instanceof Refusal || base === '') return path
-  const prefix = normalise(base)
-  if (!path.readings.every((reading) => `${reading}/`.startsWith(`${prefix}/`))) {
-    return new Refusal('out_of_scope', "The path can be read as leading out of the API's URL. Do not retry it.")
-  }
-  const readings = path.readings.map((reading) => reading.slice(prefix.length) || '/')
-  return { raw: path.raw.slice(base.length) || '/', query: path.query, readings }
+/** No rule has asked for this body, so one that we cannot parse is not refused; the ledger gets its size. */
+async function argsToNote(inbound: Inbound): Promise<Args | undefined> {
+  if (inbound.length === 0 || inbound.format === undefined) return undefined
+  const args = await inbound.readArgs()
+  if (!(args instanceof Refusal)) return args
+  const body = await inbound.readBody()
+  return body instanceof Refusal ? undefined : body
 }

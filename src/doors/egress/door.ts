@@ -11,6 +11,7 @@ import { type Destination, describe, describeBodiless } from '../../http/describ
 import type { Dialler } from '../../http/dialler.js'
 import { endToEnd } from '../../http/headers.js'
 import type { Inbound } from '../../http/inbound.js'
+import type { Pacer } from '../../http/pacer.js'
 import { type Cache, openCache } from './cache/cache.js'
 import type { Fields } from './cache/message.js'
 import { normalise } from './cache/request.js'
@@ -23,6 +24,7 @@ import { Errand, ownerOf } from './errand.js'
 import { fieldsOf, listOf } from './fields.js'
 import { type Host, Hosts } from './hosts.js'
 import { Joins } from './joins.js'
+import { ApiStay } from './pace/api-stay.js'
 import { RobotsDownloader } from './robots/download.js'
 import { RobotsKeeper } from './robots/keeper.js'
 import { Register } from './sites/register.js'
@@ -43,6 +45,7 @@ export interface WebRequest {
 export class EgressDoor {
   /** The sites as an operator sees them. */
   readonly register: Register
+  readonly pacer: Pacer
   readonly #hosts: () => Hosts
   readonly #web: Web
 
@@ -59,6 +62,7 @@ export class EgressDoor {
     const robots = new RobotsKeeper(core, new RobotsDownloader(core, dialler, this.#hosts, sites), claims)
     const contracts = new Contracts(core, dialler, sites, credentials)
     this.#web = { contracts, dialler, sites, robots, cache, joins: new Joins(), claims }
+    this.pacer = { enter: (api, config, grant) => new ApiStay(sites, api, config, grant) }
     this.register = new Register(core, sites, this.#hosts)
   }
 

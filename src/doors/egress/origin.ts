@@ -31,7 +31,7 @@ export async function checkAddress(dialler: Dialler, { origin, reach }: Host): P
 }
 
 export function refusalForDial(error: unknown, hostname: string): Refusal {
-  if (error instanceof AddressForbidden) return new Refusal('address_forbidden', `${error.message}. Do not retry it.`)
+  if (error instanceof AddressForbidden) return error.refusal
   return new Refusal('upstream_failed', `${hostname} cannot be reached (${codeOf(error)}). Nothing was charged.`)
 }
 
@@ -114,7 +114,7 @@ export class OriginCall implements Sink {
         RETRY_BASE_MS * 2 ** this.#retries++ * (1 + Math.random()),
       )
     } else {
-      this.sink.fail(cause instanceof AddressForbidden ? refusalForDial(cause, this.request.host.name) : why, cause)
+      this.sink.fail(why, cause)
     }
   }
 

@@ -1,9 +1,10 @@
 /** What the requests that joined a fetch get from it. */
+
+import { corruptCoding } from '../../http/decoding.js'
 import type { Cache, Miss } from './cache/cache.js'
 import { forCaller, needsDecoding } from './cache/codings.js'
 import { field, type Head, type Reply } from './cache/message.js'
 import { mayShare, varyNames, varyValues } from './cache/request.js'
-import { corruptCoding } from './decoding.js'
 import type { Errand } from './errand.js'
 import { refusalFor, type Verdict } from './hearing.js'
 import type { Share, Spoils } from './joins.js'

@@ -28,7 +28,7 @@ export class Place {
     const { site, want } = this
     site.ask(want.pace, want.crawlDelayMs)
     const { gapMs, concurrency } = site.pace()
-    if (gapMs === 0 && concurrency === UNCAPPED && site.lane.waiting === 0) {
+    if (gapMs === 0 && concurrency === UNCAPPED && site.lane.waiting === 0 && site.holdMs() === 0) {
       this.#turn = FREE_TURN
       return undefined
     }

@@ -1,8 +1,10 @@
+import type { ApiConfig } from '../../../config/apis.js'
 import { nameOfPattern, readHostPattern } from '../../../config/egress.js'
 import type { Core } from '../../../gate/core.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { YieldHistory } from '../blocks/yield.js'
 import { type Hosts, paceOf } from '../hosts.js'
+import { API_PREFIX, paceOfApi } from '../pace/api-stay.js'
 import { UNCAPPED } from '../pace/line.js'
 import { alertOf, type Counts, ENDINGS, type Figures, NO_FIGURES } from './figures.js'
 import { FIGURES, STANDINGS } from './site.js'
@@ -103,6 +105,7 @@ export class Register {
   #siteNamed(text: string): string | Refusal {
     const hosts = this.hosts()
     const written = text.trim()
+    if (this.#apiNamed(written) !== undefined) return written
     if (/^https?:\/\//i.test(written) && URL.canParse(written)) return hosts.of(new URL(written)).site
     const pattern = readHostPattern(written.replace(/\/$/, ''))
     if (pattern === undefined) return new Refusal('invalid_request', `"${text.slice(0, 100)}" is not a host or a URL.`)
@@ -110,10 +113,15 @@ export class Register {
     return hosts.config.hosts.has(name) ? name : hosts.of(new URL(`https://${name.replace(/^\*/, '_')}`)).site
   }
 
+  #apiNamed(name: string): ApiConfig | undefined {
+    return name.startsWith(API_PREFIX) ? this.core.config.value.apis.get(name.slice(API_PREFIX.length)) : undefined
+  }
+
   #view(host: string, standing = GOOD_STANDING, figures: Figures = NO_FIGURES): HostView {
     const { config } = this.hosts()
     const { counts, crawlDelayMs, lastSeenAt } = figures
-    const configured = paceOf(config, config.hosts.get(host))
+    const api = this.#apiNamed(host)
+    const configured = api === undefined ? paceOf(config, config.hosts.get(host)) : paceOfApi(api)
     const pace = rampedPace(standing, { ...configured, gapMs: Math.max(configured.gapMs, crawlDelayMs ?? 0) })
     const requests = ENDINGS.reduce((sum, ending) => sum + counts[ending], 0)
     const rate = (count: number): number => (requests === 0 ? 0 : Number((count / requests).toFixed(4)))

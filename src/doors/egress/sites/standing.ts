@@ -66,6 +66,11 @@ export function afterSlowDown(standing: Standing, askedMs: number | undefined, j
   return { ...standing, holdUntil, strikes, ramp: RAMP_STEPS }
 }
 
+/** A hold alone, with no slow start after it. */
+export function holdFor(standing: Standing, ms: number, now: number): Standing {
+  return now + ms > standing.holdUntil ? { ...standing, holdUntil: now + ms } : standing
+}
+
 /** Any other reply. */
 export function afterReply(standing: Standing, status: number, now: number): Standing {
   const endsRun = status < 400 && standing.refusedInARow > 0

@@ -1,7 +1,7 @@
 import type { Transform } from 'node:stream'
-import { Refusal } from '../../grants/refusal.js'
-import type { HeaderList } from '../../http/headers.js'
-import type { Sink } from '../../http/transfer.js'
+import { Refusal } from '../grants/refusal.js'
+import type { HeaderList } from './headers.js'
+import type { Sink } from './transfer.js'
 
 export function corruptCoding(): Refusal {
   return new Refusal('upstream_failed', "The reply's content coding is corrupt, or it unpacks to too much.")

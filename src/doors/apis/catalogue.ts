@@ -1,0 +1,101 @@
+import type { Dispatcher } from 'undici'
+import type { ApiConfig } from '../../config/apis.js'
+import type { Config } from '../../config/config.js'
+import type { Lineage } from '../../gate/callers.js'
+import { normalise, type Path, readPath } from '../../grants/path.js'
+import { globTest, originOf } from '../../grants/pattern.js'
+import { Refusal } from '../../grants/refusal.js'
+import { Classifier } from '../../http/classing.js'
+import type { Redactor } from '../../ledger/redactor.js'
+import { AccessTokens } from './oauth.js'
+import { credentialsOf, Secrets } from './secrets.js'
+
+export interface Api {
+  readonly name: string
+  readonly config: ApiConfig
+  readonly origin: string
+  readonly host: string
+  /** The URL's path, without a final slash. */
+  readonly base: string
+  readonly classifier: Classifier
+  readonly tokens: AccessTokens | undefined
+  /** Whether the gateway signs in for the agent. */
+  readonly hasCredentials: boolean
+  /** Those of its whole host; undefined if that is sent none. */
+  readonly secrets: Secrets | undefined
+}
+
+/** The APIs of one config. */
+export class Catalogue {
+  private readonly byName = new Map<string, Api>()
+  /** The longest URL first. */
+  private readonly byOrigin = new Map<string, Api[]>()
+
+  constructor({ apis, secrets: known }: Config, redactor: Redactor, dispatcher: Dispatcher) {
+    const entries = [...apis].map(([name, config]) => ({
+      name,
+      config,
+      url: new URL(config.url),
+      credentials: credentialsOf(config, known.values),
+    }))
+    redactor.add(...entries.flatMap(({ credentials }) => credentials))
+    const byHost = new Map<string, Secrets>()
+    for (const { url, credentials } of entries.filter((entry) => entry.credentials.length > 0)) {
+      const secrets = byHost.get(url.hostname) ?? new Secrets()
+      byHost.set(url.hostname, secrets)
+      secrets.add(credentials)
+    }
+    for (const { name, config, url, credentials } of entries) {
+      const secrets = byHost.get(url.hostname)
+      const api = {
+        ...{ name, config, origin: url.origin, host: url.host, base: url.pathname.replace(/\/+$/, '') },
+        classifier: new Classifier(config),
+        tokens: config.oauth && new AccessTokens(config.oauth, dispatcher, (token) => secrets?.addToken(name, token)),
+        hasCredentials: credentials.length > 0,
+        secrets,
+      }
+      this.byName.set(name, api)
+      const neighbours = [...(this.byOrigin.get(keyOf(url)) ?? []), api]
+      this.byOrigin.set(
+        keyOf(url),
+        neighbours.sort((a, b) => b.base.length - a.base.length),
+      )
+    }
+  }
+
+  named(name: string): Api | undefined {
+    return this.byName.get(name)
+  }
+
+  /** To a grant that names no API at this URL, but has the web there, it is a page like any other. */
+  at(url: URL, target: string, grant: Lineage): Api | undefined {
+    const found = this.byOrigin.get(keyOf(url))?.filter((api) => isBelow(target, api)) ?? []
+    if (found.length === 0) return undefined
+    const allowances = grant.members[0]?.terms.allowances ?? []
+    const patterns = allowances.flatMap(({ allowance }) => allowance.scope.apis ?? [])
+    const named = found.find(({ name }) => patterns.some((pattern) => globTest(pattern.split('/')[0] ?? '')(name)))
+    return named ?? (allowances.some(({ scope }) => scope.reaches(originOf(url))) ? undefined : found[0])
+  }
+}
+
+/** By its spelling alone. `pathWithin` has the last word. */
+export function isBelow(target: string, { base }: Api): boolean {
+  return target.startsWith(base) && /^([/?#]|$)/.test(target.slice(base.length))
+}
+
+/** The path as seen from the API's URL. It is read whole first, or `..` could climb out of the API unnoticed. */
+export function pathWithin({ base }: Api, target: string): Path | Refusal {
+  const path = readPath(target)
+  if (path instanceof Refusal || base === '') return path
+  const prefix = normalise(base)
+  if (!path.readings.every((reading) => `${reading}/`.startsWith(`${prefix}/`))) {
+    return new Refusal('out_of_scope', "The path can be read as leading out of the API's URL. Do not retry it.")
+  }
+  const readings = path.readings.map((reading) => reading.slice(prefix.length) || '/')
+  return { raw: path.raw.slice(base.length) || '/', query: path.query, readings }
+}
+
+function keyOf(url: URL): string {
+  const { scheme, host, port } = originOf(url)
+  return `${scheme} ${host} ${port}`
+}

@@ -1,0 +1,92 @@
+import { Mask } from './mask.js'
+
+const FIN = 0x80
+const RESERVED = 0x70
+const CONTROL = 0x08
+const OPCODE = 0x0f
+const KEYED = 0x80
+const MAX_CONTROL_BYTES = 125
+
+interface Frame {
+  /** `FIN` and the opcode. */
+  first: number
+  headBytes: number
+  bytesLeft: number
+}
+
+/**
+ * Masks secrets in what a WebSocket server sends (RFC 6455, section 5.2). A secret may lie across the fragments of a
+ * message, and a message must not wait for the next, so each piece that can be shown goes out as a fragment of its own.
+ */
+export class FrameMask {
+  private readonly mask: Mask
+  private unread: Buffer = Buffer.alloc(0)
+  private frame: Frame | undefined
+  /** Of the next fragment: the message's own, and after that 0 for a continuation. */
+  private opcode = 0
+
+  constructor(private readonly secrets: readonly Buffer[]) {
+    this.mask = new Mask(secrets)
+  }
+
+  /** Throws on a frame that it cannot read. */
+  next(chunk: Buffer): Buffer {
+    const out: Buffer[] = []
+    this.unread = this.unread.length === 0 ? chunk : Buffer.concat([this.unread, chunk])
+    for (let frame = this.frame ?? this.begin(); frame !== undefined; frame = this.begin()) {
+      const piece = this.take(frame.bytesLeft)
+      frame.bytesLeft -= piece.length
+      this.frame = frame.bytesLeft > 0 ? frame : undefined
+      if (frame.first & CONTROL) out.push(...framed(frame.first, new Mask(this.secrets).next(piece, true)))
+      else out.push(...this.fragment(piece, frame.bytesLeft === 0 && (frame.first & FIN) !== 0))
+    }
+    return Buffer.concat(out)
+  }
+
+  /** A control frame cannot be fragmented, so it begins only when all of it is here. */
+  private begin(): Frame | undefined {
+    const frame = readHead(this.unread)
+    if (frame === undefined) return undefined
+    if (frame.first & CONTROL) {
+      if (frame.bytesLeft > MAX_CONTROL_BYTES) throw new Error('a control frame is too long')
+      if (this.unread.length < frame.headBytes + frame.bytesLeft) return undefined
+    } else if (frame.first & OPCODE) {
+      this.opcode = frame.first & OPCODE
+    }
+    this.take(frame.headBytes)
+    return frame
+  }
+
+  private fragment(piece: Buffer, last: boolean): Buffer[] {
+    const shown = this.mask.next(piece, last)
+    if (shown.length === 0 && !last) return []
+    const first = (last ? FIN : 0) | this.opcode
+    this.opcode = 0
+    return framed(first, shown)
+  }
+
+  private take(bytes: number): Buffer {
+    const taken = this.unread.subarray(0, bytes)
+    this.unread = this.unread.subarray(taken.length)
+    return taken
+  }
+}
+
+function readHead(bytes: Buffer): Frame | undefined {
+  const [first, second] = bytes
+  if (first === undefined || second === undefined) return undefined
+  if (first & RESERVED || second & KEYED) throw new Error('a frame is compressed or masked')
+  if (second < 126) return { first, headBytes: 2, bytesLeft: second }
+  const headBytes = second === 126 ? 4 : 10
+  if (bytes.length < headBytes) return undefined
+  return { first, headBytes, bytesLeft: second === 126 ? bytes.readUInt16BE(2) : Number(bytes.readBigUInt64BE(2)) }
+}
+
+function framed(first: number, payload: Buffer): Buffer[] {
+  const { length } = payload
+  if (length < 126) return [Buffer.from([first, length]), payload]
+  if (length < 2 ** 16) return [Buffer.from([first, 126, length >> 8, length & 0xff]), payload]
+  const head = Buffer.from([first, 127, 0, 0, 0, 0, 0, 0, 0, 0])
+  head.writeUInt32BE(length, 6)
+  return [head, payload]
+}

@@ -1,0 +1,29 @@
+import type { IncomingMessage } from 'node:http'
+import type { HeaderList } from '../../http/headers.js'
+import { type Api, isBelow } from './catalogue.js'
+
+/**
+ * We follow no redirect; the client does, and that is a new request. For one that came by `/api/NAME/`, an address
+ * inside the API is made to lead back through the gateway, and any other to where the API meant.
+ */
+export function relink(headers: HeaderList, api: Api, target: string, req: IncomingMessage): void {
+  for (let index = 0; index < headers.length; index += 2) {
+    const name = headers[index]
+    const value = headers[index + 1] ?? ''
+    if (name === 'location' || name === 'content-location') headers[index + 1] = resolve(value, api, target, '')
+    if (name !== 'link') continue
+    // Clients that page by these take them for whole URLs.
+    const gateway = `${'encrypted' in req.socket ? 'https' : 'http'}://${req.headers.host}`
+    headers[index + 1] = value.replace(/(?<=<)[^<>]*(?=>)/g, (link) => resolve(link, api, target, gateway))
+  }
+}
+
+function resolve(reference: string, api: Api, target: string, gateway: string): string {
+  // A header's bytes arrive as Latin-1, which `URL` would escape as UTF-8.
+  const escaped = reference.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase()}`)
+  if (!URL.canParse(escaped, api.origin + target)) return reference
+  const url = new URL(escaped, api.origin + target)
+  const path = url.pathname + url.search + url.hash
+  if (url.origin === api.origin && isBelow(path, api)) return `${gateway}/api/${api.name}${path.slice(api.base.length)}`
+  return URL.canParse(escaped) ? reference : url.href
+}

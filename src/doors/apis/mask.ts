@@ -1,0 +1,46 @@
+import { REDACTED } from '../../ledger/redactor.js'
+
+const STAR = '*'.charCodeAt(0)
+const NOTHING = Buffer.alloc(0)
+
+/**
+ * Overwrites secrets in a stream of bytes, wherever it is cut into chunks. The length stays the same, so a reply keeps
+ * its `Content-Length`. Only an end that could be the start of a secret is held back, so a whole event never waits.
+ */
+export class Mask {
+  /** What is held back, as it came and as it will be shown: it may overlap a secret that is already complete. */
+  private held: Buffer = NOTHING
+  private heldShown: Buffer = NOTHING
+
+  constructor(private readonly secrets: readonly Buffer[]) {}
+
+  /** Gives what can be passed on now. With `last`, that is everything. */
+  next(chunk: Buffer, last: boolean): Buffer {
+    const bytes = this.held.length === 0 ? chunk : Buffer.concat([this.held, chunk])
+    let shown = this.held.length === 0 ? chunk : Buffer.concat([this.heldShown, chunk])
+    let end = bytes.length
+    for (const secret of this.secrets) {
+      for (let at = bytes.indexOf(secret); at !== -1; at = bytes.indexOf(secret, at + 1)) {
+        if (shown === bytes) shown = Buffer.from(bytes)
+        shown.fill(STAR, at, at + secret.length)
+        if (secret.length >= REDACTED.length) shown.write(REDACTED, at)
+      }
+      if (!last) end = Math.min(end, startOfUnfinished(bytes, secret))
+    }
+    if (end === bytes.length) {
+      this.held = NOTHING
+      return shown
+    }
+    this.held = bytes.subarray(end)
+    this.heldShown = shown.subarray(end)
+    return shown.subarray(0, end)
+  }
+}
+
+/** Where the longest end of `bytes` begins that `secret` starts with; their length if there is none. */
+function startOfUnfinished(bytes: Buffer, secret: Buffer): number {
+  for (let at = Math.max(0, bytes.length - secret.length + 1); at < bytes.length; at++) {
+    if (bytes[at] === secret[0] && secret.compare(bytes, at, bytes.length, 0, bytes.length - at) === 0) return at
+  }
+  return bytes.length
+}

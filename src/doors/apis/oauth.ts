@@ -1,0 +1,89 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Dispatcher } from 'undici'
+import { z } from 'zod'
+import type { OAuthConfig } from '../../config/apis.js'
+import { Refusal } from '../../grants/refusal.js'
+import { AddressForbidden } from '../../http/dialler.js'
+
+const TIMEOUT_MS = 15_000
+const MAX_REPLY_BYTES = 64 * 1024
+/** However a fleet's calls fail, the token endpoint hears from a node no more often than this. */
+const GAP_MS = 1000
+const DEFAULT_LIFE_S = 3600
+const SHARE_OF_LIFE_USED = 0.9
+
+const tokenReply = z.object({
+  access_token: z.string().regex(/^[\x21-\x7e]+$/),
+  expires_in: z.coerce.number().positive().catch(DEFAULT_LIFE_S),
+})
+/** Only the codes of RFC 6749 are repeated to an agent: a description could quote the secret. */
+const ERROR_CODE = /\b(invalid_(request|client|grant|scope|target)|unauthorized_client|unsupported_grant_type)\b/
+
+/** An API's access token, from the client credentials grant. All callers share it, and one request for the next. */
+export class AccessTokens {
+  private current: { token: string; renewAt: number } | undefined
+  private asking: Promise<string | Refusal> | undefined
+  private askedAt = -Infinity
+
+  constructor(
+    private readonly config: OAuthConfig,
+    private readonly dispatcher: Dispatcher,
+    private readonly obtained: (token: string) => void,
+  ) {}
+
+  get(): string | Promise<string | Refusal> {
+    if (this.current !== undefined && performance.now() < this.current.renewAt) return this.current.token
+    this.asking ??= this.ask()
+      .catch((error) => failure(`could not be used (${error.code ?? error.name})`, error))
+      .finally(() => {
+        this.asking = undefined
+      })
+    return this.asking
+  }
+
+  /** The API has turned it down, so the next call gets another. */
+  discard(token: string): void {
+    if (this.current?.token === token) this.current = undefined
+  }
+
+  private async ask(): Promise<string | Refusal> {
+    await sleep(Math.max(0, this.askedAt + GAP_MS - performance.now()))
+    this.askedAt = performance.now()
+    const { statusCode, body } = await this.dispatcher.request(this.request())
+    let text = ''
+    for await (const chunk of body) {
+      text += chunk
+      if (text.length > MAX_REPLY_BYTES) return failure(`sent over ${MAX_REPLY_BYTES / 1024} KiB`)
+    }
+    if (statusCode !== 200) return failure(`answered ${statusCode} ${ERROR_CODE.exec(text)?.[0] ?? ''}`.trim())
+    const reply = tokenReply.safeParse(JSON.parse(text))
+    if (!reply.success) return failure('gave no access_token')
+    const { access_token: token, expires_in } = reply.data
+    this.obtained(token)
+    this.current = { token, renewAt: this.askedAt + expires_in * 1000 * SHARE_OF_LIFE_USED }
+    return token
+  }
+
+  private request(): Dispatcher.RequestOptions {
+    const { token_url, client_id, client_secret, scope, auth, params } = this.config
+    const { origin, pathname, search } = new URL(token_url)
+    const form = new URLSearchParams({ ...params, grant_type: 'client_credentials' })
+    if (scope.length > 0) form.set('scope', scope.join(' '))
+    const headers = ['content-type', 'application/x-www-form-urlencoded', 'accept', 'application/json']
+    if (auth === 'basic') {
+      // RFC 6749, section 2.3.1: each half is escaped first.
+      const pair = `${encodeURIComponent(client_id)}:${encodeURIComponent(client_secret)}`
+      headers.push('authorization', `Basic ${btoa(pair)}`)
+    } else {
+      form.set('client_id', client_id)
+      form.set('client_secret', client_secret)
+    }
+    const signal = AbortSignal.timeout(TIMEOUT_MS)
+    return { origin, path: pathname + search, method: 'POST', headers, body: form.toString(), signal }
+  }
+}
+
+function failure(what: string, cause?: Error): Refusal {
+  if (cause instanceof AddressForbidden) return cause.refusal
+  return new Refusal('upstream_failed', `The API's token endpoint ${what}. Nothing was sent, and nothing was charged.`)
+}

@@ -1,0 +1,24 @@
+import type { ApiConfig } from '../config/apis.js'
+import type { Lineage } from '../gate/callers.js'
+import type { Refusal } from '../grants/refusal.js'
+
+/** The fleet's shared pace and holds, which the egress door keeps, as it lends them to the APIs. */
+export interface Pacer {
+  enter(api: string, config: ApiConfig, grant: Lineage): Stay
+}
+
+/** One request's dealings with one API's pace. */
+export interface Stay {
+  /** Whether it may go at once, without `wait`. */
+  readonly free: boolean
+  /** Resolves with nothing when it is this request's turn. */
+  wait(): Promise<Refusal | undefined>
+  /** The request is on the wire: the gap before the next one starts now. */
+  sent(): void
+  /** Gives up its turn, or its place in the queue. It may wait again. */
+  stepAside(): void
+  /** Keeps the whole fleet away for this long. */
+  hold(ms: number): void
+  /** Called once, at the end. */
+  leave(): void
+}
