@@ -1,0 +1,27 @@
+import { readdirSync, rmSync } from 'node:fs'
+import { expect, onTestFinished, test } from 'vitest'
+import { CLI, run, scratchDir } from '../support/gateway.js'
+
+test('the demo goes through each door, runs out, is approved and revoked, and verifies its ledger', async () => {
+  const dir = scratchDir()
+  onTestFinished(() => rmSync(dir, { recursive: true }))
+  const { code, stdout, stderr } = await run(process.execPath, [CLI, 'demo'], { cwd: dir, env: { TMPDIR: dir } })
+  expect({ code, stderr }).toEqual({ code: 0, stderr: '' })
+  for (const line of [
+    /✓ desk.get_ticket 812 +My teapot came cracked/,
+    /✓ GET billing\/whoami +your key is \[redacted\]/,
+    /✓ GET carrier\/track\/1042 +box dented in transit \(from the cache\)/,
+    /✗ GET carrier\/internal\/claims +robots_disallowed/,
+    /✓ the same, with its workload identity +breakage is refunded in full/,
+    /✗ GET billing\/orders\/1046 +exhausted/,
+    /The billing server saw 4 requests/,
+    /✓ the held call goes on +refunded \$40/,
+    /✗ the stream is cut/,
+    /draw +tools +GET billing\/events +cut/,
+    /refuse +tools +tools\/call desk.get_ticket +revoked/,
+    /The ledger verifies/,
+  ]) {
+    expect(stdout).toMatch(line)
+  }
+  expect(readdirSync(dir)).toEqual([])
+})
