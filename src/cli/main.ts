@@ -7,6 +7,7 @@ import { addCa } from './ca.js'
 import { addCheck } from './check.js'
 import { addConsole } from './console.js'
 import { addContracts } from './contracts.js'
+import { addDemo } from './demo.js'
 import { addEnv } from './env.js'
 import { addGrant } from './grant.js'
 import { addHosts } from './hosts.js'
@@ -27,6 +28,7 @@ const program = new Command('metegate')
   .option('--json', 'print JSON')
   .configureHelp({ showGlobalOptions: true })
 
+addDemo(program)
 addRun(program)
 addEnv(program)
 addServe(program)

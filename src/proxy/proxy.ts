@@ -46,7 +46,7 @@ export class ForwardProxy {
 
   /** Whether the request is for the proxy, and not for one of the gateway's own routes. */
   takes(req: IncomingMessage): boolean {
-    return this.#tunnels.has(req.socket) || !(req.url?.startsWith('/') || req.url === '*')
+    return this.#tunnels.has(req.socket) || !(req.url?.startsWith('/') || req.url === '*' || unwrapOwnRoute(req))
   }
 
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
@@ -106,6 +106,20 @@ export class ForwardProxy {
     const target = enclosing + (req.url ?? '').replace(/\/\/[^/]*@/, '//')
     return this.gate.refuse(caller, { door: 'egress', method: req.method ?? '', target }, why)
   }
+}
+
+/**
+ * curl cannot leave one port out of `http_proxy`, so it asks the proxy for the gateway's own routes too. Such a request
+ * names this port and shows its token twice. It is given its plain target and served here; nothing is forwarded.
+ */
+function unwrapOwnRoute(req: IncomingMessage): boolean {
+  const { authorization } = req.headers
+  if (authorization === undefined) return false
+  const [, port, target] = /^http:\/\/[^/]+:(\d+)(\/(?:v1|api|mcp)\b.*)$/s.exec(req.url ?? '') ?? []
+  const token = bearerToken(authorization)
+  if (Number(port) !== req.socket.localPort || token === undefined || token !== proxyToken(req)) return false
+  req.url = target
+  return true
 }
 
 /** `Bearer TOKEN`, or Basic with the token as the password. `http://TOKEN@proxy` leaves it in the user's place. */

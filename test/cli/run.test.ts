@@ -63,8 +63,13 @@ describe.skipIf(missing)('with a gateway up', () => {
       for i in 1 2; do curl -so /dev/null ${origin.url}/private; done`)
     expect(stdout).toBe('direct 7\npage /docs/a\n')
     expect(origin.requests.slice(before).map(({ url }) => url)).toEqual(['/robots.txt', '/docs/a'])
-    expect(stderr).toMatch(/Used: 1\/100 calls.*\n {2}web +read +1 calls.*\nRefused: 2\n {2}2x +out_of_scope +GET http.*\/private/)
-    expect(await project.json(['grant', 'show', /g_\w+/.exec(stderr)[0]])).toMatchObject({ status: 'revoked', agent: 'sh' })
+    expect(stderr).toMatch(
+      /Used: 1\/100 calls.*\n {2}web +read +1 calls.*\nRefused: 2\n {2}2x +out_of_scope +GET http.*\/private/,
+    )
+    expect(await project.json(['grant', 'show', /g_\w+/.exec(stderr)[0]])).toMatchObject({
+      status: 'revoked',
+      agent: 'sh',
+    })
   })
 
   test.each([[[]], [['--unconfined']]])('curl, Python and Node need no settings (%j)', async (flags) => {
@@ -187,7 +192,17 @@ for path in sys.argv[1:]:
   })
 
   test('it keeps the exit code, standard input and arguments', async () => {
-    const running = project.start(['run', '--json', '--', 'sh', '-c', 'cat; echo "$1" "$2"; exit 7', 'sh', '--json', '$x'])
+    const running = project.start([
+      'run',
+      '--json',
+      '--',
+      'sh',
+      '-c',
+      'cat; echo "$1" "$2"; exit 7',
+      'sh',
+      '--json',
+      '$x',
+    ])
     running.child.stdin.end('typed\n')
     const { code, stdout, stderr } = await running.done
     expect({ code, stdout }).toEqual({ code: 7, stdout: 'typed\n--json $x\n' })
@@ -230,9 +245,17 @@ for path in sys.argv[1:]:
     const bin = join(project.root, 'bin')
     mkdirSync(bin)
     const attempt = () => project.cli(['run', '--', '/bin/sh', '-c', 'echo ran'], { env: { PATH: bin } })
-    expect(await attempt()).toMatchObject({ code: 1, stdout: '', stderr: expect.stringMatching(/apt install bubblewrap.*--unconfined/s) })
+    expect(await attempt()).toMatchObject({
+      code: 1,
+      stdout: '',
+      stderr: expect.stringMatching(/apt install bubblewrap.*--unconfined/s),
+    })
     symlinkSync(findProgram('false'), join(bin, 'bwrap'))
-    expect(await attempt()).toMatchObject({ code: 1, stdout: '', stderr: expect.stringMatching(/user namespaces.*--unconfined/s) })
+    expect(await attempt()).toMatchObject({
+      code: 1,
+      stdout: '',
+      stderr: expect.stringMatching(/user namespaces.*--unconfined/s),
+    })
   })
 
   test('env gives a shell all that it needs, and names no file in the state directory', async () => {
@@ -274,7 +297,8 @@ describe.skipIf(missing)('with no gateway', () => {
     const project = newProject('profiles: { job: {} }')
     const serving = project.start(['serve', '--idle', '3s'])
     await serving.printed(/listening/)
-    const status = 'sleep 4; curl -so /dev/null -w %{http_code} -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant'
+    const status =
+      'sleep 4; curl -so /dev/null -w %{http_code} -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant'
     expect((await project.agent(status)).stdout).toBe('200')
     expect((await serving.done).code).toBe(0)
   })
