@@ -113,6 +113,7 @@ export const problemSchema = z.object({
   retry_after: z.number().optional(),
   meter: optionalText,
   approval: optionalText,
+  admitted: z.literal(true).optional(),
   budget: budgetSchema.optional(),
 })
 

@@ -1,4 +1,5 @@
 import { asksForContract, discover, type NegotiateOptions, Negotiator } from './negotiate.js'
+import { follow } from './redirects.js'
 
 const MAX_SITES = 1000
 
@@ -33,23 +34,4 @@ export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
   }
 
   return (input, init) => follow(new Request(input, init), (request) => attempt(request, true))
-}
-
-/** Follows redirects by the rules of the Fetch standard, sending each hop afresh. */
-async function follow(request: Request, send: (request: Request) => Promise<Response>, hops = 20): Promise<Response> {
-  const response = await send(request)
-  const { status } = response
-  const location = response.headers.get('location')
-  if (location === null || ![301, 302, 303, 307, 308].includes(status) || request.redirect === 'manual') return response
-  await response.body?.cancel()
-  if (hops === 0 || request.redirect === 'error') throw new TypeError(`Refused a redirect from ${request.url}`)
-  const url = new URL(location, request.url)
-  const headers = new Headers(request.headers)
-  if (url.origin !== new URL(request.url).origin) {
-    for (const name of ['authorization', 'proxy-authorization', 'cookie']) headers.delete(name)
-  }
-  const becomesGet = status === 303 ? request.method !== 'HEAD' : status < 303 && request.method === 'POST'
-  if (becomesGet) for (const name of ['content-type', 'content-length']) headers.delete(name)
-  const { method, body } = becomesGet ? { method: 'GET', body: null } : request
-  return follow(new Request(url, { method, body, headers, signal: request.signal, duplex: 'half' }), send, hops - 1)
 }

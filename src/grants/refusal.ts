@@ -49,6 +49,8 @@ export interface Particulars {
   entry?: string
   /** What a person gave as their reason, or which kind of block a host put up. */
   reason?: string
+  /** The request was drawn before this cut it short, so it may have been carried out. */
+  admitted?: true
 }
 
 export interface Problem extends Omit<Particulars, 'retry_after_ms'> {

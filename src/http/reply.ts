@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
 import type { Draw } from '../gate/draw.js'
 import type { Outcome } from '../gate/passage.js'
-import type { Refusal } from '../grants/refusal.js'
+import { Refusal } from '../grants/refusal.js'
 import { type HeaderList, headerIn, without } from './headers.js'
 import { REFUSAL_HEADER, sendRefusal } from './problem.js'
 import { addRateLimit } from './rate-limit.js'
@@ -61,7 +61,7 @@ export class Reply implements Sink {
   fail(why: Refusal): void {
     if (this.failure !== undefined || this.res.writableFinished) return
     this.failure = why
-    sendRefusal(this.res, why)
+    sendRefusal(this.res, new Refusal(why.code, why.detail, { ...why.particulars, admitted: true }, why.budget))
   }
 
   upgrade(headers: HeaderList, upstream: Duplex): void {

@@ -1,0 +1,108 @@
+import { request as httpRequest, type IncomingMessage, type OutgoingHttpHeaders } from 'node:http'
+import { pipeline } from 'node:stream/promises'
+
+const BODILESS = [204, 205, 304]
+
+/** One of the gateway's two ports, and the token for it. */
+export class Port {
+  readonly origin: string
+  readonly #token: string
+
+  constructor(url: string, token: string) {
+    this.origin = new URL(url).origin
+    this.#token = token.trim()
+  }
+
+  /** A request to one of the port's own routes. The input of a POST is its body; that of any other, its query. */
+  request(method: 'GET' | 'POST' | 'DELETE', path: string, input: object = {}, signal?: AbortSignal): Request {
+    const url = new URL(path, this.origin)
+    if (method === 'POST') {
+      return new Request(url, {
+        method,
+        signal,
+        headers: { 'content-type': 'application/json' },
+        body: JSON.stringify(input),
+      })
+    }
+    for (const [name, value] of Object.entries(input)) if (value !== undefined) url.searchParams.set(name, value)
+    return new Request(url, { method, signal })
+  }
+
+  /**
+   * One exchange, with the port itself or, for any other URL, with it as a proxy. An https URL is sent whole and not
+   * tunnelled, so no CA needs trusting; the platform's `fetch` cannot do that, and would give up on a quiet stream.
+   * `bytes` are the request's body, if that has been read.
+   */
+  async send(request: Request, bytes?: Uint8Array): Promise<Response> {
+    const { method, signal } = request
+    signal.throwIfAborted()
+    const url = new URL(request.url)
+    const isOwn = url.origin === this.origin
+    // With no coding on offer, the gateway sends none.
+    const given = [...request.headers].filter(
+      ([name, value]) => name !== 'accept-encoding' && !value.includes(this.#token),
+    )
+    const headers = {
+      accept: '*/*',
+      ...Object.fromEntries(given),
+      ...framing(request, bytes),
+      ...(!isOwn && { host: url.host }),
+      [isOwn ? 'authorization' : 'proxy-authorization']: `Bearer ${this.#token}`,
+    }
+    const path = (isOwn ? '' : url.origin) + url.pathname + url.search
+    const send = this.origin.startsWith('https:') ? (await import('node:https')).request : httpRequest
+    const { hostname } = new URL(this.origin)
+    const options = { method, path, headers, servername: /^[\d.]+$|:/.test(hostname) ? '' : hostname }
+    return new Promise((resolve, reject) => {
+      const outgoing = send(this.origin, options)
+      let incoming: IncomingMessage | undefined
+      const abort = (): void => void (incoming ?? outgoing).destroy(request.signal.reason)
+      signal.addEventListener('abort', abort)
+      outgoing.on('close', () => signal.removeEventListener('abort', abort))
+      outgoing.on('error', (cause) => reject(signal.aborted ? signal.reason : new TypeError('fetch failed', { cause })))
+      outgoing.on('response', (reply) => {
+        incoming = reply
+        resolve(responseOf(reply, request))
+      })
+      if (request.body === null) outgoing.end()
+      else if (bytes !== undefined) outgoing.end(bytes)
+      else pipeline(request.body, outgoing).catch((cause) => reject(new TypeError('fetch failed', { cause })))
+    })
+  }
+}
+
+function framing({ body, headers }: Request, bytes: Uint8Array | undefined): OutgoingHttpHeaders {
+  if (body === null) return {}
+  if (bytes !== undefined) return { 'content-length': bytes.length }
+  return headers.has('content-length') ? {} : { 'transfer-encoding': 'chunked' }
+}
+
+/** Rejects on a status that `Response` cannot hold. */
+async function responseOf(incoming: IncomingMessage, request: Request): Promise<Response> {
+  const { statusCode: status = 0, statusMessage: statusText, headersDistinct } = incoming
+  const headers = Object.entries(headersDistinct).flatMap(([name, values = []]) => values.map((value) => [name, value]))
+  const isBodiless = request.method === 'HEAD' || BODILESS.includes(status)
+  if (isBodiless) incoming.resume()
+  const response = new Response(isBodiless ? null : streamOf(incoming), { status, statusText, headers })
+  return Object.defineProperty(response, 'url', { value: request.url })
+}
+
+/** Cancelling hangs up at once, even on a quiet stream, which frees the grant's slot. */
+function streamOf(incoming: IncomingMessage): ReadableStream<Uint8Array> {
+  const chunks = incoming[Symbol.asyncIterator]()
+  return new ReadableStream({
+    async pull(controller) {
+      const { done, value } = await chunks.next()
+      if (done) controller.close()
+      else controller.enqueue(value)
+    },
+    cancel: () => void incoming.destroy(),
+  })
+}
+
+/** An option, or else the variable that `metegate run` and `metegate env` set for it. */
+export function setting(given: string | undefined, option: string, variable: string): string {
+  const value = given ?? process.env[variable]
+  if (!value) throw new Error(`Give the option \`${option}\`, or set ${variable}.`)
+  return value
+}
