@@ -71,6 +71,18 @@ test('a crash leaves the call’s outcome unknown and not replayed; the server i
   expect((await gateway.budget(grant.token)).limits.remaining.calls).toBe(7)
 })
 
+test('a call whose server crashes between two rounds of it is neither begun again nor refunded', async () => {
+  const gateway = await start({ tools: { desk: stdio('modern') } })
+  const client = await open(gateway, await gateway.issue(), 'modern', { capabilities: { elicitation: {} } })
+  const { requestState } = await client.call('desk__confirm', { label: 'x' })
+  await client.call('desk__crash')
+  const inputResponses = { answer: { action: 'accept' } }
+  const continued = await client.call('desk__confirm', { label: 'x' }, { requestState, inputResponses })
+  expect(refusalOf(continued).code).toBe('upstream_failed')
+  expect((await gateway.entry({ event: 'settle', target: 'desk.confirm' })).outcome).toBe('unknown')
+  expect(jsonOf(await client.call('desk__inspect')).calls).toEqual(['inspect'])
+})
+
 test('a server that keeps failing is started ever more slowly, and its calls cost nothing', async () => {
   const file = join(scratch(), 'starts')
   const gateway = await start({ tools: { desk: { command: ['sh', '-c', 'echo >> "$0"', file], read: ['*'] } } })

@@ -83,6 +83,12 @@ describe('towards a client', () => {
     expect(response.headers.get('ratelimit')).toBe('"total";r=99')
   })
 
+  test('a reply is still JSON, under its own id, when a secret in it is a number', async () => {
+    const { client } = await setUp('modern', stdio('legacy', { env: { PIN_SECRET: '740993' } }))
+    const { id, result } = await client.ask('tools/call', { name: 'desk__exact' }, { id: 740993 })
+    expect([id, result.structuredContent]).toEqual([740993, { n: '[redacted]', d: 0.1 }])
+  })
+
   test('each call of a batch is judged and charged by itself', async () => {
     const { gateway, client } = await setUp('legacy', stdio('legacy', { read: ['echo'] }), { version: '2025-03-26' })
     const calls = ['desk__echo', 'desk__crash', 'desk__echo'].map((name, id) => ({

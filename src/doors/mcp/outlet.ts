@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
 import type { HeaderList } from '../../http/headers.js'
 import type { Redactor } from '../../ledger/redactor.js'
 import { oneLine } from './raw-json.js'
+import { redactMessage } from './redaction.js'
 
 /** A client this far behind on a stream is cut off: a server's pipe is shared, so it cannot be made to wait. */
 const MAX_UNREAD_BYTES = 16 * 2 ** 20
@@ -56,14 +57,14 @@ export class Outlet {
   }
 
   send(message: string): void {
-    this.write(`event: message\ndata: ${oneLine(this.redactor.text(message))}\n\n`)
+    this.write(`event: message\ndata: ${oneLine(redactMessage(message, this.redactor))}\n\n`)
   }
 
   /** Without a message, the request was cancelled and is owed nothing. */
   reply(message: string | undefined, status = 200): void {
     if (!this.isOpen) return
     if (message !== undefined && !this.streaming) {
-      const body = this.redactor.text(message)
+      const body = redactMessage(message, this.redactor)
       this.extraHeaders.push('content-type', 'application/json', 'content-length', String(Buffer.byteLength(body)))
       this.response.writeHead(status, this.extraHeaders).end(body)
       return

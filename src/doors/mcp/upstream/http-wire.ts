@@ -96,7 +96,8 @@ export class HttpWire implements Wire {
       await this.read(response, stream)
     }
     if (status >= 300) return { failure: `answered with HTTP ${status}`, sent: 'maybe', status }
-    if (modern === undefined) await this.resume(stream)
+    // The request has arrived, so a failure to reconnect must not read as one to send it.
+    if (modern === undefined) await this.resume(stream).catch(() => undefined)
     return { failure: 'ended its reply without an answer', sent: 'maybe' }
   }
 

@@ -162,6 +162,8 @@ export class Link {
       for (let round = 0; round < MAX_ROUNDS && !cancelled; round++) {
         current = this.peer.request(this.dress({ ...call, params }, recipient.client))
         const reply = await current.reply
+        // Whatever became of this round, an earlier one did reach the server.
+        if ('failure' in reply && round > 0) return { failure: reply.failure, sent: 'maybe' }
         if (!('result' in reply) || stringOf(reply.result.get('resultType')) !== 'input_required') return reply
         const questions = fieldsOf(reply.result.get('inputRequests'))
         const answers =
