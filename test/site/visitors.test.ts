@@ -90,7 +90,7 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
     ['curl/8.5.0', 200],
     ['Feedly/1.0', 200],
   ])('%s gets %d', async (agent, status) => {
-    expect(await statuses(from(`192.0.2.${agent.length}`, agent))).toEqual([status])
+    expect(await statuses(from(`10.0.${agent.charCodeAt(0)}.${agent.length}`, agent))).toEqual([status])
   })
 
   test("what the visitor's profile does not cover needs a contract", async () => {
