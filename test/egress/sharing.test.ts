@@ -202,6 +202,39 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
     expect(fetchesOf('/long')).toBe(1)
   })
 
+  test('a slow stream reaches those who join it, early or late, and each can be cut alone', async () => {
+    const leader = await web.agent()
+    const { held, led, joined } = await overlap('/live', leader.open, [agents[0].open, agents[1].open])
+    held.write('first ')
+    const [stalled, early] = await Promise.all(joined)
+    const late = await agents[2].open(`${site.url}/live`)
+    await Promise.all([expect((await led).toArray()).rejects.toThrow(), web.gateway.revoke(leader.id)])
+    // More than the sockets between us hold, and then more than a caller may fall behind.
+    const block = Buffer.alloc(2 ** 20, 's')
+    const bodies = [early, late].map((response) => response.toArray())
+    for (const _ of range(40)) {
+      const sent = Math.max(early.socket.bytesRead, late.socket.bytesRead) + block.length
+      held.write(block)
+      await eventually(() => Math.min(early.socket.bytesRead, late.socket.bytesRead) > sent - 1000)
+    }
+    held.end()
+    const whole = Buffer.concat([Buffer.from('first '), ...Array(40).fill(block)])
+    for (const body of await Promise.all(bodies)) expect(Buffer.concat(body).equals(whole)).toBe(true)
+    await expect(stalled.toArray()).rejects.toThrow()
+    expect(fetchesOf('/live')).toBe(1)
+  })
+
+  test('a read after a write does not join a fetch from before it', async () => {
+    site.handle = (_req, res) => res.writeHead(200, FRESH).end('new')
+    const { held, led } = await overlap('/edited', agents[0].get, [])
+    await agents[1].get(`${site.url}/edited`, { body: 'edit' })
+    const reread = agents[1].get(`${site.url}/edited`)
+    for (const _ of range(3)) await agents[0].get(`${web.sites.aside.url}/`)
+    held.writeHead(200, FRESH).end('old')
+    expect([(await led).text, (await reread).text]).toEqual(['old', 'new'])
+    expect((await agents[2].get(`${site.url}/edited`)).text).toBe('new')
+  })
+
   test('a slow page starts to flow before it ends', async () => {
     const arrived = nextRequest(site)
     const opening = agents[0].open(`${site.url}/slow`)

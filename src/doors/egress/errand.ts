@@ -31,7 +31,7 @@ export class Errand {
     this.isRead = operation.class === 'read' && (this.method === 'GET' || this.method === 'HEAD')
     this.userAgent = userAgent(grant.profile, core.config.value.egress.contact)
     this.request = readRequest(this.method, url, withIdentity(headers, host, this.userAgent))
-    // The cache knows a URL with its dot segments resolved. An origin might take the path as sent for another.
+    // The cache knows a URL as parsed, dot segments resolved. An origin might take what was sent for another.
     this.shareable = this.isRead && this.request.joinable && url.pathname === path.raw
     this.owner = ownerOf(grant)
   }

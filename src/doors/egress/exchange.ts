@@ -1,23 +1,21 @@
 import type { Duplex } from 'node:stream'
 import { Refusal } from '../../grants/refusal.js'
-import { Decoding } from '../../http/decoding.js'
 import type { HeaderList } from '../../http/headers.js'
 import type { Sink } from '../../http/transfer.js'
 import { INSPECT_BYTES } from './blocks/inspect.js'
 import { type Cache, MAX_BODY_BYTES, type Miss } from './cache/cache.js'
-import { decoderFor } from './cache/codings.js'
 import { type Head, mediaType, type Reply } from './cache/message.js'
-import { isPersonal } from './cache/request.js'
+import { isPersonal, mayShare } from './cache/request.js'
 import type { Errand } from './errand.js'
 import { fieldsOf, listOf } from './fields.js'
 import { hearStatus, judge, needsInspection, refusalFor, type Verdict } from './hearing.js'
-import { type Join, type Joins, MAX_GATHERED_BYTES } from './joins.js'
+import { type Join, type Joins, MAX_GATHERED_BYTES, type Share } from './joins.js'
 import type { Site } from './sites/site.js'
-import { ALONE, spoilsOfBlock, spoilsOfReply, spoilsOfRevalidation } from './spoils.js'
+import { ALONE, regroup, spoilsOfBlock, spoilsOfReply, spoilsOfRevalidation } from './spoils.js'
+import { type Source, Tap } from './tap.js'
 
-/** A page that takes longer than this to arrive starts to flow, and is broken off if it turns out to be a block. */
-const HOLD_BACK_MS = 2000
-const ENDLESS_TYPES = ['text/event-stream', 'application/x-ndjson', 'multipart/x-mixed-replace']
+/** A body that takes longer than this flows to everyone as it comes, and is broken off if it proves to be a block. */
+const SLOW_MS = 1500
 
 export interface Terms {
   errand: Errand
@@ -38,152 +36,163 @@ export function deliver(sink: Sink, { status, headers, body }: Reply): void {
 }
 
 /**
- * An origin's reply on its way to the caller who fetched it. It is held back until it has been judged, and gathered
- * for the cache and for joined requests, who get it whole. So none of them can slow it down, and neither can that
- * caller, by reading slowly or by leaving.
+ * An origin's reply on its way to those who asked for it. It is withheld until it has been judged, and gathered for
+ * the cache and for joined requests. It is read as fast as the fastest of them takes it, while any of them is left.
  */
-export class Exchange implements Sink {
+export class Exchange implements Sink, Source {
+  /** Of the caller who made the fetch. */
+  readonly leader: Tap
+  #taps: Tap[]
   #head: Head | undefined
-  verdict: Verdict | undefined
-  #client: Sink | undefined
   #headers: HeaderList = []
+  #verdict: Verdict | undefined
   /** The body so far, for as long as it is withheld, unjudged or being gathered. */
-  #chunks: Buffer[] = []
+  readonly #chunks: Buffer[] = []
   #size = 0
-  #gathered: number | undefined
-  #withheld = true
-  #ended = false
+  #isGathering = false
+  #isWithheld = true
+  #hasEnded = false
+  /** The change that the status made to the site's standing. */
   #recorded: Promise<void> | undefined
   #resume: (() => void) | undefined
   #timer: NodeJS.Timeout | undefined
 
   constructor(
     private readonly terms: Terms,
-    client: Sink,
+    private readonly client: Sink,
   ) {
-    this.#client = client
-    if (terms.join !== undefined) terms.join.changed = () => this.#audienceChanged()
-  }
-
-  /** The caller has gone, or has been cut. The fetch goes on if others are waiting for it. */
-  detach(): void {
-    this.#client = undefined
-    this.#audienceChanged()
+    this.leader = new Tap(terms.errand, terms.miss.status, this)
+    this.leader.attach(client)
+    this.#taps = [this.leader]
+    terms.join?.started(() => this.#audienceChanged())
   }
 
   head(status: number, headers: HeaderList): void {
-    const { errand, site, join } = this.terms
+    const { errand, site, join, joins } = this.terms
     const head = { status, headers: fieldsOf(headers) }
     this.#head = head
     this.#headers = headers
     this.#recorded = hearStatus(errand, site, head)
-    if (join !== undefined && isGatherable(head, errand.method)) this.#gathered = 0
-    else this.#stopSharing()
-    if (needsInspection(errand, head)) this.#timer = setTimeout(() => this.#release(), HOLD_BACK_MS)
-    else this.#judge(head, undefined)
+    if (!errand.isRead) joins.written(errand.request.resource)
+    this.#isGathering = join !== undefined && isGatherable(head, errand.method)
+    if (!this.#isGathering) this.#stopSharing()
+    const isInspected = needsInspection(errand, head)
+    if (!this.#hasEnded && (isInspected || this.#isGathering))
+      this.#timer = setTimeout(() => this.#goLive(head), SLOW_MS)
+    if (!isInspected) this.#judge(head, undefined)
   }
 
   data(chunk: Buffer, resume: () => void): boolean {
     const { joins, join } = this.terms
     this.#resume = resume
     this.#size += chunk.length
-    if (this.#gathered !== undefined) {
-      this.#gathered += chunk.length
+    if (this.#isGathering) {
       joins.gatheredBytes += chunk.length
       if (this.#size > MAX_BODY_BYTES || joins.gatheredBytes > MAX_GATHERED_BYTES) this.#stopSharing()
     }
-    if (this.#withheld || this.verdict === undefined || this.#gathered !== undefined) this.#chunks.push(chunk)
+    if (this.#isWithheld || this.#verdict === undefined || this.#isGathering) this.#chunks.push(chunk)
     else this.#chunks.length = 0
-    const flows = this.#withheld || (this.#client?.data(chunk, resume) ?? true)
-    if (this.verdict === undefined && this.#head !== undefined && this.#size >= INSPECT_BYTES) {
-      this.#judge(this.#head, Buffer.concat(this.#chunks))
-    }
-    if (this.#withheld && this.#size >= INSPECT_BYTES) return false
-    return flows || (join?.waiting ?? 0) > 0
+    let isWanted = this.#isWithheld || (join?.waiting ?? 0) > 0
+    if (!this.#isWithheld) for (const tap of this.#taps) isWanted = tap.data(chunk) || isWanted
+    if (this.#size < INSPECT_BYTES) return isWanted
+    if (this.#verdict === undefined && this.#head !== undefined) this.#judge(this.#head, Buffer.concat(this.#chunks))
+    return isWanted && !this.#isWithheld
   }
 
   end(): void {
-    const { cache, miss, join } = this.terms
+    const { cache, miss, join, site } = this.terms
     const head = this.#head
     if (head === undefined) return
-    const whole = this.#chunks.length === 1 ? this.#chunks[0] : undefined
-    const body = whole ?? Buffer.concat(this.#chunks)
-    const isGathered = this.#gathered !== undefined
-    this.#ended = true
-    const wasWithheld = this.#withheld
-    const verdict = this.verdict ?? this.#judge(head, body)
-    this.#stopGathering()
+    const body = (this.#chunks.length === 1 && this.#chunks[0]) || Buffer.concat(this.#chunks)
+    const isGathered = this.#isGathering
+    const wasWithheld = this.#isWithheld
+    this.#close()
+    const verdict = this.#verdict ?? this.#judge(head, body)
     if (this.#isRevalidation(head) && verdict.refusal === undefined) {
       this.#revalidated(head)
       return
     }
     const keeps = isGathered && verdict.cacheable && cache.wants(miss, head)
     const stored = verdict.refusal === undefined ? cache.update(miss, head, keeps ? body : undefined) : undefined
-    const isWanted = isGathered && (join?.waiting ?? 0) > 0
-    join?.end(isWanted ? spoilsOfReply(miss, { ...head, body }, verdict) : ALONE, stored)
-    if (!wasWithheld) this.#client?.end()
+    if (join !== undefined) site.unkeptInARow = keeps ? 0 : site.unkeptInARow + 1
+    join?.end(isGathered && join.waiting > 0 ? spoilsOfReply(miss, { ...head, body }, verdict) : ALONE, stored)
+    if (!wasWithheld) for (const tap of this.#taps) tap.end()
   }
 
   fail(why: Refusal): void {
-    this.#ended = true
-    clearTimeout(this.#timer)
-    this.#stopGathering()
+    this.#close()
     this.terms.join?.end(() => why)
-    this.#client?.fail(why)
-    this.#client = undefined
+    for (const tap of this.#taps) tap.fail(why)
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
-    this.#ended = true
-    if (this.#client?.upgrade === undefined) socket.destroy()
-    else this.#client.upgrade(headers, socket)
+    this.#close()
+    if (this.client.upgrade === undefined) socket.destroy()
+    else this.client.upgrade(headers, socket)
+  }
+
+  /** undici must not be resumed from inside the call that pauses it. */
+  flow(): void {
+    if (this.#resume !== undefined) queueMicrotask(() => this.#hasEnded || this.#resume?.())
+  }
+
+  left(tap: Tap): void {
+    this.#taps = this.#taps.filter((other) => other !== tap)
+    this.#audienceChanged()
   }
 
   #judge(head: Head, body: Buffer | undefined): Verdict {
     const { errand, site, join } = this.terms
-    const verdict = judge(errand, site, head, body, this.#ended)
-    this.verdict = verdict
-    clearTimeout(this.#timer)
+    const verdict = judge(errand, site, head, body, this.#hasEnded)
+    this.#verdict = verdict
     if (verdict.refusal !== undefined && !verdict.isShell) join?.end(spoilsOfBlock(verdict))
     const recorded = verdict.recorded ?? this.#recorded
-    if (recorded !== undefined) recorded.then(() => this.#release())
-    else if (!this.#isRevalidation(head) || verdict.refusal !== undefined) this.#release()
+    // What is already flowing must be broken off before it can look complete.
+    if (recorded !== undefined && this.#isWithheld) recorded.then(() => this.#release(head))
+    else if (!this.#isRevalidation(head) || verdict.refusal !== undefined) this.#release(head)
     return verdict
   }
 
-  /** Gives the caller what has been withheld, or the refusal that takes its place. */
-  #release(): void {
-    const { errand, miss } = this.terms
-    const head = this.#head
-    const refusal = this.verdict && refusalFor(this.verdict, errand)
-    if (refusal !== undefined) {
-      this.#client?.fail(refusal)
-      this.detach()
+  /** Gives each tap what has been withheld, or the refusal that takes its place. */
+  #release(head: Head): void {
+    for (const tap of this.#taps) {
+      const refusal = this.#verdict && refusalFor(this.#verdict, tap.errand)
+      if (refusal !== undefined) tap.fail(refusal)
     }
-    if (!this.#withheld || head === undefined) return
-    this.#withheld = false
-    if (this.#client === undefined) {
-      this.#resumeSoon()
-      return
+    if (!this.#isWithheld) return
+    this.#isWithheld = false
+    for (const tap of this.#taps) this.#catchUp(tap, head)
+    if (this.#size >= INSPECT_BYTES) this.flow()
+  }
+
+  #catchUp(tap: Tap, head: Head): void {
+    tap.begin(head, this.#headers)
+    for (const chunk of this.#chunks) tap.data(chunk)
+    if (this.#hasEnded) tap.end()
+  }
+
+  /** The reply may be a stream with no end, so joined requests stop waiting for the whole of it. */
+  #goLive(head: Head): void {
+    const { miss, join } = this.terms
+    this.#release(head)
+    const open = (joiner: Errand): Share => {
+      if (!mayShare(miss.request, joiner.request, head)) return regroup(joiner, head)
+      const tap = new Tap(joiner, `${miss.status}; collapsed`, this)
+      this.#taps = [...this.#taps, tap]
+      this.#catchUp(tap, head)
+      return tap
     }
-    const decoder = errand.method === 'HEAD' ? undefined : decoderFor(head, errand.request.headers)
-    const client = decoder === undefined ? this.#client : new Decoding(decoder.stream, this.#client)
-    const headers = decoder === undefined ? this.#headers : listOf(decoder.headers)
-    this.#client = client
-    headers.push('cache-status', miss.status)
-    client.head(head.status, headers)
-    const resume = (): void => this.#resume?.()
-    for (const chunk of this.#chunks) client.data(chunk, resume)
-    if (this.#ended) client.end()
-    else if (this.#size >= INSPECT_BYTES) this.#resumeSoon()
+    join?.shareAtOnce(open)
+    if (head.headers['content-length'] === undefined) join?.releaseClaim()
+    this.#audienceChanged()
   }
 
   async #revalidated(notModified: Head): Promise<void> {
     const { cache, miss, join } = this.terms
     const reply = await cache.update(miss, notModified)
     join?.end(spoilsOfRevalidation(cache, miss, notModified))
-    if (reply === undefined) this.#client?.fail(new Refusal('upstream_failed', 'The stored reply could not be read.'))
-    else if (this.#client !== undefined) deliver(this.#client, reply)
+    if (reply === undefined) this.leader.fail(new Refusal('upstream_failed', 'The stored reply could not be read.'))
+    else if (this.#taps.includes(this.leader)) deliver(this.client, reply)
   }
 
   #isRevalidation({ status }: Head): boolean {
@@ -192,35 +201,34 @@ export class Exchange implements Sink {
 
   #audienceChanged(): void {
     const { join } = this.terms
-    if (this.#ended) return
-    if ((join?.waiting ?? 0) > 0) this.#resumeSoon()
-    else if (this.#client === undefined) {
-      this.#ended = true
-      clearTimeout(this.#timer)
-      this.#stopGathering()
+    if (this.#hasEnded) return
+    if ((join?.waiting ?? 0) > 0) this.flow()
+    else if (this.#taps.length === 0) {
+      this.#close()
       join?.end(undefined)
       this.terms.abort()
     }
   }
 
-  /** undici must not be resumed from inside the call that pauses it. */
-  #resumeSoon(): void {
-    if (this.#resume !== undefined) queueMicrotask(() => this.#ended || this.#resume?.())
-  }
-
   #stopSharing(): void {
     this.#stopGathering()
     this.terms.join?.end(ALONE)
-    if (this.#client === undefined) this.#audienceChanged()
+    this.#audienceChanged()
   }
 
   #stopGathering(): void {
-    this.terms.joins.gatheredBytes -= this.#gathered ?? 0
-    this.#gathered = undefined
+    if (this.#isGathering) this.terms.joins.gatheredBytes -= this.#size
+    this.#isGathering = false
+  }
+
+  #close(): void {
+    this.#hasEnded = true
+    clearTimeout(this.#timer)
+    this.#stopGathering()
   }
 }
 
 function isGatherable(head: Head, method: string): boolean {
   const length = method === 'HEAD' ? 0 : Number(head.headers['content-length'] ?? 0)
-  return length <= MAX_BODY_BYTES && !isPersonal(head) && !ENDLESS_TYPES.includes(mediaType(head.headers))
+  return length <= MAX_BODY_BYTES && !isPersonal(head) && mediaType(head.headers) !== 'text/event-stream'
 }

@@ -123,7 +123,7 @@ function changeAndTell(
   })
 }
 
-/** If the store is down the change still holds on this node, and no node can draw meanwhile. */
+/** While the store is down no node can draw, and the caller is still owed the origin's answer. */
 function quietly(change: Promise<void>): Promise<void> {
   return change.catch(() => undefined)
 }

@@ -1,67 +1,102 @@
+import { LRUCache } from 'lru-cache'
 import type { Refusal } from '../../grants/refusal.js'
 import type { Reply } from './cache/message.js'
 import type { Release } from './claims.js'
 import type { Errand } from './errand.js'
 import type { Place } from './pace/place.js'
+import type { Tap } from './tap.js'
 
 /** Of all the bodies that are being gathered for the cache and for joined requests. */
 export const MAX_GATHERED_BYTES = 128 * 2 ** 20
+const REMEMBERED_WRITES = 10_000
 
-/** A reply; or a refusal; or a name, under which to join others whose reply could be the same; or `alone`. */
-export type Share = Reply | Refusal | { regroup: string } | 'alone'
+/** An answer, whole or still arriving; or a name under which to join others with the same needs; or `alone`. */
+export type Share = Reply | Tap | Refusal | { regroup: string } | 'alone'
 
 /** What a fetch gives to each request that joined it. Undefined if it was never made, so that another must lead. */
 export type Spoils = ((joiner: Errand) => Share | Promise<Share>) | undefined
 
+export interface Joiner {
+  readonly errand: Errand
+  take(share: Share | Promise<Share> | undefined): void
+}
+
 /** A fetch that identical requests wait for, in place of making their own. */
 export class Join {
   /** The fleet's claim on this fetch. */
-  release: Release | undefined
+  claim: Release | undefined
   /** Its place in the site's queue. */
   place: Place | undefined
-  /** Called when a request joins or leaves. */
-  changed: (() => void) | undefined
-  readonly #waiters = new Set<(spoils: Spoils) => void>()
-  #ended = false
+  sentAt = Infinity
+  readonly #waiters = new Set<Joiner>()
+  #changed: (() => void) | undefined
+  #atOnce: Spoils
+  #hasEnded = false
 
-  constructor(
-    private readonly joins: Joins,
-    readonly name: string,
-  ) {}
+  constructor(private readonly forget: () => void) {}
 
   get waiting(): number {
     return this.#waiters.size
   }
 
-  add(waiter: (spoils: Spoils) => void): void {
-    this.#waiters.add(waiter)
-    this.changed?.()
+  /** `changed` is called whenever a request joins or leaves. */
+  started(changed: () => void): void {
+    this.sentAt = performance.now()
+    this.#changed = changed
   }
 
-  remove(waiter: (spoils: Spoils) => void): void {
-    if (this.#waiters.delete(waiter)) this.changed?.()
+  add(joiner: Joiner): void {
+    if (this.#atOnce === undefined) this.#waiters.add(joiner)
+    else joiner.take(this.#atOnce(joiner.errand))
+    this.#changed?.()
+  }
+
+  remove(joiner: Joiner): void {
+    if (this.#waiters.delete(joiner)) this.#changed?.()
+  }
+
+  /** Serves those who wait, and from now on those who come. */
+  shareAtOnce(spoils: Spoils): void {
+    this.#atOnce = spoils
+    for (const joiner of this.#waiters) joiner.take(spoils?.(joiner.errand))
+    this.#waiters.clear()
   }
 
   /** Only the first call counts. Other nodes are woken once `stored` has resolved, so that they find the reply. */
   end(spoils: Spoils, stored?: Promise<unknown>): void {
-    if (this.#ended) return
-    this.#ended = true
-    this.joins.open.delete(this.name)
-    for (const waiter of this.#waiters) waiter(spoils)
-    this.#waiters.clear()
-    if (stored === undefined) this.release?.()
-    else if (this.release !== undefined) stored.then(this.release)
+    if (this.#hasEnded) return
+    this.#hasEnded = true
+    this.forget()
+    this.shareAtOnce(spoils)
+    if (stored === undefined) this.releaseClaim()
+    else if (this.claim !== undefined) stored.then(() => this.releaseClaim())
+  }
+
+  releaseClaim(): void {
+    this.claim?.()
+    this.claim = undefined
   }
 }
 
 /** The fetches under way on this node. */
 export class Joins {
-  readonly open = new Map<string, Join>()
   gatheredBytes = 0
+  readonly #open = new Map<string, Join>()
+  readonly #writtenAt = new LRUCache<string, number>({ max: REMEMBERED_WRITES })
+
+  /** A fetch that left before the last write to its URL may bring what that write replaced, and is not joined. */
+  find(name: string, resource: string): Join | undefined {
+    const join = this.#open.get(name)
+    return join !== undefined && join.sentAt > (this.#writtenAt.get(resource) ?? 0) ? join : undefined
+  }
 
   begin(name: string): Join {
-    const join = new Join(this, name)
-    this.open.set(name, join)
+    const join: Join = new Join(() => this.#open.get(name) === join && this.#open.delete(name))
+    this.#open.set(name, join)
     return join
+  }
+
+  written(resource: string): void {
+    if (this.#open.size > 0) this.#writtenAt.set(resource, performance.now())
   }
 }

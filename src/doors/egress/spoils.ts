@@ -39,6 +39,6 @@ export function spoilsOfBlock(verdict: Verdict): Spoils {
 }
 
 /** Those who differ from the leader in a field that the reply varies by may still agree with each other. */
-function regroup({ request }: Errand, head: Head): Share {
+export function regroup({ request }: Errand, head: Head): Share {
   return { regroup: request.key + varyValues(varyNames(head), request) }
 }

@@ -3,9 +3,7 @@ import type { Outcome, Passage } from '../../gate/passage.js'
 import type { Args } from '../../grants/operation.js'
 import { type Code, Refusal } from '../../grants/refusal.js'
 import type { Dialler } from '../../http/dialler.js'
-import type { Cache, Hit, Miss } from './cache/cache.js'
-import type { Reply } from './cache/message.js'
-import type { Claims } from './claims.js'
+import type { Miss } from './cache/cache.js'
 import type { Client, ClientSink } from './client.js'
 import { ContractCall } from './contracts/call.js'
 import type { Contracts } from './contracts/contracts.js'
@@ -14,20 +12,17 @@ import { deliver, Exchange } from './exchange.js'
 import { listOf } from './fields.js'
 import { isRefusal } from './hearing.js'
 import { isSubresource } from './identity.js'
-import type { Join, Joins, Share, Spoils } from './joins.js'
 import { checkAddress } from './origin.js'
-import { Place } from './pace/place.js'
 import type { RobotsKeeper } from './robots/keeper.js'
 import type { Ending } from './sites/figures.js'
 import type { Site } from './sites/site.js'
 import type { Sites } from './sites/sites.js'
+import { type FetchPlan, type Plan, type Sharing, Sourcing } from './sourcing.js'
 import { ALONE } from './spoils.js'
+import { Tap } from './tap.js'
 
 /** How long a request waits for one of its grant's `in_flight` slots. A page has many parts, and no way to retry. */
 const SLOT_WAIT_MS = { page: 3000, subresource: 15_000 }
-/** A node that has waited this often for another's fetch, and got nothing from it, fetches for itself. */
-const CLAIM_ATTEMPTS = 2
-const UNCACHED = { retainMs: false, adaptive: false } as const
 const ENDING_BY_CODE: Partial<Record<Code, Ending>> = {
   robots_disallowed: 'skipped',
   host_backoff: 'deferred',
@@ -37,33 +32,22 @@ const ENDING_BY_CODE: Partial<Record<Code, Ending>> = {
 }
 
 /** What all visits share. */
-export interface Web {
+export interface Web extends Sharing {
   readonly dialler: Dialler
   readonly sites: Sites
   readonly robots: RobotsKeeper
-  readonly cache: Cache
-  readonly joins: Joins
   readonly contracts: Contracts
-  /** Only in a fleet. */
-  readonly claims: Claims | undefined
 }
-
-type Plan =
-  { by: 'cached' | 'joined'; answer: Reply | Refusal } | { by: 'fetched'; miss: Miss; site: Site; place: Place }
 
 /** The egress door's half of one request: whether it may go out, whether it needs to, and when. */
 export class Visit implements Passage {
   readonly queueMs: number
-  readonly #startedAt = Date.now()
   #site: Site | undefined
-  #plan: Plan | undefined
+  #planned: Plan | undefined
   #crawlDelayMs: number | undefined
   #mayBurst: boolean
   #stopped = false
-  /** What this visit holds until it is forwarded. */
-  #place: Place | undefined
-  #leading: Join | undefined
-  #leaveJoin: (() => void) | undefined
+  #sourcing: Sourcing | undefined
   #sink: ClientSink | undefined
   #exchange: Exchange | undefined
 
@@ -94,30 +78,30 @@ export class Visit implements Passage {
     if (site.loading !== undefined) await site.loading
     const refusal =
       site.refusal(errand.urlId) ?? (errand.host.isSite && isFirstTime ? await this.#obeyRobots(site) : undefined)
-    if (refusal !== undefined) return refusal
-    const found = this.#lookUp()
+    if (refusal !== undefined || this.#stopped) return refusal
+    const sourcing = new Sourcing(web, errand, site)
+    this.#sourcing = sourcing
+    const found = sourcing.lookUp()
     const lookup = found instanceof Promise ? await found : found
-    const plan = lookup.hit ? ({ by: 'cached', answer: lookup.reply } as const) : await this.#planFetch(site, lookup)
+    const plan: Plan | Refusal | undefined = lookup.hit
+      ? { by: 'cached', answer: lookup.reply }
+      : await this.#plan(sourcing, lookup)
     if (plan instanceof Refusal) return plan
-    this.#plan = plan
+    this.#planned = plan
     return undefined
   }
 
   stepAside(): void {
-    this.#place?.leave()
-    this.#place = undefined
-    this.#leading?.end(undefined)
-    this.#leading = undefined
-    this.#leaveJoin?.()
+    this.#sourcing?.abandon()
   }
 
   forward(draw: Draw): Promise<Outcome> {
-    const plan = this.#plan
+    const plan = this.#planned
     if (plan === undefined) throw new Error('a visit was forwarded unprepared')
     return new Promise((resolve) => {
       let call: ContractCall | undefined
       const sink = this.client.open(draw, () => {
-        this.#exchange?.detach()
+        this.#stop()
         const outcome = sink.outcome(plan.by === 'fetched' ? (call?.sent ?? 'no') : 'yes')
         outcome.cache = cacheWord(plan)
         outcome.dedupe_key = this.errand.request.key
@@ -126,6 +110,7 @@ export class Visit implements Passage {
       this.#sink = sink
       if (plan.by !== 'fetched') {
         if (plan.answer instanceof Refusal) sink.fail(plan.answer)
+        else if (plan.answer instanceof Tap) plan.answer.attach(sink)
         else deliver(sink, plan.answer)
         return
       }
@@ -141,25 +126,17 @@ export class Visit implements Passage {
 
   cut(why: Refusal): void {
     this.#sink?.fail(why)
-    this.stop()
-  }
-
-  /** Gives up whatever is still held. A fetch that others have joined goes on without this caller. */
-  stop(): void {
-    this.#stopped = true
-    this.stepAside()
-    this.#exchange?.detach()
+    this.#stop()
   }
 
   /** Called once, with what the gate made of the request. */
   finish(result: Refusal | Outcome): void {
-    this.stop()
+    this.#stop()
     const site = this.#site
     if (site === undefined) return
-    const ending = endingOf(result, this.#plan)
+    const ending = endingOf(result, this.#planned)
     if (ending !== undefined) site.count(ending)
-    if (!(result instanceof Refusal) && result.code === undefined && (result.status ?? 400) < 400)
-      site.noteServed(this.errand.grant.task)
+    if (result.code === undefined && (result.status ?? 400) < 400) site.noteServed(this.errand.grant.task)
     this.web.sites.leave(site)
   }
 
@@ -182,88 +159,25 @@ export class Visit implements Passage {
       : new Refusal('robots_disallowed', `${host.base}/robots.txt disallows this URL. Do not retry it.`)
   }
 
-  #lookUp(joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
-    const { request, host, shareable } = this.errand
-    return this.web.cache.lookup(request, shareable ? host.caching : UNCACHED, joinedAt)
+  #plan(sourcing: Sourcing, miss: Miss): Promise<Plan | Refusal | undefined> {
+    const { owner, host } = this.errand
+    const { pace, maxWaitMs } = host
+    this.client.whenGone(() => this.#stop())
+    return sourcing.plan(miss, { owner, pace, maxWaitMs, crawlDelayMs: this.#crawlDelayMs, mayBurst: this.#mayBurst })
   }
 
-  /** Joins an identical fetch if there is one, here or on another node. Otherwise waits for a turn at the site. */
-  async #planFetch(site: Site, firstMiss: Miss): Promise<Plan | Refusal | undefined> {
-    const { errand, web } = this
-    let miss = firstMiss
-    let waitingSince = performance.now()
-    this.client.whenGone(() => this.stop())
-    for (let name = errand.shareable ? errand.request.key : undefined; name !== undefined && !this.#stopped; ) {
-      const join = web.joins.open.get(name)
-      if (join === undefined) this.#leading = web.joins.begin(name)
-      const share = join === undefined ? await this.#claim(name) : await this.#follow(join)
-      if (share instanceof Refusal && share.code === 'upstream_failed') return share
-      if (share instanceof Refusal || (typeof share === 'object' && 'status' in share))
-        return { by: 'joined', answer: share }
-      // Time behind a leader that never got its turn counts toward `max_wait`; time behind a fetch does not.
-      if (join === undefined || share !== undefined) waitingSince = performance.now()
-      if (join === undefined || share === 'alone' || share?.regroup === name) break
-      name = share?.regroup ?? name
-      const lookup = await this.#lookUp(this.#startedAt)
-      if (lookup.hit) return { by: 'joined', answer: lookup.reply }
-      miss = lookup
-    }
-    if (this.#stopped) return undefined
-    const { owner, host } = errand
-    const maxWaitMs = host.maxWaitMs - (performance.now() - waitingSince)
-    const want = { owner, pace: host.pace, maxWaitMs, crawlDelayMs: this.#crawlDelayMs, mayBurst: this.#mayBurst }
-    const place = new Place(site, want)
-    this.#place = place
-    if (this.#leading !== undefined) this.#leading.place = place
-    // The site may have refused this very URL to another caller while this one waited.
-    const refusal = site.refusal(errand.urlId) ?? (await place.wait()) ?? site.refusal(errand.urlId)
-    return refusal ?? { by: 'fetched', miss, site, place }
+  #stop(): void {
+    this.#stopped = true
+    this.#sourcing?.abandon()
+    this.#exchange?.leader.leave()
   }
 
-  async #follow(join: Join): Promise<Share | undefined> {
-    join.place?.sponsor(this.errand.owner)
-    const spoils = await new Promise<Spoils>((resolve) => {
-      join.add(resolve)
-      this.#leaveJoin = () => {
-        join.remove(resolve)
-        resolve(undefined)
-      }
-    })
-    return spoils?.(this.errand)
-  }
-
-  /** Gets the fleet's claim on the fetch that this visit leads, unless another node's fetch answers it first. */
-  async #claim(name: string): Promise<Reply | undefined> {
-    const { claims } = this.web
-    const { host } = this.errand
-    const join = this.#leading
-    if (claims === undefined || join === undefined || host.caching.retainMs === false) return undefined
-    for (let attempt = 0; attempt < CLAIM_ATTEMPTS && join.release === undefined && !this.#stopped; attempt++) {
-      join.release = await claims.takeOrAwait(name, 2 * host.maxWaitMs)
-      if (this.#stopped) join.release?.()
-      const lookup = await this.#lookUp(this.#startedAt)
-      if (!lookup.hit) continue
-      this.stepAside()
-      return lookup.reply
-    }
-    return undefined
-  }
-
-  #fetch({ miss, site, place }: Plan & { by: 'fetched' }, sink: ClientSink, draw: Draw): ContractCall {
+  #fetch({ miss, site, place, join }: FetchPlan, sink: ClientSink, draw: Draw): ContractCall {
     const { errand, client, web } = this
     const { host, method, path } = errand
-    const terms = {
-      errand,
-      site,
-      cache: web.cache,
-      miss,
-      joins: web.joins,
-      join: this.#leading,
-      abort: () => call.abort(),
-    }
-    this.#exchange = new Exchange(terms, sink)
-    this.#leading = undefined
-    this.#place = undefined
+    const { cache, joins } = web
+    this.#exchange = new Exchange({ errand, site, cache, miss, joins, join, abort: () => call.abort() }, sink)
+    this.#sourcing?.handOver()
     const body = client.body(draw)
     const repeatable = errand.isRead && body === null
     const request = {
@@ -275,7 +189,7 @@ export class Visit implements Passage {
       webSocket: client.webSocket,
       repeatable,
     }
-    const audience = { sink: this.#exchange, alone: () => terms.join?.end(ALONE) }
+    const audience = { sink: this.#exchange, alone: () => join?.end(ALONE) }
     const call = new ContractCall(web.contracts, errand, request, place, audience)
     call.send()
     return call

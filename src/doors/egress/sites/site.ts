@@ -31,6 +31,8 @@ export class Site implements LaneSite {
   loading: Promise<void> | undefined
   /** Requests that hold on to this object. It is not forgotten while there are any. */
   visitors = 0
+  /** Shareable reads whose replies the cache would not keep, since the last that it did. */
+  unkeptInARow = 0
   lastVisitAt = performance.now()
   readonly #keys: { standing: Key<Standing>; line: Key<Line>; figures: Key<Figures> }
   #standing = GOOD_STANDING

@@ -1,0 +1,144 @@
+import { Refusal } from '../../grants/refusal.js'
+import type { Cache, Hit, Miss } from './cache/cache.js'
+import type { Reply } from './cache/message.js'
+import type { Claims } from './claims.js'
+import type { Errand } from './errand.js'
+import type { Join, Joiner, Joins, Share } from './joins.js'
+import { Place, type Want } from './pace/place.js'
+import type { Site } from './sites/site.js'
+import { Tap } from './tap.js'
+
+/** A node that has waited this often for another's fetch, and got nothing from it, fetches for itself. */
+const CLAIM_ATTEMPTS = 2
+/** Nodes share replies through the cache. After this many in a row that it would not keep, claims are only a cost. */
+const UNKEPT_THAT_STOP_CLAIMS = 16
+const UNCACHED = { retainMs: false, adaptive: false } as const
+
+export interface Sharing {
+  readonly cache: Cache
+  readonly joins: Joins
+  /** Only in a fleet. */
+  readonly claims: Claims | undefined
+}
+
+export interface FetchPlan {
+  by: 'fetched'
+  miss: Miss
+  site: Site
+  /** It has the turn. */
+  place: Place
+  join: Join | undefined
+}
+
+export type Plan = { by: 'cached' | 'joined'; answer: Reply | Tap | Refusal } | FetchPlan
+
+/** Finds where one request's answer will come from: the cache, an identical fetch, or a turn of its own at the site. */
+export class Sourcing {
+  readonly #startedAt = Date.now()
+  #isAbandoned = false
+  #place: Place | undefined
+  #leading: Join | undefined
+  #leaveJoin: (() => void) | undefined
+
+  constructor(
+    private readonly sharing: Sharing,
+    private readonly errand: Errand,
+    private readonly site: Site,
+  ) {}
+
+  lookUp(joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
+    const { request, host, shareable } = this.errand
+    return this.sharing.cache.lookup(request, shareable ? host.caching : UNCACHED, joinedAt)
+  }
+
+  /** After a miss. Gives nothing if it is abandoned meanwhile. */
+  async plan(firstMiss: Miss, want: Want): Promise<Plan | Refusal | undefined> {
+    const { errand, sharing } = this
+    let miss = firstMiss
+    let waitingSince = performance.now()
+    let name = errand.shareable ? errand.request.key : undefined
+    while (name !== undefined && !this.#isAbandoned) {
+      const join = sharing.joins.find(name, errand.request.resource)
+      const share = await (join === undefined ? this.#lead(name) : this.#follow(join))
+      // Nothing was served, so nothing is drawn.
+      if (share instanceof Refusal && share.code === 'upstream_failed') return share
+      if (isAnswer(share)) return { by: 'joined', answer: share }
+      // Time behind a leader that never got its turn counts toward `max_wait`; time behind a fetch does not.
+      if (join === undefined || share !== undefined) waitingSince = performance.now()
+      if (join === undefined || share === 'alone' || share?.regroup === name) break
+      name = share?.regroup ?? name
+      const lookup = await this.lookUp(this.#startedAt)
+      if (lookup.hit) return { by: 'joined', answer: lookup.reply }
+      miss = lookup
+    }
+    if (this.#isAbandoned) return undefined
+    return this.#awaitTurn(miss, { ...want, maxWaitMs: want.maxWaitMs - (performance.now() - waitingSince) })
+  }
+
+  /** The fetch has begun, and holds the turn and the join from now on. */
+  handOver(): void {
+    this.#place = undefined
+    this.#leading = undefined
+  }
+
+  /** Gives up whatever it still holds. A fetch that others have joined goes on without this caller. */
+  abandon(): void {
+    this.#isAbandoned = true
+    this.#place?.leave()
+    this.#leading?.end(undefined)
+    this.#leaveJoin?.()
+  }
+
+  async #awaitTurn(miss: Miss, want: Want): Promise<Plan | Refusal> {
+    const { site, errand } = this
+    const join = this.#leading
+    const place = new Place(site, want)
+    this.#place = place
+    if (join !== undefined) join.place = place
+    // The site may have refused this very URL to another caller while this one waited.
+    const refusal = site.refusal(errand.urlId) ?? (await place.wait()) ?? site.refusal(errand.urlId)
+    return refusal ?? { by: 'fetched', miss, site, place, join }
+  }
+
+  #follow(join: Join): Promise<Share | undefined> {
+    join.place?.sponsor(this.errand.owner)
+    return new Promise((resolve) => {
+      const joiner: Joiner = {
+        errand: this.errand,
+        take: (share) => {
+          if (share instanceof Tap) this.#leaveJoin = () => share.leave()
+          resolve(share)
+        },
+      }
+      this.#leaveJoin = () => {
+        join.remove(joiner)
+        resolve(undefined)
+      }
+      join.add(joiner)
+    })
+  }
+
+  /** Leads the fetch on this node, and claims it in the fleet. Gives the reply if another node's fetch brings it. */
+  async #lead(name: string): Promise<Reply | undefined> {
+    const { claims, joins } = this.sharing
+    const { caching, maxWaitMs } = this.errand.host
+    const join = joins.begin(name)
+    this.#leading = join
+    const isKeepable = caching.retainMs !== false && this.site.unkeptInARow < UNKEPT_THAT_STOP_CLAIMS
+    if (claims === undefined || !isKeepable) return undefined
+    for (let attempt = 0; attempt < CLAIM_ATTEMPTS && join.claim === undefined; attempt++) {
+      join.claim = await claims.takeOrAwait(name, 2 * maxWaitMs)
+      if (this.#isAbandoned) break
+      const lookup = await this.lookUp(this.#startedAt)
+      if (!lookup.hit) continue
+      join.end(undefined)
+      return lookup.reply
+    }
+    if (this.#isAbandoned) join.releaseClaim()
+    return undefined
+  }
+}
+
+function isAnswer(share: Share | undefined): share is Reply | Tap | Refusal {
+  return typeof share === 'object' && !('regroup' in share)
+}
