@@ -14,6 +14,7 @@ import { openApi } from './openapi.js'
 import { whyForeign } from './provenance.js'
 import { Api, refusalResponse } from './route.js'
 import { addSessionRoutes, OPEN_SESSION, tokenIn } from './sessions.js'
+import { addSiteRoutes } from './sites.js'
 import { addUserRoutes } from './users.js'
 import { addVerificationRoutes } from './verification.js'
 
@@ -43,6 +44,7 @@ export function adminApi(gate: Gate, users: Users, storage: Storage, monitor: Mo
   addSessionRoutes(api, gate, sessions)
   addGrantRoutes(api, gate)
   addContractRoutes(api, gate)
+  addSiteRoutes(api, gate)
   addApprovalRoutes(api, gate)
   addUserRoutes(api, gate, users)
   addLedgerRoutes(api, storage)

@@ -12,7 +12,7 @@ import { GRANTS } from '../store/kinds.js'
 import { openApi } from './openapi.js'
 import { Api, nothing } from './route.js'
 import { approvalSchema, budgetSchema, issuedSchema, label, remark, renewedSchema, wait } from './schemas.js'
-import { approvalView, budgetView, issuedView, lineageOf, pendingViews, renewedView } from './views.js'
+import { approvalView, approvalViews, budgetView, issuedView, lineageOf, renewedView } from './views.js'
 
 export const renewalKeys = {
   allowance: z.string(),
@@ -127,9 +127,11 @@ function addApprovalRoutes(api: Api<Caller>, gate: Gate): void {
     },
     async ({ who }) =>
       (await gate.outlook.ended(who.grant)) ??
-      pendingViews(
+      approvalViews(
         gate,
-        ({ grant, needs }) => grant === who.grant.id || needs.some((need) => counts(asOrchestrator(who), need)),
+        (await gate.pendingApprovals()).filter(
+          ({ grant, needs }) => grant === who.grant.id || needs.some((need) => counts(asOrchestrator(who), need)),
+        ),
       ),
   )
 

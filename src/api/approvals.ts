@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { section } from '../config/values.js'
+import { count, section } from '../config/values.js'
 import type { Gate } from '../gate/gate.js'
 import { asVoter, signedBy } from '../gate/users.js'
 import { statementToSign } from '../grants/approval.js'
@@ -7,7 +7,7 @@ import { Refusal } from '../grants/refusal.js'
 import type { AdminApi } from './admin.js'
 import { nothing } from './route.js'
 import { approvalSchema, remark } from './schemas.js'
-import { approvalView, pendingViews } from './views.js'
+import { approvalView, approvalViews } from './views.js'
 
 const READERS = ['approver', 'issuer', 'auditor'] as const
 
@@ -20,10 +20,22 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
       path: '/v1/approvals',
       summary: 'Pending approvals, the oldest first',
       roles: READERS,
-      input: nothing,
+      input: section({ limit: count.optional() }),
       output: z.array(approvalSchema),
     },
-    () => pendingViews(gate, () => true),
+    async ({ who, input }) => approvalViews(gate, (await gate.pendingApprovals()).slice(0, input.limit), asVoter(who)),
+  )
+
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/approvals/count',
+      summary: 'How many approvals are pending',
+      roles: READERS,
+      input: nothing,
+      output: z.object({ pending: z.number() }),
+    },
+    async () => ({ pending: (await gate.pendingApprovals()).length }),
   )
 
   api.add(
@@ -35,7 +47,7 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
       input: nothing,
       output: approvalSchema,
     },
-    async ({ id }) => approvalView(gate, (await gate.approvals.find(id)) ?? missing(id)),
+    async ({ who, id }) => approvalView(gate, (await gate.approvals.find(id)) ?? missing(id), asVoter(who)),
   )
 
   for (const verdict of ['approve', 'deny'] as const) {

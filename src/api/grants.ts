@@ -174,7 +174,7 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
   )
 }
 
-async function* select(store: Store, selection: Selection): AsyncGenerator<[Grant, Status]> {
+export async function* select(store: Store, selection: Selection): AsyncGenerator<[Grant, Status]> {
   const search = selection.search?.trim().toLowerCase()
   await store.flush()
   for await (const [, grant] of store.reader.rows(GRANTS, 'backward', selection.before)) {
@@ -187,7 +187,7 @@ async function* select(store: Store, selection: Selection): AsyncGenerator<[Gran
   }
 }
 
-async function summary(store: Store, grant: Grant, status: Status): Promise<GrantSummary> {
+export async function summary(store: Store, grant: Grant, status: Status): Promise<GrantSummary> {
   const key = BROODS.key(grant.id)
   const descendants =
     status === 'active' ? await store.view([key], (rows) => liveDescendants(rows.get(key), rows.now)) : 0

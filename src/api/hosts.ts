@@ -34,6 +34,10 @@ const hostSchema = z.object({
     .array(z.object({ url: z.string(), status: z.number(), at: z.string() }))
     .optional()
     .describe('Left out of the list'),
+  history: z
+    .array(z.object({ time: z.string(), interval_ms: z.number(), skip_rate: z.number(), yield: z.number().optional() }))
+    .optional()
+    .describe('Left out of the list'),
   last_seen: z.string().optional(),
 })
 

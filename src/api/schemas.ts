@@ -96,6 +96,7 @@ export const approvalSchema = z.object({
   earlier: z.object({ draw: z.string(), time: z.string(), grant: z.string(), state: z.string() }).optional(),
   renews: z.array(renewal).optional(),
   needs: z.array(z.object({ who: z.string(), quorum: z.number(), votes: z.number() })),
+  yours: z.boolean().optional().describe('On the admin port: whether your vote would count'),
   approved_by: z.array(z.string()),
   denial: z.object({ by: z.string(), reason: optionalText }).optional(),
   remaining: amounts.optional(),

@@ -2,7 +2,15 @@ import type { z } from 'zod'
 import { type Lineage, unknownToken } from '../gate/callers.js'
 import type { Gate } from '../gate/gate.js'
 import type { Issued } from '../gate/issuing.js'
-import { type Approval, approvalStatus, counts, describeNeed, quorumOf, type Renewal } from '../grants/approval.js'
+import {
+  type Approval,
+  approvalStatus,
+  counts,
+  describeNeed,
+  quorumOf,
+  type Renewal,
+  type Voter,
+} from '../grants/approval.js'
 import type { Budget } from '../grants/budget.js'
 import { Refusal } from '../grants/refusal.js'
 import type { approvalSchema } from './schemas.js'
@@ -35,7 +43,11 @@ export async function renewedView(
 }
 
 /** With the asker's budget as it is now. */
-export async function approvalView(gate: Gate, approval: Approval | Refusal): Promise<ApprovalView | Refusal> {
+export async function approvalView(
+  gate: Gate,
+  approval: Approval | Refusal,
+  reader?: Voter,
+): Promise<ApprovalView | Refusal> {
   if (approval instanceof Refusal) return approval
   const { tree: _tree, used: _used, granted_before, votes, needs, earlier, ...shown } = approval
   const lineage = approval.grant === undefined ? undefined : await gate.callers.lineage(approval.grant)
@@ -56,16 +68,14 @@ export async function approvalView(gate: Gate, approval: Approval | Refusal): Pr
       quorum: quorumOf(need),
       votes: votes.filter((vote) => counts(vote, need)).length,
     })),
+    yours: reader && needs.some((need) => counts(reader, need)),
     approved_by: votes.map(({ name }) => name),
     remaining: budget?.allowances[approval.allowance ?? '']?.remaining,
     budget,
   }
 }
 
-/** Those of grants that have ended are left out: nothing could come of them. */
-export async function pendingViews(gate: Gate, wanted: (approval: Approval) => boolean): Promise<ApprovalView[]> {
-  const views = await Promise.all((await gate.approvals.pending()).filter(wanted).map((one) => approvalView(gate, one)))
-  return views.flatMap((view) =>
-    view instanceof Refusal || (view.budget?.status ?? 'active') !== 'active' ? [] : view,
-  )
+export async function approvalViews(gate: Gate, approvals: Approval[], reader?: Voter): Promise<ApprovalView[]> {
+  const views = await Promise.all(approvals.map((approval) => approvalView(gate, approval, reader)))
+  return views.flatMap((view) => (view instanceof Refusal ? [] : view))
 }

@@ -5,7 +5,7 @@ import type { Page } from '../store/search.js'
 import type { Progress, Scrutiny, Verification } from '../store/verify.js'
 import { Admin, type Fields } from './admin.js'
 import { globals } from './output.js'
-import { withProgress } from './progress.js'
+import { counting, withProgress } from './progress.js'
 
 const VERIFYING = 'Verifying entries'
 
@@ -40,9 +40,8 @@ export async function withBooks<R>(command: Command, read: (ledger: LedgerSource
     if ('detail' in search) throw new Error(search.detail)
     return searchLedger(books.reader, search)
   }
-  const progress = { done: 0, total: 0 }
   const verify = (scrutiny?: Scrutiny): Promise<Verification> =>
-    withProgress(VERIFYING, () => progress, books.verify({ ...scrutiny, progress }))
+    counting(VERIFYING, (progress) => books.verify({ ...scrutiny, progress }))
   return read({ page, verify, checkpoint: books.checkpoint }).finally(books.close)
 }
 

@@ -7,11 +7,12 @@ import { positionsOf } from '../ledger/chain.js'
 import { CSV_HEADER, csvRow } from '../ledger/csv.js'
 import type { Recorded } from '../ledger/entry.js'
 import { printable } from '../ledger/printable.js'
-import type { Verification } from '../store/verify.js'
+import type { Progress, Verification } from '../store/verify.js'
 import type { Fields } from './admin.js'
 import { type LedgerSource, locationOf, withBooks, withLedger } from './books.js'
 import { Summary, summaryLines } from './ledger-summary.js'
 import { amounts, globals, show } from './output.js'
+import { counting } from './progress.js'
 
 const FOLLOW_EVERY_MS = 250
 
@@ -39,7 +40,12 @@ export function addLedger(program: Command): void {
     .description('print the entries that match the filters of `ledger`, for other programs')
     .addOption(new Option('--format <format>', 'JSON Lines, or CSV').choices(['jsonl', 'csv']).default('jsonl'))
     .action(({ format }: Fields, command: Command) =>
-      withLedger(command, (source) => exportEntries(source, ledger.opts(), format === 'csv')),
+      withLedger(command, (source) => {
+        const work = (progress?: Progress): Promise<void> =>
+          exportEntries(source, ledger.opts(), format === 'csv', progress)
+        // On a terminal the entries are their own progress.
+        return process.stdout.isTTY || ledger.opts().follow ? work() : counting('Exporting entries', work)
+      }),
     )
 
   ledger
@@ -91,12 +97,18 @@ async function* pagesIn(source: LedgerSource, filter: Fields, follow: boolean): 
   }
 }
 
-async function exportEntries(source: LedgerSource, { follow, ...filter }: Fields, asCsv: boolean): Promise<void> {
+async function exportEntries(
+  source: LedgerSource,
+  { follow, ...filter }: Fields,
+  asCsv: boolean,
+  progress?: Progress,
+): Promise<void> {
   let header = asCsv ? CSV_HEADER : ''
   for await (const entries of pagesIn(source, filter, follow === true)) {
     const lines = entries.map(asCsv ? csvRow : (entry) => `${printable(JSON.stringify(entry))}\n`)
     if (!process.stdout.write(header + lines.join(''))) await once(process.stdout, 'drain')
     header = ''
+    if (progress !== undefined) progress.done += entries.length
   }
 }
 
@@ -117,7 +129,10 @@ async function archive(options: { before: string; to?: string }, command: Comman
   const before = moment.safeParse(options.before)
   if (!before.success) throw new Error(`--before: ${before.error.issues[0]?.message}`)
   const location = await locationOf(command)
-  const archived = await archiveLedger(location, before.data, resolve(options.to ?? join(location.state, 'archive')))
+  const directory = resolve(options.to ?? join(location.state, 'archive'))
+  const archived = await counting('Archiving; entries checked', (progress) =>
+    archiveLedger(location, before.data, directory, progress),
+  )
   show(command, archived, ({ entries, files }) => [`Archived ${entries} entries.`, ...files])
 }
 

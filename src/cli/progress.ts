@@ -15,13 +15,15 @@ export async function withProgress<R>(
   work: Promise<R>,
 ): Promise<R> {
   const { stderr } = process
+  const startedAt = performance.now()
   let [ended, shown] = [false, false]
   const tell = async (): Promise<void> => {
     const progress = await Promise.resolve(read()).catch(() => undefined)
     if (ended) return
     if (progress !== undefined) {
       shown = true
-      stderr.write(stderr.isTTY ? CLEAR_LINE + lineOf(doing, progress) : `${lineOf(doing, progress)}\n`)
+      const line = lineOf(doing, progress, performance.now() - startedAt)
+      stderr.write(stderr.isTTY ? CLEAR_LINE + line : `${line}\n`)
     }
     timer = setTimeout(tell, stderr.isTTY ? ON_TERMINAL_MS : IN_LOG_MS)
   }
@@ -35,7 +37,13 @@ export async function withProgress<R>(
   }
 }
 
-function lineOf(doing: string, { done, total }: Progress): string {
+/** For work in this process, which updates the count that it is given. */
+export function counting<R>(doing: string, work: (progress: Progress) => Promise<R>): Promise<R> {
+  const progress = { done: 0, total: 0 }
+  return withProgress(doing, () => progress, work(progress))
+}
+
+function lineOf(doing: string, { done, total }: Progress, elapsedMs: number): string {
   const of = total > 0 ? ` of ${total.toLocaleString('en')} (${Math.floor((100 * done) / total)}%)` : ''
-  return `${doing}: ${done.toLocaleString('en')}${of}`
+  return `${doing}: ${done.toLocaleString('en')}${of}, ${Math.round(elapsedMs / 1000)} s`
 }

@@ -3,6 +3,7 @@ import type { Command } from 'commander'
 import { locationOf } from './books.js'
 import { verificationLines } from './ledger.js'
 import { show } from './output.js'
+import { counting } from './progress.js'
 
 export function addStore(program: Command): void {
   program
@@ -11,7 +12,10 @@ export function addStore(program: Command): void {
     .argument('<directory>', 'a new directory')
     .action(async (directory: string, _, command: Command) => {
       const { backUp } = await import('../store/backup.js')
-      const backup = await backUp(await locationOf(command), resolve(directory))
+      const location = await locationOf(command)
+      const backup = await counting('Backing up; entries checked', (progress) =>
+        backUp(location, resolve(directory), progress),
+      )
       show(command, backup, ({ holds_secret, verification }) => [
         `Backed up to ${backup.directory}.`,
         holds_secret ? 'It holds the secret: keep it private.' : "It is of no use without the config's `secret`.",
@@ -27,7 +31,9 @@ export function addStore(program: Command): void {
     .description("move a stopped gateway's SQLite store into the PostgreSQL database that the config names")
     .action(async (_, command: Command) => {
       const { moveStore } = await import('../store/move.js')
-      show(command, await moveStore(await locationOf(command)), ({ kept, verification }) => [
+      const location = await locationOf(command)
+      const move = await counting('Moving; entries checked', (progress) => moveStore(location, progress))
+      show(command, move, ({ kept, verification }) => [
         `The store is in PostgreSQL now. The SQLite file is kept as ${kept}.`,
         ...verificationLines(verification),
       ])

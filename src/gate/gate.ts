@@ -1,4 +1,4 @@
-import { approvalStatus, type Renewal, refusalFor } from '../grants/approval.js'
+import { type Approval, approvalStatus, type Renewal, refusalFor } from '../grants/approval.js'
 import { JsonObject } from '../grants/json.js'
 import { baseCost } from '../grants/match.js'
 import type { Operation } from '../grants/operation.js'
@@ -47,7 +47,7 @@ export class Gate {
     this.approvals = new Approvals(core)
     this.outlook = new Outlook(core)
     this.traffic = new Traffic(core.store)
-    this.refusals = new RefusalLog(core)
+    this.refusals = new RefusalLog(core, (grant, attempted, code) => this.witness?.refused(grant, attempted, code))
     this.settler = new Settler(core.store)
   }
 
@@ -100,7 +100,6 @@ export class Gate {
   async refuse(caller: Caller | undefined, attempted: Attempted, refusal: Refusal): Promise<Refusal> {
     const grant = caller?.grant
     const told = grant === undefined ? refusal : await this.explain(grant, refusal).catch(() => refusal)
-    this.witness?.refused(grant, attempted.door, told.code)
     await this.refusals.record(grant, attempted, told)
     if (grant !== undefined && (told.code === 'exhausted' || told.code === 'pool_exhausted'))
       this.tellOfExhaustion(grant, told)
@@ -109,6 +108,18 @@ export class Gate {
 
   renew(grant: Lineage, request: RenewalRequest): Promise<Renewal[] | Refusal> {
     return requestRenewal(this.core, this.approvals, grant, request)
+  }
+
+  /** The oldest first. Those of grants that have ended are left out: nothing could come of them. */
+  async pendingApprovals(): Promise<Approval[]> {
+    const pending = await this.approvals.pending()
+    const ended = await Promise.all(
+      pending.map(async ({ grant }) => {
+        const lineage = grant === undefined ? undefined : await this.callers.lineage(grant)
+        return lineage && this.outlook.ended(lineage)
+      }),
+    )
+    return pending.filter((_, index) => ended[index] === undefined)
   }
 
   /** Lets requests finish until the deadline, cuts the rest, and leaves every draw settled. */

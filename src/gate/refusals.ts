@@ -4,6 +4,7 @@ import type { Entry } from '../ledger/entry.js'
 import { clip } from '../ledger/redactor.js'
 import { entryFor, type Lineage, membersOf, saveGrant } from './callers.js'
 import type { Core } from './core.js'
+import type { Witness } from './witness.js'
 
 const UNFOLDED_PER_SECOND = 10
 /** Of all grants together; a runaway with many children is still one runaway. */
@@ -26,7 +27,10 @@ export class RefusalLog {
   private unfolded = 0
   private readonly timer = setInterval(() => this.flush(), 1000).unref()
 
-  constructor(private readonly core: Core) {}
+  constructor(
+    private readonly core: Core,
+    private readonly seen: Witness['refused'],
+  ) {}
 
   /** Resolves once the entry is durable, folded, or lost with the store: a refusal stands whatever happens. */
   async record(
@@ -35,6 +39,7 @@ export class RefusalLog {
     refusal: Refusal,
     data?: Entry['data'],
   ): Promise<void> {
+    this.seen(grant, attempted, refusal.code)
     // Stray web requests are what agents do; an attempt on something that the operator configured is not.
     const strike = refusal.code === 'out_of_scope' && attempted.door !== 'egress'
     const key = `${grant?.id} ${refusal.code} ${strike}`

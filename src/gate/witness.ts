@@ -1,4 +1,4 @@
-import type { Door } from '../grants/operation.js'
+import type { Operation } from '../grants/operation.js'
 import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Lineage } from './callers.js'
@@ -9,5 +9,5 @@ export interface Witness {
   overloaded(): Refusal | undefined
   drawn(draw: Entry): void
   settled(draw: Entry, settle: Entry): void
-  refused(grant: Lineage | undefined, door: Door, code: Code): void
+  refused(grant: Lineage | undefined, attempted: Pick<Operation, 'door' | 'observed'>, code: Code): void
 }

@@ -52,6 +52,9 @@ export function metricsOf(monitor: Monitor): Registry {
   )
   perDoor('histogram', DURATION, 'From the draw to the end of the reply.', histogram)
 
+  family('counter', 'metegate_observed_total', 'Requests that a site in observe mode would have refused.', () =>
+    labelled('code', Object.fromEntries(monitor.observed)),
+  )
   family('gauge', 'metegate_in_flight', 'Requests in the gate.', () => [{ value: gate.traffic.size }])
   family('gauge', 'metegate_connections', 'Open connections of agents.', () => [{ value: overload.connections }])
   family('counter', 'metegate_connections_dropped_total', 'Connections past the limit.', () => [
@@ -59,7 +62,7 @@ export function metricsOf(monitor: Monitor): Registry {
   ])
   family('gauge', 'metegate_store_healthy', '1 while draws can be committed.', () => [{ value: Number(store.healthy) }])
   family('gauge', 'metegate_approvals_pending', 'Approvals that wait for a decision.', async () => [
-    { value: (await gate.approvals.pending()).length },
+    { value: (await gate.pendingApprovals()).length },
   ])
   family('gauge', 'metegate_stream_lag_seconds', 'The age of the oldest entry not yet streamed.', () =>
     feeds.map(({ name, behindSince }) => ({

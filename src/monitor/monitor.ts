@@ -1,7 +1,7 @@
 import type { Lineage } from '../gate/callers.js'
 import type { Gate } from '../gate/gate.js'
 import type { Witness } from '../gate/witness.js'
-import type { Door } from '../grants/operation.js'
+import type { Operation } from '../grants/operation.js'
 import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Storage } from '../store/open.js'
@@ -19,6 +19,7 @@ const SAVE_EVERY_MS = 2000
 /** All that watches a running node: the tally behind the charts, the counters behind the metrics, and its load. */
 export class Monitor implements Witness {
   readonly counters = byDoor(() => new DoorCounters())
+  readonly observed = new Map<Code, number>()
   readonly tally: Tally
   readonly overload: Overload
   readonly verifier: Verifier
@@ -62,11 +63,12 @@ export class Monitor implements Witness {
     }
   }
 
-  refused(grant: Lineage | undefined, door: Door, code: Code): void {
-    const { refused } = this.counters[door]
-    refused.set(code, (refused.get(code) ?? 0) + 1)
-    this.tally.shareOf(door, { grant: grant?.id, agent: grant?.agent, task: grant?.task, workload: grant?.workload })
-      .refused++
+  /** What a site only observes passes all the same, so the charts have it as allowed. */
+  refused(grant: Lineage | undefined, { door, observed }: Pick<Operation, 'door' | 'observed'>, code: Code): void {
+    const codes = observed ? this.observed : this.counters[door].refused
+    codes.set(code, (codes.get(code) ?? 0) + 1)
+    const { id, agent, task, workload } = grant ?? {}
+    this.tally.shareOf(door, { grant: id, agent, task, workload })[observed ? 'allowed' : 'refused']++
   }
 
   /** Of all nodes; this one's is up to the moment. */

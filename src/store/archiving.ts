@@ -10,7 +10,7 @@ import { checkSecret } from './keyring.js'
 import { GRANTS } from './kinds.js'
 import { keysOf, type Location, openSql } from './open.js'
 import { Reader, type Statement } from './reader.js'
-import { type Audit, soundAudit } from './verify.js'
+import { type Audit, type Progress, soundAudit } from './verify.js'
 
 /** In characters of JSON. One file is also one delete, which commits wait behind. */
 const MAX_FILE_LENGTH = 16_000_000
@@ -27,14 +27,19 @@ export interface Archived {
  * Moves the entries up to a time into files, beside running gateways. Each file is synced before its entries leave
  * the store, in the transaction that records their balances, so it can be stopped anywhere.
  */
-export async function archiveLedger(location: Location, before: number, directory: string): Promise<Archived> {
+export async function archiveLedger(
+  location: Location,
+  before: number,
+  directory: string,
+  progress?: Progress,
+): Promise<Archived> {
   const { ledger: key, seal } = keysOf(location)
   const sql = await openSql(location)
   try {
     const reader = new Reader(sql)
     await checkSecret(reader, seal)
     // Signing the balances of a ledger that does not verify would hide what was done to it.
-    const audited = await soundAudit(reader, key, location.state)
+    const audited = await soundAudit(reader, key, location.state, progress)
     let { base } = audited
     const balances = new Balances(base.balances)
     const forgotten = await droppedGrants(reader, audited)

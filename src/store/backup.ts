@@ -5,7 +5,7 @@ import { sync } from './files.js'
 import { type Location, openBooks } from './open.js'
 import { secretPath } from './secret.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
-import type { Verification } from './verify.js'
+import type { Progress, Verification } from './verify.js'
 
 export interface Backup {
   directory: string
@@ -16,7 +16,7 @@ export interface Backup {
 }
 
 /** Copies a SQLite store as of one moment, beside a running gateway. The copy is itself a state directory. */
-export async function backUp(location: Location, directory: string): Promise<Backup> {
+export async function backUp(location: Location, directory: string, progress?: Progress): Promise<Backup> {
   const { state } = location
   if (location.store !== undefined)
     throw new Error('The store is in PostgreSQL: back it up with pg_dump or pg_basebackup.')
@@ -31,7 +31,7 @@ export async function backUp(location: Location, directory: string): Promise<Bac
     for (const path of [checkpointPath, secretPath]) if (existsSync(path(state))) copyFileSync(path(state), path(draft))
     source.copyTo(databasePath(draft))
     const books = await openBooks({ ...location, state: draft })
-    const verification = await books.verify().finally(books.close)
+    const verification = await books.verify({ progress }).finally(books.close)
     for (const name of [...readdirSync(draft), '.']) await sync(join(draft, name))
     renameSync(draft, directory)
     await sync(dirname(directory))

@@ -7,7 +7,7 @@ import { Reader, type Sql } from './reader.js'
 import { TABLES } from './schema.js'
 import { secretPath } from './secret.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './sqlite/database.js'
-import { soundAudit, type Verification, verifyLedger } from './verify.js'
+import { type Progress, soundAudit, type Verification, verifyLedger } from './verify.js'
 
 const ROWS_PER_INSERT = 100
 
@@ -19,7 +19,7 @@ export interface Move {
 }
 
 /** Copies the state directory's SQLite store into the config's PostgreSQL, whole or not at all, and retires it. */
-export async function moveStore(location: Location): Promise<Move> {
+export async function moveStore(location: Location, progress?: Progress): Promise<Move> {
   const { state, store: url } = location
   if (url === undefined) throw new Error('Put the database to move to in the config first: `store: postgres://...`.')
   const keys = keysOf(location)
@@ -33,11 +33,11 @@ export async function moveStore(location: Location): Promise<Move> {
           `The config's \`secret\` must be the one that this store was made with: see ${secretPath(state)}.`,
         )
       })
-      await soundAudit(new Reader(source), keys.ledger, state)
+      await soundAudit(new Reader(source), keys.ledger, state, progress)
       return inTransaction(url, async (connection) => {
         await clear(connection)
         for (const table of TABLES) await copyTable(source, connection, table)
-        const verification = await verifyLedger(new Reader(within(url, connection)), keys.ledger, state)
+        const verification = await verifyLedger(new Reader(within(url, connection)), keys.ledger, state, { progress })
         if (!verification.ok) throw new Error(`the copy does not verify: ${verification.problem}`)
         return verification
       })

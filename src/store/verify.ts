@@ -61,8 +61,8 @@ export async function verifyLedger(
 }
 
 /** For work that must not go on with a ledger that does not verify. */
-export function soundAudit(reader: Reader, key: Buffer, stateDir: string): Promise<Audit> {
-  return audit(reader, key, stateDir).catch((error) => {
+export function soundAudit(reader: Reader, key: Buffer, stateDir: string, progress?: Progress): Promise<Audit> {
+  return audit(reader, key, stateDir, { progress }).catch((error) => {
     throw error instanceof Broken
       ? new Error(`Nothing was done, as the ledger does not verify: ${error.message}.`)
       : error
@@ -78,6 +78,7 @@ async function audit(reader: Reader, key: Buffer, stateDir: string, scrutiny: Sc
     const base = await readBase(snapshot, key)
     const balances = new Balances(base.balances)
     const { progress = { done: 0, total: 0 } } = scrutiny
+    progress.done = 0
     progress.total = lengthOf(await snapshot.heads()) - lengthOf(base.heads)
     const heads: Head[] = []
     for (const chain of await snapshot.chains()) {

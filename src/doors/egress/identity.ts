@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module'
+import { TRACE_FIELDS } from '../../http/trace.js'
 import type { Fields } from './cache/message.js'
 import type { Host } from './hosts.js'
 
@@ -18,7 +19,9 @@ export function userAgent(profile: string, contact: string | undefined): string 
 export function withIdentity(headers: Fields, host: Host, ours: string): Fields {
   const own = headers['user-agent']
   const named: Fields = {}
-  for (const name in headers) if (!host.isSite || !SELF_DESCRIPTION.test(name)) named[name] = headers[name]
+  for (const name in headers) {
+    if (!TRACE_FIELDS.includes(name) && !(host.isSite && SELF_DESCRIPTION.test(name))) named[name] = headers[name]
+  }
   named['user-agent'] = host.isSite || own === undefined ? ours : `${own} ${ours}`
   return named
 }

@@ -7,6 +7,7 @@ import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
 import { Inbound } from '../../http/inbound.js'
 import { sendRefusal } from '../../http/problem.js'
+import { traceIn } from '../../http/trace.js'
 import { Feeds } from './feed.js'
 import { LegacySide } from './legacy.js'
 import { isRequest, type Message, readMessages, refusedCall } from './message.js'
@@ -107,6 +108,7 @@ export class McpDoor {
 
     const messages = Array.isArray(read) ? read : [read]
     const requests = messages.filter(isRequest)
+    if (req.headers.traceparent !== undefined) for (const request of requests) carryTrace(request, req)
     // A tool call is left to the gate, so that its model is told in words.
     const ended = requests.some(({ method }) => method !== 'tools/call') ? await view.ended() : undefined
     if (ended !== undefined) return ended
@@ -141,6 +143,13 @@ export class McpDoor {
     const session = id === undefined ? this.legacy.passing(view) : this.legacy.session(view, String(id))
     return session ?? new Refusal('not_found', 'This grant has no such MCP session. Initialize a new one.')
   }
+}
+
+/** A server behind stdio has no headers, so the trace travels in `_meta`, unless the client put one there itself. */
+function carryTrace(request: Message, { headers }: IncomingMessage): void {
+  if (request.meta.has('traceparent')) return
+  request.meta = new Map(request.meta)
+  for (const [name, value] of traceIn((name) => headers[name])) request.meta.set(name, JSON.stringify(value))
 }
 
 function isModern({ meta, method }: Message, { headers }: IncomingMessage): boolean {

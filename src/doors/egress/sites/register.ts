@@ -7,6 +7,7 @@ import { type Hosts, paceOf } from '../hosts.js'
 import { API_PREFIX, paceOfApi } from '../pace/api-stay.js'
 import { UNCAPPED } from '../pace/line.js'
 import { alertOf, type Counts, ENDINGS, type Figures, NO_FIGURES } from './figures.js'
+import { HISTORIES, type Point, pointOf } from './history.js'
 import { FIGURES, STANDINGS } from './site.js'
 import type { Sites } from './sites.js'
 import { type Closure, close, GOOD_STANDING, rampedPace, type Standing } from './standing.js'
@@ -35,6 +36,8 @@ export interface HostView {
   closed_url_count: number
   /** Only when one host is asked for. */
   closed_urls?: { url: string; status: number; at: string }[]
+  /** Likewise. It ends with the host as it is now. */
+  history?: (Omit<Point, 'time'> & { time: string })[]
   last_seen?: string
 }
 
@@ -66,11 +69,14 @@ export class Register {
     const name = this.#siteNamed(text)
     if (name instanceof Refusal) return name
     await this.sites.flush()
-    const keys = [STANDINGS.key(name), FIGURES.key(name)] as const
+    const keys = [STANDINGS.key(name), FIGURES.key(name), HISTORIES.key(name)] as const
     return this.core.store.view(keys, (rows) => {
       const standing = rows.get(keys[0])
       const closed_urls = (standing?.closedUrls ?? []).map(({ url, status, at }) => ({ url, status, at: iso(at) }))
-      return { ...this.#view(name, standing, rows.get(keys[1])), closed_urls }
+      const figures = rows.get(keys[1])
+      const view = this.#view(name, standing, figures)
+      const points = figures && [...(rows.get(keys[2]) ?? []), pointOf(figures, view.pace.interval_ms, rows.now)]
+      return { ...view, closed_urls, history: points?.map((point) => ({ ...point, time: iso(point.time) })) }
     })
   }
 

@@ -15,6 +15,7 @@ import {
   type Tally,
   withTally,
 } from './figures.js'
+import { HISTORIES, POINT_EVERY_MS, pointOf, withPoint } from './history.js'
 import { type ClosedUrl, GOOD_STANDING, rampedPace, type Standing } from './standing.js'
 
 export const STANDINGS = new Kind<Standing>('site-standing')
@@ -41,6 +42,7 @@ export class Site implements LaneSite {
   #asked: Pace = { gapMs: 0, concurrency: UNCAPPED, burst: 0 }
   #crawlDelayMs: number | undefined
   #lineVersion = 0
+  #pointAt = 0
   #tally: Tally | undefined
   #pages: YieldHistory | undefined
   #served: Figures['served'] = []
@@ -184,14 +186,20 @@ export class Site implements LaneSite {
     this.#tally = undefined
     this.#served = withTally({ ...NO_FIGURES, served: this.#served }, tally, store.now()).served
     const { figures: key, standing } = this.#keys
+    const history = store.now() - this.#pointAt < POINT_EVERY_MS ? [] : [HISTORIES.key(this.name)]
     const fold = (tx: Tx): Figures => {
       const next = { ...withTally(tx.get(key) ?? NO_FIGURES, tally, tx.now), crawlDelayMs: this.#crawlDelayMs }
       tx.put(key, next, tx.now + KEPT_MS)
       tx.announce(key)
       this.#adopt(tx, next)
+      for (const row of history) {
+        const points = withPoint(tx.get(row) ?? [], pointOf(next, this.pace().gapMs, tx.now))
+        tx.put(row, points, tx.now + KEPT_MS)
+        this.#pointAt = points.at(-1)?.time ?? 0
+      }
       return next
     }
-    const figures = await store.transact([key, standing], fold, { lazy: true })
+    const figures = await store.transact([key, standing, ...history], fold, { lazy: true })
     const alert = alertOf(figures)
     if (alert !== undefined) this.tell('host.alert', 'A host may be closing itself to us.', alert)
   }

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createParser } from 'eventsource-parser'
 import { type Dispatcher, request } from 'undici'
-import { oneLine } from '../raw-json.js'
+import { traceIn } from '../../../http/trace.js'
+import { oneLine, stringOf } from '../raw-json.js'
 import { type Failure, MAX_REPLY_BYTES, type Outgoing, TOO_LARGE, type Wire, type WireEvents } from './wire.js'
 
 const RECONNECT_MS = 1000
@@ -85,7 +86,8 @@ export class HttpWire implements Wire {
   /** Resolves when nothing more can come, with what to report if the reply was not among it. */
   private async post(message: Outgoing, stream: Stream): Promise<Failure> {
     const modern = message.headers?.()
-    const headers = { ...(modern ?? this.session), 'content-type': 'application/json' }
+    const trace = Object.fromEntries(traceIn((name) => stringOf(message.meta?.get(name))))
+    const headers = { ...trace, ...(modern ?? this.session), 'content-type': 'application/json' }
     const response = await this.request('POST', headers, stream.abort.signal, message.text)
     const status = response.statusCode
     if ('mcp-session-id' in headers && (status === 404 || status === 400)) {

@@ -80,7 +80,7 @@ export class Peer {
       this.pending.set(id, { request, resolve, seat: recipient && this.audience.join(recipient, task) })
       const fullMeta = recipient?.wantsProgress ? new Map(meta).set('progressToken', id) : meta
       const full = fullMeta.size === 0 ? params : new Map(params).set('_meta', objectText(fullMeta))
-      this.wire.send({ id, headers, text: requestText(id, method, objectText(full)) })
+      this.wire.send({ id, headers, meta, text: requestText(id, method, objectText(full)) })
     })
     return { reply, cancel: () => this.cancel(id) }
   }

@@ -21,6 +21,8 @@ export interface Outgoing {
   id?: string
   /** Only a modern message has these. They are made on demand, because only HTTP needs them. */
   headers?: () => Record<string, string>
+  /** Of a request. HTTP repeats its trace context as headers. */
+  meta?: ReadonlyMap<string, string>
 }
 
 export interface WireEvents {

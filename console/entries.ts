@@ -1,0 +1,117 @@
+// Reading the ledger.
+import { useEffect, useMemo } from 'preact/hooks'
+import type { Recorded } from '../src/ledger/entry.js'
+import type { Page } from '../src/store/search.js'
+import { get, type Query, Refused, withQuery } from './api.js'
+import { Cell, useCell } from './cell.js'
+import { repeat } from './live.js'
+
+/** One request searches no longer than this, so every page answers promptly on a ledger of any length. */
+const WITHIN = '150ms'
+const REQUESTS_UNASKED = 20
+const MAX_SHOWN = 2000
+
+export interface Found {
+  /** The newest first. Undefined until the first answer. */
+  entries?: Recorded[]
+  /** Whether there may be older ones. */
+  more: boolean
+  searching: boolean
+  /** How far back the search has come without filling the page. */
+  reached?: string
+  error?: string
+}
+
+export function pageOf(query: Query): Promise<Page> {
+  return get('/v1/ledger', { ...query, within: WITHIN })
+}
+
+/** All that matches and is there at the start, a page at a time, the oldest first. */
+export async function* pagesOf(filter: Query): AsyncGenerator<Recorded[]> {
+  const [newest] = (await pageOf({ direction: 'backward', limit: 1 })).entries
+  for (let page: Partial<Page> = { more: true }; page.more; ) {
+    page = await pageOf({ ...filter, until: filter.until ?? newest?.time, cursor: page.cursor, limit: 1000 })
+    yield page.entries ?? []
+  }
+}
+
+/** The newest entries that match a filter, reaching back on request and forward as they come. */
+class Excerpt {
+  readonly found = new Cell<Found>({ more: false, searching: true })
+  closed = false
+  private newer: string | undefined
+  private older: string | undefined
+  private extended = false
+
+  constructor(
+    private readonly filter: Query,
+    private readonly size: number,
+  ) {}
+
+  async refresh(): Promise<void> {
+    await this.attempt(async () => {
+      const fresh =
+        this.newer === undefined ? undefined : await pageOf({ ...this.filter, cursor: this.newer, limit: this.size })
+      const shown = this.found.value.entries ?? []
+      // Nothing may be missing between what is shown and where the older ones go on, so a full excerpt starts afresh.
+      const room = this.extended ? MAX_SHOWN : this.size
+      if (
+        fresh !== undefined &&
+        !fresh.more &&
+        (fresh.entries.length === 0 || shown.length + fresh.entries.length <= room)
+      ) {
+        this.newer = fresh.cursor
+        this.update({ entries: [...fresh.entries.reverse(), ...shown] })
+        return
+      }
+      const end = (await pageOf({ cursor: 'end' })).cursor
+      this.older = end
+      this.extended = false
+      await this.reachBack([])
+      this.newer = end
+    })
+  }
+
+  extend(): Promise<void> {
+    this.extended = true
+    this.update({ searching: true })
+    return this.attempt(() => this.reachBack((this.found.value.entries ?? []).slice(-MAX_SHOWN + this.size)))
+  }
+
+  private async reachBack(shown: Recorded[]): Promise<void> {
+    let entries = shown
+    for (let requests = 1; !this.closed; requests++) {
+      const limit = shown.length + this.size - entries.length
+      const page = await pageOf({ ...this.filter, direction: 'backward', cursor: this.older, limit })
+      this.older = page.cursor
+      entries = [...entries, ...page.entries]
+      const searching = page.reached !== undefined && requests < REQUESTS_UNASKED
+      this.update({ entries, more: page.more, reached: page.reached, searching })
+      if (!searching) return
+    }
+  }
+
+  private async attempt(work: () => Promise<void>): Promise<void> {
+    await work().catch((error) =>
+      this.update({ searching: false, error: error instanceof Refused ? error.message : undefined }),
+    )
+  }
+
+  private update(change: Partial<Found>): void {
+    this.found.set({ ...this.found.value, error: undefined, ...change })
+  }
+}
+
+export function useEntries(filter: Query, size: number, live: boolean): Found & { extend(): void } {
+  const excerpt = useMemo(() => new Excerpt(filter, size), [withQuery('', filter), size])
+  const found = useCell(excerpt.found)
+  const follows = live || found.entries === undefined
+  useEffect(() => (follows ? repeat(() => excerpt.refresh()) : undefined), [excerpt, follows])
+  useEffect(
+    () => () => {
+      excerpt.closed = true
+    },
+    [excerpt],
+  )
+  return { ...found, extend: () => excerpt.extend() }
+}

@@ -1,0 +1,63 @@
+import type { VNode } from 'preact'
+import type { Rise } from '../../src/monitor/activity.js'
+import { percent, perSecond } from '../format.js'
+import { useLive } from '../live.js'
+import { Loaded, Panel, Table } from '../parts/layout.js'
+import { Holder, Text, Time } from '../parts/text.js'
+import { href } from '../place.js'
+
+const EVERY_MS = 30_000
+
+export type Question = { range: string; door?: string; at?: string }
+
+export function RisePanel({ question, onClose }: { question: Question; onClose(): void }): VNode {
+  const live = useLive<Rise>('/v1/activity/rise', question, EVERY_MS)
+  const close = (
+    <button type="button" class="plain" onClick={onClose}>
+      Close
+    </button>
+  )
+  return (
+    <Panel title={`Why traffic rose${question.door ? ` at the ${question.door} door` : ''}`} actions={close}>
+      <Loaded from={live}>{(rise) => <Answer rise={rise} question={question} />}</Loaded>
+    </Panel>
+  )
+}
+
+function Answer({ rise, question }: { rise: Rise; question: Question }): VNode {
+  const { since, until, causes } = rise
+  const [first] = causes
+  if (first === undefined) {
+    return (
+      <p>
+        It did not rise {question.at ? 'at that time' : 'in this range'}. Click a bar in a chart to ask about another
+        time.
+      </p>
+    )
+  }
+  const share = Math.min(1, (first.during - first.before) / (rise.during - rise.before))
+  const ledger = (agent: string | undefined): string =>
+    href('ledger', undefined, { agent, door: question.door, since, until })
+  return (
+    <>
+      <p class="verdict">
+        <strong>{first.agent === undefined ? 'Requests with no valid token' : <Text>{first.agent}</Text>}</strong> made{' '}
+        {percent(share)} of the rise from {perSecond(rise.before)} to {perSecond(rise.during)} between{' '}
+        <Time at={since} /> and <Time at={until} />.
+      </p>
+      <Table
+        rows={causes}
+        columns={[
+          {
+            name: 'Agent, and its busiest task',
+            kind: 'wide',
+            cell: ({ agent, busiest }) => <Holder {...busiest} agent={agent} />,
+          },
+          { name: 'Before', kind: 'number minor', cell: ({ before }) => perSecond(before) },
+          { name: 'During', kind: 'number', cell: ({ during }) => perSecond(during) },
+          { name: 'Ledger', kind: 'number', cell: ({ agent }) => <a href={ledger(agent)}>Entries</a> },
+        ]}
+      />
+    </>
+  )
+}

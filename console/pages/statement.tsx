@@ -1,0 +1,132 @@
+import type { VNode } from 'preact'
+import { useEffect, useState } from 'preact/hooks'
+import type { Budget } from '../../src/grants/budget.js'
+import type { Recorded } from '../../src/ledger/entry.js'
+import { get } from '../api.js'
+import { pagesOf } from '../entries.js'
+import { fullTime, number } from '../format.js'
+import { useAction } from '../live.js'
+import { remarksOn, Subject } from '../parts/entry-words.js'
+import { Failure, Page, Panel, Table } from '../parts/layout.js'
+import { Badge, Text, Time } from '../parts/text.js'
+import { Values } from '../parts/values.js'
+import { href } from '../place.js'
+import { Allowances, GrantFacts, Limits } from './grant-parts.js'
+import { Verification } from './verification.js'
+
+const MAX_LINES = 2000
+
+/** A draw and its settle are one line. */
+type Line = Recorded & { settle?: Recorded }
+
+interface Statement {
+  grant: Budget
+  at: number
+  lines: Line[]
+  whole: boolean
+}
+
+/** As of the moment that it is opened: paper does not update. */
+export function StatementPage({ id }: { id: string }): VNode {
+  const [statement, setStatement] = useState<Statement>()
+  const action = useAction()
+  useEffect(() => void action.run(() => readStatement(id).then(setStatement)), [id])
+  if (statement === undefined) {
+    return (
+      <Page title="Statement">
+        {action.error ? <Failure message={action.error} /> : <p class="loading">Loading…</p>}
+      </Page>
+    )
+  }
+  const { grant, at, lines, whole } = statement
+  const actions = (
+    <>
+      <a href={href('grants', grant.id)}>Back to the grant</a>
+      <button type="button" class="primary" onClick={() => print()}>
+        Print
+      </button>
+    </>
+  )
+  return (
+    <Page
+      title={`Statement for ${grant.agent}`}
+      aside={
+        <span class="muted">
+          as of {fullTime(at)}, when it was {grant.status}
+        </span>
+      }
+      actions={actions}
+    >
+      <div class="columns">
+        <Panel title="Grant">
+          <GrantFacts grant={grant} />
+        </Panel>
+        <Limits grant={grant} />
+      </div>
+      <Allowances grant={grant} />
+      <Panel
+        title="What was done"
+        aside={grant.parent === undefined && <span class="muted">With all that it delegated</span>}
+      >
+        {!whole && (
+          <p class="notice warn">
+            These are only the first {number(MAX_LINES)} lines. The totals above count everything, and the ledger
+            exports all entries.
+          </p>
+        )}
+        <div class="statement">
+          <Table
+            rows={lines}
+            columns={[
+              { name: 'Entry', kind: 'minor', cell: (line) => line.id },
+              { name: 'Time', cell: ({ time }) => <Time at={time} /> },
+              { name: 'Event', kind: 'minor', cell: ({ event }) => <Badge>{event}</Badge> },
+              { name: 'What', kind: 'prose', cell: (line) => <What line={line} grant={grant} /> },
+              {
+                name: 'Result',
+                kind: 'prose',
+                cell: (line) => (
+                  <Text>{[line, line.settle].flatMap((one) => (one && remarksOn(one)) || []).join(' · ')}</Text>
+                ),
+              },
+            ]}
+          />
+        </div>
+      </Panel>
+      <Verification />
+    </Page>
+  )
+}
+
+function What({ line, grant }: { line: Line; grant: Budget }): VNode {
+  return (
+    <>
+      <span class="narrow-only">{line.event} </span>
+      {line.grant !== grant.id && (
+        <strong>
+          <Text>{line.agent}</Text>:{' '}
+        </strong>
+      )}
+      <Subject entry={line} />
+      {line.args !== undefined && <Values of={line.args} />}
+    </>
+  )
+}
+
+async function readStatement(id: string): Promise<Statement> {
+  const grant = await get<Budget>(`/v1/grants/${id}`)
+  const at = Date.now()
+  const lines = new Map<string, Line>()
+  for await (const entries of pagesOf({
+    [grant.parent === undefined ? 'root' : 'grant']: grant.id,
+    since: grant.issued_at,
+  })) {
+    for (const entry of entries) {
+      const draw = lines.get(entry.draw ?? '')
+      if (draw !== undefined && entry.event === 'settle') draw.settle = entry
+      if (entry.draw === undefined) lines.set(entry.id, entry)
+    }
+    if (lines.size > MAX_LINES) break
+  }
+  return { grant, at, lines: [...lines.values()].slice(0, MAX_LINES), whole: lines.size <= MAX_LINES }
+}
