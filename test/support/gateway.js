@@ -3,7 +3,7 @@ import { execFile, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
-import { join } from 'node:path'
+import { join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { parse, stringify } from 'yaml'
 import { findPresence } from '#metegate/store/presence'
@@ -29,14 +29,20 @@ export function run(file, args, options = {}) {
 /**
  * `config` is YAML or an object; it gets free ports and a state directory unless it has its own.
  * `store` is 'sqlite' or 'postgres'; `join` is a gateway whose store this one shares; `files` go beside the config;
- * `prefix` is a command to run it under, such as ['taskset', '-c', '0'].
+ * `prefix` is a command that turns into it, such as ['taskset', '-c', '0'].
  */
-export async function startGateway(config, { store = 'sqlite', join: peer, env = {}, files = {}, prefix = [] } = {}) {
+export async function startGateway(config, options) {
+  const gateway = await prepareGateway(config, options)
+  await gateway.start()
+  return gateway
+}
+
+/** As `startGateway`, but leaves `start` to the caller. */
+export async function prepareGateway(config, { store = 'sqlite', join: peer, env = {}, files = {}, prefix = [] } = {}) {
   const dir = scratchDir()
   const gateway = new Gateway(dir, peer?.settings ?? (await storeSettings(store)), env, prefix)
   for (const [name, content] of Object.entries(files)) writeFileSync(join(dir, name), content)
   gateway.configure(config)
-  await gateway.start()
   return gateway
 }
 
@@ -45,12 +51,13 @@ class Gateway {
   log = ''
 
   constructor(dir, settings, env, prefix) {
-    Object.assign(this, { dir, settings, env, prefix, file: join(dir, 'metegate.yaml'), state: join(dir, 'state') })
+    Object.assign(this, { dir, settings, env, prefix, file: join(dir, 'metegate.yaml') })
   }
 
   configure(config) {
     const given = typeof config === 'string' ? parse(config) : config
     const listen = { gateway: '127.0.0.1:0', admin: '127.0.0.1:0' }
+    this.state = resolve(this.dir, given?.state ?? 'state')
     writeFileSync(this.file, stringify({ listen, state: 'state', drain: '2s', ...this.settings, ...given }))
   }
 
@@ -65,7 +72,7 @@ class Gateway {
       this.log += chunk
     })
     const presence = await eventually(async () => {
-      if (child.exitCode === null) return findPresence(this.state)
+      if (child.exitCode === null) return findPresence(this.state, child.pid)
       if (!child.stderr.closed) await once(child.stderr, 'close')
       throw new Error(`the gateway did not start:\n${this.log}`)
     })

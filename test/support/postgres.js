@@ -2,7 +2,7 @@
 import { execFile, execFileSync, spawn } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
-import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
+import { chownSync, existsSync, mkdtempSync, readdirSync, realpathSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { promisify } from 'node:util'
@@ -58,13 +58,13 @@ class Postgres {
   }
 
   tool(name, args) {
-    return promisify(execFile)(join(dirname(INITDB), name), ['-D', this.dir, ...args], { ...this.user, cwd: this.dir })
+    return promisify(execFile)(program(name), ['-D', this.dir, ...args], { ...this.user, cwd: this.dir })
   }
 
   async start() {
     const fixed = { port: this.port, listen_addresses: '127.0.0.1', unix_socket_directories: '', max_connections: 400 }
     const flags = Object.entries({ ...fixed, ...this.settings }).flatMap(([name, value]) => ['-c', `${name}=${value}`])
-    const [file, ...args] = [...this.prefix, join(dirname(INITDB), 'postgres'), '-D', this.dir, ...flags]
+    const [file, ...args] = [...this.prefix, program('postgres'), '-D', this.dir, ...flags]
     this.process = spawn(file, args, { ...this.user, cwd: this.dir, stdio: ['ignore', 'ignore', 'pipe'] })
     this.exited = once(this.process, 'exit')
     this.process.stderr.on('data', (chunk) => {
@@ -86,6 +86,10 @@ class Postgres {
     await this.stop()
     rmSync(this.dir, { recursive: true, force: true })
   }
+}
+
+function program(name) {
+  return join(dirname(realpathSync(INITDB)), name)
 }
 
 /** PostgreSQL refuses to run as root. */
