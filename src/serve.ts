@@ -1,5 +1,4 @@
 // The composition root: the only place that knows all the parts.
-import { writeFileSync } from 'node:fs'
 import { getRequestListener } from '@hono/node-server'
 import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin.js'
@@ -10,6 +9,7 @@ import { addHostRoutes } from './api/hosts.js'
 import { addRunRoutes, Runs } from './api/runs.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
+import { located } from './config/tls.js'
 import type { Endpoint } from './config/values.js'
 import { ApisDoor } from './doors/apis/door.js'
 import { EgressDoor } from './doors/egress/door.js'
@@ -27,6 +27,7 @@ import { openLog } from './monitor/log.js'
 import { Monitor } from './monitor/monitor.js'
 import { openAuthority } from './proxy/authority.js'
 import { ForwardProxy } from './proxy/proxy.js'
+import { replaceFile } from './store/files.js'
 import { announcePresence, operatorTokenPath, type Presence, withdrawPresence } from './store/presence.js'
 
 export interface Gateway extends Presence {
@@ -77,7 +78,7 @@ export async function serve(
   try {
     await monitor.start()
     const operatorToken = await storage.keyring.obtain('operator', () => newSecret('mgu'))
-    writeFileSync(operatorTokenPath(loaded.state), `${operatorToken}\n`, { mode: 0o600 })
+    await replaceFile(operatorTokenPath(loaded.state), `${operatorToken}\n`)
     const admin = adminApi(
       gate,
       new Users(storage.store, operatorToken),
@@ -127,10 +128,12 @@ export async function serve(
 
     const listen = (port: Listener, at: Endpoint): Promise<string> =>
       port.listen(at).catch((error) => (anyPort ? port.listen({ ...at, port: 0 }) : Promise.reject(error)))
+    const adminTls = located(loaded.tls.admin, loaded.directory)
     const presence: Presence = {
       pid: process.pid,
-      gateway: await listen(gatewayPort, loaded.listen.gateway),
-      admin: await listen(adminPort, loaded.listen.admin),
+      gateway: await listen(gatewayPort.secure(located(loaded.tls.gateway, loaded.directory)), loaded.listen.gateway),
+      admin: await listen(adminPort.secure(adminTls), loaded.listen.admin),
+      adminCertificate: adminTls?.cert_file,
       sites: await sites.listen(),
     }
     egress.credentials.listening = presence.gateway

@@ -1,6 +1,8 @@
+import { X509Certificate } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import type { IncomingMessage } from 'node:http'
 import { text } from 'node:stream/consumers'
+import type { ConnectionOptions } from 'node:tls'
 import type { Command } from 'commander'
 import { findPresence, operatorTokenPath } from '../store/presence.js'
 import { globals } from './output.js'
@@ -15,6 +17,8 @@ export class Admin {
   constructor(
     readonly url: string,
     private readonly token: string,
+    /** A file with the one certificate to trust, whatever names it is for. */
+    private readonly certificate?: string,
   ) {}
 
   /** `METEGATE_ADMIN_URL` names a gateway elsewhere, and then no config is needed. Undefined if none is running. */
@@ -24,7 +28,9 @@ export class Admin {
     if (url) throw new Error('METEGATE_ADMIN_URL is set, so METEGATE_USER_TOKEN must be too.')
     const state = await stateDir(command)
     const presence = findPresence(state)
-    return presence && new Admin(presence.admin, token || readFileSync(operatorTokenPath(state), 'utf8').trim())
+    if (presence === undefined) return undefined
+    const user = token || readFileSync(operatorTokenPath(state), 'utf8').trim()
+    return new Admin(presence.admin, user, presence.adminCertificate)
   }
 
   static async require(command: Command): Promise<Admin> {
@@ -52,7 +58,7 @@ export class Admin {
     const { request } = url.protocol === 'https:' ? await import('node:https') : await import('node:http')
     const reply = await new Promise<IncomingMessage>((resolve, reject) => {
       const all = { authorization: `Bearer ${this.token}`, 'content-type': 'application/json', ...headers }
-      request(url, { method, headers: all }, resolve)
+      request(url, { method, headers: all, ...pinnedTo(this.certificate) }, resolve)
         .on('error', (cause) => reject(new Unavailable(`The gateway at ${this.url} does not answer: ${cause.message}`)))
         .end(method === 'POST' ? JSON.stringify(fields) : undefined)
     })
@@ -61,6 +67,13 @@ export class Admin {
     const cause = reply.headers['metegate-refusal'] ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
     throw reply.statusCode === 503 ? new Unavailable(cause) : new Error(cause)
   }
+}
+
+/** A local gateway is reached by its loopback address, which its certificate is unlikely to name. */
+function pinnedTo(certificate: string | undefined): ConnectionOptions | undefined {
+  if (certificate === undefined) return undefined
+  const ca = new X509Certificate(readFileSync(certificate)).toString()
+  return { ca, allowPartialTrustChain: true, checkServerIdentity: () => undefined }
 }
 
 /** It reads only the config's `state`, so a command works without the gateway's secrets in its environment. */

@@ -17,6 +17,7 @@ import { printable } from './output.js'
 import { addReload } from './reload.js'
 import { addRun } from './run.js'
 import { addServe } from './serve.js'
+import { addStore } from './store.js'
 import { addUser } from './user.js'
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
@@ -39,6 +40,7 @@ addApprovals(program)
 addContracts(program)
 addUser(program)
 addLedger(program)
+addStore(program)
 addConsole(program)
 addHosts(program)
 addCa(program)

@@ -2,9 +2,11 @@ import { z } from 'zod'
 import { api } from './apis.js'
 import { egress } from './egress.js'
 import { issuer } from './issuers.js'
+import type { Issue } from './issues.js'
 import { monitorKeys } from './monitor.js'
 import { profile } from './profile.js'
 import { site } from './sites.js'
+import { certificate } from './tls.js'
 import { toolServers } from './tools.js'
 import { duration, endpoint, httpUrl, named, section, text } from './values.js'
 
@@ -14,6 +16,7 @@ export const configSchema = section({
     gateway: endpoint.prefault('127.0.0.1:7400'),
     admin: endpoint.prefault('127.0.0.1:7401'),
   }).prefault({}),
+  tls: section({ gateway: certificate.optional(), admin: certificate.optional() }).prefault({}),
   state: text.optional(),
   store: z
     .string()
@@ -37,6 +40,11 @@ export const configSchema = section({
   sites: named(site).prefault({}),
   profiles: named(profile).prefault({}),
 })
+
+export function storeIssues({ store, secret }: Pick<Config, 'store' | 'secret'>): Issue[] {
+  const message = 'with `store`, give a `secret`, the same on every node, such as `secret: ${METEGATE_SECRET}`'
+  return store !== undefined && secret === undefined ? [{ path: ['store'], message }] : []
+}
 
 export interface Config extends z.output<typeof configSchema> {
   /** Absolute, as are `directory` and `state`. */

@@ -1,9 +1,10 @@
 import { dirname } from 'node:path'
-import { type Config, configSchema } from './config.js'
+import { type Config, configSchema, storeIssues } from './config.js'
 import { describeIssues } from './issues.js'
 import { fillVariables } from './secrets.js'
 import { siteIssues } from './sites.js'
 import { ConfigError, ConfigSource, type Environment } from './source.js'
+import { certificateIssues } from './tls.js'
 
 /** Throws a `ConfigError` that names every problem by file and line. */
 export function loadConfig(file: string, env: Environment = process.env): Config {
@@ -14,7 +15,9 @@ export function parseConfig(source: ConfigSource): Config {
   const { data, secrets, problems } = fillVariables(source, (key) => key in configSchema.shape)
   if (problems.length > 0) throw new ConfigError(problems.join('\n'))
   const parsed = configSchema.safeParse(data)
-  const issues = parsed.success ? siteIssues(parsed.data, dirname(source.file)) : describeIssues(parsed.error.issues)
+  const issues = parsed.success
+    ? [siteIssues, certificateIssues, storeIssues].flatMap((check) => check(parsed.data, dirname(source.file)))
+    : describeIssues(parsed.error.issues)
   if (!parsed.success || issues.length > 0) {
     const lines = issues.map(({ path, message }) => source.at(path, message))
     throw new ConfigError(secrets.values.reduce((text, secret) => hide(text, secret), lines.join('\n')))

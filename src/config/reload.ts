@@ -6,16 +6,18 @@ import { refuseUnaccepted } from './review.js'
 import { ConfigError, ConfigSource } from './source.js'
 
 /** The settings that are used once, at start, by their path in the file. */
-function fixedAtStart({ listen, state, store, secret, lease, egress, sites }: Config): Map<string, unknown> {
+function fixedAtStart({ listen, tls, state, store, secret, lease, egress, sites }: Config): Map<string, unknown> {
   return new Map<string, unknown>([
     ['listen.gateway', listen.gateway],
     ['listen.admin', listen.admin],
+    ['tls', tls],
     ['state', state],
     ['store', store],
     ['secret', secret],
     ['lease', lease],
     ['egress.cache', egress.cache],
     ...[...sites].map(([name, site]): [string, unknown] => [`sites.${name}.listen`, site.listen]),
+    ...[...sites].map(([name, site]): [string, unknown] => [`sites.${name}.tls`, site.tls]),
   ])
 }
 

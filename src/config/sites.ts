@@ -10,6 +10,7 @@ import type { Config } from './config.js'
 import { claimsRule, isUrl, parseKeySet } from './issuers.js'
 import type { Issue } from './issues.js'
 import { scopeKeys } from './profile.js'
+import { certificate } from './tls.js'
 import { count, endpoint, httpUrl, list, name, period, rule, scalar, section } from './values.js'
 
 const MAX_TOKEN_TTL_MS = 5 * 60_000
@@ -61,6 +62,7 @@ const offer = section({
 
 export const site = section({
   listen: endpoint,
+  tls: certificate.optional(),
   url: origin.optional(),
   origin: origin.optional(),
   forward_auth: z.enum(['nginx', 'caddy', 'traefik', 'envoy']).optional(),

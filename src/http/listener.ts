@@ -2,12 +2,14 @@ import { once } from 'node:events'
 import { createServer, type IncomingMessage, type Server, ServerResponse } from 'node:http'
 import type { Socket } from 'node:net'
 import type { Logger } from 'pino'
+import type { Certificate } from '../config/tls.js'
 import type { Endpoint } from '../config/values.js'
 import { unavailable } from '../gate/callers.js'
 import { Refusal } from '../grants/refusal.js'
 import { StoreUnavailable } from '../store/store.js'
 import { sendRefusal } from './problem.js'
 import { PortRequest, Room } from './room.js'
+import { terminateTls } from './tls.js'
 
 export const MAX_HEADERS = 1000
 const MAX_HEADER_BYTES = 64 * 1024
@@ -24,6 +26,7 @@ export class Listener {
   readonly server: Server
   private readonly sockets = new Set<Socket>()
   private readonly room = new Room()
+  private scheme = 'http'
   private draining = false
 
   constructor(
@@ -54,6 +57,14 @@ export class Listener {
     return typeof address === 'object' && address !== null ? address.port : 0
   }
 
+  /** With a certificate, it will speak nothing but TLS. Call it once, before `listen`. */
+  secure(certificate: Certificate | undefined): this {
+    if (certificate === undefined) return this
+    terminateTls(this.server, certificate, this.log)
+    this.scheme = 'https'
+    return this
+  }
+
   /** Gives the URL at which this machine reaches it. */
   async listen({ host, port }: Endpoint): Promise<string> {
     try {
@@ -62,7 +73,7 @@ export class Listener {
       throw new Error(`Cannot listen on ${host}:${port}: ${cause instanceof Error ? cause.message : cause}`, { cause })
     }
     const reachable = { '0.0.0.0': '127.0.0.1', '::': '::1' }[host] ?? host
-    return `http://${reachable.includes(':') ? `[${reachable}]` : reachable}:${this.port}`
+    return `${this.scheme}://${reachable.includes(':') ? `[${reachable}]` : reachable}:${this.port}`
   }
 
   /** Takes no new connections, and lets each open one finish the request that it is on. */

@@ -51,9 +51,9 @@ export class Indexer {
   /** Call after adding the entries of each block. Gives the segment that the block fills, if it fills one. */
   endBlock({ chain, seq, time }: Block): Segment | undefined {
     if (seq - this.firstSeq + 1 < SEGMENT_ENTRIES) return undefined
-    for (const name of [...this.hosts].flatMap(hostNames)) this.values.add(name)
-    const bloom = new Uint8Array(Math.max(64, (this.values.size * BITS_PER_VALUE) / 8))
-    for (const value of this.values) {
+    const values = this.searchable()
+    const bloom = new Uint8Array(Math.max(64, (values.size * BITS_PER_VALUE) / 8))
+    for (const value of values) {
       for (const hash of hashesOf(value ?? '')) {
         const at = (hash >>> 3) % bloom.length
         bloom[at] = (bloom[at] ?? 0) | (1 << (hash & 7))
@@ -75,10 +75,15 @@ export class Indexer {
       stored.last_seq === seq &&
       stored.first_time <= since &&
       stored.last_time === time &&
-      [...this.values].every((value) => value === undefined || holds(stored.bloom, hashesOf(value))) &&
+      [...this.searchable()].every((value) => value === undefined || holds(stored.bloom, hashesOf(value))) &&
       String(open) === String([...this.open])
     this.restart(seq, time)
     return sound
+  }
+
+  private searchable(): Set<string | undefined> {
+    for (const name of [...this.hosts].flatMap(hostNames)) this.values.add(name)
+    return this.values
   }
 
   private restart(seq: number, time: number): void {

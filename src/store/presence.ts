@@ -1,11 +1,15 @@
 // How commands find the gateway that runs from a state directory. It is light to load.
-import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+
+const RUNNING = 'running'
 
 export interface Presence {
   pid: number
   gateway: string
   admin: string
+  /** The file of the admin port's certificate, if it has one. */
+  adminCertificate?: string
   /** The URL at which each site listens. */
   sites: Record<string, string>
 }
@@ -14,27 +18,42 @@ export function operatorTokenPath(stateDir: string): string {
   return join(stateDir, 'operator.token')
 }
 
+/** Each process has a file of its own, since nodes on one machine may share a state directory. */
 export function announcePresence(stateDir: string, presence: Presence): void {
-  const path = presencePath(stateDir)
-  writeFileSync(`${path}.${process.pid}`, `${JSON.stringify(presence)}\n`, { mode: 0o600 })
-  renameSync(`${path}.${process.pid}`, path)
+  const path = presencePath(stateDir, process.pid)
+  mkdirSync(dirname(path), { recursive: true })
+  for (const pid of announced(stateDir)) if (!isRunning(pid)) rmSync(presencePath(stateDir, pid), { force: true })
+  writeFileSync(`${path}.new`, `${JSON.stringify(presence)}\n`, { mode: 0o600 })
+  renameSync(`${path}.new`, path)
 }
 
 export function withdrawPresence(stateDir: string): void {
-  if (findPresence(stateDir)?.pid === process.pid) rmSync(presencePath(stateDir), { force: true })
+  rmSync(presencePath(stateDir, process.pid), { force: true })
 }
 
 /** A gateway that was killed leaves its file behind, and whoever has its port now must not be sent a token. */
-export function findPresence(stateDir: string): Presence | undefined {
+export function findPresence(stateDir: string, pid?: number): Presence | undefined {
   try {
-    const presence: Presence = JSON.parse(readFileSync(presencePath(stateDir), 'utf8'))
-    process.kill(presence.pid, 0)
-    return presence
+    const found = announced(stateDir).find((candidate) => candidate === (pid ?? candidate) && isRunning(candidate))
+    return found === undefined ? undefined : JSON.parse(readFileSync(presencePath(stateDir, found), 'utf8'))
   } catch {
     return undefined
   }
 }
 
-function presencePath(stateDir: string): string {
-  return join(stateDir, 'gateway.json')
+function announced(stateDir: string): number[] {
+  const names = readdirSync(join(stateDir, RUNNING)).filter((name) => /^\d+\.json$/.test(name))
+  return names.map((name) => Number.parseInt(name, 10))
+}
+
+function isRunning(pid: number): boolean {
+  try {
+    return process.kill(pid, 0)
+  } catch {
+    return false
+  }
+}
+
+function presencePath(stateDir: string, pid: number): string {
+  return join(stateDir, RUNNING, `${pid}.json`)
 }

@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
 import type { Config } from '../../config/config.js'
+import { located } from '../../config/tls.js'
 import type { Gate } from '../../gate/gate.js'
 import { Refusal } from '../../grants/refusal.js'
 import { Inbound } from '../../http/inbound.js'
@@ -48,8 +49,8 @@ export class SiteDoor {
   /** Gives each site's address. */
   async listen(): Promise<Record<string, string>> {
     const config = this.gate.core.config.value
-    for (const [name, { listen }] of config.sites) {
-      const url = await this.listeners.get(name)?.listen(listen)
+    for (const [name, { listen, tls }] of config.sites) {
+      const url = await this.listeners.get(name)?.secure(located(tls, config.directory)).listen(listen)
       if (url !== undefined) this.urls[name] = url
       this.compile(config)
     }
