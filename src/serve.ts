@@ -59,6 +59,7 @@ export async function serve(
   const monitor = new Monitor(gate, storage)
 
   let ready = false
+  let sites: SiteDoor | undefined
   /** Those that agents use. The admin port stays open while they drain. */
   const listeners: Listener[] = []
   /** Run in order once no request is left. */
@@ -66,7 +67,7 @@ export async function serve(
   const close = async (): Promise<void> => {
     ready = false
     for (const listener of listeners) listener.drain()
-    await gate.close(config.value.drain)
+    await Promise.all([gate.close(config.value.drain), sites?.drain(config.value.drain)])
     for (const listener of listeners) listener.close()
     for (const closer of closers) await closer()
     await monitor.close()
@@ -108,7 +109,7 @@ export async function serve(
 
     const proxy = new ForwardProxy(gate, await openAuthority(storage.keyring, loaded.state), egress, apis)
 
-    const sites = new SiteDoor(gate, dialler.dispatcher('private'))
+    sites = new SiteDoor(gate, dialler.dispatcher('private'))
 
     const toAgentApi = asHandler(agent.app.fetch)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.

@@ -29,7 +29,10 @@ const PROGRAMS = {
   },
   traefik: (recipe, file, _dir, port) => [
     ...['--global.checknewversion=false', '--global.sendanonymoususage=false'],
-    ...[`--entrypoints.web.address=127.0.0.1:${port}`, `--providers.file.filename=${file('traefik.yaml', recipe)}`],
+    ...[
+      `--entrypoints.web.address=127.0.0.1:${port}`,
+      `--providers.file.filename=${file('traefik-dynamic.yaml', recipe)}`,
+    ],
   ],
 }
 
@@ -39,7 +42,7 @@ const RECIPES = [
   { program: 'caddy', recipe: 'Caddyfile.check', check: true },
   { program: 'caddy', recipe: 'Caddyfile.inline' },
   // Debian has no Traefik, so its recipe is run only where it happens to be installed.
-  ...(findProgram('traefik') ? [{ program: 'traefik', recipe: 'traefik.yaml', check: true }] : []),
+  ...(findProgram('traefik') ? [{ program: 'traefik', recipe: 'traefik-dynamic.yaml', check: true }] : []),
 ]
 
 let origin

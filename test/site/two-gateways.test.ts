@@ -44,7 +44,7 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
     owner = await startSites({
       issuers: { fleet: { issuer: fleet.url }, bots: { preset: 'web-bot-auth', issuer: fleet.url } },
       sites: {
-        docs: site('docs', {}, { open: [{ paths: ['/about'] }] }),
+        docs: site('docs', { when: "claims.task != 'unwelcome'" }, { open: [{ paths: ['/about'] }] }),
         slow: site('slow', { profile: 'narrow' }),
         paced: site('paced', { profile: 'paced' }),
         brief: site('brief', {}, { token_ttl: '1s' }),
@@ -138,6 +138,12 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
     expect((await get('docs', '/admin')).json).toMatchObject({ code: 'host_refused', reason: 'out_of_scope' })
     expect((await get('docs', '/about')).status).toBe(200)
     expect(await refusalsOf('stray')).toEqual([])
+  })
+
+  test('a task that the site has no offer for can still read what is open', async () => {
+    const { get } = await agent('unwelcome')
+    expect((await get('docs', '/docs/a')).json).toMatchObject({ code: 'host_refused', reason: 'forbidden' })
+    expect((await get('docs', '/about')).status).toBe(200)
   })
 
   test('tokens are renewed', async () => {

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Dispatcher } from 'undici'
 import type { Config } from '../../config/config.js'
 import { located } from '../../config/tls.js'
@@ -16,6 +17,7 @@ import { Guard } from './guard.js'
 import { Proofs } from './identity/dpop.js'
 import type { Believed } from './identity/workload.js'
 import { Inline } from './inline.js'
+import { Brake } from './refusing.js'
 import { compileIssuers, compileSite, type Site } from './site.js'
 
 /** Inbound traffic: a port for each site of the config. */
@@ -36,9 +38,10 @@ export class SiteDoor {
   ) {
     const contracts = new Contracts(gate)
     const proofs = new Proofs()
+    const brake = new Brake()
     this.inline = new Inline(dispatcher)
-    this.endpoints = new Endpoints(gate, contracts, proofs)
-    this.guard = new Guard(gate, new Credentials(gate, contracts, proofs))
+    this.endpoints = new Endpoints(gate, contracts, proofs, brake)
+    this.guard = new Guard(gate, new Credentials(gate, contracts, proofs), brake)
     const { config, log } = gate.core
     for (const name of config.value.sites.keys()) {
       this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))
@@ -55,6 +58,13 @@ export class SiteDoor {
       this.compile(config)
     }
     return this.urls
+  }
+
+  /** Lets uncharged requests finish, for at most `ms`. */
+  async drain(ms: number): Promise<void> {
+    const deadline = new AbortController()
+    await Promise.race([Promise.all(this.guard.passing), sleep(ms, undefined, deadline)])
+    deadline.abort()
   }
 
   private compile(config: Config): void {

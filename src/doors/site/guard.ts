@@ -1,4 +1,5 @@
 // The life of a request at a site: open route, contract, implicit contract, or a refusal that says how to get one.
+import type { Caller } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
 import type { Attempted } from '../../gate/refusals.js'
 import type { Operation } from '../../grants/operation.js'
@@ -8,18 +9,20 @@ import { describe } from '../../http/describe.js'
 import { isPreflight, preflightsOurHeaders } from './cors.js'
 import { type Credentials, presentedToken } from './credentials.js'
 import { uncut } from './observing.js'
-import { Brake, renderForSite } from './refusing.js'
+import { type Brake, renderForSite } from './refusing.js'
 import type { Site } from './site.js'
 import type { Party, Visit, Way } from './visit.js'
 import { laneFor, Visitors } from './visitors.js'
 
 export class Guard {
   private readonly visitors: Visitors
-  private readonly brake = new Brake()
+  /** What is being forwarded past the gate, which therefore does not wait for it at shutdown. */
+  readonly passing = new Set<Promise<unknown>>()
 
   constructor(
     private readonly gate: Gate,
     private readonly credentials: Credentials,
+    private readonly brake: Brake,
   ) {
     this.visitors = new Visitors(gate)
   }
@@ -34,7 +37,7 @@ export class Guard {
 
     const preflight = isPreflight(req)
     if (preflight && preflightsOurHeaders(req)) return way.preflight(visit)
-    if (isOpen(site, operation)) return void (await way.passage(visit).forward(undefined))
+    if (isOpen(site, operation)) return this.uncharged(visit, way)
     if (site.config.mode === 'observe') operation.observed = true
 
     const identified = this.credentials.identify(site, req, presentedToken(req.headers))
@@ -43,21 +46,16 @@ export class Guard {
     if (caller === undefined) return this.withoutContract(visit, way, operation, preflight)
     const party = { caller, contracted: true }
     const result = await this.pass(visit, way, party, operation)
-    if (result instanceof Refusal) await this.answer(visit, way, result, party)
+    if (result instanceof Refusal) await this.answer(visit, way, withoutRenewal(result, caller), party)
   }
 
   private async withoutContract(visit: Visit, way: Way, operation: Operation, preflight: boolean): Promise<void> {
     const { site, inbound, client } = visit
     const lane = laneFor(site.lanes, client.address, inbound.req.headers, operation)
     if (lane === undefined) {
-      if (preflight)
-        return operation.observed ? void (await way.passage(visit).forward(undefined)) : way.preflight(visit)
-      return this.refuse(
-        visit,
-        way,
-        operation,
-        new Refusal('no_grant', 'This site asks for a contract; `admission` says how to get one.'),
-      )
+      if (preflight) return operation.observed ? this.uncharged(visit, way) : way.preflight(visit)
+      const detail = 'This site asks for a contract; `admission` says how to get one.'
+      return this.refuse(visit, way, operation, new Refusal('no_grant', detail))
     }
     const visitor = await this.visitors.admit(site.name, lane, client.address)
     if (visitor instanceof Refusal) return this.answer(visit, way, visitor)
@@ -72,6 +70,13 @@ export class Guard {
   private pass(visit: Visit, way: Way, party: Party, operation: Operation): ReturnType<Gate['pass']> {
     const passage = way.passage(visit, party)
     return this.gate.pass(party.caller, operation, operation.observed ? uncut(passage) : passage)
+  }
+
+  private async uncharged(visit: Visit, way: Way, party?: Party): Promise<void> {
+    const passing = way.passage(visit, party).forward(undefined)
+    this.passing.add(passing)
+    await passing
+    this.passing.delete(passing)
   }
 
   /** For what is refused before it reaches the gate. */
@@ -89,7 +94,7 @@ export class Guard {
     // A body that was read in part, or a target that is not a path, cannot be passed on.
     const passable = refusal.code !== 'too_large' && inbound.req.url?.startsWith('/')
     if (inbound.gone) return
-    if (site.config.mode === 'observe' && passable) return void (await way.passage(visit, party).forward(undefined))
+    if (site.config.mode === 'observe' && passable) return this.uncharged(visit, way, party)
     await this.brake.apply()
     way.refuse(visit, renderForSite(visit, refusal))
   }
@@ -100,6 +105,13 @@ function operationOf({ site, inbound }: Visit): Operation | Refusal | Promise<Op
   const path = readPath(target)
   if (path instanceof Refusal) return path
   return describe(inbound, { door: 'site', address: { kind: 'paths', path }, target, host: site.host }, site.classifier)
+}
+
+/** A contract's holder has nowhere to ask for a renewal; only the site's operator can give one. */
+function withoutRenewal(refusal: Refusal, { grant }: Caller): Refusal {
+  if (refusal.next !== 'renew' || grant.site === undefined) return refusal
+  const detail = refusal.detail.replace('Ask for a renewal, or stop.', 'Stop until the contract ends.')
+  return new Refusal(refusal.code, detail, { ...refusal.particulars, next: 'stop' }, refusal.budget)
 }
 
 function isOpen({ open }: Site, operation: Operation): boolean {

@@ -14,10 +14,11 @@ import { refusalForFault } from '../../../http/listener.js'
 import { REFUSAL_HEADER } from '../../../http/problem.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
 import type { Sink } from '../../../http/transfer.js'
+import { withdrawn } from '../client.js'
 import type { Errand } from '../errand.js'
 import { OriginCall, type OriginRequest } from '../origin.js'
 import type { Place } from '../pace/place.js'
-import { type Contracts, REVOKED_MS } from './contracts.js'
+import { type Contracts, isDeclined, REVOKED_MS } from './contracts.js'
 import type { Turn } from './holding.js'
 
 const MAX_CHALLENGE_BYTES = 64 * 1024
@@ -40,6 +41,7 @@ export class ContractCall implements Sink {
   /** A 401 that asks for a contract, kept back in case we cannot get one. */
   #challenge: { headers: HeaderList; chunks: Buffer[]; bytes: number } | undefined
   #challenges = 0
+  #placed = true
   #over = false
 
   constructor(
@@ -57,7 +59,7 @@ export class ContractCall implements Sink {
   send(): void {
     const site = this.contracts.known(this.errand.host)
     if (site === undefined || this.#hasOwnToken()) this.#dispatch(this.request.headers)
-    else this.#run(this.#sendUnderContract(site, true))
+    else this.#run(this.#sendUnderContract(site))
   }
 
   /** The sink hears no more. */
@@ -105,20 +107,16 @@ export class ContractCall implements Sink {
   }
 
   #dispatch(headers: HeaderList): void {
-    const { request, contracts } = this
-    const { host, method, path } = request
-    const signed = host.isSite ? contracts.credentials.signed(headers, method, host.base + path) : headers
-    this.#call = new OriginCall(
-      contracts.dialler,
-      signed === request.headers ? request : { ...request, headers: signed },
-      this.place,
-      this,
-    )
+    const { dialler, credentials } = this.contracts
+    const { host, method, path } = this.request
+    const signed = host.isSite ? credentials.signed(headers, method, host.base + path) : headers
+    this.#call = new OriginCall(dialler, { ...this.request, headers: signed }, this.place, this)
     this.#call.send()
   }
 
   async #answerChallenge({ headers, chunks }: { headers: HeaderList; chunks: Buffer[] }): Promise<Refusal | undefined> {
     this.#earlier = 'yes'
+    this.#placed = false
     this.#challenge = undefined
     this.#admission?.discard()
     this.#admission = undefined
@@ -128,61 +126,58 @@ export class ContractCall implements Sink {
       const { sink } = this.audience
       sink.head(401, headers)
       for (const chunk of chunks) sink.data(chunk, () => undefined)
-      return void sink.end()
+      sink.end()
+      return undefined
     }
     const { body, host } = this.request
-    if (++this.#challenges > 1)
+    if (++this.#challenges > 1) {
       return new Refusal('host_refused', `${host.name} does not accept its own contract here. Do not retry.`)
-    if (body === null || Buffer.isBuffer(body)) return this.#sendUnderContract(site, false)
-    return new Refusal(
-      'host_backoff',
-      `${host.name} asked for a contract and did not take this request. Send it again.`,
-    )
+    }
+    if (body === null || Buffer.isBuffer(body)) return this.#sendUnderContract(site)
+    return new Refusal('host_backoff', `${host.name} asked for a contract and did not take this. Send it again.`)
   }
 
-  /** The place at the host is given up for any wait, since other tasks, and the negotiation itself, need it. */
-  async #sendUnderContract(site: Admitting, holdsPlace: boolean): Promise<Refusal | undefined> {
-    const { contracts, errand, place, request } = this
+  async #sendUnderContract(site: Admitting): Promise<Refusal | undefined> {
+    const { contracts, errand, request } = this
     this.audience.alone()
-    let placed = holdsPlace && contracts.negotiator(errand, site).ready
-    if (!placed) place.leave()
+    if (!contracts.negotiator(errand, site).ready) this.#stepAside()
     const first = await contracts.admit(errand, site)
-    if (first instanceof Refusal) return first
-    // Outside the contract it may still be open to anyone; and an attempt under the contract would count against us.
-    const covered = covers(first.contract, errand)
-    if (!covered && this.#challenges > 0) {
-      return new Refusal('host_refused', "The site's contract for this task does not cover this. Do not retry it.", {
-        reason: 'out_of_scope',
-      })
+    if (first instanceof Refusal) return isDeclined(first) ? this.#sendWithout(first) : first
+    if (!covers(first.contract, errand)) {
+      const detail = "The site's contract for this task does not cover this. Do not retry it."
+      return this.#sendWithout(new Refusal('host_refused', detail, { reason: 'out_of_scope' }))
     }
 
-    const holding = contracts.holding(errand)
-    const deadline = performance.now() + errand.host.maxWaitMs
-    while (covered && !this.#over) {
-      const taken = holding.take(first.contract)
-      if (taken instanceof Refusal) return taken
-      if (typeof taken !== 'number') {
-        this.#turn = taken
-        break
-      }
-      if (performance.now() + taken > deadline) {
-        return new Refusal('host_backoff', "The site's contract for this task allows no more for now.", {
-          retry_after_ms: taken,
-        })
-      }
-      placed = false
-      place.leave()
-      await holding.wait(taken)
-    }
-
-    const unplaced = placed || this.#over ? undefined : (place.site.refusal() ?? (await place.wait()))
+    const turn = await contracts.holding(errand).turn(first.contract, errand.host.maxWaitMs, () => this.#stepAside())
+    if (turn instanceof Refusal) return turn
+    this.#turn = turn
     // Asked for again after the waits, since a proof is good only for a moment.
-    const admission = unplaced ?? (covered && !this.#over ? await contracts.admit(errand, site) : undefined)
-    if (admission instanceof Refusal || this.#over) return admission instanceof Refusal ? admission : undefined
+    const admission = (await this.#regainPlace()) ?? (await contracts.admit(errand, site))
+    if (admission instanceof Refusal) return admission
+    if (this.#over) return withdrawn()
     this.#admission = admission
-    const added = admission?.headers ?? {}
-    this.#dispatch([...without(request.headers, (name) => Object.hasOwn(added, name)), ...Object.entries(added).flat()])
+    const own = without(request.headers, (name) => Object.hasOwn(admission.headers, name))
+    this.#dispatch([...own, ...Object.entries(admission.headers).flat()])
     return undefined
+  }
+
+  /** What no contract covers may be open to anyone. If the site has already said that it is not, `why` stands. */
+  async #sendWithout(why: Refusal): Promise<Refusal | undefined> {
+    const refusal = this.#challenges > 0 ? why : await this.#regainPlace()
+    if (refusal === undefined) this.#dispatch(this.request.headers)
+    return refusal
+  }
+
+  /** Gives up the place at the host for a wait, since other tasks, and the negotiation itself, need it. */
+  #stepAside(): boolean {
+    this.#placed = false
+    this.place.leave()
+    return !this.#over
+  }
+
+  async #regainPlace(): Promise<Refusal | undefined> {
+    const refusal = this.#placed || this.#over ? undefined : (this.place.site.refusal() ?? (await this.place.wait()))
+    return this.#over ? withdrawn() : refusal
   }
 
   /** What a site says to one contract is no news for the fleet, so it must not reach what paces or closes the host. */

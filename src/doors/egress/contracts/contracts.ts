@@ -25,6 +25,7 @@ const MAX_DOCUMENT_BYTES = 256 * 1024
 /** How long a site's offers are believed, and how long its no stands before it is asked again. */
 const OFFERS_MS = 60 * 60_000
 const DECLINED_MS = 60_000
+const UNREADABLE_MS = 2000
 export const REVOKED_MS = 10 * 60_000
 const PENDING_RETRY_MS = 30_000
 const TIMEOUT_MS = 10_000
@@ -38,10 +39,9 @@ export class Contracts {
     ignoreFetchAbort: true,
     fetchMethod: async (origin, _stale, { context, options }) => {
       const site = await discover(origin, { send: this.#sender(context) }).catch(() => undefined)
-      if (site?.offers.some(({ issuer, identity }) => issuer === this.credentials.issuer && identity === 'jwt'))
-        return site
-      options.ttl = DECLINED_MS
-      return false
+      const ours = site?.offers.find(({ issuer, identity }) => issuer === this.credentials.issuer && identity === 'jwt')
+      if (ours === undefined) options.ttl = site === undefined ? UNREADABLE_MS : DECLINED_MS
+      return ours !== undefined && (site ?? false)
     },
   })
   readonly #holdings = new LRUCache<string, Holding>({ max: MAX_HOLDINGS })
@@ -65,7 +65,8 @@ export class Contracts {
 
   /** Why this task sends nothing to this site for now, if so. */
   refusal(errand: Errand): Refusal | undefined {
-    return this.#holdings.size === 0 ? undefined : this.#holdings.get(keyOf(errand))?.stopped
+    const stopped = this.#holdings.size === 0 ? undefined : this.#holdings.get(keyOf(errand))?.stopped
+    return stopped === undefined || isDeclined(stopped) ? undefined : stopped
   }
 
   holding(errand: Errand): Holding {
@@ -104,9 +105,13 @@ export class Contracts {
       return admission
     } catch (error) {
       const refusal = refusalFor(error, host)
-      const isRevoked = error instanceof NegotiationError && error.code === 'revoked'
-      if (isRevoked || (refusal.code === 'host_refused' && errand.isRead))
-        holding.stop(refusal, isRevoked ? REVOKED_MS : DECLINED_MS)
+      if (refusal.particulars.reason === 'revoked') holding.stop(refusal, REVOKED_MS)
+      else if (isDeclined(refusal) && errand.isRead) holding.stop(refusal, DECLINED_MS)
+      if (refusal.code === 'upstream_failed') {
+        // What we knew of the site may no longer be true, so the next request starts from nothing.
+        this.#offering.delete(host.base)
+        delete holding.negotiators[errand.operation.class]
+      }
       return refusal
     }
   }
@@ -151,6 +156,11 @@ export class Contracts {
   }
 }
 
+/** The site has nothing for this task, which is not the same as having told it to stop. */
+export function isDeclined({ code, particulars }: Refusal): boolean {
+  return code === 'host_refused' && particulars.reason !== 'revoked'
+}
+
 /** A profile is the subject of its tokens, and a root grant's task is the workload. */
 function keyOf({ host, grant }: Errand): string {
   return `${host.base} ${grant.profile} ${grant.rootTask}`
@@ -159,7 +169,7 @@ function keyOf({ host, grant }: Errand): string {
 function refusalFor(error: unknown, host: Host): Refusal {
   const cause = (error instanceof Error ? error.message : String(error)).slice(0, 300)
   const detail = `${host.name} asks for a contract, and gave this task none: ${cause}`
-  if (!(error instanceof NegotiationError) || error.error === 'invalid_response')
+  if (!(error instanceof NegotiationError) || ['invalid_response', 'invalid_dpop_proof'].includes(error.error))
     return new Refusal('upstream_failed', detail)
   if (error.error === 'temporarily_unavailable') return new Refusal('host_backoff', detail)
   if (error.error === 'authorization_pending')

@@ -37,8 +37,22 @@ export class Holding {
     this.#waiters.wakeAll('turn')
   }
 
+  /** Waits until the terms allow one more request. `beforeWait` says whether it is still wanted. */
+  async turn(contract: Contract, maxWaitMs: number, beforeWait: () => boolean): Promise<Turn | Refusal> {
+    const deadline = performance.now() + maxWaitMs
+    for (;;) {
+      const taken = this.#take(contract)
+      if (typeof taken !== 'number') return taken
+      if (performance.now() + taken > deadline || !beforeWait()) {
+        const detail = "The site's contract for this task allows no more for now."
+        return new Refusal('host_backoff', detail, { retry_after_ms: taken })
+      }
+      await this.#waiters.sleep('turn', taken)
+    }
+  }
+
   /** A turn if the terms allow a request now; otherwise how long to wait before asking again, or why not to. */
-  take({ id, terms: { limits } }: Contract): Turn | number | Refusal {
+  #take({ id, terms: { limits } }: Contract): Turn | number | Refusal {
     if (this.#calls.contract !== id) this.#calls = { contract: id, made: 0 }
     if (this.#calls.made >= (limits.calls ?? Infinity)) {
       const detail = `The site's contract for this task allows ${limits.calls} calls, and they are spent. Do not retry.`
@@ -50,11 +64,6 @@ export class Holding {
     if (this.stopped !== undefined || waitMs > 0) return this.stopped ?? waitMs
     this.#calls.made++
     return this.#begin(rate)
-  }
-
-  /** Until a turn ends, or for `ms`. */
-  async wait(ms: number): Promise<void> {
-    await this.#waiters.sleep('turn', ms)
   }
 
   /** A request counts from its answer, the first moment by which the site has surely counted it. */

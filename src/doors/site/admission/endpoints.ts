@@ -11,6 +11,7 @@ import { refusalForFault } from '../../../http/listener.js'
 import { Kind, type Tx } from '../../../store/store.js'
 import { answerPreflight, isPreflight } from '../cors.js'
 import type { Proofs } from '../identity/dpop.js'
+import type { Brake } from '../refusing.js'
 import type { Site } from '../site.js'
 import type { Concluded, Contracts } from './contracts.js'
 import {
@@ -49,6 +50,7 @@ export class Endpoints {
     private readonly gate: Gate,
     private readonly contracts: Contracts,
     private readonly proofs: Proofs,
+    private readonly brake: Brake,
   ) {}
 
   async handle(site: Site, req: IncomingMessage, res: ServerResponse): Promise<void> {
@@ -73,6 +75,7 @@ export class Endpoints {
         reply.about,
       )
     }
+    await this.brake.apply()
     if (!req.complete) res.shouldKeepAlive = false
     reply.send(res)
   }
