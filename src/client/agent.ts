@@ -55,8 +55,14 @@ export class Agent {
   readonly fetch: typeof fetch = async (input, init) => {
     const isPath = typeof input === 'string' && input.startsWith('/')
     const request = new Request(isPath ? this.#port.origin + input : input, init)
-    if (Symbol.asyncIterator in Object(init?.body)) return this.#persevere(request)
-    return follow(request, async (hop) => this.#persevere(hop, new Uint8Array(await hop.clone().arrayBuffer())))
+    let isOwn = true
+    const send = (hop: Request, body?: Uint8Array): Promise<Response> => {
+      // Once a redirect has led elsewhere, none can lead back to the gateway's own routes with the token.
+      isOwn &&= new URL(hop.url).origin === this.#port.origin
+      return this.#persevere(hop, isOwn, body)
+    }
+    if (Symbol.asyncIterator in Object(init?.body)) return send(request)
+    return follow(request, async (hop) => send(hop, new Uint8Array(await hop.clone().arrayBuffer())))
   }
 
   /** A web page as Markdown. It perseveres as `fetch` does, and throws `RefusalError` where that would return one. */
@@ -128,13 +134,13 @@ export class Agent {
   }
 
   /** Without `body`, the request's own is streamed, and so it is sent only once. */
-  async #persevere(request: Request, body?: Uint8Array): Promise<Response> {
+  async #persevere(request: Request, isOwn: boolean, body?: Uint8Array): Promise<Response> {
     const { signal } = request
     let waitLeftMs = this.#options.maxWaitMs ?? DEFAULT_MAX_WAIT_MS
     for (;;) {
       const { stoppedBy, count } = this.#decisions
       if (stoppedBy !== undefined) return responseFor(stoppedBy)
-      const response = await this.#port.send(request, body)
+      const response = await this.#port.send(request, body, isOwn)
       const refusal = await refusalOf(response)
       if (refusal === undefined) return response
       // Once admitted, a write may have been carried out, whatever cut it short.

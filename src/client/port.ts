@@ -29,15 +29,14 @@ export class Port {
   }
 
   /**
-   * One exchange, with the port itself or, for any other URL, with it as a proxy. An https URL is sent whole and not
+   * One exchange, with the port itself or, unless `isOwn`, with it as a proxy. An https URL is sent whole and not
    * tunnelled, so no CA needs trusting; the platform's `fetch` cannot do that, and would give up on a quiet stream.
    * `bytes` are the request's body, if that has been read.
    */
-  async send(request: Request, bytes?: Uint8Array): Promise<Response> {
+  async send(request: Request, bytes?: Uint8Array, isOwn = true): Promise<Response> {
     const { method, signal } = request
     signal.throwIfAborted()
     const url = new URL(request.url)
-    const isOwn = url.origin === this.origin
     // With no coding on offer, the gateway sends none.
     const given = [...request.headers].filter(
       ([name, value]) => name !== 'accept-encoding' && !value.includes(this.#token),

@@ -4,6 +4,7 @@ import type { Renewal } from '../grants/approval.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
 import type { Scope } from '../grants/scope.js'
+import type { Attestation } from '../grants/terms.js'
 
 export type Approval = ApprovalView
 export type Page = Fetched
@@ -23,6 +24,9 @@ export interface Limits {
 export interface AllowanceTerms extends Scope, Limits {
   class?: Class
   ttl?: string
+  approve?: Attestation
+  extend?: Attestation
+  refill?: Attestation
 }
 
 /** What is left out is inherited. */

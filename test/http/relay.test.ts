@@ -221,6 +221,17 @@ describe('aborts', () => {
     }
   })
 
+  test('a body that a close would end is broken by a reset', async () => {
+    const { path, called } = rig.expectCall()
+    const opening = rig.open(grant, path)
+    const { socket } = (await called).req
+    socket.write('HTTP/1.0 200 OK\r\n\r\nhalf')
+    const reply = await opening
+    await once(reply, 'readable')
+    socket.resetAndDestroy()
+    await expect(reply.toArray()).rejects.toThrow('aborted')
+  })
+
   test('an HTTP/1.0 client, for which a close ends the body, is reset instead', async () => {
     const { path, called } = rig.expectCall()
     const socket = await rig.connect()

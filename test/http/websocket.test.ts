@@ -114,7 +114,7 @@ describe('WebSockets', () => {
 })
 
 test('SIGTERM fails readiness, lets work finish, cuts the rest at the deadline, settles all and exits 0', async () => {
-  const rig = await startSocketRig('drain: 3s')
+  const rig = await startSocketRig('drain: 5s')
   const { gateway } = rig
   const grant = await gateway.issue('any')
   const { client } = await rig.pair(grant)

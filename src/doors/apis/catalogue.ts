@@ -39,12 +39,11 @@ export class Catalogue {
       credentials: credentialsOf(config, known.values),
     }))
     redactor.add(...entries.flatMap(({ credentials }) => credentials))
-    const byHost = new Map<string, Secrets>()
-    for (const { url, credentials } of entries.filter((entry) => entry.credentials.length > 0)) {
-      const secrets = byHost.get(url.hostname) ?? new Secrets()
-      byHost.set(url.hostname, secrets)
-      secrets.add(credentials)
+    const sent = new Map<string, string[]>()
+    for (const { url, credentials } of entries) {
+      if (credentials.length > 0) sent.set(url.hostname, [...(sent.get(url.hostname) ?? []), ...credentials])
     }
+    const byHost = new Map([...sent].map(([hostname, credentials]) => [hostname, new Secrets(credentials)]))
     for (const { name, config, url, credentials } of entries) {
       const secrets = byHost.get(url.hostname)
       const api = {

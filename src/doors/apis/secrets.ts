@@ -17,20 +17,15 @@ export class Secrets {
   bytes: readonly Buffer[] = []
   /** A character for a byte, as headers are. */
   private texts: readonly string[] = []
-  private readonly fixed: string[] = []
   private readonly tokens = new Map<string, string[]>()
 
-  add(secrets: string[]): void {
-    this.fixed.push(...secrets)
-    const redactor = new Redactor()
-    redactor.add(...this.fixed, ...[...this.tokens.values()].flat())
-    this.bytes = redactor.spellings.map((spelling) => Buffer.from(spelling))
-    this.texts = this.bytes.map((bytes) => bytes.toString('latin1'))
+  constructor(private readonly fixed: string[]) {
+    this.spell()
   }
 
   addToken(api: string, token: string): void {
     this.tokens.set(api, [...(this.tokens.get(api) ?? []), token].slice(-TOKENS_PER_API))
-    this.add([])
+    this.spell()
   }
 
   /** Also withdraws any offer of ranges of bytes, since requests for them are not passed on. */
@@ -41,6 +36,13 @@ export class Secrets {
       if (!this.texts.some((secret) => value.includes(secret))) return value
       return new Mask(this.bytes).next(Buffer.from(value, 'latin1'), true).toString('latin1')
     })
+  }
+
+  private spell(): void {
+    const redactor = new Redactor()
+    redactor.add(...this.fixed, ...[...this.tokens.values()].flat())
+    this.bytes = redactor.spellings.map((spelling) => Buffer.from(spelling))
+    this.texts = this.bytes.map((bytes) => bytes.toString('latin1'))
   }
 }
 
