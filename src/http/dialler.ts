@@ -7,19 +7,19 @@ import { LRUCache } from 'lru-cache'
 import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
 import { Refusal } from '../grants/refusal.js'
 import { type Endpoint, isPublicAddress, portOf, type Reach, reachesListener, withoutBrackets } from './address.js'
-import { UPSTREAM_TIMEOUTS } from './transfer.js'
+import { Refused, UPSTREAM_TIMEOUTS } from './transfer.js'
 
 const REMEMBERED_NAMES = 10_000
 const NAME_LIFETIME_MS = 30_000
 
 export type Resolver = (hostname: string) => Promise<LookupAddress[]>
 
-export class AddressForbidden extends Error {
+export class AddressForbidden extends Refused {
   override readonly name = 'AddressForbidden'
   readonly code = 'ADDRESS_FORBIDDEN'
 
-  get refusal(): Refusal {
-    return new Refusal('address_forbidden', `${this.message}. Do not retry it.`)
+  constructor(what: string) {
+    super(new Refusal('address_forbidden', `${what}. Do not retry it.`))
   }
 }
 
@@ -115,8 +115,12 @@ export class Dialler {
     const dial = buildConnector({ timeout: UPSTREAM_TIMEOUTS.connectTimeout, lookup: this.#lookup(port, reach) })
     // A socket does not call `lookup` for a literal address, so that case is checked here.
     return (options, done) => {
+      const connected: buildConnector.Callback = (...result) => {
+        result[1]?.on('error', keepResetAnError)
+        done(...result)
+      }
       this.check(origin.hostname, port, reach)
-        .then(() => dial(options, done))
+        .then(() => dial(options, connected))
         .catch((error: Error) => done(error, null))
     }
   }
@@ -129,6 +133,11 @@ export class Dialler {
       )
     }
   }
+}
+
+/** Under its own code, undici takes a reset for the end of a body of unstated length, which would then look whole. */
+function keepResetAnError(error: NodeJS.ErrnoException): void {
+  if (error.code === 'ECONNRESET') error.code = 'UND_ERR_SOCKET'
 }
 
 function localAddresses(): string[] {

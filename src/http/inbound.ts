@@ -5,7 +5,7 @@ import { JsonObject, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { PortRequest, ROOM_BYTES } from './room.js'
-import { BodyRefused } from './transfer.js'
+import { Refused } from './transfer.js'
 
 /** Of a body that has to be read whole. One that no rule reads is streamed, and has no limit. */
 export const MAX_BODY_BYTES = 32 * 2 ** 20
@@ -94,7 +94,7 @@ export class Inbound {
         else yield* once(chunk, cleared)
       }
       const refusal = length === undefined ? this.guard?.(NOTHING, true, draw) : undefined
-      if (refusal !== undefined) throw new BodyRefused(refusal)
+      if (refusal !== undefined) throw new Refused(refusal)
     } finally {
       // An origin that answers early leaves a rest, which must be read before the client will look at the answer.
       req.resume()
@@ -154,7 +154,7 @@ export class Inbound {
 }
 
 async function* once(chunk: Buffer, cleared: Refusal | Promise<boolean>): AsyncGenerator<Buffer> {
-  if (cleared instanceof Refusal) throw new BodyRefused(cleared)
+  if (cleared instanceof Refusal) throw new Refused(cleared)
   if (!(await cleared)) throw new Error('the request was cut')
   yield chunk
 }

@@ -2,14 +2,13 @@ import type { Duplex } from 'node:stream'
 import type { Dispatcher } from 'undici'
 import type { Outcome } from '../gate/passage.js'
 import { Refusal } from '../grants/refusal.js'
-import { AddressForbidden } from './dialler.js'
 import { endToEnd, type HeaderList } from './headers.js'
 
 /** Unless a request has its own. A reply may be long in coming, and a stream may be quiet for as long as its grant lasts. */
 export const UPSTREAM_TIMEOUTS = { connectTimeout: 10_000, headersTimeout: 15 * 60_000, bodyTimeout: 0 }
 
-/** What a request's body throws in order to break the request off, and to have the client told why. */
-export class BodyRefused extends Error {
+/** What a dial or a request's body throws in order to break the request off, and to have the client told why. */
+export class Refused extends Error {
   constructor(readonly refusal: Refusal) {
     super(refusal.detail)
   }
@@ -115,7 +114,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
   }
 
   private refusalFor(error: Error): Refusal {
-    if (error instanceof BodyRefused || error instanceof AddressForbidden) return error.refusal
+    if (error instanceof Refused) return error.refusal
     const cause = 'code' in error ? error.code : error.name
     const fate =
       this.sent === 'no' ? 'Nothing was sent, and nothing was charged.' : 'The request may have been carried out.'
