@@ -50,16 +50,11 @@ export class Dialler {
     })
   }
 
-  /** Names a port that this process listens on. Nothing is dialled there, whatever its reach. */
-  addOwnPort(listener: Endpoint): void {
-    this.#ownPorts.push(listener)
-  }
-
-  /** The same for a server, from whenever it listens. */
+  /** Nothing is dialled at this server's port from when it listens, whatever the reach. */
   avoid(server: Server): void {
     const add = (): void => {
       const address = server.address()
-      if (typeof address === 'object' && address !== null) this.addOwnPort(address)
+      if (typeof address === 'object' && address !== null) this.#ownPorts.push(address)
     }
     if (server.listening) add()
     else server.once('listening', add)

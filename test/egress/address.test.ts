@@ -88,7 +88,7 @@ describe('the dialler', () => {
 
   test('never dials one of our own ports', async () => {
     const { dialler, server, port, seen, get } = await setUp()
-    dialler.addOwnPort(server.address())
+    dialler.avoid(server)
     await expect(get('docs.test', 'private')).rejects.toThrow(/own ports/)
     await expect(get('127.0.0.1', 'private')).rejects.toThrow(/own ports/)
     await expect(dialler.connect('127.0.0.1', port, 'private')).rejects.toThrow(/own ports/)

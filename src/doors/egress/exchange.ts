@@ -12,7 +12,7 @@ import { hearStatus, judge, needsInspection, refusalFor, type Verdict } from './
 import { type Join, type Joins, MAX_GATHERED_BYTES, type Share } from './joins.js'
 import type { Site } from './sites/site.js'
 import { ALONE, regroup, spoilsOfBlock, spoilsOfReply, spoilsOfRevalidation } from './spoils.js'
-import { type Source, Tap } from './tap.js'
+import { MAX_BEHIND_BYTES, type Source, Tap } from './tap.js'
 
 /** A body that takes longer than this flows to everyone as it comes, and is broken off if it proves to be a block. */
 const SLOW_MS = 1500
@@ -88,7 +88,10 @@ export class Exchange implements Sink, Source {
     this.#size += chunk.length
     if (this.#isGathering) {
       joins.gatheredBytes += chunk.length
-      if (this.#size > MAX_BODY_BYTES || joins.gatheredBytes > MAX_GATHERED_BYTES) this.#stopSharing()
+      const isTooLarge = this.#size > MAX_BODY_BYTES
+      // Its length is one at which no reader can fall too far behind. With no length, each had better fetch its own.
+      if (isTooLarge && this.#head?.headers['content-length'] !== undefined) this.#goLive(this.#head)
+      if (isTooLarge || joins.gatheredBytes > MAX_GATHERED_BYTES) this.#stopSharing()
     }
     if (this.#isWithheld || this.#verdict === undefined || this.#isGathering) this.#chunks.push(chunk)
     else this.#chunks.length = 0
@@ -230,5 +233,5 @@ export class Exchange implements Sink, Source {
 
 function isGatherable(head: Head, method: string): boolean {
   const length = method === 'HEAD' ? 0 : Number(head.headers['content-length'] ?? 0)
-  return length <= MAX_BODY_BYTES && !isPersonal(head) && mediaType(head.headers) !== 'text/event-stream'
+  return length <= MAX_BEHIND_BYTES && !isPersonal(head) && mediaType(head.headers) !== 'text/event-stream'
 }

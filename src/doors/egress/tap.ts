@@ -9,7 +9,7 @@ import type { Errand } from './errand.js'
 import { listOf } from './fields.js'
 
 /** How far a caller may fall behind the fastest reader of a shared stream. */
-export const MAX_BEHIND_BYTES = 16 * 2 ** 20
+export const MAX_BEHIND_BYTES = 32 * 2 ** 20
 
 export interface Source {
   /** A tap can take more. */
