@@ -1,6 +1,7 @@
 import type { Amount, Amounts } from '../src/grants/amount.js'
 
 const BYTE_UNITS = ['B', 'kB', 'MB', 'GB', 'TB']
+const RATE_UNITS = Object.entries({ s: 1, min: 60 })
 const whole = new Intl.NumberFormat('en')
 const rough = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 })
 const TIME = { hour: '2-digit', minute: '2-digit', second: '2-digit', hourCycle: 'h23' } as const
@@ -37,7 +38,8 @@ export function bytes(count: number): string {
 
 /** Without its unit. Spend is shown digit for digit. */
 export function quantity(unit: string, value: Amount): string {
-  if (typeof value === 'string') return value.replace(/^\d+/, (digits) => whole.format(BigInt(digits)))
+  if (typeof value === 'string')
+    return value.replace(/^\d+/, (digits) => whole.format(BigInt(digits))).replace(/\.\d$/, '$&0')
   return unit === 'bytes' ? bytes(value) : number(value)
 }
 
@@ -64,10 +66,10 @@ export function span(ms: number): string {
   return ms >= 1000 ? `${Number((ms / 1000).toFixed(ms < 10_000 ? 1 : 0))} s` : `${Math.max(0, Math.round(ms))} ms`
 }
 
-export function perSecond(rate: number): string {
-  if (rate === 0) return 'none'
-  if (rate >= 1) return `${roughly(rate)}/s`
-  return rate * 60 >= 1 ? `${roughly(rate * 60)}/min` : `${roughly(rate * 3600)}/h`
+/** A way to write rates given per second, all in the unit that suits the largest. */
+export function ratesUpTo(largest: number): (rate: number) => string {
+  const [unit, seconds] = RATE_UNITS.find(([, seconds]) => largest * seconds >= 10) ?? ['h', 3600]
+  return (rate) => (rate === 0 ? 'none' : `${roughly(Number((rate * seconds).toFixed(1)))}/${unit}`)
 }
 
 /** In the reader's zone, with the day unless it is today. */

@@ -67,8 +67,8 @@ export function ApprovalCard({ approval }: Props): VNode {
           ),
           Cost: amounts(approval.cost),
           'Also gives': kind === 'call' && renewalsIn(approval),
-          'Left now': room && <Gauges room={room} />,
-          'Why you': notes.join(' '),
+          'Left now': room && <Gauges room={{ ...room, rate: undefined, in_flight: undefined }} />,
+          Note: notes.join(' '),
           Needs: <Quorum approval={approval} />,
         }}
       />

@@ -1,6 +1,6 @@
 // What the page of a grant and its statement both show.
 import type { VNode } from 'preact'
-import type { AllowanceBudget, Budget } from '../../src/grants/budget.js'
+import type { AllowanceBudget, Budget, Headroom } from '../../src/grants/budget.js'
 import type { Scope } from '../../src/grants/scope.js'
 import { amounts, fullTime, span } from '../format.js'
 import { Gauges } from '../parts/bars.js'
@@ -40,7 +40,7 @@ export function Limits({ grant: { limits, pool } }: Props): VNode {
       <Facts
         of={{
           Used: amounts(limits.used) || 'Nothing yet',
-          Left: <Gauges room={limits} />,
+          Left: <Gauges room={pool === undefined ? limits : beyond(pool, limits)} otherwise="Only the pool's limits" />,
           'Shared pool': pool && <Gauges room={pool} />,
           'Pool resets': pool?.resets_at && fullTime(pool.resets_at),
         }}
@@ -64,7 +64,7 @@ export function Allowances({ grant }: Props): VNode {
               <ScopeLine scope={allowance.scope} />
               {allowance.within && <ScopeLine scope={allowance.within} lead="only within" />}
             </div>
-            <Gauges room={allowance} />
+            <Gauges room={beyond(grant.limits, allowance)} otherwise="Only the limits above" />
             <div class="muted">
               {grant.status === 'active' && <p>{timeOf(allowance, grant)}</p>}
               {allowance.needs.approve !== 'nothing' && <Need what="Each call" who={allowance.needs.approve} />}
@@ -79,6 +79,19 @@ export function Allowances({ grant }: Props): VNode {
       )}
     </Panel>
   )
+}
+
+/** Leaves out the meters that are those of `outer`, which is shown already. */
+function beyond(outer: Headroom, room: Headroom): Headroom {
+  const own = Object.entries(room.remaining).filter(
+    ([unit, left]) => left !== outer.remaining[unit] || room.of[unit] !== outer.of[unit],
+  )
+  return {
+    ...room,
+    remaining: Object.fromEntries(own),
+    rate: JSON.stringify(room.rate) === JSON.stringify(outer.rate) ? undefined : room.rate,
+    in_flight: room.in_flight?.limit === outer.in_flight?.limit ? undefined : room.in_flight,
+  }
 }
 
 function timeOf({ seconds_left, needs }: AllowanceBudget, grant: Budget): string {

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import type { Rise } from '../../src/monitor/activity.js'
-import { percent, perSecond } from '../format.js'
+import { percent, ratesUpTo } from '../format.js'
 import { useLive } from '../live.js'
 import { Loaded, Panel, Table } from '../parts/layout.js'
 import { Holder, Text, Time } from '../parts/text.js'
@@ -35,6 +35,7 @@ function Answer({ rise, question }: { rise: Rise; question: Question }): VNode {
       </p>
     )
   }
+  const rate = ratesUpTo(rise.during)
   const share = Math.min(1, (first.during - first.before) / (rise.during - rise.before))
   const ledger = (agent: string | undefined): string =>
     href('ledger', undefined, { agent, door: question.door, since, until })
@@ -42,8 +43,8 @@ function Answer({ rise, question }: { rise: Rise; question: Question }): VNode {
     <>
       <p class="verdict">
         <strong>{first.agent === undefined ? 'Requests with no valid token' : <Text>{first.agent}</Text>}</strong> made{' '}
-        {percent(share)} of the rise from {perSecond(rise.before)} to {perSecond(rise.during)} between{' '}
-        <Time at={since} /> and <Time at={until} />.
+        {percent(share)} of the rise from {rate(rise.before)} to {rate(rise.during)} between <Time at={since} /> and{' '}
+        <Time at={until} />.
       </p>
       <Table
         rows={causes}
@@ -53,8 +54,8 @@ function Answer({ rise, question }: { rise: Rise; question: Question }): VNode {
             kind: 'wide',
             cell: ({ agent, busiest }) => <Holder {...busiest} agent={agent} />,
           },
-          { name: 'Before', kind: 'number minor', cell: ({ before }) => perSecond(before) },
-          { name: 'During', kind: 'number', cell: ({ during }) => perSecond(during) },
+          { name: 'Before', kind: 'number minor', cell: ({ before }) => rate(before) },
+          { name: 'During', kind: 'number', cell: ({ during }) => rate(during) },
           { name: 'Ledger', kind: 'number', cell: ({ agent }) => <a href={ledger(agent)}>Entries</a> },
         ]}
       />

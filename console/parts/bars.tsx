@@ -28,7 +28,13 @@ export function Gauge({ unit, left, of }: { unit: string; left: Amount; of: Amou
   )
 }
 
-export function Gauges({ room: { remaining, of, rate, in_flight } }: { room: Headroom }): VNode {
+export function Gauges({
+  room: { remaining, of, rate, in_flight },
+  otherwise = 'No limit',
+}: {
+  room: Headroom
+  otherwise?: string
+}): VNode {
   const paces = [
     rate && `${number(rate.limit)} calls in ${span(rate.per_seconds * 1000)} (${number(rate.remaining)} free now)`,
     in_flight && `${number(in_flight.limit)} at once (${number(in_flight.limit - in_flight.remaining)} running)`,
@@ -39,8 +45,8 @@ export function Gauges({ room: { remaining, of, rate, in_flight } }: { room: Hea
       {totals.map(([unit, left]) => (
         <Gauge key={unit} unit={unit} left={left} of={of[unit] ?? left} />
       ))}
-      {paces.length > 0 && <span class="muted paces">At most {paces.join(', and ')}</span>}
-      {totals.length + paces.length === 0 && <span class="muted">No limit</span>}
+      {paces.length > 0 && <span class="muted">At most {paces.join(', and ')}</span>}
+      {totals.length + paces.length === 0 && <span class="muted">{otherwise}</span>}
     </div>
   )
 }

@@ -93,7 +93,7 @@ function optionsFor(element: HTMLElement, props: Props, point: (index?: number) 
   return {
     width: element.clientWidth,
     height: HEIGHT,
-    padding: [8, 14, 0, 0],
+    padding: [8, 8, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false } },
     scales: { y: { range: (_plot, _least, most) => [0, Math.max(most * 1.1, bars ? 4 : 1)] } },
@@ -108,7 +108,7 @@ function optionsFor(element: HTMLElement, props: Props, point: (index?: number) 
       },
       {
         ...axis,
-        size: 46,
+        size: bars ? 36 : 48,
         space: 28,
         grid: { stroke: colour('line'), width: 1 },
         values: (_plot, ticks) => ticks.map((tick) => (Number.isInteger(tick) ? format(tick) : '')),

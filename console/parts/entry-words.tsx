@@ -39,7 +39,7 @@ export function remarksOn(entry: Recorded): string {
     entry.bytes && bytes(entry.bytes),
     duration_ms !== undefined && span(duration_ms),
     entry.cache && `cache ${entry.cache}`,
-    event === 'draw' && entry.allowance,
+    event === 'draw' && `allowance ${entry.allowance}`,
     event !== 'refuse' && amounts(spendIn(entry.cost)),
     event === 'ask' && `needs ${entry.detail}`,
     ...(attestation ?? []).map(evidenceInWords),

@@ -13,7 +13,7 @@ export type Mark = keyof typeof MARKS
 /** Prints the demo. On a terminal it has colour, and goes at a pace that a person can follow. */
 export class Narrator {
   private readonly json: boolean
-  private readonly paced: boolean
+  readonly paced: boolean
   private chapters = 0
 
   constructor(command: Command) {

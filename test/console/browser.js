@@ -1,0 +1,50 @@
+import { createRequire } from 'node:module'
+import { chromium } from 'playwright-core'
+import { findProgram } from '../support/programs.js'
+
+export const CHROMIUM = process.env.CHROMIUM ?? findProgram('chromium') ?? findProgram('google-chrome')
+export const DESKTOP = { width: 1360, height: 860 }
+export const PHONE = { width: 375, height: 740 }
+
+const QUIET = ['--disable-gpu', '--disable-quic', '--no-first-run', '--disable-background-networking']
+const axe = createRequire(import.meta.url)('axe-core').source
+
+export function launch() {
+  return chromium.launch({ executablePath: CHROMIUM, args: [...QUIET, '--disable-component-update', '--disable-sync'] })
+}
+
+/** A tab of its own browser profile. `faults` gathers exceptions, breaches of the policy and requests to elsewhere. */
+export async function newTab(browser, gateway, options) {
+  const context = await browser.newContext({ baseURL: gateway.adminUrl, viewport: DESKTOP, ...options })
+  const page = await context.newPage()
+  page.faults = []
+  page.on('pageerror', (error) => page.faults.push(String(error)))
+  page.on('console', (message) => /Content Security|Trusted/.test(message.text()) && page.faults.push(message.text()))
+  page.on('request', (request) => request.url().includes(gateway.adminUrl) || page.faults.push(request.url()))
+  return page
+}
+
+/** As the operator, unless `token` is another user's. */
+export async function signedIn(browser, gateway, { token = gateway.operatorToken, ...options } = {}) {
+  const page = await newTab(browser, gateway, options)
+  await page.goto((await gateway.succeed('/v1/sign-in-links', { token, json: {} })).url)
+  await page.getByRole('navigation').waitFor()
+  return page
+}
+
+export async function visit(page, path) {
+  await page.goto(`/console/${path}`)
+  await page.getByRole('heading', { level: 1 }).waitFor()
+  await page.waitForFunction(() => document.querySelector('.loading') === null)
+}
+
+/** What axe finds, of any weight, and whatever makes the page scroll sideways. */
+export async function flawsOf(page) {
+  if (await page.evaluate(() => window.axe === undefined)) await page.evaluate(axe)
+  return page.evaluate(async () => {
+    const { violations } = await window.axe.run({ resultTypes: ['violations'], preload: false })
+    const found = violations.map(({ id, impact, nodes }) => `${impact} ${id}: ${nodes[0].html}`)
+    const { scrollWidth, clientWidth } = document.documentElement
+    return scrollWidth > clientWidth ? [...found, `${scrollWidth} pixels wide`] : found
+  })
+}
