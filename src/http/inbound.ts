@@ -10,7 +10,7 @@ import { Refused } from './transfer.js'
 /** Of a body that has to be read whole. One that no rule reads is streamed, and has no limit. */
 export const MAX_BODY_BYTES = 32 * 2 ** 20
 const SMALL_BODY_BYTES = 64 * 1024
-/** A body that takes up room, and stops coming for this long, gives it up. */
+/** A body that is being read whole may be waiting outside the gate, where the end of no grant would cut it. */
 const STALLED_MS = 60_000
 const NOTHING = Buffer.alloc(0)
 
@@ -122,7 +122,7 @@ export class Inbound {
       const chunks: Buffer[] = []
       let size = 0
       let taken = 0
-      let stalled: NodeJS.Timeout | undefined
+      const stalled = req.complete ? undefined : setTimeout(() => stop(brokenOff()), STALLED_MS).unref()
       const stop = (result: Buffer | Refusal): void => {
         req.off('data', add).off('end', end)
         clearTimeout(stalled)
@@ -132,13 +132,11 @@ export class Inbound {
       const add = (chunk: Buffer): void => {
         size += chunk.length
         chunks.push(chunk)
+        stalled?.refresh()
         if (size > limit) stop(tooLarge(limit))
         else if (size <= SMALL_BODY_BYTES) return
         else if (room?.take(chunk.length) === false) stop(noRoom())
-        else {
-          taken += chunk.length
-          stalled = stalled?.refresh() ?? setTimeout(() => stop(brokenOff()), STALLED_MS).unref()
-        }
+        else taken += chunk.length
       }
       const end = (): void => {
         this.buffered = (chunks.length === 1 ? chunks[0] : undefined) ?? Buffer.concat(chunks)
@@ -169,5 +167,5 @@ function noRoom(): Refusal {
 }
 
 function brokenOff(): Refusal {
-  return new Refusal('invalid_request', 'The body broke off.')
+  return new Refusal('invalid_request', `The body broke off, or paused for over ${STALLED_MS / 1000} s.`)
 }
