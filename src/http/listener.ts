@@ -36,9 +36,12 @@ export class Listener {
     // Uploads and streams take as long as they take: a grant's end time bounds them, not a timeout.
     const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: KEEP_ALIVE_MS }
     const probes = { keepAlive: true, keepAliveInitialDelay: 60_000 }
+    // Node 20 lacks this option, and gives us every offer. Node 26 cannot read one again if it has a body.
+    const upgrades = { shouldUpgradeCallback: isWebSocket }
     this.server = createServer({
       ...timeouts,
       ...probes,
+      ...upgrades,
       maxHeaderSize: MAX_HEADER_BYTES,
       IncomingMessage: PortRequest,
     })
@@ -142,9 +145,9 @@ function destroy(this: Socket): void {
 }
 
 export function isWebSocket({ method, headers }: IncomingMessage): boolean {
-  return (
-    headers.upgrade?.toLowerCase() === 'websocket' && method === 'GET' && /\bupgrade\b/i.test(headers.connection ?? '')
-  )
+  if (headers.upgrade?.toLowerCase() !== 'websocket' || method !== 'GET') return false
+  const hasBody = headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0
+  return !hasBody && /\bupgrade\b/i.test(headers.connection ?? '')
 }
 
 /** A response for a request whose socket Node has let go of: an upgrade or a `CONNECT`. Ending it closes the socket. */

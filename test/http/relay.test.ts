@@ -346,7 +346,6 @@ describe('pipelining and other protocols', () => {
 
   test.each([
     ['a WebSocket handshake', (own) => rawHead(own, '/ws', ['Connection: Upgrade', 'Upgrade: websocket'])],
-    ['an offer of h2c', (own) => rawHead(own, '/h2c', H2C)],
     ['a CONNECT', () => `CONNECT ${rig.origin.host} HTTP/1.1\r\nHost: ${rig.origin.host}\r\n\r\n`],
   ])('%s pipelined behind an open reply closes that connection only', async (_, second) => {
     const own = await rig.gateway.issue('single')
