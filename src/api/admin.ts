@@ -29,7 +29,7 @@ export function adminApi(gate: Gate, users: Users, storage: Storage, monitor: Mo
     if (user === undefined) return new Refusal('no_grant', "Send a user's token.")
     if (hasRole(user, roles)) return user
     return new Refusal('forbidden', `This takes the role ${[...roles, 'operator'].join(' or ')}.`)
-  }, gate.core.log)
+  }, gate.core)
 
   // Probes come under whatever name their platform has for us, and learn nothing.
   api.app.get('/healthz', (context) => context.text('ok\n'))

@@ -14,6 +14,9 @@ import { Api, nothing } from './route.js'
 import { approvalSchema, budgetSchema, issuedSchema, label, remark, renewedSchema, wait } from './schemas.js'
 import { approvalView, approvalViews, budgetView, issuedView, lineageOf, renewedView } from './views.js'
 
+/** Its rules are compiled while everyone else waits, and its terms are kept for good. */
+const MAX_DELEGATION_BYTES = 64 * 1024
+
 export const renewalKeys = {
   allowance: z.string(),
   reason: remark.optional(),
@@ -23,7 +26,7 @@ export const renewalKeys = {
 
 /** `/v1/` on the gateway port: what the holder of a grant can do about it. */
 export function agentApi(gate: Gate): Api<Caller> {
-  const api = new Api<Caller>(async ({ req }) => gate.identify(bearerToken(req.header('authorization'))), gate.core.log)
+  const api = new Api<Caller>(async ({ req }) => gate.identify(bearerToken(req.header('authorization'))), gate.core)
   api.app.get('/v1/openapi.json', (context) => context.json(openApi('Metegate agent API', api.routes)))
   addGrantRoutes(api, gate)
   addChildRoutes(api, gate)
@@ -95,6 +98,7 @@ function addChildRoutes(api: Api<Caller>, gate: Gate): void {
       summary: 'Issue a narrower grant to a subagent; omitted parts are inherited',
       input: section({ agent: label.optional(), task: label.optional(), purpose: remark.optional(), ...narrowingKeys }),
       output: issuedSchema,
+      maxBytes: MAX_DELEGATION_BYTES,
     },
     async ({ who, input }) => issuedView(gate, await gate.issuing.delegate(who.grant, input, toNarrowing(input))),
   )
@@ -129,7 +133,7 @@ function addApprovalRoutes(api: Api<Caller>, gate: Gate): void {
       (await gate.outlook.ended(who.grant)) ??
       approvalViews(
         gate,
-        (await gate.pendingApprovals()).filter(
+        (await gate.approvals.pending()).filter(
           ({ grant, needs }) => grant === who.grant.id || needs.some((need) => counts(asOrchestrator(who), need)),
         ),
       ),

@@ -23,7 +23,7 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
       input: section({ limit: count.optional() }),
       output: z.array(approvalSchema),
     },
-    async ({ who, input }) => approvalViews(gate, (await gate.pendingApprovals()).slice(0, input.limit), asVoter(who)),
+    async ({ who, input }) => approvalViews(gate, (await gate.approvals.pending()).slice(0, input.limit), asVoter(who)),
   )
 
   api.add(
@@ -35,7 +35,7 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
       input: nothing,
       output: z.object({ pending: z.number() }),
     },
-    async () => ({ pending: (await gate.pendingApprovals()).length }),
+    async () => ({ pending: (await gate.approvals.pending()).length }),
   )
 
   api.add(

@@ -1,4 +1,3 @@
-import { createHmac } from 'node:crypto'
 import { z } from 'zod'
 import { narrowingKeys, quota, toNarrowing } from '../config/profile.js'
 import { count, period, section } from '../config/values.js'
@@ -60,14 +59,9 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       creates: true,
     },
     async ({ who, input, context }) => {
-      const key = context.req.header('idempotency-key')
-      // Derived from the issuer's own credential, so that a repeat gets the same token though none is stored.
-      const derived = createHmac('sha256', context.req.header('authorization') ?? '').update(`issue ${key}`)
-      const idempotency = key === undefined ? undefined : { key, token: `mgt_${derived.digest('base64url')}` }
-      return issuedView(
-        gate,
-        await gate.issuing.issue({ ...input, narrowing: toNarrowing(input), by: who.name, idempotency }),
-      )
+      const idempotencyKey = context.req.header('idempotency-key')
+      const request = { ...input, narrowing: toNarrowing(input), by: who.name, idempotencyKey }
+      return issuedView(gate, await gate.issuing.issue(request))
     },
   )
 
@@ -82,7 +76,10 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
         parent: optional.describe("A grant's id, or `none` for the roots of trees"),
         search: optional.describe('Part of an id, agent, task, profile, workload, subject or site'),
         status: statusSchema.optional(),
-        before: optional,
+        before: z
+          .string()
+          .regex(/^\w{1,64}$/, 'expected the id of a grant')
+          .optional(),
         limit: count.default(100),
       }),
       output: z.object({ grants: z.array(grantSummarySchema), next: optional.describe('`before` for the next page') }),
@@ -120,8 +117,8 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       summary: 'Revoke a grant by id, or every active grant that matches; each with its subtree',
       roles: ['issuer'],
       input: section({ id: optional, ...selectorKeys, reason: remark.optional() }).refine(
-        (input) => [input.id, ...SELECTORS.map((key) => input[key])].filter(Boolean).length > 0,
-        'name an id, or an agent, task, profile, workload, subject or site',
+        (input) => (input.id === undefined) === SELECTORS.some((key) => input[key] !== undefined),
+        'name either an id, or an agent, task, profile, workload, subject or site',
       ),
       output: z.object({ revoked: z.array(z.string()) }),
     },
@@ -193,7 +190,15 @@ export async function summary(store: Store, grant: Grant, status: Status): Promi
     status === 'active' ? await store.view([key], (rows) => liveDescendants(rows.get(key), rows.now)) : 0
   const { id, profile, agent, task, purpose, workload, subject, site } = grant
   return {
-    ...{ id, status, profile, agent, task, purpose, workload, subject, site },
+    id,
+    status,
+    profile,
+    agent,
+    task,
+    purpose,
+    workload,
+    subject,
+    site,
     parent: grant.ancestors[0],
     issued_at: new Date(grant.issued_at).toISOString(),
     expires_at: new Date(grant.ends_at).toISOString(),

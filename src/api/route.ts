@@ -1,16 +1,18 @@
 import type { HttpBindings } from '@hono/node-server'
 import { type Context, Hono } from 'hono'
-import type { Logger } from 'pino'
 import { z } from 'zod'
 import { parseInput } from '../config/issues.js'
+import type { Core } from '../gate/core.js'
 import type { Role } from '../gate/users.js'
-import { plainJson, readJson } from '../grants/json.js'
+import { JsonObject, plainJson, readJson } from '../grants/json.js'
 import { Refusal } from '../grants/refusal.js'
 import { Inbound } from '../http/inbound.js'
 import { refusalForFault } from '../http/listener.js'
 import { renderRefusal } from '../http/problem.js'
 
 const MAX_REQUEST_BYTES = 2 ** 20
+/** Fields in a person's or an agent's own words. They go into the ledger, so they lose any secret pasted into them. */
+const FREE_TEXT = ['agent', 'task', 'purpose', 'reason']
 
 export type Bindings = { Bindings: HttpBindings }
 
@@ -25,6 +27,8 @@ export interface Route<Input extends z.ZodType = z.ZodType, Output extends z.Zod
   /** The JSON body of a POST; otherwise the query. */
   input: Input
   output: Output
+  /** Of the body, if less than for other routes. */
+  maxBytes?: number
   /** Answers 201. */
   creates?: boolean
 }
@@ -45,10 +49,10 @@ export class Api<Who> {
 
   constructor(
     private readonly authenticate: (context: Context<Bindings>, route: Route) => Promise<Who | Refusal>,
-    log: Logger,
+    private readonly core: Pick<Core, 'log' | 'redactor'>,
   ) {
     this.app.notFound(({ req }) => refusalResponse(new Refusal('not_found', `There is no ${req.method} ${req.path}.`)))
-    this.app.onError((error) => refusalResponse(refusalForFault(error, log)))
+    this.app.onError((error) => refusalResponse(refusalForFault(error, core.log)))
   }
 
   add<Input extends z.ZodType, Output extends z.ZodType>(
@@ -60,7 +64,7 @@ export class Api<Who> {
       const who = await this.authenticate(context, route)
       if (who instanceof Refusal) return refusalResponse(who)
       const inbound = new Inbound(context.env.incoming, context.env.outgoing)
-      const given = route.method === 'POST' ? await readBody(inbound) : context.req.query()
+      const given = route.method === 'POST' ? await this.readBody(inbound, route) : context.req.query()
       const input = given instanceof Refusal ? given : parseInput(route.input, given)
       if (input instanceof Refusal) return refusalResponse(input)
       const result = await handle({ who, input, id: context.req.param('id') ?? '', context, gone: () => inbound.gone })
@@ -70,20 +74,26 @@ export class Api<Who> {
       return new Response(`${JSON.stringify(result)}\n`, { status: route.creates ? 201 : 200, headers })
     })
   }
+
+  /** JSON whatever its label, since `curl -d` calls everything a form. */
+  private async readBody(inbound: Inbound, { maxBytes = MAX_REQUEST_BYTES }: Route): Promise<unknown> {
+    const body = await inbound.readBody(maxBytes)
+    if (body instanceof Refusal) return body
+    const json = body.length === 0 ? new JsonObject() : readJson(new TextDecoder().decode(body))
+    if (json instanceof Refusal) return json
+    if (json instanceof JsonObject) {
+      for (const field of FREE_TEXT) {
+        const words = json.get(field)
+        if (typeof words === 'string') json.set(field, this.core.redactor.text(words))
+      }
+    }
+    return plainJson(json)
+  }
 }
 
 export function refusalResponse(refusal: Refusal): Response {
   const { status, headers, body } = renderRefusal(refusal)
   return new Response(body, { status, headers })
-}
-
-/** JSON whatever its label, since `curl -d` calls everything a form. */
-async function readBody(inbound: Inbound): Promise<unknown> {
-  const body = await inbound.readBody(MAX_REQUEST_BYTES)
-  if (body instanceof Refusal) return body
-  const json = body.length === 0 ? undefined : readJson(new TextDecoder().decode(body))
-  if (json === undefined) return {}
-  return json instanceof Refusal ? json : plainJson(json)
 }
 
 export const nothing = z.object({})

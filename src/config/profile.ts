@@ -1,19 +1,36 @@
 import { z } from 'zod'
 import { type Amounts, readDecimal } from '../grants/amount.js'
 import { POLICY_VARIABLES } from '../grants/attestation.js'
-import { completeAllowance, type Draft, type Narrowing, namesTargets } from '../grants/delegation.js'
-import type { Quota } from '../grants/meter.js'
+import { completeAllowance, type Draft, idleLimit, type Narrowing, namesTargets } from '../grants/delegation.js'
+import { COUNTS, type Quota } from '../grants/meter.js'
 import { CLASSES, OPERATION_VARIABLES } from '../grants/operation.js'
 import { readUrlPattern } from '../grants/pattern.js'
 import { idleException } from '../grants/scope.js'
 import type { Allowance, Attestation, Price, Terms } from '../grants/terms.js'
-import { count, decimal, httpUrl, list, name, named, period, rate, rule, scalar, section, size } from './values.js'
+import {
+  count,
+  decimal,
+  httpUrl,
+  list,
+  name,
+  named,
+  period,
+  rate,
+  rule,
+  SPLIT_NUMBER,
+  scalar,
+  section,
+  size,
+} from './values.js'
 
 const DEFAULT_TTL_MS = 3_600_000
-const COUNTS = ['calls', 'writes', 'bytes']
 export const MAX_ALLOWANCES = 10_000
 
-const unit = name.refine((value) => ![...COUNTS, 'rate', 'in_flight'].includes(value), 'this is a meter, not a unit')
+const unit = z
+  .string()
+  .refine((value) => !/^\d+$/.test(value), SPLIT_NUMBER)
+  .pipe(name)
+  .refine((value) => ![...COUNTS, 'rate', 'in_flight'].includes(value), 'this is a meter, not a unit')
 
 const quotaKeys = {
   calls: count.optional(),
@@ -102,15 +119,13 @@ const drafts = named(draft)
   .refine((all) => all.size <= MAX_ALLOWANCES, `more than the limit of ${MAX_ALLOWANCES} allowances`)
   .transform((all): Draft[] => [...all].map(([key, rest]) => ({ name: key, ...rest })))
 
-function flawOf({ class: kind, scope, quota, cost, approve }: Allowance): string | undefined {
+function flawOf(allowance: Allowance): string | undefined {
+  const { class: kind, scope, quota, approve } = allowance
   if (!namesTargets(scope)) return 'an allowance needs a scope: tools, apis, urls or paths'
   if (kind === 'irreversible' && approve === 'none' && quota.totals.calls === undefined) {
     return 'an irreversible allowance with `approve: none` needs a `calls` quota'
   }
-  const idle = idleException(scope)
-  if (idle !== undefined) return idle
-  const unpriced = Object.keys(quota.totals).find((key) => !COUNTS.includes(key) && cost?.[key] === undefined)
-  return unpriced && `\`spend\` limits ${unpriced}, but \`cost\` does not say what a call costs in ${unpriced}`
+  return idleException(scope) ?? idleLimit(quota, [allowance])
 }
 
 const pool = section({ per: period.optional(), ...quotaKeys })
@@ -127,20 +142,25 @@ export const profile = section({
   allow: drafts.prefault({}),
 }).transform(({ ttl, limits, pool, allow }, context): Terms => {
   const allowances = allow.map(completeAllowance)
-  for (const allowance of allowances) {
-    const message = flawOf(allowance)
-    if (message !== undefined) context.addIssue({ code: 'custom', message, path: ['allow', allowance.name] })
+  const report = (message: string | undefined, ...path: string[]): void => {
+    if (message !== undefined) context.addIssue({ code: 'custom', message, path })
   }
+  for (const allowance of allowances) report(flawOf(allowance), 'allow', allowance.name)
+  report(idleLimit(limits, allowances), 'limits', 'spend')
+  report(idleLimit(pool?.quota, allowances), 'pool', 'spend')
   return { ttl_ms: ttl, limits, pool, allowances }
 })
+
+function namesAsDrafts(input: unknown): unknown {
+  const names = typeof input === 'string' ? input.split(',').map((key) => key.trim()) : input
+  return Array.isArray(names) ? Object.fromEntries(names.map((key) => [key, {}])) : names
+}
 
 /** In a request for a narrower grant. `allow` is written as in a profile, or is a list of names to keep. */
 export const narrowingKeys = {
   ttl: period.optional(),
   limits: quota.optional(),
-  allow: z
-    .preprocess((input) => (Array.isArray(input) ? Object.fromEntries(input.map((key) => [key, {}])) : input), drafts)
-    .optional(),
+  allow: z.preprocess(namesAsDrafts, drafts).optional(),
   classes: list(z.enum(CLASSES)).optional(),
 }
 

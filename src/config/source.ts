@@ -35,6 +35,13 @@ export class ConfigSource {
         // What a double would change stays as it was typed: 0.10000000000000000001, 0755, 1.10.
         if (typeof node.value === 'number' && String(node.value) !== node.source) node.value = node.source
       },
+      Alias: (_, node, above) => {
+        const anchored = node.resolve(this.document)
+        if (anchored !== undefined && !above.includes(anchored)) return
+        const cause =
+          anchored === undefined ? 'names no anchor; put text that starts with "*" in quotes' : 'contains itself'
+        throw new ConfigError(`${shownAs}:${this.lineAt(node.range?.[0] ?? 0)}: the alias *${node.source} ${cause}`)
+      },
     })
   }
 
@@ -110,6 +117,9 @@ export class ConfigSource {
     if (error.code === 'TAB_AS_INDENT') return 'a tab is used to indent; YAML takes only spaces'
     const line = this.text.split('\n')[this.lineAt(error.pos[0]) - 1] ?? ''
     if (/^ *\t/.test(line)) return 'a tab is used to indent; YAML takes only spaces'
+    if (error.code === 'BAD_ALIAS') return `${error.message}; put text that starts with "*" in quotes`
+    if (line.includes('\u00a0'))
+      return `${error.message}; the line has a no-break space, which YAML does not take for a space`
     const hint = /[{[].*\$\{/.test(line) ? '; inside { } or [ ], put "${NAME}" in quotes' : ''
     return error.message + hint
   }

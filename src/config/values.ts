@@ -9,6 +9,9 @@ const SECOND = 1000
 const DAY = 86_400 * SECOND
 const MAX_DURATION_MS = 3650 * DAY
 
+/** Inside `{ }`, `1,000` is the number 1 and a key. */
+export const SPLIT_NUMBER = 'a comma splits a number in two; write it without separators'
+
 const TIME_UNITS: [RegExp, number][] = [
   [/^(ms|msecs?|milliseconds?)$/, 1],
   [/^(s|secs?|seconds?)$/, SECOND],
@@ -21,6 +24,9 @@ const TIME_UNITS: [RegExp, number][] = [
 /** Milliseconds from `90s`, `1 h`, `1h30m` or `2 days`. */
 export function readDuration(text: string): number | undefined {
   const spelled = text.trim().toLowerCase()
+  if (spelled === '0') return 0
+  // Elsewhere `1M` is a month, and a monthly pool must not turn into one that refills every minute.
+  if (/^\d+\s*M$/.test(text.trim())) return undefined
   if (!/^(\d+(\.\d+)?\s*[a-z]+\s*){1,4}$/.test(spelled)) return undefined
   let total = 0
   for (const [, amount, unit = ''] of spelled.matchAll(/([\d.]+)\s*([a-z]+)/g)) {
@@ -113,7 +119,7 @@ export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<
   const error = (issue: z.core.$ZodRawIssue): string | undefined => {
     const key = issue.code === 'unrecognized_keys' ? issue.keys[0] : undefined
     if (key === undefined) return undefined
-    if (/^\d+$/.test(key)) return 'a comma splits a number in two; write it without separators'
+    if (/^\d+$/.test(key)) return SPLIT_NUMBER
     return `unknown key "${key}"; the nearest valid key is "${closest(key, Object.keys(shape))}"`
   }
   return z.strictObject(shape, { error })

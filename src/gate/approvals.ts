@@ -1,9 +1,11 @@
-import { type Approval, approvalStatus, describeNeed, type Petition } from '../grants/approval.js'
+import { type Approval, approvalStatus, type Petition, refusalFor } from '../grants/approval.js'
+import { statusOf } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
-import { namesSecret, REDACTED } from '../ledger/redactor.js'
 import { APPROVALS, GRANTS } from '../store/kinds.js'
 import type { Due } from './assess.js'
+import { lineageRows } from './callers.js'
 import type { Core } from './core.js'
+import { approvalNotice } from './notices.js'
 import { ask, bindingIn, type Decision, decide, petitionKeys } from './petitions.js'
 import type { Ticket } from './ticket.js'
 import { Waiters } from './waiters.js'
@@ -27,11 +29,20 @@ export class Approvals {
   async ask(petition: Petition): Promise<Approval | Refusal> {
     const asked = await this.core.store.transact(petitionKeys(petition), (tx) => ask(tx, petition))
     if (asked instanceof Refusal) return asked
-    if (asked.fresh) this.tellPeople(asked.approval)
+    if (asked.fresh) this.core.notifier.send(approvalNotice(asked.approval))
     return asked.approval
   }
 
-  async askForCall(ticket: Ticket, { verdict, renewals, earlier }: Due): Promise<Approval | Refusal> {
+  /** Asks for a call's approval and holds it. Undefined means that it is no longer pending: judge the call again. */
+  async holdCall(ticket: Ticket, due: Due, timeoutMs: number, gone: () => boolean): Promise<Refusal | undefined> {
+    if (ticket.operation.observed) return new Refusal('approval_required', 'This call would wait for an approval.')
+    const asked = await this.askForCall(ticket, due)
+    if (asked instanceof Refusal) return asked
+    const approval = await this.hold(asked, timeoutMs, gone)
+    return approvalStatus(approval, this.core.store.now()) === 'pending' ? refusalFor(approval) : undefined
+  }
+
+  private async askForCall(ticket: Ticket, { verdict, renewals, earlier }: Due): Promise<Approval | Refusal> {
     const { grant, operation, cost, binding = '' } = ticket
     const { redactor } = this.core
     const args = operation.args === undefined ? undefined : redactor.shown(operation.args)
@@ -44,17 +55,31 @@ export class Approvals {
     }
     const { agent, task, profile, purpose, workload } = grant
     return this.ask({
-      ...{ kind: 'call', binding, tree: grant.root, needs: verdict.needs, notes: verdict.notes },
-      ...{ grant: grant.id, agent, task, profile, purpose, workload },
-      ...{ door: operation.door, allowance: ticket.allowances[0]?.name, class: operation.class },
-      ...{ operation: [operation.method, ...(operation.overrides ?? [])].join(' as '), target, args, cost },
-      ...{ earlier, renews: renewals },
+      kind: 'call',
+      binding,
+      tree: grant.root,
+      needs: verdict.needs,
+      notes: verdict.notes,
+      grant: grant.id,
+      agent,
+      task,
+      profile,
+      purpose,
+      workload,
+      door: operation.door,
+      allowance: ticket.allowances[0]?.name,
+      class: operation.class,
+      operation: [operation.method, ...(operation.overrides ?? [])].join(' as '),
+      target,
+      args,
+      cost,
+      earlier,
+      renews: renewals,
     })
   }
 
   async find(id: string): Promise<Approval | undefined> {
-    const key = APPROVALS.key(bindingIn(id))
-    const approval = await this.core.store.view([key], (rows) => rows.get(key))
+    const approval = await this.boundTo(bindingIn(id))
     return approval?.id === id ? approval : undefined
   }
 
@@ -62,9 +87,8 @@ export class Approvals {
     const approval = await this.find(id)
     if (approval === undefined) return new Refusal('not_found', `There is no approval ${id}.`)
     // A renewal can only be of the asker's own lineage.
-    const asker = approval.grant === undefined ? undefined : await this.core.store.peek(GRANTS.key(approval.grant))
-    const lineage = asker === undefined ? [] : [asker.id, ...asker.ancestors]
-    const keys = [...petitionKeys(approval), ...lineage.map((grant) => GRANTS.key(grant))]
+    const lineage = await lineageRows(this.core.store, approval.grant)
+    const keys = [...petitionKeys(approval), ...lineage.map((grant) => GRANTS.key(grant.id))]
     return this.core.store.transact(keys, (tx) => decide(tx, id, decision))
   }
 
@@ -74,8 +98,7 @@ export class Approvals {
     this.held++
     try {
       for (;;) {
-        // If it was used or has expired, an identical request may have replaced it already.
-        const approval = (await this.find(asked.id)) ?? { ...asked, used: true }
+        const approval = await this.fateOf(asked)
         const rest = deadline - performance.now()
         if (approvalStatus(approval, this.core.store.now()) !== 'pending') return approval
         if (rest <= 0 || this.releasing || gone()) return approval
@@ -91,37 +114,27 @@ export class Approvals {
     this.releasing = true
   }
 
-  /** The oldest first. */
+  /** The oldest first. Those of grants that have ended are left out: nothing could come of them. */
   async pending(): Promise<Approval[]> {
     const { store } = this.core
     const found: Approval[] = []
     for await (const [, approval] of store.reader.rows(APPROVALS)) {
-      if (approvalStatus(approval, store.now()) === 'pending') found.push(approval)
+      if (approvalStatus(approval, store.now()) !== 'pending') continue
+      if (statusOf(await lineageRows(store, approval.grant), store.now()) === 'active') found.push(approval)
     }
     return found.sort((a, b) => a.asked_at - b.asked_at)
   }
 
-  tellPeople(approval: Approval): void {
-    const { id, kind, grant, agent, task, allowance, operation, target, args, cost = {}, reason } = approval
-    const spend = Object.entries(cost).filter(([, amount]) => typeof amount === 'string')
-    const what =
-      operation === undefined ? approval.renews?.map(({ action }) => action).join(', ') : `${operation} ${target}`
-    this.core.notifier.send({
-      type: 'approval.pending',
-      headline: `A ${kind} needs approval by ${approval.needs.map(describeNeed).join(' and ')}.`,
-      facts: {
-        Agent: agent,
-        Task: task,
-        Allowance: allowance,
-        Action: what,
-        Arguments: JSON.stringify(args, (key, value) => (namesSecret(key) ? REDACTED : value)),
-        Cost: spend.map(([unit, amount]) => `${amount} ${unit}`).join(', ') || undefined,
-        Reason: reason,
-        Note: approval.notes.join(' ') || undefined,
-        Approve: `metegate approvals approve ${id}`,
-      },
-      link: `/console/approvals/${id}`,
-      data: { approval: id, kind, grant, agent, task, allowance, operation, target, cost },
-    })
+  private async boundTo(binding: string): Promise<Approval | undefined> {
+    const key = APPROVALS.key(binding)
+    return this.core.store.view([key], (rows) => rows.get(key))
+  }
+
+  /** A later request may have taken the record's place. It was used if its successor says so, and else is void. */
+  private async fateOf(asked: Approval): Promise<Approval> {
+    const current = await this.boundTo(asked.binding)
+    if (current?.id === asked.id) return current
+    if (current?.granted_before === asked.asked_at) return { ...asked, used: true }
+    return { ...asked, expires_at: Math.min(asked.expires_at, this.core.store.now()) }
   }
 }

@@ -9,8 +9,9 @@ import { GRANTS, POOLS, TERMS, type Token, WORKLOADS } from '../store/kinds.js'
 import type { Key, Rows, Store, Tx } from '../store/store.js'
 import { tokenKey } from './tokens.js'
 
-const MAX_LINEAGES = 200_000
-const MAX_COMPILED_ALLOWANCES = 200_000
+/** Of each cache. A grant counts as one, and terms as one for each `TERMS_UNIT` characters of their JSON. */
+const MAX_CACHED = 200_000
+const TERMS_UNIT = 256
 const TRANSIENT_GRACE_MS = 60_000
 
 /** What never changes about a grant and its ancestors, so it can be kept in memory on any node. */
@@ -35,11 +36,8 @@ export interface Caller {
 
 /** Turns tokens into callers. */
 export class Callers {
-  private readonly lineages = new LRUCache<string, Lineage>({ max: MAX_LINEAGES })
-  private readonly compiled = new LRUCache<string, CompiledTerms>({
-    maxSize: MAX_COMPILED_ALLOWANCES,
-    sizeCalculation: ({ allowances }) => allowances.length + 1,
-  })
+  private readonly lineages = new LRUCache<string, Lineage>({ max: MAX_CACHED, maxSize: MAX_CACHED })
+  private readonly compiled = new LRUCache<string, CompiledTerms>({ maxSize: MAX_CACHED, sizeCalculation: sizeOf })
 
   constructor(private readonly store: Store) {}
 
@@ -57,7 +55,9 @@ export class Callers {
     const grant = cached === undefined ? await this.store.peek(GRANTS.key(id)) : undefined
     if (grant === undefined) return cached
     const parent = grant.ancestors[0] === undefined ? undefined : await this.lineage(grant.ancestors[0])
-    const members = [{ key: GRANTS.key(id), terms: await this.terms(grant.terms) }, ...(parent?.members ?? [])]
+    const shared = this.compiled.has(grant.terms)
+    const terms = await this.terms(grant.terms)
+    const members = [{ key: GRANTS.key(id), terms }, ...(parent?.members ?? [])]
     if (members.length !== grant.ancestors.length + 1) throw new Error(`an ancestor of grant ${id} is missing`)
     const { profile, agent, task, purpose, workload, subject, site } = grant
     const poolId = subject === undefined ? profile : `${profile} ${subject}`
@@ -78,7 +78,8 @@ export class Callers {
       poolKey: POOLS.key(poolId),
       workloadKey: workload === undefined ? undefined : WORKLOADS.key(workload),
     }
-    this.lineages.set(id, lineage)
+    // A lineage keeps its terms in memory, so it answers for those that were compiled for it.
+    this.lineages.set(id, lineage, { size: shared ? 1 : sizeOf(terms) })
     return lineage
   }
 
@@ -106,6 +107,10 @@ export class Callers {
   }
 }
 
+function sizeOf({ terms }: CompiledTerms): number {
+  return Math.ceil(JSON.stringify(terms).length / TERMS_UNIT)
+}
+
 /** The lineage's rows as they stand; undefined if it was transient and has been dropped. */
 export function membersOf(rows: Rows, lineage: Lineage): [Member, ...Member[]] | undefined {
   const members: Member[] = []
@@ -116,6 +121,14 @@ export function membersOf(rows: Rows, lineage: Lineage): [Member, ...Member[]] |
   }
   // A lineage has at least the grant itself.
   return members as [Member, ...Member[]]
+}
+
+/** A grant and its ancestors as this node last saw them; none, if there is no such grant. */
+export async function lineageRows(store: Store, id: string | undefined): Promise<Grant[]> {
+  const grant = id === undefined ? undefined : await store.peek(GRANTS.key(id))
+  if (grant === undefined) return []
+  const ancestors = await Promise.all(grant.ancestors.map((ancestor) => store.peek(GRANTS.key(ancestor))))
+  return [grant, ...ancestors.filter((ancestor) => ancestor !== undefined)]
 }
 
 export function saveGrant(tx: Tx, grant: Grant, key: Key<Grant> = GRANTS.key(grant.id)): void {

@@ -1,5 +1,12 @@
-import { randomBytes } from 'node:crypto'
-import { childTerms, MAX_DEPTH, MAX_DESCENDANTS, type Narrowing, narrowedTerms } from '../grants/delegation.js'
+import { createHmac, randomBytes } from 'node:crypto'
+import {
+  childTerms,
+  idleLimit,
+  MAX_DEPTH,
+  MAX_DESCENDANTS,
+  type Narrowing,
+  narrowedTerms,
+} from '../grants/delegation.js'
 import { type Grant, type Holder, whyEnded } from '../grants/grant.js'
 import { unused } from '../grants/meter.js'
 import { Refusal } from '../grants/refusal.js'
@@ -39,40 +46,66 @@ export interface IssueRequest extends Pick<Holder, 'agent' | 'task'> {
   purpose?: string
   narrowing?: Narrowing
   by: string
-  /** A repeat under the same key gives the same grant. `token` must then be the same too, as none is stored. */
-  idempotency?: { key: string; token: string }
+  /** A repeat by the same user under the same key gives the same grant and token. */
+  idempotencyKey?: string
 }
 
 /** Makes grants: from a profile, or from another grant. */
 export class Issuing {
-  private readonly hashes = new WeakMap<Terms, string>()
+  /** Of each profile's terms: the hash, and the terms as the ledger may show them. */
+  private readonly digests = new WeakMap<Terms, { hash: string; shown: Terms }>()
 
   constructor(private readonly core: Core) {}
 
   blueprint({ holder, terms, profile, purpose: declared, transient, ...recorded }: Charter): Blueprint {
-    const purpose = declared && this.core.redactor.text(declared)
+    const { store, config, redactor } = this.core
+    const purpose = declared && redactor.text(declared)
     // The time comes first so that ids sort by age.
-    const id = `g_${this.core.store.now().toString(36).padStart(9, '0')}${randomBytes(6).toString('hex')}`
-    const hash = this.hashes.get(terms) ?? digestOf(JSON.stringify(terms))
-    this.hashes.set(terms, hash)
+    const id = `g_${store.now().toString(36).padStart(9, '0')}${randomBytes(6).toString('hex')}`
+    const { hash, shown } = this.digest(terms)
     const create = (tx: Tx, parent?: Grant): Grant => {
-      const ancestors = parent === undefined ? [] : [parent.id, ...parent.ancestors]
-      const ends_at = Math.min(tx.now + terms.ttl_ms, parent?.ends_at ?? Infinity)
-      const life = { issued_at: tx.now, ends_at, limits: terms.limits, usage: unused(), lines: {}, strikes: 0 }
-      const grant: Grant = { id, profile, ...holder, purpose, terms: hash, ancestors, ...life, transient }
+      const grant: Grant = {
+        id,
+        profile,
+        ...holder,
+        purpose,
+        terms: hash,
+        ancestors: parent === undefined ? [] : [parent.id, ...parent.ancestors],
+        issued_at: tx.now,
+        ends_at: Math.min(tx.now + terms.ttl_ms, parent?.ends_at ?? Infinity),
+        limits: terms.limits,
+        usage: unused(),
+        lines: {},
+        strikes: 0,
+        transient,
+      }
       if (tx.get(TERMS.key(hash)) === undefined) tx.put(TERMS.key(hash), terms)
       saveGrant(tx, grant)
       tx.record({
-        ...entryFor('issue', grant, ancestors.at(-1)),
-        ...{ profile, purpose, parent: parent?.id, expires_at: new Date(ends_at).toISOString(), ...recorded },
-        ...{ terms, config: this.core.config.value.hash, transient },
+        ...entryFor('issue', grant, grant.ancestors.at(-1)),
+        profile,
+        purpose,
+        parent: parent?.id,
+        expires_at: new Date(grant.ends_at).toISOString(),
+        ...recorded,
+        terms: shown,
+        config: config.value.hash,
+        transient,
       })
       return grant
     }
     return { id, keys: [GRANTS.key(id), TERMS.key(hash)], create }
   }
 
-  async issue({ profile, agent, task, purpose, narrowing, by, idempotency }: IssueRequest): Promise<Issued | Refusal> {
+  async issue({
+    profile,
+    agent,
+    task,
+    purpose,
+    narrowing,
+    by,
+    idempotencyKey,
+  }: IssueRequest): Promise<Issued | Refusal> {
     const { profiles } = this.core.config.value
     const whole = profiles.get(profile)
     if (whole === undefined) {
@@ -84,11 +117,13 @@ export class Issuing {
     const narrows = Object.values(narrowing ?? {}).some((part) => part !== undefined)
     const terms = narrowing !== undefined && narrows ? narrowedTerms(whole, narrowing) : whole
     if (terms instanceof Refusal) return terms
+    const idle = idleLimit(narrowing?.limits, whole.allowances)
+    if (idle !== undefined) return new Refusal('invalid_request', `limits: ${idle}.`)
 
     const blueprint = this.blueprint({ profile, holder: { agent, task }, purpose, terms, by })
-    const token = idempotency?.token ?? newSecret('mgt')
-    const once = idempotency && ISSUES.key(digestOf(JSON.stringify([by, idempotency.key])))
-    const request = digestOf(JSON.stringify([profile, agent, task, purpose, narrowing, token]))
+    const once = idempotencyKey ? ISSUES.key(digestOf(JSON.stringify([by, idempotencyKey]))) : undefined
+    const token = once === undefined ? newSecret('mgt') : await this.repeatableToken(once)
+    const request = digestOf(JSON.stringify([profile, agent, task, purpose, narrowing]))
     return this.core.store.transact([...blueprint.keys, tokenKey(token), ...(once ? [once] : [])], (tx) => {
       const earlier = once && tx.get(once)
       if (earlier?.request === request) return { id: earlier.grant, token }
@@ -114,6 +149,8 @@ export class Issuing {
     // The row has the limits and the end time as an operator may have raised them.
     const terms = childTerms({ ...own.terms.terms, limits: row.limits, ttl_ms: row.ends_at - row.issued_at }, asked)
     if (terms instanceof Refusal) return terms
+    const idle = idleLimit(asked.limits, parent.members.at(-1)?.terms.terms.allowances ?? [])
+    if (idle !== undefined) return new Refusal('invalid_request', `limits: ${idle}.`)
 
     const { agent = parent.agent, task = parent.task, purpose = parent.purpose } = holder
     const { profile, workload, subject, site } = parent
@@ -139,5 +176,23 @@ export class Issuing {
       tx.put(tokenKey(token), { grant: child.id })
       return { id: child.id, token }
     })
+  }
+
+  /** No token is stored, so one that a repeat must get again, from any node, is derived from a key that they share. */
+  private async repeatableToken(issue: string): Promise<string> {
+    const key = await this.core.keyring.obtain('issue', () => randomBytes(32).toString('base64'))
+    return `mgt_${createHmac('sha256', key).update(issue).digest('base64url')}`
+  }
+
+  private digest(terms: Terms): { hash: string; shown: Terms } {
+    const known = this.digests.get(terms)
+    if (known !== undefined) return known
+    // An engine's URL or a rule may hold a secret.
+    const redact = (_: string, value: unknown): unknown =>
+      typeof value === 'string' ? this.core.redactor.text(value) : value
+    const json = JSON.stringify(terms)
+    const digest = { hash: digestOf(json), shown: JSON.parse(json, redact) }
+    this.digests.set(terms, digest)
+    return digest
   }
 }

@@ -1,13 +1,18 @@
 // What a grant could do as things stand. Nothing here spends or records.
 import { type Budget, budgetOf } from '../grants/budget.js'
 import { steppedDownFrom, whyEnded } from '../grants/grant.js'
-import { candidates } from '../grants/match.js'
-import type { Address, Class } from '../grants/operation.js'
-import type { Refusal } from '../grants/refusal.js'
+import { baseCost, candidates } from '../grants/match.js'
+import type { Address, Class, Operation } from '../grants/operation.js'
+import { Refusal } from '../grants/refusal.js'
+import { metersAlong, totalShortage } from '../grants/shortage.js'
+import type { Allowance } from '../grants/terms.js'
 import type { Rows } from '../store/store.js'
+import { linksOf } from './assess.js'
 import { type Lineage, membersOf, unknownToken } from './callers.js'
 import type { Core } from './core.js'
 import { addSharedMeters, meterKeys, poolOf } from './ticket.js'
+
+const ALLOWANCES_IN_REFUSAL = 20
 
 export class Outlook {
   constructor(private readonly core: Core) {}
@@ -24,6 +29,29 @@ export class Outlook {
   /** Why the grant is no longer active, if it is not. For what is served without a draw. */
   ended(grant: Lineage): Refusal | undefined | Promise<Refusal | undefined> {
     return this.core.store.view(grant.keys, (rows) => endedIn(rows, grant))
+  }
+
+  /** Why a request would be refused whatever its body held, if it would. */
+  async hopeless(
+    grant: Lineage,
+    operation: Operation,
+    allowances: Allowance[] | 'unread',
+  ): Promise<Refusal | undefined> {
+    if (allowances === 'unread') return this.ended(grant)
+    return this.core.store.view(grant.keys, (rows) => {
+      const links = linksOf(rows, { grant, operation, allowances })
+      return links instanceof Refusal ? links : totalShortage(metersAlong(links), baseCost(operation), rows.now)
+    })
+  }
+
+  /** Adds the budget. That a grant has ended matters more than whatever else was wrong with its request. */
+  async explain(grant: Lineage, refusal: Refusal): Promise<Refusal> {
+    const { terms } = grant.members[0] ?? {}
+    const named = refusal.particulars.allowance
+    const some = terms?.terms.allowances.slice(0, ALLOWANCES_IN_REFUSAL).map(({ name }) => name)
+    const budget = await this.budget(grant, named !== undefined && terms?.named(named) ? [named] : some)
+    const cause = budget?.status === 'active' ? refusal : ((await this.ended(grant)) ?? refusal)
+    return new Refusal(cause.code, cause.detail, cause.particulars, budget)
   }
 
   /** A test of whether some call of a class to an address could be in scope; or why the grant has ended. */

@@ -14,6 +14,7 @@ import {
 import { renewLine } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
+import { keptTarget } from '../ledger/redactor.js'
 import { APPROVALS, GRANTS, PENDING } from '../store/kinds.js'
 import type { Key, Tx } from '../store/store.js'
 import { entryFor, saveGrant } from './callers.js'
@@ -130,7 +131,8 @@ function stillDescribes(approval: Approval, petition: Petition): boolean {
 }
 
 function entryOf(event: Entry['event'], approval: Approval): Entry {
-  const { id, kind, grant, tree, agent, task, workload, door, allowance, operation, target, cost } = approval
+  const { id, kind, grant, tree, agent, task, workload, door, allowance, operation, cost } = approval
+  const target = approval.target && keptTarget(approval.target)
   const root = grant === undefined || grant === tree ? undefined : tree
   const call = { door, allowance, class: approval.class, operation, target, cost }
   return { time: undefined, event, grant, root, agent, task, workload, ...call, approval: id, action: kind }

@@ -79,15 +79,17 @@ export class RefusalLog {
     const { allowance, meter, approval } = refusal.particulars
     return {
       ...(grant === undefined ? { time: undefined, event: 'refuse' } : entryFor('refuse', grant, grant.root)),
-      ...{ door, allowance, class: attempted.class, operation: clip(method, 100), host },
+      door,
+      allowance,
+      class: attempted.class,
+      operation: clip(method, 100),
+      host,
       ...shownInLedger(this.core, attempted),
-      ...{
-        code: refusal.code,
-        observed: attempted.observed,
-        meter,
-        approval,
-        detail: clip(redactor.text(refusal.detail), 500),
-      },
+      code: refusal.code,
+      observed: attempted.observed,
+      meter,
+      approval,
+      detail: clip(redactor.text(refusal.detail), 500),
     }
   }
 

@@ -18,6 +18,7 @@ import { Due, weighRenewals } from './assess.js'
 import { type Lineage, membersOf, unknownToken } from './callers.js'
 import type { Core } from './core.js'
 import { askEngines } from './engine.js'
+import { approvalNotice } from './notices.js'
 import { ask, decide, petitionKeys, renew } from './petitions.js'
 import { bindingOf } from './ticket.js'
 
@@ -43,12 +44,10 @@ export async function requestRenewal(
   request: RenewalRequest,
 ): Promise<Renewal[] | Refusal> {
   const { store, config, log } = core
-  const place = { binding: bindingOf('renewal', grant.id, request.allowance), tree: grant.root }
   const reason = request.reason && core.redactor.text(request.reason)
+  const keys = [...grant.keys, ...petitionKeys(placeOf(grant, request.allowance))]
   const attempt = (answers: ReadonlyMap<string, Answer>): Promise<Renewal[] | Asked | Due | Refusal> =>
-    store.transact([...grant.keys, ...petitionKeys(place)], (tx) =>
-      step(tx, grant, { ...request, reason }, place, answers),
-    )
+    store.transact(keys, (tx) => step(tx, grant, { ...request, reason }, answers))
 
   let answers: ReadonlyMap<string, Answer> = new Map()
   let result = await attempt(answers)
@@ -57,17 +56,25 @@ export async function requestRenewal(
     result = await attempt(answers)
   }
   if (result instanceof Refusal || Array.isArray(result)) return result
-  if (result.fresh && !result.approval.used) approvals.tellPeople(result.approval)
+  if (result.fresh && !result.approval.used) core.notifier.send(approvalNotice(result.approval))
   const waitMs = request.waitMs ?? config.value.approval_wait
   const approval = await approvals.hold(result.approval, waitMs, request.gone ?? (() => false))
-  return approvalStatus(approval, store.now()) === 'used' ? (approval.renews ?? []) : refusalFor(approval)
+  const status = approvalStatus(approval, store.now())
+  if (status === 'used') return approval.renews ?? []
+  if (status !== 'expired') return refusalFor(approval)
+  const detail = 'Nothing was renewed: the request ran out, or a later one for this allowance took its place.'
+  return new Refusal('conflict', detail, { next: 'renew', allowance: request.allowance })
+}
+
+/** An allowance has one request for renewal at a time. */
+function placeOf(grant: Lineage, allowance: string): Pick<Petition, 'binding' | 'tree'> {
+  return { binding: bindingOf('renewal', grant.id, allowance), tree: grant.root }
 }
 
 function step(
   tx: Tx,
   grant: Lineage,
   { allowance, reason, action, voter }: RenewalRequest,
-  place: Pick<Petition, 'binding' | 'tree'>,
   answers: ReadonlyMap<string, Answer>,
 ): Renewal[] | Asked | Due | Refusal {
   const members = membersOf(tx, grant)
@@ -85,6 +92,7 @@ function step(
   const verdict = new Verdict()
   const renews = weighRenewals(verdict, wanted(links[0], links, action, tx.now), { reason, answers })
   if (verdict.questions.length > 0) return new Due(verdict, renews)
+  const place = placeOf(grant, allowance)
   const earlier = tx.get(APPROVALS.key(place.binding))
   if (earlier !== undefined && approvalStatus(earlier, tx.now) === 'denied') return refusalFor(earlier)
   if (verdict.needs.length === 0) {

@@ -1,10 +1,10 @@
 import type { Config } from '../config/config.js'
 import type { Amounts } from '../grants/amount.js'
 import type { Answer, Occasion } from '../grants/attestation.js'
-import { canonicalJson, foldCase, JsonObject } from '../grants/json.js'
+import { canonicalJson, JsonObject } from '../grants/json.js'
 import { costOf, matchAllowance, outOfScope, pricedByArgs } from '../grants/match.js'
 import { unused } from '../grants/meter.js'
-import type { Operation } from '../grants/operation.js'
+import { fieldSteps, type Operation } from '../grants/operation.js'
 import { currentUsage } from '../grants/pool.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Meter } from '../grants/shortage.js'
@@ -115,9 +115,9 @@ function digestOfCall({ door, method, overrides, target, args = null }: Operatio
 /** Many servers merge the query into the body's fields, and differ on which one wins. */
 function queryClash({ address, args }: Operation): Refusal | undefined {
   if (address.kind === 'tools' || address.path.query === '' || !(args instanceof JsonObject)) return undefined
-  const stem = (key: string): string => foldCase(key.split('[')[0] ?? key)
-  const inQuery = new Set([...new URLSearchParams(address.path.query).keys()].map(stem))
-  const twice = [...args.keys()].find((key) => inQuery.has(stem(key)))
+  const { query } = address.path
+  const inQuery = new Set([...new URLSearchParams(query).keys()].map((key) => fieldSteps(key)[0]))
+  const twice = [...args.keys()].find((key) => inQuery.has(fieldSteps(key)[0]))
   return twice === undefined
     ? undefined
     : new Refusal('ambiguous_request', `"${twice}" is in both the query and the body.`)

@@ -1,10 +1,14 @@
 import type { Amounts } from './amount.js'
 import type { Link } from './grant.js'
 import { plainJson } from './json.js'
-import { factsOf, OPERATION_VARIABLES, type Operation } from './operation.js'
+import { factsOf, OPERATION_VARIABLES, type Operation, readingsOf, targetAs } from './operation.js'
 import { Refusal } from './refusal.js'
 import type { Facts } from './rule.js'
 import type { Action } from './terms.js'
+
+/** An engine is asked once for each reading that differs in these. It finds the query in `target`. */
+const ENGINE_VARIABLES = new Set(['method', 'path'])
+const MAX_ENGINE_READINGS = 8
 
 /** Why something was let through, as the ledger keeps it. */
 export interface Evidence {
@@ -65,20 +69,8 @@ export class Verdict {
       return this.fall(`The record is not clean: see ledger entry ${grant.strike}.`)
     }
     if ('quorum' in rule) return this.need({ kind: 'people', ...rule })
-    if ('policy' in rule) {
-      const policy = link.terms.policy(rule.policy)
-      const call = occasion.operation && factsOf(occasion.operation, policy.variables)
-      const passed = !(call instanceof Refusal) && policy.test({ ...call, ...facts(action, link, occasion) }) === true
-      return passed ? this.pass({ rule: 'policy', ...rule }) : this.fall(`The policy did not pass: ${rule.policy}`)
-    }
-    const id = `${action} ${grant.id} ${allowance.name}`
-    const answer = occasion.answers.get(id)
-    if (answer === undefined) {
-      this.questions.push({ id, url: rule.engine, input: engineInput(action, link, occasion) })
-      return this
-    }
-    if (!answer.allow) return this.fall('The policy engine did not allow it.')
-    return this.pass({ rule: 'engine', engine: new URL(rule.engine).pathname, decision: answer.decision })
+    if ('policy' in rule) return this.weighPolicy(rule.policy, action, link, occasion)
+    return this.weighEngine(rule.engine, action, link, occasion)
   }
 
   /** A rule that fails falls to a person. */
@@ -100,6 +92,34 @@ export class Verdict {
     this.strike ??= other.strike
   }
 
+  private weighPolicy(source: string, action: Action, link: Link, occasion: Occasion): this {
+    const policy = link.terms.policy(source)
+    const known = facts(action, link, occasion)
+    const passes = (call: Facts | Refusal): boolean =>
+      !(call instanceof Refusal) && policy.test({ ...call, ...known }) === true
+    if (callFacts(occasion.operation, policy.variables).every(passes))
+      return this.pass({ rule: 'policy', policy: source })
+    return this.fall(`The policy did not pass: ${source}`)
+  }
+
+  private weighEngine(url: string, action: Action, link: Link, occasion: Occasion): this {
+    const { operation, answers } = occasion
+    const calls = callFacts(operation, ENGINE_VARIABLES)
+    if (calls.length > MAX_ENGINE_READINGS)
+      return this.fall('The request can be read in too many ways to ask the engine.')
+    const idOf = (reading: number): string => `${action} ${link.grant.id} ${link.allowance.name} ${reading}`
+    const had = calls.map((_, reading) => answers.get(idOf(reading)))
+    if (had.includes(undefined)) {
+      const args =
+        operation?.args === undefined || Buffer.isBuffer(operation.args) ? undefined : plainJson(operation.args)
+      const known = { ...facts(action, link, occasion), args }
+      this.questions.push(...calls.map((call, reading) => ({ id: idOf(reading), url, input: { ...call, ...known } })))
+      return this
+    }
+    if (!had.every((answer) => answer?.allow)) return this.fall('The policy engine did not allow it.')
+    return this.pass({ rule: 'engine', engine: new URL(url).pathname, decision: had[0]?.decision })
+  }
+
   private pass(evidence: Evidence): this {
     addOnce(this.evidence, evidence)
     return this
@@ -108,29 +128,35 @@ export class Verdict {
 
 export const POLICY_VARIABLES = [
   ...OPERATION_VARIABLES,
-  ...[
-    'action',
-    'allowance',
-    'class',
-    'grant',
-    'target',
-    'cost',
-    'used',
-    'refills',
-    'extensions',
-    'clean_record',
-    'reason',
-  ],
+  'action',
+  'allowance',
+  'class',
+  'grant',
+  'target',
+  'cost',
+  'used',
+  'refills',
+  'extensions',
+  'clean_record',
+  'reason',
 ]
 
-function facts(action: Action, { grant, allowance, line }: Link, { operation, cost, reason }: Occasion): Facts {
+/** The facts of each reading of a call. A renewal has no call, and is judged once. */
+function callFacts(operation: Operation | undefined, variables: ReadonlySet<string>): (Facts | Refusal)[] {
+  if (operation === undefined) return [{}]
+  return readingsOf(operation, variables).map(({ method, path }) => {
+    const call = factsOf({ ...operation, method }, variables, path)
+    return call instanceof Refusal ? call : { ...call, target: targetAs(operation, path) }
+  })
+}
+
+function facts(action: Action, { grant, allowance, line }: Link, { cost, reason }: Occasion): Facts {
   const { id, profile, agent, task, purpose, workload } = grant
   return {
     action,
     allowance: allowance.name,
     class: allowance.class,
     grant: { id, profile, agent, task, purpose, workload, depth: grant.ancestors.length },
-    target: operation?.target,
     cost: cost && numbers(cost),
     used: numbers({ calls: 0, writes: 0, bytes: 0, ...line.used }),
     refills: line.period,
@@ -138,12 +164,6 @@ function facts(action: Action, { grant, allowance, line }: Link, { operation, co
     clean_record: line.strikes === grant.strikes,
     reason,
   }
-}
-
-function engineInput(action: Action, link: Link, occasion: Occasion): Facts {
-  const { method, args } = occasion.operation ?? {}
-  const readable = args === undefined || Buffer.isBuffer(args) ? undefined : plainJson(args)
-  return { ...facts(action, link, occasion), method, args: readable }
 }
 
 function numbers(amounts: Amounts): Record<string, number> {

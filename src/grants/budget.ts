@@ -94,7 +94,15 @@ export function budgetOf(
 
   const { id, profile, agent, task, workload, subject, site, purpose } = grant
   return {
-    ...{ id, status, profile, agent, task, workload, subject, site, purpose },
+    id,
+    status,
+    profile,
+    agent,
+    task,
+    workload,
+    subject,
+    site,
+    purpose,
     parent: grant.ancestors[0],
     issued_at: iso(grant.issued_at),
     expires_at: iso(endsAt),

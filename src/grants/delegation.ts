@@ -1,4 +1,4 @@
-import { type Quota, tighter } from './meter.js'
+import { COUNTS, type Quota, tighter } from './meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
 import { compileRule } from './rule.js'
@@ -81,6 +81,13 @@ export function narrowedTerms(profile: Terms, asked: Narrowing): Terms | Refusal
   return { ...narrowWhole(profile, asked), allowances }
 }
 
+/** Says which unit `quota` limits in vain, if it does: its author believes that something is capped. */
+export function idleLimit(quota: Quota | undefined, allowances: readonly Allowance[]): string | undefined {
+  const priced = (unit: string): boolean => COUNTS.includes(unit) || allowances.some(({ cost }) => cost?.[unit])
+  const unit = Object.keys(quota?.totals ?? {}).find((one) => !priced(one))
+  return unit && `\`spend\` limits ${unit}, but \`cost\` does not say what a call costs in ${unit}`
+}
+
 /** Whether a scope names anything to touch, as opposed to only narrowing. */
 export function namesTargets(scope: Scope): boolean {
   return SCOPE_KINDS.some((kind) => scope[kind] !== undefined)
@@ -110,18 +117,18 @@ function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
   if (rules.some((rule) => typeof rule === 'object' && 'engine' in rule)) {
     return new Refusal('invalid_request', `"${draft.name}" names a policy engine, which only a profile may do.`)
   }
-  // Loops within loops would let a holder keep the gateway busy for as long as it liked.
+  // Loops within loops, or a pattern of its own, would let a holder keep the gateway busy for as long as it liked.
   const inherited = rulesOf(source)
   if (rulesOf(draft).some((rule) => !inherited.includes(rule) && compileRule(rule).loops)) {
     return new Refusal(
       'invalid_request',
-      `"${draft.name}" has a rule that loops (all, exists, map, filter), which only a profile may.`,
+      `"${draft.name}" has a rule that loops (all, exists, map, filter, matches), which only a profile may.`,
     )
   }
   const idle = idleException({ ...source.scope, ...defined(draft.scope) })
   if (idle !== undefined) return new Refusal('invalid_request', `"${draft.name}": ${idle}.`)
   const units = Object.keys({ ...draft.cost, ...draft.quota.totals })
-  const unpriced = units.find((unit) => !['calls', 'writes', 'bytes'].includes(unit) && !source.cost?.[unit])
+  const unpriced = units.find((unit) => !COUNTS.includes(unit) && !source.cost?.[unit])
   if (unpriced === undefined) return undefined
   return new Refusal('invalid_request', `"${draft.name}" counts ${unpriced}, but "${source.name}" has no such cost.`)
 }

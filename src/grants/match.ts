@@ -20,7 +20,8 @@ export function matchAllowance(terms: CompiledTerms, operation: Operation): Allo
 }
 
 export function outOfScope(operation: Operation): Refusal {
-  const what = `${operation.method} ${operation.target.slice(0, 200)}`
+  // Without the query, which may hold a secret: this sentence goes into the ledger.
+  const what = `${operation.method} ${operation.target.slice(0, 200).replace(/\?.*/s, '')}`
   return new Refusal('out_of_scope', `No ${operation.class} allowance of this grant covers ${what}. Do not retry it.`)
 }
 

@@ -1,5 +1,8 @@
 import { type Amount, type Amounts, add, addAll, exceeds, least, subtract, zeroLike } from './amount.js'
 
+/** The units that every call is counted in. All others are units of spend. */
+export const COUNTS = ['calls', 'writes', 'bytes']
+
 export interface Rate {
   count: number
   per_ms: number

@@ -52,6 +52,34 @@ export function stricter(a: Class, b: Class): Class {
 /** The variables that `factsOf` gives a rule. */
 export const OPERATION_VARIABLES = ['args', 'method', 'tool', 'host', 'path', 'query']
 
+/** One way in which a server could take an operation. */
+export interface Reading {
+  method: string
+  path: string | undefined
+}
+
+/** Those that differ in one of `variables`. A rule holds for an operation only if it holds for each of them. */
+export function readingsOf(
+  { address, method, overrides = [] }: Pick<Operation, 'address' | 'method' | 'overrides'>,
+  variables: ReadonlySet<string>,
+): Reading[] {
+  const readsPath = variables.has('path') || variables.has('target')
+  const paths = readsPath && address.kind !== 'tools' ? address.path.readings : [undefined]
+  const readings: Reading[] = []
+  for (const one of variables.has('method') ? [method, ...overrides] : [method]) {
+    for (const path of paths) readings.push({ method: one, path })
+  }
+  return readings
+}
+
+/** The target with one reading of its path in the place of the path as it was sent. */
+export function targetAs({ address, target }: Operation, path: string | undefined): string {
+  if (address.kind === 'tools' || path === undefined) return target
+  const { raw, query } = address.path
+  if (!target.endsWith(raw + query)) return target
+  return target.slice(0, -(raw + query).length) + Buffer.from(path, 'latin1').toString() + query
+}
+
 /** What a rule that reads `variables` learns of an operation. `path` is one reading of its path. */
 export function factsOf(
   operation: Pick<Operation, 'address' | 'method' | 'args'>,
@@ -74,9 +102,13 @@ export function readForm(text: string): JsonObject | Refusal {
   for (const [key, value] of new URLSearchParams(text)) {
     const list = form.get(key)
     if (Array.isArray(list)) list.push(value)
-    else if (seen.add(foldCase(key)).size > form.size) form.set(key, key.endsWith('[]') ? [value] : value)
-    else
-      return new Refusal('ambiguous_request', `The field "${key.slice(0, 80)}" appears twice, or twice but for case.`)
+    else if (seen.add(fieldSteps(key).join('.')).size > form.size) form.set(key, key.endsWith('[]') ? [value] : value)
+    else return new Refusal('ambiguous_request', `The field "${key.slice(0, 80)}" appears twice, in some spelling.`)
   }
   return form
+}
+
+/** The field that lenient servers take a key for: PHP, Rack or qs read `[a]`, ` a`, `a[]` and `a%00b` as `a`. */
+export function fieldSteps(key: string): string[] {
+  return foldCase(key.replace(/\0.*/s, '')).match(/[^[\].\s]+/g) ?? []
 }

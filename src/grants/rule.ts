@@ -18,7 +18,7 @@ export type Facts = Record<string, unknown>
 /** A compiled CEL expression. */
 export interface Rule {
   readonly variables: ReadonlySet<string>
-  /** Whether it has a macro such as `all` or `map`. Without one, its time is bounded by its length and its input's. */
+  /** Whether it has a macro such as `all` or `map`, or a regular expression: a short one can take very long. */
   readonly loops: boolean
   /** Undefined if the rule errors: the caller picks the stricter outcome. A refusal if it read something ambiguous. */
   test(facts: Facts): boolean | undefined | Refusal
@@ -102,10 +102,12 @@ export function compileRule(source: string): Rule {
 function inspect(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   const names = new Set<string>()
   const bound = new Set<string>()
+  let matches = false
   const visit = (node: unknown): void => {
     if (typeof node !== 'object' || node === null) return
     if ('$typeName' in node && node.$typeName === 'cel.expr.Expr.Ident' && 'name' in node) names.add(String(node.name))
     if ('iterVar' in node && 'accuVar' in node) bound.add(String(node.iterVar)).add(String(node.accuVar))
+    matches ||= 'function' in node && node.function === 'matches'
     // Operators and macros have names that are not words.
     if ('function' in node && /^[a-z]/i.test(String(node.function)) && !ENVIRONMENT.funcs.find(String(node.function))) {
       throw new Error(`there is no function "${node.function}"`)
@@ -115,7 +117,7 @@ function inspect(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   visit(expression)
   const types = ['int', 'uint', 'double', 'bool', 'string', 'bytes', 'list', 'map', 'null_type', 'type']
   const variables = new Set([...names].filter((name) => !bound.has(name) && !types.includes(name)))
-  return { variables, loops: bound.size > 0 }
+  return { variables, loops: matches || bound.size > 0 }
 }
 
 /** Hands a value to CEL lazily, so that only what a rule reads can raise a doubt. */

@@ -1,4 +1,4 @@
-import { type Address, factsOf, type Operation } from './operation.js'
+import { type Address, factsOf, type Operation, readingsOf } from './operation.js'
 import { globTest, type Origin, prefixTest, readUrlPattern, type Test, widePrefixTest } from './pattern.js'
 import { Refusal } from './refusal.js'
 import { compileRule, type Rule } from './rule.js'
@@ -52,15 +52,15 @@ export class CompiledScope {
 
     const { variables } = this.when
     if (variables.has('args') && operation.args === undefined) return 'unread'
-    const paths = address.kind !== 'tools' && variables.has('path') ? address.path.readings : [undefined]
+    const readings = readingsOf(operation, variables)
     let inside = 0
-    for (const path of paths) {
-      const facts = factsOf(operation, variables, path)
+    for (const { method, path } of readings) {
+      const facts = factsOf({ address, method, args: operation.args }, variables, path)
       const verdict = facts instanceof Refusal ? facts : this.when.test(facts)
       if (verdict instanceof Refusal) return verdict
       if (verdict === true) inside++
     }
-    return share(inside, paths.length)
+    return share(inside, readings.length)
   }
 
   /** Coverage by address alone, whatever the method and the rule would say. */

@@ -43,11 +43,7 @@ export class Redactor {
 
   /** An address for the ledger: also without query values that are named like secrets. */
   target(target: string): string {
-    const text = clip(this.text(target), MAX_TARGET_LENGTH)
-    if (!text.includes('=')) return text
-    return text.replace(/(?<=[?&])([^=&?]+)=[^&]*/g, (pair, key) =>
-      SECRET_NAME.test(key) ? `${key}=${REDACTED}` : pair,
-    )
+    return keptTarget(this.text(target))
   }
 
   /** Arguments for an approver: all of them, short of the gateway's own secrets. */
@@ -83,6 +79,13 @@ function inJson(text: string): string[] {
   const escaped = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`
   const ascii = json.replace(/[^ -\x7f]/g, escaped)
   return [json, json.replaceAll('/', '\\/'), ascii, json.replace(/[<>&]/g, escaped)]
+}
+
+/** An address that is already without known secrets: cut short, and without query values named like secrets. */
+export function keptTarget(target: string): string {
+  const text = clip(target, MAX_TARGET_LENGTH)
+  if (!text.includes('=')) return text
+  return text.replace(/(?<=[?&])([^=&?]+)=[^&]*/g, (pair, key) => (SECRET_NAME.test(key) ? `${key}=${REDACTED}` : pair))
 }
 
 /** For a member of arguments, where a bare `key` is mostly the name of a record. */

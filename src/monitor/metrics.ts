@@ -62,7 +62,7 @@ export function metricsOf(monitor: Monitor): Registry {
   ])
   family('gauge', 'metegate_store_healthy', '1 while draws can be committed.', () => [{ value: Number(store.healthy) }])
   family('gauge', 'metegate_approvals_pending', 'Approvals that wait for a decision.', async () => [
-    { value: (await gate.pendingApprovals()).length },
+    { value: (await gate.approvals.pending()).length },
   ])
   family('gauge', 'metegate_stream_lag_seconds', 'The age of the oldest entry not yet streamed.', () =>
     feeds.map(({ name, behindSince }) => ({

@@ -1,0 +1,153 @@
+import { json } from 'node:stream/consumers'
+import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { startGateway } from '../support/gateway.js'
+import { eventually, startOrigin } from '../support/http.js'
+import { STORES } from '../support/stores.js'
+
+const config = ({ origin, engine }) => `
+approval_wait: 0s
+apis:
+  shop: { url: "${origin.url}" }
+profiles:
+  by-path:
+    allow: { edit: { class: write, apis: [shop], approve: { policy: "!path.startsWith('/admin')" } } }
+  by-target:
+    allow: { edit: { class: write, apis: [shop], approve: { policy: "!target.startsWith('shop/admin')" } } }
+  by-engine:
+    allow: { edit: { class: write, apis: [shop], approve: { engine: "${engine.url}/v1/data/edit?token=\${OPA_TOKEN}" } } }
+  by-method:
+    allow: { edit: { class: write, apis: [shop], when: "method == 'POST'" } }
+  job:
+    allow:
+      look: { apis: [shop], calls: 5 }
+      pay: { class: write, apis: [shop/pay], cost: { usd: args.amount }, spend: { usd: 10 } }
+      note: { class: write, apis: [shop/note], calls: 5, ttl: 1ms, extend: { quorum: 1 }, approve: { quorum: 1 } }
+`
+
+describe.each(STORES)('the edges of authority on %s', (store) => {
+  const servers = {}
+  let gateway
+
+  beforeAll(async () => {
+    servers.origin = await startOrigin()
+    servers.engine = await startOrigin(async (req, res) => {
+      const { input } = await json(req)
+      res.end(JSON.stringify({ result: !input.target.startsWith('shop/admin') }))
+    })
+    gateway = await startGateway(config(servers), { store, env: { OPA_TOKEN: 'the-engine-token' } })
+  })
+
+  afterAll(async () => {
+    expect(await gateway.verify()).toMatchObject({ ok: true })
+    await gateway.close()
+    for (const server of Object.values(servers)) server.close()
+  })
+
+  const post = ({ token }, path, more) => gateway.send(`/api/shop${path}`, { token, json: {}, ...more })
+  const agent = ({ token }, path, json = {}) => gateway.send(`/v1${path}`, { token, json })
+  const approve = (id, reason) => gateway.succeed(`/v1/approvals/${id}/approve`, { json: { reason } })
+
+  test.each(['by-path', 'by-target', 'by-engine'])(
+    '%s: a call passes only if each reading of it does',
+    async (name) => {
+      const grant = await gateway.issue(name)
+      for (const path of ['/admin/x', '/%61dmin/x', '/orders/../admin/x', '//admin/x']) {
+        expect((await post(grant, path)).code, path).toBe('approval_required')
+      }
+      for (const path of ['/orders/1', '/orders/a%2Fb']) expect((await post(grant, path)).status, path).toBe(200)
+    },
+  )
+
+  test('a rule on the method also judges the method that a request asks to be taken for', async () => {
+    const grant = await gateway.issue('by-method')
+    expect((await post(grant, '/x')).status).toBe(200)
+    expect((await post(grant, '/x', { headers: { 'x-http-method-override': 'PUT' } })).code).toBe('out_of_scope')
+  })
+
+  test('a form cannot give its price twice under spellings that servers take for one', async () => {
+    const grant = await gateway.issue('job')
+    const headers = { 'content-type': 'application/x-www-form-urlencoded' }
+    const pay = (body, query = '') => post(grant, `/pay${query}`, { json: undefined, body, headers })
+    for (const twin of ['[amount]', 'amount[]', '+amount', 'amount%00', 'amount]']) {
+      expect((await pay(`amount=1&${twin}=900`)).code, twin).toBe('ambiguous_request')
+      expect((await pay('amount=1', `?${twin}=900`)).code, twin).toBe('ambiguous_request')
+    }
+    expect((await pay('amount=1&tags[]=a&tags[]=b&meta[a]=1&meta[b]=2')).status).toBe(200)
+  })
+
+  test('a request that another has replaced is not reported as granted', async () => {
+    const grant = await gateway.issue('job')
+    await approve((await post(grant, '/note')).json.approval)
+    expect((await post(grant, '/note')).status).toBe(200)
+    const held = agent(grant, '/grant/renew', { allowance: 'note', action: 'extend', wait: '50s' })
+    await eventually(async () => (await gateway.send('/v1/approvals', { token: grant.token })).json.length > 0)
+    await agent(grant, '/grant/renew', { allowance: 'note', action: 'refill' })
+    expect((await held).json).toMatchObject({
+      code: 'conflict',
+      detail: expect.stringContaining('Nothing was renewed'),
+    })
+  })
+
+  test('a limit in a unit that nothing costs is refused, since it would hold nothing back', async () => {
+    const limits = { spend: { USD: 5 } }
+    const refused = { code: 'invalid_request', detail: expect.stringContaining('USD') }
+    const issued = await gateway.admin('/v1/grants', { json: { profile: 'job', agent: 'a', task: 't', limits } })
+    expect(issued.json).toMatchObject(refused)
+    const parent = await gateway.issue('job')
+    expect((await agent(parent, '/grant/delegate', { limits })).json).toMatchObject(refused)
+    const child = await agent(parent, '/grant/delegate', { limits: { spend: { usd: 5 } }, allow: 'look' })
+    expect((await agent(child.json, '/grant/delegate', { limits: { spend: { usd: 1 } } })).status).toBe(200)
+  })
+
+  test("a holder's own terms cannot keep the gateway busy", async () => {
+    const parent = await gateway.issue('job')
+    const delegate = async (look) => (await agent(parent, '/grant/delegate', { allow: { look } })).json
+    expect((await delegate({ when: 'path.matches(query.pattern)' })).detail).toContain('matches')
+    expect((await delegate({ apis: Array(10_000).fill('shop/a') })).code).toBe('too_large')
+  })
+
+  test('no secret reaches the ledger or the log through terms, names, reasons or an approval', async () => {
+    const grant = await gateway.issue('by-engine')
+    await approve((await post(grant, '/admin?api_key=the-query-key')).json.approval, `for ${grant.token}`)
+    expect((await gateway.send('/api/shop/x?api_key=the-query-key', { token: grant.token })).code).toBe('out_of_scope')
+    await agent(grant, '/grant/delegate', { agent: grant.token, task: `with ${grant.token}` })
+    await gateway.succeed(`/v1/grants/${grant.id}/raise`, { json: { extend: '1h', reason: grant.token } })
+    await gateway.succeed('/v1/grants/revoke', { json: { id: grant.id, reason: `leaked ${grant.token}` } })
+    const kept = JSON.stringify(await gateway.ledger()) + gateway.log
+    expect(['the-engine-token', 'the-query-key', grant.token].filter((secret) => kept.includes(secret))).toEqual([])
+  })
+
+  test("an idempotent issue gives the same token however the issuer's credential travels", async () => {
+    const issue = (scheme) =>
+      gateway.admin('/v1/grants', {
+        json: { profile: 'job', agent: 'a', task: 't' },
+        headers: { authorization: `${scheme} ${gateway.operatorToken}`, 'idempotency-key': 'job-1' },
+      })
+    const { id, token } = (await issue('Bearer')).json
+    expect((await issue('bearer')).json).toMatchObject({ id, token })
+  })
+
+  test('revoking by id and by a selector at once is refused, not half obeyed', async () => {
+    const { id } = await gateway.issue('job')
+    expect((await gateway.admin('/v1/grants/revoke', { json: { id, agent: 'other' } })).code).toBe('invalid_request')
+    expect((await gateway.budget(id)).status).toBe('active')
+  })
+
+  test('an id or a name that no store could hold is not found, and harms nobody', async () => {
+    const grant = await gateway.issue('job', { agent: 'a\0b', task: '\ud800' })
+    for (const odd of ['a_\0aaaaaaaaaa', 'x'.repeat(5000)]) {
+      const id = encodeURIComponent(odd)
+      const replies = await Promise.all([
+        gateway.admin(`/v1/grants/${id}`),
+        gateway.admin(`/v1/approvals/${id}`),
+        gateway.admin(`/v1/users/${id}`, { method: 'DELETE' }),
+        gateway.admin('/v1/grants/revoke', { json: { id: odd } }),
+        gateway.send(`/v1/approvals/${id}`, { token: grant.token }),
+        agent(grant, '/grant/renew', { allowance: 'look', grant: odd }),
+      ])
+      expect(replies.map(({ code }) => code)).toEqual(replies.map(() => 'not_found'))
+      expect((await gateway.admin(`/v1/grants?before=${id}`)).status).toBeLessThan(500)
+    }
+    expect((await gateway.send('/api/shop/x', { token: grant.token })).status).toBe(200)
+  })
+})
