@@ -167,7 +167,11 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
   test('a site with no offer for us gets no token, and the agent gets its 401', async () => {
     const { status, json } = await (await agent('stranger')).get('closed', '/docs/a')
     expect([status, json.admission.offers[0].issuer]).toEqual([401, 'https://id.example.com'])
-    expect((await owner.ledger({ event: 'refuse' })).filter(({ target }) => target.includes('token'))).toEqual([])
+    expect(
+      (await owner.ledger({ event: 'refuse', host: new URL(owner.sites.closed).host })).filter(({ target }) =>
+        target.includes('token'),
+      ),
+    ).toEqual([])
   })
 
   test("a site that trusts the fleet's signature needs no negotiation, until it revokes", async () => {

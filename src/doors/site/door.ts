@@ -17,7 +17,6 @@ import { Guard } from './guard.js'
 import { Proofs } from './identity/dpop.js'
 import type { Believed } from './identity/workload.js'
 import { Inline } from './inline.js'
-import { Brake } from './refusing.js'
 import { compileIssuers, compileSite, type Site } from './site.js'
 
 /** Inbound traffic: a port for each site of the config. */
@@ -38,10 +37,9 @@ export class SiteDoor {
   ) {
     const contracts = new Contracts(gate)
     const proofs = new Proofs()
-    const brake = new Brake()
     this.inline = new Inline(dispatcher)
-    this.endpoints = new Endpoints(gate, contracts, proofs, brake)
-    this.guard = new Guard(gate, new Credentials(gate, contracts, proofs), brake)
+    this.endpoints = new Endpoints(gate, contracts, proofs)
+    this.guard = new Guard(gate, new Credentials(gate, contracts, proofs))
     const { config, log } = gate.core
     for (const name of config.value.sites.keys()) {
       this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))

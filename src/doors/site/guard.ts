@@ -6,23 +6,25 @@ import type { Operation } from '../../grants/operation.js'
 import { readPath } from '../../grants/path.js'
 import { Refusal } from '../../grants/refusal.js'
 import { describe } from '../../http/describe.js'
+import { Brake } from './brake.js'
 import { isPreflight, preflightsOurHeaders } from './cors.js'
 import { type Credentials, presentedToken } from './credentials.js'
 import { uncut } from './observing.js'
-import { type Brake, renderForSite } from './refusing.js'
+import { renderForSite } from './refusing.js'
 import type { Site } from './site.js'
 import type { Party, Visit, Way } from './visit.js'
 import { laneFor, Visitors } from './visitors.js'
 
 export class Guard {
   private readonly visitors: Visitors
+  /** Two, so that a holder's own refusal does not queue behind a flood of strangers. */
+  private readonly brakes = { holders: new Brake(), others: new Brake() }
   /** What is being forwarded past the gate, which therefore does not wait for it at shutdown. */
   readonly passing = new Set<Promise<unknown>>()
 
   constructor(
     private readonly gate: Gate,
     private readonly credentials: Credentials,
-    private readonly brake: Brake,
   ) {
     this.visitors = new Visitors(gate)
   }
@@ -95,7 +97,7 @@ export class Guard {
     const passable = refusal.code !== 'too_large' && inbound.req.url?.startsWith('/')
     if (inbound.gone) return
     if (site.config.mode === 'observe' && passable) return this.uncharged(visit, way, party)
-    await this.brake.apply()
+    await this.brakes[party?.contracted ? 'holders' : 'others'].apply()
     way.refuse(visit, renderForSite(visit, refusal))
   }
 }

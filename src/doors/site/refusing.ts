@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { Refusal } from '../../grants/refusal.js'
 import { type Rendered, renderRefusal } from '../../http/problem.js'
 import { invitation, RESOURCE_METADATA } from './admission/metadata.js'
@@ -7,9 +6,6 @@ import { presentedToken } from './credentials.js'
 import { DPOP_ALGORITHMS } from './identity/dpop.js'
 import type { Visit } from './visit.js'
 
-const WINDOW_MS = 100
-const PROMPT_PER_WINDOW = 100
-const MAX_DELAYED = 10_000
 const MAX_TARGET_IN_CHALLENGE = 2048
 
 /** A refusal as a site gives it: readable from any page, and with a 401, how to get a contract. */
@@ -33,24 +29,4 @@ function challenge({ site, inbound }: Visit, refusal: Refusal): string {
   const token = presentedToken(headers)
   if (token !== undefined) return `${token.dpop ? dpop : `Bearer ${metadata}`}, error="invalid_token"`
   return site.offers.some(({ config }) => config.dpop) ? `Bearer ${metadata}, ${dpop}` : `Bearer ${metadata}`
-}
-
-/**
- * A flooding client sends its next request as soon as it is refused, so prompt refusals would take the whole core from
- * those who have contracts. Past a thousand a second, each refusal waits a moment.
- */
-export class Brake {
-  private windowEnd = 0
-  private prompt = 0
-  private delayed = 0
-
-  async apply(): Promise<void> {
-    const now = performance.now()
-    if (now >= this.windowEnd) [this.windowEnd, this.prompt] = [now + WINDOW_MS, 0]
-    if (this.prompt++ < PROMPT_PER_WINDOW || this.delayed >= MAX_DELAYED) return
-    this.delayed++
-    // At random, or the flood would come back in one burst.
-    await sleep(WINDOW_MS * (0.5 + Math.random()))
-    this.delayed--
-  }
 }

@@ -9,9 +9,9 @@ import { APPROVAL_TTL_MS, type Approval, approvalStatus, refusalFor } from '../.
 import { Refusal } from '../../../grants/refusal.js'
 import { refusalForFault } from '../../../http/listener.js'
 import { Kind, type Tx } from '../../../store/store.js'
+import { Brake } from '../brake.js'
 import { answerPreflight, isPreflight } from '../cors.js'
 import type { Proofs } from '../identity/dpop.js'
-import type { Brake } from '../refusing.js'
 import type { Site } from '../site.js'
 import type { Concluded, Contracts } from './contracts.js'
 import {
@@ -46,11 +46,12 @@ export function isOwnPath(target: string): boolean {
 }
 
 export class Endpoints {
+  private readonly brake = new Brake()
+
   constructor(
     private readonly gate: Gate,
     private readonly contracts: Contracts,
     private readonly proofs: Proofs,
-    private readonly brake: Brake,
   ) {}
 
   async handle(site: Site, req: IncomingMessage, res: ServerResponse): Promise<void> {
