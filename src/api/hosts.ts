@@ -21,6 +21,7 @@ const hostSchema = z.object({
     crawl_delay_ms: z.number().optional(),
     concurrency: z.number().optional(),
   }),
+  under_way: z.number().describe('Requests that are waiting or running on the node that answers'),
   requests: z.number(),
   counts: z.record(z.enum(ENDINGS), z.number()),
   skip_rate: z.number().describe('The share of requests that robots.txt disallowed, from 0 to 1'),

@@ -62,6 +62,7 @@ function hostLines(view: HostView): string[] {
     ['Held until', view.held_until],
     ['Alert', view.alert],
     ['Pace', paceText(view)],
+    ['Under way', `${view.under_way} on this node`],
     ['Requests', `${view.requests}: ${counts.join(', ')}`],
     ['Rates', `skip ${percent(view.skip_rate)}, cache ${percent(view.cache_rate)}, join ${percent(view.join_rate)}`],
     ['Yield', yieldText(view.yield)],

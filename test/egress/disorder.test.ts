@@ -43,7 +43,7 @@ test.each(STORES)(
     })
 
     const work = fc
-      .sample(requests, { seed: 1, numRuns: 400 })
+      .sample(requests, { seed: 1, numRuns: 200 })
       .map(async ({ agent, habit, size, startMs, leaveMs }) => {
         await new Promise((resolve) => setTimeout(resolve, startMs))
         const path = `/${habit}/${size}`

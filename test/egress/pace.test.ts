@@ -66,11 +66,6 @@ describe.each(STORES)('the pace on %s', (store) => {
   })
   afterAll(() => web.close())
 
-  /** A request is queued some time after it is sent. Ones sent later on new connections have been through by then. */
-  async function letQueue(agent) {
-    for (const _ of range(3)) await agent.get(`${sites.paced.url}/robots.txt`)
-  }
-
   test('many agents keep one gap', async () => {
     const agents = await Promise.all(range(8).map(() => web.agent()))
     const start = performance.now()
@@ -95,17 +90,19 @@ describe.each(STORES)('the pace on %s', (store) => {
 
   test.each([
     ['shared', '/quiet'],
-    ['lent', '/busy/29'],
+    ['lent', '/busy/last'],
   ])('a runaway starves no other task (%s: it asks for %s)', async (name, path) => {
     const site = sites[name]
     // Every second agent is on the same node.
     const [runaway, , quiet] = [await web.agent(), await web.agent(), await web.agent()]
     const first = nextRequest(site)
-    const flood = range(30).map((index) => runaway.get(`${site.url}/busy/${index}`))
+    const flood = range(29).map((index) => runaway.get(`${site.url}/busy/${index}`))
     const held = await first
-    await letQueue(runaway)
+    await web.gathered(site, 29)
+    flood.push(runaway.get(`${site.url}/busy/last`))
+    await web.gathered(site, 30)
     const answer = quiet.get(site.url + path)
-    await letQueue(quiet)
+    await web.gathered(site, 31)
     held.end()
     await Promise.all([answer, ...flood])
     expect(site.pages.findIndex(({ url }) => url === path)).toBeLessThanOrEqual(3)
@@ -128,7 +125,7 @@ describe.each(STORES)('the pace on %s', (store) => {
     const [revoked, other] = [await web.agent(), await web.agent()]
     await revoked.get(`${site.url}/first`)
     const waiting = [revoked.get(`${site.url}/second`), other.get(`${site.url}/third`)]
-    await letQueue(other)
+    await web.gathered(site, 2)
     await web.gateway.revoke(revoked.id)
     expect((await waiting[0]).code).toBe('revoked')
     await web.gateway.succeed(`/v1/hosts/${site.host}/block`, { json: {} })

@@ -19,7 +19,7 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
       two: { allow: { read: { ...read, calls: 2 } } },
       small: { allow: { read: { ...read, bytes: '1KB' } } },
     }
-    web = await startWeb({ site: {}, aside: { kind: 'api' } }, { store, config: { profiles } })
+    web = await startWeb({ site: {} }, { store, config: { profiles } })
     site = web.sites.site
     agents = await Promise.all(range(4).map(() => web.agent()))
   })
@@ -33,7 +33,7 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
     const led = leader(site.url + path)
     const held = await arrived
     const joined = joiners.map((joiner) => joiner(site.url + path))
-    for (const _ of range(3)) await agents[0].get(`${web.sites.aside.url}/`)
+    await web.gathered(site, 1 + joiners.length)
     return { held, led, joined }
   }
 
@@ -231,10 +231,9 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
     site.handle = (_req, res) => res.writeHead(200, FRESH).end('new')
     const { held, led } = await overlap('/edited', agents[0].get, [])
     await agents[1].get(`${site.url}/edited`, { body: 'edit' })
-    const reread = agents[1].get(`${site.url}/edited`)
-    for (const _ of range(3)) await agents[0].get(`${web.sites.aside.url}/`)
+    expect((await agents[1].get(`${site.url}/edited`)).text).toBe('new')
     held.writeHead(200, FRESH).end('old')
-    expect([(await led).text, (await reread).text]).toEqual(['old', 'new'])
+    expect((await led).text).toBe('old')
     expect((await agents[2].get(`${site.url}/edited`)).text).toBe('new')
   })
 

@@ -6,7 +6,7 @@ import https from 'node:https'
 import { join } from 'node:path'
 import { Authority, createAuthority } from '#metegate/proxy/authority'
 import { scratchDir, startGateway } from '../support/gateway.js'
-import { open, send } from '../support/http.js'
+import { eventually, open, send } from '../support/http.js'
 
 export const CONTACT = 'https://example.com/bot'
 export const PROFILES = {
@@ -105,7 +105,17 @@ export async function startWeb(hosts, { store = 'sqlite', nodes = 1, config = {}
   }
 
   const host = (site) => gateway.succeed(`/v1/hosts/${site.host}`)
-  return { sites, gateway, gateways, agent, host, close, dir, originCa, ca: join(gateway.state, 'ca.pem') }
+  /** Waits until `count` requests are at the door for `site`, and have had time to join a fetch or a queue. */
+  async function gathered(site, count) {
+    const onEachNode = () => Promise.all(gateways.map((node) => node.succeed(`/v1/hosts/${site.host}`)))
+    await eventually(async () => (await onEachNode()).reduce((sum, view) => sum + view.under_way, 0) === count)
+    // What is left of their way is a look into the cache, and each of these takes a commit.
+    for (const _ of range(4))
+      await Promise.all(
+        gateways.map((node) => node.succeed('/v1/grants', { json: { profile: 'web', agent: 'a', task: 't' } })),
+      )
+  }
+  return { sites, gateway, gateways, agent, host, gathered, close, dir, originCa, ca: join(gateway.state, 'ca.pem') }
 }
 
 /** Resolves with the response to the next page request, for the test to answer when it likes. */

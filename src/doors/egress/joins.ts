@@ -90,6 +90,10 @@ export class Joins {
     return join !== undefined && join.sentAt > (this.#writtenAt.get(resource) ?? 0) ? join : undefined
   }
 
+  has(name: string): boolean {
+    return this.#open.has(name)
+  }
+
   begin(name: string): Join {
     const join: Join = new Join(() => this.#open.get(name) === join && this.#open.delete(name))
     this.#open.set(name, join)

@@ -122,10 +122,12 @@ export class Sourcing {
   async #lead(name: string): Promise<Reply | undefined> {
     const { claims, joins } = this.sharing
     const { caching, maxWaitMs } = this.errand.host
+    const isAfterWrite = joins.has(name)
     const join = joins.begin(name)
     this.#leading = join
     const isKeepable = caching.retainMs !== false && this.site.unkeptInARow < UNKEPT_THAT_STOP_CLAIMS
-    if (claims === undefined || !isKeepable) return undefined
+    // After a write, the claim is held by the fetch from before it.
+    if (claims === undefined || !isKeepable || isAfterWrite) return undefined
     for (let attempt = 0; attempt < CLAIM_ATTEMPTS && join.claim === undefined; attempt++) {
       join.claim = await claims.takeOrAwait(name, 2 * maxWaitMs)
       if (this.#isAbandoned) break

@@ -147,7 +147,7 @@ export class Visit implements Passage {
       madeUsAsk = true
     })
     const rules = found instanceof Promise ? await found : found
-    if (rules instanceof Refusal) return rules
+    if (rules instanceof Refusal) return outlasting(site.holdMs(), rules)
     this.#crawlDelayMs = rules.crawlDelayMs
     // With a gap so long, the turn that robots.txt took would get the first request refused every time.
     this.#mayBurst ||= madeUsAsk && Math.max(host.pace.gapMs, rules.crawlDelayMs ?? 0) >= host.maxWaitMs
@@ -194,6 +194,13 @@ export class Visit implements Passage {
     call.send()
     return call
   }
+}
+
+/** A caller is never told to come back before the site's hold has ended. */
+function outlasting(holdMs: number, refusal: Refusal): Refusal {
+  const { code, detail, particulars } = refusal
+  if (holdMs <= (particulars.retry_after_ms ?? Infinity)) return refusal
+  return new Refusal(code, detail, { ...particulars, retry_after_ms: holdMs })
 }
 
 function cacheWord(plan: Plan): string {

@@ -27,7 +27,7 @@ export interface Asker {
 }
 
 /** `lasting`: waiting will not cure it. */
-export type Download = { text: string } | { failure: string; lasting?: boolean; holdMs?: number }
+export type Download = { text: string } | { failure: string; lasting?: boolean }
 
 /** Fetches robots.txt. Every hop is guarded, paced and recorded as a request to its own host. */
 export class RobotsDownloader {
@@ -39,12 +39,13 @@ export class RobotsDownloader {
   ) {}
 
   /** A refusal means that the origin was not asked. */
-  async download(first: Host, asker: Asker): Promise<Download | Refusal> {
+  async download(first: Host, asker: Asker, knownDelayMs: number | undefined): Promise<Download | Refusal> {
     let url = new URL('/robots.txt', first.base)
     for (let hop = 0; hop <= MAX_REDIRECTS; hop++) {
       const host = this.hosts().of(url)
       const target = url
-      const result = await this.sites.with(host.site, (site) => this.#hop(target, host, site, asker))
+      const crawlDelayMs = host.base === first.base ? knownDelayMs : undefined
+      const result = await this.sites.with(host.site, (site) => this.#hop(target, host, site, asker, crawlDelayMs))
       if (result instanceof Refusal && hop > 0) return { failure: `it redirects to ${host.name}: ${result.code}` }
       if (!(result instanceof URL)) return result
       url = result
@@ -52,11 +53,17 @@ export class RobotsDownloader {
     return { text: '' }
   }
 
-  async #hop(url: URL, host: Host, site: Site, asker: Asker): Promise<Download | Refusal | URL> {
+  async #hop(
+    url: URL,
+    host: Host,
+    site: Site,
+    asker: Asker,
+    crawlDelayMs: number | undefined,
+  ): Promise<Download | Refusal | URL> {
     // Its own name within the job, so that it does not wait behind the task's pages.
     const owner = [asker.owner[0], 'robots.txt'] as const
     const mayBurst = host.pace.gapMs >= host.maxWaitMs && url.pathname !== '/robots.txt'
-    const place = new Place(site, { owner, mayBurst, pace: host.pace, maxWaitMs: host.maxWaitMs })
+    const place = new Place(site, { owner, mayBurst, crawlDelayMs, pace: host.pace, maxWaitMs: host.maxWaitMs })
     try {
       const refusal = site.refusal() ?? (await checkAddress(this.dialler, host)) ?? (await place.wait())
       if (refusal !== undefined) return refusal
@@ -68,7 +75,7 @@ export class RobotsDownloader {
       }
       const { status, headers, body } = reply
       await heedSlowDown(site, reply)
-      if (status === 429 || status >= 500) return { failure: `status ${status}`, holdMs: site.holdMs() }
+      if (status === 429 || status >= 500) return { failure: `status ${status}` }
       if (status >= 300) return (status < 400 && redirect(field(headers, 'location'), url)) || { text: '' }
       const text = decodeStart(headers, body)?.bytes.toString('latin1', 0, MAX_ROBOTS_BYTES + 1)
       return text === undefined ? { failure: 'its content coding is corrupt' } : { text }

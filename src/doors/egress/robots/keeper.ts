@@ -91,7 +91,12 @@ export class RobotsKeeper {
         const row = await store.view([key], (rows) => rows.get(key))
         if (row !== undefined && !isDue(row, store.now())) return row
         if (this.claims !== undefined && release === undefined) continue
-        const download = await this.downloader.download(host, asker)
+        const known = row && this.#read(row, host)
+        const download = await this.downloader.download(
+          host,
+          asker,
+          known instanceof Refusal ? undefined : known?.crawlDelayMs,
+        )
         if (download instanceof Refusal) return download
         return await store.transact([key], (tx) => {
           const next = afterDownload(tx.get(key), download, tx.now)
@@ -113,7 +118,7 @@ function isDue({ good, failure }: RobotsRow, now: number): boolean {
 function afterDownload(row: RobotsRow | undefined, download: Download, now: number): RobotsRow {
   if ('text' in download) return { good: { text: download.text, at: now } }
   const count = (row?.failure?.count ?? 0) + 1
-  const waitMs = Math.max(Math.min(FIRST_RETRY_MS * 2 ** (count - 1), LONGEST_RETRY_MS), download.holdMs ?? 0)
+  const waitMs = Math.min(FIRST_RETRY_MS * 2 ** (count - 1), LONGEST_RETRY_MS)
   const failure = { detail: download.failure, lasting: download.lasting ?? false, count, retryAt: now + waitMs }
   return { good: row?.good, failure }
 }

@@ -24,6 +24,8 @@ export interface HostView {
   closed?: { cause: Closure['cause']; detail: string; at: string }
   held_until?: string
   pace: { interval_ms: number; crawl_delay_ms?: number; concurrency?: number }
+  /** Requests for it that are waiting or running on the node that answers. */
+  under_way: number
   requests: number
   counts: Counts
   skip_rate: number
@@ -143,6 +145,7 @@ export class Register {
         crawl_delay_ms: crawlDelayMs,
         concurrency: pace.concurrency === UNCAPPED ? undefined : pace.concurrency,
       },
+      under_way: this.sites.underWayAt(host),
       requests,
       counts,
       skip_rate: rate(counts.skipped),

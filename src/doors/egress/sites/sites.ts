@@ -49,6 +49,10 @@ export class Sites {
     site.lastVisitAt = performance.now()
   }
 
+  underWayAt(name: string): number {
+    return this.#sites.get(name)?.visitors ?? 0
+  }
+
   /** Figures that the store will not take are dropped: they decide nothing that a later page cannot. */
   async flush(): Promise<void> {
     await Promise.allSettled([...this.#sites.values()].map((site) => site.flush()))
