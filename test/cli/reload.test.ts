@@ -48,7 +48,7 @@ describe.each(STORES)('reload on %s', (store) => {
   })
 
   test.each([
-    [{ approval_wait: 10 }, /metegate.yaml:\d+: approval_wait: "10" is not a duration/],
+    [{ approval_wait: 10 }, /metegate.yaml:\d+: approval_wait: 10 is not a duration/],
     [{ listen: { gateway: 1, admin: 0 } }, /:\d+: listen.gateway: this cannot change while the gateway runs/],
     [{ egress: { cache: { memory: '1MB' } } }, /egress.cache: this cannot change/],
     [{ sites: { docs: { listen: 0, origin: 'http://127.0.0.1:1' } } }, /sites.docs.listen: this cannot change/],

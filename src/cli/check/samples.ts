@@ -1,0 +1,37 @@
+import type { Address } from '../../grants/operation.js'
+import { readPath } from '../../grants/path.js'
+import { originOf } from '../../grants/pattern.js'
+import { Refusal } from '../../grants/refusal.js'
+import { SCOPE_KINDS, type Scope } from '../../grants/scope.js'
+
+/** Stands for whatever a wildcard could match: only another wildcard covers it. */
+export const ANYTHING = 'zq0zq'
+
+/** A pattern of a scope, with an address that is typical of it. */
+export interface Sample {
+  kind: Address['kind']
+  index: number
+  pattern: string
+  address: Address
+}
+
+export function samplesOf(scope: Scope): Sample[] {
+  return SCOPE_KINDS.flatMap((kind) =>
+    (scope[kind] ?? []).flatMap((pattern, index) => {
+      const filled = pattern === '*' && kind === 'urls' ? 'https://*/' : pattern
+      const address = addressOf(kind, filled.replace(/:\*(?=\/|$)/, ':1').replace(/\*+/g, ANYTHING))
+      return address === undefined ? [] : { kind, index, pattern, address }
+    }),
+  )
+}
+
+/** The address that a target stands for, as the ledger or a scope spells it. */
+export function addressOf(kind: Address['kind'], target: string): Address | undefined {
+  if (kind === 'tools') return { kind, name: target }
+  const [, head = '', rest = ''] = (kind === 'urls' ? /^(\w+:\/\/[^/?]*)(.*)$/s : /^([^/?]*)(.*)$/s).exec(target) ?? []
+  const path = readPath(Buffer.from(rest.startsWith('/') ? rest : `/${rest}`).toString('latin1'))
+  if (path instanceof Refusal) return undefined
+  if (kind === 'paths') return { kind, path }
+  if (kind === 'apis') return { kind, api: head, path }
+  return URL.canParse(head) ? { kind, origin: originOf(new URL(head)), path } : undefined
+}

@@ -1,0 +1,102 @@
+import { type Amounts, addAll } from '../../grants/amount.js'
+import { readJson } from '../../grants/json.js'
+import { baseCost, candidates, costOf } from '../../grants/match.js'
+import type { Address, Class } from '../../grants/operation.js'
+import { type Code, Refusal } from '../../grants/refusal.js'
+import { type Allowance, CompiledTerms, type Terms } from '../../grants/terms.js'
+import type { Recorded } from '../../ledger/entry.js'
+import { addressOf } from '../check/samples.js'
+import { Reach } from './reach.js'
+
+const MAX_GROUPS = 200
+/** A larger grant would have let these through. */
+const LACKED: Code[] = ['out_of_scope', 'exhausted', 'expired', 'pool_exhausted']
+/** These are retried, so they show a need but are no further call. */
+const DELAYED: Code[] = ['approval_required', 'rate_limited', 'too_many_in_flight', 'host_backoff']
+
+/** The requests that one allowance will serve. */
+export interface Group {
+  name: string
+  class: Class
+  /** The allowance that they drew on; none, if they were out of scope. */
+  original: Allowance | undefined
+  reach: Reach
+  methods: Set<string>
+  cost: Amounts
+  refused: number
+}
+
+/** What a grant's ledger shows that it needed. */
+export class Needs {
+  readonly groups = new Map<string, Group>()
+  /** Requests that no profile would serve, counted by why. */
+  readonly leftOut = new Map<string, number>()
+  /** The meters that ran out. */
+  readonly spent = new Set<string>()
+  lastedMs = 0
+  private readonly compiled: CompiledTerms
+
+  constructor(
+    readonly issue: Recorded,
+    readonly terms: Terms,
+  ) {
+    this.compiled = new CompiledTerms(terms)
+  }
+
+  add(entry: Recorded): void {
+    const { event, code, count = 1, class: kind, operation: method = '' } = entry
+    if (event !== 'draw' && event !== 'refuse' && event !== 'settle') return
+    this.lastedMs = Math.max(this.lastedMs, Date.parse(entry.time) - Date.parse(this.issue.time))
+    if (event === 'settle') return
+    const refusal = event === 'refuse' ? code : undefined
+    const address = addressIn(entry)
+    const curable = refusal === undefined || LACKED.includes(refusal) || DELAYED.includes(refusal)
+    const group = curable && address && kind && this.groupFor(entry, address, kind)
+    if (!group || !address || !group.reach.add(address)) {
+      const why = curable ? 'a target that a scope cannot name exactly' : refusal
+      this.leftOut.set(why, (this.leftOut.get(why) ?? 0) + count)
+      return
+    }
+    if (address.kind !== 'tools') group.methods.add(method)
+    if (entry.meter !== undefined) this.spent.add(entry.meter)
+    if (refusal === undefined) addAll(group.cost, entry.cost ?? {})
+    else if (LACKED.includes(refusal)) {
+      group.refused += count
+      const cost = refusedCost(entry, group, address)
+      for (let call = 0; call < count; call++) addAll(group.cost, cost)
+    }
+  }
+
+  private groupFor(entry: Recorded, address: Address, kind: Class): Group | undefined {
+    const drawnOn = entry.grant === this.issue.grant ? entry.allowance : entry.via?.at(-1)?.[1]
+    const original =
+      entry.code === 'out_of_scope' ? undefined : (this.compiled.named(drawnOn ?? '') ?? candidates(this.compiled, address, kind)[0])
+    const name = original?.name ?? `${kind}-${ownerOf(address).replace(/[^\w-]+/g, '-')}`.slice(0, 60)
+    const key = `${original !== undefined} ${name}`
+    if (!this.groups.has(key) && this.groups.size < MAX_GROUPS) {
+      const reach = new Reach(original?.scope)
+      this.groups.set(key, { name, class: kind, original, reach, methods: new Set(), cost: {}, refused: 0 })
+    }
+    return this.groups.get(key)
+  }
+}
+
+function addressIn({ door, operation = '', target = '' }: Recorded): Address | undefined {
+  if (door === 'site') return addressOf('paths', target)
+  if (door === 'egress') return addressOf('urls', operation === 'CONNECT' ? `https://${target}` : target)
+  return addressOf(operation.includes('/') ? 'tools' : 'apis', target)
+}
+
+function ownerOf(address: Address): string {
+  if (address.kind === 'tools') return address.name.split('.')[0] ?? ''
+  if (address.kind === 'paths') return 'site'
+  return address.kind === 'apis' ? address.api : address.origin.host
+}
+
+/** A refusal has no cost in the ledger, but a write's has the arguments that it would have been priced by. */
+function refusedCost({ args, door = 'tools', target = '' }: Recorded, group: Group, address: Address): Amounts {
+  const read = readJson(JSON.stringify(args ?? {}))
+  const operation = { door, class: group.class, method: '', address, target, args: read instanceof Refusal ? undefined : read }
+  const cost = group.original && costOf(group.original, operation)
+  return cost === undefined || cost instanceof Refusal ? baseCost(operation) : cost
+}

@@ -1,0 +1,99 @@
+// Writes what a grant needed in the config's own words.
+import { isDeepStrictEqual } from 'node:util'
+import { Document, isMap, isScalar, visit } from 'yaml'
+import { escapeVariables } from '../../config/source.js'
+import { type Amounts, addAll } from '../../grants/amount.js'
+import type { Quota } from '../../grants/meter.js'
+import { type Allowance, CLASS_DEFAULTS, type Price } from '../../grants/terms.js'
+import type { Group, Needs } from './needs.js'
+
+const TTL_STEP_MS = 5 * 60_000
+const UNITS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 }
+const LIST_ON_ONE_LINE = 60
+
+export function profileFor(name: string, needs: Needs): Document {
+  const { terms, issue, spent } = needs
+  // The original order stands, since the first match is drawn on. What was out of scope comes last.
+  const place = ({ original }: Group): number => (original ? terms.allowances.indexOf(original) : terms.allowances.length)
+  const groups = new Map<string, Group>()
+  const total: Amounts = {}
+  for (const group of [...needs.groups.values()].sort((a, b) => place(a) - place(b))) {
+    if (Object.keys(group.reach.scope()).length === 0) continue
+    group.cost.calls ??= 1
+    if (group.class !== 'read') group.cost.writes = group.cost.calls
+    groups.set(groups.has(group.name) ? `${group.name}-new` : group.name, group)
+    addAll(total, group.cost)
+  }
+  const { pool } = terms
+  const profile = {
+    ttl: duration((Math.floor(needs.lastedMs / TTL_STEP_MS) + 1) * TTL_STEP_MS),
+    limits: quotaKeys(terms.limits, { calls: 0, writes: 0, ...total }, spent.has('limits.bytes')),
+    pool: pool && { per: pool.per_ms && duration(pool.per_ms), ...quotaKeys(pool.quota, pool.quota.totals, false) },
+    allow: Object.fromEntries([...groups].map(([key, group]) => [key, allowanceKeys(group, spent)])),
+  }
+
+  const document = new Document({ profiles: { [name]: profile } }, { aliasDuplicateObjects: false })
+  document.commentBefore = [
+    ` The least that would have served grant ${issue.grant} (profile ${issue.profile}), with no room to spare.`,
+    ' The agent chose these requests. Read each line before you allow it.',
+    ...[...needs.leftOut].map(([why, count]) => ` Left out: ${count} for ${why}.`),
+  ].join('\n')
+  const allow = document.getIn(['profiles', name, 'allow'])
+  for (const { key } of isMap(allow) ? allow.items : []) {
+    const group = groups.get(String(key))
+    if (!isScalar(key) || !group?.refused) continue
+    key.commentBefore = group.original ? ` ${group.refused} of these calls were refused for want of budget.` : ' NEW: these calls were refused as out of scope.'
+  }
+  visit(document, {
+    Scalar(_, node) {
+      if (typeof node.value === 'string') node.value = escapeVariables(node.value)
+    },
+    Seq(_, node) {
+      node.flow = JSON.stringify(node).length <= LIST_ON_ONE_LINE
+    },
+  })
+  return document
+}
+
+/** Rules, prices and approvals are kept as they were: only the reach and the quota follow the ledger. */
+function allowanceKeys({ class: kind, original, reach, methods, cost }: Group, spent: Set<string>): object {
+  const { writes: _, ...totals } = cost
+  const defaults = CLASS_DEFAULTS[kind]
+  const unlessDefault = <Key extends keyof typeof defaults>(key: Key): Allowance[Key] | undefined =>
+    isDeepStrictEqual(original?.[key], defaults[key]) ? undefined : original?.[key]
+  const ttl = unlessDefault('ttl_ms')
+  const prices = original?.cost && Object.entries(original.cost).map(([unit, price]) => [unit, priceOf(price)])
+  return {
+    class: kind === 'read' ? undefined : kind,
+    ...reach.scope(),
+    methods: methods.size > 0 ? [...methods].sort() : undefined,
+    except: original?.scope.except,
+    when: original?.scope.when,
+    cost: prices && Object.fromEntries(prices),
+    ...quotaKeys(original?.quota ?? { totals: {} }, totals, spent.has(`allow.${original?.name}.bytes`)),
+    ttl: ttl && duration(ttl),
+    ...{ approve: unlessDefault('approve'), extend: unlessDefault('extend'), refill: unlessDefault('refill') },
+  }
+}
+
+/** A refused request has no size, so `bytes` stays as it was, unless that is what ran out. */
+function quotaKeys({ totals, rate, in_flight }: Quota, needed: Amounts, lackedBytes: boolean): object {
+  const { calls, writes, bytes: _, ...spend } = needed
+  return {
+    ...{ calls, writes, bytes: lackedBytes ? undefined : totals.bytes },
+    spend: Object.keys(spend).length > 0 ? spend : undefined,
+    rate: rate && `${rate.count}/${duration(rate.per_ms)}`,
+    in_flight,
+  }
+}
+
+function priceOf(price: Price): unknown {
+  if ('constant' in price) return price.constant
+  const field = `args${price.field.map((key) => (/^[\w-]+$/.test(key) ? `.${key}` : `["${key}"]`)).join('')}`
+  return price.scale === undefined ? field : { field, scale: price.scale }
+}
+
+function duration(ms: number): string {
+  const [unit, size] = Object.entries(UNITS).find(([, length]) => ms % length === 0) ?? ['ms', 1]
+  return `${ms / size}${unit}`
+}

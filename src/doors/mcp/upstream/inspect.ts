@@ -1,0 +1,46 @@
+import { Agent } from 'undici'
+import type { ToolServerConfig } from '../../../config/tools.js'
+import type { Client } from '../call.js'
+import { within } from '../patience.js'
+import { ERROR, errorReply, LATEST_LEGACY_VERSION } from '../protocol.js'
+import { Connection } from './connection.js'
+import { Link } from './link.js'
+import { Peer } from './peer.js'
+import { openWire } from './server.js'
+
+const TIMEOUT_MS = 60_000
+const CLIENT: Client = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }
+
+/** A tool with what its server claims of it. A claim is a hint for the operator, and never a class. */
+export interface ListedTool {
+  name: string
+  annotations: { readOnlyHint?: unknown; destructiveHint?: unknown }
+}
+
+/** Starts a server outside any gateway, lists its tools and stops it. A string says why it could not. */
+export async function listTools(settings: ToolServerConfig, directory: string): Promise<ListedTool[] | string> {
+  const dispatcher = new Agent()
+  const ignore = (): void => undefined
+  const peer = new Peer((events) => openWire(settings, directory, dispatcher, events, ignore), {
+    notified: ignore,
+    unreadable: ignore,
+    closed: ignore,
+    bystander: async () => undefined,
+    ask: async () => errorReply(ERROR.methodNotFound, 'Nobody is here to ask.'),
+  })
+  const connection = new Connection(peer, {
+    quirks: { dislikesProbe: false },
+    tell: () => ({}),
+    link: async (greeting) => new Link(peer, greeting, settings, async () => undefined),
+  })
+  try {
+    const reading = connection.link(CLIENT).then((link) => (link instanceof Link ? link.catalogue.read('tools', CLIENT) : link))
+    const listing = await within(TIMEOUT_MS, reading)
+    if (!(listing instanceof Map)) return listing?.failure ?? 'did not list its tools within a minute'
+    return [...listing].map(([name, tool]) => ({ name, annotations: JSON.parse(tool.get('annotations') ?? '{}') ?? {} }))
+  } finally {
+    peer.close('was only asked for its tools')
+    await peer.release()
+    await dispatcher.destroy()
+  }
+}
