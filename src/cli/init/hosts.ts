@@ -1,8 +1,12 @@
+// Where MCP hosts keep their lists of servers.
 import { homedir } from 'node:os'
 import { join } from 'node:path'
 
-/** Where MCP hosts keep their lists of servers: the project's files first, then the user's. */
-export function hostFiles(project: string): string[] {
+export function projectHostFiles(project: string): string[] {
+  return ['.mcp.json', '.cursor/mcp.json', '.vscode/mcp.json'].map((name) => join(project, name))
+}
+
+export function userHostFiles(): string[] {
   const home = homedir()
   const byPlatform: Partial<Record<NodeJS.Platform, string>> = {
     darwin: join(home, 'Library', 'Application Support'),
@@ -10,9 +14,6 @@ export function hostFiles(project: string): string[] {
   }
   const settings = byPlatform[process.platform] ?? (process.env.XDG_CONFIG_HOME || join(home, '.config'))
   return [
-    join(project, '.mcp.json'),
-    join(project, '.cursor', 'mcp.json'),
-    join(project, '.vscode', 'mcp.json'),
     join(settings, 'Claude', 'claude_desktop_config.json'),
     join(home, '.cursor', 'mcp.json'),
     join(settings, 'Code', 'User', 'mcp.json'),

@@ -5,7 +5,7 @@ import { delimiter, dirname, isAbsolute, join, relative, resolve } from 'node:pa
 import { fileURLToPath } from 'node:url'
 import { type ConfigSource, stateHome } from '../../config/source.js'
 import { knownStateDirs } from '../../config/state-dirs.js'
-import { hostFiles } from '../init/hosts.js'
+import { projectHostFiles, userHostFiles } from '../init/hosts.js'
 import { tell } from '../output.js'
 import { isWithin, Mounts } from './mounts.js'
 import { seccompFilter } from './seccomp.js'
@@ -81,7 +81,7 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
 
   const nearby = [cwd, ...(source ? [realpathSync(dirname(source.file))] : []), ...write, ...read]
   const atHome = entriesOf(home).map(({ name }) => join(home, name))
-  const likely = [source?.file ?? [], plan.argv, hostFiles(cwd), atHome].flat()
+  const likely = [source?.file ?? [], plan.argv, projectHostFiles(cwd), userHostFiles(), atHome].flat()
   const findings = survey(
     nearby.filter((path) => path !== '/'),
     likely,

@@ -1,0 +1,56 @@
+// Lists the tools of imported servers, and has a person confirm the classes that their annotations suggest.
+import { stringify } from 'yaml'
+import { parseConfig } from '../../config/load.js'
+import { ConfigError, ConfigSource, type Environment } from '../../config/source.js'
+import { type ListedTool, listTools } from '../../doors/mcp/upstream/inspect.js'
+import { CLASSES, type Class } from '../../grants/operation.js'
+import { tell } from '../output.js'
+import { ask } from '../prompt.js'
+import type { Launch } from './servers.js'
+
+export interface Proposal extends Record<Class, string[]> {
+  confirmed: boolean
+}
+
+/** A string says why there is none. */
+export async function propose(file: string, env: Environment, name: string, launch: Launch): Promise<Proposal | string> {
+  try {
+    const config = parseConfig(new ConfigSource(file, env, stringify({ tools: { [name]: launch } })))
+    const [settings] = config.tools.values()
+    const tools = settings === undefined ? [] : await listTools(settings, config.directory)
+    if (typeof tools === 'string') return config.secrets.values.reduce((text, secret) => text.replaceAll(secret, '…'), `it ${tools}`)
+    const named = (kind: Class): string[] => tools.filter((tool) => claimedClass(tool) === kind).map((tool) => tool.name)
+    return { read: named('read'), write: named('write'), irreversible: named('irreversible'), confirmed: false }
+  } catch (error) {
+    if (error instanceof ConfigError) return error.message.replace(/^.*?:\d+: /gm, '').replaceAll('\n', '; ')
+    throw error
+  }
+}
+
+/** By MCP's defaults a tool that says nothing is destructive. A `*` in a name would make a rule for other tools too. */
+function claimedClass({ name, annotations }: ListedTool): Class {
+  if (name.includes('*') || annotations.destructiveHint === true) return 'irreversible'
+  if (annotations.readOnlyHint === true) return 'read'
+  return annotations.destructiveHint === false ? 'write' : 'irreversible'
+}
+
+export function proposalLines(name: string, proposal: Proposal): string[] {
+  const lines = CLASSES.filter((kind) => proposal[kind].length > 0).map((kind) => `  ${kind.padEnd(13)}${proposal[kind].join(', ')}`)
+  return ['', `${name}, by its own account:`, ...(lines.length > 0 ? lines : ['  no tools'])]
+}
+
+/** At a terminal: all as proposed, none, or tool by tool. */
+export async function confirm(proposal: Proposal): Promise<Proposal> {
+  const answer = (await ask('Use these classes? [y]es, [N]o, or go through [e]ach tool: ')).toLowerCase()
+  if (!answer.startsWith('e')) return { ...proposal, confirmed: answer.startsWith('y') }
+  const chosen: Proposal = { read: [], write: [], irreversible: [], confirmed: true }
+  for (const claimed of CLASSES) {
+    for (const tool of proposal[claimed]) {
+      tell([`  ${tool}`])
+      const typed = (await ask(`    [r]ead, [w]rite or [i]rreversible? (${claimed}) `)).toLowerCase() || claimed
+      const kind = CLASSES.find((each) => each.startsWith(typed) && !tool.includes('*'))
+      chosen[kind ?? 'irreversible'].push(tool)
+    }
+  }
+  return chosen
+}

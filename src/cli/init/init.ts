@@ -1,0 +1,117 @@
+import { existsSync, mkdirSync, renameSync, writeFileSync } from 'node:fs'
+import { dirname, join, relative, resolve } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import type { Command } from 'commander'
+import { configJsonSchema } from '../../config/json-schema.js'
+import { fillVariables } from '../../config/secrets.js'
+import { ConfigSource, savedSecretsPath } from '../../config/source.js'
+import { globals, show, tell } from '../output.js'
+import { ask, isInteractive } from '../prompt.js'
+import { confirm, proposalLines, propose } from './classes.js'
+import { type HostFile, readHostFile } from './host-file.js'
+import { projectHostFiles, userHostFiles } from './hosts.js'
+import { PRESETS, type PresetName, TOOLS_ONLY } from './presets.js'
+import { type Imported, render, SCHEMA_FILE } from './render.js'
+import { Importer } from './servers.js'
+
+const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
+const STARTED_AT_ONCE = 4
+
+export interface InitOptions {
+  preset?: PresetName
+  from?: string[]
+  import: boolean
+  start: boolean
+  yes?: boolean
+  force?: boolean
+}
+
+export async function init(options: InitOptions, command: Command): Promise<void> {
+  const { config: shownAs } = globals(command)
+  const file = resolve(shownAs)
+  const directory = dirname(file)
+  if (existsSync(file) && !options.force) throw new Error(`${shownAs} exists already. Pass --force to replace it.`)
+  if (options.from && options.preset === 'site') throw new Error('A site has no use for MCP servers; leave --from out.')
+  const hosts = options.import && options.preset !== 'site' ? findHostFiles(options.from) : []
+  const importer = new Importer(directory)
+  for (const host of hosts) importer.add(host)
+  mkdirSync(directory, { recursive: true })
+  const servers = await withTools(importer, file, options)
+  const chosen = options.preset ?? (servers.length > 0 ? undefined : 'research')
+  const preset = chosen === undefined ? TOOLS_ONLY : await PRESETS[chosen](process.cwd())
+
+  const source = new ConfigSource(shownAs, process.env, render(preset, servers))
+  const saved = saveSecrets(source, importer.vault.secrets)
+  if (existsSync(file)) renameSync(file, `${file}.old`)
+  writeFileSync(join(directory, SCHEMA_FILE), configJsonSchema())
+  writeFileSync(file, source.text)
+
+  // A desktop host starts commands with neither this directory nor this PATH.
+  const bridge = { command: process.execPath, args: [MAIN, '--config', file, 'mcp', '--profile', preset.profile] }
+  const paste = hosts.map((host) => ({ file: host.file, json: { [host.key]: { metegate: bridge } } }))
+  const { problems } = fillVariables(source)
+  const summary = { config: file, profile: preset.profile, servers, secrets: saved, notes: importer.notes, problems, paste }
+  show(command, summary, () => [
+    ...importer.notes,
+    `Wrote ${shownAs}, with the profile "${preset.profile}"${servers.length > 0 ? ` and ${servers.map(({ name }) => name).join(', ')}` : ''}.`,
+    ...(saved ? [`Their secrets are not in it, but in ${saved}.`] : []),
+    ...(servers.some(({ tools }) => typeof tools === 'string' || !tools.confirmed)
+      ? ['Until you give a tool a class there, each call of it waits for your approval.']
+      : []),
+    ...(problems.length > 0 ? ['', 'It will load once these are set:', ...problems.map((line) => `  ${line}`)] : []),
+    ...paste.flatMap(({ file: host, json }) => [
+      '',
+      `In ${host}, replace the imported servers with this one, or the host will still reach them directly:`,
+      '',
+      ...JSON.stringify(json, null, 2).split('\n'),
+    ]),
+    '',
+    chosen === 'site' ? 'Set `origin`, then: metegate serve' : `To run an agent: metegate run --profile ${preset.profile} -- COMMAND`,
+  ])
+}
+
+/** The project's own files, or if it has none, the user's. */
+function findHostFiles(named: string[] | undefined): HostFile[] {
+  const withServers = (files: string[]): HostFile[] =>
+    files.filter((file) => existsSync(file)).map(readHostFile).filter(({ entries }) => entries.size > 0)
+  if (named === undefined) {
+    const own = withServers(projectHostFiles(process.cwd()).map((file) => relative('.', file)))
+    return own.length > 0 ? own : withServers(userHostFiles())
+  }
+  const hosts = named.map(readHostFile)
+  const empty = hosts.find(({ entries }) => entries.size === 0)
+  if (empty !== undefined) throw new Error(`${empty.file} lists no MCP servers under "mcpServers" or "servers".`)
+  return hosts
+}
+
+async function withTools({ servers, vault }: Importer, file: string, options: InitOptions): Promise<Imported[]> {
+  const imported: Imported[] = [...servers].map(([name, launch]) => ({ name, launch, tools: 'it was not started' }))
+  if (imported.length === 0 || !options.start) return imported
+  const asks = isInteractive() && !options.yes
+  tell(['To list their tools, these servers will be started:', ...imported.map(({ name, launch }) => `  ${name}: ${launch.command?.join(' ') ?? launch.url}`)])
+  if (asks && /^n/i.test(await ask('Start them? [Y/n] '))) return imported
+
+  const env = { ...process.env, ...Object.fromEntries(vault.secrets) }
+  const waiting = imported.values()
+  const work = async (): Promise<void> => {
+    for (const server of waiting) server.tools = await propose(file, env, server.name, server.launch)
+  }
+  await Promise.all(Array.from({ length: STARTED_AT_ONCE }, work))
+  for (const server of imported) {
+    const { name, tools } = server
+    tell(typeof tools === 'string' ? ['', `${name} did not list its tools: ${tools}.`] : proposalLines(name, tools))
+    if (typeof tools !== 'string') server.tools = asks ? await confirm(tools) : { ...tools, confirmed: options.yes === true }
+  }
+  tell([''])
+  return imported
+}
+
+/** Gives the file, if there are any. Those of an earlier import stay, for the config that this one replaces. */
+function saveSecrets(source: ConfigSource, secrets: Map<string, string>): string | undefined {
+  if (secrets.size === 0) return undefined
+  const path = savedSecretsPath(source.stateDir())
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
+  const all = { ...source.savedSecrets(), ...Object.fromEntries(secrets) }
+  writeFileSync(path, `${JSON.stringify(all, null, 2)}\n`, { mode: 0o600, flush: true })
+  return path
+}

@@ -1,0 +1,135 @@
+import { isPlainlyPrivate } from '../../api/explain/describe.js'
+import { findGitHosts, findRegistries } from './registries.js'
+
+export type PresetName = 'research' | 'coding' | 'site'
+
+/** Pieces of a config, as lines. */
+export interface Preset {
+  profile: string
+  /** Whole top-level sections. */
+  sections: string[]
+  /** The profile's keys before `allow`, and its allowances. */
+  terms: string[]
+  allow: string[]
+  /** Further profiles. */
+  others?: string[]
+}
+
+const MODELS = [
+  { name: 'anthropic', variable: 'ANTHROPIC_API_KEY', header: 'x-api-key: "${ANTHROPIC_API_KEY}"', calls: ['messages'] },
+  { name: 'openai', variable: 'OPENAI_API_KEY', header: 'authorization: "Bearer ${OPENAI_API_KEY}"', calls: ['chat/completions', 'responses', 'embeddings'] },
+]
+
+export const TOOLS_ONLY: Preset = {
+  profile: 'agent',
+  sections: [],
+  terms: ['ttl: 8h', "limits: { calls: 2000, writes: 100 } # for the grant's whole life, subagents included"],
+  allow: ['# web: { urls: ["https://docs.example.com/"], calls: 500 }'],
+}
+
+export const PRESETS: Record<PresetName, (project: string) => Preset | Promise<Preset>> = { research, coding, site }
+
+function research(): Preset {
+  const model = modelApis(500)
+  return {
+    profile: 'research',
+    sections: [
+      ...model.section,
+      'egress:',
+      '  # contact: https://example.com/bot # tells sites who is reading',
+      '  interval: 1s # between requests to one site, for all your agents together',
+      '',
+    ],
+    terms: ['ttl: 2h', "limits: { calls: 2000, in_flight: 16 } # for the grant's whole life, subagents included"],
+    allow: ['# Any public site, to read. A URL can carry data out, so name the sites if the agent sees private data.', 'web: { urls: ["*"], calls: 1000, bytes: 500MB }', ...model.allow],
+  }
+}
+
+async function coding(project: string): Promise<Preset> {
+  const [registries, git] = await Promise.all([findRegistries(project), findGitHosts(project)])
+  const model = modelApis(2000)
+  const hosts = new Map<string, string[]>()
+  const name = (urls: URL[] | undefined, ...reads: string[]): void => {
+    for (const { host } of urls ?? []) hosts.set(host, [...(hosts.get(host) ?? []), ...reads])
+  }
+  for (const urls of registries.values()) name(urls)
+  name(registries.get('npm'), `{ request: POST, when: "path.endsWith('/-/npm/v1/security/advisories/bulk')" }`)
+  name(git, `{ request: POST, when: "path.endsWith('/git-upload-pack')" }`)
+  const prefixes = (urls: URL[]): string => `[${[...new Set(urls.map(({ origin }) => `"${origin}/"`))].join(', ')}]`
+  const packages = [...registries.values()].flat()
+  return {
+    profile: 'coding',
+    sections: [
+      ...model.section,
+      'egress:',
+      `  # From the settings of ${[...registries.keys(), 'git'].join(', ')}. A host inside your network needs \`private: true\`.`,
+      '  hosts:',
+      ...[...hosts].flatMap(([host, reads]) => [
+        `    "${host}":`,
+        '      kind: api',
+        '      interval: 0s',
+        ...(isPlainlyPrivate(new URL(`http://${host}`).hostname) ? ['      private: true'] : []),
+        ...(reads.length > 0 ? [`      read: [${[...new Set(reads)].join(', ')}]`] : []),
+      ]),
+      '',
+    ],
+    terms: ['ttl: 8h', "limits: { calls: 30000, writes: 200 } # for the grant's whole life, subagents included"],
+    allow: [
+      ...(packages.length > 0 ? [`packages: { urls: ${prefixes(packages)}, calls: 25000, bytes: 10GB }`] : []),
+      'git: # clone and fetch; a push is a write, and nothing here allows it',
+      `  urls: ${prefixes(git)}`,
+      `  when: path.endsWith('/info/refs') || path.endsWith('/git-upload-pack')`,
+      '  calls: 500',
+      '  bytes: 5GB',
+      ...model.allow,
+    ],
+  }
+}
+
+function site(): Preset {
+  return {
+    profile: 'visitor',
+    sections: [
+      '# issuers: # whose workload identities you believe',
+      '#   ci: { preset: github-actions }',
+      '',
+      'sites:',
+      '  main:',
+      '    listen: 127.0.0.1:8080 # point your edge at this',
+      '    origin: http://127.0.0.1:3000 # your server',
+      '    # url: https://www.example.com # the public address',
+      '    open: [{ paths: [/robots.txt] }] # never counted',
+      '    anonymous: [{ profile: visitor }] # without this line, all else needs a contract',
+      '    # offers:',
+      `    #   - { profile: reader, issuer: ci, when: "claims.repository_owner_id == '1234'" }`,
+      '',
+    ],
+    terms: ['ttl: 10m', 'limits: { rate: 20/s, in_flight: 16 } # for each address', 'pool: { in_flight: 200 } # for all visitors together'],
+    allow: ['pages: { paths: [/] }', '# forms: { class: write, paths: [/contact], calls: 20 }'],
+    others: [
+      'reader: # what an offer gives an agent that says who it is',
+      '  ttl: 1h',
+      '  limits: { calls: 1000, in_flight: 4 }',
+      '  allow:',
+      '    pages: { paths: [/] }',
+    ],
+  }
+}
+
+/** Those whose key is in the environment. With none, both are there to uncomment. */
+function modelApis(quota: number): { section: string[]; allow: string[] } {
+  const keyed = MODELS.filter(({ variable }) => process.env[variable])
+  const models = keyed.length > 0 ? keyed : MODELS
+  const unlessKeyed = (line: string): string => (keyed.length > 0 ? line : `# ${line}`)
+  const entries = models.flatMap(({ name, header, calls }) => [
+    `  ${name}:`,
+    `    url: https://api.${name}.com`,
+    `    headers: { ${header} }`,
+    `    read: [${calls.map((path) => `POST /v1/${path}`).join(', ')}]`,
+  ])
+  const scope = models.flatMap(({ name, calls }) => [...calls, 'models'].map((path) => `${name}/v1/${path}`))
+  return {
+    section: [...['apis: # the gateway adds the key; the agent never has it', ...entries].map(unlessKeyed), ''],
+    allow: [unlessKeyed(`model: { apis: [${scope.join(', ')}], calls: ${quota} }`)],
+  }
+}

@@ -1,0 +1,78 @@
+import { stringify } from 'yaml'
+import { escapeVariables } from '../../config/source.js'
+import { printable } from '../output.js'
+import type { Proposal } from './classes.js'
+import type { Preset } from './presets.js'
+import type { Launch } from './servers.js'
+
+export const SCHEMA_FILE = 'metegate.schema.json'
+const WIDTH = 100
+
+export interface Imported {
+  name: string
+  launch: Launch
+  /** A string says why its tools are not known. */
+  tools: Proposal | string
+}
+
+/** The text of a new config. */
+export function render(preset: Preset, servers: Imported[]): string {
+  const lines = [
+    `# yaml-language-server: $schema=./${SCHEMA_FILE}`,
+    '# What agents may do; all else is refused. After an edit: `metegate check`, then `metegate reload`.',
+    '',
+    ...(servers.length === 0 ? [] : ['tools: # a tool that is not listed under `read` or `write` is irreversible']),
+    ...indent(servers.flatMap(serverLines)),
+    ...(servers.length === 0 ? [] : ['']),
+    ...preset.sections,
+    'profiles:',
+    `  ${preset.profile}:`,
+    ...indent(indent([...preset.terms, 'allow:', ...indent([...toolAllowances(servers), ...preset.allow])])),
+    ...indent(preset.others ?? []),
+  ]
+  return `${lines.join('\n')}\n`
+}
+
+function serverLines({ name, launch, tools }: Imported): string[] {
+  const settings = Object.entries(launch).flatMap(([key, value]) => (value === undefined ? [] : setting(key, value)))
+  if (typeof tools === 'string') return [`${flow(name)}:`, ...indent([...settings, '# read: [get_*] # its tools were not listed'])]
+  const classes = (['read', 'write'] as const).flatMap((kind) =>
+    tools[kind].length === 0 ? [] : setting(kind, tools[kind].map(escapeVariables)),
+  )
+  const proposed = ['# The server claims these classes. Uncomment what you agree with.', ...classes.map((line) => `# ${line}`)]
+  return [`${flow(name)}:`, ...indent([...settings, ...(tools.confirmed || classes.length === 0 ? classes : proposed)])]
+}
+
+/** An allowance covers only its own class, so the same servers appear in each. */
+function toolAllowances(servers: Imported[]): string[] {
+  if (servers.length === 0) return []
+  const having = (kind: 'read' | 'write'): Imported[] =>
+    servers.filter(({ tools }) => (typeof tools === 'string' ? kind === 'read' : tools[kind].length > 0))
+  const scope = (some: Imported[]): string => `tools: ${flow(some.map(({ name }) => `${name}.*`))}`
+  const [reading, writing] = [having('read'), having('write')]
+  return [
+    ...(reading.length > 0 ? [`look: { ${scope(reading)}, calls: 1000 }`] : []),
+    ...(writing.length > 0 ? [`change: { class: write, ${scope(writing)}, calls: 50 }`] : []),
+    '# Each of these calls waits for you: `metegate approvals list`, or `metegate console`.',
+    `ask: { class: irreversible, ${scope(servers)}, calls: 50 }`,
+  ]
+}
+
+function setting(key: string, value: object | string): string[] {
+  const line = `${key}: ${flow(value)}`
+  if (line.length <= WIDTH || typeof value === 'string') return [line]
+  const items = Object.entries(value).map(([name, item]) => (Array.isArray(value) ? `- ${flow(item)}` : `${flow(name)}: ${flow(item)}`))
+  return [`${key}:`, ...indent(items)]
+}
+
+/** On one line, and with nothing unprintable, whatever a server has put in it. */
+function flow(value: object | string): string {
+  if (Array.isArray(value)) return `[${value.map(flow).join(', ')}]`
+  if (typeof value === 'object') return `{ ${Object.entries(value).map((pair) => pair.map(flow).join(': ')).join(', ')} }`
+  const isPlain = /^[\w/.-]+$/.test(value) && stringify([value], { collectionStyle: 'flow' }) === `[ ${value} ]\n`
+  return isPlain ? value : printable(JSON.stringify(value))
+}
+
+function indent(lines: string[]): string[] {
+  return lines.map((line) => `  ${line}`)
+}

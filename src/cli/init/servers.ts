@@ -1,0 +1,124 @@
+// Turns hosts' entries into entries of `tools:`.
+import { existsSync } from 'node:fs'
+import { homedir } from 'node:os'
+import { basename, dirname, relative, resolve, sep } from 'node:path'
+import { isDeepStrictEqual, parseEnv } from 'node:util'
+import { escapeVariables, readText } from '../../config/source.js'
+import { OWN_SERVER } from '../../config/tools.js'
+import type { HostEntry, HostFile } from './host-file.js'
+import { secretVariable, Vault } from './vault.js'
+
+const MAX_NAME_LENGTH = 36
+const MAX_SERVERS = 200
+
+/** As it is written in the config. */
+export interface Launch {
+  command?: string[]
+  cwd?: string
+  env?: Record<string, string>
+  url?: string
+  headers?: Record<string, string>
+}
+
+export class Importer {
+  readonly servers = new Map<string, Launch>()
+  readonly vault = new Vault()
+  /** What was not imported, and why. */
+  readonly notes: string[] = []
+  private readonly seen: [string, HostEntry][] = []
+
+  /** `directory` is the config's. */
+  constructor(private readonly directory: string) {}
+
+  add({ file, entries }: HostFile): void {
+    for (const [title, entry] of entries) {
+      const flaw = typeof entry === 'string' ? entry : this.addEntry(file, title, entry)
+      if (flaw !== undefined) this.notes.push(`"${title}" was not imported: ${flaw}.`)
+    }
+  }
+
+  private addEntry(file: string, title: string, entry: HostEntry): string | undefined {
+    if (entry.disabled) return 'it is disabled'
+    if (entry.type === 'sse') return 'it uses the old SSE transport; give its Streamable HTTP URL, or run it through a bridge'
+    if (!entry.command && !entry.url) return 'it has neither a command nor a url'
+    if (title === OWN_SERVER) return 'it is this gateway'
+    if (this.servers.size >= MAX_SERVERS) return `the limit is ${MAX_SERVERS} servers`
+    if (this.seen.some((other) => isDeepStrictEqual(other, [title, entry]))) return undefined
+    this.seen.push([title, entry])
+
+    const name = this.freeName(title)
+    const folder = dirname(resolve(file))
+    // A user's own settings apply to whichever project is open.
+    const project = /^\.(cursor|vscode)$/.test(basename(folder)) ? dirname(folder) : folder
+    const inProject = project !== homedir() && (project !== folder || basename(file) === '.mcp.json')
+    const workspace = inProject ? project : this.directory
+    try {
+      this.servers.set(name, entry.command ? this.program(name, entry, workspace) : this.remote(name, entry, workspace))
+      return undefined
+    } catch (error) {
+      return error instanceof Error ? error.message : String(error)
+    }
+  }
+
+  private program(name: string, entry: HostEntry, workspace: string): Launch {
+    const { envFile, cwd } = entry
+    const [command, args] = [entry.command ?? '', entry.args ?? []]
+    const fill = (value: string): string => translate(value, workspace)
+    // Cursor takes a whole command line in `command`.
+    const isLine = args.length === 0 && !existsSync(resolve(workspace, fill(command)))
+    const words = isLine ? (command.match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? []).map((word) => word.replace(/(["'])(.*?)\1/g, '$2')) : [command, ...args]
+    const fromFile = Object.entries(envFile ? parseEnv(readText(resolve(workspace, fill(envFile)))) : {})
+    const env = [
+      ...fromFile.map(([key, value]) => ({ key, value: escapeVariables(String(value)) })),
+      ...entry.env.map(({ key, value }) => ({ key, value: fill(value) })),
+    ]
+    const where = fill(cwd ?? '.')
+    return {
+      command: this.vault.arguments(name, words.map(fill)),
+      cwd: where.includes('${') ? where : relative(this.directory, resolve(workspace, where)) || undefined,
+      env: this.settings(name, env),
+    }
+  }
+
+  private remote(name: string, entry: HostEntry, workspace: string): Launch {
+    const headers = entry.headers.map(({ key, value }) => ({ key, value: translate(value, workspace) }))
+    const url = translate(entry.url ?? '', workspace).replace(/(?<=\/\/)([^/@$]*)@/, (_, credentials) => {
+      headers.push({ key: 'Authorization', value: `Basic ${Buffer.from(decodeURIComponent(credentials)).toString('base64')}` })
+      return ''
+    })
+    return { url: this.vault.url(name, url, 'url'), headers: this.settings(name, headers) }
+  }
+
+  private settings(server: string, pairs: { key: string; value: string }[]): Record<string, string> | undefined {
+    if (pairs.length === 0) return undefined
+    return Object.fromEntries(pairs.map(({ key, value }) => [key, this.vault.setting(server, key, value)]))
+  }
+
+  private freeName(title: string): string {
+    const plain = title.normalize('NFKD').replace(/\p{M}/gu, '').replace(/[^\w-]+/g, '-').replace(/_{2,}/g, '_')
+    const trimmed = plain.replace(/^[-_]+/, '').slice(-MAX_NAME_LENGTH + 4).replace(/[-_]+$/, '')
+    const stem = /^[a-z]/i.test(trimmed) && !(trimmed in Object.prototype) ? trimmed : `mcp-${trimmed}`.replace(/-$/, '')
+    let name = stem
+    for (let nth = 2; this.servers.has(name) || name === OWN_SERVER; nth++) name = `${stem}-${nth}`
+    return name
+  }
+}
+
+/** The hosts' kinds of variable, as the one kind that the config has. */
+function translate(value: string, workspace: string): string {
+  const known: Record<string, string> = {
+    workspaceFolder: workspace,
+    workspaceRoot: workspace,
+    workspaceFolderBasename: basename(workspace),
+    userHome: homedir(),
+    pathSeparator: sep,
+    '/': sep,
+  }
+  return value.replace(/\$\{([^}]*)\}/g, (whole, inside: string) => {
+    if (Object.hasOwn(known, inside)) return escapeVariables(known[inside] ?? '')
+    if (inside.startsWith('input:')) return `\${${secretVariable(inside.slice('input:'.length))}}`
+    const [, variable, fallback] = /^(?:env:)?([A-Za-z_]\w*)(?::-(.*))?$/s.exec(inside) ?? []
+    if (variable === undefined) throw new Error(`only its host knows the value of ${whole}`)
+    return fallback === undefined || process.env[variable] ? `\${${variable}}` : fallback
+  })
+}

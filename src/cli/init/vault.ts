@@ -1,0 +1,77 @@
+// Takes the secrets out of imported settings, and leaves variables in their place.
+import { URL_CREDENTIALS } from '../../config/secrets.js'
+import { SECRET_NAME } from '../../ledger/redactor.js'
+
+const VARIABLE = /(?<!\$)\$\{\w+\}/
+/** Names that hold secrets in hosts' files, besides those that the gateway knows. */
+const ALSO_SECRET = /key|token|auth|bearer|(^|[\W_])(pat|pass|pwd|dsn|sig)$/i
+const NUMBER_OR_FLAG = /^(\d{0,5}|true|false)$/i
+const PATH = /^(~|\.{0,2}|[A-Z]:)[/\\]/i
+const SCHEME = /^(Bearer|Basic|Token) +/i
+
+export class Vault {
+  /** By the variable that stands for each. */
+  readonly secrets = new Map<string, string>()
+
+  /** The value of a variable or a header. Unless it is plainly harmless, it is taken for a secret. */
+  setting(server: string, name: string, value: string): string {
+    if (VARIABLE.test(value) && !URL_CREDENTIALS.test(value.replace(/:\$\{\w+\}@/, '@'))) return value
+    const isPlain = NUMBER_OR_FLAG.test(value) || (PATH.test(value) && !looksRandom(value.slice(1)))
+    if (/^(true|false|[01]?)$/i.test(value) || (isPlain && !SECRET_NAME.test(name))) return value
+    if (!isSecretName(name) && /^https?:\/\/\S+$/.test(value)) return this.url(server, value, name)
+    if (!isSecretName(name) && /^[a-z][a-z/_.,-]{0,23}(-\d)?$/i.test(value)) return value
+    const scheme = SCHEME.exec(value)?.[0] ?? ''
+    return scheme + this.keep(server, name, value.slice(scheme.length))
+  }
+
+  /** A command's arguments. Here a secret has to show itself: by its flag, its URL, or its look. */
+  arguments(server: string, words: string[]): string[] {
+    return words.map((word, index) => {
+      if (VARIABLE.test(word)) return word
+      const flag = /^--?([\w-]+)$/.exec(words[index - 1] ?? '')?.[1] ?? ''
+      if (isSecretName(flag) && !word.startsWith('-')) return this.setting(server, flag, word)
+      if (/^[a-z][\w+]*:\/\/\S+$/i.test(word)) return this.url(server, word, 'url')
+      const [, name = '', joint, value = ''] = /^([\w-]+)(=|: ?)(.+)$/s.exec(word) ?? []
+      if (isSecretName(name)) return name + joint + this.setting(server, name, value)
+      if (joint === '=') return name + joint + this.arguments(server, [value]).join('')
+      const embedsOne = [...word.matchAll(/([\w-]+)["']?\s*[=:]/g)].some(([, key = '']) => SECRET_NAME.test(key))
+      const showsOne = embedsOne || URL_CREDENTIALS.test(word) || (!PATH.test(word) && word.split(/[\s"']/).some(looksRandom))
+      return showsOne ? this.keep(server, flag || 'argument', word) : word
+    })
+  }
+
+  /** The password, and any part of the path or the query that is named or looks like a secret. */
+  url(server: string, url: string, name: string): string {
+    if (URL_CREDENTIALS.test(url) && !VARIABLE.test(url)) return this.keep(server, name, url)
+    return url
+      .replace(/(?<=[?&])([^=&]+)=([^&#]+)/g, (pair, key, value) =>
+        (isSecretName(key) || looksRandom(value)) && !VARIABLE.test(value) ? `${key}=${this.keep(server, key, value)}` : pair,
+      )
+      .replace(/(?<=\/)[^/?#@]+(?=[/?#@]|$)/g, (part) => (looksRandom(part) && !part.includes('.') ? this.keep(server, name, part) : part))
+  }
+
+  /** The name says that it is a secret, so the gateway treats it as one wherever it stands. */
+  private keep(server: string, name: string, secret: string): string {
+    const stem = secretVariable(`MCP_${server}_${name}`)
+    let variable = stem
+    for (let nth = 2; (this.secrets.get(variable) ?? secret) !== secret; nth++) variable = stem.replace('MCP', `MCP${nth}`)
+    this.secrets.set(variable, secret.replaceAll('$${', '${'))
+    return `\${${variable}}`
+  }
+}
+
+export function secretVariable(name: string): string {
+  const variable = name.toUpperCase().replace(/[\W_]+/g, '_').replace(/^(?=\d)/, '_')
+  return SECRET_NAME.test(variable) ? variable : `${variable}_SECRET`
+}
+
+function isSecretName(name: string): boolean {
+  return SECRET_NAME.test(name) || ALSO_SECRET.test(name)
+}
+
+/** A long run of letters and digits, as keys have and the names of packages do not. */
+function looksRandom(text: string): boolean {
+  if (!/^[\w.+/=%-]+$/.test(text)) return false
+  if (/^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i.test(text) || /^(sk|ghp|gho|github_pat|glpat|xox.)[-_].{8}/.test(text)) return true
+  return (text.match(/[a-z\d]{16,}/gi) ?? []).some((run) => /\d.*\d/.test(run) && /[a-z]/i.test(run))
+}
