@@ -8,6 +8,7 @@ import { addActivityRoutes } from './activity.js'
 import { addApprovalRoutes } from './approvals.js'
 import { addConsole, browserRules } from './console.js'
 import { addContractRoutes } from './contracts.js'
+import { addExplainRoute } from './explain/route.js'
 import { addGrantRoutes } from './grants.js'
 import { addLedgerRoutes } from './ledger.js'
 import { openApi } from './openapi.js'
@@ -45,6 +46,7 @@ export function adminApi(gate: Gate, users: Users, storage: Storage, monitor: Mo
   addGrantRoutes(api, gate)
   addContractRoutes(api, gate)
   addSiteRoutes(api, gate)
+  addExplainRoute(api, gate)
   addApprovalRoutes(api, gate)
   addUserRoutes(api, gate, users)
   addLedgerRoutes(api, storage)

@@ -19,7 +19,9 @@ export function addCheck(program: Command): void {
       const config = parseConfig(source)
       const { listed, silent } = tools ? await toolsOf(source, config) : { listed: new Map(), silent: [] }
       const found = [...silent, ...surprisesIn(config, listed)]
-      const warnings = found.map((issue) => ({ line: source.lineOf(issue.path), ...issue })).sort((a, b) => a.line - b.line)
+      const warnings = found
+        .map((issue) => ({ line: source.lineOf(issue.path), ...issue }))
+        .sort((a, b) => a.line - b.line)
       show(command, { ok: true, warnings, profiles: Object.fromEntries(config.profiles) }, () => [
         ...warnings.map(({ path, message }) => source.at(path, message)),
         warnings.length === 0 ? `${file} is valid.` : `${file} is valid, but the above may surprise you.`,
@@ -28,7 +30,10 @@ export function addCheck(program: Command): void {
     })
 }
 
-async function toolsOf(source: ConfigSource, config: Config): Promise<{ listed: Map<string, string[]>; silent: Issue[] }> {
+async function toolsOf(
+  source: ConfigSource,
+  config: Config,
+): Promise<{ listed: Map<string, string[]>; silent: Issue[] }> {
   const { listTools } = await import('../doors/mcp/upstream/inspect.js')
   const { refuseUnaccepted } = await import('../config/review.js')
   refuseUnaccepted(source)
@@ -37,7 +42,11 @@ async function toolsOf(source: ConfigSource, config: Config): Promise<{ listed: 
   for (const [server, settings] of config.tools) {
     const tools = await listTools(settings, config.directory)
     if (typeof tools === 'string') silent.push({ path: ['tools', server], message: `the server ${tools}` })
-    else listed.set(server, tools.map(({ name }) => name))
+    else
+      listed.set(
+        server,
+        tools.map(({ name }) => name),
+      )
   }
   return { listed, silent }
 }

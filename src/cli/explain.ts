@@ -34,13 +34,19 @@ export function addExplain(program: Command): void {
       const explanation =
         source !== undefined && grant === undefined
           ? await forProfile(source, profile, question)
-          : await (await Admin.require(command)).call<Explanation>('POST', `/v1/grants/${encodeURIComponent(grant ?? '')}/explain`, question)
+          : await (await Admin.require(command)).call<Explanation>(
+              'POST',
+              `/v1/grants/${encodeURIComponent(grant ?? '')}/explain`,
+              question,
+            )
 
       const reasons = explanation.reasons.map((reason) => ({ ...reason, line: reason.at && source?.lineOf(reason.at) }))
       const { verdict, code, detail, allowance, cost } = explanation
       show(command, { ...explanation, reasons, line: reasons.at(-1)?.line }, () => [
         `${HEADLINES[verdict]}${code ? ` (${code})` : ''}. ${detail}`,
-        ...reasons.map(({ at, says }) => `  ${at === undefined ? says : (source?.at(at, says) ?? `${at.join('.')}: ${says}`)}`),
+        ...reasons.map(
+          ({ at, says }) => `  ${at === undefined ? says : (source?.at(at, says) ?? `${at.join('.')}: ${says}`)}`,
+        ),
         ...(cost && verdict !== 'refuse' ? [`  it would draw ${amounts(cost)} from "${allowance}"`] : []),
       ])
       if (verdict === 'refuse') process.exitCode = 1

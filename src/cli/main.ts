@@ -9,8 +9,10 @@ import { addConsole } from './console.js'
 import { addContracts } from './contracts.js'
 import { addDemo } from './demo.js'
 import { addEnv } from './env.js'
+import { addExplain } from './explain.js'
 import { addGrant } from './grant.js'
 import { addHosts } from './hosts.js'
+import { addInit } from './init.js'
 import { addLedger } from './ledger.js'
 import { addMcp } from './mcp.js'
 import { printable } from './output.js'
@@ -18,6 +20,7 @@ import { addReload } from './reload.js'
 import { addRun } from './run.js'
 import { addServe } from './serve.js'
 import { addStore } from './store.js'
+import { addSuggest } from './suggest.js'
 import { addUser } from './user.js'
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
@@ -30,11 +33,14 @@ const program = new Command('metegate')
   .configureHelp({ showGlobalOptions: true })
 
 addDemo(program)
+addInit(program)
 addRun(program)
 addEnv(program)
 addServe(program)
 addCheck(program)
 addReload(program)
+addExplain(program)
+addSuggest(program)
 addGrant(program)
 addApprovals(program)
 addContracts(program)

@@ -9,12 +9,16 @@ export function addSuggest(program: Command): void {
     .description('print the smallest profile that would have served a grant, refusals included')
     .option('--name <name>', "the new profile's name", 'suggested')
     .action(async (grant: string, { name }: { name: string }, command: Command) => {
-      const [{ Needs }, { profileFor }] = await Promise.all([import('./suggest/needs.js'), import('./suggest/profile.js')])
+      const [{ Needs }, { profileFor }] = await Promise.all([
+        import('./suggest/needs.js'),
+        import('./suggest/profile.js'),
+      ])
       const needs = await withLedger(command, async (ledger) => {
         const [issue] = (await ledger.page({ grant, event: 'issue' })).entries
         if (issue?.terms === undefined) throw new Error(`The ledger has no grant ${grant}.`)
         const found = new Needs(issue, issue.terms)
-        for await (const entry of entriesIn(ledger, issue.root === undefined ? { root: grant } : { grant })) found.add(entry)
+        for await (const entry of entriesIn(ledger, issue.root === undefined ? { root: grant } : { grant }))
+          found.add(entry)
         return found
       })
       const document = profileFor(name, needs)

@@ -32,6 +32,7 @@ export function configJsonSchema(): string {
       jsonSchema.anyOf = [long, short]
     },
   })
-  for (const [key, description] of Object.entries(SECTIONS)) Object.assign(schema.properties?.[key] ?? {}, { description })
+  for (const [key, description] of Object.entries(SECTIONS))
+    Object.assign(schema.properties?.[key] ?? {}, { description })
   return `${JSON.stringify({ title: 'metegate.yaml', ...schema })}\n`
 }

@@ -125,6 +125,11 @@ export class ConfigSource {
   }
 }
 
+/** Text that stands for itself in a config, so that nobody else's words can read the environment. */
+export function escapeVariables(text: string): string {
+  return text.replace(/\$(?=\{[A-Za-z_]\w*\})/g, () => '$$')
+}
+
 /** Holds the default state directories, and what `run` keeps for this user. */
 export function stateHome(env: Environment): string {
   return join(env.XDG_STATE_HOME || join(homedir(), '.local', 'state'), 'metegate')

@@ -57,27 +57,7 @@ export class Callers {
     const parent = grant.ancestors[0] === undefined ? undefined : await this.lineage(grant.ancestors[0])
     const shared = this.compiled.has(grant.terms)
     const terms = await this.terms(grant.terms)
-    const members = [{ key: GRANTS.key(id), terms }, ...(parent?.members ?? [])]
-    if (members.length !== grant.ancestors.length + 1) throw new Error(`an ancestor of grant ${id} is missing`)
-    const { profile, agent, task, purpose, workload, subject, site } = grant
-    const poolId = subject === undefined ? profile : `${profile} ${subject}`
-    const lineage: Lineage = {
-      id,
-      profile,
-      agent,
-      task,
-      purpose,
-      workload,
-      subject,
-      site,
-      root: parent?.root ?? id,
-      rootTask: parent?.rootTask ?? task,
-      members,
-      keys: members.map(({ key }) => key),
-      poolId,
-      poolKey: POOLS.key(poolId),
-      workloadKey: workload === undefined ? undefined : WORKLOADS.key(workload),
-    }
+    const lineage = lineageFrom(grant, terms, parent)
     // A lineage keeps its terms in memory, so it answers for those that were compiled for it.
     this.lineages.set(id, lineage, { size: shared ? 1 : sizeOf(terms) })
     return lineage
@@ -109,6 +89,31 @@ export class Callers {
 
 function sizeOf({ terms }: CompiledTerms): number {
   return Math.ceil(JSON.stringify(terms).length / TERMS_UNIT)
+}
+
+export function lineageFrom(grant: Grant, terms: CompiledTerms, parent: Lineage | undefined): Lineage {
+  const { id } = grant
+  const members = [{ key: GRANTS.key(id), terms }, ...(parent?.members ?? [])]
+  if (members.length !== grant.ancestors.length + 1) throw new Error(`an ancestor of grant ${id} is missing`)
+  const { profile, agent, task, purpose, workload, subject, site } = grant
+  const poolId = subject === undefined ? profile : `${profile} ${subject}`
+  return {
+    id,
+    profile,
+    agent,
+    task,
+    purpose,
+    workload,
+    subject,
+    site,
+    root: parent?.root ?? id,
+    rootTask: parent?.rootTask ?? task,
+    members,
+    keys: members.map(({ key }) => key),
+    poolId,
+    poolKey: POOLS.key(poolId),
+    workloadKey: workload === undefined ? undefined : WORKLOADS.key(workload),
+  }
 }
 
 /** The lineage's rows as they stand; undefined if it was transient and has been dropped. */

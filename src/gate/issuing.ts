@@ -50,6 +50,17 @@ export interface IssueRequest extends Pick<Holder, 'agent' | 'task'> {
   idempotencyKey?: string
 }
 
+/** A grant's row as it starts. */
+export function newGrant(
+  facts: Omit<Grant, 'issued_at' | 'ends_at' | 'limits' | 'usage' | 'lines' | 'strikes'>,
+  { ttl_ms, limits }: Terms,
+  now: number,
+  parent?: Grant,
+): Grant {
+  const ends_at = Math.min(now + ttl_ms, parent?.ends_at ?? Infinity)
+  return { ...facts, issued_at: now, ends_at, limits, usage: unused(), lines: {}, strikes: 0 }
+}
+
 /** Makes grants: from a profile, or from another grant. */
 export class Issuing {
   /** Of each profile's terms: the hash, and the terms as the ledger may show them. */
@@ -64,21 +75,13 @@ export class Issuing {
     const id = `g_${store.now().toString(36).padStart(9, '0')}${randomBytes(6).toString('hex')}`
     const { hash, shown } = this.digest(terms)
     const create = (tx: Tx, parent?: Grant): Grant => {
-      const grant: Grant = {
-        id,
-        profile,
-        ...holder,
-        purpose,
-        terms: hash,
-        ancestors: parent === undefined ? [] : [parent.id, ...parent.ancestors],
-        issued_at: tx.now,
-        ends_at: Math.min(tx.now + terms.ttl_ms, parent?.ends_at ?? Infinity),
-        limits: terms.limits,
-        usage: unused(),
-        lines: {},
-        strikes: 0,
-        transient,
-      }
+      const ancestors = parent === undefined ? [] : [parent.id, ...parent.ancestors]
+      const grant = newGrant(
+        { id, profile, ...holder, purpose, terms: hash, ancestors, transient },
+        terms,
+        tx.now,
+        parent,
+      )
       if (tx.get(TERMS.key(hash)) === undefined) tx.put(TERMS.key(hash), terms)
       saveGrant(tx, grant)
       tx.record({

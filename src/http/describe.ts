@@ -1,6 +1,6 @@
 import { matchLineage } from '../gate/ticket.js'
 import { JsonObject } from '../grants/json.js'
-import { type Class, type Door, type Operation, stricter } from '../grants/operation.js'
+import { type Args, type Class, type Door, type Operation, stricter } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Classifier, HttpAddress } from './classing.js'
 import type { Guard, Inbound } from './inbound.js'
@@ -55,15 +55,9 @@ export function describeBodiless(
   headers: string[],
   to: Destination,
   classifier: Classifier,
+  args: Args = new JsonObject(),
 ): Operation | Refusal {
-  const operation = operationOf(
-    method,
-    'read',
-    to,
-    classifier,
-    overridesInHead(headers, to.address.path.query),
-    new JsonObject(),
-  )
+  const operation = operationOf(method, 'read', to, classifier, overridesInHead(headers, to.address.path.query), args)
   if (operation === 'unread') throw new Error('a rule lacks arguments that it was given')
   return operation
 }

@@ -58,8 +58,10 @@ export function describeAsked(config: Config, grant: Lineage, asked: Asked): Des
   if (target.startsWith('/')) return atSite(config, asked, asked.site ?? grant.site)
   const [, name = '', rest = ''] = /^([\w-]*)(.*)$/s.exec(target) ?? []
   const api = rest.startsWith('.') ? undefined : catalogueOf(config).named(name)
-  if (api !== undefined) return overHttp(asked, destinationAt(api, api.base + (rest || '/')), api.config, ['apis', name])
-  const tool = config.tools.has(name) && rest.startsWith('.') ? { server: name, name: rest.slice(1) } : splitName(target)
+  if (api !== undefined)
+    return overHttp(asked, destinationAt(api, api.base + (rest || '/')), api.config, ['apis', name])
+  const tool =
+    config.tools.has(name) && rest.startsWith('.') ? { server: name, name: rest.slice(1) } : splitName(target)
   const rules = config.tools.get(tool?.server ?? '')
   if (tool !== undefined && rules !== undefined) return asTool(tool.server, tool.name, rules, asked.args)
   const names = (section: Map<string, unknown>): string => [...section.keys()].join(', ') || 'none'
@@ -103,7 +105,8 @@ function atSite(config: Config, asked: Asked, named: string | undefined): Descri
   const names = [...config.sites.keys()]
   const name = named ?? (names.length === 1 ? names[0] : undefined) ?? ''
   const written = config.sites.get(name)
-  if (written === undefined) throw new UnknownTarget(`A path is at a site: name one with --site. The config has: ${names.join(', ') || 'none'}.`)
+  if (written === undefined)
+    throw new UnknownTarget(`A path is at a site: name one with --site. The config has: ${names.join(', ') || 'none'}.`)
   const site = compileSite(name, { ...written, anonymous: [], offers: [] }, 'http://localhost', new Map(), new Map())
   const path = readPath(asked.target)
   if (path instanceof Refusal) return path
@@ -111,14 +114,16 @@ function atSite(config: Config, asked: Asked, named: string | undefined): Descri
   const described = overHttp(asked, to, written, ['sites', name])
   if (described instanceof Refusal) return described
   const route = site.open.findIndex((one) => isOpen({ ...site, open: [one] }, described.operation))
-  if (route >= 0) return { ...described, open: { says: 'the route is open to all', at: ['sites', name, 'open', route] } }
+  if (route >= 0)
+    return { ...described, open: { says: 'the route is open to all', at: ['sites', name, 'open', route] } }
   const observed = { says: 'the site only observes, and refuses nothing', at: ['sites', name, 'mode'] }
   return written.mode === 'observe' ? { ...described, open: observed } : described
 }
 
 function overHttp(asked: Asked, to: Destination | Refusal, rules: RequestRules, at: string[]): Described | Refusal {
   if (to instanceof Refusal) return to
-  const under = (some: RequestRules): Operation | Refusal => describeBodiless(asked.method, [], to, new Classifier(some), asked.args)
+  const under = (some: RequestRules): Operation | Refusal =>
+    describeBodiless(asked.method, [], to, new Classifier(some), asked.args)
   const operation = under(rules)
   if (operation instanceof Refusal) return operation
   const classOf = (some: RequestRules): Class | Refusal => {
@@ -138,7 +143,9 @@ function classReason<Rule>(
 ): Reason {
   const suffices = (kept: Rule[]): boolean => classOf({ ...rules, [kind]: kept }) === kind
   const index = suffices([]) ? -1 : rules[kind].findIndex((rule) => suffices([rule]))
-  return index < 0 ? { says: `it is ${kind}: ${otherwise}` } : { says: `it is ${kind} by a rule`, at: [...at, kind, index] }
+  return index < 0
+    ? { says: `it is ${kind}: ${otherwise}` }
+    : { says: `it is ${kind} by a rule`, at: [...at, kind, index] }
 }
 
 function catalogueOf(config: Config): Catalogue {

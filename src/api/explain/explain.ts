@@ -50,7 +50,12 @@ export function explainProfile(config: Config, profile: string, terms: Terms, as
   return explain(config, grant, { view: (_, read) => read(rows) }, asked)
 }
 
-export async function explain(config: Config, grant: Lineage, store: Pick<Store, 'view'>, asked: Question): Promise<Explanation> {
+export async function explain(
+  config: Config,
+  grant: Lineage,
+  store: Pick<Store, 'view'>,
+  asked: Question,
+): Promise<Explanation> {
   const args = asked.args === undefined ? new JsonObject() : readJson(asked.args)
   const described = args instanceof Refusal ? args : describeAsked(config, grant, { ...asked, args })
   if (described instanceof Refusal) return { ...refused(described), reasons: [] }
@@ -78,13 +83,19 @@ export async function explain(config: Config, grant: Lineage, store: Pick<Store,
   }
   const drawn = { allowance, cost: ticket.cost }
   const verdict = await store.view(ticket.keys, (rows) => assess(rows, ticket))
-  if (verdict instanceof Refusal) return { ...refused(verdict), ...drawn, ...because(meterReason(verdict, profile, line)) }
+  if (verdict instanceof Refusal)
+    return { ...refused(verdict), ...drawn, ...because(meterReason(verdict, profile, line)) }
   if (obstacle !== undefined) return { ...refused(obstacle.refusal), ...drawn, ...because(obstacle.reason) }
   if (!(verdict instanceof Due)) return { verdict: 'pass', detail: 'Nothing stands in its way.', ...drawn, ...known }
   const { needs, questions, notes } = verdict.verdict
   const who = [...needs.map(describeNeed), ...(questions.length > 0 ? ['the policy engine'] : [])].join(' and ')
   const detail = [`It would be held for the approval of ${who}.`, ...notes].join(' ')
-  return { verdict: 'approval', detail, ...drawn, ...because({ says: 'a call needs approval', at: [...line, 'approve'] }) }
+  return {
+    verdict: 'approval',
+    detail,
+    ...drawn,
+    ...because({ says: 'a call needs approval', at: [...line, 'approve'] }),
+  }
 }
 
 function refused({ code, detail }: Refusal): Pick<Explanation, 'verdict' | 'code' | 'detail'> {
@@ -99,7 +110,8 @@ function nearMisses(grant: Lineage, operation: Operation): Reason[] {
   for (const { allowance } of terms?.allowances ?? []) {
     if (allowance === matched || misses.length >= MAX_NEAR_MISSES) break
     const miss = missOf(allowance, operation)
-    if (miss !== undefined) misses.push({ says: miss.says, at: ['profiles', grant.profile, 'allow', allowance.name, miss.key] })
+    if (miss !== undefined)
+      misses.push({ says: miss.says, at: ['profiles', grant.profile, 'allow', allowance.name, miss.key] })
   }
   // One of the request's own class came nearest, so it goes last.
   return misses.toSorted((a, b) => Number(b.at?.at(-1) === 'class') - Number(a.at?.at(-1) === 'class'))

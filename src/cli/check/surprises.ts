@@ -20,7 +20,11 @@ export function surprisesIn(config: Config, listed: Map<string, string[]>): Issu
   const targets = new Targets(config, listed)
   const inProfiles = [...config.profiles].flatMap(([profile, terms]) => {
     const studied = terms.allowances.map(
-      (allowance): Studied => ({ allowance, scope: new CompiledScope(allowance.scope), samples: samplesOf(allowance.scope) }),
+      (allowance): Studied => ({
+        allowance,
+        scope: new CompiledScope(allowance.scope),
+        samples: samplesOf(allowance.scope),
+      }),
     )
     const compared = studied.slice(0, MAX_COMPARED)
     const issues = [
@@ -28,8 +32,12 @@ export function surprisesIn(config: Config, listed: Map<string, string[]>): Issu
         samples.flatMap((sample) => within(allowance, [sample.kind, sample.index], targets.flawIn(allowance, sample))),
       ),
       ...compared.flatMap((one, index) => {
-        const peers = (some: Studied[]): Studied[] => some.filter(({ allowance }) => allowance.class === one.allowance.class)
-        return [...shadowed(one, peers(compared.slice(0, index))), ...fallsThrough(one, peers(compared.slice(index + 1)))]
+        const peers = (some: Studied[]): Studied[] =>
+          some.filter(({ allowance }) => allowance.class === one.allowance.class)
+        return [
+          ...shadowed(one, peers(compared.slice(0, index))),
+          ...fallsThrough(one, peers(compared.slice(index + 1))),
+        ]
       }),
       ...unpooled(terms, isOffered(config, profile)),
     ]
@@ -45,7 +53,8 @@ function within({ name }: Allowance, path: PropertyKey[], message: string | unde
 function shadowed({ allowance, samples }: Studied, earlier: Studied[]): Issue[] {
   return samples.flatMap(({ kind, index, pattern, address }) => {
     const first = earlier.find(({ scope, allowance: { scope: written } }) => {
-      const takesMethods = !written.methods || allowance.scope.methods?.every((method) => written.methods?.includes(method))
+      const takesMethods =
+        !written.methods || allowance.scope.methods?.every((method) => written.methods?.includes(method))
       return !scope.conditional && !written.except && takesMethods && scope.names(address) === 'inside'
     })
     const message = first && `"${pattern}" never draws here: "${first.allowance.name}" comes first and covers it`
@@ -56,7 +65,9 @@ function shadowed({ allowance, samples }: Studied, earlier: Studied[]): Issue[] 
 /** A request that `when` or `except` turns away goes on to the later allowances. */
 function fallsThrough({ allowance, scope, samples }: Studied, later: Studied[]): Issue[] {
   // Sending the rest to a person is what such a pair is for.
-  const wider = later.filter((next) => !next.scope.conditional && (next.allowance.approve === 'none' || allowance.approve !== 'none'))
+  const wider = later.filter(
+    (next) => !next.scope.conditional && (next.allowance.approve === 'none' || allowance.approve !== 'none'),
+  )
   const catcher = (key: string, catches: (next: Studied) => boolean): Issue[] => {
     const name = wider.find(catches)?.allowance.name
     return within(allowance, [key], name && `what this turns away falls through to "${name}", which allows it`)
@@ -75,7 +86,7 @@ function coversAny(scope: CompiledScope, samples: Pick<Sample, 'address'>[]): bo
 /** A bare path among the exceptions cuts into every API and URL of the scope. */
 function exceptedBy({ scope }: Allowance, samples: Sample[]): Pick<Sample, 'address'>[] {
   const kinds = SCOPE_KINDS.filter((kind) => scope[kind] !== undefined)
-  return (scope.except ?? []).flatMap((pattern) => {
+  return (scope.except ?? []).flatMap((pattern): Pick<Sample, 'address'>[] => {
     if (!pattern.startsWith('/')) return samplesOf(Object.fromEntries(kinds.map((kind) => [kind, [pattern]])))
     const cut = samplesOf({ paths: [pattern] })[0]?.address
     return cut?.kind === 'paths' ? samples.map(({ address }) => ({ address: { ...address, path: cut.path } })) : []

@@ -26,11 +26,19 @@ export class Targets {
     const { apis, sites, egress } = this.config
     if (address.kind === 'tools') return this.flawInTools(pattern, allowance.class)
     if (address.kind === 'paths') {
-      return sites.size === 0 ? `"${pattern}" matches nothing: \`paths\` are at a site, and there is none` : flawInClass(allowance, address, [...sites.values()])
+      return sites.size === 0
+        ? `"${pattern}" matches nothing: \`paths\` are at a site, and there is none`
+        : flawInClass(allowance, address, [...sites.values()])
     }
     if (address.kind === 'apis') {
       const named = [...apis].filter(([name]) => globTest(pattern.split('/')[0] ?? '')(name))
-      return named.length === 0 ? missing(pattern, 'API', apis) : flawInClass(allowance, address, named.map(([, api]) => api))
+      return named.length === 0
+        ? missing(pattern, 'API', apis)
+        : flawInClass(
+            allowance,
+            address,
+            named.map(([, api]) => api),
+          )
     }
     const { scheme, host: name, port } = address.origin
     if (name.includes(ANYTHING) || pattern.includes(':*')) return undefined
@@ -47,7 +55,9 @@ export class Targets {
     return [...this.listed].flatMap(([server, tools]) =>
       CLASSES.flatMap((kind) =>
         (this.config.tools.get(server)?.[kind] ?? []).flatMap(({ tool }, index) =>
-          tools.some(globTest(tool)) ? [] : { path: ['tools', server, kind, index], message: `the server has no tool "${tool}"` },
+          tools.some(globTest(tool))
+            ? []
+            : { path: ['tools', server, kind, index], message: `the server has no tool "${tool}"` },
         ),
       ),
     )
@@ -56,13 +66,16 @@ export class Targets {
   private flawInTools(pattern: string, kind: Class): string | undefined {
     const [, serverPart = '', toolPart = '*'] = /^([^.]*)(?:\.(.*))?$/s.exec(pattern) ?? []
     const servers = [...this.config.tools].filter(([name]) => globTest(serverPart)(name))
-    if (servers.length === 0 || !/[.*]/.test(pattern)) return `${missing(pattern, 'server', this.config.tools)}; a tool is written SERVER.TOOL`
+    if (servers.length === 0 || !/[.*]/.test(pattern))
+      return `${missing(pattern, 'server', this.config.tools)}; a tool is written SERVER.TOOL`
     if (/^(prompt|resource):/.test(toolPart)) return kind === 'read' ? undefined : otherClass(pattern, ['read'], kind)
 
     const classes = servers.flatMap(([server, rules]) => {
       // Without the server's list, its rules and the pattern itself stand for the names that it might have.
       const guesses = [toolPart, ...CLASSES.flatMap((each) => rules[each].map(({ tool }) => tool))]
-      const filled = guesses.flatMap((guess) => [ANYTHING, toolPart.replaceAll('*', '')].map((part) => guess.replaceAll('*', part)))
+      const filled = guesses.flatMap((guess) =>
+        [ANYTHING, toolPart.replaceAll('*', '')].map((part) => guess.replaceAll('*', part)),
+      )
       const names = (this.listed.get(server) ?? filled).filter(globTest(toolPart))
       const classifier = new ToolClasses(server, rules)
       return names.flatMap((name) => classifier.possible(name))
@@ -73,20 +86,35 @@ export class Targets {
 }
 
 /** Only where the allowance says which calls it means: by its methods, or by reading a body. */
-function flawInClass(allowance: Allowance, { path }: HttpAddress, ruleSets: (RequestRules | undefined)[]): string | undefined {
+function flawInClass(
+  allowance: Allowance,
+  { path }: HttpAddress,
+  ruleSets: (RequestRules | undefined)[],
+): string | undefined {
   const { class: kind, scope, cost } = allowance
   const readsBody = /\bargs\b/.test(scope.when ?? '') || Object.values(cost ?? {}).some((price) => 'field' in price)
   const methods = scope.methods ?? (readsBody ? ['POST', 'PUT', 'PATCH', 'DELETE'] : [])
-  const rules = ruleSets.flatMap((set) => CLASSES.flatMap((each) => (set?.[each] ?? []).map((rule) => ({ ...rule, class: each }))))
+  const rules = ruleSets.flatMap((set) =>
+    CLASSES.flatMap((each) => (set?.[each] ?? []).map((rule) => ({ ...rule, class: each }))),
+  )
   const classes = methods.flatMap((method) => {
     const named = rules.filter((rule) => (rule.method ?? method) === method)
     const over = named.filter((rule) => prefixTest(rule.path)(path.raw))
     const below = named.filter((rule) => prefixTest(path.raw)(rule.path))
     const always = over.findLast(({ when }) => when === undefined)?.class ?? defaultClass(method)
-    return [always, ...[...over, ...below].filter((rule) => rule.when !== undefined || !over.includes(rule)).map((rule) => rule.class)]
+    return [
+      always,
+      ...[...over, ...below]
+        .filter((rule) => rule.when !== undefined || !over.includes(rule))
+        .map((rule) => rule.class),
+    ]
   })
   if (classes.length === 0 || classes.includes(kind)) return undefined
-  return otherClass(`${scope.methods?.join(', ') ?? 'a call with a body to'} ${path.raw.replaceAll(ANYTHING, '*')}`, classes, kind)
+  return otherClass(
+    `${scope.methods?.join(', ') ?? 'a call with a body to'} ${path.raw.replaceAll(ANYTHING, '*')}`,
+    classes,
+    kind,
+  )
 }
 
 function missing(pattern: string, what: string, section: Map<string, unknown>): string {

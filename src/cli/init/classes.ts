@@ -13,13 +13,20 @@ export interface Proposal extends Record<Class, string[]> {
 }
 
 /** A string says why there is none. */
-export async function propose(file: string, env: Environment, name: string, launch: Launch): Promise<Proposal | string> {
+export async function propose(
+  file: string,
+  env: Environment,
+  name: string,
+  launch: Launch,
+): Promise<Proposal | string> {
   try {
     const config = parseConfig(new ConfigSource(file, env, stringify({ tools: { [name]: launch } })))
     const [settings] = config.tools.values()
     const tools = settings === undefined ? [] : await listTools(settings, config.directory)
-    if (typeof tools === 'string') return config.secrets.values.reduce((text, secret) => text.replaceAll(secret, '…'), `it ${tools}`)
-    const named = (kind: Class): string[] => tools.filter((tool) => claimedClass(tool) === kind).map((tool) => tool.name)
+    if (typeof tools === 'string')
+      return config.secrets.values.reduce((text, secret) => text.replaceAll(secret, '…'), `it ${tools}`)
+    const named = (kind: Class): string[] =>
+      tools.filter((tool) => claimedClass(tool) === kind).map((tool) => tool.name)
     return { read: named('read'), write: named('write'), irreversible: named('irreversible'), confirmed: false }
   } catch (error) {
     if (error instanceof ConfigError) return error.message.replace(/^.*?:\d+: /gm, '').replaceAll('\n', '; ')
@@ -35,7 +42,9 @@ function claimedClass({ name, annotations }: ListedTool): Class {
 }
 
 export function proposalLines(name: string, proposal: Proposal): string[] {
-  const lines = CLASSES.filter((kind) => proposal[kind].length > 0).map((kind) => `  ${kind.padEnd(13)}${proposal[kind].join(', ')}`)
+  const lines = CLASSES.filter((kind) => proposal[kind].length > 0).map(
+    (kind) => `  ${kind.padEnd(13)}${proposal[kind].join(', ')}`,
+  )
   return ['', `${name}, by its own account:`, ...(lines.length > 0 ? lines : ['  no tools'])]
 }
 

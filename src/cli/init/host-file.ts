@@ -1,6 +1,13 @@
 // Reads the MCP servers out of a host's settings: Claude Code, Claude Desktop, Cursor or VS Code.
 import { existsSync } from 'node:fs'
-import { type Node, type ParseError, findNodeAtLocation, getNodeValue, parseTree, printParseErrorCode } from 'jsonc-parser'
+import {
+  findNodeAtLocation,
+  getNodeValue,
+  type Node,
+  type ParseError,
+  parseTree,
+  printParseErrorCode,
+} from 'jsonc-parser'
 import { z } from 'zod'
 import { describeIssues } from '../../config/issues.js'
 import { readText } from '../../config/source.js'
@@ -44,7 +51,8 @@ export function readHostFile(file: string): HostFile {
   const errors: ParseError[] = []
   const tree = parseTree(source, errors, { allowTrailingComma: true, allowEmptyContent: true })
   const [error] = errors
-  if (error !== undefined) throw new Error(`${file}:${lineAt(error.offset)}: this is not JSON: ${describe(error, source)}`)
+  if (error !== undefined)
+    throw new Error(`${file}:${lineAt(error.offset)}: this is not JSON: ${describe(error, source)}`)
 
   const entries: HostFile['entries'] = new Map()
   const found = PLACES.flatMap((place) => {
@@ -53,7 +61,9 @@ export function readHostFile(file: string): HostFile {
   })
   for (const { children: [name, value] = [] } of found.flatMap(({ node }): Node[] => node.children ?? [])) {
     const parsed = entry.safeParse(value && getNodeValue(value))
-    const flaws = describeIssues(parsed.error?.issues ?? []).map(({ path, message }) => `${path.join('.')} ${message}`.trim())
+    const flaws = describeIssues(parsed.error?.issues ?? []).map(({ path, message }) =>
+      `${path.join('.')} ${message}`.trim(),
+    )
     entries.set(name?.value, parsed.data ?? `${file}:${lineAt(name?.offset ?? 0)}: ${flaws.join('; ')}`)
   }
   return { file, key: found[0]?.key ?? 'mcpServers', entries }

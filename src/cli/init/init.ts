@@ -50,7 +50,15 @@ export async function init(options: InitOptions, command: Command): Promise<void
   const bridge = { command: process.execPath, args: [MAIN, '--config', file, 'mcp', '--profile', preset.profile] }
   const paste = hosts.map((host) => ({ file: host.file, json: { [host.key]: { metegate: bridge } } }))
   const { problems } = fillVariables(source)
-  const summary = { config: file, profile: preset.profile, servers, secrets: saved, notes: importer.notes, problems, paste }
+  const summary = {
+    config: file,
+    profile: preset.profile,
+    servers,
+    secrets: saved,
+    notes: importer.notes,
+    problems,
+    paste,
+  }
   show(command, summary, () => [
     ...importer.notes,
     `Wrote ${shownAs}, with the profile "${preset.profile}"${servers.length > 0 ? ` and ${servers.map(({ name }) => name).join(', ')}` : ''}.`,
@@ -66,14 +74,19 @@ export async function init(options: InitOptions, command: Command): Promise<void
       ...JSON.stringify(json, null, 2).split('\n'),
     ]),
     '',
-    chosen === 'site' ? 'Set `origin`, then: metegate serve' : `To run an agent: metegate run --profile ${preset.profile} -- COMMAND`,
+    chosen === 'site'
+      ? 'Set `origin`, then: metegate serve'
+      : `To run an agent: metegate run --profile ${preset.profile} -- COMMAND`,
   ])
 }
 
 /** The project's own files, or if it has none, the user's. */
 function findHostFiles(named: string[] | undefined): HostFile[] {
   const withServers = (files: string[]): HostFile[] =>
-    files.filter((file) => existsSync(file)).map(readHostFile).filter(({ entries }) => entries.size > 0)
+    files
+      .filter((file) => existsSync(file))
+      .map(readHostFile)
+      .filter(({ entries }) => entries.size > 0)
   if (named === undefined) {
     const own = withServers(projectHostFiles(process.cwd()).map((file) => relative('.', file)))
     return own.length > 0 ? own : withServers(userHostFiles())
@@ -88,7 +101,10 @@ async function withTools({ servers, vault }: Importer, file: string, options: In
   const imported: Imported[] = [...servers].map(([name, launch]) => ({ name, launch, tools: 'it was not started' }))
   if (imported.length === 0 || !options.start) return imported
   const asks = isInteractive() && !options.yes
-  tell(['To list their tools, these servers will be started:', ...imported.map(({ name, launch }) => `  ${name}: ${launch.command?.join(' ') ?? launch.url}`)])
+  tell([
+    'To list their tools, these servers will be started:',
+    ...imported.map(({ name, launch }) => `  ${name}: ${launch.command?.join(' ') ?? launch.url}`),
+  ])
   if (asks && /^n/i.test(await ask('Start them? [Y/n] '))) return imported
 
   const env = { ...process.env, ...Object.fromEntries(vault.secrets) }
@@ -100,7 +116,8 @@ async function withTools({ servers, vault }: Importer, file: string, options: In
   for (const server of imported) {
     const { name, tools } = server
     tell(typeof tools === 'string' ? ['', `${name} did not list its tools: ${tools}.`] : proposalLines(name, tools))
-    if (typeof tools !== 'string') server.tools = asks ? await confirm(tools) : { ...tools, confirmed: options.yes === true }
+    if (typeof tools !== 'string')
+      server.tools = asks ? await confirm(tools) : { ...tools, confirmed: options.yes === true }
   }
   tell([''])
   return imported

@@ -16,8 +16,18 @@ export interface Preset {
 }
 
 const MODELS = [
-  { name: 'anthropic', variable: 'ANTHROPIC_API_KEY', header: 'x-api-key: "${ANTHROPIC_API_KEY}"', calls: ['messages'] },
-  { name: 'openai', variable: 'OPENAI_API_KEY', header: 'authorization: "Bearer ${OPENAI_API_KEY}"', calls: ['chat/completions', 'responses', 'embeddings'] },
+  {
+    name: 'anthropic',
+    variable: 'ANTHROPIC_API_KEY',
+    header: 'x-api-key: "${ANTHROPIC_API_KEY}"',
+    calls: ['messages'],
+  },
+  {
+    name: 'openai',
+    variable: 'OPENAI_API_KEY',
+    header: 'authorization: "Bearer ${OPENAI_API_KEY}"',
+    calls: ['chat/completions', 'responses', 'embeddings'],
+  },
 ]
 
 export const TOOLS_ONLY: Preset = {
@@ -41,7 +51,11 @@ function research(): Preset {
       '',
     ],
     terms: ['ttl: 2h', "limits: { calls: 2000, in_flight: 16 } # for the grant's whole life, subagents included"],
-    allow: ['# Any public site, to read. A URL can carry data out, so name the sites if the agent sees private data.', 'web: { urls: ["*"], calls: 1000, bytes: 500MB }', ...model.allow],
+    allow: [
+      '# Any public site, to read. A URL can carry data out, so name the sites if the agent sees private data.',
+      'web: { urls: ["*"], calls: 1000, bytes: 500MB }',
+      ...model.allow,
+    ],
   }
 }
 
@@ -104,7 +118,11 @@ function site(): Preset {
       `    #   - { profile: reader, issuer: ci, when: "claims.repository_owner_id == '1234'" }`,
       '',
     ],
-    terms: ['ttl: 10m', 'limits: { rate: 20/s, in_flight: 16 } # for each address', 'pool: { in_flight: 200 } # for all visitors together'],
+    terms: [
+      'ttl: 10m',
+      'limits: { rate: 20/s, in_flight: 16 } # for each address',
+      'pool: { in_flight: 200 } # for all visitors together',
+    ],
     allow: ['pages: { paths: [/] }', '# forms: { class: write, paths: [/contact], calls: 20 }'],
     others: [
       'reader: # what an offer gives an agent that says who it is',

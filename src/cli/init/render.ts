@@ -35,11 +35,15 @@ export function render(preset: Preset, servers: Imported[]): string {
 
 function serverLines({ name, launch, tools }: Imported): string[] {
   const settings = Object.entries(launch).flatMap(([key, value]) => (value === undefined ? [] : setting(key, value)))
-  if (typeof tools === 'string') return [`${flow(name)}:`, ...indent([...settings, '# read: [get_*] # its tools were not listed'])]
+  if (typeof tools === 'string')
+    return [`${flow(name)}:`, ...indent([...settings, '# read: [get_*] # its tools were not listed'])]
   const classes = (['read', 'write'] as const).flatMap((kind) =>
     tools[kind].length === 0 ? [] : setting(kind, tools[kind].map(escapeVariables)),
   )
-  const proposed = ['# The server claims these classes. Uncomment what you agree with.', ...classes.map((line) => `# ${line}`)]
+  const proposed = [
+    '# The server claims these classes. Uncomment what you agree with.',
+    ...classes.map((line) => `# ${line}`),
+  ]
   return [`${flow(name)}:`, ...indent([...settings, ...(tools.confirmed || classes.length === 0 ? classes : proposed)])]
 }
 
@@ -61,14 +65,19 @@ function toolAllowances(servers: Imported[]): string[] {
 function setting(key: string, value: object | string): string[] {
   const line = `${key}: ${flow(value)}`
   if (line.length <= WIDTH || typeof value === 'string') return [line]
-  const items = Object.entries(value).map(([name, item]) => (Array.isArray(value) ? `- ${flow(item)}` : `${flow(name)}: ${flow(item)}`))
+  const items = Object.entries(value).map(([name, item]) =>
+    Array.isArray(value) ? `- ${flow(item)}` : `${flow(name)}: ${flow(item)}`,
+  )
   return [`${key}:`, ...indent(items)]
 }
 
 /** On one line, and with nothing unprintable, whatever a server has put in it. */
 function flow(value: object | string): string {
   if (Array.isArray(value)) return `[${value.map(flow).join(', ')}]`
-  if (typeof value === 'object') return `{ ${Object.entries(value).map((pair) => pair.map(flow).join(': ')).join(', ')} }`
+  if (typeof value === 'object')
+    return `{ ${Object.entries(value)
+      .map((pair) => pair.map(flow).join(': '))
+      .join(', ')} }`
   const isPlain = /^[\w/.-]+$/.test(value) && stringify([value], { collectionStyle: 'flow' }) === `[ ${value} ]\n`
   return isPlain ? value : printable(JSON.stringify(value))
 }

@@ -39,7 +39,8 @@ export class Importer {
 
   private addEntry(file: string, title: string, entry: HostEntry): string | undefined {
     if (entry.disabled) return 'it is disabled'
-    if (entry.type === 'sse') return 'it uses the old SSE transport; give its Streamable HTTP URL, or run it through a bridge'
+    if (entry.type === 'sse')
+      return 'it uses the old SSE transport; give its Streamable HTTP URL, or run it through a bridge'
     if (!entry.command && !entry.url) return 'it has neither a command nor a url'
     if (title === OWN_SERVER) return 'it is this gateway'
     if (this.servers.size >= MAX_SERVERS) return `the limit is ${MAX_SERVERS} servers`
@@ -66,7 +67,9 @@ export class Importer {
     const fill = (value: string): string => translate(value, workspace)
     // Cursor takes a whole command line in `command`.
     const isLine = args.length === 0 && !existsSync(resolve(workspace, fill(command)))
-    const words = isLine ? (command.match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? []).map((word) => word.replace(/(["'])(.*?)\1/g, '$2')) : [command, ...args]
+    const words = isLine
+      ? (command.match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? []).map((word) => word.replace(/(["'])(.*?)\1/g, '$2'))
+      : [command, ...args]
     const fromFile = Object.entries(envFile ? parseEnv(readText(resolve(workspace, fill(envFile)))) : {})
     const env = [
       ...fromFile.map(([key, value]) => ({ key, value: escapeVariables(String(value)) })),
@@ -83,7 +86,10 @@ export class Importer {
   private remote(name: string, entry: HostEntry, workspace: string): Launch {
     const headers = entry.headers.map(({ key, value }) => ({ key, value: translate(value, workspace) }))
     const url = translate(entry.url ?? '', workspace).replace(/(?<=\/\/)([^/@$]*)@/, (_, credentials) => {
-      headers.push({ key: 'Authorization', value: `Basic ${Buffer.from(decodeURIComponent(credentials)).toString('base64')}` })
+      headers.push({
+        key: 'Authorization',
+        value: `Basic ${Buffer.from(decodeURIComponent(credentials)).toString('base64')}`,
+      })
       return ''
     })
     return { url: this.vault.url(name, url, 'url'), headers: this.settings(name, headers) }
@@ -95,9 +101,17 @@ export class Importer {
   }
 
   private freeName(title: string): string {
-    const plain = title.normalize('NFKD').replace(/\p{M}/gu, '').replace(/[^\w-]+/g, '-').replace(/_{2,}/g, '_')
-    const trimmed = plain.replace(/^[-_]+/, '').slice(-MAX_NAME_LENGTH + 4).replace(/[-_]+$/, '')
-    const stem = /^[a-z]/i.test(trimmed) && !(trimmed in Object.prototype) ? trimmed : `mcp-${trimmed}`.replace(/-$/, '')
+    const plain = title
+      .normalize('NFKD')
+      .replace(/\p{M}/gu, '')
+      .replace(/[^\w-]+/g, '-')
+      .replace(/_{2,}/g, '_')
+    const trimmed = plain
+      .replace(/^[-_]+/, '')
+      .slice(-MAX_NAME_LENGTH + 4)
+      .replace(/[-_]+$/, '')
+    const stem =
+      /^[a-z]/i.test(trimmed) && !(trimmed in Object.prototype) ? trimmed : `mcp-${trimmed}`.replace(/-$/, '')
     let name = stem
     for (let nth = 2; this.servers.has(name) || name === OWN_SERVER; nth++) name = `${stem}-${nth}`
     return name

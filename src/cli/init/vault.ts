@@ -35,7 +35,8 @@ export class Vault {
       if (isSecretName(name)) return name + joint + this.setting(server, name, value)
       if (joint === '=') return name + joint + this.arguments(server, [value]).join('')
       const embedsOne = [...word.matchAll(/([\w-]+)["']?\s*[=:]/g)].some(([, key = '']) => SECRET_NAME.test(key))
-      const showsOne = embedsOne || URL_CREDENTIALS.test(word) || (!PATH.test(word) && word.split(/[\s"']/).some(looksRandom))
+      const showsOne =
+        embedsOne || URL_CREDENTIALS.test(word) || (!PATH.test(word) && word.split(/[\s"']/).some(looksRandom))
       return showsOne ? this.keep(server, flag || 'argument', word) : word
     })
   }
@@ -45,23 +46,31 @@ export class Vault {
     if (URL_CREDENTIALS.test(url) && !VARIABLE.test(url)) return this.keep(server, name, url)
     return url
       .replace(/(?<=[?&])([^=&]+)=([^&#]+)/g, (pair, key, value) =>
-        (isSecretName(key) || looksRandom(value)) && !VARIABLE.test(value) ? `${key}=${this.keep(server, key, value)}` : pair,
+        (isSecretName(key) || looksRandom(value)) && !VARIABLE.test(value)
+          ? `${key}=${this.keep(server, key, value)}`
+          : pair,
       )
-      .replace(/(?<=\/)[^/?#@]+(?=[/?#@]|$)/g, (part) => (looksRandom(part) && !part.includes('.') ? this.keep(server, name, part) : part))
+      .replace(/(?<=\/)[^/?#@]+(?=[/?#@]|$)/g, (part) =>
+        looksRandom(part) && !part.includes('.') ? this.keep(server, name, part) : part,
+      )
   }
 
   /** The name says that it is a secret, so the gateway treats it as one wherever it stands. */
   private keep(server: string, name: string, secret: string): string {
     const stem = secretVariable(`MCP_${server}_${name}`)
     let variable = stem
-    for (let nth = 2; (this.secrets.get(variable) ?? secret) !== secret; nth++) variable = stem.replace('MCP', `MCP${nth}`)
+    for (let nth = 2; (this.secrets.get(variable) ?? secret) !== secret; nth++)
+      variable = stem.replace('MCP', `MCP${nth}`)
     this.secrets.set(variable, secret.replaceAll('$${', '${'))
     return `\${${variable}}`
   }
 }
 
 export function secretVariable(name: string): string {
-  const variable = name.toUpperCase().replace(/[\W_]+/g, '_').replace(/^(?=\d)/, '_')
+  const variable = name
+    .toUpperCase()
+    .replace(/[\W_]+/g, '_')
+    .replace(/^(?=\d)/, '_')
   return SECRET_NAME.test(variable) ? variable : `${variable}_SECRET`
 }
 
@@ -72,6 +81,10 @@ function isSecretName(name: string): boolean {
 /** A long run of letters and digits, as keys have and the names of packages do not. */
 function looksRandom(text: string): boolean {
   if (!/^[\w.+/=%-]+$/.test(text)) return false
-  if (/^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i.test(text) || /^(sk|ghp|gho|github_pat|glpat|xox.)[-_].{8}/.test(text)) return true
+  if (
+    /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i.test(text) ||
+    /^(sk|ghp|gho|github_pat|glpat|xox.)[-_].{8}/.test(text)
+  )
+    return true
   return (text.match(/[a-z\d]{16,}/gi) ?? []).some((run) => /\d.*\d/.test(run) && /[a-z]/i.test(run))
 }

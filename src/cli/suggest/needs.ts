@@ -70,7 +70,9 @@ export class Needs {
   private groupFor(entry: Recorded, address: Address, kind: Class): Group | undefined {
     const drawnOn = entry.grant === this.issue.grant ? entry.allowance : entry.via?.at(-1)?.[1]
     const original =
-      entry.code === 'out_of_scope' ? undefined : (this.compiled.named(drawnOn ?? '') ?? candidates(this.compiled, address, kind)[0])
+      entry.code === 'out_of_scope'
+        ? undefined
+        : (this.compiled.named(drawnOn ?? '') ?? candidates(this.compiled, address, kind)[0])
     const name = original?.name ?? `${kind}-${ownerOf(address).replace(/[^\w-]+/g, '-')}`.slice(0, 60)
     const key = `${original !== undefined} ${name}`
     if (!this.groups.has(key) && this.groups.size < MAX_GROUPS) {
@@ -96,7 +98,14 @@ function ownerOf(address: Address): string {
 /** A refusal has no cost in the ledger, but a write's has the arguments that it would have been priced by. */
 function refusedCost({ args, door = 'tools', target = '' }: Recorded, group: Group, address: Address): Amounts {
   const read = readJson(JSON.stringify(args ?? {}))
-  const operation = { door, class: group.class, method: '', address, target, args: read instanceof Refusal ? undefined : read }
+  const operation = {
+    door,
+    class: group.class,
+    method: '',
+    address,
+    target,
+    args: read instanceof Refusal ? undefined : read,
+  }
   const cost = group.original && costOf(group.original, operation)
   return cost === undefined || cost instanceof Refusal ? baseCost(operation) : cost
 }

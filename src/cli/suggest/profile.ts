@@ -14,7 +14,8 @@ const LIST_ON_ONE_LINE = 60
 export function profileFor(name: string, needs: Needs): Document {
   const { terms, issue, spent } = needs
   // The original order stands, since the first match is drawn on. What was out of scope comes last.
-  const place = ({ original }: Group): number => (original ? terms.allowances.indexOf(original) : terms.allowances.length)
+  const place = ({ original }: Group): number =>
+    original ? terms.allowances.indexOf(original) : terms.allowances.length
   const groups = new Map<string, Group>()
   const total: Amounts = {}
   for (const group of [...needs.groups.values()].sort((a, b) => place(a) - place(b))) {
@@ -42,7 +43,9 @@ export function profileFor(name: string, needs: Needs): Document {
   for (const { key } of isMap(allow) ? allow.items : []) {
     const group = groups.get(String(key))
     if (!isScalar(key) || !group?.refused) continue
-    key.commentBefore = group.original ? ` ${group.refused} of these calls were refused for want of budget.` : ' NEW: these calls were refused as out of scope.'
+    key.commentBefore = group.original
+      ? ` ${group.refused} of these calls were refused for want of budget.`
+      : ' NEW: these calls were refused as out of scope.'
   }
   visit(document, {
     Scalar(_, node) {

@@ -44,13 +44,17 @@ export class Reach {
   /** Merges into the deepest directory that holds several, until few enough are left. */
   private shortened(kind: Address['kind'], head: string, paths: string[]): string[] {
     if (paths.length <= PATHS_PER_HOST) return paths
-    const directories = [...new Set(paths.flatMap(directoriesOf))].sort((a, b) => b.split('/').length - a.split('/').length)
+    const directories = [...new Set(paths.flatMap(directoriesOf))].sort(
+      (a, b) => b.split('/').length - a.split('/').length,
+    )
     const shared = directories.find((directory) => {
       const address = addressOf(kind, head + directory)
       const allowed = address !== undefined && (this.bound?.names(address) ?? 'inside') === 'inside'
       return allowed && paths.filter((path) => covers(directory, path)).length > 1
     })
-    return shared === undefined ? paths : this.shortened(kind, head, [...paths.filter((path) => !covers(shared, path)), shared])
+    return shared === undefined
+      ? paths
+      : this.shortened(kind, head, [...paths.filter((path) => !covers(shared, path)), shared])
   }
 }
 

@@ -6,6 +6,7 @@ import { normalise, type Path, readPath } from '../../grants/path.js'
 import { globTest, originOf } from '../../grants/pattern.js'
 import { Refusal } from '../../grants/refusal.js'
 import { Classifier } from '../../http/classing.js'
+import type { Destination } from '../../http/describe.js'
 import type { Redactor } from '../../ledger/redactor.js'
 import { AccessTokens } from './oauth.js'
 import { credentialsOf, Secrets } from './secrets.js'
@@ -72,9 +73,19 @@ export class Catalogue {
     if (found.length === 0) return undefined
     const allowances = grant.members[0]?.terms.allowances ?? []
     const patterns = allowances.flatMap(({ allowance }) => allowance.scope.apis ?? [])
-    const named = found.find(({ name }) => patterns.some((pattern) => globTest(pattern.split('/')[0] ?? '')(name)))
-    return named ?? (allowances.some(({ scope }) => scope.reaches(originOf(url))) ? undefined : found[0])
+    const inScope = found.find(({ name }) => patterns.some((pattern) => globTest(pattern.split('/')[0] ?? '')(name)))
+    return inScope ?? (allowances.some(({ scope }) => scope.reaches(originOf(url))) ? undefined : found[0])
   }
+}
+
+/** How the ledger names a request. `target` is the path and query at the API's origin. */
+export function named({ name, base, host }: Api, target: string): Omit<Destination, 'address'> {
+  return { door: 'tools', target: name + target.slice(base.length), host }
+}
+
+export function destinationAt(api: Api, target: string): Destination | Refusal {
+  const path = pathWithin(api, target)
+  return path instanceof Refusal ? path : { ...named(api, target), address: { kind: 'apis', api: api.name, path } }
 }
 
 /** By its spelling alone. `pathWithin` has the last word. */

@@ -9,7 +9,7 @@ import { Inbound } from '../../http/inbound.js'
 import type { Pacer } from '../../http/pacer.js'
 import { sendRefusal } from '../../http/problem.js'
 import { Call, type Errand } from './call.js'
-import { type Api, Catalogue, pathWithin } from './catalogue.js'
+import { type Api, Catalogue, destinationAt, named } from './catalogue.js'
 import { tokenOf, withoutTokens } from './request.js'
 
 const ECHOING_METHOD = /^TRAC[EK]$/
@@ -46,15 +46,11 @@ export class ApisDoor {
   /** `sent` is the path and query at the API's origin. */
   async call(caller: Caller, inbound: Inbound, api: Api, sent: string, proxied = true): Promise<void> {
     const errand = { api, inbound, proxied, target: withoutTokens(sent.startsWith('/') ? sent : `/${sent}`) }
-    const to = { door: 'tools', target: api.name + errand.target.slice(api.base.length), host: api.host } as const
-    const path = pathWithin(api, errand.target)
-    const operation =
-      path instanceof Refusal
-        ? path
-        : await describe(inbound, { ...to, address: { kind: 'apis', api: api.name, path } }, api.classifier)
+    const to = destinationAt(api, errand.target)
+    const operation = to instanceof Refusal ? to : await describe(inbound, to, api.classifier)
     const refusal =
       operation instanceof Refusal
-        ? await this.gate.refuse(caller, { ...to, method: inbound.req.method ?? '' }, operation)
+        ? await this.gate.refuse(caller, { ...named(api, errand.target), method: inbound.req.method ?? '' }, operation)
         : await this.pass(caller, operation, errand)
     if (refusal !== undefined) sendRefusal(inbound.res, refusal)
   }

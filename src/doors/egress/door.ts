@@ -169,6 +169,6 @@ export class EgressDoor {
   }
 }
 
-function destination({ origin, base, name }: Host, path: Path): Destination {
+export function destination({ origin, base, name }: Host, path: Path): Destination {
   return { door: 'egress', address: { kind: 'urls', origin, path }, target: base + path.raw + path.query, host: name }
 }

@@ -116,7 +116,7 @@ function withoutRenewal(refusal: Refusal, { grant }: Caller): Refusal {
   return new Refusal(refusal.code, detail, { ...refusal.particulars, next: 'stop' }, refusal.budget)
 }
 
-function isOpen({ open }: Site, operation: Operation): boolean {
+export function isOpen({ open }: Site, operation: Operation): boolean {
   return open.some(
     ({ scope, anyClass }) => (anyClass || operation.class === 'read') && scope.covers(operation) === 'inside',
   )

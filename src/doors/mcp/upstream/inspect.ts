@@ -34,10 +34,15 @@ export async function listTools(settings: ToolServerConfig, directory: string): 
     link: async (greeting) => new Link(peer, greeting, settings, async () => undefined),
   })
   try {
-    const reading = connection.link(CLIENT).then((link) => (link instanceof Link ? link.catalogue.read('tools', CLIENT) : link))
+    const reading = connection
+      .link(CLIENT)
+      .then((link) => (link instanceof Link ? link.catalogue.read('tools', CLIENT) : link))
     const listing = await within(TIMEOUT_MS, reading)
     if (!(listing instanceof Map)) return listing?.failure ?? 'did not list its tools within a minute'
-    return [...listing].map(([name, tool]) => ({ name, annotations: JSON.parse(tool.get('annotations') ?? '{}') ?? {} }))
+    return [...listing].map(([name, tool]) => ({
+      name,
+      annotations: JSON.parse(tool.get('annotations') ?? '{}') ?? {},
+    }))
   } finally {
     peer.close('was only asked for its tools')
     await peer.release()

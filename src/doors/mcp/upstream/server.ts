@@ -52,10 +52,8 @@ export class Server {
   }
 
   open(events: WireEvents): Wire {
-    const { command = [], env = {}, cwd = '.', url, headers = {} } = this.settings
-    if (url !== undefined) return new HttpWire({ url, headers, dispatcher: this.dispatcher }, events)
-    const program = { command, env, cwd: resolve(this.core.config.value.directory, cwd) }
-    return new ProcessWire(program, events, (line) => this.said(line))
+    const { directory } = this.core.config.value
+    return openWire(this.settings, directory, this.dispatcher, events, (line) => this.said(line))
   }
 
   /** Logs what it wrote that is not a message. */
@@ -73,4 +71,16 @@ export class Server {
   toolsListed(era: Era, tools: Listing): Promise<void> {
     return this.drift.note(era, tools)
   }
+}
+
+/** `directory` is the config's. `said` gets the lines of a process's standard error. */
+export function openWire(
+  { command = [], env = {}, cwd = '.', url, headers = {} }: ToolServerConfig,
+  directory: string,
+  dispatcher: Dispatcher,
+  events: WireEvents,
+  said: (line: string) => void,
+): Wire {
+  if (url !== undefined) return new HttpWire({ url, headers, dispatcher }, events)
+  return new ProcessWire({ command, env, cwd: resolve(directory, cwd) }, events, said)
 }
