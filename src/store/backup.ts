@@ -1,5 +1,6 @@
 import { copyFileSync, existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, statSync } from 'node:fs'
 import { dirname, join } from 'node:path'
+import { savedSecretsPath } from '../config/source.js'
 import { checkpointPath } from './checkpoints.js'
 import { sync } from './files.js'
 import { type Location, openBooks } from './open.js'
@@ -28,7 +29,8 @@ export async function backUp(location: Location, directory: string, progress?: P
   const draft = mkdtempSync(`${directory}.partial-`)
   try {
     // The checkpoint is copied first, so that it is no newer than the entries.
-    for (const path of [checkpointPath, secretPath]) if (existsSync(path(state))) copyFileSync(path(state), path(draft))
+    for (const path of [checkpointPath, secretPath, savedSecretsPath])
+      if (existsSync(path(state))) copyFileSync(path(state), path(draft))
     source.copyTo(databasePath(draft))
     const books = await openBooks({ ...location, state: draft })
     const verification = await books.verify({ progress }).finally(books.close)

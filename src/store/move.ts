@@ -68,7 +68,7 @@ async function clear(connection: Connection): Promise<void> {
 
 async function copyTable(source: Sql, connection: Connection, table: string): Promise<void> {
   for (let after = 0; ; ) {
-    const query = `SELECT rowid, * FROM ${table} WHERE rowid > ? ORDER BY rowid LIMIT ?`
+    const query = `SELECT rowid AS place, * FROM ${table} WHERE rowid > ? ORDER BY rowid LIMIT ?`
     const rows = (await source.all<object>(query, [after, ROWS_PER_INSERT])).map(Object.values)
     if (rows.length === 0) return
     const values: unknown[] = []

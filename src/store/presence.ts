@@ -1,5 +1,5 @@
 // How commands find the gateway that runs from a state directory. It is light to load.
-import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 
 const RUNNING = 'running'
@@ -31,7 +31,7 @@ export function withdrawPresence(stateDir: string): void {
   rmSync(presencePath(stateDir, process.pid), { force: true })
 }
 
-/** A gateway that was killed leaves its file behind, and whoever has its port now must not be sent a token. */
+/** The latest. One that was killed leaves its file behind, and whoever has its port now must not be sent a token. */
 export function findPresence(stateDir: string, pid?: number): Presence | undefined {
   try {
     const found = announced(stateDir).find((candidate) => candidate === (pid ?? candidate) && isRunning(candidate))
@@ -43,7 +43,8 @@ export function findPresence(stateDir: string, pid?: number): Presence | undefin
 
 function announced(stateDir: string): number[] {
   const names = readdirSync(join(stateDir, RUNNING)).filter((name) => /^\d+\.json$/.test(name))
-  return names.map((name) => Number.parseInt(name, 10))
+  const timeOf = (pid: number): number => statSync(presencePath(stateDir, pid), { throwIfNoEntry: false })?.mtimeMs ?? 0
+  return names.map((name) => Number.parseInt(name, 10)).sort((a, b) => timeOf(b) - timeOf(a))
 }
 
 function isRunning(pid: number): boolean {

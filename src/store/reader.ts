@@ -1,5 +1,6 @@
 import { type Block, entriesOf, type Head } from '../ledger/chain.js'
 import type { Recorded } from '../ledger/entry.js'
+import { Broken } from '../ledger/replay.js'
 import type { Segment } from '../ledger/segment.js'
 import type { Key, Kind } from './store.js'
 
@@ -36,7 +37,7 @@ export class Reader {
 
   async row<V>(key: Key<V>): Promise<V | undefined> {
     const [row] = await this.sql.all<{ value: string }>('SELECT value FROM state WHERE key = ?', [key])
-    return row && JSON.parse(row.value)
+    return row && parseRow(key, row.value)
   }
 
   /** The rows of a kind in the order of their ids, starting past `from`. */
@@ -48,7 +49,7 @@ export class Reader {
       if (direction === 'forward') low = past ?? low
       else high = past ?? high
       const page = await this.sql.all<{ key: string; value: string }>(query, [low, high, ROWS_PER_PAGE])
-      for (const { key, value } of page) yield [key.slice(kind.prefix.length), JSON.parse(value)]
+      for (const { key, value } of page) yield [key.slice(kind.prefix.length), parseRow<V>(key, value)]
       if (page.length < ROWS_PER_PAGE) return
       past = page.at(-1)?.key
     }
@@ -121,6 +122,14 @@ export class Reader {
       if (direction === 'forward') low = last[column]
       else high = last[column] - 1
     }
+  }
+}
+
+function parseRow<V>(key: string, json: string): V {
+  try {
+    return JSON.parse(json)
+  } catch {
+    throw new Broken(`the row ${key} is not JSON`)
   }
 }
 
