@@ -36,7 +36,12 @@ export function addApprovals(program: Command): void {
 
 async function sign(statement: string, keyFile: string): Promise<string> {
   const crypto = await import('node:crypto')
-  return crypto.sign(null, Buffer.from(statement), readFileSync(keyFile, 'utf8')).toString('base64')
+  const key = readFileSync(keyFile, 'utf8')
+  try {
+    return crypto.sign(null, Buffer.from(statement), key).toString('base64')
+  } catch (cause) {
+    throw new Error(`${keyFile} is not an unencrypted Ed25519 private key in PEM.`, { cause })
+  }
 }
 
 function card(approval: ApprovalView): string[] {

@@ -27,9 +27,11 @@ export async function termFields(profile: string, options: TermOptions): Promise
   return { profile, agent, task, purpose, ttl, limits: await yamlOption(limits), allow: await yamlOption(allow) }
 }
 
-/** Every scalar stays text, so that no amount passes through a float. */
+/** Every scalar stays text, so that no amount passes through a float. On one line, the braces may be left out. */
 export async function yamlOption(text: string | undefined): Promise<unknown> {
-  return text === undefined ? undefined : (await import('yaml')).parse(text, { schema: 'failsafe' })
+  if (text === undefined) return undefined
+  const { parse } = await import('yaml')
+  return parse(/^\s*[\w-]+:.*$/.test(text) ? `{ ${text} }` : text, { schema: 'failsafe' })
 }
 
 /** A config with one profile needs no `--profile`. */

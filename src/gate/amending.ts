@@ -7,7 +7,7 @@ import { BROODS, GRANTS } from '../store/kinds.js'
 import type { Key, Store, Tx } from '../store/store.js'
 import { barIn, barKey } from './bars.js'
 import { broodKeys, byEndTime, changeBroods } from './broods.js'
-import { entryFor, saveGrant } from './callers.js'
+import { entryFor, lineageIn, saveGrant } from './callers.js'
 
 export interface Authority {
   /** A user's name, the id of an ancestor, or `holder`. */
@@ -57,7 +57,10 @@ export function revoke(store: Store, id: string, authority: Revocation): Promise
 export function raise(store: Store, id: string, { by, reason, limits, extendMs = 0 }: Raise): Promise<true | Refusal> {
   return amendLive(store, id, (tx, grant, parent) => {
     const lower = limits && firstNotRaised(grant.limits, limits)
-    if (lower !== undefined) return new Refusal('invalid_request', `This would lower limits.${lower}, not raise it.`)
+    if (lower !== undefined) {
+      const detail = `This would lower limits.${lower}, not raise it; a meter that the grant lacks has no limit.`
+      return new Refusal('invalid_request', detail)
+    }
     const ends_at = grant.ends_at + extendMs
     if (parent !== undefined && ends_at > parent.ends_at) {
       return new Refusal('invalid_request', `A child cannot outlive its parent; raise ${parent.id} first.`)
@@ -116,11 +119,6 @@ function amendLive<R>(
     if (grant === undefined) return new Refusal('not_found', `There is no grant ${id}.`)
     return whyEnded([grant, ...ancestors], tx.now) ?? step(tx, grant, ancestors[0])
   })
-}
-
-function lineageIn(tx: Tx, id: string): Grant[] {
-  const ids = [id, ...(tx.get(GRANTS.key(id))?.ancestors ?? [])]
-  return ids.flatMap((member) => tx.get(GRANTS.key(member)) ?? [])
 }
 
 function publish(tx: Tx, grant: Grant): void {

@@ -86,9 +86,10 @@ export class Approvals {
   async decide(id: string, decision: Decision): Promise<Approval | Refusal> {
     const approval = await this.find(id)
     if (approval === undefined) return new Refusal('not_found', `There is no approval ${id}.`)
-    // A renewal can only be of the asker's own lineage.
-    const lineage = await lineageRows(this.core.store, approval.grant)
-    const keys = [...petitionKeys(approval), ...lineage.map((grant) => GRANTS.key(grant.id))]
+    // A vote counts only while the asker is active, and a renewal can only be of its own lineage.
+    const [asker] = await lineageRows(this.core.store, approval.grant)
+    const lineage = approval.grant === undefined ? [] : [approval.grant, ...(asker?.ancestors ?? [])]
+    const keys = [...petitionKeys(approval), ...lineage.map((grant) => GRANTS.key(grant))]
     return this.core.store.transact(keys, (tx) => decide(tx, id, decision))
   }
 

@@ -128,6 +128,12 @@ export function membersOf(rows: Rows, lineage: Lineage): [Member, ...Member[]] |
   return members as [Member, ...Member[]]
 }
 
+/** A grant and its ancestors, in a step that has declared them. */
+export function lineageIn(tx: Tx, id: string): Grant[] {
+  const ids = [id, ...(tx.get(GRANTS.key(id))?.ancestors ?? [])]
+  return ids.flatMap((member) => tx.get(GRANTS.key(member)) ?? [])
+}
+
 /** A grant and its ancestors as this node last saw them; none, if there is no such grant. */
 export async function lineageRows(store: Store, id: string | undefined): Promise<Grant[]> {
   const grant = id === undefined ? undefined : await store.peek(GRANTS.key(id))

@@ -11,13 +11,13 @@ import {
   type Renewal,
   type Voter,
 } from '../grants/approval.js'
-import { renewLine } from '../grants/grant.js'
+import { renewLine, statusOf } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import { keptTarget } from '../ledger/redactor.js'
 import { APPROVALS, GRANTS, PENDING } from '../store/kinds.js'
 import type { Key, Tx } from '../store/store.js'
-import { entryFor, saveGrant } from './callers.js'
+import { entryFor, lineageIn, saveGrant } from './callers.js'
 
 export const MAX_PENDING_PER_TREE = 100
 const APPROVAL_MEMORY_MS = 86_400_000
@@ -83,6 +83,9 @@ export function decide(tx: Tx, id: string, { verdict, voter, reason, signature }
   const status = approvalStatus(found, tx.now)
   if (status !== 'pending' && status !== 'approved')
     return new Refusal('conflict', `The approval is already ${status}.`)
+  const asker = found.grant === undefined ? 'active' : statusOf(lineageIn(tx, found.grant), tx.now)
+  if (asker !== 'active')
+    return new Refusal('conflict', `The grant that asked is ${asker}, so nothing is left to decide.`)
 
   const approval: Approval =
     verdict === 'approve'

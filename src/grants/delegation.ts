@@ -32,7 +32,7 @@ export function childTerms(parent: Terms, asked: Narrowing): Terms | Refusal {
     if (source === undefined) {
       return new Refusal(
         'out_of_scope',
-        `"${draft.name}" is not within any allowance of this grant; a child only narrows.`,
+        `"${draft.name}" is not within any ${draft.class ?? 'read'} allowance of this grant; a child only narrows.`,
       )
     }
     const flaw = flawIn(draft, source)

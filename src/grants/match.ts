@@ -2,6 +2,7 @@ import { type Amounts, multiply, readDecimal } from './amount.js'
 import { type Json, JsonNumber, JsonObject } from './json.js'
 import type { Address, Args, Class, Operation } from './operation.js'
 import { Refusal } from './refusal.js'
+import type { Scope } from './scope.js'
 import type { Allowance, CompiledTerms, Price } from './terms.js'
 
 /** The first allowance of the operation's class whose scope matches. `unread`: read the arguments and ask again. */
@@ -16,13 +17,21 @@ export function matchAllowance(terms: CompiledTerms, operation: Operation): Allo
     // What is partly inside does not go on to a later allowance: that would be a way round a strict one.
     break
   }
-  return outOfScope(operation)
+  return outOfScope(operation, candidates(terms, operation.address, operation.class)[0])
 }
 
-export function outOfScope(operation: Operation): Refusal {
+/** `nearest` is an allowance that names the address, so its conditions are the likely cause. */
+export function outOfScope(operation: Operation, nearest?: Allowance): Refusal {
   // Without the query, which may hold a secret: this sentence goes into the ledger.
   const what = `${operation.method} ${operation.target.slice(0, 200).replace(/\?.*/s, '')}`
-  return new Refusal('out_of_scope', `No ${operation.class} allowance of this grant covers ${what}. Do not retry it.`)
+  const conditions = [nearest?.scope, nearest?.within].flatMap((scope) => conditionsOf(scope ?? {}))
+  const hint = conditions.length === 0 ? '' : ` "${nearest?.name}" takes it only ${conditions.join(' and ')}.`
+  const detail = `No ${operation.class} allowance of this grant covers ${what}.${hint} Do not retry it.`
+  return new Refusal('out_of_scope', detail)
+}
+
+function conditionsOf({ methods, when }: Scope): string[] {
+  return [methods && `by ${methods.join(' or ')}`, when && `when \`${when}\``].filter((words) => words !== undefined)
 }
 
 /** The allowances that some call to this address could draw on, whatever its method and arguments. */

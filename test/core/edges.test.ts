@@ -1,5 +1,5 @@
 import { json } from 'node:stream/consumers'
-import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
 import { STORES } from '../support/stores.js'
@@ -61,7 +61,10 @@ describe.each(STORES)('the edges of authority on %s', (store) => {
   test('a rule on the method also judges the method that a request asks to be taken for', async () => {
     const grant = await gateway.issue('by-method')
     expect((await post(grant, '/x')).status).toBe(200)
-    expect((await post(grant, '/x', { headers: { 'x-http-method-override': 'PUT' } })).code).toBe('out_of_scope')
+    expect((await post(grant, '/x', { headers: { 'x-http-method-override': 'PUT' } })).json).toMatchObject({
+      code: 'out_of_scope',
+      detail: expect.stringContaining('"edit" takes it only when `method == \'POST\'`'),
+    })
   })
 
   test('a form cannot give its price twice under spellings that servers take for one', async () => {
@@ -87,6 +90,37 @@ describe.each(STORES)('the edges of authority on %s', (store) => {
       detail: expect.stringContaining('Nothing was renewed'),
     })
   })
+
+  test('nothing is approved or renewed for a grant that has ended', async () => {
+    const parent = await gateway.issue('job')
+    const child = (await agent(parent, '/grant/delegate')).json
+    const { approval } = (await agent(child, '/grant/renew', { allowance: 'note' })).json
+    await gateway.revoke(parent.id)
+    await expect(approve(approval)).rejects.toThrow('The grant that asked is revoked')
+    expect(await gateway.ledger({ root: parent.id, event: 'renew' })).toEqual([])
+  })
+
+  test('options are taken as people type them', async () => {
+    const typed = ['--allow', 'look, pay', '--limits', 'calls: 3, writes: 1', '--json']
+    const { allowances, limits } = JSON.parse((await gateway.cli(['grant', 'issue', 'job', ...typed])).stdout)
+    expect([Object.keys(allowances), limits.of]).toEqual([['look', 'pay'], { calls: 3, writes: 1 }])
+  })
+
+  if (store === 'postgres')
+    test('two nodes share an idempotent issue, and use an approval once', async () => {
+      const other = await startGateway(config(servers), { join: gateway, env: gateway.env })
+      onTestFinished(() => other.close())
+      const nodes = [gateway, other, gateway, other, gateway, other]
+      const request = { json: { profile: 'job', agent: 'a', task: 't' }, headers: { 'idempotency-key': 'job-2' } }
+      const issued = await Promise.all(nodes.map((node) => node.succeed('/v1/grants', request)))
+      expect(new Set(issued.map(({ id, token }) => id + token)).size).toBe(1)
+      const race = () =>
+        Promise.all(nodes.map((node) => node.send('/api/shop/note', { token: issued[0].token, json: {} })))
+      const asked = new Set((await race()).map(({ json }) => json.approval))
+      expect(asked.size).toBe(1)
+      await approve([...asked][0])
+      expect((await race()).filter(({ status }) => status === 200)).toHaveLength(1)
+    })
 
   test('a limit in a unit that nothing costs is refused, since it would hold nothing back', async () => {
     const limits = { spend: { USD: 5 } }

@@ -106,7 +106,8 @@ export class Model {
     const informed = earlier === undefined || approval?.earlier === earlier
     if (approval?.votes.size >= approval?.quorum && informed) this.approvals.delete(key)
     else if (tool === 'refund' || earlier !== undefined) {
-      if (approval === undefined || !informed) approval = this.ask(key, { quorum: tool === 'refund' ? 2 : 1, earlier })
+      if (approval === undefined || !informed)
+        approval = this.ask(key, { grant, quorum: tool === 'refund' ? 2 : 1, earlier })
       return { code: 'approval_required', approval }
     } else if (lapsed.some((line) => tool === 'purge' || (tool === 'update' && line.dirty))) return { code: 'expired' }
 
@@ -143,7 +144,7 @@ export class Model {
     const open = this.approvals.get(key)
     // The orchestrator's word does for a read; all else takes a person.
     const approval =
-      open?.what === what ? open : this.ask(key, { quorum: 1, what, give, orchestrator: TOOLS[name] === 'read' })
+      open?.what === what ? open : this.ask(key, { grant, quorum: 1, what, give, orchestrator: TOOLS[name] === 'read' })
     return { code: 'approval_required', approval }
   }
 
@@ -151,6 +152,7 @@ export class Model {
   vote(approval, voter, verdict) {
     if (this.approvals.get(approval.key) !== approval || approval.denied) return 'moot'
     if (voter === 'issuer' && !approval.orchestrator) return 'forbidden'
+    if (this.ended(approval.grant)) return 'moot'
     if (verdict === 'deny') approval.denied = true
     else approval.votes.add(voter)
     if (!approval.denied && approval.give !== undefined) {
