@@ -18,7 +18,8 @@ export function movedBy(draw: Entry, topUp: Entry): Entry {
 
 interface Issued {
   revoked: boolean
-  transient: boolean
+  /** Undefined until its `issue` has been seen, which may be in another chain than its `revoke`. */
+  transient?: boolean
 }
 
 /** Balances as JSON: the entries of each map. */
@@ -66,7 +67,7 @@ export class Balances {
     const { event, grant = '' } = entry
     if (event === 'issue' || event === 'revoke') {
       const known = this.grants.get(grant)
-      const transient = known?.transient === true || entry.transient === true
+      const transient = event === 'issue' ? entry.transient === true : known?.transient
       this.grants.set(grant, { revoked: known?.revoked === true || event === 'revoke', transient })
     } else if (event === 'renew' && entry.action === 'refill') {
       const line = `${grant} ${entry.allowance}`
@@ -89,9 +90,12 @@ export class Balances {
   }
 
   /** How a stored grant differs from what the ledger says of it. */
-  checkGrant(grant: Grant): string | undefined {
+  checkGrant(grant: Grant, now: number): string | undefined {
     const issued = this.grants.get(grant.id)
-    if (issued === undefined) return `grant ${grant.id} was never issued in the ledger`
+    // The archive forgets transient grants that have ended, and a late write may bring a row back for a moment.
+    if (issued?.transient === undefined) {
+      return grant.transient && grant.ends_at < now ? undefined : `grant ${grant.id} was never issued in the ledger`
+    }
     if (issued.revoked !== (grant.revoked !== undefined))
       return `grant ${grant.id}: its revocation differs from the ledger`
     let problem = this.compare(`grant ${grant.id}`, grant.usage, grant.id, grant.id)

@@ -77,10 +77,10 @@ function lastToArchive(head: Head, { balances }: Audit): number {
   return open.reduce((least, { seq }) => Math.min(least, seq), head.seq) - 1
 }
 
-/** Transient grants whose rows are gone have no balance to check. A revoked one is kept, to be known as transient. */
+/** Transient grants whose rows are gone have no balance to check. */
 async function droppedGrants(reader: Reader, { balances }: Audit): Promise<Set<string>> {
   const dropped = new Set<string>()
-  for (const [id, { transient, revoked }] of balances.grants) if (transient && !revoked) dropped.add(id)
+  for (const [id, { transient }] of balances.grants) if (transient) dropped.add(id)
   for await (const [id] of reader.rows(GRANTS)) dropped.delete(id)
   return dropped
 }

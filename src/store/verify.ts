@@ -154,7 +154,7 @@ async function compareBalances(reader: Reader, balances: Balances): Promise<void
     if (problem !== undefined) throw new Broken(problem)
   }
   for await (const [id, grant] of reader.rows(GRANTS)) {
-    insist(balances.checkGrant(grant))
+    insist(balances.checkGrant(grant, Date.now()))
     seen.add(id)
     for (const name of Object.keys(grant.lines)) seen.add(`${id} ${name}`)
   }

@@ -223,6 +223,16 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
       wire.down = false
     }))
 
+  test('a node that is told to stop while the database is down exits cleanly, and others settle its draws', async () => {
+    await ready()
+    const { freedAt } = await slotsAt(nodes[0])
+    await server.stop()
+    expect(await nodes[0].stop()).toBe(0)
+    await server.start()
+    await freedAt(nodes[1])
+    await nodes[0].start()
+  })
+
   test('the primary is lost and a synchronous standby is promoted', () =>
     withstand(async ({ load }) => {
       const primary = server
@@ -235,8 +245,8 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
       await load.served(nodes)
       server = standby
       await primary.close()
+      wire.port = standby.port
       await load.refused(nodes, 'store_unavailable')
       await query(standby.url, 'SELECT pg_promote()')
-      wire.port = standby.port
     }))
 })

@@ -95,10 +95,24 @@ describe.skipIf(lacks(canMount, 'util-linux, on Linux with user namespaces'))('o
     await audit(gateway, origin, grants)
   })
 
+  test('a revocation that needs more of a full disk gets the ballast', async () => {
+    // After a start the write-ahead log is new, so that each commit needs more of the disk.
+    await gateway.stop()
+    await gateway.start()
+    const grant = await gateway.issue('ample')
+    await eventually(() => existsSync(join(gateway.state, 'ballast')))
+    const free = fill('filler', 0)
+    await gateway.revoke(grant.id)
+    expect(existsSync(join(gateway.state, 'ballast'))).toBe(false)
+    await gateway.stop('SIGKILL')
+    await gateway.start()
+    expect((await gateway.budget(grant.id)).status).toBe('revoked')
+    free()
+  })
+
   test('when commits fail for want of space, nothing passes unrecorded, and service resumes', async () => {
     await gateway.stop()
     await gateway.start()
-    // After a start the write-ahead log is new, so that each commit needs more of the disk.
     const grants = [await gateway.issue('ample')]
     const streams = await Promise.all([1, 2, 3].map(() => hold(gateway, grants[0])))
     const logged = gateway.log.length

@@ -1,4 +1,4 @@
-import { cpSync, existsSync, readdirSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs'
+import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { gunzipSync, gzipSync } from 'node:zlib'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
@@ -11,7 +11,7 @@ import { run, startGateway } from '../support/gateway.js'
 import { eventually, open, startOrigin } from '../support/http.js'
 import { findProgram, lacks } from '../support/programs.js'
 import { NO_POSTGRES, STORES, storeSettings } from '../support/stores.js'
-import { configFor, holdOrAnswer, locationOf, sql, work } from './books.js'
+import { configFor, holdOrAnswer, locationOf, newLocation, openNode, sql, work } from './books.js'
 
 let origin
 beforeAll(async () => {
@@ -120,6 +120,19 @@ describe.each(STORES)('on %s', (store) => {
       expect(settle).toMatchObject({ draw_seq: draw.seq, status: '200' })
     },
   )
+
+  test('the archive forgets transient grants once their rows are gone', async () => {
+    const location = await newLocation(store)
+    const node = await openNode(location)
+    onTestFinished(() => node.close().then(() => rmSync(location.state, { recursive: true })))
+    const record = (entry) => node.store.transact([], (tx) => tx.record(entry))
+    await record({ event: 'issue', grant: 'g_visitor', transient: true })
+    await record({ event: 'note' })
+    expect((await archiveLedger(location, Infinity, location.state)).entries).toBe(1)
+    expect(await node.verify()).toMatchObject({ ok: true, grants: 0 })
+    await record({ event: 'revoke', grant: 'g_visitor' })
+    expect(await node.verify({ archive: true })).toMatchObject({ ok: true })
+  })
 
   test('old entries move to files beside a running gateway, and the ledger still verifies', async () => {
     const gateway = await gatewayForTest({ lease: '2s' }, { store })

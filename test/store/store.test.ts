@@ -179,6 +179,14 @@ describe.skipIf(NO_POSTGRES)('PostgreSQL', () => {
     }
   })
 
+  test('a database that cannot hold all text is refused', async () => {
+    const location = await newLocation('postgres')
+    onTestFinished(() => rmSync(location.state, { recursive: true }))
+    await sql(location, `CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0`)
+    const store = new URL('latin', location.store).href
+    await expect(openNode({ ...location, store })).rejects.toThrow(/encoding is LATIN1; it must be UTF8/)
+  })
+
   test('a database that is not there is named, without its password', async () => {
     const location = await newLocation('postgres')
     onTestFinished(() => rmSync(location.state, { recursive: true }))

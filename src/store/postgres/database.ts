@@ -40,13 +40,22 @@ export function openPool(url: string, max: number, timeoutMs: number): pg.Pool {
     idleTimeoutMillis: PATIENT_MS,
     connectionTimeoutMillis: timeoutMs,
     query_timeout: timeoutMs,
-    onConnect: (client) => {
-      // A broken connection fails its queries, which is where it is dealt with.
-      client.on('error', () => undefined)
-      return client.query(SESSION, [timeoutMs, timeoutMs / 2].map(Math.ceil))
-    },
+    onConnect: (client) => prepare(client, timeoutMs),
   })
   return pool.on('error', () => undefined)
+}
+
+async function prepare(client: pg.ClientBase, timeoutMs: number): Promise<void> {
+  // A broken connection fails its queries, which is where it is dealt with.
+  client.on('error', () => undefined)
+  const [{ rows }] = await Promise.all([
+    client.query('SELECT pg_is_in_recovery() AS standby, getdatabaseencoding() AS encoding'),
+    client.query(SESSION, [timeoutMs, timeoutMs / 2].map(Math.ceil)),
+  ])
+  const { standby, encoding } = rows[0]
+  if (standby) throw new Error('it is a standby, whose rows may be out of date; connect to the primary')
+  // In any other, one character that it lacks would fail a whole commit.
+  if (encoding !== 'UTF8' && encoding !== 'SQL_ASCII') throw new Error(`its encoding is ${encoding}; it must be UTF8`)
 }
 
 /** If `work` throws, the connection is closed, which ends whatever it had begun. */
