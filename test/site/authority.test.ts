@@ -1,5 +1,6 @@
 import * as oauth from 'openid-client'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { createProver } from '#metegate/client/dpop'
 import { DEVICE_CODE, JWT_TYPE, TOKEN_EXCHANGE } from '#metegate/client/negotiate'
 import { negotiatingFetch } from '#metegate/client/negotiating-fetch'
 import { run } from '../support/gateway.js'
@@ -103,6 +104,20 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
     await gateway.cli(['approvals', 'approve', asked.user_code])
     const writer = await form(admission.token_endpoint, { grant_type: DEVICE_CODE, device_code: asked.device_code })
     expect(await page(writer.access_token, '-d', 'text')).toBe('ok')
+
+    const prove = createProver()
+    const proof = `DPoP: ${prove('POST', admission.token_endpoint)}`
+    const bound = JSON.parse(
+      await curl(admission.token_endpoint, '-H', proof, '-d', String(new URLSearchParams(exchange))),
+    )
+    const headers = [
+      `Authorization: DPoP ${bound.access_token}`,
+      `DPoP: ${prove('GET', `${wiki.url}/page`, bound.access_token)}`,
+    ]
+    expect([bound.token_type, await curl('-H', headers[0], '-H', headers[1], `${wiki.url}/page`)]).toEqual([
+      'DPoP',
+      'ok',
+    ])
 
     await form(endpoints.revocation_endpoint, { token: writer.access_token })
     expect(JSON.parse(await page(writer.access_token)).code).toBe('no_grant')
