@@ -2,6 +2,7 @@ import type { Duplex } from 'node:stream'
 import type { Dispatcher } from 'undici'
 import type { Outcome } from '../gate/passage.js'
 import { Refusal } from '../grants/refusal.js'
+import { Churn } from './churn.js'
 import { endToEnd, type HeaderList } from './headers.js'
 
 /** Unless a request has its own. A reply may be long in coming, and a stream may be quiet for as long as its grant lasts. */
@@ -48,6 +49,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
   private stop: ((error: Error) => void) | undefined
   private resume: () => void = () => undefined
   private over = false
+  private readonly churn = new Churn()
   private bodiless = false
   private status = 0
 
@@ -91,6 +93,7 @@ export class Transfer implements Dispatcher.DispatchHandler {
   }
 
   onData(chunk: Buffer): boolean {
+    this.churn.add(chunk.length)
     return this.over || this.sink.data(chunk, this.resume)
   }
 
