@@ -4,6 +4,7 @@ import type { Draw } from '../gate/draw.js'
 import { JsonObject, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
+import { Churn } from './churn.js'
 import { PortRequest, ROOM_BYTES } from './room.js'
 import { Refused } from './transfer.js'
 
@@ -84,11 +85,13 @@ export class Inbound {
 
   private async *stream(draw: Draw | undefined): AsyncGenerator<Buffer> {
     const { length, req } = this
+    const churn = new Churn()
     let size = 0
     this.invite()
     try {
       for await (const chunk of req.iterator({ destroyOnReturn: false })) {
         size += chunk.length
+        churn.add(chunk.length)
         const cleared = this.clear(chunk, size === length, draw)
         if (cleared === true) yield chunk
         else yield* once(chunk, cleared)
