@@ -22,6 +22,8 @@ export function configJsonSchema(): string {
     unrepresentable: 'any',
     override({ zodSchema, jsonSchema }) {
       delete jsonSchema.default
+      // Zod's names for formats are not JSON Schema's, and each comes with a pattern.
+      delete jsonSchema.format
       const { def } = zodSchema._zod
       if (def.type !== 'pipe' || def.in._zod.def.type !== 'transform') return
       // Such a value has a short form too: one item for a list, or a word for a mapping.
