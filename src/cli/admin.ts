@@ -70,7 +70,7 @@ export class Admin {
 }
 
 /** A local gateway is reached by its loopback address, which its certificate is unlikely to name. */
-function pinnedTo(certificate: string | undefined): ConnectionOptions | undefined {
+export function pinnedTo(certificate: string | undefined): ConnectionOptions | undefined {
   if (certificate === undefined) return undefined
   const ca = new X509Certificate(readFileSync(certificate)).toString()
   return { ca, allowPartialTrustChain: true, checkServerIdentity: () => undefined }

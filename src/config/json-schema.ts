@@ -26,6 +26,7 @@ export function configJsonSchema(): string {
       delete jsonSchema.format
       const { def } = zodSchema._zod
       if (def.type !== 'pipe' || def.in._zod.def.type !== 'transform') return
+      if (typeof jsonSchema.additionalProperties === 'object') return
       // Such a value has a short form too: one item for a list, or a word for a mapping.
       const long = { ...jsonSchema }
       const isList = long.type === 'array' && typeof long.items === 'object' && !Array.isArray(long.items)

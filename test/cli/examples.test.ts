@@ -9,7 +9,9 @@ import { Project } from './project.js'
 async function startExample(name, [program, server], env) {
   const port = String(await freePort())
   const file = (script) => resolve('examples', name, script)
-  const config = readFileSync(file('metegate.yaml'), 'utf8').replaceAll(/94[12]0/g, port).replace('9411', '0')
+  const config = readFileSync(file('metegate.yaml'), 'utf8')
+    .replaceAll(/94[12]0/g, port)
+    .replace('9411', '0')
   const project = new Project(config, env)
   const origin = project.spawn(program, [file(server), port])
   onTestFinished(() => project.close().finally(() => origin.child.kill()))
@@ -40,7 +42,9 @@ exhausted: /docs/faq
 test.skipIf(lacks(findProgram('python3') && findProgram('bwrap'), 'python3 and bubblewrap'))(
   'python-agent: with no key and no SDK it reads, waits its turn, and stops at its budget',
   async () => {
-    const { project, file, url } = await startExample('python-agent', ['python3', 'weather.py'], { WEATHER_KEY: 'example-weather-key' })
+    const { project, file, url } = await startExample('python-agent', ['python3', 'weather.py'], {
+      WEATHER_KEY: 'example-weather-key',
+    })
     const { stdout, stderr } = await project.cli(['run', '--', 'python3', file('agent.py'), url])
     expect(stdout).toBe(`The key is not here
 Forecasts left: 3

@@ -82,7 +82,7 @@ describe('importing', () => {
       notes: { command: ['npx', '-y', '@example/notes@1.2.3', `${project.dir}/notes`, '--port', '8080'] },
       code: { command: ['docker', ...code.args], env: code.env },
       db: { command: ['db-server', ...db.args] },
-      remote: { command: ['npx', ...remote.args] },
+      remote: { command: ['npx', ...remote.args], cwd: project.home },
     })
     for (let nth = 1; nth <= 8; nth++) expect(secrets.values.join()).toContain(`000${nth}`)
     expect(project.read('metegate.yaml')).toMatch(/@example\/notes@1.2.3.*LOG_LEVEL: debug/s)

@@ -16,16 +16,21 @@ const missing = lacks(
   'bubblewrap, curl, python3 and openssl',
 )
 
+async function makeCertificate(directory) {
+  const [key, cert] = ['key.pem', 'cert.pem'].map((name) => join(directory, name))
+  const subject = ['-subj', '/CN=origin', '-addext', 'subjectAltName=IP:127.0.0.1']
+  const ec = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes']
+  await run('openssl', ['req', '-x509', ...ec, ...subject, '-keyout', key, '-out', cert])
+  return { key, cert }
+}
+
 describe.skipIf(missing)('with a gateway up', () => {
   let origin, secure, secureUrl, project
 
   beforeAll(async () => {
     origin = await startOrigin((req, res) => res.end(req.url === '/robots.txt' ? '' : `page ${req.url}`))
     project = new Project(undefined, { BILLING_KEY: KEY })
-    const [key, cert] = ['key.pem', 'cert.pem'].map((name) => join(project.root, name))
-    const subject = ['-subj', '/CN=origin', '-addext', 'subjectAltName=IP:127.0.0.1']
-    const ec = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes']
-    await run('openssl', ['req', '-x509', ...ec, ...subject, '-keyout', key, '-out', cert])
+    const { key, cert } = await makeCertificate(project.root)
     secure = https.createServer({ key: readFileSync(key), cert: readFileSync(cert) }, (_, res) => res.end('sealed'))
     await once(secure.listen(0, '127.0.0.1'), 'listening')
     secureUrl = `https://127.0.0.1:${secure.address().port}`
@@ -301,6 +306,17 @@ describe.skipIf(missing)('with no gateway', () => {
       'sleep 4; curl -so /dev/null -w %{http_code} -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant'
     expect((await project.agent(status)).stdout).toBe('200')
     expect((await serving.done).code).toBe(0)
+  })
+
+  test('behind TLS the agent still speaks plain HTTP, and cannot read the key', async () => {
+    const project = newProject(
+      '{ tls: { gateway: { cert_file: cert.pem, key_file: key.pem } }, profiles: { job: {} } }',
+    )
+    await makeCertificate(project.dir)
+    const status =
+      'curl -so /dev/null -w %{http_code} -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant'
+    expect((await project.agent(`cat key.pem; ${status}`)).stdout).toBe('200')
+    expect((await project.agent(status, ['--unconfined'])).stdout).toBe('200')
   })
 
   test('a config that does not load is reported by line, and nothing runs', async () => {

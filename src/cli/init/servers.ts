@@ -1,7 +1,7 @@
 // Turns hosts' entries into entries of `tools:`.
 import { existsSync } from 'node:fs'
 import { homedir } from 'node:os'
-import { basename, dirname, relative, resolve, sep } from 'node:path'
+import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
 import { isDeepStrictEqual, parseEnv } from 'node:util'
 import { escapeVariables, readText } from '../../config/source.js'
 import { OWN_SERVER } from '../../config/tools.js'
@@ -10,6 +10,7 @@ import { secretVariable, Vault } from './vault.js'
 
 const MAX_NAME_LENGTH = 36
 const MAX_SERVERS = 200
+const PACKAGE_RUNNERS = ['npx', 'bunx', 'uvx', 'pipx']
 
 /** As it is written in the config. */
 export interface Launch {
@@ -75,7 +76,7 @@ export class Importer {
       ...fromFile.map(([key, value]) => ({ key, value: escapeVariables(String(value)) })),
       ...entry.env.map(({ key, value }) => ({ key, value: fill(value) })),
     ]
-    const where = fill(cwd ?? '.')
+    const where = fill(cwd ?? (needsNoProject(words.map(fill), workspace) ? '${HOME}' : '.'))
     return {
       command: this.vault.arguments(name, words.map(fill)),
       cwd: where.includes('${') ? where : relative(this.directory, resolve(workspace, where)) || undefined,
@@ -116,6 +117,17 @@ export class Importer {
     for (let nth = 2; this.servers.has(name) || name === OWN_SERVER; nth++) name = `${stem}-${nth}`
     return name
   }
+}
+
+/**
+ * A package runner would rather run what it finds in the project, where an agent can write, than what it fetches. So it
+ * is run elsewhere, unless an argument is a path or a package of the project.
+ */
+function needsNoProject([program = '', ...args]: string[], workspace: string): boolean {
+  const places = [workspace, join(workspace, 'node_modules'), join(workspace, 'node_modules', '.bin')]
+  const isLocal = (word: string): boolean =>
+    word.startsWith('.') || (!isAbsolute(word) && places.some((place) => existsSync(join(place, word))))
+  return PACKAGE_RUNNERS.includes(basename(program)) && !args.flatMap((word) => word.split(/=|(?<=.)@/)).some(isLocal)
 }
 
 /** The hosts' kinds of variable, as the one kind that the config has. */

@@ -1,13 +1,14 @@
 // What a confined agent may see and change, as a bubblewrap command.
-import { existsSync, mkdirSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
+import { existsSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
 import { homedir, tmpdir } from 'node:os'
-import { delimiter, dirname, isAbsolute, join, relative, resolve } from 'node:path'
+import { delimiter, dirname, isAbsolute, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { type ConfigSource, stateHome } from '../../config/source.js'
 import { knownStateDirs } from '../../config/state-dirs.js'
 import { projectHostFiles, userHostFiles } from '../init/hosts.js'
 import { tell } from '../output.js'
 import { isWithin, Mounts } from './mounts.js'
+import type { NamedPaths } from './named-paths.js'
 import { seccompFilter } from './seccomp.js'
 import type { KnownSecrets } from './secrets.js'
 import { entriesOf, survey } from './survey.js'
@@ -38,8 +39,17 @@ interface Plan extends Confinement {
   argv: string[]
   source: ConfigSource | undefined
   secrets: KnownSecrets
+  named: NamedPaths
   /** The directory to show at `FILES_INSIDE`. */
   files: string
+}
+
+/** Real paths. */
+interface Places {
+  cwd: string
+  home: string
+  read: string[]
+  write: string[]
 }
 
 /** A command to put before another, and what it reads from its further descriptors. */
@@ -66,53 +76,75 @@ export function findBubblewrap(): string {
 
 export function confine(bubblewrap: string, plan: Plan): Sandbox {
   const { source, secrets, unixSockets = false } = plan
-  const [cwd, home] = [realpathSync('.'), existsSync(homedir()) ? realpathSync(homedir()) : '/']
-  const [read, write] = [(plan.read ?? []).map(existing), (plan.write ?? []).map(existing)]
-  const mounts = new Mounts()
-  for (const path of ['/tmp', '/var/tmp', '/run', tmpdir()]) mounts.set(path, 'private')
-  if (cwd !== '/') mounts.set(cwd, 'write')
-  const links = home === '/' ? [] : mountHome(mounts, home, isWithin(home, cwd) && cwd !== '/')
-  for (const path of [process.execPath, BUILD, source?.file ?? [], plan.argv, searchPath()].flat()) mounts.reveal(path)
-  for (const path of read) mounts.set(path, 'read')
-  for (const path of write) mounts.set(path, 'write')
-  for (const path of CREDENTIALS.map((name) => join(home, name))) {
-    if (![...read, ...write].some((asked) => isWithin(asked, path))) mounts.restrict(path, 'hidden')
+  const places: Places = {
+    cwd: realpathSync('.'),
+    home: existsSync(homedir()) ? realpathSync(homedir()) : '/',
+    read: (plan.read ?? []).map(existing),
+    write: (plan.write ?? []).map(existing),
   }
+  const { cwd, home, read, write } = places
+  const mounts = new Mounts()
+  const links = show(mounts, plan, places)
 
-  const nearby = [cwd, ...(source ? [realpathSync(dirname(source.file))] : []), ...write, ...read]
+  const trees = [cwd, ...(source ? [realpathSync(dirname(source.file))] : []), ...write, ...read]
   const atHome = entriesOf(home).map(({ name }) => join(home, name))
   const likely = [source?.file ?? [], plan.argv, projectHostFiles(cwd), userHostFiles(), atHome].flat()
-  const findings = survey(
-    nearby.filter((path) => path !== '/'),
+  const { blanked, stateDirs } = survey(
+    trees.filter((path) => path !== '/'),
     likely,
     secrets,
   )
-  const homes = [stateHome(process.env), stateHome({})]
-  // It is made now, so that a gateway which starts during the run is out of sight too.
-  mkdirSync(stateHome(process.env), { recursive: true, mode: 0o700 })
-  const states = [source?.stateDir() ?? [], homes, homes.flatMap(knownStateDirs), findings.stateDirs].flat()
-  for (const path of [...states, ...(unixSockets ? hostSockets() : [])]) mounts.restrict(path, 'hidden')
-  if (!mounts.shows(cwd))
-    throw new Error(`The agent cannot work in ${cwd}, which is kept from agents. Run it elsewhere.`)
-  for (const path of [BUILD, process.execPath, ...(source ? trustedFiles(source) : [])]) mounts.restrict(path, 'read')
+  withhold(mounts, plan, places, stateDirs)
 
   const inputs = [seccompFilter(process.arch, unixSockets)]
-  const copies = [...findings.blanked].filter(([path]) => mounts.shows(path) && !read.includes(path))
+  const copies = [...blanked].filter(([path]) => mounts.shows(path) && !read.includes(path))
   for (const [path] of copies.slice(MAX_BLANKED_COPIES)) mounts.restrict(path, 'hidden')
   const overlays = copies.slice(0, MAX_BLANKED_COPIES).flatMap(([path, bytes]) => {
     mounts.pinAbove(path)
     const mode = (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
     return ['--perms', mode, '--ro-bind-data', String(FIRST_INPUT + inputs.push(bytes) - 1), path]
   })
-  const inTree = copies.map(([path]) => path).filter((path) => isWithin(path, cwd))
-  if (inTree.length > 0)
-    tell([`Kept secrets from the agent in: ${inTree.map((path) => relative(cwd, path)).join(', ')}`])
+  const inTree = copies.flatMap(([path]) => (isWithin(path, cwd) ? relative(cwd, path) : []))
+  if (inTree.length > 0) tell([`Kept secrets from the agent in: ${inTree.join(', ')}`])
 
   const argv = [
     ...[bubblewrap, '--unshare-all', '--cap-drop', 'ALL', '--die-with-parent', '--seccomp', String(FIRST_INPUT)],
     ...[...mounts.arguments(), ...links, ...overlays, '--ro-bind', plan.files, FILES_INSIDE, '--chdir', cwd, '--'],
   ]
   return { argv, inputs }
+}
+
+/** What the agent needs. Gives the arguments that make the links of its home directory. */
+function show(mounts: Mounts, { source, argv }: Plan, { cwd, home, read, write }: Places): string[] {
+  for (const path of ['/tmp', '/var/tmp', '/run', tmpdir()]) mounts.set(path, 'private')
+  if (cwd !== '/') mounts.set(cwd, 'write')
+  const links = home === '/' ? [] : mountHome(mounts, home, isWithin(home, cwd) && cwd !== '/')
+  for (const path of [process.execPath, BUILD, source?.file ?? [], argv, searchPath()].flat()) mounts.reveal(path)
+  for (const path of read) mounts.set(path, 'read')
+  for (const path of write) mounts.set(path, 'write')
+  return links
+}
+
+/** What the agent must not see or change, though it lies within what it is shown. */
+function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places, stateDirs: string[]): void {
+  const { source, named, unixSockets } = plan
+  const homes = [stateHome(process.env), stateHome({})]
+  const credentials = CREDENTIALS.map((name) => join(home, name))
+  const hidden = [
+    ...[source?.stateDir() ?? [], homes, homes.flatMap(knownStateDirs), stateDirs].flat(),
+    ...credentials.filter((path) => ![...read, ...write].some((asked) => isWithin(asked, path))),
+    ...[...named.files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
+    ...(unixSockets ? hostSockets() : []),
+  ]
+  for (const path of hidden) mounts.restrict(path, 'hidden')
+  if (!mounts.shows(cwd)) throw new Error(`The agent cannot work in ${cwd}, which is kept from agents.`)
+  const trusted = [BUILD, process.execPath, source?.file ?? [], ...named.files.values()].flat()
+  for (const path of trusted) mounts.restrict(path, 'read')
+
+  for (const [server, path] of named.workplaces) {
+    if (mounts.accessTo(realpathSync(path)) !== 'write') continue
+    tell([`${server} runs unconfined where the agent can write. If it loads code from there, give it another \`cwd\`.`])
+  }
 }
 
 /** What is in the home directory can be read. What the agent adds there is private, unless it works there. */
@@ -127,19 +159,6 @@ function mountHome(mounts: Mounts, home: string, worksThere: boolean): string[] 
     else if (worksThere ? entry.name.startsWith('.') : mounts.accessTo(path) !== 'write') mounts.set(path, 'read')
   }
   return links
-}
-
-/** The config, and the files that it names: the gateway runs or believes those, so the agent must not change them. */
-function trustedFiles(source: ConfigSource): string[] {
-  const directory = dirname(source.file)
-  const named = (value: unknown, from: string): string[] => {
-    if (typeof value === 'string') return [resolve(from, value)]
-    if (typeof value !== 'object' || value === null) return []
-    const below = 'cwd' in value && typeof value.cwd === 'string' ? resolve(from, value.cwd) : from
-    return Object.values(value).flatMap((item) => named(item, below))
-  }
-  const { profiles: _, ...rest } = source.data()
-  return [source.file, ...named(rest, directory).filter((path) => existsSync(path) && statSync(path).isFile())]
 }
 
 function hostSockets(): string[] {

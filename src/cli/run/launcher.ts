@@ -1,9 +1,11 @@
 import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
 import { closeSync, openSync } from 'node:fs'
 import { connect, createServer, Server, type Socket } from 'node:net'
 import { pipeline, Writable } from 'node:stream'
 import { connect as connectTls } from 'node:tls'
 import { fileURLToPath } from 'node:url'
+import { pinnedTo } from '../admin.js'
 import { CANNOT_CONFINE, type Sandbox } from './confine.js'
 import { exitCodeOf, type Order, SIGNALS } from './orders.js'
 
@@ -39,10 +41,22 @@ export class Launcher {
     })
   }
 
-  /** Gives the address at which the agent will find the gateway. */
-  async connect(gateway: URL): Promise<URL> {
-    if (this.sandbox === undefined) return gateway
+  /** Gives the address at which the agent will find the gateway. Any TLS is ours to speak, since few clients can to a proxy. */
+  async connect(gateway: URL, certificate: string | undefined): Promise<URL> {
+    if (this.sandbox === undefined && gateway.protocol === 'http:') return gateway
+    const dial = diallerFor(gateway, certificate)
+    const relay = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => this.join(socket, dial()))
+    relay.maxConnections = MAX_CONNECTIONS
+    this.relay = relay
     const port = Number(gateway.port) >= 1024 ? Number(gateway.port) : SPARE_PORT
+    if (this.sandbox === undefined) relay.listen(0, '127.0.0.1')
+    else relay.listen(await this.listenInside(port))
+    await once(relay, 'listening')
+    const address = relay.address()
+    return new URL(`http://127.0.0.1:${typeof address === 'object' ? address?.port : port}`)
+  }
+
+  private async listenInside(port: number): Promise<Server> {
     this.send({ kind: 'listen', port })
     const handed = new Promise((resolve) => this.child.once('message', (_, handle) => resolve(handle)))
     const listening = await Promise.race([handed, this.exited])
@@ -52,10 +66,7 @@ export class Launcher {
           `systems turn off; on Ubuntu, give /usr/bin/bwrap an AppArmor profile with \`userns\`.\n${CANNOT_CONFINE}`,
       )
     }
-    this.relay = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => this.join(socket, gateway))
-    this.relay.maxConnections = MAX_CONNECTIONS
-    this.relay.listen(listening)
-    return new URL(`http://127.0.0.1:${port}`)
+    return listening
   }
 
   async run(argv: string[], env: NodeJS.ProcessEnv): Promise<number> {
@@ -81,10 +92,7 @@ export class Launcher {
     this.child.send(order, () => undefined)
   }
 
-  private join(inside: Socket, { protocol, hostname, port }: URL): void {
-    const secure = protocol === 'https:'
-    const to = { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || (secure ? 443 : 80)) }
-    const outside = (secure ? connectTls(to) : connect({ ...to, allowHalfOpen: true })).setNoDelay()
+  private join(inside: Socket, outside: Socket): void {
     this.sockets.add(inside)
     inside.once('close', () => this.sockets.delete(inside))
     // A reply that the gateway cut must not look complete, so a reset is passed on as one.
@@ -92,6 +100,13 @@ export class Launcher {
     pipeline(inside, outside, () => undefined)
     pipeline(outside, inside, () => undefined)
   }
+}
+
+function diallerFor({ protocol, hostname, port }: URL, certificate: string | undefined): () => Socket {
+  const secure = protocol === 'https:'
+  const to = { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || (secure ? 443 : 80)) }
+  const trust = pinnedTo(certificate)
+  return () => (secure ? connectTls({ ...to, ...trust }) : connect({ ...to, allowHalfOpen: true })).setNoDelay()
 }
 
 function hasTerminal(): boolean {

@@ -8,6 +8,7 @@ import { writeAgentFiles } from './agent-files.js'
 import { AttendedGrant } from './attended-grant.js'
 import { type Confinement, confine, FILES_INSIDE, findBubblewrap } from './confine.js'
 import { Launcher } from './launcher.js'
+import { namedPaths } from './named-paths.js'
 import { ensureGateway } from './on-demand.js'
 import { KnownSecrets } from './secrets.js'
 import { statementLines } from './statement.js'
@@ -26,13 +27,14 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   const { admin, gateway } = await ensureGateway(command)
   const secrets = new KnownSecrets(source, gateway.secret_variables)
   const files = writeAgentFiles(gateway.ca)
+  const named = namedPaths(source)
   const sandbox =
-    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, files })
+    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, named, files })
 
   const configChanged = source && watchDuringRun(source)
   const launcher = new Launcher(sandbox)
   try {
-    const url = await launcher.connect(gatewayUrl(gateway, admin.url))
+    const url = await launcher.connect(gatewayUrl(gateway, admin.url), named.files.get('tls.gateway.cert_file'))
     const agent = options.agent ?? basename(argv[0] ?? '')
     const grant = await AttendedGrant.issue(admin, gateway, { ...options, agent })
     const { NODE_OPTIONS: nodeOptions } = process.env
