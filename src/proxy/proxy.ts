@@ -110,23 +110,31 @@ export class ForwardProxy {
 
 /**
  * curl cannot leave one port out of `http_proxy`, so it asks the proxy for the gateway's own routes too. Such a request
- * names this port and shows its token twice. It is given its plain target and served here; nothing is forwarded.
+ * shows its token twice, and names this port or the one in its proxy user name. It is given its plain target and served
+ * here; nothing is forwarded.
  */
 function unwrapOwnRoute(req: IncomingMessage): boolean {
   const { authorization } = req.headers
   if (authorization === undefined) return false
   const [, port, target] = /^http:\/\/[^/]+:(\d+)(\/(?:v1|api|mcp)\b.*)$/s.exec(req.url ?? '') ?? []
   const token = bearerToken(authorization)
-  if (Number(port) !== req.socket.localPort || token === undefined || token !== proxyToken(req)) return false
+  const isOwnPort = Number(port) === req.socket.localPort || basicPair(req)?.startsWith(`port${port}:`)
+  if (!isOwnPort || token === undefined || token !== proxyToken(req)) return false
   req.url = target
   return true
 }
 
 /** `Bearer TOKEN`, or Basic with the token as the password. `http://TOKEN@proxy` leaves it in the user's place. */
-function proxyToken({ headers }: IncomingMessage): string | undefined {
-  const value = headers['proxy-authorization']
-  if (value?.slice(0, 6).toLowerCase() !== 'basic ') return bearerToken(value)
-  const pair = Buffer.from(value.slice(6), 'base64').toString('latin1')
+function proxyToken(req: IncomingMessage): string | undefined {
+  const pair = basicPair(req)
+  if (pair === undefined) return bearerToken(req.headers['proxy-authorization'])
   const colon = pair.indexOf(':')
   return pair.slice(colon + 1) || pair.slice(0, colon) || undefined
+}
+
+function basicPair({ headers }: IncomingMessage): string | undefined {
+  const value = headers['proxy-authorization']
+  return value?.slice(0, 6).toLowerCase() === 'basic '
+    ? Buffer.from(value.slice(6), 'base64').toString('latin1')
+    : undefined
 }

@@ -273,7 +273,7 @@ for path in sys.argv[1:]:
     const moved = ['--gateway', 'http://gateway.internal:7400', '--files', files, '--files-at', '/etc/agent']
     const variables = await project.json(['env', '--profile', 'job', ...moved])
     expect(variables).toMatchObject({
-      http_proxy: `http://agent:${variables.METEGATE_TOKEN}@gateway.internal:7400`,
+      http_proxy: `http://port7400:${variables.METEGATE_TOKEN}@gateway.internal:7400`,
       SSL_CERT_FILE: '/etc/agent/ca-bundle.pem',
       OPENAI_BASE_URL: 'http://gateway.internal:7400/api/openai',
       OPENAI_API_KEY: variables.METEGATE_TOKEN,

@@ -74,6 +74,7 @@ function describe({ error, offset }: ParseError, source: string): string {
   const code = printParseErrorCode(error)
   if (code === 'InvalidEscapeCharacter' || code === 'InvalidUnicode') return 'a backslash in a string must be doubled'
   if (/['‘’“”]/.test(source.charAt(offset))) return 'strings take straight double quotes'
+  if (source.startsWith('```', offset)) return 'remove the ``` lines that were copied with it'
   if (source.charAt(offset) === '\u00a0') return 'there is a no-break space; use a plain one'
   return code.replace(/(?<=.)[A-Z]/g, ' $&').toLowerCase()
 }

@@ -43,7 +43,8 @@ export function agentVariables({ url, grant, apis, files, nodeOptions }: Surroun
     METEGATE_MCP_URL: mcp.url,
     METEGATE_MCP_CONFIG: JSON.stringify({ mcpServers: { metegate: mcp } }),
     ...Object.assign({}, ...Object.entries(apis).map(([name, api]) => apiVariables(name, api, url, token))),
-    ...each(PROXY, `${url.protocol}//agent:${token}@${url.host}`),
+    // The user's name tells the proxy at which port the agent knows it, which a relay or a container may change.
+    ...each(PROXY, `${url.protocol}//port${url.port}:${token}@${url.host}`),
     ...each(NO_PROXY, url.host),
     ...each(CA_BUNDLE, join(files, AGENT_FILES.bundle)),
     NODE_EXTRA_CA_CERTS: join(files, AGENT_FILES.ca),
