@@ -8,6 +8,7 @@ import { serve } from '#metegate/serve'
 import { operatorTokenPath } from '#metegate/store/presence'
 import { scratchDir } from '../support/gateway.js'
 import { eventually, send, startOrigin } from '../support/http.js'
+import { STORES, storeSettings } from '../support/stores.js'
 
 export function scratch() {
   const dir = scratchDir()
@@ -26,11 +27,18 @@ export function configWith({ allow = { look: { tools: ['*'] } }, limits, ...rest
   return { profiles: { job: { ttl: '1h', limits, allow } }, ...rest }
 }
 
-export async function start(settings) {
+/** Gives each case a store, in turn, so that a test runs on every store without running any more often. */
+export function overStores(cases) {
+  return cases.map((one, index) => [...[one].flat(), STORES[index % STORES.length]])
+}
+
+/** `store` is one of `STORES`, or another gateway, whose store this one then shares. */
+export async function start(settings, store = 'sqlite') {
+  const stored = store.stored ?? (await storeSettings(store))
   const file = join(scratch(), 'metegate.yaml')
   const load = (given) => {
     const listen = { gateway: '127.0.0.1:0', admin: '127.0.0.1:0' }
-    writeFileSync(file, JSON.stringify({ listen, state: 'state', drain: '0s', ...configWith(given) }))
+    writeFileSync(file, JSON.stringify({ listen, state: 'state', drain: '0s', ...stored, ...configWith(given) }))
     return loadConfig(file)
   }
   const gateway = await serve(load(settings), { write: () => undefined })
@@ -46,6 +54,7 @@ export async function start(settings) {
   }
   return {
     url,
+    stored,
     stop,
     ledger,
     /** The first entry that matches, once there is one. */

@@ -13,18 +13,21 @@ import { createMcpHandler } from '@modelcontextprotocol/server'
 import { describe, expect, test } from 'vitest'
 import { connect, ERAS, jsonOf, officialClient, refusalOf, textOf } from './clients.ts'
 import { sdkServer } from './fixture/sdk-server.js'
-import { listening, scratch, start } from './gateway.ts'
+import { listening, overStores, scratch, start } from './gateway.ts'
 import { official } from './servers.ts'
 
-describe.each(ERAS)('the official %s client', (era) => {
+describe.each(overStores(ERAS))('the official %s client, on %s', (era, store) => {
   test('reads and writes files as far as its grant goes', async () => {
     const folder = realpathSync(scratch())
     const path = join(folder, 'note.txt')
     writeFileSync(path, 'première')
-    const gateway = await start({
-      tools: { fs: official('filesystem', [folder], { read: ['read_*', 'list_*'], write: ['write_file'] }) },
-      allow: { look: { tools: ['fs.*'] }, edit: { class: 'write', tools: ['fs.write_file'], calls: 1 } },
-    })
+    const gateway = await start(
+      {
+        tools: { fs: official('filesystem', [folder], { read: ['read_*', 'list_*'], write: ['write_file'] }) },
+        allow: { look: { tools: ['fs.*'] }, edit: { class: 'write', tools: ['fs.write_file'], calls: 1 } },
+      },
+      store,
+    )
     const grant = await gateway.issue()
     const client = await connect(era, `${gateway.url}/mcp`, grant.token)
 
@@ -46,7 +49,7 @@ describe.each(ERAS)('the official %s client', (era) => {
 
   test('keeps a graph in the memory server', async () => {
     const env = { MEMORY_FILE_PATH: join(scratch(), 'memory.jsonl') }
-    const gateway = await start({ tools: { memory: official('memory', [], { env }) } })
+    const gateway = await start({ tools: { memory: official('memory', [], { env }) } }, store)
     const client = await connect(era, `${gateway.url}/mcp/memory`, (await gateway.issue()).token)
     await client.listTools()
     const entities = [{ name: 'Ada', entityType: 'person', observations: ['counts'] }]

@@ -1,16 +1,16 @@
 // What passes between a client and a server, for each era of client and each kind of server.
 import { describe, expect, test } from 'vitest'
 import { BareClient, connect, ERAS, jsonOf, META, refusalOf, textOf } from './clients.ts'
-import { start } from './gateway.ts'
+import { overStores, start } from './gateway.ts'
 import { fixture, stdio, UPSTREAMS } from './servers.ts'
 
 const ASKABLE = { capabilities: { elicitation: {} } }
 const TALKATIVE = { progressToken: 7, [`${META}logLevel`]: 'info' }
 const PAIRS = ERAS.flatMap((era) => UPSTREAMS.map((kind) => [era, kind]))
 
-describe.each(PAIRS)('a %s client and a %s server', (era, kind) => {
+describe.each(overStores(PAIRS))('a %s client and a %s server, on %s', (era, kind, store) => {
   async function setUp(settings) {
-    const gateway = await start({ tools: { desk: await fixture(kind, settings) }, limits: { calls: 100 } })
+    const gateway = await start({ tools: { desk: await fixture(kind, settings) }, limits: { calls: 100 } }, store)
     const grant = await gateway.issue()
     const open = (token = grant.token) => BareClient.open(era, `${gateway.url}/mcp`, token, ASKABLE)
     return { gateway, grant, open, client: await open() }
@@ -92,9 +92,9 @@ describe.each(PAIRS)('a %s client and a %s server', (era, kind) => {
   })
 })
 
-describe.each(ERAS)('a %s client', (era) => {
+describe.each(overStores(ERAS))('a %s client, on %s', (era, store) => {
   test('is served in its own era by a server that speaks both, from one process', async () => {
-    const gateway = await start({ tools: { desk: stdio('both') } })
+    const gateway = await start({ tools: { desk: stdio('both') } }, store)
     const { token } = await gateway.issue()
     const seen = []
     for (const one of [era, ...ERAS]) {
@@ -108,7 +108,7 @@ describe.each(ERAS)('a %s client', (era) => {
   })
 
   test('is not asked to sample or for roots unless the operator has turned that on', async () => {
-    const gateway = await start({ tools: { off: stdio(era), on: stdio(era, { sampling: true }) } })
+    const gateway = await start({ tools: { off: stdio(era), on: stdio(era, { sampling: true }) } }, store)
     const capabilities = { sampling: {}, roots: {}, experimental: { other: {} } }
     const client = await BareClient.open(era, `${gateway.url}/mcp`, (await gateway.issue()).token, { capabilities })
     expect(jsonOf(await client.call('off__inspect')).capabilities).toEqual({})
@@ -125,7 +125,7 @@ describe.each(ERAS)('a %s client', (era) => {
   })
 
   test('hears logs from the level that it asks for', async () => {
-    const gateway = await start({ tools: { desk: stdio('legacy') } })
+    const gateway = await start({ tools: { desk: stdio('legacy') } }, store)
     const client = await BareClient.open(era, `${gateway.url}/mcp`, (await gateway.issue()).token)
     const levels = async (_meta) =>
       (await client.ask('tools/call', { name: 'desk__levels', _meta })).before.map(({ params }) => params.level)
@@ -137,7 +137,7 @@ describe.each(ERAS)('a %s client', (era) => {
   test('sees a credential that a server echoes only as [redacted]', async () => {
     const KEY = 'sk-"live"/4f9a&7c1e'
     const remote = await fixture(`${era} http`, { headers: { authorization: 'Bearer remote-secret-1' } })
-    const gateway = await start({ tools: { local: stdio(era, { env: { KEY } }), remote } })
+    const gateway = await start({ tools: { local: stdio(era, { env: { KEY } }), remote } }, store)
     const client = await BareClient.open(era, `${gateway.url}/mcp`, (await gateway.issue()).token)
     for (const [name, fail] of [
       ['local__leak', false],
@@ -153,7 +153,7 @@ describe.each(ERAS)('a %s client', (era) => {
   })
 
   test('is cut off mid-call, and from its stream, when its grant is revoked', async () => {
-    const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
+    const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } }, store)
     const grant = await gateway.issue()
     const client = await BareClient.open(era, `${gateway.url}/mcp`, grant.token)
     const listening = await client.listen()
@@ -171,7 +171,10 @@ describe.each(ERAS)('a %s client', (era) => {
   })
 
   test('has a task to itself, which holds its slot until the result is collected', async () => {
-    const gateway = await start({ tools: { desk: stdio(era, { shared: true }) }, limits: { in_flight: 1, calls: 10 } })
+    const gateway = await start(
+      { tools: { desk: stdio(era, { shared: true }) }, limits: { in_flight: 1, calls: 10 } },
+      store,
+    )
     const [grant, stranger] = [await gateway.issue(), await gateway.issue()]
     const capabilities = { extensions: { [`${META}tasks`]: {} } }
     const client = await BareClient.open(era, `${gateway.url}/mcp`, grant.token, { capabilities })

@@ -1,11 +1,12 @@
 // What a grant sees and may do at /mcp, and what it is told.
 import { describe, expect, test } from 'vitest'
+import { STORES } from '../support/stores.js'
 import { BareClient, connect, ERAS, jsonOf, refusalOf, textOf } from './clients.ts'
-import { start } from './gateway.ts'
+import { overStores, start } from './gateway.ts'
 import { stdio } from './servers.ts'
 
-async function setUp(config, era = 'legacy', options = {}) {
-  const gateway = await start({ tools: { desk: stdio(era) }, ...config })
+async function setUp({ store, ...config } = {}, era = 'legacy', options = {}) {
+  const gateway = await start({ tools: { desk: stdio(era) }, ...config }, store)
   const grant = await gateway.issue()
   return { gateway, grant, client: await BareClient.open(era, `${gateway.url}/mcp`, grant.token, options) }
 }
@@ -94,11 +95,11 @@ describe('the list of tools', () => {
   })
 })
 
-describe.each(ERAS)('for a %s client', (era) => {
+describe.each(overStores(ERAS))('for a %s client, on %s', (era, store) => {
   test('resources, prompts and completions are reads, within the scope', async () => {
     const tools = ['desk.resource:test://static-*', 'desk.resource:test://template/*', 'desk.prompt:test_simple_prompt']
     const { gateway, client } = await setUp(
-      { allow: { look: { tools, except: ['desk.resource:*binary'], calls: 4 } } },
+      { store, allow: { look: { tools, except: ['desk.resource:*binary'], calls: 4 } } },
       era,
     )
     expect((await client.ask('resources/list')).result.resources).toMatchObject([{ uri: 'test://static-text' }])
@@ -126,7 +127,7 @@ describe.each(ERAS)('for a %s client', (era) => {
   })
 
   test('a method that cannot be classified reaches no server, and is in the ledger', async () => {
-    const { gateway, client } = await setUp({}, era)
+    const { gateway, client } = await setUp({ store }, era)
     expect((await client.ask('vendor/wipe')).error.code).toBe(-32601)
     await client.post({ method: 'tools/call', params: { name: 'desk__echo' } })
     expect(jsonOf(await client.call('desk__inspect')).calls).toEqual(['inspect'])
@@ -135,7 +136,7 @@ describe.each(ERAS)('for a %s client', (era) => {
 
   test('a result says what is left and still fits its output schema', async () => {
     const allow = { look: { tools: ['desk.*'], calls: 5, cost: { usd: '0.10' }, spend: { usd: 1 } } }
-    const { gateway, grant } = await setUp({ allow, limits: { writes: 3 } }, era)
+    const { gateway, grant } = await setUp({ store, allow, limits: { writes: 3 } }, era)
     const client = await connect(era, `${gateway.url}/mcp`, grant.token)
     await client.listTools()
     const result = await client.callTool({ name: 'desk__typed', arguments: {} })
@@ -157,50 +158,54 @@ test('a pattern meant for tools covers no resource or prompt, however one is spe
   expect(textOf(await client.call('desk__test_simple_text'))).toBe('Some text.')
 })
 
-test('a model that runs out is told how to renew, and can', async () => {
-  const { client } = await setUp({
-    allow: { look: { tools: ['desk.*'], calls: 1, refill: 'none' } },
-    limits: { calls: 2 },
+describe.each(STORES)('a budget on %s', (store) => {
+  test('a model that runs out is told how to renew, and can', async () => {
+    const { client } = await setUp({
+      store,
+      allow: { look: { tools: ['desk.*'], calls: 1, refill: 'none' } },
+      limits: { calls: 2 },
+    })
+    await client.call('desk__echo')
+    const refused = await client.call('desk__echo')
+    expect(refused.isError).toBe(true)
+    expect(refusalOf(refused)).toMatchObject({ code: 'exhausted', next: 'renew', budget: { status: 'active' } })
+    expect(textOf(refused)).toContain('call metegate__renew with allowance "look"')
+    const budget = await client.call('metegate__budget')
+    expect(textOf(budget)).toContain('- look: read; tools desk.*. Left: 0 of 1 calls.')
+    expect(budget.structuredContent.limits.remaining.calls).toBe(1)
+
+    expect(refusalOf(await client.call('metegate__renew', { allowance: 'other', reason: 'x' })).code).toBe(
+      'invalid_request',
+    )
+    expect(textOf(await client.call('metegate__renew', { allowance: 'look', reason: 'one more' }))).toContain(
+      'look is renewed',
+    )
+    expect((await client.call('desk__echo')).isError).toBeUndefined()
+    const spent = await client.call('desk__echo')
+    expect(textOf(spent)).toMatch(/do not retry/i)
+    expect(textOf(spent)).not.toContain('metegate__renew')
   })
-  await client.call('desk__echo')
-  const refused = await client.call('desk__echo')
-  expect(refused.isError).toBe(true)
-  expect(refusalOf(refused)).toMatchObject({ code: 'exhausted', next: 'renew', budget: { status: 'active' } })
-  expect(textOf(refused)).toContain('call metegate__renew with allowance "look"')
-  const budget = await client.call('metegate__budget')
-  expect(textOf(budget)).toContain('- look: read; tools desk.*. Left: 0 of 1 calls.')
-  expect(budget.structuredContent.limits.remaining.calls).toBe(1)
 
-  expect(refusalOf(await client.call('metegate__renew', { allowance: 'other', reason: 'x' })).code).toBe(
-    'invalid_request',
-  )
-  expect(textOf(await client.call('metegate__renew', { allowance: 'look', reason: 'one more' }))).toContain(
-    'look is renewed',
-  )
-  expect((await client.call('desk__echo')).isError).toBeUndefined()
-  const spent = await client.call('desk__echo')
-  expect(textOf(spent)).toMatch(/do not retry/i)
-  expect(textOf(spent)).not.toContain('metegate__renew')
+  test('200 racing calls against `calls: 50`: the server sees exactly 50', async () => {
+    const { client } = await setUp(
+      { store, allow: { few: { tools: ['desk.echo'], calls: 50 }, rest: { tools: ['desk.*'] } } },
+      'modern',
+    )
+    const results = await Promise.all(Array.from({ length: 200 }, () => client.call('desk__echo')))
+    expect(results.filter((result) => !result.isError)).toHaveLength(50)
+    expect(jsonOf(await client.call('desk__inspect')).calls.filter((name) => name === 'echo')).toHaveLength(50)
+  })
+
+  test('a result past the bytes that are left is withheld', async () => {
+    const { client } = await setUp({ store, limits: { bytes: '100KB' } })
+    expect(textOf(await client.call('desk__big', { bytes: 60_000 }))).toHaveLength(60_000)
+    expect(refusalOf(await client.call('desk__big', { bytes: 60_000 })).code).toBe('exhausted')
+  })
 })
 
-test('200 racing calls against `calls: 50`: the server sees exactly 50', async () => {
-  const { client } = await setUp(
-    { allow: { few: { tools: ['desk.echo'], calls: 50 }, rest: { tools: ['desk.*'] } } },
-    'modern',
-  )
-  const results = await Promise.all(Array.from({ length: 200 }, () => client.call('desk__echo')))
-  expect(results.filter((result) => !result.isError)).toHaveLength(50)
-  expect(jsonOf(await client.call('desk__inspect')).calls.filter((name) => name === 'echo')).toHaveLength(50)
-})
-
-test('a result past the bytes that are left is withheld', async () => {
-  const { client } = await setUp({ limits: { bytes: '100KB' } })
-  expect(textOf(await client.call('desk__big', { bytes: 60_000 }))).toHaveLength(60_000)
-  expect(refusalOf(await client.call('desk__big', { bytes: 60_000 })).code).toBe('exhausted')
-})
-
-describe('an irreversible call', () => {
+describe.each(STORES)('an irreversible call on %s', (store) => {
   const config = {
+    store,
     tools: { desk: stdio('modern', { read: ['inspect'] }) },
     allow: { look: { tools: ['desk.*'] }, act: { class: 'irreversible', tools: ['desk.*'], calls: 10 } },
   }

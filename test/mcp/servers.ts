@@ -40,3 +40,8 @@ export function isRunning(pid) {
     return false
   }
 }
+
+export function homemade(startMs = 0) {
+  const main = fileURLToPath(new URL('fixture/homemade.js', import.meta.url))
+  return { command: [process.execPath, main, String(startMs)], read: ['*'] }
+}

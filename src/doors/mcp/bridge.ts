@@ -4,20 +4,17 @@ import { readLines } from './lines.js'
 import { mirroredValues, modernHeaders } from './mirrored-headers.js'
 import { ERROR, errorReply, META, replyText } from './protocol.js'
 import { type Fields, fieldsOf, itemsOf, stringOf } from './raw-json.js'
-import { type Endpoint, HttpWire, SESSION_LOST } from './upstream/http-wire.js'
+import { type Endpoint, HttpWire } from './upstream/http-wire.js'
 import type { Failure, Outgoing } from './upstream/wire.js'
-
-/** The id under which a lost session is opened again, out of the host's sight. */
-const REOPEN_ID = '"metegate-bridge"'
 
 /** How long answers are still waited for once the host has closed the input. */
 const LAST_ANSWERS_MS = 60_000
 
 /** Carries the messages of a host that speaks stdio to the gateway and back, unchanged, in either era. */
 export class Bridge {
-  private readonly awaited = new Map<string, { message: Outgoing; method: string; repeated: boolean }>()
-  private wire: HttpWire
-  private opening: string | undefined
+  /** The method of each open request, by id. */
+  private readonly awaited = new Map<string, string>()
+  private readonly wire: HttpWire
   /** Messages wait behind a handshake, because they need the session that it makes. */
   private ready: Promise<void> = Promise.resolve()
   private drained: (() => void) | undefined
@@ -26,7 +23,13 @@ export class Bridge {
     private readonly endpoint: Endpoint,
     private readonly output: Writable,
   ) {
-    this.wire = this.connect()
+    this.wire = new HttpWire(endpoint, {
+      message: (text, during) => this.fromGateway(text, during),
+      awaits: (id) => this.awaited.has(id),
+      ended: (id, failure) => this.unanswered(id, failure),
+      // A session outlasts a restart of the gateway, so there is nothing to open again.
+      closed: () => undefined,
+    })
   }
 
   /** Resolves when the input has ended and what was asked has been answered, or when `stop` is signalled. */
@@ -45,25 +48,6 @@ export class Bridge {
     await this.wire.close()
   }
 
-  private connect(): HttpWire {
-    const wire: HttpWire = new HttpWire(this.endpoint, {
-      message: (text, during) => this.fromGateway(text, during),
-      awaits: (id) => this.awaited.has(id),
-      ended: (id, failure) => this.unanswered(id, failure),
-      closed: () => wire === this.wire && this.reopen(),
-    })
-    return wire
-  }
-
-  /** The gateway has restarted and forgotten the session. A stdio host knows of no such thing, so we mend it. */
-  private reopen(): void {
-    // The old wire is left open, so that each request still on it learns for itself that it never arrived.
-    this.wire = this.connect()
-    const text = `{"jsonrpc":"2.0","id":${REOPEN_ID},"method":"initialize","params":${this.opening}}`
-    this.awaited.set(REOPEN_ID, { message: { text }, method: 'initialize', repeated: true })
-    this.ready = this.wire.send({ id: REOPEN_ID, text })
-  }
-
   private fromHost(text: string): void {
     try {
       for (const message of text.startsWith('[') ? itemsOf(text) : [text]) this.forward(message)
@@ -80,8 +64,7 @@ export class Bridge {
     const params = fieldsOf(fields.get('params'))
     const id = method === undefined ? undefined : fields.get('id')
     const message = { id, text, headers: headersFor(method, params) }
-    if (method !== undefined && id !== undefined) this.awaited.set(id, { message, method, repeated: false })
-    if (method === 'initialize') this.opening = fields.get('params')
+    if (method !== undefined && id !== undefined) this.awaited.set(id, method)
 
     const cancelled = method === 'notifications/cancelled' ? params.get('requestId') : undefined
     if (cancelled !== undefined) this.awaited.delete(cancelled)
@@ -98,13 +81,12 @@ export class Bridge {
       this.write(text)
       return
     }
-    const awaited = this.awaited.get(during ?? '')
-    if (during === undefined || awaited === undefined) return
+    const method = this.awaited.get(during ?? '')
+    if (during === undefined || method === undefined) return
 
-    const version = awaited.method === 'initialize' && stringOf(fieldsOf(fields.get('result')).get('protocolVersion'))
+    const version = method === 'initialize' && stringOf(fieldsOf(fields.get('result')).get('protocolVersion'))
     if (version) this.wire.established(version)
     this.awaited.delete(during)
-    if (during === REOPEN_ID) return
     if (fields.has('result')) this.write(text)
     else if (fields.has('error')) this.write(replyText(during, { error: fieldsOf(fields.get('error')) }))
     else this.fail(during, ERROR.refused, `Metegate refused: ${stringOf(fields.get('detail'))}`, JSON.parse(text))
@@ -112,21 +94,13 @@ export class Bridge {
   }
 
   private unanswered(id: string, failure: Failure): void {
-    const awaited = this.awaited.get(id)
-    if (awaited === undefined) return
-    if (failure === SESSION_LOST && !awaited.repeated) {
-      awaited.repeated = true
-      // The wire reports the lost session next, and that starts the handshake that this must follow.
-      queueMicrotask(() => this.ready.then(() => this.wire.send(awaited.message)))
-      return
-    }
-    this.awaited.delete(id)
-    if (id !== REOPEN_ID) this.fail(id, ERROR.internal, `Metegate at ${this.endpoint.url} ${failure.failure}.`)
+    if (!this.awaited.delete(id)) return
+    this.fail(id, ERROR.internal, `Metegate at ${this.endpoint.url} ${failure.failure}.`)
     this.checkDrained()
   }
 
   private checkDrained(): void {
-    if ([...this.awaited.values()].every(({ method }) => method === 'subscriptions/listen')) this.drained?.()
+    if ([...this.awaited.values()].every((method) => method === 'subscriptions/listen')) this.drained?.()
   }
 
   private fail(id: string, code: number, message: string, data?: unknown): void {

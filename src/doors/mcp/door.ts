@@ -84,7 +84,7 @@ export class McpDoor {
     const session = this.sessionOf(view, req)
     if (session instanceof Refusal) return session
     if (req.method === 'DELETE') {
-      this.legacy.end(view, session)
+      this.legacy.sessions.end(view, session)
       res.end()
       return undefined
     }
@@ -124,13 +124,16 @@ export class McpDoor {
     const session = opening ? this.legacy.passing(view) : this.sessionOf(view, req)
     if (session instanceof Refusal) return session
     for (const message of messages) this.legacy.take(session, message)
-    if (requests.length === 0) {
+    const [first] = requests
+    if (first === undefined) {
       res.writeHead(202).end()
-      return undefined
+    } else if (Array.isArray(read)) {
+      const outlet = this.outlet(res, requests.length)
+      outlet.stream()
+      await Promise.all(requests.map((request) => this.legacy.serve(view, session, request, outlet)))
+    } else {
+      await this.legacy.serve(view, session, first, this.outlet(res))
     }
-    const outlet = this.outlet(res, requests.length)
-    if (Array.isArray(read)) outlet.stream()
-    await Promise.all(requests.map((request) => this.legacy.serve(view, session, request, outlet)))
     return undefined
   }
 
@@ -140,7 +143,7 @@ export class McpDoor {
 
   private sessionOf(view: View, { headers }: IncomingMessage): Session | Refusal {
     const id = headers['mcp-session-id']
-    const session = id === undefined ? this.legacy.passing(view) : this.legacy.session(view, String(id))
+    const session = id === undefined ? this.legacy.passing(view) : this.legacy.sessions.find(view, String(id))
     return session ?? new Refusal('not_found', 'This grant has no such MCP session. Initialize a new one.')
   }
 }

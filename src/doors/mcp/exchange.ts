@@ -30,7 +30,8 @@ export abstract class Exchange implements Recipient {
   ) {
     this.progressToken = request.meta.get('progressToken')
     this.wantsProgress = this.progressToken !== undefined
-    this.meta = request.meta.size === 0 ? request.meta : new Map([...request.meta].filter(goesFurther))
+    this.meta = new Map()
+    for (const [key, value] of request.meta) if (!HOP_META.includes(key)) this.meta.set(key, value)
   }
 
   /** Whether the client's own headers deny what the body says of these arguments. */
@@ -52,6 +53,7 @@ export abstract class Exchange implements Recipient {
   }
 
   notify(method: string, params: Fields): void {
+    if (!this.outlet.takesEvents) return
     if (method === 'notifications/progress') {
       if (this.progressToken === undefined) return
       params.set('progressToken', this.progressToken)
@@ -72,8 +74,4 @@ export abstract class Exchange implements Recipient {
 
 export function isAtLeast(level: string | undefined, least: string): boolean {
   return LOG_LEVELS.indexOf(level ?? '') >= LOG_LEVELS.indexOf(least)
-}
-
-function goesFurther([key]: [string, string]): boolean {
-  return !HOP_META.includes(key)
 }

@@ -1,12 +1,12 @@
 /** The client's side of 2025-03-26 to 2025-11-25: a handshake, then a session. */
+import { randomUUID } from 'node:crypto'
+import type { Client } from './call.js'
 import { readCapabilities } from './capabilities.js'
 import type { Feeds } from './feed.js'
 import { describe } from './lists.js'
-import type { Request } from './message.js'
-import { isRequest, type Message } from './message.js'
+import { isRequest, type Message, type Request } from './message.js'
 import type { Methods } from './methods.js'
 import type { Outlet } from './outlet.js'
-import { Owned } from './owned.js'
 import {
   ERROR,
   errorReply,
@@ -19,14 +19,15 @@ import {
 } from './protocol.js'
 import { type Fields, fieldsFrom, stringOf } from './raw-json.js'
 import { LegacyExchange, Session } from './session.js'
+import { Sessions } from './sessions.js'
 import type { View } from './view.js'
 
-const SESSIONS = { total: 20_000, perGrant: 1024 }
+const UNINTRODUCED: Client = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }
 const MAX_GREETING_BYTES = 16 * 2 ** 10
 const MAX_FOLLOWED = 100
 
 export class LegacySide {
-  private readonly sessions = new Owned<Session>(SESSIONS, (session) => session.end())
+  readonly sessions = new Sessions()
 
   constructor(
     private readonly methods: Methods,
@@ -35,16 +36,7 @@ export class LegacySide {
 
   /** A request without a session, as someone with curl would send it, gets one that lasts for that request. */
   passing(view: View): Session {
-    return new Session({ era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }, view.only)
-  }
-
-  session(view: View, id: string): Session | undefined {
-    const session = this.sessions.get(view.grant, id)
-    return session?.endpoint === view.only ? session : undefined
-  }
-
-  end(view: View, session: Session): void {
-    this.sessions.delete(view.grant, session.party)
+    return new Session(UNINTRODUCED, randomUUID(), view.only)
   }
 
   async serve(view: View, session: Session, request: Request, outlet: Outlet): Promise<void> {
@@ -102,12 +94,13 @@ export class LegacySide {
       capabilities: readCapabilities(capabilities),
       info: structuredClone(info),
     }
+    // A slow server can outlast the head of the response, so the id goes into it first.
+    const id = this.sessions.newId(view, client)
+    outlet.extraHeaders.push('mcp-session-id', id)
     const description = await describe(view, client)
     if ('error' in description) return description
 
-    const session = new Session(client, view.only)
-    this.sessions.set(view.grant, session.party, session)
-    outlet.extraHeaders.push('mcp-session-id', session.party)
+    this.sessions.open(view, id, client)
     const { instructions } = description
     const result = fieldsFrom({ protocolVersion: version, capabilities: description.capabilities, instructions })
     return { result: result.set('serverInfo', description.info) }

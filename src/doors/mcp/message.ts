@@ -74,19 +74,25 @@ function readMessage(json: Json, text: string): Message | Refusal {
       return new Refusal('ambiguous_request', `The key "${key}" differs from "${judged}" only by case.`)
   }
 
-  const membersOf = (value: Json | undefined): Fields =>
-    fieldsOf(value instanceof JsonObject ? text.slice(value.start, value.end) : undefined)
-  const params = membersOf(checked)
+  const params = membersOf(checked, text)
   params.delete('_meta')
-  const answer = json.has('error') ? { error: membersOf(json.get('error')) } : { result: membersOf(json.get('result')) }
   return {
     id: id === undefined ? id : canonicalJson(id),
     method: typeof method === 'string' ? method : undefined,
     params,
-    meta: membersOf(checked.get('_meta')),
+    meta: membersOf(checked.get('_meta'), text),
     checked,
-    reply: method === undefined ? answer : undefined,
+    reply: method === undefined ? answerIn(json, text) : undefined,
   }
+}
+
+function answerIn(message: JsonObject, text: string): Reply {
+  const error = message.get('error') ?? null
+  return error === null ? { result: membersOf(message.get('result'), text) } : { error: membersOf(error, text) }
+}
+
+function membersOf(value: Json | undefined, text: string): Fields {
+  return fieldsOf(value instanceof JsonObject ? text.slice(value.start, value.end) : undefined)
 }
 
 function invalid(detail: string): Refusal {

@@ -17,6 +17,8 @@ import type { Link } from './upstream/link.js'
 import type { Sent } from './upstream/peer.js'
 import { addStanding } from './wording.js'
 
+const MAX_FOLLOWED_URI_LENGTH = 8192
+
 /** A request in the gate's terms. */
 interface Use extends Errand {
   method: string
@@ -67,6 +69,9 @@ export class Methods {
 
   /** Subscribing to a resource is one read of it. */
   async follow(exchange: Exchange, uri: string | undefined, followed: Followed): Promise<Reply> {
+    if (uri !== undefined && uri.length > MAX_FOLLOWED_URI_LENGTH) {
+      return errorReply(ERROR.invalidParams, `A URI to follow has at most ${MAX_FOLLOWED_URI_LENGTH} characters.`)
+    }
     const params = fieldsFrom({ uri })
     const route = await locate(exchange, 'resources', params)
     if (!('server' in route)) return route
@@ -78,7 +83,8 @@ export class Methods {
       route.server.pool.find(view.caller.grant.root, client)?.pruneSubscriptions()
       return link.subscribe(route.name, client)
     }
-    const reply = await this.pass(exchange, { ...reading(exchange, 'resources', route, params), instead })
+    const use = reading(exchange, 'resources', route, params)
+    const reply = await this.pass(exchange, { ...use, instead, offered: ({ resources }) => resources?.subscribe })
     if ('error' in reply && !had) uris.delete(route.name)
     return reply
   }
@@ -126,20 +132,29 @@ export class Methods {
     return this.pass(exchange, reading(exchange, kind, route, paramsWith(named)))
   }
 
-  private async pass(exchange: Exchange, use: Use): Promise<Reply> {
+  private pass(exchange: Exchange, use: Use): Promise<Reply> {
     const { view } = exchange
     const { method, target, args } = use
     if (use.class instanceof Refusal) return view.refuse(method, use.class, target)
     const address = { kind: 'tools', name: target } as const
     const operation = { door: 'tools', class: use.class, method, address, target, args } as const
-    const reply = await new Promise<Reply | Refusal>((answer, fail) => {
+    return new Promise((resolve, reject) => {
+      const answer = (reply: Reply | Refusal): void =>
+        resolve(reply instanceof Refusal ? view.word(method, reply) : reply)
       const passage = new McpPassage(exchange, use, this.tasks, answer)
-      view.gate
-        .pass(view.caller, operation, passage)
-        .then((end) => answer(end instanceof Refusal ? end : errorReply(ERROR.internal, 'Cancelled.')), fail)
-        .finally(() => passage.release())
+      view.gate.pass(view.caller, operation, passage).then(
+        (end) => {
+          passage.release()
+          // Nearly always the passage has answered already.
+          if (end instanceof Refusal) answer(end)
+          else if (exchange.cancelled) answer(errorReply(ERROR.internal, 'Cancelled.'))
+        },
+        (error) => {
+          passage.release()
+          reject(error)
+        },
+      )
     })
-    return reply instanceof Refusal ? view.word(method, reply) : reply
   }
 
   private ownEntries({ view }: Exchange): string[] {
@@ -173,6 +188,7 @@ function reading({ request }: Exchange, kind: ListKind, { server, name }: Route,
   return {
     server,
     params,
+    offered: method === 'completion/complete' ? ({ completions }) => completions : undefined,
     method,
     target: scopeName(server.name, kind, name),
     class: unsafe ? new Refusal('ambiguous_request', 'The URI has a dot segment or stray white space.') : 'read',

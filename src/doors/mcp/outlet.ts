@@ -17,6 +17,9 @@ const STREAM_HEADERS = ['content-type', 'text/event-stream', 'cache-control', 'n
 export class Outlet {
   /** Sent with the head of the response, if added before it goes. */
   readonly extraHeaders: HeaderList = []
+  /** Whether the client has said that it reads event streams. If not, it gets one only by asking for one. */
+  readonly takesEvents: boolean
+  private readonly takesJson: boolean
   private readonly closeListeners = new Set<() => void>()
   private streaming = false
 
@@ -26,9 +29,12 @@ export class Outlet {
     private readonly redactor: Redactor,
     private owed = 1,
   ) {
+    const { accept = '' } = response.req.headers
+    this.takesEvents = accept.includes('text/event-stream')
+    this.takesJson = !this.takesEvents || accept.includes('json') || accept.includes('*')
     if (response.destroyed) return
     // Clients and proxies give up on a silent response long before a slow tool or a slow approver is done.
-    const keepAlive = setInterval(() => this.write(':\n\n'), KEEP_ALIVE_MS)
+    const keepAlive = setInterval(() => (this.takesEvents || this.streaming) && this.write(':\n\n'), KEEP_ALIVE_MS)
     response.on('close', () => {
       clearInterval(keepAlive)
       for (const listener of this.closeListeners) listener()
@@ -63,7 +69,7 @@ export class Outlet {
   /** Without a message, the request was cancelled and is owed nothing. */
   reply(message: string | undefined, status = 200): void {
     if (!this.isOpen) return
-    if (message !== undefined && !this.streaming) {
+    if (message !== undefined && !this.streaming && (this.takesJson || status !== 200)) {
       const body = redactMessage(message, this.redactor)
       this.extraHeaders.push('content-type', 'application/json', 'content-length', String(Buffer.byteLength(body)))
       this.response.writeHead(status, this.extraHeaders).end(body)

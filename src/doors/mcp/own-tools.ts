@@ -3,6 +3,7 @@ import type { Gate } from '../../gate/gate.js'
 import type { OwnTool } from '../../gate/own-tool.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Servers } from './upstream/servers.js'
+import { View } from './view.js'
 import { describeBudget, unavailable } from './wording.js'
 
 const MAX_REASON_LENGTH = 2000
@@ -16,10 +17,11 @@ export function budgetTool(gate: Gate, servers: Servers): OwnTool {
       'In it, the tool SERVER__TOOL is written SERVER.TOOL.',
     inputSchema: { type: 'object', properties: {} },
     annotations: { readOnlyHint: true, openWorldHint: false },
-    async call({ grant }) {
+    async call(caller) {
+      const { grant } = caller
       const budget = await gate.outlook.budget(grant)
       if (budget === undefined) return unknownToken()
-      const faults = servers.all.flatMap(({ name, pool }) =>
+      const faults = new View(gate, caller, servers, undefined).servers.flatMap(({ name, pool }) =>
         pool.faults(grant.root).map((why) => unavailable(name, why)),
       )
       return { text: describeBudget(budget, faults), structured: budget }

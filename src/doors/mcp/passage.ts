@@ -1,6 +1,7 @@
 import type { Draw } from '../../gate/draw.js'
 import type { Outcome, Passage } from '../../gate/passage.js'
 import { Refusal } from '../../grants/refusal.js'
+import type { Capabilities } from './capabilities.js'
 import type { Exchange } from './exchange.js'
 import { ERROR, errorReply, type Reply } from './protocol.js'
 import { type Fields, sizeOf } from './raw-json.js'
@@ -14,11 +15,14 @@ import type { Failure } from './upstream/wire.js'
 import { addStanding, unavailable } from './wording.js'
 
 const NOT_SENT: Outcome = { sent: 'no' }
+const NOT_CALLED: Failure = { failure: 'was not called', sent: 'no' }
 
 export interface Errand {
   server: Server
   /** As the server is to get them. */
   params: Fields
+  /** Whether a server offers this. `/mcp` offers what any might, and some exit on a method that they lack. */
+  offered?(capabilities: Capabilities): unknown
   /** In place of passing the request on. */
   instead?(link: Link): Sent
 }
@@ -27,6 +31,7 @@ export interface Errand {
 export class McpPassage implements Passage {
   /** Only where the server has yet to start, since preparing costs the gate a second look at the meters. */
   readonly prepare: (() => Promise<Refusal | undefined>) | undefined
+  private server: Server
   private link: Link | undefined
   private unhold: (() => void) | undefined
   private stop: (() => void) | undefined
@@ -40,6 +45,7 @@ export class McpPassage implements Passage {
     private readonly answer: (reply: Reply | Refusal) => void,
   ) {
     const { view, client } = exchange
+    this.server = errand.server
     const upstream = errand.server.pool.find(view.caller.grant.root, client)
     this.unhold = upstream?.hold(view.grant)
     this.link = upstream?.ready(client)
@@ -78,7 +84,7 @@ export class McpPassage implements Passage {
       this.answer(reply)
       return { sent: 'yes', result: 'error' }
     }
-    const task = this.link && this.tasks.adopt(exchange, errand.server, this.link, reply.result, draw)
+    const task = this.link && this.tasks.adopt(exchange, this.server, this.link, reply.result, draw)
     if (errand.instead === undefined) addStanding(reply.result, draw)
     this.answer(reply)
     if (task === undefined) return { sent: 'yes', result: reply.result.get('isError') === 'true' ? 'error' : 'ok' }
@@ -98,25 +104,54 @@ export class McpPassage implements Passage {
     if (!(upstream instanceof Upstream)) return upstream
     this.release()
     this.unhold = upstream.hold(view.grant)
+    this.server = upstream.server
     const link = await upstream.link(client)
     if (link instanceof Link) this.link = link
     return link
   }
 
-  private async send(): Promise<Reply | Failure> {
+  /** The link, if the request can go on it at once. */
+  private get ready(): Link | undefined {
+    const { link, server } = this
+    if (!link?.isOpen || this.exchange.view.configured(server.name) !== server) return undefined
+    return this.needsList(link) && link.catalogue.peek('tools') === undefined ? undefined : link
+  }
+
+  /** Which arguments a modern HTTP server wants as headers is in its list of tools. */
+  private needsList(link: Link): boolean {
+    return link.greeting.era === 'modern' && this.server.settings.url !== undefined
+  }
+
+  private async sendWhenReady(): Promise<Reply | Failure> {
+    const readying = this.connect().then(async (link) => {
+      if (link instanceof Link && this.needsList(link)) await known(link, 'tools', this.exchange.client)
+      return link
+    })
+    const link = await new Promise<Link | Failure>((resolve, reject) => {
+      this.stop = () => resolve(NOT_CALLED)
+      readying.then(resolve, reject)
+    })
+    return link instanceof Link ? this.sendOn(link) : link
+  }
+
+  private send(): Failure | Promise<Reply | Failure> {
+    if (this.gone || this.cutBy !== undefined) return NOT_CALLED
+    const link = this.ready
+    return link === undefined ? this.sendWhenReady() : this.sendOn(link)
+  }
+
+  private sendOn(link: Link): Failure | Promise<Reply | Failure> {
     const { exchange, errand } = this
     const { method } = exchange.request
-    const { params } = errand
-    const link = this.link?.isOpen ? this.link : await this.connect()
-    if (!(link instanceof Link)) return link
-    // Which arguments a modern HTTP server wants as headers is in its list of tools.
-    if (link.greeting.era === 'modern' && errand.server.settings.url !== undefined) {
-      await known(link, 'tools', exchange.client)
+    const { params, offered } = errand
+    if (this.gone || this.cutBy !== undefined) return NOT_CALLED
+    if (offered && exchange.view.only === undefined && !offered(link.greeting.capabilities)) {
+      this.answer(errorReply(ERROR.methodNotFound, unavailable(this.server.name, `does not offer ${method}`)))
+      return NOT_CALLED
     }
-    if (this.gone || this.cutBy !== undefined) return { failure: 'was not called', sent: 'no' }
     if (exchange.contradicts(() => link.mirroredArguments(method, params))) {
       this.answer(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
-      return { failure: 'was not called', sent: 'no' }
+      return NOT_CALLED
     }
     const sent = errand.instead?.(link) ?? link.call({ method, params, meta: exchange.meta, recipient: exchange })
     this.stop = sent.cancel

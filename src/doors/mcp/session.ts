@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto'
+import { randomInt, randomUUID } from 'node:crypto'
 import type { Client, Recipient } from './call.js'
 import { Exchange, isAtLeast } from './exchange.js'
 import { type Feed, Followed } from './feed.js'
@@ -13,24 +13,21 @@ const MODERN_ONLY_FIELDS = ['resultType', 'ttlMs', 'cacheScope']
 
 /** What the gateway remembers of a legacy client between its requests. */
 export class Session implements Recipient {
-  readonly party: string = randomUUID()
   readonly wantsProgress = false
-  /** The server of `/mcp/NAME`, if the session began there. */
-  readonly endpoint: string | undefined
   readonly followed = new Followed()
   /** By request id. */
   readonly running = new Map<string, LegacyExchange>()
   logLevel: string | undefined
   stream: { outlet: Outlet; feed: Feed } | undefined
   private readonly asked = new Map<string, (reply: Reply) => void>()
-  private lastId = 0
 
   constructor(
     readonly client: Client,
-    endpoint: string | undefined,
-  ) {
-    this.endpoint = endpoint
-  }
+    /** Its id. */
+    readonly party: string,
+    /** The server of `/mcp/NAME`, if the session began there. */
+    readonly endpoint: string | undefined,
+  ) {}
 
   hears(level: string | undefined): boolean {
     return this.logLevel === undefined || isAtLeast(level, this.logLevel)
@@ -65,7 +62,8 @@ export class Session implements Recipient {
   }
 
   private askOne(question: string, outlet: Outlet, withdrawn: AbortSignal | undefined): Promise<Reply> {
-    const id = String(++this.lastId)
+    // Not counted up: an answer that a balancer brings to another node must fit no question there.
+    const id = String(randomInt(1, 2 ** 31))
     const fields = fieldsOf(question)
     const params = fieldsOf(fields.get('params'))
     // 2025-11-25 requires this id, and a modern server has none to give.

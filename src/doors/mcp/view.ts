@@ -43,8 +43,11 @@ export class View {
     return this.registry.named(name)
   }
 
-  upstream(server: Server, client: Client): Upstream | Failure {
-    return server.pool.take(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
+  /** By name, since a reload may have replaced the server while its request waited. */
+  upstream({ name }: Server, client: Client): Upstream | Failure {
+    const pool = this.configured(name)?.pool
+    if (pool === undefined) return { failure: 'is no longer configured', sent: 'no' }
+    return pool.take(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
   }
 
   ended(): Refusal | undefined | Promise<Refusal | undefined> {

@@ -4,15 +4,20 @@ import { within } from '../patience.js'
 const MAX_HELD_QUESTIONS = 32
 /** How long a cancelled call may still be the source of a message. */
 const LINGER_MS = 1000
-const MAX_TURN_WAIT_MS = 1000
+const TURN_MS = 1000
+/** For a call to a tool that is asking another caller something. */
+const MAX_TURN_MS = 60_000
 /** A server that has finished this many calls without a question is taken not to ask any. */
 const QUIET_CALLS = 16
 
 /** A call in flight. */
 export interface Seat {
   recipient: Recipient
+  /** The tool or prompt that it names. */
+  name: string | undefined
   /** The task that it waits on, if any. */
   task: string | undefined
+  asked: boolean
   cancelled: boolean
 }
 
@@ -28,7 +33,6 @@ interface Held {
 export class Audience {
   private readonly seats = new Set<Seat>()
   private readonly held = new Set<Held>()
-
   private readonly queue = new Set<() => void>()
   private finished = 0
   private hasAsked = false
@@ -41,20 +45,15 @@ export class Audience {
    * Two questions at once could not be told apart, so a call that may bring one gives the calls of others a moment
    * to finish or to ask theirs. Undefined if it need not wait.
    */
-  turn({ client: { capabilities }, party }: Recipient): Promise<unknown> | undefined {
+  turn({ client: { capabilities }, party }: Recipient, name: string | undefined): Promise<void> | undefined {
     if (!this.hasAsked && this.finished >= QUIET_CALLS) return undefined
     if (!capabilities.elicitation && !capabilities.sampling) return undefined
     if ([...this.seats].every((seat) => seat.recipient.party === party)) return undefined
-    let wake: () => void
-    const free = new Promise<void>((resolve) => {
-      wake = resolve
-      this.queue.add(wake)
-    })
-    return within(MAX_TURN_WAIT_MS, free).finally(() => this.queue.delete(wake))
+    return this.wait(party, name)
   }
 
-  join(recipient: Recipient, task: string | undefined): Seat {
-    const seat = { recipient, task, cancelled: false }
+  join(recipient: Recipient, name: string | undefined, task: string | undefined): Seat {
+    const seat = { recipient, name, task, asked: false, cancelled: false }
     this.seats.add(seat)
     return seat
   }
@@ -89,13 +88,26 @@ export class Audience {
     this.hasAsked = true
     return new Promise((found) => {
       const held = { candidates: this.candidates(task), found }
-      const parties = new Set([...held.candidates].map((seat) => seat.recipient.party))
-      // With a question held for each caller, none would ever finish. Failing the last lets the others through.
-      const deadlock = parties.size > 1 && this.held.size + 1 >= Math.min(parties.size, MAX_HELD_QUESTIONS)
-      if (deadlock) return found(undefined)
       this.held.add(held)
       this.review(held)
     })
+  }
+
+  /** Once a tool is seen asking, its callers go one by one: a second question would wait for the first call anyway. */
+  private async wait(party: string, name: string | undefined): Promise<void> {
+    const deadline_ms = performance.now() + MAX_TURN_MS
+    let wake = (): void => undefined
+    const free = new Promise<true>((resolve) => {
+      wake = () => resolve(true)
+    })
+    this.queue.add(wake)
+    let asks = false
+    while (!(await within(TURN_MS, free)) && performance.now() < deadline_ms) {
+      const rivals = [...this.seats].filter((seat) => seat.name === name && seat.recipient.party !== party)
+      asks ||= rivals.some((seat) => seat.asked)
+      if (!asks || rivals.length === 0) break
+    }
+    this.queue.delete(wake)
   }
 
   private candidates(task: string | undefined): Set<Seat> {
@@ -103,9 +115,14 @@ export class Audience {
   }
 
   private review(held: Held): void {
+    const seats = [...held.candidates]
     const recipient = soleCaller(held.candidates)
-    const hopeless = held.candidates.size === 0 || [...held.candidates].some((seat) => seat.cancelled)
-    if (recipient === undefined && !hopeless) return
+    // With a question held for each of these callers, none would ever finish. Failing one lets the others through.
+    const parties = new Set(seats.map((seat) => seat.recipient.party))
+    const theirs = [...this.held].filter(({ candidates }) => [...candidates].every((seat) => held.candidates.has(seat)))
+    const deadlock = theirs.length >= parties.size || this.held.size > MAX_HELD_QUESTIONS
+    if (recipient === undefined && !deadlock && !seats.some((seat) => seat.cancelled)) return
+    if (recipient !== undefined) for (const seat of seats) seat.asked = true
     this.held.delete(held)
     held.found(recipient)
   }

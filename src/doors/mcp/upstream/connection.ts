@@ -5,14 +5,13 @@ import type { Era } from '../protocol.js'
 import { discover, type Greeting, initialize } from './greeting.js'
 import { Link } from './link.js'
 import type { Peer } from './peer.js'
+import { PROBE_MS, type Probe } from './probe.js'
 import type { Failure } from './wire.js'
 
-const PROBE_MS = 5000
 const START_MS = 60_000
 
 export interface ConnectionHost {
-  /** Outlives the connection: some legacy servers exit or fall silent on `server/discover`. */
-  quirks: { dislikesProbe: boolean }
+  probe: Probe
   /** The capabilities to tell a legacy server of. */
   tell(client: Client): Capabilities
   link(greeting: Greeting, client: Client): Promise<Link>
@@ -60,18 +59,19 @@ export class Connection {
   }
 
   private async choose(client: Client): Promise<Link | Failure> {
-    const { quirks } = this.host
-    const probing = client.era === 'modern' && !quirks.dislikesProbe
+    const { probe } = this.host
+    if (client.era === 'modern' && this.handshakes.has('legacy')) await probe.rehearse(client)
+    const probing = client.era === 'modern' && probe.verdict !== 'harmful'
     const first = this.shake(probing ? 'modern' : 'legacy', client)
     // Silence may be how a server says no. But a legacy server that is slow to start must not be probed meanwhile.
     const early = probing || this.settled.size > 0 ? await within(PROBE_MS, first) : await first
-    if (early instanceof Link) return early
+    const second = early instanceof Link ? early : await this.shake(probing ? 'legacy' : 'modern', client)
     if (this.peer.closed !== undefined) {
-      quirks.dislikesProbe = probing
-      return { failure: this.peer.closed, sent: 'no' }
+      // If it goes without having been probed, the probe was not the cause after all.
+      probe.verdict = probing ? 'harmful' : undefined
+    } else if (probing) {
+      probe.verdict = 'harmless'
     }
-
-    const second = await this.shake(probing ? 'legacy' : 'modern', client)
     if (second instanceof Link) return second
     const late = await first
     return late instanceof Link || !probing ? late : second

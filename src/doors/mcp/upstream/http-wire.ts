@@ -17,8 +17,10 @@ const NEVER_CONNECTED = new Set([
   'UND_ERR_CONNECT_TIMEOUT',
   'ADDRESS_FORBIDDEN',
 ])
-const LOST_SESSION = /session.id|not initialized/i
-export const SESSION_LOST: Failure = { failure: 'lost its session', sent: 'no' }
+const LOST_SESSION = /session[ -]id|server not initialized/i
+/** A server that calls the arguments invalid, or fails within, has begun the call, whatever words it uses. */
+const FROM_A_HANDLER = /"code"\s*:\s*-3260[23]/
+const SESSION_LOST: Failure = { failure: 'lost its session', sent: 'no' }
 
 export interface Endpoint {
   url: string
@@ -109,7 +111,7 @@ export class HttpWire implements Wire {
     await this.read(response, stream, (text) => {
       said = text
     })
-    if (response.statusCode === 404 || LOST_SESSION.test(said)) {
+    if ((response.statusCode === 404 || LOST_SESSION.test(said)) && !FROM_A_HANDLER.test(said)) {
       if (stream.id !== undefined && this.awaited.delete(stream.id)) this.events.ended(stream.id, SESSION_LOST)
       this.events.closed(SESSION_LOST.failure)
     } else if (said !== '') {

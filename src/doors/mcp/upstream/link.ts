@@ -60,7 +60,7 @@ export class Link {
   call(call: Call): Sent {
     if (this.greeting.era === 'modern') return this.rounds(call)
     if (call.recipient.logLevel !== undefined) this.wantLogs(call.recipient.client)
-    const turn = this.peer.turn(call.recipient)
+    const turn = this.peer.turn(call)
     if (turn === undefined) return this.peer.request(call)
     let sent: Sent | undefined
     const reply = turn.then(() => {

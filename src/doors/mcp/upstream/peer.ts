@@ -1,4 +1,4 @@
-import type { Recipient } from '../call.js'
+import type { Call, Recipient } from '../call.js'
 import { ERROR, errorReply, META, notificationText, type Reply, replyText, requestText } from '../protocol.js'
 import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
 import { Audience, type Seat } from './audience.js'
@@ -67,8 +67,8 @@ export class Peer {
   }
 
   /** What a call to a legacy server should wait for before it is sent, if anything. */
-  turn(recipient: Recipient): Promise<unknown> | undefined {
-    return this.wire.tellsCallsApart ? undefined : this.audience.turn(recipient)
+  turn(call: Call): Promise<void> | undefined {
+    return this.wire.tellsCallsApart ? undefined : this.audience.turn(call.recipient, call.params.get('name'))
   }
 
   request(request: Request): Sent {
@@ -77,7 +77,11 @@ export class Peer {
     const reply = new Promise<Reply | Failure>((resolve) => {
       if (this.whyClosed !== undefined) return resolve({ failure: this.whyClosed, sent: 'no' })
       const task = method === 'tasks/result' ? stringOf(params.get('taskId')) : undefined
-      this.pending.set(id, { request, resolve, seat: recipient && this.audience.join(recipient, task) })
+      this.pending.set(id, {
+        request,
+        resolve,
+        seat: recipient && this.audience.join(recipient, params.get('name'), task),
+      })
       const fullMeta = recipient?.wantsProgress ? new Map(meta).set('progressToken', id) : meta
       const full = fullMeta.size === 0 ? params : new Map(params).set('_meta', objectText(fullMeta))
       this.wire.send({ id, headers, meta, text: requestText(id, method, objectText(full)) })
@@ -143,14 +147,13 @@ export class Peer {
   }
 
   private dispatch(message: Fields, during: string | undefined): void {
+    // Servers log to standard output too, some of them in JSON with an `id` or a `method`.
+    if (!message.has('jsonrpc') && during === undefined) throw new SyntaxError('not a JSON-RPC message')
     const id = message.get('id')
     const method = stringOf(message.get('method'))
     if (method === undefined) {
-      const error = fieldsOf(message.get('error'))
-      if (!error.has('code') && !message.has('result')) throw new SyntaxError('not a JSON-RPC message')
-      const reply = error.has('code') ? { error } : { result: fieldsOf(message.get('result')) }
       // An HTTP server that rejects a request before reading it has no id to answer under.
-      this.finish(id === undefined || id === 'null' ? (during ?? '') : id, reply)
+      this.finish(id === undefined || id === 'null' ? (during ?? '') : (stringOf(id) ?? id), replyIn(message))
     } else if (id === undefined) {
       this.notified(method, fieldsOf(message.get('params')), during)
     } else {
@@ -211,6 +214,17 @@ export class Peer {
     if (during !== undefined) return this.pending.get(during)?.request.recipient
     return this.audience.isEmpty ? this.events.bystander() : this.audience.addressee(task)
   }
+}
+
+/** An error that is not well formed is made so: the call is over all the same. */
+function replyIn(message: Fields): Reply {
+  const text = message.get('error') ?? 'null'
+  const error = fieldsOf(text)
+  if (error.has('code') && error.has('message')) return { error }
+  if (message.has('result')) return { result: fieldsOf(message.get('result')) }
+  // What is not JSON-RPC is the body of an HTTP error, whose status says more.
+  if (text === 'null' || !message.has('jsonrpc')) throw new SyntaxError('not a JSON-RPC reply')
+  return errorReply(Number(error.get('code')) || ERROR.internal, stringOf(error.get('message') ?? text) ?? text)
 }
 
 function relatedTask(params: Fields): string | undefined {

@@ -10,6 +10,7 @@ import type { Listing } from './catalogue.js'
 import { Drift } from './drift.js'
 import { HttpWire } from './http-wire.js'
 import { Pool } from './pool.js'
+import { Probe } from './probe.js'
 import { ProcessWire } from './process-wire.js'
 import type { Wire, WireEvents } from './wire.js'
 
@@ -23,7 +24,7 @@ const LAUNCH_KEYS = ['command', 'env', 'cwd', 'url', 'headers', 'shared', 'sampl
 
 /** An entry under `tools:`, with the instances that run it. */
 export class Server {
-  readonly quirks = { dislikesProbe: false }
+  readonly probe: Probe
   readonly pool = new Pool(this)
   classes: ToolClasses
   private readonly drift: Drift
@@ -36,6 +37,7 @@ export class Server {
     private readonly dispatcher: Dispatcher,
   ) {
     this.classes = new ToolClasses(name, settings)
+    this.probe = new Probe(settings.url === undefined ? (events) => this.open(events) : undefined)
     this.drift = new Drift(name, core)
   }
 

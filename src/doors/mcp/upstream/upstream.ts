@@ -79,10 +79,10 @@ export class Upstream {
   }
 
   async link(client: Client): Promise<Link | Failure> {
-    const { quirks } = this.server
-    const probed = client.era === 'modern' && !quirks.dislikesProbe
+    const { probe } = this.server
+    const probed = client.era === 'modern' && probe.verdict !== 'harmful'
     const link = await this.connect(client)
-    return 'failure' in link && probed && quirks.dislikesProbe ? this.connect(client) : link
+    return 'failure' in link && probed && probe.verdict === 'harmful' ? this.connect(client) : link
   }
 
   watch(watcher: Watcher, client: Client): Promise<void> {
@@ -153,7 +153,7 @@ export class Upstream {
       closed: (reason) => this.lost(connection, reason),
     })
     const connection = new Connection(peer, {
-      quirks: server.quirks,
+      probe: server.probe,
       tell: (client) => {
         this.told ??= relayed(server.settings.shared ? ANY_CLIENT : client.capabilities, server.settings, 'legacy')
         return this.told

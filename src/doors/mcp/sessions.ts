@@ -1,0 +1,57 @@
+import { randomUUID } from 'node:crypto'
+import { LRUCache } from 'lru-cache'
+import { digestOf } from '../../gate/tokens.js'
+import { JsonObject, readJson } from '../../grants/json.js'
+import type { Client } from './call.js'
+import { readCapabilities, relayed } from './capabilities.js'
+import { Owned } from './owned.js'
+import { LEGACY_VERSIONS } from './protocol.js'
+import { Session } from './session.js'
+import type { View } from './view.js'
+
+const SESSIONS = { total: 20_000, perGrant: 1024 }
+const MAX_CARRIED_LENGTH = 512
+const ID = /^([\w-]{36}\.([\d-]{10})\.([\w-]{1,2048}))\.([\w-]{43})$/
+
+/**
+ * The legacy sessions of this node. An id carries what its handshake agreed, so a node that has never seen it, behind
+ * a balancer or after a restart, takes the session up. Its checksum ties it to a grant and an endpoint. That needs no
+ * key: whoever holds the grant's token could get such an id by asking.
+ */
+export class Sessions {
+  private readonly live = new Owned<Session>(SESSIONS, (session) => session.end())
+  private readonly ended = new LRUCache<string, true>({ max: SESSIONS.total })
+
+  newId(view: View, { version, capabilities }: Client): string {
+    const carried = JSON.stringify(relayed(capabilities, { sampling: true, roots: true }, 'legacy'))
+    const encoded = Buffer.from(carried.length > MAX_CARRIED_LENGTH ? '{}' : carried).toString('base64url')
+    const body = `${randomUUID()}.${version}.${encoded}`
+    return `${body}.${checksum(view, body)}`
+  }
+
+  open(view: View, id: string, client: Client): Session {
+    const session = new Session(client, id, view.only)
+    this.live.set(view.grant, id, session)
+    return session
+  }
+
+  find(view: View, id: string): Session | undefined {
+    const session = this.live.get(view.grant, id)
+    if (session !== undefined) return session.endpoint === view.only ? session : undefined
+
+    const [, body = '', version = '', encoded = '', sum] = ID.exec(id) ?? []
+    if (sum !== checksum(view, body) || this.ended.has(id) || !LEGACY_VERSIONS.includes(version)) return undefined
+    const carried = Buffer.from(encoded, 'base64url').toString()
+    if (!(readJson(carried) instanceof JsonObject)) return undefined
+    return this.open(view, id, { era: 'legacy', version, capabilities: readCapabilities(carried), info: undefined })
+  }
+
+  end(view: View, { party }: Session): void {
+    this.ended.set(party, true)
+    this.live.delete(view.grant, party)
+  }
+}
+
+function checksum({ grant, only }: View, body: string): string {
+  return digestOf(JSON.stringify([grant, only, body]))
+}

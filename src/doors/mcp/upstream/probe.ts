@@ -1,0 +1,37 @@
+import type { Client } from '../call.js'
+import { within } from '../patience.js'
+import { resultReply } from '../protocol.js'
+import { discover } from './greeting.js'
+import { Peer } from './peer.js'
+import { isFailure, type Wire, type WireEvents } from './wire.js'
+
+export const PROBE_MS = 5000
+
+/** What is known of how a server takes `server/discover`. Some legacy servers exit on it, or fall silent. */
+export class Probe {
+  verdict: 'harmless' | 'harmful' | undefined
+  private rehearsal: Promise<boolean> | undefined
+
+  /** `open` starts a spare process; a server over HTTP has none. */
+  constructor(private readonly open: ((events: WireEvents) => Wire) | undefined) {}
+
+  /** Finds out on a spare process, for when the one at hand has calls or state to lose. */
+  async rehearse(client: Client): Promise<void> {
+    if (this.verdict !== undefined || this.open === undefined) return
+    this.rehearsal ??= answers(this.open, client).catch(() => false)
+    this.verdict = (await this.rehearsal) ? 'harmless' : 'harmful'
+  }
+}
+
+async function answers(open: (events: WireEvents) => Wire, client: Client): Promise<boolean> {
+  const ignore = (): undefined => undefined
+  const deaf = { notified: ignore, unreadable: ignore, closed: ignore }
+  const peer = new Peer(open, { ...deaf, bystander: async () => undefined, ask: async () => resultReply() })
+  try {
+    const greeting = await within(PROBE_MS, discover(peer, client))
+    return greeting !== undefined && !isFailure(greeting)
+  } finally {
+    peer.close('was only a trial')
+    await peer.release()
+  }
+}
