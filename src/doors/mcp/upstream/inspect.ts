@@ -2,10 +2,11 @@ import { Agent } from 'undici'
 import type { ToolServerConfig } from '../../../config/tools.js'
 import type { Client } from '../call.js'
 import { within } from '../patience.js'
-import { ERROR, errorReply, LATEST_LEGACY_VERSION } from '../protocol.js'
+import { LATEST_LEGACY_VERSION } from '../protocol.js'
 import { Connection } from './connection.js'
 import { Link } from './link.js'
-import { Peer } from './peer.js'
+import { Peer, UNATTENDED } from './peer.js'
+import { Probe } from './probe.js'
 import { openWire } from './server.js'
 
 const TIMEOUT_MS = 60_000
@@ -20,16 +21,9 @@ export interface ListedTool {
 /** Starts a server outside any gateway, lists its tools and stops it. A string says why it could not. */
 export async function listTools(settings: ToolServerConfig, directory: string): Promise<ListedTool[] | string> {
   const dispatcher = new Agent()
-  const ignore = (): void => undefined
-  const peer = new Peer((events) => openWire(settings, directory, dispatcher, events, ignore), {
-    notified: ignore,
-    unreadable: ignore,
-    closed: ignore,
-    bystander: async () => undefined,
-    ask: async () => errorReply(ERROR.methodNotFound, 'Nobody is here to ask.'),
-  })
+  const peer = new Peer((events) => openWire(settings, directory, dispatcher, events, () => undefined), UNATTENDED)
   const connection = new Connection(peer, {
-    quirks: { dislikesProbe: false },
+    probe: new Probe(undefined),
     tell: () => ({}),
     link: async (greeting) => new Link(peer, greeting, settings, async () => undefined),
   })

@@ -33,6 +33,15 @@ export interface PeerEvents {
   closed(reason: string): void
 }
 
+/** For a server that is started only to be looked at. */
+export const UNATTENDED: PeerEvents = {
+  notified: () => undefined,
+  bystander: async () => undefined,
+  ask: async () => errorReply(ERROR.methodNotFound, 'Nobody is here to ask.'),
+  unreadable: () => undefined,
+  closed: () => undefined,
+}
+
 interface Pending {
   request: Request
   seat: Seat | undefined

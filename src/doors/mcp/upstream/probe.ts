@@ -1,11 +1,11 @@
 import type { Client } from '../call.js'
 import { within } from '../patience.js'
-import { resultReply } from '../protocol.js'
 import { discover } from './greeting.js'
-import { Peer } from './peer.js'
+import { Peer, UNATTENDED } from './peer.js'
 import { isFailure, type Wire, type WireEvents } from './wire.js'
 
 export const PROBE_MS = 5000
+const REHEARSAL_MS = 30_000
 
 /** What is known of how a server takes `server/discover`. Some legacy servers exit on it, or fall silent. */
 export class Probe {
@@ -24,11 +24,13 @@ export class Probe {
 }
 
 async function answers(open: (events: WireEvents) => Wire, client: Client): Promise<boolean> {
-  const ignore = (): undefined => undefined
-  const deaf = { notified: ignore, unreadable: ignore, closed: ignore }
-  const peer = new Peer(open, { ...deaf, bystander: async () => undefined, ask: async () => resultReply() })
+  const peer = new Peer(open, UNATTENDED)
   try {
-    const greeting = await within(PROBE_MS, discover(peer, client))
+    const discovered = discover(peer, client)
+    // Silence counts only from when the process is seen to be reading.
+    const { reply } = peer.request({ method: 'ping', params: new Map(), meta: new Map() })
+    const silence = reply.then(() => within(PROBE_MS, discovered))
+    const greeting = await within(REHEARSAL_MS, Promise.race([discovered, silence]))
     return greeting !== undefined && !isFailure(greeting)
   } finally {
     peer.close('was only a trial')
