@@ -21,7 +21,7 @@ describe.each(STORES)('the forward proxy on %s', (store) => {
       pinned: { tls: true, tunnel: true },
       registry: { kind: 'api' },
       stranger: { unnamed: true },
-      billing: { unnamed: true },
+      billing: { kind: 'api' },
     }
     const config = ({ pinned, plain, billing }) => {
       const write = (more) => ({ class: 'write', urls: [`${pinned.url}/`], ...more })
@@ -132,9 +132,9 @@ describe.each(STORES)('the forward proxy on %s', (store) => {
 
   test("an API's URL goes to the APIs door, and the public web never brings its credentials", async () => {
     const url = `${sites.billing.url}/v1/invoices`
-    expect((await agent.get(url)).code).toBe('out_of_scope')
+    expect((await agent.get(url)).status).toBe(200)
     expect((await (await web.agent('clerk')).get(url)).status).toBe(200)
-    expect(sites.billing.requests.map(({ headers }) => headers['x-api-key'])).toEqual(['billing-secret-key'])
+    expect(sites.billing.requests.map(({ headers }) => headers['x-api-key'])).toEqual([undefined, 'billing-secret-key'])
   })
 
   test.each([
