@@ -42,6 +42,7 @@ class Excerpt {
   private newer: string | undefined
   private older: string | undefined
   private extended = false
+  private turn = Promise.resolve()
 
   constructor(
     private readonly filter: Query,
@@ -65,9 +66,9 @@ class Excerpt {
         return
       }
       const end = (await pageOf({ cursor: 'end' })).cursor
-      this.older = end
       this.extended = false
-      await this.reachBack([])
+      this.newer = undefined
+      await this.reachBack([], end)
       this.newer = end
     })
   }
@@ -75,14 +76,21 @@ class Excerpt {
   extend(): Promise<void> {
     this.extended = true
     this.update({ searching: true })
-    return this.attempt(() => this.reachBack((this.found.value.entries ?? []).slice(-MAX_SHOWN + this.size)))
+    return this.attempt(() =>
+      this.reachBack((this.found.value.entries ?? []).slice(-MAX_SHOWN + this.size), this.older),
+    )
   }
 
-  private async reachBack(shown: Recorded[]): Promise<void> {
+  private async reachBack(shown: Recorded[], from: string | undefined): Promise<void> {
     let entries = shown
     for (let requests = 1; !this.closed; requests++) {
       const limit = shown.length + this.size - entries.length
-      const page = await pageOf({ ...this.filter, direction: 'backward', cursor: this.older, limit })
+      const page = await pageOf({
+        ...this.filter,
+        direction: 'backward',
+        cursor: requests === 1 ? from : this.older,
+        limit,
+      })
       this.older = page.cursor
       entries = [...entries, ...page.entries]
       const searching = page.reached !== undefined && requests < REQUESTS_UNASKED
@@ -91,10 +99,12 @@ class Excerpt {
     }
   }
 
-  private async attempt(work: () => Promise<void>): Promise<void> {
-    await work().catch((error) =>
-      this.update({ searching: false, error: error instanceof Refused ? error.message : undefined }),
-    )
+  /** One at a time, since each goes on from where the last left the cursors. */
+  private attempt(work: () => Promise<void>): Promise<void> {
+    this.turn = this.turn
+      .then(work)
+      .catch((error) => this.update({ searching: false, error: error instanceof Refused ? error.message : undefined }))
+    return this.turn
   }
 
   private update(change: Partial<Found>): void {

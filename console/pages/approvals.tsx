@@ -1,5 +1,5 @@
 import type { VNode } from 'preact'
-import { useRef } from 'preact/hooks'
+import { useState } from 'preact/hooks'
 import type { ApprovalView } from '../../src/api/views.js'
 import { counted } from '../format.js'
 import { useLive } from '../live.js'
@@ -14,11 +14,16 @@ const DECIDED_EVERY_MS = 30_000
 export function ApprovalsPage(): VNode {
   const live = useLive<ApprovalView[]>('/v1/approvals', { limit: SHOWN })
   // A card keeps its place when it is decided, here or elsewhere. Or the next would slide under someone's finger.
-  const seen = useRef(new Map<string, ApprovalView>()).current
+  const [seen, setSeen] = useState(new Map<string, ApprovalView>())
   if (seen.size > MAX_KEPT) seen.clear()
   for (const approval of live.data ?? []) seen.set(approval.id, approval)
+  const tidy = (
+    <button type="button" disabled={seen.size === (live.data?.length ?? 0)} onClick={() => setSeen(new Map())}>
+      Hide decided
+    </button>
+  )
   return (
-    <Page title="Approvals">
+    <Page title="Approvals" actions={tidy}>
       <Loaded from={live}>
         {(pending) => (
           <div class="cards">

@@ -43,7 +43,7 @@ const FIELDS: Field[] = [
   { key: 'door', options: DOORS },
   { key: 'event', options: EVENTS },
   { key: 'code', options: Object.keys(CATALOGUE).sort() },
-  { key: 'since', hint: '2h, or a date' },
+  { key: 'since', hint: '2h or date' },
   { key: 'until' },
 ]
 

@@ -1,4 +1,5 @@
 import type { VNode } from 'preact'
+import { useEffect, useRef } from 'preact/hooks'
 import type { Rise } from '../../src/monitor/activity.js'
 import { percent, ratesUpTo } from '../format.js'
 import { useLive } from '../live.js'
@@ -12,15 +13,21 @@ export type Question = { range: string; door?: string; at?: string }
 
 export function RisePanel({ question, onClose }: { question: Question; onClose(): void }): VNode {
   const live = useLive<Rise>('/v1/activity/rise', question, EVERY_MS)
+  const frame = useRef<HTMLDivElement>(null)
+  const isAnswered = live.data !== undefined
+  // On a phone the charts stand between the question and the answer.
+  useEffect(() => void frame.current?.scrollIntoView({ block: 'nearest' }), [question, isAnswered])
   const close = (
     <button type="button" class="plain" onClick={onClose}>
       Close
     </button>
   )
   return (
-    <Panel title={`Why traffic rose${question.door ? ` at the ${question.door} door` : ''}`} actions={close}>
-      <Loaded from={live}>{(rise) => <Answer rise={rise} question={question} />}</Loaded>
-    </Panel>
+    <div ref={frame}>
+      <Panel title={`Why traffic rose${question.door ? ` at the ${question.door} door` : ''}`} actions={close}>
+        <Loaded from={live}>{(rise) => <Answer rise={rise} question={question} />}</Loaded>
+      </Panel>
+    </div>
   )
 }
 

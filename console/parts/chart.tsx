@@ -96,7 +96,7 @@ function optionsFor(element: HTMLElement, props: Props, point: (index?: number) 
     padding: [8, 8, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false } },
-    scales: { y: { range: (_plot, _least, most) => [0, Math.max(most * 1.1, bars ? 4 : 1)] } },
+    scales: { y: { range: (_plot, _least, most) => [0, Math.max(most * 1.1, 4)] } },
     series: [{}, ...drawn.reverse()],
     axes: [
       {

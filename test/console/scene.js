@@ -10,6 +10,7 @@ const PROFILES = {
     pool: { per: '1d', spend: { usd: 1000 } },
     allow: {
       lookup: { apis: ['billing/v1/orders'], calls: 4000, rate: '6000/min' },
+      desk: { tools: ['desk.*'], calls: 100 },
       glance: { apis: ['billing/v1/notes'], calls: 1 },
       credit: { class: 'write', apis: ['billing/v1/credits'], cost: { usd: 'args.amount' }, spend: { usd: 100 } },
       refund: {
