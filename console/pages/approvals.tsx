@@ -17,19 +17,19 @@ export function ApprovalsPage(): VNode {
   const [seen, setSeen] = useState(new Map<string, ApprovalView>())
   if (seen.size > MAX_KEPT) seen.clear()
   for (const approval of live.data ?? []) seen.set(approval.id, approval)
-  const tidy = (
-    <button type="button" disabled={seen.size === (live.data?.length ?? 0)} onClick={() => setSeen(new Map())}>
-      Hide decided
-    </button>
-  )
   return (
-    <Page title="Approvals" actions={tidy}>
+    <Page title="Approvals">
       <Loaded from={live}>
         {(pending) => (
           <div class="cards">
             {[...seen.values()].map((approval) => (
               <Kept key={approval.id} last={approval} waiting={pending.includes(approval)} />
             ))}
+            {seen.size > pending.length && (
+              <button type="button" class="plain" onClick={() => setSeen(new Map())}>
+                Hide those that are decided
+              </button>
+            )}
             {pending.length === SHOWN && (
               <p class="muted">These are the oldest {counted(SHOWN, 'request')}. More come as they are decided.</p>
             )}

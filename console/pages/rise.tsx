@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import { useEffect, useRef } from 'preact/hooks'
-import type { Rise } from '../../src/monitor/activity.js'
+import type { Change, Rise } from '../../src/monitor/activity.js'
 import { percent, ratesUpTo } from '../format.js'
 import { useLive } from '../live.js'
 import { Loaded, Panel, Table } from '../parts/layout.js'
@@ -8,6 +8,7 @@ import { Holder, Text, Time } from '../parts/text.js'
 import { href } from '../place.js'
 
 const EVERY_MS = 30_000
+const NOTABLE_SHARE = 0.03
 
 export type Question = { range: string; door?: string; at?: string }
 
@@ -43,18 +44,18 @@ function Answer({ rise, question }: { rise: Rise; question: Question }): VNode {
     )
   }
   const rate = ratesUpTo(rise.during)
-  const share = Math.min(1, (first.during - first.before) / (rise.during - rise.before))
+  const shareOf = ({ before, during }: Change): number => Math.min(1, (during - before) / (rise.during - rise.before))
   const ledger = (agent: string | undefined): string =>
     href('ledger', undefined, { agent, door: question.door, since, until })
   return (
     <>
       <p class="verdict">
         <strong>{first.agent === undefined ? 'Requests with no valid token' : <Text>{first.agent}</Text>}</strong> made{' '}
-        {percent(share)} of the rise from {rate(rise.before)} to {rate(rise.during)} between <Time at={since} /> and{' '}
-        <Time at={until} />.
+        {percent(shareOf(first))} of the rise from {rate(rise.before)} to {rate(rise.during)} between{' '}
+        <Time at={since} /> and <Time at={until} />.
       </p>
       <Table
-        rows={causes}
+        rows={causes.filter((cause) => cause === first || shareOf(cause) >= NOTABLE_SHARE)}
         columns={[
           {
             name: 'Agent, and its busiest task',

@@ -93,7 +93,7 @@ function optionsFor(element: HTMLElement, props: Props, point: (index?: number) 
   return {
     width: element.clientWidth,
     height: HEIGHT,
-    padding: [8, 8, 0, 0],
+    padding: [8, bars ? 16 : 26, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false } },
     scales: { y: { range: (_plot, _least, most) => [0, Math.max(most * 1.1, 4)] } },

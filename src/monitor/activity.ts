@@ -109,8 +109,10 @@ function stretchAround(totals: number[], peak: number): [number, number] {
   const height = totals[peak] ?? 0
   const floor = ((usual * NOTABLE_RISE < height ? usual : 0) + height) / 2
   let [first, end] = [peak, peak + 1]
-  while (first > 1 && (totals[first - 1] ?? 0) > floor) first--
-  while ((totals[end] ?? 0) > floor) end++
+  const isBusy = (index: number): boolean => index > 0 && (totals[index] ?? 0) > floor
+  // A dip of one step does not end it.
+  while (isBusy(first - 1) || isBusy(first - 2)) first--
+  while (isBusy(end) || isBusy(end + 1)) end++
   return [first, end]
 }
 

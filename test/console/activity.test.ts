@@ -82,7 +82,7 @@ describe('why traffic rose', () => {
   }
 
   test('it is the agent that grew, and not the one that was always largest', () => {
-    const rise = riseIn(timeline({ big: Array(8).fill(1000), small: [10, 10, 10, 10, 500, 520, 510, 10] }))
+    const rise = riseIn(timeline({ big: Array(8).fill(1000), small: [10, 10, 10, 10, 750, 10, 770, 10] }))
     expect(rise).toMatchObject({
       since: '1970-01-01T00:00:40.000Z',
       until: '1970-01-01T00:01:10.000Z',
