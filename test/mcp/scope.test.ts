@@ -73,6 +73,7 @@ describe('the list of tools', () => {
       ['unseen__x'],
     ]
     for (const call of refused) expect(refusalOf(await client.call(...call)).code).toBe('out_of_scope')
+    expect(textOf(await client.call('desk__crash')).match(/do not retry/gi)).toHaveLength(1)
   })
 
   test('a class rule that errors, or that differs from the name by case, only ever makes a call stricter', async () => {

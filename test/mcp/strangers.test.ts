@@ -31,7 +31,9 @@ test('a server is not sent what only /mcp advertises', async () => {
   const pid = textOf(await client.call('desk__pid'))
   const params = { ref: { type: 'ref/prompt', name: 'desk__greet' }, argument: { name: 'a', value: '' } }
   expect((await client.ask('completion/complete', params)).error.code).toBe(-32601)
-  expect((await client.ask('resources/subscribe', { uri: 'test://a' })).error.code).toBe(-32601)
+  for (const method of ['resources/read', 'resources/subscribe']) {
+    expect((await client.ask(method, { uri: 'test://a' })).error.code).toBe(-32601)
+  }
   expect(textOf(await client.call('desk__pid'))).toBe(pid)
   expect((await gateway.budget(grant.token)).limits.remaining.calls).toBe(98)
 })
@@ -43,6 +45,12 @@ test('a client gets JSON unless it accepts events, and events if it accepts noth
     expect(textOf((await (await call('desk__levels', accept)).json()).result)).toBe('logged')
   }
   expect((await call('desk__echo', 'text/event-stream')).headers.get('content-type')).toBe('text/event-stream')
+})
+
+test('a progress token in another case, which could name another caller’s call, reaches no server', async () => {
+  const { client } = await setUp(stdio())
+  const { params } = jsonOf(await client.call('desk__raw', {}, { _meta: { ProgressToken: 3, other: 1 } }))
+  expect(params._meta).toEqual({ other: 1 })
 })
 
 test('an answer with `"error": null` beside its result is an answer', async () => {

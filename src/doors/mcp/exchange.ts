@@ -1,4 +1,5 @@
 import type { Draw } from '../../gate/draw.js'
+import { foldCase } from '../../grants/json.js'
 import { addRateLimit } from '../../http/rate-limit.js'
 import type { Client, Recipient } from './call.js'
 import type { Request } from './message.js'
@@ -7,8 +8,10 @@ import { LOG_LEVELS, META, notificationText, type Reply } from './protocol.js'
 import { type Fields, objectText, stringOf } from './raw-json.js'
 import type { View } from './view.js'
 
-/** These describe the hop between the client and us, so they go no further. */
-const HOP_META = ['progressToken', META.version, META.capabilities, META.clientInfo, META.logLevel, META.relatedTask]
+/** These describe the hop between the client and us, so they go no further, in any spelling that a server might read. */
+const HOP_META = new Set(
+  ['progressToken', META.version, META.capabilities, META.clientInfo, META.logLevel, META.relatedTask].map(foldCase),
+)
 
 /** One request of a client, from its arrival to its reply. Each era says how questions and the reply travel. */
 export abstract class Exchange implements Recipient {
@@ -31,7 +34,7 @@ export abstract class Exchange implements Recipient {
     this.progressToken = request.meta.get('progressToken')
     this.wantsProgress = this.progressToken !== undefined
     this.meta = new Map()
-    for (const [key, value] of request.meta) if (!HOP_META.includes(key)) this.meta.set(key, value)
+    for (const [key, value] of request.meta) if (!HOP_META.has(foldCase(key))) this.meta.set(key, value)
   }
 
   /** Whether the client's own headers deny what the body says of these arguments. */

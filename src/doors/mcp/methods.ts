@@ -188,7 +188,7 @@ function reading({ request }: Exchange, kind: ListKind, { server, name }: Route,
   return {
     server,
     params,
-    offered: method === 'completion/complete' ? ({ completions }) => completions : undefined,
+    offered: (capabilities) => capabilities[method === 'completion/complete' ? 'completions' : kind],
     method,
     target: scopeName(server.name, kind, name),
     class: unsafe ? new Refusal('ambiguous_request', 'The URI has a dot segment or stray white space.') : 'read',

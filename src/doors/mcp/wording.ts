@@ -18,7 +18,9 @@ export function unavailable(server: string, why: string): string {
 /** A tool call gets a result, which its model reads. Anything else can only get an error. */
 export function refusalReply(refusal: Refusal, method: string, hasOwnTools: boolean): Reply {
   const problem = refusal.toProblem()
-  const text = `Metegate refused this (${problem.code}). ${problem.detail} ${advice(problem, hasOwnTools)}`
+  // The advice says this, and more.
+  const detail = problem.detail.replace(/ Do not retry( it)?\.$/, '')
+  const text = `Metegate refused this (${problem.code}). ${detail} ${advice(problem, hasOwnTools)}`
   if (method !== 'tools/call') return errorReply(ERROR.refused, text, { 'metegate/refusal': problem })
   return resultReply({ content: [{ type: 'text', text }], isError: true, _meta: { 'metegate/refusal': problem } })
 }
