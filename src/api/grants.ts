@@ -184,10 +184,12 @@ export async function* select(store: Store, selection: Selection): AsyncGenerato
   }
 }
 
-export async function summary(store: Store, grant: Grant, status: Status): Promise<GrantSummary> {
-  const key = BROODS.key(grant.id)
-  const descendants =
-    status === 'active' ? await store.view([key], (rows) => liveDescendants(rows.get(key), rows.now)) : 0
+export async function summary(store: Store, listed: Grant, status: Status): Promise<GrantSummary> {
+  const [own, brood] = [GRANTS.key(listed.id), BROODS.key(listed.id)]
+  const { grant, descendants } = await store.view([own, brood], (rows) => ({
+    grant: rows.get(own) ?? listed,
+    descendants: status === 'active' ? liveDescendants(rows.get(brood), rows.now) : 0,
+  }))
   const { id, profile, agent, task, purpose, workload, subject, site } = grant
   return {
     id,

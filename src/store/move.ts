@@ -36,7 +36,9 @@ export async function moveStore(location: Location, progress?: Progress): Promis
       await soundAudit(new Reader(source), keys.ledger, state, progress)
       return inTransaction(url, async (connection) => {
         await clear(connection)
-        for (const table of TABLES) await copyTable(source, connection, table)
+        await source.snapshot(async (whole) => {
+          for (const table of TABLES) await copyTable(whole, connection, table)
+        })
         const verification = await verifyLedger(new Reader(within(url, connection)), keys.ledger, state, { progress })
         if (!verification.ok) throw new Error(`the copy does not verify: ${verification.problem}`)
         return verification
@@ -67,13 +69,15 @@ async function clear(connection: Connection): Promise<void> {
 }
 
 async function copyTable(source: Sql, connection: Connection, table: string): Promise<void> {
-  for (let after = 0; ; ) {
-    const query = `SELECT rowid AS place, * FROM ${table} WHERE rowid > ? ORDER BY rowid LIMIT ?`
+  // In a snapshot `state` may be a view, which has no rowid.
+  const [place, start] = table === 'state' ? ['key', ''] : ['rowid', 0]
+  for (let after = start; ; ) {
+    const query = `SELECT ${place} AS place, * FROM ${table} WHERE ${place} > ? ORDER BY ${place} LIMIT ?`
     const rows = (await source.all<object>(query, [after, ROWS_PER_INSERT])).map(Object.values)
     if (rows.length === 0) return
     const values: unknown[] = []
-    const tuples = rows.map(([rowid, ...columns]) => {
-      after = rowid
+    const tuples = rows.map(([at, ...columns]) => {
+      after = at
       return `(${columns.map((value) => `$${values.push(value)}`).join(', ')})`
     })
     await connection.query(`INSERT INTO ${table} VALUES ${tuples.join(', ')}`, values)

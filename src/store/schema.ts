@@ -11,6 +11,7 @@ const MIGRATIONS: ((types: ColumnTypes) => string)[] = [
   ({ integer, bytes, key }) => `
     CREATE TABLE state (key ${key} PRIMARY KEY, value TEXT NOT NULL, drop_at ${integer});
     CREATE INDEX state_drop_at ON state (drop_at) WHERE drop_at IS NOT NULL;
+    CREATE TABLE backlog (id ${integer} PRIMARY KEY, writes TEXT NOT NULL);
     CREATE TABLE chains (chain ${integer} PRIMARY KEY, owner TEXT, lease_until ${integer});
     CREATE TABLE ledger (
       chain ${integer} NOT NULL, seq ${integer} NOT NULL, count ${integer} NOT NULL, time ${integer} NOT NULL,

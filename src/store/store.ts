@@ -65,7 +65,10 @@ export interface Keeper {
 }
 
 export interface Store extends Transactor {
-  /** Listings and the ledger. They see what is committed; `flush` first to see all that came before. */
+  /**
+   * Listings and the ledger. They see what is committed; `flush` first to see all that came before. Outside a snapshot,
+   * the meters in a listed row may be some seconds old.
+   */
   readonly reader: Reader
   /** False while commits fail. */
   readonly healthy: boolean

@@ -29,13 +29,15 @@ export class RowCache implements RowSet {
     slot.value = value
   }
 
-  /** Notes the size of a row, which is known once it has been written out. */
-  weigh(key: string, json: string | null): void {
+  /** Notes the size of a row, which is known once it has been written out. Says whether it had one before. */
+  weigh(key: string, json: string | null): boolean {
     const slot = this.young.get(key)
-    if (slot === undefined) return
+    if (slot === undefined) return false
+    const stored = slot.weight > ROW_OVERHEAD
     const weight = ROW_OVERHEAD + (json?.length ?? 0)
     this.weight += weight - slot.weight
     slot.weight = weight
+    return stored
   }
 
   trim(): void {

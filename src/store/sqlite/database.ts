@@ -11,6 +11,15 @@ const BUSY_MS = 30_000
 const LOG_BYTES = 32 * 2 ** 20
 const TYPES = { integer: 'INTEGER', bytes: 'BLOB', key: 'TEXT' }
 
+/** A temporary view hides the table of its name, so the queries of a snapshot see the backlog without knowing of it. */
+const APPLY_BACKLOG = `
+  CREATE TEMP TABLE latest (key TEXT PRIMARY KEY, value TEXT, drop_at INTEGER);
+  INSERT OR REPLACE INTO latest
+    SELECT value ->> 0, value ->> 1, value ->> 2 FROM backlog, json_each(writes) ORDER BY backlog.id;
+  CREATE TEMP VIEW state AS
+    SELECT * FROM main.state WHERE key NOT IN (SELECT key FROM latest)
+    UNION ALL SELECT * FROM latest WHERE value IS NOT NULL`
+
 export function databasePath(stateDir: string): string {
   return join(stateDir, 'metegate.db')
 }
@@ -73,6 +82,7 @@ export class SqliteSql implements Opened {
     const own = new SqliteSql(this.path)
     try {
       own.database.exec('BEGIN')
+      if (own.allNow('SELECT 1 FROM backlog LIMIT 1', []).length > 0) own.database.exec(APPLY_BACKLOG)
       return await read(own)
     } finally {
       own.close()

@@ -1,10 +1,11 @@
 import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
 import type { Logger } from 'pino'
-import { Batch } from '../batch.js'
+import { Batch, type RowWrite } from '../batch.js'
 import { Journal } from '../journal.js'
 import { Reader } from '../reader.js'
 import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
+import { Backlog } from './backlog.js'
 import { RowCache } from './cache.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
 import type { Order, Report } from './writer.js'
@@ -40,6 +41,9 @@ export class SqliteStore implements Store {
   private readonly upkeep: NodeJS.Timeout
   private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
   private cache = this.newCache()
+  private backlog: Backlog
+  /** Whether no commit has had rows since the last upkeep. */
+  private idle = true
   /** Undefined from a failure until the chain has been read again. */
   private journal: Journal | undefined
   private gathering: Group | undefined
@@ -60,6 +64,7 @@ export class SqliteStore implements Store {
     const path = databasePath(options.stateDir)
     this.sql = new SqliteSql(path)
     this.reader = new Reader(this.sql)
+    this.backlog = this.storedBacklog()
     this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
     this.writer.on('message', (report: Report) => this.reported(report))
     this.upkeep = setInterval(() => this.keepUp(), UPKEEP_MS).unref()
@@ -134,6 +139,8 @@ export class SqliteStore implements Store {
     clearInterval(this.upkeep)
     await this.recovering
     while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
+    this.idle = true
+    await this.workOffBacklog()
     this.journal = undefined
     clearTimeout(this.lazyTimer)
     this.sql.close()
@@ -165,14 +172,17 @@ export class SqliteStore implements Store {
     }
     this.gathering = undefined
     this.urgent = false
-    if (group.batch.empty) {
+    const { batch } = group
+    this.idle &&= batch.empty
+    if (batch.empty && !this.canWorkOff) {
       this.publish(group)
       return
     }
-    const commit = group.batch.seal()
-    for (const [key, json] of commit.rows) this.cache.weigh(key, json)
+    const { rows, block, segments } = batch.seal()
+    const quiet = ([key, json]: RowWrite): boolean =>
+      this.cache.weigh(key, json) && json !== null && !batch.announced.has(key)
     this.syncing = group
-    this.order(commit)
+    this.order({ ...this.backlog.plan(rows, quiet, this.canWorkOff), block, segments })
   }
 
   private reported({ failure, lowOnDisk }: Report): void {
@@ -213,6 +223,7 @@ export class SqliteStore implements Store {
   /** Forgets all that was not committed. If the disk is at fault, recovery waits for the next upkeep. */
   private reset(): void {
     this.cache = this.newCache()
+    this.backlog = this.storedBacklog()
     this.needsRecovery = true
     if (!this.failing) this.tryRecovery()
   }
@@ -243,11 +254,30 @@ export class SqliteStore implements Store {
     if (this.needsRecovery) this.tryRecovery()
     if ((this.gathering ?? this.syncing) === undefined) this.cache.trim()
     this.order({ dropBefore: this.now() })
+    this.workOffBacklog()
+    this.idle = true
+  }
+
+  private get canWorkOff(): boolean {
+    return this.idle && !this.lowOnDisk && !this.backlog.empty
+  }
+
+  private async workOffBacklog(): Promise<void> {
+    while (this.canWorkOff && this.journal !== undefined && this.syncing === undefined) await this.flush()
+  }
+
+  private storedBacklog(): Backlog {
+    return new Backlog(this.sql.allNow('SELECT * FROM backlog ORDER BY id', []))
   }
 
   private newCache(): RowCache {
     const query = 'SELECT value FROM state WHERE key = ?'
-    return new RowCache((key) => this.sql.allNow<{ value: string }>(query, [key])[0]?.value)
+    return new RowCache((key) => {
+      const recent = this.backlog.find(key)
+      return recent === undefined
+        ? this.sql.allNow<{ value: string }>(query, [key])[0]?.value
+        : (recent[1] ?? undefined)
+    })
   }
 
   private order(order: Order): void {

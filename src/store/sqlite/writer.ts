@@ -1,10 +1,11 @@
 // The worker thread that commits, so that waiting for the disk does not stall the event loop.
 import { parentPort, workerData } from 'node:worker_threads'
 import type { Commit } from '../batch.js'
+import type { RowPlan } from './backlog.js'
 import { databasePath, openForWriting } from './database.js'
 import { dropBallast, layBallast, roomIn } from './disk.js'
 
-export type Order = Commit | { dropBefore: number } | 'close'
+export type Order = (Commit & RowPlan) | { dropBefore: number } | 'close'
 
 export interface Report {
   /** In answer to a commit: null, or why it failed. */
@@ -21,16 +22,20 @@ const put = database.prepare(
 )
 const remove = database.prepare('DELETE FROM state WHERE key = ?')
 const drop = database.prepare('DELETE FROM state WHERE key IN (SELECT key FROM state WHERE drop_at < ? LIMIT ?)')
+const addToBacklog = database.prepare('INSERT INTO backlog VALUES (?, ?)')
+const clearBacklog = database.prepare('DELETE FROM backlog WHERE id <= ?')
 const addBlock = database.prepare('INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?)')
 const addSegment = database.prepare(
   'INSERT INTO segments VALUES (@chain, @first_seq, @last_seq, @first_time, @last_time, @bloom, @open)',
 )
 
-const commit = database.transaction(({ rows, block, segments }: Commit): void => {
+const commit = database.transaction(({ rows, append, clearTo, block, segments }: Commit & RowPlan): void => {
   for (const [key, value, dropAt] of rows) {
     if (value === null) remove.run(key)
     else put.run(key, value, dropAt)
   }
+  if (append !== undefined) addToBacklog.run(append)
+  if (clearTo !== undefined) clearBacklog.run(clearTo)
   if (block !== undefined) addBlock.run(block.chain, block.seq, block.count, block.time, block.mac, block.body)
   for (const segment of segments) addSegment.run(segment)
 })
@@ -44,7 +49,7 @@ function attempt(work: () => unknown): string | null {
   }
 }
 
-function commitOrFail(order: Commit): string | null {
+function commitOrFail(order: Commit & RowPlan): string | null {
   const failure = attempt(() => commit(order))
   // A commit that found the disk full was rolled back whole, so it can be tried again.
   return failure !== null && roomIn(stateDir) < 0 && dropBallast(stateDir) ? attempt(() => commit(order)) : failure
