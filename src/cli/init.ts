@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander'
 import type { InitOptions } from './init/init.js'
+import { gather } from './terms.js'
 
 export function addInit(program: Command): void {
-  const gather = (value: string, earlier: string[] = []): string[] => [...earlier, value]
   program
     .command('init')
     .description("write a config, with the MCP servers of your agent's host in it")

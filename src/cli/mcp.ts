@@ -59,8 +59,8 @@ async function grantFor(
   const { ensureGateway } = await import('./run/on-demand.js')
   const { AttendedGrant } = await import('./run/attended-grant.js')
   const { gatewayUrl } = await import('./run/variables.js')
-  const { admin, gateway } = await ensureGateway(command)
-  const grant = await AttendedGrant.issue(admin, gateway, { profile, agent, task })
-  const url = gatewayUrl(gateway, admin.url).origin
+  const found = await ensureGateway(command)
+  const grant = await AttendedGrant.issue(found, { profile, agent, task })
+  const url = gatewayUrl(found.gateway, found.admin.url).origin
   return { token: grant.token, url, end: () => grant.finish('The MCP host has closed.', command) }
 }

@@ -1,9 +1,8 @@
 import type { Command } from 'commander'
 import type { RunOptions } from './run/run.js'
-import { withTerms } from './terms.js'
+import { gather, withTerms } from './terms.js'
 
 export function addRun(program: Command): void {
-  const gather = (value: string, earlier: string[] = []): string[] => [...earlier, value]
   const run = program
     .command('run')
     .description('run a command under a grant, confined to the gateway')

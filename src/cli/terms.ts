@@ -40,3 +40,8 @@ export function chooseProfile(asked: string | undefined, profiles: string[]): st
   if (chosen !== undefined) return chosen
   throw new Error(`Name a profile with --profile. The config has: ${profiles.join(', ') || 'none'}.`)
 }
+
+/** For an option that may be repeated. */
+export function gather(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value]
+}

@@ -88,6 +88,32 @@ describe('importing', () => {
     expect(project.read('metegate.yaml')).toMatch(/@example\/notes@1.2.3.*LOG_LEVEL: debug/s)
   })
 
+  test('an entry that would not load is left out with its cause, and a secret beside a variable is found', async () => {
+    const project = newProject({ WHO: 'me' })
+    const mcpServers = {
+      pasted: { url: 'https://example.com/mcp', headers: { Authorization: 'Bearer\u00a0pasted-0001\n' } },
+      mixed: {
+        command: 'db',
+        args: ['--dsn', 'user=${WHO};password=mixed-0002', 'Authorization: Bearer ${WHO}'],
+        env: { AUTH: 'Bearer ${WHO}' },
+      },
+      bare: { url: 'example.com/mcp' },
+    }
+    project.write('.mcp.json', JSON.stringify({ mcpServers }))
+    expect((await project.cli(['init', '--no-start'])).stdout).toMatch(
+      /^"bare" was not imported: url: .* is not an http/,
+    )
+    expect(project.read('metegate.yaml')).not.toMatch(/000\d/)
+    expect(project.read('metegate.yaml')).toContain('Authorization: Bearer ${WHO}')
+    expect(Object.fromEntries(loadConfig(project.file, project.env).tools)).toMatchObject({
+      pasted: { headers: { authorization: 'Bearer pasted-0001' } },
+      mixed: {
+        command: ['db', '--dsn', 'user=me;password=mixed-0002', 'Authorization: Bearer me'],
+        env: { AUTH: 'Bearer me' },
+      },
+    })
+  })
+
   test('a file that is not JSON is named with its line, and nothing is written', async () => {
     const project = newProject()
     project.write('.cursor/mcp.json', '{ "mcpServers": {\n "a": { "command": "C:\\Tools\\a.exe" } } }')

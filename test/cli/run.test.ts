@@ -238,6 +238,15 @@ for path in sys.argv[1:]:
     expect((await running.done).stdout).toMatch(/heard 1\b.*Used/s)
   })
 
+  test('it cannot type into the terminal that it shares', async () => {
+    const agent = `import fcntl, termios
+try: fcntl.ioctl(0, termios.TIOCSTI, b' ')
+except PermissionError: print('no typing')`
+    const terminal = ['-c', 'import pty, sys; pty.spawn(sys.argv[1:])', process.execPath, CLI]
+    const { stdout } = await project.spawn('python3', [...terminal, 'run', '--', 'python3', '-c', agent]).done
+    expect(stdout).toMatch(/^no typing/m)
+  })
+
   test('a run that is killed takes its agent and its grant with it', async () => {
     const running = project.start(['run', '--', 'sh', '-c', 'echo $METEGATE_GRANT; sleep 100'])
     const [id] = await running.printed(/g_\w+/)

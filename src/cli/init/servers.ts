@@ -3,8 +3,9 @@ import { existsSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
 import { isDeepStrictEqual, parseEnv } from 'node:util'
+import { describeIssues } from '../../config/issues.js'
 import { escapeVariables, readText } from '../../config/source.js'
-import { OWN_SERVER } from '../../config/tools.js'
+import { OWN_SERVER, toolServers } from '../../config/tools.js'
 import type { HostEntry, HostFile } from './host-file.js'
 import { secretVariable, Vault } from './vault.js'
 
@@ -55,11 +56,32 @@ export class Importer {
     const inProject = project !== homedir() && (project !== folder || basename(file) === '.mcp.json')
     const workspace = inProject ? project : this.directory
     try {
-      this.servers.set(name, entry.command ? this.program(name, entry, workspace) : this.remote(name, entry, workspace))
-      return undefined
+      const launch = entry.command ? this.program(name, entry, workspace) : this.remote(name, entry, workspace)
+      const flaw = this.flawIn(name, launch)
+      if (flaw === undefined) this.servers.set(name, launch)
+      return flaw
     } catch (error) {
       return error instanceof Error ? error.message : String(error)
     }
+  }
+
+  /** Why the config would not load with it. A variable that is not known yet counts as a good value. */
+  private flawIn(name: string, launch: Launch): string | undefined {
+    const filled = (key: string, value: unknown): unknown =>
+      typeof value !== 'string'
+        ? value
+        : value.replace(/\$\{(\w+)\}/g, (_, variable, at) => {
+            // A complaint about a URL quotes it.
+            if (key === 'url') return at === 0 ? 'https://example.com' : '1'
+            return this.vault.secrets.get(variable) ?? '1'
+          })
+    const { error } = toolServers.safeParse({ [name]: JSON.parse(JSON.stringify(launch), filled) })
+    return (
+      error &&
+      describeIssues(error.issues)
+        .map(({ path, message }) => `${path.slice(1).join('.')}: ${message}`)
+        .join('; ')
+    )
   }
 
   private program(name: string, entry: HostEntry, workspace: string): Launch {
@@ -85,7 +107,8 @@ export class Importer {
   }
 
   private remote(name: string, entry: HostEntry, workspace: string): Launch {
-    const headers = entry.headers.map(({ key, value }) => ({ key, value: translate(value, workspace) }))
+    const typed = (value: string): string => translate(value.replaceAll('\u00a0', ' ').trim(), workspace)
+    const headers = entry.headers.map(({ key, value }) => ({ key, value: typed(value) }))
     const url = translate(entry.url ?? '', workspace).replace(/(?<=\/\/)([^/@$]*)@/, (_, credentials) => {
       headers.push({
         key: 'Authorization',

@@ -2,7 +2,7 @@
 import { URL_CREDENTIALS } from '../../config/secrets.js'
 import { SECRET_NAME } from '../../ledger/redactor.js'
 
-const VARIABLE = /(?<!\$)\$\{\w+\}/
+const VARIABLE = /((?<!\$)\$\{\w+\})/
 /** Names that hold secrets in hosts' files, besides those that the gateway knows. */
 const ALSO_SECRET = /key|token|auth|bearer|(^|[\W_])(pat|pass|pwd|dsn|sig)$/i
 const NUMBER_OR_FLAG = /^(\d{0,5}|true|false)$/i
@@ -15,7 +15,7 @@ export class Vault {
 
   /** The value of a variable or a header. Unless it is plainly harmless, it is taken for a secret. */
   setting(server: string, name: string, value: string): string {
-    if (VARIABLE.test(value) && !URL_CREDENTIALS.test(value.replace(/:\$\{\w+\}@/, '@'))) return value
+    if (VARIABLE.test(value)) return this.besideVariables(server, name, value)
     const isPlain = NUMBER_OR_FLAG.test(value) || (PATH.test(value) && !looksRandom(value.slice(1)))
     if (/^(true|false|[01]?)$/i.test(value) || (isPlain && !SECRET_NAME.test(name))) return value
     if (!isSecretName(name) && /^https?:\/\/\S+$/.test(value)) return this.url(server, value, name)
@@ -27,17 +27,14 @@ export class Vault {
   /** A command's arguments. Here a secret has to show itself: by its flag, its URL, or its look. */
   arguments(server: string, words: string[]): string[] {
     return words.map((word, index) => {
-      if (VARIABLE.test(word)) return word
+      if (VARIABLE.test(word)) return this.besideVariables(server, 'argument', word)
       const flag = /^--?([\w-]+)$/.exec(words[index - 1] ?? '')?.[1] ?? ''
       if (isSecretName(flag) && !word.startsWith('-')) return this.setting(server, flag, word)
       if (/^[a-z][\w+]*:\/\/\S+$/i.test(word)) return this.url(server, word, 'url')
       const [, name = '', joint, value = ''] = /^([\w-]+)(=|: ?)(.+)$/s.exec(word) ?? []
       if (isSecretName(name)) return name + joint + this.setting(server, name, value)
       if (joint === '=') return name + joint + this.arguments(server, [value]).join('')
-      const embedsOne = [...word.matchAll(/([\w-]+)["']?\s*[=:]/g)].some(([, key = '']) => SECRET_NAME.test(key))
-      const showsOne =
-        embedsOne || URL_CREDENTIALS.test(word) || (!PATH.test(word) && word.split(/[\s"']/).some(looksRandom))
-      return showsOne ? this.keep(server, flag || 'argument', word) : word
+      return showsSecret(word) ? this.keep(server, flag || 'argument', word) : word
     })
   }
 
@@ -53,6 +50,13 @@ export class Vault {
       .replace(/(?<=\/)[^/?#@]+(?=[/?#@]|$)/g, (part) =>
         looksRandom(part) && !part.includes('.') ? this.keep(server, name, part) : part,
       )
+  }
+
+  private besideVariables(server: string, name: string, text: string): string {
+    const parts = text.split(VARIABLE)
+    return parts
+      .map((part) => (!VARIABLE.test(part) && showsSecret(part) ? this.keep(server, name, part) : part))
+      .join('')
   }
 
   /** The name says that it is a secret, so the gateway treats it as one wherever it stands. */
@@ -76,6 +80,12 @@ export function secretVariable(name: string): string {
 
 function isSecretName(name: string): boolean {
   return SECRET_NAME.test(name) || ALSO_SECRET.test(name)
+}
+
+function showsSecret(text: string): boolean {
+  const settings = [...text.matchAll(/([\w-]+)["']?\s*[=:](?!\s*(Bearer|Basic|Token)?\s*$)/gi)]
+  if (settings.some(([, key = '']) => SECRET_NAME.test(key)) || URL_CREDENTIALS.test(text)) return true
+  return !PATH.test(text) && text.split(/[\s"':;&]/).some(looksRandom)
 }
 
 /** A long run of letters and digits, as keys have and the names of packages do not. */

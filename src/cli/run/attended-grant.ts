@@ -1,24 +1,25 @@
 import type { IncomingMessage } from 'node:http'
 import type { Command } from 'commander'
-import type { GatewayDescription } from '../../api/gateway.js'
 import type { Statement } from '../../api/runs.js'
+import { watchDuringRun } from '../../config/review.js'
 import type { Issued } from '../../gate/issuing.js'
-import type { Admin } from '../admin.js'
+import { Admin } from '../admin.js'
+import { tell } from '../output.js'
 import { chooseProfile, type TermOptions, termFields } from '../terms.js'
-import { ensureGateway } from './on-demand.js'
+import { ensureGateway, type Found } from './on-demand.js'
 
-/** A grant that lasts no longer than this process, however that ends. */
+/** A run's grant. It lasts no longer than this process, however that ends, and the config is watched meanwhile. */
 export class AttendedGrant implements Issued {
   private constructor(
     private readonly admin: Admin,
     readonly id: string,
     readonly token: string,
     private readonly attendance: IncomingMessage,
+    private readonly configChanged: (() => boolean) | undefined,
   ) {}
 
   static async issue(
-    admin: Admin,
-    gateway: GatewayDescription,
+    { admin, gateway, source }: Found,
     options: TermOptions & { profile?: string },
   ): Promise<AttendedGrant> {
     const fields = await termFields(chooseProfile(options.profile, gateway.profiles), options)
@@ -26,16 +27,21 @@ export class AttendedGrant implements Issued {
     const attendance = await admin.open('POST', `/v1/grants/${id}/attend`)
     attendance.on('error', () => undefined).resume()
     attendance.socket.unref()
-    return new AttendedGrant(admin, id, token, attendance)
+    return new AttendedGrant(admin, id, token, attendance, source && watchDuringRun(source))
   }
 
   async finish(reason: string, command: Command): Promise<Statement> {
     try {
       // A gateway that hung up has stopped or restarted, and the grant is still live in its store.
-      const admin = this.attendance.destroyed ? (await ensureGateway(command)).admin : this.admin
+      const admin = this.attendance.destroyed ? await this.successor(command) : this.admin
       return await admin.call<Statement>('POST', `/v1/grants/${this.id}/finish`, { reason })
     } finally {
       this.attendance.destroy()
+      if (this.configChanged?.()) tell(['The config changed during this run. `metegate reload` shows the difference.'])
     }
+  }
+
+  private async successor(command: Command): Promise<Admin> {
+    return (await Admin.find(command)) ?? (await ensureGateway(command)).admin
   }
 }

@@ -17,6 +17,7 @@ export const FILES_INSIDE = '/run/metegate'
 /** The launcher gives standard input, output and error, its channel, and then one descriptor for each input. */
 const FIRST_INPUT = 4
 const MAX_BLANKED_COPIES = 100
+const MAX_HOME_ENTRIES = 300
 const BUILD = fileURLToPath(new URL('../..', import.meta.url))
 
 /** In the home directory. */
@@ -84,9 +85,9 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
   }
   const { cwd, home, read, write } = places
   const mounts = new Mounts()
-  const links = show(mounts, plan, places)
+  const { links, revealed } = show(mounts, plan, places)
 
-  const trees = [cwd, ...(source ? [realpathSync(dirname(source.file))] : []), ...write, ...read]
+  const trees = [cwd, ...(source ? [realpathSync(dirname(source.file))] : []), ...write, ...read, ...revealed]
   const atHome = entriesOf(home).map(({ name }) => join(home, name))
   const likely = [source?.file ?? [], plan.argv, projectHostFiles(cwd), userHostFiles(), atHome].flat()
   const { blanked, stateDirs } = survey(
@@ -114,15 +115,20 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
   return { argv, inputs }
 }
 
-/** What the agent needs. Gives the arguments that make the links of its home directory. */
-function show(mounts: Mounts, { source, argv }: Plan, { cwd, home, read, write }: Places): string[] {
+/** What the agent needs. Gives the arguments that make its home's links, and what its command brought into sight. */
+function show(
+  mounts: Mounts,
+  { source, argv }: Plan,
+  { cwd, home, read, write }: Places,
+): Record<'links' | 'revealed', string[]> {
   for (const path of ['/tmp', '/var/tmp', '/run', tmpdir()]) mounts.set(path, 'private')
   if (cwd !== '/') mounts.set(cwd, 'write')
   const links = home === '/' ? [] : mountHome(mounts, home, isWithin(home, cwd) && cwd !== '/')
-  for (const path of [process.execPath, BUILD, source?.file ?? [], argv, searchPath()].flat()) mounts.reveal(path)
+  for (const path of [process.execPath, BUILD, ...searchPath()]) mounts.reveal(path)
+  const revealed = [source?.file ?? [], argv].flat().flatMap((path) => mounts.reveal(path))
   for (const path of read) mounts.set(path, 'read')
   for (const path of write) mounts.set(path, 'write')
-  return links
+  return { links, revealed }
 }
 
 /** What the agent must not see or change, though it lies within what it is shown. */
@@ -149,14 +155,17 @@ function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places
 
 /** What is in the home directory can be read. What the agent adds there is private, unless it works there. */
 function mountHome(mounts: Mounts, home: string, worksThere: boolean): string[] {
-  if (!worksThere) mounts.set(home, 'private')
+  const entries = entriesOf(home)
+  // Each entry takes a mount of its own. A home with too many is read-only as a whole.
+  const oneByOne = !worksThere && entries.length <= MAX_HOME_ENTRIES
+  if (!worksThere) mounts.set(home, oneByOne ? 'private' : 'read')
   const links: string[] = []
-  for (const entry of entriesOf(home)) {
+  for (const entry of entries) {
     const path = join(home, entry.name)
     if (entry.isSymbolicLink()) {
-      if (!worksThere) links.push('--symlink', readlinkSync(path), path)
+      if (oneByOne) links.push('--symlink', readlinkSync(path), path)
     } else if (CACHES.includes(entry.name) && entry.isDirectory()) mounts.set(path, 'private')
-    else if (worksThere ? entry.name.startsWith('.') : mounts.accessTo(path) !== 'write') mounts.set(path, 'read')
+    else if (worksThere ? entry.name.startsWith('.') : mounts.accessTo(path) === 'private') mounts.set(path, 'read')
   }
   return links
 }

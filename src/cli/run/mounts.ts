@@ -27,13 +27,14 @@ export class Mounts {
     for (const above of ancestors(real).slice(1)) if (this.accessTo(above) === 'write') this.rules.set(above, 'write')
   }
 
-  /** Brings into sight, to read, the entry of a private directory that `path` is in. */
-  reveal(path: string): void {
-    if (!existsSync(path)) return
+  /** Brings into sight, to read, the entry of a private directory that `path` is in. Gives that entry, if it does. */
+  reveal(path: string): string[] {
+    if (!existsSync(path)) return []
     const real = realpathSync(path)
     const entry = ancestors(real).find((each) => this.rules.get(dirname(each)) === 'private')
-    if (entry !== undefined && this.accessTo(real) === 'private' && !this.rules.has(entry))
-      this.rules.set(entry, 'read')
+    if (entry === undefined || this.accessTo(real) !== 'private' || this.rules.has(entry)) return []
+    this.rules.set(entry, 'read')
+    return [entry]
   }
 
   accessTo(real: string): Access {

@@ -1,10 +1,11 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { closeSync, mkdirSync, openSync, readFileSync, readlinkSync, rmSync, symlinkSync } from 'node:fs'
-import { join } from 'node:path'
+import { delimiter, join } from 'node:path'
 import { setTimeout } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import type { Command } from 'commander'
 import type { GatewayDescription } from '../../api/gateway.js'
+import { refuseUnaccepted } from '../../config/review.js'
 import { ConfigSource } from '../../config/source.js'
 import { Admin, Unavailable } from '../admin.js'
 import { globals, tell } from '../output.js'
@@ -17,20 +18,23 @@ const POLL_MS = 25
 export interface Found {
   admin: Admin
   gateway: GatewayDescription
+  /** None, for a gateway elsewhere. */
+  source?: ConfigSource
 }
 
 /** The config's running gateway, or else a new one that stops when idle. */
 export async function ensureGateway(command: Command): Promise<Found> {
   if (process.env.METEGATE_ADMIN_URL) return describe(await Admin.require(command))
   const source = new ConfigSource(globals(command).config, process.env)
-  const found = (await answering(command)) ?? (await start(command, source))
+  refuseUnaccepted(source)
+  const found = { ...((await answering(command)) ?? (await start(command, source))), source }
   if (found.gateway.config === source.hash) return found
   if (!found.gateway.on_demand) {
     tell([`The gateway runs an earlier version of ${globals(command).config}. \`metegate reload\` loads this one.`])
     return found
   }
   await found.admin.call('POST', '/v1/reload')
-  return describe(found.admin)
+  return { ...(await describe(found.admin)), source }
 }
 
 async function describe(admin: Admin): Promise<Found> {
@@ -89,7 +93,13 @@ function takeTurn(path: string): boolean {
 
 function spawnGateway(file: string, log: string): ChildProcess {
   const output = openSync(log, 'w', 0o600)
+  // npm puts the project's own programs first, where an agent could leave one for the gateway to run as `node`.
+  const inProject = (directory: string): number => Number(directory.includes('node_modules'))
+  const PATH = process.env.PATH?.split(delimiter)
+    .toSorted((a, b) => inProject(a) - inProject(b))
+    .join(delimiter)
   const child = spawn(process.execPath, [MAIN, '--config', file, 'serve', '--idle', IDLE], {
+    env: { ...process.env, PATH },
     detached: true,
     stdio: ['ignore', output, output],
   })

@@ -1,7 +1,5 @@
 import { basename } from 'node:path'
 import type { Command } from 'commander'
-import { refuseUnaccepted, watchDuringRun } from '../../config/review.js'
-import { ConfigSource } from '../../config/source.js'
 import { globals, tell } from '../output.js'
 import type { TermOptions } from '../terms.js'
 import { writeAgentFiles } from './agent-files.js'
@@ -22,21 +20,19 @@ export interface RunOptions extends TermOptions, Confinement {
 /** Gives the agent's exit code. */
 export async function runAgent(argv: string[], options: RunOptions, command: Command): Promise<number> {
   const bubblewrap = options.unconfined ? undefined : findBubblewrap()
-  const source = process.env.METEGATE_ADMIN_URL ? undefined : new ConfigSource(globals(command).config, process.env)
-  if (source !== undefined) refuseUnaccepted(source)
-  const { admin, gateway } = await ensureGateway(command)
+  const found = await ensureGateway(command)
+  const { admin, gateway, source } = found
   const secrets = new KnownSecrets(source, gateway.secret_variables)
   const files = writeAgentFiles(gateway.ca)
   const named = namedPaths(source)
   const sandbox =
     bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, named, files })
 
-  const configChanged = source && watchDuringRun(source)
   const launcher = new Launcher(sandbox)
   try {
     const url = await launcher.connect(gatewayUrl(gateway, admin.url), named.files.get('tls.gateway.cert_file'))
     const agent = options.agent ?? basename(argv[0] ?? '')
-    const grant = await AttendedGrant.issue(admin, gateway, { ...options, agent })
+    const grant = await AttendedGrant.issue(found, { ...options, agent })
     const { NODE_OPTIONS: nodeOptions } = process.env
     const own = agentVariables({ url, grant, apis: gateway.apis, files: sandbox ? FILES_INSIDE : files, nodeOptions })
     const code = await launcher.run(argv, { ...secrets.removeFrom(process.env), ...own })
@@ -49,6 +45,5 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
     return code
   } finally {
     launcher.close()
-    if (configChanged?.()) tell(['The config changed during this run. `metegate reload` shows the difference.'])
   }
 }
