@@ -1,10 +1,9 @@
-// The forward proxy beside Squid, and a crowd of agents on a few pages.
+// The forward proxy beside Squid and mitmproxy, and a crowd of agents on a few pages.
 import { chmodSync } from 'node:fs'
-import { Authority, createAuthority } from '#metegate/proxy/authority'
 import { crowd, PAGES } from '../test/egress/crowd.js'
 import { freePort } from '../test/support/http.js'
 import { sharePostgres } from '../test/support/stores.js'
-import { LOAD_CORE } from './harness.js'
+import { cycle, LOAD_CORE } from './harness.js'
 
 /** Far more than there are connections, so that no two requests in flight are the same and could be joined. */
 const URLS = 4096
@@ -13,14 +12,9 @@ const AGENTS = 2000
 export default async function egress(bench) {
   // Started as root, Squid becomes another user.
   chmodSync(bench.dir, 0o777)
-  const ca = await createAuthority(Date.now())
-  const leaf = await new Authority(ca, Date.now).issue('127.0.0.1')
-  const files = { ca: bench.file('ca.pem', ca.cert), signer: bench.file('signer.pem', ca.cert + ca.key) }
-  const tlsPort = await freePort()
-  const certificate = bench.file('origin.pem', leaf.cert + leaf.key)
-  const origin = await bench.origin(`listen 127.0.0.1:${tlsPort} ssl;
-    ssl_certificate ${certificate}; ssl_certificate_key ${certificate};`)
-  const tlsHost = `127.0.0.1:${tlsPort}`
+  const origin = await bench.secureOrigin('127.0.0.1')
+  const files = { ca: origin.caFile, signer: bench.file('signer.pem', origin.ca.cert + origin.ca.key) }
+  const tlsHost = `127.0.0.1:${origin.tlsPort}`
 
   const site = { private: true, interval: '0s', concurrency: 1000 }
   const gateway = await bench.gateway(
@@ -40,26 +34,35 @@ export default async function egress(bench) {
     proxies.map((proxy) => ({
       ...proxy,
       url: `http://127.0.0.1:${proxy.port}`,
-      lua: cycle(origin.url + path, urls, `Host = "${origin.host}", ["Proxy-Authorization"] = "Bearer ${token}"`),
+      headers: { Host: origin.host, 'Proxy-Authorization': `Bearer ${token}` },
+      lua: cycle(`${origin.url}${path}%d`, urls),
     }))
   await bench.compare('Egress door, uncached fetches, 1 KiB', plain('/', URLS))
   await bench.compare('Egress door, cache hits, 1 KiB', plain('/cached/', PAGES))
 
   // wrk cannot send CONNECT, so socat opens a tunnel for each of its connections.
-  for (const proxy of proxies) {
+  const interceptors = [
+    ...proxies,
+    { name: 'mitmproxy: no log, no authentication', ...(await startMitmproxy(bench, files)) },
+  ]
+  for (const proxy of interceptors) {
     proxy.bridge = await freePort()
     const listen = `TCP-LISTEN:${proxy.bridge},bind=127.0.0.1,fork,backlog=128,nodelay`
     const through = `PROXY:127.0.0.1:${tlsHost},proxyport=${proxy.port},proxyauth=agent:${token},nodelay`
     await bench.start([bench.program('socat'), '-lf', '/dev/null', listen, through], proxy.bridge, { core: LOAD_CORE })
   }
-  const intercepted = (path, urls) =>
-    proxies.map((proxy) => ({
+  const intercepted = (some, path, urls) =>
+    some.map((proxy) => ({
       ...proxy,
       url: `https://127.0.0.1:${proxy.bridge}`,
-      lua: cycle(path, urls, `Host = "${tlsHost}"`),
+      headers: { Host: tlsHost },
+      lua: cycle(`${path}%d`, urls),
     }))
-  await bench.compare('Egress door, uncached fetches over intercepted https, 1 KiB', intercepted('/', URLS))
-  await bench.compare('Egress door, cache hits over intercepted https, 1 KiB', intercepted('/cached/', PAGES))
+  await bench.compare(
+    'Egress door, uncached fetches over intercepted https, 1 KiB',
+    intercepted(interceptors, '/', URLS),
+  )
+  await bench.compare('Egress door, cache hits over intercepted https, 1 KiB', intercepted(proxies, '/cached/', PAGES))
 
   bench.cleanups.push(await sharePostgres())
   console.log(`\n### ${AGENTS} agents read the same ${PAGES} pages\n`)
@@ -84,16 +87,11 @@ export default async function egress(bench) {
   }
 }
 
-/** A wrk script that goes round `count` targets. `headers` is the inside of a Lua table. */
-function cycle(prefix, count, headers) {
-  return `local requests, last = {}, 0
-    function init()
-      for index = 1, ${count} do requests[index] = wrk.format("GET", "${prefix}" .. index, { ${headers} }) end
-    end
-    function request()
-      last = last % ${count} + 1
-      return requests[last]
-    end`
+async function startMitmproxy(bench, { ca }) {
+  const port = await freePort()
+  const settings = [`confdir=${bench.dir}`, `ssl_verify_upstream_trusted_ca=${ca}`].flatMap((one) => ['--set', one])
+  const command = [bench.program('mitmdump'), '--quiet', '--listen-host', '127.0.0.1', '-p', port, ...settings]
+  return { port, pid: await bench.start(command, port) }
 }
 
 async function startSquid(bench, { ca, signer }) {

@@ -2,23 +2,33 @@
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { Agent } from 'node:http'
 import { connect } from 'node:net'
 import { join } from 'node:path'
-import { run, scratchDir, startGateway } from '../test/support/gateway.js'
+import { Authority, createAuthority } from '#metegate/proxy/authority'
+import { prepareGateway, run, scratchDir } from '../test/support/gateway.js'
 import { eventually, freePort } from '../test/support/http.js'
 import { findProgram } from '../test/support/programs.js'
 
 export const SERVER_CORE = ['taskset', '-c', '0']
 export const LOAD_CORE = ['taskset', '-c', '1']
+const FIGURES = ['requests/s', 'CPU µs/request', 'p50 ms', 'p99 ms', 'memory MB']
 const TICKS_PER_SECOND = Number(execFileSync('getconf', ['CLK_TCK']))
 
 /** What a suite is handed. Whatever it starts through this is stopped when the suite ends. */
 export class Bench {
   dir = scratchDir()
-  cleanups = [() => rmSync(this.dir, { recursive: true, force: true })]
+  /** For requests that this process sends. */
+  agent = new Agent({ keepAlive: true, timeout: 2000 })
+  cleanups = [() => rmSync(this.dir, { recursive: true, force: true }), () => this.agent.destroy()]
 
-  constructor({ seconds, rounds }) {
-    Object.assign(this, { seconds, rounds })
+  constructor({ seconds, rounds, scale }) {
+    Object.assign(this, { seconds, rounds, scale })
+  }
+
+  /** A size, as `--scale` has it. */
+  sized(full) {
+    return Math.ceil(full * this.scale)
   }
 
   /** The path of a program; throws, naming it, if it is not installed. */
@@ -51,8 +61,9 @@ export class Bench {
   }
 
   async gateway(config, options) {
-    const gateway = await startGateway(config, { prefix: SERVER_CORE, ...options })
+    const gateway = await prepareGateway(config, { prefix: SERVER_CORE, ...options })
     this.cleanups.push(() => gateway.close())
+    await gateway.start()
     return gateway
   }
 
@@ -72,8 +83,21 @@ export class Bench {
           ${more}
         }
       }`
-    await this.start([this.program('nginx'), '-c', this.file(`${port}.conf`, config)], port, { core: LOAD_CORE })
-    return { port, host: `127.0.0.1:${port}`, url: `http://127.0.0.1:${port}` }
+    const pid = await this.start([this.program('nginx'), '-c', this.file(`${port}.conf`, config)], port, {
+      core: LOAD_CORE,
+    })
+    return { pid, port, host: `127.0.0.1:${port}`, url: `http://127.0.0.1:${port}` }
+  }
+
+  /** An origin that also speaks https on `tlsPort`, as `name`, under a CA of its own whose certificate is in `caFile`. */
+  async secureOrigin(name, more = '') {
+    const ca = await createAuthority(Date.now())
+    const leaf = await new Authority(ca, Date.now).issue(name)
+    const tlsPort = await freePort()
+    const certificate = this.file(`${tlsPort}.pem`, leaf.cert + leaf.key)
+    const origin = await this.origin(`listen 127.0.0.1:${tlsPort} ssl;
+      ssl_certificate ${certificate}; ssl_certificate_key ${certificate}; ${more}`)
+    return { ...origin, tlsPort, ca, caFile: this.file(`${tlsPort}.ca.pem`, ca.cert) }
   }
 
   /**
@@ -91,14 +115,24 @@ export class Bench {
     const medians = runs.map((all) =>
       Object.fromEntries(Object.keys(all[0]).map((key) => [key, median(all.map((one) => one[key]))])),
     )
-    console.log(`\n### ${title}\n\n| | requests/s | CPU µs/request | p50 ms | p99 ms | memory MB | first row ÷ this |`)
-    console.log('| --- | ---: | ---: | ---: | ---: | ---: | ---: |')
-    for (const [index, { rate, cpuUs, p50Ms, p99Ms, memoryMb }] of medians.entries()) {
-      const ratio = index === 0 ? '' : (medians[0].rate / rate).toFixed(2)
-      const cells = [rate.toFixed(0), cpuUs.toFixed(1), p50Ms.toFixed(2), p99Ms.toFixed(2), memoryMb.toFixed(0), ratio]
-      console.log(`| ${contenders[index].name} | ${cells.join(' | ')} |`)
+    const row = table(title, [...FIGURES, 'first row ÷ this'])
+    for (const [index, figures] of medians.entries()) {
+      const ratio = index === 0 ? '' : (medians[0].rate / figures.rate).toFixed(2)
+      row(contenders[index].name, ...cellsOf(figures), ratio)
     }
     return medians
+  }
+
+  /**
+   * For work that has a size, not a duration. Gives a function that runs one row: `work(index)`, `count` times and
+   * `width` at once. `work` throws if its answer is wrong.
+   */
+  batches(title) {
+    const row = table(`${title} (one run each)`, FIGURES)
+    return async (name, { gateway, count, width }, work) => {
+      const load = () => repeat(count, width, work)
+      row(name, ...cellsOf(await this.measure({ name, pid: gateway.process.pid, load })))
+    }
   }
 
   async measure(contender, seconds) {
@@ -144,9 +178,57 @@ export function median(values) {
   return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)]
 }
 
+/** Prints the head of a Markdown table, and gives a function that prints a row: its name, then a cell a column. */
+export function table(title, columns) {
+  const row = (...cells) => console.log(`| ${cells.join(' | ')} |`)
+  console.log(`\n### ${title}\n`)
+  row('', ...columns)
+  row('---', ...columns.map(() => '---:'))
+  return row
+}
+
+function cellsOf({ rate, cpuUs, p50Ms, p99Ms, memoryMb }) {
+  return [rate.toFixed(rate < 10 ? 1 : 0), cpuUs.toFixed(1), p50Ms.toFixed(2), p99Ms.toFixed(2), memoryMb.toFixed(0)]
+}
+
+/** A count as a row names it. */
+export function figure(count) {
+  return count.toLocaleString('en')
+}
+
+/** Runs `work(index)` `count` times, `width` at once, and reports as `wrk` does. */
+export async function repeat(count, width, work) {
+  const times = new Float64Array(count)
+  const began = performance.now()
+  let next = 0
+  const worker = async () => {
+    for (let index = next++; index < count; index = next++) {
+      const start = performance.now()
+      await work(index)
+      times[index] = performance.now() - start
+    }
+  }
+  await Promise.all(Array.from({ length: width }, worker))
+  const elapsed = (performance.now() - began) / 1000
+  times.sort()
+  const [p50Ms, p99Ms] = [0.5, 0.99].map((share) => times[Math.floor(count * share)])
+  return { requests: count, elapsed, p50Ms, p99Ms, errors: 0, non2xx: 0 }
+}
+
+/** Gives a reply of `send` if it has the status and holds the text, and throws if not. */
+export function expectReply(reply, status, text = '') {
+  if (reply.status === status && reply.text.includes(text)) return reply
+  throw new Error(`expected ${status} with "${text}", but got ${reply.status}: ${reply.text.slice(0, 300)}`)
+}
+
 /** The most that a process has had resident. */
 export function peakMemoryMb(pid) {
-  return (Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) * 1024) / 1e6
+  return memoryMb(pid, 'VmHWM')
+}
+
+export function memoryMb(pid, field = 'VmRSS') {
+  const status = readFileSync(`/proc/${pid}/status`, 'utf8')
+  return (Number(new RegExp(`${field}:\\s+(\\d+)`).exec(status)[1]) * 1024) / 1e6
 }
 
 /** Of all its threads, in the kernel too. */
@@ -155,7 +237,7 @@ function cpuSeconds(pid) {
   return (Number(fields[11]) + Number(fields[12])) / TICKS_PER_SECOND
 }
 
-async function ledgerLength(gateway) {
+export async function ledgerLength(gateway) {
   const { cursor } = await gateway.succeed('/v1/ledger?cursor=end')
   return cursor.split(',').reduce((sum, id) => sum + Number(id.split('.')[1] ?? 0), 0)
 }
@@ -169,4 +251,16 @@ export function randomTokens(file) {
       end
     end
     function request() return requests[math.random(#requests)] end`
+}
+
+/** A wrk script that goes round `count` targets. `target` is a Lua format for one, such as `/page/%d`. */
+export function cycle(target, count) {
+  return `local requests, last = {}, 0
+    function init()
+      for index = 1, ${count} do requests[index] = wrk.format(nil, string.format("${target}", index - 1)) end
+    end
+    function request()
+      last = last % ${count} + 1
+      return requests[last]
+    end`
 }

@@ -1,7 +1,11 @@
 // A stdio MCP server that does as little as it can, so that the relay in front of it is what is measured.
+// Beside `echo` it has as many tools as its argument says, from `tool_0` on.
 import { createInterface } from 'node:readline'
 
 const blobs = new Map()
+const names = ['echo', ...Array.from({ length: Number(process.argv[2] ?? 0) }, (_, index) => `tool_${index}`)]
+const inputSchema = { type: 'object', properties: { text: { type: 'string' }, bytes: { type: 'integer' } } }
+const listing = JSON.stringify({ tools: names.map((name) => ({ name, description: 'Echoes.', inputSchema })) })
 
 /** Lines of text with quotes in them, as a file or a log would have. */
 function blob(bytes) {
@@ -13,7 +17,7 @@ function blob(bytes) {
 const results = {
   initialize: ({ protocolVersion }) =>
     JSON.stringify({ protocolVersion, capabilities: { tools: {} }, serverInfo: { name: 'echo', version: '1' } }),
-  'tools/list': () => '{"tools":[{"name":"echo","description":"Echoes.","inputSchema":{"type":"object"}}]}',
+  'tools/list': () => listing,
   'tools/call': ({ arguments: { text, bytes } }) =>
     `{"content":[{"type":"text","text":${bytes === 0 ? JSON.stringify(text) : blob(bytes)}}]}`,
 }
