@@ -1,50 +1,20 @@
-// The console on a long ledger: 10 million entries and 10,000 grants. With --seconds below 5 it is a hundredth of that.
-import { Agent } from 'node:http'
+// The console on a long ledger: 10 million entries and 10,000 grants.
 import { setTimeout } from 'node:timers/promises'
-import { CurrentConfig } from '#metegate/config/current'
-import { loadConfig } from '#metegate/config/load'
-import { openGate } from '#metegate/gate/open'
-import { readPath } from '#metegate/grants/path'
-import { originOf } from '#metegate/grants/pattern'
-import { Redactor } from '#metegate/ledger/redactor'
-import { openLog } from '#metegate/monitor/log'
-import { Monitor } from '#metegate/monitor/monitor'
 import { launch, signedIn } from '../test/console/browser.js'
 import { median } from './harness.js'
+import { startWithLedger } from './long-ledger.js'
 
 const TARGET_MS = 300
-const WEEK_MS = 7 * 86_400_000
-const AT_ONCE = 250
-const WORKING_GRANTS = 25
-const AGENTS = 40
-const HOSTS = 50
 
 export default async function consoleSuite(bench) {
-  const scale = bench.seconds < 5 ? 0.01 : 1
-  const origin = await bench.origin()
-  const gateway = await bench.gateway({
-    apis: { shop: { url: origin.url } },
-    sites: { docs: { listen: '127.0.0.1:0', origin: origin.url } },
-    profiles: {
-      job: {
-        ttl: '30d',
-        limits: { calls: 1e12 },
-        allow: { shop: { apis: ['shop'] }, web: { urls: ['https://*.example.org/'] } },
-      },
-    },
-  })
-  await gateway.stop()
   const started = performance.now()
-  const grants = await fill(gateway.file, 10_000_000 * scale, 10_000 * scale)
-  await gateway.start()
+  const { gateway, grants } = await startWithLedger(bench, bench.sized(10_000_000), bench.sized(10_000))
   const { cursor } = await gateway.succeed('/v1/ledger?cursor=end')
   const took = ((performance.now() - started) / 1000).toFixed(0)
   console.log(`\n### Console, on ${cursor.split('.')[1]} entries and ${grants.length} grants (written in ${took} s)\n`)
 
   const { token } = await gateway.issue('job')
-  const agent = new Agent({ keepAlive: true })
-  bench.cleanups.push(() => agent.destroy())
-  const request = () => gateway.send('/api/shop/items', { token, agent })
+  const request = () => gateway.send('/api/shop/items', { token, agent: bench.agent })
   for (let warming = 0; warming < 200; warming++) await request()
   const row = (name, work) => measure(name, work, request, bench.rounds)
   console.log(
@@ -118,49 +88,4 @@ async function measure(name, work, request, rounds) {
   const figures = [median(times), Math.max(...times), stallMs].map((ms) => ms.toFixed(0))
   const late = median(times) > TARGET_MS && !name.startsWith('(') ? ` OVER ${TARGET_MS} ms` : ''
   console.log(`| ${name} | ${figures.join(' | ')} | ${note}${late} |`)
-}
-
-/** A week of work through the real gate and store, on a clock of its own. Only the sockets are left out. */
-async function fill(file, entries, grantCount) {
-  const config = new CurrentConfig(loadConfig(file))
-  const rounds = Math.ceil(entries / 2 / AT_ONCE)
-  let round = 0
-  const clock = () => Date.now() - Math.round(WEEK_MS * (1 - round / rounds))
-  const redactor = new Redactor()
-  const { gate, storage } = await openGate(config, redactor, openLog(config, redactor), clock)
-  const monitor = new Monitor(gate, storage)
-
-  const path = readPath('/items/12345')
-  const read = (door, address, host, target) => ({ door, class: 'read', method: 'GET', address, host, target })
-  const web = (host) =>
-    read(
-      'egress',
-      { kind: 'urls', origin: originOf(new URL(`https://${host}`)), path },
-      host,
-      `https://${host}${path.raw}`,
-    )
-  const shop = read('tools', { kind: 'apis', api: 'shop', path }, 'shop.internal', `shop${path.raw}`)
-  const operations = Array.from({ length: HOSTS }, (_, index) => [shop, web(`h${index}.example.org`)]).flat()
-  const stray = web('elsewhere.example.com')
-  const passage = { gone: false, cut() {}, forward: async () => ({ sent: 'yes', status: 200 }) }
-
-  const callers = []
-  for (let sent = 0; round < rounds; round++) {
-    while (callers.length < Math.min(grantCount, WORKING_GRANTS + (grantCount * (round + 1)) / rounds)) {
-      const holder = { agent: `agent-${(callers.length / 5) % AGENTS}`, task: `task-${callers.length}` }
-      const root = await gate.identify((await gate.issuing.issue({ profile: 'job', by: 'bench', ...holder })).token)
-      const children = await Promise.all(Array.from({ length: 4 }, () => gate.issuing.delegate(root.grant, {}, {})))
-      callers.push(root, ...(await Promise.all(children.map(({ token }) => gate.identify(token)))))
-    }
-    const working = callers.slice(-WORKING_GRANTS)
-    const passing = Array.from({ length: AT_ONCE }, (_, index) =>
-      gate.pass(working[(index + round) % WORKING_GRANTS], operations[sent++ % operations.length], passage),
-    )
-    await Promise.all([...passing, gate.pass(working[round % WORKING_GRANTS], stray, passage)])
-    if (round % 10 === 0) await monitor.tally.save()
-  }
-  await gate.close(0)
-  await monitor.close()
-  await storage.close()
-  return callers.map(({ grant }) => grant)
 }

@@ -1,12 +1,8 @@
 // Tool calls through the gateway and through mcp-proxy, each with its own copy of one echo server.
 import { freePort, send } from '../test/support/http.js'
-import { LOAD_CORE } from './harness.js'
+import { ECHO, ENVELOPE, MCP_HEADERS, MODERN } from './doors.js'
 
-const ECHO = [...LOAD_CORE, process.execPath, `${import.meta.dirname}/peers/mcp-echo.js`]
 const PROXY = `${import.meta.dirname}/../node_modules/.bin/mcp-proxy`
-const HEADERS = { 'content-type': 'application/json', accept: 'application/json, text/event-stream' }
-const MODERN = '2026-07-28'
-const ENVELOPE = { 'io.modelcontextprotocol/protocolVersion': MODERN, 'io.modelcontextprotocol/clientCapabilities': {} }
 
 const ROWS = [
   { title: 'a small result', era: 'legacy', bytes: 0, connections: 64 },
@@ -47,7 +43,7 @@ function contender(bench, relay, { era, bytes, connections }) {
   const call = (id) => JSON.stringify({ jsonrpc: '2.0', id, method: 'tools/call', params })
   // Each run has a session of its own, so that its ids meet none left over from the last.
   async function load(seconds) {
-    const headers = { ...HEADERS, ...relay.headers, ...(await opening(relay, era)) }
+    const headers = { ...MCP_HEADERS, ...relay.headers, ...(await opening(relay, era)) }
     // Over MCP a failure is a 200 too, which wrk would count as a reply.
     const { text } = await send(relay.url, { headers, body: call(0) })
     if (text.length < bytes || !text.includes(bytes === 0 ? 'hello' : 'eighty')) {
@@ -69,7 +65,7 @@ async function opening({ url, headers }, era) {
   if (era === 'modern') return { 'mcp-protocol-version': MODERN, 'mcp-method': 'tools/call', 'mcp-name': 'echo' }
   const params = { protocolVersion: '2025-11-25', capabilities: {}, clientInfo: { name: 'bench', version: '1' } }
   const post = (message, more) =>
-    send(url, { headers: { ...HEADERS, ...headers, ...more }, json: { jsonrpc: '2.0', ...message } })
+    send(url, { headers: { ...MCP_HEADERS, ...headers, ...more }, json: { jsonrpc: '2.0', ...message } })
   const greeted = await post({ id: 0, method: 'initialize', params })
   const session = {
     'mcp-session-id': greeted.headers['mcp-session-id'],

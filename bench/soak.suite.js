@@ -20,7 +20,7 @@ export default async function soak(bench) {
   async function job() {
     const name = `job-${++jobs}`
     const root = await gateway.issue('job', { task: name })
-    const { token } = expectReply(await gateway.send('/v1/grant/delegate', { token: root.token, json: {} }), 201).json
+    const { token } = expectReply(await gateway.send('/v1/grant/delegate', { token: root.token, json: {} }), 200).json
     const contract = await gateway.site('docs').contract()
     const json = { url: `${web}/page.html?${name}`, format: 'markdown' }
     expectReply(await gateway.send('/v1/fetch', { token, json, agent }), 200, '## Part 1')

@@ -34,7 +34,7 @@ export default async function work(bench) {
     const { token } = await gateway.issue('job')
     await run(`${figure(count)} delegations from one grant`, { gateway, count, width: 32 }, async (index) => {
       const json = { task: `part-${index}`, ttl: '10m', limits: { calls: 100 } }
-      expectReply(await gateway.send('/v1/grant/delegate', { token, json, agent }), 201, '"token"')
+      expectReply(await gateway.send('/v1/grant/delegate', { token, json, agent }), 200, '"token"')
     })
   }
   const { token } = await gateway.issue('job')

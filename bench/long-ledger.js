@@ -1,0 +1,80 @@
+// A gateway with a long history behind it.
+import { CurrentConfig } from '#metegate/config/current'
+import { loadConfig } from '#metegate/config/load'
+import { openGate } from '#metegate/gate/open'
+import { readPath } from '#metegate/grants/path'
+import { originOf } from '#metegate/grants/pattern'
+import { Redactor } from '#metegate/ledger/redactor'
+import { openLog } from '#metegate/monitor/log'
+import { Monitor } from '#metegate/monitor/monitor'
+
+const WEEK_MS = 7 * 86_400_000
+const AT_ONCE = 250
+const WORKING_GRANTS = 25
+const AGENTS = 40
+const HOSTS = 50
+
+/** Gives a running gateway whose profile `job` reaches the API `shop`, and the grants in its ledger, the oldest first. */
+export async function startWithLedger(bench, entries, grantCount) {
+  const origin = await bench.origin()
+  const gateway = await bench.gateway({
+    apis: { shop: { url: origin.url } },
+    sites: { docs: { listen: '127.0.0.1:0', origin: origin.url } },
+    profiles: {
+      job: {
+        ttl: '30d',
+        limits: { calls: 1e12 },
+        allow: { shop: { apis: ['shop'] }, web: { urls: ['https://*.example.org/'] } },
+      },
+    },
+  })
+  await gateway.stop()
+  const grants = await fill(gateway.file, entries, grantCount)
+  await gateway.start()
+  return { gateway, grants }
+}
+
+/** A week of work through the real gate and store, on a clock of its own. Only the sockets are left out. */
+async function fill(file, entries, grantCount) {
+  const config = new CurrentConfig(loadConfig(file))
+  const rounds = Math.ceil(entries / 2 / AT_ONCE)
+  let round = 0
+  const clock = () => Date.now() - Math.round(WEEK_MS * (1 - round / rounds))
+  const redactor = new Redactor()
+  const { gate, storage } = await openGate(config, redactor, openLog(config, redactor), clock)
+  const monitor = new Monitor(gate, storage)
+
+  const path = readPath('/items/12345')
+  const read = (door, address, host, target) => ({ door, class: 'read', method: 'GET', address, host, target })
+  const web = (host) =>
+    read(
+      'egress',
+      { kind: 'urls', origin: originOf(new URL(`https://${host}`)), path },
+      host,
+      `https://${host}${path.raw}`,
+    )
+  const shop = read('tools', { kind: 'apis', api: 'shop', path }, 'shop.internal', `shop${path.raw}`)
+  const operations = Array.from({ length: HOSTS }, (_, index) => [shop, web(`h${index}.example.org`)]).flat()
+  const stray = web('elsewhere.example.com')
+  const passage = { gone: false, cut() {}, forward: async () => ({ sent: 'yes', status: 200 }) }
+
+  const callers = []
+  for (let sent = 0; round < rounds; round++) {
+    while (callers.length < Math.min(grantCount, WORKING_GRANTS + (grantCount * (round + 1)) / rounds)) {
+      const holder = { agent: `agent-${(callers.length / 5) % AGENTS}`, task: `task-${callers.length}` }
+      const root = await gate.identify((await gate.issuing.issue({ profile: 'job', by: 'bench', ...holder })).token)
+      const children = await Promise.all(Array.from({ length: 4 }, () => gate.issuing.delegate(root.grant, {}, {})))
+      callers.push(root, ...(await Promise.all(children.map(({ token }) => gate.identify(token)))))
+    }
+    const working = callers.slice(-WORKING_GRANTS)
+    const passing = Array.from({ length: AT_ONCE }, (_, index) =>
+      gate.pass(working[(index + round) % WORKING_GRANTS], operations[sent++ % operations.length], passage),
+    )
+    await Promise.all([...passing, gate.pass(working[round % WORKING_GRANTS], stray, passage)])
+    if (round % 10 === 0) await monitor.tally.save()
+  }
+  await gate.close(0)
+  await monitor.close()
+  await storage.close()
+  return callers.map(({ grant }) => grant)
+}
