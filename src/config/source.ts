@@ -27,10 +27,22 @@ export class ConfigSource {
   ) {
     this.file = resolve(shownAs)
     this.text = text ?? readText(shownAs)
-    this.document = parseDocument(this.text, { lineCounter: this.lines, prettyErrors: false, merge: true })
+    // The parser's own check for repeated keys compares each with every other, which is slow on a long list of hosts.
+    const options = { lineCounter: this.lines, prettyErrors: false, merge: true, uniqueKeys: false }
+    this.document = parseDocument(this.text, options)
     const [error] = [...this.document.errors, ...this.document.warnings]
     if (error !== undefined) throw new ConfigError(`${shownAs}:${this.lineAt(error.pos[0])}: ${this.explain(error)}`)
     visit(this.document, {
+      Map: (_, { items }) => {
+        const seen = new Set<unknown>()
+        for (const key of items.map((pair) => pair.key).filter(isScalar)) {
+          if (seen.has(key.value)) {
+            const cause = `the key "${key.source}" is repeated; keys must be unique`
+            throw new ConfigError(`${shownAs}:${this.lineAt(key.range?.[0] ?? 0)}: ${cause}`)
+          }
+          seen.add(key.value)
+        }
+      },
       Scalar(_, node) {
         // What a double would change stays as it was typed: 0.10000000000000000001, 0755, 1.10.
         if (typeof node.value === 'number' && String(node.value) !== node.source) node.value = node.source

@@ -2,6 +2,7 @@ import { type Address, factsOf, type Operation, readingsOf } from './operation.j
 import { globTest, type Origin, prefixTest, readUrlPattern, type Test, widePrefixTest } from './pattern.js'
 import { Refusal } from './refusal.js'
 import { compileRule, type Rule } from './rule.js'
+import { type Pattern, Shortlist } from './shortlist.js'
 
 export const SCOPE_KINDS = ['tools', 'apis', 'urls', 'paths'] as const
 
@@ -25,12 +26,13 @@ export type Coverage = 'inside' | 'outside' | 'partly' | 'unread' | Refusal
 type AddressTest = (address: Address, path: string) => boolean
 
 export class CompiledScope {
-  private readonly includes: AddressTest[]
+  private readonly includes: Shortlist<{ pattern: Pattern; test: AddressTest }>
   private readonly excludes: AddressTest[]
   private readonly when: Rule | undefined
 
   constructor(private readonly scope: Scope) {
-    this.includes = SCOPE_KINDS.flatMap((kind) => (scope[kind] ?? []).map((item) => addressTest(kind, item, false)))
+    const includes = patternsOf(scope).map((pattern) => ({ pattern, test: addressTest(...pattern, false) }))
+    this.includes = new Shortlist(includes, ({ pattern }) => [pattern])
     this.excludes = (scope.except ?? []).flatMap((item) => kindsOf(item).map((kind) => addressTest(kind, item, true)))
     this.when = scope.when === undefined ? undefined : compileRule(scope.when)
   }
@@ -90,8 +92,8 @@ export class CompiledScope {
   }
 
   private holds(address: Address, path: string): boolean {
-    const matches = (test: AddressTest): boolean => test(address, path)
-    return this.includes.some(matches) && !this.excludes.some(matches)
+    const included = this.includes.for(address).some(({ test }) => test(address, path))
+    return included && !this.excludes.some((test) => test(address, path))
   }
 
   private allowsMethods({ address, method, overrides }: Pick<Operation, 'address' | 'method' | 'overrides'>): Coverage {
@@ -100,6 +102,10 @@ export class CompiledScope {
     const asked = [method, ...(overrides ?? [])]
     return share(asked.filter((name) => methods.includes(name)).length, asked.length)
   }
+}
+
+export function patternsOf(scope: Scope): Pattern[] {
+  return SCOPE_KINDS.flatMap((kind) => (scope[kind] ?? []).map((text): Pattern => [kind, text]))
 }
 
 /** Says which exception could never apply, if one could not: its author believes that something is shut off. */

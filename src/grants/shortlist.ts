@@ -1,9 +1,10 @@
 import type { Address } from './operation.js'
 import { readUrlPattern } from './pattern.js'
-import { SCOPE_KINDS, type Scope } from './scope.js'
 
 /** Up to this many, trying each is quicker than looking any up. */
 const FEW = 8
+
+export type Pattern = readonly [kind: Address['kind'], text: string]
 
 interface Branch {
   items: number[]
@@ -11,7 +12,7 @@ interface Branch {
 }
 
 /**
- * Rules out the scopes that cannot name an address, so that a profile of 500 allowances matches as fast as one of 5.
+ * Rules out what cannot name an address, so that 500 allowances, or 500 patterns in one, match as fast as 5.
  * It only ever leaves out what would be `outside`: it files each pattern under the literal words that it starts with.
  */
 export class Shortlist<T> {
@@ -19,13 +20,11 @@ export class Shortlist<T> {
 
   constructor(
     private readonly all: readonly T[],
-    scopeOf: (item: T) => Scope,
+    patternsOf: (item: T) => Pattern[],
   ) {
     if (all.length <= FEW) return
     for (const [index, item] of all.entries()) {
-      for (const kind of SCOPE_KINDS) {
-        for (const pattern of scopeOf(item)[kind] ?? []) this.file(index, [kind, ...patternWords(kind, pattern)])
-      }
+      for (const [kind, text] of patternsOf(item)) this.file(index, [kind, ...patternWords(kind, text)])
     }
   }
 

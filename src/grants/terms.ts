@@ -1,7 +1,7 @@
 import type { Quota } from './meter.js'
 import type { Class } from './operation.js'
 import { compileRule, type Rule } from './rule.js'
-import { CompiledScope, type Scope } from './scope.js'
+import { CompiledScope, patternsOf, type Scope } from './scope.js'
 import { Shortlist } from './shortlist.js'
 
 /** Who or what must vouch for a call (`approve`), more time (`extend`) or a fresh quota (`refill`). */
@@ -69,7 +69,7 @@ export class CompiledTerms {
       scope: new CompiledScope(allowance.scope),
       within: allowance.within && new CompiledScope(allowance.within),
     }))
-    this.shortlist = new Shortlist(this.allowances, ({ allowance }) => allowance.scope)
+    this.shortlist = new Shortlist(this.allowances, ({ allowance }) => patternsOf(allowance.scope))
     this.byName = new Map(terms.allowances.map((allowance) => [allowance.name, allowance]))
   }
 

@@ -5,7 +5,7 @@ import { readJson } from '#metegate/grants/json'
 import { readPath } from '#metegate/grants/path'
 import { globTest, originOf } from '#metegate/grants/pattern'
 import { Refusal } from '#metegate/grants/refusal'
-import { CompiledScope } from '#metegate/grants/scope'
+import { CompiledScope, patternsOf } from '#metegate/grants/scope'
 import { Shortlist } from '#metegate/grants/shortlist'
 
 const SEEDED = { seed: 2027, numRuns: 3000 }
@@ -153,8 +153,10 @@ test('the shortlist of a long profile leaves out only scopes that do not name th
   let [kept, all] = [0, 0]
   const property = fc.property(fc.array(scope, { minLength: 20, maxLength: 30 }), address, (scopes, to) => {
     const named = (list) => list.filter((one) => new CompiledScope(one).names(to) !== 'outside')
-    const shortlist = new Shortlist(scopes, (one) => one).for(to)
+    const shortlist = new Shortlist(scopes, patternsOf).for(to)
     expect(named(shortlist)).toEqual(named(scopes))
+    const lists = ['tools', 'apis', 'urls', 'paths'].map((kind) => [kind, scopes.flatMap((one) => one[kind] ?? [])])
+    expect(named([Object.fromEntries(lists)]).length > 0).toBe(named(scopes).length > 0)
     kept += shortlist.length
     all += scopes.length
   })

@@ -71,22 +71,30 @@ test('wildcards and long blank runs never backtrack, and an absurd search fails 
   const path = `/${'a'.repeat(8000)}`
   expect(forAnyone(`Disallow: /${'*a'.repeat(2000)}*b$`).allows(path)).toBe(true)
   expect(forAnyone(`Disallow:${' '.repeat(400_000)}#`).allows(path)).toBe(true)
-  const many = forAnyone(Array.from({ length: 20_000 }, (_, n) => `Disallow: /*aa${n}`).join('\n'))
+  const many = forAnyone(Array.from({ length: 20_000 }, (_, n) => `Disallow: /*aaaa*${n % 1000}`).join('\n'))
   expect(many.allows('/aaa')).toBe(true)
   expect(many.allows(path)).toBe(false)
 })
 
-test('decides as a plain reading of the RFC does, on random rules', () => {
-  const text = (alphabet: string) => fc.string({ unit: fc.constantFrom(...alphabet), maxLength: 6 })
+test('a long path meets only the wildcard rules whose text it could hold', () => {
+  const rules = forAnyone(Array.from({ length: 15_000 }, (_, n) => `Disallow: /*/closed-${n}/`).join('\n'))
+  const long = `/${'a'.repeat(8000)}`
+  expect(rules.allows(`${long}/open-14999/`)).toBe(true)
+  expect(rules.allows(`${long}/closed-14999/`)).toBe(false)
+})
+
+test.each([0, 40])('decides as a plain reading of the RFC does, on random rules after %i that never match', (idle) => {
+  const crowd = ['/', '/a', '/b'].map((prefix) => `Disallow: ${prefix}*z\n`.repeat(idle)).join('')
+  const text = (alphabet: string) => fc.string({ unit: fc.constantFrom(...alphabet, 'abab'), maxLength: 6 })
   const rule = fc.record({ allow: fc.boolean(), body: text('ab/*'), end: fc.constantFrom('', '$') })
   const property = fc.property(fc.array(rule, { maxLength: 6 }), text('ab/'), (rules, path) => {
     const matching = rules
       .filter(({ body, end }) => new RegExp(`^/${body.replaceAll('*', '.*')}${end}`).test(`/${path}`))
       .sort((a, b) => (b.body + b.end).length - (a.body + a.end).length || b.allow - a.allow)
     const file = rules.map(({ allow, body, end }) => `${allow ? 'Allow' : 'Disallow'}: /${body}${end}`).join('\n')
-    return forAnyone(file).allows(`/${path}`) === (matching[0]?.allow ?? true)
+    return forAnyone(crowd + file).allows(`/${path}`) === (matching[0]?.allow ?? true)
   })
-  fc.assert(property, { seed: 9309, numRuns: 5000 })
+  fc.assert(property, { seed: 9309, numRuns: 2500 })
 })
 
 test('any bytes parse', () => {

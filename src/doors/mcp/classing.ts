@@ -15,27 +15,34 @@ interface ClassRule {
 
 /** The operator's word on what a server's tools do. The strictest match wins, and an unlisted tool is irreversible. */
 export class ToolClasses {
-  private readonly rules: ClassRule[]
+  /** Rules without a wildcard, by their name in lower case, so that a call does not meet those of every other tool. */
+  private readonly byName = new Map<string, ClassRule[]>()
+  private readonly wild: ClassRule[] = []
 
   constructor(
     private readonly server: string,
     rules: ToolRules,
   ) {
-    this.rules = CLASSES.flatMap((kind) =>
-      rules[kind].map(({ tool, when }) => ({
-        class: kind,
-        names: globTest(tool),
-        resembles: globTest(tool.toLowerCase()),
-        when: when === undefined ? undefined : compileRule(when),
-      })),
-    )
+    for (const kind of CLASSES) {
+      for (const { tool, when } of rules[kind]) {
+        const folded = tool.toLowerCase()
+        const rule = {
+          class: kind,
+          names: globTest(tool),
+          resembles: globTest(folded),
+          when: when === undefined ? undefined : compileRule(when),
+        }
+        if (tool.includes('*')) this.wild.push(rule)
+        else this.byName.set(folded, [...(this.byName.get(folded) ?? []), rule])
+      }
+    }
   }
 
   of(tool: string, args: Json): Class | Refusal {
     let matched: Class | undefined
     let doubtful: Class = 'read'
     const folded = tool.toLowerCase()
-    for (const { class: kind, names, resembles, when } of this.rules) {
+    for (const { class: kind, names, resembles, when } of this.near(folded)) {
       if (!resembles(folded)) continue
       const verdict = when === undefined || when.test({ args, method: 'tools/call', tool: `${this.server}.${tool}` })
       if (verdict instanceof Refusal) return verdict
@@ -48,9 +55,16 @@ export class ToolClasses {
 
   /** The classes that some call of the tool could have. */
   possible(tool: string): Class[] {
-    const rules = this.rules.filter(({ names }) => names(tool))
+    const rules = this.near(tool.toLowerCase()).filter(({ names }) => names(tool))
     const certain = rules.findLastIndex(({ when }) => when === undefined)
     const classes = rules.slice(Math.max(certain, 0)).map((rule) => rule.class)
     return [...new Set<Class>(certain === -1 ? [...classes, 'irreversible'] : classes)]
+  }
+
+  /** The rules that could bear on a tool, the mildest first. */
+  private near(folded: string): ClassRule[] {
+    const own = this.byName.get(folded)
+    if (own === undefined || this.wild.length === 0) return own ?? this.wild
+    return [...own, ...this.wild].sort((a, b) => CLASSES.indexOf(a.class) - CLASSES.indexOf(b.class))
   }
 }

@@ -4,6 +4,10 @@ export const MAX_ROBOTS_BYTES = 512_000
 /** Characters that one `allows` may search through. Past it the answer is no, so a hostile file cannot stall us. */
 const MAX_SEARCHED = 16_000_000
 
+/** Up to this many rules with one prefix, trying each is quicker than looking any up. */
+const CROWD = 32
+const FRAGMENT_LENGTH = 4
+
 export interface RobotsRules {
   allows(pathAndQuery: string): boolean
   crawlDelayMs: number | undefined
@@ -104,31 +108,58 @@ function compile(allow: boolean, pattern: string): Rule {
   return { allow, octets: text.length + Number(anchored), prefix, pieces, anchored }
 }
 
-/** Files rules under their literal prefix, so that a path meets only those that can match it. */
+/**
+ * Files rules under their literal prefix, so that a path meets only those that can match it. Where many share one,
+ * as all that start with a wildcard do, the rest go under a fragment that a path must contain to match them.
+ */
 function index(rules: Rule[]): (pathAndQuery: string) => boolean {
   const byPrefix = new Map<string, Rule[]>()
+  const byFragment = new Map<string, Rule[]>()
   for (const rule of rules) {
-    const filed = byPrefix.get(rule.prefix)
+    const crowded = (byPrefix.get(rule.prefix)?.length ?? 0) >= CROWD
+    const fragment = crowded ? rarestFragment(rule, byFragment) : undefined
+    const [files, key] = fragment === undefined ? [byPrefix, rule.prefix] : [byFragment, fragment]
+    const filed = files.get(key)
     if (filed) filed.push(rule)
-    else byPrefix.set(rule.prefix, [rule])
+    else files.set(key, [rule])
   }
   const prefixLengths = [...new Set(rules.map((rule) => rule.prefix.length))].sort((a, b) => b - a)
 
   return (pathAndQuery) => {
     const path = canonical(Buffer.from(pathAndQuery).toString('latin1'))
+    const near = prefixLengths
+      .filter((length) => length <= path.length)
+      .map((length) => byPrefix.get(path.slice(0, length)))
+    if (byFragment.size > 0) for (const fragment of new Set(fragmentsOf(path))) near.push(byFragment.get(fragment))
     let best = { octets: -1, allow: true }
     let searched = 0
-    for (const length of prefixLengths) {
-      if (length > path.length) continue
-      for (const rule of byPrefix.get(path.slice(0, length)) ?? []) {
+    for (const filed of near) {
+      for (const rule of filed ?? []) {
         if (rule.octets < best.octets || (rule.octets === best.octets && best.allow)) continue
-        if (rule.pieces.length > 0) searched += path.length - length
+        if (!path.startsWith(rule.prefix)) continue
+        if (rule.pieces.length > 0) searched += path.length - rule.prefix.length
         if (searched > MAX_SEARCHED) return false
         if (matchesAfterPrefix(rule, path)) best = rule
       }
     }
     return best.allow
   }
+}
+
+function rarestFragment({ pieces }: Rule, filed: Map<string, Rule[]>): string | undefined {
+  let rarest: { fragment: string; count: number } | undefined
+  for (const piece of pieces) {
+    for (const fragment of fragmentsOf(piece)) {
+      const count = filed.get(fragment)?.length ?? 0
+      if (count === 0) return fragment
+      if (count < (rarest?.count ?? Infinity)) rarest = { fragment, count }
+    }
+  }
+  return rarest?.fragment
+}
+
+function* fragmentsOf(text: string): Generator<string> {
+  for (let end = FRAGMENT_LENGTH; end <= text.length; end++) yield text.slice(end - FRAGMENT_LENGTH, end)
 }
 
 /** The earliest place for each piece leaves most room for the rest, so one pass decides and nothing backtracks. */
