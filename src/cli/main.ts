@@ -1,56 +1,6 @@
 #!/usr/bin/env node
-// Each command's file loads what is heavy only when the command runs, so that `--help` answers at once.
-import { createRequire } from 'node:module'
-import { Command } from 'commander'
-import { addApprovals } from './approvals.js'
-import { addCa } from './ca.js'
-import { addCheck } from './check.js'
-import { addConsole } from './console.js'
-import { addContracts } from './contracts.js'
-import { addDemo } from './demo.js'
-import { addEnv } from './env.js'
-import { addExplain } from './explain.js'
-import { addGrant } from './grant.js'
-import { addHosts } from './hosts.js'
-import { addInit } from './init.js'
-import { addLedger } from './ledger.js'
-import { addMcp } from './mcp.js'
 import { printable } from './output.js'
-import { addReload } from './reload.js'
-import { addRun } from './run.js'
-import { addServe } from './serve.js'
-import { addStore } from './store.js'
-import { addSuggest } from './suggest.js'
-import { addUser } from './user.js'
-
-const { version, description } = createRequire(import.meta.url)('../../package.json')
-
-const program = new Command('metegate')
-  .description(description)
-  .version(version)
-  .option('-c, --config <file>', 'the config file', process.env.METEGATE_CONFIG ?? 'metegate.yaml')
-  .option('--json', 'print JSON')
-  .configureHelp({ showGlobalOptions: true })
-
-addDemo(program)
-addInit(program)
-addRun(program)
-addEnv(program)
-addServe(program)
-addCheck(program)
-addReload(program)
-addExplain(program)
-addSuggest(program)
-addGrant(program)
-addApprovals(program)
-addContracts(program)
-addUser(program)
-addLedger(program)
-addStore(program)
-addConsole(program)
-addHosts(program)
-addCa(program)
-addMcp(program)
+import { createProgram } from './program.js'
 
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {
   if (error.code !== 'EPIPE') throw error
@@ -58,7 +8,7 @@ process.stdout.on('error', (error: NodeJS.ErrnoException) => {
 })
 
 try {
-  await program.parseAsync()
+  await createProgram().parseAsync()
 } catch (error) {
   const message = error instanceof Error ? error.message : String(error)
   console.error(message.split('\n').map(printable).join('\n'))

@@ -8,6 +8,10 @@ const SECRET_PLACES = ['headers', 'env', 'store', 'notify']
 export const COMMON_VARIABLES = /^(HOME|PATH|PWD|USER|LOGNAME|SHELL|TMPDIR|LANG|TZ|XDG_\w+|\w+_(DIR|PATH|HOST|PORT))$/
 /** A URL with a password, up to its host. */
 export const URL_CREDENTIALS = /[a-z][\w+]*:\/\/[^/@\s]*:[^/@\s]+@/i
+/** `--name=value` in a command, or `name=value` in a query. */
+const ASSIGNMENT = /(?:^--?|[?&])([\w-]+)=([^&#\s]+)/g
+/** A flag whose value follows, unless that is the name of a file. */
+const FLAG = /^--?[\w-]+(?<!file|path|dir|s)$/
 
 export interface Filled {
   data: unknown
@@ -20,8 +24,9 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
   const secrets: Config['secrets'] = { values: [], variables: [] }
   const problems: string[] = []
 
-  const fillText = (template: string, path: string[]): string => {
-    const namedSecret = SECRET_NAME.test(path.at(-1) ?? '') && path[0] !== 'profiles'
+  /** `label` is the key that the text stands under, or in a command the flag before it. */
+  const fillText = (template: string, path: string[], label: string): string => {
+    const namedSecret = SECRET_NAME.test(label) && path[0] !== 'profiles'
     const filled = source.fill(template, path, (variable, value) => {
       const placed = path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(variable)
       if (!(namedSecret || placed || SECRET_NAME.test(variable))) return
@@ -30,12 +35,17 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
     })
     if (namedSecret) secrets.values.push(filled.trim().replace(/^(Bearer|Basic|Token) +/i, ''))
     secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? []))
+    for (const [, name = '', value = ''] of path[0] === 'profiles' ? [] : filled.matchAll(ASSIGNMENT)) {
+      if (SECRET_NAME.test(name)) secrets.values.push(value)
+    }
     return filled
   }
-  const fill = (value: unknown, path: string[]): unknown => {
-    if (Array.isArray(value)) return value.map((item, index) => fill(item, [...path, String(index)]))
+  const fill = (value: unknown, path: string[], label = path.at(-1) ?? ''): unknown => {
+    if (Array.isArray(value)) {
+      return value.map((item, index) => fill(item, [...path, String(index)], FLAG.exec(value[index - 1])?.[0]))
+    }
     try {
-      if (typeof value === 'string') return fillText(value, path)
+      if (typeof value === 'string') return fillText(value, path, label)
       if (typeof value !== 'object' || value === null) return value
       const members = Object.entries(value)
       return Object.fromEntries(members.map(([key, item]) => [source.fill(key, path), fill(item, [...path, key])]))

@@ -5,7 +5,7 @@ export const REDACTED = '[redacted]'
 
 /** Names under which secrets usually travel, in a config or in arguments. */
 export const SECRET_NAME =
-  /passw(or)?d|passphrase|secret|credential|authorization|cookie|(^|[\W_]|api|access|private)(key|token)$/i
+  /passw(or)?d|passphrase|secret|credential|authorization|cookie|(^|[\W_]|api|access|private)(key|token)$|(^|[\W_])auth$/i
 
 /** A shorter value would be found in too much that is not the secret. */
 const MIN_SECRET_LENGTH = 6

@@ -121,6 +121,15 @@ test("a variable's value stays text, and credentials are known as secrets", () =
   expect(config.secrets.variables).toEqual(['K'])
 })
 
+test('a secret written into a command or a URL is known by its flag or its field', () => {
+  const command =
+    '[server, --api-key, first-secret, --token=second-secret, --secret-file, /run/x.txt, --region, eu-west-1]'
+  const { secrets } = load(
+    `tools:\n  a: { command: ${command} }\n  b: { url: "http://127.0.0.1:1/?v=2026-07&api_key=third-secret" }`,
+  )
+  expect(secrets.values).toEqual(['first-secret', 'second-secret', 'third-secret'])
+})
+
 test('state is kept away from the config unless the config says where', () => {
   expect(load('', { XDG_STATE_HOME: '/home/x/state' }).state).toMatch(/^\/home\/x\/state\/metegate\//)
   expect(load('state: ./here').state).toBe(join(dir, 'here'))

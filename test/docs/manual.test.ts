@@ -1,0 +1,94 @@
+import { generateKeyPairSync } from 'node:crypto'
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { afterAll, expect, test } from 'vitest'
+import { parse, stringify } from 'yaml'
+import { createProgram } from '#metegate/cli/program'
+import { configSchema } from '#metegate/config/config'
+import { loadConfig } from '#metegate/config/load'
+import { CATALOGUE } from '#metegate/grants/refusal'
+import { run, scratchDir } from '../support/gateway.js'
+
+const inside = (dir) => readdirSync(dir, { recursive: true }).map((name) => join(dir, name))
+const pages = [...readdirSync('.'), ...inside('docs'), ...inside('examples')].filter((name) => name.endsWith('.md'))
+const read = (page) => readFileSync(page, 'utf8')
+const found = (pattern) => pages.flatMap((page) => [...read(page).matchAll(pattern)].map(([, text]) => [page, text]))
+
+const dir = scratchDir()
+afterAll(() => rmSync(dir, { recursive: true }))
+
+/** What a page leaves to the reader: variables, certificates, and round a part of a site, the rest of it. */
+async function supply(text) {
+  const key = generateKeyPairSync('ed25519').privateKey.export({ type: 'pkcs8', format: 'pem' })
+  const special = { BOT_KEY: key, DATABASE_URL: 'postgres://db.example/metegate' }
+  for (const [, name] of text.matchAll(/cert_file: (\S+)\.pem/g)) {
+    mkdirSync(dirname(join(dir, name)), { recursive: true })
+    const pair = ['-newkey', 'ed25519', '-nodes', '-subj', '/CN=test', '-out', `${name}.pem`, '-keyout', `${name}.key`]
+    await run('openssl', ['req', '-x509', ...pair], { cwd: dir })
+  }
+  const data = parse(text)
+  const site = { listen: 8080, origin: 'http://127.0.0.1:3000', ...data }
+  const profiles = Object.fromEntries(
+    (data.anonymous ?? []).map(({ profile }) => [profile, { allow: { all: { paths: ['/'] } } }]),
+  )
+  writeFileSync(join(dir, 'metegate.yaml'), 'anonymous' in data ? stringify({ sites: { site }, profiles }) : text)
+  return Object.fromEntries(
+    [...text.matchAll(/\$\{(\w+)\}/g)].map(([, name]) => [name, special[name] ?? 'https://value.example/long']),
+  )
+}
+
+test.each(found(/^```yaml\n(.*?)^```/gms))('a config in %s loads', async (_, text) => {
+  const env = await supply(text)
+  expect(() => loadConfig(join(dir, 'metegate.yaml'), env)).not.toThrow()
+})
+
+test.each(found(/^(?: {4}|\$ )?metegate ([^#>|\n]+)/gm))(
+  '%s: `metegate %s` is a command, with options that it has',
+  async (_, line) => {
+    const program = createProgram()
+    const reached = []
+    const disarm = (command) => {
+      command.exitOverride().action(() => reached.push(command.name()))
+      command.commands.forEach(disarm)
+    }
+    program.commands.forEach(disarm)
+    const words = [...line.matchAll(/'([^']*)'|"([^"]*)"|(\S+)/g)].map((word) => word[1] ?? word[2] ?? word[3])
+    await program.exitOverride().parseAsync(words, { from: 'user' })
+    expect(reached).toHaveLength(1)
+  },
+)
+
+test('every link within the project leads somewhere', () => {
+  const slugs = (page) =>
+    [...read(page).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-'),
+    )
+  const broken = found(/\]\((?!https?:)([^)]+)\)/g).filter(([page, link]) => {
+    const [path, anchor] = link.split('#')
+    const target = path === '' ? page : join(dirname(page), path)
+    return !existsSync(target) || (anchor !== undefined && !slugs(target).includes(anchor))
+  })
+  expect(broken).toEqual([])
+})
+
+test('the references list every refusal, key of the config and command', () => {
+  const missing = (page, texts) => texts.filter((text) => !read(page).includes(text))
+  const refusals = Object.entries(CATALOGUE).map(([code, { status }]) => `| ${status} | \`${code}\``)
+  expect(missing('docs/refusals.md', refusals)).toEqual([])
+  expect(
+    missing(
+      'docs/config.md',
+      Object.keys(configSchema.shape).map((key) => `\`${key}\``),
+    ),
+  ).toEqual([])
+  const commands = createProgram().commands.flatMap((command) => [command, ...command.commands])
+  expect(
+    missing(
+      'docs/commands.md',
+      commands.map((command) => `\`${command.name()}`),
+    ),
+  ).toEqual([])
+})
