@@ -1,6 +1,8 @@
 import { createHmac } from 'node:crypto'
 import { type Entry, entryId, placeOf, type Recorded } from './entry.js'
 
+const ENTRY_START = '{"time":"'
+
 /** The end of a chain: how many entries it has, and the MAC that vouches for all of them. */
 export interface Head {
   chain: number
@@ -49,4 +51,18 @@ export function entriesOf(block: Block): Recorded[] {
   const entries: Omit<Recorded, 'id'>[] = JSON.parse(block.body)
   const first = block.seq - block.count + 1
   return entries.map((entry, index) => ({ id: entryId(block.chain, first + index), ...entry }))
+}
+
+/** The entries whose JSON holds all of `needles`, and maybe others. Looking for text is far quicker than parsing it. */
+export function entriesHolding(block: Block, needles: string[]): Recorded[] {
+  const holds = (text: string): boolean => needles.every((needle) => text.includes(needle))
+  if (!holds(block.body)) return []
+  if (needles.length === 0 || block.body.includes(',"time":"')) return entriesOf(block)
+  // Every entry has its time first, then. If arguments mimic the start of one, there are too many pieces.
+  const pieces = block.body.slice(`[${ENTRY_START}`.length, -1).split(`,${ENTRY_START}`)
+  if (pieces.length !== block.count) return entriesOf(block)
+  const first = block.seq - block.count + 1
+  return pieces.flatMap((piece, index) =>
+    holds(piece) ? { id: entryId(block.chain, first + index), ...JSON.parse(ENTRY_START + piece) } : [],
+  )
 }

@@ -1,4 +1,4 @@
-import { entriesOf, positionsOf } from '../ledger/chain.js'
+import { entriesHolding, positionsOf } from '../ledger/chain.js'
 import { entryId, type Filter, matches, placeOf, type Recorded, SEARCHABLE } from '../ledger/entry.js'
 import { segmentTest } from '../ledger/segment.js'
 import type { Direction, Reader } from './reader.js'
@@ -81,9 +81,7 @@ async function* searchChain(
   const blockEnd = (await reader.head(chain, upTo))?.seq ?? upTo
   for await (const [low, high] of stretches(reader, chain, after, blockEnd, filter, direction)) {
     for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, blockEnd), direction)) {
-      // Looking for the text is many times quicker than parsing it.
-      const mayHold = block.time >= (filter.since ?? 0) && needles.every((needle) => block.body.includes(needle))
-      const entries = (mayHold ? entriesOf(block) : []).filter((entry) => {
+      const entries = (block.time >= (filter.since ?? 0) ? entriesHolding(block, needles) : []).filter((entry) => {
         const { seq } = placeOf(entry.id)
         return seq > after && seq <= upTo && matches(entry, filter)
       })
