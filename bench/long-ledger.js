@@ -59,8 +59,9 @@ async function fill(file, entries, grantCount) {
   const passage = { gone: false, cut() {}, forward: async () => ({ sent: 'yes', status: 200 }) }
 
   const callers = []
+  let last
   for (let sent = 0; round < rounds; round++) {
-    while (callers.length < Math.min(grantCount, WORKING_GRANTS + (grantCount * (round + 1)) / rounds)) {
+    while (callers.length < Math.max(WORKING_GRANTS, (grantCount * (round + 1)) / rounds)) {
       const holder = { agent: `agent-${(callers.length / 5) % AGENTS}`, task: `task-${callers.length}` }
       const root = await gate.identify((await gate.issuing.issue({ profile: 'job', by: 'bench', ...holder })).token)
       const children = await Promise.all(Array.from({ length: 4 }, () => gate.issuing.delegate(root.grant, {}, {})))
@@ -70,9 +71,13 @@ async function fill(file, entries, grantCount) {
     const passing = Array.from({ length: AT_ONCE }, (_, index) =>
       gate.pass(working[(index + round) % WORKING_GRANTS], operations[sent++ % operations.length], passage),
     )
-    await Promise.all([...passing, gate.pass(working[round % WORKING_GRANTS], stray, passage)])
+    // One round is judged while the one before is being written.
+    const next = Promise.all([...passing, gate.pass(working[round % WORKING_GRANTS], stray, passage)])
+    await last
+    last = next
     if (round % 10 === 0) await monitor.tally.save()
   }
+  await last
   await gate.close(0)
   await monitor.close()
   await storage.close()

@@ -2,8 +2,6 @@ import type { Command } from 'commander'
 import type { Amounts } from '../grants/amount.js'
 import { printable } from '../ledger/printable.js'
 
-export { printable }
-
 /** The options that every command takes. */
 export interface Globals {
   config: string

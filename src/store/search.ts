@@ -106,8 +106,11 @@ async function* stretches(
   const mayHold = segmentTest(filter)
   if (direction === 'backward') yield [indexed, upTo]
   for await (const segment of reader.segments(chain, after, indexed, direction)) {
-    const inTime = segment.last_time >= (filter.since ?? 0) && segment.first_time <= (filter.until ?? Infinity)
-    if (segment.first_seq <= upTo && inTime && mayHold(segment.bloom)) yield [segment.first_seq - 1, segment.last_seq]
+    const [early, late] = [segment.last_time < (filter.since ?? 0), segment.first_time > (filter.until ?? Infinity)]
+    // A chain's time never runs backwards, so all that follows in this direction is further out still.
+    if (direction === 'forward' ? late : early) break
+    if (segment.first_seq <= upTo && !early && !late && mayHold(segment.bloom))
+      yield [segment.first_seq - 1, segment.last_seq]
   }
   if (direction === 'forward') yield [indexed, upTo]
 }

@@ -1,6 +1,6 @@
 import { stringify } from 'yaml'
 import { escapeVariables } from '../../config/source.js'
-import { printable } from '../output.js'
+import { printable } from '../../ledger/printable.js'
 import type { Proposal } from './classes.js'
 import type { Preset } from './presets.js'
 import type { Launch } from './servers.js'
