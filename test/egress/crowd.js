@@ -8,7 +8,9 @@ const INTERVAL_MS = 50
 
 /** Every agent, each with a grant and a connection of its own, reads the same pages, starting at different ones. */
 export async function crowd({ agents: count, nodes, store }) {
-  const web = await startWeb({ site: { interval: `${INTERVAL_MS}ms`, max_wait: '3m' } }, { store, nodes })
+  // On a starved machine the gateway would rightly shed load, which is not what is being looked at here.
+  const config = { overload: { lag: '1m' } }
+  const web = await startWeb({ site: { interval: `${INTERVAL_MS}ms`, max_wait: '3m' } }, { store, nodes, config })
   try {
     const { site } = web.sites
     site.handle = (req, res) => html(res, page(req.url))
@@ -45,8 +47,10 @@ async function readAll(gateway, token, site, firstPage) {
   let right = 0
   for (const step of range(PAGES)) {
     const index = (firstPage + step) % PAGES
-    const { body } = await connection.request({ method: 'GET', path: `${site.url}/${index}`, headers })
-    if ((await body.text()) === EXPECTED[index]) right++
+    const { statusCode, body } = await connection.request({ method: 'GET', path: `${site.url}/${index}`, headers })
+    const text = await body.text()
+    if (statusCode !== 200) throw new Error(`page ${index} answered ${statusCode}: ${text}`)
+    if (text === EXPECTED[index]) right++
   }
   await connection.close()
   return right
