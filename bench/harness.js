@@ -143,7 +143,7 @@ export class Bench {
     const { requests, elapsed, p50Ms, p99Ms, errors, non2xx } = await (contender.load?.(seconds) ??
       this.wrk(contender, seconds))
     const cpuUs = ((cpuSeconds(pid) - cpuBefore) * 1e6) / requests
-    if (errors > 0 || (refused ? requests - non2xx : non2xx) > 0) {
+    if (requests === 0 || errors > 0 || (refused ? requests - non2xx : non2xx) > 0) {
       throw new Error(`${name}: ${errors} socket errors and ${non2xx} refusals in ${requests} replies`)
     }
     if (gateway !== undefined && !refused) {

@@ -29,7 +29,7 @@ export async function startWithLedger(bench, entries, grantCount) {
     },
   })
   await gateway.stop()
-  const grants = await fill(gateway.file, entries, grantCount)
+  const grants = await fill(gateway.file, entries, Math.max(grantCount, WORKING_GRANTS))
   await gateway.start()
   return { gateway, grants }
 }
