@@ -2,7 +2,17 @@ import { createHash } from 'node:crypto'
 import { existsSync, readFileSync, realpathSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { basename, dirname, join, resolve } from 'node:path'
-import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, visit, type YAMLError } from 'yaml'
+import {
+  type Document,
+  isMap,
+  isNode,
+  isScalar,
+  LineCounter,
+  type Node,
+  parseDocument,
+  visit,
+  type YAMLError,
+} from 'yaml'
 
 export type Environment = Record<string, string | undefined>
 
@@ -10,6 +20,8 @@ export type Environment = Record<string, string | undefined>
 export class ConfigError extends Error {}
 
 const MAX_CONFIG_BYTES = 8 * 2 ** 20
+/** Uses of one anchor, those through other anchors included. */
+const MAX_ALIASES = 10_000
 const VARIABLE = /\$(\$?)\{([A-Za-z_]\w*)\}/g
 
 /** A config file as YAML, which knows the line of each value. It is light to load, for commands that need little. */
@@ -32,10 +44,13 @@ export class ConfigSource {
     this.document = parseDocument(this.text, options)
     const [error] = [...this.document.errors, ...this.document.warnings]
     if (error !== undefined) throw new ConfigError(`${shownAs}:${this.lineAt(error.pos[0])}: ${this.explain(error)}`)
+    const anchors = new Map<string | undefined, Node>()
     visit(this.document, {
-      Map: (_, { items }) => {
+      Seq: (_, node) => void anchors.set(node.anchor, node),
+      Map: (_, node) => {
+        anchors.set(node.anchor, node)
         const seen = new Set<unknown>()
-        for (const key of items.map((pair) => pair.key).filter(isScalar)) {
+        for (const key of node.items.map((pair) => pair.key).filter(isScalar)) {
           if (seen.has(key.value)) {
             const cause = `the key "${key.source}" is repeated; keys must be unique`
             throw new ConfigError(`${shownAs}:${this.lineAt(key.range?.[0] ?? 0)}: ${cause}`)
@@ -44,11 +59,12 @@ export class ConfigSource {
         }
       },
       Scalar(_, node) {
+        anchors.set(node.anchor, node)
         // What a double would change stays as it was typed: 0.10000000000000000001, 0755, 1.10.
         if (typeof node.value === 'number' && String(node.value) !== node.source) node.value = node.source
       },
       Alias: (_, node, above) => {
-        const anchored = node.resolve(this.document)
+        const anchored = anchors.get(node.source)
         if (anchored !== undefined && !above.includes(anchored)) return
         const cause =
           anchored === undefined ? 'names no anchor; put text that starts with "*" in quotes' : 'contains itself'
@@ -63,7 +79,7 @@ export class ConfigSource {
 
   /** The data, before variables are filled in. A section left empty counts as absent. */
   data(isSection: (key: string) => boolean = () => true): Record<string, unknown> {
-    const data: unknown = this.document.toJS() ?? {}
+    const data = this.expanded() ?? {}
     if (typeof data !== 'object' || Array.isArray(data))
       throw new ConfigError(this.at([], 'expected a mapping of keys'))
     return Object.fromEntries(Object.entries(data ?? {}).filter(([key, value]) => value !== null || !isSection(key)))
@@ -119,6 +135,15 @@ export class ConfigSource {
       ? parent.items.find(({ key }) => isScalar(key) && String(key.value) === last)?.key
       : this.document.getIn(path, true)
     return isNode(node) && node.range ? this.lineAt(node.range[0]) : this.lineOf(path.slice(0, -1))
+  }
+
+  private expanded(): unknown {
+    try {
+      return this.document.toJS({ maxAliasCount: MAX_ALIASES })
+    } catch (error) {
+      if (!(error instanceof ReferenceError)) throw error
+      throw new ConfigError(this.at([], `an anchor is used more than ${MAX_ALIASES} times, which is the limit`))
+    }
   }
 
   private lineAt(offset: number): number {

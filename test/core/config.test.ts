@@ -94,6 +94,14 @@ test.each([
   expect(() => load(text)).toThrow(cause)
 })
 
+test('a thousand hosts can share an anchor, but aliases of aliases cannot multiply without end', () => {
+  const hosts = Array.from({ length: 1000 }, (_, n) => `    h${n}.test: *slow\n`).join('')
+  const { egress } = load(`egress:\n  hosts:\n    first.test: &slow { interval: 2s }\n${hosts}`)
+  expect(egress.hosts.get('h999.test').interval).toBe(2000)
+  const levels = Array.from({ length: 9 }, (_, n) => `l${n + 1}: &l${n + 1} [${Array(10).fill(`*l${n}`).join(', ')}]\n`)
+  expect(() => load(`l0: &l0 x\n${levels.join('')}`)).toThrow('an anchor is used more than 10000 times')
+})
+
 test('amounts are kept digit for digit, and allowances in their order with the defaults of their class', () => {
   const text = profile(
     'allow:',
