@@ -59,7 +59,7 @@ async function prepare(client: pg.ClientBase, timeoutMs: number): Promise<void> 
 }
 
 /** If `work` throws, the connection is closed, which ends whatever it had begun. */
-export async function withConnection<R>(pool: pg.Pool, work: (connection: Connection) => Promise<R>): Promise<R> {
+export async function withConnection<R>(pool: pg.Pool, work: (client: pg.PoolClient) => Promise<R>): Promise<R> {
   const client = await pool.connect()
   try {
     const result = await work(client)

@@ -1,4 +1,5 @@
 // The two round trips of a commit: lock and read, then write.
+import type pg from 'pg'
 import type { Commit } from '../batch.js'
 import { type Connection, NOW } from './database.js'
 
@@ -58,36 +59,27 @@ export async function readRows(connection: Connection, keys: string[]): Promise<
 }
 
 export async function beginAndLock(
-  connection: Connection,
+  client: pg.PoolClient,
   keys: string[],
   chain: number,
   owner: string,
 ): Promise<Locked> {
+  sendTogether(client)
   const [, , fence, rows] = await Promise.all([
-    connection.query('BEGIN'),
-    connection.query({ name: 'lock', text: LOCK, values: [keys] }),
-    connection.query({ name: 'fence', text: FENCE, values: [chain, owner] }),
-    readRows(connection, keys),
+    client.query('BEGIN'),
+    client.query({ name: 'lock', text: LOCK, values: [keys] }),
+    client.query({ name: 'fence', text: FENCE, values: [chain, owner] }),
+    readRows(client, keys),
   ])
   return { rows, fence: fence.rows[0] }
 }
 
 /** `absent` are the locked keys that had no row. If a write fails, the COMMIT behind it rolls back. */
 export async function writeAndCommit(
-  connection: Connection,
-  commit: Commit,
+  client: pg.PoolClient,
+  { rows, block, segments }: Commit,
   absent: string[],
   announced: string[],
-): Promise<void> {
-  await Promise.all([write(connection, commit, absent, announced), connection.query('COMMIT')])
-}
-
-/** Sends all its statements before it first waits. */
-export async function write(
-  connection: Connection,
-  { rows, block, segments }: Commit,
-  absent: string[] = [],
-  announced: string[] = [],
 ): Promise<void> {
   const kept = rows.filter(([, value]) => value !== null)
   const removed = new Set([...absent, ...rows.map(([key]) => key)])
@@ -100,10 +92,18 @@ export async function write(
     ...[block?.chain, block?.seq, block?.count, block?.time, block?.mac, block?.body],
     announced,
   ]
+  sendTogether(client)
   await Promise.all([
-    connection.query({ name: 'write', text: WRITE, values }),
+    client.query({ name: 'write', text: WRITE, values }),
     ...segments.map(({ chain, first_seq, last_seq, first_time, last_time, bloom, open }) =>
-      connection.query(ADD_SEGMENT, [chain, first_seq, last_seq, first_time, last_time, bloom, open]),
+      client.query(ADD_SEGMENT, [chain, first_seq, last_seq, first_time, last_time, bloom, open]),
     ),
+    client.query('COMMIT'),
   ])
+}
+
+/** The queries that follow in this turn leave in one write, which wakes the server once. */
+function sendTogether({ connection: { stream } }: pg.PoolClient): void {
+  stream.cork()
+  queueMicrotask(() => stream.uncork())
 }

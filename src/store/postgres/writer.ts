@@ -7,7 +7,7 @@ import { Journal } from '../journal.js'
 import type { Reader } from '../reader.js'
 import { type Keeper, type Key, StoreUnavailable, type Transactor, type Tx, type Urgency } from '../store.js'
 import type { Clock } from './clock.js'
-import { asUnavailable, type Connection, withConnection } from './database.js'
+import { asUnavailable, withConnection } from './database.js'
 import type { Lease } from './lease.js'
 import { Round } from './round.js'
 import { beginAndLock, storable, writeAndCommit } from './statements.js'
@@ -123,7 +123,7 @@ export class Writer implements Transactor {
     this.working = undefined
   }
 
-  private async commit(connection: Connection, round: Round): Promise<void> {
+  private async commit(connection: pg.PoolClient, round: Round): Promise<void> {
     const { journal, options } = this
     if (journal === undefined) throw new Error('the chain is not open')
     const keys = [...round.keys]
