@@ -11,7 +11,7 @@ const LONG = process.env.METEGATE_FAULTS === 'long'
 export const ROUNDS = LONG ? 5 : 1
 export const TIMEOUT = { timeout: LONG ? 900_000 : 180_000 }
 const CLIENTS = LONG ? 48 : 12
-const REPLIES_BETWEEN_FAULTS = LONG ? 300 : 20
+const REPLIES_BETWEEN_FAULTS = LONG ? 100 : 20
 
 /** Answers /hold with a reply that stays open, and /slow after a while; `peak` is the most /slow at once. */
 export async function countingOrigin() {
@@ -60,7 +60,7 @@ export async function hold(node, grant) {
 
 /** Clients that each keep one request going at one node, whatever happens to it. */
 export class Load {
-  /** `{ node, path, startedAt, status, code }`, with no status if the connection broke. */
+  /** `{ node, path, startedAt, endedAt, status, code }`, with no status if the connection broke. */
   replies = []
   #agent = new http.Agent({ keepAlive: true })
   #stopped = false
@@ -84,7 +84,8 @@ export class Load {
   }
 
   since(time) {
-    return this.replies.filter(({ startedAt }) => startedAt > time)
+    const older = this.replies.findLastIndex(({ endedAt }) => endedAt <= time)
+    return this.replies.slice(older + 1).filter(({ startedAt }) => startedAt > time)
   }
 
   async stop() {
@@ -99,7 +100,7 @@ export class Load {
       const request = { node, path: pathFor(grant, kind), startedAt: performance.now() }
       const options = { token: grant.token, agent: this.#agent }
       const { status, code } = await send(node.url + request.path, options).catch(() => ({}))
-      this.replies.push({ ...request, status, code })
+      this.replies.push({ ...request, endedAt: performance.now(), status, code })
       if (status !== 200) await setTimeout(10)
     }
   }

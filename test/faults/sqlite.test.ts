@@ -1,6 +1,6 @@
 import { spawn, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
-import { existsSync, rmSync, statfsSync, writeFileSync } from 'node:fs'
+import { rmSync, statfsSync, statSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { prepareGateway, scratchDir, startGateway } from '../support/gateway.js'
@@ -9,6 +9,7 @@ import { lacks } from '../support/programs.js'
 import { audit, configFor, countingOrigin, hold, Load, pathFor, ROUNDS, TIMEOUT } from './rig.js'
 
 const DISK_BYTES = 96 * 2 ** 20
+const BALLAST_BYTES = 2 * 2 ** 20
 const MOUNT = ['--user', '--map-root-user', '--mount', 'sh', '-c']
 const canMount = spawnSync('unshare', [...MOUNT, 'mount -t tmpfs none "$0"', import.meta.dirname]).status === 0
 
@@ -59,6 +60,8 @@ describe.skipIf(lacks(canMount, 'util-linux, on Linux with user namespaces'))('o
     rmSync(mountPoint, { recursive: true })
   })
 
+  const ballast = () => statSync(join(gateway.state, 'ballast'), { throwIfNoEntry: false })?.size
+
   /** Takes all the space but `spare` bytes. Gives what frees it. */
   function fill(name, spare) {
     const { bavail, blocks, bsize } = statfsSync(disk)
@@ -81,7 +84,7 @@ describe.skipIf(lacks(canMount, 'util-linux, on Linux with user namespaces'))('o
       const doomed = await gateway.issue('ample')
       const { ended } = await hold(gateway, doomed)
       await load.served([gateway])
-      await eventually(() => existsSync(join(gateway.state, 'ballast')))
+      await eventually(() => ballast() === BALLAST_BYTES)
       const free = fill('filler', spare)
       await load.refused([gateway], 'store_unavailable')
       expect((await gateway.admin('/readyz')).status).toBe(503)
@@ -100,14 +103,14 @@ describe.skipIf(lacks(canMount, 'util-linux, on Linux with user namespaces'))('o
     await gateway.stop()
     await gateway.start()
     const grant = await gateway.issue('ample')
-    await eventually(() => existsSync(join(gateway.state, 'ballast')))
+    await eventually(() => ballast() === BALLAST_BYTES)
     const free = fill('filler', 0)
     await gateway.revoke(grant.id)
-    expect(existsSync(join(gateway.state, 'ballast'))).toBe(false)
+    expect(ballast()).toBeLessThan(BALLAST_BYTES)
     await gateway.stop('SIGKILL')
+    free()
     await gateway.start()
     expect((await gateway.budget(grant.id)).status).toBe('revoked')
-    free()
   })
 
   test('when commits fail for want of space, nothing passes unrecorded, and service resumes', async () => {

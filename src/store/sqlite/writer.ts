@@ -3,7 +3,7 @@ import { parentPort, workerData } from 'node:worker_threads'
 import type { Commit } from '../batch.js'
 import type { RowPlan } from './backlog.js'
 import { databasePath, openForWriting } from './database.js'
-import { dropBallast, layBallast, roomIn } from './disk.js'
+import { layBallast, roomIn, shedBallast } from './disk.js'
 
 export type Order = (Commit & RowPlan) | { dropBefore: number } | 'close'
 
@@ -49,10 +49,16 @@ function attempt(work: () => unknown): string | null {
   }
 }
 
-function commitOrFail(order: Commit & RowPlan): string | null {
-  const failure = attempt(() => commit(order))
-  // A commit that found the disk full was rolled back whole, so it can be tried again.
-  return failure !== null && roomIn(stateDir) < 0 && dropBallast(stateDir) ? attempt(() => commit(order)) : failure
+/** A commit that finds the disk full is rolled back whole, so it can be tried again with more room. */
+function commitOrShed(order: Commit & RowPlan): void {
+  for (;;) {
+    try {
+      commit(order)
+      return
+    } catch (error) {
+      if (roomIn(stateDir) >= 0 || !shedBallast(stateDir)) throw error
+    }
+  }
 }
 
 function report(failure?: string | null): void {
@@ -69,6 +75,6 @@ parentPort?.on('message', (order: Order) => {
     attempt(() => layBallast(stateDir))
     report()
   } else {
-    report(commitOrFail(order))
+    report(attempt(() => commitOrShed(order)))
   }
 })
