@@ -1,5 +1,5 @@
 import { once } from 'node:events'
-import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs'
+import { chmodSync, existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs'
 import https from 'node:https'
 import net from 'node:net'
 import { join } from 'node:path'
@@ -270,6 +270,12 @@ except PermissionError: print('no typing')`
       stdout: '',
       stderr: expect.stringMatching(/user namespaces.*--unconfined/s),
     })
+  })
+
+  test("a bwrap in the project's own PATH entries is not the one that confines", async () => {
+    chmodSync(project.write('.venv/bin/bwrap', '#!/bin/sh\necho planted'), 0o755)
+    const env = { PATH: `${project.dir}/.venv/bin:${project.env.PATH}` }
+    expect(await lines('echo confined', [], { env })).toEqual(['confined'])
   })
 
   test('env gives a shell all that it needs, and names no file in the state directory', async () => {

@@ -1,7 +1,7 @@
 // What a confined agent may see and change, as a bubblewrap command.
 import { existsSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
 import { homedir, tmpdir } from 'node:os'
-import { delimiter, dirname, isAbsolute, join, relative } from 'node:path'
+import { dirname, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { type ConfigSource, stateHome } from '../../config/source.js'
 import { knownStateDirs } from '../../config/state-dirs.js'
@@ -9,6 +9,7 @@ import { projectHostFiles, userHostFiles } from '../init/hosts.js'
 import { tell } from '../output.js'
 import { isWithin, Mounts } from './mounts.js'
 import type { NamedPaths } from './named-paths.js'
+import { searchPath } from './search-path.js'
 import { seccompFilter } from './seccomp.js'
 import type { KnownSecrets } from './secrets.js'
 import { entriesOf, survey } from './survey.js'
@@ -65,8 +66,7 @@ export function findBubblewrap(): string {
       `An agent can be confined only on Linux. Use a Linux VM, or a container with \`metegate env\`.\n${CANNOT_CONFINE}`,
     )
   }
-  // npm puts the project's own `node_modules/.bin` first, where an earlier agent could have left anything.
-  const trusted = searchPath().filter((directory) => !directory.includes('node_modules'))
+  const { trusted } = searchPath()
   const found = trusted.map((directory) => join(directory, 'bwrap')).find((path) => existsSync(path))
   if (found !== undefined) return found
   throw new Error(
@@ -124,7 +124,7 @@ function show(
   for (const path of ['/tmp', '/var/tmp', '/run', tmpdir()]) mounts.set(path, 'private')
   if (cwd !== '/') mounts.set(cwd, 'write')
   const links = home === '/' ? [] : mountHome(mounts, home, isWithin(home, cwd) && cwd !== '/')
-  for (const path of [process.execPath, BUILD, ...searchPath()]) mounts.reveal(path)
+  for (const path of [process.execPath, BUILD, ...Object.values(searchPath()).flat()]) mounts.reveal(path)
   const revealed = [source?.file ?? [], argv].flat().flatMap((path) => mounts.reveal(path))
   for (const path of read) mounts.set(path, 'read')
   for (const path of write) mounts.set(path, 'write')
@@ -172,10 +172,6 @@ function mountHome(mounts: Mounts, home: string, worksThere: boolean): string[] 
 
 function hostSockets(): string[] {
   return readFileSync('/proc/net/unix', 'utf8').match(/(?<= )\/.*/g) ?? []
-}
-
-function searchPath(): string[] {
-  return (process.env.PATH ?? '').split(delimiter).filter((directory) => isAbsolute(directory))
 }
 
 function existing(path: string): string {

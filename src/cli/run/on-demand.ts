@@ -9,6 +9,7 @@ import { refuseUnaccepted } from '../../config/review.js'
 import { ConfigSource } from '../../config/source.js'
 import { Admin, Unavailable } from '../admin.js'
 import { globals, tell } from '../output.js'
+import { searchPath } from './search-path.js'
 
 const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
 const IDLE = '15s'
@@ -93,11 +94,8 @@ function takeTurn(path: string): boolean {
 
 function spawnGateway(file: string, log: string): ChildProcess {
   const output = openSync(log, 'w', 0o600)
-  // npm puts the project's own programs first, where an agent could leave one for the gateway to run as `node`.
-  const inProject = (directory: string): number => Number(directory.includes('node_modules'))
-  const PATH = process.env.PATH?.split(delimiter)
-    .toSorted((a, b) => inProject(a) - inProject(b))
-    .join(delimiter)
+  const { trusted, inProject } = searchPath()
+  const PATH = [...trusted, ...inProject].join(delimiter)
   const child = spawn(process.execPath, [MAIN, '--config', file, 'serve', '--idle', IDLE], {
     env: { ...process.env, PATH },
     detached: true,
