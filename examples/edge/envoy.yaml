@@ -13,6 +13,8 @@ static_resources:
                 common_http_protocol_options:
                   headers_with_underscores_action: DROP_HEADER
                 route_config:
+                  request_headers_to_remove:
+                    [forwarded, x-forwarded-host, x-forwarded-prefix, x-real-ip, x-original-url, x-rewrite-url]
                   virtual_hosts:
                     - name: site
                       domains: ["*"]

@@ -6,16 +6,21 @@ http:
       rule: PathRegexp(`^/(\.metegate/(token|revoke|device)$|\.well-known/oauth-(protected-resource|authorization-server))`)
       priority: 3
       service: metegate
+    # Traefik cannot turn the check's answer to a CORS preflight into a success. These allow any page and no cookies.
+    preflights:
+      rule: Method(`OPTIONS`) && HeaderRegexp(`Origin`, `.`) && HeaderRegexp(`Access-Control-Request-Method`, `.`)
+      priority: 3
+      service: metegate
     # Traefik cannot copy a header of the check into the reply, so `private` goes by the request's credentials.
     contracts:
       rule: HeaderRegexp(`Authorization`, `.`) || HeaderRegexp(`Metegate-Authorization`, `.`) || HeaderRegexp(`Signature-Agent`, `.`)
       priority: 2
-      middlewares: [check, hide-token, private]
+      middlewares: [check, strip, private]
       service: origin
     others:
       rule: PathPrefix(`/`)
       priority: 1
-      middlewares: [check]
+      middlewares: [check, strip]
       service: origin
 
   middlewares:
@@ -26,9 +31,14 @@ http:
         authResponseHeaders: [Authorization]
         # Removes every header of the client's that matches, then copies those of the check.
         authResponseHeadersRegex: (?i)^Metegate[-_](Contract|Workload|Subject|Purpose)$
-    hide-token:
+    strip:
       headers:
-        customRequestHeaders: { Metegate-Authorization: "" }
+        customRequestHeaders:
+          Metegate-Authorization: ""
+          Forwarded: ""
+          X-Forwarded-Prefix: ""
+          X-Original-URL: ""
+          X-Rewrite-URL: ""
     private:
       headers:
         customResponseHeaders: { Cache-Control: private }

@@ -14,6 +14,10 @@ import { answer, startSites } from './support.js'
 const EXAMPLES = fileURLToPath(new URL('../../examples/edge/', import.meta.url))
 /** An origin's 404 makes nginx redirect internally, and so ask the check a second time. */
 const FALLBACK = 'proxy_intercept_errors on; error_page 404 = /docs/fallback; error_page 403'
+const FORGEABLE = [
+  ...['metegate-contract', 'metegate-purpose', 'metegate_workload', 'x-original-url', 'x-rewrite-url', 'x-real-ip'],
+  ...['forwarded', 'x-forwarded-for', 'x-forwarded-host', 'x-forwarded-proto', 'x-forwarded-prefix'],
+]
 
 /** Each gives the arguments that run its program on a recipe, on loopback and with no port of its own. */
 const PROGRAMS = {
@@ -113,7 +117,7 @@ for (const [index, { program, recipe }] of RECIPES.entries()) {
 
     test('the origin learns the contract, and sees neither the token nor a forgery', async () => {
       const { id, token } = await site.contract()
-      const forged = { 'metegate-contract': 'forged', 'metegate-purpose': 'forged', metegate_workload: 'forged' }
+      const forged = Object.fromEntries(FORGEABLE.map((name) => [name, 'forged']))
       const reply = await site.send('/docs/a%2Fb?reply-cache-control=max-age=60', { token, headers: forged })
       expect([reply.text, reply.headers['cache-control']]).toEqual(['ok', expect.stringContaining('private')])
       if (program !== 'traefik') expect(reply.headers.ratelimit).toContain('r=99')
@@ -147,6 +151,19 @@ for (const [index, { program, recipe }] of RECIPES.entries()) {
       expect((await site.send('/.metegate/check', { token, headers })).status).toBeGreaterThanOrEqual(400)
     })
 
+    test('a preflight without a contract is answered, and never reaches the origin', async () => {
+      const asking = { 'access-control-request-method': 'PUT', 'access-control-request-headers': 'authorization' }
+      const headers = { origin: 'https://app.example', ...asking, 'x-http-method-override': 'DELETE' }
+      const reply = await site.send('/docs/asked', { method: 'OPTIONS', headers })
+      expect(seen().url).not.toBe('/docs/asked')
+      expect(reply.status).toBe(204)
+      expect(reply.headers).toMatchObject({
+        'access-control-allow-origin': '*',
+        'access-control-allow-methods': 'PUT',
+        'access-control-allow-headers': 'authorization',
+      })
+    })
+
     test('a WebSocket handshake is a write', async () => {
       const connect = ({ token }) =>
         new WebSocket(`ws://127.0.0.1:${ports[index]}/docs/live`, { headers: { authorization: `Bearer ${token}` } })
@@ -175,6 +192,16 @@ test("Envoy's way of asking is read, and no other", async () => {
   const headers = { 'x-forwarded-uri': '/docs/a', 'x-forwarded-method': 'GET' }
   expect((await site.send('/.metegate/check/admin', { token, headers })).code).toBe('out_of_scope')
   expect((await site.send('/.metegate/check/docs/a', { token, headers, method: 'PUT' })).code).toBe('out_of_scope')
+})
+
+test('one request id is good for no more checks than nginx can make, and the check has one path', async () => {
+  const site = gateway.site('edge0')
+  const { id, token } = await site.contract()
+  const headers = { 'x-forwarded-uri': '/docs/a', 'x-forwarded-method': 'GET', 'x-request-id': 'the-same' }
+  for (let asked = 0; asked < 12; asked++) await site.send('/.metegate/check', { token, headers })
+  expect(await gateway.ledger({ grant: id, event: 'draw' })).toHaveLength(2)
+  // nginx reads this as the token endpoint, and passes it on as it was written.
+  expect((await site.send('/.metegate/check/..%2ftoken', { token, headers })).code).toBe('invalid_request')
 })
 
 test('only a trusted proxy may ask the check', async () => {

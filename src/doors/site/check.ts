@@ -9,6 +9,7 @@ import { Refusal } from '../../grants/refusal.js'
 import type { HeaderList } from '../../http/headers.js'
 import type { Rendered } from '../../http/problem.js'
 import { addRateLimit } from '../../http/rate-limit.js'
+import { preflightHeaders } from './cors.js'
 import { isOurs } from './credentials.js'
 import { namingHeaders } from './naming.js'
 import type { Site } from './site.js'
@@ -17,8 +18,16 @@ import type { Party, SitePassage, Visit, Way } from './visit.js'
 export const CHECK_PATH = '/.metegate/check'
 const MAX_REMEMBERED = 20_000
 const REMEMBER_MS = 60_000
+/** nginx gives up after ten internal redirects. */
+const MAX_REPEATS = 10
 /** nginx drops a reply whose headers overflow its buffer. */
 const MAX_PROBLEM_HEADER = 12_000
+
+/** An edge passes on negotiation as it was written, so what merely begins like the check may be a client's. */
+export function isCheck({ config }: Site, target: string): boolean {
+  if (config.forward_auth === 'envoy') return target.startsWith(`${CHECK_PATH}/`)
+  return config.forward_auth !== undefined && (target === CHECK_PATH || target.startsWith(`${CHECK_PATH}?`))
+}
 
 /**
  * Turns the edge's request into the one that it asks about, so that the rest of the door need not know. Each edge
@@ -43,16 +52,22 @@ export function unwrap({ config }: Site, req: IncomingMessage): Refusal | undefi
   return undefined
 }
 
+interface Answer {
+  headers: HeaderList
+  repeats: number
+}
+
 export class Check implements Way {
   /** What nginx was told, by request. It asks again after an internal redirect, and that must not be a second draw. */
-  private readonly answers = new LRUCache<string, HeaderList>({ max: MAX_REMEMBERED, ttl: REMEMBER_MS })
+  private readonly answers = new LRUCache<string, Answer>({ max: MAX_REMEMBERED, ttl: REMEMBER_MS })
 
   /** Answers a request that has been admitted before, and says whether it was. */
   repeat(visit: Visit): boolean {
     const id = requestId(visit)
-    const headers = id === undefined ? undefined : this.answers.get(id)
-    if (headers !== undefined) visit.inbound.res.writeHead(200, headers).end()
-    return headers !== undefined
+    const answer = id === undefined ? undefined : this.answers.get(id)
+    if (answer === undefined || ++answer.repeats > MAX_REPEATS) return false
+    visit.inbound.res.writeHead(200, answer.headers).end()
+    return true
   }
 
   passage(visit: Visit, party?: Party): SitePassage {
@@ -81,9 +96,10 @@ export class Check implements Way {
     inbound.res.writeHead(403, { ...headers, ...restored }).end()
   }
 
-  /** A check cannot answer in the origin's place with a success, so the origin gets the preflight. */
-  preflight(visit: Visit): void {
-    this.allow(visit, undefined, undefined)
+  /** An edge would forward after any success, so the answer goes as a 403 that the recipe restores. Envoy needs none. */
+  preflight({ site, inbound: { req, res } }: Visit): void {
+    const status = site.config.forward_auth === 'envoy' ? 204 : 403
+    res.writeHead(status, { ...preflightHeaders(req), 'metegate-status': '204', 'content-length': '0' }).end()
   }
 
   private allow(visit: Visit, party: Party | undefined, draw: Draw | undefined): Outcome {
@@ -101,7 +117,7 @@ export class Check implements Way {
     }
     if (draw !== undefined) addRateLimit(headers, draw.standing)
     const id = requestId(visit)
-    if (id !== undefined && draw !== undefined) this.answers.set(id, headers)
+    if (id !== undefined && draw !== undefined) this.answers.set(id, { headers, repeats: 0 })
     res.writeHead(200, headers).end()
     return { sent: 'yes' }
   }

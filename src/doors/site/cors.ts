@@ -1,4 +1,4 @@
-import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http'
 
 /** For what the gateway itself says, which holds nothing that a cookie unlocks. The origin's replies are left to it. */
 export const CROSS_ORIGIN = {
@@ -16,13 +16,16 @@ export function preflightsOurHeaders({ headers }: IncomingMessage): boolean {
 }
 
 /** Credentials are not allowed, so this lets a page send nothing that any client could not send by itself. */
-export function answerPreflight({ headers }: IncomingMessage, res: ServerResponse): void {
-  res.writeHead(204, {
+export function preflightHeaders({ headers }: IncomingMessage): OutgoingHttpHeaders {
+  return {
     'access-control-allow-origin': '*',
     'access-control-allow-methods': headers['access-control-request-method'],
     'access-control-allow-headers': headers['access-control-request-headers'] ?? 'authorization',
     'access-control-max-age': '600',
     vary: 'Access-Control-Request-Method, Access-Control-Request-Headers',
-  })
-  res.end()
+  }
+}
+
+export function answerPreflight(req: IncomingMessage, res: ServerResponse): void {
+  res.writeHead(204, preflightHeaders(req)).end()
 }

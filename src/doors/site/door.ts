@@ -10,8 +10,9 @@ import { Listener } from '../../http/listener.js'
 import { sendRefusal } from '../../http/problem.js'
 import { Contracts } from './admission/contracts.js'
 import { Endpoints, isOwnPath } from './admission/endpoints.js'
-import { CHECK_PATH, Check, unwrap } from './check.js'
+import { CHECK_PATH, Check, isCheck, unwrap } from './check.js'
 import { Clients, inRanges } from './client-address.js'
+import { answerPreflight, isPreflight } from './cors.js'
 import { Credentials } from './credentials.js'
 import { Guard } from './guard.js'
 import { Proofs } from './identity/dpop.js'
@@ -80,16 +81,16 @@ export class SiteDoor {
     const site = this.sites.get(name)
     if (site === undefined) return sendRefusal(res, new Refusal('not_found', 'This site is no longer served.'))
     const target = req.url ?? ''
-    const checking = site.config.forward_auth !== undefined
-    if (isOwnPath(target) && !(checking && target.startsWith(CHECK_PATH))) return this.endpoints.handle(site, req, res)
+    const checked = isCheck(site, target)
+    if (!checked && isOwnPath(target)) return this.endpoints.handle(site, req, res)
     const visit = { site, inbound: new Inbound(req, res), client: this.clients.of(req, site.trusted) }
-    if (!checking) return this.guard.handle(visit, this.inline)
+    if (site.config.forward_auth === undefined) return this.guard.handle(visit, this.inline)
 
-    if (!target.startsWith(CHECK_PATH) || !inRanges(this.clients.peer(req.socket).address, site.trusted)) {
-      return sendRefusal(
-        res,
-        new Refusal('forbidden', `This port answers only ${CHECK_PATH}, and only to \`trusted_proxies\`.`),
-      )
+    // Traefik cannot restore the check's answer to a preflight, so its recipe sends preflights here.
+    if (!checked && isPreflight(req)) return answerPreflight(req, res)
+    if (!checked || !inRanges(this.clients.peer(req.socket).address, site.trusted)) {
+      const detail = `This port answers only ${CHECK_PATH}, and only to \`trusted_proxies\`.`
+      return sendRefusal(res, new Refusal('forbidden', detail))
     }
     const flaw = unwrap(site, req)
     if (flaw !== undefined) return sendRefusal(res, flaw)

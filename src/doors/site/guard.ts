@@ -65,7 +65,7 @@ export class Guard {
     const result = await this.pass(visit, way, party, operation)
     if (!(result instanceof Refusal)) return
     // A browser takes a refused preflight for a broken site, whereas it can read the refusal of the request itself.
-    if (preflight && !operation.observed && site.config.origin !== undefined) return way.preflight(visit)
+    if (preflight && !operation.observed) return way.preflight(visit)
     await this.answer(visit, way, this.visitors.asWait(visitor, result), party)
   }
 
