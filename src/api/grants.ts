@@ -2,6 +2,7 @@ import { z } from 'zod'
 import { narrowingKeys, quota, toNarrowing } from '../config/profile.js'
 import { count, period, section } from '../config/values.js'
 import { raise, revoke } from '../gate/amending.js'
+import { barKey } from '../gate/bars.js'
 import { liveDescendants } from '../gate/broods.js'
 import type { Gate } from '../gate/gate.js'
 import { asVoter } from '../gate/users.js'
@@ -130,7 +131,11 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       if (input.id === undefined)
         for await (const [grant] of select(store, { ...input, status: 'active' })) ids.push(grant.id)
       const results = await Promise.all(ids.map((id) => revoke(store, id, { by: who.name, reason, bars: !party })))
-      return results.find((result) => result instanceof Refusal) ?? { revoked: ids }
+      const refusal = results.find((result) => result instanceof Refusal)
+      if (refusal !== undefined) return refusal
+      const others = party ? [] : await otherContracts(store, ids)
+      await Promise.all(others.map((id) => revoke(store, id, { by: who.name, reason, bars: false })))
+      return { revoked: [...ids, ...others] }
     },
   )
 
@@ -169,6 +174,21 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       return renewedView(gate, grant, await gate.renew(grant, { ...input, waitMs: input.wait ?? 0, voter, gone }))
     },
   )
+}
+
+/** What is still active of the workloads that revoking these grants has barred. The bar keeps more from being made. */
+async function otherContracts(store: Store, revoked: string[]): Promise<string[]> {
+  const barred = new Set<string | undefined>()
+  for (const id of revoked) {
+    const name = (await store.peek(GRANTS.key(id)))?.workload
+    if (name === undefined) continue
+    const key = barKey({ kind: 'workload', name })
+    if (await store.view([key], (rows) => rows.get(key))) barred.add(name)
+  }
+  if (barred.size === 0) return []
+  const ids: string[] = []
+  for await (const [grant] of select(store, { status: 'active' })) if (barred.has(grant.workload)) ids.push(grant.id)
+  return ids
 }
 
 export async function* select(store: Store, selection: Selection): AsyncGenerator<[Grant, Status]> {

@@ -20,10 +20,9 @@ export interface Ask {
   locations?: string[]
   purpose?: string
   limits?: { calls?: number; writes?: number; bytes?: number; in_flight?: number; rate?: string }
-  ttl?: string
 }
 
-export type Terms = Ask & Required<Pick<Ask, 'actions' | 'locations' | 'limits'>>
+export type Terms = Ask & Required<Pick<Ask, 'actions' | 'locations' | 'limits'>> & { ttl?: string }
 
 export interface Offer extends Terms {
   /** Whose identities this offer is for. */

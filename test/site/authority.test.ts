@@ -9,6 +9,7 @@ import { STORES } from '../support/stores.js'
 import { answer, discover, post, startSites } from './support.js'
 
 const WRITE = { actions: ['read', 'write'] }
+const ANYONE = { policy: 'true' }
 
 describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
   let origin
@@ -33,8 +34,10 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
           ruled: site({ approve: { policy: 'claims.trusted' } }),
           judged: site({ approve: { engine: `${engine.url}/v1/data/allow` } }),
           bound: site({ dpop: true }),
+          tiered: { ...site(), offers: [{ profile: 'viewer', issuer: 'lab' }, ...site({ approve: ANYONE }).offers] },
         },
         profiles: {
+          viewer: { limits: { calls: 1 }, allow: { read: { paths: ['/'] } } },
           editor: { limits: { calls: 20 }, allow: { read: { paths: ['/'] }, edit: { class: 'write', paths: ['/'] } } },
         },
       },
@@ -121,6 +124,51 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
 
     await form(endpoints.revocation_endpoint, { token: writer.access_token })
     expect(JSON.parse(await page(writer.access_token)).code).toBe('no_grant')
+  })
+
+  test('asking for a class that the contract lacks opens it there, with nothing refilled', async () => {
+    const claims = { sub: 'widened', job_id: 'widened' }
+    const reader = await wiki.contract(claims, { locations: ['/page'], limits: { calls: 2 } })
+    expect(reader.terms.allowances.map(({ name }) => name)).toEqual(['read'])
+    expect((await wiki.send('/page', reader)).status).toBe(200)
+    const { user_code } = (await wiki.exchange(claims, WRITE)).json
+    expect((await gateway.succeed(`/v1/approvals/${user_code}`)).args.limits.calls).toBe(2)
+    await decide('approve', user_code)
+
+    const writer = await wiki.contract(claims, WRITE)
+    expect(writer.id).toBe(reader.id)
+    expect((await edit(wiki, reader.token)).code).toBe('out_of_scope')
+    expect((await edit(wiki, writer.token)).status).toBe(200)
+    expect((await wiki.send('/page', writer)).code).toBe('exhausted')
+    expect(await gateway.ledger({ grant: reader.id, event: 'note' })).toMatchObject([
+      { action: 'widen', data: { classes: ['read', 'write'] }, attestation: [{ approval: user_code }] },
+    ])
+  })
+
+  test('a contract under a second offer does not refill the reads of the first', async () => {
+    const tiered = gateway.site('tiered')
+    const claims = { sub: 'tiered', job_id: 'tiered' }
+    const reader = await tiered.contract(claims)
+    await tiered.send('/page', reader)
+    expect((await edit(tiered, (await tiered.contract(claims, WRITE)).token)).status).toBe(200)
+    expect((await tiered.send('/page', await tiered.contract(claims))).code).toBe('exhausted')
+  })
+
+  test("revoking one contract ends its workload's others, and after a lift it ends no more", async () => {
+    const claims = { sub: 'twice', job_id: 'twice' }
+    const ruled = gateway.site('ruled')
+    const [first, second] = [await wiki.contract(claims), await ruled.contract(claims)]
+    const sibling = await ruled.contract({ sub: 'twice' })
+    const revoke = () => gateway.succeed('/v1/grants/revoke', { json: { id: first.id } })
+    const { revoked } = await revoke()
+    expect((await ruled.send('/page', second)).code).toBe('revoked')
+    expect(revoked).toEqual([first.id, second.id])
+    expect((await ruled.send('/page', sibling)).status).toBe(200)
+
+    await gateway.succeed('/v1/bars/lift', { json: { workload: 'lab:twice' } })
+    const again = await ruled.contract(claims)
+    await revoke()
+    expect((await ruled.send('/page', again)).status).toBe(200)
   })
 
   test('a denial ends the wait, and stands when the same is asked again', async () => {

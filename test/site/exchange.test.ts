@@ -22,6 +22,7 @@ describe.each(STORES)('negotiation on %s', (store) => {
           other: offering('reader'),
           bare: offering('bare'),
           tiny: offering('tiny'),
+          short: offering('short'),
           brief: { ...offering('reader'), token_ttl: '1s' },
           bound: offering('reader', { dpop: true }),
         },
@@ -32,6 +33,7 @@ describe.each(STORES)('negotiation on %s', (store) => {
             allow: { docs: { paths: ['/docs/', '/blog/'] } },
           },
           bare: { allow: { all: { paths: ['/'] }, edit: { class: 'write', paths: ['/'] } } },
+          short: { ttl: '200ms', allow: { all: { paths: ['/'] } } },
           tiny: { ttl: '3650d', limits: { calls: 1 }, allow: { all: { paths: ['/'] } } },
         },
       },
@@ -106,7 +108,6 @@ describe.each(STORES)('negotiation on %s', (store) => {
       actions: ['read', 'write'],
       locations: [`${docs.url}/docs/guide/`, '/admin/', 'https://elsewhere.example/blog/'],
       limits: { calls: 2, in_flight: 50 },
-      ttl: '9h',
     })
     expect(scope).toBe('read')
     expect(terms).toMatchObject({
@@ -134,9 +135,10 @@ describe.each(STORES)('negotiation on %s', (store) => {
 
   test('after its end a workload gets a new contract', async () => {
     const claims = { sub: 'team-a/ended', job_id: 'ended' }
-    const first = await docs.contract(claims, { ttl: '200ms' })
-    await eventually(async () => (await docs.contract(claims)).id !== first.id)
-    expect((await docs.send('/docs/a', { token: first.token })).code).toBe('token_expired')
+    const short = gateway.site('short')
+    const first = await short.contract(claims)
+    await eventually(async () => (await short.contract(claims)).id !== first.id)
+    expect((await short.send('/docs/a', { token: first.token })).code).toBe('token_expired')
   })
 
   test('a token expires, and the next one is for the same contract', async () => {
@@ -201,6 +203,7 @@ describe.each(STORES)('negotiation on %s', (store) => {
     ['no workload', withJwt({ job_id: undefined }), 'invalid_request', 'claims.job_id'],
     ['a subject with no offer', withJwt({ sub: 'team-b/x' }), 'invalid_request', 'No offer'],
     ['an unknown field', withAsk({ limit: {} }), 'invalid_authorization_details', "nearest valid key is 'limits'"],
+    ['an early end, which would refill the quota,', withAsk({ ttl: '1s' }), 'invalid_authorization_details', 'ttl'],
     ['an unknown type', withAsk({ type: 'payment' }), 'invalid_authorization_details', 'type'],
     ['a negative limit', withAsk({ limits: { calls: -1 } }), 'invalid_authorization_details', 'calls'],
     ['nothing on offer', withAsk({ locations: ['/admin'] }), 'invalid_authorization_details', 'on offer'],

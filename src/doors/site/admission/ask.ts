@@ -2,7 +2,7 @@
 import { z } from 'zod'
 import { describeIssues } from '../../../config/issues.js'
 import { quota } from '../../../config/profile.js'
-import { period, scalar, section } from '../../../config/values.js'
+import { scalar, section } from '../../../config/values.js'
 import { type Quota, tighter } from '../../../grants/meter.js'
 import { CLASSES, type Class } from '../../../grants/operation.js'
 
@@ -10,7 +10,7 @@ const MAX_ENTRIES = 8
 const MAX_LOCATIONS = 32
 const MAX_PURPOSE_LENGTH = 1000
 
-/** Whatever is left out is left to the offer. */
+/** Whatever is left out is left to the offer. So is the contract's length: ending one early would refill its quota. */
 export interface Ask {
   /** The classes that the token is to carry. */
   actions?: Class[]
@@ -18,7 +18,6 @@ export interface Ask {
   paths: Partial<Record<Class, string[]>>
   purpose?: string
   limits: Quota
-  ttl_ms?: number
 }
 
 const location = scalar('a URL or a path, without a query', (text) =>
@@ -31,7 +30,6 @@ const entry = section({
   locations: z.array(location).min(1).max(MAX_LOCATIONS).optional(),
   purpose: z.string().max(MAX_PURPOSE_LENGTH).optional(),
   limits: quota.optional(),
-  ttl: period.optional(),
 })
 const entries = z.array(entry).min(1).max(MAX_ENTRIES)
 
@@ -52,13 +50,12 @@ export function readAsk(json: string, siteUrl: string): Ask | string {
   }
 
   const ask = structuredClone(ASK_NOTHING)
-  for (const { actions, locations = ['/'], purpose, limits, ttl } of parsed.data) {
+  for (const { actions, locations = ['/'], purpose, limits } of parsed.data) {
     const urls = locations.map((text) => new URL(text, siteUrl)).filter(({ origin }) => origin === siteUrl)
     for (const kind of actions ?? CLASSES)
       ask.paths[kind] = [...(ask.paths[kind] ?? []), ...urls.map((url) => url.pathname)]
     if (actions !== undefined) ask.actions = [...(ask.actions ?? []), ...actions]
     if (limits !== undefined) ask.limits = tighter(ask.limits, limits)
-    if (ttl !== undefined) ask.ttl_ms = Math.min(ttl, ask.ttl_ms ?? ttl)
     ask.purpose ??= purpose
   }
   return ask

@@ -1,19 +1,20 @@
 // From a deal to a contract: the one that the workload holds already, or a new one.
 
 import { type Bar, barKey } from '../../../gate/bars.js'
+import { entryFor, saveGrant } from '../../../gate/callers.js'
 import type { Gate } from '../../../gate/gate.js'
 import { consume } from '../../../gate/petitions.js'
 import { bindingOf } from '../../../gate/ticket.js'
 import { type Approval, approvalStatus, evidenceOf, refusalFor } from '../../../grants/approval.js'
 import type { Evidence, Need } from '../../../grants/attestation.js'
-import { type Grant, statusOf } from '../../../grants/grant.js'
+import { type Grant, lineOf, statusOf } from '../../../grants/grant.js'
 import { charge, type Quota, rateWait, type Usage, unused } from '../../../grants/meter.js'
-import type { Class } from '../../../grants/operation.js'
+import { CLASSES, type Class } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { APPROVALS, GRANTS, type Token } from '../../../store/kinds.js'
 import { type Key, Kind, type Rows, type Tx } from '../../../store/store.js'
 import { describeTerms } from './metadata.js'
-import { classesOf, type Deal } from './offer.js'
+import { classesOf, type Deal, onlyOf } from './offer.js'
 
 /** Each exchange leaves a row behind for some minutes, so one subject may not make them without end. */
 const EXCHANGES = { totals: {}, rate: { count: 3000, per_ms: 60_000 } } satisfies Quota
@@ -23,16 +24,19 @@ const TOKEN_MEMORY_MS = 10 * 60_000
 /** A contract as its workload's row lists it. */
 interface Held {
   id: string
-  classes: Class[]
   dpop: boolean
 }
 
-/** By site, subject and workload: the newest first. There is more than one only after a class was added. */
+interface Live extends Held {
+  grant: Grant
+}
+
+/** By site, subject and workload: the oldest first, and at most one that is live for each profile. */
 const HOLDINGS = new Kind<Held[]>('holding')
 /** By subject. */
 const PACES = new Kind<Usage>('exchanges')
 
-/** How a new contract that allows writes is vouched for: by a rule that has passed, or by whose word. */
+/** How writes under a contract are vouched for: by a rule that has passed, or by whose word. */
 export type Vouching = { evidence: Evidence } | { need: Need; notes: string[] }
 
 /** A token to make in the same step. */
@@ -60,40 +64,46 @@ export class Contracts {
   }
 
   /**
-   * Until a contract ends, its workload gets that same contract, however spent. Only a class that it lacks leads to a
-   * second one, which has to be vouched for like the first. `unproved`: the contract demands DPoP.
+   * Until a contract ends, its workload gets that same contract, however spent. Its terms hold every class of the
+   * offer, and one that is asked for later is opened there, once vouched for. Only a class that takes another profile
+   * leads to a second contract. `unproved`: the contract demands DPoP.
    */
   async conclude(
-    deal: Deal,
+    asked: Deal,
     vouching: Vouching | undefined,
     minting?: Minting,
   ): Promise<Concluded | Approval | Refusal | 'unproved'> {
     const { store } = this.gate.core
-    const { holder, profile, purpose, terms } = deal
-    const binding = bindingOf('contract', JSON.stringify([holder, profile, purpose, terms]))
-    const [holding, pace, approvalKey] = [holdingKey(deal), PACES.key(holder.subject), APPROVALS.key(binding)]
+    const [holding, pace] = [holdingKey(asked), PACES.key(asked.holder.subject)]
     const known = (await store.view([holding], (rows) => rows.get(holding))) ?? []
+    const knownKeys = known.map(({ id }) => GRANTS.key(id))
+    const ofProfile = (live: Live[]): Live | undefined => live.find(({ grant }) => grant.profile === asked.profile)
+    const earlier = await store.view(knownKeys, (rows) => ofProfile(liveOf(rows, known))?.id)
+    // Whoever approves a further class is shown the terms that will hold, which are the first ones.
+    const terms = (earlier && (await this.gate.callers.lineage(earlier))?.members[0]?.terms.terms) || asked.terms
+    const deal = { ...asked, terms }
+    const { holder, profile, purpose, actions } = deal
+    const binding = bindingOf('contract', JSON.stringify([holder, profile, purpose, terms, actions]))
+    const approvalKey = APPROVALS.key(binding)
     const attestation: Evidence[] = []
-    const blueprint = this.gate.issuing.blueprint({ holder, profile, purpose, terms, door: 'site', attestation })
-    const keys = [
-      holding,
-      pace,
-      approvalKey,
-      ...barKeys(deal),
-      ...blueprint.keys,
-      ...known.map(({ id }) => GRANTS.key(id)),
-    ]
+    const data = { classes: opened(deal) }
+    const blueprint = this.gate.issuing.blueprint({ holder, profile, purpose, terms, door: 'site', attestation, data })
+    const keys = [holding, pace, approvalKey, ...barKeys(deal), ...blueprint.keys, ...knownKeys]
 
     const result = await store.transact(minting ? [...keys, minting.key] : keys, (tx) => {
-      const all = tx.get(holding) ?? []
-      if (all[0]?.id !== known[0]?.id) return 'raced'
+      if (tx.get(holding)?.at(-1)?.id !== known.at(-1)?.id) return 'raced'
+      const live = liveOf(tx, tx.get(holding) ?? [])
+      const own = ofProfile(live)
+      if (own?.id !== earlier) return 'raced'
       const refusal = barred(tx, deal) ?? paced(tx, pace)
       if (refusal !== undefined) return refusal
-      const live = all.filter(({ id }) => isActive(tx, id))
-      const held = live.find(({ classes }) => deal.actions.every((kind) => classes.includes(kind)))
-      if ((held ?? deal).dpop && minting !== undefined && minting.boundTo === undefined) return 'unproved'
-      const existing = held && tx.get(GRANTS.key(held.id))
-      if (existing !== undefined) return mint(tx, existing, deal, minting)
+      const held = live.find(({ grant }) => actions.every((kind) => openClasses(grant).includes(kind)))
+      const dpop = held?.dpop ?? (own?.dpop || deal.dpop)
+      if (dpop && minting !== undefined && minting.boundTo === undefined) return 'unproved'
+      if (held !== undefined) return mint(tx, held.grant, deal, minting)
+      if (!actions.every((kind) => classesOf(terms).includes(kind))) {
+        return new Refusal('out_of_scope', "This workload's contract is older than that offer. Ask again when it ends.")
+      }
 
       if (vouching !== undefined && 'evidence' in vouching) attestation.push(vouching.evidence)
       else if (vouching !== undefined) {
@@ -102,13 +112,20 @@ export class Contracts {
         consume(tx, approval)
         attestation.push(evidenceOf(approval))
       }
-      const grant = blueprint.create(tx)
+      const grant = own?.grant ?? blueprint.create(tx)
+      if (own === undefined) grant.only = data
+      else widen(tx, grant, deal, attestation)
+      saveGrant(tx, grant)
+      const contracts = new Map(live.map((one) => [one.id, one.dpop])).set(grant.id, dpop)
       // The row has no end of its own, since an operator may extend the contract.
-      tx.put(holding, [{ id: grant.id, classes: classesOf(terms), dpop: deal.dpop }, ...live])
+      tx.put(
+        holding,
+        [...contracts].map(([id, dpop]) => ({ id, dpop })),
+      )
       tx.announce(holding)
       return mint(tx, grant, deal, minting)
     })
-    if (result === 'raced') return this.conclude(deal, vouching, minting)
+    if (result === 'raced') return this.conclude(asked, vouching, minting)
     if (result === 'unproved' || result instanceof Refusal || 'grant' in result) return result
     return this.petition(deal, binding, result)
   }
@@ -120,11 +137,11 @@ export class Contracts {
   ): Promise<Approval | Refusal> {
     const { holder, profile, purpose, terms } = deal
     const { agent, task, workload, subject, site } = holder
-    const classes = classesOf(terms)
+    const classes = opened(deal)
     const approval = await this.gate.approvals.ask({
       ...{ kind: 'contract', binding, tree: subject, needs: [need], notes, agent, task, workload, profile, purpose },
       ...{ door: 'site', class: classes.at(-1), operation: classes.join(' and '), target: site },
-      args: describeTerms(terms, ''),
+      args: describeTerms(onlyOf(terms, classes), ''),
     })
     return approval instanceof Refusal || approval.denial === undefined ? approval : refusalFor(approval)
   }
@@ -158,9 +175,33 @@ function paced(tx: Tx, key: Key<Usage>): Refusal | undefined {
   return undefined
 }
 
-function isActive(rows: Rows, id: string): boolean {
-  const grant = rows.get(GRANTS.key(id))
-  return grant !== undefined && statusOf([grant], rows.now) === 'active'
+function liveOf(rows: Rows, contracts: Held[]): Live[] {
+  return contracts.flatMap((held) => {
+    const grant = rows.get(GRANTS.key(held.id))
+    return grant !== undefined && statusOf([grant], rows.now) === 'active' ? [{ ...held, grant }] : []
+  })
+}
+
+/** The classes of its terms that a contract may use so far. */
+export function openClasses({ only }: Grant): Class[] {
+  return only?.classes ?? []
+}
+
+/** Reads need nobody's word, so they are open from the start. */
+function opened({ terms, actions }: Deal): Class[] {
+  return classesOf(terms).filter((kind) => kind === 'read' || actions.includes(kind))
+}
+
+/** An allowance's time and its clean record start when it is opened. */
+function widen(tx: Tx, grant: Grant, { terms, actions }: Deal, attestation: Evidence[]): void {
+  const before = openClasses(grant)
+  const added = actions.filter((kind) => !before.includes(kind))
+  for (const { name } of onlyOf(terms, added).allowances) {
+    grant.lines[name] = { ...lineOf(grant, name), since: tx.now, strikes: grant.strikes }
+  }
+  grant.only = { classes: CLASSES.filter((kind) => before.includes(kind) || added.includes(kind)) }
+  tx.announce(GRANTS.key(grant.id))
+  tx.record({ ...entryFor('note', grant, undefined), door: 'site', action: 'widen', attestation, data: grant.only })
 }
 
 function mint(tx: Tx, grant: Grant, { actions, holder }: Deal, minting: Minting | undefined): Concluded {

@@ -13,7 +13,7 @@ import { Brake } from '../brake.js'
 import { answerPreflight, isPreflight } from '../cors.js'
 import type { Proofs } from '../identity/dpop.js'
 import type { Site } from '../site.js'
-import type { Concluded, Contracts } from './contracts.js'
+import { type Concluded, type Contracts, openClasses } from './contracts.js'
 import {
   DEVICE_PATH,
   describeTerms,
@@ -26,6 +26,7 @@ import {
   TOKEN_PATH,
 } from './metadata.js'
 import { type Json, OAuthError, sendJson } from './oauth-reply.js'
+import { onlyOf } from './offer.js'
 import { ACCESS_TOKEN_TYPE, invalid, type Proposal, propose } from './proposal.js'
 
 const MAX_FORM_BYTES = 64 * 1024
@@ -128,7 +129,7 @@ export class Endpoints {
   ): Promise<Json> {
     const terms = (await this.gate.callers.lineage(grant.id))?.members[0]?.terms.terms ?? deal.terms
     const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.gate.core.store.now()) / 1000))
-    const granted = describeTerms({ ...terms, limits: grant.limits }, site.url)
+    const granted = describeTerms({ ...onlyOf(terms, openClasses(grant)), limits: grant.limits }, site.url)
     return {
       ...token,
       issued_token_type: ACCESS_TOKEN_TYPE,

@@ -5,7 +5,7 @@ import { CLASSES } from '../../../grants/operation.js'
 import type { Terms } from '../../../grants/terms.js'
 import { DPOP_ALGORITHMS } from '../identity/dpop.js'
 import type { Site } from '../site.js'
-import { classesOf, pathsOf } from './offer.js'
+import { classesOf, onlyOf, pathsOf } from './offer.js'
 
 export const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer'
 export const RESOURCE_METADATA = '/.well-known/oauth-protected-resource'
@@ -72,8 +72,7 @@ export function invitation(site: Site): Json {
 function describeOffers({ url, offers, believed }: Site): Json[] {
   return offers.map(({ config, terms }) => {
     const issuer = believed.find(({ name }) => name === config.issuer)?.issuer
-    const reads = terms.allowances.filter((allowance) => allowance.class === 'read')
-    const offered = issuer?.kind === 'web-bot-auth' ? { ...terms, allowances: reads } : terms
+    const offered = issuer?.kind === 'web-bot-auth' ? onlyOf(terms, ['read']) : terms
     return {
       profile: config.profile,
       issuer: issuer?.issuer,

@@ -80,6 +80,11 @@ export function classesOf({ allowances }: Terms): Class[] {
   )
 }
 
+/** The part of the terms that is of these classes. */
+export function onlyOf(terms: Terms, classes: readonly Class[]): Terms {
+  return { ...terms, allowances: terms.allowances.filter((allowance) => classes.includes(allowance.class)) }
+}
+
 export interface CounterOffer {
   deal: Deal
   offer: Offer
@@ -102,10 +107,15 @@ export function counterOffer(
     if (identity === undefined || (offer.when && offer.when.test({ claims: identity.claims }) !== true)) continue
     if (best === 'ineligible') best = 'disjoint'
     const wanted = ask.actions ?? classesOf(offer.terms).slice(0, 1)
-    const terms = lesser(offer.terms, ask, wanted)
-    const actions = classesOf(terms).filter((kind) => wanted.includes(kind))
+    const met = classesMet(offer.terms, ask)
+    const actions = met.filter((kind) => wanted.includes(kind))
     if (actions.length <= (typeof best === 'string' ? 0 : best.deal.actions.length)) continue
     const { profile, dpop } = offer.config
+    const terms = lesser(
+      offer.terms,
+      ask,
+      met.filter((kind) => kind === 'read' || actions.includes(kind)),
+    )
     best = {
       offer,
       identity,
@@ -115,16 +125,27 @@ export function counterOffer(
   return best
 }
 
-/** A contract has the offer's reads whatever else it has, so that asking for reads later needs no second contract. */
-function lesser(offered: Terms, ask: Ask, wanted: Class[]): Terms {
-  const allow = offered.allowances.flatMap(({ name, class: kind, scope }): Draft[] => {
-    const asked = ask.paths[kind] ?? Object.values(ask.paths)[0] ?? ['/']
-    const paths = (scope.paths ?? []).flatMap((path) => overlap(path, asked))
-    if (paths.length === 0 || (kind !== 'read' && !wanted.includes(kind))) return []
+/** Where a class has no locations of its own in the ask, those of another stand for it. */
+function pathsMet({ class: kind, scope }: Allowance, ask: Ask): string[] {
+  const asked = ask.paths[kind] ?? Object.values(ask.paths)[0] ?? ['/']
+  return [...new Set(scope.paths?.flatMap((path) => overlap(path, asked)))]
+}
+
+/** The classes that are on offer somewhere within the locations asked for. */
+function classesMet({ allowances }: Terms, ask: Ask): Class[] {
+  return CLASSES.filter((kind) => allowances.some((one) => one.class === kind && pathsMet(one, ask).length > 0))
+}
+
+/** Classes other than `narrowed` stay as they are offered, so that asking for one later needs no second contract. */
+function lesser(offered: Terms, ask: Ask, narrowed: Class[]): Terms {
+  const allow = offered.allowances.flatMap((allowance): Draft[] => {
+    const { name, class: kind, scope } = allowance
+    const paths = narrowed.includes(kind) ? pathsMet(allowance, ask) : (scope.paths ?? [])
+    if (paths.length === 0) return []
     const whole = scope.paths?.every((path) => paths.includes(path))
-    return [{ name, scope: whole ? {} : { paths: [...new Set(paths)] }, quota: { totals: {} } }]
+    return [{ name, scope: whole ? {} : { paths }, quota: { totals: {} } }]
   })
-  const terms = narrowedTerms(offered, { allow, limits: ask.limits, ttl_ms: ask.ttl_ms })
+  const terms = narrowedTerms(offered, { allow, limits: ask.limits })
   if (terms instanceof Refusal) throw new Error(`an offer could not be narrowed: ${terms.detail}`)
   return terms
 }
