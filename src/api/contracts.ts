@@ -61,8 +61,10 @@ export function partyIn(selection: Record<string, string | undefined>): Party | 
 
 /** Comes before its contracts are looked for, so that none can be made behind the search. */
 export async function bar({ core }: Gate, party: Party, authority: Authority): Promise<Refusal | undefined> {
-  if (!/^[\w-]+:./.test(party.name) || !partyName.safeParse(party.name).success) {
-    const example = `${[...core.config.value.issuers.keys()][0] ?? 'ISSUER'}:${party.name.slice(0, 80)}`
+  // A colon alone shows nothing: a service account's own name has some, and so has a SPIFFE ID.
+  const issuers = [...core.config.value.issuers.keys()]
+  if (!issuers.some((issuer) => party.name.startsWith(`${issuer}:`)) || !partyName.safeParse(party.name).success) {
+    const example = `${issuers[0] ?? 'ISSUER'}:${party.name.slice(0, 80)}`
     return new Refusal('invalid_request', `A ${party.kind} is named with its issuer, as in ${example}.`)
   }
   await core.store.transact([barKey(party)], (tx) => barIn(tx, party, authority), { essential: true })

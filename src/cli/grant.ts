@@ -47,8 +47,11 @@ export function addGrant(program: Command): void {
         one.agent,
         one.task,
         amounts(one.used, one.limits),
+        one.subject,
+        one.workload,
       ])
-      show(command, grants, () => table([['ID', 'STATUS', 'PROFILE', 'AGENT', 'TASK', 'USED'], ...rows]))
+      const contracts = grants.some(({ workload }) => workload !== undefined) ? ['SUBJECT', 'WORKLOAD'] : []
+      show(command, grants, () => table([['ID', 'STATUS', 'PROFILE', 'AGENT', 'TASK', 'USED', ...contracts], ...rows]))
     })
 
   withSelectors(grant.command('revoke [id]'))
@@ -57,9 +60,9 @@ export function addGrant(program: Command): void {
     .action(async (id: string | undefined, options: Fields, command: Command) => {
       const admin = await Admin.require(command)
       const reply = await admin.call<{ revoked: string[] }>('POST', '/v1/grants/revoke', { id, ...options })
-      show(command, reply, ({ revoked }) =>
-        revoked.length > 0 ? revoked.map((one) => `revoked ${one}`) : ['No active grant matches.'],
-      )
+      const party = options.subject ?? options.workload
+      const none = `No active grant matches.${party === undefined ? '' : ' `contracts barred` shows who is barred.'}`
+      show(command, reply, ({ revoked }) => (revoked.length > 0 ? revoked.map((one) => `revoked ${one}`) : [none]))
     })
 
   grant
@@ -85,7 +88,7 @@ export function addGrant(program: Command): void {
 }
 
 export function budgetLines(budget: Budget): string[] {
-  const { id, status, profile, agent, task, seconds_left, parent, pool } = budget
+  const { id, status, profile, agent, task, subject, workload, seconds_left, parent, pool } = budget
   const left = ({ remaining, of }: Headroom): string => amounts(remaining, of) || 'no limit'
   const rows = Object.entries(budget.allowances).map(([name, allowance]) => [
     name,
@@ -97,6 +100,7 @@ export function budgetLines(budget: Budget): string[] {
   return [
     `${id}  ${status}${status === 'active' ? `, ${span(seconds_left)} left` : ''}`,
     `profile ${profile}, agent ${agent}, task ${task}${parent === undefined ? '' : `, child of ${parent}`}`,
+    ...(workload === undefined ? [] : [`subject ${subject}, workload ${workload}`]),
     `used: ${amounts(budget.limits.used) || 'nothing'}; left: ${left(budget.limits)}${pool ? `; pool: ${left(pool)}` : ''}`,
     '',
     ...table([['ALLOWANCE', 'CLASS', 'LEFT', 'TIME', 'A CALL NEEDS'], ...rows]),

@@ -45,12 +45,9 @@ export class RefusalLog {
     const key = `${grant?.id} ${refusal.code} ${strike}`
     const fold = this.folds.get(key) ?? { recorded: 0, count: 0 }
     this.folds.set(key, fold)
+    // `data` names one stranger, who must not be blamed for all that were folded with it.
     const write = (count: number): Promise<void> =>
-      this.write(
-        grant,
-        { ...this.entry(grant, attempted, refusal), count: count > 1 ? count : undefined, data },
-        strike,
-      )
+      this.write(grant, { ...this.entry(grant, attempted, refusal), ...(count > 1 ? { count } : { data }) }, strike)
     const room = fold.recorded === 0 || (fold.recorded < UNFOLDED_PER_SECOND && this.unfolded < ALL_UNFOLDED_PER_SECOND)
     if (room) {
       fold.recorded++

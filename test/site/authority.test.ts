@@ -241,8 +241,16 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
     expect((await wiki.send('/page', { token })).code).toBe('revoked')
   })
 
-  test('a workload named without its issuer is an error, not a bar on nobody', async () => {
-    const { status, json } = await gateway.admin('/v1/grants/revoke', { json: { workload: 'job-1' } })
-    expect([status, json.detail]).toEqual([400, expect.stringContaining('lab:job-1')])
+  test.each(['job-1', 'system:serviceaccount:ci:bot', 'spiffe://example.org/bot'])(
+    '%s, named without its issuer, is an error and not a bar on nobody',
+    async (subject) => {
+      const { status, json } = await gateway.admin('/v1/grants/revoke', { json: { subject } })
+      expect([status, json.detail]).toEqual([400, expect.stringContaining(`lab:${subject}`)])
+    },
+  )
+
+  test('the list of grants gives the names that revoking takes', async () => {
+    await wiki.contract({ sub: 'listed', job_id: 'seven', task: 'nightly' })
+    expect((await gateway.cli(['grant', 'list', '--agent', 'listed'])).stdout).toMatch(/lab:listed +lab:seven\n/)
   })
 })

@@ -104,6 +104,15 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
     expect(origin.requests.at(-1).headers.authorization).toBe('Bearer for-the-origin')
   })
 
+  test('refusals that are folded together blame no one address', async () => {
+    const folded = async () => {
+      await Promise.all(Array.from({ length: 30 }, (_, index) => blog.send('/members/', from(`192.0.2.${index}`))))
+      return (await gateway.ledger({ code: 'no_grant' })).filter(({ count }) => count > 1)
+    }
+    await eventually(async () => (await folded()).length > 0)
+    expect((await folded()).filter(({ data }) => data !== undefined)).toEqual([])
+  })
+
   test('all visitors share one ceiling, and a contract holder passes while they flood it', async () => {
     const crowded = gateway.site('crowded')
     const streams = []
@@ -115,6 +124,7 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
     const { token } = await crowded.contract()
     for (let count = 0; count < 5; count++) expect((await crowded.send('/', { token })).status).toBe(200)
     expect(new Set((await Promise.all(flood)).map(({ status }) => status))).toEqual(new Set([429]))
+    expect((await flood[0]).json.budget).not.toHaveProperty('pool')
     agent.destroy()
     for (const stream of streams) stream.destroy()
   })

@@ -98,9 +98,12 @@ export class Visitors {
 
   /** A visitor can only wait, so whatever stops it is told as a 429, and one that lasts ends with its window. */
   asWait({ seat }: Visitor, refusal: Refusal): Refusal {
-    if (refusal.status !== 403) return refusal
+    const { code, particulars, budget } = refusal
+    // The pool counts all of the site's readers, which is no stranger's business.
+    if (refusal.status !== 403)
+      return new Refusal(code, refusal.detail, particulars, budget && { ...budget, pool: undefined })
     const detail = 'This address has had its share for now. Wait, or get a contract.'
-    const about = { meter: refusal.particulars.meter, retry_after_ms: seat.until - this.gate.core.store.now() }
+    const about = { meter: particulars.meter, retry_after_ms: seat.until - this.gate.core.store.now() }
     return new Refusal('rate_limited', detail, about)
   }
 
