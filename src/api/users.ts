@@ -1,10 +1,12 @@
 import { z } from 'zod'
 import { list, name, section } from '../config/values.js'
 import type { Gate } from '../gate/gate.js'
+import { isSession } from '../gate/sessions.js'
 import { ROLES, type Users } from '../gate/users.js'
 import { Refusal } from '../grants/refusal.js'
 import type { AdminApi } from './admin.js'
 import { nothing } from './route.js'
+import { tokenIn } from './sessions.js'
 
 const userSchema = z.object({
   name: z.string(),
@@ -51,7 +53,10 @@ export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
       output: userSchema.extend({ token: z.string() }),
       creates: true,
     },
-    async ({ who, input }) => {
+    async ({ who, input, context }) => {
+      if (isSession(tokenIn(context))) {
+        return new Refusal('forbidden', "A session cannot make a token that outlasts it. Use the user's own token.")
+      }
       const token = await users.add(input, who.name)
       return token instanceof Refusal ? token : { ...input, token }
     },

@@ -49,6 +49,13 @@ describe.each(STORES)('the admin port on %s', (store) => {
     expect((await gateway.admin('/v1/me', { token })).status).toBe(401)
   })
 
+  test("an operator's session cannot outlast itself by adding a user", async () => {
+    const { token } = (await post('/v1/sessions', gateway.operatorToken)).json
+    const json = { name: 'heir', roles: ['operator'] }
+    expect((await gateway.admin('/v1/users', { token, json })).code).toBe('forbidden')
+    expect((await gateway.admin('/v1/users', { token })).json.map(({ name }) => name)).not.toContain('heir')
+  })
+
   test("a grant's token opens no session", async () => {
     expect((await post('/v1/sessions', (await gateway.issue('job')).token)).status).toBe(401)
   })
