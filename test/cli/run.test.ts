@@ -12,8 +12,8 @@ import { Project } from './project.js'
 const KEY = 'sk-live-0123456789'
 const LITERAL = 'literal-9876543210'
 const missing = lacks(
-  ['bwrap', 'curl', 'python3', 'openssl'].every((name) => findProgram(name)),
-  'bubblewrap, curl, python3 and openssl',
+  ['bwrap', 'curl', 'git', 'python3', 'openssl'].every((name) => findProgram(name)),
+  'bubblewrap, curl, git, python3 and openssl',
 )
 
 async function makeCertificate(directory) {
@@ -332,6 +332,52 @@ describe.skipIf(missing)('with no gateway', () => {
       'curl -so /dev/null -w %{http_code} -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant'
     expect((await project.agent(`cat key.pem; ${status}`)).stdout).toBe('200')
     expect((await project.agent(status, ['--unconfined'])).stdout).toBe('200')
+  })
+
+  test('on a laptop: logins for registries, and shell history, are hidden until --read', async () => {
+    const project = newProject('profiles: { job: {} }')
+    const logins = ['.pypirc', '.cargo/credentials.toml', '.config/git/credentials', '.vault-token', '.bash_history']
+    for (const name of logins) project.write(join(project.home, name), 'a-login\n')
+    const [registry, fromVariable] = ['registry=http://registry.test/', '//b.test/:_authToken=${TOKEN}']
+    const npmrc = project.write(
+      join(project.home, '.npmrc'),
+      `${registry}\n//a.test/:_authToken=a-login\n${fromVariable}`,
+    )
+    const script = `cd; cat ${logins.join(' ')} .npmrc`
+    expect((await project.agent(script)).stdout).toBe(`${registry}\n\n${fromVariable}`)
+    expect((await project.agent(script, ['--read', npmrc])).stdout).toBe(project.read(npmrc))
+  })
+
+  const GIT = 'git -c user.name=test -c user.email=test@example.com'
+  const commitAll = (project) => project.spawn('sh', ['-c', `git init -q; git add .; ${GIT} commit -qm first`]).done
+
+  test("on a laptop: it can commit, but git's hooks and settings and the MCP host's list take --write", async () => {
+    const project = newProject('profiles: { job: {} }')
+    project.write('.mcp.json', '{}')
+    project.write('.git/hooks/README', '')
+    await commitAll(project)
+    const script = `echo > .git/hooks/post-merge && echo hook; git config core.pager cat && echo config
+      echo > .mcp.json && echo host; mv .git moved && mv moved .git && echo moved
+      date > work; git add work; ${GIT} commit -q --allow-empty -m work && echo committed`
+    expect((await project.agent(script)).stdout).toBe('committed\n')
+    const asked = await project.agent(script, ['--write', '.git', '--write', '.mcp.json'])
+    expect(asked.stdout).toBe('hook\nconfig\nhost\ncommitted\n')
+  })
+
+  test('on a laptop: a password that is also a word in the source is not blanked into a commit', async () => {
+    const project = newProject({
+      apis: { db: { url: 'https://db.test', headers: { 'x-password': 'postgres' } } },
+      profiles: { job: {} },
+    })
+    project.write('src/db.js', "import 'postgres'\n")
+    project.write('notes', 'none\n')
+    await commitAll(project)
+    project.write('notes', 'postgres\n')
+    const { stdout, stderr } = await project.agent(
+      `${GIT} commit -qam work; git show HEAD:src/db.js; cat notes; grep -c postgres metegate.yaml`,
+    )
+    expect(stdout).toBe("import 'postgres'\n[redacted]\n0\n")
+    expect(stderr).toMatch(/A secret is in git, where the agent can read it: .*src\/db.js/)
   })
 
   test('a config that does not load is reported by line, and nothing runs', async () => {

@@ -1,12 +1,13 @@
 // What a confined agent may see and change, as a bubblewrap command.
 import { existsSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
 import { homedir, tmpdir } from 'node:os'
-import { dirname, join, relative } from 'node:path'
+import { basename, dirname, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { type ConfigSource, stateHome } from '../../config/source.js'
 import { knownStateDirs } from '../../config/state-dirs.js'
 import { projectHostFiles, userHostFiles } from '../init/hosts.js'
 import { tell } from '../output.js'
+import { committedAsTheyAre } from './committed.js'
 import { isWithin, Mounts } from './mounts.js'
 import type { NamedPaths } from './named-paths.js'
 import { searchPath } from './search-path.js'
@@ -26,8 +27,15 @@ const CACHES = ['.cache', '.npm']
 const CREDENTIALS = [
   ...['.ssh', '.gnupg', '.aws', '.azure', '.kube', '.docker', '.netrc', '.git-credentials', '.pgpass'],
   ...['.password-store', '.config/gh', '.config/gcloud', '.local/share/keyrings'],
-  ...['.mozilla', '.config/google-chrome', '.config/chromium'],
+  ...['.config/git/credentials', '.config/hub', '.config/glab-cli', '.config/op', '.config/rclone', '.config/doctl'],
+  ...['.pypirc', '.cargo/credentials', '.cargo/credentials.toml', '.gem/credentials'],
+  ...['.vault-token', '.terraform.d/credentials.tfrc.json', '.pulumi/credentials.json', '.oci', '.s3cfg', '.my.cnf'],
+  ...['.bash_history', '.zsh_history', '.local/share/fish/fish_history', '.psql_history', '.mysql_history'],
+  ...['.mozilla', '.thunderbird', '.config/google-chrome', '.config/chromium', '.config/microsoft-edge'],
+  ...['.config/BraveSoftware', 'snap/firefox', 'snap/chromium', '.var/app'],
 ]
+/** In the working directory. Each names programs that git runs later, unconfined, and no diff shows a change to it. */
+const GIT_SETTINGS = ['.git/hooks', '.git/config']
 
 export const CANNOT_CONFINE = 'Or pass --unconfined, and nothing will stop the agent from going round the gateway.'
 
@@ -98,7 +106,8 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
   withhold(mounts, plan, places, stateDirs)
 
   const inputs = [seccompFilter(process.arch, unixSockets)]
-  const copies = [...blanked].filter(([path]) => mounts.shows(path) && !read.includes(path))
+  const inSight = [...blanked].filter(([path]) => mounts.shows(path) && !read.includes(path))
+  const copies = worthBlanking(inSight, cwd, source)
   for (const [path] of copies.slice(MAX_BLANKED_COPIES)) mounts.restrict(path, 'hidden')
   const overlays = copies.slice(0, MAX_BLANKED_COPIES).flatMap(([path, bytes]) => {
     mounts.pinAbove(path)
@@ -113,6 +122,19 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
     ...[...mounts.arguments(), ...links, ...overlays, '--ro-bind', plan.files, FILES_INSIDE, '--chdir', cwd, '--'],
   ]
   return { argv, inputs }
+}
+
+/**
+ * Blanking what git holds would hide nothing, and the agent's next commit would record the blanks. A password as plain
+ * as `postgres` is in many a source file. The config and dotfiles are blanked all the same, since secrets belong there.
+ */
+function worthBlanking(copies: [string, Buffer][], cwd: string, source: ConfigSource | undefined): [string, Buffer][] {
+  const inTree = copies.flatMap(([path]) => (isWithin(path, cwd) ? relative(cwd, path) : []))
+  const committed = committedAsTheyAre(cwd, inTree)
+  if (committed.length > 0) tell([`A secret is in git, where the agent can read it: ${committed.join(', ')}`])
+  const holdsSettings = (path: string): boolean =>
+    basename(path).startsWith('.') || (source !== undefined && path === realpathSync(source.file))
+  return copies.filter(([path]) => holdsSettings(path) || !committed.includes(relative(cwd, path)))
 }
 
 /** What the agent needs. Gives the arguments that make its home's links, and what its command brought into sight. */
@@ -145,7 +167,9 @@ function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places
   for (const path of hidden) mounts.restrict(path, 'hidden')
   if (!mounts.shows(cwd)) throw new Error(`The agent cannot work in ${cwd}, which is kept from agents.`)
   const trusted = [BUILD, process.execPath, source?.file ?? [], ...named.files.values()].flat()
-  for (const path of trusted) mounts.restrict(path, 'read')
+  const runLater = [...GIT_SETTINGS.map((name) => join(cwd, name)), ...projectHostFiles(cwd)]
+  const notAsked = runLater.filter((path) => !write.some((asked) => asked !== cwd && isWithin(path, asked)))
+  for (const path of [...trusted, ...notAsked]) mounts.restrict(path, 'read')
 
   for (const [server, path] of named.workplaces) {
     if (mounts.accessTo(realpathSync(path)) !== 'write') continue

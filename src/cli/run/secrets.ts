@@ -6,6 +6,8 @@ import { REDACTED, Redactor } from '../../ledger/redactor.js'
 import { findPresence } from '../../store/presence.js'
 
 const ENV_FILE = /^\.env(rc|\.(?!example|sample|template).*)?$|\.env$/
+/** The line goes whole: npm needs the rest of its file, and would send a blanked token. */
+const NPM_LOGIN = /^[ \t]*(\S*:)?_(authToken|auth|password)[ \t]*=(?![ \t]*"?\$\{)[^\r\n]*/gm
 /** Ours, and those that would lead a client to another proxy than the gateway. */
 const NEVER_INHERITED = /^(METEGATE_\w+|(all|ftp|https?|no)_proxy|npm_config_(https_|no)?proxy)$/i
 
@@ -47,6 +49,7 @@ export class KnownSecrets {
         this.variables.has(name) ? name + equals + REDACTED : line,
       )
     }
+    if (basename(path) === '.npmrc') blanked = blanked.replace(NPM_LOGIN, '')
     return blanked === text ? undefined : Buffer.from(blanked, 'latin1')
   }
 }
