@@ -151,7 +151,7 @@ export class Contracts {
         }
         const { result } = await fetchWhole(this.dialler, request, place, MAX_DOCUMENT_BYTES, TIMEOUT_MS)
         if (result === undefined || result instanceof Refusal) throw new Error(result?.detail ?? 'no answer in time')
-        return new Response(result.body, { status: result.status })
+        return new Response(result.body.toString(), { status: result.status })
       })
   }
 }

@@ -1,0 +1,86 @@
+// Makes X.509 certificates. Its library takes long to load, so it is imported only when one is needed.
+import 'reflect-metadata'
+import { createPrivateKey, createPublicKey, type KeyObject, randomBytes, webcrypto } from 'node:crypto'
+import { isIP } from 'node:net'
+import * as x509 from '@peculiar/x509'
+
+const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' }
+const DAY_MS = 86_400_000
+const AUTHORITY_LIFETIME_MS = 3650 * DAY_MS
+const LEAF_LIFETIME_MS = 30 * DAY_MS
+/** RFC 5280, ub-common-name. Longer names are only in the alternative name, which is what clients read. */
+const LONGEST_COMMON_NAME = 64
+
+/** Both in PEM. */
+export interface KeyAndCertificate {
+  key: string
+  cert: string
+}
+
+export async function createRoot(privateKey: KeyObject, nowMs: number): Promise<KeyAndCertificate> {
+  const publicKey = publicKeyOf(privateKey)
+  const certificate = await x509.X509CertificateGenerator.create({
+    ...validity(nowMs, AUTHORITY_LIFETIME_MS),
+    // Trust stores look a CA up by name, so two gateways must not share one.
+    ...selfNamed(`CN=Metegate local CA ${randomBytes(4).toString('hex')}, O=Metegate`),
+    publicKey,
+    signingKey: await signingKey(privateKey),
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      new x509.BasicConstraintsExtension(true, 0, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
+      await x509.SubjectKeyIdentifierExtension.create(publicKey),
+      await x509.AuthorityKeyIdentifierExtension.create(publicKey),
+    ],
+  })
+  return { key: toPem(privateKey), cert: `${certificate.toString('pem')}\n` }
+}
+
+/** Strict verifiers (`openssl verify -x509_strict`, Python 3.13) need the key identifiers and the key usage. */
+export async function createLeaf(
+  own: KeyAndCertificate,
+  leafKey: KeyObject,
+  hostname: string,
+  nowMs: number,
+): Promise<KeyAndCertificate> {
+  const issuer = new x509.X509Certificate(own.cert)
+  const publicKey = publicKeyOf(leafKey)
+  const certificate = await x509.X509CertificateGenerator.create({
+    ...validity(nowMs, LEAF_LIFETIME_MS),
+    subject: [{ O: ['Metegate'] }, ...(hostname.length <= LONGEST_COMMON_NAME ? [{ CN: [hostname] }] : [])],
+    issuer: issuer.subjectName,
+    publicKey,
+    signingKey: await signingKey(createPrivateKey(own.key)),
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      new x509.BasicConstraintsExtension(false, undefined, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+      new x509.SubjectAlternativeNameExtension([{ type: isIP(hostname) === 0 ? 'dns' : 'ip', value: hostname }]),
+      await x509.SubjectKeyIdentifierExtension.create(publicKey),
+      await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
+    ],
+  })
+  return { key: toPem(leafKey), cert: `${certificate.toString('pem')}\n` }
+}
+
+function publicKeyOf(privateKey: KeyObject): x509.PublicKey {
+  return new x509.PublicKey(createPublicKey(privateKey).export({ type: 'spki', format: 'der' }))
+}
+
+function signingKey(key: KeyObject): Promise<webcrypto.CryptoKey> {
+  return webcrypto.subtle.importKey('pkcs8', key.export({ type: 'pkcs8', format: 'der' }), ALGORITHM, false, ['sign'])
+}
+
+function toPem(key: KeyObject): string {
+  return key.export({ type: 'pkcs8', format: 'pem' }).toString()
+}
+
+function selfNamed(name: string): { subject: string; issuer: string } {
+  return { subject: name, issuer: name }
+}
+
+/** Starts a day early, for clients whose clocks run behind. */
+function validity(nowMs: number, lifetimeMs: number): { notBefore: Date; notAfter: Date } {
+  return { notBefore: new Date(nowMs - DAY_MS), notAfter: new Date(nowMs + lifetimeMs) }
+}
