@@ -1,5 +1,5 @@
 // The admin API, which is all that the console knows of the gateway.
-import type { Problem } from '../src/grants/refusal.js'
+import type { Problem } from '#metegate/grants/refusal'
 import { Cell, storedCell } from './cell.js'
 
 const READ_TIMEOUT_MS = 8000

@@ -1,7 +1,7 @@
 // Reading the ledger.
 import { useEffect, useMemo } from 'preact/hooks'
-import type { Recorded } from '../src/ledger/entry.js'
-import type { Page } from '../src/store/search.js'
+import type { Recorded } from '#metegate/ledger/entry'
+import type { Page } from '#metegate/store/search'
 import { get, type Query, Refused, withQuery } from './api.js'
 import { Cell, useCell } from './cell.js'
 import { repeat } from './live.js'

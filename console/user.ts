@@ -1,6 +1,6 @@
 import { createContext } from 'preact'
 import { useContext } from 'preact/hooks'
-import type { Role, User } from '../src/gate/users.js'
+import type { Role, User } from '#metegate/gate/users'
 
 export const Me = createContext<User>({ name: '', roles: [], groups: [] })
 

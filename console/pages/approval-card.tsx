@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import { useContext } from 'preact/hooks'
-import type { ApprovalView } from '../../src/api/views.js'
+import type { ApprovalView } from '#metegate/api/views'
 import { post } from '../api.js'
 import { amounts, spendIn } from '../format.js'
 import { useAction } from '../live.js'

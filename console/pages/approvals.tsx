@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import { useState } from 'preact/hooks'
-import type { ApprovalView } from '../../src/api/views.js'
+import type { ApprovalView } from '#metegate/api/views'
 import { counted } from '../format.js'
 import { useLive } from '../live.js'
 import { Awaited, Empty, Loaded, Page } from '../parts/layout.js'

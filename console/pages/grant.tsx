@@ -1,5 +1,5 @@
 import type { VNode } from 'preact'
-import type { Budget } from '../../src/grants/budget.js'
+import type { Budget } from '#metegate/grants/budget'
 import { post } from '../api.js'
 import { useLive } from '../live.js'
 import { Confirm } from '../parts/confirm.js'
@@ -8,8 +8,8 @@ import { Awaited, Page, Panel } from '../parts/layout.js'
 import { Badge, Holder, Text } from '../parts/text.js'
 import { href } from '../place.js'
 import { useMay } from '../user.js'
-import { Allowances, GrantFacts, Limits } from './grant-parts.js'
 import { GrantTree } from './grant-tree.js'
+import { Standing } from './standing.js'
 
 const ANCESTOR_EVERY_MS = 60_000
 
@@ -31,13 +31,7 @@ export function GrantPage({ id }: { id: string }): VNode {
   const own = { grant: grant.id, since: grant.issued_at }
   return (
     <Page title={grant.agent} aside={<Badge>{grant.status}</Badge>} actions={actions}>
-      <div class="columns">
-        <Panel title="Grant">
-          <GrantFacts grant={grant} />
-        </Panel>
-        <Limits grant={grant} />
-      </div>
-      <Allowances grant={grant} />
+      <Standing grant={grant} />
       <Panel title="Delegation">
         <ol class="lineage">
           {grant.parent && <Ancestor id={grant.parent} />}

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact'
-import type { HostView } from '../../src/doors/egress/sites/register.js'
+import type { HostView } from '#metegate/doors/egress/sites/register'
 import { post } from '../api.js'
 import { fullTime, number, percent, roughly, span } from '../format.js'
 import { useLive } from '../live.js'

@@ -1,7 +1,7 @@
 import type { VNode } from 'preact'
 import { useLayoutEffect, useState } from 'preact/hooks'
-import { CATALOGUE } from '../../src/grants/refusal.js'
-import { DOORS } from '../../src/monitor/shares.js'
+import { CATALOGUE } from '#metegate/grants/refusal'
+import { DOORS } from '#metegate/monitor/shares'
 import { EntryList } from '../parts/entry-list.js'
 import { Empty, Page } from '../parts/layout.js'
 import { href, useQuery } from '../place.js'
@@ -21,6 +21,8 @@ const EVENTS = [
   'raise',
   'step_down',
   'top_up',
+  'bar',
+  'lift',
   'user',
   'note',
 ]
@@ -28,7 +30,7 @@ const EVENTS = [
 interface Field {
   key: string
   options?: readonly string[]
-  hint?: string
+  isTime?: boolean
   /** Shown only when a link has set it. */
   rare?: boolean
 }
@@ -43,8 +45,8 @@ const FIELDS: Field[] = [
   { key: 'door', options: DOORS },
   { key: 'event', options: EVENTS },
   { key: 'code', options: Object.keys(CATALOGUE).sort() },
-  { key: 'since', hint: '2h or date' },
-  { key: 'until' },
+  { key: 'since', isTime: true },
+  { key: 'until', isTime: true },
 ]
 
 export function LedgerPage(): VNode {
@@ -83,12 +85,12 @@ export function LedgerPage(): VNode {
 }
 
 /** What is typed takes effect on Enter, or on leaving the field. */
-function Filter({ field: { key, options, hint } }: { field: Field }): VNode {
+function Filter({ field: { key, options, isTime } }: { field: Field }): VNode {
   const [{ [key]: value = '' }, setQuery] = useQuery()
   const [typed, setTyped] = useState(value)
   useLayoutEffect(() => setTyped(value), [value])
   const id = `filter-${key}`
-  const apply = (text: string): void => setQuery({ [key]: text.trim() })
+  const apply = (text: string): void => setQuery({ [key]: isTime ? withZone(text.trim()) : text.trim() })
   return (
     <div>
       <label for={id}>{key}</label>
@@ -96,7 +98,7 @@ function Filter({ field: { key, options, hint } }: { field: Field }): VNode {
         <input
           id={id}
           value={typed}
-          placeholder={hint}
+          placeholder={isTime ? '2h, 09:30' : undefined}
           autocomplete="off"
           autocapitalize="off"
           spellcheck={false}
@@ -113,4 +115,12 @@ function Filter({ field: { key, options, hint } }: { field: Field }): VNode {
       )}
     </div>
   )
+}
+
+/** Times are shown in the reader's zone, so a date or a time of day is meant in it, whatever the gateway's is. */
+function withZone(typed: string): string {
+  const [, day, time] = /^(\d{4}-\d\d-\d\d)?[ T]*(\d\d?:\d\d(?::\d\d)?)?$/.exec(typed) ?? []
+  if ((day ?? time) === undefined) return typed
+  const date = new Date(`${day?.replaceAll('-', '/') ?? new Date().toDateString()} ${time ?? ''}`)
+  return Number.isNaN(date.getTime()) ? typed : date.toISOString()
 }

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact'
-import type { Recorded } from '../../src/ledger/entry.js'
+import type { Recorded } from '#metegate/ledger/entry'
 import { useEntries } from '../entries.js'
 import { clock, number } from '../format.js'
 import { Subject } from '../parts/entry-words.js'

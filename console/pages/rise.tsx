@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import { useEffect, useRef } from 'preact/hooks'
-import type { Change, Rise } from '../../src/monitor/activity.js'
+import type { Change, Rise } from '#metegate/monitor/activity'
 import { percent, ratesUpTo } from '../format.js'
 import { useLive } from '../live.js'
 import { Loaded, Panel, Table } from '../parts/layout.js'

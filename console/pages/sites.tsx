@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
-import type { BarView } from '../../src/api/contracts.js'
-import type { SiteView } from '../../src/api/sites.js'
+import type { BarView } from '#metegate/api/contracts'
+import type { SiteView } from '#metegate/api/sites'
 import { post } from '../api.js'
 import { counted, number } from '../format.js'
 import { useLive } from '../live.js'

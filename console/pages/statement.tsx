@@ -1,7 +1,7 @@
 import type { VNode } from 'preact'
 import { useEffect, useState } from 'preact/hooks'
-import type { Budget } from '../../src/grants/budget.js'
-import type { Recorded } from '../../src/ledger/entry.js'
+import type { Budget } from '#metegate/grants/budget'
+import type { Recorded } from '#metegate/ledger/entry'
 import { get } from '../api.js'
 import { pagesOf } from '../entries.js'
 import { fullTime, number } from '../format.js'
@@ -11,7 +11,7 @@ import { Failure, Page, Panel, Table } from '../parts/layout.js'
 import { Badge, Text, Time } from '../parts/text.js'
 import { Values } from '../parts/values.js'
 import { href } from '../place.js'
-import { Allowances, GrantFacts, Limits } from './grant-parts.js'
+import { Standing } from './standing.js'
 import { Verification } from './verification.js'
 
 const MAX_LINES = 2000
@@ -57,13 +57,7 @@ export function StatementPage({ id }: { id: string }): VNode {
       }
       actions={actions}
     >
-      <div class="columns">
-        <Panel title="Grant">
-          <GrantFacts grant={grant} />
-        </Panel>
-        <Limits grant={grant} />
-      </div>
-      <Allowances grant={grant} />
+      <Standing grant={grant} />
       <Panel
         title="What was done"
         aside={grant.parent === undefined && <span class="muted">With all that it delegated</span>}

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
-import type { Amount } from '../../src/grants/amount.js'
-import type { Headroom } from '../../src/grants/budget.js'
+import type { Amount } from '#metegate/grants/amount'
+import type { Headroom } from '#metegate/grants/budget'
 import { amount, number, quantity, span } from '../format.js'
 
 const LOW_SHARE = 0.2

@@ -1,6 +1,6 @@
 import type { ComponentChildren, VNode } from 'preact'
 import { useState } from 'preact/hooks'
-import type { Recorded } from '../../src/ledger/entry.js'
+import type { Recorded } from '#metegate/ledger/entry'
 import type { Query } from '../api.js'
 import { useEntries } from '../entries.js'
 import { clock } from '../format.js'

@@ -1,7 +1,7 @@
 // An entry of the ledger, in words.
 import type { VNode } from 'preact'
-import type { Evidence } from '../../src/grants/attestation.js'
-import type { Recorded } from '../../src/ledger/entry.js'
+import type { Evidence } from '#metegate/grants/attestation'
+import type { Recorded } from '#metegate/ledger/entry'
 import { amounts, bytes, clock, counted, span, spendIn } from '../format.js'
 import { Code, Text } from './text.js'
 
@@ -21,11 +21,20 @@ export function Subject({ entry }: { entry: Recorded }): VNode {
   return <Text>{subjectOf(entry)}</Text>
 }
 
-function subjectOf({ event, action = '', allowance = '', profile, host, data, expires_at = '' }: Recorded): string {
+function subjectOf({
+  event,
+  action = '',
+  allowance = '',
+  profile,
+  host,
+  workload,
+  data,
+  expires_at = '',
+}: Recorded): string {
   if (event === 'issue') return `profile ${profile}, until ${clock(expires_at)}`
   if (event === 'renew') return `${action === 'refill' ? 'a fresh quota' : 'more time'} for ${allowance}`
   if (event === 'revoke') return 'the grant and all that it delegated'
-  return [action.replaceAll('_', ' '), allowance, host, data?.name].filter(Boolean).join(' ')
+  return [action.replaceAll('_', ' '), allowance, host, workload, data?.subject, data?.name].filter(Boolean).join(' ')
 }
 
 /** What came of it, on whose word, and why. */

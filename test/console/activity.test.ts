@@ -1,4 +1,5 @@
 import { describe, expect, onTestFinished, test } from 'vitest'
+import { withPoint } from '#metegate/doors/egress/sites/history'
 import { entriesHolding, entriesOf, seal } from '#metegate/ledger/chain'
 import { riseIn } from '#metegate/monitor/activity'
 import { Shares } from '#metegate/monitor/shares'
@@ -143,4 +144,13 @@ test('searching a block by its text finds what parsing it would, whatever argume
     const block = seal(Buffer.alloc(32), { chain: 2, seq: 40, mac: '' }, entries, 0)
     expect(entriesHolding(block, ['"a"', '"revoked"']).filter(wanted)).toEqual(entriesOf(block).filter(wanted))
   }
+})
+
+test("a host's history stays bounded, with every minute of its last hour", () => {
+  let points = []
+  for (let second = 60; second <= 6 * 3600; second += 20) points = withPoint(points, { time: second * 1000 })
+  const minutes = points.map(({ time }) => time / 60_000)
+  expect(minutes.length).toBeLessThanOrEqual(120)
+  expect(minutes.slice(-60)).toEqual(Array.from({ length: 60 }, (_, index) => 301 + index))
+  expect(360 - minutes[0]).toBeGreaterThan(180)
 })

@@ -112,6 +112,23 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
     await sees(card, 'Denied by operator')
   })
 
+  test("a request for more budget is put in words, with the agent's own reason", async () => {
+    const { id, token } = await gateway.issue('support', { agent: 'thrifty' })
+    await scene.call({ token }, 'credits', { json: { amount: 100 } })
+    await gateway.send('/v1/grant/renew', {
+      token,
+      json: { allowance: 'credit', reason: 'Two more orders', wait: '0s' },
+    })
+    const page = await signedIn(browser, gateway)
+    const card = page.getByRole('article').filter({ hasText: 'thrifty asks for a fresh quota for credit' })
+    await sees(card, 'Two more orders')
+    await button(card, 'Approve').click()
+    await sees(card, 'It has gone ahead')
+    expect(await gateway.ledger({ grant: id, event: 'renew' })).toMatchObject([{ action: 'refill' }])
+    await button(page, 'Hide those that are decided').click()
+    await card.waitFor({ state: 'detached' })
+  })
+
   test('a quorum shows its progress, and offers a vote only to those whose vote counts', async () => {
     const payout = (page) => page.getByRole('article').filter({ hasText: 'payouts' })
     const outsider = await signedIn(browser, gateway)
@@ -164,7 +181,7 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
   })
 
   test('the ledger is live, keeps its filter in the address, exports it, and shows the last verification', async () => {
-    const page = await signedIn(browser, gateway)
+    const page = await signedIn(browser, gateway, { timezoneId: 'Asia/Kolkata' })
     await visit(page, 'ledger?event=refuse')
     await page.getByLabel('agent').fill(' =latecomer ')
     await page.keyboard.press('Enter')
@@ -194,6 +211,9 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
 
     await visit(page, 'ledger?since=yesterdayish')
     await sees(page, '"yesterdayish" is not a time')
+    await page.getByLabel('since').fill('2020-03-01 9:30')
+    await page.keyboard.press('Enter')
+    await page.waitForURL(({ searchParams }) => searchParams.get('since') === '2020-03-01T04:00:00.000Z')
   })
 
   test('older entries follow on without a gap or a repeat', async () => {

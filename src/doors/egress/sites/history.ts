@@ -20,7 +20,7 @@ export function pointOf({ skips, pages }: Figures, intervalMs: number, time: num
   return { time, interval_ms: intervalMs, skip_rate, yield: pages && Math.round(pages.recent) }
 }
 
-/** When the list is full its older half is thinned, so it reaches far back and stays fine for the last hour. */
+/** When the list is full its older half is thinned, so it reaches hours back and stays fine for the last hour. */
 export function withPoint(points: Point[], point: Point): Point[] {
   if (point.time - (points.at(-1)?.time ?? 0) < POINT_EVERY_MS) return points
   const kept =

@@ -1,7 +1,7 @@
 // What the page of a grant and its statement both show.
 import type { VNode } from 'preact'
-import type { AllowanceBudget, Budget, Headroom } from '../../src/grants/budget.js'
-import type { Scope } from '../../src/grants/scope.js'
+import type { AllowanceBudget, Budget, Headroom } from '#metegate/grants/budget'
+import type { Scope } from '#metegate/grants/scope'
 import { amounts, fullTime, span } from '../format.js'
 import { Gauges } from '../parts/bars.js'
 import { Facts, Panel } from '../parts/layout.js'
@@ -11,7 +11,21 @@ const MAX_ALLOWANCES = 200
 
 type Props = { grant: Budget }
 
-export function GrantFacts({ grant }: Props): VNode {
+export function Standing({ grant }: Props): VNode {
+  return (
+    <>
+      <div class="columns">
+        <Panel title="Grant">
+          <GrantFacts grant={grant} />
+        </Panel>
+        <Limits grant={grant} />
+      </div>
+      <Allowances grant={grant} />
+    </>
+  )
+}
+
+function GrantFacts({ grant }: Props): VNode {
   const { revoked, status } = grant
   const left = status === 'active' ? `${span(grant.seconds_left * 1000)} left, until ` : ''
   return (
@@ -34,7 +48,7 @@ export function GrantFacts({ grant }: Props): VNode {
   )
 }
 
-export function Limits({ grant: { limits, pool } }: Props): VNode {
+function Limits({ grant: { limits, pool } }: Props): VNode {
   return (
     <Panel title="Limits" aside={<span class="muted">For its whole life, with all that it delegates</span>}>
       <Facts
@@ -49,7 +63,7 @@ export function Limits({ grant: { limits, pool } }: Props): VNode {
   )
 }
 
-export function Allowances({ grant }: Props): VNode {
+function Allowances({ grant }: Props): VNode {
   const all = Object.entries(grant.allowances)
   const isUsed = ([, { used }]: [string, AllowanceBudget]): number => Number(Object.keys(used).length > 0)
   const shown =
