@@ -41,6 +41,8 @@ export class Dialler {
     this.#names = new LRUCache({
       max: REMEMBERED_NAMES,
       ttl: NAME_LIFETIME_MS,
+      // The cache sets a timer each time that it reads the clock.
+      ttlResolution: 250,
       ignoreFetchAbort: true,
       fetchMethod: async (hostname: string): Promise<Resolved> => {
         const family = isIP(hostname)
@@ -68,14 +70,16 @@ export class Dialler {
   /** The addresses that a dial may use. Rejects with `AddressForbidden`, or with the resolver's error. */
   async check(hostname: string, port: number, reach: Reach): Promise<LookupAddress[]> {
     const name = withoutBrackets(hostname)
-    const { addresses, isPublic } = this.#names.get(name) ?? (await this.#names.forceFetch(name))
-    if (reach === 'public' && !isPublic) throw new AddressForbidden(`${hostname} is not a public address`)
-    for (const listener of this.#ownPorts) {
-      if (addresses.some(({ address }) => reachesListener({ address, port }, listener, localAddresses))) {
-        throw new AddressForbidden(`${hostname}:${port} is one of the gateway's own ports`)
-      }
-    }
-    return addresses
+    const resolved = this.#names.get(name) ?? (await this.#names.forceFetch(name))
+    const objection = this.#objection(resolved, port, reach)
+    if (objection !== undefined) throw new AddressForbidden(hostname + objection)
+    return resolved.addresses
+  }
+
+  /** Whether `check` would pass with no lookup. */
+  isCleared(hostname: string, port: number, reach: Reach): boolean {
+    const resolved = this.#names.get(withoutBrackets(hostname))
+    return resolved !== undefined && this.#objection(resolved, port, reach) === undefined
   }
 
   /** A bare TCP connection, for a tunnel. */
@@ -94,6 +98,17 @@ export class Dialler {
 
   async close(): Promise<void> {
     await Promise.all([this.#agents.public.destroy(), this.#agents.private.destroy()])
+  }
+
+  /** Words to follow the host's name. */
+  #objection({ addresses, isPublic }: Resolved, port: number, reach: Reach): string | undefined {
+    if (reach === 'public' && !isPublic) return ' is not a public address'
+    for (const listener of this.#ownPorts) {
+      if (addresses.some(({ address }) => reachesListener({ address, port }, listener, localAddresses))) {
+        return `:${port} is one of the gateway's own ports`
+      }
+    }
+    return undefined
   }
 
   /** Each reach has its own pools, so a public request never reuses a connection that a private one opened. */

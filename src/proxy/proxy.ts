@@ -52,7 +52,8 @@ export class ForwardProxy {
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
     const tunnel = this.#tunnels.get(req.socket)
     const sent = req.url ?? ''
-    const identified = this.gate.identify(tunnel === undefined ? proxyToken(req) : tunnel.token)
+    const token = tunnel === undefined ? proxyToken(req) : tunnel.token
+    const identified = this.gate.identify(token)
     const caller = identified instanceof Promise ? await identified : identified
     const target = tunnel === undefined ? readAbsoluteTarget(sent) : readEnclosedTarget(tunnel, sent, req.headers.host)
     let refusal: Refusal | undefined
@@ -62,7 +63,7 @@ export class ForwardProxy {
       const inbound = new Inbound(req, res)
       const api = this.apis.find(caller, target.url, target.path)
       if (api !== undefined) return this.apis.call(caller, inbound, api, target.path)
-      refusal = await this.egress.relay(caller, inbound, target.url, target.path)
+      refusal = await this.egress.relay(caller, token, inbound, target.url, target.path)
     }
     if (refusal === undefined) return
     // Only a new `CONNECT` can bring another token.

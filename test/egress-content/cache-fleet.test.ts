@@ -1,8 +1,11 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import pg from 'pg'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { openCache } from '#metegate/doors/egress/cache/cache'
-import { html, page, range, startWeb } from '../egress/web.js'
+import { html, PROFILES, page, range, startWeb } from '../egress/web.js'
 import { eventually } from '../support/http.js'
+import { query } from '../support/postgres.js'
 import { NO_POSTGRES, STORES, storeSettings } from '../support/stores.js'
 import { exchange, FRESH } from './exchange.ts'
 
@@ -33,6 +36,54 @@ describe.each(STORES)('through the proxy on %s', (store) => {
     expect(docs.pages.map((request) => request.headers['if-none-match'])).toEqual([undefined, '"1"'])
   })
 })
+
+describe.each(STORES)('a shorter `retain` on %s', (store) => {
+  test("deletes that host's bodies, at a reload and at a start, and no other host's", async () => {
+    const settings = await storeSettings(store)
+    const web = await startWeb({ banned: {}, brief: {}, kept: {} }, { config: settings })
+    onTestFinished(() => web.close())
+    const agent = await web.agent()
+    for (const [name, site] of Object.entries(web.sites)) {
+      site.handle = (_req, res) => res.writeHead(200, FRESH).end(`text of ${name}`)
+      await agent.get(`${site.url}/`)
+    }
+    const directory = join(web.gateway.state, 'cache')
+    const bodies = async () =>
+      store === 'sqlite'
+        ? readdirSync(directory).flatMap((name) => readIfThere(join(directory, name)))
+        : (await query(settings.store, 'SELECT bytes FROM cache_items')).map(({ bytes }) => String(bytes))
+    const holds = (...names: string[]) =>
+      eventually(async () => {
+        const texts = (await bodies()).filter((body) => body.startsWith('text of '))
+        return texts.sort().join() === names.map((name) => `text of ${name}`).join()
+      })
+    const configure = (retains) => {
+      const entry = ([name, { host }]) => [host, { private: true, interval: '0s', retain: retains[name] }]
+      const hosts = Object.fromEntries(Object.entries(web.sites).map(entry))
+      web.gateway.configure({ ...settings, egress: { hosts }, profiles: PROFILES })
+    }
+    await holds('banned', 'brief', 'kept')
+
+    configure({ banned: false })
+    expect((await web.gateway.cli(['reload'])).code).toBe(0)
+    await holds('brief', 'kept')
+
+    await web.gateway.stop()
+    configure({ brief: '1h', kept: '30d' })
+    await web.gateway.start()
+    await holds('kept')
+    expect((await (await web.agent()).get(`${web.sites.kept.url}/`)).text).toBe('text of kept')
+    expect(web.sites.kept.pages).toHaveLength(1)
+  })
+})
+
+function readIfThere(file: string): string[] {
+  try {
+    return [readFileSync(file, 'utf8')]
+  } catch {
+    return []
+  }
+}
 
 describe.skipIf(NO_POSTGRES)('caches that share PostgreSQL', () => {
   async function setUp(options = {}) {

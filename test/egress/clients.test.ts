@@ -114,27 +114,46 @@ console.log(await (await fetch(process.argv[1])).text())`
     expect(result.stdout, result.stderr).toBe('ok /node\n')
   })
 
-  test.skipIf(needs('chromium'))('Chromium loads a page of 30 parts at a slow pace, with two slots', async () => {
-    const { shop } = web.sites
-    const scripts = range(30).map((index) => `<script src="/part/${index}.js"></script>`)
-    shop.handle = (req, res) => {
-      if (req.url === '/') html(res, `<!doctype html><title>Shop</title><div id="root"></div>${scripts.join('')}`)
-      else res.writeHead(200, { 'content-type': 'text/javascript' }).end('root.textContent += "x"')
-    }
-    const visitor = await web.agent('browser')
-    const proxy = { server: web.gateway.url, username: 'agent', password: visitor.token, bypass: '<-loopback>' }
-    const browser = await chromium.launch({ executablePath: findProgram('chromium'), proxy })
-    try {
-      // Chromium takes a CA only from the system's store. The chain itself is checked by the other clients.
-      const tab = await browser.newPage({ ignoreHTTPSErrors: true })
-      await tab.goto(`${shop.url}/`)
-      expect(await tab.textContent('#root')).toBe('x'.repeat(30))
-    } finally {
-      await browser.close()
-    }
-    expect(await targetsDrawn(visitor)).toContain(`${shop.url}/part/29.js`)
-    expect(JSON.stringify(shop.requests)).not.toMatch(/chrom/i)
-  })
+  test.skipIf(needs('chromium') || needs('certutil'))(
+    'Chromium loads a page of 30 parts at a slow pace, with two slots',
+    async () => {
+      const { shop } = web.sites
+      const scripts = range(30).map((index) => `<script src="/part/${index}.js"></script>`)
+      shop.handle = (req, res) => {
+        if (req.url === '/') html(res, `<!doctype html><title>Shop</title><div id="root"></div>${scripts.join('')}`)
+        else res.writeHead(200, { 'content-type': 'text/javascript' }).end('root.textContent += "x"')
+      }
+      const visitor = await web.agent('browser')
+      const proxy = { server: web.gateway.url, username: 'agent', password: visitor.token, bypass: '<-loopback>' }
+      // Chromium takes its CAs from the NSS database in the user's home.
+      const database = join(web.dir, '.pki/nssdb')
+      mkdirSync(database, { recursive: true })
+      await run('certutil', ['-d', `sql:${database}`, '-N', '--empty-password'])
+      const trusted = await run('certutil', [
+        '-d',
+        `sql:${database}`,
+        '-A',
+        '-n',
+        'Metegate',
+        '-t',
+        'C,,',
+        '-i',
+        web.ca,
+      ])
+      expect(trusted.code, trusted.stderr).toBe(0)
+      const env = { ...process.env, HOME: web.dir }
+      const browser = await chromium.launch({ executablePath: findProgram('chromium'), proxy, env })
+      try {
+        const tab = await browser.newPage()
+        await tab.goto(`${shop.url}/`)
+        expect(await tab.textContent('#root')).toBe('x'.repeat(30))
+      } finally {
+        await browser.close()
+      }
+      expect(await targetsDrawn(visitor)).toContain(`${shop.url}/part/29.js`)
+      expect(JSON.stringify(shop.requests)).not.toMatch(/chrom/i)
+    },
+  )
 })
 
 /** Git's own smart HTTP server, which is a CGI program. */

@@ -118,6 +118,7 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
       expect((await two.get(`${site.url}/present/${round}`)).status).toBe(200)
       await heard(site, ({ counts }) => counts.fetched > round)
       for (const index of range(5)) await one.get(`${site.url}/missing/${round}/${index}`)
+      await heard(site, (view) => view.closed_url_count === 5 * (round + 1))
     }
     expect(await web.host(site)).toMatchObject({ state: 'open', closed_url_count: 15 })
   })

@@ -64,6 +64,9 @@ export class EgressDoor {
     this.#web = { contracts, dialler, sites, robots, cache, joins: new Joins(), claims }
     this.pacer = { enter: (api, config, grant) => new ApiStay(sites, api, config, grant) }
     this.register = new Register(core, sites, this.#hosts)
+    const retain = (): void => void cache.retain(this.#hosts().retention)
+    core.config.watch(retain)
+    retain()
   }
 
   static async open(gate: Gate, dialler: Dialler): Promise<EgressDoor> {
@@ -78,15 +81,24 @@ export class EgressDoor {
     return new EgressDoor(gate, dialler, cache, await Credentials.open(gate.core))
   }
 
-  /** A proxied request. `target` is its path and query as sent. If this gives a refusal, the client is yet to be told. */
-  async relay(caller: Caller, inbound: Inbound, url: URL, target: string): Promise<Refusal | undefined> {
+  /**
+   * A proxied request. `target` is its path and query as sent. If this gives a refusal, the client is yet to be told.
+   * An SDK that was given the caller's `token` for its key sends it to whatever host it calls, so such headers stay here.
+   */
+  async relay(
+    caller: Caller,
+    token: string | undefined,
+    inbound: Inbound,
+    url: URL,
+    target: string,
+  ): Promise<Refusal | undefined> {
     const host = this.#hosts().of(url)
     const path = readPath(target)
     if (path instanceof Refusal) return this.#refuse(caller, inbound.req.method, host, target, path)
     const described = describe(inbound, destination(host, path), host.classifier)
     const operation = described instanceof Promise ? await described : described
     if (operation instanceof Refusal) return this.#refuse(caller, inbound.req.method, host, target, operation)
-    const headers = fieldsOf(endToEnd(inbound.req.rawHeaders))
+    const headers = fieldsOf(endToEnd(inbound.req.rawHeaders), token)
     const errand = new Errand(this.gate.core, caller.grant, operation, host, url, path, headers)
     const result = await this.#visit(caller, errand, new SocketClient(inbound))
     return result instanceof Refusal ? result : undefined

@@ -77,8 +77,12 @@ export class Exchange implements Sink, Source {
     this.#isGathering = join !== undefined && isGatherable(head, errand.method)
     if (!this.#isGathering) this.#stopSharing()
     const isInspected = needsInspection(errand, head)
-    if (!this.#hasEnded && (isInspected || this.#isGathering))
-      this.#timer = setTimeout(() => this.#goLive(head), SLOW_MS)
+    if (isInspected || this.#isGathering) {
+      // Most replies end in the packet that brought their head, and then need no timer.
+      queueMicrotask(() => {
+        if (!this.#hasEnded) this.#timer = setTimeout(() => this.#goLive(head), SLOW_MS)
+      })
+    }
     if (!isInspected) this.#judge(head, undefined)
   }
 
@@ -95,6 +99,7 @@ export class Exchange implements Sink, Source {
     }
     if (this.#isWithheld || this.#verdict === undefined || this.#isGathering) this.#chunks.push(chunk)
     else this.#chunks.length = 0
+    if (!this.#isWithheld) this.#judgeBeforeLastChunk()
     let isWanted = this.#isWithheld || (join?.waiting ?? 0) > 0
     if (!this.#isWithheld) for (const tap of this.#taps) isWanted = tap.data(chunk) || isWanted
     if (this.#size < INSPECT_BYTES) return isWanted
@@ -144,9 +149,16 @@ export class Exchange implements Sink, Source {
     this.#audienceChanged()
   }
 
-  #judge(head: Head, body: Buffer | undefined): Verdict {
+  /** A body of stated length looks complete with its last byte, after which it could not be broken off. */
+  #judgeBeforeLastChunk(): void {
+    const head = this.#head
+    if (this.#verdict !== undefined || head === undefined) return
+    if (this.#size === Number(head.headers['content-length'])) this.#judge(head, Buffer.concat(this.#chunks), true)
+  }
+
+  #judge(head: Head, body: Buffer | undefined, whole = this.#hasEnded): Verdict {
     const { errand, site, join } = this.terms
-    const verdict = judge(errand, site, head, body, this.#hasEnded)
+    const verdict = judge(errand, site, head, body, whole)
     this.#verdict = verdict
     if (verdict.refusal !== undefined && !verdict.isShell) join?.end(spoilsOfBlock(verdict))
     const recorded = verdict.recorded ?? this.#recorded

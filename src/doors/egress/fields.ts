@@ -2,12 +2,14 @@
 import type { HeaderList } from '../../http/headers.js'
 import type { Fields } from './cache/message.js'
 
-export function fieldsOf(list: HeaderList): Fields {
+/** Lines that hold `secret` are left out. */
+export function fieldsOf(list: HeaderList, secret?: string): Fields {
   const fields: Fields = {}
   for (let index = 0; index < list.length; index += 2) {
     const name = list[index] ?? ''
     const value = list[index + 1] ?? ''
-    if (name !== '__proto__') fields[name] = Object.hasOwn(fields, name) ? [fields[name] ?? [], value].flat() : value
+    if (name === '__proto__' || (secret !== undefined && value.includes(secret))) continue
+    fields[name] = Object.hasOwn(fields, name) ? [fields[name] ?? [], value].flat() : value
   }
   return fields
 }

@@ -38,6 +38,12 @@ export class Hosts {
     return this.#known.get(url.origin) ?? this.#learn(url)
   }
 
+  /** The longest that the cache may keep an origin's replies. */
+  readonly retention = (origin: string): number => {
+    const host = this.#known.get(origin) ?? (URL.canParse(origin) ? this.of(new URL(origin)) : undefined)
+    return host === undefined ? 0 : (host.caching.retainMs ?? Infinity) || 0
+  }
+
   #learn(url: URL): Host {
     const origin = originOf(url)
     const name = url.port === '' ? origin.host : `${origin.host}:${url.port}`

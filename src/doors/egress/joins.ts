@@ -9,6 +9,8 @@ import type { Tap } from './tap.js'
 /** Of all the bodies that are being gathered for the cache and for joined requests. */
 export const MAX_GATHERED_BYTES = 128 * 2 ** 20
 const REMEMBERED_WRITES = 10_000
+/** Past this a fetch may have hung, and a stream of callers who give up and ask again would keep it open. */
+const JOINABLE_MS = 30_000
 
 /** An answer, whole or still arriving; or a name under which to join others with the same needs; or `alone`. */
 export type Share = Reply | Tap | Refusal | { regroup: string } | 'alone'
@@ -87,7 +89,8 @@ export class Joins {
   /** A fetch that left before the last write to its URL may bring what that write replaced, and is not joined. */
   find(name: string, resource: string): Join | undefined {
     const join = this.#open.get(name)
-    return join !== undefined && join.sentAt > (this.#writtenAt.get(resource) ?? 0) ? join : undefined
+    if (join === undefined || performance.now() - join.sentAt > JOINABLE_MS) return undefined
+    return join.sentAt > (this.#writtenAt.get(resource) ?? 0) ? join : undefined
   }
 
   has(name: string): boolean {

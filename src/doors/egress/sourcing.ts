@@ -1,11 +1,13 @@
 import { Refusal } from '../../grants/refusal.js'
-import type { Cache, Hit, Miss } from './cache/cache.js'
+import type { Cache, Hit, Miss, Policy } from './cache/cache.js'
 import type { Reply } from './cache/message.js'
 import type { Claims } from './claims.js'
 import type { Errand } from './errand.js'
 import type { Join, Joiner, Joins, Share } from './joins.js'
+import { LONGEST_QUEUED_HOLD_MS } from './pace/lane.js'
 import { Place, type Want } from './pace/place.js'
 import type { Site } from './sites/site.js'
+import { ALONE } from './spoils.js'
 import { Tap } from './tap.js'
 
 /** A node that has waited this often for another's fetch, and got nothing from it, fetches for itself. */
@@ -47,8 +49,22 @@ export class Sourcing {
   ) {}
 
   lookUp(joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
-    const { request, host, shareable } = this.errand
-    return this.sharing.cache.lookup(request, shareable ? host.caching : UNCACHED, joinedAt)
+    return this.sharing.cache.lookup(this.errand.request, this.#policy, joinedAt)
+  }
+
+  /** A plan that takes no waiting: a hit in memory, or a turn to spare for a fetch that nobody else is making. */
+  planAtOnce(want: Want): Plan | undefined {
+    const { errand, site } = this
+    const { cache, joins } = this.sharing
+    const lookup = cache.lookupAtOnce(errand.request, this.#policy)
+    if (lookup === undefined) return undefined
+    if (lookup.hit) return { by: 'cached', answer: lookup.reply }
+    if (errand.shareable && (this.#needsClaim || joins.has(errand.request.key))) return undefined
+    const place = new Place(site, want)
+    if (!place.takeAtOnce()) return undefined
+    this.#place = place
+    this.#leading = errand.shareable ? joins.begin(errand.request.key) : undefined
+    return { by: 'fetched', miss: lookup, site, place, join: this.#leading }
   }
 
   /** After a miss. Gives nothing if it is abandoned meanwhile. */
@@ -89,6 +105,15 @@ export class Sourcing {
     this.#leaveJoin?.()
   }
 
+  get #policy(): Policy {
+    return this.errand.shareable ? this.errand.host.caching : UNCACHED
+  }
+
+  get #needsClaim(): boolean {
+    const isKeepable = this.errand.host.caching.retainMs !== false && this.site.unkeptInARow < UNKEPT_THAT_STOP_CLAIMS
+    return this.sharing.claims !== undefined && isKeepable
+  }
+
   async #awaitTurn(miss: Miss, want: Want): Promise<Plan | Refusal> {
     const { site, errand } = this
     const join = this.#leading
@@ -97,6 +122,9 @@ export class Sourcing {
     if (join !== undefined) join.place = place
     // The site may have refused this very URL to another caller while this one waited.
     const refusal = site.refusal(errand.urlId) ?? (await place.wait()) ?? site.refusal(errand.urlId)
+    // What stops the whole site stops those who joined too. They are told together, and not as each comes to lead.
+    if (refusal !== undefined && (site.refusal() !== undefined || site.holdMs() > LONGEST_QUEUED_HOLD_MS))
+      join?.end(ALONE)
     return refusal ?? { by: 'fetched', miss, site, place, join }
   }
 
@@ -121,13 +149,12 @@ export class Sourcing {
   /** Leads the fetch on this node, and claims it in the fleet. Gives the reply if another node's fetch brings it. */
   async #lead(name: string): Promise<Reply | undefined> {
     const { claims, joins } = this.sharing
-    const { caching, maxWaitMs } = this.errand.host
-    const isAfterWrite = joins.has(name)
+    const { maxWaitMs } = this.errand.host
+    const isReplacement = joins.has(name)
     const join = joins.begin(name)
     this.#leading = join
-    const isKeepable = caching.retainMs !== false && this.site.unkeptInARow < UNKEPT_THAT_STOP_CLAIMS
-    // After a write, the claim is held by the fetch from before it.
-    if (claims === undefined || !isKeepable || isAfterWrite) return undefined
+    // The claim is still held by the fetch that can no longer be joined.
+    if (claims === undefined || !this.#needsClaim || isReplacement) return undefined
     for (let attempt = 0; attempt < CLAIM_ATTEMPTS && join.claim === undefined; attempt++) {
       join.claim = await claims.takeOrAwait(name, 2 * maxWaitMs)
       if (this.#isAbandoned) break

@@ -13,7 +13,8 @@ import { listOf } from './fields.js'
 import { isRefusal } from './hearing.js'
 import { isSubresource } from './identity.js'
 import { checkAddress } from './origin.js'
-import type { RobotsKeeper } from './robots/keeper.js'
+import type { Want } from './pace/place.js'
+import type { RobotsKeeper, Rules } from './robots/keeper.js'
 import type { Ending } from './sites/figures.js'
 import type { Site } from './sites/site.js'
 import type { Sites } from './sites/sites.js'
@@ -44,7 +45,8 @@ export class Visit implements Passage {
   readonly queueMs: number
   #site: Site | undefined
   #planned: Plan | undefined
-  #crawlDelayMs: number | undefined
+  /** Of robots.txt, once they have allowed the request. */
+  #rules: Rules | undefined
   #mayBurst: boolean
   #stopped = false
   #sourcing: Sourcing | undefined
@@ -68,16 +70,32 @@ export class Visit implements Passage {
     return this.client.readArgs()
   }
 
+  /** The steps of `prepare`, given up at the first that would wait or refuse. */
+  prepareAtOnce(): boolean {
+    const { web, errand } = this
+    const { origin, reach, isSite } = errand.host
+    if (web.contracts.refusal(errand) || !web.dialler.isCleared(origin.host, origin.port, reach)) return false
+    const site = this.#enterSite()
+    if (site.loading !== undefined || site.refusal(errand.urlId) !== undefined) return false
+    if (isSite) {
+      const rules = web.robots.atHand(errand.host)
+      if (rules === undefined || !allows(rules, errand)) return false
+      this.#acceptRules(site, rules)
+    }
+    this.#sourcing = new Sourcing(web, errand, site)
+    this.#planned = this.#sourcing.planAtOnce(this.#want())
+    return this.#planned !== undefined
+  }
+
   async prepare(): Promise<Refusal | undefined> {
     const { web, errand } = this
     const forbidden = web.contracts.refusal(errand) ?? (await checkAddress(web.dialler, errand.host))
     if (forbidden !== undefined || this.#stopped) return forbidden
-    const isFirstTime = this.#site === undefined
-    this.#site ??= web.sites.enter(errand.host.site)
-    const site = this.#site
+    const site = this.#enterSite()
     if (site.loading !== undefined) await site.loading
     const refusal =
-      site.refusal(errand.urlId) ?? (errand.host.isSite && isFirstTime ? await this.#obeyRobots(site) : undefined)
+      site.refusal(errand.urlId) ??
+      (errand.host.isSite && this.#rules === undefined ? await this.#obeyRobots(site) : undefined)
     if (refusal !== undefined || this.#stopped) return refusal
     const sourcing = new Sourcing(web, errand, site)
     this.#sourcing = sourcing
@@ -140,30 +158,43 @@ export class Visit implements Passage {
     this.web.sites.leave(site)
   }
 
+  #enterSite(): Site {
+    this.#site ??= this.web.sites.enter(this.errand.host.site)
+    return this.#site
+  }
+
   async #obeyRobots(site: Site): Promise<Refusal | undefined> {
-    const { host, url, path } = this.errand
+    const { host } = this.errand
     let madeUsAsk = false
     const found = this.web.robots.rulesFor(host, this.errand, () => {
       madeUsAsk = true
     })
     const rules = found instanceof Promise ? await found : found
     if (rules instanceof Refusal) return outlasting(site.holdMs(), rules)
-    this.#crawlDelayMs = rules.crawlDelayMs
+    if (!allows(rules, this.errand)) {
+      site.noteRobots(true)
+      return new Refusal('robots_disallowed', `${host.base}/robots.txt disallows this URL. Do not retry it.`)
+    }
     // With a gap so long, the turn that robots.txt took would get the first request refused every time.
     this.#mayBurst ||= madeUsAsk && Math.max(host.pace.gapMs, rules.crawlDelayMs ?? 0) >= host.maxWaitMs
-    const allowed =
-      rules.allows(path.raw + path.query) && (url.pathname === path.raw || rules.allows(url.pathname + path.query))
-    site.noteRobots(!allowed)
-    return allowed
-      ? undefined
-      : new Refusal('robots_disallowed', `${host.base}/robots.txt disallows this URL. Do not retry it.`)
+    this.#acceptRules(site, rules)
+    return undefined
+  }
+
+  #acceptRules(site: Site, rules: Rules): void {
+    this.#rules = rules
+    site.noteRobots(false)
   }
 
   #plan(sourcing: Sourcing, miss: Miss): Promise<Plan | Refusal | undefined> {
+    this.client.whenGone(() => this.#stop())
+    return sourcing.plan(miss, this.#want())
+  }
+
+  #want(): Want {
     const { owner, host } = this.errand
     const { pace, maxWaitMs } = host
-    this.client.whenGone(() => this.#stop())
-    return sourcing.plan(miss, { owner, pace, maxWaitMs, crawlDelayMs: this.#crawlDelayMs, mayBurst: this.#mayBurst })
+    return { owner, pace, maxWaitMs, crawlDelayMs: this.#rules?.crawlDelayMs, mayBurst: this.#mayBurst }
   }
 
   #stop(): void {
@@ -194,6 +225,11 @@ export class Visit implements Passage {
     call.send()
     return call
   }
+}
+
+/** Both the path as sent and the path with its dot segments resolved. */
+function allows(rules: Rules, { url, path }: Errand): boolean {
+  return rules.allows(path.raw + path.query) && (url.pathname === path.raw || rules.allows(url.pathname + path.query))
 }
 
 /** A caller is never told to come back before the site's hold has ended. */

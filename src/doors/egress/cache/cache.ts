@@ -1,5 +1,6 @@
 import { answer, notCached } from './answer.js'
 import { needsDecoding, readableOffer } from './codings.js'
+import { hasDirective } from './directives.js'
 import { DirectoryShelf } from './directory-shelf.js'
 import {
   confirmedHead,
@@ -12,9 +13,9 @@ import {
   selects,
   whyForward,
 } from './entry.js'
-import { Holdings } from './holdings.js'
+import { Holdings, type Retention } from './holdings.js'
 import { type Fields, field, type Head, type Reply } from './message.js'
-import { type CacheRequest, digest, mayShare, normalise } from './request.js'
+import { type CacheRequest, digest, mayShare, normalise, originIn } from './request.js'
 import type { ShelfOptions } from './shelf.js'
 
 export type { Policy }
@@ -82,16 +83,17 @@ export class Cache {
    * the origin has said since then, however short its lifetime.
    */
   lookup(request: CacheRequest, policy: Policy, joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
-    if (!request.joinable || policy.retainMs === false) {
-      return this.#miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
-    }
-    const now = this.#now()
-    const held = this.#holdings.inMemory(request.resource)
-    const entry = held && select(held, request, policy, now)
-    if (entry && !whyForward(entry, request, now)) return this.#hit(entry, request, policy, 'hit', now)
-    const reading = held && !this.#holdings.shared ? undefined : this.#holdings.read(request.resource)
-    if (!reading) return this.#decide(held ?? [], request, policy, joinedAt)
+    const found = this.#fromMemory(request, policy, joinedAt)
+    if (found !== undefined) return found
+    const reading = this.#holdings.read(request.resource)
+    if (!reading) return this.#decide([], request, policy, joinedAt)
     return reading.then((entries) => this.#decide(entries, request, policy, joinedAt))
+  }
+
+  /** Undefined if `lookup` would have to wait. It never asks the fleet's database which entries there are. */
+  lookupAtOnce(request: CacheRequest, policy: Policy): Hit | Miss | undefined {
+    const found = this.#holdings.shared ? this.#fromMemory(request, policy) : this.lookup(request, policy)
+    return found instanceof Promise ? undefined : found
   }
 
   /** Whether to collect the body, up to `MAX_BODY_BYTES`, for `update`. */
@@ -127,8 +129,25 @@ export class Cache {
     return body && answer(entry, body, request, 'fwd=stale; fwd-status=304', now)
   }
 
+  retain(retention: Retention): Promise<void> {
+    return this.#holdings.retain(retention)
+  }
+
   close(): Promise<void> {
     return this.#holdings.close()
+  }
+
+  /** Undefined if the shelf may know better. */
+  #fromMemory(request: CacheRequest, policy: Policy, joinedAt?: number): Hit | Miss | Promise<Hit | Miss> | undefined {
+    if (!request.joinable || policy.retainMs === false) {
+      return this.#miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
+    }
+    const held = this.#holdings.inMemory(request.resource)
+    if (held === undefined) return undefined
+    const now = this.#now()
+    const entry = select(held, request, policy, now)
+    if (entry && !whyForward(entry, request, now)) return this.#hit(entry, request, policy, 'hit', now)
+    return this.#holdings.shared ? undefined : this.#decide(held, request, policy, joinedAt)
   }
 
   #decide(
@@ -172,7 +191,7 @@ export class Cache {
 
   #miss(request: CacheRequest, policy: Policy, why: string, previous?: Entry): Hit | Miss {
     let { headers } = request
-    const onlyIfCached = /only-if-cached/i.test(field(headers, 'cache-control'))
+    const onlyIfCached = hasDirective(field(headers, 'cache-control'), 'only-if-cached')
     if (onlyIfCached && SAFE_METHODS.includes(request.method)) return { hit: true, reply: notCached() }
     if (headers['accept-encoding'] !== undefined) headers = { ...headers, 'accept-encoding': readableOffer(headers) }
     const { version } = this.#holdings
@@ -184,7 +203,7 @@ export class Cache {
     if (!body || body.length > MAX_BODY_BYTES || !isStorable(request, head, policy) || forbidsArchive(head, body)) {
       // The origin has replaced what we hold with something that we may not keep. A passing error replaces nothing.
       const replaced = head.status !== 304 && head.status !== 429 && head.status < 500
-      if (previous && replaced) await this.#holdings.remove(request.resource, previous.bodyHash)
+      if (previous && replaced) await this.#holdings.remove(request.resource, previous)
       return
     }
     const entry = makeEntry({ request, head, bodyHash: knownHash ?? digest(body), previous, policy }, this.#now())
@@ -195,11 +214,11 @@ export class Cache {
   /** RFC 9111 §4.4. */
   async #invalidate(request: CacheRequest, head: Head): Promise<void> {
     if (head.status >= 400) return
-    const { origin } = new URL(request.resource)
+    const origin = originIn(request.resource)
     const resources = new Set([request.resource])
     for (const name of ['location', 'content-location']) {
       const reference = field(head.headers, name)
-      const url = URL.canParse(reference, request.resource) ? new URL(reference, request.resource) : undefined
+      const url = reference === '' ? null : URL.parse(reference, request.resource)
       if (url?.origin === origin) resources.add(normalise(url))
     }
     await Promise.all([...resources].map((resource) => this.#holdings.remove(resource)))

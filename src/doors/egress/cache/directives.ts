@@ -15,6 +15,11 @@ export function readDirectives(value: string): Directives {
   return directives
 }
 
+/** Parses only a value that mentions the name, since this is asked of every reply. */
+export function hasDirective(value: string, name: string): boolean {
+  return value === name || (value.toLowerCase().includes(name) && readDirectives(value).has(name))
+}
+
 /** RFC 9111 §1.2.2: digits only, and no more than 2^31 seconds. */
 export function deltaMs(value: string | undefined): number | undefined {
   if (value === undefined || !/^\d+$/.test(value)) return undefined

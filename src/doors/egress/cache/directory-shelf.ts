@@ -1,10 +1,12 @@
 import { mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { LRUCache } from 'lru-cache'
-import { Backlog, footprint, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
+import { Backlog, footprint, type Listed, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
 
 /** The ledger shares the disk, and the gateway stops drawing when that is nearly full. A cache must not bring it there. */
 const SPARED_BYTES = 256 * 2 ** 20
+/** File systems take 255 bytes. */
+const LONGEST_NAME = 250
 
 /** One node's shelf: a file an item, whose modification time is the time to delete it. */
 export class DirectoryShelf implements Shelf {
@@ -12,8 +14,8 @@ export class DirectoryShelf implements Shelf {
   readonly #directory: string
   readonly #sparedBytes: number
   readonly #onFault: (error: unknown) => void
-  /** Every file, with its `keepUntil`. A file that leaves this index is deleted. */
-  readonly #index: LRUCache<string, number>
+  /** Every file. A file that leaves this index is deleted. */
+  readonly #index: LRUCache<string, { keepUntil: number; writtenAt: number }>
   readonly #backlog = new Backlog()
   /** File work runs in order, and a name with work outstanding reads as absent. */
   readonly #outstanding = new Map<string, Promise<void>>()
@@ -29,7 +31,7 @@ export class DirectoryShelf implements Shelf {
       ttl: 1,
       ttlAutopurge: true,
       noDisposeOnSet: true,
-      dispose: (_keepUntil, name) => {
+      dispose: (_times, name) => {
         if (!this.#closed) this.#enqueue(name, (path) => rm(path, { force: true }))
       },
     })
@@ -66,6 +68,10 @@ export class DirectoryShelf implements Shelf {
     for (const name of names) this.#index.delete(name)
   }
 
+  async list(): Promise<Listed[]> {
+    return [...this.#index].map(([name, { keepUntil, writtenAt }]) => ({ name, keptForMs: keepUntil - writtenAt }))
+  }
+
   async close(): Promise<void> {
     this.#closed = true
     this.#index.clear()
@@ -74,21 +80,21 @@ export class DirectoryShelf implements Shelf {
 
   async #adopt(name: string): Promise<void> {
     const path = join(this.#directory, name)
-    const { size, mtimeMs } = await stat(path)
-    if (name.endsWith('.part') || !this.#list(name, size, mtimeMs)) await rm(path, { force: true })
+    const { size, mtimeMs, ctimeMs } = await stat(path)
+    if (name.endsWith('.part') || !this.#enter(name, size, mtimeMs, ctimeMs)) await rm(path, { force: true })
   }
 
   /** False when the item is past its time or larger than the whole shelf. */
-  #list(name: string, bytes: number, keepUntil: number): boolean {
+  #enter(name: string, bytes: number, keepUntil: number, writtenAt: number): boolean {
     const ttl = Math.ceil(keepUntil - Date.now())
     if (ttl <= 0 || this.#closed) return false
-    return this.#index.set(name, keepUntil, { size: footprint(bytes), ttl }).has(name)
+    return this.#index.set(name, { keepUntil, writtenAt }, { size: footprint(bytes), ttl }).has(name)
   }
 
   #write({ name, bytes, keepUntil, immutable }: ShelfItem): void {
-    const keptUntil = immutable ? this.#index.get(name) : undefined
+    const keptUntil = immutable ? this.#index.get(name)?.keepUntil : undefined
     if (keptUntil !== undefined && keptUntil >= keepUntil) return
-    if (!this.#list(name, bytes.length, keepUntil)) return
+    if (name.length > LONGEST_NAME || !this.#enter(name, bytes.length, keepUntil, Date.now())) return
     this.#enqueue(name, async (path) => {
       if (keptUntil !== undefined)
         return this.#index.has(name) ? utimes(path, new Date(), new Date(keepUntil)) : undefined

@@ -1,7 +1,7 @@
 import { codingOf, decodeStart } from './codings.js'
-import { deltaMs, httpDate, readDirectives } from './directives.js'
+import { deltaMs, hasDirective, httpDate, readDirectives } from './directives.js'
 import { type Fields, field, type Head, isHtml, mediaType, members } from './message.js'
-import { type CacheRequest, isPersonal, varyNames, varyValues } from './request.js'
+import { type CacheRequest, directs, isPersonal, originIn, varyNames, varyValues } from './request.js'
 
 /** What the config says of a host's replies. */
 export interface Policy {
@@ -13,6 +13,7 @@ export interface Policy {
 
 /** A stored reply without its body. Plain JSON. */
 export interface Entry extends Head {
+  origin: string
   variant: string
   varyNames: string[]
   varyValues: string
@@ -52,8 +53,7 @@ const DOCUMENT_TYPE = /html|markdown|css|javascript|pdf|^image\/|^font\//
 export function isStorable(request: CacheRequest, head: Head, policy: Policy): boolean {
   if (!request.joinable || request.method !== 'GET' || policy.retainMs === false || policy.retainMs === 0) return false
   if (UNSTORED_STATUSES.has(head.status)) return false
-  const controls = [request.headers['cache-control'], head.headers['cache-control'], head.headers['cdn-cache-control']]
-  if (controls.some((control) => control && readDirectives(String(control)).has('no-store'))) return false
+  if (directs(head, 'no-store') || hasDirective(field(request.headers, 'cache-control'), 'no-store')) return false
   if (isPersonal(head) || /noarchive/i.test(field(head.headers, 'x-robots-tag'))) return false
   if (/event-stream|x-mixed-replace/.test(mediaType(head.headers))) return false
   const lifetimeMs = explicitLifetimeMs(head.headers, Date.now())
@@ -126,6 +126,7 @@ export function makeEntry({ request, head, bodyHash, previous, policy }: Arrival
   return {
     status: head.status,
     headers,
+    origin: originIn(request.resource),
     variant: request.variant,
     varyNames: names,
     varyValues: varyValues(names, request),

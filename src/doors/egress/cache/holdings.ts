@@ -1,11 +1,18 @@
+import querystring from 'node:querystring'
 import { LRUCache } from 'lru-cache'
 import { decodeWhole } from './codings.js'
 import type { Entry } from './entry.js'
-import { digest } from './request.js'
+import { digest, originIn } from './request.js'
 import type { Shelf } from './shelf.js'
 
 const MAX_VARIANTS = 8
 const MAX_REMEMBERED_REMOVALS = 4096
+const REMOVALS_AT_A_TIME = 1000
+/** A shelf dates its items by a clock of its own. */
+const CLOCK_SLACK_MS = 1000
+
+/** The longest that an origin's replies may be kept. */
+export type Retention = (origin: string) => number
 
 interface Reading {
   current: Promise<Entry[]>
@@ -25,6 +32,7 @@ export class Holdings {
   readonly #readings = new Map<string, Reading>()
   readonly #bodyLoads = new Map<string, Promise<Buffer | undefined>>()
   #version = 0
+  #retention: Retention = () => Infinity
 
   constructor(shelf: Shelf, memoryBytes: number) {
     this.#shelf = shelf
@@ -70,8 +78,8 @@ export class Holdings {
   }
 
   /** Undefined when it is gone. */
-  body({ bodyHash }: Entry): Buffer | Promise<Buffer | undefined> {
-    return this.#bodies.get(bodyHash) ?? this.#load(bodyHash, () => this.#readBody(bodyHash))
+  body(entry: Entry): Buffer | Promise<Buffer | undefined> {
+    return this.#bodies.get(entry.bodyHash) ?? this.#load(entry.bodyHash, () => this.#readBody(entry))
   }
 
   /** The body with its content coding undone. Undefined when it is gone or cannot be decoded. */
@@ -82,25 +90,40 @@ export class Holdings {
 
   /** Without a body, the entry is only this node's note of what it saw. */
   async keep(resource: string, entry: Entry, body: Buffer | undefined, version: number): Promise<void> {
-    if (this.#wasRemoved(resource, version)) return
+    if (this.#wasRemoved(resource, version) || this.#overstays(entry)) return
     const entries = this.#merge(resource, [entry])
     if (!body) return
     this.#holdBody(entry.bodyHash, body)
     const keepUntil = Math.max(entry.keepUntil, ...entries.map((one) => one.keepUntil))
     await this.#shelf.put([
-      { name: bodyName(entry.bodyHash), bytes: body, keepUntil: entry.keepUntil, immutable: true },
+      { name: bodyName(entry), bytes: body, keepUntil: entry.keepUntil, immutable: true },
       { name: entriesName(resource), bytes: Buffer.from(JSON.stringify(entries)), keepUntil, immutable: false },
     ])
-    // A removal may have overtaken the write.
-    if (this.#wasRemoved(resource, version)) await this.#shelf.remove([entriesName(resource)])
+    // A removal, or a shorter retention, may have overtaken the write.
+    if (this.#overstays(entry)) await this.remove(resource, entry)
+    else if (this.#wasRemoved(resource, version)) await this.#shelf.remove([entriesName(resource)])
   }
 
-  /** Drops a resource on every node, and the body with this hash if one is given. */
-  remove(resource: string, bodyHash?: string): Promise<void> {
+  /** Drops a resource on every node, and the body of this entry if one is given. */
+  remove(resource: string, entry?: Entry): Promise<void> {
     const name = entriesName(resource)
     this.#removedAt.set(name, ++this.#version)
     this.#entries.delete(resource)
-    return this.#shelf.remove(bodyHash === undefined ? [name] : [name, bodyName(bodyHash)])
+    return this.#shelf.remove(entry === undefined ? [name] : [name, bodyName(entry)])
+  }
+
+  /** Deletes whatever was stored for longer than `retention` allows, and keeps nothing like it from now on. */
+  async retain(retention: Retention): Promise<void> {
+    this.#retention = retention
+    for (const [resource, entries] of [...this.#entries]) {
+      if (entries.some((entry) => this.#overstays(entry))) this.#entries.delete(resource)
+    }
+    const overstaying = (await this.#shelf.list()).filter(({ name, keptForMs }) => {
+      const longestMs = retention(originOfName(name))
+      return longestMs === 0 || keptForMs > longestMs + CLOCK_SLACK_MS
+    })
+    const names = overstaying.map(({ name }) => name)
+    while (names.length > 0) await this.#shelf.remove(names.splice(-REMOVALS_AT_A_TIME))
   }
 
   removedElsewhere(name: string | undefined): void {
@@ -114,6 +137,10 @@ export class Holdings {
 
   close(): Promise<void> {
     return this.#shelf.close()
+  }
+
+  #overstays({ origin, keepUntil, receivedAt }: Entry): boolean {
+    return keepUntil - receivedAt > this.#retention(origin)
   }
 
   #wasRemoved(resource: string, since: number): boolean {
@@ -152,11 +179,11 @@ export class Holdings {
     this.#bodies.set(key, isSlice ? Buffer.from(new Uint8Array(body).buffer) : body)
   }
 
-  async #readBody(hash: string): Promise<Buffer | undefined> {
-    const body = await this.#shelf.get(bodyName(hash))
-    if (!body || digest(body) === hash) return body
+  async #readBody(entry: Entry): Promise<Buffer | undefined> {
+    const body = await this.#shelf.get(bodyName(entry))
+    if (!body || digest(body) === entry.bodyHash) return body
     // The shelf is not synced, so a crash can leave part of a file.
-    await this.#shelf.remove([bodyName(hash)])
+    await this.#shelf.remove([bodyName(entry)])
     return undefined
   }
 
@@ -166,13 +193,17 @@ export class Holdings {
   }
 }
 
-/** Hashed, since a URL may hold a secret. */
+/** Hashed, since a URL may hold a secret. Every name ends with the origin, by whose retention it is kept. */
 function entriesName(resource: string): string {
-  return `entries-${digest(resource)}`
+  return `entries-${digest(resource)}@${encodeURIComponent(originIn(resource))}`
 }
 
-function bodyName(hash: string): string {
-  return `body-${hash}`
+function bodyName({ bodyHash, origin }: Entry): string {
+  return `body-${bodyHash}@${encodeURIComponent(origin)}`
+}
+
+function originOfName(name: string): string {
+  return querystring.unescape(name.slice(name.indexOf('@') + 1))
 }
 
 function isSameVariant(a: Entry, b: Entry): boolean {

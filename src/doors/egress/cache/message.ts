@@ -28,7 +28,9 @@ export function members(headers: Fields, name: string): string[] {
 
 /** `text/html` for `Text/HTML; charset=utf-8`. */
 export function mediaType(headers: Fields): string {
-  return (field(headers, 'content-type').split(/[;,]/, 1)[0] ?? '').trim().toLowerCase()
+  const value = field(headers, 'content-type')
+  const end = value.search(/[;,]/)
+  return (end === -1 ? value : value.slice(0, end)).trim().toLowerCase()
 }
 
 export function isHtml(headers: Fields): boolean {

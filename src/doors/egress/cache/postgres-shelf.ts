@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type pg from 'pg'
 import { openPool } from '../../../store/postgres/database.js'
-import { Backlog, footprint, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
+import { Backlog, footprint, type Listed, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
 
 const CONNECTIONS = 5
 const TIMEOUT_MS = 5000
@@ -18,6 +18,7 @@ const CREATE = `
     keep_until timestamptz NOT NULL,
     written_at timestamptz NOT NULL DEFAULT now()
   )`
+const GET = 'SELECT bytes FROM cache_items WHERE name = $1 AND keep_until > now()'
 const PUT = `
   INSERT INTO cache_items AS item (name, bytes, footprint, keep_until) VALUES ($1, $2, $3, $4)
   ON CONFLICT (name) DO UPDATE SET
@@ -28,6 +29,7 @@ const PUT = `
 const REMOVE = `
   WITH gone AS (DELETE FROM cache_items WHERE name = ANY($1))
   SELECT pg_notify('${CHANNEL}', $2 || ' ' || name) FROM unnest($1::text[]) AS name`
+const LIST = `SELECT name, extract(epoch FROM keep_until - written_at)::float8 * 1000 AS "keptForMs" FROM cache_items`
 const TRIM = `
   DELETE FROM cache_items WHERE name IN (
     SELECT name FROM (
@@ -66,7 +68,7 @@ export class PostgresShelf implements Shelf {
   }
 
   async get(name: string): Promise<Buffer | undefined> {
-    const rows = await this.#query('SELECT bytes FROM cache_items WHERE name = $1 AND keep_until > now()', [name])
+    const rows = await this.#query<{ bytes: Buffer }>(GET, [name])
     return rows[0]?.bytes
   }
 
@@ -84,6 +86,10 @@ export class PostgresShelf implements Shelf {
     await this.#query(REMOVE, [names, this.#node])
   }
 
+  list(): Promise<Listed[]> {
+    return this.#query<Listed>(LIST, [])
+  }
+
   async close(): Promise<void> {
     clearInterval(this.#timer)
     await this.#upkeep
@@ -91,7 +97,7 @@ export class PostgresShelf implements Shelf {
     await this.#pool.end()
   }
 
-  async #query(text: string, values: unknown[]): Promise<{ bytes?: Buffer }[]> {
+  async #query<Row>(text: string, values: unknown[]): Promise<Row[]> {
     try {
       return (await this.#pool.query(text, values)).rows
     } catch (error) {

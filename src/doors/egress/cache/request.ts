@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto'
-import { readDirectives } from './directives.js'
+import { hasDirective } from './directives.js'
 import { type Fields, field, type Head, members } from './message.js'
 
 /** Fields that say how to carry or cache an answer, or who asks, and so change it only where `Vary` says so. */
@@ -76,11 +76,18 @@ function isPlainRead(method: string, headers: Fields): boolean {
 
 /** RFC 3986 §6.2.2, no fragment, and query parameters in order of name. Repeats of one name keep their order. */
 export function normalise(url: URL): string {
-  const path = url.origin + normaliseEscapes(url.pathname)
+  // A final dot is not sent on, so the origin sees one URL.
+  const origin = url.hostname.endsWith('.') ? url.origin.replace(/\.+(?=(:\d+)?$)/, '') : url.origin
+  const path = origin + normaliseEscapes(url.pathname)
   const query = normaliseEscapes(url.search)
   if (!query.includes('&')) return path + query
   const parameters = query.slice(1).split('&')
   return `${path}?${parameters.sort(byName).join('&')}`
+}
+
+/** Of a URL that `normalise` gave. */
+export function originIn(resource: string): string {
+  return resource.slice(0, resource.indexOf('/', 'https://'.length))
 }
 
 function normaliseEscapes(text: string): string {
@@ -111,7 +118,12 @@ export function varyValues(names: string[], request: CacheRequest): string {
 /** Whether a reply is meant for its own caller alone. */
 export function isPersonal(head: Head): boolean {
   if (head.headers['set-cookie'] !== undefined || varyNames(head).includes('*')) return true
-  return ['cache-control', 'cdn-cache-control'].some((name) => readDirectives(field(head.headers, name)).has('private'))
+  return directs(head, 'private')
+}
+
+/** Whether a reply gives this directive to caches of any kind. */
+export function directs({ headers }: Head, name: string): boolean {
+  return hasDirective(field(headers, 'cache-control'), name) || hasDirective(field(headers, 'cdn-cache-control'), name)
 }
 
 /** Whether the reply to `leader` may go to `joiner` too, a request with the same key. */

@@ -8,7 +8,14 @@ export interface Shelf {
   put(items: ShelfItem[]): Promise<void>
   /** Resolves when other nodes have been told. */
   remove(names: string[]): Promise<void>
+  list(): Promise<Listed[]>
   close(): Promise<void>
+}
+
+export interface Listed {
+  name: string
+  /** From when it was last written until it goes. */
+  keptForMs: number
 }
 
 export interface ShelfItem {

@@ -4,7 +4,7 @@ import { LEASE_MS, type Pace, type Permit, type Report } from './line.js'
 export const MAX_WAITING_PER_SITE = 20_000
 export const MAX_WAITING_PER_JOB = 5000
 /** Callers are told of a longer hold at once: they have better things to do than sit through it. */
-const LONGEST_QUEUED_HOLD_MS = 5000
+export const LONGEST_QUEUED_HOLD_MS = 5000
 const HEARTBEAT_MS = LEASE_MS / 3
 /** A permit is not used to its very end, since a request needs a moment to leave. */
 const LEASE_MARGIN_MS = 1000
@@ -67,6 +67,17 @@ export class Lane {
 
   get isBusy(): boolean {
     return this.#running > 0 || this.#queue.size > 0
+  }
+
+  /** A turn for which nobody has to queue: the site has no gap, and this node has a slot to spare. */
+  spareTurn(): Turn | undefined {
+    const permit = this.#permit
+    if (permit?.turn !== 'any' || this.#running >= permit.slots || this.#queue.size > 0) return undefined
+    if (this.#reporting !== undefined || this.#reportDue || this.#site.holdMs() > 0) return undefined
+    const now = performance.now()
+    if (!this.#isCurrent(permit, now)) return undefined
+    this.#wakeAt(this.#reportedAt + HEARTBEAT_MS, now)
+    return this.#newTurn(false, false)
   }
 
   join(ticket: Ticket): void {
@@ -157,7 +168,10 @@ export class Lane {
   }
 
   #start(ticket: Ticket | undefined, holdsTurn: boolean, fromSaved: boolean): void {
-    if (ticket === undefined) return
+    if (ticket !== undefined) this.#finishWaiting(ticket, this.#newTurn(holdsTurn, fromSaved))
+  }
+
+  #newTurn(holdsTurn: boolean, fromSaved: boolean): Turn {
     let stage: 'started' | 'sent' | 'released' = 'started'
     const endTurn = (): void => {
       if (!holdsTurn) return
@@ -167,7 +181,7 @@ export class Lane {
     }
     this.#running++
     this.#midTurn ||= holdsTurn
-    this.#finishWaiting(ticket, {
+    return {
       sent: () => {
         if (stage !== 'started') return
         stage = 'sent'
@@ -181,9 +195,10 @@ export class Lane {
         stage = 'released'
         this.#running--
         this.#reportDue ||= this.#permit?.reportsFinishes ?? true
-        this.advance()
+        // With nobody waiting and nothing to report, the heartbeat that is already set is all that is needed.
+        if (this.#reportDue || this.#queue.size > 0) this.advance()
       },
-    })
+    }
   }
 
   /** Tells those who cannot start in time as soon as that is known. */

@@ -23,15 +23,20 @@ export class Place {
     private readonly want: Want,
   ) {}
 
-  /** Resolves with nothing when it is this request's turn. It may be asked again, for a retry. */
-  wait(): Promise<Refusal | undefined> | undefined {
+  /** Takes a turn if one can be had without waiting. */
+  takeAtOnce(): boolean {
     const { site, want } = this
     site.ask(want.pace, want.crawlDelayMs)
     const { gapMs, concurrency } = site.pace()
-    if (gapMs === 0 && concurrency === UNCAPPED && site.lane.waiting === 0 && site.holdMs() === 0) {
-      this.#turn = FREE_TURN
-      return undefined
-    }
+    const isFree = gapMs === 0 && concurrency === UNCAPPED && site.lane.waiting === 0 && site.holdMs() === 0
+    this.#turn = isFree ? FREE_TURN : site.lane.spareTurn()
+    return this.#turn !== undefined
+  }
+
+  /** Resolves with nothing when it is this request's turn. It may be asked again, for a retry. */
+  wait(): Promise<Refusal | undefined> | undefined {
+    const { site, want } = this
+    if (this.takeAtOnce()) return undefined
     return new Promise((resolve) => {
       const answer = (result: Turn | NoTurn): void => {
         this.#ticket = undefined

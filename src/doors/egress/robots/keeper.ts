@@ -43,6 +43,18 @@ export class RobotsKeeper {
     return this.#use(row, host, asker, fetching)
   }
 
+  /** The rules, if they are in memory and no fetch is due. */
+  atHand(host: Host): Rules | undefined {
+    const row = this.core.store.peek(ROBOTS.key(host.base))
+    if (row instanceof Promise) {
+      // `rulesFor` will ask again, and meet any fault.
+      row.catch(() => undefined)
+      return undefined
+    }
+    const rules = row === undefined || isDue(row, this.core.store.now()) ? undefined : this.#read(row, host)
+    return rules instanceof Refusal ? undefined : rules
+  }
+
   #use(
     row: RobotsRow | undefined,
     host: Host,
@@ -61,7 +73,9 @@ export class RobotsKeeper {
 
   #read(row: RobotsRow, host: Host): Rules | Refusal {
     if (row.good !== undefined) {
-      const rules = this.#parsed.get(row) ?? parseRobots(Buffer.from(row.good.text, 'latin1'), [PRODUCT])
+      const known = this.#parsed.get(row)
+      if (known !== undefined) return known
+      const rules = parseRobots(Buffer.from(row.good.text, 'latin1'), [PRODUCT])
       this.#parsed.set(row, rules)
       return rules
     }

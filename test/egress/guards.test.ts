@@ -1,0 +1,62 @@
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { Joins } from '#metegate/doors/egress/joins'
+import { nextRequest, startWeb } from './web.js'
+
+const CHALLENGE = '<!doctype html><title>Just a moment...</title><script>window._cf_chl_opt = {}</script>'
+
+async function setUp(entry = {}, options = {}) {
+  const web = await startWeb({ site: entry }, options)
+  onTestFinished(() => web.close())
+  return { web, site: web.sites.site, agent: await web.agent() }
+}
+
+test("the grant's token reaches no origin, in whichever header a client repeats it", async () => {
+  const { site, agent } = await setUp()
+  const headers = { authorization: `Bearer ${agent.token}`, 'x-api-key': agent.token, 'x-other-key': 'theirs' }
+  expect((await agent.get(`${site.url}/`, { headers })).status).toBe(200)
+  expect(JSON.stringify(site.requests)).not.toContain(agent.token)
+  expect(site.pages[0].headers['x-other-key']).toBe('theirs')
+})
+
+test('a challenge of stated length that comes slowly never looks like a whole page', async () => {
+  const { site, agent } = await setUp()
+  const asked = nextRequest(site)
+  const opening = agent.open(`${site.url}/`)
+  const res = await asked
+  res.writeHead(200, { 'content-type': 'text/html', 'content-length': CHALLENGE.length }).write(CHALLENGE.slice(0, 20))
+  const reply = await opening
+  res.end(CHALLENGE.slice(20))
+  await expect(reply.toArray()).rejects.toThrow('aborted')
+})
+
+test('a refused URL stays closed under a host name with a final dot', async () => {
+  const { site, agent } = await setUp({ name: 'localhost' })
+  site.handle = (_req, res) => res.writeHead(403).end()
+  await agent.get(`${site.url}/paid`)
+  expect((await agent.get(`http://localhost.:${site.port}/paid`)).code).toBe('host_refused')
+  expect(site.pages).toHaveLength(1)
+})
+
+test('a fetch that hangs stops gathering new requests', () => {
+  const joins = new Joins()
+  const join = joins.begin('name')
+  join.started(() => undefined)
+  expect(joins.find('name', 'url')).toBe(join)
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(join.sentAt + 31_000)
+  onTestFinished(() => clock.mockRestore())
+  expect(joins.find('name', 'url')).toBeUndefined()
+})
+
+test('a spent grant is told so, even where it needs no turn or robots.txt would refuse it', async () => {
+  const profiles = { short: { allow: { read: { urls: ['*'], calls: 2 } } } }
+  const { web, site, agent } = await setUp({ concurrency: 1 }, { config: { profiles } })
+  site.robots = (_req, res) => res.end('User-agent: *\nDisallow: /private')
+  site.handle = (_req, res) => res.writeHead(200, { 'cache-control': 'max-age=600' }).end('page')
+  const short = await web.agent('short')
+  const codes = []
+  for (const path of ['/a', '/private', '/a', '/a', '/b', '/private'])
+    codes.push((await short.get(site.url + path)).code)
+  expect(codes).toEqual([undefined, 'robots_disallowed', undefined, 'exhausted', 'exhausted', 'exhausted'])
+  expect((await agent.get(`${site.url}/b`)).text).toBe('page')
+  expect(site.pages.map(({ url }) => url)).toEqual(['/a', '/b'])
+})
