@@ -109,7 +109,8 @@ export class Gate {
     const ticket = matching instanceof Promise ? await matching : matching
     if (ticket === undefined || ticket instanceof Refusal) return ticket
 
-    let prepared = false
+    // The rehearsal in `prepare` only spares a hopeless request the door's waits. With none, the draw says the same.
+    let prepared = passage.prepareAtOnce?.() ?? false
     let waitingSince: number | undefined
     while (!passage.gone) {
       let obstacle: Due | Refusal | undefined = flight.cutBy

@@ -13,6 +13,8 @@ export interface Passage {
   readArgs?(): Promise<Args | Refusal>
   /** The door's own checks and waits. It runs only for a request that could be drawn as things stand. */
   prepare?(): Promise<Refusal | undefined>
+  /** Tried first. True if the door is ready with no waiting and nothing sent, so that `prepare` is not needed. */
+  prepareAtOnce?(): boolean
   /** The draw did not go through: give up what `prepare` took, such as a host's turn. It may be prepared again. */
   stepAside?(): void
   /** Sends the request and answers the client. The slot is held until this resolves. */

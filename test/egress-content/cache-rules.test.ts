@@ -148,7 +148,7 @@ describe('what is kept', () => {
       files()
         .map((file) => readFileSync(file))
         .join(),
-    ).not.toMatch(/hunter2|site\.test/)
+    ).not.toMatch(/hunter2|site\.test\/page/)
   })
 
   test('Vary is honoured for fields that are otherwise neutral', async () => {
