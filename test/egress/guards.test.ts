@@ -10,10 +10,14 @@ async function setUp(entry = {}, options = {}) {
   return { web, site: web.sites.site, agent: await web.agent() }
 }
 
-test("the grant's token reaches no origin, in whichever header a client repeats it", async () => {
-  const { site, agent } = await setUp()
+test("the grant's token reaches no origin, wherever a client repeats it", async () => {
+  const { web, site, agent } = await setUp()
   const headers = { authorization: `Bearer ${agent.token}`, 'x-api-key': agent.token, 'x-other-key': 'theirs' }
   expect((await agent.get(`${site.url}/`, { headers })).status).toBe(200)
+  await agent.get(`${site.url}/basic`, { headers: { authorization: `Basic ${btoa(`x:${agent.token}`)}` } })
+  expect(site.pages[1].headers.authorization).toBeUndefined()
+  expect((await agent.get(`${site.url}/?key=${agent.token}`)).code).toBe('invalid_request')
+  expect(JSON.stringify(await web.gateway.ledger({ grant: agent.id }))).not.toContain(agent.token)
   expect(JSON.stringify(site.requests)).not.toContain(agent.token)
   expect(site.pages[0].headers['x-other-key']).toBe('theirs')
 })

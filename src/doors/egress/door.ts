@@ -93,7 +93,7 @@ export class EgressDoor {
     target: string,
   ): Promise<Refusal | undefined> {
     const host = this.#hosts().of(url)
-    const path = readPath(target)
+    const path = token !== undefined && target.includes(token) ? tokenInUrl() : readPath(target)
     if (path instanceof Refusal) return this.#refuse(caller, inbound.req.method, host, target, path)
     const described = describe(inbound, destination(host, path), host.classifier)
     const operation = described instanceof Promise ? await described : described
@@ -179,6 +179,13 @@ export class EgressDoor {
       why,
     )
   }
+}
+
+function tokenInUrl(): Refusal {
+  return new Refusal(
+    'invalid_request',
+    "The URL holds this grant's token, which is for the gateway alone. Take it out.",
+  )
 }
 
 export function destination({ origin, base, name }: Host, path: Path): Destination {

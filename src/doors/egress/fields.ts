@@ -8,7 +8,7 @@ export function fieldsOf(list: HeaderList, secret?: string): Fields {
   for (let index = 0; index < list.length; index += 2) {
     const name = list[index] ?? ''
     const value = list[index + 1] ?? ''
-    if (name === '__proto__' || (secret !== undefined && value.includes(secret))) continue
+    if (name === '__proto__' || (secret !== undefined && holds(value, secret))) continue
     fields[name] = Object.hasOwn(fields, name) ? [fields[name] ?? [], value].flat() : value
   }
   return fields
@@ -22,4 +22,9 @@ export function listOf(fields: Fields): HeaderList {
     else for (const line of value ?? []) list.push(name, line)
   }
   return list
+}
+
+function holds(value: string, secret: string): boolean {
+  const readable = /^basic /i.test(value) ? Buffer.from(value.slice(6), 'base64').toString('latin1') : value
+  return readable.includes(secret)
 }
