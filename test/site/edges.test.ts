@@ -173,11 +173,12 @@ for (const [index, { program, recipe }] of RECIPES.entries()) {
       socket.terminate()
     })
 
-    test.runIf(recipe === 'nginx-check.conf')('an internal redirect is one draw', async () => {
-      const { id, token } = await site.contract()
-      expect((await site.send('/docs/missing', { token })).text).toBe('ok')
-      expect(await gateway.ledger({ grant: id, event: 'draw' })).toHaveLength(1)
-    })
+    if (recipe === 'nginx-check.conf')
+      test('an internal redirect is one draw', async () => {
+        const { id, token } = await site.contract()
+        expect((await site.send('/docs/missing', { token })).text).toBe('ok')
+        expect(await gateway.ledger({ grant: id, event: 'draw' })).toHaveLength(1)
+      })
   })
 }
 
