@@ -1,0 +1,29 @@
+// Bundles the command over what `tsc` built. Loading its 700 modules one by one was half of the time to start.
+import { relative, resolve } from 'node:path'
+import { defineConfig } from 'vite'
+
+const SOURCE = resolve('src')
+
+/** Workers and other files are found beside a module, so each keeps the URL that it has in `dist`. */
+const ownUrls = {
+  name: 'own-urls',
+  enforce: 'pre',
+  transform(code, id) {
+    if (!resolve(id).startsWith(SOURCE)) return undefined
+    const built = `../${relative(SOURCE, id).replaceAll('\\', '/').replace(/\.ts$/, '.js')}`
+    return code.replaceAll('import.meta.url', `new URL('${built}', import.meta.url).href`)
+  },
+}
+
+export default defineConfig({
+  plugins: [ownUrls],
+  // What is native, faces the network or checks signatures stays outside, so that users can update it without us.
+  ssr: { noExternal: true, external: ['better-sqlite3', 'hono', '@hono/node-server', 'jose', 'pg', 'pino', 'undici'] },
+  build: {
+    ssr: 'src/cli/main.ts',
+    target: 'node20',
+    emptyOutDir: false,
+    license: { fileName: 'bundle/LICENSES.md' },
+    rolldownOptions: { output: { entryFileNames: 'cli/main.js', chunkFileNames: 'bundle/[name].js' } },
+  },
+})
