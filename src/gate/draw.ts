@@ -17,6 +17,7 @@ export class Draw {
   /** What is left, this draw counted. */
   readonly standing: Standing
   entry: Entry
+  place = 0
   private readonly startedAt = performance.now()
   private readonly metered: boolean
   private bytes = 0

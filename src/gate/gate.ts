@@ -198,7 +198,7 @@ export class Gate {
       if (verdict instanceof Refusal || verdict instanceof Due) return verdict
       return new Draw(store, ticket, flight, draw(tx, ticket, verdict, shown))
     })
-    if (result instanceof Draw) this.settler.running.set(result.id, result)
+    if (result instanceof Draw) this.settler.running.add(result)
     return result
   }
 
@@ -223,7 +223,7 @@ export class Gate {
     await this.traffic.empty(drainMs)
     this.traffic.cutAll(new Refusal('overloaded', 'The gateway is shutting down.'))
     await this.traffic.empty(CUT_GRACE_MS)
-    for (const unfinished of [...this.settler.running.values()]) this.settler.settle(unfinished, { sent: 'maybe' })
+    for (const unfinished of this.settler.running.all()) this.settler.settle(unfinished, { sent: 'maybe' })
     this.traffic.close()
     await this.refusals.close()
   }

@@ -3,6 +3,7 @@ import type { Entry, Recorded } from '../ledger/entry.js'
 import type { Store, Transactor, Urgency } from '../store/store.js'
 import type { Draw } from './draw.js'
 import type { Outcome } from './passage.js'
+import { Roster } from './roster.js'
 import { settle, settleEntry, settleKeys } from './settling.js'
 
 const IN_DUE_COURSE: Urgency = { lazy: true, essential: true }
@@ -11,7 +12,7 @@ const MAX_UNRECORDED = 100_000
 /** Sees to it that every draw is settled once: by its own request, or else by recovery. */
 export class Settler {
   /** Draws that a request of this process will settle. */
-  readonly running = new Map<string, Draw>()
+  readonly running = new Roster<Draw>()
   /** Settles whose commit failed, kept for recovery to write. Another node may do it first, so the oldest give way. */
   private readonly unrecorded = new LRUCache<string, { drawn: Entry; entry: Entry }>({ max: MAX_UNRECORDED })
 
@@ -19,10 +20,9 @@ export class Settler {
 
   /** Gives the entry, unless the draw was settled before. */
   settle(draw: Draw, outcome: Outcome): Entry | undefined {
-    if (this.running.get(draw.id) !== draw) return undefined
+    if (!this.running.delete(draw)) return undefined
     const { entry: drawn, ticket } = draw
     const entry = draw.settlement(outcome)
-    this.running.delete(draw.id)
     this.store
       .transact(ticket.keys, (tx) => settle(tx, drawn, entry, ticket.keys), IN_DUE_COURSE)
       .catch(() => this.unrecorded.set(draw.id, { drawn, entry }))
@@ -31,7 +31,8 @@ export class Settler {
 
   /** A draw that nobody here knows the end of stays spent, gives up its slot, and has the outcome `unknown`. */
   async settleOrphans(draws: Recorded[], chain: Transactor): Promise<void> {
-    const orphans = draws.filter(({ id }) => !this.running.has(id))
+    const running = new Set(this.running.all().map(({ id }) => id))
+    const orphans = draws.filter(({ id }) => !running.has(id))
     const settling = orphans.map(async (found) => {
       const { drawn, entry } = this.unrecorded.get(found.id) ?? { drawn: found, entry: settleEntry(found.id, found) }
       const keys = settleKeys(drawn)

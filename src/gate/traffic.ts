@@ -4,11 +4,13 @@ import { GRANTS } from '../store/kinds.js'
 import type { Store } from '../store/store.js'
 import type { Lineage } from './callers.js'
 import type { Passage } from './passage.js'
+import { Roster } from './roster.js'
 
 const SWEEP_MS = 250
 
 /** A request from the moment it enters the gate until it leaves. */
 export class Flight {
+  place = 0
   cutBy: Refusal | undefined
   private interrupt: ((why: Refusal) => void) | undefined
 
@@ -36,9 +38,9 @@ export class Flight {
 
 /** All that is in the gate on this node. It cuts what belongs to a grant that has ended. */
 export class Traffic {
-  private readonly flights = new Set<Flight>()
+  private readonly flights = new Roster<Flight>()
   /** Flights of which nothing is charged, and which a shutdown does not wait for. */
-  private readonly escorted = new Set<Flight>()
+  private readonly escorted = new Roster<Flight>()
   private readonly timer = setInterval(() => this.sweep(), SWEEP_MS).unref()
   private readonly unwatch: () => void
   private sweepDue = false
@@ -75,7 +77,7 @@ export class Traffic {
   }
 
   cutAll(why: Refusal): void {
-    for (const flight of [...this.flights, ...this.escorted]) flight.cut(why)
+    for (const flight of [...this.flights.all(), ...this.escorted.all()]) flight.cut(why)
   }
 
   /** Resolves when no request is left, or after `timeoutMs`. */
@@ -98,7 +100,7 @@ export class Traffic {
   private sweep(): void {
     this.sweepDue = false
     const byGrant = new Map<Lineage, Flight[]>()
-    for (const flight of [...this.flights, ...this.escorted]) {
+    for (const flight of [...this.flights.all(), ...this.escorted.all()]) {
       const others = byGrant.get(flight.grant)
       if (others === undefined) byGrant.set(flight.grant, [flight])
       else others.push(flight)
