@@ -12,6 +12,8 @@ import { tokenKey } from './tokens.js'
 /** Of each cache. A grant counts as one, and terms as one for each `TERMS_UNIT` characters of their JSON. */
 const MAX_CACHED = 200_000
 const TERMS_UNIT = 256
+const MAX_HASHED_TOKENS = 20_000
+const MAX_TOKEN_LENGTH = 64
 const TRANSIENT_GRACE_MS = 60_000
 
 /** What never changes about a grant and its ancestors, so it can be kept in memory on any node. */
@@ -38,13 +40,14 @@ export interface Caller {
 export class Callers {
   private readonly lineages = new LRUCache<string, Lineage>({ max: MAX_CACHED, maxSize: MAX_CACHED })
   private readonly compiled = new LRUCache<string, CompiledTerms>({ maxSize: MAX_CACHED, sizeCalculation: sizeOf })
+  private readonly tokenKeys = new Map<string, Key<Token>>()
 
   constructor(private readonly store: Store) {}
 
   /** A token made for one audience is good nowhere else. Answers at once when all is in memory. */
   identify(secret: string | undefined, audience?: string): Caller | Refusal | Promise<Caller | Refusal> {
     if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
-    const token = this.store.peek(tokenKey(secret))
+    const token = this.store.peek(this.keyOf(secret))
     if (token instanceof Promise) return token.then((found) => this.holderOf(found, audience)).catch(unavailable)
     return this.holderOf(token, audience)
   }
@@ -61,6 +64,17 @@ export class Callers {
     // A lineage keeps its terms in memory, so it answers for those that were compiled for it.
     this.lineages.set(id, lineage, { size: shared ? 1 : sizeOf(terms) })
     return lineage
+  }
+
+  /** Hashing the token again for each request would cost as much as drawing it. */
+  private keyOf(secret: string): Key<Token> {
+    let key = this.tokenKeys.get(secret)
+    if (key !== undefined) return key
+    key = tokenKey(secret)
+    if (this.tokenKeys.size >= MAX_HASHED_TOKENS) this.tokenKeys.clear()
+    // A copy, since a slice would keep the whole header alive.
+    if (secret.length <= MAX_TOKEN_LENGTH) this.tokenKeys.set(Buffer.from(secret).toString(), key)
+    return key
   }
 
   private holderOf(

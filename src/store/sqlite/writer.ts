@@ -14,7 +14,9 @@ export interface Report {
 }
 
 const DROPS_AT_ONCE = 5000
+const DISK_LOOK_MS = 20
 
+const disk = { low: false, seenAt: -Infinity }
 const stateDir: string = workerData
 const database = openForWriting(databasePath(stateDir))
 const put = database.prepare(
@@ -62,7 +64,10 @@ function commitOrShed(order: Commit & RowPlan): void {
 }
 
 function report(failure?: string | null): void {
-  parentPort?.postMessage({ failure, lowOnDisk: roomIn(stateDir) < 0 } satisfies Report)
+  if (failure !== null || performance.now() > disk.seenAt + DISK_LOOK_MS) {
+    Object.assign(disk, { low: roomIn(stateDir) < 0, seenAt: performance.now() })
+  }
+  parentPort?.postMessage({ failure, lowOnDisk: disk.low } satisfies Report)
 }
 
 attempt(() => layBallast(stateDir))
