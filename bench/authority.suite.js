@@ -6,10 +6,10 @@ const CHILDREN = 10_000
 
 export default async function authority(bench) {
   const origin = await bench.origin()
-  const limits = { calls: 1e12, in_flight: 1000 }
+  const limits = { calls: 1e9, in_flight: 1000 }
   const gateway = await bench.gateway({
     apis: { shop: { url: origin.url, headers: { 'x-api-key': 'the-real-key' } } },
-    profiles: { job: { limits, allow: { all: { apis: ['shop'], calls: 1e12 } } } },
+    profiles: { job: { limits, allow: { all: { apis: ['shop'], calls: 1e9 } } } },
   })
   const delegate = async ({ token }) => (await gateway.send('/v1/grant/delegate', { token, json: {} })).json
   const growTree = async () => {

@@ -4,7 +4,7 @@ import { send } from '../test/support/http.js'
 import { expectReply, LOAD_CORE } from './harness.js'
 
 /** Limits that are counted but never reached. */
-export const LIMITS = { calls: 1e12, bytes: 1e15, in_flight: 20_000 }
+export const LIMITS = { calls: 1e9, bytes: 1e15, in_flight: 20_000 }
 export const UNPACED = { private: true, interval: '0s', concurrency: 20_000 }
 export const LOOPBACK_NAMES = { NODE_OPTIONS: `--import=${new URL('./peers/loopback-names.js', import.meta.url)}` }
 export const ECHO = [...LOAD_CORE, process.execPath, `${import.meta.dirname}/peers/mcp-echo.js`]

@@ -20,7 +20,7 @@ export default async function egress(bench) {
   const gateway = await bench.gateway(
     {
       egress: { hosts: { [origin.host]: site, [tlsHost]: site } },
-      profiles: { job: { limits: { calls: 1e12, in_flight: 1000 }, allow: { web: { urls: ['*'], calls: 1e12 } } } },
+      profiles: { job: { limits: { calls: 1e9, in_flight: 1000 }, allow: { web: { urls: ['*'], calls: 1e9 } } } },
     },
     { env: { NODE_EXTRA_CA_CERTS: files.ca } },
   )

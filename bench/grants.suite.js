@@ -8,7 +8,7 @@ export default async function grants(bench) {
 
   const crowds = []
   for (const count of [1, bench.sized(1000), bench.sized(100_000)]) {
-    const gateway = await start({ all: { apis: ['shop'], calls: 1e12 } })
+    const gateway = await start({ all: { apis: ['shop'], calls: 1e9 } })
     const tokens = []
     await repeat(count, 64, async (index) => {
       const json = { profile: 'job', agent: `agent-${index % 100}`, task: `task-${index}` }
@@ -25,7 +25,7 @@ export default async function grants(bench) {
     ['500, always the last', 500, '499/%d'],
     ['500, each in turn', 500, '%d'],
   ]) {
-    const allowance = (_, index) => [`part_${index}`, { apis: [`shop/parts/${index}`], calls: 1e12 }]
+    const allowance = (_, index) => [`part_${index}`, { apis: [`shop/parts/${index}`], calls: 1e9 }]
     const gateway = await start(Object.fromEntries(Array.from({ length: count }, allowance)))
     const headers = { authorization: `Bearer ${(await gateway.issue('job')).token}` }
     profiles.push({ name, gateway, url: gateway.url, headers, lua: cycle(`/api/shop/parts/${target}`, count) })

@@ -23,7 +23,7 @@ export async function startWithLedger(bench, entries, grantCount) {
     profiles: {
       job: {
         ttl: '30d',
-        limits: { calls: 1e12 },
+        limits: { calls: 1e9 },
         allow: { shop: { apis: ['shop'] }, web: { urls: ['https://*.example.org/'] } },
       },
     },

@@ -16,8 +16,8 @@ export default async function mcp(bench) {
     tools: { echo: { command: ECHO, read: ['echo'], env: { API_KEY: 'a-secret-to-redact' } } },
     profiles: {
       job: {
-        limits: { calls: 1e12, in_flight: 1000 },
-        allow: { echo: { tools: ['echo.*'], when: 'size(args.text) <= 100', calls: 1e12 } },
+        limits: { calls: 1e9, in_flight: 1000 },
+        allow: { echo: { tools: ['echo.*'], when: 'size(args.text) <= 100', calls: 1e9 } },
       },
     },
   })

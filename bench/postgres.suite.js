@@ -9,7 +9,7 @@ export default async function postgres(bench) {
   const origin = await bench.origin()
   const config = {
     apis: { shop: { url: origin.url, headers: { 'x-api-key': 'the-real-key' } } },
-    profiles: { job: { limits: { calls: 1e12, in_flight: 1000 }, allow: { all: { apis: ['shop'], calls: 1e12 } } } },
+    profiles: { job: { limits: { calls: 1e9, in_flight: 1000 }, allow: { all: { apis: ['shop'], calls: 1e9 } } } },
   }
   const hot = []
   const spread = []

@@ -25,7 +25,7 @@ export default async function site(bench) {
   const config = {
     sites: { docs, public: { ...docs, trusted_proxies: ['127.0.0.1'], anonymous: [{ profile: 'visitor' }] } },
     profiles: {
-      reader: { ttl: '1d', limits: { calls: 1e12, in_flight: 1000 }, allow },
+      reader: { ttl: '1d', limits: { calls: 1e9, in_flight: 1000 }, allow },
       visitor: { ttl: '10m', limits: { rate: '20/s', in_flight: 16 }, pool: { rate: '1000/s', in_flight: 200 }, allow },
     },
   }
