@@ -38,7 +38,10 @@ export function table(rows: (string | undefined)[][]): string[] {
 
 /** `3 calls, 19.99 usd`, or with limits `3/10 calls`. */
 export function amounts(values: Amounts = {}, of: Amounts = {}): string {
-  const parts = Object.entries(values).map(([unit, value]) => `${value}${unit in of ? `/${of[unit]}` : ''} ${unit}`)
+  const parts = Object.entries(values).map(([unit, value]) => {
+    if (unit in of) return `${value}/${of[unit]} ${unit}`
+    return `${value} ${value === 1 ? unit.replace(/s$/, '') : unit}`
+  })
   return parts.join(', ')
 }
 

@@ -9,8 +9,6 @@ import { addRateLimit } from './rate-limit.js'
 import { splice } from './splice.js'
 import type { Sink } from './transfer.js'
 
-const SHORT_BODY_BYTES = 8192
-
 /** Streams a reply to the client, with backpressure, counting its bytes against the draw. */
 export class Reply implements Sink {
   private status: number | undefined
@@ -102,9 +100,7 @@ export class Reply implements Sink {
     if (this.failure !== undefined) return false
     if (res.writableEnded) return true
     if (chunk.length === this.bytesToCome) {
-      // As text, a short body joins the head in one plain write; as a buffer, the two take a slower, gathering one.
-      if (chunk.length <= SHORT_BODY_BYTES) res.end(chunk.toString('latin1'), 'latin1')
-      else res.end(chunk)
+      res.end(chunk)
       return true
     }
     if (this.bytesToCome > 0) this.bytesToCome -= chunk.length

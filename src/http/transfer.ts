@@ -6,7 +6,12 @@ import { Churn } from './churn.js'
 import { endToEnd, type HeaderList } from './headers.js'
 
 /** Unless a request has its own. A reply may be long in coming, and a stream may be quiet for as long as its grant lasts. */
-export const UPSTREAM_TIMEOUTS = { connectTimeout: 10_000, headersTimeout: 15 * 60_000, bodyTimeout: 0 }
+export const UPSTREAM_TIMEOUTS = {
+  connectTimeout: 10_000,
+  headersTimeout: 15 * 60_000,
+  bodyTimeout: 0,
+  keepAliveMaxTimeout: 30_000,
+}
 
 /** What a dial or a request's body throws in order to break the request off, and to have the client told why. */
 export class Refused extends Error {

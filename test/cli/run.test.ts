@@ -69,7 +69,7 @@ describe.skipIf(missing)('with a gateway up', () => {
     expect(stdout).toBe('direct 7\npage /docs/a\n')
     expect(origin.requests.slice(before).map(({ url }) => url)).toEqual(['/robots.txt', '/docs/a'])
     expect(stderr).toMatch(
-      /Used: 1\/100 calls.*\n {2}web +read +1 calls.*\nRefused: 2\n {2}2x +out_of_scope +GET http.*\/private/,
+      /Used: 1\/100 calls.*\n {2}web +read +1 call.*\nRefused: 2\n {2}2x +out_of_scope +GET http.*\/private/,
     )
     expect(await project.json(['grant', 'show', /g_\w+/.exec(stderr)[0]])).toMatchObject({
       status: 'revoked',

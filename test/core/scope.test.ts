@@ -56,6 +56,16 @@ describe('path scope', () => {
     expect(admitted).toBeGreaterThan(1000)
   })
 
+  test('any target is refused, or kept byte for byte with a bounded set of readings', () => {
+    const junk = fc.constantFrom('%', '%2', '%25', '%00', '%ff', '?', '#', ' ', '\xff')
+    const property = fc.property(fc.array(fc.oneof(piece, junk), { maxLength: 20 }), (pieces) => {
+      const target = `/${pieces.join('')}`
+      const path = readPath(target)
+      return path instanceof Refusal || (path.raw + path.query === target && path.readings.length <= 64)
+    })
+    fc.assert(property, SEEDED)
+  })
+
   test('a prefix covers an ordinary path exactly when its segments begin it', () => {
     const segments = fc.array(fc.constantFrom('a', 'ab', 'a-b', 'b.html', 'A'), { minLength: 1, maxLength: 4 })
     const property = fc.property(segments, segments, (prefix, path) => {
