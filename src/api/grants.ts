@@ -194,7 +194,11 @@ async function otherContracts(store: Store, revoked: string[]): Promise<string[]
 export async function* select(store: Store, selection: Selection): AsyncGenerator<[Grant, Status]> {
   const search = selection.search?.trim().toLowerCase()
   await store.flush()
-  for await (const [, grant] of store.reader.rows(GRANTS, 'backward', selection.before)) {
+  // Looking for a value in a row's text is many times quicker than parsing the row.
+  const wanted = [...SELECTORS.map((key) => selection[key]), selection.parent].find(
+    (value) => value && value !== 'none',
+  )
+  for await (const [, grant] of store.reader.rows(GRANTS, 'backward', selection.before, JSON.stringify(wanted))) {
     if (SELECTORS.some((key) => selection[key] !== undefined && selection[key] !== grant[key])) continue
     if (selection.parent !== undefined && selection.parent !== (grant.ancestors[0] ?? 'none')) continue
     if (search && ![grant.id, ...SELECTORS.map((key) => grant[key])].join('\n').toLowerCase().includes(search)) continue

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import { type Block, entriesOf, type Head } from '../ledger/chain.js'
 import type { Recorded } from '../ledger/entry.js'
 import { Broken } from '../ledger/replay.js'
@@ -25,10 +26,17 @@ export type Direction = 'forward' | 'backward'
 
 const END = Number.MAX_SAFE_INTEGER
 const BLOCKS_PER_PAGE = 64
+const BUNDLE_ENTRIES = 2 ** 18
+const MAX_INDEX_BYTES = 48 * 2 ** 20
 const ROWS_PER_PAGE = 256
 
 /** Reads what is committed, a page at a time. */
 export class Reader {
+  private readonly bundles = new LRUCache<string, Segment[]>({
+    maxSize: MAX_INDEX_BYTES,
+    sizeCalculation: (segments) => segments.reduce((sum, { bloom, open }) => sum + bloom.length + open.length + 300, 1),
+  })
+
   constructor(private readonly sql: Sql) {}
 
   snapshot<R>(read: (reader: Reader) => Promise<R>): Promise<R> {
@@ -40,8 +48,13 @@ export class Reader {
     return row && parseRow(key, row.value)
   }
 
-  /** The rows of a kind in the order of their ids, starting past `from`. */
-  async *rows<V>(kind: Kind<V>, direction: Direction = 'forward', from?: string): AsyncGenerator<[string, V]> {
+  /** The rows of a kind in the order of their ids, starting past `from`. Only those whose JSON has the text `holding`. */
+  async *rows<V>(
+    kind: Kind<V>,
+    direction: Direction = 'forward',
+    from?: string,
+    holding = '',
+  ): AsyncGenerator<[string, V]> {
     // '0' is the character after the '/' that ends a prefix.
     let [low, high] = [kind.prefix, `${kind.prefix.slice(0, -1)}0`]
     const query = `SELECT key, value FROM state WHERE key > ? AND key < ? ORDER BY key ${order(direction)} LIMIT ?`
@@ -49,7 +62,9 @@ export class Reader {
       if (direction === 'forward') low = past ?? low
       else high = past ?? high
       const page = await this.sql.all<{ key: string; value: string }>(query, [low, high, ROWS_PER_PAGE])
-      for (const { key, value } of page) yield [key.slice(kind.prefix.length), parseRow<V>(key, value)]
+      for (const { key, value } of page) {
+        if (value.includes(holding)) yield [key.slice(kind.prefix.length), parseRow<V>(key, value)]
+      }
       if (page.length < ROWS_PER_PAGE) return
       past = page.at(-1)?.key
     }
@@ -79,6 +94,24 @@ export class Reader {
 
   segments(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Segment> {
     return this.stretch('segments', 'last_seq', chain, after, upTo, direction, ROWS_PER_PAGE)
+  }
+
+  /** The segments up to `indexed`, the end of the last one, in bundles. Every search walks them, so full ones are kept. */
+  async *index(chain: number, after: number, indexed: number, direction: Direction): AsyncGenerator<Segment[]> {
+    const [first, last] = [Math.floor(after / BUNDLE_ENTRIES), Math.floor(indexed / BUNDLE_ENTRIES)]
+    for (let step = 0; step <= last - first; step++) {
+      const bundle = direction === 'forward' ? first + step : last - step
+      const [low, high] = [bundle * BUNDLE_ENTRIES, (bundle + 1) * BUNDLE_ENTRIES]
+      let segments = this.bundles.get(`${chain} ${bundle}`)
+      if (segments === undefined) {
+        segments = []
+        const from = bundle < last ? low : Math.max(low, after)
+        for await (const segment of this.segments(chain, from, Math.min(high, indexed))) segments.push(segment)
+        if (bundle < last) this.bundles.set(`${chain} ${bundle}`, segments)
+      }
+      const wanted = segments.filter(({ last_seq }) => last_seq > after)
+      yield direction === 'forward' ? wanted : wanted.reverse()
+    }
   }
 
   async lastSegment(chain: number): Promise<Segment | undefined> {

@@ -1,6 +1,6 @@
 import { entriesHolding, positionsOf } from '../ledger/chain.js'
 import { entryId, type Filter, matches, placeOf, type Recorded, SEARCHABLE } from '../ledger/entry.js'
-import { segmentTest } from '../ledger/segment.js'
+import { type Segment, segmentTest } from '../ledger/segment.js'
 import type { Direction, Reader } from './reader.js'
 
 export interface Search {
@@ -105,12 +105,15 @@ async function* stretches(
   const indexed = (await reader.lastSegment(chain))?.last_seq ?? 0
   const mayHold = segmentTest(filter)
   if (direction === 'backward') yield [indexed, upTo]
-  for await (const segment of reader.segments(chain, after, indexed, direction)) {
-    const [early, late] = [segment.last_time < (filter.since ?? 0), segment.first_time > (filter.until ?? Infinity)]
+  for await (const segments of reader.index(chain, after, indexed, direction)) {
+    const early = (segment: Segment): boolean => segment.last_time < (filter.since ?? 0)
+    const late = (segment: Segment): boolean => segment.first_time > (filter.until ?? Infinity)
+    for (const segment of segments) {
+      const candidate = segment.first_seq <= upTo && !early(segment) && !late(segment) && mayHold(segment.bloom)
+      if (candidate) yield [segment.first_seq - 1, segment.last_seq]
+    }
     // A chain's time never runs backwards, so all that follows in this direction is further out still.
-    if (direction === 'forward' ? late : early) break
-    if (segment.first_seq <= upTo && !early && !late && mayHold(segment.bloom))
-      yield [segment.first_seq - 1, segment.last_seq]
+    if (segments.some(direction === 'forward' ? late : early)) break
   }
   if (direction === 'forward') yield [indexed, upTo]
 }

@@ -1,10 +1,31 @@
 import { rmSync } from 'node:fs'
-import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { searchLedger } from '#metegate/store/search'
 import { STORES } from '../support/stores.js'
 import { newLocation, openNode, sql } from './books.js'
 
 const START = Date.UTC(2030, 0, 1)
+
+test('a search of a long chain finds the same from the kept index, both ways, as the chain grows', async () => {
+  const location = await newLocation('sqlite')
+  const node = await openNode(location)
+  onTestFinished(() => node.close().then(() => rmSync(location.state, { recursive: true })))
+  const rare = []
+  for (let stage = 0; stage < 2; stage++) {
+    for (let block = 0; block < 150; block++) {
+      await node.store.transact([], (tx) => {
+        for (let count = 1; count < 2048; count++) tx.record({ event: 'note' })
+        const id = tx.record({ event: 'note', grant: block % 16 === 15 ? 'rare' : 'other' })
+        if (block % 16 === 15) rare.push(id)
+      })
+    }
+    const search = async (more) =>
+      (await searchLedger(node.reader, { filter: { grant: 'rare' }, limit: 99, ...more })).entries.map(({ id }) => id)
+    expect(await search()).toEqual(rare)
+    expect(await search({ direction: 'backward' })).toEqual(rare.toReversed())
+    expect(await search({ cursor: rare[3] })).toEqual(rare.slice(4))
+  }
+})
 
 describe.each(STORES)('searching the ledger on %s', (store) => {
   let location
