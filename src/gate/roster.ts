@@ -1,7 +1,7 @@
-/**
- * A set of things that come and go with every request. A `Set` or `Map` replaces its table every few changes, and each
- * old table points at the next, so V8 would keep, and promote, every request that had ever been in one.
- */
+// Collections of what comes and goes with every request. A `Set` or `Map` replaces its table every few changes, and
+// each old table points at the next, so V8 would keep, and promote, every request that had ever been in one.
+
+/** A set, in no order, whose members know their place in it. */
 export class Roster<T extends { place: number }> {
   private readonly members: T[] = []
 
@@ -30,5 +30,47 @@ export class Roster<T extends { place: number }> {
       this.members[last.place] = last
     }
     return last !== undefined
+  }
+}
+
+const RENEW_AFTER = 128
+
+/** A map that breaks the chain of old tables by moving to a new `Map` now and then. */
+export class Turnover<K, V> {
+  private map = new Map<K, V>()
+  private deleted = 0
+
+  get size(): number {
+    return this.map.size
+  }
+
+  get(key: K): V | undefined {
+    return this.map.get(key)
+  }
+
+  has(key: K): boolean {
+    return this.map.has(key)
+  }
+
+  set(key: K, value: V): void {
+    this.map.set(key, value)
+  }
+
+  delete(key: K): boolean {
+    const found = this.map.delete(key)
+    if (++this.deleted > RENEW_AFTER + this.map.size) {
+      this.map = new Map(this.map)
+      this.deleted = 0
+    }
+    return found
+  }
+
+  /** A copy, in the order of arrival. */
+  keys(): K[] {
+    return [...this.map.keys()]
+  }
+
+  values(): V[] {
+    return [...this.map.values()]
   }
 }

@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache'
+import { Turnover } from '../../gate/roster.js'
 import type { Refusal } from '../../grants/refusal.js'
 import type { Reply } from './cache/message.js'
 import type { Release } from './claims.js'
@@ -83,7 +84,7 @@ export class Join {
 /** The fetches under way on this node. */
 export class Joins {
   gatheredBytes = 0
-  readonly #open = new Map<string, Join>()
+  readonly #open = new Turnover<string, Join>()
   readonly #writtenAt = new LRUCache<string, number>({ max: REMEMBERED_WRITES })
 
   /** A fetch that left before the last write to its URL may bring what that write replaced, and is not joined. */

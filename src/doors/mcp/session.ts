@@ -1,4 +1,5 @@
 import { randomInt, randomUUID } from 'node:crypto'
+import { Turnover } from '../../gate/roster.js'
 import type { Client, Recipient } from './call.js'
 import { Exchange, isAtLeast } from './exchange.js'
 import { type Feed, Followed } from './feed.js'
@@ -16,7 +17,7 @@ export class Session implements Recipient {
   readonly wantsProgress = false
   readonly followed = new Followed()
   /** By request id. */
-  readonly running = new Map<string, LegacyExchange>()
+  readonly running = new Turnover<string, LegacyExchange>()
   logLevel: string | undefined
   stream: { outlet: Outlet; feed: Feed } | undefined
   private readonly asked = new Map<string, (reply: Reply) => void>()

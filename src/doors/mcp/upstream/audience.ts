@@ -1,3 +1,4 @@
+import { Turnover } from '../../../gate/roster.js'
 import type { Recipient } from '../call.js'
 import { within } from '../patience.js'
 
@@ -31,7 +32,7 @@ interface Held {
  * other caller can be meant; it is never a guess between two.
  */
 export class Audience {
-  private readonly seats = new Set<Seat>()
+  private readonly seats = new Turnover<Seat, true>()
   private readonly held = new Set<Held>()
   private readonly queue = new Set<() => void>()
   private finished = 0
@@ -48,13 +49,13 @@ export class Audience {
   turn({ client: { capabilities }, party }: Recipient, name: string | undefined): Promise<void> | undefined {
     if (!this.hasAsked && this.finished >= QUIET_CALLS) return undefined
     if (!capabilities.elicitation && !capabilities.sampling) return undefined
-    if ([...this.seats].every((seat) => seat.recipient.party === party)) return undefined
+    if (this.seats.keys().every((seat) => seat.recipient.party === party)) return undefined
     return this.wait(party, name)
   }
 
   join(recipient: Recipient, name: string | undefined, task: string | undefined): Seat {
     const seat = { recipient, name, task, asked: false, cancelled: false }
-    this.seats.add(seat)
+    this.seats.set(seat, true)
     return seat
   }
 
@@ -103,7 +104,7 @@ export class Audience {
     this.queue.add(wake)
     let asks = false
     while (!(await within(TURN_MS, free)) && performance.now() < deadline_ms) {
-      const rivals = [...this.seats].filter((seat) => seat.name === name && seat.recipient.party !== party)
+      const rivals = this.seats.keys().filter((seat) => seat.name === name && seat.recipient.party !== party)
       asks ||= rivals.some((seat) => seat.asked)
       if (!asks || rivals.length === 0) break
     }
@@ -111,7 +112,7 @@ export class Audience {
   }
 
   private candidates(task: string | undefined): Set<Seat> {
-    return new Set(task === undefined ? this.seats : [...this.seats].filter((seat) => seat.task === task))
+    return new Set(this.seats.keys().filter((seat) => task === undefined || seat.task === task))
   }
 
   private review(held: Held): void {

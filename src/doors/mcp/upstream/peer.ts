@@ -1,3 +1,4 @@
+import { Turnover } from '../../../gate/roster.js'
 import type { Call, Recipient } from '../call.js'
 import { ERROR, errorReply, META, notificationText, type Reply, replyText, requestText } from '../protocol.js'
 import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
@@ -52,7 +53,7 @@ interface Pending {
 export class Peer {
   private readonly wire: Wire
   private readonly audience = new Audience()
-  private readonly pending = new Map<string, Pending>()
+  private readonly pending = new Turnover<string, Pending>()
   private readonly questions = new Map<string, AbortController>()
   private readonly closeListeners = new Set<() => void>()
   private lastId = 0
