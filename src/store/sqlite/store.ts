@@ -12,6 +12,9 @@ import type { Order, Report } from './writer.js'
 
 const CHAIN = 1
 const LAZY_MS = 10
+const BUSY_ENTRIES = 8
+const GATHER_TURNS = 8
+const GATHER_MS = 8
 const UPKEEP_MS = 1000
 
 export interface SqliteOptions {
@@ -49,6 +52,7 @@ export class SqliteStore implements Store {
   private gathering: Group | undefined
   private syncing: Group | undefined
   private urgent = false
+  private busy = false
   private keeper: Keeper | undefined
   private needsRecovery = false
   private recovering: Promise<void> | undefined
@@ -108,7 +112,7 @@ export class SqliteStore implements Store {
     const { batch, durable } = this.gathering ?? this.gather(this.journal, urgency)
     if (!urgency?.lazy && !this.urgent) {
       this.urgent = true
-      if (this.syncing === undefined) setImmediate(() => this.commit())
+      if (this.syncing === undefined) this.commitSoon()
     }
     try {
       batch.now = this.now()
@@ -163,6 +167,19 @@ export class SqliteStore implements Store {
     return group
   }
 
+  /**
+   * A commit costs as much CPU as several requests do. So under load it waits a few turns of the event loop for more
+   * steps to share it. With nothing else to do, those turns take microseconds.
+   */
+  private commitSoon(turns = this.busy ? GATHER_TURNS : 1, deadline = performance.now() + GATHER_MS): void {
+    const group = this.gathering
+    setImmediate(() => {
+      if (this.gathering !== group) return
+      if (turns > 1 && performance.now() < deadline) this.commitSoon(turns - 1, deadline)
+      else this.commit()
+    })
+  }
+
   private commit(): void {
     const group = this.gathering
     if (group === undefined) return
@@ -182,6 +199,7 @@ export class SqliteStore implements Store {
     const quiet = ([key, json]: RowWrite): boolean =>
       this.cache.weigh(key, json) && json !== null && !batch.announced.has(key)
     this.syncing = group
+    this.busy = (block?.count ?? 0) > BUSY_ENTRIES
     this.order({ ...this.backlog.plan(rows, quiet, this.canWorkOff), block, segments })
   }
 
@@ -202,7 +220,7 @@ export class SqliteStore implements Store {
     }
     if (this.journal === undefined) this.reset()
     this.cache.trim()
-    if (this.urgent) this.commit()
+    if (this.urgent) this.commitSoon()
     if (group !== undefined) this.publish(group)
   }
 
