@@ -6,7 +6,7 @@ import { barKey } from '../gate/bars.js'
 import { liveDescendants } from '../gate/broods.js'
 import type { Gate } from '../gate/gate.js'
 import { asVoter } from '../gate/users.js'
-import { type Grant, type Status, statusOf } from '../grants/grant.js'
+import { type Grant, headingOf, type Status, statusOf } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
 import { BROODS, GRANTS } from '../store/kinds.js'
 import type { Store } from '../store/store.js'
@@ -214,22 +214,5 @@ export async function summary(store: Store, listed: Grant, status: Status): Prom
     grant: rows.get(own) ?? listed,
     descendants: status === 'active' ? liveDescendants(rows.get(brood), rows.now) : 0,
   }))
-  const { id, profile, agent, task, purpose, workload, subject, site } = grant
-  return {
-    id,
-    status,
-    profile,
-    agent,
-    task,
-    purpose,
-    workload,
-    subject,
-    site,
-    parent: grant.ancestors[0],
-    issued_at: new Date(grant.issued_at).toISOString(),
-    expires_at: new Date(grant.ends_at).toISOString(),
-    used: grant.usage.used,
-    limits: grant.limits.totals,
-    descendants,
-  }
+  return { ...headingOf(grant, status), used: grant.usage.used, limits: grant.limits.totals, descendants }
 }

@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import type { Grant, Member } from '../grants/grant.js'
+import { type Grant, type Identity, identityOf, type Member } from '../grants/grant.js'
 import type { Usage } from '../grants/meter.js'
 import type { PoolUsage } from '../grants/pool.js'
 import { Refusal } from '../grants/refusal.js'
@@ -17,8 +17,7 @@ const MAX_TOKEN_LENGTH = 64
 const TRANSIENT_GRACE_MS = 60_000
 
 /** What never changes about a grant and its ancestors, so it can be kept in memory on any node. */
-export interface Lineage
-  extends Readonly<Pick<Grant, 'id' | 'profile' | 'agent' | 'task' | 'purpose' | 'workload' | 'subject' | 'site'>> {
+export interface Lineage extends Readonly<Identity> {
   /** The id of the top of its tree; its own, if it has no parent. */
   readonly root: string
   readonly rootTask: string
@@ -106,20 +105,12 @@ function sizeOf({ terms }: CompiledTerms): number {
 }
 
 export function lineageFrom(grant: Grant, terms: CompiledTerms, parent: Lineage | undefined): Lineage {
-  const { id } = grant
+  const { id, profile, task, workload, subject } = grant
   const members = [{ key: GRANTS.key(id), terms }, ...(parent?.members ?? [])]
   if (members.length !== grant.ancestors.length + 1) throw new Error(`an ancestor of grant ${id} is missing`)
-  const { profile, agent, task, purpose, workload, subject, site } = grant
   const poolId = subject === undefined ? profile : `${profile} ${subject}`
   return {
-    id,
-    profile,
-    agent,
-    task,
-    purpose,
-    workload,
-    subject,
-    site,
+    ...identityOf(grant),
     root: parent?.root ?? id,
     rootTask: parent?.rootTask ?? task,
     members,

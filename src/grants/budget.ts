@@ -2,12 +2,12 @@ import type { Amounts } from './amount.js'
 import { describeNeed } from './approval.js'
 import { namesTargets } from './delegation.js'
 import {
-  type Holder,
+  type Heading,
+  headingOf,
   type Link,
   lapsesAt,
   linksFrom,
   type Member,
-  type Status,
   statusOf,
   steppedDownFrom,
 } from './grant.js'
@@ -41,14 +41,7 @@ export interface AllowanceBudget extends Headroom {
 }
 
 /** A grant as its holder plans with it. */
-export interface Budget extends Holder {
-  id: string
-  status: Status
-  profile: string
-  purpose?: string
-  parent?: string
-  issued_at: string
-  expires_at: string
+export interface Budget extends Heading {
   seconds_left: number
   revoked?: { at: string; by: string; reason?: string }
   limits: Headroom
@@ -66,7 +59,6 @@ export function budgetOf(
   const { grant, terms } = lineage[0]
   const grants = lineage.map((member) => member.grant)
   const status = statusOf(grants, now)
-  const endsAt = Math.min(...grants.map(({ ends_at }) => ends_at))
   const secondsTo = (time: number): number => (status === 'active' ? Math.max(0, Math.ceil((time - now) / 1000)) : 0)
   const limits = grants.map(({ limits, usage }): Meter => ({ kind: 'limits', quota: limits, usage }))
   const pool = shared.find(({ kind }) => kind === 'pool')
@@ -87,26 +79,14 @@ export function budgetOf(
       ...room,
       remaining: pick(room.remaining, drawn),
       of: pick(room.of, drawn),
-      seconds_left: secondsTo(Math.min(endsAt, ...links.map(lapsesAt))),
+      seconds_left: secondsTo(Math.min(grant.ends_at, ...links.map(lapsesAt))),
       needs: { approve: needs('approve', links), extend: needs('extend', links), refill: needs('refill', [links[0]]) },
     }
   }
 
-  const { id, profile, agent, task, workload, subject, site, purpose } = grant
   return {
-    id,
-    status,
-    profile,
-    agent,
-    task,
-    workload,
-    subject,
-    site,
-    purpose,
-    parent: grant.ancestors[0],
-    issued_at: iso(grant.issued_at),
-    expires_at: iso(endsAt),
-    seconds_left: secondsTo(endsAt),
+    ...headingOf(grant, status),
+    seconds_left: secondsTo(grant.ends_at),
     revoked: revoked && { ...revoked, at: iso(revoked.at) },
     limits: headroom([...limits, ...shared], now),
     pool: pool && { ...headroom([pool], now), resets_at: pool.windowEnd ? iso(pool.windowEnd) : undefined },

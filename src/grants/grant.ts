@@ -51,6 +51,31 @@ export interface Grant extends Holder {
   transient?: true
 }
 
+/** Whose a grant is, and what for. It never changes. */
+export type Identity = Holder & Pick<Grant, 'id' | 'profile' | 'purpose'>
+
+export function identityOf({ id, profile, agent, task, purpose, workload, subject, site }: Identity): Identity {
+  return { id, profile, agent, task, purpose, workload, subject, site }
+}
+
+/** What every view of a grant starts with. */
+export interface Heading extends Identity {
+  status: Status
+  parent?: string
+  issued_at: string
+  expires_at: string
+}
+
+export function headingOf(grant: Grant, status: Status): Heading {
+  return {
+    ...identityOf(grant),
+    status,
+    parent: grant.ancestors[0],
+    issued_at: new Date(grant.issued_at).toISOString(),
+    expires_at: new Date(grant.ends_at).toISOString(),
+  }
+}
+
 /** A grant with its terms. A lineage is a list of these: the grant, its parent, and so on to the root. */
 export interface Member {
   readonly grant: Grant
