@@ -15,6 +15,8 @@ export function addServe(program: Command): void {
     .action(async ({ idle }: { idle?: string }, command: Command) => {
       // Left alone, V8 lets the heap grow to four times what is live before it collects.
       setFlagsFromString('--heap-growing-percent=100')
+      // After one burst in which every request waits, V8 would put all later requests in the old generation for good.
+      setFlagsFromString('--no-allocation-site-pretenuring')
       // A reader of the ledger stream that goes away must not end the gateway. The stream reports it, and waits.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
