@@ -74,7 +74,7 @@ async function audit(reader: Reader, key: Buffer, stateDir: string, scrutiny: Sc
   // Read first: a checkpoint must not be newer than the snapshot.
   const own = ownCheckpoint(stateDir, key)
   const given = scrutiny.against === undefined ? [] : parseCheckpoint(scrutiny.against, 'the checkpoint given', key)
-  return reader.snapshot(async (snapshot) => {
+  const { archived, ...audited } = await reader.snapshot(async (snapshot) => {
     const base = await readBase(snapshot, key)
     const balances = new Balances(base.balances)
     const { progress = { done: 0, total: 0 } } = scrutiny
@@ -86,17 +86,15 @@ async function audit(reader: Reader, key: Buffer, stateDir: string, scrutiny: Sc
     }
     await checkAgainst(snapshot, own, key)
     const archived = await checkAgainst(snapshot, given, key)
-    if (scrutiny.archive !== undefined || archived.length > 0) {
-      await replayArchive(
-        base,
-        key,
-        typeof scrutiny.archive === 'string' ? [scrutiny.archive] : base.directories,
-        archived,
-      )
-    }
     await compareBalances(snapshot, balances)
-    return { base, balances, heads, checkpointed: own.length + given.length > 0 }
+    return { base, balances, heads, archived }
   })
+  // After the snapshot, since PostgreSQL ends a transaction that stays idle for as long as the files may take.
+  if (scrutiny.archive !== undefined || archived.length > 0) {
+    const directories = typeof scrutiny.archive === 'string' ? [scrutiny.archive] : audited.base.directories
+    await replayArchive(audited.base, key, directories, archived)
+  }
+  return { ...audited, checkpointed: own.length + given.length > 0 }
 }
 
 async function replayChain(reader: Reader, replay: Replay, progress: Progress): Promise<Head> {

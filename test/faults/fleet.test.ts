@@ -214,14 +214,26 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
     }
   })
 
-  test('nodes that cannot reach the database cut their streams when their lease ends', () =>
+  test('nodes that are cut off from the database end their streams within a second, long before their lease', () =>
     withstand(async ({ grants }) => {
       const streams = await Promise.all(nodes.map((node) => hold(node, grants[0])))
       for (const link of wire.links) link.silent = true
       wire.down = true
-      await Promise.all(streams.map(({ ended }) => ended))
+      const cutOffAt = performance.now()
+      // The margin is for a loaded machine. Their lease would have held for 2.4 s at the least.
+      for (const { ended } of streams) expect((await ended) - cutOffAt).toBeLessThan(1800)
       wire.down = false
     }))
+
+  test('nodes whose listening connections are silent keep their streams, as long as they can read rows', async () => {
+    await ready()
+    await eventually(() => [...wire.links].filter(({ listens, silent }) => listens && !silent).length === 3)
+    const { response } = await hold(nodes[0], await nodes[0].issue('ample'))
+    const silenced = [...wire.links].filter(({ listens }) => listens)
+    for (const link of silenced) link.silent = true
+    await eventually(() => silenced.every((link) => !wire.links.has(link)))
+    expect(response.destroyed).toBe(false)
+  })
 
   test('a node that is told to stop while the database is down exits cleanly, and others settle its draws', async () => {
     await ready()

@@ -6,12 +6,14 @@ import { CHANNEL } from './statements.js'
 
 const PING_EVERY_MS = 150
 /** With the sweep of open streams on top, this must stay under the second in which a revoked stream is cut. */
-const TRUSTED_FOR_MS = 500
+const TRUSTED_FOR_MS = 400
 
 export interface Audience {
   heard(key: string): void
   /** Announcements may have been missed. */
   missed(): void
+  /** The database has answered a ping. */
+  answered(): void
 }
 
 /** Listens for announced keys. A connection can die in silence, so it is trusted only while it answers pings. */
@@ -59,6 +61,7 @@ export class Announcements {
         const { rows } = await client.query({ name: 'ping', text: `SELECT ${NOW} AS now` })
         this.clock.observe(rows[0].now)
         this.trustedUntil = askedAt + TRUSTED_FOR_MS
+        this.audience.answered()
         await setTimeout(PING_EVERY_MS)
       }
     } finally {

@@ -32,6 +32,21 @@ export class Lookups {
   cached(key: string): unknown {
     const hit = this.cache.get(key)
     if (hit !== undefined) return hit.value
+    // Were each miss to start its own read, a key in steady use would always have a later one, and never be kept.
+    return this.filling.get(key) ?? this.fill(key)
+  }
+
+  forget(key: string): void {
+    this.cache.delete(key)
+    this.filling.delete(key)
+  }
+
+  forgetAll(): void {
+    this.cache.clear()
+    this.filling.clear()
+  }
+
+  private fill(key: string): Promise<unknown> {
     const filling: Promise<unknown> = this.read([key])
       .then((rows) => {
         const json = rows.get(key)
@@ -45,16 +60,6 @@ export class Lookups {
       })
     this.filling.set(key, filling)
     return filling
-  }
-
-  forget(key: string): void {
-    this.cache.delete(key)
-    this.filling.delete(key)
-  }
-
-  forgetAll(): void {
-    this.cache.clear()
-    this.filling.clear()
   }
 
   private async readGathered(): Promise<Map<string, string>> {

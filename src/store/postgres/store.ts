@@ -12,6 +12,13 @@ import { storable } from './statements.js'
 import { Writer, type WriterOptions } from './writer.js'
 
 const TICK_MS = 100
+/**
+ * Ticks without an answer to a ping, after which the database is asked another way, and after which the node counts as
+ * cut off. It may then have missed a revocation, and has a second in all to end its streams. Ticks are counted rather
+ * than time, so that a stall of this process, in which nothing flows either, is not taken for the database's silence.
+ */
+const DOUBT_AT_TICKS = 3
+const CUT_OFF_AT_TICKS = 8
 const RENEWALS_PER_LEASE = 5
 const DROP = `
   DELETE FROM state WHERE key IN (SELECT key FROM state WHERE drop_at < $1 LIMIT 5000 FOR UPDATE SKIP LOCKED)`
@@ -40,6 +47,7 @@ export class PostgresStore implements Store {
   private readonly chores = new Map<string, { ranAt: number; running?: Promise<void>; failing?: boolean }>()
   private timer: NodeJS.Timeout | undefined
   private keeper: Keeper | undefined
+  private silentTicks = 0
 
   private constructor(private readonly options: PostgresOptions) {
     const { url, leaseMs, ledgerKey, log } = options
@@ -52,6 +60,9 @@ export class PostgresStore implements Store {
     this.announcements = new Announcements(pool(1), this.clock, {
       heard: (key) => this.changed([key], [key]),
       missed: () => this.lookups.forgetAll(),
+      answered: () => {
+        this.silentTicks = 0
+      },
     })
     const committed = (written: string[], announced: string[]): void => this.changed(written, announced)
     this.writerOptions = { pool: this.pools.writes, reader: this.reader, clock: this.clock, ledgerKey, log, committed }
@@ -143,7 +154,9 @@ export class PostgresStore implements Store {
 
   private tick(): void {
     const { keeper, writer } = this
-    if (this.lease.lapsed) keeper?.leaseLost()
+    this.silentTicks++
+    if (this.silentTicks >= CUT_OFF_AT_TICKS || this.lease.lapsed) keeper?.leaseLost()
+    if (this.silentTicks >= DOUBT_AT_TICKS) this.chore('reaching the database', 0, () => this.probe())
     const everyMs = this.options.leaseMs / RENEWALS_PER_LEASE
     this.chore('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
     if (keeper === undefined || !this.healthy) return
@@ -166,6 +179,12 @@ export class PostgresStore implements Store {
       () => ended(false),
       (error) => ended(true, error),
     )
+  }
+
+  /** Without announcements, revocations are still seen for as long as rows can be read. */
+  private async probe(): Promise<void> {
+    await this.lookups.read([])
+    this.silentTicks = Math.min(this.silentTicks, DOUBT_AT_TICKS)
   }
 
   private async keepLease(): Promise<void> {
