@@ -6,7 +6,7 @@ import { negotiatingFetch } from '#metegate/client/negotiating-fetch'
 import { run } from '../support/gateway.js'
 import { open, startOrigin } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { answer, discover, post, startSites } from './support.js'
+import { answer, discover, exchangeForm, ISSUER, post, startSites } from './support.js'
 
 const WRITE = { actions: ['read', 'write'] }
 const ANYONE = { policy: 'true' }
@@ -29,8 +29,10 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
     const site = (offer) => ({ origin: origin.url, offers: [{ profile: 'editor', issuer: 'lab', ...offer }] })
     gateway = await startSites(
       {
+        issuers: { twin: { issuer: ISSUER, jwks: './lab.jwks.json', workload: 'claims.job_id' } },
         sites: {
           wiki: site(),
+          twinned: site({ issuer: 'twin' }),
           ruled: site({ approve: { policy: 'claims.trusted' } }),
           judged: site({ approve: { engine: `${engine.url}/v1/data/allow` } }),
           bound: site({ dpop: true }),
@@ -54,6 +56,7 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
   })
 
   const decide = (verb, id) => gateway.succeed(`/v1/approvals/${id}/${verb}`, { json: {} })
+  const lift = (workload) => gateway.succeed('/v1/bars/lift', { json: { workload } })
   const edit = (site, token) => site.send('/page', { token, body: 'text' })
 
   test('openid-client waits through the device flow, and writes have their own smaller quota', async () => {
@@ -154,6 +157,46 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
     expect((await tiered.send('/page', await tiered.contract(claims))).code).toBe('exhausted')
   })
 
+  test('two offers give no more than each holds, and a bar closes both', async () => {
+    const tiered = gateway.site('tiered')
+    const claims = { sub: 'greedy', job_id: 'greedy' }
+    const asks = [undefined, WRITE, { actions: ['write'] }, { ...WRITE, locations: ['/page'], purpose: 'afresh' }]
+    const ids = new Set()
+    let served = 0
+    for (const ask of [...asks, ...asks]) {
+      const { id, token } = await tiered.contract(claims, ask)
+      ids.add(id)
+      while ((await tiered.send('/page', { token })).status === 200) served++
+    }
+    expect([ids.size, served]).toEqual([2, 1 + 20])
+    await gateway.revoke([...ids][0])
+    for (const ask of asks) expect((await tiered.exchange(claims, ask)).json.code).toBe('revoked')
+    await lift('lab:greedy')
+  })
+
+  test('a bar holds under another entry of the config for the same issuer', async () => {
+    const claims = { sub: 'twin', job_id: 'twin' }
+    await gateway.revoke((await wiki.contract(claims)).id)
+    expect((await gateway.site('twinned').exchange(claims)).json.code).toBe('revoked')
+    await lift('lab:twin')
+    expect((await gateway.site('twinned').exchange(claims)).status).toBe(200)
+  })
+
+  test('each device code of a repeated ask gives one token, and outlasts a poll without its proof', async () => {
+    const bound = gateway.site('bound')
+    const url = `${bound.url}/.metegate/token`
+    const prove = createProver()
+    const form = exchangeForm(await bound.jwt(), WRITE)
+    const asked = await Promise.all([1, 2].map(() => post(url, form, { dpop: prove('POST', url) })))
+    await decide('approve', asked[0].json.user_code)
+    for (const { json } of asked) {
+      const poll = (headers) => post(url, { grant_type: DEVICE_CODE, device_code: json.device_code }, headers)
+      expect((await poll()).json.error).toBe('invalid_dpop_proof')
+      const polls = await Promise.all([1, 2, 3].map(() => poll({ dpop: prove('POST', url) })))
+      expect(polls.map(({ json }) => json.error ?? 'ok').sort()).toEqual(['invalid_grant', 'invalid_grant', 'ok'])
+    }
+  })
+
   test("revoking one contract ends its workload's others, and after a lift it ends no more", async () => {
     const claims = { sub: 'twice', job_id: 'twice' }
     const ruled = gateway.site('ruled')
@@ -165,7 +208,7 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
     expect(revoked).toEqual([first.id, second.id])
     expect((await ruled.send('/page', sibling)).status).toBe(200)
 
-    await gateway.succeed('/v1/bars/lift', { json: { workload: 'lab:twice' } })
+    await lift('lab:twice')
     const again = await ruled.contract(claims)
     await revoke()
     expect((await ruled.send('/page', again)).status).toBe(200)

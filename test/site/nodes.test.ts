@@ -1,7 +1,10 @@
+import { join } from 'node:path'
+import Database from 'better-sqlite3'
 import { describe, expect, test } from 'vitest'
+import { createProver } from '#metegate/client/dpop'
 import { eventually, open, send, startOrigin } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { answer, startSites } from './support.js'
+import { answer, exchangeForm, post, startSites } from './support.js'
 
 const configFor = (origin) => ({
   sites: {
@@ -17,8 +20,18 @@ const configFor = (origin) => ({
   drain: '20s',
 })
 
+/** Gets a token that is bound to a key. Gives what asked for it, and what makes the headers of one request. */
+async function bind(site) {
+  const prove = createProver()
+  const [form, dpop] = [exchangeForm(await site.jwt()), prove('POST', 'https://docs.example.com/.metegate/token')]
+  const exchange = (at) => post(`${at.url}/.metegate/token`, form, { dpop })
+  const token = (await exchange(site)).json.access_token
+  const proved = () => ({ authorization: `DPoP ${token}`, dpop: prove('GET', 'https://docs.example.com/', token) })
+  return { exchange, proved }
+}
+
 describe.runIf(STORES.includes('postgres'))('a site on two nodes', () => {
-  test('has one contract for a workload, one share for a visitor, and one revocation', async () => {
+  test('has one contract for a workload, one share for a visitor, one use of a proof, and one revocation', async () => {
     const origin = await startOrigin(answer)
     const first = await startSites(configFor(origin), { store: 'postgres' })
     const second = await startSites(configFor(origin), { join: first })
@@ -34,6 +47,12 @@ describe.runIf(STORES.includes('postgres'))('a site on two nodes', () => {
       const visits = await Promise.all(sites.map((site) => site.send('/')))
       expect(visits.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429, 429])
 
+      const { exchange, proved } = await bind(sites[0])
+      expect((await exchange(sites[1])).json.error).toBe('invalid_dpop_proof')
+      const headers = proved()
+      const replays = await Promise.all(sites.map((site) => site.send('/', { headers })))
+      expect(replays.map(({ status }) => status).sort()).toEqual([200, ...Array(5).fill(401)])
+
       await first.revoke(id)
       expect((await sites[1].exchange(claims)).json.code).toBe('revoked')
       await cut
@@ -42,6 +61,29 @@ describe.runIf(STORES.includes('postgres'))('a site on two nodes', () => {
       origin.close()
     }
   })
+})
+
+test("a proof stays used through a restart, and a stranger's proofs are not kept", async () => {
+  const origin = await startOrigin(answer)
+  const gateway = await startSites(configFor(origin))
+  try {
+    const { proved } = await bind(gateway.site('docs'))
+    const headers = proved()
+    expect((await gateway.site('docs').send('/', { headers })).status).toBe(200)
+    const dpop = createProver()('POST', 'https://docs.example.com/.metegate/token')
+    await post(`${gateway.sites.docs}/.metegate/token`, exchangeForm('no JWT'), { dpop })
+    await gateway.stop()
+    const database = new Database(join(gateway.state, 'metegate.db'))
+    const kept = database.prepare("SELECT count(*) FROM state WHERE key LIKE 'proof/%'").pluck().get()
+    database.close()
+    await gateway.start()
+    expect(kept).toBe(2)
+    expect((await gateway.site('docs').send('/', { headers })).json.detail).toContain('used before')
+    expect((await gateway.site('docs').send('/', { headers: proved() })).status).toBe(200)
+  } finally {
+    await gateway.close()
+    origin.close()
+  }
 })
 
 test('a shutdown lets a request on an open route finish', async () => {

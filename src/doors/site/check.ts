@@ -17,6 +17,8 @@ import type { Party, SitePassage, Visit, Way } from './visit.js'
 
 export const CHECK_PATH = '/.metegate/check'
 const MAX_REMEMBERED = 20_000
+/** An answer repeats the request's `Authorization`, which may be long. */
+const MAX_REMEMBERED_LENGTH = 16 * 2 ** 20
 const REMEMBER_MS = 60_000
 /** nginx gives up after ten internal redirects. */
 const MAX_REPEATS = 10
@@ -59,7 +61,12 @@ interface Answer {
 
 export class Check implements Way {
   /** What nginx was told, by request. It asks again after an internal redirect, and that must not be a second draw. */
-  private readonly answers = new LRUCache<string, Answer>({ max: MAX_REMEMBERED, ttl: REMEMBER_MS })
+  private readonly answers = new LRUCache<string, Answer>({
+    max: MAX_REMEMBERED,
+    maxSize: MAX_REMEMBERED_LENGTH,
+    sizeCalculation: ({ headers }) => headers.reduce((sum, text) => sum + text.length, 0),
+    ttl: REMEMBER_MS,
+  })
 
   /** Answers a request that has been admitted before, and says whether it was. */
   repeat(visit: Visit): boolean {

@@ -1,14 +1,14 @@
 // Who a request says it is from: the bearer of a token, or the operator of a bot.
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
 import { TOKEN_HEADER } from '../../client/negotiate.js'
-import type { Caller } from '../../gate/callers.js'
+import { type Caller, unavailable } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
 import { Refusal } from '../../grants/refusal.js'
 import { ASK_NOTHING, type Ask } from './admission/ask.js'
 import type { Contracts } from './admission/contracts.js'
 import { counterOffer } from './admission/offer.js'
 import { verifyOperator } from './identity/bot-auth.js'
-import type { Proofs } from './identity/dpop.js'
+import { readProof, unproved, useProof } from './identity/dpop.js'
 import type { Site } from './site.js'
 
 const OUR_TOKEN = /^(?:(bearer|dpop) +)?(mgt_\S+)$/i
@@ -35,7 +35,6 @@ export class Credentials {
   constructor(
     private readonly gate: Gate,
     private readonly contracts: Contracts,
-    private readonly proofs: Proofs,
   ) {}
 
   /** Undefined if the request names nobody. It answers at once for a bearer token that this node has seen. */
@@ -57,13 +56,22 @@ export class Credentials {
     caller: Caller | Refusal,
   ): Caller | Refusal | Promise<Caller | Refusal> {
     if (caller instanceof Refusal || caller.token?.bound_to === undefined) return caller
-    const unproved = (fault: string): Refusal =>
-      new Refusal('no_grant', `This token needs a DPoP proof: ${fault}.`, { reason: 'dpop' })
-    if (!token.dpop) return unproved('send it under the scheme DPoP')
-    return this.proofs.check(req.headers.dpop, req.method ?? '', site.url + req.url, token.secret).then((proof) => {
-      if ('fault' in proof) return unproved(proof.fault)
-      return proof.thumbprint === caller.token?.bound_to ? caller : unproved('it was made with another key')
-    })
+    if (!token.dpop) return unproved('send the token under the scheme DPoP')
+    return this.checkProof(site, req, token, caller.token.bound_to).then((refusal) => refusal ?? caller)
+  }
+
+  private async checkProof(
+    site: Site,
+    req: IncomingMessage,
+    { secret }: Presented,
+    thumbprint: string,
+  ): Promise<Refusal | undefined> {
+    const { store } = this.gate.core
+    const use = { method: req.method ?? '', url: site.url + req.url, token: secret, now: store.now() }
+    const proof = await readProof(req.headers.dpop, use)
+    if (proof instanceof Refusal) return proof
+    if (proof.thumbprint !== thumbprint) return unproved('this one was made with another key')
+    return store.transact([proof.key], (tx) => useProof(tx, proof)).catch(unavailable)
   }
 
   /** A trusted operator's signature stands for the identity of a read-only contract, which is made on first sight. */
@@ -73,14 +81,6 @@ export class Credentials {
   ): Promise<Caller | Refusal | undefined> {
     const identity = await verifyOperator({ method, url: site.url + url, headers }, site.believed)
     const countered = identity && counterOffer(site.name, site.offers, [identity], READS)
-    if (typeof countered !== 'object') return undefined
-    let id = await this.contracts.held(countered.deal)
-    if (id === undefined) {
-      const made = await this.contracts.conclude(countered.deal, undefined)
-      if (made instanceof Refusal) return made
-      id = typeof made === 'object' && 'tokenEndsAt' in made ? made.grant.id : ''
-    }
-    const grant = await this.gate.callers.lineage(id)
-    return grant && { grant }
+    return typeof countered === 'object' ? this.contracts.reader(countered.deal) : undefined
   }
 }

@@ -15,7 +15,6 @@ import { Clients, inRanges } from './client-address.js'
 import { answerPreflight, isPreflight } from './cors.js'
 import { Credentials } from './credentials.js'
 import { Guard } from './guard.js'
-import { Proofs } from './identity/dpop.js'
 import type { Believed } from './identity/workload.js'
 import { Inline } from './inline.js'
 import { compileIssuers, compileSite, type Site } from './site.js'
@@ -37,10 +36,9 @@ export class SiteDoor {
     dispatcher: Dispatcher,
   ) {
     const contracts = new Contracts(gate)
-    const proofs = new Proofs()
     this.inline = new Inline(dispatcher)
-    this.endpoints = new Endpoints(gate, contracts, proofs)
-    this.guard = new Guard(gate, new Credentials(gate, contracts, proofs))
+    this.endpoints = new Endpoints(gate, contracts)
+    this.guard = new Guard(gate, new Credentials(gate, contracts))
     const { config, log } = gate.core
     for (const name of config.value.sites.keys()) {
       this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))

@@ -31,7 +31,7 @@ export interface Site {
   open: { scope: CompiledScope; anyClass: boolean }[]
   lanes: Lane[]
   offers: Offer[]
-  /** The issuers that its offers name. */
+  /** The issuers that its offers name, and after them other entries for the same ones, under which a bar may stand. */
   believed: Believed[]
   trusted: Range[]
 }
@@ -71,6 +71,9 @@ export function compileSite(
     if (terms === undefined) throw new Error(`the config was loaded without its profile ${key}`)
     return terms
   }
+  const named = [...issuers.values()].filter((one) => config.offers.some((offer) => offer.issuer === one.name))
+  const nameOf = ({ issuer }: Believed): string => `${issuer.kind} ${issuer.issuer}`
+  const alike = [...issuers.values()].filter((one) => named.map(nameOf).includes(nameOf(one)))
   return {
     name,
     config,
@@ -83,7 +86,7 @@ export function compileSite(
     open: config.open.map((scope) => ({ scope: new CompiledScope(scope), anyClass: scope.methods !== undefined })),
     lanes: config.anonymous.map((lane) => compileLane(lane, profile(lane.profile), inline)),
     offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), inline)),
-    believed: [...issuers.values()].filter((issuer) => config.offers.some((offer) => offer.issuer === issuer.name)),
+    believed: [...new Set([...named, ...alike])],
     trusted: (config.trusted_proxies ?? (inline ? [] : LOOPBACK)).map((range) => ipaddr.parseCIDR(range)),
   }
 }

@@ -1,19 +1,20 @@
 // The site's own URLs: metadata, and OAuth's token, device and revocation endpoints.
-import { randomBytes } from 'node:crypto'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../client/negotiate.js'
 import { readWhole } from '../../../client/whole-body.js'
 import type { Gate } from '../../../gate/gate.js'
-import { digestOf, newSecret, tokenKey } from '../../../gate/tokens.js'
-import { APPROVAL_TTL_MS, type Approval, approvalStatus, refusalFor } from '../../../grants/approval.js'
+import { newSecret, tokenKey } from '../../../gate/tokens.js'
+import { type Approval, approvalStatus, refusalFor } from '../../../grants/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { refusalForFault } from '../../../http/listener.js'
-import { Kind, type Tx } from '../../../store/store.js'
+import type { Tx } from '../../../store/store.js'
 import { Brake } from '../brake.js'
 import { answerPreflight, isPreflight } from '../cors.js'
-import type { Proofs } from '../identity/dpop.js'
+import { type Proof, readProof } from '../identity/dpop.js'
 import type { Site } from '../site.js'
-import { type Concluded, type Contracts, openClasses } from './contracts.js'
+import type { Concluded, Contracts, Minting } from './contracts.js'
+import { findWaiting, issueCode } from './device-codes.js'
+import { openClasses } from './holdings.js'
 import {
   DEVICE_PATH,
   describeTerms,
@@ -25,22 +26,13 @@ import {
   serverMetadata,
   TOKEN_PATH,
 } from './metadata.js'
-import { type Json, OAuthError, sendJson } from './oauth-reply.js'
+import { invalid, type Json, OAuthError, sendJson } from './oauth-reply.js'
 import { onlyOf } from './offer.js'
-import { ACCESS_TOKEN_TYPE, invalid, type Proposal, propose } from './proposal.js'
+import { ACCESS_TOKEN_TYPE, type Proposal, propose } from './proposal.js'
 
 const MAX_FORM_BYTES = 64 * 1024
 const POLL_INTERVAL_S = 1
 const OWN_PATH = /^\/\.(metegate\/|well-known\/oauth-(protected-resource([/?]|$)|authorization-server\/?(\?|$)))/
-
-/** A proposal that its asker may come back for, by RFC 8628. */
-interface Waiting extends Proposal {
-  approval?: string
-  expires_at: number
-}
-
-/** By the hash of the device code. */
-const WAITING = new Kind<Waiting>('device')
 
 export function isOwnPath(target: string): boolean {
   return target[1] === '.' && OWN_PATH.test(target)
@@ -52,7 +44,6 @@ export class Endpoints {
   constructor(
     private readonly gate: Gate,
     private readonly contracts: Contracts,
-    private readonly proofs: Proofs,
   ) {}
 
   async handle(site: Site, req: IncomingMessage, res: ServerResponse): Promise<void> {
@@ -96,28 +87,30 @@ export class Endpoints {
     if (path === REVOKE_PATH) return this.giveUp(site, form)
     if (path === DEVICE_PATH) return this.startWaiting(site, form)
 
-    const proof =
-      req.headers.dpop === undefined ? undefined : await this.proofs.check(req.headers.dpop, 'POST', site.url + path)
-    if (proof !== undefined && 'fault' in proof)
-      return invalid(`The DPoP proof is not valid: ${proof.fault}.`, 'invalid_dpop_proof')
+    const use = { method: 'POST', url: site.url + path, now: this.gate.core.store.now() }
+    const proof = req.headers.dpop === undefined ? undefined : await readProof(req.headers.dpop, use)
+    if (proof instanceof Refusal) return new OAuthError('invalid_dpop_proof', proof)
     const grantType = form.get('grant_type')
-    if (grantType === DEVICE_CODE) return this.poll(site, form, proof?.thumbprint)
+    if (grantType === DEVICE_CODE) return this.poll(site, form, proof)
     if (grantType !== TOKEN_EXCHANGE && grantType !== JWT_BEARER) {
       return invalid(`grant_type must be ${TOKEN_EXCHANGE}.`, grantType ? 'unsupported_grant_type' : 'invalid_request')
     }
     const proposal = await propose(this.gate.core, site, form, grantType === JWT_BEARER ? 'assertion' : 'subject_token')
-    return proposal instanceof OAuthError ? proposal : this.exchange(site, proposal, proof?.thumbprint)
+    return proposal instanceof OAuthError ? proposal : this.exchange(site, proposal, proof)
   }
 
-  private async exchange(site: Site, proposal: Proposal, boundTo: string | undefined): Promise<Json | OAuthError> {
+  private async exchange(
+    site: Site,
+    proposal: Proposal,
+    proof?: Proof,
+    code?: Minting['code'],
+  ): Promise<Json | OAuthError> {
     const secret = newSecret('mgt')
-    const minting = { key: tokenKey(secret), ttl_ms: site.config.token_ttl, boundTo }
+    const minting = { key: tokenKey(secret), ttl_ms: site.config.token_ttl, proof, code }
     const result = await this.contracts.conclude(proposal.deal, proposal.vouching, minting)
-    if (result === 'unproved')
-      return invalid('This offer needs a DPoP proof with the token request.', 'invalid_dpop_proof')
     if (result instanceof Refusal) return declined(result, proposal)
     if ('tokenEndsAt' in result)
-      return this.tokenReply(site, result, proposal, { access_token: secret, token_type: boundTo ? 'DPoP' : 'Bearer' })
+      return this.tokenReply(site, result, proposal, { access_token: secret, token_type: proof ? 'DPoP' : 'Bearer' })
     return new OAuthError('authorization_pending', refusalFor(result), await this.deviceCode(site, proposal, result))
   }
 
@@ -127,7 +120,7 @@ export class Endpoints {
     { deal }: Proposal,
     token: Json,
   ): Promise<Json> {
-    const terms = (await this.gate.callers.lineage(grant.id))?.members[0]?.terms.terms ?? deal.terms
+    const terms = await this.contracts.termsOf(grant.id)
     const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.gate.core.store.now()) / 1000))
     const granted = describeTerms({ ...onlyOf(terms, openClasses(grant)), limits: grant.limits }, site.url)
     return {
@@ -146,19 +139,14 @@ export class Endpoints {
     if (proposal instanceof OAuthError) return proposal
     const result = await this.contracts.conclude(proposal.deal, proposal.vouching)
     if (result instanceof Refusal) return declined(result, proposal)
-    return this.deviceCode(site, proposal, result === 'unproved' || 'tokenEndsAt' in result ? undefined : result)
+    return this.deviceCode(site, proposal, 'tokenEndsAt' in result ? undefined : result)
   }
 
   private async deviceCode(site: Site, proposal: Proposal, approval: Approval | undefined): Promise<Json> {
     const { store } = this.gate.core
-    const code = randomBytes(32).toString('base64url')
-    const key = WAITING.key(digestOf(code))
-    const expires_at = approval?.expires_at ?? store.now() + APPROVAL_TTL_MS
-    await store.transact([key], (tx) =>
-      tx.put(key, { ...proposal, approval: approval?.id, expires_at }, expires_at + APPROVAL_TTL_MS),
-    )
+    const { secret, expires_at } = await issueCode(store, proposal, approval)
     return {
-      device_code: code,
+      device_code: secret,
       user_code: approval?.id ?? 'APPROVED',
       verification_uri: site.url + DEVICE_PATH,
       expires_in: Math.floor((expires_at - store.now()) / 1000),
@@ -166,27 +154,21 @@ export class Endpoints {
     }
   }
 
-  private async poll(site: Site, form: URLSearchParams, boundTo: string | undefined): Promise<Json | OAuthError> {
+  private async poll(site: Site, form: URLSearchParams, proof: Proof | undefined): Promise<Json | OAuthError> {
     const { store } = this.gate.core
-    const key = WAITING.key(digestOf(form.get('device_code') ?? ''))
-    const unknown = invalid('The device code is not known here, or has been used.', 'invalid_grant')
-    const waiting = await store.view([key], (rows) => rows.get(key))
-    if (waiting?.deal.holder.site !== site.name) return unknown
-    const stillOffered = site.offers.some(({ config }) => config.profile === waiting.deal.profile)
-    if (store.now() >= waiting.expires_at || !stillOffered)
+    const waiting = await findWaiting(store, form.get('device_code') ?? '')
+    if (waiting?.proposal.deal.holder.site !== site.name) {
+      return invalid('The device code is not known here, or has been used.', 'invalid_grant')
+    }
+    const { key, code, proposal } = waiting
+    const stillOffered = site.offers.some(({ config }) => config.profile === proposal.deal.profile)
+    if (store.now() >= code.expires_at || !stillOffered)
       return invalid('The device code has expired. Ask again.', 'expired_token')
-    const approval = waiting.approval === undefined ? undefined : await this.gate.approvals.find(waiting.approval)
+    const approval = code.approval === undefined ? undefined : await this.gate.approvals.find(code.approval)
     if (approval !== undefined && approvalStatus(approval, store.now()) === 'pending') {
       return new OAuthError('authorization_pending', refusalFor(approval))
     }
-    // A code gives one token, and one that is sent without its proof is not used up.
-    if (waiting.deal.dpop && boundTo === undefined) return this.exchange(site, waiting, boundTo)
-    const taken = await store.transact([key], (tx) => {
-      const there = tx.get(key) !== undefined
-      if (there) tx.delete(key)
-      return there
-    })
-    return taken ? this.exchange(site, { ...waiting, unacceptable: 'access_denied' }, boundTo) : unknown
+    return this.exchange(site, { ...proposal, unacceptable: 'access_denied' }, proof, key)
   }
 
   /** RFC 7009: the answer is the same whether or not the token was known. The contract stays as it is. */
@@ -206,8 +188,14 @@ export class Endpoints {
 }
 
 function declined(refusal: Refusal, { deal, unacceptable }: Proposal): OAuthError {
-  const named = refusal.code === 'approval_denied' ? 'access_denied' : unacceptable
-  return new OAuthError(refusal.next === 'wait' ? 'temporarily_unavailable' : named, refusal, {}, { ...deal.holder })
+  return new OAuthError(errorFor(refusal) ?? unacceptable, refusal, {}, { ...deal.holder })
+}
+
+function errorFor({ code, next, particulars }: Refusal): string | undefined {
+  if (next === 'wait') return 'temporarily_unavailable'
+  if (code === 'approval_denied') return 'access_denied'
+  if (code === 'conflict') return 'invalid_grant'
+  return code === 'no_grant' && particulars.reason === 'dpop' ? 'invalid_dpop_proof' : undefined
 }
 
 async function readForm(req: IncomingMessage): Promise<URLSearchParams | OAuthError> {
@@ -215,7 +203,7 @@ async function readForm(req: IncomingMessage): Promise<URLSearchParams | OAuthEr
     return invalid('Send the parameters as application/x-www-form-urlencoded.')
   }
   const body = await readWhole(req.iterator({ destroyOnReturn: false }), MAX_FORM_BYTES).catch(() => undefined)
-  if (body === undefined) return invalid(`The form broke off, or is past the limit of ${MAX_FORM_BYTES} bytes.`)
+  if (body === undefined) return invalid(`The form broke off, or is past the limit of ${MAX_FORM_BYTES / 1024} KiB.`)
   const form = new URLSearchParams(body.toString())
   const names = [...form.keys()].filter((name) => name !== 'resource' && name !== 'audience')
   return new Set(names).size === names.length ? form : invalid('A parameter is given twice.')

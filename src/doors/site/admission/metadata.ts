@@ -5,6 +5,7 @@ import { CLASSES } from '../../../grants/operation.js'
 import type { Terms } from '../../../grants/terms.js'
 import { DPOP_ALGORITHMS } from '../identity/dpop.js'
 import type { Site } from '../site.js'
+import type { Json } from './oauth-reply.js'
 import { classesOf, onlyOf, pathsOf } from './offer.js'
 
 export const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer'
@@ -13,8 +14,6 @@ export const SERVER_METADATA = '/.well-known/oauth-authorization-server'
 export const TOKEN_PATH = '/.metegate/token'
 export const REVOKE_PATH = '/.metegate/revoke'
 export const DEVICE_PATH = '/.metegate/device'
-
-type Json = Record<string, unknown>
 
 /** RFC 9728. A client throws it away unless `resource` is the very URL that it asked for. */
 export function resourceMetadata(site: Site, target: string): Json {

@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http'
-import type { Refusal } from '../../../grants/refusal.js'
+import { Refusal } from '../../../grants/refusal.js'
 import { renderRefusal } from '../../../http/problem.js'
 import { CROSS_ORIGIN } from '../cors.js'
 
@@ -25,6 +25,10 @@ export class OAuthError {
     const body = { error, error_description, code, next, approval: particulars.approval, ...more }
     sendJson(res, next === 'wait' ? refusal.status : 400, body, headers)
   }
+}
+
+export function invalid(detail: string, error = 'invalid_request'): OAuthError {
+  return new OAuthError(error, new Refusal('invalid_request', detail))
 }
 
 export function sendJson(res: ServerResponse, status: number, body: Json, headers?: Record<string, string>): void {

@@ -1,5 +1,7 @@
 // What a site offers, and its counter-offer to an ask.
+import { LRUCache } from 'lru-cache'
 import type { OfferConfig } from '../../../config/sites.js'
+import type { Party } from '../../../gate/bars.js'
 import { multiply } from '../../../grants/amount.js'
 import { type Draft, narrowedTerms } from '../../../grants/delegation.js'
 import type { Holder } from '../../../grants/grant.js'
@@ -10,23 +12,29 @@ import { prefixTest } from '../../../grants/pattern.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { compileRule, type Rule } from '../../../grants/rule.js'
 import type { Allowance, Terms } from '../../../grants/terms.js'
-import type { Identity } from '../identity/workload.js'
+import { type Identity, MAX_NAME_LENGTH } from '../identity/workload.js'
 import type { Ask } from './ask.js'
 
 const DEFAULT_CALLS = 1000
 const DEFAULT_IN_FLIGHT = 8
 const MOST_DEFAULT_WRITES = 100
 const POOL_FACTOR = 10
+/** Of the asks whose narrowed terms an offer keeps, and of their characters. */
+const REMEMBERED_ASKS = { max: 16, maxSize: 2 ** 17 }
 
 export interface Offer {
   config: OfferConfig
   terms: Terms
   when: Rule | undefined
+  /** A fleet asks for the same again and again, and terms that are the same object are hashed only once. */
+  narrowed: LRUCache<string, Terms>
 }
 
 /** A counter-offer: all that is needed to make the contract, or to find it if it exists. It is JSON. */
 export interface Deal {
   holder: Required<Holder>
+  /** Its names under every entry of `issuers` that vouches for it. A bar on any of them holds. */
+  knownAs: Party[]
   profile: string
   purpose?: string
   terms: Terms
@@ -41,7 +49,7 @@ export function compileOffer(config: OfferConfig, profile: Terms, seesEnds: bool
   const limits = boundedLimits(profile.limits, allowances, seesEnds)
   const pool = profile.pool ?? { quota: times(limits, POOL_FACTOR), per_ms: profile.ttl_ms }
   const when = config.when === undefined ? undefined : compileRule(config.when)
-  return { config, terms: { ...profile, allowances, limits, pool }, when }
+  return { config, terms: { ...profile, allowances, limits, pool }, when, narrowed: new LRUCache(REMEMBERED_ASKS) }
 }
 
 /** No offer is without a bound, and writes always have a quota of their own. */
@@ -111,16 +119,12 @@ export function counterOffer(
     const actions = met.filter((kind) => wanted.includes(kind))
     if (actions.length <= (typeof best === 'string' ? 0 : best.deal.actions.length)) continue
     const { profile, dpop } = offer.config
-    const terms = lesser(
-      offer.terms,
-      ask,
-      met.filter((kind) => kind === 'read' || actions.includes(kind)),
-    )
-    best = {
-      offer,
-      identity,
-      deal: { holder: holderOf(identity, site), profile, purpose: ask.purpose, terms, actions, dpop },
-    }
+    const narrowed = met.filter((kind) => kind === 'read' || actions.includes(kind))
+    const asked = JSON.stringify([ask.paths, ask.limits, narrowed])
+    const terms = offer.narrowed.get(asked) ?? lesser(offer.terms, ask, narrowed)
+    offer.narrowed.set(asked, terms, { size: asked.length })
+    const [holder, knownAs] = [holderOf(identity, site), identities.flatMap((one) => partiesOf(holderOf(one, site)))]
+    best = { offer, identity, deal: { holder, knownAs, profile, purpose: ask.purpose, terms, actions, dpop } }
   }
   return best
 }
@@ -157,6 +161,13 @@ function overlap(offered: string, asked: string[]): string[] {
 
 /** Two issuers may use one name for different things, so names carry their issuer's. */
 function holderOf({ issuer, subject, workload, task, claims }: Identity, site: string): Required<Holder> {
-  const agent = String(claims.sub).slice(0, 256)
+  const agent = String(claims.sub).slice(0, MAX_NAME_LENGTH)
   return { agent, task, workload: `${issuer}:${workload}`, subject: `${issuer}:${subject}`, site }
+}
+
+function partiesOf({ workload, subject }: Required<Holder>): Party[] {
+  return [
+    { kind: 'workload', name: workload },
+    { kind: 'subject', name: subject },
+  ]
 }

@@ -11,25 +11,17 @@ import type { Site } from '../site.js'
 import { ASK_NOTHING, type Ask, readAsk } from './ask.js'
 import type { Vouching } from './contracts.js'
 import { TOKEN_PATH } from './metadata.js'
-import { OAuthError } from './oauth-reply.js'
+import { invalid, OAuthError } from './oauth-reply.js'
 import { type CounterOffer, counterOffer, type Deal } from './offer.js'
 
-const JWT_TYPES = [
-  JWT_TYPE,
-  'urn:ietf:params:oauth:token-type:id_token',
-  'urn:ietf:params:oauth:token-type:access_token',
-]
 export const ACCESS_TOKEN_TYPE = 'urn:ietf:params:oauth:token-type:access_token'
+const JWT_TYPES = [JWT_TYPE, 'urn:ietf:params:oauth:token-type:id_token', ACCESS_TOKEN_TYPE]
 
 export interface Proposal {
   deal: Deal
   vouching: Vouching | undefined
   /** The error for an identity that is turned down: RFC 8693 and RFC 7523 each have their own. */
   unacceptable: string
-}
-
-export function invalid(detail: string, error = 'invalid_request'): OAuthError {
-  return new OAuthError(error, new Refusal('invalid_request', detail))
 }
 
 /** `field` is the form's field that holds the workload's JWT. */

@@ -4,7 +4,7 @@ import type { Rule } from '../../../grants/rule.js'
 import type { KeySet, Keys } from './key-set.js'
 
 export const CLOCK_SKEW_S = 10
-const MAX_NAME_LENGTH = 256
+export const MAX_NAME_LENGTH = 256
 
 /** Who is asking, as an issuer that we believe has vouched. */
 export interface Identity {
