@@ -7,6 +7,7 @@ import type { Endpoint } from '../config/values.js'
 import { unavailable } from '../gate/callers.js'
 import { Refusal } from '../grants/refusal.js'
 import { StoreUnavailable } from '../store/store.js'
+import { Doorway } from './doorway.js'
 import { sendRefusal } from './problem.js'
 import { PortRequest, Room } from './room.js'
 import { terminateTls } from './tls.js'
@@ -26,6 +27,7 @@ export class Listener {
   readonly server: Server
   private readonly sockets = new Set<Socket>()
   private readonly room = new Room()
+  private readonly doorway = new Doorway()
   private scheme = 'http'
   private draining = false
 
@@ -51,7 +53,9 @@ export class Listener {
     this.server.on('checkContinue', (req, res) => this.accept(req, res))
     this.server.on('upgrade', (req, _socket, head) => this.upgrade(req, head))
     this.server.on('connection', (socket) => {
-      if (this.sockets.size < this.sockets.add(socket).size) socket.once('close', () => this.sockets.delete(socket))
+      if (this.sockets.has(socket)) return
+      this.sockets.add(socket.once('close', () => this.sockets.delete(socket)))
+      this.doorway.connected(this.sockets.size)
     })
   }
 
@@ -94,6 +98,10 @@ export class Listener {
     // A pipelined request waits its turn: until then its response would not learn of a hang-up, and so hold a slot.
     if (res.socket === null) {
       res.once('socket', () => queueMicrotask(() => this.accept(req, res)))
+      return
+    }
+    if (this.doorway.crowded) {
+      this.doorway.hold(() => res.destroyed || this.accept(req, res))
       return
     }
     if (this.draining) res.shouldKeepAlive = false
