@@ -1,18 +1,17 @@
-import { LRUCache } from 'lru-cache'
 import { type Grant, type Identity, identityOf, type Member } from '../grants/grant.js'
 import type { Usage } from '../grants/meter.js'
 import type { PoolUsage } from '../grants/pool.js'
 import { Refusal } from '../grants/refusal.js'
 import { CompiledTerms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
+import { Generations } from '../store/generations.js'
 import { GRANTS, POOLS, TERMS, type Token, WORKLOADS } from '../store/kinds.js'
 import type { Key, Rows, Store, Tx } from '../store/store.js'
 import { tokenKey } from './tokens.js'
 
-/** Of each cache. A grant counts as one, and terms as one for each `TERMS_UNIT` characters of their JSON. */
+/** Of one generation of each cache. A grant or a token counts as one, and terms as one for each `TERMS_UNIT` characters. */
 const MAX_CACHED = 200_000
 const TERMS_UNIT = 256
-const MAX_HASHED_TOKENS = 20_000
 const MAX_TOKEN_LENGTH = 64
 const TRANSIENT_GRACE_MS = 60_000
 
@@ -37,9 +36,9 @@ export interface Caller {
 
 /** Turns tokens into callers. */
 export class Callers {
-  private readonly lineages = new LRUCache<string, Lineage>({ max: MAX_CACHED, maxSize: MAX_CACHED })
-  private readonly compiled = new LRUCache<string, CompiledTerms>({ maxSize: MAX_CACHED, sizeCalculation: sizeOf })
-  private readonly tokenKeys = new Map<string, Key<Token>>()
+  private readonly lineages = new Generations<Lineage>(MAX_CACHED)
+  private readonly compiled = new Generations<CompiledTerms>(MAX_CACHED)
+  private readonly tokenKeys = new Generations<Key<Token>>(MAX_CACHED)
 
   constructor(private readonly store: Store) {}
 
@@ -53,26 +52,25 @@ export class Callers {
 
   /** By id, for those who act on a grant without its token. */
   async lineage(id: string): Promise<Lineage | undefined> {
-    const cached = this.lineages.get(id)
+    const cached = this.lineages.find(id)?.value
     const grant = cached === undefined ? await this.store.peek(GRANTS.key(id)) : undefined
     if (grant === undefined) return cached
     const parent = grant.ancestors[0] === undefined ? undefined : await this.lineage(grant.ancestors[0])
-    const shared = this.compiled.has(grant.terms)
+    const shared = this.compiled.find(grant.terms) !== undefined
     const terms = await this.terms(grant.terms)
     const lineage = lineageFrom(grant, terms, parent)
     // A lineage keeps its terms in memory, so it answers for those that were compiled for it.
-    this.lineages.set(id, lineage, { size: shared ? 1 : sizeOf(terms) })
+    remember(this.lineages, id, lineage, shared ? 1 : sizeOf(terms))
     return lineage
   }
 
   /** Hashing the token again for each request would cost as much as drawing it. */
   private keyOf(secret: string): Key<Token> {
-    let key = this.tokenKeys.get(secret)
-    if (key !== undefined) return key
-    key = tokenKey(secret)
-    if (this.tokenKeys.size >= MAX_HASHED_TOKENS) this.tokenKeys.clear()
+    const known = this.tokenKeys.find(secret)
+    if (known !== undefined) return known.value
+    const key = tokenKey(secret)
     // A copy, since a slice would keep the whole header alive.
-    if (secret.length <= MAX_TOKEN_LENGTH) this.tokenKeys.set(Buffer.from(secret).toString(), key)
+    if (secret.length <= MAX_TOKEN_LENGTH) remember(this.tokenKeys, Buffer.from(secret).toString(), key, 1)
     return key
   }
 
@@ -84,20 +82,25 @@ export class Callers {
     if (token.expires_at !== undefined && this.store.now() >= token.expires_at) {
       return new Refusal('token_expired', 'The token has expired. Get a new one; the budget stays as it is.')
     }
-    const grant = this.lineages.get(token.grant)
+    const grant = this.lineages.find(token.grant)?.value
     if (grant !== undefined) return { grant, token }
     return this.lineage(token.grant).then((found) => (found ? { grant: found, token } : unknownToken()), unavailable)
   }
 
   private async terms(hash: string): Promise<CompiledTerms> {
-    const cached = this.compiled.get(hash)
+    const cached = this.compiled.find(hash)?.value
     if (cached !== undefined) return cached
     const terms = await this.store.peek(TERMS.key(hash))
     if (terms === undefined) throw new Error(`the terms ${hash} are missing`)
     const compiled = new CompiledTerms(terms)
-    this.compiled.set(hash, compiled)
+    remember(this.compiled, hash, compiled, sizeOf(compiled))
     return compiled
   }
+}
+
+function remember<V>(cache: Generations<V>, key: string, value: V, weight: number): void {
+  cache.trim()
+  cache.set(key, value, weight)
 }
 
 function sizeOf({ terms }: CompiledTerms): number {

@@ -120,7 +120,7 @@ export class Gate {
       }
       if (obstacle === undefined) {
         const drawn = await this.draw(request, ticket)
-        if (drawn instanceof Draw) return drawn
+        if (drawn instanceof Draw) return this.settler.running.add(drawn)
         obstacle = drawn
         prepared = passage.stepAside === undefined
         if (passage.prepare !== undefined) passage.stepAside?.()
@@ -190,16 +190,14 @@ export class Gate {
   }
 
   /** One transaction: status, meters, approval consumed, ledger entry. It resolves when all that is on disk. */
-  private async draw({ flight }: Request, ticket: Ticket): Promise<Draw | Due | Refusal> {
+  private draw({ flight }: Request, ticket: Ticket): Promise<Draw | Due | Refusal> {
     const { store } = this.core
     const shown = shownInLedger(this.core, ticket.operation)
-    const result = await store.transact(ticket.keys, (tx) => {
+    return store.transact(ticket.keys, (tx) => {
       const verdict = assess(tx, ticket)
       if (verdict instanceof Refusal || verdict instanceof Due) return verdict
       return new Draw(store, ticket, flight, draw(tx, ticket, verdict, shown))
     })
-    if (result instanceof Draw) this.settler.running.add(result)
-    return result
   }
 
   /** Records a refusal and gives what to tell the caller. Doors call it for what they refuse before `pass`. */

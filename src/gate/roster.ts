@@ -18,8 +18,9 @@ export class Roster<T extends { place: number }> {
     return this.members[member.place] === member
   }
 
-  add(member: T): void {
+  add(member: T): T {
     member.place = this.members.push(member) - 1
+    return member
   }
 
   /** False if it was not there. */

@@ -59,9 +59,7 @@ export class Traffic {
   }
 
   enter(grant: Lineage, passage: Passage): Flight {
-    const flight = new Flight(grant, passage)
-    this.flights.add(flight)
-    return flight
+    return this.flights.add(new Flight(grant, passage))
   }
 
   leave(flight: Flight): void {
@@ -71,8 +69,7 @@ export class Traffic {
 
   /** Has `cut` called when the grant ends or the gateway stops, until the function returned is called. */
   escort(grant: Lineage, cut: (why: Refusal) => void): () => void {
-    const flight = new Flight(grant, { cut })
-    this.escorted.add(flight)
+    const flight = this.escorted.add(new Flight(grant, { cut }))
     return () => this.escorted.delete(flight)
   }
 

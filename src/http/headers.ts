@@ -1,3 +1,5 @@
+import { util } from 'undici'
+
 /** Names in lower case and values, in turns, as they came. */
 export type HeaderList = string[]
 
@@ -22,7 +24,9 @@ export function endToEnd(raw: readonly (string | Buffer)[], drop?: (name: string
   const kept: HeaderList = []
   let listed = ''
   for (let index = 0; index < raw.length; index += 2) {
-    const name = latin1(raw[index]).toLowerCase()
+    // A common name comes back as a constant, which is quicker to compare and to look up than a new string.
+    const given = raw[index] ?? ''
+    const name = typeof given === 'string' ? given.toLowerCase() : util.headerNameToString(given)
     if (name === 'connection') listed += `,${latin1(raw[index + 1])}`
     else if (!HOP_BY_HOP.has(name) && !drop?.(name)) kept.push(name, latin1(raw[index + 1]))
   }

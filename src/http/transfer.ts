@@ -56,7 +56,6 @@ export class Transfer implements Dispatcher.DispatchHandler {
   private over = false
   private readonly churn = new Churn()
   private bodiless = false
-  private status = 0
 
   constructor(
     outbound: Outbound,
@@ -90,7 +89,6 @@ export class Transfer implements Dispatcher.DispatchHandler {
   onHeaders(status: number, raw: Buffer[], resume: () => void): boolean {
     if (status < 200 || this.over) return true
     this.sent = 'yes'
-    this.status = status
     this.resume = resume
     this.bodiless = status === 204 || status === 304
     this.sink.head(status, endToEnd(raw))
@@ -116,8 +114,6 @@ export class Transfer implements Dispatcher.DispatchHandler {
   onError(error: Error): void {
     // Such a reply is whole with its head. undici faults one that has a Content-Length, which RFC 9110 §8.6 allows a 304.
     if (this.bodiless) this.onComplete()
-    // A 304 may give the length of the body that it stands for, which undici takes for a body that broke off.
-    if (this.status === 304) this.onComplete()
     else if (this.finish()) this.sink.fail(this.refusalFor(error), error)
   }
 

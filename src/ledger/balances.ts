@@ -7,8 +7,7 @@ import { type Entry, linesDrawn, type Recorded } from './entry.js'
 /** What a settle changes in the totals that its draw counted in. */
 export function adjustment(draw: Entry, settle: Entry): Amounts {
   const bytes = (settle.bytes ?? 0) - (settle.held ?? 0)
-  const returned = settle.outcome === 'not_sent' ? negated(draw.cost ?? {}) : undefined
-  return { ...returned, bytes }
+  return settle.outcome === 'not_sent' ? { ...negated(draw.cost ?? {}), bytes } : { bytes }
 }
 
 /** A stream may outlast a refill or a pool's window. It then counts, and settles, where its last top-up did. */

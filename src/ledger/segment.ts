@@ -26,6 +26,8 @@ export class Indexer {
   readonly open: Set<number>
   private readonly values = new Set<string | undefined>()
   private readonly hosts = new Set<string | undefined>()
+  /** The entry before, within the segment. */
+  private last: Partial<Entry> = {}
   private firstSeq: number
   private firstTime: number
 
@@ -41,9 +43,17 @@ export class Indexer {
 
   add(entry: Entry, seq: number): void {
     // Spelled out because it runs twice a request, and a loop over SEARCHABLE reads each field the slow way.
-    this.values.add(entry.grant).add(entry.root).add(entry.agent).add(entry.task).add(entry.workload)
-    this.values.add(entry.code).add(entry.event).add(entry.door)
-    this.hosts.add(entry.host)
+    const { values, last } = this
+    if (entry.grant !== last.grant) values.add(entry.grant)
+    if (entry.root !== last.root) values.add(entry.root)
+    if (entry.agent !== last.agent) values.add(entry.agent)
+    if (entry.task !== last.task) values.add(entry.task)
+    if (entry.workload !== last.workload) values.add(entry.workload)
+    if (entry.code !== last.code) values.add(entry.code)
+    if (entry.event !== last.event) values.add(entry.event)
+    if (entry.door !== last.door) values.add(entry.door)
+    if (entry.host !== last.host) this.hosts.add(entry.host)
+    this.last = entry
     if (entry.event === 'draw') this.open.add(seq)
     else if (entry.event === 'settle') this.open.delete(placeOf(entry.draw ?? '').seq)
   }
@@ -89,6 +99,7 @@ export class Indexer {
   private restart(seq: number, time: number): void {
     this.values.clear()
     this.hosts.clear()
+    this.last = {}
     this.firstSeq = seq + 1
     this.firstTime = time
   }

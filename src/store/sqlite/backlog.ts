@@ -48,13 +48,13 @@ export class Backlog {
     return this.latest.get(key)?.write
   }
 
-  /** `quiet` says whether a write only changes a row that exists, with nothing announced. `idle`: there is time to spare. */
-  plan(writes: RowWrite[], quiet: (write: RowWrite) => boolean, idle: boolean): RowPlan {
+  /** `quiet` has the keys of rows that existed and still do, with nothing announced. `idle`: there is time to spare. */
+  plan(writes: RowWrite[], quiet: ReadonlySet<string>, idle: boolean): RowPlan {
     const rows: RowWrite[] = []
     const logged: string[] = []
     for (const write of writes) {
       const [key, json, dropAt] = write
-      const deferred = quiet(write) && writes.length > FEW && METERED.some((prefix) => key.startsWith(prefix))
+      const deferred = writes.length > FEW && quiet.has(key) && METERED.some((prefix) => key.startsWith(prefix))
       if (!deferred) rows.push(write)
       // A key that is in the backlog stays current there, or its older value would win.
       if (!deferred && !this.latest.has(key)) continue

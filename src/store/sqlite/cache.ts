@@ -1,60 +1,46 @@
 import type { RowSet } from '../batch.js'
+import { Generations } from '../generations.js'
 
 /** Of one generation, in characters of JSON. */
 const MAX_WEIGHT = 96_000_000
 const ROW_OVERHEAD = 200
 
-interface Slot {
-  value: unknown
-  weight: number
-}
-
 /**
- * The rows in use, which are the truth until they are committed. There are two generations: `trim` forgets the older,
- * and is called only between commits, so a changed row is never forgotten before it is stored.
+ * The rows in use, which are the truth until they are committed. `trim` is called at most once between two commits, so
+ * a changed row is never forgotten before it is stored.
  */
 export class RowCache implements RowSet {
-  private young = new Map<string, Slot>()
-  private old = new Map<string, Slot>()
-  private weight = 0
+  private readonly rows = new Generations<unknown>(MAX_WEIGHT)
 
   constructor(private readonly load: (key: string) => string | undefined) {}
 
   get(key: string): unknown {
-    return (this.young.get(key) ?? this.admit(key, this.old.get(key) ?? this.read(key))).value
+    const found = this.rows.find(key)
+    if (found !== undefined) return found.value
+    const json = this.load(key)
+    const value = json === undefined ? undefined : JSON.parse(json)
+    this.rows.set(key, value, weightOf(json))
+    return value
   }
 
   set(key: string, value: unknown): void {
-    const slot = this.young.get(key) ?? this.admit(key, { value, weight: ROW_OVERHEAD })
-    slot.value = value
+    const found = this.rows.find(key)
+    if (found === undefined || found.value !== value) this.rows.set(key, value, found?.weight ?? ROW_OVERHEAD)
   }
 
   /** Notes the size of a row, which is known once it has been written out. Says whether it had one before. */
   weigh(key: string, json: string | null): boolean {
-    const slot = this.young.get(key)
-    if (slot === undefined) return false
-    const stored = slot.weight > ROW_OVERHEAD
-    const weight = ROW_OVERHEAD + (json?.length ?? 0)
-    this.weight += weight - slot.weight
-    slot.weight = weight
-    return stored
+    const { value, weight } = this.rows.find(key) ?? {}
+    if (weight === undefined) return false
+    this.rows.set(key, value, weightOf(json))
+    return weight > ROW_OVERHEAD
   }
 
   trim(): void {
-    if (this.weight < MAX_WEIGHT) return
-    this.old = this.young
-    this.young = new Map()
-    this.weight = 0
+    this.rows.trim()
   }
+}
 
-  private read(key: string): Slot {
-    const json = this.load(key)
-    return { value: json === undefined ? undefined : JSON.parse(json), weight: ROW_OVERHEAD + (json?.length ?? 0) }
-  }
-
-  private admit(key: string, slot: Slot): Slot {
-    this.young.set(key, slot)
-    this.weight += slot.weight
-    return slot
-  }
+function weightOf(json: string | null | undefined): number {
+  return ROW_OVERHEAD + (json?.length ?? 0)
 }

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
 import type { Logger } from 'pino'
-import { Batch, type RowWrite } from '../batch.js'
+import { Batch } from '../batch.js'
 import { Journal } from '../journal.js'
 import { Reader } from '../reader.js'
 import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
@@ -196,8 +196,11 @@ export class SqliteStore implements Store {
       return
     }
     const { rows, block, segments } = batch.seal()
-    const quiet = ([key, json]: RowWrite): boolean =>
-      this.cache.weigh(key, json) && json !== null && !batch.announced.has(key)
+    const quiet = new Set<string>()
+    for (const [key, json] of rows) {
+      const existed = this.cache.weigh(key, json)
+      if (existed && json !== null && !batch.announced.has(key)) quiet.add(key)
+    }
     this.syncing = group
     this.busy = (block?.count ?? 0) > BUSY_ENTRIES
     this.order({ ...this.backlog.plan(rows, quiet, this.canWorkOff), block, segments })
