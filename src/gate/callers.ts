@@ -113,8 +113,8 @@ export function lineageFrom(grant: Grant, terms: CompiledTerms, parent: Lineage 
   if (members.length !== grant.ancestors.length + 1) throw new Error(`an ancestor of grant ${id} is missing`)
   const poolId = subject === undefined ? profile : `${profile} ${subject}`
   return {
-    ...identityOf(grant),
     root: parent?.root ?? id,
+    ...identityOf(grant),
     rootTask: parent?.rootTask ?? task,
     members,
     keys: members.map(({ key }) => key),

@@ -28,7 +28,7 @@ export function draw(tx: Tx, ticket: Ticket, clearance: Clearance, shown: Pick<E
   const { grant, operation, digest } = ticket
   const room = bytesLeft(meters)
   const block = Math.min(FIRST_BLOCK_BYTES, Math.ceil(room / BLOCK_SHARE))
-  const cost = room === Infinity ? ticket.cost : { ...ticket.cost, bytes: block }
+  const cost = room === Infinity ? ticket.cost : Object.assign({}, ticket.cost, { bytes: block })
   for (const { quota, usage } of meters) charge(quota, usage, cost, tx.now)
   save(tx, ticket, links, meters)
   if (attested !== undefined) renew(tx, attested.renewals, attested.approval)

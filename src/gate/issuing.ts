@@ -58,7 +58,7 @@ export function newGrant(
   parent?: Grant,
 ): Grant {
   const ends_at = Math.min(now + ttl_ms, parent?.ends_at ?? Infinity)
-  return { ...facts, issued_at: now, ends_at, limits, usage: unused(), lines: {}, strikes: 0 }
+  return { issued_at: now, ends_at, ...facts, limits, usage: unused(), lines: {}, strikes: 0 }
 }
 
 /** Makes grants: from a profile, or from another grant. */

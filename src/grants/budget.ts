@@ -84,14 +84,13 @@ export function budgetOf(
     }
   }
 
-  return {
-    ...headingOf(grant, status),
+  return Object.assign(headingOf(grant, status), {
     seconds_left: secondsTo(grant.ends_at),
     revoked: revoked && { ...revoked, at: iso(revoked.at) },
     limits: headroom([...limits, ...shared], now),
-    pool: pool && { ...headroom([pool], now), resets_at: pool.windowEnd ? iso(pool.windowEnd) : undefined },
+    pool: pool && { resets_at: pool.windowEnd ? iso(pool.windowEnd) : undefined, ...headroom([pool], now) },
     allowances,
-  }
+  })
 }
 
 function closed({ grant, allowance }: Link): boolean {
@@ -124,7 +123,9 @@ function describe(rule: Attestation, { grant, line }: Link): string {
 }
 
 function pick(amounts: Amounts, units: string[]): Amounts {
-  return Object.fromEntries(Object.entries(amounts).filter(([unit]) => units.includes(unit)))
+  const picked: Amounts = {}
+  for (const unit in amounts) if (units.includes(unit)) picked[unit] = amounts[unit] ?? 0
+  return picked
 }
 
 function iso(time: number): string {

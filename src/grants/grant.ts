@@ -67,13 +67,12 @@ export interface Heading extends Identity {
 }
 
 export function headingOf(grant: Grant, status: Status): Heading {
-  return {
-    ...identityOf(grant),
+  return Object.assign(identityOf(grant), {
     status,
     parent: grant.ancestors[0],
     issued_at: new Date(grant.issued_at).toISOString(),
     expires_at: new Date(grant.ends_at).toISOString(),
-  }
+  })
 }
 
 /** A grant with its terms. A lineage is a list of these: the grant, its parent, and so on to the root. */
@@ -112,7 +111,7 @@ export function whyEnded(grants: readonly Grant[], now: number): Refusal | undef
 
 /** An allowance's line is made on first use; whoever changes it stores it in `lines`. */
 export function lineOf(grant: Grant, allowance: string): Line {
-  return grant.lines[allowance] ?? { ...unused(), period: 0, extensions: 0, since: grant.issued_at, strikes: 0 }
+  return grant.lines[allowance] ?? { period: 0, extensions: 0, since: grant.issued_at, strikes: 0, ...unused() }
 }
 
 export function linkTo(grant: Grant, terms: CompiledTerms, allowance: Allowance): Link {

@@ -36,8 +36,8 @@ export function totalShortage(meters: readonly Meter[], cost: Amounts, now: numb
     }
     curable ??=
       meter.windowEnd === undefined
-        ? new Refusal('exhausted', `${state} Ask for a renewal, or stop.`, { ...about, next: 'renew' })
-        : new Refusal('pool_exhausted', state, { ...about, retry_after_ms: meter.windowEnd - now })
+        ? new Refusal('exhausted', `${state} Ask for a renewal, or stop.`, { next: 'renew', ...about })
+        : new Refusal('pool_exhausted', state, { retry_after_ms: meter.windowEnd - now, ...about })
   }
   return curable
 }
@@ -53,7 +53,7 @@ function paceShortage(meters: readonly Meter[], now: number): Refusal | undefine
     if (in_flight !== undefined && meter.usage.in_flight >= in_flight) full ??= meter
   }
   if (slowest !== undefined) {
-    const about = { ...particulars(slowest, 'rate'), retry_after_ms: longest }
+    const about = { retry_after_ms: longest, ...particulars(slowest, 'rate') }
     return new Refusal('rate_limited', `${about.meter} is used up for now. Wait, then retry.`, about)
   }
   if (full === undefined) return undefined

@@ -41,7 +41,7 @@ export function sendRefusal(
     return
   }
   const rendered = renderRefusal(refusal, asProxy)
-  res.writeHead(rendered.status, { ...rendered.headers, ...headers }).end(rendered.body)
+  res.writeHead(rendered.status, Object.assign(rendered.headers, headers)).end(rendered.body)
 }
 
 function breakOff(res: ServerResponse): void {

@@ -43,8 +43,9 @@ export function macOf(key: Buffer, previous: string, block: Omit<Block, 'mac'>):
 
 export function seal(key: Buffer, head: Head, entries: Entry[], time: number): Block {
   const count = entries.length
-  const block = { chain: head.chain, seq: head.seq + count, count, time, body: JSON.stringify(entries) }
-  return { ...block, mac: macOf(key, head.mac, block) }
+  const block = { chain: head.chain, seq: head.seq + count, count, time, body: JSON.stringify(entries), mac: '' }
+  block.mac = macOf(key, head.mac, block)
+  return block
 }
 
 export function entriesOf(block: Block): Recorded[] {

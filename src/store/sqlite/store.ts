@@ -203,7 +203,7 @@ export class SqliteStore implements Store {
     }
     this.syncing = group
     this.busy = (block?.count ?? 0) > BUSY_ENTRIES
-    this.order({ ...this.backlog.plan(rows, quiet, this.canWorkOff), block, segments })
+    this.order({ block, segments, ...this.backlog.plan(rows, quiet, this.canWorkOff) })
   }
 
   private reported({ failure, lowOnDisk }: Report): void {
