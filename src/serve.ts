@@ -18,7 +18,7 @@ import { fetchTool } from './doors/egress/fetch/tool.js'
 import { McpDoor } from './doors/mcp/door.js'
 import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
-import { newSecret } from './gate/tokens.js'
+import { OperatorToken } from './gate/operator.js'
 import { Users } from './gate/users.js'
 import { Dialler } from './http/dialler.js'
 import { type Handler, Listener } from './http/listener.js'
@@ -27,8 +27,7 @@ import { openLog } from './monitor/log.js'
 import { Monitor } from './monitor/monitor.js'
 import { openAuthority } from './proxy/authority.js'
 import { ForwardProxy } from './proxy/proxy.js'
-import { replaceFile } from './store/files.js'
-import { announcePresence, operatorTokenPath, type Presence, withdrawPresence } from './store/presence.js'
+import { announcePresence, type Presence, withdrawPresence } from './store/presence.js'
 
 export interface Gateway extends Presence {
   config: CurrentConfig
@@ -78,15 +77,8 @@ export async function serve(
 
   try {
     await monitor.start()
-    const operatorToken = await storage.keyring.obtain('operator', () => newSecret('mgu'))
-    await replaceFile(operatorTokenPath(loaded.state), `${operatorToken}\n`)
-    const admin = adminApi(
-      gate,
-      new Users(storage.store, operatorToken),
-      storage,
-      monitor,
-      () => ready && storage.store.healthy,
-    )
+    const users = new Users(storage.store, await OperatorToken.open(gate.core))
+    const admin = adminApi(gate, users, storage, monitor, () => ready && storage.store.healthy)
     const agent = agentApi(gate)
     const runs = new Runs()
     addRunRoutes(admin, gate, runs, () => ready)

@@ -61,10 +61,14 @@ export class Api<Who> {
   ): void {
     this.routes.push(route)
     this.app.on(route.method, route.path, async (context) => {
-      const who = await this.authenticate(context, route)
-      if (who instanceof Refusal) return refusalResponse(who)
+      const known = await this.authenticate(context, route)
+      if (known instanceof Refusal) return refusalResponse(known)
       const inbound = new Inbound(context.env.incoming, context.env.outgoing)
+      // A body can be held back for as long as its sender likes, so after a wait for it the token is checked again.
+      const arrived = route.method !== 'POST' || inbound.req.complete
       const given = route.method === 'POST' ? await this.readBody(inbound, route) : context.req.query()
+      const who = arrived ? known : await this.authenticate(context, route)
+      if (who instanceof Refusal) return refusalResponse(who)
       const input = given instanceof Refusal ? given : parseInput(route.input, given)
       if (input instanceof Refusal) return refusalResponse(input)
       const result = await handle({ who, input, id: context.req.param('id') ?? '', context, gone: () => inbound.gone })

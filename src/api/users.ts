@@ -1,8 +1,9 @@
+import type { Context } from 'hono'
 import { z } from 'zod'
 import { list, name, section } from '../config/values.js'
 import type { Gate } from '../gate/gate.js'
 import { isSession } from '../gate/sessions.js'
-import { ROLES, type Users } from '../gate/users.js'
+import { OPERATOR, ROLES, type User, type Users } from '../gate/users.js'
 import { Refusal } from '../grants/refusal.js'
 import type { AdminApi } from './admin.js'
 import { nothing } from './route.js'
@@ -21,6 +22,14 @@ const userName = z
   .regex(/^(?!g_)[\p{L}\p{N}][\p{L}\p{N}_.@+-]{0,99}$/u, 'a name is letters, digits and _ . @ + -')
 
 export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
+  /** Votes end before the token, so that a failure leaves something to retry, and again for those cast meanwhile. */
+  const endingVotes = async <R>(voter: string, { name: by }: User, endToken: () => Promise<R>): Promise<R> => {
+    await gate.approvals.disregard(voter, by)
+    const result = await endToken()
+    await gate.approvals.disregard(voter, by)
+    return result
+  }
+
   api.add(
     { method: 'GET', path: '/v1/me', summary: 'Who you are', roles: ROLES, input: nothing, output: userSchema },
     async ({ who }) => who,
@@ -54,10 +63,7 @@ export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
       creates: true,
     },
     async ({ who, input, context }) => {
-      if (isSession(tokenIn(context))) {
-        return new Refusal('forbidden', "A session cannot make a token that outlasts it. Use the user's own token.")
-      }
-      const token = await users.add(input, who.name)
+      const token = whyNoToken(context) ?? (await users.add(input, who.name))
       return token instanceof Refusal ? token : { ...input, token }
     },
   )
@@ -72,8 +78,24 @@ export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
       output: z.object({ removed: z.string() }),
     },
     async ({ who, id }) => {
-      const removed = await users.remove(id, who.name)
+      if (id === OPERATOR.name) return new Refusal('forbidden', 'The operator cannot be removed. Rotate its token.')
+      const removed = await endingVotes(id, who, () => users.remove(id, who.name))
       return removed instanceof Refusal ? removed : { removed: id }
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/users/:id/rotate',
+      summary: "Replace a user's token, or the operator's. The old one and its sessions stop working at once",
+      roles: [],
+      input: nothing,
+      output: z.object({ name: z.string(), token: z.string() }),
+    },
+    async ({ who, id, context }) => {
+      const token = whyNoToken(context) ?? (await endingVotes(id, who, () => users.rotate(id, who.name)))
+      return token instanceof Refusal ? token : { name: id, token }
     },
   )
 
@@ -88,4 +110,9 @@ export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
     },
     async () => ({ secret: gate.core.notifier.secret }),
   )
+}
+
+function whyNoToken(context: Context): Refusal | undefined {
+  if (!isSession(tokenIn(context))) return undefined
+  return new Refusal('forbidden', "A session cannot make a token that outlasts it. Use the user's own token.")
 }

@@ -42,6 +42,15 @@ export function addUser(program: Command): void {
     })
 
   user
+    .command('rotate <name>')
+    .description("replace a user's token, or that of `operator`; the old one stops working at once")
+    .action(async (name: string, _, command: Command) => {
+      const admin = await Admin.require(command)
+      const rotated = await admin.call<{ token: string }>('POST', `/v1/users/${encodeURIComponent(name)}/rotate`)
+      show(command, rotated, ({ token }) => [`${name} has a new token:`, `METEGATE_USER_TOKEN=${token}`])
+    })
+
+  user
     .command('remove <name>')
     .description('remove a user; their token stops working at once')
     .action(async (name: string, _, command: Command) => {

@@ -3,11 +3,14 @@ import { exceeds } from '../grants/amount.js'
 import { type Grant, whyEnded } from '../grants/grant.js'
 import type { Quota } from '../grants/meter.js'
 import { Refusal } from '../grants/refusal.js'
+import type { Entry } from '../ledger/entry.js'
+import { fingerprintOf } from '../ledger/fingerprint.js'
 import { BROODS, GRANTS } from '../store/kinds.js'
 import type { Key, Store, Tx } from '../store/store.js'
 import { barIn, barKey } from './bars.js'
 import { broodKeys, byEndTime, changeBroods } from './broods.js'
 import { entryFor, lineageIn, saveGrant } from './callers.js'
+import { dropPending, pendingKey } from './pending.js'
 
 export interface Authority {
   /** A user's name, the id of an ancestor, or `holder`. */
@@ -27,14 +30,14 @@ export interface Raise extends Authority {
 }
 
 /** The rows that an amendment of this grant touches. */
-export function amendKeys(grant: Pick<Grant, 'id' | 'ancestors' | 'workload'>): Key[] {
-  const ids = [grant.id, ...grant.ancestors]
-  const bars = grant.workload === undefined ? [] : [barKey({ kind: 'workload', name: grant.workload })]
-  return [...ids.map((id) => GRANTS.key(id)), ...broodKeys(ids), ...bars]
+function amendKeys({ id, ancestors, workload }: Grant): Key[] {
+  const ids = [id, ...ancestors]
+  const bars = workload === undefined ? [] : [barKey({ kind: 'workload', name: workload })]
+  return [...ids.map((one) => GRANTS.key(one)), ...broodKeys(ids), pendingKey(ancestors.at(-1) ?? id), ...bars]
 }
 
 /** Ends a grant, and with it its subtree, since every draw looks at all ancestors. False if it was revoked before. */
-export function revokeIn(tx: Tx, id: string, { by, reason, bars = true }: Revocation): boolean {
+function revokeIn(tx: Tx, id: string, { by, reason, bars = true }: Revocation): boolean {
   const [grant, ...ancestors] = lineageIn(tx, id)
   if (grant === undefined || grant.revoked !== undefined) return false
   if (whyEnded([grant, ...ancestors], tx.now) === undefined) {
@@ -44,6 +47,7 @@ export function revokeIn(tx: Tx, id: string, { by, reason, bars = true }: Revoca
   grant.revoked = { at: tx.now, by, reason }
   publish(tx, grant)
   tx.record({ ...entryFor('revoke', grant, grant.ancestors.at(-1)), by, reason })
+  dropPending(tx, grant.ancestors.at(-1) ?? id, ({ askers }) => askers.includes(id))
   // Otherwise the holder of a revoked contract would simply negotiate another.
   if (grant.workload !== undefined && bars) barIn(tx, { kind: 'workload', name: grant.workload }, { by, reason })
   return true
@@ -76,31 +80,34 @@ export function raise(store: Store, id: string, { by, reason, limits, extendMs =
       rate: limits?.rate ?? before.rate,
       in_flight: limits?.in_flight ?? before.in_flight,
     }
-    publish(tx, grant)
     const data = { limits: grant.limits, before }
-    tx.record({
-      ...entryFor('raise', grant, grant.ancestors.at(-1)),
-      by,
-      reason,
-      expires_at: new Date(ends_at).toISOString(),
-      data,
-    })
+    recordChange(tx, grant, { event: 'raise', by, reason, expires_at: new Date(ends_at).toISOString(), data })
     return true
   })
 }
 
 /** The holder gives up all but some classes or allowances, for good, and for its descendants too. */
 export function stepDown(store: Store, id: string, keep: NonNullable<Grant['only']>): Promise<true | Refusal> {
-  const both = <T>(had?: T[], kept?: T[]): T[] | undefined => kept?.filter((item) => had?.includes(item) ?? true) ?? had
   return amendLive(store, id, (tx, grant) => {
     const { classes, allowances } = grant.only ?? {}
     const only = { classes: both(classes, keep.classes), allowances: both(allowances, keep.allowances) }
     if (JSON.stringify(only) === JSON.stringify(grant.only)) return true
     grant.only = only
-    publish(tx, grant)
-    tx.record({ ...entryFor('step_down', grant, grant.ancestors.at(-1)), by: 'holder', data: only })
+    recordChange(tx, grant, { event: 'step_down', by: 'holder', data: only })
     return true
   })
+}
+
+/** It keeps the order of `had` and repeats nothing, so that asking for the same again changes nothing. */
+function both<T>(had: T[] | undefined, kept: T[] | undefined): T[] | undefined {
+  return kept === undefined ? had : (had?.filter((item) => kept.includes(item)) ?? [...new Set(kept)])
+}
+
+/** Stores a change to what a grant allows, with the entry by which `verify` will know it. */
+export function recordChange(tx: Tx, grant: Grant, entry: Entry): void {
+  grant.revision = (grant.revision ?? 0) + 1
+  publish(tx, grant)
+  tx.record({ ...entryFor(entry.event, grant, grant.ancestors.at(-1)), ...entry, ...fingerprintOf(grant) })
 }
 
 async function amend<R>(store: Store, id: string, step: (tx: Tx) => R): Promise<R | Refusal> {

@@ -1,12 +1,13 @@
-import { type Approval, approvalStatus, type Petition, refusalFor } from '../grants/approval.js'
+import { type Approval, approvalStatus, hasVoteOf, isOpen, type Petition, refusalFor } from '../grants/approval.js'
 import { statusOf } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
 import { APPROVALS, GRANTS } from '../store/kinds.js'
+import type { Key } from '../store/store.js'
 import type { Due } from './assess.js'
 import { lineageRows } from './callers.js'
 import type { Core } from './core.js'
 import { approvalNotice } from './notices.js'
-import { ask, bindingIn, type Decision, decide, petitionKeys } from './petitions.js'
+import { annul, ask, bindingIn, type Decision, decide, petitionKeys } from './petitions.js'
 import type { Ticket } from './ticket.js'
 import { Waiters } from './waiters.js'
 
@@ -27,7 +28,7 @@ export class Approvals {
 
   /** Opens an approval, or joins the one for an identical request. */
   async ask(petition: Petition): Promise<Approval | Refusal> {
-    const asked = await this.core.store.transact(petitionKeys(petition), (tx) => ask(tx, petition))
+    const asked = await this.core.store.transact(await this.keysOf(petition), (tx) => ask(tx, petition))
     if (asked instanceof Refusal) return asked
     if (asked.fresh) this.core.notifier.send(approvalNotice(asked.approval))
     return asked.approval
@@ -86,11 +87,18 @@ export class Approvals {
   async decide(id: string, decision: Decision): Promise<Approval | Refusal> {
     const approval = await this.find(id)
     if (approval === undefined) return new Refusal('not_found', `There is no approval ${id}.`)
-    // A vote counts only while the asker is active, and a renewal can only be of its own lineage.
-    const [asker] = await lineageRows(this.core.store, approval.grant)
-    const lineage = approval.grant === undefined ? [] : [approval.grant, ...(asker?.ancestors ?? [])]
-    const keys = [...petitionKeys(approval), ...lineage.map((grant) => GRANTS.key(grant))]
-    return this.core.store.transact(keys, (tx) => decide(tx, id, decision))
+    return this.core.store.transact(await this.keysOf(approval), (tx) => decide(tx, id, decision))
+  }
+
+  /** Annuls every unused approval that has the vote of someone whose token is no longer trusted. */
+  async disregard(voter: string, by: string): Promise<void> {
+    const { store } = this.core
+    const reason = `The token with which ${voter} voted is no longer valid.`
+    await store.flush()
+    for await (const [, approval] of store.reader.rows(APPROVALS, 'forward', undefined, JSON.stringify(voter))) {
+      if (!hasVoteOf(approval, voter) || !isOpen(approval, store.now())) continue
+      await store.transact(petitionKeys(approval), (tx) => annul(tx, approval.id, by, reason), { essential: true })
+    }
   }
 
   /** The approval once it is no longer pending, or as it stands when the time is up or the waiter `gone`. */
@@ -124,6 +132,12 @@ export class Approvals {
       if (statusOf(await lineageRows(store, approval.grant), store.now()) === 'active') found.push(approval)
     }
     return found.sort((a, b) => a.asked_at - b.asked_at)
+  }
+
+  private async keysOf(petition: Petition): Promise<Key[]> {
+    const [asker] = await lineageRows(this.core.store, petition.grant)
+    const lineage = petition.grant === undefined ? [] : [petition.grant, ...(asker?.ancestors ?? [])]
+    return [...petitionKeys(petition), ...lineage.map((grant) => GRANTS.key(grant))]
   }
 
   private async boundTo(binding: string): Promise<Approval | undefined> {

@@ -12,19 +12,21 @@ import { unused } from '../grants/meter.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Terms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
+import { fingerprintOf, termsHash } from '../ledger/fingerprint.js'
 import { BROODS, GRANTS, TERMS } from '../store/kinds.js'
 import { type Key, Kind, type Tx } from '../store/store.js'
 import { broodKeys, changeBroods, liveDescendants } from './broods.js'
 import { entryFor, type Lineage, membersOf, saveGrant, unknownToken } from './callers.js'
 import type { Core } from './core.js'
+import { chargePaperwork, paperworkKey } from './paperwork.js'
 import { digestOf, newSecret, tokenKey } from './tokens.js'
 
 /** By the hash of a user's name and their idempotency key. */
 const ISSUES = new Kind<{ grant: string; request: string }>('issue')
 
 export interface Charter
-  extends Pick<Grant, 'profile' | 'purpose' | 'transient'>,
-    Pick<Entry, 'by' | 'door' | 'attestation' | 'data'> {
+  extends Pick<Grant, 'profile' | 'purpose' | 'only' | 'transient'>,
+    Pick<Entry, 'by' | 'door' | 'attestation'> {
   holder: Holder
   terms: Terms
 }
@@ -33,6 +35,8 @@ export interface Charter
 export interface Blueprint {
   id: string
   keys: Key[]
+  /** Of its terms and its holder's words, in characters. */
+  size: number
   create(tx: Tx, parent?: Grant): Grant
 }
 
@@ -61,27 +65,29 @@ export function newGrant(
   return { issued_at: now, ends_at, ...facts, limits, usage: unused(), lines: {}, strikes: 0 }
 }
 
+interface Digest {
+  hash: string
+  size: number
+  /** The terms as the ledger may show them. */
+  shown: Terms
+}
+
 /** Makes grants: from a profile, or from another grant. */
 export class Issuing {
-  /** Of each profile's terms: the hash, and the terms as the ledger may show them. */
-  private readonly digests = new WeakMap<Terms, { hash: string; shown: Terms }>()
+  private readonly digests = new WeakMap<Terms, Digest>()
 
   constructor(private readonly core: Core) {}
 
-  blueprint({ holder, terms, profile, purpose: declared, transient, ...recorded }: Charter): Blueprint {
+  blueprint({ holder, terms, profile, purpose: declared, only, transient, ...recorded }: Charter): Blueprint {
     const { store, config, redactor } = this.core
     const purpose = declared && redactor.text(declared)
     // The time comes first so that ids sort by age.
     const id = `g_${store.now().toString(36).padStart(9, '0')}${randomBytes(6).toString('hex')}`
-    const { hash, shown } = this.digest(terms)
+    const { hash, size, shown } = this.digest(terms)
     const create = (tx: Tx, parent?: Grant): Grant => {
       const ancestors = parent === undefined ? [] : [parent.id, ...parent.ancestors]
-      const grant = newGrant(
-        { id, profile, ...holder, purpose, terms: hash, ancestors, transient },
-        terms,
-        tx.now,
-        parent,
-      )
+      const facts = { id, profile, ...holder, purpose, terms: hash, ancestors, only, transient }
+      const grant = newGrant(facts, terms, tx.now, parent)
       if (tx.get(TERMS.key(hash)) === undefined) tx.put(TERMS.key(hash), terms)
       saveGrant(tx, grant)
       tx.record({
@@ -93,22 +99,18 @@ export class Issuing {
         ...recorded,
         terms: shown,
         config: config.value.hash,
+        data: only,
         transient,
+        ...fingerprintOf(grant),
       })
       return grant
     }
-    return { id, keys: [GRANTS.key(id), TERMS.key(hash)], create }
+    const words = holder.agent.length + holder.task.length + (purpose?.length ?? 0)
+    return { id, keys: [GRANTS.key(id), TERMS.key(hash)], size: size + words, create }
   }
 
-  async issue({
-    profile,
-    agent,
-    task,
-    purpose,
-    narrowing,
-    by,
-    idempotencyKey,
-  }: IssueRequest): Promise<Issued | Refusal> {
+  async issue(asked: IssueRequest): Promise<Issued | Refusal> {
+    const { profile, agent, task, purpose, narrowing, by, idempotencyKey } = asked
     const { profiles } = this.core.config.value
     const whole = profiles.get(profile)
     if (whole === undefined) {
@@ -166,7 +168,9 @@ export class Issuing {
     })
     const token = newSecret('mgt')
     const above = [parent.id, ...row.ancestors]
-    return store.transact([...parent.keys, ...broodKeys(above), ...blueprint.keys, tokenKey(token)], (tx) => {
+    const key = tokenKey(token)
+    const keys = [...parent.keys, ...broodKeys(above), paperworkKey(parent.root), ...blueprint.keys, key]
+    return store.transact(keys, (tx) => {
       const grants = membersOf(tx, parent)?.map(({ grant }) => grant)
       const refusal = grants === undefined ? unknownToken() : whyEnded(grants, tx.now)
       if (refusal !== undefined) return refusal
@@ -174,9 +178,11 @@ export class Issuing {
         const detail = `This tree has ${MAX_DESCENDANTS} live descendants, which is the limit. End some first.`
         return new Refusal('exhausted', detail, { meter: 'descendants' })
       }
+      const excess = chargePaperwork(tx, parent.root, blueprint.size)
+      if (excess !== undefined) return excess
       const child = blueprint.create(tx, grants?.[0])
       changeBroods(tx, above, [[child.ends_at, 1]])
-      tx.put(tokenKey(token), { grant: child.id })
+      tx.put(key, { grant: child.id })
       return { id: child.id, token }
     })
   }
@@ -187,14 +193,15 @@ export class Issuing {
     return `mgt_${createHmac('sha256', key).update(issue).digest('base64url')}`
   }
 
-  private digest(terms: Terms): { hash: string; shown: Terms } {
+  private digest(terms: Terms): Digest {
     const known = this.digests.get(terms)
     if (known !== undefined) return known
-    // An engine's URL or a rule may hold a secret.
-    const redact = (_: string, value: unknown): unknown =>
-      typeof value === 'string' ? this.core.redactor.text(value) : value
+    const { redactor } = this.core
     const json = JSON.stringify(terms)
-    const digest = { hash: digestOf(json), shown: JSON.parse(json, redact) }
+    // An engine's URL or a rule may hold a secret.
+    const redact = (_: string, value: unknown): unknown => (typeof value === 'string' ? redactor.text(value) : value)
+    const shown = redactor.text(json) === json ? terms : JSON.parse(json, redact)
+    const digest = { hash: termsHash(json), size: json.length, shown }
     this.digests.set(terms, digest)
     return digest
   }

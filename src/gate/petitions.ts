@@ -7,19 +7,22 @@ import {
   counts,
   describeNeed,
   evidenceOf,
+  hasVoteOf,
+  isOpen,
   type Petition,
   type Renewal,
   type Voter,
 } from '../grants/approval.js'
-import { renewLine, statusOf } from '../grants/grant.js'
+import { type Grant, renewLine, statusOf, whyEnded } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import { keptTarget } from '../ledger/redactor.js'
-import { APPROVALS, GRANTS, PENDING } from '../store/kinds.js'
+import { APPROVALS, GRANTS } from '../store/kinds.js'
 import type { Key, Tx } from '../store/store.js'
 import { entryFor, lineageIn, saveGrant } from './callers.js'
+import { chargePaperwork, paperworkKey } from './paperwork.js'
+import { addPending, dropPending, pendingKey, whyNoRoom } from './pending.js'
 
-export const MAX_PENDING_PER_TREE = 100
 const APPROVAL_MEMORY_MS = 86_400_000
 
 export interface Decision {
@@ -29,8 +32,15 @@ export interface Decision {
   signature?: string
 }
 
+export interface Asked {
+  approval: Approval
+  /** False if an identical request had opened it. */
+  fresh: boolean
+}
+
+/** Asking and deciding need these, and the rows of the asker and its ancestors. */
 export function petitionKeys({ binding, tree }: Pick<Petition, 'binding' | 'tree'>): Key[] {
-  return [APPROVALS.key(binding), PENDING.key(tree)]
+  return [APPROVALS.key(binding), pendingKey(tree), paperworkKey(tree)]
 }
 
 /** An id is the binding and a random part, so that a decision on one request cannot land on its successor. */
@@ -39,29 +49,28 @@ export function bindingIn(id: string): string {
 }
 
 /** Opens an approval, or gives the live one that an identical request opened. */
-export function ask(tx: Tx, petition: Petition): { approval: Approval; fresh: boolean } | Refusal {
+export function ask(tx: Tx, petition: Petition): Asked | Refusal {
   const existing = tx.get(APPROVALS.key(petition.binding))
-  const status = existing && approvalStatus(existing, tx.now)
-  const open = status === 'pending' || status === 'approved'
-  if (existing !== undefined && (status === 'denied' || (open && stillDescribes(existing, petition)))) {
+  const open = existing !== undefined && isOpen(existing, tx.now)
+  const denied = existing !== undefined && approvalStatus(existing, tx.now) === 'denied'
+  if (denied || (open && stillDescribes(existing, petition))) {
     const approval = { ...existing, needs: petition.needs, notes: petition.notes, renews: petition.renews }
     if (open && JSON.stringify(approval) !== JSON.stringify(existing)) saveApproval(tx, approval)
     return { approval, fresh: false }
   }
 
-  const pending = Object.entries(tx.get(PENDING.key(petition.tree)) ?? {}).filter(([, end]) => end > tx.now)
-  if (pending.length >= MAX_PENDING_PER_TREE) {
-    const detail = `This job already has ${MAX_PENDING_PER_TREE} approvals pending, which is the limit. Wait for them.`
-    return new Refusal('too_many_in_flight', detail, { meter: 'approvals', retry_after_ms: 30_000 })
-  }
-  const id = `a_${petition.binding}${randomBytes(4).toString('hex')}`
+  const { tree, binding } = petition
+  const askers = askersOf(tx, petition)
+  const refusal =
+    whyEnded(askers, tx.now) ??
+    whyNoRoom(tx, tree, binding) ??
+    chargePaperwork(tx, tree, JSON.stringify(petition).length)
+  if (refusal !== undefined) return refusal
+  const id = `a_${binding}${randomBytes(4).toString('hex')}`
   const approval: Approval = { ...petition, id, asked_at: tx.now, expires_at: tx.now + APPROVAL_TTL_MS, votes: [] }
   if (existing?.used) approval.granted_before = existing.asked_at
-  tx.put(
-    PENDING.key(petition.tree),
-    Object.fromEntries([...pending, [petition.binding, approval.expires_at]]),
-    approval.expires_at,
-  )
+  const until = Math.min(approval.expires_at, askers[0]?.ends_at ?? Infinity)
+  addPending(tx, tree, { binding, until, askers: askers.map((asker) => asker.id) })
   saveApproval(tx, approval)
   tx.record({
     ...entryOf('ask', approval),
@@ -78,31 +87,37 @@ export function decide(tx: Tx, id: string, { verdict, voter, reason, signature }
   if (!found.needs.some((need) => counts(voter, need))) {
     return new Refusal('forbidden', `This needs ${found.needs.map(describeNeed).join(' and ')}.`)
   }
-  if (verdict === 'approve' && found.denial === undefined && found.votes.some(({ name }) => name === voter.name))
-    return found
-  const status = approvalStatus(found, tx.now)
-  if (status !== 'pending' && status !== 'approved')
-    return new Refusal('conflict', `The approval is already ${status}.`)
-  const asker = found.grant === undefined ? 'active' : statusOf(lineageIn(tx, found.grant), tx.now)
-  if (asker !== 'active')
+  if (verdict === 'approve' && found.denial === undefined && hasVoteOf(found, voter.name)) return found
+  if (!isOpen(found, tx.now)) {
+    return new Refusal('conflict', `The approval is already ${approvalStatus(found, tx.now)}.`)
+  }
+  const asker = statusOf(askersOf(tx, found), tx.now)
+  if (asker !== 'active') {
     return new Refusal('conflict', `The grant that asked is ${asker}, so nothing is left to decide.`)
+  }
 
   const approval: Approval =
     verdict === 'approve'
       ? { ...found, votes: [...found.votes, { ...voter, at: tx.now, signature }] }
       : { ...found, denial: { by: voter.name, reason } }
   tx.record({ ...entryOf(verdict, approval), by: voter.name, reason, signature })
-  const now = approvalStatus(approval, tx.now)
-  if (now !== 'pending') {
-    const { [approval.binding]: _decided, ...others } = tx.get(PENDING.key(approval.tree)) ?? {}
-    tx.put(PENDING.key(approval.tree), others, tx.now + APPROVAL_TTL_MS)
-  }
-  if (now === 'approved' && approval.kind === 'renewal') {
+  const status = approvalStatus(approval, tx.now)
+  if (status !== 'pending') dropPending(tx, approval.tree, ({ binding }) => binding === approval.binding)
+  if (status === 'approved' && approval.kind === 'renewal') {
     renew(tx, approval.renews ?? [], approval, approval.reason)
     approval.used = true
   }
   saveApproval(tx, approval)
   return approval
+}
+
+/** Ends an approval that has not been used, so that its request must be approved afresh. */
+export function annul(tx: Tx, id: string, by: string, reason: string): void {
+  const approval = tx.get(APPROVALS.key(bindingIn(id)))
+  if (approval?.id !== id || !isOpen(approval, tx.now)) return
+  dropPending(tx, approval.tree, ({ binding }) => binding === approval.binding)
+  saveApproval(tx, { ...approval, annulled: true })
+  tx.record({ ...entryOf('note', approval), action: 'annul', by, reason })
 }
 
 /** Gives renewals. Those whose own rule did not pass rest on `approval`. */
@@ -119,6 +134,11 @@ export function renew(tx: Tx, renewals: readonly Renewal[], approval?: Approval,
 
 export function consume(tx: Tx, approval: Approval): void {
   saveApproval(tx, { ...approval, used: true })
+}
+
+/** The grant that asked, and its ancestors. A contract is asked for by no grant. */
+function askersOf(tx: Tx, { grant }: Petition): Grant[] {
+  return grant === undefined ? [] : lineageIn(tx, grant)
 }
 
 function saveApproval(tx: Tx, approval: Approval): void {

@@ -1,12 +1,5 @@
 import { exceeds } from '../grants/amount.js'
-import {
-  type Approval,
-  approvalStatus,
-  type Petition,
-  type Renewal,
-  refusalFor,
-  type Voter,
-} from '../grants/approval.js'
+import { approvalStatus, type Petition, type Renewal, refusalFor, type Voter } from '../grants/approval.js'
 import { type Answer, Verdict } from '../grants/attestation.js'
 import { type Link, lapsesAt, linksFrom, steppedDownFrom, whyEnded } from '../grants/grant.js'
 import { left } from '../grants/meter.js'
@@ -19,7 +12,8 @@ import { type Lineage, membersOf, unknownToken } from './callers.js'
 import type { Core } from './core.js'
 import { askEngines } from './engine.js'
 import { approvalNotice } from './notices.js'
-import { ask, decide, petitionKeys, renew } from './petitions.js'
+import { chargePaperwork } from './paperwork.js'
+import { type Asked, ask, decide, petitionKeys, renew } from './petitions.js'
 import { bindingOf } from './ticket.js'
 
 export interface RenewalRequest {
@@ -33,8 +27,6 @@ export interface RenewalRequest {
   waitMs?: number
   gone?: () => boolean
 }
-
-type Asked = { approval: Approval; fresh: boolean }
 
 /** More time or a fresh quota for one allowance. Gives what was renewed: nothing, if nothing was lacking. */
 export async function requestRenewal(
@@ -95,9 +87,11 @@ function step(
   const place = placeOf(grant, allowance)
   const earlier = tx.get(APPROVALS.key(place.binding))
   if (earlier !== undefined && approvalStatus(earlier, tx.now) === 'denied') return refusalFor(earlier)
+  if (renews.length === 0) return renews
   if (verdict.needs.length === 0) {
-    renew(tx, renews, undefined, reason)
-    return renews
+    const excess = chargePaperwork(tx, grant.root, renews.length * (reason?.length ?? 0))
+    if (excess === undefined) renew(tx, renews, undefined, reason)
+    return excess ?? renews
   }
 
   const { id, agent, task, profile, purpose, workload } = grant

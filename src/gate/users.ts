@@ -1,7 +1,8 @@
 import { createPublicKey, verify } from 'node:crypto'
 import type { Voter } from '../grants/approval.js'
 import { Refusal } from '../grants/refusal.js'
-import { Kind, type Store } from '../store/store.js'
+import { type Key, Kind, type Store, type Tx } from '../store/store.js'
+import type { OperatorToken } from './operator.js'
 import { digestOf, newSecret } from './tokens.js'
 
 export const ROLES = ['operator', 'issuer', 'approver', 'auditor'] as const
@@ -18,20 +19,19 @@ export interface User {
 /** The user whose token is in the state directory. */
 export const OPERATOR: User = { name: 'operator', roles: ['operator'], groups: [] }
 
-const USERS = new Kind<User & { login: string }>('user')
+/** `login` is the hash of the token. */
+type Account = User & { login: string }
+
+const USERS = new Kind<Account>('user')
 /** The name, by the hash of the token. */
 const LOGINS = new Kind<string>('login')
 
 /** The named credentials of the admin port. */
 export class Users {
-  private readonly operatorLogin: string
-
   constructor(
     private readonly store: Store,
-    operatorToken: string,
-  ) {
-    this.operatorLogin = digestOf(operatorToken)
-  }
+    private readonly operator: OperatorToken,
+  ) {}
 
   identify(token: string): Promise<User | undefined> {
     return this.byLogin(digestOf(token))
@@ -39,15 +39,13 @@ export class Users {
 
   /** By the hash of their token. */
   async byLogin(login: string): Promise<User | undefined> {
-    if (login === this.operatorLogin) return OPERATOR
-    const name = await this.store.view([LOGINS.key(login)], (rows) => rows.get(LOGINS.key(login)))
-    return name === undefined ? undefined : this.find(name)
-  }
-
-  async find(name: string): Promise<User | undefined> {
-    if (name === OPERATOR.name) return OPERATOR
-    const stored = await this.store.view([USERS.key(name)], (rows) => rows.get(USERS.key(name)))
-    return stored && withoutLogin(stored)
+    const [operatorToken, name] = await Promise.all([
+      this.operator.current(),
+      this.store.view([LOGINS.key(login)], (rows) => rows.get(LOGINS.key(login))),
+    ])
+    if (login === digestOf(operatorToken)) return OPERATOR
+    const account = name === undefined ? undefined : await this.account(name)
+    return account?.login === login ? withoutLogin(account) : undefined
   }
 
   /** Gives the token, which is stored only as a hash. */
@@ -62,27 +60,29 @@ export class Users {
       if (taken) return new Refusal('conflict', `The name "${user.name}" is taken.`)
       tx.put(USERS.key(user.name), { ...user, login })
       tx.put(LOGINS.key(login), user.name)
-      tx.record({ time: undefined, event: 'user', action: 'add', by, data: { ...user } })
+      record(tx, 'add', user, by)
       return token
     })
   }
 
-  async remove(name: string, by: string): Promise<true | Refusal> {
-    const key = USERS.key(name)
-    const missing = new Refusal('not_found', `There is no user "${name}" that can be removed.`)
-    const login = await this.store.view([key], (rows) => rows.get(key)?.login)
-    if (login === undefined) return missing
-    return this.store.transact(
-      [key, LOGINS.key(login)],
-      (tx) => {
-        if (tx.get(key)?.login !== login) return missing
-        tx.delete(key)
-        tx.delete(LOGINS.key(login))
-        tx.record({ time: undefined, event: 'user', action: 'remove', by, data: { name } })
-        return true
-      },
-      { essential: true },
-    )
+  remove(name: string, by: string): Promise<true | Refusal> {
+    return this.endLogin(name, [], (tx) => {
+      tx.delete(USERS.key(name))
+      record(tx, 'remove', { name }, by)
+    })
+  }
+
+  /** Gives a new token. The old one stops working, and so do the sessions and links that were made with it. */
+  async rotate(name: string, by: string): Promise<string | Refusal> {
+    if (name === OPERATOR.name) return this.operator.rotate((tx) => record(tx, 'rotate', { name }, by))
+    const token = newSecret('mgu')
+    const login = digestOf(token)
+    const ended = await this.endLogin(name, [LOGINS.key(login)], (tx, user) => {
+      tx.put(USERS.key(name), { ...user, login })
+      tx.put(LOGINS.key(login), name)
+      record(tx, 'rotate', { name }, by)
+    })
+    return ended instanceof Refusal ? ended : token
   }
 
   async list(): Promise<User[]> {
@@ -90,6 +90,28 @@ export class Users {
     for await (const [, stored] of this.store.reader.rows(USERS)) users.push(withoutLogin(stored))
     return users
   }
+
+  private async account(name: string): Promise<Account | undefined> {
+    return this.store.view([USERS.key(name)], (rows) => rows.get(USERS.key(name)))
+  }
+
+  /** Deletes a user's login, and runs `then` in the same step, which also has `keys`. */
+  private async endLogin(name: string, keys: Key[], then: (tx: Tx, user: User) => void): Promise<true | Refusal> {
+    const login = (await this.account(name))?.login
+    if (login === undefined) return new Refusal('not_found', `There is no user "${name}".`)
+    const step = (tx: Tx): true | Refusal => {
+      const user = tx.get(USERS.key(name))
+      if (user?.login !== login) return new Refusal('conflict', `The user "${name}" has just been changed. Try again.`)
+      tx.delete(LOGINS.key(login))
+      then(tx, user)
+      return true
+    }
+    return this.store.transact([USERS.key(name), LOGINS.key(login), ...keys], step, { essential: true })
+  }
+}
+
+function record(tx: Tx, action: 'add' | 'remove' | 'rotate', user: Partial<User>, by: string): void {
+  tx.record({ time: undefined, event: 'user', action, by, data: { ...user } })
 }
 
 /** An operator can do whatever another role can, but counts in a group only as a member of it. */

@@ -74,6 +74,8 @@ export interface Approval extends Petition {
   votes: Vote[]
   denial?: { by: string; reason?: string }
   used?: true
+  /** One of its voters has lost their token. It counts as expired. */
+  annulled?: true
   /** When an identical request was last asked for and let through. */
   granted_before?: number
 }
@@ -82,9 +84,19 @@ export type ApprovalStatus = 'pending' | 'approved' | 'denied' | 'used' | 'expir
 
 export function approvalStatus(approval: Approval, now: number): ApprovalStatus {
   if (approval.used) return 'used'
-  if (now >= approval.expires_at) return 'expired'
+  if (approval.annulled || now >= approval.expires_at) return 'expired'
   if (approval.denial !== undefined) return 'denied'
   return needsMet(approval.needs, approval.votes) ? 'approved' : 'pending'
+}
+
+/** Whether it can still be voted on, or used. */
+export function isOpen(approval: Approval, now: number): boolean {
+  const status = approvalStatus(approval, now)
+  return status === 'pending' || status === 'approved'
+}
+
+export function hasVoteOf({ votes }: Approval, voter: string): boolean {
+  return votes.some(({ name }) => name === voter)
 }
 
 export function counts(voter: Voter, need: Need): boolean {

@@ -47,6 +47,8 @@ export interface Grant extends Holder {
   strike?: string
   /** What is left to it after stepping down. */
   only?: { classes?: Class[]; allowances?: string[] }
+  /** How often its limits, its end or `only` have changed, if ever. */
+  revision?: number
   /** Its row is dropped soon after it ends; the ledger stays. */
   transient?: true
 }

@@ -90,6 +90,9 @@ export interface Entry {
   config?: string
   expires_at?: string
   transient?: true
+  /** issue, and each change to what a grant allows: how many changes it has had, and a digest of it as it now is. */
+  revision?: number
+  fingerprint?: string
   /** What has no field of its own. */
   data?: Record<string, unknown>
 }

@@ -1,6 +1,6 @@
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
 import type { Reader } from './reader.js'
-import { Kind, type Store } from './store.js'
+import { Kind, type Store, type Tx } from './store.js'
 
 const SEALED = new Kind<string>('sealed')
 /** A value that is there only to tell the store's secret from any other. */
@@ -29,6 +29,21 @@ export class Keyring {
       return tx.get(key) ?? offer
     })
     return unseal(this.key, name, winner)
+  }
+
+  /** `record` runs in the same step. */
+  async replace(name: string, value: string, record: (tx: Tx) => void): Promise<void> {
+    const key = SEALED.key(name)
+    const step = (tx: Tx): void => {
+      tx.put(key, seal(this.key, name, value))
+      tx.announce(key)
+      record(tx)
+    }
+    await this.store.transact([key], step, { essential: true })
+  }
+
+  watch(name: string, replaced: () => void): void {
+    this.store.watch((key) => SEALED.idOf(key) === name && replaced())
   }
 }
 

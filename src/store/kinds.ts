@@ -35,5 +35,3 @@ export const BROODS = new Kind<Brood>('brood')
 export const ATTEMPTS = new Kind<Attempts>('attempts')
 /** By binding. */
 export const APPROVALS = new Kind<Approval>('approval')
-/** By tree: when each of its pending approvals expires, by binding. */
-export const PENDING = new Kind<Record<string, number>>('pending')

@@ -1,11 +1,12 @@
 import { Balances } from '../ledger/balances.js'
 import { emptyHead, type Head } from '../ledger/chain.js'
 import { placeOf } from '../ledger/entry.js'
+import { termsHash } from '../ledger/fingerprint.js'
 import { Broken, Replay } from '../ledger/replay.js'
 import { Indexer } from '../ledger/segment.js'
 import { archivedBlocks, archivedHead, type Base, readBase } from './archive.js'
 import { checkAgainst, differsFrom, ownCheckpoint, parseCheckpoint } from './checkpoints.js'
-import { GRANTS, POOLS } from './kinds.js'
+import { GRANTS, POOLS, TERMS } from './kinds.js'
 import type { Reader } from './reader.js'
 
 export interface Verification {
@@ -151,8 +152,13 @@ async function compareBalances(reader: Reader, balances: Balances): Promise<void
   const insist = (problem: string | undefined): void => {
     if (problem !== undefined) throw new Broken(problem)
   }
+  for await (const [hash, terms] of reader.rows(TERMS)) {
+    if (termsHash(JSON.stringify(terms)) !== hash) throw new Broken(`the terms ${hash} are not as they were written`)
+    seen.add(TERMS.key(hash))
+  }
   for await (const [id, grant] of reader.rows(GRANTS)) {
-    insist(balances.checkGrant(grant, Date.now()))
+    insist(balances.checkGrant(id, grant, Date.now()))
+    if (!seen.has(TERMS.key(grant.terms))) throw new Broken(`the terms of grant ${id} are missing`)
     seen.add(id)
     for (const name of Object.keys(grant.lines)) seen.add(`${id} ${name}`)
   }

@@ -1,5 +1,7 @@
 import { createHmac, generateKeyPairSync, verify } from 'node:crypto'
+import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
+import http from 'node:http'
 import { join } from 'node:path'
 import { json, text } from 'node:stream/consumers'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
@@ -457,6 +459,29 @@ describe.each(STORES)('authority on %s', (store) => {
       expect((await gateway.cli(['user', 'list'])).stdout).toMatch(/temp +approver/)
       await gateway.cli(['user', 'remove', 'temp'])
       expect(await can(token)).toEqual([])
+    })
+
+    test.each([
+      ['removed', 'leaver', '', { method: 'DELETE' }],
+      ['given a new token', 'careless', '/rotate', { json: {} }],
+    ])('the unused votes of a user who is %s no longer count, nor does one held back', async (_, name, path, how) => {
+      users[name] = (await gateway.succeed('/v1/users', { json: { name, roles: 'approver', groups: 'leads' } })).token
+      const grant = await gateway.issue('refunds')
+      const ask = async (to) => (await post(grant, `/refunds/${to}/${name}`, { amount: 1 })).json.approval
+      const [alone, halfway, later] = [await ask('one'), await ask('lead'), await ask('later')]
+      for (const id of [alone, halfway]) await vote(name, id)
+      const headers = { authorization: `Bearer ${users[name]}`, expect: '100-continue' }
+      const slow = http.request(`${gateway.adminUrl}/v1/approvals/${later}/approve`, { method: 'POST', headers })
+      await once(slow, 'continue')
+
+      const { token } = await gateway.succeed(`/v1/users/${name}${path}`, how)
+      const [refused] = await once(slow.end('{}'), 'response')
+      expect(refused.resume().statusCode).toBe(401)
+      expect((await gateway.admin('/v1/me', { token })).json.name).toBe(token && name)
+      expect((await vote('first', halfway)).code).toBe('conflict')
+      expect(await ask('one')).not.toBe(alone)
+      expect(seen(`/refunds/one/${name}`)).toBe(0)
+      expect((await entries(grant, 'note')).map(({ approval }) => approval).sort()).toEqual([alone, halfway].sort())
     })
 
     test('an operator raises a live grant on the record, and revokes by task', async () => {

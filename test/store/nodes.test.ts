@@ -43,6 +43,23 @@ describe.skipIf(NO_POSTGRES)('two nodes', () => {
     expect(await first.verify()).toMatchObject({ ok: true, chains: 2 })
   })
 
+  test('the last change to a grant is the one that verifies, whichever chain it is in', async () => {
+    const { id, token } = await first.issue('job')
+    await second.succeed(`/v1/grants/${id}/raise`, { json: { extend: '1h' } })
+    await first.send('/v1/grant/step-down', { token, json: {} })
+    expect(await second.verify()).toMatchObject({ ok: true })
+  })
+
+  test("the operator's token, rotated at one, is dead at the other, whose commands go on working", async () => {
+    const { token } = JSON.parse((await first.cli(['user', 'rotate', 'operator', '--json'])).stdout)
+    await eventually(() => readFileSync(join(second.state, 'operator.token'), 'utf8') === `${token}\n`)
+    for (const node of [first, second]) {
+      expect((await node.admin('/v1/me')).code).toBe('no_grant')
+      node.operatorToken = token
+      expect((await node.admin('/v1/me')).json.name).toBe('operator')
+    }
+  })
+
   test('a third with another secret, or with none, refuses to start and says why', async () => {
     const stranger = await prepareGateway({ ...config, secret: 'not the secret of the others' }, { join: first })
     await expect(stranger.start()).rejects.toThrow(/Every node needs the same `secret`/)

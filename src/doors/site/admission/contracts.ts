@@ -1,6 +1,7 @@
 // From a deal to a contract: the one that the workload holds already, or a new one.
+import { recordChange } from '../../../gate/amending.js'
 import { barKey } from '../../../gate/bars.js'
-import { type Caller, entryFor, saveGrant } from '../../../gate/callers.js'
+import type { Caller } from '../../../gate/callers.js'
 import type { Gate } from '../../../gate/gate.js'
 import { consume } from '../../../gate/petitions.js'
 import { bindingOf } from '../../../gate/ticket.js'
@@ -81,8 +82,8 @@ export class Contracts {
     const deal = earlier === undefined ? asked : { ...asked, terms: await this.termsOf(earlier) }
     const { holder, profile, purpose, terms, actions } = deal
     const attestation: Evidence[] = []
-    const data = { classes: opened(deal) }
-    const blueprint = this.gate.issuing.blueprint({ holder, profile, purpose, terms, door: 'site', attestation, data })
+    const only = { classes: opened(deal) }
+    const blueprint = this.gate.issuing.blueprint({ holder, profile, purpose, terms, only, door: 'site', attestation })
     const keys = [holding, pace, ...deal.knownAs.map(barKey), ...blueprint.keys, ...knownKeys, ...keysOf(minting)]
     if (vouching !== undefined) keys.push(APPROVALS.key(bindingFor(deal)))
 
@@ -104,9 +105,7 @@ export class Contracts {
       if (vouched !== undefined && 'need' in vouched) return vouched
       if (vouched !== undefined) attestation.push(vouched.evidence)
       const grant = own?.grant ?? blueprint.create(tx)
-      if (own === undefined) grant.only = data
-      else widen(tx, grant, deal, attestation)
-      saveGrant(tx, grant)
+      if (own !== undefined) widen(tx, grant, deal, attestation)
       saveHolding(tx, holding, live, { id: grant.id, dpop })
       return mint(tx, grant, deal, minting)
     })
@@ -189,8 +188,7 @@ function widen(tx: Tx, grant: Grant, { terms, actions }: Deal, attestation: Evid
     grant.lines[name] = { ...lineOf(grant, name), since: tx.now, strikes: grant.strikes }
   }
   grant.only = { classes: CLASSES.filter((kind) => before.includes(kind) || added.includes(kind)) }
-  tx.announce(GRANTS.key(grant.id))
-  tx.record({ ...entryFor('note', grant, undefined), door: 'site', action: 'widen', attestation, data: grant.only })
+  recordChange(tx, grant, { event: 'note', door: 'site', action: 'widen', attestation, data: grant.only })
 }
 
 function keysOf(minting: Minting | undefined): Key[] {
