@@ -2,7 +2,7 @@ import { createPrivateKey } from 'node:crypto'
 import { z } from 'zod'
 import { classKeys } from './classes.js'
 import { origin } from './sites.js'
-import { count, duration, readDuration, scalar, section, size } from './values.js'
+import { count, duration, list, readDuration, scalar, section, size } from './values.js'
 
 /** `host` is as `URL` gives it, and may start with `*.`. No port means any. */
 export interface HostPattern {
@@ -31,6 +31,13 @@ const retain = z.preprocess(
 const contact = scalar('a URL or an e-mail address, in ASCII without spaces or brackets', (text) =>
   /^[\x21-\x27\x2a-\x5b\x5d-\x7e]{3,200}$/.test(text.trim()) ? text.trim() : undefined,
 )
+
+/** A request with such a header is answered for its own caller alone. */
+export const CREDENTIAL_HEADER = /auth|cookie|token|key|secret|session|passw|credential|signature|jwt/
+
+const ignoredHeader = scalar('the name of a header', (text) =>
+  /^[\w.-]+$/.test(text.trim()) ? text.trim().toLowerCase() : undefined,
+).refine((name) => !CREDENTIAL_HEADER.test(name), 'this header may hold a credential, so it cannot be ignored')
 
 const signingKey = z.string().refine((pem) => {
   try {
@@ -78,6 +85,7 @@ export const egress = section({
   max_wait: duration.prefault('60s'),
   burst: count.prefault(50),
   retain: retain.optional(),
+  ignore_headers: list(ignoredHeader).prefault([]),
   cache: section({ memory: size.prefault('64MiB'), disk: size.prefault('1GiB') }).prefault({}),
   hosts: hosts.prefault({}),
 })

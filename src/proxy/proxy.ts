@@ -12,19 +12,20 @@ import { flawIn, refusalForFault, responseOn, takeOver } from '../http/listener.
 import { sendRefusal } from '../http/problem.js'
 import type { Authority } from './authority.js'
 import { intercept } from './intercept.js'
-import { type Enclosure, readAbsoluteTarget, readConnectTarget, readEnclosedTarget } from './target.js'
+import { type Enclosure, readConnectTarget, TargetReader } from './target.js'
 
 /** When a grant ends, its requests are told why before their tunnel is closed. */
 const TUNNEL_GRACE_MS = 500
 
-interface OpenTunnel extends Enclosure {
-  /** Each request inside is identified afresh, since a token may expire. */
-  token: string | undefined
+interface Connection {
+  targets: TargetReader
+  /** Of the `CONNECT`, for a tunnel. Each request inside is identified afresh, since a token may expire. */
+  token?: string | undefined
 }
 
 /** The forward proxy on the gateway port. It works out who asks for which URL, and hands the request to a door. */
 export class ForwardProxy {
-  readonly #tunnels = new WeakMap<Socket, OpenTunnel>()
+  readonly #connections = new WeakMap<Socket, Connection>()
 
   constructor(
     private readonly gate: Gate,
@@ -46,16 +47,15 @@ export class ForwardProxy {
 
   /** Whether the request is for the proxy, and not for one of the gateway's own routes. */
   takes(req: IncomingMessage): boolean {
-    return this.#tunnels.has(req.socket) || !(req.url?.startsWith('/') || req.url === '*' || unwrapOwnRoute(req))
+    if (this.#enclosureOf(req) !== undefined) return true
+    return !(req.url?.startsWith('/') || req.url === '*' || unwrapOwnRoute(req))
   }
 
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const tunnel = this.#tunnels.get(req.socket)
-    const sent = req.url ?? ''
-    const token = tunnel === undefined ? proxyToken(req) : tunnel.token
+    const { targets, token = proxyToken(req) } = this.#connections.get(req.socket) ?? this.#meet(req.socket)
     const identified = this.gate.identify(token)
     const caller = identified instanceof Promise ? await identified : identified
-    const target = tunnel === undefined ? readAbsoluteTarget(sent) : readEnclosedTarget(tunnel, sent, req.headers.host)
+    const target = targets.read(req.url ?? '', req.headers.host)
     let refusal: Refusal | undefined
     if (caller instanceof Refusal) refusal = await this.#refuse(undefined, req, caller)
     else if (target instanceof Refusal) refusal = await this.#refuse(caller, req, target)
@@ -63,11 +63,11 @@ export class ForwardProxy {
       const inbound = new Inbound(req, res)
       const api = this.apis.find(caller, target.url, target.path)
       if (api !== undefined) return this.apis.call(caller, inbound, api, target.path)
-      refusal = await this.egress.relay(caller, token, inbound, target.url, target.path)
+      refusal = await this.egress.relay(caller, token, inbound, target.origin, target.path)
     }
     if (refusal === undefined) return
     // Only a new `CONNECT` can bring another token.
-    if (tunnel !== undefined && refusal.next === 'authenticate') res.shouldKeepAlive = false
+    if (targets.enclosure !== undefined && refusal.next === 'authenticate') res.shouldKeepAlive = false
     sendRefusal(res, refusal, undefined, true)
   }
 
@@ -81,7 +81,7 @@ export class ForwardProxy {
     const caller = flawIn(req.rawHeaders) ?? (await this.gate.identify(token))
     // Clients such as git learn from this answer that a token is wanted, so it is no event for the ledger.
     if (caller instanceof Refusal) return token === undefined ? caller : this.#refuse(undefined, req, caller)
-    const isNested = this.#tunnels.has(socket)
+    const isNested = this.#enclosureOf(req) !== undefined
     const url = isNested
       ? new Refusal('invalid_request', 'A tunnel cannot hold another.')
       : readConnectTarget(req.url ?? '')
@@ -97,13 +97,23 @@ export class ForwardProxy {
     socket.write(TUNNEL_OPENED)
     const inside = await intercept(socket, url, this.authority)
     if (inside === undefined) return undefined
-    this.#tunnels.set(inside.socket, { connectedTo: url, serverName: inside.serverName, token })
+    this.#connections.set(inside.socket, { targets: new TargetReader(inside), token })
     server.emit('connection', inside.socket)
     return undefined
   }
 
+  #meet(socket: Socket): Connection {
+    const connection = { targets: new TargetReader() }
+    this.#connections.set(socket, connection)
+    return connection
+  }
+
+  #enclosureOf({ socket }: IncomingMessage): Enclosure | undefined {
+    return this.#connections.get(socket)?.targets.enclosure
+  }
+
   #refuse(caller: Caller | undefined, req: IncomingMessage, why: Refusal): Promise<Refusal> {
-    const enclosing = this.#tunnels.get(req.socket)?.connectedTo.origin ?? ''
+    const enclosing = this.#enclosureOf(req)?.connectedTo.origin ?? ''
     const target = enclosing + (req.url ?? '').replace(/\/\/[^/]*@/, '//')
     return this.gate.refuse(caller, { door: 'egress', method: req.method ?? '', target }, why)
   }

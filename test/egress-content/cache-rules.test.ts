@@ -5,8 +5,8 @@ import { brotliCompressSync, gzipSync } from 'node:zlib'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { openCache } from '#metegate/doors/egress/cache/cache'
 import { DirectoryShelf } from '#metegate/doors/egress/cache/directory-shelf'
-import { mayShare, readRequest } from '#metegate/doors/egress/cache/request'
-import { exchange, FRESH, PAGE, SITE } from './exchange.ts'
+import { mayShare } from '#metegate/doors/egress/cache/request'
+import { asReply, exchange, FRESH, PAGE, readRequest, SITE } from './exchange.ts'
 
 const MINUTE = 60_000
 
@@ -59,7 +59,16 @@ describe('identity', () => {
 
   test('fields that could change the answer are part of it, and labels are not', () => {
     const changes = (name: string) => read('/', { [name]: 'x' }).key !== read('/').key
-    const telling = ['accept', 'accept-language', 'origin', 'x-tenant', 'cookie', 'if-none-match']
+    const telling = [
+      'accept',
+      'accept-language',
+      'origin',
+      'x-tenant',
+      'cookie',
+      'if-none-match',
+      'x-merge-request-id',
+      'request-number',
+    ]
     const neutral = [
       'user-agent',
       'accept-encoding',
@@ -73,11 +82,7 @@ describe('identity', () => {
 
   test('only anonymous reads of a whole answer are joined', () => {
     const others = [{ authorization: 'a' }, { 'x-api-key': 'a' }, { range: 'bytes=0-1' }, { 'content-length': '2' }]
-    const requests = [
-      ...others.map((headers) => read('/', headers)),
-      read('/', {}, 'POST'),
-      read('http://a:b@site.test'),
-    ]
+    const requests = [...others.map((headers) => read('/', headers)), read('/', {}, 'POST')]
     expect(requests.filter((request) => request.joinable)).toEqual([])
     expect(read('/').joinable).toBe(true)
   })
@@ -202,7 +207,7 @@ describe('freshness', () => {
       body: 'abc',
     })
     pass(10 * MINUTE)
-    const { headers } = cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE).reply
+    const { headers } = asReply(cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE).answer)
     expect(headers).toMatchObject({ age: expect.stringMatching(/^6\d\d$/), 'content-length': '3' })
     expect(headers['cache-status']).toBe(`metegate; hit; ttl=${900 - headers.age}`)
     expect(headers).not.toHaveProperty('x-hop')
@@ -236,7 +241,7 @@ describe('freshness', () => {
     const [leader, joiner] = [1, 2].map(() => readRequest('GET', new URL(PAGE), {}))
     const miss = await cache().lookup(leader, SITE)
     const head = { status: 304, headers: { 'set-cookie': ['id=1'] } }
-    expect((await cache().update(miss, head)).headers['set-cookie']).toEqual(['id=1'])
+    expect(asReply(await cache().update(miss, head)).headers['set-cookie']).toBe('id=1')
     expect(await cache().refreshed(miss, joiner, head)).toBeUndefined()
     expect((await ask({})).hit).toBe(false)
   })

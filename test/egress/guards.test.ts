@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { Joins } from '#metegate/doors/egress/joins'
+import { egress } from '#metegate/config/egress'
+import { Joins } from '#metegate/doors/egress/joins/joins'
 import { nextRequest, startWeb } from './web.js'
 
 const CHALLENGE = '<!doctype html><title>Just a moment...</title><script>window._cf_chl_opt = {}</script>'
@@ -63,4 +64,26 @@ test('a spent grant is told so, even where it needs no turn or robots.txt would 
   expect(codes).toEqual([undefined, 'robots_disallowed', undefined, 'exhausted', 'exhausted', 'exhausted'])
   expect((await agent.get(`${site.url}/b`)).text).toBe('page')
   expect(site.pages.map(({ url }) => url)).toEqual(['/a', '/b'])
+})
+
+test('only a header that is known or named as a label is left out of what makes two reads the same', async () => {
+  const { site, agent } = await setUp({}, { egress: { ignore_headers: ['X-Run'] } })
+  site.handle = (_req, res) => res.writeHead(200, { 'cache-control': 'max-age=600' }).end(`${site.pages.length}`)
+  const texts = []
+  for (const name of ['x-run', 'x-request-id', 'x-merge-request-id', 'request-number']) {
+    for (const value of ['a', 'b']) texts.push((await agent.get(site.url, { headers: { [name]: value } })).text)
+  }
+  expect(texts).toEqual(['1', '1', '1', '1', '2', '3', '4', '5'])
+  expect(() => egress.parse({ ignore_headers: ['Cookie'] })).toThrow('may hold a credential')
+})
+
+test('interim replies are passed over, and a 100 that nobody asked for fails as a whole', async () => {
+  const { site, agent } = await setUp()
+  site.handle = (req, res) => {
+    if (req.url === '/hints') res.writeEarlyHints({ link: '</a.css>; rel=preload' })
+    else res.writeContinue()
+    res.end('page')
+  }
+  expect((await agent.get(`${site.url}/hints`)).text).toBe('page')
+  expect(await agent.get(`${site.url}/continue`)).toMatchObject({ status: 502, code: 'upstream_failed' })
 })

@@ -5,7 +5,7 @@ import net from 'node:net'
 import tls from 'node:tls'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
-import { eventually, send } from '../support/http.js'
+import { eventually, send, sendRaw } from '../support/http.js'
 import { STORES } from '../support/stores.js'
 import { CONTACT, nextRequest, startWeb } from './web.js'
 
@@ -175,6 +175,23 @@ describe.each(STORES)('the forward proxy on %s', (store) => {
     const { socket } = await connect(`${to}:${sites.secure.port}`)
     const reply = await over(await secure(socket, { servername }), host.replace('PORT', sites.secure.port), '/split')
     expect(reply.code).toBe('ambiguous_request')
+  })
+
+  test('each request on a connection is judged by its own host', async () => {
+    const { plain, registry, stranger } = sites
+    const token = `Proxy-Authorization: Bearer ${agent.token}\r\n`
+    const get = (target, host, more) => `GET ${target} HTTP/1.1\r\nHost: ${host}\r\n${more}\r\n`
+    const statuses = async (...requests) => {
+      const replies = await sendRaw(web.gateway.url, requests.join('') + get('/', 'a b', 'Connection: close\r\n'))
+      return replies.match(/(?<=HTTP\/1.1 )\d+/g).slice(0, -1)
+    }
+    const direct = [plain, registry, stranger, plain].map(({ url, host }) => get(`${url}/each`, host, token))
+    expect(await statuses(...direct)).toEqual(['200', '200', '403', '200'])
+    expect([plain, registry].map(({ pages }) => pages.filter(({ url }) => url === '/each').length)).toEqual([2, 1])
+
+    const opening = `CONNECT ${plain.host} HTTP/1.1\r\nHost: ${plain.host}\r\n${token}\r\n`
+    const inside = [plain, registry, plain].map(({ host }) => get('/inside', host, ''))
+    expect(await statuses(opening, ...inside)).toEqual(['200', '200', '400', '200'])
   })
 
   test('a client that sends no TLS after all, or does not trust us, is dropped and harms nothing', async () => {

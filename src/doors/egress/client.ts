@@ -1,12 +1,9 @@
 import type { Draw } from '../../gate/draw.js'
 import type { Outcome } from '../../gate/passage.js'
-import { JsonObject } from '../../grants/json.js'
-import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Inbound } from '../../http/inbound.js'
-import { isWebSocket } from '../../http/listener.js'
 import { Reply } from '../../http/reply.js'
-import type { Outbound, Sink } from '../../http/transfer.js'
+import type { Sink } from '../../http/transfer.js'
 import { Collector } from './collector.js'
 
 export interface ClientSink extends Sink {
@@ -16,46 +13,23 @@ export interface ClientSink extends Sink {
 /** Whoever a visit answers: a client on a socket, or `fetch` in this process. */
 export interface Client {
   readonly gone: boolean
-  readonly webSocket: boolean
-  /** Of the request's body, if known. */
-  readonly length: number | undefined
-  readArgs(): Promise<Args | Refusal>
-  body(draw: Draw): Outbound['body']
-  /** Replaces an earlier listener. */
+  /** Absent for a caller in this process, which sends no body. */
+  readonly inbound?: Inbound
+  /** Takes one listener. */
   whenGone(listener: () => void): void
   /** `closed` is called once, when the client has all of the reply or is gone. */
   open(draw: Draw, closed: () => void): ClientSink
 }
 
 export class SocketClient implements Client {
-  #listener: (() => void) | undefined
-
-  constructor(private readonly inbound: Inbound) {}
+  constructor(readonly inbound: Inbound) {}
 
   get gone(): boolean {
     return this.inbound.gone
   }
 
-  get webSocket(): boolean {
-    return isWebSocket(this.inbound.req)
-  }
-
-  get length(): number | undefined {
-    return this.inbound.length
-  }
-
-  readArgs(): Promise<Args | Refusal> {
-    return this.inbound.readArgs()
-  }
-
-  body(draw: Draw): Outbound['body'] {
-    return this.inbound.body(draw)
-  }
-
   whenGone(listener: () => void): void {
-    if (this.gone) listener()
-    else if (this.#listener === undefined) this.inbound.res.on('close', () => this.#listener?.())
-    this.#listener = listener
+    this.inbound.res.on('close', listener)
   }
 
   open(draw: Draw, closed: () => void): ClientSink {
@@ -63,10 +37,8 @@ export class SocketClient implements Client {
   }
 }
 
-/** Sends no body, and takes the reply whole. */
+/** Takes the reply whole. */
 export class ProcessClient implements Client {
-  readonly webSocket = false
-  readonly length = 0
   collector: Collector | undefined
   #listener: (() => void) | undefined
 
@@ -85,17 +57,8 @@ export class ProcessClient implements Client {
     this.#listener?.()
   }
 
-  async readArgs(): Promise<Args> {
-    return new JsonObject()
-  }
-
-  body(): null {
-    return null
-  }
-
   whenGone(listener: () => void): void {
     this.#listener = listener
-    if (this.gone) listener()
   }
 
   open(draw: Draw, closed: () => void): ClientSink {

@@ -3,8 +3,7 @@ import type { Outcome } from '../../gate/passage.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { HeaderList } from '../../http/headers.js'
 import type { Sink } from '../../http/transfer.js'
-import type { Reply } from './cache/message.js'
-import { fieldsOf } from './fields.js'
+import { fieldsOf, type Reply } from './cache/message.js'
 
 export interface Collected extends Reply {
   /** Whether the body went on past the limit, and was cut there. */

@@ -2,29 +2,28 @@ import type { Socket } from 'node:net'
 import { join } from 'node:path'
 import type { Caller } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
-import type { Outcome } from '../../gate/passage.js'
 import { matchLineage } from '../../gate/ticket.js'
 import type { Operation } from '../../grants/operation.js'
 import { type Path, readPath } from '../../grants/path.js'
 import { Refusal } from '../../grants/refusal.js'
 import { type Destination, describe, describeBodiless } from '../../http/describe.js'
 import type { Dialler } from '../../http/dialler.js'
-import { endToEnd } from '../../http/headers.js'
+import { endToEnd, type HeaderList } from '../../http/headers.js'
 import type { Inbound } from '../../http/inbound.js'
 import type { Pacer } from '../../http/pacer.js'
 import { type Cache, openCache } from './cache/cache.js'
-import type { Fields } from './cache/message.js'
+import { type Fields, listOf } from './cache/message.js'
 import { normalise } from './cache/request.js'
 import { Claims } from './claims.js'
 import { type Client, ProcessClient, SocketClient, withdrawn } from './client.js'
 import type { Collected } from './collector.js'
 import { Contracts } from './contracts/contracts.js'
 import { Credentials } from './contracts/credentials.js'
-import { Errand, ownerOf } from './errand.js'
-import { fieldsOf, listOf } from './fields.js'
+import { type Asked, Errand } from './errand.js'
 import { type Host, Hosts } from './hosts.js'
-import { Joins } from './joins.js'
+import { Joins } from './joins/joins.js'
 import { ApiStay } from './pace/api-stay.js'
+import { ownerOf } from './pace/place.js'
 import { RobotsDownloader } from './robots/download.js'
 import { RobotsKeeper } from './robots/keeper.js'
 import { Register } from './sites/register.js'
@@ -61,7 +60,7 @@ export class EgressDoor {
     this.#hosts = core.config.derive(({ egress }) => new Hosts(egress))
     const robots = new RobotsKeeper(core, new RobotsDownloader(core, dialler, this.#hosts, sites), claims)
     const contracts = new Contracts(core, dialler, sites, credentials)
-    this.#web = { contracts, dialler, sites, robots, cache, joins: new Joins(), claims }
+    this.#web = { gate, contracts, dialler, sites, robots, cache, joins: new Joins(), claims }
     this.pacer = { enter: (api, config, grant) => new ApiStay(sites, api, config, grant) }
     this.register = new Register(core, sites, this.#hosts)
     const retain = (): void => void cache.retain(this.#hosts().retention)
@@ -82,38 +81,37 @@ export class EgressDoor {
   }
 
   /**
-   * A proxied request. `target` is its path and query as sent. If this gives a refusal, the client is yet to be told.
-   * An SDK that was given the caller's `token` for its key sends it to whatever host it calls, so such headers stay here.
+   * A proxied request. `origin` is as `URL` gives it, and `target` is the path and query as sent. If this gives a refusal,
+   * the client is yet to be told.
    */
-  async relay(
+  relay(
     caller: Caller,
     token: string | undefined,
     inbound: Inbound,
-    url: URL,
+    origin: string,
     target: string,
   ): Promise<Refusal | undefined> {
-    const host = this.#hosts().of(url)
+    const { method = '', rawHeaders } = inbound.req
+    const host = this.#hosts().at(origin)
     const path = token !== undefined && target.includes(token) ? tokenInUrl() : readPath(target)
-    if (path instanceof Refusal) return this.#refuse(caller, inbound.req.method, host, target, path)
+    if (path instanceof Refusal) return this.#refuse(caller, method, host, target, path)
+    const visit = (operation: Operation | Refusal): Promise<Refusal | undefined> => {
+      if (operation instanceof Refusal) return this.#refuse(caller, method, host, target, operation)
+      const asked = { operation, host, path, headers: endToEnd(rawHeaders), token }
+      return this.#visit(caller, asked, new SocketClient(inbound))
+    }
     const described = describe(inbound, destination(host, path), host.classifier)
-    const operation = described instanceof Promise ? await described : described
-    if (operation instanceof Refusal) return this.#refuse(caller, inbound.req.method, host, target, operation)
-    const headers = fieldsOf(endToEnd(inbound.req.rawHeaders), token)
-    const errand = new Errand(this.gate.core, caller.grant, operation, host, url, path, headers)
-    const result = await this.#visit(caller, errand, new SocketClient(inbound))
-    return result instanceof Refusal ? result : undefined
+    return described instanceof Promise ? described.then(visit) : visit(described)
   }
 
   /** One request through the gate, for a caller in this process. It follows no redirect. */
   async request(caller: Caller, { method, url, headers, maxBytes, signal }: WebRequest): Promise<Collected | Refusal> {
-    const read = this.#read(method, url, headers)
-    if (read instanceof Refusal) return this.gate.refuse(caller, { door: 'egress', method, target: url.href }, read)
+    const asked = this.#read(method, url, listOf(headers))
+    if (asked instanceof Refusal) return this.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)
     const client = new ProcessClient(maxBytes, signal)
-    const errand = new Errand(this.gate.core, caller.grant, read.operation, read.host, url, read.path, headers)
     signal?.addEventListener('abort', client.leave)
     try {
-      const result = await this.#visit(caller, errand, client)
-      return result instanceof Refusal ? result : (client.collector?.result ?? withdrawn())
+      return (await this.#visit(caller, asked, client)) ?? client.collector?.result ?? withdrawn()
     } finally {
       signal?.removeEventListener('abort', client.leave)
     }
@@ -121,11 +119,13 @@ export class EgressDoor {
 
   /** An agent's own count of what it parsed from a page. It can raise an alert, and never stops anyone's request. */
   async reportYield(caller: Caller, url: URL, items: number): Promise<Refusal | undefined> {
-    const read = this.#read('GET', url, {})
-    if (read instanceof Refusal) return read
-    const matched = (await this.gate.outlook.ended(caller.grant)) ?? matchLineage(caller, read.operation)
-    if (matched instanceof Refusal) return this.gate.refuse(caller, read.operation, matched)
-    await this.#web.sites.with(read.host.site, async (site) => site.noteReport(normalise(url), items))
+    const asked = this.#read('GET', url, [])
+    if (asked instanceof Refusal) return asked
+    const { operation, host } = asked
+    const matched = (await this.gate.outlook.ended(caller.grant)) ?? matchLineage(caller, operation)
+    if (matched instanceof Refusal) return this.gate.refuse(caller, operation, matched)
+    const resource = normalise(host.base, url.pathname, url.search)
+    await this.#web.sites.with(host.site, async (site) => site.noteReport(resource, items))
     return undefined
   }
 
@@ -150,34 +150,23 @@ export class EgressDoor {
     await this.#web.cache.close()
   }
 
-  async #visit(caller: Caller, errand: Errand, client: Client): Promise<Refusal | Outcome> {
-    const visit = new Visit(this.#web, errand, client)
-    let result: Refusal | Outcome = { sent: 'no' }
-    try {
-      result = await this.gate.pass(caller, errand.operation, visit)
-      return result
-    } finally {
-      visit.finish(result)
-    }
+  #visit(caller: Caller, asked: Asked, client: Client): Promise<Refusal | undefined> {
+    return new Visit(this.#web, new Errand(this.gate.core, caller.grant, asked), client).run(caller)
   }
 
-  #read(method: string, url: URL, headers: Fields): { host: Host; path: Path; operation: Operation } | Refusal {
+  #read(method: string, url: URL, headers: HeaderList): Asked | Refusal {
     if (!/^https?:$/.test(url.protocol) || url.username !== '' || url.password !== '') {
       return new Refusal('invalid_request', 'The URL must be http or https, with no user name or password in it.')
     }
     const host = this.#hosts().of(url)
     const path = readPath(url.pathname + url.search)
     if (path instanceof Refusal) return path
-    const operation = describeBodiless(method, listOf(headers), destination(host, path), host.classifier)
-    return operation instanceof Refusal ? operation : { host, path, operation }
+    const operation = describeBodiless(method, headers, destination(host, path), host.classifier)
+    return operation instanceof Refusal ? operation : { operation, host, path, headers }
   }
 
-  #refuse(caller: Caller, method: string | undefined, host: Host, target: string, why: Refusal): Promise<Refusal> {
-    return this.gate.refuse(
-      caller,
-      { door: 'egress', method: method ?? '', target: host.base + target, host: host.name },
-      why,
-    )
+  #refuse(caller: Caller, method: string, host: Host, target: string, why: Refusal): Promise<Refusal> {
+    return this.gate.refuse(caller, { door: 'egress', method, target: host.base + target, host: host.name }, why)
   }
 }
 

@@ -2,38 +2,60 @@ import type { Lineage } from '../../gate/callers.js'
 import type { Core } from '../../gate/core.js'
 import type { Operation } from '../../grants/operation.js'
 import type { Path } from '../../grants/path.js'
-import type { Fields } from './cache/message.js'
-import { type CacheRequest, digest, readRequest } from './cache/request.js'
+import type { HeaderList } from '../../http/headers.js'
+import { CacheRequest, digest, normalise } from './cache/request.js'
 import type { Host } from './hosts.js'
 import { userAgent, withIdentity } from './identity.js'
+import { type Owner, ownerOf } from './pace/place.js'
+
+/** What a caller asks of the web. */
+export interface Asked {
+  operation: Operation
+  host: Host
+  path: Path
+  /** The end-to-end ones, as the caller sent them. */
+  headers: HeaderList
+  /** The token that the caller showed, if it came over a socket. */
+  token?: string | undefined
+}
 
 /** A request to the web, read once: who asks, for what, and under which headers it would go out. */
 export class Errand {
+  readonly operation: Operation
   readonly method: string
+  readonly host: Host
+  readonly path: Path
+  /** The path with its dot segments resolved. */
+  readonly resolved: string
   /** A plain read, by its method and by the operator's rules. */
   readonly isRead: boolean
   /** Whether its reply may come from, or go to, another caller. */
   readonly shareable: boolean
   readonly userAgent: string
   readonly request: CacheRequest
-  readonly owner: readonly [string, string]
 
   constructor(
     private readonly core: Core,
     readonly grant: Lineage,
-    readonly operation: Operation,
-    readonly host: Host,
-    readonly url: URL,
-    readonly path: Path,
-    headers: Fields,
+    { operation, host, path, headers, token }: Asked,
   ) {
+    const { contact, ignore_headers } = core.config.value.egress
+    this.operation = operation
     this.method = operation.method
+    this.host = host
+    this.path = path
+    this.resolved = path.readings.length === 1 ? path.raw : new URL(host.base + path.raw).pathname
     this.isRead = operation.class === 'read' && (this.method === 'GET' || this.method === 'HEAD')
-    this.userAgent = userAgent(grant.profile, core.config.value.egress.contact)
-    this.request = readRequest(this.method, url, withIdentity(headers, host, this.userAgent))
-    // The cache knows a URL as parsed, dot segments resolved. An origin might take what was sent for another.
-    this.shareable = this.isRead && this.request.joinable && url.pathname === path.raw
-    this.owner = ownerOf(grant)
+    this.userAgent = userAgent(grant.profile, contact)
+    const resource = normalise(host.base, this.resolved, path.query)
+    const fields = withIdentity(headers, host, this.userAgent, token)
+    this.request = new CacheRequest(this.method, resource, fields, ignore_headers)
+    // The cache knows the path as resolved. An origin might take what was sent for another.
+    this.shareable = this.isRead && this.request.joinable && this.resolved === path.raw
+  }
+
+  get owner(): Owner {
+    return ownerOf(this.grant)
   }
 
   /** The URL without whatever secrets it holds. */
@@ -42,13 +64,8 @@ export class Errand {
   }
 
   /** What a refusal by the host closes: this URL, for this credential; and for a write, only this method. */
-  readonly urlId = (): string => {
+  get urlId(): string {
     const { resource, credential = '' } = this.request
     return digest(`${this.isRead ? 'GET' : this.method} ${resource} ${credential}`).slice(0, 24)
   }
-}
-
-/** Whose turn a request takes at a site: its root grant's task; and within that its own task, or else its grant. */
-export function ownerOf({ rootTask, task, id }: Lineage): [string, string] {
-  return [rootTask, task === rootTask ? id : task]
 }

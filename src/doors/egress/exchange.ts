@@ -3,34 +3,22 @@ import { Refusal } from '../../grants/refusal.js'
 import type { HeaderList } from '../../http/headers.js'
 import type { Sink } from '../../http/transfer.js'
 import { INSPECT_BYTES } from './blocks/inspect.js'
-import { type Cache, MAX_BODY_BYTES, type Miss } from './cache/cache.js'
-import { type Head, mediaType, type Reply } from './cache/message.js'
+import { MAX_BODY_BYTES } from './cache/cache.js'
+import { type Answer, fieldsOf, type Head, mediaType } from './cache/message.js'
 import { isPersonal, mayShare } from './cache/request.js'
 import type { Errand } from './errand.js'
-import { fieldsOf, listOf } from './fields.js'
-import { hearStatus, judge, needsInspection, refusalFor, type Verdict } from './hearing.js'
-import { type Join, type Joins, MAX_GATHERED_BYTES, type Share } from './joins.js'
-import type { Site } from './sites/site.js'
-import { ALONE, regroup, spoilsOfBlock, spoilsOfReply, spoilsOfRevalidation } from './spoils.js'
-import { MAX_BEHIND_BYTES, type Source, Tap } from './tap.js'
+import { MAX_GATHERED_BYTES, type Share } from './joins/joins.js'
+import { ALONE, regroup, sharesOfBlock, sharesOfReply, sharesOfRevalidation } from './joins/shares.js'
+import { MAX_BEHIND_BYTES, type Source, Tap } from './joins/tap.js'
+import type { FetchPlan, Sharing } from './sourcing.js'
+import { hearStatus, judge, needsInspection, refusalFor, type Verdict } from './verdict.js'
 
 /** A body that takes longer than this flows to everyone as it comes, and is broken off if it proves to be a block. */
 const SLOW_MS = 1500
 
-export interface Terms {
-  errand: Errand
-  site: Site
-  cache: Cache
-  miss: Miss
-  joins: Joins
-  /** Present if the reply could be shared. */
-  join: Join | undefined
-  /** Stops the origin's side. */
-  abort(): void
-}
-
-export function deliver(sink: Sink, { status, headers, body }: Reply): void {
-  sink.head(status, listOf(headers))
+/** An answer may be given to many, and a sink may add to the headers that it is given. */
+export function deliver(sink: Sink, { status, headers, body }: Answer): void {
+  sink.head(status, headers.slice())
   if (body.length > 0) sink.data(body, () => undefined)
   sink.end()
 }
@@ -47,7 +35,7 @@ export class Exchange implements Sink, Source {
   #headers: HeaderList = []
   #verdict: Verdict | undefined
   /** The body so far, for as long as it is withheld, unjudged or being gathered. */
-  readonly #chunks: Buffer[] = []
+  #chunks: Buffer[] = []
   #size = 0
   #isGathering = false
   #isWithheld = true
@@ -57,37 +45,36 @@ export class Exchange implements Sink, Source {
   #resume: (() => void) | undefined
   #timer: NodeJS.Timeout | undefined
 
+  /** `abort` stops the origin's side. */
   constructor(
-    private readonly terms: Terms,
+    private readonly sharing: Sharing,
+    private readonly errand: Errand,
+    private readonly plan: FetchPlan,
     private readonly client: Sink,
+    private readonly abort: () => void,
   ) {
-    this.leader = new Tap(terms.errand, terms.miss.status, this)
-    this.leader.attach(client)
+    this.leader = new Tap(errand, plan.miss.status, this, client)
     this.#taps = [this.leader]
-    terms.join?.started(() => this.#audienceChanged())
+    plan.join?.started(() => this.#audienceChanged())
   }
 
   head(status: number, headers: HeaderList): void {
-    const { errand, site, join, joins } = this.terms
+    const { errand } = this
+    const { place, join } = this.plan
     const head = { status, headers: fieldsOf(headers) }
     this.#head = head
     this.#headers = headers
-    this.#recorded = hearStatus(errand, site, head)
-    if (!errand.isRead) joins.written(errand.request.resource)
+    this.#recorded = hearStatus(errand, place.site, head)
+    if (!errand.isRead) this.sharing.joins.written(errand.request.resource)
     this.#isGathering = join !== undefined && isGatherable(head, errand.method)
     if (!this.#isGathering) this.#stopSharing()
     const isInspected = needsInspection(errand, head)
-    if (isInspected || this.#isGathering) {
-      // Most replies end in the packet that brought their head, and then need no timer.
-      queueMicrotask(() => {
-        if (!this.#hasEnded) this.#timer = setTimeout(() => this.#goLive(head), SLOW_MS)
-      })
-    }
+    if (isInspected || this.#isGathering) this.#goLiveIfSlow(head)
     if (!isInspected) this.#judge(head, undefined)
   }
 
   data(chunk: Buffer, resume: () => void): boolean {
-    const { joins, join } = this.terms
+    const { joins } = this.sharing
     this.#resume = resume
     this.#size += chunk.length
     if (this.#isGathering) {
@@ -100,36 +87,38 @@ export class Exchange implements Sink, Source {
     if (this.#isWithheld || this.#verdict === undefined || this.#isGathering) this.#chunks.push(chunk)
     else this.#chunks.length = 0
     if (!this.#isWithheld) this.#judgeBeforeLastChunk()
-    let isWanted = this.#isWithheld || (join?.waiting ?? 0) > 0
+    let isWanted = this.#isWithheld || this.#isAwaited
     if (!this.#isWithheld) for (const tap of this.#taps) isWanted = tap.data(chunk) || isWanted
     if (this.#size < INSPECT_BYTES) return isWanted
-    if (this.#verdict === undefined && this.#head !== undefined) this.#judge(this.#head, Buffer.concat(this.#chunks))
+    if (this.#verdict === undefined && this.#head !== undefined) this.#judge(this.#head, this.#body())
     return isWanted && !this.#isWithheld
   }
 
   end(): void {
-    const { cache, miss, join, site } = this.terms
+    const { cache } = this.sharing
+    const { miss, join, place } = this.plan
     const head = this.#head
     if (head === undefined) return
-    const body = (this.#chunks.length === 1 && this.#chunks[0]) || Buffer.concat(this.#chunks)
     const isGathered = this.#isGathering
     const wasWithheld = this.#isWithheld
     this.#close()
-    const verdict = this.#verdict ?? this.#judge(head, body)
+    const verdict = this.#verdict ?? this.#judge(head, this.#body())
     if (this.#isRevalidation(head) && verdict.refusal === undefined) {
       this.#revalidated(head)
       return
     }
     const keeps = isGathered && verdict.cacheable && cache.wants(miss, head)
-    const stored = verdict.refusal === undefined ? cache.update(miss, head, keeps ? body : undefined) : undefined
-    if (join !== undefined) site.unkeptInARow = keeps ? 0 : site.unkeptInARow + 1
-    join?.end(isGathered && join.waiting > 0 ? spoilsOfReply(miss, { ...head, body }, verdict) : ALONE, stored)
+    const stored =
+      verdict.refusal === undefined ? cache.update(miss, head, keeps ? this.#body() : undefined) : undefined
+    if (join !== undefined) place.site.unkeptInARow = keeps ? 0 : place.site.unkeptInARow + 1
+    const isJoined = isGathered && this.#isAwaited
+    join?.end(isJoined ? sharesOfReply(miss, { ...head, body: this.#body() }, verdict) : ALONE, stored)
     if (!wasWithheld) for (const tap of this.#taps) tap.end()
   }
 
   fail(why: Refusal): void {
     this.#close()
-    this.terms.join?.end(() => why)
+    this.plan.join?.end(() => why)
     for (const tap of this.#taps) tap.fail(why)
   }
 
@@ -137,6 +126,11 @@ export class Exchange implements Sink, Source {
     this.#close()
     if (this.client.upgrade === undefined) socket.destroy()
     else this.client.upgrade(headers, socket)
+  }
+
+  /** Sends away the requests that have joined, to fetch for themselves. */
+  keepToLeader(): void {
+    this.plan.join?.end(ALONE)
   }
 
   /** undici must not be resumed from inside the call that pauses it. */
@@ -149,18 +143,29 @@ export class Exchange implements Sink, Source {
     this.#audienceChanged()
   }
 
+  /** Whether joined requests are waiting for the whole of it. */
+  get #isAwaited(): boolean {
+    return (this.plan.join?.waiting ?? 0) > 0
+  }
+
+  /** Joins the chunks, which is put off until somebody needs them whole. */
+  #body(): Buffer {
+    if (this.#chunks.length > 1) this.#chunks = [Buffer.concat(this.#chunks)]
+    return this.#chunks[0] ?? Buffer.alloc(0)
+  }
+
   /** A body of stated length looks complete with its last byte, after which it could not be broken off. */
   #judgeBeforeLastChunk(): void {
     const head = this.#head
     if (this.#verdict !== undefined || head === undefined) return
-    if (this.#size === Number(head.headers['content-length'])) this.#judge(head, Buffer.concat(this.#chunks), true)
+    if (this.#size === Number(head.headers['content-length'])) this.#judge(head, this.#body(), true)
   }
 
   #judge(head: Head, body: Buffer | undefined, whole = this.#hasEnded): Verdict {
-    const { errand, site, join } = this.terms
-    const verdict = judge(errand, site, head, body, whole)
+    const { place, join } = this.plan
+    const verdict = judge(this.errand, place.site, head, body, whole)
     this.#verdict = verdict
-    if (verdict.refusal !== undefined && !verdict.isShell) join?.end(spoilsOfBlock(verdict))
+    if (verdict.refusal !== undefined && !verdict.isShell) join?.end(sharesOfBlock(verdict))
     const recorded = verdict.recorded ?? this.#recorded
     // What is already flowing must be broken off before it can look complete.
     if (recorded !== undefined && this.#isWithheld) recorded.then(() => this.#release(head))
@@ -186,9 +191,15 @@ export class Exchange implements Sink, Source {
     if (this.#hasEnded) tap.end()
   }
 
+  async #goLiveIfSlow(head: Head): Promise<void> {
+    // Most replies end in the packet that brought their head, and then need no timer.
+    await undefined
+    if (!this.#hasEnded) this.#timer = setTimeout(() => this.#goLive(head), SLOW_MS)
+  }
+
   /** The reply may be a stream with no end, so joined requests stop waiting for the whole of it. */
   #goLive(head: Head): void {
-    const { miss, join } = this.terms
+    const { miss, join } = this.plan
     this.#release(head)
     const open = (joiner: Errand): Share => {
       if (!mayShare(miss.request, joiner.request, head)) return regroup(joiner, head)
@@ -203,36 +214,36 @@ export class Exchange implements Sink, Source {
   }
 
   async #revalidated(notModified: Head): Promise<void> {
-    const { cache, miss, join } = this.terms
-    const reply = await cache.update(miss, notModified)
-    join?.end(spoilsOfRevalidation(cache, miss, notModified))
-    if (reply === undefined) this.leader.fail(new Refusal('upstream_failed', 'The stored reply could not be read.'))
-    else if (this.#taps.includes(this.leader)) deliver(this.client, reply)
+    const { cache } = this.sharing
+    const { miss, join } = this.plan
+    const answer = await cache.update(miss, notModified)
+    join?.end(sharesOfRevalidation(cache, miss, notModified))
+    if (answer === undefined) this.leader.fail(new Refusal('upstream_failed', 'The stored reply could not be read.'))
+    else if (this.#taps.includes(this.leader)) deliver(this.client, answer)
   }
 
   #isRevalidation({ status }: Head): boolean {
-    return status === 304 && this.terms.miss.stale !== undefined
+    return status === 304 && this.plan.miss.stale !== undefined
   }
 
   #audienceChanged(): void {
-    const { join } = this.terms
     if (this.#hasEnded) return
-    if ((join?.waiting ?? 0) > 0) this.flow()
+    if (this.#isAwaited) this.flow()
     else if (this.#taps.length === 0) {
       this.#close()
-      join?.end(undefined)
-      this.terms.abort()
+      this.plan.join?.end(undefined)
+      this.abort()
     }
   }
 
   #stopSharing(): void {
     this.#stopGathering()
-    this.terms.join?.end(ALONE)
+    this.keepToLeader()
     this.#audienceChanged()
   }
 
   #stopGathering(): void {
-    if (this.#isGathering) this.terms.joins.gatheredBytes -= this.#size
+    if (this.#isGathering) this.sharing.joins.gatheredBytes -= this.#size
     this.#isGathering = false
   }
 

@@ -4,7 +4,7 @@ import type { EgressConfig, HostConfig } from '../../config/egress.js'
 import { type Origin, originOf } from '../../grants/pattern.js'
 import type { Reach } from '../../http/address.js'
 import { Classifier } from '../../http/classing.js'
-import type { Policy } from './cache/cache.js'
+import type { Policy } from './cache/entry.js'
 import { type Pace, UNCAPPED } from './pace/line.js'
 
 const REMEMBERED_ORIGINS = 10_000
@@ -35,13 +35,19 @@ export class Hosts {
   constructor(readonly config: EgressConfig) {}
 
   of(url: URL): Host {
-    return this.#known.get(url.origin) ?? this.#learn(url)
+    return this.at(url.origin)
+  }
+
+  /** `origin` is as `URL` gives it. */
+  at(origin: string): Host {
+    return this.#known.get(origin) ?? this.#learn(new URL(origin))
   }
 
   /** The longest that the cache may keep an origin's replies. */
   readonly retention = (origin: string): number => {
-    const host = this.#known.get(origin) ?? (URL.canParse(origin) ? this.of(new URL(origin)) : undefined)
-    return host === undefined ? 0 : (host.caching.retainMs ?? Infinity) || 0
+    if (!this.#known.has(origin) && !URL.canParse(origin)) return 0
+    const { retainMs = Infinity } = this.at(origin).caching
+    return retainMs === false ? 0 : retainMs
   }
 
   #learn(url: URL): Host {

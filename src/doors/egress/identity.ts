@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module'
+import type { HeaderList } from '../../http/headers.js'
 import { TRACE_FIELDS } from '../../http/trace.js'
-import type { Fields } from './cache/message.js'
+import { type Fields, fieldsOf } from './cache/message.js'
 import type { Host } from './hosts.js'
 
 /** The name that a robots.txt addresses us by. */
@@ -15,15 +16,22 @@ export function userAgent(profile: string, contact: string | undefined): string 
   return `${PRODUCT}/${version} (${profile}${contact === undefined ? '' : `; +${contact}`})`
 }
 
-/** A site sees only our name. An API also sees the client's, since it may answer by the version of its SDK. */
-export function withIdentity(headers: Fields, host: Host, ours: string): Fields {
-  const own = headers['user-agent']
-  const named: Fields = {}
-  for (const name in headers) {
-    if (!TRACE_FIELDS.includes(name) && !(host.isSite && SELF_DESCRIPTION.test(name))) named[name] = headers[name]
-  }
-  named['user-agent'] = host.isSite || own === undefined ? ours : `${own} ${ours}`
-  return named
+/**
+ * The headers to send. A site sees only our name; an API also sees the client's, since it may answer by the version of
+ * its SDK. An SDK that was given the grant's `token` for its key sends it to whatever host it calls, so it stays here.
+ */
+export function withIdentity(headers: HeaderList, { isSite }: Host, ours: string, token: string | undefined): Fields {
+  const fields = fieldsOf(headers, (name, value) => {
+    if (TRACE_FIELDS.includes(name) || (isSite && SELF_DESCRIPTION.test(name))) return true
+    return token !== undefined && readable(value).includes(token)
+  })
+  const own = fields['user-agent']
+  fields['user-agent'] = isSite || own === undefined ? ours : `${own} ${ours}`
+  return fields
+}
+
+function readable(value: string): string {
+  return /^basic /i.test(value) ? Buffer.from(value.slice(6), 'base64').toString('latin1') : value
 }
 
 /** Whether a browser is loading a page, whose scripts it will run. */

@@ -1,14 +1,15 @@
 import { Refusal } from '../../grants/refusal.js'
-import type { Cache, Hit, Miss, Policy } from './cache/cache.js'
-import type { Reply } from './cache/message.js'
+import type { Cache, Hit, Miss } from './cache/cache.js'
+import type { Policy } from './cache/entry.js'
+import type { Answer } from './cache/message.js'
 import type { Claims } from './claims.js'
 import type { Errand } from './errand.js'
-import type { Join, Joiner, Joins, Share } from './joins.js'
+import type { Join, Joiner, Joins, Share } from './joins/joins.js'
+import { ALONE } from './joins/shares.js'
+import { Tap } from './joins/tap.js'
 import { LONGEST_QUEUED_HOLD_MS } from './pace/lane.js'
-import { Place, type Want } from './pace/place.js'
+import { Place } from './pace/place.js'
 import type { Site } from './sites/site.js'
-import { ALONE } from './spoils.js'
-import { Tap } from './tap.js'
 
 /** A node that has waited this often for another's fetch, and got nothing from it, fetches for itself. */
 const CLAIM_ATTEMPTS = 2
@@ -26,17 +27,16 @@ export interface Sharing {
 export interface FetchPlan {
   by: 'fetched'
   miss: Miss
-  site: Site
   /** It has the turn. */
   place: Place
   join: Join | undefined
 }
 
-export type Plan = { by: 'cached' | 'joined'; answer: Reply | Tap | Refusal } | FetchPlan
+export type Plan = { by: 'cached' | 'joined'; answer: Answer | Tap | Refusal } | FetchPlan
 
 /** Finds where one request's answer will come from: the cache, an identical fetch, or a turn of its own at the site. */
 export class Sourcing {
-  readonly #startedAt = Date.now()
+  #startedAt = 0
   #isAbandoned = false
   #place: Place | undefined
   #leading: Join | undefined
@@ -46,31 +46,32 @@ export class Sourcing {
     private readonly sharing: Sharing,
     private readonly errand: Errand,
     private readonly site: Site,
+    private readonly crawlDelayMs: number | undefined,
+    private readonly mayBurst: boolean,
   ) {}
 
-  lookUp(joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
-    return this.sharing.cache.lookup(this.errand.request, this.#policy, joinedAt)
-  }
-
   /** A plan that takes no waiting: a hit in memory, or a turn to spare for a fetch that nobody else is making. */
-  planAtOnce(want: Want): Plan | undefined {
-    const { errand, site } = this
+  planAtOnce(): Plan | undefined {
+    const { errand } = this
     const { cache, joins } = this.sharing
     const lookup = cache.lookupAtOnce(errand.request, this.#policy)
     if (lookup === undefined) return undefined
-    if (lookup.hit) return { by: 'cached', answer: lookup.reply }
+    if (lookup.hit) return { by: 'cached', answer: lookup.answer }
     if (errand.shareable && (this.#needsClaim || joins.has(errand.request.key))) return undefined
-    const place = new Place(site, want)
+    const place = this.#newPlace(0)
     if (!place.takeAtOnce()) return undefined
     this.#place = place
     this.#leading = errand.shareable ? joins.begin(errand.request.key) : undefined
-    return { by: 'fetched', miss: lookup, site, place, join: this.#leading }
+    return { by: 'fetched', miss: lookup, place, join: this.#leading }
   }
 
-  /** After a miss. Gives nothing if it is abandoned meanwhile. */
-  async plan(firstMiss: Miss, want: Want): Promise<Plan | Refusal | undefined> {
+  /** Gives nothing if it is abandoned meanwhile. */
+  async plan(): Promise<Plan | Refusal | undefined> {
     const { errand, sharing } = this
-    let miss = firstMiss
+    this.#startedAt = Date.now()
+    const first = await this.#lookUp()
+    if (first.hit) return { by: 'cached', answer: first.answer }
+    let miss = first
     let waitingSince = performance.now()
     let name = errand.shareable ? errand.request.key : undefined
     while (name !== undefined && !this.#isAbandoned) {
@@ -83,12 +84,12 @@ export class Sourcing {
       if (join === undefined || share !== undefined) waitingSince = performance.now()
       if (join === undefined || share === 'alone' || share?.regroup === name) break
       name = share?.regroup ?? name
-      const lookup = await this.lookUp(this.#startedAt)
-      if (lookup.hit) return { by: 'joined', answer: lookup.reply }
+      const lookup = await this.#lookUp(this.#startedAt)
+      if (lookup.hit) return { by: 'joined', answer: lookup.answer }
       miss = lookup
     }
     if (this.#isAbandoned) return undefined
-    return this.#awaitTurn(miss, { ...want, maxWaitMs: want.maxWaitMs - (performance.now() - waitingSince) })
+    return this.#awaitTurn(miss, this.#newPlace(performance.now() - waitingSince))
   }
 
   /** The fetch has begun, and holds the turn and the join from now on. */
@@ -105,6 +106,22 @@ export class Sourcing {
     this.#leaveJoin?.()
   }
 
+  #lookUp(joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
+    return this.sharing.cache.lookup(this.errand.request, this.#policy, joinedAt)
+  }
+
+  #newPlace(waitedMs: number): Place {
+    const { owner, host } = this.errand
+    const { crawlDelayMs, mayBurst } = this
+    return new Place(this.site, {
+      owner,
+      pace: host.pace,
+      maxWaitMs: host.maxWaitMs - waitedMs,
+      crawlDelayMs,
+      mayBurst,
+    })
+  }
+
   get #policy(): Policy {
     return this.errand.shareable ? this.errand.host.caching : UNCACHED
   }
@@ -114,18 +131,17 @@ export class Sourcing {
     return this.sharing.claims !== undefined && isKeepable
   }
 
-  async #awaitTurn(miss: Miss, want: Want): Promise<Plan | Refusal> {
+  async #awaitTurn(miss: Miss, place: Place): Promise<Plan | Refusal> {
     const { site, errand } = this
     const join = this.#leading
-    const place = new Place(site, want)
     this.#place = place
     if (join !== undefined) join.place = place
     // The site may have refused this very URL to another caller while this one waited.
-    const refusal = site.refusal(errand.urlId) ?? (await place.wait()) ?? site.refusal(errand.urlId)
+    const refusal = site.refusal(errand) ?? (await place.wait()) ?? site.refusal(errand)
     // What stops the whole site stops those who joined too. They are told together, and not as each comes to lead.
     if (refusal !== undefined && (site.refusal() !== undefined || site.holdMs() > LONGEST_QUEUED_HOLD_MS))
       join?.end(ALONE)
-    return refusal ?? { by: 'fetched', miss, site, place, join }
+    return refusal ?? { by: 'fetched', miss, place, join }
   }
 
   #follow(join: Join): Promise<Share | undefined> {
@@ -147,7 +163,7 @@ export class Sourcing {
   }
 
   /** Leads the fetch on this node, and claims it in the fleet. Gives the reply if another node's fetch brings it. */
-  async #lead(name: string): Promise<Reply | undefined> {
+  async #lead(name: string): Promise<Answer | undefined> {
     const { claims, joins } = this.sharing
     const { maxWaitMs } = this.errand.host
     const isReplacement = joins.has(name)
@@ -158,16 +174,16 @@ export class Sourcing {
     for (let attempt = 0; attempt < CLAIM_ATTEMPTS && join.claim === undefined; attempt++) {
       join.claim = await claims.takeOrAwait(name, 2 * maxWaitMs)
       if (this.#isAbandoned) break
-      const lookup = await this.lookUp(this.#startedAt)
+      const lookup = await this.#lookUp(this.#startedAt)
       if (!lookup.hit) continue
       join.end(undefined)
-      return lookup.reply
+      return lookup.answer
     }
     if (this.#isAbandoned) join.releaseClaim()
     return undefined
   }
 }
 
-function isAnswer(share: Share | undefined): share is Reply | Tap | Refusal {
+function isAnswer(share: Share | undefined): share is Answer | Tap | Refusal {
   return typeof share === 'object' && !('regroup' in share)
 }

@@ -9,7 +9,7 @@ import type { Dialler } from '../../http/dialler.js'
 import { splice } from '../../http/splice.js'
 import type { Host } from './hosts.js'
 import { checkAddress, refusalForDial } from './origin.js'
-import { Place } from './pace/place.js'
+import { type Owner, Place } from './pace/place.js'
 import type { Site } from './sites/site.js'
 
 export const TUNNEL_OPENED = 'HTTP/1.1 200 Connection Established\r\n\r\n'
@@ -43,7 +43,7 @@ export class Tunnel implements Passage {
     private readonly dialler: Dialler,
     private readonly host: Host,
     private readonly site: Site,
-    owner: readonly [string, string],
+    owner: Owner,
     private readonly client: Socket,
   ) {
     this.#place = new Place(site, { owner, mayBurst: false, pace: host.pace, maxWaitMs: host.maxWaitMs })

@@ -1,26 +1,27 @@
+import type { Caller } from '../../gate/callers.js'
 import type { Draw } from '../../gate/draw.js'
+import type { Gate } from '../../gate/gate.js'
 import type { Outcome, Passage } from '../../gate/passage.js'
+import { JsonObject } from '../../grants/json.js'
 import type { Args } from '../../grants/operation.js'
 import { type Code, Refusal } from '../../grants/refusal.js'
 import type { Dialler } from '../../http/dialler.js'
-import type { Miss } from './cache/cache.js'
+import { isWebSocket } from '../../http/listener.js'
+import { listOf } from './cache/message.js'
 import type { Client, ClientSink } from './client.js'
 import { ContractCall } from './contracts/call.js'
 import type { Contracts } from './contracts/contracts.js'
 import type { Errand } from './errand.js'
 import { deliver, Exchange } from './exchange.js'
-import { listOf } from './fields.js'
-import { isRefusal } from './hearing.js'
 import { isSubresource } from './identity.js'
+import { Tap } from './joins/tap.js'
 import { checkAddress } from './origin.js'
-import type { Want } from './pace/place.js'
 import type { RobotsKeeper, Rules } from './robots/keeper.js'
 import type { Ending } from './sites/figures.js'
 import type { Site } from './sites/site.js'
 import type { Sites } from './sites/sites.js'
 import { type FetchPlan, type Plan, type Sharing, Sourcing } from './sourcing.js'
-import { ALONE } from './spoils.js'
-import { Tap } from './tap.js'
+import { isRefusal } from './verdict.js'
 
 /** How long a request waits for one of its grant's `in_flight` slots. A page has many parts, and no way to retry. */
 const SLOT_WAIT_MS = { page: 3000, subresource: 15_000 }
@@ -34,6 +35,7 @@ const ENDING_BY_CODE: Partial<Record<Code, Ending>> = {
 
 /** What all visits share. */
 export interface Web extends Sharing {
+  readonly gate: Gate
   readonly dialler: Dialler
   readonly sites: Sites
   readonly robots: RobotsKeeper
@@ -43,15 +45,17 @@ export interface Web extends Sharing {
 /** The egress door's half of one request: whether it may go out, whether it needs to, and when. */
 export class Visit implements Passage {
   readonly queueMs: number
+  #mayBurst: boolean
+  #isWatchingClient = false
+  #stopped = false
   #site: Site | undefined
-  #planned: Plan | undefined
   /** Of robots.txt, once they have allowed the request. */
   #rules: Rules | undefined
-  #mayBurst: boolean
-  #stopped = false
   #sourcing: Sourcing | undefined
+  #plan: Plan | undefined
   #sink: ClientSink | undefined
   #exchange: Exchange | undefined
+  #call: ContractCall | undefined
 
   constructor(
     private readonly web: Web,
@@ -62,12 +66,24 @@ export class Visit implements Passage {
     this.queueMs = this.#mayBurst ? SLOT_WAIT_MS.subresource : SLOT_WAIT_MS.page
   }
 
+  /** Takes the request through the gate. If this gives a refusal, the client is yet to be told. */
+  async run(caller: Caller): Promise<Refusal | undefined> {
+    try {
+      const result = await this.web.gate.pass(caller, this.errand.operation, this)
+      this.#count(result)
+      return result instanceof Refusal ? result : undefined
+    } finally {
+      this.#stop()
+      if (this.#site !== undefined) this.web.sites.leave(this.#site)
+    }
+  }
+
   get gone(): boolean {
     return this.client.gone
   }
 
-  readArgs(): Promise<Args | Refusal> {
-    return this.client.readArgs()
+  async readArgs(): Promise<Args | Refusal> {
+    return this.client.inbound?.readArgs() ?? new JsonObject()
   }
 
   /** The steps of `prepare`, given up at the first that would wait or refuse. */
@@ -76,36 +92,30 @@ export class Visit implements Passage {
     const { origin, reach, isSite } = errand.host
     if (web.contracts.refusal(errand) || !web.dialler.isCleared(origin.host, origin.port, reach)) return false
     const site = this.#enterSite()
-    if (site.loading !== undefined || site.refusal(errand.urlId) !== undefined) return false
+    if (site.loading !== undefined || site.refusal(errand) !== undefined) return false
     if (isSite) {
       const rules = web.robots.atHand(errand.host)
       if (rules === undefined || !allows(rules, errand)) return false
       this.#acceptRules(site, rules)
     }
-    this.#sourcing = new Sourcing(web, errand, site)
-    this.#planned = this.#sourcing.planAtOnce(this.#want())
-    return this.#planned !== undefined
+    this.#plan = this.#startSourcing(site).planAtOnce()
+    return this.#plan !== undefined
   }
 
   async prepare(): Promise<Refusal | undefined> {
-    const { web, errand } = this
+    const { web, errand, client } = this
+    if (!this.#isWatchingClient) client.whenGone(() => this.#stop())
+    this.#isWatchingClient = true
     const forbidden = web.contracts.refusal(errand) ?? (await checkAddress(web.dialler, errand.host))
     if (forbidden !== undefined || this.#stopped) return forbidden
     const site = this.#enterSite()
-    if (site.loading !== undefined) await site.loading
-    const refusal =
-      site.refusal(errand.urlId) ??
-      (errand.host.isSite && this.#rules === undefined ? await this.#obeyRobots(site) : undefined)
-    if (refusal !== undefined || this.#stopped) return refusal
-    const sourcing = new Sourcing(web, errand, site)
-    this.#sourcing = sourcing
-    const found = sourcing.lookUp()
-    const lookup = found instanceof Promise ? await found : found
-    const plan: Plan | Refusal | undefined = lookup.hit
-      ? { by: 'cached', answer: lookup.reply }
-      : await this.#plan(sourcing, lookup)
+    await site.loading
+    const needsRules = errand.host.isSite && this.#rules === undefined
+    const refusal = site.refusal(errand) ?? (needsRules ? await this.#obeyRobots(site) : undefined)
+    if (refusal !== undefined || this.#stopped || client.gone) return refusal
+    const plan = await this.#startSourcing(site).plan()
     if (plan instanceof Refusal) return plan
-    this.#planned = plan
+    this.#plan = plan
     return undefined
   }
 
@@ -114,48 +124,31 @@ export class Visit implements Passage {
   }
 
   forward(draw: Draw): Promise<Outcome> {
-    const plan = this.#planned
+    const plan = this.#plan
     if (plan === undefined) throw new Error('a visit was forwarded unprepared')
     return new Promise((resolve) => {
-      let call: ContractCall | undefined
       const sink = this.client.open(draw, () => {
         this.#stop()
-        const outcome = sink.outcome(plan.by === 'fetched' ? (call?.sent ?? 'no') : 'yes')
+        const outcome = sink.outcome(plan.by === 'fetched' ? (this.#call?.sent ?? 'no') : 'yes')
         outcome.cache = cacheWord(plan)
         outcome.dedupe_key = this.errand.request.key
         resolve(outcome)
       })
       this.#sink = sink
-      if (plan.by !== 'fetched') {
-        if (plan.answer instanceof Refusal) sink.fail(plan.answer)
-        else if (plan.answer instanceof Tap) plan.answer.attach(sink)
-        else deliver(sink, plan.answer)
-        return
-      }
-      const send = (enough: boolean): void => {
-        if (enough && !this.#stopped) call = this.#fetch(plan, sink, draw)
-      }
-      // An upload that is known not to fit is refused before any of it leaves.
-      const fits = draw.expect(this.client.length ?? 0)
-      if (fits === true) send(true)
-      else fits.then(send)
+      if (plan.by === 'fetched') {
+        // An upload that is known not to fit is refused before any of it leaves.
+        const fits = draw.expect(this.client.inbound?.length ?? 0)
+        if (fits === true) this.#fetch(plan, sink, draw)
+        else fits.then((enough) => enough && this.#fetch(plan, sink, draw))
+      } else if (plan.answer instanceof Refusal) sink.fail(plan.answer)
+      else if (plan.answer instanceof Tap) plan.answer.attach(sink)
+      else deliver(sink, plan.answer)
     })
   }
 
   cut(why: Refusal): void {
     this.#sink?.fail(why)
     this.#stop()
-  }
-
-  /** Called once, with what the gate made of the request. */
-  finish(result: Refusal | Outcome): void {
-    this.#stop()
-    const site = this.#site
-    if (site === undefined) return
-    const ending = endingOf(result, this.#planned)
-    if (ending !== undefined) site.count(ending)
-    if (result.code === undefined && (result.status ?? 400) < 400) site.noteServed(this.errand.grant.task)
-    this.web.sites.leave(site)
   }
 
   #enterSite(): Site {
@@ -166,10 +159,9 @@ export class Visit implements Passage {
   async #obeyRobots(site: Site): Promise<Refusal | undefined> {
     const { host } = this.errand
     let madeUsAsk = false
-    const found = this.web.robots.rulesFor(host, this.errand, () => {
+    const rules = await this.web.robots.rulesFor(host, this.errand, () => {
       madeUsAsk = true
     })
-    const rules = found instanceof Promise ? await found : found
     if (rules instanceof Refusal) return outlasting(site.holdMs(), rules)
     if (!allows(rules, this.errand)) {
       site.noteRobots(true)
@@ -186,15 +178,30 @@ export class Visit implements Passage {
     site.noteRobots(false)
   }
 
-  #plan(sourcing: Sourcing, miss: Miss): Promise<Plan | Refusal | undefined> {
-    this.client.whenGone(() => this.#stop())
-    return sourcing.plan(miss, this.#want())
+  #startSourcing(site: Site): Sourcing {
+    this.#sourcing = new Sourcing(this.web, this.errand, site, this.#rules?.crawlDelayMs, this.#mayBurst)
+    return this.#sourcing
   }
 
-  #want(): Want {
-    const { owner, host } = this.errand
-    const { pace, maxWaitMs } = host
-    return { owner, pace, maxWaitMs, crawlDelayMs: this.#rules?.crawlDelayMs, mayBurst: this.#mayBurst }
+  #fetch(plan: FetchPlan, sink: ClientSink, draw: Draw): void {
+    if (this.#stopped) return
+    const { web, errand } = this
+    const { host, method, path } = errand
+    const { inbound } = this.client
+    const body = inbound?.body(draw) ?? null
+    const request = {
+      host,
+      method,
+      path: path.raw + path.query,
+      headers: listOf(plan.miss.headers),
+      body,
+      webSocket: inbound !== undefined && isWebSocket(inbound.req),
+      repeatable: errand.isRead && body === null,
+    }
+    this.#sourcing?.handOver()
+    this.#exchange = new Exchange(web, errand, plan, sink, () => this.#call?.abort())
+    this.#call = new ContractCall(web.contracts, errand, request, plan.place, this.#exchange)
+    this.#call.send()
   }
 
   #stop(): void {
@@ -203,33 +210,16 @@ export class Visit implements Passage {
     this.#exchange?.leader.leave()
   }
 
-  #fetch({ miss, site, place, join }: FetchPlan, sink: ClientSink, draw: Draw): ContractCall {
-    const { errand, client, web } = this
-    const { host, method, path } = errand
-    const { cache, joins } = web
-    this.#exchange = new Exchange({ errand, site, cache, miss, joins, join, abort: () => call.abort() }, sink)
-    this.#sourcing?.handOver()
-    const body = client.body(draw)
-    const repeatable = errand.isRead && body === null
-    const request = {
-      host,
-      method,
-      path: path.raw + path.query,
-      headers: listOf(miss.headers),
-      body,
-      webSocket: client.webSocket,
-      repeatable,
-    }
-    const audience = { sink: this.#exchange, alone: () => join?.end(ALONE) }
-    const call = new ContractCall(web.contracts, errand, request, place, audience)
-    call.send()
-    return call
+  #count(result: Refusal | Outcome): void {
+    const ending = endingOf(result, this.#plan)
+    if (ending !== undefined) this.#site?.count(ending)
+    if (result.code === undefined && (result.status ?? 400) < 400) this.#site?.noteServed(this.errand.grant.task)
   }
 }
 
 /** Both the path as sent and the path with its dot segments resolved. */
-function allows(rules: Rules, { url, path }: Errand): boolean {
-  return rules.allows(path.raw + path.query) && (url.pathname === path.raw || rules.allows(url.pathname + path.query))
+function allows(rules: Rules, { path, resolved }: Errand): boolean {
+  return rules.allows(path.raw + path.query) && (resolved === path.raw || rules.allows(resolved + path.query))
 }
 
 /** A caller is never told to come back before the site's hold has ended. */

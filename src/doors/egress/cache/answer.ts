@@ -1,7 +1,8 @@
+import { without } from '../../../http/headers.js'
 import { decodedHeaders, needsDecoding } from './codings.js'
 import { httpDate } from './directives.js'
 import { ageMs, type Entry } from './entry.js'
-import { type Fields, field, type Reply } from './message.js'
+import { type Answer, type Fields, field, listOf } from './message.js'
 import type { CacheRequest } from './request.js'
 
 const NO_BODY = Buffer.alloc(0)
@@ -15,22 +16,16 @@ const NOT_MODIFIED_FIELDS = [
  * The reply that an entry makes for one request. `body` is already in a coding that the caller accepts, and `outcome`
  * is our part of Cache-Status (RFC 9211).
  */
-export function answer(entry: Entry, body: Buffer, request: CacheRequest, outcome: string, now: number): Reply {
+export function answer(entry: Entry, body: Buffer, request: CacheRequest, outcome: string, now: number): Answer {
+  const { status } = entry
   const age = Math.round(ageMs(entry, now) / 1000)
-  const ours = `metegate; ${outcome}; ttl=${entry.lifetimeMs / 1000 - age}`
-  const upstream = field(entry.headers, 'cache-status')
-  // `Object.assign` onto an empty object: adding fields to a spread copy is several times slower in V8.
-  const stored = needsDecoding(entry.headers, request.headers) ? decodedHeaders(entry.headers) : entry.headers
-  const headers: Fields = Object.assign({}, stored)
-  headers.age = String(age)
-  headers['cache-status'] = upstream === '' ? ours : `${upstream}, ${ours}`
-
+  const headers = listOf(needsDecoding(entry.headers, request.headers) ? decodedHeaders(entry.headers) : entry.headers)
+  headers.push('age', String(age), 'cache-status', `metegate; ${outcome}; ttl=${entry.lifetimeMs / 1000 - age}`)
   if (isNotModified(entry, request.headers)) {
-    const kept = Object.entries(headers).filter(([name]) => NOT_MODIFIED_FIELDS.includes(name))
-    return { status: 304, headers: Object.fromEntries(kept), body: NO_BODY }
+    return { status: 304, headers: without(headers, (name) => !NOT_MODIFIED_FIELDS.includes(name)), body: NO_BODY }
   }
-  if (entry.status !== 204) headers['content-length'] = String(body.length)
-  return { status: entry.status, headers, body: request.method === 'HEAD' ? NO_BODY : body }
+  if (status !== 204) headers.push('content-length', String(body.length))
+  return { status, headers, body: request.method === 'HEAD' ? NO_BODY : body }
 }
 
 /** RFC 9111 §4.3.2. */
@@ -48,7 +43,7 @@ function isNotModified(entry: Entry, asked: Fields): boolean {
 }
 
 /** RFC 9111 §5.2.1.7: the answer to `only-if-cached` when nothing is. */
-export function notCached(): Reply {
-  const headers = { 'content-length': '0', 'cache-status': 'metegate; detail=only-if-cached' }
+export function notCached(): Answer {
+  const headers = ['content-length', '0', 'cache-status', 'metegate; detail=only-if-cached']
   return { status: 504, headers, body: NO_BODY }
 }

@@ -14,18 +14,16 @@ import {
   whyForward,
 } from './entry.js'
 import { Holdings, type Retention } from './holdings.js'
-import { type Fields, field, type Head, type Reply } from './message.js'
+import { type Answer, type Fields, field, type Head } from './message.js'
 import { type CacheRequest, digest, mayShare, normalise, originIn } from './request.js'
 import type { ShelfOptions } from './shelf.js'
-
-export type { Policy }
 
 export const MAX_BODY_BYTES = 8 * 2 ** 20
 const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE']
 
 export interface Hit {
   hit: true
-  reply: Reply
+  answer: Answer
 }
 
 export interface Miss {
@@ -105,7 +103,7 @@ export class Cache {
    * Takes in the origin's reply to a miss. Memory changes at once, and the promise resolves when other nodes can see
    * the change. For a 304 to our own validators, it gives the reply to send instead.
    */
-  async update(miss: Miss, head: Head, body?: Buffer): Promise<Reply | undefined> {
+  async update(miss: Miss, head: Head, body?: Buffer): Promise<Answer | undefined> {
     const { request, stale } = miss
     if (stale && head.status === 304) {
       await this.#store(miss, confirmedHead(stale.entry, head), stale.body, stale.entry.bodyHash)
@@ -118,7 +116,7 @@ export class Cache {
   }
 
   /** What a 304 to our validators gives to a request that joined it. Undefined when it must fetch for itself. */
-  async refreshed(miss: Miss, request: CacheRequest, notModified: Head): Promise<Reply | undefined> {
+  async refreshed(miss: Miss, request: CacheRequest, notModified: Head): Promise<Answer | undefined> {
     if (!miss.stale) return undefined
     const { entry: previous, body: stored } = miss.stale
     const head = confirmedHead(previous, notModified)
@@ -169,7 +167,7 @@ export class Cache {
   }
 
   #hit(entry: Entry, request: CacheRequest, policy: Policy, outcome: string, now: number): Hit | Promise<Hit | Miss> {
-    const hit = (body: Buffer): Hit => ({ hit: true, reply: answer(entry, body, request, outcome, now) })
+    const hit = (body: Buffer): Hit => ({ hit: true, answer: answer(entry, body, request, outcome, now) })
     const body = needsDecoding(entry.headers, request.headers)
       ? this.#holdings.decoded(entry)
       : this.#holdings.body(entry)
@@ -192,7 +190,7 @@ export class Cache {
   #miss(request: CacheRequest, policy: Policy, why: string, previous?: Entry): Hit | Miss {
     let { headers } = request
     const onlyIfCached = hasDirective(field(headers, 'cache-control'), 'only-if-cached')
-    if (onlyIfCached && SAFE_METHODS.includes(request.method)) return { hit: true, reply: notCached() }
+    if (onlyIfCached && SAFE_METHODS.includes(request.method)) return { hit: true, answer: notCached() }
     if (headers['accept-encoding'] !== undefined) headers = { ...headers, 'accept-encoding': readableOffer(headers) }
     const { version } = this.#holdings
     return { hit: false, headers, status: `metegate; fwd=${why}`, stale: undefined, request, policy, previous, version }
@@ -219,7 +217,7 @@ export class Cache {
     for (const name of ['location', 'content-location']) {
       const reference = field(head.headers, name)
       const url = reference === '' ? null : URL.parse(reference, request.resource)
-      if (url?.origin === origin) resources.add(normalise(url))
+      if (url?.origin === origin) resources.add(normalise(origin, url.pathname, url.search))
     }
     await Promise.all([...resources].map((resource) => this.#holdings.remove(resource)))
   }

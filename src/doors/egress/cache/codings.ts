@@ -1,7 +1,7 @@
 import type { Transform } from 'node:stream'
 import { promisify } from 'node:util'
 import zlib from 'node:zlib'
-import { type Fields, field, type Head, members, type Reply } from './message.js'
+import { type Fields, field, type Head, members } from './message.js'
 
 /** The most that a whole body may grow to when we decode it. */
 export const MAX_DECODED_BYTES = 32 * 2 ** 20
@@ -82,15 +82,6 @@ export function decodedHeaders(headers: Fields): Fields {
 /** Rejects when the body is corrupt or grows past `MAX_DECODED_BYTES`. */
 export async function decodeWhole(headers: Fields, body: Buffer): Promise<Buffer> {
   return CODINGS.get(codingOf(headers))?.whole(body, { maxOutputLength: MAX_DECODED_BYTES }) ?? body
-}
-
-/** A whole reply in a coding that the caller accepts. Rejects as `decodeWhole` does. */
-export function forCaller(reply: Reply, requestHeaders: Fields): Reply | Promise<Reply> {
-  if (reply.body.length === 0 || !needsDecoding(reply.headers, requestHeaders)) return reply
-  return decodeWhole(reply.headers, reply.body).then((body) => {
-    const headers = { ...decodedHeaders(reply.headers), 'content-length': String(body.length) }
-    return { status: reply.status, headers, body }
-  })
 }
 
 /** What to pipe a streamed body through for this caller, if anything. A range of a coded body cannot be decoded. */

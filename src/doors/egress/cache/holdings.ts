@@ -60,10 +60,11 @@ export class Holdings {
     return this.#entries.get(resource)
   }
 
-  /** The entries on the shelf now. Callers that come during a read share the next, which sees all written till then. */
+  /** The entries on the shelf now. In a fleet, callers that come during a read share the next, which sees more. */
   read(resource: string): Promise<Entry[]> | undefined {
     const reading = this.#readings.get(resource)
     if (reading) {
+      if (!this.shared) return reading.current
       reading.next ??= reading.current.then(() => this.read(resource) ?? [])
       return reading.next
     }

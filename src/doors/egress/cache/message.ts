@@ -1,4 +1,6 @@
-/** Header fields by lower-case name, as Node and undici give them. */
+import type { HeaderList } from '../../../http/headers.js'
+
+/** Header fields by lower-case name, which is how the cache reads them. The relay takes them as a list. */
 export type Fields = Record<string, string | string[] | undefined>
 
 export interface Head {
@@ -8,6 +10,34 @@ export interface Head {
 
 export interface Reply extends Head {
   body: Buffer
+}
+
+/** A whole reply, in the form in which it is sent. */
+export interface Answer {
+  status: number
+  headers: HeaderList
+  body: Buffer
+}
+
+export function fieldsOf(list: HeaderList, drop?: (name: string, value: string) => boolean): Fields {
+  const fields: Fields = {}
+  for (let index = 0; index < list.length; index += 2) {
+    const name = list[index] ?? ''
+    const value = list[index + 1] ?? ''
+    if (name === '__proto__' || drop?.(name, value)) continue
+    fields[name] = Object.hasOwn(fields, name) ? [fields[name] ?? [], value].flat() : value
+  }
+  return fields
+}
+
+export function listOf(fields: Fields): HeaderList {
+  const list: HeaderList = []
+  for (const name in fields) {
+    const value = fields[name]
+    if (typeof value === 'string') list.push(name, value)
+    else for (const line of value ?? []) list.push(name, line)
+  }
+  return list
 }
 
 /** A field's lines as one value (RFC 9110 §5.3); empty when it is absent. */

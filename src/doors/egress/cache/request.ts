@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto'
+import { CREDENTIAL_HEADER } from '../../../config/egress.js'
 import { hasDirective } from './directives.js'
 import { type Fields, field, type Head, members } from './message.js'
 
@@ -8,11 +9,11 @@ const NEUTRAL = new Set([
   ...['accept-encoding', 'cache-control', 'pragma', 'if-none-match', 'if-modified-since', 'priority'],
   ...['user-agent', 'from', 'referer', 'dnt', 'sec-gpc', 'upgrade-insecure-requests', 'idempotency-key'],
   ...['sec-fetch-dest', 'sec-fetch-mode', 'sec-fetch-site', 'sec-fetch-user'],
-  ...['traceparent', 'tracestate', 'baggage', 'b3', 'sentry-trace', 'npm-session', 'npm-auth-type'],
+  ...['npm-session', 'npm-auth-type'],
+  // Tracing labels, by their exact names: a header such as `X-Merge-Request-Id` may well choose the answer.
+  ...['request-id', 'x-request-id', 'x-client-request-id', 'x-ms-client-request-id', 'x-correlation-id', 'x-trace-id'],
+  ...['traceparent', 'tracestate', 'baggage', 'sentry-trace', 'x-amzn-trace-id', 'b3', 'x-b3-traceid', 'x-b3-spanid'],
 ])
-/** Labels that differ on every request, such as `X-Request-Id`. */
-const LABEL = /(?:^|-)(?:req|request|correlation|trace|span)-?(?:id|num|number)$/
-const CREDENTIAL = /auth|cookie|token|key|secret|session|passw|credential|signature|jwt/
 /** Fields that ask for part of an answer, carry a body, or set a condition that only the origin can judge. */
 const ORIGIN_ONLY = ['range', 'if-match', 'if-unmodified-since', 'transfer-encoding', 'upgrade']
 
@@ -22,8 +23,6 @@ export function digest(content: string | Buffer): string {
 
 /** A request as the cache and de-duplication see it. */
 export class CacheRequest {
-  /** The normalised URL. */
-  readonly resource: string
   /** Whatever else could change the answer, with or without `Vary`: every field not known to be neutral. */
   readonly variant: string
   /** A hash of the request's credentials; undefined when it is anonymous. */
@@ -32,20 +31,20 @@ export class CacheRequest {
   readonly joinable: boolean
   #key: string | undefined
 
+  /** `resource` is from `normalise`. `headers` are as the origin will see them, and the `ignored` ones are neutral too. */
   constructor(
     readonly method: string,
-    url: URL,
+    readonly resource: string,
     readonly headers: Fields,
+    ignored: readonly string[],
   ) {
-    const credentials = url.username || url.password ? [`${url.username}:${url.password}`] : []
+    const credentials: string[] = []
     const others: string[] = []
     for (const name in headers) {
-      if (NEUTRAL.has(name) || name === 'accept' || name === 'accept-language') continue
-      if (headers[name] === undefined || LABEL.test(name)) continue
-      const lines = CREDENTIAL.test(name) ? credentials : others
+      if (NEUTRAL.has(name) || name === 'accept' || name === 'accept-language' || ignored.includes(name)) continue
+      const lines = CREDENTIAL_HEADER.test(name) ? credentials : others
       lines.push(`${name}: ${field(headers, name)}`)
     }
-    this.resource = normalise(url)
     this.credential = credentials.length > 0 ? digest(credentials.sort().join('\n')) : undefined
     // An unknown field may still hold a secret, and variants are written to disk.
     const unknown = others.length > 0 ? digest(others.sort().join('\n')) : ''
@@ -64,22 +63,15 @@ export class CacheRequest {
   }
 }
 
-/** `headers` are the caller's, with the User-Agent that the origin will see. */
-export function readRequest(method: string, url: URL, headers: Fields): CacheRequest {
-  return new CacheRequest(method, url, headers)
-}
-
 function isPlainRead(method: string, headers: Fields): boolean {
   if (method !== 'GET' && method !== 'HEAD') return false
   return (headers['content-length'] ?? '0') === '0' && ORIGIN_ONLY.every((name) => headers[name] === undefined)
 }
 
-/** RFC 3986 §6.2.2, no fragment, and query parameters in order of name. Repeats of one name keep their order. */
-export function normalise(url: URL): string {
-  // A final dot is not sent on, so the origin sees one URL.
-  const origin = url.hostname.endsWith('.') ? url.origin.replace(/\.+(?=(:\d+)?$)/, '') : url.origin
-  const path = origin + normaliseEscapes(url.pathname)
-  const query = normaliseEscapes(url.search)
+/** RFC 3986 §6.2.2, and query parameters in order of name. Repeats of one name keep their order. */
+export function normalise(origin: string, pathname: string, search: string): string {
+  const path = origin + normaliseEscapes(pathname)
+  const query = normaliseEscapes(search)
   if (!query.includes('&')) return path + query
   const parameters = query.slice(1).split('&')
   return `${path}?${parameters.sort(byName).join('&')}`

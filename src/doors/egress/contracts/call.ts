@@ -16,18 +16,13 @@ import { retryAfterMs } from '../../../http/retry-after.js'
 import type { Sink } from '../../../http/transfer.js'
 import { withdrawn } from '../client.js'
 import type { Errand } from '../errand.js'
+import type { Exchange } from '../exchange.js'
 import { OriginCall, type OriginRequest } from '../origin.js'
 import type { Place } from '../pace/place.js'
 import { type Contracts, isDeclined, REVOKED_MS } from './contracts.js'
 import type { Turn } from './holding.js'
 
 const MAX_CHALLENGE_BYTES = 64 * 1024
-
-/** Where the reply goes. `alone` sends away the requests that have joined this one: a contract is one task's. */
-export interface Audience {
-  sink: Sink
-  alone(): void
-}
 
 /**
  * An agent's request to an origin. If the site asks for a contract it gets one, waits until the terms allow the
@@ -49,7 +44,7 @@ export class ContractCall implements Sink {
     private readonly errand: Errand,
     private readonly request: OriginRequest,
     private readonly place: Place,
-    private readonly audience: Audience,
+    private readonly exchange: Exchange,
   ) {}
 
   get sent(): Outcome['sent'] {
@@ -76,12 +71,12 @@ export class ContractCall implements Sink {
     const code = this.#admission && status >= 400 ? headerIn(headers, REFUSAL_HEADER) : undefined
     if (challenged && !this.#hasOwnToken()) this.#challenge = { headers, chunks: [], bytes: 0 }
     else if (code !== undefined) this.#refuse(this.#hearRefusal(status, code, headers))
-    else this.audience.sink.head(status, this.#admission ? personal(headers) : headers)
+    else this.exchange.head(status, this.#admission ? personal(headers) : headers)
   }
 
   data(chunk: Buffer, resume: () => void): boolean {
     const challenge = this.#challenge
-    if (challenge === undefined) return this.audience.sink.data(chunk, resume)
+    if (challenge === undefined) return this.exchange.data(chunk, resume)
     challenge.chunks.push(chunk)
     challenge.bytes += chunk.length
     if (challenge.bytes > MAX_CHALLENGE_BYTES)
@@ -91,26 +86,32 @@ export class ContractCall implements Sink {
 
   end(): void {
     this.#turn?.end()
-    if (this.#challenge === undefined) this.audience.sink.end()
+    if (this.#challenge === undefined) this.exchange.end()
     else this.#run(this.#answerChallenge(this.#challenge))
   }
 
-  fail(why: Refusal, cause?: Error): void {
+  fail(why: Refusal): void {
     this.#turn?.end()
-    this.audience.sink.fail(why, cause)
+    this.exchange.fail(why)
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
     this.#turn?.answered()
     socket.once('close', () => this.#turn?.end())
-    this.audience.sink.upgrade?.(headers, socket)
+    this.exchange.upgrade(headers, socket)
   }
 
   #dispatch(headers: HeaderList): void {
     const { dialler, credentials } = this.contracts
-    const { host, method, path } = this.request
-    const signed = host.isSite ? credentials.signed(headers, method, host.base + path) : headers
-    this.#call = new OriginCall(dialler, { ...this.request, headers: signed }, this.place, this)
+    const { request } = this
+    const { host, method, path } = request
+    const sent = host.isSite ? credentials.signed(headers, method, host.base + path) : headers
+    this.#call = new OriginCall(
+      dialler,
+      sent === request.headers ? request : { ...request, headers: sent },
+      this.place,
+      this,
+    )
     this.#call.send()
   }
 
@@ -123,10 +124,9 @@ export class ContractCall implements Sink {
     const site = await this.contracts.meet(this.errand)
     if (this.#over) return undefined
     if (site === undefined) {
-      const { sink } = this.audience
-      sink.head(401, headers)
-      for (const chunk of chunks) sink.data(chunk, () => undefined)
-      sink.end()
+      this.exchange.head(401, headers)
+      for (const chunk of chunks) this.exchange.data(chunk, () => undefined)
+      this.exchange.end()
       return undefined
     }
     const { body, host } = this.request
@@ -139,7 +139,8 @@ export class ContractCall implements Sink {
 
   async #sendUnderContract(site: Admitting): Promise<Refusal | undefined> {
     const { contracts, errand, request } = this
-    this.audience.alone()
+    // A contract is one task's, and so is what it fetches.
+    this.exchange.keepToLeader()
     if (!contracts.negotiator(errand, site).ready) this.#stepAside()
     const first = await contracts.admit(errand, site)
     if (first instanceof Refusal) return isDeclined(first) ? this.#sendWithout(first) : first
@@ -208,8 +209,8 @@ export class ContractCall implements Sink {
     const told = this.#over
     this.abort()
     if (told) return
-    this.audience.alone()
-    this.audience.sink.fail(why)
+    this.exchange.keepToLeader()
+    this.exchange.fail(why)
   }
 
   /** An agent that negotiates for itself is left to it. */

@@ -2,12 +2,11 @@ import type { ApiConfig } from '../../../config/apis.js'
 import type { Lineage } from '../../../gate/callers.js'
 import type { Refusal } from '../../../grants/refusal.js'
 import type { Stay } from '../../../http/pacer.js'
-import { ownerOf } from '../errand.js'
 import type { Site } from '../sites/site.js'
 import type { Sites } from '../sites/sites.js'
 import { holdFor } from '../sites/standing.js'
 import { type Pace, UNCAPPED } from './line.js'
-import { Place } from './place.js'
+import { ownerOf, Place } from './place.js'
 
 /** Among the sites, an API goes by its name after this. No host can, since a port is digits. */
 export const API_PREFIX = 'api:'

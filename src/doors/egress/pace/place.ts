@@ -1,10 +1,17 @@
-import { unavailable } from '../../../gate/callers.js'
+import { type Lineage, unavailable } from '../../../gate/callers.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Site } from '../sites/site.js'
 import type { NoTurn, Ticket, Turn } from './lane.js'
 import { type Pace, UNCAPPED } from './line.js'
 
 const FREE_TURN: Turn = { sent: () => undefined, release: () => undefined }
+
+export type Owner = Ticket['owner']
+
+/** Whose turn a request takes at a site: its root grant's task; and within that its own task, or else its grant. */
+export function ownerOf({ rootTask, task, id }: Lineage): Owner {
+  return [rootTask, task === rootTask ? id : task]
+}
 
 /** One request's claim on a site's pace. */
 export interface Want extends Pick<Ticket, 'owner' | 'mayBurst'> {
@@ -53,7 +60,7 @@ export class Place {
     })
   }
 
-  sponsor(owner: Ticket['owner']): void {
+  sponsor(owner: Owner): void {
     if (this.#ticket !== undefined) this.site.lane.sponsor(this.#ticket, owner)
   }
 

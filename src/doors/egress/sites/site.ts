@@ -64,14 +64,14 @@ export class Site implements LaneSite {
     await this.core.store.view([standing, figures], (rows) => this.#adopt(rows, rows.get(figures)))
   }
 
-  /** `urlId` is worked out only if some URL is closed. */
-  refusal(urlId?: () => string): Refusal | undefined {
+  /** Why the site, or the URL of this request, is closed. */
+  refusal(request?: { readonly urlId: string }): Refusal | undefined {
     const { closure } = this.#standing
     if (closure !== undefined) {
       const detail = `${this.name} is closed: ${closure.detail}. Do not retry; only a person can open it again.`
       return new Refusal('host_refused', detail, { reason: closure.cause })
     }
-    const closed = urlId && this.#closedUrls.size > 0 ? this.#closedUrls.get(urlId()) : undefined
+    const closed = request && this.#closedUrls.size > 0 ? this.#closedUrls.get(request.urlId) : undefined
     if (closed === undefined) return undefined
     return new Refusal('host_refused', `The host answered ${closed.status} for this URL, and is not asked again.`)
   }

@@ -52,7 +52,7 @@ export function hearStatus(errand: Errand, site: Site, head: Head): Promise<void
   const url = errand.shownTarget
   const isAnonymousRead = errand.isRead && errand.request.credential === undefined
   const circumstances = { isAnonymousRead, othersServed: site.servesOthersThan(errand.grant.task) }
-  const id = errand.urlId()
+  const id = errand.urlId
   const step = (standing: Standing, at: number): Standing =>
     afterRefusal(standing, { id, url, status, at }, circumstances)
   site.tell('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)

@@ -1,10 +1,10 @@
 import { LRUCache } from 'lru-cache'
-import { Turnover } from '../../gate/roster.js'
-import type { Refusal } from '../../grants/refusal.js'
-import type { Reply } from './cache/message.js'
-import type { Release } from './claims.js'
-import type { Errand } from './errand.js'
-import type { Place } from './pace/place.js'
+import { Turnover } from '../../../gate/roster.js'
+import type { Refusal } from '../../../grants/refusal.js'
+import type { Answer } from '../cache/message.js'
+import type { Release } from '../claims.js'
+import type { Errand } from '../errand.js'
+import type { Place } from '../pace/place.js'
 import type { Tap } from './tap.js'
 
 /** Of all the bodies that are being gathered for the cache and for joined requests. */
@@ -14,10 +14,10 @@ const REMEMBERED_WRITES = 10_000
 const JOINABLE_MS = 30_000
 
 /** An answer, whole or still arriving; or a name under which to join others with the same needs; or `alone`. */
-export type Share = Reply | Tap | Refusal | { regroup: string } | 'alone'
+export type Share = Answer | Tap | Refusal | { regroup: string } | 'alone'
 
 /** What a fetch gives to each request that joined it. Undefined if it was never made, so that another must lead. */
-export type Spoils = ((joiner: Errand) => Share | Promise<Share>) | undefined
+export type Shares = ((joiner: Errand) => Share | Promise<Share>) | undefined
 
 export interface Joiner {
   readonly errand: Errand
@@ -31,15 +31,16 @@ export class Join {
   /** Its place in the site's queue. */
   place: Place | undefined
   sentAt = Infinity
-  readonly #waiters = new Set<Joiner>()
+  /** Most fetches are joined by nobody, and a set is dear to make. */
+  #waiters: Set<Joiner> | undefined
   #changed: (() => void) | undefined
-  #atOnce: Spoils
+  #atOnce: Shares
   #hasEnded = false
 
   constructor(private readonly forget: () => void) {}
 
   get waiting(): number {
-    return this.#waiters.size
+    return this.#waiters?.size ?? 0
   }
 
   /** `changed` is called whenever a request joins or leaves. */
@@ -49,28 +50,29 @@ export class Join {
   }
 
   add(joiner: Joiner): void {
+    this.#waiters ??= new Set()
     if (this.#atOnce === undefined) this.#waiters.add(joiner)
     else joiner.take(this.#atOnce(joiner.errand))
     this.#changed?.()
   }
 
   remove(joiner: Joiner): void {
-    if (this.#waiters.delete(joiner)) this.#changed?.()
+    if (this.#waiters?.delete(joiner)) this.#changed?.()
   }
 
   /** Serves those who wait, and from now on those who come. */
-  shareAtOnce(spoils: Spoils): void {
-    this.#atOnce = spoils
-    for (const joiner of this.#waiters) joiner.take(spoils?.(joiner.errand))
-    this.#waiters.clear()
+  shareAtOnce(shares: Shares): void {
+    this.#atOnce = shares
+    for (const joiner of this.#waiters ?? []) joiner.take(shares?.(joiner.errand))
+    this.#waiters = undefined
   }
 
   /** Only the first call counts. Other nodes are woken once `stored` has resolved, so that they find the reply. */
-  end(spoils: Spoils, stored?: Promise<unknown>): void {
+  end(shares: Shares, stored?: Promise<unknown>): void {
     if (this.#hasEnded) return
     this.#hasEnded = true
     this.forget()
-    this.shareAtOnce(spoils)
+    this.shareAtOnce(shares)
     if (stored === undefined) this.releaseClaim()
     else if (this.claim !== undefined) stored.then(() => this.releaseClaim())
   }
