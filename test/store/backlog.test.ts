@@ -23,7 +23,8 @@ test('after any commit, the backlog over the table gives the last value of every
         at === loud ? null : `{"n":${turn}}`,
         null,
       ])
-      const { rows, append, clearTo = 0 } = backlog.plan(writes, ([, json]) => json !== null, idle)
+      const quiet = new Set(writes.flatMap(([key, json]) => (json === null ? [] : key)))
+      const { rows, append, clearTo = 0 } = backlog.plan(writes, quiet, idle)
       for (const [key, json] of writes) truth.set(key, json)
       for (const [key, json] of rows) table.set(key, json)
       log = [...log, ...(append ? [{ id: append[0], writes: append[1] }] : [])].filter(({ id }) => id > clearTo)
