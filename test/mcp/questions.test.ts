@@ -1,7 +1,7 @@
-// Questions of a 2025 server over stdio, which do not say whose call they are for.
+// Questions and logs of a 2025 server over stdio, which do not say whose call they are for.
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
-import { BareClient, connect, jsonOf } from './clients.ts'
+import { BareClient, connect, ERAS, jsonOf, META, textOf } from './clients.ts'
 import { start } from './gateway.ts'
 import { stdio } from './servers.ts'
 
@@ -46,4 +46,51 @@ test('questions that can no longer be told apart fail, and do not wait for each 
     return jsonOf((await next()).result).label
   })
   expect((await Promise.all(endings)).filter((label) => typeof label === 'string')).not.toEqual([])
+})
+
+/** One call of a client asks its question while a second call of the same client is running. */
+async function askDuringAnother(era) {
+  const gateway = await start({ tools: { desk: stdio() } })
+  const client = await BareClient.open(era, `${gateway.url}/mcp`, (await gateway.issue()).token, ASKABLE)
+  const params = { name: 'desk__ask_later', arguments: { label: 'mine' } }
+  const next = await client.stream('tools/call', { ...params, _meta: { progressToken: 1 } })
+  expect((await next()).method).toBe('notifications/progress')
+  const other = await client.ask('tools/call', { ...params, name: 'desk__release' }, { id: 2 })
+  expect(textOf(other.result)).toBe('released')
+  return { client, params, next, other }
+}
+
+test('of two modern calls of one grant, the one that a question is for gets it', async () => {
+  const { client, params, next } = await askDuringAnother('modern')
+  const { inputRequests, requestState } = (await next()).result
+  expect(inputRequests.input.params.message).toBe('mine')
+  const inputResponses = { input: { action: 'decline' } }
+  const { result } = await client.ask('tools/call', { ...params, requestState, inputResponses })
+  expect(jsonOf(result).answer.action).toBe('decline')
+})
+
+test('a question to a session outlasts another call of that session', async () => {
+  const { client, next, other } = await askDuringAnother('legacy')
+  const question = other.before[0] ?? (await next())
+  await client.post({ id: question.id, result: { action: 'decline' } })
+  expect(jsonOf((await next()).result).answer.action).toBe('decline')
+})
+
+test.each(ERAS)('a log line written after a reply reaches no %s caller but its own grant’s parent', async (era) => {
+  const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
+  const parent = await gateway.issue()
+  const grants = [parent, await gateway.delegate(parent.token), await gateway.issue()]
+  const [top, child, stranger] = await Promise.all(
+    grants.map(({ token }) => BareClient.open(era, `${gateway.url}/mcp`, token)),
+  )
+  async function overheard(writer, reader) {
+    const params = { arguments: { label: 'private' }, _meta: { [`${META}logLevel`]: 'info' } }
+    await writer.ask('tools/call', { ...params, name: 'desk__log_later' })
+    const { before } = await reader.ask('tools/call', { ...params, name: 'desk__release' })
+    return before.map(({ params }) => params.data)
+  }
+  expect(await overheard(child, top)).toEqual(['private'])
+  expect(await overheard(top, child)).toEqual([])
+  expect(await overheard(top, stranger)).toEqual([])
+  expect(await overheard(stranger, top)).toEqual([])
 })

@@ -115,5 +115,5 @@ export class Bridge {
 function headersFor(method: string | undefined, params: Fields): Outgoing['headers'] {
   const version = stringOf(fieldsOf(params.get('_meta')).get(META.version))
   if (method === undefined || version === undefined) return undefined
-  return () => modernHeaders(mirroredValues(method, params), version)
+  return modernHeaders(mirroredValues(method, params), version)
 }

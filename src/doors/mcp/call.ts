@@ -1,7 +1,9 @@
 /** The door's inner terms. Each era has an adapter to them on the client's side and on the server's. */
+import type { Lineage } from '../../gate/callers.js'
 import type { Capabilities } from './capabilities.js'
 import type { Era, Reply } from './protocol.js'
 import type { Fields } from './raw-json.js'
+import type { Cancellation } from './waiting.js'
 
 export interface Client {
   era: Era
@@ -13,14 +15,15 @@ export interface Client {
 
 /** Where what a server says during a call goes. */
 export interface Recipient {
+  readonly grant: Lineage
   readonly client: Client
-  /** Equal for calls of the same caller: a legacy session, or else a grant. */
-  readonly party: string
+  /** The same for calls that can take each other's questions and logs: those of one legacy session. */
+  readonly party: object
   readonly logLevel: string | undefined
   readonly wantsProgress: boolean
   notify(method: string, params: Fields): void
   /** Puts the server's questions (`inputRequests`) to the client. A result holds the answers, by the same keys. */
-  ask(questions: Fields, withdrawn?: AbortSignal): Promise<Reply>
+  ask(questions: Fields, withdrawn: Cancellation): Promise<Reply>
 }
 
 export interface Call {
@@ -30,13 +33,15 @@ export interface Call {
   /** The part of `_meta` that is not the protocol's own. */
   meta: Fields
   recipient: Recipient
+  cancellation: Cancellation
 }
 
 /** A client with a stream open for what servers say outside any call. */
 export interface Watcher {
-  readonly grant: string
+  readonly grant: Lineage
+  readonly client: Client
   readonly uris: ReadonlySet<string>
   notify(method: string, params: Fields): void
   /** Only a legacy session can be asked something outside a call. */
-  readonly recipient: Recipient | undefined
+  readonly ask: Recipient['ask'] | undefined
 }

@@ -1,5 +1,6 @@
-import { type Era, TASKS_EXTENSION } from './protocol.js'
-import { fieldsOf, stringOf } from './raw-json.js'
+import type { Client } from './call.js'
+import { ERROR, type Era, errorReply, type Reply, TASKS_EXTENSION } from './protocol.js'
+import { type Fields, fieldsOf, stringOf } from './raw-json.js'
 
 /** A client's or a server's capabilities: a tree whose keys are what counts. */
 export interface Capabilities {
@@ -42,14 +43,20 @@ export function relayed(client: Capabilities, permitted: Permitted, era: Era): C
 
 /** Whether a server that was told one set of capabilities knows of all that matters in another. */
 export function covers(told: Capabilities, wanted: Capabilities): boolean {
-  const known = [...NEEDED_FOR.values()].every((name) => told[name] || !wanted[name])
-  return known && Boolean(told.elicitation?.url || !wanted.elicitation?.url)
+  for (const name of NEEDED_FOR.values()) if (wanted[name] && !told[name]) return false
+  return Boolean(told.elicitation?.url || !wanted.elicitation?.url)
 }
 
-/** The capability that a server's question needs and the client, as relayed, lacks. */
-export function lacking(capabilities: Capabilities, question: string): string | undefined {
-  const method = stringOf(fieldsOf(question).get('method')) ?? 'an unnamed method'
-  const needed = NEEDED_FOR.get(method)
-  if (needed === undefined) return method
-  return capabilities[needed] ? undefined : needed
+/** An error if a server's questions need what the client lacks or the operator has not allowed. */
+export function forbiddenQuestion(client: Client, permitted: Permitted, questions: Fields): Reply | undefined {
+  const capabilities = relayed(client.capabilities, permitted, client.era)
+  for (const question of questions.values()) {
+    const method = stringOf(fieldsOf(question).get('method')) ?? 'an unnamed method'
+    const needed = NEEDED_FOR.get(method) ?? method
+    if (NEEDED_FOR.has(method) && capabilities[needed]) continue
+    const why = client.capabilities[needed] ? 'the operator has not turned on for it' : 'the client lacks'
+    const data = { requiredCapabilities: { [needed]: {} } }
+    return errorReply(ERROR.missingCapability, `The server asked for ${needed}, which ${why}.`, data)
+  }
+  return undefined
 }

@@ -8,17 +8,17 @@ import { bearerToken } from '../../http/headers.js'
 import { Inbound } from '../../http/inbound.js'
 import { sendRefusal } from '../../http/problem.js'
 import { traceIn } from '../../http/trace.js'
-import { Feeds } from './feed.js'
-import { LegacySide } from './legacy.js'
-import { isRequest, type Message, readMessages, refusedCall } from './message.js'
+import { Feeds } from './downstream/feed.js'
+import { LegacySide } from './downstream/legacy.js'
+import { isRequest, type Message, readMessages, refusedCall } from './downstream/message.js'
+import { ModernSide } from './downstream/modern.js'
+import { sendModern } from './downstream/modern-exchange.js'
+import { Outlet } from './downstream/outlet.js'
+import type { Session } from './downstream/session.js'
 import { Methods } from './methods.js'
-import { ModernSide } from './modern.js'
-import { sendModern } from './modern-exchange.js'
-import { Outlet } from './outlet.js'
 import { budgetTool, renewTool } from './own-tools.js'
 import { LEGACY_VERSIONS, META } from './protocol.js'
-import type { Session } from './session.js'
-import { Servers } from './upstream/servers.js'
+import { Servers } from './upstream/server.js'
 import { View } from './view.js'
 
 const UTF8 = new TextDecoder()
@@ -26,7 +26,11 @@ const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
 /** Any other page that reaches this port has done so by rebinding its name. */
 const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
 
-/** MCP over Streamable HTTP: `/mcp` for all the servers in a grant's scope, and `/mcp/NAME` for one. */
+/**
+ * MCP over Streamable HTTP: `/mcp` for all the servers in a grant's scope, and `/mcp/NAME` for one. `downstream/` turns
+ * a request of either era into an exchange, `methods.ts` says what it means, `passage.ts` takes it through the gate,
+ * and `upstream/` runs the servers and speaks to them.
+ */
 export class McpDoor {
   private readonly feeds = new Feeds()
   private readonly servers: Servers
@@ -45,7 +49,7 @@ export class McpDoor {
     this.modern = new ModernSide(methods, this.feeds)
     gate.core.config.watch(() => {
       this.servers.configure()
-      for (const feed of this.feeds.all) feed.refresh()
+      this.feeds.refresh()
     })
   }
 
@@ -57,26 +61,26 @@ export class McpDoor {
       origin === undefined || LOCAL_ORIGIN.test(origin)
         ? await this.gate.identify(bearerToken(authorization))
         : new Refusal('forbidden', 'MCP is not served to web pages of other origins.')
-    const view = caller instanceof Refusal ? undefined : new View(this.gate, caller, this.servers, only)
-
-    let refusal = caller instanceof Refusal ? caller : undefined
-    if (view !== undefined) {
-      const found = route !== null && (only === undefined || view.configured(only) !== undefined)
-      refusal = found ? await this.serve(view, req, res) : new Refusal('not_found', 'There is no such MCP server.')
+    let refusal: Refusal | undefined
+    if (caller instanceof Refusal) {
+      refusal = caller
+    } else if (route === null || (only !== undefined && this.servers.named(only) === undefined)) {
+      refusal = new Refusal('not_found', 'There is no such MCP server.')
+    } else {
+      const view = new View(this.gate, caller, this.servers, only)
+      refusal = await (req.method === 'POST' ? this.post(view, req, res) : this.ofSession(view, req, res))
     }
     if (refusal === undefined) return
     const attempted = { door: 'tools', method: req.method ?? '', target: only ?? 'mcp' } as const
-    sendRefusal(res, await this.gate.refuse(view?.caller, attempted, refusal))
+    sendRefusal(res, await this.gate.refuse(caller instanceof Refusal ? undefined : caller, attempted, refusal))
   }
 
-  async close(): Promise<void> {
-    this.modern.close()
-    await this.servers.close()
+  close(): Promise<void> {
+    return this.servers.close()
   }
 
-  /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
-  private async serve(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
-    if (req.method === 'POST') return this.post(view, req, res)
+  /** `GET` opens a legacy session's stream, and `DELETE` ends the session. */
+  private async ofSession(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
     if (req.headers['mcp-session-id'] === undefined || (req.method !== 'GET' && req.method !== 'DELETE')) {
       res.writeHead(405, { allow: 'POST' }).end()
       return undefined
@@ -84,7 +88,7 @@ export class McpDoor {
     const session = this.sessionOf(view, req)
     if (session instanceof Refusal) return session
     if (req.method === 'DELETE') {
-      this.legacy.sessions.end(view, session)
+      this.legacy.sessions.end(String(req.headers['mcp-session-id']), session)
       res.end()
       return undefined
     }
@@ -93,6 +97,7 @@ export class McpDoor {
     return ended
   }
 
+  /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
   private async post(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
     const body = await new Inbound(req, res).readBody()
     if (body instanceof Refusal) return body
@@ -151,7 +156,6 @@ export class McpDoor {
 /** A server behind stdio has no headers, so the trace travels in `_meta`, unless the client put one there itself. */
 function carryTrace(request: Message, { headers }: IncomingMessage): void {
   if (request.meta.has('traceparent')) return
-  request.meta = new Map(request.meta)
   for (const [name, value] of traceIn((name) => headers[name])) request.meta.set(name, JSON.stringify(value))
 }
 

@@ -1,29 +1,28 @@
 /** What a grant sees of its servers: their greetings and their lists. Looking costs nothing. */
 import type { Client } from './call.js'
 import type { Capabilities } from './capabilities.js'
-import { joinedName } from './names.js'
-import { within } from './patience.js'
 import { ERROR, errorReply, OUR_INFO, type Reply, TASKS_EXTENSION } from './protocol.js'
-import { type Fields, fieldsOf, objectText } from './raw-json.js'
-import { LISTS, type ListKind } from './upstream/catalogue.js'
+import type { Fields } from './raw-json.js'
 import type { Greeting } from './upstream/greeting.js'
 import { Link } from './upstream/link.js'
+import { LISTS, type ListKind } from './upstream/listing.js'
 import type { Server } from './upstream/server.js'
 import { Upstream } from './upstream/upstream.js'
 import { type Failure, isFailure } from './upstream/wire.js'
 import type { View } from './view.js'
+import { within } from './waiting.js'
 import { INSTRUCTIONS, unavailable } from './wording.js'
 
 /** At `/mcp`, how long one slow server may hold up an answer about all of them. */
 const PATIENCE_MS = 10_000
 
-export interface Gathered<T> {
+interface Gathered<T> {
   found: [Server, T][]
   /** Why, by server. */
   missing: Record<string, string>
 }
 
-export interface Description {
+interface Description {
   capabilities: object
   instructions: string | undefined
   info: string
@@ -38,11 +37,11 @@ export async function gather<T extends object>(
   async function ask(server: Server): Promise<T | Failure> {
     const upstream = view.upstream(server, client)
     if (!(upstream instanceof Upstream)) return upstream
-    const release = upstream.hold(view.grant)
+    upstream.hold()
     const reading = upstream
       .link(client)
       .then((link) => (link instanceof Link ? read(link) : link))
-      .finally(release)
+      .finally(() => upstream.release())
     if (view.only !== undefined) return reading
     // Counted from its start, so that a server which hangs there delays only the first requests.
     const answer = await within(Math.max(PATIENCE_MS - upstream.startingFor_ms, 0), reading)
@@ -61,7 +60,7 @@ export async function gather<T extends object>(
 }
 
 /** At `/mcp/NAME` there is no other server to fall back on, so a missing one is an error. */
-export function absence(view: View, { missing }: Gathered<unknown>): { error: Fields } | undefined {
+function absence(view: View, { missing }: Gathered<unknown>): { error: Fields } | undefined {
   const why = view.only === undefined ? undefined : missing[view.only]
   return why === undefined ? undefined : errorReply(ERROR.internal, unavailable(view.only ?? '', why))
 }
@@ -97,15 +96,14 @@ export async function list(view: View, client: Client, kind: ListKind, own: stri
   if (refusal) return refusal
   if (!offered) return errorReply(ERROR.methodNotFound, `This server has no ${LISTS[kind].capability}.`)
 
-  const renamed = view.only === undefined && LISTS[kind].namedBy === 'name'
   const entries = new Map<string, string>()
   for (const [server, listing] of gathered.found) {
-    for (const [name, entry] of listing) {
-      const shownAs = renamed ? joinedName(server.name, name) : name
+    for (const [shownAs, { name, text }] of listing.shown(
+      view.only === undefined ? server.name : undefined,
+      client.era,
+    )) {
       // Where two servers list one URI, the first serves it.
-      if (entries.has(shownAs) || !couldUse(server, kind, name)) continue
-      const shown = renamed ? new Map(entry).set('name', `"${shownAs}"`) : entry
-      entries.set(shownAs, kind === 'tools' ? toolText(shown, client) : objectText(shown))
+      if (!entries.has(shownAs) && couldUse(server, kind, name)) entries.set(shownAs, text)
     }
   }
   const result: Fields = new Map([[kind, `[${[...entries.values(), ...own].join(',')}]`]])
@@ -113,15 +111,6 @@ export async function list(view: View, client: Client, kind: ListKind, own: stri
     result.set('_meta', JSON.stringify({ 'metegate/unavailable': gathered.missing }))
   }
   return { result }
-}
-
-/** A client rejects a whole list over one schema that is not an object's, and the list may hold many servers' tools. */
-function toolText(tool: Fields, { era }: Client): string {
-  const fitted = new Map(tool)
-  const input = fieldsOf(tool.get('inputSchema'))
-  if (input.get('type') !== '"object"') fitted.set('inputSchema', objectText(input.set('type', '"object"')))
-  if (era === 'legacy' && fieldsOf(tool.get('outputSchema')).get('type') !== '"object"') fitted.delete('outputSchema')
-  return objectText(fitted)
 }
 
 /** Any list can change under a client, if only because its server restarts. */

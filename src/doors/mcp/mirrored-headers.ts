@@ -16,10 +16,10 @@ const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/
 const MAX_SCHEMA_DEPTH = 16
 
 /** The values that a request's headers must carry, not yet encoded. */
-export function mirroredValues(method: string, params: Fields): Map<string, string> {
-  const values = new Map([['mcp-method', method]])
+export function mirroredValues(method: string, params: Fields): [string, string][] {
+  const values: [string, string][] = [['mcp-method', method]]
   const name = stringOf(params.get(NAMED_BY.get(method) ?? ''))
-  if (name !== undefined) values.set('mcp-name', name)
+  if (name !== undefined) values.push(['mcp-name', name])
   return values
 }
 

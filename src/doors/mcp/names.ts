@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto'
 import { unescape as percentDecoded } from 'node:querystring'
-import type { ListKind } from './upstream/catalogue.js'
+import type { ListKind } from './upstream/listing.js'
 
 const SEPARATOR = '__'
 const MAX_LENGTH = 64

@@ -1,10 +1,12 @@
 import { unknownToken } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
 import type { OwnTool } from '../../gate/own-tool.js'
+import type { AllowanceBudget, Budget, Headroom } from '../../grants/budget.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { Servers } from './upstream/servers.js'
+import { SCOPE_KINDS } from '../../grants/scope.js'
+import type { Servers } from './upstream/server.js'
 import { View } from './view.js'
-import { describeBudget, unavailable } from './wording.js'
+import { unavailable } from './wording.js'
 
 const MAX_REASON_LENGTH = 2000
 
@@ -64,4 +66,48 @@ export function renewTool(gate: Gate): OwnTool {
       return { text: `${news}\n${describeBudget(budget, [])}`, structured: budget }
     },
   }
+}
+
+function describeBudget(budget: Budget, faults: string[]): string {
+  const { status, seconds_left, limits, pool, allowances } = budget
+  if (status !== 'active') return `The grant is ${status}. Nothing more will be admitted: stop, and tell your user.`
+  const resets = pool?.resets_at === undefined ? '' : ` A pool shared with other jobs refills at ${pool.resets_at}.`
+  return [
+    `The grant ends in ${span(seconds_left)}. Left in all, which no renewal raises: ${room(limits)}.${resets}`,
+    'A call draws on the first allowance of its class that covers it:',
+    ...Object.entries(allowances).map(
+      ([name, allowance]) => `- ${name}: ${describeAllowance(allowance, seconds_left)}`,
+    ),
+    ...faults,
+  ].join('\n')
+}
+
+function describeAllowance(allowance: AllowanceBudget, grantSeconds: number): string {
+  const { scope, cost, needs, seconds_left } = allowance
+  const covers = SCOPE_KINDS.flatMap((kind) => (scope[kind] ? `${kind} ${scope[kind].join(', ')}` : [])).join('; ')
+  const prices = Object.entries(cost ?? {}).map(([unit, price]) => `${price} ${unit}`)
+  const sentences = [
+    `${allowance.class}; ${covers}`,
+    scope.except && `Except ${scope.except.join(', ')}`,
+    scope.methods && `Only by ${scope.methods.join(', ')}`,
+    scope.when && `Only when ${scope.when}`,
+    `Left: ${room(allowance)}`,
+    prices.length > 0 && `A call costs ${prices.join(' and ')}`,
+    needs.approve !== 'nothing' && `Each call needs approval by ${needs.approve}`,
+    seconds_left < grantSeconds && `After ${span(seconds_left)}, more time needs ${needs.extend}`,
+    Object.keys(allowance.remaining).length > 0 && `A refill needs ${needs.refill}`,
+  ]
+  return `${sentences.filter(Boolean).join('. ')}.`
+}
+
+function room({ remaining, of, rate, in_flight }: Headroom): string {
+  const parts = Object.entries(remaining).map(([unit, left]) => `${left} of ${of[unit]} ${unit}`)
+  if (rate) parts.push(`at most ${rate.limit} calls per ${span(rate.per_seconds)}`)
+  if (in_flight) parts.push(`${in_flight.limit} at once`)
+  return parts.join(', ') || 'no limit'
+}
+
+function span(seconds: number): string {
+  if (seconds < 120) return `${seconds} s`
+  return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`
 }

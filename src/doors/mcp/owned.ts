@@ -7,60 +7,65 @@ export interface Bounds {
 }
 
 interface Entry<V> {
+  id: string
   grant: string
   value: V
+  used: number
 }
 
 /**
  * Things that belong to a grant and that no other grant can find. A grant at its own bound loses its own least
- * recently used, so one runaway does not push out the rest.
+ * recently used, so one runaway does not push out the rest. No two grants may use one id.
  */
 export class Owned<V> {
   private readonly entries: LRUCache<string, Entry<V>>
-  private readonly keys = new Map<string, Set<string>>()
-  private readonly perGrant: number
+  private readonly byGrant = new Map<string, Set<Entry<V>>>()
+  private uses = 0
 
-  /** `dropped` is called however a value goes. */
-  constructor({ total, perGrant, ttl_ms }: Bounds, dropped: (value: V) => void) {
-    this.perGrant = perGrant
+  /** `dropped` is called for a value that goes in any way but by `delete`. */
+  constructor(
+    private readonly bounds: Bounds,
+    private readonly dropped: (value: V) => void,
+  ) {
     this.entries = new LRUCache({
-      max: total,
-      ttl: ttl_ms,
-      ttlAutopurge: ttl_ms !== undefined,
-      dispose: ({ grant }, key) => {
-        const keys = this.keys.get(grant)
-        if (keys?.delete(key) && keys.size === 0) this.keys.delete(grant)
+      max: bounds.total,
+      ttl: bounds.ttl_ms,
+      ttlAutopurge: bounds.ttl_ms !== undefined,
+      disposeAfter: (entry, _id, reason) => {
+        const own = this.byGrant.get(entry.grant)
+        if (own?.delete(entry) && own.size === 0) this.byGrant.delete(entry.grant)
+        if (reason !== 'delete') dropped(entry.value)
       },
-      disposeAfter: ({ value }) => dropped(value),
     })
   }
 
-  get(grant: string, id: string): V | undefined {
-    const key = `${grant} ${id}`
-    const entry = this.entries.get(key)
-    const keys = this.keys.get(grant)
-    if (keys?.delete(key)) keys.add(key)
-    return entry?.value
-  }
-
-  set(grant: string, id: string, value: V): void {
-    const key = `${grant} ${id}`
-    this.entries.set(key, { grant, value })
-    const keys = this.keys.get(grant) ?? new Set()
-    this.keys.set(grant, keys.add(key))
-    const [oldest] = keys
-    if (oldest !== undefined && keys.size > this.perGrant) this.entries.delete(oldest)
-  }
-
-  delete(grant: string, id: string): void {
-    this.entries.delete(`${grant} ${id}`)
+  get all(): V[] {
+    return [...this.entries.values()].map(({ value }) => value)
   }
 
   of(grant: string): V[] {
-    return [...(this.keys.get(grant) ?? [])].flatMap((key) => this.entries.peek(key)?.value ?? [])
+    return [...(this.byGrant.get(grant) ?? [])].map(({ value }) => value)
   }
 
-  clear(): void {
-    this.entries.clear()
+  get(grant: string, id: string): V | undefined {
+    const entry = this.entries.get(id)
+    if (entry?.grant !== grant) return undefined
+    entry.used = ++this.uses
+    return entry.value
+  }
+
+  set(grant: string, id: string, value: V): void {
+    const entry = { id, grant, value, used: ++this.uses }
+    this.entries.set(id, entry)
+    const own = this.byGrant.get(grant) ?? new Set()
+    this.byGrant.set(grant, own.add(entry))
+    if (own.size <= this.bounds.perGrant) return
+    const oldest = [...own].reduce((a, b) => (a.used < b.used ? a : b))
+    this.delete(oldest.id)
+    this.dropped(oldest.value)
+  }
+
+  delete(id: string): void {
+    this.entries.delete(id)
   }
 }

@@ -42,6 +42,14 @@ export const ERROR = {
 
 export const LOG_LEVELS = ['debug', 'info', 'notice', 'warning', 'error', 'critical', 'alert', 'emergency']
 
+export function isAtLeast(level: string | undefined, least: string): boolean {
+  return LOG_LEVELS.indexOf(level ?? '') >= LOG_LEVELS.indexOf(least)
+}
+
+export function unknownLevel(): Reply {
+  return errorReply(ERROR.invalidParams, `The log level must be one of ${LOG_LEVELS.join(', ')}.`)
+}
+
 export type Reply = { result: Fields } | { error: Fields }
 
 export function errorReply(code: number, message: string, data?: unknown): { error: Fields } {
@@ -52,14 +60,17 @@ export function resultReply(result: object = {}): { result: Fields } {
   return { result: fieldsFrom(result) }
 }
 
+export function bodyOf(reply: Reply): Fields {
+  return 'result' in reply ? reply.result : reply.error
+}
+
 export function errorCode(reply: Reply): number | undefined {
   return 'error' in reply ? Number(reply.error.get('code')) : undefined
 }
 
 /** Ids and params are JSON text, here and below. */
 export function replyText(id: string, reply: Reply): string {
-  const body = 'result' in reply ? `"result":${objectText(reply.result)}` : `"error":${objectText(reply.error)}`
-  return `{"jsonrpc":"2.0","id":${id},${body}}`
+  return `{"jsonrpc":"2.0","id":${id},"${'result' in reply ? 'result' : 'error'}":${objectText(bodyOf(reply))}}`
 }
 
 export function requestText(id: string, method: string, params: string): string {

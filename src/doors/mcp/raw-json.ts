@@ -58,10 +58,10 @@ export function objectText(fields: Iterable<readonly [string, string]>): string 
   return `{${members}}`
 }
 
-/** The bytes of the values. */
+/** The bytes of the keys and the values. */
 export function sizeOf(fields: Fields): number {
   let size = 0
-  for (const value of fields.values()) size += Buffer.byteLength(value)
+  for (const [key, value] of fields) size += key.length + Buffer.byteLength(value)
   return size
 }
 

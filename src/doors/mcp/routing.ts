@@ -1,70 +1,80 @@
 /** Finds the server behind a name or a URI. */
-import type { Client } from './call.js'
+import type { Exchange } from './downstream/exchange.js'
 import { gather } from './lists.js'
-import { joinedName, splitName } from './names.js'
-import type { Listing, ListKind } from './upstream/catalogue.js'
-import type { Link } from './upstream/link.js'
+import { splitName } from './names.js'
+import { ERROR, errorReply } from './protocol.js'
+import { type Fields, stringOf } from './raw-json.js'
+import { Listing } from './upstream/listing.js'
 import type { Server } from './upstream/server.js'
-import type { Failure } from './upstream/wire.js'
-import type { View } from './view.js'
 
 export interface Route {
   server: Server
-  /** As the server knows it. */
+  /** The name or URI, as the server knows it. */
   name: string
+  /** The subject, under that name. */
+  named: Fields
 }
+
+type Routed = Route | { error: Fields }
 
 /** The server need not be in the grant's scope: the gate refuses such a call, and records it. */
-export function routeName(
-  view: View,
-  client: Client,
-  kind: 'tools' | 'prompts',
-  shownAs: string,
-): Route | Promise<Route> | undefined {
-  const split = view.only === undefined ? splitName(shownAs) : { server: view.only, name: shownAs, mayBeAltered: false }
+export function route(
+  exchange: Exchange,
+  kind: 'tools' | 'prompts' | 'resources',
+  subject: Fields,
+): Routed | Promise<Routed> {
+  const { view } = exchange
+  const key = kind === 'resources' ? 'uri' : 'name'
+  const given = stringOf(subject.get(key))
+  if (given === undefined) return errorReply(ERROR.invalidParams, `The request needs a ${key}.`)
+  const only = view.only === undefined ? undefined : view.configured(view.only)
+  if (only !== undefined) return { server: only, name: given, named: subject }
+  if (kind === 'resources') return routeUri(exchange, given, subject)
+
+  const split = view.only === undefined ? splitName(given) : undefined
   const server = split && view.configured(split.server)
-  if (split === undefined || server === undefined) return undefined
-  const route = { server, name: split.name }
-  return split.mayBeAltered && view.servers.includes(server) ? lookUp(view, client, kind, route, shownAs) : route
+  if (split === undefined || server === undefined) {
+    return errorReply(ERROR.invalidParams, `Nothing is named ${JSON.stringify(given)}. See ${kind}/list.`)
+  }
+  const to = (name = split.name): Route => ({ server, name, named: new Map(subject).set('name', JSON.stringify(name)) })
+  return split.mayBeAltered && view.covers(server) ? originalName(exchange, server, kind, given).then(to) : to()
 }
 
-async function lookUp(view: View, client: Client, kind: ListKind, guess: Route, shownAs: string): Promise<Route> {
-  if ((await view.ended()) !== undefined) return guess
-  const { server } = guess
-  const { found } = await gather(view, client, (link) => known(link, kind, client), [server])
-  const names = found.flatMap(([, listing]) => [...listing.keys()])
-  return { server, name: names.find((name) => joinedName(server.name, name) === shownAs) ?? guess.name }
+async function originalName(
+  { view, client }: Exchange,
+  server: Server,
+  kind: 'tools' | 'prompts',
+  joined: string,
+): Promise<string | undefined> {
+  if ((await view.ended()) !== undefined) return undefined
+  const { found } = await gather(view, client, (link) => link.catalogue.recall(kind, client), [server])
+  return found[0]?.[1].shown(server.name, client.era).get(joined)?.name
 }
 
 /**
  * URIs are never rewritten, so links in results keep working. One goes to the server that lists it, or else to the
  * one whose resources and templates have the longest start in common with it.
  */
-export async function routeUri(view: View, client: Client, uri: string): Promise<Route | undefined> {
-  const [first, second] = view.only === undefined ? view.servers : [view.configured(view.only)]
-  if (second === undefined) return first && { server: first, name: uri }
-
-  const { found } = await gather(view, client, async (link) => {
-    const listings = await Promise.all([known(link, 'resources', client), known(link, 'resourceTemplates', client)])
-    const uris = listings.flatMap((listing) => (listing instanceof Map ? [...listing.keys()] : []))
-    return { offers: link.greeting.capabilities.resources !== undefined, uris }
-  })
-  let best: { server: Server; score: number } | undefined
-  for (const [server, { offers, uris }] of found) {
-    const score = uris.reduce((most, listed) => Math.max(most, likeness(listed, uri)), 0)
-    if (offers && score > (best?.score ?? -1)) best = { server, score }
-  }
-  return best && { server: best.server, name: uri }
+async function routeUri(exchange: Exchange, uri: string, named: Fields): Promise<Routed> {
+  const { servers } = exchange.view
+  const server = servers.length < 2 ? servers[0] : await likeliest(exchange, uri, servers)
+  return server ? { server, name: uri, named } : errorReply(ERROR.legacyResourceNotFound, 'Resource not found', { uri })
 }
 
-function likeness(listed: string, uri: string): number {
-  if (listed === uri) return Number.POSITIVE_INFINITY
-  let shared = 0
-  while (shared < uri.length && listed[shared] === uri[shared]) shared++
-  // A template that fits up to its first variable is a better sign than any near miss.
-  return listed[shared] === '{' ? uri.length + shared : shared
-}
-
-export function known(link: Link, kind: ListKind, client: Client): Listing | Promise<Listing | Failure> {
-  return link.catalogue.peek(kind) ?? link.catalogue.read(kind, client)
+async function likeliest({ view, client }: Exchange, uri: string, servers: Server[]): Promise<Server | undefined> {
+  const { found } = await gather(
+    view,
+    client,
+    async ({ greeting, catalogue }) => {
+      if (greeting.capabilities.resources === undefined) return [-1]
+      const lists = await Promise.all([
+        catalogue.recall('resources', client),
+        catalogue.recall('resourceTemplates', client),
+      ])
+      return lists.map((listing) => (listing instanceof Listing ? listing.likeness(uri) : 0))
+    },
+    servers,
+  )
+  const best = Math.max(0, ...found.flatMap(([, scores]) => scores))
+  return found.find(([, scores]) => scores.includes(best))?.[0]
 }

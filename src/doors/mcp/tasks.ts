@@ -1,36 +1,35 @@
 import type { Draw } from '../../gate/draw.js'
 import type { Outcome } from '../../gate/passage.js'
-import type { Exchange } from './exchange.js'
+import { forbiddenQuestion } from './capabilities.js'
+import type { Exchange } from './downstream/exchange.js'
 import { Owned } from './owned.js'
-import { ERROR, errorReply, type Reply } from './protocol.js'
+import { bodyOf, ERROR, errorReply, type Reply } from './protocol.js'
 import { type Fields, fieldsFrom, fieldsOf, objectText, sizeOf, stringOf } from './raw-json.js'
-import { forbiddenQuestion, type Link } from './upstream/link.js'
-import type { Server } from './upstream/server.js'
-import type { View } from './view.js'
+import type { Link } from './upstream/link.js'
 import { unavailable } from './wording.js'
 
 const DAY_MS = 24 * 3_600_000
 const TASKS = { total: 10_000, perGrant: 256, ttl_ms: DAY_MS }
 const UNKNOWN: Outcome = { sent: 'maybe' }
+const UNPAID =
+  'The task has ended, or is past the bytes that the grant has left. Nothing more of it is passed. Do not retry.'
 
 /** A task is its call going on: it keeps the draw, and so the slot, until its result is collected. */
-class Task {
+export class Task {
   readonly outcome: Promise<Outcome>
-  /** Until it has ended. */
-  draw: Draw | undefined
+  private ended = false
   private settle: (outcome: Outcome) => void = () => undefined
 
   constructor(
     readonly id: string,
-    readonly server: Server,
+    readonly server: string,
     /** A restarted server may give the same id to someone else, so a task lasts no longer than its link. */
     readonly link: Link,
     private readonly tellToCancel: () => void,
-    draw: Draw,
+    private readonly draw: Draw,
     ttl_ms: number,
   ) {
-    this.draw = draw
-    const expiry = setTimeout(this.cancel, ttl_ms).unref()
+    const expiry = setTimeout(() => this.cancel(), ttl_ms).unref()
     const unwatch = link.onClose(() => this.end(UNKNOWN))
     this.outcome = new Promise<Outcome>((resolve) => {
       this.settle = resolve
@@ -40,13 +39,18 @@ class Task {
     })
   }
 
-  readonly cancel = (): void => {
-    if (this.draw !== undefined) this.tellToCancel()
+  /** Counts bytes against its draw. Once that is settled they cannot be, so they pass only if they have no limit. */
+  take(bytes: number): boolean | Promise<boolean> {
+    return this.ended ? this.draw.standing.remaining.bytes === undefined : this.draw.take(bytes)
+  }
+
+  cancel(): void {
+    if (!this.ended) this.tellToCancel()
     this.end(UNKNOWN)
   }
 
   end(outcome: Outcome): void {
-    this.draw = undefined
+    this.ended = true
     this.settle(outcome)
   }
 }
@@ -56,7 +60,7 @@ export class Tasks {
   private readonly tasks = new Owned<Task>(TASKS, (task) => task.cancel())
 
   /** The task that a call's result announces, if it does. */
-  adopt({ view, client }: Exchange, server: Server, link: Link, result: Fields, draw: Draw): Task | undefined {
+  adopt({ grant, client }: Exchange, server: string, link: Link, result: Fields, draw: Draw): Task | undefined {
     if (result.get('resultType') !== '"task"' && !result.has('task')) return undefined
     const handle = result.has('task') ? fieldsOf(result.get('task')) : result
     const id = stringOf(handle.get('taskId'))
@@ -64,47 +68,46 @@ export class Tasks {
     const ttl_ms = Math.min(Number(handle.get('ttlMs') ?? handle.get('ttl')) || DAY_MS, DAY_MS)
     const cancel = (): unknown => link.request('tasks/cancel', fieldsFrom({ taskId: id }), client)
     const task = new Task(id, server, link, cancel, draw, ttl_ms)
-    this.tasks.set(view.grant, `${server.name} ${id}`, task)
+    this.tasks.set(grant.id, `${grant.id} ${server} ${id}`, task)
     return task
   }
 
-  owns(view: View, server: string, id: string): boolean {
-    return this.tasks.get(view.grant, `${server} ${id}`) !== undefined
+  /** Whether a server's notice of a task's status may go to this grant. If so, it has been counted. */
+  async admitsStatus(grant: string, server: string, status: Fields): Promise<boolean> {
+    const task = this.tasks.get(grant, `${grant} ${server} ${stringOf(status.get('taskId'))}`)
+    return task?.take(sizeOf(status)) ?? false
   }
 
   async list(exchange: Exchange): Promise<Reply> {
-    const asked = this.visible(exchange).map(
-      ({ id, link }) => link.request('tasks/get', fieldsFrom({ taskId: id }), exchange.client).reply,
-    )
-    const tasks = (await Promise.all(asked)).flatMap((reply) => ('result' in reply ? [objectText(reply.result)] : []))
-    return { result: new Map([['tasks', `[${tasks.join(',')}]`]]) }
+    const asked = this.visible(exchange).map(async (task) => {
+      const reply = await task.link.request('tasks/get', fieldsFrom({ taskId: task.id }), exchange.client)
+      return 'result' in reply && (await task.take(sizeOf(reply.result))) ? [objectText(reply.result)] : []
+    })
+    return { result: new Map([['tasks', `[${(await Promise.all(asked)).flat().join(',')}]`]]) }
   }
 
   async relay(exchange: Exchange): Promise<Reply> {
-    const { view, client, request, meta } = exchange
+    const { view, client, request, meta, cancellation } = exchange
     const { method, params } = request
     const [task, twin] = this.visible(exchange).filter(({ id }) => id === stringOf(params.get('taskId')))
     if (task === undefined) return errorReply(ERROR.invalidParams, 'This grant has no task with that id.')
     if (twin !== undefined) return errorReply(ERROR.invalidParams, 'Two servers have used that id. Ask at /mcp/NAME.')
+    if (!(await task.take(sizeOf(params) + sizeOf(meta)))) return errorReply(ERROR.refused, UNPAID)
 
-    const sent = task.link.call({ method, params, meta, recipient: exchange })
-    exchange.onCancel = sent.cancel
-    const reply = await sent.reply.finally(view.onEnd(sent.cancel))
-    if ('failure' in reply) return errorReply(ERROR.internal, unavailable(task.server.name, reply.failure))
-    const body = 'result' in reply ? reply.result : reply.error
-    if ((await task.draw?.take(sizeOf(body))) === false) {
-      this.tasks.delete(view.grant, `${task.server.name} ${task.id}`)
-      return errorReply(ERROR.refused, "The task's result is past the bytes that the grant has left. Do not retry.")
-    }
+    exchange.meter = task
+    const unwatch = view.onEnd(() => cancellation.cancel())
+    const reply = await task.link.call({ method, params, meta, recipient: exchange, cancellation }).finally(unwatch)
+    if ('failure' in reply) return errorReply(ERROR.internal, unavailable(task.server, reply.failure))
+    if (!(await task.take(sizeOf(bodyOf(reply))))) return errorReply(ERROR.refused, UNPAID)
     const outcome = outcomeOf(method, reply, client.era === 'modern')
     if (outcome !== undefined) task.end(outcome)
-    return forbiddenQuestion(client, task.server.settings, fieldsOf(body.get('inputRequests'))) ?? reply
+    return forbiddenQuestion(client, task.link.permitted, fieldsOf(bodyOf(reply).get('inputRequests'))) ?? reply
   }
 
-  private visible({ view, client }: Exchange): Task[] {
+  private visible({ view, client, grant }: Exchange): Task[] {
     return this.tasks
-      .of(view.grant)
-      .filter(({ server }) => view.only === undefined || view.only === server.name)
+      .of(grant.id)
+      .filter(({ server }) => view.only === undefined || view.only === server)
       .filter(({ link }) => link.isOpen && link.greeting.era === client.era)
   }
 }

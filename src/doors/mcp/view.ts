@@ -6,9 +6,8 @@ import type { Scope } from '../../grants/scope.js'
 import type { Client } from './call.js'
 import { scopeName } from './names.js'
 import type { Reply } from './protocol.js'
-import type { ListKind } from './upstream/catalogue.js'
-import type { Server } from './upstream/server.js'
-import type { Servers } from './upstream/servers.js'
+import type { ListKind } from './upstream/listing.js'
+import type { Server, Servers } from './upstream/server.js'
 import type { Upstream } from './upstream/upstream.js'
 import type { Failure } from './upstream/wire.js'
 import { refusalReply } from './wording.js'
@@ -29,13 +28,12 @@ export class View {
 
   /** Those in the grant's scope. No other is started for it, or shown to it. */
   get servers(): Server[] {
-    const { members } = this.caller.grant
-    return this.registry.all.filter(
-      ({ name }) =>
-        (this.only === undefined || this.only === name) &&
-        members.every(({ terms }) =>
-          terms.terms.allowances.some(({ scope, within = scope }) => touches(scope, name) && touches(within, name)),
-        ),
+    return this.registry.all.filter((server) => (this.only ?? server.name) === server.name && this.covers(server))
+  }
+
+  covers({ name }: Server): boolean {
+    return this.caller.grant.members.every(({ terms }) =>
+      terms.terms.allowances.some(({ scope, within = scope }) => touches(scope, name) && touches(within, name)),
     )
   }
 
@@ -71,11 +69,11 @@ export class View {
   /** A test of whether some use of a list's entry could be in scope, whatever its arguments. */
   async reach(): Promise<(server: Server, kind: ListKind, name: string) => boolean> {
     const couldCall = await this.gate.outlook.reach(this.caller.grant)
+    if (couldCall instanceof Refusal) return () => false
     const narrowed = this.caller.token?.classes
     return (server, kind, name) => {
       const address = { kind: 'tools', name: scopeName(server.name, kind, name) } as const
       const classes = kind === 'tools' ? server.classes.possible(name) : (['read'] as const)
-      if (couldCall instanceof Refusal) return false
       return classes.some((one) => narrowed?.includes(one) !== false && couldCall(address, one))
     }
   }
@@ -94,7 +92,7 @@ function touches({ tools = [], except = [] }: Scope, server: string): boolean {
   const prefix = `${server}.`
   if (except.some((pattern) => pattern.endsWith('*') && globTest(pattern)(prefix))) return false
   return tools.some((pattern) => {
-    const [stem = '', wildcard] = pattern.split('*')
-    return stem.startsWith(prefix) || (wildcard !== undefined && prefix.startsWith(stem))
+    const star = pattern.indexOf('*')
+    return pattern.startsWith(prefix) || (star !== -1 && prefix.startsWith(pattern.slice(0, star)))
   })
 }

@@ -1,11 +1,10 @@
 /** What the gateway says to a model. It is short, because the model pays for it, and it ends in what to do. */
 import type { Draw } from '../../gate/draw.js'
 import type { Amounts } from '../../grants/amount.js'
-import type { AllowanceBudget, Budget, Headroom } from '../../grants/budget.js'
-import type { Problem, Refusal } from '../../grants/refusal.js'
-import { SCOPE_KINDS } from '../../grants/scope.js'
+import { type Problem, Refusal } from '../../grants/refusal.js'
 import { ERROR, errorReply, type Reply, resultReply } from './protocol.js'
 import { type Fields, fieldsOf, objectText } from './raw-json.js'
+import type { Failure } from './upstream/wire.js'
 
 export const INSTRUCTIONS =
   'These tools are metered by Metegate. Call metegate__budget before you plan a long job: it is free, and says ' +
@@ -13,6 +12,16 @@ export const INSTRUCTIONS =
 
 export function unavailable(server: string, why: string): string {
   return `The server ${server} ${why}.`
+}
+
+const FATES = {
+  no: 'The call was not made and cost nothing.',
+  maybe: 'The call may or may not have taken effect: find out before you repeat it.',
+  yes: 'It did not take the call.',
+}
+
+export function failureRefusal(server: string, { failure, sent, crowded }: Failure): Refusal {
+  return new Refusal(crowded ? 'overloaded' : 'upstream_failed', `${unavailable(server, failure)} ${FATES[sent]}`)
 }
 
 /** A tool call gets a result, which its model reads. Anything else can only get an error. */
@@ -62,48 +71,4 @@ export function addStanding(result: Fields, { standing, ticket }: Draw): void {
   if (parts.length === 0 || !content?.startsWith('[')) return
   const note = JSON.stringify({ type: 'text', text: `[Metegate] Left on ${allowance}: ${parts.join(', ')}.` })
   result.set('content', /^\[\s*\]$/.test(content) ? `[${note}]` : `${content.slice(0, -1)},${note}]`)
-}
-
-export function describeBudget(budget: Budget, faults: string[]): string {
-  const { status, seconds_left, limits, pool, allowances } = budget
-  if (status !== 'active') return `The grant is ${status}. Nothing more will be admitted: stop, and tell your user.`
-  const resets = pool?.resets_at === undefined ? '' : ` A pool shared with other jobs refills at ${pool.resets_at}.`
-  return [
-    `The grant ends in ${span(seconds_left)}. Left in all, which no renewal raises: ${room(limits)}.${resets}`,
-    'A call draws on the first allowance of its class that covers it:',
-    ...Object.entries(allowances).map(
-      ([name, allowance]) => `- ${name}: ${describeAllowance(allowance, seconds_left)}`,
-    ),
-    ...faults,
-  ].join('\n')
-}
-
-function describeAllowance(allowance: AllowanceBudget, grantSeconds: number): string {
-  const { scope, cost, needs, seconds_left } = allowance
-  const covers = SCOPE_KINDS.flatMap((kind) => (scope[kind] ? `${kind} ${scope[kind].join(', ')}` : [])).join('; ')
-  const prices = Object.entries(cost ?? {}).map(([unit, price]) => `${price} ${unit}`)
-  const sentences = [
-    `${allowance.class}; ${covers}`,
-    scope.except && `Except ${scope.except.join(', ')}`,
-    scope.methods && `Only by ${scope.methods.join(', ')}`,
-    scope.when && `Only when ${scope.when}`,
-    `Left: ${room(allowance)}`,
-    prices.length > 0 && `A call costs ${prices.join(' and ')}`,
-    needs.approve !== 'nothing' && `Each call needs approval by ${needs.approve}`,
-    seconds_left < grantSeconds && `After ${span(seconds_left)}, more time needs ${needs.extend}`,
-    Object.keys(allowance.remaining).length > 0 && `A refill needs ${needs.refill}`,
-  ]
-  return `${sentences.filter(Boolean).join('. ')}.`
-}
-
-function room({ remaining, of, rate, in_flight }: Headroom): string {
-  const parts = Object.entries(remaining).map(([unit, left]) => `${left} of ${of[unit]} ${unit}`)
-  if (rate) parts.push(`at most ${rate.limit} calls per ${span(rate.per_seconds)}`)
-  if (in_flight) parts.push(`${in_flight.limit} at once`)
-  return parts.join(', ') || 'no limit'
-}
-
-function span(seconds: number): string {
-  if (seconds < 120) return `${seconds} s`
-  return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`
 }

@@ -1,6 +1,7 @@
-import { Turnover } from '../../../gate/roster.js'
+import type { Lineage } from '../../../gate/callers.js'
+import { Roster } from '../../../gate/roster.js'
 import type { Recipient } from '../call.js'
-import { within } from '../patience.js'
+import { within } from '../waiting.js'
 
 const MAX_HELD_QUESTIONS = 32
 /** How long a cancelled call may still be the source of a message. */
@@ -13,6 +14,7 @@ const QUIET_CALLS = 16
 
 /** A call in flight. */
 export interface Seat {
+  place: number
   recipient: Recipient
   /** The tool or prompt that it names. */
   name: string | undefined
@@ -32,14 +34,25 @@ interface Held {
  * other caller can be meant; it is never a guess between two.
  */
 export class Audience {
-  private readonly seats = new Turnover<Seat, true>()
+  private readonly seats = new Roster<Seat>()
   private readonly held = new Set<Held>()
   private readonly queue = new Set<() => void>()
+  /** The grants that are, or are ancestors of, every grant that the server has worked for. */
+  private overseers: Lineage['keys'] | undefined
   private finished = 0
   private hasAsked = false
 
   get isEmpty(): boolean {
     return this.seats.size === 0
+  }
+
+  served({ keys }: Lineage): void {
+    if (this.overseers !== keys) this.overseers = this.overseers?.filter((key) => keys.includes(key)) ?? keys
+  }
+
+  /** A server may log at any time after a reply, so what names no call could tell of any grant that it has served. */
+  mayHear({ keys: [own] }: Lineage): boolean {
+    return this.overseers?.some((key) => key === own) ?? true
   }
 
   /**
@@ -49,13 +62,14 @@ export class Audience {
   turn({ client: { capabilities }, party }: Recipient, name: string | undefined): Promise<void> | undefined {
     if (!this.hasAsked && this.finished >= QUIET_CALLS) return undefined
     if (!capabilities.elicitation && !capabilities.sampling) return undefined
-    if (this.seats.keys().every((seat) => seat.recipient.party === party)) return undefined
+    if (this.seats.all().every((seat) => seat.recipient.party === party)) return undefined
     return this.wait(party, name)
   }
 
   join(recipient: Recipient, name: string | undefined, task: string | undefined): Seat {
-    const seat = { recipient, name, task, asked: false, cancelled: false }
-    this.seats.set(seat, true)
+    const seat = { place: 0, recipient, name, task, asked: false, cancelled: false }
+    this.seats.add(seat)
+    this.served(recipient.grant)
     return seat
   }
 
@@ -74,11 +88,10 @@ export class Audience {
     setTimeout(() => this.leave(seat), LINGER_MS).unref()
   }
 
-  /** Whom a notification is for. A modern client reads logs per request, so there the request must be certain too. */
+  /** Whom a log line is for. */
   listener(task: string | undefined): Recipient | undefined {
-    const candidates = this.candidates(task)
-    const recipient = soleCaller(candidates)
-    return recipient?.client.era === 'modern' && candidates.size > 1 ? undefined : recipient
+    const recipient = soleCaller(this.candidates(task))
+    return recipient && (task !== undefined || this.mayHear(recipient.grant)) ? recipient : undefined
   }
 
   /**
@@ -95,7 +108,7 @@ export class Audience {
   }
 
   /** Once a tool is seen asking, its callers go one by one: a second question would wait for the first call anyway. */
-  private async wait(party: string, name: string | undefined): Promise<void> {
+  private async wait(party: object, name: string | undefined): Promise<void> {
     const deadline_ms = performance.now() + MAX_TURN_MS
     let wake = (): void => undefined
     const free = new Promise<true>((resolve) => {
@@ -104,7 +117,7 @@ export class Audience {
     this.queue.add(wake)
     let asks = false
     while (!(await within(TURN_MS, free)) && performance.now() < deadline_ms) {
-      const rivals = this.seats.keys().filter((seat) => seat.name === name && seat.recipient.party !== party)
+      const rivals = this.seats.all().filter((seat) => seat.name === name && seat.recipient.party !== party)
       asks ||= rivals.some((seat) => seat.asked)
       if (!asks || rivals.length === 0) break
     }
@@ -112,7 +125,7 @@ export class Audience {
   }
 
   private candidates(task: string | undefined): Set<Seat> {
-    return new Set(this.seats.keys().filter((seat) => task === undefined || seat.task === task))
+    return new Set(this.seats.all().filter((seat) => task === undefined || seat.task === task))
   }
 
   private review(held: Held): void {
@@ -129,14 +142,14 @@ export class Audience {
   }
 }
 
-/** The newest live call, if all are of one caller. */
+/** A live call, if all are of one caller. */
 function soleCaller(seats: Set<Seat>): Recipient | undefined {
-  let party: string | undefined
-  let newest: Recipient | undefined
+  let party: object | undefined
+  let live: Recipient | undefined
   for (const { recipient, cancelled } of seats) {
     party ??= recipient.party
     if (recipient.party !== party) return undefined
-    if (!cancelled) newest = recipient
+    if (!cancelled) live = recipient
   }
-  return newest
+  return live
 }

@@ -1,24 +1,14 @@
 import type { Client } from '../call.js'
-import type { Capabilities } from '../capabilities.js'
-import { within } from '../patience.js'
 import { ERROR, errorCode } from '../protocol.js'
-import { type Fields, fieldsOf, itemsOf, stringOf } from '../raw-json.js'
+import { type Fields, fieldsFrom, stringOf } from '../raw-json.js'
+import { Cancellation, within } from '../waiting.js'
 import { asFailure } from './greeting.js'
-import type { Sent } from './peer.js'
+import type { Link } from './link.js'
+import { LISTS, Listing, type ListKind } from './listing.js'
 import { type Failure, MAX_REPLY_BYTES } from './wire.js'
 
 const MAX_PAGES = 1000
 const PAGE_TIMEOUT_MS = 60_000
-
-/** The lists that a server keeps, by their key in a result. */
-export const LISTS = {
-  tools: { method: 'tools/list', capability: 'tools', namedBy: 'name' },
-  prompts: { method: 'prompts/list', capability: 'prompts', namedBy: 'name' },
-  resources: { method: 'resources/list', capability: 'resources', namedBy: 'uri' },
-  resourceTemplates: { method: 'resources/templates/list', capability: 'resources', namedBy: 'uriTemplate' },
-} as const
-
-export type ListKind = keyof typeof LISTS
 
 /** By the notification that announces one: the lists that it concerns, and how a modern client asks for it. */
 export const LIST_CHANGES = new Map<string, { kinds: ListKind[]; filter: string }>([
@@ -30,40 +20,37 @@ export const LIST_CHANGES = new Map<string, { kinds: ListKind[]; filter: string 
   ],
 ])
 
-/** Entries by name or URI, in the server's order. */
-export type Listing = Map<string, Fields>
-
-export interface Lister {
-  capabilities: Capabilities
-  request(method: string, params: Fields, client: Client): Sent
-  toolsListed(tools: Listing): Promise<void>
-}
-
 /** A server's lists, each read whole, with one reading under way at a time. */
 export class Catalogue {
   private readonly known = new Map<ListKind, Listing>()
   private readonly reading = new Map<ListKind, Promise<Listing | Failure>>()
 
-  constructor(private readonly server: Lister) {}
+  constructor(
+    private readonly link: Link,
+    private readonly toolsListed: (tools: Listing) => Promise<void>,
+  ) {}
 
   /** As last read, if it has been and has not changed since. */
   peek(kind: ListKind): Listing | undefined {
     return this.known.get(kind)
   }
 
+  /** As last read, or else as read now. */
+  recall(kind: ListKind, client: Client): Listing | Promise<Listing | Failure> {
+    return this.peek(kind) ?? this.read(kind, client)
+  }
+
   /** Asks the server, because many change their lists without saying so. */
   read(kind: ListKind, client: Client): Promise<Listing | Failure> {
     const underWay = this.reading.get(kind)
     if (underWay) return underWay
-    const reading = this.pages(kind, client)
-      .catch((): Failure => ({ failure: `sent a list of ${kind} that is not JSON`, sent: 'no' }))
-      .then(async (listing) => {
-        if (listing instanceof Map && kind === 'tools') await this.server.toolsListed(listing)
-        if (this.reading.get(kind) !== reading) return listing
-        this.reading.delete(kind)
-        if (listing instanceof Map) this.known.set(kind, listing)
-        return listing
-      })
+    const reading = this.listing(kind, client).then(async (listing) => {
+      if (listing instanceof Listing && kind === 'tools') await this.toolsListed(listing)
+      if (this.reading.get(kind) !== reading) return listing
+      this.reading.delete(kind)
+      if (listing instanceof Listing) this.known.set(kind, listing)
+      return listing
+    })
     this.reading.set(kind, reading)
     return reading
   }
@@ -73,36 +60,42 @@ export class Catalogue {
     this.reading.delete(kind)
   }
 
-  private async pages(kind: ListKind, client: Client): Promise<Listing | Failure> {
-    const { method, capability, namedBy } = LISTS[kind]
-    const listing: Listing = new Map()
+  private async listing(kind: ListKind, client: Client): Promise<Listing | Failure> {
+    try {
+      const pages = await this.pages(kind, client)
+      if (!Array.isArray(pages)) return pages
+      const last = this.peek(kind)
+      return last?.consistsOf(pages) ? last : new Listing(kind, pages)
+    } catch {
+      return { failure: `sent a list of ${kind} that is not JSON`, sent: 'no' }
+    }
+  }
+
+  private async pages(kind: ListKind, client: Client): Promise<string[] | Failure> {
+    const { method, capability } = LISTS[kind]
+    const pages: string[] = []
     // Tools are asked for regardless: small servers often forget to declare them.
-    if (kind !== 'tools' && !this.server.capabilities[capability]) return listing
+    if (kind !== 'tools' && !this.link.greeting.capabilities[capability]) return pages
 
     const cursors = new Set<string>()
+    const tooSlow = new Cancellation()
     let params: Fields = new Map()
-    for (let size = 0; cursors.size < MAX_PAGES && size < MAX_REPLY_BYTES; ) {
-      const sent = this.server.request(method, params, client)
-      const reply = await within(PAGE_TIMEOUT_MS, sent.reply)
+    for (let size = 0; pages.length < MAX_PAGES && size < MAX_REPLY_BYTES; ) {
+      const reply = await within(PAGE_TIMEOUT_MS, this.link.request(method, params, client, tooSlow))
       if (reply === undefined) {
-        sent.cancel()
+        tooSlow.cancel()
         return { failure: `did not answer ${method}`, sent: 'no' }
       }
-      if ('error' in reply && errorCode(reply) === ERROR.methodNotFound) return listing
+      if ('error' in reply && errorCode(reply) === ERROR.methodNotFound) return pages
       if (!('result' in reply)) return asFailure(method, reply)
 
-      for (const item of itemsOf(reply.result.get(kind))) {
-        // Entries are passed on beside those of other servers, so one that is not JSON must stop here.
-        JSON.parse(item)
-        const entry = fieldsOf(item)
-        const name = stringOf(entry.get(namedBy))
-        if (name !== undefined && !listing.has(name)) listing.set(name, entry)
-        size += item.length
-      }
+      const page = reply.result.get(kind) ?? '[]'
+      pages.push(page)
+      size += page.length
       const cursor = stringOf(reply.result.get('nextCursor'))
-      if (cursor === undefined || cursors.has(cursor)) return listing
+      if (cursor === undefined || cursors.has(cursor)) return pages
       cursors.add(cursor)
-      params = new Map([['cursor', JSON.stringify(cursor)]])
+      params = fieldsFrom({ cursor })
     }
     return { failure: `lists more ${kind} than ${MAX_PAGES} pages or ${MAX_REPLY_BYTES / 2 ** 20} MiB`, sent: 'no' }
   }

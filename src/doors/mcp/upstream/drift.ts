@@ -6,8 +6,8 @@ import type { Entry } from '../../../ledger/entry.js'
 import { clip } from '../../../ledger/redactor.js'
 import { Kind } from '../../../store/store.js'
 import type { Era } from '../protocol.js'
-import { objectText, stringOf } from '../raw-json.js'
-import type { Listing } from './catalogue.js'
+import { stringOf } from '../raw-json.js'
+import type { Listing } from './listing.js'
 
 /** What a model reads of a tool, and so what a server could change to steer it. */
 const WATCHED = ['title', 'description', 'inputSchema', 'outputSchema', 'annotations']
@@ -20,8 +20,8 @@ const FINGERPRINTS = new Kind<[string, string[]][]>('tools')
 
 /** Notes in the ledger when a server's tools change, across restarts of the server and of the gateway. */
 export class Drift {
-  /** A digest of the last list that was compared, which spares the store nearly all of them. */
-  private compared = ''
+  /** The last list of each era that was compared, which spares the store nearly all of them. */
+  private readonly compared = new Map<Era, Listing>()
 
   constructor(
     private readonly server: string,
@@ -29,9 +29,11 @@ export class Drift {
   ) {}
 
   async note(era: Era, tools: Listing): Promise<void> {
-    const whole = digestOf([...tools.values()].map(objectText).join())
-    if (whole === this.compared) return
-    const prints = [...tools].map(([name, tool]) => ({ name, print: WATCHED.map((key) => fingerprint(tool.get(key))) }))
+    if (this.compared.get(era)?.consistsOf(tools.pages)) return
+    const prints = [...tools.entries].map(([name, tool]) => ({
+      name,
+      print: WATCHED.map((key) => fingerprint(tool.get(key))),
+    }))
     const key = FINGERPRINTS.key(`${this.server} ${era}`)
     try {
       await this.core.store.transact([key], (tx) => {
@@ -47,7 +49,7 @@ export class Drift {
         tx.put(key, [...known].slice(-MAX_REMEMBERED))
         for (const note of notes.slice(0, MAX_NOTES_AT_ONCE)) tx.record(note)
       })
-      this.compared = whole
+      this.compared.set(era, tools)
     } catch (error) {
       this.core.log.warn({ err: error, server: this.server }, 'a list of tools could not be compared with the last')
     }
@@ -55,7 +57,7 @@ export class Drift {
 
   private entry(tool: string, changed: string[] | undefined, tools: Listing): Entry {
     const { redactor } = this.core
-    const description = redactor.text(stringOf(tools.get(tool)?.get('description')) ?? '')
+    const description = redactor.text(stringOf(tools.entries.get(tool)?.get('description')) ?? '')
     return {
       event: 'note',
       door: 'tools',

@@ -25,8 +25,8 @@ export function envelope(client: Client, capabilities: Capabilities, meta?: Fiel
 
 export async function discover(peer: Peer, client: Client): Promise<Greeting | Failure> {
   const method = 'server/discover'
-  const headers = (): Record<string, string> => modernHeaders([['mcp-method', method]])
-  const reply = await peer.request({ method, params: new Map(), meta: envelope(client, {}), headers }).reply
+  const headers = modernHeaders([['mcp-method', method]])
+  const reply = await peer.request({ method, params: new Map(), meta: envelope(client, {}), headers })
   if (!('result' in reply)) return asFailure(method, reply)
   const { result } = reply
   if (!itemsOf(result.get('supportedVersions')).map(stringOf).includes(MODERN_VERSION)) {
@@ -42,7 +42,7 @@ export async function initialize(peer: Peer, client: Client, told: Capabilities)
     ['capabilities', JSON.stringify(told)],
     ['clientInfo', client.info ?? OUR_INFO],
   ])
-  const reply = await peer.request({ method: 'initialize', params, meta: new Map() }).reply
+  const reply = await peer.request({ method: 'initialize', params, meta: new Map() })
   if (!('result' in reply)) return asFailure('initialize', reply)
   await peer.established(stringOf(reply.result.get('protocolVersion')) ?? wanted)
   return greeting('legacy', reply.result, reply.result.get('serverInfo'))

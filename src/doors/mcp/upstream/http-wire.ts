@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createParser } from 'eventsource-parser'
 import { type Dispatcher, request } from 'undici'
+import { Roster } from '../../../gate/roster.js'
 import { traceIn } from '../../../http/trace.js'
 import { oneLine, stringOf } from '../raw-json.js'
 import { type Failure, MAX_REPLY_BYTES, type Outgoing, TOO_LARGE, type Wire, type WireEvents } from './wire.js'
@@ -30,6 +31,8 @@ export interface Endpoint {
 
 /** One logical stream of events, which a legacy server may spread over several connections. */
 interface Stream {
+  place: number
+  /** Of the request that waits on it. */
   id: string | undefined
   abort: AbortController
   lastEventId?: string
@@ -38,9 +41,8 @@ interface Stream {
 
 /** The Streamable HTTP transport, of both eras. Redirects are not followed: the headers hold credentials. */
 export class HttpWire implements Wire {
-  readonly tellsCallsApart = true
-  private readonly streams = new Set<Stream>()
-  private readonly awaited = new Map<string, Stream>()
+  readonly isHttp = true
+  private readonly streams = new Roster<Stream>()
   private readonly session: Record<string, string> = {}
 
   constructor(
@@ -52,16 +54,11 @@ export class HttpWire implements Wire {
     const { id } = message
     const stream = this.open(id)
     const failure = await this.post(message, stream).catch(failureOf)
-    this.streams.delete(stream)
-    if (id === undefined || this.awaited.get(id) !== stream) return
-    this.awaited.delete(id)
-    this.events.ended(id, failure)
+    if (this.streams.delete(stream) && id !== undefined) this.events.ended(id, failure)
   }
 
-  abandon(id: string): boolean {
-    this.awaited.get(id)?.abort.abort()
-    this.awaited.delete(id)
-    return true
+  abandon(id: string): void {
+    for (const stream of this.streams.all()) if (stream.id === id && this.streams.delete(stream)) stream.abort.abort()
   }
 
   established(version: string): void {
@@ -70,7 +67,7 @@ export class HttpWire implements Wire {
   }
 
   async close(): Promise<void> {
-    for (const stream of this.streams) stream.abort.abort()
+    for (const stream of this.streams.all()) stream.abort.abort()
     if (this.session['mcp-session-id'] === undefined) return
     const goodbye = this.request('DELETE', this.session, AbortSignal.timeout(GOODBYE_MS))
     delete this.session['mcp-session-id']
@@ -79,15 +76,14 @@ export class HttpWire implements Wire {
   }
 
   private open(id: string | undefined): Stream {
-    const stream = { id, abort: new AbortController(), retry_ms: RECONNECT_MS }
+    const stream = { place: 0, id, abort: new AbortController(), retry_ms: RECONNECT_MS }
     this.streams.add(stream)
-    if (id !== undefined) this.awaited.set(id, stream)
     return stream
   }
 
   /** Resolves when nothing more can come, with what to report if the reply was not among it. */
   private async post(message: Outgoing, stream: Stream): Promise<Failure> {
-    const modern = message.headers?.()
+    const modern = message.headers
     const trace = Object.fromEntries(traceIn((name) => stringOf(message.meta?.get(name))))
     const headers = { ...trace, ...(modern ?? this.session), 'content-type': 'application/json' }
     const response = await this.request('POST', headers, stream.abort.signal, message.text)
@@ -99,7 +95,7 @@ export class HttpWire implements Wire {
       if (modern === undefined && typeof session === 'string') this.session['mcp-session-id'] ??= session
       await this.read(response, stream)
     }
-    if (status >= 300) return { failure: `answered with HTTP ${status}`, sent: 'maybe', status }
+    if (status >= 300) return { failure: `answered with HTTP ${status}`, sent: status < 500 ? 'yes' : 'maybe', status }
     // The request has arrived, so a failure to reconnect must not read as one to send it.
     if (modern === undefined) await this.resume(stream).catch(() => undefined)
     return { failure: 'ended its reply without an answer', sent: 'maybe' }
@@ -112,7 +108,7 @@ export class HttpWire implements Wire {
       said = text
     })
     if ((response.statusCode === 404 || LOST_SESSION.test(said)) && !FROM_A_HANDLER.test(said)) {
-      if (stream.id !== undefined && this.awaited.delete(stream.id)) this.events.ended(stream.id, SESSION_LOST)
+      if (stream.id !== undefined && this.streams.delete(stream)) this.events.ended(stream.id, SESSION_LOST)
       this.events.closed(SESSION_LOST.failure)
     } else if (said !== '') {
       this.events.message(said, stream.id)

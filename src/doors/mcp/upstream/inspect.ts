@@ -1,12 +1,12 @@
 import { Agent } from 'undici'
 import type { ToolServerConfig } from '../../../config/tools.js'
 import type { Client } from '../call.js'
-import { within } from '../patience.js'
 import { LATEST_LEGACY_VERSION } from '../protocol.js'
-import { Connection } from './connection.js'
+import { within } from '../waiting.js'
+import { Connection, Probe } from './connection.js'
 import { Link } from './link.js'
+import { Listing } from './listing.js'
 import { Peer, UNATTENDED } from './peer.js'
-import { Probe } from './probe.js'
 import { openWire } from './server.js'
 
 const TIMEOUT_MS = 60_000
@@ -32,8 +32,8 @@ export async function listTools(settings: ToolServerConfig, directory: string): 
       .link(CLIENT)
       .then((link) => (link instanceof Link ? link.catalogue.read('tools', CLIENT) : link))
     const listing = await within(TIMEOUT_MS, reading)
-    if (!(listing instanceof Map)) return listing?.failure ?? 'did not list its tools within a minute'
-    return [...listing].map(([name, tool]) => ({
+    if (!(listing instanceof Listing)) return listing?.failure ?? 'did not list its tools within a minute'
+    return [...listing.entries].map(([name, tool]) => ({
       name,
       annotations: JSON.parse(tool.get('annotations') ?? '{}') ?? {},
     }))

@@ -1,35 +1,32 @@
-import { Turnover } from '../../../gate/roster.js'
-import type { Call, Recipient } from '../call.js'
+import type { Client, Recipient, Watcher } from '../call.js'
 import { ERROR, errorReply, META, notificationText, type Reply, replyText, requestText } from '../protocol.js'
 import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
+import { Cancellation } from '../waiting.js'
 import { Audience, type Seat } from './audience.js'
-import { CANCELLED, type Failure, type Outgoing, type Wire, type WireEvents } from './wire.js'
+import { CANCELLED, type Failure, NOT_CALLED, type Outgoing, type Wire, type WireEvents } from './wire.js'
 
 const MAX_OPEN_QUESTIONS = 256
 const NOBODY_TO_ASK = 'Metegate cannot tell which of its callers this request is for, so it asked none of them.'
 
-export interface Request {
+export interface PeerRequest {
   method: string
   params: Fields
   meta: Fields
   /** Present on a modern request. */
   headers?: Outgoing['headers']
   recipient?: Recipient
+  cancellation?: Cancellation
   /** Called when the server acknowledges a `subscriptions/listen`. */
   acknowledged?: () => void
 }
 
-export interface Sent {
-  reply: Promise<Reply | Failure>
-  cancel(): void
-}
-
-export interface PeerEvents {
+interface PeerEvents {
   /** A notification that belongs to no call. */
   notified(method: string, params: Fields): void
   /** Whom to ask when the server has a question and no call is in flight. */
-  bystander(): Promise<Recipient | undefined>
-  ask(recipient: Recipient, questions: Fields, withdrawn: AbortSignal): Promise<Reply>
+  bystander(): Promise<Watcher | undefined>
+  /** An error if these questions may not be put to this client. */
+  forbidden(client: Client, questions: Fields): Reply | undefined
   unreadable(text: string): void
   closed(reason: string): void
 }
@@ -38,23 +35,24 @@ export interface PeerEvents {
 export const UNATTENDED: PeerEvents = {
   notified: () => undefined,
   bystander: async () => undefined,
-  ask: async () => errorReply(ERROR.methodNotFound, 'Nobody is here to ask.'),
+  forbidden: () => undefined,
   unreadable: () => undefined,
   closed: () => undefined,
 }
 
 interface Pending {
-  request: Request
+  request: PeerRequest
   seat: Seat | undefined
   resolve(reply: Reply | Failure): void
 }
 
 /** JSON-RPC with one server. Ids and progress tokens are our own, so those of different callers never meet. */
 export class Peer {
+  readonly audience = new Audience()
   private readonly wire: Wire
-  private readonly audience = new Audience()
-  private readonly pending = new Turnover<string, Pending>()
-  private readonly questions = new Map<string, AbortController>()
+  /** By id. Not a `Map`, for the reason that there is a `Roster`. */
+  private readonly pending: Record<string, Pending> = Object.create(null)
+  private readonly questions = new Map<string, Cancellation>()
   private readonly closeListeners = new Set<() => void>()
   private lastId = 0
   private whyClosed: string | undefined
@@ -66,7 +64,7 @@ export class Peer {
     this.wire = open({
       message: (text, during) => this.receive(text, during),
       ended: (id, failure) => this.finish(id, failure),
-      awaits: (id) => this.pending.has(id),
+      awaits: (id) => id in this.pending,
       closed: (reason) => this.close(reason),
     })
   }
@@ -76,27 +74,27 @@ export class Peer {
     return this.whyClosed
   }
 
-  /** What a call to a legacy server should wait for before it is sent, if anything. */
-  turn(call: Call): Promise<void> | undefined {
-    return this.wire.tellsCallsApart ? undefined : this.audience.turn(call.recipient, call.params.get('name'))
+  get overHttp(): boolean {
+    return this.wire.isHttp
   }
 
-  request(request: Request): Sent {
-    const id = String(++this.lastId)
-    const { method, params, meta, headers, recipient } = request
-    const reply = new Promise<Reply | Failure>((resolve) => {
+  request(request: PeerRequest): Promise<Reply | Failure> {
+    const { method, params, meta, headers, recipient, cancellation } = request
+    return new Promise((resolve) => {
+      if (cancellation?.cancelled) return resolve(NOT_CALLED)
       if (this.whyClosed !== undefined) return resolve({ failure: this.whyClosed, sent: 'no' })
+      const id = String(++this.lastId)
       const task = method === 'tasks/result' ? stringOf(params.get('taskId')) : undefined
-      this.pending.set(id, {
+      this.pending[id] = {
         request,
         resolve,
         seat: recipient && this.audience.join(recipient, params.get('name'), task),
-      })
+      }
+      if (cancellation !== undefined) cancellation.onCancel = () => this.cancel(id)
       const fullMeta = recipient?.wantsProgress ? new Map(meta).set('progressToken', id) : meta
       const full = fullMeta.size === 0 ? params : new Map(params).set('_meta', objectText(fullMeta))
       this.wire.send({ id, headers, meta, text: requestText(id, method, objectText(full)) })
     })
-    return { reply, cancel: () => this.cancel(id) }
   }
 
   async notify(method: string, params?: string): Promise<void> {
@@ -105,7 +103,7 @@ export class Peer {
 
   /** Completes a legacy handshake. */
   async established(version: string): Promise<void> {
-    if (this.whyClosed === undefined) this.wire.established(version)
+    if (this.whyClosed === undefined) this.wire.established?.(version)
     await this.notify('notifications/initialized')
   }
 
@@ -113,8 +111,8 @@ export class Peer {
     if (this.whyClosed !== undefined) return
     this.whyClosed = reason
     this.events.closed(reason)
-    for (const id of this.pending.keys()) this.finish(id, { failure: reason, sent: 'maybe' })
-    for (const question of this.questions.values()) question.abort()
+    for (const id of Object.keys(this.pending)) this.finish(id, { failure: reason, sent: 'maybe' })
+    for (const question of this.questions.values()) question.cancel()
     for (const closed of this.closeListeners) closed()
   }
 
@@ -130,19 +128,20 @@ export class Peer {
   }
 
   private finish(id: string, reply: Reply | Failure): void {
-    const pending = this.pending.get(id)
+    const pending = this.pending[id]
     if (pending === undefined) return
-    this.pending.delete(id)
+    delete this.pending[id]
     if (pending.seat) this.audience.leave(pending.seat)
     pending.resolve(reply)
   }
 
   private cancel(id: string): void {
-    const pending = this.pending.get(id)
+    const pending = this.pending[id]
     if (pending === undefined) return
-    this.pending.delete(id)
+    delete this.pending[id]
     if (pending.seat) this.audience.cancel(pending.seat)
-    const told = this.wire.abandon(id) && pending.request.headers !== undefined
+    this.wire.abandon?.(id)
+    const told = this.overHttp && pending.request.headers !== undefined
     if (!told) void this.notify('notifications/cancelled', `{"requestId":${id}}`)
     pending.resolve(CANCELLED)
   }
@@ -173,46 +172,46 @@ export class Peer {
 
   private notified(method: string, params: Fields, during: string | undefined): void {
     if (method === 'notifications/progress') {
-      this.pending.get(params.get('progressToken') ?? '')?.request.recipient?.notify(method, params)
+      this.pending[params.get('progressToken') ?? '']?.request.recipient?.notify(method, params)
     } else if (method === 'notifications/subscriptions/acknowledged') {
-      this.pending.get(fieldsOf(params.get('_meta')).get(META.subscription) ?? '')?.request.acknowledged?.()
+      this.pending[fieldsOf(params.get('_meta')).get(META.subscription) ?? '']?.request.acknowledged?.()
     } else if (method === 'notifications/cancelled') {
-      this.questions.get(params.get('requestId') ?? '')?.abort()
+      this.questions.get(params.get('requestId') ?? '')?.cancel()
     } else if (method !== 'notifications/message' || (during === undefined && this.audience.isEmpty)) {
       this.events.notified(method, params)
     } else if (during === undefined) {
       this.audience.listener(relatedTask(params))?.notify(method, params)
     } else {
-      this.pending.get(during)?.request.recipient?.notify(method, params)
+      this.pending[during]?.request.recipient?.notify(method, params)
     }
   }
 
   /** A legacy server asks the client something. */
   private async answer(id: string, method: string, params: string, during: string | undefined): Promise<void> {
-    const withdrawn = new AbortController()
+    const withdrawn = new Cancellation()
     let reply: Reply = { result: new Map() }
     if (this.questions.size >= MAX_OPEN_QUESTIONS) {
       reply = errorReply(ERROR.internal, `Metegate relays at most ${MAX_OPEN_QUESTIONS} open requests of a server.`)
     } else if (method !== 'ping') {
       this.questions.set(id, withdrawn)
-      reply = await this.put(method, params, during, withdrawn.signal).catch(() =>
+      reply = await this.put(method, params, during, withdrawn).catch(() =>
         errorReply(ERROR.invalidParams, 'The request is not valid JSON.'),
       )
       this.questions.delete(id)
     }
-    if (!withdrawn.signal.aborted) await this.wire.send({ text: replyText(id, reply) })
+    if (!withdrawn.cancelled) await this.wire.send({ text: replyText(id, reply) })
   }
 
   private async put(
     method: string,
     params: string,
     during: string | undefined,
-    withdrawn: AbortSignal,
+    withdrawn: Cancellation,
   ): Promise<Reply> {
-    const recipient = await this.addressee(relatedTask(fieldsOf(params)), during)
-    if (recipient === undefined || withdrawn.aborted) return errorReply(ERROR.internal, NOBODY_TO_ASK)
-    const question = `{"method":${JSON.stringify(method)},"params":${params}}`
-    const answers = await this.events.ask(recipient, new Map([['input', question]]), withdrawn)
+    const asked = await this.addressee(relatedTask(fieldsOf(params)), during)
+    if (asked?.ask === undefined || withdrawn.cancelled) return errorReply(ERROR.internal, NOBODY_TO_ASK)
+    const questions = new Map([['input', `{"method":${JSON.stringify(method)},"params":${params}}`]])
+    const answers = this.events.forbidden(asked.client, questions) ?? (await asked.ask(questions, withdrawn))
     if ('error' in answers) return answers
     const answer = answers.result.get('input')
     return answer === undefined
@@ -220,9 +219,16 @@ export class Peer {
       : { result: fieldsOf(answer) }
   }
 
-  private async addressee(task: string | undefined, during: string | undefined): Promise<Recipient | undefined> {
-    if (during !== undefined) return this.pending.get(during)?.request.recipient
-    return this.audience.isEmpty ? this.events.bystander() : this.audience.addressee(task)
+  private async addressee(
+    task: string | undefined,
+    during: string | undefined,
+  ): Promise<Recipient | Watcher | undefined> {
+    if (during !== undefined) return this.pending[during]?.request.recipient
+    if (!this.audience.isEmpty) return this.audience.addressee(task)
+    const bystander = await this.events.bystander()
+    if (bystander === undefined || !this.audience.mayHear(bystander.grant)) return undefined
+    this.audience.served(bystander.grant)
+    return bystander
   }
 }
 

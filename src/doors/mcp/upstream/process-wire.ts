@@ -19,7 +19,7 @@ export interface Program {
 
 /** The stdio transport: a child process, in a process group of its own so that its children end with it. */
 export class ProcessWire implements Wire {
-  readonly tellsCallsApart = false
+  readonly isHttp = false
   private readonly child: ChildProcessWithoutNullStreams
   private readonly gone: Promise<void>
   private exited = false
@@ -68,12 +68,6 @@ export class ProcessWire implements Wire {
     }
     stdin.write(`${oneLine(text)}\n`)
   }
-
-  abandon(): boolean {
-    return false
-  }
-
-  established(): void {}
 
   /** Ends the input, then terminates, then kills, as the specification asks. */
   async close(): Promise<void> {

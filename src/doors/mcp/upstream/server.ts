@@ -5,15 +5,14 @@ import type { ToolServerConfig } from '../../../config/tools.js'
 import type { Core } from '../../../gate/core.js'
 import { clip } from '../../../ledger/redactor.js'
 import { ToolClasses } from '../classing.js'
-import type { Era } from '../protocol.js'
-import type { Listing } from './catalogue.js'
+import { Probe } from './connection.js'
 import { Drift } from './drift.js'
 import { HttpWire } from './http-wire.js'
 import { Pool } from './pool.js'
-import { Probe } from './probe.js'
 import { ProcessWire } from './process-wire.js'
 import type { Wire, WireEvents } from './wire.js'
 
+const REAP_EVERY_MS = 1000
 const MAX_PROCESSES = 32
 const MAX_SESSIONS = 1024
 const MAX_LOGGED_LENGTH = 2000
@@ -22,12 +21,60 @@ const LOGGED_LINES_PER_SECOND = 100
 /** A change to any of these takes a fresh start. */
 const LAUNCH_KEYS = ['command', 'env', 'cwd', 'url', 'headers', 'shared', 'sampling', 'roots'] as const
 
+/** The configured servers, in the order of the file. A reload restarts only those whose launch has changed. */
+export class Servers {
+  private current = new Map<string, Server>()
+  /** Servers that a reload replaced, until their calls have finished. */
+  private readonly retired = new Set<Server>()
+  private readonly timer = setInterval(() => this.reap(), REAP_EVERY_MS).unref()
+
+  constructor(
+    private readonly core: Core,
+    private readonly dispatcher: Dispatcher,
+  ) {
+    this.configure()
+  }
+
+  get all(): Server[] {
+    return [...this.current.values()]
+  }
+
+  named(name: string): Server | undefined {
+    return this.current.get(name)
+  }
+
+  configure(): void {
+    const previous = this.current
+    this.current = new Map()
+    for (const [name, settings] of this.core.config.value.tools) {
+      const kept = previous.get(name)
+      this.current.set(name, kept?.adopt(settings) ? kept : new Server(name, settings, this.core, this.dispatcher))
+    }
+    for (const server of previous.values()) {
+      if (this.current.get(server.name) !== server) this.retired.add(server)
+    }
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.timer)
+    await Promise.all([...this.all, ...this.retired].map(({ pool }) => pool.close('was stopped with the gateway')))
+  }
+
+  private reap(): void {
+    for (const server of this.current.values()) server.pool.reap(server.settings.idle)
+    for (const server of this.retired) {
+      server.pool.reap(0)
+      if (server.pool.isEmpty) this.retired.delete(server)
+    }
+  }
+}
+
 /** An entry under `tools:`, with the instances that run it. */
 export class Server {
   readonly probe: Probe
   readonly pool = new Pool(this)
   classes: ToolClasses
-  private readonly drift: Drift
+  readonly drift: Drift
   private logged = { second: 0, lines: 0 }
 
   constructor(
@@ -68,10 +115,6 @@ export class Server {
 
   failed(reason: string): void {
     this.core.log.warn({ server: this.name }, this.core.redactor.text(`The MCP server ${this.name} ${reason}.`))
-  }
-
-  toolsListed(era: Era, tools: Listing): Promise<void> {
-    return this.drift.note(era, tools)
   }
 }
 

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Client, Watcher } from '../call.js'
-import { ANY_CLIENT, type Capabilities, covers, relayed } from '../capabilities.js'
+import { ANY_CLIENT, type Capabilities, covers, forbiddenQuestion, relayed } from '../capabilities.js'
 import type { Fields } from '../raw-json.js'
 import { LIST_CHANGES } from './catalogue.js'
 import { Connection } from './connection.js'
 import type { Greeting } from './greeting.js'
-import { forbiddenQuestion, Link } from './link.js'
+import { Link } from './link.js'
 import { Peer } from './peer.js'
 import type { Server } from './server.js'
 import { Watchers } from './watchers.js'
@@ -23,8 +23,6 @@ const RELIST_MS = 250
 export class Upstream {
   private readonly watchers = new Watchers()
   private connection: Connection | undefined
-  /** Resolves when the process that had its place has gone. */
-  private released: Promise<void> | undefined
   private told: Capabilities | undefined
   private holds = 0
   private used_ms = performance.now()
@@ -36,10 +34,9 @@ export class Upstream {
 
   constructor(
     readonly server: Server,
-    vacated: Promise<void> | undefined,
-  ) {
-    this.released = vacated
-  }
+    /** Resolves when the process that had its place has gone. */
+    private vacated: Promise<void> | undefined,
+  ) {}
 
   /** When it was last needed; undefined while a call, a task or a watcher needs it. */
   get idleSince_ms(): number | undefined {
@@ -61,16 +58,14 @@ export class Upstream {
     return covers(this.told, relayed(client.capabilities, this.server.settings, 'legacy'))
   }
 
-  /** Keeps it from being reaped until the returned function is called. */
-  hold(grant: string): () => void {
-    this.watchers.usedBy(grant)
+  /** Keeps it from being reaped until `release`. */
+  hold(): void {
     this.holds++
-    let released = false
-    return () => {
-      if (!released) this.holds--
-      released = true
-      this.used_ms = performance.now()
-    }
+  }
+
+  release(): void {
+    this.holds--
+    this.used_ms = performance.now()
   }
 
   /** The link for this client, if it is ready now. */
@@ -85,9 +80,9 @@ export class Upstream {
     return 'failure' in link && probed && probe.verdict === 'harmful' ? this.connect(client) : link
   }
 
-  watch(watcher: Watcher, client: Client): Promise<void> {
-    this.watchers.add(watcher, client)
-    return this.resubscribe(watcher, client)
+  watch(watcher: Watcher): Promise<void> {
+    this.watchers.add(watcher)
+    return this.resubscribe(watcher)
   }
 
   unwatch(watcher: Watcher): void {
@@ -98,7 +93,7 @@ export class Upstream {
 
   pruneSubscriptions(): void {
     const wanted = this.watchers.uris
-    for (const link of this.connection?.links ?? []) link.keepSubscriptions((uri) => wanted.has(uri))
+    for (const link of this.connection?.links ?? []) link.keepSubscriptions(wanted)
   }
 
   rootsChanged(): void {
@@ -119,7 +114,7 @@ export class Upstream {
   async stop(reason: string): Promise<void> {
     this.stopped ??= reason
     this.connection?.peer.close(reason)
-    await this.released
+    await this.vacated
   }
 
   private async connect(client: Client): Promise<Link | Failure> {
@@ -128,7 +123,7 @@ export class Upstream {
       if (wait_ms > AWAIT_RESTART_MS) {
         return { failure: `${this.crash.reason}; the next start is in ${Math.ceil(wait_ms / 1000)} s`, sent: 'no' }
       }
-      await Promise.all([wait_ms > 0 && sleep(wait_ms), this.released])
+      await Promise.all([wait_ms > 0 && sleep(wait_ms), this.vacated])
     }
     if (this.stopped !== undefined) return { failure: this.stopped, sent: 'no' }
     try {
@@ -144,11 +139,10 @@ export class Upstream {
 
   private start(): Connection {
     const { server } = this
-    const peer = new Peer((events) => server.open(events), {
-      notified: (method, params) => this.notified(method, params),
-      bystander: () => this.watchers.bystander(),
-      ask: async (recipient, questions, withdrawn) =>
-        forbiddenQuestion(recipient.client, server.settings, questions) ?? recipient.ask(questions, withdrawn),
+    const peer: Peer = new Peer((events) => server.open(events), {
+      notified: (method, params) => this.notified(peer, method, params),
+      bystander: () => this.watchers.sole(),
+      forbidden: (client, questions) => forbiddenQuestion(client, server.settings, questions),
       unreadable: (text) => server.said(text),
       closed: (reason) => this.lost(connection, reason),
     })
@@ -165,26 +159,26 @@ export class Upstream {
 
   private async linked(peer: Peer, greeting: Greeting, client: Client): Promise<Link> {
     const { server } = this
-    const link = new Link(peer, greeting, server.settings, (tools) => server.toolsListed(greeting.era, tools))
+    const link = new Link(peer, greeting, server.settings, (tools) => server.drift.note(greeting.era, tools))
     this.latest = { link, client }
     await link.followLists(client)
     void link.catalogue.read('tools', client)
     if (this.crash.count > 0 || this.overdue) {
       this.overdue = false
-      for (const method of LIST_CHANGES.keys()) this.watchers.notify(method, new Map())
-      for (const [watcher, watching] of this.watchers.all) void this.resubscribe(watcher, watching)
+      for (const method of LIST_CHANGES.keys()) this.watchers.notify(method, new Map(), peer.audience)
+      for (const watcher of this.watchers.all) void this.resubscribe(watcher)
     }
     return link
   }
 
-  private async resubscribe(watcher: Watcher, client: Client): Promise<void> {
-    const link = await this.link(client)
-    if (link instanceof Link) await Promise.all([...watcher.uris].map((uri) => link.subscribe(uri, client).reply))
+  private async resubscribe(watcher: Watcher): Promise<void> {
+    const link = await this.link(watcher.client)
+    if (link instanceof Link) await Promise.all([...watcher.uris].map((uri) => link.subscribe(uri, watcher)))
   }
 
   private lost(connection: Connection, reason: string): void {
     this.connection = undefined
-    this.released = connection.peer.release()
+    this.vacated = connection.peer.release()
     if (this.stopped !== undefined) return
 
     const now_ms = performance.now()
@@ -194,18 +188,18 @@ export class Upstream {
     this.server.failed(reason)
     // Watchers send no request that would bring it back.
     setTimeout(() => {
-      const [client] = this.watchers.all.values()
-      if (client) void this.link(client)
+      const [watcher] = this.watchers.all
+      if (watcher) void this.link(watcher.client)
     }, backoff_ms).unref()
   }
 
-  private notified(method: string, params: Fields): void {
+  private notified(peer: Peer, method: string, params: Fields): void {
     const changed = LIST_CHANGES.get(method)?.kinds ?? []
     for (const link of this.connection?.links ?? []) {
       for (const kind of changed) link.catalogue.forget(kind)
     }
     if (changed.includes('tools')) this.relistSoon()
-    this.watchers.notify(method, params)
+    this.watchers.notify(method, params, peer.audience)
   }
 
   /** So that a changed tool is in the ledger whether or not a client lists it. */
@@ -214,7 +208,7 @@ export class Upstream {
     const { link, client } = this.latest
     this.relisting ??= setTimeout(() => {
       this.relisting = undefined
-      if (link.catalogue.peek('tools') === undefined) void link.catalogue.read('tools', client)
+      void link.catalogue.recall('tools', client)
     }, RELIST_MS).unref()
   }
 }

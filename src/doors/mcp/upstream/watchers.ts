@@ -1,53 +1,48 @@
-import type { Client, Recipient, Watcher } from '../call.js'
-import { within } from '../patience.js'
+import type { Watcher } from '../call.js'
 import { META } from '../protocol.js'
 import { type Fields, stringOf } from '../raw-json.js'
+import { within } from '../waiting.js'
+import type { Audience } from './audience.js'
 import { LIST_CHANGES } from './catalogue.js'
 
 const AWAIT_WATCHER_MS = 5000
 
 /** Those who follow one instance of a server, and which of its news each may hear. */
 export class Watchers {
-  readonly all = new Map<Watcher, Client>()
-  /** The one grant that has used the instance, or null once there have been two. */
-  private soleGrant: string | null | undefined
+  readonly all = new Set<Watcher>()
   private arrived: (() => void) | undefined
 
   get uris(): Set<string> {
-    return new Set([...this.all.keys()].flatMap((watcher) => [...watcher.uris]))
+    return new Set([...this.all].flatMap((watcher) => [...watcher.uris]))
   }
 
-  usedBy(grant: string): void {
-    this.soleGrant = this.soleGrant === undefined || this.soleGrant === grant ? grant : null
-  }
-
-  add(watcher: Watcher, client: Client): void {
-    this.usedBy(watcher.grant)
-    this.all.set(watcher, client)
+  add(watcher: Watcher): void {
+    this.all.add(watcher)
     this.arrived?.()
   }
 
-  notify(method: string, params: Fields): void {
+  notify(method: string, params: Fields, audience: Audience): void {
     // Our own subscription's id means nothing to a client.
     if (params.get('_meta')?.includes(META.subscription)) params.delete('_meta')
     const uri = method === 'notifications/resources/updated' ? stringOf(params.get('uri')) : undefined
-    // A stray log line could tell of any grant's work. Watchers check for themselves whose a task is.
-    const open = LIST_CHANGES.has(method) || method === 'notifications/tasks/status' || this.soleGrant !== null
-    for (const watcher of this.all.keys()) {
-      if (uri === undefined ? open : isUnder(uri, watcher.uris)) watcher.notify(method, params)
+    // Watchers check for themselves whose a task is.
+    const open = LIST_CHANGES.has(method) || method === 'notifications/tasks/status'
+    for (const watcher of this.all) {
+      const hears = uri === undefined ? open || audience.mayHear(watcher.grant) : isUnder(uri, watcher.uris)
+      if (hears) watcher.notify(method, params)
     }
   }
 
-  /** Whom to ask outside any call. A server may ask for roots a moment before its client opens a stream. */
-  async bystander(): Promise<Recipient | undefined> {
+  /** The only one, if there is only one. A server may ask for roots a moment before its client opens a stream. */
+  async sole(): Promise<Watcher | undefined> {
     if (this.all.size === 0) {
       const arrival = new Promise<void>((resolve) => {
         this.arrived = resolve
       })
       await within(AWAIT_WATCHER_MS, arrival)
     }
-    const [only, ...others] = this.all.keys()
-    return this.soleGrant !== null && others.length === 0 ? only?.recipient : undefined
+    const [only, other] = this.all
+    return other === undefined ? only : undefined
   }
 }
 

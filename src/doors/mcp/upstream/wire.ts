@@ -6,21 +6,23 @@ export const TOO_LARGE = `sent a message over the limit of ${MAX_REPLY_BYTES / 2
 export interface Failure {
   /** Completes the sentence "The server ...". */
   failure: string
-  sent: 'no' | 'maybe'
+  /** `yes` if an HTTP server turned it down. */
+  sent: 'no' | 'maybe' | 'yes'
   /** The status, when an HTTP server answered with something other than a reply. */
   status?: number
   /** Nothing is wrong but a lack of room, so waiting may help. */
   crowded?: true
 }
 
+export const NOT_CALLED: Failure = { failure: 'was not called', sent: 'no' }
 export const CANCELLED: Failure = { failure: 'was told to cancel the call', sent: 'maybe' }
 
 export interface Outgoing {
   text: string
   /** For a request, its id as JSON text. */
   id?: string
-  /** Only a modern message has these. They are made on demand, because only HTTP needs them. */
-  headers?: () => Record<string, string>
+  /** Only a modern message has these. */
+  headers?: Record<string, string>
   /** Of a request. HTTP repeats its trace context as headers. */
   meta?: ReadonlyMap<string, string>
 }
@@ -36,14 +38,14 @@ export interface WireEvents {
 
 /** Carries JSON-RPC messages to and from one server. */
 export interface Wire {
-  /** Whether it knows which request a server's message belongs to. */
-  readonly tellsCallsApart: boolean
+  /** If so, it sends headers, and knows which request a server's message belongs to. */
+  readonly isHttp: boolean
   /** May return a promise for the message's delivery, where a later one could overtake it. It never rejects. */
   send(message: Outgoing): Promise<void> | undefined
-  /** Stops waiting for a request. True if that alone tells a modern server to cancel it. */
-  abandon(id: string): boolean
+  /** Stops waiting for a request. That alone tells a modern server to cancel it. */
+  abandon?(id: string): void
   /** A legacy handshake has agreed on this revision. */
-  established(version: string): void
+  established?(version: string): void
   close(): Promise<void>
 }
 

@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto'
 import { LRUCache } from 'lru-cache'
-import { digestOf } from '../../gate/tokens.js'
-import { JsonObject, readJson } from '../../grants/json.js'
-import type { Client } from './call.js'
-import { readCapabilities, relayed } from './capabilities.js'
-import { Owned } from './owned.js'
-import { LEGACY_VERSIONS } from './protocol.js'
+import { digestOf } from '../../../gate/tokens.js'
+import { JsonObject, readJson } from '../../../grants/json.js'
+import type { Client } from '../call.js'
+import { readCapabilities, relayed } from '../capabilities.js'
+import { Owned } from '../owned.js'
+import { LEGACY_VERSIONS } from '../protocol.js'
+import type { View } from '../view.js'
 import { Session } from './session.js'
-import type { View } from './view.js'
 
 const SESSIONS = { total: 20_000, perGrant: 1024 }
 const MAX_CARRIED_LENGTH = 512
@@ -30,7 +30,7 @@ export class Sessions {
   }
 
   open(view: View, id: string, client: Client): Session {
-    const session = new Session(client, id, view.only)
+    const session = new Session(client, view.only)
     this.live.set(view.grant, id, session)
     return session
   }
@@ -46,9 +46,10 @@ export class Sessions {
     return this.open(view, id, { era: 'legacy', version, capabilities: readCapabilities(carried), info: undefined })
   }
 
-  end(view: View, { party }: Session): void {
-    this.ended.set(party, true)
-    this.live.delete(view.grant, party)
+  end(id: string, session: Session): void {
+    this.ended.set(id, true)
+    this.live.delete(id)
+    session.end()
   }
 }
 

@@ -1,14 +1,15 @@
 import { randomUUID } from 'node:crypto'
-import type { Client } from './call.js'
-import { Exchange, isAtLeast } from './exchange.js'
+import { canonicalJson, JsonObject } from '../../../grants/json.js'
+import type { Client } from '../call.js'
+import { decodeHeader } from '../mirrored-headers.js'
+import { Owned } from '../owned.js'
+import { ERROR, errorCode, errorReply, isAtLeast, META, type Reply, replyText } from '../protocol.js'
+import { type Fields, fieldsOf, objectText, stringOf } from '../raw-json.js'
+import type { View } from '../view.js'
+import type { Cancellation } from '../waiting.js'
+import { Exchange } from './exchange.js'
 import type { Request } from './message.js'
-import { subjectOf } from './message.js'
-import { decodeHeader } from './mirrored-headers.js'
 import type { Outlet } from './outlet.js'
-import { Owned } from './owned.js'
-import { ERROR, errorCode, errorReply, META, type Reply, replyText } from './protocol.js'
-import { type Fields, fieldsOf, objectText, stringOf } from './raw-json.js'
-import type { View } from './view.js'
 
 const PARKED = { total: 10_000, perGrant: 64, ttl_ms: 10 * 60_000 }
 const CAN_ASK = new Set(['tools/call', 'prompts/get', 'resources/read'])
@@ -35,6 +36,8 @@ interface Question {
  * draw and one approval: the exchange is parked in between, and the new request only brings it the answers.
  */
 export class ModernExchange extends Exchange {
+  /** An answer is bound to its request, so no other call of the client can stand in for this one. */
+  readonly party = this
   readonly logLevel: string | undefined
   private readonly questions: Question[] = []
   private current: Request
@@ -55,26 +58,12 @@ export class ModernExchange extends Exchange {
     this.cancelOnHangUp(outlet)
   }
 
-  get party(): string {
-    return this.view.grant
-  }
-
-  override contradicts(mirrored: () => [string, string][]): boolean {
+  override contradicts(mirrored: [string, string][]): boolean {
     const headers = this.outlet.requestHeaders
-    if (!Object.keys(headers).some((name) => name.startsWith('mcp-param-'))) return false
-    return mirrored().some(([name, value]) => {
-      const given = decodeHeader(String(headers[name] ?? value))
+    return mirrored.some(([name, value]) => {
+      if (headers[name] === undefined) return false
+      const given = decodeHeader(String(headers[name]))
       return given !== value && !(/^-?\d+$/.test(value) && Number(given) === Number(value))
-    })
-  }
-
-  ask(inputRequests: Fields): Promise<Reply> {
-    if (!CAN_ASK.has(this.request.method) || this.cancelled) {
-      return Promise.resolve(errorReply(ERROR.internal, 'The client cannot be asked anything now.'))
-    }
-    return new Promise((answer) => {
-      this.questions.push({ inputRequests, answer })
-      if (!this.parked) this.park(inputRequests)
     })
   }
 
@@ -94,10 +83,19 @@ export class ModernExchange extends Exchange {
   }
 
   finish(reply: Reply): void {
-    this.onCancel = undefined
     if (this.parked) this.final = reply
     else sendModern(this.outlet, this.current, reply)
-    this.dropQuestions()
+    for (const { answer } of this.questions.splice(0)) answer(errorReply(ERROR.internal, 'The call has ended.'))
+  }
+
+  protected async put(inputRequests: Fields, withdrawn: Cancellation): Promise<Reply> {
+    const isReachable = this.parked ? this.final === undefined : this.outlet.isOpen
+    if (!CAN_ASK.has(this.request.method) || !isReachable || this.cancellation.cancelled) {
+      return errorReply(ERROR.internal, 'The client cannot be asked anything now.')
+    }
+    const answered = new Promise<Reply>((answer) => this.questions.push({ inputRequests, answer }))
+    if (!this.parked) this.park(inputRequests)
+    return (await withdrawn.until(answered)) ?? errorReply(ERROR.internal, 'The question was withdrawn.')
   }
 
   protected hears(level: string | undefined): boolean {
@@ -115,10 +113,6 @@ export class ModernExchange extends Exchange {
     this.outlet.reply(replyText(this.current.id, { result }))
   }
 
-  private dropQuestions(): void {
-    for (const { answer } of this.questions.splice(0)) answer(errorReply(ERROR.internal, 'The call has ended.'))
-  }
-
   private cancelOnHangUp(outlet: Outlet): void {
     outlet.onClose(() => {
       if (outlet === this.outlet && !this.parked) this.cancel()
@@ -128,41 +122,33 @@ export class ModernExchange extends Exchange {
 
 /** Parked exchanges, by the `requestState` that the client must bring back. A server's own state never leaves. */
 export class Continuations {
-  private readonly parked = new Owned<{ exchange: ModernExchange; claimed: boolean }>(
-    PARKED,
-    ({ exchange, claimed }) => {
-      if (!claimed) exchange.cancel()
-    },
-  )
+  private readonly parked = new Owned<ModernExchange>(PARKED, (exchange) => exchange.cancel())
 
   park(exchange: ModernExchange): string {
     const state = randomUUID()
-    this.parked.set(exchange.view.grant, state, { exchange, claimed: false })
+    this.parked.set(exchange.grant.id, state, exchange)
     return state
   }
 
   resume(view: View, request: Request, outlet: Outlet): void {
     const state = stringOf(request.params.get('requestState')) ?? ''
-    const parked = this.parked.get(view.grant, state)
-    if (parked === undefined) {
-      const message = 'This requestState is unknown, used or expired. Send the request afresh, without it.'
-      sendModern(outlet, request, errorReply(ERROR.invalidParams, message))
-      return
+    const exchange = this.parked.get(view.grant, state)
+    const refuse = (why: string): void => sendModern(outlet, request, errorReply(ERROR.invalidParams, why))
+    if (exchange === undefined) {
+      refuse('This requestState is unknown, used or expired. Send the request afresh, without it.')
+    } else if (exchange.view.only !== view.only || subjectOf(exchange.request) !== subjectOf(request)) {
+      refuse('This requestState belongs to a request with another name or other arguments.')
+    } else {
+      this.parked.delete(state)
+      exchange.resume(request, outlet)
     }
-    const { exchange } = parked
-    if (exchange.view.only !== view.only || subjectOf(exchange.request) !== subjectOf(request)) {
-      const message = 'This requestState belongs to a request with another name or other arguments.'
-      sendModern(outlet, request, errorReply(ERROR.invalidParams, message))
-      return
-    }
-    parked.claimed = true
-    this.parked.delete(view.grant, state)
-    exchange.resume(request, outlet)
   }
+}
 
-  clear(): void {
-    this.parked.clear()
-  }
+/** What a request is about: equal for a request and its continuation. */
+function subjectOf({ method, checked }: Request): string {
+  const parts = [checked.get('name') ?? null, checked.get('uri') ?? null, checked.get('arguments') ?? new JsonObject()]
+  return canonicalJson([method, ...parts])
 }
 
 export function sendModern(outlet: Outlet, { id, method }: Pick<Request, 'id' | 'method'>, reply: Reply): void {

@@ -1,26 +1,27 @@
 /** The client's side of 2025-03-26 to 2025-11-25: a handshake, then a session. */
-import { randomUUID } from 'node:crypto'
-import type { Client } from './call.js'
-import { readCapabilities } from './capabilities.js'
-import type { Feeds } from './feed.js'
-import { describe } from './lists.js'
-import { isRequest, type Message, type Request } from './message.js'
-import type { Methods } from './methods.js'
-import type { Outlet } from './outlet.js'
+import type { Client } from '../call.js'
+import { readCapabilities } from '../capabilities.js'
+import { describe } from '../lists.js'
+import type { Methods } from '../methods.js'
 import {
   ERROR,
   errorReply,
   LATEST_LEGACY_VERSION,
   LEGACY_VERSIONS,
   LOG_LEVELS,
+  notificationText,
   type Reply,
   replyText,
   resultReply,
-} from './protocol.js'
-import { type Fields, fieldsFrom, stringOf } from './raw-json.js'
+  unknownLevel,
+} from '../protocol.js'
+import { type Fields, fieldsFrom, objectText, stringOf } from '../raw-json.js'
+import type { View } from '../view.js'
+import type { Feeds } from './feed.js'
+import type { Message, Request } from './message.js'
+import type { Outlet } from './outlet.js'
 import { LegacyExchange, Session } from './session.js'
 import { Sessions } from './sessions.js'
-import type { View } from './view.js'
 
 const UNINTRODUCED: Client = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }
 const MAX_GREETING_BYTES = 16 * 2 ** 10
@@ -36,7 +37,7 @@ export class LegacySide {
 
   /** A request without a session, as someone with curl would send it, gets one that lasts for that request. */
   passing(view: View): Session {
-    return new Session(UNINTRODUCED, randomUUID(), view.only)
+    return new Session(UNINTRODUCED, view.only)
   }
 
   async serve(view: View, session: Session, request: Request, outlet: Outlet): Promise<void> {
@@ -48,34 +49,34 @@ export class LegacySide {
   }
 
   /** A notification, or the answer to a question. */
-  take(session: Session, message: Message): void {
-    if (isRequest(message)) return
-    if (message.id !== undefined && message.reply !== undefined) session.answered(message.id, message.reply)
-    if (message.method === 'notifications/cancelled')
-      session.running.get(message.params.get('requestId') ?? '')?.cancel()
-    if (message.method === 'notifications/roots/list_changed') {
-      for (const upstream of session.stream?.feed.upstreams ?? []) upstream.rootsChanged()
+  take(session: Session, { id = '', method, params, reply }: Message): void {
+    if (reply !== undefined) {
+      session.asked.get(id)?.(reply)
+    } else if (method === 'notifications/cancelled') {
+      for (const exchange of session.running.all())
+        if (exchange.request.id === params.get('requestId')) exchange.cancel()
+    } else if (method === 'notifications/roots/list_changed') {
+      for (const upstream of session.feed?.upstreams ?? []) upstream.rootsChanged()
     }
   }
 
   /** The session's one stream for what belongs to no request. A new one replaces the old. */
   async stream(view: View, session: Session, outlet: Outlet): Promise<void> {
-    const notify = (method: string, params: Fields, server = ''): void => {
-      const task = method === 'notifications/tasks/status' ? (stringOf(params.get('taskId')) ?? '') : undefined
-      if (task === undefined || this.methods.tasks.owns(view, server, task)) session.notify(method, params)
-    }
-    const { client, followed } = session
-    const feed = this.feeds.open(view, outlet, {
-      client,
-      followed,
-      recipient: session,
-      notify,
+    const { tasks } = this.methods
+    session.feed?.outlet.end()
+    session.feed = this.feeds.open(view, outlet, {
+      client: session.client,
+      followed: session.followed,
+      async notify(method, params, server) {
+        if (method === 'notifications/message' && !session.hears(stringOf(params.get('level')))) return
+        if (method === 'notifications/tasks/status' && !(await tasks.admitsStatus(view.grant, server, params))) return
+        outlet.send(notificationText(method, objectText(params)))
+      },
+      ask: (questions, withdrawn) => session.ask(questions, withdrawn, outlet),
       end: () => outlet.end(),
     })
-    session.stream?.outlet.end()
-    session.stream = { outlet, feed }
     outlet.stream()
-    await feed.attach()
+    await session.feed.attach()
   }
 
   private async initialize(view: View, params: Fields, outlet: Outlet): Promise<Reply> {
@@ -96,7 +97,7 @@ export class LegacySide {
     }
     // A slow server can outlast the head of the response, so the id goes into it first.
     const id = this.sessions.newId(view, client)
-    outlet.extraHeaders.push('mcp-session-id', id)
+    outlet.session = id
     const description = await describe(view, client)
     if ('error' in description) return description
 
@@ -107,7 +108,7 @@ export class LegacySide {
   }
 
   private answer(exchange: LegacyExchange): Reply | Promise<Reply> {
-    const { session, request } = exchange
+    const { party: session, request } = exchange
     switch (request.method) {
       case 'ping':
         return resultReply()
@@ -120,7 +121,7 @@ export class LegacySide {
         return this.methods.follow(exchange, stringOf(request.params.get('uri')), session.followed)
       case 'resources/unsubscribe':
         session.followed.delete(stringOf(request.params.get('uri')) ?? '')
-        for (const upstream of session.stream?.feed.upstreams ?? []) upstream.pruneSubscriptions()
+        for (const upstream of session.feed?.upstreams ?? []) upstream.pruneSubscriptions()
         return resultReply()
       default:
         return this.methods.answer(exchange)
@@ -129,9 +130,7 @@ export class LegacySide {
 }
 
 function setLevel(session: Session, level: string): Reply {
-  if (!LOG_LEVELS.includes(level)) {
-    return errorReply(ERROR.invalidParams, `The log level must be one of ${LOG_LEVELS.join(', ')}.`)
-  }
+  if (!LOG_LEVELS.includes(level)) return unknownLevel()
   session.logLevel = level
   return resultReply()
 }

@@ -1,7 +1,7 @@
-import { canonicalJson, foldCase, type Json, JsonNumber, JsonObject, readJson } from '../../grants/json.js'
-import { Refusal } from '../../grants/refusal.js'
-import type { Reply } from './protocol.js'
-import { type Fields, fieldsOf } from './raw-json.js'
+import { canonicalJson, foldCase, type Json, JsonNumber, JsonObject, readJson } from '../../../grants/json.js'
+import { Refusal } from '../../../grants/refusal.js'
+import type { Reply } from '../protocol.js'
+import { type Fields, fieldsOf } from '../raw-json.js'
 
 const MAX_BATCH = 100
 
@@ -49,12 +49,6 @@ export function refusedCall(text: string): Pick<Request, 'id' | 'method'> | unde
 
 export function isRequest(message: Message): message is Request {
   return message.id !== undefined && message.method !== undefined
-}
-
-/** What a request is about: equal for a request and its continuation. */
-export function subjectOf({ method, checked }: Request): string {
-  const parts = [checked.get('name') ?? null, checked.get('uri') ?? null, checked.get('arguments') ?? new JsonObject()]
-  return canonicalJson([method, ...parts])
 }
 
 function readMessage(json: Json, text: string): Message | Refusal {

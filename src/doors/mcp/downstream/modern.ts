@@ -1,14 +1,10 @@
 /** The client's side of 2026-07-28: no sessions, and every request says who is asking. */
 import type { IncomingHttpHeaders } from 'node:http'
-import type { Client } from './call.js'
-import { readCapabilities } from './capabilities.js'
-import { type Feeds, Followed } from './feed.js'
-import { describe } from './lists.js'
-import type { Request } from './message.js'
-import type { Methods } from './methods.js'
-import { decodeHeader, mirroredValues } from './mirrored-headers.js'
-import { Continuations, ModernExchange, sendModern } from './modern-exchange.js'
-import type { Outlet } from './outlet.js'
+import type { Client } from '../call.js'
+import { readCapabilities } from '../capabilities.js'
+import { describe } from '../lists.js'
+import type { Methods } from '../methods.js'
+import { decodeHeader, mirroredValues } from '../mirrored-headers.js'
 import {
   ERROR,
   errorReply,
@@ -19,10 +15,15 @@ import {
   notificationText,
   type Reply,
   replyText,
-} from './protocol.js'
-import { type Fields, fieldsFrom, fieldsOf, itemsOf, objectText, stringOf } from './raw-json.js'
-import { LIST_CHANGES } from './upstream/catalogue.js'
-import type { View } from './view.js'
+  unknownLevel,
+} from '../protocol.js'
+import { type Fields, fieldsFrom, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
+import { LIST_CHANGES } from '../upstream/catalogue.js'
+import type { View } from '../view.js'
+import { type Feeds, Followed } from './feed.js'
+import type { Request } from './message.js'
+import { Continuations, ModernExchange, sendModern } from './modern-exchange.js'
+import type { Outlet } from './outlet.js'
 
 const SUPPORTED_VERSIONS = [MODERN_VERSION, ...LEGACY_VERSIONS]
 const MAX_URIS_PER_LISTEN = 100
@@ -58,10 +59,6 @@ export class ModernSide {
     )
   }
 
-  close(): void {
-    this.continuations.clear()
-  }
-
   private async listen(exchange: ModernExchange, outlet: Outlet): Promise<void> {
     const { view, client, request } = exchange
     const filter = fieldsOf(request.params.get('notifications'))
@@ -85,6 +82,7 @@ export class ModernSide {
     const feed = this.feeds.open(view, outlet, {
       client,
       followed,
+      ask: undefined,
       notify(method, params) {
         const wanted =
           method === 'notifications/resources/updated' || lists.includes(LIST_CHANGES.get(method)?.filter ?? '')
@@ -115,7 +113,9 @@ function flawIn({ method, params, meta }: Request, headers: IncomingHttpHeaders)
   if (version === undefined || !meta.get(META.capabilities)?.startsWith('{')) {
     return errorReply(ERROR.invalidParams, `_meta needs ${META.version} and ${META.capabilities}.`)
   }
-  for (const [header, value] of mirroredValues(method, params).set('mcp-protocol-version', version)) {
+  const mirrored = mirroredValues(method, params)
+  mirrored.push(['mcp-protocol-version', version])
+  for (const [header, value] of mirrored) {
     const given = headers[header]
     if (typeof given !== 'string') return errorReply(ERROR.headerMismatch, `The header ${header} is missing.`)
     if (decodeHeader(given) !== value) {
@@ -126,8 +126,6 @@ function flawIn({ method, params, meta }: Request, headers: IncomingHttpHeaders)
     const data = { supported: SUPPORTED_VERSIONS, requested: version }
     return errorReply(ERROR.unsupportedVersion, 'Unsupported protocol version', data)
   }
-  if (meta.has(META.logLevel) && !LOG_LEVELS.includes(stringOf(meta.get(META.logLevel)) ?? '')) {
-    return errorReply(ERROR.invalidParams, `The log level must be one of ${LOG_LEVELS.join(', ')}.`)
-  }
-  return undefined
+  const level = meta.get(META.logLevel)
+  return level === undefined || LOG_LEVELS.includes(stringOf(level) ?? '') ? undefined : unknownLevel()
 }

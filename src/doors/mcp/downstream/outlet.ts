@@ -1,12 +1,14 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
-import type { HeaderList } from '../../http/headers.js'
-import type { Redactor } from '../../ledger/redactor.js'
-import { oneLine } from './raw-json.js'
-import { redactMessage } from './redaction.js'
+import type { Standing } from '../../../grants/shortage.js'
+import type { HeaderList } from '../../../http/headers.js'
+import { addRateLimit } from '../../../http/rate-limit.js'
+import { REDACTED, type Redactor } from '../../../ledger/redactor.js'
+import { fieldsOf, itemsOf, objectText, oneLine } from '../raw-json.js'
 
 /** A client this far behind on a stream is cut off: a server's pipe is shared, so it cannot be made to wait. */
 const MAX_UNREAD_BYTES = 16 * 2 ** 20
 const KEEP_ALIVE_MS = 15_000
+const MAX_REDACTED_DEPTH = 32
 
 const STREAM_HEADERS = ['content-type', 'text/event-stream', 'cache-control', 'no-store', 'x-accel-buffering', 'no']
 
@@ -15,12 +17,12 @@ const STREAM_HEADERS = ['content-type', 'text/event-stream', 'cache-control', 'n
  * Every message to a client leaves through here, so this is where secrets are taken out.
  */
 export class Outlet {
-  /** Sent with the head of the response, if added before it goes. */
-  readonly extraHeaders: HeaderList = []
+  /** These two go into the head of the response, if they are set before it goes. */
+  session: string | undefined
+  standing: Standing | undefined
   /** Whether the client has said that it reads event streams. If not, it gets one only by asking for one. */
   readonly takesEvents: boolean
   private readonly takesJson: boolean
-  private readonly closeListeners = new Set<() => void>()
   private streaming = false
 
   /** `owed` is the number of replies that end it: more than one for a batch. */
@@ -35,10 +37,8 @@ export class Outlet {
     if (response.destroyed) return
     // Clients and proxies give up on a silent response long before a slow tool or a slow approver is done.
     const keepAlive = setInterval(() => (this.takesEvents || this.streaming) && this.write(':\n\n'), KEEP_ALIVE_MS)
-    response.on('close', () => {
-      clearInterval(keepAlive)
-      for (const listener of this.closeListeners) listener()
-    })
+    // Each call of a batch, and each open question, listens too.
+    response.setMaxListeners(0).on('close', () => clearInterval(keepAlive))
   }
 
   get requestHeaders(): IncomingHttpHeaders {
@@ -52,14 +52,14 @@ export class Outlet {
   /** Calls back when the response has ended or the client has left, until the function returned is called. */
   onClose(listener: () => void): () => void {
     if (this.response.destroyed) listener()
-    else this.closeListeners.add(listener)
-    return () => this.closeListeners.delete(listener)
+    else this.response.on('close', listener)
+    return () => this.response.off('close', listener)
   }
 
   stream(): void {
     if (this.streaming || !this.isOpen) return
     this.streaming = true
-    this.response.writeHead(200, [...STREAM_HEADERS, ...this.extraHeaders]).flushHeaders()
+    this.head(200, [...STREAM_HEADERS]).flushHeaders()
   }
 
   send(message: string): void {
@@ -71,8 +71,9 @@ export class Outlet {
     if (!this.isOpen) return
     if (message !== undefined && !this.streaming && (this.takesJson || status !== 200)) {
       const body = redactMessage(message, this.redactor)
-      this.extraHeaders.push('content-type', 'application/json', 'content-length', String(Buffer.byteLength(body)))
-      this.response.writeHead(status, this.extraHeaders).end(body)
+      this.head(status, ['content-type', 'application/json', 'content-length', String(Buffer.byteLength(body))]).end(
+        body,
+      )
       return
     }
     if (message !== undefined) this.send(message)
@@ -84,9 +85,37 @@ export class Outlet {
     this.response.end()
   }
 
+  private head(status: number, headers: HeaderList): ServerResponse {
+    if (this.session !== undefined) headers.push('mcp-session-id', this.session)
+    if (this.standing !== undefined) addRateLimit(headers, this.standing)
+    return this.response.writeHead(status, headers)
+  }
+
   private write(text: string): void {
     if (this.isOpen && this.response.writableLength > MAX_UNREAD_BYTES) this.response.destroy()
     this.stream()
     if (this.isOpen) this.response.write(text)
+  }
+}
+
+/**
+ * A message without the gateway's secrets, and still JSON: a secret made of digits may stand in a number, which must
+ * then become a string. Nearly every message holds no secret, and costs one search.
+ */
+function redactMessage(text: string, redactor: Redactor, depth = 0): string {
+  const redacted = redactor.text(text)
+  if (redacted === text || text.startsWith('"') || depth > MAX_REDACTED_DEPTH) return redacted
+  const inner = (value: string): string => redactMessage(value, redactor, depth + 1)
+  try {
+    if (text.startsWith('[')) return `[${itemsOf(text).map(inner).join(',')}]`
+    if (!text.startsWith('{')) return `"${REDACTED}"`
+    // The id is the client's own, and it needs it back.
+    const members = [...fieldsOf(text)]
+    return objectText(
+      members.map(([key, value]) => [redactor.text(key), depth === 0 && key === 'id' ? value : inner(value)]),
+    )
+  } catch {
+    // The server's text was not JSON to begin with.
+    return redacted
   }
 }

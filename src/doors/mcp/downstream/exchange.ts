@@ -1,0 +1,95 @@
+import type { Lineage } from '../../../gate/callers.js'
+import type { Draw } from '../../../gate/draw.js'
+import { foldCase } from '../../../grants/json.js'
+import type { Client, Recipient } from '../call.js'
+import { ERROR, errorReply, META, notificationText, type Reply } from '../protocol.js'
+import { type Fields, objectText, sizeOf, stringOf } from '../raw-json.js'
+import type { View } from '../view.js'
+import { Cancellation } from '../waiting.js'
+import type { Request } from './message.js'
+import type { Outlet } from './outlet.js'
+
+/** These describe the hop between the client and us, so they go no further, in any spelling that a server might read. */
+const HOP_KEYS = ['progressToken', META.version, META.capabilities, META.clientInfo, META.logLevel, META.relatedTask]
+const HOP_META = new Set([...HOP_KEYS, ...HOP_KEYS.map(foldCase)])
+const PAST_BYTES = 'This is past the bytes that the grant has left.'
+
+/** One request of a client, from its arrival to its reply. Each era says how questions and the reply travel. */
+export abstract class Exchange implements Recipient {
+  abstract readonly party: object
+  abstract readonly logLevel: string | undefined
+  readonly grant: Lineage
+  readonly meta: Fields = new Map()
+  /** Stops the work, whether the client has given up or the gate has cut it. */
+  readonly cancellation = new Cancellation()
+  /** Whether the client has given up. */
+  gone = false
+  /** What the bytes of notifications, questions and answers count against. */
+  meter: { take(bytes: number): boolean | Promise<boolean> } | undefined
+  protected progressToken: string | undefined
+
+  constructor(
+    readonly view: View,
+    readonly client: Client,
+    readonly request: Request,
+    public outlet: Outlet,
+  ) {
+    this.grant = view.caller.grant
+    this.progressToken = request.meta.get('progressToken')
+    for (const [key, value] of request.meta) {
+      if (!HOP_META.has(key) && !HOP_META.has(foldCase(key))) this.meta.set(key, value)
+    }
+  }
+
+  get wantsProgress(): boolean {
+    return this.progressToken !== undefined
+  }
+
+  /** Whether the client's own headers deny these values of the arguments. */
+  contradicts(_mirrored: [string, string][]): boolean {
+    return false
+  }
+
+  abstract finish(reply: Reply): void
+
+  protected abstract put(questions: Fields, withdrawn: Cancellation): Promise<Reply>
+
+  /** Whether the client wants log lines of this level. */
+  protected abstract hears(level: string | undefined): boolean
+
+  admitted(draw: Draw): void {
+    this.meter = draw
+    this.outlet.standing = draw.standing
+  }
+
+  async ask(questions: Fields, withdrawn: Cancellation): Promise<Reply> {
+    if (!(await this.count(sizeOf(questions)))) return errorReply(ERROR.refused, PAST_BYTES)
+    const answers = await this.put(questions, withdrawn)
+    return 'error' in answers || (await this.count(sizeOf(answers.result)))
+      ? answers
+      : errorReply(ERROR.refused, PAST_BYTES)
+  }
+
+  notify(method: string, params: Fields): void {
+    if (!this.outlet.takesEvents) return
+    if (method === 'notifications/progress') {
+      if (this.progressToken === undefined) return
+      params.set('progressToken', this.progressToken)
+    } else if (!this.hears(stringOf(params.get('level')))) {
+      return
+    }
+    const text = notificationText(method, objectText(params))
+    const counted = this.count(Buffer.byteLength(text))
+    if (counted instanceof Promise) void counted.then((enough) => enough && this.outlet.send(text))
+    else if (counted) this.outlet.send(text)
+  }
+
+  cancel(): void {
+    this.gone = true
+    this.cancellation.cancel()
+  }
+
+  private count(bytes: number): boolean | Promise<boolean> {
+    return this.meter?.take(bytes) ?? true
+  }
+}

@@ -1,0 +1,94 @@
+import { joinedName } from '../names.js'
+import type { Era } from '../protocol.js'
+import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
+
+/** The lists that a server keeps, by their key in a result. */
+export const LISTS = {
+  tools: { method: 'tools/list', capability: 'tools', namedBy: 'name' },
+  prompts: { method: 'prompts/list', capability: 'prompts', namedBy: 'name' },
+  resources: { method: 'resources/list', capability: 'resources', namedBy: 'uri' },
+  resourceTemplates: { method: 'resources/templates/list', capability: 'resources', namedBy: 'uriTemplate' },
+} as const
+
+export type ListKind = keyof typeof LISTS
+
+/** Entries by the name that a client sees, each with the server's own name for it and its JSON text. */
+type Shown = Map<string, { name: string; text: string }>
+
+/** One of a server's lists. It never changes, so what is worked out from it is worked out once. */
+export class Listing {
+  /** By name or URI, in the server's order. */
+  readonly entries = new Map<string, Fields>()
+  private readonly forms = new Map<string, Shown>()
+  private sorted: string[] | undefined
+
+  /** Each page is the text of an array. Throws if one is not JSON: its entries go out beside other servers'. */
+  constructor(
+    private readonly kind: ListKind,
+    readonly pages: readonly string[],
+  ) {
+    for (const page of pages) JSON.parse(page)
+    for (const entry of pages.flatMap(itemsOf).map(fieldsOf)) {
+      const name = stringOf(entry.get(LISTS[kind].namedBy))
+      if (name !== undefined && !this.entries.has(name)) this.entries.set(name, entry)
+    }
+  }
+
+  consistsOf(pages: readonly string[]): boolean {
+    return pages.length === this.pages.length && pages.every((page, index) => page === this.pages[index])
+  }
+
+  /** As a client of this era gets it. `server` is given for `/mcp`, where names begin with it. */
+  shown(server: string | undefined, era: Era): Shown {
+    const form = `${server !== undefined} ${era}`
+    const shown = this.forms.get(form) ?? this.show(LISTS[this.kind].namedBy === 'name' ? server : undefined, era)
+    this.forms.set(form, shown)
+    return shown
+  }
+
+  /** How like a URI the likest entry is. Among resources, that is one of the two that it would sort between. */
+  likeness(uri: string): number {
+    this.sorted ??= [...this.entries.keys()].sort()
+    const place = placeIn(this.sorted, uri)
+    const near = this.kind === 'resources' ? this.sorted.slice(Math.max(place - 1, 0), place + 1) : this.sorted
+    return near.reduce((most, listed) => Math.max(most, likeness(listed, uri)), 0)
+  }
+
+  private show(server: string | undefined, era: Era): Shown {
+    const shown: Shown = new Map()
+    for (const [name, listed] of this.entries) {
+      const entry = new Map(listed)
+      const shownAs = server === undefined ? name : joinedName(server, name)
+      if (server !== undefined) entry.set('name', `"${shownAs}"`)
+      if (this.kind === 'tools') fitSchemas(entry, era)
+      if (!shown.has(shownAs)) shown.set(shownAs, { name, text: objectText(entry) })
+    }
+    return shown
+  }
+}
+
+/** A client rejects a whole list over one schema that is not an object's, and the list may hold many servers' tools. */
+function fitSchemas(tool: Fields, era: Era): void {
+  const input = fieldsOf(tool.get('inputSchema'))
+  if (input.get('type') !== '"object"') tool.set('inputSchema', objectText(input.set('type', '"object"')))
+  if (era === 'legacy' && fieldsOf(tool.get('outputSchema')).get('type') !== '"object"') tool.delete('outputSchema')
+}
+
+/** The number of texts that sort before this one. */
+function placeIn(sorted: string[], text: string): number {
+  let [low, high] = [0, sorted.length]
+  while (low < high) {
+    const middle = (low + high) >> 1
+    if ((sorted[middle] ?? '') < text) low = middle + 1
+    else high = middle
+  }
+  return low
+}
+
+function likeness(listed: string, uri: string): number {
+  if (listed === uri) return Number.POSITIVE_INFINITY
+  let shared = 0
+  while (shared < uri.length && listed[shared] === uri[shared]) shared++
+  // A template that fits up to its first variable is a better sign than any near miss.
+  return listed[shared] === '{' ? uri.length + shared : shared
+}
