@@ -61,13 +61,14 @@ export function scalar<T>(expected: string, read: (text: string) => T | undefine
     issue.input === undefined ? `is missing: give ${expected}` : `expected ${expected}`
   return z.union([z.string(), z.number()], { error }).transform((input, context) => {
     const value = read(String(input))
-    if (value === undefined) context.addIssue(`${JSON.stringify(input)} is not ${expected}`)
+    if (value === undefined)
+      context.addIssue(`${JSON.stringify(input).replace(/(?<=^.{100}).+/s, '…')} is not ${expected}`)
     return value ?? z.NEVER
   })
 }
 
-export const duration = scalar('a duration with a unit, such as 30s, 10m or 8h', readDuration)
-export const period = scalar('a duration above zero with a unit, such as 10m, 8h or 1d', readPeriod)
+export const duration = scalar('a duration with a unit, such as 30s, 10m or 8h, up to 3650d', readDuration)
+export const period = scalar('a duration above zero with a unit, such as 10m, 8h or 1d, up to 3650d', readPeriod)
 export const size = scalar('a size, such as 500KB or 200MB', readSize)
 export const rate = scalar('a rate with a unit, such as 60/min or 5/s', readRate)
 export const decimal = scalar('an amount in digits, such as 200 or 19.99', (text) => readDecimal(text.trim()))

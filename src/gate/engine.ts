@@ -1,9 +1,11 @@
 import type { Logger } from 'pino'
 import { request } from 'undici'
 import { z } from 'zod'
+import { readWhole } from '../client/whole-body.js'
 import type { Answer, Question } from '../grants/attestation.js'
 
 const ENGINE_TIMEOUT_MS = 3000
+const MAX_ANSWER_BYTES = 2 ** 20
 
 /** Open Policy Agent's data API leaves `result` out when a rule is undefined. */
 const reply = z.object({
@@ -25,9 +27,10 @@ export async function askEngines(
         body: JSON.stringify({ input }),
         signal: AbortSignal.timeout(ENGINE_TIMEOUT_MS),
       })
-      const text = await body.text()
+      const bytes = await readWhole(body, MAX_ANSWER_BYTES)
       if (statusCode !== 200) throw new Error(`it answered ${statusCode}`)
-      const { result, decision_id } = reply.parse(JSON.parse(text))
+      if (bytes === undefined) throw new Error(`its answer is past the limit of ${MAX_ANSWER_BYTES / 2 ** 20} MiB`)
+      const { result, decision_id } = reply.parse(JSON.parse(new TextDecoder().decode(bytes)))
       return [id, { allow: (typeof result === 'object' ? result.allow : result) === true, decision: decision_id }]
     } catch (error) {
       log.warn({ err: error, engine: new URL(url).pathname }, 'the policy engine gave no decision')

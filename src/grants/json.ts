@@ -1,6 +1,9 @@
 import { Refusal } from './refusal.js'
 
 export const MAX_JSON_DEPTH = 128
+/** Two characters of text can become two hundred bytes of memory, so a limit on a body's size is not enough. */
+const MAX_CONTAINERS = 250_000
+const MAX_VALUES = 1_000_000
 
 /** A number as it was written. */
 export class JsonNumber {
@@ -27,6 +30,8 @@ export type Json = null | boolean | string | JsonNumber | Json[] | JsonObject
  * rounds numbers and hides duplicate keys, so a second pass over the valid text builds the value.
  */
 export function readJson(text: string): Json | Refusal {
+  const excess = tooManyValues(text)
+  if (excess !== undefined) return new Refusal('too_large', `The JSON is past the ${excess}.`)
   try {
     JSON.parse(text)
     return new Reader(text).value(0)
@@ -34,6 +39,21 @@ export function readJson(text: string): Json | Refusal {
     if (error instanceof Ambiguity) return new Refusal('ambiguous_request', error.message)
     return new Refusal('ambiguous_request', `The JSON is not valid: ${String(error)}`)
   }
+}
+
+/** The limit, in words, if parsing this text would take too much memory. The text need not be valid. */
+export function tooManyValues(text: string): string | undefined {
+  if (text.length <= MAX_CONTAINERS) return undefined
+  let [containers, values] = [0, 1]
+  for (let at = 0; at < text.length; at++) {
+    const next = text[at]
+    if (next === '"') at = closingQuote(text, at)
+    else if (next === '{' || next === '[') containers++
+    else if (next === ',' || next === ':') values++
+    if (containers > MAX_CONTAINERS) return `limit of ${MAX_CONTAINERS} objects and arrays`
+    if (containers + values > MAX_VALUES) return `limit of ${MAX_VALUES} keys and values`
+  }
+  return undefined
 }
 
 /** The form in which lenient readers (Go's, for one) compare keys; upper case first, to catch `ſ` and `K`. */
@@ -66,6 +86,16 @@ function significant(number: string): string {
   let end = digits.length
   while (digits[end - 1] === '0') end--
   return digits.slice(0, end).replace(/^0+/, '')
+}
+
+/** The first quote after `start` that is behind an even number of backslashes, or else the end of the text. */
+function closingQuote(text: string, start: number): number {
+  for (let quote = text.indexOf('"', start + 1); quote !== -1; quote = text.indexOf('"', quote + 1)) {
+    let slashes = 0
+    while (text[quote - slashes - 1] === '\\') slashes++
+    if (slashes % 2 === 0) return quote
+  }
+  return text.length
 }
 
 class Ambiguity extends Error {}
@@ -118,17 +148,10 @@ class Reader {
 
   private string(): string {
     const start = this.at
-    let end = this.text.indexOf('"', start + 1)
-    while (this.escaped(end)) end = this.text.indexOf('"', end + 1)
+    const end = closingQuote(this.text, start)
     this.at = end + 1
     const inner = this.text.slice(start + 1, end)
     return inner.includes('\\') ? JSON.parse(this.text.slice(start, this.at)) : inner
-  }
-
-  private escaped(quote: number): boolean {
-    let slashes = 0
-    while (this.text[quote - slashes - 1] === '\\') slashes++
-    return slashes % 2 === 1
   }
 
   private skip(): string {

@@ -64,7 +64,7 @@ export function costOf(root: Allowance, operation: Operation): Amounts | Refusal
     }
     const amount = readDecimal(numeralAt(operation.args, price.field))
     if (amount === undefined) {
-      const detail = `The cost in ${unit} is ${describePrice(price)}, which must be present, a number and not negative.`
+      const detail = `The cost in ${unit} is ${describePrice(price)}, which must be present, a number of up to 30 digits and not negative.`
       return new Refusal('invalid_cost', detail, { allowance: root.name })
     }
     cost[unit] = multiply(amount, price.scale ?? '1')

@@ -5,6 +5,8 @@ import { Refusal } from './refusal.js'
 import type { Facts } from './rule.js'
 
 /** From the mildest to the strictest. */
+const MAX_FORM_FIELDS = 100_000
+
 export const CLASSES = ['read', 'write', 'irreversible'] as const
 export type Class = (typeof CLASSES)[number]
 export type Door = 'tools' | 'egress' | 'site'
@@ -97,6 +99,9 @@ export function factsOf(
 
 /** A form body or a query. Only a key that ends in `[]` may repeat, and it gives a list. */
 export function readForm(text: string): JsonObject | Refusal {
+  if (text.length > MAX_FORM_FIELDS && text.split('&', MAX_FORM_FIELDS + 1).length > MAX_FORM_FIELDS) {
+    return new Refusal('too_large', `The form is past the limit of ${MAX_FORM_FIELDS} fields.`)
+  }
   const form = new JsonObject()
   const seen = new Set<string>()
   for (const [key, value] of new URLSearchParams(text)) {

@@ -27,6 +27,9 @@ export interface Rule {
 }
 
 const { BOOL, DOUBLE, DYN, INT, STRING } = CelScalar
+/** Evaluation recurses, and must not run out of stack in the middle of a request. */
+const MAX_DEPTH = 100
+const TOO_DEEP = `it is nested past the limit of ${MAX_DEPTH} levels`
 const NUMERAL = /^-?\d+(\.\d+)?$/
 
 /** Forms carry numbers as strings, so a numeral that meets a number is compared as one. */
@@ -77,11 +80,11 @@ const ENVIRONMENT = celEnv({
   ],
 })
 
-/** Throws on a syntax error or an unknown function. */
+/** Throws on a syntax error, an unknown function or too deep a nesting. */
 export function compileRule(source: string): Rule {
-  const parsed = parse(source)
-  const run = plan(ENVIRONMENT, parsed)
+  const parsed = parseRule(source)
   const { variables, loops } = inspect(parsed.expr)
+  const run = plan(ENVIRONMENT, parsed)
   const evaluate = (facts: Facts, doubts: string[] = []): unknown => {
     const bindings: Record<string, CelInput> = {}
     for (const name of variables) {
@@ -99,12 +102,22 @@ export function compileRule(source: string): Rule {
   return { variables, loops, test, evaluate }
 }
 
+function parseRule(source: string): ReturnType<typeof parse> {
+  try {
+    return parse(source)
+  } catch (error) {
+    throw error instanceof RangeError ? new Error(TOO_DEEP) : error
+  }
+}
+
 function inspect(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   const names = new Set<string>()
   const bound = new Set<string>()
   let matches = false
-  const visit = (node: unknown): void => {
+  const visit = (node: unknown, above: number): void => {
     if (typeof node !== 'object' || node === null) return
+    const depth = 'exprKind' in node ? above + 1 : above
+    if (depth > MAX_DEPTH) throw new Error(TOO_DEEP)
     if ('$typeName' in node && node.$typeName === 'cel.expr.Expr.Ident' && 'name' in node) names.add(String(node.name))
     if ('iterVar' in node && 'accuVar' in node) bound.add(String(node.iterVar)).add(String(node.accuVar))
     matches ||= 'function' in node && node.function === 'matches'
@@ -112,9 +125,9 @@ function inspect(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
     if ('function' in node && /^[a-z]/i.test(String(node.function)) && !ENVIRONMENT.funcs.find(String(node.function))) {
       throw new Error(`there is no function "${node.function}"`)
     }
-    Object.values(node).forEach(visit)
+    for (const child of Object.values(node)) visit(child, depth)
   }
-  visit(expression)
+  visit(expression, 0)
   const types = ['int', 'uint', 'double', 'bool', 'string', 'bytes', 'list', 'map', 'null_type', 'type']
   const variables = new Set([...names].filter((name) => !bound.has(name) && !types.includes(name)))
   return { variables, loops: matches || bound.size > 0 }

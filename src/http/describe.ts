@@ -7,6 +7,9 @@ import type { Guard, Inbound } from './inbound.js'
 import { isWebSocket } from './listener.js'
 import { BodyScan, isForm, overridesInHead } from './overrides.js'
 
+/** A body that was read whole is scanned as if it were streamed, or its fields would all be in memory at once. */
+const SCANNED_AT_ONCE = 64 * 1024
+
 export interface Destination {
   door: Door
   address: HttpAddress
@@ -36,7 +39,7 @@ export function describe(
 
 /** A method that a body names after the draw may pass only if the request would have been drawn just as it was. */
 function guardAgainst(scan: BodyScan, to: Destination, classifier: Classifier): Guard {
-  return (chunk, last, draw) => {
+  const guard: Guard = (chunk, last, draw) => {
     const named = scan.next(chunk, last)
     if (named.length === 0 || draw === undefined) return undefined
     const { grant, operation: drawn } = draw.ticket
@@ -46,6 +49,14 @@ function guardAgainst(scan: BodyScan, to: Destination, classifier: Classifier): 
     if (isAlike && Array.isArray(matchLineage({ grant }, operation))) return undefined
     const detail = 'The body has, or may have, a _method field that makes this another kind of request.'
     return new Refusal('ambiguous_request', `${detail} Use that method itself, or name it in the query too.`)
+  }
+  return (chunk, last, draw) => {
+    let at = 0
+    for (; chunk.length - at > SCANNED_AT_ONCE; at += SCANNED_AT_ONCE) {
+      const refusal = guard(chunk.subarray(at, at + SCANNED_AT_ONCE), false, draw)
+      if (refusal !== undefined) return refusal
+    }
+    return guard(chunk.subarray(at), last, draw)
   }
 }
 

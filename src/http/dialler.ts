@@ -7,7 +7,7 @@ import { LRUCache } from 'lru-cache'
 import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
 import { Refusal } from '../grants/refusal.js'
 import { type Endpoint, isPublicAddress, portOf, type Reach, reachesListener, withoutBrackets } from './address.js'
-import { Refused, UPSTREAM_TIMEOUTS } from './transfer.js'
+import { MAX_REPLY_HEADER_BYTES, Refused, UPSTREAM_TIMEOUTS } from './transfer.js'
 
 const REMEMBERED_NAMES = 10_000
 const NAME_LIFETIME_MS = 30_000
@@ -115,6 +115,7 @@ export class Dialler {
   #agent(reach: Reach): Agent {
     return new Agent({
       ...UPSTREAM_TIMEOUTS,
+      maxHeaderSize: MAX_REPLY_HEADER_BYTES,
       factory: (origin: string | URL, options: object): Dispatcher =>
         new Pool(origin, { ...options, connect: this.#connector(new URL(origin), reach) }),
     })

@@ -161,7 +161,8 @@ async function* once(chunk: Buffer, cleared: Refusal | Promise<boolean>): AsyncG
 }
 
 function tooLarge(limit: number): Refusal {
-  return new Refusal('too_large', `This body has to be read whole, and is past the limit of ${limit / 2 ** 20} MiB.`)
+  const size = limit < 2 ** 20 ? `${limit / 2 ** 10} KiB` : `${limit / 2 ** 20} MiB`
+  return new Refusal('too_large', `This body has to be read whole, and is past the limit of ${size}.`)
 }
 
 function noRoom(): Refusal {

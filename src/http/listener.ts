@@ -11,9 +11,9 @@ import { Doorway } from './doorway.js'
 import { sendRefusal } from './problem.js'
 import { PortRequest, Room } from './room.js'
 import { terminateTls } from './tls.js'
+import { MAX_HEADER_BYTES, refuseUnreadable } from './unreadable.js'
 
 export const MAX_HEADERS = 1000
-const MAX_HEADER_BYTES = 64 * 1024
 const KEEP_ALIVE_MS = 75_000
 const BACKLOG = 8192
 /** Node would keep one of two such headers and hide the other, which an origin might prefer. */
@@ -51,6 +51,7 @@ export class Listener {
     this.server.on('request', (req, res) => this.accept(req, res))
     // `100 Continue` is sent when the body is first wanted, so a refusal comes before the body does.
     this.server.on('checkContinue', (req, res) => this.accept(req, res))
+    this.server.on('clientError', refuseUnreadable)
     this.server.on('upgrade', (req, _socket, head) => this.upgrade(req, head))
     this.server.on('connection', (socket) => {
       if (this.sockets.has(socket)) return

@@ -13,6 +13,8 @@ export const UPSTREAM_TIMEOUTS = {
   keepAliveMaxTimeout: 30_000,
 }
 
+export const MAX_REPLY_HEADER_BYTES = 64 * 1024
+
 /** What a dial or a request's body throws in order to break the request off, and to have the client told why. */
 export class Refused extends Error {
   constructor(readonly refusal: Refusal) {
@@ -119,7 +121,9 @@ export class Transfer implements Dispatcher.DispatchHandler {
 
   private refusalFor(error: Error): Refusal {
     if (error instanceof Refused) return error.refusal
-    const cause = 'code' in error ? error.code : error.name
+    const code = 'code' in error ? error.code : error.name
+    const overflow = `its headers are past the limit of ${MAX_REPLY_HEADER_BYTES / 1024} KiB`
+    const cause = code === 'UND_ERR_HEADERS_OVERFLOW' ? overflow : code
     const fate =
       this.sent === 'no' ? 'Nothing was sent, and nothing was charged.' : 'The request may have been carried out.'
     return new Refusal('upstream_failed', `The server did not answer in full (${cause}). ${fate}`)

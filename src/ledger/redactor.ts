@@ -49,25 +49,31 @@ export class Redactor {
   /** Arguments for an approver: all of them, short of the gateway's own secrets. */
   shown(args: Args): unknown {
     if (Buffer.isBuffer(args)) return this.text(args.toString())
-    return plainJson(this.walk(args, false, Infinity))
+    return plainJson(this.walk(args, false, { string: Infinity, values: Infinity }))
   }
 
   /** Arguments for the ledger: also without members named like secrets, and cut to about `maxLength` characters. */
   kept(args: Args, maxLength: number): unknown {
     if (Buffer.isBuffer(args)) return `[${args.length} bytes]`
-    const kept = plainJson(this.walk(args, true, maxLength / 4))
+    // Each value takes a character at least, so a million of them need not be walked to keep the first few.
+    const room = { string: maxLength / 4, values: maxLength }
+    const kept = plainJson(this.walk(args, true, room))
     const text = JSON.stringify(kept)
+    if (room.values < 0) return `${text.slice(0, maxLength)}… (over ${maxLength} values)`
     return text.length <= maxLength ? kept : clip(text, maxLength)
   }
 
-  private walk(value: Json, byName: boolean, maxString: number): Json {
-    if (typeof value === 'string') return clip(this.text(value), maxString)
-    if (Array.isArray(value)) return value.map((item) => this.walk(item, byName, maxString))
+  private walk(value: Json, byName: boolean, room: { string: number; values: number }): Json {
+    room.values--
+    if (typeof value === 'string') return clip(this.text(value), room.string)
+    if (Array.isArray(value))
+      return value.slice(0, Math.max(0, room.values + 1)).map((item) => this.walk(item, byName, room))
     if (!(value instanceof JsonObject)) return value
     const object = new JsonObject()
     for (const [key, member] of value) {
+      if (room.values < 0) break
       const hidden = byName && namesSecret(key)
-      object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, maxString))
+      object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, room))
     }
     return object
   }

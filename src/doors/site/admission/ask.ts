@@ -8,7 +8,9 @@ import { CLASSES, type Class } from '../../../grants/operation.js'
 
 const MAX_ENTRIES = 8
 const MAX_LOCATIONS = 32
+const MAX_LOCATION_LENGTH = 2048
 const MAX_PURPOSE_LENGTH = 1000
+const LOCATION = /^(\/(?!\/)|https?:\/\/)[^?#\\]*$/i
 
 /** Whatever is left out is left to the offer. So is the contract's length: ending one early would refill its quota. */
 export interface Ask {
@@ -20,8 +22,8 @@ export interface Ask {
   limits: Quota
 }
 
-const location = scalar('a URL or a path, without a query', (text) =>
-  /^(\/(?!\/)|https?:\/\/)[^?#\\]{0,2048}$/i.test(text) && URL.canParse(text, 'http://site') ? text : undefined,
+const location = scalar(`a URL or a path of up to ${MAX_LOCATION_LENGTH} characters, without a query`, (text) =>
+  text.length <= MAX_LOCATION_LENGTH && LOCATION.test(text) && URL.canParse(text, 'http://site') ? text : undefined,
 )
 
 const entry = section({

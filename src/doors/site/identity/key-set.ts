@@ -103,6 +103,6 @@ async function download(url: string): Promise<Buffer> {
   const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS), redirect: 'manual' })
   const body = await readWhole(response.body ?? [], MAX_BYTES)
   if (response.status !== 200) throw new Error(`${url} answered ${response.status}`)
-  if (body === undefined) throw new Error(`${url} sent more than ${MAX_BYTES} bytes`)
+  if (body === undefined) throw new Error(`${url} sent more than the limit of ${MAX_BYTES / 1024} KiB`)
   return body
 }
