@@ -1,43 +1,43 @@
-/** How many connections may come in during one hold, for each that is open already. */
-const GROWTH = 0.5
-const MAX_HOLD_MS = 250
+const PER_TURN = 128
+/** In a turn in which a connection was accepted, since more may be waiting. */
+const PER_TURN_OF_A_CROWD = 4
 
 /**
- * Node accepts one connection in each turn of the event loop, and with many busy connections a turn is long: the last
- * of a crowd would wait for a minute. So while connections keep coming, new requests wait briefly and turns stay short.
+ * Starts a port's requests in their order, so many in each turn of the event loop. Node accepts one connection a turn,
+ * so long turns would keep a crowd outside for a minute. And a thousand requests started at once would each open a
+ * connection to their origin, and outlive the young generation, to be answered no sooner.
  */
 export class Doorway {
-  private held: (() => void)[] | undefined
-  private arrived = false
+  private readonly waiting: (() => void)[] = []
+  private room = PER_TURN
+  private turning = false
 
-  /** Whether a request must go through `hold`. */
-  get crowded(): boolean {
-    return this.held !== undefined
+  /** Whether a request may start now. If not, it must `wait`. */
+  enter(): boolean {
+    if (this.room === 0 || this.waiting.length > 0) return false
+    this.room--
+    return true
   }
 
-  hold(handle: () => void): void {
-    this.held?.push(handle)
+  wait(start: () => void): void {
+    this.waiting.push(start)
+    this.turnSoon()
   }
 
-  connected(open: number): void {
-    this.arrived = true
-    if (this.crowded) return
-    this.held = []
-    this.watch(open * GROWTH, performance.now() + MAX_HOLD_MS)
+  connected(): void {
+    this.room = Math.min(this.room, PER_TURN_OF_A_CROWD)
+    this.turnSoon()
   }
 
-  private watch(turns: number, deadline: number): void {
+  private turnSoon(): void {
+    if (this.turning) return
+    this.turning = true
     setImmediate(() => {
-      const more = this.arrived && turns > 1 && performance.now() < deadline
-      this.arrived = false
-      if (more) this.watch(turns - 1, deadline)
-      else this.release()
+      const starting = this.waiting.splice(0, this.room)
+      this.room = PER_TURN
+      this.turning = false
+      if (this.waiting.length > 0) this.turnSoon()
+      for (const start of starting) start()
     })
-  }
-
-  private release(): void {
-    const held = this.held ?? []
-    this.held = undefined
-    for (const handle of held) handle()
   }
 }

@@ -56,7 +56,7 @@ export class Listener {
     this.server.on('connection', (socket) => {
       if (this.sockets.has(socket)) return
       this.sockets.add(socket.once('close', () => this.sockets.delete(socket)))
-      this.doorway.connected(this.sockets.size)
+      this.doorway.connected()
     })
   }
 
@@ -97,14 +97,12 @@ export class Listener {
 
   private accept(req: IncomingMessage, res: ServerResponse): void {
     // A pipelined request waits its turn: until then its response would not learn of a hang-up, and so hold a slot.
-    if (res.socket === null) {
-      res.once('socket', () => queueMicrotask(() => this.accept(req, res)))
-      return
-    }
-    if (this.doorway.crowded) {
-      this.doorway.hold(() => res.destroyed || this.accept(req, res))
-      return
-    }
+    if (res.socket === null) res.once('socket', () => queueMicrotask(() => this.accept(req, res)))
+    else if (this.doorway.enter()) this.start(req, res)
+    else this.doorway.wait(() => res.destroyed || this.start(req, res))
+  }
+
+  private start(req: IncomingMessage, res: ServerResponse): void {
     if (this.draining) res.shouldKeepAlive = false
     if (req instanceof PortRequest) req.room = this.room
     const flaw = flawIn(req.rawHeaders)
