@@ -4,6 +4,7 @@ import type { IncomingMessage } from 'node:http'
 import { text } from 'node:stream/consumers'
 import type { ConnectionOptions } from 'node:tls'
 import type { Command } from 'commander'
+import type { ConfigSource } from '../config/source.js'
 import { findPresence, operatorTokenPath } from '../store/presence.js'
 import { globals } from './output.js'
 
@@ -26,7 +27,7 @@ export class Admin {
     const { METEGATE_ADMIN_URL: url, METEGATE_USER_TOKEN: token } = process.env
     if (url && token) return new Admin(url, token)
     if (url) throw new Error('METEGATE_ADMIN_URL is set, so METEGATE_USER_TOKEN must be too.')
-    const state = await stateDir(command)
+    const state = (await sourceOf(command)).stateDir()
     const presence = findPresence(state)
     if (presence === undefined) return undefined
     const user = token || readFileSync(operatorTokenPath(state), 'utf8').trim()
@@ -76,8 +77,8 @@ export function pinnedTo(certificate: string | undefined): ConnectionOptions | u
   return { ca, allowPartialTrustChain: true, checkServerIdentity: () => undefined }
 }
 
-/** It reads only the config's `state`, so a command works without the gateway's secrets in its environment. */
-export async function stateDir(command: Command): Promise<string> {
+/** The config, unchecked and with no variable filled in, so a command works without the gateway's secrets. */
+export async function sourceOf(command: Command): Promise<ConfigSource> {
   const { ConfigSource } = await import('../config/source.js')
-  return new ConfigSource(globals(command).config, process.env).stateDir()
+  return new ConfigSource(globals(command).config, process.env)
 }

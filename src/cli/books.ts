@@ -3,8 +3,7 @@ import type { Checkpoint } from '../store/checkpoints.js'
 import type { Location } from '../store/open.js'
 import type { Page } from '../store/search.js'
 import type { Progress, Scrutiny, Verification } from '../store/verify.js'
-import { Admin, type Fields } from './admin.js'
-import { globals } from './output.js'
+import { Admin, type Fields, sourceOf } from './admin.js'
 import { counting, withProgress } from './progress.js'
 
 const VERIFYING = 'Verifying entries'
@@ -47,8 +46,12 @@ export async function withBooks<R>(command: Command, read: (ledger: LedgerSource
 
 /** Where the store is. The rest of the config, and the variables that it needs, are left unread. */
 export async function locationOf(command: Command): Promise<Location> {
-  const { ConfigSource } = await import('../config/source.js')
-  const source = new ConfigSource(globals(command).config, process.env)
+  if (process.env.METEGATE_ADMIN_URL) {
+    throw new Error(
+      'This command opens the store that the config names, not a gateway elsewhere. Unset METEGATE_ADMIN_URL.',
+    )
+  }
+  const source = await sourceOf(command)
   const data = source.data()
   const read = (key: string): string | undefined => (key in data ? source.fill(String(data[key]), [key]) : undefined)
   return { state: source.stateDir(), store: read('store'), secret: read('secret') }

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
 import { caCertificatePath } from '../proxy/certificate-file.js'
-import { stateDir } from './admin.js'
+import { sourceOf } from './admin.js'
 import { show } from './output.js'
 
 export function addCa(program: Command): void {
@@ -9,7 +9,7 @@ export function addCa(program: Command): void {
     .command('ca')
     .description('print the path of the CA certificate that agents must trust for https')
     .action(async (_, command: Command) => {
-      const path = caCertificatePath(await stateDir(command))
+      const path = caCertificatePath((await sourceOf(command)).stateDir())
       if (!existsSync(path)) throw new Error('There is no CA yet. `metegate serve` makes it when it first starts.')
       show(command, { path }, () => [path])
     })

@@ -2,6 +2,7 @@ import type { Command } from 'commander'
 import type { Config } from '../config/config.js'
 import type { Issue } from '../config/issues.js'
 import type { ConfigSource } from '../config/source.js'
+import { sourceOf } from './admin.js'
 import { globals, show } from './output.js'
 
 export function addCheck(program: Command): void {
@@ -11,11 +12,10 @@ export function addCheck(program: Command): void {
     .option('--tools', 'also start the MCP servers, and check tool names against their lists')
     .option('--strict', 'exit 1 on a surprise too')
     .action(async ({ tools, strict }: { tools?: boolean; strict?: boolean }, command: Command) => {
-      const { ConfigSource } = await import('../config/source.js')
       const { parseConfig } = await import('../config/load.js')
       const { surprisesIn } = await import('./check/surprises.js')
       const { config: file } = globals(command)
-      const source = new ConfigSource(file, process.env)
+      const source = await sourceOf(command)
       const config = parseConfig(source)
       const { listed, silent } = tools ? await toolsOf(source, config) : { listed: new Map(), silent: [] }
       const found = [...silent, ...surprisesIn(config, listed)]

@@ -2,7 +2,7 @@ import { resolve } from 'node:path'
 import { type Command, Option } from 'commander'
 import type { GatewayDescription } from '../api/gateway.js'
 import type { Issued } from '../gate/issuing.js'
-import { Admin } from './admin.js'
+import { Admin, sourceOf } from './admin.js'
 import { show } from './output.js'
 import { chooseProfile, type TermOptions, termFields, withTerms } from './terms.js'
 
@@ -32,7 +32,8 @@ export function addEnv(program: Command): void {
       const admin = await Admin.require(command)
       const gateway = await admin.call<GatewayDescription>('GET', '/v1/gateway')
       const url = gatewayUrl(gateway, admin.url, options.gateway)
-      const files = writeAgentFiles(gateway.ca, options.files && resolve(options.files))
+      const trusted = url.protocol === 'https:' ? await gatewayTrust(command) : []
+      const files = writeAgentFiles(gateway.ca, options.files && resolve(options.files), trusted)
       const fields = await termFields(chooseProfile(options.profile, gateway.profiles), options)
       const grant = await admin.call<Issued>('POST', '/v1/grants', fields)
       const variables = agentVariables({ url, grant, apis: gateway.apis, files: options.filesAt ?? files })
@@ -42,4 +43,11 @@ export function addEnv(program: Command): void {
         ),
       )
     })
+}
+
+/** The variables replace an agent's trusted roots, so they must carry what vouches for the gateway port too. */
+async function gatewayTrust(command: Command): Promise<string[]> {
+  const { gatewayCertificate } = await import('./run/named-paths.js')
+  const own = process.env.METEGATE_ADMIN_URL ? undefined : gatewayCertificate(await sourceOf(command))
+  return [own, process.env.NODE_EXTRA_CA_CERTS].flatMap((file) => file || [])
 }

@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander'
 import type { Explanation } from '../api/explain/explain.js'
 import type { ConfigSource } from '../config/source.js'
-import { Admin } from './admin.js'
-import { amounts, globals, show } from './output.js'
+import { Admin, sourceOf } from './admin.js'
+import { amounts, show } from './output.js'
 import { chooseProfile } from './terms.js'
 
 interface Options {
@@ -27,9 +27,8 @@ export function addExplain(program: Command): void {
     .action(async (request: string[], { profile, grant, args, site }: Options, command: Command) => {
       const [target, method, ...extra] = request.join(' ').trim().split(/\s+/).reverse()
       if (extra.length > 0) throw new Error('Give a target, or a method and a target. Arguments go in --args.')
-      const { ConfigSource } = await import('../config/source.js')
       const remote = grant !== undefined && process.env.METEGATE_ADMIN_URL
-      const source = remote ? undefined : new ConfigSource(globals(command).config, process.env)
+      const source = remote ? undefined : await sourceOf(command)
       const question = { method, target, args, site }
       const explanation =
         source !== undefined && grant === undefined

@@ -1,6 +1,7 @@
+import type { ConnectionOptions } from 'node:tls'
 import type { Command } from 'commander'
 import { findPresence } from '../store/presence.js'
-import { stateDir } from './admin.js'
+import { pinnedTo, sourceOf } from './admin.js'
 import { globals } from './output.js'
 
 interface Options {
@@ -23,12 +24,13 @@ export function addMcp(program: Command): void {
       for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.once(signal, () => stop.abort())
       const [{ Bridge }, { Agent }] = await Promise.all([import('../doors/mcp/bridge.js'), import('undici')])
       const grant = await grantFor(options, command)
-      const named = options.url || process.env.METEGATE_URL || grant.url
-      const gateway = (named || (await runningGateway(command))).replace(/\/+$/, '')
+      const named = options.url || process.env.METEGATE_URL
+      const gateway = (named || grant.url || (await runningGateway(command))).replace(/\/+$/, '')
       if (!/^https?:\/\//.test(gateway)) throw new Error(`The gateway's address is an http URL, not "${gateway}".`)
       const url = `${gateway.replace(/\/mcp$/, '')}/mcp${server === undefined ? '' : `/${encodeURIComponent(server)}`}`
 
-      const dispatcher = new Agent()
+      const isOwn = !named && !process.env.METEGATE_ADMIN_URL && gateway.startsWith('https:')
+      const dispatcher = new Agent({ connect: isOwn ? await ownTrust(command) : undefined })
       const bridge = new Bridge(
         { url, headers: { authorization: `Bearer ${grant.token}` }, dispatcher },
         process.stdout,
@@ -40,11 +42,16 @@ export function addMcp(program: Command): void {
 }
 
 async function runningGateway(command: Command): Promise<string> {
-  const presence = findPresence(await stateDir(command))
+  const presence = findPresence((await sourceOf(command)).stateDir())
   if (presence !== undefined) return presence.gateway
   throw new Error(
     `No gateway is running for ${globals(command).config}. Start one with \`metegate serve\`, or give --url.`,
   )
+}
+
+async function ownTrust(command: Command): Promise<ConnectionOptions | undefined> {
+  const { gatewayCertificate } = await import('./run/named-paths.js')
+  return pinnedTo(gatewayCertificate(await sourceOf(command)))
 }
 
 async function grantFor(

@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import type { Reloaded } from '../api/gateway.js'
-import { Admin } from './admin.js'
+import { Admin, sourceOf } from './admin.js'
 import { globals, show, tell } from './output.js'
 import { ask, isInteractive } from './prompt.js'
 
@@ -10,7 +10,7 @@ export function addReload(program: Command): void {
     .description('put the config file in force, whole or not at all')
     .option('--accept <code>', 'accept a change made during a run; the code is printed with the difference')
     .action(async ({ accept }: { accept?: string }, command: Command) => {
-      const accepted = !process.env.METEGATE_ADMIN_URL && (await review(globals(command).config, accept))
+      const accepted = !process.env.METEGATE_ADMIN_URL && (await review(command, accept))
       const admin = await (accepted ? Admin.find(command) : Admin.require(command))
       if (admin === undefined) return show(command, { accepted }, () => ['Accepted. The next gateway will load it.'])
       show(command, await admin.call<Reloaded>('POST', '/v1/reload'), ({ changed }) => [
@@ -22,10 +22,10 @@ export function addReload(program: Command): void {
 }
 
 /** Whether there was a change to accept. Throws if it is not accepted. */
-async function review(file: string, given: string | undefined): Promise<boolean> {
-  const { ConfigSource } = await import('../config/source.js')
+async function review(command: Command, given: string | undefined): Promise<boolean> {
   const { acceptChange, textBeforeChange } = await import('../config/review.js')
-  const source = new ConfigSource(file, process.env)
+  const { config: file } = globals(command)
+  const source = await sourceOf(command)
   const before = textBeforeChange(source)
   if (before === undefined) return false
   // The code stands for the text that was shown, so a later edit cannot ride on the acceptance.

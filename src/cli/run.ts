@@ -12,6 +12,7 @@ export function addRun(program: Command): void {
   withTerms(run)
     .option('--write <path>', 'let it write here as well as in the working directory; repeat it for more', gather)
     .option('--read <path>', 'let it read something that would be hidden; repeat it for more', gather)
+    .option('--env <name>', 'pass on a variable that looks like a secret; repeat it for more', gather)
     .option('--unix-sockets', 'let it use Unix sockets; those that the host has when it starts stay hidden')
     .option('--unconfined', 'only set the variables: nothing stops the agent from going round the gateway')
     .action(async (argv: string[], options: RunOptions, command: Command) => {

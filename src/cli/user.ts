@@ -3,13 +3,10 @@ import type { Command } from 'commander'
 import type { User } from '../gate/users.js'
 import { Admin } from './admin.js'
 import { show, table } from './output.js'
+import { gather } from './terms.js'
 
 export function addUser(program: Command): void {
   const user = program.command('user').description('manage who may use the admin port')
-  const gather = (value: string, earlier: string[] = []): string[] => [
-    ...earlier,
-    ...value.split(',').map((item) => item.trim()),
-  ]
 
   user
     .command('add <name>')
@@ -19,7 +16,7 @@ export function addUser(program: Command): void {
     .option('--key <file>', 'an Ed25519 public key; the user must then sign each decision')
     .action(async (name: string, { role, group, key }, command: Command) => {
       const admin = await Admin.require(command)
-      const fields = { name, roles: role, groups: group, key: key && readFileSync(key, 'utf8') }
+      const fields = { name, roles: split(role), groups: group && split(group), key: key && readFileSync(key, 'utf8') }
       const added = await admin.call<User & { token: string }>('POST', '/v1/users', fields)
       show(command, added, ({ token }) => [
         `Added ${name}. Their token is shown only now:`,
@@ -57,4 +54,9 @@ export function addUser(program: Command): void {
       const admin = await Admin.require(command)
       show(command, await admin.call('DELETE', `/v1/users/${encodeURIComponent(name)}`), () => [`Removed ${name}.`])
     })
+}
+
+/** `--role a,b` is `--role a --role b`. */
+function split(values: string[]): string[] {
+  return values.flatMap((value) => value.split(',')).map((item) => item.trim())
 }

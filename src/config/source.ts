@@ -22,6 +22,8 @@ export class ConfigError extends Error {}
 const MAX_CONFIG_BYTES = 8 * 2 ** 20
 /** Uses of one anchor, those through other anchors included. */
 const MAX_ALIASES = 10_000
+/** YAML counts it as a line break, and the parser does not. */
+const LONE_CR = /\r(?!\n)/g
 const VARIABLE = /\$(\$?)\{([A-Za-z_]\w*)\}/g
 
 /** A config file as YAML, which knows the line of each value. It is light to load, for commands that need little. */
@@ -41,7 +43,7 @@ export class ConfigSource {
     this.text = text ?? readText(shownAs)
     // The parser's own check for repeated keys compares each with every other, which is slow on a long list of hosts.
     const options = { lineCounter: this.lines, prettyErrors: false, merge: true, uniqueKeys: false }
-    this.document = parseDocument(this.text, options)
+    this.document = parseDocument(this.text.replace(LONE_CR, '\n'), options)
     const [error] = [...this.document.errors, ...this.document.warnings]
     if (error !== undefined) throw new ConfigError(`${shownAs}:${this.lineAt(error.pos[0])}: ${this.explain(error)}`)
     const anchors = new Map<string | undefined, Node>()
@@ -151,9 +153,9 @@ export class ConfigSource {
   }
 
   private explain(error: YAMLError): string {
-    if (error.code === 'TAB_AS_INDENT') return 'a tab is used to indent; YAML takes only spaces'
-    const line = this.text.split('\n')[this.lineAt(error.pos[0]) - 1] ?? ''
-    if (/^ *\t/.test(line)) return 'a tab is used to indent; YAML takes only spaces'
+    const line = this.text.split(/\r\n?|\n/)[this.lineAt(error.pos[0]) - 1] ?? ''
+    if (error.code === 'TAB_AS_INDENT' || /^ *\t/.test(line)) return 'a tab is used to indent; YAML takes only spaces'
+    if (/^\s*```/.test(line)) return 'remove the ``` lines that were copied with it'
     if (error.code === 'BAD_ALIAS') return `${error.message}; put text that starts with "*" in quotes`
     if (line.includes('\u00a0'))
       return `${error.message}; the line has a no-break space, which YAML does not take for a space`

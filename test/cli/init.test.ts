@@ -114,6 +114,21 @@ describe('importing', () => {
     })
   })
 
+  test('a package runner is moved out of the project, unless what it runs is there', async () => {
+    const project = newProject()
+    for (const name of ['data/notes', 'node_modules/own/index.js']) project.write(name, '')
+    const mcpServers = {
+      files: { command: 'npx', args: ['-y', 'files', '.', '--notes=data/notes'] },
+      own: { command: 'npx', args: ['own'] },
+    }
+    project.write('.mcp.json', JSON.stringify({ mcpServers }))
+    await project.cli(['init', '--no-start'])
+    const { tools } = loadConfig(project.file, project.env)
+    const command = ['npx', '-y', 'files', project.dir, `--notes=${project.dir}/data/notes`]
+    expect(tools.get('files')).toMatchObject({ command, cwd: project.home })
+    expect(tools.get('own').cwd).toBeUndefined()
+  })
+
   test('a file that is not JSON is named with its line, and nothing is written', async () => {
     const project = newProject()
     project.write('.cursor/mcp.json', '{ "mcpServers": {\n "a": { "command": "C:\\Tools\\a.exe" } } }')

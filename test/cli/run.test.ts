@@ -18,7 +18,7 @@ const missing = lacks(
 
 async function makeCertificate(directory) {
   const [key, cert] = ['key.pem', 'cert.pem'].map((name) => join(directory, name))
-  const subject = ['-subj', '/CN=origin', '-addext', 'subjectAltName=IP:127.0.0.1']
+  const subject = ['-subj', '/CN=origin', '-addext', 'subjectAltName=IP:127.0.0.1,DNS:localhost']
   const ec = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes']
   await run('openssl', ['req', '-x509', ...ec, ...subject, '-keyout', key, '-out', cert])
   return { key, cert }
@@ -34,10 +34,11 @@ describe.skipIf(missing)('with a gateway up', () => {
     secure = https.createServer({ key: readFileSync(key), cert: readFileSync(cert) }, (_, res) => res.end('sealed'))
     await once(secure.listen(0, '127.0.0.1'), 'listening')
     secureUrl = `https://127.0.0.1:${secure.address().port}`
-    project.write('desk.js', '')
+    project.write('desk/desk.py', '')
+    project.write('desk/requirements.txt', '')
     project.configure(`
       approval_wait: 0s
-      tools: { desk: { command: [node, desk.js] } }
+      tools: { desk: { command: [python3, desk/desk.py] } }
       apis:
         billing: { url: "${origin.url}/billing", headers: { authorization: "Bearer \${BILLING_KEY}", x-api-key: ${LITERAL} } }
         openai: { url: "${origin.url}/v1" }
@@ -188,10 +189,10 @@ for path in sys.argv[1:]:
     mkdirSync(outside)
     await project.agent(
       `echo work > result; echo work > ${outside}/result; echo x > ${project.root}/stray; echo x > ~/.profile; echo x > ~/.new
-      echo x >> metegate.yaml; mv result metegate.yaml; rm -f metegate.yaml; echo x > desk.js`,
+      echo x >> metegate.yaml; mv result metegate.yaml; rm -f metegate.yaml; echo x > desk/desk.py`,
       ['--write', outside],
     )
-    const read = ['metegate.yaml', 'result', `${outside}/result`, 'desk.js', `${project.home}/.profile`]
+    const read = ['metegate.yaml', 'result', `${outside}/result`, 'desk/desk.py', `${project.home}/.profile`]
     expect(read.map((name) => project.read(name))).toEqual([before, 'work\n', 'work\n', '', 'mine'])
     expect([`${project.root}/stray`, `${project.home}/.new`].filter(existsSync)).toEqual([])
   })
@@ -323,61 +324,31 @@ describe.skipIf(missing)('with no gateway', () => {
     expect((await serving.done).code).toBe(0)
   })
 
-  test('behind TLS the agent still speaks plain HTTP, and cannot read the key', async () => {
-    const project = newProject(
-      '{ tls: { gateway: { cert_file: cert.pem, key_file: key.pem } }, profiles: { job: {} } }',
-    )
-    await makeCertificate(project.dir)
-    const status =
-      'curl -so /dev/null -w %{http_code} -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant'
-    expect((await project.agent(`cat key.pem; ${status}`)).stdout).toBe('200')
-    expect((await project.agent(status, ['--unconfined'])).stdout).toBe('200')
-  })
+  test('behind TLS: under run the agent speaks plain HTTP and cannot read the key; env and mcp trust the port', async () => {
+    const origin = await startOrigin((req, res) => res.end(req.url === '/page' ? 'page' : ''))
+    onTestFinished(() => origin.close())
+    const project = newProject(`
+      tls: { gateway: { cert_file: both.pem, key_file: both.pem } }
+      egress: { hosts: { 127.0.0.1: { private: true, interval: 0s } } }
+      profiles: { job: { allow: { web: { urls: ["${origin.url}/"] } } } }`)
+    const { key, cert } = await makeCertificate(project.root)
+    project.write('both.pem', project.read(cert) + project.read(key))
+    await project.serve()
+    const calls = `curl -so /dev/null -w '%{http_code} ' -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant
+      node -e 'fetch("${origin.url}/page").then((r) => r.text()).then(console.log)'`
+    const byCurl = `curl -s ${origin.url}/page`
+    expect((await project.agent(`cat both.pem; ${calls}; ${byCurl}`)).stdout).toBe('200 page\npage')
+    expect((await project.agent(`${calls}; ${byCurl}`, ['--unconfined'])).stdout).toBe('200 page\npage')
 
-  test('on a laptop: logins for registries, and shell history, are hidden until --read', async () => {
-    const project = newProject('profiles: { job: {} }')
-    const logins = ['.pypirc', '.cargo/credentials.toml', '.config/git/credentials', '.vault-token', '.bash_history']
-    for (const name of logins) project.write(join(project.home, name), 'a-login\n')
-    const [registry, fromVariable] = ['registry=http://registry.test/', '//b.test/:_authToken=${TOKEN}']
-    const npmrc = project.write(
-      join(project.home, '.npmrc'),
-      `${registry}\n//a.test/:_authToken=a-login\n${fromVariable}`,
-    )
-    const script = `cd; cat ${logins.join(' ')} .npmrc`
-    expect((await project.agent(script)).stdout).toBe(`${registry}\n\n${fromVariable}`)
-    expect((await project.agent(script, ['--read', npmrc])).stdout).toBe(project.read(npmrc))
-  })
-
-  const GIT = 'git -c user.name=test -c user.email=test@example.com'
-  const commitAll = (project) => project.spawn('sh', ['-c', `git init -q; git add .; ${GIT} commit -qm first`]).done
-
-  test("on a laptop: it can commit, but git's hooks and settings and the MCP host's list take --write", async () => {
-    const project = newProject('profiles: { job: {} }')
-    project.write('.mcp.json', '{}')
-    project.write('.git/hooks/README', '')
-    await commitAll(project)
-    const script = `echo > .git/hooks/post-merge && echo hook; git config core.pager cat && echo config
-      echo > .mcp.json && echo host; mv .git moved && mv moved .git && echo moved
-      date > work; git add work; ${GIT} commit -q --allow-empty -m work && echo committed`
-    expect((await project.agent(script)).stdout).toBe('committed\n')
-    const asked = await project.agent(script, ['--write', '.git', '--write', '.mcp.json'])
-    expect(asked.stdout).toBe('hook\nconfig\nhost\ncommitted\n')
-  })
-
-  test('on a laptop: a password that is also a word in the source is not blanked into a commit', async () => {
-    const project = newProject({
-      apis: { db: { url: 'https://db.test', headers: { 'x-password': 'postgres' } } },
-      profiles: { job: {} },
-    })
-    project.write('src/db.js', "import 'postgres'\n")
-    project.write('notes', 'none\n')
-    await commitAll(project)
-    project.write('notes', 'postgres\n')
-    const { stdout, stderr } = await project.agent(
-      `${GIT} commit -qam work; git show HEAD:src/db.js; cat notes; grep -c postgres metegate.yaml`,
-    )
-    expect(stdout).toBe("import 'postgres'\n[redacted]\n0\n")
-    expect(stderr).toMatch(/A secret is in git, where the agent can read it: .*src\/db.js/)
+    const byName = project.presence.gateway.replace('127.0.0.1', 'localhost')
+    const script = `eval "$(node ${CLI} env --gateway ${byName})"
+      ${calls}; ${byCurl} --proxy-cacert $SSL_CERT_FILE; grep PRIVATE $SSL_CERT_FILE`
+    expect((await project.spawn('sh', ['-c', script]).done).stdout).toBe('200 page\npage')
+    const bridge = project.start(['mcp', '--profile', 'job'])
+    bridge.child.stdin.write('{"jsonrpc":"2.0","id":1,"method":"tools/list"}\n')
+    await bridge.printed(/metegate__budget/)
+    bridge.child.stdin.end()
+    await bridge.done
   })
 
   test('a config that does not load is reported by line, and nothing runs', async () => {

@@ -12,6 +12,7 @@ import { secretVariable, Vault } from './vault.js'
 const MAX_NAME_LENGTH = 36
 const MAX_SERVERS = 200
 const PACKAGE_RUNNERS = ['npx', 'bunx', 'uvx', 'pipx']
+const FLAG_OF_VALUE = /^--[\w-]+=/
 
 /** As it is written in the config. */
 export interface Launch {
@@ -98,9 +99,10 @@ export class Importer {
       ...fromFile.map(([key, value]) => ({ key, value: escapeVariables(String(value)) })),
       ...entry.env.map(({ key, value }) => ({ key, value: fill(value) })),
     ]
-    const where = fill(cwd ?? (needsNoProject(words.map(fill), workspace) ? '${HOME}' : '.'))
+    const away = cwd ? undefined : awayFromProject(words.map(fill), workspace)
+    const where = fill(cwd ?? (away ? '${HOME}' : '.'))
     return {
-      command: this.vault.arguments(name, words.map(fill)),
+      command: this.vault.arguments(name, away ?? words.map(fill)),
       cwd: where.includes('${') ? where : relative(this.directory, resolve(workspace, where)) || undefined,
       env: this.settings(name, env),
     }
@@ -144,13 +146,27 @@ export class Importer {
 
 /**
  * A package runner would rather run what it finds in the project, where an agent can write, than what it fetches. So it
- * is run elsewhere, unless an argument is a path or a package of the project.
+ * is run elsewhere, with the project's paths spelled out, unless the package itself is the project's.
  */
-function needsNoProject([program = '', ...args]: string[], workspace: string): boolean {
+function awayFromProject([program = '', ...args]: string[], workspace: string): string[] | undefined {
+  if (!PACKAGE_RUNNERS.includes(basename(program))) return undefined
+  const isIn = (place: string, word: string): boolean =>
+    word.startsWith('.') || (word !== '' && !isAbsolute(word) && existsSync(join(place, word)))
   const places = [workspace, join(workspace, 'node_modules'), join(workspace, 'node_modules', '.bin')]
-  const isLocal = (word: string): boolean =>
-    word.startsWith('.') || (!isAbsolute(word) && places.some((place) => existsSync(join(place, word))))
-  return PACKAGE_RUNNERS.includes(basename(program)) && !args.flatMap((word) => word.split(/=|(?<=.)@/)).some(isLocal)
+  const ownFrom = args.findIndex((word) => !word.startsWith('-') && word !== 'run') + 1
+  const fetched = args.slice(0, ownFrom).flatMap((word) => word.split(/=|(?<=.)@/))
+  if (fetched.some((word) => places.some((place) => isIn(place, word)))) return undefined
+
+  // A bare word that is also the name of a file could be either.
+  const values = args.slice(ownFrom).map((word) => word.replace(FLAG_OF_VALUE, ''))
+  const local = values.filter((value) => isIn(workspace, value))
+  if (!local.every((value) => /[./]/.test(value))) return undefined
+  const spelled = (word: string): string => {
+    const [flag = ''] = FLAG_OF_VALUE.exec(word) ?? []
+    const value = word.slice(flag.length)
+    return local.includes(value) ? flag + resolve(escapeVariables(workspace), value) : word
+  }
+  return [program, ...args.map(spelled)]
 }
 
 /** The hosts' kinds of variable, as the one kind that the config has. */

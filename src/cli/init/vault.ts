@@ -1,12 +1,9 @@
 // Takes the secrets out of imported settings, and leaves variables in their place.
 import { URL_CREDENTIALS } from '../../config/secrets.js'
 import { SECRET_NAME } from '../../ledger/redactor.js'
+import { isHarmless, isSecretName, looksRandom, showsSecret } from '../secret-signs.js'
 
 const VARIABLE = /((?<!\$)\$\{\w+\})/
-/** Names that hold secrets in hosts' files, besides those that the gateway knows. */
-const ALSO_SECRET = /key|token|auth|bearer|(^|[\W_])(pat|pass|pwd|dsn|sig)$/i
-const NUMBER_OR_FLAG = /^(\d{0,5}|true|false)$/i
-const PATH = /^(~|\.{0,2}|[A-Z]:)[/\\]/i
 const SCHEME = /^(Bearer|Basic|Token) +/i
 
 export class Vault {
@@ -16,8 +13,7 @@ export class Vault {
   /** The value of a variable or a header. Unless it is plainly harmless, it is taken for a secret. */
   setting(server: string, name: string, value: string): string {
     if (VARIABLE.test(value)) return this.besideVariables(server, name, value)
-    const isPlain = NUMBER_OR_FLAG.test(value) || (PATH.test(value) && !looksRandom(value.slice(1)))
-    if (/^(true|false|[01]?)$/i.test(value) || (isPlain && !SECRET_NAME.test(name))) return value
+    if (isHarmless(name, value)) return value
     if (!isSecretName(name) && /^https?:\/\/\S+$/.test(value)) return this.url(server, value, name)
     if (!isSecretName(name) && /^[a-z][a-z/_.,-]{0,23}(-\d)?$/i.test(value)) return value
     const scheme = SCHEME.exec(value)?.[0] ?? ''
@@ -76,25 +72,4 @@ export function secretVariable(name: string): string {
     .replace(/[\W_]+/g, '_')
     .replace(/^(?=\d)/, '_')
   return SECRET_NAME.test(variable) ? variable : `${variable}_SECRET`
-}
-
-function isSecretName(name: string): boolean {
-  return SECRET_NAME.test(name) || ALSO_SECRET.test(name)
-}
-
-function showsSecret(text: string): boolean {
-  const settings = [...text.matchAll(/([\w-]+)["']?\s*[=:](?!\s*(Bearer|Basic|Token)?\s*$)/gi)]
-  if (settings.some(([, key = '']) => SECRET_NAME.test(key)) || URL_CREDENTIALS.test(text)) return true
-  return !PATH.test(text) && text.split(/[\s"':;&]/).some(looksRandom)
-}
-
-/** A long run of letters and digits, as keys have and the names of packages do not. */
-function looksRandom(text: string): boolean {
-  if (!/^[\w.+/=%-]+$/.test(text)) return false
-  if (
-    /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i.test(text) ||
-    /^(sk|ghp|gho|github_pat|glpat|xox.)[-_].{8}/.test(text)
-  )
-    return true
-  return (text.match(/[a-z\d]{16,}/gi) ?? []).some((run) => /\d.*\d/.test(run) && /[a-z]/i.test(run))
 }

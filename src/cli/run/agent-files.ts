@@ -5,9 +5,15 @@ import { rootCertificates } from 'node:tls'
 import { stateHome } from '../../config/source.js'
 
 export const AGENT_FILES = { ca: 'ca.pem', bundle: 'ca-bundle.pem', preload: 'node-proxy.cjs' }
+const CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g
 
-/** Writes the files that an agent's variables name, and gives their directory. Nothing in it is secret. */
-export function writeAgentFiles(ca: string, directory?: string): string {
+/**
+ * Writes the files that an agent's variables name, and gives their directory. Nothing in it is secret: of the files in
+ * `alsoTrusted`, which may hold a key too, only the certificates are taken.
+ */
+export function writeAgentFiles(authority: string, directory?: string, alsoTrusted: string[] = []): string {
+  const others = alsoTrusted.flatMap((file) => readFileSync(file, 'utf8').match(CERTIFICATE) ?? [])
+  const ca = authority + others.map((certificate) => `${certificate}\n`).join('')
   const digest = createHash('sha256').update(ca).digest('hex').slice(0, 12)
   const place = directory ?? join(stateHome(process.env), 'agent-files', digest)
   mkdirSync(place, { recursive: true })

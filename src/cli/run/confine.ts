@@ -1,5 +1,5 @@
 // What a confined agent may see and change, as a bubblewrap command.
-import { existsSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
+import { existsSync, mkdirSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
 import { homedir, tmpdir } from 'node:os'
 import { basename, dirname, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -9,7 +9,8 @@ import { projectHostFiles, userHostFiles } from '../init/hosts.js'
 import { tell } from '../output.js'
 import { committedAsTheyAre } from './committed.js'
 import { isWithin, Mounts } from './mounts.js'
-import type { NamedPaths } from './named-paths.js'
+import { namedPaths } from './named-paths.js'
+import { codeOf, modulesAbove } from './outside-code.js'
 import { searchPath } from './search-path.js'
 import { seccompFilter } from './seccomp.js'
 import type { KnownSecrets } from './secrets.js'
@@ -49,7 +50,6 @@ interface Plan extends Confinement {
   argv: string[]
   source: ConfigSource | undefined
   secrets: KnownSecrets
-  named: NamedPaths
   /** The directory to show at `FILES_INSIDE`. */
   files: string
 }
@@ -104,6 +104,7 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
     secrets,
   )
   withhold(mounts, plan, places, stateDirs)
+  protect(mounts, plan, places)
 
   const inputs = [seccompFilter(process.arch, unixSockets)]
   const inSight = [...blanked].filter(([path]) => mounts.shows(path) && !read.includes(path))
@@ -153,28 +154,44 @@ function show(
   return { links, revealed }
 }
 
-/** What the agent must not see or change, though it lies within what it is shown. */
+/** What the agent must not see, though it lies within what it is shown. */
 function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places, stateDirs: string[]): void {
-  const { source, named, unixSockets } = plan
+  const { source, unixSockets } = plan
   const homes = [stateHome(process.env), stateHome({})]
   const credentials = CREDENTIALS.map((name) => join(home, name))
   const hidden = [
     ...[source?.stateDir() ?? [], homes, homes.flatMap(knownStateDirs), stateDirs].flat(),
     ...credentials.filter((path) => ![...read, ...write].some((asked) => isWithin(asked, path))),
-    ...[...named.files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
+    ...[...namedPaths(source).files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
     ...(unixSockets ? hostSockets() : []),
   ]
   for (const path of hidden) mounts.restrict(path, 'hidden')
   if (!mounts.shows(cwd)) throw new Error(`The agent cannot work in ${cwd}, which is kept from agents.`)
+}
+
+/** Makes read-only what is run or believed outside the sandbox. Only `--write` opens a directory of code again. */
+function protect(mounts: Mounts, { source }: Plan, { cwd, write }: Places): void {
+  const named = namedPaths(source)
+  const code = new Map([...named.programs].map(([server, program]) => [server, codeOf(program, mounts)]))
+  code.set('Metegate', modulesAbove(realpathSync(BUILD), mounts))
+  for (const [owner, directories] of code) {
+    for (const directory of directories.toSorted()) {
+      if (write.includes(directory) || mounts.accessTo(directory) !== 'write') continue
+      // Only what exists can be made read-only.
+      mkdirSync(directory, { recursive: true })
+      mounts.restrict(directory, 'read')
+      const shown = relative(cwd, directory) || '.'
+      const what = directory === cwd ? 'The working directory' : shown
+      tell([
+        `${what} is read-only: ${owner} loads code from there, outside the sandbox. ` +
+          `Move it elsewhere, or trust the agent with \`--write ${shown}\`.`,
+      ])
+    }
+  }
   const trusted = [BUILD, process.execPath, source?.file ?? [], ...named.files.values()].flat()
   const runLater = [...GIT_SETTINGS.map((name) => join(cwd, name)), ...projectHostFiles(cwd)]
   const notAsked = runLater.filter((path) => !write.some((asked) => asked !== cwd && isWithin(path, asked)))
   for (const path of [...trusted, ...notAsked]) mounts.restrict(path, 'read')
-
-  for (const [server, path] of named.workplaces) {
-    if (mounts.accessTo(realpathSync(path)) !== 'write') continue
-    tell([`${server} runs unconfined where the agent can write. If it loads code from there, give it another \`cwd\`.`])
-  }
 }
 
 /** What is in the home directory can be read. What the agent adds there is private, unless it works there. */

@@ -65,7 +65,7 @@ export class Mounts {
 }
 
 /** The path itself first, and `/` last. */
-function ancestors(path: string): string[] {
+export function ancestors(path: string): string[] {
   return dirname(path) === path ? [path] : [path, ...ancestors(dirname(path))]
 }
 

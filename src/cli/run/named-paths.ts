@@ -2,25 +2,44 @@ import { existsSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { fillVariables } from '../../config/secrets.js'
 import type { ConfigSource } from '../../config/source.js'
+import { asGatewaySees } from './gateway-view.js'
 
+/** How an MCP server is started. */
+export interface Program {
+  command: string[]
+  cwd: string
+  /** Its own, over the gateway's PATH. */
+  env: Partial<Record<string, string>>
+}
+
+/** Both by the path of their setting, such as `tls.gateway.key_file` or `tools.desk`. */
 export interface NamedPaths {
-  /** The files that the gateway runs or believes, by the path of their setting, such as `tls.gateway.key_file`. */
+  /** The files that the gateway runs or believes. */
   files: Map<string, string>
-  /** The directory in which each MCP server runs, by the path of its entry. */
-  workplaces: Map<string, string>
+  programs: Map<string, Program>
 }
 
 /** They are found without the schema, which takes too long to load for a run. */
-export function namedPaths(source: ConfigSource | undefined): NamedPaths {
-  const named: NamedPaths = { files: new Map(), workplaces: new Map() }
+export function namedPaths(given: ConfigSource | undefined): NamedPaths {
+  const named: NamedPaths = { files: new Map(), programs: new Map() }
+  if (given === undefined) return named
+  const source = asGatewaySees(given)
   const walk = (value: unknown, setting: string[], from: string): void => {
     const path = typeof value === 'string' ? resolve(from, value) : ''
     if (existsSync(path) && statSync(path).isFile()) named.files.set(setting.join('.'), path)
     if (typeof value !== 'object' || value === null || setting[0] === 'profiles') return
     const cwd = 'cwd' in value && typeof value.cwd === 'string' ? resolve(from, value.cwd) : from
-    if ('command' in value && existsSync(cwd)) named.workplaces.set(setting.join('.'), cwd)
+    if ('command' in value && Array.isArray(value.command)) {
+      const pairs = Object.entries({ PATH: source.env.PATH, ...('env' in value && Object(value.env)) })
+      const env = Object.fromEntries(pairs.map(([name, text]) => [name, String(text)]))
+      named.programs.set(setting.join('.'), { command: value.command.map(String), cwd, env })
+    }
     for (const [key, item] of Object.entries(value)) walk(item, [...setting, key], cwd)
   }
-  if (source !== undefined) walk(fillVariables(source).data, [], dirname(source.file))
+  walk(fillVariables(source).data, [], dirname(source.file))
   return named
+}
+
+export function gatewayCertificate(source: ConfigSource | undefined): string | undefined {
+  return namedPaths(source).files.get('tls.gateway.cert_file')
 }

@@ -5,8 +5,9 @@ import type { TermOptions } from '../terms.js'
 import { writeAgentFiles } from './agent-files.js'
 import { AttendedGrant } from './attended-grant.js'
 import { type Confinement, confine, FILES_INSIDE, findBubblewrap } from './confine.js'
+import { watchHostFiles } from './host-files.js'
 import { Launcher } from './launcher.js'
-import { namedPaths } from './named-paths.js'
+import { gatewayCertificate } from './named-paths.js'
 import { ensureGateway } from './on-demand.js'
 import { KnownSecrets } from './secrets.js'
 import { statementLines } from './statement.js'
@@ -14,6 +15,7 @@ import { agentVariables, gatewayUrl } from './variables.js'
 
 export interface RunOptions extends TermOptions, Confinement {
   profile?: string
+  env?: string[]
   unconfined?: boolean
 }
 
@@ -22,20 +24,25 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   const bubblewrap = options.unconfined ? undefined : findBubblewrap()
   const found = await ensureGateway(command)
   const { admin, gateway, source } = found
-  const secrets = new KnownSecrets(source, gateway.secret_variables)
+  const secrets = new KnownSecrets(source, gateway.secret_variables, options.env)
+  if (secrets.suspected.length > 0) {
+    tell([`Kept from the agent, as they look like secrets (--env NAME passes one): ${secrets.suspected.join(', ')}`])
+  }
   const files = writeAgentFiles(gateway.ca)
-  const named = namedPaths(source)
   const sandbox =
-    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, named, files })
+    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, files })
 
   const launcher = new Launcher(sandbox)
   try {
-    const url = await launcher.connect(gatewayUrl(gateway, admin.url), named.files.get('tls.gateway.cert_file'))
+    const url = await launcher.connect(gatewayUrl(gateway, admin.url), gatewayCertificate(source))
     const agent = options.agent ?? basename(argv[0] ?? '')
     const grant = await AttendedGrant.issue(found, { ...options, agent })
-    const { NODE_OPTIONS: nodeOptions } = process.env
+    const inherited = secrets.environment()
+    const { NODE_OPTIONS: nodeOptions } = inherited
     const own = agentVariables({ url, grant, apis: gateway.apis, files: sandbox ? FILES_INSIDE : files, nodeOptions })
-    const code = await launcher.run(argv, { ...secrets.removeFrom(process.env), ...own })
+    const setAside = sandbox && watchHostFiles()
+    const code = await launcher.run(argv, { ...inherited, ...own })
+    setAside?.()
     try {
       const statement = await grant.finish(`Its run ended with exit code ${code}.`, command)
       tell(globals(command).json ? [JSON.stringify({ ...statement, exit_code: code })] : statementLines(statement))

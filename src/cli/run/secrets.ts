@@ -1,43 +1,50 @@
-import { readFileSync } from 'node:fs'
 import { basename } from 'node:path'
 import { COMMON_VARIABLES, fillVariables } from '../../config/secrets.js'
-import { ConfigSource, type Environment } from '../../config/source.js'
+import type { ConfigSource, Environment } from '../../config/source.js'
 import { REDACTED, Redactor } from '../../ledger/redactor.js'
-import { findPresence } from '../../store/presence.js'
+import { holdsSecret, isSecretName } from '../secret-signs.js'
+import { asGatewaySees } from './gateway-view.js'
 
 const ENV_FILE = /^\.env(rc|\.(?!example|sample|template).*)?$|\.env$/
 /** The line goes whole: npm needs the rest of its file, and would send a blanked token. */
 const NPM_LOGIN = /^[ \t]*(\S*:)?_(authToken|auth|password)[ \t]*=(?![ \t]*"?\$\{)[^\r\n]*/gm
 /** Ours, and those that would lead a client to another proxy than the gateway. */
 const NEVER_INHERITED = /^(METEGATE_\w+|(all|ftp|https?|no)_proxy|npm_config_(https_|no)?proxy)$/i
+/** What terminals and desktops set, often to a value as random as a key. */
+const DESKTOP = /^(LS_COLORS|(\w+_)?TERM_SESSION_ID|WT_\w+_ID|WT_SESSION|INVOCATION_ID|DBUS_\w+_ADDRESS)$/
 
-/** What the config treats as secret, to be kept out of an agent's environment and files. */
+/** What is kept out of an agent's environment and files: the config's secrets, and variables that look like secrets. */
 export class KnownSecrets {
+  /** The variables that the config does not name, and that are kept back for their name or their look. */
+  readonly suspected: string[]
   private readonly redactor = new Redactor()
+  private readonly suspectedValues = new Redactor()
   private readonly variables: Set<string>
 
-  /** `variables` are those of the config in force, which may be older than `source`. */
-  constructor(source: ConfigSource | undefined, variables: string[]) {
-    const environments = [process.env, ...(source === undefined ? [] : [gatewayEnvironment(source)])]
-    const found = environments.flatMap((env) =>
-      source === undefined
-        ? []
-        : fillVariables(new ConfigSource(source.file, { ...process.env, ...env }, source.text)).secrets,
-    )
+  /** `variables` are those of the config in force, which may be older than `source`. `passed` are not suspected. */
+  constructor(source: ConfigSource | undefined, variables: string[], passed: string[] = []) {
+    const views = source === undefined ? [] : [source, asGatewaySees(source)]
+    const found = views.map((view) => fillVariables(view).secrets)
+    const environments = [process.env, ...views.map(({ env }) => env)]
     this.variables = new Set([...variables, ...found.flatMap((secrets) => secrets.variables)])
     const named = environments.flatMap((env) => variables.flatMap((name) => env[name]?.trim() ?? []))
     const values = [...named, ...found.flatMap((secrets) => secrets.values)]
-    // Files are searched as bytes, one to a character.
-    this.redactor.add(...values, ...values.map((value) => Buffer.from(value).toString('latin1')))
+    this.redactor.add(...values.flatMap(asTextAndBytes))
+
+    const barred = passed.find((name) => this.isBarred(name))
+    if (barred !== undefined) throw new Error(`--env ${barred}: it is the gateway's own, and no agent is given it.`)
+    this.suspected = Object.keys(process.env)
+      .filter((name) => !(passed.includes(name) || DESKTOP.test(name) || this.isBarred(name)))
+      .filter((name) => holdsSecret(name, process.env[name] ?? ''))
+      .sort()
+    const surely = this.suspected.filter(isSecretName).map((name) => process.env[name] ?? '')
+    this.suspectedValues.add(...surely.flatMap(asTextAndBytes))
   }
 
-  /** Also drops a variable of another name that holds the same value. */
-  removeFrom(env: Environment): Environment {
-    const harmless = ([name, value = '']: [string, string | undefined]): boolean =>
-      !this.variables.has(name) &&
-      !NEVER_INHERITED.test(name) &&
-      (COMMON_VARIABLES.test(name) || this.redactor.text(value) === value)
-    return Object.fromEntries(Object.entries(env).filter(harmless))
+  /** What an agent inherits of this process's variables. */
+  environment(): Environment {
+    const all = Object.entries(process.env)
+    return Object.fromEntries(all.filter(([name]) => !this.isBarred(name) && !this.suspected.includes(name)))
   }
 
   /** The file's bytes without the secrets, or undefined if it holds none. */
@@ -49,17 +56,21 @@ export class KnownSecrets {
         this.variables.has(name) ? name + equals + REDACTED : line,
       )
     }
+    // A guess is blanked only where variables are set, such as `.bashrc`.
+    if (basename(path).startsWith('.')) blanked = this.suspectedValues.text(blanked)
     if (basename(path) === '.npmrc') blanked = blanked.replace(NPM_LOGIN, '')
     return blanked === text ? undefined : Buffer.from(blanked, 'latin1')
   }
+
+  /** Also a variable of another name that holds the same value. */
+  private isBarred(name: string): boolean {
+    if (this.variables.has(name) || NEVER_INHERITED.test(name)) return true
+    const value = process.env[name] ?? ''
+    return !COMMON_VARIABLES.test(name) && this.redactor.text(value) !== value
+  }
 }
 
-/** The config's gateway may have been started from a shell that has secrets which this one lacks. */
-function gatewayEnvironment(source: ConfigSource): Environment {
-  try {
-    const pairs = readFileSync(`/proc/${findPresence(source.stateDir())?.pid}/environ`, 'utf8').split('\0')
-    return Object.fromEntries(pairs.map((pair) => pair.split(/=(.*)/s, 2)))
-  } catch {
-    return {}
-  }
+/** Files are searched as bytes, one to a character. */
+function asTextAndBytes(value: string): string[] {
+  return [value, Buffer.from(value).toString('latin1')]
 }

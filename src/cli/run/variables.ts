@@ -1,3 +1,4 @@
+import { isIP } from 'node:net'
 import { join } from 'node:path'
 import type { GatewayDescription } from '../../api/gateway.js'
 import type { Issued } from '../../gate/issuing.js'
@@ -12,6 +13,7 @@ const CA_BUNDLE = [
   'CURL_CA_BUNDLE',
   'REQUESTS_CA_BUNDLE',
   'GIT_SSL_CAINFO',
+  'GIT_PROXY_SSL_CAINFO',
   'PIP_CERT',
   'npm_config_cafile',
   'CARGO_HTTP_CAINFO',
@@ -35,6 +37,8 @@ export function agentVariables({ url, grant, apis, files, nodeOptions }: Surroun
   const each = (names: string[], value: string): Record<string, string> =>
     Object.fromEntries(names.map((name) => [name, value]))
   const mcp = { type: 'http', url: `${url.origin}/mcp`, headers: { Authorization: `Bearer ${token}` } }
+  // curl cannot leave out one port. The proxy makes up for that in plain HTTP, but cannot inside TLS.
+  const direct = url.protocol === 'https:' && !isIP(url.hostname) ? url.hostname : url.host
   const preload = `--require ${JSON.stringify(join(files, AGENT_FILES.preload))}`
   return {
     METEGATE_URL: url.origin,
@@ -45,7 +49,7 @@ export function agentVariables({ url, grant, apis, files, nodeOptions }: Surroun
     ...Object.assign({}, ...Object.entries(apis).map(([name, api]) => apiVariables(name, api, url, token))),
     // The user's name tells the proxy at which port the agent knows it, which a relay or a container may change.
     ...each(PROXY, `${url.protocol}//port${url.port}:${token}@${url.host}`),
-    ...each(NO_PROXY, url.host),
+    ...each(NO_PROXY, direct),
     ...each(CA_BUNDLE, join(files, AGENT_FILES.bundle)),
     NODE_EXTRA_CA_CERTS: join(files, AGENT_FILES.ca),
     NODE_USE_ENV_PROXY: '1',
