@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs'
 import type { Command } from 'commander'
 import type { ApprovalView } from '../api/views.js'
 import { statementToSign } from '../grants/approval.js'
@@ -36,7 +35,8 @@ export function addApprovals(program: Command): void {
 
 async function sign(statement: string, keyFile: string): Promise<string> {
   const crypto = await import('node:crypto')
-  const key = readFileSync(keyFile, 'utf8')
+  const { readText } = await import('../config/source.js')
+  const key = readText(keyFile)
   try {
     return crypto.sign(null, Buffer.from(statement), key).toString('base64')
   } catch (cause) {

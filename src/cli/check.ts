@@ -36,12 +36,14 @@ async function toolsOf(
 ): Promise<{ listed: Map<string, string[]>; silent: Issue[] }> {
   const { listTools } = await import('../doors/mcp/upstream/inspect.js')
   const { refuseUnaccepted } = await import('../config/review.js')
+  const { withoutSecrets } = await import('../config/secrets.js')
   refuseUnaccepted(source)
   const listed = new Map<string, string[]>()
   const silent: Issue[] = []
   for (const [server, settings] of config.tools) {
     const tools = await listTools(settings, config.directory)
-    if (typeof tools === 'string') silent.push({ path: ['tools', server], message: `the server ${tools}` })
+    if (typeof tools === 'string')
+      silent.push({ path: ['tools', server], message: withoutSecrets(`the server ${tools}`, config.secrets) })
     else
       listed.set(
         server,

@@ -1,5 +1,4 @@
 import { once } from 'node:events'
-import { readFileSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { setTimeout } from 'node:timers/promises'
 import { type Command, Option } from 'commander'
@@ -113,7 +112,8 @@ async function exportEntries(
 }
 
 async function verify(options: { against?: string; archive?: true | string }, command: Command): Promise<void> {
-  const against = options.against === undefined ? undefined : readFileSync(options.against, 'utf8')
+  const { readText } = await import('../config/source.js')
+  const against = options.against === undefined ? undefined : readText(options.against)
   // Archive files are where the command runs, which need not be where the gateway does.
   const reach = options.archive === undefined ? withLedger : withBooks
   const verification = await reach(command, (source) => source.verify({ ...options, against }))

@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs'
 import type { Command } from 'commander'
 import type { User } from '../gate/users.js'
 import { Admin } from './admin.js'
@@ -16,7 +15,8 @@ export function addUser(program: Command): void {
     .option('--key <file>', 'an Ed25519 public key; the user must then sign each decision')
     .action(async (name: string, { role, group, key }, command: Command) => {
       const admin = await Admin.require(command)
-      const fields = { name, roles: split(role), groups: group && split(group), key: key && readFileSync(key, 'utf8') }
+      const { readText } = await import('../config/source.js')
+      const fields = { name, roles: split(role), groups: group && split(group), key: key && readText(key) }
       const added = await admin.call<User & { token: string }>('POST', '/v1/users', fields)
       show(command, added, ({ token }) => [
         `Added ${name}. Their token is shown only now:`,

@@ -1,7 +1,6 @@
 import { z } from 'zod'
 import { classKeys } from './classes.js'
-import { concurrency } from './egress.js'
-import { duration, headers, httpUrl, list, section, text } from './values.js'
+import { duration, headers, httpUrl, list, positive, section, text } from './values.js'
 
 const WITH_USER = /\/\/[^/]*@/
 /** The relay writes these itself. */
@@ -32,7 +31,7 @@ export const api = section({
     .default({}),
   oauth: oauth.optional(),
   interval: duration.prefault('0s'),
-  concurrency: concurrency.optional(),
+  concurrency: positive.optional(),
   max_wait: duration.prefault('30s'),
   ...classKeys,
 }).refine((written) => written.oauth === undefined || !('authorization' in written.headers), {

@@ -8,7 +8,7 @@ import { profile } from './profile.js'
 import { site } from './sites.js'
 import { certificate } from './tls.js'
 import { toolServers } from './tools.js'
-import { duration, endpoint, httpUrl, named, section, text } from './values.js'
+import { duration, endpoint, httpUrl, named, orUrl, section, text } from './values.js'
 
 /** The whole of `metegate.yaml`. */
 export const configSchema = section({
@@ -26,12 +26,7 @@ export const configSchema = section({
   lease: duration.refine((ms) => ms >= 1000 && ms <= 600_000, 'a lease lasts from 1s to 10m').prefault('5s'),
   approval_wait: duration.prefault('45s'),
   drain: duration.prefault('10s'),
-  notify: z
-    .preprocess(
-      (input) => (typeof input === 'string' ? { url: input } : input),
-      section({ url: httpUrl, secret: text.optional() }),
-    )
-    .optional(),
+  notify: orUrl(section({ url: httpUrl, secret: text.optional() })).optional(),
   tools: toolServers.prefault({}),
   ...monitorKeys,
   apis: named(api).prefault({}),

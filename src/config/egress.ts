@@ -1,8 +1,7 @@
 import { createPrivateKey } from 'node:crypto'
 import { z } from 'zod'
 import { classKeys } from './classes.js'
-import { origin } from './sites.js'
-import { count, duration, list, readDuration, scalar, section, size } from './values.js'
+import { count, duration, list, origin, positive, readDuration, scalar, section, size } from './values.js'
 
 /** `host` is as `URL` gives it, and may start with `*.`. No port means any. */
 export interface HostPattern {
@@ -23,7 +22,6 @@ export function nameOfPattern({ host, port }: HostPattern): string {
   return port === undefined ? host : `${host}:${port}`
 }
 
-export const concurrency = count.refine((value) => value > 0, 'at least one request must be allowed at a time')
 const retain = z.preprocess(
   (input) => (input === false ? 'false' : input),
   scalar('false, or a duration with a unit, such as 1h', (text) => (text === 'false' ? false : readDuration(text))),
@@ -50,7 +48,7 @@ const signingKey = z.string().refine((pem) => {
 const host = section({
   kind: z.enum(['site', 'api']).default('site'),
   interval: duration.optional(),
-  concurrency: concurrency.optional(),
+  concurrency: positive.optional(),
   max_wait: duration.optional(),
   burst: count.optional(),
   retain: retain.optional(),
@@ -81,7 +79,7 @@ export const egress = section({
   issuer: origin.optional(),
   signing_key: signingKey.optional(),
   interval: duration.prefault('1s'),
-  concurrency: concurrency.prefault(6),
+  concurrency: positive.prefault(6),
   max_wait: duration.prefault('60s'),
   burst: count.prefault(50),
   retain: retain.optional(),

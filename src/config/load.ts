@@ -1,7 +1,7 @@
 import { dirname } from 'node:path'
 import { type Config, configSchema, storeIssues } from './config.js'
 import { describeIssues } from './issues.js'
-import { fillVariables } from './secrets.js'
+import { fillVariables, withoutSecrets } from './secrets.js'
 import { siteIssues } from './sites.js'
 import { ConfigError, ConfigSource, type Environment } from './source.js'
 import { certificateIssues } from './tls.js'
@@ -20,12 +20,8 @@ export function parseConfig(source: ConfigSource): Config {
     : describeIssues(parsed.error.issues)
   if (!parsed.success || issues.length > 0) {
     const lines = issues.map(({ path, message }) => source.at(path, message))
-    throw new ConfigError(secrets.values.reduce((text, secret) => hide(text, secret), lines.join('\n')))
+    throw new ConfigError(withoutSecrets(lines.join('\n'), secrets))
   }
   const { file, hash } = source
   return { ...parsed.data, file, directory: dirname(file), state: source.stateDir(), hash, secrets }
-}
-
-function hide(text: string, secret: string): string {
-  return secret.length < 6 ? text : text.replaceAll(secret, '…')
 }

@@ -1,9 +1,5 @@
 import { z } from 'zod'
-import { count, headers, httpUrl, list, period, section, text } from './values.js'
-
-const origin = httpUrl
-  .refine((url) => new URL(url).href === `${new URL(url).origin}/`, 'give the scheme and host alone, with no path')
-  .transform((url) => new URL(url).origin)
+import { headers, httpUrl, list, origin, orUrl, period, positive, section, text } from './values.js'
 
 const hostName = text
   .refine((host) => /^[\w.-]+(:\d+)?$/.test(host), 'expected a host name, such as metegate.internal')
@@ -12,20 +8,13 @@ const hostName = text
 /** A collector's bare address means its path for logs. */
 const collector = httpUrl.transform((url) => (new URL(url).pathname === '/' ? new URL('/v1/logs', url).href : url))
 
-const positive = count.refine((value) => value > 0, 'must be above zero')
-
 /** The keys of the config that concern running the gateway, and not what it allows. */
 export const monitorKeys = {
   admin: section({ url: origin.optional(), hosts: list(hostName).default([]) }).prefault({}),
   log_level: z.enum(['debug', 'info', 'warn', 'error']).default('info'),
   stream: section({
     stdout: z.boolean().default(false),
-    otlp: z
-      .preprocess(
-        (input) => (typeof input === 'string' ? { url: input } : input),
-        section({ url: collector, headers: headers.default({}) }),
-      )
-      .optional(),
+    otlp: orUrl(section({ url: collector, headers: headers.default({}) })).optional(),
   }).prefault({}),
   overload: section({
     in_flight: positive.default(20_000),

@@ -15,6 +15,7 @@ import {
   name,
   named,
   period,
+  positive,
   rate,
   rule,
   SPLIT_NUMBER,
@@ -38,7 +39,7 @@ const quotaKeys = {
   bytes: size.optional(),
   spend: z.record(unit, decimal).optional(),
   rate: rate.optional(),
-  in_flight: count.refine((slots) => slots > 0, 'must be at least 1').optional(),
+  in_flight: positive.optional(),
 }
 
 function toQuota({ calls, writes, bytes, spend, rate, in_flight }: z.output<z.ZodObject<typeof quotaKeys>>): Quota {
@@ -87,13 +88,12 @@ const price = z.union([
   section({ field: scalar('a field such as args.amount', readField), scale: decimal.optional() }),
 ])
 
-const quorum = count.refine((people) => people > 0, 'must be at least 1')
 export const attestation: z.ZodType<Attestation> = z.union(
   [
     z.enum(['none', 'orchestrator', 'clean_record']),
     section({ policy: rule(POLICY_VARIABLES) }),
     section({ engine: httpUrl }),
-    section({ quorum: quorum.default(1), from: name.optional() }),
+    section({ quorum: positive.default(1), from: name.optional() }),
   ],
   {
     error: 'expected none, orchestrator, clean_record, { policy: CEL }, { engine: URL } or { quorum: N, from: GROUP }',

@@ -1,5 +1,5 @@
 // Fills a config's variables in, and notes which values are secrets. It is light to load.
-import { SECRET_NAME } from '../ledger/redactor.js'
+import { Redactor, SECRET_NAME } from '../ledger/redactor.js'
 import type { Config } from './config.js'
 import { ConfigError, type ConfigSource } from './source.js'
 
@@ -56,4 +56,11 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
   }
 
   return { data: fill(source.data(isSection), []), secrets, problems }
+}
+
+/** For a message that may quote a value of the config. */
+export function withoutSecrets(message: string, { values }: Config['secrets']): string {
+  const redactor = new Redactor()
+  redactor.add(...values)
+  return redactor.text(message)
 }

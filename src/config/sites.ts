@@ -11,13 +11,9 @@ import { claimsRule, isUrl, parseKeySet } from './issuers.js'
 import type { Issue } from './issues.js'
 import { scopeKeys } from './profile.js'
 import { certificate } from './tls.js'
-import { count, endpoint, httpUrl, list, name, period, rule, scalar, section } from './values.js'
+import { count, endpoint, httpUrl, list, name, origin, period, positive, rule, scalar, section } from './values.js'
 
 const MAX_TOKEN_TTL_MS = 5 * 60_000
-
-export const origin = httpUrl
-  .refine((url) => new URL(url).href === `${new URL(url).origin}/`, 'give a scheme, a host and a port, and no more')
-  .transform((url) => new URL(url).origin)
 
 const range = scalar('an address or a range, such as 10.0.0.0/8', (written) => {
   const text = written.trim()
@@ -47,7 +43,7 @@ const approve = z.union(
     z.literal('orchestrator'),
     section({ policy: rule(['claims', 'actions']) }),
     section({ engine: httpUrl }),
-    section({ quorum: count.refine((people) => people > 0, 'must be at least 1').default(1), from: name.optional() }),
+    section({ quorum: positive.default(1), from: name.optional() }),
   ],
   { error: 'expected orchestrator, { policy: CEL }, { engine: URL } or { quorum: N, from: GROUP }' },
 )

@@ -40,7 +40,7 @@ export class ConfigSource {
     text?: string,
   ) {
     this.file = resolve(shownAs)
-    this.text = text ?? readText(shownAs)
+    this.text = text ?? readText(shownAs, '; write one with `metegate init`, or name one with --config')
     // The parser's own check for repeated keys compares each with every other, which is slow on a long list of hosts.
     const options = { lineCounter: this.lines, prettyErrors: false, merge: true, uniqueKeys: false }
     this.document = parseDocument(this.text.replace(LONE_CR, '\n'), options)
@@ -102,11 +102,12 @@ export class ConfigSource {
   savedSecrets(): Environment {
     const file = savedSecretsPath(this.stateDir())
     try {
-      return existsSync(file) ? JSON.parse(readText(file)) : {}
+      const saved: Environment = existsSync(file) ? JSON.parse(readText(file)) : {}
+      if (Object.values(saved).every((value) => typeof value === 'string')) return saved
     } catch {
       // A parser's message would quote the secrets.
-      throw new ConfigError(`${file}: expected a JSON object of names and values`)
     }
+    throw new ConfigError(`${file}: expected a JSON object of names and values, each in double quotes`)
   }
 
   /** By default each config file has a directory of its own, away from any tree that an agent works in. */
@@ -178,14 +179,15 @@ export function savedSecretsPath(stateDir: string): string {
   return join(stateDir, 'secrets.json')
 }
 
-export function readText(file: string): string {
+/** For any file that a person writes. */
+export function readText(file: string, ifMissing = ''): string {
   try {
     const bytes = readFileSync(file)
     if (bytes.length > MAX_CONFIG_BYTES) throw new Error('it is past the limit of 8 MiB')
     return new TextDecoder('utf-8', { fatal: true }).decode(bytes)
   } catch (error) {
     const causes: Record<string, string> = {
-      ENOENT: 'there is no such file; write one with `metegate init`, or name one with --config',
+      ENOENT: `there is no such file${ifMissing}`,
       ERR_ENCODING_INVALID_ENCODED_DATA: 'the file is not UTF-8; save it as UTF-8',
     }
     const { code = '', message }: NodeJS.ErrnoException = error instanceof Error ? error : new Error(String(error))

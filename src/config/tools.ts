@@ -1,6 +1,6 @@
 import { z } from 'zod'
 import { type Class, OPERATION_VARIABLES } from '../grants/operation.js'
-import { count, headers, httpUrl, list, named, period, rule, section, text } from './values.js'
+import { headers, httpUrl, list, named, period, positive, rule, section, text } from './values.js'
 
 /** Puts the calls that it matches in a class. `tool` may have `*` in it. */
 export interface ToolRule {
@@ -34,7 +34,7 @@ const toolServer = section({
   shared: z.boolean().default(false),
   sampling: z.boolean().default(false),
   roots: z.boolean().default(false),
-  max_instances: count.refine((most) => most > 0, 'at least one is needed').optional(),
+  max_instances: positive.optional(),
   idle: period.prefault('30m'),
   read: toolRules,
   write: toolRules,

@@ -75,12 +75,22 @@ export const decimal = scalar('an amount in digits, such as 200 or 19.99', (text
 export const count = scalar('a whole number in digits, without separators', (text) =>
   /^\d{1,15}$/.test(text.trim()) ? Number(text) : undefined,
 )
+export const positive = count.refine((value) => value > 0, 'must be at least 1')
 /** Text, even where YAML took it for a number or a boolean. */
 export const text = z.union([z.string(), z.number(), z.boolean()], { error: 'expected text' }).transform(String)
 
 export const httpUrl = scalar('an http or https URL', (url) =>
   /^https?:\/\//i.test(url.trim()) && URL.canParse(url) ? url.trim() : undefined,
 )
+
+export const origin = httpUrl
+  .refine((url) => new URL(url).href === `${new URL(url).origin}/`, 'give a scheme, a host and a port, and no more')
+  .transform((url) => new URL(url).origin)
+
+/** A mapping with a `url`, which may stand alone. */
+export function orUrl<T extends z.ZodType>(mapping: T): z.ZodType<z.output<T>, unknown> {
+  return z.preprocess((input) => (typeof input === 'string' ? { url: input } : input), mapping)
+}
 
 export interface Endpoint {
   host: string

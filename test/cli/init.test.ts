@@ -114,6 +114,14 @@ describe('importing', () => {
     })
   })
 
+  test("a server's envFile loses no variable to a line of spaces or to CR line ends", async () => {
+    const project = newProject()
+    project.write('.env', '\ufeff# settings\rMODE=fast\r  \rLEVEL=debug\r')
+    project.write('.mcp.json', JSON.stringify({ mcpServers: { desk: { command: 'desk', envFile: '.env' } } }))
+    const { servers } = await project.json(['init', '--no-start'])
+    expect(servers[0].launch.env).toEqual({ MODE: 'fast', LEVEL: 'debug' })
+  })
+
   test('a package runner is moved out of the project, unless what it runs is there', async () => {
     const project = newProject()
     for (const name of ['data/notes', 'node_modules/own/index.js']) project.write(name, '')

@@ -43,6 +43,7 @@ test('a config as people save and type it means the same as a clean one', () => 
   ]
   for (const text of typed) {
     expect(load(`\uFEFF---\napis:\n${text}`.replaceAll('\n', '\r\n')).profiles).toEqual(clean.profiles)
+    expect(load(text.replaceAll('\n', '\r')).profiles).toEqual(clean.profiles)
   }
   expect(clean.profiles.get('job')).toMatchObject({
     ttl_ms: 5_400_000,
@@ -80,6 +81,8 @@ test.each([
   [profile('pool: { per: 1M, calls: 5 }'), 3, '"1M" is not a duration'],
   [allowance('urls: [*]'), 4, 'in quotes'],
   [allowance('tools: [*_file]'), 4, 'in quotes'],
+  ['```yaml\nprofiles: {}\n```\n', 1, 'remove the ``` lines'],
+  [profile('ttl: 10').replaceAll('\n', '\r'), 3, 'is not a duration'],
   ['profiles: &all\n  job: *all\n', 2, 'contains itself'],
   ['listen:\n  admin:\u00a07401\n  gateway: 7400\n', 2, 'no-break space'],
   [allowance('paths: [/], cost: { usd: args.a * 2 }'), 4, 'scale'],
@@ -136,6 +139,16 @@ test('a secret written into a command or a URL is known by its flag or its field
     `tools:\n  a: { command: ${command} }\n  b: { url: "http://127.0.0.1:1/?v=2026-07&api_key=third-secret" }`,
   )
   expect(secrets.values).toEqual(['first-secret', 'second-secret', 'third-secret'])
+})
+
+test('a message does not quote a secret, even one that JSON would escape', () => {
+  const attempt = () => load('apis: { a: { url: "${API_KEY}" } }', { API_KEY: 'quoted"secret' })
+  expect(attempt).toThrow('"[redacted]" is not an http')
+})
+
+test('saved secrets that are not text are an error that names their file', () => {
+  writeFileSync(join(dir, 'secrets.json'), '{ "PIN_KEY": 123456 }')
+  expect(() => load('state: .\nsecret: ${PIN_KEY}')).toThrow('secrets.json: expected a JSON object')
 })
 
 test('state is kept away from the config unless the config says where', () => {

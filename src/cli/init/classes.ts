@@ -1,6 +1,7 @@
 // Lists the tools of imported servers, and has a person confirm the classes that their annotations suggest.
 import { stringify } from 'yaml'
 import { parseConfig } from '../../config/load.js'
+import { withoutSecrets } from '../../config/secrets.js'
 import { ConfigError, ConfigSource, type Environment } from '../../config/source.js'
 import { type ListedTool, listTools } from '../../doors/mcp/upstream/inspect.js'
 import { CLASSES, type Class } from '../../grants/operation.js'
@@ -23,8 +24,7 @@ export async function propose(
     const config = parseConfig(new ConfigSource(file, env, stringify({ tools: { [name]: launch } })))
     const [settings] = config.tools.values()
     const tools = settings === undefined ? [] : await listTools(settings, config.directory)
-    if (typeof tools === 'string')
-      return config.secrets.values.reduce((text, secret) => text.replaceAll(secret, '…'), `it ${tools}`)
+    if (typeof tools === 'string') return withoutSecrets(`it ${tools}`, config.secrets)
     const named = (kind: Class): string[] =>
       tools.filter((tool) => claimedClass(tool) === kind).map((tool) => tool.name)
     return { read: named('read'), write: named('write'), irreversible: named('irreversible'), confirmed: false }

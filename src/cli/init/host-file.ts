@@ -1,5 +1,4 @@
 // Reads the MCP servers out of a host's settings: Claude Code, Claude Desktop, Cursor or VS Code.
-import { existsSync } from 'node:fs'
 import {
   findNodeAtLocation,
   getNodeValue,
@@ -45,7 +44,6 @@ export interface HostFile {
 
 /** Throws, naming the line, if it is not JSON. Comments and trailing commas are taken, as the hosts' editors do. */
 export function readHostFile(file: string): HostFile {
-  if (!existsSync(file)) throw new Error(`${file}: there is no such file`)
   const source = readText(file)
   const lineAt = (offset: number): number => source.slice(0, offset).split(/\r\n?|\n/).length
   const errors: ParseError[] = []

@@ -94,7 +94,7 @@ export class Importer {
     const words = isLine
       ? (command.match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? []).map((word) => word.replace(/(["'])(.*?)\1/g, '$2'))
       : [command, ...args]
-    const fromFile = Object.entries(envFile ? parseEnv(readText(resolve(workspace, fill(envFile)))) : {})
+    const fromFile = Object.entries(envFile ? readEnvFile(resolve(workspace, fill(envFile))) : {})
     const env = [
       ...fromFile.map(([key, value]) => ({ key, value: escapeVariables(String(value)) })),
       ...entry.env.map(({ key, value }) => ({ key, value: fill(value) })),
@@ -167,6 +167,15 @@ function awayFromProject([program = '', ...args]: string[], workspace: string): 
     return local.includes(value) ? flag + resolve(escapeVariables(workspace), value) : word
   }
   return [program, ...args.map(spelled)]
+}
+
+/** Node's parser loses the variable after a line of spaces, and takes a lone CR for no line break. */
+function readEnvFile(file: string): object {
+  return parseEnv(
+    readText(file)
+      .replace(/\r\n?/g, '\n')
+      .replace(/^[ \t]+$/gm, ''),
+  )
 }
 
 /** The hosts' kinds of variable, as the one kind that the config has. */
