@@ -4,7 +4,7 @@ import { createSecureContext, type SecureContext } from 'node:tls'
 import { LRUCache } from 'lru-cache'
 import type { Keyring } from '../store/keyring.js'
 import { caCertificatePath } from './certificate-file.js'
-import type { KeyAndCertificate } from './certificates.js'
+import type { KeyAndCertificate, LeafSigner } from './certificates.js'
 
 const REMEMBERED_LEAVES = 1000
 const REMEMBERED_FOR_MS = 86_400_000
@@ -23,10 +23,7 @@ export async function openAuthority(keyring: Keyring, stateDir: string): Promise
 
 /** Signs the certificates with which the proxy answers for other hosts. */
 export class Authority {
-  readonly #own: KeyAndCertificate
-  readonly #now: () => number
-  /** One key serves every leaf. It never leaves this process. */
-  readonly #leafKey = newKey()
+  #signer: Promise<LeafSigner> | undefined
   readonly #contexts = new LRUCache<string, SecureContext>({
     max: REMEMBERED_LEAVES,
     ttl: REMEMBERED_FOR_MS,
@@ -34,17 +31,19 @@ export class Authority {
     fetchMethod: async (hostname) => createSecureContext(await this.issue(hostname)),
   })
 
-  constructor(own: KeyAndCertificate, now: () => number) {
-    this.#own = own
-    this.#now = now
-  }
+  constructor(
+    private readonly own: KeyAndCertificate,
+    private readonly now: () => number,
+  ) {}
 
   contextFor(hostname: string): Promise<SecureContext> {
     return this.#contexts.forceFetch(hostname)
   }
 
   async issue(hostname: string): Promise<KeyAndCertificate> {
-    return (await import('./certificates.js')).createLeaf(this.#own, this.#leafKey, hostname, this.#now())
+    // One key serves every leaf. It never leaves this process.
+    this.#signer ??= import('./certificates.js').then(({ leafSigner }) => leafSigner(this.own, newKey()))
+    return (await this.#signer)(hostname, this.now())
   }
 }
 

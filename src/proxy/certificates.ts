@@ -19,10 +19,12 @@ export interface KeyAndCertificate {
 
 export async function createRoot(privateKey: KeyObject, nowMs: number): Promise<KeyAndCertificate> {
   const publicKey = publicKeyOf(privateKey)
+  // Trust stores look a CA up by name, so two gateways must not share one.
+  const name = `CN=Metegate local CA ${randomBytes(4).toString('hex')}, O=Metegate`
   const certificate = await x509.X509CertificateGenerator.create({
     ...validity(nowMs, AUTHORITY_LIFETIME_MS),
-    // Trust stores look a CA up by name, so two gateways must not share one.
-    ...selfNamed(`CN=Metegate local CA ${randomBytes(4).toString('hex')}, O=Metegate`),
+    subject: name,
+    issuer: name,
     publicKey,
     signingKey: await signingKey(privateKey),
     signingAlgorithm: ALGORITHM,
@@ -36,32 +38,35 @@ export async function createRoot(privateKey: KeyObject, nowMs: number): Promise<
   return { key: toPem(privateKey), cert: `${certificate.toString('pem')}\n` }
 }
 
-/** Strict verifiers (`openssl verify -x509_strict`, Python 3.13) need the key identifiers and the key usage. */
-export async function createLeaf(
-  own: KeyAndCertificate,
-  leafKey: KeyObject,
-  hostname: string,
-  nowMs: number,
-): Promise<KeyAndCertificate> {
+export type LeafSigner = (hostname: string, nowMs: number) => Promise<KeyAndCertificate>
+
+/** Does once what all leaves share, which is most of the work. They all have `leafKey`. */
+export async function leafSigner(own: KeyAndCertificate, leafKey: KeyObject): Promise<LeafSigner> {
   const issuer = new x509.X509Certificate(own.cert)
+  const key = toPem(leafKey)
   const publicKey = publicKeyOf(leafKey)
-  const certificate = await x509.X509CertificateGenerator.create({
-    ...validity(nowMs, LEAF_LIFETIME_MS),
-    subject: [{ O: ['Metegate'] }, ...(hostname.length <= LONGEST_COMMON_NAME ? [{ CN: [hostname] }] : [])],
-    issuer: issuer.subjectName,
-    publicKey,
-    signingKey: await signingKey(createPrivateKey(own.key)),
-    signingAlgorithm: ALGORITHM,
-    extensions: [
-      new x509.BasicConstraintsExtension(false, undefined, true),
-      new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
-      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
-      new x509.SubjectAlternativeNameExtension([{ type: isIP(hostname) === 0 ? 'dns' : 'ip', value: hostname }]),
-      await x509.SubjectKeyIdentifierExtension.create(publicKey),
-      await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
-    ],
-  })
-  return { key: toPem(leafKey), cert: `${certificate.toString('pem')}\n` }
+  const ownKey = await signingKey(createPrivateKey(own.key))
+  // Strict verifiers (`openssl verify -x509_strict`, Python 3.13) need the key identifiers and the key usage.
+  const extensions = [
+    new x509.BasicConstraintsExtension(false, undefined, true),
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+    new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+    await x509.SubjectKeyIdentifierExtension.create(publicKey),
+    await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
+  ]
+  return async (hostname, nowMs) => {
+    const name = new x509.SubjectAlternativeNameExtension([{ type: isIP(hostname) ? 'ip' : 'dns', value: hostname }])
+    const certificate = await x509.X509CertificateGenerator.create({
+      subject: [{ O: ['Metegate'] }, ...(hostname.length <= LONGEST_COMMON_NAME ? [{ CN: [hostname] }] : [])],
+      issuer: issuer.subjectName,
+      publicKey,
+      signingKey: ownKey,
+      signingAlgorithm: ALGORITHM,
+      extensions: [...extensions, name],
+      ...validity(nowMs, LEAF_LIFETIME_MS),
+    })
+    return { key, cert: `${certificate.toString('pem')}\n` }
+  }
 }
 
 function publicKeyOf(privateKey: KeyObject): x509.PublicKey {
@@ -74,10 +79,6 @@ function signingKey(key: KeyObject): Promise<webcrypto.CryptoKey> {
 
 function toPem(key: KeyObject): string {
   return key.export({ type: 'pkcs8', format: 'pem' }).toString()
-}
-
-function selfNamed(name: string): { subject: string; issuer: string } {
-  return { subject: name, issuer: name }
 }
 
 /** Starts a day early, for clients whose clocks run behind. */

@@ -250,8 +250,9 @@ export class Lane {
       })
       if (this.#sent === sent) this.#sent = undefined
       const validUntil = askedAt + permit.validForMs - LEASE_MARGIN_MS
-      this.#permit = { ...permit, pace, startAt: performance.now() + permit.startInMs, validUntil }
-      if (leaving) this.#permit = undefined
+      this.#permit = leaving
+        ? undefined
+        : { pace, startAt: performance.now() + permit.startInMs, validUntil, ...permit }
     } catch (fault) {
       this.#permit = undefined
       this.#reporting = undefined

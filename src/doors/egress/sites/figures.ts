@@ -43,21 +43,29 @@ export function newTally(): Tally {
 
 export const NO_FIGURES: Figures = { counts: newTally().counts, skips: { checks: 0, recent: 0, usual: 0 }, served: [] }
 
-export function withTally(before: Figures, tally: Tally, now: number): Figures {
-  const figures = structuredClone(before)
-  const { counts, skips } = figures
+export function withTally(before: Figures, tally: Tally, crawlDelayMs: number | undefined, now: number): Figures {
+  const counts = { ...before.counts }
   for (const ending of ENDINGS) counts[ending] += tally.counts[ending]
-  for (const { url, seen } of tally.pages) figures.pages = judgeYield(figures.pages, url, seen).history
-  for (const { url, items } of tally.reports) figures.reported = judgeReported(figures.reported, url, items).history
-  const earlier = figures.served.filter(({ task }) => !tally.served.includes(task))
-  figures.served = [...earlier, ...tally.served.map((task) => ({ task, at: now }))].slice(-2)
-  figures.lastSeenAt = now
+  const skips = { ...before.skips }
   for (const skipped of tally.skips) {
     skips.checks++
     skips.recent += (Number(skipped) - skips.recent) / Math.min(skips.checks, RECENT_CHECKS)
     skips.usual += (Number(skipped) - skips.usual) / Math.min(skips.checks, USUAL_CHECKS)
   }
-  return figures
+  let { reported } = before
+  for (const { url, items } of tally.reports) reported = judgeReported(reported, url, items).history
+  const pages = pagesWith(before.pages, tally)
+  const served = servedWith(before.served, tally, now)
+  return { counts, skips, pages, reported, served, crawlDelayMs, lastSeenAt: now }
+}
+
+export function pagesWith(before: YieldHistory | undefined, { pages }: Tally): YieldHistory | undefined {
+  return pages.reduce((history, { url, seen }) => judgeYield(history, url, seen).history, before)
+}
+
+export function servedWith(before: Figures['served'], { served }: Tally, now: number): Figures['served'] {
+  const earlier = before.filter(({ task }) => !served.includes(task))
+  return [...earlier, ...served.map((task) => ({ task, at: now }))].slice(-2)
 }
 
 /** More skips alone may be a new crawl, and thinner pages alone a redesign. Together they are a site closing up. */

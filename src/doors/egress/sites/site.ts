@@ -12,6 +12,8 @@ import {
   MAX_SAMPLES,
   NO_FIGURES,
   newTally,
+  pagesWith,
+  servedWith,
   type Tally,
   withTally,
 } from './figures.js'
@@ -122,7 +124,7 @@ export class Site implements LaneSite {
     const { line: key, standing } = this.#keys
     return this.core.store.transact([key, standing], (tx) => {
       const before = tx.get(key)
-      const { line, permit } = report(before, { ...from, node: this.node }, tx.now)
+      const { line, permit } = report(before, { node: this.node, ...from }, tx.now)
       this.#lineVersion = line.version
       this.#adopt(tx)
       if (line === before) return permit
@@ -174,6 +176,10 @@ export class Site implements LaneSite {
     return tasks.some((other) => other !== task)
   }
 
+  get hasNews(): boolean {
+    return this.#tally !== undefined
+  }
+
   flushSoon(): void {
     this.flush().catch(() => undefined)
   }
@@ -184,11 +190,11 @@ export class Site implements LaneSite {
     if (tally === undefined) return
     const { store } = this.core
     this.#tally = undefined
-    this.#served = withTally({ ...NO_FIGURES, served: this.#served }, tally, store.now()).served
+    this.#served = servedWith(this.#served, tally, store.now())
     const { figures: key, standing } = this.#keys
     const history = store.now() - this.#pointAt < POINT_EVERY_MS ? [] : [HISTORIES.key(this.name)]
     const fold = (tx: Tx): Figures => {
-      const next = { ...withTally(tx.get(key) ?? NO_FIGURES, tally, tx.now), crawlDelayMs: this.#crawlDelayMs }
+      const next = withTally(tx.get(key) ?? NO_FIGURES, tally, this.#crawlDelayMs, tx.now)
       tx.put(key, next, tx.now + KEPT_MS)
       tx.announce(key)
       this.#adopt(tx, next)
@@ -228,7 +234,7 @@ export class Site implements LaneSite {
   #adopt(rows: Rows, figures?: Figures): void {
     if (this.#changesUnderWay === 0) this.#setStanding(rows.get(this.#keys.standing) ?? GOOD_STANDING)
     if (figures === undefined) return
-    this.#pages = (this.#tally ? withTally(figures, this.#tally, rows.now) : figures).pages
+    this.#pages = this.#tally ? pagesWith(figures.pages, this.#tally) : figures.pages
     this.#served = figures.served
   }
 

@@ -55,7 +55,7 @@ export class Sites {
 
   /** Figures that the store will not take are dropped: they decide nothing that a later page cannot. */
   async flush(): Promise<void> {
-    await Promise.allSettled([...this.#sites.values()].map((site) => site.flush()))
+    await Promise.allSettled([...this.#sites.values()].flatMap((site) => (site.hasNews ? site.flush() : [])))
   }
 
   async close(): Promise<void> {
