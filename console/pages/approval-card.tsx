@@ -55,6 +55,7 @@ export function ApprovalCard({ approval }: Props): VNode {
       )}
       <Facts
         of={{
+          Headers: approval.headers && <Values of={approval.headers} />,
           Task: task,
           Workload: approval.workload,
           Purpose: approval.purpose,

@@ -89,6 +89,7 @@ export const approvalSchema = z.object({
   class: z.enum(CLASSES).optional(),
   operation: optionalText,
   target: optionalText,
+  headers: z.record(z.string(), z.string()).optional().describe('Those that the approval binds'),
   args: z.unknown().optional(),
   cost: amounts.optional(),
   reason: optionalText.describe("The agent's own words"),

@@ -50,6 +50,7 @@ function card(approval: ApprovalView): string[] {
     ['agent', `${agent}, task ${task}${grant === undefined ? '' : ` (${grant})`}`],
     ['purpose', approval.purpose],
     ['call', operation && `${operation} ${target}`],
+    ['headers', JSON.stringify(approval.headers)],
     ['arguments', JSON.stringify(approval.args)],
     ['cost', amounts(approval.cost)],
     ['renews', approval.renews?.map((one) => `${one.action} ${one.allowance}`).join(', ')],

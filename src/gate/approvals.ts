@@ -1,6 +1,8 @@
 import { type Approval, approvalStatus, hasVoteOf, isOpen, type Petition, refusalFor } from '../grants/approval.js'
+import { boundHeaders } from '../grants/bound-headers.js'
 import { statusOf } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
+import { REDACTED, type Redactor, SECRET_NAME } from '../ledger/redactor.js'
 import { APPROVALS, GRANTS } from '../store/kinds.js'
 import type { Key } from '../store/store.js'
 import type { Due } from './assess.js'
@@ -72,6 +74,7 @@ export class Approvals {
       class: operation.class,
       operation: [operation.method, ...(operation.overrides ?? [])].join(' as '),
       target,
+      headers: shownHeaders(operation.headers, redactor),
       args,
       cost,
       earlier,
@@ -152,4 +155,12 @@ export class Approvals {
     if (current?.granted_before === asked.asked_at) return { ...asked, used: true }
     return { ...asked, expires_at: Math.min(asked.expires_at, this.core.store.now()) }
   }
+}
+
+function shownHeaders(raw: readonly string[] | undefined, redactor: Redactor): Petition['headers'] {
+  const shown = boundHeaders(raw).map(([name, value]) => [
+    redactor.text(name),
+    SECRET_NAME.test(name) ? REDACTED : redactor.text(value),
+  ])
+  return shown.length === 0 ? undefined : Object.fromEntries(shown)
 }

@@ -1,6 +1,7 @@
 import type { Config } from '../config/config.js'
 import type { Amounts } from '../grants/amount.js'
 import type { Answer, Occasion } from '../grants/attestation.js'
+import { boundHeaders } from '../grants/bound-headers.js'
 import { canonicalJson, JsonObject } from '../grants/json.js'
 import { costOf, matchAllowance, outOfScope, pricedByArgs } from '../grants/match.js'
 import { unused } from '../grants/meter.js'
@@ -58,7 +59,7 @@ export function ticketFor(
   const pool = poolOf(grant, config)
   const keys = meterKeys(grant, pool)
   const call = allowances.some(mayNeedApproval) ? digestOfCall(operation) : undefined
-  const binding = call && bindingOf('call', grant.id, call)
+  const binding = call && bindingOf('call', grant.id, call, ...boundHeaders(operation.headers).flat())
   const digest = operation.class === 'irreversible' ? call : undefined
   if (binding !== undefined) keys.push(APPROVALS.key(binding))
   if (digest !== undefined) keys.push(attemptsKey(grant.root, digest))

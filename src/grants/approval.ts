@@ -58,6 +58,7 @@ export interface Petition {
   class?: Class
   operation?: string
   target?: string
+  headers?: Record<string, string>
   args?: unknown
   cost?: Amounts
   /** The holder's own words. */

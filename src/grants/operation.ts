@@ -34,6 +34,8 @@ export interface Operation {
   readonly method: string
   /** Methods that the request asks to be taken for instead. */
   readonly overrides?: readonly string[]
+  /** Of an HTTP request: names and values in turns, as they came. Only an approval looks at them. */
+  readonly headers?: readonly string[]
   readonly address: Address
   /** The whole address as text, query included: what the ledger shows and an approval binds. */
   readonly target: string

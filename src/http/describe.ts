@@ -44,7 +44,7 @@ function guardAgainst(scan: BodyScan, to: Destination, classifier: Classifier): 
     if (named.length === 0 || draw === undefined) return undefined
     const { grant, operation: drawn } = draw.ticket
     const overrides = [...(drawn.overrides ?? []), ...named]
-    const operation = operationOf(drawn.method, drawn.class, to, classifier, overrides, drawn.args)
+    const operation = operationOf(drawn, drawn.class, to, classifier, overrides, drawn.args)
     const isAlike = operation !== 'unread' && !(operation instanceof Refusal) && operation.class === drawn.class
     if (isAlike && Array.isArray(matchLineage({ grant }, operation))) return undefined
     const detail = 'The body has, or may have, a _method field that makes this another kind of request.'
@@ -68,7 +68,8 @@ export function describeBodiless(
   classifier: Classifier,
   args: Args = new JsonObject(),
 ): Operation | Refusal {
-  const operation = operationOf(method, 'read', to, classifier, overridesInHead(headers, to.address.path.query), args)
+  const overrides = overridesInHead(headers, to.address.path.query)
+  const operation = operationOf({ method, headers }, 'read', to, classifier, overrides, args)
   if (operation === 'unread') throw new Error('a rule lacks arguments that it was given')
   return operation
 }
@@ -81,7 +82,8 @@ function classed(
   args: Operation['args'],
 ): Operation | Refusal | Promise<Operation | Refusal> {
   const mildest = isWebSocket(inbound.req) ? 'write' : 'read'
-  const operation = operationOf(inbound.req.method ?? 'GET', mildest, to, classifier, overrides, args)
+  const { method = 'GET', rawHeaders: headers } = inbound.req
+  const operation = operationOf({ method, headers }, mildest, to, classifier, overrides, args)
   if (operation !== 'unread') return operation
   return inbound
     .readArgs()
@@ -89,7 +91,7 @@ function classed(
 }
 
 function operationOf(
-  method: string,
+  { method, headers }: Pick<Operation, 'method' | 'headers'>,
   mildest: Class,
   { door, address, target, host }: Destination,
   classifier: Classifier,
@@ -107,6 +109,7 @@ function operationOf(
     class: kind,
     method,
     overrides: overrides.length > 0 ? overrides : undefined,
+    headers,
     address,
     target,
     host,

@@ -178,6 +178,25 @@ describe.each(STORES)('authority on %s', (store) => {
       expect((await entries(grant, 'draw'))[0].attestation).toEqual([{ rule: 'approval', approval, by: ['other'] }])
     })
 
+    test("one binds and shows the headers, save an attempt's own; another header hides no repeat", async () => {
+      const { token } = await gateway.issue('refunds')
+      const refund = (path, headers) =>
+        gateway.send(`/api/shop/refunds/${path}`, { token, json: { amount: 1 }, headers })
+      const asked = { 'Stripe-Account': 'acct_1', 'x-api-key': 'own-key', 'idempotency-key': 'a', traceparent: 'a' }
+      const { approval } = (await refund('headed', asked)).json
+      expect((await vote('first', approval)).json.headers).toEqual({
+        'content-type': 'application/json',
+        'stripe-account': 'acct_1',
+        'x-api-key': '[redacted]',
+      })
+      for (const other of [{ 'Stripe-Account': 'acct_2' }, { 'x-amz-target': 'DeleteAll' }]) {
+        expect((await refund('headed', { ...asked, ...other })).code).toBe('approval_required')
+      }
+      expect((await refund('headed', { 'x-request-id': 'b', ...asked, 'idempotency-key': 'b' })).status).toBe(200)
+      expect((await refund('free/headed/drop', { 'x-try': '1' })).code).toBe('upstream_failed')
+      expect((await refund('free/headed/drop', { 'x-try': '2' })).code).toBe('approval_required')
+    })
+
     test('a held call goes on the moment it is approved, and is cut if its grant is revoked', async () => {
       const grant = await patient.issue('refunds')
       const pending = () => eventually(async () => (await patient.succeed('/v1/approvals'))[0])
