@@ -107,7 +107,8 @@ export class Bench {
    */
   async compare(title, contenders) {
     const runs = contenders.map(() => [])
-    for (const contender of contenders) await this.measure(contender, Math.min(3, this.seconds))
+    // Twice, since the hang-ups that end a first run send a JIT compiler back to work.
+    for (const contender of [...contenders, ...contenders]) await this.measure(contender, Math.min(2, this.seconds))
     for (let round = 0; round < this.rounds; round++) {
       for (const [index, contender] of contenders.entries())
         runs[index].push(await this.measure(contender, this.seconds))

@@ -5,17 +5,17 @@ import { join } from 'node:path'
 import { exportSPKI, generateKeyPair, SignJWT } from 'jose'
 import { freePort } from '../../test/support/http.js'
 
+const SHARED_KEY = crypto.randomUUID()
+
 export async function startEdges(bench, origin) {
   const { publicKey, privateKey } = await generateKeyPair('ES256')
   const keyFile = bench.file('issuer.pem', await exportSPKI(publicKey))
-  const jwt = await new SignJWT({ sub: 'job' })
-    .setProtectedHeader({ alg: 'ES256' })
-    .setExpirationTime('1d')
-    .sign(privateKey)
+  const sign = (alg, key) => new SignJWT({ sub: 'job' }).setProtectedHeader({ alg }).setExpirationTime('1d').sign(key)
   const contenders = []
   for (const [name, command] of Object.entries(EDGES)) {
     const port = await freePort()
     const pid = await bench.start(await command({ bench, port, origin, keyFile }), port)
+    const jwt = await (name.includes('HS256') ? sign('HS256', Buffer.from(SHARED_KEY)) : sign('ES256', privateKey))
     contenders.push({ name, pid, url: `http://127.0.0.1:${port}/docs/a`, headers: { authorization: `Bearer ${jwt}` } })
   }
   return contenders
@@ -29,31 +29,8 @@ const EDGES = {
     origin.url,
   ],
 
-  'HAProxy: ES256 check, stick table, log': ({ bench, port, origin, keyFile }) => {
-    const config = `global
-      nbthread 1
-      maxconn 1000
-      log stdout format raw local0
-    defaults
-      mode http
-      log global
-      option httplog
-      timeout connect 5s
-      timeout client 60s
-      timeout server 60s
-    listen site
-      bind 127.0.0.1:${port}
-      stick-table type string size 100k expire 1h store http_req_cnt,http_req_rate(1s),conn_cur
-      http-request deny unless { http_auth_bearer,jwt_verify("ES256","${keyFile}") -m int 1 }
-      http-request set-var(txn.now) date()
-      http-request deny unless { http_auth_bearer,jwt_payload_query('$.exp','int'),sub(txn.now) -m int gt 0 }
-      http-request track-sc0 http_auth_bearer,jwt_payload_query('$.sub')
-      http-request deny deny_status 429 if { sc_http_req_rate(0) gt 1000000 } || { sc_conn_cur(0) gt 1000 }
-      http-reuse always
-      server origin ${origin.host}\n`
-    const files = [bench.program('haproxy'), bench.file('haproxy.cfg', config), join(bench.dir, 'haproxy.log')]
-    return ['sh', '-c', 'exec "$0" -db -f "$1" > "$2"', ...files]
-  },
+  'HAProxy: ES256 check, stick table, log': (setting) => haproxy(setting, 'ES256', setting.keyFile),
+  'HAProxy: HS256 check, stick table, log': (setting) => haproxy(setting, 'HS256', SHARED_KEY),
 
   'Fastify: proxy, cached JWT check, rate limit, log': ({ bench, port, origin, keyFile }) => {
     const dir = join(bench.dir, 'fastify')
@@ -88,4 +65,30 @@ const EDGES = {
       }`
     return [bench.program('nginx'), '-c', bench.file('edge.conf', config)]
   },
+}
+
+function haproxy({ bench, port, origin }, algorithm, key) {
+  const config = `global
+      nbthread 1
+      maxconn 1000
+      log stdout format raw local0
+    defaults
+      mode http
+      log global
+      option httplog
+      timeout connect 5s
+      timeout client 60s
+      timeout server 60s
+    listen site
+      bind 127.0.0.1:${port}
+      stick-table type string size 100k expire 1h store http_req_cnt,http_req_rate(1s),conn_cur
+      http-request deny unless { http_auth_bearer,jwt_verify("${algorithm}","${key}") -m int 1 }
+      http-request set-var(txn.now) date()
+      http-request deny unless { http_auth_bearer,jwt_payload_query('$.exp','int'),sub(txn.now) -m int gt 0 }
+      http-request track-sc0 http_auth_bearer,jwt_payload_query('$.sub')
+      http-request deny deny_status 429 if { sc_http_req_rate(0) gt 1000000 } || { sc_conn_cur(0) gt 1000 }
+      http-reuse always
+      server origin ${origin.host}\n`
+  const files = [bench.program('haproxy'), bench.file(`${algorithm}.cfg`, config), join(bench.dir, `${algorithm}.log`)]
+  return ['sh', '-c', 'exec "$0" -db -f "$1" > "$2"', ...files]
 }

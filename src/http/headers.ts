@@ -40,7 +40,12 @@ export function endToEnd(raw: readonly (string | Buffer)[], drop?: (name: string
 }
 
 export function without(headers: HeaderList, drop: (name: string) => boolean): HeaderList {
-  return headers.filter((_, index) => !drop(headers[index - (index % 2)] ?? ''))
+  const kept: HeaderList = []
+  for (let index = 0; index < headers.length; index += 2) {
+    const name = headers[index] ?? ''
+    if (!drop(name)) kept.push(name, headers[index + 1] ?? '')
+  }
+  return kept
 }
 
 /** The values of all headers of this name, joined as a list. */

@@ -13,8 +13,6 @@ import type { Party, SitePassage, Visit, Way } from './visit.js'
 
 /** What only we may tell the origin. Some frameworks read an underscore or a dot in a name as a hyphen. */
 const OURS_TO_SAY = /^(metegate[-_.]|x[-_.](forwarded[-_.]|real[-_.]ip$|(original|rewrite)[-_.]url$)|forwarded$)/
-/** What makes a shared cache keep a reply, whatever `Cache-Control` says. */
-const CACHING = /cache-control$|^(surrogate-control|x-accel-expires)$/
 const SHARED_DIRECTIVE = /(^|,)\s*(public|private|s-maxage)\s*(=\s*("[^"]*"|[^,]*))?\s*(?=,|$)/gi
 
 export class Inline implements Way {
@@ -50,19 +48,23 @@ function privately(reply: Sink): Sink {
   return new PrivateReply(reply)
 }
 
+/** `Cache-Control`, and what makes a shared cache keep a reply whatever that says. */
+function steersCaches(name: string): boolean {
+  return name.endsWith('cache-control') || name === 'surrogate-control' || name === 'x-accel-expires'
+}
+
+function madePrivate(directives: string): string {
+  const rest = directives.replace(SHARED_DIRECTIVE, '').replace(/^[\s,]+/, '')
+  return rest === '' ? 'private' : `private, ${rest}`
+}
+
 /** A cache in front of us must not give a contract's reply to anyone else, nor to its holder without a draw. */
 class PrivateReply implements Sink {
   constructor(private readonly reply: Sink) {}
 
   head(status: number, given: HeaderList): void {
-    const cached = given.some((name, index) => index % 2 === 0 && CACHING.test(name))
-    const headers = cached ? without(given, (name) => CACHING.test(name)) : given
-    const rest = cached
-      ? headerIn(given, 'cache-control')
-          ?.replace(SHARED_DIRECTIVE, '')
-          .replace(/^[\s,]+/, '')
-      : undefined
-    headers.push('cache-control', rest ? `private, ${rest}` : 'private')
+    const headers = without(given, steersCaches)
+    headers.push('cache-control', madePrivate(headerIn(given, 'cache-control') ?? ''))
     this.reply.head(status, headers)
   }
 
