@@ -1,3 +1,4 @@
+import { tooManyValues } from '../../grants/json.js'
 import type { Client } from './call.js'
 import { ERROR, type Era, errorReply, type Reply, TASKS_EXTENSION } from './protocol.js'
 import { type Fields, fieldsOf, stringOf } from './raw-json.js'
@@ -26,7 +27,7 @@ const NEEDED_FOR = new Map([
 export const ANY_CLIENT: Capabilities = { elicitation: { form: {}, url: {} }, sampling: {}, roots: {} }
 
 export function readCapabilities(text: string | undefined): Capabilities {
-  return text?.startsWith('{') ? JSON.parse(text) : {}
+  return text?.startsWith('{') && tooManyValues(text) === undefined ? JSON.parse(text) : {}
 }
 
 /** The part of a client's capabilities that a server of this era is told of: only what is relayed. */

@@ -8,6 +8,13 @@
 /** The members of an object: each key with the JSON text of its value. */
 export type Fields = Map<string, string>
 
+/** A member costs far more memory than its text, so a limit on a message's size is not enough. */
+export const MAX_MEMBERS = 100_000
+
+export class TooManyMembers extends SyntaxError {
+  override message = `an object or array past the limit of ${MAX_MEMBERS} members`
+}
+
 const QUOTE = 0x22
 const COMMA = 0x2c
 const BACKSLASH = 0x5c
@@ -27,6 +34,7 @@ export function fieldsOf(text: string | undefined): Fields {
     const end = endOfValue(text, start)
     fields.set(unquote(text.slice(at, keyEnd)), text.slice(start, end).trim())
     if (text.charCodeAt(end) !== COMMA) break
+    if (fields.size === MAX_MEMBERS) throw new TooManyMembers()
     at = skipSpace(text, end + 1)
   }
   return fields
@@ -41,6 +49,7 @@ export function itemsOf(text: string | undefined): string[] {
     const item = text.slice(start, end).trim()
     if (item !== '') items.push(item)
     if (text.charCodeAt(end) !== COMMA) return items
+    if (items.length === MAX_MEMBERS) throw new TooManyMembers()
     start = end + 1
   }
 }

@@ -72,10 +72,8 @@ export class Tasks {
     return task
   }
 
-  /** Whether a server's notice of a task's status may go to this grant. If so, it has been counted. */
-  async admitsStatus(grant: string, server: string, status: Fields): Promise<boolean> {
-    const task = this.tasks.get(grant, `${grant} ${server} ${stringOf(status.get('taskId'))}`)
-    return task?.take(sizeOf(status)) ?? false
+  find(grant: string, server: string, id: string | undefined): Task | undefined {
+    return this.tasks.get(grant, `${grant} ${server} ${id}`)
   }
 
   async list(exchange: Exchange): Promise<Reply> {

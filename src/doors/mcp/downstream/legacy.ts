@@ -15,7 +15,7 @@ import {
   resultReply,
   unknownLevel,
 } from '../protocol.js'
-import { type Fields, fieldsFrom, objectText, stringOf } from '../raw-json.js'
+import { type Fields, fieldsFrom, objectText, sizeOf, stringOf } from '../raw-json.js'
 import type { View } from '../view.js'
 import type { Feeds } from './feed.js'
 import type { Message, Request } from './message.js'
@@ -67,10 +67,14 @@ export class LegacySide {
     session.feed = this.feeds.open(view, outlet, {
       client: session.client,
       followed: session.followed,
-      async notify(method, params, server) {
-        if (method === 'notifications/message' && !session.hears(stringOf(params.get('level')))) return
-        if (method === 'notifications/tasks/status' && !(await tasks.admitsStatus(view.grant, server, params))) return
-        outlet.send(notificationText(method, objectText(params)))
+      notify(method, params, server) {
+        const send = (): void => outlet.send(notificationText(method, objectText(params)))
+        if (method === 'notifications/tasks/status') {
+          const task = tasks.find(view.grant, server, stringOf(params.get('taskId')))
+          void Promise.resolve(task?.take(sizeOf(params))).then((counted) => counted && send())
+        } else if (method !== 'notifications/message' || session.hears(stringOf(params.get('level')))) {
+          send()
+        }
       },
       ask: (questions, withdrawn) => session.ask(questions, withdrawn, outlet),
       end: () => outlet.end(),

@@ -1,7 +1,7 @@
 import { canonicalJson, foldCase, type Json, JsonNumber, JsonObject, readJson } from '../../../grants/json.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Reply } from '../protocol.js'
-import { type Fields, fieldsOf } from '../raw-json.js'
+import { type Fields, fieldsOf, MAX_MEMBERS, stringOf } from '../raw-json.js'
 
 const MAX_BATCH = 100
 
@@ -39,9 +39,9 @@ export function readMessages(text: string): Message | Message[] | Refusal {
 /** A tool call that the strict reader refused, so that its model can be told why in a result. */
 export function refusedCall(text: string): Pick<Request, 'id' | 'method'> | undefined {
   try {
-    const { id, method } = JSON.parse(text)
-    const usable = method === 'tools/call' && (typeof id === 'string' || typeof id === 'number')
-    return usable ? { id: fieldsOf(text.trim()).get('id') ?? 'null', method } : undefined
+    const fields = fieldsOf(text.trim())
+    const id = fields.get('id') ?? ''
+    return stringOf(fields.get('method')) === 'tools/call' && isId(readJson(id)) ? { id, method: 'tools/call' } : undefined
   } catch {
     return undefined
   }
@@ -58,10 +58,13 @@ function readMessage(json: Json, text: string): Message | Refusal {
   const id = json.get('id')
   const method = json.get('method')
   const checked = json.get('params') ?? new JsonObject()
-  if (id !== undefined && typeof id !== 'string' && !(id instanceof JsonNumber))
-    return invalid('An id is a string or a number.')
+  if (id !== undefined && !isId(id)) return invalid('An id is a string or a number.')
   if (method === undefined ? id === undefined : typeof method !== 'string') return invalid('A message needs a method.')
   if (!(checked instanceof JsonObject)) return invalid('The params of a message are an object.')
+  const parts = [checked, checked.get('_meta'), json.get('result'), json.get('error')]
+  if (parts.some((part) => part instanceof JsonObject && part.size > MAX_MEMBERS)) {
+    return new Refusal('too_large', `The params of a message are past the limit of ${MAX_MEMBERS} members.`)
+  }
   for (const key of checked.keys()) {
     const judged = JUDGED.get(foldCase(key)) ?? key
     if (judged !== key)
@@ -78,6 +81,10 @@ function readMessage(json: Json, text: string): Message | Refusal {
     checked,
     reply: method === undefined ? answerIn(json, text) : undefined,
   }
+}
+
+function isId(value: unknown): boolean {
+  return typeof value === 'string' || value instanceof JsonNumber
 }
 
 function answerIn(message: JsonObject, text: string): Reply {

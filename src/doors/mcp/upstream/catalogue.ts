@@ -66,8 +66,9 @@ export class Catalogue {
       if (!Array.isArray(pages)) return pages
       const last = this.peek(kind)
       return last?.consistsOf(pages) ? last : new Listing(kind, pages)
-    } catch {
-      return { failure: `sent a list of ${kind} that is not JSON`, sent: 'no' }
+    } catch (error) {
+      if (!(error instanceof SyntaxError)) throw error
+      return { failure: `sent a list of ${kind} that cannot be read (${error.message})`, sent: 'no' }
     }
   }
 

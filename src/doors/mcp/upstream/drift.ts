@@ -6,7 +6,7 @@ import type { Entry } from '../../../ledger/entry.js'
 import { clip } from '../../../ledger/redactor.js'
 import { Kind } from '../../../store/store.js'
 import type { Era } from '../protocol.js'
-import { stringOf } from '../raw-json.js'
+import { type Fields, fieldsOf, stringOf } from '../raw-json.js'
 import type { Listing } from './listing.js'
 
 /** What a model reads of a tool, and so what a server could change to steer it. */
@@ -30,10 +30,7 @@ export class Drift {
 
   async note(era: Era, tools: Listing): Promise<void> {
     if (this.compared.get(era)?.consistsOf(tools.pages)) return
-    const prints = [...tools.entries].map(([name, tool]) => ({
-      name,
-      print: WATCHED.map((key) => fingerprint(tool.get(key))),
-    }))
+    const prints = [...tools.entries].map(([name, tool]) => ({ name, print: fingerprints(fieldsOf(tool)) }))
     const key = FINGERPRINTS.key(`${this.server} ${era}`)
     try {
       await this.core.store.transact([key], (tx) => {
@@ -57,7 +54,7 @@ export class Drift {
 
   private entry(tool: string, changed: string[] | undefined, tools: Listing): Entry {
     const { redactor } = this.core
-    const description = redactor.text(stringOf(tools.entries.get(tool)?.get('description')) ?? '')
+    const description = redactor.text(stringOf(fieldsOf(tools.entries.get(tool)).get('description')) ?? '')
     return {
       event: 'note',
       door: 'tools',
@@ -70,7 +67,10 @@ export class Drift {
   }
 }
 
-function fingerprint(text = 'null'): string {
-  const json = readJson(text)
-  return digestOf(json instanceof Refusal ? text : canonicalJson(json)).slice(0, 22)
+function fingerprints(tool: Fields): string[] {
+  return WATCHED.map((key) => {
+    const text = tool.get(key) ?? 'null'
+    const json = readJson(text)
+    return digestOf(json instanceof Refusal ? text : canonicalJson(json)).slice(0, 22)
+  })
 }

@@ -35,7 +35,7 @@ export async function listTools(settings: ToolServerConfig, directory: string): 
     if (!(listing instanceof Listing)) return listing?.failure ?? 'did not list its tools within a minute'
     return [...listing.entries].map(([name, tool]) => ({
       name,
-      annotations: JSON.parse(tool.get('annotations') ?? '{}') ?? {},
+      annotations: JSON.parse(tool).annotations ?? {},
     }))
   } finally {
     peer.close('was only asked for its tools')

@@ -1,6 +1,7 @@
+import { tooManyValues } from '../../../grants/json.js'
 import { joinedName } from '../names.js'
 import type { Era } from '../protocol.js'
-import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
+import { type Fields, fieldsOf, itemsOf, MAX_MEMBERS, objectText, stringOf, TooManyMembers } from '../raw-json.js'
 
 /** The lists that a server keeps, by their key in a result. */
 export const LISTS = {
@@ -17,8 +18,8 @@ type Shown = Map<string, { name: string; text: string }>
 
 /** One of a server's lists. It never changes, so what is worked out from it is worked out once. */
 export class Listing {
-  /** By name or URI, in the server's order. */
-  readonly entries = new Map<string, Fields>()
+  /** The JSON text of each, by name or URI, in the server's order. */
+  readonly entries = new Map<string, string>()
   private readonly forms = new Map<string, Shown>()
   private sorted: string[] | undefined
 
@@ -27,11 +28,7 @@ export class Listing {
     private readonly kind: ListKind,
     readonly pages: readonly string[],
   ) {
-    for (const page of pages) JSON.parse(page)
-    for (const entry of pages.flatMap(itemsOf).map(fieldsOf)) {
-      const name = stringOf(entry.get(LISTS[kind].namedBy))
-      if (name !== undefined && !this.entries.has(name)) this.entries.set(name, entry)
-    }
+    for (const page of pages) for (const entry of itemsOf(page)) this.add(entry)
   }
 
   consistsOf(pages: readonly string[]): boolean {
@@ -54,10 +51,19 @@ export class Listing {
     return near.reduce((most, listed) => Math.max(most, likeness(listed, uri)), 0)
   }
 
+  private add(entry: string): void {
+    const excess = tooManyValues(entry)
+    if (excess !== undefined) throw new SyntaxError(`an entry past the ${excess}`)
+    if (this.entries.size === MAX_MEMBERS) throw new TooManyMembers()
+    JSON.parse(entry)
+    const name = stringOf(fieldsOf(entry).get(LISTS[this.kind].namedBy))
+    if (name !== undefined && !this.entries.has(name)) this.entries.set(name, entry)
+  }
+
   private show(server: string | undefined, era: Era): Shown {
     const shown: Shown = new Map()
     for (const [name, listed] of this.entries) {
-      const entry = new Map(listed)
+      const entry = fieldsOf(listed)
       const shownAs = server === undefined ? name : joinedName(server, name)
       if (server !== undefined) entry.set('name', `"${shownAs}"`)
       if (this.kind === 'tools') fitSchemas(entry, era)

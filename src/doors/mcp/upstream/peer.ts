@@ -1,6 +1,6 @@
 import type { Client, Recipient, Watcher } from '../call.js'
 import { ERROR, errorReply, META, notificationText, type Reply, replyText, requestText } from '../protocol.js'
-import { type Fields, fieldsOf, itemsOf, objectText, stringOf } from '../raw-json.js'
+import { type Fields, fieldsOf, itemsOf, objectText, stringOf, TooManyMembers } from '../raw-json.js'
 import { Cancellation } from '../waiting.js'
 import { Audience, type Seat } from './audience.js'
 import { CANCELLED, type Failure, NOT_CALLED, type Outgoing, type Wire, type WireEvents } from './wire.js'
@@ -162,11 +162,20 @@ export class Peer {
     const method = stringOf(message.get('method'))
     if (method === undefined) {
       // An HTTP server that rejects a request before reading it has no id to answer under.
-      this.finish(id === undefined || id === 'null' ? (during ?? '') : (stringOf(id) ?? id), replyIn(message))
+      this.replied(id === undefined || id === 'null' ? (during ?? '') : (stringOf(id) ?? id), message)
     } else if (id === undefined) {
       this.notified(method, fieldsOf(message.get('params')), during)
     } else {
       void this.answer(id, method, message.get('params') ?? '{}', during)
+    }
+  }
+
+  private replied(id: string, message: Fields): void {
+    try {
+      this.finish(id, replyIn(message))
+    } catch (error) {
+      if (!(error instanceof TooManyMembers)) throw error
+      this.finish(id, { failure: `sent ${error.message}`, sent: 'maybe' })
     }
   }
 
