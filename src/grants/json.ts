@@ -26,18 +26,25 @@ export class JsonObject extends Map<string, Json> {
 export type Json = null | boolean | string | JsonNumber | Json[] | JsonObject
 
 /**
- * Reads JSON so that whoever reads it after us must see the same thing. `JSON.parse` decides what is valid, but it
- * rounds numbers and hides duplicate keys, so a second pass over the valid text builds the value.
+ * Reads JSON so that whoever reads it after us must see the same thing. `JSON.parse` rounds numbers and hides
+ * duplicate keys, so it only undoes escapes and words the errors.
  */
 export function readJson(text: string): Json | Refusal {
   const excess = tooManyValues(text)
   if (excess !== undefined) return new Refusal('too_large', `The JSON is past the ${excess}.`)
   try {
-    JSON.parse(text)
-    return new Reader(text).value(0)
+    return new Reader(text).whole()
   } catch (error) {
-    if (error instanceof Ambiguity) return new Refusal('ambiguous_request', error.message)
-    return new Refusal('ambiguous_request', `The JSON is not valid: ${String(error)}`)
+    return new Refusal('ambiguous_request', error instanceof Ambiguity ? error.message : whyInvalid(text))
+  }
+}
+
+function whyInvalid(text: string): string {
+  try {
+    JSON.parse(text)
+    return 'The JSON is not valid.'
+  } catch (error) {
+    return `The JSON is not valid: ${String(error)}`
   }
 }
 
@@ -89,7 +96,7 @@ function significant(number: string): string {
 }
 
 /** The first quote after `start` that is behind an even number of backslashes, or else the end of the text. */
-function closingQuote(text: string, start: number): number {
+export function closingQuote(text: string, start: number): number {
   for (let quote = text.indexOf('"', start + 1); quote !== -1; quote = text.indexOf('"', quote + 1)) {
     let slashes = 0
     while (text[quote - slashes - 1] === '\\') slashes++
@@ -100,24 +107,30 @@ function closingQuote(text: string, start: number): number {
 
 class Ambiguity extends Error {}
 
-const BARE_VALUE = /[^\s,\]}]+/y
+const BARE_VALUE = /true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y
+/** A string without escapes or control characters. */
+const PLAIN_STRING = /"[ !#-[\]-\uffff]*"/y
 
-/** Walks text that is known to be valid, so commas and colons are as good as white space. */
+/** RFC 8259. Throws on anything else. */
 class Reader {
   private at = 0
 
   constructor(private readonly text: string) {}
 
-  value(depth: number): Json {
+  whole(): Json {
+    const value = this.value(0)
+    if (this.peek() !== '') throw new SyntaxError()
+    return value
+  }
+
+  private value(depth: number): Json {
     if (depth > MAX_JSON_DEPTH) throw new Ambiguity(`The JSON is nested past the limit of ${MAX_JSON_DEPTH} levels.`)
-    const first = this.skip()
+    const first = this.peek()
     if (first === '"') return this.string()
     if (first === '{') return this.object(depth)
     if (first === '[') return this.array(depth)
     const start = this.at
-    BARE_VALUE.lastIndex = start
-    BARE_VALUE.test(this.text)
-    this.at = BARE_VALUE.lastIndex
+    if (!this.passes(BARE_VALUE)) throw new SyntaxError()
     if (first === 'n') return null
     if (first === 't' || first === 'f') return first === 't'
     return new JsonNumber(this.text.slice(start, this.at))
@@ -125,38 +138,59 @@ class Reader {
 
   private object(depth: number): JsonObject {
     const object = new JsonObject()
-    const folded = new Set<string>()
+    // The folded forms of the keys that folding changes. Most objects have none.
+    let folds: Set<string> | undefined
     object.start = this.at++
-    while (this.skip() !== '}') {
+    while (!this.takes('}')) {
+      if (object.size > 0 && !this.takes(',')) throw new SyntaxError()
       const key = this.string()
-      if (folded.add(foldCase(key)).size === object.size) {
+      const folded = foldCase(key)
+      if (object.has(folded) || folds?.has(folded)) {
         throw new Ambiguity(`The key ${JSON.stringify(key.slice(0, 80))} appears twice, or twice but for its case.`)
       }
+      if (folded !== key) folds = (folds ?? new Set<string>()).add(folded)
+      if (!this.takes(':')) throw new SyntaxError()
       object.set(key, this.value(depth + 1))
     }
-    object.end = ++this.at
+    object.end = this.at
     return object
   }
 
   private array(depth: number): Json[] {
     const array: Json[] = []
     this.at++
-    while (this.skip() !== ']') array.push(this.value(depth + 1))
-    this.at++
+    while (!this.takes(']')) {
+      if (array.length > 0 && !this.takes(',')) throw new SyntaxError()
+      array.push(this.value(depth + 1))
+    }
     return array
   }
 
   private string(): string {
+    if (this.peek() !== '"') throw new SyntaxError()
     const start = this.at
-    const end = closingQuote(this.text, start)
-    this.at = end + 1
-    const inner = this.text.slice(start + 1, end)
-    return inner.includes('\\') ? JSON.parse(this.text.slice(start, this.at)) : inner
+    if (this.passes(PLAIN_STRING)) return this.text.slice(start + 1, this.at - 1)
+    this.at = closingQuote(this.text, start) + 1
+    return JSON.parse(this.text.slice(start, this.at))
   }
 
-  private skip(): string {
+  private passes(token: RegExp): boolean {
+    token.lastIndex = this.at
+    const found = token.test(this.text)
+    if (found) this.at = token.lastIndex
+    return found
+  }
+
+  private takes(mark: string): boolean {
+    const found = this.peek() === mark
+    if (found) this.at++
+    return found
+  }
+
+  /** The next character that is not white space; empty at the end. */
+  private peek(): string {
     let next = this.text.charAt(this.at)
-    while (next <= ' ' || next === ',' || next === ':') next = this.text.charAt(++this.at)
+    while (next === ' ' || next === '\n' || next === '\r' || next === '\t') next = this.text.charAt(++this.at)
     return next
   }
 }

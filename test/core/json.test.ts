@@ -18,8 +18,13 @@ test('whatever JSON.parse reads is read alike, or refused for twin keys', () => 
   fc.assert(property, { seed: 2027, numRuns: 2000 })
 })
 
-test('text that is not JSON is refused, never thrown on', () => {
-  const scraps = fc.string({ unit: fc.constantFrom(...'{}[]":,\\ 1e-.a'.split(''), 'null', '"a"'), maxLength: 12 })
+test('text is valid exactly if JSON.parse says so, and is never thrown on', () => {
+  const scrap = fc.constantFrom(...'{}[]":,\\ \n\f\0\u00a0\ufeff01e+-.au', 'null', 'true', '"a"', '"b":', '')
+  const scraps = fc.array(scrap, { maxLength: 8 }).map((parts) => parts.join(''))
+  const damaged = fc.tuple(fc.json({ maxDepth: 2 }), fc.nat(), fc.nat(1), scrap).map(([text, seed, cut, put]) => {
+    const at = seed % (text.length + 1)
+    return text.slice(0, at) + put + text.slice(at + cut)
+  })
   const valid = (text) => {
     try {
       return JSON.parse(text) !== undefined
@@ -27,15 +32,25 @@ test('text that is not JSON is refused, never thrown on', () => {
       return false
     }
   }
-  fc.assert(
-    fc.property(scraps, (text) => valid(text) || readJson(text) instanceof Refusal),
-    { seed: 2027, numRuns: 5000 },
-  )
+  const property = fc.property(fc.oneof(scraps, damaged), (text) => {
+    const read = readJson(text)
+    return read instanceof Refusal ? !valid(text) || read.detail.includes('twice') : valid(text)
+  })
+  fc.assert(property, { seed: 2027, numRuns: 10_000 })
+})
+
+test('a string of 32 MiB is read, with or without an escape at its end', () => {
+  for (const end of ['', '\n', '€']) {
+    const text = 'x'.repeat(32 * 2 ** 20) + end
+    expect(readJson(JSON.stringify(text)) === text).toBe(true)
+  }
 })
 
 test.each([
   ['{"amount": 1, "amount": 900}', 'appears twice'],
   ['{"amount": 1, "Amount": 1}', 'appears twice'],
+  ['{"Amount": 1, "amount": 1}', 'appears twice'],
+  ['{"Amount": 1, "AMOUNT": 1}', 'appears twice'],
   ['{"a": {"amount": 1, "\\u0061mount": 2}}', 'appears twice'],
   ['{"status": 1, "ſtatus": 2}', 'appears twice'],
   ['['.repeat(100_000) + ']'.repeat(100_000), 'limit of 128'],

@@ -5,6 +5,8 @@
  * This splits and does not validate: it is for what servers send. Requests go through the strict reader first.
  */
 
+import { closingQuote } from '../../grants/json.js'
+
 /** The members of an object: each key with the JSON text of its value. */
 export type Fields = Map<string, string>
 
@@ -17,7 +19,6 @@ export class TooManyMembers extends SyntaxError {
 
 const QUOTE = 0x22
 const COMMA = 0x2c
-const BACKSLASH = 0x5c
 const OPEN_ARRAY = 0x5b
 const CLOSE_ARRAY = 0x5d
 const OPEN_OBJECT = 0x7b
@@ -28,7 +29,7 @@ export function fieldsOf(text: string | undefined): Fields {
   const fields: Fields = new Map()
   if (text?.charCodeAt(0) !== OPEN_OBJECT) return fields
   for (let at = skipSpace(text, 1); text.charCodeAt(at) === QUOTE; ) {
-    const keyEnd = endOfString(text, at)
+    const keyEnd = closingQuote(text, at) + 1
     const start = text.indexOf(':', keyEnd) + 1
     if (start === 0) throw new SyntaxError('a JSON member has no value')
     const end = endOfValue(text, start)
@@ -94,22 +95,12 @@ function skipSpace(text: string, from: number): number {
   return at
 }
 
-/** The position after the closing quote: the first one behind an even number of backslashes. */
-function endOfString(text: string, start: number): number {
-  for (let quote = text.indexOf('"', start + 1); quote !== -1; quote = text.indexOf('"', quote + 1)) {
-    let backslashes = 0
-    while (text.charCodeAt(quote - backslashes - 1) === BACKSLASH) backslashes++
-    if (backslashes % 2 === 0) return quote + 1
-  }
-  throw new SyntaxError('a JSON string never ends')
-}
-
 /** The position of the comma or bracket that follows a value. */
 function endOfValue(text: string, start: number): number {
   let depth = 0
   for (let at = start; at < text.length; at++) {
     const code = text.charCodeAt(at)
-    if (code === QUOTE) at = endOfString(text, at) - 1
+    if (code === QUOTE) at = closingQuote(text, at)
     else if (code === OPEN_OBJECT || code === OPEN_ARRAY) depth++
     else if (code === CLOSE_OBJECT || code === CLOSE_ARRAY) depth--
     if (depth < 0 || (depth === 0 && code === COMMA)) return at

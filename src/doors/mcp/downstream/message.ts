@@ -41,7 +41,9 @@ export function refusedCall(text: string): Pick<Request, 'id' | 'method'> | unde
   try {
     const fields = fieldsOf(text.trim())
     const id = fields.get('id') ?? ''
-    return stringOf(fields.get('method')) === 'tools/call' && isId(readJson(id)) ? { id, method: 'tools/call' } : undefined
+    return stringOf(fields.get('method')) === 'tools/call' && isId(readJson(id))
+      ? { id, method: 'tools/call' }
+      : undefined
   } catch {
     return undefined
   }

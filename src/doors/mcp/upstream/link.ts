@@ -65,7 +65,9 @@ export class Link {
   mirroredArguments(method: string, params: Fields): [string, string][] {
     if (method !== 'tools/call') return []
     const tool = this.catalogue.peek('tools')?.entries.get(stringOf(params.get('name')) ?? '')
-    return tool?.includes('x-mcp-header') ? mirroredArguments(fieldsOf(tool).get('inputSchema'), params.get('arguments')) : []
+    return tool?.includes('x-mcp-header')
+      ? mirroredArguments(fieldsOf(tool).get('inputSchema'), params.get('arguments'))
+      : []
   }
 
   /** A modern server tells of changes to its lists only when asked to. */
