@@ -26,6 +26,27 @@ test.each([
     '<table><tr><th>a<th>b<th>c<tr><td colspan=2>1|2<td><i>3</i></table>',
     '| a | b | c |\n| --- | --- | --- |\n| 1\\|2 |  | _3_ |',
   ],
+  [
+    '<table><caption>Sizes</caption><tr><th>a<th>b<tr><td rowspan=2>1<td><font>2<tr><td>3</table>',
+    'Sizes\n\n| a | b |\n| --- | --- |\n| 1 | 2 |\n|  | 3 |',
+  ],
+  ['<table><tr><td><h2>Menu</h2><td>Text<tr><td>Foot</table>', '## Menu\n\nText\n\nFoot'],
+  [
+    '<ol start=9><li>a<ul><li><p>b<li><p>c</ul><li>d<pre>e\n\nf</pre></ol>',
+    '9. a\n   - b\n   - c\n10. d\n\n    ```\n    e\n\n    f\n    ```',
+  ],
+  ['<blockquote><p>a<p>b<br>c<br><br>d</blockquote>', '> a\n> \n> b  \n> c\n> \n> d'],
+  ['a<b> b </b>c <code>x`y</code> <s>9</s> 10<sup>6</sup>', 'a **b** c `` x`y `` ~~9~~ 10^6'],
+  [
+    '<p># *a* [b] &lt;i> _c_ snake_case<p>1. one<p>- two',
+    '\\# \\*a\\* \\[b\\] \\<i> \\_c\\_ snake_case\n\n1\\. one\n\n\\- two',
+  ],
+  ['<a href="/a (1)"><h3>Card</h3><p>More</a>', '### [Card](https://site.test/a%20\\(1\\))\n\nMore'],
+  ['<pre><div>one</div><div>two</div></pre>', '```\none\ntwo\n```'],
+  [
+    '<svg><title>Icon</title></svg><title>A &amp; B</title><h1><img src="/l"></h1>',
+    '# A & B\n\n# ![](https://site.test/l)',
+  ],
 ])('%s', (html, expected) => {
   expect(markdown(html)).toBe(expected)
 })
@@ -33,6 +54,27 @@ test.each([
 test('an article comes without its surroundings, unless they are asked for', () => {
   expect(markdown(ARTICLE)).toMatch(/^# Meters\n\nA sentence.*\[the FAQ\]\(https:\/\/site\.test\/faq\)\.$/s)
   expect(markdown(ARTICLE, true)).toMatch(/Home menu.*A sentence.*Footer words$/s)
+})
+
+test('a manual keeps the comments in its code, and sections named like the furniture of a page', () => {
+  const section = '<section id="pagination"><h2 id="headers">Paging</h2><p>Follow the next link.</p></section>'
+  const text = markdown(`<div>${prose.repeat(3)}${section}<pre>go() <span class="comment">// now</span></pre></div>`)
+  expect(text).toContain('## Paging\n\nFollow the next link.\n\n```\ngo() // now\n```')
+})
+
+test('a page of unclosed tags keeps its text, in order', () => {
+  const numbers = Array.from({ length: 2000 }, (_, n) => String(n))
+  const html = numbers.map((n) => (n % 2 === 0 ? `<p><font>${n} ` : `<span></span>${n} `)).join('')
+  expect(markdown(html).split(/\s+/)).toEqual(numbers)
+})
+
+test.each([
+  ['too deeply nested', '<div>'.repeat(20_000)],
+  ['too many elements', '<br>'.repeat(200_001)],
+  ['too much text', `<base href="/${'a'.repeat(100_000)}/">${'<a href=x>y</a>'.repeat(200)}`],
+  ['too much text', `${'<blockquote>'.repeat(90)}<pre>${'x\n'.repeat(100_000)}`],
+])('a page is given up while it is being read: %s (%#)', (why, html) => {
+  expect(() => markdown(html)).toThrow(why)
 })
 
 test('an index keeps its links, though a blurb stands beside them', () => {
@@ -69,8 +111,14 @@ test('a conversion that throws in its worker fails alone', async () => {
   expect(results).toMatchObject(['failed', { markdown: '# next' }])
 })
 
+test('a page that takes all the memory of its worker takes nothing else with it', async () => {
+  const convert = (html) => converter.convert({ html, url, wholePage: true })
+  expect(await convert('*'.repeat(15_000_000))).toBe('failed')
+  expect(await convert('<h1>after</h1>')).toMatchObject({ markdown: '# after' })
+}, 30_000)
+
 test('a conversion that outlasts its time is given up', async () => {
   const impatient = new Converter(1)
   expect(await impatient.convert({ html: ARTICLE, url, wholePage: false })).toBe('failed')
-  await impatient.close()
+  impatient.close()
 })

@@ -1,12 +1,13 @@
-import { once } from 'node:events'
-import { Worker } from 'node:worker_threads'
+import { type ChildProcess, fork } from 'node:child_process'
 import { LRUCache } from 'lru-cache'
 import { digest } from '../cache/request.js'
 import type { Conversion, Readable } from './markdown.js'
 
 const WORKERS = 2
-const WORKER_HEAP_MB = 512
-const IDLE_MS = 10_000
+const WORKER_HEAP_MB = 384
+/** A new worker takes ten times as long over its first page. */
+const IDLE_MS = 5 * 60_000
+const MAX_WAIT_MS = 30_000
 const MAX_WAITING_CHARACTERS = 32 * 2 ** 20
 const MAX_WAITING = 256
 const REMEMBERED_CHARACTERS = 8 * 2 ** 20
@@ -16,24 +17,28 @@ export type Converted = Readable | 'busy' | 'failed'
 
 interface Job {
   conversion: Conversion
+  askedAt: number
   finish(result: Converted): void
 }
 
-/** Turns HTML into Markdown off the event loop. A page takes tens of milliseconds, and a hostile one could take hours. */
+/**
+ * Turns HTML into Markdown, away from the event loop. The workers are processes, since a thread that runs out of memory
+ * in one large allocation takes the whole gateway with it, and a page can bring that about.
+ */
 export class Converter {
   readonly #timeoutMs: number
   readonly #waiting: Job[] = []
-  readonly #workers = new Set<Worker>()
-  readonly #idle = new Map<Worker, NodeJS.Timeout>()
+  readonly #workers = new Set<ChildProcess>()
+  readonly #idle = new Map<ChildProcess, NodeJS.Timeout>()
   /** By a hash of the input, so that paging through a page, or a fleet reading it, converts it once. */
   readonly #underWay = new Map<string, Promise<Converted>>()
-  readonly #remembered = new LRUCache<string, Readable>({
+  readonly #remembered = new LRUCache<string, Readable | 'failed'>({
     maxSize: REMEMBERED_CHARACTERS,
-    sizeCalculation: ({ markdown, title = '' }) => markdown.length + title.length + 256,
+    sizeCalculation: (result) => 256 + (result === 'failed' ? 0 : result.markdown.length + (result.title?.length ?? 0)),
     ttl: REMEMBERED_MS,
   })
 
-  constructor(timeoutMs = 20_000) {
+  constructor(timeoutMs = 10_000) {
     this.#timeoutMs = timeoutMs
   }
 
@@ -44,57 +49,67 @@ export class Converter {
     const characters = this.#waiting.reduce((sum, job) => sum + job.conversion.html.length, 0)
     if (this.#waiting.length >= MAX_WAITING || characters > MAX_WAITING_CHARACTERS) return 'busy'
 
-    const work = new Promise<Converted>((finish) => this.#waiting.push({ conversion, finish }))
+    const work = new Promise<Converted>((finish) =>
+      this.#waiting.push({ conversion, askedAt: performance.now(), finish }),
+    )
     this.#underWay.set(key, work)
     this.#assign()
     const result = await work
     this.#underWay.delete(key)
-    if (typeof result !== 'string') this.#remembered.set(key, result)
+    if (result !== 'busy') this.#remembered.set(key, result)
     return result
   }
 
-  async close(): Promise<void> {
+  close(): void {
     for (const job of this.#waiting.splice(0)) job.finish('busy')
-    await Promise.all([...this.#workers].map((worker) => this.#retire(worker)))
+    for (const worker of this.#workers) this.#retire(worker)
   }
 
   #assign(): void {
-    const [idle] = this.#idle.keys()
+    const staleBefore = performance.now() - MAX_WAIT_MS
+    while ((this.#waiting[0]?.askedAt ?? Infinity) < staleBefore) this.#waiting.shift()?.finish('busy')
+    // The last to have worked, so that one that is not needed retires.
+    const idle = [...this.#idle.keys()].at(-1)
     const job = idle || this.#workers.size < WORKERS ? this.#waiting.shift() : undefined
-    if (job) void this.#run(idle ?? this.#start(), job)
+    if (job) this.#run(idle ?? this.#start(), job)
   }
 
-  #start(): Worker {
-    const worker = new Worker(new URL('./markdown-worker.js', import.meta.url), {
-      resourceLimits: { maxOldGenerationSizeMb: WORKER_HEAP_MB },
+  #start(): ChildProcess {
+    const worker = fork(new URL('./worker.js', import.meta.url), {
+      execArgv: [`--max-old-space-size=${WORKER_HEAP_MB}`],
+      env: {},
+      serialization: 'advanced',
+      stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     })
-    worker.on('error', () => this.#retire(worker))
-    this.#workers.add(worker)
+    const retire = (): void => this.#retire(worker)
+    this.#workers.add(worker.on('error', retire).on('exit', retire))
     return worker
   }
 
-  async #run(worker: Worker, job: Job): Promise<void> {
-    this.#wake(worker)
-    worker.postMessage(job.conversion)
-    try {
-      const [readable] = await once(worker, 'message', { signal: AbortSignal.timeout(this.#timeoutMs) })
-      job.finish(readable)
-      this.#idle.set(worker, setTimeout(() => this.#retire(worker), IDLE_MS).unref())
-    } catch {
-      job.finish('failed')
-      await this.#retire(worker)
+  #run(worker: ChildProcess, job: Job): void {
+    const finish = (result: Converted): void => {
+      clearTimeout(timer)
+      worker.off('message', finish).off('exit', fail).off('error', falter)
+      if (this.#workers.has(worker)) this.#idle.set(worker, setTimeout(() => this.#retire(worker), IDLE_MS).unref())
+      job.finish(result)
+      this.#assign()
     }
-    this.#assign()
+    const fail = (): void => finish('failed')
+    // It could not be started or reached, which is not the page's fault.
+    const falter = (): void => finish('busy')
+    const timer = setTimeout(() => this.#retire(worker), this.#timeoutMs)
+    this.#wake(worker)
+    worker.on('message', finish).on('exit', fail).on('error', falter)
+    if (worker.connected) worker.send(job.conversion)
   }
 
-  #wake(worker: Worker): void {
+  #wake(worker: ChildProcess): void {
     clearTimeout(this.#idle.get(worker))
     this.#idle.delete(worker)
   }
 
-  async #retire(worker: Worker): Promise<void> {
+  #retire(worker: ChildProcess): void {
     this.#wake(worker)
-    this.#workers.delete(worker)
-    await worker.terminate()
+    if (this.#workers.delete(worker)) worker.kill('SIGKILL')
   }
 }

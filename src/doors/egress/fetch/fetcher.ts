@@ -71,8 +71,8 @@ export class Fetcher {
     }
   }
 
-  close(): Promise<void> {
-    return this.#converter.close()
+  close(): void {
+    this.#converter.close()
   }
 
   async #contentOf({ headers, body: coded }: Reply, url: URL, request: FetchRequest): Promise<Content | Refusal> {

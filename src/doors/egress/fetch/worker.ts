@@ -1,0 +1,11 @@
+// The process that a `Converter` starts. It ends when its channel closes.
+import { type Conversion, toMarkdown } from './markdown.js'
+
+process.on('message', (conversion: Conversion) => {
+  try {
+    process.send?.(toMarkdown(conversion))
+  } catch {
+    // The page is past a limit. Another worker would take longer to start than this took to find out.
+    process.send?.('failed')
+  }
+})
