@@ -3,7 +3,6 @@ import type { Budget } from '../grants/budget.js'
 import type { Status } from '../grants/grant.js'
 import type { Recorded } from '../ledger/entry.js'
 import { Port, setting } from './port.js'
-import { resultOf } from './refusal.js'
 import type { Approval, Issued, Limits, Narrowing, RenewalRequest, Renewed } from './shapes.js'
 
 const DEFAULT_URL = 'http://127.0.0.1:7401'
@@ -37,24 +36,20 @@ export class Admin {
   }
 
   /** A repeat with the same `idempotencyKey` gives the same grant and token. */
-  async issue(
-    terms: Narrowing & { profile: string; agent: string; task: string },
-    idempotencyKey?: string,
-  ): Promise<Issued> {
-    const request = this.#port.request('POST', '/v1/grants', terms)
-    if (idempotencyKey !== undefined) request.headers.set('idempotency-key', encodeURIComponent(idempotencyKey))
-    return resultOf(await this.#port.send(request))
+  issue(terms: Narrowing & { profile: string; agent: string; task: string }, idempotencyKey?: string): Promise<Issued> {
+    const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': encodeURIComponent(idempotencyKey) }
+    return this.#port.ask('POST', '/v1/grants', terms, { headers })
   }
 
   grant(id: string): Promise<Budget> {
-    return this.#ask('GET', `/v1/grants/${encodeURIComponent(id)}`)
+    return this.#port.ask('GET', `/v1/grants/${encodeURIComponent(id)}`)
   }
 
   /** The newest first. */
   async *grants(filter: GrantFilter = {}): AsyncGenerator<GrantSummary> {
     let before: string | undefined
     do {
-      const page = await this.#ask<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
+      const page = await this.#port.ask<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
         ...filter,
         before,
       })
@@ -66,41 +61,37 @@ export class Admin {
   /** One grant, or every active one that matches, each with its subtree. Gives their ids. */
   async revoke(which: string | Selection, reason?: string): Promise<string[]> {
     const input = typeof which === 'string' ? { id: which, reason } : { ...which, reason }
-    return (await this.#ask<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
+    return (await this.#port.ask<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
   }
 
   renew(id: string, request: RenewalRequest): Promise<Renewed> {
-    return this.#ask('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
+    return this.#port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
   }
 
   /** For operators: higher limits, or a later end. */
   raise(id: string, change: { limits?: Limits; extend?: string; reason?: string }): Promise<Budget> {
-    return this.#ask('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
+    return this.#port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
   }
 
   /** Those that are pending, the oldest first. */
   approvals(): Promise<Approval[]> {
-    return this.#ask('GET', '/v1/approvals')
+    return this.#port.ask('GET', '/v1/approvals')
   }
 
   approve(id: string, vote: Vote = {}): Promise<Approval> {
-    return this.#ask('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
+    return this.#port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
   }
 
   deny(id: string, vote: Vote = {}): Promise<Approval> {
-    return this.#ask('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
+    return this.#port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
   }
 
   /** The oldest first. */
   async *ledger(filter: LedgerFilter = {}): AsyncGenerator<Recorded> {
     let page: { entries: Recorded[]; cursor: string; more: boolean } | undefined
     do {
-      page = await this.#ask<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
+      page = await this.#port.ask<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
       yield* page.entries
     } while (page.more)
-  }
-
-  async #ask<T>(...request: Parameters<Port['request']>): Promise<T> {
-    return resultOf(await this.#port.send(this.#port.request(...request)))
   }
 }

@@ -3,7 +3,7 @@ import type { FetchRequest } from '../doors/egress/fetch/fetcher.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
 import { Decisions, type ExhaustionHandler, isExhaustion, type State } from './exhaustion.js'
-import { Port, setting } from './port.js'
+import { Port, posting, type Sending, setting } from './port.js'
 import { follow } from './redirects.js'
 import { isRefusal, type Refusal, refusalIn, refusalOf, resultOf } from './refusal.js'
 import type { Approval, Issued, Narrowing, Page, RenewalRequest, Renewed } from './shapes.js'
@@ -54,70 +54,70 @@ export class Agent {
    */
   readonly fetch: typeof fetch = async (input, init) => {
     const isPath = typeof input === 'string' && input.startsWith('/')
-    const request = new Request(isPath ? this.#port.origin + input : input, init)
-    let isOwn = true
-    const send = (hop: Request, body?: Uint8Array): Promise<Response> => {
-      // Once a redirect has led elsewhere, none can lead back to the gateway's own routes with the token.
-      isOwn &&= new URL(hop.url).origin === this.#port.origin
-      return this.#persevere(hop, isOwn, body)
+    const isStream = Symbol.asyncIterator in Object(init?.body)
+    let home: string | undefined
+    let proxied = false
+    const send = async (hop: Request, signal: AbortSignal): Promise<Response> => {
+      // A redirect takes the token no further than the API that sent it: not to another, nor to the gateway's routes.
+      const { origin, pathname } = new URL(hop.url)
+      const place = pathname.split('/', 3).join('/')
+      home ??= place
+      proxied ||= origin !== this.#port.origin || place !== home
+      const bytes = isStream ? undefined : new Uint8Array(await hop.clone().arrayBuffer())
+      return this.#persevere(hop, { bytes, proxied, signal })
     }
-    if (Symbol.asyncIterator in Object(init?.body)) return send(request)
-    return follow(request, async (hop) => send(hop, new Uint8Array(await hop.clone().arrayBuffer())))
+    return follow(isPath ? this.#port.origin + input : input, isStream ? { ...init, redirect: 'manual' } : init, send)
   }
 
   /** A web page as Markdown. It perseveres as `fetch` does, and throws `RefusalError` where that would return one. */
   async read(url: string, options: Partial<Omit<FetchRequest, 'url'>> & { signal?: AbortSignal } = {}): Promise<Page> {
     const { signal, ...rest } = options
-    return resultOf(await this.fetch(this.#port.request('POST', '/v1/fetch', { url, ...rest }, signal)))
+    return resultOf(await this.fetch('/v1/fetch', { ...posting({ url, ...rest }), signal }))
   }
 
   budget(): Promise<Budget> {
-    return this.#ask('GET', '/v1/grant')
+    return this.#port.ask('GET', '/v1/grant')
   }
 
   /** A narrower grant for a subagent, whose spend counts against this one too. */
   delegate(terms: Narrowing & { agent?: string; task?: string } = {}): Promise<Issued> {
-    return this.#ask('POST', '/v1/grant/delegate', terms)
+    return this.#port.ask('POST', '/v1/grant/delegate', terms)
   }
 
   /** More quota or time; with `grant`, for that child. */
   renew(request: RenewalRequest & { grant?: string }): Promise<Renewed> {
-    return this.#ask('POST', '/v1/grant/renew', request)
+    return this.#port.ask('POST', '/v1/grant/renew', request)
   }
 
   /** Keeps only these classes or allowances, for good; by default, reads. */
   stepDown(keep: { classes?: Class[]; allow?: string[] } = {}): Promise<Budget> {
-    return this.#ask('POST', '/v1/grant/step-down', keep)
+    return this.#port.ask('POST', '/v1/grant/step-down', keep)
   }
 
   revokeChild(id: string): Promise<Budget> {
-    return this.#ask('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
+    return this.#port.ask('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
   }
 
   /** Gives the grant up, and with it all of its descendants. */
   release(): Promise<Budget> {
-    return this.#ask('DELETE', '/v1/grant')
+    return this.#port.ask('DELETE', '/v1/grant')
   }
 
   /** Pending approvals: this grant's own, and those of children that it can answer. */
   approvals(): Promise<Approval[]> {
-    return this.#ask('GET', '/v1/approvals')
+    return this.#port.ask('GET', '/v1/approvals')
   }
 
   /** Answers a child's request, as its orchestrator. */
   attest(id: string, verdict: 'approve' | 'deny', reason?: string): Promise<Approval> {
-    return this.#ask('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
+    return this.#port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
   }
 
   /** Resolves when it has been decided, or has expired. */
   async awaitApproval(id: string, signal?: AbortSignal): Promise<Approval> {
     for (;;) {
-      const approval = await this.#ask<Approval>(
-        'GET',
-        `/v1/approvals/${encodeURIComponent(id)}`,
-        { wait: '50s' },
-        signal,
-      )
+      const path = `/v1/approvals/${encodeURIComponent(id)}`
+      const approval = await this.#port.ask<Approval>('GET', path, { wait: '50s' }, { signal })
       if (approval.status !== 'pending') return approval
       // A gateway that is full, or stopping, answers without the wait.
       await sleep(JITTER_MS, undefined, { signal })
@@ -129,22 +129,18 @@ export class Agent {
     this.#decisions.resume()
   }
 
-  async #ask<T>(...request: Parameters<Port['request']>): Promise<T> {
-    return resultOf(await this.#port.send(this.#port.request(...request)))
-  }
-
-  /** Without `body`, the request's own is streamed, and so it is sent only once. */
-  async #persevere(request: Request, isOwn: boolean, body?: Uint8Array): Promise<Response> {
-    const { signal } = request
+  /** Without `bytes`, the request's own body is streamed, and so it is sent only once. */
+  async #persevere(request: Request, sending: Sending & { signal: AbortSignal }): Promise<Response> {
+    const { bytes, signal } = sending
     let waitLeftMs = this.#options.maxWaitMs ?? DEFAULT_MAX_WAIT_MS
     for (;;) {
       const { stoppedBy, count } = this.#decisions
       if (stoppedBy !== undefined) return responseFor(stoppedBy)
-      const response = await this.#port.send(request, body, isOwn)
+      const response = await this.#port.send(request, sending)
       const refusal = await refusalOf(response)
       if (refusal === undefined) return response
       // Once admitted, a write may have been carried out, whatever cut it short.
-      const mayRepeat = body !== undefined && (!refusal.admitted || SAFE_METHODS.includes(request.method))
+      const mayRepeat = bytes !== undefined && (!refusal.admitted || SAFE_METHODS.includes(request.method))
       if (mayRepeat && refusal.next === 'wait' && refusal.retry_after * 1000 <= waitLeftMs) {
         waitLeftMs -= refusal.retry_after * 1000
         await sleep(refusal.retry_after * 1000 + Math.random() * JITTER_MS, undefined, { signal })

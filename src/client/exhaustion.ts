@@ -3,6 +3,7 @@ import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
 import { isRefusal, type Refusal, refusalIn } from './refusal.js'
 import type { Approval, RenewalRequest } from './shapes.js'
+import { untilAborted } from './until-aborted.js'
 
 const PAUSE_POLL_MS = 2000
 
@@ -130,14 +131,5 @@ function hasGrown(before: Budget, now: Budget): boolean {
     return (
       seconds_left > was.seconds_left || units.some((unit) => Number(remaining[unit]) > Number(was.remaining[unit]))
     )
-  })
-}
-
-function untilAborted<T>(event: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason)
-    if (signal.aborted) abort()
-    signal.addEventListener('abort', abort)
-    event.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort))
   })
 }

@@ -11,6 +11,8 @@ export const TOKEN_HEADER = 'metegate-authorization'
 
 const MAX_REPLY_BYTES = 256 * 1024
 const TIMEOUT_MS = 15_000
+const MAX_PENDING_S = 24 * 3600
+const MAX_POLL_GAP_S = 60
 
 export type Action = 'read' | 'write' | 'irreversible'
 
@@ -168,25 +170,32 @@ export class Negotiator {
   }
 
   async #negotiate(): Promise<Token> {
-    const { identity, ask, onPending, signal } = this.#options
+    const { identity, ask } = this.#options
     let reply = await this.#post(this.#site.tokenEndpoint, {
       grant_type: TOKEN_EXCHANGE,
       subject_token_type: JWT_TYPE,
-      subject_token: await identity(this.#site.origin),
+      subject_token: meantFor(this.#site.origin, await identity(this.#site.origin)),
       authorization_details: JSON.stringify([{ type: 'admission', ...ask }]),
     })
-    if (reply.error === 'authorization_pending') {
-      onPending?.({ userCode: String(reply.user_code), verificationUri: String(reply.verification_uri) })
-      const poll = { grant_type: DEVICE_CODE, device_code: String(reply.device_code) }
-      let seconds = Math.max(1, Number(reply.interval) || 5)
-      while (reply.error === 'authorization_pending' || reply.error === 'slow_down') {
-        if (reply.error === 'slow_down') seconds += 5
-        await sleep(seconds * 1000, undefined, { signal })
-        reply = await this.#post(this.#site.tokenEndpoint, poll)
-      }
-    }
+    if (reply.error === 'authorization_pending') reply = await this.#poll(reply)
     this.#token = readToken(reply)
     return this.#token
+  }
+
+  /** RFC 8628, section 3.5. The site says how long to wait, within our own bounds. */
+  async #poll(pending: Json): Promise<Json> {
+    const { onPending, signal } = this.#options
+    onPending?.({ userCode: String(pending.user_code), verificationUri: String(pending.verification_uri) })
+    const form = { grant_type: DEVICE_CODE, device_code: String(pending.device_code) }
+    const endsAt = Date.now() + Math.min(Number(pending.expires_in) || 0, MAX_PENDING_S) * 1000
+    let seconds = Math.max(1, Number(pending.interval) || 5)
+    do {
+      await sleep(Math.min(seconds, MAX_POLL_GAP_S) * 1000, undefined, { signal })
+      const reply = await this.#post(this.#site.tokenEndpoint, form)
+      if (reply.error === 'slow_down') seconds += 5
+      else if (reply.error !== 'authorization_pending') return reply
+    } while (Date.now() < endsAt)
+    throw new NegotiationError('expired_token', `Nobody at ${this.#site.origin} decided in time`)
   }
 
   #post(url: string, form: Record<string, string>): Promise<Json> {
@@ -196,16 +205,35 @@ export class Negotiator {
   }
 }
 
+/** Any site can ask for a contract, and could spend a token that was made for another. */
+function meantFor(origin: string, identity: string): string {
+  const jwt = identity.trim()
+  const audiences = [objectIn(Buffer.from(jwt.split('.')[1] ?? '', 'base64url'))?.aud].flat()
+  if (audiences.some((audience) => URL.parse(String(audience))?.origin === origin)) return jwt
+  throw new NegotiationError(
+    'invalid_request',
+    `The identity is not a JWT for the audience ${origin}, and was not sent`,
+  )
+}
+
 async function call(url: string, init: RequestInit, options: Pick<NegotiateOptions, 'send' | 'signal'>): Promise<Json> {
   const timeout = AbortSignal.timeout(TIMEOUT_MS)
   const signal = options.signal ? AbortSignal.any([options.signal, timeout]) : timeout
   const response = await (options.send ?? fetch)(url, { ...init, signal, redirect: 'manual' })
   const body = await readWhole(response.body ?? [], MAX_REPLY_BYTES)
   if (body === undefined) throw new NegotiationError('invalid_response', `${url} sent over ${MAX_REPLY_BYTES} bytes`)
+  // Node 20 collects a timeout that only `AbortSignal.any` refers to, and it then never fires.
+  timeout.throwIfAborted()
+  const reply = objectIn(body)
+  if (reply !== undefined) return reply
+  throw new NegotiationError('invalid_response', `${url} answered ${response.status} without JSON`)
+}
+
+function objectIn(bytes: Buffer): Json | undefined {
   try {
-    return { ...JSON.parse(body.toString()) }
+    return { ...JSON.parse(bytes.toString()) }
   } catch {
-    throw new NegotiationError('invalid_response', `${url} answered ${response.status} without JSON`)
+    return undefined
   }
 }
 

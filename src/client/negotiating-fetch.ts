@@ -1,5 +1,6 @@
 import { asksForContract, discover, type NegotiateOptions, Negotiator } from './negotiate.js'
 import { follow } from './redirects.js'
+import { untilAborted } from './until-aborted.js'
 
 const MAX_SITES = 1000
 
@@ -19,19 +20,20 @@ export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
     negotiator.catch(() => negotiators.delete(origin))
   }
 
-  async function attempt(request: Request, mayRepeat: boolean): Promise<Response> {
+  async function attempt(request: Request, signal: AbortSignal, mayRepeat: boolean): Promise<Response> {
     const { origin } = new URL(request.url)
-    const admission = await (await negotiators.get(origin))?.admit(request.method, request.url)
+    const admitting = negotiators.get(origin)?.then((negotiator) => negotiator.admit(request.method, request.url))
+    const admission = admitting && (await untilAborted(admitting, signal))
     const headers = new Headers(request.headers)
     for (const [name, value] of Object.entries(admission?.headers ?? {})) headers.set(name, value)
     // Left to itself, fetch would carry the token to wherever a redirect points.
-    const response = await fetch(request.clone(), { headers, redirect: 'manual' })
+    const response = await fetch(request.clone(), { headers, signal, redirect: 'manual' })
     if (!mayRepeat || !asksForContract(response.status, response.headers.get('www-authenticate'))) return response
     await response.body?.cancel()
     admission?.discard()
     meet(origin)
-    return attempt(request, false)
+    return attempt(request, signal, false)
   }
 
-  return (input, init) => follow(new Request(input, init), (request) => attempt(request, true))
+  return (input, init) => follow(input, init, (request, signal) => attempt(request, signal, true))
 }

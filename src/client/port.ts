@@ -1,7 +1,19 @@
 import { request as httpRequest, type IncomingMessage, type OutgoingHttpHeaders } from 'node:http'
 import { pipeline } from 'node:stream/promises'
+import { resultOf } from './refusal.js'
 
 const BODILESS = [204, 205, 304]
+/** The gateway holds a request to its own routes for five minutes at most. */
+const MAX_SILENCE_MS = 6 * 60_000
+
+export interface Sending {
+  /** The request's body, if that has been read. */
+  bytes?: Uint8Array
+  /** To the port as a proxy, and not to the port itself. */
+  proxied?: boolean
+  signal?: AbortSignal
+  silenceMs?: number
+}
 
 /** One of the gateway's two ports, and the token for it. */
 export class Port {
@@ -13,29 +25,27 @@ export class Port {
     this.#token = token.trim()
   }
 
-  /** A request to one of the port's own routes. The input of a POST is its body; that of any other, its query. */
-  request(method: 'GET' | 'POST' | 'DELETE', path: string, input: object = {}, signal?: AbortSignal): Request {
+  /** Calls one of the port's own routes. The input of a POST is its body; that of any other, its query. */
+  async ask<T>(
+    method: 'GET' | 'POST' | 'DELETE',
+    path: string,
+    input: object = {},
+    { signal, headers }: { signal?: AbortSignal; headers?: Record<string, string> } = {},
+  ): Promise<T> {
     const url = new URL(path, this.origin)
-    if (method === 'POST') {
-      return new Request(url, {
-        method,
-        signal,
-        headers: { 'content-type': 'application/json' },
-        body: JSON.stringify(input),
-      })
-    }
-    for (const [name, value] of Object.entries(input)) if (value !== undefined) url.searchParams.set(name, value)
-    return new Request(url, { method, signal })
+    const query = method === 'POST' ? [] : Object.entries(input)
+    for (const [name, value] of query) if (value !== undefined) url.searchParams.set(name, value)
+    const request = new Request(url, method === 'POST' ? posting(input, headers) : { method, headers })
+    return resultOf(await this.send(request, { signal, silenceMs: MAX_SILENCE_MS }))
   }
 
   /**
-   * One exchange, with the port itself or, unless `isOwn`, with it as a proxy. An https URL is sent whole and not
-   * tunnelled, so no CA needs trusting; the platform's `fetch` cannot do that, and would give up on a quiet stream.
-   * `bytes` are the request's body, if that has been read.
+   * One exchange. An https URL is sent whole and not tunnelled, so no CA needs trusting; the platform's `fetch` cannot
+   * do that, and would give up on a quiet stream.
    */
-  async send(request: Request, bytes?: Uint8Array, isOwn = true): Promise<Response> {
-    const { method, signal } = request
-    signal.throwIfAborted()
+  async send(request: Request, { bytes, proxied, signal, silenceMs }: Sending): Promise<Response> {
+    const { method } = request
+    signal?.throwIfAborted()
     const url = new URL(request.url)
     // With no coding on offer, the gateway sends none.
     const given = [...request.headers].filter(
@@ -45,20 +55,24 @@ export class Port {
       accept: '*/*',
       ...Object.fromEntries(given),
       ...framing(request, bytes),
-      ...(!isOwn && { host: url.host }),
-      [isOwn ? 'authorization' : 'proxy-authorization']: `Bearer ${this.#token}`,
+      ...(proxied && { host: url.host }),
+      [proxied ? 'proxy-authorization' : 'authorization']: `Bearer ${this.#token}`,
     }
-    const path = (isOwn ? '' : url.origin) + url.pathname + url.search
+    const path = (proxied ? url.origin : '') + url.pathname + url.search
     const send = this.origin.startsWith('https:') ? (await import('node:https')).request : httpRequest
     const { hostname } = new URL(this.origin)
     const options = { method, path, headers, servername: /^[\d.]+$|:/.test(hostname) ? '' : hostname }
     return new Promise((resolve, reject) => {
       const outgoing = send(this.origin, options)
       let incoming: IncomingMessage | undefined
-      const abort = (): void => void (incoming ?? outgoing).destroy(request.signal.reason)
-      signal.addEventListener('abort', abort)
-      outgoing.on('close', () => signal.removeEventListener('abort', abort))
-      outgoing.on('error', (cause) => reject(signal.aborted ? signal.reason : new TypeError('fetch failed', { cause })))
+      const stop = (why: Error): void => void (incoming ?? outgoing).destroy(why)
+      const abort = (): void => stop(signal?.reason)
+      signal?.addEventListener('abort', abort)
+      if (silenceMs !== undefined) outgoing.setTimeout(silenceMs, () => stop(new Error('the gateway did not answer')))
+      outgoing.on('close', () => signal?.removeEventListener('abort', abort))
+      outgoing.on('error', (cause) =>
+        reject(signal?.aborted ? signal.reason : new TypeError('fetch failed', { cause })),
+      )
       outgoing.on('response', (reply) => {
         incoming = reply
         resolve(responseOf(reply, request))
@@ -68,6 +82,10 @@ export class Port {
       else pipeline(request.body, outgoing).catch((cause) => reject(new TypeError('fetch failed', { cause })))
     })
   }
+}
+
+export function posting(input: object, headers?: Record<string, string>): RequestInit {
+  return { method: 'POST', headers: { 'content-type': 'application/json', ...headers }, body: JSON.stringify(input) }
 }
 
 function framing({ body, headers }: Request, bytes: Uint8Array | undefined): OutgoingHttpHeaders {

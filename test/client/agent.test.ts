@@ -101,6 +101,16 @@ describe('fetch', () => {
     expect(Object.keys((await agent.budget()).allowances)).toEqual(['read', 'write'])
   })
 
+  test("an API cannot redirect it to the gateway's own routes, only within itself", async () => {
+    const { agent, outcome } = await holder('writer')
+    expect(await outcome('/307?to=/200')).toBe(200)
+    expect(await outcome(`/307?to=${gateway.url}/v1/grant/step-down`, { method: 'POST', body: '{}' })).toBe(
+      'out_of_scope',
+    )
+    expect(Object.keys((await agent.budget()).allowances)).toEqual(['read', 'write'])
+    await expect(outcome('/302?to=data:,text')).rejects.toThrow('Refused a redirect')
+  })
+
   test("tells our refusal from an origin's, and retries neither", async () => {
     const { agent, count } = await holder('writer')
     expect(await refusalOf(await agent.fetch('/api/shop/403'))).toBeUndefined()
