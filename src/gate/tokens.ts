@@ -7,6 +7,14 @@ export function newSecret(prefix: 'mgt' | 'mgu' | 'mgl' | 'mgs'): string {
   return `${prefix}_${randomBytes(32).toString('base64url')}`
 }
 
+/** What `newSecret` makes, and no more: a looser pattern is met by one in 700 cursors or JWTs of a kilobyte. */
+const TOKEN = /mg[tuls]_[\w-]{42}[AEIMQUYcgkosw048](?![\w-])/
+
+/** The first token of any gateway's in a text. */
+export function tokenIn(text: string): string | undefined {
+  return TOKEN.exec(text)?.[0]
+}
+
 export function digestOf(text: string | Buffer): string {
   return hash('sha256', text, 'base64url')
 }

@@ -8,6 +8,8 @@ import { open, send, startOrigin } from '../support/http.js'
 
 const KEY = 'sk-live/4f9+a1b2c3d4e5=='
 const PASSWORD = 'open-sesame'
+const BOT_TOKEN = '4711:AAtq7'
+const BASE64 = 'wJ4lr+K7MDENGbPx1RfiCYq/Z9=='
 const MASKED = '[redacted]'.padEnd(KEY.length, '*')
 
 let script
@@ -24,25 +26,27 @@ beforeAll(async () => {
 apis:
   shop: { url: "${origin.url}/v1", headers: { authorization: "Bearer \${SHOP_KEY}", x-shop-version: "2026-01-01" } }
   legacy: { url: "${origin.url}/old", headers: { Authorization: "Basic ${btoa(`robot:${PASSWORD}`)}", x-auth: literal-value } }
+  bot: { url: "${origin.url}/bot\${BOT_TOKEN}" }
+  blob: { url: "${origin.url}/blob", headers: { x-key: "${BASE64}" } }
 egress: { interval: 0s, hosts: { "${origin.host}": { private: true, kind: api }, "${elsewhere.host}": { private: true, kind: api } } }
 profiles:
   job:
     allow:
-      read: { apis: [shop, legacy], urls: ["${elsewhere.url}/"] }
+      read: { apis: [shop, legacy, bot, blob], urls: ["${elsewhere.url}/"] }
       write: { class: write, apis: [shop] }
       rest: { class: irreversible, apis: [shop], approve: none, calls: 10 }
   web: { allow: { all: { urls: ["*"] } } }
   nothing: { allow: { all: { apis: [legacy] } } }
   once: { allow: { chat: { class: write, apis: [shop/chat/completions], when: "args.model == 'small'", calls: 1 } } }
 `,
-    { env: { SHOP_KEY: KEY } },
+    { env: { SHOP_KEY: KEY, BOT_TOKEN } },
   )
   token = (await gateway.issue('job')).token
 })
 
 afterAll(async () => {
   const kept = JSON.stringify(await gateway.ledger()) + gateway.log
-  for (const secret of [KEY, PASSWORD, token]) expect(kept).not.toContain(secret)
+  for (const secret of [KEY, PASSWORD, BOT_TOKEN, token]) expect(kept).not.toContain(secret)
   await gateway.close()
   origin.close()
   elsewhere.close()
@@ -111,12 +115,25 @@ describe('the token', () => {
     })
   })
 
+  test('is not sent on in the path', async () => {
+    const before = origin.requests.length
+    expect((await call(ok, {}, `/api/shop/bot${token}/x`)).code).toBe('invalid_request')
+    expect(origin.requests).toHaveLength(before)
+  })
+
+  test('is not mistaken for a cursor or a name that only looks like one', async () => {
+    const cursor = `eyJmgt_${'a1'.repeat(40)}`
+    await call(ok, { headers: { 'x-cursor': cursor } }, `/api/shop/x?after=${cursor}`)
+    expect(seen()).toMatchObject({ url: `/v1/x?after=${cursor}`, headers: { 'x-cursor': cursor } })
+  })
+
   test('an agent cannot add a key, replace a header or reroute the call', async () => {
     const headers = {
       'x-api-key': 'mine',
       X_Shop_Version: 'x',
       'X-Shop-Version': 'x',
       'x-original-url': '/admin',
+      'x-forwarded-host': 'other.example',
       'x-trace': 'kept',
     }
     await call(ok, { headers })
@@ -141,6 +158,45 @@ describe('a credential that the API echoes', () => {
   test('is redacted when it was written in the config, as Basic, or for another API of the host', async () => {
     const echo = (req, res) => res.end([req.headers.authorization, PASSWORD, req.headers['x-auth'], KEY].join(' '))
     expect((await call(echo, {}, '/api/legacy/x')).text).toMatch(/^Basic( \[redacted\]\*+){4}$/)
+  })
+
+  test("is redacted when it is part of the API's URL, and redirects still lead back", async () => {
+    const moved = (req, res) => res.writeHead(301, { location: `${req.url}/` }).end(`Moved: ${req.url}`)
+    const reply = await call(moved, {}, '/api/bot/x')
+    expect(reply).toMatchObject({ text: 'Moved: /bot[redacted]/x', headers: { location: '/api/bot/x/' } })
+  })
+
+  test.each([
+    ['.NET JSON', BASE64.replace('+', '\\u002B')],
+    ["Python's quote", encodeURIComponent(BASE64).replace('%2F', '/')],
+    ['HTML', BASE64.replaceAll('=', '&#x3D;')],
+  ])('loses its longest part when it is escaped as in %s', async (_, spelling) => {
+    const { text } = await call((_req, res) => res.end(spelling), {}, '/api/blob/x')
+    expect(text).toBe(spelling.replace('K7MDENGbPx1RfiCYq', '[redacted]*******'))
+  })
+
+  test.each(['le', 'be'])('is redacted in UTF-16%s, and no other charset can be asked for', async (order) => {
+    const wide = (text) => (order === 'le' ? Buffer.from(text, 'utf16le') : Buffer.from(text, 'utf16le').swap16())
+    const answer = (_req, res) => res.setHeader('content-type', 'text/plain; charset=utf-16').end(wide(`<${KEY}>`))
+    const { text } = await call(answer, { headers: { accept: 'text/plain; charset=ibm037; q=0.9, */*' } })
+    expect(text.replaceAll('\0', '')).toMatch(/^<\[redacted\]\*+>$/)
+    expect(seen().headers.accept).toBe('text/plain; q=0.9, */*')
+  })
+
+  test('does not come back as the cookie of a session', async () => {
+    const reply = await call((_req, res) => res.setHeader('set-cookie', ['session=signed-in', 'b=2']).end())
+    expect([reply.status, reply.headers['set-cookie']]).toEqual([200, undefined])
+  })
+
+  test('does not come back in a status line or a trailer', async () => {
+    script = (_req, res) => {
+      res.writeHead(200, KEY, { trailer: 'x-key' }).write('body')
+      res.addTrailers({ 'x-key': KEY })
+      res.end()
+    }
+    const reply = await open(`${gateway.url}/api/shop/x`, { token })
+    await reply.toArray()
+    expect([reply.statusMessage, reply.rawTrailers]).toEqual(['OK', []])
   })
 
   test.each(['identity', 'gzip'])(
@@ -203,6 +259,11 @@ describe('a credential that the API echoes', () => {
     expect((await call(part('bytes 0-9/24'))).code).toBe('upstream_failed')
     expect((await call(part('0-9/100'), { headers: { range: '0-9' } })).status).toBe(206)
     expect(seen().headers.range).toBe('0-9')
+  })
+
+  test('is no reason to drop the range that an upload writes', async () => {
+    await call(ok, { method: 'PUT', body: 'part', headers: { 'x-ms-range': 'bytes=4-7' } })
+    expect(seen().headers['x-ms-range']).toBe('bytes=4-7')
   })
 
   test('cannot be asked for by TRACE, whatever the grant allows', async () => {

@@ -1,4 +1,6 @@
+import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
+import { request } from 'node:http'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { loadConfig } from '#metegate/config/load'
@@ -164,6 +166,19 @@ describe('APIs', () => {
     await call('crm/x')
     expect(bearer()).toBe('Bearer access-token-2')
     expect((await call('crm/x', { body: 'access-token-1' })).text).toBe('[redacted]****')
+  })
+
+  test('OAuth: a slow call cannot outlast the redaction of its token, and the Basic pair is redacted too', async () => {
+    const arrived = once(origin.server, 'request')
+    const slow = request(`${gateway.url}/api/crm/slow`, { method: 'PUT', headers: { 'x-api-key': grant.token } })
+    slow.write('sent: ')
+    const [{ headers }] = await arrived
+    for (let round = 0; round < 4; round++) await call('crm/expired')
+    const [reply] = await once(
+      slow.end(`${headers.authorization} ${issuer.requests[0].headers.authorization}`),
+      'response',
+    )
+    expect((await reply.toArray()).join('')).toMatch(/^sent: Bearer \[redacted\]\*+ Basic \[redacted\]\*+$/)
   })
 
   test('OAuth: the secret can go in the form, and a token is replaced before it expires', async () => {

@@ -44,6 +44,13 @@ test('only an end that could start a secret is held back', () => {
   expect(next('ve-123456\n\n')).toBe('[redacted]****\n\n')
 })
 
+test('what is held back does not tell a right guess at a secret from a wrong one', () => {
+  const shown = (guess) =>
+    new Mask([Buffer.from('sk-live-123456')]).next(Buffer.from(`echo ${guess}`), false).toString()
+  for (const guess of ['sk-', 'sk7', 'sk-live-1', 'sk-live-2', 'skyscraper']) expect(shown(guess)).toBe('echo ')
+  for (const other of ['first', 'sk-live-1"}', 'sk-live-1 ']) expect(shown(other)).toBe(`echo ${other}`)
+})
+
 test("a WebSocket's messages are masked across fragments, pings and packets", () => {
   const frame = (data, opcode, fin) => Sender.frame(data, { opcode, fin, mask: false, readOnly: true, rsv1: false })
   const property = fc.property(fc.array(fc.tuple(text, cuts), { maxLength: 3 }), cuts, (messages, packets) => {

@@ -4,7 +4,7 @@ import type { Draw } from '../../gate/draw.js'
 import type { Outcome, Passage } from '../../gate/passage.js'
 import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
-import { type HeaderList, headerIn } from '../../http/headers.js'
+import { type HeaderList, headerIn, without } from '../../http/headers.js'
 import type { Inbound } from '../../http/inbound.js'
 import type { Stay } from '../../http/pacer.js'
 import { Relay } from '../../http/relay.js'
@@ -101,9 +101,8 @@ class Hearing implements Sink {
     const field = status >= 400 ? headerIn(headers, 'retry-after') : undefined
     const holdMs = field && retryAfterMs(field, Date.now(), headerIn(headers, 'date'))
     if (holdMs) this.stay.hold(holdMs)
-    const shown = api.secrets?.maskHeaders(headers) ?? headers
-    if (!proxied) relink(shown, api, target, inbound.req)
-    this.sink.head(status, shown)
+    if (!proxied) relink(headers, api, target, inbound.req)
+    this.sink.head(status, this.shown(headers))
   }
 
   data(chunk: Buffer, resume: () => void): boolean {
@@ -119,6 +118,16 @@ class Hearing implements Sink {
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
-    this.sink.upgrade?.(this.errand.api.secrets?.maskHeaders(headers) ?? headers, socket)
+    this.sink.upgrade?.(this.shown(headers), socket)
+  }
+
+  private shown(headers: HeaderList): HeaderList {
+    const { name, secrets, hasCredentials } = this.errand.api
+    // However many tokens have been obtained since this call began, its own must still be found.
+    if (this.token !== undefined) secrets?.addToken(name, this.token)
+    // The cookie of a session that our credential opened is as good as the credential.
+    const opensSession = hasCredentials && headers.includes('set-cookie')
+    const kept = opensSession ? without(headers, (header) => header === 'set-cookie') : headers
+    return secrets?.maskHeaders(kept) ?? kept
   }
 }

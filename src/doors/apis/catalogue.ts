@@ -5,6 +5,7 @@ import type { Lineage } from '../../gate/callers.js'
 import { normalise, type Path, readPath } from '../../grants/path.js'
 import { globTest, originOf } from '../../grants/pattern.js'
 import { Refusal } from '../../grants/refusal.js'
+import type { CompiledTerms } from '../../grants/terms.js'
 import { Classifier } from '../../http/classing.js'
 import type { Destination } from '../../http/describe.js'
 import type { Redactor } from '../../ledger/redactor.js'
@@ -31,6 +32,7 @@ export class Catalogue {
   private readonly byName = new Map<string, Api>()
   /** The longest URL first. */
   private readonly byOrigin = new Map<string, Api[]>()
+  private readonly namedByTerms = new WeakMap<CompiledTerms, Set<Api>>()
 
   constructor({ apis, secrets: known }: Config, redactor: Redactor, dispatcher: Dispatcher) {
     const entries = [...apis].map(([name, config]) => ({
@@ -69,12 +71,21 @@ export class Catalogue {
 
   /** To a grant that names no API at this URL, but has the web there, it is a page like any other. */
   at(url: URL, target: string, grant: Lineage): Api | undefined {
-    const found = this.byOrigin.get(keyOf(url))?.filter((api) => isBelow(target, api)) ?? []
-    if (found.length === 0) return undefined
-    const allowances = grant.members[0]?.terms.allowances ?? []
-    const patterns = allowances.flatMap(({ allowance }) => allowance.scope.apis ?? [])
-    const inScope = found.find(({ name }) => patterns.some((pattern) => globTest(pattern.split('/')[0] ?? '')(name)))
-    return inScope ?? (allowances.some(({ scope }) => scope.reaches(originOf(url))) ? undefined : found[0])
+    const found = this.byOrigin.get(keyOf(url))?.filter((api) => isBelow(target, api))
+    const terms = grant.members[0]?.terms
+    if (found?.[0] === undefined || terms === undefined) return undefined
+    const inScope = found.find((api) => this.namedBy(terms).has(api))
+    return inScope ?? (terms.allowances.some(({ scope }) => scope.reaches(originOf(url))) ? undefined : found[0])
+  }
+
+  private namedBy(terms: CompiledTerms): Set<Api> {
+    const known = this.namedByTerms.get(terms)
+    if (known !== undefined) return known
+    const patterns = terms.allowances.flatMap(({ allowance }) => allowance.scope.apis ?? [])
+    const tests = patterns.map((pattern) => globTest(pattern.split('/')[0] ?? ''))
+    const apis = new Set([...this.byName.values()].filter(({ name }) => tests.some((test) => test(name))))
+    this.namedByTerms.set(terms, apis)
+    return apis
   }
 }
 
@@ -94,7 +105,7 @@ export function isBelow(target: string, { base }: Api): boolean {
 }
 
 /** The path as seen from the API's URL. It is read whole first, or `..` could climb out of the API unnoticed. */
-export function pathWithin({ base }: Api, target: string): Path | Refusal {
+function pathWithin({ base }: Api, target: string): Path | Refusal {
   const path = readPath(target)
   if (path instanceof Refusal || base === '') return path
   const prefix = normalise(base)

@@ -2,13 +2,13 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
 import type { Caller } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
-import type { Args, Operation } from '../../grants/operation.js'
+import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { describe } from '../../http/describe.js'
 import { Inbound } from '../../http/inbound.js'
 import type { Pacer } from '../../http/pacer.js'
 import { sendRefusal } from '../../http/problem.js'
-import { Call, type Errand } from './call.js'
+import { Call } from './call.js'
 import { type Api, Catalogue, destinationAt, named } from './catalogue.js'
 import { tokenOf, withoutTokens } from './request.js'
 
@@ -30,7 +30,8 @@ export class ApisDoor {
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
     const [, name = '', rest = ''] = /^\/api\/([^/?]*)(.*)$/s.exec(req.url ?? '') ?? []
     const attempted = { door: 'tools', method: req.method ?? '', target: name + rest } as const
-    const caller = await this.gate.identify(tokenOf(req))
+    const identified = this.gate.identify(tokenOf(req))
+    const caller = identified instanceof Promise ? await identified : identified
     if (caller instanceof Refusal) return sendRefusal(res, await this.gate.refuse(undefined, attempted, caller))
     const api = this.catalogue().named(name)
     if (api !== undefined) return this.call(caller, new Inbound(req, res), api, api.base + rest, false)
@@ -45,32 +46,31 @@ export class ApisDoor {
 
   /** `sent` is the path and query at the API's origin. */
   async call(caller: Caller, inbound: Inbound, api: Api, sent: string, proxied = true): Promise<void> {
-    const errand = { api, inbound, proxied, target: withoutTokens(sent.startsWith('/') ? sent : `/${sent}`) }
-    const to = destinationAt(api, errand.target)
-    const operation = to instanceof Refusal ? to : await describe(inbound, to, api.classifier)
-    const refusal =
-      operation instanceof Refusal
-        ? await this.gate.refuse(caller, { ...named(api, errand.target), method: inbound.req.method ?? '' }, operation)
-        : await this.pass(caller, operation, errand)
-    if (refusal !== undefined) sendRefusal(inbound.res, refusal)
-  }
-
-  private async pass(caller: Caller, operation: Operation, errand: Errand): Promise<Refusal | undefined> {
-    const { api, inbound } = errand
+    const target = withoutTokens(sent.startsWith('/') ? sent : `/${sent}`)
+    if (target instanceof Refusal) return this.refuse(caller, inbound, api, sent, target)
+    const to = destinationAt(api, target)
+    const described = to instanceof Refusal ? to : describe(inbound, to, api.classifier)
+    const operation = described instanceof Promise ? await described : described
+    if (operation instanceof Refusal) return this.refuse(caller, inbound, api, target, operation)
     if (ECHOING_METHOD.test(operation.method) || operation.overrides?.some((method) => ECHOING_METHOD.test(method))) {
       const echo = new Refusal('out_of_scope', 'TRACE would send the credentials back, and never passes.')
-      return this.gate.refuse(caller, operation, echo)
+      return sendRefusal(inbound.res, await this.gate.refuse(caller, operation, echo))
     }
     const isRead = operation.class === 'read'
     if (!isRead && operation.args === undefined && inbound.small) operation.noted = await argsToNote(inbound)
     const stay = this.pacer.enter(api.name, api.config, caller.grant)
     try {
       // A hold may begin while a write waits for a person.
-      const result = await this.gate.pass(caller, operation, new Call(errand, this.dispatcher, stay, !isRead))
-      return result instanceof Refusal ? result : undefined
+      const call = new Call({ api, target, inbound, proxied }, this.dispatcher, stay, !isRead)
+      const result = await this.gate.pass(caller, operation, call)
+      if (result instanceof Refusal) sendRefusal(inbound.res, result)
     } finally {
       stay.leave()
     }
+  }
+
+  private async refuse(caller: Caller, { req, res }: Inbound, api: Api, target: string, why: Refusal): Promise<void> {
+    sendRefusal(res, await this.gate.refuse(caller, { ...named(api, target), method: req.method ?? '' }, why))
   }
 }
 

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http'
+import { addressIn } from '../../client/redirects.js'
 import type { HeaderList } from '../../http/headers.js'
 import { type Api, isBelow } from './catalogue.js'
 
@@ -19,11 +20,9 @@ export function relink(headers: HeaderList, api: Api, target: string, req: Incom
 }
 
 function resolve(reference: string, api: Api, target: string, gateway: string): string {
-  // A header's bytes arrive as Latin-1, which `URL` would escape as UTF-8.
-  const escaped = reference.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase()}`)
-  if (!URL.canParse(escaped, api.origin + target)) return reference
-  const url = new URL(escaped, api.origin + target)
+  const url = addressIn(reference, api.origin + target)
+  if (url === undefined) return reference
   const path = url.pathname + url.search + url.hash
   if (url.origin === api.origin && isBelow(path, api)) return `${gateway}/api/${api.name}${path.slice(api.base.length)}`
-  return URL.canParse(escaped) ? reference : url.href
+  return URL.canParse(reference) ? reference : url.href
 }

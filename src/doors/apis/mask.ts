@@ -2,6 +2,8 @@ import { REDACTED } from '../../ledger/redactor.js'
 
 const STAR = '*'.charCodeAt(0)
 const NOTHING = Buffer.alloc(0)
+const EXACT_BYTES = 2
+const IS_KEY_CHARACTER = Array.from({ length: 256 }, (_, byte) => /[\w+/=.-]/.test(String.fromCharCode(byte)))
 
 /**
  * Overwrites secrets in a stream of bytes, wherever it is cut into chunks. The length stays the same, so a reply keeps
@@ -37,10 +39,21 @@ export class Mask {
   }
 }
 
-/** Where the longest end of `bytes` begins that `secret` starts with; their length if there is none. */
+/** Where the longest end of `bytes` begins that could start `secret`; their length if there is none. */
 function startOfUnfinished(bytes: Buffer, secret: Buffer): number {
   for (let at = Math.max(0, bytes.length - secret.length + 1); at < bytes.length; at++) {
-    if (bytes[at] === secret[0] && secret.compare(bytes, at, bytes.length, 0, bytes.length - at) === 0) return at
+    if (bytes[at] === secret[0] && resembles(bytes.subarray(at), secret)) return at
   }
   return bytes.length
+}
+
+/**
+ * An agent can see what is held back, and can have most APIs echo its own text across the ends of chunks. If only a
+ * true start were held, it could guess a secret one character at a time. So past the first two, any characters will do.
+ */
+function resembles(end: Buffer, secret: Buffer): boolean {
+  return end.every((byte, at) => {
+    const wanted = secret[at] ?? 0
+    return byte === wanted || (at >= EXACT_BYTES && IS_KEY_CHARACTER[byte] && IS_KEY_CHARACTER[wanted])
+  })
 }

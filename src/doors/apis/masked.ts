@@ -15,6 +15,7 @@ const DECODERS = new Map<string, () => Transform>([
   ['br', createBrotliDecompress],
 ])
 const OF_CODED_BYTES = /^(content-(encoding|length|md5|digest)|repr-digest)$/
+const WIDE_CHARSET = /charset\s*=\s*"?(utf-?16|ucs-?2|unicode)/i
 const NOTHING = Buffer.alloc(0)
 
 /** Passes a body on with its secrets overwritten. One that cannot be searched does not pass. */
@@ -33,7 +34,9 @@ export class Masked implements Sink {
     if (decoder === undefined && coding !== 'identity') this.withhold('in a content coding that was not asked for')
     else if (isByteRange(status, headers)) this.withhold('with a range of bytes')
     else {
-      const plain = new MaskedBody(new Mask(this.secrets.bytes), this.sink)
+      const { bytes, wideBytes } = this.secrets
+      const isWide = WIDE_CHARSET.test(headerIn(headers, 'content-type') ?? '')
+      const plain = new MaskedBody(new Mask(isWide ? [...bytes, ...wideBytes] : bytes), this.sink)
       this.body = decoder === undefined ? plain : new Decoding(decoder(), plain)
       this.body.head(status, decoder === undefined ? headers : without(headers, (name) => OF_CODED_BYTES.test(name)))
     }
@@ -94,7 +97,10 @@ class MaskedBody implements Sink {
 }
 
 function isByteRange(status: number, headers: HeaderList): boolean {
-  return status === 206 && /^bytes/i.test(headerIn(headers, 'content-range') ?? 'bytes')
+  if (status !== 206) return false
+  return /^(bytes|multipart\/byteranges)/i.test(
+    headerIn(headers, 'content-range') ?? headerIn(headers, 'content-type') ?? '',
+  )
 }
 
 function maskedSocket(socket: Duplex, frames: FrameMask): Duplex {

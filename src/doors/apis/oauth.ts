@@ -71,9 +71,7 @@ export class AccessTokens {
     if (scope.length > 0) form.set('scope', scope.join(' '))
     const headers = ['content-type', 'application/x-www-form-urlencoded', 'accept', 'application/json']
     if (auth === 'basic') {
-      // RFC 6749, section 2.3.1: each half is escaped first.
-      const pair = `${encodeURIComponent(client_id)}:${encodeURIComponent(client_secret)}`
-      headers.push('authorization', `Basic ${btoa(pair)}`)
+      headers.push('authorization', `Basic ${clientBasic(this.config)}`)
     } else {
       form.set('client_id', client_id)
       form.set('client_secret', client_secret)
@@ -81,6 +79,11 @@ export class AccessTokens {
     const signal = AbortSignal.timeout(TIMEOUT_MS)
     return { origin, path: pathname + search, method: 'POST', headers, body: form.toString(), signal }
   }
+}
+
+/** RFC 6749, section 2.3.1: each half is escaped first. */
+export function clientBasic({ client_id, client_secret }: OAuthConfig): string {
+  return btoa(`${encodeURIComponent(client_id)}:${encodeURIComponent(client_secret)}`)
 }
 
 function failure(what: string, cause?: Error): Refusal {
