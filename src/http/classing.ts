@@ -1,14 +1,17 @@
 import type { RequestRules } from '../config/classes.js'
 import { type Address, type Args, CLASSES, type Class, factsOf, stricter } from '../grants/operation.js'
+import { normalise, type Path } from '../grants/path.js'
 import { prefixTest, type Test, widePrefixTest } from '../grants/pattern.js'
 import { Refusal } from '../grants/refusal.js'
 import { compileRule, type Rule } from '../grants/rule.js'
+import { Shortlist } from '../grants/shortlist.js'
 
 export type HttpAddress = Exclude<Address, { kind: 'tools' }>
 
 interface CompiledRule {
   class: Class
   method: string | undefined
+  path: string
   surely: Test
   perhaps: Test
   when: Rule | undefined
@@ -22,17 +25,21 @@ export function defaultClass(method: string): Class {
 /** The class of an HTTP request: its method's, unless the operator's rules say otherwise. The strictest match wins. */
 export class Classifier {
   private readonly rules: CompiledRule[]
+  /** In lower case, since a rule perhaps matches a path in any. */
+  private readonly shortlist: Shortlist<CompiledRule>
 
   constructor(rules?: RequestRules) {
     this.rules = CLASSES.flatMap((kind) =>
       (rules?.[kind] ?? []).map(({ method, path, when }) => ({
         class: kind,
         method,
+        path,
         surely: prefixTest(path),
         perhaps: widePrefixTest(path),
         when: when === undefined ? undefined : compileRule(when),
       })),
     )
+    this.shortlist = new Shortlist(this.rules, ({ path }) => [['paths', normalise(path).toLowerCase()]])
   }
 
   /** A rule can make a request milder only if it surely matches; it makes it stricter if it might. */
@@ -40,7 +47,7 @@ export class Classifier {
     const { readings } = address.path
     let sure: Class | undefined
     let floor: Class = 'read'
-    for (const rule of this.rules) {
+    for (const rule of this.near(address.path)) {
       const named = rule.method === undefined || rule.method === method || (rule.method === 'GET' && method === 'HEAD')
       if (!named || !readings.some(rule.perhaps)) continue
       const { when } = rule
@@ -56,5 +63,12 @@ export class Classifier {
       if (verdicts.every((verdict) => verdict === true) && readings.every(rule.surely)) sure = rule.class
     }
     return stricter(sure ?? defaultClass(method), floor)
+  }
+
+  private near({ raw, query, readings }: Path): readonly CompiledRule[] {
+    // Beyond ASCII, case is folded in other ways.
+    if (this.rules.length === 0 || readings.some((path) => /[\x80-\xff]/.test(path))) return this.rules
+    const path = { raw, query, readings: readings.map((reading) => reading.toLowerCase()) }
+    return this.shortlist.for({ kind: 'paths', path })
   }
 }
