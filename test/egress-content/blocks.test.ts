@@ -153,3 +153,8 @@ describe('yield', () => {
     expect(judged.slice(4)).toEqual(['ordinary', 'thin', 'thin', 'collapsed'])
   })
 })
+
+test.each(['verif', 'KPSDK='])('a page that repeats "%s" cannot stall the search for signatures', (word) => {
+  const html = page('Just a moment', `<noscript>${word.repeat(100_000)}</noscript>`)
+  expect(judge(html).block).toBeUndefined()
+})

@@ -145,6 +145,11 @@ describe.each(STORES)('fetching on %s', (store) => {
     expect((await fetchPage('/', input)).json).toMatchObject({ status: 400, detail: expect.stringContaining(detail) })
   })
 
+  test("does not send the caller's token to a site", async () => {
+    expect((await fetchPage(`/search?q=${token}&page=1`)).code).toBe('invalid_request')
+    expect(JSON.stringify(origin.requests)).not.toContain(token)
+  })
+
   test('needs a token', async () => {
     expect((await fetchPage('/guide/page', {}, '')).code).toBe('no_grant')
   })

@@ -52,7 +52,7 @@ const SIGNATURES: Signature[] = [
   },
   { vendor: 'Sucuri', kind: 'challenge', markup: /sucuri_cloudproxy_js\s*=/ },
   { vendor: 'Sucuri', kind: 'block', words: /^Sucuri WebSite Firewall - (?:CloudProxy - )?Access Denied\n/i },
-  { vendor: 'Kasada', kind: 'challenge', markup: /KPSDK\s*=[\s\S]{0,2000}\/ips\.js/, maxText: 0 },
+  { vendor: 'Kasada', kind: 'challenge', markup: /^(?=[\s\S]*KPSDK\s*=)[\s\S]*\/ips\.js/, maxText: 0 },
   { vendor: 'DDoS-Guard', kind: 'challenge', markup: /\/ddos-guard\/js-challenge|ddg-captcha/ },
   { vendor: 'Fastly', kind: 'challenge', markup: /\/_fs-ch-/, words: /^Client Challenge\n/ },
   { vendor: 'SiteGround', kind: 'challenge', markup: /\/\.well-known\/(?:sg)?captcha\//, maxText: 300 },
@@ -78,7 +78,7 @@ const CHALLENGE_TITLE = new RegExp(
 /** Titles that an ordinary page might have too, so the page must also say what it is checking. */
 const WAITING_TITLE = /^(?:just a moment|one moment,? please|please wait|security check|attention required)[.!… ]*\n/i
 const CHECKING =
-  /checking (?:your|if the)|being verified|verif\w+ (?:that )?you|not a (?:ro)?bot|javascript and cookies/i
+  /checking (?:your|if the)|being verified|verif\w{1,8} (?:that )?you|not a (?:ro)?bot|javascript and cookies/i
 
 const CONSENT_ACTION = /<form[^<>]{0,300}action=["']?https:\/\/(?:consent|guce)\.(?:google|youtube|yahoo)\./i
 const CONSENT_GATE = /<form[^<>]{0,300}class=["']consent-form|myprivacy\.dpgmedia\.\w+\/consent/

@@ -1,7 +1,9 @@
 import { isUtf8 } from 'node:buffer'
 import { decodeBuffer } from 'encoding-sniffer'
 import { z } from 'zod'
+import { addressIn, REDIRECTS } from '../../../client/redirects.js'
 import type { Caller } from '../../../gate/callers.js'
+import { tokenIn } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { decodeWhole, MAX_DECODED_BYTES } from '../cache/codings.js'
 import { type Fields, field, isHtml, mediaType, type Reply } from '../cache/message.js'
@@ -10,18 +12,22 @@ import type { EgressDoor } from '../door.js'
 import { Converter } from './converter.js'
 
 const MAX_BYTES = 8 * 2 ** 20
+const MAX_URL_LENGTH = 8192
 const MAX_REDIRECTS = 10
-const REDIRECTS = [301, 302, 303, 307, 308]
 /** What curl and most libraries accept, so that a fetch shares cache entries with callers of the proxy. */
 const HEADERS = { accept: '*/*', 'accept-encoding': 'gzip, br' }
 const TEXT_TYPE = /^text\/|[/+](?:json|xml|javascript|yaml|toml)$/
 /** Pages put their charset later than the 1,024 bytes that HTML allows. */
 const CHARSET_WITHIN_BYTES = 16_384
 
-export const webAddress = z.url({ protocol: /^https?$/, error: 'must be an absolute http or https URL' }).max(8192)
+export const webAddress = z
+  .url({ protocol: /^https?$/, error: 'must be an absolute http or https URL' })
+  .max(MAX_URL_LENGTH)
 
 export const fetchRequest = z.strictObject({
-  url: webAddress.describe('The page to read'),
+  url: webAddress
+    .refine((url) => !tokenIn(url), 'holds a token, which is for the gateway alone')
+    .describe('The page to read'),
   format: z.enum(['markdown', 'raw']).default('markdown').describe('`raw` gives HTML as it is'),
   whole_page: z.boolean().default(false).describe('Keep menus, sidebars and footers in the Markdown'),
   start: z.int().min(0).default(0).describe('The character to start from, to read on in a long page'),
@@ -106,11 +112,12 @@ async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: Reply } 
       if (!reply.truncated) return { url, reply }
       return new Refusal('too_large', `${url.href} is larger than ${MAX_BYTES / 2 ** 20} MiB. Use the proxy for it.`)
     }
-    // Header bytes arrive as latin1, and servers send paths in UTF-8 without escaping them.
-    const reference = location.replace(/[\x80-\xff]/g, (octet) => `%${octet.charCodeAt(0).toString(16).toUpperCase()}`)
-    const next = URL.canParse(reference, url.href) ? new URL(reference, url) : undefined
-    if (!next || !webAddress.safeParse(next.href).success) {
-      return new Refusal('upstream_failed', `${url.href} redirects to something that is not an http or https URL.`)
+    const next = addressIn(location, url.href)
+    if (next === undefined || next.href.length > MAX_URL_LENGTH) {
+      return new Refusal(
+        'upstream_failed',
+        `${url.href} redirects to something other than an http or https URL of usable length.`,
+      )
     }
     url = next
   }

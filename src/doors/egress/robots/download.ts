@@ -1,3 +1,4 @@
+import { addressIn } from '../../../client/redirects.js'
 import { entryFor, type Lineage } from '../../../gate/callers.js'
 import type { Core } from '../../../gate/core.js'
 import { Refusal } from '../../../grants/refusal.js'
@@ -76,7 +77,8 @@ export class RobotsDownloader {
       const { status, headers, body } = reply
       await heedSlowDown(site, reply)
       if (status === 429 || status >= 500) return { failure: `status ${status}` }
-      if (status >= 300) return (status < 400 && redirect(field(headers, 'location'), url)) || { text: '' }
+      const location = status < 400 ? field(headers, 'location') : ''
+      if (status >= 300) return (location && addressIn(location, url.href)) || { text: '' }
       const text = decodeStart(headers, body)?.bytes.toString('latin1', 0, MAX_ROBOTS_BYTES + 1)
       return text === undefined ? { failure: 'its content coding is corrupt' } : { text }
     } finally {
@@ -104,9 +106,4 @@ export class RobotsDownloader {
     // One byte more than is read, so that the parser can tell a line that was cut.
     return fetchWhole(this.dialler, request, place, MAX_ROBOTS_BYTES + 1, timeoutMs)
   }
-}
-
-function redirect(location: string, from: URL): URL | undefined {
-  const url = location !== '' && URL.canParse(location, from.href) ? new URL(location, from) : undefined
-  return url?.protocol === 'http:' || url?.protocol === 'https:' ? url : undefined
 }
