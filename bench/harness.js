@@ -126,13 +126,13 @@ export class Bench {
 
   /**
    * For work that has a size, not a duration. Gives a function that runs one row: `work(index)`, `count` times and
-   * `width` at once. `work` throws if its answer is wrong.
+   * `width` at once. `work` throws if its answer is wrong. With `workers`, the gateway's children are counted too.
    */
   batches(title) {
     const row = table(`${title} (one run each)`, FIGURES)
-    return async (name, { gateway, count, width }, work) => {
+    return async (name, { gateway, count, width, workers }, work) => {
       const load = () => repeat(count, width, work)
-      row(name, ...cellsOf(await this.measure({ name, pid: gateway.process.pid, load })))
+      row(name, ...cellsOf(await this.measure({ name, pid: gateway.process.pid, load, workers })))
     }
   }
 
@@ -140,10 +140,11 @@ export class Bench {
     const { gateway, name, refused } = contender
     const pid = contender.pid ?? gateway.process.pid
     const entriesBefore = gateway && (await ledgerLength(gateway))
-    const cpuBefore = cpuSeconds(pid)
+    const total = (of) => [pid, ...(contender.workers ? childrenOf(pid) : [])].reduce((sum, one) => sum + of(one), 0)
+    const cpuBefore = total(cpuSeconds)
     const { requests, elapsed, p50Ms, p99Ms, errors, non2xx } = await (contender.load?.(seconds) ??
       this.wrk(contender, seconds))
-    const cpuUs = ((cpuSeconds(pid) - cpuBefore) * 1e6) / requests
+    const cpuUs = ((total(cpuSeconds) - cpuBefore) * 1e6) / requests
     if (requests === 0 || errors > 0 || (refused ? requests - non2xx : non2xx) > 0) {
       throw new Error(`${name}: ${errors} socket errors and ${non2xx} refusals in ${requests} replies`)
     }
@@ -152,7 +153,7 @@ export class Bench {
         (await ledgerLength(gateway)) - entriesBefore >= requests * (contender.entriesEach ?? 2)
       await eventually(written, 5000)
     }
-    return { rate: requests / elapsed, cpuUs, p50Ms, p99Ms, memoryMb: peakMemoryMb(pid) }
+    return { rate: requests / elapsed, cpuUs, p50Ms, p99Ms, memoryMb: total(peakMemoryMb) }
   }
 
   async wrk({ url, headers = {}, lua = '', connections = 64 }, seconds) {
@@ -230,6 +231,10 @@ export function peakMemoryMb(pid) {
 export function memoryMb(pid, field = 'VmRSS') {
   const status = readFileSync(`/proc/${pid}/status`, 'utf8')
   return (Number(new RegExp(`${field}:\\s+(\\d+)`).exec(status)[1]) * 1024) / 1e6
+}
+
+function childrenOf(pid) {
+  return readFileSync(`/proc/${pid}/task/${pid}/children`, 'utf8').match(/\d+/g) ?? []
 }
 
 /** Of all its threads, in the kernel too. */

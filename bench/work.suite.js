@@ -39,7 +39,7 @@ export default async function work(bench) {
   }
   const { token } = await gateway.issue('job')
   for (const { kib, count } of PAGES) {
-    const batch = { gateway, count: bench.sized(count), width: 2 }
+    const batch = { gateway, count: bench.sized(count), width: 2, workers: true }
     await run(`/v1/fetch to Markdown, pages of ${kib} KiB`, batch, async (index) => {
       // A conversion is remembered by its URL, so each has its own.
       const json = { url: `http://web.bench.test:${origin.port}/${kib}.html?${index}`, format: 'markdown' }
