@@ -51,7 +51,8 @@ export function Observed(): VNode {
 function groupsIn(entries: Recorded[]): Group[] {
   const groups = new Map<string, Group>()
   for (const entry of entries.filter(({ observed }) => observed)) {
-    const who = entry.workload ?? entry.task ?? 'Without a contract'
+    const who =
+      entry.workload ?? entry.task ?? String(entry.data?.user_agent ?? entry.data?.address ?? 'Without a contract')
     const key = JSON.stringify([entry.host, who, entry.code])
     const group = groups.get(key) ?? { who, count: 0, latest: entry }
     group.count += entry.count ?? 1

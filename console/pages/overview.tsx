@@ -2,7 +2,7 @@ import type { VNode } from 'preact'
 import { useState } from 'preact/hooks'
 import type { Door } from '#metegate/grants/operation'
 import type { Activity } from '#metegate/monitor/activity'
-import { DOORS, largest, type Share } from '#metegate/monitor/shares'
+import { DOORS, largest, RANGES, type Share } from '#metegate/monitor/shares'
 import { amount, number, roughly, span } from '../format.js'
 import { useLive } from '../live.js'
 import { Bar } from '../parts/bars.js'
@@ -12,7 +12,6 @@ import { Holder } from '../parts/text.js'
 import { href, useQuery } from '../place.js'
 import { type Question, RisePanel } from './rise.js'
 
-const RANGES = ['15m', '3h', '24h', '7d']
 const RANKED = 8
 const NAMES: Record<Door, [string, string]> = {
   tools: ['Tools', 'MCP and API calls'],

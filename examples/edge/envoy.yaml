@@ -1,4 +1,5 @@
 # Envoy asks Metegate about each request and forwards it itself.
+# This recipe has not been run in Envoy: only Metegate's side of the exchange is tested. Try it before you rely on it.
 static_resources:
   listeners:
     - address:

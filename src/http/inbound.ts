@@ -46,6 +46,11 @@ export class Inbound {
     return (this.length ?? Infinity) <= SMALL_BODY_BYTES && this.req.headers.expect === undefined
   }
 
+  /** False once a reading of the whole body has been given up half way: what is left of it must not be forwarded. */
+  get intact(): boolean {
+    return this.buffered !== undefined || this.req.readableFlowing === null
+  }
+
   /** Only plain UTF-8 is readable: under any other label the origin would see other text than we do. */
   get format(): BodyFormat {
     const { 'content-type': type = '', 'content-encoding': coding = 'identity' } = this.req.headers

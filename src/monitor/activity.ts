@@ -1,8 +1,8 @@
 // What the tallies of all nodes add up to.
 import type { Door } from '../grants/operation.js'
 import type { Store } from '../store/store.js'
-import { byDoor, DOORS, type DoorStep, largest, requestsOf, type Share, Shares } from './shares.js'
-import { type Range, SCALES } from './tally.js'
+import { byDoor, DOORS, type DoorStep, largest, type Range, requestsOf, type Share, Shares } from './shares.js'
+import { SCALES } from './tally.js'
 
 const RANKED = 10
 const CAUSES = 5

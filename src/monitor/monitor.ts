@@ -9,9 +9,9 @@ import { readTimeline, type Timeline } from './activity.js'
 import { DoorCounters } from './counters.js'
 import { Feed } from './feed.js'
 import { Overload } from './overload.js'
-import { addSpend, byDoor } from './shares.js'
+import { addSpend, byDoor, type Range } from './shares.js'
 import { otlpSink, stdoutSink } from './sinks.js'
-import { type Range, Tally } from './tally.js'
+import { Tally } from './tally.js'
 import { Verifier } from './verifier.js'
 
 const SAVE_EVERY_MS = 2000

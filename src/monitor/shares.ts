@@ -4,6 +4,9 @@ import type { Door } from '../grants/operation.js'
 
 export const DOORS = ['tools', 'egress', 'site'] as const satisfies Door[]
 
+export const RANGES = ['15m', '3h', '24h', '7d'] as const
+export type Range = (typeof RANGES)[number]
+
 export interface Counts {
   allowed: number
   refused: number
@@ -29,6 +32,11 @@ export type Step = Partial<Record<Door, DoorStep>>
 
 export function byDoor<T>(make: (door: Door) => T): Record<Door, T> {
   return { tools: make('tools'), egress: make('egress'), site: make('site') }
+}
+
+/** Every share is made here, so that all have one hidden class. */
+export function emptyShare({ grant, agent, task, workload }: Partial<Share>): Share {
+  return { grant, agent, task, workload, allowed: 0, refused: 0, spend: undefined }
 }
 
 export function requestsOf({ allowed, refused }: Counts): number {
@@ -61,8 +69,7 @@ export class Shares {
   add(share: Share): void {
     let sum = this.sums.get(share[this.by])
     if (sum === undefined) {
-      const { grant, agent, task, workload } = share
-      sum = { ...(this.by === 'grant' ? { grant, agent, task, workload } : { agent }), allowed: 0, refused: 0 }
+      sum = emptyShare(this.by === 'grant' ? share : { agent: share.agent })
       this.sums.set(share[this.by], sum)
     }
     sum.allowed += share.allowed

@@ -2,15 +2,12 @@ import { randomBytes } from 'node:crypto'
 import type { Door } from '../grants/operation.js'
 import type { Entry } from '../ledger/entry.js'
 import { Kind, type Store } from '../store/store.js'
-import { byDoor, DOORS, type Share, Shares, type Step } from './shares.js'
+import { byDoor, DOORS, emptyShare, RANGES, type Range, type Share, Shares, type Step } from './shares.js'
 
 const MINUTE = 60_000
 const LEADERS = 20
 const MAX_SHARES = 20_000
 const SHARES_AFTER_PRUNING = 200
-
-export const RANGES = ['15m', '3h', '24h', '7d'] as const
-export type Range = (typeof RANGES)[number]
 
 /** Each range has rows of its own, by `START NODE`, so reading one costs the same however long the ledger is. */
 export const SCALES: Record<Range, { stepMs: number; steps: number; rows: Kind<Step> }> = {
@@ -34,12 +31,12 @@ export class Tally {
 
   constructor(private readonly store: Store) {}
 
-  shareOf(door: Door, { grant, agent, task, workload }: Holder): Share {
+  shareOf(door: Door, holder: Holder): Share {
     const shares = this.fresh[door]
-    let share = shares.get(grant)
+    let share = shares.get(holder.grant)
     if (share === undefined) {
-      share = { grant, agent, task, workload, allowed: 0, refused: 0, spend: undefined }
-      shares.set(grant, share)
+      share = emptyShare(holder)
+      shares.set(holder.grant, share)
     }
     return share
   }

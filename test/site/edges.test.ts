@@ -62,7 +62,11 @@ beforeAll(async () => {
   new WebSocketServer({ server: origin.server })
   const site = (url, way) => ({
     ...{ url, ...way, trusted_proxies: ['127.0.0.1'], open: [{ paths: ['/healthz'] }] },
-    offers: [{ profile: 'member', issuer: 'lab', approve: { policy: 'true' } }],
+    // The second makes a challenge twice as long.
+    offers: [
+      { profile: 'member', issuer: 'lab', approve: { policy: 'true' } },
+      { profile: 'member', issuer: 'lab', dpop: true },
+    ],
   })
   const sites = { envoy: site('https://docs.example.com', { forward_auth: 'envoy' }) }
   for (const [index, { program, check }] of RECIPES.entries()) {
@@ -113,6 +117,8 @@ for (const [index, { program, recipe }] of RECIPES.entries()) {
       expect([status, code, json.admission.audience]).toEqual([401, 'no_grant', site.url])
       const metadata = await send(/resource_metadata="([^"]+)"/.exec(headers['www-authenticate'])[1])
       expect(metadata.json.resource).toBe(`${site.url}/docs/a`)
+      for (const long of ['a'.repeat(2000), '"'.repeat(2000)])
+        expect((await site.send(`/docs/${long}`)).status).toBe(401)
     })
 
     test('the origin learns the contract, and sees neither the token nor a forgery', async () => {

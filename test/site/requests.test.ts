@@ -1,4 +1,5 @@
 import { once } from 'node:events'
+import { Agent, request } from 'node:http'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
 import { eventually, open, startOrigin } from '../support/http.js'
@@ -211,7 +212,7 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
     const claims = { sub: 'watched', job_id: 'watched' }
     const { id, token } = await watched.contract(claims, { actions: ['read', 'irreversible'], limits: { calls: 2 } })
     const replies = [
-      await watched.send('/observed'),
+      await watched.send('/observed', { headers: { 'user-agent': 'GPTBot/1.0' } }),
       await watched.send('/admin', { token }),
       await watched.send('/docs/a', { token, method: 'DELETE' }),
       await watched.send('/docs/a', { token }),
@@ -227,8 +228,26 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
     const refused = await gateway.ledger({ grant: id, event: 'refuse' })
     expect(refused.map(({ code }) => code)).toEqual(['out_of_scope', 'approval_required', 'exhausted', 'revoked'])
     expect(refused.every(({ observed }) => observed)).toBe(true)
-    await eventually(async () =>
-      (await gateway.ledger({ code: 'no_grant' })).some(({ target, observed }) => target === '/observed' && observed),
+    const stranger = await eventually(async () =>
+      (await gateway.ledger({ code: 'no_grant' })).find(({ target }) => target === '/observed'),
     )
+    expect(stranger).toMatchObject({ observed: true, data: { address: '127.0.0.1', user_agent: 'GPTBot/1.0' } })
+  })
+
+  test('mode: observe passes a body that is too large to judge, unless some of it is lost', async () => {
+    const watched = gateway.site('watched')
+    const { token } = await watched.contract(undefined, { actions: ['irreversible'] })
+    const agent = new Agent({ keepAlive: true })
+    const upload = async (headers) => {
+      const sending = request(`${watched.url}/docs/a`, {
+        method: 'DELETE',
+        agent,
+        headers: { authorization: `Bearer ${token}`, ...headers },
+      })
+      return (await once(sending.end(Buffer.alloc(33 * 2 ** 20)), 'response'))[0].resume().statusCode
+    }
+    expect(await upload({ 'content-length': 33 * 2 ** 20 })).toBe(200)
+    expect(await upload({ 'transfer-encoding': 'chunked' })).toBe(413)
+    agent.destroy()
   })
 })

@@ -112,6 +112,7 @@ function site(): Preset {
       '    listen: 127.0.0.1:8080 # point your edge at this',
       '    origin: http://127.0.0.1:3000 # your server',
       '    # url: https://www.example.com # the public address',
+      '    trusted_proxies: [127.0.0.1] # your edge, or all its visitors count as one address',
       '    open: [{ paths: [/robots.txt] }] # never counted',
       '    anonymous: [{ profile: visitor }] # without this line, all else needs a contract',
       '    # offers:',

@@ -6,6 +6,7 @@ import type { Operation } from '../../grants/operation.js'
 import { readPath } from '../../grants/path.js'
 import { Refusal } from '../../grants/refusal.js'
 import { describe } from '../../http/describe.js'
+import { clip } from '../../ledger/redactor.js'
 import { Brake } from './brake.js'
 import { isPreflight, preflightsOurHeaders } from './cors.js'
 import { type Credentials, presentedToken } from './credentials.js'
@@ -14,6 +15,9 @@ import { renderForSite } from './refusing.js'
 import type { Site } from './site.js'
 import type { Party, Visit, Way } from './visit.js'
 import { laneFor, Visitors } from './visitors.js'
+
+/** Of a stranger's `User-Agent`, in the ledger. */
+const MAX_USER_AGENT = 200
 
 export class Guard {
   private readonly visitors: Visitors
@@ -77,24 +81,24 @@ export class Guard {
   private async uncharged(visit: Visit, way: Way, party?: Party): Promise<void> {
     const passing = way.passage(visit, party).forward(undefined)
     this.passing.add(passing)
-    await passing
-    this.passing.delete(passing)
+    await passing.finally(() => this.passing.delete(passing))
   }
 
   /** For what is refused before it reaches the gate. */
   private async refuse(visit: Visit, way: Way, operation: Operation | undefined, refusal: Refusal): Promise<void> {
     const { site, inbound, client } = visit
-    const { method = '', url: target = '' } = inbound.req
+    const { method = '', url: target = '', headers } = inbound.req
     const observed = site.config.mode === 'observe' || undefined
     const attempted: Attempted = operation ?? { door: 'site', method, target, host: site.host, observed }
-    await this.gate.refusals.record(undefined, attempted, refusal, { address: client.text })
+    const user_agent =
+      headers['user-agent'] && clip(this.gate.core.redactor.text(headers['user-agent']), MAX_USER_AGENT)
+    await this.gate.refusals.record(undefined, attempted, refusal, { address: client.text, user_agent })
     await this.answer(visit, way, refusal)
   }
 
   private async answer(visit: Visit, way: Way, refusal: Refusal, party?: Party): Promise<void> {
     const { site, inbound } = visit
-    // A body that was read in part, or a target that is not a path, cannot be passed on.
-    const passable = refusal.code !== 'too_large' && inbound.req.url?.startsWith('/')
+    const passable = inbound.intact && inbound.req.url?.startsWith('/')
     if (inbound.gone) return
     if (site.config.mode === 'observe' && passable) return this.uncharged(visit, way, party)
     await this.brakes[party?.contracted ? 'holders' : 'others'].apply()

@@ -22,7 +22,8 @@ export function renderForSite(visit: Visit, refusal: Refusal): Rendered {
 /** RFC 6750, section 3; RFC 9449, section 7.1; RFC 9728, section 5.1. */
 function challenge({ site, inbound }: Visit, refusal: Refusal): string {
   const { url = '', headers } = inbound.req
-  const target = url.length > MAX_TARGET_IN_CHALLENGE ? '' : url.replace(/["\\]/g, encodeURIComponent)
+  const quotable = url.replace(/["\\]/g, encodeURIComponent)
+  const target = quotable.length > MAX_TARGET_IN_CHALLENGE ? '' : quotable
   const metadata = `resource_metadata="${site.url}${RESOURCE_METADATA}${target}", realm="admission"`
   const dpop = `DPoP algs="${DPOP_ALGORITHMS.join(' ')}", ${metadata}`
   if (refusal.particulars.reason === 'dpop') return `${dpop}, error="invalid_dpop_proof"`
