@@ -6,7 +6,7 @@ import { barKey } from '../gate/bars.js'
 import { liveDescendants } from '../gate/broods.js'
 import type { Gate } from '../gate/gate.js'
 import { asVoter } from '../gate/users.js'
-import { type Grant, headingOf, type Status, statusOf } from '../grants/grant.js'
+import { type Grant, headingOf, type Status } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
 import { BROODS, GRANTS } from '../store/kinds.js'
 import type { Store } from '../store/store.js'
@@ -23,6 +23,7 @@ import {
   renewedSchema,
   statusSchema,
 } from './schemas.js'
+import { SELECTORS, select } from './selection.js'
 import { budgetView, issuedView, lineageOf, renewedView } from './views.js'
 
 export type GrantSummary = z.input<typeof grantSummarySchema>
@@ -33,7 +34,6 @@ export interface GrantPage {
 }
 
 const MAX_PAGE = 1000
-const SELECTORS = ['agent', 'task', 'profile', 'workload', 'subject', 'site'] as const
 const optional = z.string().optional()
 const selectorKeys = {
   agent: optional,
@@ -43,7 +43,6 @@ const selectorKeys = {
   subject: optional,
   site: optional,
 }
-type Selection = Partial<Record<(typeof SELECTORS)[number] | 'parent' | 'search' | 'status' | 'before', string>>
 
 export function addGrantRoutes(api: AdminApi, gate: Gate): void {
   const { store } = gate.core
@@ -128,8 +127,9 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       const misnamed = party && (await bar(gate, party, { by: who.name, reason }))
       if (misnamed !== undefined) return misnamed
       const ids = input.id === undefined ? [] : [input.id]
-      if (input.id === undefined)
-        for await (const [grant] of select(store, { ...input, status: 'active' })) ids.push(grant.id)
+      if (input.id === undefined) {
+        for await (const [grant] of select(store, { status: 'active', ...input })) ids.push(grant.id)
+      }
       const results = await Promise.all(ids.map((id) => revoke(store, id, { by: who.name, reason, bars: !party })))
       const refusal = results.find((result) => result instanceof Refusal)
       if (refusal !== undefined) return refusal
@@ -187,25 +187,10 @@ async function otherContracts(store: Store, revoked: string[]): Promise<string[]
   }
   if (barred.size === 0) return []
   const ids: string[] = []
-  for await (const [grant] of select(store, { status: 'active' })) if (barred.has(grant.workload)) ids.push(grant.id)
-  return ids
-}
-
-export async function* select(store: Store, selection: Selection): AsyncGenerator<[Grant, Status]> {
-  const search = selection.search?.trim().toLowerCase()
-  await store.flush()
-  // Looking for a value in a row's text is many times quicker than parsing the row.
-  const wanted = [...SELECTORS.map((key) => selection[key]), selection.parent].find(
-    (value) => value && value !== 'none',
-  )
-  for await (const [, grant] of store.reader.rows(GRANTS, 'backward', selection.before, JSON.stringify(wanted))) {
-    if (SELECTORS.some((key) => selection[key] !== undefined && selection[key] !== grant[key])) continue
-    if (selection.parent !== undefined && selection.parent !== (grant.ancestors[0] ?? 'none')) continue
-    if (search && ![grant.id, ...SELECTORS.map((key) => grant[key])].join('\n').toLowerCase().includes(search)) continue
-    const ancestors = await Promise.all(grant.ancestors.map((id) => store.peek(GRANTS.key(id))))
-    const status = statusOf([grant, ...ancestors.filter((ancestor) => ancestor !== undefined)], store.now())
-    if ((selection.status ?? status) === status) yield [grant, status]
+  for await (const [grant] of select(store, { status: 'active', having: 'workload' })) {
+    if (barred.has(grant.workload)) ids.push(grant.id)
   }
+  return ids
 }
 
 export async function summary(store: Store, listed: Grant, status: Status): Promise<GrantSummary> {

@@ -1,9 +1,10 @@
 import { z } from 'zod'
 import type { Gate } from '../gate/gate.js'
 import type { AdminApi } from './admin.js'
-import { select, summary } from './grants.js'
+import { summary } from './grants.js'
 import { nothing } from './route.js'
 import { grantSummarySchema } from './schemas.js'
+import { select } from './selection.js'
 
 const MAX_CONTRACTS_LISTED = 100
 
@@ -35,7 +36,7 @@ export function addSiteRoutes(api: AdminApi, { core: { store, config } }: Gate):
         ([name, { url, mode }]): SiteView => ({ name, url, mode, contracts: 0, visitors: 0, workloads: [] }),
       )
       if (sites.length === 0) return sites
-      for await (const [grant, status] of select(store, { status: 'active' })) {
+      for await (const [grant, status] of select(store, { status: 'active', having: 'site' })) {
         const { workload, subject } = grant
         const site = sites.find(({ name }) => name === grant.site)
         if (site === undefined) continue

@@ -29,7 +29,7 @@ export async function budgetView(gate: Gate, grant: Lineage | string): Promise<B
 export async function issuedView(gate: Gate, issued: Issued | Refusal): Promise<(Budget & Issued) | Refusal> {
   if (issued instanceof Refusal) return issued
   const budget = await budgetView(gate, issued.id)
-  return budget instanceof Refusal ? budget : { ...issued, ...budget }
+  return budget instanceof Refusal ? budget : { token: issued.token, ...budget }
 }
 
 export async function renewedView(

@@ -98,7 +98,7 @@ export class Approvals {
     const { store } = this.core
     const reason = `The token with which ${voter} voted is no longer valid.`
     await store.flush()
-    for await (const [, approval] of store.reader.rows(APPROVALS, 'forward', undefined, JSON.stringify(voter))) {
+    for await (const [, approval] of store.reader.rows(APPROVALS)) {
       if (!hasVoteOf(approval, voter) || !isOpen(approval, store.now())) continue
       await store.transact(petitionKeys(approval), (tx) => annul(tx, approval.id, by, reason), { essential: true })
     }

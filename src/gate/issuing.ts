@@ -1,4 +1,4 @@
-import { createHmac, randomBytes } from 'node:crypto'
+import { createHmac, randomBytes, randomUUID } from 'node:crypto'
 import {
   childTerms,
   idleLimit,
@@ -82,7 +82,7 @@ export class Issuing {
     const { store, config, redactor } = this.core
     const purpose = declared && redactor.text(declared)
     // The time comes first so that ids sort by age.
-    const id = `g_${store.now().toString(36).padStart(9, '0')}${randomBytes(6).toString('hex')}`
+    const id = `g_${store.now().toString(36).padStart(9, '0')}${randomUUID().slice(-12)}`
     const { hash, size, shown } = this.digest(terms)
     const create = (tx: Tx, parent?: Grant): Grant => {
       const ancestors = parent === undefined ? [] : [parent.id, ...parent.ancestors]
@@ -91,6 +91,7 @@ export class Issuing {
       if (tx.get(TERMS.key(hash)) === undefined) tx.put(TERMS.key(hash), terms)
       saveGrant(tx, grant)
       tx.record({
+        time: undefined,
         ...entryFor('issue', grant, grant.ancestors.at(-1)),
         profile,
         purpose,

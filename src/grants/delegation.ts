@@ -37,17 +37,17 @@ export function childTerms(parent: Terms, asked: Narrowing): Terms | Refusal {
     }
     const flaw = flawIn(draft, source)
     if (flaw !== undefined) return flaw
-    allowances.push({
-      ...source,
-      ...defined(draft),
+    const own = {
       scope: namesTargets(draft.scope) ? draft.scope : { ...source.scope, ...defined(draft.scope) },
       quota: tighter(source.quota, draft.quota),
       cost: source.cost,
       parent: source.name,
-    })
+    }
+    // A literal that starts with a spread and adds a key gets a hidden class of its own each time, which is slow.
+    allowances.push(Object.assign({}, source, defined(draft), own))
   }
   const kept = allowances.filter((allowance) => asked.classes?.includes(allowance.class) ?? true)
-  return { ...narrowWhole(parent, asked), allowances: kept }
+  return narrowed(parent, asked, kept)
 }
 
 /**
@@ -78,7 +78,7 @@ export function narrowedTerms(profile: Terms, asked: Narrowing): Terms | Refusal
       ttl_ms: ttl_ms === Infinity ? undefined : ttl_ms,
     }
   })
-  return { ...narrowWhole(profile, asked), allowances }
+  return narrowed(profile, asked, allowances)
 }
 
 /** Says which unit `quota` limits in vain, if it does: its author believes that something is capped. */
@@ -93,11 +93,12 @@ export function namesTargets(scope: Scope): boolean {
   return SCOPE_KINDS.some((kind) => scope[kind] !== undefined)
 }
 
-function narrowWhole(terms: Terms, asked: Narrowing): Omit<Terms, 'allowances'> {
+function narrowed(terms: Terms, asked: Narrowing, allowances: Allowance[]): Terms {
   return {
     ttl_ms: Math.min(terms.ttl_ms, asked.ttl_ms ?? Infinity),
     limits: tighter(terms.limits, asked.limits ?? { totals: {} }),
     pool: terms.pool,
+    allowances,
   }
 }
 

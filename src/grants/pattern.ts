@@ -32,10 +32,18 @@ export function prefixTest(pattern: string): Test {
 
 /** For a prefix that forbids: it ignores case, and `/a/` takes in `/a`. */
 export function widePrefixTest(pattern: string): Test {
-  const fold = (bytes: string): string => Buffer.from(bytes, 'latin1').toString().toLowerCase()
-  const text = fold(normalise(Buffer.from(pattern).toString('latin1')))
+  const text = lowerText(normalise(Buffer.from(pattern).toString('latin1')))
   const test = prefixTest(text.replace(/(?<=.)\/$/, ''))
-  return (path) => test(/[\x80-\xff]/.test(path) ? Buffer.from(fold(path)).toString('latin1') : path.toLowerCase())
+  return (path) => test(foldPath(path))
+}
+
+/** A reading of a path, in lower case in any script. */
+export function foldPath(path: string): string {
+  return /[\x80-\xff]/.test(path) ? Buffer.from(lowerText(path)).toString('latin1') : path.toLowerCase()
+}
+
+function lowerText(bytes: string): string {
+  return Buffer.from(bytes, 'latin1').toString().toLowerCase()
 }
 
 export interface Origin {

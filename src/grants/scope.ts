@@ -1,5 +1,5 @@
 import { type Address, factsOf, type Operation, readingsOf } from './operation.js'
-import { globTest, type Origin, prefixTest, readUrlPattern, type Test, widePrefixTest } from './pattern.js'
+import { foldPath, globTest, type Origin, prefixTest, readUrlPattern, type Test, widePrefixTest } from './pattern.js'
 import { Refusal } from './refusal.js'
 import { compileRule, type Rule } from './rule.js'
 import { type Pattern, Shortlist } from './shortlist.js'
@@ -25,15 +25,20 @@ export type Coverage = 'inside' | 'outside' | 'partly' | 'unread' | Refusal
 /** Tests an address together with one reading of its path. */
 type AddressTest = (address: Address, path: string) => boolean
 
+interface Compiled {
+  pattern: Pattern
+  test: AddressTest
+}
+
 export class CompiledScope {
-  private readonly includes: Shortlist<{ pattern: Pattern; test: AddressTest }>
-  private readonly excludes: AddressTest[]
+  private readonly includes: Shortlist<Compiled>
+  private readonly exceptions: Exceptions | undefined
   private readonly when: Rule | undefined
 
   constructor(private readonly scope: Scope) {
-    const includes = patternsOf(scope).map((pattern) => ({ pattern, test: addressTest(...pattern, false) }))
+    const includes = patternsOf(scope).map((pattern) => compiled(pattern, false))
     this.includes = new Shortlist(includes, ({ pattern }) => [pattern])
-    this.excludes = (scope.except ?? []).flatMap((item) => kindsOf(item).map((kind) => addressTest(kind, item, true)))
+    this.exceptions = scope.except && new Exceptions(scope.except)
     this.when = scope.when === undefined ? undefined : compileRule(scope.when)
   }
 
@@ -93,7 +98,7 @@ export class CompiledScope {
 
   private holds(address: Address, path: string): boolean {
     const included = this.includes.for(address).some(({ test }) => test(address, path))
-    return included && !this.excludes.some((test) => test(address, path))
+    return included && !this.exceptions?.cover(address, path)
   }
 
   private allowsMethods({ address, method, overrides }: Pick<Operation, 'address' | 'method' | 'overrides'>): Coverage {
@@ -102,6 +107,40 @@ export class CompiledScope {
     const asked = [method, ...(overrides ?? [])]
     return share(asked.filter((name) => methods.includes(name)).length, asked.length)
   }
+}
+
+/** A scope's `except`. It ignores case, so patterns are filed, and addresses looked up, in lower case. */
+class Exceptions {
+  private readonly ofOneKind: Shortlist<Compiled>
+  /** These cut into every kind that has paths. */
+  private readonly barePaths: Shortlist<Compiled>
+
+  constructor(except: string[]) {
+    const all = except.flatMap((text) => kindsOf(text).map((kind) => compiled([kind, text], true)))
+    // The shortlist does not go by words beyond ASCII, so those are left as they are.
+    const lowered = ({ pattern: [kind, text] }: Compiled): Pattern[] => [
+      [kind, text.replace(/[A-Z]+/g, (letters) => letters.toLowerCase())],
+    ]
+    const isBare = ({ pattern: [kind] }: Compiled): boolean => kind === 'paths'
+    const others = all.filter((one) => !isBare(one))
+    this.ofOneKind = new Shortlist(others, lowered)
+    this.barePaths = new Shortlist(all.filter(isBare), lowered)
+  }
+
+  /** `reading` is one reading of the address's path. */
+  cover(address: Address, reading: string): boolean {
+    const anyOf = (list: Shortlist<Compiled>, lowered: Address): boolean =>
+      list.for(lowered).some(({ test }) => test(address, reading))
+    if (address.kind === 'tools') return anyOf(this.ofOneKind, { kind: 'tools', name: address.name.toLowerCase() })
+    const path = { raw: reading, query: '', readings: [foldPath(reading)] }
+    if (anyOf(this.barePaths, { kind: 'paths', path })) return true
+    if (address.kind === 'apis') return anyOf(this.ofOneKind, { kind: 'apis', api: address.api.toLowerCase(), path })
+    return address.kind === 'urls' && anyOf(this.ofOneKind, { kind: 'urls', origin: address.origin, path })
+  }
+}
+
+function compiled(pattern: Pattern, forbids: boolean): Compiled {
+  return { pattern, test: addressTest(...pattern, forbids) }
 }
 
 export function patternsOf(scope: Scope): Pattern[] {

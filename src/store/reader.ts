@@ -25,7 +25,10 @@ export interface Database extends Sql {
 export type Direction = 'forward' | 'backward'
 
 const END = Number.MAX_SAFE_INTEGER
-const BLOCKS_PER_PAGE = 64
+/** A page is worked through without a pause, so it is about this many entries, however large the blocks are. */
+const ENTRIES_PER_PAGE = 1024
+const FIRST_BLOCKS = 4
+const MAX_BLOCKS_PER_PAGE = 128
 const BUNDLE_ENTRIES = 2 ** 18
 const MAX_INDEX_BYTES = 48 * 2 ** 20
 const ROWS_PER_PAGE = 256
@@ -48,12 +51,12 @@ export class Reader {
     return row && parseRow(key, row.value)
   }
 
-  /** The rows of a kind in the order of their ids, starting past `from`. Only those whose JSON has the text `holding`. */
+  /** The rows of a kind in the order of their ids, starting past `from`. `mayMatch` spares parsing those it rules out. */
   async *rows<V>(
     kind: Kind<V>,
     direction: Direction = 'forward',
     from?: string,
-    holding = '',
+    mayMatch?: (json: string) => boolean,
   ): AsyncGenerator<[string, V]> {
     // '0' is the character after the '/' that ends a prefix.
     let [low, high] = [kind.prefix, `${kind.prefix.slice(0, -1)}0`]
@@ -63,7 +66,7 @@ export class Reader {
       else high = past ?? high
       const page = await this.sql.all<{ key: string; value: string }>(query, [low, high, ROWS_PER_PAGE])
       for (const { key, value } of page) {
-        if (value.includes(holding)) yield [key.slice(kind.prefix.length), parseRow<V>(key, value)]
+        if (mayMatch?.(value) ?? true) yield [key.slice(kind.prefix.length), parseRow<V>(key, value)]
       }
       if (page.length < ROWS_PER_PAGE) return
       past = page.at(-1)?.key
@@ -89,11 +92,11 @@ export class Reader {
 
   /** The blocks that end after entry `after` and no later than `upTo`. */
   blocks(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Block> {
-    return this.stretch('ledger', 'seq', chain, after, upTo, direction, BLOCKS_PER_PAGE)
+    return this.stretch<'seq', Block>('ledger', 'seq', chain, [after, upTo], direction, blocksAfter)
   }
 
   segments(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Segment> {
-    return this.stretch('segments', 'last_seq', chain, after, upTo, direction, ROWS_PER_PAGE)
+    return this.stretch('segments', 'last_seq', chain, [after, upTo], direction, () => ROWS_PER_PAGE)
   }
 
   /** The segments up to `indexed`, the end of the last one, in bundles. Every search walks them, so full ones are kept. */
@@ -140,22 +143,29 @@ export class Reader {
     table: string,
     column: Column,
     chain: number,
-    after: number,
-    upTo: number,
+    [low, high]: [after: number, upTo: number],
     direction: Direction,
-    pageSize: number,
+    sizeAfter: (page: Row[]) => number,
   ): AsyncGenerator<Row> {
     const within = `chain = ? AND ${column} > ? AND ${column} <= ?`
     const query = `SELECT * FROM ${table} WHERE ${within} ORDER BY ${column} ${order(direction)} LIMIT ?`
-    for (let [low, high] = [after, upTo]; ; ) {
-      const page = await this.sql.all<Row>(query, [chain, low, high, pageSize])
+    for (let page: Row[] = []; ; ) {
+      const size = sizeAfter(page)
+      page = await this.sql.all<Row>(query, [chain, low, high, size])
       yield* page
-      const last = page[pageSize - 1]
+      const last = page[size - 1]
       if (last === undefined) return
       if (direction === 'forward') low = last[column]
       else high = last[column] - 1
     }
   }
+}
+
+/** How many blocks to read next, if they are as large as the last ones. */
+function blocksAfter(page: Block[]): number {
+  const entries = page.reduce((sum, { count }) => sum + count, 0)
+  const fitting = entries > 0 ? Math.ceil((ENTRIES_PER_PAGE * page.length) / entries) : FIRST_BLOCKS
+  return Math.min(fitting, MAX_BLOCKS_PER_PAGE)
 }
 
 function parseRow<V>(key: string, json: string): V {

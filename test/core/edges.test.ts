@@ -161,6 +161,23 @@ describe.each(STORES)('the edges of authority on %s', (store) => {
     expect((await issue('bearer')).json).toMatchObject({ id, token })
   })
 
+  test('a listing finds grants by parent, by status, and by any part of a name, however it is spelt', async () => {
+    const task = 'Über "ends_at":1 \\ listing'
+    const root = await gateway.issue('job', { task })
+    const [child, brief] = [
+      (await agent(root, '/grant/delegate')).json,
+      await gateway.issue('job', { task, ttl: '1ms' }),
+    ]
+    const listed = async (query) =>
+      (await gateway.succeed(`/v1/grants?${new URLSearchParams(query)}`)).grants.map(({ id }) => id).sort()
+    await eventually(async () => (await listed({ task, status: 'expired' })).includes(brief.id))
+    expect(await listed({ search: ' üBER "ENDS_AT":1 \\ ', status: 'active' })).toEqual([root.id, child.id].sort())
+    expect(await listed({ task, parent: 'none' })).toEqual([root.id, brief.id].sort())
+    expect(await listed({ parent: root.id })).toEqual([child.id])
+    await gateway.revoke(root.id)
+    expect(await listed({ task, status: 'revoked' })).toEqual([root.id, child.id].sort())
+  })
+
   test('revoking by id and by a selector at once is refused, not half obeyed', async () => {
     const { id } = await gateway.issue('job')
     expect((await gateway.admin('/v1/grants/revoke', { json: { id, agent: 'other' } })).code).toBe('invalid_request')

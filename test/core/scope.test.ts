@@ -174,6 +174,41 @@ test('the shortlist of a long profile leaves out only scopes that do not name th
   expect(kept).toBeLessThan(all / 2)
 })
 
+test('a long list of exceptions cuts out just what its items do one by one, in any case', () => {
+  const joined = (separator, words) =>
+    fc.array(fc.constantFrom(...words), { minLength: 1, maxLength: 3 }).map((all) => all.join(separator))
+  const prefix = joined('/', ['a', 'B', 'k', 'K', '\u212a', '%42', 'É', 'a*', 'c', 'd', 'a/'])
+  const name = joined('.', ['a', 'A', 'b', 'c'])
+  const exception = fc.oneof(
+    joined('.', ['a', 'B', 'c', 'a*']),
+    prefix,
+    prefix.map((path) => `/${path}`),
+    prefix.map((path) => `/d/${path}`),
+    fc
+      .tuple(fc.constantFrom('http://', 'HTTPS://*.'), name, prefix)
+      .map(([start, host, path]) => `${start}${host}/${path}`),
+  )
+  const address = fc
+    .tuple(
+      fc.constantFrom('tools', 'apis', 'urls', 'paths'),
+      name,
+      joined('/', ['A', 'b', 'k', '%E2%84%AA', '%C3%A9', 'D', '..']),
+    )
+    .map(([kind, name, path]) => ({
+      ...{ kind, name, api: name[0], path: readPath(`/${path}`) },
+      origin: { scheme: 'https', host: name.toLowerCase(), port: 443 },
+    }))
+  const everything = { tools: ['*'], apis: ['*'], urls: ['*'], paths: ['/'] }
+  const seen = new Set()
+  const property = fc.property(fc.array(exception, { minLength: 30, maxLength: 40 }), address, (except, to) => {
+    const inside = (list) => new CompiledScope({ ...everything, except: list }).names(to) === 'inside'
+    expect(inside(except)).toBe(except.every((one) => inside([one])))
+    seen.add(`${to.kind} ${inside(except)}`)
+  })
+  fc.assert(property, { ...SEEDED, numRuns: 600 })
+  expect(seen.size).toBe(8)
+})
+
 describe('rules', () => {
   test.each([
     ['args.amount <= 100', '{"amount": 100}', 'inside'],
