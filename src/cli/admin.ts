@@ -1,8 +1,6 @@
-import { X509Certificate } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import type { IncomingMessage } from 'node:http'
 import { text } from 'node:stream/consumers'
-import type { ConnectionOptions } from 'node:tls'
 import type { Command } from 'commander'
 import type { ConfigSource } from '../config/source.js'
 import { findPresence, operatorTokenPath } from '../store/presence.js'
@@ -25,6 +23,7 @@ export class Admin {
   /** `METEGATE_ADMIN_URL` names a gateway elsewhere, and then no config is needed. Undefined if none is running. */
   static async find(command: Command): Promise<Admin | undefined> {
     const { METEGATE_ADMIN_URL: url, METEGATE_USER_TOKEN: token } = process.env
+    if (url && !/^https?:\/\/./.test(url)) throw new Error(`METEGATE_ADMIN_URL is an http or https URL, not "${url}".`)
     if (url && token) return new Admin(url, token)
     if (url) throw new Error('METEGATE_ADMIN_URL is set, so METEGATE_USER_TOKEN must be too.')
     const state = (await sourceOf(command)).stateDir()
@@ -56,10 +55,16 @@ export class Admin {
     for (const [key, value] of Object.entries(method === 'POST' ? {} : fields)) {
       if (value !== undefined) url.searchParams.set(key, String(value))
     }
-    const { request } = url.protocol === 'https:' ? await import('node:https') : await import('node:http')
+    const [{ request }, { diallerFor }] = await Promise.all([import('node:http'), import('./dial.js')])
+    const createConnection = diallerFor(url, this.certificate)
     const reply = await new Promise<IncomingMessage>((resolve, reject) => {
-      const all = { authorization: `Bearer ${this.token}`, 'content-type': 'application/json', ...headers }
-      request(url, { method, headers: all, ...pinnedTo(this.certificate) }, resolve)
+      const all = {
+        host: url.host,
+        authorization: `Bearer ${this.token}`,
+        'content-type': 'application/json',
+        ...headers,
+      }
+      request({ method, path: url.pathname + url.search, headers: all, createConnection }, resolve)
         .on('error', (cause) => reject(new Unavailable(`The gateway at ${this.url} does not answer: ${cause.message}`)))
         .end(method === 'POST' ? JSON.stringify(fields) : undefined)
     })
@@ -68,13 +73,6 @@ export class Admin {
     const cause = reply.headers['metegate-refusal'] ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
     throw reply.statusCode === 503 ? new Unavailable(cause) : new Error(cause)
   }
-}
-
-/** A local gateway is reached by its loopback address, which its certificate is unlikely to name. */
-export function pinnedTo(certificate: string | undefined): ConnectionOptions | undefined {
-  if (certificate === undefined) return undefined
-  const ca = new X509Certificate(readFileSync(certificate)).toString()
-  return { ca, allowPartialTrustChain: true, checkServerIdentity: () => undefined }
 }
 
 /** The config, unchecked and with no variable filled in, so a command works without the gateway's secrets. */

@@ -31,6 +31,9 @@ export function addEnv(program: Command): void {
       const { writeAgentFiles } = await import('./run/agent-files.js')
       const admin = await Admin.require(command)
       const gateway = await admin.call<GatewayDescription>('GET', '/v1/gateway')
+      if (gateway.on_demand) {
+        throw new Error('The gateway was started for a run, and would stop under this agent. Start `metegate serve`.')
+      }
       const url = gatewayUrl(gateway, admin.url, options.gateway)
       const trusted = url.protocol === 'https:' ? await gatewayTrust(command) : []
       const files = writeAgentFiles(gateway.ca, options.files && resolve(options.files), trusted)

@@ -1,7 +1,7 @@
 import type { ConnectionOptions } from 'node:tls'
 import type { Command } from 'commander'
 import { findPresence } from '../store/presence.js'
-import { pinnedTo, sourceOf } from './admin.js'
+import { sourceOf } from './admin.js'
 import { globals } from './output.js'
 
 interface Options {
@@ -51,6 +51,7 @@ async function runningGateway(command: Command): Promise<string> {
 
 async function ownTrust(command: Command): Promise<ConnectionOptions | undefined> {
   const { gatewayCertificate } = await import('./run/named-paths.js')
+  const { pinnedTo } = await import('./dial.js')
   return pinnedTo(gatewayCertificate(await sourceOf(command)))
 }
 

@@ -3,7 +3,7 @@ import { setTimeout } from 'node:timers/promises'
 import { setFlagsFromString } from 'node:v8'
 import type { Command } from 'commander'
 import type { Gateway } from '../serve.js'
-import { globals } from './output.js'
+import { sourceOf } from './admin.js'
 
 const IDLE_CHECK_MS = 250
 
@@ -20,7 +20,7 @@ export function addServe(program: Command): void {
       // A reader of the ledger stream that goes away must not end the gateway. The stream reports it, and waits.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
-      const starting = start(globals(command).config, idle)
+      const starting = start(command, idle)
       // Listening from the first moment, since SIGHUP would otherwise end the process.
       process.on('SIGHUP', () => starting.then(({ gateway }) => gateway.reload('SIGHUP')).catch(() => undefined))
       const { gateway, idleMs } = await starting
@@ -30,11 +30,11 @@ export function addServe(program: Command): void {
     })
 }
 
-async function start(file: string, idle: string | undefined): Promise<{ gateway: Gateway; idleMs?: number }> {
-  const { ConfigSource, stateHome } = await import('../config/source.js')
+async function start(command: Command, idle: string | undefined): Promise<{ gateway: Gateway; idleMs?: number }> {
+  const { stateHome } = await import('../config/source.js')
   const { refuseUnaccepted } = await import('../config/review.js')
   const { listStateDir } = await import('../config/state-dirs.js')
-  const source = new ConfigSource(file, process.env)
+  const source = await sourceOf(command)
   refuseUnaccepted(source)
   const [{ parseConfig }, { readDuration }, { serve }] = await Promise.all([
     import('../config/load.js'),
@@ -46,6 +46,7 @@ async function start(file: string, idle: string | undefined): Promise<{ gateway:
   const onDemand = idleMs !== undefined
   const anyPort = onDemand && source.data().listen === undefined
   const config = parseConfig(source)
+  if (!onDemand) await (await import('./run/on-demand.js')).relieve(command, config.state)
   mkdirSync(config.state, { recursive: true, mode: 0o700 })
   listStateDir(stateHome(process.env), config.state)
   return { gateway: await serve(config, undefined, { onDemand, anyPort }), idleMs }

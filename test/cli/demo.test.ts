@@ -1,11 +1,12 @@
 import { readdirSync, rmSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
-import { CLI, run, scratchDir } from '../support/gateway.js'
+import { run, scratchDir } from '../support/gateway.js'
 
-test('the demo goes through each door, runs out, is approved and revoked, and verifies its ledger', async () => {
+test('`npm start` goes through each door, runs out, is approved and revoked, and verifies its ledger', async () => {
   const dir = scratchDir()
   onTestFinished(() => rmSync(dir, { recursive: true }))
-  const { code, stdout, stderr } = await run(process.execPath, [CLI, 'demo'], { cwd: dir, env: { TMPDIR: dir } })
+  const env = { TMPDIR: dir, NODE_DISABLE_COMPILE_CACHE: '1', npm_config_update_notifier: 'false' }
+  const { code, stdout, stderr } = await run('npm', ['start', '--silent'], { env })
   expect({ code, stderr }).toEqual({ code: 0, stderr: '' })
   for (const line of [
     /✓ desk.get_ticket 812 +My teapot came cracked/,

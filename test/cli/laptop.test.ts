@@ -87,13 +87,14 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('git'), 'bubblewrap an
   test("an MCP server's code, and the PATH that its gateway searches, are read-only until --write", async () => {
     const project = newProject({ tools: { desk: { command: ['node', 'desk/main.js'] } }, profiles: { job: {} } })
     for (const name of ['desk/main.js', 'desk/package.json', '.venv/pyvenv.cfg', '.venv/bin/x']) project.write(name, '')
+    project.write('desk/var/state/operator.token', '')
     await project.serve({ env: { PATH: `${project.dir}/.venv/bin:${project.env.PATH}` } })
-    const script = 'for to in desk/lib.js node_modules/dep.js .venv/bin/node work; do echo > $to && echo $to; done'
+    const script = 'for to in desk/var/lib.js node_modules/dep.js .venv/bin/node work; do echo > $to && echo $to; done'
     expect(await project.agent(script)).toMatchObject({
       stdout: 'work\n',
       stderr: expect.stringMatching(/desk is read-only: tools.desk loads code from there.*--write desk/),
     })
-    expect((await project.agent(script, ['--write', 'desk'])).stdout).toBe('desk/lib.js\nwork\n')
+    expect((await project.agent(script, ['--write', 'desk'])).stdout).toBe('desk/var/lib.js\nwork\n')
   })
 
   test("a list of MCP servers that the agent makes is set aside, and the user's own is left", async () => {

@@ -6,8 +6,17 @@ import { dirname, join, resolve } from 'node:path'
 import { parse, stringify } from 'yaml'
 import { ConfigSource } from '#metegate/config/source'
 import { findPresence } from '#metegate/store/presence'
-import { CLI, scratchDir } from '../support/gateway.js'
+import { CLI, run, scratchDir } from '../support/gateway.js'
 import { eventually } from '../support/http.js'
+
+/** For 127.0.0.1 and localhost. Gives the two files. */
+export async function makeCertificate(directory) {
+  const [key, cert] = ['key.pem', 'cert.pem'].map((name) => join(directory, name))
+  const subject = ['-subj', '/CN=origin', '-addext', 'subjectAltName=IP:127.0.0.1,DNS:localhost']
+  const ec = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes']
+  await run('openssl', ['req', '-x509', ...ec, ...subject, '-keyout', key, '-out', cert])
+  return { key, cert }
+}
 
 export class Project {
   constructor(config, env = {}) {

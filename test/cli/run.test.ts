@@ -4,10 +4,10 @@ import https from 'node:https'
 import net from 'node:net'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
-import { CLI, run } from '../support/gateway.js'
+import { CLI } from '../support/gateway.js'
 import { eventually, send, startOrigin } from '../support/http.js'
 import { findProgram, lacks } from '../support/programs.js'
-import { Project } from './project.js'
+import { makeCertificate, Project } from './project.js'
 
 const KEY = 'sk-live-0123456789'
 const LITERAL = 'literal-9876543210'
@@ -15,14 +15,6 @@ const missing = lacks(
   ['bwrap', 'curl', 'git', 'python3', 'openssl'].every((name) => findProgram(name)),
   'bubblewrap, curl, git, python3 and openssl',
 )
-
-async function makeCertificate(directory) {
-  const [key, cert] = ['key.pem', 'cert.pem'].map((name) => join(directory, name))
-  const subject = ['-subj', '/CN=origin', '-addext', 'subjectAltName=IP:127.0.0.1,DNS:localhost']
-  const ec = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes']
-  await run('openssl', ['req', '-x509', ...ec, ...subject, '-keyout', key, '-out', cert])
-  return { key, cert }
-}
 
 describe.skipIf(missing)('with a gateway up', () => {
   let origin, secure, secureUrl, project
@@ -322,6 +314,17 @@ describe.skipIf(missing)('with no gateway', () => {
       'sleep 4; curl -so /dev/null -w %{http_code} -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_URL/v1/grant'
     expect((await project.agent(status)).stdout).toBe('200')
     expect((await serving.done).code).toBe(0)
+  })
+
+  test('one that a run started gives way to `serve` when no run needs it, and `env` does not rely on it', async () => {
+    const project = newProject('profiles: { job: {} }')
+    const running = project.start(['run', '--', 'sh', '-c', 'echo up; cat'])
+    await running.printed(/up/)
+    const refusals = await Promise.all([project.cli(['serve']), project.cli(['env'])])
+    expect(refusals.map(({ stderr }) => stderr).join('')).toMatch(/is in use.*would stop under this agent/s)
+    running.child.stdin.end()
+    await running.done
+    expect((await project.serve()).child.pid).toBe(project.presence.pid)
   })
 
   test('behind TLS: under run the agent speaks plain HTTP and cannot read the key; env and mcp trust the port', async () => {

@@ -1,5 +1,5 @@
 import { generateKeyPairSync } from 'node:crypto'
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { afterAll, expect, test } from 'vitest'
 import { parse, stringify } from 'yaml'
@@ -8,10 +8,8 @@ import { configSchema } from '#metegate/config/config'
 import { loadConfig } from '#metegate/config/load'
 import { CATALOGUE } from '#metegate/grants/refusal'
 import { run, scratchDir } from '../support/gateway.js'
+import { pages, read } from './pages.js'
 
-const inside = (dir) => readdirSync(dir, { recursive: true }).map((name) => join(dir, name))
-const pages = [...readdirSync('.'), ...inside('docs'), ...inside('examples')].filter((name) => name.endsWith('.md'))
-const read = (page) => readFileSync(page, 'utf8')
 const found = (pattern) => pages.flatMap((page) => [...read(page).matchAll(pattern)].map(([, text]) => [page, text]))
 
 const dir = scratchDir()
@@ -42,21 +40,27 @@ test.each(found(/^```yaml\n(.*?)^```/gms))('a config in %s loads', async (_, tex
   expect(() => loadConfig(join(dir, 'metegate.yaml'), env)).not.toThrow()
 })
 
-test.each(found(/^(?: {4}|\$ )?metegate ([^#>|\n]+)/gm))(
-  '%s: `metegate %s` is a command, with options that it has',
-  async (_, line) => {
-    const program = createProgram()
-    const reached = []
-    const disarm = (command) => {
-      command.exitOverride().action(() => reached.push(command.name()))
-      command.commands.forEach(disarm)
+test('every command that a page names, in a block or in a sentence, exists and has those options', () => {
+  const program = createProgram()
+  const isKnown = (line) => {
+    const words = line
+      .split(/ -- | #/)[0]
+      .trim()
+      .split(/\s+/)
+    const along = [program]
+    for (const word of words) {
+      const { commands } = along.at(-1)
+      if (commands.length === 0 || !/^[a-z]+$/.test(word)) break
+      along.push(commands.find((command) => command.name() === word))
+      if (along.at(-1) === undefined) return false
     }
-    program.commands.forEach(disarm)
-    const words = [...line.matchAll(/'([^']*)'|"([^"]*)"|(\S+)/g)].map((word) => word[1] ?? word[2] ?? word[3])
-    await program.exitOverride().parseAsync(words, { from: 'user' })
-    expect(reached).toHaveLength(1)
-  },
-)
+    const options = ['--help', ...along.flatMap((command) => command.options.map(({ long }) => long))]
+    return words.every((word) => !word.startsWith('--') || options.includes(word))
+  }
+  const named = found(/(?:^|[`(]|npx |-- |gateway )metegate ((?:[^`)|>\n\\]|\\\n)+)/gm)
+  expect(named.length).toBeGreaterThan(50)
+  expect(named.filter(([, line]) => !isKnown(line))).toEqual([])
+})
 
 test('every link within the project leads somewhere', () => {
   const slugs = (page) =>

@@ -1,11 +1,10 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { closeSync, openSync } from 'node:fs'
-import { connect, createServer, Server, type Socket } from 'node:net'
+import { createServer, Server, type Socket } from 'node:net'
 import { pipeline, Writable } from 'node:stream'
-import { connect as connectTls } from 'node:tls'
 import { fileURLToPath } from 'node:url'
-import { pinnedTo } from '../admin.js'
+import { diallerFor } from '../dial.js'
 import { CANNOT_CONFINE, type Sandbox } from './confine.js'
 import { exitCodeOf, type Order, SIGNALS } from './orders.js'
 
@@ -100,13 +99,6 @@ export class Launcher {
     pipeline(inside, outside, () => undefined)
     pipeline(outside, inside, () => undefined)
   }
-}
-
-function diallerFor({ protocol, hostname, port }: URL, certificate: string | undefined): () => Socket {
-  const secure = protocol === 'https:'
-  const to = { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || (secure ? 443 : 80)) }
-  const trust = pinnedTo(certificate)
-  return () => (secure ? connectTls({ ...to, ...trust }) : connect({ ...to, allowHalfOpen: true })).setNoDelay()
 }
 
 function hasTerminal(): boolean {

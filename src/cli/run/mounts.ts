@@ -7,6 +7,7 @@ export type Access = 'read' | 'write' | 'private' | 'hidden'
 /** What a sandbox sees of each path. The rule for the nearest directory above a path holds for it. */
 export class Mounts {
   private readonly rules = new Map<string, Access>([['/', 'read']])
+  private readonly pinned = new Set<string>()
 
   /** A path that does not exist is passed over. */
   set(path: string, access: Access): void {
@@ -24,7 +25,7 @@ export class Mounts {
 
   /** A mount point cannot be renamed, so nobody can move a directory aside and put their own in its place. */
   pinAbove(real: string): void {
-    for (const above of ancestors(real).slice(1)) if (this.accessTo(above) === 'write') this.rules.set(above, 'write')
+    for (const above of ancestors(real).slice(1)) this.pinned.add(above)
   }
 
   /** Brings into sight, to read, the entry of a private directory that `path` is in. Gives that entry, if it does. */
@@ -48,7 +49,9 @@ export class Mounts {
 
   /** For bubblewrap, outer mounts first. */
   arguments(): string[] {
-    const rules = [...this.rules].filter(([path]) => this.accessTo(dirname(path)) !== 'hidden')
+    const pins = [...this.pinned].filter((path) => this.accessTo(path) === 'write')
+    const all = new Map([...this.rules, ...pins.map((path): [string, Access] => [path, 'write'])])
+    const rules = [...all].filter(([path]) => this.accessTo(dirname(path)) !== 'hidden')
     return rules
       .sort(([a], [b]) => a.length - b.length)
       .flatMap(([path, access]) => {

@@ -7,6 +7,7 @@ import type { Command } from 'commander'
 import type { GatewayDescription } from '../../api/gateway.js'
 import { refuseUnaccepted } from '../../config/review.js'
 import { ConfigSource } from '../../config/source.js'
+import { findPresence } from '../../store/presence.js'
 import { Admin, Unavailable } from '../admin.js'
 import { globals, tell } from '../output.js'
 import { searchPath } from './search-path.js'
@@ -36,6 +37,18 @@ export async function ensureGateway(command: Command): Promise<Found> {
   }
   await found.admin.call('POST', '/v1/reload')
   return { ...(await describe(found.admin)), source }
+}
+
+/** Stops a gateway that a run has left behind, so that `serve` can take its place. */
+export async function relieve(command: Command, state: string): Promise<void> {
+  const { pid } = findPresence(state) ?? {}
+  if (pid === undefined || pid === process.pid || process.env.METEGATE_ADMIN_URL) return
+  const { gateway } = (await answering(command).catch(() => undefined)) ?? {}
+  if (!gateway?.on_demand) return
+  if (gateway.runs > 0) throw new Error('A gateway that a run started is in use. Start this one when its runs end.')
+  process.kill(pid, 'SIGTERM')
+  const deadline = performance.now() + START_TIMEOUT_MS
+  while (findPresence(state, pid) !== undefined && performance.now() < deadline) await setTimeout(POLL_MS)
 }
 
 async function describe(admin: Admin): Promise<Found> {
