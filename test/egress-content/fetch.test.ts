@@ -138,10 +138,11 @@ describe.each(STORES)('fetching on %s', (store) => {
   test.each([
     [{ url: 'docs.test/guide' }, 'url: must be an absolute http or https URL'],
     [{ url: 'ftp://files.invalid/' }, 'url: must be'],
+    [{ url: `https://docs.test/${'a'.repeat(8192)}` }, '8192 characters'],
     [{ format: 'pdf' }, 'format'],
     [{ start: -1 }, 'start'],
     [{ maxLength: 5 }, 'maxLength'],
-  ])('%j is told what is wrong', async (input, detail) => {
+  ])('bad input is told what is wrong (%#)', async (input, detail) => {
     expect((await fetchPage('/', input)).json).toMatchObject({ status: 400, detail: expect.stringContaining(detail) })
   })
 

@@ -69,10 +69,10 @@ test('a page of unclosed tags keeps its text, in order', () => {
 })
 
 test.each([
-  ['too deeply nested', '<div>'.repeat(20_000)],
-  ['too many elements', '<br>'.repeat(200_001)],
-  ['too much text', `<base href="/${'a'.repeat(100_000)}/">${'<a href=x>y</a>'.repeat(200)}`],
-  ['too much text', `${'<blockquote>'.repeat(90)}<pre>${'x\n'.repeat(100_000)}`],
+  ['10,000 levels', '<div>'.repeat(20_000)],
+  ['200,000 elements', '<br>'.repeat(200_001)],
+  ['16,000,000 characters', `<base href="/${'a'.repeat(100_000)}/">${'<a href=x>y</a>'.repeat(200)}`],
+  ['16,000,000 characters', `${'<blockquote>'.repeat(90)}<pre>${'x\n'.repeat(100_000)}`],
 ])('a page is given up while it is being read: %s (%#)', (why, html) => {
   expect(() => markdown(html)).toThrow(why)
 })
@@ -108,17 +108,19 @@ test('many pages convert in workers, each to its own Markdown', async () => {
 test('a conversion that throws in its worker fails alone', async () => {
   const convert = (html) => converter.convert({ html, url, wholePage: true })
   const results = await Promise.all([convert(Buffer.from('not a string')), convert('<h1>next</h1>')])
-  expect(results).toMatchObject(['failed', { markdown: '# next' }])
+  expect(results).toMatchObject([{ failure: 'its markup cannot be read' }, { markdown: '# next' }])
 })
 
 test('a page that takes all the memory of its worker takes nothing else with it', async () => {
   const convert = (html) => converter.convert({ html, url, wholePage: true })
-  expect(await convert('*'.repeat(15_000_000))).toBe('failed')
+  expect(await convert('*'.repeat(15_000_000))).toEqual({ failure: 'it is past the limit of 10 s or 384 MiB' })
   expect(await convert('<h1>after</h1>')).toMatchObject({ markdown: '# after' })
 }, 30_000)
 
 test('a conversion that outlasts its time is given up', async () => {
   const impatient = new Converter(1)
-  expect(await impatient.convert({ html: ARTICLE, url, wholePage: false })).toBe('failed')
+  expect(await impatient.convert({ html: ARTICLE, url, wholePage: false })).toEqual({
+    failure: expect.stringContaining('0.001 s'),
+  })
   impatient.close()
 })

@@ -50,7 +50,11 @@ export class Catalogue {
     for (const { name, config, url, credentials } of entries) {
       const secrets = byHost.get(url.hostname)
       const api = {
-        ...{ name, config, origin: url.origin, host: url.host, base: url.pathname.replace(/\/+$/, '') },
+        name,
+        config,
+        origin: url.origin,
+        host: url.host,
+        base: url.pathname.replace(/\/+$/, ''),
         classifier: new Classifier(config),
         tokens: config.oauth && new AccessTokens(config.oauth, dispatcher, (token) => secrets?.addToken(name, token)),
         hasCredentials: credentials.length > 0,
@@ -96,7 +100,7 @@ export function named({ name, base, host }: Api, target: string): Omit<Destinati
 
 export function destinationAt(api: Api, target: string): Destination | Refusal {
   const path = pathWithin(api, target)
-  return path instanceof Refusal ? path : { ...named(api, target), address: { kind: 'apis', api: api.name, path } }
+  return path instanceof Refusal ? path : { address: { kind: 'apis', api: api.name, path }, ...named(api, target) }
 }
 
 /** By its spelling alone. `pathWithin` has the last word. */

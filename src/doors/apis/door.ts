@@ -70,7 +70,7 @@ export class ApisDoor {
   }
 
   private async refuse(caller: Caller, { req, res }: Inbound, api: Api, target: string, why: Refusal): Promise<void> {
-    sendRefusal(res, await this.gate.refuse(caller, { ...named(api, target), method: req.method ?? '' }, why))
+    sendRefusal(res, await this.gate.refuse(caller, { method: req.method ?? '', ...named(api, target) }, why))
   }
 }
 

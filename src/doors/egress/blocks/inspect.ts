@@ -50,8 +50,12 @@ export function inspect(head: Head, body: Buffer, whole: boolean): Inspection {
   if (announced || !isPage(head) || body.length === 0) return { block: announced, yield: undefined }
 
   // Most pages show in their first bytes that they are content, and the rest is never decoded.
-  let seen = read(head, body.subarray(0, FIRST_LOOK_BYTES))
-  if (seen?.thin && body.length > FIRST_LOOK_BYTES) seen = read(head, body)
+  let taken = head.headers['content-encoding'] === undefined ? FIRST_LOOK_BYTES : FIRST_LOOK_BYTES / 4
+  let seen = read(head, body.subarray(0, taken))
+  while (seen?.thin && taken < body.length) {
+    taken *= 4
+    seen = read(head, body.subarray(0, taken))
+  }
   // The rest of a page that starts with long scripts may be full of content.
   if (!seen || (seen.thin && !(whole && seen.whole))) return { block: undefined, yield: undefined }
 

@@ -13,7 +13,8 @@ const MAX_WAITING = 256
 const REMEMBERED_CHARACTERS = 8 * 2 ** 20
 const REMEMBERED_MS = 5 * 60_000
 
-export type Converted = Readable | 'busy' | 'failed'
+type Outcome = Readable | { failure: string }
+export type Converted = Outcome | 'busy'
 
 interface Job {
   conversion: Conversion
@@ -32,9 +33,9 @@ export class Converter {
   readonly #idle = new Map<ChildProcess, NodeJS.Timeout>()
   /** By a hash of the input, so that paging through a page, or a fleet reading it, converts it once. */
   readonly #underWay = new Map<string, Promise<Converted>>()
-  readonly #remembered = new LRUCache<string, Readable | 'failed'>({
+  readonly #remembered = new LRUCache<string, Outcome>({
     maxSize: REMEMBERED_CHARACTERS,
-    sizeCalculation: (result) => 256 + (result === 'failed' ? 0 : result.markdown.length + (result.title?.length ?? 0)),
+    sizeCalculation: (kept) => 256 + ('failure' in kept ? 0 : kept.markdown.length + (kept.title?.length ?? 0)),
     ttl: REMEMBERED_MS,
   })
 
@@ -94,7 +95,8 @@ export class Converter {
       job.finish(result)
       this.#assign()
     }
-    const fail = (): void => finish('failed')
+    const limits = `${this.#timeoutMs / 1000} s or ${WORKER_HEAP_MB} MiB`
+    const fail = (): void => finish({ failure: `it is past the limit of ${limits}` })
     // It could not be started or reached, which is not the page's fault.
     const falter = (): void => finish('busy')
     const timer = setTimeout(() => this.#retire(worker), this.#timeoutMs)

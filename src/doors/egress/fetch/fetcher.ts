@@ -22,7 +22,7 @@ const CHARSET_WITHIN_BYTES = 16_384
 
 export const webAddress = z
   .url({ protocol: /^https?$/, error: 'must be an absolute http or https URL' })
-  .max(MAX_URL_LENGTH)
+  .max(MAX_URL_LENGTH, `is past the limit of ${MAX_URL_LENGTH} characters`)
 
 export const fetchRequest = z.strictObject({
   url: webAddress
@@ -93,8 +93,8 @@ export class Fetcher {
 
     const converted = await this.#converter.convert({ html: text, url: url.href, wholePage: request.whole_page })
     if (converted === 'busy') return new Refusal('overloaded', 'Too many pages are waiting to become Markdown.')
-    if (converted === 'failed') {
-      return new Refusal('too_large', `${url.href} is too large or too deeply nested for Markdown. Ask for it raw.`)
+    if ('failure' in converted) {
+      return new Refusal('too_large', `${url.href} cannot become Markdown: ${converted.failure}. Ask for it raw.`)
     }
     return { format: 'markdown', content: converted.markdown, title: converted.title }
   }

@@ -66,7 +66,7 @@ class Builder implements Partial<Handler> {
   }
 
   onopentag(name: string, attributes: Attributes): void {
-    if (this.open.length + this.unseen.length >= MAX_OPEN_ELEMENTS) throw new RangeError('too deeply nested')
+    if (this.open.length + this.unseen.length >= MAX_OPEN_ELEMENTS) throw pastLimit(MAX_OPEN_ELEMENTS, 'levels')
     const isNewline = name === 'br' && this.open.at(-1)?.inPre === true
     if (isNewline) this.ontext('\n')
     this.endText()
@@ -90,7 +90,7 @@ class Builder implements Partial<Handler> {
   }
 
   private elementOf(name: string, attributes: Attributes): Element {
-    if (++this.elements > MAX_ELEMENTS) throw new RangeError('too many elements')
+    if (++this.elements > MAX_ELEMENTS) throw pastLimit(MAX_ELEMENTS, 'elements')
     // Readability reads its own serialisation back as XML.
     const element = this.document.createElement(/^[a-z\d]+$/.test(name) ? name : 'span')
     // Readability would take a comment in code, or a manual's section on "pagination", for the page's furniture.
@@ -146,8 +146,12 @@ class Builder implements Partial<Handler> {
 
   private weigh(characters: number): void {
     this.characters += characters
-    if (this.characters > MAX_CHARACTERS) throw new RangeError('too much text')
+    if (this.characters > MAX_CHARACTERS) throw pastLimit(MAX_CHARACTERS, 'characters')
   }
+}
+
+function pastLimit(limit: number, unit: string): RangeError {
+  return new RangeError(`it is past the limit of ${limit.toLocaleString('en')} ${unit}`)
 }
 
 function isHidden({ hidden, id, style = '' }: Attributes): boolean {

@@ -4,8 +4,8 @@ import { type Conversion, toMarkdown } from './markdown.js'
 process.on('message', (conversion: Conversion) => {
   try {
     process.send?.(toMarkdown(conversion))
-  } catch {
-    // The page is past a limit. Another worker would take longer to start than this took to find out.
-    process.send?.('failed')
+  } catch (error) {
+    // Another worker would take longer to start than this took to find out.
+    process.send?.({ failure: error instanceof RangeError ? error.message : 'its markup cannot be read' })
   }
 })

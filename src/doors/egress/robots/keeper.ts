@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import type { Core } from '../../../gate/core.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { Kind } from '../../../store/store.js'
@@ -24,10 +25,13 @@ const KEPT_MS = 30 * USABLE_MS
 const FIRST_RETRY_MS = 5000
 const LONGEST_RETRY_MS = 15 * 60_000
 const CLAIM_WAIT_MS = 60_000
+/** Of files whose rules are kept ready. Rules take up to 17 times the room of their text. */
+const PARSED_BYTES = 8 * 2 ** 20
+const BYTES_PER_FILE = 64
 
 /** Each origin's robots.txt, fetched once for the fleet. */
 export class RobotsKeeper {
-  readonly #parsed = new WeakMap<RobotsRow, Rules>()
+  readonly #parsed = new LRUCache<string, { at: number; rules: Rules }>({ maxSize: PARSED_BYTES })
   readonly #refreshing = new Map<string, Promise<RobotsRow | Refusal>>()
 
   constructor(
@@ -73,10 +77,11 @@ export class RobotsKeeper {
 
   #read(row: RobotsRow, host: Host): Rules | Refusal {
     if (row.good !== undefined) {
-      const known = this.#parsed.get(row)
-      if (known !== undefined) return known
-      const rules = parseRobots(Buffer.from(row.good.text, 'latin1'), [PRODUCT])
-      this.#parsed.set(row, rules)
+      const { text, at } = row.good
+      const known = this.#parsed.get(host.base)
+      if (known?.at === at) return known.rules
+      const rules = parseRobots(Buffer.from(text, 'latin1'), [PRODUCT])
+      this.#parsed.set(host.base, { at, rules }, { size: text.length + BYTES_PER_FILE })
       return rules
     }
     const detail = `${host.base}/robots.txt cannot be read (${row.failure?.detail}), so nothing there is fetched for now.`
