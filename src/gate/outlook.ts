@@ -14,6 +14,13 @@ import { addSharedMeters, meterKeys, poolOf } from './ticket.js'
 
 const ALLOWANCES_IN_REFUSAL = 20
 
+export interface Reach {
+  /** Whether some call of a class to an address could be in scope. */
+  couldCall(address: Address, kind: Class): boolean
+  /** Equal only where `couldCall` gives the same answers. */
+  key: string
+}
+
 export class Outlook {
   constructor(private readonly core: Core) {}
 
@@ -54,15 +61,16 @@ export class Outlook {
     return new Refusal(cause.code, cause.detail, cause.particulars, budget)
   }
 
-  /** A test of whether some call of a class to an address could be in scope; or why the grant has ended. */
-  async reach(grant: Lineage): Promise<((address: Address, kind: Class) => boolean) | Refusal> {
+  /** What a grant could call; or why it has ended. */
+  async reach(grant: Lineage): Promise<Reach | Refusal> {
     return this.core.store.view(grant.keys, (rows) => {
       const members = membersOf(rows, grant) ?? []
       const couldCall = (address: Address, kind: Class): boolean =>
         members.every((member) =>
           candidates(member.terms, address, kind).some((allowance) => !steppedDownFrom(member.grant, allowance)),
         )
-      return endedIn(rows, grant) ?? couldCall
+      const key = JSON.stringify(members.map(({ grant: { terms, only } }) => [terms, only]))
+      return endedIn(rows, grant) ?? { couldCall, key }
     })
   }
 }

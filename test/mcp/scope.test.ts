@@ -1,8 +1,10 @@
 // What a grant sees and may do at /mcp, and what it is told.
+import { text } from 'node:stream/consumers'
 import { describe, expect, test } from 'vitest'
+import { send } from '../support/http.js'
 import { STORES } from '../support/stores.js'
 import { BareClient, connect, ERAS, jsonOf, refusalOf, textOf } from './clients.ts'
-import { overStores, start } from './gateway.ts'
+import { listening, overStores, start } from './gateway.ts'
 import { stdio } from './servers.ts'
 
 async function setUp({ store, ...config } = {}, era = 'legacy', options = {}) {
@@ -76,6 +78,19 @@ describe('the list of tools', () => {
     expect(textOf(await client.call('desk__crash')).match(/do not retry/gi)).toHaveLength(1)
   })
 
+  test('follows the grant, the config and the server, though what was last written for each is kept', async () => {
+    const config = (read) => ({ tools: { desk: stdio('legacy', { read, shared: true }) } })
+    const { gateway, grant, client } = await setUp(config(['echo', 'search', 'redescribe']))
+    const json = { agent: 'sub', allow: { look: { tools: ['desk.echo'] } } }
+    const child = (await send(`${gateway.url}/v1/grant/delegate`, { token: grant.token, json })).json
+    expect(theirs(await client.toolNames())).toEqual(['desk__echo', 'desk__search', 'desk__redescribe'])
+    expect(theirs(await (await BareClient.open('legacy', client.url, child.token)).toolNames())).toEqual(['desk__echo'])
+    await client.call('desk__redescribe', { tool: 'echo' })
+    expect((await client.ask('tools/list')).result.tools[0].description).toContain('keys')
+    await gateway.reload(config(['echo']))
+    expect(theirs(await client.toolNames())).toEqual(['desk__echo'])
+  })
+
   test('a class rule that errors, or that differs from the name by case, only ever makes a call stricter', async () => {
     const rules = { read: ['e*', { tool: 'raw', when: 'args.safe' }], write: [{ tool: 'echo', when: 'args.n > 1' }] }
     const { gateway, client } = await setUp({ tools: { desk: stdio('legacy', rules) } })
@@ -145,6 +160,21 @@ describe.each(overStores(ERAS))('for a %s client, on %s', (era, store) => {
     expect(result.content.map(({ text }) => text)).toEqual(['{"n":1}', '[Metegate] Left on look: 4 calls, 0.9 usd.'])
     expect(result._meta['metegate/budget']).toEqual({ allowance: 'look', remaining: { calls: 4, usd: '0.9' } })
   })
+})
+
+test('a URI goes to the server that lists it, or else to the one whose list is most like it', async () => {
+  const other = await listening(async (req, res) => {
+    const { id } = JSON.parse((await text(req)) || '{}')
+    if (id === undefined) return res.writeHead(req.method === 'POST' ? 202 : 405).end()
+    const resources = ['test://static-other', 'notes://a', 'notes://c'].map((uri) => ({ uri, name: uri }))
+    const result = { protocolVersion: '2025-11-25', capabilities: { resources: {} }, resources }
+    res.writeHead(200, { 'content-type': 'application/json' }).end(JSON.stringify({ jsonrpc: '2.0', id, result }))
+  })
+  const { gateway, client } = await setUp({ tools: { desk: stdio(), other: { url: other } } })
+  const uris = ['test://static-text', 'test://static-other', 'notes://b', 'test://template/1/data']
+  for (const uri of uris) await client.ask('resources/read', { uri })
+  const servers = (await gateway.ledger({ event: 'draw' })).map(({ target }) => target.split('.')[0])
+  expect(servers).toEqual(['desk', 'other', 'other', 'desk'])
 })
 
 test('a pattern meant for tools covers no resource or prompt, however one is spelt', async () => {

@@ -83,6 +83,13 @@ test('a tool’s own complaint about a session is not a lost session: the call i
   expect([calls, (await gateway.budget(grant.token)).limits.remaining.calls]).toEqual([1, 99])
 })
 
+test('a result or a request of too many members fails at once, naming the limit', async () => {
+  const many = Object.fromEntries(Array.from({ length: 100_001 }, (_, index) => [`k${index}`, 0]))
+  const { client } = await setUp({ url: await overHttp((send) => send(200, { result: many })), read: ['*'] })
+  expect(textOf(await client.call('desk__click'))).toMatch(/upstream_failed.*limit of 100000 members/)
+  expect(textOf(await client.call('desk__click', {}, many))).toMatch(/too_large.*limit of 100000 members/)
+})
+
 test('a call that waits for its server’s list of tools is cut when the grant is revoked', async () => {
   const url = await listening(async (req, res) => {
     const { id, method } = JSON.parse(await text(req))

@@ -114,8 +114,10 @@ export class McpDoor {
     const messages = Array.isArray(read) ? read : [read]
     const requests = messages.filter(isRequest)
     if (req.headers.traceparent !== undefined) for (const request of requests) carryTrace(request, req)
-    // A tool call is left to the gate, so that its model is told in words.
-    const ended = requests.some(({ method }) => method !== 'tools/call') ? await view.ended() : undefined
+    // A tool call is left to the gate, so that its model is told in words. A notification asks for nothing.
+    const ended = messages.some(({ id, method }) => id !== undefined && method !== 'tools/call')
+      ? await view.ended()
+      : undefined
     if (ended !== undefined) return ended
 
     if (messages.some((message) => isModern(message, req))) {

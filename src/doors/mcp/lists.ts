@@ -1,136 +1,92 @@
-/** What a grant sees of its servers: their greetings and their lists. Looking costs nothing. */
-import type { Client } from './call.js'
-import type { Capabilities } from './capabilities.js'
-import { ERROR, errorReply, OUR_INFO, type Reply, TASKS_EXTENSION } from './protocol.js'
-import type { Fields } from './raw-json.js'
-import type { Greeting } from './upstream/greeting.js'
-import { Link } from './upstream/link.js'
-import { LISTS, type ListKind } from './upstream/listing.js'
+import { LRUCache } from 'lru-cache'
+import type { Reach } from '../../gate/outlook.js'
+import { Refusal } from '../../grants/refusal.js'
+import type { ToolClasses } from './classing.js'
+import type { Exchange } from './downstream/exchange.js'
+import { absence, gather } from './gather.js'
+import { joinedName, scopeName } from './names.js'
+import { ERROR, type Era, errorReply, type Reply } from './protocol.js'
+import { type Fields, fieldsOf, objectText } from './raw-json.js'
+import { LISTS, type Listing, type ListKind } from './upstream/listing.js'
 import type { Server } from './upstream/server.js'
-import { Upstream } from './upstream/upstream.js'
-import { type Failure, isFailure } from './upstream/wire.js'
-import type { View } from './view.js'
-import { within } from './waiting.js'
-import { INSTRUCTIONS, unavailable } from './wording.js'
 
-/** At `/mcp`, how long one slow server may hold up an answer about all of them. */
-const PATIENCE_MS = 10_000
+const WRITTEN = { max: 1000, maxSize: 32_000_000 }
 
-interface Gathered<T> {
-  found: [Server, T][]
-  /** Why, by server. */
-  missing: Record<string, string>
+/** The entries of a list as one kind of caller sees them, and what they were made from. */
+interface Written {
+  text: string
+  sources: { classes: ToolClasses; pages: readonly string[] }[]
 }
 
-interface Description {
-  capabilities: object
-  instructions: string | undefined
-  info: string
-}
+/** Lists of what a grant could use. The servers are asked each time; what is made of an unchanged answer is kept. */
+export class Lists {
+  private readonly written = new LRUCache<string, Written>({ ...WRITTEN, sizeCalculation: lengthOf })
 
-export async function gather<T extends object>(
-  view: View,
-  client: Client,
-  read: (link: Link) => T | Promise<T | Failure>,
-  servers = view.servers,
-): Promise<Gathered<T>> {
-  async function ask(server: Server): Promise<T | Failure> {
-    const upstream = view.upstream(server, client)
-    if (!(upstream instanceof Upstream)) return upstream
-    upstream.hold()
-    const reading = upstream
-      .link(client)
-      .then((link) => (link instanceof Link ? read(link) : link))
-      .finally(() => upstream.release())
-    if (view.only !== undefined) return reading
-    // Counted from its start, so that a server which hangs there delays only the first requests.
-    const answer = await within(Math.max(PATIENCE_MS - upstream.startingFor_ms, 0), reading)
-    if (answer !== undefined) return answer
-    upstream.missed()
-    return { failure: 'has not answered yet', sent: 'no' }
+  /** `own` are entries of the gateway's, as JSON text. */
+  async answer(exchange: Exchange, kind: ListKind, own: string[] = []): Promise<Reply> {
+    const { view, client, grant, request } = exchange
+    const { capability } = LISTS[kind]
+    const reach = await view.gate.outlook.reach(grant)
+    if (reach instanceof Refusal) return view.refuse(request.method, reach)
+    let offered = view.only === undefined || kind === 'tools'
+    const gathered = await gather(view, client, (link) => {
+      offered ||= link.greeting.capabilities[capability] !== undefined
+      return link.catalogue.read(kind, client)
+    })
+    const refusal = absence(view, gathered)
+    if (refusal) return refusal
+    if (!offered) return errorReply(ERROR.methodNotFound, `This server has no ${capability}.`)
+
+    const { found, missing } = gathered
+    const key = JSON.stringify([kind, client.era, view.only, view.caller.token?.classes, reach.key])
+    let written = this.written.get(key)
+    if (written === undefined || !isOf(written, found)) {
+      const sources = found.map(([{ classes }, { pages }]) => ({ classes, pages }))
+      written = { text: entriesOf(exchange, kind, found, reach).join(','), sources }
+      this.written.set(key, written)
+    }
+    const entries = written.text === '' ? own : [written.text, ...own]
+    const result: Fields = new Map([[kind, `[${entries.join(',')}]`]])
+    if (Object.keys(missing).length > 0) result.set('_meta', JSON.stringify({ 'metegate/unavailable': missing }))
+    return { result }
   }
-
-  const gathered: Gathered<T> = { found: [], missing: {} }
-  const answers = await Promise.all(servers.map(async (server) => ({ server, answer: await ask(server) })))
-  for (const { server, answer } of answers) {
-    if (isFailure(answer)) gathered.missing[server.name] = answer.failure
-    else gathered.found.push([server, answer])
-  }
-  return gathered
 }
 
-/** At `/mcp/NAME` there is no other server to fall back on, so a missing one is an error. */
-function absence(view: View, { missing }: Gathered<unknown>): { error: Fields } | undefined {
-  const why = view.only === undefined ? undefined : missing[view.only]
-  return why === undefined ? undefined : errorReply(ERROR.internal, unavailable(view.only ?? '', why))
+function lengthOf({ text, sources }: Written): number {
+  return sources.flatMap(({ pages }) => pages).reduce((sum, page) => sum + page.length, text.length + 1)
 }
 
-export async function describe(view: View, client: Client): Promise<Description | { error: Fields }> {
-  const gathered = await gather(view, client, (link) => link.greeting)
-  const greetings = gathered.found.map(([, greeting]) => greeting)
-  const tasks = taskCapabilities(greetings, client)
-  if (view.only !== undefined) {
-    const [greeting] = greetings
-    const capabilities = { ...relayedCapabilities(greeting?.capabilities ?? {}), ...tasks }
-    const info = greeting?.info ?? OUR_INFO
-    return absence(view, gathered) ?? { capabilities, instructions: greeting?.instructions, info }
-  }
-
-  const sections = gathered.found
-    .filter(([, { instructions }]) => instructions)
-    .map(([{ name }, { instructions }]) => `# ${name} (its tools are named ${name}__TOOL)\n\n${instructions}`)
-  // Servers come and go behind this endpoint, so it offers whatever any of them might.
-  const everything = relayedCapabilities({ prompts: {}, resources: { subscribe: {} }, completions: {}, logging: {} })
-  const instructions = [INSTRUCTIONS, ...sections].join('\n\n')
-  return { capabilities: { ...everything, ...tasks }, instructions, info: OUR_INFO }
+/** A reload gives every server new classes, and so makes all that was written stale. */
+function isOf({ sources }: Written, found: [Server, Listing][]): boolean {
+  const same = ([server, listing]: [Server, Listing], index: number): boolean =>
+    sources[index]?.classes === server.classes && listing.consistsOf(sources[index].pages)
+  return sources.length === found.length && found.every(same)
 }
 
-export async function list(view: View, client: Client, kind: ListKind, own: string[] = []): Promise<Reply> {
-  const couldUse = await view.reach()
-  let offered = view.only === undefined || kind === 'tools'
-  const gathered = await gather(view, client, (link) => {
-    offered ||= link.greeting.capabilities[LISTS[kind].capability] !== undefined
-    return link.catalogue.read(kind, client)
-  })
-  const refusal = absence(view, gathered)
-  if (refusal) return refusal
-  if (!offered) return errorReply(ERROR.methodNotFound, `This server has no ${LISTS[kind].capability}.`)
-
+/** Those of which some use could be in scope, whatever its arguments. */
+function entriesOf({ view, client }: Exchange, kind: ListKind, found: [Server, Listing][], reach: Reach): string[] {
+  const narrowed = view.caller.token?.classes
+  const renamed = view.only === undefined && LISTS[kind].namedBy === 'name'
   const entries = new Map<string, string>()
-  for (const [server, listing] of gathered.found) {
-    for (const [shownAs, { name, text }] of listing.shown(
-      view.only === undefined ? server.name : undefined,
-      client.era,
-    )) {
+  for (const [server, listing] of found) {
+    for (const [name, text] of listing.entries) {
+      const address = { kind: 'tools', name: scopeName(server.name, kind, name) } as const
+      const classes = kind === 'tools' ? server.classes.possible(name) : (['read'] as const)
+      if (!classes.some((one) => narrowed?.includes(one) !== false && reach.couldCall(address, one))) continue
+      const shownAs = renamed ? joinedName(server.name, name) : name
+      const entry = fieldsOf(text)
+      if (renamed) entry.set('name', `"${shownAs}"`)
+      if (kind === 'tools') fitSchemas(entry, client.era)
       // Where two servers list one URI, the first serves it.
-      if (!entries.has(shownAs) && couldUse(server, kind, name)) entries.set(shownAs, text)
+      if (!entries.has(shownAs)) entries.set(shownAs, objectText(entry))
     }
   }
-  const result: Fields = new Map([[kind, `[${[...entries.values(), ...own].join(',')}]`]])
-  if (Object.keys(gathered.missing).length > 0) {
-    result.set('_meta', JSON.stringify({ 'metegate/unavailable': gathered.missing }))
-  }
-  return { result }
+  return [...entries.values()]
 }
 
-/** Any list can change under a client, if only because its server restarts. */
-function relayedCapabilities({ prompts, resources, completions, logging }: Capabilities): object {
-  const changing = { listChanged: true }
-  return {
-    tools: changing,
-    prompts: prompts && changing,
-    resources: resources && { ...changing, subscribe: Boolean(resources.subscribe) },
-    completions,
-    logging,
-  }
-}
-
-/** The two eras' tasks differ too much to translate. */
-function taskCapabilities(greetings: Greeting[], { era }: Client): object {
-  const offers = greetings.filter((greeting) => greeting.era === era).map((greeting) => greeting.capabilities)
-  if (era === 'legacy' && offers.some((offer) => offer.tasks)) {
-    return { tasks: { list: {}, cancel: {}, requests: { tools: { call: {} } } } }
-  }
-  const extended = era === 'modern' && offers.some((offer) => offer.extensions?.[TASKS_EXTENSION])
-  return extended ? { extensions: { [TASKS_EXTENSION]: {} } } : {}
+/** A client rejects a whole list over one schema that is not an object's, and the list may hold many servers' tools. */
+function fitSchemas(tool: Fields, era: Era): void {
+  const input = fieldsOf(tool.get('inputSchema'))
+  if (input.get('type') !== '"object"') tool.set('inputSchema', objectText(input.set('type', '"object"')))
+  if (era === 'legacy' && fieldsOf(tool.get('outputSchema')).get('type') !== '"object"') tool.delete('outputSchema')
 }

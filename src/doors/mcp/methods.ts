@@ -4,7 +4,7 @@ import { JsonObject } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Exchange } from './downstream/exchange.js'
 import type { Followed } from './downstream/feed.js'
-import { list } from './lists.js'
+import { Lists } from './lists.js'
 import { climbs, joinedName, scopeName } from './names.js'
 import { type Errand, pass } from './passage.js'
 import { ERROR, errorReply, type Reply, resultReply } from './protocol.js'
@@ -20,6 +20,7 @@ const MAX_FOLLOWED_URI_LENGTH = 8192
 /** What each MCP method means, whichever era it came in. A method that is not here never reaches a server. */
 export class Methods {
   readonly tasks = new Tasks()
+  private readonly lists = new Lists()
   private readonly own: Map<string, OwnTool>
 
   constructor(own: OwnTool[]) {
@@ -32,13 +33,13 @@ export class Methods {
       case 'tools/call':
         return this.callTool(exchange)
       case 'tools/list':
-        return list(view, client, 'tools', view.only === undefined ? this.ownEntries(exchange) : [])
+        return this.lists.answer(exchange, 'tools', view.only === undefined ? this.ownEntries(exchange) : [])
       case 'prompts/list':
-        return list(view, client, 'prompts')
+        return this.lists.answer(exchange, 'prompts')
       case 'resources/list':
-        return list(view, client, 'resources')
+        return this.lists.answer(exchange, 'resources')
       case 'resources/templates/list':
-        return list(view, client, 'resourceTemplates')
+        return this.lists.answer(exchange, 'resourceTemplates')
       case 'prompts/get':
         return this.read(exchange, 'prompts')
       case 'resources/read':

@@ -1,6 +1,6 @@
 /** Finds the server behind a name or a URI. */
 import type { Exchange } from './downstream/exchange.js'
-import { gather } from './lists.js'
+import { gather } from './gather.js'
 import { splitName } from './names.js'
 import { ERROR, errorReply } from './protocol.js'
 import { type Fields, stringOf } from './raw-json.js'
@@ -48,7 +48,7 @@ async function originalName(
 ): Promise<string | undefined> {
   if ((await view.ended()) !== undefined) return undefined
   const { found } = await gather(view, client, (link) => link.catalogue.recall(kind, client), [server])
-  return found[0]?.[1].shown(server.name, client.era).get(joined)?.name
+  return found[0]?.[1].original(server.name, joined)
 }
 
 /**

@@ -1,12 +1,10 @@
 import type { Caller } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
 import { globTest } from '../../grants/pattern.js'
-import { Refusal } from '../../grants/refusal.js'
+import type { Refusal } from '../../grants/refusal.js'
 import type { Scope } from '../../grants/scope.js'
 import type { Client } from './call.js'
-import { scopeName } from './names.js'
 import type { Reply } from './protocol.js'
-import type { ListKind } from './upstream/listing.js'
 import type { Server, Servers } from './upstream/server.js'
 import type { Upstream } from './upstream/upstream.js'
 import type { Failure } from './upstream/wire.js'
@@ -64,18 +62,6 @@ export class View {
   /** Calls back when the grant ends or the gateway stops, until the function returned is called. */
   onEnd(ended: () => void): () => void {
     return this.gate.traffic.escort(this.caller.grant, ended)
-  }
-
-  /** A test of whether some use of a list's entry could be in scope, whatever its arguments. */
-  async reach(): Promise<(server: Server, kind: ListKind, name: string) => boolean> {
-    const couldCall = await this.gate.outlook.reach(this.caller.grant)
-    if (couldCall instanceof Refusal) return () => false
-    const narrowed = this.caller.token?.classes
-    return (server, kind, name) => {
-      const address = { kind: 'tools', name: scopeName(server.name, kind, name) } as const
-      const classes = kind === 'tools' ? server.classes.possible(name) : (['read'] as const)
-      return classes.some((one) => narrowed?.includes(one) !== false && couldCall(address, one))
-    }
   }
 
   private onTreeEnd(ended: () => void): () => void {

@@ -1,7 +1,7 @@
 /** The client's side of 2025-03-26 to 2025-11-25: a handshake, then a session. */
 import type { Client } from '../call.js'
 import { readCapabilities } from '../capabilities.js'
-import { describe } from '../lists.js'
+import { describe } from '../gather.js'
 import type { Methods } from '../methods.js'
 import {
   ERROR,

@@ -2,7 +2,7 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import type { Client } from '../call.js'
 import { readCapabilities } from '../capabilities.js'
-import { describe } from '../lists.js'
+import { describe } from '../gather.js'
 import type { Methods } from '../methods.js'
 import { decodeHeader, mirroredValues } from '../mirrored-headers.js'
 import {

@@ -1,7 +1,6 @@
 import { tooManyValues } from '../../../grants/json.js'
 import { joinedName } from '../names.js'
-import type { Era } from '../protocol.js'
-import { type Fields, fieldsOf, itemsOf, MAX_MEMBERS, objectText, stringOf, TooManyMembers } from '../raw-json.js'
+import { fieldsOf, itemsOf, MAX_MEMBERS, stringOf, TooManyMembers } from '../raw-json.js'
 
 /** The lists that a server keeps, by their key in a result. */
 export const LISTS = {
@@ -13,14 +12,11 @@ export const LISTS = {
 
 export type ListKind = keyof typeof LISTS
 
-/** Entries by the name that a client sees, each with the server's own name for it and its JSON text. */
-type Shown = Map<string, { name: string; text: string }>
-
 /** One of a server's lists. It never changes, so what is worked out from it is worked out once. */
 export class Listing {
   /** The JSON text of each, by name or URI, in the server's order. */
   readonly entries = new Map<string, string>()
-  private readonly forms = new Map<string, Shown>()
+  private byJoinedName: Map<string, string> | undefined
   private sorted: string[] | undefined
 
   /** Each page is the text of an array. Throws if one is not JSON: its entries go out beside other servers'. */
@@ -35,12 +31,10 @@ export class Listing {
     return pages.length === this.pages.length && pages.every((page, index) => page === this.pages[index])
   }
 
-  /** As a client of this era gets it. `server` is given for `/mcp`, where names begin with it. */
-  shown(server: string | undefined, era: Era): Shown {
-    const form = `${server !== undefined} ${era}`
-    const shown = this.forms.get(form) ?? this.show(LISTS[this.kind].namedBy === 'name' ? server : undefined, era)
-    this.forms.set(form, shown)
-    return shown
+  /** The name that stands behind one at `/mcp`. */
+  original(server: string, joined: string): string | undefined {
+    this.byJoinedName ??= new Map([...this.entries.keys()].reverse().map((name) => [joinedName(server, name), name]))
+    return this.byJoinedName.get(joined)
   }
 
   /** How like a URI the likest entry is. Among resources, that is one of the two that it would sort between. */
@@ -59,25 +53,6 @@ export class Listing {
     const name = stringOf(fieldsOf(entry).get(LISTS[this.kind].namedBy))
     if (name !== undefined && !this.entries.has(name)) this.entries.set(name, entry)
   }
-
-  private show(server: string | undefined, era: Era): Shown {
-    const shown: Shown = new Map()
-    for (const [name, listed] of this.entries) {
-      const entry = fieldsOf(listed)
-      const shownAs = server === undefined ? name : joinedName(server, name)
-      if (server !== undefined) entry.set('name', `"${shownAs}"`)
-      if (this.kind === 'tools') fitSchemas(entry, era)
-      if (!shown.has(shownAs)) shown.set(shownAs, { name, text: objectText(entry) })
-    }
-    return shown
-  }
-}
-
-/** A client rejects a whole list over one schema that is not an object's, and the list may hold many servers' tools. */
-function fitSchemas(tool: Fields, era: Era): void {
-  const input = fieldsOf(tool.get('inputSchema'))
-  if (input.get('type') !== '"object"') tool.set('inputSchema', objectText(input.set('type', '"object"')))
-  if (era === 'legacy' && fieldsOf(tool.get('outputSchema')).get('type') !== '"object"') tool.delete('outputSchema')
 }
 
 /** The number of texts that sort before this one. */
