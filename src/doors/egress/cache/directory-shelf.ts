@@ -1,4 +1,4 @@
-import { mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from 'node:fs/promises'
+import { mkdir, readdir, readFile, rm, stat, statfs, utimes, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { LRUCache } from 'lru-cache'
 import { Backlog, footprint, type Listed, type Shelf, type ShelfItem, type ShelfOptions } from './shelf.js'
@@ -7,53 +7,52 @@ import { Backlog, footprint, type Listed, type Shelf, type ShelfItem, type Shelf
 const SPARED_BYTES = 256 * 2 ** 20
 /** File systems take 255 bytes. */
 const LONGEST_NAME = 250
+const ADOPTED_AT_A_TIME = 64
+/** One sweep for all: a timer for each file would take more memory than the whole index. */
+const SWEEP_MS = 1000
+const SWEPT_PER_MS = 20
 
-/** One node's shelf: a file an item, whose modification time is the time to delete it. */
+/**
+ * One node's shelf: a file an item, whose modification time is the time to delete it. A crash can leave part of a file,
+ * which its reader will notice.
+ */
 export class DirectoryShelf implements Shelf {
   readonly shared = false
-  readonly #directory: string
-  readonly #sparedBytes: number
-  readonly #onFault: (error: unknown) => void
   /** Every file. A file that leaves this index is deleted. */
   readonly #index: LRUCache<string, { keepUntil: number; writtenAt: number }>
   readonly #backlog = new Backlog()
   /** File work runs in order, and a name with work outstanding reads as absent. */
   readonly #outstanding = new Map<string, Promise<void>>()
-  #queue = Promise.resolve()
+  #queue: Promise<void>
+  /** Until an earlier run's files are in the index, which takes seconds for a full cache. All file work waits for it. */
+  #adopting: Promise<void> | undefined
+  #sweeper: NodeJS.Timeout | undefined
   #closed = false
 
-  private constructor(directory: string, options: ShelfOptions, sparedBytes: number) {
-    this.#directory = directory
-    this.#sparedBytes = sparedBytes
-    this.#onFault = options.onFault
+  private constructor(
+    private readonly directory: string,
+    private readonly options: ShelfOptions,
+    private readonly sparedBytes: number,
+  ) {
     this.#index = new LRUCache({
       maxSize: options.maxBytes,
-      ttl: 1,
-      ttlAutopurge: true,
       noDisposeOnSet: true,
-      dispose: (_times, name) => {
-        if (!this.#closed) this.#enqueue(name, (path) => rm(path, { force: true }))
-      },
+      dispose: (_times, name) => this.#delete(name),
+    })
+    this.#adopting = this.#adoptAll().catch(options.onFault)
+    this.#queue = this.#adopting.then(() => {
+      this.#adopting = undefined
+      this.#sweep()
     })
   }
 
   static async open(directory: string, options: ShelfOptions, sparedBytes = SPARED_BYTES): Promise<DirectoryShelf> {
     await mkdir(directory, { recursive: true, mode: 0o700 })
-    const shelf = new DirectoryShelf(directory, options, sparedBytes)
-    const listed = await readdir(directory, { withFileTypes: true })
-    const names = listed.filter((entry) => entry.isFile()).map((entry) => entry.name)
-    for (let at = 0; at < names.length; at += 256) {
-      await Promise.all(names.slice(at, at + 256).map((name) => shelf.#adopt(name)))
-    }
-    return shelf
+    return new DirectoryShelf(directory, options, sparedBytes)
   }
 
   get(name: string): Promise<Buffer | undefined> | undefined {
-    if (this.#index.get(name) === undefined || this.#outstanding.has(name)) return undefined
-    return readFile(join(this.#directory, name)).catch(() => {
-      this.#index.delete(name)
-      return undefined
-    })
+    return this.#adopting === undefined ? this.#read(name) : this.#adopt(name).then(() => this.#read(name))
   }
 
   async put(items: ShelfItem[]): Promise<void> {
@@ -65,30 +64,52 @@ export class DirectoryShelf implements Shelf {
   }
 
   async remove(names: string[]): Promise<void> {
-    for (const name of names) this.#index.delete(name)
+    for (const name of names) {
+      if (!this.#index.delete(name) && this.#adopting !== undefined) this.#delete(name)
+    }
   }
 
   async list(): Promise<Listed[]> {
+    await this.#adopting
     return [...this.#index].map(([name, { keepUntil, writtenAt }]) => ({ name, keptForMs: keepUntil - writtenAt }))
   }
 
   async close(): Promise<void> {
     this.#closed = true
-    this.#index.clear()
+    clearTimeout(this.#sweeper)
     await this.#queue
   }
 
+  async #adoptAll(): Promise<void> {
+    const names = await readdir(this.directory)
+    while (names.length > 0 && !this.#closed) {
+      await Promise.all(names.splice(-ADOPTED_AT_A_TIME).map((name) => this.#adopt(name)))
+    }
+  }
+
+  /** What this run has written or removed under the name is newer, and stands. */
   async #adopt(name: string): Promise<void> {
-    const path = join(this.#directory, name)
-    const { size, mtimeMs, ctimeMs } = await stat(path)
-    if (name.endsWith('.part') || !this.#enter(name, size, mtimeMs, ctimeMs)) await rm(path, { force: true })
+    const file = await stat(join(this.directory, name)).catch(() => undefined)
+    if (this.#adopting === undefined || !file?.isFile() || this.#index.has(name) || this.#outstanding.has(name)) return
+    if (!this.#enter(name, file.size, file.mtimeMs, file.ctimeMs)) this.#delete(name)
+  }
+
+  #sweep(): void {
+    if (this.#closed) return
+    const now = Date.now()
+    this.#index.rforEach(({ keepUntil }, name) => keepUntil <= now && this.#index.delete(name))
+    this.#sweeper = setTimeout(() => this.#sweep(), SWEEP_MS + this.#index.size / SWEPT_PER_MS).unref()
   }
 
   /** False when the item is past its time or larger than the whole shelf. */
   #enter(name: string, bytes: number, keepUntil: number, writtenAt: number): boolean {
-    const ttl = Math.ceil(keepUntil - Date.now())
-    if (ttl <= 0 || this.#closed) return false
-    return this.#index.set(name, { keepUntil, writtenAt }, { size: footprint(bytes), ttl }).has(name)
+    if (keepUntil <= Date.now()) return false
+    return this.#index.set(name, { keepUntil, writtenAt }, { size: footprint(bytes) }).has(name)
+  }
+
+  #read(name: string): Promise<Buffer | undefined> | undefined {
+    if (this.#index.get(name) === undefined || this.#outstanding.has(name)) return undefined
+    return readFile(join(this.directory, name)).catch(() => void this.#index.delete(name))
   }
 
   #write({ name, bytes, keepUntil, immutable }: ShelfItem): void {
@@ -96,24 +117,29 @@ export class DirectoryShelf implements Shelf {
     if (keptUntil !== undefined && keptUntil >= keepUntil) return
     if (name.length > LONGEST_NAME || !this.#enter(name, bytes.length, keepUntil, Date.now())) return
     this.#enqueue(name, async (path) => {
-      if (keptUntil !== undefined)
-        return this.#index.has(name) ? utimes(path, new Date(), new Date(keepUntil)) : undefined
-      if (!(await this.#hasRoom(bytes.length))) return void this.#index.delete(name)
-      await writeFile(`${path}.part`, bytes, { mode: 0o600 })
-      await utimes(`${path}.part`, new Date(), new Date(keepUntil))
-      await rename(`${path}.part`, path)
+      if (!this.#index.has(name)) return
+      if (keptUntil === undefined) {
+        if (!(await this.#hasRoom(bytes.length))) return void this.#index.delete(name)
+        await writeFile(path, bytes, { mode: 0o600 })
+      }
+      await utimes(path, new Date(), new Date(keepUntil))
     })
   }
 
+  #delete(name: string): void {
+    if (name.length <= LONGEST_NAME) this.#enqueue(name, (path) => rm(path, { force: true }))
+  }
+
   async #hasRoom(bytes: number): Promise<boolean> {
-    const { bavail, bsize } = await statfs(this.#directory)
-    return bavail * bsize - bytes >= this.#sparedBytes
+    const { bavail, bsize } = await statfs(this.directory)
+    return bavail * bsize - bytes >= this.sparedBytes
   }
 
   #enqueue(name: string, work: (path: string) => Promise<void>): void {
+    if (this.#closed) return
     const done = this.#queue
-      .then(() => work(join(this.#directory, name)))
-      .catch(this.#onFault)
+      .then(() => work(join(this.directory, name)))
+      .catch(this.options.onFault)
       .finally(() => {
         if (this.#outstanding.get(name) === done) this.#outstanding.delete(name)
       })

@@ -1,0 +1,28 @@
+import { readdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { expect, onTestFinished, test } from 'vitest'
+import { DirectoryShelf } from '#metegate/doors/egress/cache/directory-shelf'
+import { scratchDir } from '../support/gateway.js'
+import { range } from './web.js'
+
+test("a shelf works while it is still taking in an earlier run's files", async () => {
+  const directory = scratchDir()
+  onTestFinished(() => rmSync(directory, { recursive: true }))
+  const keepUntil = Date.now() + 3_600_000
+  const leave = (name: string, until = keepUntil) => {
+    writeFileSync(join(directory, name), 'old')
+    utimesSync(join(directory, name), new Date(), new Date(until))
+  }
+  for (const name of ['kept', 'removed', 'replaced', ...range(500).map(String)]) leave(name)
+  leave('expired', Date.now() - 1000)
+
+  const shelf = await DirectoryShelf.open(directory, { maxBytes: 2 ** 30, onFault: (error) => expect.fail(error) })
+  shelf.remove(['removed'])
+  shelf.put([{ name: 'replaced', bytes: Buffer.from('new'), keepUntil, immutable: false }])
+  const [kept, ...gone] = await Promise.all(['kept', 'removed', 'expired'].map((name) => shelf.get(name)))
+  expect([String(kept), ...gone]).toEqual(['old', undefined, undefined])
+  expect(await shelf.list()).toHaveLength(502)
+  await shelf.close()
+  expect(readdirSync(directory).filter((name) => /\D/.test(name))).toEqual(['kept', 'replaced'])
+  expect(readFileSync(join(directory, 'replaced'), 'utf8')).toBe('new')
+})
