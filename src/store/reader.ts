@@ -25,10 +25,8 @@ export interface Database extends Sql {
 export type Direction = 'forward' | 'backward'
 
 const END = Number.MAX_SAFE_INTEGER
-/** A page is worked through without a pause, so it is about this many entries, however large the blocks are. */
-const ENTRIES_PER_PAGE = 1024
-const FIRST_BLOCKS = 4
-const MAX_BLOCKS_PER_PAGE = 128
+/** A page is worked through without a pause, so it is measured in entries, however many a block has. */
+const ENTRIES_PER_PAGE = 2048
 const BUNDLE_ENTRIES = 2 ** 18
 const MAX_INDEX_BYTES = 48 * 2 ** 20
 const ROWS_PER_PAGE = 256
@@ -91,12 +89,33 @@ export class Reader {
   }
 
   /** The blocks that end after entry `after` and no later than `upTo`. */
-  blocks(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Block> {
-    return this.stretch<'seq', Block>('ledger', 'seq', chain, [after, upTo], direction, blocksAfter)
+  async *blocks(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Block> {
+    const forward = direction === 'forward'
+    const within = `FROM ledger WHERE chain = ? AND seq > ? AND seq <= ? ORDER BY seq ${order(direction)}`
+    for (let [low, high] = [after, upTo]; low < high; ) {
+      const from = forward ? low : Math.max(low, high - ENTRIES_PER_PAGE)
+      const to = Math.min(high, from + ENTRIES_PER_PAGE)
+      const page = await this.sql.all<Block>(`SELECT * ${within}`, [chain, from, to])
+      yield* page
+      if (forward) low = page.at(-1)?.seq ?? low
+      else high = from
+      if (page.length > 0) continue
+      // The end, or a gap: what was archived, or a block that is longer than a page.
+      const [next] = await this.sql.all<{ seq: number }>(`SELECT seq ${within} LIMIT 1`, [chain, low, high])
+      if (next === undefined) return
+      if (forward) low = next.seq - 1
+      else high = next.seq
+    }
   }
 
-  segments(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Segment> {
-    return this.stretch('segments', 'last_seq', chain, [after, upTo], direction, () => ROWS_PER_PAGE)
+  /** The segments that end after entry `after` and no later than `upTo`. */
+  async *segments(chain: number, after: number, upTo = END): AsyncGenerator<Segment> {
+    const query = 'SELECT * FROM segments WHERE chain = ? AND last_seq > ? AND last_seq <= ? ORDER BY last_seq LIMIT ?'
+    for (let past: number | undefined = after; past !== undefined; ) {
+      const page: Segment[] = await this.sql.all(query, [chain, past, upTo, ROWS_PER_PAGE])
+      yield* page
+      past = page[ROWS_PER_PAGE - 1]?.last_seq
+    }
   }
 
   /** The segments up to `indexed`, the end of the last one, in bundles. Every search walks them, so full ones are kept. */
@@ -138,34 +157,6 @@ export class Reader {
     }
     return found
   }
-
-  private async *stretch<Column extends string, Row extends Record<Column, number>>(
-    table: string,
-    column: Column,
-    chain: number,
-    [low, high]: [after: number, upTo: number],
-    direction: Direction,
-    sizeAfter: (page: Row[]) => number,
-  ): AsyncGenerator<Row> {
-    const within = `chain = ? AND ${column} > ? AND ${column} <= ?`
-    const query = `SELECT * FROM ${table} WHERE ${within} ORDER BY ${column} ${order(direction)} LIMIT ?`
-    for (let page: Row[] = []; ; ) {
-      const size = sizeAfter(page)
-      page = await this.sql.all<Row>(query, [chain, low, high, size])
-      yield* page
-      const last = page[size - 1]
-      if (last === undefined) return
-      if (direction === 'forward') low = last[column]
-      else high = last[column] - 1
-    }
-  }
-}
-
-/** How many blocks to read next, if they are as large as the last ones. */
-function blocksAfter(page: Block[]): number {
-  const entries = page.reduce((sum, { count }) => sum + count, 0)
-  const fitting = entries > 0 ? Math.ceil((ENTRIES_PER_PAGE * page.length) / entries) : FIRST_BLOCKS
-  return Math.min(fitting, MAX_BLOCKS_PER_PAGE)
 }
 
 function parseRow<V>(key: string, json: string): V {

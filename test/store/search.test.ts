@@ -27,6 +27,24 @@ test('a search of a long chain finds the same from the kept index, both ways, as
   }
 })
 
+test('blocks are read whole and in order, both ways, whether they are far shorter or longer than a page', async () => {
+  const location = await newLocation('sqlite')
+  const node = await openNode(location)
+  onTestFinished(() => node.close().then(() => rmSync(location.state, { recursive: true })))
+  for (const count of [1, 2047, 1, 7000, 3, 2048]) {
+    await node.store.transact([], (tx) => Array.from({ length: count }, () => tx.record({ event: 'note' })))
+  }
+  const ends = async (...stretch) => {
+    const found = []
+    for await (const { seq } of node.reader.blocks(1, ...stretch)) found.push(seq)
+    return found
+  }
+  expect(await ends(0)).toEqual([1, 2048, 2049, 9049, 9052, 11_100])
+  expect(await ends(0, undefined, 'backward')).toEqual([11_100, 9052, 9049, 2049, 2048, 1])
+  expect(await ends(2048, 9051)).toEqual([2049, 9049])
+  expect(await ends(1, 9048, 'backward')).toEqual([2049, 2048])
+})
+
 describe.each(STORES)('searching the ledger on %s', (store) => {
   let location
   let nodes = []
