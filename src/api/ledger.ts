@@ -18,7 +18,7 @@ export const moment = scalar('a time such as 2027-01-31T09:00:00Z, or an age suc
 
 const value = z.string().optional()
 
-export const filterKeys = {
+const filterKeys = {
   grant: value,
   root: value.describe('A root grant, with all of its descendants'),
   agent: value,

@@ -62,7 +62,7 @@ export class Gate {
     const gate = new Gate(core)
     await core.store.attend({
       settleOrphans: (draws, chain) => gate.settler.settleOrphans(draws, chain),
-      leaseLost: () => gate.traffic.cutAll(unavailable()),
+      cutOff: () => gate.traffic.cutAll(unavailable()),
     })
     return gate
   }

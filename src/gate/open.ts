@@ -3,6 +3,7 @@ import type { Logger } from 'pino'
 import type { CurrentConfig } from '../config/current.js'
 import type { Redactor } from '../ledger/redactor.js'
 import { openStorage, type Storage } from '../store/open.js'
+import { readSecret } from '../store/secret.js'
 import { Gate } from './gate.js'
 import { Notifier } from './notify.js'
 
@@ -17,6 +18,8 @@ export async function openGate(
   const storage = await openStorage(config.value, log, clock)
   try {
     const { store, keyring } = storage
+    // A tool that reads files may come upon it.
+    redactor.add(readSecret(config.value.state, config.value.secret))
     const webhookSecret = await keyring.obtain('webhook', () => `whsec_${randomBytes(32).toString('base64')}`)
     const notifier = new Notifier(config, redactor, log, webhookSecret)
     return { gate: await Gate.open({ config, store, keyring, redactor, notifier, log }), storage }

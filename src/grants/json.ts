@@ -1,6 +1,6 @@
 import { Refusal } from './refusal.js'
 
-export const MAX_JSON_DEPTH = 128
+const MAX_JSON_DEPTH = 128
 /** Two characters of text can become two hundred bytes of memory, so a limit on a body's size is not enough. */
 const MAX_CONTAINERS = 250_000
 const MAX_VALUES = 1_000_000

@@ -41,7 +41,7 @@ export interface Terms {
   allowances: Allowance[]
 }
 
-export const PERSON: Attestation = { quorum: 1 }
+const PERSON: Attestation = { quorum: 1 }
 const QUARTER_HOUR = 15 * 60_000
 
 export const CLASS_DEFAULTS: Record<Class, Pick<Allowance, Action | 'ttl_ms'>> = {

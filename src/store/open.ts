@@ -5,7 +5,7 @@ import { Broken } from '../ledger/replay.js'
 import { type Checkpoint, Checkpointer, checkpointOf, checkpointPath } from './checkpoints.js'
 import { checkSecret, Keyring } from './keyring.js'
 import { type Database, Reader } from './reader.js'
-import { createSecret, deriveKeys, type Keys } from './secret.js'
+import { createSecret, deriveKeys, type Keys, readSecret } from './secret.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
 import { SqliteStore } from './sqlite/store.js'
 import type { Store } from './store.js'
@@ -79,7 +79,7 @@ export async function openBooks(location: Location): Promise<Books> {
 }
 
 export function keysOf({ state, store, secret }: Location): Keys {
-  if (store === undefined || secret !== undefined) return deriveKeys(state, secret)
+  if (store === undefined || secret !== undefined) return deriveKeys(readSecret(state, secret))
   throw new Error('With `store`, the config needs a `secret`, the same on every node: `secret: ${METEGATE_SECRET}`.')
 }
 

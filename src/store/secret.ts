@@ -18,13 +18,16 @@ export function createSecret(stateDir: string): void {
   if (!existsSync(path)) writeFileSync(path, randomBytes(32).toString('base64url'), { mode: 0o600, flush: true })
 }
 
-/** From the config's `secret`, or else from the one in the state directory. */
-export function deriveKeys(stateDir: string, configured: string | undefined): Keys {
+/** The config's `secret`, or else the one in the state directory. */
+export function readSecret(stateDir: string, configured: string | undefined): string {
   if (configured === undefined && !existsSync(secretPath(stateDir))) {
     throw new Error(`The store's secret is neither in ${secretPath(stateDir)} nor in the config. Put it back.`)
   }
   // A secret that comes from a file often brings its line ending along.
-  const secret = configured?.trim() ?? readFileSync(secretPath(stateDir), 'utf8').trim()
+  return (configured ?? readFileSync(secretPath(stateDir), 'utf8')).trim()
+}
+
+export function deriveKeys(secret: string): Keys {
   const derive = (purpose: string): Buffer => Buffer.from(hkdfSync('sha256', secret, 'metegate', purpose, 32))
   return { ledger: derive('ledger'), seal: derive('seal') }
 }

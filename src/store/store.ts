@@ -60,8 +60,8 @@ export interface Transactor {
 export interface Keeper {
   /** Unsettled draws, found at start, after a failed commit, or in the chain of a dead node; `chain` writes to it. */
   settleOrphans(draws: Recorded[], chain: Transactor): Promise<void>
-  /** Others may have settled this node's draws. */
-  leaseLost(): void
+  /** The node may have missed a revocation, or others may have settled its draws. */
+  cutOff(): void
 }
 
 export interface Store extends Transactor {

@@ -1,3 +1,5 @@
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { json } from 'node:stream/consumers'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { startGateway } from '../support/gateway.js'
@@ -149,6 +151,11 @@ describe.each(STORES)('the edges of authority on %s', (store) => {
     await gateway.succeed('/v1/grants/revoke', { json: { id: grant.id, reason: `leaked ${grant.token}` } })
     const kept = JSON.stringify(await gateway.ledger()) + gateway.log
     expect(['the-engine-token', 'the-query-key', grant.token].filter((secret) => kept.includes(secret))).toEqual([])
+  })
+
+  test("the store's own secret is redacted too, wherever it is kept", async () => {
+    const secret = gateway.settings.secret ?? readFileSync(join(gateway.state, 'secret'), 'utf8')
+    expect((await gateway.issue('job', { purpose: `found ${secret}` })).purpose).toBe('found [redacted]')
   })
 
   test("an idempotent issue gives the same token however the issuer's credential travels", async () => {

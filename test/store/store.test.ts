@@ -15,7 +15,7 @@ async function openNodes(store, count) {
     for (const node of nodes) await node.close()
     rmSync(location.state, { recursive: true })
   })
-  for (const node of nodes) await node.store.attend({ settleOrphans: async () => undefined, leaseLost() {} })
+  for (const node of nodes) await node.store.attend({ settleOrphans: async () => undefined, cutOff() {} })
   return { location, nodes, stores: nodes.map((node) => node.store) }
 }
 

@@ -155,7 +155,7 @@ export class PostgresStore implements Store {
   private tick(): void {
     const { keeper, writer } = this
     this.silentTicks++
-    if (this.silentTicks >= CUT_OFF_AT_TICKS || this.lease.lapsed) keeper?.leaseLost()
+    if (this.silentTicks >= CUT_OFF_AT_TICKS || this.lease.lapsed) keeper?.cutOff()
     if (this.silentTicks >= DOUBT_AT_TICKS) this.chore('reaching the database', 0, () => this.probe())
     const everyMs = this.options.leaseMs / RENEWALS_PER_LEASE
     this.chore('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
@@ -194,7 +194,7 @@ export class PostgresStore implements Store {
       if (!wasReady) await this.writer.open(renewed)
       return
     }
-    this.keeper?.leaseLost()
+    this.keeper?.cutOff()
     await this.writer.stop()
     await this.writer.open(await this.lease.takeAny())
   }

@@ -90,6 +90,8 @@ export class SqliteSql implements Opened {
   }
 
   async amend(statements: Statement[]): Promise<boolean> {
+    // Opening for writing would upgrade the store under a gateway that may be running on it.
+    if (formatOf(this.database) < STORE_FORMAT) throw new Error('The store is of an older format. Run `serve` first.')
     const database = openForWriting(this.path)
     const run = ([sql, parameters]: Statement): number => database.prepare(sql).run(...parameters).changes
     try {
