@@ -10,6 +10,7 @@ import { repeat } from './live.js'
 const WITHIN = '150ms'
 const REQUESTS_UNASKED = 20
 const MAX_SHOWN = 2000
+const PAGE = 2000
 
 export interface Found {
   /** The newest first. Undefined until the first answer. */
@@ -26,11 +27,10 @@ export function pageOf(query: Query): Promise<Page> {
   return get('/v1/ledger', { ...query, within: WITHIN })
 }
 
-/** All that matches and is there at the start, a page at a time, the oldest first. */
+/** All that matches, a page at a time, the oldest first. */
 export async function* pagesOf(filter: Query): AsyncGenerator<Recorded[]> {
-  const [newest] = (await pageOf({ direction: 'backward', limit: 1 })).entries
   for (let page: Partial<Page> = { more: true }; page.more; ) {
-    page = await pageOf({ ...filter, until: filter.until ?? newest?.time, cursor: page.cursor, limit: 1000 })
+    page = await pageOf({ ...filter, cursor: page.cursor, limit: PAGE })
     yield page.entries ?? []
   }
 }

@@ -4,7 +4,7 @@ import { CSV_HEADER, csvRow } from '#metegate/ledger/csv'
 import type { Recorded } from '#metegate/ledger/entry'
 import { printable } from '#metegate/ledger/printable'
 import type { Query } from '../api.js'
-import { pagesOf } from '../entries.js'
+import { pageOf, pagesOf } from '../entries.js'
 import { number } from '../format.js'
 import { useAction } from '../live.js'
 import { Failure } from '../parts/layout.js'
@@ -27,7 +27,9 @@ export function Export({ filter }: { filter: Query }): VNode {
     let total = 0
     cancelled.current = false
     setCount(0)
-    for await (const entries of pagesOf(filter)) {
+    // A busy gateway's ledger has no end, so the export stops at what is there now.
+    const [newest] = (await pageOf({ direction: 'backward', limit: 1 })).entries
+    for await (const entries of pagesOf({ ...filter, until: filter.until ?? newest?.time })) {
       if (cancelled.current) return
       total += entries.length
       if (total > MAX_ENTRIES)

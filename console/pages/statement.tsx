@@ -1,5 +1,5 @@
 import type { VNode } from 'preact'
-import { useEffect, useState } from 'preact/hooks'
+import { useEffect, useLayoutEffect, useState } from 'preact/hooks'
 import type { Budget } from '#metegate/grants/budget'
 import type { Recorded } from '#metegate/ledger/entry'
 import { get } from '../api.js'
@@ -15,6 +15,8 @@ import { Standing } from './standing.js'
 import { Verification } from './verification.js'
 
 const MAX_LINES = 2000
+/** Drawing a long table takes longer than finding its lines, so the rest wait to be asked for, or printed. */
+const LINES_AT_FIRST = 100
 
 /** A draw and its settle are one line. */
 type Line = Recorded & { settle?: Recorded }
@@ -29,8 +31,14 @@ interface Statement {
 /** As of the moment that it is opened: paper does not update. */
 export function StatementPage({ id }: { id: string }): VNode {
   const [statement, setStatement] = useState<Statement>()
+  const [unfolded, setUnfolded] = useState(false)
   const action = useAction()
   useEffect(() => void action.run(() => readStatement(id).then(setStatement)), [id])
+  useLayoutEffect(() => {
+    const unfold = (): void => setUnfolded(true)
+    addEventListener('beforeprint', unfold)
+    return () => removeEventListener('beforeprint', unfold)
+  }, [])
   if (statement === undefined) {
     return (
       <Page title="Statement">
@@ -39,10 +47,15 @@ export function StatementPage({ id }: { id: string }): VNode {
     )
   }
   const { grant, at, lines, whole } = statement
+  // The lines are drawn in a microtask, which would not run while this script waits in `print`.
+  const printAll = (): void => {
+    setUnfolded(true)
+    setTimeout(print)
+  }
   const actions = (
     <>
       <a href={href('grants', grant.id)}>Back to the grant</a>
-      <button type="button" class="primary" onClick={() => print()}>
+      <button type="button" class="primary" onClick={printAll}>
         Print
       </button>
     </>
@@ -70,7 +83,7 @@ export function StatementPage({ id }: { id: string }): VNode {
         )}
         <div class="statement">
           <Table
-            rows={lines}
+            rows={unfolded ? lines : lines.slice(0, LINES_AT_FIRST)}
             columns={[
               { name: 'Entry', kind: 'minor', cell: (line) => line.id },
               { name: 'Time', cell: ({ time }) => <Time at={time} /> },
@@ -86,6 +99,13 @@ export function StatementPage({ id }: { id: string }): VNode {
             ]}
           />
         </div>
+        {!unfolded && lines.length > LINES_AT_FIRST && (
+          <p class="more">
+            <button type="button" class="plain" onClick={() => setUnfolded(true)}>
+              Show all {number(lines.length)} lines
+            </button>
+          </p>
+        )}
       </Panel>
       <Verification />
     </Page>

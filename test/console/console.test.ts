@@ -229,6 +229,26 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
     )
   })
 
+  test('a long statement shows its first lines, and all of them when asked or printed', async () => {
+    const grant = await gateway.issue('support', { agent: 'wordy' })
+    for (let order = 0; order < 110; order++) await scene.call(grant, `orders/${order}`)
+    const page = await signedIn(browser, gateway)
+    const lines = page.locator('.statement tbody tr')
+    await visit(page, `statement/${grant.id}`)
+    expect(await lines.count()).toBe(100)
+    await button(page, 'Show all 111 lines').click()
+    await lines.nth(110).waitFor()
+
+    await visit(page, `statement/${grant.id}`)
+    await page.evaluate(() => {
+      addEventListener('beforeprint', () => {
+        window.printed = document.querySelectorAll('.statement tbody tr').length
+      })
+    })
+    await page.pdf()
+    expect(await page.evaluate(() => window.printed)).toBe(111)
+  })
+
   test('sites show contracts by workload, what observe mode would refuse, and who is barred', async () => {
     const page = await signedIn(browser, gateway)
     await visit(page, 'sites')
