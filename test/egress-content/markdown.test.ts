@@ -1,3 +1,4 @@
+import fc from 'fast-check'
 import { afterAll, expect, test } from 'vitest'
 import { Converter } from '#metegate/doors/egress/fetch/converter'
 import { toMarkdown } from '#metegate/doors/egress/fetch/markdown'
@@ -60,6 +61,19 @@ test('a manual keeps the comments in its code, and sections named like the furni
   const section = '<section id="pagination"><h2 id="headers">Paging</h2><p>Follow the next link.</p></section>'
   const text = markdown(`<div>${prose.repeat(3)}${section}<pre>go() <span class="comment">// now</span></pre></div>`)
   expect(text).toContain('## Paging\n\nFollow the next link.\n\n```\ngo() // now\n```')
+})
+
+test('no markup loses a word or repeats one, and any can be searched for an article', () => {
+  const names = 'table tr tr td td th caption tbody ul ol li p div a b code pre h1 h2 blockquote sup br x:y'.split(' ')
+  const tags = names.flatMap((name) => [`<${name} href="/" rowspan=2>`, `</${name}>`])
+  const token = fc.oneof(fc.constantFrom(...tags), fc.constantFrom('<tr><td>', '<td>', '<table>', ' @ ', ' @ '))
+  const property = fc.property(fc.array(token, { maxLength: 40, size: 'max' }), (tokens) => {
+    const html = tokens.map((text, at) => text.replace('@', `word${at}`)).join('')
+    const words = (text) => (text.match(/word\d+/g) ?? []).sort()
+    expect(words(markdown(html, true))).toEqual(words(html))
+    expect(markdown(`<div class="sidebar">${prose.repeat(2)}</div>${html}`)).toContain('A sentence')
+  })
+  fc.assert(property, { seed: 1, numRuns: 500 })
 })
 
 test('a page of unclosed tags keeps its text, in order', () => {

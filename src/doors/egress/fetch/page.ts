@@ -14,6 +14,9 @@ const UNSEEN = /^(?:script|style|template|noscript|noembed|iframe|svg|title|meta
 /** Where these belong, whatever was left unclosed before them. */
 const CONTAINERS = new Map([
   ['li', /^(?:ul|ol|menu|td)$/],
+  ['tbody', /^table$/],
+  ['thead', /^table$/],
+  ['tfoot', /^table$/],
   ['tr', /^(?:table|thead|tbody|tfoot)$/],
   ['td', /^(?:tr|table)$/],
   ['th', /^(?:tr|table)$/],

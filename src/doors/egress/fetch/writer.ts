@@ -186,7 +186,7 @@ function table(element: Element): string | undefined {
   const lines = [header, header.map(() => '---'), ...rest].map((row) => `| ${row.join(' | ')} |`).join('\n')
   // The caption, and whatever else stands outside the cells, goes above.
   const outside = (part: Element): Piece => {
-    if (part.localName === 'tr') return block('')
+    if (part.localName === 'tr') return contentOf(part, () => block(''))
     return part.getElementsByTagName('tr').length > 0 ? contentOf(part, outside) : pieceOf(part)
   }
   const above = contentOf(element, outside).text
