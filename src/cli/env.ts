@@ -50,7 +50,7 @@ export function addEnv(program: Command): void {
 
 /** The variables replace an agent's trusted roots, so they must carry what vouches for the gateway port too. */
 async function gatewayTrust(command: Command): Promise<string[]> {
-  const { gatewayCertificate } = await import('./run/named-paths.js')
-  const own = process.env.METEGATE_ADMIN_URL ? undefined : gatewayCertificate(await sourceOf(command))
+  const { gatewayCertificate, namedPaths } = await import('./run/named-paths.js')
+  const own = process.env.METEGATE_ADMIN_URL ? undefined : gatewayCertificate(namedPaths(await sourceOf(command)))
   return [own, process.env.NODE_EXTRA_CA_CERTS].flatMap((file) => file || [])
 }

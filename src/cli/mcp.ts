@@ -50,9 +50,9 @@ async function runningGateway(command: Command): Promise<string> {
 }
 
 async function ownTrust(command: Command): Promise<ConnectionOptions | undefined> {
-  const { gatewayCertificate } = await import('./run/named-paths.js')
+  const { gatewayCertificate, namedPaths } = await import('./run/named-paths.js')
   const { pinnedTo } = await import('./dial.js')
-  return pinnedTo(gatewayCertificate(await sourceOf(command)))
+  return pinnedTo(gatewayCertificate(namedPaths(await sourceOf(command))))
 }
 
 async function grantFor(

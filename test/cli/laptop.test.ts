@@ -1,5 +1,5 @@
 // What `run` keeps from an agent on a developer's own machine, beyond what the config names.
-import { existsSync, readdirSync } from 'node:fs'
+import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { Mounts } from '#metegate/cli/run/mounts'
@@ -75,9 +75,10 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('git'), 'bubblewrap an
     const desk = { url: 'https://desk.test', headers: { 'x-key': '${DESK_KEY}' } }
     const project = newProject({ apis: { desk }, profiles: { job: {} } }, env)
     project.write(join(project.home, '.bashrc'), 'export GH_TOKEN=forge-login')
-    const script = 'echo "$REGION [$GH_TOKEN]"; cat ~/.bashrc'
+    project.write('.env', 'PORT="3000"\nCLOUD_KEY="a-key\nof-two-lines"\n')
+    const script = 'echo "$REGION [$GH_TOKEN]"; cat .env ~/.bashrc'
     expect(await project.agent(script)).toMatchObject({
-      stdout: 'eu-west-1 []\nexport GH_TOKEN=[redacted]',
+      stdout: 'eu-west-1 []\nPORT="3000"\nCLOUD_KEY=[redacted]\nexport GH_TOKEN=[redacted]',
       stderr: expect.stringMatching(/--env NAME.*: GH_TOKEN\n/),
     })
     expect((await project.agent(script, ['--env', 'GH_TOKEN'])).stdout).toMatch(/^eu-west-1 \[forge-login\]/)
@@ -100,10 +101,10 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('git'), 'bubblewrap an
   test("a list of MCP servers that the agent makes is set aside, and the user's own is left", async () => {
     const project = newProject('profiles: { job: {} }')
     const own = project.write(join(project.home, '.cursor/mcp.json'), '{}')
-    project.write('.vscode/mcp.json', '{}')
-    const { stderr } = await project.agent('echo made > .mcp.json; ln -s ~/.cursor .cursor')
+    for (const name of ['.vscode/mcp.json', '.git/HEAD']) project.write(name, '{}')
+    const { stderr } = await project.agent('echo made > .mcp.json; ln -s ~/.cursor .cursor; echo > .git/commondir')
     expect(project.read(/\.mcp\.json appeared.* (\S+)\.\n/.exec(stderr)[1])).toBe('made\n')
-    expect(readdirSync(project.dir).filter((name) => ['.mcp.json', '.cursor'].includes(name))).toEqual([])
+    expect(['.mcp.json', '.cursor', '.git/commondir'].filter((name) => existsSync(join(project.dir, name)))).toEqual([])
     expect([own, join(project.dir, '.vscode/mcp.json')].every(existsSync)).toBe(true)
   })
 
@@ -143,13 +144,14 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('git'), 'bubblewrap an
       profiles: { job: {} },
     })
     project.write('src/db.js', "import 'postgres'\n")
+    project.write('.env.test', 'DB_PASSWORD=postgres\n')
     project.write('notes', 'none\n')
     await commitAll(project)
     project.write('notes', 'postgres\n')
     const { stdout, stderr } = await project.agent(
-      `${GIT} commit -qam work; git show HEAD:src/db.js; cat notes; grep -c postgres metegate.yaml`,
+      `${GIT} commit -qam work; git show HEAD:src/db.js HEAD:.env.test; cat notes; grep -c postgres metegate.yaml`,
     )
-    expect(stdout).toBe("import 'postgres'\n[redacted]\n0\n")
+    expect(stdout).toBe("import 'postgres'\nDB_PASSWORD=postgres\n[redacted]\n0\n")
     expect(stderr).toMatch(/A secret is in git, where the agent can read it: .*src\/db.js/)
   })
 })

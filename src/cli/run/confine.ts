@@ -1,7 +1,7 @@
 // What a confined agent may see and change, as a bubblewrap command.
 import { existsSync, mkdirSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
 import { homedir, tmpdir } from 'node:os'
-import { basename, dirname, join, relative } from 'node:path'
+import { dirname, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { type ConfigSource, stateHome } from '../../config/source.js'
 import { knownStateDirs } from '../../config/state-dirs.js'
@@ -9,7 +9,7 @@ import { projectHostFiles, userHostFiles } from '../init/hosts.js'
 import { tell } from '../output.js'
 import { committedAsTheyAre } from './committed.js'
 import { isWithin, Mounts } from './mounts.js'
-import { namedPaths } from './named-paths.js'
+import type { NamedPaths } from './named-paths.js'
 import { codeOf, modulesAbove } from './outside-code.js'
 import { searchPath } from './search-path.js'
 import { seccompFilter } from './seccomp.js'
@@ -52,6 +52,7 @@ interface Plan extends Confinement {
   secrets: KnownSecrets
   /** The directory to show at `FILES_INSIDE`. */
   files: string
+  named: NamedPaths
 }
 
 /** Real paths. */
@@ -116,7 +117,7 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
     return ['--perms', mode, '--ro-bind-data', String(FIRST_INPUT + inputs.push(bytes) - 1), path]
   })
   const inTree = copies.flatMap(([path]) => (isWithin(path, cwd) ? relative(cwd, path) : []))
-  if (inTree.length > 0) tell([`Kept secrets from the agent in: ${inTree.join(', ')}`])
+  if (inTree.length > 0) tell([`Kept secrets from the agent in: ${inTree.join(', ')} (--read FILE shows one)`])
 
   const argv = [
     ...[bubblewrap, '--unshare-all', '--cap-drop', 'ALL', '--die-with-parent', '--seccomp', String(FIRST_INPUT)],
@@ -127,15 +128,14 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
 
 /**
  * Blanking what git holds would hide nothing, and the agent's next commit would record the blanks. A password as plain
- * as `postgres` is in many a source file. The config and dotfiles are blanked all the same, since secrets belong there.
+ * as `postgres` is in many a source file. The config is blanked all the same, since secrets belong there.
  */
 function worthBlanking(copies: [string, Buffer][], cwd: string, source: ConfigSource | undefined): [string, Buffer][] {
   const inTree = copies.flatMap(([path]) => (isWithin(path, cwd) ? relative(cwd, path) : []))
   const committed = committedAsTheyAre(cwd, inTree)
   if (committed.length > 0) tell([`A secret is in git, where the agent can read it: ${committed.join(', ')}`])
-  const holdsSettings = (path: string): boolean =>
-    basename(path).startsWith('.') || (source !== undefined && path === realpathSync(source.file))
-  return copies.filter(([path]) => holdsSettings(path) || !committed.includes(relative(cwd, path)))
+  const config = source && realpathSync(source.file)
+  return copies.filter(([path]) => path === config || !committed.includes(relative(cwd, path)))
 }
 
 /** What the agent needs. Gives the arguments that make its home's links, and what its command brought into sight. */
@@ -156,13 +156,13 @@ function show(
 
 /** What the agent must not see, though it lies within what it is shown. */
 function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places, stateDirs: string[]): void {
-  const { source, unixSockets } = plan
+  const { source, named, unixSockets } = plan
   const homes = [stateHome(process.env), stateHome({})]
   const credentials = CREDENTIALS.map((name) => join(home, name))
   const hidden = [
     ...[source?.stateDir() ?? [], homes, homes.flatMap(knownStateDirs), stateDirs].flat(),
     ...credentials.filter((path) => ![...read, ...write].some((asked) => isWithin(asked, path))),
-    ...[...namedPaths(source).files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
+    ...[...named.files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
     ...(unixSockets ? hostSockets() : []),
   ]
   for (const path of hidden) mounts.restrict(path, 'hidden')
@@ -170,8 +170,7 @@ function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places
 }
 
 /** Makes read-only what is run or believed outside the sandbox. Only `--write` opens a directory of code again. */
-function protect(mounts: Mounts, { source }: Plan, { cwd, write }: Places): void {
-  const named = namedPaths(source)
+function protect(mounts: Mounts, { source, named }: Plan, { cwd, write }: Places): void {
   const code = new Map([...named.programs].map(([server, program]) => [server, codeOf(program, mounts)]))
   code.set('Metegate', modulesAbove(realpathSync(BUILD), mounts))
   for (const [owner, directories] of code) {

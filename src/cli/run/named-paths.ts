@@ -40,6 +40,6 @@ export function namedPaths(given: ConfigSource | undefined): NamedPaths {
   return named
 }
 
-export function gatewayCertificate(source: ConfigSource | undefined): string | undefined {
-  return namedPaths(source).files.get('tls.gateway.cert_file')
+export function gatewayCertificate({ files }: NamedPaths): string | undefined {
+  return files.get('tls.gateway.cert_file')
 }

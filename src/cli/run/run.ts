@@ -5,10 +5,10 @@ import type { TermOptions } from '../terms.js'
 import { writeAgentFiles } from './agent-files.js'
 import { AttendedGrant } from './attended-grant.js'
 import { type Confinement, confine, FILES_INSIDE, findBubblewrap } from './confine.js'
-import { watchHostFiles } from './host-files.js'
 import { Launcher } from './launcher.js'
-import { gatewayCertificate } from './named-paths.js'
+import { gatewayCertificate, namedPaths } from './named-paths.js'
 import { ensureGateway } from './on-demand.js'
+import { watchForPlants } from './planted.js'
 import { KnownSecrets } from './secrets.js'
 import { statementLines } from './statement.js'
 import { agentVariables, gatewayUrl } from './variables.js'
@@ -29,18 +29,19 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
     tell([`Kept from the agent, as they look like secrets (--env NAME passes one): ${secrets.suspected.join(', ')}`])
   }
   const files = writeAgentFiles(gateway.ca)
+  const named = namedPaths(source)
   const sandbox =
-    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, files })
+    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, named, files })
 
   const launcher = new Launcher(sandbox)
   try {
-    const url = await launcher.connect(gatewayUrl(gateway, admin.url), gatewayCertificate(source))
+    const url = await launcher.connect(gatewayUrl(gateway, admin.url), gatewayCertificate(named))
     const agent = options.agent ?? basename(argv[0] ?? '')
     const grant = await AttendedGrant.issue(found, { ...options, agent })
     const inherited = secrets.environment()
     const { NODE_OPTIONS: nodeOptions } = inherited
     const own = agentVariables({ url, grant, apis: gateway.apis, files: sandbox ? FILES_INSIDE : files, nodeOptions })
-    const setAside = sandbox && watchHostFiles()
+    const setAside = sandbox && watchForPlants()
     const code = await launcher.run(argv, { ...inherited, ...own })
     setAside?.()
     try {

@@ -6,6 +6,8 @@ import { holdsSecret, isSecretName } from '../secret-signs.js'
 import { asGatewaySees } from './gateway-view.js'
 
 const ENV_FILE = /^\.env(rc|\.(?!example|sample|template).*)?$|\.env$/
+/** A value in quotes may take several lines, as a key in PEM does. */
+const ASSIGNMENT = /\b(\w+)([ \t]*=[ \t]*)(?:"([^"]*)"\S*|'([^']*)'\S*|([^\r\n]+))/g
 /** The line goes whole: npm needs the rest of its file, and would send a blanked token. */
 const NPM_LOGIN = /^[ \t]*(\S*:)?_(authToken|auth|password)[ \t]*=(?![ \t]*"?\$\{)[^\r\n]*/gm
 /** Ours, and those that would lead a client to another proxy than the gateway. */
@@ -22,7 +24,11 @@ export class KnownSecrets {
   private readonly variables: Set<string>
 
   /** `variables` are those of the config in force, which may be older than `source`. `passed` are not suspected. */
-  constructor(source: ConfigSource | undefined, variables: string[], passed: string[] = []) {
+  constructor(
+    source: ConfigSource | undefined,
+    variables: string[],
+    private readonly passed: string[] = [],
+  ) {
     const views = source === undefined ? [] : [source, asGatewaySees(source)]
     const found = views.map((view) => fillVariables(view).secrets)
     const environments = [process.env, ...views.map(({ env }) => env)]
@@ -34,8 +40,7 @@ export class KnownSecrets {
     const barred = passed.find((name) => this.isBarred(name))
     if (barred !== undefined) throw new Error(`--env ${barred}: it is the gateway's own, and no agent is given it.`)
     this.suspected = Object.keys(process.env)
-      .filter((name) => !(passed.includes(name) || DESKTOP.test(name) || this.isBarred(name)))
-      .filter((name) => holdsSecret(name, process.env[name] ?? ''))
+      .filter((name) => !this.isBarred(name) && this.isSuspect(name, process.env[name] ?? ''))
       .sort()
     const surely = this.suspected.filter(isSecretName).map((name) => process.env[name] ?? '')
     this.suspectedValues.add(...surely.flatMap(asTextAndBytes))
@@ -52,14 +57,19 @@ export class KnownSecrets {
     const text = bytes.toString('latin1')
     let blanked = this.redactor.text(text)
     if (ENV_FILE.test(basename(path))) {
-      blanked = blanked.replace(/\b(\w+)([ \t]*=[ \t]*)[^\r\n]+/g, (line, name, equals) =>
-        this.variables.has(name) ? name + equals + REDACTED : line,
+      blanked = blanked.replace(ASSIGNMENT, (line, name, equals, double, single, bare) =>
+        this.variables.has(name) || this.isSuspect(name, double ?? single ?? bare) ? name + equals + REDACTED : line,
       )
     }
     // A guess is blanked only where variables are set, such as `.bashrc`.
     if (basename(path).startsWith('.')) blanked = this.suspectedValues.text(blanked)
     if (basename(path) === '.npmrc') blanked = blanked.replace(NPM_LOGIN, '')
     return blanked === text ? undefined : Buffer.from(blanked, 'latin1')
+  }
+
+  private isSuspect(name: string, value: string): boolean {
+    const isOrdinary = this.passed.includes(name) || COMMON_VARIABLES.test(name) || DESKTOP.test(name)
+    return !isOrdinary && holdsSecret(name, value)
   }
 
   /** Also a variable of another name that holds the same value. */

@@ -1,13 +1,14 @@
-// An MCP host starts, unconfined, whatever a project's `.mcp.json` lists. A mount can guard only a file that exists.
+// An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, and `.git/commondir` leads git to other hooks.
+// A mount can guard only a file that exists.
 import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { projectHostFiles } from '../init/hosts.js'
 import { tell } from '../output.js'
 
-/** Gives a function for the end of the run, which renames each list of servers that was not there at the start. */
-export function watchHostFiles(): () => void {
+/** Gives a function for the end of the run, which renames each such file that was not there at the start. */
+export function watchForPlants(): () => void {
   const place = (file: string): string | undefined => (existsSync(file) ? realpathSync(file) : undefined)
-  const before = new Map(projectHostFiles('.').map((file) => [file, place(file)]))
+  const before = new Map([...projectHostFiles('.'), '.git/commondir'].map((file) => [file, place(file)]))
   return () => {
     for (const [file, was] of before) if (existsSync(file) && place(file) !== was) setAside(file)
   }
@@ -20,5 +21,5 @@ function setAside(file: string): void {
   const { mode } = statSync(dirname(path))
   if ((mode & 0o200) === 0) chmodSync(dirname(path), mode | 0o200)
   renameSync(path, aside)
-  tell([`${file} appeared during the run, and an MCP host would start what it lists. It is kept in ${aside}.`])
+  tell([`${file} appeared during the run, and could start programs outside the sandbox. It is kept in ${aside}.`])
 }
