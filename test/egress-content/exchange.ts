@@ -24,6 +24,7 @@ export async function exchange(cache, origin, { method = 'GET', url = PAGE, head
   if (!found.hit) {
     const head = { status: origin.status ?? 200, headers: origin.headers ?? {} }
     const body = Buffer.from(origin.body ?? '')
+    await cache.invalidate(found.request, head)
     reply = asReply(await cache.update(found, head, cache.wants(found, head) ? body : undefined)) ?? { ...head, body }
   }
   return { ...reply, text: reply.body.toString(), hit: found.hit, sent: found.headers }

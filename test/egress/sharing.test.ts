@@ -192,6 +192,16 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
     expect((await agents[1].get(url)).text).toBe('v3')
   })
 
+  test('a write drops the stored page as soon as it is answered, though its reply never ends', async () => {
+    const url = `${site.url}/draft`
+    site.handle = (_req, res) => res.writeHead(200, FRESH).end('before')
+    await agents[0].get(url)
+    site.handle = (req, res) => (req.method === 'GET' ? res.writeHead(200, FRESH).end('after') : res.write('saved'))
+    const writing = await agents[0].open(url, { body: 'edit' })
+    expect((await agents[0].get(url)).text).toBe('after')
+    writing.destroy()
+  })
+
   test('a path with dot segments cannot plant a reply under another URL', async () => {
     site.handle = (req, res) => res.writeHead(200, FRESH).end(req.url)
     await agents[0].get(`${site.url}/uploads/../index`)

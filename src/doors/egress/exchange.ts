@@ -40,8 +40,8 @@ export class Exchange implements Sink, Source {
   #isGathering = false
   #isWithheld = true
   #hasEnded = false
-  /** The change that the status made to the site's standing. */
-  #recorded: Promise<void> | undefined
+  /** The change that the head made to the site's standing or to the cache. The caller is told once the fleet knows. */
+  #recorded: Promise<unknown> | undefined
   #resume: (() => void) | undefined
   #timer: NodeJS.Timeout | undefined
 
@@ -64,7 +64,7 @@ export class Exchange implements Sink, Source {
     const head = { status, headers: fieldsOf(headers) }
     this.#head = head
     this.#headers = headers
-    this.#recorded = hearStatus(errand, place.site, head)
+    this.#recorded = hearStatus(errand, place.site, head) ?? this.sharing.cache.invalidate(errand.request, head)
     if (!errand.isRead) this.sharing.joins.written(errand.request.resource)
     this.#isGathering = join !== undefined && isGatherable(head, errand.method)
     if (!this.#isGathering) this.#stopSharing()

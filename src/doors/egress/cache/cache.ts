@@ -109,10 +109,20 @@ export class Cache {
       await this.#store(miss, confirmedHead(stale.entry, head), stale.body, stale.entry.bodyHash)
       return this.refreshed(miss, request, head)
     }
-    if (!SAFE_METHODS.includes(request.method)) await this.#invalidate(request, head)
-    else if (request.joinable && request.method === 'GET' && (body || miss.previous))
-      await this.#store(miss, head, body)
+    if (request.joinable && request.method === 'GET' && (body || miss.previous)) await this.#store(miss, head, body)
     return undefined
+  }
+
+  /** Drops what a successful write has touched (RFC 9111 §4.4). A promise resolves when other nodes have been told. */
+  invalidate({ method, resource }: CacheRequest, { status, headers }: Head): Promise<unknown> | undefined {
+    if (SAFE_METHODS.includes(method) || status >= 400) return undefined
+    const origin = originIn(resource)
+    const resources = new Set([resource])
+    for (const name of ['location', 'content-location']) {
+      const url = URL.parse(field(headers, name), resource)
+      if (url?.origin === origin) resources.add(normalise(origin, url.pathname, url.search))
+    }
+    return Promise.all([...resources].map((touched) => this.#holdings.remove(touched)))
   }
 
   /** What a 304 to our validators gives to a request that joined it. Undefined when it must fetch for itself. */
@@ -207,19 +217,6 @@ export class Cache {
     const entry = makeEntry({ request, head, bodyHash: knownHash ?? digest(body), previous, policy }, this.#now())
     const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.#holdings.shared
     await this.#holdings.keep(request.resource, entry, reusable ? body : undefined, miss.version)
-  }
-
-  /** RFC 9111 §4.4. */
-  async #invalidate(request: CacheRequest, head: Head): Promise<void> {
-    if (head.status >= 400) return
-    const origin = originIn(request.resource)
-    const resources = new Set([request.resource])
-    for (const name of ['location', 'content-location']) {
-      const reference = field(head.headers, name)
-      const url = reference === '' ? null : URL.parse(reference, request.resource)
-      if (url?.origin === origin) resources.add(normalise(origin, url.pathname, url.search))
-    }
-    await Promise.all([...resources].map((resource) => this.#holdings.remove(resource)))
   }
 }
 
