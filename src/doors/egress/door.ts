@@ -125,7 +125,7 @@ export class EgressDoor {
     const matched = (await this.gate.outlook.ended(caller.grant)) ?? matchLineage(caller, operation)
     if (matched instanceof Refusal) return this.gate.refuse(caller, operation, matched)
     const resource = normalise(host.base, url.pathname, url.search)
-    await this.#web.sites.with(host.site, async (site) => site.noteReport(resource, items))
+    await this.#web.sites.with(host.site, async (site) => site.observer.noteReport(resource, items))
     return undefined
   }
 

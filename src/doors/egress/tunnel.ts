@@ -82,7 +82,7 @@ export class Tunnel implements Passage {
     splice(client, upstream, draw)
     await closed
     upstream.destroySoon()
-    this.site.count('fetched')
+    this.site.observer.count('fetched')
     return { sent: 'yes', status: 200 }
   }
 

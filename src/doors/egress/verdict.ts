@@ -51,7 +51,7 @@ export function hearStatus(errand: Errand, site: Site, head: Head): Promise<void
   if (!isRefusal(status)) return heedSlowDown(site, head)
   const url = errand.shownTarget
   const isAnonymousRead = errand.isRead && errand.request.credential === undefined
-  const circumstances = { isAnonymousRead, othersServed: site.servesOthersThan(errand.grant.task) }
+  const circumstances = { isAnonymousRead, othersServed: site.observer.servesOthersThan(errand.grant.task) }
   const id = errand.urlId
   const step = (standing: Standing, at: number): Standing =>
     afterRefusal(standing, { id, url, status, at }, circumstances)
@@ -64,9 +64,8 @@ export function judge(errand: Errand, site: Site, head: Head, body?: Buffer, who
   const seen = body === undefined ? undefined : inspect(head, body, whole)
   const block = seen === undefined ? blockInHead(head) : seen.block
   if (block !== undefined) return judgeBlock(errand, site, head, block)
-  const isOwnPage = seen?.yield !== undefined && !isSubresource(errand.request.headers)
-  const verdict = isOwnPage && seen.yield ? site.judgePage(errand.request.resource, seen.yield) : 'ordinary'
-  if (verdict !== 'ordinary') site.flushSoon()
+  const { resource, headers } = errand.request
+  const verdict = seen?.yield && !isSubresource(headers) ? site.observer.judgePage(resource, seen.yield) : 'ordinary'
   if (verdict === 'collapsed') {
     const detail = 'Its pages used to have links and text, and several in a row now have next to none.'
     site.tell('host.blocking', 'A host seems to be serving us empty pages.', detail)

@@ -164,7 +164,7 @@ export class Visit implements Passage {
     })
     if (rules instanceof Refusal) return outlasting(site.holdMs(), rules)
     if (!allows(rules, this.errand)) {
-      site.noteRobots(true)
+      site.observer.noteRobots(true)
       return new Refusal('robots_disallowed', `${host.base}/robots.txt disallows this URL. Do not retry it.`)
     }
     // With a gap so long, the turn that robots.txt took would get the first request refused every time.
@@ -175,7 +175,7 @@ export class Visit implements Passage {
 
   #acceptRules(site: Site, rules: Rules): void {
     this.#rules = rules
-    site.noteRobots(false)
+    site.observer.noteRobots(false)
   }
 
   #startSourcing(site: Site): Sourcing {
@@ -212,8 +212,9 @@ export class Visit implements Passage {
 
   #count(result: Refusal | Outcome): void {
     const ending = endingOf(result, this.#plan)
-    if (ending !== undefined) this.#site?.count(ending)
-    if (result.code === undefined && (result.status ?? 400) < 400) this.#site?.noteServed(this.errand.grant.task)
+    if (ending !== undefined) this.#site?.observer.count(ending)
+    if (result.code === undefined && (result.status ?? 400) < 400)
+      this.#site?.observer.noteServed(this.errand.grant.task)
   }
 }
 

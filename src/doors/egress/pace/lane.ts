@@ -1,8 +1,8 @@
 import { FairQueue } from './fair-queue.js'
 import { LEASE_MS, type Pace, type Permit, type Report } from './line.js'
 
-export const MAX_WAITING_PER_SITE = 20_000
-export const MAX_WAITING_PER_JOB = 5000
+const MAX_WAITING_PER_SITE = 20_000
+const MAX_WAITING_PER_JOB = 5000
 /** Callers are told of a longer hold at once: they have better things to do than sit through it. */
 export const LONGEST_QUEUED_HOLD_MS = 5000
 const HEARTBEAT_MS = LEASE_MS / 3

@@ -1,13 +1,11 @@
 /** What the fleet has seen of a site. Each node gathers a tally, and folds it into the site's row now and then. */
+import { Kind } from '../../../store/store.js'
 import { judgeReported, judgeYield, type Yield, type YieldHistory } from '../blocks/yield.js'
 
 /** How a request ended. `skipped` is our own decision, by robots.txt; `refused` and `blocked` are the site's. */
 export const ENDINGS = ['fetched', 'cached', 'joined', 'skipped', 'deferred', 'refused', 'blocked', 'failed'] as const
 export type Ending = (typeof ENDINGS)[number]
 export type Counts = Record<Ending, number>
-
-/** Of each list in a tally. Past it the counts stay exact, and the averages are made from a sample. */
-export const MAX_SAMPLES = 256
 
 export interface Tally {
   counts: Counts
@@ -30,6 +28,8 @@ export interface Figures {
   crawlDelayMs?: number
   lastSeenAt?: number
 }
+
+export const FIGURES = new Kind<Figures>('site-figures')
 
 const RECENT_CHECKS = 10
 const USUAL_CHECKS = 500

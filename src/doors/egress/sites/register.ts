@@ -6,9 +6,9 @@ import type { YieldHistory } from '../blocks/yield.js'
 import { type Hosts, paceOf } from '../hosts.js'
 import { API_PREFIX, paceOfApi } from '../pace/api-stay.js'
 import { UNCAPPED } from '../pace/line.js'
-import { alertOf, type Counts, ENDINGS, type Figures, NO_FIGURES } from './figures.js'
+import { alertOf, type Counts, ENDINGS, FIGURES, type Figures, NO_FIGURES } from './figures.js'
 import { HISTORIES, type Point, pointOf } from './history.js'
-import { FIGURES, STANDINGS } from './site.js'
+import { STANDINGS } from './site.js'
 import type { Sites } from './sites.js'
 import { type Closure, close, GOOD_STANDING, rampedPace, type Standing } from './standing.js'
 
@@ -100,7 +100,7 @@ export class Register {
     const host = this.#siteNamed(text)
     if (host instanceof Refusal) return host
     await this.sites.with(host, async (site) => {
-      await site.forgetYield()
+      await site.observer.forgetYield()
       await site.change(
         () => GOOD_STANDING,
         () => ({ event: 'note', door: 'egress', action: 'clear_host', host, by, reason }),

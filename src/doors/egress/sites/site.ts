@@ -1,35 +1,20 @@
 import type { Core } from '../../../gate/core.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Entry } from '../../../ledger/entry.js'
-import { type Key, Kind, type Rows, type Tx } from '../../../store/store.js'
-import { type Judgement, judgeYield, type Yield, type YieldHistory } from '../blocks/yield.js'
+import { type Key, Kind, type Rows } from '../../../store/store.js'
 import { Lane, type LaneSite } from '../pace/lane.js'
 import { LEASE_MS, type Line, type Pace, type Permit, type Report, report, UNCAPPED } from '../pace/line.js'
-import {
-  alertOf,
-  type Ending,
-  type Figures,
-  MAX_SAMPLES,
-  NO_FIGURES,
-  newTally,
-  pagesWith,
-  servedWith,
-  type Tally,
-  withTally,
-} from './figures.js'
-import { HISTORIES, POINT_EVERY_MS, pointOf, withPoint } from './history.js'
-import { type ClosedUrl, GOOD_STANDING, rampedPace, type Standing } from './standing.js'
+import { Observer } from './observer.js'
+import { type ClosedUrl, GOOD_STANDING, KEPT_MS, rampedPace, type Standing } from './standing.js'
 
 export const STANDINGS = new Kind<Standing>('site-standing')
 export const LINES = new Kind<Line>('site-line')
-export const FIGURES = new Kind<Figures>('site-figures')
-
-const KEPT_MS = 30 * 86_400_000
-const SERVED_LATELY_MS = 60_000
 
 /** One node's view of what the fleet shares about a site. Requests read it from memory; announcements keep it true. */
 export class Site implements LaneSite {
+  readonly key: Key<Standing>
   readonly lane = new Lane(this)
+  readonly observer: Observer
   /** Undefined once the rows have been read. */
   loading: Promise<void> | undefined
   /** Requests that hold on to this object. It is not forgotten while there are any. */
@@ -37,24 +22,20 @@ export class Site implements LaneSite {
   /** Shareable reads whose replies the cache would not keep, since the last that it did. */
   unkeptInARow = 0
   lastVisitAt = performance.now()
-  readonly #keys: { standing: Key<Standing>; line: Key<Line>; figures: Key<Figures> }
+  crawlDelayMs: number | undefined
   #standing = GOOD_STANDING
   #closedUrls = new Map<string, ClosedUrl>()
   #changesUnderWay = 0
   #asked: Pace = { gapMs: 0, concurrency: UNCAPPED, burst: 0 }
-  #crawlDelayMs: number | undefined
   #lineVersion = 0
-  #pointAt = 0
-  #tally: Tally | undefined
-  #pages: YieldHistory | undefined
-  #served: Figures['served'] = []
 
   constructor(
     readonly name: string,
     private readonly core: Core,
     private readonly node: string,
   ) {
-    this.#keys = { standing: STANDINGS.key(name), line: LINES.key(name), figures: FIGURES.key(name) }
+    this.key = STANDINGS.key(name)
+    this.observer = new Observer(this, core.store)
   }
 
   get standing(): Standing {
@@ -62,8 +43,12 @@ export class Site implements LaneSite {
   }
 
   async load(): Promise<void> {
-    const { standing, figures } = this.#keys
-    await this.core.store.view([standing, figures], (rows) => this.#adopt(rows, rows.get(figures)))
+    const { observer } = this
+    await this.core.store.view([this.key, observer.key], (rows) => {
+      this.readStanding(rows)
+      const figures = rows.get(observer.key)
+      if (figures !== undefined) observer.adopt(figures)
+    })
   }
 
   /** Why the site, or the URL of this request, is closed. */
@@ -84,7 +69,7 @@ export class Site implements LaneSite {
     entry?: (changed: Standing) => Entry,
   ): Promise<void> {
     const { store } = this.core
-    const key = this.#keys.standing
+    const { key } = this
     this.#setStanding(step(this.#standing, store.now()))
     this.#changesUnderWay++
     const writing = store.transact(
@@ -108,7 +93,7 @@ export class Site implements LaneSite {
   ask(pace: Pace, crawlDelayMs: number | undefined): void {
     const gapMs = Math.max(pace.gapMs, crawlDelayMs ?? 0, this.lane.waiting > 0 ? this.#asked.gapMs : 0)
     this.#asked = gapMs === pace.gapMs ? pace : { ...pace, gapMs }
-    this.#crawlDelayMs = crawlDelayMs
+    this.crawlDelayMs = crawlDelayMs
   }
 
   pace(): Pace {
@@ -121,12 +106,12 @@ export class Site implements LaneSite {
   }
 
   async report(from: Omit<Report, 'node'>): Promise<Permit> {
-    const { line: key, standing } = this.#keys
-    return this.core.store.transact([key, standing], (tx) => {
+    const key = LINES.key(this.name)
+    return this.core.store.transact([key, this.key], (tx) => {
       const before = tx.get(key)
       const { line, permit } = report(before, { node: this.node, ...from }, tx.now)
       this.#lineVersion = line.version
-      this.#adopt(tx)
+      this.readStanding(tx)
       if (line === before) return permit
       // Once it has lain idle this long, the row says no more than a new one would.
       tx.put(key, line, tx.now + LEASE_MS + from.pace.gapMs * (from.pace.burst + 1))
@@ -136,91 +121,8 @@ export class Site implements LaneSite {
   }
 
   async lineAnnounced(): Promise<void> {
-    const line = await this.core.store.peek(this.#keys.line)
+    const line = await this.core.store.peek(LINES.key(this.name))
     if (line?.version !== this.#lineVersion) this.lane.lineChanged()
-  }
-
-  count(ending: Ending): void {
-    this.#openTally().counts[ending]++
-  }
-
-  noteRobots(skipped: boolean): void {
-    sample(this.#openTally().skips, skipped)
-  }
-
-  noteReport(url: string, items: number): void {
-    sample(this.#openTally().reports, { url, items })
-  }
-
-  judgePage(url: string, seen: Yield): Judgement['verdict'] {
-    const { history, verdict } = judgeYield(this.#pages, url, seen)
-    this.#pages = history
-    sample(this.#openTally().pages, { url, seen })
-    return verdict
-  }
-
-  noteServed(task: string): void {
-    const { served } = this.#openTally()
-    if (served.length === 2 || served.includes(task)) return
-    served.push(task)
-    // The first news of a site does not wait for the next flush.
-    if (this.#served.length === 0) this.flushSoon()
-  }
-
-  servesOthersThan(task: string): boolean {
-    const lately = this.core.store.now() - SERVED_LATELY_MS
-    const tasks = [
-      ...this.#served.flatMap((each) => (each.at > lately ? each.task : [])),
-      ...(this.#tally?.served ?? []),
-    ]
-    return tasks.some((other) => other !== task)
-  }
-
-  get hasNews(): boolean {
-    return this.#tally !== undefined
-  }
-
-  flushSoon(): void {
-    this.flush().catch(() => undefined)
-  }
-
-  /** Folds this node's tally into the fleet's figures. */
-  async flush(): Promise<void> {
-    const tally = this.#tally
-    if (tally === undefined) return
-    const { store } = this.core
-    this.#tally = undefined
-    this.#served = servedWith(this.#served, tally, store.now())
-    const { figures: key, standing } = this.#keys
-    const history = store.now() - this.#pointAt < POINT_EVERY_MS ? [] : [HISTORIES.key(this.name)]
-    const fold = (tx: Tx): Figures => {
-      const next = withTally(tx.get(key) ?? NO_FIGURES, tally, this.#crawlDelayMs, tx.now)
-      tx.put(key, next, tx.now + KEPT_MS)
-      tx.announce(key)
-      this.#adopt(tx, next)
-      for (const row of history) {
-        const points = withPoint(tx.get(row) ?? [], pointOf(next, this.pace().gapMs, tx.now))
-        tx.put(row, points, tx.now + KEPT_MS)
-        this.#pointAt = points.at(-1)?.time ?? 0
-      }
-      return next
-    }
-    const figures = await store.transact([key, standing, ...history], fold, { lazy: true })
-    const alert = alertOf(figures)
-    if (alert !== undefined) this.tell('host.alert', 'A host may be closing itself to us.', alert)
-  }
-
-  /** For a site that has changed its pages on purpose. */
-  async forgetYield(): Promise<void> {
-    await this.flush()
-    const key = this.#keys.figures
-    await this.core.store.transact([key], (tx) => {
-      const figures = tx.get(key)
-      if (figures === undefined) return
-      tx.put(key, { ...figures, pages: undefined, reported: undefined }, tx.now + KEPT_MS)
-      tx.announce(key)
-    })
-    await this.load()
   }
 
   /** Tells a person, at most once an hour for each type of notice about this site. */
@@ -231,11 +133,9 @@ export class Site implements LaneSite {
     this.core.notifier.send({ type, headline, facts, link, data: { host, detail }, once: `${type} ${host}` })
   }
 
-  #adopt(rows: Rows, figures?: Figures): void {
-    if (this.#changesUnderWay === 0) this.#setStanding(rows.get(this.#keys.standing) ?? GOOD_STANDING)
-    if (figures === undefined) return
-    this.#pages = this.#tally ? pagesWith(figures.pages, this.#tally) : figures.pages
-    this.#served = figures.served
+  /** A change of this node's that is still on its way is newer than any row. */
+  readStanding(rows: Rows): void {
+    if (this.#changesUnderWay === 0) this.#setStanding(rows.get(this.key) ?? GOOD_STANDING)
   }
 
   #setStanding(standing: Standing): void {
@@ -247,13 +147,4 @@ export class Site implements LaneSite {
     // This may be inside a step, where the lane must not begin another.
     queueMicrotask(() => (this.#standing.closure === undefined ? this.lane.advance() : this.lane.withdrawAll()))
   }
-
-  #openTally(): Tally {
-    this.#tally ??= newTally()
-    return this.#tally
-  }
-}
-
-function sample<T>(samples: T[], value: T): void {
-  if (samples.length < MAX_SAMPLES) samples.push(value)
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type { Core } from '../../../gate/core.js'
-import { FIGURES, LINES, Site, STANDINGS } from './site.js'
+import { FIGURES } from './figures.js'
+import { LINES, Site, STANDINGS } from './site.js'
 
 const FLUSH_MS = 1000
 const IDLE_MS = 60_000
@@ -53,9 +54,8 @@ export class Sites {
     return this.#sites.get(name)?.visitors ?? 0
   }
 
-  /** Figures that the store will not take are dropped: they decide nothing that a later page cannot. */
   async flush(): Promise<void> {
-    await Promise.allSettled([...this.#sites.values()].flatMap((site) => (site.hasNews ? site.flush() : [])))
+    await Promise.all([...this.#sites.values()].flatMap(({ observer }) => (observer.hasNews ? observer.flush() : [])))
   }
 
   async close(): Promise<void> {

@@ -1,7 +1,9 @@
 /** What a site has told the fleet to stop doing. Pure steps over the site's row; each returns its input if unchanged. */
 import type { Pace } from '../pace/line.js'
 
-export const MAX_CLOSED_URLS = 1000
+/** How long a site's rows outlast their last change. One that closes something stays for good. */
+export const KEPT_MS = 30 * 86_400_000
+const MAX_CLOSED_URLS = 1000
 const LONGEST_KEPT_URL = 200
 /** Distinct URLs refused in a row that close a site, and the same while it is serving another task. */
 const REFUSALS_THAT_CLOSE = { alone: 5, othersServed: 10 }
