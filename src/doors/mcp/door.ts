@@ -1,4 +1,3 @@
-import { isUtf8 } from 'node:buffer'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
 import type { Gate } from '../../gate/gate.js'
@@ -10,7 +9,7 @@ import { sendRefusal } from '../../http/problem.js'
 import { traceIn } from '../../http/trace.js'
 import { Feeds } from './downstream/feed.js'
 import { LegacySide } from './downstream/legacy.js'
-import { isRequest, type Message, readMessages, refusedCall } from './downstream/message.js'
+import { isRequest, type Message, readMessages, refusedCall, textOf } from './downstream/message.js'
 import { ModernSide } from './downstream/modern.js'
 import { sendModern } from './downstream/modern-exchange.js'
 import { Outlet } from './downstream/outlet.js'
@@ -21,7 +20,6 @@ import { LEGACY_VERSIONS, META } from './protocol.js'
 import { Servers } from './upstream/server.js'
 import { View } from './view.js'
 
-const UTF8 = new TextDecoder()
 const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
 /** Any other page that reaches this port has done so by rebinding its name. */
 const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
@@ -101,8 +99,8 @@ export class McpDoor {
   private async post(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
     const body = await new Inbound(req, res).readBody()
     if (body instanceof Refusal) return body
-    if (!isUtf8(body)) return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
-    const text = UTF8.decode(body)
+    const text = textOf(body)
+    if (text instanceof Refusal) return text
     const read = readMessages(text)
     if (read instanceof Refusal) {
       const call = refusedCall(text)

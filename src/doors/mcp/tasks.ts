@@ -17,7 +17,7 @@ const UNPAID =
 /** A task is its call going on: it keeps the draw, and so the slot, until its result is collected. */
 export class Task {
   readonly outcome: Promise<Outcome>
-  private ended = false
+  private readonly metered: boolean
   private settle: (outcome: Outcome) => void = () => undefined
 
   constructor(
@@ -26,9 +26,11 @@ export class Task {
     /** A restarted server may give the same id to someone else, so a task lasts no longer than its link. */
     readonly link: Link,
     private readonly tellToCancel: () => void,
-    private readonly draw: Draw,
+    /** Until it has ended. */
+    private draw: Draw | undefined,
     ttl_ms: number,
   ) {
+    this.metered = draw?.standing.remaining.bytes !== undefined
     const expiry = setTimeout(() => this.cancel(), ttl_ms).unref()
     const unwatch = link.onClose(() => this.end(UNKNOWN))
     this.outcome = new Promise<Outcome>((resolve) => {
@@ -41,16 +43,16 @@ export class Task {
 
   /** Counts bytes against its draw. Once that is settled they cannot be, so they pass only if they have no limit. */
   take(bytes: number): boolean | Promise<boolean> {
-    return this.ended ? this.draw.standing.remaining.bytes === undefined : this.draw.take(bytes)
+    return this.draw?.take(bytes) ?? !this.metered
   }
 
   cancel(): void {
-    if (!this.ended) this.tellToCancel()
+    if (this.draw !== undefined) this.tellToCancel()
     this.end(UNKNOWN)
   }
 
   end(outcome: Outcome): void {
-    this.ended = true
+    this.draw = undefined
     this.settle(outcome)
   }
 }

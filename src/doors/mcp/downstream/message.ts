@@ -4,6 +4,7 @@ import type { Reply } from '../protocol.js'
 import { type Fields, fieldsOf, MAX_MEMBERS, stringOf } from '../raw-json.js'
 
 const MAX_BATCH = 100
+const UTF8 = new TextDecoder('utf-8', { fatal: true })
 
 /** A client's JSON-RPC message. `checked` and the raw parts are two views of one strictly read text. */
 export interface Message {
@@ -25,6 +26,14 @@ export type Request = Message & { id: string; method: string }
 const JUDGED = new Map(
   ['name', 'arguments', 'uri', 'ref', 'taskId', 'requestState', '_meta'].map((key) => [foldCase(key), key]),
 )
+
+export function textOf(body: Buffer): string | Refusal {
+  try {
+    return UTF8.decode(body)
+  } catch {
+    return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
+  }
+}
 
 /** One message, or an array of them for a batch, which 2025-03-26 allows. */
 export function readMessages(text: string): Message | Message[] | Refusal {
