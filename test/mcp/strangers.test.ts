@@ -90,6 +90,24 @@ test('a result or a request of too many members fails at once, naming the limit'
   expect(textOf(await client.call('desk__click', {}, many))).toMatch(/too_large.*limit of 100000 members/)
 })
 
+test.each(['application/json', 'text/event-stream'])(
+  'a reply in %s is read after a byte order mark, and refused past 64 MiB',
+  async (type) => {
+    const url = await listening(async (req, res) => {
+      const { id, params } = JSON.parse((await text(req)) || '{}')
+      if (id === undefined) return res.writeHead(req.method === 'POST' ? 202 : 405).end()
+      const content = [{ type: 'text', text: 'x'.repeat(params.arguments?.bytes ?? 0) }]
+      const message = JSON.stringify({ jsonrpc: '2.0', id, result: { content } })
+      res
+        .writeHead(200, { 'content-type': type })
+        .end(`\uFEFF${type.includes('json') ? message : `data: ${message}\n\n`}`)
+    })
+    const { client } = await setUp({ url, read: ['*'] })
+    expect(textOf(await client.call('desk__big', { bytes: 3 }))).toBe('xxx')
+    expect(textOf(await client.call('desk__big', { bytes: 65 * 2 ** 20 }))).toContain('over the limit of 64 MiB')
+  },
+)
+
 test('a call that waits for its server’s list of tools is cut when the grant is revoked', async () => {
   const url = await listening(async (req, res) => {
     const { id, method } = JSON.parse(await text(req))

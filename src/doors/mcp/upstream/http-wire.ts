@@ -1,27 +1,23 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createParser } from 'eventsource-parser'
-import { type Dispatcher, request } from 'undici'
+import type { Dispatcher } from 'undici'
 import { Roster } from '../../../gate/roster.js'
+import type { HeaderList } from '../../../http/headers.js'
 import { traceIn } from '../../../http/trace.js'
-import { oneLine, stringOf } from '../raw-json.js'
-import { type Failure, MAX_REPLY_BYTES, type Outgoing, TOO_LARGE, type Wire, type WireEvents } from './wire.js'
+import { Transfer } from '../../../http/transfer.js'
+import { stringOf } from '../raw-json.js'
+import { Cancellation, within } from '../waiting.js'
+import { HttpResponse } from './http-response.js'
+import { CANCELLED, type Failure, type Outgoing, type Wire, type WireEvents } from './wire.js'
 
 const RECONNECT_MS = 1000
 const MIN_RECONNECT_MS = 50
 const MAX_RECONNECT_MS = 30_000
 const GOODBYE_MS = 1000
-/** Errors that come before a connection exists, so that nothing can have been sent. */
-const NEVER_CONNECTED = new Set([
-  'ECONNREFUSED',
-  'ENOTFOUND',
-  'EAI_AGAIN',
-  'UND_ERR_CONNECT_TIMEOUT',
-  'ADDRESS_FORBIDDEN',
-])
 const LOST_SESSION = /session[ -]id|server not initialized/i
 /** A server that calls the arguments invalid, or fails within, has begun the call, whatever words it uses. */
 const FROM_A_HANDLER = /"code"\s*:\s*-3260[23]/
 const SESSION_LOST: Failure = { failure: 'lost its session', sent: 'no' }
+const UNANSWERED: Failure = { failure: 'ended its reply without an answer', sent: 'maybe' }
 
 export interface Endpoint {
   url: string
@@ -30,170 +26,134 @@ export interface Endpoint {
 }
 
 /** One logical stream of events, which a legacy server may spread over several connections. */
-interface Stream {
-  place: number
-  /** Of the request that waits on it. */
-  id: string | undefined
-  abort: AbortController
-  lastEventId?: string
-  retry_ms: number
+class Stream extends Cancellation {
+  place = 0
+  lastEventId: string | undefined
+  retry_ms = RECONNECT_MS
+
+  /** `id` is that of the request that waits on it. */
+  constructor(readonly id?: string) {
+    super()
+  }
+
+  pause(failures = 0): Promise<void> {
+    const wait_ms = Math.min(Math.max(this.retry_ms, MIN_RECONNECT_MS) * 2 ** failures, MAX_RECONNECT_MS)
+    return this.until(sleep(wait_ms, undefined, { ref: false }))
+  }
 }
 
 /** The Streamable HTTP transport, of both eras. Redirects are not followed: the headers hold credentials. */
 export class HttpWire implements Wire {
   readonly isHttp = true
+  private readonly url: URL
   private readonly streams = new Roster<Stream>()
   private readonly session: Record<string, string> = {}
 
   constructor(
     private readonly endpoint: Endpoint,
     private readonly events: WireEvents,
-  ) {}
+  ) {
+    this.url = new URL(endpoint.url)
+  }
 
   async send(message: Outgoing): Promise<void> {
-    const { id } = message
-    const stream = this.open(id)
-    const failure = await this.post(message, stream).catch(failureOf)
-    if (this.streams.delete(stream) && id !== undefined) this.events.ended(id, failure)
+    const stream = new Stream(message.id)
+    this.streams.add(stream)
+    const failure = await this.post(message, stream)
+    if (this.streams.delete(stream) && stream.id !== undefined) this.events.ended(stream.id, failure)
+    if (failure === SESSION_LOST) this.events.closed(failure.failure)
   }
 
   abandon(id: string): void {
-    for (const stream of this.streams.all()) if (stream.id === id && this.streams.delete(stream)) stream.abort.abort()
+    for (const stream of this.streams.all()) if (stream.id === id && this.streams.delete(stream)) stream.cancel()
   }
 
   established(version: string): void {
     this.session['mcp-protocol-version'] = version
-    void this.listen(this.open(undefined))
+    void this.listen(new Stream())
   }
 
   async close(): Promise<void> {
-    for (const stream of this.streams.all()) stream.abort.abort()
+    for (const stream of this.streams.all()) stream.cancel()
     if (this.session['mcp-session-id'] === undefined) return
-    const goodbye = this.request('DELETE', this.session, AbortSignal.timeout(GOODBYE_MS))
-    delete this.session['mcp-session-id']
     // A server that cannot be told will drop the session in its own time.
-    await goodbye.then((response) => response.body.dump()).catch(() => {})
-  }
-
-  private open(id: string | undefined): Stream {
-    const stream = { place: 0, id, abort: new AbortController(), retry_ms: RECONNECT_MS }
-    this.streams.add(stream)
-    return stream
+    const goodbye = new Stream()
+    await within(GOODBYE_MS, this.request('DELETE', this.session, goodbye))
+    goodbye.cancel()
   }
 
   /** Resolves when nothing more can come, with what to report if the reply was not among it. */
-  private async post(message: Outgoing, stream: Stream): Promise<Failure> {
-    const modern = message.headers
-    const trace = Object.fromEntries(traceIn((name) => stringOf(message.meta?.get(name))))
-    const headers = { ...trace, ...(modern ?? this.session), 'content-type': 'application/json' }
-    const response = await this.request('POST', headers, stream.abort.signal, message.text)
-    const status = response.statusCode
-    if ('mcp-session-id' in headers && (status === 404 || status === 400)) {
-      await this.rejected(response, stream)
-    } else {
-      const session = response.headers['mcp-session-id']
-      if (modern === undefined && typeof session === 'string') this.session['mcp-session-id'] ??= session
-      await this.read(response, stream)
+  private async post({ text, headers: modern, meta }: Outgoing, stream: Stream): Promise<Failure> {
+    const headers: Record<string, string> = { 'content-type': 'application/json', ...(modern ?? this.session) }
+    for (const [name, value] of traceIn((name) => stringOf(meta?.get(name)))) headers[name] = value
+    const response = await this.request('POST', headers, stream, text)
+    if ('failure' in response) return response
+    const { status, complaint } = response
+    if (status < 300) {
+      if (modern === undefined) await this.resume(stream)
+      return UNANSWERED
     }
-    if (status >= 300) return { failure: `answered with HTTP ${status}`, sent: status < 500 ? 'yes' : 'maybe', status }
-    // The request has arrived, so a failure to reconnect must not read as one to send it.
-    if (modern === undefined) await this.resume(stream).catch(() => undefined)
-    return { failure: 'ended its reply without an answer', sent: 'maybe' }
-  }
-
-  /** A session that has gone should be a 404, but the SDKs' own examples answer 400, and servers copy them. */
-  private async rejected(response: Dispatcher.ResponseData, stream: Stream): Promise<void> {
-    let said = ''
-    await this.read(response, stream, (text) => {
-      said = text
-    })
-    if ((response.statusCode === 404 || LOST_SESSION.test(said)) && !FROM_A_HANDLER.test(said)) {
-      if (stream.id !== undefined && this.streams.delete(stream)) this.events.ended(stream.id, SESSION_LOST)
-      this.events.closed(SESSION_LOST.failure)
-    } else if (said !== '') {
-      this.events.message(said, stream.id)
-    }
+    // A session that has gone should be a 404, but the SDKs' own examples answer 400, and servers copy them.
+    const lost = status === 404 || (status === 400 && LOST_SESSION.test(complaint))
+    if ('mcp-session-id' in headers && lost && !FROM_A_HANDLER.test(complaint)) return SESSION_LOST
+    if (complaint !== '') this.events.message(complaint, stream.id)
+    return { failure: `answered with HTTP ${status}`, sent: status < 500 ? 'yes' : 'maybe', status }
   }
 
   /** Since 2025-11-25 a server may hang up on a request that it is still working on, to be polled for the rest. */
   private async resume(stream: Stream): Promise<void> {
     while (stream.lastEventId !== undefined && stream.id !== undefined && this.events.awaits(stream.id)) {
-      await sleep(stream.retry_ms, undefined, { signal: stream.abort.signal })
+      await stream.pause()
       if ((await this.get(stream)) !== 200) return
     }
   }
 
   /** Keeps a legacy session's stream open, for what belongs to no request. */
   private async listen(stream: Stream): Promise<void> {
-    const { signal } = stream.abort
-    for (let failures = 0; !signal.aborted; ) {
-      const status = await this.get(stream).catch(() => undefined)
+    this.streams.add(stream)
+    for (let failures = 0; !stream.cancelled; ) {
+      const status = await this.get(stream)
       if (status !== undefined && status !== 200 && status < 500) break
       failures = status === 200 ? 0 : failures + 1
-      await sleep(Math.min(stream.retry_ms * 2 ** failures, MAX_RECONNECT_MS), undefined, { ref: false })
+      await stream.pause(failures)
     }
     this.streams.delete(stream)
   }
 
-  private async get(stream: Stream): Promise<number> {
-    const position: Record<string, string> = stream.lastEventId ? { 'last-event-id': stream.lastEventId } : {}
-    const response = await this.request('GET', { ...this.session, ...position }, stream.abort.signal)
-    await (response.statusCode === 200 ? this.read(response, stream) : response.body.dump())
-    return response.statusCode
+  /** Gives the status, unless the response broke off. */
+  private async get(stream: Stream): Promise<number | undefined> {
+    const headers = stream.lastEventId ? { 'last-event-id': stream.lastEventId, ...this.session } : this.session
+    const response = await this.request('GET', headers, stream)
+    return 'failure' in response ? undefined : response.status
   }
 
   private request(
-    method: Dispatcher.HttpMethod,
-    headers: Record<string, string>,
-    signal: AbortSignal,
-    body?: string,
-  ): Promise<Dispatcher.ResponseData> {
-    const { url, dispatcher } = this.endpoint
-    const all = { accept: 'application/json, text/event-stream', ...this.endpoint.headers, ...headers }
-    return request(url, { dispatcher, method, headers: all, body, signal, headersTimeout: 0, bodyTimeout: 0 })
-  }
-
-  private async read(
-    { headers, body }: Dispatcher.ResponseData,
+    method: string,
+    own: Record<string, string>,
     stream: Stream,
-    take = (text: string): void => this.events.message(text, stream.id),
-  ): Promise<void> {
-    const type = String(headers['content-type']).toLowerCase()
-    const isEventStream = type.startsWith('text/event-stream')
-    if (!isEventStream && !type.includes('json')) return body.dump()
-
-    let whole = ''
-    const deliver = (text: string): void => {
-      const message = oneLine(text).trim()
-      if (message !== '') take(message)
-    }
-    const parser = createParser({
-      maxBufferSize: MAX_REPLY_BYTES,
-      onEvent(event) {
-        stream.lastEventId = event.id ?? stream.lastEventId
-        deliver(event.data)
-      },
-      onRetry(retry_ms) {
-        stream.retry_ms = Math.min(Math.max(retry_ms, MIN_RECONNECT_MS), MAX_RECONNECT_MS)
-      },
-      onError(error) {
-        if (error.type === 'max-buffer-size-exceeded') throw new RangeError(TOO_LARGE)
-      },
+    text?: string,
+  ): Promise<HttpResponse | Failure> {
+    const { dispatcher } = this.endpoint
+    const { origin, pathname, search } = this.url
+    const headers: HeaderList = []
+    const all = { accept: 'application/json, text/event-stream', ...this.endpoint.headers, ...own }
+    for (const header of Object.entries(all)) headers.push(...header)
+    const body = text === undefined ? null : Buffer.from(text)
+    return new Promise((done) => {
+      if (stream.cancelled) return done(CANCELLED)
+      const response = new HttpResponse(stream, {
+        session: (id) => {
+          if (!('mcp-method' in own)) this.session['mcp-session-id'] ??= id
+        },
+        message: (message) => this.events.message(message, stream.id),
+        done,
+      })
+      const outbound = { dispatcher, origin, method, path: pathname + search, headers, body, headersTimeout: 0 }
+      const transfer = new Transfer(outbound, response)
+      stream.onCancel = () => {
+        transfer.abort()
+        done(CANCELLED)
+      }
     })
-    const decoder = new TextDecoder()
-    for await (const chunk of body) {
-      const text = decoder.decode(chunk, { stream: true })
-      if (isEventStream) parser.feed(text)
-      else whole += text
-      if (whole.length > MAX_REPLY_BYTES) throw new RangeError(TOO_LARGE)
-    }
-    deliver(whole)
   }
-}
-
-/** Names the kind of error and not its message, which would tell the agent the server's address. */
-function failureOf(error: NodeJS.ErrnoException): Failure {
-  if (error instanceof RangeError) return { failure: error.message, sent: 'maybe' }
-  if (NEVER_CONNECTED.has(error.code ?? '')) return { failure: `could not be reached (${error.code})`, sent: 'no' }
-  return { failure: `broke off (${error.code ?? error.name})`, sent: 'maybe' }
 }
