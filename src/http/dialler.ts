@@ -104,6 +104,7 @@ export class Dialler {
   #objection({ addresses, isPublic }: Resolved, port: number, reach: Reach): string | undefined {
     if (reach === 'public' && !isPublic) return ' is not a public address'
     for (const listener of this.#ownPorts) {
+      if (listener.port !== port) continue
       if (addresses.some(({ address }) => reachesListener({ address, port }, listener, localAddresses))) {
         return `:${port} is one of the gateway's own ports`
       }

@@ -75,6 +75,7 @@ export class Catalogue {
 
   /** To a grant that names no API at this URL, but has the web there, it is a page like any other. */
   at(url: URL, target: string, grant: Lineage): Api | undefined {
+    if (this.byOrigin.size === 0) return undefined
     const found = this.byOrigin.get(keyOf(url))?.filter((api) => isBelow(target, api))
     const terms = grant.members[0]?.terms
     if (found?.[0] === undefined || terms === undefined) return undefined
