@@ -1,4 +1,4 @@
-// What an agent can make the gateway keep without spending any budget.
+// What an agent can make the gateway keep or hold without spending any budget.
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { pino } from 'pino'
@@ -69,6 +69,30 @@ describe.each(STORES)('a runaway on %s', (kind) => {
     clock.now += DAY_MS
     expect(await renew()).toMatchObject([{ action: 'extend' }])
     expect((await delegate()).grant).toBeDefined()
+  })
+
+  test('a request that hangs up while it waits for a slot takes none, and gives none back', async () => {
+    const { gate, delegate } = await openWorld(kind)
+    const child = await delegate({ limits: { totals: {}, in_flight: 1 } })
+    const address = { kind: 'tools', name: 'desk.look' }
+    const look = (passage) =>
+      gate.pass(child, { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }, passage)
+    const plain = { gone: false, cut() {}, forward: async () => ({ sent: 'yes' }) }
+    const second = async () => {
+      const leaves = { ...plain, queueMs: 60_000, prepare: async () => undefined }
+      const queued = look(leaves)
+      expect((await look(plain)).code).toBe('too_many_in_flight')
+      leaves.gone = true
+      expect(await queued).toEqual({ sent: 'no' })
+      expect((await look(plain)).code).toBe('too_many_in_flight')
+      return { sent: 'yes' }
+    }
+    await look({ ...plain, forward: second })
+    expect(await look(plain)).toEqual({ sent: 'yes' })
+    expect((await gate.outlook.budget(child.grant)).limits).toMatchObject({
+      used: { calls: 2 },
+      in_flight: { remaining: 1 },
+    })
   })
 
   test('stepping down to the same again, in any order, records nothing', async () => {
