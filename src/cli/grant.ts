@@ -87,7 +87,7 @@ export function addGrant(program: Command): void {
     })
 }
 
-export function budgetLines(budget: Budget): string[] {
+function budgetLines(budget: Budget): string[] {
   const { id, status, profile, agent, task, subject, workload, seconds_left, parent, pool } = budget
   const left = ({ remaining, of }: Headroom): string => amounts(remaining, of) || 'no limit'
   const rows = Object.entries(budget.allowances).map(([name, allowance]) => [

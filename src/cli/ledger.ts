@@ -136,7 +136,7 @@ async function archive(options: { before: string; to?: string }, command: Comman
   show(command, archived, ({ entries, files }) => [`Archived ${entries} entries.`, ...files])
 }
 
-export function entryLine(entry: Recorded): string {
+function entryLine(entry: Recorded): string {
   const { id, time, event, grant, agent, allowance, operation, target, outcome, status, bytes, count, by } = entry
   const parts = [
     grant,

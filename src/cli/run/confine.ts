@@ -175,9 +175,7 @@ function protect(mounts: Mounts, { source, named }: Plan, { cwd, write }: Places
   code.set('Metegate', modulesAbove(realpathSync(BUILD), mounts))
   for (const [owner, directories] of code) {
     for (const directory of directories.toSorted()) {
-      if (write.includes(directory) || mounts.accessTo(directory) !== 'write') continue
-      // Only what exists can be made read-only.
-      mkdirSync(directory, { recursive: true })
+      if (write.includes(directory) || mounts.accessTo(directory) !== 'write' || !made(directory)) continue
       mounts.restrict(directory, 'read')
       const shown = relative(cwd, directory) || '.'
       const what = directory === cwd ? 'The working directory' : shown
@@ -212,6 +210,17 @@ function mountHome(mounts: Mounts, home: string, worksThere: boolean): string[] 
 
 function hostSockets(): string[] {
   return readFileSync('/proc/net/unix', 'utf8').match(/(?<= )\/.*/g) ?? []
+}
+
+/** Only what exists can be made read-only. What we may not make, the agent may not either. */
+function made(directory: string): boolean {
+  try {
+    mkdirSync(directory, { recursive: true })
+    return true
+  } catch (error) {
+    if (error instanceof Error && 'code' in error && (error.code === 'EACCES' || error.code === 'EROFS')) return false
+    throw error
+  }
 }
 
 function existing(path: string): string {
