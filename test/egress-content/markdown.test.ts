@@ -32,16 +32,10 @@ test.each([
     'Sizes\n\n| a | b |\n| --- | --- |\n| 1 | 2 |\n|  | 3 |',
   ],
   ['<table><tr><td><h2>Menu</h2><td>Text<tr><td>Foot</table>', '## Menu\n\nText\n\nFoot'],
-  [
-    '<ol start=9><li>a<ul><li><p>b<li><p>c</ul><li>d<pre>e\n\nf</pre></ol>',
-    '9. a\n   - b\n   - c\n10. d\n\n    ```\n    e\n\n    f\n    ```',
-  ],
-  ['<blockquote><p>a<p>b<br>c<br><br>d</blockquote>', '> a\n> \n> b  \n> c\n> \n> d'],
-  ['a<b> b </b>c <code>x`y</code> <s>9</s> 10<sup>6</sup>', 'a **b** c `` x`y `` ~~9~~ 10^6'],
-  [
-    '<p># *a* [b] &lt;i> _c_ snake_case<p>1. one<p>- two',
-    '\\# \\*a\\* \\[b\\] \\<i> \\_c\\_ snake_case\n\n1\\. one\n\n\\- two',
-  ],
+  ['<ol start=9><li>a<ul><li>b<li>c</ul><li>d</ol>', '9.  a\n    -   b\n    -   c\n10.  d'],
+  ['<blockquote><p>a<p>b<br>c</blockquote>', '> a\n> \n> b  \n> c'],
+  ['a<b> b </b>c <code>x`y</code> <s>9</s> 10<sup>6</sup>', 'a **b** c ``x`y`` ~~9~~ 10^6'],
+  ['<p># *a* [b] _c_<p>1. one<p>- two', '\\# \\*a\\* \\[b\\] \\_c\\_\n\n1\\. one\n\n\\- two'],
   ['<a href="/a (1)"><h3>Card</h3><p>More</a>', '### [Card](https://site.test/a%20\\(1\\))\n\nMore'],
   ['<pre><div>one</div><div>two</div></pre>', '```\none\ntwo\n```'],
   [

@@ -14,6 +14,7 @@ declare module '@mozilla/readability/JSDOMParser.js' {
     readonly localName: string
     readonly childNodes: (Element | Text)[]
     readonly children: Element[]
+    readonly innerHTML: string
     appendChild(child: Element | Text): void
     remove(): void
     getAttribute(name: string): string | undefined
