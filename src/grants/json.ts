@@ -51,16 +51,27 @@ function whyInvalid(text: string): string {
 /** The limit, in words, if parsing this text would take too much memory. The text need not be valid. */
 export function tooManyValues(text: string): string | undefined {
   if (text.length <= MAX_CONTAINERS) return undefined
-  let [containers, values] = [0, 1]
-  for (let at = 0; at < text.length; at++) {
+  const { containers, values } = countValues(text)
+  if (containers > MAX_CONTAINERS) return `limit of ${MAX_CONTAINERS} objects and arrays`
+  return values > MAX_VALUES ? `limit of ${MAX_VALUES} keys and values` : undefined
+}
+
+/** About how many bytes of heap the values of this text take once read, beyond their characters. */
+export function memoryOfJson(text: string): number {
+  const { containers, values } = countValues(text)
+  return containers * 200 + values * 80
+}
+
+/** Keys count as values. It stops once past a limit. */
+function countValues(text: string): { containers: number; values: number } {
+  let [containers, scalars] = [0, 1]
+  for (let at = 0; at < text.length && containers <= MAX_CONTAINERS && containers + scalars <= MAX_VALUES; at++) {
     const next = text[at]
     if (next === '"') at = closingQuote(text, at)
     else if (next === '{' || next === '[') containers++
-    else if (next === ',' || next === ':') values++
-    if (containers > MAX_CONTAINERS) return `limit of ${MAX_CONTAINERS} objects and arrays`
-    if (containers + values > MAX_VALUES) return `limit of ${MAX_VALUES} keys and values`
+    else if (next === ',' || next === ':') scalars++
   }
-  return undefined
+  return { containers, values: containers + scalars }
 }
 
 /** The form in which lenient readers (Go's, for one) compare keys; upper case first, to catch `ſ` and `K`. */

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Draw } from '../gate/draw.js'
-import { JsonObject, readJson } from '../grants/json.js'
+import { JsonObject, memoryOfJson, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { Churn } from './churn.js'
@@ -13,6 +13,10 @@ export const MAX_BODY_BYTES = 32 * 2 ** 20
 const SMALL_BODY_BYTES = 64 * 1024
 /** A body that is being read whole may be waiting outside the gate, where the end of no grant would cut it. */
 const STALLED_MS = 60_000
+/** A text this short cannot become much when it is parsed. */
+const SLIGHT_LENGTH = 4096
+/** Of a form once it is parsed: for each character, and at its limit of fields. */
+const FORM_MEMORY = { perCharacter: 24, most: 24 * 2 ** 20 }
 const NOTHING = Buffer.alloc(0)
 
 export type BodyFormat = 'json' | 'form' | undefined
@@ -72,11 +76,23 @@ export class Inbound {
     if (format === undefined) return body
     if (!isUtf8(body)) return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
     const text = body.toString()
-    if (format === 'json') return readJson(text)
+    if (format === 'json') return this.makeRoom(text, memoryOfJson) ?? readJson(text)
     if (/^\s*[{[]/.test(text)) {
       return new Refusal('ambiguous_request', 'The body looks like JSON but is labelled as a form; set Content-Type.')
     }
-    return readForm(text)
+    return this.makeRoom(text, memoryOfForm) ?? readForm(text)
+  }
+
+  /** Takes room for what parsing the body will make of it, which can be a hundred times its size. */
+  makeRoom(text: string, memoryOf: (text: string) => number): Refusal | undefined {
+    const { req, res } = this
+    const room = req instanceof PortRequest ? req.room : undefined
+    if (room === undefined || text.length <= SLIGHT_LENGTH) return undefined
+    if (this.gone) return brokenOff()
+    const bytes = memoryOf(text)
+    if (!room.take(bytes)) return noRoom()
+    res.once('close', () => room.giveBack(bytes))
+    return undefined
   }
 
   /** The body to forward, counted against `draw`: the very bytes that were read, or else a stream. */
@@ -163,6 +179,10 @@ async function* once(chunk: Buffer, cleared: Refusal | Promise<boolean>): AsyncG
   if (cleared instanceof Refusal) throw new Refused(cleared)
   if (!(await cleared)) throw new Error('the request was cut')
   yield chunk
+}
+
+function memoryOfForm(text: string): number {
+  return Math.min(text.length * FORM_MEMORY.perCharacter, FORM_MEMORY.most)
 }
 
 function tooLarge(limit: number): Refusal {

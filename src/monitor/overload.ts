@@ -8,6 +8,8 @@ const SAMPLE_MS = 250
 /** One pause, such as a laptop's sleep, is not overload. */
 const LATE_SAMPLES = 3
 const HEAP_SHARE = 0.9
+/** V8's limit counts the young generation, which is of no use to what lasts. */
+const YOUNG_BYTES = 48 * 2 ** 20
 /** For the store, the admin port and the servers of tools. */
 const RESERVED_FILES = 200
 const WARN_EVERY_MS = 10_000
@@ -63,7 +65,7 @@ export class Overload {
     this.sampledAt = now
     this.lateSamples = late ? this.lateSamples + 1 : 0
     const { used_heap_size, heap_size_limit } = getHeapStatistics()
-    if (used_heap_size > heap_size_limit * HEAP_SHARE) this.strain = 'is short of memory'
+    if (used_heap_size > (heap_size_limit - YOUNG_BYTES) * HEAP_SHARE) this.strain = 'is short of memory'
     else this.strain = this.lateSamples >= LATE_SAMPLES ? 'is behind with its work (overload.lag)' : undefined
   }
 

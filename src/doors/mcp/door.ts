@@ -2,6 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
 import type { Gate } from '../../gate/gate.js'
 import type { OwnTool } from '../../gate/own-tool.js'
+import { memoryOfJson } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
 import { Inbound } from '../../http/inbound.js'
@@ -97,10 +98,13 @@ export class McpDoor {
 
   /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
   private async post(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
-    const body = await new Inbound(req, res).readBody()
+    const inbound = new Inbound(req, res)
+    const body = await inbound.readBody()
     if (body instanceof Refusal) return body
     const text = textOf(body)
     if (text instanceof Refusal) return text
+    const crowded = inbound.makeRoom(text, memoryOfJson)
+    if (crowded !== undefined) return crowded
     const read = readMessages(text)
     if (read instanceof Refusal) {
       const call = refusedCall(text)
