@@ -234,6 +234,13 @@ describe.each(STORES)('a budget on %s', (store) => {
   })
 })
 
+test('a legacy client’s answer to a question is refused once its grant is revoked', async () => {
+  const { gateway, grant, client } = await setUp({}, 'legacy', { capabilities: { elicitation: {} } })
+  const { id } = await (await client.stream('tools/call', { name: 'desk__confirm', arguments: { label: 'pay' } }))()
+  await gateway.revoke(grant.id)
+  expect((await client.post({ id, result: { action: 'accept' } })).headers.get('metegate-refusal')).toBe('revoked')
+})
+
 describe.each(STORES)('an irreversible call on %s', (store) => {
   const config = {
     store,

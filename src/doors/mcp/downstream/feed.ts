@@ -30,7 +30,7 @@ export class Followed {
   }
 }
 
-export interface Follower extends Pick<Watcher, 'client' | 'ask'> {
+interface Follower extends Pick<Watcher, 'client' | 'ask'> {
   followed: Followed
   /** `server` is empty for the gateway's own news. */
   notify(method: string, params: Fields, server: string): void

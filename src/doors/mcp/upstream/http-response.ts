@@ -6,7 +6,7 @@ import { oneLine } from '../raw-json.js'
 import { type Failure, MAX_REPLY_BYTES, TOO_LARGE } from './wire.js'
 
 /** Where a stream of events has got to, and how long its server wants a client to wait before it comes back. */
-export interface Position {
+interface Position {
   lastEventId: string | undefined
   retry_ms: number
 }

@@ -88,7 +88,7 @@ export class Upstream {
   unwatch(watcher: Watcher): void {
     this.watchers.all.delete(watcher)
     this.used_ms = performance.now()
-    this.pruneSubscriptions()
+    if (watcher.uris.size > 0) this.pruneSubscriptions()
   }
 
   pruneSubscriptions(): void {
