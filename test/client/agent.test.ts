@@ -169,6 +169,8 @@ describe('waiting', () => {
     const { agent, outcome, pending, count } = await holder('payer', undefined, { onApproval })
     const paying = outcome('/pay', { method: 'POST', body: 'one' })
     const { id } = await pending()
+    // An approval that came before the refusal had left would let the call through unasked.
+    await eventually(() => onApproval.mock.calls.length > 0)
     await admin.approve(id)
     expect(await paying).toBe(200)
     expect(onApproval.mock.calls).toEqual([[id]])
