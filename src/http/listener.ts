@@ -97,7 +97,8 @@ export class Listener {
 
   private accept(req: IncomingMessage, res: ServerResponse): void {
     // A pipelined request waits its turn: until then its response would not learn of a hang-up, and so hold a slot.
-    if (res.socket === null) res.once('socket', () => queueMicrotask(() => this.accept(req, res)))
+    // By the next turn of the event loop, the one before it has given its own slot back.
+    if (res.socket === null) res.once('socket', () => setImmediate(() => res.destroyed || this.accept(req, res)))
     else if (this.doorway.enter()) this.start(req, res)
     else this.doorway.wait(() => res.destroyed || this.start(req, res))
   }

@@ -148,9 +148,8 @@ const PORTS = {
   'the agent API': (_, headers) => asJob('/v1/grant', { headers }),
   'the admin port': (_, headers) => asOperator('/v1/me', { headers }),
 }
-/** Each sends JSON that a rule reads. */
+/** Each sends JSON that a rule reads. An API's is read by the same code as a site's. */
 const RULED = {
-  'an API': (text) => asJob('/api/shop/items', asJson(text)),
   MCP: callTool,
   'a site': (text) => atSite('/page', asJson(text)),
 }
