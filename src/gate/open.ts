@@ -19,7 +19,8 @@ export async function openGate(
   try {
     const { store, keyring } = storage
     // A tool that reads files may come upon it.
-    redactor.add(readSecret(config.value.state, config.value.secret))
+    const secret = readSecret(config.value.state, config.value.secret)
+    config.derive(() => redactor.add(secret))
     const webhookSecret = await keyring.obtain('webhook', () => `whsec_${randomBytes(32).toString('base64')}`)
     const notifier = new Notifier(config, redactor, log, webhookSecret)
     return { gate: await Gate.open({ config, store, keyring, redactor, notifier, log }), storage }

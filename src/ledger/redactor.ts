@@ -11,11 +11,13 @@ export const SECRET_NAME =
 const MIN_SECRET_LENGTH = 6
 const OUR_TOKENS = 'mg[a-z]_[\\w-]{43}'
 const MAX_TARGET_LENGTH = 2048
-const MAX_LEARNED = 1000
+/** Those of earlier configs give way past this. One config's own always fit, with its APIs' credentials. */
+const USUAL_SPELLINGS = 4000
 
 /** Knows the exact values that must not leave the gateway, as they are and as JSON and URLs spell them. */
 export class Redactor {
   private known: string[] = []
+  private capacity = USUAL_SPELLINGS
   private pattern = new RegExp(OUR_TOKENS, 'g')
 
   /** Every spelling of every secret, the longest first. The array is replaced, never changed. */
@@ -30,7 +32,8 @@ export class Redactor {
       // A tool's result often holds JSON as text, where a secret is escaped twice.
       .flatMap((secret) => [secret, encodeURIComponent(secret), ...inJson(secret), ...inJson(secret).flatMap(inJson)])
     const added = new Set(spellings)
-    this.known = [...this.known.filter((spelling) => !added.has(spelling)), ...added].slice(-MAX_LEARNED * 4)
+    this.capacity = Math.max(this.capacity, added.size * 4)
+    this.known = [...this.known.filter((spelling) => !added.has(spelling)), ...added].slice(-this.capacity)
     this.sorted = this.known.toSorted((a, b) => b.length - a.length)
     const literals = this.sorted.map((spelling) => spelling.replace(/[^\w]/g, '\\$&'))
     this.pattern = new RegExp([...literals, OUR_TOKENS].join('|'), 'g')
