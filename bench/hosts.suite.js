@@ -6,7 +6,7 @@ import { connect } from 'node:tls'
 import { caCertificatePath } from '#metegate/proxy/certificate-file'
 import { send } from '../test/support/http.js'
 import { LIMITS, LOOPBACK_NAMES, proxied, UNPACED } from './doors.js'
-import { expectReply, figure } from './harness.js'
+import { expectReply, figure, peakMemoryMb } from './harness.js'
 
 /** Rules of each kind, with a path that the first of them forbids. */
 const ROBOTS = {
@@ -40,7 +40,8 @@ export default async function hosts(bench) {
     const { gateway, token } = await start(
       Object.fromEntries(names.map((name) => [name, { private: true, interval: 0 }])),
     )
-    await wide(figure(count), { gateway, count, width: 64 }, async (index) =>
+    const name = `${figure(count)}, in ${peakMemoryMb(gateway.process.pid).toFixed(0)} MB once their config is read`
+    await wide(name, { gateway, count, width: 64 }, async (index) =>
       expectReply(await proxied(bench, gateway, token, `http://${names[index]}:${origin.port}/`), 200, 'xxx'),
     )
   }

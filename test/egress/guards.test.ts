@@ -45,11 +45,12 @@ test('a refused URL stays closed under a host name with a final dot', async () =
 test('a fetch that hangs stops gathering new requests', () => {
   const joins = new Joins()
   const join = joins.begin('name')
-  join.started(() => undefined)
-  expect(joins.find('name', 'url')).toBe(join)
-  const clock = vi.spyOn(performance, 'now').mockReturnValue(join.sentAt + 31_000)
+  join.started({ isOutdated: false, audienceChanged() {} })
+  expect(joins.find('name')).toBe(join)
+  const later = performance.now() + 31_000
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(later)
   onTestFinished(() => clock.mockRestore())
-  expect(joins.find('name', 'url')).toBeUndefined()
+  expect(joins.find('name')).toBeUndefined()
 })
 
 test('a spent grant is told so, even where it needs no turn or robots.txt would refuse it', async () => {

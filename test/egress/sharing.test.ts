@@ -237,14 +237,17 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
     expect(fetchesOf('/live')).toBe(1)
   })
 
-  test('a read after a write does not join a fetch from before it', async () => {
-    site.handle = (_req, res) => res.writeHead(200, FRESH).end('new')
-    const { held, led } = await overlap('/edited', agents[0].get, [])
-    await agents[1].get(`${site.url}/edited`, { body: 'edit' })
-    expect((await agents[1].get(`${site.url}/edited`)).text).toBe('new')
+  test.each([
+    ['/edited', '/edited'],
+    ['/item', '/items'],
+  ])('a read of %s after a write to %s does not join a fetch from before it', async (read, written) => {
+    site.handle = (_req, res) => res.writeHead(200, { 'content-location': read, ...FRESH }).end('new')
+    const { held, led } = await overlap(read, agents[0].get, [])
+    await agents[1].get(site.url + written, { body: 'edit' })
+    expect((await agents[1].get(site.url + read)).text).toBe('new')
     held.writeHead(200, FRESH).end('old')
     expect((await led).text).toBe('old')
-    expect((await agents[2].get(`${site.url}/edited`)).text).toBe('new')
+    expect((await agents[2].get(site.url + read)).text).toBe('new')
   })
 
   test('a slow page starts to flow before it ends', async () => {

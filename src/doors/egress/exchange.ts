@@ -7,7 +7,7 @@ import { MAX_BODY_BYTES } from './cache/cache.js'
 import { type Answer, fieldsOf, type Head, mediaType } from './cache/message.js'
 import { isPersonal, mayShare } from './cache/request.js'
 import type { Errand } from './errand.js'
-import { MAX_GATHERED_BYTES, type Share } from './joins/joins.js'
+import { type Fetch, MAX_GATHERED_BYTES, type Share } from './joins/joins.js'
 import { ALONE, regroup, sharesOfBlock, sharesOfReply, sharesOfRevalidation } from './joins/shares.js'
 import { MAX_BEHIND_BYTES, type Source, Tap } from './joins/tap.js'
 import type { FetchPlan, Sharing } from './sourcing.js'
@@ -27,7 +27,7 @@ export function deliver(sink: Sink, { status, headers, body }: Answer): void {
  * An origin's reply on its way to those who asked for it. It is withheld until it has been judged, and gathered for
  * the cache and for joined requests. It is read as fast as the fastest of them takes it, while any of them is left.
  */
-export class Exchange implements Sink, Source {
+export class Exchange implements Sink, Source, Fetch {
   /** Of the caller who made the fetch. */
   readonly leader: Tap
   #taps: Tap[]
@@ -55,7 +55,7 @@ export class Exchange implements Sink, Source {
   ) {
     this.leader = new Tap(errand, plan.miss.status, this, client)
     this.#taps = [this.leader]
-    plan.join?.started(() => this.#audienceChanged())
+    plan.join?.started(this)
   }
 
   head(status: number, headers: HeaderList): void {
@@ -65,7 +65,6 @@ export class Exchange implements Sink, Source {
     this.#head = head
     this.#headers = headers
     this.#recorded = hearStatus(errand, place.site, head) ?? this.sharing.cache.invalidate(errand.request, head)
-    if (!errand.isRead) this.sharing.joins.written(errand.request.resource)
     this.#isGathering = join !== undefined && isGatherable(head, errand.method)
     if (!this.#isGathering) this.#stopSharing()
     const isInspected = needsInspection(errand, head)
@@ -140,7 +139,21 @@ export class Exchange implements Sink, Source {
 
   left(tap: Tap): void {
     this.#taps = this.#taps.filter((other) => other !== tap)
-    this.#audienceChanged()
+    this.audienceChanged()
+  }
+
+  audienceChanged(): void {
+    if (this.#hasEnded) return
+    if (this.#isAwaited) this.flow()
+    else if (this.#taps.length === 0) {
+      this.#close()
+      this.plan.join?.end(undefined)
+      this.abort()
+    }
+  }
+
+  get isOutdated(): boolean {
+    return this.sharing.cache.isOutdated(this.plan.miss)
   }
 
   /** Whether joined requests are waiting for the whole of it. */
@@ -210,7 +223,7 @@ export class Exchange implements Sink, Source {
     }
     join?.shareAtOnce(open)
     if (head.headers['content-length'] === undefined) join?.releaseClaim()
-    this.#audienceChanged()
+    this.audienceChanged()
   }
 
   async #revalidated(notModified: Head): Promise<void> {
@@ -226,20 +239,10 @@ export class Exchange implements Sink, Source {
     return status === 304 && this.plan.miss.stale !== undefined
   }
 
-  #audienceChanged(): void {
-    if (this.#hasEnded) return
-    if (this.#isAwaited) this.flow()
-    else if (this.#taps.length === 0) {
-      this.#close()
-      this.plan.join?.end(undefined)
-      this.abort()
-    }
-  }
-
   #stopSharing(): void {
     this.#stopGathering()
     this.keepToLeader()
-    this.#audienceChanged()
+    this.audienceChanged()
   }
 
   #stopGathering(): void {

@@ -75,7 +75,7 @@ export class Sourcing {
     let waitingSince = performance.now()
     let name = errand.shareable ? errand.request.key : undefined
     while (name !== undefined && !this.#isAbandoned) {
-      const join = sharing.joins.find(name, errand.request.resource)
+      const join = sharing.joins.find(name)
       const share = await (join === undefined ? this.#lead(name) : this.#follow(join))
       // Nothing was served, so nothing is drawn.
       if (share instanceof Refusal && share.code === 'upstream_failed') return share

@@ -125,6 +125,11 @@ export class Cache {
     return Promise.all([...resources].map((touched) => this.#holdings.remove(touched)))
   }
 
+  /** Whether its URL has been dropped since the lookup, on any node. */
+  isOutdated({ request, version }: Miss): boolean {
+    return this.#holdings.wasRemoved(request.resource, version)
+  }
+
   /** What a 304 to our validators gives to a request that joined it. Undefined when it must fetch for itself. */
   async refreshed(miss: Miss, request: CacheRequest, notModified: Head): Promise<Answer | undefined> {
     if (!miss.stale) return undefined

@@ -71,7 +71,7 @@ export class Holdings {
     const version = this.#version
     const current = this.#shelf.get(entriesName(resource))?.then((bytes) => {
       this.#readings.delete(resource)
-      const shelved = this.#wasRemoved(resource, version) ? [] : parseEntries(bytes)
+      const shelved = this.wasRemoved(resource, version) ? [] : parseEntries(bytes)
       return this.#merge(resource, shelved)
     })
     if (current) this.#readings.set(resource, { current })
@@ -91,7 +91,7 @@ export class Holdings {
 
   /** Without a body, the entry is only this node's note of what it saw. */
   async keep(resource: string, entry: Entry, body: Buffer | undefined, version: number): Promise<void> {
-    if (this.#wasRemoved(resource, version) || this.#overstays(entry)) return
+    if (this.wasRemoved(resource, version) || this.#overstays(entry)) return
     const entries = this.#merge(resource, [entry])
     if (!body) return
     this.#holdBody(entry.bodyHash, body)
@@ -102,7 +102,7 @@ export class Holdings {
     ])
     // A removal, or a shorter retention, may have overtaken the write.
     if (this.#overstays(entry)) await this.remove(resource, entry)
-    else if (this.#wasRemoved(resource, version)) await this.#shelf.remove([entriesName(resource)])
+    else if (this.wasRemoved(resource, version)) await this.#shelf.remove([entriesName(resource)])
   }
 
   /** Drops a resource on every node, and the body of this entry if one is given. */
@@ -127,6 +127,10 @@ export class Holdings {
     while (names.length > 0) await this.#shelf.remove(names.splice(-REMOVALS_AT_A_TIME))
   }
 
+  wasRemoved(resource: string, since: number): boolean {
+    return this.#version > since && (this.#removedAt.get(entriesName(resource)) ?? 0) > since
+  }
+
   removedElsewhere(name: string | undefined): void {
     if (name === undefined) {
       this.#entries.clear()
@@ -142,10 +146,6 @@ export class Holdings {
 
   #overstays({ origin, keepUntil, receivedAt }: Entry): boolean {
     return keepUntil - receivedAt > this.#retention(origin)
-  }
-
-  #wasRemoved(resource: string, since: number): boolean {
-    return this.#version > since && (this.#removedAt.get(entriesName(resource)) ?? 0) > since
   }
 
   /** Adds entries to those in memory: the newest of each variant, newest first. */

@@ -1,4 +1,3 @@
-import { LRUCache } from 'lru-cache'
 import { Turnover } from '../../../gate/roster.js'
 import type { Refusal } from '../../../grants/refusal.js'
 import type { Answer } from '../cache/message.js'
@@ -9,7 +8,6 @@ import type { Tap } from './tap.js'
 
 /** Of all the bodies that are being gathered for the cache and for joined requests. */
 export const MAX_GATHERED_BYTES = 128 * 2 ** 20
-const REMEMBERED_WRITES = 10_000
 /** Past this a fetch may have hung, and a stream of callers who give up and ask again would keep it open. */
 const JOINABLE_MS = 30_000
 
@@ -24,16 +22,24 @@ export interface Joiner {
   take(share: Share | Promise<Share> | undefined): void
 }
 
+/** A fetch that has been sent, as those who join it see it. */
+export interface Fetch {
+  /** Whether a write has come since, so that it may bring what that write replaced. */
+  readonly isOutdated: boolean
+  /** A request has joined or left. */
+  audienceChanged(): void
+}
+
 /** A fetch that identical requests wait for, in place of making their own. */
 export class Join {
   /** The fleet's claim on this fetch. */
   claim: Release | undefined
   /** Its place in the site's queue. */
   place: Place | undefined
-  sentAt = Infinity
+  #fetch: Fetch | undefined
+  #sentAt = 0
   /** Most fetches are joined by nobody, and a set is dear to make. */
   #waiters: Set<Joiner> | undefined
-  #changed: (() => void) | undefined
   #atOnce: Shares
   #hasEnded = false
 
@@ -43,21 +49,24 @@ export class Join {
     return this.#waiters?.size ?? 0
   }
 
-  /** `changed` is called whenever a request joins or leaves. */
-  started(changed: () => void): void {
-    this.sentAt = performance.now()
-    this.#changed = changed
+  get isJoinable(): boolean {
+    return this.#fetch === undefined || (performance.now() - this.#sentAt <= JOINABLE_MS && !this.#fetch.isOutdated)
+  }
+
+  started(fetch: Fetch): void {
+    this.#sentAt = performance.now()
+    this.#fetch = fetch
   }
 
   add(joiner: Joiner): void {
     this.#waiters ??= new Set()
     if (this.#atOnce === undefined) this.#waiters.add(joiner)
     else joiner.take(this.#atOnce(joiner.errand))
-    this.#changed?.()
+    this.#fetch?.audienceChanged()
   }
 
   remove(joiner: Joiner): void {
-    if (this.#waiters?.delete(joiner)) this.#changed?.()
+    if (this.#waiters?.delete(joiner)) this.#fetch?.audienceChanged()
   }
 
   /** Serves those who wait, and from now on those who come. */
@@ -87,13 +96,10 @@ export class Join {
 export class Joins {
   gatheredBytes = 0
   readonly #open = new Turnover<string, Join>()
-  readonly #writtenAt = new LRUCache<string, number>({ max: REMEMBERED_WRITES })
 
-  /** A fetch that left before the last write to its URL may bring what that write replaced, and is not joined. */
-  find(name: string, resource: string): Join | undefined {
+  find(name: string): Join | undefined {
     const join = this.#open.get(name)
-    if (join === undefined || performance.now() - join.sentAt > JOINABLE_MS) return undefined
-    return join.sentAt > (this.#writtenAt.get(resource) ?? 0) ? join : undefined
+    return join?.isJoinable ? join : undefined
   }
 
   has(name: string): boolean {
@@ -104,9 +110,5 @@ export class Joins {
     const join: Join = new Join(() => this.#open.get(name) === join && this.#open.delete(name))
     this.#open.set(name, join)
     return join
-  }
-
-  written(resource: string): void {
-    if (this.#open.size > 0) this.#writtenAt.set(resource, performance.now())
   }
 }
