@@ -7,7 +7,7 @@ import type { Core } from './core.js'
 import type { Witness } from './witness.js'
 
 const UNFOLDED_PER_SECOND = 10
-/** Of all grants together; a runaway with many children is still one runaway. */
+/** Of all grants together. Past it children fold by their tree: a runaway with many is still one runaway. */
 const ALL_UNFOLDED_PER_SECOND = 1000
 const MAX_ARGS_LENGTH = 2048
 
@@ -42,12 +42,18 @@ export class RefusalLog {
     this.seen(grant, attempted, refusal.code)
     // Stray web requests are what agents do; an attempt on something that the operator configured is not.
     const strike = refusal.code === 'out_of_scope' && attempted.door !== 'egress'
-    const key = `${grant?.id} ${refusal.code} ${strike}`
+    const ownKey = `${grant?.id} ${refusal.code} ${strike}`
+    const isCrowded = this.unfolded >= ALL_UNFOLDED_PER_SECOND && !this.folds.has(ownKey)
+    const tree = isCrowded && grant?.root !== grant?.id ? grant?.root : undefined
+    const key = tree === undefined ? ownKey : `under ${tree} ${refusal.code} ${strike}`
     const fold = this.folds.get(key) ?? { recorded: 0, count: 0 }
     this.folds.set(key, fold)
-    // `data` names one stranger, who must not be blamed for all that were folded with it.
-    const write = (count: number): Promise<void> =>
-      this.write(grant, { ...this.entry(grant, attempted, refusal), ...(count > 1 ? { count } : { data }) }, strike)
+    // `data` names one stranger, and the entry one child, who must not be blamed for all that were folded with it.
+    const blame = tree && { grant: tree, root: undefined, agent: undefined, task: grant?.rootTask }
+    const write = (count: number): Promise<void> => {
+      const entry = Object.assign(this.entry(grant, attempted, refusal), count > 1 ? { count, ...blame } : { data })
+      return this.write(strike ? grant : undefined, entry)
+    }
     const room = fold.recorded === 0 || (fold.recorded < UNFOLDED_PER_SECOND && this.unfolded < ALL_UNFOLDED_PER_SECOND)
     if (room) {
       fold.recorded++
@@ -56,6 +62,8 @@ export class RefusalLog {
     }
     fold.count++
     fold.write = write
+    // A child's own record is spoilt at once, though it gets no entry of its own.
+    if (strike && tree !== undefined) return this.write(grant, undefined)
   }
 
   async flush(): Promise<void> {
@@ -90,14 +98,13 @@ export class RefusalLog {
     }
   }
 
-  private async write(grant: Lineage | undefined, entry: Entry, strike: boolean): Promise<void> {
-    const struck = strike ? grant : undefined
+  private async write(struck: Lineage | undefined, entry: Entry | undefined): Promise<void> {
     const writing = this.core.store.transact(struck?.keys ?? [], (tx) => {
-      const id = tx.record(entry)
+      const id = entry && tx.record(entry)
       // Ancestors answer for their children, or delegating would be a way to probe with a clean record.
       for (const member of (struck && membersOf(tx, struck)) ?? []) {
         member.grant.strikes++
-        member.grant.strike = id
+        member.grant.strike = id ?? member.grant.strike
         saveGrant(tx, member.grant)
       }
     })

@@ -4,9 +4,9 @@ import type { Origin } from './pattern.js'
 import { Refusal } from './refusal.js'
 import type { Facts } from './rule.js'
 
-/** From the mildest to the strictest. */
 const MAX_FORM_FIELDS = 100_000
 
+/** From the mildest to the strictest. */
 export const CLASSES = ['read', 'write', 'irreversible'] as const
 export type Class = (typeof CLASSES)[number]
 export type Door = 'tools' | 'egress' | 'site'

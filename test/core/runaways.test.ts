@@ -11,6 +11,7 @@ import { revoke, stepDown } from '#metegate/gate/amending'
 import { openGate } from '#metegate/gate/open'
 import { paperworkKey } from '#metegate/gate/paperwork'
 import { readJson } from '#metegate/grants/json'
+import { Refusal } from '#metegate/grants/refusal'
 import { Redactor } from '#metegate/ledger/redactor'
 import { searchLedger } from '#metegate/store/search'
 import { scratchDir } from '../support/gateway.js'
@@ -48,6 +49,21 @@ async function openWorld(store) {
   const hog = (caller) => Promise.all(Array.from({ length: 100 }, (_, order) => pay(caller, order)))
   return { gate, store: storage.store, clock, root, delegate, pay, hog }
 }
+
+test("a crowd of children's refusals fold by their tree, and still spoil each one's record", async () => {
+  const { gate, store, root, delegate } = await openWorld('sqlite')
+  const children = await Promise.all(Array.from({ length: 1500 }, () => delegate()))
+  const attempted = { door: 'tools', method: 'tools/call', target: 'desk.other' }
+  await Promise.all(
+    children.map(({ grant }) => gate.refusals.record(grant, attempted, new Refusal('out_of_scope', ''))),
+  )
+  await gate.refusals.flush()
+  await store.flush()
+  const { entries } = await searchLedger(store.reader, { filter: { event: 'refuse' }, limit: 5000 })
+  expect(entries).toHaveLength(1002)
+  expect(entries.filter(({ count }) => count > 1)).toMatchObject([{ grant: root.grant.id, count: 499 }])
+  expect(children.filter(({ grant }) => store.peek(grant.keys[0]).strikes === 0)).toEqual([])
+})
 
 describe.each(STORES)('a runaway on %s', (kind) => {
   test("delegating and revoking, asking and renewing all stop at the tree's limit, until the next day", async () => {
