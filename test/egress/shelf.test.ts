@@ -1,7 +1,9 @@
 import { readdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
+import { openCache } from '#metegate/doors/egress/cache/cache'
 import { DirectoryShelf } from '#metegate/doors/egress/cache/directory-shelf'
+import { exchange, FRESH, PAGE, readRequest, SITE } from '../egress-content/exchange.ts'
 import { scratchDir } from '../support/gateway.js'
 import { range } from './web.js'
 
@@ -25,4 +27,15 @@ test("a shelf works while it is still taking in an earlier run's files", async (
   await shelf.close()
   expect(readdirSync(directory).filter((name) => /\D/.test(name))).toEqual(['kept', 'replaced'])
   expect(readFileSync(join(directory, 'replaced'), 'utf8')).toBe('new')
+})
+
+test('a reply that a write overtook is not kept, however many other writes came after', async () => {
+  const directory = scratchDir()
+  const cache = await openCache({ directory, onFault: (error) => expect.fail(error) })
+  onTestFinished(() => cache.close().then(() => rmSync(directory, { recursive: true })))
+  const underWay = await cache.lookup(readRequest('GET', new URL(PAGE)), SITE)
+  for (const url of [PAGE, ...range(5000).map(String)]) await exchange(cache, {}, { method: 'POST', url })
+  await cache.update(underWay, { status: 200, headers: FRESH }, Buffer.from('old'))
+  expect((await exchange(cache, { headers: FRESH, body: 'new' })).text).toBe('new')
+  expect(await exchange(cache, {})).toMatchObject({ hit: true, text: 'new' })
 })

@@ -28,7 +28,15 @@ export class Holdings {
   /** The key in `#entries` for each name on a shared shelf, by which other nodes announce a removal. */
   readonly #resources = new Map<string, string>()
   /** The `version` at which a name was last removed, so that an answer that was then under way is not kept. */
-  readonly #removedAt = new LRUCache<string, number>({ max: MAX_REMEMBERED_REMOVALS })
+  readonly #removedAt = new LRUCache<string, number>({
+    max: MAX_REMEMBERED_REMOVALS,
+    noDisposeOnSet: true,
+    dispose: (version) => {
+      this.#forgottenAt = Math.max(this.#forgottenAt, version)
+    },
+  })
+  /** Up to this `version`, any name may have been removed. */
+  #forgottenAt = 0
   readonly #readings = new Map<string, Reading>()
   readonly #bodyLoads = new Map<string, Promise<Buffer | undefined>>()
   #version = 0
@@ -128,11 +136,12 @@ export class Holdings {
   }
 
   wasRemoved(resource: string, since: number): boolean {
-    return this.#version > since && (this.#removedAt.get(entriesName(resource)) ?? 0) > since
+    return this.#version > since && Math.max(this.#removedAt.get(entriesName(resource)) ?? 0, this.#forgottenAt) > since
   }
 
   removedElsewhere(name: string | undefined): void {
     if (name === undefined) {
+      this.#forgottenAt = ++this.#version
       this.#entries.clear()
       return
     }
