@@ -39,7 +39,8 @@ test.each([
 })
 
 test.each([
-  ['node desk.js', ['.']],
+  ['node desk.js', ['desk.js']],
+  ['node desk.js other.js', ['.']],
   ['node servers/desk/index.js', ['servers/desk', 'servers/node_modules', 'node_modules']],
   ['node node_modules/tool/cli.js .', ['node_modules']],
   ['python3 -u py/server.py', ['py']],
@@ -58,6 +59,24 @@ test.each([
   const mounts = new Mounts()
   mounts.set(project.dir, 'write')
   const server = { command: line.split(' '), cwd: project.dir, env: { PATH: `${project.env.PATH}:.venv/bin` } }
+  expect([...new Set(codeOf(server, mounts))]).toEqual(expected.map((name) => join(project.dir, name)))
+})
+
+test.each([
+  ["import { x } from './lib.js'; import 'node:fs'", ['desk.js', 'lib.js', 'deep/end.js']],
+  ["const zod = require('zod')", ['desk.js', 'package.json', 'node_modules']],
+  ["import './deep/packaged.js'", ['.']],
+  ["require('./lib')", ['.']],
+  ['await import(process.argv[2])', ['.']],
+  ["import { fork } from 'node:child_process'", ['.']],
+])('of a script in the working directory that says `%s`, the code is in %j', (source, expected) => {
+  const project = newProject()
+  const files = { 'desk.js': source, 'lib.js': "require('./deep/end.js')", 'deep/packaged.js': "import 'zod'" }
+  for (const [name, text] of Object.entries({ 'deep/end.js': '', 'package.json': '{}', ...files }))
+    project.write(name, text)
+  const mounts = new Mounts()
+  mounts.set(project.dir, 'write')
+  const server = { command: ['node', 'desk.js'], cwd: project.dir, env: {} }
   expect([...new Set(codeOf(server, mounts))]).toEqual(expected.map((name) => join(project.dir, name)))
 })
 
@@ -96,6 +115,14 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('git'), 'bubblewrap an
       stderr: expect.stringMatching(/desk is read-only: tools.desk loads code from there.*--write desk/),
     })
     expect((await project.agent(script, ['--write', 'desk'])).stdout).toBe('desk/var/lib.js\nwork\n')
+  })
+
+  test("beside a server's script, the rest of the working directory stays writable", async () => {
+    const project = newProject({ tools: { desk: { command: ['node', 'desk.js'] } }, profiles: { job: {} } })
+    project.write('desk.js', "import './lib.js'")
+    project.write('lib.js', '')
+    const script = 'for to in desk.js lib.js work; do rm -f $to; echo > $to && echo $to; done'
+    expect((await project.agent(script)).stdout).toBe('work\n')
   })
 
   test("a list of MCP servers that the agent makes is set aside, and the user's own is left", async () => {

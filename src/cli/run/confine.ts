@@ -173,6 +173,10 @@ function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places
 function protect(mounts: Mounts, { source, named }: Plan, { cwd, write }: Places): void {
   const code = new Map([...named.programs].map(([server, program]) => [server, codeOf(program, mounts)]))
   code.set('Metegate', modulesAbove(realpathSync(BUILD), mounts))
+  const trusted = [BUILD, process.execPath, source?.file ?? [], ...named.files.values()].flat()
+  const runLater = [...GIT_SETTINGS.map((name) => join(cwd, name)), ...projectHostFiles(cwd)]
+  const notAsked = runLater.filter((path) => !write.some((asked) => asked !== cwd && isWithin(path, asked)))
+  for (const path of [...trusted, ...notAsked]) mounts.restrict(path, 'read')
   for (const [owner, directories] of code) {
     for (const directory of directories.toSorted()) {
       if (write.includes(directory) || mounts.accessTo(directory) !== 'write' || !made(directory)) continue
@@ -185,10 +189,6 @@ function protect(mounts: Mounts, { source, named }: Plan, { cwd, write }: Places
       ])
     }
   }
-  const trusted = [BUILD, process.execPath, source?.file ?? [], ...named.files.values()].flat()
-  const runLater = [...GIT_SETTINGS.map((name) => join(cwd, name)), ...projectHostFiles(cwd)]
-  const notAsked = runLater.filter((path) => !write.some((asked) => asked !== cwd && isWithin(path, asked)))
-  for (const path of [...trusted, ...notAsked]) mounts.restrict(path, 'read')
 }
 
 /** What is in the home directory can be read. What the agent adds there is private, unless it works there. */
@@ -214,6 +214,7 @@ function hostSockets(): string[] {
 
 /** Only what exists can be made read-only. What we may not make, the agent may not either. */
 function made(directory: string): boolean {
+  if (existsSync(directory)) return true
   try {
     mkdirSync(directory, { recursive: true })
     return true

@@ -3,6 +3,7 @@ import { existsSync, lstatSync, realpathSync } from 'node:fs'
 import { basename, delimiter, dirname, join, resolve } from 'node:path'
 import { ancestors, type Mounts } from './mounts.js'
 import type { Program } from './named-paths.js'
+import { filesOfScript } from './node-script.js'
 
 /** These look in their working directory for what to run, or for settings that name it. */
 const RUNNERS =
@@ -25,12 +26,27 @@ const MANIFESTS = [
   'Gemfile',
 ]
 
-/** The directories that hold a server's code and that the agent could write. Some may not exist yet. */
+/** The directories and files that hold a server's code and that the agent could write. Some may not exist yet. */
 export function codeOf(server: Program, mounts: Mounts): string[] {
   const directories = searched(server)
   const missing = directories.filter((path) => !existsSync(path))
-  const present = [...directories, ...named(server)].filter((path) => existsSync(path))
-  return [...present.flatMap(bothEnds).flatMap((path) => packageOf(path, mounts)), ...writable(missing, mounts)]
+  const script = scriptAtTop(server, mounts)
+  const present = [...directories, ...(script ? [] : named(server))].filter((path) => existsSync(path))
+  const packages = present.flatMap(bothEnds).flatMap((path) => packageOf(path, mounts))
+  return [...packages, ...writable([...missing, ...(script ?? [])], mounts)]
+}
+
+/** The package of a plain `node SCRIPT` may be all that the agent can write. Then its files alone will do, if known. */
+function scriptAtTop({ command: [program, script = '', ...args], cwd }: Program, mounts: Mounts): string[] | undefined {
+  const path = resolve(cwd, script)
+  const isNode = program === 'node' || program === process.execPath
+  if (!isNode || !existsSync(path) || realpathSync(path) !== path || args.some((arg) => SCRIPT.test(arg)))
+    return undefined
+  const [top] = packageOf(path, mounts)
+  const isAll = top !== undefined && mounts.accessTo(dirname(top)) !== 'write'
+  const files = isAll ? filesOfScript(path) : undefined
+  const modules = files?.filter((file) => basename(file) === 'node_modules') ?? []
+  return files && [...files, ...modules.flatMap((directory) => modulesAbove(dirname(directory), mounts))]
 }
 
 /** Where Node looks for the dependencies of what is in `directory`. */
