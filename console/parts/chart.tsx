@@ -9,7 +9,7 @@ const HEIGHT = 150
 const FONT = '11px Inter, system-ui, sans-serif'
 const DAY_SECONDS = 86_400
 
-export interface Series {
+interface Series {
   name: string
   tone: 'accent' | 'bad'
   values: (number | null)[]

@@ -110,7 +110,7 @@ export function Choice({ label, options, value, onChange }: ChoiceProps): VNode 
   )
 }
 
-export interface Column<Row> {
+interface Column<Row> {
   name: string
   cell(row: Row): ComponentChildren
   /** `number` aligns right; `wide` takes the room that is left; `minor` is left out on a narrow screen. */

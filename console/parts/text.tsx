@@ -24,7 +24,7 @@ export function Code({ children }: { children?: string }): VNode {
   )
 }
 
-export type Tone = 'good' | 'warn' | 'bad' | 'quiet'
+type Tone = 'good' | 'warn' | 'bad' | 'quiet'
 
 const TONES: Record<string, Tone> = {
   ...{ active: 'good', open: 'good', approved: 'good', ok: 'good', approve: 'good' },

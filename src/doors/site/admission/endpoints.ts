@@ -1,11 +1,11 @@
 // The site's own URLs: metadata, and OAuth's token, device and revocation endpoints.
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../client/negotiate.js'
-import { readWhole } from '../../../client/whole-body.js'
 import type { Gate } from '../../../gate/gate.js'
 import { newSecret, tokenKey } from '../../../gate/tokens.js'
 import { type Approval, approvalStatus, refusalFor } from '../../../grants/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
+import { Inbound } from '../../../http/inbound.js'
 import { refusalForFault } from '../../../http/listener.js'
 import type { Tx } from '../../../store/store.js'
 import { Brake } from '../brake.js'
@@ -54,8 +54,7 @@ export class Endpoints {
       return sendJson(res, 200, resourceMetadata(site, target.slice(RESOURCE_METADATA.length)))
 
     const path = target.replace(/\?.*/s, '')
-    if (req.headers.expect !== undefined) res.writeContinue()
-    const reply = await this.answer(site, req, path).catch((error: unknown) => {
+    const reply = await this.answer(site, new Inbound(req, res), path).catch((error: unknown) => {
       const refusal = refusalForFault(error, this.gate.core.log)
       return new OAuthError(refusal.next === 'wait' ? 'temporarily_unavailable' : 'server_error', refusal)
     })
@@ -69,11 +68,11 @@ export class Endpoints {
       )
     }
     await this.brake.apply()
-    if (!req.complete) res.shouldKeepAlive = false
     reply.send(res)
   }
 
-  private async answer(site: Site, req: IncomingMessage, path: string): Promise<Json | OAuthError> {
+  private async answer(site: Site, inbound: Inbound, path: string): Promise<Json | OAuthError> {
+    const { req } = inbound
     if (path === DEVICE_PATH && req.method === 'GET') {
       return {
         detail: 'Give the user code to an approver of this site, who runs: metegate approvals approve USER_CODE',
@@ -82,7 +81,7 @@ export class Endpoints {
     if (req.method !== 'POST' || ![TOKEN_PATH, DEVICE_PATH, REVOKE_PATH].includes(path)) {
       return invalid(`POST to one of the endpoints that ${site.url}${SERVER_METADATA} lists.`)
     }
-    const form = await readForm(req)
+    const form = await readForm(inbound)
     if (form instanceof OAuthError) return form
     if (path === REVOKE_PATH) return this.giveUp(site, form)
     if (path === DEVICE_PATH) return this.startWaiting(site, form)
@@ -198,12 +197,12 @@ function errorFor({ code, next, particulars }: Refusal): string | undefined {
   return code === 'no_grant' && particulars.reason === 'dpop' ? 'invalid_dpop_proof' : undefined
 }
 
-async function readForm(req: IncomingMessage): Promise<URLSearchParams | OAuthError> {
-  if (!/^application\/x-www-form-urlencoded\b/i.test(req.headers['content-type'] ?? '')) {
+async function readForm(inbound: Inbound): Promise<URLSearchParams | OAuthError> {
+  if (!/^application\/x-www-form-urlencoded\b/i.test(inbound.req.headers['content-type'] ?? '')) {
     return invalid('Send the parameters as application/x-www-form-urlencoded.')
   }
-  const body = await readWhole(req.iterator({ destroyOnReturn: false }), MAX_FORM_BYTES).catch(() => undefined)
-  if (body === undefined) return invalid(`The form broke off, or is past the limit of ${MAX_FORM_BYTES / 1024} KiB.`)
+  const body = await inbound.readBody(MAX_FORM_BYTES)
+  if (body instanceof Refusal) return invalid(body.detail)
   const form = new URLSearchParams(body.toString())
   const names = [...form.keys()].filter((name) => name !== 'resource' && name !== 'audience')
   return new Set(names).size === names.length ? form : invalid('A parameter is given twice.')
