@@ -1,15 +1,18 @@
 // Large replies through each door, with their bytes metered.
-import { truncateSync } from 'node:fs'
+import { appendFileSync, truncateSync } from 'node:fs'
 import { open } from '../test/support/http.js'
 import { startDoors, waysThrough } from './doors.js'
 import { cycle, figure } from './harness.js'
 
 const URLS = 4096
+const END = 'the end'
 
 export default async function bodies(bench) {
   const sizes = { medium: 100 * 2 ** 10, large: bench.sized(100) * 2 ** 20 }
   const locations = Object.entries(sizes).map(([name, bytes]) => {
-    truncateSync(bench.file(name, ''), bytes)
+    const file = bench.file(name, '')
+    truncateSync(file, bytes - END.length)
+    appendFileSync(file, END)
     return `location /${name}/ { root ${bench.dir}; try_files /${name} =404; add_header Cache-Control no-store; }`
   })
   const origin = await bench.origin(`sendfile on; ${locations.join('\n')}`)
@@ -17,7 +20,7 @@ export default async function bodies(bench) {
   const busy = await startDoors(bench, origin)
   const contenders = Object.entries(await waysThrough(busy, origin)).map(([name, way]) => ({
     ...way,
-    ...{ name, gateway: busy, lua: cycle(`${way.prefix}/medium/%d`, URLS) },
+    ...{ name, gateway: busy, holds: END, lua: cycle(`${way.prefix}/medium/%d`, URLS) },
   }))
   await bench.compare('Bodies of 100 KiB, 64 connections', contenders)
 

@@ -23,5 +23,7 @@ export default async function connections(bench) {
   const count = bench.sized(5000)
   const crowded = []
   for (const index of lone.keys()) crowded.push((await through(await startDoors(bench, origin), count))[index])
-  await bench.compare(`${figure(count)} connections, all busy, 1 KiB`, crowded)
+  // Each run opens its connections anew, which takes the first seconds.
+  const long = crowded.map((contender) => ({ ...contender, seconds: 2 * bench.seconds }))
+  await bench.compare(`${figure(count)} connections, all busy, 1 KiB, in runs twice as long`, long)
 }

@@ -13,6 +13,7 @@ import { findProgram } from '../test/support/programs.js'
 export const SERVER_CORE = ['taskset', '-c', '0']
 export const LOAD_CORE = ['taskset', '-c', '1']
 const FIGURES = ['requests/s', 'CPU µs/request', 'p50 ms', 'p99 ms', 'memory MB']
+const PAGE = 'x'.repeat(1024)
 const TICKS_PER_SECOND = Number(execFileSync('getconf', ['CLK_TCK']))
 
 /** What a suite is handed. Whatever it starts through this is stopped when the suite ends. */
@@ -70,7 +71,7 @@ export class Bench {
   /** nginx, on the load's core, answering 1 KiB: `no-store`, or cacheable under /cached/. `more` goes in its server. */
   async origin(more = '') {
     const port = await freePort()
-    const reply = `return 200 "${'x'.repeat(1024)}";`
+    const reply = `return 200 "${PAGE}";`
     const config = `daemon off; master_process off; pid ${this.dir}/${port}.pid; error_log stderr;
       events { worker_connections 12000; }
       http {
@@ -102,16 +103,19 @@ export class Bench {
 
   /**
    * Runs the contenders in turns and prints the medians; the ratio is of the first to each other one.
-   * A contender is `{ name, url, headers, lua, connections }` with the `gateway` or the `pid` to watch; for a gateway,
+   * A contender is `{ name, url, headers, lua, connections, holds }` with the `gateway` or the `pid` to watch; for a gateway,
    * the ledger must hold a draw for each reply. `refused` expects refusals instead. `load(seconds)` replaces wrk.
+   * Reading bodies slows wrk, so it is in the warm-up that each must contain `holds`: the origin's page, if not given.
    */
   async compare(title, contenders) {
     const runs = contenders.map(() => [])
+    this.readsBodies = true
     // Twice, since the hang-ups that end a first run send a JIT compiler back to work.
-    for (const contender of [...contenders, ...contenders]) await this.measure(contender, Math.min(2, this.seconds))
+    for (const contender of [...contenders, ...contenders]) await this.measure(contender, contender.seconds ?? 2)
+    this.readsBodies = false
     for (let round = 0; round < this.rounds; round++) {
       for (const [index, contender] of contenders.entries())
-        runs[index].push(await this.measure(contender, this.seconds))
+        runs[index].push(await this.measure(contender, contender.seconds ?? this.seconds))
     }
     const medians = runs.map((all) =>
       Object.fromEntries(Object.keys(all[0]).map((key) => [key, median(all.map((one) => one[key]))])),
@@ -146,7 +150,7 @@ export class Bench {
       this.wrk(contender, seconds))
     const cpuUs = ((total(cpuSeconds) - cpuBefore) * 1e6) / requests
     if (requests === 0 || errors > 0 || (refused ? requests - non2xx : non2xx) > 0) {
-      throw new Error(`${name}: ${errors} socket errors and ${non2xx} refusals in ${requests} replies`)
+      throw new Error(`${name}: ${errors} socket errors or wrong bodies, and ${non2xx} refusals in ${requests} replies`)
     }
     if (gateway !== undefined && !refused) {
       const written = async () =>
@@ -156,12 +160,16 @@ export class Bench {
     return { rate: requests / elapsed, cpuUs, p50Ms, p99Ms, memoryMb: total(peakMemoryMb) }
   }
 
-  async wrk({ url, headers = {}, lua = '', connections = 64 }, seconds) {
-    const report = `function done(s, latency)
+  async wrk({ url, headers = {}, lua = '', connections = 64, holds = PAGE }, seconds) {
+    const check = `function response(_, _, body) if not body:find([[${holds}]], 1, true) then wrong = wrong + 1 end end`
+    const report = `wrong = 0
+    function setup(thread) loader = thread end
+    function done(s, latency)
       local e = s.errors
       io.write(string.format("\\nRESULT %d %d %d %d %d %d", s.requests, s.duration, latency:percentile(50),
-        latency:percentile(99), e.connect + e.read + e.write + e.timeout, e.status))
-    end`
+        latency:percentile(99), e.connect + e.read + e.write + e.timeout + loader:get("wrong"), e.status))
+    end
+    ${this.readsBodies ? check : ''}`
     const flags = Object.entries(headers).flatMap(([key, value]) => ['-H', `${key}: ${value}`])
     const script = this.file('wrk.lua', `${lua}\n${report}`)
     const load = ['-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '30s', '-s', script, ...flags, url]

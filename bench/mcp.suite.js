@@ -44,18 +44,13 @@ function contender(bench, relay, { era, bytes, connections }) {
   // Each run has a session of its own, so that its ids meet none left over from the last.
   async function load(seconds) {
     const headers = { ...MCP_HEADERS, ...relay.headers, ...(await opening(relay, era)) }
-    // Over MCP a failure is a 200 too, which wrk would count as a reply.
-    const { text } = await send(relay.url, { headers, body: call(0) })
-    if (text.length < bytes || !text.includes(bytes === 0 ? 'hello' : 'eighty')) {
-      throw new Error(`${relay.name} answered ${text.slice(0, 300)}`)
-    }
     const [before, after] = call('ID').split('"ID"')
     const lua = `local id = 0
       function request()
         id = id + 1
         return wrk.format("POST", nil, nil, [[${before}]] .. id .. [[${after}]])
       end`
-    return bench.wrk({ url: relay.url, headers, lua, connections }, seconds)
+    return bench.wrk({ url: relay.url, headers, lua, connections, holds: bytes === 0 ? 'hello' : 'eighty' }, seconds)
   }
   return { ...relay, load }
 }

@@ -54,6 +54,7 @@ export default async function site(bench) {
         url: `${second.sites.public}/docs/a`,
         lua: fromAddresses(addresses),
         connections: FLOOD_CONNECTIONS,
+        holds: '',
       }
       const flooding = bench.wrk(flood, seconds + 1)
       await setTimeout(500)

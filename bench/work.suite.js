@@ -60,7 +60,14 @@ async function refusals(bench, gateway) {
   })) {
     expectReply(await gateway.send('/api/shop/items', { token }), code === 'no_grant' ? 401 : 403, code)
     const headers = { authorization: `Bearer ${token}` }
-    contenders.push({ name: `\`${code}\``, gateway, url: `${gateway.url}/api/shop/items`, headers, refused: true })
+    contenders.push({
+      name: `\`${code}\``,
+      gateway,
+      url: `${gateway.url}/api/shop/items`,
+      headers,
+      refused: true,
+      holds: code,
+    })
   }
   await bench.compare('Refusals, 64 connections', contenders)
 }
