@@ -27,7 +27,8 @@ const LONGEST_RETRY_MS = 15 * 60_000
 const CLAIM_WAIT_MS = 60_000
 /** Of files whose rules are kept ready. Rules take up to 17 times the room of their text. */
 const PARSED_BYTES = 8 * 2 ** 20
-const BYTES_PER_FILE = 64
+/** Even an empty file takes most of a kilobyte, so this keeps no more than 16,384 of them. */
+const BYTES_PER_FILE = 512
 
 /** Each origin's robots.txt, fetched once for the fleet. */
 export class RobotsKeeper {
