@@ -1,11 +1,19 @@
 // Questions and logs of a 2025 server over stdio, which do not say whose call they are for.
 import { setTimeout as sleep } from 'node:timers/promises'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { Audience } from '#metegate/doors/mcp/upstream/audience'
 import { BareClient, connect, ERAS, jsonOf, META, textOf } from './clients.ts'
 import { start } from './gateway.ts'
 import { stdio } from './servers.ts'
 
 const ASKABLE = { capabilities: { elicitation: {} } }
+
+function stoppedClock() {
+  let now_ms = performance.now()
+  const spy = vi.spyOn(performance, 'now').mockImplementation(() => now_ms)
+  onTestFinished(() => spy.mockRestore())
+  return { advance: (by_ms) => (now_ms += by_ms) }
+}
 
 test('callers of one tool are each asked their own question, however long the first takes to answer', async () => {
   const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
@@ -76,21 +84,94 @@ test('a question to a session outlasts another call of that session', async () =
   expect(jsonOf((await next()).result).answer.action).toBe('decline')
 })
 
-test.each(ERAS)('a log line written after a reply reaches no %s caller but its own grant’s parent', async (era) => {
-  const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
+test.each(ERAS)(
+  'a log line written just after a reply reaches no %s caller but its own grant’s parent',
+  async (era) => {
+    const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
+    const parent = await gateway.issue()
+    const grants = [parent, await gateway.delegate(parent.token), await gateway.issue()]
+    const [top, child, stranger] = await Promise.all(
+      grants.map(({ token }) => BareClient.open(era, `${gateway.url}/mcp`, token)),
+    )
+    stoppedClock()
+    async function overheard(writer, reader) {
+      const params = { arguments: { label: 'private' }, _meta: { [`${META}logLevel`]: 'info' } }
+      await writer.ask('tools/call', { ...params, name: 'desk__log_later' })
+      const { before } = await reader.ask('tools/call', { ...params, name: 'desk__release' })
+      return before.map(({ params }) => params.data)
+    }
+    expect(await overheard(child, top)).toEqual(['private'])
+    expect(await overheard(top, child)).toEqual([])
+    expect(await overheard(top, stranger)).toEqual([])
+    expect(await overheard(stranger, top)).toEqual([])
+  },
+)
+
+test.each([false, true])('two callers in turn each hear the logs of their own call (shared: %s)', async (shared) => {
+  const gateway = await start({ tools: { desk: stdio('legacy', { shared }) } })
   const parent = await gateway.issue()
   const grants = [parent, await gateway.delegate(parent.token), await gateway.issue()]
-  const [top, child, stranger] = await Promise.all(
-    grants.map(({ token }) => BareClient.open(era, `${gateway.url}/mcp`, token)),
-  )
-  async function overheard(writer, reader) {
-    const params = { arguments: { label: 'private' }, _meta: { [`${META}logLevel`]: 'info' } }
-    await writer.ask('tools/call', { ...params, name: 'desk__log_later' })
-    const { before } = await reader.ask('tools/call', { ...params, name: 'desk__release' })
-    return before.map(({ params }) => params.data)
+  const clock = stoppedClock()
+  for (const [index, { token }] of grants.entries()) {
+    const client = await BareClient.open('legacy', `${gateway.url}/mcp`, token)
+    const args = { label: `caller ${index}` }
+    const next = await client.stream('tools/call', { name: 'desk__hold', arguments: args, _meta: { progressToken: 7 } })
+    expect((await next()).params).toEqual({ level: 'info', data: args.label })
+    expect((await next()).params).toMatchObject({ progressToken: 7, message: args.label })
+    await client.ask('tools/call', { name: 'desk__release', arguments: args }, { id: 2 })
+    expect(textOf((await next()).result)).toBe(args.label)
+    clock.advance(2000)
   }
-  expect(await overheard(child, top)).toEqual(['private'])
-  expect(await overheard(top, child)).toEqual([])
-  expect(await overheard(top, stranger)).toEqual([])
-  expect(await overheard(stranger, top)).toEqual([])
+})
+
+test('a server that logs between calls has its lines withheld from a second grant', async () => {
+  const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
+  const open = async () => BareClient.open('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token)
+  const [first, second] = [await open(), await open()]
+  const clock = stoppedClock()
+  const listening = await first.listen()
+  await first.call('desk__log_after', { label: 'private' })
+  expect((await listening()).params.data).toBe('private')
+  clock.advance(2000)
+  expect((await second.ask('tools/call', { name: 'desk__levels' })).before).toEqual([])
+})
+
+test.each(ERAS)('the parallel calls of one %s client do not take turns', async (era) => {
+  const gateway = await start({ tools: { desk: stdio() } })
+  const client = await BareClient.open(era, `${gateway.url}/mcp`, (await gateway.issue()).token, ASKABLE)
+  const turn = vi.spyOn(Audience.prototype, 'turn')
+  onTestFinished(() => turn.mockRestore())
+  for (const id of [1, 2, 3]) {
+    const params = { name: 'desk__hold', arguments: { label: `call ${id}` }, _meta: { progressToken: id } }
+    const next = await client.stream('tools/call', params, { id })
+    while ((await next()).method !== 'notifications/progress');
+  }
+  expect(turn.mock.results.map(({ value }) => value)).toEqual([undefined, undefined, undefined])
+})
+
+test.each([
+  ['a', 'b'],
+  ['b', 'a'],
+])('parallel calls of one modern client both get their answers, when %s asks before %s', async (...asking) => {
+  const gateway = await start({ tools: { desk: stdio() } })
+  const client = await BareClient.open('modern', `${gateway.url}/mcp`, (await gateway.issue()).token, ASKABLE)
+  const calls = []
+  for (const label of ['a', 'b']) {
+    const params = { name: 'desk__ask_later', arguments: { label } }
+    const next = await client.stream('tools/call', { ...params, _meta: { progressToken: 1 } })
+    await next()
+    calls.push({ params, next })
+  }
+  for (const label of asking) await client.call('desk__release', { label })
+  const answers = []
+  for (const [index, { params, next }] of calls.entries()) {
+    const { inputRequests, requestState } = (await next()).result
+    const name = inputRequests.input.params.message
+    expect(name).toBe(asking[index])
+    const inputResponses = { input: { action: 'accept', content: { name } } }
+    answers.push(client.ask('tools/call', { ...params, requestState, inputResponses }))
+    // One call has ended before the other question is answered, though it may be the one that carries it.
+    await gateway.entry({ event: 'settle', target: 'desk.ask_later' })
+  }
+  expect((await Promise.all(answers)).map(({ result }) => jsonOf(result).answer.content.name)).toEqual(['a', 'b'])
 })

@@ -36,7 +36,7 @@ interface Question {
  * draw and one approval: the exchange is parked in between, and the new request only brings it the answers.
  */
 export class ModernExchange extends Exchange {
-  /** An answer is bound to its request, so no other call of the client can stand in for this one. */
+  /** A client takes a question to be about the call that brings it, so each call is a caller of its own. */
   readonly party = this
   readonly logLevel: string | undefined
   private readonly questions: Question[] = []
@@ -72,20 +72,26 @@ export class ModernExchange extends Exchange {
     this.current = request
     this.outlet = outlet
     this.progressToken = request.meta.get('progressToken')
+    this.questions.shift()?.answer({ result: fieldsOf(request.params.get('inputResponses')) })
     if (this.final) {
       this.finish(this.final)
       return
     }
     this.cancelOnHangUp(outlet)
-    this.questions.shift()?.answer({ result: fieldsOf(request.params.get('inputResponses')) })
     const [next] = this.questions
     if (next) this.park(next.inputRequests)
   }
 
+  /** Over stdio, the question that the client is away with may be that of another of its calls, and so stays open. */
   finish(reply: Reply): void {
     if (this.parked) this.final = reply
     else sendModern(this.outlet, this.current, reply)
-    for (const { answer } of this.questions.splice(0)) answer(errorReply(ERROR.internal, 'The call has ended.'))
+    if (!this.parked || this.cancellation.cancelled) this.dropQuestions()
+  }
+
+  override cancel(): void {
+    super.cancel()
+    if (this.final) this.dropQuestions()
   }
 
   protected async put(inputRequests: Fields, withdrawn: Cancellation): Promise<Reply> {
@@ -100,6 +106,10 @@ export class ModernExchange extends Exchange {
 
   protected hears(level: string | undefined): boolean {
     return this.logLevel !== undefined && isAtLeast(level, this.logLevel)
+  }
+
+  private dropQuestions(): void {
+    for (const { answer } of this.questions.splice(0)) answer(errorReply(ERROR.internal, 'The call has ended.'))
   }
 
   private park(inputRequests: Fields): void {

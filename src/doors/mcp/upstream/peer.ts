@@ -186,7 +186,10 @@ export class Peer {
       this.pending[fieldsOf(params.get('_meta')).get(META.subscription) ?? '']?.request.acknowledged?.()
     } else if (method === 'notifications/cancelled') {
       this.questions.get(params.get('requestId') ?? '')?.cancel()
-    } else if (method !== 'notifications/message' || (during === undefined && this.audience.isEmpty)) {
+    } else if (method !== 'notifications/message') {
+      this.events.notified(method, params)
+    } else if (during === undefined && this.audience.isEmpty) {
+      this.audience.loggedUnprompted()
       this.events.notified(method, params)
     } else if (during === undefined) {
       this.audience.listener(relatedTask(params))?.notify(method, params)
