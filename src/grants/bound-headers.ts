@@ -4,11 +4,13 @@
 const OF_THE_CLIENT = [
   'host|connection|keep-alive|te|expect|transfer-encoding|content-length|proxy-.*|via|forwarded',
   'x-forwarded-(for|port)|x-real-ip|user-agent|accept(-encoding|-language)?|sec-.*|x-stainless-.*',
-  'authorization|cookie|dpop|signature(-input)?',
+  '(metegate-)?authorization|cookie|dpop|signature(-input)?',
 ]
 /** Clients and proxies make these afresh for each attempt, so a call that is repeated unchanged would not match. */
 const OF_THE_ATTEMPT = [
-  'trace(parent|state)|baggage|(x-)?b3(-.*)?|x-datadog-.*|x-envoy-.*|cf-ray|.*trace(-id|-context)?',
+  '.*trace(parent|state|-id|-context)?|baggage|(x-)?b3(-.*)?|x-datadog-.*|newrelic',
+  'x-envoy-.*|cf-ray|x-amz-cf-id|x-azure-ref|x-varnish|x-(request|queue)-start',
+  '.*retry-(count|attempt)|x-goog-api-client',
   '.*(request|correlation|invocation)-?id|.*idempotency-(key|token)|.*telemetry|amz-sdk-request|(x-amz-|x-ms-)?date',
 ]
 const UNBOUND = new RegExp(`^(${[...OF_THE_CLIENT, ...OF_THE_ATTEMPT].join('|')})$`)

@@ -29,6 +29,7 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
     const site = { origin: origin.url, offers }
     gateway = await startSites(
       {
+        approval_wait: '0s',
         sites: {
           docs: {
             ...site,
@@ -160,6 +161,20 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
     expect(seen().headers.authorization).toBe('Bearer for-the-origin')
     await docs.send('/docs/a', { token })
     expect(JSON.stringify(origin.requests.slice(-2))).not.toContain(token)
+  })
+
+  test('an approval outlives the token that asked, and what an edge or a client adds to each attempt', async () => {
+    const claims = { sub: 'repeater', job_id: 'repeater' }
+    const fresh = ['x-amz-cf-id', 'x-request-start', 'x-retry-count', 'elastic-apm-traceparent', 'x-goog-api-client']
+    const attempt = async (number) => {
+      const { token } = await docs.contract(claims, { actions: ['irreversible'] })
+      const headers = Object.fromEntries(fresh.map((name) => [name, String(number)]))
+      headers['metegate-authorization'] = `Bearer ${token}`
+      return docs.send('/docs/old', { method: 'DELETE', headers })
+    }
+    const { approval } = (await attempt(1)).json
+    await gateway.succeed(`/v1/approvals/${approval}/approve`, { json: {} })
+    expect((await attempt(2)).status).toBe(200)
   })
 
   test.each([
