@@ -5,6 +5,7 @@ import { multiply, readDecimal } from '../grants/amount.js'
 import type { Rate } from '../grants/meter.js'
 import { compileRule } from '../grants/rule.js'
 
+const MAX_QUOTED_LENGTH = 200
 const SECOND = 1000
 const DAY = 86_400 * SECOND
 const MAX_DURATION_MS = 3650 * DAY
@@ -61,10 +62,15 @@ export function scalar<T>(expected: string, read: (text: string) => T | undefine
     issue.input === undefined ? `is missing: give ${expected}` : `expected ${expected}`
   return z.union([z.string(), z.number()], { error }).transform((input, context) => {
     const value = read(String(input))
-    if (value === undefined)
-      context.addIssue(`${JSON.stringify(input).replace(/(?<=^.{100}).+/s, '…')} is not ${expected}`)
+    if (value === undefined) context.addIssue(`${quoted(input)} is not ${expected}`)
     return value ?? z.NEVER
   })
+}
+
+/** Whole or not at all: a secret that was cut short would escape redaction. */
+function quoted(input: string | number): string {
+  const { length } = String(input)
+  return length > MAX_QUOTED_LENGTH ? `a text of ${length} characters` : JSON.stringify(input)
 }
 
 export const duration = scalar('a duration with a unit, such as 30s, 10m or 8h, up to 3650d', readDuration)

@@ -146,6 +146,12 @@ test('a message does not quote a secret, even one that JSON would escape', () =>
   expect(attempt).toThrow('"[redacted]" is not an http')
 })
 
+test('a message does not quote part of a long secret either', () => {
+  const attempt = () => load('apis: { a: { url: "${API_KEY}" } }', { API_KEY: 'long-secret.'.repeat(20) })
+  expect(attempt).toThrow(/is not an http/)
+  expect(attempt).not.toThrow(/long-secret/)
+})
+
 test('saved secrets that are not text are an error that names their file', () => {
   writeFileSync(join(dir, 'secrets.json'), '{ "PIN_KEY": 123456 }')
   expect(() => load('state: .\nsecret: ${PIN_KEY}')).toThrow('secrets.json: expected a JSON object')
