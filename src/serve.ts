@@ -128,6 +128,7 @@ export async function serve(
       admin: await listen(adminPort.secure(adminTls), loaded.listen.admin),
       adminCertificate: adminTls?.cert_file,
       sites: await sites.listen(),
+      onDemand,
     }
     egress.credentials.listening = presence.gateway
     gate.core.notifier.consoleUrl = presence.admin

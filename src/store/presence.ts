@@ -12,6 +12,8 @@ export interface Presence {
   adminCertificate?: string
   /** The URL at which each site listens. */
   sites: Record<string, string>
+  /** It was started for a run, and stops when idle. */
+  onDemand: boolean
 }
 
 export function operatorTokenPath(stateDir: string): string {

@@ -41,8 +41,10 @@ export async function ensureGateway(command: Command): Promise<Found> {
 
 /** Stops a gateway that a run has left behind, so that `serve` can take its place. */
 export async function relieve(command: Command, state: string): Promise<void> {
-  const { pid } = findPresence(state) ?? {}
-  if (pid === undefined || pid === process.pid || process.env.METEGATE_ADMIN_URL) return
+  const presence = findPresence(state)
+  // Any other node is not asked, since one that has stalled would never answer.
+  if (!presence?.onDemand || presence.pid === process.pid || process.env.METEGATE_ADMIN_URL) return
+  const { pid } = presence
   const { gateway } = (await answering(command).catch(() => undefined)) ?? {}
   if (!gateway?.on_demand) return
   if (gateway.runs > 0) throw new Error('A gateway that a run started is in use. Start this one when its runs end.')

@@ -1,0 +1,19 @@
+import { mkdirSync, writeFileSync } from 'node:fs'
+import { expect, onTestFinished, test } from 'vitest'
+import { announcePresence, operatorTokenPath } from '#metegate/store/presence'
+import { prepareGateway } from '../support/gateway.js'
+import { startOrigin } from '../support/http.js'
+
+test('a gateway starts though another node of its state directory has stalled', async () => {
+  const stalled = await startOrigin(() => undefined)
+  const gateway = await prepareGateway({})
+  onTestFinished(async () => {
+    stalled.close()
+    await gateway.close()
+  })
+  mkdirSync(gateway.state)
+  writeFileSync(operatorTokenPath(gateway.state), 'token')
+  announcePresence(gateway.state, { pid: process.pid, admin: stalled.url, onDemand: false })
+  await gateway.start()
+  expect(stalled.requests).toEqual([])
+})
