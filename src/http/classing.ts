@@ -1,7 +1,7 @@
 import type { RequestRules } from '../config/classes.js'
 import { type Address, type Args, CLASSES, type Class, factsOf, stricter } from '../grants/operation.js'
 import { normalise, type Path } from '../grants/path.js'
-import { prefixTest, type Test, widePrefixTest } from '../grants/pattern.js'
+import { foldPath, prefixTest, type Test, widePrefixTest } from '../grants/pattern.js'
 import { Refusal } from '../grants/refusal.js'
 import { compileRule, type Rule } from '../grants/rule.js'
 import { Shortlist } from '../grants/shortlist.js'
@@ -66,9 +66,7 @@ export class Classifier {
   }
 
   private near({ raw, query, readings }: Path): readonly CompiledRule[] {
-    // Beyond ASCII, case is folded in other ways.
-    if (this.rules.length === 0 || readings.some((path) => /[\x80-\xff]/.test(path))) return this.rules
-    const path = { raw, query, readings: readings.map((reading) => reading.toLowerCase()) }
-    return this.shortlist.for({ kind: 'paths', path })
+    if (this.rules.length === 0) return this.rules
+    return this.shortlist.for({ kind: 'paths', path: { raw, query, readings: readings.map(foldPath) } })
   }
 }

@@ -13,7 +13,7 @@ import { PortRequest, Room } from './room.js'
 import { terminateTls } from './tls.js'
 import { MAX_HEADER_BYTES, refuseUnreadable } from './unreadable.js'
 
-export const MAX_HEADERS = 1000
+const MAX_HEADERS = 1000
 const KEEP_ALIVE_MS = 75_000
 const BACKLOG = 8192
 /** Node would keep one of two such headers and hide the other, which an origin might prefer. */
