@@ -1,8 +1,9 @@
 import { once } from 'node:events'
+import { ClientRequest } from 'node:http'
 import { gzipSync } from 'node:zlib'
 import { Admin, Agent, RefusalError, refusalOf } from 'metegate/client'
 import OpenAI from 'openai'
-import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
 
@@ -313,4 +314,19 @@ describe('an orchestrator', () => {
     expect(events).toEqual(expect.arrayContaining(['issue', 'draw', 'renew', 'revoke']))
     await expect(admin.grant('../nothing')).rejects.toMatchObject({ refusal: { code: 'not_found' } })
   })
+})
+
+test('a gateway that stays silent for six minutes is given up on', async () => {
+  const silent = await startOrigin(() => undefined)
+  const { setTimeout } = ClientRequest.prototype
+  const hurried = vi.spyOn(ClientRequest.prototype, 'setTimeout').mockImplementation(function (_, expired) {
+    return setTimeout.call(this, 20, expired)
+  })
+  onTestFinished(() => {
+    hurried.mockRestore()
+    return silent.close()
+  })
+  const asking = new Agent({ url: silent.url, token: 'token', onExhausted: () => 'stop' }).budget()
+  await expect(asking).rejects.toMatchObject({ cause: { message: 'the gateway did not answer' } })
+  expect(hurried).toHaveBeenCalledWith(6 * 60_000, expect.any(Function))
 })

@@ -1,5 +1,5 @@
 import fc from 'fast-check'
-import { afterAll, expect, test } from 'vitest'
+import { afterAll, expect, onTestFinished, test, vi } from 'vitest'
 import { Converter } from '#metegate/doors/egress/fetch/converter'
 import { toMarkdown } from '#metegate/doors/egress/fetch/markdown'
 import { outsideData } from './outside-data.ts'
@@ -131,4 +131,13 @@ test('a conversion that outlasts its time is given up', async () => {
     failure: expect.stringContaining('0.001 s'),
   })
   impatient.close()
+})
+
+test('a page that has waited 30 s for a worker is turned away, and may be asked for again', async () => {
+  const convert = (html) => converter.convert({ html, url, wholePage: true })
+  const results = Promise.all(['one', 'two', 'three'].map(convert))
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 30_001)
+  onTestFinished(() => clock.mockRestore())
+  expect(await results).toMatchObject([{ markdown: 'one' }, { markdown: 'two' }, 'busy'])
+  expect(await convert('three')).toMatchObject({ markdown: 'three' })
 })

@@ -1,5 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
+import { RobotsKeeper } from '#metegate/doors/egress/robots/keeper'
 import { MAX_ROBOTS_BYTES, parseRobots } from '#metegate/doors/egress/robots/rules'
 import { outsideData } from './outside-data.ts'
 
@@ -103,4 +104,14 @@ test('any bytes parse', () => {
     return typeof rules.allows(path) === 'boolean'
   })
   fc.assert(property, { seed: 9309, numRuns: 500 })
+})
+
+test('the rules of 8 MiB of files are kept ready, and older ones are parsed again', () => {
+  const text = 'User-agent: *\nDisallow: /private\n#'.padEnd(500_000, 'x')
+  const keeper = new RobotsKeeper({ store: { now: () => 0, peek: () => ({ good: { text, at: 0 } }) } })
+  const rulesOf = (site) => keeper.atHand({ base: `https://site${site}.test` })
+  const kept = Array.from({ length: 17 }, (_, site) => rulesOf(site))
+  expect(rulesOf(1)).toBe(kept[1])
+  expect(rulesOf(0)).not.toBe(kept[0])
+  expect(rulesOf(0).allows('/private')).toBe(false)
 })
