@@ -41,10 +41,6 @@ export class Turnover<K, V> {
   private map = new Map<K, V>()
   private deleted = 0
 
-  get size(): number {
-    return this.map.size
-  }
-
   get(key: K): V | undefined {
     return this.map.get(key)
   }
@@ -64,14 +60,5 @@ export class Turnover<K, V> {
       this.deleted = 0
     }
     return found
-  }
-
-  /** A copy, in the order of arrival. */
-  keys(): K[] {
-    return [...this.map.keys()]
-  }
-
-  values(): V[] {
-    return [...this.map.values()]
   }
 }
