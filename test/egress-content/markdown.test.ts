@@ -78,12 +78,16 @@ test('a page of unclosed tags keeps its text, in order', () => {
 
 test.each([
   ['10,000 levels', '<div>'.repeat(20_000)],
-  ['200,000 elements', '<br>'.repeat(200_001)],
+  ['100,000 elements', '<br>'.repeat(100_001)],
   ['16,000,000 characters', `<base href="/${'a'.repeat(100_000)}/">${'<a href=x>y</a>'.repeat(200)}`],
   ['16,000,000 characters', `${'<blockquote>'.repeat(90)}<pre>${'x\n'.repeat(100_000)}`],
 ])('a page is given up while it is being read: %s (%#)', (why, html) => {
   expect(() => markdown(html)).toThrow(why)
 })
+
+test('a page of just as many elements as the limit is converted whole', () => {
+  expect(markdown('<p>a</p>'.repeat(100_000))).toHaveLength(100_000 * 3 - 2)
+}, 60_000)
 
 test('an index keeps its links, though a blurb stands beside them', () => {
   const items = Array.from({ length: 200 }, (_, n) => `<li><a href="/item/${n}">Item number ${n}</a>`).join('')

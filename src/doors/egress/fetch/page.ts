@@ -2,7 +2,7 @@ import JSDOMParser, { type Document, type Element } from '@mozilla/readability/J
 import { type Handler, Parser } from 'htmlparser2'
 import { oneLine } from './writer.js'
 
-const MAX_ELEMENTS = 200_000
+const MAX_ELEMENTS = 100_000
 const MAX_OPEN_ELEMENTS = 10_000
 /** Unclosed tags can nest a whole page. As in a browser, what lies deeper than this is laid side by side. */
 const MAX_DEPTH = 100
