@@ -1,9 +1,9 @@
 // Tells, by its name or its look, a secret that no config has declared.
 import { URL_CREDENTIALS } from '../config/secrets.js'
-import { SECRET_NAME } from '../ledger/redactor.js'
+import { isSecretName } from '../ledger/secret-names.js'
 
-/** Besides the names that the gateway knows. A wrong guess costs less here than it would in a reply. */
-const ALSO_SECRET = /key|token|auth(?!or)|bearer|webhook|pass$|(^|[\W_])(pat|pw|pwd|dsn|sig|jwt)$/i
+/** Words that only hint at a secret. A wrong guess costs less in `init` and `run` than it would in a reply. */
+const HINT = /key|token|secret|credential|passw|pass$|auth(?!or)|bearer|webhook/i
 /** Longer numbers are counts only if they are round; the rest could be a PIN. */
 const COUNT = /^\d{1,5}0{0,4}$/
 const PATH = /^(~|\.{0,2}|[A-Z]:)[/\\]/i
@@ -12,21 +12,21 @@ const PATH = /^(~|\.{0,2}|[A-Z]:)[/\\]/i
 export function isHarmless(name: string, value: string): boolean {
   if (/^(true|false|[01]?)$/i.test(value)) return true
   const isPlain = COUNT.test(value) || (PATH.test(value) && !looksRandom(value.slice(1)))
-  return isPlain && !SECRET_NAME.test(name)
+  return isPlain && !isSecretName(name)
 }
 
 /** A variable that looks as if it holds a secret. */
 export function holdsSecret(name: string, value: string): boolean {
-  return !isHarmless(name, value) && (isSecretName(name) || showsSecret(value))
+  return !isHarmless(name, value) && (hintsAtSecret(name) || showsSecret(value))
 }
 
-export function isSecretName(name: string): boolean {
-  return SECRET_NAME.test(name) || ALSO_SECRET.test(name)
+export function hintsAtSecret(name: string): boolean {
+  return isSecretName(name) || HINT.test(name)
 }
 
 export function showsSecret(text: string): boolean {
   const settings = [...text.matchAll(/([\w-]+)["']?\s*[=:](?!\s*(Bearer|Basic|Token)?\s*$)/gi)]
-  if (settings.some(([, key = '']) => SECRET_NAME.test(key) || key.endsWith('Key')) || URL_CREDENTIALS.test(text))
+  if (settings.some(([, key = '']) => isSecretName(key) || key.endsWith('Key')) || URL_CREDENTIALS.test(text))
     return true
   return !PATH.test(text) && text.split(/[\s"':;&?@,]/).some(looksRandom)
 }

@@ -1,5 +1,6 @@
 // Fills a config's variables in, and notes which values are secrets. It is light to load.
-import { Redactor, SECRET_NAME } from '../ledger/redactor.js'
+import { Redactor } from '../ledger/redactor.js'
+import { isSecretName } from '../ledger/secret-names.js'
 import type { Config } from './config.js'
 import { ConfigError, type ConfigSource } from './source.js'
 
@@ -26,17 +27,17 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
 
   /** `label` is the key that the text stands under, or in a command the flag before it. */
   const fillText = (template: string, path: string[], label: string): string => {
-    const namedSecret = SECRET_NAME.test(label) && path[0] !== 'profiles'
+    const namedSecret = isSecretName(label) && path[0] !== 'profiles'
     const filled = source.fill(template, path, (variable, value) => {
       const placed = path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(variable)
-      if (!(namedSecret || placed || SECRET_NAME.test(variable))) return
+      if (!(namedSecret || placed || isSecretName(variable))) return
       secrets.variables.push(variable)
       secrets.values.push(value.trim())
     })
     if (namedSecret) secrets.values.push(filled.trim().replace(/^(Bearer|Basic|Token) +/i, ''))
     secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? []))
     for (const [, name = '', value = ''] of path[0] === 'profiles' ? [] : filled.matchAll(ASSIGNMENT)) {
-      if (SECRET_NAME.test(name)) secrets.values.push(value)
+      if (isSecretName(name)) secrets.values.push(value)
     }
     return filled
   }

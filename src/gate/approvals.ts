@@ -2,7 +2,8 @@ import { type Approval, approvalStatus, hasVoteOf, isOpen, type Petition, refusa
 import { boundHeaders } from '../grants/bound-headers.js'
 import { statusOf } from '../grants/grant.js'
 import { Refusal } from '../grants/refusal.js'
-import { REDACTED, type Redactor, SECRET_NAME } from '../ledger/redactor.js'
+import { REDACTED, type Redactor } from '../ledger/redactor.js'
+import { isSecretName } from '../ledger/secret-names.js'
 import { APPROVALS, GRANTS } from '../store/kinds.js'
 import type { Key } from '../store/store.js'
 import type { Due } from './assess.js'
@@ -160,7 +161,7 @@ export class Approvals {
 function shownHeaders(raw: readonly string[] | undefined, redactor: Redactor): Petition['headers'] {
   const shown = boundHeaders(raw).map(([name, value]) => [
     redactor.text(name),
-    SECRET_NAME.test(name) ? REDACTED : redactor.text(value),
+    isSecretName(name) ? REDACTED : redactor.text(value),
   ])
   return shown.length === 0 ? undefined : Object.fromEntries(shown)
 }

@@ -1,11 +1,8 @@
 import { type Json, JsonObject, plainJson } from '../grants/json.js'
 import type { Args } from '../grants/operation.js'
+import { isSecretName } from './secret-names.js'
 
 export const REDACTED = '[redacted]'
-
-/** Names under which secrets usually travel, in a config or in arguments. */
-export const SECRET_NAME =
-  /passw(or)?d|passphrase|secret|credential|authorization|cookie|(^|[\W_]|api|access|private)(key|token)$|(^|[\W_])auth$/i
 
 /** A shorter value would be found in too much that is not the secret. */
 const MIN_SECRET_LENGTH = 6
@@ -94,12 +91,12 @@ function inJson(text: string): string[] {
 export function keptTarget(target: string): string {
   const text = clip(target, MAX_TARGET_LENGTH)
   if (!text.includes('=')) return text
-  return text.replace(/(?<=[?&])([^=&?]+)=[^&]*/g, (pair, key) => (SECRET_NAME.test(key) ? `${key}=${REDACTED}` : pair))
+  return text.replace(/(?<=[?&])([^=&?]+)=[^&]*/g, (pair, key) => (isSecretName(key) ? `${key}=${REDACTED}` : pair))
 }
 
 /** For a member of arguments, where a bare `key` is mostly the name of a record. */
 export function namesSecret(member: string): boolean {
-  return member !== 'key' && SECRET_NAME.test(member)
+  return member !== 'key' && isSecretName(member)
 }
 
 export function clip(text: string, maxLength: number): string {

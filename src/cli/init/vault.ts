@@ -1,7 +1,7 @@
 // Takes the secrets out of imported settings, and leaves variables in their place.
 import { URL_CREDENTIALS } from '../../config/secrets.js'
-import { SECRET_NAME } from '../../ledger/redactor.js'
-import { isHarmless, isSecretName, looksRandom, showsSecret } from '../secret-signs.js'
+import { isSecretName } from '../../ledger/secret-names.js'
+import { hintsAtSecret, isHarmless, looksRandom, showsSecret } from '../secret-signs.js'
 
 const VARIABLE = /((?<!\$)\$\{\w+\})/
 const SCHEME = /^(Bearer|Basic|Token) +/i
@@ -14,8 +14,8 @@ export class Vault {
   setting(server: string, name: string, value: string): string {
     if (VARIABLE.test(value)) return this.besideVariables(server, name, value)
     if (isHarmless(name, value)) return value
-    if (!isSecretName(name) && /^https?:\/\/\S+$/.test(value)) return this.url(server, value, name)
-    if (!isSecretName(name) && /^[a-z][a-z/_.,-]{0,23}(-\d)?$/i.test(value)) return value
+    if (!hintsAtSecret(name) && /^https?:\/\/\S+$/.test(value)) return this.url(server, value, name)
+    if (!hintsAtSecret(name) && /^[a-z][a-z/_.,-]{0,23}(-\d)?$/i.test(value)) return value
     const scheme = SCHEME.exec(value)?.[0] ?? ''
     return scheme + this.keep(server, name, value.slice(scheme.length))
   }
@@ -25,10 +25,10 @@ export class Vault {
     return words.map((word, index) => {
       if (VARIABLE.test(word)) return this.besideVariables(server, 'argument', word)
       const flag = /^--?([\w-]+)$/.exec(words[index - 1] ?? '')?.[1] ?? ''
-      if (isSecretName(flag) && !word.startsWith('-')) return this.setting(server, flag, word)
+      if (hintsAtSecret(flag) && !word.startsWith('-')) return this.setting(server, flag, word)
       if (/^[a-z][\w+]*:\/\/\S+$/i.test(word)) return this.url(server, word, 'url')
       const [, name = '', joint, value = ''] = /^([\w-]+)(=|: ?)(.+)$/s.exec(word) ?? []
-      if (isSecretName(name)) return name + joint + this.setting(server, name, value)
+      if (hintsAtSecret(name)) return name + joint + this.setting(server, name, value)
       if (joint === '=') return name + joint + this.arguments(server, [value]).join('')
       return showsSecret(word) ? this.keep(server, flag || 'argument', word) : word
     })
@@ -39,7 +39,7 @@ export class Vault {
     if (URL_CREDENTIALS.test(url) && !VARIABLE.test(url)) return this.keep(server, name, url)
     return url
       .replace(/(?<=[?&])([^=&]+)=([^&#]+)/g, (pair, key, value) =>
-        (isSecretName(key) || looksRandom(value)) && !VARIABLE.test(value)
+        (hintsAtSecret(key) || looksRandom(value)) && !VARIABLE.test(value)
           ? `${key}=${this.keep(server, key, value)}`
           : pair,
       )
@@ -71,5 +71,5 @@ export function secretVariable(name: string): string {
     .toUpperCase()
     .replace(/[\W_]+/g, '_')
     .replace(/^(?=\d)/, '_')
-  return SECRET_NAME.test(variable) ? variable : `${variable}_SECRET`
+  return isSecretName(variable) ? variable : `${variable}_SECRET`
 }

@@ -2,7 +2,7 @@ import { basename } from 'node:path'
 import { COMMON_VARIABLES, fillVariables } from '../../config/secrets.js'
 import type { ConfigSource, Environment } from '../../config/source.js'
 import { REDACTED, Redactor } from '../../ledger/redactor.js'
-import { holdsSecret, isSecretName } from '../secret-signs.js'
+import { hintsAtSecret, holdsSecret } from '../secret-signs.js'
 import { asGatewaySees } from './gateway-view.js'
 
 const ENV_FILE = /^\.env(rc|\.(?!example|sample|template).*)?$|\.env$/
@@ -42,7 +42,7 @@ export class KnownSecrets {
     this.suspected = Object.keys(process.env)
       .filter((name) => !this.isBarred(name) && this.isSuspect(name, process.env[name] ?? ''))
       .sort()
-    const surely = this.suspected.filter(isSecretName).map((name) => process.env[name] ?? '')
+    const surely = this.suspected.filter(hintsAtSecret).map((name) => process.env[name] ?? '')
     this.suspectedValues.add(...surely.flatMap(asTextAndBytes))
   }
 
