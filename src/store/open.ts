@@ -35,6 +35,8 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
   const isNew = settings.store === undefined && !existsSync(databasePath(state))
   if (isNew && settings.secret === undefined) createSecret(state)
   const keys = keysOf(settings)
+  // If there is a checkpoint, it shows below whether the database has this directory's ledger.
+  if (hasOtherStore(settings) && !existsSync(checkpointPath(state))) throw new Error(otherStoreProblem(state))
   const store = await openStore(settings, { ledgerKey: keys.ledger, clock, log })
   try {
     const { reader } = store
@@ -97,10 +99,18 @@ async function openStore(
   return PostgresStore.open({ ...options, url, leaseMs: lease })
 }
 
-function whyNotStarted({ state, store }: Location, { message }: Broken): string {
-  if (store !== undefined && existsSync(databasePath(state))) {
-    return `${state} holds a SQLite store, and the config names another. Run \`metegate store move\`, or use another \`state\`.`
-  }
+/** Whether the config names PostgreSQL while the state directory holds a SQLite store. */
+function hasOtherStore({ state, store }: Location): boolean {
+  return store !== undefined && existsSync(databasePath(state))
+}
+
+function otherStoreProblem(state: string): string {
+  return `${state} holds a SQLite store, and the config names another. Run \`metegate store move\`, or use another \`state\`.`
+}
+
+function whyNotStarted(location: Location, { message }: Broken): string {
+  const { state } = location
+  if (hasOtherStore(location)) return otherStoreProblem(state)
   const advice = `If you restored a backup or changed the store on purpose, move ${checkpointPath(state)} away.`
   return `The ledger does not match its checkpoint: ${message}. ${advice}`
 }
