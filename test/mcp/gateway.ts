@@ -41,7 +41,8 @@ export async function start(settings, store = 'sqlite') {
     writeFileSync(file, JSON.stringify({ listen, state: 'state', drain: '0s', ...stored, ...configWith(given) }))
     return loadConfig(file)
   }
-  const gateway = await serve(load(settings), { write: () => undefined })
+  const logged = []
+  const gateway = await serve(load(settings), { write: (line) => void logged.push(line) })
   let stopping
   const stop = () => (stopping ??= gateway.close())
   onTestFinished(stop)
@@ -56,6 +57,8 @@ export async function start(settings, store = 'sqlite') {
     url,
     stored,
     stop,
+    /** The lines of its log. */
+    logged,
     ledger,
     /** The first entry that matches, once there is one. */
     entry: (filter) => eventually(async () => (await ledger(filter))[0]),
