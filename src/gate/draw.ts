@@ -1,7 +1,7 @@
 import { Refusal } from '../grants/refusal.js'
 import type { Standing } from '../grants/shortage.js'
-import { movedBy } from '../ledger/balances.js'
-import type { Entry, Result } from '../ledger/entry.js'
+import type { Entry, Reservation, Result } from '../ledger/entry.js'
+import { reserve, unusedOf } from '../ledger/reservations.js'
 import type { Store } from '../store/store.js'
 import { unavailable } from './callers.js'
 import { type Drawing, topUp } from './drawing.js'
@@ -16,13 +16,15 @@ export class Draw {
   readonly id: string
   /** What is left, this draw counted. */
   readonly standing: Standing
-  entry: Entry
+  readonly entry: Entry
   place = 0
   private readonly startedAt = performance.now()
   private readonly metered: boolean
   private bytes = 0
   /** Bytes drawn ahead. */
   private held: number
+  /** What the draw and its top-ups took, oldest first. It is empty if nothing is drawn ahead. */
+  private reservations: Reservation[]
   private toppingUp: Promise<boolean> | undefined
 
   constructor(
@@ -36,6 +38,7 @@ export class Draw {
     this.standing = drawing.standing
     this.held = Number(drawing.entry.cost?.bytes ?? 0)
     this.metered = this.held > 0
+    this.reservations = this.metered ? reserve([], drawing.entry) : []
   }
 
   /**
@@ -68,7 +71,10 @@ export class Draw {
     entry.status = outcome.status
     entry.bytes = outcome.sent === 'no' ? 0 : this.bytes
     entry.duration_ms = Math.round(performance.now() - this.startedAt)
-    if (this.metered) entry.held = this.held
+    if (this.metered) {
+      entry.held = this.held
+      entry.returned = outcome.sent === 'no' ? this.reservations : unusedOf(this.reservations, { bytes: this.bytes })
+    }
     if (code !== undefined) entry.code = code
     if (outcome.cache !== undefined) entry.cache = outcome.cache
     if (outcome.dedupe_key !== undefined) entry.dedupe_key = outcome.dedupe_key
@@ -84,7 +90,7 @@ export class Draw {
       return false
     }
     this.held += Number(entry.cost?.bytes)
-    this.entry = movedBy(this.entry, entry)
+    this.reservations = reserve(this.reservations, entry)
     this.toppingUp = undefined
     return true
   }

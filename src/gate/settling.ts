@@ -1,10 +1,10 @@
-// The step that ends a draw. It works from the draw's entry alone, so recovery runs the same one.
-import { type Amounts, addAll } from '../grants/amount.js'
+// The step that ends a draw. It works from the entries of the draw and the settle alone, so recovery runs the same one.
+import { addAll } from '../grants/amount.js'
 import type { Grant } from '../grants/grant.js'
 import type { Usage } from '../grants/meter.js'
 import type { PoolUsage } from '../grants/pool.js'
-import { adjustment } from '../ledger/balances.js'
-import { type Entry, linesDrawn } from '../ledger/entry.js'
+import { type Entry, linesDrawn, type Reservation } from '../ledger/entry.js'
+import { adjustments } from '../ledger/reservations.js'
 import { type Attempts, GRANTS, POOLS, WORKLOADS } from '../store/kinds.js'
 import type { Key, Tx } from '../store/store.js'
 import { saveGrant } from './callers.js'
@@ -24,21 +24,22 @@ export function settleKeys(drawn: Entry): Key[] {
 /** Frees a draw's slots and corrects its totals. A draw that has been settled is left alone. */
 export function settle(tx: Tx, drawn: Entry, entry: Entry, keys: readonly Key[]): void {
   if (!tx.unsettled(entry.draw ?? '')) return
-  const change = adjustment(drawn, entry)
+  const changes = adjustments(drawn, entry)
   let index = 0
   // The keys are in the order of `settleKeys`; taking them from there spares building each again.
   const nextKey = <V>(): Key<V> => keys[index++] as Key<V>
-  for (const [, allowance, period] of linesDrawn(drawn)) {
+  for (const [depth, [, allowance]] of linesDrawn(drawn).entries()) {
     const key = nextKey<Grant>()
     const grant = tx.get(key)
     const line = grant?.lines[allowance]
     if (grant === undefined || line === undefined) continue
-    release(grant.usage, change)
-    release(line, line.period === period ? change : undefined)
+    const inThisPeriod = changes.filter((change) => linesDrawn(drawn, change)[depth]?.[2] === line.period)
+    release(grant.usage, changes)
+    release(line, inThisPeriod)
     saveGrant(tx, grant, key)
   }
-  if (drawn.pool !== undefined) releaseShared(tx, nextKey(), drawn.pool[1], change)
-  if (drawn.workload !== undefined) releaseShared(tx, nextKey(), undefined, change)
+  if (drawn.pool !== undefined) releaseShared(tx, nextKey(), changes)
+  if (drawn.workload !== undefined) releaseShared(tx, nextKey(), changes)
   if (drawn.digest !== undefined) endAttempt(tx, attemptsKey(drawn.root ?? drawn.grant, drawn.digest), entry)
   tx.record(entry)
 }
@@ -68,20 +69,17 @@ export function settleEntry(id: string, drawn: Entry): Entry {
   }
 }
 
-function release(usage: Usage, change: Amounts | undefined): void {
+function release(usage: Usage, changes: readonly Reservation[]): void {
   usage.in_flight--
-  if (change !== undefined) addAll(usage.used, change)
+  for (const { cost } of changes) addAll(usage.used, cost)
 }
 
-function releaseShared(
-  tx: Tx,
-  key: Key<Usage & Partial<PoolUsage>>,
-  window: number | undefined,
-  change: Amounts,
-): void {
+/** A pool takes only the changes to its current window. A workload has no window, and takes them all. */
+function releaseShared(tx: Tx, key: Key<Usage & Partial<PoolUsage>>, changes: readonly Reservation[]): void {
   const usage = tx.get(key)
   if (usage === undefined) return
-  release(usage, usage.window_end === window ? change : undefined)
+  const { window_end } = usage
+  release(usage, window_end === undefined ? changes : changes.filter(({ pool }) => pool?.[1] === window_end))
   tx.put(key, usage)
 }
 

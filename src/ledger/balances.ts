@@ -1,20 +1,10 @@
-import { type Amounts, addAll, exceeds, negated } from '../grants/amount.js'
+import { type Amounts, addAll, exceeds } from '../grants/amount.js'
 import type { Grant } from '../grants/grant.js'
 import type { Usage } from '../grants/meter.js'
 import type { PoolUsage } from '../grants/pool.js'
-import { type Entry, linesDrawn, type Recorded } from './entry.js'
+import { type Entry, linesDrawn, type Recorded, type Reservation } from './entry.js'
 import { fingerprintOf } from './fingerprint.js'
-
-/** What a settle changes in the totals that its draw counted in. */
-export function adjustment(draw: Entry, settle: Entry): Amounts {
-  const bytes = (settle.bytes ?? 0) - (settle.held ?? 0)
-  return settle.outcome === 'not_sent' ? { ...negated(draw.cost ?? {}), bytes } : { bytes }
-}
-
-/** A stream may outlast a refill or a pool's window. It then counts, and settles, where its last top-up did. */
-export function movedBy(draw: Entry, topUp: Entry): Entry {
-  return { ...draw, period: topUp.period, via: topUp.via, pool: topUp.pool }
-}
+import { adjustments, reserve, returnsTooMuch } from './reservations.js'
 
 interface Issued {
   revoked: boolean
@@ -32,6 +22,8 @@ export interface SavedBalances {
   windows: [string, number][]
   grants: [string, Issued][]
   open: [string, Entry][]
+  /** Balances that were saved in store format 1 lack this. */
+  reserved?: [string, Reservation[]][]
 }
 
 /**
@@ -48,7 +40,10 @@ export class Balances {
   /** The end of the last window, by pool. */
   readonly windows: Map<string, number>
   readonly grants: Map<string, Issued>
+  /** Unsettled draws by id. Each has the placement of its last top-up, where a settle of store format 1 counted. */
   readonly open: Map<string, Entry>
+  /** What each unsettled draw and its top-ups have reserved, by the id of the draw. */
+  private readonly reserved: Map<string, Reservation[]>
 
   constructor(saved?: SavedBalances) {
     // Totals are added to in place.
@@ -58,14 +53,15 @@ export class Balances {
     this.windows = new Map(saved?.windows)
     this.grants = new Map(saved?.grants)
     this.open = new Map(saved?.open)
+    this.reserved = new Map(saved?.reserved)
   }
 
   /** Without the grants in `forgotten`. */
   save(forgotten: ReadonlySet<string>): SavedBalances {
     const kept = <V>(map: Map<string, V>): [string, V][] => [...map].filter(([key]) => !forgotten.has(grantOf(key)))
-    const { totals, slots, periods, windows, grants, open } = this
+    const { totals, slots, periods, windows, grants, open, reserved } = this
     const saved = { totals: kept(totals), slots: kept(slots), periods: kept(periods), grants: kept(grants) }
-    return structuredClone({ ...saved, windows: [...windows], open: [...open] })
+    return structuredClone({ ...saved, windows: [...windows], open: [...open], reserved: [...reserved] })
   }
 
   /** Says what is wrong, if the entry cannot follow those before it. */
@@ -78,17 +74,15 @@ export class Balances {
       this.periods.set(line, Math.max(this.periods.get(line) ?? 0, entry.period ?? 0))
     } else if (event === 'draw') {
       this.open.set(entry.id, entry)
-      this.count(entry, entry.cost ?? {}, 1)
+      this.reserved.set(entry.id, reserve([], entry))
+      this.count(entry, entry)
+      this.countSlots(entry, 1)
     } else if (event === 'top_up' || event === 'settle') {
-      const draw = this.open.get(entry.draw ?? '')
+      const { draw: id = '' } = entry
+      const draw = this.open.get(id)
       if (draw === undefined) return `entry ${entry.id} belongs to draw ${entry.draw}, which is not open`
-      if (event === 'top_up') {
-        this.open.set(entry.draw ?? '', movedBy(draw, entry))
-        this.count(entry, entry.cost ?? {}, 0)
-      } else {
-        this.open.delete(entry.draw ?? '')
-        this.count(draw, adjustment(draw, entry), -1)
-      }
+      if (event === 'settle') return this.settle(id, draw, entry)
+      this.topUp(id, draw, entry)
     }
     return undefined
   }
@@ -140,22 +134,52 @@ export class Balances {
     return usage.in_flight === slots ? undefined : `${what}: ${usage.in_flight} in flight, but the ledger has ${slots}`
   }
 
-  private count(draw: Entry, amounts: Amounts, slots: number): void {
-    for (const [grant, allowance, period] of linesDrawn(draw)) {
-      this.add(grant, grant, amounts, slots)
-      this.add(`${grant} ${allowance} ${period}`, `${grant} ${allowance}`, amounts, slots)
-    }
-    if (draw.pool === undefined) return
-    const [pool, end] = draw.pool
-    this.add(`pool ${pool} ${end}`, `pool ${pool}`, amounts, slots)
-    this.windows.set(pool, Math.max(this.windows.get(pool) ?? 0, end))
+  private topUp(id: string, draw: Entry, topUp: Entry): void {
+    const reserved = this.reserved.get(id)
+    if (reserved !== undefined) this.reserved.set(id, reserve(reserved, topUp))
+    this.open.set(id, { ...draw, period: topUp.period, via: topUp.via, pool: topUp.pool })
+    this.count(draw, topUp)
   }
 
-  private add(totalsKey: string, slotsKey: string, amounts: Amounts, slots: number): void {
-    const totals = this.totals.get(totalsKey) ?? {}
+  /** Each request is checked by itself, since the usage of others could hide that one returned too much. */
+  private settle(id: string, draw: Entry, settle: Recorded): string | undefined {
+    const reserved = this.reserved.get(id)
+    if (reserved !== undefined && returnsTooMuch(reserved, draw, settle)) {
+      return `entry ${settle.id} returns more than draw ${id} reserved in that period, which takes its usage below zero`
+    }
+    this.open.delete(id)
+    this.reserved.delete(id)
+    for (const adjustment of adjustments(draw, settle)) this.count(draw, adjustment)
+    this.countSlots(draw, -1)
+    return undefined
+  }
+
+  /** Adds the cost of `counted` to the totals of the draw's grants, in the periods and the window of `counted`. */
+  private count(draw: Entry, counted: Partial<Reservation>): void {
+    const { cost = {}, pool } = counted
+    for (const [grant, allowance, period] of linesDrawn(draw, counted)) {
+      this.addTotals(grant, cost)
+      this.addTotals(`${grant} ${allowance} ${period}`, cost)
+    }
+    if (pool === undefined) return
+    const [name, end] = pool
+    this.addTotals(`pool ${name} ${end}`, cost)
+    this.windows.set(name, Math.max(this.windows.get(name) ?? 0, end))
+  }
+
+  private addTotals(key: string, amounts: Amounts): void {
+    const totals = this.totals.get(key) ?? {}
     addAll(totals, amounts)
-    this.totals.set(totalsKey, totals)
-    this.slots.set(slotsKey, (this.slots.get(slotsKey) ?? 0) + slots)
+    this.totals.set(key, totals)
+  }
+
+  private countSlots(draw: Entry, change: number): void {
+    const add = (key: string): unknown => this.slots.set(key, (this.slots.get(key) ?? 0) + change)
+    for (const [grant, allowance] of linesDrawn(draw)) {
+      add(grant)
+      add(`${grant} ${allowance}`)
+    }
+    if (draw.pool !== undefined) add(`pool ${draw.pool[0]}`)
   }
 }
 

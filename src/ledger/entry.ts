@@ -28,8 +28,23 @@ export type Result = 'ok' | 'error' | 'cut' | 'broken' | 'not_sent' | 'unknown'
 /** An allowance that a draw counted in: `[grant, allowance, period]`. */
 export type Drawn = [string, string, number]
 
+/** The periods and the pool window that a draw or a top-up counted in. */
+export interface Placement {
+  /** The allowance's period, if past the first. A `renew` has it too. */
+  period?: number
+  /** Where else it counted, from the parent up. */
+  via?: Drawn[]
+  /** The pool, and the end of its window. */
+  pool?: [string, number]
+}
+
+/** Amounts that one request took, or gives back, in one placement. */
+export interface Reservation extends Placement {
+  cost: Amounts
+}
+
 /** One line of the ledger. Each event uses the fields that concern it. */
-export interface Entry {
+export interface Entry extends Placement {
   /** Set by the store, from its own clock. */
   time?: string
   event: Event
@@ -57,12 +72,6 @@ export interface Entry {
   /** refuse: the request passed all the same, at a site in `mode: observe`. */
   observed?: true
 
-  /** draw, renew: the allowance's period, if past the first. */
-  period?: number
-  /** draw: where else it counted, from the parent up. */
-  via?: Drawn[]
-  /** draw: the pool, and the end of the window, that it counted in. */
-  pool?: [string, number]
   /** draw: what tells a repeat of an irreversible call. */
   digest?: string
 
@@ -73,6 +82,8 @@ export interface Entry {
   bytes?: number
   /** settle: the bytes that had been drawn ahead. */
   held?: number
+  /** settle: what a request that drew ahead did not use, by the placement that it goes back to. */
+  returned?: Reservation[]
   duration_ms?: number
   cache?: string
   dedupe_key?: string
@@ -112,10 +123,10 @@ export function placeOf(id: string): { chain: number; seq: number } {
   return { chain: Number(id.slice(0, dot)), seq: Number(id.slice(dot + 1)) }
 }
 
-/** Every allowance that a draw counted in, its own first. */
-export function linesDrawn(draw: Entry): Drawn[] {
-  const own: Drawn = [draw.grant ?? '', draw.allowance ?? '', draw.period ?? 0]
-  return draw.via === undefined ? [own] : [own, ...draw.via]
+/** Every allowance that a draw counted in, its own first, with the periods of `placement`. */
+export function linesDrawn(draw: Entry, { period = 0, via }: Placement = draw): Drawn[] {
+  const own: Drawn = [draw.grant ?? '', draw.allowance ?? '', period]
+  return via === undefined ? [own] : [own, ...via]
 }
 
 export const SEARCHABLE = ['grant', 'root', 'agent', 'task', 'workload', 'host', 'code', 'event', 'door'] as const

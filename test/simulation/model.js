@@ -1,5 +1,6 @@
 // The rules of authority, written again from the manual as plainly as possible. It shares no code with the gateway:
-// money is whole cents, and every balance is counted afresh from the list of draws.
+// money is whole cents, and every balance is counted afresh from the list of draws. The manual leaves the size of a
+// block of bytes open, so the model is told each size, and decides where the block counts and how much of it comes back.
 const MINUTE = 60_000
 const HOUR = 60 * MINUTE
 
@@ -9,10 +10,10 @@ profiles:
   job:
     ttl: 2h
     limits: { calls: 60, writes: 25, spend: { usd: 150 }, in_flight: 5 }
-    pool: { per: 1h, calls: 150, spend: { usd: 200 } }
+    pool: { per: 1h, calls: 150, bytes: 6MB, spend: { usd: 200 } }
     allow:
       report: { tools: [desk.report], calls: 2 }
-      look: { tools: ["desk.*"], calls: 12, rate: 4/min, ttl: 10m }
+      look: { tools: ["desk.*"], calls: 12, bytes: 1MB, rate: 4/min, ttl: 10m }
       update: { class: write, tools: [desk.update], calls: 6 }
       refund: { class: irreversible, tools: [desk.refund], cost: { usd: args.amount }, spend: { usd: 100 }, approve: { quorum: 2 } }
       purge: { class: irreversible, tools: [desk.purge], calls: 5, approve: none }
@@ -22,16 +23,20 @@ export const TOOLS = { report: 'read', look: 'read', update: 'write', refund: 'i
 
 const ALLOWANCES = {
   report: { calls: 2, ttl: Infinity },
-  look: { calls: 12, ttl: 10 * MINUTE },
+  look: { calls: 12, bytes: 1_000_000, ttl: 10 * MINUTE },
   update: { calls: 6, ttl: 15 * MINUTE },
   refund: { cents: 10_000, ttl: 15 * MINUTE },
   purge: { calls: 5, ttl: 15 * MINUTE },
 }
 
+const POOL = { calls: 150, bytes: 6_000_000, cents: 20_000 }
+
+/** A top-up is listed among the draws, and has only `bytes`. */
 const sum = (draws) => ({
-  calls: draws.length,
-  writes: draws.filter(({ tool }) => TOOLS[tool] !== 'read').length,
-  cents: draws.reduce((total, { cents }) => total + cents, 0),
+  calls: draws.filter(({ tool }) => tool !== undefined).length,
+  writes: draws.filter(({ tool }) => tool !== undefined && TOOLS[tool] !== 'read').length,
+  cents: draws.reduce((total, { cents = 0 }) => total + cents, 0),
+  bytes: draws.reduce((total, { bytes }) => total + bytes, 0),
 })
 const over = (draws, quota) => Object.entries(sum(draws)).some(([unit, used]) => used > (quota[unit] ?? Infinity))
 const spent = (draws) => draws.filter(({ returned }) => !returned)
@@ -84,12 +89,13 @@ export class Model {
       return { code: 'out_of_scope' }
     }
 
-    const draw = { tool, cents, time: this.now, running: true }
+    // A call must find one byte left.
+    const draw = { tool, cents, bytes: 1, time: this.now, running: true, grant, lines, topUps: [], moved: 0 }
     const short = (draws, quota) => over([...spent(draws), draw], quota)
     if (lines.some((line) => short(line.draws, line)) || lineage.some(({ draws, limits }) => short(draws, limits))) {
       return { code: 'exhausted' }
     }
-    if (short(this.pool, { calls: 150, cents: 20_000 })) return { code: 'pool_exhausted' }
+    if (short(this.pool, POOL)) return { code: 'pool_exhausted' }
     const paced = lines.filter((line, index) => line === lineage[index].lines.look)
     if (paced.some((line) => line.paced.filter((time) => this.now - time < MINUTE).length >= 4))
       return { code: 'rate_limited' }
@@ -119,8 +125,31 @@ export class Model {
     return { draw }
   }
 
+  /** Makes room for `bytes` more. Gives whether they may pass, and the least top-up if one is needed. */
+  reserve(draw, bytes) {
+    const topUp = { bytes: draw.moved + bytes - sum([draw, ...draw.topUps]).bytes }
+    if (topUp.bytes <= 0) return { passes: true }
+    const short = (draws, quota) => over([...spent(draws), topUp], quota)
+    if (this.ended(draw.grant) || draw.lines.some((line) => short(line.draws, line)) || short(this.pool, POOL)) {
+      return { passes: false }
+    }
+    for (const draws of [...draw.lines.map((line) => line.draws), this.pool, draw.topUps]) draws.push(topUp)
+    return { passes: true, topUp }
+  }
+
+  /** The bytes that moved fill the blocks in order, and each block shrinks to what it holds. */
   settle(draw, sent) {
     Object.assign(draw, { running: false, returned: sent === 'no', doubtful: sent === 'maybe' })
+    let moved = sent === 'no' ? 0 : draw.moved
+    for (const block of [draw, ...draw.topUps]) {
+      block.bytes = Math.min(block.bytes, moved)
+      moved -= block.bytes
+    }
+  }
+
+  /** After a crash nobody knows what moved, so every block stays spent. */
+  abandon(draw) {
+    Object.assign(draw, { running: false, doubtful: true })
   }
 
   refill(grant, name) {
@@ -129,7 +158,7 @@ export class Model {
     if (line === undefined) return { code: 'invalid_request' }
     const key = `${grant.id} refill ${name}`
     if (this.approvals.get(key)?.denied) return { code: 'approval_denied' }
-    const refills = spent(line.draws).length > 0
+    const refills = Object.entries(sum(spent(line.draws))).some(([unit, used]) => unit in line && used > 0)
     const lapsed = this.sources(grant, name).filter((one) => this.now >= one.since + one.ttl)
     const give = () => {
       for (const one of lapsed) Object.assign(one, { since: this.now, dirty: false })
@@ -167,11 +196,11 @@ export class Model {
     const meters = [
       ...this.sources(grant, name).map((line) => [line.draws, line]),
       ...grant.lineage.map(({ draws, limits }) => [draws, limits]),
-      [this.pool, { calls: 150, cents: 20_000 }],
+      [this.pool, POOL],
     ]
     const left = (unit) =>
       Math.min(...meters.map(([draws, quota]) => (quota[unit] ?? Infinity) - sum(spent(draws))[unit]))
-    return { calls: left('calls'), cents: name === 'refund' ? left('cents') : undefined }
+    return { calls: left('calls'), bytes: left('bytes'), cents: name === 'refund' ? left('cents') : undefined }
   }
 
   sources(grant, name) {

@@ -91,6 +91,7 @@ class World {
     if (roll < 25) return this.compareBudget(grant)
     if (roll < 43 && this.asked.length > 0) return this.vote()
     if (roll < 60 && this.running.length > 0) return this.settle()
+    if (roll >= 90 && this.running.length > 0) return this.stream()
     const { again } = this.pick(this.asked) ?? {}
     if (roll < 70 && again !== undefined) return this.call(...again)
     const tool = this.pick(Object.keys(TOOLS))
@@ -145,9 +146,9 @@ class World {
     }
     const request = { draw: expected.draw }
     const refusal = await new Promise((answered, failed) => {
-      const forward = () =>
+      const forward = (drawn) =>
         new Promise((finish) => {
-          request.finish = finish
+          Object.assign(request, { drawn, finish })
           answered(undefined)
         })
       request.done = this.gate.pass(grant.caller, operation, { gone: false, forward, cut() {} }).then(answered, failed)
@@ -160,8 +161,35 @@ class World {
       `${tool} by ${grant.id}: the gate said ${refusal?.detail ?? 'yes'}, the model ${expected.code ?? 'yes'}`,
     )
     this.count(`${tool}: ${expected.code ?? 'drawn'}`)
-    if (refusal === undefined) this.running.push(request)
+    if (refusal === undefined) {
+      request.draw.bytes = request.drawn.entry.cost.bytes
+      this.running.push(request)
+    }
     this.remember(expected.approval, refusal, [grant, tool, cents])
+  }
+
+  /** A running request announces a body of some length, and half of the time it also moves that body. */
+  async stream() {
+    const request = this.pick(this.running)
+    if (request.cut) return
+    const { draw, drawn } = request
+    const bytes = this.pick([1000, 70_000, 200_000, 600_000])
+    const moves = this.below(2) === 0
+    const { passes, topUp } = this.model.reserve(draw, bytes)
+    const before = await this.bytesUsed(draw.grant)
+    assert.equal(await (moves ? drawn.take(bytes) : drawn.expect(bytes)), passes, `whether ${bytes} bytes pass`)
+    const reserved = (await this.bytesUsed(draw.grant)) - before
+    assert.ok(topUp === undefined ? reserved === 0 : reserved >= topUp.bytes, `a top-up of ${reserved} bytes`)
+    request.cut = !passes
+    if (passes && moves) draw.moved += bytes
+    if (topUp === undefined) return
+    topUp.bytes = reserved
+    if (!this.model.pool.includes(draw)) this.count('top-up in a later window')
+    if (draw.lines.some((line) => !line.draws.includes(draw))) this.count('top-up after a refill')
+  }
+
+  async bytesUsed(grant) {
+    return (await this.gate.outlook.budget(grant.caller.grant)).limits.used.bytes
   }
 
   async refill(grant) {
@@ -201,11 +229,12 @@ class World {
     this.model.settle(request.draw, sent)
     request.finish({ sent })
     await request.done
+    if (request.draw.topUps.length > 0) await this.compareBudget(request.draw.grant)
   }
 
   async crash() {
     await this.halt()
-    for (const { draw } of this.running.splice(0)) this.model.settle(draw, 'maybe')
+    for (const { draw } of this.running.splice(0)) this.model.abandon(draw)
     await this.boot()
     this.count('crash')
   }
@@ -214,8 +243,8 @@ class World {
     const budget = await this.gate.outlook.budget(grant.caller.grant)
     assert.equal(budget.status, this.model.ended(grant) ?? 'active')
     for (const name of Object.keys(grant.lines)) {
-      const { calls, usd } = budget.allowances[name].remaining
-      assert.deepEqual({ calls, cents: usd && Math.round(Number(usd) * 100) }, this.model.remaining(grant, name))
+      const { calls, bytes, usd } = budget.allowances[name].remaining
+      assert.deepEqual({ calls, bytes, cents: usd && Math.round(Number(usd) * 100) }, this.model.remaining(grant, name))
     }
   }
 

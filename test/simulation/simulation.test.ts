@@ -12,6 +12,8 @@ test('the gate agrees with an independent model through issues, draws, approvals
     'purge: approval_required',
     'look: rate_limited',
     'renewed',
+    'top-up after a refill',
+    'top-up in a later window',
     'deny',
     'crash',
   ]
@@ -22,6 +24,12 @@ test.each([
   ['an approval is not consumed', 'gate/drawing.js', 'consume(tx, attested.approval)', 'undefined'],
   ["ancestors' meters are skipped", 'gate/assess.js', 'metersAlong(links)', 'metersAlong(links.slice(0, 1))'],
   ['a meter forgets the call in hand', 'grants/meter.js', 'add(usage.used[unit], wanted)', '(usage.used[unit] ?? 0)'],
+  [
+    'all that is unused returns to the last period',
+    'ledger/reservations.js',
+    'refunds.push(reservationAt(reservation, unused))',
+    'refunds.push(reservationAt(reservations.at(-1), unused))',
+  ],
 ])(
   'the simulation catches a gate in which %s',
   async (_, file, right, wrong) => {
