@@ -23,6 +23,8 @@ const MIGRATIONS: ((types: ColumnTypes) => string)[] = [
       first_time ${integer} NOT NULL, last_time ${integer} NOT NULL, bloom ${bytes} NOT NULL, open TEXT NOT NULL,
       PRIMARY KEY (chain, last_seq)
     );`,
+  // Format 2 has the same tables. Its settles list what they return, which a reader of format 1 would add up wrongly.
+  () => '',
 ]
 
 export const TABLES = ['state', 'chains', 'ledger', 'segments']

@@ -1,12 +1,14 @@
-import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { copyFileSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { gunzipSync } from 'node:zlib'
 import { expect, onTestFinished, test } from 'vitest'
-import { STORE_FORMAT } from '#metegate/store/schema'
 import { prepareGateway } from '../support/gateway.js'
 import { STORES } from '../support/stores.js'
 
-const formats = Array.from({ length: STORE_FORMAT }, (_, index) => index + 1)
+/** A store of each format is kept from the time that the format is released. */
+const formats = readdirSync(join(import.meta.dirname, 'formats'))
+  .map(Number)
+  .filter(Number.isInteger)
 
 test.each(formats.flatMap((format) => STORES.map((store) => [format, store])))(
   'a store written in format %i opens whole and verifies, on %s',

@@ -2,7 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { openBooks } from '#metegate/store/open'
-import { TABLES } from '#metegate/store/schema'
+import { STORE_FORMAT, TABLES } from '#metegate/store/schema'
 import { startGateway } from '../support/gateway.js'
 import { startOrigin } from '../support/http.js'
 import { STORES } from '../support/stores.js'
@@ -162,7 +162,7 @@ describe.each(STORES)('verifying the ledger on %s', (store) => {
         store === 'sqlite' ? `PRAGMA user_version = ${number}` : `UPDATE store_format SET format = ${number}`
       const contents = () => Promise.all(TABLES.map((table) => sql(location, `SELECT * FROM ${table} ORDER BY 1, 2`)))
       await sql(location, format(99))
-      onTestFinished(() => sql(location, format(1)))
+      onTestFinished(() => sql(location, format(STORE_FORMAT)))
       const before = await contents()
       await expect(gateway.start()).rejects.toThrow(/format 99 .* left untouched/)
       await expect(verify()).rejects.toThrow(/format 99/)
