@@ -1,11 +1,12 @@
 import type { Readable, Writable } from 'node:stream'
+import type { Dispatcher } from 'undici'
 import { MAX_BODY_BYTES } from '../../http/inbound.js'
 import { readLines } from './lines.js'
 import { mirroredValues, modernHeaders } from './mirrored-headers.js'
 import { ERROR, errorReply, META, replyText } from './protocol.js'
 import { type Fields, fieldsOf, itemsOf, stringOf } from './raw-json.js'
 import { type Endpoint, HttpWire } from './upstream/http-wire.js'
-import type { Failure, Outgoing } from './upstream/wire.js'
+import { type Failure, type Outgoing, wireResources } from './upstream/wire.js'
 
 /** How long answers are still waited for once the host has closed the input. */
 const LAST_ANSWERS_MS = 60_000
@@ -20,10 +21,10 @@ export class Bridge {
   private drained: (() => void) | undefined
 
   constructor(
-    private readonly endpoint: Endpoint,
+    private readonly endpoint: Endpoint & { dispatcher: Dispatcher },
     private readonly output: Writable,
   ) {
-    this.wire = new HttpWire(endpoint, {
+    this.wire = new HttpWire(endpoint, wireResources(endpoint.dispatcher), {
       message: (text, during) => this.fromGateway(text, during),
       awaits: (id) => this.awaited.has(id),
       ended: (id, failure) => this.unanswered(id, failure),

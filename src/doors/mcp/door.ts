@@ -7,6 +7,7 @@ import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
 import { Inbound } from '../../http/inbound.js'
 import { sendRefusal } from '../../http/problem.js'
+import { ReplyMemory } from '../../http/reply-memory.js'
 import { traceIn } from '../../http/trace.js'
 import { Feeds } from './downstream/feed.js'
 import { LegacySide } from './downstream/legacy.js'
@@ -19,6 +20,7 @@ import { Methods } from './methods.js'
 import { budgetTool, renewTool } from './own-tools.js'
 import { LEGACY_VERSIONS, META } from './protocol.js'
 import { Servers } from './upstream/server.js'
+import { wireResources } from './upstream/wire.js'
 import { View } from './view.js'
 
 const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
@@ -41,8 +43,9 @@ export class McpDoor {
     private readonly gate: Gate,
     extraTools: OwnTool[],
     dispatcher: Dispatcher,
+    private readonly memory = new ReplyMemory(),
   ) {
-    this.servers = new Servers(gate.core, dispatcher)
+    this.servers = new Servers(gate.core, wireResources(dispatcher, memory))
     const methods = new Methods([budgetTool(gate, this.servers), renewTool(gate), ...extraTools])
     this.legacy = new LegacySide(methods, this.feeds)
     this.modern = new ModernSide(methods, this.feeds)
@@ -147,7 +150,7 @@ export class McpDoor {
   }
 
   private outlet(res: ServerResponse, replies?: number): Outlet {
-    return new Outlet(res, this.gate.core.redactor, replies)
+    return new Outlet(res, this.gate.core.redactor, this.memory, replies)
   }
 
   private sessionOf(view: View, { headers }: IncomingMessage): Session | Refusal {

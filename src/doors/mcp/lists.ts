@@ -45,6 +45,7 @@ export class Lists {
       written = { text: entriesOf(exchange, kind, found, reach).join(','), sources }
       this.written.set(key, written)
     }
+    await exchange.outlet.memory.roomFor(written.text.length)
     const entries = written.text === '' ? own : [written.text, ...own]
     const result: Fields = new Map([[kind, `[${entries.join(',')}]`]])
     if (Object.keys(missing).length > 0) result.set('_meta', JSON.stringify({ 'metegate/unavailable': missing }))

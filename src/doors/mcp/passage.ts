@@ -93,7 +93,7 @@ class McpPassage implements Passage {
     if ('failure' in reply && reply.sent === 'no' && this.link?.isOpen === false) reply = await this.send()
     if ('failure' in reply) return this.failed(reply, draw)
 
-    const receiving = draw.take(sizeOf(bodyOf(reply)))
+    const receiving = exchange.count(sizeOf(bodyOf(reply)), draw)
     if (receiving !== true && !(await receiving)) {
       this.refuse(this.cutBy)
       return { sent: 'yes' }

@@ -10,6 +10,8 @@ import { unavailable } from './wording.js'
 
 const DAY_MS = 24 * 3_600_000
 const TASKS = { total: 10_000, perGrant: 256, ttl_ms: DAY_MS }
+/** A list is held until its last task has answered. This gives each of a grant's tasks 4 KiB for its status. */
+const MAX_LIST_BYTES = 2 ** 20
 const UNKNOWN: Outcome = { sent: 'maybe' }
 const UNPAID =
   'The task has ended, or is past the bytes that the grant has left. Nothing more of it is passed. Do not retry.'
@@ -79,9 +81,14 @@ export class Tasks {
   }
 
   async list(exchange: Exchange): Promise<Reply> {
+    let size = 0
     const asked = this.visible(exchange).map(async (task) => {
       const reply = await task.link.request('tasks/get', fieldsFrom({ taskId: task.id }), exchange.client)
-      return 'result' in reply && (await task.take(sizeOf(reply.result))) ? [objectText(reply.result)] : []
+      if (!('result' in reply)) return []
+      const bytes = sizeOf(reply.result)
+      if (size + bytes > MAX_LIST_BYTES) return []
+      size += bytes
+      return (await task.take(bytes)) ? [objectText(reply.result)] : []
     })
     return { result: new Map([['tasks', `[${(await Promise.all(asked)).flat().join(',')}]`]]) }
   }
@@ -98,7 +105,7 @@ export class Tasks {
     const unwatch = view.onEnd(() => cancellation.cancel())
     const reply = await task.link.call({ method, params, meta, recipient: exchange, cancellation }).finally(unwatch)
     if ('failure' in reply) return errorReply(ERROR.internal, unavailable(task.server, reply.failure))
-    if (!(await task.take(sizeOf(bodyOf(reply))))) return errorReply(ERROR.refused, UNPAID)
+    if (!(await exchange.count(sizeOf(bodyOf(reply)), task))) return errorReply(ERROR.refused, UNPAID)
     const outcome = outcomeOf(method, reply, client.era === 'modern')
     if (outcome !== undefined) task.end(outcome)
     return forbiddenQuestion(client, task.link.permitted, fieldsOf(bodyOf(reply).get('inputRequests'))) ?? reply

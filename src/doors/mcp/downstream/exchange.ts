@@ -63,8 +63,9 @@ export abstract class Exchange implements Recipient {
   }
 
   async ask(questions: Fields, withdrawn: Cancellation): Promise<Reply> {
-    if (!(await this.count(sizeOf(questions)))) return errorReply(ERROR.refused, PAST_BYTES)
-    const answers = await this.put(questions, withdrawn)
+    const size = sizeOf(questions)
+    if (!(await this.count(size))) return errorReply(ERROR.refused, PAST_BYTES)
+    const answers = await this.outlet.memory.during(this.put(questions, withdrawn), size, () => this.cancel())
     return 'error' in answers || (await this.count(sizeOf(answers.result)))
       ? answers
       : errorReply(ERROR.refused, PAST_BYTES)
@@ -89,7 +90,9 @@ export abstract class Exchange implements Recipient {
     this.cancellation.cancel()
   }
 
-  private count(bytes: number): boolean | Promise<boolean> {
-    return this.meter?.take(bytes) ?? true
+  /** Takes a message's bytes from a meter. The message stays in memory while that waits for the store. */
+  count(bytes: number, meter = this.meter): boolean | Promise<boolean> {
+    const taken = meter?.take(bytes) ?? true
+    return taken instanceof Promise ? this.outlet.memory.pinned(taken, bytes) : taken
   }
 }

@@ -1,10 +1,11 @@
 import { randomUUID } from 'node:crypto'
 import { canonicalJson, JsonObject } from '../../../grants/json.js'
+import { SMALL_BYTES, type Undelivered } from '../../../http/reply-memory.js'
 import type { Client } from '../call.js'
 import { decodeHeader } from '../mirrored-headers.js'
 import { Owned } from '../owned.js'
-import { ERROR, errorCode, errorReply, isAtLeast, META, type Reply, replyText } from '../protocol.js'
-import { type Fields, fieldsOf, objectText, stringOf } from '../raw-json.js'
+import { bodyOf, ERROR, errorCode, errorReply, isAtLeast, META, type Reply, replyText } from '../protocol.js'
+import { type Fields, fieldsOf, objectText, sizeOf, stringOf } from '../raw-json.js'
 import type { View } from '../view.js'
 import type { Cancellation } from '../waiting.js'
 import { Exchange } from './exchange.js'
@@ -12,6 +13,7 @@ import type { Request } from './message.js'
 import type { Outlet } from './outlet.js'
 
 const PARKED = { total: 10_000, perGrant: 64, ttl_ms: 10 * 60_000 }
+const UNCOLLECTED = 'The call was carried out, but its result was dropped: other replies needed its memory.'
 const CAN_ASK = new Set(['tools/call', 'prompts/get', 'resources/read'])
 const CACHEABLE = /\/list$|^resources\/read$|^server\/discover$/
 const STATUS = new Map<number | undefined, number>([
@@ -44,6 +46,7 @@ export class ModernExchange extends Exchange {
   private parked = false
   /** A reply that came while the client was away. */
   private final: Reply | undefined
+  private undelivered: Undelivered | undefined
 
   constructor(
     view: View,
@@ -74,6 +77,7 @@ export class ModernExchange extends Exchange {
     this.progressToken = request.meta.get('progressToken')
     this.questions.shift()?.answer({ result: fieldsOf(request.params.get('inputResponses')) })
     if (this.final) {
+      this.undelivered?.release()
       this.finish(this.final)
       return
     }
@@ -84,13 +88,14 @@ export class ModernExchange extends Exchange {
 
   /** Over stdio, the question that the client is away with may be that of another of its calls, and so stays open. */
   finish(reply: Reply): void {
-    if (this.parked) this.final = reply
+    if (this.parked) this.keep(reply)
     else sendModern(this.outlet, this.current, reply)
     if (!this.parked || this.cancellation.cancelled) this.dropQuestions()
   }
 
   override cancel(): void {
     super.cancel()
+    this.undelivered?.release()
     if (this.final) this.dropQuestions()
   }
 
@@ -106,6 +111,16 @@ export class ModernExchange extends Exchange {
 
   protected hears(level: string | undefined): boolean {
     return this.logLevel !== undefined && isAtLeast(level, this.logLevel)
+  }
+
+  private keep(reply: Reply): void {
+    this.final = reply
+    const size = sizeOf(bodyOf(reply))
+    if (size <= SMALL_BYTES || this.gone) return
+    this.undelivered = this.outlet.memory.undelivered(() => {
+      this.final = errorReply(ERROR.internal, UNCOLLECTED)
+    })
+    this.undelivered.add(size)
   }
 
   private dropQuestions(): void {

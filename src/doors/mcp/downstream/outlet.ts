@@ -2,10 +2,12 @@ import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
 import type { Standing } from '../../../grants/shortage.js'
 import type { HeaderList } from '../../../http/headers.js'
 import { addRateLimit } from '../../../http/rate-limit.js'
+import type { ReplyMemory } from '../../../http/reply-memory.js'
+import { SendQueue } from '../../../http/send-queue.js'
 import { REDACTED, type Redactor } from '../../../ledger/redactor.js'
 import { fieldsOf, itemsOf, objectText, oneLine } from '../raw-json.js'
 
-/** A client this far behind on a stream is cut off: a server's pipe is shared, so it cannot be made to wait. */
+/** A client this far behind on a stream's notifications is cut off: a server's pipe is shared, so it cannot be made to wait. */
 const MAX_UNREAD_BYTES = 16 * 2 ** 20
 const KEEP_ALIVE_MS = 15_000
 const MAX_REDACTED_DEPTH = 32
@@ -24,13 +26,18 @@ export class Outlet {
   readonly takesEvents: boolean
   private readonly takesJson: boolean
   private streaming = false
+  private readonly queue: SendQueue
+  /** The bytes that replies have added to the queue. They are paid for, so they do not count as falling behind. */
+  private replyBytes = 0
 
   /** `owed` is the number of replies that end it: more than one for a batch. */
   constructor(
     private readonly response: ServerResponse,
     private readonly redactor: Redactor,
+    readonly memory: ReplyMemory,
     private owed = 1,
   ) {
+    this.queue = new SendQueue(response, memory)
     const { accept = '' } = response.req.headers
     this.takesEvents = accept.includes('text/event-stream')
     this.takesJson = !this.takesEvents || accept.includes('json') || accept.includes('*')
@@ -46,7 +53,7 @@ export class Outlet {
   }
 
   get isOpen(): boolean {
-    return !this.response.writableEnded && !this.response.destroyed
+    return this.queue.isOpen
   }
 
   /** Calls back when the response has ended or the client has left, until the function returned is called. */
@@ -63,7 +70,8 @@ export class Outlet {
   }
 
   send(message: string): void {
-    this.write(`event: message\ndata: ${oneLine(redactMessage(message, this.redactor))}\n\n`)
+    if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.destroy()
+    else this.writeEvent(message)
   }
 
   /** Without a message, the request was cancelled and is owed nothing. */
@@ -71,18 +79,19 @@ export class Outlet {
     if (!this.isOpen) return
     if (message !== undefined && !this.streaming && (this.takesJson || status !== 200)) {
       const body = redactMessage(message, this.redactor)
-      this.head(status, ['content-type', 'application/json', 'content-length', String(Buffer.byteLength(body))]).end(
-        body,
-      )
+      this.head(status, ['content-type', 'application/json', 'content-length', String(Buffer.byteLength(body))])
+      this.queue.end(body)
       return
     }
-    if (message !== undefined) this.send(message)
+    const queued = this.queue.bytes
+    if (message !== undefined) this.writeEvent(message)
+    this.replyBytes += this.queue.bytes - queued
     if (--this.owed === 0) this.end()
   }
 
   end(): void {
     this.stream()
-    this.response.end()
+    this.queue.end()
   }
 
   private head(status: number, headers: HeaderList): ServerResponse {
@@ -91,10 +100,13 @@ export class Outlet {
     return this.response.writeHead(status, headers)
   }
 
+  private writeEvent(message: string): void {
+    this.write(`event: message\ndata: ${oneLine(redactMessage(message, this.redactor))}\n\n`)
+  }
+
   private write(text: string): void {
-    if (this.isOpen && this.response.writableLength > MAX_UNREAD_BYTES) this.response.destroy()
     this.stream()
-    if (this.isOpen) this.response.write(text)
+    this.queue.write(text)
   }
 }
 

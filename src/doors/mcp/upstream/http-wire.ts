@@ -1,18 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Dispatcher } from 'undici'
 import { Roster } from '../../../gate/roster.js'
 import type { HeaderList } from '../../../http/headers.js'
 import { traceIn } from '../../../http/trace.js'
 import { Transfer } from '../../../http/transfer.js'
 import { stringOf } from '../raw-json.js'
 import { Cancellation, within } from '../waiting.js'
-import { HttpResponse } from './http-response.js'
-import { CANCELLED, type Failure, type Outgoing, type Wire, type WireEvents } from './wire.js'
+import { HttpResponse, type Reader } from './http-response.js'
+import { CANCELLED, type Failure, type Outgoing, type Wire, type WireEvents, type WireResources } from './wire.js'
 
 const RECONNECT_MS = 1000
 const MIN_RECONNECT_MS = 50
 const MAX_RECONNECT_MS = 30_000
 const GOODBYE_MS = 1000
+/** A notification or an answer only has to be accepted, and no caller waits who could cancel it. */
+const ACCEPT_MS = 30_000
 const LOST_SESSION = /session[ -]id|server not initialized/i
 /** A server that calls the arguments invalid, or fails within, has begun the call, whatever words it uses. */
 const FROM_A_HANDLER = /"code"\s*:\s*-3260[23]/
@@ -22,7 +23,6 @@ const UNANSWERED: Failure = { failure: 'ended its reply without an answer', sent
 export interface Endpoint {
   url: string
   headers: Readonly<Record<string, string>>
-  dispatcher: Dispatcher
 }
 
 /** One logical stream of events, which a legacy server may spread over several connections. */
@@ -30,6 +30,8 @@ class Stream extends Cancellation {
   place = 0
   lastEventId: string | undefined
   retry_ms = RECONNECT_MS
+  /** The latest response that has carried it. */
+  response: HttpResponse | undefined
 
   /** `id` is that of the request that waits on it. */
   constructor(readonly id?: string) {
@@ -51,6 +53,7 @@ export class HttpWire implements Wire {
 
   constructor(
     private readonly endpoint: Endpoint,
+    private readonly resources: WireResources,
     private readonly events: WireEvents,
   ) {
     this.url = new URL(endpoint.url)
@@ -127,13 +130,21 @@ export class HttpWire implements Wire {
     return 'failure' in response ? undefined : response.status
   }
 
+  private receive(message: string, stream: Stream): void {
+    this.events.message(message, stream.id)
+    // Some servers answer a request on the session's stream, and leave the request's own open.
+    for (const { id, response } of stream.id === undefined ? this.streams.all() : [stream]) {
+      if (id !== undefined && !this.events.awaits(id)) response?.dismiss()
+    }
+  }
+
   private request(
     method: string,
     own: Record<string, string>,
     stream: Stream,
     text?: string,
   ): Promise<HttpResponse | Failure> {
-    const { dispatcher } = this.endpoint
+    const { dispatcher } = this.resources
     const { origin, pathname, search } = this.url
     const headers: HeaderList = []
     const all = { accept: 'application/json, text/event-stream', ...this.endpoint.headers, ...own }
@@ -141,19 +152,22 @@ export class HttpWire implements Wire {
     const body = text === undefined ? null : Buffer.from(text)
     return new Promise((done) => {
       if (stream.cancelled) return done(CANCELLED)
-      const response = new HttpResponse(stream, {
+      const wantsMessages = method === 'GET' || stream.id !== undefined
+      const reader: Reader = {
+        wantsMessages,
         session: (id) => {
           if (!('mcp-method' in own)) this.session['mcp-session-id'] ??= id
         },
-        message: (message) => this.events.message(message, stream.id),
+        message: (message) => this.receive(message, stream),
+        abort: () => transfer.abort(),
         done,
-      })
-      const outbound = { dispatcher, origin, method, path: pathname + search, headers, body, headersTimeout: 0 }
-      const transfer = new Transfer(outbound, response)
-      stream.onCancel = () => {
-        transfer.abort()
-        done(CANCELLED)
       }
+      const response = new HttpResponse(stream, reader, this.resources)
+      const headersTimeout = wantsMessages ? 0 : ACCEPT_MS
+      const outbound = { dispatcher, origin, method, path: pathname + search, headers, body, headersTimeout }
+      const transfer = new Transfer(outbound, response)
+      stream.response = response
+      stream.onCancel = () => response.abort(CANCELLED)
     })
   }
 }

@@ -8,6 +8,7 @@ import { Link } from './link.js'
 import { Listing } from './listing.js'
 import { Peer, UNATTENDED } from './peer.js'
 import { openWire } from './server.js'
+import { wireResources } from './wire.js'
 
 const TIMEOUT_MS = 60_000
 const CLIENT: Client = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }
@@ -21,7 +22,8 @@ export interface ListedTool {
 /** Starts a server outside any gateway, lists its tools and stops it. A string says why it could not. */
 export async function listTools(settings: ToolServerConfig, directory: string): Promise<ListedTool[] | string> {
   const dispatcher = new Agent()
-  const peer = new Peer((events) => openWire(settings, directory, dispatcher, events, () => undefined), UNATTENDED)
+  const resources = wireResources(dispatcher)
+  const peer = new Peer((events) => openWire(settings, directory, resources, events, () => undefined), UNATTENDED)
   const connection = new Connection(peer, {
     probe: new Probe(undefined),
     tell: () => ({}),

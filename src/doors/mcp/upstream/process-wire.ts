@@ -1,7 +1,8 @@
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process'
+import type { ReplyMemory } from '../../../http/reply-memory.js'
 import { readLines } from '../lines.js'
 import { oneLine } from '../raw-json.js'
-import { MAX_REPLY_BYTES, type Outgoing, TOO_LARGE, type Wire, type WireEvents } from './wire.js'
+import { MAX_REPLY_BYTES, type Outgoing, STALLED, TOO_LARGE, type Wire, type WireEvents } from './wire.js'
 
 /** What a program needs in order to run at all. Nothing else of the gateway's environment reaches a server. */
 const BASE_ENVIRONMENT = ['PATH', 'HOME', 'USER', 'LOGNAME', 'SHELL', 'LANG', 'LC_ALL', 'TZ', 'TMPDIR']
@@ -26,6 +27,7 @@ export class ProcessWire implements Wire {
 
   constructor(
     program: Program,
+    memory: ReplyMemory,
     private readonly events: WireEvents,
     stderr: (line: string) => void,
   ) {
@@ -49,7 +51,7 @@ export class ProcessWire implements Wire {
 
     // A broken pipe means that the process is going, and its exit says why.
     child.stdin.on('error', () => this.close())
-    readLines(child.stdout, MAX_REPLY_BYTES, events.message, () => events.closed(TOO_LARGE))
+    this.readMessages(memory)
     readLines(child.stderr, MAX_STDERR_LINE, stderr, () => stderr('(a line too long to log)'))
     child.stdout.once('end', () => this.close())
   }
@@ -78,6 +80,25 @@ export class ProcessWire implements Wire {
     ]
     await this.gone
     for (const timer of timers) clearTimeout(timer)
+  }
+
+  /** While there is no memory for a message, the pipe is not read, and the server waits. */
+  private readMessages(memory: ReplyMemory): void {
+    const { events } = this
+    const { stdout } = this.child
+    const reading = memory.reading(() => events.closed(STALLED))
+    const resume = (): void => void stdout.resume()
+    const line = (text: string): void => {
+      reading.release()
+      events.message(text)
+    }
+    // What a process wrote before it exited fits in the pipe, and has to be read before the pipe is closed.
+    const unfinished = (bytes: number): void => {
+      if (!reading.grow(bytes, resume) && !this.exited) stdout.pause()
+    }
+    readLines(stdout, MAX_REPLY_BYTES, line, () => events.closed(TOO_LARGE), unfinished)
+    this.child.once('exit', resume)
+    stdout.once('close', reading.release)
   }
 
   /** Ends what the server left running. A descendant that left the group may hold the pipes, so they get a deadline. */

@@ -1,6 +1,5 @@
 import { resolve } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
-import type { Dispatcher } from 'undici'
 import type { ToolServerConfig } from '../../../config/tools.js'
 import type { Core } from '../../../gate/core.js'
 import { clip } from '../../../ledger/redactor.js'
@@ -10,7 +9,7 @@ import { Drift } from './drift.js'
 import { HttpWire } from './http-wire.js'
 import { Pool } from './pool.js'
 import { ProcessWire } from './process-wire.js'
-import type { Wire, WireEvents } from './wire.js'
+import type { Wire, WireEvents, WireResources } from './wire.js'
 
 const REAP_EVERY_MS = 1000
 const MAX_PROCESSES = 32
@@ -30,7 +29,7 @@ export class Servers {
 
   constructor(
     private readonly core: Core,
-    private readonly dispatcher: Dispatcher,
+    private readonly resources: WireResources,
   ) {
     this.configure()
   }
@@ -48,7 +47,7 @@ export class Servers {
     this.current = new Map()
     for (const [name, settings] of this.core.config.value.tools) {
       const kept = previous.get(name)
-      this.current.set(name, kept?.adopt(settings) ? kept : new Server(name, settings, this.core, this.dispatcher))
+      this.current.set(name, kept?.adopt(settings) ? kept : new Server(name, settings, this.core, this.resources))
     }
     for (const server of previous.values()) {
       if (this.current.get(server.name) !== server) this.retired.add(server)
@@ -81,7 +80,7 @@ export class Server {
     readonly name: string,
     public settings: ToolServerConfig,
     private readonly core: Core,
-    private readonly dispatcher: Dispatcher,
+    private readonly resources: WireResources,
   ) {
     this.classes = new ToolClasses(name, settings)
     this.probe = new Probe(settings.url === undefined ? (events) => this.open(events) : undefined)
@@ -102,7 +101,7 @@ export class Server {
 
   open(events: WireEvents): Wire {
     const { directory } = this.core.config.value
-    return openWire(this.settings, directory, this.dispatcher, events, (line) => this.said(line))
+    return openWire(this.settings, directory, this.resources, events, (line) => this.said(line))
   }
 
   /** Logs what it wrote that is not a message. */
@@ -122,10 +121,10 @@ export class Server {
 export function openWire(
   { command = [], env = {}, cwd = '.', url, headers = {} }: ToolServerConfig,
   directory: string,
-  dispatcher: Dispatcher,
+  resources: WireResources,
   events: WireEvents,
   said: (line: string) => void,
 ): Wire {
-  if (url !== undefined) return new HttpWire({ url, headers, dispatcher }, events)
-  return new ProcessWire({ command, env, cwd: resolve(directory, cwd) }, events, said)
+  if (url !== undefined) return new HttpWire({ url, headers }, resources, events)
+  return new ProcessWire({ command, env, cwd: resolve(directory, cwd) }, resources.memory, events, said)
 }

@@ -1,6 +1,22 @@
+import type { Dispatcher } from 'undici'
+import { ReplyMemory } from '../../../http/reply-memory.js'
+import { Lingering } from './lingering.js'
+
 /** The largest message that a server may send. */
 export const MAX_REPLY_BYTES = 64 * 2 ** 20
 export const TOO_LARGE = `sent a message over the limit of ${MAX_REPLY_BYTES / 2 ** 20} MiB`
+export const STALLED = 'stalled in the middle of a large message while other replies waited for memory'
+
+/** What all the wires of a process share. */
+export interface WireResources {
+  dispatcher: Dispatcher
+  memory: ReplyMemory
+  lingering: Lingering
+}
+
+export function wireResources(dispatcher: Dispatcher, memory = new ReplyMemory()): WireResources {
+  return { dispatcher, memory, lingering: new Lingering() }
+}
 
 /** A request that got no reply, and whether the server may have acted on it. */
 export interface Failure {
