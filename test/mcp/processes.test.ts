@@ -166,8 +166,9 @@ test('a thousand clients come and vanish: processes stay within the cap, and go 
 test('at the cap, a process in use is never taken from its tree', async () => {
   const gateway = await start({ tools: { desk: stdio('legacy', { max_instances: 1 }) } })
   const first = await open(gateway, await gateway.issue())
-  await first.listen()
   const pid = await pidOf(first)
+  const next = await first.stream('tools/call', { name: 'desk__hold', arguments: { label: 'x' } }, { id: 2 })
+  await next()
   const second = await open(gateway, await gateway.issue())
   expect(refusalOf(await second.call('desk__echo'))).toMatchObject({ code: 'overloaded', next: 'wait' })
   expect(await pidOf(first)).toBe(pid)

@@ -1,42 +1,15 @@
 // Questions and logs of a 2025 server over stdio, which do not say whose call they are for.
-import { setTimeout as sleep } from 'node:timers/promises'
-import { expect, onTestFinished, test, vi } from 'vitest'
-import { Audience } from '#metegate/doors/mcp/upstream/audience'
-import { BareClient, connect, ERAS, jsonOf, META, textOf } from './clients.ts'
+import { expect, test } from 'vitest'
+import { BareClient, ERAS, jsonOf, META, textOf } from './clients.ts'
 import { start } from './gateway.ts'
 import { stdio } from './servers.ts'
 
 const ASKABLE = { capabilities: { elicitation: {} } }
 
-function stoppedClock() {
-  let now_ms = performance.now()
-  const spy = vi.spyOn(performance, 'now').mockImplementation(() => now_ms)
-  onTestFinished(() => spy.mockRestore())
-  return { advance: (by_ms) => (now_ms += by_ms) }
-}
-
-test('callers of one tool are each asked their own question, however long the first takes to answer', async () => {
-  const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
-  const labels = ['a', 'b', 'c', 'd']
-  let think_ms = 1500
-  const callers = labels.map(async (label) => {
-    async function elicit({ params }) {
-      await sleep(think_ms)
-      think_ms = 0
-      return { action: 'accept', content: { name: label + params.message } }
-    }
-    return connect('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token, { elicit })
-  })
-  const calls = (await Promise.all(callers)).map((client, index) =>
-    client.callTool({ name: 'desk__confirm', arguments: { label: labels[index] } }),
-  )
-  expect((await Promise.all(calls)).map((result) => jsonOf(result).answer.name)).toEqual(['aa', 'bb', 'cc', 'dd'])
-})
-
 test('questions that can no longer be told apart fail, and do not wait for each other for ever', async () => {
   const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
-  const open = async (options) =>
-    BareClient.open('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token, options)
+  const { token } = await gateway.issue()
+  const open = (options) => BareClient.open('legacy', `${gateway.url}/mcp`, token, options)
   const [holder, ...askers] = [await open(), await open(ASKABLE), await open(ASKABLE)]
   const begin = async (client, name, label) => {
     const next = await client.stream('tools/call', { name, arguments: { label }, _meta: { progressToken: 1 } })
@@ -93,7 +66,6 @@ test.each(ERAS)(
     const [top, child, stranger] = await Promise.all(
       grants.map(({ token }) => BareClient.open(era, `${gateway.url}/mcp`, token)),
     )
-    stoppedClock()
     async function overheard(writer, reader) {
       const params = { arguments: { label: 'private' }, _meta: { [`${META}logLevel`]: 'info' } }
       await writer.ask('tools/call', { ...params, name: 'desk__log_later' })
@@ -107,46 +79,37 @@ test.each(ERAS)(
   },
 )
 
-test.each([false, true])('two callers in turn each hear the logs of their own call (shared: %s)', async (shared) => {
-  const gateway = await start({ tools: { desk: stdio('legacy', { shared }) } })
-  const parent = await gateway.issue()
-  const grants = [parent, await gateway.delegate(parent.token), await gateway.issue()]
-  const clock = stoppedClock()
-  for (const [index, { token }] of grants.entries()) {
-    const client = await BareClient.open('legacy', `${gateway.url}/mcp`, token)
-    const args = { label: `caller ${index}` }
-    const next = await client.stream('tools/call', { name: 'desk__hold', arguments: args, _meta: { progressToken: 7 } })
-    expect((await next()).params).toEqual({ level: 'info', data: args.label })
-    expect((await next()).params).toMatchObject({ progressToken: 7, message: args.label })
-    await client.ask('tools/call', { name: 'desk__release', arguments: args }, { id: 2 })
-    expect(textOf((await next()).result)).toBe(args.label)
-    clock.advance(2000)
-  }
-})
+test.each([false, true])(
+  'a caller hears logs only from a process that has served no other grant (shared: %s)',
+  async (shared) => {
+    const gateway = await start({ tools: { desk: stdio('legacy', { shared }) } })
+    const parent = await gateway.issue()
+    const grants = [parent, await gateway.delegate(parent.token), await gateway.issue()]
+    const hearsLogs = [true, false, !shared]
+    for (const [index, { token }] of grants.entries()) {
+      const client = await BareClient.open('legacy', `${gateway.url}/mcp`, token)
+      const args = { label: `caller ${index}` }
+      const next = await client.stream('tools/call', {
+        name: 'desk__hold',
+        arguments: args,
+        _meta: { progressToken: 7 },
+      })
+      if (hearsLogs[index]) expect((await next()).params).toEqual({ level: 'info', data: args.label })
+      expect((await next()).params).toMatchObject({ progressToken: 7, message: args.label })
+      await client.ask('tools/call', { name: 'desk__release', arguments: args }, { id: 2 })
+      expect(textOf((await next()).result)).toBe(args.label)
+    }
+  },
+)
 
 test('a server that logs between calls has its lines withheld from a second grant', async () => {
   const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
   const open = async () => BareClient.open('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token)
   const [first, second] = [await open(), await open()]
-  const clock = stoppedClock()
   const listening = await first.listen()
   await first.call('desk__log_after', { label: 'private' })
   expect((await listening()).params.data).toBe('private')
-  clock.advance(2000)
   expect((await second.ask('tools/call', { name: 'desk__levels' })).before).toEqual([])
-})
-
-test.each(ERAS)('the parallel calls of one %s client do not take turns', async (era) => {
-  const gateway = await start({ tools: { desk: stdio() } })
-  const client = await BareClient.open(era, `${gateway.url}/mcp`, (await gateway.issue()).token, ASKABLE)
-  const turn = vi.spyOn(Audience.prototype, 'turn')
-  onTestFinished(() => turn.mockRestore())
-  for (const id of [1, 2, 3]) {
-    const params = { name: 'desk__hold', arguments: { label: `call ${id}` }, _meta: { progressToken: id } }
-    const next = await client.stream('tools/call', params, { id })
-    while ((await next()).method !== 'notifications/progress');
-  }
-  expect(turn.mock.results.map(({ value }) => value)).toEqual([undefined, undefined, undefined])
 })
 
 test.each([

@@ -62,7 +62,8 @@ describe.each(overStores(PAIRS))('a %s client and a %s server, on %s', (era, kin
   })
 
   test('bring each caller its own question, and charge the call once', async () => {
-    const { gateway, grant } = await setUp({ shared: true })
+    // A 2025 server's questions over stdio name no call, so they pass only from a process that serves one grant.
+    const { gateway, grant } = await setUp({ shared: kind !== 'legacy stdio' })
     const converse = async (label, token) => {
       const elicit = ({ params }) => ({ action: 'accept', content: { name: `${label} was asked ${params.message}` } })
       const client = await connect(era, `${gateway.url}/mcp`, token, { elicit })

@@ -70,8 +70,11 @@ export class Methods {
     const had = uris.has(name)
     const instead = async (link: Link): Promise<Reply | Failure> => {
       uris.add(name)
-      server.pool.find(exchange.grant.root, exchange.client)?.pruneSubscriptions()
-      return (await exchange.cancellation.until(link.subscribe(name, exchange))) ?? CANCELLED
+      const upstream = server.pool.find(exchange.grant.root, exchange.client)
+      upstream?.pruneSubscriptions()
+      const reply = await exchange.cancellation.until(link.subscribe(name, exchange))
+      if (reply === undefined) upstream?.checkLiveness()
+      return reply ?? CANCELLED
     }
     const errand = reading(exchange, 'resources', found)
     const reply = await pass(exchange, { ...errand, instead, offered: (has) => has.resources?.subscribe }, this.tasks)

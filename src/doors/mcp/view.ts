@@ -46,6 +46,11 @@ export class View {
     return pool.take(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
   }
 
+  /** The same instance as `upstream` gives, for a stream that only listens and so needs no process. */
+  watchable({ pool }: Server, client: Client): Upstream | Failure {
+    return pool.watchable(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
+  }
+
   ended(): Refusal | undefined | Promise<Refusal | undefined> {
     return this.gate.outlook.ended(this.caller.grant)
   }

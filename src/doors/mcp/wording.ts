@@ -3,7 +3,7 @@ import type { Draw } from '../../gate/draw.js'
 import type { Amounts } from '../../grants/amount.js'
 import { type Problem, Refusal } from '../../grants/refusal.js'
 import { ERROR, errorReply, type Reply, resultReply } from './protocol.js'
-import { type Fields, fieldsOf, objectText } from './raw-json.js'
+import { type Fields, fieldsOf, objectText, stringOf } from './raw-json.js'
 import type { Failure } from './upstream/wire.js'
 
 export const INSTRUCTIONS =
@@ -65,10 +65,32 @@ export function addStanding(result: Fields, { standing, ticket }: Draw): void {
   }
   if (standing.rate) parts.push(`${standing.rate.left} calls in this ${standing.rate.quota.per_ms / 1000} s`)
 
-  const meta = fieldsOf(result.get('_meta')).set('metegate/budget', JSON.stringify({ allowance, remaining }))
-  result.set('_meta', objectText(meta))
+  addMeta(result, 'metegate/budget', { allowance, remaining })
+  if (parts.length > 0) addNote(result, `Left on ${allowance}: ${parts.join(', ')}.`)
+}
+
+/** Tells a program that the server has lost the state that its earlier requests made. */
+export function addRestartMeta(result: Fields, server: string, reason: string): void {
+  addMeta(result, 'metegate/restarted', { server, reason })
+}
+
+/** Tells a model the same. Returns false if the reply has no place for text that a model reads. */
+export function addRestartText(reply: Reply, server: string, reason: string): boolean {
+  const text = `${unavailable(server, reason)} What it held in memory from your earlier calls is gone: set up again what you need.`
+  if ('result' in reply) return addNote(reply.result, text)
+  reply.error.set('message', JSON.stringify(`${stringOf(reply.error.get('message')) ?? ''}\n[Metegate] ${text}`))
+  return true
+}
+
+function addMeta(result: Fields, key: string, value: object): void {
+  result.set('_meta', objectText(fieldsOf(result.get('_meta')).set(key, JSON.stringify(value))))
+}
+
+/** Adds a last item to a tool's content. Returns false if the result has no content. */
+function addNote(result: Fields, text: string): boolean {
   const content = result.get('content')
-  if (parts.length === 0 || !content?.startsWith('[')) return
-  const note = JSON.stringify({ type: 'text', text: `[Metegate] Left on ${allowance}: ${parts.join(', ')}.` })
+  if (!content?.startsWith('[')) return false
+  const note = JSON.stringify({ type: 'text', text: `[Metegate] ${text}` })
   result.set('content', /^\[\s*\]$/.test(content) ? `[${note}]` : `${content.slice(0, -1)},${note}]`)
+  return true
 }

@@ -57,9 +57,10 @@ export class Feed {
     const { view, follower } = this
     const { client, followed, ask } = follower
     const watches = view.servers.flatMap((server): [Upstream, Watcher][] => {
-      const upstream = view.upstream(server, client)
+      const uris = followed.at(server.name)
+      const upstream = uris.size > 0 ? view.upstream(server, client) : view.watchable(server, client)
       const notify = (method: string, params: Fields): void => follower.notify(method, params, server.name)
-      const watcher = { grant: view.caller.grant, client, uris: followed.at(server.name), ask, notify }
+      const watcher = { grant: view.caller.grant, client, uris, ask, notify }
       return upstream instanceof Upstream ? [[upstream, watcher]] : []
     })
     const attached = watches.map(([upstream, watcher]) => upstream.watch(watcher))

@@ -1,16 +1,9 @@
 import type { Lineage } from '../../../gate/callers.js'
 import { Roster } from '../../../gate/roster.js'
 import type { Recipient } from '../call.js'
-import { within } from '../waiting.js'
 
+/** Each held question is reviewed whenever a call ends, so their number is kept small. */
 const MAX_HELD_QUESTIONS = 32
-/** How long a call that has ended may still be the source of a message. */
-const LINGER_MS = 1000
-const TURN_MS = 1000
-/** For a call to a tool that is asking another caller something. */
-const MAX_TURN_MS = 60_000
-/** A server that has finished this many calls without a question is taken not to ask any. */
-const QUIET_CALLS = 16
 
 /** A call in flight. */
 export interface Seat {
@@ -18,12 +11,8 @@ export interface Seat {
   /** How many calls came before it. */
   arrival: number
   recipient: Recipient
-  /** The tool or prompt that it names. */
-  name: string | undefined
   /** The task that it waits on, if any. */
   task: string | undefined
-  asked: boolean
-  cancelled: boolean
 }
 
 interface Held {
@@ -32,168 +21,115 @@ interface Held {
 }
 
 /**
- * Over stdio, a log line or a question does not say which call it belongs to. It goes to a caller only when no
- * other caller can be meant; it is never a guess between two grants or two sessions.
+ * Decides who gets a log line or a question that does not name its call, as over stdio. A server may send one at any
+ * time after its reply, so it can concern any grant that the server has served, whichever calls are in flight.
  */
 export class Audience {
   private readonly seats = new Roster<Seat>()
   private readonly held = new Set<Held>()
-  private readonly queue = new Set<() => void>()
-  /** The grants that are, or are ancestors of, every grant that the server has worked for. */
+  /** The grants that are, or are ancestors of, every grant that the server has served. */
   private overseers: Lineage['keys'] | undefined
-  /** The grant of the last call to end, when that was, and when the last call of any other grant ended. */
-  private readonly ended = { grant: '', at_ms: -Infinity, others_ms: -Infinity }
-  private logsBetweenCalls = false
   private joined = 0
-  private finished = 0
-  private hasAsked = false
 
   get isEmpty(): boolean {
     return this.seats.size === 0
+  }
+
+  get hasServed(): boolean {
+    return this.overseers !== undefined
   }
 
   served({ keys }: Lineage): void {
     if (this.overseers !== keys) this.overseers = this.overseers?.filter((key) => keys.includes(key)) ?? keys
   }
 
-  /** A server may log at any time after a reply, so what names no call could tell of any grant that it has served. */
+  /** Whether all that the server has done was for this grant or its descendants. */
   mayHear({ keys: [own] }: Lineage): boolean {
     return this.overseers?.some((key) => key === own) ?? true
   }
 
-  /** A log line has come while no call was in flight. */
-  loggedUnprompted(): void {
-    this.logsBetweenCalls ||= this.overseers !== undefined
-  }
-
-  /**
-   * Two questions at once could not be told apart, so a call that may bring one gives the calls of others a moment
-   * to finish or to ask theirs. Undefined if it need not wait.
-   */
-  turn(recipient: Recipient, name: string | undefined): Promise<void> | undefined {
-    const { capabilities } = recipient.client
-    if (!this.hasAsked && this.finished >= QUIET_CALLS) return undefined
-    if (!capabilities.elicitation && !capabilities.sampling) return undefined
-    if (this.seats.all().every((seat) => isSameClient(seat.recipient, recipient))) return undefined
-    return this.wait(recipient, name)
-  }
-
-  join(recipient: Recipient, name: string | undefined, task: string | undefined): Seat {
-    const seat = { place: 0, arrival: this.joined++, recipient, name, task, asked: false, cancelled: false }
-    this.seats.add(seat)
+  join(recipient: Recipient, task: string | undefined): Seat {
     this.served(recipient.grant)
-    return seat
+    return this.seats.add({ place: 0, arrival: this.joined++, recipient, task })
   }
 
   leave(seat: Seat): void {
     this.seats.delete(seat)
-    this.finished++
-    this.noteEnd(seat.recipient.grant)
-    if (this.isEmpty) this.queue.values().next().value?.()
     for (const held of this.held) {
       if (held.candidates.delete(seat)) this.review(held)
     }
   }
 
+  /** A held question may be that of the cancelled call, so the calls that remain do not inherit it. */
   cancel(seat: Seat): void {
-    seat.cancelled = true
-    for (const held of this.held) this.review(held)
-    setTimeout(() => this.leave(seat), LINGER_MS).unref()
+    for (const held of this.held) {
+      if (held.candidates.has(seat)) this.resolve(held, undefined)
+    }
+    this.leave(seat)
   }
 
-  /** Whom a log line is for. While it could be a late line of another grant's call, it is for nobody. */
+  /** Whom a log line is for. */
   listener(task: string | undefined): Recipient | undefined {
     const recipient = soleCaller(this.candidates(task))
-    if (recipient === undefined || task !== undefined || this.mayHear(recipient.grant)) return recipient
-    const { grant, at_ms, others_ms } = this.ended
-    const quiet_ms = performance.now() - (grant === recipient.grant.id ? others_ms : at_ms)
-    return this.logsBetweenCalls || quiet_ms <= LINGER_MS ? undefined : recipient
+    return recipient && this.owns(recipient, task) ? recipient : undefined
   }
 
-  /**
-   * Whom a question is for. A call cannot finish before its question is answered, so among several callers it is
-   * found by waiting for the others to finish.
-   */
-  addressee(task: string | undefined): Promise<Recipient | undefined> {
-    this.hasAsked = true
-    return new Promise((found) => {
-      const held = { candidates: this.candidates(task), found }
+  /** Whom a question is for. Among several callers, it is held until the calls of all but one have finished. */
+  async addressee(task: string | undefined): Promise<Recipient | undefined> {
+    const candidates = this.candidates(task)
+    const owners = candidates.map((seat) => seat.recipient).filter((recipient) => this.owns(recipient, task))
+    if (owners.length === 0) return undefined
+    const recipient = await new Promise<Recipient | undefined>((found) => {
+      const held = { candidates: new Set(candidates), found }
       this.held.add(held)
       this.review(held)
     })
+    return owners.find((owner) => owner === recipient)
   }
 
-  /** Once a tool is seen asking, its callers go one by one: a second question would wait for the first call anyway. */
-  private async wait(recipient: Recipient, name: string | undefined): Promise<void> {
-    const deadline_ms = performance.now() + MAX_TURN_MS
-    let wake = (): void => undefined
-    const free = new Promise<true>((resolve) => {
-      wake = () => resolve(true)
-    })
-    this.queue.add(wake)
-    let asks = false
-    while (!(await within(TURN_MS, free)) && performance.now() < deadline_ms) {
-      const rivals = this.seats.all().filter((seat) => seat.name === name && !isSameClient(seat.recipient, recipient))
-      asks ||= rivals.some((seat) => seat.asked)
-      if (!asks || rivals.length === 0) break
-    }
-    this.queue.delete(wake)
+  /** A message that names a task belongs to its candidates, since only the grant that began a task can wait on it. */
+  private owns({ grant }: Recipient, task: string | undefined): boolean {
+    return task !== undefined || this.mayHear(grant)
   }
 
-  private noteEnd({ id }: Lineage): void {
-    const { ended } = this
-    if (ended.grant !== id) ended.others_ms = ended.at_ms
-    ended.grant = id
-    ended.at_ms = performance.now()
-  }
-
-  private candidates(task: string | undefined): Set<Seat> {
-    return new Set(this.seats.all().filter((seat) => task === undefined || seat.task === task))
+  private candidates(task: string | undefined): Seat[] {
+    return this.seats.all().filter((seat) => task === undefined || seat.task === task)
   }
 
   private review(held: Held): void {
     const seats = [...held.candidates]
-    const recipient = soleCaller(held.candidates)
-    // With a question held for each of these callers, none would ever finish. Failing one lets the others through.
-    const parties = new Set(seats.map((seat) => seat.recipient.party))
-    const theirs = [...this.held].filter(({ candidates }) => [...candidates].every((seat) => held.candidates.has(seat)))
-    const deadlock = theirs.length >= parties.size || this.held.size > MAX_HELD_QUESTIONS
-    if (recipient === undefined && !seats.some((seat) => seat.cancelled)) {
+    const recipient = soleCaller(seats)
+    if (recipient === undefined) {
+      // With a question held for each of these callers, none would ever finish. Failing one lets the others through.
+      const parties = new Set(seats.map((seat) => seat.recipient.party))
+      const theirs = [...this.held].filter((one) => [...one.candidates].every((seat) => held.candidates.has(seat)))
+      const deadlock = theirs.length >= parties.size || this.held.size > MAX_HELD_QUESTIONS
       if (!deadlock || this.dealOut(theirs, seats)) return
     }
-    if (recipient !== undefined) for (const seat of seats) seat.asked = true
+    this.resolve(held, recipient)
+  }
+
+  /**
+   * The modern calls of one grant take a question each, in order. They have no session, so they count as one client,
+   * and an answer finds its question whichever call brings it.
+   */
+  private dealOut(questions: Held[], seats: Seat[]): boolean {
+    const [first] = seats.sort((one, other) => one.arrival - other.arrival)
+    const isSameClient = ({ recipient: { client, grant } }: Seat): boolean =>
+      client.era === 'modern' && grant.id === first?.recipient.grant.id
+    if (first === undefined || !seats.every(isSameClient)) return false
+    for (const [index, held] of questions.entries()) this.resolve(held, (seats[index] ?? first).recipient)
+    return true
+  }
+
+  private resolve(held: Held, recipient: Recipient | undefined): void {
     this.held.delete(held)
     held.found(recipient)
   }
-
-  /** Calls of one client take a question each, in order. An answer finds its question whichever call brings it. */
-  private dealOut(questions: Held[], seats: Seat[]): boolean {
-    const [first] = seats.sort((one, other) => one.arrival - other.arrival)
-    if (first === undefined || !seats.every((seat) => isSameClient(seat.recipient, first.recipient))) return false
-    for (const [index, held] of questions.entries()) {
-      const seat = seats[index] ?? first
-      seat.asked = true
-      this.held.delete(held)
-      held.found(seat.recipient)
-    }
-    return true
-  }
 }
 
-/** A modern client has no session, so its grant is all that it is known by. */
-function isSameClient(one: Recipient, other: Recipient): boolean {
-  const areModern = one.client.era === 'modern' && other.client.era === 'modern'
-  return areModern ? one.grant.id === other.grant.id : one.party === other.party
-}
-
-/** A live call, if all are of one caller. */
-function soleCaller(seats: Set<Seat>): Recipient | undefined {
-  let party: object | undefined
-  let live: Recipient | undefined
-  for (const { recipient, cancelled } of seats) {
-    party ??= recipient.party
-    if (recipient.party !== party) return undefined
-    if (!cancelled) live = recipient
-  }
-  return live
+/** One of these calls, if all are of one caller. */
+function soleCaller(seats: Seat[]): Recipient | undefined {
+  const last = seats.at(-1)?.recipient
+  return seats.every(({ recipient }) => recipient.party === last?.party) ? last : undefined
 }

@@ -7,8 +7,9 @@ import { type Fields, fieldsFrom, fieldsOf, objectText, stringOf } from '../raw-
 import { Cancellation, within } from '../waiting.js'
 import { Catalogue } from './catalogue.js'
 import { envelope, type Greeting } from './greeting.js'
-import type { Listing } from './listing.js'
+import { LISTS, type Listing } from './listing.js'
 import type { Peer, PeerRequest } from './peer.js'
+import type { Life } from './restarts.js'
 import { CANCELLED, type Failure } from './wire.js'
 
 const MAX_ROUNDS = 64
@@ -35,6 +36,11 @@ export class Link {
     return this.peer.closed === undefined
   }
 
+  /** The life of whatever holds the server's state. A modern HTTP server has no session, and so none to lose. */
+  get life(): Life | undefined {
+    return this.greeting.era === 'modern' && this.peer.overHttp ? undefined : this.peer.life
+  }
+
   /** Whether a call must wait for the list of tools, which says what a modern HTTP server wants as headers. */
   get lacksTools(): boolean {
     return this.greeting.era === 'modern' && this.peer.overHttp && this.catalogue.peek('tools') === undefined
@@ -47,19 +53,23 @@ export class Link {
 
   /** One call from start to finish, however many rounds of questions the server makes of it. */
   call(call: Call): Promise<Reply | Failure> {
-    const { peer } = this
-    const { recipient, params, cancellation } = call
+    const { recipient } = call
     if (this.greeting.era === 'modern') {
       return this.rounds(call).catch(() => ({ failure: 'sent a request for input that is not JSON', sent: 'maybe' }))
     }
     if (recipient.logLevel !== undefined) this.wantLogs(recipient.client)
-    const turn = peer.overHttp ? undefined : peer.audience.turn(recipient, params.get('name'))
-    return turn === undefined ? peer.request(call) : cancellation.until(turn).then(() => peer.request(call))
+    return this.peer.request(call)
   }
 
   /** A request of the gateway's own. */
   request(method: string, params: Fields, client: Client, cancellation?: Cancellation): Promise<Reply | Failure> {
     return this.peer.request(this.dress({ method, params, meta: new Map(), cancellation }, client))
+  }
+
+  /** Asks for a list that the server offers. It does not send `ping`, because some servers exit on that. */
+  ping(client: Client): Promise<Reply | Failure> {
+    const offered = Object.values(LISTS).find(({ capability }) => this.greeting.capabilities[capability])
+    return this.request((offered ?? LISTS.tools).method, new Map(), client)
   }
 
   mirroredArguments(method: string, params: Fields): [string, string][] {

@@ -3,10 +3,14 @@ import { ERROR, errorReply, META, notificationText, type Reply, replyText, reque
 import { type Fields, fieldsOf, itemsOf, objectText, stringOf, TooManyMembers } from '../raw-json.js'
 import { Cancellation } from '../waiting.js'
 import { Audience, type Seat } from './audience.js'
+import type { Life } from './restarts.js'
 import { CANCELLED, type Failure, NOT_CALLED, type Outgoing, type Wire, type WireEvents } from './wire.js'
 
 const MAX_OPEN_QUESTIONS = 256
-const NOBODY_TO_ASK = 'Metegate cannot tell which of its callers this request is for, so it asked none of them.'
+const NOBODY_TO_ASK =
+  'Metegate cannot tell which of its callers this request is for, so it asked none of them. The request names no ' +
+  'call, and this server has served more than one grant or client. The operator can run the server over HTTP ' +
+  '(`url`), use one that speaks MCP 2026-07-28, or give this agent a root grant and a server that is not `shared`.'
 
 export interface PeerRequest {
   method: string
@@ -28,6 +32,8 @@ interface PeerEvents {
   /** An error if these questions may not be put to this client. */
   forbidden(client: Client, questions: Fields): Reply | undefined
   unreadable(text: string): void
+  /** A request was given up before its reply came. */
+  cancelled(): void
   closed(reason: string): void
 }
 
@@ -37,6 +43,7 @@ export const UNATTENDED: PeerEvents = {
   bystander: async () => undefined,
   forbidden: () => undefined,
   unreadable: () => undefined,
+  cancelled: () => undefined,
   closed: () => undefined,
 }
 
@@ -49,6 +56,9 @@ interface Pending {
 /** JSON-RPC with one server. Ids and progress tokens are our own, so those of different callers never meet. */
 export class Peer {
   readonly audience = new Audience()
+  readonly life: Life = { ended: undefined }
+  /** Counts replies and reports of progress. Logs do not count, since a hung server may still write them. */
+  signsOfLife = 0
   private readonly wire: Wire
   /** By id. Not a `Map`, for the reason that there is a `Roster`. */
   private readonly pending: Record<string, Pending> = Object.create(null)
@@ -88,13 +98,19 @@ export class Peer {
       this.pending[id] = {
         request,
         resolve,
-        seat: recipient && this.audience.join(recipient, params.get('name'), task),
+        seat: recipient && this.audience.join(recipient, task),
       }
       if (cancellation !== undefined) cancellation.onCancel = () => this.cancel(id)
       const fullMeta = recipient?.wantsProgress ? new Map(meta).set('progressToken', id) : meta
       const full = fullMeta.size === 0 ? params : new Map(params).set('_meta', objectText(fullMeta))
       this.wire.send({ id, headers, meta, text: requestText(id, method, objectText(full)) })
     })
+  }
+
+  /** Gives a function that says whether any of the calls that are in flight now is still awaited. */
+  watchCalls(): () => boolean {
+    const ids = Object.keys(this.pending).filter((id) => this.pending[id]?.seat !== undefined)
+    return () => ids.some((id) => id in this.pending)
   }
 
   async notify(method: string, params?: string): Promise<void> {
@@ -110,6 +126,7 @@ export class Peer {
   close(reason: string): void {
     if (this.whyClosed !== undefined) return
     this.whyClosed = reason
+    this.life.ended ??= reason
     this.events.closed(reason)
     for (const id of Object.keys(this.pending)) this.finish(id, { failure: reason, sent: 'maybe' })
     for (const question of this.questions.values()) question.cancel()
@@ -143,6 +160,8 @@ export class Peer {
     this.wire.abandon?.(id)
     const told = this.overHttp && pending.request.headers !== undefined
     if (!told) void this.notify('notifications/cancelled', `{"requestId":${id}}`)
+    // Cancelling is how a `subscriptions/listen` always ends.
+    if (pending.request.method !== 'subscriptions/listen') this.events.cancelled()
     pending.resolve(CANCELLED)
   }
 
@@ -171,6 +190,7 @@ export class Peer {
   }
 
   private replied(id: string, message: Fields): void {
+    this.signsOfLife++
     try {
       this.finish(id, replyIn(message))
     } catch (error) {
@@ -181,6 +201,7 @@ export class Peer {
 
   private notified(method: string, params: Fields, during: string | undefined): void {
     if (method === 'notifications/progress') {
+      this.signsOfLife++
       this.pending[params.get('progressToken') ?? '']?.request.recipient?.notify(method, params)
     } else if (method === 'notifications/subscriptions/acknowledged') {
       this.pending[fieldsOf(params.get('_meta')).get(META.subscription) ?? '']?.request.acknowledged?.()
@@ -189,7 +210,6 @@ export class Peer {
     } else if (method !== 'notifications/message') {
       this.events.notified(method, params)
     } else if (during === undefined && this.audience.isEmpty) {
-      this.audience.loggedUnprompted()
       this.events.notified(method, params)
     } else if (during === undefined) {
       this.audience.listener(relatedTask(params))?.notify(method, params)

@@ -4,6 +4,10 @@ import { Upstream } from './upstream.js'
 import type { Failure } from './wire.js'
 
 const SHARED = 'shared'
+const MADE_ROOM = 'was stopped to make room'
+
+/** Calls back when a tree of grants has ended, until the function that it returns is called. */
+type OnEnd = (ended: () => void) => () => void
 
 interface Instance {
   owner: string
@@ -11,23 +15,25 @@ interface Instance {
   unwatch: (() => void) | undefined
 }
 
-/** The running instances of one server: one for each tree of grants, or one for all. */
+/**
+ * The instances of one server: one for each tree of grants, or one for all. Only those that are running count against
+ * `max_instances`. One that is not is kept while a client's stream watches it.
+ */
 export class Pool {
   private readonly byOwner = new Map<string, Instance[]>()
   private readonly stopping = new Set<Promise<void>>()
-  private count = 0
+  private readonly running = new Set<Instance>()
   private closed: string | undefined
 
   constructor(private readonly server: Server) {}
 
   get isEmpty(): boolean {
-    return this.count === 0 && this.stopping.size === 0
+    return this.byOwner.size === 0 && this.stopping.size === 0
   }
 
   /** The instance that a tree has for such a client, if it has one yet. */
   find(root: string, client: Client): Upstream | undefined {
-    if (this.server.settings.shared) return this.byOwner.get(SHARED)?.[0]?.upstream
-    return this.byOwner.get(root)?.find(({ upstream }) => upstream.suits(client))?.upstream
+    return this.instanceFor(root, client)?.upstream
   }
 
   /** What is wrong with the instances that a tree uses. */
@@ -35,39 +41,60 @@ export class Pool {
     return (this.byOwner.get(root) ?? this.byOwner.get(SHARED) ?? []).flatMap(({ upstream }) => upstream.fault ?? [])
   }
 
-  /** `onEnd` calls back when the tree has ended, until the function that it returns is called. */
-  take(root: string, client: Client, onEnd: (ended: () => void) => () => void): Upstream | Failure {
-    const found = this.find(root, client)
-    if (found) return found
+  /** The instance for such a client, with a place to run. */
+  take(root: string, client: Client, onEnd: OnEnd): Upstream | Failure {
     if (this.closed !== undefined) return { failure: this.closed, sent: 'no' }
+    const found = this.instanceFor(root, client)
+    if (found && this.running.has(found)) return found.upstream
 
-    const owner = this.server.settings.shared ? SHARED : root
     let vacated: Promise<void> | undefined
-    if (this.count >= this.server.maxInstances) {
-      const [longest] = this.idle().sort((a, b) => a.since_ms - b.since_ms)
-      if (longest === undefined) {
-        return { failure: `has all of its ${this.server.maxInstances} instances in use`, sent: 'no', crowded: true }
+    const { maxInstances, name } = this.server
+    if (this.running.size >= maxInstances) {
+      const spare = this.leastNeeded()
+      if (spare === undefined) {
+        return { failure: `has all of its ${maxInstances} instances in use`, sent: 'no', crowded: true }
       }
-      vacated = this.remove(longest.instance, 'was stopped to make room')
+      if (spare.upstream.hasServed) {
+        this.server.failed(`${MADE_ROOM}, and one instance lost its state. Raise tools.${name}.max_instances`)
+      }
+      vacated = this.stop(spare, MADE_ROOM)
     }
-    const instance: Instance = { owner, upstream: new Upstream(this.server, vacated), unwatch: undefined }
-    this.byOwner.set(owner, [...(this.byOwner.get(owner) ?? []), instance])
-    this.count++
-    if (owner !== SHARED) instance.unwatch = onEnd(() => this.remove(instance, 'ended with its grant'))
+    const instance = found ?? this.add(root, onEnd)
+    this.running.add(instance)
+    instance.upstream.admit(vacated)
     return instance.upstream
+  }
+
+  /** The instance for such a client, running or not. Watching it takes no place from another. */
+  watchable(root: string, client: Client, onEnd: OnEnd): Upstream | Failure {
+    if (this.closed !== undefined) return { failure: this.closed, sent: 'no' }
+    return (this.instanceFor(root, client) ?? this.add(root, onEnd)).upstream
   }
 
   reap(idle_ms: number): void {
     const cutoff_ms = performance.now() - idle_ms
     for (const { instance, since_ms } of this.idle()) {
-      if (since_ms < cutoff_ms) void this.remove(instance, 'was stopped for being idle')
+      if (since_ms < cutoff_ms) void this.stop(instance, 'was stopped for being idle')
     }
+    for (const instance of this.instances()) {
+      if (!this.running.has(instance) && !instance.upstream.isWatched) this.forget(instance)
+    }
+  }
+
+  /** A reload has replaced the server. */
+  retire(): void {
+    for (const { upstream } of this.running) upstream.retire('was stopped because its configuration changed')
   }
 
   async close(reason: string): Promise<void> {
     this.closed = reason
-    for (const instance of this.instances()) void this.remove(instance, reason)
+    for (const instance of this.instances()) this.remove(instance, reason)
     await Promise.all(this.stopping)
+  }
+
+  private instanceFor(root: string, client: Client): Instance | undefined {
+    if (this.server.settings.shared) return this.byOwner.get(SHARED)?.[0]
+    return this.byOwner.get(root)?.find(({ upstream }) => upstream.suits(client))
   }
 
   private instances(): Instance[] {
@@ -75,22 +102,44 @@ export class Pool {
   }
 
   private idle(): { instance: Instance; since_ms: number }[] {
-    return this.instances().flatMap((instance) => {
+    return [...this.running].flatMap((instance) => {
       const since_ms = instance.upstream.idleSince_ms
       return since_ms === undefined ? [] : { instance, since_ms }
     })
   }
 
-  private remove(instance: Instance, reason: string): Promise<void> | undefined {
-    const { owner, upstream, unwatch } = instance
-    if (upstream.isStopped) return undefined
+  /** The instance that has been idle for longest, among those with no state to lose if there are any. */
+  private leastNeeded(): Instance | undefined {
+    const idle = this.idle().sort((one, other) => one.since_ms - other.since_ms)
+    return (idle.find(({ instance }) => !instance.upstream.hasServed) ?? idle[0])?.instance
+  }
+
+  private add(root: string, onEnd: OnEnd): Instance {
+    const owner = this.server.settings.shared ? SHARED : root
+    const instance: Instance = { owner, upstream: new Upstream(this.server), unwatch: undefined }
+    this.byOwner.set(owner, [...(this.byOwner.get(owner) ?? []), instance])
+    if (owner !== SHARED) instance.unwatch = onEnd(() => this.remove(instance, 'ended with its grant'))
+    return instance
+  }
+
+  private stop(instance: Instance, reason: string): Promise<void> | undefined {
+    if (!this.running.delete(instance)) return undefined
+    const stopped: Promise<void> = instance.upstream.stop(reason).finally(() => this.stopping.delete(stopped))
+    this.stopping.add(stopped)
+    return stopped
+  }
+
+  private forget(instance: Instance): void {
+    const { owner, unwatch } = instance
     const others = (this.byOwner.get(owner) ?? []).filter((other) => other !== instance)
     if (others.length === 0) this.byOwner.delete(owner)
     else this.byOwner.set(owner, others)
-    this.count--
+    instance.unwatch = undefined
     unwatch?.()
-    const stopped: Promise<void> = upstream.stop(reason).finally(() => this.stopping.delete(stopped))
-    this.stopping.add(stopped)
-    return stopped
+  }
+
+  private remove(instance: Instance, reason: string): void {
+    void this.stop(instance, reason)
+    this.forget(instance)
   }
 }

@@ -6,6 +6,7 @@ import { LIST_CHANGES } from './catalogue.js'
 import { Connection } from './connection.js'
 import type { Greeting } from './greeting.js'
 import { Link } from './link.js'
+import { Liveness } from './liveness.js'
 import { Peer } from './peer.js'
 import type { Server } from './server.js'
 import { Watchers } from './watchers.js'
@@ -19,32 +20,37 @@ const AWAIT_RESTART_MS = 2000
 const STABLE_MS = 10_000
 const RELIST_MS = 250
 
-/** A server as one tree of grants has it, or as all share it. It starts on demand and outlives its crashes. */
+/** A server as one tree of grants has it, or as all share it. It starts on demand, and outlives its processes. */
 export class Upstream {
   private readonly watchers = new Watchers()
   private connection: Connection | undefined
+  private liveness: Liveness | undefined
   private told: Capabilities | undefined
   private holds = 0
   private used_ms = performance.now()
   private crash = { reason: '', count: 0, retry_ms: 0 }
-  private stopped: string | undefined
+  /** Why it may not run, until the pool gives it a place. */
+  private stopped: string | undefined = 'has not been started'
+  /** Resolves when the process that had its place has gone. */
+  private vacated: Promise<void> | undefined
   private latest: { link: Link; client: Client } | undefined
   private overdue = false
   private relisting: NodeJS.Timeout | undefined
 
-  constructor(
-    readonly server: Server,
-    /** Resolves when the process that had its place has gone. */
-    private vacated: Promise<void> | undefined,
-  ) {}
+  constructor(readonly server: Server) {}
 
-  /** When it was last needed; undefined while a call, a task or a watcher needs it. */
+  /** When it was last needed; undefined while a call, a task or a subscription to a resource needs it. */
   get idleSince_ms(): number | undefined {
-    return this.holds > 0 || this.watchers.all.size > 0 ? undefined : this.used_ms
+    return this.holds > 0 || this.watchers.followResources ? undefined : this.used_ms
   }
 
-  get isStopped(): boolean {
-    return this.stopped !== undefined
+  get isWatched(): boolean {
+    return this.watchers.all.size > 0
+  }
+
+  /** Whether it may hold state for a grant. One that has only been greeted and listed holds none. */
+  get hasServed(): boolean {
+    return this.connection?.peer.audience.hasServed ?? false
   }
 
   /** Why it is not running, if that is a fault. */
@@ -70,7 +76,7 @@ export class Upstream {
 
   /** The link for this client, if it is ready now. */
   ready(client: Client): Link | undefined {
-    return this.connection?.chosen(client.era)
+    return this.liveness?.isInDoubt ? undefined : this.connection?.chosen(client.era)
   }
 
   async link(client: Client): Promise<Link | Failure> {
@@ -82,13 +88,16 @@ export class Upstream {
 
   watch(watcher: Watcher): Promise<void> {
     this.watchers.add(watcher)
+    // A session's calls must come to the instance that it watches, though that may start later and for another client.
+    if (watcher.client.era === 'legacy') this.tell(watcher.client)
     return this.resubscribe(watcher)
   }
 
   unwatch(watcher: Watcher): void {
     this.watchers.all.delete(watcher)
+    if (watcher.uris.size === 0) return
     this.used_ms = performance.now()
-    if (watcher.uris.size > 0) this.pruneSubscriptions()
+    this.pruneSubscriptions()
   }
 
   pruneSubscriptions(): void {
@@ -111,13 +120,33 @@ export class Upstream {
     this.overdue = true
   }
 
+  /** Finds out whether a stdio server that left a request unanswered has hung. Requests wait until that is known. */
+  checkLiveness(): void {
+    const { latest } = this
+    if (latest?.link.isOpen) this.liveness?.check(() => latest.link.ping(latest.client))
+  }
+
+  /** Lets it start, once `vacated` has resolved. */
+  admit(vacated: Promise<void> | undefined): void {
+    this.stopped = undefined
+    this.used_ms = performance.now()
+    this.vacated = Promise.all([this.vacated, vacated]).then(() => undefined)
+  }
+
+  /** No new call will come to it, so its state is as good as lost, though it may have calls to finish. */
+  retire(reason: string): void {
+    if (this.connection !== undefined) this.connection.peer.life.ended = reason
+  }
+
+  /** Ends its process or session. Its watchers stay, and hear from the next one if it is admitted again. */
   async stop(reason: string): Promise<void> {
-    this.stopped ??= reason
+    this.stopped = reason
     this.connection?.peer.close(reason)
     await this.vacated
   }
 
   private async connect(client: Client): Promise<Link | Failure> {
+    if (this.liveness?.isInDoubt) await this.liveness.verdict()
     if (this.connection === undefined) {
       const wait_ms = this.crash.retry_ms - performance.now()
       if (wait_ms > AWAIT_RESTART_MS) {
@@ -144,17 +173,22 @@ export class Upstream {
       bystander: () => this.watchers.sole(),
       forbidden: (client, questions) => forbiddenQuestion(client, server.settings, questions),
       unreadable: (text) => server.said(text),
+      cancelled: () => this.checkLiveness(),
       closed: (reason) => this.lost(connection, reason),
     })
     const connection = new Connection(peer, {
       probe: server.probe,
-      tell: (client) => {
-        this.told ??= relayed(server.settings.shared ? ANY_CLIENT : client.capabilities, server.settings, 'legacy')
-        return this.told
-      },
+      tell: (client) => this.tell(client),
       link: (greeting, client) => this.linked(peer, greeting, client),
     })
+    this.liveness = new Liveness(peer)
     return connection
+  }
+
+  private tell(client: Client): Capabilities {
+    const { settings } = this.server
+    this.told ??= relayed(settings.shared ? ANY_CLIENT : client.capabilities, settings, 'legacy')
+    return this.told
   }
 
   private async linked(peer: Peer, greeting: Greeting, client: Client): Promise<Link> {
@@ -172,12 +206,15 @@ export class Upstream {
   }
 
   private async resubscribe(watcher: Watcher): Promise<void> {
+    if (watcher.uris.size === 0) return
     const link = await this.link(watcher.client)
     if (link instanceof Link) await Promise.all([...watcher.uris].map((uri) => link.subscribe(uri, watcher)))
   }
 
   private lost(connection: Connection, reason: string): void {
     this.connection = undefined
+    this.liveness = undefined
+    this.latest = undefined
     this.vacated = connection.peer.release()
     if (this.stopped !== undefined) return
 

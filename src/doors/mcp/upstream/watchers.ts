@@ -1,6 +1,6 @@
 import type { Watcher } from '../call.js'
 import { META } from '../protocol.js'
-import { type Fields, stringOf } from '../raw-json.js'
+import { type Fields, fieldsFrom, stringOf } from '../raw-json.js'
 import { within } from '../waiting.js'
 import type { Audience } from './audience.js'
 import { LIST_CHANGES } from './catalogue.js'
@@ -16,6 +16,11 @@ export class Watchers {
     return new Set([...this.all].flatMap((watcher) => [...watcher.uris]))
   }
 
+  get followResources(): boolean {
+    for (const { uris } of this.all) if (uris.size > 0) return true
+    return false
+  }
+
   add(watcher: Watcher): void {
     this.all.add(watcher)
     this.arrived?.()
@@ -25,11 +30,18 @@ export class Watchers {
     // Our own subscription's id means nothing to a client.
     if (params.get('_meta')?.includes(META.subscription)) params.delete('_meta')
     const uri = method === 'notifications/resources/updated' ? stringOf(params.get('uri')) : undefined
-    // Watchers check for themselves whose a task is.
-    const open = LIST_CHANGES.has(method) || method === 'notifications/tasks/status'
     for (const watcher of this.all) {
-      const hears = uri === undefined ? open || audience.mayHear(watcher.grant) : isUnder(uri, watcher.uris)
-      if (hears) watcher.notify(method, params)
+      const mayHear = audience.mayHear(watcher.grant)
+      if (uri !== undefined) {
+        const followed = followedUri(uri, watcher.uris)
+        // The name of a part, like any other detail, may come from another grant's call.
+        if (followed !== undefined) watcher.notify(method, mayHear ? params : fieldsFrom({ uri: followed }))
+      } else if (mayHear || method === 'notifications/tasks/status') {
+        // Watchers check for themselves whose a task is.
+        watcher.notify(method, params)
+      } else if (LIST_CHANGES.has(method)) {
+        watcher.notify(method, new Map())
+      }
     }
   }
 
@@ -46,7 +58,7 @@ export class Watchers {
   }
 }
 
-/** An update may name a part of the resource that was subscribed to. */
-function isUnder(uri: string, subscribed: ReadonlySet<string>): boolean {
-  return subscribed.has(uri) || [...subscribed].some((parent) => uri.startsWith(parent.replace(/\/?$/, '/')))
+/** The subscription that an update is for. An update may name a part of the resource that was subscribed to. */
+function followedUri(uri: string, subscribed: ReadonlySet<string>): string | undefined {
+  return subscribed.has(uri) ? uri : [...subscribed].find((parent) => uri.startsWith(parent.replace(/\/?$/, '/')))
 }
