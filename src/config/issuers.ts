@@ -89,12 +89,14 @@ export function isUrl(source: string): boolean {
   return /^https?:\/\//i.test(source) && URL.canParse(source)
 }
 
-const keySet = z.object({ keys: z.array(z.looseObject({ kty: z.string(), use: z.string().optional() })) })
+const keySet = z.looseObject({ keys: z.array(z.looseObject({ kty: z.string(), use: z.string().optional() })) })
+
+export type PublishedKeys = z.output<typeof keySet>
 
 /** Throws if the bytes are not a JSON Web Key Set. */
-export function parseKeySet(bytes: Uint8Array): z.output<typeof keySet>['keys'] {
+export function parseKeySet(bytes: Uint8Array): PublishedKeys {
   const parsed = keySet.safeParse(JSON.parse(new TextDecoder().decode(bytes)))
   if (!parsed.success) throw new Error('expected a JSON Web Key Set: {"keys": [...]}')
   if (parsed.data.keys.some((key) => 'd' in key)) throw new Error('it holds a private key; give only the public ones')
-  return parsed.data.keys
+  return parsed.data
 }

@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises'
 import { calculateJwkThumbprint, createLocalJWKSet, type JWK } from 'jose'
 import { readWhole } from '../../../client/whole-body.js'
-import { type Issuer, isUrl, parseKeySet } from '../../../config/issuers.js'
+import { type Issuer, isUrl, type PublishedKeys, parseKeySet } from '../../../config/issuers.js'
 
 const FRESH_MS = 5 * 60_000
 const COOLDOWN_MS = 10_000
@@ -72,12 +72,7 @@ export class KeySet {
 }
 
 async function loadKeys(issuer: Issuer): Promise<Keys> {
-  const listed = parseKeySet(await readKeySet(issuer))
-  // A SPIFFE bundle also holds certificate authorities, and marks its token keys with a `use` that jose skips.
-  const keys =
-    issuer.kind === 'spiffe'
-      ? listed.filter((key) => key.use !== 'x509-svid').map((key) => ({ ...key, use: 'sig' }))
-      : listed
+  const keys = signingKeys(issuer, parseKeySet(await readKeySet(issuer)))
   const byThumbprint = new Map<string, JWK>()
   for (const key of keys) {
     // RFC 7517, section 5: a key of a type that is not understood is ignored.
@@ -85,6 +80,19 @@ async function loadKeys(issuer: Issuer): Promise<Keys> {
     if (thumbprint) byThumbprint.set(thumbprint, key)
   }
   return { forJwt: createLocalJWKSet({ keys }), byThumbprint }
+}
+
+/**
+ * A key is trusted only for the use that it states (SPIFFE Trust Domain and Bundle, section 4.2.2; RFC 7517, section
+ * 4.2). A trust domain may also publish a plain key set, as SPIRE's OpenID Connect provider does.
+ */
+function signingKeys({ kind }: Issuer, published: PublishedKeys): JWK[] {
+  const { keys } = published
+  const hasBundleMembers = 'spiffe_sequence' in published || 'spiffe_refresh_hint' in published
+  const isBundle = kind === 'spiffe' && (hasBundleMembers || keys.some(({ use }) => use?.endsWith('-svid')))
+  if (!isBundle) return keys.filter(({ use = 'sig' }) => use === 'sig')
+  // jose skips a key whose `use` is not `sig`.
+  return keys.filter(({ use }) => use === 'jwt-svid').map((key) => ({ ...key, use: 'sig' }))
 }
 
 async function readKeySet({ jwks, issuer }: Issuer): Promise<Buffer> {
