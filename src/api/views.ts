@@ -49,7 +49,8 @@ export async function approvalView(
   reader?: Voter,
 ): Promise<ApprovalView | Refusal> {
   if (approval instanceof Refusal) return approval
-  const { tree: _tree, used: _used, annulled: _annulled, granted_before, votes, needs, earlier, ...shown } = approval
+  const { tree: _tree, used: _used, annulled: _annulled, record_args: _recordArgs, ...told } = approval
+  const { granted_before, votes, needs, earlier, ...shown } = told
   const lineage = approval.grant === undefined ? undefined : await gate.callers.lineage(approval.grant)
   const names = approval.allowance === undefined ? [] : [approval.allowance]
   const budget = lineage && (await gate.outlook.budget(lineage, names))

@@ -109,10 +109,21 @@ const draft = section({
   approve: attestation.optional(),
   extend: attestation.optional(),
   refill: attestation.optional(),
+  record_args: z.boolean().optional(),
 }).transform((written): Omit<Draft, 'name'> => {
-  const { tools, apis, urls, paths, methods, except, when, cost, ttl, approve, extend, refill } = written
+  const { tools, apis, urls, paths, methods, except, when, cost, ttl, approve, extend, refill, record_args } = written
   const scope = { tools, apis, urls, paths, methods, except, when }
-  return { class: written.class, scope, quota: toQuota(written), cost, ttl_ms: ttl, approve, extend, refill }
+  return {
+    class: written.class,
+    scope,
+    quota: toQuota(written),
+    cost,
+    ttl_ms: ttl,
+    approve,
+    extend,
+    refill,
+    record_args,
+  }
 })
 
 const drafts = named(draft)

@@ -11,6 +11,7 @@ import { lineageRows } from './callers.js'
 import type { Core } from './core.js'
 import { approvalNotice } from './notices.js'
 import { annul, ask, bindingIn, type Decision, decide, petitionKeys } from './petitions.js'
+import { recordsArgsOf } from './recording.js'
 import type { Ticket } from './ticket.js'
 import { Waiters } from './waiters.js'
 
@@ -77,6 +78,7 @@ export class Approvals {
       target,
       headers: shownHeaders(operation.headers, redactor),
       args,
+      record_args: recordsArgsOf(ticket.allowances) ? undefined : false,
       cost,
       earlier,
       renews: renewals,

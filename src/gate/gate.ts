@@ -15,7 +15,8 @@ import { Issuing } from './issuing.js'
 import { exhaustionNotice } from './notices.js'
 import { Outlook } from './outlook.js'
 import type { Outcome, Passage } from './passage.js'
-import { type Attempted, RefusalLog, shownInLedger } from './refusals.js'
+import { type Attempted, recordsArgsOf, shownInLedger } from './recording.js'
+import { RefusalLog } from './refusals.js'
 import { type RenewalRequest, requestRenewal } from './renewals.js'
 import { Settler } from './settler.js'
 import { matchLineage, needsArgs, type Ticket, ticketFor } from './ticket.js'
@@ -192,7 +193,7 @@ export class Gate {
   /** One transaction: status, meters, approval consumed, ledger entry. It resolves when all that is on disk. */
   private draw({ flight }: Request, ticket: Ticket): Promise<Draw | Due | Refusal> {
     const { store } = this.core
-    const shown = shownInLedger(this.core, ticket.operation)
+    const shown = shownInLedger(this.core.redactor, ticket.operation, recordsArgsOf(ticket.allowances))
     return store.transact(ticket.keys, (tx) => {
       const verdict = assess(tx, ticket)
       if (verdict instanceof Refusal || verdict instanceof Due) return verdict

@@ -1,13 +1,19 @@
 // What the gate tells people through the webhook.
 import { type Approval, describeNeed } from '../grants/approval.js'
 import type { Refusal } from '../grants/refusal.js'
-import { keptTarget, namesSecret, REDACTED } from '../ledger/redactor.js'
+import { isSecretMember, REDACTED } from '../ledger/named-secrets.js'
+import { keptTarget, keptText } from '../ledger/redactor.js'
 import type { Lineage } from './callers.js'
 import type { Notice } from './notify.js'
+
+/** A notice shows no more of a fact than this, so more need not be searched for secrets. */
+const MAX_FACT_LENGTH = 500
 
 export function approvalNotice(approval: Approval): Notice {
   const { id, kind, grant, agent, task, allowance, operation, args, cost = {}, reason } = approval
   const target = approval.target && keptTarget(approval.target)
+  // The facts are for approvers. The data is also logged, so it holds no more than the ledger.
+  const logged = approval.target && keptTarget(approval.target, approval.record_args)
   const spend = Object.entries(cost).filter(([, amount]) => typeof amount === 'string')
   const renewals = approval.renews?.map(({ action }) => action).join(', ')
   return {
@@ -18,15 +24,20 @@ export function approvalNotice(approval: Approval): Notice {
       Task: task,
       Allowance: allowance,
       Action: operation === undefined ? renewals : `${operation} ${target}`,
-      Arguments: JSON.stringify(args, (key, value) => (namesSecret(key) ? REDACTED : value)),
+      Arguments: JSON.stringify(args, withoutSecrets),
       Cost: spend.map(([unit, amount]) => `${amount} ${unit}`).join(', ') || undefined,
       Reason: reason,
       Note: approval.notes.join(' ') || undefined,
       Approve: `metegate approvals approve ${id}`,
     },
     link: `/console/approvals/${id}`,
-    data: { approval: id, kind, grant, agent, task, allowance, operation, target, cost },
+    data: { approval: id, kind, grant, agent, task, allowance, operation, target: logged, cost },
   }
+}
+
+function withoutSecrets(name: string, value: unknown): unknown {
+  if (isSecretMember(name, value)) return REDACTED
+  return typeof value === 'string' ? keptText(value, MAX_FACT_LENGTH) : value
 }
 
 /** For a refusal that is `exhausted` or `pool_exhausted`. */

@@ -155,7 +155,7 @@ function stillDescribes(approval: Approval, petition: Petition): boolean {
 
 function entryOf(event: Entry['event'], approval: Approval): Entry {
   const { id, kind, grant, tree, agent, task, workload, door, allowance, operation, cost } = approval
-  const target = approval.target && keptTarget(approval.target)
+  const target = approval.target && keptTarget(approval.target, approval.record_args)
   const root = grant === undefined || grant === tree ? undefined : tree
   const call = { door, allowance, class: approval.class, operation, target, cost }
   return { time: undefined, event, grant, root, agent, task, workload, ...call, approval: id, action: kind }

@@ -1,18 +1,14 @@
-import type { Operation } from '../grants/operation.js'
 import type { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
-import { clip } from '../ledger/redactor.js'
+import { clip, keptText } from '../ledger/redactor.js'
 import { entryFor, type Lineage, membersOf, saveGrant } from './callers.js'
 import type { Core } from './core.js'
+import { type Attempted, recordsArgsOfAttempt, recordsArgsWithoutGrant, shownInLedger } from './recording.js'
 import type { Witness } from './witness.js'
 
 const UNFOLDED_PER_SECOND = 10
 /** Of all grants together. Past it children fold by their tree: a runaway with many is still one runaway. */
 const ALL_UNFOLDED_PER_SECOND = 1000
-const MAX_ARGS_LENGTH = 2048
-
-/** As much as is known of a request that may have been refused before it could be described. */
-export type Attempted = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
 
 interface Fold {
   recorded: number
@@ -25,12 +21,15 @@ interface Fold {
 export class RefusalLog {
   private folds = new Map<string, Fold>()
   private unfolded = 0
+  private readonly recordsArgsWithoutGrant: () => boolean
   private readonly timer = setInterval(() => this.flush(), 1000).unref()
 
   constructor(
     private readonly core: Core,
     private readonly seen: Witness['refused'],
-  ) {}
+  ) {
+    this.recordsArgsWithoutGrant = core.config.derive(recordsArgsWithoutGrant)
+  }
 
   /** Resolves once the entry is durable, folded, or lost with the store: a refusal stands whatever happens. */
   async record(
@@ -82,6 +81,7 @@ export class RefusalLog {
     const { redactor } = this.core
     const { door, method, host } = attempted
     const { allowance, meter, approval } = refusal.particulars
+    const recordsArgs = grant === undefined ? this.recordsArgsWithoutGrant() : recordsArgsOfAttempt(grant, attempted)
     return {
       ...(grant === undefined ? { time: undefined, event: 'refuse' } : entryFor('refuse', grant, grant.root)),
       door,
@@ -89,12 +89,13 @@ export class RefusalLog {
       class: attempted.class,
       operation: clip(method, 100),
       host,
-      ...shownInLedger(this.core, attempted),
+      ...shownInLedger(redactor, attempted, recordsArgs),
       code: refusal.code,
       observed: attempted.observed,
       meter,
       approval,
-      detail: clip(redactor.text(refusal.detail), 500),
+      // The detail may quote the arguments.
+      detail: recordsArgs ? keptText(redactor.text(refusal.detail), 500) : undefined,
     }
   }
 
@@ -110,13 +111,4 @@ export class RefusalLog {
     })
     await writing.catch(() => undefined)
   }
-}
-
-/** Reads keep their target; writes keep their arguments too. */
-export function shownInLedger(
-  { redactor }: Core,
-  { target, noted, args = noted, class: kind }: Attempted,
-): Pick<Entry, 'target' | 'args'> {
-  const kept = args === undefined || kind === 'read' ? undefined : redactor.kept(args, MAX_ARGS_LENGTH)
-  return { target: redactor.target(target), args: kept }
 }

@@ -60,6 +60,8 @@ export interface Petition {
   target?: string
   headers?: Record<string, string>
   args?: unknown
+  /** Set if the ledger and the log must not keep the target's query. */
+  record_args?: false
   cost?: Amounts
   /** The holder's own words. */
   reason?: string

@@ -118,6 +118,9 @@ function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
   if (rules.some((rule) => typeof rule === 'object' && 'engine' in rule)) {
     return new Refusal('invalid_request', `"${draft.name}" names a policy engine, which only a profile may do.`)
   }
+  if (draft.record_args !== undefined && draft.record_args !== (source.record_args ?? true)) {
+    return new Refusal('invalid_request', `"${draft.name}.record_args" is the profile's to set.`)
+  }
   // Loops within loops, or a pattern of its own, would let a holder keep the gateway busy for as long as it liked.
   const inherited = rulesOf(source)
   if (rulesOf(draft).some((rule) => !inherited.includes(rule) && compileRule(rule).loops)) {

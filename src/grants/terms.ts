@@ -21,6 +21,8 @@ export interface Allowance extends Record<Action, Attestation> {
   within?: Scope
   quota: Quota
   cost?: Record<string, Price>
+  /** False keeps the arguments and queries of its calls out of the ledger. */
+  record_args?: boolean
   /** Without one it lasts as long as the grant. */
   ttl_ms?: number
   /** In a child grant, the parent's allowance that this one was cut from. */

@@ -1,8 +1,8 @@
 import { type Json, JsonObject, plainJson } from '../grants/json.js'
 import type { Args } from '../grants/operation.js'
-import { isSecretName } from './secret-names.js'
+import { addressWithoutNamedSecrets, isSecretMember, REDACTED, withoutNamedSecrets } from './named-secrets.js'
 
-export const REDACTED = '[redacted]'
+export { REDACTED }
 
 /** A shorter value would be found in too much that is not the secret. */
 const MIN_SECRET_LENGTH = 6
@@ -65,14 +65,14 @@ export class Redactor {
 
   private walk(value: Json, byName: boolean, room: { string: number; values: number }): Json {
     room.values--
-    if (typeof value === 'string') return clip(this.text(value), room.string)
+    if (typeof value === 'string') return byName ? keptText(this.text(value), room.string) : this.text(value)
     if (Array.isArray(value))
       return value.slice(0, Math.max(0, room.values + 1)).map((item) => this.walk(item, byName, room))
     if (!(value instanceof JsonObject)) return value
     const object = new JsonObject()
     for (const [key, member] of value) {
       if (room.values < 0) break
-      const hidden = byName && namesSecret(key)
+      const hidden = byName && isSecretMember(key === 'value' ? nameOfValue(value) : key, member)
       object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, room))
     }
     return object
@@ -87,16 +87,27 @@ function inJson(text: string): string[] {
   return [json, json.replaceAll('/', '\\/'), ascii, json.replace(/[<>&]/g, escaped)]
 }
 
-/** An address that is already without known secrets: cut short, and without query values named like secrets. */
-export function keptTarget(target: string): string {
-  const text = clip(target, MAX_TARGET_LENGTH)
-  if (!text.includes('=')) return text
-  return text.replace(/(?<=[?&])([^=&?]+)=[^&]*/g, (pair, key) => (isSecretName(key) ? `${key}=${REDACTED}` : pair))
+/** An address that is already without known secrets: cut short, and without named ones or else without its query. */
+export function keptTarget(target: string, keepsQuery = true): string {
+  const shown = keepsQuery ? target : target.replace(/\?.+/s, `?${REDACTED}`)
+  return keptText(shown, MAX_TARGET_LENGTH, addressWithoutNamedSecrets)
 }
 
-/** For a member of arguments, where a bare `key` is mostly the name of a record. */
-export function namesSecret(member: string): boolean {
-  return member !== 'key' && isSecretName(member)
+/** A text that is already without known secrets: cut short, and without named ones. */
+export function keptText(
+  text: string,
+  maxLength: number,
+  clean: (text: string) => string = withoutNamedSecrets,
+): string {
+  if (text.length <= maxLength) return clean(text)
+  // More is read than is kept, since a URL's password is known only by the `@` that follows it.
+  return `${clean(text.slice(0, 2 * maxLength)).slice(0, maxLength)}… (${text.length} characters)`
+}
+
+/** Lists of headers, variables and form fields often hold pairs such as `{ "name": "password", "value": "…" }`. */
+function nameOfValue(pair: JsonObject): string {
+  const name = pair.get('name') ?? pair.get('key')
+  return typeof name === 'string' ? name : 'value'
 }
 
 export function clip(text: string, maxLength: number): string {

@@ -1,8 +1,10 @@
 import type { Lineage } from '../../gate/callers.js'
 import type { Core } from '../../gate/core.js'
+import { recordsArgsOfAttempt } from '../../gate/recording.js'
 import type { Operation } from '../../grants/operation.js'
 import type { Path } from '../../grants/path.js'
 import type { HeaderList } from '../../http/headers.js'
+import { keptTarget } from '../../ledger/redactor.js'
 import { CacheRequest, digest, normalise } from './cache/request.js'
 import type { Host } from './hosts.js'
 import { userAgent, withIdentity } from './identity.js'
@@ -58,9 +60,9 @@ export class Errand {
     return ownerOf(this.grant)
   }
 
-  /** The URL without whatever secrets it holds. */
+  /** The URL as the ledger would keep it. */
   get shownTarget(): string {
-    return this.core.redactor.target(this.operation.target)
+    return keptTarget(this.core.redactor.text(this.operation.target), recordsArgsOfAttempt(this.grant, this.operation))
   }
 
   /** What a refusal by the host closes: this URL, for this credential; and for a write, only this method. */

@@ -1,7 +1,7 @@
 // The life of a request at a site: open route, contract, implicit contract, or a refusal that says how to get one.
 import type { Caller } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
-import type { Attempted } from '../../gate/refusals.js'
+import type { Attempted } from '../../gate/recording.js'
 import type { Operation } from '../../grants/operation.js'
 import { readPath } from '../../grants/path.js'
 import { Refusal } from '../../grants/refusal.js'

@@ -1,0 +1,51 @@
+// Decides what the ledger keeps of a request's arguments and query.
+import type { Config } from '../config/config.js'
+import { matchAllowance } from '../grants/match.js'
+import type { Operation } from '../grants/operation.js'
+import { Refusal } from '../grants/refusal.js'
+import type { Allowance, Terms } from '../grants/terms.js'
+import type { Entry } from '../ledger/entry.js'
+import { keptTarget, type Redactor } from '../ledger/redactor.js'
+import type { Lineage } from './callers.js'
+
+const MAX_ARGS_LENGTH = 2048
+
+/** As much as is known of a request that may have been refused before it could be described. */
+export type Attempted = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
+
+/** Reads keep their target; writes keep their arguments too. With `recordsArgs` off, neither keeps its query. */
+export function shownInLedger(
+  redactor: Redactor,
+  { target, noted, args = noted, class: kind }: Attempted,
+  recordsArgs: boolean,
+): Pick<Entry, 'target' | 'args'> {
+  const keepsArgs = recordsArgs && args !== undefined && kind !== 'read'
+  return {
+    target: keptTarget(redactor.text(target), recordsArgs),
+    args: keepsArgs ? redactor.kept(args, MAX_ARGS_LENGTH) : undefined,
+  }
+}
+
+/** `allowances` are a ticket's. The root grant's decides, so no child can hide its calls or expose them. */
+export function recordsArgsOf(allowances: readonly Allowance[]): boolean {
+  return allowances.at(-1)?.record_args !== false
+}
+
+/** A request that matches no allowance may have been meant for any, so its arguments are kept only if all keep them. */
+export function recordsArgsOfAttempt(grant: Lineage, attempted: Attempted): boolean {
+  const terms = grant.members.at(-1)?.terms
+  if (terms === undefined || recordsAllArgs(terms.terms)) return true
+  const { address, class: kind } = attempted
+  if (address === undefined || kind === undefined) return false
+  const matched = matchAllowance(terms, { ...attempted, address, class: kind })
+  return matched !== 'unread' && !(matched instanceof Refusal) && recordsArgsOf([matched])
+}
+
+/** A request without a grant may have been meant for any allowance of any profile. */
+export function recordsArgsWithoutGrant({ profiles }: Config): boolean {
+  return [...profiles.values()].every(recordsAllArgs)
+}
+
+function recordsAllArgs({ allowances }: Terms): boolean {
+  return allowances.every(({ record_args }) => record_args !== false)
+}
