@@ -11,6 +11,11 @@ const BUSY_MS = 30_000
 const LOG_BYTES = 32 * 2 ** 20
 const TYPES = { integer: 'INTEGER', bytes: 'BLOB', key: 'TEXT' }
 
+const REBUILD_ADVICE =
+  'Its install script was skipped, as npm 12 does by default, or it was built for another version of Node. ' +
+  'For a global install, run `npm rebuild --global --allow-scripts=better-sqlite3 better-sqlite3`. ' +
+  'In a project, run `npm pkg set --json allowScripts.better-sqlite3=true`, then `npm rebuild better-sqlite3`.'
+
 /** A temporary view hides the table of its name, so the queries of a snapshot see the backlog without knowing of it. */
 const APPLY_BACKLOG = `
   CREATE TEMP TABLE latest (key TEXT PRIMARY KEY, value TEXT, drop_at INTEGER);
@@ -24,9 +29,22 @@ export function databasePath(stateDir: string): string {
   return join(stateDir, 'metegate.db')
 }
 
+/** Opens a SQLite file. The driver loads its native part here, which an install may have left unbuilt. */
+function connect(path: string, options: Database.Options): Database.Database {
+  try {
+    return new Database(path, options)
+  } catch (cause) {
+    const isAboutTheFile = cause instanceof Database.SqliteError || cause instanceof TypeError
+    if (isAboutTheFile || !(cause instanceof Error)) throw cause
+    throw new Error(`The SQLite driver could not be loaded: ${cause.message.split('\n')[0]}\n${REBUILD_ADVICE}`, {
+      cause,
+    })
+  }
+}
+
 /** Makes this process the store's only writer until it closes what this returns, or dies. */
 export function lockStore(stateDir: string): { close(): void } {
-  const lock = new Database(join(stateDir, 'lock'), { timeout: 0 })
+  const lock = connect(join(stateDir, 'lock'), { timeout: 0 })
   try {
     return lock.exec('PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE')
   } catch (cause) {
@@ -36,7 +54,7 @@ export function lockStore(stateDir: string): { close(): void } {
 }
 
 export function openForWriting(path: string): Database.Database {
-  const database = new Database(path, { timeout: BUSY_MS })
+  const database = connect(path, { timeout: BUSY_MS })
   try {
     const scripts = migrationsFrom(formatOf(database), TYPES)
     database.pragma('journal_mode = WAL')
@@ -57,7 +75,7 @@ export class SqliteSql implements Opened {
   private readonly statements = new Map<string, Database.Statement>()
 
   constructor(private readonly path: string) {
-    this.database = new Database(path, { readonly: true })
+    this.database = connect(path, { readonly: true })
     migrationsFrom(formatOf(this.database), TYPES)
   }
 
