@@ -1,6 +1,7 @@
 import { createPrivateKey } from 'node:crypto'
 import { z } from 'zod'
 import { classKeys } from './classes.js'
+import { hasCredentials } from './url-credentials.js'
 import { count, duration, list, origin, positive, readDuration, scalar, section, size } from './values.js'
 
 /** `host` is as `URL` gives it, and may start with `*.`. No port means any. */
@@ -28,7 +29,7 @@ const retain = z.preprocess(
 )
 const contact = scalar('a URL or an e-mail address, in ASCII without spaces or brackets', (text) =>
   /^[\x21-\x27\x2a-\x5b\x5d-\x7e]{3,200}$/.test(text.trim()) ? text.trim() : undefined,
-)
+).refine((text) => !hasCredentials(text), 'the contact is sent to every host, so it cannot hold credentials')
 
 /** A request with such a header is answered for its own caller alone. */
 export const CREDENTIAL_HEADER = /auth|cookie|token|key|secret|session|passw|credential|signature|jwt/

@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import { destinationOf, hasCredentials } from './url-credentials.js'
 import { rule, section, text } from './values.js'
 
 const GITHUB = 'https://token.actions.githubusercontent.com'
@@ -77,12 +78,13 @@ function flawOf({ kind, issuer, jwks }: Issuer): string | undefined {
     return 'SPIFFE needs `trust_domain`, and its bundle as `jwks`'
   }
   if (issuer === '') return '`issuer` is missing: give the `iss` of its tokens, or the URL of a bot operator'
+  if (hasCredentials(issuer)) return '`issuer` is shown to agents, so it cannot hold credentials; put them in `jwks`'
   if (jwks === undefined && !isUrl(issuer)) return 'give `jwks`: keys can be discovered only if `issuer` is a URL'
   const source = jwks ?? issuer
   if (!isUrl(source)) return undefined
   const { protocol, hostname } = new URL(source)
   if (protocol === 'https:' || LOOPBACK.test(hostname)) return undefined
-  return `keys fetched from ${source} could be replaced on the way; use https, or a file as \`jwks\``
+  return `keys fetched from ${destinationOf(source).url} could be replaced on the way; use https, or a file as \`jwks\``
 }
 
 export function isUrl(source: string): boolean {

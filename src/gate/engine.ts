@@ -1,8 +1,9 @@
-import type { Logger } from 'pino'
 import { request } from 'undici'
 import { z } from 'zod'
 import { readWhole } from '../client/whole-body.js'
+import { destinationOf } from '../config/url-credentials.js'
 import type { Answer, Question } from '../grants/attestation.js'
+import type { Core } from './core.js'
 
 const ENGINE_TIMEOUT_MS = 3000
 const MAX_ANSWER_BYTES = 2 ** 20
@@ -17,13 +18,14 @@ const reply = z.object({
 export async function askEngines(
   questions: Question[],
   had: ReadonlyMap<string, Answer>,
-  log: Logger,
+  { log }: Core,
 ): Promise<Map<string, Answer>> {
   const answers = questions.map(async ({ id, url, input }): Promise<[string, Answer]> => {
     try {
-      const { statusCode, body } = await request(url, {
+      const engine = destinationOf(url)
+      const { statusCode, body } = await request(engine.url, {
         method: 'POST',
-        headers: { 'content-type': 'application/json' },
+        headers: { 'content-type': 'application/json', ...engine.headers },
         body: JSON.stringify({ input }),
         signal: AbortSignal.timeout(ENGINE_TIMEOUT_MS),
       })

@@ -174,9 +174,9 @@ export class Gate {
     due: Due,
     waitedMs: number,
   ): Promise<Refusal | undefined> {
-    const { config, log } = this.core
+    const { config } = this.core
     if (due.verdict.questions.length > 0) {
-      ticket.answers = await askEngines(due.verdict.questions, ticket.answers, log)
+      ticket.answers = await askEngines(due.verdict.questions, ticket.answers, this.core)
       return undefined
     }
     const gone = (): boolean => passage.gone || flight.cutBy !== undefined

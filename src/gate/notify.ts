@@ -4,6 +4,7 @@ import { LRUCache } from 'lru-cache'
 import type { Logger } from 'pino'
 import { request } from 'undici'
 import type { CurrentConfig } from '../config/current.js'
+import { type Destination, destinationOf } from '../config/url-credentials.js'
 import { clip, type Redactor } from '../ledger/redactor.js'
 
 const RETRY_AFTER_MS = [500, 2000, 10_000, 60_000, 300_000]
@@ -65,7 +66,7 @@ export class Notifier {
     const href = link === undefined || base === undefined ? undefined : base + link
     const text = [headline, ...lines, ...(href === undefined ? [] : [href])].join('\n')
     const body = { text, mrkdwn: false, unfurl_links: false, unfurl_media: false, type, link: href, data }
-    const delivery = this.deliver(url, this.redactor.text(JSON.stringify(body))).finally(() =>
+    const delivery = this.deliver(destinationOf(url), this.redactor.text(JSON.stringify(body))).finally(() =>
       this.undelivered.delete(delivery),
     )
     this.undelivered.add(delivery)
@@ -77,26 +78,31 @@ export class Notifier {
     await Promise.race([Promise.all(this.undelivered), setTimeout(2000, undefined, { ref: false })])
   }
 
-  private async deliver(url: string, body: string): Promise<void> {
+  private async deliver(webhook: Destination, body: string): Promise<void> {
     const id = `msg_${randomUUID()}`
-    let failure = await this.attempt(url, id, body)
+    let failure = await this.attempt(webhook, id, body)
     for (const delay of RETRY_AFTER_MS) {
       if (failure === undefined) return
       const stopped = await setTimeout(delay, false, { signal: this.stopping.signal }).catch(() => true)
       if (stopped) break
-      failure = await this.attempt(url, id, body)
+      failure = await this.attempt(webhook, id, body)
     }
     if (failure !== undefined) this.log.error({ failure }, 'a notice was not delivered')
   }
 
-  private async attempt(url: string, id: string, body: string): Promise<string | undefined> {
+  private async attempt(webhook: Destination, id: string, body: string): Promise<string | undefined> {
     const timestamp = String(Math.floor(Date.now() / 1000))
     const key = Buffer.from(this.secret.slice('whsec_'.length), 'base64')
     const signature = createHmac('sha256', key).update(`${id}.${timestamp}.${body}`).digest('base64')
     const signed = { 'webhook-id': id, 'webhook-timestamp': timestamp, 'webhook-signature': `v1,${signature}` }
     try {
-      const headers = { 'content-type': 'application/json', ...signed }
-      const reply = await request(url, { method: 'POST', headers, body, signal: AbortSignal.timeout(TIMEOUT_MS) })
+      const headers = { 'content-type': 'application/json', ...signed, ...webhook.headers }
+      const reply = await request(webhook.url, {
+        method: 'POST',
+        headers,
+        body,
+        signal: AbortSignal.timeout(TIMEOUT_MS),
+      })
       await reply.body.dump()
       return reply.statusCode < 300 ? undefined : `the webhook answered ${reply.statusCode}`
     } catch (error) {

@@ -35,7 +35,7 @@ export async function requestRenewal(
   grant: Lineage,
   request: RenewalRequest,
 ): Promise<Renewal[] | Refusal> {
-  const { store, config, log } = core
+  const { store, config } = core
   const reason = request.reason && core.redactor.text(request.reason)
   const keys = [...grant.keys, ...petitionKeys(placeOf(grant, request.allowance))]
   const attempt = (answers: ReadonlyMap<string, Answer>): Promise<Renewal[] | Asked | Due | Refusal> =>
@@ -44,7 +44,7 @@ export async function requestRenewal(
   let answers: ReadonlyMap<string, Answer> = new Map()
   let result = await attempt(answers)
   while (result instanceof Due) {
-    answers = await askEngines(result.verdict.questions, answers, log)
+    answers = await askEngines(result.verdict.questions, answers, core)
     result = await attempt(answers)
   }
   if (result instanceof Refusal || Array.isArray(result)) return result

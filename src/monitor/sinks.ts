@@ -1,6 +1,7 @@
 // Where ledger entries can be streamed.
 import { request } from 'undici'
 import type { Config } from '../config/config.js'
+import { destinationOf } from '../config/url-credentials.js'
 import type { Recorded } from '../ledger/entry.js'
 import { printable } from '../ledger/printable.js'
 import type { Sink } from './feed.js'
@@ -22,12 +23,13 @@ export function stdoutSink({ stream }: Config): Sink | undefined {
 /** OTLP/HTTP with JSON, as log records. */
 export function otlpSink({ stream: { otlp } }: Config): Sink | undefined {
   if (otlp === undefined) return undefined
+  const { url, headers } = destinationOf(otlp.url)
   return async (entries) => {
     const resource = { attributes: [attribute('service.name', 'metegate')] }
     const scopeLogs = [{ scope: { name: 'metegate.ledger' }, logRecords: entries.map(logRecord) }]
-    const reply = await request(otlp.url, {
+    const reply = await request(url, {
       method: 'POST',
-      headers: { ...otlp.headers, 'content-type': 'application/json' },
+      headers: { ...otlp.headers, ...headers, 'content-type': 'application/json' },
       body: JSON.stringify({ resourceLogs: [{ resource, scopeLogs }] }),
       signal: AbortSignal.timeout(TIMEOUT_MS),
     })

@@ -90,7 +90,7 @@ function askIn(form: URLSearchParams, site: Site): Ask | OAuthError {
 }
 
 /** Rules see only what the issuer has signed. The purpose is the asker's own word, and is shown to people alone. */
-async function vouch({ log }: Core, { deal, offer, identity }: CounterOffer): Promise<Vouching | undefined> {
+async function vouch(core: Core, { deal, offer, identity }: CounterOffer): Promise<Vouching | undefined> {
   if (deal.actions.every((kind) => kind === 'read')) return undefined
   const rule = offer.config.approve
   if (rule === 'orchestrator') return { need: { kind: rule }, notes: [] }
@@ -103,7 +103,7 @@ async function vouch({ log }: Core, { deal, offer, identity }: CounterOffer): Pr
   if ('policy' in rule)
     return compileRule(rule.policy).test(facts) === true ? { evidence: { rule: 'policy', ...rule } } : person
   const input = { action: 'contract', profile: deal.profile, ...deal.holder, ...facts }
-  const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), log)).get('contract')
+  const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), core)).get('contract')
   if (!answer?.allow) return person
   return { evidence: { rule: 'engine', engine: new URL(rule.engine).pathname, decision: answer.decision } }
 }

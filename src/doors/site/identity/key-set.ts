@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises'
 import { calculateJwkThumbprint, createLocalJWKSet, type JWK } from 'jose'
 import { readWhole } from '../../../client/whole-body.js'
 import { type Issuer, isUrl, type PublishedKeys, parseKeySet } from '../../../config/issuers.js'
+import { destinationOf } from '../../../config/url-credentials.js'
 
 const FRESH_MS = 5 * 60_000
 const COOLDOWN_MS = 10_000
@@ -107,8 +108,9 @@ async function readKeySet({ jwks, issuer }: Issuer): Promise<Buffer> {
   return download(url.href)
 }
 
-async function download(url: string): Promise<Buffer> {
-  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS), redirect: 'manual' })
+async function download(configured: string): Promise<Buffer> {
+  const { url, headers } = destinationOf(configured)
+  const response = await fetch(url, { headers, signal: AbortSignal.timeout(TIMEOUT_MS), redirect: 'manual' })
   const body = await readWhole(response.body ?? [], MAX_BYTES)
   if (response.status !== 200) throw new Error(`${url} answered ${response.status}`)
   if (body === undefined) throw new Error(`${url} sent more than the limit of ${MAX_BYTES / 1024} KiB`)
