@@ -98,6 +98,8 @@ class McpPassage implements Passage {
       this.refuse(this.cutBy)
       return { sent: 'yes' }
     }
+    // The reply to a subscription is shared by all who follow the resource, so nothing is added to it.
+    if (errand.instead === undefined) errand.server.restarts.tell(exchange.grant.id, reply)
     if ('result' in reply && errand.instead === undefined) {
       this.task = this.link && this.tasks.adopt(exchange, errand.server.name, this.link, reply.result, draw)
       addStanding(reply.result, draw)
@@ -130,11 +132,12 @@ class McpPassage implements Passage {
     return link
   }
 
-  /** The server may have crashed, or a reload have replaced it, while the request waited for its draw. */
+  /** The server may have crashed or fallen silent, or a reload have replaced it, while the request waited for its draw. */
   private send(): Failure | Promise<Reply | Failure> {
     const { link, upstream } = this
     const current = upstream?.server === this.exchange.view.configured(this.errand.server.name)
-    return current && link?.isOpen && !link.lacksTools ? this.sendOn(link) : this.sendWhenReady()
+    const isReady = current && link?.isOpen && link === upstream?.ready(this.exchange.client)
+    return isReady && !link.lacksTools ? this.sendOn(link) : this.sendWhenReady()
   }
 
   private async sendWhenReady(): Promise<Reply | Failure> {
@@ -159,6 +162,7 @@ class McpPassage implements Passage {
       this.answer(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
       return NOT_CALLED
     }
+    if (link.life !== undefined) server.restarts.used(exchange.grant.id, link.life)
     return instead?.(link) ?? link.call({ method, params, meta, recipient: exchange, cancellation })
   }
 

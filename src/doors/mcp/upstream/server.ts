@@ -9,6 +9,7 @@ import { Drift } from './drift.js'
 import { HttpWire } from './http-wire.js'
 import { Pool } from './pool.js'
 import { ProcessWire } from './process-wire.js'
+import { Restarts } from './restarts.js'
 import type { Wire, WireEvents, WireResources } from './wire.js'
 
 const REAP_EVERY_MS = 1000
@@ -47,10 +48,15 @@ export class Servers {
     this.current = new Map()
     for (const [name, settings] of this.core.config.value.tools) {
       const kept = previous.get(name)
-      this.current.set(name, kept?.adopt(settings) ? kept : new Server(name, settings, this.core, this.resources))
+      this.current.set(
+        name,
+        kept?.adopt(settings) ? kept : new Server(name, settings, this.core, this.resources, kept?.restarts),
+      )
     }
     for (const server of previous.values()) {
-      if (this.current.get(server.name) !== server) this.retired.add(server)
+      if (this.current.get(server.name) === server) continue
+      server.pool.retire()
+      this.retired.add(server)
     }
   }
 
@@ -81,6 +87,8 @@ export class Server {
     public settings: ToolServerConfig,
     private readonly core: Core,
     private readonly resources: WireResources,
+    /** A server that a reload replaces hands this on, so that its callers are told. */
+    readonly restarts = new Restarts(name),
   ) {
     this.classes = new ToolClasses(name, settings)
     this.probe = new Probe(settings.url === undefined ? (events) => this.open(events) : undefined)
