@@ -22,6 +22,7 @@ import { OperatorToken } from './gate/operator.js'
 import { Users } from './gate/users.js'
 import { Dialler } from './http/dialler.js'
 import { type Handler, Listener } from './http/listener.js'
+import { ReplyMemory } from './http/reply-memory.js'
 import { Redactor } from './ledger/redactor.js'
 import { openLog } from './monitor/log.js'
 import { Monitor } from './monitor/monitor.js'
@@ -91,11 +92,12 @@ export async function serve(
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.register)
     const apis = new ApisDoor(gate, dialler.dispatcher('private'), egress.pacer)
-    const fetcher = new Fetcher(egress)
+    const replyMemory = new ReplyMemory()
+    const fetcher = new Fetcher(egress, replyMemory)
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)
 
-    const mcp = new McpDoor(gate, [fetchTool(fetcher)], dialler.dispatcher('private'))
+    const mcp = new McpDoor(gate, [fetchTool(fetcher)], dialler.dispatcher('private'), replyMemory)
     // First, since it ends its sessions through the dialler.
     closers.unshift(() => mcp.close())
 

@@ -1,18 +1,32 @@
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
 import { z } from 'zod'
 import { type Fetcher, fetched, fetchRequest, webAddress } from '../doors/egress/fetch/fetcher.js'
 import type { Caller } from '../gate/callers.js'
+import { Refusal } from '../grants/refusal.js'
+import { SendQueue } from '../http/send-queue.js'
 import { type Api, nothing } from './route.js'
 
 export function addFetchRoutes(api: Api<Caller>, fetcher: Fetcher): void {
   api.add(
     { method: 'POST', path: '/v1/fetch', summary: 'Read a web page', input: fetchRequest, output: fetched },
-    ({ who, input, context, gone }) => {
+    async ({ who, input, context, gone }) => {
       const left = new AbortController()
       const { outgoing } = context.env
       const leave = (): void => left.abort()
       if (gone()) leave()
       outgoing.once('close', leave)
-      return fetcher.fetch(who, input, left.signal).finally(() => outgoing.off('close', leave))
+      const page = await fetcher.fetch(who, input, left.signal).finally(() => outgoing.off('close', leave))
+      if (page instanceof Refusal) return page
+      // A page can be large, so it counts against the memory for replies until its client has read it.
+      const body = `${JSON.stringify(page)}\n`
+      const length = Buffer.byteLength(body)
+      outgoing.writeHead(200, {
+        'content-type': 'application/json',
+        'cache-control': 'no-store',
+        'content-length': length,
+      })
+      new SendQueue(outgoing, fetcher.memory).end(body)
+      return RESPONSE_ALREADY_SENT
     },
   )
 

@@ -21,6 +21,8 @@ const STALL_SECONDS = 10
 export interface Reading {
   /** Reports the message's size so far. False asks for no more to be read until `resume` is called. */
   grow(size: number, resume: () => void): boolean
+  /** As `grow`, for a caller that can wait. */
+  reserve(size: number): Promise<void>
   /** The message is complete, or will never be. */
   release(): void
 }
@@ -72,7 +74,8 @@ export class ReplyMemory {
   reading(cut: () => void): Reading {
     const account = new Account(cut)
     return {
-      grow: (size, resume) => this.grow(account, Math.min(size, MAX_MESSAGE_BYTES), resume),
+      grow: (size, resume) => this.grow(account, size, resume),
+      reserve: (size) => new Promise((resolve) => this.grow(account, size, resolve) && resolve()),
       release: () => this.endReading(account),
     }
   }
@@ -110,12 +113,14 @@ export class ReplyMemory {
   async roomFor(bytes: number): Promise<void> {
     if (bytes <= SMALL_BYTES) return
     const reading = this.reading(() => undefined)
-    await new Promise<void>((resolve) => reading.grow(bytes, resolve) && resolve())
+    await reading.reserve(bytes)
     setImmediate(reading.release)
   }
 
-  private grow(account: Account, size: number, resume: () => void): boolean {
-    if (size <= SMALL_BYTES || this.admit(account, size)) return true
+  private grow(account: Account, bytes: number, resume: () => void): boolean {
+    if (bytes <= SMALL_BYTES) return true
+    const size = Math.min(bytes, MAX_MESSAGE_BYTES)
+    if (this.admit(account, size)) return true
     this.waiting.set(account, { size, resume })
     this.stallTimer ??= setInterval(() => this.cutStalled(), 1000).unref()
     return false
@@ -129,6 +134,7 @@ export class ReplyMemory {
     account.moved(size - account.bytes)
     this.readingBytes += size - account.bytes
     account.bytes = size
+    this.waiting.delete(account)
     return true
   }
 
@@ -188,9 +194,7 @@ export class ReplyMemory {
       this.isWakeDue = false
       const admitted: (() => void)[] = []
       for (const [account, { size, resume }] of this.waiting) {
-        if (!this.admit(account, size)) continue
-        this.waiting.delete(account)
-        admitted.push(resume)
+        if (this.admit(account, size)) admitted.push(resume)
       }
       for (const resume of admitted) resume()
     })

@@ -1,5 +1,6 @@
 // Many large replies at once, on a gateway whose heap could not hold them all.
 import { fileURLToPath } from 'node:url'
+import { gzipSync } from 'node:zlib'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { overHttp } from '../mcp/fixture/bulky.js'
 import { startGateway } from '../support/gateway.js'
@@ -12,26 +13,38 @@ const RESULT = 10 * MIB
 const CALLS = 16
 const BULKY = fileURLToPath(new URL('../mcp/fixture/bulky.js', import.meta.url))
 
+const PAGE = `€${'x'.repeat(6 * MIB)}`
+const PAGES = { plain: Buffer.from(PAGE), packed: gzipSync(PAGE + PAGE) }
+
 let origin
+let site
 let gateway
 let job
 
 beforeAll(async () => {
   origin = await startOrigin(overHttp)
+  site = await startOrigin((req, res) => {
+    const [, kind] = req.url.split('/')
+    const coding = kind === 'packed' ? 'gzip' : 'identity'
+    res.writeHead(200, { 'content-type': 'text/plain', 'content-encoding': coding, 'cache-control': 'no-store' })
+    res.end(PAGES[kind])
+  })
+  const egress = { hosts: { [site.host]: { private: true, interval: '0s' } } }
   const tools = {
     stdio: { command: [process.execPath, BULKY], read: ['*'] },
     json: { url: `${origin.url}/json`, read: ['*'] },
     sse: { url: `${origin.url}/sse`, read: ['*'] },
     long: { url: `${origin.url}/json/${RESULT}`, read: ['*'] },
   }
-  const profiles = { job: { allow: { read: { tools: ['*'], bytes: '100GB' } } } }
+  const profiles = { job: { allow: { read: { tools: ['*'], urls: [site.url], bytes: '100GB' } } } }
   const env = { NODE_OPTIONS: `--max-old-space-size=${HEAP_MIB}` }
-  gateway = await startGateway({ overload: { lag: '1h' }, tools, profiles }, { env })
+  gateway = await startGateway({ overload: { lag: '1h' }, tools, egress, profiles }, { env })
   job = await gateway.issue('job')
 })
 
 afterAll(async () => {
   origin.close()
+  site.close()
   await gateway.close()
 })
 
@@ -55,6 +68,21 @@ async function expectWhole(responses, size = RESULT) {
   for (const length of await Promise.all(responses.map(lengthOf))) expect(length).toBeGreaterThan(size)
 }
 
+/** Reads none of the responses until several have begun and the rest are seen to wait. */
+async function expectToWaitForReaders(responses, size) {
+  let begun = 0
+  for (const response of responses)
+    response.then(
+      () => begun++,
+      () => undefined,
+    )
+  await eventually(() => begun >= 6)
+  // Small calls pass meanwhile, which gives the gateway time to read on if it were going to.
+  for (let count = 0; count < 40; count++) await expectWhole([post('json', big(10))], 10)
+  expect(begun).toBeLessThan(responses.length)
+  await expectWhole(responses, size)
+}
+
 test.each(['json', 'sse', 'stdio'])('large results that come at once over %s all arrive whole', async (server) => {
   const accepts = ['application/json', 'text/event-stream']
   const responses = times(CALLS, (index) => post(server, big(RESULT), accepts[index % 2]))
@@ -62,19 +90,24 @@ test.each(['json', 'sse', 'stdio'])('large results that come at once over %s all
 })
 
 test('a stdio server waits for clients that are slow to read, and they get every result', async () => {
-  const responses = times(CALLS, () => post('stdio', big(RESULT)))
-  const begun = []
-  for (const response of responses) response.then((one) => begun.push(one))
-  await eventually(() => begun.length >= CALLS / 2)
-  // Other calls pass meanwhile, which gives the gateway time to read on if it were going to.
-  for (let count = 0; count < 40; count++) await expectWhole([post('json', big(10))], 10)
-  expect(begun.length).toBeLessThan(CALLS)
-  await expectWhole(responses)
+  await expectToWaitForReaders(
+    times(CALLS, () => post('stdio', big(RESULT))),
+    RESULT,
+  )
 })
 
 test('a large list that many clients ask for at once reaches them all', async () => {
   await expectWhole(times(2 * CALLS, () => post('long', message('tools/list'))))
 })
+
+test.each(['plain', 'packed'])(
+  'large %s pages wait for clients that are slow to read, and arrive whole',
+  async (kind) => {
+    const fetchPage = (index) =>
+      open(`${gateway.url}/v1/fetch`, { token: job.token, json: { url: `${site.url}/${kind}/${index}` } })
+    await expectToWaitForReaders(times(24, fetchPage), PAGE.length)
+  },
+)
 
 test('a batch of large results arrives whole', async () => {
   await expectWhole([post('json', [big(2 * RESULT, 1), big(2 * RESULT, 2)], 'text/event-stream')], 4 * RESULT)

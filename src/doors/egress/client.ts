@@ -3,6 +3,7 @@ import type { Outcome } from '../../gate/passage.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Inbound } from '../../http/inbound.js'
 import { Reply } from '../../http/reply.js'
+import type { Reading } from '../../http/reply-memory.js'
 import type { Sink } from '../../http/transfer.js'
 import { Collector } from './collector.js'
 
@@ -45,6 +46,7 @@ export class ProcessClient implements Client {
   constructor(
     private readonly maxBytes: number,
     private readonly signal: AbortSignal | undefined,
+    private readonly reading: Reading,
   ) {}
 
   get gone(): boolean {
@@ -53,7 +55,8 @@ export class ProcessClient implements Client {
 
   /** For the signal's `abort` event. */
   readonly leave = (): void => {
-    this.collector?.fail(withdrawn())
+    const reason: unknown = this.signal?.reason
+    this.collector?.fail(reason instanceof Refusal ? reason : withdrawn())
     this.#listener?.()
   }
 
@@ -62,7 +65,7 @@ export class ProcessClient implements Client {
   }
 
   open(draw: Draw, closed: () => void): ClientSink {
-    this.collector = new Collector(this.maxBytes, draw, closed)
+    this.collector = new Collector(this.maxBytes, draw, closed, this.reading)
     return this.collector
   }
 }

@@ -1,7 +1,8 @@
 import type { Draw } from '../../gate/draw.js'
 import type { Outcome } from '../../gate/passage.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { HeaderList } from '../../http/headers.js'
+import { type HeaderList, headerIn } from '../../http/headers.js'
+import type { Reading } from '../../http/reply-memory.js'
 import type { Sink } from '../../http/transfer.js'
 import { fieldsOf, type Reply } from './cache/message.js'
 
@@ -21,11 +22,12 @@ export class Collector implements Sink {
   /** Chunks are counted one after another, since drawing bytes may take a commit. */
   #counted: Promise<unknown> = Promise.resolve()
 
-  /** `closed` is called once, when there is a result. */
+  /** `closed` is called once, when there is a result. With `reading`, the body waits for memory as it comes. */
   constructor(
     private readonly maxBytes: number,
     private readonly draw: Draw | undefined,
     private readonly closed: () => void,
+    private readonly reading?: Reading,
   ) {}
 
   outcome(sent: Outcome['sent']): Outcome {
@@ -38,12 +40,12 @@ export class Collector implements Sink {
     this.#headers = headers
   }
 
-  data(chunk: Buffer): boolean {
+  data(chunk: Buffer, resume: () => void): boolean {
     const kept = chunk.subarray(0, this.maxBytes - this.#size)
     this.#chunks.push(kept)
     this.#size += kept.length
     this.#counted = this.#counted.then(() => this.result === undefined && this.draw?.take(kept.length))
-    if (kept.length === chunk.length) return true
+    if (kept.length === chunk.length) return this.#hasRoom(resume)
     this.#complete(true)
     return false
   }
@@ -55,6 +57,12 @@ export class Collector implements Sink {
   fail(why: Refusal, cause?: Error): void {
     this.cause ??= cause
     this.#close(why)
+  }
+
+  /** A reply that is paused on its last byte would count as broken if the origin closed the idle connection. */
+  #hasRoom(resume: () => void): boolean {
+    if (this.reading === undefined || this.result !== undefined) return true
+    return this.reading.grow(this.#size, resume) || this.#size === Number(headerIn(this.#headers, 'content-length'))
   }
 
   /** If the bytes cannot be drawn, the passage is cut, which calls `fail` before this goes on. */

@@ -11,6 +11,7 @@ import type { Dialler } from '../../http/dialler.js'
 import { endToEnd, type HeaderList } from '../../http/headers.js'
 import type { Inbound } from '../../http/inbound.js'
 import type { Pacer } from '../../http/pacer.js'
+import type { Reading } from '../../http/reply-memory.js'
 import { type Cache, openCache } from './cache/cache.js'
 import { type Fields, listOf } from './cache/message.js'
 import { normalise } from './cache/request.js'
@@ -37,6 +38,9 @@ export interface WebRequest {
   url: URL
   headers: Fields
   maxBytes: number
+  /** Counts the body against the memory for replies. */
+  reading: Reading
+  /** If it is aborted with a refusal, that is the result. */
   signal?: AbortSignal | undefined
 }
 
@@ -105,10 +109,13 @@ export class EgressDoor {
   }
 
   /** One request through the gate, for a caller in this process. It follows no redirect. */
-  async request(caller: Caller, { method, url, headers, maxBytes, signal }: WebRequest): Promise<Collected | Refusal> {
+  async request(
+    caller: Caller,
+    { method, url, headers, maxBytes, reading, signal }: WebRequest,
+  ): Promise<Collected | Refusal> {
     const asked = this.#read(method, url, listOf(headers))
     if (asked instanceof Refusal) return this.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)
-    const client = new ProcessClient(maxBytes, signal)
+    const client = new ProcessClient(maxBytes, signal, reading)
     signal?.addEventListener('abort', client.leave)
     try {
       return (await this.#visit(caller, asked, client)) ?? client.collector?.result ?? withdrawn()

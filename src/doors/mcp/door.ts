@@ -7,7 +7,7 @@ import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
 import { Inbound } from '../../http/inbound.js'
 import { sendRefusal } from '../../http/problem.js'
-import { ReplyMemory } from '../../http/reply-memory.js'
+import type { ReplyMemory } from '../../http/reply-memory.js'
 import { traceIn } from '../../http/trace.js'
 import { Feeds } from './downstream/feed.js'
 import { LegacySide } from './downstream/legacy.js'
@@ -43,7 +43,7 @@ export class McpDoor {
     private readonly gate: Gate,
     extraTools: OwnTool[],
     dispatcher: Dispatcher,
-    private readonly memory = new ReplyMemory(),
+    private readonly memory: ReplyMemory,
   ) {
     this.servers = new Servers(gate.core, wireResources(dispatcher, memory))
     const methods = new Methods([budgetTool(gate, this.servers), renewTool(gate), ...extraTools])

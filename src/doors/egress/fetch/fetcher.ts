@@ -5,7 +5,8 @@ import { addressIn, REDIRECTS } from '../../../client/redirects.js'
 import type { Caller } from '../../../gate/callers.js'
 import { tokenIn } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { decodeWhole, MAX_DECODED_BYTES } from '../cache/codings.js'
+import type { Reading, ReplyMemory } from '../../../http/reply-memory.js'
+import { decoderFor, MAX_DECODED_BYTES } from '../cache/codings.js'
 import { type Fields, field, isHtml, mediaType, type Reply } from '../cache/message.js'
 import type { Collected } from '../collector.js'
 import type { EgressDoor } from '../door.js'
@@ -19,6 +20,7 @@ const HEADERS = { accept: '*/*', 'accept-encoding': 'gzip, br' }
 const TEXT_TYPE = /^text\/|[/+](?:json|xml|javascript|yaml|toml)$/
 /** Pages put their charset later than the 1,024 bytes that HTML allows. */
 const CHARSET_WITHIN_BYTES = 16_384
+const STALLED = 'The site stalled in the middle of a large page while other replies waited for memory. Try again.'
 
 export const webAddress = z
   .url({ protocol: /^https?$/, error: 'must be an absolute http or https URL' })
@@ -57,15 +59,46 @@ type Content = Pick<Fetched, 'format' | 'content' | 'title'>
 export class Fetcher {
   readonly #converter = new Converter()
 
-  constructor(readonly door: EgressDoor) {}
+  constructor(
+    readonly door: EgressDoor,
+    readonly memory: ReplyMemory,
+  ) {}
 
   async fetch(caller: Caller, request: FetchRequest, signal: AbortSignal): Promise<Fetched | Refusal> {
-    const arrived = await follow(new URL(request.url), (url) =>
-      this.door.request(caller, { method: 'GET', url, headers: { ...HEADERS }, maxBytes: MAX_BYTES, signal }),
-    )
+    const stalled = new AbortController()
+    const reading = this.memory.reading(() => stalled.abort(new Refusal('upstream_failed', STALLED)))
+    try {
+      return await this.#read(caller, request, reading, AbortSignal.any([signal, stalled.signal]))
+    } finally {
+      reading.release()
+    }
+  }
+
+  close(): void {
+    this.#converter.close()
+  }
+
+  async #read(
+    caller: Caller,
+    request: FetchRequest,
+    reading: Reading,
+    signal: AbortSignal,
+  ): Promise<Fetched | Refusal> {
+    const arrived = await follow(new URL(request.url), (url) => {
+      // The body of a redirect is not kept.
+      reading.release()
+      return this.door.request(caller, {
+        method: 'GET',
+        url,
+        headers: { ...HEADERS },
+        maxBytes: MAX_BYTES,
+        reading,
+        signal,
+      })
+    })
     if (arrived instanceof Refusal) return arrived
     const { url, reply } = arrived
-    const whole = await this.#contentOf(reply, url, request)
+    const whole = await this.#contentOf(reply, url, request, reading)
     if (whole instanceof Refusal) return whole
     return {
       url: url.href,
@@ -77,12 +110,9 @@ export class Fetcher {
     }
   }
 
-  close(): void {
-    this.#converter.close()
-  }
-
-  async #contentOf({ headers, body: coded }: Reply, url: URL, request: FetchRequest): Promise<Content | Refusal> {
-    const body = coded.length === 0 ? coded : await decodeWhole(headers, coded).catch(() => undefined)
+  async #contentOf(reply: Reply, url: URL, request: FetchRequest, reading: Reading): Promise<Content | Refusal> {
+    const { headers } = reply
+    const body = await decoded(reply, reading).catch(() => undefined)
     if (!body) {
       const detail = `The body of ${url.href} is corrupt, or unpacks to more than ${MAX_DECODED_BYTES / 2 ** 20} MiB.`
       return new Refusal('upstream_failed', detail)
@@ -91,7 +121,9 @@ export class Fetcher {
     if (text === undefined) return { format: 'base64', content: body.toString('base64'), title: undefined }
     if (request.format === 'raw' || !isHtml(headers)) return { format: 'raw', content: text, title: undefined }
 
-    const converted = await this.#converter.convert({ html: text, url: url.href, wholePage: request.whole_page })
+    reading.release()
+    const converting = this.#converter.convert({ html: text, url: url.href, wholePage: request.whole_page })
+    const converted = await this.memory.pinned(converting, body.length)
     if (converted === 'busy') return new Refusal('overloaded', 'Too many pages are waiting to become Markdown.')
     if ('failure' in converted) {
       return new Refusal('too_large', `${url.href} cannot become Markdown: ${converted.failure}. Ask for it raw.`)
@@ -122,6 +154,22 @@ async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: Reply } 
     url = next
   }
   return new Refusal('upstream_failed', `${first.href} redirects more than ${MAX_REDIRECTS} times.`)
+}
+
+/** The body without its content coding, once there is memory for it. Undefined if it is too large; rejects if corrupt. */
+async function decoded({ headers, body }: Reply, reading: Reading): Promise<Buffer | undefined> {
+  await reading.reserve(body.length)
+  const decoder = body.length === 0 ? undefined : decoderFor({ status: 200, headers }, {})
+  if (decoder === undefined) return body
+  const chunks: Buffer[] = []
+  let size = 0
+  for await (const chunk of decoder.stream.end(body)) {
+    size += chunk.length
+    if (size > MAX_DECODED_BYTES) return undefined
+    chunks.push(chunk)
+    await reading.reserve(body.length + size)
+  }
+  return Buffer.concat(chunks)
 }
 
 /** Undefined for a body that is not text. */
