@@ -30,8 +30,13 @@ export function addConsole({ app }: AdminApi): void {
   app.get('/console/*', () => built('index.html', 'no-store'))
 }
 
+/** The errors that a client can cause by asking for a name that is not a file of the build. */
+const NO_SUCH_FILE = ['ENOENT', 'EISDIR', 'ENOTDIR', 'ENAMETOOLONG']
+
 async function built(path: string, cacheControl: string): Promise<Response> {
-  const content = await readFile(new URL(path, BUILT)).catch(() => undefined)
+  const content = await readFile(new URL(path, BUILT)).catch((error: NodeJS.ErrnoException) => {
+    if (!NO_SUCH_FILE.includes(error.code ?? '')) throw error
+  })
   if (content === undefined) return refusalResponse(new Refusal('not_found', `The console's build has no ${path}.`))
   return new Response(content, { headers: { 'content-type': getMimeType(path) ?? '', 'cache-control': cacheControl } })
 }

@@ -18,6 +18,7 @@ export async function withProgress<R>(
   const startedAt = performance.now()
   let [ended, shown] = [false, false]
   const tell = async (): Promise<void> => {
+    // Progress is optional. The work itself reports a failure.
     const progress = await Promise.resolve(read()).catch(() => undefined)
     if (ended) return
     if (progress !== undefined) {

@@ -22,6 +22,7 @@ export function addServe(program: Command): void {
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
       const starting = start(command, idle)
       // Listening from the first moment, since SIGHUP would otherwise end the process.
+      // A failure to start is reported below, and a reload logs its own.
       process.on('SIGHUP', () => starting.then(({ gateway }) => gateway.reload('SIGHUP')).catch(() => undefined))
       const { gateway, idleMs } = await starting
       await Promise.race([stop, ...(idleMs === undefined ? [] : [untilIdle(gateway, idleMs)])])

@@ -68,6 +68,7 @@ export class Decisions {
       this.#decided.set(meter, { count: ++this.count, repeat })
       return repeat
     })
+    // The queue only keeps the order. The failure goes to the caller.
     this.#queue = decision.catch(() => undefined)
     this.#waiting++
     return untilAborted(decision, signal).finally(() => this.#waiting--)
@@ -117,6 +118,7 @@ export class Decisions {
       const now = await this.holder.budget().catch(refusalIn)
       if (isRefusal(now) && now.next !== 'wait') return false
       if (!isRefusal(now) && before !== undefined && hasGrown(before, now)) return true
+      // The wait rejects only when the pause is ended.
       await sleep(PAUSE_POLL_MS, undefined, { signal }).catch(() => undefined)
       if (signal.aborted) return true
     }

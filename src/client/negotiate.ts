@@ -233,6 +233,7 @@ function objectIn(bytes: Buffer): Json | undefined {
   try {
     return { ...JSON.parse(bytes.toString()) }
   } catch {
+    // A body that is not JSON has no object, which each caller handles.
     return undefined
   }
 }

@@ -17,6 +17,7 @@ export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
     if (oldest && negotiators.size >= MAX_SITES) negotiators.delete(oldest)
     const negotiator = discover(origin, options).then((site) => new Negotiator(site, options))
     negotiators.set(origin, negotiator)
+    // The request that awaits the negotiator gets the failure, and the next request discovers the site again.
     negotiator.catch(() => negotiators.delete(origin))
   }
 

@@ -42,6 +42,7 @@ const signingKey = z.string().refine((pem) => {
   try {
     return createPrivateKey(pem).asymmetricKeyType === 'ed25519'
   } catch {
+    // The parser's message could quote the key, so the message below stands for it.
     return false
   }
 }, 'expected an Ed25519 private key in PEM, as `openssl genpkey -algorithm ed25519` makes; give it as ${NAME}')

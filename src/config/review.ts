@@ -18,7 +18,7 @@ export function watchDuringRun(source: ConfigSource): () => boolean {
   })
   return () => {
     const now = attempt(() => readText(source.file))
-    const differing = paths.filter((path) => (attempt(() => readFileSync(path, 'utf8')) ?? now) !== now)
+    const differing = paths.filter((path) => (readCopy(path) ?? now) !== now)
     if (differing.length === 0) for (const path of paths) rmSync(path, { force: true })
     return differing.length > 0
   }
@@ -64,7 +64,20 @@ function copiesOf(source: ConfigSource): Copy[] {
         .filter((name) => name.startsWith(prefix) && name.endsWith('.yaml'))
         .map((name) => join(directory, name)),
     )
-    .flatMap((path) => attempt(() => ({ path, text: readFileSync(path, 'utf8') })) ?? [])
+    .flatMap((path) => {
+      const text = readCopy(path)
+      return text === undefined ? [] : { path, text }
+    })
+}
+
+/** A run that ends removes its copy at any moment. A copy that cannot be read for another reason may hide a change. */
+function readCopy(path: string): string | undefined {
+  try {
+    return readFileSync(path, 'utf8')
+  } catch (error) {
+    if (error instanceof Error && 'code' in error && error.code === 'ENOENT') return undefined
+    throw error
+  }
 }
 
 function keep(path: string, text: string): string {
@@ -77,7 +90,7 @@ function isLive(path: string): boolean {
   return attempt(() => process.kill(Number(path.match(/(\d+)\.yaml$/)?.[1]), 0)) === true
 }
 
-/** For what another process may take away at any moment. */
+/** For what fails safely: a config that cannot be read counts as changed, and a run that cannot be signalled as ended. */
 function attempt<T>(action: () => T): T | undefined {
   try {
     return action()

@@ -1,12 +1,15 @@
+import type { Logger } from 'pino'
 import { type Grant, type Identity, identityOf, type Member } from '../grants/grant.js'
 import type { Usage } from '../grants/meter.js'
 import type { PoolUsage } from '../grants/pool.js'
 import { Refusal } from '../grants/refusal.js'
 import { CompiledTerms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
+import { logFault } from '../store/faults.js'
 import { Generations } from '../store/generations.js'
 import { GRANTS, POOLS, TERMS, type Token, WORKLOADS } from '../store/kinds.js'
 import type { Key, Rows, Store, Tx } from '../store/store.js'
+import { StoreUnavailable } from '../store/store.js'
 import { tokenKey } from './tokens.js'
 
 /** Of one generation of each cache. A grant or a token counts as one, and terms as one for each `TERMS_UNIT` characters. */
@@ -46,7 +49,7 @@ export class Callers {
   identify(secret: string | undefined, audience?: string): Caller | Refusal | Promise<Caller | Refusal> {
     if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
     const token = this.store.peek(this.keyOf(secret))
-    if (token instanceof Promise) return token.then((found) => this.holderOf(found, audience)).catch(unavailable)
+    if (token instanceof Promise) return token.then((found) => this.holderOf(found, audience)).catch(refusalForOutage)
     return this.holderOf(token, audience)
   }
 
@@ -84,7 +87,10 @@ export class Callers {
     }
     const grant = this.lineages.find(token.grant)?.value
     if (grant !== undefined) return { grant, token }
-    return this.lineage(token.grant).then((found) => (found ? { grant: found, token } : unknownToken()), unavailable)
+    return this.lineage(token.grant).then(
+      (found) => (found ? { grant: found, token } : unknownToken()),
+      refusalForOutage,
+    )
   }
 
   private async terms(hash: string): Promise<CompiledTerms> {
@@ -170,4 +176,17 @@ export function unknownToken(): Refusal {
 
 export function unavailable(): Refusal {
   return new Refusal('store_unavailable', 'The gateway cannot reach its ledger, so nothing was sent. Retry shortly.')
+}
+
+/** What a client is told of the store's outage. Any other exception is thrown on. */
+export function refusalForOutage(error: unknown): Refusal {
+  if (error instanceof StoreUnavailable) return unavailable()
+  throw error
+}
+
+/** What a client is told of any exception. One that is not the store's outage is logged. */
+export function refusalForFault(error: unknown, log: Logger): Refusal {
+  if (error instanceof StoreUnavailable) return unavailable()
+  logFault(log, error, 'a request failed')
+  return new Refusal('internal_error', 'The gateway failed on this request. Its log has the cause.')
 }

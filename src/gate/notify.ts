@@ -83,6 +83,7 @@ export class Notifier {
     let failure = await this.attempt(webhook, id, body)
     for (const delay of RETRY_AFTER_MS) {
       if (failure === undefined) return
+      // The wait rejects only when the gateway stops.
       const stopped = await setTimeout(delay, false, { signal: this.stopping.signal }).catch(() => true)
       if (stopped) break
       failure = await this.attempt(webhook, id, body)

@@ -1,3 +1,4 @@
+import { logFault } from '../store/faults.js'
 import { replaceFile } from '../store/files.js'
 import { operatorTokenPath } from '../store/presence.js'
 import type { Tx } from '../store/store.js'
@@ -15,7 +16,9 @@ export class OperatorToken {
 
   static async open(core: Core): Promise<OperatorToken> {
     const operator = new OperatorToken(core)
-    core.keyring.watch(NAME, () => operator.current().catch(() => undefined))
+    core.keyring.watch(NAME, () =>
+      operator.current().catch((error) => logFault(core.log, error, "the operator's new token was not read")),
+    )
     await operator.file(await operator.stored())
     return operator
   }

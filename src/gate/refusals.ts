@@ -1,6 +1,7 @@
 import type { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import { clip, keptText } from '../ledger/redactor.js'
+import { logFault } from '../store/faults.js'
 import { entryFor, type Lineage, membersOf, saveGrant } from './callers.js'
 import type { Core } from './core.js'
 import { type Attempted, recordsArgsOfAttempt, recordsArgsWithoutGrant, shownInLedger } from './recording.js'
@@ -109,6 +110,6 @@ export class RefusalLog {
         saveGrant(tx, member.grant)
       }
     })
-    await writing.catch(() => undefined)
+    await writing.catch((error) => logFault(this.core.log, error, 'a refusal was not recorded'))
   }
 }

@@ -140,6 +140,7 @@ function isEd25519(pem: string): boolean {
   try {
     return pem.includes('PUBLIC KEY') && createPublicKey(pem).asymmetricKeyType === 'ed25519'
   } catch {
+    // The text is not a key, which the caller reports.
     return false
   }
 }

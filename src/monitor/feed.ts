@@ -3,6 +3,7 @@ import { setTimeout } from 'node:timers/promises'
 import type { Config } from '../config/config.js'
 import type { Core } from '../gate/core.js'
 import type { Recorded } from '../ledger/entry.js'
+import { logFault } from '../store/faults.js'
 import { searchLedger } from '../store/search.js'
 import { type Key, Kind } from '../store/store.js'
 
@@ -58,7 +59,8 @@ export class Feed {
     await this.core.store.flush()
     this.stopping.abort()
     await Promise.race([this.running, setTimeout(LAST_WORDS_MS, undefined, { ref: false })])
-    if (this.cursor !== undefined) await this.hold(0).catch(() => undefined)
+    if (this.cursor !== undefined)
+      await this.hold(0).catch((error) => logFault(this.core.log, error, 'a stream of the ledger was not handed over'))
   }
 
   private async run(): Promise<void> {
@@ -72,6 +74,7 @@ export class Feed {
         if (failures++ === 0) this.core.log.error({ err: error, sink: this.name }, 'ledger entries wait to be streamed')
       }
       if (last) return
+      // The wait rejects only when the feed is stopped.
       await setTimeout(Math.min(IDLE_MS * 2 ** failures, MAX_BACKOFF_MS), undefined, { signal }).catch(() => undefined)
     }
   }

@@ -1,7 +1,9 @@
 import { once } from 'node:events'
 import type { Socket } from 'node:net'
 import { type SecureContext, TLSSocket } from 'node:tls'
+import type { Logger } from 'pino'
 import { withoutBrackets } from '../http/address.js'
+import { logFault } from '../store/faults.js'
 import type { Authority } from './authority.js'
 import { type Enclosure, isHostName } from './target.js'
 
@@ -18,18 +20,27 @@ export async function intercept(
   socket: Socket,
   connectedTo: URL,
   authority: Authority,
+  log: Logger,
 ): Promise<Intercepted | undefined> {
   const closing = new AbortController()
   const { signal } = closing
   const timer = setTimeout(() => socket.destroy(), HANDSHAKE_TIMEOUT_MS).unref()
   socket.once('close', () => closing.abort())
+  const contextFor = async (name: string): Promise<SecureContext> => {
+    try {
+      return await authority.contextFor(name)
+    } catch (error) {
+      logFault(log, error, `no certificate was made for ${name}`)
+      throw error
+    }
+  }
   try {
     await once(socket, 'readable', { signal })
     const first: Buffer | null = socket.read()
     if (first === null) throw new Error('the client sent nothing')
     socket.unshift(first)
     if (first[0] !== TLS_HANDSHAKE_RECORD) return { socket, connectedTo, serverName: undefined }
-    const secureContext = await authority.contextFor(withoutBrackets(connectedTo.hostname))
+    const secureContext = await contextFor(withoutBrackets(connectedTo.hostname))
     signal.throwIfAborted()
     const secure = new TLSSocket(socket, {
       isServer: true,
@@ -37,7 +48,7 @@ export async function intercept(
       ALPNProtocols: ['http/1.1'],
       SNICallback: (name: string, done: (error: Error | null, context?: SecureContext) => void) => {
         if (!isHostName(name)) done(new Error('the server name is not a host name'))
-        else authority.contextFor(name.toLowerCase()).then((context) => done(null, context), done)
+        else contextFor(name.toLowerCase()).then((context) => done(null, context), done)
       },
     })
     secure.on('error', () => secure.destroy())
@@ -45,6 +56,7 @@ export async function intercept(
     await once(secure, 'secure', { signal })
     return { socket: secure, connectedTo, serverName: secure.servername || false }
   } catch {
+    // The client left or broke off the handshake, or `contextFor` has logged its failure.
     socket.destroy()
     return undefined
   } finally {

@@ -95,7 +95,7 @@ export class ForwardProxy {
       socket.once('close', this.gate.traffic.escort(caller.grant, cut))
     }
     socket.write(TUNNEL_OPENED)
-    const inside = await intercept(socket, url, this.authority)
+    const inside = await intercept(socket, url, this.authority, this.gate.core.log)
     if (inside === undefined) return undefined
     this.#connections.set(inside.socket, { targets: new TargetReader(inside), token })
     server.emit('connection', inside.socket)

@@ -62,8 +62,9 @@ async function readArchiveFile(path: string): Promise<Block[]> {
       const at = line.indexOf(BODY)
       return { ...JSON.parse(`${line.slice(0, at)}}`), body: line.slice(at + BODY.length, -1) }
     })
-  } catch {
-    throw new Broken(`the archive file ${path} is damaged`)
+  } catch (cause) {
+    if (cause instanceof Error && 'syscall' in cause) throw cause
+    throw new Broken(`the archive file ${path} is damaged`, { cause })
   }
 }
 

@@ -39,6 +39,7 @@ export function findPresence(stateDir: string, pid?: number): Presence | undefin
     const found = announced(stateDir).find((candidate) => candidate === (pid ?? candidate) && isRunning(candidate))
     return found === undefined ? undefined : JSON.parse(readFileSync(presencePath(stateDir, found), 'utf8'))
   } catch {
+    // No gateway has run here, it has just stopped, or this user may not see it. Each means none to talk to.
     return undefined
   }
 }
@@ -53,6 +54,7 @@ function isRunning(pid: number): boolean {
   try {
     return process.kill(pid, 0)
   } catch {
+    // The process has ended, or its id has gone to another user.
     return false
   }
 }

@@ -9,6 +9,7 @@ export function asGatewaySees(source: ConfigSource): ConfigSource {
     const env = Object.fromEntries(pairs.map((pair) => pair.split(/=(.*)/s, 2)))
     return new ConfigSource(source.file, { ...source.env, ...env }, source.text)
   } catch {
+    // No gateway is running, or this system does not show its environment.
     return source
   }
 }

@@ -106,6 +106,7 @@ function hasTerminal(): boolean {
     closeSync(openSync('/dev/tty', 'r'))
     return true
   } catch {
+    // A process without a controlling terminal cannot open it.
     return false
   }
 }

@@ -45,6 +45,7 @@ export async function relieve(command: Command, state: string): Promise<void> {
   // Any other node is not asked, since one that has stalled would never answer.
   if (!presence?.onDemand || presence.pid === process.pid || process.env.METEGATE_ADMIN_URL) return
   const { pid } = presence
+  // A gateway that does not describe itself is left running, and opening the store then says that it is in use.
   const { gateway } = (await answering(command).catch(() => undefined)) ?? {}
   if (!gateway?.on_demand) return
   if (gateway.runs > 0) throw new Error('A gateway that a run started is in use. Start this one when its runs end.')
@@ -97,10 +98,12 @@ function takeTurn(path: string): boolean {
   try {
     symlinkSync(String(process.pid), path)
     return true
-  } catch {
+  } catch (error) {
+    if (!(error instanceof Error && 'code' in error && error.code === 'EEXIST')) throw error
     try {
       process.kill(Number(readlinkSync(path)), 0)
     } catch {
+      // The run that made the link has ended.
       rmSync(path, { force: true })
     }
     return false

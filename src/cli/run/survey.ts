@@ -31,8 +31,8 @@ export function survey(trees: string[], files: string[], secrets: KnownSecrets):
       spent.bytes += stats.size
       const blanked = secrets.blank(path, readFileSync(path))
       if (blanked !== undefined) findings.blanked.set(realpathSync(path), blanked)
-    } catch {
-      // What we cannot read, the agent cannot either.
+    } catch (error) {
+      if (!isUnreadable(error)) throw error
     }
   }
 
@@ -58,7 +58,14 @@ export function survey(trees: string[], files: string[], secrets: KnownSecrets):
 export function entriesOf(directory: string): Dirent[] {
   try {
     return readdirSync(directory, { withFileTypes: true })
-  } catch {
+  } catch (error) {
+    if (!isUnreadable(error)) throw error
     return []
   }
+}
+
+/** What the system does not let us read, the agent cannot read either. A shortage in this process says no such thing. */
+function isUnreadable(error: unknown): boolean {
+  if (!(error instanceof Error && 'syscall' in error && 'code' in error)) return false
+  return !['EMFILE', 'ENFILE', 'ENOMEM'].includes(String(error.code))
 }

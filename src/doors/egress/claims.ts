@@ -1,5 +1,7 @@
 import { randomUUID } from 'node:crypto'
+import type { Logger } from 'pino'
 import { Waiters } from '../../gate/waiters.js'
+import { logFault } from '../../store/faults.js'
 import { type Key, Kind, type Store } from '../../store/store.js'
 import { LEASE_MS } from './pace/line.js'
 
@@ -17,7 +19,10 @@ export type Release = () => void
 export class Claims {
   readonly #waiters = new Waiters()
 
-  constructor(private readonly store: Store) {
+  constructor(
+    private readonly store: Store,
+    private readonly log: Logger,
+  ) {
     store.watch((key) => this.#waiters.wakeAll(key))
   }
 
@@ -52,7 +57,9 @@ export class Claims {
   }
 
   #keep(key: Key<ClaimRow>, holder: string): Release {
-    const renewal = setInterval(() => this.#hold(key, holder, false).catch(() => undefined), LEASE_MS / 3).unref()
+    // A claim that is neither renewed nor released lapses by itself.
+    const failed = (error: unknown): undefined => logFault(this.log, error, 'a claim was not updated')
+    const renewal = setInterval(() => this.#hold(key, holder, false).catch(failed), LEASE_MS / 3).unref()
     return () => {
       clearInterval(renewal)
       const releasing = this.store.transact(
@@ -64,7 +71,7 @@ export class Claims {
         },
         { lazy: true },
       )
-      releasing.catch(() => undefined)
+      releasing.catch(failed)
     }
   }
 }

@@ -60,7 +60,7 @@ export class EgressDoor {
   ) {
     const { core } = gate
     const sites = new Sites(core)
-    const claims = core.config.value.store === undefined ? undefined : new Claims(core.store)
+    const claims = core.config.value.store === undefined ? undefined : new Claims(core.store, core.log)
     this.#hosts = core.config.derive(({ egress }) => new Hosts(egress))
     const robots = new RobotsKeeper(core, new RobotsDownloader(core, dialler, this.#hosts, sites), claims)
     const contracts = new Contracts(core, dialler, sites, credentials)

@@ -42,7 +42,7 @@ export function heedSlowDown(site: Site, head: Head): Promise<void> | undefined 
   const { headers } = head
   const askedMs = retryAfterMs(headers['retry-after'], Date.now(), headers.date)
   const jitter = Math.random()
-  return quietly(site.change((standing, now) => afterSlowDown(standing, askedMs, jitter, now)))
+  return changeIfPossible(site, (standing, now) => afterSlowDown(standing, askedMs, jitter, now))
 }
 
 /** Acts on the status as soon as it is known, so that a body that breaks off cannot hide it. */
@@ -76,7 +76,7 @@ export function judge(errand: Errand, site: Site, head: Head, body?: Buffer, who
   }
   if (isSlowDown(head)) return DOUBTFUL
   const step = (standing: Standing, now: number): Standing => afterReply(standing, head.status, now)
-  if (step(site.standing, Infinity) !== site.standing) quietly(site.change(step))
+  if (step(site.standing, Infinity) !== site.standing) changeIfPossible(site, step)
   return verdict === 'thin' ? DOUBTFUL : CONTENT
 }
 
@@ -115,7 +115,7 @@ function changeAndTell(
     const action = closure === undefined ? 'close_url' : 'close_host'
     return { ...entryFor('note', grant, grant.root), door: 'egress', action, target, host: host.name, detail }
   }
-  const recorded = quietly(site.change(step, entry))
+  const recorded = changeIfPossible(site, step, entry)
   return recorded.then(() => {
     const { closure } = site.standing
     if (closure !== undefined) site.tell('host.closed', 'A host is closed until a person clears it.', closure.detail)
@@ -123,6 +123,6 @@ function changeAndTell(
 }
 
 /** While the store is down no node can draw, and the caller is still owed the origin's answer. */
-function quietly(change: Promise<void>): Promise<void> {
-  return change.catch(() => undefined)
+function changeIfPossible(site: Site, ...change: Parameters<Site['change']>): Promise<void> {
+  return site.change(...change).catch((error) => site.logFault(error))
 }

@@ -3,6 +3,7 @@ import type { Outcome, Passage } from '../../gate/passage.js'
 import type { Json } from '../../grants/json.js'
 import type { Class } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
+import { logFault } from '../../store/faults.js'
 import type { Capabilities } from './capabilities.js'
 import type { Exchange } from './downstream/exchange.js'
 import { bodyOf, ERROR, errorReply, type Reply } from './protocol.js'
@@ -32,7 +33,13 @@ export function pass(exchange: Exchange, errand: Errand, tasks: Tasks): Promise<
   const { view, request } = exchange
   const { target, class: kind } = errand
   if (kind instanceof Refusal) return view.refuse(request.method, kind, target)
-  return new Promise((resolve, reject) => new McpPassage(exchange, errand, tasks, resolve).run(kind).catch(reject))
+  return new Promise((resolve, reject) => {
+    new McpPassage(exchange, errand, tasks, resolve).run(kind).catch((error) => {
+      // Once the client has its answer, the rejection reaches nobody.
+      logFault(view.gate.core.log, error, 'a request failed')
+      reject(error)
+    })
+  })
 }
 
 /** The passage of one metered MCP request to its server and back. */

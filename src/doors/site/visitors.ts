@@ -1,9 +1,10 @@
 // Traffic without a contract: each address prefix gets an implicit one.
+
 import { hash } from 'node:crypto'
 import type { IncomingHttpHeaders } from 'node:http'
 import ipaddr from 'ipaddr.js'
 import type { AnonymousConfig } from '../../config/sites.js'
-import { type Caller, unavailable } from '../../gate/callers.js'
+import { type Caller, refusalForOutage } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
 import { digestOf } from '../../gate/tokens.js'
 import { matchAllowance } from '../../grants/match.js'
@@ -11,7 +12,7 @@ import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { compileRule, type Rule } from '../../grants/rule.js'
 import { CompiledTerms, type Terms } from '../../grants/terms.js'
-import { Kind, StoreUnavailable } from '../../store/store.js'
+import { Kind } from '../../store/store.js'
 import { type Address, inRanges, prefixOf, type Range } from './client-address.js'
 import { declaresAgent } from './declared-agents.js'
 
@@ -91,8 +92,7 @@ export class Visitors {
       if (seated.seat.prefix === prefix) return seated
       return await this.occupant(site, lane, SEATS + (place % BENCHES), `shared-${place % BENCHES}`)
     } catch (error) {
-      if (error instanceof StoreUnavailable) return unavailable()
-      throw error
+      return refusalForOutage(error)
     }
   }
 
@@ -109,6 +109,7 @@ export class Visitors {
 
   private async occupant(site: string, lane: Lane, place: number, prefix: string): Promise<Visitor> {
     const known = lane.seats.get(place)
+    // A failure goes to the request that began to take the seat. This request tries again.
     const visitor = await known?.catch(() => undefined)
     if (visitor !== undefined && this.gate.core.store.now() < visitor.seat.until) return visitor
     // Requests that arrive together share one transaction.

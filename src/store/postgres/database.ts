@@ -115,6 +115,14 @@ export function asUnavailable(cause: unknown): StoreUnavailable {
   return cause instanceof StoreUnavailable ? cause : new StoreUnavailable(reasonOf(cause), { cause })
 }
 
+/** The classes of SQLSTATE that waiting does not cure: bad data, a bad or forbidden statement, and corruption. */
+const FAULT_STATES = /^(22|42|XX)/
+
+/** What a failed read throws. The database's answer that the query is at fault is no outage. */
+export function readFailure(cause: unknown): Error {
+  return cause instanceof pg.DatabaseError && FAULT_STATES.test(cause.code ?? '') ? cause : asUnavailable(cause)
+}
+
 /** A host with several addresses fails with one error for each, and no message of its own. */
 function reasonOf(cause: unknown): string {
   if (cause instanceof AggregateError) return reasonOf(cause.errors[0])
@@ -145,7 +153,7 @@ export class PostgresSql implements Sql {
     try {
       return (await this.connection.query(numbered(sql), parameters)).rows
     } catch (error) {
-      throw asUnavailable(error)
+      throw readFailure(error)
     }
   }
 

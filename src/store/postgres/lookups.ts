@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises'
 import { LRUCache } from 'lru-cache'
-import { asUnavailable, type Connection } from './database.js'
+import { type Connection, readFailure } from './database.js'
 import { readRows, storable } from './statements.js'
 
 /** In characters of JSON. */
@@ -69,8 +69,9 @@ export class Lookups {
     this.gathering = undefined
     // A pooled connection may have died unnoticed, and reading twice does no harm.
     const rows = readRows(this.database, keys).catch(() => readRows(this.database, keys))
+    // The next read only waits for this one. The failure goes to those who asked for it.
     this.reading = rows.catch(() => undefined)
-    return rows.catch((error) => Promise.reject(asUnavailable(error)))
+    return rows.catch((error) => Promise.reject(readFailure(error)))
   }
 }
 

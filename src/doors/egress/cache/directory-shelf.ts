@@ -89,7 +89,7 @@ export class DirectoryShelf implements Shelf {
 
   /** What this run has written or removed under the name is newer, and stands. */
   async #adopt(name: string): Promise<void> {
-    const file = await stat(join(this.directory, name)).catch(() => undefined)
+    const file = await stat(join(this.directory, name)).catch((error) => this.#unreadable(error))
     if (this.#adopting === undefined || !file?.isFile() || this.#index.has(name) || this.#outstanding.has(name)) return
     if (!this.#enter(name, file.size, file.mtimeMs, file.ctimeMs)) this.#delete(name)
   }
@@ -109,7 +109,15 @@ export class DirectoryShelf implements Shelf {
 
   #read(name: string): Promise<Buffer | undefined> | undefined {
     if (this.#index.get(name) === undefined || this.#outstanding.has(name)) return undefined
-    return readFile(join(this.directory, name)).catch(() => void this.#index.delete(name))
+    return readFile(join(this.directory, name)).catch((error) => {
+      this.#index.delete(name)
+      return this.#unreadable(error)
+    })
+  }
+
+  /** A file may be evicted while it is being read, so one that is missing is no fault. */
+  #unreadable(error: NodeJS.ErrnoException): undefined {
+    if (error.code !== 'ENOENT') this.options.onFault(error)
   }
 
   #write({ name, bytes, keepUntil, immutable }: ShelfItem): void {

@@ -199,6 +199,7 @@ export class Holdings {
 
   async #decode(entry: Entry, inHand: Buffer | undefined): Promise<Buffer | undefined> {
     const coded = inHand ?? (await this.body(entry))
+    // A body that the origin encoded wrongly, or that unpacks past the limit, has no decoded form.
     return coded && decodeWhole(entry.headers, coded).catch(() => undefined)
   }
 }
@@ -224,6 +225,7 @@ function parseEntries(bytes: Buffer | undefined): Entry[] {
   try {
     return bytes ? JSON.parse(bytes.toString()) : []
   } catch {
+    // The cache is not synced to disk, so a crash can leave half a file. That is a miss.
     return []
   }
 }

@@ -38,7 +38,10 @@ export class Contracts {
     ttl: OFFERS_MS,
     ignoreFetchAbort: true,
     fetchMethod: async (origin, _stale, { context, options }) => {
-      const site = await discover(origin, { send: this.#sender(context) }).catch(() => undefined)
+      const site = await discover(origin, { send: this.#sender(context) }).catch((err) => {
+        this.core.log.warn({ err, origin }, "a site's offers could not be read")
+        return undefined
+      })
       const ours = site?.offers.find(({ issuer, identity }) => issuer === this.credentials.issuer && identity === 'jwt')
       if (ours === undefined) options.ttl = site === undefined ? UNREADABLE_MS : DECLINED_MS
       return ours !== undefined && (site ?? false)

@@ -112,6 +112,7 @@ export class Fetcher {
 
   async #contentOf(reply: Reply, url: URL, request: FetchRequest, reading: Reading): Promise<Content | Refusal> {
     const { headers } = reply
+    // A failure to decode is the origin's, and the refusal below reports it.
     const body = await decoded(reply, reading).catch(() => undefined)
     if (!body) {
       const detail = `The body of ${url.href} is corrupt, or unpacks to more than ${MAX_DECODED_BYTES / 2 ** 20} MiB.`

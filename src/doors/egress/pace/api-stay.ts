@@ -61,7 +61,7 @@ export class ApiStay implements Stay {
 
   hold(ms: number): void {
     // If the store does not take it, it still holds on this node.
-    this.#site.change((standing, now) => holdFor(standing, ms, now)).catch(() => undefined)
+    this.#site.change((standing, now) => holdFor(standing, ms, now)).catch((error) => this.#site.logFault(error))
   }
 
   leave(): void {

@@ -32,6 +32,7 @@ export interface LaneSite {
   /** How long the site has asked the fleet to stay away. */
   holdMs(): number
   report(report: Omit<Report, 'node'>): Promise<Permit>
+  logFault(error: unknown): void
 }
 
 interface HeldPermit extends Permit {
@@ -254,6 +255,7 @@ export class Lane {
         ? undefined
         : { pace, startAt: performance.now() + permit.startInMs, validUntil, ...permit }
     } catch (fault) {
+      this.#site.logFault(fault)
       this.#permit = undefined
       this.#reporting = undefined
       for (const ticket of this.#byArrival) this.#finishWaiting(ticket, { fault })

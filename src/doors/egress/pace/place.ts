@@ -1,4 +1,4 @@
-import { type Lineage, unavailable } from '../../../gate/callers.js'
+import { type Lineage, refusalForFault } from '../../../gate/callers.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Site } from '../sites/site.js'
 import type { NoTurn, Ticket, Turn } from './lane.js'
@@ -76,7 +76,7 @@ export class Place {
 
   #refusal(result: NoTurn): Refusal {
     const { site } = this
-    if ('fault' in result) return unavailable()
+    if ('fault' in result) return refusalForFault(result.fault, site.core.log)
     if ('withdrawn' in result) return site.refusal() ?? new Refusal('overloaded', 'The request left the queue unsent.')
     const cause = site.holdMs() > 0 ? 'has asked the whole fleet to wait' : 'has no turn free soon enough at its pace'
     return new Refusal('host_backoff', `${site.name} ${cause}.`, { retry_after_ms: result.retryAfterMs })

@@ -1,6 +1,7 @@
 import { LRUCache } from 'lru-cache'
 import type { Core } from '../../../gate/core.js'
 import { Refusal } from '../../../grants/refusal.js'
+import { logFault } from '../../../store/faults.js'
 import { Kind } from '../../../store/store.js'
 import type { Claims } from '../claims.js'
 import type { Host } from '../hosts.js'
@@ -96,7 +97,7 @@ export class RobotsKeeper {
     if (refreshing === undefined) {
       refreshing = this.#claimAndFetch(host, asker).finally(() => this.#refreshing.delete(host.base))
       // In the background nobody waits for it; the next request finds the copy still due.
-      refreshing.catch(() => undefined)
+      refreshing.catch((error) => logFault(this.core.log, error, `the robots.txt of ${host.name} was not refreshed`))
       this.#refreshing.set(host.base, refreshing)
     }
     return refreshing

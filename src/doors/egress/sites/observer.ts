@@ -99,7 +99,9 @@ export class Observer {
       }
       return figures
     }
-    const alert = await store.transact([key, site.key, ...history], fold, { lazy: true }).then(alertOf, () => undefined)
+    const alert = await store
+      .transact([key, site.key, ...history], fold, { lazy: true })
+      .then(alertOf, (error) => site.logFault(error))
     if (alert !== undefined) site.tell('host.alert', 'A host may be closing itself to us.', alert)
   }
 

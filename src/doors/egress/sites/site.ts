@@ -1,6 +1,7 @@
 import type { Core } from '../../../gate/core.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Entry } from '../../../ledger/entry.js'
+import { logFault } from '../../../store/faults.js'
 import { type Key, Kind, type Rows } from '../../../store/store.js'
 import { Lane, type LaneSite } from '../pace/lane.js'
 import { LEASE_MS, type Line, type Pace, type Permit, type Report, report, UNCAPPED } from '../pace/line.js'
@@ -31,7 +32,7 @@ export class Site implements LaneSite {
 
   constructor(
     readonly name: string,
-    private readonly core: Core,
+    readonly core: Core,
     private readonly node: string,
   ) {
     this.key = STANDINGS.key(name)
@@ -87,6 +88,11 @@ export class Site implements LaneSite {
     )
     await writing.finally(() => this.#changesUnderWay--)
     await this.load()
+  }
+
+  /** For work on this site's rows that no request depends on. */
+  logFault(error: unknown): undefined {
+    return logFault(this.core.log, error, `the shared state of ${this.name} was not read or written`)
   }
 
   /** The origins of a site may ask for different gaps. While requests wait, the longest holds. */

@@ -23,7 +23,7 @@ export class Sites {
       const line = LINES.idOf(key)
       const site = this.#sites.get(line ?? STANDINGS.idOf(key) ?? FIGURES.idOf(key) ?? '')
       const news = line === undefined ? site?.load() : site?.lineAnnounced()
-      news?.catch(() => undefined)
+      news?.catch((error) => site?.logFault(error))
     })
   }
 
@@ -70,7 +70,10 @@ export class Sites {
     site.loading = site.load().then(() => {
       site.loading = undefined
     })
-    site.loading.catch(() => this.#sites.delete(name))
+    site.loading.catch((error) => {
+      site.logFault(error)
+      this.#sites.delete(name)
+    })
     return site
   }
 

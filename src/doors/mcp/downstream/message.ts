@@ -54,6 +54,7 @@ export function refusedCall(text: string): Pick<Request, 'id' | 'method'> | unde
       ? { id, method: 'tools/call' }
       : undefined
   } catch {
+    // The text is not JSON, so there is no id to answer to.
     return undefined
   }
 }

@@ -60,6 +60,7 @@ function statedSignatures(headers: IncomingHttpHeaders): Stated[] {
       return operator === undefined ? [] : [{ label, operator, keyId: String(input[1].get('keyid')) }]
     })
   } catch {
+    // A client whose signature headers are malformed counts as one that did not sign.
     return []
   }
 }

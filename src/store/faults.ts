@@ -1,0 +1,20 @@
+// A fault is an exception that is not an outage of the store: a bug, or damaged data.
+import type { Logger } from 'pino'
+import { StoreUnavailable } from './store.js'
+
+/** Marks an error that is in the log. One error can reach the store that ran a step, and every request that waited. */
+const LOGGED = Symbol('logged')
+
+/** Logs an error with its cause, unless that very error has been logged before. */
+export function logOnce(log: Logger, error: unknown, message: string): void {
+  if (error instanceof Error) {
+    if (LOGGED in error) return
+    Reflect.defineProperty(error, LOGGED, { value: true })
+  }
+  log.error({ err: error }, message)
+}
+
+/** For work that goes on after a failure. An outage is not logged here, since the store logs it. */
+export function logFault(log: Logger, error: unknown, message: string): undefined {
+  if (!(error instanceof StoreUnavailable)) logOnce(log, error, message)
+}
