@@ -3,6 +3,7 @@ import type { Gate } from '../../gate/gate.js'
 import { globTest } from '../../grants/pattern.js'
 import type { Refusal } from '../../grants/refusal.js'
 import type { Scope } from '../../grants/scope.js'
+import { logFault } from '../../store/faults.js'
 import type { Client } from './call.js'
 import type { Reply } from './protocol.js'
 import type { Server, Servers } from './upstream/server.js'
@@ -73,7 +74,11 @@ export class View {
     const { callers, traffic } = this.gate
     // The caller's own lineage was built from its root's, so this is a look into memory.
     const escorting = callers.lineage(this.caller.grant.root).then((root) => root && traffic.escort(root, ended))
-    escorting.catch(ended)
+    escorting.catch((error) => {
+      logFault(this.gate.core.log, error, "a grant's root was not read")
+      ended()
+    })
+    // If the root was not read, that has been logged above and there is no escort to stop.
     return () => void escorting.then((stop) => stop?.()).catch(() => undefined)
   }
 }
