@@ -3,6 +3,7 @@ import { section } from '../config/values.js'
 import type { Authority } from '../gate/amending.js'
 import { BARS, barIn, barKey, liftIn, type Party } from '../gate/bars.js'
 import type { Gate } from '../gate/gate.js'
+import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
 import type { AdminApi } from './admin.js'
 import { nothing } from './route.js'
@@ -29,7 +30,8 @@ export function addContractRoutes(api: AdminApi, gate: Gate): void {
     },
     async () => {
       const bars: BarView[] = []
-      for await (const [, bar] of store.reader.rows(BARS)) bars.push({ ...bar, at: new Date(bar.at).toISOString() })
+      for await (const [, bar] of store.reader.rows(BARS))
+        bars.push({ ...bar, at: isoDateOf(bar.at, store.corrections) })
       return bars.sort((a, b) => b.at.localeCompare(a.at))
     },
   )

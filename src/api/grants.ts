@@ -199,5 +199,10 @@ export async function summary(store: Store, listed: Grant, status: Status): Prom
     grant: rows.get(own) ?? listed,
     descendants: status === 'active' ? liveDescendants(rows.get(brood), rows.now) : 0,
   }))
-  return { ...headingOf(grant, status), used: grant.usage.used, limits: grant.limits.totals, descendants }
+  return {
+    ...headingOf(grant, status, store.corrections),
+    used: grant.usage.used,
+    limits: grant.limits.totals,
+    descendants,
+  }
 }

@@ -12,6 +12,7 @@ import {
   type Voter,
 } from '../grants/approval.js'
 import type { Budget } from '../grants/budget.js'
+import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
 import type { approvalSchema } from './schemas.js'
 
@@ -54,7 +55,7 @@ export async function approvalView(
   const lineage = approval.grant === undefined ? undefined : await gate.callers.lineage(approval.grant)
   const names = approval.allowance === undefined ? [] : [approval.allowance]
   const budget = lineage && (await gate.outlook.budget(lineage, names))
-  const iso = (time: number): string => new Date(time).toISOString()
+  const iso = (time: number): string => isoDateOf(time, gate.core.store.corrections)
   const repeat =
     granted_before && `An identical request, made at ${iso(granted_before)}, was approved and went through.`
   return {

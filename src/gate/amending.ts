@@ -1,5 +1,7 @@
 // What can be done to a grant that exists: revoke it, raise it, step it down.
+
 import { exceeds } from '../grants/amount.js'
+import { isoDateOf } from '../grants/dates.js'
 import { type Grant, whyEnded } from '../grants/grant.js'
 import type { Quota } from '../grants/meter.js'
 import { Refusal } from '../grants/refusal.js'
@@ -81,7 +83,7 @@ export function raise(store: Store, id: string, { by, reason, limits, extendMs =
       in_flight: limits?.in_flight ?? before.in_flight,
     }
     const data = { limits: grant.limits, before }
-    recordChange(tx, grant, { event: 'raise', by, reason, expires_at: new Date(ends_at).toISOString(), data })
+    recordChange(tx, grant, { event: 'raise', by, reason, expires_at: isoDateOf(ends_at, tx.corrections), data })
     return true
   })
 }

@@ -1,4 +1,5 @@
 import { createHmac, randomBytes, randomUUID } from 'node:crypto'
+import { isoDateOf } from '../grants/dates.js'
 import {
   childTerms,
   idleLimit,
@@ -96,7 +97,7 @@ export class Issuing {
         profile,
         purpose,
         parent: parent?.id,
-        expires_at: new Date(grant.ends_at).toISOString(),
+        expires_at: isoDateOf(grant.ends_at, tx.corrections),
         ...recorded,
         terms: shown,
         config: config.value.hash,

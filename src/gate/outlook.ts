@@ -29,7 +29,9 @@ export class Outlook {
     const pool = poolOf(grant, this.core.config.value)
     return this.core.store.view(meterKeys(grant, pool), (rows) => {
       const members = membersOf(rows, grant)
-      return members && budgetOf(members, addSharedMeters([], rows, grant, pool), rows.now, allowances)
+      return (
+        members && budgetOf(members, addSharedMeters([], rows, grant, pool), rows.now, rows.corrections, allowances)
+      )
     })
   }
 

@@ -1,3 +1,4 @@
+import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
 import { Kind, type Store } from '../store/store.js'
 import { digestOf, newSecret } from './tokens.js'
@@ -68,7 +69,7 @@ export class Sessions {
         if (isLink(given)) tx.delete(from)
         const expires_at = tx.now + ttlMs
         tx.put(to, { login, expires_at }, expires_at)
-        return { token, expires_at: new Date(expires_at).toISOString() }
+        return { token, expires_at: isoDateOf(expires_at, tx.corrections) }
       },
       // On a full disk, someone must still be able to sign in and revoke.
       { essential: true },

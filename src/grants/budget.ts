@@ -1,5 +1,6 @@
 import type { Amounts } from './amount.js'
 import { describeNeed } from './approval.js'
+import { type Corrections, isoDateOf } from './dates.js'
 import { namesTargets } from './delegation.js'
 import {
   type Heading,
@@ -54,6 +55,7 @@ export function budgetOf(
   lineage: readonly [Member, ...Member[]],
   shared: Meter[],
   now: number,
+  corrections: Corrections,
   names?: string[],
 ): Budget {
   const { grant, terms } = lineage[0]
@@ -84,7 +86,8 @@ export function budgetOf(
     }
   }
 
-  return Object.assign(headingOf(grant, status), {
+  const iso = (time: number): string => isoDateOf(time, corrections)
+  return Object.assign(headingOf(grant, status, corrections), {
     seconds_left: secondsTo(grant.ends_at),
     revoked: revoked && { ...revoked, at: iso(revoked.at) },
     limits: headroom([...limits, ...shared], now),
@@ -126,8 +129,4 @@ function pick(amounts: Amounts, units: string[]): Amounts {
   const picked: Amounts = {}
   for (const unit in amounts) if (units.includes(unit)) picked[unit] = amounts[unit] ?? 0
   return picked
-}
-
-function iso(time: number): string {
-  return new Date(time).toISOString()
 }

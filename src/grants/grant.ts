@@ -1,3 +1,4 @@
+import { type Corrections, isoDateOf } from './dates.js'
 import { type Quota, type Usage, unused } from './meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
@@ -68,12 +69,12 @@ export interface Heading extends Identity {
   expires_at: string
 }
 
-export function headingOf(grant: Grant, status: Status): Heading {
+export function headingOf(grant: Grant, status: Status, corrections: Corrections): Heading {
   return Object.assign(identityOf(grant), {
     status,
     parent: grant.ancestors[0],
-    issued_at: new Date(grant.issued_at).toISOString(),
-    expires_at: new Date(grant.ends_at).toISOString(),
+    issued_at: isoDateOf(grant.issued_at, corrections),
+    expires_at: isoDateOf(grant.ends_at, corrections),
   })
 }
 

@@ -6,9 +6,14 @@ export interface PoolUsage extends Usage {
   window_end: number
 }
 
-/** The pool as it stands at `now`. A new window clears the totals; slots and the rate carry over. */
-export function currentUsage(pool: Pool, stored: PoolUsage | undefined, now: number): PoolUsage {
+/**
+ * The pool as it stands at `now`. A new window clears the totals; slots and the rate carry over. Windows end on
+ * round dates, which the store's time is `aheadMs` ahead of.
+ */
+export function currentUsage(pool: Pool, stored: PoolUsage | undefined, now: number, aheadMs = 0): PoolUsage {
   const usage = stored ?? { window_end: 0, ...unused() }
   if (pool.per_ms === undefined || now < usage.window_end) return usage
-  return { ...usage, used: {}, window_end: (Math.floor(now / pool.per_ms) + 1) * pool.per_ms }
+  // After a correction the next round date may be moments away, and a window that short would be a second budget.
+  const from = aheadMs > 0 ? Math.max(now, usage.window_end + pool.per_ms / 2) : now
+  return { ...usage, used: {}, window_end: (Math.floor((from - aheadMs) / pool.per_ms) + 1) * pool.per_ms + aheadMs }
 }

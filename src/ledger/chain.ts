@@ -16,7 +16,7 @@ export interface Block {
   /** The number of its last entry. The first entry of a chain is 1. */
   seq: number
   count: number
-  /** Of its last entry, in epoch milliseconds. */
+  /** The store's time when it was sealed. It never runs backwards, and no entry of the block has a later date. */
   time: number
   /** A JSON array. */
   body: string
@@ -52,6 +52,11 @@ export function entriesOf(block: Block): Recorded[] {
   const entries: Omit<Recorded, 'id'>[] = JSON.parse(block.body)
   const first = block.seq - block.count + 1
   return entries.map((entry, index) => ({ id: entryId(block.chain, first + index), ...entry }))
+}
+
+/** The date of a block's last entry, in epoch milliseconds. */
+export function lastDateOf(block: Block): number {
+  return Date.parse(entriesOf(block).at(-1)?.time ?? '')
 }
 
 /** The entries whose JSON holds all of `needles`, and maybe others. Looking for text is far quicker than parsing it. */

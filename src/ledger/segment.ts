@@ -13,6 +13,7 @@ export interface Segment {
   chain: number
   first_seq: number
   last_seq: number
+  /** No entry is dated outside these two. Entries need not be in the order of their dates. */
   first_time: number
   last_time: number
   /** A Bloom filter of the searchable values of its entries. */
@@ -29,7 +30,9 @@ export class Indexer {
   /** The entry before, within the segment. */
   private last: Partial<Entry> = {}
   private firstSeq: number
-  private firstTime: number
+  /** The earliest and the latest date of the entries added. */
+  private earliest = Infinity
+  private latest = -Infinity
 
   /** The chain's entries up to `archived` are not seen. */
   constructor(
@@ -38,7 +41,6 @@ export class Indexer {
   ) {
     this.open = new Set(last === undefined ? [] : JSON.parse(last.open))
     this.firstSeq = (last?.last_seq ?? archived) + 1
-    this.firstTime = last?.last_time ?? 0
   }
 
   add(entry: Entry, seq: number): void {
@@ -53,13 +55,18 @@ export class Indexer {
     if (entry.event !== last.event) values.add(entry.event)
     if (entry.door !== last.door) values.add(entry.door)
     if (entry.host !== last.host) this.hosts.add(entry.host)
+    if (entry.time !== last.time) {
+      const date = Date.parse(entry.time ?? '')
+      this.earliest = Math.min(this.earliest, date)
+      this.latest = Math.max(this.latest, date)
+    }
     this.last = entry
     if (entry.event === 'draw') this.open.add(seq)
     else if (entry.event === 'settle') this.open.delete(placeOf(entry.draw ?? '').seq)
   }
 
   /** Call after adding the entries of each block. Gives the segment that the block fills, if it fills one. */
-  endBlock({ chain, seq, time }: Block): Segment | undefined {
+  endBlock({ chain, seq }: Block): Segment | undefined {
     if (seq - this.firstSeq + 1 < SEGMENT_ENTRIES) return undefined
     const values = this.searchable()
     const bloom = new Uint8Array(Math.max(64, (values.size * BITS_PER_VALUE) / 8))
@@ -69,25 +76,25 @@ export class Indexer {
         bloom[at] = (bloom[at] ?? 0) | (1 << (hash & 7))
       }
     }
-    const stretch = { first_seq: this.firstSeq, last_seq: seq, first_time: this.firstTime, last_time: time }
-    this.restart(seq, time)
+    const stretch = { first_seq: this.firstSeq, last_seq: seq, first_time: this.earliest, last_time: this.latest }
+    this.restart(seq)
     return { chain, ...stretch, bloom, open: JSON.stringify([...this.open]) }
   }
 
   /**
-   * In place of `endBlock`: whether a stored segment that ends with this block hides none of the entries added, the
-   * first of which has the time `since`, and no unsettled draw. It may reach back into the archive.
+   * In place of `endBlock`: whether a stored segment that ends with this block hides none of the entries added, and
+   * no unsettled draw. It may reach back into the archive.
    */
-  accept(stored: Segment, { seq, time }: Block, since: number): boolean {
+  accept(stored: Segment, { seq }: Block): boolean {
     const open = (stored.open.match(/\d+/g) ?? []).filter((draw) => Number(draw) > this.archived)
     const sound =
       Math.max(stored.first_seq, this.archived + 1) === this.firstSeq &&
       stored.last_seq === seq &&
-      stored.first_time <= since &&
-      stored.last_time === time &&
+      stored.first_time <= this.earliest &&
+      stored.last_time >= this.latest &&
       [...this.searchable()].every((value) => value === undefined || holds(stored.bloom, hashesOf(value))) &&
       String(open) === String([...this.open])
-    this.restart(seq, time)
+    this.restart(seq)
     return sound
   }
 
@@ -96,12 +103,13 @@ export class Indexer {
     return this.values
   }
 
-  private restart(seq: number, time: number): void {
+  private restart(seq: number): void {
     this.values.clear()
     this.hosts.clear()
     this.last = {}
     this.firstSeq = seq + 1
-    this.firstTime = time
+    this.earliest = Infinity
+    this.latest = -Infinity
   }
 }
 

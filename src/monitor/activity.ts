@@ -1,4 +1,5 @@
 // What the tallies of all nodes add up to.
+import { dateOf } from '../grants/dates.js'
 import type { Door } from '../grants/operation.js'
 import type { Store } from '../store/store.js'
 import { byDoor, DOORS, type DoorStep, largest, type Range, requestsOf, type Share, Shares } from './shares.js'
@@ -40,7 +41,7 @@ export interface Rise extends Change {
 
 export async function readTimeline(store: Store, range: Range): Promise<Timeline> {
   const { stepMs, steps, rows } = SCALES[range]
-  const now = store.now()
+  const now = dateOf(store.now(), store.corrections)
   const start = now - (now % stepMs) - (steps - 1) * stepMs
   const doors = byDoor(() => Array.from({ length: steps }, (): DoorStep[] => []))
   for await (const [id, step] of store.reader.rows(rows, 'forward', String(start))) {

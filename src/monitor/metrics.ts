@@ -1,5 +1,7 @@
 // Prometheus metrics. Every label comes from a fixed list or from the config, and none from a request.
+
 import { collectDefaultMetrics, type Metric, Registry } from 'prom-client'
+import { dateOf } from '../grants/dates.js'
 import { CATALOGUE } from '../grants/refusal.js'
 import { type DoorCounters, DURATION_BOUNDS_MS } from './counters.js'
 import type { Monitor } from './monitor.js'
@@ -67,7 +69,7 @@ export function metricsOf(monitor: Monitor): Registry {
   family('gauge', 'metegate_stream_lag_seconds', 'The age of the oldest entry not yet streamed.', () =>
     feeds.map(({ name, behindSince }) => ({
       labels: { sink: name },
-      value: behindSince === undefined ? 0 : (store.now() - behindSince) / 1000,
+      value: behindSince === undefined ? 0 : Math.max(0, dateOf(store.now(), store.corrections) - behindSince) / 1000,
     })),
   )
   family('gauge', 'metegate_ledger_verified', '1 if the last verification passed.', async () => {

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto'
+import { dateOf } from '../grants/dates.js'
 import type { Door } from '../grants/operation.js'
 import type { Entry } from '../ledger/entry.js'
 import { Kind, type Store } from '../store/store.js'
@@ -44,14 +45,15 @@ export class Tally {
   async save(): Promise<void> {
     if (!this.unsaved && DOORS.every((door) => this.fresh[door].size === 0)) return
     const now = this.store.now()
+    const date = dateOf(now, this.store.corrections)
     const rows = RANGES.map((range) => {
       const { stepMs, steps, rows } = SCALES[range]
-      const start = now - (now % stepMs)
+      const start = date - (date % stepMs)
       let step = this.open.get(range)
       if (step?.start !== start) step = new OpenStep(start)
       this.open.set(range, step)
       for (const door of DOORS) for (const share of this.fresh[door].values()) step.add(door, share)
-      return { key: rows.key(`${start} ${this.node}`), value: step.row(), dropAt: start + (steps + 1) * stepMs }
+      return { key: rows.key(`${start} ${this.node}`), value: step.row(), dropAt: now + (steps + 1) * stepMs }
     })
     for (const door of DOORS) this.fresh[door].clear()
     this.unsaved = false

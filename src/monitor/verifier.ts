@@ -1,3 +1,4 @@
+import { isoDateOf } from '../grants/dates.js'
 import type { Storage } from '../store/open.js'
 import { Kind } from '../store/store.js'
 import type { Progress, Verification } from '../store/verify.js'
@@ -49,7 +50,8 @@ export class Verifier {
     this.progress = { done: 0, total: 0 }
     try {
       const verification = await this.storage.verify({ progress: this.progress, against })
-      return { ...verification, at: new Date(this.storage.store.now()).toISOString(), by }
+      const { store } = this.storage
+      return { ...verification, at: isoDateOf(store.now(), store.corrections), by }
     } finally {
       this.progress = undefined
     }

@@ -24,6 +24,7 @@ export async function openAuthority(keyring: Keyring, stateDir: string): Promise
 /** Signs the certificates with which the proxy answers for other hosts. */
 export class Authority {
   #signer: Promise<LeafSigner> | undefined
+  #lastUsedAt = 0
   readonly #contexts = new LRUCache<string, SecureContext>({
     max: REMEMBERED_LEAVES,
     ttl: REMEMBERED_FOR_MS,
@@ -37,6 +38,9 @@ export class Authority {
   ) {}
 
   contextFor(hostname: string): Promise<SecureContext> {
+    // A certificate that was made before the clock went back may not be valid yet.
+    if (this.now() < this.#lastUsedAt) this.#contexts.clear()
+    this.#lastUsedAt = this.now()
     return this.#contexts.forceFetch(hostname)
   }
 

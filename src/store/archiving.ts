@@ -1,7 +1,7 @@
 import { mkdirSync } from 'node:fs'
 import { basename } from 'node:path'
 import { Balances } from '../ledger/balances.js'
-import type { Block, Head } from '../ledger/chain.js'
+import { type Block, type Head, lastDateOf } from '../ledger/chain.js'
 import { placeOf } from '../ledger/entry.js'
 import { Replay } from '../ledger/replay.js'
 import { sign } from '../ledger/signed.js'
@@ -46,8 +46,8 @@ export async function archiveLedger(
     const archived: Archived = { entries: 0, files: [] }
     for (const head of audited.heads) {
       const replay = new Replay(key, balances, archivedHead(base, head.chain))
-      const old = reader.blocks(head.chain, replay.head.seq, lastToArchive(head, audited))
-      for await (const blocks of filesOf(old, before)) {
+      const upTo = await lastBefore(reader.blocks(head.chain, replay.head.seq, lastToArchive(head, audited)), before)
+      for await (const blocks of filesOf(reader.blocks(head.chain, replay.head.seq, upTo))) {
         const after = replay.head
         for (const block of blocks) replay.follow(block)
         mkdirSync(directory, { recursive: true, mode: 0o700 })
@@ -85,11 +85,24 @@ async function droppedGrants(reader: Reader, { balances }: Audit): Promise<Set<s
   return dropped
 }
 
-async function* filesOf(blocks: AsyncGenerator<Block>, before: number): AsyncGenerator<Block[]> {
+/**
+ * Where the blocks that are dated no later than `before` end. A block that is dated in the future was written on a wrong
+ * clock, so it goes with the old blocks that follow it.
+ */
+async function lastBefore(blocks: AsyncGenerator<Block>, before: number): Promise<number> {
+  let last = 0
+  for await (const block of blocks) {
+    // No entry is dated later than its block's time, so most blocks need not be parsed.
+    if (block.time <= before || lastDateOf(block) <= before) last = block.seq
+    else if (lastDateOf(block) <= Date.now()) break
+  }
+  return last
+}
+
+async function* filesOf(blocks: AsyncGenerator<Block>): AsyncGenerator<Block[]> {
   let file: Block[] = []
   let length = 0
   for await (const block of blocks) {
-    if (block.time > before) break
     file.push(block)
     length += block.body.length
     if (length < MAX_FILE_LENGTH) continue

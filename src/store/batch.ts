@@ -1,3 +1,4 @@
+import { type Corrections, dateOf } from '../grants/dates.js'
 import type { Block } from '../ledger/chain.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Segment } from '../ledger/segment.js'
@@ -23,6 +24,7 @@ export interface Commit {
 /** The steps that share a commit. However many of them change a row, it is written once. */
 export class Batch implements Tx {
   now = 0
+  corrections: Corrections = []
   readonly announced = new Set<string>()
   private readonly changed = new Map<string, number | null>()
   private readonly entries: Entry[] = []
@@ -56,7 +58,7 @@ export class Batch implements Tx {
 
   record(entry: Entry): string {
     this.entries.push(entry)
-    return this.journal.append(entry, this.now)
+    return this.journal.append(entry, dateOf(this.now, this.corrections))
   }
 
   unsettled(draw: string): boolean {

@@ -14,7 +14,7 @@ export class Journal {
     private readonly indexer: Indexer,
     /** As of the last `seal`. */
     public head: Head,
-    /** Of the last entry. */
+    /** The store's time at the last commit. */
     public time: number,
     /** Full, and not stored yet. */
     private segments: Segment[],
@@ -41,10 +41,10 @@ export class Journal {
     return this.indexer.open.size === 0
   }
 
-  append(entry: Entry, now: number): string {
-    if (now !== this.stampedAt) {
-      this.stampedAt = now
-      this.stamp = new Date(now).toISOString()
+  append(entry: Entry, date: number): string {
+    if (date !== this.stampedAt) {
+      this.stampedAt = date
+      this.stamp = new Date(date).toISOString()
     }
     entry.time = this.stamp
     this.indexer.add(entry, this.next)

@@ -94,7 +94,7 @@ async function openStore(
   { state, store: url, lease }: Settings,
   options: { ledgerKey: Buffer; clock?: () => number; log: Logger },
 ): Promise<Store> {
-  if (url === undefined) return SqliteStore.open({ ...options, stateDir: state, clock: options.clock ?? Date.now })
+  if (url === undefined) return SqliteStore.open({ ...options, stateDir: state })
   const { PostgresStore } = await import('./postgres/store.js')
   return PostgresStore.open({ ...options, url, leaseMs: lease })
 }

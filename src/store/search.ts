@@ -1,4 +1,4 @@
-import { entriesHolding, positionsOf } from '../ledger/chain.js'
+import { entriesHolding, lastDateOf, positionsOf } from '../ledger/chain.js'
 import { entryId, type Filter, matches, placeOf, type Recorded, SEARCHABLE } from '../ledger/entry.js'
 import { type Segment, segmentTest } from '../ledger/segment.js'
 import type { Direction, Reader } from './reader.js'
@@ -88,7 +88,7 @@ async function* searchChain(
       if (entries.length > 0) yield* direction === 'forward' ? entries : entries.reverse()
       if (performance.now() < deadline) continue
       const next = direction === 'forward' ? block.seq + 1 : block.seq - block.count
-      yield { id: entryId(chain, next), time: new Date(block.time).toISOString() }
+      yield { id: entryId(chain, next), time: new Date(lastDateOf(block)).toISOString() }
     }
   }
 }
@@ -112,8 +112,6 @@ async function* stretches(
       const candidate = segment.first_seq <= upTo && !early(segment) && !late(segment) && mayHold(segment.bloom)
       if (candidate) yield [segment.first_seq - 1, segment.last_seq]
     }
-    // A chain's time never runs backwards, so all that follows in this direction is further out still.
-    if (segments.some(direction === 'forward' ? late : early)) break
   }
   if (direction === 'forward') yield [indexed, upTo]
 }

@@ -1,3 +1,4 @@
+import type { Corrections } from '../grants/dates.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
 import type { Reader } from './reader.js'
 
@@ -25,6 +26,8 @@ export class Kind<V> {
 /** What a step sees: the rows whose keys it declared, and the store's clock, which never runs backwards. */
 export interface Rows {
   readonly now: number
+  /** What turns the store's times into dates. */
+  readonly corrections: Corrections
   get<V>(key: Key<V>): V | undefined
 }
 
@@ -73,6 +76,8 @@ export interface Store extends Transactor {
   /** False while commits fail. */
   readonly healthy: boolean
   now(): number
+  /** What turns the store's times into dates. */
+  readonly corrections: Corrections
   /** From memory when it can, so on many nodes it may be stale until the key is announced. Do not change the value. */
   peek<V>(key: Key<V>): V | undefined | Promise<V | undefined>
   /** Runs a step that only reads, on current rows, without locks. */

@@ -1,3 +1,4 @@
+import { aheadMs } from '../grants/dates.js'
 import { Balances } from '../ledger/balances.js'
 import { emptyHead, type Head } from '../ledger/chain.js'
 import { placeOf } from '../ledger/entry.js'
@@ -6,6 +7,7 @@ import { Broken, Replay } from '../ledger/replay.js'
 import { Indexer } from '../ledger/segment.js'
 import { archivedBlocks, archivedHead, type Base, readBase } from './archive.js'
 import { checkAgainst, differsFrom, ownCheckpoint, parseCheckpoint } from './checkpoints.js'
+import { readClock } from './clock.js'
 import { GRANTS, POOLS, TERMS } from './kinds.js'
 import type { Reader } from './reader.js'
 
@@ -104,21 +106,18 @@ async function replayChain(reader: Reader, replay: Replay, progress: Progress): 
   const segments = reader.segments(chain, 0)
   // An index that stops early hides nothing: what follows it is searched in full, and indexed at the next start.
   let segment = (await segments.next()).value
-  let since: number | undefined
   for await (const block of reader.blocks(chain, 0)) {
     const entries = replay.follow(block)
     progress.done += block.count
     if (segment === undefined) continue
     for (const entry of entries) indexer.add(entry, placeOf(entry.id).seq)
-    since ??= Date.parse(entries[0]?.time ?? '')
     if (block.seq < segment.last_seq) continue
-    if (!indexer.accept(segment, block, since)) {
+    if (!indexer.accept(segment, block)) {
       throw new Broken(
         `the index does not match the entries up to ${chain}.${block.seq}; to have it rebuilt, stop the gateways and empty the table "segments"`,
       )
     }
     segment = (await segments.next()).value
-    since = undefined
   }
   const { head } = replay
   if (segment !== undefined)
@@ -148,6 +147,8 @@ function lengthOf(heads: Head[]): number {
 }
 
 async function compareBalances(reader: Reader, balances: Balances): Promise<void> {
+  const { time, corrections } = await readClock(reader)
+  const now = Math.max(time, Date.now() + aheadMs(corrections))
   const seen = new Set<string>()
   const insist = (problem: string | undefined): void => {
     if (problem !== undefined) throw new Broken(problem)
@@ -157,7 +158,7 @@ async function compareBalances(reader: Reader, balances: Balances): Promise<void
     seen.add(TERMS.key(hash))
   }
   for await (const [id, grant] of reader.rows(GRANTS)) {
-    insist(balances.checkGrant(id, grant, Date.now()))
+    insist(balances.checkGrant(id, grant, now))
     if (!seen.has(TERMS.key(grant.terms))) throw new Broken(`the terms of grant ${id} are missing`)
     seen.add(id)
     for (const name of Object.keys(grant.lines)) seen.add(`${id} ${name}`)
@@ -166,6 +167,6 @@ async function compareBalances(reader: Reader, balances: Balances): Promise<void
     insist(balances.checkPool(id, usage))
     seen.add(`pool ${id}`)
   }
-  const missing = balances.expectedRows(Date.now()).find((row) => !seen.has(row))
+  const missing = balances.expectedRows(now).find((row) => !seen.has(row))
   insist(missing && `the ledger has a balance for ${missing}, and the store has none`)
 }

@@ -104,6 +104,7 @@ test('a link lasts ten minutes, and a session twelve hours', async () => {
   const rows = new Map()
   const tx = {
     now: 0,
+    corrections: [],
     get: (key) => rows.get(key),
     put: (key, value) => rows.set(key, value),
     delete: (key) => rows.delete(key),

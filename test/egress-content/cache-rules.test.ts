@@ -200,6 +200,15 @@ describe('freshness', () => {
     expect((await ask({})).hit).toBe(fresh)
   })
 
+  test('an entry that was stored while the clock was ahead is not used afterwards', async () => {
+    const { ask, pass } = await setUp()
+    pass(60 * MINUTE)
+    await ask({ headers: FRESH })
+    expect((await ask({})).hit).toBe(true)
+    pass(-60 * MINUTE)
+    expect((await ask({})).hit).toBe(false)
+  })
+
   test('a hit comes at once, says its age, and answers HEAD and conditions', async () => {
     const { ask, pass, cache } = await setUp()
     await ask({

@@ -46,7 +46,7 @@ export function explainProfile(config: Config, profile: string, terms: Terms, as
   const row = newGrant({ id: 'new', profile, agent: 'agent', task: 'task', terms: '', ancestors: [] }, terms, now)
   const grant = lineageFrom(row, new CompiledTerms(terms), undefined)
   // The grant's is the only row there is, and its key is of its type.
-  const rows: Rows = { now, get: <V>(key: Key<V>) => (key === grant.keys[0] ? (row as V) : undefined) }
+  const rows: Rows = { now, corrections: [], get: <V>(key: Key<V>) => (key === grant.keys[0] ? (row as V) : undefined) }
   return explain(config, grant, { view: (_, read) => read(rows) }, asked)
 }
 

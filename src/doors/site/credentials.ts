@@ -67,8 +67,8 @@ export class Credentials {
     thumbprint: string,
   ): Promise<Refusal | undefined> {
     const { store } = this.gate.core
-    const use = { method: req.method ?? '', url: site.url + req.url, token: secret, now: store.now() }
-    const proof = await readProof(req.headers.dpop, use)
+    const use = { method: req.method ?? '', url: site.url + req.url, token: secret }
+    const proof = await readProof(store, req.headers.dpop, use)
     if (proof instanceof Refusal) return proof
     if (proof.thumbprint !== thumbprint) return unproved('this one was made with another key')
     return store.transact([proof.key], (tx) => useProof(tx, proof)).catch(unavailable)

@@ -1,8 +1,8 @@
 import { setTimeout } from 'node:timers/promises'
 import type pg from 'pg'
-import type { Clock } from './clock.js'
-import { NOW } from './database.js'
+import type { Clock } from '../clock.js'
 import { CHANNEL } from './statements.js'
+import { readTime } from './time.js'
 
 const PING_EVERY_MS = 150
 /** With the sweep of open streams on top, this must stay under the second in which a revoked stream is cut. */
@@ -58,8 +58,7 @@ export class Announcements {
       this.audience.missed()
       while (!this.closed) {
         const askedAt = performance.now()
-        const { rows } = await client.query({ name: 'ping', text: `SELECT ${NOW} AS now` })
-        this.clock.observe(rows[0].now)
+        await readTime(client, this.clock)
         this.trustedUntil = askedAt + TRUSTED_FOR_MS
         this.audience.answered()
         await setTimeout(PING_EVERY_MS)

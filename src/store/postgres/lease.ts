@@ -1,5 +1,8 @@
 import { randomUUID } from 'node:crypto'
-import { type Connection, NOW } from './database.js'
+import type { Connection } from './database.js'
+
+/** In each statement that holds a lease, `$1` is the owner, `$2` the duration and `$3` the store's time. */
+const NOW = '$3::bigint'
 
 const take = (which: string): string => `
   UPDATE chains SET owner = $1, lease_until = ${NOW} + $2
@@ -11,7 +14,7 @@ const TAKE_UNUSED = take(`owner IS NULL OR lease_until < ${NOW}`)
 const ADD = `
   INSERT INTO chains SELECT coalesce(max(chain), 0) + 1, $1, ${NOW} + $2 FROM chains
   ON CONFLICT DO NOTHING RETURNING chain`
-const RENEW = `UPDATE chains SET lease_until = ${NOW} + $2 WHERE owner = $1 AND chain = $3 RETURNING chain`
+const RENEW = `UPDATE chains SET lease_until = ${NOW} + $2 WHERE owner = $1 AND chain = $4 RETURNING chain`
 const FREE = 'UPDATE chains SET owner = NULL, lease_until = NULL WHERE owner = $1 AND chain = $2'
 const ABANDON = 'UPDATE chains SET lease_until = 0 WHERE owner = $1 AND chain = $2'
 
@@ -26,6 +29,7 @@ export class Lease {
   constructor(
     private readonly database: Connection,
     private readonly durationMs: number,
+    private readonly now: () => number,
   ) {}
 
   /** Whether others may have settled the draws of this chain. */
@@ -58,7 +62,7 @@ export class Lease {
 
   private async hold(statement: string, ...more: number[]): Promise<number | undefined> {
     const askedAt = performance.now()
-    const { rows } = await this.database.query(statement, [this.owner, this.durationMs, ...more])
+    const { rows } = await this.database.query(statement, [this.owner, this.durationMs, this.now(), ...more])
     this.chain = rows[0]?.chain
     this.heldUntil = this.chain === undefined ? 0 : askedAt + this.durationMs
     return this.chain

@@ -1,4 +1,5 @@
 import { Batch, type RowSet } from '../batch.js'
+import type { Clock } from '../clock.js'
 import type { Journal } from '../journal.js'
 import type { Key, Tx } from '../store.js'
 
@@ -23,10 +24,11 @@ export class Round implements RowSet {
   }
 
   /** A step that throws gets its own error; what becomes of the others is left to the caller. */
-  run(rows: Map<string, string>, journal: Journal, now: number): Batch {
+  run(rows: Map<string, string>, journal: Journal, clock: Clock): Batch {
     for (const [key, json] of rows) this.values.set(key, JSON.parse(json))
     const batch = new Batch(this, journal)
-    batch.now = now
+    batch.now = clock.now()
+    batch.corrections = clock.corrections
     for (const step of this.steps) {
       this.declared = step.keys
       try {

@@ -1,7 +1,8 @@
 // The two round trips of a commit: lock and read, then write.
 import type pg from 'pg'
 import type { Commit } from '../batch.js'
-import { type Connection, NOW } from './database.js'
+import type { Connection } from './database.js'
+import { READING, type Reading } from './time.js'
 
 export const CHANNEL = 'metegate'
 const MAX_KEY_BYTES = 2000
@@ -18,7 +19,7 @@ const LOCK = `
 
 /** No row comes back unless the chain is still ours, and then nobody can take it until the transaction ends. */
 const FENCE = `
-  SELECT ${NOW} AS now, (SELECT coalesce(max(seq), 0) FROM ledger WHERE chain = $1) AS seq
+  SELECT ${READING}, (SELECT coalesce(max(seq), 0) FROM ledger WHERE chain = $1) AS seq
   FROM chains WHERE chain = $1 AND owner = $2 FOR SHARE`
 
 const READ = 'SELECT key, value FROM state WHERE key = ANY ($1::text[])'
@@ -39,8 +40,8 @@ const ADD_SEGMENT = 'INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7)'
 export interface Locked {
   /** JSON by key, of the rows that exist. */
   rows: Map<string, string>
-  /** The store's time and the end of the chain; undefined if the chain has been taken from us. */
-  fence: { now: number; seq: number } | undefined
+  /** The time and the end of the chain; undefined if the chain has been taken from us. */
+  fence: (Reading & { seq: number }) | undefined
 }
 
 /** Text that PostgreSQL would refuse, or give back changed, would fail every step that shares its commit. */

@@ -1,14 +1,16 @@
 import type pg from 'pg'
 import type { Logger } from 'pino'
+import type { Corrections } from '../../grants/dates.js'
+import { Clock, readClock } from '../clock.js'
 import { Reader } from '../reader.js'
 import type { Keeper, Key, Rows, Store, Tx, Urgency } from '../store.js'
 import { Announcements } from './announcements.js'
-import { Clock } from './clock.js'
-import { inTransaction, migrate, NOW, openPool, PostgresSql } from './database.js'
+import { inTransaction, migrate, openPool, PostgresSql } from './database.js'
 import { Lease } from './lease.js'
 import { Lookups, parsed } from './lookups.js'
 import { checkDeclared } from './round.js'
 import { storable } from './statements.js'
+import { readTime, saveTime } from './time.js'
 import { Writer, type WriterOptions } from './writer.js'
 
 const TICK_MS = 100
@@ -20,6 +22,8 @@ const TICK_MS = 100
 const DOUBT_AT_TICKS = 3
 const CUT_OFF_AT_TICKS = 8
 const RENEWALS_PER_LEASE = 5
+/** A node whose own monotonic clock has stood still lags the others by no more than this. */
+const SAVE_CLOCK_MS = 1000
 const DROP = `
   DELETE FROM state WHERE key IN (SELECT key FROM state WHERE drop_at < $1 LIMIT 5000 FOR UPDATE SKIP LOCKED)`
 
@@ -54,8 +58,8 @@ export class PostgresStore implements Store {
     const pool = (max: number): pg.Pool => openPool(url, max, leaseMs)
     this.pools = { writes: pool(3), listings: pool(3), lookups: pool(1) }
     this.reader = new Reader(new PostgresSql(url, this.pools.listings))
-    this.clock = new Clock(options.clock)
-    this.lease = new Lease(this.pools.writes, leaseMs)
+    this.clock = new Clock(log, options.clock)
+    this.lease = this.newLease()
     this.lookups = new Lookups(this.pools.lookups)
     this.announcements = new Announcements(pool(1), this.clock, {
       heard: (key) => this.changed([key], [key]),
@@ -70,15 +74,16 @@ export class PostgresStore implements Store {
   }
 
   static async open(options: PostgresOptions): Promise<PostgresStore> {
-    const { now, fsync } = await inTransaction(options.url, async (connection) => {
+    const { fsync } = await inTransaction(options.url, async (connection) => {
       await migrate(connection)
-      return (await connection.query(`SELECT ${NOW} AS now, current_setting('fsync') AS fsync`)).rows[0]
+      return (await connection.query(`SELECT current_setting('fsync') AS fsync`)).rows[0]
     })
     if (fsync === 'off') options.log.warn('PostgreSQL runs with fsync = off, so a power cut can destroy the ledger')
     const store = new PostgresStore(options)
-    store.clock.observe(now)
-    store.announcements.start()
     try {
+      store.clock.resume(await readClock(store.reader))
+      await readTime(store.pools.listings, store.clock)
+      store.announcements.start()
       await store.keepLease()
     } catch (error) {
       await store.close()
@@ -92,6 +97,10 @@ export class PostgresStore implements Store {
     return this.writer.ready && !this.lease.lapsed
   }
 
+  get corrections(): Corrections {
+    return this.clock.corrections
+  }
+
   now(): number {
     return this.clock.now()
   }
@@ -103,7 +112,8 @@ export class PostgresStore implements Store {
 
   async view<R>(keys: readonly Key[], step: (rows: Rows) => R): Promise<R> {
     // A key's type is the type of what was put under it.
-    const read = (get: (key: string) => unknown): R => step({ now: this.now(), get: get as Rows['get'] })
+    const read = (get: (key: string) => unknown): R =>
+      step({ now: this.now(), corrections: this.corrections, get: get as Rows['get'] })
     // It must see this node's own settles, or a client's next request would find its last one still in flight.
     if (this.writer.touches(keys) && keys.every(storable)) {
       return new Promise((resolve, reject) => {
@@ -142,6 +152,7 @@ export class PostgresStore implements Store {
   async close(): Promise<void> {
     clearInterval(this.timer)
     const closing = this.announcements.close()
+    if (this.healthy) this.saveClock(0)
     await Promise.all([...this.chores.values()].map(({ running }) => running))
     await this.writer.close().catch((error) => this.options.log.error({ err: error }, 'the lease was not given back'))
     await Promise.all([closing, ...Object.values(this.pools).map((pool) => pool.end())])
@@ -161,7 +172,11 @@ export class PostgresStore implements Store {
     this.chore('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
     if (keeper === undefined || !this.healthy) return
     this.chore('recovery', 0, () => writer.settleOrphans(keeper))
-    this.chore('taking over a lapsed chain', everyMs, () => this.takeOver(keeper))
+    this.saveClock(SAVE_CLOCK_MS)
+    // A leap of the store's time makes every lease look lapsed, so live nodes get the time to renew theirs.
+    if (performance.now() > this.clock.leaptAt + this.options.leaseMs) {
+      this.chore('taking over a lapsed chain', everyMs, () => this.takeOver(keeper))
+    }
     this.chore('dropping expired rows', 1000, () => this.pools.listings.query(DROP, [this.now()]))
   }
 
@@ -187,6 +202,16 @@ export class PostgresStore implements Store {
     this.silentTicks = Math.min(this.silentTicks, DOUBT_AT_TICKS)
   }
 
+  private saveClock(everyMs: number): void {
+    this.chore('saving the clock', everyMs, () => saveTime(this.pools.listings, this.clock))
+  }
+
+  private newLease(): Lease {
+    // A clock that was handed in may leap at will, which says nothing of whether a node is alive.
+    const now = this.options.clock === undefined ? (): number => this.now() : Date.now
+    return new Lease(this.pools.writes, this.options.leaseMs, now)
+  }
+
   private async keepLease(): Promise<void> {
     const wasReady = this.writer.ready
     const renewed = await this.lease.renew()
@@ -200,7 +225,7 @@ export class PostgresStore implements Store {
   }
 
   private async takeOver(keeper: Keeper): Promise<void> {
-    const lease = new Lease(this.pools.writes, this.options.leaseMs)
+    const lease = this.newLease()
     const chain = await lease.takeLapsed()
     if (chain === undefined) return
     this.options.log.warn({ chain }, 'settling the draws of a node whose lease has lapsed')

@@ -3,14 +3,15 @@ import type pg from 'pg'
 import type { Logger } from 'pino'
 import type { Head } from '../../ledger/chain.js'
 import type { Recorded } from '../../ledger/entry.js'
+import type { Clock } from '../clock.js'
 import { Journal } from '../journal.js'
 import type { Reader } from '../reader.js'
 import { type Keeper, type Key, StoreUnavailable, type Transactor, type Tx, type Urgency } from '../store.js'
-import type { Clock } from './clock.js'
 import { asUnavailable, withConnection } from './database.js'
 import type { Lease } from './lease.js'
 import { Round } from './round.js'
 import { beginAndLock, storable, writeAndCommit } from './statements.js'
+import { follow } from './time.js'
 
 const MAX_STEPS_PER_COMMIT = 2000
 const MAX_WAITING_COMMITS = 50
@@ -127,14 +128,15 @@ export class Writer implements Transactor {
     const { journal, options } = this
     if (journal === undefined) throw new Error('the chain is not open')
     const keys = [...round.keys]
+    const askedAt = performance.now()
     const { rows, fence } = await beginAndLock(connection, keys, journal.head.chain, this.lease.owner)
     if (fence === undefined) throw new Error(`another node has taken over chain ${journal.head.chain}`)
     if (fence.seq !== journal.head.seq) {
       throw new Error(`chain ${journal.head.chain} ends at entry ${fence.seq}, but ${journal.head.seq} were committed`)
     }
-    options.clock.observe(fence.now)
+    follow(options.clock, fence, askedAt)
     options.clock.notBefore(journal.time)
-    const batch = round.run(rows, journal, options.clock.now())
+    const batch = round.run(rows, journal, options.clock)
     if (batch.empty && batch.announced.size === 0) {
       round.resolve()
       await connection.query('ROLLBACK')

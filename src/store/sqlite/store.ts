@@ -1,7 +1,9 @@
 import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
 import type { Logger } from 'pino'
+import type { Corrections } from '../../grants/dates.js'
 import { Batch } from '../batch.js'
+import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
 import { Journal } from '../journal.js'
 import { Reader } from '../reader.js'
 import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
@@ -16,11 +18,14 @@ const BUSY_ENTRIES = 8
 const GATHER_TURNS = 8
 const GATHER_MS = 8
 const UPKEEP_MS = 1000
+/** Saving the clock costs an idle gateway a sync. A crash, with the wall clock then set back, can lose this much time. */
+const SAVE_CLOCK_MS = 10_000
 
 export interface SqliteOptions {
   stateDir: string
   ledgerKey: Buffer
-  clock: () => number
+  /** In place of the machine's. */
+  clock?: () => number
   log: Logger
 }
 
@@ -40,6 +45,7 @@ export class SqliteStore implements Store {
   readonly reader: Reader
   private readonly sql: SqliteSql
   private readonly writer: Worker
+  private readonly clock: Clock
   private readonly watchers = new Set<(key: Key) => void>()
   private readonly upkeep: NodeJS.Timeout
   private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
@@ -59,7 +65,7 @@ export class SqliteStore implements Store {
   private lowOnDisk = false
   private failing = false
   private closed = false
-  private time = 0
+  private clockSaved: SavedClock = { time: 0, corrections: [] }
 
   private constructor(
     private readonly options: SqliteOptions,
@@ -68,6 +74,7 @@ export class SqliteStore implements Store {
     const path = databasePath(options.stateDir)
     this.sql = new SqliteSql(path)
     this.reader = new Reader(this.sql)
+    this.clock = new Clock(options.log, options.clock)
     this.backlog = this.storedBacklog()
     this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
     this.writer.on('message', (report: Report) => this.reported(report))
@@ -84,6 +91,8 @@ export class SqliteStore implements Store {
       throw error
     }
     const store = new SqliteStore(options, lock)
+    store.clock.resume(await readClock(store.reader))
+    store.clock.observe(Date.now())
     await store.recover()
     return store
   }
@@ -92,9 +101,13 @@ export class SqliteStore implements Store {
     return !this.failing && !this.lowOnDisk
   }
 
+  get corrections(): Corrections {
+    return this.clock.corrections
+  }
+
   now(): number {
-    this.time = Math.max(this.time, this.options.clock())
-    return this.time
+    this.clock.observe(Date.now())
+    return this.clock.now()
   }
 
   peek<V>(key: Key<V>): V | undefined {
@@ -103,7 +116,7 @@ export class SqliteStore implements Store {
   }
 
   view<R>(_keys: readonly Key[], step: (rows: Rows) => R): R {
-    return step({ now: this.now(), get: (key) => this.peek(key) })
+    return step({ now: this.now(), corrections: this.corrections, get: (key) => this.peek(key) })
   }
 
   transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
@@ -116,6 +129,7 @@ export class SqliteStore implements Store {
     }
     try {
       batch.now = this.now()
+      batch.corrections = this.corrections
       const result = step(batch)
       return durable.then(() => result)
     } catch (error) {
@@ -142,6 +156,7 @@ export class SqliteStore implements Store {
     this.closed = true
     clearInterval(this.upkeep)
     await this.recovering
+    await this.saveClock()
     while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
     this.idle = true
     await this.workOffBacklog()
@@ -262,7 +277,6 @@ export class SqliteStore implements Store {
     this.needsRecovery = false
     try {
       this.journal ??= await Journal.open(this.reader, CHAIN, this.options.ledgerKey)
-      this.time = Math.max(this.time, this.journal.time)
       await this.keeper?.settleOrphans(await this.journal.unsettledDraws(this.reader), this)
       this.failing = false
     } catch (error) {
@@ -274,9 +288,23 @@ export class SqliteStore implements Store {
   private keepUp(): void {
     if (this.needsRecovery) this.tryRecovery()
     if ((this.gathering ?? this.syncing) === undefined) this.cache.trim()
-    this.order({ dropBefore: this.now() })
+    const now = this.now()
+    if (now >= this.clockSaved.time + SAVE_CLOCK_MS || this.corrections !== this.clockSaved.corrections)
+      this.saveClock()
+    this.order({ dropBefore: now })
     this.workOffBacklog()
     this.idle = true
+  }
+
+  private async saveClock(): Promise<void> {
+    const { saved } = this.clock
+    try {
+      await this.transact([CLOCK], (tx) => tx.put(CLOCK, saved), { essential: true })
+      this.clockSaved = saved
+    } catch (error) {
+      // An outage is logged where it starts, and the next upkeep tries again.
+      if (!(error instanceof StoreUnavailable)) throw error
+    }
   }
 
   private get canWorkOff(): boolean {

@@ -19,6 +19,8 @@ import { type CacheRequest, digest, mayShare, normalise, originIn } from './requ
 import type { ShelfOptions } from './shelf.js'
 
 export const MAX_BODY_BYTES = 8 * 2 ** 20
+/** The nodes that share a cache date its entries by their own clocks, which may differ by this much. */
+const CLOCK_SKEW_MS = 5000
 const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE']
 
 export interface Hit {
@@ -229,5 +231,7 @@ export class Cache {
 function select(entries: Entry[], request: CacheRequest, policy: Policy, now: number): Entry | undefined {
   const retainMs = policy.retainMs ?? Number.POSITIVE_INFINITY
   const entry = entries.find((one) => selects(request, one))
-  return entry && now < Math.min(entry.keepUntil, entry.receivedAt + Number(retainMs)) ? entry : undefined
+  // An entry from the future has no known age: the clock has been set back since it was stored.
+  if (entry === undefined || entry.receivedAt > now + CLOCK_SKEW_MS) return undefined
+  return now < Math.min(entry.keepUntil, entry.receivedAt + Number(retainMs)) ? entry : undefined
 }

@@ -1,6 +1,7 @@
 import type { ApiConfig } from '../../../config/apis.js'
 import { nameOfPattern, readHostPattern } from '../../../config/egress.js'
 import type { Core } from '../../../gate/core.js'
+import { isoDateOf } from '../../../grants/dates.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { YieldHistory } from '../blocks/yield.js'
 import { type Hosts, paceOf } from '../hosts.js'
@@ -74,11 +75,15 @@ export class Register {
     const keys = [STANDINGS.key(name), FIGURES.key(name), HISTORIES.key(name)] as const
     return this.core.store.view(keys, (rows) => {
       const standing = rows.get(keys[0])
-      const closed_urls = (standing?.closedUrls ?? []).map(({ url, status, at }) => ({ url, status, at: iso(at) }))
+      const closed_urls = (standing?.closedUrls ?? []).map(({ url, status, at }) => ({
+        url,
+        status,
+        at: this.#iso(at),
+      }))
       const figures = rows.get(keys[1])
       const view = this.#view(name, standing, figures)
       const points = figures && [...(rows.get(keys[2]) ?? []), pointOf(figures, view.pace.interval_ms, rows.now)]
-      return { ...view, closed_urls, history: points?.map((point) => ({ ...point, time: iso(point.time) })) }
+      return { ...view, closed_urls, history: points?.map((point) => ({ ...point, time: this.#iso(point.time) })) }
     })
   }
 
@@ -138,8 +143,8 @@ export class Register {
     return {
       host,
       state: stateOf(standing, isHeld),
-      closed: closure && { ...closure, at: iso(closure.at) },
-      held_until: isHeld ? iso(holdUntil) : undefined,
+      closed: closure && { ...closure, at: this.#iso(closure.at) },
+      held_until: isHeld ? this.#iso(holdUntil) : undefined,
       pace: {
         interval_ms: pace.gapMs,
         crawl_delay_ms: crawlDelayMs,
@@ -155,8 +160,12 @@ export class Register {
       reported_yield: yieldOf(figures.reported),
       alert: alertOf(figures),
       closed_url_count: standing.closedUrls.length,
-      last_seen: lastSeenAt === undefined ? undefined : iso(lastSeenAt),
+      last_seen: lastSeenAt === undefined ? undefined : this.#iso(lastSeenAt),
     }
+  }
+
+  #iso(time: number): string {
+    return isoDateOf(time, this.core.store.corrections)
   }
 }
 
@@ -173,8 +182,4 @@ function stateOf({ closure, ramp }: Standing, isHeld: boolean): HostView['state'
 
 function yieldOf(history: YieldHistory | undefined): YieldView | undefined {
   return history && { usual: Math.round(history.links), recent: Math.round(history.recent) }
-}
-
-function iso(ms: number): string {
-  return new Date(ms).toISOString()
 }

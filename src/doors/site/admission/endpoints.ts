@@ -86,8 +86,9 @@ export class Endpoints {
     if (path === REVOKE_PATH) return this.giveUp(site, form)
     if (path === DEVICE_PATH) return this.startWaiting(site, form)
 
-    const use = { method: 'POST', url: site.url + path, now: this.gate.core.store.now() }
-    const proof = req.headers.dpop === undefined ? undefined : await readProof(req.headers.dpop, use)
+    const use = { method: 'POST', url: site.url + path }
+    const proof =
+      req.headers.dpop === undefined ? undefined : await readProof(this.gate.core.store, req.headers.dpop, use)
     if (proof instanceof Refusal) return new OAuthError('invalid_dpop_proof', proof)
     const grantType = form.get('grant_type')
     if (grantType === DEVICE_CODE) return this.poll(site, form, proof)

@@ -1,0 +1,37 @@
+// How a node keeps its clock in step with the database's, and with those of the other nodes.
+import { CLOCK, type Clock, type SavedClock } from '../clock.js'
+import { type Connection, NOW } from './database.js'
+
+/** The columns of a `Reading`. */
+export const READING = `${NOW} AS now, (SELECT value FROM state WHERE key = '${CLOCK}') AS saved`
+
+/** It is one statement, so that a node that stalls holds no lock on a row that every node writes. */
+const SAVE = `
+  INSERT INTO state (key, value) VALUES ('${CLOCK}', $1)
+  ON CONFLICT (key) DO UPDATE SET value = excluded.value WHERE state.value = $2`
+
+export interface Reading {
+  /** The database's wall clock. */
+  now: number
+  /** A `SavedClock` as JSON. */
+  saved: string | null
+}
+
+/** `askedAt` is when the reading was asked for, on the monotonic clock. */
+export function follow(clock: Clock, { now, saved }: Reading, askedAt: number): void {
+  if (saved !== null) clock.merge(JSON.parse(saved) as SavedClock)
+  clock.observe(now, performance.now() - askedAt)
+}
+
+export async function readTime(database: Connection, clock: Clock): Promise<Reading> {
+  const askedAt = performance.now()
+  const { rows } = await database.query({ name: 'time', text: `SELECT ${READING}` })
+  follow(clock, rows[0], askedAt)
+  return rows[0]
+}
+
+/** Does nothing if another node saves its own clock meanwhile. */
+export async function saveTime(database: Connection, clock: Clock): Promise<void> {
+  const { saved } = await readTime(database, clock)
+  await database.query(SAVE, [JSON.stringify(clock.saved), saved])
+}
