@@ -1,5 +1,5 @@
 // Tells, by its name or its look, a secret that no config has declared.
-import { URL_CREDENTIALS } from '../config/secrets.js'
+import { URL_CREDENTIALS } from '../config/secret-forms.js'
 import { isSecretName } from '../ledger/secret-names.js'
 
 /** Words that only hint at a secret. A wrong guess costs less in `init` and `run` than it would in a reply. */

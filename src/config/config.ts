@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import { MIN_SECRET_LENGTH } from '../ledger/spellings.js'
 import { api } from './apis.js'
 import { egress } from './egress.js'
 import { issuer } from './issuers.js'
@@ -8,7 +9,7 @@ import { profile } from './profile.js'
 import { site } from './sites.js'
 import { certificate } from './tls.js'
 import { toolServers } from './tools.js'
-import { duration, endpoint, httpUrl, named, orUrl, section, text } from './values.js'
+import { duration, endpoint, httpUrl, list, named, orUrl, section, text } from './values.js'
 
 /** The whole of `metegate.yaml`. */
 export const configSchema = section({
@@ -23,6 +24,11 @@ export const configSchema = section({
     .regex(/^postgres(ql)?:\/\//, 'expected a postgres:// URL; leave it out for SQLite')
     .optional(),
   secret: z.string().min(16, 'a secret needs at least 16 characters').optional(),
+  redact: list(
+    text.pipe(
+      z.string().min(MIN_SECRET_LENGTH, `a value needs at least ${MIN_SECRET_LENGTH} characters to be redacted`),
+    ),
+  ).default([]),
   lease: duration.refine((ms) => ms >= 1000 && ms <= 600_000, 'a lease lasts from 1s to 10m').prefault('5s'),
   approval_wait: duration.prefault('45s'),
   drain: duration.prefault('10s'),

@@ -2,13 +2,16 @@
 import { Redactor } from '../ledger/redactor.js'
 import { isSecretName } from '../ledger/secret-names.js'
 import type { Config } from './config.js'
+import { AUTH_SCHEME, isCredentialHeader, isMarkedKey, mayBeSecret, URL_CREDENTIALS } from './secret-forms.js'
 import { ConfigError, type ConfigSource } from './source.js'
 
-/** Where a value taken from the environment is a secret, unless the variable is one that every shell has. */
+/** Where a value taken from the environment is a secret if it could be one, unless every shell has the variable. */
 const SECRET_PLACES = ['headers', 'env', 'store', 'notify']
 export const COMMON_VARIABLES = /^(HOME|PATH|PWD|USER|LOGNAME|SHELL|TMPDIR|LANG|TZ|XDG_\w+|\w+_(DIR|PATH|HOST|PORT))$/
-/** A URL with a password, up to its host. */
-export const URL_CREDENTIALS = /[a-z][\w+]*:\/\/[^/@\s]*:[^/@\s]+@/i
+/** The text in front of a URL's password, or of a token that stands for its user. */
+const BEFORE_URL_CREDENTIAL = /(:\/\/[^/@\s]*:|https?:\/\/)$/i
+/** The text in front of a setting's value, in a query, a connection string or JSON. */
+const BEFORE_SETTING = /([\w-]+)["']?\s*[=:]\s*["']?$/
 /** `--name=value` in a command, or `name=value` in a query. */
 const ASSIGNMENT = /(?:^--?|[?&])([\w-]+)=([^&#\s]+)/g
 /** A flag whose value follows, unless that is the name of a file. */
@@ -27,14 +30,20 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
 
   /** `label` is the key that the text stands under, or in a command the flag before it. */
   const fillText = (template: string, path: string[], label: string): string => {
-    const namedSecret = isSecretName(label) && path[0] !== 'profiles'
-    const filled = source.fill(template, path, (variable, value) => {
-      const placed = path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(variable)
-      if (!(namedSecret || placed || isSecretName(variable))) return
+    const substituted: [variable: string, value: string][] = []
+    const filled = source.fill(template, path, (variable, value) => substituted.push([variable, value.trim()]))
+    const isNamed = path.at(-2) === 'headers' ? isCredentialHeader(label, filled) : isSecretName(label)
+    const namedSecret = path[0] === 'redact' || ((isNamed || isMarkedKey(filled)) && path[0] !== 'profiles')
+    // Whoever knows a webhook's URL can post to it.
+    const isWebhook = path[0] === 'notify' && substituted.length > 0 && /^https?:/i.test(filled)
+    for (const [variable, value] of substituted) {
+      const isPlaced = path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(variable)
+      const isSecret = isPlaced && (mayBeSecret(value) || standsAsCredential(value, filled))
+      if (!(namedSecret || isSecret || isSecretName(variable) || (isWebhook && value === filled))) continue
       secrets.variables.push(variable)
-      secrets.values.push(value.trim())
-    })
-    if (namedSecret) secrets.values.push(filled.trim().replace(/^(Bearer|Basic|Token) +/i, ''))
+      secrets.values.push(value)
+    }
+    if (namedSecret || isWebhook) secrets.values.push(filled.trim().replace(AUTH_SCHEME, ''))
     secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? []))
     for (const [, name = '', value = ''] of path[0] === 'profiles' ? [] : filled.matchAll(ASSIGNMENT)) {
       if (isSecretName(name)) secrets.values.push(value)
@@ -57,6 +66,16 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
   }
 
   return { data: fill(source.data(isSection), []), secrets, problems }
+}
+
+/** Whether the text around a value says that it is a credential, as `Bearer VALUE` and `Password=VALUE` do. */
+function standsAsCredential(value: string, text: string): boolean {
+  const parts = text.split(value)
+  return parts.slice(0, -1).some((_, index) => {
+    const before = parts.slice(0, index + 1).join(value)
+    if (BEFORE_URL_CREDENTIAL.test(before) && parts[index + 1]?.startsWith('@')) return true
+    return AUTH_SCHEME.test(before) || isSecretName(BEFORE_SETTING.exec(before)?.[1] ?? '')
+  })
 }
 
 /** For a message that may quote a value of the config. */

@@ -1,44 +1,47 @@
 import { type Json, JsonObject, plainJson } from '../grants/json.js'
 import type { Args } from '../grants/operation.js'
 import { addressWithoutNamedSecrets, isSecretMember, REDACTED, withoutNamedSecrets } from './named-secrets.js'
+import { replacementOf, SpellingSearch } from './spelling-search.js'
+import { spellingsOf } from './spellings.js'
 
 export { REDACTED }
 
-/** A shorter value would be found in too much that is not the secret. */
-const MIN_SECRET_LENGTH = 6
-const OUR_TOKENS = 'mg[a-z]_[\\w-]{43}'
+const OUR_TOKENS = /mg[a-z]_[\w-]{43}/g
 const MAX_TARGET_LENGTH = 2048
 /** Those of earlier configs give way past this. One config's own always fit, with its APIs' credentials. */
-const USUAL_SPELLINGS = 4000
+const USUAL_SECRETS = 4000
 
-/** Knows the exact values that must not leave the gateway, as they are and as JSON and URLs spell them. */
+/** Knows the exact values that must not leave the gateway, in every spelling. */
 export class Redactor {
   private known: string[] = []
-  private capacity = USUAL_SPELLINGS
-  private pattern = new RegExp(OUR_TOKENS, 'g')
-
-  /** Every spelling of every secret, the longest first. The array is replaced, never changed. */
-  get spellings(): readonly string[] {
-    return this.sorted
-  }
-  private sorted: string[] = []
+  private capacity = USUAL_SECRETS
+  private accessTokens: string[] = []
+  /** It is built when it is first needed after a change. */
+  private search: SpellingSearch | undefined
 
   add(...secrets: string[]): void {
-    const spellings = secrets
-      .filter((secret) => secret.length >= MIN_SECRET_LENGTH)
-      // A tool's result often holds JSON as text, where a secret is escaped twice.
-      .flatMap((secret) => [secret, encodeURIComponent(secret), ...inJson(secret), ...inJson(secret).flatMap(inJson)])
-    const added = new Set(spellings)
+    const added = new Set(secrets)
     this.capacity = Math.max(this.capacity, added.size * 4)
-    this.known = [...this.known.filter((spelling) => !added.has(spelling)), ...added].slice(-this.capacity)
-    this.sorted = this.known.toSorted((a, b) => b.length - a.length)
-    const literals = this.sorted.map((spelling) => spelling.replace(/[^\w]/g, '\\$&'))
-    this.pattern = new RegExp([...literals, OUR_TOKENS].join('|'), 'g')
+    this.known = [...this.known.filter((secret) => !added.has(secret)), ...added].slice(-this.capacity)
+    this.search = undefined
+  }
+
+  /** Access tokens are kept apart, since they keep coming and must never displace a secret of the config. */
+  setAccessTokens(tokens: string[]): void {
+    this.accessTokens = tokens
+    this.search = undefined
   }
 
   /** For what we keep or log: without known secrets and without our own tokens. */
   text(text: string): string {
-    return text.replace(this.pattern, REDACTED)
+    this.search ??= new SpellingSearch([...this.known, ...this.accessTokens].flatMap(spellingsOf))
+    let redacted = ''
+    let position = 0
+    for (const match of this.search.matches(text)) {
+      redacted += text.slice(position, match.start) + replacementOf(text, match)
+      position = match.end
+    }
+    return (redacted + text.slice(position)).replace(OUR_TOKENS, REDACTED)
   }
 
   /** An address for the ledger: also without query values that are named like secrets. */
@@ -77,14 +80,6 @@ export class Redactor {
     }
     return object
   }
-}
-
-/** As JSON writers spell a text: most of them, PHP (with `/` escaped), Python (non-ASCII) and Go (HTML). */
-function inJson(text: string): string[] {
-  const json = JSON.stringify(text).slice(1, -1)
-  const escaped = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`
-  const ascii = json.replace(/[^ -\x7f]/g, escaped)
-  return [json, json.replaceAll('/', '\\/'), ascii, json.replace(/[<>&]/g, escaped)]
 }
 
 /** An address that is already without known secrets: cut short, and without named ones or else without its query. */

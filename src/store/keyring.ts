@@ -42,6 +42,22 @@ export class Keyring {
     await this.store.transact([key], step, { essential: true })
   }
 
+  /** The value of this name, if it has one. It comes from memory until a change is announced. */
+  async peek(name: string): Promise<string | undefined> {
+    const stored = await this.store.peek(SEALED.key(name))
+    return stored && unseal(this.key, name, stored)
+  }
+
+  /** Changes a value in one step, so that no other node's change is lost. */
+  async update(name: string, change: (value: string | undefined) => string): Promise<void> {
+    const key = SEALED.key(name)
+    await this.store.transact([key], (tx) => {
+      const stored = tx.get(key)
+      tx.put(key, seal(this.key, name, change(stored && unseal(this.key, name, stored))))
+      tx.announce(key)
+    })
+  }
+
   watch(name: string, replaced: () => void): void {
     this.store.watch((key) => SEALED.idOf(key) === name && replaced())
   }

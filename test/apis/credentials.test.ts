@@ -167,7 +167,7 @@ describe('a credential that the API echoes', () => {
   })
 
   test.each([
-    ['.NET JSON', BASE64.replace('+', '\\u002B')],
+    ["Gson's JSON", BASE64.replaceAll('=', '\\u003d')],
     ["Python's quote", encodeURIComponent(BASE64).replace('%2F', '/')],
     ['HTML', BASE64.replaceAll('=', '&#x3D;')],
   ])('loses its longest part when it is escaped as in %s', async (_, spelling) => {

@@ -5,6 +5,7 @@ import type { RequestRules } from '../../config/classes.js'
 import type { Config } from '../../config/config.js'
 import type { ToolRules } from '../../config/tools.js'
 import { Catalogue, destinationAt } from '../../doors/apis/catalogue.js'
+import { HostSecrets } from '../../doors/apis/secrets.js'
 import { destination } from '../../doors/egress/door.js'
 import { Hosts } from '../../doors/egress/hosts.js'
 import { tunnelOperation } from '../../doors/egress/tunnel.js'
@@ -149,7 +150,7 @@ function classReason<Rule>(
 }
 
 function catalogueOf(config: Config): Catalogue {
-  return new Catalogue(config, new Redactor(), getGlobalDispatcher())
+  return new Catalogue(config, new HostSecrets(new Redactor()), getGlobalDispatcher())
 }
 
 /** As far as can be told with no lookup. */

@@ -1,10 +1,9 @@
 // Takes the secrets out of imported settings, and leaves variables in their place.
-import { URL_CREDENTIALS } from '../../config/secrets.js'
+import { AUTH_SCHEME, mayBeSecret, URL_CREDENTIALS } from '../../config/secret-forms.js'
 import { isSecretName } from '../../ledger/secret-names.js'
 import { hintsAtSecret, isHarmless, looksRandom, showsSecret } from '../secret-signs.js'
 
 const VARIABLE = /((?<!\$)\$\{\w+\})/
-const SCHEME = /^(Bearer|Basic|Token) +/i
 
 export class Vault {
   /** By the variable that stands for each. */
@@ -15,8 +14,8 @@ export class Vault {
     if (VARIABLE.test(value)) return this.besideVariables(server, name, value)
     if (isHarmless(name, value)) return value
     if (!hintsAtSecret(name) && /^https?:\/\/\S+$/.test(value)) return this.url(server, value, name)
-    if (!hintsAtSecret(name) && /^[a-z][a-z/_.,-]{0,23}(-\d)?$/i.test(value)) return value
-    const scheme = SCHEME.exec(value)?.[0] ?? ''
+    if (!hintsAtSecret(name) && !mayBeSecret(value)) return value
+    const scheme = AUTH_SCHEME.exec(value)?.[0] ?? ''
     return scheme + this.keep(server, name, value.slice(scheme.length))
   }
 

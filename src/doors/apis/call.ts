@@ -1,5 +1,7 @@
 import type { Duplex } from 'node:stream'
 import type { Dispatcher } from 'undici'
+import type { Lineage } from '../../gate/callers.js'
+import type { Core } from '../../gate/core.js'
 import type { Draw } from '../../gate/draw.js'
 import type { Outcome, Passage } from '../../gate/passage.js'
 import type { Args } from '../../grants/operation.js'
@@ -16,6 +18,8 @@ import { Masked } from './masked.js'
 import { headersFor } from './request.js'
 
 export interface Errand {
+  readonly core: Core
+  readonly grant: Lineage
   readonly api: Api
   /** The path and query at the API's origin. */
   readonly target: string
@@ -37,7 +41,7 @@ export class Call implements Passage {
     private readonly stay: Stay,
     mayBeDelayed: boolean,
   ) {
-    const isReady = stay.free && errand.api.tokens === undefined && !mayBeDelayed
+    const isReady = stay.free && errand.api.loadTokens === undefined && !mayBeDelayed
     this.prepare = isReady ? undefined : () => this.getReady()
     if (!isReady) errand.inbound.res.on('close', () => stay.stepAside())
   }
@@ -72,6 +76,7 @@ export class Call implements Passage {
     const token = (await this.stay.wait()) ?? (await this.errand.api.tokens?.get())
     if (token instanceof Refusal) return token
     this.token = token
+    await this.errand.api.loadTokens?.()
     return undefined
   }
 }
@@ -86,8 +91,9 @@ class Hearing implements Sink {
     private readonly token: string | undefined,
     reply: Sink,
   ) {
-    const { secrets } = errand.api
-    this.sink = secrets === undefined ? reply : new Masked(secrets, reply)
+    const { core, grant, api } = errand
+    const { secrets, hostname } = api
+    this.sink = secrets === undefined ? reply : new Masked({ core, grant, hostname, secrets, token }, reply)
   }
 
   sending(): void {
@@ -122,12 +128,8 @@ class Hearing implements Sink {
   }
 
   private shown(headers: HeaderList): HeaderList {
-    const { name, secrets, hasCredentials } = this.errand.api
-    // However many tokens have been obtained since this call began, its own must still be found.
-    if (this.token !== undefined) secrets?.addToken(name, this.token)
     // The cookie of a session that our credential opened is as good as the credential.
-    const opensSession = hasCredentials && headers.includes('set-cookie')
-    const kept = opensSession ? without(headers, (header) => header === 'set-cookie') : headers
-    return secrets?.maskHeaders(kept) ?? kept
+    const opensSession = this.errand.api.hasCredentials && headers.includes('set-cookie')
+    return opensSession ? without(headers, (header) => header === 'set-cookie') : headers
   }
 }

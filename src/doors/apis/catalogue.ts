@@ -8,22 +8,25 @@ import { Refusal } from '../../grants/refusal.js'
 import type { CompiledTerms } from '../../grants/terms.js'
 import { Classifier } from '../../http/classing.js'
 import type { Destination } from '../../http/describe.js'
-import type { Redactor } from '../../ledger/redactor.js'
 import { AccessTokens } from './oauth.js'
-import { credentialsOf, Secrets } from './secrets.js'
+import { credentialsOf, type HostSecrets, type Secrets } from './secrets.js'
+import type { SharedTokens } from './shared-tokens.js'
 
 export interface Api {
   readonly name: string
   readonly config: ApiConfig
   readonly origin: string
   readonly host: string
+  readonly hostname: string
   /** The URL's path, without a final slash. */
   readonly base: string
   readonly classifier: Classifier
   readonly tokens: AccessTokens | undefined
+  /** Loads the access tokens that any node has sent to its host; undefined if no API there uses OAuth. */
+  readonly loadTokens: (() => Promise<void>) | undefined
   /** Whether the gateway signs in for the agent. */
   readonly hasCredentials: boolean
-  /** Those of its whole host; undefined if that is sent none. */
+  /** Those of its whole host; undefined if that has been sent none. */
   readonly secrets: Secrets | undefined
 }
 
@@ -34,31 +37,37 @@ export class Catalogue {
   private readonly byOrigin = new Map<string, Api[]>()
   private readonly namedByTerms = new WeakMap<CompiledTerms, Set<Api>>()
 
-  constructor({ apis, secrets: known }: Config, redactor: Redactor, dispatcher: Dispatcher) {
+  /** Without `shared`, the APIs can be described but get no access tokens. */
+  constructor({ apis, secrets: known }: Config, secrets: HostSecrets, dispatcher: Dispatcher, shared?: SharedTokens) {
     const entries = [...apis].map(([name, config]) => ({
       name,
       config,
       url: new URL(config.url),
       credentials: credentialsOf(config, known.values),
     }))
-    redactor.add(...entries.flatMap(({ credentials }) => credentials))
     const sent = new Map<string, string[]>()
     for (const { url, credentials } of entries) {
       if (credentials.length > 0) sent.set(url.hostname, [...(sent.get(url.hostname) ?? []), ...credentials])
     }
-    const byHost = new Map([...sent].map(([hostname, credentials]) => [hostname, new Secrets(credentials)]))
+    secrets.configure(sent)
+    const oauthHosts = new Set(entries.filter(({ config }) => config.oauth).map(({ url }) => url.hostname))
     for (const { name, config, url, credentials } of entries) {
-      const secrets = byHost.get(url.hostname)
+      const { hostname } = url
       const api = {
         name,
         config,
         origin: url.origin,
         host: url.host,
+        hostname,
         base: url.pathname.replace(/\/+$/, ''),
         classifier: new Classifier(config),
-        tokens: config.oauth && new AccessTokens(config.oauth, dispatcher, (token) => secrets?.addToken(name, token)),
+        tokens:
+          config.oauth &&
+          shared &&
+          new AccessTokens(config.oauth, dispatcher, (token, lifeMs) => shared.share(name, hostname, token, lifeMs)),
+        loadTokens: shared && oauthHosts.has(hostname) ? () => shared.load() : undefined,
         hasCredentials: credentials.length > 0,
-        secrets,
+        secrets: secrets.of(hostname),
       }
       this.byName.set(name, api)
       const neighbours = [...(this.byOrigin.get(keyOf(url)) ?? []), api]

@@ -10,7 +10,10 @@ import type { Pacer } from '../../http/pacer.js'
 import { sendRefusal } from '../../http/problem.js'
 import { Call } from './call.js'
 import { type Api, Catalogue, destinationAt, named } from './catalogue.js'
+import { checkForMarker } from './marked-writes.js'
 import { tokenOf, withoutTokens } from './request.js'
+import { HostSecrets } from './secrets.js'
+import { SharedTokens } from './shared-tokens.js'
 
 const ECHOING_METHOD = /^TRAC[EK]$/
 
@@ -23,7 +26,9 @@ export class ApisDoor {
     private readonly dispatcher: Dispatcher,
     private readonly pacer: Pacer,
   ) {
-    this.catalogue = gate.core.config.derive((config) => new Catalogue(config, gate.core.redactor, dispatcher))
+    const secrets = new HostSecrets(gate.core.redactor)
+    const shared = new SharedTokens(gate.core, secrets)
+    this.catalogue = gate.core.config.derive((config) => new Catalogue(config, secrets, dispatcher, shared))
   }
 
   /** `/api/NAME/...` on the gateway port. */
@@ -58,10 +63,18 @@ export class ApisDoor {
     }
     const isRead = operation.class === 'read'
     if (!isRead && operation.args === undefined && inbound.small) operation.noted = await argsToNote(inbound)
+    const { core } = this.gate
+    const marked = isRead ? undefined : await checkForMarker(core.store, caller.grant, inbound, api, target)
+    if (marked !== undefined) return sendRefusal(inbound.res, await this.gate.refuse(caller, operation, marked))
     const stay = this.pacer.enter(api.name, api.config, caller.grant)
     try {
       // A hold may begin while a write waits for a person.
-      const call = new Call({ api, target, inbound, proxied }, this.dispatcher, stay, !isRead)
+      const call = new Call(
+        { core, grant: caller.grant, api, target, inbound, proxied },
+        this.dispatcher,
+        stay,
+        !isRead,
+      )
       const result = await this.gate.pass(caller, operation, call)
       if (result instanceof Refusal) sendRefusal(inbound.res, result)
     } finally {

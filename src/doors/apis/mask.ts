@@ -1,9 +1,14 @@
-import { REDACTED } from '../../ledger/redactor.js'
+import { replacementOf, type SpellingSearch } from '../../ledger/spelling-search.js'
 
-const STAR = '*'.charCodeAt(0)
 const NOTHING = Buffer.alloc(0)
-const EXACT_BYTES = 2
-const IS_KEY_CHARACTER = Array.from({ length: 256 }, (_, byte) => /[\w+/=.-]/.test(String.fromCharCode(byte)))
+
+/** What a mask looks for, and whom it tells. */
+export interface Sought {
+  /** Finds secrets in a text that has a character for each byte. It can change while a stream is open. */
+  search(): SpellingSearch
+  /** Is called before the bytes in which a secret was overwritten are passed on. */
+  found(): void
+}
 
 /**
  * Overwrites secrets in a stream of bytes, wherever it is cut into chunks. The length stays the same, so a reply keeps
@@ -11,49 +16,28 @@ const IS_KEY_CHARACTER = Array.from({ length: 256 }, (_, byte) => /[\w+/=.-]/.te
  */
 export class Mask {
   /** What is held back, as it came and as it will be shown: it may overlap a secret that is already complete. */
-  private held: Buffer = NOTHING
+  private held = ''
   private heldShown: Buffer = NOTHING
 
-  constructor(private readonly secrets: readonly Buffer[]) {}
+  constructor(private readonly sought: Sought) {}
 
   /** Gives what can be passed on now. With `last`, that is everything. */
   next(chunk: Buffer, last: boolean): Buffer {
-    const bytes = this.held.length === 0 ? chunk : Buffer.concat([this.held, chunk])
-    let shown = this.held.length === 0 ? chunk : Buffer.concat([this.heldShown, chunk])
-    let end = bytes.length
-    for (const secret of this.secrets) {
-      for (let at = bytes.indexOf(secret); at !== -1; at = bytes.indexOf(secret, at + 1)) {
-        if (shown === bytes) shown = Buffer.from(bytes)
-        shown.fill(STAR, at, at + secret.length)
-        if (secret.length >= REDACTED.length) shown.write(REDACTED, at)
-      }
-      if (!last) end = Math.min(end, startOfUnfinished(bytes, secret))
+    const search = this.sought.search()
+    const text = this.held + chunk.toString('latin1')
+    const matches = search.matches(text)
+    const shown = this.held === '' && matches.length === 0 ? chunk : Buffer.concat([this.heldShown, chunk])
+    for (const match of matches) {
+      const { start, end, spelling } = match
+      const replacement = replacementOf(text, match)
+      // Decoders skip the spaces that make up for escapes in base64.
+      shown.fill(spelling.isEncoded ? ' ' : '*', start, end)
+      if (replacement.length <= end - start) shown.write(replacement, start, 'latin1')
     }
-    if (end === bytes.length) {
-      this.held = NOTHING
-      return shown
-    }
-    this.held = bytes.subarray(end)
-    this.heldShown = shown.subarray(end)
-    return shown.subarray(0, end)
+    if (matches.length > 0) this.sought.found()
+    const end = last ? text.length : search.startOfUnfinished(text)
+    this.held = text.slice(end)
+    this.heldShown = end === text.length ? NOTHING : shown.subarray(end)
+    return end === text.length ? shown : shown.subarray(0, end)
   }
-}
-
-/** Where the longest end of `bytes` begins that could start `secret`; their length if there is none. */
-function startOfUnfinished(bytes: Buffer, secret: Buffer): number {
-  for (let at = Math.max(0, bytes.length - secret.length + 1); at < bytes.length; at++) {
-    if (bytes[at] === secret[0] && resembles(bytes.subarray(at), secret)) return at
-  }
-  return bytes.length
-}
-
-/**
- * An agent can see what is held back, and can have most APIs echo its own text across the ends of chunks. If only a
- * true start were held, it could guess a secret one character at a time. So past the first two, any characters will do.
- */
-function resembles(end: Buffer, secret: Buffer): boolean {
-  return end.every((byte, at) => {
-    const wanted = secret[at] ?? 0
-    return byte === wanted || (at >= EXACT_BYTES && IS_KEY_CHARACTER[byte] && IS_KEY_CHARACTER[wanted])
-  })
 }

@@ -1,11 +1,14 @@
-import { Duplex, type Transform } from 'node:stream'
+import type { Duplex, Transform } from 'node:stream'
 import { createBrotliDecompress, createUnzip } from 'node:zlib'
+import type { Lineage } from '../../gate/callers.js'
+import type { Core } from '../../gate/core.js'
+import { MarkerRecorder, refusalOfMarker } from '../../gate/markers.js'
 import { Refusal } from '../../grants/refusal.js'
 import { Decoding } from '../../http/decoding.js'
 import { type HeaderList, headerIn, without } from '../../http/headers.js'
 import type { Sink } from '../../http/transfer.js'
-import { FrameMask } from './frames.js'
-import { Mask } from './mask.js'
+import { Mask, type Sought } from './mask.js'
+import { maskedSocket } from './masked-socket.js'
 import type { Secrets } from './secrets.js'
 
 const DECODERS = new Map<string, () => Transform>([
@@ -16,17 +19,38 @@ const DECODERS = new Map<string, () => Transform>([
 ])
 const OF_CODED_BYTES = /^(content-(encoding|length|md5|digest)|repr-digest)$/
 const WIDE_CHARSET = /charset\s*=\s*"?(utf-?16|ucs-?2|unicode)/i
+const UNRECORDED =
+  'The request was carried out, but its reply was withheld because the gateway cannot reach its ledger.'
 const NOTHING = Buffer.alloc(0)
 
-/** Passes a body on with its secrets overwritten. One that cannot be searched does not pass. */
+/** Whose reply is masked, and against what. */
+export interface Masking {
+  readonly core: Core
+  readonly grant: Lineage
+  readonly hostname: string
+  readonly secrets: Secrets
+  /** The access token that the call was sent with. */
+  readonly token: string | undefined
+}
+
+/** Passes a reply on with its secrets overwritten. A body that cannot be searched does not pass. */
 export class Masked implements Sink {
   /** Undefined until the head has been accepted. */
   private body: Sink | undefined
+  private readonly recorder: MarkerRecorder
+  private readonly sink: Sink
+  private upstream: Duplex | undefined
 
   constructor(
-    private readonly secrets: Secrets,
-    private readonly sink: Sink,
-  ) {}
+    private readonly masking: Masking,
+    reply: Sink,
+  ) {
+    this.recorder = new MarkerRecorder(masking.core, masking.grant, masking.hostname, () => {
+      this.upstream?.destroy()
+      reply.fail(new Refusal('store_unavailable', UNRECORDED, { admitted: true, next: 'stop' }))
+    })
+    this.sink = afterRecording(this.recorder, reply)
+  }
 
   head(status: number, headers: HeaderList): void {
     const coding = headerIn(headers, 'content-encoding')?.toLowerCase() || 'identity'
@@ -34,11 +58,11 @@ export class Masked implements Sink {
     if (decoder === undefined && coding !== 'identity') this.withhold('in a content coding that was not asked for')
     else if (isByteRange(status, headers)) this.withhold('with a range of bytes')
     else {
-      const { bytes, wideBytes } = this.secrets
       const isWide = WIDE_CHARSET.test(headerIn(headers, 'content-type') ?? '')
-      const plain = new MaskedBody(new Mask(isWide ? [...bytes, ...wideBytes] : bytes), this.sink)
+      const plain = new MaskedBody(new Mask(this.sought(isWide)), this.sink)
       this.body = decoder === undefined ? plain : new Decoding(decoder(), plain)
-      this.body.head(status, decoder === undefined ? headers : without(headers, (name) => OF_CODED_BYTES.test(name)))
+      const shown = this.maskHeaders(headers)
+      this.body.head(status, decoder === undefined ? shown : without(shown, (name) => OF_CODED_BYTES.test(name)))
     }
   }
 
@@ -56,7 +80,27 @@ export class Masked implements Sink {
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
-    this.sink.upgrade?.(headers, maskedSocket(socket, new FrameMask(this.secrets.bytes)))
+    const { core, grant, hostname } = this.masking
+    const refuses = async (): Promise<boolean> => (await refusalOfMarker(core.store, grant, hostname)) !== undefined
+    this.upstream = socket
+    this.sink.upgrade?.(this.maskHeaders(headers), maskedSocket(socket, this.sought(false), this.recorder, refuses))
+  }
+
+  private sought(isWide: boolean): Sought {
+    const { secrets, token } = this.masking
+    return { search: () => secrets.search(token, isWide), found: () => this.recorder.note() }
+  }
+
+  /** Also withdraws any offer of ranges of bytes, since requests for them are not passed on. */
+  private maskHeaders(headers: HeaderList): HeaderList {
+    const sought = this.sought(false)
+    const search = sought.search()
+    return headers.map((text, index) => {
+      if (index % 2 === 0) return text
+      const value = headers[index - 1] === 'accept-ranges' ? text.replace(/bytes/i, 'none') : text
+      if (search.matches(value).length === 0) return value
+      return new Mask(sought).next(Buffer.from(value, 'latin1'), true).toString('latin1')
+    })
   }
 
   private withhold(how: string): void {
@@ -103,23 +147,17 @@ function isByteRange(status: number, headers: HeaderList): boolean {
   )
 }
 
-function maskedSocket(socket: Duplex, frames: FrameMask): Duplex {
-  const masked = new Duplex({
-    read: () => socket.resume(),
-    write: (chunk, _encoding, done) => socket.write(chunk, done),
-    final: (done) => socket.end(done),
-    destroy: (_error, done) => {
-      socket.destroy()
-      done(null)
+/** Passes each part of a reply on once the markers before it have been recorded. */
+function afterRecording(recorder: MarkerRecorder, sink: Sink): Sink {
+  return {
+    head: (status, headers) => recorder.send(() => sink.head(status, headers)),
+    data(chunk, resume) {
+      if (!recorder.isWaiting) return sink.data(chunk, resume)
+      recorder.send(() => sink.data(chunk, resume) && resume())
+      return false
     },
-  })
-  socket.on('data', (chunk: Buffer) => {
-    try {
-      if (!masked.push(frames.next(chunk))) socket.pause()
-    } catch {
-      socket.destroy()
-    }
-  })
-  socket.on('close', () => masked.push(null))
-  return masked
+    end: () => recorder.send(() => sink.end()),
+    fail: (why, cause) => recorder.send(() => sink.fail(why, cause)),
+    upgrade: (headers, socket) => recorder.send(() => sink.upgrade?.(headers, socket)),
+  }
 }

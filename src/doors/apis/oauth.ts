@@ -2,8 +2,10 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Dispatcher } from 'undici'
 import { z } from 'zod'
 import type { OAuthConfig } from '../../config/apis.js'
+import { unavailable } from '../../gate/callers.js'
 import { Refusal } from '../../grants/refusal.js'
 import { AddressForbidden } from '../../http/dialler.js'
+import { StoreUnavailable } from '../../store/store.js'
 
 const TIMEOUT_MS = 15_000
 const MAX_REPLY_BYTES = 64 * 1024
@@ -28,7 +30,8 @@ export class AccessTokens {
   constructor(
     private readonly config: OAuthConfig,
     private readonly dispatcher: Dispatcher,
-    private readonly obtained: (token: string) => void,
+    /** Makes a new token known to redaction. The token is not used until this resolves. */
+    private readonly share: (token: string, lifeMs: number) => Promise<void>,
   ) {}
 
   get(): string | Promise<string | Refusal> {
@@ -59,7 +62,7 @@ export class AccessTokens {
     const reply = tokenReply.safeParse(JSON.parse(text))
     if (!reply.success) return failure('gave no access_token')
     const { access_token: token, expires_in } = reply.data
-    this.obtained(token)
+    await this.share(token, expires_in * 1000)
     this.current = { token, renewAt: this.askedAt + expires_in * 1000 * SHARE_OF_LIFE_USED }
     return token
   }
@@ -88,5 +91,6 @@ export function clientBasic({ client_id, client_secret }: OAuthConfig): string {
 
 function failure(what: string, cause?: Error): Refusal {
   if (cause instanceof AddressForbidden) return cause.refusal
+  if (cause instanceof StoreUnavailable) return unavailable()
   return new Refusal('upstream_failed', `The API's token endpoint ${what}. Nothing was sent, and nothing was charged.`)
 }

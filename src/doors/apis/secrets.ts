@@ -1,59 +1,90 @@
 import type { ApiConfig } from '../../config/apis.js'
-import type { HeaderList } from '../../http/headers.js'
-import { Redactor } from '../../ledger/redactor.js'
-import { Mask } from './mask.js'
+import { isCredentialHeader } from '../../config/secret-forms.js'
+import type { Redactor } from '../../ledger/redactor.js'
+import { SpellingSearch } from '../../ledger/spelling-search.js'
+import { plainSpelling, type Spelling, spellingsOf } from '../../ledger/spellings.js'
 import { clientBasic } from './oauth.js'
 
-const CREDENTIAL_HEADER = /auth|key|token|secret|pass|sig|session|cookie|credential/
 const SCHEME = /^[A-Za-z][\w-]* +/
-/** A token that has been replaced may still be good. */
-const TOKENS_PER_API = 3
+/** A key that a reload has replaced may still be good. This many cover years of rotation. */
+const EARLIER_CREDENTIALS = 64
 const SHORT_PASSWORD = 6
 const MIN_CORE_LENGTH = 12
 
+/** The credentials of each API host. They outlive a reload, and the gateway's redactor learns of them all. */
+export class HostSecrets {
+  private readonly byHost = new Map<string, Secrets>()
+
+  constructor(private readonly redactor: Redactor) {}
+
+  /** Undefined if the host has never been sent a credential. */
+  of(hostname: string): Secrets | undefined {
+    return this.byHost.get(hostname)
+  }
+
+  /** Takes the credentials that a new config sends to each host. */
+  configure(sent: ReadonlyMap<string, string[]>): void {
+    this.redactor.add(...[...sent.values()].flat())
+    for (const [hostname, credentials] of sent) this.obtain(hostname).configure(credentials)
+  }
+
+  /** Replaces the access tokens of all hosts. */
+  setTokens(tokens: { hostname: string; token: string }[]): void {
+    this.redactor.setAccessTokens(tokens.map(({ token }) => token))
+    for (const hostname of new Set([...this.byHost.keys(), ...tokens.map((one) => one.hostname)])) {
+      this.obtain(hostname).setTokens(tokens.filter((one) => one.hostname === hostname).map(({ token }) => token))
+    }
+  }
+
+  private obtain(hostname: string): Secrets {
+    const secrets = this.byHost.get(hostname) ?? new Secrets()
+    this.byHost.set(hostname, secrets)
+    return secrets
+  }
+}
+
 /**
- * The credentials that one host is sent, in every spelling: what its replies are searched for.
+ * The credentials that one host has been sent: what its replies are searched for.
  * Other secrets are left out. The host cannot know them, and a match would only confirm an agent's guess.
  */
 export class Secrets {
-  bytes: readonly Buffer[] = []
-  /** In UTF-16, of either byte order. */
-  wideBytes: readonly Buffer[] = []
-  /** A character for a byte, as headers are. */
-  private texts: readonly string[] = []
-  private readonly tokens = new Map<string, string[]>()
+  private configured: string[] = []
+  private tokens = new Set<string>()
+  /** The searches for the present credentials, by the arguments that they were built for. */
+  private readonly searches = new Map<string, SpellingSearch>()
 
-  constructor(private readonly fixed: string[]) {
-    this.spell()
+  configure(credentials: string[]): void {
+    const earlier = this.configured.filter((credential) => !credentials.includes(credential))
+    this.configured = [...earlier.slice(-EARLIER_CREDENTIALS), ...credentials]
+    this.searches.clear()
   }
 
-  addToken(api: string, token: string): void {
-    const known = this.tokens.get(api) ?? []
-    if (known.includes(token)) return
-    this.tokens.set(api, [...known, token].slice(-TOKENS_PER_API))
-    this.spell()
+  setTokens(tokens: string[]): void {
+    this.tokens = new Set(tokens)
+    this.searches.clear()
   }
 
-  /** Also withdraws any offer of ranges of bytes, since requests for them are not passed on. */
-  maskHeaders(headers: HeaderList): HeaderList {
-    return headers.map((text, index) => {
-      if (index % 2 === 0) return text
-      const value = headers[index - 1] === 'accept-ranges' ? text.replace(/bytes/i, 'none') : text
-      if (!this.texts.some((secret) => value.includes(secret))) return value
-      return new Mask(this.bytes).next(Buffer.from(value, 'latin1'), true).toString('latin1')
-    })
+  /** However many tokens have been obtained since a call began, its `ownToken` is found. `isWide` adds UTF-16. */
+  search(ownToken: string | undefined, isWide: boolean): SpellingSearch {
+    const displaced = ownToken === undefined || this.tokens.has(ownToken) ? [] : [ownToken]
+    const key = `${isWide} ${displaced}`
+    const known = this.searches.get(key)
+    if (known !== undefined) return known
+    const secrets = [...this.configured, ...this.tokens, ...displaced]
+    const spellings = [...secrets.flatMap(coreOf).map(plainSpelling), ...secrets.flatMap(spellingsOf)]
+    const search = new SpellingSearch([...spellings.map(inUtf8), ...(isWide ? spellings.map(inUtf16) : [])])
+    this.searches.set(key, search)
+    return search
   }
+}
 
-  private spell(): void {
-    const secrets = [...this.fixed, ...[...this.tokens.values()].flat()]
-    const redactor = new Redactor()
-    redactor.add(...secrets)
-    // A core comes first, so that the whole secret is written over it.
-    const spellings = [...secrets.flatMap(coreOf), ...redactor.spellings]
-    this.bytes = spellings.map((spelling) => Buffer.from(spelling))
-    this.wideBytes = spellings.map((spelling) => Buffer.from(spelling, 'utf16le').subarray(0, -1))
-    this.texts = this.bytes.map((bytes) => bytes.toString('latin1'))
-  }
+function inUtf8(spelling: Spelling): Spelling {
+  return { ...spelling, text: Buffer.from(spelling.text).toString('latin1') }
+}
+
+/** Without its last byte, the spelling is found in either byte order. */
+function inUtf16({ text }: Spelling): Spelling {
+  return plainSpelling(Buffer.from(text, 'utf16le').subarray(0, -1).toString('latin1'))
 }
 
 /** There are too many ways to escape punctuation to list, but none touches a secret's longest run without any. */
@@ -69,7 +100,7 @@ export function credentialsOf({ url, headers, oauth }: ApiConfig, known: string[
   const inPath = known.filter((secret) => secret !== '' && pathname.includes(secret))
   const inHeaders = Object.entries(headers).flatMap(([name, value]) => [
     ...known.filter((secret) => value.includes(secret)),
-    ...(CREDENTIAL_HEADER.test(name) ? [value.replace(SCHEME, '')] : []),
+    ...(isCredentialHeader(name, value) ? [value.replace(SCHEME, '')] : []),
     ...(/^basic /i.test(value) ? [secretInBasic(value)] : []),
   ])
   return [...inPath, ...inHeaders, ...(oauth === undefined ? [] : [oauth.client_secret, clientBasic(oauth)])]

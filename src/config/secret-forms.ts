@@ -1,0 +1,55 @@
+// Tells from its form whether a value is a secret.
+import { isSecretName } from '../ledger/secret-names.js'
+
+/** A URL with a password, up to its host. */
+export const URL_CREDENTIALS = /[a-z][\w+]*:\/\/[^/@\s]*:[^/@\s]+@/i
+export const AUTH_SCHEME = /^(Bearer|Basic|Token) +/i
+
+/** Keys whose issuers mark them with a prefix, JSON web tokens, and private keys in PEM. */
+const MARKED_KEY =
+  /^((sk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|whsec)[-_](?=.*\d)[\w-]{16,}|(AKIA|AIza)[\w-]{16,}|eyJ[\w-]+\.[\w-]+\.[\w-]+)$|PRIVATE KEY-----/
+const URL_PARTS = /^([a-z][\w+.-]*):\/\/([^/?#]*@)?[^/?#]*(.*)$/is
+/** A path in which some character shows that it is not a key in base64. */
+const PATH = /^(~|\.{0,2}|[A-Z]:)[/\\](?![A-Z\d+/=]*$)/i
+/** The name of a setting in a query, a connection string or JSON. */
+const SETTING = /([\w-]+)["']?\s*[=:]/g
+const USER_AND_PASSWORD = /^[\w.@-]+:(?![\d.]+$|latest$)[^\s:/]{6,}$/
+/** Ordinary settings do not mix these signs with letters, but passwords do. */
+const PASSWORD_WITH_SIGNS = /^(?=.*[a-z])(?=.*[!#$%^&*~])[^\s/]{8,}$/i
+const LETTER_BESIDE_DIGIT = /[a-z](?=\d)|\d(?=[a-z])/gi
+/** Names such as `k8s-ec2` change between letters and digits up to three times. */
+const MAX_CHANGES_IN_NAME = 3
+/** No word or count has one of these runs. */
+const RANDOM_RUN = /\d{12}|[a-z]{28}|[b-df-hj-np-tv-xz]{7}|(?=[a-z]*\d)[a-z\d]{16}/i
+/** Camel case has few words of one or two letters, and random letters have many. */
+const RANDOM_CASE = /[a-z]([A-Z]+[a-z]{1,2}){2}[A-Z]/
+
+/** Whether a value is a secret beyond doubt, wherever it stands. */
+export function isMarkedKey(value: string): boolean {
+  return MARKED_KEY.test(value)
+}
+
+/** Whether a value could be a secret. Words, small numbers, paths and plain URLs cannot; whatever looks random can. */
+export function mayBeSecret(value: string): boolean {
+  if (isMarkedKey(value) || AUTH_SCHEME.test(value) || URL_CREDENTIALS.test(value)) return true
+  if ([...value.matchAll(SETTING)].some(([, name = '']) => isSecretName(name))) return true
+  const [, scheme, user, pathAndQuery = ''] = URL_PARTS.exec(value) ?? []
+  // Over HTTP, a user's name without a password is a token.
+  if (scheme !== undefined) return (user !== undefined && /^http/i.test(scheme)) || hasRandomPart(pathAndQuery)
+  if (PATH.test(value)) return false
+  return USER_AND_PASSWORD.test(value) || PASSWORD_WITH_SIGNS.test(value) || hasRandomPart(value)
+}
+
+function hasRandomPart(text: string): boolean {
+  const changes = text.match(LETTER_BESIDE_DIGIT)?.length ?? 0
+  return changes > MAX_CHANGES_IN_NAME || RANDOM_RUN.test(text) || RANDOM_CASE.test(text)
+}
+
+/** Header names with these words suggest a credential, but `x-author` and `x-max-tokens` have them too. */
+const HEADER_HINT = /auth|key|token|secret|pass|sig|session|cookie|credential/i
+const SESSION_HEADER = /(session([-_]?id)?|authentication)$/i
+
+/** Whether a header's name says that it holds a credential, or suggests so and its value could be one. */
+export function isCredentialHeader(name: string, value: string): boolean {
+  return isSecretName(name) || SESSION_HEADER.test(name) || (HEADER_HINT.test(name) && mayBeSecret(value))
+}

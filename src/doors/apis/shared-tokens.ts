@@ -1,0 +1,70 @@
+import { randomUUID } from 'node:crypto'
+import type { Core } from '../../gate/core.js'
+import { StoreUnavailable } from '../../store/store.js'
+import type { HostSecrets } from './secrets.js'
+
+const KEYRING_NAME = 'access-tokens'
+/** A token that has been replaced may still be good. The bound is per node, so no node displaces another's token. */
+const TOKENS_PER_NODE = 8
+/** This bounds the tokens of nodes that have restarted, and leaves room for 32 nodes. */
+const TOKENS_PER_API = 256
+/** A token may outlive what its endpoint said, or what we assumed when it said nothing. */
+const KEPT_PAST_EXPIRY_MS = 24 * 3600_000
+
+interface SharedToken {
+  api: string
+  hostname: string
+  /** The process that obtained the token. */
+  node: string
+  token: string
+  keepUntil: number
+}
+
+/** The access tokens of all nodes. They are sealed in the store, so that each node can redact them, also after a restart. */
+export class SharedTokens {
+  private readonly node = randomUUID()
+  private loaded: string | undefined
+
+  constructor(
+    private readonly core: Pick<Core, 'store' | 'keyring' | 'log'>,
+    private readonly secrets: HostSecrets,
+  ) {
+    // Open streams and MCP replies need the tokens too. A call that needs them loads them again, and is refused if it cannot.
+    const load = (): void =>
+      void this.load().catch((error) => {
+        if (!(error instanceof StoreUnavailable)) core.log.error({ err: error }, 'Access tokens could not be read.')
+      })
+    core.keyring.watch(KEYRING_NAME, load)
+    load()
+  }
+
+  /** Resolves when every node can learn of the token, which must not be used before that. */
+  async share(api: string, hostname: string, token: string, lifeMs: number): Promise<void> {
+    const { node, core } = this
+    const now = core.store.now()
+    await core.keyring.update(KEYRING_NAME, (stored = '[]') => {
+      const earlier = parse(stored).filter((one) => one.keepUntil > now && (one.token !== token || one.api !== api))
+      const ofApi = earlier.filter((one) => one.api === api)
+      const kept = [
+        ...earlier.filter((one) => one.api !== api),
+        ...ofApi.filter((one) => one.node !== node).slice(TOKENS_PER_NODE - TOKENS_PER_API),
+        ...ofApi.filter((one) => one.node === node).slice(1 - TOKENS_PER_NODE),
+      ]
+      return JSON.stringify([...kept, { api, hostname, node, token, keepUntil: now + lifeMs + KEPT_PAST_EXPIRY_MS }])
+    })
+    await this.load()
+  }
+
+  /** Brings this node's secrets up to date. It reads only memory unless the tokens have changed. */
+  async load(): Promise<void> {
+    const stored = await this.core.keyring.peek(KEYRING_NAME)
+    if (stored === undefined || stored === this.loaded) return
+    this.loaded = stored
+    this.secrets.setTokens(parse(stored))
+  }
+}
+
+/** The keyring has authenticated the text, so it is what `share` wrote. */
+function parse(stored: string): SharedToken[] {
+  return JSON.parse(stored)
+}

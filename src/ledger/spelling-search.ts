@@ -1,0 +1,141 @@
+import { REDACTED } from './named-secrets.js'
+import { type Spelling, spellingsOf } from './spellings.js'
+
+/** The search hashes this many characters at each place where it samples the text. */
+const SAMPLE_LENGTH = 4
+/** With this stride the indexed start of a spelling has 37 characters, so it holds one line break at most. */
+const MAX_STRIDE = 16
+const HASH_BITS = 16
+/** A line break as it is, or as JSON escapes it once or twice. */
+const LINE_BREAK = /((?:\r|\\{1,2}r)?(?:\n|\\{1,2}n))/
+const LONGEST_LINE_BREAK = 6
+/** A line break, or the start of one at the end of the text, that follows what could be a line of base64 or hex. */
+const WRAP = /(?=[\r\n\\])(?<=^[\w+/\\%-]{0,31}|[\w+/\\%-]{32})(\r|\\{1,2}r)?(\n|\\{1,2}n|\\{0,2}$)/y
+const WRAP_STARTS = [...'\r\n\\'].map((character) => character.charCodeAt(0))
+/** An unfinished text must have this many characters of a spelling right in order to be held back. */
+const EXACT_CHARACTERS = 2
+const IS_KEY_CHARACTER = Array.from({ length: 256 }, (_, code) => /[\w+/=.-]/.test(String.fromCharCode(code)))
+const MISMATCH = -1
+const UNFINISHED = -2
+
+export interface Match {
+  readonly start: number
+  readonly end: number
+  readonly spelling: Spelling
+}
+
+/**
+ * Finds many spellings in one pass, whose cost hardly depends on their number. Every spelling is longer than the stride,
+ * so the pass only samples the text at each stride, and compares where a sample could be part of a spelling.
+ */
+export class SpellingSearch {
+  private readonly stride: number = MAX_STRIDE
+  private readonly longest: number = 0
+  /** This table rules out nearly every sample, and is much faster to read than the map of samples. */
+  private readonly isIndexed = new Uint8Array(2 ** HASH_BITS)
+  private readonly bySample = new Map<number, { spelling: Spelling; offset: number }[]>()
+  private readonly byFirstCharacter = new Map<number, Spelling[]>()
+
+  constructor(spellings: readonly Spelling[]) {
+    const distinct = [...new Map(spellings.map((spelling) => [spelling.text, spelling])).values()]
+    for (const { text, isEncoded } of distinct) {
+      // A line break spoils the samples that touch it, so an encoded spelling needs room for a stride on either side.
+      const room = isEncoded ? Math.floor((text.length - SAMPLE_LENGTH - 1) / 2) : text.length - SAMPLE_LENGTH + 1
+      this.stride = Math.max(1, Math.min(this.stride, room))
+      this.longest = Math.max(this.longest, text.length)
+    }
+    for (const spelling of distinct) {
+      append(this.byFirstCharacter, spelling.text.charCodeAt(0), spelling)
+      for (let offset = 0; offset < (spelling.isEncoded ? 2 * this.stride + 2 : this.stride); offset++) {
+        const hash = hashAt(spelling.text, offset)
+        this.isIndexed[hash] = 1
+        append(this.bySample, hash, { spelling, offset })
+      }
+    }
+  }
+
+  /** The matches from left to right. They may overlap, but none lies within another. */
+  matches(text: string): Match[] {
+    const found: Match[] = []
+    if (this.longest === 0) return found
+    const { stride, isIndexed } = this
+    for (let at = 0; at + SAMPLE_LENGTH <= text.length; at += stride) {
+      const hash = hashAt(text, at)
+      if (isIndexed[hash] === 0) continue
+      for (const { spelling, offset } of this.bySample.get(hash) ?? []) {
+        const earliest = Math.max(0, at - offset - (spelling.isEncoded ? LONGEST_LINE_BREAK : 0))
+        for (let start = at - offset; start >= earliest; start--) {
+          const end = endOf(text, start, spelling, Infinity)
+          if (end >= 0) found.push({ start, end, spelling })
+        }
+      }
+    }
+    const outermost: Match[] = []
+    for (const match of found.sort((a, b) => a.start - b.start || b.end - a.end)) {
+      if (match.end > (outermost.at(-1)?.end ?? 0)) outermost.push(match)
+    }
+    return outermost
+  }
+
+  /**
+   * Where the longest end of `text` begins that could start a spelling; the text's length if there is none.
+   * An agent can see what is held back, and can have most APIs echo its own text across the ends of chunks. If only a
+   * true start were held, it could guess a secret one character at a time. So past the first two, any characters will do.
+   */
+  startOfUnfinished(text: string): number {
+    // Line breaks cannot make a spelling twice as long.
+    for (let start = Math.max(0, text.length - 2 * this.longest); start < text.length; start++) {
+      const candidates = this.byFirstCharacter.get(text.charCodeAt(start))
+      if (candidates?.some((spelling) => endOf(text, start, spelling, EXACT_CHARACTERS) === UNFINISHED)) return start
+    }
+    return text.length
+  }
+}
+
+const MARKERS = new SpellingSearch(spellingsOf(REDACTED))
+
+/** Whether a text holds the marker that replaces secrets, in any spelling. */
+export function holdsMarker(text: string): boolean {
+  return MARKERS.matches(text).length > 0
+}
+
+/** What replaces a match. It keeps the line breaks of the text that was found. */
+export function replacementOf(text: string, { start, end, spelling }: Match): string {
+  if (end - start === spelling.text.length) return spelling.replacement
+  let used = 0
+  const replaceLine = (line: string): string => {
+    used += line.length
+    return spelling.replacement.slice(used - line.length, used)
+  }
+  const linesAndBreaks = text.slice(start, end).split(LINE_BREAK)
+  return linesAndBreaks.map((part, index) => (index % 2 === 0 ? replaceLine(part) : part)).join('')
+}
+
+/** Where a spelling that begins at `start` ends. After `exact` characters, any character of a key matches any other. */
+function endOf(text: string, start: number, { text: sought, isEncoded }: Spelling, exact: number): number {
+  let at = start
+  for (let index = 0; index < sought.length; index++, at++) {
+    if (isEncoded && index > 0 && WRAP_STARTS.includes(text.charCodeAt(at))) {
+      WRAP.lastIndex = at
+      if (WRAP.test(text)) at = WRAP.lastIndex
+    }
+    if (at >= text.length) return UNFINISHED
+    const found = text.charCodeAt(at)
+    const wanted = sought.charCodeAt(index)
+    if (found !== wanted && !(index >= exact && IS_KEY_CHARACTER[found] && IS_KEY_CHARACTER[wanted])) return MISMATCH
+  }
+  return at
+}
+
+/** Fibonacci hashing of the sample at `at`. */
+function hashAt(text: string, at: number): number {
+  const first = (text.charCodeAt(at) << 24) ^ (text.charCodeAt(at + 1) << 16)
+  const second = (text.charCodeAt(at + 2) << 8) ^ text.charCodeAt(at + 3)
+  return Math.imul(first ^ second, 0x9e3779b1) >>> (32 - HASH_BITS)
+}
+
+function append<V>(lists: Map<number, V[]>, key: number, value: V): void {
+  const list = lists.get(key)
+  if (list === undefined) lists.set(key, [value])
+  else list.push(value)
+}

@@ -1,0 +1,79 @@
+// Lists the ways in which a secret can be written, and what replaces each.
+import { REDACTED } from './named-secrets.js'
+
+/** A shorter value would be found in too much that is not the secret. */
+export const MIN_SECRET_LENGTH = 6
+
+export interface Spelling {
+  readonly text: string
+  /** What replaces the text. In base64 or hex it is the encoded marker, so that the data around it still decodes. */
+  readonly replacement: string
+  /** Whether the text is base64 or hex, which encoders break into lines. */
+  readonly isEncoded: boolean
+}
+
+/** The secret as it is, as JSON and URLs escape it, and in base64 and hex. A spelling may be listed twice. */
+export function spellingsOf(secret: string): Spelling[] {
+  if (secret.length < MIN_SECRET_LENGTH) return []
+  const beforeEncoding = [...new Set([secret, ...inJson(secret)])].map((text) => Buffer.from(text))
+  return [
+    ...escapings(secret).map(plainSpelling),
+    ...beforeEncoding.flatMap(inBase64),
+    ...beforeEncoding.flatMap(inHex),
+  ]
+}
+
+export function plainSpelling(text: string): Spelling {
+  return { text, replacement: REDACTED, isEncoded: false }
+}
+
+function escapings(text: string): string[] {
+  const inUrl = encodeURIComponent(text)
+  const lowercaseInUrl = inUrl.replace(/%../g, (sequence) => sequence.toLowerCase())
+  // A tool's result often holds JSON as text, where a secret is escaped twice.
+  return [...new Set([text, inUrl, lowercaseInUrl, ...inJson(text), ...inJson(text).flatMap(inJson)])]
+}
+
+/** As JSON writers spell a text: most of them, PHP (with `/` escaped), Python (non-ASCII), Go (HTML) and .NET (`+`). */
+function inJson(text: string): string[] {
+  const json = JSON.stringify(text).slice(1, -1)
+  const escaped = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`
+  const ascii = json.replace(/[^ -\x7f]/g, escaped)
+  const spellings = [json.replaceAll('/', '\\/'), json.replace(/[<>&]/g, escaped), json.replaceAll('+', '\\u002B')]
+  return [...new Set([json, ascii, ...spellings])]
+}
+
+/**
+ * Base64 works on groups of three bytes, so a secret has one spelling for each place in a group where it can start.
+ * A character that also holds bits of a neighbouring byte is left out. It gives away at most four bits of the secret.
+ */
+function inBase64(secret: Buffer): Spelling[] {
+  return [0, 1, 2].flatMap((offset) => {
+    const end = offset + secret.length
+    const encode = (bytes: Buffer): string =>
+      Buffer.concat([Buffer.alloc(offset), bytes])
+        .toString('base64')
+        .slice(Math.ceil((offset * 8) / 6), Math.floor((end * 8) / 6))
+    // The marker avoids the first and the last byte if those are only partly replaced.
+    const replacement = encode(markerBytes(secret.length, Math.sign(offset), Math.sign(end % 3)))
+    const standard = encode(secret)
+    const urlSafe = standard.replaceAll('+', '-').replaceAll('/', '_')
+    const texts = urlSafe === standard ? [standard] : [...escapings(standard), urlSafe]
+    return texts.map((text) => ({ text, replacement, isEncoded: true }))
+  })
+}
+
+function inHex(secret: Buffer): Spelling[] {
+  const [text, replacement] = [secret.toString('hex'), markerBytes(secret.length, 0, 0).toString('hex')]
+  return [
+    { text, replacement, isEncoded: true },
+    { text: text.toUpperCase(), replacement: replacement.toUpperCase(), isEncoded: true },
+  ]
+}
+
+/** Stars, with the marker among them if it fits between the two margins. */
+function markerBytes(length: number, marginBefore: number, marginAfter: number): Buffer {
+  const bytes = Buffer.alloc(length, '*')
+  if (marginBefore + REDACTED.length + marginAfter <= length) bytes.write(REDACTED, marginBefore)
+  return bytes
+}
