@@ -117,6 +117,7 @@ export const problemSchema = z.object({
   approval: optionalText,
   admitted: z.literal(true).optional(),
   budget: budgetSchema.optional(),
+  error: z.object({ type: z.string(), code: z.string(), message: z.string() }).optional(),
 })
 
 /** What an agent or a user writes: a name, a task, a purpose, a reason. */

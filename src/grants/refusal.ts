@@ -62,6 +62,8 @@ export interface Problem extends Omit<Particulars, 'retry_after_ms'> {
   /** Seconds. */
   retry_after?: number
   budget?: Budget
+  /** Over HTTP only: the code and the detail again, where OpenAI's and Anthropic's SDKs look for them. */
+  error?: { type: Code; code: Code; message: string }
 }
 
 /** A refusal is a value, not an exception. `detail` is a sentence for a person or a model. */

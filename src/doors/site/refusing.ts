@@ -13,7 +13,7 @@ export function renderForSite(visit: Visit, refusal: Refusal): Rendered {
   const { status, headers, body } = renderRefusal(refusal)
   Object.assign(headers, CROSS_ORIGIN)
   if (status !== 401) return { status, headers, body }
-  const invited = `${JSON.stringify({ ...refusal.toProblem(), admission: invitation(visit.site) })}\n`
+  const invited = `${JSON.stringify({ ...JSON.parse(body), admission: invitation(visit.site) })}\n`
   headers['content-length'] = String(Buffer.byteLength(invited))
   headers['www-authenticate'] = challenge(visit, refusal)
   return { status, headers, body: invited }

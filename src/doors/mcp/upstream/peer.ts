@@ -268,7 +268,9 @@ export class Peer {
 function replyIn(message: Fields): Reply {
   const text = message.get('error') ?? 'null'
   const error = fieldsOf(text)
-  if (error.has('code') && error.has('message')) return { error }
+  // Many HTTP APIs, this gateway among them, refuse with an `error` whose code is a word.
+  const isJsonRpc = message.has('jsonrpc') || stringOf(error.get('code')) === undefined
+  if (isJsonRpc && error.has('code') && error.has('message')) return { error }
   if (message.has('result')) return { result: fieldsOf(message.get('result')) }
   // What is not JSON-RPC is the body of an HTTP error, whose status says more.
   if (text === 'null' || !message.has('jsonrpc')) throw new SyntaxError('not a JSON-RPC reply')
