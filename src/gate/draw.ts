@@ -59,6 +59,11 @@ export class Draw {
     return this.toppingUp.then((enough) => enough && this.expect(bytes))
   }
 
+  /** Ends the request, as a revocation would. */
+  cut(why: Refusal): void {
+    this.flight.cut(why)
+  }
+
   /** A top-up in progress must end before the settle is worked out. */
   get busy(): Promise<unknown> | undefined {
     return this.toppingUp

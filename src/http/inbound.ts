@@ -5,7 +5,8 @@ import { JsonObject, memoryOfJson, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { Churn } from './churn.js'
-import { PortRequest, ROOM_BYTES } from './room.js'
+import { ReadAhead, UPSTREAM_STALL_MS } from './read-ahead.js'
+import { PortRequest, ROOM_BYTES, Room } from './room.js'
 import { Refused } from './transfer.js'
 
 /** Of a body that has to be read whole. One that no rule reads is streamed, and has no limit. */
@@ -24,16 +25,23 @@ export type BodyFormat = 'json' | 'form' | undefined
 /** Sees each piece of a body before it is forwarded. `last` is true once, before the origin can have all of it. */
 export type Guard = (chunk: Buffer, last: boolean, draw: Draw | undefined) => Refusal | undefined
 
-/** A client's request and the reply owed to it. The body is left on the wire until someone asks for it. */
+/** A client's request and the reply owed to it. A client that waits to be asked for its body is asked when it is wanted. */
 export class Inbound {
   guard: Guard | undefined
   private whole: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
+  private isCollecting = false
+  /** Unset if there is no body. */
+  private readonly ahead: ReadAhead | undefined
 
   constructor(
     readonly req: IncomingMessage,
     readonly res: ServerResponse,
-  ) {}
+  ) {
+    if (this.length === 0) return
+    const room = req instanceof PortRequest ? req.readAheadRoom : undefined
+    this.ahead = new ReadAhead(req, res, room ?? new Room(0))
+  }
 
   get gone(): boolean {
     return this.res.destroyed || this.req.socket.destroyed
@@ -52,7 +60,7 @@ export class Inbound {
 
   /** False once a reading of the whole body has been given up half way: what is left of it must not be forwarded. */
   get intact(): boolean {
-    return this.buffered !== undefined || this.req.readableFlowing === null
+    return this.buffered !== undefined || !this.isCollecting
   }
 
   /** Only plain UTF-8 is readable: under any other label the origin would see other text than we do. */
@@ -97,32 +105,27 @@ export class Inbound {
 
   /** The body to forward, counted against `draw`: the very bytes that were read, or else a stream. */
   body(draw: Draw | undefined): Buffer | AsyncIterable<Buffer> | null {
-    const { buffered } = this
-    if (this.length === 0) return null
-    if (buffered === undefined) return this.stream(draw)
+    const { ahead, buffered } = this
+    if (ahead === undefined) return null
+    if (buffered === undefined) return this.stream(ahead, draw)
     const cleared = this.clear(buffered, true, draw)
     return cleared === true ? buffered : once(buffered, cleared)
   }
 
-  private async *stream(draw: Draw | undefined): AsyncGenerator<Buffer> {
-    const { length, req } = this
+  private async *stream(ahead: ReadAhead, draw: Draw | undefined): AsyncGenerator<Buffer> {
+    const { length } = this
     const churn = new Churn()
     let size = 0
     this.invite()
-    try {
-      for await (const chunk of req.iterator({ destroyOnReturn: false })) {
-        size += chunk.length
-        churn.add(chunk.length)
-        const cleared = this.clear(chunk, size === length, draw)
-        if (cleared === true) yield chunk
-        else yield* once(chunk, cleared)
-      }
-      const refusal = length === undefined ? this.guard?.(NOTHING, true, draw) : undefined
-      if (refusal !== undefined) throw new Refused(refusal)
-    } finally {
-      // An origin that answers early leaves a rest, which must be read before the client will look at the answer.
-      req.resume()
+    for await (const chunk of ahead.stream(() => draw?.cut(upstreamStalled()))) {
+      size += chunk.length
+      churn.add(chunk.length)
+      const cleared = this.clear(chunk, size === length, draw)
+      if (cleared === true) yield chunk
+      else yield* once(chunk, cleared)
     }
+    const refusal = length === undefined ? this.guard?.(NOTHING, true, draw) : undefined
+    if (refusal !== undefined) throw new Refused(refusal)
   }
 
   private clear(chunk: Buffer, last: boolean, draw: Draw | undefined): true | Refusal | Promise<boolean> {
@@ -140,6 +143,8 @@ export class Inbound {
     if ((this.length ?? 0) > limit) return Promise.resolve(tooLarge(limit))
     if (this.gone) return Promise.resolve(brokenOff())
     this.invite()
+    this.isCollecting = true
+    this.ahead?.putBack()
     const { req, res } = this
     const room = req instanceof PortRequest ? req.room : undefined
     return new Promise((resolve) => {
@@ -193,6 +198,11 @@ function tooLarge(limit: number): Refusal {
 function noRoom(): Refusal {
   const detail = `Bodies that have to be read whole have filled the limit of ${ROOM_BYTES / 2 ** 20} MiB for this port.`
   return new Refusal('overloaded', `${detail} Wait, then retry.`)
+}
+
+function upstreamStalled(): Refusal {
+  const detail = `The server took none of the body for ${UPSTREAM_STALL_MS / 1000} s, and so never had all of it.`
+  return new Refusal('upstream_failed', detail)
 }
 
 function brokenOff(): Refusal {

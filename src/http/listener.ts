@@ -9,7 +9,8 @@ import { Refusal } from '../grants/refusal.js'
 import { StoreUnavailable } from '../store/store.js'
 import { Doorway } from './doorway.js'
 import { sendRefusal } from './problem.js'
-import { PortRequest, Room } from './room.js'
+import { closeIfAbandoned } from './read-ahead.js'
+import { PortRequest, READ_AHEAD_ROOM_BYTES, Room } from './room.js'
 import { terminateTls } from './tls.js'
 import { MAX_HEADER_BYTES, refuseUnreadable } from './unreadable.js'
 
@@ -27,6 +28,7 @@ export class Listener {
   readonly server: Server
   private readonly sockets = new Set<Socket>()
   private readonly room = new Room()
+  private readonly readAheadRoom = new Room(READ_AHEAD_ROOM_BYTES)
   private readonly doorway = new Doorway()
   private scheme = 'http'
   private draining = false
@@ -105,7 +107,10 @@ export class Listener {
 
   private start(req: IncomingMessage, res: ServerResponse): void {
     if (this.draining) res.shouldKeepAlive = false
-    if (req instanceof PortRequest) req.room = this.room
+    if (req instanceof PortRequest) {
+      req.room = this.room
+      req.readAheadRoom = this.readAheadRoom
+    }
     const flaw = flawIn(req.rawHeaders)
     try {
       if (flaw !== undefined) sendRefusal(res, flaw, { connection: 'close' })
@@ -132,7 +137,7 @@ export class Listener {
       return
     }
     const res = responseOn(req)
-    socket.once('end', () => res.headersSent || socket.destroy())
+    closeIfAbandoned(socket)
     this.accept(req, res)
   }
 }

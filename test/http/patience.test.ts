@@ -2,7 +2,7 @@
 import { once } from 'node:events'
 import { setTimeout } from 'node:timers/promises'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { startRig, textOf } from './rig.js'
+import { closed, rawHead, startRig, textOf } from './rig.js'
 
 const LASTS_MS = Number(process.env.PATIENCE_SECONDS ?? 2) * 1000
 
@@ -25,6 +25,32 @@ describe.concurrent(`for ${LASTS_MS / 1000} s`, { timeout: LASTS_MS + 60_000 }, 
     }
     request.end()
     expect(await textOf(await response)).toBe('x'.repeat(20))
+  })
+
+  describe.runIf(LASTS_MS > 60_000)('an origin that has stopped reading is given up after a minute', () => {
+    const tooMuch = () => Buffer.alloc(64 * 2 ** 20)
+
+    test('in an upload, whose client is told why', async () => {
+      const own = await rig.gateway.issue('any')
+      const { request, response } = rig.upload(own, rig.expectCall().path)
+      request.end(tooMuch())
+      const refusal = JSON.parse(await textOf(await response))
+      expect(refusal).toMatchObject({ code: 'upstream_failed', detail: expect.stringContaining('60 s') })
+      expect(await rig.settles(own)).toMatchObject([{ outcome: 'unknown', code: 'upstream_failed' }])
+    })
+
+    test('in a WebSocket', async () => {
+      const own = await rig.gateway.issue('any')
+      const upgrade = ['Connection: upgrade', 'Upgrade: websocket']
+      const accepted = ['HTTP/1.1 101 Switching Protocols', ...upgrade, '', ''].join('\r\n')
+      rig.origin.server.once('upgrade', (_req, upstream) => upstream.on('error', () => undefined).write(accepted))
+      const socket = await rig.connect()
+      socket.write(rawHead(own, '/socket', upgrade))
+      await once(socket, 'data')
+      socket.write(tooMuch())
+      await closed(socket)
+      expect(await rig.settles(own)).toMatchObject([{ status: 101 }])
+    })
   })
 
   test('an event stream is quiet, and completes', async () => {

@@ -6,6 +6,7 @@ import { matchLineage } from '../../gate/ticket.js'
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Dialler } from '../../http/dialler.js'
+import { closeIfAbandoned } from '../../http/read-ahead.js'
 import { splice } from '../../http/splice.js'
 import type { Host } from './hosts.js'
 import { checkAddress, refusalForDial } from './origin.js'
@@ -47,6 +48,8 @@ export class Tunnel implements Passage {
     private readonly client: Socket,
   ) {
     this.#place = new Place(site, { owner, mayBurst: false, pace: host.pace, maxWaitMs: host.maxWaitMs })
+    closeIfAbandoned(client)
+    client.once('close', () => this.#place.leave())
   }
 
   get gone(): boolean {
