@@ -101,8 +101,9 @@ export class Draw {
   }
 }
 
-function resultOf({ sent, result }: Outcome, cutBy: Refusal | undefined): Result {
+function resultOf({ sent, result = 'ok', status = 200 }: Outcome, cutBy: Refusal | undefined): Result {
   if (sent === 'no') return 'not_sent'
   if (sent === 'maybe') return 'unknown'
-  return cutBy === undefined ? (result ?? 'ok') : 'cut'
+  if (cutBy !== undefined) return 'cut'
+  return result === 'ok' && status >= 400 ? 'error' : result
 }

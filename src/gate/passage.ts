@@ -26,6 +26,6 @@ export interface Passage {
 export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'data'> {
   /** Spend is returned only for `no`: the request provably never left and nothing was served. */
   sent: 'no' | 'maybe' | 'yes'
-  /** How a request that was sent ended; `ok` if omitted. */
+  /** How a request that was sent ended; `ok` if omitted. A `status` of 400 or above makes `ok` an `error`. */
   result?: 'ok' | 'error' | 'cut' | 'broken'
 }
