@@ -3,6 +3,7 @@
 import { collectDefaultMetrics, type Metric, Registry } from 'prom-client'
 import { dateOf } from '../grants/dates.js'
 import { CATALOGUE } from '../grants/refusal.js'
+import { logFault } from '../store/faults.js'
 import { type DoorCounters, DURATION_BOUNDS_MS } from './counters.js'
 import type { Monitor } from './monitor.js'
 import { DOORS } from './shares.js'
@@ -17,7 +18,7 @@ const DURATION = 'metegate_request_duration_seconds'
 
 export function metricsOf(monitor: Monitor): Registry {
   const { gate, counters, overload, verifier, feeds } = monitor
-  const { store } = gate.core
+  const { store, log } = gate.core
   const registry = new Registry()
   collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })
 
@@ -27,7 +28,8 @@ export function metricsOf(monitor: Monitor): Registry {
       name,
       help,
       type,
-      values: await Promise.resolve(read()).catch(() => []),
+      values:
+        (await Promise.resolve(read()).catch((error) => logFault(log, error, `the metric ${name} was not read`))) ?? [],
     })
     // A registry needs only `name` and `get` of a metric, and the library's own classes cannot be given their counts.
     registry.registerMetric({ name, get } as unknown as Metric)

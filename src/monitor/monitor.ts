@@ -30,9 +30,9 @@ export class Monitor implements Witness {
     readonly gate: Gate,
     storage: Storage,
   ) {
-    this.tally = new Tally(storage.store)
+    this.tally = new Tally(storage.store, gate.core.log)
     this.overload = new Overload(gate)
-    this.verifier = new Verifier(storage)
+    this.verifier = new Verifier(storage, gate.core.log)
     this.feeds = [new Feed('stdout', stdoutSink, gate.core), new Feed('otlp', otlpSink, gate.core)]
     gate.witness = this
   }

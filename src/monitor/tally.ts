@@ -1,7 +1,9 @@
 import { randomBytes } from 'node:crypto'
+import type { Logger } from 'pino'
 import { dateOf } from '../grants/dates.js'
 import type { Door } from '../grants/operation.js'
 import type { Entry } from '../ledger/entry.js'
+import { logFault } from '../store/faults.js'
 import { Kind, type Store } from '../store/store.js'
 import { byDoor, DOORS, emptyShare, RANGES, type Range, type Share, Shares, type Step } from './shares.js'
 
@@ -30,7 +32,10 @@ export class Tally {
   private readonly open = new Map<Range, OpenStep>()
   private unsaved = false
 
-  constructor(private readonly store: Store) {}
+  constructor(
+    private readonly store: Store,
+    private readonly log: Logger,
+  ) {}
 
   shareOf(door: Door, holder: Holder): Share {
     const shares = this.fresh[door]
@@ -65,7 +70,8 @@ export class Tally {
       },
       { lazy: true },
     )
-    await saving.catch(() => {
+    await saving.catch((error) => {
+      logFault(this.log, error, 'the activity of this node was not saved')
       this.unsaved = true
     })
   }

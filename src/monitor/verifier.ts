@@ -1,4 +1,6 @@
+import type { Logger } from 'pino'
 import { isoDateOf } from '../grants/dates.js'
+import { logFault } from '../store/faults.js'
 import type { Storage } from '../store/open.js'
 import { Kind } from '../store/store.js'
 import type { Progress, Verification } from '../store/verify.js'
@@ -17,7 +19,10 @@ export class Verifier {
   private queue: Promise<unknown> = Promise.resolve()
   private waiting: Promise<Verified> | undefined
 
-  constructor(private readonly storage: Storage) {}
+  constructor(
+    private readonly storage: Storage,
+    private readonly log: Logger,
+  ) {}
 
   /** Those who ask while one runs share the next, since the one that runs does not cover what came after its start. */
   verify(by: string): Promise<Verified> {
@@ -25,7 +30,9 @@ export class Verifier {
       this.waiting = undefined
       const verified = await this.run(by)
       // The answer matters most when the store is in trouble.
-      await this.storage.store.transact([LAST], (tx) => tx.put(LAST, verified)).catch(() => undefined)
+      await this.storage.store
+        .transact([LAST], (tx) => tx.put(LAST, verified))
+        .catch((error) => logFault(this.log, error, 'a verification was not saved'))
       return verified
     })
     return this.waiting
@@ -42,6 +49,7 @@ export class Verifier {
 
   private inTurn(work: () => Promise<Verified>): Promise<Verified> {
     const turn = this.queue.then(work)
+    // The queue only keeps the order. The failure goes to the caller.
     this.queue = turn.catch(() => undefined)
     return turn
   }

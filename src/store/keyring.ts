@@ -63,7 +63,9 @@ export class Keyring {
   }
 }
 
-/** Throws if the store was made with another secret. */
+export class WrongSecret extends Error {}
+
+/** Throws `WrongSecret` if the store was made with another secret. */
 export async function checkSecret(reader: Reader, key: Buffer): Promise<void> {
   const canary = await reader.row(SEALED.key(CANARY))
   if (canary !== undefined) unseal(key, CANARY, canary)
@@ -83,6 +85,8 @@ function unseal(key: Buffer, name: string, sealed: string): string {
   try {
     return Buffer.concat([decipher.update(bytes.subarray(28)), decipher.final()]).toString()
   } catch {
-    throw new Error('The secret is not the one that this store was made with. Every node needs the same `secret`.')
+    throw new WrongSecret(
+      'The secret is not the one that this store was made with. Every node needs the same `secret`.',
+    )
   }
 }

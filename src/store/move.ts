@@ -1,6 +1,6 @@
 import { renameSync } from 'node:fs'
 import { sync } from './files.js'
-import { checkSecret } from './keyring.js'
+import { checkSecret, WrongSecret } from './keyring.js'
 import { keysOf, type Location } from './open.js'
 import { type Connection, inTransaction, migrate, NOW, PostgresSql } from './postgres/database.js'
 import { Reader, type Sql } from './reader.js'
@@ -28,7 +28,8 @@ export async function moveStore(location: Location, progress?: Progress): Promis
   try {
     const source = SqliteSql.open(state)
     const copy = async (): Promise<Verification> => {
-      await checkSecret(new Reader(source), keys.seal).catch(() => {
+      await checkSecret(new Reader(source), keys.seal).catch((error) => {
+        if (!(error instanceof WrongSecret)) throw error
         throw new Error(
           `The config's \`secret\` must be the one that this store was made with: see ${secretPath(state)}.`,
         )

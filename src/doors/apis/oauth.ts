@@ -37,6 +37,7 @@ export class AccessTokens {
   get(): string | Promise<string | Refusal> {
     if (this.current !== undefined && performance.now() < this.current.renewAt) return this.current.token
     this.asking ??= this.ask()
+      // Only the kind of the error is reported, since its message could quote a token.
       .catch((error) => failure(`could not be used (${error.code ?? error.name})`, error))
       .finally(() => {
         this.asking = undefined

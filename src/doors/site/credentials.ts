@@ -1,7 +1,8 @@
 // Who a request says it is from: the bearer of a token, or the operator of a bot.
+
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
 import { TOKEN_HEADER } from '../../client/negotiate.js'
-import { type Caller, unavailable } from '../../gate/callers.js'
+import { type Caller, refusalForOutage } from '../../gate/callers.js'
 import type { Gate } from '../../gate/gate.js'
 import { Refusal } from '../../grants/refusal.js'
 import { ASK_NOTHING, type Ask } from './admission/ask.js'
@@ -71,7 +72,7 @@ export class Credentials {
     const proof = await readProof(store, req.headers.dpop, use)
     if (proof instanceof Refusal) return proof
     if (proof.thumbprint !== thumbprint) return unproved('this one was made with another key')
-    return store.transact([proof.key], (tx) => useProof(tx, proof)).catch(unavailable)
+    return store.transact([proof.key], (tx) => useProof(tx, proof)).catch(refusalForOutage)
   }
 
   /** A trusted operator's signature stands for the identity of a read-only contract, which is made on first sight. */

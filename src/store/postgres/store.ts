@@ -146,6 +146,7 @@ export class PostgresStore implements Store {
   }
 
   async flush(): Promise<void> {
+    // A commit that fails has been logged, and leaves nothing to wait for.
     if (this.writer.busy) await this.transact([], () => undefined, { essential: true }).catch(() => undefined)
   }
 

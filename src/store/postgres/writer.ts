@@ -4,6 +4,7 @@ import type { Logger } from 'pino'
 import type { Head } from '../../ledger/chain.js'
 import type { Recorded } from '../../ledger/entry.js'
 import type { Clock } from '../clock.js'
+import { logOnce } from '../faults.js'
 import { Journal } from '../journal.js'
 import type { Reader } from '../reader.js'
 import { type Keeper, type Key, StoreUnavailable, type Transactor, type Tx, type Urgency } from '../store.js'
@@ -166,7 +167,7 @@ export class Writer implements Transactor {
    * be asked, the steps fail, and a draw among them that was committed after all is settled as an orphan.
    */
   private async failed(round: Round, error: unknown): Promise<void> {
-    this.options.log.error({ err: error }, 'a commit failed')
+    logOnce(this.options.log, error, 'a commit failed')
     const { sent } = this
     try {
       const chain = await this.lease.renew()
@@ -175,7 +176,8 @@ export class Writer implements Transactor {
       await this.open(chain)
       if (sent?.end !== undefined && sent.end.mac === end?.mac) sent.succeed()
       else round.reject(asUnavailable(error))
-    } catch {
+    } catch (cause) {
+      logOnce(this.options.log, cause, 'the chain was not read again after a failed commit')
       this.journal = undefined
       this.gathering = undefined
       for (const waiting of [round, ...this.rounds.splice(1)]) waiting.reject(asUnavailable(error))

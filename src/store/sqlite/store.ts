@@ -4,6 +4,7 @@ import type { Logger } from 'pino'
 import type { Corrections } from '../../grants/dates.js'
 import { Batch } from '../batch.js'
 import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
+import { logOnce } from '../faults.js'
 import { Journal } from '../journal.js'
 import { Reader } from '../reader.js'
 import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
@@ -149,6 +150,7 @@ export class SqliteStore implements Store {
   }
 
   async flush(): Promise<void> {
+    // A commit that fails has been logged, and leaves nothing to wait for.
     await this.transact([], () => undefined, { essential: true }).catch(() => undefined)
   }
 
@@ -176,6 +178,7 @@ export class SqliteStore implements Store {
       reject() {},
     }
     group.durable = new Promise((resolve, reject) => Object.assign(group, { resolve, reject }))
+    // Each step hears of a failure through its own promise, and a batch may have no such step.
     group.durable.catch(() => undefined)
     if (urgency?.lazy) this.lazyTimer.refresh()
     this.gathering = group
@@ -248,7 +251,7 @@ export class SqliteStore implements Store {
   }
 
   private fail(cause: unknown): void {
-    this.options.log.error({ err: cause }, 'a commit failed')
+    logOnce(this.options.log, cause, 'a commit failed')
     this.gathering?.reject(new StoreUnavailable(String(cause)))
     this.gathering = undefined
     this.urgent = false

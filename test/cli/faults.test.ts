@@ -1,0 +1,32 @@
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { expect, onTestFinished, test } from 'vitest'
+import { survey } from '#metegate/cli/run/survey'
+import { acceptChange } from '#metegate/config/review'
+import { ConfigSource } from '#metegate/config/source'
+import { scratchDir } from '../support/gateway.js'
+
+function scratch(): string {
+  const dir = scratchDir()
+  onTestFinished(() => rmSync(dir, { recursive: true }))
+  return dir
+}
+
+test('a fault in blanking a file stops the search for secrets, and a missing file does not', () => {
+  const dir = scratch()
+  writeFileSync(join(dir, '.env'), 'KEY=value')
+  const secrets = {
+    blank() {
+      throw new Error('a bug')
+    },
+  }
+  expect(survey([], [join(dir, 'missing')], secrets).blanked.size).toBe(0)
+  expect(() => survey([], [join(dir, '.env')], secrets)).toThrow('a bug')
+})
+
+test("a run's copy of the config that cannot be read is not taken for one that is gone", () => {
+  const dir = scratch()
+  mkdirSync(join(dir, 'state/runs/1.yaml'), { recursive: true })
+  const source = new ConfigSource(join(dir, 'metegate.yaml'), { HOME: dir, XDG_STATE_HOME: dir }, 'state: state')
+  expect(() => acceptChange(source)).toThrow(/EISDIR/)
+})
