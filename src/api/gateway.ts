@@ -17,6 +17,7 @@ const descriptionSchema = z.object({
   profiles: z.array(z.string()),
   apis: z.record(z.string(), z.string()).describe('The URL of each'),
   secret_variables: z.array(z.string()).describe('Environment variables that no agent may be given'),
+  secret_files: z.array(z.string()).describe('Files that no agent may read'),
 })
 
 export type GatewayDescription = z.input<typeof descriptionSchema>
@@ -56,6 +57,7 @@ export function addGatewayRoutes(api: AdminApi, core: Core, running: Running): v
         profiles: [...profiles.keys()],
         apis: Object.fromEntries([...apis].map(([name, api]) => [name, core.redactor.text(api.url)])),
         secret_variables: secrets.variables,
+        secret_files: secrets.files,
       }
     },
   )

@@ -55,6 +55,8 @@ export interface Config extends z.output<typeof configSchema> {
   state: string
   /** Of the file's text. */
   hash: string
-  /** Values that must not leave the gateway, and the environment variables that they came from. */
-  secrets: { values: string[]; variables: string[] }
+  /** Values that must not leave the gateway, and the environment variables and files that they came from. */
+  secrets: { values: string[]; variables: string[]; files: string[] }
+  /** The whole URL of each policy engine that has credentials, by the address that stands for it in terms. */
+  engines: ReadonlyMap<string, string>
 }

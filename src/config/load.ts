@@ -1,5 +1,6 @@
 import { dirname } from 'node:path'
 import { type Config, configSchema, storeIssues } from './config.js'
+import { extractEngineCredentials } from './engines.js'
 import { describeIssues } from './issues.js'
 import { fillVariables, withoutSecrets } from './secrets.js'
 import { siteIssues } from './sites.js'
@@ -23,5 +24,6 @@ export function parseConfig(source: ConfigSource): Config {
     throw new ConfigError(withoutSecrets(lines.join('\n'), secrets))
   }
   const { file, hash } = source
-  return { ...parsed.data, file, directory: dirname(file), state: source.stateDir(), hash, secrets }
+  const engines = extractEngineCredentials(parsed.data, secrets)
+  return { ...parsed.data, file, directory: dirname(file), state: source.stateDir(), hash, secrets, engines }
 }

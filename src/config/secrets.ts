@@ -6,12 +6,14 @@ import { AUTH_SCHEME, isCredentialHeader, isMarkedKey, mayBeSecret, URL_CREDENTI
 import { ConfigError, type ConfigSource } from './source.js'
 
 /** Where a value taken from the environment is a secret if it could be one, unless every shell has the variable. */
-const SECRET_PLACES = ['headers', 'env', 'store', 'notify']
+const SECRET_PLACES = ['headers', 'env', 'store', 'notify', 'engine', 'jwks', 'otlp']
 export const COMMON_VARIABLES = /^(HOME|PATH|PWD|USER|LOGNAME|SHELL|TMPDIR|LANG|TZ|XDG_\w+|\w+_(DIR|PATH|HOST|PORT))$/
 /** The text in front of a URL's password, or of a token that stands for its user. */
 const BEFORE_URL_CREDENTIAL = /(:\/\/[^/@\s]*:|https?:\/\/)$/i
 /** The text in front of a setting's value, in a query, a connection string or JSON. */
 const BEFORE_SETTING = /([\w-]+)["']?\s*[=:]\s*["']?$/
+/** The start of an http URL whose user has no password, and so is a token. */
+const URL_TOKEN = /^https?:\/\/[^/@\s:]+:?@/i
 /** `--name=value` in a command, or `name=value` in a query. */
 const ASSIGNMENT = /(?:^--?|[?&])([\w-]+)=([^&#\s]+)/g
 /** A flag whose value follows, unless that is the name of a file. */
@@ -20,12 +22,12 @@ const FLAG = /^--?[\w-]+(?<!file|path|dir|s)$/
 export interface Filled {
   data: unknown
   secrets: Config['secrets']
-  /** One for each variable that is not set. */
+  /** One for each reference that cannot be filled in. */
   problems: string[]
 }
 
 export function fillVariables(source: ConfigSource, isSection?: (key: string) => boolean): Filled {
-  const secrets: Config['secrets'] = { values: [], variables: [] }
+  const secrets: Config['secrets'] = { values: [], variables: [], files: [] }
   const problems: string[] = []
 
   /** `label` is the key that the text stands under, or in a command the flag before it. */
@@ -44,8 +46,9 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
       secrets.values.push(value)
     }
     if (namedSecret || isWebhook) secrets.values.push(filled.trim().replace(AUTH_SCHEME, ''))
-    secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? []))
-    for (const [, name = '', value = ''] of path[0] === 'profiles' ? [] : filled.matchAll(ASSIGNMENT)) {
+    secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? URL_TOKEN.exec(filled) ?? []))
+    const isScopeOrRule = path[0] === 'profiles' && label !== 'engine'
+    for (const [, name = '', value = ''] of isScopeOrRule ? [] : filled.matchAll(ASSIGNMENT)) {
       if (isSecretName(name)) secrets.values.push(value)
     }
     return filled
@@ -65,7 +68,12 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
     }
   }
 
-  return { data: fill(source.data(isSection), []), secrets, problems }
+  const data = fill(source.data(isSection), [])
+  for (const [file, text] of source.filesRead) {
+    secrets.files.push(file)
+    secrets.values.push(text.replace(AUTH_SCHEME, ''))
+  }
+  return { data, secrets, problems }
 }
 
 /** Whether the text around a value says that it is a credential, as `Bearer VALUE` and `Password=VALUE` do. */

@@ -24,12 +24,21 @@ const MAX_CONFIG_BYTES = 8 * 2 ** 20
 const MAX_ALIASES = 10_000
 /** YAML counts it as a line break, and the parser does not. */
 const LONE_CR = /\r(?!\n)/g
-const VARIABLE = /\$(\$?)\{([A-Za-z_]\w*)\}/g
+/** Every `${`: one that is escaped, or a reference with what it holds, or one that is not closed. */
+const REFERENCE = /\$\$\{|\$\{(?:([^}]*)\})?/g
+/** `NAME` or `NAME:-default`. A default cannot hold another reference. */
+const VARIABLE = /^([A-Za-z_]\w*)(?::-(?!.*\$\{)(.*))?$/s
+const FILE = /^file:(?!.*\$\{)\s*(\S.*)$/s
+/** The text is not quoted, since it may be a password that happens to hold `${`. */
+const UNKNOWN_REFERENCE =
+  'this "${" starts none of ${NAME}, ${NAME:-default} and ${file:PATH}; for the text "${" itself, write "$${"'
 
 /** A config file as YAML, which knows the line of each value. It is light to load, for commands that need little. */
 export class ConfigSource {
   readonly file: string
   readonly text: string
+  /** The text of each file that `fill` has read, by its absolute path. */
+  readonly filesRead = new Map<string, string>()
   private readonly document: Document
   private readonly lines = new LineCounter()
 
@@ -87,12 +96,18 @@ export class ConfigSource {
     return Object.fromEntries(Object.entries(data ?? {}).filter(([key, value]) => value !== null || !isSection(key)))
   }
 
-  /** Fills in `${NAME}`; `$${NAME}` stands for itself. Throws if a variable is not set. */
+  /** Fills in `${NAME}`, `${NAME:-default}` and `${file:PATH}`. `$${` stands for `${`, and any other `${` throws. */
   fill(template: string, path: PropertyKey[], found?: (variable: string, value: string) => void): string {
-    return template.replace(VARIABLE, (whole, escaped: string, variable: string) => {
-      if (escaped !== '') return whole.slice(1)
-      const value = this.env[variable] || (path[0] === 'state' ? undefined : this.savedSecrets()[variable])
-      if (!value) throw new ConfigError(this.at(path, `the environment variable ${variable} is not set, or is empty`))
+    return template.replace(REFERENCE, (whole, inside: string = '') => {
+      if (whole === '$${') return '${'
+      const [, file] = FILE.exec(inside) ?? []
+      if (file !== undefined) return this.textOfFile(this.resolvePath(file.trim()), path)
+      const [, variable, fallback] = VARIABLE.exec(inside) ?? []
+      if (variable === undefined) throw new ConfigError(this.at(path, UNKNOWN_REFERENCE))
+      const value = this.env[variable] || (path[0] === 'state' ? undefined : this.savedSecrets()[variable]) || fallback
+      if (value === undefined) {
+        throw new ConfigError(this.at(path, `the environment variable ${variable} is not set, or is empty`))
+      }
       found?.(variable, value)
       return value
     })
@@ -114,7 +129,7 @@ export class ConfigSource {
   stateDir(): string {
     const written = this.document.get('state')
     if (written !== undefined && written !== null) {
-      return resolve(dirname(this.file), this.fill(String(written), ['state']).replace(/^~(?=\/|$)/, homedir()))
+      return this.resolvePath(this.fill(String(written), ['state']))
     }
     const directory = realpathSync(dirname(this.file))
     const digest = createHash('sha256')
@@ -138,6 +153,22 @@ export class ConfigSource {
       ? parent.items.find(({ key }) => isScalar(key) && String(key.value) === last)?.key
       : this.document.getIn(path, true)
     return isNode(node) && node.range ? this.lineAt(node.range[0]) : this.lineOf(path.slice(0, -1))
+  }
+
+  private resolvePath(written: string): string {
+    return resolve(dirname(this.file), written.replace(/^~(?=\/|$)/, homedir()))
+  }
+
+  /** Editors and `echo` end a file with a line break, which is no part of its value. */
+  private textOfFile(file: string, path: PropertyKey[]): string {
+    try {
+      const text = this.filesRead.get(file) ?? readText(file).trim()
+      if (text === '') throw new ConfigError(`${file}: the file is empty`)
+      this.filesRead.set(file, text)
+      return text
+    } catch (error) {
+      throw error instanceof ConfigError ? new ConfigError(this.at(path, error.message)) : error
+    }
   }
 
   private expanded(): unknown {
@@ -167,7 +198,7 @@ export class ConfigSource {
 
 /** Text that stands for itself in a config, so that nobody else's words can read the environment. */
 export function escapeVariables(text: string): string {
-  return text.replace(/\$(?=\{[A-Za-z_]\w*\})/g, () => '$$')
+  return text.replaceAll('${', () => '$${')
 }
 
 /** Holds the default state directories, and what `run` keeps for this user. */

@@ -1,6 +1,7 @@
 import { request } from 'undici'
 import { z } from 'zod'
 import { readWhole } from '../client/whole-body.js'
+import { engineUrl } from '../config/engines.js'
 import { destinationOf } from '../config/url-credentials.js'
 import type { Answer, Question } from '../grants/attestation.js'
 import type { Core } from './core.js'
@@ -18,11 +19,14 @@ const reply = z.object({
 export async function askEngines(
   questions: Question[],
   had: ReadonlyMap<string, Answer>,
-  { log }: Core,
+  { config, log }: Core,
 ): Promise<Map<string, Answer>> {
   const answers = questions.map(async ({ id, url, input }): Promise<[string, Answer]> => {
     try {
-      const engine = destinationOf(url)
+      const configured = engineUrl(config.value, url)
+      if (configured === undefined)
+        throw new Error(`the config no longer has its credentials (${url}); issue a new grant`)
+      const engine = destinationOf(configured)
       const { statusCode, body } = await request(engine.url, {
         method: 'POST',
         headers: { 'content-type': 'application/json', ...engine.headers },

@@ -6,6 +6,7 @@ import { isDeepStrictEqual, parseEnv } from 'node:util'
 import { describeIssues } from '../../config/issues.js'
 import { escapeVariables, readText } from '../../config/source.js'
 import { OWN_SERVER, toolServers } from '../../config/tools.js'
+import { holdsSecret } from '../secret-signs.js'
 import type { HostEntry, HostFile } from './host-file.js'
 import { secretVariable, Vault } from './vault.js'
 
@@ -71,7 +72,7 @@ export class Importer {
     const filled = (key: string, value: unknown): unknown =>
       typeof value !== 'string'
         ? value
-        : value.replace(/\$\{(\w+)\}/g, (_, variable, at) => {
+        : value.replace(/\$\{(\w+)(?::-[^}]*)?\}/g, (_, variable, at) => {
             // A complaint about a URL quotes it.
             if (key === 'url') return at === 0 ? 'https://example.com' : '1'
             return this.vault.secrets.get(variable) ?? '1'
@@ -178,7 +179,7 @@ function readEnvFile(file: string): object {
   )
 }
 
-/** The hosts' kinds of variable, as the one kind that the config has. */
+/** The hosts' kinds of variable, as the config writes them. */
 function translate(value: string, workspace: string): string {
   const known: Record<string, string> = {
     workspaceFolder: workspace,
@@ -188,11 +189,15 @@ function translate(value: string, workspace: string): string {
     pathSeparator: sep,
     '/': sep,
   }
-  return value.replace(/\$\{([^}]*)\}/g, (whole, inside: string) => {
+  return value.replace(/\$\{(?:([^}]*)\})?/g, (whole, inside: string | undefined) => {
+    if (inside === undefined) return escapeVariables(whole)
     if (Object.hasOwn(known, inside)) return escapeVariables(known[inside] ?? '')
     if (inside.startsWith('input:')) return `\${${secretVariable(inside.slice('input:'.length))}}`
     const [, variable, fallback] = /^(?:env:)?([A-Za-z_]\w*)(?::-(.*))?$/s.exec(inside) ?? []
-    if (variable === undefined) throw new Error(`only its host knows the value of ${whole}`)
-    return fallback === undefined || process.env[variable] ? `\${${variable}}` : fallback
+    if (variable === undefined || fallback?.includes('${')) throw new Error(`only its host knows the value of ${whole}`)
+    if (fallback === undefined) return `\${${variable}}`
+    if (!holdsSecret(variable, fallback)) return `\${${variable}:-${fallback}}`
+    // A default that is a secret stands alone, so that the vault takes it out of the config.
+    return process.env[variable] ? `\${${variable}}` : fallback
   })
 }

@@ -3,7 +3,7 @@ import { AUTH_SCHEME, mayBeSecret, URL_CREDENTIALS } from '../../config/secret-f
 import { isSecretName } from '../../ledger/secret-names.js'
 import { hintsAtSecret, isHarmless, looksRandom, showsSecret } from '../secret-signs.js'
 
-const VARIABLE = /((?<!\$)\$\{\w+\})/
+const VARIABLE = /((?<!\$)\$\{\w+(?::-[^}]*)?\})/
 
 export class Vault {
   /** By the variable that stands for each. */

@@ -163,6 +163,7 @@ function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places
     ...[source?.stateDir() ?? [], homes, homes.flatMap(knownStateDirs), stateDirs].flat(),
     ...credentials.filter((path) => ![...read, ...write].some((asked) => isWithin(asked, path))),
     ...[...named.files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
+    ...plan.secrets.files,
     ...(unixSockets ? hostSockets() : []),
   ]
   for (const path of hidden) mounts.restrict(path, 'hidden')

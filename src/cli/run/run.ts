@@ -24,7 +24,7 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   const bubblewrap = options.unconfined ? undefined : findBubblewrap()
   const found = await ensureGateway(command)
   const { admin, gateway, source } = found
-  const secrets = new KnownSecrets(source, gateway.secret_variables, options.env)
+  const secrets = new KnownSecrets(source, gateway, options.env)
   if (secrets.suspected.length > 0) {
     tell([`Kept from the agent, as they look like secrets (--env NAME passes one): ${secrets.suspected.join(', ')}`])
   }

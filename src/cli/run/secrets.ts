@@ -1,4 +1,5 @@
 import { basename } from 'node:path'
+import type { GatewayDescription } from '../../api/gateway.js'
 import { COMMON_VARIABLES, fillVariables } from '../../config/secrets.js'
 import type { ConfigSource, Environment } from '../../config/source.js'
 import { REDACTED, Redactor } from '../../ledger/redactor.js'
@@ -19,20 +20,23 @@ const DESKTOP = /^(LS_COLORS|(\w+_)?TERM_SESSION_ID|WT_\w+_ID|WT_SESSION|INVOCAT
 export class KnownSecrets {
   /** The variables that the config does not name, and that are kept back for their name or their look. */
   readonly suspected: string[]
+  /** The files that the config reads with `${file:PATH}`. */
+  readonly files: string[]
   private readonly redactor = new Redactor()
   private readonly suspectedValues = new Redactor()
   private readonly variables: Set<string>
 
-  /** `variables` are those of the config in force, which may be older than `source`. `passed` are not suspected. */
+  /** The gateway names the variables and files of the config in force, which may be older than `source`. `passed` are not suspected. */
   constructor(
     source: ConfigSource | undefined,
-    variables: string[],
+    { secret_variables: variables, secret_files: files = [] }: GatewayDescription,
     private readonly passed: string[] = [],
   ) {
     const views = source === undefined ? [] : [source, asGatewaySees(source)]
     const found = views.map((view) => fillVariables(view).secrets)
     const environments = [process.env, ...views.map(({ env }) => env)]
     this.variables = new Set([...variables, ...found.flatMap((secrets) => secrets.variables)])
+    this.files = [...files, ...found.flatMap((secrets) => secrets.files)]
     const named = environments.flatMap((env) => variables.flatMap((name) => env[name]?.trim() ?? []))
     const values = [...named, ...found.flatMap((secrets) => secrets.values)]
     this.redactor.add(...values.flatMap(asTextAndBytes))
