@@ -2,21 +2,18 @@ import { type DestinationStream, type Logger, pino } from 'pino'
 import type { CurrentConfig } from '../config/current.js'
 import { printable } from '../ledger/printable.js'
 import type { Redactor } from '../ledger/redactor.js'
+import { StandardError } from './standard-error.js'
 
 /** One JSON object a line, with no secret in it and nothing that a terminal would act on. */
-export function openLog(
-  config: CurrentConfig,
-  redactor: Redactor,
-  to: DestinationStream = pino.destination(2),
-): Logger {
-  const log = pino(
+export function openLog(config: CurrentConfig, redactor: Redactor, to?: DestinationStream): Logger {
+  const log: Logger = pino(
     {
       base: undefined,
       timestamp: pino.stdTimeFunctions.isoTime,
       formatters: { level: (level) => ({ level }) },
       hooks: { streamWrite: (line) => `${printable(redactor.text(line.trimEnd()))}\n` },
     },
-    to,
+    to ?? new StandardError((dropped) => log.error({ dropped }, 'log lines could not be written, and were dropped')),
   )
   config.derive(({ log_level }) => {
     log.level = log_level
