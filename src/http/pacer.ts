@@ -11,6 +11,8 @@ export interface Pacer {
 export interface Stay {
   /** Whether it may go at once, without `wait`. */
   readonly free: boolean
+  /** Whether a hold or a closure would make it `wait` again. False once it has left. */
+  readonly held: boolean
   /** Resolves with nothing when it is this request's turn. */
   wait(): Promise<Refusal | undefined>
   /** The request is on the wire: the gap before the next one starts now. */

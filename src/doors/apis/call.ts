@@ -30,21 +30,15 @@ export interface Errand {
 
 /** The passage of one call to an API: its turn, its credentials, and a reply without them. It is never retried. */
 export class Call implements Passage {
-  readonly prepare: Passage['prepare']
+  private isWatchingClient = false
   private token: string | undefined
   private relay: Relay | undefined
 
-  /** With nothing to get ready, a call is drawn in one step. */
   constructor(
     private readonly errand: Errand,
     private readonly dispatcher: Dispatcher,
     private readonly stay: Stay,
-    mayBeDelayed: boolean,
-  ) {
-    const isReady = stay.free && errand.api.loadTokens === undefined && !mayBeDelayed
-    this.prepare = isReady ? undefined : () => this.getReady()
-    if (!isReady) errand.inbound.res.on('close', () => stay.stepAside())
-  }
+  ) {}
 
   get gone(): boolean {
     return this.errand.inbound.gone
@@ -52,6 +46,27 @@ export class Call implements Passage {
 
   readArgs(): Promise<Args | Refusal> {
     return this.errand.inbound.readArgs()
+  }
+
+  prepareAtOnce(): boolean {
+    return this.stay.free && this.errand.api.loadTokens === undefined
+  }
+
+  async prepare(): Promise<Refusal | undefined> {
+    const { stay } = this
+    const { api, inbound } = this.errand
+    if (!this.isWatchingClient) inbound.res.on('close', () => stay.stepAside())
+    this.isWatchingClient = true
+    while (!this.gone) {
+      const token = (await stay.wait()) ?? (await api.tokens?.get())
+      if (token instanceof Refusal) return token
+      this.token = token
+      await api.loadTokens?.()
+      // The API may have asked for a pause while the tokens were being fetched.
+      if (!stay.held) break
+      stay.stepAside()
+    }
+    return undefined
   }
 
   stepAside(): void {
@@ -70,14 +85,6 @@ export class Call implements Passage {
 
   cut(why: Refusal): void {
     this.relay?.cut(why)
-  }
-
-  private async getReady(): Promise<Refusal | undefined> {
-    const token = (await this.stay.wait()) ?? (await this.errand.api.tokens?.get())
-    if (token instanceof Refusal) return token
-    this.token = token
-    await this.errand.api.loadTokens?.()
-    return undefined
   }
 }
 

@@ -68,13 +68,7 @@ export class ApisDoor {
     if (marked !== undefined) return sendRefusal(inbound.res, await this.gate.refuse(caller, operation, marked))
     const stay = this.pacer.enter(api.name, api.config, caller.grant)
     try {
-      // A hold may begin while a write waits for a person.
-      const call = new Call(
-        { core, grant: caller.grant, api, target, inbound, proxied },
-        this.dispatcher,
-        stay,
-        !isRead,
-      )
+      const call = new Call({ core, grant: caller.grant, api, target, inbound, proxied }, this.dispatcher, stay)
       const result = await this.gate.pass(caller, operation, call)
       if (result instanceof Refusal) sendRefusal(inbound.res, result)
     } finally {

@@ -31,9 +31,13 @@ export class ApiStay implements Stay {
   }
 
   get free(): boolean {
-    const site = this.#site
     const isPaced = this.config.interval > 0 || this.config.concurrency !== undefined
-    return !isPaced && site.loading === undefined && site.holdMs() === 0 && site.standing.closure === undefined
+    return !isPaced && this.#site.loading === undefined && !this.held
+  }
+
+  get held(): boolean {
+    const site = this.#site
+    return !this.#left && (site.holdMs() > 0 || site.standing.closure !== undefined)
   }
 
   async wait(): Promise<Refusal | undefined> {
