@@ -42,7 +42,8 @@ export class Liveness {
     const answered = ping().then(() => true)
     let heard = { count: peer.signsOfLife, at_ms: performance.now() }
     while (!(await within(LOOK_EVERY_MS, answered))) {
-      if (heard.count !== peer.signsOfLife) heard = { count: peer.signsOfLife, at_ms: performance.now() }
+      if (heard.count !== peer.signsOfLife || peer.isPaused)
+        heard = { count: peer.signsOfLife, at_ms: performance.now() }
       const silent_ms = performance.now() - heard.at_ms
       if (silent_ms >= this.allowedSilence_ms(isBusy())) peer.close('stopped answering and was restarted')
     }

@@ -88,6 +88,10 @@ export class Peer {
     return this.wire.isHttp
   }
 
+  get isPaused(): boolean {
+    return this.wire.isPaused === true
+  }
+
   request(request: PeerRequest): Promise<Reply | Failure> {
     const { method, params, meta, headers, recipient, cancellation } = request
     return new Promise((resolve) => {

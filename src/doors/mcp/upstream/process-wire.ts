@@ -56,6 +56,10 @@ export class ProcessWire implements Wire {
     child.stdout.once('end', () => this.close())
   }
 
+  get isPaused(): boolean {
+    return this.child.pid !== undefined && this.child.stdout.isPaused()
+  }
+
   send({ text, id }: Outgoing): undefined {
     if (this.child.pid === undefined) return
     const { stdin } = this.child

@@ -56,6 +56,8 @@ export interface WireEvents {
 export interface Wire {
   /** If so, it sends headers, and knows which request a server's message belongs to. */
   readonly isHttp: boolean
+  /** True while all of the server's output waits for memory, so that its silence is not its own. */
+  readonly isPaused?: boolean
   /** May return a promise for the message's delivery, where a later one could overtake it. It never rejects. */
   send(message: Outgoing): Promise<void> | undefined
   /** Stops waiting for a request. That alone tells a modern server to cancel it. */
