@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
 import type { Gate } from '../../gate/gate.js'
+import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
 import type { OwnTool } from '../../gate/own-tool.js'
 import { memoryOfJson } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -95,7 +96,7 @@ export class McpDoor {
       return undefined
     }
     const ended = await view.ended()
-    if (ended === undefined) await this.legacy.stream(view, session, this.outlet(res))
+    if (ended === undefined) await this.legacy.stream(view, session, this.outlet(view, res))
     return ended
   }
 
@@ -112,7 +113,7 @@ export class McpDoor {
     if (read instanceof Refusal) {
       const call = refusedCall(text)
       if (call === undefined) return read
-      sendModern(this.outlet(res), call, await view.refuse(call.method, read))
+      sendModern(this.outlet(view, res), call, await view.refuse(call.method, read))
       return undefined
     }
 
@@ -127,7 +128,7 @@ export class McpDoor {
 
     if (messages.some((message) => isModern(message, req))) {
       if (Array.isArray(read)) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
-      if (isRequest(read)) await this.modern.serve(view, read, this.outlet(res))
+      if (isRequest(read)) await this.modern.serve(view, read, this.outlet(view, res))
       else res.writeHead(202).end()
       return undefined
     }
@@ -140,17 +141,19 @@ export class McpDoor {
     if (first === undefined) {
       res.writeHead(202).end()
     } else if (Array.isArray(read)) {
-      const outlet = this.outlet(res, requests.length)
+      const outlet = this.outlet(view, res, requests.length)
       outlet.stream()
       await Promise.all(requests.map((request) => this.legacy.serve(view, session, request, outlet)))
     } else {
-      await this.legacy.serve(view, session, first, this.outlet(res))
+      await this.legacy.serve(view, session, first, this.outlet(view, res))
     }
     return undefined
   }
 
-  private outlet(res: ServerResponse, replies?: number): Outlet {
-    return new Outlet(res, this.gate.core.redactor, this.memory, replies)
+  private outlet({ caller }: View, res: ServerResponse, replies?: number): Outlet {
+    const { core } = this.gate
+    const recorder = new MarkerRecorder(core, caller.grant, MCP_SOURCE, () => res.destroy())
+    return new Outlet(res, core.redactor, recorder, this.memory, replies)
   }
 
   private sessionOf(view: View, { headers }: IncomingMessage): Session | Refusal {

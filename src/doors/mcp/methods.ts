@@ -1,7 +1,9 @@
 import { OWN_SERVER } from '../../config/tools.js'
+import { refusalOfMarker } from '../../gate/markers.js'
 import type { OwnTool } from '../../gate/own-tool.js'
 import { JsonObject } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
+import { holdsMarker } from '../../ledger/spelling-search.js'
 import type { Exchange } from './downstream/exchange.js'
 import type { Followed } from './downstream/feed.js'
 import { Lists } from './lists.js'
@@ -88,13 +90,18 @@ export class Methods {
     if (!(args instanceof JsonObject)) return errorReply(ERROR.invalidParams, "A tool's arguments are an object.")
     const own = exchange.view.only === undefined ? this.own.get(stringOf(params.get('name')) ?? '') : undefined
     if (own !== undefined) return callOwn(exchange, own, args)
-    return this.send(exchange, 'tools', params, ({ server, name, named }) => ({
-      target: scopeName(server.name, 'tools', name),
-      class: server.classes.of(name, args),
-      args,
-      server,
-      params: named,
-    }))
+    if (!holdsMarker(params.get('arguments') ?? '')) return this.sendCall(exchange, args)
+    const { gate, caller } = exchange.view
+    return refusalOfMarker(gate.core.store, caller.grant).then((refusal) => this.sendCall(exchange, args, refusal))
+  }
+
+  /** A call that is no read gets `refusalOfWrite`, if there is one. */
+  private sendCall(exchange: Exchange, args: JsonObject, refusalOfWrite?: Refusal): Reply | Promise<Reply> {
+    return this.send(exchange, 'tools', exchange.request.params, ({ server, name, named }) => {
+      const kind = server.classes.of(name, args)
+      const target = scopeName(server.name, 'tools', name)
+      return { target, class: kind === 'read' ? kind : (refusalOfWrite ?? kind), args, server, params: named }
+    })
   }
 
   private read(exchange: Exchange, kind: 'prompts' | 'resources'): Reply | Promise<Reply> {

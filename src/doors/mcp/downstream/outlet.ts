@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
+import type { MarkerRecorder } from '../../../gate/markers.js'
 import type { Standing } from '../../../grants/shortage.js'
 import type { HeaderList } from '../../../http/headers.js'
 import { addRateLimit } from '../../../http/rate-limit.js'
@@ -34,6 +35,7 @@ export class Outlet {
   constructor(
     private readonly response: ServerResponse,
     private readonly redactor: Redactor,
+    private readonly recorder: MarkerRecorder,
     readonly memory: ReplyMemory,
     private owed = 1,
   ) {
@@ -70,26 +72,44 @@ export class Outlet {
   }
 
   send(message: string): void {
-    if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.destroy()
-    else this.writeEvent(message)
+    const shown = this.redact(message)
+    this.recorder.send(() => {
+      if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.destroy()
+      else this.writeEvent(shown)
+    })
   }
 
   /** Without a message, the request was cancelled and is owed nothing. */
   reply(message: string | undefined, status = 200): void {
     if (!this.isOpen) return
+    const shown = message && this.redact(message)
+    this.recorder.send(() => this.writeReply(shown, status))
+  }
+
+  end(): void {
+    this.recorder.send(() => this.finish())
+  }
+
+  private redact(message: string): string {
+    const shown = redactMessage(message, this.redactor)
+    if (shown !== message) this.recorder.note()
+    return shown
+  }
+
+  private writeReply(message: string | undefined, status: number): void {
+    if (!this.isOpen) return
     if (message !== undefined && !this.streaming && (this.takesJson || status !== 200)) {
-      const body = redactMessage(message, this.redactor)
-      this.head(status, ['content-type', 'application/json', 'content-length', String(Buffer.byteLength(body))])
-      this.queue.end(body)
+      this.head(status, ['content-type', 'application/json', 'content-length', String(Buffer.byteLength(message))])
+      this.queue.end(message)
       return
     }
     const queued = this.queue.bytes
     if (message !== undefined) this.writeEvent(message)
     this.replyBytes += this.queue.bytes - queued
-    if (--this.owed === 0) this.end()
+    if (--this.owed === 0) this.finish()
   }
 
-  end(): void {
+  private finish(): void {
     this.stream()
     this.queue.end()
   }
@@ -101,7 +121,7 @@ export class Outlet {
   }
 
   private writeEvent(message: string): void {
-    this.write(`event: message\ndata: ${oneLine(redactMessage(message, this.redactor))}\n\n`)
+    this.write(`event: message\ndata: ${oneLine(message)}\n\n`)
   }
 
   private write(text: string): void {
