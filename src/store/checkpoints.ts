@@ -6,6 +6,7 @@ import { sign, unsign } from '../ledger/signed.js'
 import { archivedHead, readBase } from './archive.js'
 import { replaceFile } from './files.js'
 import type { Reader } from './reader.js'
+import type { Store } from './store.js'
 
 const CHECKPOINT_EVERY_MS = 1000
 
@@ -73,7 +74,7 @@ export class Checkpointer {
   private lastFailure = ''
 
   private constructor(
-    private readonly reader: Reader,
+    private readonly store: Store,
     private readonly path: string,
     private readonly key: Buffer,
     private heads: Head[],
@@ -82,14 +83,14 @@ export class Checkpointer {
 
   /** Throws `Broken` for a ledger that is behind its checkpoint: writing on would bury the evidence. */
   static async start(
-    reader: Reader,
+    store: Store,
     stateDir: string,
     key: Buffer,
     failed: (error: unknown) => void,
   ): Promise<Checkpointer> {
     const heads = ownCheckpoint(stateDir, key)
-    await checkAgainst(reader, heads, key)
-    const checkpointer = new Checkpointer(reader, checkpointPath(stateDir), key, heads, failed)
+    await checkAgainst(store.reader, heads, key)
+    const checkpointer = new Checkpointer(store, checkpointPath(stateDir), key, heads, failed)
     const tick = (): Promise<unknown> => checkpointer.advance().then(() => checkpointer.timer?.refresh())
     checkpointer.timer = setTimeout(tick, CHECKPOINT_EVERY_MS).unref()
     return checkpointer
@@ -113,9 +114,12 @@ export class Checkpointer {
   }
 
   private async write(): Promise<void> {
-    const heads = await this.reader.heads()
+    const { reader } = this.store
+    const heads = await reader.heads()
     if (JSON.stringify(heads) === JSON.stringify(this.heads)) return
-    await checkAgainst(this.reader, this.heads, this.key)
+    await checkAgainst(reader, this.heads, this.key)
+    // The directory may now hold another ledger, which this checkpoint would keep from starting.
+    if (this.store.isLost?.()) return
     await replaceFile(this.path, `${JSON.stringify(checkpointOf(heads, this.key))}\n`)
     this.heads = heads
     this.lastFailure = ''

@@ -43,7 +43,7 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
     const keyring = new Keyring(store, keys.seal)
     await keyring.claim()
     const failed = (error: unknown): void => log.error({ err: error }, 'the checkpoint was not written')
-    const checkpointer = await Checkpointer.start(reader, state, keys.ledger, failed)
+    const checkpointer = await Checkpointer.start(store, state, keys.ledger, failed)
     const caughtUp = (): Promise<void> => store.flush().then(() => checkpointer.advance())
     return {
       store,

@@ -63,7 +63,7 @@ export interface Transactor {
 export interface Keeper {
   /** Unsettled draws, found at start, after a failed commit, or in the chain of a dead node; `chain` writes to it. */
   settleOrphans(draws: Recorded[], chain: Transactor): Promise<void>
-  /** The node may have missed a revocation, or others may have settled its draws. */
+  /** The store is lost, or other nodes may have settled this node's draws. */
   cutOff(): void
 }
 
@@ -75,6 +75,8 @@ export interface Store extends Transactor {
   readonly reader: Reader
   /** False while commits fail. */
   readonly healthy: boolean
+  /** Whether the store's files have been deleted or replaced. Only a store that has files has this. */
+  isLost?(): boolean
   now(): number
   /** What turns the store's times into dates. */
   readonly corrections: Corrections
@@ -91,3 +93,6 @@ export interface Store extends Transactor {
 }
 
 export class StoreUnavailable extends Error {}
+
+/** The store's files were deleted or replaced. Unlike other outages, this one lasts until the gateway is restarted. */
+export class StoreLost extends StoreUnavailable {}

@@ -7,10 +7,20 @@ import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../journal.js'
 import { Reader } from '../reader.js'
-import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
+import {
+  type Keeper,
+  type Key,
+  type Rows,
+  type Store,
+  StoreLost,
+  StoreUnavailable,
+  type Tx,
+  type Urgency,
+} from '../store.js'
 import { Backlog } from './backlog.js'
 import { RowCache } from './cache.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
+import { OpenFiles } from './open-files.js'
 import type { Order, Report } from './writer.js'
 
 const CHAIN = 1
@@ -19,6 +29,8 @@ const BUSY_ENTRIES = 8
 const GATHER_TURNS = 8
 const GATHER_MS = 8
 const UPKEEP_MS = 1000
+/** An idle gateway must also notice within a second that its files are gone. */
+const FILE_CHECK_MS = 250
 /** Saving the clock costs an idle gateway a sync. A crash, with the wall clock then set back, can lose this much time. */
 const SAVE_CLOCK_MS = 10_000
 
@@ -49,6 +61,10 @@ export class SqliteStore implements Store {
   private readonly clock: Clock
   private readonly watchers = new Set<(key: Key) => void>()
   private readonly upkeep: NodeJS.Timeout
+  private readonly files: OpenFiles
+  private readonly fileCheck: NodeJS.Timeout
+  /** Set for good once a file has been deleted or replaced. */
+  private lost: StoreLost | undefined
   private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
   private cache = this.newCache()
   private backlog: Backlog
@@ -80,6 +96,8 @@ export class SqliteStore implements Store {
     this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
     this.writer.on('message', (report: Report) => this.reported(report))
     this.upkeep = setInterval(() => this.keepUp(), UPKEEP_MS).unref()
+    this.files = new OpenFiles(options.stateDir)
+    this.fileCheck = setInterval(() => this.stopIfLost(this.files.lostAny()), FILE_CHECK_MS).unref()
   }
 
   static async open(options: SqliteOptions): Promise<SqliteStore> {
@@ -99,11 +117,16 @@ export class SqliteStore implements Store {
   }
 
   get healthy(): boolean {
-    return !this.failing && !this.lowOnDisk
+    return !this.failing && !this.lowOnDisk && this.lost === undefined
   }
 
   get corrections(): Corrections {
     return this.clock.corrections
+  }
+
+  isLost(): boolean {
+    this.stopIfLost(this.files.lostData())
+    return this.lost !== undefined
   }
 
   now(): number {
@@ -116,11 +139,13 @@ export class SqliteStore implements Store {
     return this.cache.get(key) as V | undefined
   }
 
-  view<R>(_keys: readonly Key[], step: (rows: Rows) => R): R {
+  view<R>(_keys: readonly Key[], step: (rows: Rows) => R): R | Promise<R> {
+    if (this.lost !== undefined) return Promise.reject(this.lost)
     return step({ now: this.now(), corrections: this.corrections, get: (key) => this.peek(key) })
   }
 
   transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
+    if (this.lost !== undefined) return Promise.reject(this.lost)
     if (this.journal === undefined) return Promise.reject(new StoreUnavailable('The last commit failed.'))
     if (this.lowOnDisk && !urgency?.essential) return Promise.reject(new StoreUnavailable('The disk is nearly full.'))
     const { batch, durable } = this.gathering ?? this.gather(this.journal, urgency)
@@ -157,6 +182,7 @@ export class SqliteStore implements Store {
   async close(): Promise<void> {
     this.closed = true
     clearInterval(this.upkeep)
+    clearInterval(this.fileCheck)
     await this.recovering
     await this.saveClock()
     while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
@@ -224,7 +250,24 @@ export class SqliteStore implements Store {
     this.order({ block, segments, ...this.backlog.plan(rows, quiet, this.canWorkOff) })
   }
 
+  /** Refuses every step from now on, if `path` names a file that was deleted or replaced. */
+  private stopIfLost(path: string | undefined): void {
+    if (path !== undefined && this.lost === undefined) {
+      this.lost = new StoreLost(`${path} was deleted or replaced while the gateway was running`)
+      const advice = 'Stop the gateway, restore the state directory from a backup if you need to, and start it again.'
+      this.options.log.error(`${this.lost.message}, so requests are refused. ${advice}`)
+      for (const group of [this.syncing, this.gathering]) group?.reject(this.lost)
+      this.syncing = undefined
+      this.gathering = undefined
+      this.journal = undefined
+      clearInterval(this.upkeep)
+    }
+    if (this.lost !== undefined) this.keeper?.cutOff()
+  }
+
   private reported({ failure, lowOnDisk }: Report): void {
+    // A commit counts only if its files are still in place after it.
+    if (this.isLost()) return
     if (lowOnDisk && !this.lowOnDisk) this.options.log.error('the disk is nearly full, so requests are refused')
     this.lowOnDisk = lowOnDisk
     if (failure !== undefined) this.committed(failure)
