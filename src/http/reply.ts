@@ -9,13 +9,16 @@ import { addRateLimit } from './rate-limit.js'
 import { splice } from './splice.js'
 import type { Sink } from './transfer.js'
 
+/** A reply gets at most about this far ahead of its client, so that a pause also stops a body that is already whole. */
+const PIECE_BYTES = 256 * 2 ** 10
+
 /** Streams a reply to the client, with backpressure, counting its bytes against the draw. */
 export class Reply implements Sink {
   private status: number | undefined
   private failure: Refusal | undefined
   /** Of a body of known length. */
   private bytesToCome = -1
-  /** While bytes are being drawn, all that follows waits here, in order. */
+  /** While bytes are being drawn or paused, or the client is behind, all that follows waits here, in order. */
   private waiting: (() => void)[] | undefined
   private resume: (() => void) | undefined
   private spliced = false
@@ -65,6 +68,11 @@ export class Reply implements Sink {
   }
 
   upgrade(headers: HeaderList, upstream: Duplex): void {
+    const mayPass = this.draw?.expect(0) ?? true
+    if (mayPass !== true) {
+      mayPass.then((resumed) => (resumed && !this.res.destroyed ? this.upgrade(headers, upstream) : upstream.destroy()))
+      return
+    }
     const { socket } = this.res.req
     this.status = 101
     this.spliced = true
@@ -89,6 +97,18 @@ export class Reply implements Sink {
   }
 
   private offer(chunk: Buffer): boolean {
+    const { res } = this
+    if (res.writableNeedDrain && res.writableLength >= PIECE_BYTES) {
+      this.after(new Promise((resolve) => res.once('drain', () => resolve(true))), () => this.offer(chunk))
+      return false
+    }
+    if (chunk.length > PIECE_BYTES) {
+      const rest = (): boolean => this.offer(chunk.subarray(PIECE_BYTES))
+      this.offer(chunk.subarray(0, PIECE_BYTES))
+      if (this.waiting === undefined) return rest()
+      this.waiting.push(rest)
+      return false
+    }
     const taken = this.draw?.take(chunk.length) ?? true
     if (taken === true) return this.write(chunk)
     this.after(taken, () => this.write(chunk))
@@ -110,19 +130,20 @@ export class Reply implements Sink {
   }
 
   private after(drawn: Promise<boolean>, next: () => void): void {
-    const queue = [next]
-    this.waiting = queue
+    this.waiting = [next]
     drawn.then((enough) => {
       if (!enough || this.failure !== undefined) return
+      const queue = this.waiting ?? []
+      let done = 0
       this.waiting = undefined
-      while (this.waiting === undefined && queue.length > 0) queue.shift()?.()
-      this.holdOver(queue)
+      while (this.waiting === undefined && done < queue.length) queue[done++]?.()
+      this.holdOver(queue.slice(done))
       if (!this.res.writableNeedDrain) this.flow()
     })
   }
 
   private holdOver(rest: (() => void)[]): void {
-    this.waiting?.push(...rest)
+    this.waiting = this.waiting?.concat(rest)
   }
 
   private flow(): void {
