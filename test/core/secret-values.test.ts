@@ -26,7 +26,7 @@ test.each([
   'postgres://app@db.example.com:5432/shop',
 ])('%s is no secret under an ordinary name', (value) => {
   for (const config of [inEnv('${ODD}'), inHeader('x-org', '${ODD}')]) {
-    expect(secretsOf(config, { ODD: value })).toEqual({ values: [], variables: [] })
+    expect(secretsOf(config, { ODD: value })).toEqual({ values: [], variables: [], files: [] })
   }
 })
 
