@@ -2,12 +2,12 @@ import type { HttpBindings } from '@hono/node-server'
 import { type Context, Hono } from 'hono'
 import { z } from 'zod'
 import { parseInput } from '../config/issues.js'
+import { refusalForFault } from '../gate/callers.js'
 import type { Core } from '../gate/core.js'
 import type { Role } from '../gate/users.js'
 import { JsonObject, plainJson, readJson } from '../grants/json.js'
 import { Refusal } from '../grants/refusal.js'
 import { Inbound } from '../http/inbound.js'
-import { refusalForFault } from '../http/listener.js'
 import { renderRefusal } from '../http/problem.js'
 
 const MAX_REQUEST_BYTES = 2 ** 20

@@ -2,8 +2,8 @@ import { Refusal } from '../grants/refusal.js'
 import type { Standing } from '../grants/shortage.js'
 import type { Entry, Reservation, Result } from '../ledger/entry.js'
 import { reserve, unusedOf } from '../ledger/reservations.js'
-import type { Store } from '../store/store.js'
-import { unavailable } from './callers.js'
+import { refusalForFault } from './callers.js'
+import type { Core } from './core.js'
 import { type Drawing, topUp } from './drawing.js'
 import type { Outcome } from './passage.js'
 import { settleEntry } from './settling.js'
@@ -28,7 +28,7 @@ export class Draw {
   private toppingUp: Promise<boolean> | undefined
 
   constructor(
-    private readonly store: Store,
+    private readonly core: Core,
     readonly ticket: Ticket,
     private readonly flight: Flight,
     drawing: Drawing,
@@ -89,7 +89,9 @@ export class Draw {
 
   private async topUp(needed: number): Promise<boolean> {
     const { ticket, id, held } = this
-    const entry = await this.store.transact(ticket.keys, (tx) => topUp(tx, ticket, id, needed, held)).catch(unavailable)
+    const entry = await this.core.store
+      .transact(ticket.keys, (tx) => topUp(tx, ticket, id, needed, held))
+      .catch((error) => refusalForFault(error, this.core.log))
     if (entry instanceof Refusal) {
       this.flight.cut(entry)
       return false

@@ -3,6 +3,7 @@ import { JsonObject } from '../grants/json.js'
 import type { Operation } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Allowance } from '../grants/terms.js'
+import { logFault } from '../store/faults.js'
 import { StoreUnavailable } from '../store/store.js'
 import { Approvals } from './approvals.js'
 import { assess, Due } from './assess.js'
@@ -53,9 +54,9 @@ export class Gate {
     this.issuing = new Issuing(core)
     this.approvals = new Approvals(core)
     this.outlook = new Outlook(core)
-    this.traffic = new Traffic(core.store)
+    this.traffic = new Traffic(core.store, core.log)
     this.refusals = new RefusalLog(core, (grant, attempted, code) => this.witness?.refused(grant, attempted, code))
-    this.settler = new Settler(core.store)
+    this.settler = new Settler(core.store, core.log)
   }
 
   /** Resolves once whatever an earlier process left unsettled has been settled. */
@@ -197,14 +198,15 @@ export class Gate {
     return store.transact(ticket.keys, (tx) => {
       const verdict = assess(tx, ticket)
       if (verdict instanceof Refusal || verdict instanceof Due) return verdict
-      return new Draw(store, ticket, flight, draw(tx, ticket, verdict, shown))
+      return new Draw(this.core, ticket, flight, draw(tx, ticket, verdict, shown))
     })
   }
 
   /** Records a refusal and gives what to tell the caller. Doors call it for what they refuse before `pass`. */
   async refuse(caller: Caller | undefined, attempted: Attempted, refusal: Refusal): Promise<Refusal> {
     const grant = caller?.grant
-    const told = grant === undefined ? refusal : await this.outlook.explain(grant, refusal).catch(() => refusal)
+    const unexplained = (error: unknown): undefined => logFault(this.core.log, error, 'a refusal lacks its budget')
+    const told = (grant && (await this.outlook.explain(grant, refusal).catch(unexplained))) ?? refusal
     await this.refusals.record(grant, attempted, told)
     if (grant !== undefined && (told.code === 'exhausted' || told.code === 'pool_exhausted')) {
       this.core.notifier.send(exhaustionNotice(grant, told))

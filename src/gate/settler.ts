@@ -1,5 +1,7 @@
 import { LRUCache } from 'lru-cache'
+import type { Logger } from 'pino'
 import type { Entry, Recorded } from '../ledger/entry.js'
+import { logFault } from '../store/faults.js'
 import type { Store, Transactor, Urgency } from '../store/store.js'
 import type { Draw } from './draw.js'
 import type { Outcome } from './passage.js'
@@ -16,7 +18,10 @@ export class Settler {
   /** Settles whose commit failed, kept for recovery to write. Another node may do it first, so the oldest give way. */
   private readonly unrecorded = new LRUCache<string, { drawn: Entry; entry: Entry }>({ max: MAX_UNRECORDED })
 
-  constructor(private readonly store: Store) {}
+  constructor(
+    private readonly store: Store,
+    private readonly log: Logger,
+  ) {}
 
   /** Gives the entry, unless the draw was settled before. */
   settle(draw: Draw, outcome: Outcome): Entry | undefined {
@@ -25,7 +30,10 @@ export class Settler {
     const entry = draw.settlement(outcome)
     this.store
       .transact(ticket.keys, (tx) => settle(tx, drawn, entry, ticket.keys), IN_DUE_COURSE)
-      .catch(() => this.unrecorded.set(draw.id, { drawn, entry }))
+      .catch((error) => {
+        logFault(this.log, error, 'a settle was not recorded')
+        this.unrecorded.set(draw.id, { drawn, entry })
+      })
     return entry
   }
 

@@ -1,8 +1,11 @@
+import type { Logger } from 'pino'
 import { whyEnded } from '../grants/grant.js'
 import type { Refusal } from '../grants/refusal.js'
 import { GRANTS } from '../store/kinds.js'
 import type { Store } from '../store/store.js'
+import { StoreUnavailable } from '../store/store.js'
 import type { Lineage } from './callers.js'
+import { refusalForFault } from './callers.js'
 import type { Passage } from './passage.js'
 import { Roster } from './roster.js'
 
@@ -46,7 +49,10 @@ export class Traffic {
   private sweepDue = false
   private emptied: (() => void) | undefined
 
-  constructor(private readonly store: Store) {
+  constructor(
+    private readonly store: Store,
+    private readonly log: Logger,
+  ) {
     this.unwatch = store.watch((key) => {
       if (GRANTS.idOf(key) === undefined || this.sweepDue) return
       this.sweepDue = true
@@ -102,7 +108,18 @@ export class Traffic {
       if (others === undefined) byGrant.set(flight.grant, [flight])
       else others.push(flight)
     }
-    for (const [grant, flights] of byGrant) this.cutIfEnded(grant, flights).catch(() => undefined)
+    for (const [grant, flights] of byGrant) {
+      this.cutIfEnded(grant, flights).catch((error) => this.cutAfterFault(flights, error))
+    }
+  }
+
+  /** A grant that cannot be read may have been revoked. During an outage, the store decides when requests must stop. */
+  private cutAfterFault(flights: Flight[], error: unknown): void {
+    if (error instanceof StoreUnavailable) return
+    for (const flight of flights) {
+      const isOpen = this.flights.has(flight) || this.escorted.has(flight)
+      if (isOpen && flight.cutBy === undefined) flight.cut(refusalForFault(error, this.log))
+    }
   }
 
   private async cutIfEnded(lineage: Lineage, flights: Flight[]): Promise<void> {

@@ -4,9 +4,8 @@ import type { Socket } from 'node:net'
 import type { Logger } from 'pino'
 import type { Certificate } from '../config/tls.js'
 import type { Endpoint } from '../config/values.js'
-import { unavailable } from '../gate/callers.js'
+import { refusalForFault } from '../gate/callers.js'
 import { Refusal } from '../grants/refusal.js'
-import { StoreUnavailable } from '../store/store.js'
 import { Doorway } from './doorway.js'
 import { sendRefusal } from './problem.js'
 import { closeIfAbandoned } from './read-ahead.js'
@@ -172,13 +171,6 @@ export function responseOn(req: IncomingMessage): ServerResponse {
   res.on('finish', () => socket.destroySoon())
   socket.on('drain', () => res.emit('drain'))
   return res
-}
-
-/** What a client is told of an exception. One that is not the store's is a bug, and is logged. */
-export function refusalForFault(error: unknown, log: Logger): Refusal {
-  if (error instanceof StoreUnavailable) return unavailable()
-  log.error({ err: error }, 'a request failed')
-  return new Refusal('internal_error', 'The gateway failed on this request. Its log has the cause.')
 }
 
 export function flawIn(raw: string[]): Refusal | undefined {

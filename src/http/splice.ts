@@ -26,6 +26,7 @@ async function pump(from: Duplex, to: Duplex, draw: Draw | undefined, stalled?: 
     }
     to.end(() => to.destroy())
   } catch {
+    // Either side may reset its connection, which ends the other side too.
     to.destroy()
   }
 }

@@ -6,11 +6,11 @@ import {
   type Contract,
   TOKEN_HEADER,
 } from '../../../client/negotiate.js'
+import { refusalForFault } from '../../../gate/callers.js'
 import type { Outcome } from '../../../gate/passage.js'
 import { prefixTest } from '../../../grants/pattern.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { type HeaderList, headerIn, without } from '../../../http/headers.js'
-import { refusalForFault } from '../../../http/listener.js'
 import { REFUSAL_HEADER } from '../../../http/problem.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
 import type { Sink } from '../../../http/transfer.js'

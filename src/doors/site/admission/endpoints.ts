@@ -1,12 +1,13 @@
 // The site's own URLs: metadata, and OAuth's token, device and revocation endpoints.
+
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../client/negotiate.js'
+import { refusalForFault } from '../../../gate/callers.js'
 import type { Gate } from '../../../gate/gate.js'
 import { newSecret, tokenKey } from '../../../gate/tokens.js'
 import { type Approval, approvalStatus, refusalFor } from '../../../grants/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { Inbound } from '../../../http/inbound.js'
-import { refusalForFault } from '../../../http/listener.js'
 import type { Tx } from '../../../store/store.js'
 import { Brake } from '../brake.js'
 import { answerPreflight, isPreflight } from '../cors.js'
