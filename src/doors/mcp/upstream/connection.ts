@@ -87,7 +87,7 @@ export class Connection {
   private async greet(era: Era, client: Client): Promise<Link | Failure> {
     const greeted =
       era === 'modern' ? discover(this.peer, client) : initialize(this.peer, client, this.host.tell(client))
-    const greeting = await greeted.catch((): Failure => ({ failure: 'sent a greeting that is not JSON', sent: 'no' }))
+    const greeting = await greeted.catch((error) => this.peer.failureFor(error, 'a greeting', 'no'))
     if ('failure' in greeting) return greeting
     if (era === 'legacy' && this.settled.delete('modern')) {
       // Some servers keep to the legacy era once initialized, so the next modern client asks again.
@@ -109,6 +109,7 @@ export class Probe {
   /** Finds out on a spare process, for when the one at hand has calls or state to lose. */
   async rehearse(client: Client): Promise<void> {
     if (this.verdict !== undefined || this.open === undefined) return
+    // A spare that cannot start, or whose answer cannot be read, has not shown that the probe is harmless.
     this.rehearsal ??= answers(this.open, client).catch(() => false)
     this.verdict = (await this.rehearsal) ? 'harmless' : 'harmful'
   }

@@ -55,7 +55,7 @@ export class Link {
   call(call: Call): Promise<Reply | Failure> {
     const { recipient } = call
     if (this.greeting.era === 'modern') {
-      return this.rounds(call).catch(() => ({ failure: 'sent a request for input that is not JSON', sent: 'maybe' }))
+      return this.rounds(call).catch((error) => this.peer.failureFor(error, 'a request for input', 'maybe'))
     }
     if (recipient.logLevel !== undefined) this.wantLogs(recipient.client)
     return this.peer.request(call)

@@ -32,6 +32,8 @@ interface PeerEvents {
   /** An error if these questions may not be put to this client. */
   forbidden(client: Client, questions: Fields): Reply | undefined
   unreadable(text: string): void
+  /** The gateway itself failed while it handled a message of the server. */
+  fault(error: unknown): void
   /** A request was given up before its reply came. */
   cancelled(): void
   closed(reason: string): void
@@ -43,6 +45,7 @@ export const UNATTENDED: PeerEvents = {
   bystander: async () => undefined,
   forbidden: () => undefined,
   unreadable: () => undefined,
+  fault: () => undefined,
   cancelled: () => undefined,
   closed: () => undefined,
 }
@@ -169,6 +172,13 @@ export class Peer {
     pending.resolve(CANCELLED)
   }
 
+  /** The failure for an exception that arose while `what` was handled. Only a `SyntaxError` is the server's doing. */
+  failureFor(error: unknown, what: string, sent: Failure['sent']): Failure {
+    if (error instanceof SyntaxError) return { failure: `sent ${what} that is not JSON`, sent }
+    this.events.fault(error)
+    return { failure: `sent ${what} that the gateway failed on (its log has the cause)`, sent }
+  }
+
   private receive(text: string, during: string | undefined): void {
     try {
       for (const message of text.startsWith('[') ? itemsOf(text) : [text]) this.dispatch(fieldsOf(message), during)
@@ -230,9 +240,11 @@ export class Peer {
       reply = errorReply(ERROR.internal, `Metegate relays at most ${MAX_OPEN_QUESTIONS} open requests of a server.`)
     } else if (method !== 'ping') {
       this.questions.set(id, withdrawn)
-      reply = await this.put(method, params, during, withdrawn).catch(() =>
-        errorReply(ERROR.invalidParams, 'The request is not valid JSON.'),
-      )
+      reply = await this.put(method, params, during, withdrawn).catch((error) => {
+        if (error instanceof SyntaxError) return errorReply(ERROR.invalidParams, 'The request is not valid JSON.')
+        this.events.fault(error)
+        return errorReply(ERROR.internal, 'The gateway failed on this request. Its log has the cause.')
+      })
       this.questions.delete(id)
     }
     if (!withdrawn.cancelled) await this.wire.send({ text: replyText(id, reply) })

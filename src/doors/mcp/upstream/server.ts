@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util'
 import type { ToolServerConfig } from '../../../config/tools.js'
 import type { Core } from '../../../gate/core.js'
 import { clip } from '../../../ledger/redactor.js'
+import { logFault } from '../../../store/faults.js'
 import { ToolClasses } from '../classing.js'
 import { Probe } from './connection.js'
 import { Drift } from './drift.js'
@@ -118,6 +119,10 @@ export class Server {
     if (second !== this.logged.second) this.logged = { second, lines: 0 }
     if (++this.logged.lines > LOGGED_LINES_PER_SECOND) return
     this.core.log.info({ server: this.name }, clip(this.core.redactor.text(line), MAX_LOGGED_LENGTH))
+  }
+
+  logFault(error: unknown): void {
+    logFault(this.core.log, error, `a message of the MCP server ${this.name} was not handled`)
   }
 
   failed(reason: string): void {

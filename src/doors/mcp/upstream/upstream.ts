@@ -173,6 +173,7 @@ export class Upstream {
       bystander: () => this.watchers.sole(),
       forbidden: (client, questions) => forbiddenQuestion(client, server.settings, questions),
       unreadable: (text) => server.said(text),
+      fault: (error) => server.logFault(error),
       cancelled: () => this.checkLiveness(),
       closed: (reason) => this.lost(connection, reason),
     })
