@@ -1,7 +1,9 @@
 // An agent that edits what it has read would write the redaction marker over the secret. To prevent that, the store
 // records where a tree of grants has been shown the marker, and the doors refuse that tree's writes that hold it.
+
 import { Refusal } from '../grants/refusal.js'
 import { REDACTED } from '../ledger/named-secrets.js'
+import { logFault } from '../store/faults.js'
 import { Kind, type Store, StoreUnavailable } from '../store/store.js'
 import { type Lineage, unavailable } from './callers.js'
 import type { Core } from './core.js'
@@ -53,7 +55,7 @@ export class MarkerRecorder {
     this.isNoted = true
     this.waiting = []
     this.record().catch((error) => {
-      if (!(error instanceof StoreUnavailable)) this.core.log.error({ err: error }, 'A redacted reply failed.')
+      logFault(this.core.log, error, 'A redacted reply failed.')
       this.failed()
     })
   }

@@ -38,6 +38,7 @@ export function maskedSocket(
       if (recorder.isWaiting) socket.pause()
       recorder.send(() => (masked.push(shown) ? socket.resume() : socket.pause()))
     } catch {
+      // The origin sent a frame that cannot be searched for secrets, so nothing more of it passes.
       socket.destroy()
     }
   })

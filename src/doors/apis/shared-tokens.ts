@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import type { Core } from '../../gate/core.js'
-import { StoreUnavailable } from '../../store/store.js'
+import { logFault } from '../../store/faults.js'
 import type { HostSecrets } from './secrets.js'
 
 const KEYRING_NAME = 'access-tokens'
@@ -32,7 +32,7 @@ export class SharedTokens {
     // Open streams and MCP replies need the tokens too. A call that needs them loads them again, and is refused if it cannot.
     const load = (): void =>
       void this.load().catch((error) => {
-        if (!(error instanceof StoreUnavailable)) core.log.error({ err: error }, 'Access tokens could not be read.')
+        logFault(core.log, error, 'Access tokens could not be read.')
       })
     core.keyring.watch(KEYRING_NAME, load)
     load()
