@@ -208,6 +208,20 @@ describe.each(STORES)('a client that disconnects, on %s', (store) => {
     await eventually(async () => (await entries(grant, 'settle')).length === 1)
   })
 
+  test('is still seen while large uploads have taken all the room that they may', async () => {
+    const grant = await gateway.issue('any')
+    const first = gateway.send('/api/narrow/stall', { token: grant.token })
+    const { res } = await nextStalled()
+    const crowd = Array.from({ length: 8 }, () => post(grant, '/api/narrow/crowd', BODY.length))
+    const written = await Promise.all(crowd.map(fill))
+    // Each would have 32 MiB if they did not share their room. The kernel's buffers come on top of it.
+    expect(written.reduce((sum, size) => sum + size)).toBeLessThan(crowd.length * 32 * MIB)
+    await expectPostDropped('/api/narrow', 1_000_000)
+    for (const socket of crowd) socket.resetAndDestroy()
+    res.end()
+    await first
+  })
+
   test('one that stays is read ahead within a bound, and has all of its body sent in order after the wait', async () => {
     const grant = await gateway.issue('any')
     const first = gateway.send('/api/narrow/stall', { token: grant.token })
