@@ -39,6 +39,8 @@ export class Clock {
   private offsetMs = 0
   /** Whether the wall clock is yet to be read. A first reading has nothing to be checked against, so it is accepted. */
   private starting = true
+  /** The time at which the store had been left. */
+  private resumedAt = 0
   /** When the wall clock made a jump that has not been accepted yet, on the monotonic clock. */
   private jumpedAt: number | undefined
   private uptimeLeadMs = uptimeLeadMs()
@@ -61,6 +63,7 @@ export class Clock {
   /** Carries on from where the store was left. Call `observe` next. */
   resume(saved: SavedClock): void {
     this.starting = true
+    this.resumedAt = saved.time
     this.merge(saved)
   }
 
@@ -104,7 +107,8 @@ export class Clock {
       this.set(now + by_ms)
     } else {
       this.log.warn({ by_ms }, 'the clock was set back; dates follow it, and grants keep the time that they had left')
-      const correction = { at: now, ahead_ms: aheadMs(this.corrections) - by_ms }
+      // A store of format 1 may have stood still at its last time, so the correction covers the rows that have it.
+      const correction = { at: this.starting ? this.resumedAt : now, ahead_ms: aheadMs(this.corrections) - by_ms }
       this.corrections = [...this.corrections, correction].slice(-MAX_CORRECTIONS)
     }
   }

@@ -6,6 +6,7 @@ import os from 'node:os'
 import { SignJWT } from 'jose'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { readProof, useProof } from '#metegate/doors/site/identity/dpop'
+import { dateOf } from '#metegate/grants/dates'
 import { currentUsage } from '#metegate/grants/pool'
 import { Authority, createAuthority } from '#metegate/proxy/authority'
 import { archiveLedger } from '#metegate/store/archiving'
@@ -32,7 +33,7 @@ async function openAfterJump(store) {
   await wrong.close()
   const node = await openNode(location)
   onTestFinished(() => node.close().then(() => rmSync(location.state, { recursive: true })))
-  return { location, node }
+  return { location, node, frozenAt: time }
 }
 
 describe.each(STORES)('on %s', (store) => {
@@ -54,6 +55,11 @@ describe.each(STORES)('on %s', (store) => {
     expect((await archiveLedger(location, now - HOUR, location.state)).entries).toBe(1100)
     expect((await archiveLedger(location, now + HOUR, location.state)).entries).toBe(2200)
     expect(await node.verify({ archive: true, against: checkpoint })).toMatchObject({ ok: true, entries: 1100 })
+  })
+
+  test('the time at which a store was frozen is shown as today', async () => {
+    const { node, frozenAt } = await openAfterJump(store)
+    expect(Math.abs(dateOf(frozenAt, node.store.corrections) - Date.now())).toBeLessThan(HOUR)
   })
 
   test('a fresh DPoP proof is good once, and one from before the correction is not', async () => {
