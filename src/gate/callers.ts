@@ -8,8 +8,7 @@ import type { Entry } from '../ledger/entry.js'
 import { logFault } from '../store/faults.js'
 import { Generations } from '../store/generations.js'
 import { GRANTS, POOLS, TERMS, type Token, WORKLOADS } from '../store/kinds.js'
-import type { Key, Rows, Store, Tx } from '../store/store.js'
-import { StoreUnavailable } from '../store/store.js'
+import { type Key, type Rows, type Store, StoreLost, StoreUnavailable, type Tx } from '../store/store.js'
 import { tokenKey } from './tokens.js'
 
 /** Of one generation of each cache. A grant or a token counts as one, and terms as one for each `TERMS_UNIT` characters. */
@@ -174,19 +173,23 @@ export function unknownToken(): Refusal {
   return new Refusal('no_grant', 'The token is not known here.')
 }
 
-export function unavailable(): Refusal {
+export function unavailable(cause?: StoreUnavailable): Refusal {
+  if (cause instanceof StoreLost) {
+    const detail = "The gateway's ledger was deleted or replaced, so nothing was sent. Its operator must restart it."
+    return new Refusal('store_unavailable', detail)
+  }
   return new Refusal('store_unavailable', 'The gateway cannot reach its ledger, so nothing was sent. Retry shortly.')
 }
 
 /** What a client is told of the store's outage. Any other exception is thrown on. */
 export function refusalForOutage(error: unknown): Refusal {
-  if (error instanceof StoreUnavailable) return unavailable()
+  if (error instanceof StoreUnavailable) return unavailable(error)
   throw error
 }
 
 /** What a client is told of any exception. One that is not the store's outage is logged. */
 export function refusalForFault(error: unknown, log: Logger): Refusal {
-  if (error instanceof StoreUnavailable) return unavailable()
+  if (error instanceof StoreUnavailable) return unavailable(error)
   logFault(log, error, 'a request failed')
   return new Refusal('internal_error', 'The gateway failed on this request. Its log has the cause.')
 }

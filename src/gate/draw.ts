@@ -54,6 +54,8 @@ export class Draw {
 
   /** As `take`, but counts nothing: for a body of known length, which is better refused than broken off. */
   expect(bytes: number): true | Promise<boolean> {
+    const { paused } = this.flight
+    if (paused !== undefined) return paused.then((resumed) => resumed && this.expect(bytes))
     if (!this.metered || this.bytes + bytes <= this.held) return true
     this.toppingUp ??= this.topUp(this.bytes + bytes - this.held)
     return this.toppingUp.then((enough) => enough && this.expect(bytes))
@@ -90,7 +92,7 @@ export class Draw {
   private async topUp(needed: number): Promise<boolean> {
     const { ticket, id, held } = this
     const entry = await this.core.store
-      .transact(ticket.keys, (tx) => topUp(tx, ticket, id, needed, held))
+      .transact(ticket.keys, (tx) => topUp(tx, ticket, id, needed, held), { patient: true })
       .catch((error) => refusalForFault(error, this.core.log))
     if (entry instanceof Refusal) {
       this.flight.cut(entry)

@@ -64,7 +64,9 @@ export class Gate {
     const gate = new Gate(core)
     await core.store.attend({
       settleOrphans: (draws, chain) => gate.settler.settleOrphans(draws, chain),
-      cutOff: () => gate.traffic.cutAll(unavailable()),
+      pause: () => gate.traffic.pause(),
+      resume: () => gate.traffic.resume(),
+      cutOff: () => gate.traffic.cutOff(unavailable()),
     })
     return gate
   }
@@ -78,7 +80,7 @@ export class Gate {
   async pass(caller: Caller, operation: Operation, passage: Passage): Promise<Refusal | Outcome> {
     const overloaded = this.witness?.overloaded()
     if (overloaded !== undefined) return this.refuse(caller, operation, overloaded)
-    const flight = this.traffic.enter(caller.grant, passage)
+    const flight = this.traffic.enter(caller.grant, passage, operation.observed)
     let drawn: Draw | undefined
     let outcome: Outcome = NOT_SENT
     try {
@@ -86,13 +88,14 @@ export class Gate {
       if (admitted instanceof Refusal) return await this.refuse(caller, operation, admitted)
       drawn = admitted
       if (drawn !== undefined) this.witness?.drawn(drawn.entry)
+      if (drawn !== undefined && flight.paused !== undefined) await flight.paused
       if (drawn === undefined || passage.gone) return outcome
       if (flight.cutBy !== undefined) return flight.cutBy
       outcome = { sent: 'maybe' }
       outcome = await passage.forward(drawn)
       return outcome
     } catch (error) {
-      if (error instanceof StoreUnavailable && drawn === undefined) return unavailable()
+      if (error instanceof StoreUnavailable && drawn === undefined) return unavailable(error)
       throw error
     } finally {
       // The one exit: every path settles here, once.

@@ -1,30 +1,66 @@
 import type { Logger } from 'pino'
-import { whyEnded } from '../grants/grant.js'
+import { type Grant, whyEnded } from '../grants/grant.js'
 import type { Refusal } from '../grants/refusal.js'
 import { GRANTS } from '../store/kinds.js'
-import type { Store } from '../store/store.js'
-import { StoreUnavailable } from '../store/store.js'
-import type { Lineage } from './callers.js'
-import { refusalForFault } from './callers.js'
+import { type Rows, type Store, StoreUnavailable } from '../store/store.js'
+import { type Lineage, refusalForFault } from './callers.js'
 import type { Passage } from './passage.js'
 import { Roster } from './roster.js'
 
 const SWEEP_MS = 250
 
+/** Holds back the bytes of every flight while the store is silent. */
+class Pause {
+  readonly startedAt = performance.now()
+  /** Counts the reports of silence. A check of the grants that began before the latest one may be out of date. */
+  silences = 0
+  isChecking = false
+  /** How many flights were cut during it because their grants had ended. */
+  cut = 0
+  end: () => void = () => undefined
+  readonly ended = new Promise<void>((resolve) => {
+    this.end = resolve
+  })
+}
+
 /** A request from the moment it enters the gate until it leaves. */
 export class Flight {
   place = 0
   cutBy: Refusal | undefined
+  /** While this is set, no byte may pass. It gives true when they may again, or false once the flight has been cut. */
+  paused: Promise<boolean> | undefined
+  private endPause: ((resumed: boolean) => void) | undefined
   private interrupt: ((why: Refusal) => void) | undefined
 
   constructor(
     readonly grant: Lineage,
     private readonly passage: Pick<Passage, 'cut'>,
+    /** What is only observed is never held up. */
+    private readonly isObserved = false,
   ) {}
+
+  pause(): void {
+    if (this.isObserved || this.cutBy !== undefined) return
+    this.paused ??= new Promise((resolve) => {
+      this.endPause = resolve
+    })
+  }
+
+  resume(): void {
+    if (this.cutBy !== undefined) return
+    this.paused = undefined
+    this.endPause?.(true)
+  }
+
+  /** Tells whatever waits for the end of a pause that its bytes will never pass. */
+  dropHeld(): void {
+    this.endPause?.(false)
+  }
 
   cut(why: Refusal): void {
     if (this.cutBy !== undefined) return
     this.cutBy = why
+    this.dropHeld()
     this.interrupt?.(why)
     this.passage.cut(why)
   }
@@ -39,7 +75,10 @@ export class Flight {
   }
 }
 
-/** All that is in the gate on this node. It cuts what belongs to a grant that has ended. */
+/**
+ * All that is in the gate on this node. It cuts what belongs to a grant that has ended, and pauses everything while
+ * the store cannot say which grants have.
+ */
 export class Traffic {
   private readonly flights = new Roster<Flight>()
   /** Flights of which nothing is charged, and which a shutdown does not wait for. */
@@ -48,6 +87,8 @@ export class Traffic {
   private readonly unwatch: () => void
   private sweepDue = false
   private emptied: (() => void) | undefined
+  private currentPause: Pause | undefined
+  private isCutOff = false
 
   constructor(
     private readonly store: Store,
@@ -64,12 +105,20 @@ export class Traffic {
     return this.flights.size
   }
 
-  enter(grant: Lineage, passage: Passage): Flight {
-    return this.flights.add(new Flight(grant, passage))
+  /** For what is escorted: it may pass no byte until this resolves, by when it has been cut if it must be. */
+  get paused(): Promise<void> | undefined {
+    return this.currentPause?.ended
+  }
+
+  enter(grant: Lineage, passage: Passage, isObserved?: boolean): Flight {
+    const flight = this.flights.add(new Flight(grant, passage, isObserved))
+    if (this.currentPause !== undefined) flight.pause()
+    return flight
   }
 
   leave(flight: Flight): void {
     this.flights.delete(flight)
+    flight.dropHeld()
     if (this.flights.size === 0) this.emptied?.()
   }
 
@@ -80,7 +129,43 @@ export class Traffic {
   }
 
   cutAll(why: Refusal): void {
-    for (const flight of [...this.flights.all(), ...this.escorted.all()]) flight.cut(why)
+    for (const flight of this.all()) flight.cut(why)
+  }
+
+  /** The store is silent, so a revocation could be missed. */
+  pause(): void {
+    if (this.currentPause === undefined) {
+      this.currentPause = new Pause()
+      for (const flight of this.flights.all()) flight.pause()
+      this.log.warn({ open: this.all().length }, 'the store is silent, so open streams are paused')
+    }
+    this.currentPause.silences++
+  }
+
+  /** The store answers. Every grant and its ancestors are read afresh before any byte passes again. */
+  async resume(): Promise<void> {
+    this.isCutOff = false
+    const pause = this.currentPause
+    if (pause === undefined || pause.isChecking) return
+    const { silences } = pause
+    pause.isChecking = true
+    const checked = await Promise.all([...this.byGrant()].map(([grant, flights]) => this.recheck(grant, flights)))
+    pause.isChecking = false
+    // The store calls again for as long as it answers, and cuts everything if it does not.
+    if (checked.includes(false) || pause !== this.currentPause || pause.silences !== silences) return
+    const resumed = this.all().filter(({ cutBy }) => cutBy === undefined).length
+    const paused_ms = Math.round(performance.now() - pause.startedAt)
+    this.log.info({ resumed, cut: pause.cut, paused_ms }, 'the store answers again, so open streams are resumed')
+    this.endPause()
+  }
+
+  /** The store is lost, or has been away for so long that other nodes may have settled this node's draws. */
+  cutOff(why: Refusal): void {
+    if (!this.isCutOff)
+      this.log.error({ open: this.all().length }, 'the store is out of reach, so open streams are cut')
+    this.isCutOff = true
+    this.cutAll(why)
+    this.endPause()
   }
 
   /** Resolves when no request is left, or after `timeoutMs`. */
@@ -99,18 +184,47 @@ export class Traffic {
     this.unwatch()
   }
 
+  private all(): Flight[] {
+    return [...this.flights.all(), ...this.escorted.all()]
+  }
+
+  /** Cuts the flights if current rows say that their grant has ended. False if the store did not answer. */
+  private async recheck({ keys }: Lineage, flights: Flight[]): Promise<boolean> {
+    const grantsIn = (rows: Rows): Grant[] => keys.flatMap((key) => rows.get(key) ?? [])
+    try {
+      const why = await this.store.view(keys, (rows) => whyEnded(grantsIn(rows), rows.now))
+      if (why !== undefined) this.cutOpen(flights, why)
+      return true
+    } catch (error) {
+      this.cutAfterFault(flights, error)
+      return !(error instanceof StoreUnavailable)
+    }
+  }
+
+  private endPause(): void {
+    for (const flight of this.flights.all()) flight.resume()
+    this.currentPause?.end()
+    this.currentPause = undefined
+  }
+
   /** Looking at the clock often, rather than setting a timer for each end time, suits any `ttl` and any change to it. */
   private sweep(): void {
     this.sweepDue = false
+    // Reads would only pile up while the store is silent, and every grant is checked once it answers.
+    if (this.currentPause?.isChecking === false) return
+    for (const [grant, flights] of this.byGrant()) {
+      this.cutIfEnded(grant, flights).catch((error) => this.cutAfterFault(flights, error))
+    }
+  }
+
+  private byGrant(): Map<Lineage, Flight[]> {
     const byGrant = new Map<Lineage, Flight[]>()
-    for (const flight of [...this.flights.all(), ...this.escorted.all()]) {
+    for (const flight of this.all()) {
       const others = byGrant.get(flight.grant)
       if (others === undefined) byGrant.set(flight.grant, [flight])
       else others.push(flight)
     }
-    for (const [grant, flights] of byGrant) {
-      this.cutIfEnded(grant, flights).catch((error) => this.cutAfterFault(flights, error))
-    }
+    return byGrant
   }
 
   /** A grant that cannot be read may have been revoked. During an outage, the store decides when requests must stop. */
@@ -128,7 +242,13 @@ export class Traffic {
       grants.filter((grant) => grant !== undefined),
       this.store.now(),
     )
-    if (why === undefined) return
-    for (const flight of flights) if (this.flights.has(flight) || this.escorted.has(flight)) flight.cut(why)
+    if (why !== undefined) this.cutOpen(flights, why)
+  }
+
+  /** Cuts those of the flights that have not left meanwhile. */
+  private cutOpen(flights: Flight[], why: Refusal): void {
+    const open = flights.filter((flight) => this.flights.has(flight) || this.escorted.has(flight))
+    if (this.currentPause !== undefined) this.currentPause.cut += open.length
+    for (const flight of open) flight.cut(why)
   }
 }

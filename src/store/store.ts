@@ -52,6 +52,8 @@ export interface Urgency {
   lazy?: boolean
   /** Is taken even when the disk is nearly full. */
   essential?: boolean
+  /** Waits for a database that is out of reach, for as long as the node's lease lasts. */
+  patient?: boolean
 }
 
 export interface Transactor {
@@ -63,6 +65,10 @@ export interface Transactor {
 export interface Keeper {
   /** Unsettled draws, found at start, after a failed commit, or in the chain of a dead node; `chain` writes to it. */
   settleOrphans(draws: Recorded[], chain: Transactor): Promise<void>
+  /** The store is silent, so the node could miss a revocation. It is called again and again while that lasts. */
+  pause(): void
+  /** The store answers, and the lease has held. It is called again and again while that lasts. */
+  resume(): Promise<void>
   /** The store is lost, or other nodes may have settled this node's draws. */
   cutOff(): void
 }

@@ -214,14 +214,17 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
     }
   })
 
-  test('nodes that are cut off from the database end their streams within a second, long before their lease', () =>
+  test('nodes that are cut off from the database pause their streams within a second, and end them with their lease', () =>
     withstand(async ({ grants }) => {
       const streams = await Promise.all(nodes.map((node) => hold(node, grants[0])))
       for (const link of wire.links) link.silent = true
       wire.down = true
       const cutOffAt = performance.now()
+      const logged = nodes.map(({ log }) => log.length)
+      await eventually(() => nodes.every(({ log }, index) => log.includes('open streams are paused', logged[index])))
       // The margin is for a loaded machine. Their lease would have held for 2.4 s at the least.
-      for (const { ended } of streams) expect((await ended) - cutOffAt).toBeLessThan(1800)
+      expect(performance.now() - cutOffAt).toBeLessThan(1800)
+      await Promise.all(streams.map(({ ended }) => ended))
       wire.down = false
     }))
 

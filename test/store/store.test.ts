@@ -15,7 +15,8 @@ async function openNodes(store, count) {
     for (const node of nodes) await node.close()
     rmSync(location.state, { recursive: true })
   })
-  for (const node of nodes) await node.store.attend({ settleOrphans: async () => undefined, cutOff() {} })
+  for (const node of nodes)
+    await node.store.attend({ settleOrphans: async () => undefined, pause() {}, async resume() {}, cutOff() {} })
   return { location, nodes, stores: nodes.map((node) => node.store) }
 }
 

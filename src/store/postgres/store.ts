@@ -1,9 +1,10 @@
+import { setTimeout } from 'node:timers/promises'
 import type pg from 'pg'
 import type { Logger } from 'pino'
 import type { Corrections } from '../../grants/dates.js'
 import { Clock, readClock } from '../clock.js'
 import { Reader } from '../reader.js'
-import type { Keeper, Key, Rows, Store, Tx, Urgency } from '../store.js'
+import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
 import { Announcements } from './announcements.js'
 import { inTransaction, migrate, openPool, PostgresSql } from './database.js'
 import { Lease } from './lease.js'
@@ -15,12 +16,12 @@ import { Writer, type WriterOptions } from './writer.js'
 
 const TICK_MS = 100
 /**
- * Ticks without an answer to a ping, after which the database is asked another way, and after which the node counts as
- * cut off. It may then have missed a revocation, and has a second in all to end its streams. Ticks are counted rather
+ * Ticks without an answer to a ping, after which the database is asked another way, and after which the node pauses its
+ * streams. It may then have missed a revocation, and has a second in all to stop their bytes. Ticks are counted rather
  * than time, so that a stall of this process, in which nothing flows either, is not taken for the database's silence.
  */
 const DOUBT_AT_TICKS = 3
-const CUT_OFF_AT_TICKS = 8
+const PAUSE_AT_TICKS = 8
 const RENEWALS_PER_LEASE = 5
 /** A node whose own monotonic clock has stood still lags the others by no more than this. */
 const SAVE_CLOCK_MS = 1000
@@ -132,7 +133,7 @@ export class PostgresStore implements Store {
   }
 
   transact<R>(keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
-    return this.writer.transact(keys, step, urgency)
+    return urgency?.patient ? this.transactPatiently(keys, step, urgency) : this.writer.transact(keys, step, urgency)
   }
 
   watch(changed: (key: Key) => void): () => void {
@@ -159,6 +160,25 @@ export class PostgresStore implements Store {
     await Promise.all([closing, ...Object.values(this.pools).map((pool) => pool.end())])
   }
 
+  /** A step that has run is never run again, since its commit may have gone through. */
+  private async transactPatiently<R>(keys: readonly Key[], step: (tx: Tx) => R, urgency: Urgency): Promise<R> {
+    const deadline = performance.now() + this.options.leaseMs
+    let hasRun = false
+    const run = (tx: Tx): R => {
+      hasRun = true
+      return step(tx)
+    }
+    for (;;) {
+      try {
+        return await this.writer.transact(keys, run, urgency)
+      } catch (error) {
+        const isTooLate = this.lease.lapsed || performance.now() > deadline
+        if (hasRun || isTooLate || !(error instanceof StoreUnavailable)) throw error
+      }
+      await setTimeout(TICK_MS)
+    }
+  }
+
   private changed(written: string[], announced: string[]): void {
     for (const key of [...written, ...announced]) this.lookups.forget(key)
     for (const key of announced) for (const watcher of this.watchers) watcher(key)
@@ -167,7 +187,7 @@ export class PostgresStore implements Store {
   private tick(): void {
     const { keeper, writer } = this
     this.silentTicks++
-    if (this.silentTicks >= CUT_OFF_AT_TICKS || this.lease.lapsed) keeper?.cutOff()
+    if (keeper !== undefined) this.reportContact(keeper)
     if (this.silentTicks >= DOUBT_AT_TICKS) this.chore('reaching the database', 0, () => this.probe())
     const everyMs = this.options.leaseMs / RENEWALS_PER_LEASE
     this.chore('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
@@ -179,6 +199,13 @@ export class PostgresStore implements Store {
       this.chore('taking over a lapsed chain', everyMs, () => this.takeOver(keeper))
     }
     this.chore('dropping expired rows', 1000, () => this.pools.listings.query(DROP, [this.now()]))
+  }
+
+  /** A node that can renew its lease but read no rows must not stay paused for ever, so its silence has a limit too. */
+  private reportContact(keeper: Keeper): void {
+    if (this.lease.lapsed || this.silentTicks * TICK_MS >= this.options.leaseMs) keeper.cutOff()
+    else if (this.silentTicks >= PAUSE_AT_TICKS) keeper.pause()
+    else keeper.resume().catch((error) => this.options.log.error({ err: error }, 'streams could not be resumed'))
   }
 
   /** Runs `work` unless it is running or ran less than `everyMs` ago. A failure is logged once, however long it lasts. */

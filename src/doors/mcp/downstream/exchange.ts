@@ -72,7 +72,7 @@ export abstract class Exchange implements Recipient {
   }
 
   notify(method: string, params: Fields): void {
-    if (!this.outlet.takesEvents) return
+    if (!this.outlet.takesEvents || !this.outlet.isOpen) return
     if (method === 'notifications/progress') {
       if (this.progressToken === undefined) return
       params.set('progressToken', this.progressToken)
@@ -80,8 +80,9 @@ export abstract class Exchange implements Recipient {
       return
     }
     const text = notificationText(method, objectText(params))
-    const counted = this.count(Buffer.byteLength(text))
-    if (counted instanceof Promise) void counted.then((enough) => enough && this.outlet.send(text))
+    const bytes = Buffer.byteLength(text)
+    const counted = this.count(bytes)
+    if (counted instanceof Promise) this.outlet.hold(counted, bytes, () => this.outlet.send(text))
     else if (counted) this.outlet.send(text)
   }
 

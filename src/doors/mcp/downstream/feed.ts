@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type { Watcher } from '../call.js'
 import { Owned } from '../owned.js'
-import type { Fields } from '../raw-json.js'
+import { type Fields, sizeOf } from '../raw-json.js'
 import { LIST_CHANGES } from '../upstream/catalogue.js'
 import { Upstream } from '../upstream/upstream.js'
 import type { View } from '../view.js'
@@ -55,11 +55,17 @@ export class Feed {
   async attach(): Promise<void> {
     if (!this.outlet.isOpen) return
     const { view, follower } = this
-    const { client, followed, ask } = follower
+    const { client, followed, ask: askAtOnce } = follower
+    const ask: Watcher['ask'] =
+      askAtOnce &&
+      (async (questions, withdrawn) => {
+        await view.gate.traffic.paused
+        return askAtOnce(questions, withdrawn)
+      })
     const watches = view.servers.flatMap((server): [Upstream, Watcher][] => {
       const uris = followed.at(server.name)
       const upstream = uris.size > 0 ? view.upstream(server, client) : view.watchable(server, client)
-      const notify = (method: string, params: Fields): void => follower.notify(method, params, server.name)
+      const notify = (method: string, params: Fields): void => this.notify(method, params, server.name)
       const watcher = { grant: view.caller.grant, client, uris, ask, notify }
       return upstream instanceof Upstream ? [[upstream, watcher]] : []
     })
@@ -71,6 +77,15 @@ export class Feed {
 
   detach(): void {
     for (const [upstream, watcher] of this.watches.splice(0)) upstream.unwatch(watcher)
+  }
+
+  /** A feed whose grant has ended during a pause is closed before the pause ends, so it gets nothing that was held. */
+  private notify(method: string, params: Fields, server: string): void {
+    const { outlet } = this
+    const send = (): void => this.follower.notify(method, params, server)
+    const stillOpen = this.view.gate.traffic.paused?.then(() => outlet.isOpen)
+    if (stillOpen === undefined) send()
+    else outlet.hold(stillOpen, method.length + sizeOf(params), send)
   }
 }
 

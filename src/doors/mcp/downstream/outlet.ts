@@ -30,6 +30,8 @@ export class Outlet {
   private readonly queue: SendQueue
   /** The bytes that replies have added to the queue. They are paid for, so they do not count as falling behind. */
   private replyBytes = 0
+  /** The bytes of the notifications that wait in `hold`. */
+  private heldBytes = 0
 
   /** `owed` is the number of replies that end it: more than one for a batch. */
   constructor(
@@ -76,6 +78,16 @@ export class Outlet {
     this.recorder.send(() => {
       if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.destroy()
       else this.writeEvent(shown)
+    })
+  }
+
+  /** Sends a notification once `mayPass` gives true. A stream with too much held back is cut off, as if it were unread. */
+  hold(mayPass: Promise<boolean>, bytes: number, send: () => void): void {
+    this.heldBytes += bytes
+    if (this.heldBytes > MAX_UNREAD_BYTES) this.response.destroy()
+    void mayPass.then((passes) => {
+      this.heldBytes -= bytes
+      if (passes) send()
     })
   }
 
