@@ -3,7 +3,7 @@ import type { Dispatcher } from 'undici'
 import type { Outcome } from '../gate/passage.js'
 import { Refusal } from '../grants/refusal.js'
 import { Churn } from './churn.js'
-import { endToEnd, type HeaderList } from './headers.js'
+import { endToEnd, type HeaderList, headerIn } from './headers.js'
 
 /** Unless a request has its own. A reply may be long in coming, and a stream may be quiet for as long as its grant lasts. */
 export const UPSTREAM_TIMEOUTS = {
@@ -39,7 +39,7 @@ export interface Sink {
   /** The connection is open, and the request is about to be written. */
   sending?(): void
   head(status: number, headers: HeaderList): void
-  /** False asks for no more until `resume` is called. The chunk may be kept. */
+  /** False asks for no more until `resume` is called, though `end` may still come. The chunk may be kept. */
   data(chunk: Buffer, resume: () => void): boolean
   end(): void
   fail(why: Refusal, cause?: Error): void
@@ -58,6 +58,8 @@ export class Transfer implements Dispatcher.DispatchHandler {
   private over = false
   private readonly churn = new Churn()
   private bodiless = false
+  /** The bytes that are still to come, if the origin has stated a length. */
+  private bytesLeft = Number.POSITIVE_INFINITY
 
   constructor(
     outbound: Outbound,
@@ -93,13 +95,20 @@ export class Transfer implements Dispatcher.DispatchHandler {
     this.sent = 'yes'
     this.resume = resume
     this.bodiless = status === 204 || status === 304
-    this.sink.head(status, endToEnd(raw))
+    const headers = endToEnd(raw)
+    this.bytesLeft = Number(headerIn(headers, 'content-length') ?? this.bytesLeft)
+    this.sink.head(status, headers)
     return true
   }
 
   onData(chunk: Buffer): boolean {
     this.churn.add(chunk.length)
-    return this.over || this.sink.data(chunk, this.resume)
+    if (this.over) return true
+    this.bytesLeft -= chunk.length
+    if (this.bytesLeft > 0) return this.sink.data(chunk, this.resume)
+    // undici fails a reply that is paused on its last byte if the origin then closes the idle connection.
+    this.sink.data(chunk, () => undefined)
+    return true
   }
 
   onComplete(): void {

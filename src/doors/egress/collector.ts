@@ -1,7 +1,7 @@
 import type { Draw } from '../../gate/draw.js'
 import type { Outcome } from '../../gate/passage.js'
 import { Refusal } from '../../grants/refusal.js'
-import { type HeaderList, headerIn } from '../../http/headers.js'
+import type { HeaderList } from '../../http/headers.js'
 import type { Reading } from '../../http/reply-memory.js'
 import type { Sink } from '../../http/transfer.js'
 import { fieldsOf, type Reply } from './cache/message.js'
@@ -59,10 +59,9 @@ export class Collector implements Sink {
     this.#close(why)
   }
 
-  /** A reply that is paused on its last byte would count as broken if the origin closed the idle connection. */
   #hasRoom(resume: () => void): boolean {
     if (this.reading === undefined || this.result !== undefined) return true
-    return this.reading.grow(this.#size, resume) || this.#size === Number(headerIn(this.#headers, 'content-length'))
+    return this.reading.grow(this.#size, resume)
   }
 
   /** If the bytes cannot be drawn, the passage is cut, which calls `fail` before this goes on. */

@@ -40,8 +40,6 @@ export class HttpResponse implements Sink {
   private readonly reading: Reading
   /** The size so far of the message that is being read. */
   private partialBytes = 0
-  /** The bytes that are still to come, if the server has stated a length. */
-  private bytesLeft = Number.POSITIVE_INFINITY
   private closeTimer: NodeJS.Timeout | undefined
   private isOver = false
 
@@ -76,7 +74,6 @@ export class HttpResponse implements Sink {
     const type = headerIn(headers, 'content-type')?.toLowerCase() ?? ''
     if (type.startsWith('text/event-stream')) this.events = this.parser()
     this.holdsMessages = this.events !== undefined || type.includes('json')
-    this.bytesLeft = Number(headerIn(headers, 'content-length') ?? this.bytesLeft)
     // A call waits for the body of an error, which may say why, but not for ever. Other types hold no message.
     if (status >= 300) this.closeSoon()
     else if (!this.reader.wantsMessages || !this.holdsMessages) this.dismiss()
@@ -88,11 +85,9 @@ export class HttpResponse implements Sink {
     if (!this.holdsMessages) return true
     this.chunks.push(chunk)
     this.partialBytes += chunk.length
-    this.bytesLeft -= chunk.length
     if (this.events !== undefined && (chunk.includes(LF) || chunk.includes(CR))) this.events.feed(this.decode(true))
     if (this.partialBytes > MAX_REPLY_BYTES) throw new RangeError(TOO_LARGE)
-    // A response that is paused on its last byte would count as broken if the server closed the idle connection.
-    return this.isOver || this.reading.grow(this.partialBytes, resume) || this.bytesLeft === 0
+    return this.isOver || this.reading.grow(this.partialBytes, resume)
   }
 
   end(): void {
