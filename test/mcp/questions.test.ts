@@ -58,7 +58,7 @@ test('a question to a session outlasts another call of that session', async () =
 })
 
 test.each(ERAS)(
-  'a log line written just after a reply reaches no %s caller but its own grant’s parent',
+  'a log line written just after a reply reaches no %s caller of another grant, not even a parent',
   async (era) => {
     const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
     const parent = await gateway.issue()
@@ -72,7 +72,8 @@ test.each(ERAS)(
       const { before } = await reader.ask('tools/call', { ...params, name: 'desk__release' })
       return before.map(({ params }) => params.data)
     }
-    expect(await overheard(child, top)).toEqual(['private'])
+    expect(await overheard(child, child)).toEqual(['private'])
+    expect(await overheard(child, top)).toEqual([])
     expect(await overheard(top, child)).toEqual([])
     expect(await overheard(top, stranger)).toEqual([])
     expect(await overheard(stranger, top)).toEqual([])
@@ -115,7 +116,7 @@ test('a server that logs between calls has its lines withheld from a second gran
 test.each([
   ['a', 'b'],
   ['b', 'a'],
-])('parallel calls of one modern client both get their answers, when %s asks before %s', async (...asking) => {
+])('of parallel modern calls, neither gets the other’s question, when %s asks before %s', async (...asking) => {
   const gateway = await start({ tools: { desk: stdio() } })
   const client = await BareClient.open('modern', `${gateway.url}/mcp`, (await gateway.issue()).token, ASKABLE)
   const calls = []
@@ -126,15 +127,11 @@ test.each([
     calls.push({ params, next })
   }
   for (const label of asking) await client.call('desk__release', { label })
-  const answers = []
-  for (const [index, { params, next }] of calls.entries()) {
-    const { inputRequests, requestState } = (await next()).result
-    const name = inputRequests.input.params.message
-    expect(name).toBe(asking[index])
-    const inputResponses = { input: { action: 'accept', content: { name } } }
-    answers.push(client.ask('tools/call', { ...params, requestState, inputResponses }))
-    // One call has ended before the other question is answered, though it may be the one that carries it.
-    await gateway.entry({ event: 'settle', target: 'desk.ask_later' })
-  }
-  expect((await Promise.all(answers)).map(({ result }) => jsonOf(result).answer.content.name)).toEqual(['a', 'b'])
+  const [asked, failed] = asking.map((label) => calls.find(({ params }) => params.arguments.label === label))
+  expect((await failed.next()).error?.message).toContain('cannot tell which of its callers')
+  const { inputRequests, requestState } = (await asked.next()).result
+  expect(inputRequests.input.params.message).toBe(asking[0])
+  const inputResponses = { input: { action: 'decline' } }
+  const { result } = await client.ask('tools/call', { ...asked.params, requestState, inputResponses })
+  expect(jsonOf(result).answer.action).toBe('decline')
 })

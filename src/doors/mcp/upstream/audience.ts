@@ -8,8 +8,6 @@ const MAX_HELD_QUESTIONS = 32
 /** A call in flight. */
 export interface Seat {
   place: number
-  /** How many calls came before it. */
-  arrival: number
   recipient: Recipient
   /** The task that it waits on, if any. */
   task: string | undefined
@@ -27,30 +25,30 @@ interface Held {
 export class Audience {
   private readonly seats = new Roster<Seat>()
   private readonly held = new Set<Held>()
-  /** The grants that are, or are ancestors of, every grant that the server has served. */
-  private overseers: Lineage['keys'] | undefined
-  private joined = 0
+  private firstGrant: string | undefined
+  private hasServedSeveral = false
 
   get isEmpty(): boolean {
     return this.seats.size === 0
   }
 
   get hasServed(): boolean {
-    return this.overseers !== undefined
+    return this.firstGrant !== undefined
   }
 
-  served({ keys }: Lineage): void {
-    if (this.overseers !== keys) this.overseers = this.overseers?.filter((key) => keys.includes(key)) ?? keys
+  served({ id }: Lineage): void {
+    this.firstGrant ??= id
+    if (id !== this.firstGrant) this.hasServedSeveral = true
   }
 
-  /** Whether all that the server has done was for this grant or its descendants. */
-  mayHear({ keys: [own] }: Lineage): boolean {
-    return this.overseers?.some((key) => key === own) ?? true
+  /** Whether all that the server has done was for this grant. */
+  mayHear({ id }: Lineage): boolean {
+    return !this.hasServedSeveral && (this.firstGrant ?? id) === id
   }
 
   join(recipient: Recipient, task: string | undefined): Seat {
     this.served(recipient.grant)
-    return this.seats.add({ place: 0, arrival: this.joined++, recipient, task })
+    return this.seats.add({ place: 0, recipient, task })
   }
 
   leave(seat: Seat): void {
@@ -104,22 +102,9 @@ export class Audience {
       const parties = new Set(seats.map((seat) => seat.recipient.party))
       const theirs = [...this.held].filter((one) => [...one.candidates].every((seat) => held.candidates.has(seat)))
       const deadlock = theirs.length >= parties.size || this.held.size > MAX_HELD_QUESTIONS
-      if (!deadlock || this.dealOut(theirs, seats)) return
+      if (!deadlock) return
     }
     this.resolve(held, recipient)
-  }
-
-  /**
-   * The modern calls of one grant take a question each, in order. They have no session, so they count as one client,
-   * and an answer finds its question whichever call brings it.
-   */
-  private dealOut(questions: Held[], seats: Seat[]): boolean {
-    const [first] = seats.sort((one, other) => one.arrival - other.arrival)
-    const isSameClient = ({ recipient: { client, grant } }: Seat): boolean =>
-      client.era === 'modern' && grant.id === first?.recipient.grant.id
-    if (first === undefined || !seats.every(isSameClient)) return false
-    for (const [index, held] of questions.entries()) this.resolve(held, (seats[index] ?? first).recipient)
-    return true
   }
 
   private resolve(held: Held, recipient: Recipient | undefined): void {
