@@ -16,13 +16,25 @@ const SETTING = /([\w-]+)["']?\s*[=:]/g
 const USER_AND_PASSWORD = /^[\w.@-]+:(?![\d.]+$|latest$)[^\s:/]{6,}$/
 /** Ordinary settings do not mix these signs with letters, but passwords do. */
 const PASSWORD_WITH_SIGNS = /^(?=.*[a-z])(?=.*[!#$%^&*~])[^\s/]{8,}$/i
-const LETTER_BESIDE_DIGIT = /[a-z](?=\d)|\d(?=[a-z])/gi
-/** Names such as `k8s-ec2` change between letters and digits up to three times. */
-const MAX_CHANGES_IN_NAME = 3
 /** No word or count has one of these runs. */
-const RANDOM_RUN = /\d{12}|[a-z]{28}|[b-df-hj-np-tv-xz]{7}|(?=[a-z]*\d)[a-z\d]{16}/i
-/** Camel case has few words of one or two letters, and random letters have many. */
-const RANDOM_CASE = /[a-z]([A-Z]+[a-z]{1,2}){2}[A-Z]/
+const RANDOM_RUN = /\d{12}|[a-z]{21}|[A-Z]{21}|[a-zA-Z]{28}|(?=[a-zA-Z]*\d)[a-zA-Z\d]{16}/
+/** Each of these is rare in words and names, and frequent in random text. */
+const ODDITIES = [
+  // A letter stands beside a digit.
+  /[a-z](?=\d)|\d(?=[a-z])/gi,
+  // The case changes without starting or ending a word of three letters.
+  /[a-z](?=[A-Z](?![a-z]{2}))|(?<![a-zA-Z][a-z])[a-z](?=[A-Z])|[A-Z](?=[A-Z][a-z])/g,
+  // A rare consonant stands beside another consonant.
+  /[jqvxz](?=[b-df-hj-np-tv-z])|[b-df-hj-np-tv-z](?=[jqxz])/gi,
+  // Four consonants stand in a row.
+  /[b-df-hj-np-tv-xz](?=[b-df-hj-np-tv-xz]{3})/gi,
+  // A sign is one of base64's.
+  /\w\+\w|=$/g,
+]
+/** These abbreviations are common in settings, and count as if they were a vowel. */
+const ABBREVIATION = /sql|graphql|https?|html|json/gi
+/** Names such as `k8s-prod` have up to this many oddities. */
+const MAX_ODDITIES_IN_NAME = 2
 
 /** Whether a value is a secret beyond doubt, wherever it stands. */
 export function isMarkedKey(value: string): boolean {
@@ -41,8 +53,9 @@ export function mayBeSecret(value: string): boolean {
 }
 
 function hasRandomPart(text: string): boolean {
-  const changes = text.match(LETTER_BESIDE_DIGIT)?.length ?? 0
-  return changes > MAX_CHANGES_IN_NAME || RANDOM_RUN.test(text) || RANDOM_CASE.test(text)
+  const spoken = text.replace(ABBREVIATION, 'a')
+  const oddities = ODDITIES.flatMap((pattern) => spoken.match(pattern) ?? [])
+  return oddities.length > MAX_ODDITIES_IN_NAME || RANDOM_RUN.test(text)
 }
 
 /** Header names with these words suggest a credential, but `x-author` and `x-max-tokens` have them too. */

@@ -1,6 +1,8 @@
+import { createHash } from 'node:crypto'
 import { expect, test } from 'vitest'
 import { Vault } from '#metegate/cli/init/vault'
 import { parseConfig } from '#metegate/config/load'
+import { mayBeSecret } from '#metegate/config/secret-forms'
 import { ConfigSource } from '#metegate/config/source'
 
 const secretsOf = (config, env) =>
@@ -11,6 +13,8 @@ const inHeader = (name, value) => ({ tools: { a: { url: 'http://127.0.0.1:1', he
 test.each([
   'production',
   'postgres',
+  'postgresql',
+  'sqlite3',
   'app_user1',
   'Acme Corporation',
   'AcmeWidgetsInternational',
@@ -66,6 +70,11 @@ test.each([
 ])('a plain word is a secret if %s says so', (_, config) => {
   const { values, variables } = secretsOf(config, { ODD: 'opensesame' })
   expect([values.includes('opensesame'), variables]).toEqual([true, ['ODD']])
+})
+
+test.each(['hex', 'base64', 'base64url'])('a random key of 128 bits in %s is a secret by its form', (encoding) => {
+  const key = (seed) => createHash('sha256').update(String(seed)).digest().subarray(0, 16).toString(encoding)
+  expect(Array.from({ length: 2000 }, (_, seed) => key(seed)).filter((value) => !mayBeSecret(value))).toEqual([])
 })
 
 test("a webhook's URL is a secret as a whole, and its ordinary parts are not", () => {
