@@ -146,6 +146,7 @@ for (const [index, { program, recipe }] of RECIPES.entries()) {
       expect((await site.send('/docs/a', options)).status).toBe(200)
       const { status, headers, json } = await site.send('/docs/a', options)
       expect([status, json.code, Number(headers['retry-after']) > 0]).toEqual([429, 'rate_limited', true])
+      expect(headers['x-should-retry']).toBe('false')
     })
 
     test('what is judged is the request itself, whatever the client says of it', async () => {
