@@ -44,8 +44,6 @@ export function pass(exchange: Exchange, errand: Errand, tasks: Tasks): Promise<
 
 /** The passage of one metered MCP request to its server and back. */
 class McpPassage implements Passage {
-  /** Only where the server has yet to start, since preparing costs the gate a second look at the meters. */
-  readonly prepare: (() => Promise<Refusal | undefined>) | undefined
   /** It is held, so that it is not reaped meanwhile. */
   private upstream: Upstream | undefined
   private link: Link | undefined
@@ -61,7 +59,6 @@ class McpPassage implements Passage {
     const { grant, client } = exchange
     this.hold(errand.server.pool.find(grant.root, client))
     this.link = this.upstream?.ready(client)
-    this.prepare = this.link === undefined ? () => this.start() : undefined
   }
 
   get gone(): boolean {
@@ -81,6 +78,20 @@ class McpPassage implements Passage {
       this.exchange.meter = undefined
       this.hold(undefined)
     }
+  }
+
+  prepareAtOnce(): boolean {
+    return this.link !== undefined
+  }
+
+  async prepare(): Promise<Refusal | undefined> {
+    const link = await this.connect()
+    return link instanceof Link ? undefined : failureRefusal(this.errand.server.name, link)
+  }
+
+  /** The server may go down during a wait, so the link is found again before a draw uses up an approval. */
+  stepAside(): void {
+    this.link = undefined
   }
 
   cut(why: Refusal): void {
@@ -121,11 +132,6 @@ class McpPassage implements Passage {
     this.upstream?.release()
     this.upstream = upstream
     upstream?.hold()
-  }
-
-  private async start(): Promise<Refusal | undefined> {
-    const link = await this.connect()
-    return link instanceof Link ? undefined : failureRefusal(this.errand.server.name, link)
   }
 
   private async connect(): Promise<Link | Failure> {
