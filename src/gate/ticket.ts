@@ -2,7 +2,6 @@ import type { Config } from '../config/config.js'
 import type { Amounts } from '../grants/amount.js'
 import type { Answer, Occasion } from '../grants/attestation.js'
 import { boundHeaders } from '../grants/bound-headers.js'
-import { aheadMs } from '../grants/dates.js'
 import { canonicalJson, JsonObject } from '../grants/json.js'
 import { costOf, matchAllowance, outOfScope, pricedByArgs } from '../grants/match.js'
 import { unused } from '../grants/meter.js'
@@ -94,7 +93,7 @@ export function meterKeys(grant: Lineage, pool: Pool | undefined): Key[] {
 /** Adds the meters that a grant shares with others: its pool's and its workload's. */
 export function addSharedMeters(meters: Meter[], rows: Rows, grant: Lineage, pool: Pool | undefined): Meter[] {
   if (pool !== undefined) {
-    const usage = currentUsage(pool, rows.get(grant.poolKey), rows.now, aheadMs(rows.corrections))
+    const usage = currentUsage(pool, rows.get(grant.poolKey), rows.now, rows.corrections)
     meters.push({ kind: 'pool', quota: pool.quota, usage, windowEnd: usage.window_end })
   }
   if (grant.workloadKey !== undefined) {

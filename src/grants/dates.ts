@@ -1,6 +1,6 @@
 // Rows hold the store's time, which never runs backwards. People and other programs are given dates.
 
-/** The wall clock was set back. From the store's time `at`, that time is `ahead_ms` ahead of the date. */
+/** The wall clock was set back, or put right after that. From the store's time `at`, that time is `ahead_ms` ahead of the date. */
 export interface Correction {
   at: number
   ahead_ms: number

@@ -1,3 +1,4 @@
+import { aheadMs, type Corrections } from './dates.js'
 import { type Usage, unused } from './meter.js'
 import type { Pool } from './terms.js'
 
@@ -8,12 +9,18 @@ export interface PoolUsage extends Usage {
 
 /**
  * The pool as it stands at `now`. A new window clears the totals; slots and the rate carry over. Windows end on
- * round dates, which the store's time is `aheadMs` ahead of.
+ * round dates.
  */
-export function currentUsage(pool: Pool, stored: PoolUsage | undefined, now: number, aheadMs = 0): PoolUsage {
+export function currentUsage(
+  pool: Pool,
+  stored: PoolUsage | undefined,
+  now: number,
+  corrections: Corrections = [],
+): PoolUsage {
   const usage = stored ?? { window_end: 0, ...unused() }
   if (pool.per_ms === undefined || now < usage.window_end) return usage
   // After a correction the next round date may be moments away, and a window that short would be a second budget.
-  const from = aheadMs > 0 ? Math.max(now, usage.window_end + pool.per_ms / 2) : now
-  return { ...usage, used: {}, window_end: (Math.floor((from - aheadMs) / pool.per_ms) + 1) * pool.per_ms + aheadMs }
+  const from = corrections.length > 0 ? Math.max(now, usage.window_end + pool.per_ms / 2) : now
+  const leadMs = aheadMs(corrections)
+  return { ...usage, used: {}, window_end: (Math.floor((from - leadMs) / pool.per_ms) + 1) * pool.per_ms + leadMs }
 }

@@ -8,6 +8,8 @@ import { Kind } from './store.js'
 const JUMP_MS = 1000
 /** A jump is accepted once it has lasted this long. That is also how late a grant ends when a slow clock is corrected. */
 const CONFIRM_MS = 5000
+/** A jump ahead undoes a jump back if their sizes differ by no more than this share. Clocks are also set by hand. */
+const UNDO_TOLERANCE = 0.1
 /** Every commit on PostgreSQL reads the list. Dropping a correction changes only how times from before the next are shown. */
 const MAX_CORRECTIONS = 32
 
@@ -29,6 +31,7 @@ export async function readClock(reader: Reader): Promise<SavedClock> {
 /**
  * The store's time. It runs on the monotonic clock, is kept in step with a wall clock, and never runs backwards.
  * A lasting jump ahead counts as time that has passed. A lasting jump back becomes a correction, which moves only dates.
+ * So does the jump ahead that undoes it.
  */
 export class Clock {
   corrections: Corrections = []
@@ -69,7 +72,9 @@ export class Clock {
 
   /** Takes on what was stored. Nodes measure one jump a little differently, and the first to save it wins. */
   merge({ time, corrections }: SavedClock): void {
-    if (aheadMs(corrections) > aheadMs(this.corrections) - JUMP_MS / 2) this.corrections = corrections
+    const agrees = Math.abs(aheadMs(corrections) - aheadMs(this.corrections)) < JUMP_MS / 2
+    const isLater = (corrections.at(-1)?.at ?? 0) >= (this.corrections.at(-1)?.at ?? 0)
+    if (agrees || isLater) this.corrections = corrections
     this.notBefore(time)
   }
 
@@ -102,15 +107,33 @@ export class Clock {
     const confirmed = performance.now() - (this.jumpedAt ?? -Infinity) >= CONFIRM_MS
     if (!confirmed && !(by_ms > 0 && this.hasSlept())) return
     this.jumpedAt = undefined
-    if (by_ms > 0) {
-      if (!this.starting) this.log.warn({ by_ms }, 'the clock stays ahead, so that time counts as having passed')
-      this.set(now + by_ms)
-    } else {
+    if (by_ms < 0) {
       this.log.warn({ by_ms }, 'the clock was set back; dates follow it, and grants keep the time that they had left')
       // A store of format 1 may have stood still at its last time, so the correction covers the rows that have it.
-      const correction = { at: this.starting ? this.resumedAt : now, ahead_ms: aheadMs(this.corrections) - by_ms }
-      this.corrections = [...this.corrections, correction].slice(-MAX_CORRECTIONS)
+      this.correct(this.starting ? this.resumedAt : now, -by_ms)
+      return
     }
+    // After a start or a suspend the monotonic clock has missed time, so the whole jump may really have passed.
+    const undoneMs = this.starting || !confirmed ? 0 : this.undoneBy(by_ms)
+    if (undoneMs > 0) {
+      this.log.warn({ by_ms }, 'the clock was put right; dates follow it, and grants keep the time that they had left')
+      this.correct(now, -undoneMs)
+    } else if (!this.starting) {
+      this.log.warn({ by_ms }, 'the clock stays ahead, so that time counts as having passed')
+    }
+    this.set(now + by_ms - undoneMs)
+  }
+
+  /** How much of a jump ahead only undoes the last jump back. Counting that as time would refill pools early. */
+  private undoneBy(jumpMs: number): number {
+    const setBackMs = aheadMs(this.corrections) - aheadMs(this.corrections.slice(0, -1))
+    return Math.abs(jumpMs - setBackMs) <= setBackMs * UNDO_TOLERANCE ? Math.min(jumpMs, setBackMs) : 0
+  }
+
+  /** Moves the dates from the store's time `at` on back by `backMs`. */
+  private correct(at: number, backMs: number): void {
+    const correction = { at, ahead_ms: aheadMs(this.corrections) + backMs }
+    this.corrections = [...this.corrections, correction].slice(-MAX_CORRECTIONS)
   }
 
   /** Whether the machine has been suspended since the last call. */

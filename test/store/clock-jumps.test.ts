@@ -122,6 +122,21 @@ describe.skipIf(NO_FAKETIME).concurrent.each(STORES)('on %s', { timeout: 120_000
     context.expect(await gateway.verify()).toMatchObject({ ok: true })
   })
 
+  test('a clock that is set back and put right ends no grant and refills no pool', async (context) => {
+    const { clock, gateway, call, dateIs } = await openWorld(store, context.onTestFinished)
+    const [hour, yearly] = [await gateway.issue('hour'), await gateway.issue('yearly')]
+    context.expect(await call(yearly)).toBe('ok')
+    clock.set(-400 * DAY_S)
+    await dateIs(-400 * DAY_S)
+    clock.set(0)
+    await dateIs(0)
+
+    await gateway.stop()
+    await gateway.start()
+    context.expect([await call(hour), await call(yearly)]).toEqual(['ok', 'pool_exhausted'])
+    context.expect(await gateway.verify()).toMatchObject({ ok: true })
+  })
+
   test('a store whose only trace of a jump is an entry dated tomorrow recovers at once', async (context) => {
     const world = await openWorld(store, context.onTestFinished)
     const { clock, gateway, call, answers, location } = world
@@ -143,22 +158,24 @@ describe.skipIf(NO_FAKETIME).concurrent.each(STORES)('on %s', { timeout: 120_000
   })
 })
 
-test.skipIf(NO_FAKETIME || NO_POSTGRES)(
-  "a lease outlasts a jump ahead of the database's clock, and a dead node's lapses after a jump back",
-  { timeout: 120_000 },
-  async ({ expect, onTestFinished }) => {
-    const { clock, gateway, startNode, call, answers, dateIs } = await openWorld('postgres', onTestFinished)
-    const other = await startNode()
-    const grant = await gateway.issue('single')
-    ;(await open(`${other.url}/api/shop/hold`, { token: grant.token })).on('error', () => {})
-    clock.set(DAY_S)
-    await dateIs(DAY_S)
-    await timePasses({ gateway, call, answers })
-    expect(await call(grant)).not.toBe('ok')
+test
+  .skipIf(NO_FAKETIME || NO_POSTGRES)
+  .concurrent(
+    "a lease outlasts a jump ahead of the database's clock, and a dead node's lapses after a jump back",
+    { timeout: 120_000 },
+    async ({ expect, onTestFinished }) => {
+      const { clock, gateway, startNode, call, answers, dateIs } = await openWorld('postgres', onTestFinished)
+      const other = await startNode()
+      const grant = await gateway.issue('single')
+      ;(await open(`${other.url}/api/shop/hold`, { token: grant.token })).on('error', () => {})
+      clock.set(DAY_S)
+      await dateIs(DAY_S)
+      await timePasses({ gateway, call, answers })
+      expect(await call(grant)).not.toBe('ok')
 
-    await other.stop('SIGKILL')
-    clock.set(0)
-    await answers(grant, 'ok')
-    expect(await gateway.verify()).toMatchObject({ ok: true })
-  },
-)
+      await other.stop('SIGKILL')
+      clock.set(0)
+      await answers(grant, 'ok')
+      expect(await gateway.verify()).toMatchObject({ ok: true })
+    },
+  )

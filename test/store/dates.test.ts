@@ -104,8 +104,13 @@ test("a pool's windows return to midnight after a correction, with no short wind
   const pool = { quota: { totals: { calls: 1 } }, per_ms: DAY }
   const midnight = Date.parse('2027-01-03T00:00Z')
   const spent = { used: { calls: 1 }, in_flight: 0, window_end: midnight }
-  expect(currentUsage(pool, spent, midnight - 1, HOUR)).toBe(spent)
-  expect(currentUsage(pool, spent, midnight, HOUR).window_end - HOUR).toBe(midnight + DAY)
+  const setBack = [{ at: 0, ahead_ms: HOUR }]
+  expect(currentUsage(pool, spent, midnight - 1, setBack)).toBe(spent)
+  expect(currentUsage(pool, spent, midnight, setBack).window_end - HOUR).toBe(midnight + DAY)
+
+  const putRight = [...setBack, { at: 1, ahead_ms: 0 }]
+  const early = { ...spent, window_end: midnight - HOUR }
+  expect(currentUsage(pool, early, early.window_end, putRight).window_end).toBe(midnight + DAY)
 })
 
 test('a certificate that was made while the clock was ahead is not used afterwards', async () => {
