@@ -19,6 +19,7 @@ export function addServe(program: Command): void {
       setFlagsFromString('--no-allocation-site-pretenuring')
       // A reader of the ledger stream that goes away must not end the gateway. The stream reports it, and waits.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
+      for (const output of [process.stdout, process.stderr]) queueTerminalWrites(output)
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
       const starting = start(command, idle)
       // Listening from the first moment, since SIGHUP would otherwise end the process.
@@ -29,6 +30,14 @@ export function addServe(program: Command): void {
       await gateway.close()
       process.exit(0)
     })
+}
+
+/**
+ * Node writes to a terminal synchronously, so one that is stopped with Ctrl-S would stop the gateway. This makes it
+ * queue the writes, as it does for a pipe. Node has no public call for that.
+ */
+function queueTerminalWrites(output: NodeJS.WriteStream & { _handle?: { setBlocking(blocks: boolean): void } }): void {
+  if (output.isTTY) output._handle?.setBlocking(false)
 }
 
 async function start(command: Command, idle: string | undefined): Promise<{ gateway: Gateway; idleMs?: number }> {

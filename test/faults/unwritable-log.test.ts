@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process'
 import { existsSync } from 'node:fs'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { startGateway } from '../support/gateway.js'
@@ -7,6 +8,16 @@ import { configFor, countingOrigin, hold, pathFor } from './rig.js'
 const ANSWER_MS = 15_000
 /** Each failed reload logs this key, so that a few of them are more than a pipe and the log's queue hold. */
 const LONG_KEY = 'k'.repeat(200_000)
+/** Runs a command on a terminal whose output is stopped, as Ctrl-S does. Node cannot open a terminal by itself. */
+const ON_STOPPED_TERMINAL = `
+import os, sys, termios
+controller, terminal = os.openpty()
+os.set_inheritable(controller, True)
+termios.tcflow(terminal, termios.TCOOFF)
+os.dup2(terminal, 1)
+os.dup2(terminal, 2)
+os.execvp(sys.argv[1], sys.argv[1:])`
+const NO_PYTHON = spawnSync('python3', ['--version']).status !== 0
 
 let origin
 beforeAll(async () => {
@@ -14,8 +25,8 @@ beforeAll(async () => {
 })
 afterAll(() => origin.close())
 
-async function start(options) {
-  const gateway = await startGateway(configFor(origin), options)
+async function start(options, settings) {
+  const gateway = await startGateway(configFor(origin, settings), options)
   onTestFinished(async () => {
     await gateway.stop('SIGKILL')
     await gateway.close()
@@ -59,6 +70,15 @@ test('a gateway whose log is never read serves, revokes and stops', async () => 
   await logMuch(gateway)
   await expectToServeRevokeAndStop(gateway)
 })
+
+test.skipIf(NO_PYTHON)(
+  'a gateway whose log and ledger stream go to a stopped terminal serves, revokes and stops',
+  async () => {
+    const gateway = await start({ prefix: ['python3', '-c', ON_STOPPED_TERMINAL] }, { stream: { stdout: true } })
+    await logMuch(gateway)
+    await expectToServeRevokeAndStop(gateway)
+  },
+)
 
 test('a log that is read again has whole lines, and says how many were dropped', async () => {
   const gateway = await start()
