@@ -181,6 +181,13 @@ export function unavailable(cause?: StoreUnavailable): Refusal {
   return new Refusal('store_unavailable', 'The gateway cannot reach its ledger, so nothing was sent. Retry shortly.')
 }
 
+/** What a request is told that the store's outage ends midway. */
+export function cutByOutage(): Refusal {
+  const detail =
+    'The gateway cannot reach its ledger, so it cut this request short. If it was sent, it may have been carried out.'
+  return new Refusal('store_unavailable', detail)
+}
+
 /** What a client is told of the store's outage. Any other exception is thrown on. */
 export function refusalForOutage(error: unknown): Refusal {
   if (error instanceof StoreUnavailable) return unavailable(error)

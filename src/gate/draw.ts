@@ -2,7 +2,8 @@ import { Refusal } from '../grants/refusal.js'
 import type { Standing } from '../grants/shortage.js'
 import type { Entry, Reservation, Result } from '../ledger/entry.js'
 import { reserve, unusedOf } from '../ledger/reservations.js'
-import { refusalForFault } from './callers.js'
+import { StoreUnavailable } from '../store/store.js'
+import { cutByOutage, refusalForFault } from './callers.js'
 import type { Core } from './core.js'
 import { type Drawing, topUp } from './drawing.js'
 import type { Outcome } from './passage.js'
@@ -93,7 +94,7 @@ export class Draw {
     const { ticket, id, held } = this
     const entry = await this.core.store
       .transact(ticket.keys, (tx) => topUp(tx, ticket, id, needed, held), { patient: true })
-      .catch((error) => refusalForFault(error, this.core.log))
+      .catch((error) => (error instanceof StoreUnavailable ? cutByOutage() : refusalForFault(error, this.core.log)))
     if (entry instanceof Refusal) {
       this.flight.cut(entry)
       return false

@@ -7,7 +7,7 @@ import { logFault } from '../store/faults.js'
 import { StoreUnavailable } from '../store/store.js'
 import { Approvals } from './approvals.js'
 import { assess, Due } from './assess.js'
-import { type Caller, Callers, type Lineage, unavailable } from './callers.js'
+import { type Caller, Callers, cutByOutage, type Lineage, unavailable } from './callers.js'
 import type { Core } from './core.js'
 import { Draw } from './draw.js'
 import { draw } from './drawing.js'
@@ -66,7 +66,7 @@ export class Gate {
       settleOrphans: (draws, chain) => gate.settler.settleOrphans(draws, chain),
       pause: () => gate.traffic.pause(),
       resume: () => gate.traffic.resume(),
-      cutOff: () => gate.traffic.cutOff(unavailable()),
+      cutOff: () => gate.traffic.cutOff(cutByOutage()),
     })
     return gate
   }

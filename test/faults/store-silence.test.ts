@@ -314,14 +314,36 @@ describe.skipIf(NO_POSTGRES)('while PostgreSQL is silent', { timeout: 90_000 }, 
     expect(flooded.filter(({ text }) => text.includes('xxx'))).toEqual([])
   })
 
-  test('streams are cut unread once the lease has lapsed', async () => {
+  test('two hundred paid streams all arrive whole, and are settled as such', async () => {
+    const grants = await Promise.all([1, 2, 3, 4].map(() => node.issue('metered')))
+    const streams = await Promise.all(Array.from({ length: 200 }, (_, index) => fromApi(grants[index % 4])))
+    await silence()
+    for (const { res } of streams) res.end('late')
+    await overtake()
+    expect(streams.filter(hasLateText)).toEqual([])
+    endSilence()
+    await eventually(() => streams.every(({ closed }) => closed))
+    expect(new Set(streams.map(({ text }) => text))).toEqual(new Set(['openlate']))
+    const outcomes = async () => {
+      const settles = await Promise.all(grants.map(({ id }) => other.ledger({ grant: id, event: 'settle' })))
+      return settles.flat().map(({ outcome }) => outcome)
+    }
+    await expect.poll(outcomes, { timeout: 15_000 }).toEqual(Array(200).fill('ok'))
+  })
+
+  test('streams are cut unread once the lease has lapsed, and a call that was sent is told so', async () => {
     const hasty = await startGateway({ ...config, store: wire.through(config.store), lease: '3s' })
     onTestFinished(() => hasty.close())
-    const stream = await fromApi(await hasty.issue('unmetered'), hasty)
+    const grant = await hasty.issue('unmetered')
+    const stream = await fromApi(grant, hasty)
+    const unanswered = hasty.send('/api/shop/hold/unanswered', { token: grant.token })
+    await eventually(() => responses.has('/hold/unanswered'))
     const logged = await silence(hasty)
     stream.write('late')
     await logged(CUT)
     await eventually(() => stream.closed)
     expect(stream.text).toBe('open')
+    const detail = expect.stringContaining('may have been carried out')
+    expect((await unanswered).json).toMatchObject({ code: 'store_unavailable', admitted: true, detail })
   })
 })
