@@ -3,7 +3,7 @@ import { Redactor } from '../ledger/redactor.js'
 import { isSecretName } from '../ledger/secret-names.js'
 import type { Config } from './config.js'
 import { AUTH_SCHEME, isCredentialHeader, isMarkedKey, mayBeSecret, URL_CREDENTIALS } from './secret-forms.js'
-import { ConfigError, type ConfigSource } from './source.js'
+import { ConfigError, type ConfigSource, type Substitution } from './source.js'
 
 /** Where a value taken from the environment is a secret if it could be one, unless every shell has the variable. */
 const SECRET_PLACES = ['headers', 'env', 'store', 'notify', 'engine', 'jwks', 'otlp']
@@ -32,18 +32,18 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
 
   /** `label` is the key that the text stands under, or in a command the flag before it. */
   const fillText = (template: string, path: string[], label: string): string => {
-    const substituted: [variable: string, value: string][] = []
-    const filled = source.fill(template, path, (variable, value) => substituted.push([variable, value.trim()]))
+    const substituted: Substitution[] = []
+    const filled = source.fill(template, path, (substitution) => substituted.push(substitution))
     const isNamed = path.at(-2) === 'headers' ? isCredentialHeader(label, filled) : isSecretName(label)
     const namedSecret = path[0] === 'redact' || ((isNamed || isMarkedKey(filled)) && path[0] !== 'profiles')
     // Whoever knows a webhook's URL can post to it.
     const isWebhook = path[0] === 'notify' && substituted.length > 0 && /^https?:/i.test(filled)
-    for (const [variable, value] of substituted) {
-      const isPlaced = path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(variable)
+    for (const { name, value, isFile } of substituted) {
+      const isPlaced = isFile || (path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(name))
       const isSecret = isPlaced && (mayBeSecret(value) || standsAsCredential(value, filled))
-      if (!(namedSecret || isSecret || isSecretName(variable) || (isWebhook && value === filled))) continue
-      secrets.variables.push(variable)
-      secrets.values.push(value)
+      if (!(namedSecret || isSecret || isSecretName(name) || (isWebhook && value === filled))) continue
+      if (!isFile) secrets.variables.push(name)
+      secrets.values.push(isFile ? value.replace(AUTH_SCHEME, '') : value)
     }
     if (namedSecret || isWebhook) secrets.values.push(filled.trim().replace(AUTH_SCHEME, ''))
     secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? URL_TOKEN.exec(filled) ?? []))
@@ -69,10 +69,7 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
   }
 
   const data = fill(source.data(isSection), [])
-  for (const [file, text] of source.filesRead) {
-    secrets.files.push(file)
-    secrets.values.push(text.replace(AUTH_SCHEME, ''))
-  }
+  secrets.files.push(...source.filesRead.keys())
   return { data, secrets, problems }
 }
 

@@ -16,6 +16,13 @@ import {
 
 export type Environment = Record<string, string | undefined>
 
+/** What a reference stood for, without white space at its ends. `name` is a variable's or a file's. */
+export interface Substitution {
+  name: string
+  value: string
+  isFile: boolean
+}
+
 /** One or more problems, each on a line of its own as `FILE:LINE: cause`. */
 export class ConfigError extends Error {}
 
@@ -97,18 +104,22 @@ export class ConfigSource {
   }
 
   /** Fills in `${NAME}`, `${NAME:-default}` and `${file:PATH}`. `$${` stands for `${`, and any other `${` throws. */
-  fill(template: string, path: PropertyKey[], found?: (variable: string, value: string) => void): string {
+  fill(template: string, path: PropertyKey[], found?: (substitution: Substitution) => void): string {
     return template.replace(REFERENCE, (whole, inside: string = '') => {
       if (whole === '$${') return '${'
       const [, file] = FILE.exec(inside) ?? []
-      if (file !== undefined) return this.textOfFile(this.resolvePath(file.trim()), path)
+      if (file !== undefined) {
+        const text = this.textOfFile(this.resolvePath(file.trim()), path)
+        found?.({ name: basename(file.trim(), '.txt'), value: text, isFile: true })
+        return text
+      }
       const [, variable, fallback] = VARIABLE.exec(inside) ?? []
       if (variable === undefined) throw new ConfigError(this.at(path, UNKNOWN_REFERENCE))
       const value = this.env[variable] || (path[0] === 'state' ? undefined : this.savedSecrets()[variable]) || fallback
       if (value === undefined) {
         throw new ConfigError(this.at(path, `the environment variable ${variable} is not set, or is empty`))
       }
-      found?.(variable, value)
+      found?.({ name: variable, value: value.trim(), isFile: false })
       return value
     })
   }

@@ -9,7 +9,7 @@ import { startGateway } from '../support/gateway.js'
 import { findProgram, lacks } from '../support/programs.js'
 import { STORES } from '../support/stores.js'
 
-const SECRET = 'a secret that is long enough'
+const SECRET = 'a secret that is long enough: a8Kd93jx'
 
 function newProject(config, env) {
   const project = new Project(config, env)
@@ -55,6 +55,15 @@ test.each([SECRET, `${SECRET}\n`, `${SECRET}\r\n`, `\ufeff${SECRET} \r\n\r\n`])(
     expect(filled('${file:keys/my key}', { 'keys/my key': content })).toBe(SECRET)
   },
 )
+
+test('the text of a file is a secret only by its name, its place or its form', () => {
+  const env = { PGUSER: '${file:user}', PGPASSWORD: '${file:pg}', A: '${file:token.txt}', B: '${file:odd}' }
+  const project = newProject({ tools: { desk: { command: ['desk', '${file:argument}'], env } } })
+  const files = { user: 'postgres', pg: 'opensesame', 'token.txt': 'swordfish', odd: 'a8Kd93jx', argument: 'b7Le04ky' }
+  for (const [name, text] of Object.entries(files)) project.write(name, text)
+  const { values, variables } = loadConfig(project.file, project.env).secrets
+  expect([new Set(values), variables]).toEqual([new Set(['opensesame', 'swordfish', 'a8Kd93jx', 'b7Le04ky']), []])
+})
 
 test('the text of a file keeps its inner lines, and is not filled in again', () => {
   expect(filled('${file:key}', { key: 'one\n${SET}\n' })).toBe('one\n${SET}')
