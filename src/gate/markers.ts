@@ -2,7 +2,7 @@
 // records where a tree of grants has been shown the marker, and the doors refuse that tree's writes that hold it.
 
 import { Refusal } from '../grants/refusal.js'
-import { REDACTED } from '../ledger/named-secrets.js'
+import { REDACTED, REDACTED_SHORT } from '../ledger/named-secrets.js'
 import { logFault } from '../store/faults.js'
 import { Kind, type Store, StoreUnavailable } from '../store/store.js'
 import { type Lineage, unavailable } from './callers.js'
@@ -16,7 +16,7 @@ export const MCP_SOURCE = '(mcp)'
 const MAX_WAITING_STEPS = 1000
 
 /** This sentence also fits the 123 bytes of a WebSocket's reason for closing. */
-export const MARKER_REFUSED = `The write holds "${REDACTED}", which this grant was shown in place of a secret, and would overwrite that secret.`
+export const MARKER_REFUSED = `The write holds "${REDACTED}" or "${REDACTED_SHORT}", which this grant was shown in place of a secret, and would overwrite it.`
 
 /** The refusal for a write that holds the marker, if the grant's tree was shown one: by `source`, if that is given. */
 export async function refusalOfMarker(store: Store, grant: Lineage, source?: string): Promise<Refusal | undefined> {

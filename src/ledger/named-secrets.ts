@@ -2,6 +2,8 @@
 import { isSecretName } from './secret-names.js'
 
 export const REDACTED = '[redacted]'
+/** Where a text must keep its length, this marker replaces a secret that is shorter than the usual marker. */
+export const REDACTED_SHORT = '[rdct]'
 
 /** A URL within a URL within a URL, as chains of sign-in redirects have, is encoded three times. */
 const MAX_ENCODINGS = 3
@@ -40,6 +42,13 @@ export function addressWithoutNamedSecrets(address: string): string {
 /** Whether a member of arguments holds a secret. There a bare `key` is mostly the name of a record. */
 export function isSecretMember(name: string, value: unknown): boolean {
   return name !== 'key' && isSecretField(name, value)
+}
+
+/** Lists of headers, variables and form fields often hold pairs such as `{ "name": "password", "value": "…" }`. */
+export function nameOfMember(key: string, sibling: (key: string) => unknown): string {
+  if (key !== 'value' && key !== 'Value') return key
+  const name = ['name', 'Name', 'key', 'Key'].map(sibling).find((candidate) => typeof candidate === 'string')
+  return name ?? key
 }
 
 /** `PWD` is a shell's working directory if it holds a path, and else it is ODBC's password. */

@@ -1,4 +1,4 @@
-import { REDACTED } from './named-secrets.js'
+import { REDACTED, REDACTED_SHORT } from './named-secrets.js'
 import { type Spelling, spellingsOf } from './spellings.js'
 
 /** The search hashes this many characters at each place where it samples the text. */
@@ -92,9 +92,9 @@ export class SpellingSearch {
   }
 }
 
-const MARKERS = new SpellingSearch(spellingsOf(REDACTED))
+const MARKERS = new SpellingSearch([REDACTED, REDACTED_SHORT].flatMap(spellingsOf))
 
-/** Whether a text holds the marker that replaces secrets, in any spelling. */
+/** Whether a text holds a marker that replaces secrets, in any spelling. */
 export function holdsMarker(text: string): boolean {
   return MARKERS.matches(text).length > 0
 }

@@ -1,5 +1,5 @@
 // Lists the ways in which a secret can be written, and what replaces each.
-import { REDACTED } from './named-secrets.js'
+import { REDACTED, REDACTED_SHORT } from './named-secrets.js'
 
 /** A shorter value would be found in too much that is not the secret. */
 export const MIN_SECRET_LENGTH = 6
@@ -71,9 +71,14 @@ function inHex(secret: Buffer): Spelling[] {
   ]
 }
 
-/** Stars, with the marker among them if it fits between the two margins. */
+/** Stars, with the longest marker among them that fits between the two margins. */
 function markerBytes(length: number, marginBefore: number, marginAfter: number): Buffer {
   const bytes = Buffer.alloc(length, '*')
-  if (marginBefore + REDACTED.length + marginAfter <= length) bytes.write(REDACTED, marginBefore)
+  bytes.write(markerWithin(length - marginBefore - marginAfter), marginBefore)
   return bytes
+}
+
+/** The longest marker that has at most `length` characters, or else the empty text. */
+export function markerWithin(length: number): string {
+  return [REDACTED, REDACTED_SHORT].find((marker) => marker.length <= length) ?? ''
 }

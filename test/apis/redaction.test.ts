@@ -52,7 +52,7 @@ test('ordinary values of headers stay in replies, unless the config lists them',
   const read = async () => (await send(`${gateway.url}/api/shop/x`, { token })).text
   expect(await read()).toBe('acme-corp by Jane-Doe')
   gateway.reload({ apis, allow, redact: ['${ORG}'] })
-  expect(await read()).toBe('********* by Jane-Doe')
+  expect(await read()).toBe('[rdct]*** by Jane-Doe')
 })
 
 test('a key in base64 or hex is redacted from bodies, headers and WebSocket messages, and the rest still decodes', async () => {
@@ -117,6 +117,17 @@ test.each(STORES)('a write that would store the marker is refused once a secret 
   // A conversation with a model quotes all that its agent has read.
   expect((await call({ json: { messages: [body] } }, 'model/x')).status).toBe(200)
   expect((await call({ method: 'PUT', body: long, token: (await gateway.issue()).token })).status).toBe(200)
+})
+
+test('a key that is too short for the whole marker cannot be overwritten either', async () => {
+  const { api, gateway, call } = await setUp()
+  gateway.reload({ apis: { shop: { url: api.url, headers: { 'x-api-key': 'a8Kd93jx' } } }, allow })
+  for (const said of ['key=a8Kd93jx;', btoa('key=a8Kd93jx;')]) {
+    api.said = said
+    const { text: body } = await call()
+    expect((await call({ method: 'PUT', body })).code).toBe('invalid_request')
+  }
+  expect(api.stored).toEqual([])
 })
 
 test('a key that a reload has replaced is still redacted', async () => {

@@ -1,4 +1,5 @@
 import { replacementOf, type SpellingSearch } from '../../ledger/spelling-search.js'
+import { markerWithin } from '../../ledger/spellings.js'
 
 const NOTHING = Buffer.alloc(0)
 
@@ -29,10 +30,10 @@ export class Mask {
     const shown = this.held === '' && matches.length === 0 ? chunk : Buffer.concat([this.heldShown, chunk])
     for (const match of matches) {
       const { start, end, spelling } = match
-      const replacement = replacementOf(text, match)
+      const replacement = spelling.isEncoded ? replacementOf(text, match) : markerWithin(end - start)
       // Decoders skip the spaces that make up for escapes in base64.
       shown.fill(spelling.isEncoded ? ' ' : '*', start, end)
-      if (replacement.length <= end - start) shown.write(replacement, start, 'latin1')
+      shown.write(replacement, start, end - start, 'latin1')
     }
     if (matches.length > 0) this.sought.found()
     const end = last ? text.length : search.startOfUnfinished(text)
