@@ -1,7 +1,7 @@
 // What the gate tells people through the webhook.
 import { type Approval, describeNeed } from '../grants/approval.js'
 import type { Refusal } from '../grants/refusal.js'
-import { isSecretMember, REDACTED } from '../ledger/named-secrets.js'
+import { isSecretMember, nameOfMember, REDACTED } from '../ledger/named-secrets.js'
 import { keptTarget, keptText } from '../ledger/redactor.js'
 import type { Lineage } from './callers.js'
 import type { Notice } from './notify.js'
@@ -35,7 +35,8 @@ export function approvalNotice(approval: Approval): Notice {
   }
 }
 
-function withoutSecrets(name: string, value: unknown): unknown {
+function withoutSecrets(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  const name = nameOfMember(key, (sibling) => this[sibling])
   if (isSecretMember(name, value)) return REDACTED
   return typeof value === 'string' ? keptText(value, MAX_FACT_LENGTH) : value
 }

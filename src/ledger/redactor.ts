@@ -1,6 +1,12 @@
 import { type Json, JsonObject, plainJson } from '../grants/json.js'
 import type { Args } from '../grants/operation.js'
-import { addressWithoutNamedSecrets, isSecretMember, REDACTED, withoutNamedSecrets } from './named-secrets.js'
+import {
+  addressWithoutNamedSecrets,
+  isSecretMember,
+  nameOfMember,
+  REDACTED,
+  withoutNamedSecrets,
+} from './named-secrets.js'
 import { replacementOf, SpellingSearch } from './spelling-search.js'
 import { spellingsOf } from './spellings.js'
 
@@ -73,9 +79,10 @@ export class Redactor {
       return value.slice(0, Math.max(0, room.values + 1)).map((item) => this.walk(item, byName, room))
     if (!(value instanceof JsonObject)) return value
     const object = new JsonObject()
+    const sibling = (key: string): unknown => value.get(key)
     for (const [key, member] of value) {
       if (room.values < 0) break
-      const hidden = byName && isSecretMember(key === 'value' ? nameOfValue(value) : key, member)
+      const hidden = byName && isSecretMember(nameOfMember(key, sibling), member)
       object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, room))
     }
     return object
@@ -97,12 +104,6 @@ export function keptText(
   if (text.length <= maxLength) return clean(text)
   // More is read than is kept, since a URL's password is known only by the `@` that follows it.
   return `${clean(text.slice(0, 2 * maxLength)).slice(0, maxLength)}… (${text.length} characters)`
-}
-
-/** Lists of headers, variables and form fields often hold pairs such as `{ "name": "password", "value": "…" }`. */
-function nameOfValue(pair: JsonObject): string {
-  const name = pair.get('name') ?? pair.get('key')
-  return typeof name === 'string' ? name : 'value'
 }
 
 export function clip(text: string, maxLength: number): string {

@@ -154,7 +154,11 @@ describe.each(STORES)('the ledger on %s', (store) => {
 
   test('with record_args off, an approver still sees the call, and its entries do not', async () => {
     const grant = await gateway.issue('clinic')
-    const sign = () => call(grant, '/sign?for=mumps', { illness: 'mumps', db: 'postgres://app:s3cr3t@db/x' })
+    const fields = [
+      { name: 'password', value: 's3cr3t' },
+      { Key: 'ApiToken', Value: 's3cr3t' },
+    ]
+    const sign = () => call(grant, '/sign?for=mumps', { illness: 'mumps', db: 'postgres://app:s3cr3t@db/x', fields })
     const { approval } = (await sign()).json
     expect(await gateway.succeed(`/v1/approvals/${approval}`)).toMatchObject({
       target: 'shop/sign?for=mumps',
