@@ -1,4 +1,4 @@
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { chmodSync, mkdirSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { survey } from '#metegate/cli/run/survey'
@@ -22,6 +22,24 @@ test('a fault in blanking a file stops the search for secrets, and a missing fil
   }
   expect(survey([], [join(dir, 'missing')], secrets).blanked.size).toBe(0)
   expect(() => survey([], [join(dir, '.env')], secrets)).toThrow('a bug')
+})
+
+test('the search for secrets reports the directories and files that their modes keep it out of', () => {
+  const dir = scratch()
+  const modes = { 'not-listed': 0o111, 'not-entered': 0o444, '.env': 0o000 }
+  for (const name of ['not-listed', 'not-entered', 'open']) mkdirSync(join(dir, name))
+  writeFileSync(join(dir, '.env'), 'KEY=value')
+  for (const [name, mode] of Object.entries({ ...modes, '.': 0o755 })) chmodSync(join(dir, name), mode)
+  // No mode keeps root out, so root searches as the user `nobody`.
+  const user = process.geteuid()
+  process.seteuid(user || 65534)
+  try {
+    const { unsearched } = survey([dir], [], { blank: () => undefined })
+    expect(new Set(unsearched)).toEqual(new Set(Object.keys(modes).map((name) => join(dir, name))))
+  } finally {
+    process.seteuid(user)
+    for (const name of Object.keys(modes)) chmodSync(join(dir, name), 0o700)
+  }
 })
 
 test("a run's copy of the config that cannot be read is not taken for one that is gone", () => {

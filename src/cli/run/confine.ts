@@ -99,12 +99,13 @@ export function confine(bubblewrap: string, plan: Plan): Sandbox {
   const trees = [cwd, ...(source ? [realpathSync(dirname(source.file))] : []), ...write, ...read, ...revealed]
   const atHome = entriesOf(home).map(({ name }) => join(home, name))
   const likely = [source?.file ?? [], plan.argv, projectHostFiles(cwd), userHostFiles(), atHome].flat()
-  const { blanked, stateDirs } = survey(
+  const { blanked, stateDirs, unsearched } = survey(
     trees.filter((path) => path !== '/'),
     likely,
     secrets,
   )
   withhold(mounts, plan, places, stateDirs)
+  hideUnsearched(mounts, places, unsearched)
   protect(mounts, plan, places)
 
   const inputs = [seccompFilter(process.arch, unixSockets)]
@@ -168,6 +169,15 @@ function withhold(mounts: Mounts, plan: Plan, { cwd, home, read, write }: Places
   ]
   for (const path of hidden) mounts.restrict(path, 'hidden')
   if (!mounts.shows(cwd)) throw new Error(`The agent cannot work in ${cwd}, which is kept from agents.`)
+}
+
+/** Hides what could not be searched for secrets, unless the agent works in it or is given a path in it. */
+function hideUnsearched(mounts: Mounts, { cwd, read, write }: Places, unsearched: string[]): void {
+  const real = new Set(unsearched.filter((path) => existsSync(path)).map((path) => realpathSync(path)))
+  const given = [cwd, ...read, ...write]
+  const hidden = [...real].filter((path) => mounts.shows(path) && !given.some((asked) => isWithin(asked, path)))
+  for (const path of hidden) mounts.restrict(path, 'hidden')
+  if (hidden.length > 0) tell([`Hid what cannot be searched for secrets: ${hidden.join(', ')} (--read PATH shows one)`])
 }
 
 /** Makes read-only what is run or believed outside the sandbox. Only `--write` opens a directory of code again. */

@@ -16,12 +16,17 @@ export interface Findings {
   /** By real path, the contents to show instead. */
   blanked: Map<string, Buffer>
   stateDirs: string[]
+  /** The paths whose modes keep the search out. An agent could open a file in one by its name, or change the mode. */
+  unsearched: string[]
 }
 
 /** `trees` are searched at any depth, and `files` first of all. */
 export function survey(trees: string[], files: string[], secrets: KnownSecrets): Findings {
-  const findings: Findings = { blanked: new Map(), stateDirs: [] }
+  const findings: Findings = { blanked: new Map(), stateDirs: [], unsearched: [] }
   const spent = { entries: 0, files: 0, bytes: 0 }
+  const passOver = (path: string, error: unknown): void => {
+    if (codeOfUnreadable(error) === 'EACCES') findings.unsearched.push(path)
+  }
   const inspect = (path: string, certainly: boolean): void => {
     if (!certainly && (spent.files >= MAX_FILES || spent.bytes >= MAX_BYTES)) return
     try {
@@ -32,14 +37,14 @@ export function survey(trees: string[], files: string[], secrets: KnownSecrets):
       const blanked = secrets.blank(path, readFileSync(path))
       if (blanked !== undefined) findings.blanked.set(realpathSync(path), blanked)
     } catch (error) {
-      if (!isUnreadable(error)) throw error
+      passOver(path, error)
     }
   }
 
   for (const file of new Set(files)) inspect(file, true)
   const queue = new Set(trees)
   for (const directory of queue) {
-    const entries = entriesOf(directory)
+    const entries = entriesOf(directory, (error) => passOver(directory, error))
     if (entries.some(({ name }) => name === basename(operatorTokenPath(directory)))) {
       findings.stateDirs.push(directory)
       continue
@@ -55,17 +60,19 @@ export function survey(trees: string[], files: string[], secrets: KnownSecrets):
   return findings
 }
 
-export function entriesOf(directory: string): Dirent[] {
+export function entriesOf(directory: string, failed: (error: unknown) => void = codeOfUnreadable): Dirent[] {
   try {
-    return readdirSync(directory, { withFileTypes: true })
+    // The dot makes this fail also for a directory that can be listed but not entered.
+    return readdirSync(`${directory}/.`, { withFileTypes: true })
   } catch (error) {
-    if (!isUnreadable(error)) throw error
+    failed(error)
     return []
   }
 }
 
-/** What the system does not let us read, the agent cannot read either. A shortage in this process says no such thing. */
-function isUnreadable(error: unknown): boolean {
-  if (!(error instanceof Error && 'syscall' in error && 'code' in error)) return false
-  return !['EMFILE', 'ENFILE', 'ENOMEM'].includes(String(error.code))
+/** Why the system does not let us read a path. Any other error is thrown, such as a shortage in this process. */
+function codeOfUnreadable(error: unknown): string {
+  if (!(error instanceof Error && 'syscall' in error && 'code' in error)) throw error
+  if (['EMFILE', 'ENFILE', 'ENOMEM'].includes(String(error.code))) throw error
+  return String(error.code)
 }
