@@ -1,5 +1,5 @@
 // What the suites that go wide share: a gateway with all three doors open on one origin, and the config's usual parts.
-import { startSites } from '../test/site/support.js'
+import { startSites } from '../test/doors/site/support.js'
 import { send } from '../test/support/http.js'
 import { expectReply, LOAD_CORE } from './harness.js'
 

@@ -1,6 +1,6 @@
 // The forward proxy beside Squid and mitmproxy, and a crowd of agents on a few pages.
 import { chmodSync } from 'node:fs'
-import { crowd, PAGES } from '../test/egress/crowd.js'
+import { crowd, PAGES } from '../test/doors/egress/crowd.js'
 import { freePort } from '../test/support/http.js'
 import { sharePostgres } from '../test/support/stores.js'
 import { cycle, LOAD_CORE } from './harness.js'

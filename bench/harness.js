@@ -5,7 +5,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { Agent } from 'node:http'
 import { connect } from 'node:net'
 import { join } from 'node:path'
-import { Authority, createAuthority } from '#metegate/proxy/authority'
+import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
 import { prepareGateway, run, scratchDir } from '../test/support/gateway.js'
 import { eventually, freePort } from '../test/support/http.js'
 import { findProgram } from '../test/support/programs.js'
@@ -93,7 +93,7 @@ export class Bench {
   /** An origin that also speaks https on `tlsPort`, as `name`, under a CA of its own whose certificate is in `caFile`. */
   async secureOrigin(name, more = '') {
     const ca = await createAuthority(Date.now())
-    const leaf = await new Authority(ca, Date.now).issue(name)
+    const leaf = await new CertificateAuthority(ca, Date.now).issue(name)
     const tlsPort = await freePort()
     const certificate = this.file(`${tlsPort}.pem`, leaf.cert + leaf.key)
     const origin = await this.origin(`listen 127.0.0.1:${tlsPort} ssl;

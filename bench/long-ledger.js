@@ -2,11 +2,11 @@
 import { CurrentConfig } from '#metegate/config/current'
 import { loadConfig } from '#metegate/config/load'
 import { openGate } from '#metegate/gate/open'
-import { readPath } from '#metegate/grants/path'
-import { originOf } from '#metegate/grants/pattern'
-import { Redactor } from '#metegate/ledger/redactor'
+import { readPath } from '#metegate/grants/scope/path'
+import { originOf } from '#metegate/grants/scope/pattern'
 import { openLog } from '#metegate/monitor/log'
 import { Monitor } from '#metegate/monitor/monitor'
+import { Redactor } from '#metegate/redaction/redactor'
 
 const WEEK_MS = 7 * 86_400_000
 const AT_ONCE = 250
@@ -63,8 +63,8 @@ async function fill(file, entries, grantCount) {
   for (let sent = 0; round < rounds; round++) {
     while (callers.length < Math.max(WORKING_GRANTS, (grantCount * (round + 1)) / rounds)) {
       const holder = { agent: `agent-${(callers.length / 5) % AGENTS}`, task: `task-${callers.length}` }
-      const root = await gate.identify((await gate.issuing.issue({ profile: 'job', by: 'bench', ...holder })).token)
-      const children = await Promise.all(Array.from({ length: 4 }, () => gate.issuing.delegate(root.grant, {}, {})))
+      const root = await gate.identify((await gate.issuer.issue({ profile: 'job', by: 'bench', ...holder })).token)
+      const children = await Promise.all(Array.from({ length: 4 }, () => gate.issuer.delegate(root.grant, {}, {})))
       callers.push(root, ...(await Promise.all(children.map(({ token }) => gate.identify(token)))))
     }
     const working = callers.slice(-WORKING_GRANTS)

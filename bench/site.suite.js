@@ -1,7 +1,7 @@
 // The site door beside other edges; a contract holder during a flood; a large body.
 import { truncateSync } from 'node:fs'
 import { setTimeout } from 'node:timers/promises'
-import { startSites } from '../test/site/support.js'
+import { startSites } from '../test/doors/site/support.js'
 import { open } from '../test/support/http.js'
 import { peakMemoryMb } from './harness.js'
 import { startEdges } from './peers/edges.js'

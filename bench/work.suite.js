@@ -1,5 +1,5 @@
 // What is not a plain relay: refusals, token exchange, delegation and Markdown.
-import { exchangeForm } from '../test/site/support.js'
+import { exchangeForm } from '../test/doors/site/support.js'
 import { send } from '../test/support/http.js'
 import { article, startDoors } from './doors.js'
 import { expectReply, figure, repeat } from './harness.js'

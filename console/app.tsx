@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import { useEffect, useRef } from 'preact/hooks'
-import type { Role, User } from '#metegate/gate/users'
+import type { Role, User } from '#metegate/auth/users'
 import { lostSince, session, signOut } from './api.js'
 import { useCell } from './cell.js'
 import { clock } from './format.js'

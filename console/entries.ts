@@ -1,7 +1,7 @@
 // Reading the ledger.
 import { useEffect, useMemo } from 'preact/hooks'
 import type { Recorded } from '#metegate/ledger/entry'
-import type { Page } from '#metegate/store/search'
+import type { LedgerPage } from '#metegate/store/ledger/search'
 import { get, type Query, Refused, withQuery } from './api.js'
 import { Cell, useCell } from './cell.js'
 import { repeat } from './live.js'
@@ -23,13 +23,13 @@ export interface Found {
   error?: string
 }
 
-export function pageOf(query: Query): Promise<Page> {
+export function pageOf(query: Query): Promise<LedgerPage> {
   return get('/v1/ledger', { ...query, within: WITHIN })
 }
 
 /** All that matches, a page at a time, the oldest first. */
 export async function* pagesOf(filter: Query): AsyncGenerator<Recorded[]> {
-  for (let page: Partial<Page> = { more: true }; page.more; ) {
+  for (let page: Partial<LedgerPage> = { more: true }; page.more; ) {
     page = await pageOf({ ...filter, cursor: page.cursor, limit: PAGE })
     yield page.entries ?? []
   }

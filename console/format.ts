@@ -1,4 +1,4 @@
-import type { Amount, Amounts } from '#metegate/grants/amount'
+import type { Amount, Amounts } from '#metegate/grants/meters/amount'
 
 const BYTE_UNITS = ['B', 'kB', 'MB', 'GB', 'TB']
 const RATE_UNITS = Object.entries({ s: 1, min: 60 })

@@ -1,6 +1,6 @@
 import { createContext } from 'preact'
 import { useContext } from 'preact/hooks'
-import type { Role, User } from '#metegate/gate/users'
+import type { Role, User } from '#metegate/auth/users'
 
 export const Me = createContext<User>({ name: '', roles: [], groups: [] })
 

@@ -1,15 +1,17 @@
 // The composition root: the only place that knows all the parts.
 import { getRequestListener } from '@hono/node-server'
 import type { DestinationStream } from 'pino'
-import { adminApi } from './api/admin.js'
-import { agentApi } from './api/agent.js'
-import { addFetchRoutes } from './api/fetch.js'
-import { addGatewayRoutes, reload } from './api/gateway.js'
-import { addHostRoutes } from './api/hosts.js'
-import { addRunRoutes, Runs } from './api/runs.js'
+import { adminApi } from './api/admin/app.js'
+import { addGatewayRoutes, reload } from './api/admin/gateway.js'
+import { addHostRoutes } from './api/admin/hosts.js'
+import { addRunRoutes, Runs } from './api/admin/runs.js'
+import { agentApi } from './api/agent/app.js'
+import { addFetchRoutes } from './api/agent/fetch.js'
+import { OperatorToken } from './auth/operator-token.js'
+import { Users } from './auth/users.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
-import { located } from './config/tls.js'
+import { located } from './config/sections/tls.js'
 import type { Endpoint } from './config/values.js'
 import { ApisDoor } from './doors/apis/door.js'
 import { EgressDoor } from './doors/egress/door.js'
@@ -18,19 +20,17 @@ import { fetchTool } from './doors/egress/fetch/tool.js'
 import { McpDoor } from './doors/mcp/door.js'
 import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
-import { OperatorToken } from './gate/operator.js'
-import { Users } from './gate/users.js'
-import { Dialler } from './http/dialler.js'
-import { type Handler, Listener } from './http/listener.js'
+import { Dialer } from './http/client/dialer.js'
 import { ReplyMemory } from './http/reply-memory.js'
-import { Redactor } from './ledger/redactor.js'
+import { type Handler, Listener } from './http/server/listener.js'
 import { openLog } from './monitor/log.js'
 import { Monitor } from './monitor/monitor.js'
-import { openAuthority } from './proxy/authority.js'
+import { openAuthority } from './proxy/certificate-authority.js'
 import { ForwardProxy } from './proxy/proxy.js'
-import { announcePresence, type Presence, withdrawPresence } from './store/presence.js'
+import { Redactor } from './redaction/redactor.js'
+import { type RuntimeInfo, removeRuntimeInfo, writeRuntimeInfo } from './store/admin/runtime-info.js'
 
-export interface Gateway extends Presence {
+export interface Gateway extends RuntimeInfo {
   config: CurrentConfig
   /** Reads the config file again. It logs the result, and keeps the old config if the new one is not valid. */
   reload(by: string): Promise<unknown>
@@ -40,7 +40,7 @@ export interface Gateway extends Presence {
   close(): Promise<void>
 }
 
-export interface Manner {
+export interface ServeOptions {
   /** It was started for a run, and stops when idle. */
   onDemand?: boolean
   /** If a port is taken, any free one will do. */
@@ -50,7 +50,7 @@ export interface Manner {
 export async function serve(
   loaded: Config,
   logTo?: DestinationStream,
-  { onDemand = false, anyPort }: Manner = {},
+  { onDemand = false, anyPort }: ServeOptions = {},
 ): Promise<Gateway> {
   const config = new CurrentConfig(loaded)
   const redactor = new Redactor()
@@ -71,39 +71,39 @@ export async function serve(
     for (const listener of listeners) listener.close()
     for (const closer of closers) await closer()
     await monitor.close()
-    await gate.core.notifier.close()
+    await gate.services.notifier.close()
     await storage.close()
-    withdrawPresence(loaded.state)
+    removeRuntimeInfo(loaded.state)
   }
 
   try {
     await monitor.start()
-    const users = new Users(storage.store, await OperatorToken.open(gate.core))
+    const users = new Users(storage.store, await OperatorToken.open(gate.services))
     const admin = adminApi(gate, users, storage, monitor, () => ready && storage.store.healthy)
     const agent = agentApi(gate)
     const runs = new Runs()
     addRunRoutes(admin, gate, runs, () => ready)
-    addGatewayRoutes(admin, gate.core, { url: () => (ready ? presence.gateway : undefined), onDemand, runs })
+    addGatewayRoutes(admin, gate.services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
 
-    const dialler = new Dialler()
-    closers.push(() => dialler.close())
+    const dialer = new Dialer()
+    closers.push(() => dialer.close())
 
-    const egress = await EgressDoor.open(gate, dialler)
+    const egress = await EgressDoor.open(gate, dialer)
     closers.push(() => egress.close())
-    addHostRoutes(admin, egress.register)
-    const apis = new ApisDoor(gate, dialler.dispatcher('private'), egress.pacer)
+    addHostRoutes(admin, egress.hostAdmin)
+    const apis = new ApisDoor(gate, dialer.dispatcher('private'), egress.hostLimiter)
     const replyMemory = new ReplyMemory()
     const fetcher = new Fetcher(egress, replyMemory)
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)
 
-    const mcp = new McpDoor(gate, [fetchTool(fetcher)], dialler.dispatcher('private'), replyMemory)
+    const mcp = new McpDoor(gate, [fetchTool(fetcher)], dialer.dispatcher('private'), replyMemory)
     // First, since it ends its sessions through the dialler.
     closers.unshift(() => mcp.close())
 
     const proxy = new ForwardProxy(gate, await openAuthority(storage.keyring, loaded.state), egress, apis)
 
-    sites = new SiteDoor(gate, dialler.dispatcher('private'))
+    sites = new SiteDoor(gate, dialer.dispatcher('private'))
 
     const toAgentApi = asHandler(agent.app.fetch)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
@@ -117,14 +117,14 @@ export async function serve(
     const adminPort = new Listener(asHandler(admin.app.fetch), log)
     proxy.attach(gatewayPort.server)
     listeners.push(gatewayPort, ...sites.listeners.values())
-    for (const { server } of [...listeners, adminPort]) dialler.avoid(server)
+    for (const { server } of [...listeners, adminPort]) dialer.forbidOwnPort(server)
     for (const { server } of listeners) monitor.overload.guard(server)
     closers.push(() => adminPort.close())
 
     const listen = (port: Listener, at: Endpoint): Promise<string> =>
       port.listen(at).catch((error) => (anyPort ? port.listen({ ...at, port: 0 }) : Promise.reject(error)))
     const adminTls = located(loaded.tls.admin, loaded.directory)
-    const presence: Presence = {
+    const runtimeInfo: RuntimeInfo = {
       pid: process.pid,
       gateway: await listen(gatewayPort.secure(located(loaded.tls.gateway, loaded.directory)), loaded.listen.gateway),
       admin: await listen(adminPort.secure(adminTls), loaded.listen.admin),
@@ -132,13 +132,13 @@ export async function serve(
       sites: await sites.listen(),
       onDemand,
     }
-    egress.credentials.listening = presence.gateway
-    gate.core.notifier.consoleUrl = presence.admin
-    announcePresence(loaded.state, presence)
+    egress.credentials.listening = runtimeInfo.gateway
+    gate.services.notifier.consoleUrl = runtimeInfo.admin
+    writeRuntimeInfo(loaded.state, runtimeInfo)
     ready = true
     runs.touch()
-    log.info(presence, 'listening')
-    return { ...presence, config, close, reload: (by) => reload(gate.core, by), idleMs: () => runs.idleMs }
+    log.info(runtimeInfo, 'listening')
+    return { ...runtimeInfo, config, close, reload: (by) => reload(gate.services, by), idleMs: () => runs.idleMs }
   } catch (error) {
     await close()
     throw error

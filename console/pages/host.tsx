@@ -1,5 +1,5 @@
 import type { VNode } from 'preact'
-import type { HostView } from '#metegate/doors/egress/sites/register'
+import type { HostView } from '#metegate/hosts/admin'
 import { post } from '../api.js'
 import { fullTime, number, percent, roughly, span } from '../format.js'
 import { useLive } from '../live.js'

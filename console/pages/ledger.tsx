@@ -1,7 +1,7 @@
 import type { VNode } from 'preact'
 import { useLayoutEffect, useState } from 'preact/hooks'
 import { CATALOGUE } from '#metegate/grants/refusal'
-import { DOORS } from '#metegate/monitor/shares'
+import { DOORS } from '#metegate/monitor/stats/breakdown'
 import { EntryList } from '../parts/entry-list.js'
 import { Empty, Page } from '../parts/layout.js'
 import { href, useQuery } from '../place.js'

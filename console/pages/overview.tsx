@@ -1,8 +1,8 @@
 import type { VNode } from 'preact'
 import { useState } from 'preact/hooks'
 import type { Door } from '#metegate/grants/operation'
-import type { Activity } from '#metegate/monitor/activity'
-import { DOORS, largest, RANGES, type Share } from '#metegate/monitor/shares'
+import type { Activity } from '#metegate/monitor/stats/activity'
+import { DOORS, largest, RANGES, type TrafficShare } from '#metegate/monitor/stats/breakdown'
 import { amount, number, roughly, span } from '../format.js'
 import { useLive } from '../live.js'
 import { Bar } from '../parts/bars.js'
@@ -75,7 +75,7 @@ function DoorPanel({ door, activity, onPick }: { door: Door; activity: Activity;
   )
 }
 
-function Rankings({ grants, range }: { grants: Share[]; range: string }): VNode {
+function Rankings({ grants, range }: { grants: TrafficShare[]; range: string }): VNode {
   if (grants.length === 0) {
     return (
       <Empty title="No requests in this time.">
@@ -85,7 +85,7 @@ function Rankings({ grants, range }: { grants: Share[]; range: string }): VNode 
     )
   }
   const units = [...new Set(grants.flatMap(({ spend }) => Object.keys(spend ?? {})))].sort()
-  const entries = (event: string) => (share: Share) =>
+  const entries = (event: string) => (share: TrafficShare) =>
     href('ledger', undefined, { grant: share.grant, event, since: range })
   return (
     <div class="columns">
@@ -114,10 +114,10 @@ function Rankings({ grants, range }: { grants: Share[]; range: string }): VNode 
 interface RankingProps {
   title: string
   tone?: string
-  grants: Share[]
-  size(share: Share): number
-  label?(share: Share): string
-  link(share: Share): string
+  grants: TrafficShare[]
+  size(share: TrafficShare): number
+  label?(share: TrafficShare): string
+  link(share: TrafficShare): string
 }
 
 function Ranking({ title, tone, grants, size, label, link }: RankingProps): VNode {

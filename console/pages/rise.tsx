@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import { useEffect, useRef } from 'preact/hooks'
-import type { Change, Rise } from '#metegate/monitor/activity'
+import type { Change, Spike } from '#metegate/monitor/stats/activity'
 import { percent, ratesUpTo } from '../format.js'
 import { useLive } from '../live.js'
 import { Loaded, Panel, Table } from '../parts/layout.js'
@@ -13,7 +13,7 @@ const NOTABLE_SHARE = 0.03
 export type Question = { range: string; door?: string; at?: string }
 
 export function RisePanel({ question, onClose }: { question: Question; onClose(): void }): VNode {
-  const live = useLive<Rise>('/v1/activity/rise', question, EVERY_MS)
+  const live = useLive<Spike>('/v1/activity/rise', question, EVERY_MS)
   const frame = useRef<HTMLDivElement>(null)
   const isAnswered = live.data !== undefined
   // On a phone the charts stand between the question and the answer.
@@ -32,7 +32,7 @@ export function RisePanel({ question, onClose }: { question: Question; onClose()
   )
 }
 
-function Answer({ rise, question }: { rise: Rise; question: Question }): VNode {
+function Answer({ rise, question }: { rise: Spike; question: Question }): VNode {
   const { since, until, causes } = rise
   const [first] = causes
   if (first === undefined) {

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
-import type { BarView } from '#metegate/api/contracts'
-import type { SiteView } from '#metegate/api/sites'
+import type { BarView } from '#metegate/api/admin/contracts'
+import type { SiteView } from '#metegate/api/admin/sites'
 import { post } from '../api.js'
 import { counted, number } from '../format.js'
 import { useLive } from '../live.js'

@@ -1,7 +1,7 @@
 // What the page of a grant and its statement both show.
 import type { VNode } from 'preact'
 import type { AllowanceBudget, Budget, Headroom } from '#metegate/grants/budget'
-import type { Scope } from '#metegate/grants/scope'
+import type { Scope } from '#metegate/grants/scope/scope'
 import { amounts, fullTime, span } from '../format.js'
 import { Gauges } from '../parts/bars.js'
 import { Facts, Panel } from '../parts/layout.js'

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import type { Verified } from '#metegate/monitor/verifier'
-import type { Progress } from '#metegate/store/verify'
+import type { Progress } from '#metegate/store/ledger/verify'
 import { post } from '../api.js'
 import { fullTime, number, percent } from '../format.js'
 import { useAction, useLive } from '../live.js'

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
-import type { Amount } from '#metegate/grants/amount'
 import type { Headroom } from '#metegate/grants/budget'
+import type { Amount } from '#metegate/grants/meters/amount'
 import { amount, number, quantity, span } from '../format.js'
 
 const LOW_SHARE = 0.2

@@ -1,6 +1,6 @@
 // An entry of the ledger, in words.
 import type { VNode } from 'preact'
-import type { Evidence } from '#metegate/grants/attestation'
+import type { Evidence } from '#metegate/grants/attestation/attestation'
 import type { Recorded } from '#metegate/ledger/entry'
 import { amounts, bytes, clock, counted, span, spendIn } from '../format.js'
 import { Code, Text } from './text.js'

@@ -1,7 +1,8 @@
 import type { z } from 'zod'
-import { type Lineage, unknownToken } from '../gate/callers.js'
+import { unknownToken } from '../gate/authenticate.js'
 import type { Gate } from '../gate/gate.js'
-import type { Issued } from '../gate/issuing.js'
+import type { IssuedGrant } from '../gate/lifecycle/issue.js'
+import type { Lineage } from '../gate/lineage.js'
 import {
   type Approval,
   approvalStatus,
@@ -10,7 +11,7 @@ import {
   quorumOf,
   type Renewal,
   type Voter,
-} from '../grants/approval.js'
+} from '../grants/attestation/approval.js'
 import type { Budget } from '../grants/budget.js'
 import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
@@ -19,15 +20,15 @@ import type { approvalSchema } from './schemas.js'
 export type ApprovalView = z.input<typeof approvalSchema>
 
 export async function lineageOf(gate: Gate, id: string): Promise<Lineage | Refusal> {
-  return (await gate.callers.lineage(id)) ?? new Refusal('not_found', `There is no grant ${id}.`)
+  return (await gate.authenticator.lineage(id)) ?? new Refusal('not_found', `There is no grant ${id}.`)
 }
 
 export async function budgetView(gate: Gate, grant: Lineage | string): Promise<Budget | Refusal> {
   const lineage = typeof grant === 'string' ? await lineageOf(gate, grant) : grant
-  return lineage instanceof Refusal ? lineage : ((await gate.outlook.budget(lineage)) ?? unknownToken())
+  return lineage instanceof Refusal ? lineage : ((await gate.queries.budget(lineage)) ?? unknownToken())
 }
 
-export async function issuedView(gate: Gate, issued: Issued | Refusal): Promise<(Budget & Issued) | Refusal> {
+export async function issuedView(gate: Gate, issued: IssuedGrant | Refusal): Promise<(Budget & IssuedGrant) | Refusal> {
   if (issued instanceof Refusal) return issued
   const budget = await budgetView(gate, issued.id)
   return budget instanceof Refusal ? budget : { token: issued.token, ...budget }
@@ -52,16 +53,16 @@ export async function approvalView(
   if (approval instanceof Refusal) return approval
   const { tree: _tree, used: _used, annulled: _annulled, record_args: _recordArgs, ...told } = approval
   const { granted_before, votes, needs, earlier, ...shown } = told
-  const lineage = approval.grant === undefined ? undefined : await gate.callers.lineage(approval.grant)
+  const lineage = approval.grant === undefined ? undefined : await gate.authenticator.lineage(approval.grant)
   const names = approval.allowance === undefined ? [] : [approval.allowance]
-  const budget = lineage && (await gate.outlook.budget(lineage, names))
-  const iso = (time: number): string => isoDateOf(time, gate.core.store.corrections)
+  const budget = lineage && (await gate.queries.budget(lineage, names))
+  const iso = (time: number): string => isoDateOf(time, gate.services.store.corrections)
   const repeat =
     granted_before && `An identical request, made at ${iso(granted_before)}, was approved and went through.`
   return {
     ...shown,
     notes: repeat ? [...approval.notes, repeat] : approval.notes,
-    status: approvalStatus(approval, gate.core.store.now()),
+    status: approvalStatus(approval, gate.services.store.now()),
     asked_at: iso(approval.asked_at),
     expires_at: iso(approval.expires_at),
     earlier: earlier && { ...earlier, time: iso(earlier.time) },

@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { printable } from '../ledger/printable.js'
+import { printable } from '../syntax/printable.js'
 import { createProgram } from './program.js'
 
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {

@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import type { Fields } from './admin.js'
+import type { RequestFields } from './connect/admin-client.js'
 
 export interface TermOptions {
   agent?: string
@@ -22,7 +22,7 @@ export function withTerms(command: Command): Command {
 }
 
 /** The body of a request for a grant. */
-export async function termFields(profile: string, options: TermOptions): Promise<Fields> {
+export async function termFields(profile: string, options: TermOptions): Promise<RequestFields> {
   const { agent = 'agent', task = 'task', purpose, ttl, limits, allow } = options
   return { profile, agent, task, purpose, ttl, limits: await yamlOption(limits), allow: await yamlOption(allow) }
 }

@@ -1,4 +1,4 @@
-import type { GrantSummary } from '../api/grants.js'
+import type { GrantSummary } from '../api/admin/grants.js'
 import type { Budget } from '../grants/budget.js'
 import type { Status } from '../grants/grant.js'
 import type { Recorded } from '../ledger/entry.js'
@@ -17,7 +17,7 @@ export type LedgerFilter = Partial<
   >
 >
 
-interface Vote {
+interface VoteOptions {
   reason?: string
   /** For a user who has a key. */
   signature?: string
@@ -25,11 +25,11 @@ interface Vote {
 
 /** A user on the admin port: an orchestrator, an approver or an auditor. A refusal is thrown as `RefusalError`. */
 export class Admin {
-  readonly #port: Port
+  private readonly port: Port
 
   /** The defaults are `METEGATE_ADMIN_URL`, or else the default port, and `METEGATE_USER_TOKEN`. */
   constructor({ url, token }: { url?: string; token?: string } = {}) {
-    this.#port = new Port(
+    this.port = new Port(
       url ?? (process.env.METEGATE_ADMIN_URL || DEFAULT_URL),
       setting(token, 'token', 'METEGATE_USER_TOKEN'),
     )
@@ -38,18 +38,18 @@ export class Admin {
   /** A repeat with the same `idempotencyKey` gives the same grant and token. */
   issue(terms: Narrowing & { profile: string; agent: string; task: string }, idempotencyKey?: string): Promise<Issued> {
     const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': encodeURIComponent(idempotencyKey) }
-    return this.#port.ask('POST', '/v1/grants', terms, { headers })
+    return this.port.ask('POST', '/v1/grants', terms, { headers })
   }
 
   grant(id: string): Promise<Budget> {
-    return this.#port.ask('GET', `/v1/grants/${encodeURIComponent(id)}`)
+    return this.port.ask('GET', `/v1/grants/${encodeURIComponent(id)}`)
   }
 
   /** The newest first. */
   async *grants(filter: GrantFilter = {}): AsyncGenerator<GrantSummary> {
     let before: string | undefined
     do {
-      const page = await this.#port.ask<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
+      const page = await this.port.ask<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
         ...filter,
         before,
       })
@@ -61,36 +61,36 @@ export class Admin {
   /** One grant, or every active one that matches, each with its subtree. Gives their ids. */
   async revoke(which: string | Selection, reason?: string): Promise<string[]> {
     const input = typeof which === 'string' ? { id: which, reason } : { ...which, reason }
-    return (await this.#port.ask<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
+    return (await this.port.ask<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
   }
 
   renew(id: string, request: RenewalRequest): Promise<Renewed> {
-    return this.#port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
+    return this.port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
   }
 
   /** For operators: higher limits, or a later end. */
   raise(id: string, change: { limits?: Limits; extend?: string; reason?: string }): Promise<Budget> {
-    return this.#port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
+    return this.port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
   }
 
   /** Those that are pending, the oldest first. */
   approvals(): Promise<Approval[]> {
-    return this.#port.ask('GET', '/v1/approvals')
+    return this.port.ask('GET', '/v1/approvals')
   }
 
-  approve(id: string, vote: Vote = {}): Promise<Approval> {
-    return this.#port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
+  approve(id: string, vote: VoteOptions = {}): Promise<Approval> {
+    return this.port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
   }
 
-  deny(id: string, vote: Vote = {}): Promise<Approval> {
-    return this.#port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
+  deny(id: string, vote: VoteOptions = {}): Promise<Approval> {
+    return this.port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
   }
 
   /** The oldest first. */
   async *ledger(filter: LedgerFilter = {}): AsyncGenerator<Recorded> {
     let page: { entries: Recorded[]; cursor: string; more: boolean } | undefined
     do {
-      page = await this.#port.ask<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
+      page = await this.port.ask<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
       yield* page.entries
     } while (page.more)
   }

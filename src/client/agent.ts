@@ -2,9 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { FetchRequest } from '../doors/egress/fetch/fetcher.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
+import { follow } from '../syntax/redirects.js'
 import { Decisions, type ExhaustionHandler, isExhaustion, type State } from './exhaustion.js'
 import { Port, posting, type Sending, setting } from './port.js'
-import { follow } from './redirects.js'
 import { isRefusal, type Refusal, refusalIn, refusalOf, resultOf } from './refusal.js'
 import type { Approval, Issued, Narrowing, Page, RenewalRequest, Renewed } from './shapes.js'
 
@@ -28,24 +28,21 @@ export interface AgentOptions {
 
 /** The holder of one grant. */
 export class Agent {
-  readonly #port: Port
-  readonly #options: AgentOptions
-  readonly #decisions: Decisions
+  private readonly port: Port
+  private readonly options: AgentOptions
+  private readonly decisions: Decisions
 
   constructor(options: AgentOptions) {
     if (typeof options?.onExhausted !== 'function') {
       throw new TypeError('Give the option `onExhausted`: a function that chooses what to do when the budget is spent.')
     }
-    this.#options = options
-    this.#port = new Port(
-      setting(options.url, 'url', 'METEGATE_URL'),
-      setting(options.token, 'token', 'METEGATE_TOKEN'),
-    )
-    this.#decisions = new Decisions(this, options.onExhausted)
+    this.options = options
+    this.port = new Port(setting(options.url, 'url', 'METEGATE_URL'), setting(options.token, 'token', 'METEGATE_TOKEN'))
+    this.decisions = new Decisions(this, options.onExhausted)
   }
 
   get state(): State {
-    return this.#decisions.state
+    return this.decisions.state
   }
 
   /**
@@ -62,11 +59,11 @@ export class Agent {
       const { origin, pathname } = new URL(hop.url)
       const place = pathname.split('/', 3).join('/')
       home ??= place
-      proxied ||= origin !== this.#port.origin || place !== home
+      proxied ||= origin !== this.port.origin || place !== home
       const bytes = isStream ? undefined : new Uint8Array(await hop.clone().arrayBuffer())
-      return this.#persevere(hop, { bytes, proxied, signal })
+      return this.persevere(hop, { bytes, proxied, signal })
     }
-    return follow(isPath ? this.#port.origin + input : input, isStream ? { ...init, redirect: 'manual' } : init, send)
+    return follow(isPath ? this.port.origin + input : input, isStream ? { ...init, redirect: 'manual' } : init, send)
   }
 
   /** A web page as Markdown. It perseveres as `fetch` does, and throws `RefusalError` where that would return one. */
@@ -76,48 +73,48 @@ export class Agent {
   }
 
   budget(): Promise<Budget> {
-    return this.#port.ask('GET', '/v1/grant')
+    return this.port.ask('GET', '/v1/grant')
   }
 
   /** A narrower grant for a subagent, whose spend counts against this one too. */
   delegate(terms: Narrowing & { agent?: string; task?: string } = {}): Promise<Issued> {
-    return this.#port.ask('POST', '/v1/grant/delegate', terms)
+    return this.port.ask('POST', '/v1/grant/delegate', terms)
   }
 
   /** More quota or time; with `grant`, for that child. */
   renew(request: RenewalRequest & { grant?: string }): Promise<Renewed> {
-    return this.#port.ask('POST', '/v1/grant/renew', request)
+    return this.port.ask('POST', '/v1/grant/renew', request)
   }
 
   /** Keeps only these classes or allowances, for good; by default, reads. */
   stepDown(keep: { classes?: Class[]; allow?: string[] } = {}): Promise<Budget> {
-    return this.#port.ask('POST', '/v1/grant/step-down', keep)
+    return this.port.ask('POST', '/v1/grant/step-down', keep)
   }
 
   revokeChild(id: string): Promise<Budget> {
-    return this.#port.ask('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
+    return this.port.ask('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
   }
 
   /** Gives the grant up, and with it all of its descendants. */
   release(): Promise<Budget> {
-    return this.#port.ask('DELETE', '/v1/grant')
+    return this.port.ask('DELETE', '/v1/grant')
   }
 
   /** Pending approvals: this grant's own, and those of children that it can answer. */
   approvals(): Promise<Approval[]> {
-    return this.#port.ask('GET', '/v1/approvals')
+    return this.port.ask('GET', '/v1/approvals')
   }
 
   /** Answers a child's request, as its orchestrator. */
   attest(id: string, verdict: 'approve' | 'deny', reason?: string): Promise<Approval> {
-    return this.#port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
+    return this.port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
   }
 
   /** Resolves when it has been decided, or has expired. */
   async awaitApproval(id: string, signal?: AbortSignal): Promise<Approval> {
     for (;;) {
       const path = `/v1/approvals/${encodeURIComponent(id)}`
-      const approval = await this.#port.ask<Approval>('GET', path, { wait: '50s' }, { signal })
+      const approval = await this.port.ask<Approval>('GET', path, { wait: '50s' }, { signal })
       if (approval.status !== 'pending') return approval
       // A gateway that is full, or stopping, answers without the wait.
       await sleep(JITTER_MS, undefined, { signal })
@@ -126,17 +123,17 @@ export class Agent {
 
   /** Ends a pause: the calls that it held are sent again. */
   resume(): void {
-    this.#decisions.resume()
+    this.decisions.resume()
   }
 
   /** Without `bytes`, the request's own body is streamed, and so it is sent only once. */
-  async #persevere(request: Request, sending: Sending & { signal: AbortSignal }): Promise<Response> {
+  private async persevere(request: Request, sending: Sending & { signal: AbortSignal }): Promise<Response> {
     const { bytes, signal } = sending
-    let waitLeftMs = this.#options.maxWaitMs ?? DEFAULT_MAX_WAIT_MS
+    let waitLeftMs = this.options.maxWaitMs ?? DEFAULT_MAX_WAIT_MS
     for (;;) {
-      const { stoppedBy, count } = this.#decisions
+      const { stoppedBy, count } = this.decisions
       if (stoppedBy !== undefined) return responseFor(stoppedBy)
-      const response = await this.#port.send(request, sending)
+      const response = await this.port.send(request, sending)
       const refusal = await refusalOf(response)
       if (refusal === undefined) return response
       // Once admitted, a write may have been carried out, whatever cut it short.
@@ -145,10 +142,10 @@ export class Agent {
         waitLeftMs -= refusal.retry_after * 1000
         await sleep(refusal.retry_after * 1000 + Math.random() * JITTER_MS, undefined, { signal })
       } else if (isExhaustion(refusal)) {
-        const isCured = await this.#decisions.decide(refusal, count, signal)
+        const isCured = await this.decisions.decide(refusal, count, signal)
         if (!isCured || !mayRepeat) return response
       } else if (mayRepeat && refusal.code === 'approval_required') {
-        if ((await this.#options.onApproval?.(refusal.approval)) === false) return response
+        if ((await this.options.onApproval?.(refusal.approval)) === false) return response
         const decided = await this.awaitApproval(refusal.approval, signal).catch(refusalIn)
         if (isRefusal(decided)) return responseFor(decided)
         // A denied call cannot pass, but its refusal gives the reason and goes in the ledger.

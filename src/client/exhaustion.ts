@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { untilAborted } from '../async/until-aborted.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
 import { isRefusal, type Refusal, refusalIn } from './refusal.js'
 import type { Approval, RenewalRequest } from './shapes.js'
-import { untilAborted } from './until-aborted.js'
 
 const PAUSE_POLL_MS = 2000
 
@@ -24,7 +24,7 @@ export type Choice =
 
 export type ExhaustionHandler = (refusal: Exhaustion) => Choice | Promise<Choice>
 
-interface Holder {
+interface GrantHandle {
   budget(): Promise<Budget>
   renew(request: RenewalRequest): Promise<unknown>
   stepDown(keep: { classes?: Class[]; allow?: string[] }): Promise<unknown>
@@ -43,63 +43,63 @@ export class Decisions {
   /** How many decisions have ended. A call notes it before it is sent. */
   count = 0
   /** The last decision on each meter. */
-  readonly #decided = new Map<string, { count: number; repeat: boolean }>()
-  #queue: Promise<unknown> = Promise.resolve()
-  #resting: State = 'active'
-  #pause: AbortController | undefined
+  private readonly decided = new Map<string, { count: number; repeat: boolean }>()
+  private queue: Promise<unknown> = Promise.resolve()
+  private resting: State = 'active'
+  private pause: AbortController | undefined
   /** Calls that are waiting on a decision. A pause that holds none has no reason to keep the process alive. */
-  #waiting = 0
+  private waiting = 0
 
   constructor(
-    private readonly holder: Holder,
+    private readonly holder: GrantHandle,
     private readonly handler: ExhaustionHandler,
   ) {}
 
   /** Whether to repeat a call that was sent when `count` was `sentAt`. */
   decide(refusal: Exhaustion, sentAt: number, signal: AbortSignal): Promise<boolean> {
     const meter = `${refusal.code} ${refusal.meter} ${refusal.allowance}`
-    const decision = this.#queue.then(async () => {
-      const last = this.#decided.get(meter)
+    const decision = this.queue.then(async () => {
+      const last = this.decided.get(meter)
       if (last !== undefined && last.count > sentAt) return last.repeat
       if (this.stoppedBy !== undefined || signal.aborted) return false
-      const repeat = await this.#choose(refusal).finally(() => {
-        this.state = this.#resting
+      const repeat = await this.choose(refusal).finally(() => {
+        this.state = this.resting
       })
-      this.#decided.set(meter, { count: ++this.count, repeat })
+      this.decided.set(meter, { count: ++this.count, repeat })
       return repeat
     })
     // The queue only keeps the order. The failure goes to the caller.
-    this.#queue = decision.catch(() => undefined)
-    this.#waiting++
-    return untilAborted(decision, signal).finally(() => this.#waiting--)
+    this.queue = decision.catch(() => undefined)
+    this.waiting++
+    return untilAborted(decision, signal).finally(() => this.waiting--)
   }
 
   resume(): void {
-    this.#pause?.abort()
+    this.pause?.abort()
   }
 
-  async #choose(refusal: Exhaustion): Promise<boolean> {
+  private async choose(refusal: Exhaustion): Promise<boolean> {
     this.state = 'deciding'
     const choice = await this.handler(refusal)
     switch (choice?.action) {
       case 'pause':
-        return this.#hold(refusal)
+        return this.hold(refusal)
       case 'renew':
-        return this.#renew(refusal, choice.reason)
+        return this.renew(refusal, choice.reason)
       case 'step_down':
         await this.holder.stepDown({ classes: choice.classes, allow: choice.allow }).catch(refusalIn)
-        this.#resting = 'stepped_down'
+        this.resting = 'stepped_down'
         return false
       case 'stop':
         this.stoppedBy = refusal
-        this.#resting = 'stopped'
+        this.resting = 'stopped'
         return false
       default:
         throw new TypeError("onExhausted must return { action: 'pause' | 'renew' | 'step_down' | 'stop' }.")
     }
   }
 
-  async #renew({ next, allowance }: Exhaustion, reason: string): Promise<boolean> {
+  private async renew({ next, allowance }: Exhaustion, reason: string): Promise<boolean> {
     if (next !== 'renew' || allowance === undefined) return false
     this.state = 'renewing'
     const refusal = await this.holder.renew({ allowance, reason, wait: '0s' }).then(() => undefined, refusalIn)
@@ -110,11 +110,11 @@ export class Decisions {
   }
 
   /** Only the budget is asked about meanwhile, which costs nothing. A grant that has ended ends the pause. */
-  async #hold({ budget: before }: Exhaustion): Promise<boolean> {
+  private async hold({ budget: before }: Exhaustion): Promise<boolean> {
     this.state = 'paused'
-    this.#pause = new AbortController()
-    const { signal } = this.#pause
-    while (this.#waiting > 0) {
+    this.pause = new AbortController()
+    const { signal } = this.pause
+    while (this.waiting > 0) {
       const now = await this.holder.budget().catch(refusalIn)
       if (isRefusal(now) && now.next !== 'wait') return false
       if (!isRefusal(now) && before !== undefined && hasGrown(before, now)) return true

@@ -1,6 +1,6 @@
-import { asksForContract, discover, type NegotiateOptions, Negotiator } from './negotiate.js'
-import { follow } from './redirects.js'
-import { untilAborted } from './until-aborted.js'
+import { asksForContract, discover, type NegotiateOptions, Negotiator } from '../admission/negotiate.js'
+import { untilAborted } from '../async/until-aborted.js'
+import { follow } from '../syntax/redirects.js'
 
 const MAX_SITES = 1000
 

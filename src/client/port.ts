@@ -18,11 +18,11 @@ export interface Sending {
 /** One of the gateway's two ports, and the token for it. */
 export class Port {
   readonly origin: string
-  readonly #token: string
+  private readonly token: string
 
   constructor(url: string, token: string) {
     this.origin = new URL(url).origin
-    this.#token = token.trim()
+    this.token = token.trim()
   }
 
   /** Calls one of the port's own routes. The input of a POST is its body; that of any other, its query. */
@@ -49,14 +49,14 @@ export class Port {
     const url = new URL(request.url)
     // With no coding on offer, the gateway sends none.
     const given = [...request.headers].filter(
-      ([name, value]) => name !== 'accept-encoding' && !value.includes(this.#token),
+      ([name, value]) => name !== 'accept-encoding' && !value.includes(this.token),
     )
     const headers = {
       accept: '*/*',
       ...Object.fromEntries(given),
       ...framing(request, bytes),
       ...(proxied && { host: url.host }),
-      [proxied ? 'proxy-authorization' : 'authorization']: `Bearer ${this.#token}`,
+      [proxied ? 'proxy-authorization' : 'authorization']: `Bearer ${this.token}`,
     }
     const path = (proxied ? url.origin : '') + url.pathname + url.search
     const send = this.origin.startsWith('https:') ? (await import('node:https')).request : httpRequest

@@ -1,9 +1,9 @@
 import type { ApprovalView } from '../api/views.js'
 import type { Fetched } from '../doors/egress/fetch/fetcher.js'
-import type { Renewal } from '../grants/approval.js'
+import type { Renewal } from '../grants/attestation/approval.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
-import type { Scope } from '../grants/scope.js'
+import type { Scope } from '../grants/scope/scope.js'
 import type { Attestation } from '../grants/terms.js'
 
 export type Approval = ApprovalView

@@ -1,6 +1,6 @@
 // A grant's terms are stored and shown, so they name a policy engine without its credentials. Those stay in the config.
 import type { Attestation } from '../grants/terms.js'
-import { REDACTED, Redactor } from '../ledger/redactor.js'
+import { REDACTED, Redactor } from '../redaction/redactor.js'
 import type { Config } from './config.js'
 import { mayBeSecret } from './secret-forms.js'
 import { hasCredentials } from './url-credentials.js'
@@ -8,10 +8,10 @@ import { hasCredentials } from './url-credentials.js'
 /** In terms, this and the path of a setting follow the address of an engine that has credentials. */
 const CREDENTIALS_AT = '#credentials-at='
 
-type Rules = Pick<Config, 'profiles' | 'sites'>
+type RuleSections = Pick<Config, 'profiles' | 'sites'>
 
 /** Takes the credentials out of every rule that names an engine. Gives each whole URL by what now stands for it. */
-export function extractEngineCredentials(config: Rules, secrets: Config['secrets']): Config['engines'] {
+export function extractEngineCredentials(config: RuleSections, secrets: Config['secrets']): Config['engines'] {
   const redactor = new Redactor()
   redactor.add(...secrets.values)
   const engines = new Map<string, string>()
@@ -32,7 +32,7 @@ export function engineUrl({ engines }: Config, address: string): string | undefi
   return address.includes(CREDENTIALS_AT) ? engines.get(address) : address
 }
 
-function* attestationsOf({ profiles, sites }: Rules): Generator<[setting: string, rule: Attestation]> {
+function* attestationsOf({ profiles, sites }: RuleSections): Generator<[setting: string, rule: Attestation]> {
   for (const [name, { allowances }] of profiles) {
     for (const allowance of allowances) {
       for (const action of ['approve', 'extend', 'refill'] as const) {

@@ -3,9 +3,9 @@ import { type Config, configSchema, storeIssues } from './config.js'
 import { extractEngineCredentials } from './engines.js'
 import { describeIssues } from './issues.js'
 import { fillVariables, withoutSecrets } from './secrets.js'
-import { siteIssues } from './sites.js'
+import { siteIssues } from './sections/sites.js'
+import { certificateIssues } from './sections/tls.js'
 import { ConfigError, ConfigSource, type Environment } from './source.js'
-import { certificateIssues } from './tls.js'
 
 /** Throws a `ConfigError` that names every problem by file and line. */
 export function loadConfig(file: string, env: Environment = process.env): Config {

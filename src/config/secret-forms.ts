@@ -1,5 +1,5 @@
 // Tells from its form whether a value is a secret.
-import { isSecretName } from '../ledger/secret-names.js'
+import { isSecretName } from '../redaction/secret-names.js'
 
 /** A URL with a password, up to its host. */
 export const URL_CREDENTIALS = /[a-z][\w+]*:\/\/[^/@\s]*:[^/@\s]+@/i

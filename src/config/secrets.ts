@@ -1,6 +1,6 @@
 // Fills a config's variables in, and notes which values are secrets. It is light to load.
-import { Redactor } from '../ledger/redactor.js'
-import { isSecretName } from '../ledger/secret-names.js'
+import { Redactor } from '../redaction/redactor.js'
+import { isSecretName } from '../redaction/secret-names.js'
 import type { Config } from './config.js'
 import { AUTH_SCHEME, isCredentialHeader, isMarkedKey, mayBeSecret, URL_CREDENTIALS } from './secret-forms.js'
 import { ConfigError, type ConfigSource, type Substitution } from './source.js'

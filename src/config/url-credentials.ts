@@ -1,7 +1,7 @@
 // HTTP clients drop or refuse the `user:password@` of a URL, so it is sent as a header or refused in the config.
 import { unescape as percentDecode } from 'node:querystring'
 
-export interface Destination {
+export interface UrlWithHeaders {
   /** The URL without its credentials. */
   url: string
   headers: { authorization?: string }
@@ -15,7 +15,7 @@ export function hasCredentials(text: string): boolean {
 }
 
 /** Moves a URL's credentials into a header for Basic authentication (RFC 7617). */
-export function destinationOf(configured: string): Destination {
+export function destinationOf(configured: string): UrlWithHeaders {
   if (!hasCredentials(configured)) return { url: configured, headers: {} }
   const url = new URL(configured)
   const pair = Buffer.from(percentDecode(`${url.username}:${url.password}`))

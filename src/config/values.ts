@@ -1,9 +1,9 @@
 // The kinds of value that configs and API requests are made of. Each takes the spellings that people type.
 import { closest } from 'fastest-levenshtein'
 import { z } from 'zod'
-import { multiply, readDecimal } from '../grants/amount.js'
-import type { Rate } from '../grants/meter.js'
-import { compileRule } from '../grants/rule.js'
+import { multiply, readDecimal } from '../grants/meters/amount.js'
+import type { Rate } from '../grants/meters/meter.js'
+import { compileRule } from '../grants/scope/rule.js'
 
 const MAX_QUOTED_LENGTH = 200
 const SECOND = 1000

@@ -1,22 +1,22 @@
+import type { Remaining } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
-import type { Standing } from '../grants/shortage.js'
 import type { Entry, Reservation, Result } from '../ledger/entry.js'
 import { reserve, unusedOf } from '../ledger/reservations.js'
 import { StoreUnavailable } from '../store/store.js'
-import { cutByOutage, refusalForFault } from './callers.js'
-import type { Core } from './core.js'
-import { type Drawing, topUp } from './drawing.js'
-import type { Outcome } from './passage.js'
-import { settleEntry } from './settling.js'
-import type { Ticket } from './ticket.js'
-import type { Flight } from './traffic.js'
+import type { ActiveRequest } from './active-requests.js'
+import { cutByOutage, refusalForFault } from './authenticate.js'
+import { type DrawRecord, topUp } from './draw-step.js'
+import type { Outcome } from './forwarder.js'
+import type { MatchedRequest } from './match.js'
+import type { Services } from './services.js'
+import { settleEntry } from './settle.js'
 
 /** An admitted request: what its door needs while forwarding it. */
 export class Draw {
   /** Of its entry in the ledger. */
   readonly id: string
   /** What is left, this draw counted. */
-  readonly standing: Standing
+  readonly remaining: Remaining
   readonly entry: Entry
   place = 0
   private readonly startedAt = performance.now()
@@ -29,14 +29,14 @@ export class Draw {
   private toppingUp: Promise<boolean> | undefined
 
   constructor(
-    private readonly core: Core,
-    readonly ticket: Ticket,
-    private readonly flight: Flight,
-    drawing: Drawing,
+    private readonly services: Services,
+    readonly matched: MatchedRequest,
+    private readonly active: ActiveRequest,
+    drawing: DrawRecord,
   ) {
     this.id = drawing.id
     this.entry = drawing.entry
-    this.standing = drawing.standing
+    this.remaining = drawing.standing
     this.held = Number(drawing.entry.cost?.bytes ?? 0)
     this.metered = this.held > 0
     this.reservations = this.metered ? reserve([], drawing.entry) : []
@@ -46,36 +46,36 @@ export class Draw {
    * Counts body bytes, in either direction, before they are passed on. If it gives a promise, hold them until it
    * resolves; if that is false they must not pass, and the passage has been cut.
    */
-  take(bytes: number): true | Promise<boolean> {
-    const covered = this.expect(bytes)
-    if (covered !== true) return covered.then((enough) => enough && this.take(bytes))
+  countBytes(bytes: number): true | Promise<boolean> {
+    const covered = this.reserveBytes(bytes)
+    if (covered !== true) return covered.then((enough) => enough && this.countBytes(bytes))
     this.bytes += bytes
     return true
   }
 
   /** As `take`, but counts nothing: for a body of known length, which is better refused than broken off. */
-  expect(bytes: number): true | Promise<boolean> {
-    const { paused } = this.flight
-    if (paused !== undefined) return paused.then((resumed) => resumed && this.expect(bytes))
+  reserveBytes(bytes: number): true | Promise<boolean> {
+    const { paused } = this.active
+    if (paused !== undefined) return paused.then((resumed) => resumed && this.reserveBytes(bytes))
     if (!this.metered || this.bytes + bytes <= this.held) return true
     this.toppingUp ??= this.topUp(this.bytes + bytes - this.held)
-    return this.toppingUp.then((enough) => enough && this.expect(bytes))
+    return this.toppingUp.then((enough) => enough && this.reserveBytes(bytes))
   }
 
   /** Ends the request, as a revocation would. */
   cut(why: Refusal): void {
-    this.flight.cut(why)
+    this.active.abort(why)
   }
 
   /** A top-up in progress must end before the settle is worked out. */
-  get busy(): Promise<unknown> | undefined {
+  get pendingTopUp(): Promise<unknown> | undefined {
     return this.toppingUp
   }
 
   settlement(outcome: Outcome): Entry {
     const entry = settleEntry(this.id, this.entry)
-    const code = outcome.code ?? this.flight.cutBy?.code
-    entry.outcome = resultOf(outcome, this.flight.cutBy)
+    const code = outcome.code ?? this.active.abortedBy?.code
+    entry.outcome = resultOf(outcome, this.active.abortedBy)
     entry.status = outcome.status
     entry.bytes = outcome.sent === 'no' ? 0 : this.bytes
     entry.duration_ms = Math.round(performance.now() - this.startedAt)
@@ -91,12 +91,12 @@ export class Draw {
   }
 
   private async topUp(needed: number): Promise<boolean> {
-    const { ticket, id, held } = this
-    const entry = await this.core.store
-      .transact(ticket.keys, (tx) => topUp(tx, ticket, id, needed, held), { patient: true })
-      .catch((error) => (error instanceof StoreUnavailable ? cutByOutage() : refusalForFault(error, this.core.log)))
+    const { matched, id, held } = this
+    const entry = await this.services.store
+      .transact(matched.keys, (tx) => topUp(tx, matched, id, needed, held), { patient: true })
+      .catch((error) => (error instanceof StoreUnavailable ? cutByOutage() : refusalForFault(error, this.services.log)))
     if (entry instanceof Refusal) {
-      this.flight.cut(entry)
+      this.active.abort(entry)
       return false
     }
     this.held += Number(entry.cost?.bytes)

@@ -1,143 +1,143 @@
-import type { Renewal } from '../grants/approval.js'
+import { Waiters } from '../async/waiters.js'
+import type { Renewal } from '../grants/attestation/approval.js'
 import { JsonObject } from '../grants/json.js'
 import type { Operation } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Allowance } from '../grants/terms.js'
+import { exhaustionNotification } from '../notify/notifications.js'
 import { logFault } from '../store/faults.js'
-import { StoreUnavailable } from '../store/store.js'
-import { Approvals } from './approvals.js'
-import { assess, Due } from './assess.js'
-import { type Caller, Callers, cutByOutage, type Lineage, unavailable } from './callers.js'
-import type { Core } from './core.js'
+import { StoreUnavailable, unavailable } from '../store/store.js'
+import { type ActiveRequest, ActiveRequests } from './active-requests.js'
+import { Approvals } from './approvals/approvals.js'
+import { askEngines } from './approvals/policy-engine.js'
+import { type RenewalOptions, requestRenewal } from './approvals/renewals.js'
+import { Authenticator, type Caller, cutByOutage } from './authenticate.js'
+import { AttestationNeeded, checkDraw } from './check.js'
 import { Draw } from './draw.js'
-import { draw } from './drawing.js'
-import { askEngines } from './engine.js'
-import { Issuing } from './issuing.js'
-import { exhaustionNotice } from './notices.js'
-import { Outlook } from './outlook.js'
-import type { Outcome, Passage } from './passage.js'
-import { type Attempted, recordsArgsOf, shownInLedger } from './recording.js'
-import { RefusalLog } from './refusals.js'
-import { type RenewalRequest, requestRenewal } from './renewals.js'
-import { Settler } from './settler.js'
-import { matchLineage, needsArgs, type Ticket, ticketFor } from './ticket.js'
-import { type Flight, Traffic } from './traffic.js'
-import { Waiters } from './waiters.js'
-import type { Witness } from './witness.js'
+import { draw } from './draw-step.js'
+import type { Forwarder, GateObserver, Outcome } from './forwarder.js'
+import { GrantIssuer } from './lifecycle/issue.js'
+import { GrantQueries } from './lifecycle/queries.js'
+import type { Lineage } from './lineage.js'
+import { type MatchedRequest, matchLineage, matchRequest, needsArgs } from './match.js'
+import { type RefusedRequest, recordsArgsOf, shownInLedger } from './recording.js'
+import { RefusalLog } from './refusal-log.js'
+import type { Services } from './services.js'
+import { Settler } from './settle.js'
 
 const NOT_SENT: Outcome = { sent: 'no' }
 const SLOT_POLL_MS = 100
 const CUT_GRACE_MS = 2000
 
 /** A request on its way to a draw. */
-interface Request {
+interface GateRequest {
   readonly caller: Caller
   readonly operation: Operation
-  readonly passage: Passage
-  readonly flight: Flight
+  readonly forwarder: Forwarder
+  readonly active: ActiveRequest
 }
 
 /** The life of a request, whichever door it came through: identify, match, attest, prepare, draw, forward, settle. */
 export class Gate {
-  readonly callers: Callers
-  readonly issuing: Issuing
+  readonly authenticator: Authenticator
+  readonly issuer: GrantIssuer
   readonly approvals: Approvals
-  readonly outlook: Outlook
-  readonly traffic: Traffic
+  readonly queries: GrantQueries
+  readonly activeRequests: ActiveRequests
   readonly refusals: RefusalLog
-  witness: Witness | undefined
+  observer: GateObserver | undefined
   private readonly settler: Settler
   private readonly slots = new Waiters()
 
-  private constructor(readonly core: Core) {
-    this.callers = new Callers(core.store)
-    this.issuing = new Issuing(core)
-    this.approvals = new Approvals(core)
-    this.outlook = new Outlook(core)
-    this.traffic = new Traffic(core.store, core.log)
-    this.refusals = new RefusalLog(core, (grant, attempted, code) => this.witness?.refused(grant, attempted, code))
-    this.settler = new Settler(core.store, core.log)
+  private constructor(readonly services: Services) {
+    this.authenticator = new Authenticator(services.store)
+    this.issuer = new GrantIssuer(services)
+    this.approvals = new Approvals(services)
+    this.queries = new GrantQueries(services)
+    this.activeRequests = new ActiveRequests(services.store, services.log)
+    this.refusals = new RefusalLog(services, (grant, attempted, code) => this.observer?.refused(grant, attempted, code))
+    this.settler = new Settler(services.store, services.log)
   }
 
   /** Resolves once whatever an earlier process left unsettled has been settled. */
-  static async open(core: Core): Promise<Gate> {
-    const gate = new Gate(core)
-    await core.store.attend({
+  static async open(services: Services): Promise<Gate> {
+    const gate = new Gate(services)
+    await services.store.startRecovery({
       settleOrphans: (draws, chain) => gate.settler.settleOrphans(draws, chain),
-      pause: () => gate.traffic.pause(),
-      resume: () => gate.traffic.resume(),
-      cutOff: () => gate.traffic.cutOff(cutByOutage()),
+      pause: () => gate.activeRequests.pause(),
+      resume: () => gate.activeRequests.resume(),
+      cutOff: () => gate.activeRequests.cutOff(cutByOutage()),
     })
     return gate
   }
 
   /** A token for one audience, such as a site, is good only where that audience is given. */
   identify(token: string | undefined, audience?: string): Caller | Refusal | Promise<Caller | Refusal> {
-    return this.callers.identify(token, audience)
+    return this.authenticator.identify(token, audience)
   }
 
   /** If this gives a refusal, the door tells the client. Otherwise the passage has, or the client is gone. */
-  async pass(caller: Caller, operation: Operation, passage: Passage): Promise<Refusal | Outcome> {
-    const overloaded = this.witness?.overloaded()
+  async pass(caller: Caller, operation: Operation, forwarder: Forwarder): Promise<Refusal | Outcome> {
+    const overloaded = this.observer?.overloaded()
     if (overloaded !== undefined) return this.refuse(caller, operation, overloaded)
-    const flight = this.traffic.enter(caller.grant, passage, operation.observed)
+    const active = this.activeRequests.enter(caller.grant, forwarder, operation.observed)
     let drawn: Draw | undefined
     let outcome: Outcome = NOT_SENT
     try {
-      const admitted = await this.admit({ caller, operation, passage, flight })
+      const admitted = await this.admit({ caller, operation, forwarder, active })
       if (admitted instanceof Refusal) return await this.refuse(caller, operation, admitted)
       drawn = admitted
-      if (drawn !== undefined) this.witness?.drawn(drawn.entry)
-      if (drawn !== undefined && flight.paused !== undefined) await flight.paused
-      if (drawn === undefined || passage.gone) return outcome
-      if (flight.cutBy !== undefined) return flight.cutBy
+      if (drawn !== undefined) this.observer?.drawn(drawn.entry)
+      if (drawn !== undefined && active.paused !== undefined) await active.paused
+      if (drawn === undefined || forwarder.clientGone) return outcome
+      if (active.abortedBy !== undefined) return active.abortedBy
       outcome = { sent: 'maybe' }
-      outcome = await passage.forward(drawn)
+      outcome = await forwarder.forward(drawn)
       return outcome
     } catch (error) {
       if (error instanceof StoreUnavailable && drawn === undefined) return unavailable(error)
       throw error
     } finally {
       // The one exit: every path settles here, once.
-      if (drawn?.busy !== undefined) await drawn.busy
+      if (drawn?.pendingTopUp !== undefined) await drawn.pendingTopUp
       const settled = drawn && this.settler.settle(drawn, outcome)
-      if (drawn !== undefined && settled !== undefined) this.witness?.settled(drawn.entry, settled)
+      if (drawn !== undefined && settled !== undefined) this.observer?.settled(drawn.entry, settled)
       this.slots.wakeFirst(caller.grant.root)
-      this.traffic.leave(flight)
+      this.activeRequests.leave(active)
     }
   }
 
   /** Everything up to and including the draw. Undefined if the client left before it. */
-  private async admit(request: Request): Promise<Draw | Refusal | undefined> {
-    const { flight, passage } = request
+  private async admit(request: GateRequest): Promise<Draw | Refusal | undefined> {
+    const { active, forwarder } = request
     const matching = this.match(request)
-    const ticket = matching instanceof Promise ? await matching : matching
-    if (ticket === undefined || ticket instanceof Refusal) return ticket
+    const matched = matching instanceof Promise ? await matching : matching
+    if (matched === undefined || matched instanceof Refusal) return matched
 
     // The rehearsal in `prepare` only spares a hopeless request the door's waits. With none, the draw says the same.
-    let prepared = passage.prepareAtOnce?.() ?? false
+    let prepared = forwarder.prepareAtOnce?.() ?? false
     let waitingSince: number | undefined
-    while (!passage.gone) {
-      let obstacle: Due | Refusal | undefined = flight.cutBy
-      if (obstacle === undefined && passage.prepare !== undefined && !prepared) {
-        obstacle = await this.prepare(request, ticket)
-        if (passage.gone) return undefined
+    while (!forwarder.clientGone) {
+      let obstacle: AttestationNeeded | Refusal | undefined = active.abortedBy
+      if (obstacle === undefined && forwarder.prepare !== undefined && !prepared) {
+        obstacle = await this.prepare(request, matched)
+        if (forwarder.clientGone) return undefined
       }
       if (obstacle === undefined) {
-        const drawn = await this.draw(request, ticket)
+        const drawn = await this.draw(request, matched)
         if (drawn instanceof Draw) return this.settler.running.add(drawn)
         obstacle = drawn
-        prepared = passage.stepAside === undefined
-        if (passage.prepare !== undefined) passage.stepAside?.()
+        prepared = forwarder.release === undefined
+        if (forwarder.prepare !== undefined) forwarder.release?.()
       }
 
       waitingSince ??= performance.now()
       const waitedMs = performance.now() - waitingSince
-      if (obstacle instanceof Due) {
-        const refusal = await flight.until(this.attest(request, ticket, obstacle, waitedMs))
-        if (refusal !== undefined && !passage.gone) return refusal
-      } else if (obstacle.code === 'too_many_in_flight' && waitedMs < (passage.queueMs ?? 0)) {
-        await this.slots.sleep(ticket.grant.root, SLOT_POLL_MS)
+      if (obstacle instanceof AttestationNeeded) {
+        const refusal = await active.until(this.attest(request, matched, obstacle, waitedMs))
+        if (refusal !== undefined && !forwarder.clientGone) return refusal
+      } else if (obstacle.code === 'too_many_in_flight' && waitedMs < (forwarder.slotWaitMs ?? 0)) {
+        await this.slots.sleep(matched.grant.root, SLOT_POLL_MS)
       } else {
         return obstacle
       }
@@ -146,12 +146,12 @@ export class Gate {
   }
 
   /** Finds the allowance at the grant and at every ancestor. It answers at once unless the body must be read. */
-  private match(request: Request): Ticket | Refusal | Promise<Ticket | Refusal | undefined> {
+  private match(request: GateRequest): MatchedRequest | Refusal | Promise<MatchedRequest | Refusal | undefined> {
     const { caller, operation } = request
     const allowances = matchLineage(caller, operation)
     if (allowances instanceof Refusal) return allowances
     if (allowances !== 'unread' && (operation.args !== undefined || !needsArgs(allowances))) {
-      return ticketFor(caller.grant, operation, allowances, this.core.config.value)
+      return matchRequest(caller.grant, operation, allowances, this.services.config.value)
     }
     if (operation.args !== undefined) throw new Error('a rule lacks arguments that have been read')
     return this.readAndMatch(request, allowances)
@@ -159,76 +159,79 @@ export class Gate {
 
   /** The body is not asked for if the request would be refused whatever it held. */
   private async readAndMatch(
-    request: Request,
+    request: GateRequest,
     allowances: Allowance[] | 'unread',
-  ): Promise<Ticket | Refusal | undefined> {
-    const { caller, operation, flight, passage } = request
-    const hopeless = await this.outlook.hopeless(caller.grant, operation, allowances)
+  ): Promise<MatchedRequest | Refusal | undefined> {
+    const { caller, operation, active, forwarder } = request
+    const hopeless = await this.queries.refusalBeforeBody(caller.grant, operation, allowances)
     const args =
-      hopeless ?? (passage.readArgs === undefined ? new JsonObject() : await flight.until(passage.readArgs()))
-    if (args instanceof Refusal) return passage.gone ? undefined : args
+      hopeless ?? (forwarder.readArgs === undefined ? new JsonObject() : await active.until(forwarder.readArgs()))
+    if (args instanceof Refusal) return forwarder.clientGone ? undefined : args
     operation.args = args
     return this.match(request)
   }
 
   /** Asks the engines, or else asks people and holds the call. Undefined means: judge it again. */
   private async attest(
-    { flight, passage }: Request,
-    ticket: Ticket,
-    due: Due,
+    { active, forwarder }: GateRequest,
+    matched: MatchedRequest,
+    due: AttestationNeeded,
     waitedMs: number,
   ): Promise<Refusal | undefined> {
-    const { config } = this.core
-    if (due.verdict.questions.length > 0) {
-      ticket.answers = await askEngines(due.verdict.questions, ticket.answers, this.core)
+    const { config } = this.services
+    if (due.verdict.queries.length > 0) {
+      matched.answers = await askEngines(due.verdict.queries, matched.answers, this.services)
       return undefined
     }
-    const gone = (): boolean => passage.gone || flight.cutBy !== undefined
-    return this.approvals.holdCall(ticket, due, config.value.approval_wait - waitedMs, gone)
+    const gone = (): boolean => forwarder.clientGone || active.abortedBy !== undefined
+    return this.approvals.holdCall(matched, due, config.value.approval_wait - waitedMs, gone)
   }
 
   /** The door's own checks and waits. It prepares only what could be drawn as things stand. */
-  private async prepare({ flight, passage }: Request, ticket: Ticket): Promise<Due | Refusal | undefined> {
-    const verdict = await this.core.store.view(ticket.keys, (rows) => assess(rows, ticket))
-    if (verdict instanceof Refusal || verdict instanceof Due) return verdict
-    return passage.prepare && flight.until(passage.prepare())
+  private async prepare(
+    { active, forwarder }: GateRequest,
+    matched: MatchedRequest,
+  ): Promise<AttestationNeeded | Refusal | undefined> {
+    const verdict = await this.services.store.view(matched.keys, (rows) => checkDraw(rows, matched))
+    if (verdict instanceof Refusal || verdict instanceof AttestationNeeded) return verdict
+    return forwarder.prepare && active.until(forwarder.prepare())
   }
 
   /** One transaction: status, meters, approval consumed, ledger entry. It resolves when all that is on disk. */
-  private draw({ flight }: Request, ticket: Ticket): Promise<Draw | Due | Refusal> {
-    const { store } = this.core
-    const shown = shownInLedger(this.core.redactor, ticket.operation, recordsArgsOf(ticket.allowances))
-    return store.transact(ticket.keys, (tx) => {
-      const verdict = assess(tx, ticket)
-      if (verdict instanceof Refusal || verdict instanceof Due) return verdict
-      return new Draw(this.core, ticket, flight, draw(tx, ticket, verdict, shown))
+  private draw({ active }: GateRequest, matched: MatchedRequest): Promise<Draw | AttestationNeeded | Refusal> {
+    const { store } = this.services
+    const shown = shownInLedger(this.services.redactor, matched.operation, recordsArgsOf(matched.allowances))
+    return store.transact(matched.keys, (tx) => {
+      const verdict = checkDraw(tx, matched)
+      if (verdict instanceof Refusal || verdict instanceof AttestationNeeded) return verdict
+      return new Draw(this.services, matched, active, draw(tx, matched, verdict, shown))
     })
   }
 
   /** Records a refusal and gives what to tell the caller. Doors call it for what they refuse before `pass`. */
-  async refuse(caller: Caller | undefined, attempted: Attempted, refusal: Refusal): Promise<Refusal> {
+  async refuse(caller: Caller | undefined, attempted: RefusedRequest, refusal: Refusal): Promise<Refusal> {
     const grant = caller?.grant
-    const unexplained = (error: unknown): undefined => logFault(this.core.log, error, 'a refusal lacks its budget')
-    const told = (grant && (await this.outlook.explain(grant, refusal).catch(unexplained))) ?? refusal
+    const unexplained = (error: unknown): undefined => logFault(this.services.log, error, 'a refusal lacks its budget')
+    const told = (grant && (await this.queries.withBudget(grant, refusal).catch(unexplained))) ?? refusal
     await this.refusals.record(grant, attempted, told)
     if (grant !== undefined && (told.code === 'exhausted' || told.code === 'pool_exhausted')) {
-      this.core.notifier.send(exhaustionNotice(grant, told))
+      this.services.notifier.send(exhaustionNotification(grant, told))
     }
     return told
   }
 
-  renew(grant: Lineage, request: RenewalRequest): Promise<Renewal[] | Refusal> {
-    return requestRenewal(this.core, this.approvals, grant, request)
+  renew(grant: Lineage, request: RenewalOptions): Promise<Renewal[] | Refusal> {
+    return requestRenewal(this.services, this.approvals, grant, request)
   }
 
   /** Lets requests finish until the deadline, cuts the rest, and leaves every draw settled. */
   async close(drainMs: number): Promise<void> {
     this.approvals.release()
-    await this.traffic.empty(drainMs)
-    this.traffic.cutAll(new Refusal('overloaded', 'The gateway is shutting down.'))
-    await this.traffic.empty(CUT_GRACE_MS)
+    await this.activeRequests.drain(drainMs)
+    this.activeRequests.abortAll(new Refusal('overloaded', 'The gateway is shutting down.'))
+    await this.activeRequests.drain(CUT_GRACE_MS)
     for (const unfinished of this.settler.running.all()) this.settler.settle(unfinished, { sent: 'maybe' })
-    this.traffic.close()
+    this.activeRequests.close()
     await this.refusals.close()
   }
 }

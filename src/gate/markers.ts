@@ -2,14 +2,14 @@
 // records where a tree of grants has been shown the marker, and the doors refuse that tree's writes that hold it.
 
 import { Refusal } from '../grants/refusal.js'
-import { REDACTED, REDACTED_SHORT } from '../ledger/named-secrets.js'
+import { REDACTED, REDACTED_SHORT } from '../redaction/named-secrets.js'
 import { logFault } from '../store/faults.js'
-import { Kind, type Store, StoreUnavailable } from '../store/store.js'
-import { type Lineage, unavailable } from './callers.js'
-import type { Core } from './core.js'
+import { type Store, StoreUnavailable, Table, unavailable } from '../store/store.js'
+import type { Lineage } from './lineage.js'
+import type { Services } from './services.js'
 
 /** The sources whose replies had a secret redacted, by the id of a root grant. A source is an API's host, or MCP. */
-const MARKERS_SHOWN = new Kind<string[]>('markers')
+const MARKERS_SHOWN = new Table<string[]>('markers')
 /** The source that stands for all MCP servers. No host can have this name. */
 export const MCP_SOURCE = '(mcp)'
 /** A reply's parts wait for one commit only, so this many pile up only while the store is silent. */
@@ -39,7 +39,7 @@ export class MarkerRecorder {
 
   /** `failed` must end the reply. */
   constructor(
-    private readonly core: Pick<Core, 'store' | 'log'>,
+    private readonly services: Pick<Services, 'store' | 'log'>,
     private readonly grant: Lineage,
     private readonly source: string,
     private readonly failed: () => void,
@@ -55,7 +55,7 @@ export class MarkerRecorder {
     this.isNoted = true
     this.waiting = []
     this.record().catch((error) => {
-      logFault(this.core.log, error, 'A redacted reply failed.')
+      logFault(this.services.log, error, 'A redacted reply failed.')
       this.failed()
     })
   }
@@ -68,10 +68,12 @@ export class MarkerRecorder {
   }
 
   private async record(): Promise<void> {
-    const { core, grant, source } = this
+    const { services, grant, source } = this
     const key = MARKERS_SHOWN.key(grant.root)
-    if (!(await sourcesOf(core.store, grant)).includes(source)) {
-      await core.store.transact([key], (tx) => tx.put(key, [...new Set(tx.get(key)).add(source)]), { essential: true })
+    if (!(await sourcesOf(services.store, grant)).includes(source)) {
+      await services.store.transact([key], (tx) => tx.put(key, [...new Set(tx.get(key)).add(source)]), {
+        allowOnLowDisk: true,
+      })
     }
     // A step can cause further steps, which join the end of this list.
     for (const step of this.waiting ?? []) step()

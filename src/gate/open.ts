@@ -1,11 +1,11 @@
 import { randomBytes } from 'node:crypto'
 import type { Logger } from 'pino'
 import type { CurrentConfig } from '../config/current.js'
-import type { Redactor } from '../ledger/redactor.js'
+import { Notifier } from '../notify/webhook.js'
+import type { Redactor } from '../redaction/redactor.js'
+import { readSecret } from '../store/keys/secret.js'
 import { openStorage, type Storage } from '../store/open.js'
-import { readSecret } from '../store/secret.js'
 import { Gate } from './gate.js'
-import { Notifier } from './notify.js'
 
 /** Opens the store and the gate on it, recovered and ready. */
 export async function openGate(

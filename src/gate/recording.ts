@@ -1,22 +1,22 @@
 // Decides what the ledger keeps of a request's arguments and query.
 import type { Config } from '../config/config.js'
-import { matchAllowance } from '../grants/match.js'
 import type { Operation } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
+import { matchAllowance } from '../grants/scope/match.js'
 import type { Allowance, Terms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
-import { keptTarget, type Redactor } from '../ledger/redactor.js'
-import type { Lineage } from './callers.js'
+import { keptTarget, type Redactor } from '../redaction/redactor.js'
+import type { Lineage } from './lineage.js'
 
 const MAX_ARGS_LENGTH = 2048
 
 /** As much as is known of a request that may have been refused before it could be described. */
-export type Attempted = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
+export type RefusedRequest = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
 
 /** Reads keep their target; writes keep their arguments too. With `recordsArgs` off, neither keeps its query. */
 export function shownInLedger(
   redactor: Redactor,
-  { target, noted, args = noted, class: kind }: Attempted,
+  { target, ledgerArgs: noted, args = noted, class: kind }: RefusedRequest,
   recordsArgs: boolean,
 ): Pick<Entry, 'target' | 'args'> {
   const keepsArgs = recordsArgs && args !== undefined && kind !== 'read'
@@ -32,7 +32,7 @@ export function recordsArgsOf(allowances: readonly Allowance[]): boolean {
 }
 
 /** A request that matches no allowance may have been meant for any, so its arguments are kept only if all keep them. */
-export function recordsArgsOfAttempt(grant: Lineage, attempted: Attempted): boolean {
+export function recordsArgsOfAttempt(grant: Lineage, attempted: RefusedRequest): boolean {
   const terms = grant.members.at(-1)?.terms
   if (terms === undefined || recordsAllArgs(terms.terms)) return true
   const { address, class: kind } = attempted

@@ -1,6 +1,6 @@
 import { hash, randomBytes } from 'node:crypto'
-import { TOKENS, type Token } from '../store/kinds.js'
 import type { Key } from '../store/store.js'
+import { TOKENS, type Token } from '../store/tables.js'
 
 /** For a grant, a user, a sign-in link or a session. The prefix lets scanners and the redactor know them. */
 export function newSecret(prefix: 'mgt' | 'mgu' | 'mgl' | 'mgs'): string {

@@ -1,22 +1,22 @@
-import type { Amounts } from './amount.js'
-import { describeNeed } from './approval.js'
+import { describeNeed } from './attestation/approval.js'
 import { type Corrections, isoDateOf } from './dates.js'
 import { namesTargets } from './delegation.js'
 import {
-  type Heading,
-  headingOf,
-  type Link,
+  type GrantHeader,
+  headerOf,
+  type LineageAllowance,
+  type LineageGrant,
   lapsesAt,
   linksFrom,
-  type Member,
   statusOf,
   steppedDownFrom,
 } from './grant.js'
-import { describePrice } from './match.js'
+import type { Amounts } from './meters/amount.js'
+import { type Meter, metersAlong, remainingOf } from './meters/check.js'
 import type { Class } from './operation.js'
-import type { Scope } from './scope.js'
-import { type Meter, metersAlong, standingOf } from './shortage.js'
-import type { Action, Attestation } from './terms.js'
+import { describePrice } from './scope/match.js'
+import type { Scope } from './scope/scope.js'
+import type { Attestation, AttestedAction } from './terms.js'
 
 /** What can still be drawn: the least along the ancestors and the pool. A unit that is absent has no limit. */
 export interface Headroom {
@@ -38,11 +38,11 @@ export interface AllowanceBudget extends Headroom {
   /** Until it needs an extension or the grant ends; 0 once it does. */
   seconds_left: number
   /** What a call, more time and a fresh quota would each need, in words. */
-  needs: Record<Action, string>
+  needs: Record<AttestedAction, string>
 }
 
 /** A grant as its holder plans with it. */
-export interface Budget extends Heading {
+export interface Budget extends GrantHeader {
   seconds_left: number
   revoked?: { at: string; by: string; reason?: string }
   limits: Headroom
@@ -52,7 +52,7 @@ export interface Budget extends Heading {
 
 /** `shared` is the pool's and the workload's meter. `names` picks the allowances to describe; all, if omitted. */
 export function budgetOf(
-  lineage: readonly [Member, ...Member[]],
+  lineage: readonly [LineageGrant, ...LineageGrant[]],
   shared: Meter[],
   now: number,
   corrections: Corrections,
@@ -87,7 +87,7 @@ export function budgetOf(
   }
 
   const iso = (time: number): string => isoDateOf(time, corrections)
-  return Object.assign(headingOf(grant, status, corrections), {
+  return Object.assign(headerOf(grant, status, corrections), {
     seconds_left: secondsTo(grant.ends_at),
     revoked: revoked && { ...revoked, at: iso(revoked.at) },
     limits: headroom([...limits, ...shared], now),
@@ -96,12 +96,12 @@ export function budgetOf(
   })
 }
 
-function closed({ grant, allowance }: Link): boolean {
+function closed({ grant, allowance }: LineageAllowance): boolean {
   return steppedDownFrom(grant, allowance) || (allowance.within !== undefined && !namesTargets(allowance.within))
 }
 
 function headroom(meters: Meter[], now: number): Headroom {
-  const { remaining, limits, rate, in_flight } = standingOf(meters, now)
+  const { remaining, limits, rate, in_flight } = remainingOf(meters, now)
   return {
     remaining,
     of: limits,
@@ -111,13 +111,13 @@ function headroom(meters: Meter[], now: number): Headroom {
   }
 }
 
-function needs(action: Action, links: Link[]): string {
+function needs(action: AttestedAction, links: LineageAllowance[]): string {
   const all = new Set(links.map((link) => describe(link.allowance[action], link)))
   if (all.size > 1) all.delete('nothing')
   return [...all].join(' and ')
 }
 
-function describe(rule: Attestation, { grant, line }: Link): string {
+function describe(rule: Attestation, { grant, line }: LineageAllowance): string {
   if (rule === 'none') return 'nothing'
   if (rule === 'orchestrator') return describeNeed({ kind: rule })
   if (rule === 'clean_record') return line.strikes === grant.strikes ? 'a clean record' : 'a person (record not clean)'

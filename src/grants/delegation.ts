@@ -1,31 +1,31 @@
-import { COUNTS, type Quota, tighter } from './meter.js'
+import { COUNTS, type Quota, tighter } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
-import { compileRule } from './rule.js'
-import { idleException, SCOPE_KINDS, type Scope } from './scope.js'
+import { compileRule } from './scope/rule.js'
+import { SCOPE_KINDS, type Scope, unusedException } from './scope/scope.js'
 import { type Allowance, CLASS_DEFAULTS, type Terms } from './terms.js'
 
 export const MAX_DEPTH = 8
 export const MAX_DESCENDANTS = 20_000
 
 /** An allowance as someone wrote it: what it leaves out comes from the class, or from the allowance it narrows. */
-export type Draft = Pick<Allowance, 'name' | 'scope' | 'quota'> & Partial<Allowance>
+export type AllowanceSpec = Pick<Allowance, 'name' | 'scope' | 'quota'> & Partial<Allowance>
 
 /** What is asked of a narrower grant. Omitted parts are inherited. */
-export interface Narrowing {
+export interface NarrowingSpec {
   ttl_ms?: number
   limits?: Quota
-  allow?: Draft[]
+  allow?: AllowanceSpec[]
   classes?: Class[]
 }
 
-export function completeAllowance(draft: Draft): Allowance {
+export function completeAllowance(draft: AllowanceSpec): Allowance {
   const kind = draft.class ?? 'read'
   return { class: kind, ...CLASS_DEFAULTS[kind], ...defined(draft) }
 }
 
 /** A child's terms. They need no proof of being narrower: every call is judged at each ancestor as well. */
-export function childTerms(parent: Terms, asked: Narrowing): Terms | Refusal {
+export function childTerms(parent: Terms, asked: NarrowingSpec): Terms | Refusal {
   const allowances: Allowance[] = []
   for (const draft of asked.allow ?? parent.allowances.map(unchanged)) {
     const source = sourceOf(draft, parent.allowances)
@@ -54,7 +54,7 @@ export function childTerms(parent: Terms, asked: Narrowing): Terms | Refusal {
  * A profile narrowed at issue. There is no ancestor to judge it, so each allowance keeps its place, scope and rules,
  * and only gains a `within`: leaving out a strict one cannot open a later, wider one.
  */
-export function narrowedTerms(profile: Terms, asked: Narrowing): Terms | Refusal {
+export function narrowedTerms(profile: Terms, asked: NarrowingSpec): Terms | Refusal {
   for (const draft of asked.allow ?? []) {
     const source = profile.allowances.find(({ name }) => name === draft.name)
     if (source === undefined) return new Refusal('invalid_request', `The profile has no allowance "${draft.name}".`)
@@ -82,7 +82,7 @@ export function narrowedTerms(profile: Terms, asked: Narrowing): Terms | Refusal
 }
 
 /** Says which unit `quota` limits in vain, if it does: its author believes that something is capped. */
-export function idleLimit(quota: Quota | undefined, allowances: readonly Allowance[]): string | undefined {
+export function unpricedLimit(quota: Quota | undefined, allowances: readonly Allowance[]): string | undefined {
   const priced = (unit: string): boolean => COUNTS.includes(unit) || allowances.some(({ cost }) => cost?.[unit])
   const unit = Object.keys(quota?.totals ?? {}).find((one) => !priced(one))
   return unit && `\`spend\` limits ${unit}, but \`cost\` does not say what a call costs in ${unit}`
@@ -93,7 +93,7 @@ export function namesTargets(scope: Scope): boolean {
   return SCOPE_KINDS.some((kind) => scope[kind] !== undefined)
 }
 
-function narrowed(terms: Terms, asked: Narrowing, allowances: Allowance[]): Terms {
+function narrowed(terms: Terms, asked: NarrowingSpec, allowances: Allowance[]): Terms {
   return {
     ttl_ms: Math.min(terms.ttl_ms, asked.ttl_ms ?? Infinity),
     limits: tighter(terms.limits, asked.limits ?? { totals: {} }),
@@ -102,18 +102,18 @@ function narrowed(terms: Terms, asked: Narrowing, allowances: Allowance[]): Term
   }
 }
 
-function unchanged({ name }: Allowance): Draft {
+function unchanged({ name }: Allowance): AllowanceSpec {
   return { name, scope: {}, quota: { totals: {} } }
 }
 
-function rulesOf({ scope, approve, extend, refill }: Draft): string[] {
+function rulesOf({ scope, approve, extend, refill }: AllowanceSpec): string[] {
   const policies = [approve, extend, refill].map((rule) =>
     typeof rule === 'object' && 'policy' in rule ? rule.policy : undefined,
   )
   return [scope.when, ...policies].filter((rule) => rule !== undefined)
 }
 
-function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
+function flawIn(draft: AllowanceSpec, source: Allowance): Refusal | undefined {
   const rules = [draft.approve, draft.extend, draft.refill]
   if (rules.some((rule) => typeof rule === 'object' && 'engine' in rule)) {
     return new Refusal('invalid_request', `"${draft.name}" names a policy engine, which only a profile may do.`)
@@ -129,7 +129,7 @@ function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
       `"${draft.name}" has a rule that loops (all, exists, map, filter, matches), which only a profile may.`,
     )
   }
-  const idle = idleException({ ...source.scope, ...defined(draft.scope) })
+  const idle = unusedException({ ...source.scope, ...defined(draft.scope) })
   if (idle !== undefined) return new Refusal('invalid_request', `"${draft.name}": ${idle}.`)
   const units = Object.keys({ ...draft.cost, ...draft.quota.totals })
   const unpriced = units.find((unit) => !COUNTS.includes(unit) && !source.cost?.[unit])
@@ -138,7 +138,7 @@ function flawIn(draft: Draft, source: Allowance): Refusal | undefined {
 }
 
 /** The parent's allowance of the same name; else the first of the class that takes in a target, or overlaps one. */
-function sourceOf(draft: Draft, allowances: Allowance[]): Allowance | undefined {
+function sourceOf(draft: AllowanceSpec, allowances: Allowance[]): Allowance | undefined {
   const namesake = allowances.find(({ name }) => name === draft.name)
   if (namesake !== undefined && (draft.class ?? namesake.class) === namesake.class) return namesake
   const takesIn = (outer: Scope, inner: Scope): boolean =>

@@ -1,5 +1,5 @@
 import { type Corrections, isoDateOf } from './dates.js'
-import { type Quota, type Usage, unused } from './meter.js'
+import { type Quota, type Usage, unused } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
 import type { Allowance, CompiledTerms } from './terms.js'
@@ -16,7 +16,7 @@ export interface Holder {
 }
 
 /** The state of one allowance. */
-export interface Line extends Usage {
+export interface AllowanceUsage extends Usage {
   /** How many refills it has had. What a draw gives back counts only in the period that it was drawn in. */
   period: number
   extensions: number
@@ -42,7 +42,7 @@ export interface Grant extends Holder {
   limits: Quota
   usage: Usage
   /** Only allowances that have been used. */
-  lines: Record<string, Line>
+  lines: Record<string, AllowanceUsage>
   /** Out-of-scope attempts by it or its descendants, and the ledger entry of the last one. */
   strikes: number
   strike?: string
@@ -55,21 +55,30 @@ export interface Grant extends Holder {
 }
 
 /** Whose a grant is, and what for. It never changes. */
-export type Identity = Holder & Pick<Grant, 'id' | 'profile' | 'purpose'>
+export type GrantIdentity = Holder & Pick<Grant, 'id' | 'profile' | 'purpose'>
 
-export function identityOf({ id, profile, agent, task, purpose, workload, subject, site }: Identity): Identity {
+export function identityOf({
+  id,
+  profile,
+  agent,
+  task,
+  purpose,
+  workload,
+  subject,
+  site,
+}: GrantIdentity): GrantIdentity {
   return { id, profile, agent, task, purpose, workload, subject, site }
 }
 
 /** What every view of a grant starts with. */
-export interface Heading extends Identity {
+export interface GrantHeader extends GrantIdentity {
   status: Status
   parent?: string
   issued_at: string
   expires_at: string
 }
 
-export function headingOf(grant: Grant, status: Status, corrections: Corrections): Heading {
+export function headerOf(grant: Grant, status: Status, corrections: Corrections): GrantHeader {
   return Object.assign(identityOf(grant), {
     status,
     parent: grant.ancestors[0],
@@ -79,15 +88,15 @@ export function headingOf(grant: Grant, status: Status, corrections: Corrections
 }
 
 /** A grant with its terms. A lineage is a list of these: the grant, its parent, and so on to the root. */
-export interface Member {
+export interface LineageGrant {
   readonly grant: Grant
   readonly terms: CompiledTerms
 }
 
 /** A member of a lineage with the allowance that a call draws on there. */
-export interface Link extends Member {
+export interface LineageAllowance extends LineageGrant {
   readonly allowance: Allowance
-  readonly line: Line
+  readonly line: AllowanceUsage
 }
 
 export type Status = 'active' | 'expired' | 'revoked'
@@ -108,22 +117,27 @@ export function whyEnded(grants: readonly Grant[], now: number): Refusal | undef
   if (status === 'expired')
     return new Refusal('expired', 'The grant has reached its end time. Stop; it cannot be renewed.')
   const grant = grants.find(({ revoked }) => revoked !== undefined)
-  const particulars = { grant: grant?.id, reason: grant?.revoked?.reason }
-  return new Refusal('revoked', 'The grant was revoked. Stop; nothing more will be admitted.', particulars)
+  const details = { grant: grant?.id, reason: grant?.revoked?.reason }
+  return new Refusal('revoked', 'The grant was revoked. Stop; nothing more will be admitted.', details)
 }
 
 /** An allowance's line is made on first use; whoever changes it stores it in `lines`. */
-export function lineOf(grant: Grant, allowance: string): Line {
+export function usageOf(grant: Grant, allowance: string): AllowanceUsage {
   return grant.lines[allowance] ?? { period: 0, extensions: 0, since: grant.issued_at, strikes: 0, ...unused() }
 }
 
-export function linkTo(grant: Grant, terms: CompiledTerms, allowance: Allowance): Link {
-  return { grant, terms, allowance, line: lineOf(grant, allowance.name) }
+export function linkTo(grant: Grant, terms: CompiledTerms, allowance: Allowance): LineageAllowance {
+  return { grant, terms, allowance, line: usageOf(grant, allowance.name) }
 }
 
 /** Gives an allowance more time or a fresh quota, and starts its record afresh. Nothing else moves. */
-export function renewLine(grant: Grant, allowance: string, action: 'extend' | 'refill', now: number): Line {
-  const line = { ...lineOf(grant, allowance), strikes: grant.strikes }
+export function renewAllowance(
+  grant: Grant,
+  allowance: string,
+  action: 'extend' | 'refill',
+  now: number,
+): AllowanceUsage {
+  const line = { ...usageOf(grant, allowance), strikes: grant.strikes }
   grant.lines[allowance] =
     action === 'extend'
       ? { ...line, since: now, extensions: line.extensions + 1 }
@@ -132,14 +146,14 @@ export function renewLine(grant: Grant, allowance: string, action: 'extend' | 'r
 }
 
 /** An allowance of the first member, and those of its ancestors that it was cut from. */
-export function linksFrom(lineage: readonly Member[], name: string | undefined): Link[] {
+export function linksFrom(lineage: readonly LineageGrant[], name: string | undefined): LineageAllowance[] {
   const [member, ...ancestors] = lineage
   const allowance = name === undefined ? undefined : member?.terms.named(name)
   if (member === undefined || allowance === undefined) return []
   return [linkTo(member.grant, member.terms, allowance), ...linksFrom(ancestors, allowance.parent)]
 }
 
-export function lapsesAt({ allowance, line }: Link): number {
+export function lapsesAt({ allowance, line }: LineageAllowance): number {
   return line.since + (allowance.ttl_ms ?? Infinity)
 }
 

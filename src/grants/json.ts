@@ -33,7 +33,7 @@ export function readJson(text: string): Json | Refusal {
   const excess = tooManyValues(text)
   if (excess !== undefined) return new Refusal('too_large', `The JSON is past the ${excess}.`)
   try {
-    return new Reader(text).whole()
+    return new JsonParser(text).whole()
   } catch (error) {
     return new Refusal('ambiguous_request', error instanceof Ambiguity ? error.message : whyInvalid(text))
   }
@@ -123,7 +123,7 @@ const BARE_VALUE = /true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/
 const PLAIN_STRING = /"[ !#-[\]-\uffff]*"/y
 
 /** RFC 8259. Throws on anything else. */
-class Reader {
+class JsonParser {
   private at = 0
 
   constructor(private readonly text: string) {}

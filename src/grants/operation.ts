@@ -1,8 +1,8 @@
 import { foldCase, type Json, JsonObject } from './json.js'
-import type { Path } from './path.js'
-import type { Origin } from './pattern.js'
 import { Refusal } from './refusal.js'
-import type { Facts } from './rule.js'
+import type { Path } from './scope/path.js'
+import type { Origin } from './scope/pattern.js'
+import type { Facts } from './scope/rule.js'
 
 const MAX_FORM_FIELDS = 100_000
 
@@ -44,7 +44,7 @@ export interface Operation {
   /** Undefined until the body has been read. */
   args?: Args
   /** Arguments that were read for the ledger alone. Nothing is judged by them. */
-  noted?: Args
+  ledgerArgs?: Args
   /** Its door only records refusals and lets it pass, so nobody is asked to approve it. */
   observed?: true
 }
@@ -57,19 +57,19 @@ export function stricter(a: Class, b: Class): Class {
 export const OPERATION_VARIABLES = ['args', 'method', 'tool', 'host', 'path', 'query']
 
 /** One way in which a server could take an operation. */
-export interface Reading {
+export interface Interpretation {
   method: string
   path: string | undefined
 }
 
 /** Those that differ in one of `variables`. A rule holds for an operation only if it holds for each of them. */
-export function readingsOf(
+export function interpretationsOf(
   { address, method, overrides = [] }: Pick<Operation, 'address' | 'method' | 'overrides'>,
   variables: ReadonlySet<string>,
-): Reading[] {
+): Interpretation[] {
   const readsPath = variables.has('path') || variables.has('target')
-  const paths = readsPath && address.kind !== 'tools' ? address.path.readings : [undefined]
-  const readings: Reading[] = []
+  const paths = readsPath && address.kind !== 'tools' ? address.path.interpretations : [undefined]
+  const readings: Interpretation[] = []
   for (const one of variables.has('method') ? [method, ...overrides] : [method]) {
     for (const path of paths) readings.push({ method: one, path })
   }

@@ -36,7 +36,7 @@ export const CATALOGUE = {
 
 export type Code = keyof typeof CATALOGUE
 
-export interface Particulars {
+export interface RefusalDetails {
   next?: Next
   retry_after_ms?: number
   /** The meter that ran out, such as `allow.lookup.calls`, `limits.usd` or `pool.in_flight`. */
@@ -53,7 +53,7 @@ export interface Particulars {
   admitted?: true
 }
 
-export interface Problem extends Omit<Particulars, 'retry_after_ms'> {
+export interface Problem extends Omit<RefusalDetails, 'retry_after_ms'> {
   title: string
   status: number
   code: Code
@@ -71,7 +71,7 @@ export class Refusal {
   constructor(
     readonly code: Code,
     readonly detail: string,
-    readonly particulars: Particulars = {},
+    readonly details: RefusalDetails = {},
     /** The gate adds it when it records a refusal. */
     readonly budget?: Budget,
   ) {}
@@ -81,14 +81,14 @@ export class Refusal {
   }
 
   get next(): Next {
-    return this.particulars.next ?? CATALOGUE[this.code].next
+    return this.details.next ?? CATALOGUE[this.code].next
   }
 
   /** The RFC 9457 document. */
   toProblem(): Problem {
-    const { retry_after_ms = 1000, ...particulars } = this.particulars
+    const { retry_after_ms = 1000, ...details } = this.details
     const { code, status, next, detail, budget } = this
     const retry_after = next === 'wait' ? Math.max(1, Math.ceil(retry_after_ms / 1000)) : undefined
-    return { title: CATALOGUE[code].title, status, code, detail, ...particulars, next, retry_after, budget }
+    return { title: CATALOGUE[code].title, status, code, detail, ...details, next, retry_after, budget }
   }
 }

@@ -1,19 +1,19 @@
-import type { Quota } from './meter.js'
+import type { Quota } from './meters/meter.js'
 import type { Class } from './operation.js'
-import { compileRule, type Rule } from './rule.js'
-import { CompiledScope, patternsOf, type Scope } from './scope.js'
-import { Shortlist } from './shortlist.js'
+import { compileRule, type Rule } from './scope/rule.js'
+import { CompiledScope, patternsOf, type Scope } from './scope/scope.js'
+import { ScopeIndex } from './scope/scope-index.js'
 
 /** Who or what must vouch for a call (`approve`), more time (`extend`) or a fresh quota (`refill`). */
 export type Attestation =
   'none' | 'orchestrator' | 'clean_record' | { policy: string } | { engine: string } | { quorum: number; from?: string }
 
-export type Action = 'approve' | 'extend' | 'refill'
+export type AttestedAction = 'approve' | 'extend' | 'refill'
 
 /** What a call costs in one unit: a constant, or an argument times `scale`. */
 export type Price = { constant: string } | { field: string[]; scale?: string }
 
-export interface Allowance extends Record<Action, Attestation> {
+export interface Allowance extends Record<AttestedAction, Attestation> {
   name: string
   class: Class
   scope: Scope
@@ -46,7 +46,7 @@ export interface Terms {
 const PERSON: Attestation = { quorum: 1 }
 const QUARTER_HOUR = 15 * 60_000
 
-export const CLASS_DEFAULTS: Record<Class, Pick<Allowance, Action | 'ttl_ms'>> = {
+export const CLASS_DEFAULTS: Record<Class, Pick<Allowance, AttestedAction | 'ttl_ms'>> = {
   read: { approve: 'none', extend: 'none', refill: 'orchestrator' },
   write: { ttl_ms: QUARTER_HOUR, approve: 'none', extend: 'clean_record', refill: PERSON },
   irreversible: { ttl_ms: QUARTER_HOUR, approve: PERSON, extend: PERSON, refill: PERSON },
@@ -61,7 +61,7 @@ export interface CompiledAllowance {
 /** Terms made ready to judge with. All grants that have the same terms share one. */
 export class CompiledTerms {
   readonly allowances: CompiledAllowance[]
-  readonly shortlist: Shortlist<CompiledAllowance>
+  readonly index: ScopeIndex<CompiledAllowance>
   private readonly byName: Map<string, Allowance>
   private readonly policies = new Map<string, Rule>()
 
@@ -71,7 +71,7 @@ export class CompiledTerms {
       scope: new CompiledScope(allowance.scope),
       within: allowance.within && new CompiledScope(allowance.within),
     }))
-    this.shortlist = new Shortlist(this.allowances, ({ allowance }) => patternsOf(allowance.scope))
+    this.index = new ScopeIndex(this.allowances, ({ allowance }) => patternsOf(allowance.scope))
     this.byName = new Map(terms.allowances.map((allowance) => [allowance.name, allowance]))
   }
 

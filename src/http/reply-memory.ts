@@ -18,7 +18,7 @@ const PROGRESS_BYTES = 256 * 2 ** 10
 const STALL_SECONDS = 10
 
 /** A message that is being read from an upstream. One stream uses the same object for each of its messages in turn. */
-export interface Reading {
+export interface PendingMessage {
   /** Reports the message's size so far. False asks for no more to be read until `resume` is called. */
   grow(size: number, resume: () => void): boolean
   /** As `grow`, for a caller that can wait. */
@@ -37,7 +37,7 @@ export interface Undelivered {
 }
 
 /** What a reading or an undelivered reply counts for, and how well it is moving. */
-class Account {
+class MemoryAccount {
   bytes = 0
   stalledSeconds = 0
   private movedBytes = 0
@@ -61,18 +61,18 @@ class Account {
  * the leader, which waits only for undelivered replies. Whoever stalls while the others wait for it is cut off.
  */
 export class ReplyMemory {
-  private readonly undeliveredAccounts = new Set<Account>()
+  private readonly undeliveredAccounts = new Set<MemoryAccount>()
   private undeliveredBytes = 0
   private readingBytes = 0
-  private leader: Account | undefined
+  private leader: MemoryAccount | undefined
   /** In the order in which they began to wait. */
-  private readonly waiting = new Map<Account, { size: number; resume: () => void }>()
+  private readonly waiting = new Map<MemoryAccount, { size: number; resume: () => void }>()
   private isWakeDue = false
   private stallTimer: NodeJS.Timeout | undefined
 
   /** `cut` is called if the upstream stalls in the middle of a message while others wait for it. */
-  reading(cut: () => void): Reading {
-    const account = new Account(cut)
+  reading(cut: () => void): PendingMessage {
+    const account = new MemoryAccount(cut)
     return {
       grow: (size, resume) => this.grow(account, size, resume),
       reserve: (size) => new Promise((resolve) => this.grow(account, size, resolve) && resolve()),
@@ -82,7 +82,7 @@ export class ReplyMemory {
 
   /** `cut` is called if the client stalls while others wait for it. */
   undelivered(cut: () => void): Undelivered {
-    const account = new Account(cut)
+    const account = new MemoryAccount(cut)
     return {
       add: (bytes) => this.add(account, bytes),
       remove: (bytes) => this.remove(account, bytes),
@@ -117,7 +117,7 @@ export class ReplyMemory {
     setImmediate(reading.release)
   }
 
-  private grow(account: Account, bytes: number, resume: () => void): boolean {
+  private grow(account: MemoryAccount, bytes: number, resume: () => void): boolean {
     if (bytes <= SMALL_BYTES) return true
     const size = Math.min(bytes, MAX_MESSAGE_BYTES)
     if (this.admit(account, size)) return true
@@ -126,7 +126,7 @@ export class ReplyMemory {
     return false
   }
 
-  private admit(account: Account, size: number): boolean {
+  private admit(account: MemoryAccount, size: number): boolean {
     if (!this.fits(account, size)) {
       this.leader ??= account
       if (!this.fits(account, size)) return false
@@ -138,7 +138,7 @@ export class ReplyMemory {
     return true
   }
 
-  private fits(account: Account, size: number): boolean {
+  private fits(account: MemoryAccount, size: number): boolean {
     const reserve = size <= MEDIUM_BYTES ? RESERVE_BYTES : 0
     if (this.undeliveredBytes + size > UNDELIVERED_BYTES + reserve) return false
     if (account === this.leader) return true
@@ -152,7 +152,7 @@ export class ReplyMemory {
     return this.leader !== undefined && this.waiting.has(this.leader)
   }
 
-  private endReading(account: Account): void {
+  private endReading(account: MemoryAccount): void {
     const wasWaiting = this.waiting.delete(account)
     if (account.bytes === 0 && !wasWaiting) return
     this.readingBytes -= account.bytes
@@ -162,7 +162,7 @@ export class ReplyMemory {
     this.wakeSoon()
   }
 
-  private add(account: Account, bytes: number): void {
+  private add(account: MemoryAccount, bytes: number): void {
     this.undeliveredAccounts.add(account)
     account.bytes += bytes
     this.undeliveredBytes += bytes
@@ -172,7 +172,7 @@ export class ReplyMemory {
     }
   }
 
-  private remove(account: Account, bytes: number): void {
+  private remove(account: MemoryAccount, bytes: number): void {
     // An account that was cut off has nothing left to remove.
     const removed = Math.min(bytes, account.bytes)
     account.bytes -= removed
@@ -181,7 +181,7 @@ export class ReplyMemory {
     this.wakeSoon()
   }
 
-  private cutOff(account: Account): void {
+  private cutOff(account: MemoryAccount): void {
     this.remove(account, account.bytes)
     account.cut()
   }

@@ -1,12 +1,11 @@
-import { type Amounts, addAll, exceeds } from '../grants/amount.js'
 import type { Grant } from '../grants/grant.js'
-import type { Usage } from '../grants/meter.js'
-import type { PoolUsage } from '../grants/pool.js'
+import { type Amounts, addAll, exceeds } from '../grants/meters/amount.js'
+import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import { type Entry, linesDrawn, type Recorded, type Reservation } from './entry.js'
 import { fingerprintOf } from './fingerprint.js'
 import { adjustments, reserve, returnsTooMuch } from './reservations.js'
 
-interface Issued {
+interface IssuedRecord {
   revoked: boolean
   /** Undefined until its `issue` has been seen, which may be in another chain than its `revoke`. */
   transient?: boolean
@@ -20,7 +19,7 @@ export interface SavedBalances {
   slots: [string, number][]
   periods: [string, number][]
   windows: [string, number][]
-  grants: [string, Issued][]
+  grants: [string, IssuedRecord][]
   open: [string, Entry][]
   /** Balances that were saved in store format 1 lack this. */
   reserved?: [string, Reservation[]][]
@@ -39,7 +38,7 @@ export class Balances {
   readonly periods: Map<string, number>
   /** The end of the last window, by pool. */
   readonly windows: Map<string, number>
-  readonly grants: Map<string, Issued>
+  readonly grants: Map<string, IssuedRecord>
   /** Unsettled draws by id. Each has the placement of its last top-up, where a settle of store format 1 counted. */
   readonly open: Map<string, Entry>
   /** What each unsettled draw and its top-ups have reserved, by the id of the draw. */
@@ -183,7 +182,10 @@ export class Balances {
   }
 }
 
-function amended(known: Issued | undefined, { id, event, transient, revision, fingerprint }: Recorded): Issued {
+function amended(
+  known: IssuedRecord | undefined,
+  { id, event, transient, revision, fingerprint }: Recorded,
+): IssuedRecord {
   const later = fingerprint !== undefined && (revision ?? 0) >= (known?.pinned?.revision ?? 0)
   return {
     revoked: known?.revoked === true || event === 'revoke',

@@ -1,5 +1,5 @@
-import type { Amounts } from '../grants/amount.js'
-import type { Evidence } from '../grants/attestation.js'
+import type { Evidence } from '../grants/attestation/attestation.js'
+import type { Amounts } from '../grants/meters/amount.js'
 import type { Class, Door } from '../grants/operation.js'
 import type { Code } from '../grants/refusal.js'
 import type { Terms } from '../grants/terms.js'

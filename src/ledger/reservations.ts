@@ -1,6 +1,6 @@
 // A request reserves amounts with its draw and its top-ups, and its settle returns what it did not use. A refill or a
 // new pool window can come between any two of them, so each reservation says where it counted.
-import { type Amounts, addAll, exceeds, least, negated, subtract } from '../grants/amount.js'
+import { type Amounts, addAll, exceeds, least, negated, subtract } from '../grants/meters/amount.js'
 import type { Entry, Placement, Reservation } from './entry.js'
 
 /** Adds what an entry reserved. Amounts that counted in the same periods and window share one reservation. */

@@ -1,5 +1,5 @@
 // What this process has seen since it started. Plain numbers, since a labelled counter costs a request a microsecond.
-import type { Amounts } from '../grants/amount.js'
+import type { Amounts } from '../grants/meters/amount.js'
 import type { Class } from '../grants/operation.js'
 import type { Code } from '../grants/refusal.js'
 import type { Entry, Result } from '../ledger/entry.js'

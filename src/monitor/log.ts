@@ -1,7 +1,7 @@
 import { type DestinationStream, type Logger, pino } from 'pino'
 import type { CurrentConfig } from '../config/current.js'
-import { printable } from '../ledger/printable.js'
-import type { Redactor } from '../ledger/redactor.js'
+import type { Redactor } from '../redaction/redactor.js'
+import { printable } from '../syntax/printable.js'
 import { StandardError } from './standard-error.js'
 
 /** One JSON object a line, with no secret in it and nothing that a terminal would act on. */

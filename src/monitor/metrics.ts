@@ -6,9 +6,9 @@ import { CATALOGUE } from '../grants/refusal.js'
 import { logFault } from '../store/faults.js'
 import { type DoorCounters, DURATION_BOUNDS_MS } from './counters.js'
 import type { Monitor } from './monitor.js'
-import { DOORS } from './shares.js'
+import { DOORS } from './stats/breakdown.js'
 
-interface Sample {
+interface MetricSample {
   value: number
   labels?: Record<string, string>
   metricName?: string
@@ -18,11 +18,16 @@ const DURATION = 'metegate_request_duration_seconds'
 
 export function metricsOf(monitor: Monitor): Registry {
   const { gate, counters, overload, verifier, feeds } = monitor
-  const { store, log } = gate.core
+  const { store, log } = gate.services
   const registry = new Registry()
   collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })
 
-  const family = (type: string, name: string, help: string, read: () => Sample[] | Promise<Sample[]>): void => {
+  const family = (
+    type: string,
+    name: string,
+    help: string,
+    read: () => MetricSample[] | Promise<MetricSample[]>,
+  ): void => {
     // What the store cannot tell is left out, since an outage is when the other metrics are needed most.
     const get = async (): Promise<object> => ({
       name,
@@ -34,7 +39,7 @@ export function metricsOf(monitor: Monitor): Registry {
     // A registry needs only `name` and `get` of a metric, and the library's own classes cannot be given their counts.
     registry.registerMetric({ name, get } as unknown as Metric)
   }
-  const perDoor = (type: string, name: string, help: string, read: (counters: DoorCounters) => Sample[]): void =>
+  const perDoor = (type: string, name: string, help: string, read: (counters: DoorCounters) => MetricSample[]): void =>
     family(type, name, help, () =>
       DOORS.flatMap((door) =>
         read(counters[door]).map((sample) => ({ ...sample, labels: { door, ...sample.labels } })),
@@ -59,7 +64,7 @@ export function metricsOf(monitor: Monitor): Registry {
   family('counter', 'metegate_observed_total', 'Requests that a site in observe mode would have refused.', () =>
     labelled('code', Object.fromEntries(monitor.observed)),
   )
-  family('gauge', 'metegate_in_flight', 'Requests in the gate.', () => [{ value: gate.traffic.size }])
+  family('gauge', 'metegate_in_flight', 'Requests in the gate.', () => [{ value: gate.activeRequests.size }])
   family('gauge', 'metegate_connections', 'Open connections of agents.', () => [{ value: overload.connections }])
   family('counter', 'metegate_connections_dropped_total', 'Connections past the limit.', () => [
     { value: overload.dropped },
@@ -85,13 +90,13 @@ export function metricsOf(monitor: Monitor): Registry {
   return registry
 }
 
-function labelled(label: string, values: Record<string, number | string>): Sample[] {
+function labelled(label: string, values: Record<string, number | string>): MetricSample[] {
   return Object.entries(values).map(([name, value]) => ({ labels: { [label]: name }, value: Number(value) }))
 }
 
-function histogram({ durations, totalMs }: DoorCounters): Sample[] {
+function histogram({ durations, totalMs }: DoorCounters): MetricSample[] {
   let count = 0
-  const buckets = DURATION_BOUNDS_MS.map((bound, index): Sample => {
+  const buckets = DURATION_BOUNDS_MS.map((bound, index): MetricSample => {
     count += durations[index] ?? 0
     const le = bound === Infinity ? '+Inf' : String(bound / 1000)
     return { metricName: `${DURATION}_bucket`, labels: { le }, value: count }

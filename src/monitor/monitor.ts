@@ -1,40 +1,43 @@
-import type { Lineage } from '../gate/callers.js'
+import type { GateObserver } from '../gate/forwarder.js'
 import type { Gate } from '../gate/gate.js'
-import type { Witness } from '../gate/witness.js'
+import type { Lineage } from '../gate/lineage.js'
 import type { Operation } from '../grants/operation.js'
 import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Storage } from '../store/open.js'
-import { readTimeline, type Timeline } from './activity.js'
 import { DoorCounters } from './counters.js'
-import { Feed } from './feed.js'
+import { LedgerExporter } from './export/exporter.js'
+import { otlpSink, stdoutSink } from './export/sinks.js'
 import { Overload } from './overload.js'
-import { addSpend, byDoor, type Range } from './shares.js'
-import { otlpSink, stdoutSink } from './sinks.js'
-import { Tally } from './tally.js'
+import { readTimeline, type Timeline } from './stats/activity.js'
+import { addSpend, byDoor, type TimeRange } from './stats/breakdown.js'
+import { TrafficStats } from './stats/traffic-stats.js'
 import { Verifier } from './verifier.js'
 
 const SAVE_EVERY_MS = 2000
 
 /** All that watches a running node: the tally behind the charts, the counters behind the metrics, and its load. */
-export class Monitor implements Witness {
+export class Monitor implements GateObserver {
   readonly counters = byDoor(() => new DoorCounters())
   readonly observed = new Map<Code, number>()
-  readonly tally: Tally
+  readonly tally: TrafficStats
   readonly overload: Overload
   readonly verifier: Verifier
-  readonly feeds: Feed[]
+  readonly feeds: LedgerExporter[]
   private readonly timer = setInterval(() => this.tally.save(), SAVE_EVERY_MS).unref()
 
   constructor(
     readonly gate: Gate,
     storage: Storage,
   ) {
-    this.tally = new Tally(storage.store, gate.core.log)
+    this.tally = new TrafficStats(storage.store, gate.services.log)
     this.overload = new Overload(gate)
-    this.verifier = new Verifier(storage, gate.core.log)
-    this.feeds = [new Feed('stdout', stdoutSink, gate.core), new Feed('otlp', otlpSink, gate.core)]
-    gate.witness = this
+    this.verifier = new Verifier(storage, gate.services.log)
+    this.feeds = [
+      new LedgerExporter('stdout', stdoutSink, gate.services),
+      new LedgerExporter('otlp', otlpSink, gate.services),
+    ]
+    gate.observer = this
   }
 
   async start(): Promise<void> {
@@ -72,8 +75,8 @@ export class Monitor implements Witness {
   }
 
   /** Of all nodes; this one's is up to the moment. */
-  async timeline(range: Range): Promise<Timeline> {
-    const { store } = this.gate.core
+  async timeline(range: TimeRange): Promise<Timeline> {
+    const { store } = this.gate.services
     await Promise.all([this.tally.save(), store.flush()])
     return readTimeline(store, range)
   }

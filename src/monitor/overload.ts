@@ -22,7 +22,7 @@ export class Overload {
   private readonly timer = setInterval(() => this.sample(), SAMPLE_MS).unref()
   private sampledAt = performance.now()
   private lateSamples = 0
-  private strain: string | undefined
+  private overloadReason: string | undefined
   private warnedAt = -Infinity
   dropped = 0
 
@@ -33,8 +33,11 @@ export class Overload {
   }
 
   refusal(): Refusal | undefined {
-    const limit = this.gate.core.config.value.overload.in_flight
-    const cause = this.gate.traffic.size >= limit ? `has ${limit} requests in flight (overload.in_flight)` : this.strain
+    const limit = this.gate.services.config.value.overload.in_flight
+    const cause =
+      this.gate.activeRequests.size >= limit
+        ? `has ${limit} requests in flight (overload.in_flight)`
+        : this.overloadReason
     if (cause === undefined) return undefined
     this.warn(cause)
     return new Refusal('overloaded', `The gateway ${cause}. Nothing was charged or sent; retry shortly.`)
@@ -44,7 +47,7 @@ export class Overload {
   guard(server: Server): void {
     server.on('connection', (socket) => {
       if (this.sockets.has(socket)) return
-      const limit = Math.min(this.gate.core.config.value.overload.connections, this.roomInFiles)
+      const limit = Math.min(this.gate.services.config.value.overload.connections, this.roomInFiles)
       if (this.sockets.size < limit) {
         this.sockets.add(socket.once('close', () => this.sockets.delete(socket)))
         return
@@ -61,18 +64,18 @@ export class Overload {
 
   private sample(): void {
     const now = performance.now()
-    const late = now - this.sampledAt - SAMPLE_MS > this.gate.core.config.value.overload.lag
+    const late = now - this.sampledAt - SAMPLE_MS > this.gate.services.config.value.overload.lag
     this.sampledAt = now
     this.lateSamples = late ? this.lateSamples + 1 : 0
     const { used_heap_size, heap_size_limit } = getHeapStatistics()
-    if (used_heap_size > (heap_size_limit - YOUNG_BYTES) * HEAP_SHARE) this.strain = 'is short of memory'
-    else this.strain = this.lateSamples >= LATE_SAMPLES ? 'is behind with its work (overload.lag)' : undefined
+    if (used_heap_size > (heap_size_limit - YOUNG_BYTES) * HEAP_SHARE) this.overloadReason = 'is short of memory'
+    else this.overloadReason = this.lateSamples >= LATE_SAMPLES ? 'is behind with its work (overload.lag)' : undefined
   }
 
   private warn(cause: string): void {
     if (performance.now() - this.warnedAt < WARN_EVERY_MS) return
     this.warnedAt = performance.now()
-    this.gate.core.log.warn(`shedding load: the gateway ${cause}`)
+    this.gate.services.log.warn(`shedding load: the gateway ${cause}`)
   }
 }
 

@@ -1,16 +1,16 @@
 import type { Logger } from 'pino'
 import { isoDateOf } from '../grants/dates.js'
 import { logFault } from '../store/faults.js'
+import type { Progress, Verification } from '../store/ledger/verify.js'
 import type { Storage } from '../store/open.js'
-import { Kind } from '../store/store.js'
-import type { Progress, Verification } from '../store/verify.js'
+import { Table } from '../store/store.js'
 
 export interface Verified extends Verification {
   at: string
   by: string
 }
 
-const LAST = new Kind<Verified>('verification').key('last')
+const LAST = new Table<Verified>('verification').key('last')
 
 /** Runs one verification at a time, and keeps the result of the last for every node to show. */
 export class Verifier {

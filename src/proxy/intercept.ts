@@ -2,15 +2,15 @@ import { once } from 'node:events'
 import type { Socket } from 'node:net'
 import { type SecureContext, TLSSocket } from 'node:tls'
 import type { Logger } from 'pino'
-import { withoutBrackets } from '../http/address.js'
+import { withoutBrackets } from '../http/client/address.js'
 import { logFault } from '../store/faults.js'
-import type { Authority } from './authority.js'
-import { type Enclosure, isHostName } from './target.js'
+import type { CertificateAuthority } from './certificate-authority.js'
+import { isHostName, type TunnelContext } from './target.js'
 
 const TLS_HANDSHAKE_RECORD = 0x16
 const HANDSHAKE_TIMEOUT_MS = 60_000
 
-export interface Intercepted extends Enclosure {
+export interface Intercepted extends TunnelContext {
   /** It speaks plain HTTP. */
   socket: Socket
 }
@@ -19,7 +19,7 @@ export interface Intercepted extends Enclosure {
 export async function intercept(
   socket: Socket,
   connectedTo: URL,
-  authority: Authority,
+  authority: CertificateAuthority,
   log: Logger,
 ): Promise<Intercepted | undefined> {
   const closing = new AbortController()

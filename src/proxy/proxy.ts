@@ -3,22 +3,22 @@ import type { Socket } from 'node:net'
 import type { ApisDoor } from '../doors/apis/door.js'
 import type { EgressDoor } from '../doors/egress/door.js'
 import { TUNNEL_OPENED } from '../doors/egress/tunnel.js'
-import type { Caller } from '../gate/callers.js'
-import { refusalForFault } from '../gate/callers.js'
+import type { Caller } from '../gate/authenticate.js'
+import { refusalForFault } from '../gate/authenticate.js'
 import type { Gate } from '../gate/gate.js'
 import { Refusal } from '../grants/refusal.js'
 import { bearerToken } from '../http/headers.js'
-import { Inbound } from '../http/inbound.js'
-import { flawIn, responseOn, takeOver } from '../http/listener.js'
-import { sendRefusal } from '../http/problem.js'
-import type { Authority } from './authority.js'
+import { flawIn, responseOn, takeOver } from '../http/server/listener.js'
+import { sendRefusal } from '../http/server/refusal-response.js'
+import { DownstreamRequest } from '../relay/downstream-request.js'
+import type { CertificateAuthority } from './certificate-authority.js'
 import { intercept } from './intercept.js'
-import { type Enclosure, readConnectTarget, TargetReader } from './target.js'
+import { readConnectTarget, TargetReader, type TunnelContext } from './target.js'
 
 /** When a grant ends, its requests are told why before their tunnel is closed. */
 const TUNNEL_GRACE_MS = 500
 
-interface Connection {
+interface ProxyConnection {
   targets: TargetReader
   /** Of the `CONNECT`, for a tunnel. Each request inside is identified afresh, since a token may expire. */
   token?: string | undefined
@@ -26,11 +26,11 @@ interface Connection {
 
 /** The forward proxy on the gateway port. It works out who asks for which URL, and hands the request to a door. */
 export class ForwardProxy {
-  readonly #connections = new WeakMap<Socket, Connection>()
+  private readonly connections = new WeakMap<Socket, ProxyConnection>()
 
   constructor(
     private readonly gate: Gate,
-    private readonly authority: Authority,
+    private readonly authority: CertificateAuthority,
     private readonly egress: EgressDoor,
     private readonly apis: ApisDoor,
   ) {}
@@ -40,31 +40,31 @@ export class ForwardProxy {
     server.on('connect', (req: IncomingMessage, _socket, head: Buffer) => {
       const { socket } = req
       if (!takeOver(socket, head)) return
-      this.#connect(server, req)
-        .catch((error) => refusalForFault(error, this.gate.core.log))
+      this.connect(server, req)
+        .catch((error) => refusalForFault(error, this.gate.services.log))
         .then((refusal) => refusal && !socket.destroyed && sendRefusal(responseOn(req), refusal, undefined, true))
     })
   }
 
   /** Whether the request is for the proxy, and not for one of the gateway's own routes. */
   takes(req: IncomingMessage): boolean {
-    if (this.#enclosureOf(req) !== undefined) return true
+    if (this.enclosureOf(req) !== undefined) return true
     return !(req.url?.startsWith('/') || req.url === '*' || unwrapOwnRoute(req))
   }
 
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const { targets, token = proxyToken(req) } = this.#connections.get(req.socket) ?? this.#meet(req.socket)
+    const { targets, token = proxyToken(req) } = this.connections.get(req.socket) ?? this.stateFor(req.socket)
     const identified = this.gate.identify(token)
     const caller = identified instanceof Promise ? await identified : identified
     const target = targets.read(req.url ?? '', req.headers.host)
     let refusal: Refusal | undefined
-    if (caller instanceof Refusal) refusal = await this.#refuse(undefined, req, caller)
-    else if (target instanceof Refusal) refusal = await this.#refuse(caller, req, target)
+    if (caller instanceof Refusal) refusal = await this.refuse(undefined, req, caller)
+    else if (target instanceof Refusal) refusal = await this.refuse(caller, req, target)
     else {
-      const inbound = new Inbound(req, res)
+      const downstream = new DownstreamRequest(req, res)
       const api = this.apis.find(caller, target.url, target.path)
-      if (api !== undefined) return this.apis.call(caller, inbound, api, target.path)
-      refusal = await this.egress.relay(caller, token, inbound, target.origin, target.path)
+      if (api !== undefined) return this.apis.call(caller, downstream, api, target.path)
+      refusal = await this.egress.relay(caller, token, downstream, target.origin, target.path)
     }
     if (refusal === undefined) return
     // Only a new `CONNECT` can bring another token.
@@ -76,45 +76,45 @@ export class ForwardProxy {
    * Clients hide the body of a failed `CONNECT`, so anyone with a token gets a tunnel, and is refused inside it.
    * Nothing is looked up or dialled until a request in it has been matched to an allowance.
    */
-  async #connect(server: Server, req: IncomingMessage): Promise<Refusal | undefined> {
+  private async connect(server: Server, req: IncomingMessage): Promise<Refusal | undefined> {
     const { socket } = req
     const token = proxyToken(req)
     const caller = flawIn(req.rawHeaders) ?? (await this.gate.identify(token))
     // Clients such as git learn from this answer that a token is wanted, so it is no event for the ledger.
-    if (caller instanceof Refusal) return token === undefined ? caller : this.#refuse(undefined, req, caller)
-    const isNested = this.#enclosureOf(req) !== undefined
+    if (caller instanceof Refusal) return token === undefined ? caller : this.refuse(undefined, req, caller)
+    const isNested = this.enclosureOf(req) !== undefined
     const url = isNested
       ? new Refusal('invalid_request', 'A tunnel cannot hold another.')
       : readConnectTarget(req.url ?? '')
-    if (url instanceof Refusal) return this.#refuse(caller, req, url)
+    if (url instanceof Refusal) return this.refuse(caller, req, url)
     if (this.egress.isTunnelled(url)) return this.egress.tunnel(caller, url, socket)
 
-    const hasEnded = (await this.gate.outlook.ended(caller.grant)) !== undefined
+    const hasEnded = (await this.gate.queries.ended(caller.grant)) !== undefined
     if (socket.destroyed) return undefined
     if (!hasEnded) {
       const cut = (): void => void setTimeout(() => socket.destroy(), TUNNEL_GRACE_MS).unref()
-      socket.once('close', this.gate.traffic.escort(caller.grant, cut))
+      socket.once('close', this.gate.activeRequests.onGrantEnd(caller.grant, cut))
     }
     socket.write(TUNNEL_OPENED)
-    const inside = await intercept(socket, url, this.authority, this.gate.core.log)
+    const inside = await intercept(socket, url, this.authority, this.gate.services.log)
     if (inside === undefined) return undefined
-    this.#connections.set(inside.socket, { targets: new TargetReader(inside), token })
+    this.connections.set(inside.socket, { targets: new TargetReader(inside), token })
     server.emit('connection', inside.socket)
     return undefined
   }
 
-  #meet(socket: Socket): Connection {
+  private stateFor(socket: Socket): ProxyConnection {
     const connection = { targets: new TargetReader() }
-    this.#connections.set(socket, connection)
+    this.connections.set(socket, connection)
     return connection
   }
 
-  #enclosureOf({ socket }: IncomingMessage): Enclosure | undefined {
-    return this.#connections.get(socket)?.targets.enclosure
+  private enclosureOf({ socket }: IncomingMessage): TunnelContext | undefined {
+    return this.connections.get(socket)?.targets.enclosure
   }
 
-  #refuse(caller: Caller | undefined, req: IncomingMessage, why: Refusal): Promise<Refusal> {
-    const enclosing = this.#enclosureOf(req)?.connectedTo.origin ?? ''
+  private refuse(caller: Caller | undefined, req: IncomingMessage, why: Refusal): Promise<Refusal> {
+    const enclosing = this.enclosureOf(req)?.connectedTo.origin ?? ''
     const target = enclosing + (req.url ?? '').replace(/\/\/[^/]*@/, '//')
     return this.gate.refuse(caller, { door: 'egress', method: req.method ?? '', target }, why)
   }

@@ -1,7 +1,7 @@
 /** Where a proxied request is going. */
 import { isIP } from 'node:net'
 import { Refusal } from '../grants/refusal.js'
-import { portOf, withoutBrackets } from '../http/address.js'
+import { portOf, withoutBrackets } from '../http/client/address.js'
 
 export interface Target {
   /** Of the origin alone. */
@@ -13,7 +13,7 @@ export interface Target {
 }
 
 /** What a `CONNECT` asked for, and what was then spoken inside. */
-export interface Enclosure {
+export interface TunnelContext {
   /** `https://HOST:PORT`. */
   connectedTo: URL
   /** Undefined for plain HTTP, and false for TLS without a server name. */
@@ -31,9 +31,9 @@ export function readConnectTarget(authority: string): URL | Refusal {
 
 /** Reads the targets of one connection. Its requests mostly name the same origin, which is then parsed once. */
 export class TargetReader {
-  #last: { named: string; url: URL; origin: string } | undefined
+  private last: { named: string; url: URL; origin: string } | undefined
 
-  constructor(readonly enclosure?: Enclosure) {}
+  constructor(readonly enclosure?: TunnelContext) {}
 
   /** RFC 9112 §3.2.2: outside a tunnel, the `Host` header is ignored. */
   read(target: string, hostHeader: string | undefined): Target | Refusal {
@@ -41,19 +41,19 @@ export class TargetReader {
     if (enclosure === undefined) {
       const named = SCHEME_AND_AUTHORITY.exec(target)?.[0] ?? ''
       const rest = target.slice(named.length)
-      return this.#at(named, rest.startsWith('/') ? rest : `/${rest}`)
+      return this.at(named, rest.startsWith('/') ? rest : `/${rest}`)
     }
     if (!target.startsWith('/')) return ambiguous('Inside a tunnel, a request takes a path and not a URL.')
-    return this.#at(hostHeader ?? enclosure.connectedTo.host, target)
+    return this.at(hostHeader ?? enclosure.connectedTo.host, target)
   }
 
-  #at(named: string, path: string): Target | Refusal {
-    if (this.#last?.named !== named) {
+  private at(named: string, path: string): Target | Refusal {
+    if (this.last?.named !== named) {
       const url = this.enclosure === undefined ? absoluteOrigin(named) : enclosedOrigin(this.enclosure, named)
       if (url instanceof Refusal) return url
-      this.#last = { named, url, origin: url.origin }
+      this.last = { named, url, origin: url.origin }
     }
-    return { url: this.#last.url, origin: this.#last.origin, path }
+    return { url: this.last.url, origin: this.last.origin, path }
   }
 }
 
@@ -68,7 +68,7 @@ function absoluteOrigin(named: string): URL | Refusal {
 }
 
 /** Every name that the client gave must be the same. An address in the `CONNECT` gives way to a name inside. */
-function enclosedOrigin({ connectedTo, serverName }: Enclosure, hostHeader: string): URL | Refusal {
+function enclosedOrigin({ connectedTo, serverName }: TunnelContext, hostHeader: string): URL | Refusal {
   const port = portOf(connectedTo)
   const [, name, statedPort = port] = AUTHORITY.exec(hostHeader) ?? []
   const url = name === undefined ? undefined : urlOf(serverName === undefined ? 'http' : 'https', `${name}:${port}`)

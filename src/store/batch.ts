@@ -2,7 +2,7 @@ import { type Corrections, dateOf } from '../grants/dates.js'
 import type { Block } from '../ledger/chain.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Segment } from '../ledger/segment.js'
-import type { Journal } from './journal.js'
+import type { Journal } from './ledger/journal.js'
 import type { Key, Tx } from './store.js'
 
 /** The rows that a batch works on. */
@@ -52,7 +52,7 @@ export class Batch implements Tx {
     this.put(key, undefined)
   }
 
-  announce(key: Key): void {
+  publish(key: Key): void {
     this.announced.add(key)
   }
 

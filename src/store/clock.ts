@@ -1,8 +1,8 @@
 import { uptime } from 'node:os'
 import type { Logger } from 'pino'
 import { aheadMs, type Corrections } from '../grants/dates.js'
-import type { Reader } from './reader.js'
-import { Kind } from './store.js'
+import type { StoreReader } from './reader.js'
+import { Table } from './store.js'
 
 /** A smaller difference between the wall clock and the store's is drift, and is followed at once. */
 const JUMP_MS = 1000
@@ -19,10 +19,10 @@ export interface SavedClock {
   corrections: Corrections
 }
 
-export const CLOCK = new Kind<SavedClock>('clock').key('store')
+export const CLOCK = new Table<SavedClock>('clock').key('store')
 
 /** The saved clock, brought up to the last commit of any chain. */
-export async function readClock(reader: Reader): Promise<SavedClock> {
+export async function readClock(reader: StoreReader): Promise<SavedClock> {
   const { time = 0, corrections = [] } = (await reader.row(CLOCK)) ?? {}
   const ends = await Promise.all((await reader.chains()).map((chain) => reader.head(chain)))
   return { time: Math.max(time, ...ends.map((end) => end?.time ?? 0)), corrections }

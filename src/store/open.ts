@@ -1,28 +1,28 @@
 import { chmodSync, existsSync, mkdirSync } from 'node:fs'
 import type { Logger } from 'pino'
 import type { Config } from '../config/config.js'
-import { Broken } from '../ledger/replay.js'
-import { type Checkpoint, Checkpointer, checkpointOf, checkpointPath } from './checkpoints.js'
-import { checkSecret, Keyring } from './keyring.js'
-import { type Database, Reader } from './reader.js'
-import { createSecret, deriveKeys, type Keys, readSecret } from './secret.js'
+import { LedgerCorrupt } from '../ledger/replay.js'
+import { checkSecret, Keyring } from './keys/keyring.js'
+import { createSecret, type DerivedKeys, deriveKeys, readSecret } from './keys/secret.js'
+import { type Checkpoint, Checkpointer, checkpointOf, checkpointPath } from './ledger/checkpoints.js'
+import { type Verification, type VerifyOptions, verifyLedger } from './ledger/verify.js'
+import { type Database, StoreReader } from './reader.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
 import { SqliteStore } from './sqlite/store.js'
 import type { Store } from './store.js'
-import { type Scrutiny, type Verification, verifyLedger } from './verify.js'
 
 export type Location = Pick<Config, 'state' | 'store' | 'secret'>
 type Settings = Location & Pick<Config, 'lease'>
 
 /** The ledger, for reading; with or without a running gateway. */
-export interface Books {
-  reader: Reader
-  verify(scrutiny?: Scrutiny): Promise<Verification>
+export interface LedgerAccess {
+  reader: StoreReader
+  verify(verifyOptions?: VerifyOptions): Promise<Verification>
   checkpoint(): Promise<Checkpoint>
   close(): Promise<void>
 }
 
-export interface Storage extends Books {
+export interface Storage extends LedgerAccess {
   store: Store
   keyring: Keyring
 }
@@ -49,7 +49,7 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
       store,
       keyring,
       reader,
-      verify: (scrutiny) => caughtUp().then(() => verifyLedger(reader, keys.ledger, state, scrutiny)),
+      verify: (verifyOptions) => caughtUp().then(() => verifyLedger(reader, keys.ledger, state, verifyOptions)),
       checkpoint: () => caughtUp().then(async () => checkpointOf(await reader.heads(), keys.ledger)),
       close: async () => {
         await store.flush()
@@ -59,14 +59,14 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
     }
   } catch (error) {
     await store.close()
-    throw error instanceof Broken ? new Error(whyNotStarted(settings, error)) : error
+    throw error instanceof LedgerCorrupt ? new Error(whyNotStarted(settings, error)) : error
   }
 }
 
 /** Opens the ledger without a gateway. Only `verify` and `checkpoint` need the secret. */
-export async function openBooks(location: Location): Promise<Books> {
+export async function openLedger(location: Location): Promise<LedgerAccess> {
   const sql = await openSql(location)
-  const reader = new Reader(sql)
+  const reader = new StoreReader(sql)
   const ledgerKey = async (): Promise<Buffer> => {
     const keys = keysOf(location)
     await checkSecret(reader, keys.seal)
@@ -74,13 +74,13 @@ export async function openBooks(location: Location): Promise<Books> {
   }
   return {
     reader,
-    verify: async (scrutiny) => verifyLedger(reader, await ledgerKey(), location.state, scrutiny),
+    verify: async (verifyOptions) => verifyLedger(reader, await ledgerKey(), location.state, verifyOptions),
     checkpoint: async () => checkpointOf(await reader.heads(), await ledgerKey()),
     close: async () => sql.close(),
   }
 }
 
-export function keysOf({ state, store, secret }: Location): Keys {
+export function keysOf({ state, store, secret }: Location): DerivedKeys {
   if (store === undefined || secret !== undefined) return deriveKeys(readSecret(state, secret))
   throw new Error('With `store`, the config needs a `secret`, the same on every node: `secret: ${METEGATE_SECRET}`.')
 }
@@ -108,7 +108,7 @@ function otherStoreProblem(state: string): string {
   return `${state} holds a SQLite store, and the config names another. Run \`metegate store move\`, or use another \`state\`.`
 }
 
-function whyNotStarted(location: Location, { message }: Broken): string {
+function whyNotStarted(location: Location, { message }: LedgerCorrupt): string {
   const { state } = location
   if (hasOtherStore(location)) return otherStoreProblem(state)
   const advice = `If you restored a backup or changed the store on purpose, move ${checkpointPath(state)} away.`

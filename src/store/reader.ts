@@ -1,9 +1,9 @@
 import { LRUCache } from 'lru-cache'
 import { type Block, entriesOf, type Head } from '../ledger/chain.js'
 import type { Recorded } from '../ledger/entry.js'
-import { Broken } from '../ledger/replay.js'
+import { LedgerCorrupt } from '../ledger/replay.js'
 import type { Segment } from '../ledger/segment.js'
-import type { Key, Kind } from './store.js'
+import type { Key, Table } from './store.js'
 
 /** Read-only SQL that both dialects take, with `?` for parameters. Integers come back as numbers. */
 export interface Sql {
@@ -13,12 +13,12 @@ export interface Sql {
   snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R>
 }
 
-export type Statement = [sql: string, parameters: (string | number)[]]
+export type SqlStatement = [sql: string, parameters: (string | number)[]]
 
 /** A store as a command opens it, beside whatever gateways are running. */
 export interface Database extends Sql {
   /** Runs the statements as one synced transaction. If the first changes no row, it stops there and gives false. */
-  amend(statements: Statement[]): Promise<boolean>
+  amend(statements: SqlStatement[]): Promise<boolean>
   close(): void | Promise<void>
 }
 
@@ -32,7 +32,7 @@ const MAX_INDEX_BYTES = 48 * 2 ** 20
 const ROWS_PER_PAGE = 256
 
 /** Reads what is committed, a page at a time. */
-export class Reader {
+export class StoreReader {
   private readonly bundles = new LRUCache<string, Segment[]>({
     maxSize: MAX_INDEX_BYTES,
     sizeCalculation: (segments) => segments.reduce((sum, { bloom, open }) => sum + bloom.length + open.length + 300, 1),
@@ -40,8 +40,8 @@ export class Reader {
 
   constructor(private readonly sql: Sql) {}
 
-  snapshot<R>(read: (reader: Reader) => Promise<R>): Promise<R> {
-    return this.sql.snapshot((sql) => read(new Reader(sql)))
+  snapshot<R>(read: (reader: StoreReader) => Promise<R>): Promise<R> {
+    return this.sql.snapshot((sql) => read(new StoreReader(sql)))
   }
 
   async row<V>(key: Key<V>): Promise<V | undefined> {
@@ -51,7 +51,7 @@ export class Reader {
 
   /** The rows of a kind in the order of their ids, starting past `from`. `mayMatch` spares parsing those it rules out. */
   async *rows<V>(
-    kind: Kind<V>,
+    kind: Table<V>,
     direction: Direction = 'forward',
     from?: string,
     mayMatch?: (json: string) => boolean,
@@ -163,7 +163,7 @@ function parseRow<V>(key: string, json: string): V {
   try {
     return JSON.parse(json)
   } catch {
-    throw new Broken(`the row ${key} is not JSON`)
+    throw new LedgerCorrupt(`the row ${key} is not JSON`)
   }
 }
 

@@ -1,12 +1,13 @@
 import type { Corrections } from '../grants/dates.js'
+import { Refusal } from '../grants/refusal.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
-import type { Reader } from './reader.js'
+import type { StoreReader } from './reader.js'
 
 /** `KIND/ID`. The type of the row's value travels with it. */
 export type Key<V = unknown> = string & { readonly value?: V }
 
 /** A family of rows. Values are JSON. */
-export class Kind<V> {
+export class Table<V> {
   readonly prefix: string
 
   constructor(name: string) {
@@ -40,29 +41,29 @@ export interface Tx extends Rows {
   put<V>(key: Key<V>, value: V, dropAt?: number): void
   delete(key: Key): void
   /** Tells the watchers on every node, once committed. Changes are otherwise silent. */
-  announce(key: Key): void
+  publish(key: Key): void
   /** Appends to the ledger, and gives the entry's id. */
   record(entry: Entry): string
   /** Whether this is a draw of our chain that has not been settled. */
   unsettled(draw: string): boolean
 }
 
-export interface Urgency {
+export interface CommitOptions {
   /** Rides on the next commit, or on one a few milliseconds away. */
   lazy?: boolean
   /** Is taken even when the disk is nearly full. */
-  essential?: boolean
+  allowOnLowDisk?: boolean
   /** Waits for a database that is out of reach, for as long as the node's lease lasts. */
   patient?: boolean
 }
 
 export interface Transactor {
   /** Runs a synchronous step with `keys` locked; resolves once durable. Rejects with `StoreUnavailable`. */
-  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R>
+  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R>
 }
 
 /** The gate's part in recovery. */
-export interface Keeper {
+export interface RecoveryHandler {
   /** Unsettled draws, found at start, after a failed commit, or in the chain of a dead node; `chain` writes to it. */
   settleOrphans(draws: Recorded[], chain: Transactor): Promise<void>
   /** The store is silent, so the node could miss a revocation. It is called again and again while that lasts. */
@@ -78,7 +79,7 @@ export interface Store extends Transactor {
    * Listings and the ledger. They see what is committed; `flush` first to see all that came before. Outside a snapshot,
    * the meters in a listed row may be some seconds old.
    */
-  readonly reader: Reader
+  readonly reader: StoreReader
   /** False while commits fail. */
   readonly healthy: boolean
   /** Whether the store's files have been deleted or replaced. Only a store that has files has this. */
@@ -93,7 +94,7 @@ export interface Store extends Transactor {
   /** Calls back with each announced key, after `peek` has stopped giving the old value. */
   watch(changed: (key: Key) => void): () => void
   /** Recovers, and from then on keeps recovering. */
-  attend(keeper: Keeper): Promise<void>
+  startRecovery(recovery: RecoveryHandler): Promise<void>
   flush(): Promise<void>
   close(): Promise<void>
 }
@@ -102,3 +103,11 @@ export class StoreUnavailable extends Error {}
 
 /** The store's files were deleted or replaced. Unlike other outages, this one lasts until the gateway is restarted. */
 export class StoreLost extends StoreUnavailable {}
+
+export function unavailable(cause?: StoreUnavailable): Refusal {
+  if (cause instanceof StoreLost) {
+    const detail = "The gateway's ledger was deleted or replaced, so nothing was sent. Its operator must restart it."
+    return new Refusal('store_unavailable', detail)
+  }
+  return new Refusal('store_unavailable', 'The gateway cannot reach its ledger, so nothing was sent. Retry shortly.')
+}

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { parse } from 'yaml'
-import { explainProfile, question } from '#metegate/api/explain/explain'
-import { surprisesIn } from '#metegate/cli/check/surprises'
+import { explainProfile, question } from '#metegate/api/admin/explain/explain'
+import { warningsIn } from '#metegate/cli/check/warnings'
 import { parseConfig } from '#metegate/config/load'
 import { ConfigSource } from '#metegate/config/source'
 import { startGateway } from '../support/gateway.js'
@@ -91,12 +91,12 @@ describe('explain', () => {
 describe('check', () => {
   const head = CONFIG.slice(0, CONFIG.indexOf('sites:'))
   const surprises = (allow, listed = []) =>
-    surprisesIn(load(`${head}profiles: { job: { allow: { ${allow} } } }`).config, new Map(listed)).map(
+    warningsIn(load(`${head}profiles: { job: { allow: { ${allow} } } }`).config, new Map(listed)).map(
       ({ message }) => message,
     )
 
   test('a sound config has no surprises', () => {
-    expect(surprisesIn(load(CONFIG).config, new Map())).toEqual([])
+    expect(warningsIn(load(CONFIG).config, new Map())).toEqual([])
     const small = 'small: { class: write, apis: [billing/credits], when: args.amount < 5 }'
     expect(surprises(`${small}, large: { class: write, apis: [billing/credits], approve: { quorum: 1 } }`)).toEqual([])
     expect(

@@ -6,7 +6,7 @@ import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { AjvJsonSchemaValidator } from '@modelcontextprotocol/sdk/validation/ajv'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { parse } from 'yaml'
-import { surprisesIn } from '#metegate/cli/check/surprises'
+import { warningsIn } from '#metegate/cli/check/warnings'
 import { configJsonSchema } from '#metegate/config/json-schema'
 import { loadConfig } from '#metegate/config/load'
 import { CLI } from '../support/gateway.js'
@@ -41,7 +41,7 @@ test.each([[[]], [['--preset', 'site']]])(
     const text = project.read('metegate.yaml')
     expect(text.split('\n').length).toBeLessThan(40)
     expect(text).not.toContain('sk-model-key')
-    expect(surprisesIn(loadConfig(project.file, project.env), new Map())).toEqual([])
+    expect(warningsIn(loadConfig(project.file, project.env), new Map())).toEqual([])
     expect(validate(parse(text))).toMatchObject({ valid: true })
     expect(project.read(/\$schema=(.*)/.exec(text)[1])).toBe(configJsonSchema())
     expect(await project.cli(['init'])).toMatchObject({ code: 1, stderr: expect.stringMatching(/exists already/) })
@@ -232,7 +232,7 @@ test.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubblewra
     await project.cli(['init', '--preset', 'coding'])
     expect(project.read('metegate.yaml')).toMatch(/"https:\/\/crates.example.net\/"/)
     expect(project.read('metegate.yaml')).not.toContain('forge-password')
-    expect(surprisesIn(loadConfig(project.file, project.env), new Map())).toEqual([])
+    expect(warningsIn(loadConfig(project.file, project.env), new Map())).toEqual([])
     onFreePorts(project)
     const { stdout, stderr } = await project.agent(
       `npm view left version; git clone -q ${forge.url}/.git copy && cd copy && git log --format=%s && git push -q origin HEAD:other`,

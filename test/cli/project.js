@@ -5,7 +5,7 @@ import { existsSync, mkdirSync, readFileSync, realpathSync, rmSync, writeFileSyn
 import { dirname, join, resolve } from 'node:path'
 import { parse, stringify } from 'yaml'
 import { ConfigSource } from '#metegate/config/source'
-import { findPresence } from '#metegate/store/presence'
+import { findRuntimeInfo } from '#metegate/store/admin/runtime-info'
 import { CLI, run, scratchDir } from '../support/gateway.js'
 import { eventually } from '../support/http.js'
 
@@ -52,7 +52,7 @@ export class Project {
   }
 
   get presence() {
-    return existsSync(this.file) ? findPresence(this.state) : undefined
+    return existsSync(this.file) ? findRuntimeInfo(this.state) : undefined
   }
 
   /** Starts a program. `printed(pattern)` waits for output, and `done` gives the exit code with all the output. */

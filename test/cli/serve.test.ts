@@ -1,6 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
-import { announcePresence, operatorTokenPath } from '#metegate/store/presence'
+import { operatorTokenPath, writeRuntimeInfo } from '#metegate/store/admin/runtime-info'
 import { prepareGateway } from '../support/gateway.js'
 import { startOrigin } from '../support/http.js'
 
@@ -13,7 +13,7 @@ test('a gateway starts though another node of its state directory has stalled', 
   })
   mkdirSync(gateway.state)
   writeFileSync(operatorTokenPath(gateway.state), 'token')
-  announcePresence(gateway.state, { pid: process.pid, admin: stalled.url, onDemand: false })
+  writeRuntimeInfo(gateway.state, { pid: process.pid, admin: stalled.url, onDemand: false })
   await gateway.start()
   expect(stalled.requests).toEqual([])
 })

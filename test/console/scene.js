@@ -1,6 +1,6 @@
 // A gateway with all three doors in use, and origins on loopback behind them.
-import { html, page } from '../egress/web.js'
-import { startSites } from '../site/support.js'
+import { html, page } from '../doors/egress/web.js'
+import { startSites } from '../doors/site/support.js'
 import { send, startOrigin } from '../support/http.js'
 
 const PROFILES = {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
-import { Redactor } from '#metegate/ledger/redactor'
 import { openLog } from '#metegate/monitor/log'
+import { Redactor } from '#metegate/redaction/redactor'
 
 const KEY = 'sk-live-4f9a7c1e2b8d6035'
 

@@ -6,7 +6,7 @@ import { connect } from 'node:tls'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
 import { loadConfig } from '#metegate/config/load'
-import { Authority, createAuthority } from '#metegate/proxy/authority'
+import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
 import { prepareGateway, run } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
 import { findProgram, lacks } from '../support/programs.js'
@@ -30,7 +30,7 @@ describe.skipIf(lacks(findProgram('curl'), 'curl'))('TLS on every listener', () 
 
   beforeAll(async () => {
     root = await createAuthority(Date.now())
-    issue = (name) => new Authority(root, Date.now).issue(name)
+    issue = (name) => new CertificateAuthority(root, Date.now).issue(name)
     origin = await startOrigin()
     secure = https.createServer(await issue('127.0.0.1'), (req, res) => res.end(req.url === '/' ? 'inside' : ''))
     await once(secure.listen(0, '127.0.0.1'), 'listening')

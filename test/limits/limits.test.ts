@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { existsSync, readFileSync } from 'node:fs'
 import { Agent, request } from 'node:http'
 import { afterAll, beforeAll, expect, test } from 'vitest'
-import { exchangeForm, ISSUER, newKey, startSites } from '../site/support.js'
+import { exchangeForm, ISSUER, newKey, startSites } from '../doors/site/support.js'
 import { eventually, send } from '../support/http.js'
 import { startGenerousOrigin } from './origin.js'
 

@@ -21,9 +21,14 @@ test('the gate agrees with an independent model through issues, draws, approvals
 }, 180_000)
 
 test.each([
-  ['an approval is not consumed', 'gate/drawing.js', 'consume(tx, attested.approval)', 'undefined'],
-  ["ancestors' meters are skipped", 'gate/assess.js', 'metersAlong(links)', 'metersAlong(links.slice(0, 1))'],
-  ['a meter forgets the call in hand', 'grants/meter.js', 'add(usage.used[unit], wanted)', '(usage.used[unit] ?? 0)'],
+  ['an approval is not consumed', 'gate/draw-step.js', 'consume(tx, attested.approval)', 'undefined'],
+  ["ancestors' meters are skipped", 'gate/check.js', 'metersAlong(links)', 'metersAlong(links.slice(0, 1))'],
+  [
+    'a meter forgets the call in hand',
+    'grants/meters/meter.js',
+    'add(usage.used[unit], wanted)',
+    '(usage.used[unit] ?? 0)',
+  ],
   [
     'all that is unused returns to the last period',
     'ledger/reservations.js',

@@ -2,7 +2,7 @@
 import pino from 'pino'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { dateOf } from '#metegate/grants/dates'
-import { currentUsage } from '#metegate/grants/pool'
+import { currentUsage } from '#metegate/grants/meters/meter'
 import { Clock } from '#metegate/store/clock'
 
 const HOUR = 3_600_000

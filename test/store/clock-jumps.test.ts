@@ -6,7 +6,7 @@ import { startGateway } from '../support/gateway.js'
 import { eventually, open, startOrigin } from '../support/http.js'
 import { startPostgres } from '../support/postgres.js'
 import { NO_POSTGRES, STORES, storeSettings } from '../support/stores.js'
-import { holdOrAnswer, locationOf, sql } from './books.js'
+import { holdOrAnswer, locationOf, sql } from './ledger-access.js'
 
 const DAY_S = 86_400
 /** The clock is wrong by a day, so a minute tells right from wrong on any machine. */

@@ -5,14 +5,14 @@ import { syncBuiltinESMExports } from 'node:module'
 import os from 'node:os'
 import { SignJWT } from 'jose'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { readProof, useProof } from '#metegate/doors/site/identity/dpop'
+import { readProof, useProof } from '#metegate/doors/site/auth/dpop'
 import { dateOf } from '#metegate/grants/dates'
-import { currentUsage } from '#metegate/grants/pool'
-import { Authority, createAuthority } from '#metegate/proxy/authority'
-import { archiveLedger } from '#metegate/store/archiving'
-import { searchLedger } from '#metegate/store/search'
+import { currentUsage } from '#metegate/grants/meters/meter'
+import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
+import { archiveLedger } from '#metegate/store/ledger/archive'
+import { searchLedger } from '#metegate/store/ledger/search'
 import { STORES } from '../support/stores.js'
-import { newLocation, openNode } from './books.js'
+import { newLocation, openNode } from './ledger-access.js'
 
 const HOUR = 3_600_000
 const DAY = 24 * HOUR
@@ -115,7 +115,7 @@ test("a pool's windows return to midnight after a correction, with no short wind
 
 test('a certificate that was made while the clock was ahead is not used afterwards', async () => {
   let now = Date.now() + 9 * DAY
-  const authority = new Authority(await createAuthority(Date.now()), () => now)
+  const authority = new CertificateAuthority(await createAuthority(Date.now()), () => now)
   const early = await authority.contextFor('site.test')
   expect(await authority.contextFor('site.test')).toBe(early)
   now = Date.now()

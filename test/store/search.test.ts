@@ -1,8 +1,8 @@
 import { rmSync } from 'node:fs'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
-import { searchLedger } from '#metegate/store/search'
+import { searchLedger } from '#metegate/store/ledger/search'
 import { STORES } from '../support/stores.js'
-import { newLocation, openNode, sql } from './books.js'
+import { newLocation, openNode, sql } from './ledger-access.js'
 
 const START = Date.UTC(2030, 0, 1)
 

@@ -6,7 +6,7 @@ import { StoreUnavailable } from '#metegate/store/store'
 import { scratchDir } from '../support/gateway.js'
 import { eventually } from '../support/http.js'
 import { NO_POSTGRES, STORES } from '../support/stores.js'
-import { newLocation, openNode, sql } from './books.js'
+import { newLocation, openNode, sql } from './ledger-access.js'
 
 async function openNodes(store, count) {
   const location = await newLocation(store)
@@ -16,7 +16,7 @@ async function openNodes(store, count) {
     rmSync(location.state, { recursive: true })
   })
   for (const node of nodes)
-    await node.store.attend({ settleOrphans: async () => undefined, pause() {}, async resume() {}, cutOff() {} })
+    await node.store.startRecovery({ settleOrphans: async () => undefined, pause() {}, async resume() {}, cutOff() {} })
   return { location, nodes, stores: nodes.map((node) => node.store) }
 }
 
@@ -141,7 +141,7 @@ describe.skipIf(NO_POSTGRES)('PostgreSQL', () => {
     const heard = new Promise((resolve) => here.watch((key) => resolve(here.peek(key))))
     await there.transact(['a/1'], (tx) => {
       tx.put('a/1', 'second')
-      tx.announce('a/1')
+      tx.publish('a/1')
     })
     expect(await heard).toBe('second')
     await put(there, 'a/1', 'silent')

@@ -1,8 +1,8 @@
 import { rmSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
-import { checkpointPath } from '#metegate/store/checkpoints'
+import { checkpointPath } from '#metegate/store/ledger/checkpoints'
 import { NO_POSTGRES, storeSettings } from '../support/stores.js'
-import { newLocation, openNode, sql } from './books.js'
+import { newLocation, openNode, sql } from './ledger-access.js'
 
 test.skipIf(NO_POSTGRES)('a SQLite store that has no checkpoint is not left behind for an empty database', async () => {
   const postgres = await storeSettings('postgres')

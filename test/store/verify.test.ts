@@ -1,12 +1,12 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
-import { openBooks } from '#metegate/store/open'
+import { openLedger } from '#metegate/store/open'
 import { STORE_FORMAT, TABLES } from '#metegate/store/schema'
 import { startGateway } from '../support/gateway.js'
 import { startOrigin } from '../support/http.js'
 import { STORES } from '../support/stores.js'
-import { configFor, locationOf, sql, work } from './books.js'
+import { configFor, locationOf, sql, work } from './ledger-access.js'
 
 const nth = (offset) => `(SELECT seq FROM saved_ledger WHERE chain = 1 ORDER BY seq LIMIT 1 OFFSET ${offset})`
 const LAST = '(SELECT max(seq) FROM saved_ledger WHERE chain = 1)'
@@ -107,7 +107,7 @@ describe.each(STORES)('verifying the ledger on %s', (store) => {
     beforeAll(() => gateway.stop())
 
     const verify = async (scrutiny) => {
-      const books = await openBooks(location)
+      const books = await openLedger(location)
       return books.verify(scrutiny).finally(books.close)
     }
 

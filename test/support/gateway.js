@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { parse, stringify } from 'yaml'
-import { findPresence } from '#metegate/store/presence'
+import { findRuntimeInfo } from '#metegate/store/admin/runtime-info'
 import { eventually, send } from './http.js'
 import { storeSettings } from './stores.js'
 
@@ -72,7 +72,7 @@ class Gateway {
       this.log += chunk
     })
     const presence = await eventually(async () => {
-      if (child.exitCode === null) return findPresence(this.state, child.pid)
+      if (child.exitCode === null) return findRuntimeInfo(this.state, child.pid)
       if (!child.stderr.closed) await once(child.stderr, 'close')
       throw new Error(`the gateway did not start:\n${this.log}`)
     })

@@ -1,8 +1,8 @@
 import type { Address } from '../../grants/operation.js'
-import { readPath } from '../../grants/path.js'
-import { originOf } from '../../grants/pattern.js'
 import { Refusal } from '../../grants/refusal.js'
-import { SCOPE_KINDS, type Scope } from '../../grants/scope.js'
+import { readPath } from '../../grants/scope/path.js'
+import { originOf } from '../../grants/scope/pattern.js'
+import { SCOPE_KINDS, type Scope } from '../../grants/scope/scope.js'
 
 /** Stands for whatever a wildcard could match: only another wildcard covers it. */
 export const ANYTHING = 'zq0zq'

@@ -1,9 +1,9 @@
 import { Agent, type Dispatcher, ProxyAgent, request } from 'undici'
-import { META, MODERN_VERSION } from '../../doors/mcp/protocol.js'
+import { META, MODERN_VERSION } from '../../doors/mcp/protocol/protocol.js'
 import type { Problem } from '../../grants/refusal.js'
 
 /** What came of one request. */
-export interface Answer {
+export interface DemoResult {
   text: string
   refusal?: Pick<Problem, 'code' | 'next' | 'meter'>
   cached?: boolean
@@ -23,7 +23,7 @@ export class DemoAgent {
     this.proxy = new ProxyAgent({ uri: gateway, token: this.authorization })
   }
 
-  async tool(name: string, args: object): Promise<Answer> {
+  async tool(name: string, args: object): Promise<DemoResult> {
     const _meta = { [META.version]: MODERN_VERSION, [META.capabilities]: {} }
     const call = { jsonrpc: '2.0', id: 1, method: 'tools/call', params: { name, arguments: args, _meta } }
     const headers = { 'mcp-protocol-version': MODERN_VERSION, 'mcp-method': call.method, 'mcp-name': name }
@@ -34,11 +34,11 @@ export class DemoAgent {
     return { text: result.content[0].text, refusal: result._meta?.['metegate/refusal'] }
   }
 
-  async api(path: string, body?: object): Promise<Answer> {
+  async api(path: string, body?: object): Promise<DemoResult> {
     return answerOf(await this.send(`/api/${path}`, body))
   }
 
-  async web(url: string): Promise<Answer> {
+  async web(url: string): Promise<DemoResult> {
     return answerOf(await request(url, { dispatcher: this.proxy }))
   }
 
@@ -58,13 +58,13 @@ export class DemoAgent {
   }
 }
 
-async function answerOf({ headers, body }: Dispatcher.ResponseData): Promise<Answer> {
+async function answerOf({ headers, body }: Dispatcher.ResponseData): Promise<DemoResult> {
   const text = await body.text()
   const refusal = headers['metegate-refusal'] === undefined ? undefined : JSON.parse(text)
   return { text, refusal, cached: /;\s*hit\b/.test(String(headers['cache-status'])) }
 }
 
-export async function answerOfFetch(response: Response): Promise<Answer> {
+export async function answerOfFetch(response: Response): Promise<DemoResult> {
   const text = await response.text()
   return { text, refusal: response.headers.has('metegate-refusal') ? JSON.parse(text) : undefined }
 }

@@ -1,8 +1,8 @@
 import { setTimeout } from 'node:timers/promises'
 import { styleText } from 'node:util'
 import type { Command } from 'commander'
-import { printable } from '../../ledger/printable.js'
-import { globals } from '../output.js'
+import { printable } from '../../syntax/printable.js'
+import { globals } from '../terminal/output.js'
 
 const BEAT_MS = 220
 const ACTION_WIDTH = 38

@@ -5,11 +5,11 @@ import { withoutSecrets } from '../../config/secrets.js'
 import { ConfigError, ConfigSource, type Environment } from '../../config/source.js'
 import { type ListedTool, listTools } from '../../doors/mcp/upstream/inspect.js'
 import { CLASSES, type Class } from '../../grants/operation.js'
-import { tell } from '../output.js'
-import { ask } from '../prompt.js'
+import { tell } from '../terminal/output.js'
+import { ask } from '../terminal/prompt.js'
 import type { Launch } from './servers.js'
 
-export interface Proposal extends Record<Class, string[]> {
+export interface ClassProposal extends Record<Class, string[]> {
   confirmed: boolean
 }
 
@@ -19,7 +19,7 @@ export async function propose(
   env: Environment,
   name: string,
   launch: Launch,
-): Promise<Proposal | string> {
+): Promise<ClassProposal | string> {
   try {
     const config = parseConfig(new ConfigSource(file, env, stringify({ tools: { [name]: launch } })))
     const [settings] = config.tools.values()
@@ -41,7 +41,7 @@ function claimedClass({ name, annotations }: ListedTool): Class {
   return annotations.destructiveHint === false ? 'write' : 'irreversible'
 }
 
-export function proposalLines(name: string, proposal: Proposal): string[] {
+export function proposalLines(name: string, proposal: ClassProposal): string[] {
   const lines = CLASSES.filter((kind) => proposal[kind].length > 0).map(
     (kind) => `  ${kind.padEnd(13)}${proposal[kind].join(', ')}`,
   )
@@ -49,10 +49,10 @@ export function proposalLines(name: string, proposal: Proposal): string[] {
 }
 
 /** At a terminal: all as proposed, none, or tool by tool. */
-export async function confirm(proposal: Proposal): Promise<Proposal> {
+export async function confirm(proposal: ClassProposal): Promise<ClassProposal> {
   const answer = (await ask('Use these classes? [y]es, [N]o, or go through [e]ach tool: ')).toLowerCase()
   if (!answer.startsWith('e')) return { ...proposal, confirmed: answer.startsWith('y') }
-  const chosen: Proposal = { read: [], write: [], irreversible: [], confirmed: true }
+  const chosen: ClassProposal = { read: [], write: [], irreversible: [], confirmed: true }
   for (const claimed of CLASSES) {
     for (const tool of proposal[claimed]) {
       tell([`  ${tool}`])

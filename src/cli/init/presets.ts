@@ -1,4 +1,4 @@
-import { isPlainlyPrivate } from '../../api/explain/describe.js'
+import { isPlainlyPrivate } from '../../api/admin/explain/describe.js'
 import { findGitHosts, findRegistries } from './registries.js'
 
 export type PresetName = 'research' | 'coding' | 'site'

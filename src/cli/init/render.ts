@@ -1,7 +1,7 @@
 import { stringify } from 'yaml'
 import { escapeVariables } from '../../config/source.js'
-import { printable } from '../../ledger/printable.js'
-import type { Proposal } from './classes.js'
+import { printable } from '../../syntax/printable.js'
+import type { ClassProposal } from './classes.js'
 import type { Preset } from './presets.js'
 import type { Launch } from './servers.js'
 
@@ -12,7 +12,7 @@ export interface Imported {
   name: string
   launch: Launch
   /** A string says why its tools are not known. */
-  tools: Proposal | string
+  tools: ClassProposal | string
 }
 
 /** The text of a new config. */

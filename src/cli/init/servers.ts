@@ -4,11 +4,11 @@ import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
 import { isDeepStrictEqual, parseEnv } from 'node:util'
 import { describeIssues } from '../../config/issues.js'
+import { OWN_SERVER, toolServers } from '../../config/sections/tools.js'
 import { escapeVariables, readText } from '../../config/source.js'
-import { OWN_SERVER, toolServers } from '../../config/tools.js'
-import { holdsSecret } from '../secret-signs.js'
+import { holdsSecret } from '../../sandbox/secret-heuristics.js'
 import type { HostEntry, HostFile } from './host-file.js'
-import { secretVariable, Vault } from './vault.js'
+import { SecretExtractor, secretVariable } from './secret-extractor.js'
 
 const MAX_NAME_LENGTH = 36
 const MAX_SERVERS = 200
@@ -26,7 +26,7 @@ export interface Launch {
 
 export class Importer {
   readonly servers = new Map<string, Launch>()
-  readonly vault = new Vault()
+  readonly vault = new SecretExtractor()
   /** What was not imported, and why. */
   readonly notes: string[] = []
   private readonly seen: [string, HostEntry][] = []

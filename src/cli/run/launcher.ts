@@ -4,9 +4,9 @@ import { closeSync, openSync } from 'node:fs'
 import { createServer, Server, type Socket } from 'node:net'
 import { pipeline, Writable } from 'node:stream'
 import { fileURLToPath } from 'node:url'
-import { diallerFor } from '../dial.js'
-import { CANNOT_CONFINE, type Sandbox } from './confine.js'
-import { exitCodeOf, type Order, SIGNALS } from './orders.js'
+import { CANNOT_CONFINE, type Sandbox } from '../../sandbox/sandbox.js'
+import { dialerFor } from '../connect/dial.js'
+import { exitCodeOf, SIGNALS, type SupervisorCommand } from './ipc.js'
 
 const SUPERVISOR = [process.execPath, fileURLToPath(new URL('./supervisor.js', import.meta.url))]
 /** bubblewrap would die of a Ctrl-C, and take the agent with it. Node restores the signals for what it starts. */
@@ -43,7 +43,7 @@ export class Launcher {
   /** Gives the address at which the agent will find the gateway. Any TLS is ours to speak, since few clients can to a proxy. */
   async connect(gateway: URL, certificate: string | undefined): Promise<URL> {
     if (this.sandbox === undefined && gateway.protocol === 'http:') return gateway
-    const dial = diallerFor(gateway, certificate)
+    const dial = dialerFor(gateway, certificate)
     const relay = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => this.join(socket, dial()))
     relay.maxConnections = MAX_CONNECTIONS
     this.relay = relay
@@ -87,7 +87,7 @@ export class Launcher {
     for (const socket of this.sockets) socket.destroy()
   }
 
-  private send(order: Order): void {
+  private send(order: SupervisorCommand): void {
     this.child.send(order, () => undefined)
   }
 

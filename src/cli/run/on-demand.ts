@@ -4,13 +4,13 @@ import { delimiter, join } from 'node:path'
 import { setTimeout } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import type { Command } from 'commander'
-import type { GatewayDescription } from '../../api/gateway.js'
+import type { GatewayDescription } from '../../api/admin/gateway.js'
 import { refuseUnaccepted } from '../../config/review.js'
 import { ConfigSource } from '../../config/source.js'
-import { findPresence } from '../../store/presence.js'
-import { Admin, Unavailable } from '../admin.js'
-import { globals, tell } from '../output.js'
-import { searchPath } from './search-path.js'
+import { searchPath } from '../../sandbox/search-path.js'
+import { findRuntimeInfo } from '../../store/admin/runtime-info.js'
+import { AdminClient, Unavailable } from '../connect/admin-client.js'
+import { globals, tell } from '../terminal/output.js'
 
 const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
 const IDLE = '15s'
@@ -18,7 +18,7 @@ const START_TIMEOUT_MS = 60_000
 const POLL_MS = 25
 
 export interface Found {
-  admin: Admin
+  admin: AdminClient
   gateway: GatewayDescription
   /** None, for a gateway elsewhere. */
   source?: ConfigSource
@@ -26,7 +26,7 @@ export interface Found {
 
 /** The config's running gateway, or else a new one that stops when idle. */
 export async function ensureGateway(command: Command): Promise<Found> {
-  if (process.env.METEGATE_ADMIN_URL) return describe(await Admin.require(command))
+  if (process.env.METEGATE_ADMIN_URL) return describe(await AdminClient.require(command))
   const source = new ConfigSource(globals(command).config, process.env)
   refuseUnaccepted(source)
   const found = { ...((await answering(command)) ?? (await start(command, source))), source }
@@ -40,26 +40,26 @@ export async function ensureGateway(command: Command): Promise<Found> {
 }
 
 /** Stops a gateway that a run has left behind, so that `serve` can take its place. */
-export async function relieve(command: Command, state: string): Promise<void> {
-  const presence = findPresence(state)
+export async function stopOnDemandGateway(command: Command, state: string): Promise<void> {
+  const runtimeInfo = findRuntimeInfo(state)
   // Any other node is not asked, since one that has stalled would never answer.
-  if (!presence?.onDemand || presence.pid === process.pid || process.env.METEGATE_ADMIN_URL) return
-  const { pid } = presence
+  if (!runtimeInfo?.onDemand || runtimeInfo.pid === process.pid || process.env.METEGATE_ADMIN_URL) return
+  const { pid } = runtimeInfo
   // A gateway that does not describe itself is left running, and opening the store then says that it is in use.
   const { gateway } = (await answering(command).catch(() => undefined)) ?? {}
   if (!gateway?.on_demand) return
   if (gateway.runs > 0) throw new Error('A gateway that a run started is in use. Start this one when its runs end.')
   process.kill(pid, 'SIGTERM')
   const deadline = performance.now() + START_TIMEOUT_MS
-  while (findPresence(state, pid) !== undefined && performance.now() < deadline) await setTimeout(POLL_MS)
+  while (findRuntimeInfo(state, pid) !== undefined && performance.now() < deadline) await setTimeout(POLL_MS)
 }
 
-async function describe(admin: Admin): Promise<Found> {
+async function describe(admin: AdminClient): Promise<Found> {
   return { admin, gateway: await admin.call<GatewayDescription>('GET', '/v1/gateway') }
 }
 
 async function answering(command: Command): Promise<Found | undefined> {
-  const admin = await Admin.find(command)
+  const admin = await AdminClient.find(command)
   try {
     return admin && (await describe(admin))
   } catch (error) {

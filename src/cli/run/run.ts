@@ -1,17 +1,17 @@
 import { basename } from 'node:path'
 import type { Command } from 'commander'
-import { globals, tell } from '../output.js'
+import { KnownSecrets } from '../../sandbox/known-secrets.js'
+import { gatewayCertificate, namedPaths } from '../../sandbox/named-paths.js'
+import { type Confinement, confine, FILES_INSIDE, findBubblewrap } from '../../sandbox/sandbox.js'
+import { globals, tell } from '../terminal/output.js'
 import type { TermOptions } from '../terms.js'
 import { writeAgentFiles } from './agent-files.js'
-import { AttendedGrant } from './attended-grant.js'
-import { type Confinement, confine, FILES_INSIDE, findBubblewrap } from './confine.js'
+import { agentVariables, gatewayUrl } from './environment.js'
+import { RunGrant } from './grant.js'
+import { guardHostFiles } from './host-file-guard.js'
 import { Launcher } from './launcher.js'
-import { gatewayCertificate, namedPaths } from './named-paths.js'
 import { ensureGateway } from './on-demand.js'
-import { watchForPlants } from './planted.js'
-import { KnownSecrets } from './secrets.js'
 import { statementLines } from './statement.js'
-import { agentVariables, gatewayUrl } from './variables.js'
 
 export interface RunOptions extends TermOptions, Confinement {
   profile?: string
@@ -37,11 +37,11 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   try {
     const url = await launcher.connect(gatewayUrl(gateway, admin.url), gatewayCertificate(named))
     const agent = options.agent ?? basename(argv[0] ?? '')
-    const grant = await AttendedGrant.issue(found, { ...options, agent })
+    const grant = await RunGrant.issue(found, { ...options, agent })
     const inherited = secrets.environment()
     const { NODE_OPTIONS: nodeOptions } = inherited
     const own = agentVariables({ url, grant, apis: gateway.apis, files: sandbox ? FILES_INSIDE : files, nodeOptions })
-    const setAside = sandbox && watchForPlants()
+    const setAside = sandbox && guardHostFiles()
     const code = await launcher.run(argv, { ...inherited, ...own })
     setAside?.()
     try {

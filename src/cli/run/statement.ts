@@ -1,7 +1,7 @@
-import type { Statement } from '../../api/runs.js'
-import { amounts, span, table } from '../output.js'
+import type { RunStatement } from '../../api/admin/runs.js'
+import { amounts, span, table } from '../terminal/output.js'
 
-export function statementLines(statement: Statement): string[] {
+export function statementLines(statement: RunStatement): string[] {
   const { id, profile, issued_at, limits, refusals, refused, more } = statement
   const seconds = Math.max(0, Math.round((Date.now() - Date.parse(issued_at)) / 1000))
   const used = Object.entries(statement.allowances)

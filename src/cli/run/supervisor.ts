@@ -1,7 +1,7 @@
 // The agent's parent process, inside the sandbox if there is one. It takes its orders from the launcher.
 import { type ChildProcess, spawn } from 'node:child_process'
 import { createServer } from 'node:net'
-import { exitCodeOf, type Order, SIGNALS } from './orders.js'
+import { exitCodeOf, SIGNALS, type SupervisorCommand } from './ipc.js'
 
 /** Long enough for a signal sent to the whole process group to arrive by both ways. */
 const ECHO_MS = 50
@@ -12,7 +12,7 @@ const heardAt = new Map<NodeJS.Signals, number[]>(SIGNALS.map((signal) => [signa
 
 for (const signal of SIGNALS) process.on(signal, () => heardAt.set(signal, [...recent(signal), performance.now()]))
 
-process.on('message', (order: Order) => {
+process.on('message', (order: SupervisorCommand) => {
   if (order.kind === 'listen') listen(order.port)
   else if (order.kind === 'start') start(order)
   else setTimeout(() => pass(order.signal), ECHO_MS)
@@ -41,7 +41,7 @@ function listen(port: number): void {
   )
 }
 
-function start({ argv: [program = '', ...args], env }: Extract<Order, { kind: 'start' }>): void {
+function start({ argv: [program = '', ...args], env }: Extract<SupervisorCommand, { kind: 'start' }>): void {
   agent = spawn(program, args, { env, stdio: 'inherit' })
   agent.on('exit', (code, signal) => process.exit(exitCodeOf(code, signal)))
   agent.on('error', ({ code }: NodeJS.ErrnoException) => {

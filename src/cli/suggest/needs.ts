@@ -1,12 +1,12 @@
-import { type Amounts, addAll } from '../../grants/amount.js'
 import { readJson } from '../../grants/json.js'
-import { baseCost, candidates, costOf } from '../../grants/match.js'
+import { type Amounts, addAll } from '../../grants/meters/amount.js'
 import type { Address, Class } from '../../grants/operation.js'
 import { type Code, Refusal } from '../../grants/refusal.js'
+import { baseCost, candidates, costOf } from '../../grants/scope/match.js'
 import { type Allowance, CompiledTerms, type Terms } from '../../grants/terms.js'
 import type { Recorded } from '../../ledger/entry.js'
 import { addressOf } from '../check/samples.js'
-import { Reach } from './reach.js'
+import { ScopeBuilder } from './reach.js'
 
 const MAX_GROUPS = 200
 /** A larger grant would have let these through. */
@@ -15,20 +15,20 @@ const LACKED: Code[] = ['out_of_scope', 'exhausted', 'expired', 'pool_exhausted'
 const DELAYED: Code[] = ['approval_required', 'rate_limited', 'too_many_in_flight', 'host_backoff']
 
 /** The requests that one allowance will serve. */
-export interface Group {
+export interface RequestGroup {
   name: string
   class: Class
   /** The allowance that they drew on; none, if they were out of scope. */
   original: Allowance | undefined
-  reach: Reach
+  reach: ScopeBuilder
   methods: Set<string>
   cost: Amounts
   refused: number
 }
 
 /** What a grant's ledger shows that it needed. */
-export class Needs {
-  readonly groups = new Map<string, Group>()
+export class ObservedNeeds {
+  readonly groups = new Map<string, RequestGroup>()
   /** Requests that no profile would serve, counted by why. */
   readonly leftOut = new Map<string, number>()
   /** The meters that ran out. */
@@ -67,7 +67,7 @@ export class Needs {
     }
   }
 
-  private groupFor(entry: Recorded, address: Address, kind: Class): Group | undefined {
+  private groupFor(entry: Recorded, address: Address, kind: Class): RequestGroup | undefined {
     const drawnOn = entry.grant === this.issue.grant ? entry.allowance : entry.via?.at(-1)?.[1]
     const original =
       entry.code === 'out_of_scope'
@@ -76,7 +76,7 @@ export class Needs {
     const name = original?.name ?? `${kind}-${ownerOf(address).replace(/[^\w-]+/g, '-')}`.slice(0, 60)
     const key = `${original !== undefined} ${name}`
     if (!this.groups.has(key) && this.groups.size < MAX_GROUPS) {
-      const reach = new Reach(original?.scope)
+      const reach = new ScopeBuilder(original?.scope)
       this.groups.set(key, { name, class: kind, original, reach, methods: new Set(), cost: {}, refused: 0 })
     }
     return this.groups.get(key)
@@ -96,7 +96,7 @@ function ownerOf(address: Address): string {
 }
 
 /** A refusal has no cost in the ledger, but a write's has the arguments that it would have been priced by. */
-function refusedCost({ args, door = 'tools', target = '' }: Recorded, group: Group, address: Address): Amounts {
+function refusedCost({ args, door = 'tools', target = '' }: Recorded, group: RequestGroup, address: Address): Amounts {
   const read = readJson(JSON.stringify(args ?? {}))
   const operation = {
     door,

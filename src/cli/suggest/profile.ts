@@ -2,21 +2,21 @@
 import { isDeepStrictEqual } from 'node:util'
 import { Document, isMap, isScalar, visit } from 'yaml'
 import { escapeVariables } from '../../config/source.js'
-import { type Amounts, addAll } from '../../grants/amount.js'
-import type { Quota } from '../../grants/meter.js'
+import { type Amounts, addAll } from '../../grants/meters/amount.js'
+import type { Quota } from '../../grants/meters/meter.js'
 import { type Allowance, CLASS_DEFAULTS, type Price } from '../../grants/terms.js'
-import type { Group, Needs } from './needs.js'
+import type { ObservedNeeds, RequestGroup } from './needs.js'
 
 const TTL_STEP_MS = 5 * 60_000
 const UNITS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 }
 const LIST_ON_ONE_LINE = 60
 
-export function profileFor(name: string, needs: Needs): Document {
+export function profileFor(name: string, needs: ObservedNeeds): Document {
   const { terms, issue, spent } = needs
   // The original order stands, since the first match is drawn on. What was out of scope comes last.
-  const place = ({ original }: Group): number =>
+  const place = ({ original }: RequestGroup): number =>
     original ? terms.allowances.indexOf(original) : terms.allowances.length
-  const groups = new Map<string, Group>()
+  const groups = new Map<string, RequestGroup>()
   const total: Amounts = {}
   for (const group of [...needs.groups.values()].sort((a, b) => place(a) - place(b))) {
     if (Object.keys(group.reach.scope()).length === 0) continue
@@ -59,7 +59,7 @@ export function profileFor(name: string, needs: Needs): Document {
 }
 
 /** Rules, prices and approvals are kept as they were: only the reach and the quota follow the ledger. */
-function allowanceKeys({ class: kind, original, reach, methods, cost }: Group, spent: Set<string>): object {
+function allowanceKeys({ class: kind, original, reach, methods, cost }: RequestGroup, spent: Set<string>): object {
   const { writes: _, ...totals } = cost
   const defaults = CLASS_DEFAULTS[kind]
   const unlessDefault = <Key extends keyof typeof defaults>(key: Key): Allowance[Key] | undefined =>

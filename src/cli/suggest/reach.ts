@@ -1,6 +1,6 @@
 import type { Address } from '../../grants/operation.js'
-import { CompiledScope, SCOPE_KINDS, type Scope } from '../../grants/scope.js'
-import { REDACTED } from '../../ledger/redactor.js'
+import { CompiledScope, SCOPE_KINDS, type Scope } from '../../grants/scope/scope.js'
+import { REDACTED } from '../../redaction/redactor.js'
 import { addressOf } from '../check/samples.js'
 
 /** Past this many paths on one host, they are replaced by the directories that they share. */
@@ -8,7 +8,7 @@ const PATHS_PER_HOST = 8
 const MAX_PATTERNS = 1000
 
 /** The narrowest patterns that cover some addresses, short enough for a person to read. */
-export class Reach {
+export class ScopeBuilder {
   /** By kind, then by what comes before the path: a host, an API, or a tool's whole name. */
   private readonly paths = new Map(SCOPE_KINDS.map((kind) => [kind, new Map<string, Set<string>>()]))
   private readonly bound: CompiledScope | undefined

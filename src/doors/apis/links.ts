@@ -1,13 +1,13 @@
 import type { IncomingMessage } from 'node:http'
-import { addressIn } from '../../client/redirects.js'
 import type { HeaderList } from '../../http/headers.js'
-import { type Api, isBelow } from './catalogue.js'
+import { addressIn } from '../../syntax/redirects.js'
+import { isBelow, type UpstreamApi } from './registry.js'
 
 /**
  * We follow no redirect; the client does, and that is a new request. For one that came by `/api/NAME/`, an address
  * inside the API is made to lead back through the gateway, and any other to where the API meant.
  */
-export function relink(headers: HeaderList, api: Api, target: string, req: IncomingMessage): void {
+export function relink(headers: HeaderList, api: UpstreamApi, target: string, req: IncomingMessage): void {
   for (let index = 0; index < headers.length; index += 2) {
     const name = headers[index]
     const value = headers[index + 1] ?? ''
@@ -19,7 +19,7 @@ export function relink(headers: HeaderList, api: Api, target: string, req: Incom
   }
 }
 
-function resolve(reference: string, api: Api, target: string, gateway: string): string {
+function resolve(reference: string, api: UpstreamApi, target: string, gateway: string): string {
   const url = addressIn(reference, api.origin + target)
   if (url === undefined) return reference
   const path = url.pathname + url.search + url.hash

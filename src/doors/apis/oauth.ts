@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Dispatcher } from 'undici'
 import { z } from 'zod'
-import type { OAuthConfig } from '../../config/apis.js'
-import { unavailable } from '../../gate/callers.js'
+import type { OAuthConfig } from '../../config/sections/apis.js'
 import { Refusal } from '../../grants/refusal.js'
-import { AddressForbidden } from '../../http/dialler.js'
-import { StoreUnavailable } from '../../store/store.js'
+import { AddressForbidden } from '../../http/client/dialer.js'
+import { StoreUnavailable, unavailable } from '../../store/store.js'
 
 const TIMEOUT_MS = 15_000
 const MAX_REPLY_BYTES = 64 * 1024

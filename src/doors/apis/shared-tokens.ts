@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
-import type { Core } from '../../gate/core.js'
+import type { Services } from '../../gate/services.js'
+import type { HostSecrets } from '../../relay/redact/host-secrets.js'
 import { logFault } from '../../store/faults.js'
-import type { HostSecrets } from './secrets.js'
 
 const KEYRING_NAME = 'access-tokens'
 /** A token that has been replaced may still be good. The bound is per node, so no node displaces another's token. */
@@ -26,23 +26,23 @@ export class SharedTokens {
   private loaded: string | undefined
 
   constructor(
-    private readonly core: Pick<Core, 'store' | 'keyring' | 'log'>,
+    private readonly services: Pick<Services, 'store' | 'keyring' | 'log'>,
     private readonly secrets: HostSecrets,
   ) {
     // Open streams and MCP replies need the tokens too. A call that needs them loads them again, and is refused if it cannot.
     const load = (): void =>
       void this.load().catch((error) => {
-        logFault(core.log, error, 'Access tokens could not be read.')
+        logFault(services.log, error, 'Access tokens could not be read.')
       })
-    core.keyring.watch(KEYRING_NAME, load)
+    services.keyring.watch(KEYRING_NAME, load)
     load()
   }
 
   /** Resolves when every node can learn of the token, which must not be used before that. */
   async share(api: string, hostname: string, token: string, lifeMs: number): Promise<void> {
-    const { node, core } = this
-    const now = core.store.now()
-    await core.keyring.update(KEYRING_NAME, (stored = '[]') => {
+    const { node, services } = this
+    const now = services.store.now()
+    await services.keyring.update(KEYRING_NAME, (stored = '[]') => {
       const earlier = parse(stored).filter((one) => one.keepUntil > now && (one.token !== token || one.api !== api))
       const ofApi = earlier.filter((one) => one.api === api)
       const kept = [
@@ -57,7 +57,7 @@ export class SharedTokens {
 
   /** Brings this node's secrets up to date. It reads only memory unless the tokens have changed. */
   async load(): Promise<void> {
-    const stored = await this.core.keyring.peek(KEYRING_NAME)
+    const stored = await this.services.keyring.peek(KEYRING_NAME)
     if (stored === undefined || stored === this.loaded) return
     this.loaded = stored
     this.secrets.setTokens(parse(stored))

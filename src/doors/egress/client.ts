@@ -1,52 +1,52 @@
 import type { Draw } from '../../gate/draw.js'
-import type { Outcome } from '../../gate/passage.js'
+import type { Outcome } from '../../gate/forwarder.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { Inbound } from '../../http/inbound.js'
-import { Reply } from '../../http/reply.js'
-import type { Reading } from '../../http/reply-memory.js'
-import type { Sink } from '../../http/transfer.js'
-import { Collector } from './collector.js'
+import type { ResponseHandler } from '../../http/client/upstream-call.js'
+import type { PendingMessage } from '../../http/reply-memory.js'
+import type { DownstreamRequest } from '../../relay/downstream-request.js'
+import { DownstreamResponse } from '../../relay/downstream-response.js'
+import { BufferingHandler } from './upstream/buffering-handler.js'
 
-export interface ClientSink extends Sink {
+export interface ClientHandler extends ResponseHandler {
   outcome(sent: Outcome['sent']): Outcome
 }
 
 /** Whoever a visit answers: a client on a socket, or `fetch` in this process. */
-export interface Client {
+export interface EgressClient {
   readonly gone: boolean
   /** Absent for a caller in this process, which sends no body. */
-  readonly inbound?: Inbound
+  readonly downstream?: DownstreamRequest
   /** Takes one listener. */
   whenGone(listener: () => void): void
   /** `closed` is called once, when the client has all of the reply or is gone. */
-  open(draw: Draw, closed: () => void): ClientSink
+  open(draw: Draw, closed: () => void): ClientHandler
 }
 
-export class SocketClient implements Client {
-  constructor(readonly inbound: Inbound) {}
+export class SocketClient implements EgressClient {
+  constructor(readonly downstream: DownstreamRequest) {}
 
   get gone(): boolean {
-    return this.inbound.gone
+    return this.downstream.gone
   }
 
   whenGone(listener: () => void): void {
-    this.inbound.res.on('close', listener)
+    this.downstream.res.on('close', listener)
   }
 
-  open(draw: Draw, closed: () => void): ClientSink {
-    return new Reply(this.inbound.res, draw, closed)
+  open(draw: Draw, closed: () => void): ClientHandler {
+    return new DownstreamResponse(this.downstream.res, draw, closed)
   }
 }
 
 /** Takes the reply whole. */
-export class ProcessClient implements Client {
-  collector: Collector | undefined
-  #listener: (() => void) | undefined
+export class ProcessClient implements EgressClient {
+  collector: BufferingHandler | undefined
+  private listener: (() => void) | undefined
 
   constructor(
     private readonly maxBytes: number,
     private readonly signal: AbortSignal | undefined,
-    private readonly reading: Reading,
+    private readonly reading: PendingMessage,
   ) {}
 
   get gone(): boolean {
@@ -57,15 +57,15 @@ export class ProcessClient implements Client {
   readonly leave = (): void => {
     const reason: unknown = this.signal?.reason
     this.collector?.fail(reason instanceof Refusal ? reason : withdrawn())
-    this.#listener?.()
+    this.listener?.()
   }
 
   whenGone(listener: () => void): void {
-    this.#listener = listener
+    this.listener = listener
   }
 
-  open(draw: Draw, closed: () => void): ClientSink {
-    this.collector = new Collector(this.maxBytes, draw, closed, this.reading)
+  open(draw: Draw, closed: () => void): ClientHandler {
+    this.collector = new BufferingHandler(this.maxBytes, draw, closed, this.reading)
     return this.collector
   }
 }

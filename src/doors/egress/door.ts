@@ -1,45 +1,45 @@
 import type { Socket } from 'node:net'
 import { join } from 'node:path'
-import type { Caller } from '../../gate/callers.js'
+import type { Caller } from '../../gate/authenticate.js'
 import type { Gate } from '../../gate/gate.js'
-import { matchLineage } from '../../gate/ticket.js'
+import { matchLineage } from '../../gate/match.js'
 import type { Operation } from '../../grants/operation.js'
-import { type Path, readPath } from '../../grants/path.js'
 import { Refusal } from '../../grants/refusal.js'
-import { type Destination, describe, describeBodiless } from '../../http/describe.js'
-import type { Dialler } from '../../http/dialler.js'
+import { type Path, readPath } from '../../grants/scope/path.js'
+import { HostAdmin } from '../../hosts/admin.js'
+import { type Host, Hosts } from '../../hosts/host-config.js'
+import type { HostLimiter } from '../../hosts/limiter.js'
+import { ApiPermit } from '../../hosts/pace/api-permit.js'
+import { ownerOf } from '../../hosts/pace/reservation.js'
+import { HostStates } from '../../hosts/states.js'
+import type { Dialer } from '../../http/client/dialer.js'
 import { endToEnd, type HeaderList } from '../../http/headers.js'
-import type { Inbound } from '../../http/inbound.js'
-import type { Pacer } from '../../http/pacer.js'
-import type { Reading } from '../../http/reply-memory.js'
+import type { PendingMessage } from '../../http/reply-memory.js'
+import { type Destination, describe, describeBodiless } from '../../relay/describe.js'
+import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { type Cache, openCache } from './cache/cache.js'
-import { type Fields, listOf } from './cache/message.js'
+import { type HeaderMap, listOf } from './cache/message.js'
 import { normalise } from './cache/request.js'
-import { Claims } from './claims.js'
-import { type Client, ProcessClient, SocketClient, withdrawn } from './client.js'
-import type { Collected } from './collector.js'
-import { Contracts } from './contracts/contracts.js'
-import { Credentials } from './contracts/credentials.js'
-import { type Asked, Errand } from './errand.js'
-import { type Host, Hosts } from './hosts.js'
-import { Joins } from './joins/joins.js'
-import { ApiStay } from './pace/api-stay.js'
-import { ownerOf } from './pace/place.js'
+import { type EgressClient, ProcessClient, SocketClient, withdrawn } from './client.js'
+import { FetchLocks } from './collapse/fetch-locks.js'
+import { PendingFetches } from './collapse/pending-fetch.js'
+import { ContractClient } from './contracts/contract-client.js'
+import { FleetIdentity } from './contracts/fleet-identity.js'
+import { EgressForwarder, type EgressServices } from './forwarder.js'
+import { EgressRequest, type EgressRequestInit } from './request.js'
 import { RobotsDownloader } from './robots/download.js'
-import { RobotsKeeper } from './robots/keeper.js'
-import { Register } from './sites/register.js'
-import { Sites } from './sites/sites.js'
+import { RobotsCache } from './robots/robots-cache.js'
 import { Tunnel, tunnelOperation } from './tunnel.js'
-import { Visit, type Web } from './visit.js'
+import type { Collected } from './upstream/buffering-handler.js'
 
 /** A request made in this process. It has no body, and its reply is cut at `maxBytes`. */
 export interface WebRequest {
   method: 'GET' | 'HEAD'
   url: URL
-  headers: Fields
+  headers: HeaderMap
   maxBytes: number
   /** Counts the body against the memory for replies. */
-  reading: Reading
+  reading: PendingMessage
   /** If it is aborted with a refusal, that is the result. */
   signal?: AbortSignal | undefined
 }
@@ -47,41 +47,41 @@ export interface WebRequest {
 /** The web, for a whole fleet that looks like one polite reader. */
 export class EgressDoor {
   /** The sites as an operator sees them. */
-  readonly register: Register
-  readonly pacer: Pacer
-  readonly #hosts: () => Hosts
-  readonly #web: Web
+  readonly hostAdmin: HostAdmin
+  readonly hostLimiter: HostLimiter
+  private readonly hosts: () => Hosts
+  private readonly services: EgressServices
 
   private constructor(
     private readonly gate: Gate,
-    dialler: Dialler,
+    dialer: Dialer,
     cache: Cache,
-    readonly credentials: Credentials,
+    readonly credentials: FleetIdentity,
   ) {
-    const { core } = gate
-    const sites = new Sites(core)
-    const claims = core.config.value.store === undefined ? undefined : new Claims(core.store, core.log)
-    this.#hosts = core.config.derive(({ egress }) => new Hosts(egress))
-    const robots = new RobotsKeeper(core, new RobotsDownloader(core, dialler, this.#hosts, sites), claims)
-    const contracts = new Contracts(core, dialler, sites, credentials)
-    this.#web = { gate, contracts, dialler, sites, robots, cache, joins: new Joins(), claims }
-    this.pacer = { enter: (api, config, grant) => new ApiStay(sites, api, config, grant) }
-    this.register = new Register(core, sites, this.#hosts)
-    const retain = (): void => void cache.retain(this.#hosts().retention)
-    core.config.watch(retain)
+    const { services } = gate
+    const sites = new HostStates(services)
+    const claims = services.config.value.store === undefined ? undefined : new FetchLocks(services.store, services.log)
+    this.hosts = services.config.derive(({ egress }) => new Hosts(egress))
+    const robots = new RobotsCache(services, new RobotsDownloader(services, dialer, this.hosts, sites), claims)
+    const contracts = new ContractClient(services, dialer, sites, credentials)
+    this.services = { gate, contracts, dialer, sites, robots, cache, joins: new PendingFetches(), claims }
+    this.hostLimiter = { enter: (api, config, grant) => new ApiPermit(sites, api, config, grant) }
+    this.hostAdmin = new HostAdmin(services, sites, this.hosts)
+    const retain = (): void => void cache.retain(this.hosts().retention)
+    services.config.watch(retain)
     retain()
   }
 
-  static async open(gate: Gate, dialler: Dialler): Promise<EgressDoor> {
-    const { state, store, egress } = gate.core.config.value
+  static async open(gate: Gate, dialer: Dialer): Promise<EgressDoor> {
+    const { state, store, egress } = gate.services.config.value
     const cache = await openCache({
       directory: join(state, 'cache'),
       postgres: store,
       memoryBytes: egress.cache.memory,
       diskBytes: egress.cache.disk,
-      onFault: (error) => gate.core.log.warn({ err: error }, 'the cache failed; requests go on without it'),
+      onFault: (error) => gate.services.log.warn({ err: error }, 'the cache failed; requests go on without it'),
     })
-    return new EgressDoor(gate, dialler, cache, await Credentials.open(gate.core))
+    return new EgressDoor(gate, dialer, cache, await FleetIdentity.open(gate.services))
   }
 
   /**
@@ -91,20 +91,20 @@ export class EgressDoor {
   relay(
     caller: Caller,
     token: string | undefined,
-    inbound: Inbound,
+    downstream: DownstreamRequest,
     origin: string,
     target: string,
   ): Promise<Refusal | undefined> {
-    const { method = '', rawHeaders } = inbound.req
-    const host = this.#hosts().at(origin)
+    const { method = '', rawHeaders } = downstream.req
+    const host = this.hosts().at(origin)
     const path = token !== undefined && target.includes(token) ? tokenInUrl() : readPath(target)
-    if (path instanceof Refusal) return this.#refuse(caller, method, host, target, path)
+    if (path instanceof Refusal) return this.refuse(caller, method, host, target, path)
     const visit = (operation: Operation | Refusal): Promise<Refusal | undefined> => {
-      if (operation instanceof Refusal) return this.#refuse(caller, method, host, target, operation)
+      if (operation instanceof Refusal) return this.refuse(caller, method, host, target, operation)
       const asked = { operation, host, path, headers: endToEnd(rawHeaders), token }
-      return this.#visit(caller, asked, new SocketClient(inbound))
+      return this.visit(caller, asked, new SocketClient(downstream))
     }
-    const described = describe(inbound, destination(host, path), host.classifier)
+    const described = describe(downstream, destination(host, path), host.classifier)
     return described instanceof Promise ? described.then(visit) : visit(described)
   }
 
@@ -113,12 +113,12 @@ export class EgressDoor {
     caller: Caller,
     { method, url, headers, maxBytes, reading, signal }: WebRequest,
   ): Promise<Collected | Refusal> {
-    const asked = this.#read(method, url, listOf(headers))
+    const asked = this.read(method, url, listOf(headers))
     if (asked instanceof Refusal) return this.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)
     const client = new ProcessClient(maxBytes, signal, reading)
     signal?.addEventListener('abort', client.leave)
     try {
-      return (await this.#visit(caller, asked, client)) ?? client.collector?.result ?? withdrawn()
+      return (await this.visit(caller, asked, client)) ?? client.collector?.result ?? withdrawn()
     } finally {
       signal?.removeEventListener('abort', client.leave)
     }
@@ -126,53 +126,53 @@ export class EgressDoor {
 
   /** An agent's own count of what it parsed from a page. It can raise an alert, and never stops anyone's request. */
   async reportYield(caller: Caller, url: URL, items: number): Promise<Refusal | undefined> {
-    const asked = this.#read('GET', url, [])
+    const asked = this.read('GET', url, [])
     if (asked instanceof Refusal) return asked
     const { operation, host } = asked
-    const matched = (await this.gate.outlook.ended(caller.grant)) ?? matchLineage(caller, operation)
+    const matched = (await this.gate.queries.ended(caller.grant)) ?? matchLineage(caller, operation)
     if (matched instanceof Refusal) return this.gate.refuse(caller, operation, matched)
     const resource = normalise(host.base, url.pathname, url.search)
-    await this.#web.sites.with(host.site, async (site) => site.observer.noteReport(resource, items))
+    await this.services.sites.with(host.site, async (site) => site.stats.noteReport(resource, items))
     return undefined
   }
 
   isTunnelled(url: URL): boolean {
-    return this.#hosts().of(url).tunnel
+    return this.hosts().of(url).tunnel
   }
 
   /** Joins the socket of a `CONNECT` to a host with `tunnel: true`. A refusal means that nothing was written to it. */
   tunnel(caller: Caller, url: URL, socket: Socket): Promise<Refusal | undefined> {
-    const host = this.#hosts().of(url)
-    return this.#web.sites.with(host.site, async (site) => {
-      const tunnel = new Tunnel(this.#web.dialler, host, site, ownerOf(caller.grant), socket)
-      const result = await this.gate
-        .pass(caller, tunnelOperation(caller, host), tunnel)
-        .finally(() => tunnel.stepAside())
+    const host = this.hosts().of(url)
+    return this.services.sites.with(host.site, async (site) => {
+      const tunnel = new Tunnel(this.services.dialer, host, site, ownerOf(caller.grant), socket)
+      const result = await this.gate.pass(caller, tunnelOperation(caller, host), tunnel).finally(() => tunnel.release())
       return result instanceof Refusal ? result : tunnel.failure
     })
   }
 
   async close(): Promise<void> {
-    await this.#web.sites.close()
-    await this.#web.cache.close()
+    await this.services.sites.close()
+    await this.services.cache.close()
   }
 
-  #visit(caller: Caller, asked: Asked, client: Client): Promise<Refusal | undefined> {
-    return new Visit(this.#web, new Errand(this.gate.core, caller.grant, asked), client).run(caller)
+  private visit(caller: Caller, asked: EgressRequestInit, client: EgressClient): Promise<Refusal | undefined> {
+    return new EgressForwarder(this.services, new EgressRequest(this.gate.services, caller.grant, asked), client).run(
+      caller,
+    )
   }
 
-  #read(method: string, url: URL, headers: HeaderList): Asked | Refusal {
+  private read(method: string, url: URL, headers: HeaderList): EgressRequestInit | Refusal {
     if (!/^https?:$/.test(url.protocol) || url.username !== '' || url.password !== '') {
       return new Refusal('invalid_request', 'The URL must be http or https, with no user name or password in it.')
     }
-    const host = this.#hosts().of(url)
+    const host = this.hosts().of(url)
     const path = readPath(url.pathname + url.search)
     if (path instanceof Refusal) return path
     const operation = describeBodiless(method, headers, destination(host, path), host.classifier)
     return operation instanceof Refusal ? operation : { operation, host, path, headers }
   }
 
-  #refuse(caller: Caller, method: string, host: Host, target: string, why: Refusal): Promise<Refusal> {
+  private refuse(caller: Caller, method: string, host: Host, target: string, why: Refusal): Promise<Refusal> {
     return this.gate.refuse(caller, { door: 'egress', method, target: host.base + target, host: host.name }, why)
   }
 }

@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module'
+import type { Host } from '../../hosts/host-config.js'
 import type { HeaderList } from '../../http/headers.js'
 import { TRACE_FIELDS } from '../../http/trace.js'
-import { type Fields, fieldsOf } from './cache/message.js'
-import type { Host } from './hosts.js'
+import { fieldsOf, type HeaderMap } from './cache/message.js'
 
 /** The name that a robots.txt addresses us by. */
 export const PRODUCT = 'Metegate'
@@ -20,7 +20,12 @@ export function userAgent(profile: string, contact: string | undefined): string 
  * The headers to send. A site sees only our name; an API also sees the client's, since it may answer by the version of
  * its SDK. An SDK that was given the grant's `token` for its key sends it to whatever host it calls, so it stays here.
  */
-export function withIdentity(headers: HeaderList, { isSite }: Host, ours: string, token: string | undefined): Fields {
+export function withIdentity(
+  headers: HeaderList,
+  { isSite }: Host,
+  ours: string,
+  token: string | undefined,
+): HeaderMap {
   const fields = fieldsOf(headers, (name, value) => {
     if (TRACE_FIELDS.includes(name) || (isSite && SELF_DESCRIPTION.test(name))) return true
     return token !== undefined && readable(value).includes(token)
@@ -35,13 +40,13 @@ function readable(value: string): string {
 }
 
 /** Whether a browser is loading a page, whose scripts it will run. */
-export function isNavigation(headers: Fields): boolean {
+export function isNavigation(headers: HeaderMap): boolean {
   const destination = headers['sec-fetch-dest']
   return destination === 'document' || destination === 'iframe' || headers['upgrade-insecure-requests'] !== undefined
 }
 
 /** Whether a browser is loading a part of a page. Any client can claim so, which is why the burst is bounded. */
-export function isSubresource(headers: Fields): boolean {
+export function isSubresource(headers: HeaderMap): boolean {
   const destination = headers['sec-fetch-dest']
   if (typeof destination === 'string') {
     return SUBRESOURCES.includes(destination) || (destination === 'empty' && headers.referer !== undefined)

@@ -1,17 +1,17 @@
 import type { Socket } from 'node:net'
-import type { Caller } from '../../gate/callers.js'
+import type { Caller } from '../../gate/authenticate.js'
 import type { Draw } from '../../gate/draw.js'
-import type { Outcome, Passage } from '../../gate/passage.js'
-import { matchLineage } from '../../gate/ticket.js'
+import type { Forwarder, Outcome } from '../../gate/forwarder.js'
+import { matchLineage } from '../../gate/match.js'
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { Dialler } from '../../http/dialler.js'
-import { closeIfAbandoned } from '../../http/read-ahead.js'
-import { splice } from '../../http/splice.js'
-import type { Host } from './hosts.js'
-import { checkAddress, refusalForDial } from './origin.js'
-import { type Owner, Place } from './pace/place.js'
-import type { Site } from './sites/site.js'
+import type { Host } from '../../hosts/host-config.js'
+import { type Owner, PaceReservation } from '../../hosts/pace/reservation.js'
+import type { HostState } from '../../hosts/state.js'
+import type { Dialer } from '../../http/client/dialer.js'
+import { closeIfAbandoned } from '../../http/server/read-ahead.js'
+import { splice } from '../../relay/splice.js'
+import { checkAddress, refusalForDial } from './upstream/origin-call.js'
 
 export const TUNNEL_OPENED = 'HTTP/1.1 200 Connection Established\r\n\r\n'
 
@@ -24,7 +24,7 @@ export function tunnelOperation(caller: Caller, { origin, name }: Host): Operati
     address: {
       kind: 'urls',
       origin: { ...origin, scheme },
-      path: { raw: '/', query: '', readings: ['/'] },
+      path: { raw: '/', query: '', interpretations: ['/'] },
       whole: true,
     },
     target: `${origin.host}:${origin.port}`,
@@ -34,35 +34,35 @@ export function tunnelOperation(caller: Caller, { origin, name }: Host): Operati
 }
 
 /** A `CONNECT` to a host with `tunnel: true`. It is one call, paced like any other, and its bytes are counted. */
-export class Tunnel implements Passage {
+export class Tunnel implements Forwarder {
   /** Set if the tunnel was drawn but never opened, so that the client has yet to be told. */
   failure: Refusal | undefined
-  readonly #place: Place
-  #upstream: Socket | undefined
+  private readonly place: PaceReservation
+  private upstream: Socket | undefined
 
   constructor(
-    private readonly dialler: Dialler,
+    private readonly dialer: Dialer,
     private readonly host: Host,
-    private readonly site: Site,
+    private readonly site: HostState,
     owner: Owner,
     private readonly client: Socket,
   ) {
-    this.#place = new Place(site, { owner, mayBurst: false, pace: host.pace, maxWaitMs: host.maxWaitMs })
+    this.place = new PaceReservation(site, { owner, mayBurst: false, pace: host.pace, maxWaitMs: host.maxWaitMs })
     closeIfAbandoned(client)
-    client.once('close', () => this.#place.leave())
+    client.once('close', () => this.place.leave())
   }
 
-  get gone(): boolean {
+  get clientGone(): boolean {
     return this.client.destroyed || this.client.readableEnded
   }
 
   async prepare(): Promise<Refusal | undefined> {
-    const refusal = (await checkAddress(this.dialler, this.host)) ?? this.site.refusal() ?? this.failure
-    return refusal ?? this.#place.wait()
+    const refusal = (await checkAddress(this.dialer, this.host)) ?? this.site.refusal() ?? this.failure
+    return refusal ?? this.place.wait()
   }
 
-  stepAside(): void {
-    this.#place.leave()
+  release(): void {
+    this.place.leave()
   }
 
   async forward(draw: Draw): Promise<Outcome> {
@@ -70,13 +70,13 @@ export class Tunnel implements Passage {
     const { client } = this
     const closed = new Promise((resolve) => client.once('close', resolve))
     try {
-      this.#upstream = await this.dialler.connect(origin.host, origin.port, reach)
+      this.upstream = await this.dialer.connect(origin.host, origin.port, reach)
     } catch (error) {
       this.failure ??= refusalForDial(error, origin.host)
     }
-    this.#place.sent()
-    this.#place.leave()
-    const upstream = this.#upstream?.on('error', () => client.destroy())
+    this.place.sent()
+    this.place.leave()
+    const upstream = this.upstream?.on('error', () => client.destroy())
     if (upstream === undefined || this.failure !== undefined || client.destroyed) {
       upstream?.destroy()
       return { sent: 'no', code: this.failure?.code }
@@ -85,17 +85,17 @@ export class Tunnel implements Passage {
     splice(client, upstream, draw)
     await closed
     upstream.destroySoon()
-    this.site.observer.count('fetched')
+    this.site.stats.count('fetched')
     return { sent: 'yes', status: 200 }
   }
 
-  cut(why: Refusal): void {
-    this.#place.leave()
-    if (this.#upstream === undefined) {
+  abort(why: Refusal): void {
+    this.place.leave()
+    if (this.upstream === undefined) {
       this.failure = why
       return
     }
-    this.#upstream.destroy()
+    this.upstream.destroy()
     this.client.destroy()
   }
 }

@@ -1,28 +1,28 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
+import type { BuiltinTool } from '../../gate/builtin-tool.js'
 import type { Gate } from '../../gate/gate.js'
 import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
-import type { OwnTool } from '../../gate/own-tool.js'
 import { memoryOfJson } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
-import { Inbound } from '../../http/inbound.js'
-import { sendRefusal } from '../../http/problem.js'
 import type { ReplyMemory } from '../../http/reply-memory.js'
+import { sendRefusal } from '../../http/server/refusal-response.js'
 import { traceIn } from '../../http/trace.js'
-import { Feeds } from './downstream/feed.js'
-import { LegacySide } from './downstream/legacy.js'
-import { isRequest, type Message, readMessages, refusedCall, textOf } from './downstream/message.js'
-import { ModernSide } from './downstream/modern.js'
-import { sendModern } from './downstream/modern-exchange.js'
-import { Outlet } from './downstream/outlet.js'
-import type { Session } from './downstream/session.js'
-import { Methods } from './methods.js'
-import { budgetTool, renewTool } from './own-tools.js'
-import { LEGACY_VERSIONS, META } from './protocol.js'
-import { Servers } from './upstream/server.js'
-import { wireResources } from './upstream/wire.js'
-import { View } from './view.js'
+import { DownstreamRequest } from '../../relay/downstream-request.js'
+import type { LegacySession } from './downstream/legacy/session.js'
+import { LegacySide } from './downstream/legacy/side.js'
+import { isRequest, type JsonRpcMessage, readMessages, refusedCall, textOf } from './downstream/message.js'
+import { sendModern } from './downstream/modern/request.js'
+import { ModernSide } from './downstream/modern/side.js'
+import { NotificationStreams } from './downstream/notification-stream.js'
+import { ResponseWriter } from './downstream/response-writer.js'
+import { budgetTool, renewTool } from './methods/builtin-tools.js'
+import { Methods } from './methods/methods.js'
+import { LEGACY_VERSIONS, META } from './protocol/protocol.js'
+import { EndpointScope } from './scope.js'
+import { McpServers } from './upstream/server.js'
+import { wireResources } from './upstream/transport/transport.js'
 
 const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
 /** Any other page that reaches this port has done so by rebinding its name. */
@@ -34,23 +34,23 @@ const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
  * and `upstream/` runs the servers and speaks to them.
  */
 export class McpDoor {
-  private readonly feeds = new Feeds()
-  private readonly servers: Servers
+  private readonly feeds = new NotificationStreams()
+  private readonly servers: McpServers
   private readonly legacy: LegacySide
   private readonly modern: ModernSide
 
   /** `extraTools` are listed beside `metegate__budget` and `metegate__renew`. */
   constructor(
     private readonly gate: Gate,
-    extraTools: OwnTool[],
+    extraTools: BuiltinTool[],
     dispatcher: Dispatcher,
     private readonly memory: ReplyMemory,
   ) {
-    this.servers = new Servers(gate.core, wireResources(dispatcher, memory))
+    this.servers = new McpServers(gate.services, wireResources(dispatcher, memory))
     const methods = new Methods([budgetTool(gate, this.servers), renewTool(gate), ...extraTools])
     this.legacy = new LegacySide(methods, this.feeds)
     this.modern = new ModernSide(methods, this.feeds)
-    gate.core.config.watch(() => {
+    gate.services.config.watch(() => {
       this.servers.configure()
       this.feeds.refresh()
     })
@@ -70,8 +70,8 @@ export class McpDoor {
     } else if (route === null || (only !== undefined && this.servers.named(only) === undefined)) {
       refusal = new Refusal('not_found', 'There is no such MCP server.')
     } else {
-      const view = new View(this.gate, caller, this.servers, only)
-      refusal = await (req.method === 'POST' ? this.post(view, req, res) : this.ofSession(view, req, res))
+      const scope = new EndpointScope(this.gate, caller, this.servers, only)
+      refusal = await (req.method === 'POST' ? this.post(scope, req, res) : this.ofSession(scope, req, res))
     }
     if (refusal === undefined) return
     const attempted = { door: 'tools', method: req.method ?? '', target: only ?? 'mcp' } as const
@@ -83,37 +83,41 @@ export class McpDoor {
   }
 
   /** `GET` opens a legacy session's stream, and `DELETE` ends the session. */
-  private async ofSession(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
+  private async ofSession(
+    scope: EndpointScope,
+    req: IncomingMessage,
+    res: ServerResponse,
+  ): Promise<Refusal | undefined> {
     if (req.headers['mcp-session-id'] === undefined || (req.method !== 'GET' && req.method !== 'DELETE')) {
       res.writeHead(405, { allow: 'POST' }).end()
       return undefined
     }
-    const session = this.sessionOf(view, req)
+    const session = this.sessionOf(scope, req)
     if (session instanceof Refusal) return session
     if (req.method === 'DELETE') {
       this.legacy.sessions.end(String(req.headers['mcp-session-id']), session)
       res.end()
       return undefined
     }
-    const ended = await view.ended()
-    if (ended === undefined) await this.legacy.stream(view, session, this.outlet(view, res))
+    const ended = await scope.ended()
+    if (ended === undefined) await this.legacy.stream(scope, session, this.writer(scope, res))
     return ended
   }
 
   /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
-  private async post(view: View, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
-    const inbound = new Inbound(req, res)
-    const body = await inbound.readBody()
+  private async post(scope: EndpointScope, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
+    const downstream = new DownstreamRequest(req, res)
+    const body = await downstream.readBody()
     if (body instanceof Refusal) return body
     const text = textOf(body)
     if (text instanceof Refusal) return text
-    const crowded = inbound.makeRoom(text, memoryOfJson)
-    if (crowded !== undefined) return crowded
+    const atCapacity = downstream.reserveMemory(text, memoryOfJson)
+    if (atCapacity !== undefined) return atCapacity
     const read = readMessages(text)
     if (read instanceof Refusal) {
       const call = refusedCall(text)
       if (call === undefined) return read
-      sendModern(this.outlet(view, res), call, await view.refuse(call.method, read))
+      sendModern(this.writer(scope, res), call, await scope.refuse(call.method, read))
       return undefined
     }
 
@@ -122,54 +126,54 @@ export class McpDoor {
     if (req.headers.traceparent !== undefined) for (const request of requests) carryTrace(request, req)
     // A tool call is left to the gate, so that its model is told in words. A notification asks for nothing.
     const ended = messages.some(({ id, method }) => id !== undefined && method !== 'tools/call')
-      ? await view.ended()
+      ? await scope.ended()
       : undefined
     if (ended !== undefined) return ended
 
     if (messages.some((message) => isModern(message, req))) {
       if (Array.isArray(read)) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
-      if (isRequest(read)) await this.modern.serve(view, read, this.outlet(view, res))
+      if (isRequest(read)) await this.modern.serve(scope, read, this.writer(scope, res))
       else res.writeHead(202).end()
       return undefined
     }
 
     const opening = requests[0]?.method === 'initialize'
-    const session = opening ? this.legacy.passing(view) : this.sessionOf(view, req)
+    const session = opening ? this.legacy.passing(scope) : this.sessionOf(scope, req)
     if (session instanceof Refusal) return session
     for (const message of messages) this.legacy.take(session, message)
     const [first] = requests
     if (first === undefined) {
       res.writeHead(202).end()
     } else if (Array.isArray(read)) {
-      const outlet = this.outlet(view, res, requests.length)
-      outlet.stream()
-      await Promise.all(requests.map((request) => this.legacy.serve(view, session, request, outlet)))
+      const writer = this.writer(scope, res, requests.length)
+      writer.stream()
+      await Promise.all(requests.map((request) => this.legacy.serve(scope, session, request, writer)))
     } else {
-      await this.legacy.serve(view, session, first, this.outlet(view, res))
+      await this.legacy.serve(scope, session, first, this.writer(scope, res))
     }
     return undefined
   }
 
-  private outlet({ caller }: View, res: ServerResponse, replies?: number): Outlet {
-    const { core } = this.gate
-    const recorder = new MarkerRecorder(core, caller.grant, MCP_SOURCE, () => res.destroy())
-    return new Outlet(res, core.redactor, recorder, this.memory, replies)
+  private writer({ caller }: EndpointScope, res: ServerResponse, replies?: number): ResponseWriter {
+    const { services } = this.gate
+    const recorder = new MarkerRecorder(services, caller.grant, MCP_SOURCE, () => res.destroy())
+    return new ResponseWriter(res, services.redactor, recorder, this.memory, replies)
   }
 
-  private sessionOf(view: View, { headers }: IncomingMessage): Session | Refusal {
+  private sessionOf(scope: EndpointScope, { headers }: IncomingMessage): LegacySession | Refusal {
     const id = headers['mcp-session-id']
-    const session = id === undefined ? this.legacy.passing(view) : this.legacy.sessions.find(view, String(id))
+    const session = id === undefined ? this.legacy.passing(scope) : this.legacy.sessions.find(scope, String(id))
     return session ?? new Refusal('not_found', 'This grant has no such MCP session. Initialize a new one.')
   }
 }
 
 /** A server behind stdio has no headers, so the trace travels in `_meta`, unless the client put one there itself. */
-function carryTrace(request: Message, { headers }: IncomingMessage): void {
+function carryTrace(request: JsonRpcMessage, { headers }: IncomingMessage): void {
   if (request.meta.has('traceparent')) return
   for (const [name, value] of traceIn((name) => headers[name])) request.meta.set(name, JSON.stringify(value))
 }
 
-function isModern({ meta, method }: Message, { headers }: IncomingMessage): boolean {
+function isModern({ meta, method }: JsonRpcMessage, { headers }: IncomingMessage): boolean {
   const version = headers['mcp-protocol-version']
   const claimed = version !== undefined && !LEGACY_VERSIONS.includes(String(version)) && method !== 'initialize'
   return claimed || meta.has(META.version)

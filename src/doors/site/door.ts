@@ -2,44 +2,44 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Dispatcher } from 'undici'
 import type { Config } from '../../config/config.js'
-import { located } from '../../config/tls.js'
+import { located } from '../../config/sections/tls.js'
 import type { Gate } from '../../gate/gate.js'
 import { Refusal } from '../../grants/refusal.js'
-import { Inbound } from '../../http/inbound.js'
-import { Listener } from '../../http/listener.js'
-import { sendRefusal } from '../../http/problem.js'
-import { Contracts } from './admission/contracts.js'
+import { Listener } from '../../http/server/listener.js'
+import { sendRefusal } from '../../http/server/refusal-response.js'
+import { DownstreamRequest } from '../../relay/downstream-request.js'
+import { ContractIssuer } from './admission/contracts.js'
 import { Endpoints, isOwnPath } from './admission/endpoints.js'
-import { CHECK_PATH, Check, isCheck, unwrap } from './check.js'
-import { Clients, inRanges } from './client-address.js'
+import { SiteAuthenticator } from './auth/authenticate.js'
+import { ClientAddresses, inRanges } from './auth/client-address.js'
+import type { TrustedIssuer } from './auth/workload.js'
 import { answerPreflight, isPreflight } from './cors.js'
-import { Credentials } from './credentials.js'
-import { Guard } from './guard.js'
-import type { Believed } from './identity/workload.js'
-import { Inline } from './inline.js'
+import { SiteHandler } from './handler.js'
+import { CHECK_PATH, ForwardAuth, isCheck, unwrap } from './modes/forward-auth.js'
+import { ReverseProxy } from './modes/reverse-proxy.js'
 import { compileIssuers, compileSite, type Site } from './site.js'
 
 /** Inbound traffic: a port for each site of the config. */
 export class SiteDoor {
   readonly listeners = new Map<string, Listener>()
   private readonly urls: Record<string, string> = {}
-  private readonly clients = new Clients()
-  private readonly check = new Check()
-  private readonly inline: Inline
+  private readonly clients = new ClientAddresses()
+  private readonly check = new ForwardAuth()
+  private readonly inline: ReverseProxy
   private readonly endpoints: Endpoints
-  private readonly guard: Guard
-  private issuers: Map<string, Believed> | undefined
+  private readonly guard: SiteHandler
+  private issuers: Map<string, TrustedIssuer> | undefined
   private sites = new Map<string, Site>()
 
   constructor(
     private readonly gate: Gate,
     dispatcher: Dispatcher,
   ) {
-    const contracts = new Contracts(gate)
-    this.inline = new Inline(dispatcher)
+    const contracts = new ContractIssuer(gate)
+    this.inline = new ReverseProxy(dispatcher)
     this.endpoints = new Endpoints(gate, contracts)
-    this.guard = new Guard(gate, new Credentials(gate, contracts))
-    const { config, log } = gate.core
+    this.guard = new SiteHandler(gate, new SiteAuthenticator(gate, contracts))
+    const { config, log } = gate.services
     for (const name of config.value.sites.keys()) {
       this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))
     }
@@ -48,7 +48,7 @@ export class SiteDoor {
 
   /** Gives each site's address. */
   async listen(): Promise<Record<string, string>> {
-    const config = this.gate.core.config.value
+    const config = this.gate.services.config.value
     for (const [name, { listen, tls }] of config.sites) {
       const url = await this.listeners.get(name)?.secure(located(tls, config.directory)).listen(listen)
       if (url !== undefined) this.urls[name] = url
@@ -65,7 +65,7 @@ export class SiteDoor {
   }
 
   private compile(config: Config): void {
-    const issuers = compileIssuers(config, this.issuers, this.gate.core.log)
+    const issuers = compileIssuers(config, this.issuers, this.gate.services.log)
     const sites = new Map<string, Site>()
     for (const [name, site] of config.sites) {
       const listening = this.urls[name]
@@ -81,8 +81,8 @@ export class SiteDoor {
     const target = req.url ?? ''
     const checked = isCheck(site, target)
     if (!checked && isOwnPath(target)) return this.endpoints.handle(site, req, res)
-    const visit = { site, inbound: new Inbound(req, res), client: this.clients.of(req, site.trusted) }
-    if (site.config.forward_auth === undefined) return this.guard.handle(visit, this.inline)
+    const request = { site, downstream: new DownstreamRequest(req, res), client: this.clients.of(req, site.trusted) }
+    if (site.config.forward_auth === undefined) return this.guard.handle(request, this.inline)
 
     // Traefik cannot restore the check's answer to a preflight, so its recipe sends preflights here.
     if (!checked && isPreflight(req)) return answerPreflight(req, res)
@@ -92,6 +92,6 @@ export class SiteDoor {
     }
     const flaw = unwrap(site, req)
     if (flaw !== undefined) return sendRefusal(res, flaw)
-    if (!this.check.repeat(visit)) return this.guard.handle(visit, this.check)
+    if (!this.check.repeat(request)) return this.guard.handle(request, this.check)
   }
 }

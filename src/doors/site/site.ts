@@ -2,18 +2,18 @@
 import { resolve } from 'node:path'
 import ipaddr from 'ipaddr.js'
 import type { Logger } from 'pino'
+import { KeySet } from '../../auth/key-set.js'
 import type { Config } from '../../config/config.js'
-import { type Issuer, isUrl } from '../../config/issuers.js'
-import type { SiteConfig } from '../../config/sites.js'
-import { compileRule } from '../../grants/rule.js'
-import { CompiledScope } from '../../grants/scope.js'
+import { type Issuer, isUrl } from '../../config/sections/issuers.js'
+import type { SiteConfig } from '../../config/sections/sites.js'
+import { compileRule } from '../../grants/scope/rule.js'
+import { CompiledScope } from '../../grants/scope/scope.js'
 import type { Terms } from '../../grants/terms.js'
-import { Classifier } from '../../http/classing.js'
+import { Classifier } from '../../relay/classify.js'
 import { compileOffer, type Offer } from './admission/offer.js'
-import type { Range } from './client-address.js'
-import { KeySet } from './identity/key-set.js'
-import type { Believed } from './identity/workload.js'
-import { compileLane, type Lane } from './visitors.js'
+import { type AnonymousRule, compileAnonymousRule } from './auth/anonymous.js'
+import type { IpRange } from './auth/client-address.js'
+import type { TrustedIssuer } from './auth/workload.js'
 
 const LOOPBACK = ['127.0.0.0/8', '::1/128']
 
@@ -29,20 +29,20 @@ export interface Site {
   classifier: Classifier
   /** A route that names no methods is open to reads only. */
   open: { scope: CompiledScope; anyClass: boolean }[]
-  lanes: Lane[]
+  anonymousRules: AnonymousRule[]
   offers: Offer[]
   /** The issuers that its offers name, and after them other entries for the same ones, under which a bar may stand. */
-  believed: Believed[]
-  trusted: Range[]
+  trustedIssuers: TrustedIssuer[]
+  trusted: IpRange[]
 }
 
 /** Issuers by name. One that a reload leaves as it was keeps its keys, which may be the last good ones. */
 export function compileIssuers(
   config: Config,
-  earlier: Map<string, Believed> | undefined,
+  earlier: Map<string, TrustedIssuer> | undefined,
   log: Logger,
-): Map<string, Believed> {
-  const compile = (name: string, written: Issuer): Believed => {
+): Map<string, TrustedIssuer> {
+  const compile = (name: string, written: Issuer): TrustedIssuer => {
     const { jwks } = written
     const issuer = jwks === undefined || isUrl(jwks) ? written : { ...written, jwks: resolve(config.directory, jwks) }
     const known = earlier?.get(name)
@@ -62,7 +62,7 @@ export function compileSite(
   config: SiteConfig,
   listening: string,
   profiles: Map<string, Terms>,
-  issuers: Map<string, Believed>,
+  issuers: Map<string, TrustedIssuer>,
 ): Site {
   const { origin: url, host, protocol } = new URL(config.url ?? listening)
   const inline = config.origin !== undefined
@@ -72,7 +72,7 @@ export function compileSite(
     return terms
   }
   const named = [...issuers.values()].filter((one) => config.offers.some((offer) => offer.issuer === one.name))
-  const nameOf = ({ issuer }: Believed): string => `${issuer.kind} ${issuer.issuer}`
+  const nameOf = ({ issuer }: TrustedIssuer): string => `${issuer.kind} ${issuer.issuer}`
   const alike = [...issuers.values()].filter((one) => named.map(nameOf).includes(nameOf(one)))
   return {
     name,
@@ -84,9 +84,9 @@ export function compileSite(
     originHost: config.origin?.startsWith('https:') ? new URL(config.origin).host : host,
     classifier: new Classifier(config),
     open: config.open.map((scope) => ({ scope: new CompiledScope(scope), anyClass: scope.methods !== undefined })),
-    lanes: config.anonymous.map((lane) => compileLane(lane, profile(lane.profile), inline)),
+    anonymousRules: config.anonymous.map((rule) => compileAnonymousRule(rule, profile(rule.profile), inline)),
     offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), inline)),
-    believed: [...new Set([...named, ...alike])],
+    trustedIssuers: [...new Set([...named, ...alike])],
     trusted: (config.trusted_proxies ?? (inline ? [] : LOOPBACK)).map((range) => ipaddr.parseCIDR(range)),
   }
 }

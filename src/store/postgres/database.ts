@@ -1,6 +1,6 @@
 import pg from 'pg'
-import { Broken } from '../../ledger/replay.js'
-import type { Database, Sql, Statement } from '../reader.js'
+import { LedgerCorrupt } from '../../ledger/replay.js'
+import type { Database, Sql, SqlStatement } from '../reader.js'
 import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 import { StoreUnavailable } from '../store.js'
 
@@ -93,7 +93,7 @@ export async function inTransaction<R>(url: string, work: (connection: Connectio
       return result
     })
   } catch (cause) {
-    if (cause instanceof Broken) throw cause
+    if (cause instanceof LedgerCorrupt) throw cause
     const { host, port, database } = new pg.Client({ connectionString: url })
     throw new Error(`PostgreSQL at ${host}:${port}/${database}: ${reasonOf(cause)}`, { cause })
   } finally {
@@ -132,7 +132,7 @@ function reasonOf(cause: unknown): string {
 export async function openDatabase(url: string): Promise<Database> {
   if ((await inTransaction(url, formatOf)) === 0) throw new Error('There is no ledger in the database yet.')
   const pool = openPool(url, 1, PATIENT_MS)
-  const amend = (statements: Statement[]): Promise<boolean> =>
+  const amend = (statements: SqlStatement[]): Promise<boolean> =>
     inTransaction(url, async (connection) => {
       for (const [index, [sql, parameters]] of statements.entries()) {
         const { rowCount } = await connection.query(numbered(sql), parameters)

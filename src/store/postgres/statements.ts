@@ -2,7 +2,7 @@
 import type pg from 'pg'
 import type { Commit } from '../batch.js'
 import type { Connection } from './database.js'
-import { READING, type Reading } from './time.js'
+import { type ClockReading, READING } from './time.js'
 
 export const CHANNEL = 'metegate'
 const MAX_KEY_BYTES = 2000
@@ -41,7 +41,7 @@ export interface Locked {
   /** JSON by key, of the rows that exist. */
   rows: Map<string, string>
   /** The time and the end of the chain; undefined if the chain has been taken from us. */
-  fence: (Reading & { seq: number }) | undefined
+  fence: (ClockReading & { seq: number }) | undefined
 }
 
 /** Text that PostgreSQL would refuse, or give back changed, would fail every step that shares its commit. */

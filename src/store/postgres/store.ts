@@ -3,13 +3,21 @@ import type pg from 'pg'
 import type { Logger } from 'pino'
 import type { Corrections } from '../../grants/dates.js'
 import { Clock, readClock } from '../clock.js'
-import { Reader } from '../reader.js'
-import { type Keeper, type Key, type Rows, type Store, StoreUnavailable, type Tx, type Urgency } from '../store.js'
-import { Announcements } from './announcements.js'
+import { StoreReader } from '../reader.js'
+import {
+  type CommitOptions,
+  type Key,
+  type RecoveryHandler,
+  type Rows,
+  type Store,
+  StoreUnavailable,
+  type Tx,
+} from '../store.js'
+import { ChangeListener } from './change-listener.js'
 import { inTransaction, migrate, openPool, PostgresSql } from './database.js'
 import { Lease } from './lease.js'
 import { Lookups, parsed } from './lookups.js'
-import { checkDeclared } from './round.js'
+import { checkDeclared } from './pending-transaction.js'
 import { storable } from './statements.js'
 import { readTime, saveTime } from './time.js'
 import { Writer, type WriterOptions } from './writer.js'
@@ -39,7 +47,7 @@ export interface PostgresOptions {
 
 /** One node's end of a store that many share. The node leases a chain, and looks after those of nodes that died. */
 export class PostgresStore implements Store {
-  readonly reader: Reader
+  readonly reader: StoreReader
   /** Commits and leases; listings; look-ups. They are apart so that none waits behind another. */
   private readonly pools: Record<'writes' | 'listings' | 'lookups', pg.Pool>
   private readonly clock: Clock
@@ -47,22 +55,22 @@ export class PostgresStore implements Store {
   private readonly writerOptions: WriterOptions
   private readonly writer: Writer
   private readonly lookups: Lookups
-  private readonly announcements: Announcements
+  private readonly announcements: ChangeListener
   private readonly watchers = new Set<(key: Key) => void>()
   private readonly chores = new Map<string, { ranAt: number; running?: Promise<void>; failing?: boolean }>()
   private timer: NodeJS.Timeout | undefined
-  private keeper: Keeper | undefined
+  private recovery: RecoveryHandler | undefined
   private silentTicks = 0
 
   private constructor(private readonly options: PostgresOptions) {
     const { url, leaseMs, ledgerKey, log } = options
     const pool = (max: number): pg.Pool => openPool(url, max, leaseMs)
     this.pools = { writes: pool(3), listings: pool(3), lookups: pool(1) }
-    this.reader = new Reader(new PostgresSql(url, this.pools.listings))
+    this.reader = new StoreReader(new PostgresSql(url, this.pools.listings))
     this.clock = new Clock(log, options.clock)
     this.lease = this.newLease()
     this.lookups = new Lookups(this.pools.lookups)
-    this.announcements = new Announcements(pool(1), this.clock, {
+    this.announcements = new ChangeListener(pool(1), this.clock, {
       heard: (key) => this.changed([key], [key]),
       missed: () => this.lookups.forgetAll(),
       answered: () => {
@@ -132,8 +140,10 @@ export class PostgresStore implements Store {
     })
   }
 
-  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
-    return urgency?.patient ? this.transactPatiently(keys, step, urgency) : this.writer.transact(keys, step, urgency)
+  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R> {
+    return commitOptions?.patient
+      ? this.transactPatiently(keys, step, commitOptions)
+      : this.writer.transact(keys, step, commitOptions)
   }
 
   watch(changed: (key: Key) => void): () => void {
@@ -141,14 +151,14 @@ export class PostgresStore implements Store {
     return () => this.watchers.delete(changed)
   }
 
-  async attend(keeper: Keeper): Promise<void> {
-    await this.writer.settleOrphans(keeper)
-    this.keeper = keeper
+  async startRecovery(recovery: RecoveryHandler): Promise<void> {
+    await this.writer.settleOrphans(recovery)
+    this.recovery = recovery
   }
 
   async flush(): Promise<void> {
     // A commit that fails has been logged, and leaves nothing to wait for.
-    if (this.writer.busy) await this.transact([], () => undefined, { essential: true }).catch(() => undefined)
+    if (this.writer.busy) await this.transact([], () => undefined, { allowOnLowDisk: true }).catch(() => undefined)
   }
 
   async close(): Promise<void> {
@@ -161,7 +171,11 @@ export class PostgresStore implements Store {
   }
 
   /** A step that has run is never run again, since its commit may have gone through. */
-  private async transactPatiently<R>(keys: readonly Key[], step: (tx: Tx) => R, urgency: Urgency): Promise<R> {
+  private async transactPatiently<R>(
+    keys: readonly Key[],
+    step: (tx: Tx) => R,
+    commitOptions: CommitOptions,
+  ): Promise<R> {
     const deadline = performance.now() + this.options.leaseMs
     let hasRun = false
     const run = (tx: Tx): R => {
@@ -170,7 +184,7 @@ export class PostgresStore implements Store {
     }
     for (;;) {
       try {
-        return await this.writer.transact(keys, run, urgency)
+        return await this.writer.transact(keys, run, commitOptions)
       } catch (error) {
         const isTooLate = this.lease.lapsed || performance.now() > deadline
         if (hasRun || isTooLate || !(error instanceof StoreUnavailable)) throw error
@@ -185,27 +199,27 @@ export class PostgresStore implements Store {
   }
 
   private tick(): void {
-    const { keeper, writer } = this
+    const { recovery, writer } = this
     this.silentTicks++
-    if (keeper !== undefined) this.reportContact(keeper)
+    if (recovery !== undefined) this.reportContact(recovery)
     if (this.silentTicks >= DOUBT_AT_TICKS) this.chore('reaching the database', 0, () => this.probe())
     const everyMs = this.options.leaseMs / RENEWALS_PER_LEASE
     this.chore('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
-    if (keeper === undefined || !this.healthy) return
-    this.chore('recovery', 0, () => writer.settleOrphans(keeper))
+    if (recovery === undefined || !this.healthy) return
+    this.chore('recovery', 0, () => writer.settleOrphans(recovery))
     this.saveClock(SAVE_CLOCK_MS)
     // A leap of the store's time makes every lease look lapsed, so live nodes get the time to renew theirs.
     if (performance.now() > this.clock.leaptAt + this.options.leaseMs) {
-      this.chore('taking over a lapsed chain', everyMs, () => this.takeOver(keeper))
+      this.chore('taking over a lapsed chain', everyMs, () => this.takeOver(recovery))
     }
     this.chore('dropping expired rows', 1000, () => this.pools.listings.query(DROP, [this.now()]))
   }
 
   /** A node that can renew its lease but read no rows must not stay paused for ever, so its silence has a limit too. */
-  private reportContact(keeper: Keeper): void {
-    if (this.lease.lapsed || this.silentTicks * TICK_MS >= this.options.leaseMs) keeper.cutOff()
-    else if (this.silentTicks >= PAUSE_AT_TICKS) keeper.pause()
-    else keeper.resume().catch((error) => this.options.log.error({ err: error }, 'streams could not be resumed'))
+  private reportContact(recovery: RecoveryHandler): void {
+    if (this.lease.lapsed || this.silentTicks * TICK_MS >= this.options.leaseMs) recovery.cutOff()
+    else if (this.silentTicks >= PAUSE_AT_TICKS) recovery.pause()
+    else recovery.resume().catch((error) => this.options.log.error({ err: error }, 'streams could not be resumed'))
   }
 
   /** Runs `work` unless it is running or ran less than `everyMs` ago. A failure is logged once, however long it lasts. */
@@ -247,12 +261,12 @@ export class PostgresStore implements Store {
       if (!wasReady) await this.writer.open(renewed)
       return
     }
-    this.keeper?.cutOff()
+    this.recovery?.cutOff()
     await this.writer.stop()
     await this.writer.open(await this.lease.takeAny())
   }
 
-  private async takeOver(keeper: Keeper): Promise<void> {
+  private async takeOver(recovery: RecoveryHandler): Promise<void> {
     const lease = this.newLease()
     const chain = await lease.takeLapsed()
     if (chain === undefined) return
@@ -260,7 +274,7 @@ export class PostgresStore implements Store {
     const writer = new Writer(lease, this.writerOptions)
     try {
       await writer.open(chain)
-      await writer.settleOrphans(keeper)
+      await writer.settleOrphans(recovery)
     } finally {
       await writer.close()
     }

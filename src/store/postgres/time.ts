@@ -10,7 +10,7 @@ const SAVE = `
   INSERT INTO state (key, value) VALUES ('${CLOCK}', $1)
   ON CONFLICT (key) DO UPDATE SET value = excluded.value WHERE state.value = $2`
 
-export interface Reading {
+export interface ClockReading {
   /** The database's wall clock. */
   now: number
   /** A `SavedClock` as JSON. */
@@ -18,12 +18,12 @@ export interface Reading {
 }
 
 /** `askedAt` is when the reading was asked for, on the monotonic clock. */
-export function follow(clock: Clock, { now, saved }: Reading, askedAt: number): void {
+export function follow(clock: Clock, { now, saved }: ClockReading, askedAt: number): void {
   if (saved !== null) clock.merge(JSON.parse(saved) as SavedClock)
   clock.observe(now, performance.now() - askedAt)
 }
 
-export async function readTime(database: Connection, clock: Clock): Promise<Reading> {
+export async function readTime(database: Connection, clock: Clock): Promise<ClockReading> {
   const askedAt = performance.now()
   const { rows } = await database.query({ name: 'time', text: `SELECT ${READING}` })
   follow(clock, rows[0], askedAt)

@@ -5,12 +5,19 @@ import type { Head } from '../../ledger/chain.js'
 import type { Recorded } from '../../ledger/entry.js'
 import type { Clock } from '../clock.js'
 import { logOnce } from '../faults.js'
-import { Journal } from '../journal.js'
-import type { Reader } from '../reader.js'
-import { type Keeper, type Key, StoreUnavailable, type Transactor, type Tx, type Urgency } from '../store.js'
+import { Journal } from '../ledger/journal.js'
+import type { StoreReader } from '../reader.js'
+import {
+  type CommitOptions,
+  type Key,
+  type RecoveryHandler,
+  StoreUnavailable,
+  type Transactor,
+  type Tx,
+} from '../store.js'
 import { asUnavailable, withConnection } from './database.js'
 import type { Lease } from './lease.js'
-import { Round } from './round.js'
+import { PendingTransaction } from './pending-transaction.js'
 import { beginAndLock, storable, writeAndCommit } from './statements.js'
 import { follow } from './time.js'
 
@@ -19,7 +26,7 @@ const MAX_WAITING_COMMITS = 50
 
 export interface WriterOptions {
   pool: pg.Pool
-  reader: Reader
+  reader: StoreReader
   ledgerKey: Buffer
   clock: Clock
   log: Logger
@@ -38,8 +45,8 @@ export class Writer implements Transactor {
   /** Undefined until the chain has been read, and again from a failure. It runs ahead of the database. */
   private journal: Journal | undefined
   /** The first is being committed, or is about to be. */
-  private readonly rounds: Round[] = []
-  private gathering: Round | undefined
+  private readonly rounds: PendingTransaction[] = []
+  private gathering: PendingTransaction | undefined
   private working: Promise<void> | undefined
   private sent: Sent | undefined
   private orphans: Recorded[] = []
@@ -62,15 +69,15 @@ export class Writer implements Transactor {
     return this.rounds.some((round) => keys.some((key) => round.keys.has(key)))
   }
 
-  transact<R>(keys: readonly Key[], run: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
+  transact<R>(keys: readonly Key[], run: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R> {
     if (this.journal === undefined) return Promise.reject(new StoreUnavailable('The last commit failed.'))
-    if (this.rounds.length >= MAX_WAITING_COMMITS && !urgency?.essential) {
+    if (this.rounds.length >= MAX_WAITING_COMMITS && !commitOptions?.allowOnLowDisk) {
       return Promise.reject(new StoreUnavailable('Too many steps are waiting for the database.'))
     }
     const unfit = keys.find((key) => !this.gathering?.keys.has(key) && !storable(key))
     if (unfit !== undefined) return Promise.reject(new Error(`PostgreSQL cannot hold the key ${JSON.stringify(unfit)}`))
     if (this.gathering === undefined || this.gathering.steps.length >= MAX_STEPS_PER_COMMIT) {
-      this.gathering = new Round()
+      this.gathering = new PendingTransaction()
       this.rounds.push(this.gathering)
     }
     const round = this.gathering
@@ -89,9 +96,9 @@ export class Writer implements Transactor {
   }
 
   /** Hands over what was unsettled when the chain was last read, until that has succeeded once. */
-  async settleOrphans(keeper: Keeper): Promise<void> {
+  async settleOrphans(recovery: RecoveryHandler): Promise<void> {
     const { orphans } = this
-    if (orphans.length > 0) await keeper.settleOrphans(orphans, this)
+    if (orphans.length > 0) await recovery.settleOrphans(orphans, this)
     if (this.orphans === orphans) this.orphans = []
   }
 
@@ -125,7 +132,7 @@ export class Writer implements Transactor {
     this.working = undefined
   }
 
-  private async commit(connection: pg.PoolClient, round: Round): Promise<void> {
+  private async commit(connection: pg.PoolClient, round: PendingTransaction): Promise<void> {
     const { journal, options } = this
     if (journal === undefined) throw new Error('the chain is not open')
     const keys = [...round.keys]
@@ -166,7 +173,7 @@ export class Writer implements Transactor {
    * A COMMIT whose answer was lost is never sent again: the chain says whether it went through. If the database cannot
    * be asked, the steps fail, and a draw among them that was committed after all is settled as an orphan.
    */
-  private async failed(round: Round, error: unknown): Promise<void> {
+  private async failed(round: PendingTransaction, error: unknown): Promise<void> {
     logOnce(this.options.log, error, 'a commit failed')
     const { sent } = this
     try {

@@ -1,5 +1,5 @@
 import type { RowSet } from '../batch.js'
-import { Generations } from '../generations.js'
+import { TwoGenerationCache } from '../two-generation-cache.js'
 
 /** Of one generation, in characters of JSON. */
 const MAX_WEIGHT = 96_000_000
@@ -10,7 +10,7 @@ const ROW_OVERHEAD = 200
  * a changed row is never forgotten before it is stored.
  */
 export class RowCache implements RowSet {
-  private readonly rows = new Generations<unknown>(MAX_WEIGHT)
+  private readonly rows = new TwoGenerationCache<unknown>(MAX_WEIGHT)
 
   constructor(private readonly load: (key: string) => string | undefined) {}
 

@@ -2,7 +2,7 @@ import { chmodSync, existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
 import Database from 'better-sqlite3'
-import type { Database as Opened, Sql, Statement } from '../reader.js'
+import type { Database as Opened, Sql, SqlStatement } from '../reader.js'
 import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 
 /** How long a gateway and `ledger archive` wait for each other's transactions. */
@@ -107,11 +107,11 @@ export class SqliteSql implements Opened {
     }
   }
 
-  async amend(statements: Statement[]): Promise<boolean> {
+  async amend(statements: SqlStatement[]): Promise<boolean> {
     // Opening for writing would upgrade the store under a gateway that may be running on it.
     if (formatOf(this.database) < STORE_FORMAT) throw new Error('The store is of an older format. Run `serve` first.')
     const database = openForWriting(this.path)
-    const run = ([sql, parameters]: Statement): number => database.prepare(sql).run(...parameters).changes
+    const run = ([sql, parameters]: SqlStatement): number => database.prepare(sql).run(...parameters).changes
     try {
       return database.transaction(() => statements.every((one, index) => run(one) > 0 || index > 0)).immediate()
     } finally {

@@ -5,23 +5,23 @@ import type { Corrections } from '../../grants/dates.js'
 import { Batch } from '../batch.js'
 import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
 import { logOnce } from '../faults.js'
-import { Journal } from '../journal.js'
-import { Reader } from '../reader.js'
+import { Journal } from '../ledger/journal.js'
+import { StoreReader } from '../reader.js'
 import {
-  type Keeper,
+  type CommitOptions,
   type Key,
+  type RecoveryHandler,
   type Rows,
   type Store,
   StoreLost,
   StoreUnavailable,
   type Tx,
-  type Urgency,
 } from '../store.js'
-import { Backlog } from './backlog.js'
 import { RowCache } from './cache.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
+import { MeterLog } from './meter-log.js'
 import { OpenFiles } from './open-files.js'
-import type { Order, Report } from './writer.js'
+import type { WriterCommand, WriterResult } from './writer.js'
 
 const CHAIN = 1
 const LAZY_MS = 10
@@ -43,7 +43,7 @@ export interface SqliteOptions {
 }
 
 /** A batch, and the promise that its steps wait on. */
-interface Group {
+interface PendingCommit {
   batch: Batch
   durable: Promise<void>
   resolve(): void
@@ -55,7 +55,7 @@ interface Group {
  * what an earlier batch has not yet made durable, which is why a failed commit fails all that came after it.
  */
 export class SqliteStore implements Store {
-  readonly reader: Reader
+  readonly reader: StoreReader
   private readonly sql: SqliteSql
   private readonly writer: Worker
   private readonly clock: Clock
@@ -67,16 +67,16 @@ export class SqliteStore implements Store {
   private lost: StoreLost | undefined
   private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
   private cache = this.newCache()
-  private backlog: Backlog
+  private backlog: MeterLog
   /** Whether no commit has had rows since the last upkeep. */
   private idle = true
   /** Undefined from a failure until the chain has been read again. */
   private journal: Journal | undefined
-  private gathering: Group | undefined
-  private syncing: Group | undefined
+  private gathering: PendingCommit | undefined
+  private syncing: PendingCommit | undefined
   private urgent = false
   private busy = false
-  private keeper: Keeper | undefined
+  private recovery: RecoveryHandler | undefined
   private needsRecovery = false
   private recovering: Promise<void> | undefined
   private lowOnDisk = false
@@ -90,11 +90,11 @@ export class SqliteStore implements Store {
   ) {
     const path = databasePath(options.stateDir)
     this.sql = new SqliteSql(path)
-    this.reader = new Reader(this.sql)
+    this.reader = new StoreReader(this.sql)
     this.clock = new Clock(options.log, options.clock)
     this.backlog = this.storedBacklog()
     this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
-    this.writer.on('message', (report: Report) => this.reported(report))
+    this.writer.on('message', (report: WriterResult) => this.reported(report))
     this.upkeep = setInterval(() => this.keepUp(), UPKEEP_MS).unref()
     this.files = new OpenFiles(options.stateDir)
     this.fileCheck = setInterval(() => this.stopIfLost(this.files.lostAny()), FILE_CHECK_MS).unref()
@@ -144,12 +144,13 @@ export class SqliteStore implements Store {
     return step({ now: this.now(), corrections: this.corrections, get: (key) => this.peek(key) })
   }
 
-  transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, urgency?: Urgency): Promise<R> {
+  transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R> {
     if (this.lost !== undefined) return Promise.reject(this.lost)
     if (this.journal === undefined) return Promise.reject(new StoreUnavailable('The last commit failed.'))
-    if (this.lowOnDisk && !urgency?.essential) return Promise.reject(new StoreUnavailable('The disk is nearly full.'))
-    const { batch, durable } = this.gathering ?? this.gather(this.journal, urgency)
-    if (!urgency?.lazy && !this.urgent) {
+    if (this.lowOnDisk && !commitOptions?.allowOnLowDisk)
+      return Promise.reject(new StoreUnavailable('The disk is nearly full.'))
+    const { batch, durable } = this.gathering ?? this.gather(this.journal, commitOptions)
+    if (!commitOptions?.lazy && !this.urgent) {
       this.urgent = true
       if (this.syncing === undefined) this.commitSoon()
     }
@@ -169,14 +170,14 @@ export class SqliteStore implements Store {
     return () => this.watchers.delete(changed)
   }
 
-  attend(keeper: Keeper): Promise<void> {
-    this.keeper = keeper
+  startRecovery(recovery: RecoveryHandler): Promise<void> {
+    this.recovery = recovery
     return this.recover()
   }
 
   async flush(): Promise<void> {
     // A commit that fails has been logged, and leaves nothing to wait for.
-    await this.transact([], () => undefined, { essential: true }).catch(() => undefined)
+    await this.transact([], () => undefined, { allowOnLowDisk: true }).catch(() => undefined)
   }
 
   async close(): Promise<void> {
@@ -196,8 +197,8 @@ export class SqliteStore implements Store {
     this.lock.close()
   }
 
-  private gather(journal: Journal, urgency: Urgency | undefined): Group {
-    const group: Group = {
+  private gather(journal: Journal, commitOptions: CommitOptions | undefined): PendingCommit {
+    const group: PendingCommit = {
       batch: new Batch(this.cache, journal),
       durable: Promise.resolve(),
       resolve() {},
@@ -206,7 +207,7 @@ export class SqliteStore implements Store {
     group.durable = new Promise((resolve, reject) => Object.assign(group, { resolve, reject }))
     // Each step hears of a failure through its own promise, and a batch may have no such step.
     group.durable.catch(() => undefined)
-    if (urgency?.lazy) this.lazyTimer.refresh()
+    if (commitOptions?.lazy) this.lazyTimer.refresh()
     this.gathering = group
     return group
   }
@@ -262,10 +263,10 @@ export class SqliteStore implements Store {
       this.journal = undefined
       clearInterval(this.upkeep)
     }
-    if (this.lost !== undefined) this.keeper?.cutOff()
+    if (this.lost !== undefined) this.recovery?.cutOff()
   }
 
-  private reported({ failure, lowOnDisk }: Report): void {
+  private reported({ failure, lowOnDisk }: WriterResult): void {
     // A commit counts only if its files are still in place after it.
     if (this.isLost()) return
     if (lowOnDisk && !this.lowOnDisk) this.options.log.error('the disk is nearly full, so requests are refused')
@@ -288,7 +289,7 @@ export class SqliteStore implements Store {
     if (group !== undefined) this.publish(group)
   }
 
-  private publish(group: Group): void {
+  private publish(group: PendingCommit): void {
     group.resolve()
     for (const key of group.batch.announced) for (const changed of this.watchers) changed(key)
   }
@@ -323,7 +324,7 @@ export class SqliteStore implements Store {
     this.needsRecovery = false
     try {
       this.journal ??= await Journal.open(this.reader, CHAIN, this.options.ledgerKey)
-      await this.keeper?.settleOrphans(await this.journal.unsettledDraws(this.reader), this)
+      await this.recovery?.settleOrphans(await this.journal.unsettledDraws(this.reader), this)
       this.failing = false
     } catch (error) {
       this.needsRecovery = true
@@ -345,7 +346,7 @@ export class SqliteStore implements Store {
   private async saveClock(): Promise<void> {
     const { saved } = this.clock
     try {
-      await this.transact([CLOCK], (tx) => tx.put(CLOCK, saved), { essential: true })
+      await this.transact([CLOCK], (tx) => tx.put(CLOCK, saved), { allowOnLowDisk: true })
       this.clockSaved = saved
     } catch (error) {
       // An outage is logged where it starts, and the next upkeep tries again.
@@ -361,8 +362,8 @@ export class SqliteStore implements Store {
     while (this.canWorkOff && this.journal !== undefined && this.syncing === undefined) await this.flush()
   }
 
-  private storedBacklog(): Backlog {
-    return new Backlog(this.sql.allNow('SELECT * FROM backlog ORDER BY id', []))
+  private storedBacklog(): MeterLog {
+    return new MeterLog(this.sql.allNow('SELECT * FROM backlog ORDER BY id', []))
   }
 
   private newCache(): RowCache {
@@ -375,7 +376,7 @@ export class SqliteStore implements Store {
     })
   }
 
-  private order(order: Order): void {
+  private order(order: WriterCommand): void {
     this.writer.postMessage(order)
   }
 }

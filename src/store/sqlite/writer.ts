@@ -1,13 +1,13 @@
 // The worker thread that commits, so that waiting for the disk does not stall the event loop.
 import { parentPort, workerData } from 'node:worker_threads'
 import type { Commit } from '../batch.js'
-import type { RowPlan } from './backlog.js'
 import { databasePath, openForWriting } from './database.js'
 import { layBallast, roomIn, shedBallast } from './disk.js'
+import type { RowPlan } from './meter-log.js'
 
-export type Order = (Commit & RowPlan) | { dropBefore: number } | 'close'
+export type WriterCommand = (Commit & RowPlan) | { dropBefore: number } | 'close'
 
-export interface Report {
+export interface WriterResult {
   /** In answer to a commit: null, or why it failed. */
   failure?: string | null
   lowOnDisk: boolean
@@ -67,11 +67,11 @@ function report(failure?: string | null): void {
   if (failure !== null || performance.now() > disk.seenAt + DISK_LOOK_MS) {
     Object.assign(disk, { low: roomIn(stateDir) < 0, seenAt: performance.now() })
   }
-  parentPort?.postMessage({ failure, lowOnDisk: disk.low } satisfies Report)
+  parentPort?.postMessage({ failure, lowOnDisk: disk.low } satisfies WriterResult)
 }
 
 attempt(() => layBallast(stateDir))
-parentPort?.on('message', (order: Order) => {
+parentPort?.on('message', (order: WriterCommand) => {
   if (order === 'close') {
     database.close()
     parentPort?.close()

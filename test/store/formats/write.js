@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { gzipSync } from 'node:zlib'
 import Database from 'better-sqlite3'
 import { STORE_FORMAT } from '#metegate/store/schema'
-import { answer, startSites } from '../../site/support.js'
+import { answer, startSites } from '../../doors/site/support.js'
 import { eventually, open, send, startOrigin } from '../../support/http.js'
 
 const origin = await startOrigin(answer)

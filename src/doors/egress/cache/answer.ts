@@ -1,8 +1,8 @@
 import { without } from '../../../http/headers.js'
 import { decodedHeaders, needsDecoding } from './codings.js'
 import { httpDate } from './directives.js'
-import { ageMs, type Entry } from './entry.js'
-import { type Answer, type Fields, field, listOf } from './message.js'
+import { ageMs, type CacheEntry } from './entry.js'
+import { type CachedResponse, field, type HeaderMap, listOf } from './message.js'
 import type { CacheRequest } from './request.js'
 
 const NO_BODY = Buffer.alloc(0)
@@ -16,7 +16,13 @@ const NOT_MODIFIED_FIELDS = [
  * The reply that an entry makes for one request. `body` is already in a coding that the caller accepts, and `outcome`
  * is our part of Cache-Status (RFC 9211).
  */
-export function answer(entry: Entry, body: Buffer, request: CacheRequest, outcome: string, now: number): Answer {
+export function answer(
+  entry: CacheEntry,
+  body: Buffer,
+  request: CacheRequest,
+  outcome: string,
+  now: number,
+): CachedResponse {
   const { status } = entry
   const age = Math.round(ageMs(entry, now) / 1000)
   const headers = listOf(needsDecoding(entry.headers, request.headers) ? decodedHeaders(entry.headers) : entry.headers)
@@ -29,7 +35,7 @@ export function answer(entry: Entry, body: Buffer, request: CacheRequest, outcom
 }
 
 /** RFC 9111 §4.3.2. */
-function isNotModified(entry: Entry, asked: Fields): boolean {
+function isNotModified(entry: CacheEntry, asked: HeaderMap): boolean {
   if (entry.status !== 200) return false
   if (asked['if-none-match'] !== undefined) {
     const etag = field(entry.headers, 'etag').replace(/^W\//, '')
@@ -43,7 +49,7 @@ function isNotModified(entry: Entry, asked: Fields): boolean {
 }
 
 /** RFC 9111 §5.2.1.7: the answer to `only-if-cached` when nothing is. */
-export function notCached(): Answer {
+export function notCached(): CachedResponse {
   const headers = ['content-length', '0', 'cache-status', 'metegate; detail=only-if-cached']
   return { status: 504, headers, body: NO_BODY }
 }

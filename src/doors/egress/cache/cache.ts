@@ -1,22 +1,22 @@
 import { answer, notCached } from './answer.js'
 import { needsDecoding, readableOffer } from './codings.js'
 import { hasDirective } from './directives.js'
-import { DirectoryShelf } from './directory-shelf.js'
 import {
+  type CacheEntry,
+  type CachePolicy,
   confirmedHead,
-  type Entry,
   forbidsArchive,
   hasValidator,
   isStorable,
   makeEntry,
-  type Policy,
   selects,
   whyForward,
 } from './entry.js'
-import { Holdings, type Retention } from './holdings.js'
-import { type Answer, type Fields, field, type Head } from './message.js'
+import { type CachedResponse, field, type HeaderMap, type ResponseHead } from './message.js'
 import { type CacheRequest, digest, mayShare, normalise, originIn } from './request.js'
-import type { ShelfOptions } from './shelf.js'
+import { DiskStorage } from './storage/disk.js'
+import type { CacheStorageOptions } from './storage/storage.js'
+import { type Retention, TieredCache } from './tiered-cache.js'
 
 export const MAX_BODY_BYTES = 8 * 2 ** 20
 /** The nodes that share a cache date its entries by their own clocks, which may differ by this much. */
@@ -25,20 +25,20 @@ const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE']
 
 export interface Hit {
   hit: true
-  answer: Answer
+  answer: CachedResponse
 }
 
 export interface Miss {
   hit: false
   /** What to send to the origin. */
-  headers: Fields
+  headers: HeaderMap
   /** The Cache-Status of the forwarded reply. */
   status: string
   /** Set when `headers` carry our validators: a 304 is then for us, and `update` gives the caller's reply. */
-  stale: { entry: Entry; body: Buffer } | undefined
+  stale: { entry: CacheEntry; body: Buffer } | undefined
   request: CacheRequest
-  policy: Policy
-  previous: Entry | undefined
+  policy: CachePolicy
+  previous: CacheEntry | undefined
   version: number
 }
 
@@ -55,49 +55,49 @@ export interface CacheOptions {
 }
 
 export async function openCache(options: CacheOptions): Promise<Cache> {
-  let holdings: Holdings | undefined
-  const shelfOptions: ShelfOptions = {
+  let tiers: TieredCache | undefined
+  const shelfOptions: CacheStorageOptions = {
     maxBytes: options.diskBytes ?? 2 ** 30,
     onFault: options.onFault,
-    onRemoved: (name) => holdings?.removedElsewhere(name),
+    onRemoved: (name) => tiers?.removedElsewhere(name),
   }
-  const shelf = options.postgres
-    ? await (await import('./postgres-shelf.js')).PostgresShelf.open(options.postgres, shelfOptions)
-    : await DirectoryShelf.open(options.directory, shelfOptions)
-  holdings = new Holdings(shelf, options.memoryBytes ?? 64 * 2 ** 20)
-  return new Cache(holdings, options.now ?? Date.now)
+  const storage = options.postgres
+    ? await (await import('./storage/postgres.js')).PostgresStorage.open(options.postgres, shelfOptions)
+    : await DiskStorage.open(options.directory, shelfOptions)
+  tiers = new TieredCache(storage, options.memoryBytes ?? 64 * 2 ** 20)
+  return new Cache(tiers, options.now ?? Date.now)
 }
 
 /** A shared cache by RFC 9111. It never serves a stale reply. */
 export class Cache {
-  readonly #holdings: Holdings
-  readonly #now: () => number
+  private readonly tiers: TieredCache
+  private readonly now: () => number
 
-  constructor(holdings: Holdings, now: () => number) {
-    this.#holdings = holdings
-    this.#now = now
+  constructor(tiers: TieredCache, now: () => number) {
+    this.tiers = tiers
+    this.now = now
   }
 
   /**
    * Answers at once from memory. A request that has waited since `joinedAt` for another node's fetch takes whatever
    * the origin has said since then, however short its lifetime.
    */
-  lookup(request: CacheRequest, policy: Policy, joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
-    const found = this.#fromMemory(request, policy, joinedAt)
+  lookup(request: CacheRequest, policy: CachePolicy, joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
+    const found = this.fromMemory(request, policy, joinedAt)
     if (found !== undefined) return found
-    const reading = this.#holdings.read(request.resource)
-    if (!reading) return this.#decide([], request, policy, joinedAt)
-    return reading.then((entries) => this.#decide(entries, request, policy, joinedAt))
+    const reading = this.tiers.read(request.resource)
+    if (!reading) return this.decide([], request, policy, joinedAt)
+    return reading.then((entries) => this.decide(entries, request, policy, joinedAt))
   }
 
   /** Undefined if `lookup` would have to wait. It never asks the fleet's database which entries there are. */
-  lookupAtOnce(request: CacheRequest, policy: Policy): Hit | Miss | undefined {
-    const found = this.#holdings.shared ? this.#fromMemory(request, policy) : this.lookup(request, policy)
+  lookupAtOnce(request: CacheRequest, policy: CachePolicy): Hit | Miss | undefined {
+    const found = this.tiers.shared ? this.fromMemory(request, policy) : this.lookup(request, policy)
     return found instanceof Promise ? undefined : found
   }
 
   /** Whether to collect the body, up to `MAX_BODY_BYTES`, for `update`. */
-  wants(miss: Miss, head: Head): boolean {
+  wants(miss: Miss, head: ResponseHead): boolean {
     return Number(head.headers['content-length'] ?? 0) <= MAX_BODY_BYTES && isStorable(miss.request, head, miss.policy)
   }
 
@@ -105,18 +105,18 @@ export class Cache {
    * Takes in the origin's reply to a miss. Memory changes at once, and the promise resolves when other nodes can see
    * the change. For a 304 to our own validators, it gives the reply to send instead.
    */
-  async update(miss: Miss, head: Head, body?: Buffer): Promise<Answer | undefined> {
+  async update(miss: Miss, head: ResponseHead, body?: Buffer): Promise<CachedResponse | undefined> {
     const { request, stale } = miss
     if (stale && head.status === 304) {
-      await this.#store(miss, confirmedHead(stale.entry, head), stale.body, stale.entry.bodyHash)
+      await this.store(miss, confirmedHead(stale.entry, head), stale.body, stale.entry.bodyHash)
       return this.refreshed(miss, request, head)
     }
-    if (request.joinable && request.method === 'GET' && (body || miss.previous)) await this.#store(miss, head, body)
+    if (request.joinable && request.method === 'GET' && (body || miss.previous)) await this.store(miss, head, body)
     return undefined
   }
 
   /** Drops what a successful write has touched (RFC 9111 §4.4). A promise resolves when other nodes have been told. */
-  invalidate({ method, resource }: CacheRequest, { status, headers }: Head): Promise<unknown> | undefined {
+  invalidate({ method, resource }: CacheRequest, { status, headers }: ResponseHead): Promise<unknown> | undefined {
     if (SAFE_METHODS.includes(method) || status >= 400) return undefined
     const origin = originIn(resource)
     const resources = new Set([resource])
@@ -124,111 +124,129 @@ export class Cache {
       const url = URL.parse(field(headers, name), resource)
       if (url?.origin === origin) resources.add(normalise(origin, url.pathname, url.search))
     }
-    return Promise.all([...resources].map((touched) => this.#holdings.remove(touched)))
+    return Promise.all([...resources].map((touched) => this.tiers.remove(touched)))
   }
 
   /** Whether its URL has been dropped since the lookup, on any node. */
   isOutdated({ request, version }: Miss): boolean {
-    return this.#holdings.wasRemoved(request.resource, version)
+    return this.tiers.wasRemoved(request.resource, version)
   }
 
   /** What a 304 to our validators gives to a request that joined it. Undefined when it must fetch for itself. */
-  async refreshed(miss: Miss, request: CacheRequest, notModified: Head): Promise<Answer | undefined> {
+  async refreshed(miss: Miss, request: CacheRequest, notModified: ResponseHead): Promise<CachedResponse | undefined> {
     if (!miss.stale) return undefined
     const { entry: previous, body: stored } = miss.stale
     const head = confirmedHead(previous, notModified)
     if (request !== miss.request && !mayShare(miss.request, request, head)) return undefined
-    const now = this.#now()
+    const now = this.now()
     const entry = makeEntry({ request, head, bodyHash: previous.bodyHash, previous, policy: miss.policy }, now)
-    const body = needsDecoding(entry.headers, request.headers) ? await this.#holdings.decoded(entry, stored) : stored
+    const body = needsDecoding(entry.headers, request.headers) ? await this.tiers.decoded(entry, stored) : stored
     return body && answer(entry, body, request, 'fwd=stale; fwd-status=304', now)
   }
 
   retain(retention: Retention): Promise<void> {
-    return this.#holdings.retain(retention)
+    return this.tiers.retain(retention)
   }
 
   close(): Promise<void> {
-    return this.#holdings.close()
+    return this.tiers.close()
   }
 
   /** Undefined if the shelf may know better. */
-  #fromMemory(request: CacheRequest, policy: Policy, joinedAt?: number): Hit | Miss | Promise<Hit | Miss> | undefined {
+  private fromMemory(
+    request: CacheRequest,
+    policy: CachePolicy,
+    joinedAt?: number,
+  ): Hit | Miss | Promise<Hit | Miss> | undefined {
     if (!request.joinable || policy.retainMs === false) {
-      return this.#miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
+      return this.miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
     }
-    const held = this.#holdings.inMemory(request.resource)
+    const held = this.tiers.inMemory(request.resource)
     if (held === undefined) return undefined
-    const now = this.#now()
+    const now = this.now()
     const entry = select(held, request, policy, now)
-    if (entry && !whyForward(entry, request, now)) return this.#hit(entry, request, policy, 'hit', now)
-    return this.#holdings.shared ? undefined : this.#decide(held, request, policy, joinedAt)
+    if (entry && !whyForward(entry, request, now)) return this.hit(entry, request, policy, 'hit', now)
+    return this.tiers.shared ? undefined : this.decide(held, request, policy, joinedAt)
   }
 
-  #decide(
-    entries: Entry[],
+  private decide(
+    entries: CacheEntry[],
     request: CacheRequest,
-    policy: Policy,
+    policy: CachePolicy,
     joinedAt?: number,
   ): Hit | Miss | Promise<Hit | Miss> {
-    const now = this.#now()
+    const now = this.now()
     const entry = select(entries, request, policy, now)
-    if (!entry) return this.#miss(request, policy, entries.length > 0 ? 'vary-miss' : 'uri-miss')
+    if (!entry) return this.miss(request, policy, entries.length > 0 ? 'vary-miss' : 'uri-miss')
     const why = whyForward(entry, request, now)
-    if (!why) return this.#hit(entry, request, policy, 'hit', now)
+    if (!why) return this.hit(entry, request, policy, 'hit', now)
     if (joinedAt !== undefined && entry.receivedAt >= joinedAt) {
-      return this.#hit(entry, request, policy, `fwd=${why}; collapsed`, now)
+      return this.hit(entry, request, policy, `fwd=${why}; collapsed`, now)
     }
-    if (request.method !== 'GET' || !hasValidator(entry)) return this.#miss(request, policy, why, entry)
-    return this.#revalidation(entry, request, policy, why)
+    if (request.method !== 'GET' || !hasValidator(entry)) return this.miss(request, policy, why, entry)
+    return this.revalidation(entry, request, policy, why)
   }
 
-  #hit(entry: Entry, request: CacheRequest, policy: Policy, outcome: string, now: number): Hit | Promise<Hit | Miss> {
+  private hit(
+    entry: CacheEntry,
+    request: CacheRequest,
+    policy: CachePolicy,
+    outcome: string,
+    now: number,
+  ): Hit | Promise<Hit | Miss> {
     const hit = (body: Buffer): Hit => ({ hit: true, answer: answer(entry, body, request, outcome, now) })
-    const body = needsDecoding(entry.headers, request.headers)
-      ? this.#holdings.decoded(entry)
-      : this.#holdings.body(entry)
+    const body = needsDecoding(entry.headers, request.headers) ? this.tiers.decoded(entry) : this.tiers.body(entry)
     if (!(body instanceof Promise)) return hit(body)
-    return body.then((loaded) => (loaded ? hit(loaded) : this.#miss(request, policy, 'miss', entry)))
+    return body.then((loaded) => (loaded ? hit(loaded) : this.miss(request, policy, 'miss', entry)))
   }
 
   /** Asks conditionally only with the body in hand, in this caller's coding too, so that a 304 can always be answered. */
-  async #revalidation(entry: Entry, request: CacheRequest, policy: Policy, why: string): Promise<Hit | Miss> {
-    const miss = this.#miss(request, policy, why, entry)
-    const body = await this.#holdings.body(entry)
+  private async revalidation(
+    entry: CacheEntry,
+    request: CacheRequest,
+    policy: CachePolicy,
+    why: string,
+  ): Promise<Hit | Miss> {
+    const miss = this.miss(request, policy, why, entry)
+    const body = await this.tiers.body(entry)
     if (miss.hit || !body) return miss
-    if (needsDecoding(entry.headers, request.headers) && !(await this.#holdings.decoded(entry, body))) return miss
+    if (needsDecoding(entry.headers, request.headers) && !(await this.tiers.decoded(entry, body))) return miss
     const { 'if-none-match': _etags, 'if-modified-since': _date, ...headers } = miss.headers
     if (entry.headers.etag) headers['if-none-match'] = entry.headers.etag
     if (entry.headers['last-modified']) headers['if-modified-since'] = entry.headers['last-modified']
     return { ...miss, headers, stale: { entry, body } }
   }
 
-  #miss(request: CacheRequest, policy: Policy, why: string, previous?: Entry): Hit | Miss {
+  private miss(request: CacheRequest, policy: CachePolicy, why: string, previous?: CacheEntry): Hit | Miss {
     let { headers } = request
     const onlyIfCached = hasDirective(field(headers, 'cache-control'), 'only-if-cached')
     if (onlyIfCached && SAFE_METHODS.includes(request.method)) return { hit: true, answer: notCached() }
     if (headers['accept-encoding'] !== undefined) headers = { ...headers, 'accept-encoding': readableOffer(headers) }
-    const { version } = this.#holdings
+    const { version } = this.tiers
     return { hit: false, headers, status: `metegate; fwd=${why}`, stale: undefined, request, policy, previous, version }
   }
 
-  async #store(miss: Miss, head: Head, body: Buffer | undefined, knownHash?: string): Promise<void> {
+  private async store(miss: Miss, head: ResponseHead, body: Buffer | undefined, knownHash?: string): Promise<void> {
     const { request, previous, policy } = miss
     if (!body || body.length > MAX_BODY_BYTES || !isStorable(request, head, policy) || forbidsArchive(head, body)) {
       // The origin has replaced what we hold with something that we may not keep. A passing error replaces nothing.
       const replaced = head.status !== 304 && head.status !== 429 && head.status < 500
-      if (previous && replaced) await this.#holdings.remove(request.resource, previous)
+      if (previous && replaced) await this.tiers.remove(request.resource, previous)
       return
     }
-    const entry = makeEntry({ request, head, bodyHash: knownHash ?? digest(body), previous, policy }, this.#now())
-    const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.#holdings.shared
-    await this.#holdings.keep(request.resource, entry, reusable ? body : undefined, miss.version)
+    const entry = makeEntry({ request, head, bodyHash: knownHash ?? digest(body), previous, policy }, this.now())
+    const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.tiers.shared
+    await this.tiers.keep(request.resource, entry, reusable ? body : undefined, miss.version)
   }
 }
 
 /** `retain` is read again here, so that a shorter one in a reloaded config binds what is already stored. */
-function select(entries: Entry[], request: CacheRequest, policy: Policy, now: number): Entry | undefined {
+function select(
+  entries: CacheEntry[],
+  request: CacheRequest,
+  policy: CachePolicy,
+  now: number,
+): CacheEntry | undefined {
   const retainMs = policy.retainMs ?? Number.POSITIVE_INFINITY
   const entry = entries.find((one) => selects(request, one))
   // An entry from the future has no known age: the clock has been set back since it was stored.

@@ -1,7 +1,7 @@
 import type { Transform } from 'node:stream'
 import { promisify } from 'node:util'
 import zlib from 'node:zlib'
-import { type Fields, field, type Head, members } from './message.js'
+import { field, type HeaderMap, members, type ResponseHead } from './message.js'
 
 /** The most that a whole body may grow to when we decode it. */
 export const MAX_DECODED_BYTES = 32 * 2 ** 20
@@ -38,14 +38,14 @@ const CODINGS: ReadonlyMap<string, Coding> = new Map([
 ])
 
 /** The reply's content coding; empty for none. */
-export function codingOf(headers: Fields): string {
+export function codingOf(headers: HeaderMap): string {
   const name = field(headers, 'content-encoding').toLowerCase()
   if (name === 'x-gzip') return 'gzip'
   return name === 'identity' ? '' : name
 }
 
 /** RFC 9110 §12.5.3, except that a caller who offers nothing gets nothing: that is what such clients can read. */
-function accepts(requestHeaders: Fields, coding: string): boolean {
+function accepts(requestHeaders: HeaderMap, coding: string): boolean {
   const offer = field(requestHeaders, 'accept-encoding')
   if (!offer.includes(';') && offer.includes(coding)) return true
   const offered = members(requestHeaders, 'accept-encoding')
@@ -54,23 +54,23 @@ function accepts(requestHeaders: Fields, coding: string): boolean {
 }
 
 /** The part of a caller's offer that we can read too. Servers disagree on what `deflate` means, so it is left out. */
-export function readableOffer(requestHeaders: Fields): string {
+export function readableOffer(requestHeaders: HeaderMap): string {
   return ['gzip', 'br'].filter((coding) => accepts(requestHeaders, coding)).join(', ') || 'identity'
 }
 
 /** The coding to undo for this caller. One that we cannot read was never asked for, and passes as it came. */
-function unaccepted(headers: Fields, requestHeaders: Fields): Coding | undefined {
+function unaccepted(headers: HeaderMap, requestHeaders: HeaderMap): Coding | undefined {
   if (headers['content-encoding'] === undefined) return undefined
   const name = codingOf(headers)
   return accepts(requestHeaders, name) ? undefined : CODINGS.get(name)
 }
 
-export function needsDecoding(headers: Fields, requestHeaders: Fields): boolean {
+export function needsDecoding(headers: HeaderMap, requestHeaders: HeaderMap): boolean {
   return unaccepted(headers, requestHeaders) !== undefined
 }
 
 /** The headers of a body once decoded: other bytes, so no length, no digest and no strong validator. */
-export function decodedHeaders(headers: Fields): Fields {
+export function decodedHeaders(headers: HeaderMap): HeaderMap {
   const decoded = { ...headers }
   for (const name of ['content-encoding', 'content-length', 'content-md5', 'content-digest', 'repr-digest']) {
     delete decoded[name]
@@ -80,18 +80,21 @@ export function decodedHeaders(headers: Fields): Fields {
 }
 
 /** Rejects when the body is corrupt or grows past `MAX_DECODED_BYTES`. */
-export async function decodeWhole(headers: Fields, body: Buffer): Promise<Buffer> {
+export async function decodeWhole(headers: HeaderMap, body: Buffer): Promise<Buffer> {
   return CODINGS.get(codingOf(headers))?.whole(body, { maxOutputLength: MAX_DECODED_BYTES }) ?? body
 }
 
 /** What to pipe a streamed body through for this caller, if anything. A range of a coded body cannot be decoded. */
-export function decoderFor(head: Head, requestHeaders: Fields): { headers: Fields; stream: Transform } | undefined {
+export function decoderFor(
+  head: ResponseHead,
+  requestHeaders: HeaderMap,
+): { headers: HeaderMap; stream: Transform } | undefined {
   const coding = head.status === 206 ? undefined : unaccepted(head.headers, requestHeaders)
   return coding && { headers: decodedHeaders(head.headers), stream: coding.stream() }
 }
 
 /** Up to 1 MiB from the start of a body, decoded at once; undefined when it cannot be read. */
-export function decodeStart(headers: Fields, body: Buffer): { bytes: Buffer; whole: boolean } | undefined {
+export function decodeStart(headers: HeaderMap, body: Buffer): { bytes: Buffer; whole: boolean } | undefined {
   const name = codingOf(headers)
   if (name === '') return { bytes: body.subarray(0, MAX_START_BYTES), whole: body.length <= MAX_START_BYTES }
   const coding = CODINGS.get(name)

@@ -1,10 +1,10 @@
 import { codingOf, decodeStart } from './codings.js'
 import { deltaMs, hasDirective, httpDate, readDirectives } from './directives.js'
-import { type Fields, field, type Head, isHtml, mediaType, members } from './message.js'
+import { field, type HeaderMap, isHtml, mediaType, members, type ResponseHead } from './message.js'
 import { type CacheRequest, directs, isPersonal, originIn, varyNames, varyValues } from './request.js'
 
 /** What the config says of a host's replies. */
-export interface Policy {
+export interface CachePolicy {
   /** The longest that a reply is kept; `false` keeps none. */
   retainMs: number | false | undefined
   /** Whether a reply with no lifetime of its own gets one from us. */
@@ -12,7 +12,7 @@ export interface Policy {
 }
 
 /** A stored reply without its body. Plain JSON. */
-export interface Entry extends Head {
+export interface CacheEntry extends ResponseHead {
   origin: string
   variant: string
   varyNames: string[]
@@ -50,7 +50,7 @@ const UNSTORED_FIELDS = [
 const DOCUMENT_TYPE = /html|markdown|css|javascript|pdf|^image\/|^font\//
 
 /** RFC 9111 §3, for a cache that shares nothing personal. */
-export function isStorable(request: CacheRequest, head: Head, policy: Policy): boolean {
+export function isStorable(request: CacheRequest, head: ResponseHead, policy: CachePolicy): boolean {
   if (!request.joinable || request.method !== 'GET' || policy.retainMs === false || policy.retainMs === 0) return false
   if (UNSTORED_STATUSES.has(head.status)) return false
   if (directs(head, 'no-store') || hasDirective(field(request.headers, 'cache-control'), 'no-store')) return false
@@ -62,7 +62,7 @@ export function isStorable(request: CacheRequest, head: Head, policy: Policy): b
 }
 
 /** Whether a page says `<meta name="robots" content="noarchive">`, or might for all that we can read of it. */
-export function forbidsArchive(head: Head, body: Buffer): boolean {
+export function forbidsArchive(head: ResponseHead, body: Buffer): boolean {
   if (!isHtml(head.headers)) return false
   const start = decodeStart(head.headers, body.subarray(0, META_BYTES))?.bytes.toString('latin1')
   if (start === undefined) return true
@@ -71,12 +71,12 @@ export function forbidsArchive(head: Head, body: Buffer): boolean {
   return tags.some((tag) => /name\s*=\s*["']?(?:robots|metegate)/i.test(tag) && /noarchive/i.test(tag))
 }
 
-export function hasValidator(head: Head): boolean {
+export function hasValidator(head: ResponseHead): boolean {
   return head.headers.etag !== undefined || head.headers['last-modified'] !== undefined
 }
 
 /** RFC 9111 §4.2.1. A lifetime that cannot be read is zero. */
-function explicitLifetimeMs(headers: Fields, now: number): number | undefined {
+function explicitLifetimeMs(headers: HeaderMap, now: number): number | undefined {
   const directives = readDirectives(field(headers, 'cache-control'))
   if (directives.has('no-cache') || members(headers, 'cdn-cache-control').includes('no-cache')) return 0
   const maxAge = directives.get('s-maxage') ?? directives.get('max-age')
@@ -89,7 +89,12 @@ function explicitLifetimeMs(headers: Fields, now: number): number | undefined {
 }
 
 /** Grows by a share of the time that the content was seen to stay the same; falls to a quarter when it changes. */
-function adaptiveLifetimeMs(head: Head, bodyHash: string, previous: Entry | undefined, now: number): number {
+function adaptiveLifetimeMs(
+  head: ResponseHead,
+  bodyHash: string,
+  previous: CacheEntry | undefined,
+  now: number,
+): number {
   const isDocument = head.status === 200 && DOCUMENT_TYPE.test(mediaType(head.headers))
   if (previous?.adaptiveMs === undefined || previous.status !== head.status) {
     const unmodifiedMs = now - (httpDate(field(head.headers, 'last-modified')) ?? now)
@@ -105,13 +110,13 @@ function adaptiveLifetimeMs(head: Head, bodyHash: string, previous: Entry | unde
 /** A reply as it arrived, with what the cache held for the same request before. */
 export interface Arrival {
   request: CacheRequest
-  head: Head
+  head: ResponseHead
   bodyHash: string
-  previous: Entry | undefined
-  policy: Policy
+  previous: CacheEntry | undefined
+  policy: CachePolicy
 }
 
-export function makeEntry({ request, head, bodyHash, previous, policy }: Arrival, now: number): Entry {
+export function makeEntry({ request, head, bodyHash, previous, policy }: Arrival, now: number): CacheEntry {
   const unstored = [...UNSTORED_FIELDS, ...members(head.headers, 'connection')]
   const headers = Object.fromEntries(Object.entries(head.headers).filter(([name]) => !unstored.includes(name)))
   headers.date ??= new Date(now).toUTCString()
@@ -144,21 +149,21 @@ function wholeSeconds(ms: number): number {
 }
 
 /** RFC 9111 §3.2: a 304 updates every stored field but those that describe the stored bytes. */
-export function confirmedHead(entry: Entry, notModified: Head): Head {
+export function confirmedHead(entry: CacheEntry, notModified: ResponseHead): ResponseHead {
   const { 'content-encoding': _coding, 'content-range': _range, etag: _etag, ...updates } = notModified.headers
   return { status: entry.status, headers: { ...entry.headers, date: undefined, ...updates } }
 }
 
-export function selects(request: CacheRequest, entry: Entry): boolean {
+export function selects(request: CacheRequest, entry: CacheEntry): boolean {
   return entry.variant === request.variant && entry.varyValues === varyValues(entry.varyNames, request)
 }
 
-export function ageMs(entry: Entry, now: number): number {
+export function ageMs(entry: CacheEntry, now: number): number {
   return entry.initialAgeMs + Math.max(0, now - entry.receivedAt)
 }
 
 /** Why an entry needs the origin's word first, in the terms of RFC 9211; undefined when it may be used as it is. */
-export function whyForward(entry: Entry, request: CacheRequest, now: number): 'stale' | 'request' | undefined {
+export function whyForward(entry: CacheEntry, request: CacheRequest, now: number): 'stale' | 'request' | undefined {
   const age = ageMs(entry, now)
   if (age >= entry.lifetimeMs) return 'stale'
   const control = request.headers['cache-control'] ?? request.headers.pragma

@@ -1,26 +1,26 @@
 import type { HeaderList } from '../../../http/headers.js'
 
 /** Header fields by lower-case name, which is how the cache reads them. The relay takes them as a list. */
-export type Fields = Record<string, string | string[] | undefined>
+export type HeaderMap = Record<string, string | string[] | undefined>
 
-export interface Head {
+export interface ResponseHead {
   status: number
-  headers: Fields
+  headers: HeaderMap
 }
 
-export interface Reply extends Head {
+export interface BufferedResponse extends ResponseHead {
   body: Buffer
 }
 
 /** A whole reply, in the form in which it is sent. */
-export interface Answer {
+export interface CachedResponse {
   status: number
   headers: HeaderList
   body: Buffer
 }
 
-export function fieldsOf(list: HeaderList, drop?: (name: string, value: string) => boolean): Fields {
-  const fields: Fields = {}
+export function fieldsOf(list: HeaderList, drop?: (name: string, value: string) => boolean): HeaderMap {
+  const fields: HeaderMap = {}
   for (let index = 0; index < list.length; index += 2) {
     const name = list[index] ?? ''
     const value = list[index + 1] ?? ''
@@ -30,7 +30,7 @@ export function fieldsOf(list: HeaderList, drop?: (name: string, value: string) 
   return fields
 }
 
-export function listOf(fields: Fields): HeaderList {
+export function listOf(fields: HeaderMap): HeaderList {
   const list: HeaderList = []
   for (const name in fields) {
     const value = fields[name]
@@ -41,7 +41,7 @@ export function listOf(fields: Fields): HeaderList {
 }
 
 /** A field's lines as one value (RFC 9110 §5.3); empty when it is absent. */
-export function field(headers: Fields, name: string): string {
+export function field(headers: HeaderMap, name: string): string {
   const value = headers[name]
   if (typeof value === 'string') return value
   // A name that an origin chose, such as `constructor`, may find something on the prototype.
@@ -49,7 +49,7 @@ export function field(headers: Fields, name: string): string {
 }
 
 /** The lower-case members of a comma-separated field. */
-export function members(headers: Fields, name: string): string[] {
+export function members(headers: HeaderMap, name: string): string[] {
   const value = field(headers, name)
   if (value === '') return []
   const trimmed = value.split(',').map((member) => member.trim().toLowerCase())
@@ -57,13 +57,13 @@ export function members(headers: Fields, name: string): string[] {
 }
 
 /** `text/html` for `Text/HTML; charset=utf-8`. */
-export function mediaType(headers: Fields): string {
+export function mediaType(headers: HeaderMap): string {
   const value = field(headers, 'content-type')
   const end = value.search(/[;,]/)
   return (end === -1 ? value : value.slice(0, end)).trim().toLowerCase()
 }
 
-export function isHtml(headers: Fields): boolean {
+export function isHtml(headers: HeaderMap): boolean {
   const type = mediaType(headers)
   return type === 'text/html' || type === 'application/xhtml+xml'
 }

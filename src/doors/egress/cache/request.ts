@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto'
-import { CREDENTIAL_HEADER } from '../../../config/egress.js'
+import { CREDENTIAL_HEADER } from '../../../config/sections/egress.js'
 import { hasDirective } from './directives.js'
-import { type Fields, field, type Head, members } from './message.js'
+import { field, type HeaderMap, members, type ResponseHead } from './message.js'
 
 /** Fields that say how to carry or cache an answer, or who asks, and so change it only where `Vary` says so. */
 const NEUTRAL = new Set([
@@ -29,13 +29,13 @@ export class CacheRequest {
   readonly credential: string | undefined
   /** Whether its answer may come from, or go to, another caller. */
   readonly joinable: boolean
-  #key: string | undefined
+  private cachedKey: string | undefined
 
   /** `resource` is from `normalise`. `headers` are as the origin will see them, and the `ignored` ones are neutral too. */
   constructor(
     readonly method: string,
     readonly resource: string,
-    readonly headers: Fields,
+    readonly headers: HeaderMap,
     ignored: readonly string[],
   ) {
     const credentials: string[] = []
@@ -54,16 +54,16 @@ export class CacheRequest {
 
   /** Equal for identical reads. */
   get key(): string {
-    if (this.#key === undefined) {
+    if (this.cachedKey === undefined) {
       const conditions = `${field(this.headers, 'if-none-match')}\n${field(this.headers, 'if-modified-since')}`
       const identity = `${this.method} ${this.resource}\n${this.variant}\n${conditions}\n${this.credential ?? ''}`
-      this.#key = digest(identity).slice(0, 32)
+      this.cachedKey = digest(identity).slice(0, 32)
     }
-    return this.#key
+    return this.cachedKey
   }
 }
 
-function isPlainRead(method: string, headers: Fields): boolean {
+function isPlainRead(method: string, headers: HeaderMap): boolean {
   if (method !== 'GET' && method !== 'HEAD') return false
   return (headers['content-length'] ?? '0') === '0' && ORIGIN_ONLY.every((name) => headers[name] === undefined)
 }
@@ -97,7 +97,7 @@ function byName(first: string, second: string): number {
 }
 
 /** The fields that a reply varies by. We serve every coding from one body, so Accept-Encoding is not among them. */
-export function varyNames(head: Head): string[] {
+export function varyNames(head: ResponseHead): string[] {
   return members(head.headers, 'vary').filter((name) => name !== 'accept-encoding')
 }
 
@@ -108,19 +108,19 @@ export function varyValues(names: string[], request: CacheRequest): string {
 }
 
 /** Whether a reply is meant for its own caller alone. */
-export function isPersonal(head: Head): boolean {
+export function isPersonal(head: ResponseHead): boolean {
   if (head.headers['set-cookie'] !== undefined || varyNames(head).includes('*')) return true
   return directs(head, 'private')
 }
 
 /** Whether a reply gives this directive to caches of any kind. */
-export function directs({ headers }: Head, name: string): boolean {
+export function directs({ headers }: ResponseHead, name: string): boolean {
   return hasDirective(field(headers, 'cache-control'), name) || hasDirective(field(headers, 'cdn-cache-control'), name)
 }
 
 /** Whether the reply to `leader` may go to `joiner` too, a request with the same key. */
-export function mayShare(leader: CacheRequest, joiner: CacheRequest, head: Head): boolean {
-  if (!leader.joinable || !joiner.joinable || isPersonal(head)) return false
+export function mayShare(leader: CacheRequest, follower: CacheRequest, head: ResponseHead): boolean {
+  if (!leader.joinable || !follower.joinable || isPersonal(head)) return false
   const names = varyNames(head)
-  return varyValues(names, leader) === varyValues(names, joiner)
+  return varyValues(names, leader) === varyValues(names, follower)
 }

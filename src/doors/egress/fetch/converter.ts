@@ -13,8 +13,8 @@ const MAX_WAITING = 256
 const REMEMBERED_CHARACTERS = 8 * 2 ** 20
 const REMEMBERED_MS = 5 * 60_000
 
-type Outcome = Readable | { failure: string }
-export type Converted = Outcome | 'busy'
+type WorkerResult = Readable | { failure: string }
+export type Converted = WorkerResult | 'busy'
 
 interface Job {
   conversion: Conversion
@@ -27,91 +27,91 @@ interface Job {
  * in one large allocation takes the whole gateway with it, and a page can bring that about.
  */
 export class Converter {
-  readonly #timeoutMs: number
-  readonly #waiting: Job[] = []
-  readonly #workers = new Set<ChildProcess>()
-  readonly #idle = new Map<ChildProcess, NodeJS.Timeout>()
+  private readonly timeoutMs: number
+  private readonly waiting: Job[] = []
+  private readonly workers = new Set<ChildProcess>()
+  private readonly idle = new Map<ChildProcess, NodeJS.Timeout>()
   /** By a hash of the input, so that paging through a page, or a fleet reading it, converts it once. */
-  readonly #underWay = new Map<string, Promise<Converted>>()
-  readonly #remembered = new LRUCache<string, Outcome>({
+  private readonly underWay = new Map<string, Promise<Converted>>()
+  private readonly remembered = new LRUCache<string, WorkerResult>({
     maxSize: REMEMBERED_CHARACTERS,
     sizeCalculation: (kept) => 256 + ('failure' in kept ? 0 : kept.markdown.length + (kept.title?.length ?? 0)),
     ttl: REMEMBERED_MS,
   })
 
   constructor(timeoutMs = 10_000) {
-    this.#timeoutMs = timeoutMs
+    this.timeoutMs = timeoutMs
   }
 
   async convert(conversion: Conversion): Promise<Converted> {
     const key = `${conversion.wholePage} ${digest(conversion.url)} ${digest(conversion.html)}`
-    const known = this.#remembered.get(key) ?? this.#underWay.get(key)
+    const known = this.remembered.get(key) ?? this.underWay.get(key)
     if (known) return known
-    const characters = this.#waiting.reduce((sum, job) => sum + job.conversion.html.length, 0)
-    if (this.#waiting.length >= MAX_WAITING || characters > MAX_WAITING_CHARACTERS) return 'busy'
+    const characters = this.waiting.reduce((sum, job) => sum + job.conversion.html.length, 0)
+    if (this.waiting.length >= MAX_WAITING || characters > MAX_WAITING_CHARACTERS) return 'busy'
 
     const work = new Promise<Converted>((finish) =>
-      this.#waiting.push({ conversion, askedAt: performance.now(), finish }),
+      this.waiting.push({ conversion, askedAt: performance.now(), finish }),
     )
-    this.#underWay.set(key, work)
-    this.#assign()
+    this.underWay.set(key, work)
+    this.assign()
     const result = await work
-    this.#underWay.delete(key)
-    if (result !== 'busy') this.#remembered.set(key, result)
+    this.underWay.delete(key)
+    if (result !== 'busy') this.remembered.set(key, result)
     return result
   }
 
   close(): void {
-    for (const job of this.#waiting.splice(0)) job.finish('busy')
-    for (const worker of this.#workers) this.#retire(worker)
+    for (const job of this.waiting.splice(0)) job.finish('busy')
+    for (const worker of this.workers) this.retire(worker)
   }
 
-  #assign(): void {
+  private assign(): void {
     const staleBefore = performance.now() - MAX_WAIT_MS
-    while ((this.#waiting[0]?.askedAt ?? Infinity) < staleBefore) this.#waiting.shift()?.finish('busy')
+    while ((this.waiting[0]?.askedAt ?? Infinity) < staleBefore) this.waiting.shift()?.finish('busy')
     // The last to have worked, so that one that is not needed retires.
-    const idle = [...this.#idle.keys()].at(-1)
-    const job = idle || this.#workers.size < WORKERS ? this.#waiting.shift() : undefined
-    if (job) this.#run(idle ?? this.#start(), job)
+    const idle = [...this.idle.keys()].at(-1)
+    const job = idle || this.workers.size < WORKERS ? this.waiting.shift() : undefined
+    if (job) this.run(idle ?? this.start(), job)
   }
 
-  #start(): ChildProcess {
+  private start(): ChildProcess {
     const worker = fork(new URL('./worker.js', import.meta.url), {
       execArgv: [`--max-old-space-size=${WORKER_HEAP_MB}`],
       env: {},
       serialization: 'advanced',
       stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     })
-    const retire = (): void => this.#retire(worker)
-    this.#workers.add(worker.on('error', retire).on('exit', retire))
+    const retire = (): void => this.retire(worker)
+    this.workers.add(worker.on('error', retire).on('exit', retire))
     return worker
   }
 
-  #run(worker: ChildProcess, job: Job): void {
+  private run(worker: ChildProcess, job: Job): void {
     const finish = (result: Converted): void => {
       clearTimeout(timer)
       worker.off('message', finish).off('exit', fail).off('error', falter)
-      if (this.#workers.has(worker)) this.#idle.set(worker, setTimeout(() => this.#retire(worker), IDLE_MS).unref())
+      if (this.workers.has(worker)) this.idle.set(worker, setTimeout(() => this.retire(worker), IDLE_MS).unref())
       job.finish(result)
-      this.#assign()
+      this.assign()
     }
-    const limits = `${this.#timeoutMs / 1000} s or ${WORKER_HEAP_MB} MiB`
+    const limits = `${this.timeoutMs / 1000} s or ${WORKER_HEAP_MB} MiB`
     const fail = (): void => finish({ failure: `it is past the limit of ${limits}` })
     // It could not be started or reached, which is not the page's fault.
     const falter = (): void => finish('busy')
-    const timer = setTimeout(() => this.#retire(worker), this.#timeoutMs)
-    this.#wake(worker)
+    const timer = setTimeout(() => this.retire(worker), this.timeoutMs)
+    this.wake(worker)
     worker.on('message', finish).on('exit', fail).on('error', falter)
     if (worker.connected) worker.send(job.conversion)
   }
 
-  #wake(worker: ChildProcess): void {
-    clearTimeout(this.#idle.get(worker))
-    this.#idle.delete(worker)
+  private wake(worker: ChildProcess): void {
+    clearTimeout(this.idle.get(worker))
+    this.idle.delete(worker)
   }
 
-  #retire(worker: ChildProcess): void {
-    this.#wake(worker)
-    if (this.#workers.delete(worker)) worker.kill('SIGKILL')
+  private retire(worker: ChildProcess): void {
+    this.wake(worker)
+    if (this.workers.delete(worker)) worker.kill('SIGKILL')
   }
 }

@@ -1,15 +1,15 @@
 import { isUtf8 } from 'node:buffer'
 import { decodeBuffer } from 'encoding-sniffer'
 import { z } from 'zod'
-import { addressIn, REDIRECTS } from '../../../client/redirects.js'
-import type { Caller } from '../../../gate/callers.js'
+import type { Caller } from '../../../gate/authenticate.js'
 import { tokenIn } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
-import type { Reading, ReplyMemory } from '../../../http/reply-memory.js'
+import type { PendingMessage, ReplyMemory } from '../../../http/reply-memory.js'
+import { addressIn, REDIRECTS } from '../../../syntax/redirects.js'
 import { decoderFor, MAX_DECODED_BYTES } from '../cache/codings.js'
-import { type Fields, field, isHtml, mediaType, type Reply } from '../cache/message.js'
-import type { Collected } from '../collector.js'
+import { type BufferedResponse, field, type HeaderMap, isHtml, mediaType } from '../cache/message.js'
 import type { EgressDoor } from '../door.js'
+import type { Collected } from '../upstream/buffering-handler.js'
 import { Converter } from './converter.js'
 
 const MAX_BYTES = 8 * 2 ** 20
@@ -57,7 +57,7 @@ type Content = Pick<Fetched, 'format' | 'content' | 'title'>
 
 /** Reads pages for agents that have no HTTP client of their own, or no use for HTML. */
 export class Fetcher {
-  readonly #converter = new Converter()
+  private readonly converter = new Converter()
 
   constructor(
     readonly door: EgressDoor,
@@ -68,20 +68,20 @@ export class Fetcher {
     const stalled = new AbortController()
     const reading = this.memory.reading(() => stalled.abort(new Refusal('upstream_failed', STALLED)))
     try {
-      return await this.#read(caller, request, reading, AbortSignal.any([signal, stalled.signal]))
+      return await this.read(caller, request, reading, AbortSignal.any([signal, stalled.signal]))
     } finally {
       reading.release()
     }
   }
 
   close(): void {
-    this.#converter.close()
+    this.converter.close()
   }
 
-  async #read(
+  private async read(
     caller: Caller,
     request: FetchRequest,
-    reading: Reading,
+    reading: PendingMessage,
     signal: AbortSignal,
   ): Promise<Fetched | Refusal> {
     const arrived = await follow(new URL(request.url), (url) => {
@@ -98,7 +98,7 @@ export class Fetcher {
     })
     if (arrived instanceof Refusal) return arrived
     const { url, reply } = arrived
-    const whole = await this.#contentOf(reply, url, request, reading)
+    const whole = await this.contentOf(reply, url, request, reading)
     if (whole instanceof Refusal) return whole
     return {
       url: url.href,
@@ -110,7 +110,12 @@ export class Fetcher {
     }
   }
 
-  async #contentOf(reply: Reply, url: URL, request: FetchRequest, reading: Reading): Promise<Content | Refusal> {
+  private async contentOf(
+    reply: BufferedResponse,
+    url: URL,
+    request: FetchRequest,
+    reading: PendingMessage,
+  ): Promise<Content | Refusal> {
     const { headers } = reply
     // A failure to decode is the origin's, and the refusal below reports it.
     const body = await decoded(reply, reading).catch(() => undefined)
@@ -123,7 +128,7 @@ export class Fetcher {
     if (request.format === 'raw' || !isHtml(headers)) return { format: 'raw', content: text, title: undefined }
 
     reading.release()
-    const converting = this.#converter.convert({ html: text, url: url.href, wholePage: request.whole_page })
+    const converting = this.converter.convert({ html: text, url: url.href, wholePage: request.whole_page })
     const converted = await this.memory.pinned(converting, body.length)
     if (converted === 'busy') return new Refusal('overloaded', 'Too many pages are waiting to become Markdown.')
     if ('failure' in converted) {
@@ -134,7 +139,7 @@ export class Fetcher {
 }
 
 /** Each hop is a request of its own, so scope, address, robots.txt and budget are all checked again. */
-async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: Reply } | Refusal> {
+async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: BufferedResponse } | Refusal> {
   let url = first
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     url.hash = ''
@@ -158,7 +163,7 @@ async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: Reply } 
 }
 
 /** The body without its content coding, once there is memory for it. Undefined if it is too large; rejects if corrupt. */
-async function decoded({ headers, body }: Reply, reading: Reading): Promise<Buffer | undefined> {
+async function decoded({ headers, body }: BufferedResponse, reading: PendingMessage): Promise<Buffer | undefined> {
   await reading.reserve(body.length)
   const decoder = body.length === 0 ? undefined : decoderFor({ status: 200, headers }, {})
   if (decoder === undefined) return body
@@ -174,7 +179,7 @@ async function decoded({ headers, body }: Reply, reading: Reading): Promise<Buff
 }
 
 /** Undefined for a body that is not text. */
-function textOf(headers: Fields, body: Buffer): string | undefined {
+function textOf(headers: HeaderMap, body: Buffer): string | undefined {
   if (!TEXT_TYPE.test(mediaType(headers)) && (!isUtf8(body) || body.includes(0))) return undefined
   return decodeBuffer(body, {
     transportLayerEncodingLabel: /charset\s*=\s*"?([\w:.-]+)/i.exec(field(headers, 'content-type'))?.[1],

@@ -35,14 +35,14 @@ interface Open {
   inPre: boolean
 }
 
-export interface Page {
+export interface ParsedPage {
   title: string
   /** Only what a reader sees, with absolute addresses. */
   document: Document
 }
 
 /** Throws as soon as the page is past a limit. */
-export function readPage(html: string, url: string): Page {
+export function readPage(html: string, url: string): ParsedPage {
   const builder = new Builder(url)
   // Browsers put everything in the body, wherever these tags stand.
   new Parser(builder).end(html.replace(/<\/?(?:html|head|body)(?:\s[^<>]*)?>/gi, ''))

@@ -1,6 +1,6 @@
 import { z } from 'zod'
 import { parseInput } from '../../../config/issues.js'
-import type { OwnTool } from '../../../gate/own-tool.js'
+import type { BuiltinTool } from '../../../gate/builtin-tool.js'
 import { plainJson } from '../../../grants/json.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { type Fetched, type Fetcher, fetchRequest } from './fetcher.js'
@@ -10,7 +10,7 @@ const toolRequest = fetchRequest.extend({
   max_length: z.int().min(2).max(1_000_000).default(20_000).describe('The most characters to give'),
 })
 
-export function fetchTool(fetcher: Fetcher): OwnTool {
+export function fetchTool(fetcher: Fetcher): BuiltinTool {
   const { $schema: _dialect, ...inputSchema } = z.toJSONSchema(toolRequest, { io: 'input' })
   return {
     name: 'fetch',

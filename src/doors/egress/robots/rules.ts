@@ -13,7 +13,7 @@ export interface RobotsRules {
   crawlDelayMs: number | undefined
 }
 
-interface Rule {
+interface RobotsRule {
   allow: boolean
   /** §2.2.2: the match with the most octets wins. */
   octets: number
@@ -24,7 +24,7 @@ interface Rule {
 }
 
 /** What the file says to one audience: our product tokens, or `*`. */
-interface Audience {
+interface RobotsGroup {
   named: boolean
   lines: { allow: boolean; pattern: string }[]
   crawlDelayMs: number | undefined
@@ -41,12 +41,12 @@ export function parseRobots(bytes: Uint8Array, productTokens: string[]): RobotsR
   }
 }
 
-function readAudience(bytes: Uint8Array, tokens: Set<string>): Audience {
-  const ours: Audience = { named: false, lines: [], crawlDelayMs: undefined }
-  const anyone: Audience = { named: false, lines: [], crawlDelayMs: undefined }
+function readAudience(bytes: Uint8Array, tokens: Set<string>): RobotsGroup {
+  const ours: RobotsGroup = { named: false, lines: [], crawlDelayMs: undefined }
+  const anyone: RobotsGroup = { named: false, lines: [], crawlDelayMs: undefined }
   // §2.2.4: other records must not end a group, yet a Crawl-delay belongs only to the agents right above it.
-  const group = new Set<Audience>()
-  const above = new Set<Audience>()
+  const group = new Set<RobotsGroup>()
+  const above = new Set<RobotsGroup>()
   let groupHasRules = false
   let previous = ''
   for (const [field, value] of records(bytes)) {
@@ -101,7 +101,7 @@ function canonical(text: string): string {
 /** No octet has this code, so it can stand for the wildcard while `%2A` becomes a literal asterisk. */
 const WILDCARD = '\u0100'
 
-function compile(allow: boolean, pattern: string): Rule {
+function compile(allow: boolean, pattern: string): RobotsRule {
   const anchored = pattern.endsWith('$')
   const text = canonical((anchored ? pattern.slice(0, -1) : pattern).replaceAll('*', WILDCARD))
   const [prefix = '', ...pieces] = text.split(WILDCARD)
@@ -112,9 +112,9 @@ function compile(allow: boolean, pattern: string): Rule {
  * Files rules under their literal prefix, so that a path meets only those that can match it. Where many share one,
  * as all that start with a wildcard do, the rest go under a fragment that a path must contain to match them.
  */
-function index(rules: Rule[]): (pathAndQuery: string) => boolean {
-  const byPrefix = new Map<string, Rule[]>()
-  const byFragment = new Map<string, Rule[]>()
+function index(rules: RobotsRule[]): (pathAndQuery: string) => boolean {
+  const byPrefix = new Map<string, RobotsRule[]>()
+  const byFragment = new Map<string, RobotsRule[]>()
   for (const rule of rules) {
     const crowded = (byPrefix.get(rule.prefix)?.length ?? 0) >= CROWD
     const fragment = crowded ? rarestFragment(rule, byFragment) : undefined
@@ -146,7 +146,7 @@ function index(rules: Rule[]): (pathAndQuery: string) => boolean {
   }
 }
 
-function rarestFragment({ pieces }: Rule, filed: Map<string, Rule[]>): string | undefined {
+function rarestFragment({ pieces }: RobotsRule, filed: Map<string, RobotsRule[]>): string | undefined {
   let rarest: { fragment: string; count: number } | undefined
   for (const piece of pieces) {
     for (const fragment of fragmentsOf(piece)) {
@@ -163,7 +163,7 @@ function* fragmentsOf(text: string): Generator<string> {
 }
 
 /** The earliest place for each piece leaves most room for the rest, so one pass decides and nothing backtracks. */
-function matchesAfterPrefix(rule: Rule, path: string): boolean {
+function matchesAfterPrefix(rule: RobotsRule, path: string): boolean {
   let at = rule.prefix.length
   for (const piece of rule.pieces) {
     const found = path.indexOf(piece, at)

@@ -1,26 +1,26 @@
 import { canonicalJson, foldCase, type Json, JsonNumber, JsonObject, readJson } from '../../../grants/json.js'
 import { Refusal } from '../../../grants/refusal.js'
-import type { Reply } from '../protocol.js'
-import { type Fields, fieldsOf, MAX_MEMBERS, stringOf } from '../raw-json.js'
+import type { JsonRpcReply } from '../protocol/protocol.js'
+import { fieldsOf, MAX_MEMBERS, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
 
 const MAX_BATCH = 100
 const UTF8 = new TextDecoder('utf-8', { fatal: true })
 
 /** A client's JSON-RPC message. `checked` and the raw parts are two views of one strictly read text. */
-export interface Message {
+export interface JsonRpcMessage {
   /** As JSON text, so that a large number comes back digit for digit. */
   id: string | undefined
   method: string | undefined
   /** Without `_meta`. */
-  params: Fields
-  meta: Fields
+  params: RawJsonObject
+  meta: RawJsonObject
   /** The params, for rules to read. */
   checked: JsonObject
   /** If the message answers a question. */
-  reply: Reply | undefined
+  reply: JsonRpcReply | undefined
 }
 
-export type Request = Message & { id: string; method: string }
+export type JsonRpcRequest = JsonRpcMessage & { id: string; method: string }
 
 /** The members that we judge a request by. Lenient servers would take `Arguments` for `arguments`, and we would not. */
 const JUDGED = new Map(
@@ -36,7 +36,7 @@ export function textOf(body: Buffer): string | Refusal {
 }
 
 /** One message, or an array of them for a batch, which 2025-03-26 allows. */
-export function readMessages(text: string): Message | Message[] | Refusal {
+export function readMessages(text: string): JsonRpcMessage | JsonRpcMessage[] | Refusal {
   const json = readJson(text)
   if (json instanceof Refusal) return json
   if (!Array.isArray(json)) return readMessage(json, text)
@@ -46,7 +46,7 @@ export function readMessages(text: string): Message | Message[] | Refusal {
 }
 
 /** A tool call that the strict reader refused, so that its model can be told why in a result. */
-export function refusedCall(text: string): Pick<Request, 'id' | 'method'> | undefined {
+export function refusedCall(text: string): Pick<JsonRpcRequest, 'id' | 'method'> | undefined {
   try {
     const fields = fieldsOf(text.trim())
     const id = fields.get('id') ?? ''
@@ -59,11 +59,11 @@ export function refusedCall(text: string): Pick<Request, 'id' | 'method'> | unde
   }
 }
 
-export function isRequest(message: Message): message is Request {
+export function isRequest(message: JsonRpcMessage): message is JsonRpcRequest {
   return message.id !== undefined && message.method !== undefined
 }
 
-function readMessage(json: Json, text: string): Message | Refusal {
+function readMessage(json: Json, text: string): JsonRpcMessage | Refusal {
   if (!(json instanceof JsonObject) || json.get('jsonrpc') !== '2.0') {
     return invalid('A message is a JSON object with "jsonrpc": "2.0".')
   }
@@ -99,12 +99,12 @@ function isId(value: unknown): boolean {
   return typeof value === 'string' || value instanceof JsonNumber
 }
 
-function answerIn(message: JsonObject, text: string): Reply {
+function answerIn(message: JsonObject, text: string): JsonRpcReply {
   const error = message.get('error') ?? null
   return error === null ? { result: membersOf(message.get('result'), text) } : { error: membersOf(error, text) }
 }
 
-function membersOf(value: Json | undefined, text: string): Fields {
+function membersOf(value: Json | undefined, text: string): RawJsonObject {
   return fieldsOf(value instanceof JsonObject ? text.slice(value.start, value.end) : undefined)
 }
 

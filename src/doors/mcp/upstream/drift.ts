@@ -1,12 +1,12 @@
-import type { Core } from '../../../gate/core.js'
+import type { Services } from '../../../gate/services.js'
 import { digestOf } from '../../../gate/tokens.js'
 import { canonicalJson, readJson } from '../../../grants/json.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Entry } from '../../../ledger/entry.js'
-import { clip } from '../../../ledger/redactor.js'
-import { Kind } from '../../../store/store.js'
-import type { Era } from '../protocol.js'
-import { type Fields, fieldsOf, stringOf } from '../raw-json.js'
+import { clip } from '../../../redaction/redactor.js'
+import { Table } from '../../../store/store.js'
+import type { Era } from '../protocol/protocol.js'
+import { fieldsOf, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
 import type { Listing } from './listing.js'
 
 /** What a model reads of a tool, and so what a server could change to steer it. */
@@ -16,7 +16,7 @@ const MAX_NOTES_AT_ONCE = 100
 const MAX_QUOTED_LENGTH = 1000
 
 /** Each tool's name, then a digest of each watched field. By server and era: the eras spell schemas differently. */
-const FINGERPRINTS = new Kind<[string, string[]][]>('tools')
+const FINGERPRINTS = new Table<[string, string[]][]>('tools')
 
 /** Notes in the ledger when a server's tools change, across restarts of the server and of the gateway. */
 export class Drift {
@@ -25,7 +25,7 @@ export class Drift {
 
   constructor(
     private readonly server: string,
-    private readonly core: Core,
+    private readonly services: Services,
   ) {}
 
   async note(era: Era, tools: Listing): Promise<void> {
@@ -33,7 +33,7 @@ export class Drift {
     const prints = [...tools.entries].map(([name, tool]) => ({ name, print: fingerprints(fieldsOf(tool)) }))
     const key = FINGERPRINTS.key(`${this.server} ${era}`)
     try {
-      await this.core.store.transact([key], (tx) => {
+      await this.services.store.transact([key], (tx) => {
         const before = tx.get(key)
         const known = new Map(before)
         const notes = prints.flatMap(({ name, print }) => {
@@ -48,12 +48,12 @@ export class Drift {
       })
       this.compared.set(era, tools)
     } catch (error) {
-      this.core.log.warn({ err: error, server: this.server }, 'a list of tools could not be compared with the last')
+      this.services.log.warn({ err: error, server: this.server }, 'a list of tools could not be compared with the last')
     }
   }
 
   private entry(tool: string, changed: string[] | undefined, tools: Listing): Entry {
-    const { redactor } = this.core
+    const { redactor } = this.services
     const description = redactor.text(stringOf(fieldsOf(tools.entries.get(tool)).get('description')) ?? '')
     return {
       event: 'note',
@@ -67,7 +67,7 @@ export class Drift {
   }
 }
 
-function fingerprints(tool: Fields): string[] {
+function fingerprints(tool: RawJsonObject): string[] {
   return WATCHED.map((key) => {
     const text = tool.get(key) ?? 'null'
     const json = readJson(text)

@@ -1,6 +1,6 @@
 import { tooManyValues } from '../../../grants/json.js'
-import { joinedName } from '../names.js'
-import { fieldsOf, itemsOf, MAX_MEMBERS, stringOf, TooManyMembers } from '../raw-json.js'
+import { joinedName } from '../protocol/names.js'
+import { fieldsOf, itemsOf, MAX_MEMBERS, stringOf, TooManyMembers } from '../protocol/raw-json.js'
 
 /** The lists that a server keeps, by their key in a result. */
 export const LISTS = {

@@ -1,5 +1,5 @@
-import { within } from '../waiting.js'
-import type { Peer } from './peer.js'
+import { withTimeout } from '../../../async/cancellation.js'
+import type { JsonRpcClient } from './json-rpc.js'
 
 /** A restart comes at most this long after it is due. */
 const LOOK_EVERY_MS = 250
@@ -15,7 +15,7 @@ export class Liveness {
   private checking: Promise<void> | undefined
   private isNeeded = false
 
-  constructor(private readonly peer: Peer) {}
+  constructor(private readonly peer: JsonRpcClient) {}
 
   get isInDoubt(): boolean {
     return this.checking !== undefined
@@ -41,7 +41,7 @@ export class Liveness {
     const isBusy = peer.watchCalls()
     const answered = ping().then(() => true)
     let heard = { count: peer.signsOfLife, at_ms: performance.now() }
-    while (!(await within(LOOK_EVERY_MS, answered))) {
+    while (!(await withTimeout(LOOK_EVERY_MS, answered))) {
       if (heard.count !== peer.signsOfLife || peer.isPaused)
         heard = { count: peer.signsOfLife, at_ms: performance.now() }
       const silent_ms = performance.now() - heard.at_ms

@@ -1,7 +1,7 @@
-import type { Client } from '../call.js'
-import type { Server } from './server.js'
-import { Upstream } from './upstream.js'
-import type { Failure } from './wire.js'
+import type { McpClientInfo } from '../call.js'
+import { ServerInstance } from './instance.js'
+import type { McpServer } from './server.js'
+import type { Failure } from './transport/transport.js'
 
 const SHARED = 'shared'
 const MADE_ROOM = 'was stopped to make room'
@@ -9,9 +9,9 @@ const MADE_ROOM = 'was stopped to make room'
 /** Calls back when a tree of grants has ended, until the function that it returns is called. */
 type OnEnd = (ended: () => void) => () => void
 
-interface Instance {
+interface PoolEntry {
   owner: string
-  upstream: Upstream
+  upstream: ServerInstance
   unwatch: (() => void) | undefined
 }
 
@@ -19,20 +19,20 @@ interface Instance {
  * The instances of one server: one for each tree of grants, or one for all. Only those that are running count against
  * `max_instances`. One that is not is kept while a client's stream watches it.
  */
-export class Pool {
-  private readonly byOwner = new Map<string, Instance[]>()
+export class InstancePool {
+  private readonly byOwner = new Map<string, PoolEntry[]>()
   private readonly stopping = new Set<Promise<void>>()
-  private readonly running = new Set<Instance>()
+  private readonly running = new Set<PoolEntry>()
   private closed: string | undefined
 
-  constructor(private readonly server: Server) {}
+  constructor(private readonly server: McpServer) {}
 
   get isEmpty(): boolean {
     return this.byOwner.size === 0 && this.stopping.size === 0
   }
 
   /** The instance that a tree has for such a client, if it has one yet. */
-  find(root: string, client: Client): Upstream | undefined {
+  find(root: string, client: McpClientInfo): ServerInstance | undefined {
     return this.instanceFor(root, client)?.upstream
   }
 
@@ -42,7 +42,7 @@ export class Pool {
   }
 
   /** The instance for such a client, with a place to run. */
-  take(root: string, client: Client, onEnd: OnEnd): Upstream | Failure {
+  take(root: string, client: McpClientInfo, onEnd: OnEnd): ServerInstance | Failure {
     if (this.closed !== undefined) return { failure: this.closed, sent: 'no' }
     const found = this.instanceFor(root, client)
     if (found && this.running.has(found)) return found.upstream
@@ -52,7 +52,7 @@ export class Pool {
     if (this.running.size >= maxInstances) {
       const spare = this.leastNeeded()
       if (spare === undefined) {
-        return { failure: `has all of its ${maxInstances} instances in use`, sent: 'no', crowded: true }
+        return { failure: `has all of its ${maxInstances} instances in use`, sent: 'no', atCapacity: true }
       }
       if (spare.upstream.hasServed) {
         this.server.failed(`${MADE_ROOM}, and one instance lost its state. Raise tools.${name}.max_instances`)
@@ -66,15 +66,15 @@ export class Pool {
   }
 
   /** The instance for such a client, running or not. Watching it takes no place from another. */
-  watchable(root: string, client: Client, onEnd: OnEnd): Upstream | Failure {
+  watchable(root: string, client: McpClientInfo, onEnd: OnEnd): ServerInstance | Failure {
     if (this.closed !== undefined) return { failure: this.closed, sent: 'no' }
     return (this.instanceFor(root, client) ?? this.add(root, onEnd)).upstream
   }
 
-  reap(idle_ms: number): void {
-    const cutoff_ms = performance.now() - idle_ms
-    for (const { instance, since_ms } of this.idle()) {
-      if (since_ms < cutoff_ms) void this.stop(instance, 'was stopped for being idle')
+  reap(idleMs: number): void {
+    const cutoffMs = performance.now() - idleMs
+    for (const { instance, sinceMs } of this.idle()) {
+      if (sinceMs < cutoffMs) void this.stop(instance, 'was stopped for being idle')
     }
     for (const instance of this.instances()) {
       if (!this.running.has(instance) && !instance.upstream.isWatched) this.forget(instance)
@@ -92,44 +92,44 @@ export class Pool {
     await Promise.all(this.stopping)
   }
 
-  private instanceFor(root: string, client: Client): Instance | undefined {
+  private instanceFor(root: string, client: McpClientInfo): PoolEntry | undefined {
     if (this.server.settings.shared) return this.byOwner.get(SHARED)?.[0]
     return this.byOwner.get(root)?.find(({ upstream }) => upstream.suits(client))
   }
 
-  private instances(): Instance[] {
+  private instances(): PoolEntry[] {
     return [...this.byOwner.values()].flat()
   }
 
-  private idle(): { instance: Instance; since_ms: number }[] {
+  private idle(): { instance: PoolEntry; sinceMs: number }[] {
     return [...this.running].flatMap((instance) => {
-      const since_ms = instance.upstream.idleSince_ms
-      return since_ms === undefined ? [] : { instance, since_ms }
+      const sinceMs = instance.upstream.idleSinceMs
+      return sinceMs === undefined ? [] : { instance, sinceMs: sinceMs }
     })
   }
 
   /** The instance that has been idle for longest, among those with no state to lose if there are any. */
-  private leastNeeded(): Instance | undefined {
-    const idle = this.idle().sort((one, other) => one.since_ms - other.since_ms)
+  private leastNeeded(): PoolEntry | undefined {
+    const idle = this.idle().sort((one, other) => one.sinceMs - other.sinceMs)
     return (idle.find(({ instance }) => !instance.upstream.hasServed) ?? idle[0])?.instance
   }
 
-  private add(root: string, onEnd: OnEnd): Instance {
+  private add(root: string, onEnd: OnEnd): PoolEntry {
     const owner = this.server.settings.shared ? SHARED : root
-    const instance: Instance = { owner, upstream: new Upstream(this.server), unwatch: undefined }
+    const instance: PoolEntry = { owner, upstream: new ServerInstance(this.server), unwatch: undefined }
     this.byOwner.set(owner, [...(this.byOwner.get(owner) ?? []), instance])
     if (owner !== SHARED) instance.unwatch = onEnd(() => this.remove(instance, 'ended with its grant'))
     return instance
   }
 
-  private stop(instance: Instance, reason: string): Promise<void> | undefined {
+  private stop(instance: PoolEntry, reason: string): Promise<void> | undefined {
     if (!this.running.delete(instance)) return undefined
     const stopped: Promise<void> = instance.upstream.stop(reason).finally(() => this.stopping.delete(stopped))
     this.stopping.add(stopped)
     return stopped
   }
 
-  private forget(instance: Instance): void {
+  private forget(instance: PoolEntry): void {
     const { owner, unwatch } = instance
     const others = (this.byOwner.get(owner) ?? []).filter((other) => other !== instance)
     if (others.length === 0) this.byOwner.delete(owner)
@@ -138,7 +138,7 @@ export class Pool {
     unwatch?.()
   }
 
-  private remove(instance: Instance, reason: string): void {
+  private remove(instance: PoolEntry, reason: string): void {
     void this.stop(instance, reason)
     this.forget(instance)
   }

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache'
-import type { Reply } from '../protocol.js'
-import { addRestartMeta, addRestartText } from '../wording.js'
+import { addRestartMeta, addRestartText } from '../messages.js'
+import type { JsonRpcReply } from '../protocol/protocol.js'
 
 /** This is as many grants as can have a session, and costs a few megabytes. */
 const MAX_GRANTS = 20_000
@@ -11,7 +11,7 @@ export interface Life {
   ended: string | undefined
 }
 
-interface Use {
+interface ProcessUse {
   lives: Life[]
   /** Why state was lost, until the grant's model has been told. */
   untold: string | undefined
@@ -20,7 +20,7 @@ interface Use {
 /** Remembers which processes of one server each grant has used, and tells the grant when one of them has gone. */
 export class Restarts {
   /** Bounded by size, because `max` would allocate every slot at once, for each server. */
-  private readonly uses = new LRUCache<string, Use>({ maxSize: MAX_GRANTS, sizeCalculation: () => 1 })
+  private readonly uses = new LRUCache<string, ProcessUse>({ maxSize: MAX_GRANTS, sizeCalculation: () => 1 })
 
   constructor(private readonly server: string) {}
 
@@ -31,7 +31,7 @@ export class Restarts {
   }
 
   /** A program is told in the next result. A model sees only some replies, and is told in the next of those. */
-  tell(grant: string, reply: Reply): void {
+  tell(grant: string, reply: JsonRpcReply): void {
     const use = this.uses.get(grant)
     if (use === undefined) return
     const ended = use.lives.find(hasEnded)?.ended

@@ -1,17 +1,17 @@
 import { resolve } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
-import type { ToolServerConfig } from '../../../config/tools.js'
-import type { Core } from '../../../gate/core.js'
-import { clip } from '../../../ledger/redactor.js'
+import type { ToolServerConfig } from '../../../config/sections/tools.js'
+import type { Services } from '../../../gate/services.js'
+import { clip } from '../../../redaction/redactor.js'
 import { logFault } from '../../../store/faults.js'
-import { ToolClasses } from '../classing.js'
+import { ToolClasses } from '../classify.js'
 import { Probe } from './connection.js'
 import { Drift } from './drift.js'
-import { HttpWire } from './http-wire.js'
-import { Pool } from './pool.js'
-import { ProcessWire } from './process-wire.js'
+import { InstancePool } from './pool.js'
 import { Restarts } from './restarts.js'
-import type { Wire, WireEvents, WireResources } from './wire.js'
+import { HttpTransport } from './transport/http.js'
+import { StdioTransport } from './transport/stdio.js'
+import type { Transport, TransportEvents, WireResources } from './transport/transport.js'
 
 const REAP_EVERY_MS = 1000
 const MAX_PROCESSES = 32
@@ -23,35 +23,35 @@ const LOGGED_LINES_PER_SECOND = 100
 const LAUNCH_KEYS = ['command', 'env', 'cwd', 'url', 'headers', 'shared', 'sampling', 'roots'] as const
 
 /** The configured servers, in the order of the file. A reload restarts only those whose launch has changed. */
-export class Servers {
-  private current = new Map<string, Server>()
+export class McpServers {
+  private current = new Map<string, McpServer>()
   /** Servers that a reload replaced, until their calls have finished. */
-  private readonly retired = new Set<Server>()
+  private readonly retired = new Set<McpServer>()
   private readonly timer = setInterval(() => this.reap(), REAP_EVERY_MS).unref()
 
   constructor(
-    private readonly core: Core,
+    private readonly services: Services,
     private readonly resources: WireResources,
   ) {
     this.configure()
   }
 
-  get all(): Server[] {
+  get all(): McpServer[] {
     return [...this.current.values()]
   }
 
-  named(name: string): Server | undefined {
+  named(name: string): McpServer | undefined {
     return this.current.get(name)
   }
 
   configure(): void {
     const previous = this.current
     this.current = new Map()
-    for (const [name, settings] of this.core.config.value.tools) {
+    for (const [name, settings] of this.services.config.value.tools) {
       const kept = previous.get(name)
       this.current.set(
         name,
-        kept?.adopt(settings) ? kept : new Server(name, settings, this.core, this.resources, kept?.restarts),
+        kept?.adopt(settings) ? kept : new McpServer(name, settings, this.services, this.resources, kept?.restarts),
       )
     }
     for (const server of previous.values()) {
@@ -76,9 +76,9 @@ export class Servers {
 }
 
 /** An entry under `tools:`, with the instances that run it. */
-export class Server {
+export class McpServer {
   readonly probe: Probe
-  readonly pool = new Pool(this)
+  readonly pool = new InstancePool(this)
   classes: ToolClasses
   readonly drift: Drift
   private logged = { second: 0, lines: 0 }
@@ -86,14 +86,14 @@ export class Server {
   constructor(
     readonly name: string,
     public settings: ToolServerConfig,
-    private readonly core: Core,
+    private readonly services: Services,
     private readonly resources: WireResources,
     /** A server that a reload replaces hands this on, so that its callers are told. */
     readonly restarts = new Restarts(name),
   ) {
     this.classes = new ToolClasses(name, settings)
     this.probe = new Probe(settings.url === undefined ? (events) => this.open(events) : undefined)
-    this.drift = new Drift(name, core)
+    this.drift = new Drift(name, services)
   }
 
   get maxInstances(): number {
@@ -108,9 +108,9 @@ export class Server {
     return true
   }
 
-  open(events: WireEvents): Wire {
-    const { directory } = this.core.config.value
-    return openWire(this.settings, directory, this.resources, events, (line) => this.said(line))
+  open(events: TransportEvents): Transport {
+    const { directory } = this.services.config.value
+    return openTransport(this.settings, directory, this.resources, events, (line) => this.said(line))
   }
 
   /** Logs what it wrote that is not a message. */
@@ -118,26 +118,26 @@ export class Server {
     const second = Math.floor(performance.now() / 1000)
     if (second !== this.logged.second) this.logged = { second, lines: 0 }
     if (++this.logged.lines > LOGGED_LINES_PER_SECOND) return
-    this.core.log.info({ server: this.name }, clip(this.core.redactor.text(line), MAX_LOGGED_LENGTH))
+    this.services.log.info({ server: this.name }, clip(this.services.redactor.text(line), MAX_LOGGED_LENGTH))
   }
 
   logFault(error: unknown): void {
-    logFault(this.core.log, error, `a message of the MCP server ${this.name} was not handled`)
+    logFault(this.services.log, error, `a message of the MCP server ${this.name} was not handled`)
   }
 
   failed(reason: string): void {
-    this.core.log.warn({ server: this.name }, this.core.redactor.text(`The MCP server ${this.name} ${reason}.`))
+    this.services.log.warn({ server: this.name }, this.services.redactor.text(`The MCP server ${this.name} ${reason}.`))
   }
 }
 
 /** `directory` is the config's. `said` gets the lines of a process's standard error. */
-export function openWire(
+export function openTransport(
   { command = [], env = {}, cwd = '.', url, headers = {} }: ToolServerConfig,
   directory: string,
   resources: WireResources,
-  events: WireEvents,
+  events: TransportEvents,
   said: (line: string) => void,
-): Wire {
-  if (url !== undefined) return new HttpWire({ url, headers }, resources, events)
-  return new ProcessWire({ command, env, cwd: resolve(directory, cwd) }, resources.memory, events, said)
+): Transport {
+  if (url !== undefined) return new HttpTransport({ url, headers }, resources, events)
+  return new StdioTransport({ command, env, cwd: resolve(directory, cwd) }, resources.memory, events, said)
 }

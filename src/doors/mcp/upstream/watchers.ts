@@ -1,9 +1,9 @@
+import { withTimeout } from '../../../async/cancellation.js'
 import type { Watcher } from '../call.js'
-import { META } from '../protocol.js'
-import { type Fields, fieldsFrom, stringOf } from '../raw-json.js'
-import { within } from '../waiting.js'
-import type { Audience } from './audience.js'
-import { LIST_CHANGES } from './catalogue.js'
+import { META } from '../protocol/protocol.js'
+import { fieldsFrom, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
+import type { CallAttribution } from './attribution.js'
+import { LIST_CHANGES } from './list-cache.js'
 
 const AWAIT_WATCHER_MS = 5000
 
@@ -26,12 +26,12 @@ export class Watchers {
     this.arrived?.()
   }
 
-  notify(method: string, params: Fields, audience: Audience): void {
+  notify(method: string, params: RawJsonObject, attribution: CallAttribution): void {
     // Our own subscription's id means nothing to a client.
     if (params.get('_meta')?.includes(META.subscription)) params.delete('_meta')
     const uri = method === 'notifications/resources/updated' ? stringOf(params.get('uri')) : undefined
     for (const watcher of this.all) {
-      const mayHear = audience.mayHear(watcher.grant)
+      const mayHear = attribution.mayHear(watcher.grant)
       if (uri !== undefined) {
         const followed = followedUri(uri, watcher.uris)
         // The name of a part, like any other detail, may come from another grant's call.
@@ -51,7 +51,7 @@ export class Watchers {
       const arrival = new Promise<void>((resolve) => {
         this.arrived = resolve
       })
-      await within(AWAIT_WATCHER_MS, arrival)
+      await withTimeout(AWAIT_WATCHER_MS, arrival)
     }
     const [only, other] = this.all
     return other === undefined ? only : undefined

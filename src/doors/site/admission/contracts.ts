@@ -1,24 +1,25 @@
 // From a deal to a contract: the one that the workload holds already, or a new one.
-import { recordChange } from '../../../gate/amending.js'
-import { barKey } from '../../../gate/bars.js'
-import type { Caller } from '../../../gate/callers.js'
+
+import { consume } from '../../../gate/approvals/steps.js'
+import type { Caller } from '../../../gate/authenticate.js'
 import type { Gate } from '../../../gate/gate.js'
-import { consume } from '../../../gate/petitions.js'
-import { bindingOf } from '../../../gate/ticket.js'
-import { type Approval, approvalStatus, evidenceOf, refusalFor } from '../../../grants/approval.js'
-import type { Evidence, Need } from '../../../grants/attestation.js'
-import { type Grant, lineOf, statusOf } from '../../../grants/grant.js'
-import { charge, type Quota, rateWait, type Usage, unused } from '../../../grants/meter.js'
+import { recordChange } from '../../../gate/lifecycle/amend.js'
+import { barKey } from '../../../gate/lifecycle/bars.js'
+import { approvalKeyOf } from '../../../gate/match.js'
+import { type Approval, approvalStatus, evidenceOf, refusalFor } from '../../../grants/attestation/approval.js'
+import type { Evidence, RequiredApproval } from '../../../grants/attestation/attestation.js'
+import { type Grant, statusOf, usageOf } from '../../../grants/grant.js'
+import { charge, type Quota, rateWait, type Usage, unused } from '../../../grants/meters/meter.js'
 import { CLASSES, type Class } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Terms } from '../../../grants/terms.js'
-import { APPROVALS, GRANTS, type Token } from '../../../store/kinds.js'
-import { type Key, Kind, type Rows, type Tx } from '../../../store/store.js'
-import { type Proof, unproved, useProof } from '../identity/dpop.js'
+import { type Key, type Rows, Table, type Tx } from '../../../store/store.js'
+import { APPROVALS, GRANTS, type Token } from '../../../store/tables.js'
+import { type Proof, unproved, useProof } from '../auth/dpop.js'
+import { contractIndexKey, type LiveContract, liveOf, openClasses, saveContractIndex } from './contract-index.js'
 import type { DeviceCode } from './device-codes.js'
-import { holdingKey, type Live, liveOf, openClasses, saveHolding } from './holdings.js'
 import { describeTerms } from './metadata.js'
-import { classesOf, type Deal, onlyOf } from './offer.js'
+import { type AgreedTerms, classesOf, onlyOf } from './offer.js'
 
 /** Each exchange leaves a row behind for some minutes, so one subject may not make them without end. */
 const EXCHANGES = { totals: {}, rate: { count: 3000, per_ms: 60_000 } } satisfies Quota
@@ -26,43 +27,43 @@ const EXCHANGES = { totals: {}, rate: { count: 3000, per_ms: 60_000 } } satisfie
 const TOKEN_MEMORY_MS = 10 * 60_000
 
 /** By subject. */
-const PACES = new Kind<Usage>('exchanges')
+const PACES = new Table<Usage>('exchanges')
 
 interface Needed {
-  need: Need
+  need: RequiredApproval
   notes: string[]
 }
 
 /** How writes under a contract are vouched for: by a rule that has passed, or by whose word. */
-export type Vouching = { evidence: Evidence } | Needed
+export type WriteAttestation = { evidence: Evidence } | Needed
 
 /** A token to make in the same step, and what is good for only one. */
-export interface Minting {
+export interface TokenOptions {
   key: Key<Token>
   ttl_ms: number
   proof: Proof | undefined
   code: Key<DeviceCode> | undefined
 }
 
-export interface Concluded {
+export interface IssuedContract {
   grant: Grant
   tokenEndsAt: number
 }
 
-export class Contracts {
+export class ContractIssuer {
   constructor(private readonly gate: Gate) {}
 
   /** For one who reads with no token. It takes a transaction only to make the contract. */
-  async reader(deal: Deal): Promise<Caller | Refusal | undefined> {
-    const { store } = this.gate.core
-    const [first] = (await store.peek(holdingKey(deal))) ?? []
+  async reader(deal: AgreedTerms): Promise<Caller | Refusal | undefined> {
+    const { store } = this.gate.services
+    const [first] = (await store.peek(contractIndexKey(deal))) ?? []
     let grant = first && (await store.peek(GRANTS.key(first.id)))
     if (grant === undefined || statusOf([grant], store.now()) !== 'active') {
-      const made = await this.conclude(deal, undefined)
+      const made = await this.issue(deal, undefined)
       if (made instanceof Refusal) return made
       grant = 'tokenEndsAt' in made ? made.grant : undefined
     }
-    const lineage = grant && (await this.gate.callers.lineage(grant.id))
+    const lineage = grant && (await this.gate.authenticator.lineage(grant.id))
     return lineage && { grant: lineage }
   }
 
@@ -71,20 +72,25 @@ export class Contracts {
    * offer, and one that is asked for later is opened there, once vouched for. Only a class that takes another profile
    * leads to a second contract.
    */
-  async conclude(asked: Deal, vouching?: Vouching, minting?: Minting): Promise<Concluded | Approval | Refusal> {
-    const { store } = this.gate.core
-    const [holding, pace] = [holdingKey(asked), PACES.key(asked.holder.subject)]
+  async issue(
+    asked: AgreedTerms,
+    vouching?: WriteAttestation,
+    minting?: TokenOptions,
+  ): Promise<IssuedContract | Approval | Refusal> {
+    const { store } = this.gate.services
+    const [holding, pace] = [contractIndexKey(asked), PACES.key(asked.holder.subject)]
     const known = (await store.view([holding], (rows) => rows.get(holding))) ?? []
     const knownKeys = known.map(({ id }) => GRANTS.key(id))
-    const ofProfile = (live: Live[]): Live | undefined => live.find(({ grant }) => grant.profile === asked.profile)
+    const ofProfile = (live: LiveContract[]): LiveContract | undefined =>
+      live.find(({ grant }) => grant.profile === asked.profile)
     const earlier = known[0] && (await store.view(knownKeys, (rows) => ofProfile(liveOf(rows, known))?.id))
     // Whoever approves a further class is shown the terms that will hold, which are the first ones.
     const deal = earlier === undefined ? asked : { ...asked, terms: await this.termsOf(earlier) }
     const { holder, profile, purpose, terms, actions } = deal
     const attestation: Evidence[] = []
     const only = { classes: opened(deal) }
-    const blueprint = this.gate.issuing.blueprint({ holder, profile, purpose, terms, only, door: 'site', attestation })
-    const keys = [holding, pace, ...deal.knownAs.map(barKey), ...blueprint.keys, ...knownKeys, ...keysOf(minting)]
+    const prepared = this.gate.issuer.prepare({ holder, profile, purpose, terms, only, door: 'site', attestation })
+    const keys = [holding, pace, ...deal.knownAs.map(barKey), ...prepared.keys, ...knownKeys, ...keysOf(minting)]
     if (vouching !== undefined) keys.push(APPROVALS.key(bindingFor(deal)))
 
     const result = await store.transact(keys, (tx) => {
@@ -104,22 +110,22 @@ export class Contracts {
       const vouched = vouching && vouchedBy(tx, deal, vouching)
       if (vouched !== undefined && 'need' in vouched) return vouched
       if (vouched !== undefined) attestation.push(vouched.evidence)
-      const grant = own?.grant ?? blueprint.create(tx)
+      const grant = own?.grant ?? prepared.create(tx)
       if (own !== undefined) widen(tx, grant, deal, attestation)
-      saveHolding(tx, holding, live, { id: grant.id, dpop })
+      saveContractIndex(tx, holding, live, { id: grant.id, dpop })
       return mint(tx, grant, deal, minting)
     })
-    if (result === 'raced') return this.conclude(asked, vouching, minting)
+    if (result === 'raced') return this.issue(asked, vouching, minting)
     return 'need' in result ? this.petition(deal, result) : result
   }
 
   async termsOf(contract: string): Promise<Terms> {
-    const terms = (await this.gate.callers.lineage(contract))?.members[0]?.terms.terms
+    const terms = (await this.gate.authenticator.lineage(contract))?.members[0]?.terms.terms
     if (terms === undefined) throw new Error(`the contract ${contract} is missing`)
     return terms
   }
 
-  private async petition(deal: Deal, { need, notes }: Needed): Promise<Approval | Refusal> {
+  private async petition(deal: AgreedTerms, { need, notes }: Needed): Promise<Approval | Refusal> {
     const { holder, profile, purpose, terms } = deal
     const { agent, task, workload, subject, site } = holder
     const classes = opened(deal)
@@ -145,11 +151,11 @@ export class Contracts {
 }
 
 /** What an approval covers. */
-function bindingFor({ holder, profile, purpose, terms, actions }: Deal): string {
-  return bindingOf('contract', JSON.stringify([holder, profile, purpose, terms, actions]))
+function bindingFor({ holder, profile, purpose, terms, actions }: AgreedTerms): string {
+  return approvalKeyOf('contract', JSON.stringify([holder, profile, purpose, terms, actions]))
 }
 
-function barred(rows: Rows, { knownAs }: Deal): Refusal | undefined {
+function barred(rows: Rows, { knownAs }: AgreedTerms): Refusal | undefined {
   const bar = knownAs.map((party) => rows.get(barKey(party))).find((found) => found !== undefined)
   const detail = `This ${bar?.kind} was revoked, and gets no contract until the site's operator lifts that. Stop.`
   return bar && new Refusal('revoked', detail, { reason: bar.reason })
@@ -168,7 +174,7 @@ function paced(tx: Tx, key: Key<Usage>): Refusal | undefined {
 }
 
 /** Uses up the approval, if it has been given. Otherwise the need stands. */
-function vouchedBy(tx: Tx, deal: Deal, vouching: Vouching): Vouching {
+function vouchedBy(tx: Tx, deal: AgreedTerms, vouching: WriteAttestation): WriteAttestation {
   const approval = 'need' in vouching ? tx.get(APPROVALS.key(bindingFor(deal))) : undefined
   if (approval === undefined || approvalStatus(approval, tx.now) !== 'approved') return vouching
   consume(tx, approval)
@@ -176,33 +182,38 @@ function vouchedBy(tx: Tx, deal: Deal, vouching: Vouching): Vouching {
 }
 
 /** Reads need nobody's word, so they are open from the start. */
-function opened({ terms, actions }: Deal): Class[] {
+function opened({ terms, actions }: AgreedTerms): Class[] {
   return classesOf(terms).filter((kind) => kind === 'read' || actions.includes(kind))
 }
 
 /** An allowance's time and its clean record start when it is opened. */
-function widen(tx: Tx, grant: Grant, { terms, actions }: Deal, attestation: Evidence[]): void {
+function widen(tx: Tx, grant: Grant, { terms, actions }: AgreedTerms, attestation: Evidence[]): void {
   const before = openClasses(grant)
   const added = actions.filter((kind) => !before.includes(kind))
   for (const { name } of onlyOf(terms, added).allowances) {
-    grant.lines[name] = { ...lineOf(grant, name), since: tx.now, strikes: grant.strikes }
+    grant.lines[name] = { ...usageOf(grant, name), since: tx.now, strikes: grant.strikes }
   }
   grant.only = { classes: CLASSES.filter((kind) => before.includes(kind) || added.includes(kind)) }
   recordChange(tx, grant, { event: 'note', door: 'site', action: 'widen', attestation, data: grant.only })
 }
 
-function keysOf(minting: Minting | undefined): Key[] {
+function keysOf(minting: TokenOptions | undefined): Key[] {
   return [minting?.key, minting?.proof?.key, minting?.code].filter((key) => key !== undefined)
 }
 
 /** Why no token can be made, if none can. The proof is used up either way. */
-function unmintable(tx: Tx, { proof, code }: Minting, needsProof: boolean): Refusal | undefined {
+function unmintable(tx: Tx, { proof, code }: TokenOptions, needsProof: boolean): Refusal | undefined {
   if (code !== undefined && tx.get(code) === undefined) return new Refusal('conflict', 'The device code has been used.')
   if (proof !== undefined) return useProof(tx, proof)
   return needsProof ? unproved('this offer binds its tokens to a key') : undefined
 }
 
-function mint(tx: Tx, grant: Grant, { actions, holder }: Deal, minting: Minting | undefined): Concluded {
+function mint(
+  tx: Tx,
+  grant: Grant,
+  { actions, holder }: AgreedTerms,
+  minting: TokenOptions | undefined,
+): IssuedContract {
   const expires_at = Math.min(grant.ends_at, tx.now + (minting?.ttl_ms ?? 0))
   if (minting !== undefined) {
     const { key, proof, code } = minting

@@ -1,8 +1,8 @@
 // RFC 8628's device codes, by which an asker comes back for a proposal.
 import { randomBytes } from 'node:crypto'
 import { digestOf } from '../../../gate/tokens.js'
-import { APPROVAL_TTL_MS, type Approval } from '../../../grants/approval.js'
-import { type Key, Kind, type Store } from '../../../store/store.js'
+import { APPROVAL_TTL_MS, type Approval } from '../../../grants/attestation/approval.js'
+import { type Key, type Store, Table } from '../../../store/store.js'
 import type { Proposal } from './proposal.js'
 
 export interface DeviceCode {
@@ -12,9 +12,9 @@ export interface DeviceCode {
 }
 
 /** By the hash of the code. */
-const CODES = new Kind<DeviceCode>('device')
+const CODES = new Table<DeviceCode>('device')
 /** Terms can be long and an asker may repeat itself, so the codes of one ask share a row. */
-const PROPOSALS = new Kind<Proposal>('proposal')
+const PROPOSALS = new Table<Proposal>('proposal')
 
 export interface Waiting {
   key: Key<DeviceCode>

@@ -1,21 +1,21 @@
 // The site's own URLs: metadata, and OAuth's token, device and revocation endpoints.
 
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../client/negotiate.js'
-import { refusalForFault } from '../../../gate/callers.js'
+import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
+import { refusalForFault } from '../../../gate/authenticate.js'
 import type { Gate } from '../../../gate/gate.js'
 import { newSecret, tokenKey } from '../../../gate/tokens.js'
-import { type Approval, approvalStatus, refusalFor } from '../../../grants/approval.js'
+import { type Approval, approvalStatus, refusalFor } from '../../../grants/attestation/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { Inbound } from '../../../http/inbound.js'
+import { DownstreamRequest } from '../../../relay/downstream-request.js'
 import type { Tx } from '../../../store/store.js'
-import { Brake } from '../brake.js'
+import { type Proof, readProof } from '../auth/dpop.js'
 import { answerPreflight, isPreflight } from '../cors.js'
-import { type Proof, readProof } from '../identity/dpop.js'
+import { RefusalThrottle } from '../refusal-throttle.js'
 import type { Site } from '../site.js'
-import type { Concluded, Contracts, Minting } from './contracts.js'
+import { openClasses } from './contract-index.js'
+import type { ContractIssuer, IssuedContract, TokenOptions } from './contracts.js'
 import { findWaiting, issueCode } from './device-codes.js'
-import { openClasses } from './holdings.js'
 import {
   DEVICE_PATH,
   describeTerms,
@@ -27,7 +27,7 @@ import {
   serverMetadata,
   TOKEN_PATH,
 } from './metadata.js'
-import { invalid, type Json, OAuthError, sendJson } from './oauth-reply.js'
+import { invalid, type OAuthBody, OAuthError, sendJson } from './oauth-reply.js'
 import { onlyOf } from './offer.js'
 import { ACCESS_TOKEN_TYPE, type Proposal, propose } from './proposal.js'
 
@@ -40,11 +40,11 @@ export function isOwnPath(target: string): boolean {
 }
 
 export class Endpoints {
-  private readonly brake = new Brake()
+  private readonly throttle = new RefusalThrottle()
 
   constructor(
     private readonly gate: Gate,
-    private readonly contracts: Contracts,
+    private readonly contracts: ContractIssuer,
   ) {}
 
   async handle(site: Site, req: IncomingMessage, res: ServerResponse): Promise<void> {
@@ -55,8 +55,8 @@ export class Endpoints {
       return sendJson(res, 200, resourceMetadata(site, target.slice(RESOURCE_METADATA.length)))
 
     const path = target.replace(/\?.*/s, '')
-    const reply = await this.answer(site, new Inbound(req, res), path).catch((error: unknown) => {
-      const refusal = refusalForFault(error, this.gate.core.log)
+    const reply = await this.answer(site, new DownstreamRequest(req, res), path).catch((error: unknown) => {
+      const refusal = refusalForFault(error, this.gate.services.log)
       return new OAuthError(refusal.next === 'wait' ? 'temporarily_unavailable' : 'server_error', refusal)
     })
     if (!(reply instanceof OAuthError)) return sendJson(res, 200, reply)
@@ -68,12 +68,12 @@ export class Endpoints {
         reply.about,
       )
     }
-    await this.brake.apply()
+    await this.throttle.apply()
     reply.send(res)
   }
 
-  private async answer(site: Site, inbound: Inbound, path: string): Promise<Json | OAuthError> {
-    const { req } = inbound
+  private async answer(site: Site, downstream: DownstreamRequest, path: string): Promise<OAuthBody | OAuthError> {
+    const { req } = downstream
     if (path === DEVICE_PATH && req.method === 'GET') {
       return {
         detail: 'Give the user code to an approver of this site, who runs: metegate approvals approve USER_CODE',
@@ -82,21 +82,26 @@ export class Endpoints {
     if (req.method !== 'POST' || ![TOKEN_PATH, DEVICE_PATH, REVOKE_PATH].includes(path)) {
       return invalid(`POST to one of the endpoints that ${site.url}${SERVER_METADATA} lists.`)
     }
-    const form = await readForm(inbound)
+    const form = await readForm(downstream)
     if (form instanceof OAuthError) return form
     if (path === REVOKE_PATH) return this.giveUp(site, form)
     if (path === DEVICE_PATH) return this.startWaiting(site, form)
 
     const use = { method: 'POST', url: site.url + path }
     const proof =
-      req.headers.dpop === undefined ? undefined : await readProof(this.gate.core.store, req.headers.dpop, use)
+      req.headers.dpop === undefined ? undefined : await readProof(this.gate.services.store, req.headers.dpop, use)
     if (proof instanceof Refusal) return new OAuthError('invalid_dpop_proof', proof)
     const grantType = form.get('grant_type')
     if (grantType === DEVICE_CODE) return this.poll(site, form, proof)
     if (grantType !== TOKEN_EXCHANGE && grantType !== JWT_BEARER) {
       return invalid(`grant_type must be ${TOKEN_EXCHANGE}.`, grantType ? 'unsupported_grant_type' : 'invalid_request')
     }
-    const proposal = await propose(this.gate.core, site, form, grantType === JWT_BEARER ? 'assertion' : 'subject_token')
+    const proposal = await propose(
+      this.gate.services,
+      site,
+      form,
+      grantType === JWT_BEARER ? 'assertion' : 'subject_token',
+    )
     return proposal instanceof OAuthError ? proposal : this.exchange(site, proposal, proof)
   }
 
@@ -104,11 +109,11 @@ export class Endpoints {
     site: Site,
     proposal: Proposal,
     proof?: Proof,
-    code?: Minting['code'],
-  ): Promise<Json | OAuthError> {
+    code?: TokenOptions['code'],
+  ): Promise<OAuthBody | OAuthError> {
     const secret = newSecret('mgt')
     const minting = { key: tokenKey(secret), ttl_ms: site.config.token_ttl, proof, code }
-    const result = await this.contracts.conclude(proposal.deal, proposal.vouching, minting)
+    const result = await this.contracts.issue(proposal.deal, proposal.vouching, minting)
     if (result instanceof Refusal) return declined(result, proposal)
     if ('tokenEndsAt' in result)
       return this.tokenReply(site, result, proposal, { access_token: secret, token_type: proof ? 'DPoP' : 'Bearer' })
@@ -117,12 +122,12 @@ export class Endpoints {
 
   private async tokenReply(
     site: Site,
-    { grant, tokenEndsAt }: Concluded,
+    { grant, tokenEndsAt }: IssuedContract,
     { deal }: Proposal,
-    token: Json,
-  ): Promise<Json> {
+    token: OAuthBody,
+  ): Promise<OAuthBody> {
     const terms = await this.contracts.termsOf(grant.id)
-    const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.gate.core.store.now()) / 1000))
+    const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.gate.services.store.now()) / 1000))
     const granted = describeTerms({ ...onlyOf(terms, openClasses(grant)), limits: grant.limits }, site.url)
     return {
       ...token,
@@ -135,16 +140,21 @@ export class Endpoints {
     }
   }
 
-  private async startWaiting(site: Site, form: URLSearchParams): Promise<Json | OAuthError> {
-    const proposal = await propose(this.gate.core, site, form, form.has('assertion') ? 'assertion' : 'subject_token')
+  private async startWaiting(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
+    const proposal = await propose(
+      this.gate.services,
+      site,
+      form,
+      form.has('assertion') ? 'assertion' : 'subject_token',
+    )
     if (proposal instanceof OAuthError) return proposal
-    const result = await this.contracts.conclude(proposal.deal, proposal.vouching)
+    const result = await this.contracts.issue(proposal.deal, proposal.vouching)
     if (result instanceof Refusal) return declined(result, proposal)
     return this.deviceCode(site, proposal, 'tokenEndsAt' in result ? undefined : result)
   }
 
-  private async deviceCode(site: Site, proposal: Proposal, approval: Approval | undefined): Promise<Json> {
-    const { store } = this.gate.core
+  private async deviceCode(site: Site, proposal: Proposal, approval: Approval | undefined): Promise<OAuthBody> {
+    const { store } = this.gate.services
     const { secret, expires_at } = await issueCode(store, proposal, approval)
     return {
       device_code: secret,
@@ -155,8 +165,8 @@ export class Endpoints {
     }
   }
 
-  private async poll(site: Site, form: URLSearchParams, proof: Proof | undefined): Promise<Json | OAuthError> {
-    const { store } = this.gate.core
+  private async poll(site: Site, form: URLSearchParams, proof: Proof | undefined): Promise<OAuthBody | OAuthError> {
+    const { store } = this.gate.services
     const waiting = await findWaiting(store, form.get('device_code') ?? '')
     if (waiting?.proposal.deal.holder.site !== site.name) {
       return invalid('The device code is not known here, or has been used.', 'invalid_grant')
@@ -173,17 +183,17 @@ export class Endpoints {
   }
 
   /** RFC 7009: the answer is the same whether or not the token was known. The contract stays as it is. */
-  private async giveUp(site: Site, form: URLSearchParams): Promise<Json | OAuthError> {
-    const { store } = this.gate.core
+  private async giveUp(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
+    const { store } = this.gate.services
     const secret = form.get('token')
     if (!secret) return invalid('token is missing.')
     const key = tokenKey(secret)
     if (await store.view([key], (rows) => rows.get(key)?.audience !== site.name)) return {}
     const remove = (tx: Tx): void => {
       tx.delete(key)
-      tx.announce(key)
+      tx.publish(key)
     }
-    await store.transact([key], remove, { essential: true })
+    await store.transact([key], remove, { allowOnLowDisk: true })
     return {}
   }
 }
@@ -192,18 +202,18 @@ function declined(refusal: Refusal, { deal, unacceptable }: Proposal): OAuthErro
   return new OAuthError(errorFor(refusal) ?? unacceptable, refusal, {}, { ...deal.holder })
 }
 
-function errorFor({ code, next, particulars }: Refusal): string | undefined {
+function errorFor({ code, next, details }: Refusal): string | undefined {
   if (next === 'wait') return 'temporarily_unavailable'
   if (code === 'approval_denied') return 'access_denied'
   if (code === 'conflict') return 'invalid_grant'
-  return code === 'no_grant' && particulars.reason === 'dpop' ? 'invalid_dpop_proof' : undefined
+  return code === 'no_grant' && details.reason === 'dpop' ? 'invalid_dpop_proof' : undefined
 }
 
-async function readForm(inbound: Inbound): Promise<URLSearchParams | OAuthError> {
-  if (!/^application\/x-www-form-urlencoded\b/i.test(inbound.req.headers['content-type'] ?? '')) {
+async function readForm(downstream: DownstreamRequest): Promise<URLSearchParams | OAuthError> {
+  if (!/^application\/x-www-form-urlencoded\b/i.test(downstream.req.headers['content-type'] ?? '')) {
     return invalid('Send the parameters as application/x-www-form-urlencoded.')
   }
-  const body = await inbound.readBody(MAX_FORM_BYTES)
+  const body = await downstream.readBody(MAX_FORM_BYTES)
   if (body instanceof Refusal) return invalid(body.detail)
   const form = new URLSearchParams(body.toString())
   const names = [...form.keys()].filter((name) => name !== 'resource' && name !== 'audience')

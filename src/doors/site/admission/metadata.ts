@@ -1,11 +1,11 @@
 // What a site says of itself: its metadata, its offers and the terms of a contract, as they go on the wire.
-import { DEVICE_CODE, JWT_TYPE, TOKEN_EXCHANGE } from '../../../client/negotiate.js'
-import type { Quota } from '../../../grants/meter.js'
+import { DEVICE_CODE, JWT_TYPE, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
+import type { Quota } from '../../../grants/meters/meter.js'
 import { CLASSES } from '../../../grants/operation.js'
 import type { Terms } from '../../../grants/terms.js'
-import { DPOP_ALGORITHMS } from '../identity/dpop.js'
+import { DPOP_ALGORITHMS } from '../auth/dpop.js'
 import type { Site } from '../site.js'
-import type { Json } from './oauth-reply.js'
+import type { OAuthBody } from './oauth-reply.js'
 import { classesOf, onlyOf, pathsOf } from './offer.js'
 
 export const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer'
@@ -16,7 +16,7 @@ export const REVOKE_PATH = '/.metegate/revoke'
 export const DEVICE_PATH = '/.metegate/device'
 
 /** RFC 9728. A client throws it away unless `resource` is the very URL that it asked for. */
-export function resourceMetadata(site: Site, target: string): Json {
+export function resourceMetadata(site: Site, target: string): OAuthBody {
   return {
     resource: site.url + target,
     authorization_servers: [site.url],
@@ -26,7 +26,7 @@ export function resourceMetadata(site: Site, target: string): Json {
 }
 
 /** RFC 8414. */
-export function serverMetadata(site: Site): Json {
+export function serverMetadata(site: Site): OAuthBody {
   return {
     issuer: site.url,
     token_endpoint: site.url + TOKEN_PATH,
@@ -41,7 +41,7 @@ export function serverMetadata(site: Site): Json {
   }
 }
 
-function capabilities(): Json {
+function capabilities(): OAuthBody {
   return {
     scopes_supported: CLASSES,
     authorization_details_types_supported: ['admission'],
@@ -50,7 +50,7 @@ function capabilities(): Json {
 }
 
 /** The part of a 401 that says, to a program and to a model, how to get in. */
-export function invitation(site: Site): Json {
+export function invitation(site: Site): OAuthBody {
   const exchange = `grant_type=${TOKEN_EXCHANGE}, subject_token_type=${JWT_TYPE} and subject_token=THE_JWT`
   const details = '[{"type":"admission","actions":["read"],"purpose":"why you are here"}]'
   const how = [
@@ -68,7 +68,7 @@ export function invitation(site: Site): Json {
 }
 
 /** An offer's `when` and `approve` rules are the site's own business, and stay out. */
-function describeOffers({ url, offers, believed }: Site): Json[] {
+function describeOffers({ url, offers, trustedIssuers: believed }: Site): OAuthBody[] {
   return offers.map(({ config, terms }) => {
     const issuer = believed.find(({ name }) => name === config.issuer)?.issuer
     const offered = issuer?.kind === 'web-bot-auth' ? onlyOf(terms, ['read']) : terms
@@ -82,7 +82,7 @@ function describeOffers({ url, offers, believed }: Site): Json[] {
   })
 }
 
-export function describeTerms(terms: Terms, siteUrl: string): Json {
+export function describeTerms(terms: Terms, siteUrl: string): OAuthBody {
   const open = terms.allowances.filter((allowance) => pathsOf(allowance).length > 0)
   const locations = (paths: string[]): string[] => [...new Set(paths)].map((path) => siteUrl + path)
   return {
@@ -102,7 +102,7 @@ export function describeTerms(terms: Terms, siteUrl: string): Json {
 }
 
 /** As a config or an ask would spell it. */
-function describeQuota({ totals, rate, in_flight }: Quota): Json {
+function describeQuota({ totals, rate, in_flight }: Quota): OAuthBody {
   const { calls, writes, bytes, ...spend } = totals
   const per = rate && describeDuration(rate.per_ms).replace(/^1(?=\D)/, '')
   const priced = Object.keys(spend).length > 0

@@ -1,19 +1,19 @@
 // What a site offers, and its counter-offer to an ask.
 import { LRUCache } from 'lru-cache'
-import type { OfferConfig } from '../../../config/sites.js'
-import type { Party } from '../../../gate/bars.js'
-import { multiply } from '../../../grants/amount.js'
-import { type Draft, narrowedTerms } from '../../../grants/delegation.js'
+import type { OfferConfig } from '../../../config/sections/sites.js'
+import type { BarTarget } from '../../../gate/lifecycle/bars.js'
+import { type AllowanceSpec, narrowedTerms } from '../../../grants/delegation.js'
 import type { Holder } from '../../../grants/grant.js'
-import type { Quota } from '../../../grants/meter.js'
+import { multiply } from '../../../grants/meters/amount.js'
+import type { Quota } from '../../../grants/meters/meter.js'
 import { CLASSES, type Class } from '../../../grants/operation.js'
-import { normalise } from '../../../grants/path.js'
-import { prefixTest } from '../../../grants/pattern.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { compileRule, type Rule } from '../../../grants/rule.js'
+import { normalise } from '../../../grants/scope/path.js'
+import { prefixTest } from '../../../grants/scope/pattern.js'
+import { compileRule, type Rule } from '../../../grants/scope/rule.js'
 import type { Allowance, Terms } from '../../../grants/terms.js'
-import { type Identity, MAX_NAME_LENGTH } from '../identity/workload.js'
-import type { Ask } from './ask.js'
+import { MAX_NAME_LENGTH, type WorkloadIdentity } from '../auth/workload.js'
+import type { AuthorizationDetails } from './authorization-details.js'
 
 const DEFAULT_CALLS = 1000
 const DEFAULT_IN_FLIGHT = 8
@@ -31,10 +31,10 @@ export interface Offer {
 }
 
 /** A counter-offer: all that is needed to make the contract, or to find it if it exists. It is JSON. */
-export interface Deal {
+export interface AgreedTerms {
   holder: Required<Holder>
   /** Its names under every entry of `issuers` that vouches for it. A bar on any of them holds. */
-  knownAs: Party[]
+  knownAs: BarTarget[]
   profile: string
   purpose?: string
   terms: Terms
@@ -94,9 +94,9 @@ export function onlyOf(terms: Terms, classes: readonly Class[]): Terms {
 }
 
 export interface CounterOffer {
-  deal: Deal
+  deal: AgreedTerms
   offer: Offer
-  identity: Identity
+  identity: WorkloadIdentity
 }
 
 /**
@@ -106,8 +106,8 @@ export interface CounterOffer {
 export function counterOffer(
   site: string,
   offers: Offer[],
-  identities: Identity[],
-  ask: Ask,
+  identities: WorkloadIdentity[],
+  ask: AuthorizationDetails,
 ): CounterOffer | 'ineligible' | 'disjoint' {
   let best: CounterOffer | 'ineligible' | 'disjoint' = 'ineligible'
   for (const offer of offers) {
@@ -130,19 +130,19 @@ export function counterOffer(
 }
 
 /** Where a class has no locations of its own in the ask, those of another stand for it. */
-function pathsMet({ class: kind, scope }: Allowance, ask: Ask): string[] {
+function pathsMet({ class: kind, scope }: Allowance, ask: AuthorizationDetails): string[] {
   const asked = ask.paths[kind] ?? Object.values(ask.paths)[0] ?? ['/']
   return [...new Set(scope.paths?.flatMap((path) => overlap(path, asked)))]
 }
 
 /** The classes that are on offer somewhere within the locations asked for. */
-function classesMet({ allowances }: Terms, ask: Ask): Class[] {
+function classesMet({ allowances }: Terms, ask: AuthorizationDetails): Class[] {
   return CLASSES.filter((kind) => allowances.some((one) => one.class === kind && pathsMet(one, ask).length > 0))
 }
 
 /** Classes other than `narrowed` stay as they are offered, so that asking for one later needs no second contract. */
-function lesser(offered: Terms, ask: Ask, narrowed: Class[]): Terms {
-  const allow = offered.allowances.flatMap((allowance): Draft[] => {
+function lesser(offered: Terms, ask: AuthorizationDetails, narrowed: Class[]): Terms {
+  const allow = offered.allowances.flatMap((allowance): AllowanceSpec[] => {
     const { name, class: kind, scope } = allowance
     const paths = narrowed.includes(kind) ? pathsMet(allowance, ask) : (scope.paths ?? [])
     if (paths.length === 0) return []
@@ -160,12 +160,12 @@ function overlap(offered: string, asked: string[]): string[] {
 }
 
 /** Two issuers may use one name for different things, so names carry their issuer's. */
-function holderOf({ issuer, subject, workload, task, claims }: Identity, site: string): Required<Holder> {
+function holderOf({ issuer, subject, workload, task, claims }: WorkloadIdentity, site: string): Required<Holder> {
   const agent = String(claims.sub).slice(0, MAX_NAME_LENGTH)
   return { agent, task, workload: `${issuer}:${workload}`, subject: `${issuer}:${subject}`, site }
 }
 
-function partiesOf({ workload, subject }: Required<Holder>): Party[] {
+function partiesOf({ workload, subject }: Required<Holder>): BarTarget[] {
   return [
     { kind: 'workload', name: workload },
     { kind: 'subject', name: subject },

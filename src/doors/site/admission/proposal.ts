@@ -1,32 +1,32 @@
 // Reads a request for a contract: who asks, for what, and what the site would give.
-import { JWT_TYPE } from '../../../client/negotiate.js'
-import type { Core } from '../../../gate/core.js'
-import { askEngines } from '../../../gate/engine.js'
+import { JWT_TYPE } from '../../../admission/protocol.js'
+import { KeysUnavailable } from '../../../auth/key-set.js'
+import { askEngines } from '../../../gate/approvals/policy-engine.js'
+import type { Services } from '../../../gate/services.js'
 import { CLASSES } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { compileRule } from '../../../grants/rule.js'
-import { KeysUnavailable } from '../identity/key-set.js'
-import { type Identity, verifyWorkload } from '../identity/workload.js'
+import { compileRule } from '../../../grants/scope/rule.js'
+import { verifyWorkload, type WorkloadIdentity } from '../auth/workload.js'
 import type { Site } from '../site.js'
-import { ASK_NOTHING, type Ask, readAsk } from './ask.js'
-import type { Vouching } from './contracts.js'
+import { type AuthorizationDetails, NO_DETAILS, readAuthorizationDetails } from './authorization-details.js'
+import type { WriteAttestation } from './contracts.js'
 import { TOKEN_PATH } from './metadata.js'
 import { invalid, OAuthError } from './oauth-reply.js'
-import { type CounterOffer, counterOffer, type Deal } from './offer.js'
+import { type AgreedTerms, type CounterOffer, counterOffer } from './offer.js'
 
 export const ACCESS_TOKEN_TYPE = 'urn:ietf:params:oauth:token-type:access_token'
 const JWT_TYPES = [JWT_TYPE, 'urn:ietf:params:oauth:token-type:id_token', ACCESS_TOKEN_TYPE]
 
 export interface Proposal {
-  deal: Deal
-  vouching: Vouching | undefined
+  deal: AgreedTerms
+  vouching: WriteAttestation | undefined
   /** The error for an identity that is turned down: RFC 8693 and RFC 7523 each have their own. */
   unacceptable: string
 }
 
 /** `field` is the form's field that holds the workload's JWT. */
 export async function propose(
-  core: Core,
+  services: Services,
   site: Site,
   form: URLSearchParams,
   field: 'subject_token' | 'assertion',
@@ -37,9 +37,9 @@ export async function propose(
   const ask = flawIn(form, site) ?? askIn(form, site)
   if (ask instanceof OAuthError) return ask
 
-  let identities: Identity[] | string
+  let identities: WorkloadIdentity[] | string
   try {
-    identities = await verifyWorkload(jwt, [site.url, `${site.url}/`, site.url + TOKEN_PATH], site.believed)
+    identities = await verifyWorkload(jwt, [site.url, `${site.url}/`, site.url + TOKEN_PATH], site.trustedIssuers)
   } catch (error) {
     if (!(error instanceof KeysUnavailable)) throw error
     return new OAuthError('temporarily_unavailable', new Refusal('overloaded', `${error.message}. Retry shortly.`))
@@ -58,7 +58,7 @@ export async function propose(
       refusal,
     )
   }
-  return { deal: countered.deal, vouching: await vouch(core, countered), unacceptable }
+  return { deal: countered.deal, vouching: await vouch(services, countered), unacceptable }
 }
 
 function flawIn(form: URLSearchParams, site: Site): OAuthError | undefined {
@@ -74,9 +74,9 @@ function flawIn(form: URLSearchParams, site: Site): OAuthError | undefined {
 }
 
 /** `scope` is a shorter way to give the actions. With both, the token has what both name. */
-function askIn(form: URLSearchParams, site: Site): Ask | OAuthError {
+function askIn(form: URLSearchParams, site: Site): AuthorizationDetails | OAuthError {
   const details = form.get('authorization_details')
-  const ask = details ? readAsk(details, site.url) : ASK_NOTHING
+  const ask = details ? readAuthorizationDetails(details, site.url) : NO_DETAILS
   if (typeof ask === 'string') return invalid(ask, 'invalid_authorization_details')
   const scope =
     form
@@ -90,7 +90,10 @@ function askIn(form: URLSearchParams, site: Site): Ask | OAuthError {
 }
 
 /** Rules see only what the issuer has signed. The purpose is the asker's own word, and is shown to people alone. */
-async function vouch(core: Core, { deal, offer, identity }: CounterOffer): Promise<Vouching | undefined> {
+async function vouch(
+  services: Services,
+  { deal, offer, identity }: CounterOffer,
+): Promise<WriteAttestation | undefined> {
   if (deal.actions.every((kind) => kind === 'read')) return undefined
   const rule = offer.config.approve
   if (rule === 'orchestrator') return { need: { kind: rule }, notes: [] }
@@ -99,11 +102,11 @@ async function vouch(core: Core, { deal, offer, identity }: CounterOffer): Promi
   const person = {
     need: { kind: 'people', quorum: 1 },
     notes: ["The offer's policy did not allow it."],
-  } satisfies Vouching
+  } satisfies WriteAttestation
   if ('policy' in rule)
     return compileRule(rule.policy).test(facts) === true ? { evidence: { rule: 'policy', ...rule } } : person
   const input = { action: 'contract', profile: deal.profile, ...deal.holder, ...facts }
-  const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), core)).get('contract')
+  const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), services)).get('contract')
   if (!answer?.allow) return person
   return { evidence: { rule: 'engine', engine: new URL(rule.engine).pathname, decision: answer.decision } }
 }

@@ -1,0 +1,165 @@
+// Asks the door that a request would come through what operation it is.
+import { isIP } from 'node:net'
+import { getGlobalDispatcher } from 'undici'
+import type { Config } from '../../../config/config.js'
+import type { RequestRules } from '../../../config/sections/classes.js'
+import type { ToolRules } from '../../../config/sections/tools.js'
+import { ApiRegistry, destinationAt } from '../../../doors/apis/registry.js'
+import { destination } from '../../../doors/egress/door.js'
+import { tunnelOperation } from '../../../doors/egress/tunnel.js'
+import { ToolClasses } from '../../../doors/mcp/classify.js'
+import { scopeName, splitName } from '../../../doors/mcp/protocol/names.js'
+import { isOpen } from '../../../doors/site/handler.js'
+import { compileSite } from '../../../doors/site/site.js'
+import type { Lineage } from '../../../gate/lineage.js'
+import type { Json } from '../../../grants/json.js'
+import type { Class, Operation } from '../../../grants/operation.js'
+import { Refusal } from '../../../grants/refusal.js'
+import { readPath } from '../../../grants/scope/path.js'
+import { Hosts } from '../../../hosts/host-config.js'
+import { isPublicAddress, withoutBrackets } from '../../../http/client/address.js'
+import { Redactor } from '../../../redaction/redactor.js'
+import { Classifier } from '../../../relay/classify.js'
+import { type Destination, describeBodiless } from '../../../relay/describe.js'
+import { HostSecrets } from '../../../relay/redact/host-secrets.js'
+
+export interface ExplainTarget {
+  method: string
+  /** A URL, `API/PATH`, `SERVER.TOOL`, or a path at a site. */
+  target: string
+  args: Json
+  site?: string
+}
+
+/** One thing that bears on the verdict, with the path of the setting that it comes from. */
+export interface Reason {
+  says: string
+  at?: (string | number)[]
+}
+
+export interface Described {
+  operation: Operation
+  classed: Reason
+  /** It needs no grant. */
+  open?: Reason
+  /** What the door would refuse even within scope. */
+  obstacle?: { refusal: Refusal; reason: Reason }
+}
+
+export class UnknownTarget extends Error {}
+
+type RulesByClass<Rule> = Record<Class, Rule[]>
+
+const NO_RULES = { read: [], write: [], irreversible: [] }
+
+/** Throws `UnknownTarget` if the target names nothing in the config. */
+export function describeTarget(config: Config, grant: Lineage, asked: ExplainTarget): Described | Refusal {
+  const { target } = asked
+  if (/^https?:\/\//i.test(target) && URL.canParse(target)) return byProxy(config, grant, asked)
+  if (target.startsWith('/')) return atSite(config, asked, asked.site ?? grant.site)
+  const [, name = '', rest = ''] = /^([\w-]*)(.*)$/s.exec(target) ?? []
+  const api = rest.startsWith('.') ? undefined : catalogueOf(config).named(name)
+  if (api !== undefined)
+    return overHttp(asked, destinationAt(api, api.base + (rest || '/')), api.config, ['apis', name])
+  const tool =
+    config.tools.has(name) && rest.startsWith('.') ? { server: name, name: rest.slice(1) } : splitName(target)
+  const rules = config.tools.get(tool?.server ?? '')
+  if (tool !== undefined && rules !== undefined) return asTool(tool.server, tool.name, rules, asked.args)
+  const names = (section: Map<string, unknown>): string => [...section.keys()].join(', ') || 'none'
+  throw new UnknownTarget(
+    `"${target}" is not a URL, a site's /PATH, SERVER.TOOL (servers: ${names(config.tools)}) or API/PATH (APIs: ${names(config.apis)}).`,
+  )
+}
+
+function asTool(server: string, tool: string, rules: ToolRules, args: Json): Described | Refusal {
+  const target = scopeName(server, 'tools', tool)
+  const classOf = (some: ToolRules): Class | Refusal => new ToolClasses(server, some).of(tool, args)
+  const isRead = /^(prompt|resource):/.test(tool)
+  const kind = isRead ? 'read' : classOf(rules)
+  if (kind instanceof Refusal) return kind
+  const address = { kind: 'tools', name: target } as const
+  const otherwise = isRead ? 'prompts and resources are reads' : 'no rule classes this tool'
+  const classed = classReason(kind, isRead ? NO_RULES : rules, ['tools', server], classOf, otherwise)
+  return { operation: { door: 'tools', class: kind, method: 'tools/call', address, target, args }, classed }
+}
+
+function byProxy(config: Config, grant: Lineage, asked: ExplainTarget): Described | Refusal {
+  const url = new URL(asked.target)
+  const sent = url.pathname + url.search
+  const host = new Hosts(config.egress).of(url)
+  const at = ['egress', 'hosts', host.site]
+  if (host.tunnel && url.protocol === 'https:') {
+    const classed = { says: 'a tunnel is a write to the whole host', at: [...at, 'tunnel'] }
+    return { operation: { ...tunnelOperation({ grant }, host), args: asked.args }, classed }
+  }
+  const api = catalogueOf(config).at(url, sent, grant)
+  if (api !== undefined) return overHttp(asked, destinationAt(api, sent), api.config, ['apis', api.name])
+  const path = readPath(sent)
+  const to = path instanceof Refusal ? path : destination(host, path)
+  const described = overHttp(asked, to, config.egress.hosts.get(host.site) ?? NO_RULES, at)
+  if (described instanceof Refusal || host.reach === 'private' || !isPlainlyPrivate(host.origin.host)) return described
+  const refusal = new Refusal('address_forbidden', `${host.origin.host} is not a public address.`)
+  return { ...described, obstacle: { refusal, reason: { says: 'the host is not named with `private: true`', at } } }
+}
+
+function atSite(config: Config, asked: ExplainTarget, named: string | undefined): Described | Refusal {
+  const names = [...config.sites.keys()]
+  const name = named ?? (names.length === 1 ? names[0] : undefined) ?? ''
+  const written = config.sites.get(name)
+  if (written === undefined)
+    throw new UnknownTarget(`A path is at a site: name one with --site. The config has: ${names.join(', ') || 'none'}.`)
+  const site = compileSite(name, { ...written, anonymous: [], offers: [] }, 'http://localhost', new Map(), new Map())
+  const path = readPath(asked.target)
+  if (path instanceof Refusal) return path
+  const to = { door: 'site', address: { kind: 'paths', path }, target: asked.target } as const
+  const described = overHttp(asked, to, written, ['sites', name])
+  if (described instanceof Refusal) return described
+  const route = site.open.findIndex((one) => isOpen({ ...site, open: [one] }, described.operation))
+  if (route >= 0)
+    return { ...described, open: { says: 'the route is open to all', at: ['sites', name, 'open', route] } }
+  const observed = { says: 'the site only observes, and refuses nothing', at: ['sites', name, 'mode'] }
+  return written.mode === 'observe' ? { ...described, open: observed } : described
+}
+
+function overHttp(
+  asked: ExplainTarget,
+  to: Destination | Refusal,
+  rules: RequestRules,
+  at: string[],
+): Described | Refusal {
+  if (to instanceof Refusal) return to
+  const under = (some: RequestRules): Operation | Refusal =>
+    describeBodiless(asked.method, [], to, new Classifier(some), asked.args)
+  const operation = under(rules)
+  if (operation instanceof Refusal) return operation
+  const classOf = (some: RequestRules): Class | Refusal => {
+    const other = under(some)
+    return other instanceof Refusal ? other : other.class
+  }
+  return { operation, classed: classReason(operation.class, rules, at, classOf, 'that is the default for its method') }
+}
+
+/** Finds the rule that decides by asking the door's classifier again with fewer rules. */
+function classReason<Rule>(
+  kind: Class,
+  rules: RulesByClass<Rule>,
+  at: string[],
+  classOf: (rules: RulesByClass<Rule>) => Class | Refusal,
+  otherwise: string,
+): Reason {
+  const suffices = (kept: Rule[]): boolean => classOf({ ...rules, [kind]: kept }) === kind
+  const index = suffices([]) ? -1 : rules[kind].findIndex((rule) => suffices([rule]))
+  return index < 0
+    ? { says: `it is ${kind}: ${otherwise}` }
+    : { says: `it is ${kind} by a rule`, at: [...at, kind, index] }
+}
+
+function catalogueOf(config: Config): ApiRegistry {
+  return new ApiRegistry(config, new HostSecrets(new Redactor()), getGlobalDispatcher())
+}
+
+/** As far as can be told with no lookup. */
+export function isPlainlyPrivate(host: string): boolean {
+  const name = withoutBrackets(host)
+  return isIP(name) === 0 ? /(^|\.)localhost$/.test(name) : !isPublicAddress(name)
+}

@@ -1,0 +1,57 @@
+// Finds grants by what they are, by reading through their rows.
+import { lineageRows } from '../../gate/lineage.js'
+import { type Grant, type Status, statusOf } from '../../grants/grant.js'
+import type { Store } from '../../store/store.js'
+import { GRANTS } from '../../store/tables.js'
+
+export const SELECTORS = ['agent', 'task', 'profile', 'workload', 'subject', 'site'] as const
+type Selector = (typeof SELECTORS)[number]
+
+export interface GrantSelection extends Partial<Record<Selector, string>> {
+  /** A grant's id, or `none`. */
+  parent?: string
+  /** Part of the id or of a selector, in any case. */
+  search?: string
+  status?: Status
+  /** Only those that have this field. */
+  having?: Selector
+  /** Only those older than the grant with this id. */
+  before?: string
+}
+
+/** The newest first. */
+export async function* select(store: Store, selection: GrantSelection): AsyncGenerator<[Grant, Status]> {
+  await store.flush()
+  const rows = store.reader.rows(GRANTS, 'backward', selection.before, textTest(selection, store.now()))
+  for await (const [, grant] of rows) {
+    if (!matches(grant, selection)) continue
+    const status = statusOf([grant, ...(await lineageRows(store, grant.ancestors[0]))], store.now())
+    if ((selection.status ?? status) === status) yield [grant, status]
+  }
+}
+
+function matches(grant: Grant, selection: GrantSelection): boolean {
+  const { parent, search, having } = selection
+  if (SELECTORS.some((key) => selection[key] !== undefined && selection[key] !== grant[key])) return false
+  if (parent !== undefined && parent !== (grant.ancestors[0] ?? 'none')) return false
+  if (having !== undefined && grant[having] === undefined) return false
+  if (search === undefined) return true
+  return [grant.id, ...SELECTORS.map((key) => grant[key])].some((text) => text?.toLowerCase().includes(folded(search)))
+}
+
+/** False only for a row that cannot match. Looking at a row's text is many times quicker than parsing it. */
+function textTest(selection: GrantSelection, now: number): (json: string) => boolean {
+  const { parent, search, status, having } = selection
+  const needles = SELECTORS.flatMap((key) => JSON.stringify(selection[key]) ?? [])
+  if (parent !== undefined) needles.push(parent === 'none' ? '"ancestors":[]' : JSON.stringify(parent))
+  if (having !== undefined) needles.push(`"${having}":`)
+  const part = search && JSON.stringify(folded(search)).slice(1, -1)
+  return (json) =>
+    needles.every((needle) => json.includes(needle)) &&
+    (!part || json.toLowerCase().includes(part)) &&
+    (status !== 'active' || now < Number(/"ends_at":(\d+)/.exec(json)?.[1] ?? Infinity))
+}
+
+function folded(search: string): string {
+  return search.trim().toLowerCase()
+}

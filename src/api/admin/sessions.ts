@@ -1,0 +1,62 @@
+import type { Context } from 'hono'
+import { z } from 'zod'
+import type { AdminSessions } from '../../auth/sessions.js'
+import { ROLES } from '../../auth/users.js'
+import type { Gate } from '../../gate/gate.js'
+import { Refusal } from '../../grants/refusal.js'
+import { bearerToken } from '../../http/headers.js'
+import { nothing } from '../framework/route.js'
+import type { AdminApi } from './app.js'
+
+/** The one route that takes the code of a sign-in link as its token. */
+export const OPEN_SESSION = '/v1/sessions'
+
+export function tokenIn({ req }: Context): string {
+  return bearerToken(req.header('authorization')) ?? ''
+}
+
+export function addSessionRoutes(api: AdminApi, gate: Gate, sessions: AdminSessions): void {
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/sign-in-links',
+      summary: 'A link that signs you in to the console, once, within ten minutes',
+      roles: ROLES,
+      input: nothing,
+      output: z.object({ url: z.string(), user: z.string(), expires_at: z.string() }),
+      creates: true,
+    },
+    async ({ who, context }) => {
+      const link = await sessions.link(tokenIn(context))
+      if (link instanceof Refusal) return link
+      const base = gate.services.config.value.admin.url ?? new URL(context.req.url).origin
+      // In the fragment, which browsers send to no server and so no proxy logs.
+      return { url: `${base}/console/#${link.token}`, user: who.name, expires_at: link.expires_at }
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: OPEN_SESSION,
+      summary: "Exchange the code in a sign-in link, or a user's token, for a token that lasts twelve hours",
+      roles: ROLES,
+      input: nothing,
+      output: z.object({ token: z.string(), expires_at: z.string() }),
+      creates: true,
+    },
+    ({ context }) => sessions.open(tokenIn(context)),
+  )
+
+  api.add(
+    {
+      method: 'DELETE',
+      path: '/v1/sessions/current',
+      summary: 'Sign out',
+      roles: ROLES,
+      input: nothing,
+      output: nothing,
+    },
+    ({ context }) => sessions.end(tokenIn(context)).then(() => ({})),
+  )
+}

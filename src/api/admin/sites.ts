@@ -1,0 +1,53 @@
+import { z } from 'zod'
+import type { Gate } from '../../gate/gate.js'
+import { nothing } from '../framework/route.js'
+import { grantSummarySchema } from '../schemas.js'
+import type { AdminApi } from './app.js'
+import { summary } from './grants.js'
+import { select } from './selection.js'
+
+const MAX_CONTRACTS_LISTED = 100
+
+const siteSchema = z.object({
+  name: z.string(),
+  url: z.string().optional(),
+  mode: z.enum(['enforce', 'observe']),
+  contracts: z.number(),
+  visitors: z.number().describe('Those in an anonymous lane'),
+  workloads: z
+    .array(z.object({ workload: z.string(), subject: z.string().optional(), contracts: z.array(grantSummarySchema) }))
+    .describe(`The newest ${MAX_CONTRACTS_LISTED} contracts, by workload`),
+})
+
+export type SiteView = z.input<typeof siteSchema>
+
+export function addSiteRoutes(api: AdminApi, { services: { store, config } }: Gate): void {
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/sites',
+      summary: 'The sites behind the gateway, with their active contracts',
+      roles: ['issuer', 'auditor'],
+      input: nothing,
+      output: z.array(siteSchema),
+    },
+    async () => {
+      const sites = [...config.value.sites].map(
+        ([name, { url, mode }]): SiteView => ({ name, url, mode, contracts: 0, visitors: 0, workloads: [] }),
+      )
+      if (sites.length === 0) return sites
+      for await (const [grant, status] of select(store, { status: 'active', having: 'site' })) {
+        const { workload, subject } = grant
+        const site = sites.find(({ name }) => name === grant.site)
+        if (site === undefined) continue
+        if (workload === undefined) site.visitors++
+        if (workload === undefined || ++site.contracts > MAX_CONTRACTS_LISTED) continue
+        const contract = await summary(store, grant, status)
+        const holder = site.workloads.find((known) => known.workload === workload)
+        if (holder === undefined) site.workloads.push({ workload, subject, contracts: [contract] })
+        else holder.contracts.push(contract)
+      }
+      return sites
+    },
+  )
+}

@@ -1,0 +1,193 @@
+import { z } from 'zod'
+import { narrowingKeys, toNarrowing } from '../../config/sections/profile.js'
+import { list, name, section } from '../../config/values.js'
+import type { Caller } from '../../gate/authenticate.js'
+import type { Gate } from '../../gate/gate.js'
+import { revoke, stepDown } from '../../gate/lifecycle/amend.js'
+import type { Lineage } from '../../gate/lineage.js'
+import { counts, type Voter } from '../../grants/attestation/approval.js'
+import { CLASSES } from '../../grants/operation.js'
+import { Refusal } from '../../grants/refusal.js'
+import { bearerToken } from '../../http/headers.js'
+import { GRANTS } from '../../store/tables.js'
+import { openApi } from '../framework/openapi.js'
+import { JsonApi, nothing } from '../framework/route.js'
+import { approvalSchema, budgetSchema, issuedSchema, label, remark, renewedSchema, wait } from '../schemas.js'
+import { approvalView, approvalViews, budgetView, issuedView, lineageOf, renewedView } from '../views.js'
+
+/** Its rules are compiled while everyone else waits, and its terms are kept for good. */
+const MAX_DELEGATION_BYTES = 64 * 1024
+
+export const renewalKeys = {
+  allowance: z.string(),
+  reason: remark.optional(),
+  action: z.enum(['extend', 'refill']).optional(),
+  wait: wait.optional(),
+}
+
+/** `/v1/` on the gateway port: what the holder of a grant can do about it. */
+export function agentApi(gate: Gate): JsonApi<Caller> {
+  const api = new JsonApi<Caller>(
+    async ({ req }) => gate.identify(bearerToken(req.header('authorization'))),
+    gate.services,
+  )
+  api.app.get('/v1/openapi.json', (context) => context.json(openApi('Metegate agent API', api.routes)))
+  addGrantRoutes(api, gate)
+  addChildRoutes(api, gate)
+  addApprovalRoutes(api, gate)
+  return api
+}
+
+function addGrantRoutes(api: JsonApi<Caller>, gate: Gate): void {
+  const { store } = gate.services
+
+  api.add(
+    { method: 'GET', path: '/v1/grant', summary: 'The budget', input: nothing, output: budgetSchema },
+    async ({ who }) => {
+      const budget = await budgetView(gate, who.grant)
+      if (budget instanceof Refusal || budget.status === 'active') return budget
+      const ended = await gate.queries.ended(who.grant)
+      return ended === undefined ? budget : new Refusal(ended.code, ended.detail, ended.details, budget)
+    },
+  )
+
+  api.add(
+    { method: 'DELETE', path: '/v1/grant', summary: 'Give the grant up', input: nothing, output: budgetSchema },
+    async ({ who }) => {
+      await revoke(store, who.grant.id, { by: 'holder' })
+      return budgetView(gate, who.grant)
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/grant/renew',
+      summary: 'Ask for more quota or time; or, with `grant`, give it to a child',
+      input: section({ ...renewalKeys, grant: z.string().optional() }),
+      output: renewedSchema,
+    },
+    async ({ who, input, gone }) => {
+      const grant = input.grant === undefined ? who.grant : await descendant(gate, who, input.grant)
+      if (grant instanceof Refusal) return grant
+      const voter = input.grant === undefined ? undefined : asOrchestrator(who)
+      return renewedView(gate, grant, await gate.renew(grant, { ...input, waitMs: input.wait, voter, gone }))
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/grant/step-down',
+      summary: 'Keep only some classes or allowances, for good; by default, reads',
+      input: section({ classes: list(z.enum(CLASSES)).optional(), allow: list(name).optional() }),
+      output: budgetSchema,
+    },
+    async ({ who, input }) => {
+      const unknown = input.allow?.find((allowance) => who.grant.members[0]?.terms.named(allowance) === undefined)
+      if (unknown !== undefined)
+        return new Refusal('invalid_request', `This grant has no allowance named "${unknown}".`)
+      const keep = { classes: input.classes ?? (input.allow ? undefined : ['read' as const]), allowances: input.allow }
+      const done = await stepDown(store, who.grant.id, keep)
+      return done instanceof Refusal ? done : budgetView(gate, who.grant)
+    },
+  )
+}
+
+function addChildRoutes(api: JsonApi<Caller>, gate: Gate): void {
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/grant/delegate',
+      summary: 'Issue a narrower grant to a subagent; omitted parts are inherited',
+      input: section({ agent: label.optional(), task: label.optional(), purpose: remark.optional(), ...narrowingKeys }),
+      output: issuedSchema,
+      maxBytes: MAX_DELEGATION_BYTES,
+    },
+    async ({ who, input }) => issuedView(gate, await gate.issuer.delegate(who.grant, input, toNarrowing(input))),
+  )
+
+  api.add(
+    {
+      method: 'DELETE',
+      path: '/v1/grant/children/:id',
+      summary: 'Revoke a descendant',
+      input: nothing,
+      output: budgetSchema,
+    },
+    async ({ who, id }) => {
+      const child = await descendant(gate, who, id)
+      if (child instanceof Refusal) return child
+      await revoke(gate.services.store, id, { by: who.grant.id })
+      return budgetView(gate, child)
+    },
+  )
+}
+
+function addApprovalRoutes(api: JsonApi<Caller>, gate: Gate): void {
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/approvals',
+      summary: 'Pending approvals: your own, and those of children that you can attest',
+      input: nothing,
+      output: z.array(approvalSchema),
+    },
+    async ({ who }) =>
+      (await gate.queries.ended(who.grant)) ??
+      approvalViews(
+        gate,
+        (await gate.approvals.pending()).filter(
+          ({ grant, needs }) => grant === who.grant.id || needs.some((need) => counts(asOrchestrator(who), need)),
+        ),
+      ),
+  )
+
+  api.add(
+    {
+      method: 'GET',
+      path: '/v1/approvals/:id',
+      summary: 'An approval of yours or of a descendant; with `wait`, once it is decided',
+      input: section({ wait: wait.default(0) }),
+      output: approvalSchema,
+    },
+    async ({ who, id, input, gone }) => {
+      const approval = await gate.approvals.find(id)
+      const owner = approval?.grant === who.grant.id || (await descendant(gate, who, approval?.grant ?? ''))
+      if (approval === undefined || owner instanceof Refusal)
+        return new Refusal('not_found', `There is no approval ${id}.`)
+      let ended = await gate.queries.ended(who.grant)
+      const release = gate.activeRequests.onGrantEnd(who.grant, (why) => {
+        ended = why
+      })
+      const decided = await gate.approvals
+        .hold(approval, input.wait, () => gone() || ended !== undefined)
+        .finally(release)
+      return ended ?? approvalView(gate, decided)
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/approvals/:id/attest',
+      summary: "Answer a child's request as its orchestrator. It counts only where the rule is `orchestrator`",
+      input: section({ verdict: z.enum(['approve', 'deny']).default('approve'), reason: remark.optional() }),
+      output: approvalSchema,
+    },
+    async ({ who, id, input }) =>
+      (await gate.queries.ended(who.grant)) ??
+      approvalView(gate, await gate.approvals.decide(id, { ...input, voter: asOrchestrator(who) })),
+  )
+}
+
+/** A holder is never a person, and speaks only for its children. */
+function asOrchestrator({ grant }: Caller): Voter {
+  return { name: grant.id, person: false, issuer: false, groups: [], holds: grant.id }
+}
+
+async function descendant(gate: Gate, who: Caller, id: string): Promise<Lineage | Refusal> {
+  const lineage = await lineageOf(gate, id)
+  const below = !(lineage instanceof Refusal) && lineage.keys.indexOf(GRANTS.key(who.grant.id)) > 0
+  return below ? lineage : new Refusal('not_found', `This grant has no descendant ${id}.`)
+}

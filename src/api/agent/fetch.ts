@@ -1,0 +1,43 @@
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
+import { z } from 'zod'
+import { type Fetcher, fetched, fetchRequest, webAddress } from '../../doors/egress/fetch/fetcher.js'
+import type { Caller } from '../../gate/authenticate.js'
+import { Refusal } from '../../grants/refusal.js'
+import { SendQueue } from '../../http/server/send-queue.js'
+import { type JsonApi, nothing } from '../framework/route.js'
+
+export function addFetchRoutes(api: JsonApi<Caller>, fetcher: Fetcher): void {
+  api.add(
+    { method: 'POST', path: '/v1/fetch', summary: 'Read a web page', input: fetchRequest, output: fetched },
+    async ({ who, input, context, gone }) => {
+      const left = new AbortController()
+      const { outgoing } = context.env
+      const leave = (): void => left.abort()
+      if (gone()) leave()
+      outgoing.once('close', leave)
+      const page = await fetcher.fetch(who, input, left.signal).finally(() => outgoing.off('close', leave))
+      if (page instanceof Refusal) return page
+      // A page can be large, so it counts against the memory for replies until its client has read it.
+      const body = `${JSON.stringify(page)}\n`
+      const length = Buffer.byteLength(body)
+      outgoing.writeHead(200, {
+        'content-type': 'application/json',
+        'cache-control': 'no-store',
+        'content-length': length,
+      })
+      new SendQueue(outgoing, fetcher.memory).end(body)
+      return RESPONSE_ALREADY_SENT
+    },
+  )
+
+  api.add(
+    {
+      method: 'POST',
+      path: '/v1/fetch/yield',
+      summary: 'Report how many items you parsed from a page',
+      input: z.strictObject({ url: webAddress, items: z.int().min(0).max(1_000_000) }),
+      output: nothing,
+    },
+    async ({ who, input }) => (await fetcher.door.reportYield(who, new URL(input.url), input.items)) ?? {},
+  )
+}

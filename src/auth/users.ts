@@ -1,0 +1,146 @@
+import { createPublicKey, verify } from 'node:crypto'
+import { digestOf, newSecret } from '../gate/tokens.js'
+import type { Voter } from '../grants/attestation/approval.js'
+import { Refusal } from '../grants/refusal.js'
+import { type Key, type Store, Table, type Tx } from '../store/store.js'
+import type { OperatorToken } from './operator-token.js'
+
+export const ROLES = ['operator', 'issuer', 'approver', 'auditor'] as const
+export type Role = (typeof ROLES)[number]
+
+export interface User {
+  name: string
+  roles: Role[]
+  groups: string[]
+  /** An Ed25519 public key, as PEM. A user who has one must sign each decision. */
+  key?: string
+}
+
+/** The user whose token is in the state directory. */
+export const OPERATOR: User = { name: 'operator', roles: ['operator'], groups: [] }
+
+/** `login` is the hash of the token. */
+type Account = User & { login: string }
+
+const USERS = new Table<Account>('user')
+/** The name, by the hash of the token. */
+const LOGINS = new Table<string>('login')
+
+/** The named credentials of the admin port. */
+export class Users {
+  constructor(
+    private readonly store: Store,
+    private readonly operator: OperatorToken,
+  ) {}
+
+  identify(token: string): Promise<User | undefined> {
+    return this.byLogin(digestOf(token))
+  }
+
+  /** By the hash of their token. */
+  async byLogin(login: string): Promise<User | undefined> {
+    const [operatorToken, name] = await Promise.all([
+      this.operator.current(),
+      this.store.view([LOGINS.key(login)], (rows) => rows.get(LOGINS.key(login))),
+    ])
+    if (login === digestOf(operatorToken)) return OPERATOR
+    const account = name === undefined ? undefined : await this.account(name)
+    return account?.login === login ? withoutLogin(account) : undefined
+  }
+
+  /** Gives the token, which is stored only as a hash. */
+  async add(user: User, by: string): Promise<string | Refusal> {
+    if (user.key !== undefined && !isEd25519(user.key)) {
+      return new Refusal('invalid_request', 'The key must be an Ed25519 public key in PEM.')
+    }
+    const token = newSecret('mgu')
+    const login = digestOf(token)
+    return this.store.transact([USERS.key(user.name), LOGINS.key(login)], (tx) => {
+      const taken = [OPERATOR.name, 'holder'].includes(user.name) || tx.get(USERS.key(user.name)) !== undefined
+      if (taken) return new Refusal('conflict', `The name "${user.name}" is taken.`)
+      tx.put(USERS.key(user.name), { ...user, login })
+      tx.put(LOGINS.key(login), user.name)
+      record(tx, 'add', user, by)
+      return token
+    })
+  }
+
+  remove(name: string, by: string): Promise<true | Refusal> {
+    return this.endLogin(name, [], (tx) => {
+      tx.delete(USERS.key(name))
+      record(tx, 'remove', { name }, by)
+    })
+  }
+
+  /** Gives a new token. The old one stops working, and so do the sessions and links that were made with it. */
+  async rotate(name: string, by: string): Promise<string | Refusal> {
+    if (name === OPERATOR.name) return this.operator.rotate((tx) => record(tx, 'rotate', { name }, by))
+    const token = newSecret('mgu')
+    const login = digestOf(token)
+    const ended = await this.endLogin(name, [LOGINS.key(login)], (tx, user) => {
+      tx.put(USERS.key(name), { ...user, login })
+      tx.put(LOGINS.key(login), name)
+      record(tx, 'rotate', { name }, by)
+    })
+    return ended instanceof Refusal ? ended : token
+  }
+
+  async list(): Promise<User[]> {
+    const users = [OPERATOR]
+    for await (const [, stored] of this.store.reader.rows(USERS)) users.push(withoutLogin(stored))
+    return users
+  }
+
+  private async account(name: string): Promise<Account | undefined> {
+    return this.store.view([USERS.key(name)], (rows) => rows.get(USERS.key(name)))
+  }
+
+  /** Deletes a user's login, and runs `then` in the same step, which also has `keys`. */
+  private async endLogin(name: string, keys: Key[], then: (tx: Tx, user: User) => void): Promise<true | Refusal> {
+    const login = (await this.account(name))?.login
+    if (login === undefined) return new Refusal('not_found', `There is no user "${name}".`)
+    const step = (tx: Tx): true | Refusal => {
+      const user = tx.get(USERS.key(name))
+      if (user?.login !== login) return new Refusal('conflict', `The user "${name}" has just been changed. Try again.`)
+      tx.delete(LOGINS.key(login))
+      then(tx, user)
+      return true
+    }
+    return this.store.transact([USERS.key(name), LOGINS.key(login), ...keys], step, { allowOnLowDisk: true })
+  }
+}
+
+function record(tx: Tx, action: 'add' | 'remove' | 'rotate', user: Partial<User>, by: string): void {
+  tx.record({ time: undefined, event: 'user', action, by, data: { ...user } })
+}
+
+/** An operator can do whatever another role can, but counts in a group only as a member of it. */
+export function hasRole(user: User, roles: readonly Role[]): boolean {
+  return user.roles.some((role) => role === 'operator' || roles.includes(role))
+}
+
+export function asVoter(user: User): Voter {
+  return {
+    name: user.name,
+    person: hasRole(user, ['approver']),
+    issuer: hasRole(user, ['issuer']),
+    groups: user.groups,
+  }
+}
+
+export function signedBy(key: string, statement: string, signature: string): boolean {
+  return verify(null, Buffer.from(statement), key, Buffer.from(signature, 'base64'))
+}
+
+function withoutLogin({ name, roles, groups, key }: User): User {
+  return { name, roles, groups, key }
+}
+
+function isEd25519(pem: string): boolean {
+  try {
+    return pem.includes('PUBLIC KEY') && createPublicKey(pem).asymmetricKeyType === 'ed25519'
+  } catch {
+    // The text is not a key, which the caller reports.
+    return false
+  }
+}

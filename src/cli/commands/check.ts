@@ -1,0 +1,54 @@
+import type { Command } from 'commander'
+import type { Config } from '../../config/config.js'
+import type { Issue } from '../../config/issues.js'
+import type { ConfigSource } from '../../config/source.js'
+import { sourceOf } from '../connect/admin-client.js'
+import { globals, show } from '../terminal/output.js'
+
+export function addCheck(program: Command): void {
+  program
+    .command('check')
+    .description('check the config, and point out what will surprise')
+    .option('--tools', 'also start the MCP servers, and check tool names against their lists')
+    .option('--strict', 'exit 1 on a surprise too')
+    .action(async ({ tools, strict }: { tools?: boolean; strict?: boolean }, command: Command) => {
+      const { parseConfig } = await import('../../config/load.js')
+      const { warningsIn: surprisesIn } = await import('../check/warnings.js')
+      const { config: file } = globals(command)
+      const source = await sourceOf(command)
+      const config = parseConfig(source)
+      const { listed, silent } = tools ? await toolsOf(source, config) : { listed: new Map(), silent: [] }
+      const found = [...silent, ...surprisesIn(config, listed)]
+      const warnings = found
+        .map((issue) => ({ line: source.lineOf(issue.path), ...issue }))
+        .sort((a, b) => a.line - b.line)
+      show(command, { ok: true, warnings, profiles: Object.fromEntries(config.profiles) }, () => [
+        ...warnings.map(({ path, message }) => source.at(path, message)),
+        warnings.length === 0 ? `${file} is valid.` : `${file} is valid, but the above may surprise you.`,
+      ])
+      if (strict && warnings.length > 0) process.exitCode = 1
+    })
+}
+
+async function toolsOf(
+  source: ConfigSource,
+  config: Config,
+): Promise<{ listed: Map<string, string[]>; silent: Issue[] }> {
+  const { listTools } = await import('../../doors/mcp/upstream/inspect.js')
+  const { refuseUnaccepted } = await import('../../config/review.js')
+  const { withoutSecrets } = await import('../../config/secrets.js')
+  refuseUnaccepted(source)
+  const listed = new Map<string, string[]>()
+  const silent: Issue[] = []
+  for (const [server, settings] of config.tools) {
+    const tools = await listTools(settings, config.directory)
+    if (typeof tools === 'string')
+      silent.push({ path: ['tools', server], message: withoutSecrets(`the server ${tools}`, config.secrets) })
+    else
+      listed.set(
+        server,
+        tools.map(({ name }) => name),
+      )
+  }
+  return { listed, silent }
+}

@@ -1,0 +1,122 @@
+import type { Command } from 'commander'
+import type { GrantSummary } from '../../api/admin/grants.js'
+import type { Budget, Headroom } from '../../grants/budget.js'
+import { AdminClient, type RequestFields } from '../connect/admin-client.js'
+import { amounts, show, span, table } from '../terminal/output.js'
+import { termFields, withTerms, yamlOption } from '../terms.js'
+
+export function addGrant(program: Command): void {
+  const grant = program.command('grant').description('issue, show, raise and revoke grants')
+
+  withTerms(grant.command('issue <profile>'))
+    .description('issue a grant and print its token')
+    .option('--idempotency-key <key>', 'a repeat with this key gives the same grant')
+    .action(async (profile: string, { idempotencyKey, ...options }, command: Command) => {
+      const admin = await AdminClient.require(command)
+      const fields = await termFields(profile, options)
+      const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey }
+      const issued = await admin.call<Budget & { token: string }>('POST', '/v1/grants', fields, headers)
+      show(command, issued, () => [...budgetLines(issued), '', `token  ${issued.token}`])
+    })
+
+  grant
+    .command('show <id>')
+    .description('show a grant and what is left of it')
+    .action(async (id: string, _, command: Command) => {
+      const admin = await AdminClient.require(command)
+      show(command, await admin.call<Budget>('GET', pathOf(id)), budgetLines)
+    })
+
+  withSelectors(grant.command('list'))
+    .description('list grants, the newest first')
+    .option('--status <status>', 'active, expired or revoked')
+    .action(async (options: RequestFields, command: Command) => {
+      const admin = await AdminClient.require(command)
+      const grants: GrantSummary[] = []
+      let before: string | undefined
+      do {
+        const query = { ...options, before, limit: 1000 }
+        const page = await admin.call<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', query)
+        grants.push(...page.grants)
+        before = page.next
+      } while (before !== undefined)
+      const rows = grants.map((one) => [
+        one.id,
+        one.status,
+        one.profile,
+        one.agent,
+        one.task,
+        amounts(one.used, one.limits),
+        one.subject,
+        one.workload,
+      ])
+      const contracts = grants.some(({ workload }) => workload !== undefined) ? ['SUBJECT', 'WORKLOAD'] : []
+      show(command, grants, () => table([['ID', 'STATUS', 'PROFILE', 'AGENT', 'TASK', 'USED', ...contracts], ...rows]))
+    })
+
+  withSelectors(grant.command('revoke [id]'))
+    .description('revoke a grant, or all that match, with their subtrees')
+    .option('--reason <text>', 'why; the agent sees it')
+    .action(async (id: string | undefined, options: RequestFields, command: Command) => {
+      const admin = await AdminClient.require(command)
+      const reply = await admin.call<{ revoked: string[] }>('POST', '/v1/grants/revoke', { id, ...options })
+      const party = options.subject ?? options.workload
+      const none = `No active grant matches.${party === undefined ? '' : ' `contracts barred` shows who is barred.'}`
+      show(command, reply, ({ revoked }) => (revoked.length > 0 ? revoked.map((one) => `revoked ${one}`) : [none]))
+    })
+
+  grant
+    .command('raise <id>')
+    .description("raise a live grant's limits or end time")
+    .option('--limits <yaml>', 'the new limits, such as "calls: 2000"')
+    .option('--extend <duration>', 'how much later it ends')
+    .option('--reason <text>', 'why, for the ledger')
+    .action(async (id: string, { limits, ...options }, command: Command) => {
+      const admin = await AdminClient.require(command)
+      const fields = { ...options, limits: await yamlOption(limits) }
+      show(command, await admin.call<Budget>('POST', `${pathOf(id)}/raise`, fields), budgetLines)
+    })
+
+  grant
+    .command('renew <id> <allowance>')
+    .description('give an allowance more time or a fresh quota, on your word')
+    .option('--reason <text>', 'why, for the ledger')
+    .action(async (id: string, allowance: string, options: RequestFields, command: Command) => {
+      const admin = await AdminClient.require(command)
+      show(command, await admin.call<Budget>('POST', `${pathOf(id)}/renew`, { allowance, ...options }), budgetLines)
+    })
+}
+
+function budgetLines(budget: Budget): string[] {
+  const { id, status, profile, agent, task, subject, workload, seconds_left, parent, pool } = budget
+  const left = ({ remaining, of }: Headroom): string => amounts(remaining, of) || 'no limit'
+  const rows = Object.entries(budget.allowances).map(([name, allowance]) => [
+    name,
+    allowance.class,
+    left(allowance),
+    span(allowance.seconds_left),
+    allowance.needs.approve,
+  ])
+  return [
+    `${id}  ${status}${status === 'active' ? `, ${span(seconds_left)} left` : ''}`,
+    `profile ${profile}, agent ${agent}, task ${task}${parent === undefined ? '' : `, child of ${parent}`}`,
+    ...(workload === undefined ? [] : [`subject ${subject}, workload ${workload}`]),
+    `used: ${amounts(budget.limits.used) || 'nothing'}; left: ${left(budget.limits)}${pool ? `; pool: ${left(pool)}` : ''}`,
+    '',
+    ...table([['ALLOWANCE', 'CLASS', 'LEFT', 'TIME', 'A CALL NEEDS'], ...rows]),
+  ]
+}
+
+function withSelectors(command: Command): Command {
+  return command
+    .option('--agent <name>', 'of this agent')
+    .option('--task <name>', 'of this task')
+    .option('--profile <name>', 'of this profile')
+    .option('--workload <name>', 'contracts of this workload, as ISSUER:NAME')
+    .option('--subject <name>', 'contracts of this subject, as ISSUER:NAME')
+    .option('--site <name>', 'contracts at this site')
+}
+
+function pathOf(id: string): string {
+  return `/v1/grants/${encodeURIComponent(id)}`
+}

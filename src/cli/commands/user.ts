@@ -1,0 +1,62 @@
+import type { Command } from 'commander'
+import type { User } from '../../auth/users.js'
+import { AdminClient } from '../connect/admin-client.js'
+import { show, table } from '../terminal/output.js'
+import { gather } from '../terms.js'
+
+export function addUser(program: Command): void {
+  const user = program.command('user').description('manage who may use the admin port')
+
+  user
+    .command('add <name>')
+    .description('add a user and print their token')
+    .requiredOption('--role <role>', 'operator, issuer, approver or auditor; repeat it for more', gather)
+    .option('--group <group>', 'a group that quorums can name; repeat it for more', gather)
+    .option('--key <file>', 'an Ed25519 public key; the user must then sign each decision')
+    .action(async (name: string, { role, group, key }, command: Command) => {
+      const admin = await AdminClient.require(command)
+      const { readText } = await import('../../config/source.js')
+      const fields = { name, roles: split(role), groups: group && split(group), key: key && readText(key) }
+      const added = await admin.call<User & { token: string }>('POST', '/v1/users', fields)
+      show(command, added, ({ token }) => [
+        `Added ${name}. Their token is shown only now:`,
+        `METEGATE_USER_TOKEN=${token}`,
+      ])
+    })
+
+  user
+    .command('list')
+    .description('list users')
+    .action(async (_, command: Command) => {
+      const users = await (await AdminClient.require(command)).call<User[]>('GET', '/v1/users')
+      const rows = users.map(({ name, roles, groups, key }) => [
+        name,
+        roles.join(', '),
+        groups.join(', '),
+        key && 'yes',
+      ])
+      show(command, users, () => table([['NAME', 'ROLES', 'GROUPS', 'SIGNS'], ...rows]))
+    })
+
+  user
+    .command('rotate <name>')
+    .description("replace a user's token, or that of `operator`; the old one stops working at once")
+    .action(async (name: string, _, command: Command) => {
+      const admin = await AdminClient.require(command)
+      const rotated = await admin.call<{ token: string }>('POST', `/v1/users/${encodeURIComponent(name)}/rotate`)
+      show(command, rotated, ({ token }) => [`${name} has a new token:`, `METEGATE_USER_TOKEN=${token}`])
+    })
+
+  user
+    .command('remove <name>')
+    .description('remove a user; their token stops working at once')
+    .action(async (name: string, _, command: Command) => {
+      const admin = await AdminClient.require(command)
+      show(command, await admin.call('DELETE', `/v1/users/${encodeURIComponent(name)}`), () => [`Removed ${name}.`])
+    })
+}
+
+/** `--role a,b` is `--role a --role b`. */
+function split(values: string[]): string[] {
+  return values.flatMap((value) => value.split(',')).map((item) => item.trim())
+}

@@ -1,0 +1,87 @@
+import { readFileSync } from 'node:fs'
+import type { IncomingMessage } from 'node:http'
+import { text } from 'node:stream/consumers'
+import type { Command } from 'commander'
+import type { ConfigSource } from '../../config/source.js'
+import { findRuntimeInfo, operatorTokenPath } from '../../store/admin/runtime-info.js'
+import { globals } from '../terminal/output.js'
+
+export type RequestFields = Record<string, unknown>
+
+/** The gateway does not answer, or cannot serve just now. */
+export class Unavailable extends Error {}
+
+/** The admin API of a running gateway, as the user in `METEGATE_USER_TOKEN` or else as the operator. */
+export class AdminClient {
+  constructor(
+    readonly url: string,
+    private readonly token: string,
+    /** A file with the one certificate to trust, whatever names it is for. */
+    private readonly certificate?: string,
+  ) {}
+
+  /** `METEGATE_ADMIN_URL` names a gateway elsewhere, and then no config is needed. Undefined if none is running. */
+  static async find(command: Command): Promise<AdminClient | undefined> {
+    const { METEGATE_ADMIN_URL: url, METEGATE_USER_TOKEN: token } = process.env
+    if (url && !/^https?:\/\/./.test(url)) throw new Error(`METEGATE_ADMIN_URL is an http or https URL, not "${url}".`)
+    if (url && token) return new AdminClient(url, token)
+    if (url) throw new Error('METEGATE_ADMIN_URL is set, so METEGATE_USER_TOKEN must be too.')
+    const state = (await sourceOf(command)).stateDir()
+    const runtimeInfo = findRuntimeInfo(state)
+    if (runtimeInfo === undefined) return undefined
+    const user = token || readFileSync(operatorTokenPath(state), 'utf8').trim()
+    return new AdminClient(runtimeInfo.admin, user, runtimeInfo.adminCertificate)
+  }
+
+  static async require(command: Command): Promise<AdminClient> {
+    const admin = await AdminClient.find(command)
+    if (admin !== undefined) return admin
+    throw new Error(`No gateway is running for ${globals(command).config}. Start one with \`metegate serve\`.`)
+  }
+
+  /** `fields` is the body of a POST, and otherwise the query. Throws the detail of a refusal. */
+  async call<Reply>(
+    method: string,
+    path: string,
+    fields?: RequestFields,
+    headers?: Record<string, string>,
+  ): Promise<Reply> {
+    return JSON.parse(await text(await this.open(method, path, fields, headers)))
+  }
+
+  /** Like `call`, but gives the reply as soon as it begins. */
+  async open(
+    method: string,
+    path: string,
+    fields: RequestFields = {},
+    headers?: Record<string, string>,
+  ): Promise<IncomingMessage> {
+    const url = new URL(this.url.replace(/\/$/, '') + path)
+    for (const [key, value] of Object.entries(method === 'POST' ? {} : fields)) {
+      if (value !== undefined) url.searchParams.set(key, String(value))
+    }
+    const [{ request }, { dialerFor: diallerFor }] = await Promise.all([import('node:http'), import('./dial.js')])
+    const createConnection = diallerFor(url, this.certificate)
+    const reply = await new Promise<IncomingMessage>((resolve, reject) => {
+      const all = {
+        host: url.host,
+        authorization: `Bearer ${this.token}`,
+        'content-type': 'application/json',
+        ...headers,
+      }
+      request({ method, path: url.pathname + url.search, headers: all, createConnection }, resolve)
+        .on('error', (cause) => reject(new Unavailable(`The gateway at ${this.url} does not answer: ${cause.message}`)))
+        .end(method === 'POST' ? JSON.stringify(fields) : undefined)
+    })
+    if ((reply.statusCode ?? 500) < 300) return reply
+    const body = await text(reply)
+    const cause = reply.headers['metegate-refusal'] ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
+    throw reply.statusCode === 503 ? new Unavailable(cause) : new Error(cause)
+  }
+}
+
+/** The config, unchecked and with no variable filled in, so a command works without the gateway's secrets. */
+export async function sourceOf(command: Command): Promise<ConfigSource> {
+  const { ConfigSource } = await import('../../config/source.js')
+  return new ConfigSource(globals(command).config, process.env)
+}

@@ -1,0 +1,58 @@
+import type { Command } from 'commander'
+import type { Checkpoint } from '../../store/ledger/checkpoints.js'
+import type { LedgerPage } from '../../store/ledger/search.js'
+import type { Progress, Verification, VerifyOptions } from '../../store/ledger/verify.js'
+import type { Location } from '../../store/open.js'
+import { counting, withProgress } from '../terminal/progress.js'
+import { AdminClient, type RequestFields, sourceOf } from './admin-client.js'
+
+const VERIFYING = 'Verifying entries'
+
+/** The ledger as a command reads it. */
+export interface LedgerSource {
+  page(query: RequestFields): Promise<LedgerPage>
+  verify(scrutiny?: VerifyOptions): Promise<Verification>
+  checkpoint(): Promise<Checkpoint>
+}
+
+/** Through the gateway if it is running, and otherwise straight from its store. */
+export async function withLedger<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
+  const admin = await AdminClient.find(command)
+  if (admin === undefined) return withLedgerAccess(command, read)
+  const running = async (): Promise<Progress | undefined> =>
+    (await admin.call<{ running?: Progress }>('GET', '/v1/ledger/verification')).running
+  return read({
+    page: (query) => admin.call('GET', '/v1/ledger', query),
+    verify: (scrutiny) => withProgress(VERIFYING, running, admin.call('POST', '/v1/ledger/verify', { ...scrutiny })),
+    checkpoint: () => admin.call('GET', '/v1/ledger/checkpoint'),
+  })
+}
+
+export async function withLedgerAccess<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
+  const { openLedger: openBooks } = await import('../../store/open.js')
+  const { searchLedger } = await import('../../store/ledger/search.js')
+  const { ledgerQuery } = await import('../../api/admin/ledger.js')
+  const { parseInput } = await import('../../config/issues.js')
+  const books = await openBooks(await locationOf(command))
+  const page = (query: RequestFields): Promise<LedgerPage> => {
+    const search = parseInput(ledgerQuery, query)
+    if ('detail' in search) throw new Error(search.detail)
+    return searchLedger(books.reader, search)
+  }
+  const verify = (scrutiny?: VerifyOptions): Promise<Verification> =>
+    counting(VERIFYING, (progress) => books.verify({ ...scrutiny, progress }))
+  return read({ page, verify, checkpoint: books.checkpoint }).finally(books.close)
+}
+
+/** Where the store is. The rest of the config, and the variables that it needs, are left unread. */
+export async function locationOf(command: Command): Promise<Location> {
+  if (process.env.METEGATE_ADMIN_URL) {
+    throw new Error(
+      'This command opens the store that the config names, not a gateway elsewhere. Unset METEGATE_ADMIN_URL.',
+    )
+  }
+  const source = await sourceOf(command)
+  const data = source.data()
+  const read = (key: string): string | undefined => (key in data ? source.fill(String(data[key]), [key]) : undefined)
+  return { state: source.stateDir(), store: read('store'), secret: read('secret') }
+}

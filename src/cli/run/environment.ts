@@ -1,0 +1,89 @@
+import { isIP } from 'node:net'
+import { join } from 'node:path'
+import type { GatewayDescription } from '../../api/admin/gateway.js'
+import type { IssuedGrant } from '../../gate/lifecycle/issue.js'
+import { AGENT_FILES } from './agent-files.js'
+
+/** curl reads only the lowercase `http_proxy`; other clients read only capitals, or a name of their own. */
+const PROXY = ['http_proxy', 'https_proxy', 'HTTP_PROXY', 'HTTPS_PROXY', 'npm_config_proxy', 'npm_config_https_proxy']
+const NO_PROXY = ['no_proxy', 'NO_PROXY']
+/** Each of these replaces a client's trusted roots. */
+const CA_BUNDLE = [
+  'SSL_CERT_FILE',
+  'CURL_CA_BUNDLE',
+  'REQUESTS_CA_BUNDLE',
+  'GIT_SSL_CAINFO',
+  'GIT_PROXY_SSL_CAINFO',
+  'PIP_CERT',
+  'npm_config_cafile',
+  'CARGO_HTTP_CAINFO',
+  'AWS_CA_BUNDLE',
+  'DENO_CERT',
+]
+
+export interface AgentEnvOptions {
+  /** The gateway port, as the agent reaches it. */
+  url: URL
+  grant: IssuedGrant
+  apis: GatewayDescription['apis']
+  /** Where the agent sees the files of `writeAgentFiles`. */
+  files: string
+  nodeOptions?: string
+}
+
+/** All that points an unmodified agent at the gateway. */
+export function agentVariables({ url, grant, apis, files, nodeOptions }: AgentEnvOptions): Record<string, string> {
+  const { id, token } = grant
+  const each = (names: string[], value: string): Record<string, string> =>
+    Object.fromEntries(names.map((name) => [name, value]))
+  const mcp = { type: 'http', url: `${url.origin}/mcp`, headers: { Authorization: `Bearer ${token}` } }
+  // curl cannot leave out one port. The proxy makes up for that in plain HTTP, but cannot inside TLS.
+  const direct = url.protocol === 'https:' && !isIP(url.hostname) ? url.hostname : url.host
+  const preload = `--require ${JSON.stringify(join(files, AGENT_FILES.preload))}`
+  return {
+    METEGATE_URL: url.origin,
+    METEGATE_TOKEN: token,
+    METEGATE_GRANT: id,
+    METEGATE_MCP_URL: mcp.url,
+    METEGATE_MCP_CONFIG: JSON.stringify({ mcpServers: { metegate: mcp } }),
+    ...Object.assign({}, ...Object.entries(apis).map(([name, api]) => apiVariables(name, api, url, token))),
+    // The user's name tells the proxy at which port the agent knows it, which a relay or a container may change.
+    ...each(PROXY, `${url.protocol}//port${url.port}:${token}@${url.host}`),
+    ...each(NO_PROXY, direct),
+    ...each(CA_BUNDLE, join(files, AGENT_FILES.bundle)),
+    NODE_EXTRA_CA_CERTS: join(files, AGENT_FILES.ca),
+    NODE_USE_ENV_PROXY: '1',
+    NODE_OPTIONS: nodeOptions ? `${nodeOptions} ${preload}` : preload,
+  }
+}
+
+/** The two common model SDKs will not start without a key, so they get the grant's token in its place. */
+function apiVariables(name: string, apiUrl: string, gateway: URL, token: string): Record<string, string> {
+  const base = `${gateway.origin}/api/${name}`
+  const own = { [`METEGATE_API_${name.toUpperCase().replaceAll('-', '_')}`]: base }
+  const [, host, path] = /^https?:\/\/([^/]*)(.*?)\/*$/i.exec(apiUrl) ?? []
+  if (name === 'openai' || host === 'api.openai.com') {
+    return { ...own, OPENAI_BASE_URL: path === '' ? `${base}/v1` : base, OPENAI_API_KEY: token }
+  }
+  if (name === 'anthropic' || host === 'api.anthropic.com') {
+    // This SDK adds `/v1` itself. If the API's URL has it already, calls go by the proxy instead.
+    return { ...own, ...(!path?.endsWith('/v1') && { ANTHROPIC_BASE_URL: base }), ANTHROPIC_AUTH_TOKEN: token }
+  }
+  return own
+}
+
+/** A gateway knows its address only as its own machine sees it; from elsewhere it is on the admin port's host. */
+export function gatewayUrl(gateway: GatewayDescription, adminUrl: string, given?: string): URL {
+  if (given !== undefined) {
+    if (/^https?:\/\//.test(given) && URL.canParse(given)) return new URL(given)
+    throw new Error(`The gateway's address is an http or https URL, not "${given}".`)
+  }
+  const url = new URL(gateway.url)
+  if (process.env.METEGATE_ADMIN_URL) url.hostname = new URL(adminUrl).hostname
+  return url
+}
+
+/** One word for a POSIX shell. */
+export function quote(value: string): string {
+  return /^[\w@%+=:,./-]+$/.test(value) ? value : `'${value.replaceAll("'", "'\\''")}'`
+}

@@ -1,0 +1,42 @@
+import { z } from 'zod'
+import { duration, headers, httpUrl, list, positive, section, text } from '../values.js'
+import { classKeys } from './classes.js'
+
+const WITH_USER = /\/\/[^/]*@/
+/** The relay writes these itself. */
+const RESERVED_HEADER = /^(connection|content-length|expect|keep-alive|transfer-encoding|upgrade)$/
+
+/** The client credentials grant of RFC 6749, section 4.4. */
+const oauth = section({
+  token_url: httpUrl.refine((url) => !WITH_USER.test(url), 'put credentials in `client_id` and `client_secret`'),
+  client_id: text,
+  client_secret: text.pipe(z.string().trim()),
+  scope: list(text).default([]),
+  auth: z.enum(['basic', 'post']).default('basic'),
+  params: z.record(z.string(), text).default({}),
+})
+
+export type OAuthConfig = z.output<typeof oauth>
+
+export const api = section({
+  url: httpUrl.refine(
+    (url) => !/[?#]/.test(url) && !WITH_USER.test(url),
+    "an API's URL has no query or credentials; use `headers`",
+  ),
+  headers: headers
+    .refine(
+      (given) => !Object.keys(given).some((name) => RESERVED_HEADER.test(name)),
+      'headers that frame a message, such as Connection and Content-Length, cannot be set',
+    )
+    .default({}),
+  oauth: oauth.optional(),
+  interval: duration.prefault('0s'),
+  concurrency: positive.optional(),
+  max_wait: duration.prefault('30s'),
+  ...classKeys,
+}).refine((written) => written.oauth === undefined || !('authorization' in written.headers), {
+  path: ['oauth'],
+  error: '`oauth` sets the Authorization header; remove one of the two',
+})
+
+export type ApiConfig = z.output<typeof api>

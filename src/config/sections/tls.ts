@@ -1,0 +1,48 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import { resolve } from 'node:path'
+import { createSecureContext } from 'node:tls'
+import type { z } from 'zod'
+import type { Config } from '../config.js'
+import type { Issue } from '../issues.js'
+import { section, text } from '../values.js'
+
+/** PEM files: a certificate followed by its chain, and its key. */
+export const certificate = section({ cert_file: text, key_file: text })
+
+export type Certificate = z.output<typeof certificate>
+
+/** With its paths made absolute. */
+export function located(given: Certificate | undefined, directory: string): Certificate | undefined {
+  return given && { cert_file: resolve(directory, given.cert_file), key_file: resolve(directory, given.key_file) }
+}
+
+/** Throws, naming the files, unless they can be read and belong together. */
+export function readCertificate({ cert_file, key_file }: Certificate): { cert: Buffer; key: Buffer } {
+  try {
+    const pair = { cert: readFileSync(cert_file), key: readFileSync(key_file) }
+    createSecureContext(pair)
+    // A context takes an empty file, or a key of another type than the certificate's, and then fails each handshake.
+    if (new X509Certificate(pair.cert).checkPrivateKey(createPrivateKey(pair.key))) return pair
+    throw new Error('the key is not that of the certificate')
+  } catch (error) {
+    throw new Error(`cannot use ${cert_file} with ${key_file}: ${error instanceof Error ? error.message : error}`)
+  }
+}
+
+export function certificateIssues({ tls, sites }: Pick<Config, 'tls' | 'sites'>, directory: string): Issue[] {
+  const places: [string[], Certificate | undefined][] = [
+    [['tls', 'gateway'], tls.gateway],
+    [['tls', 'admin'], tls.admin],
+  ]
+  for (const [name, site] of sites) places.push([['sites', name, 'tls'], site.tls])
+  return places.flatMap(([path, given]) => {
+    try {
+      const files = located(given, directory)
+      if (files !== undefined) readCertificate(files)
+      return []
+    } catch (error) {
+      return [{ path, message: error instanceof Error ? error.message : String(error) }]
+    }
+  })
+}

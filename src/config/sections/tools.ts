@@ -1,0 +1,64 @@
+import { z } from 'zod'
+import { type Class, OPERATION_VARIABLES } from '../../grants/operation.js'
+import { headers, httpUrl, list, named, period, positive, rule, section, text } from '../values.js'
+
+/** Puts the calls that it matches in a class. `tool` may have `*` in it. */
+export interface ToolRule {
+  tool: string
+  when?: string
+}
+
+export type ToolRules = Record<Class, ToolRule[]>
+
+/** The name of the gateway's own tools. */
+export const OWN_SERVER = 'metegate'
+
+const toolRules = list(
+  z.preprocess(
+    (input) => (typeof input === 'object' ? input : { tool: input }),
+    section({ tool: text, when: rule(OPERATION_VARIABLES).optional() }),
+  ),
+).default([])
+
+const command = z
+  .array(text, { error: 'expected a list: the program, then each argument, such as [node, server.js]' })
+  .refine(([program]) => program, 'the list starts with the program to run')
+  .refine((words) => !words.join('').includes('\0'), 'a command cannot hold a NUL character')
+
+const toolServer = section({
+  command: command.optional(),
+  env: z.record(z.string().regex(/^[^=\0]+$/, 'not a variable name'), text).optional(),
+  cwd: text.optional(),
+  url: httpUrl.refine((url) => !/^https?:\/\/[^/]*@/i.test(url), 'put credentials in `headers`').optional(),
+  headers: headers.optional(),
+  shared: z.boolean().default(false),
+  sampling: z.boolean().default(false),
+  roots: z.boolean().default(false),
+  max_instances: positive.optional(),
+  idle: period.prefault('30m'),
+  read: toolRules,
+  write: toolRules,
+  irreversible: toolRules,
+}).superRefine((server, context) => {
+  if ((server.command === undefined) === (server.url === undefined)) {
+    context.addIssue('a server has either a `command` or a `url`')
+  }
+  const misplaced = server.url === undefined ? (['headers'] as const) : (['env', 'cwd'] as const)
+  for (const key of misplaced.filter((key) => server[key] !== undefined)) {
+    const message = `\`${key}\` goes with \`${server.url === undefined ? 'url' : 'command'}\``
+    context.addIssue({ code: 'custom', path: [key], message })
+  }
+})
+
+export type ToolServerConfig = z.output<typeof toolServer>
+
+/** At `/mcp` a tool is named `SERVER__TOOL` in at most 64 characters, and the first `__` must be the joint. */
+export const toolServers = named(toolServer).superRefine((servers, context) => {
+  for (const name of servers.keys()) {
+    const fits = name.length <= 40 && !/__|_$/.test(name)
+    const message = fits
+      ? `"${OWN_SERVER}" is the name of the gateway's own tools`
+      : 'a server\'s name has at most 40 characters, no "__" and no "_" at its end'
+    if (!fits || name === OWN_SERVER) context.addIssue({ code: 'custom', path: [name], message })
+  }
+})

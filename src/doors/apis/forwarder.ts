@@ -1,0 +1,143 @@
+import type { Duplex } from 'node:stream'
+import type { Dispatcher } from 'undici'
+import type { Draw } from '../../gate/draw.js'
+import type { Forwarder, Outcome } from '../../gate/forwarder.js'
+import type { Lineage } from '../../gate/lineage.js'
+import type { Services } from '../../gate/services.js'
+import type { Args } from '../../grants/operation.js'
+import { Refusal } from '../../grants/refusal.js'
+import type { HostPermit } from '../../hosts/limiter.js'
+import type { ResponseHandler } from '../../http/client/upstream-call.js'
+import { type HeaderList, headerIn, without } from '../../http/headers.js'
+import { retryAfterMs } from '../../http/retry-after.js'
+import type { DownstreamRequest } from '../../relay/downstream-request.js'
+import { RedactingHandler } from '../../relay/redact/handler.js'
+import { Relay } from '../../relay/relay.js'
+import { relink } from './links.js'
+import type { UpstreamApi } from './registry.js'
+import { headersFor } from './request-headers.js'
+
+export interface ApiRequest {
+  readonly services: Services
+  readonly grant: Lineage
+  readonly api: UpstreamApi
+  /** The path and query at the API's origin. */
+  readonly target: string
+  readonly downstream: DownstreamRequest
+  /** Whether the client uses the API's own URL, and not `/api/NAME/`. */
+  readonly proxied: boolean
+}
+
+/** The passage of one call to an API: its turn, its credentials, and a reply without them. It is never retried. */
+export class ApiForwarder implements Forwarder {
+  private isWatchingClient = false
+  private token: string | undefined
+  private relay: Relay | undefined
+
+  constructor(
+    private readonly request: ApiRequest,
+    private readonly dispatcher: Dispatcher,
+    private readonly permit: HostPermit,
+  ) {}
+
+  get clientGone(): boolean {
+    return this.request.downstream.gone
+  }
+
+  readArgs(): Promise<Args | Refusal> {
+    return this.request.downstream.readArgs()
+  }
+
+  prepareAtOnce(): boolean {
+    return this.permit.free && this.request.api.loadTokens === undefined
+  }
+
+  async prepare(): Promise<Refusal | undefined> {
+    const { permit } = this
+    const { api, downstream } = this.request
+    if (!this.isWatchingClient) downstream.res.on('close', () => permit.release())
+    this.isWatchingClient = true
+    while (!this.clientGone) {
+      const token = (await permit.wait()) ?? (await api.tokens?.get())
+      if (token instanceof Refusal) return token
+      this.token = token
+      await api.loadTokens?.()
+      // The API may have asked for a pause while the tokens were being fetched.
+      if (!permit.held) break
+      permit.release()
+    }
+    return undefined
+  }
+
+  release(): void {
+    this.permit.release()
+  }
+
+  forward(draw: Draw): Promise<Outcome> {
+    const { request, dispatcher, permit, token } = this
+    const { api, target, downstream } = request
+    const headers = headersFor(api, downstream.req)
+    if (token !== undefined) headers.push('authorization', `Bearer ${token}`)
+    const through = (reply: ResponseHandler): ResponseHandler => new ApiResponseHandler(request, permit, token, reply)
+    this.relay = new Relay(downstream, { dispatcher, origin: api.origin, path: target, headers, wrapResponse: through })
+    return this.relay.forward(draw)
+  }
+
+  abort(why: Refusal): void {
+    this.relay?.abort(why)
+  }
+}
+
+/** Acts on what the API answers, before the client can. */
+class ApiResponseHandler implements ResponseHandler {
+  private readonly handler: ResponseHandler
+
+  constructor(
+    private readonly request: ApiRequest,
+    private readonly permit: HostPermit,
+    private readonly token: string | undefined,
+    reply: ResponseHandler,
+  ) {
+    const { services, grant, api } = request
+    const { secrets, hostname } = api
+    this.handler =
+      secrets === undefined ? reply : new RedactingHandler({ services, grant, hostname, secrets, token }, reply)
+  }
+
+  sending(): void {
+    this.permit.sent()
+  }
+
+  head(status: number, headers: HeaderList): void {
+    const { api, target, downstream, proxied } = this.request
+    if (status === 401 && this.token !== undefined) api.tokens?.discard(this.token)
+    // Below 400 it says when to poll one resource, not that the API needs a rest.
+    const field = status >= 400 ? headerIn(headers, 'retry-after') : undefined
+    const holdMs = field && retryAfterMs(field, Date.now(), headerIn(headers, 'date'))
+    if (holdMs) this.permit.backOff(holdMs)
+    if (!proxied) relink(headers, api, target, downstream.req)
+    this.handler.head(status, this.shown(headers))
+  }
+
+  data(chunk: Buffer, resume: () => void): boolean {
+    return this.handler.data(chunk, resume)
+  }
+
+  end(): void {
+    this.handler.end()
+  }
+
+  fail(why: Refusal, cause?: Error): void {
+    this.handler.fail(why, cause)
+  }
+
+  upgrade(headers: HeaderList, socket: Duplex): void {
+    this.handler.upgrade?.(this.shown(headers), socket)
+  }
+
+  private shown(headers: HeaderList): HeaderList {
+    // The cookie of a session that our credential opened is as good as the credential.
+    const opensSession = this.request.api.hasCredentials && headers.includes('set-cookie')
+    return opensSession ? without(headers, (header) => header === 'set-cookie') : headers
+  }
+}

@@ -1,0 +1,147 @@
+import { LRUCache } from 'lru-cache'
+import type { Services } from '../../../gate/services.js'
+import { Refusal } from '../../../grants/refusal.js'
+import type { Host } from '../../../hosts/host-config.js'
+import { logFault } from '../../../store/faults.js'
+import { Table } from '../../../store/store.js'
+import type { FetchLocks } from '../collapse/fetch-locks.js'
+import { PRODUCT } from '../identity.js'
+import type { Asker, Download, RobotsDownloader } from './download.js'
+import { parseRobots } from './rules.js'
+
+export type Rules = ReturnType<typeof parseRobots>
+
+interface RobotsRow {
+  /** The last copy that could be had, a byte to a character. Empty if the origin has none. */
+  good?: { text: string; at: number }
+  failure?: { detail: string; lasting: boolean; count: number; retryAt: number }
+}
+
+/** By origin. */
+const ROBOTS = new Table<RobotsRow>('robots')
+const FRESH_MS = 3_600_000
+/** RFC 9309 §2.4: an older copy is used only if the origin cannot be reached. */
+const USABLE_MS = 24 * FRESH_MS
+const KEPT_MS = 30 * USABLE_MS
+const FIRST_RETRY_MS = 5000
+const LONGEST_RETRY_MS = 15 * 60_000
+const CLAIM_WAIT_MS = 60_000
+/** Of files whose rules are kept ready. Rules take up to 17 times the room of their text. */
+const PARSED_BYTES = 8 * 2 ** 20
+/** Even an empty file takes most of a kilobyte, so this keeps no more than 16,384 of them. */
+const BYTES_PER_FILE = 512
+
+/** Each origin's robots.txt, fetched once for the fleet. */
+export class RobotsCache {
+  private readonly parsed = new LRUCache<string, { at: number; rules: Rules }>({ maxSize: PARSED_BYTES })
+  private readonly refreshing = new Map<string, Promise<RobotsRow | Refusal>>()
+
+  constructor(
+    private readonly services: Services,
+    private readonly downloader: RobotsDownloader,
+    private readonly claims: FetchLocks | undefined,
+  ) {}
+
+  /** Answers at once when the rules are in memory. `fetching` is called if this request makes us fetch them. */
+  rulesFor(host: Host, asker: Asker, fetching: () => void): Rules | Refusal | Promise<Rules | Refusal> {
+    const row = this.services.store.peek(ROBOTS.key(host.base))
+    if (row instanceof Promise) return row.then((found) => this.use(found, host, asker, fetching))
+    return this.use(row, host, asker, fetching)
+  }
+
+  /** The rules, if they are in memory and no fetch is due. */
+  peek(host: Host): Rules | undefined {
+    const row = this.services.store.peek(ROBOTS.key(host.base))
+    if (row instanceof Promise) {
+      // `rulesFor` will ask again, and meet any fault.
+      row.catch(() => undefined)
+      return undefined
+    }
+    const rules = row === undefined || isDue(row, this.services.store.now()) ? undefined : this.read(row, host)
+    return rules instanceof Refusal ? undefined : rules
+  }
+
+  private use(
+    row: RobotsRow | undefined,
+    host: Host,
+    asker: Asker,
+    fetching: () => void,
+  ): Rules | Refusal | Promise<Rules | Refusal> {
+    const now = this.services.store.now()
+    if (row !== undefined && !isDue(row, now)) return this.read(row, host)
+    const isFirst = !this.refreshing.has(host.base)
+    const refreshed = this.refresh(host, asker)
+    if (row?.good !== undefined && (now < row.good.at + USABLE_MS || row.failure !== undefined))
+      return this.read(row, host)
+    if (isFirst) fetching()
+    return refreshed.then((result) => (result instanceof Refusal ? result : this.read(result, host)))
+  }
+
+  private read(row: RobotsRow, host: Host): Rules | Refusal {
+    if (row.good !== undefined) {
+      const { text, at } = row.good
+      const known = this.parsed.get(host.base)
+      if (known?.at === at) return known.rules
+      const rules = parseRobots(Buffer.from(text, 'latin1'), [PRODUCT])
+      this.parsed.set(host.base, { at, rules }, { size: text.length + BYTES_PER_FILE })
+      return rules
+    }
+    const detail = `${host.base}/robots.txt cannot be read (${row.failure?.detail}), so nothing there is fetched for now.`
+    if (row.failure?.lasting) return new Refusal('upstream_failed', detail)
+    const retry_after_ms = (row.failure?.retryAt ?? 0) - this.services.store.now()
+    return new Refusal('host_backoff', detail, { retry_after_ms, reason: 'robots_unreachable' })
+  }
+
+  private refresh(host: Host, asker: Asker): Promise<RobotsRow | Refusal> {
+    let refreshing = this.refreshing.get(host.base)
+    if (refreshing === undefined) {
+      refreshing = this.claimAndFetch(host, asker).finally(() => this.refreshing.delete(host.base))
+      // In the background nobody waits for it; the next request finds the copy still due.
+      refreshing.catch((error) =>
+        logFault(this.services.log, error, `the robots.txt of ${host.name} was not refreshed`),
+      )
+      this.refreshing.set(host.base, refreshing)
+    }
+    return refreshing
+  }
+
+  private async claimAndFetch(host: Host, asker: Asker): Promise<RobotsRow | Refusal> {
+    const { store } = this.services
+    const key = ROBOTS.key(host.base)
+    for (;;) {
+      const release = await this.claims?.takeOrAwait(key, CLAIM_WAIT_MS)
+      try {
+        const row = await store.view([key], (rows) => rows.get(key))
+        if (row !== undefined && !isDue(row, store.now())) return row
+        if (this.claims !== undefined && release === undefined) continue
+        const known = row && this.read(row, host)
+        const download = await this.downloader.download(
+          host,
+          asker,
+          known instanceof Refusal ? undefined : known?.crawlDelayMs,
+        )
+        if (download instanceof Refusal) return download
+        return await store.transact([key], (tx) => {
+          const next = afterDownload(tx.get(key), download, tx.now)
+          tx.put(key, next, tx.now + KEPT_MS)
+          tx.publish(key)
+          return next
+        })
+      } finally {
+        release?.()
+      }
+    }
+  }
+}
+
+function isDue({ good, failure }: RobotsRow, now: number): boolean {
+  return now >= (failure?.retryAt ?? (good?.at ?? 0) + FRESH_MS)
+}
+
+function afterDownload(row: RobotsRow | undefined, download: Download, now: number): RobotsRow {
+  if ('text' in download) return { good: { text: download.text, at: now } }
+  const count = (row?.failure?.count ?? 0) + 1
+  const waitMs = Math.min(FIRST_RETRY_MS * 2 ** (count - 1), LONGEST_RETRY_MS)
+  const failure = { detail: download.failure, lasting: download.lasting ?? false, count, retryAt: now + waitMs }
+  return { good: row?.good, failure }
+}

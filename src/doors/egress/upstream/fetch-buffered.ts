@@ -1,0 +1,25 @@
+import type { PaceReservation } from '../../../hosts/pace/reservation.js'
+import type { Dialer } from '../../../http/client/dialer.js'
+import { BufferingHandler } from './buffering-handler.js'
+import { OriginCall, type OriginRequest } from './origin-call.js'
+
+/** A request of our own, on a turn that `place` holds. The collector has no result if the time ran out. */
+export function fetchBuffered(
+  dialer: Dialer,
+  request: OriginRequest,
+  place: PaceReservation,
+  maxBytes: number,
+  timeoutMs: number,
+): Promise<BufferingHandler> {
+  return new Promise((resolve) => {
+    const finish = (): void => {
+      clearTimeout(timer)
+      call.abort()
+      resolve(collector)
+    }
+    const collector = new BufferingHandler(maxBytes, undefined, finish)
+    const call = new OriginCall(dialer, request, place, collector)
+    const timer = setTimeout(finish, timeoutMs).unref()
+    call.send()
+  })
+}

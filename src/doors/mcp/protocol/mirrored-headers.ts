@@ -1,0 +1,51 @@
+/** Since 2026-07-28, Streamable HTTP repeats parts of a request's body in its headers. */
+import { MODERN_VERSION } from './protocol.js'
+import { fieldsOf, type RawJsonObject, stringOf } from './raw-json.js'
+
+const NAMED_BY = new Map([
+  ['tools/call', 'name'],
+  ['prompts/get', 'name'],
+  ['resources/read', 'uri'],
+  ['tasks/get', 'taskId'],
+  ['tasks/update', 'taskId'],
+  ['tasks/cancel', 'taskId'],
+])
+const ENCODED = /^=\?base64\?(.*)\?=$/
+const PLAIN = /^[\x21-\x7e]([\x20-\x7e]*[\x21-\x7e])?$/
+const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/
+const MAX_SCHEMA_DEPTH = 16
+
+/** The values that a request's headers must carry, not yet encoded. */
+export function mirroredValues(method: string, params: RawJsonObject): [string, string][] {
+  const values: [string, string][] = [['mcp-method', method]]
+  const name = stringOf(params.get(NAMED_BY.get(method) ?? ''))
+  if (name !== undefined) values.push(['mcp-name', name])
+  return values
+}
+
+/** The arguments that a tool's schema marks with `x-mcp-header`, by header. */
+export function mirroredArguments(schema: string | undefined, args: string | undefined, depth = 0): [string, string][] {
+  if (depth > MAX_SCHEMA_DEPTH || !schema?.includes('x-mcp-header')) return []
+  const given = fieldsOf(args)
+  return [...fieldsOf(fieldsOf(schema).get('properties'))].flatMap(([key, property]): [string, string][] => {
+    const value = given.get(key)
+    if (value === undefined || value === 'null') return []
+    const header = stringOf(fieldsOf(property).get('x-mcp-header'))
+    if (header === undefined) return mirroredArguments(property, value, depth + 1)
+    return TOKEN.test(header) ? [[`mcp-param-${header.toLowerCase()}`, stringOf(value) ?? value]] : []
+  })
+}
+
+export function modernHeaders(values: Iterable<[string, string]>, version = MODERN_VERSION): Record<string, string> {
+  const headers: Record<string, string> = { 'mcp-protocol-version': version }
+  for (const [header, value] of values) {
+    const plain = PLAIN.test(value) && !ENCODED.test(value)
+    headers[header] = plain ? value : `=?base64?${Buffer.from(value).toString('base64')}?=`
+  }
+  return headers
+}
+
+export function decodeHeader(value: string): string {
+  const encoded = ENCODED.exec(value)?.[1]
+  return encoded === undefined ? value : Buffer.from(encoded, 'base64').toString()
+}

@@ -1,0 +1,73 @@
+import type { IncomingMessage } from 'node:http'
+import { isIP, type Socket } from 'node:net'
+import ipaddr from 'ipaddr.js'
+
+export type IpAddress = ipaddr.IPv4 | ipaddr.IPv6
+export type IpRange = [IpAddress, number]
+
+export function inRanges(address: IpAddress, ranges: readonly IpRange[]): boolean {
+  return ranges.some((range) => range[0].kind() === address.kind() && address.match(range))
+}
+
+/** Reads an address as sockets and proxies write it: bare, with a port, in brackets, or IPv4 mapped into IPv6. */
+export function parseAddress(text: string): IpAddress | undefined {
+  const bare = /^\[(.+)\](?::\d+)?$|^([\d.]+):\d+$/.exec(text)
+  const host = bare?.[1] ?? bare?.[2] ?? text
+  return isIP(host) === 0 ? undefined : ipaddr.process(host.replace(/%.*/, ''))
+}
+
+/**
+ * Each proxy appends the address that it saw to `X-Forwarded-For`, so the list is believed from the right for as long
+ * as its writer is trusted. Whatever lies further left is the client's own invention.
+ */
+export function clientAddress(
+  peer: IpAddress,
+  forwardedFor: string | undefined,
+  trusted: readonly IpRange[],
+): IpAddress {
+  const hops = forwardedFor?.split(',') ?? []
+  let client = peer
+  while (hops.length > 0 && inRanges(client, trusted)) {
+    const hop = parseAddress(hops.pop()?.trim() ?? '')
+    if (!hop) break
+    client = hop
+  }
+  return client
+}
+
+/** The network that counts as one visitor, such as `203.0.113.7/32` or `2001:db8::/56`. */
+export function prefixOf(address: IpAddress, bits: { ipv4: number; ipv6: number }): string {
+  const length = bits[address.kind()]
+  const masked = address.toByteArray().map((byte, at) => byte & (0xff00 >> Math.min(8, Math.max(0, length - at * 8))))
+  return `${ipaddr.fromByteArray(masked)}/${length}`
+}
+
+export interface ClientAddress {
+  address: IpAddress
+  text: string
+}
+
+/** Reads each connection's address once, since most requests come on one that is kept alive. */
+export class ClientAddresses {
+  private readonly peers = new WeakMap<Socket, ClientAddress>()
+
+  peer(socket: Socket): ClientAddress {
+    let peer = this.peers.get(socket)
+    if (peer === undefined) {
+      // A socket that has closed has no address, and nobody to answer.
+      peer = clientAt(parseAddress(socket.remoteAddress ?? '') ?? ipaddr.parse('0.0.0.0'))
+      this.peers.set(socket, peer)
+    }
+    return peer
+  }
+
+  of({ socket, headers }: IncomingMessage, trusted: readonly IpRange[]): ClientAddress {
+    const peer = this.peer(socket)
+    const forwardedFor = trusted.length === 0 ? undefined : headers['x-forwarded-for']
+    return forwardedFor === undefined ? peer : clientAt(clientAddress(peer.address, String(forwardedFor), trusted))
+  }
+}
+
+function clientAt(address: IpAddress): ClientAddress {
+  return { address, text: address.toString() }
+}

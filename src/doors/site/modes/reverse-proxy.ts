@@ -1,0 +1,92 @@
+// Metegate as the reverse proxy.
+import type { Duplex } from 'node:stream'
+import type { Dispatcher } from 'undici'
+import type { Refusal } from '../../../grants/refusal.js'
+import type { ResponseHandler } from '../../../http/client/upstream-call.js'
+import { endToEnd, type HeaderList, headerIn, without } from '../../../http/headers.js'
+import type { Rendered } from '../../../http/server/refusal-response.js'
+import { Relay } from '../../../relay/relay.js'
+import { isOurs } from '../auth/authenticate.js'
+import { answerPreflight } from '../cors.js'
+import { IdentityHeaders } from './identity-headers.js'
+import type { SiteCaller, SiteForwarder, SiteMode, SiteRequest } from './mode.js'
+
+/** What only we may tell the origin. Some frameworks read an underscore or a dot in a name as a hyphen. */
+const OURS_TO_SAY = /^(metegate[-_.]|x[-_.](forwarded[-_.]|real[-_.]ip$|(original|rewrite)[-_.]url$)|forwarded$)/
+const SHARED_DIRECTIVE = /(^|,)\s*(public|private|s-maxage)\s*(=\s*("[^"]*"|[^,]*))?\s*(?=,|$)/gi
+
+export class ReverseProxy implements SiteMode {
+  private readonly naming = new IdentityHeaders()
+
+  constructor(private readonly dispatcher: Dispatcher) {}
+
+  forwarder({ site, downstream, client }: SiteRequest, party?: SiteCaller): SiteForwarder {
+    const { rawHeaders, url: path = '/', headers: sent } = downstream.req
+    const ourAuthorization = isOurs(sent.authorization)
+    const ourProof = party?.caller.token?.bound_to !== undefined
+    const headers = endToEnd(rawHeaders, (name) => {
+      if (name === 'authorization') return ourAuthorization
+      return name === 'dpop' ? ourProof : OURS_TO_SAY.test(name)
+    })
+    headers.push('host', site.originHost, 'x-forwarded-for', client.text)
+    headers.push('x-forwarded-host', site.host, 'x-forwarded-proto', site.scheme)
+    if (party !== undefined) headers.push(...this.naming.of(party.caller.grant))
+    const through = party?.contracted ? privately : undefined
+    return new Relay(downstream, {
+      dispatcher: this.dispatcher,
+      origin: site.config.origin ?? '',
+      path,
+      headers,
+      wrapResponse: through,
+    })
+  }
+
+  refuse({ downstream }: SiteRequest, { status, headers, body }: Rendered): void {
+    downstream.res.writeHead(status, headers).end(body)
+  }
+
+  preflight({ downstream }: SiteRequest): void {
+    answerPreflight(downstream.req, downstream.res)
+  }
+}
+
+function privately(reply: ResponseHandler): ResponseHandler {
+  return new PrivateReply(reply)
+}
+
+/** `Cache-Control`, and what makes a shared cache keep a reply whatever that says. */
+function steersCaches(name: string): boolean {
+  return name.endsWith('cache-control') || name === 'surrogate-control' || name === 'x-accel-expires'
+}
+
+function madePrivate(directives: string): string {
+  const rest = directives.replace(SHARED_DIRECTIVE, '').replace(/^[\s,]+/, '')
+  return rest === '' ? 'private' : `private, ${rest}`
+}
+
+/** A cache in front of us must not give a contract's reply to anyone else, nor to its holder without a draw. */
+class PrivateReply implements ResponseHandler {
+  constructor(private readonly reply: ResponseHandler) {}
+
+  head(status: number, given: HeaderList): void {
+    const headers = without(given, steersCaches)
+    headers.push('cache-control', madePrivate(headerIn(given, 'cache-control') ?? ''))
+    this.reply.head(status, headers)
+  }
+
+  data(chunk: Buffer, resume: () => void): boolean {
+    return this.reply.data(chunk, resume)
+  }
+
+  end(): void {
+    this.reply.end()
+  }
+
+  fail(why: Refusal, cause?: Error): void {
+    this.reply.fail(why, cause)
+  }
+
+  upgrade(headers: HeaderList, socket: Duplex): void {
+    this.reply.upgrade?.(headers, socket)
+  }
+}

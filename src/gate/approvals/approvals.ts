@@ -1,0 +1,186 @@
+import { Waiters } from '../../async/waiters.js'
+import {
+  type Approval,
+  type ApprovalRequest,
+  approvalStatus,
+  hasVoteOf,
+  isOpen,
+  refusalFor,
+} from '../../grants/attestation/approval.js'
+import { boundHeaders } from '../../grants/attestation/bound-headers.js'
+import { statusOf } from '../../grants/grant.js'
+import { Refusal } from '../../grants/refusal.js'
+import { approvalNotification } from '../../notify/notifications.js'
+import { REDACTED, type Redactor } from '../../redaction/redactor.js'
+import { isSecretName } from '../../redaction/secret-names.js'
+import type { Key } from '../../store/store.js'
+import { APPROVALS, GRANTS } from '../../store/tables.js'
+import type { AttestationNeeded } from '../check.js'
+import { lineageRows } from '../lineage.js'
+import type { MatchedRequest } from '../match.js'
+import { recordsArgsOf } from '../recording.js'
+import type { Services } from '../services.js'
+import { type ApprovalDecision, approvalKeyIn, approvalRequestKeys, ask, cancel, decide } from './steps.js'
+
+const LOOK_EVERY_MS = 500
+const MAX_HELD = 10_000
+/** Of the arguments as JSON. Nobody should approve what they cannot be shown whole. */
+const MAX_SHOWN_LENGTH = 2 ** 20
+
+/** Asks people, takes their decisions, and holds requests meanwhile. */
+export class Approvals {
+  private readonly waiters = new Waiters()
+  private held = 0
+  private releasing = false
+
+  constructor(private readonly services: Services) {
+    services.store.watch((key) => this.waiters.wakeAll(key))
+  }
+
+  /** Opens an approval, or joins the one for an identical request. */
+  async ask(petition: ApprovalRequest): Promise<Approval | Refusal> {
+    const asked = await this.services.store.transact(await this.keysOf(petition), (tx) => ask(tx, petition))
+    if (asked instanceof Refusal) return asked
+    if (asked.fresh) this.services.notifier.send(approvalNotification(asked.approval))
+    return asked.approval
+  }
+
+  /** Asks for a call's approval and holds it. Undefined means that it is no longer pending: judge the call again. */
+  async holdCall(
+    matched: MatchedRequest,
+    due: AttestationNeeded,
+    timeoutMs: number,
+    gone: () => boolean,
+  ): Promise<Refusal | undefined> {
+    if (matched.operation.observed) return new Refusal('approval_required', 'This call would wait for an approval.')
+    const asked = await this.askForCall(matched, due)
+    if (asked instanceof Refusal) return asked
+    const approval = await this.hold(asked, timeoutMs, gone)
+    return approvalStatus(approval, this.services.store.now()) === 'pending' ? refusalFor(approval) : undefined
+  }
+
+  private async askForCall(
+    matched: MatchedRequest,
+    { verdict, renewals, earlier }: AttestationNeeded,
+  ): Promise<Approval | Refusal> {
+    const { grant, operation, cost, approvalKey: binding = '' } = matched
+    const { redactor } = this.services
+    const args = operation.args === undefined ? undefined : redactor.shown(operation.args)
+    const target = redactor.text(operation.target)
+    if (JSON.stringify([args, target]).length > MAX_SHOWN_LENGTH) {
+      return new Refusal(
+        'too_large',
+        'This call needs approval, and its arguments are past the 1 MiB that an approver is shown.',
+      )
+    }
+    const { agent, task, profile, purpose, workload } = grant
+    return this.ask({
+      kind: 'call',
+      binding,
+      tree: grant.root,
+      needs: verdict.needs,
+      notes: verdict.notes,
+      grant: grant.id,
+      agent,
+      task,
+      profile,
+      purpose,
+      workload,
+      door: operation.door,
+      allowance: matched.allowances[0]?.name,
+      class: operation.class,
+      operation: [operation.method, ...(operation.overrides ?? [])].join(' as '),
+      target,
+      headers: shownHeaders(operation.headers, redactor),
+      args,
+      record_args: recordsArgsOf(matched.allowances) ? undefined : false,
+      cost,
+      earlier,
+      renews: renewals,
+    })
+  }
+
+  async find(id: string): Promise<Approval | undefined> {
+    const approval = await this.boundTo(approvalKeyIn(id))
+    return approval?.id === id ? approval : undefined
+  }
+
+  async decide(id: string, decision: ApprovalDecision): Promise<Approval | Refusal> {
+    const approval = await this.find(id)
+    if (approval === undefined) return new Refusal('not_found', `There is no approval ${id}.`)
+    return this.services.store.transact(await this.keysOf(approval), (tx) => decide(tx, id, decision))
+  }
+
+  /** Annuls every unused approval that has the vote of someone whose token is no longer trusted. */
+  async cancelVotedBy(voter: string, by: string): Promise<void> {
+    const { store } = this.services
+    const reason = `The token with which ${voter} voted is no longer valid.`
+    await store.flush()
+    for await (const [, approval] of store.reader.rows(APPROVALS)) {
+      if (!hasVoteOf(approval, voter) || !isOpen(approval, store.now())) continue
+      await store.transact(approvalRequestKeys(approval), (tx) => cancel(tx, approval.id, by, reason), {
+        allowOnLowDisk: true,
+      })
+    }
+  }
+
+  /** The approval once it is no longer pending, or as it stands when the time is up or the waiter `gone`. */
+  async hold(asked: Approval, timeoutMs: number, gone: () => boolean): Promise<Approval> {
+    const deadline = performance.now() + (this.held < MAX_HELD ? timeoutMs : 0)
+    this.held++
+    try {
+      for (;;) {
+        const approval = await this.fateOf(asked)
+        const rest = deadline - performance.now()
+        if (approvalStatus(approval, this.services.store.now()) !== 'pending') return approval
+        if (rest <= 0 || this.releasing || gone()) return approval
+        await this.waiters.sleep(APPROVALS.key(asked.binding), Math.min(rest, LOOK_EVERY_MS))
+      }
+    } finally {
+      this.held--
+    }
+  }
+
+  /** Stops holding requests. Their approvals are durable, so they can be repeated after a restart. */
+  release(): void {
+    this.releasing = true
+  }
+
+  /** The oldest first. Those of grants that have ended are left out: nothing could come of them. */
+  async pending(): Promise<Approval[]> {
+    const { store } = this.services
+    const found: Approval[] = []
+    for await (const [, approval] of store.reader.rows(APPROVALS)) {
+      if (approvalStatus(approval, store.now()) !== 'pending') continue
+      if (statusOf(await lineageRows(store, approval.grant), store.now()) === 'active') found.push(approval)
+    }
+    return found.sort((a, b) => a.asked_at - b.asked_at)
+  }
+
+  private async keysOf(petition: ApprovalRequest): Promise<Key[]> {
+    const [asker] = await lineageRows(this.services.store, petition.grant)
+    const lineage = petition.grant === undefined ? [] : [petition.grant, ...(asker?.ancestors ?? [])]
+    return [...approvalRequestKeys(petition), ...lineage.map((grant) => GRANTS.key(grant))]
+  }
+
+  private async boundTo(binding: string): Promise<Approval | undefined> {
+    const key = APPROVALS.key(binding)
+    return this.services.store.view([key], (rows) => rows.get(key))
+  }
+
+  /** A later request may have taken the record's place. It was used if its successor says so, and else is void. */
+  private async fateOf(asked: Approval): Promise<Approval> {
+    const current = await this.boundTo(asked.binding)
+    if (current?.id === asked.id) return current
+    if (current?.granted_before === asked.asked_at) return { ...asked, used: true }
+    return { ...asked, expires_at: Math.min(asked.expires_at, this.services.store.now()) }
+  }
+}
+
+function shownHeaders(raw: readonly string[] | undefined, redactor: Redactor): ApprovalRequest['headers'] {
+  const shown = boundHeaders(raw).map(([name, value]) => [
+    redactor.text(name),
+    isSecretName(name) ? REDACTED : redactor.text(value),
+  ])
+  return shown.length === 0 ? undefined : Object.fromEntries(shown)
+}

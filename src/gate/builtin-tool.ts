@@ -1,0 +1,27 @@
+import type { JsonObject } from '../grants/json.js'
+import type { Refusal } from '../grants/refusal.js'
+import type { Caller } from './authenticate.js'
+import type { Draw } from './draw.js'
+
+/** A tool of the gateway's own, listed at `/mcp` as `metegate__NAME`. Any door may supply one through `serve.ts`. */
+export interface BuiltinTool {
+  readonly name: string
+  readonly description: string
+  /** A JSON Schema of type `object`. */
+  readonly inputSchema: object
+  readonly annotations?: { readOnlyHint?: boolean; openWorldHint?: boolean }
+  /** Whether this caller could make use of it. If omitted, it is listed for all. */
+  offered?(caller: Caller): boolean
+  /** The tool passes the gate itself, if it draws on anything. `signal` aborts when the client cancels or leaves. */
+  call(caller: Caller, args: JsonObject, signal: AbortSignal): Promise<BuiltinToolResult | Refusal>
+}
+
+export interface BuiltinToolResult {
+  /** For the model. */
+  text: string
+  /** For programs. */
+  structured?: object
+  isError?: boolean
+  /** If given, the result says what this draw left. */
+  draw?: Draw
+}

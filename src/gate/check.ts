@@ -1,0 +1,133 @@
+import {
+  type Approval,
+  type Attempt,
+  approvalStatus,
+  evidenceOf,
+  needsMet,
+  type Renewal,
+  refusalFor,
+} from '../grants/attestation/approval.js'
+import { type AttestationContext, AttestationResult, type Evidence } from '../grants/attestation/attestation.js'
+import { type LineageAllowance, lapsesAt, linkTo, steppedDownFrom, whyEnded } from '../grants/grant.js'
+import { checkMeters, type Meter, metersAlong } from '../grants/meters/check.js'
+import { Refusal } from '../grants/refusal.js'
+import { outOfScope } from '../grants/scope/match.js'
+import type { Rows } from '../store/store.js'
+import { APPROVALS } from '../store/tables.js'
+import { unknownToken } from './authenticate.js'
+import { addSharedMeters, attemptsKey, type MatchedRequest } from './match.js'
+
+/** Nothing stands in the way of a draw. */
+export interface DrawPlan {
+  links: LineageAllowance[]
+  meters: Meter[]
+  attested?: Attested
+}
+
+export interface Attested {
+  evidence: Evidence[]
+  /** To be given with the draw. */
+  renewals: Renewal[]
+  /** To be consumed by the draw. */
+  approval?: Approval
+}
+
+/** An engine must be asked, or an approval sought, before the call can be judged again. */
+export class AttestationNeeded {
+  constructor(
+    readonly verdict: AttestationResult,
+    readonly renewals: Renewal[],
+    readonly earlier?: Attempt,
+  ) {}
+}
+
+/** Judges a ticket against the rows: status, then meters, then attestation. It changes nothing. */
+export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | AttestationNeeded | Refusal {
+  const links = lineageAllowances(rows, matched)
+  if (links instanceof Refusal) return links
+  const meters = addSharedMeters(metersAlong(links), rows, matched.grant, matched.pool)
+  const short = checkMeters(meters, matched.cost, rows.now)
+  if (short !== undefined) return short
+  const lapsed = links.filter((link) => rows.now >= lapsesAt(link))
+  if (lapsed.length === 0 && matched.approvalKey === undefined) return { links, meters }
+  const attested = attest(rows, matched, links, lapsed)
+  return attested instanceof Refusal || attested instanceof AttestationNeeded ? attested : { links, meters, attested }
+}
+
+/** The ticket's allowances with their rows, if every grant of the lineage still has the use of them. */
+export function lineageAllowances(
+  rows: Rows,
+  matched: Pick<MatchedRequest, 'grant' | 'allowances' | 'operation'>,
+): LineageAllowance[] | Refusal {
+  const links: LineageAllowance[] = []
+  let ended = false
+  let steppedDown = false
+  for (const { key, terms } of matched.grant.members) {
+    const grant = rows.get(key)
+    const allowance = matched.allowances[links.length]
+    if (grant === undefined || allowance === undefined) return unknownToken()
+    ended ||= grant.revoked !== undefined || rows.now >= grant.ends_at
+    steppedDown ||= steppedDownFrom(grant, allowance)
+    links.push(linkTo(grant, terms, allowance))
+  }
+  const why = ended
+    ? whyEnded(
+        links.map(({ grant }) => grant),
+        rows.now,
+      )
+    : undefined
+  return why ?? (steppedDown ? outOfScope(matched.operation) : links)
+}
+
+/** Weighs the rule of each renewal, adding what it still needs to `verdict`. */
+export function evaluateRenewals(
+  verdict: AttestationResult,
+  wanted: [LineageAllowance, Renewal['action']][],
+  occasion: AttestationContext,
+): Renewal[] {
+  return wanted.map(([link, action]) => {
+    const own = new AttestationResult().evaluate(action, link, occasion)
+    verdict.merge(own)
+    return { grant: link.grant.id, allowance: link.allowance.name, action, evidence: own.evidence }
+  })
+}
+
+function attest(
+  rows: Rows,
+  matched: MatchedRequest,
+  links: LineageAllowance[],
+  lapsed: LineageAllowance[],
+): Attested | AttestationNeeded | Refusal {
+  const verdict = new AttestationResult()
+  for (const link of links) verdict.evaluate('approve', link, matched)
+  const earlier =
+    matched.digest === undefined ? undefined : rows.get(attemptsKey(matched.grant.root, matched.digest))?.at(-1)
+  if (earlier?.state === 'running') verdict.requirePerson(`The same call is still running, as ${earlier.draw}.`)
+  if (earlier?.state === 'unknown')
+    verdict.requirePerson(`The same call was made as ${earlier.draw}, and may have happened.`)
+  const callNeedsApproval = verdict.needs.length > 0
+  const renewals = evaluateRenewals(
+    verdict,
+    lapsed.map((link) => [link, 'extend']),
+    matched,
+  )
+  if (verdict.queries.length > 0) return new AttestationNeeded(verdict, renewals)
+
+  const approval = matched.approvalKey === undefined ? undefined : rows.get(APPROVALS.key(matched.approvalKey))
+  const status = approval && approvalStatus(approval, rows.now)
+  if (approval !== undefined && status === 'denied') return refusalFor(approval)
+  // An approval of the call stands in for an extension, but not for an earlier attempt that its approvers never saw.
+  const informed = earlier === undefined || earlier.draw === approval?.earlier?.draw
+  if (approval !== undefined && status === 'approved' && informed && needsMet(verdict.needs, approval.votes)) {
+    return { evidence: [...verdict.evidence, evidenceOf(approval)], renewals, approval }
+  }
+  if (verdict.needs.length === 0) return { evidence: verdict.evidence, renewals }
+  return callNeedsApproval ? new AttestationNeeded(verdict, renewals, earlier) : lapse(matched, renewals, verdict)
+}
+
+function lapse(matched: MatchedRequest, renewals: Renewal[], verdict: AttestationResult): Refusal {
+  const allowance = matched.allowances[0]?.name
+  const grant = renewals.find(({ evidence }) => evidence.length === 0)?.grant
+  const detail = [`The time of allowance "${allowance}" is up. Ask for a renewal, or stop.`, ...verdict.notes].join(' ')
+  return new Refusal('expired', detail, { next: 'renew', grant, allowance, entry: verdict.strike })
+}

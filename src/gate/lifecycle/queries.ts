@@ -1,0 +1,84 @@
+// What a grant could do as things stand. Nothing here spends or records.
+import { type Budget, budgetOf } from '../../grants/budget.js'
+import { steppedDownFrom, whyEnded } from '../../grants/grant.js'
+import { checkTotals, metersAlong } from '../../grants/meters/check.js'
+import type { Address, Class, Operation } from '../../grants/operation.js'
+import { Refusal } from '../../grants/refusal.js'
+import { baseCost, candidates } from '../../grants/scope/match.js'
+import type { Allowance } from '../../grants/terms.js'
+import type { Rows } from '../../store/store.js'
+import { unknownToken } from '../authenticate.js'
+import { lineageAllowances } from '../check.js'
+import { type Lineage, membersOf } from '../lineage.js'
+import { addSharedMeters, meterKeys, poolOf } from '../match.js'
+import type { Services } from '../services.js'
+
+const ALLOWANCES_IN_REFUSAL = 20
+
+export interface CallableScope {
+  /** Whether some call of a class to an address could be in scope. */
+  couldCall(address: Address, kind: Class): boolean
+  /** Equal only where `couldCall` gives the same answers. */
+  key: string
+}
+
+export class GrantQueries {
+  constructor(private readonly services: Services) {}
+
+  /** `allowances` picks those to describe; all, if omitted. */
+  async budget(grant: Lineage, allowances?: string[]): Promise<Budget | undefined> {
+    const pool = poolOf(grant, this.services.config.value)
+    return this.services.store.view(meterKeys(grant, pool), (rows) => {
+      const members = membersOf(rows, grant)
+      return (
+        members && budgetOf(members, addSharedMeters([], rows, grant, pool), rows.now, rows.corrections, allowances)
+      )
+    })
+  }
+
+  /** Why the grant is no longer active, if it is not. For what is served without a draw. */
+  ended(grant: Lineage): Refusal | undefined | Promise<Refusal | undefined> {
+    return this.services.store.view(grant.keys, (rows) => endedIn(rows, grant))
+  }
+
+  /** Why a request would be refused whatever its body held, if it would. */
+  async refusalBeforeBody(
+    grant: Lineage,
+    operation: Operation,
+    allowances: Allowance[] | 'unread',
+  ): Promise<Refusal | undefined> {
+    if (allowances === 'unread') return this.ended(grant)
+    return this.services.store.view(grant.keys, (rows) => {
+      const links = lineageAllowances(rows, { grant, operation, allowances })
+      return links instanceof Refusal ? links : checkTotals(metersAlong(links), baseCost(operation), rows.now)
+    })
+  }
+
+  /** Adds the budget. That a grant has ended matters more than whatever else was wrong with its request. */
+  async withBudget(grant: Lineage, refusal: Refusal): Promise<Refusal> {
+    const { terms } = grant.members[0] ?? {}
+    const named = refusal.details.allowance
+    const some = terms?.terms.allowances.slice(0, ALLOWANCES_IN_REFUSAL).map(({ name }) => name)
+    const budget = await this.budget(grant, named !== undefined && terms?.named(named) ? [named] : some)
+    const cause = budget?.status === 'active' ? refusal : ((await this.ended(grant)) ?? refusal)
+    return new Refusal(cause.code, cause.detail, cause.details, budget)
+  }
+
+  /** What a grant could call; or why it has ended. */
+  async callable(grant: Lineage): Promise<CallableScope | Refusal> {
+    return this.services.store.view(grant.keys, (rows) => {
+      const members = membersOf(rows, grant) ?? []
+      const couldCall = (address: Address, kind: Class): boolean =>
+        members.every((member) =>
+          candidates(member.terms, address, kind).some((allowance) => !steppedDownFrom(member.grant, allowance)),
+        )
+      const key = JSON.stringify(members.map(({ grant: { terms, only } }) => [terms, only]))
+      return endedIn(rows, grant) ?? { couldCall, key }
+    })
+  }
+}
+
+function endedIn(rows: Rows, grant: Lineage): Refusal | undefined {
+  const grants = membersOf(rows, grant)?.map((member) => member.grant)
+  return grants === undefined ? unknownToken() : whyEnded(grants, rows.now)
+}

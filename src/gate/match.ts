@@ -1,0 +1,125 @@
+import type { Config } from '../config/config.js'
+import type { AttestationContext, EngineDecision } from '../grants/attestation/attestation.js'
+import { boundHeaders } from '../grants/attestation/bound-headers.js'
+import { canonicalJson, JsonObject } from '../grants/json.js'
+import type { Amounts } from '../grants/meters/amount.js'
+import type { Meter } from '../grants/meters/check.js'
+import { currentUsage, unused } from '../grants/meters/meter.js'
+import { fieldSteps, type Operation } from '../grants/operation.js'
+import { Refusal } from '../grants/refusal.js'
+import { costOf, matchAllowance, outOfScope, pricedByArgs } from '../grants/scope/match.js'
+import type { Allowance, Pool } from '../grants/terms.js'
+import type { Key, Rows } from '../store/store.js'
+import { APPROVALS, ATTEMPTS, type Attempts } from '../store/tables.js'
+import type { Caller } from './authenticate.js'
+import type { Lineage } from './lineage.js'
+import { digestOf } from './tokens.js'
+
+/** A request that has been matched: all that a draw needs besides the rows. */
+export interface MatchedRequest extends AttestationContext {
+  readonly grant: Lineage
+  readonly operation: Operation
+  /** One for each member of the lineage. */
+  readonly allowances: readonly Allowance[]
+  readonly cost: Amounts
+  readonly pool: Pool | undefined
+  /** What an approval of this very call is stored under, if it could need one. */
+  readonly approvalKey: string | undefined
+  /** What tells a repeat within the tree, if the call is irreversible. */
+  readonly digest: string | undefined
+  /** Every row that drawing it may touch. */
+  readonly keys: readonly Key[]
+}
+
+/** Each member of the lineage is asked for its own first match. */
+export function matchLineage({ grant, token }: Caller, operation: Operation): Allowance[] | Refusal | 'unread' {
+  if (token?.classes?.includes(operation.class) === false) return outOfScope(operation)
+  const allowances: Allowance[] = []
+  for (const { terms } of grant.members) {
+    const allowance = matchAllowance(terms, operation)
+    if (allowance === 'unread' || allowance instanceof Refusal) return allowance
+    allowances.push(allowance)
+  }
+  return allowances
+}
+
+export function needsArgs(allowances: readonly Allowance[]): boolean {
+  return allowances.some((allowance) => mayNeedApproval(allowance) || pricedByArgs(allowance))
+}
+
+export function matchRequest(
+  grant: Lineage,
+  operation: Operation,
+  allowances: Allowance[],
+  config: Config,
+): MatchedRequest | Refusal {
+  const root = allowances[allowances.length - 1]
+  const cost = root === undefined ? outOfScope(operation) : (queryClash(operation) ?? costOf(root, operation))
+  if (cost instanceof Refusal) return cost
+  const pool = poolOf(grant, config)
+  const keys = meterKeys(grant, pool)
+  const call = allowances.some(mayNeedApproval) ? digestOfCall(operation) : undefined
+  const binding = call && approvalKeyOf('call', grant.id, call, ...boundHeaders(operation.headers).flat())
+  const digest = operation.class === 'irreversible' ? call : undefined
+  if (binding !== undefined) keys.push(APPROVALS.key(binding))
+  if (digest !== undefined) keys.push(attemptsKey(grant.root, digest))
+  return { grant, operation, allowances, cost, pool, approvalKey: binding, digest, keys, answers: NO_ANSWERS }
+}
+
+const NO_ANSWERS: ReadonlyMap<string, EngineDecision> = new Map()
+
+/** Names what an approval is for. It is hexadecimal because it becomes part of an id that people type. */
+export function approvalKeyOf(...parts: string[]): string {
+  return Buffer.from(digestOf(JSON.stringify(parts)), 'base64url').toString('hex', 0, 16)
+}
+
+export function attemptsKey(root: string | undefined, digest: string): Key<Attempts> {
+  return ATTEMPTS.key(`${root} ${digest}`)
+}
+
+/** Pools follow the current config. One that was taken out of it still binds the grants issued under it. */
+export function poolOf(grant: Lineage, config: Config): Pool | undefined {
+  return config.profiles.get(grant.profile)?.pool ?? grant.members[0]?.terms.terms.pool
+}
+
+/** The lineage's keys first, in its order. */
+export function meterKeys(grant: Lineage, pool: Pool | undefined): Key[] {
+  const keys: Key[] = grant.keys.slice()
+  if (pool !== undefined) keys.push(grant.poolKey)
+  if (grant.workloadKey !== undefined) keys.push(grant.workloadKey)
+  return keys
+}
+
+/** Adds the meters that a grant shares with others: its pool's and its workload's. */
+export function addSharedMeters(meters: Meter[], rows: Rows, grant: Lineage, pool: Pool | undefined): Meter[] {
+  if (pool !== undefined) {
+    const usage = currentUsage(pool, rows.get(grant.poolKey), rows.now, rows.corrections)
+    meters.push({ kind: 'pool', quota: pool.quota, usage, windowEnd: usage.window_end })
+  }
+  if (grant.workloadKey !== undefined) {
+    const root = grant.keys.at(-1)
+    const in_flight = root && rows.get(root)?.limits.in_flight
+    meters.push({ kind: 'workload', quota: { totals: {}, in_flight }, usage: rows.get(grant.workloadKey) ?? unused() })
+  }
+  return meters
+}
+
+function mayNeedApproval(allowance: Allowance): boolean {
+  return allowance.approve !== 'none' || allowance.class === 'irreversible'
+}
+
+function digestOfCall({ door, method, overrides, target, args = null }: Operation): string {
+  const body = Buffer.isBuffer(args) ? digestOf(args) : canonicalJson(args)
+  return digestOf(JSON.stringify([door, method, overrides, target]) + body)
+}
+
+/** Many servers merge the query into the body's fields, and differ on which one wins. */
+function queryClash({ address, args }: Operation): Refusal | undefined {
+  if (address.kind === 'tools' || address.path.query === '' || !(args instanceof JsonObject)) return undefined
+  const { query } = address.path
+  const inQuery = new Set([...new URLSearchParams(query).keys()].map((key) => fieldSteps(key)[0]))
+  const twice = [...args.keys()].find((key) => inQuery.has(fieldSteps(key)[0]))
+  return twice === undefined
+    ? undefined
+    : new Refusal('ambiguous_request', `"${twice}" is in both the query and the body.`)
+}

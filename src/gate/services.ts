@@ -1,0 +1,16 @@
+import type { Logger } from 'pino'
+import type { CurrentConfig } from '../config/current.js'
+import type { Notifier } from '../notify/webhook.js'
+import type { Redactor } from '../redaction/redactor.js'
+import type { Keyring } from '../store/keys/keyring.js'
+import type { Store } from '../store/store.js'
+
+/** What the gate and the doors are handed. */
+export interface Services {
+  readonly config: CurrentConfig
+  readonly store: Store
+  readonly keyring: Keyring
+  readonly redactor: Redactor
+  readonly notifier: Notifier
+  readonly log: Logger
+}

@@ -1,0 +1,92 @@
+/** What the fleet has seen of a site. Each node gathers a tally, and folds it into the site's row now and then. */
+import { Table } from '../../store/store.js'
+import { judgeReported, judgeYield, type PageYield, type YieldHistory } from './yield.js'
+
+/** How a request ended. `skipped` is our own decision, by robots.txt; `refused` and `blocked` are the site's. */
+export const FETCH_RESULTS = [
+  'fetched',
+  'cached',
+  'joined',
+  'skipped',
+  'deferred',
+  'refused',
+  'blocked',
+  'failed',
+] as const
+export type FetchResult = (typeof FETCH_RESULTS)[number]
+export type FetchCounts = Record<FetchResult, number>
+
+export interface StatsDelta {
+  counts: FetchCounts
+  /** For each request that robots.txt was asked about, whether it was disallowed. */
+  skips: boolean[]
+  pages: { url: string; seen: PageYield }[]
+  reports: { url: string; items: number }[]
+  /** Up to two of the tasks that got an answer. */
+  served: string[]
+}
+
+export interface HostStats {
+  counts: FetchCounts
+  /** The share of requests that robots.txt disallowed: over the last few, and over the last many. */
+  skips: { checks: number; recent: number; usual: number }
+  pages?: YieldHistory
+  reported?: YieldHistory
+  /** The last two tasks that got an answer, which tells a host that refuses one task from one that refuses all. */
+  served: { task: string; at: number }[]
+  crawlDelayMs?: number
+  lastSeenAt?: number
+}
+
+export const HOST_STATS = new Table<HostStats>('site-figures')
+
+const RECENT_CHECKS = 10
+const USUAL_CHECKS = 500
+const ALERT_SKIP_RISE = 0.15
+const ALERT_YIELD_SHARE = 0.5
+
+export function newDelta(): StatsDelta {
+  const counts = { fetched: 0, cached: 0, joined: 0, skipped: 0, deferred: 0, refused: 0, blocked: 0, failed: 0 }
+  return { counts, skips: [], pages: [], reports: [], served: [] }
+}
+
+export const NO_STATS: HostStats = { counts: newDelta().counts, skips: { checks: 0, recent: 0, usual: 0 }, served: [] }
+
+export function withDelta(
+  before: HostStats,
+  tally: StatsDelta,
+  crawlDelayMs: number | undefined,
+  now: number,
+): HostStats {
+  const counts = { ...before.counts }
+  for (const ending of FETCH_RESULTS) counts[ending] += tally.counts[ending]
+  const skips = { ...before.skips }
+  for (const skipped of tally.skips) {
+    skips.checks++
+    skips.recent += (Number(skipped) - skips.recent) / Math.min(skips.checks, RECENT_CHECKS)
+    skips.usual += (Number(skipped) - skips.usual) / Math.min(skips.checks, USUAL_CHECKS)
+  }
+  let { reported } = before
+  for (const { url, items } of tally.reports) reported = judgeReported(reported, url, items).history
+  const pages = pagesWith(before.pages, tally)
+  const served = servedWith(before.served, tally, now)
+  return { counts, skips, pages, reported, served, crawlDelayMs, lastSeenAt: now }
+}
+
+export function pagesWith(before: YieldHistory | undefined, { pages }: StatsDelta): YieldHistory | undefined {
+  return pages.reduce((history, { url, seen }) => judgeYield(history, url, seen).history, before)
+}
+
+export function servedWith(before: HostStats['served'], { served }: StatsDelta, now: number): HostStats['served'] {
+  const earlier = before.filter(({ task }) => !served.includes(task))
+  return [...earlier, ...served.map((task) => ({ task, at: now }))].slice(-2)
+}
+
+/** More skips alone may be a new crawl, and thinner pages alone a redesign. Together they are a site closing up. */
+export function alertOf({ skips, pages, reported }: HostStats): string | undefined {
+  const fallen = [pages, reported].find((history) => history && history.recent < history.links * ALERT_YIELD_SHARE)
+  if (fallen === undefined || skips.recent - skips.usual < ALERT_SKIP_RISE) return undefined
+  const percent = (share: number): string => `${Math.round(share * 100)}%`
+  const skipping = `The skip rate rose from ${percent(skips.usual)} to ${percent(skips.recent)}`
+  return `${skipping} while the yield fell from ${Math.round(fallen.links)} to ${Math.round(fallen.recent)} a page.`
+}

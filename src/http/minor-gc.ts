@@ -1,0 +1,22 @@
+import { setFlagsFromString } from 'node:v8'
+import { runInNewContext } from 'node:vm'
+
+const COLLECT_EVERY_BYTES = 4 * 2 ** 20
+
+setFlagsFromString('--expose-gc')
+const collect: (options: { type: 'minor' }) => void = runInNewContext('gc')
+
+/**
+ * Each read from a socket is a new buffer outside the heap. A long body makes next to no garbage inside it, so V8 would
+ * let some 70 MB of them pile up before it looked. Collecting the young generation now and then frees them.
+ */
+export class MinorGcTrigger {
+  private bytes = 0
+
+  add(bytes: number): void {
+    this.bytes += bytes
+    if (this.bytes < COLLECT_EVERY_BYTES) return
+    this.bytes = 0
+    collect({ type: 'minor' })
+  }
+}

@@ -1,0 +1,54 @@
+// Where ledger entries can be streamed.
+import { request } from 'undici'
+import type { Config } from '../../config/config.js'
+import { destinationOf } from '../../config/url-credentials.js'
+import type { Recorded } from '../../ledger/entry.js'
+import { printable } from '../../syntax/printable.js'
+import type { ExportSink } from './exporter.js'
+
+const TIMEOUT_MS = 10_000
+const ATTRIBUTES = ['grant', 'agent', 'task', 'workload', 'door', 'host', 'code', 'outcome'] as const
+const INFO = { severityNumber: 9, severityText: 'INFO' }
+const WARN = { severityNumber: 13, severityText: 'WARN' }
+
+export function stdoutSink({ stream }: Config): ExportSink | undefined {
+  if (!stream.stdout) return undefined
+  return (entries) =>
+    new Promise((resolve, reject) => {
+      const lines = entries.map((entry) => `${printable(JSON.stringify(entry))}\n`)
+      process.stdout.write(lines.join(''), (error) => (error ? reject(error) : resolve()))
+    })
+}
+
+/** OTLP/HTTP with JSON, as log records. */
+export function otlpSink({ stream: { otlp } }: Config): ExportSink | undefined {
+  if (otlp === undefined) return undefined
+  const { url, headers } = destinationOf(otlp.url)
+  return async (entries) => {
+    const resource = { attributes: [attribute('service.name', 'metegate')] }
+    const scopeLogs = [{ scope: { name: 'metegate.ledger' }, logRecords: entries.map(logRecord) }]
+    const reply = await request(url, {
+      method: 'POST',
+      headers: { ...otlp.headers, ...headers, 'content-type': 'application/json' },
+      body: JSON.stringify({ resourceLogs: [{ resource, scopeLogs }] }),
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    })
+    await reply.body.dump()
+    if (reply.statusCode >= 300) throw new Error(`the collector answered ${reply.statusCode}`)
+  }
+}
+
+function logRecord(entry: Recorded): object {
+  const named = ATTRIBUTES.flatMap((key) => (entry[key] === undefined ? [] : attribute(`metegate.${key}`, entry[key])))
+  return {
+    timeUnixNano: `${Date.parse(entry.time)}000000`,
+    ...(entry.event === 'refuse' ? WARN : INFO),
+    eventName: `metegate.${entry.event}`,
+    body: { stringValue: JSON.stringify(entry) },
+    attributes: [attribute('log.record.uid', entry.id), ...named],
+  }
+}
+
+function attribute(key: string, value: string): object {
+  return { key, value: { stringValue: value } }
+}

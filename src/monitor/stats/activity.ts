@@ -1,0 +1,137 @@
+// What the tallies of all nodes add up to.
+import { dateOf } from '../../grants/dates.js'
+import type { Door } from '../../grants/operation.js'
+import type { Store } from '../../store/store.js'
+import {
+  byDoor,
+  DOORS,
+  type DoorStep,
+  largest,
+  requestsOf,
+  type TimeRange,
+  TrafficBreakdown,
+  type TrafficShare,
+} from './breakdown.js'
+import { SCALES } from './traffic-stats.js'
+
+const RANKED = 10
+const CAUSES = 5
+/** Less than this is the ordinary unevenness of traffic. */
+const NOTABLE_RISE = 1.25
+
+/** A range of time in equal steps. Each step has one part for each node that saw traffic at the door. */
+export interface Timeline {
+  start: number
+  stepMs: number
+  now: number
+  doors: Record<Door, DoorStep[][]>
+}
+
+export interface Activity {
+  start: string
+  step_seconds: number
+  doors: Record<Door, { allowed: number[]; refused: number[] }>
+  /** The grants that lead in calls, in refusals or in a unit of spend. */
+  grants: TrafficShare[]
+}
+
+/** Requests a second. */
+export interface Change {
+  before: number
+  during: number
+}
+
+export interface Spike extends Change {
+  since: string
+  until: string
+  /** The agents whose traffic grew, the most first, each with its busiest grant. None if traffic did not rise. */
+  causes: (Change & { agent?: string; busiest?: TrafficShare })[]
+}
+
+export async function readTimeline(store: Store, range: TimeRange): Promise<Timeline> {
+  const { stepMs, steps, rows } = SCALES[range]
+  const now = dateOf(store.now(), store.corrections)
+  const start = now - (now % stepMs) - (steps - 1) * stepMs
+  const doors = byDoor(() => Array.from({ length: steps }, (): DoorStep[] => []))
+  for await (const [id, step] of store.reader.rows(rows, 'forward', String(start))) {
+    const index = (Number.parseInt(id, 10) - start) / stepMs
+    for (const door of DOORS) if (step[door] !== undefined) doors[door][index]?.push(step[door])
+  }
+  return { start, stepMs, now, doors }
+}
+
+export function activityIn({ start, stepMs, doors }: Timeline): Activity {
+  return {
+    start: new Date(start).toISOString(),
+    step_seconds: stepMs / 1000,
+    doors: byDoor((door) => ({
+      allowed: doors[door].map((parts) => sum(parts.map(({ allowed }) => allowed))),
+      refused: doors[door].map((parts) => sum(parts.map(({ refused }) => refused))),
+    })),
+    grants: sharesIn(Object.values(doors).flat(), 'grant').leaders(RANKED),
+  }
+}
+
+/** Compares the busy stretch around `at`, or else around the steepest rise, with the time before it. */
+export function spikeIn({ start, stepMs, now, doors }: Timeline, door?: Door, at?: number): Spike {
+  const chosen = door === undefined ? DOORS : [door]
+  const steps = doors.tools.map((_, index) => chosen.flatMap((one) => doors[one][index] ?? []))
+  const totals = steps.map((parts) => sum(parts.map(requestsOf)))
+  const asked = at === undefined ? undefined : Math.floor((at - start) / stepMs)
+  const [first, end] = stretchAround(totals, Math.max(0, Math.min(asked ?? steepest(totals), totals.length - 1)))
+
+  // Steps before the first request say nothing of what is usual, unless there is nothing else.
+  const began = totals.findIndex((total) => total > 0)
+  const from = began >= 0 && began < first ? began : 0
+  const [since, until] = [start + first * stepMs, Math.min(start + end * stepMs, now)]
+  const change = (before: number, during: number): Change => ({
+    before: before / Math.max(1, ((first - from) * stepMs) / 1000),
+    during: during / Math.max(1, (until - since) / 1000),
+  })
+  const whole = change(sum(totals.slice(from, first)), sum(totals.slice(first, end)))
+  const period = { since: new Date(since).toISOString(), until: new Date(until).toISOString() }
+  if (whole.during <= whole.before * NOTABLE_RISE) return { ...period, ...whole, causes: [] }
+
+  const earlier = sharesIn(steps.slice(from, first), 'agent')
+  const grants = [...sharesIn(steps.slice(first, end), 'grant').all()]
+  const changes = [...sharesIn(steps.slice(first, end), 'agent').all()].map((share) => ({
+    agent: share.agent,
+    ...change(requestsOf(earlier.get(share.agent) ?? { allowed: 0, refused: 0 }), requestsOf(share)),
+  }))
+  const causes = largest(changes, ({ before, during }) => during - before, CAUSES).map((cause) => {
+    const [busiest] = largest(grants, (share) => (share.agent === cause.agent ? requestsOf(share) : 0), 1)
+    return { ...cause, busiest }
+  })
+  return { ...period, ...whole, causes }
+}
+
+/** The step that stands highest above the mean of those before it. What was busy from the start has not risen. */
+function steepest(totals: number[]): number {
+  const gains = totals.map((total, index) => (index === 0 ? 0 : total - sum(totals.slice(0, index)) / index))
+  const most = Math.max(...gains)
+  return most > 0 ? gains.lastIndexOf(most) : totals.length - 1
+}
+
+/** The steps about `peak` that are nearer to it than to what was usual before it: the first, and one past the last. */
+function stretchAround(totals: number[], peak: number): [number, number] {
+  const earlier = totals.slice(0, peak).filter((total) => total > 0)
+  const usual = earlier.toSorted((a, b) => a - b)[Math.floor((earlier.length - 1) / 2)] ?? 0
+  const height = totals[peak] ?? 0
+  const floor = ((usual * NOTABLE_RISE < height ? usual : 0) + height) / 2
+  let [first, end] = [peak, peak + 1]
+  const isBusy = (index: number): boolean => index > 0 && (totals[index] ?? 0) > floor
+  // A dip of one step does not end it.
+  while (isBusy(first - 1) || isBusy(first - 2)) first--
+  while (isBusy(end) || isBusy(end + 1)) end++
+  return [first, end]
+}
+
+function sharesIn(steps: DoorStep[][], by: 'grant' | 'agent'): TrafficBreakdown {
+  const shares = new TrafficBreakdown(by)
+  for (const part of steps.flat()) for (const share of by === 'grant' ? part.grants : part.agents) shares.add(share)
+  return shares
+}
+
+function sum(values: number[]): number {
+  return values.reduce((total, value) => total + value, 0)
+}

@@ -1,0 +1,59 @@
+// What the gate tells people through the webhook.
+
+import type { Lineage } from '../gate/lineage.js'
+import { type Approval, describeNeed } from '../grants/attestation/approval.js'
+import type { Refusal } from '../grants/refusal.js'
+import { isSecretMember, nameOfMember, REDACTED } from '../redaction/named-secrets.js'
+import { keptTarget, keptText } from '../redaction/redactor.js'
+import type { Notification } from './webhook.js'
+
+/** A notice shows no more of a fact than this, so more need not be searched for secrets. */
+const MAX_FACT_LENGTH = 500
+
+export function approvalNotification(approval: Approval): Notification {
+  const { id, kind, grant, agent, task, allowance, operation, args, cost = {}, reason } = approval
+  const target = approval.target && keptTarget(approval.target)
+  // The facts are for approvers. The data is also logged, so it holds no more than the ledger.
+  const logged = approval.target && keptTarget(approval.target, approval.record_args)
+  const spend = Object.entries(cost).filter(([, amount]) => typeof amount === 'string')
+  const renewals = approval.renews?.map(({ action }) => action).join(', ')
+  return {
+    type: 'approval.pending',
+    headline: `A ${kind} needs approval by ${approval.needs.map(describeNeed).join(' and ')}.`,
+    facts: {
+      Agent: agent,
+      Task: task,
+      Allowance: allowance,
+      Action: operation === undefined ? renewals : `${operation} ${target}`,
+      Arguments: JSON.stringify(args, withoutSecrets),
+      Cost: spend.map(([unit, amount]) => `${amount} ${unit}`).join(', ') || undefined,
+      Reason: reason,
+      Note: approval.notes.join(' ') || undefined,
+      Approve: `metegate approvals approve ${id}`,
+    },
+    link: `/console/approvals/${id}`,
+    data: { approval: id, kind, grant, agent, task, allowance, operation, target: logged, cost },
+  }
+}
+
+function withoutSecrets(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  const name = nameOfMember(key, (sibling) => this[sibling])
+  if (isSecretMember(name, value)) return REDACTED
+  return typeof value === 'string' ? keptText(value, MAX_FACT_LENGTH) : value
+}
+
+/** For a refusal that is `exhausted` or `pool_exhausted`. */
+export function exhaustionNotification(
+  { id, agent, task, profile }: Lineage,
+  { code, detail, details }: Refusal,
+): Notification {
+  const { meter, grant = id } = details
+  return {
+    type: 'budget.exhausted',
+    headline: code === 'exhausted' ? 'An agent has run out of budget.' : `The pool of profile ${profile} is spent.`,
+    facts: { Agent: agent, Task: task, Grant: id, Meter: meter },
+    link: `/console/grants/${id}`,
+    data: { grant: id, agent, task, profile, code, meter, detail },
+    once: `${code === 'exhausted' ? grant : profile} ${meter}`,
+  }
+}

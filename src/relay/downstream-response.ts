@@ -1,0 +1,162 @@
+import type { ServerResponse } from 'node:http'
+import type { Duplex } from 'node:stream'
+import type { Draw } from '../gate/draw.js'
+import type { Outcome } from '../gate/forwarder.js'
+import { Refusal } from '../grants/refusal.js'
+import type { ResponseHandler } from '../http/client/upstream-call.js'
+import { type HeaderList, headerIn, without } from '../http/headers.js'
+import { REFUSAL_HEADER, sendRefusal } from '../http/server/refusal-response.js'
+import { addRateLimit } from './rate-limit-headers.js'
+import { splice } from './splice.js'
+
+/** A reply gets at most about this far ahead of its client, so that a pause also stops a body that is already whole. */
+const PIECE_BYTES = 256 * 2 ** 10
+
+/** Streams a reply to the client, with backpressure, counting its bytes against the draw. */
+export class DownstreamResponse implements ResponseHandler {
+  private status: number | undefined
+  private failure: Refusal | undefined
+  /** Of a body of known length. */
+  private bytesToCome = -1
+  /** While bytes are being drawn or paused, or the client is behind, all that follows waits here, in order. */
+  private waiting: (() => void)[] | undefined
+  private resume: (() => void) | undefined
+  private spliced = false
+
+  /** `closed` is called once, when the client has all of the reply or is gone. */
+  constructor(
+    private readonly res: ServerResponse,
+    private readonly draw: Draw | undefined,
+    closed: () => void,
+  ) {
+    res.on('close', closed)
+  }
+
+  /** What became of the request, once the reply has closed. */
+  outcome(sent: Outcome['sent']): Outcome {
+    const { status, failure } = this
+    if (failure !== undefined) return { sent, status, result: 'broken', code: failure.code }
+    return { sent, status, result: this.res.writableEnded || this.spliced ? 'ok' : 'cut' }
+  }
+
+  head(status: number, headers: HeaderList): void {
+    if (this.failure !== undefined) return
+    this.status = status
+    const bodiless = status === 204 || status === 304 || this.res.req.method === 'HEAD'
+    this.bytesToCome = bodiless ? 0 : Number(headerIn(headers, 'content-length') ?? -1)
+    const covered = this.draw?.reserveBytes(this.bytesToCome) ?? true
+    if (covered === true) this.writeHead(status, headers)
+    else this.after(covered, () => this.writeHead(status, headers))
+  }
+
+  data(chunk: Buffer, resume: () => void): boolean {
+    if (this.waiting !== undefined) this.waiting.push(() => this.offer(chunk))
+    else if (this.offer(chunk)) return true
+    this.resume = resume
+    return false
+  }
+
+  end(): void {
+    if (this.waiting !== undefined) this.waiting.push(() => this.end())
+    else if (this.failure === undefined && !this.res.writableEnded) this.res.end()
+  }
+
+  fail(why: Refusal): void {
+    if (this.failure !== undefined || this.res.writableFinished) return
+    this.failure = why
+    sendRefusal(this.res, new Refusal(why.code, why.detail, { ...why.details, admitted: true }, why.budget))
+  }
+
+  upgrade(headers: HeaderList, upstream: Duplex): void {
+    const mayPass = this.draw?.reserveBytes(0) ?? true
+    if (mayPass !== true) {
+      mayPass.then((resumed) => (resumed && !this.res.destroyed ? this.upgrade(headers, upstream) : upstream.destroy()))
+      return
+    }
+    const { socket } = this.res.req
+    this.status = 101
+    this.spliced = true
+    this.writeHead(101, [...headers, 'connection', 'upgrade', 'upgrade', 'websocket'])
+    splice(socket, upstream, this.draw)
+  }
+
+  private writeHead(status: number, given: HeaderList): void {
+    // That header must mean that this gateway refused, so no origin may send it.
+    const headers = given.includes(REFUSAL_HEADER) ? without(given, (name) => name === REFUSAL_HEADER) : given
+    if (this.draw !== undefined) addRateLimit(headers, this.draw.remaining)
+    const { res } = this
+    res.writeHead(status, headers.includes('content-disposition') ? lengthLast(headers) : headers)
+    if (this.bytesToCome !== -1) return
+    // A stream's head goes out now, though in one packet with any of the body that is already here.
+    const { socket } = res.req
+    socket.cork()
+    // `flushHeaders` would write the head's bytes above 127 as UTF-8.
+    if (status === 101) res.flushHeaders()
+    else res.write(Buffer.alloc(0))
+    process.nextTick(() => socket.uncork())
+  }
+
+  private offer(chunk: Buffer): boolean {
+    const { res } = this
+    if (res.writableNeedDrain && res.writableLength >= PIECE_BYTES) {
+      this.after(new Promise((resolve) => res.once('drain', () => resolve(true))), () => this.offer(chunk))
+      return false
+    }
+    if (chunk.length > PIECE_BYTES) {
+      const rest = (): boolean => this.offer(chunk.subarray(PIECE_BYTES))
+      this.offer(chunk.subarray(0, PIECE_BYTES))
+      if (this.waiting === undefined) return rest()
+      this.waiting.push(rest)
+      return false
+    }
+    const taken = this.draw?.countBytes(chunk.length) ?? true
+    if (taken === true) return this.write(chunk)
+    this.after(taken, () => this.write(chunk))
+    return false
+  }
+
+  private write(chunk: Buffer): boolean {
+    const { res } = this
+    if (this.failure !== undefined) return false
+    if (res.writableEnded) return true
+    if (chunk.length === this.bytesToCome) {
+      res.end(chunk)
+      return true
+    }
+    if (this.bytesToCome > 0) this.bytesToCome -= chunk.length
+    if (res.write(chunk)) return true
+    if (res.listenerCount('drain') === 0) res.on('drain', () => this.flow())
+    return false
+  }
+
+  private after(drawn: Promise<boolean>, next: () => void): void {
+    this.waiting = [next]
+    drawn.then((enough) => {
+      if (!enough || this.failure !== undefined) return
+      const queue = this.waiting ?? []
+      let done = 0
+      this.waiting = undefined
+      while (this.waiting === undefined && done < queue.length) queue[done++]?.()
+      this.holdOver(queue.slice(done))
+      if (!this.res.writableNeedDrain) this.flow()
+    })
+  }
+
+  private holdOver(rest: (() => void)[]): void {
+    this.waiting = this.waiting?.concat(rest)
+  }
+
+  private flow(): void {
+    if (this.waiting !== undefined) return
+    const { resume } = this
+    this.resume = undefined
+    resume?.()
+  }
+}
+
+/** Node mangles a `Content-Disposition` that is not ASCII if it comes after `Content-Length`. */
+function lengthLast(headers: HeaderList): HeaderList {
+  const length = headerIn(headers, 'content-length')
+  if (length === undefined) return headers
+  return [...without(headers, (name) => name === 'content-length'), 'content-length', length]
+}

@@ -1,0 +1,50 @@
+// Finds the redaction marker in what an agent writes to an API.
+
+import type { UpstreamApi } from '../../doors/apis/registry.js'
+import { headersFor } from '../../doors/apis/request-headers.js'
+import type { Lineage } from '../../gate/lineage.js'
+import { refusalOfMarker } from '../../gate/markers.js'
+import { Refusal } from '../../grants/refusal.js'
+import { holdsMarker } from '../../redaction/spelling-search.js'
+import type { Store } from '../../store/store.js'
+import type { DownstreamRequest } from '../downstream-request.js'
+
+/** No spelling of the marker is longer, even with a line break in it. */
+const OVERLAP = 32
+
+/** Looks for the marker in a stream of bytes, wherever that is cut into chunks. */
+export class MarkerScan {
+  private tail = ''
+
+  /** Whether this chunk completes a marker. */
+  finds(chunk: Buffer): boolean {
+    const text = this.tail + chunk.toString('latin1')
+    const isFound = holdsMarker(text)
+    this.tail = isFound ? '' : text.slice(-OVERLAP)
+    return isFound
+  }
+}
+
+/** Refuses a write that would store the marker. A long body is searched as it streams, and broken off at the marker. */
+export async function checkForMarker(
+  store: Store,
+  grant: Lineage,
+  downstream: DownstreamRequest,
+  api: UpstreamApi,
+  target: string,
+): Promise<Refusal | undefined> {
+  const { req } = downstream
+  // A POST to a model quotes all that its agent has read, so for a POST only a marker from the same host counts.
+  const replacesData = req.method === 'PUT' || req.method === 'PATCH'
+  if (!replacesData && api.secrets === undefined) return undefined
+  const body = downstream.small ? await downstream.readBody() : undefined
+  if (body instanceof Refusal) return body
+  const isMarked = [target, ...headersFor(api, req), body?.toString('latin1') ?? ''].some(holdsMarker)
+  if (!isMarked && body !== undefined) return undefined
+  const refusal = await refusalOfMarker(store, grant, replacesData ? undefined : api.hostname)
+  if (isMarked || refusal?.code !== 'invalid_request') return refusal
+  const scan = new MarkerScan()
+  const { inspector: guard } = downstream
+  downstream.inspector = (chunk, last, draw) => (scan.finds(chunk) ? refusal : guard?.(chunk, last, draw))
+  return undefined
+}

@@ -1,0 +1,45 @@
+import { copyFileSync, existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, statSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { savedSecretsPath } from '../../config/source.js'
+import { sync } from '../files.js'
+import { secretPath } from '../keys/secret.js'
+import { checkpointPath } from '../ledger/checkpoints.js'
+import type { Progress, Verification } from '../ledger/verify.js'
+import { type Location, openLedger } from '../open.js'
+import { databasePath, SqliteSql } from '../sqlite/database.js'
+
+export interface Backup {
+  directory: string
+  /** False if the secret is in the config, and so must be kept some other way. */
+  holds_secret: boolean
+  /** Of the copy. */
+  verification: Verification
+}
+
+/** Copies a SQLite store as of one moment, beside a running gateway. The copy is itself a state directory. */
+export async function backUp(location: Location, directory: string, progress?: Progress): Promise<Backup> {
+  const { state } = location
+  if (location.store !== undefined)
+    throw new Error('The store is in PostgreSQL: back it up with pg_dump or pg_basebackup.')
+  if (existsSync(directory) && !(statSync(directory).isDirectory() && readdirSync(directory).length === 0)) {
+    throw new Error(`${directory} exists already. A backup goes into a new or empty directory.`)
+  }
+  const source = SqliteSql.open(state)
+  mkdirSync(dirname(directory), { recursive: true })
+  const draft = mkdtempSync(`${directory}.partial-`)
+  try {
+    // The checkpoint is copied first, so that it is no newer than the entries.
+    for (const path of [checkpointPath, secretPath, savedSecretsPath])
+      if (existsSync(path(state))) copyFileSync(path(state), path(draft))
+    source.copyTo(databasePath(draft))
+    const ledger = await openLedger({ ...location, state: draft })
+    const verification = await ledger.verify({ progress }).finally(ledger.close)
+    for (const name of [...readdirSync(draft), '.']) await sync(join(draft, name))
+    renameSync(draft, directory)
+    await sync(dirname(directory))
+    return { directory, holds_secret: location.secret === undefined, verification }
+  } finally {
+    source.close()
+    rmSync(draft, { recursive: true, force: true })
+  }
+}

@@ -1,0 +1,94 @@
+import { renameSync } from 'node:fs'
+import { sync } from '../files.js'
+import { checkSecret, WrongSecret } from '../keys/keyring.js'
+import { secretPath } from '../keys/secret.js'
+import { type Progress, soundAudit, type Verification, verifyLedger } from '../ledger/verify.js'
+import { keysOf, type Location } from '../open.js'
+import { type Connection, inTransaction, migrate, NOW, PostgresSql } from '../postgres/database.js'
+import { type Sql, StoreReader } from '../reader.js'
+import { TABLES } from '../schema.js'
+import { databasePath, lockStore, openForWriting, SqliteSql } from '../sqlite/database.js'
+
+const ROWS_PER_INSERT = 100
+
+export interface Move {
+  /** Where the SQLite file is now. */
+  kept: string
+  /** Of the store in PostgreSQL. */
+  verification: Verification
+}
+
+/** Copies the state directory's SQLite store into the config's PostgreSQL, whole or not at all, and retires it. */
+export async function moveStore(location: Location, progress?: Progress): Promise<Move> {
+  const { state, store: url } = location
+  if (url === undefined) throw new Error('Put the database to move to in the config first: `store: postgres://...`.')
+  const keys = keysOf(location)
+  SqliteSql.open(state).close()
+  const lock = lockStore(state)
+  try {
+    const source = SqliteSql.open(state)
+    const copy = async (): Promise<Verification> => {
+      await checkSecret(new StoreReader(source), keys.seal).catch((error) => {
+        if (!(error instanceof WrongSecret)) throw error
+        throw new Error(
+          `The config's \`secret\` must be the one that this store was made with: see ${secretPath(state)}.`,
+        )
+      })
+      await soundAudit(new StoreReader(source), keys.ledger, state, progress)
+      return inTransaction(url, async (connection) => {
+        await clear(connection)
+        await source.snapshot(async (whole) => {
+          for (const table of TABLES) await copyTable(whole, connection, table)
+        })
+        const verification = await verifyLedger(new StoreReader(within(url, connection)), keys.ledger, state, {
+          progress,
+        })
+        if (!verification.ok) throw new Error(`the copy does not verify: ${verification.problem}`)
+        return verification
+      })
+    }
+    const verification = await copy().finally(() => source.close())
+    // Two stores with the same grants would each admit the whole budget.
+    const kept = `${databasePath(state)}.moved`
+    // This folds the write-ahead log of a gateway that was killed into the file.
+    openForWriting(databasePath(state)).close()
+    renameSync(databasePath(state), kept)
+    await sync(state)
+    return { kept, verification }
+  } finally {
+    lock.close()
+  }
+}
+
+/** A gateway that only started on the database has left keys of its own there, and nothing worth keeping. */
+async function clear(connection: Connection): Promise<void> {
+  await migrate(connection)
+  await connection.query(`LOCK TABLE ${TABLES.join(', ')}`)
+  const { rows } = await connection.query(`
+    SELECT EXISTS (SELECT FROM ledger) AS written, EXISTS (SELECT FROM chains WHERE lease_until > ${NOW}) AS leased`)
+  if (rows[0].written) throw new Error('it holds a ledger already; a store moves only into an empty database')
+  if (rows[0].leased) throw new Error('a gateway is running on it; stop that first')
+  await connection.query(`TRUNCATE ${TABLES.join(', ')}`)
+}
+
+async function copyTable(source: Sql, connection: Connection, table: string): Promise<void> {
+  // In a snapshot `state` may be a view, which has no rowid.
+  const [place, start] = table === 'state' ? ['key', ''] : ['rowid', 0]
+  for (let after = start; ; ) {
+    const query = `SELECT ${place} AS place, * FROM ${table} WHERE ${place} > ? ORDER BY ${place} LIMIT ?`
+    const rows = (await source.all<object>(query, [after, ROWS_PER_INSERT])).map(Object.values)
+    if (rows.length === 0) return
+    const values: unknown[] = []
+    const tuples = rows.map(([at, ...columns]) => {
+      after = at
+      return `(${columns.map((value) => `$${values.push(value)}`).join(', ')})`
+    })
+    await connection.query(`INSERT INTO ${table} VALUES ${tuples.join(', ')}`, values)
+  }
+}
+
+/** Reads inside the transaction that is writing. */
+function within(url: string, connection: Connection): Sql {
+  const sql = new PostgresSql(url, connection)
+  return { all: (query, parameters) => sql.all(query, parameters), snapshot: (read) => read(sql) }
+}

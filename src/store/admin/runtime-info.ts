@@ -1,0 +1,64 @@
+// How commands find the gateway that runs from a state directory. It is light to load.
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+
+const RUNNING = 'running'
+
+export interface RuntimeInfo {
+  pid: number
+  gateway: string
+  admin: string
+  /** The file of the admin port's certificate, if it has one. */
+  adminCertificate?: string
+  /** The URL at which each site listens. */
+  sites: Record<string, string>
+  /** It was started for a run, and stops when idle. */
+  onDemand: boolean
+}
+
+export function operatorTokenPath(stateDir: string): string {
+  return join(stateDir, 'operator.token')
+}
+
+/** Each process has a file of its own, since nodes on one machine may share a state directory. */
+export function writeRuntimeInfo(stateDir: string, runtimeInfo: RuntimeInfo): void {
+  const path = presencePath(stateDir, process.pid)
+  mkdirSync(dirname(path), { recursive: true })
+  for (const pid of announced(stateDir)) if (!isRunning(pid)) rmSync(presencePath(stateDir, pid), { force: true })
+  writeFileSync(`${path}.new`, `${JSON.stringify(runtimeInfo)}\n`, { mode: 0o600 })
+  renameSync(`${path}.new`, path)
+}
+
+export function removeRuntimeInfo(stateDir: string): void {
+  rmSync(presencePath(stateDir, process.pid), { force: true })
+}
+
+/** The latest. One that was killed leaves its file behind, and whoever has its port now must not be sent a token. */
+export function findRuntimeInfo(stateDir: string, pid?: number): RuntimeInfo | undefined {
+  try {
+    const found = announced(stateDir).find((candidate) => candidate === (pid ?? candidate) && isRunning(candidate))
+    return found === undefined ? undefined : JSON.parse(readFileSync(presencePath(stateDir, found), 'utf8'))
+  } catch {
+    // No gateway has run here, it has just stopped, or this user may not see it. Each means none to talk to.
+    return undefined
+  }
+}
+
+function announced(stateDir: string): number[] {
+  const names = readdirSync(join(stateDir, RUNNING)).filter((name) => /^\d+\.json$/.test(name))
+  const timeOf = (pid: number): number => statSync(presencePath(stateDir, pid), { throwIfNoEntry: false })?.mtimeMs ?? 0
+  return names.map((name) => Number.parseInt(name, 10)).sort((a, b) => timeOf(b) - timeOf(a))
+}
+
+function isRunning(pid: number): boolean {
+  try {
+    return process.kill(pid, 0)
+  } catch {
+    // The process has ended, or its id has gone to another user.
+    return false
+  }
+}
+
+function presencePath(stateDir: string, pid: number): string {
+  return join(stateDir, RUNNING, `${pid}.json`)
+}

@@ -1,0 +1,74 @@
+// What archiving leaves behind: files of blocks, and in the store a signed record of what they add up to.
+import { hash } from 'node:crypto'
+import { existsSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { promisify } from 'node:util'
+import { gunzip, gzip } from 'node:zlib'
+import type { SavedBalances } from '../../ledger/balances.js'
+import { type Block, emptyHead, type Head } from '../../ledger/chain.js'
+import { LedgerCorrupt } from '../../ledger/replay.js'
+import { unsign } from '../../ledger/signed.js'
+import { replaceFile } from '../files.js'
+import type { StoreReader } from '../reader.js'
+import { Table } from '../store.js'
+
+export const ARCHIVED = new Table<unknown>('archive').key('base')
+const BODY = ',"entries":'
+
+/** Where the ledger in the store begins. */
+export interface ArchiveBase {
+  /** The last archived entry of each chain. */
+  heads: Head[]
+  /** As of those entries. */
+  balances?: SavedBalances
+  /** Names, oldest first, and the directories that they were written to. */
+  files: string[]
+  directories: string[]
+}
+
+export async function readBase(reader: StoreReader, key: Buffer): Promise<ArchiveBase> {
+  const stored = await reader.row(ARCHIVED)
+  const base =
+    stored === undefined ? { heads: [], files: [], directories: [] } : unsign<ArchiveBase>(key, 'archive', stored)
+  if (base === undefined) throw new LedgerCorrupt('the balances of the archived entries are not as they were written')
+  return base
+}
+
+export function archivedHead({ heads }: ArchiveBase, chain: number): Head {
+  return heads.find((head) => head.chain === chain) ?? emptyHead(chain)
+}
+
+/** Writes blocks as JSON Lines, each body byte for byte, and gives the path once the file is synced. */
+export async function writeArchiveFile(directory: string, after: Head, blocks: Block[]): Promise<string> {
+  const lines = blocks.map(({ body, ...rest }) => `${JSON.stringify(rest).slice(0, -1)}${BODY}${body}}\n`)
+  // A digest in the name keeps it from replacing the file of another ledger, or of another run.
+  const path = join(directory, `${prefixOf(after)}${hash('sha256', blocks.at(-1)?.mac ?? '').slice(0, 12)}.jsonl.gz`)
+  await replaceFile(path, await promisify(gzip)(lines.join('')))
+  return path
+}
+
+/** The archived blocks of a chain, in order. It looks for each file in `directories`. */
+export async function* archivedBlocks(base: ArchiveBase, chain: number, directories: string[]): AsyncGenerator<Block> {
+  for (const name of base.files.filter((file) => file.startsWith(`chain-${chain}-`))) {
+    const path = directories.map((directory) => join(directory, name)).find(existsSync)
+    if (path === undefined) throw new LedgerCorrupt(`the archive file ${name} is not in ${directories.join(' or ')}`)
+    yield* await readArchiveFile(path)
+  }
+}
+
+async function readArchiveFile(path: string): Promise<Block[]> {
+  try {
+    const lines = (await promisify(gunzip)(readFileSync(path))).toString().trimEnd().split('\n')
+    return lines.map((line) => {
+      const at = line.indexOf(BODY)
+      return { ...JSON.parse(`${line.slice(0, at)}}`), body: line.slice(at + BODY.length, -1) }
+    })
+  } catch (cause) {
+    if (cause instanceof Error && 'syscall' in cause) throw cause
+    throw new LedgerCorrupt(`the archive file ${path} is damaged`, { cause })
+  }
+}
+
+function prefixOf({ chain, seq }: Head): string {
+  return `chain-${chain}-from-${String(seq + 1).padStart(12, '0')}-`
+}

@@ -1,0 +1,129 @@
+import { existsSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import type { Head } from '../../ledger/chain.js'
+import { LedgerCorrupt } from '../../ledger/replay.js'
+import { sign, unsign } from '../../ledger/signed.js'
+import { replaceFile } from '../files.js'
+import type { StoreReader } from '../reader.js'
+import type { Store } from '../store.js'
+import { archivedHead, readBase } from './archive-files.js'
+
+const CHECKPOINT_EVERY_MS = 1000
+
+/** The heads of all chains, signed. Kept outside the database, it shows a cut tail or a missing chain. */
+export interface Checkpoint {
+  time: string
+  heads: Head[]
+  mac: string
+}
+
+export function checkpointPath(stateDir: string): string {
+  return join(stateDir, 'checkpoint.json')
+}
+
+export function checkpointOf(heads: Head[], key: Buffer): Checkpoint {
+  return sign(key, 'checkpoint', { time: new Date().toISOString(), heads })
+}
+
+/** `name` is what an error calls it. Throws `Broken` if the text is not a checkpoint made with this key. */
+export function parseCheckpoint(text: string, name: string, key: Buffer): Head[] {
+  let document: unknown
+  try {
+    document = JSON.parse(text.trim())
+  } catch {
+    throw new LedgerCorrupt(`${name} is not JSON`)
+  }
+  const heads = unsign<Checkpoint>(key, 'checkpoint', document)?.heads
+  if (heads === undefined) throw new LedgerCorrupt(`${name} was changed, or was made with another secret`)
+  return heads
+}
+
+/** The one that a gateway keeps in its state directory; no heads if there is none. */
+export function ownCheckpoint(stateDir: string, key: Buffer): Head[] {
+  const path = checkpointPath(stateDir)
+  return existsSync(path) ? parseCheckpoint(readFileSync(path, 'utf8'), `the checkpoint ${path}`, key) : []
+}
+
+/** Throws `Broken` if the ledger falls short of a checkpoint. Gives the heads that it passed over as archived. */
+export async function checkAgainst(reader: StoreReader, heads: Head[], key: Buffer): Promise<Head[]> {
+  const chains = await reader.chains()
+  const archived: Head[] = []
+  for (const head of heads) {
+    const { chain, seq, mac } = head
+    if (!chains.includes(chain)) throw new LedgerCorrupt(`chain ${chain} is missing, but the checkpoint has seen it`)
+    const found = await reader.head(chain, seq)
+    if (found?.seq === seq && found.mac === mac) continue
+    if (found === undefined) {
+      const end = (await reader.head(chain))?.seq ?? 0
+      throw new LedgerCorrupt(
+        `chain ${chain} ends at entry ${chain}.${end}, but the checkpoint has seen ${chain}.${seq}`,
+      )
+    }
+    if (seq > archivedHead(await readBase(reader, key), chain).seq) throw differsFrom(head)
+    archived.push(head)
+  }
+  return archived
+}
+
+export function differsFrom({ chain, seq }: Head): LedgerCorrupt {
+  return new LedgerCorrupt(`chain ${chain} differs from the checkpoint at entry ${chain}.${seq}`)
+}
+
+/** Moves the checkpoint in the state directory forward, every second, and only along the chains that it knows. */
+export class Checkpointer {
+  private timer: NodeJS.Timeout | undefined
+  private writing: Promise<void> = Promise.resolve()
+  private lastFailure = ''
+
+  private constructor(
+    private readonly store: Store,
+    private readonly path: string,
+    private readonly key: Buffer,
+    private heads: Head[],
+    private readonly failed: (error: unknown) => void,
+  ) {}
+
+  /** Throws `Broken` for a ledger that is behind its checkpoint: writing on would bury the evidence. */
+  static async start(
+    store: Store,
+    stateDir: string,
+    key: Buffer,
+    failed: (error: unknown) => void,
+  ): Promise<Checkpointer> {
+    const heads = ownCheckpoint(stateDir, key)
+    await checkAgainst(store.reader, heads, key)
+    const checkpointer = new Checkpointer(store, checkpointPath(stateDir), key, heads, failed)
+    const tick = (): Promise<unknown> => checkpointer.advance().then(() => checkpointer.timer?.refresh())
+    checkpointer.timer = setTimeout(tick, CHECKPOINT_EVERY_MS).unref()
+    return checkpointer
+  }
+
+  /** Resolves once the file has all that was committed before the call, or a failure has been reported. */
+  advance(): Promise<void> {
+    this.writing = this.writing
+      .then(() => this.write())
+      .catch((error) => {
+        if (String(error) !== this.lastFailure) this.failed(error)
+        this.lastFailure = String(error)
+      })
+    return this.writing
+  }
+
+  stop(): Promise<void> {
+    clearTimeout(this.timer)
+    this.timer = undefined
+    return this.advance()
+  }
+
+  private async write(): Promise<void> {
+    const { reader } = this.store
+    const heads = await reader.heads()
+    if (JSON.stringify(heads) === JSON.stringify(this.heads)) return
+    await checkAgainst(reader, this.heads, this.key)
+    // The directory may now hold another ledger, which this checkpoint would keep from starting.
+    if (this.store.isLost?.()) return
+    await replaceFile(this.path, `${JSON.stringify(checkpointOf(heads, this.key))}\n`)
+    this.heads = heads
+    this.lastFailure = ''
+  }
+}

@@ -1,0 +1,76 @@
+import { type Block, emptyHead, entriesOf, type Head, seal } from '../../ledger/chain.js'
+import { type Entry, entryId, placeOf, type Recorded } from '../../ledger/entry.js'
+import { Indexer, type Segment } from '../../ledger/segment.js'
+import type { StoreReader } from '../reader.js'
+
+/** The writing end of one chain. It runs ahead of the database, so after a failed commit it is opened afresh. */
+export class Journal {
+  private next: number
+  private stampedAt = 0
+  private stamp = ''
+
+  private constructor(
+    private readonly key: Buffer,
+    private readonly indexer: Indexer,
+    /** As of the last `seal`. */
+    public head: Head,
+    /** The store's time at the last commit. */
+    public time: number,
+    /** Full, and not stored yet. */
+    private segments: Segment[],
+  ) {
+    this.next = head.seq + 1
+  }
+
+  /** Reads only what follows the last segment, so it is as quick on a long chain as on a short one. */
+  static async open(reader: StoreReader, chain: number, key: Buffer): Promise<Journal> {
+    const last = await reader.lastSegment(chain)
+    const indexer = new Indexer(last)
+    const missing: Segment[] = []
+    for await (const block of reader.blocks(chain, last?.last_seq ?? 0)) {
+      for (const entry of entriesOf(block)) indexer.add(entry, placeOf(entry.id).seq)
+      const segment = indexer.endBlock(block)
+      if (segment !== undefined) missing.push(segment)
+    }
+    const end = await reader.head(chain)
+    return new Journal(key, indexer, end ?? emptyHead(chain), end?.time ?? 0, missing)
+  }
+
+  /** Whether every draw has its settle. */
+  get settled(): boolean {
+    return this.indexer.open.size === 0
+  }
+
+  append(entry: Entry, date: number): string {
+    if (date !== this.stampedAt) {
+      this.stampedAt = date
+      this.stamp = new Date(date).toISOString()
+    }
+    entry.time = this.stamp
+    this.indexer.add(entry, this.next)
+    return entryId(this.head.chain, this.next++)
+  }
+
+  unsettled(draw: string): boolean {
+    const { chain, seq } = placeOf(draw)
+    return chain === this.head.chain && this.indexer.open.has(seq)
+  }
+
+  /** The committed draws that have no settle. */
+  async unsettledDraws(reader: StoreReader): Promise<Recorded[]> {
+    return reader.entriesAt(this.head.chain, [...this.indexer.open])
+  }
+
+  /** `entries` are those appended since the last call. */
+  seal(entries: Entry[], now: number): { block: Block | undefined; segments: Segment[] } {
+    const { segments } = this
+    this.segments = []
+    if (entries.length === 0) return { block: undefined, segments }
+    const block = seal(this.key, this.head, entries, now)
+    this.head = { chain: block.chain, seq: block.seq, mac: block.mac }
+    this.time = now
+    const segment = this.indexer.endBlock(block)
+    if (segment !== undefined) segments.push(segment)
+    return { block, segments }
+  }
+}

@@ -1,0 +1,36 @@
+import type { Approval, Attempt } from '../grants/attestation/approval.js'
+import type { Grant } from '../grants/grant.js'
+import type { PoolUsage, Usage } from '../grants/meters/meter.js'
+import type { Class } from '../grants/operation.js'
+import type { Terms } from '../grants/terms.js'
+import { Table } from './store.js'
+
+/** It points at a grant. Counters and revocation are the grant's, so a new token resets nothing. */
+export interface Token {
+  grant: string
+  classes?: Class[]
+  expires_at?: number
+  /** If set, the token is good only where this audience is asked for: at one site. */
+  audience?: string
+  /** The thumbprint of a key that the bearer must prove to hold. */
+  bound_to?: string
+}
+
+/** The calls of one tree that are identical, irreversible, and running or of unknown outcome. */
+export type Attempts = Attempt[]
+
+/** Live descendants, counted by the minute in which they end, so that expiry needs no write. */
+export type DescendantCounts = Record<string, number>
+
+export const GRANTS = new Table<Grant>('grant')
+/** By the hash of their JSON. */
+export const TERMS = new Table<Terms>('terms')
+/** By the hash of the secret, which is stored nowhere. */
+export const TOKENS = new Table<Token>('token')
+/** By profile, or by `PROFILE SUBJECT` for contracts. */
+export const POOLS = new Table<PoolUsage>('pool')
+export const WORKLOADS = new Table<Usage>('workload')
+export const DESCENDANT_COUNTS = new Table<DescendantCounts>('brood')
+export const ATTEMPTS = new Table<Attempts>('attempts')
+/** By binding. */
+export const APPROVALS = new Table<Approval>('approval')

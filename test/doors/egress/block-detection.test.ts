@@ -1,0 +1,160 @@
+import { randomBytes } from 'node:crypto'
+import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib'
+import fc from 'fast-check'
+import { describe, expect, test } from 'vitest'
+import { blockInHead, INSPECT_BYTES, inspect } from '#metegate/doors/egress/block-detection/inspect'
+import { judgeReported, judgeYield } from '#metegate/hosts/stats/yield'
+import { outsideData } from './outside-data.ts'
+
+const HTML = { 'content-type': 'text/html' }
+const judge = (html: string | Buffer, status = 200, headers = {}, whole = true) =>
+  inspect({ status, headers: { ...HTML, ...headers } }, Buffer.from(html), whole)
+const page = (title: string, body: string) => `<!doctype html><title>${title}</title><body>${body}</body>`
+const links = (count: number) => Array.from({ length: count }, (_, n) => `<a href="/${n}">Page ${n}</a>`).join('')
+const CHALLENGE = page('Just a moment...', '<script>window._cf_chl_opt = {}</script>')
+
+test('every saved page gets its label, with its headers and without', (context) => {
+  const kinds = { challenge: 'challenge', block: 'block', consent: 'consent_wall', 'js-shell': 'empty_shell' }
+  for (const saved of JSON.parse(outsideData(context, 'pages/index.json').toString())) {
+    const body = outsideData(context, `pages/${saved.file}`)
+    const expected = saved.label === 'blocked' ? kinds[saved.kind] : undefined
+    expect(judge(body, saved.status ?? 200, saved.headers).block?.kind, saved.file).toBe(expected)
+    expect(judge(gzipSync(body), 200, { 'content-encoding': 'gzip' }).block?.kind, saved.file).toBe(expected)
+  }
+})
+
+test.each([
+  [200, { 'cf-mitigated': 'challenge' }, 'challenge'],
+  [202, { 'x-amzn-waf-action': 'challenge' }, 'challenge'],
+  [405, { 'x-amzn-waf-action': 'captcha' }, 'challenge'],
+  [429, { 'x-vercel-mitigated': 'challenge' }, 'challenge'],
+  [403, { 'x-vercel-mitigated': 'deny' }, 'block'],
+  [403, { 'x-dd-b': '1' }, 'challenge'],
+  [402, { 'crawler-price': 'USD 0.01' }, 'payment'],
+  [200, { 'cf-ray': '1', 'x-iinfo': '1', 'x-datadome': 'protected', 'crawler-charged': 'USD 0.01' }, undefined],
+])('a %i with %j is %s', (status, headers, kind) => {
+  expect(blockInHead({ status, headers })?.kind).toBe(kind)
+})
+
+test.each([
+  ['Cloudflare', CHALLENGE],
+  ['Anubis', page('Wait', '<script id="anubis_challenge" type="application/json">{}</script>')],
+  ['Imperva', '<script src="/_Incapsula_Resource?a=1"></script>'],
+  ['Imperva', '<iframe src="/_Incapsula_Resource?a=1">Request unsuccessful. Incapsula incident ID: 1</iframe>'],
+  ['DataDome', page('a.test', '<p>Please enable JS</p><script src="https://ct.captcha-delivery.com/c.js"></script>')],
+  ['Akamai', page('Access Denied', '<h1>Access Denied</h1>Reference&#32;&#35;18&#46;6f1a2b&#46;1700000000&#46;9c')],
+  ['PerimeterX', page('Access to this page has been denied', '<div id="px-captcha"></div>')],
+  [undefined, page('One moment, please…', 'Please wait while your request is being verified<script>go()</script>')],
+])('recognises %s on a 200', (vendor, html) => {
+  expect(judge(html).block).toMatchObject({ vendor })
+})
+
+test.each([
+  ['a tiny page', '<h1>ok</h1>'],
+  ['bare text', 'hello'],
+  ['an empty body', ''],
+  ['a page with nothing on it', '<html><body></body></html>'],
+  ['a tiny page with a script', page('Test', '<p>Hi</p><script src="/app.js"></script>')],
+  ['a rendered app', page('App', '<div id="root"><h1>Orders</h1></div><script src="/app.js"></script>')],
+  ['a picture', page('Photo', '<img src="/a.jpg"><noscript>Enable JavaScript to zoom</noscript><script></script>')],
+  ['a script that redirects', '<script>location = "/next"</script>'],
+  ['a short note quoting markers', page('Note', '<pre>window._cf_chl_opt = {}; id="anubis_challenge"</pre>')],
+  ['a note on Akamai', page('Errors', 'It says Access Denied, Reference #18.6f1a2b.1700000000.9c')],
+  ['a full page with a marker in a script', page('Shop', `${links(30)}<script>_cf_chl_opt = {}</script>`)],
+  ['a login with a widget', page('Sign in', 'Sign in<form><input><div class="cf-turnstile" id="px-captcha"></div>')],
+  ['a sensor script', page('Hi', 'Welcome<script src="/_Incapsula_Resource?a"></script>')],
+  ['a cookie banner', page('Opening hours', '9 to 5. <form>We use cookies <button>Accept</button></form>')],
+  ['a form that posts itself', `<form><input type=hidden value=${'a'.repeat(5000)}></form><script>go()</script>`],
+  ['a poem', page('Just a moment', 'A poem about waiting.<script src="/stats.js"></script>')],
+  ['a page that says no', page('Access Denied', 'You need to be an editor to see this.')],
+])('%s is ordinary', (_name, html) => {
+  expect(judge(html).block).toBeUndefined()
+})
+
+test('names consent walls and empty shells, on a 200 only', () => {
+  const wall = page('Before you continue', 'We use cookies.<form><button>Accept all</button></form>')
+  const shell = page('App', '<div id="root"></div><script src="/app.js"></script>')
+  expect([wall, shell].map((html) => judge(html).block?.kind)).toEqual(['consent_wall', 'empty_shell'])
+  expect([wall, shell].map((html) => judge(html, 404).block)).toEqual([undefined, undefined])
+})
+
+test.each([
+  ['gzip', gzipSync],
+  ['br', brotliCompressSync],
+  ['deflate', deflateSync],
+])('reads %s: whole, cut short, corrupt, and packed to a bomb', (coding, pack) => {
+  const coded = (body: Buffer, whole = true) => judge(body, 200, { 'content-encoding': coding }, whole)
+  expect(coded(pack(CHALLENGE)).block?.vendor).toBe('Cloudflare')
+  const long = pack(links(3000))
+  expect(coded(long.subarray(0, long.length >> 1), false).yield?.links).toBe(100)
+  expect(coded(Buffer.from(CHALLENGE))).toEqual({ block: undefined, yield: undefined })
+  expect(coded(pack(Buffer.alloc(4 * 2 ** 20, ' ')))).toEqual({ block: undefined, yield: undefined })
+})
+
+test('a page whose start is all script is not judged until its end is seen', () => {
+  const start = `<div id="root"></div><script>${'x'.repeat(INSPECT_BYTES)}`
+  expect(judge(start, 200, {}, false)).toEqual({ block: undefined, yield: undefined })
+})
+
+test('a wall behind hundreds of kilobytes of script is still seen', () => {
+  const script = `<script>${randomBytes(150_000).toString('hex')}</script>`
+  const html = page('Antes de ir', `${script}Cookies<form action="https://consent.google.es/save"></form>`)
+  expect(judge(gzipSync(html), 200, { 'content-encoding': 'gzip' }).block?.kind).toBe('consent_wall')
+})
+
+test('counts only the links and text that a reader sees', () => {
+  const hidden = '<!-- <a href=x> --><script>"<a href=x>"</script><style>a{}</style><a name=top></a>'
+  expect(judge(page('Title', `${hidden}<A HREF=/1>one</A> 1 < 2`)).yield).toEqual({ links: 1, text: 6 })
+})
+
+test('any markup is inspected in one pass', () => {
+  const parts = ['<', '>', '<a ', '<!--', '<script>', '<noscript>', '<form ', '<div ', '<title>', '&#', ' ', 'KPSDK=']
+  const property = fc.property(fc.array(fc.constantFrom(...parts), { minLength: 1, maxLength: 4 }), (unit) => {
+    const html = unit.join('')
+    return judge(html.repeat(INSPECT_BYTES / html.length)).block?.vendor === undefined
+  })
+  fc.assert(property, { seed: 6, numRuns: 40 })
+})
+
+describe('yield', () => {
+  function verdicts(judgeOne, steps: [string, unknown][]) {
+    let history
+    return steps.map(([url, seen]) => {
+      const judgement = judgeOne(history, url, seen)
+      history = JSON.parse(JSON.stringify(judgement.history))
+      return judgement.verdict
+    })
+  }
+  const run = (name: string, count: number, seen) => Array.from({ length: count }, (_, n) => [`/${name}/${n}`, seen])
+  const full = { links: 40, text: 3000 }
+  const none = { links: 0, text: 30 }
+  const afterHistory = (steps) => verdicts(judgeYield, [...run('full', 8, full), ...steps]).slice(8)
+
+  test('a host that gave 40 links a page and now gives none has collapsed, for as long as that lasts', () => {
+    const judged = afterHistory([...run('none', 200, none), ['/back', full]])
+    expect(judged).toEqual(['thin', 'thin', ...Array(198).fill('collapsed'), 'ordinary'])
+  })
+
+  test('one thin page closes nothing, however often it is read', () => {
+    expect(afterHistory(Array(9).fill(['/thin', none]))).not.toContain('collapsed')
+  })
+
+  test('thin pages among ordinary ones, and long pages without links, close nothing', () => {
+    expect(afterHistory([...run('a', 2, none), ['/full', full], ...run('b', 2, none)])).not.toContain('collapsed')
+    expect(afterHistory(run('print', 5, { links: 0, text: 4000 }))).toEqual(Array(5).fill('ordinary'))
+  })
+
+  test('a host that was always thin, or is hardly known, is ordinary', () => {
+    expect(new Set(verdicts(judgeYield, [['/', full], ...run('none', 30, none)]))).toEqual(new Set(['ordinary']))
+  })
+
+  test('the counts that agents report are judged the same way', () => {
+    const judged = verdicts(judgeReported, [...run('some', 5, 3), ...run('none', 3, 0)])
+    expect(judged.slice(4)).toEqual(['ordinary', 'thin', 'thin', 'collapsed'])
+  })
+})
+
+test.each(['verif', 'KPSDK='])('a page that repeats "%s" cannot stall the search for signatures', (word) => {
+  const html = page('Just a moment', `<noscript>${word.repeat(100_000)}</noscript>`)
+  expect(judge(html).block).toBeUndefined()
+})

@@ -1,0 +1,67 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { expect, test } from 'vitest'
+
+/** A part imports only from those after it. */
+const ORDER = [
+  'cli',
+  'sandbox',
+  'serve',
+  'api',
+  'monitor',
+  'proxy',
+  'doors',
+  'hosts',
+  'relay',
+  'auth',
+  'gate',
+  'notify',
+  'http',
+  'store',
+  'config',
+  'redaction',
+  'ledger',
+  'grants',
+  'client',
+  'admission',
+  'syntax',
+  'async',
+]
+
+const files = readdirSync('src', { recursive: true }).filter((file) => file.endsWith('.ts'))
+const sourceOf = (file) => readFileSync(join('src', file), 'utf8')
+const imports = files.flatMap((file) =>
+  [...sourceOf(file).matchAll(/(?:^(?:import|export) (type )?[^'=]*from |import\()'([^']+)'/gm)].map(
+    ([, type, name]) => ({
+      file,
+      name,
+      typesOnly: type !== undefined,
+      target: name.startsWith('.') ? join(dirname(file), name) : undefined,
+    }),
+  ),
+)
+const internal = imports.filter(({ target }) => target !== undefined)
+const part = (path) => path.split(/[/.]/)[0]
+
+test('every part has a place in the order', () => {
+  expect(files.filter((file) => !ORDER.includes(part(file)))).toEqual([])
+  expect(internal.length).toBeGreaterThan(100)
+})
+
+test('imports run down the order, and the client takes only types from above', () => {
+  const upward = internal.filter(({ file, target }) => ORDER.indexOf(part(target)) < ORDER.indexOf(part(file)))
+  expect(upward.filter(({ file, typesOnly }) => !(part(file) === 'client' && typesOnly))).toEqual([])
+})
+
+test('doors do not import each other', () => {
+  const door = (path) => /^doors\/([^/]+)/.exec(path)?.[1]
+  expect(internal.filter(({ file, target }) => door(file) && door(target) && door(file) !== door(target))).toEqual([])
+})
+
+test('grants and the ledger have no I/O and no clock', () => {
+  const pure = (file) => ['grants', 'ledger'].includes(part(file))
+  expect(imports.filter(({ file, name }) => pure(file) && !/^(\.|node:crypto$|@bufbuild\/cel$)/.test(name))).toEqual([])
+  expect(
+    files.filter((file) => pure(file) && /Date\.now|new Date\(\)|performance\.|Math\.random/.test(sourceOf(file))),
+  ).toEqual([])
+})
