@@ -41,8 +41,10 @@ async function fill(file, entries, grantCount) {
   let round = 0
   const clock = () => Date.now() - Math.round(WEEK_MS * (1 - round / rounds))
   const redactor = new Redactor()
-  const { gate, storage } = await openGate(config, redactor, openLog(config, redactor), clock)
-  const monitor = new Monitor(gate, storage)
+  const services = await openGate(config, redactor, openLog(config, redactor), clock)
+  const { gate, issuer, storage } = services
+  const monitor = new Monitor(services)
+  gate.observer = monitor
 
   const path = readPath('/items/12345')
   const read = (door, address, host, target) => ({ door, class: 'read', method: 'GET', address, host, target })
@@ -56,23 +58,23 @@ async function fill(file, entries, grantCount) {
   const shop = read('tools', { kind: 'apis', api: 'shop', path }, 'shop.internal', `shop${path.raw}`)
   const operations = Array.from({ length: HOSTS }, (_, index) => [shop, web(`h${index}.example.org`)]).flat()
   const stray = web('elsewhere.example.com')
-  const passage = { gone: false, cut() {}, forward: async () => ({ sent: 'yes', status: 200 }) }
+  const forwarder = { clientGone: false, abort() {}, forward: async () => ({ sent: 'yes', status: 200 }) }
 
   const callers = []
   let last
   for (let sent = 0; round < rounds; round++) {
     while (callers.length < Math.max(WORKING_GRANTS, (grantCount * (round + 1)) / rounds)) {
       const holder = { agent: `agent-${(callers.length / 5) % AGENTS}`, task: `task-${callers.length}` }
-      const root = await gate.identify((await gate.issuer.issue({ profile: 'job', by: 'bench', ...holder })).token)
-      const children = await Promise.all(Array.from({ length: 4 }, () => gate.issuer.delegate(root.grant, {}, {})))
+      const root = await gate.identify((await issuer.issue({ profile: 'job', by: 'bench', ...holder })).token)
+      const children = await Promise.all(Array.from({ length: 4 }, () => issuer.delegate(root.grant, {}, {})))
       callers.push(root, ...(await Promise.all(children.map(({ token }) => gate.identify(token)))))
     }
     const working = callers.slice(-WORKING_GRANTS)
     const passing = Array.from({ length: AT_ONCE }, (_, index) =>
-      gate.pass(working[(index + round) % WORKING_GRANTS], operations[sent++ % operations.length], passage),
+      gate.pass(working[(index + round) % WORKING_GRANTS], operations[sent++ % operations.length], forwarder),
     )
     // One round is judged while the one before is being written.
-    const next = Promise.all([...passing, gate.pass(working[round % WORKING_GRANTS], stray, passage)])
+    const next = Promise.all([...passing, gate.pass(working[round % WORKING_GRANTS], stray, forwarder)])
     await last
     last = next
     if (round % 10 === 0) await monitor.tally.save()

@@ -55,8 +55,10 @@ export async function serve(
   const config = new CurrentConfig(loaded)
   const redactor = new Redactor()
   const log = openLog(config, redactor, logTo)
-  const { gate, storage } = await openGate(config, redactor, log)
-  const monitor = new Monitor(gate, storage)
+  const services = await openGate(config, redactor, log)
+  const { gate, storage } = services
+  const monitor = new Monitor(services)
+  gate.observer = monitor
 
   let ready = false
   let sites: SiteDoor | undefined
@@ -71,39 +73,39 @@ export async function serve(
     for (const listener of listeners) listener.close()
     for (const closer of closers) await closer()
     await monitor.close()
-    await gate.services.notifier.close()
+    await services.notifier.close()
     await storage.close()
     removeRuntimeInfo(loaded.state)
   }
 
   try {
     await monitor.start()
-    const users = new Users(storage.store, await OperatorToken.open(gate.services))
-    const admin = adminApi(gate, users, storage, monitor, () => ready && storage.store.healthy)
-    const agent = agentApi(gate)
+    const users = new Users(storage.store, await OperatorToken.open(services))
+    const admin = adminApi(services, users, monitor, () => ready && storage.store.healthy)
+    const agent = agentApi(services)
     const runs = new Runs()
-    addRunRoutes(admin, gate, runs, () => ready)
-    addGatewayRoutes(admin, gate.services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
+    addRunRoutes(admin, services, runs, () => ready)
+    addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
 
     const dialer = new Dialer()
     closers.push(() => dialer.close())
 
-    const egress = await EgressDoor.open(gate, dialer)
+    const egress = await EgressDoor.open(services, dialer)
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.hostAdmin)
-    const apis = new ApisDoor(gate, dialer.dispatcher('private'), egress.hostLimiter)
+    const apis = new ApisDoor(services, dialer.dispatcher('private'), egress.hostLimiter)
     const replyMemory = new ReplyMemory()
     const fetcher = new Fetcher(egress, replyMemory)
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)
 
-    const mcp = new McpDoor(gate, [fetchTool(fetcher)], dialer.dispatcher('private'), replyMemory)
+    const mcp = new McpDoor(services, [fetchTool(fetcher)], dialer.dispatcher('private'), replyMemory)
     // First, since it ends its sessions through the dialler.
     closers.unshift(() => mcp.close())
 
-    const proxy = new ForwardProxy(gate, await openAuthority(storage.keyring, loaded.state), egress, apis)
+    const proxy = new ForwardProxy(services, await openAuthority(storage.keyring, loaded.state), egress, apis)
 
-    sites = new SiteDoor(gate, dialer.dispatcher('private'))
+    sites = new SiteDoor(services, dialer.dispatcher('private'))
 
     const toAgentApi = asHandler(agent.app.fetch)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
@@ -133,12 +135,12 @@ export async function serve(
       onDemand,
     }
     egress.credentials.listening = runtimeInfo.gateway
-    gate.services.notifier.consoleUrl = runtimeInfo.admin
+    services.notifier.consoleUrl = runtimeInfo.admin
     writeRuntimeInfo(loaded.state, runtimeInfo)
     ready = true
     runs.touch()
     log.info(runtimeInfo, 'listening')
-    return { ...runtimeInfo, config, close, reload: (by) => reload(gate.services, by), idleMs: () => runs.idleMs }
+    return { ...runtimeInfo, config, close, reload: (by) => reload(services, by), idleMs: () => runs.idleMs }
   } catch (error) {
     await close()
     throw error

@@ -1,5 +1,4 @@
 import { Waiters } from '../async/waiters.js'
-import type { Renewal } from '../grants/attestation/approval.js'
 import { JsonObject } from '../grants/json.js'
 import type { Operation } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
@@ -7,23 +6,20 @@ import type { Allowance } from '../grants/terms.js'
 import { exhaustionNotification } from '../notify/notifications.js'
 import { logFault } from '../store/faults.js'
 import { StoreUnavailable, unavailable } from '../store/store.js'
-import { type ActiveRequest, ActiveRequests } from './active-requests.js'
-import { Approvals } from './approvals/approvals.js'
+import type { ActiveRequest, ActiveRequests } from './active-requests.js'
+import type { Approvals } from './approvals/approvals.js'
 import { askEngines } from './approvals/policy-engine.js'
-import { type RenewalOptions, requestRenewal } from './approvals/renewals.js'
-import { Authenticator, type Caller, cutByOutage } from './authenticate.js'
+import type { Authenticator, Caller } from './authenticate.js'
 import { AttestationNeeded, checkDraw } from './check.js'
 import { Draw } from './draw.js'
 import { draw } from './draw-step.js'
 import type { Forwarder, GateObserver, Outcome } from './forwarder.js'
-import { GrantIssuer } from './lifecycle/issue.js'
-import { GrantQueries } from './lifecycle/queries.js'
-import type { Lineage } from './lineage.js'
+import type { GrantQueries } from './lifecycle/queries.js'
 import { type MatchedRequest, matchLineage, matchRequest, needsArgs } from './match.js'
 import { type RefusedRequest, recordsArgsOf, shownInLedger } from './recording.js'
-import { RefusalLog } from './refusal-log.js'
+import type { RefusalLog } from './refusal-log.js'
 import type { Services } from './services.js'
-import { Settler } from './settle.js'
+import type { Settler } from './settle.js'
 
 const NOT_SENT: Outcome = { sent: 'no' }
 const SLOT_POLL_MS = 100
@@ -39,37 +35,18 @@ interface GateRequest {
 
 /** The life of a request, whichever door it came through: identify, match, attest, prepare, draw, forward, settle. */
 export class Gate {
-  readonly authenticator: Authenticator
-  readonly issuer: GrantIssuer
-  readonly approvals: Approvals
-  readonly queries: GrantQueries
-  readonly activeRequests: ActiveRequests
-  readonly refusals: RefusalLog
   observer: GateObserver | undefined
-  private readonly settler: Settler
   private readonly slots = new Waiters()
 
-  private constructor(readonly services: Services) {
-    this.authenticator = new Authenticator(services.store)
-    this.issuer = new GrantIssuer(services)
-    this.approvals = new Approvals(services)
-    this.queries = new GrantQueries(services)
-    this.activeRequests = new ActiveRequests(services.store, services.log)
-    this.refusals = new RefusalLog(services, (grant, attempted, code) => this.observer?.refused(grant, attempted, code))
-    this.settler = new Settler(services.store, services.log)
-  }
-
-  /** Resolves once whatever an earlier process left unsettled has been settled. */
-  static async open(services: Services): Promise<Gate> {
-    const gate = new Gate(services)
-    await services.store.startRecovery({
-      settleOrphans: (draws, chain) => gate.settler.settleOrphans(draws, chain),
-      pause: () => gate.activeRequests.pause(),
-      resume: () => gate.activeRequests.resume(),
-      cutOff: () => gate.activeRequests.cutOff(cutByOutage()),
-    })
-    return gate
-  }
+  constructor(
+    private readonly services: Services,
+    private readonly authenticator: Authenticator,
+    private readonly queries: GrantQueries,
+    private readonly approvals: Approvals,
+    private readonly activeRequests: ActiveRequests,
+    private readonly refusals: RefusalLog,
+    private readonly settler: Settler,
+  ) {}
 
   /** A token for one audience, such as a site, is good only where that audience is given. */
   identify(token: string | undefined, audience?: string): Caller | Refusal | Promise<Caller | Refusal> {
@@ -218,10 +195,6 @@ export class Gate {
       this.services.notifier.send(exhaustionNotification(grant, told))
     }
     return told
-  }
-
-  renew(grant: Lineage, request: RenewalOptions): Promise<Renewal[] | Refusal> {
-    return requestRenewal(this.services, this.approvals, grant, request)
   }
 
   /** Lets requests finish until the deadline, cuts the rest, and leaves every draw settled. */

@@ -5,7 +5,7 @@ import type { Redactor } from '../redaction/redactor.js'
 import type { Keyring } from '../store/keys/keyring.js'
 import type { Store } from '../store/store.js'
 
-/** What the gate and the doors are handed. */
+/** The basic services, which nearly every part is handed. `ServicesWith` in `open.ts` adds the gate's own parts. */
 export interface Services {
   readonly config: CurrentConfig
   readonly store: Store

@@ -17,8 +17,8 @@ interface MetricSample {
 const DURATION = 'metegate_request_duration_seconds'
 
 export function metricsOf(monitor: Monitor): Registry {
-  const { gate, counters, overload, verifier, feeds } = monitor
-  const { store, log } = gate.services
+  const { services, counters, overload, verifier, feeds } = monitor
+  const { store, log, activeRequests, approvals } = services
   const registry = new Registry()
   collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })
 
@@ -64,14 +64,14 @@ export function metricsOf(monitor: Monitor): Registry {
   family('counter', 'metegate_observed_total', 'Requests that a site in observe mode would have refused.', () =>
     labelled('code', Object.fromEntries(monitor.observed)),
   )
-  family('gauge', 'metegate_in_flight', 'Requests in the gate.', () => [{ value: gate.activeRequests.size }])
+  family('gauge', 'metegate_in_flight', 'Requests in the gate.', () => [{ value: activeRequests.size }])
   family('gauge', 'metegate_connections', 'Open connections of agents.', () => [{ value: overload.connections }])
   family('counter', 'metegate_connections_dropped_total', 'Connections past the limit.', () => [
     { value: overload.dropped },
   ])
   family('gauge', 'metegate_store_healthy', '1 while draws can be committed.', () => [{ value: Number(store.healthy) }])
   family('gauge', 'metegate_approvals_pending', 'Approvals that wait for a decision.', async () => [
-    { value: (await gate.approvals.pending()).length },
+    { value: (await approvals.pending()).length },
   ])
   family('gauge', 'metegate_stream_lag_seconds', 'The age of the oldest entry not yet streamed.', () =>
     feeds.map(({ name, behindSince }) => ({

@@ -1,10 +1,9 @@
 import type { GateObserver } from '../gate/forwarder.js'
-import type { Gate } from '../gate/gate.js'
 import type { Lineage } from '../gate/lineage.js'
+import type { ServicesWith } from '../gate/open.js'
 import type { Operation } from '../grants/operation.js'
 import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
-import type { Storage } from '../store/open.js'
 import { DoorCounters } from './counters.js'
 import { LedgerExporter } from './export/exporter.js'
 import { otlpSink, stdoutSink } from './export/sinks.js'
@@ -26,18 +25,11 @@ export class Monitor implements GateObserver {
   readonly feeds: LedgerExporter[]
   private readonly timer = setInterval(() => this.tally.save(), SAVE_EVERY_MS).unref()
 
-  constructor(
-    readonly gate: Gate,
-    storage: Storage,
-  ) {
-    this.tally = new TrafficStats(storage.store, gate.services.log)
-    this.overload = new Overload(gate)
-    this.verifier = new Verifier(storage, gate.services.log)
-    this.feeds = [
-      new LedgerExporter('stdout', stdoutSink, gate.services),
-      new LedgerExporter('otlp', otlpSink, gate.services),
-    ]
-    gate.observer = this
+  constructor(readonly services: ServicesWith<'storage' | 'activeRequests' | 'approvals'>) {
+    this.tally = new TrafficStats(services.store, services.log)
+    this.overload = new Overload(services)
+    this.verifier = new Verifier(services.storage, services.log)
+    this.feeds = [new LedgerExporter('stdout', stdoutSink, services), new LedgerExporter('otlp', otlpSink, services)]
   }
 
   async start(): Promise<void> {
@@ -76,7 +68,7 @@ export class Monitor implements GateObserver {
 
   /** Of all nodes; this one's is up to the moment. */
   async timeline(range: TimeRange): Promise<Timeline> {
-    const { store } = this.gate.services
+    const { store } = this.services
     await Promise.all([this.tally.save(), store.flush()])
     return readTimeline(store, range)
   }

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs'
 import type { Server, Socket } from 'node:net'
 import { getHeapStatistics } from 'node:v8'
-import type { Gate } from '../gate/gate.js'
+import type { ServicesWith } from '../gate/open.js'
 import { Refusal } from '../grants/refusal.js'
 
 const SAMPLE_MS = 250
@@ -26,16 +26,16 @@ export class Overload {
   private warnedAt = -Infinity
   dropped = 0
 
-  constructor(private readonly gate: Gate) {}
+  constructor(private readonly services: ServicesWith<'activeRequests'>) {}
 
   get connections(): number {
     return this.sockets.size
   }
 
   refusal(): Refusal | undefined {
-    const limit = this.gate.services.config.value.overload.in_flight
+    const limit = this.services.config.value.overload.in_flight
     const cause =
-      this.gate.activeRequests.size >= limit
+      this.services.activeRequests.size >= limit
         ? `has ${limit} requests in flight (overload.in_flight)`
         : this.overloadReason
     if (cause === undefined) return undefined
@@ -47,7 +47,7 @@ export class Overload {
   guard(server: Server): void {
     server.on('connection', (socket) => {
       if (this.sockets.has(socket)) return
-      const limit = Math.min(this.gate.services.config.value.overload.connections, this.roomInFiles)
+      const limit = Math.min(this.services.config.value.overload.connections, this.roomInFiles)
       if (this.sockets.size < limit) {
         this.sockets.add(socket.once('close', () => this.sockets.delete(socket)))
         return
@@ -64,7 +64,7 @@ export class Overload {
 
   private sample(): void {
     const now = performance.now()
-    const late = now - this.sampledAt - SAMPLE_MS > this.gate.services.config.value.overload.lag
+    const late = now - this.sampledAt - SAMPLE_MS > this.services.config.value.overload.lag
     this.sampledAt = now
     this.lateSamples = late ? this.lateSamples + 1 : 0
     const { used_heap_size, heap_size_limit } = getHeapStatistics()
@@ -75,7 +75,7 @@ export class Overload {
   private warn(cause: string): void {
     if (performance.now() - this.warnedAt < WARN_EVERY_MS) return
     this.warnedAt = performance.now()
-    this.gate.services.log.warn(`shedding load: the gateway ${cause}`)
+    this.services.log.warn(`shedding load: the gateway ${cause}`)
   }
 }
 

@@ -5,7 +5,7 @@ import type { EgressDoor } from '../doors/egress/door.js'
 import { TUNNEL_OPENED } from '../doors/egress/tunnel.js'
 import type { Caller } from '../gate/authenticate.js'
 import { refusalForFault } from '../gate/authenticate.js'
-import type { Gate } from '../gate/gate.js'
+import type { ServicesWith } from '../gate/open.js'
 import { Refusal } from '../grants/refusal.js'
 import { bearerToken } from '../http/headers.js'
 import { flawIn, responseOn, takeOver } from '../http/server/listener.js'
@@ -29,7 +29,7 @@ export class ForwardProxy {
   private readonly connections = new WeakMap<Socket, ProxyConnection>()
 
   constructor(
-    private readonly gate: Gate,
+    private readonly services: ServicesWith<'gate' | 'queries' | 'activeRequests'>,
     private readonly authority: CertificateAuthority,
     private readonly egress: EgressDoor,
     private readonly apis: ApisDoor,
@@ -41,7 +41,7 @@ export class ForwardProxy {
       const { socket } = req
       if (!takeOver(socket, head)) return
       this.connect(server, req)
-        .catch((error) => refusalForFault(error, this.gate.services.log))
+        .catch((error) => refusalForFault(error, this.services.log))
         .then((refusal) => refusal && !socket.destroyed && sendRefusal(responseOn(req), refusal, undefined, true))
     })
   }
@@ -54,7 +54,7 @@ export class ForwardProxy {
 
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
     const { targets, token = proxyToken(req) } = this.connections.get(req.socket) ?? this.stateFor(req.socket)
-    const identified = this.gate.identify(token)
+    const identified = this.services.gate.identify(token)
     const caller = identified instanceof Promise ? await identified : identified
     const target = targets.read(req.url ?? '', req.headers.host)
     let refusal: Refusal | undefined
@@ -79,7 +79,7 @@ export class ForwardProxy {
   private async connect(server: Server, req: IncomingMessage): Promise<Refusal | undefined> {
     const { socket } = req
     const token = proxyToken(req)
-    const caller = flawIn(req.rawHeaders) ?? (await this.gate.identify(token))
+    const caller = flawIn(req.rawHeaders) ?? (await this.services.gate.identify(token))
     // Clients such as git learn from this answer that a token is wanted, so it is no event for the ledger.
     if (caller instanceof Refusal) return token === undefined ? caller : this.refuse(undefined, req, caller)
     const isNested = this.enclosureOf(req) !== undefined
@@ -89,14 +89,14 @@ export class ForwardProxy {
     if (url instanceof Refusal) return this.refuse(caller, req, url)
     if (this.egress.isTunnelled(url)) return this.egress.tunnel(caller, url, socket)
 
-    const hasEnded = (await this.gate.queries.ended(caller.grant)) !== undefined
+    const hasEnded = (await this.services.queries.ended(caller.grant)) !== undefined
     if (socket.destroyed) return undefined
     if (!hasEnded) {
       const cut = (): void => void setTimeout(() => socket.destroy(), TUNNEL_GRACE_MS).unref()
-      socket.once('close', this.gate.activeRequests.onGrantEnd(caller.grant, cut))
+      socket.once('close', this.services.activeRequests.onGrantEnd(caller.grant, cut))
     }
     socket.write(TUNNEL_OPENED)
-    const inside = await intercept(socket, url, this.authority, this.gate.services.log)
+    const inside = await intercept(socket, url, this.authority, this.services.log)
     if (inside === undefined) return undefined
     this.connections.set(inside.socket, { targets: new TargetReader(inside), token })
     server.emit('connection', inside.socket)
@@ -116,7 +116,7 @@ export class ForwardProxy {
   private refuse(caller: Caller | undefined, req: IncomingMessage, why: Refusal): Promise<Refusal> {
     const enclosing = this.enclosureOf(req)?.connectedTo.origin ?? ''
     const target = enclosing + (req.url ?? '').replace(/\/\/[^/]*@/, '//')
-    return this.gate.refuse(caller, { door: 'egress', method: req.method ?? '', target }, why)
+    return this.services.gate.refuse(caller, { door: 'egress', method: req.method ?? '', target }, why)
   }
 }
 

@@ -74,13 +74,13 @@ async function startGate() {
   const config = parseConfig(new ConfigSource(join(dir, 'metegate.yaml'), {}, text))
   const lines = []
   const log = pino({}, { write: (line) => lines.push(JSON.parse(line)) })
-  const { gate, storage } = await openGate(new CurrentConfig(config), new Redactor(), log)
+  const { gate, issuer, storage } = await openGate(new CurrentConfig(config), new Redactor(), log)
   onTestFinished(async () => {
     await gate.close(0)
     await storage.close()
     rmSync(dir, { recursive: true })
   })
-  const caller = await gate.identify((await gate.issuer.issue({ profile: 'job', agent: 'a', task: 't' })).token)
+  const caller = await gate.identify((await issuer.issue({ profile: 'job', agent: 'a', task: 't' })).token)
   const address = { kind: 'tools', name: 'files.read' }
   const operation = { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }
   const cuts = []
@@ -107,7 +107,7 @@ describe.each([
     const { pass, failOnce, cuts, errors } = await startGate()
     await pass(async (draw) => {
       failOnce('transact', failure())
-      expect(await draw.take(1_000_000)).toBe(false)
+      expect(await draw.countBytes(1_000_000)).toBe(false)
       return { sent: 'yes' }
     })
     expect({ cuts, errors: errors() }).toEqual({ cuts: [code], errors: logged })

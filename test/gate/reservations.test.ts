@@ -7,6 +7,7 @@ import { stringify } from 'yaml'
 import { CurrentConfig } from '#metegate/config/current'
 import { parseConfig } from '#metegate/config/load'
 import { ConfigSource } from '#metegate/config/source'
+import { requestRenewal } from '#metegate/gate/approvals/renewals'
 import { stepDown } from '#metegate/gate/lifecycle/amend'
 import { openGate } from '#metegate/gate/open'
 import { settle, settleEntry, settleKeys } from '#metegate/gate/settle'
@@ -35,7 +36,8 @@ async function startGate(store) {
   const config = parseConfig(new ConfigSource(join(dir, 'metegate.yaml'), {}, stringify(settings)))
   const clock = { now: Date.UTC(2100, 0, 1) }
   const log = pino({ enabled: false })
-  const { gate, storage } = await openGate(new CurrentConfig(config), new Redactor(), log, () => clock.now)
+  const services = await openGate(new CurrentConfig(config), new Redactor(), log, () => clock.now)
+  const { gate, issuer, storage } = services
   onTestFinished(async () => {
     await gate.close(0)
     await storage.close()
@@ -44,13 +46,13 @@ async function startGate(store) {
   const read = (key) => storage.store.view([key], (rows) => rows.get(key))
   const address = { kind: 'tools', name: 'files.read' }
   const operation = { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }
-  const parent = await gate.identify((await gate.issuer.issue({ profile: 'job', agent: 'a', task: 't' })).token)
+  const parent = await gate.identify((await issuer.issue({ profile: 'job', agent: 'a', task: 't' })).token)
   return {
     config,
     clock,
     storage,
     parent,
-    child: await gate.identify((await gate.issuer.delegate(parent.grant, {}, {})).token),
+    child: await gate.identify((await issuer.delegate(parent.grant, {}, {})).token),
     /** Gives the draw of an admitted request, and the function that ends the request. */
     begin: (caller) =>
       new Promise((admitted) => {
@@ -66,7 +68,7 @@ async function startGate(store) {
       }),
     async refill({ grant }) {
       const voter = { name: 'operator', person: true, issuer: true, groups: [] }
-      expect(await gate.renew(grant, { allowance: 'files', action: 'refill', voter })).toHaveLength(1)
+      expect(await requestRenewal(services, grant, { allowance: 'files', action: 'refill', voter })).toHaveLength(1)
     },
     async used({ grant }) {
       const { lines, usage } = await read(GRANTS.key(grant.id))
@@ -108,9 +110,9 @@ describe.each(STORES)('a reservation that outlives its period, on %s', (store) =
   test('a new pool window gets back only what was reserved in it', async () => {
     const { parent, begin, clock, used, expectSound } = await startGate(store)
     const { draw, end } = await begin(parent)
-    await draw.take(1000)
+    await draw.countBytes(1000)
     clock.now += HOUR
-    await draw.expect(500_000)
+    await draw.reserveBytes(500_000)
     await end('yes')
 
     const whole = { calls: 1, bytes: 1000 }
@@ -123,7 +125,7 @@ describe.each(STORES)('a reservation that outlives its period, on %s', (store) =
     const { draw, end } = await begin(parent)
     await refill(parent)
     clock.now += HOUR
-    await draw.expect(500_000)
+    await draw.reserveBytes(500_000)
     await end('no')
 
     expect(await used(parent)).toEqual({ allowance: { bytes: 0 }, limits: { calls: 0, bytes: 0 }, pool: { bytes: 0 } })
@@ -134,10 +136,10 @@ describe.each(STORES)('a reservation that outlives its period, on %s', (store) =
     const { parent, child, begin, refill, storage, used, expectSound } = await startGate(store)
     const { draw, end } = await begin(child)
     await refill(parent)
-    await draw.expect(300_000)
-    await draw.take(100_000)
+    await draw.reserveBytes(300_000)
+    await draw.countBytes(100_000)
     await refill(child)
-    await draw.expect(900_000)
+    await draw.reserveBytes(900_000)
     await stepDown(storage.store, child.grant.id, { classes: ['write'] })
     await end('yes')
 
@@ -156,7 +158,7 @@ describe.each(STORES)('a reservation that outlives its period, on %s', (store) =
       await storage.store.transact(...step)
       throw new StoreUnavailable('The connection was lost.')
     }
-    expect(await draw.expect(FIRST_BLOCK + 1000)).toBe(false)
+    expect(await draw.reserveBytes(FIRST_BLOCK + 1000)).toBe(false)
     await end('yes')
 
     const topUp = { bytes: 1000 + FIRST_BLOCK }
@@ -168,7 +170,7 @@ describe.each(STORES)('a reservation that outlives its period, on %s', (store) =
     const { config, parent, begin, refill, clock, used, expectSound } = await startGate(store)
     const { draw, end } = await begin(parent)
     await refill(parent)
-    await draw.expect(500_000)
+    await draw.reserveBytes(500_000)
     const before = clock.now + HOUR / 4
     clock.now += HOUR / 2
     await end('yes')

@@ -1,4 +1,5 @@
 // What an agent can make the gateway keep or hold without spending any budget.
+
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { pino } from 'pino'
@@ -7,6 +8,7 @@ import { stringify } from 'yaml'
 import { CurrentConfig } from '#metegate/config/current'
 import { parseConfig } from '#metegate/config/load'
 import { ConfigSource } from '#metegate/config/source'
+import { requestRenewal } from '#metegate/gate/approvals/renewals'
 import { revoke, stepDown } from '#metegate/gate/lifecycle/amend'
 import { recordQuotaKey } from '#metegate/gate/lifecycle/record-quota'
 import { openGate } from '#metegate/gate/open'
@@ -29,16 +31,17 @@ async function openWorld(store) {
   const text = stringify({ ...settings, ...(await storeSettings(store)), profiles: { job: { ttl: '9d', allow } } })
   const config = new CurrentConfig(parseConfig(new ConfigSource(join(dir, 'metegate.yaml'), {}, text)))
   const clock = { now: Date.UTC(2100, 0, 1) }
-  const { gate, storage } = await openGate(config, new Redactor(), pino({ enabled: false }), () => clock.now)
+  const services = await openGate(config, new Redactor(), pino({ enabled: false }), () => clock.now)
+  const { gate, issuer, storage } = services
   onTestFinished(async () => {
     await gate.close(0)
     expect(await storage.verify()).toMatchObject({ ok: true })
     await storage.close()
     rmSync(dir, { recursive: true })
   })
-  const root = await gate.identify((await gate.issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'b' })).token)
+  const root = await gate.identify((await issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'b' })).token)
   const delegate = async (asked = {}, parent = root) => {
-    const issued = await gate.issuer.delegate(parent.grant, {}, asked)
+    const issued = await issuer.delegate(parent.grant, {}, asked)
     return issued.token === undefined ? issued : gate.identify(issued.token)
   }
   const pay = (caller, order) => {
@@ -47,17 +50,15 @@ async function openWorld(store) {
     return gate.pass(caller, operation, { clientGone: false, abort() {} })
   }
   const hog = (caller) => Promise.all(Array.from({ length: 100 }, (_, order) => pay(caller, order)))
-  return { gate, store: storage.store, clock, root, delegate, pay, hog }
+  return { ...services, services, clock, root, delegate, pay, hog }
 }
 
 test("a crowd of children's refusals fold by their tree, and still spoil each one's record", async () => {
-  const { gate, store, root, delegate } = await openWorld('sqlite')
+  const { refusals, store, root, delegate } = await openWorld('sqlite')
   const children = await Promise.all(Array.from({ length: 1500 }, () => delegate()))
   const attempted = { door: 'tools', method: 'tools/call', target: 'desk.other' }
-  await Promise.all(
-    children.map(({ grant }) => gate.refusals.record(grant, attempted, new Refusal('out_of_scope', ''))),
-  )
-  await gate.refusals.flush()
+  await Promise.all(children.map(({ grant }) => refusals.record(grant, attempted, new Refusal('out_of_scope', ''))))
+  await refusals.flush()
   await store.flush()
   const { entries } = await searchLedger(store.reader, { filter: { event: 'refuse' }, limit: 5000 })
   expect(entries).toHaveLength(1002)
@@ -67,7 +68,7 @@ test("a crowd of children's refusals fold by their tree, and still spoil each on
 
 describe.each(STORES)('a runaway on %s', (kind) => {
   test("delegating and revoking, asking and renewing all stop at the tree's limit, until the next day", async () => {
-    const { gate, store, clock, root, delegate, pay } = await openWorld(kind)
+    const { services, store, clock, root, delegate, pay } = await openWorld(kind)
     const key = recordQuotaKey(root.grant.id)
     const nearlyFull = { bytes: 256 * 2 ** 20 - 100_000, until: clock.now + DAY_MS }
     await store.transact([key], (tx) => tx.put(key, nearlyFull))
@@ -79,8 +80,8 @@ describe.each(STORES)('a runaway on %s', (kind) => {
     expect(rounds).toBeLessThan(50)
 
     clock.now += 2000
-    const renew = () => gate.renew(root.grant, { allowance: 'look', reason: 'x'.repeat(2000) })
-    const full = { code: 'rate_limited', particulars: { meter: 'paperwork', retry_after_ms: DAY_MS - 2000 } }
+    const renew = () => requestRenewal(services, root.grant, { allowance: 'look', reason: 'x'.repeat(2000) })
+    const full = { code: 'rate_limited', details: { meter: 'paperwork', retry_after_ms: DAY_MS - 2000 } }
     expect([await delegate(), await pay(root, 1), await renew()]).toMatchObject([full, full, full])
     clock.now += DAY_MS
     expect(await renew()).toMatchObject([{ action: 'extend' }])
@@ -88,24 +89,24 @@ describe.each(STORES)('a runaway on %s', (kind) => {
   })
 
   test('a request that hangs up while it waits for a slot takes none, and gives none back', async () => {
-    const { gate, delegate } = await openWorld(kind)
+    const { gate, queries, delegate } = await openWorld(kind)
     const child = await delegate({ limits: { totals: {}, in_flight: 1 } })
     const address = { kind: 'tools', name: 'desk.look' }
-    const look = (passage) =>
-      gate.pass(child, { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }, passage)
-    const plain = { gone: false, cut() {}, forward: async () => ({ sent: 'yes' }) }
+    const look = (forwarder) =>
+      gate.pass(child, { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }, forwarder)
+    const plain = { clientGone: false, abort() {}, forward: async () => ({ sent: 'yes' }) }
     const second = async () => {
       const leaves = { ...plain, queueMs: 60_000, prepare: async () => undefined }
       const queued = look(leaves)
       expect((await look(plain)).code).toBe('too_many_in_flight')
-      leaves.gone = true
+      leaves.clientGone = true
       expect(await queued).toEqual({ sent: 'no' })
       expect((await look(plain)).code).toBe('too_many_in_flight')
       return { sent: 'yes' }
     }
     await look({ ...plain, forward: second })
     expect(await look(plain)).toEqual({ sent: 'yes' })
-    expect((await gate.queries.budget(child.grant)).limits).toMatchObject({
+    expect((await queries.budget(child.grant)).limits).toMatchObject({
       used: { calls: 2 },
       in_flight: { remaining: 1 },
     })

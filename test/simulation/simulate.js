@@ -1,4 +1,5 @@
 // Drives the real gate and store, and the model, with one seeded stream of random acts, and compares every answer.
+
 import assert from 'node:assert/strict'
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
@@ -7,6 +8,7 @@ import { CurrentConfig } from '#metegate/config/current'
 import { parseConfig } from '#metegate/config/load'
 import { narrowingKeys } from '#metegate/config/sections/profile'
 import { ConfigSource } from '#metegate/config/source'
+import { requestRenewal } from '#metegate/gate/approvals/renewals'
 import { revoke } from '#metegate/gate/lifecycle/amend'
 import { openGate } from '#metegate/gate/open'
 import { readJson } from '#metegate/grants/json'
@@ -74,8 +76,8 @@ class World {
 
   /** Drops the gate with its requests unfinished, as a crash would. */
   async halt() {
-    this.gate.traffic.close()
-    await this.gate.refusals.close()
+    this.activeRequests.close()
+    await this.refusals.close()
     await this.storage.close()
   }
 
@@ -109,7 +111,7 @@ class World {
   }
 
   async issue() {
-    await this.adopt(await this.gate.issuing.issue({ profile: 'job', agent: 'a', task: 't', by: 'simulation' }))
+    await this.adopt(await this.issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'simulation' }))
     this.count('issue')
   }
 
@@ -117,7 +119,7 @@ class World {
     const names = Object.keys(parent.lines).filter(() => this.below(6) > 0)
     const [calls, ttl] = [this.pick([5, 20, 1000]), this.pick([20, 60, 600]) * 60_000]
     const allow = narrowingKeys.allow.parse(names)
-    const issued = await this.gate.issuing.delegate(
+    const issued = await this.issuer.delegate(
       parent.caller.grant,
       {},
       { allow, limits: { totals: { calls } }, ttl_ms: ttl },
@@ -151,10 +153,12 @@ class World {
           Object.assign(request, { drawn, finish })
           answered(undefined)
         })
-      request.done = this.gate.pass(grant.caller, operation, { gone: false, forward, cut() {} }).then(answered, failed)
+      request.done = this.gate
+        .pass(grant.caller, operation, { clientGone: false, forward, abort() {} })
+        .then(answered, failed)
     })
     // A flood of refusals is folded by the wall clock, which would make a run depend on its speed.
-    await this.gate.refusals.flush()
+    await this.refusals.flush()
     assert.equal(
       refusal?.code,
       expected.code,
@@ -177,7 +181,11 @@ class World {
     const moves = this.below(2) === 0
     const { passes, topUp } = this.model.reserve(draw, bytes)
     const before = await this.bytesUsed(draw.grant)
-    assert.equal(await (moves ? drawn.take(bytes) : drawn.expect(bytes)), passes, `whether ${bytes} bytes pass`)
+    assert.equal(
+      await (moves ? drawn.countBytes(bytes) : drawn.reserveBytes(bytes)),
+      passes,
+      `whether ${bytes} bytes pass`,
+    )
     const reserved = (await this.bytesUsed(draw.grant)) - before
     assert.ok(topUp === undefined ? reserved === 0 : reserved >= topUp.bytes, `a top-up of ${reserved} bytes`)
     request.cut = !passes
@@ -189,13 +197,13 @@ class World {
   }
 
   async bytesUsed(grant) {
-    return (await this.gate.outlook.budget(grant.caller.grant)).limits.used.bytes
+    return (await this.queries.budget(grant.caller.grant)).limits.used.bytes
   }
 
   async refill(grant) {
     const name = this.pick(Object.keys(TOOLS))
     const expected = this.model.refill(grant, name)
-    const result = await this.gate.renew(grant.caller.grant, { allowance: name, action: 'refill' })
+    const result = await requestRenewal(this, grant.caller.grant, { allowance: name, action: 'refill' })
     assert.equal(
       result.code,
       expected.code,
@@ -206,7 +214,7 @@ class World {
 
   remember(approval, refusal, again) {
     if (approval === undefined) return
-    const { approval: id } = refusal.particulars
+    const { approval: id } = refusal.details
     if (approval.id !== undefined) return assert.equal(id, approval.id, 'identical requests share an approval')
     approval.id = id
     this.asked = [...this.asked.slice(-3), { approval, again }]
@@ -218,7 +226,7 @@ class World {
     const verdict = this.below(25) === 0 ? 'deny' : 'approve'
     const voter = { name, person: name !== 'issuer', issuer: name === 'issuer', groups: [] }
     const expected = this.model.vote(approval, name, verdict)
-    const { code } = await this.gate.approvals.decide(approval.id, { verdict, voter })
+    const { code } = await this.approvals.decide(approval.id, { verdict, voter })
     if (expected !== 'moot') assert.equal(code ?? 'counted', expected)
     if (expected === 'counted') this.count(approval.give !== undefined && verdict === 'approve' ? 'renewed' : verdict)
   }
@@ -240,7 +248,7 @@ class World {
   }
 
   async compareBudget(grant) {
-    const budget = await this.gate.outlook.budget(grant.caller.grant)
+    const budget = await this.queries.budget(grant.caller.grant)
     assert.equal(budget.status, this.model.ended(grant) ?? 'active')
     for (const name of Object.keys(grant.lines)) {
       const { calls, bytes, usd } = budget.allowances[name].remaining

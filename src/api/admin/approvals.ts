@@ -1,7 +1,7 @@
 import { z } from 'zod'
 import { asVoter, signedBy } from '../../auth/users.js'
 import { count, section } from '../../config/values.js'
-import type { Gate } from '../../gate/gate.js'
+import type { ServicesWith } from '../../gate/open.js'
 import { statementToSign } from '../../grants/attestation/approval.js'
 import { Refusal } from '../../grants/refusal.js'
 import { nothing } from '../framework/route.js'
@@ -11,7 +11,10 @@ import type { AdminApi } from './app.js'
 
 const READERS = ['approver', 'issuer', 'auditor'] as const
 
-export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
+export function addApprovalRoutes(
+  api: AdminApi,
+  services: ServicesWith<'approvals' | 'authenticator' | 'queries'>,
+): void {
   const missing = (id: string): Refusal => new Refusal('not_found', `There is no approval ${id}.`)
 
   api.add(
@@ -23,7 +26,8 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
       input: section({ limit: count.optional() }),
       output: z.array(approvalSchema),
     },
-    async ({ who, input }) => approvalViews(gate, (await gate.approvals.pending()).slice(0, input.limit), asVoter(who)),
+    async ({ who, input }) =>
+      approvalViews(services, (await services.approvals.pending()).slice(0, input.limit), asVoter(who)),
   )
 
   api.add(
@@ -35,7 +39,7 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
       input: nothing,
       output: z.object({ pending: z.number() }),
     },
-    async () => ({ pending: (await gate.approvals.pending()).length }),
+    async () => ({ pending: (await services.approvals.pending()).length }),
   )
 
   api.add(
@@ -47,7 +51,7 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
       input: nothing,
       output: approvalSchema,
     },
-    async ({ who, id }) => approvalView(gate, (await gate.approvals.find(id)) ?? missing(id), asVoter(who)),
+    async ({ who, id }) => approvalView(services, (await services.approvals.find(id)) ?? missing(id), asVoter(who)),
   )
 
   for (const verdict of ['approve', 'deny'] as const) {
@@ -61,14 +65,14 @@ export function addApprovalRoutes(api: AdminApi, gate: Gate): void {
         output: approvalSchema,
       },
       async ({ who, id, input: { reason, signature = '' } }) => {
-        const approval = await gate.approvals.find(id)
+        const approval = await services.approvals.find(id)
         if (approval === undefined) return missing(id)
         const statement = statementToSign(approval, verdict)
         if (who.key !== undefined && !signedBy(who.key, statement, signature)) {
           return new Refusal('forbidden', `${who.name} has a key, and must send its signature of "${statement}".`)
         }
         const decision = { verdict, voter: asVoter(who), reason, signature: who.key && signature }
-        return approvalView(gate, await gate.approvals.decide(id, decision))
+        return approvalView(services, await services.approvals.decide(id, decision))
       },
     )
   }

@@ -1,8 +1,8 @@
 import { z } from 'zod'
 import { section } from '../../config/values.js'
-import type { Gate } from '../../gate/gate.js'
 import type { Actor } from '../../gate/lifecycle/amend.js'
 import { BARS, type BarTarget, barIn, barKey, liftIn } from '../../gate/lifecycle/bars.js'
+import type { Services } from '../../gate/services.js'
 import { isoDateOf } from '../../grants/dates.js'
 import { Refusal } from '../../grants/refusal.js'
 import { nothing } from '../framework/route.js'
@@ -16,9 +16,7 @@ export type BarView = z.input<typeof barSchema>
 const partyName = z.string().regex(/^\P{Cc}{1,400}$/u, 'a name is one line of up to 400 characters')
 const partyInput = section({ workload: partyName.optional(), subject: partyName.optional(), reason: remark.optional() })
 
-export function addContractRoutes(api: AdminApi, gate: Gate): void {
-  const { store } = gate.services
-
+export function addContractRoutes(api: AdminApi, { store }: Services): void {
   api.add(
     {
       method: 'GET',
@@ -62,7 +60,7 @@ export function partyIn(selection: Record<string, string | undefined>): BarTarge
 }
 
 /** Comes before its contracts are looked for, so that none can be made behind the search. */
-export async function bar({ services }: Gate, party: BarTarget, authority: Actor): Promise<Refusal | undefined> {
+export async function bar(services: Services, party: BarTarget, authority: Actor): Promise<Refusal | undefined> {
   // A colon alone shows nothing: a service account's own name has some, and so has a SPIFFE ID.
   const issuers = [...services.config.value.issuers.keys()]
   if (!issuers.some((issuer) => party.name.startsWith(`${issuer}:`)) || !partyName.safeParse(party.name).success) {

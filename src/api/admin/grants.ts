@@ -2,10 +2,11 @@ import { z } from 'zod'
 import { asVoter } from '../../auth/users.js'
 import { narrowingKeys, quota, toNarrowing } from '../../config/sections/profile.js'
 import { count, period, section } from '../../config/values.js'
-import type { Gate } from '../../gate/gate.js'
+import { requestRenewal } from '../../gate/approvals/renewals.js'
 import { raise, revoke } from '../../gate/lifecycle/amend.js'
 import { barKey } from '../../gate/lifecycle/bars.js'
 import { liveDescendants } from '../../gate/lifecycle/descendants.js'
+import type { GatewayServices } from '../../gate/open.js'
 import { type Grant, headerOf, type Status } from '../../grants/grant.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Store } from '../../store/store.js'
@@ -44,8 +45,8 @@ const selectorKeys = {
   site: optional,
 }
 
-export function addGrantRoutes(api: AdminApi, gate: Gate): void {
-  const { store } = gate.services
+export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
+  const { store } = services
 
   api.add(
     {
@@ -61,7 +62,7 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
     async ({ who, input, context }) => {
       const idempotencyKey = context.req.header('idempotency-key')
       const request = { ...input, narrowing: toNarrowing(input), by: who.name, idempotencyKey }
-      return issuedView(gate, await gate.issuer.issue(request))
+      return issuedView(services, await services.issuer.issue(request))
     },
   )
 
@@ -107,7 +108,7 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       input: nothing,
       output: budgetSchema,
     },
-    ({ id }) => budgetView(gate, id),
+    ({ id }) => budgetView(services, id),
   )
 
   api.add(
@@ -124,7 +125,7 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
     },
     async ({ who, input: { reason, ...input } }) => {
       const party = partyIn(input)
-      const misnamed = party && (await bar(gate, party, { by: who.name, reason }))
+      const misnamed = party && (await bar(services, party, { by: who.name, reason }))
       if (misnamed !== undefined) return misnamed
       const ids = input.id === undefined ? [] : [input.id]
       if (input.id === undefined) {
@@ -153,7 +154,7 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
     },
     async ({ who, id, input }) => {
       const raised = await raise(store, id, { ...input, extendMs: input.extend, by: who.name })
-      return raised instanceof Refusal ? raised : budgetView(gate, id)
+      return raised instanceof Refusal ? raised : budgetView(services, id)
     },
   )
 
@@ -167,11 +168,15 @@ export function addGrantRoutes(api: AdminApi, gate: Gate): void {
       output: renewedSchema,
     },
     async ({ who, id, input, gone }) => {
-      const grant = await lineageOf(gate, id)
+      const grant = await lineageOf(services, id)
       if (grant instanceof Refusal) return grant
       // One who must sign can only answer a request that exists already.
       const voter = who.key === undefined ? asVoter(who) : undefined
-      return renewedView(gate, grant, await gate.renew(grant, { ...input, waitMs: input.wait ?? 0, voter, gone }))
+      return renewedView(
+        services,
+        grant,
+        await requestRenewal(services, grant, { ...input, waitMs: input.wait ?? 0, voter, gone }),
+      )
     },
   )
 }

@@ -1,13 +1,15 @@
 import { z } from 'zod'
 import { section } from '../../config/values.js'
-import type { Gate } from '../../gate/gate.js'
 import { revoke } from '../../gate/lifecycle/amend.js'
+import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import { searchLedger } from '../../store/ledger/search.js'
 import { nothing } from '../framework/route.js'
 import { budgetSchema, remark } from '../schemas.js'
 import { budgetView, lineageOf } from '../views.js'
 import type { AdminApi } from './app.js'
+
+type RunServices = ServicesWith<'authenticator' | 'queries' | 'refusals'>
 
 /** Keeps whatever is between the two ends from closing a quiet connection. */
 const HEARTBEAT_MS = 20_000
@@ -38,8 +40,8 @@ export class Runs {
   }
 }
 
-export function addRunRoutes(api: AdminApi, gate: Gate, runs: Runs, running: () => boolean): void {
-  const { store, log } = gate.services
+export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, running: () => boolean): void {
+  const { store, log } = services
 
   api.add(
     {
@@ -51,7 +53,7 @@ export function addRunRoutes(api: AdminApi, gate: Gate, runs: Runs, running: () 
       output: z.string(),
     },
     async ({ who, id, context, gone }) => {
-      const grant = await lineageOf(gate, id)
+      const grant = await lineageOf(services, id)
       if (grant instanceof Refusal) return grant
       if (runs.attended >= MAX_ATTENDED) return new Refusal('overloaded', `The limit is ${MAX_ATTENDED} runs at once.`)
       let heartbeat: NodeJS.Timeout | undefined
@@ -95,16 +97,19 @@ export function addRunRoutes(api: AdminApi, gate: Gate, runs: Runs, running: () 
     async ({ who, id, input }) => {
       const revoked = await revoke(store, id, { by: who.name, reason: input.reason })
       if (revoked instanceof Refusal) return revoked
-      const refusals = await refusalsOf(gate, id)
-      const budget = await budgetView(gate, id)
+      const refusals = await refusalsOf(services, id)
+      const budget = await budgetView(services, id)
       return budget instanceof Refusal ? budget : { ...budget, ...refusals }
     },
   )
 }
 
-async function refusalsOf(gate: Gate, root: string): Promise<Pick<RunStatement, 'refusals' | 'refused' | 'more'>> {
-  const { store } = gate.services
-  await gate.refusals.flush()
+async function refusalsOf(
+  services: RunServices,
+  root: string,
+): Promise<Pick<RunStatement, 'refusals' | 'refused' | 'more'>> {
+  const { store } = services
+  await services.refusals.flush()
   await store.flush()
   const filter = { root, event: 'refuse' }
   const { entries, more } = await searchLedger(store.reader, { filter, direction: 'forward', limit: MAX_REFUSALS_READ })

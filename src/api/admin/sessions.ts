@@ -2,7 +2,7 @@ import type { Context } from 'hono'
 import { z } from 'zod'
 import type { AdminSessions } from '../../auth/sessions.js'
 import { ROLES } from '../../auth/users.js'
-import type { Gate } from '../../gate/gate.js'
+import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
 import { nothing } from '../framework/route.js'
@@ -15,7 +15,7 @@ export function tokenIn({ req }: Context): string {
   return bearerToken(req.header('authorization')) ?? ''
 }
 
-export function addSessionRoutes(api: AdminApi, gate: Gate, sessions: AdminSessions): void {
+export function addSessionRoutes(api: AdminApi, services: Services, sessions: AdminSessions): void {
   api.add(
     {
       method: 'POST',
@@ -29,7 +29,7 @@ export function addSessionRoutes(api: AdminApi, gate: Gate, sessions: AdminSessi
     async ({ who, context }) => {
       const link = await sessions.link(tokenIn(context))
       if (link instanceof Refusal) return link
-      const base = gate.services.config.value.admin.url ?? new URL(context.req.url).origin
+      const base = services.config.value.admin.url ?? new URL(context.req.url).origin
       // In the fragment, which browsers send to no server and so no proxy logs.
       return { url: `${base}/console/#${link.token}`, user: who.name, expires_at: link.expires_at }
     },

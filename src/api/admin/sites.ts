@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import type { Gate } from '../../gate/gate.js'
+import type { Services } from '../../gate/services.js'
 import { nothing } from '../framework/route.js'
 import { grantSummarySchema } from '../schemas.js'
 import type { AdminApi } from './app.js'
@@ -21,7 +21,7 @@ const siteSchema = z.object({
 
 export type SiteView = z.input<typeof siteSchema>
 
-export function addSiteRoutes(api: AdminApi, { services: { store, config } }: Gate): void {
+export function addSiteRoutes(api: AdminApi, { store, config }: Services): void {
   api.add(
     {
       method: 'GET',

@@ -3,7 +3,7 @@ import { z } from 'zod'
 import { isSession } from '../../auth/sessions.js'
 import { OPERATOR, ROLES, type User, type Users } from '../../auth/users.js'
 import { list, name, section } from '../../config/values.js'
-import type { Gate } from '../../gate/gate.js'
+import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import { nothing } from '../framework/route.js'
 import type { AdminApi } from './app.js'
@@ -21,12 +21,12 @@ const userName = z
   .string()
   .regex(/^(?!g_)[\p{L}\p{N}][\p{L}\p{N}_.@+-]{0,99}$/u, 'a name is letters, digits and _ . @ + -')
 
-export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
+export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>, users: Users): void {
   /** Votes end before the token, so that a failure leaves something to retry, and again for those cast meanwhile. */
   const endingVotes = async <R>(voter: string, { name: by }: User, endToken: () => Promise<R>): Promise<R> => {
-    await gate.approvals.cancelVotedBy(voter, by)
+    await services.approvals.cancelVotedBy(voter, by)
     const result = await endToken()
-    await gate.approvals.cancelVotedBy(voter, by)
+    await services.approvals.cancelVotedBy(voter, by)
     return result
   }
 
@@ -108,7 +108,7 @@ export function addUserRoutes(api: AdminApi, gate: Gate, users: Users): void {
       input: nothing,
       output: z.object({ secret: z.string() }),
     },
-    async () => ({ secret: gate.services.notifier.secret }),
+    async () => ({ secret: services.notifier.secret }),
   )
 }
 

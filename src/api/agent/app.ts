@@ -1,10 +1,11 @@
 import { z } from 'zod'
 import { narrowingKeys, toNarrowing } from '../../config/sections/profile.js'
 import { list, name, section } from '../../config/values.js'
+import { requestRenewal } from '../../gate/approvals/renewals.js'
 import type { Caller } from '../../gate/authenticate.js'
-import type { Gate } from '../../gate/gate.js'
 import { revoke, stepDown } from '../../gate/lifecycle/amend.js'
 import type { Lineage } from '../../gate/lineage.js'
+import type { GatewayServices } from '../../gate/open.js'
 import { counts, type Voter } from '../../grants/attestation/approval.js'
 import { CLASSES } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -26,27 +27,27 @@ export const renewalKeys = {
 }
 
 /** `/v1/` on the gateway port: what the holder of a grant can do about it. */
-export function agentApi(gate: Gate): JsonApi<Caller> {
+export function agentApi(services: GatewayServices): JsonApi<Caller> {
   const api = new JsonApi<Caller>(
-    async ({ req }) => gate.identify(bearerToken(req.header('authorization'))),
-    gate.services,
+    async ({ req }) => services.gate.identify(bearerToken(req.header('authorization'))),
+    services,
   )
   api.app.get('/v1/openapi.json', (context) => context.json(openApi('Metegate agent API', api.routes)))
-  addGrantRoutes(api, gate)
-  addChildRoutes(api, gate)
-  addApprovalRoutes(api, gate)
+  addGrantRoutes(api, services)
+  addChildRoutes(api, services)
+  addApprovalRoutes(api, services)
   return api
 }
 
-function addGrantRoutes(api: JsonApi<Caller>, gate: Gate): void {
-  const { store } = gate.services
+function addGrantRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
+  const { store } = services
 
   api.add(
     { method: 'GET', path: '/v1/grant', summary: 'The budget', input: nothing, output: budgetSchema },
     async ({ who }) => {
-      const budget = await budgetView(gate, who.grant)
+      const budget = await budgetView(services, who.grant)
       if (budget instanceof Refusal || budget.status === 'active') return budget
-      const ended = await gate.queries.ended(who.grant)
+      const ended = await services.queries.ended(who.grant)
       return ended === undefined ? budget : new Refusal(ended.code, ended.detail, ended.details, budget)
     },
   )
@@ -55,7 +56,7 @@ function addGrantRoutes(api: JsonApi<Caller>, gate: Gate): void {
     { method: 'DELETE', path: '/v1/grant', summary: 'Give the grant up', input: nothing, output: budgetSchema },
     async ({ who }) => {
       await revoke(store, who.grant.id, { by: 'holder' })
-      return budgetView(gate, who.grant)
+      return budgetView(services, who.grant)
     },
   )
 
@@ -68,10 +69,14 @@ function addGrantRoutes(api: JsonApi<Caller>, gate: Gate): void {
       output: renewedSchema,
     },
     async ({ who, input, gone }) => {
-      const grant = input.grant === undefined ? who.grant : await descendant(gate, who, input.grant)
+      const grant = input.grant === undefined ? who.grant : await descendant(services, who, input.grant)
       if (grant instanceof Refusal) return grant
       const voter = input.grant === undefined ? undefined : asOrchestrator(who)
-      return renewedView(gate, grant, await gate.renew(grant, { ...input, waitMs: input.wait, voter, gone }))
+      return renewedView(
+        services,
+        grant,
+        await requestRenewal(services, grant, { ...input, waitMs: input.wait, voter, gone }),
+      )
     },
   )
 
@@ -89,12 +94,12 @@ function addGrantRoutes(api: JsonApi<Caller>, gate: Gate): void {
         return new Refusal('invalid_request', `This grant has no allowance named "${unknown}".`)
       const keep = { classes: input.classes ?? (input.allow ? undefined : ['read' as const]), allowances: input.allow }
       const done = await stepDown(store, who.grant.id, keep)
-      return done instanceof Refusal ? done : budgetView(gate, who.grant)
+      return done instanceof Refusal ? done : budgetView(services, who.grant)
     },
   )
 }
 
-function addChildRoutes(api: JsonApi<Caller>, gate: Gate): void {
+function addChildRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
   api.add(
     {
       method: 'POST',
@@ -104,7 +109,8 @@ function addChildRoutes(api: JsonApi<Caller>, gate: Gate): void {
       output: issuedSchema,
       maxBytes: MAX_DELEGATION_BYTES,
     },
-    async ({ who, input }) => issuedView(gate, await gate.issuer.delegate(who.grant, input, toNarrowing(input))),
+    async ({ who, input }) =>
+      issuedView(services, await services.issuer.delegate(who.grant, input, toNarrowing(input))),
   )
 
   api.add(
@@ -116,15 +122,15 @@ function addChildRoutes(api: JsonApi<Caller>, gate: Gate): void {
       output: budgetSchema,
     },
     async ({ who, id }) => {
-      const child = await descendant(gate, who, id)
+      const child = await descendant(services, who, id)
       if (child instanceof Refusal) return child
-      await revoke(gate.services.store, id, { by: who.grant.id })
-      return budgetView(gate, child)
+      await revoke(services.store, id, { by: who.grant.id })
+      return budgetView(services, child)
     },
   )
 }
 
-function addApprovalRoutes(api: JsonApi<Caller>, gate: Gate): void {
+function addApprovalRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
   api.add(
     {
       method: 'GET',
@@ -134,10 +140,10 @@ function addApprovalRoutes(api: JsonApi<Caller>, gate: Gate): void {
       output: z.array(approvalSchema),
     },
     async ({ who }) =>
-      (await gate.queries.ended(who.grant)) ??
+      (await services.queries.ended(who.grant)) ??
       approvalViews(
-        gate,
-        (await gate.approvals.pending()).filter(
+        services,
+        (await services.approvals.pending()).filter(
           ({ grant, needs }) => grant === who.grant.id || needs.some((need) => counts(asOrchestrator(who), need)),
         ),
       ),
@@ -152,18 +158,18 @@ function addApprovalRoutes(api: JsonApi<Caller>, gate: Gate): void {
       output: approvalSchema,
     },
     async ({ who, id, input, gone }) => {
-      const approval = await gate.approvals.find(id)
-      const owner = approval?.grant === who.grant.id || (await descendant(gate, who, approval?.grant ?? ''))
+      const approval = await services.approvals.find(id)
+      const owner = approval?.grant === who.grant.id || (await descendant(services, who, approval?.grant ?? ''))
       if (approval === undefined || owner instanceof Refusal)
         return new Refusal('not_found', `There is no approval ${id}.`)
-      let ended = await gate.queries.ended(who.grant)
-      const release = gate.activeRequests.onGrantEnd(who.grant, (why) => {
+      let ended = await services.queries.ended(who.grant)
+      const release = services.activeRequests.onGrantEnd(who.grant, (why) => {
         ended = why
       })
-      const decided = await gate.approvals
+      const decided = await services.approvals
         .hold(approval, input.wait, () => gone() || ended !== undefined)
         .finally(release)
-      return ended ?? approvalView(gate, decided)
+      return ended ?? approvalView(services, decided)
     },
   )
 
@@ -176,8 +182,8 @@ function addApprovalRoutes(api: JsonApi<Caller>, gate: Gate): void {
       output: approvalSchema,
     },
     async ({ who, id, input }) =>
-      (await gate.queries.ended(who.grant)) ??
-      approvalView(gate, await gate.approvals.decide(id, { ...input, voter: asOrchestrator(who) })),
+      (await services.queries.ended(who.grant)) ??
+      approvalView(services, await services.approvals.decide(id, { ...input, voter: asOrchestrator(who) })),
   )
 }
 
@@ -186,8 +192,8 @@ function asOrchestrator({ grant }: Caller): Voter {
   return { name: grant.id, person: false, issuer: false, groups: [], holds: grant.id }
 }
 
-async function descendant(gate: Gate, who: Caller, id: string): Promise<Lineage | Refusal> {
-  const lineage = await lineageOf(gate, id)
+async function descendant(services: GatewayServices, who: Caller, id: string): Promise<Lineage | Refusal> {
+  const lineage = await lineageOf(services, id)
   const below = !(lineage instanceof Refusal) && lineage.keys.indexOf(GRANTS.key(who.grant.id)) > 0
   return below ? lineage : new Refusal('not_found', `This grant has no descendant ${id}.`)
 }

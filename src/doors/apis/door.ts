@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
 import type { Caller } from '../../gate/authenticate.js'
-import type { Gate } from '../../gate/gate.js'
+import type { ServicesWith } from '../../gate/open.js'
 import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { HostLimiter } from '../../hosts/limiter.js'
@@ -22,26 +22,27 @@ export class ApisDoor {
   private readonly registry: () => ApiRegistry
 
   constructor(
-    private readonly gate: Gate,
+    private readonly services: ServicesWith<'gate'>,
     private readonly dispatcher: Dispatcher,
     private readonly limiter: HostLimiter,
   ) {
-    const secrets = new HostSecrets(gate.services.redactor)
-    const shared = new SharedTokens(gate.services, secrets)
-    this.registry = gate.services.config.derive((config) => new ApiRegistry(config, secrets, dispatcher, shared))
+    const secrets = new HostSecrets(services.redactor)
+    const shared = new SharedTokens(services, secrets)
+    this.registry = services.config.derive((config) => new ApiRegistry(config, secrets, dispatcher, shared))
   }
 
   /** `/api/NAME/...` on the gateway port. */
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
     const [, name = '', rest = ''] = /^\/api\/([^/?]*)(.*)$/s.exec(req.url ?? '') ?? []
     const attempted = { door: 'tools', method: req.method ?? '', target: name + rest } as const
-    const identified = this.gate.identify(tokenOf(req))
+    const identified = this.services.gate.identify(tokenOf(req))
     const caller = identified instanceof Promise ? await identified : identified
-    if (caller instanceof Refusal) return sendRefusal(res, await this.gate.refuse(undefined, attempted, caller))
+    if (caller instanceof Refusal)
+      return sendRefusal(res, await this.services.gate.refuse(undefined, attempted, caller))
     const api = this.registry().named(name)
     if (api !== undefined) return this.call(caller, new DownstreamRequest(req, res), api, api.base + rest, false)
     const unknown = new Refusal('not_found', `There is no API named "${name}".`)
-    sendRefusal(res, await this.gate.refuse(caller, attempted, unknown))
+    sendRefusal(res, await this.services.gate.refuse(caller, attempted, unknown))
   }
 
   /** The API that a proxied request is for, if any. */
@@ -65,13 +66,14 @@ export class ApisDoor {
     if (operation instanceof Refusal) return this.refuse(caller, downstream, api, target, operation)
     if (ECHOING_METHOD.test(operation.method) || operation.overrides?.some((method) => ECHOING_METHOD.test(method))) {
       const echo = new Refusal('out_of_scope', 'TRACE would send the credentials back, and never passes.')
-      return sendRefusal(downstream.res, await this.gate.refuse(caller, operation, echo))
+      return sendRefusal(downstream.res, await this.services.gate.refuse(caller, operation, echo))
     }
     const isRead = operation.class === 'read'
     if (!isRead && operation.args === undefined && downstream.small) operation.ledgerArgs = await argsToNote(downstream)
-    const { services } = this.gate
+    const { services } = this
     const marked = isRead ? undefined : await checkForMarker(services.store, caller.grant, downstream, api, target)
-    if (marked !== undefined) return sendRefusal(downstream.res, await this.gate.refuse(caller, operation, marked))
+    if (marked !== undefined)
+      return sendRefusal(downstream.res, await this.services.gate.refuse(caller, operation, marked))
     const permit = this.limiter.enter(api.name, api.config, caller.grant)
     try {
       const call = new ApiForwarder(
@@ -79,7 +81,7 @@ export class ApisDoor {
         this.dispatcher,
         permit,
       )
-      const result = await this.gate.pass(caller, operation, call)
+      const result = await this.services.gate.pass(caller, operation, call)
       if (result instanceof Refusal) sendRefusal(downstream.res, result)
     } finally {
       permit.leave()
@@ -93,7 +95,7 @@ export class ApisDoor {
     target: string,
     why: Refusal,
   ): Promise<void> {
-    sendRefusal(res, await this.gate.refuse(caller, { method: req.method ?? '', ...named(api, target) }, why))
+    sendRefusal(res, await this.services.gate.refuse(caller, { method: req.method ?? '', ...named(api, target) }, why))
   }
 }
 

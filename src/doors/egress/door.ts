@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net'
 import { join } from 'node:path'
 import type { Caller } from '../../gate/authenticate.js'
-import type { Gate } from '../../gate/gate.js'
 import { matchLineage } from '../../gate/match.js'
+import type { ServicesWith } from '../../gate/open.js'
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { type Path, readPath } from '../../grants/scope/path.js'
@@ -50,21 +50,21 @@ export class EgressDoor {
   readonly hostAdmin: HostAdmin
   readonly hostLimiter: HostLimiter
   private readonly hosts: () => Hosts
-  private readonly services: EgressServices
+  private readonly shared: EgressServices
 
   private constructor(
-    private readonly gate: Gate,
+    private readonly services: ServicesWith<'gate' | 'queries'>,
     dialer: Dialer,
     cache: Cache,
     readonly credentials: FleetIdentity,
   ) {
-    const { services } = gate
+    const { gate } = services
     const sites = new HostStates(services)
     const claims = services.config.value.store === undefined ? undefined : new FetchLocks(services.store, services.log)
     this.hosts = services.config.derive(({ egress }) => new Hosts(egress))
     const robots = new RobotsCache(services, new RobotsDownloader(services, dialer, this.hosts, sites), claims)
     const contracts = new ContractClient(services, dialer, sites, credentials)
-    this.services = { gate, contracts, dialer, sites, robots, cache, joins: new PendingFetches(), claims }
+    this.shared = { gate, contracts, dialer, sites, robots, cache, joins: new PendingFetches(), claims }
     this.hostLimiter = { enter: (api, config, grant) => new ApiPermit(sites, api, config, grant) }
     this.hostAdmin = new HostAdmin(services, sites, this.hosts)
     const retain = (): void => void cache.retain(this.hosts().retention)
@@ -72,16 +72,16 @@ export class EgressDoor {
     retain()
   }
 
-  static async open(gate: Gate, dialer: Dialer): Promise<EgressDoor> {
-    const { state, store, egress } = gate.services.config.value
+  static async open(services: ServicesWith<'gate' | 'queries'>, dialer: Dialer): Promise<EgressDoor> {
+    const { state, store, egress } = services.config.value
     const cache = await openCache({
       directory: join(state, 'cache'),
       postgres: store,
       memoryBytes: egress.cache.memory,
       diskBytes: egress.cache.disk,
-      onFault: (error) => gate.services.log.warn({ err: error }, 'the cache failed; requests go on without it'),
+      onFault: (error) => services.log.warn({ err: error }, 'the cache failed; requests go on without it'),
     })
-    return new EgressDoor(gate, dialer, cache, await FleetIdentity.open(gate.services))
+    return new EgressDoor(services, dialer, cache, await FleetIdentity.open(services))
   }
 
   /**
@@ -114,7 +114,8 @@ export class EgressDoor {
     { method, url, headers, maxBytes, reading, signal }: WebRequest,
   ): Promise<Collected | Refusal> {
     const asked = this.read(method, url, listOf(headers))
-    if (asked instanceof Refusal) return this.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)
+    if (asked instanceof Refusal)
+      return this.services.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)
     const client = new ProcessClient(maxBytes, signal, reading)
     signal?.addEventListener('abort', client.leave)
     try {
@@ -129,10 +130,10 @@ export class EgressDoor {
     const asked = this.read('GET', url, [])
     if (asked instanceof Refusal) return asked
     const { operation, host } = asked
-    const matched = (await this.gate.queries.ended(caller.grant)) ?? matchLineage(caller, operation)
-    if (matched instanceof Refusal) return this.gate.refuse(caller, operation, matched)
+    const matched = (await this.services.queries.ended(caller.grant)) ?? matchLineage(caller, operation)
+    if (matched instanceof Refusal) return this.services.gate.refuse(caller, operation, matched)
     const resource = normalise(host.base, url.pathname, url.search)
-    await this.services.sites.with(host.site, async (site) => site.stats.noteReport(resource, items))
+    await this.shared.sites.with(host.site, async (site) => site.stats.noteReport(resource, items))
     return undefined
   }
 
@@ -143,22 +144,22 @@ export class EgressDoor {
   /** Joins the socket of a `CONNECT` to a host with `tunnel: true`. A refusal means that nothing was written to it. */
   tunnel(caller: Caller, url: URL, socket: Socket): Promise<Refusal | undefined> {
     const host = this.hosts().of(url)
-    return this.services.sites.with(host.site, async (site) => {
-      const tunnel = new Tunnel(this.services.dialer, host, site, ownerOf(caller.grant), socket)
-      const result = await this.gate.pass(caller, tunnelOperation(caller, host), tunnel).finally(() => tunnel.release())
+    return this.shared.sites.with(host.site, async (site) => {
+      const tunnel = new Tunnel(this.shared.dialer, host, site, ownerOf(caller.grant), socket)
+      const result = await this.services.gate
+        .pass(caller, tunnelOperation(caller, host), tunnel)
+        .finally(() => tunnel.release())
       return result instanceof Refusal ? result : tunnel.failure
     })
   }
 
   async close(): Promise<void> {
-    await this.services.sites.close()
-    await this.services.cache.close()
+    await this.shared.sites.close()
+    await this.shared.cache.close()
   }
 
   private visit(caller: Caller, asked: EgressRequestInit, client: EgressClient): Promise<Refusal | undefined> {
-    return new EgressForwarder(this.services, new EgressRequest(this.gate.services, caller.grant, asked), client).run(
-      caller,
-    )
+    return new EgressForwarder(this.shared, new EgressRequest(this.services, caller.grant, asked), client).run(caller)
   }
 
   private read(method: string, url: URL, headers: HeaderList): EgressRequestInit | Refusal {
@@ -173,7 +174,11 @@ export class EgressDoor {
   }
 
   private refuse(caller: Caller, method: string, host: Host, target: string, why: Refusal): Promise<Refusal> {
-    return this.gate.refuse(caller, { door: 'egress', method, target: host.base + target, host: host.name }, why)
+    return this.services.gate.refuse(
+      caller,
+      { door: 'egress', method, target: host.base + target, host: host.name },
+      why,
+    )
   }
 }
 

@@ -1,7 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Dispatcher } from 'undici'
 import type { BuiltinTool } from '../../gate/builtin-tool.js'
-import type { Gate } from '../../gate/gate.js'
 import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
 import { memoryOfJson } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -20,7 +19,7 @@ import { ResponseWriter } from './downstream/response-writer.js'
 import { budgetTool, renewTool } from './methods/builtin-tools.js'
 import { Methods } from './methods/methods.js'
 import { LEGACY_VERSIONS, META } from './protocol/protocol.js'
-import { EndpointScope } from './scope.js'
+import { EndpointScope, type McpServices } from './scope.js'
 import { McpServers } from './upstream/server.js'
 import { wireResources } from './upstream/transport/transport.js'
 
@@ -41,16 +40,16 @@ export class McpDoor {
 
   /** `extraTools` are listed beside `metegate__budget` and `metegate__renew`. */
   constructor(
-    private readonly gate: Gate,
+    private readonly services: McpServices,
     extraTools: BuiltinTool[],
     dispatcher: Dispatcher,
     private readonly memory: ReplyMemory,
   ) {
-    this.servers = new McpServers(gate.services, wireResources(dispatcher, memory))
-    const methods = new Methods([budgetTool(gate, this.servers), renewTool(gate), ...extraTools])
+    this.servers = new McpServers(services, wireResources(dispatcher, memory))
+    const methods = new Methods([budgetTool(services, this.servers), renewTool(services), ...extraTools])
     this.legacy = new LegacySide(methods, this.feeds)
     this.modern = new ModernSide(methods, this.feeds)
-    gate.services.config.watch(() => {
+    services.config.watch(() => {
       this.servers.configure()
       this.feeds.refresh()
     })
@@ -62,7 +61,7 @@ export class McpDoor {
     const only = route?.[1]
     const caller =
       origin === undefined || LOCAL_ORIGIN.test(origin)
-        ? await this.gate.identify(bearerToken(authorization))
+        ? await this.services.gate.identify(bearerToken(authorization))
         : new Refusal('forbidden', 'MCP is not served to web pages of other origins.')
     let refusal: Refusal | undefined
     if (caller instanceof Refusal) {
@@ -70,12 +69,15 @@ export class McpDoor {
     } else if (route === null || (only !== undefined && this.servers.named(only) === undefined)) {
       refusal = new Refusal('not_found', 'There is no such MCP server.')
     } else {
-      const scope = new EndpointScope(this.gate, caller, this.servers, only)
+      const scope = new EndpointScope(this.services, caller, this.servers, only)
       refusal = await (req.method === 'POST' ? this.post(scope, req, res) : this.ofSession(scope, req, res))
     }
     if (refusal === undefined) return
     const attempted = { door: 'tools', method: req.method ?? '', target: only ?? 'mcp' } as const
-    sendRefusal(res, await this.gate.refuse(caller instanceof Refusal ? undefined : caller, attempted, refusal))
+    sendRefusal(
+      res,
+      await this.services.gate.refuse(caller instanceof Refusal ? undefined : caller, attempted, refusal),
+    )
   }
 
   close(): Promise<void> {
@@ -155,7 +157,7 @@ export class McpDoor {
   }
 
   private writer({ caller }: EndpointScope, res: ServerResponse, replies?: number): ResponseWriter {
-    const { services } = this.gate
+    const { services } = this
     const recorder = new MarkerRecorder(services, caller.grant, MCP_SOURCE, () => res.destroy())
     return new ResponseWriter(res, services.redactor, recorder, this.memory, replies)
   }

@@ -36,7 +36,7 @@ export function pass(exchange: ClientRequest, metered: MeteredCall, tasks: Tasks
   return new Promise((resolve, reject) => {
     new McpForwarder(exchange, metered, tasks, resolve).run(kind).catch((error) => {
       // Once the client has its answer, the rejection reaches nobody.
-      logFault(scope.gate.services.log, error, 'a request failed')
+      logFault(scope.services.log, error, 'a request failed')
       reject(error)
     })
   })
@@ -71,7 +71,7 @@ class McpForwarder implements Forwarder {
     const address = { kind: 'tools', name: target } as const
     const operation = { door: 'tools', class: kind, method: request.method, address, target, args } as const
     try {
-      const end = await scope.gate.pass(scope.caller, operation, this)
+      const end = await scope.services.gate.pass(scope.caller, operation, this)
       if (end instanceof Refusal) this.refuse(end)
       else if (cancellation.cancelled) this.answer(errorReply(ERROR.internal, 'Cancelled.'))
     } finally {

@@ -1,5 +1,5 @@
 import type { Caller } from '../../gate/authenticate.js'
-import type { Gate } from '../../gate/gate.js'
+import type { ServicesWith } from '../../gate/open.js'
 import type { Refusal } from '../../grants/refusal.js'
 import { globTest } from '../../grants/scope/pattern.js'
 import type { Scope } from '../../grants/scope/scope.js'
@@ -11,10 +11,12 @@ import type { ServerInstance } from './upstream/instance.js'
 import type { McpServer, McpServers } from './upstream/server.js'
 import type { Failure } from './upstream/transport/transport.js'
 
+export type McpServices = ServicesWith<'gate' | 'authenticator' | 'queries' | 'approvals' | 'activeRequests'>
+
 /** The servers as one caller sees them at one endpoint. */
 export class EndpointScope {
   constructor(
-    readonly gate: Gate,
+    readonly services: McpServices,
     readonly caller: Caller,
     private readonly registry: McpServers,
     /** The NAME of `/mcp/NAME`. */
@@ -53,12 +55,15 @@ export class EndpointScope {
   }
 
   ended(): Refusal | undefined | Promise<Refusal | undefined> {
-    return this.gate.queries.ended(this.caller.grant)
+    return this.services.queries.ended(this.caller.grant)
   }
 
   /** Records a refusal that came before the gate, and words it for the client. */
   async refuse(method: string, why: Refusal, target = this.serverName ?? 'mcp'): Promise<JsonRpcReply> {
-    return this.refusalReply(method, await this.gate.refuse(this.caller, { door: 'tools', method, target }, why))
+    return this.refusalReply(
+      method,
+      await this.services.gate.refuse(this.caller, { door: 'tools', method, target }, why),
+    )
   }
 
   refusalReply(method: string, refusal: Refusal): JsonRpcReply {
@@ -67,15 +72,17 @@ export class EndpointScope {
 
   /** Calls back when the grant ends or the gateway stops, until the function returned is called. */
   onEnd(ended: () => void): () => void {
-    return this.gate.activeRequests.onGrantEnd(this.caller.grant, ended)
+    return this.services.activeRequests.onGrantEnd(this.caller.grant, ended)
   }
 
   private onTreeEnd(ended: () => void): () => void {
-    const { authenticator: callers, activeRequests: traffic } = this.gate
+    const { authenticator, activeRequests } = this.services
     // The caller's own lineage was built from its root's, so this is a look into memory.
-    const escorting = callers.lineage(this.caller.grant.root).then((root) => root && traffic.onGrantEnd(root, ended))
+    const escorting = authenticator
+      .lineage(this.caller.grant.root)
+      .then((root) => root && activeRequests.onGrantEnd(root, ended))
     escorting.catch((error) => {
-      logFault(this.gate.services.log, error, "a grant's root was not read")
+      logFault(this.services.log, error, "a grant's root was not read")
       ended()
     })
     // If the root was not read, that has been logged above and there is no escort to stop.

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Dispatcher } from 'undici'
 import type { Config } from '../../config/config.js'
 import { located } from '../../config/sections/tls.js'
-import type { Gate } from '../../gate/gate.js'
+import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import { Listener } from '../../http/server/listener.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
@@ -32,14 +32,14 @@ export class SiteDoor {
   private sites = new Map<string, Site>()
 
   constructor(
-    private readonly gate: Gate,
+    private readonly services: ServicesWith<'gate' | 'authenticator' | 'issuer' | 'approvals' | 'refusals'>,
     dispatcher: Dispatcher,
   ) {
-    const contracts = new ContractIssuer(gate)
+    const contracts = new ContractIssuer(services)
     this.inline = new ReverseProxy(dispatcher)
-    this.endpoints = new Endpoints(gate, contracts)
-    this.guard = new SiteHandler(gate, new SiteAuthenticator(gate, contracts))
-    const { config, log } = gate.services
+    this.endpoints = new Endpoints(services, contracts)
+    this.guard = new SiteHandler(services, new SiteAuthenticator(services, contracts))
+    const { config, log } = services
     for (const name of config.value.sites.keys()) {
       this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))
     }
@@ -48,7 +48,7 @@ export class SiteDoor {
 
   /** Gives each site's address. */
   async listen(): Promise<Record<string, string>> {
-    const config = this.gate.services.config.value
+    const config = this.services.config.value
     for (const [name, { listen, tls }] of config.sites) {
       const url = await this.listeners.get(name)?.secure(located(tls, config.directory)).listen(listen)
       if (url !== undefined) this.urls[name] = url
@@ -65,7 +65,7 @@ export class SiteDoor {
   }
 
   private compile(config: Config): void {
-    const issuers = compileIssuers(config, this.issuers, this.gate.services.log)
+    const issuers = compileIssuers(config, this.issuers, this.services.log)
     const sites = new Map<string, Site>()
     for (const [name, site] of config.sites) {
       const listening = this.urls[name]

@@ -1,7 +1,9 @@
 // The life of a request at a site: open route, contract, implicit contract, or a refusal that says how to get one.
+
 import type { Caller } from '../../gate/authenticate.js'
 import type { Draw } from '../../gate/draw.js'
-import type { Gate } from '../../gate/gate.js'
+import type { Outcome } from '../../gate/forwarder.js'
+import type { ServicesWith } from '../../gate/open.js'
 import type { RefusedRequest } from '../../gate/recording.js'
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -27,10 +29,10 @@ export class SiteHandler {
   readonly passing = new Set<Promise<unknown>>()
 
   constructor(
-    private readonly gate: Gate,
+    private readonly services: ServicesWith<'gate' | 'authenticator' | 'issuer' | 'refusals'>,
     private readonly credentials: SiteAuthenticator,
   ) {
-    this.visitors = new AnonymousAccess(gate)
+    this.visitors = new AnonymousAccess(services)
   }
 
   /** What is known at once is not awaited: on a contract holder's GET, the draw is the only wait. */
@@ -83,9 +85,9 @@ export class SiteHandler {
     mode: SiteMode,
     party: SiteCaller,
     operation: Operation,
-  ): ReturnType<Gate['pass']> {
+  ): Promise<Refusal | Outcome> {
     const forwarder = mode.forwarder(request, party)
-    return this.gate.pass(party.caller, operation, operation.observed ? observeOnly(forwarder) : forwarder)
+    return this.services.gate.pass(party.caller, operation, operation.observed ? observeOnly(forwarder) : forwarder)
   }
 
   private async uncharged(request: SiteRequest, mode: SiteMode, party?: SiteCaller): Promise<void> {
@@ -105,9 +107,8 @@ export class SiteHandler {
     const { method = '', url: target = '', headers } = downstream.req
     const observed = site.config.mode === 'observe' || undefined
     const attempted: RefusedRequest = operation ?? { door: 'site', method, target, host: site.host, observed }
-    const user_agent =
-      headers['user-agent'] && clip(this.gate.services.redactor.text(headers['user-agent']), MAX_USER_AGENT)
-    await this.gate.refusals.record(undefined, attempted, refusal, { address: client.text, user_agent })
+    const user_agent = headers['user-agent'] && clip(this.services.redactor.text(headers['user-agent']), MAX_USER_AGENT)
+    await this.services.refusals.record(undefined, attempted, refusal, { address: client.text, user_agent })
     await this.answer(request, mode, refusal)
   }
 

@@ -18,8 +18,7 @@ import { AttestationNeeded, evaluateRenewals } from '../check.js'
 import { chargeRecordQuota } from '../lifecycle/record-quota.js'
 import { type Lineage, membersOf } from '../lineage.js'
 import { approvalKeyOf } from '../match.js'
-import type { Services } from '../services.js'
-import type { Approvals } from './approvals.js'
+import type { ServicesWith } from '../open.js'
 import { askEngines } from './policy-engine.js'
 import { approvalRequestKeys, ask, decide, type OpenedApproval, renew } from './steps.js'
 
@@ -37,12 +36,11 @@ export interface RenewalOptions {
 
 /** More time or a fresh quota for one allowance. Gives what was renewed: nothing, if nothing was lacking. */
 export async function requestRenewal(
-  services: Services,
-  approvals: Approvals,
+  services: ServicesWith<'approvals'>,
   grant: Lineage,
   request: RenewalOptions,
 ): Promise<Renewal[] | Refusal> {
-  const { store, config } = services
+  const { store, config, approvals } = services
   const reason = request.reason && services.redactor.text(request.reason)
   const keys = [...grant.keys, ...approvalRequestKeys(placeOf(grant, request.allowance))]
   const attempt = (

@@ -134,13 +134,13 @@ test('a million addresses leave no more rows, contracts or memory than there are
   const rows = new Map()
   let issued = 0
   const tx = { now: 0, get: (key) => rows.get(key), put: (key, value) => rows.set(key, value) }
-  const gate = {
-    core: { store: { now: () => 0, transact: async (_keys, step) => step(tx) } },
-    issuing: { blueprint: () => ({ keys: [], create: () => ({ id: String(++issued) }) }) },
-    callers: { lineage: async (id) => ({ id }) },
+  const services = {
+    store: { now: () => 0, transact: async (_keys, step) => step(tx) },
+    issuer: { prepare: () => ({ keys: [], create: () => ({ id: String(++issued) }) }) },
+    authenticator: { lineage: async (id) => ({ id }) },
   }
   const lane = compileAnonymousRule({ profile: 'visitor', ipv4_prefix: 32 }, { ttl_ms: 600_000, allowances: [] }, true)
-  const visitors = new AnonymousAccess(gate)
+  const visitors = new AnonymousAccess(services)
   for (let index = 0; index < 1_000_000; index++) {
     await visitors.admit('blog', lane, new ipaddr.IPv4([10, index >> 16, (index >> 8) & 255, index & 255]))
   }

@@ -1,11 +1,11 @@
-import type { Gate } from '../../../gate/gate.js'
+import type { ServicesWith } from '../../../gate/open.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { lineageOf } from '../../views.js'
 import type { AdminApi } from '../app.js'
 import { UnknownTarget } from './describe.js'
 import { explain, explanationSchema, question } from './explain.js'
 
-export function addExplainRoute(api: AdminApi, gate: Gate): void {
+export function addExplainRoute(api: AdminApi, services: ServicesWith<'authenticator'>): void {
   api.add(
     {
       method: 'POST',
@@ -16,9 +16,9 @@ export function addExplainRoute(api: AdminApi, gate: Gate): void {
       output: explanationSchema,
     },
     async ({ id, input }) => {
-      const grant = await lineageOf(gate, id)
+      const grant = await lineageOf(services, id)
       if (grant instanceof Refusal) return grant
-      return explain(gate.services.config.value, grant, gate.services.store, input).catch((error) =>
+      return explain(services.config.value, grant, services.store, input).catch((error) =>
         error instanceof UnknownTarget ? new Refusal('not_found', error.message) : Promise.reject(error),
       )
     },

@@ -59,7 +59,7 @@ export class NotificationStream {
     const ask: Watcher['ask'] =
       askAtOnce &&
       (async (questions, withdrawn) => {
-        await scope.gate.activeRequests.paused
+        await scope.services.activeRequests.paused
         return askAtOnce(questions, withdrawn)
       })
     const watches = scope.servers.flatMap((server): [ServerInstance, Watcher][] => {
@@ -83,7 +83,7 @@ export class NotificationStream {
   private notify(method: string, params: RawJsonObject, server: string): void {
     const { writer } = this
     const send = (): void => this.follower.notify(method, params, server)
-    const stillOpen = this.scope.gate.activeRequests.paused?.then(() => writer.isOpen)
+    const stillOpen = this.scope.services.activeRequests.paused?.then(() => writer.isOpen)
     if (stillOpen === undefined) send()
     else writer.hold(stillOpen, method.length + sizeOf(params), send)
   }

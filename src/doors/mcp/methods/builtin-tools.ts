@@ -1,16 +1,16 @@
+import { requestRenewal } from '../../../gate/approvals/renewals.js'
 import { unknownToken } from '../../../gate/authenticate.js'
 import type { BuiltinTool } from '../../../gate/builtin-tool.js'
-import type { Gate } from '../../../gate/gate.js'
 import type { AllowanceBudget, Budget, Headroom } from '../../../grants/budget.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { SCOPE_KINDS } from '../../../grants/scope/scope.js'
 import { unavailable } from '../messages.js'
-import { EndpointScope } from '../scope.js'
+import { EndpointScope, type McpServices } from '../scope.js'
 import type { McpServers } from '../upstream/server.js'
 
 const MAX_REASON_LENGTH = 2000
 
-export function budgetTool(gate: Gate, servers: McpServers): BuiltinTool {
+export function budgetTool(services: McpServices, servers: McpServers): BuiltinTool {
   return {
     name: 'budget',
     description:
@@ -21,9 +21,9 @@ export function budgetTool(gate: Gate, servers: McpServers): BuiltinTool {
     annotations: { readOnlyHint: true, openWorldHint: false },
     async call(caller) {
       const { grant } = caller
-      const budget = await gate.queries.budget(grant)
+      const budget = await services.queries.budget(grant)
       if (budget === undefined) return unknownToken()
-      const faults = new EndpointScope(gate, caller, servers, undefined).servers.flatMap(({ name, pool }) =>
+      const faults = new EndpointScope(services, caller, servers, undefined).servers.flatMap(({ name, pool }) =>
         pool.faults(grant.root).map((why) => unavailable(name, why)),
       )
       return { text: describeBudget(budget, faults), structured: budget }
@@ -31,7 +31,7 @@ export function budgetTool(gate: Gate, servers: McpServers): BuiltinTool {
   }
 }
 
-export function renewTool(gate: Gate): BuiltinTool {
+export function renewTool(services: McpServices): BuiltinTool {
   return {
     name: 'renew',
     description:
@@ -57,10 +57,10 @@ export function renewTool(gate: Gate): BuiltinTool {
         const detail = `Give the name of an allowance, and a reason of at most ${MAX_REASON_LENGTH} characters.`
         return new Refusal('invalid_request', detail)
       }
-      const renewed = await gate.renew(caller.grant, { allowance, reason, gone: () => signal.aborted })
+      const renewed = await requestRenewal(services, caller.grant, { allowance, reason, gone: () => signal.aborted })
       if (renewed instanceof Refusal)
-        return gate.refuse(caller, { door: 'tools', method: 'renew', target: allowance }, renewed)
-      const budget = await gate.queries.budget(caller.grant, [allowance])
+        return services.gate.refuse(caller, { door: 'tools', method: 'renew', target: allowance }, renewed)
+      const budget = await services.queries.budget(caller.grant, [allowance])
       if (budget === undefined) return unknownToken()
       const news = renewed.length === 0 ? `${allowance} lacked nothing.` : `${allowance} is renewed. Carry on.`
       return { text: `${news}\n${describeBudget(budget, [])}`, structured: budget }

@@ -26,7 +26,7 @@ export class Lists {
   async answer(exchange: ClientRequest, kind: ListKind, own: string[] = []): Promise<JsonRpcReply> {
     const { scope, client, grant, request } = exchange
     const { capability } = LISTS[kind]
-    const reach = await scope.gate.queries.callable(grant)
+    const reach = await scope.services.queries.callable(grant)
     if (reach instanceof Refusal) return scope.refuse(request.method, reach)
     let offered = scope.serverName === undefined || kind === 'tools'
     const gathered = await fanOut(scope, client, (link) => {

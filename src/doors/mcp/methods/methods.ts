@@ -91,8 +91,8 @@ export class Methods {
     const own = exchange.scope.serverName === undefined ? this.own.get(stringOf(params.get('name')) ?? '') : undefined
     if (own !== undefined) return callOwn(exchange, own, args)
     if (!holdsMarker(params.get('arguments') ?? '')) return this.sendCall(exchange, args)
-    const { gate, caller } = exchange.scope
-    return refusalOfMarker(gate.services.store, caller.grant).then((refusal) => this.sendCall(exchange, args, refusal))
+    const { services, caller } = exchange.scope
+    return refusalOfMarker(services.store, caller.grant).then((refusal) => this.sendCall(exchange, args, refusal))
   }
 
   /** A call that is no read gets `refusalOfWrite`, if there is one. */
@@ -187,7 +187,7 @@ async function callOwn(
 async function unknownMethod({ scope, request: { method } }: ClientRequest): Promise<JsonRpcReply> {
   // Not `out_of_scope`: hosts probe for methods on their own, and that must not spoil an agent's record.
   const refusal = new Refusal('not_found', 'Metegate cannot classify this method, so it passes it to no server.')
-  await scope.gate.refuse(scope.caller, { door: 'tools', method, target: scope.serverName ?? 'mcp' }, refusal)
+  await scope.services.gate.refuse(scope.caller, { door: 'tools', method, target: scope.serverName ?? 'mcp' }, refusal)
   return errorReply(ERROR.methodNotFound, `Method not found. ${refusal.detail}`, {
     'metegate/refusal': refusal.toProblem(),
   })

@@ -2,10 +2,10 @@
 
 import { consume } from '../../../gate/approvals/steps.js'
 import type { Caller } from '../../../gate/authenticate.js'
-import type { Gate } from '../../../gate/gate.js'
 import { recordChange } from '../../../gate/lifecycle/amend.js'
 import { barKey } from '../../../gate/lifecycle/bars.js'
 import { approvalKeyOf } from '../../../gate/match.js'
+import type { ServicesWith } from '../../../gate/open.js'
 import { type Approval, approvalStatus, evidenceOf, refusalFor } from '../../../grants/attestation/approval.js'
 import type { Evidence, RequiredApproval } from '../../../grants/attestation/attestation.js'
 import { type Grant, statusOf, usageOf } from '../../../grants/grant.js'
@@ -51,11 +51,11 @@ export interface IssuedContract {
 }
 
 export class ContractIssuer {
-  constructor(private readonly gate: Gate) {}
+  constructor(private readonly services: ServicesWith<'authenticator' | 'issuer' | 'approvals'>) {}
 
   /** For one who reads with no token. It takes a transaction only to make the contract. */
   async reader(deal: AgreedTerms): Promise<Caller | Refusal | undefined> {
-    const { store } = this.gate.services
+    const { store } = this.services
     const [first] = (await store.peek(contractIndexKey(deal))) ?? []
     let grant = first && (await store.peek(GRANTS.key(first.id)))
     if (grant === undefined || statusOf([grant], store.now()) !== 'active') {
@@ -63,7 +63,7 @@ export class ContractIssuer {
       if (made instanceof Refusal) return made
       grant = 'tokenEndsAt' in made ? made.grant : undefined
     }
-    const lineage = grant && (await this.gate.authenticator.lineage(grant.id))
+    const lineage = grant && (await this.services.authenticator.lineage(grant.id))
     return lineage && { grant: lineage }
   }
 
@@ -77,7 +77,7 @@ export class ContractIssuer {
     vouching?: WriteAttestation,
     minting?: TokenOptions,
   ): Promise<IssuedContract | Approval | Refusal> {
-    const { store } = this.gate.services
+    const { store } = this.services
     const [holding, pace] = [contractIndexKey(asked), PACES.key(asked.holder.subject)]
     const known = (await store.view([holding], (rows) => rows.get(holding))) ?? []
     const knownKeys = known.map(({ id }) => GRANTS.key(id))
@@ -89,7 +89,7 @@ export class ContractIssuer {
     const { holder, profile, purpose, terms, actions } = deal
     const attestation: Evidence[] = []
     const only = { classes: opened(deal) }
-    const prepared = this.gate.issuer.prepare({ holder, profile, purpose, terms, only, door: 'site', attestation })
+    const prepared = this.services.issuer.prepare({ holder, profile, purpose, terms, only, door: 'site', attestation })
     const keys = [holding, pace, ...deal.knownAs.map(barKey), ...prepared.keys, ...knownKeys, ...keysOf(minting)]
     if (vouching !== undefined) keys.push(APPROVALS.key(bindingFor(deal)))
 
@@ -120,7 +120,7 @@ export class ContractIssuer {
   }
 
   async termsOf(contract: string): Promise<Terms> {
-    const terms = (await this.gate.authenticator.lineage(contract))?.members[0]?.terms.terms
+    const terms = (await this.services.authenticator.lineage(contract))?.members[0]?.terms.terms
     if (terms === undefined) throw new Error(`the contract ${contract} is missing`)
     return terms
   }
@@ -129,7 +129,7 @@ export class ContractIssuer {
     const { holder, profile, purpose, terms } = deal
     const { agent, task, workload, subject, site } = holder
     const classes = opened(deal)
-    const approval = await this.gate.approvals.ask({
+    const approval = await this.services.approvals.ask({
       kind: 'contract',
       binding: bindingFor(deal),
       tree: subject,

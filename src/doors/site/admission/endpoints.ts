@@ -3,7 +3,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
 import { refusalForFault } from '../../../gate/authenticate.js'
-import type { Gate } from '../../../gate/gate.js'
+import type { ServicesWith } from '../../../gate/open.js'
 import { newSecret, tokenKey } from '../../../gate/tokens.js'
 import { type Approval, approvalStatus, refusalFor } from '../../../grants/attestation/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
@@ -43,7 +43,7 @@ export class Endpoints {
   private readonly throttle = new RefusalThrottle()
 
   constructor(
-    private readonly gate: Gate,
+    private readonly services: ServicesWith<'approvals' | 'refusals'>,
     private readonly contracts: ContractIssuer,
   ) {}
 
@@ -56,12 +56,12 @@ export class Endpoints {
 
     const path = target.replace(/\?.*/s, '')
     const reply = await this.answer(site, new DownstreamRequest(req, res), path).catch((error: unknown) => {
-      const refusal = refusalForFault(error, this.gate.services.log)
+      const refusal = refusalForFault(error, this.services.log)
       return new OAuthError(refusal.next === 'wait' ? 'temporarily_unavailable' : 'server_error', refusal)
     })
     if (!(reply instanceof OAuthError)) return sendJson(res, 200, reply)
     if (reply.error !== 'authorization_pending') {
-      await this.gate.refusals.record(
+      await this.services.refusals.record(
         undefined,
         { door: 'site', method, target: path, host: site.host },
         reply.refusal,
@@ -89,19 +89,14 @@ export class Endpoints {
 
     const use = { method: 'POST', url: site.url + path }
     const proof =
-      req.headers.dpop === undefined ? undefined : await readProof(this.gate.services.store, req.headers.dpop, use)
+      req.headers.dpop === undefined ? undefined : await readProof(this.services.store, req.headers.dpop, use)
     if (proof instanceof Refusal) return new OAuthError('invalid_dpop_proof', proof)
     const grantType = form.get('grant_type')
     if (grantType === DEVICE_CODE) return this.poll(site, form, proof)
     if (grantType !== TOKEN_EXCHANGE && grantType !== JWT_BEARER) {
       return invalid(`grant_type must be ${TOKEN_EXCHANGE}.`, grantType ? 'unsupported_grant_type' : 'invalid_request')
     }
-    const proposal = await propose(
-      this.gate.services,
-      site,
-      form,
-      grantType === JWT_BEARER ? 'assertion' : 'subject_token',
-    )
+    const proposal = await propose(this.services, site, form, grantType === JWT_BEARER ? 'assertion' : 'subject_token')
     return proposal instanceof OAuthError ? proposal : this.exchange(site, proposal, proof)
   }
 
@@ -127,7 +122,7 @@ export class Endpoints {
     token: OAuthBody,
   ): Promise<OAuthBody> {
     const terms = await this.contracts.termsOf(grant.id)
-    const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.gate.services.store.now()) / 1000))
+    const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.services.store.now()) / 1000))
     const granted = describeTerms({ ...onlyOf(terms, openClasses(grant)), limits: grant.limits }, site.url)
     return {
       ...token,
@@ -141,12 +136,7 @@ export class Endpoints {
   }
 
   private async startWaiting(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
-    const proposal = await propose(
-      this.gate.services,
-      site,
-      form,
-      form.has('assertion') ? 'assertion' : 'subject_token',
-    )
+    const proposal = await propose(this.services, site, form, form.has('assertion') ? 'assertion' : 'subject_token')
     if (proposal instanceof OAuthError) return proposal
     const result = await this.contracts.issue(proposal.deal, proposal.vouching)
     if (result instanceof Refusal) return declined(result, proposal)
@@ -154,7 +144,7 @@ export class Endpoints {
   }
 
   private async deviceCode(site: Site, proposal: Proposal, approval: Approval | undefined): Promise<OAuthBody> {
-    const { store } = this.gate.services
+    const { store } = this.services
     const { secret, expires_at } = await issueCode(store, proposal, approval)
     return {
       device_code: secret,
@@ -166,7 +156,7 @@ export class Endpoints {
   }
 
   private async poll(site: Site, form: URLSearchParams, proof: Proof | undefined): Promise<OAuthBody | OAuthError> {
-    const { store } = this.gate.services
+    const { store } = this.services
     const waiting = await findWaiting(store, form.get('device_code') ?? '')
     if (waiting?.proposal.deal.holder.site !== site.name) {
       return invalid('The device code is not known here, or has been used.', 'invalid_grant')
@@ -175,7 +165,7 @@ export class Endpoints {
     const stillOffered = site.offers.some(({ config }) => config.profile === proposal.deal.profile)
     if (store.now() >= code.expires_at || !stillOffered)
       return invalid('The device code has expired. Ask again.', 'expired_token')
-    const approval = code.approval === undefined ? undefined : await this.gate.approvals.find(code.approval)
+    const approval = code.approval === undefined ? undefined : await this.services.approvals.find(code.approval)
     if (approval !== undefined && approvalStatus(approval, store.now()) === 'pending') {
       return new OAuthError('authorization_pending', refusalFor(approval))
     }
@@ -184,7 +174,7 @@ export class Endpoints {
 
   /** RFC 7009: the answer is the same whether or not the token was known. The contract stays as it is. */
   private async giveUp(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
-    const { store } = this.gate.services
+    const { store } = this.services
     const secret = form.get('token')
     if (!secret) return invalid('token is missing.')
     const key = tokenKey(secret)

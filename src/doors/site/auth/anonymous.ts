@@ -6,7 +6,7 @@ import { createRequire } from 'node:module'
 import ipaddr from 'ipaddr.js'
 import type { AnonymousConfig } from '../../../config/sections/sites.js'
 import { type Caller, refusalForOutage } from '../../../gate/authenticate.js'
-import type { Gate } from '../../../gate/gate.js'
+import type { ServicesWith } from '../../../gate/open.js'
 import { digestOf } from '../../../gate/tokens.js'
 import type { Operation } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
@@ -82,7 +82,7 @@ export function anonymousRuleFor(
 }
 
 export class AnonymousAccess {
-  constructor(private readonly gate: Gate) {}
+  constructor(private readonly services: ServicesWith<'authenticator' | 'issuer'>) {}
 
   async admit(site: string, rule: AnonymousRule, address: IpAddress): Promise<Visitor | Refusal> {
     const prefix = prefixOf(address, { ipv4: rule.config.ipv4_prefix, ipv6: rule.config.ipv6_prefix })
@@ -103,7 +103,7 @@ export class AnonymousAccess {
     if (refusal.status !== 403)
       return new Refusal(code, refusal.detail, details, budget && { ...budget, pool: undefined })
     const detail = 'This address has had its share for now. Wait, or get a contract.'
-    const about = { meter: details.meter, retry_after_ms: seat.until - this.gate.services.store.now() }
+    const about = { meter: details.meter, retry_after_ms: seat.until - this.services.store.now() }
     return new Refusal('rate_limited', detail, about)
   }
 
@@ -111,7 +111,7 @@ export class AnonymousAccess {
     const known = rule.seats.get(place)
     // A failure goes to the request that began to take the seat. This request tries again.
     const visitor = await known?.catch(() => undefined)
-    if (visitor !== undefined && this.gate.services.store.now() < visitor.seat.until) return visitor
+    if (visitor !== undefined && this.services.store.now() < visitor.seat.until) return visitor
     // Requests that arrive together share one transaction.
     const taking = rule.seats.get(place)
     if (taking !== undefined && taking !== known) return taking
@@ -121,24 +121,24 @@ export class AnonymousAccess {
   }
 
   private async take(site: string, rule: AnonymousRule, place: number, prefix: string): Promise<Visitor> {
-    const { issuer: issuing, authenticator: callers, services } = this.gate
+    const { issuer, authenticator, store } = this.services
     const key = SEATED.key(`${site} ${rule.id} ${place}`)
     const holder = { agent: 'anonymous', task: prefix, site }
-    const prepared = issuing.prepare({
+    const prepared = issuer.prepare({
       holder,
       profile: rule.config.profile,
       terms: rule.terms.terms,
       door: 'site',
       transient: true,
     })
-    const seat = await services.store.transact([key, ...prepared.keys], (tx) => {
+    const seat = await store.transact([key, ...prepared.keys], (tx) => {
       const stored = tx.get(key)
       if (stored !== undefined && tx.now < stored.until) return stored
       const fresh = { prefix, grant: prepared.create(tx).id, until: tx.now + rule.windowMs }
       tx.put(key, fresh, fresh.until)
       return fresh
     })
-    const grant = await callers.lineage(seat.grant)
+    const grant = await authenticator.lineage(seat.grant)
     if (grant === undefined) throw new Error(`the grant of seat ${key} is missing`)
     return { grant, seat }
   }

@@ -3,7 +3,7 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
 import { TOKEN_HEADER } from '../../../admission/protocol.js'
 import { type Caller, refusalForOutage } from '../../../gate/authenticate.js'
-import type { Gate } from '../../../gate/gate.js'
+import type { ServicesWith } from '../../../gate/open.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { type AuthorizationDetails, NO_DETAILS } from '../admission/authorization-details.js'
 import type { ContractIssuer } from '../admission/contracts.js'
@@ -34,7 +34,7 @@ export function presentedToken(headers: IncomingHttpHeaders): PresentedToken | u
 
 export class SiteAuthenticator {
   constructor(
-    private readonly gate: Gate,
+    private readonly services: ServicesWith<'gate'>,
     private readonly contracts: ContractIssuer,
   ) {}
 
@@ -45,7 +45,7 @@ export class SiteAuthenticator {
     token: PresentedToken | undefined,
   ): Caller | Refusal | undefined | Promise<Caller | Refusal | undefined> {
     if (token === undefined) return req.headers['signature-agent'] === undefined ? undefined : this.operator(site, req)
-    const caller = this.gate.identify(token.secret, site.name)
+    const caller = this.services.gate.identify(token.secret, site.name)
     if (caller instanceof Promise) return caller.then((found) => this.proved(site, req, token, found))
     return this.proved(site, req, token, caller)
   }
@@ -67,7 +67,7 @@ export class SiteAuthenticator {
     { secret }: PresentedToken,
     thumbprint: string,
   ): Promise<Refusal | undefined> {
-    const { store } = this.gate.services
+    const { store } = this.services
     const use = { method: req.method ?? '', url: site.url + req.url, token: secret }
     const proof = await readProof(store, req.headers.dpop, use)
     if (proof instanceof Refusal) return proof
