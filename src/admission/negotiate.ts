@@ -1,6 +1,8 @@
 // The client's side of the admission protocol (docs/admission.md). It needs nothing but Node.
+
 import { setTimeout as sleep } from 'node:timers/promises'
 import { readWhole } from '../async/read-bounded.js'
+import { SingleFlight } from '../async/single-flight.js'
 import { createProver, type Prover } from './dpop.js'
 import { DEVICE_CODE, JWT_TYPE, TOKEN_EXCHANGE, TOKEN_HEADER } from './protocol.js'
 
@@ -129,7 +131,7 @@ export class Negotiator {
   private readonly options: NegotiateOptions
   private readonly prove: Prover | undefined
   private token: AccessToken | undefined
-  private exchange: Promise<AccessToken> | undefined
+  private readonly exchange = new SingleFlight<AccessToken>()
 
   constructor(site: SiteMetadata, options: NegotiateOptions) {
     this.site = site
@@ -161,10 +163,7 @@ export class Negotiator {
 
   private async current(): Promise<AccessToken> {
     if (this.token && this.ready) return this.token
-    this.exchange ??= this.negotiate().finally(() => {
-      this.exchange = undefined
-    })
-    return this.exchange
+    return this.exchange.run(() => this.negotiate())
   }
 
   private async negotiate(): Promise<AccessToken> {

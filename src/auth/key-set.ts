@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises'
 import { calculateJwkThumbprint, createLocalJWKSet, type JWK } from 'jose'
 import { readWhole } from '../async/read-bounded.js'
+import { SingleFlight } from '../async/single-flight.js'
 import { type Issuer, isUrl, type PublishedKeys, parseKeySet } from '../config/sections/issuers.js'
 import { destinationOf } from '../config/url-credentials.js'
 
@@ -24,7 +25,7 @@ export class KeySet {
   private readonly failed: (error: unknown) => void
   private readonly now: () => number
   private keys: PublicKeys | undefined
-  private loading: Promise<void> | undefined
+  private readonly loading = new SingleFlight<void>()
   private staleAt = 0
   private restUntil = 0
   private down = false
@@ -52,23 +53,19 @@ export class KeySet {
   }
 
   private async load(restMs: number): Promise<void> {
-    if (this.loading || this.now() < this.restUntil) return this.loading
-    this.loading = loadKeys(this.issuer)
-      .then((keys) => {
-        this.keys = keys
+    if (this.now() < this.restUntil) return
+    await this.loading.run(async () => {
+      try {
+        this.keys = await loadKeys(this.issuer)
         this.down = false
         this.staleAt = this.now() + FRESH_MS
         this.restUntil = this.now() + restMs
-      })
-      .catch((error: unknown) => {
+      } catch (error) {
         this.down = true
         this.restUntil = this.now() + (this.keys ? COOLDOWN_MS : COLD_COOLDOWN_MS)
         this.failed(error)
-      })
-      .finally(() => {
-        this.loading = undefined
-      })
-    return this.loading
+      }
+    })
   }
 }
 

@@ -84,6 +84,12 @@ export class Refusal {
     return this.details.next ?? CATALOGUE[this.code].next
   }
 
+  /** A copy with the given changes. `details` are added to the present ones. */
+  with(changes: Partial<Pick<Refusal, 'detail' | 'details' | 'budget'>>): Refusal {
+    const { detail = this.detail, details, budget = this.budget } = changes
+    return new Refusal(this.code, detail, { ...this.details, ...details }, budget)
+  }
+
   /** The RFC 9457 document. */
   toProblem(): Problem {
     const { retry_after_ms = 1000, ...details } = this.details

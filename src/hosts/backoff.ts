@@ -1,4 +1,5 @@
 /** What a site has told the fleet to stop doing. Pure steps over the site's row; each returns its input if unchanged. */
+import { backoffMs } from '../async/backoff.js'
 import type { Pace } from './pace/fleet-schedule.js'
 
 /** How long a site's rows outlast their last change. One that closes something stays for good. */
@@ -68,8 +69,8 @@ export function afterSlowDown(
 ): HostBackoff {
   // Requests that were already out when the hold began are one strike, not many.
   const strikes = now < standing.holdUntil ? standing.strikes : standing.strikes + 1
-  const backoffMs = Math.min(FIRST_BACKOFF_MS * 2 ** (strikes - 1), LONGEST_BACKOFF_MS) * (1 + jitter / 2)
-  const holdUntil = Math.max(standing.holdUntil, now + Math.ceil(askedMs ?? backoffMs))
+  const ownMs = backoffMs(strikes - 1, { firstMs: FIRST_BACKOFF_MS, maxMs: LONGEST_BACKOFF_MS, jitter: jitter / 2 })
+  const holdUntil = Math.max(standing.holdUntil, now + Math.ceil(askedMs ?? ownMs))
   return { ...standing, holdUntil, strikes, ramp: RAMP_STEPS }
 }
 

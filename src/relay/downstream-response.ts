@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
 import type { Draw } from '../gate/draw.js'
 import type { Outcome } from '../gate/forwarder.js'
-import { Refusal } from '../grants/refusal.js'
+import type { Refusal } from '../grants/refusal.js'
 import type { ResponseHandler } from '../http/client/upstream-call.js'
 import { type HeaderList, headerIn, without } from '../http/headers.js'
 import { REFUSAL_HEADER, sendRefusal } from '../http/server/refusal-response.js'
@@ -64,7 +64,7 @@ export class DownstreamResponse implements ResponseHandler {
   fail(why: Refusal): void {
     if (this.failure !== undefined || this.res.writableFinished) return
     this.failure = why
-    sendRefusal(this.res, new Refusal(why.code, why.detail, { ...why.details, admitted: true }, why.budget))
+    sendRefusal(this.res, why.with({ details: { admitted: true } }))
   }
 
   upgrade(headers: HeaderList, upstream: Duplex): void {

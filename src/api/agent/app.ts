@@ -48,7 +48,7 @@ function addGrantRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
       const budget = await budgetView(services, who.grant)
       if (budget instanceof Refusal || budget.status === 'active') return budget
       const ended = await services.queries.ended(who.grant)
-      return ended === undefined ? budget : new Refusal(ended.code, ended.detail, ended.details, budget)
+      return ended === undefined ? budget : ended.with({ budget })
     },
   )
 

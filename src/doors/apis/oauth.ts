@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Dispatcher } from 'undici'
 import { z } from 'zod'
+import { SingleFlight } from '../../async/single-flight.js'
 import type { OAuthConfig } from '../../config/sections/apis.js'
 import { Refusal } from '../../grants/refusal.js'
 import { AddressForbidden } from '../../http/client/dialer.js'
@@ -23,7 +24,7 @@ const ERROR_CODE = /\b(invalid_(request|client|grant|scope|target)|unauthorized_
 /** An API's access token, from the client credentials grant. All callers share it, and one request for the next. */
 export class AccessTokens {
   private current: { token: string; renewAt: number } | undefined
-  private asking: Promise<string | Refusal> | undefined
+  private readonly asking = new SingleFlight<string | Refusal>()
   private askedAt = -Infinity
 
   constructor(
@@ -35,13 +36,10 @@ export class AccessTokens {
 
   get(): string | Promise<string | Refusal> {
     if (this.current !== undefined && performance.now() < this.current.renewAt) return this.current.token
-    this.asking ??= this.ask()
-      // Only the kind of the error is reported, since its message could quote a token.
-      .catch((error) => failure(`could not be used (${error.code ?? error.name})`, error))
-      .finally(() => {
-        this.asking = undefined
-      })
-    return this.asking
+    // Only the kind of the error is reported, since its message could quote a token.
+    return this.asking.run(() =>
+      this.ask().catch((error) => failure(`could not be used (${error.code ?? error.name})`, error)),
+    )
   }
 
   /** The API has turned it down, so the next call gets another. */

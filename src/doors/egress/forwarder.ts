@@ -224,9 +224,8 @@ function allows(rules: Rules, { path, resolved }: EgressRequest): boolean {
 
 /** A caller is never told to come back before the site's hold has ended. */
 function outlasting(holdMs: number, refusal: Refusal): Refusal {
-  const { code, detail, details } = refusal
-  if (holdMs <= (details.retry_after_ms ?? Infinity)) return refusal
-  return new Refusal(code, detail, { ...details, retry_after_ms: holdMs })
+  if (holdMs <= (refusal.details.retry_after_ms ?? Infinity)) return refusal
+  return refusal.with({ details: { retry_after_ms: holdMs } })
 }
 
 function cacheWord(plan: SourcePlan): string {

@@ -137,7 +137,7 @@ function operationOf({ site, downstream }: SiteRequest): Operation | Refusal | P
 function withoutRenewal(refusal: Refusal, { grant }: Caller): Refusal {
   if (refusal.next !== 'renew' || grant.site === undefined) return refusal
   const detail = refusal.detail.replace('Ask for a renewal, or stop.', 'Stop until the contract ends.')
-  return new Refusal(refusal.code, detail, { ...refusal.details, next: 'stop' }, refusal.budget)
+  return refusal.with({ detail, details: { next: 'stop' } })
 }
 
 export function isOpen({ open }: Site, operation: Operation): boolean {

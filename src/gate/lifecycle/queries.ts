@@ -61,7 +61,7 @@ export class GrantQueries {
     const some = terms?.terms.allowances.slice(0, ALLOWANCES_IN_REFUSAL).map(({ name }) => name)
     const budget = await this.budget(grant, named !== undefined && terms?.named(named) ? [named] : some)
     const cause = budget?.status === 'active' ? refusal : ((await this.ended(grant)) ?? refusal)
-    return new Refusal(cause.code, cause.detail, cause.details, budget)
+    return cause.with({ budget })
   }
 
   /** What a grant could call; or why it has ended. */

@@ -1,5 +1,6 @@
 import { hostname } from 'node:os'
 import { setTimeout } from 'node:timers/promises'
+import { backoffMs } from '../../async/backoff.js'
 import type { Config } from '../../config/config.js'
 import type { Services } from '../../gate/services.js'
 import type { Recorded } from '../../ledger/entry.js'
@@ -77,8 +78,9 @@ export class LedgerExporter {
           this.services.log.error({ err: error, sink: this.name }, 'ledger entries wait to be streamed')
       }
       if (last) return
+      const waitMs = backoffMs(failures, { firstMs: IDLE_MS, maxMs: MAX_BACKOFF_MS })
       // The wait rejects only when the feed is stopped.
-      await setTimeout(Math.min(IDLE_MS * 2 ** failures, MAX_BACKOFF_MS), undefined, { signal }).catch(() => undefined)
+      await setTimeout(waitMs, undefined, { signal }).catch(() => undefined)
     }
   }
 

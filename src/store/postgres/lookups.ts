@@ -1,5 +1,6 @@
 import { setImmediate } from 'node:timers/promises'
 import { LRUCache } from 'lru-cache'
+import { SingleFlight } from '../../async/single-flight.js'
 import { type Connection, readFailure } from './database.js'
 import { readRows, storable } from './statements.js'
 
@@ -11,7 +12,7 @@ const ROW_OVERHEAD = 200
 export class Lookups {
   private readonly cache = new LRUCache<string, { value: unknown }>({ maxSize: MAX_WEIGHT })
   /** Reads for the cache that are under way. One that is forgotten meanwhile may be out of date, and is not kept. */
-  private readonly filling = new Map<string, Promise<unknown>>()
+  private readonly filling = new SingleFlight<unknown, string>()
   private gathering: { keys: Set<string>; rows: Promise<Map<string, string>> } | undefined
   private reading: Promise<unknown> | undefined
 
@@ -33,33 +34,24 @@ export class Lookups {
     const hit = this.cache.get(key)
     if (hit !== undefined) return hit.value
     // Were each miss to start its own read, a key in steady use would always have a later one, and never be kept.
-    return this.filling.get(key) ?? this.fill(key)
+    return this.filling.run((isCurrent) => this.fill(key, isCurrent), key)
   }
 
   forget(key: string): void {
     this.cache.delete(key)
-    this.filling.delete(key)
+    this.filling.forget(key)
   }
 
   forgetAll(): void {
     this.cache.clear()
-    this.filling.clear()
+    this.filling.forgetAll()
   }
 
-  private fill(key: string): Promise<unknown> {
-    const filling: Promise<unknown> = this.read([key])
-      .then((rows) => {
-        const json = rows.get(key)
-        const value = parsed(json)
-        const current = this.filling.get(key) === filling
-        if (current && json !== undefined) this.cache.set(key, { value }, { size: json.length + ROW_OVERHEAD })
-        return value
-      })
-      .finally(() => {
-        if (this.filling.get(key) === filling) this.filling.delete(key)
-      })
-    this.filling.set(key, filling)
-    return filling
+  private async fill(key: string, isCurrent: () => boolean): Promise<unknown> {
+    const json = (await this.read([key])).get(key)
+    const value = parsed(json)
+    if (isCurrent() && json !== undefined) this.cache.set(key, { value }, { size: json.length + ROW_OVERHEAD })
+    return value
   }
 
   private async readGathered(): Promise<Map<string, string>> {

@@ -1,5 +1,6 @@
 import querystring from 'node:querystring'
 import { LRUCache } from 'lru-cache'
+import { SingleFlight } from '../../../async/single-flight.js'
 import { decodeWhole } from './codings.js'
 import type { CacheEntry } from './entry.js'
 import { digest, originIn } from './request.js'
@@ -38,7 +39,7 @@ export class TieredCache {
   /** Up to this `version`, any name may have been removed. */
   private forgottenAt = 0
   private readonly readings = new Map<string, PendingRead>()
-  private readonly bodyLoads = new Map<string, Promise<Buffer | undefined>>()
+  private readonly bodyLoads = new SingleFlight<Buffer | undefined, string>()
   private currentVersion = 0
   private retention: Retention = () => Infinity
 
@@ -173,15 +174,11 @@ export class TieredCache {
   }
 
   private load(key: string, produce: () => Promise<Buffer | undefined>): Promise<Buffer | undefined> {
-    const load =
-      this.bodyLoads.get(key) ??
-      produce().then((body) => {
-        this.bodyLoads.delete(key)
-        if (body) this.holdBody(key, body)
-        return body
-      })
-    this.bodyLoads.set(key, load)
-    return load
+    return this.bodyLoads.run(async () => {
+      const body = await produce()
+      if (body) this.holdBody(key, body)
+      return body
+    }, key)
   }
 
   private holdBody(key: string, body: Buffer): void {

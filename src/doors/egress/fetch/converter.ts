@@ -1,5 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process'
 import { LRUCache } from 'lru-cache'
+import { SingleFlight } from '../../../async/single-flight.js'
 import { digest } from '../cache/request.js'
 import type { Conversion, Readable } from './markdown.js'
 
@@ -32,7 +33,7 @@ export class Converter {
   private readonly workers = new Set<ChildProcess>()
   private readonly idle = new Map<ChildProcess, NodeJS.Timeout>()
   /** By a hash of the input, so that paging through a page, or a fleet reading it, converts it once. */
-  private readonly underWay = new Map<string, Promise<Converted>>()
+  private readonly underWay = new SingleFlight<Converted, string>()
   private readonly remembered = new LRUCache<string, WorkerResult>({
     maxSize: REMEMBERED_CHARACTERS,
     sizeCalculation: (kept) => 256 + ('failure' in kept ? 0 : kept.markdown.length + (kept.title?.length ?? 0)),
@@ -45,18 +46,18 @@ export class Converter {
 
   async convert(conversion: Conversion): Promise<Converted> {
     const key = `${conversion.wholePage} ${digest(conversion.url)} ${digest(conversion.html)}`
-    const known = this.remembered.get(key) ?? this.underWay.get(key)
-    if (known) return known
+    return this.remembered.get(key) ?? this.underWay.run(() => this.enqueue(conversion, key), key)
+  }
+
+  private async enqueue(conversion: Conversion, key: string): Promise<Converted> {
     const characters = this.waiting.reduce((sum, job) => sum + job.conversion.html.length, 0)
     if (this.waiting.length >= MAX_WAITING || characters > MAX_WAITING_CHARACTERS) return 'busy'
 
     const work = new Promise<Converted>((finish) =>
       this.waiting.push({ conversion, askedAt: performance.now(), finish }),
     )
-    this.underWay.set(key, work)
     this.assign()
     const result = await work
-    this.underWay.delete(key)
     if (result !== 'busy') this.remembered.set(key, result)
     return result
   }

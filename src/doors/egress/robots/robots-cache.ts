@@ -1,4 +1,6 @@
 import { LRUCache } from 'lru-cache'
+import { backoffMs } from '../../../async/backoff.js'
+import { SingleFlight } from '../../../async/single-flight.js'
 import type { Services } from '../../../gate/services.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
@@ -34,7 +36,7 @@ const BYTES_PER_FILE = 512
 /** Each origin's robots.txt, fetched once for the fleet. */
 export class RobotsCache {
   private readonly parsed = new LRUCache<string, { at: number; rules: Rules }>({ maxSize: PARSED_BYTES })
-  private readonly refreshing = new Map<string, Promise<RobotsRow | Refusal>>()
+  private readonly refreshing = new SingleFlight<RobotsRow | Refusal, string>()
 
   constructor(
     private readonly services: Services,
@@ -70,7 +72,10 @@ export class RobotsCache {
     const now = this.services.store.now()
     if (row !== undefined && !isDue(row, now)) return this.read(row, host)
     const isFirst = !this.refreshing.has(host.base)
-    const refreshed = this.refresh(host, asker)
+    const refreshed = this.refreshing.run(() => this.claimAndFetch(host, asker), host.base)
+    // A refresh in the background has no caller to take its failure. The next request finds the copy still due.
+    if (isFirst)
+      refreshed.catch((error) => logFault(this.services.log, error, `the robots.txt of ${host.name} was not refreshed`))
     if (row?.good !== undefined && (now < row.good.at + USABLE_MS || row.failure !== undefined))
       return this.read(row, host)
     if (isFirst) fetching()
@@ -90,19 +95,6 @@ export class RobotsCache {
     if (row.failure?.lasting) return new Refusal('upstream_failed', detail)
     const retry_after_ms = (row.failure?.retryAt ?? 0) - this.services.store.now()
     return new Refusal('host_backoff', detail, { retry_after_ms, reason: 'robots_unreachable' })
-  }
-
-  private refresh(host: Host, asker: Asker): Promise<RobotsRow | Refusal> {
-    let refreshing = this.refreshing.get(host.base)
-    if (refreshing === undefined) {
-      refreshing = this.claimAndFetch(host, asker).finally(() => this.refreshing.delete(host.base))
-      // In the background nobody waits for it; the next request finds the copy still due.
-      refreshing.catch((error) =>
-        logFault(this.services.log, error, `the robots.txt of ${host.name} was not refreshed`),
-      )
-      this.refreshing.set(host.base, refreshing)
-    }
-    return refreshing
   }
 
   private async claimAndFetch(host: Host, asker: Asker): Promise<RobotsRow | Refusal> {
@@ -141,7 +133,7 @@ function isDue({ good, failure }: RobotsRow, now: number): boolean {
 function afterDownload(row: RobotsRow | undefined, download: Download, now: number): RobotsRow {
   if ('text' in download) return { good: { text: download.text, at: now } }
   const count = (row?.failure?.count ?? 0) + 1
-  const waitMs = Math.min(FIRST_RETRY_MS * 2 ** (count - 1), LONGEST_RETRY_MS)
+  const waitMs = backoffMs(count - 1, { firstMs: FIRST_RETRY_MS, maxMs: LONGEST_RETRY_MS })
   const failure = { detail: download.failure, lasting: download.lasting ?? false, count, retryAt: now + waitMs }
   return { good: row?.good, failure }
 }

@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream'
+import { backoffMs } from '../../../async/backoff.js'
 import type { Outcome } from '../../../gate/forwarder.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
@@ -109,7 +110,8 @@ export class OriginCall implements ResponseHandler {
     this.finish()
     const mayRetry = this.request.idempotent && this.sent !== 'yes' && this.retries < RETRIES
     if (mayRetry && TRANSIENT_ERROR.test(codeOf(cause))) {
-      this.timer = setTimeout(() => this.retry(why, cause), RETRY_BASE_MS * 2 ** this.retries++ * (1 + Math.random()))
+      const waitMs = backoffMs(this.retries++, { firstMs: RETRY_BASE_MS, jitter: Math.random() })
+      this.timer = setTimeout(() => this.retry(why, cause), waitMs)
     } else {
       this.handler.fail(why, cause)
     }

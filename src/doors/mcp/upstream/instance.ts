@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { backoffMs } from '../../../async/backoff.js'
 import type { McpClientInfo, Watcher } from '../call.js'
 import { ANY_CLIENT, type Capabilities, covers, forbiddenQuestion, relayed } from '../protocol/capabilities.js'
 import type { RawJsonObject } from '../protocol/raw-json.js'
@@ -223,14 +224,14 @@ export class ServerInstance {
 
     const nowMs = performance.now()
     const count = nowMs - connection.startedMs > STABLE_MS ? 1 : this.crash.count + 1
-    const backoffMs = Math.min(FIRST_BACKOFF_MS * 2 ** (count - 1), MAX_BACKOFF_MS)
-    this.crash = { reason, count, retry_ms: nowMs + backoffMs }
+    const waitMs = backoffMs(count - 1, { firstMs: FIRST_BACKOFF_MS, maxMs: MAX_BACKOFF_MS })
+    this.crash = { reason, count, retry_ms: nowMs + waitMs }
     this.server.failed(reason)
     // Watchers send no request that would bring it back.
     setTimeout(() => {
       const [watcher] = this.watchers.all
       if (watcher) void this.link(watcher.client)
-    }, backoffMs).unref()
+    }, waitMs).unref()
   }
 
   private notified(peer: JsonRpcClient, method: string, params: RawJsonObject): void {

@@ -1,4 +1,5 @@
 import { Cancellation, withTimeout } from '../../../async/cancellation.js'
+import { SingleFlight } from '../../../async/single-flight.js'
 import type { McpClientInfo } from '../call.js'
 import { ERROR, errorCode } from '../protocol/protocol.js'
 import { fieldsFrom, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
@@ -23,7 +24,7 @@ export const LIST_CHANGES = new Map<string, { kinds: ListKind[]; filter: string 
 /** A server's lists, each read whole, with one reading under way at a time. */
 export class ListCache {
   private readonly known = new Map<ListKind, Listing>()
-  private readonly reading = new Map<ListKind, Promise<Listing | Failure>>()
+  private readonly reading = new SingleFlight<Listing | Failure, ListKind>()
 
   constructor(
     private readonly link: ServerSession,
@@ -42,22 +43,17 @@ export class ListCache {
 
   /** Asks the server, because many change their lists without saying so. */
   read(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {
-    const underWay = this.reading.get(kind)
-    if (underWay) return underWay
-    const reading = this.listing(kind, client).then(async (listing) => {
+    return this.reading.run(async (isCurrent) => {
+      const listing = await this.listing(kind, client)
       if (listing instanceof Listing && kind === 'tools') await this.toolsListed(listing)
-      if (this.reading.get(kind) !== reading) return listing
-      this.reading.delete(kind)
-      if (listing instanceof Listing) this.known.set(kind, listing)
+      if (listing instanceof Listing && isCurrent()) this.known.set(kind, listing)
       return listing
-    })
-    this.reading.set(kind, reading)
-    return reading
+    }, kind)
   }
 
   forget(kind: ListKind): void {
     this.known.delete(kind)
-    this.reading.delete(kind)
+    this.reading.forget(kind)
   }
 
   private async listing(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {

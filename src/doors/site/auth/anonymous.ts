@@ -98,10 +98,9 @@ export class AnonymousAccess {
 
   /** A visitor can only wait, so whatever stops it is told as a 429, and one that lasts ends with its window. */
   asWait({ seat }: Visitor, refusal: Refusal): Refusal {
-    const { code, details, budget } = refusal
+    const { details, budget } = refusal
     // The pool counts all of the site's readers, which is no stranger's business.
-    if (refusal.status !== 403)
-      return new Refusal(code, refusal.detail, details, budget && { ...budget, pool: undefined })
+    if (refusal.status !== 403) return refusal.with({ budget: budget && { ...budget, pool: undefined } })
     const detail = 'This address has had its share for now. Wait, or get a contract.'
     const about = { meter: details.meter, retry_after_ms: seat.until - this.services.store.now() }
     return new Refusal('rate_limited', detail, about)

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { backoffMs } from '../../../../async/backoff.js'
 import { Cancellation, withTimeout } from '../../../../async/cancellation.js'
 import { IndexedSet } from '../../../../async/indexed-set.js'
 import { UpstreamCall } from '../../../../http/client/upstream-call.js'
@@ -46,7 +47,7 @@ class Stream extends Cancellation {
   }
 
   pause(failures = 0): Promise<void> {
-    const waitMs = Math.min(Math.max(this.retryMs, MIN_RECONNECT_MS) * 2 ** failures, MAX_RECONNECT_MS)
+    const waitMs = backoffMs(failures, { firstMs: Math.max(this.retryMs, MIN_RECONNECT_MS), maxMs: MAX_RECONNECT_MS })
     return this.until(sleep(waitMs, undefined, { ref: false }))
   }
 }
