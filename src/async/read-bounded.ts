@@ -1,4 +1,4 @@
-/** A stream's bytes, or nothing if there are more than `maxBytes`; it is then read no further. */
+/** Reads a stream into one buffer. If it has more than `maxBytes`, reading stops and the result is undefined. */
 export async function readWhole(
   stream: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
   maxBytes: number,

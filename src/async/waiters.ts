@@ -1,4 +1,7 @@
-/** Sleeps that end early when what they wait for happens. A wake-up can be missed, so callers sleep briefly and look again. */
+/**
+ * Sleeps that can be ended early, grouped by the subject that they wait for. A wake-up that comes before the sleep
+ * starts is lost, so callers sleep briefly and then check their condition again.
+ */
 export class Waiters {
   private readonly sleeping = new Map<string, Set<() => void>>()
 
@@ -20,6 +23,7 @@ export class Waiters {
     for (const wake of this.sleeping.get(subject) ?? []) wake()
   }
 
+  /** Wakes only the caller that has slept longest. */
   wakeFirst(subject: string): void {
     if (this.sleeping.size > 0) this.sleeping.get(subject)?.values().next().value?.()
   }

@@ -1,8 +1,10 @@
+// Builds the budget: the view of a grant that its holder reads in order to plan. The field names are part of the API.
 import { describeNeed } from './attestation/approval.js'
 import { type Corrections, isoDateOf } from './dates.js'
 import { namesTargets } from './delegation.js'
 import {
   type GrantHeader,
+  hasCleanRecord,
   headerOf,
   type LineageAllowance,
   type LineageGrant,
@@ -18,12 +20,13 @@ import { describePrice } from './scope/match.js'
 import type { Scope } from './scope/scope.js'
 import type { Attestation, AttestedAction } from './terms.js'
 
-/** What can still be drawn: the least along the ancestors and the pool. A unit that is absent has no limit. */
+/** What can still be drawn: the least that is left at the grant, at any ancestor or in the pool. */
 export interface Headroom {
+  /** A unit that is absent has no limit. */
   remaining: Amounts
-  /** The limit that each `remaining` is left of. */
+  /** For each unit in `remaining`, the limit that it is left of. */
   of: Amounts
-  /** What this grant and its descendants have drawn here. */
+  /** What this grant and its descendants have drawn. */
   used: Amounts
   rate?: { limit: number; per_seconds: number; remaining: number }
   in_flight?: { limit: number; remaining: number }
@@ -35,13 +38,12 @@ export interface AllowanceBudget extends Headroom {
   /** A further scope that a call must be inside, from narrowing at issue. */
   within?: Scope
   cost?: Record<string, string>
-  /** Until it needs an extension or the grant ends; 0 once it does. */
+  /** The time until the allowance needs an extension or the grant ends. It is 0 from then on. */
   seconds_left: number
-  /** What a call, more time and a fresh quota would each need, in words. */
+  /** The attestation that a call, an extension and a refill would each need, in words. */
   needs: Record<AttestedAction, string>
 }
 
-/** A grant as its holder plans with it. */
 export interface Budget extends GrantHeader {
   seconds_left: number
   revoked?: { at: string; by: string; reason?: string }
@@ -50,7 +52,10 @@ export interface Budget extends GrantHeader {
   allowances: Record<string, AllowanceBudget>
 }
 
-/** `shared` is the pool's and the workload's meter. `names` picks the allowances to describe; all, if omitted. */
+/**
+ * The budget of a lineage's first grant. `shared` holds the meters of its pool and its workload. `names` picks the
+ * allowances to describe, and all are described if it is omitted.
+ */
 export function budgetOf(
   lineage: readonly [LineageGrant, ...LineageGrant[]],
   shared: Meter[],
@@ -68,21 +73,25 @@ export function budgetOf(
 
   const allowances: Record<string, AllowanceBudget> = {}
   for (const name of names ?? terms.terms.allowances.map((allowance) => allowance.name)) {
-    const links = linksFrom(lineage, name)
-    if (links[0] === undefined || links.some(closed)) continue
-    const { class: kind, scope, within, cost } = links[0].allowance
-    const room = headroom([...metersAlong(links), ...shared], now)
-    const drawn = ['calls', 'bytes', ...(kind === 'read' ? [] : ['writes']), ...Object.keys(cost ?? {})]
+    const chain = linksFrom(lineage, name)
+    if (chain[0] === undefined || chain.some(isClosed)) continue
+    const { class: kind, scope, within, cost } = chain[0].allowance
+    const headroom = headroomOf([...metersAlong(chain), ...shared], now)
+    const drawnUnits = ['calls', 'bytes', ...(kind === 'read' ? [] : ['writes']), ...Object.keys(cost ?? {})]
     allowances[name] = {
       class: kind,
       scope,
       within,
       cost: cost && Object.fromEntries(Object.entries(cost).map(([unit, price]) => [unit, describePrice(price)])),
-      ...room,
-      remaining: pick(room.remaining, drawn),
-      of: pick(room.of, drawn),
-      seconds_left: secondsTo(Math.min(grant.ends_at, ...links.map(lapsesAt))),
-      needs: { approve: needs('approve', links), extend: needs('extend', links), refill: needs('refill', [links[0]]) },
+      ...headroom,
+      remaining: pickUnits(headroom.remaining, drawnUnits),
+      of: pickUnits(headroom.of, drawnUnits),
+      seconds_left: secondsTo(Math.min(grant.ends_at, ...chain.map(lapsesAt))),
+      needs: {
+        approve: describeRules('approve', chain),
+        extend: describeRules('extend', chain),
+        refill: describeRules('refill', [chain[0]]),
+      },
     }
   }
 
@@ -90,17 +99,18 @@ export function budgetOf(
   return Object.assign(headerOf(grant, status, corrections), {
     seconds_left: secondsTo(grant.ends_at),
     revoked: revoked && { ...revoked, at: iso(revoked.at) },
-    limits: headroom([...limits, ...shared], now),
-    pool: pool && { resets_at: pool.windowEnd ? iso(pool.windowEnd) : undefined, ...headroom([pool], now) },
+    limits: headroomOf([...limits, ...shared], now),
+    pool: pool && { resets_at: pool.windowEnd ? iso(pool.windowEnd) : undefined, ...headroomOf([pool], now) },
     allowances,
   })
 }
 
-function closed({ grant, allowance }: LineageAllowance): boolean {
+/** Whether no call can draw on an allowance, because the grant stepped down from it or was issued without it. */
+function isClosed({ grant, allowance }: LineageAllowance): boolean {
   return steppedDownFrom(grant, allowance) || (allowance.within !== undefined && !namesTargets(allowance.within))
 }
 
-function headroom(meters: Meter[], now: number): Headroom {
+function headroomOf(meters: Meter[], now: number): Headroom {
   const { remaining, limits, rate, in_flight } = remainingOf(meters, now)
   return {
     remaining,
@@ -111,21 +121,22 @@ function headroom(meters: Meter[], now: number): Headroom {
   }
 }
 
-function needs(action: AttestedAction, links: LineageAllowance[]): string {
-  const all = new Set(links.map((link) => describe(link.allowance[action], link)))
+/** What an action needs at all the given levels of a lineage together, in words. */
+function describeRules(action: AttestedAction, chain: LineageAllowance[]): string {
+  const all = new Set(chain.map((level) => describeRule(level.allowance[action], level)))
   if (all.size > 1) all.delete('nothing')
   return [...all].join(' and ')
 }
 
-function describe(rule: Attestation, { grant, line }: LineageAllowance): string {
+function describeRule(rule: Attestation, level: LineageAllowance): string {
   if (rule === 'none') return 'nothing'
   if (rule === 'orchestrator') return describeNeed({ kind: rule })
-  if (rule === 'clean_record') return line.strikes === grant.strikes ? 'a clean record' : 'a person (record not clean)'
+  if (rule === 'clean_record') return hasCleanRecord(level) ? 'a clean record' : 'a person (record not clean)'
   if ('quorum' in rule) return describeNeed({ kind: 'people', ...rule })
   return 'policy' in rule ? `the policy \`${rule.policy}\`, or else a person` : 'the policy engine, or else a person'
 }
 
-function pick(amounts: Amounts, units: string[]): Amounts {
+function pickUnits(amounts: Amounts, units: string[]): Amounts {
   const picked: Amounts = {}
   for (const unit in amounts) if (units.includes(unit)) picked[unit] = amounts[unit] ?? 0
   return picked

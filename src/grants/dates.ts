@@ -1,20 +1,24 @@
-// Rows hold the store's time, which never runs backwards. People and other programs are given dates.
+// Rows hold the store's time, which never runs backwards and so can be ahead of the wall clock. These functions turn it
+// into the dates that people and other programs are shown.
 
-/** The wall clock was set back, or put right after that. From the store's time `at`, that time is `ahead_ms` ahead of the date. */
+/**
+ * A record that the wall clock was set back, or was put right afterwards. From the store's time `at` onwards, the
+ * store's time is `ahead_ms` ahead of the wall clock.
+ */
 export interface Correction {
   at: number
   ahead_ms: number
 }
 
-/** The oldest first. */
+/** All of a store's corrections, oldest first. */
 export type Corrections = readonly Correction[]
 
-/** How far the store's time is ahead of the date now. */
+/** How far the store's time is ahead of the wall clock now. */
 export function aheadMs(corrections: Corrections): number {
   return corrections.at(-1)?.ahead_ms ?? 0
 }
 
-/** What the wall clock said, or will say, at a time of the store. It is in epoch milliseconds. */
+/** Converts a time of the store to what the wall clock said then, or will say, in epoch milliseconds. */
 export function dateOf(time: number, corrections: Corrections): number {
   return time - (corrections.findLast(({ at }) => at <= time)?.ahead_ms ?? 0)
 }

@@ -1,3 +1,4 @@
+// Works out the terms of a narrower grant: a child of another grant, or a profile that is narrowed at issue.
 import { COUNTS, type Quota, tighter } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
@@ -5,13 +6,15 @@ import { compileRule } from './scope/rule.js'
 import { SCOPE_KINDS, type Scope, unusedException } from './scope/scope.js'
 import { type Allowance, CLASS_DEFAULTS, type Terms } from './terms.js'
 
+/** The most levels of delegation. Every draw reads and writes each ancestor. The value is a round guess. */
 export const MAX_DEPTH = 8
+/** The most live descendants of a root grant, which bounds the rows that a runaway creates. It is a round guess. */
 export const MAX_DESCENDANTS = 20_000
 
-/** An allowance as someone wrote it: what it leaves out comes from the class, or from the allowance it narrows. */
+/** An allowance as someone wrote it. Omitted parts come from its class, or from the allowance that it narrows. */
 export type AllowanceSpec = Pick<Allowance, 'name' | 'scope' | 'quota'> & Partial<Allowance>
 
-/** What is asked of a narrower grant. Omitted parts are inherited. */
+/** A request for a narrower grant. Omitted parts are inherited. */
 export interface NarrowingSpec {
   ttl_ms?: number
   limits?: Quota
@@ -19,137 +22,151 @@ export interface NarrowingSpec {
   classes?: Class[]
 }
 
-export function completeAllowance(draft: AllowanceSpec): Allowance {
-  const kind = draft.class ?? 'read'
-  return { class: kind, ...CLASS_DEFAULTS[kind], ...defined(draft) }
+/** Fills in a profile's allowance with the defaults of its class. */
+export function completeAllowance(spec: AllowanceSpec): Allowance {
+  const kind = spec.class ?? 'read'
+  return { class: kind, ...CLASS_DEFAULTS[kind], ...withoutUndefined(spec) }
 }
 
-/** A child's terms. They need no proof of being narrower: every call is judged at each ancestor as well. */
-export function childTerms(parent: Terms, asked: NarrowingSpec): Terms | Refusal {
+/** A child grant's terms. They need not be proved narrower, because every call is checked at each ancestor as well. */
+export function childTerms(parent: Terms, narrowing: NarrowingSpec): Terms | Refusal {
   const allowances: Allowance[] = []
-  for (const draft of asked.allow ?? parent.allowances.map(unchanged)) {
-    const source = sourceOf(draft, parent.allowances)
+  for (const spec of narrowing.allow ?? parent.allowances.map(inheritingSpec)) {
+    const source = sourceOf(spec, parent.allowances)
     if (source === undefined) {
       return new Refusal(
         'out_of_scope',
-        `"${draft.name}" is not within any ${draft.class ?? 'read'} allowance of this grant; a child only narrows.`,
+        `"${spec.name}" is not within any ${spec.class ?? 'read'} allowance of this grant; a child only narrows.`,
       )
     }
-    const flaw = flawIn(draft, source)
-    if (flaw !== undefined) return flaw
-    const own = {
-      scope: namesTargets(draft.scope) ? draft.scope : { ...source.scope, ...defined(draft.scope) },
-      quota: tighter(source.quota, draft.quota),
+    const refusal = checkSpec(spec, source)
+    if (refusal !== undefined) return refusal
+    const overrides = {
+      scope: namesTargets(spec.scope) ? spec.scope : { ...source.scope, ...withoutUndefined(spec.scope) },
+      quota: tighter(source.quota, spec.quota),
       cost: source.cost,
       parent: source.name,
     }
     // A literal that starts with a spread and adds a key gets a hidden class of its own each time, which is slow.
-    allowances.push(Object.assign({}, source, defined(draft), own))
+    allowances.push(Object.assign({}, source, withoutUndefined(spec), overrides))
   }
-  const kept = allowances.filter((allowance) => asked.classes?.includes(allowance.class) ?? true)
-  return narrowed(parent, asked, kept)
+  const kept = allowances.filter((allowance) => narrowing.classes?.includes(allowance.class) ?? true)
+  return withAllowances(parent, narrowing, kept)
 }
 
 /**
- * A profile narrowed at issue. There is no ancestor to judge it, so each allowance keeps its place, scope and rules,
- * and only gains a `within`: leaving out a strict one cannot open a later, wider one.
+ * The terms of a root grant that is issued narrower than its profile. No ancestor checks its calls, so each allowance
+ * keeps its position, scope and rules, and only gains a `within`. Otherwise, leaving out a strict allowance would let
+ * its calls fall through to a later, wider one. An allowance that is left out gets an empty `within`.
  */
-export function narrowedTerms(profile: Terms, asked: NarrowingSpec): Terms | Refusal {
-  for (const draft of asked.allow ?? []) {
-    const source = profile.allowances.find(({ name }) => name === draft.name)
-    if (source === undefined) return new Refusal('invalid_request', `The profile has no allowance "${draft.name}".`)
-    const fixed = (['class', 'cost', 'approve', 'extend', 'refill'] as const).find(
-      (key) => draft[key] !== undefined && JSON.stringify(draft[key]) !== JSON.stringify(source[key]),
+export function narrowedTerms(profile: Terms, narrowing: NarrowingSpec): Terms | Refusal {
+  for (const spec of narrowing.allow ?? []) {
+    const source = profile.allowances.find(({ name }) => name === spec.name)
+    if (source === undefined) return new Refusal('invalid_request', `The profile has no allowance "${spec.name}".`)
+    const changedKey = (['class', 'cost', 'approve', 'extend', 'refill'] as const).find(
+      (key) => spec[key] !== undefined && JSON.stringify(spec[key]) !== JSON.stringify(source[key]),
     )
-    if (fixed !== undefined) return new Refusal('invalid_request', `"${draft.name}.${fixed}" is the profile's to set.`)
-    const flaw = flawIn(draft, source)
-    if (flaw !== undefined) return flaw
+    if (changedKey !== undefined)
+      return new Refusal('invalid_request', `"${spec.name}.${changedKey}" is the profile's to set.`)
+    const refusal = checkSpec(spec, source)
+    if (refusal !== undefined) return refusal
   }
   const allowances = profile.allowances.map((source): Allowance => {
-    const draft = asked.allow === undefined ? unchanged(source) : asked.allow.find(({ name }) => name === source.name)
-    if (draft === undefined || asked.classes?.includes(source.class) === false) return { ...source, within: {} }
-    const { tools, apis, urls, paths } = namesTargets(draft.scope) ? draft.scope : source.scope
-    const narrows = Object.keys(defined(draft.scope)).length > 0
-    const ttl_ms = Math.min(source.ttl_ms ?? Infinity, draft.ttl_ms ?? Infinity)
+    const spec =
+      narrowing.allow === undefined ? inheritingSpec(source) : narrowing.allow.find(({ name }) => name === source.name)
+    if (spec === undefined || narrowing.classes?.includes(source.class) === false) return { ...source, within: {} }
+    const { tools, apis, urls, paths } = namesTargets(spec.scope) ? spec.scope : source.scope
+    const narrows = Object.keys(withoutUndefined(spec.scope)).length > 0
+    const ttl_ms = Math.min(source.ttl_ms ?? Infinity, spec.ttl_ms ?? Infinity)
     return {
       ...source,
-      within: narrows ? { ...draft.scope, tools, apis, urls, paths } : undefined,
-      quota: tighter(source.quota, draft.quota),
+      within: narrows ? { ...spec.scope, tools, apis, urls, paths } : undefined,
+      quota: tighter(source.quota, spec.quota),
       ttl_ms: ttl_ms === Infinity ? undefined : ttl_ms,
     }
   })
-  return narrowed(profile, asked, allowances)
+  return withAllowances(profile, narrowing, allowances)
 }
 
-/** Says which unit `quota` limits in vain, if it does: its author believes that something is capped. */
+/** An error message if `quota` limits a unit in which no call has a cost. Such a limit would cap nothing. */
 export function unpricedLimit(quota: Quota | undefined, allowances: readonly Allowance[]): string | undefined {
   const priced = (unit: string): boolean => COUNTS.includes(unit) || allowances.some(({ cost }) => cost?.[unit])
   const unit = Object.keys(quota?.totals ?? {}).find((one) => !priced(one))
   return unit && `\`spend\` limits ${unit}, but \`cost\` does not say what a call costs in ${unit}`
 }
 
-/** Whether a scope names anything to touch, as opposed to only narrowing. */
+/** Whether a scope names tools, APIs, URLs or paths, as opposed to having only conditions. */
 export function namesTargets(scope: Scope): boolean {
   return SCOPE_KINDS.some((kind) => scope[kind] !== undefined)
 }
 
-function narrowed(terms: Terms, asked: NarrowingSpec, allowances: Allowance[]): Terms {
+function withAllowances(terms: Terms, narrowing: NarrowingSpec, allowances: Allowance[]): Terms {
   return {
-    ttl_ms: Math.min(terms.ttl_ms, asked.ttl_ms ?? Infinity),
-    limits: tighter(terms.limits, asked.limits ?? { totals: {} }),
+    ttl_ms: Math.min(terms.ttl_ms, narrowing.ttl_ms ?? Infinity),
+    limits: tighter(terms.limits, narrowing.limits ?? { totals: {} }),
     pool: terms.pool,
     allowances,
   }
 }
 
-function unchanged({ name }: Allowance): AllowanceSpec {
+/** A spec that takes everything from the allowance of the same name. */
+function inheritingSpec({ name }: Allowance): AllowanceSpec {
   return { name, scope: {}, quota: { totals: {} } }
 }
 
+/** The source of each CEL rule in an allowance. */
 function rulesOf({ scope, approve, extend, refill }: AllowanceSpec): string[] {
-  const policies = [approve, extend, refill].map((rule) =>
-    typeof rule === 'object' && 'policy' in rule ? rule.policy : undefined,
-  )
-  return [scope.when, ...policies].filter((rule) => rule !== undefined)
+  const policies = [approve, extend, refill].filter((rule) => typeof rule === 'object' && 'policy' in rule)
+  return [scope.when, ...policies.map(({ policy }) => policy)].filter((rule) => rule !== undefined)
 }
 
-function flawIn(draft: AllowanceSpec, source: Allowance): Refusal | undefined {
-  const rules = [draft.approve, draft.extend, draft.refill]
+/** Refuses a spec that sets what only a profile may set, or that has an exception or a limit with no effect. */
+function checkSpec(spec: AllowanceSpec, source: Allowance): Refusal | undefined {
+  const rules = [spec.approve, spec.extend, spec.refill]
   if (rules.some((rule) => typeof rule === 'object' && 'engine' in rule)) {
-    return new Refusal('invalid_request', `"${draft.name}" names a policy engine, which only a profile may do.`)
+    return new Refusal('invalid_request', `"${spec.name}" names a policy engine, which only a profile may do.`)
   }
-  if (draft.record_args !== undefined && draft.record_args !== (source.record_args ?? true)) {
-    return new Refusal('invalid_request', `"${draft.name}.record_args" is the profile's to set.`)
+  if (spec.record_args !== undefined && spec.record_args !== (source.record_args ?? true)) {
+    return new Refusal('invalid_request', `"${spec.name}.record_args" is the profile's to set.`)
   }
-  // Loops within loops, or a pattern of its own, would let a holder keep the gateway busy for as long as it liked.
+  // Nested loops or a regular expression would let a holder keep the gateway busy for as long as it liked.
   const inherited = rulesOf(source)
-  if (rulesOf(draft).some((rule) => !inherited.includes(rule) && compileRule(rule).loops)) {
+  if (rulesOf(spec).some((rule) => !inherited.includes(rule) && compileRule(rule).loops)) {
     return new Refusal(
       'invalid_request',
-      `"${draft.name}" has a rule that loops (all, exists, map, filter, matches), which only a profile may.`,
+      `"${spec.name}" has a rule that loops (all, exists, map, filter, matches), which only a profile may.`,
     )
   }
-  const idle = unusedException({ ...source.scope, ...defined(draft.scope) })
-  if (idle !== undefined) return new Refusal('invalid_request', `"${draft.name}": ${idle}.`)
-  const units = Object.keys({ ...draft.cost, ...draft.quota.totals })
+  const unused = unusedException({ ...source.scope, ...withoutUndefined(spec.scope) })
+  if (unused !== undefined) return new Refusal('invalid_request', `"${spec.name}": ${unused}.`)
+  const units = Object.keys({ ...spec.cost, ...spec.quota.totals })
   const unpriced = units.find((unit) => !COUNTS.includes(unit) && !source.cost?.[unit])
   if (unpriced === undefined) return undefined
-  return new Refusal('invalid_request', `"${draft.name}" counts ${unpriced}, but "${source.name}" has no such cost.`)
+  return new Refusal('invalid_request', `"${spec.name}" counts ${unpriced}, but "${source.name}" has no such cost.`)
 }
 
-/** The parent's allowance of the same name; else the first of the class that takes in a target, or overlaps one. */
-function sourceOf(draft: AllowanceSpec, allowances: Allowance[]): Allowance | undefined {
-  const namesake = allowances.find(({ name }) => name === draft.name)
-  if (namesake !== undefined && (draft.class ?? namesake.class) === namesake.class) return namesake
-  const takesIn = (outer: Scope, inner: Scope): boolean =>
-    SCOPE_KINDS.some((key) => outer[key]?.some((a) => inner[key]?.some((b) => b.startsWith(a.split('*')[0] ?? a))))
-  const ofClass = allowances.filter((allowance) => allowance.class === (draft.class ?? 'read'))
-  return (
-    ofClass.find(({ scope }) => takesIn(scope, draft.scope)) ?? ofClass.find(({ scope }) => takesIn(draft.scope, scope))
-  )
+/**
+ * Picks the parent's allowance that a child's spec narrows. That is the one with the same name and class, or else the
+ * first of the class that includes one of the spec's targets, or else the first that has a target within the spec.
+ */
+function sourceOf(spec: AllowanceSpec, allowances: Allowance[]): Allowance | undefined {
+  const sameName = allowances.find(({ name }) => name === spec.name)
+  if (sameName !== undefined && (spec.class ?? sameName.class) === sameName.class) return sameName
+  const ofClass = allowances.filter((allowance) => allowance.class === (spec.class ?? 'read'))
+  const wider = ofClass.find(({ scope }) => seemsToInclude(scope, spec.scope))
+  return wider ?? ofClass.find(({ scope }) => seemsToInclude(spec.scope, scope))
 }
 
-function defined<T extends object>(object: T): T {
-  // Leaving out undefined members keeps the type.
+/**
+ * Whether some pattern of `inner` starts with the literal start of some pattern of `outer`. A guess is enough, since
+ * every call is matched against the chosen allowance as well.
+ */
+function seemsToInclude(outer: Scope, inner: Scope): boolean {
+  const includes = (wide: string, narrow: string): boolean => narrow.startsWith(wide.split('*')[0] ?? wide)
+  return SCOPE_KINDS.some((kind) => outer[kind]?.some((wide) => inner[kind]?.some((narrow) => includes(wide, narrow))))
+}
+
+function withoutUndefined<T extends object>(object: T): T {
+  // The cast is safe because a member that is undefined is an optional one.
   return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T
 }

@@ -4,73 +4,67 @@ import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
 import type { Allowance, CompiledTerms } from './terms.js'
 
+/** Who holds a grant, and for which task. A contract is a grant that the site door issued. */
 export interface Holder {
   agent: string
   task: string
-  /** For a contract: the verified workload. Its `in_flight` counts across all of its contracts. */
+  /** A contract's verified workload. Its `in_flight` limit counts across all of the workload's contracts. */
   workload?: string
-  /** For a contract: whose pool it draws on. */
+  /** The subject whose pool a contract draws on. */
   subject?: string
-  /** For a contract: where it holds. */
+  /** The site at which a contract is valid. */
   site?: string
 }
 
-/** The state of one allowance. */
+/** What has been drawn from one allowance, and how often it has been renewed. */
 export interface AllowanceUsage extends Usage {
-  /** How many refills it has had. What a draw gives back counts only in the period that it was drawn in. */
+  /** The number of refills so far. What a draw gives back is credited only to the period in which it was drawn. */
   period: number
   extensions: number
-  /** When its `ttl` last started. */
+  /** When the allowance's `ttl` last started: at issue, or at the last extension. */
   since: number
-  /** The grant's `strikes` at its last renewal. */
+  /** The grant's count of strikes when the allowance was last renewed. */
   strikes: number
 }
 
-/** A grant's status and meters share this one row, so that revoking and drawing take the same lock. */
+/** A grant's stored row. Its status and its meters share the row, so that revoking and drawing take the same lock. */
 export interface Grant extends Holder {
   id: string
   profile: string
   purpose?: string
-  /** The hash under which its terms are stored. */
+  /** The hash under which the grant's terms are stored. */
   terms: string
-  /** The parent first. */
+  /** The ids of the grant's ancestors, from its parent to the root. */
   ancestors: string[]
   issued_at: number
   ends_at: number
   revoked?: { at: number; by: string; reason?: string }
-  /** Its own copy, since an operator may raise them. */
+  /** The limits over all allowances. The grant has its own copy, since an operator may raise them. */
   limits: Quota
   usage: Usage
-  /** Only allowances that have been used. */
+  /** The usage of each allowance that has been used, by name. `lines` is the stored name. */
   lines: Record<string, AllowanceUsage>
-  /** Out-of-scope attempts by it or its descendants, and the ledger entry of the last one. */
+  /** The number of out-of-scope attempts by the grant and its descendants. */
   strikes: number
+  /** The id of the ledger entry for the last strike. */
   strike?: string
-  /** What is left to it after stepping down. */
+  /** The classes and allowances that the grant has kept, if it has stepped down. */
   only?: { classes?: Class[]; allowances?: string[] }
-  /** How often its limits, its end or `only` have changed, if ever. */
+  /** How often the grant's limits, its end or `only` have changed. It is absent until the first change. */
   revision?: number
-  /** Its row is dropped soon after it ends; the ledger stays. */
+  /** Set if the row is dropped soon after the grant ends. Its ledger entries stay. */
   transient?: true
 }
 
-/** Whose a grant is, and what for. It never changes. */
+/** The fields that say whose a grant is and what it is for. They never change. */
 export type GrantIdentity = Holder & Pick<Grant, 'id' | 'profile' | 'purpose'>
 
-export function identityOf({
-  id,
-  profile,
-  agent,
-  task,
-  purpose,
-  workload,
-  subject,
-  site,
-}: GrantIdentity): GrantIdentity {
+export function identityOf(grant: GrantIdentity): GrantIdentity {
+  const { id, profile, agent, task, purpose, workload, subject, site } = grant
   return { id, profile, agent, task, purpose, workload, subject, site }
 }
 
-/** What every view of a grant starts with. */
+/** The fields that every view of a grant in the API starts with. */
 export interface GrantHeader extends GrantIdentity {
   status: Status
   parent?: string
@@ -93,7 +87,7 @@ export interface LineageGrant {
   readonly terms: CompiledTerms
 }
 
-/** A member of a lineage with the allowance that a call draws on there. */
+/** One grant of a lineage, with the allowance that a call draws on in that grant and the allowance's usage. */
 export interface LineageAllowance extends LineageGrant {
   readonly allowance: Allowance
   readonly line: AllowanceUsage
@@ -101,7 +95,7 @@ export interface LineageAllowance extends LineageGrant {
 
 export type Status = 'active' | 'expired' | 'revoked'
 
-/** `grants` is a grant and its ancestors: it has ended if any of them has. */
+/** The status of a grant, given the grant and its ancestors. A grant has ended if any of them has. */
 export function statusOf(grants: readonly Grant[], now: number): Status {
   let status: Status = 'active'
   for (const grant of grants) {
@@ -111,6 +105,7 @@ export function statusOf(grants: readonly Grant[], now: number): Status {
   return status
 }
 
+/** The refusal for a grant that has ended, given the grant and its ancestors. Undefined if the grant is active. */
 export function whyEnded(grants: readonly Grant[], now: number): Refusal | undefined {
   const status = statusOf(grants, now)
   if (status === 'active') return undefined
@@ -121,7 +116,7 @@ export function whyEnded(grants: readonly Grant[], now: number): Refusal | undef
   return new Refusal('revoked', 'The grant was revoked. Stop; nothing more will be admitted.', details)
 }
 
-/** An allowance's line is made on first use; whoever changes it stores it in `lines`. */
+/** An allowance's usage. An unused allowance gets a new object, which a caller that changes it must put in `lines`. */
 export function usageOf(grant: Grant, allowance: string): AllowanceUsage {
   return grant.lines[allowance] ?? { period: 0, extensions: 0, since: grant.issued_at, strikes: 0, ...unused() }
 }
@@ -130,22 +125,17 @@ export function linkTo(grant: Grant, terms: CompiledTerms, allowance: Allowance)
   return { grant, terms, allowance, line: usageOf(grant, allowance.name) }
 }
 
-/** Gives an allowance more time or a fresh quota, and starts its record afresh. Nothing else moves. */
-export function renewAllowance(
-  grant: Grant,
-  allowance: string,
-  action: 'extend' | 'refill',
-  now: number,
-): AllowanceUsage {
-  const line = { ...usageOf(grant, allowance), strikes: grant.strikes }
-  grant.lines[allowance] =
+/** Gives an allowance more time or a fresh quota, and makes its record clean. The grant's own limits do not change. */
+export function renewAllowance(grant: Grant, name: string, action: 'extend' | 'refill', now: number): AllowanceUsage {
+  const usage = { ...usageOf(grant, name), strikes: grant.strikes }
+  grant.lines[name] =
     action === 'extend'
-      ? { ...line, since: now, extensions: line.extensions + 1 }
-      : { ...line, used: {}, period: line.period + 1 }
-  return grant.lines[allowance]
+      ? { ...usage, since: now, extensions: usage.extensions + 1 }
+      : { ...usage, used: {}, period: usage.period + 1 }
+  return grant.lines[name]
 }
 
-/** An allowance of the first member, and those of its ancestors that it was cut from. */
+/** The named allowance of a lineage's first grant, followed by the allowance that it narrows at each ancestor. */
 export function linksFrom(lineage: readonly LineageGrant[], name: string | undefined): LineageAllowance[] {
   const [member, ...ancestors] = lineage
   const allowance = name === undefined ? undefined : member?.terms.named(name)
@@ -153,10 +143,17 @@ export function linksFrom(lineage: readonly LineageGrant[], name: string | undef
   return [linkTo(member.grant, member.terms, allowance), ...linksFrom(ancestors, allowance.parent)]
 }
 
+/** When the allowance's `ttl` runs out, or `Infinity` if it has none. */
 export function lapsesAt({ allowance, line }: LineageAllowance): number {
   return line.since + (allowance.ttl_ms ?? Infinity)
 }
 
+/** Whether the grant has had no strike since the allowance was last renewed. */
+export function hasCleanRecord({ grant, line }: LineageAllowance): boolean {
+  return line.strikes === grant.strikes
+}
+
+/** Whether the grant has given up the allowance, or its whole class, by stepping down. */
 export function steppedDownFrom({ only }: Grant, allowance: Allowance): boolean {
   return only?.classes?.includes(allowance.class) === false || only?.allowances?.includes(allowance.name) === false
 }

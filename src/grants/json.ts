@@ -1,7 +1,13 @@
+// A strict JSON parser for bodies that are checked here and then forwarded unchanged. It keeps numbers as they were
+// written, and refuses text that an upstream could parse differently.
 import { Refusal } from './refusal.js'
 
+/** The parser recurses once for each level, so this bounds its stack. */
 const MAX_JSON_DEPTH = 128
-/** Two characters of text can become two hundred bytes of memory, so a limit on a body's size is not enough. */
+/**
+ * The most objects and arrays in one text, and below it the most keys and values. Two characters of text can become two
+ * hundred bytes of memory, so a limit on a body's size is not enough.
+ */
 const MAX_CONTAINERS = 250_000
 const MAX_VALUES = 1_000_000
 
@@ -13,11 +19,13 @@ export class JsonNumber {
   exact(): number | bigint | undefined {
     const value = Number(this.text)
     if (Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d{1,19}$/.test(this.text)) return BigInt(this.text)
-    return Number.isFinite(value) && significant(String(value)) === significant(this.text) ? value : undefined
+    return Number.isFinite(value) && significantDigits(String(value)) === significantDigits(this.text)
+      ? value
+      : undefined
   }
 }
 
-/** An object that knows where it stands in the text, so that a relay can pass it on untouched. */
+/** A parsed object, with the offsets of its source text so that a relay can pass that text on untouched. */
 export class JsonObject extends Map<string, Json> {
   start = 0
   end = 0
@@ -26,16 +34,16 @@ export class JsonObject extends Map<string, Json> {
 export type Json = null | boolean | string | JsonNumber | Json[] | JsonObject
 
 /**
- * Reads JSON so that whoever reads it after us must see the same thing. `JSON.parse` rounds numbers and hides
- * duplicate keys, so it only undoes escapes and words the errors.
+ * Parses JSON, and refuses it unless every later parser must read the same values. `JSON.parse` rounds numbers and
+ * hides duplicate keys, so it is used only to undo escapes and to word syntax errors.
  */
 export function readJson(text: string): Json | Refusal {
   const excess = tooManyValues(text)
   if (excess !== undefined) return new Refusal('too_large', `The JSON is past the ${excess}.`)
   try {
-    return new JsonParser(text).whole()
+    return new JsonParser(text).document()
   } catch (error) {
-    return new Refusal('ambiguous_request', error instanceof Ambiguity ? error.message : whyInvalid(text))
+    return new Refusal('ambiguous_request', error instanceof AmbiguousJson ? error.message : whyInvalid(text))
   }
 }
 
@@ -48,7 +56,7 @@ function whyInvalid(text: string): string {
   }
 }
 
-/** The limit, in words, if parsing this text would take too much memory. The text need not be valid. */
+/** Names the limit that parsing this text would pass, if there is one. The text need not be valid JSON. */
 export function tooManyValues(text: string): string | undefined {
   if (text.length <= MAX_CONTAINERS) return undefined
   const { containers, values } = countValues(text)
@@ -56,13 +64,13 @@ export function tooManyValues(text: string): string | undefined {
   return values > MAX_VALUES ? `limit of ${MAX_VALUES} keys and values` : undefined
 }
 
-/** About how many bytes of heap the values of this text take once read, beyond their characters. */
+/** Estimates the bytes of heap that this text takes once parsed, not counting the characters of its strings. */
 export function memoryOfJson(text: string): number {
   const { containers, values } = countValues(text)
   return containers * 200 + values * 80
 }
 
-/** Keys count as values. It stops once past a limit. */
+/** Counts values, keys included, without parsing. The count stops as soon as it is past a limit. */
 function countValues(text: string): { containers: number; values: number } {
   let [containers, scalars] = [0, 1]
   for (let at = 0; at < text.length && containers <= MAX_CONTAINERS && containers + scalars <= MAX_VALUES; at++) {
@@ -74,12 +82,15 @@ function countValues(text: string): { containers: number; values: number } {
   return { containers, values: containers + scalars }
 }
 
-/** The form in which lenient readers (Go's, for one) compare keys; upper case first, to catch `ſ` and `K`. */
+/**
+ * Folds a key as parsers that ignore case do, such as Go's. Upper case comes first, so that the long s (U+017F) and the
+ * Kelvin sign (U+212A) fold to `s` and `k`.
+ */
 export function foldCase(key: string): string {
   return key.toUpperCase().toLowerCase()
 }
 
-/** One text for all spellings that differ only in white space, escapes or the order of keys. */
+/** Serialises a value so that texts which differ only in white space, escapes or key order give the same result. */
 export function canonicalJson(value: Json): string {
   if (value instanceof JsonNumber) return value.text
   if (Array.isArray(value)) return `[${value.map(canonicalJson).join(',')}]`
@@ -88,7 +99,9 @@ export function canonicalJson(value: Json): string {
   return `{${members.sort().join(',')}}`
 }
 
-/** Ordinary data. A number that a double cannot hold becomes a string, digit for digit. */
+/**
+ * Converts parsed JSON to ordinary JavaScript data. A number that a double cannot hold becomes a string of its digits.
+ */
 export function plainJson(value: Json): unknown {
   if (value instanceof JsonNumber) {
     const exact = value.exact()
@@ -99,49 +112,52 @@ export function plainJson(value: Json): unknown {
   return Object.fromEntries([...value].map(([key, member]) => [key, plainJson(member)]))
 }
 
-function significant(number: string): string {
+/** A number's digits without its sign, point, exponent, and leading and trailing zeros. */
+function significantDigits(number: string): string {
   const digits = number.replace(/[eE].*|\D/g, '')
   let end = digits.length
   while (digits[end - 1] === '0') end--
   return digits.slice(0, end).replace(/^0+/, '')
 }
 
-/** The first quote after `start` that is behind an even number of backslashes, or else the end of the text. */
+/** The offset of the quote that ends the string which opens at `start`, or the text's length if there is none. */
 export function closingQuote(text: string, start: number): number {
   for (let quote = text.indexOf('"', start + 1); quote !== -1; quote = text.indexOf('"', quote + 1)) {
-    let slashes = 0
-    while (text[quote - slashes - 1] === '\\') slashes++
-    if (slashes % 2 === 0) return quote
+    let backslashes = 0
+    while (text[quote - backslashes - 1] === '\\') backslashes++
+    if (backslashes % 2 === 0) return quote
   }
   return text.length
 }
 
-class Ambiguity extends Error {}
+/** Thrown for valid JSON that is refused all the same. Its message is shown to the caller. */
+class AmbiguousJson extends Error {}
 
 const BARE_VALUE = /true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y
 /** A string without escapes or control characters. */
 const PLAIN_STRING = /"[ !#-[\]-\uffff]*"/y
 
-/** RFC 8259. Throws on anything else. */
+/** A recursive descent parser for RFC 8259. It throws on anything else. */
 class JsonParser {
   private at = 0
 
   constructor(private readonly text: string) {}
 
-  whole(): Json {
+  document(): Json {
     const value = this.value(0)
     if (this.peek() !== '') throw new SyntaxError()
     return value
   }
 
   private value(depth: number): Json {
-    if (depth > MAX_JSON_DEPTH) throw new Ambiguity(`The JSON is nested past the limit of ${MAX_JSON_DEPTH} levels.`)
+    if (depth > MAX_JSON_DEPTH)
+      throw new AmbiguousJson(`The JSON is nested past the limit of ${MAX_JSON_DEPTH} levels.`)
     const first = this.peek()
     if (first === '"') return this.string()
     if (first === '{') return this.object(depth)
     if (first === '[') return this.array(depth)
     const start = this.at
-    if (!this.passes(BARE_VALUE)) throw new SyntaxError()
+    if (!this.skipToken(BARE_VALUE)) throw new SyntaxError()
     if (first === 'n') return null
     if (first === 't' || first === 'f') return first === 't'
     return new JsonNumber(this.text.slice(start, this.at))
@@ -149,18 +165,18 @@ class JsonParser {
 
   private object(depth: number): JsonObject {
     const object = new JsonObject()
-    // The folded forms of the keys that folding changes. Most objects have none.
-    let folds: Set<string> | undefined
+    // This holds the folded form of each key that folding changes. Most objects have no such key.
+    let foldedKeys: Set<string> | undefined
     object.start = this.at++
-    while (!this.takes('}')) {
-      if (object.size > 0 && !this.takes(',')) throw new SyntaxError()
+    while (!this.skipChar('}')) {
+      if (object.size > 0 && !this.skipChar(',')) throw new SyntaxError()
       const key = this.string()
       const folded = foldCase(key)
-      if (object.has(folded) || folds?.has(folded)) {
-        throw new Ambiguity(`The key ${JSON.stringify(key.slice(0, 80))} appears twice, or twice but for its case.`)
+      if (object.has(folded) || foldedKeys?.has(folded)) {
+        throw new AmbiguousJson(`The key ${JSON.stringify(key.slice(0, 80))} appears twice, or twice but for its case.`)
       }
-      if (folded !== key) folds = (folds ?? new Set<string>()).add(folded)
-      if (!this.takes(':')) throw new SyntaxError()
+      if (folded !== key) foldedKeys = (foldedKeys ?? new Set<string>()).add(folded)
+      if (!this.skipChar(':')) throw new SyntaxError()
       object.set(key, this.value(depth + 1))
     }
     object.end = this.at
@@ -170,8 +186,8 @@ class JsonParser {
   private array(depth: number): Json[] {
     const array: Json[] = []
     this.at++
-    while (!this.takes(']')) {
-      if (array.length > 0 && !this.takes(',')) throw new SyntaxError()
+    while (!this.skipChar(']')) {
+      if (array.length > 0 && !this.skipChar(',')) throw new SyntaxError()
       array.push(this.value(depth + 1))
     }
     return array
@@ -180,25 +196,26 @@ class JsonParser {
   private string(): string {
     if (this.peek() !== '"') throw new SyntaxError()
     const start = this.at
-    if (this.passes(PLAIN_STRING)) return this.text.slice(start + 1, this.at - 1)
+    if (this.skipToken(PLAIN_STRING)) return this.text.slice(start + 1, this.at - 1)
     this.at = closingQuote(this.text, start) + 1
     return JSON.parse(this.text.slice(start, this.at))
   }
 
-  private passes(token: RegExp): boolean {
+  /** Moves past `token` if it comes next, and says whether it did. */
+  private skipToken(token: RegExp): boolean {
     token.lastIndex = this.at
     const found = token.test(this.text)
     if (found) this.at = token.lastIndex
     return found
   }
 
-  private takes(mark: string): boolean {
-    const found = this.peek() === mark
+  private skipChar(char: string): boolean {
+    const found = this.peek() === char
     if (found) this.at++
     return found
   }
 
-  /** The next character that is not white space; empty at the end. */
+  /** Skips white space and returns the next character, or an empty string at the end of the text. */
   private peek(): string {
     let next = this.text.charAt(this.at)
     while (next === ' ' || next === '\n' || next === '\r' || next === '\t') next = this.text.charAt(++this.at)

@@ -4,26 +4,30 @@ import type { Path } from './scope/path.js'
 import type { Origin } from './scope/pattern.js'
 import type { Facts } from './scope/rule.js'
 
+/** The most fields in a form or a query, which bounds the memory that parsing takes. The value is a round guess. */
 const MAX_FORM_FIELDS = 100_000
 
-/** From the mildest to the strictest. */
+/** The classes of operation, from the least strict to the strictest. */
 export const CLASSES = ['read', 'write', 'irreversible'] as const
 export type Class = (typeof CLASSES)[number]
 export type Door = 'tools' | 'egress' | 'site'
 
-/** Where an operation goes. `kind` is the scope key that can cover it. */
+/**
+ * Where an operation goes. `kind` is the key of a scope that can cover it.
+ * - `tools`: an MCP tool, whose `name` is `SERVER.TOOL`.
+ * - `apis`: a path below the URL of a configured API.
+ * - `urls`: a URL on the web. `whole` marks a tunnel, which can carry any request to the origin unseen.
+ * - `paths`: a path on the user's own site.
+ */
 export type Address =
-  | { readonly kind: 'tools' /** `SERVER.TOOL` */; readonly name: string }
-  | { readonly kind: 'apis'; readonly api: string /** Below the API's URL. */; readonly path: Path }
-  | {
-      readonly kind: 'urls'
-      readonly origin: Origin
-      readonly path: Path /** Any request to the origin, unseen: a tunnel. */
-      readonly whole?: true
-    }
+  | { readonly kind: 'tools'; readonly name: string }
+  | { readonly kind: 'apis'; readonly api: string; readonly path: Path }
+  | { readonly kind: 'urls'; readonly origin: Origin; readonly path: Path; readonly whole?: true }
   | { readonly kind: 'paths'; readonly path: Path }
 
-/** A tool's arguments or a parsed body; a body that is neither JSON nor a form is its bytes, and no rule can read it. */
+/**
+ * A tool's arguments or a parsed body. A body that is neither JSON nor a form stays a buffer, which no rule can read.
+ */
 export type Args = Json | Buffer
 
 /** A request as the gate sees it, whichever door it came through. */
@@ -32,20 +36,20 @@ export interface Operation {
   readonly class: Class
   /** The HTTP or MCP method. */
   readonly method: string
-  /** Methods that the request asks to be taken for instead. */
+  /** Other methods that the request asks the server to use, as with `X-HTTP-Method-Override`. */
   readonly overrides?: readonly string[]
-  /** Of an HTTP request: names and values in turns, as they came. Only an approval looks at them. */
+  /** An HTTP request's raw headers, with names and values alternating. Only an approval looks at them. */
   readonly headers?: readonly string[]
   readonly address: Address
-  /** The whole address as text, query included: what the ledger shows and an approval binds. */
+  /** The whole address as text, query included. The ledger shows it, and an approval is bound to it. */
   readonly target: string
-  /** The name that `ledger --host` finds it under. */
+  /** The name under which `ledger --host` finds the operation. */
   readonly host?: string
-  /** Undefined until the body has been read. */
+  /** The arguments or body. They are undefined until the body has been read. */
   args?: Args
-  /** Arguments that were read for the ledger alone. Nothing is judged by them. */
+  /** Arguments that were read only so that the ledger can record them. No decision depends on them. */
   ledgerArgs?: Args
-  /** Its door only records refusals and lets it pass, so nobody is asked to approve it. */
+  /** Set if the door only records refusals and forwards the request anyway. Nobody is asked to approve it. */
   observed?: true
 }
 
@@ -56,27 +60,30 @@ export function stricter(a: Class, b: Class): Class {
 /** The variables that `factsOf` gives a rule. */
 export const OPERATION_VARIABLES = ['args', 'method', 'tool', 'host', 'path', 'query']
 
-/** One way in which a server could take an operation. */
+/** One way in which an upstream could understand an operation. `path` is undefined where it does not matter. */
 export interface Interpretation {
   method: string
   path: string | undefined
 }
 
-/** Those that differ in one of `variables`. A rule holds for an operation only if it holds for each of them. */
+/**
+ * The interpretations of an operation that a rule which reads `variables` could tell apart. The rule holds for the
+ * operation only if it holds for each of them.
+ */
 export function interpretationsOf(
   { address, method, overrides = [] }: Pick<Operation, 'address' | 'method' | 'overrides'>,
   variables: ReadonlySet<string>,
 ): Interpretation[] {
   const readsPath = variables.has('path') || variables.has('target')
   const paths = readsPath && address.kind !== 'tools' ? address.path.interpretations : [undefined]
-  const readings: Interpretation[] = []
-  for (const one of variables.has('method') ? [method, ...overrides] : [method]) {
-    for (const path of paths) readings.push({ method: one, path })
+  const interpretations: Interpretation[] = []
+  for (const candidate of variables.has('method') ? [method, ...overrides] : [method]) {
+    for (const path of paths) interpretations.push({ method: candidate, path })
   }
-  return readings
+  return interpretations
 }
 
-/** The target with one reading of its path in the place of the path as it was sent. */
+/** The operation's target, with one interpretation of its path substituted for the path as it was sent. */
 export function targetAs({ address, target }: Operation, path: string | undefined): string {
   if (address.kind === 'tools' || path === undefined) return target
   const { raw, query } = address.path
@@ -84,7 +91,9 @@ export function targetAs({ address, target }: Operation, path: string | undefine
   return target.slice(0, -(raw + query).length) + Buffer.from(path, 'latin1').toString() + query
 }
 
-/** What a rule that reads `variables` learns of an operation. `path` is one reading of its path. */
+/**
+ * The values that a rule which reads `variables` is given for an operation. `path` is one interpretation of its path.
+ */
 export function factsOf(
   operation: Pick<Operation, 'address' | 'method' | 'args'>,
   variables: ReadonlySet<string>,
@@ -99,7 +108,7 @@ export function factsOf(
   return { args, method, host, query, path: Buffer.from(path ?? address.path.raw, 'latin1').toString() }
 }
 
-/** A form body or a query. Only a key that ends in `[]` may repeat, and it gives a list. */
+/** Parses a form body or a query. Only a key that ends in `[]` may repeat, and its values become a list. */
 export function readForm(text: string): JsonObject | Refusal {
   if (text.length > MAX_FORM_FIELDS && text.split('&', MAX_FORM_FIELDS + 1).length > MAX_FORM_FIELDS) {
     return new Refusal('too_large', `The form is past the limit of ${MAX_FORM_FIELDS} fields.`)
@@ -108,14 +117,18 @@ export function readForm(text: string): JsonObject | Refusal {
   const seen = new Set<string>()
   for (const [key, value] of new URLSearchParams(text)) {
     const list = form.get(key)
+    const isNewField = (): boolean => seen.add(fieldSteps(key).join('.')).size > form.size
     if (Array.isArray(list)) list.push(value)
-    else if (seen.add(fieldSteps(key).join('.')).size > form.size) form.set(key, key.endsWith('[]') ? [value] : value)
+    else if (isNewField()) form.set(key, key.endsWith('[]') ? [value] : value)
     else return new Refusal('ambiguous_request', `The field "${key.slice(0, 80)}" appears twice, in some spelling.`)
   }
   return form
 }
 
-/** The field that lenient servers take a key for: PHP, Rack or qs read `[a]`, ` a`, `a[]` and `a%00b` as `a`. */
+/**
+ * Splits a form key into the nested field names that a lenient server would take it for. For example, PHP, Rack or qs
+ * read `[a]`, ` a`, `a[]` and `a%00b` as `a`.
+ */
 export function fieldSteps(key: string): string[] {
   return foldCase(key.replace(/\0.*/s, '')).match(/[^[\].\s]+/g) ?? []
 }

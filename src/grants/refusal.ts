@@ -1,8 +1,9 @@
 import type { Budget } from './budget.js'
 
+/** What the caller should do after a refusal. */
 export type Next = 'stop' | 'authenticate' | 'renew' | 'await_approval' | 'wait'
 
-/** Every way to say no. Only a state that waiting cures has a status that clients retry. */
+/** Every refusal code. A code has a status that clients retry (429 or 503) only if waiting can cure its cause. */
 export const CATALOGUE = {
   ambiguous_request: { status: 400, next: 'stop', title: 'The request can be read in more than one way' },
   invalid_cost: { status: 400, next: 'stop', title: 'The cost of the call cannot be worked out' },
@@ -36,43 +37,49 @@ export const CATALOGUE = {
 
 export type Code = keyof typeof CATALOGUE
 
+/** The facts of a refusal that a program can act on. They are sent under these names. */
 export interface RefusalDetails {
+  /** Overrides the catalogue's `next` for the code. */
   next?: Next
   retry_after_ms?: number
   /** The meter that ran out, such as `allow.lookup.calls`, `limits.usd` or `pool.in_flight`. */
   meter?: string
-  /** The grant whose meter or status decided; an ancestor's, at times. */
+  /** The grant whose meter or status caused the refusal. It may be an ancestor of the caller's grant. */
   grant?: string
   allowance?: string
   approval?: string
   /** The ledger entry that spoilt a clean record. */
   entry?: string
-  /** What a person gave as their reason, or which kind of block a host put up. */
+  /** The reason that a person gave, or the kind of block that a host put up. */
   reason?: string
-  /** The request was drawn before this cut it short, so it may have been carried out. */
+  /** Set if the request had already been drawn when it was aborted, so the upstream may have carried it out. */
   admitted?: true
 }
 
+/** A refusal as it is sent: a problem document (RFC 9457). */
 export interface Problem extends Omit<RefusalDetails, 'retry_after_ms'> {
   title: string
   status: number
   code: Code
   next: Next
   detail: string
-  /** Seconds. */
+  /** The wait in seconds. It is present only when `next` is `wait`. */
   retry_after?: number
   budget?: Budget
-  /** Over HTTP only: the code and the detail again, where OpenAI's and Anthropic's SDKs look for them. */
+  /** The code and the detail again, where OpenAI's and Anthropic's SDKs look for them. Only HTTP replies have it. */
   error?: { type: Code; code: Code; message: string }
 }
 
-/** A refusal is a value, not an exception. `detail` is a sentence for a person or a model. */
+/**
+ * The reason why a request is not carried out. A refusal is returned as a value, and never thrown. `detail` is a
+ * sentence for a person or a model.
+ */
 export class Refusal {
   constructor(
     readonly code: Code,
     readonly detail: string,
     readonly details: RefusalDetails = {},
-    /** The gate adds it when it records a refusal. */
+    /** The caller's budget, which the gate adds when it records the refusal. */
     readonly budget?: Budget,
   ) {}
 
@@ -90,7 +97,6 @@ export class Refusal {
     return new Refusal(this.code, detail, { ...this.details, ...details }, budget)
   }
 
-  /** The RFC 9457 document. */
   toProblem(): Problem {
     const { retry_after_ms = 1000, ...details } = this.details
     const { code, status, next, detail, budget } = this

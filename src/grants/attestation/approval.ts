@@ -1,16 +1,19 @@
+// The stored record of an approval, and the rules that decide its status from its votes.
 import type { Amounts } from '../meters/amount.js'
 import type { Class, Door } from '../operation.js'
 import { Refusal } from '../refusal.js'
 import type { Evidence, RequiredApproval } from './attestation.js'
 
+/** How long an approval stays open. It leaves a person time to answer, and the value is a round guess. */
 export const APPROVAL_TTL_MS = 15 * 60_000
 
-/** Someone who may decide: a user, or the holder of a grant acting as its children's orchestrator. */
+/** Someone who may vote on an approval: a user, or a grant's holder who acts as the orchestrator of its children. */
 export interface Voter {
   name: string
   person: boolean
   issuer: boolean
   groups: string[]
+  /** The id of the grant that the voter holds. */
   holds?: string
 }
 
@@ -19,7 +22,7 @@ export interface Vote extends Voter {
   signature?: string
 }
 
-/** A call that is running, or whose outcome nobody knows. */
+/** An earlier, identical call that is still running or whose outcome is unknown. */
 export interface Attempt {
   draw: string
   time: number
@@ -32,21 +35,23 @@ export interface Renewal {
   grant: string
   allowance: string
   action: 'extend' | 'refill'
-  /** What its own rule found; empty if that fell to someone. */
+  /** The evidence with which the allowance's own rule passed. It is empty if the rule needs someone's approval. */
   evidence: Evidence[]
 }
 
-/** What is asked for, as an approver is shown it. */
+/** What an approver is asked to approve. The field names are stored, and sent by the API. */
 export interface ApprovalRequest {
   kind: 'call' | 'renewal' | 'contract'
-  /** The hash of all that the approval is bound to. Identical requests have the same one, and share a record. */
+  /**
+   * The hash of everything that the approval is bound to. Identical requests have the same hash, and share a record.
+   */
   binding: string
-  /** What the bound on pending approvals counts by: the root grant, or a contract's subject. */
+  /** The root grant, or a contract's subject. The limit on pending approvals is counted for each of these. */
   tree: string
   needs: RequiredApproval[]
-  /** Why it came to a person. */
+  /** Sentences that say why a person is needed. */
   notes: string[]
-  /** Absent for a contract, which is not a grant yet. */
+  /** The grant that asks. It is absent for a contract, which is not a grant yet. */
   grant?: string
   agent: string
   task: string
@@ -63,13 +68,13 @@ export interface ApprovalRequest {
   /** Set if the ledger and the log must not keep the target's query. */
   record_args?: false
   cost?: Amounts
-  /** The holder's own words. */
+  /** The reason that the holder gave. */
   reason?: string
   earlier?: Attempt
   renews?: Renewal[]
 }
 
-/** The one record for calls, renewals and contracts. */
+/** The stored record of a request for approval and its votes. Calls, renewals and contracts all use it. */
 export interface Approval extends ApprovalRequest {
   id: string
   asked_at: number
@@ -77,9 +82,9 @@ export interface Approval extends ApprovalRequest {
   votes: Vote[]
   denial?: { by: string; reason?: string }
   used?: true
-  /** One of its voters has lost their token. It counts as expired. */
+  /** Set when one of the voters has lost their token. The approval then counts as expired. */
   annulled?: true
-  /** When an identical request was last asked for and let through. */
+  /** When the last identical request was made, if that one was approved and used. */
   granted_before?: number
 }
 
@@ -92,7 +97,7 @@ export function approvalStatus(approval: Approval, now: number): ApprovalStatus 
   return needsMet(approval.needs, approval.votes) ? 'approved' : 'pending'
 }
 
-/** Whether it can still be voted on, or used. */
+/** Whether an approval can still be voted on or used. */
 export function isOpen(approval: Approval, now: number): boolean {
   const status = approvalStatus(approval, now)
   return status === 'pending' || status === 'approved'
@@ -102,11 +107,13 @@ export function hasVoteOf({ votes }: Approval, voter: string): boolean {
   return votes.some(({ name }) => name === voter)
 }
 
+/** Whether a voter's vote counts towards a required approval. */
 export function counts(voter: Voter, need: RequiredApproval): boolean {
   if (need.kind === 'people') return voter.person && (need.from === undefined || voter.groups.includes(need.from))
   return voter.person || voter.issuer || (need.parent !== undefined && voter.holds === need.parent)
 }
 
+/** Whether the votes reach the quorum of every required approval. */
 export function needsMet(needs: readonly RequiredApproval[], votes: readonly Vote[]): boolean {
   return needs.every((need) => votes.filter((vote) => counts(vote, need)).length >= quorumOf(need))
 }
@@ -125,21 +132,21 @@ export function evidenceOf(approval: Approval): Evidence {
   return { rule: 'approval', approval: approval.id, by: approval.votes.map((vote) => vote.name) }
 }
 
-/** What the one who asked is told, when an approval is denied or still open. */
+/** The refusal for the caller whose approval was denied or is still pending. */
 export function refusalFor(approval: Approval): Refusal {
-  const about = { approval: approval.id, allowance: approval.allowance }
+  const details = { approval: approval.id, allowance: approval.allowance }
   if (approval.denial !== undefined) {
     const { reason } = approval.denial
     const because = reason === undefined ? '' : ` The reason given: ${reason}`
-    return new Refusal('approval_denied', `This was denied; do not ask again.${because}`, { ...about, reason })
+    return new Refusal('approval_denied', `This was denied; do not ask again.${because}`, { ...details, reason })
   }
   const who = approval.needs.map(describeNeed).join(' and ')
   const then = approval.kind === 'call' ? 'then repeat the same call, unchanged' : 'then carry on'
   const detail = [`This needs approval by ${who}. Wait for ${approval.id} to be decided, ${then}.`, ...approval.notes]
-  return new Refusal('approval_required', detail.join(' '), about)
+  return new Refusal('approval_required', detail.join(' '), details)
 }
 
-/** The text that an approver with a key signs. It names the record, what the record binds, and the decision. */
+/** The text that an approver with a key signs. It names the record, the hash that it is bound to, and the decision. */
 export function statementToSign(approval: Pick<Approval, 'id' | 'binding'>, decision: 'approve' | 'deny'): string {
   return `metegate:${decision}:${approval.id}:${approval.binding}`
 }

@@ -1,4 +1,5 @@
-import type { LineageAllowance } from '../grant.js'
+// Evaluates an allowance's attestation rules. The result says whether an action may go ahead, or what it still needs.
+import { hasCleanRecord, type LineageAllowance } from '../grant.js'
 import { plainJson } from '../json.js'
 import type { Amounts } from '../meters/amount.js'
 import { factsOf, interpretationsOf, OPERATION_VARIABLES, type Operation, targetAs } from '../operation.js'
@@ -6,11 +7,14 @@ import { Refusal } from '../refusal.js'
 import type { Facts } from '../scope/rule.js'
 import type { AttestedAction } from '../terms.js'
 
-/** An engine is asked once for each reading that differs in these. It finds the query in `target`. */
+/** An engine is asked once for each interpretation that differs in these. It finds the URL's query in `target`. */
 const ENGINE_VARIABLES = new Set(['method', 'path'])
-const MAX_ENGINE_READINGS = 8
+/**
+ * The most queries to an engine for one rule and one request. Past this a person decides. The value is a round guess.
+ */
+const MAX_ENGINE_QUERIES = 8
 
-/** Why something was let through, as the ledger keeps it. */
+/** The reason why an attestation passed, as the ledger records it. */
 export interface Evidence {
   rule: 'none' | 'clean_record' | 'policy' | 'engine' | 'approval'
   policy?: string
@@ -21,12 +25,14 @@ export interface Evidence {
   by?: string[]
 }
 
-/** Whose word is needed. An orchestrator's part can always be taken by a person. */
+/**
+ * Whose approval is needed: `quorum` people, from the group `from` if it is set; or the orchestrator, which is an
+ * issuer or the holder of the grant `parent`. A person can always approve in place of the orchestrator.
+ */
 export type RequiredApproval =
-  | { kind: 'people'; quorum: number; from?: string }
-  | { kind: 'orchestrator' /** The grant whose holder may attest. */; parent?: string }
+  { kind: 'people'; quorum: number; from?: string } | { kind: 'orchestrator'; parent?: string }
 
-/** A question for a policy engine. It is asked outside any transaction, and the answer kept under `id`. */
+/** A query for a policy engine. It is sent outside any transaction, and its decision is kept under `id`. */
 export interface EngineQuery {
   id: string
   url: string
@@ -38,53 +44,58 @@ export interface EngineDecision {
   decision?: string
 }
 
-/** What is being vouched for. */
+/** The call or the renewal that is being attested. */
 export interface AttestationContext {
   operation?: Operation
   cost?: Amounts
-  /** The holder's own words, on a request for renewal. */
+  /** The reason that the holder gave in a request for renewal. */
   reason?: string
+  /** The decisions that policy engines have given so far, by the id of their query. */
   answers: ReadonlyMap<string, EngineDecision>
 }
 
-/** What a set of rules came to. It has passed when there are neither questions nor needs. */
+/**
+ * The combined outcome of one or more attestation rules. They have all passed when `queries` and `needs` are both
+ * empty. If there are queries, the caller sends them and evaluates the rules again with the decisions.
+ */
 export class AttestationResult {
   readonly evidence: Evidence[] = []
   readonly queries: EngineQuery[] = []
   readonly needs: RequiredApproval[] = []
-  /** Why rules failed and fell to a person, in words. */
+  /** Sentences that say why rules failed, and so need a person. */
   readonly notes: string[] = []
   /** The ledger entry that spoilt a clean record. */
   strike: string | undefined
 
-  /** Adds the rule that `link` has for `action`. */
-  evaluate(action: AttestedAction, link: LineageAllowance, occasion: AttestationContext): this {
-    const { grant, allowance, line } = link
+  /** Evaluates the rule that one allowance has for `action`, and adds the outcome to this result. */
+  evaluate(action: AttestedAction, level: LineageAllowance, context: AttestationContext): this {
+    const { grant, allowance } = level
     const rule = allowance[action]
     if (rule === 'none') return action === 'approve' ? this : this.pass({ rule })
     if (rule === 'orchestrator') return this.need({ kind: 'orchestrator', parent: grant.ancestors[0] })
     if (rule === 'clean_record') {
-      if (line.strikes === grant.strikes) return this.pass({ rule })
+      if (hasCleanRecord(level)) return this.pass({ rule })
       this.strike = grant.strike
       return this.requirePerson(`The record is not clean: see ledger entry ${grant.strike}.`)
     }
     if ('quorum' in rule) return this.need({ kind: 'people', ...rule })
-    if ('policy' in rule) return this.weighPolicy(rule.policy, action, link, occasion)
-    return this.weighEngine(rule.engine, action, link, occasion)
+    const facts = grantFacts(action, level, context)
+    if ('policy' in rule) return this.evaluatePolicy(rule.policy, level, facts, context)
+    return this.evaluateEngine(rule.engine, `${action} ${grant.id} ${allowance.name}`, facts, context)
   }
 
-  /** A rule that fails falls to a person. */
+  /** Requires one person's approval, which is what a rule that fails falls back to. `note` says why. */
   requirePerson(note: string): this {
     addOnce(this.notes, note)
     return this.need({ kind: 'people', quorum: 1 })
   }
 
-  need(need: RequiredApproval): this {
+  private need(need: RequiredApproval): this {
     addOnce(this.needs, need)
     return this
   }
 
-  /** Takes on all that another verdict lacks. */
+  /** Adds everything that another result still requires. Its evidence is not copied. */
   merge(other: AttestationResult): void {
     this.queries.push(...other.queries)
     for (const need of other.needs) this.need(need)
@@ -92,37 +103,34 @@ export class AttestationResult {
     this.strike ??= other.strike
   }
 
-  private weighPolicy(
-    source: string,
-    action: AttestedAction,
-    link: LineageAllowance,
-    occasion: AttestationContext,
-  ): this {
-    const policy = link.terms.policy(source)
-    const known = facts(action, link, occasion)
+  private evaluatePolicy(source: string, level: LineageAllowance, facts: Facts, context: AttestationContext): this {
+    const policy = level.terms.policy(source)
     const passes = (call: Facts | Refusal): boolean =>
-      !(call instanceof Refusal) && policy.test({ ...call, ...known }) === true
-    if (callFacts(occasion.operation, policy.variables).every(passes))
-      return this.pass({ rule: 'policy', policy: source })
-    return this.requirePerson(`The policy did not pass: ${source}`)
+      !(call instanceof Refusal) && policy.test({ ...call, ...facts }) === true
+    const allPass = callFacts(context.operation, policy.variables).every(passes)
+    return allPass
+      ? this.pass({ rule: 'policy', policy: source })
+      : this.requirePerson(`The policy did not pass: ${source}`)
   }
 
-  private weighEngine(url: string, action: AttestedAction, link: LineageAllowance, occasion: AttestationContext): this {
-    const { operation, answers } = occasion
+  /** Uses the engine's decisions if `context` has them all. Otherwise it adds the queries that the caller must send. */
+  private evaluateEngine(url: string, ruleId: string, facts: Facts, { operation, answers }: AttestationContext): this {
     const calls = callFacts(operation, ENGINE_VARIABLES)
-    if (calls.length > MAX_ENGINE_READINGS)
+    if (calls.length > MAX_ENGINE_QUERIES)
       return this.requirePerson('The request can be read in too many ways to ask the engine.')
-    const idOf = (reading: number): string => `${action} ${link.grant.id} ${link.allowance.name} ${reading}`
-    const had = calls.map((_, reading) => answers.get(idOf(reading)))
-    if (had.includes(undefined)) {
-      const args =
-        operation?.args === undefined || Buffer.isBuffer(operation.args) ? undefined : plainJson(operation.args)
-      const known = { ...facts(action, link, occasion), args }
-      this.queries.push(...calls.map((call, reading) => ({ id: idOf(reading), url, input: { ...call, ...known } })))
+    const queryId = (index: number): string => `${ruleId} ${index}`
+    const decisions = calls.map((_, index) => answers.get(queryId(index)))
+    if (decisions.includes(undefined)) {
+      const body = operation?.args
+      const args = body === undefined || Buffer.isBuffer(body) ? undefined : plainJson(body)
+      this.queries.push(
+        ...calls.map((call, index) => ({ id: queryId(index), url, input: { ...call, ...facts, args } })),
+      )
       return this
     }
-    if (!had.every((answer) => answer?.allow)) return this.requirePerson('The policy engine did not allow it.')
-    return this.pass({ rule: 'engine', engine: new URL(url).pathname, decision: had[0]?.decision })
+    if (!decisions.every((decision) => decision?.allow))
+      return this.requirePerson('The policy engine did not allow it.')
+    return this.pass({ rule: 'engine', engine: new URL(url).pathname, decision: decisions[0]?.decision })
   }
 
   private pass(evidence: Evidence): this {
@@ -131,6 +139,7 @@ export class AttestationResult {
   }
 }
 
+/** The variables that an attestation policy may read. */
 export const POLICY_VARIABLES = [
   ...OPERATION_VARIABLES,
   'action',
@@ -146,7 +155,7 @@ export const POLICY_VARIABLES = [
   'reason',
 ]
 
-/** The facts of each reading of a call. A renewal has no call, and is judged once. */
+/** The facts of each interpretation of a call. A renewal has no call, so it gets one empty set of facts. */
 function callFacts(operation: Operation | undefined, variables: ReadonlySet<string>): (Facts | Refusal)[] {
   if (operation === undefined) return [{}]
   return interpretationsOf(operation, variables).map(({ method, path }) => {
@@ -155,27 +164,25 @@ function callFacts(operation: Operation | undefined, variables: ReadonlySet<stri
   })
 }
 
-function facts(
-  action: AttestedAction,
-  { grant, allowance, line }: LineageAllowance,
-  { cost, reason }: AttestationContext,
-): Facts {
+/** The values that a policy or an engine is given about the grant and the allowance. */
+function grantFacts(action: AttestedAction, level: LineageAllowance, { cost, reason }: AttestationContext): Facts {
+  const { grant, allowance, line } = level
   const { id, profile, agent, task, purpose, workload } = grant
   return {
     action,
     allowance: allowance.name,
     class: allowance.class,
     grant: { id, profile, agent, task, purpose, workload, depth: grant.ancestors.length },
-    cost: cost && numbers(cost),
-    used: numbers({ calls: 0, writes: 0, bytes: 0, ...line.used }),
+    cost: cost && asNumbers(cost),
+    used: asNumbers({ calls: 0, writes: 0, bytes: 0, ...line.used }),
     refills: line.period,
     extensions: line.extensions,
-    clean_record: line.strikes === grant.strikes,
+    clean_record: hasCleanRecord(level),
     reason,
   }
 }
 
-function numbers(amounts: Amounts): Record<string, number> {
+function asNumbers(amounts: Amounts): Record<string, number> {
   return Object.fromEntries(Object.entries(amounts).map(([unit, amount]) => [unit, Number(amount)]))
 }
 

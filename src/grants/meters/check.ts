@@ -1,3 +1,4 @@
+// Checks a cost against all the meters that a request draws on, and words the refusal.
 import type { LineageAllowance } from '../grant.js'
 import { Refusal } from '../refusal.js'
 import { type Amounts, exceeds, least } from './amount.js'
@@ -10,63 +11,70 @@ export interface Meter {
   readonly usage: Usage
   readonly grant?: string
   readonly allowance?: string
-  /** For a pool: when its totals start afresh. */
+  /** When a pool's totals next start afresh. Other meters have no window. */
   readonly windowEnd?: number
 }
 
 /**
- * Why `cost` cannot be drawn, if it cannot. `meters` starts with the caller's own allowance, the only one that it can
- * have refilled. What nothing cures is reported first, then what a renewal cures, then what waiting does.
+ * The refusal for a cost that cannot be drawn, or undefined if it can. `meters` starts with the caller's own allowance,
+ * which is the only meter that a renewal refills. A shortage that nothing can cure is reported first, then one that a
+ * renewal cures, and then one that waiting cures.
  */
 export function checkMeters(meters: readonly Meter[], cost: Amounts, now: number): Refusal | undefined {
   return checkTotals(meters, cost, now) ?? checkRateAndSlots(meters, now)
 }
 
+/** Like `checkMeters`, but it ignores rates and slots. */
 export function checkTotals(meters: readonly Meter[], cost: Amounts, now: number): Refusal | undefined {
   let curable: Refusal | undefined
   for (const meter of meters) {
     const unit = shortUnit(meter.quota, meter.usage, cost)
     if (unit === undefined) continue
     const limit = meter.quota.totals[unit] ?? 0
-    const wanted = cost[unit] ?? 1
-    const about = details(meter, unit)
-    const state = `${about.meter} has ${left(meter.quota, meter.usage, unit)} of ${limit} left, and this needs ${wanted}.`
-    if (exceeds(wanted, limit) || (meter !== meters[0] && meter.windowEnd === undefined)) {
-      return new Refusal('exhausted', `${state} No renewal can help; do not retry.`, about)
+    const needed = cost[unit] ?? 1
+    const details = refusalDetails(meter, unit)
+    const state = `${details.meter} has ${left(meter.quota, meter.usage, unit)} of ${limit} left, and this needs ${needed}.`
+    const canRefill = meter === meters[0] || meter.windowEnd !== undefined
+    if (exceeds(needed, limit) || !canRefill) {
+      return new Refusal('exhausted', `${state} No renewal can help; do not retry.`, details)
     }
     curable ??=
       meter.windowEnd === undefined
-        ? new Refusal('exhausted', `${state} Ask for a renewal, or stop.`, { next: 'renew', ...about })
-        : new Refusal('pool_exhausted', state, { retry_after_ms: meter.windowEnd - now, ...about })
+        ? new Refusal('exhausted', `${state} Ask for a renewal, or stop.`, { next: 'renew', ...details })
+        : new Refusal('pool_exhausted', state, { retry_after_ms: meter.windowEnd - now, ...details })
   }
   return curable
 }
 
 function checkRateAndSlots(meters: readonly Meter[], now: number): Refusal | undefined {
   let slowest: Meter | undefined
-  let longest = 0
+  let longestWaitMs = 0
   let full: Meter | undefined
   for (const meter of meters) {
     const { rate, in_flight } = meter.quota
-    const wait = rate === undefined ? 0 : rateWait(rate, meter.usage, now)
-    if (wait > longest) [slowest, longest] = [meter, wait]
+    const waitMs = rate === undefined ? 0 : rateWait(rate, meter.usage, now)
+    if (waitMs > longestWaitMs) [slowest, longestWaitMs] = [meter, waitMs]
     if (in_flight !== undefined && meter.usage.in_flight >= in_flight) full ??= meter
   }
   if (slowest !== undefined) {
-    const about = { retry_after_ms: longest, ...details(slowest, 'rate') }
-    return new Refusal('rate_limited', `${about.meter} is used up for now. Wait, then retry.`, about)
+    const details = { retry_after_ms: longestWaitMs, ...refusalDetails(slowest, 'rate') }
+    return new Refusal('rate_limited', `${details.meter} is used up for now. Wait, then retry.`, details)
   }
   if (full === undefined) return undefined
-  const about = details(full, 'in_flight')
-  return new Refusal('too_many_in_flight', `${about.meter} allows ${full.quota.in_flight} at once. Let one end.`, about)
+  const details = refusalDetails(full, 'in_flight')
+  return new Refusal(
+    'too_many_in_flight',
+    `${details.meter} allows ${full.quota.in_flight} at once. Let one end.`,
+    details,
+  )
 }
 
-function details(meter: Meter, unit: string): { meter: string; grant?: string; allowance?: string } {
+function refusalDetails(meter: Meter, unit: string): { meter: string; grant?: string; allowance?: string } {
   const { kind, grant, allowance } = meter
   return { meter: kind === 'allow' ? `allow.${allowance}.${unit}` : `${kind}.${unit}`, grant, allowance }
 }
 
-/** The tightest of each kind of meter: what a caller can count on. */
+/** What a caller can count on: the least that is left in any of its meters, for each unit, the rate and the slots. */
 export interface Remaining {
   remaining: Amounts
   /** The limit of the meter that `remaining` comes from, by unit. */
@@ -76,27 +84,27 @@ export interface Remaining {
 }
 
 export function remainingOf(meters: readonly Meter[], now: number): Remaining {
-  const standing: Remaining = { remaining: {}, limits: {}, rate: undefined, in_flight: undefined }
+  const tightest: Remaining = { remaining: {}, limits: {}, rate: undefined, in_flight: undefined }
   for (const { quota, usage } of meters) {
     for (const unit in quota.totals) {
-      const rest = least(standing.remaining[unit], left(quota, usage, unit) ?? 0)
-      if (rest === standing.remaining[unit]) continue
-      standing.remaining[unit] = rest
-      standing.limits[unit] = quota.totals[unit] ?? 0
+      const rest = least(tightest.remaining[unit], left(quota, usage, unit) ?? 0)
+      if (rest === tightest.remaining[unit]) continue
+      tightest.remaining[unit] = rest
+      tightest.limits[unit] = quota.totals[unit] ?? 0
     }
     if (quota.rate !== undefined) {
       const rest = Math.max(0, quota.rate.count - recentCalls(quota.rate, usage, now))
-      if (rest < (standing.rate?.left ?? Infinity)) standing.rate = { quota: quota.rate, left: rest }
+      if (rest < (tightest.rate?.left ?? Infinity)) tightest.rate = { quota: quota.rate, left: rest }
     }
     if (quota.in_flight !== undefined) {
       const rest = Math.max(0, quota.in_flight - usage.in_flight)
-      if (rest < (standing.in_flight?.left ?? Infinity)) standing.in_flight = { limit: quota.in_flight, left: rest }
+      if (rest < (tightest.in_flight?.left ?? Infinity)) tightest.in_flight = { limit: quota.in_flight, left: rest }
     }
   }
-  return standing
+  return tightest
 }
 
-/** The meters of a call along a lineage: each link's allowance, then its grant's `limits`. */
+/** The meters that a call draws on along a lineage: for each grant, its allowance and then its `limits`. */
 export function metersAlong(links: readonly LineageAllowance[]): Meter[] {
   const meters: Meter[] = []
   for (const { grant, allowance, line } of links) {

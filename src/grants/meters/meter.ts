@@ -1,6 +1,7 @@
+// The arithmetic of a single meter: its totals, its rate and its slots for calls in flight.
 import { aheadMs, type Corrections } from '../dates.js'
 import type { Pool } from '../terms.js'
-import { type Amount, type Amounts, add, addAll, exceeds, least, subtract, zeroLike } from './amount.js'
+import { type Amount, type Amounts, add, addAll, exceeds, least, subtract } from './amount.js'
 
 /** The units that every call is counted in. All others are units of spend. */
 export const COUNTS = ['calls', 'writes', 'bytes']
@@ -10,9 +11,9 @@ export interface Rate {
   per_ms: number
 }
 
-/** How much. What is not named is not limited. */
+/** A set of limits. Whatever a quota does not name is unlimited. */
 export interface Quota {
-  /** `calls`, `writes`, `bytes` and units of spend. */
+  /** The limits on `calls`, `writes`, `bytes` and units of spend. */
   totals: Amounts
   rate?: Rate
   in_flight?: number
@@ -22,28 +23,33 @@ export interface Quota {
 export interface Usage {
   used: Amounts
   in_flight: number
-  /** Calls inside the rate's window, oldest group first: `[time of the group's last call, calls]`. */
+  /** The calls within the rate's window, in groups of `[time of the group's last call, calls]`, oldest first. */
   recent?: [number, number][]
 }
 
-/** The rate is a true sliding window. Grouping its calls bounds the state, and errs only towards waiting. */
+/**
+ * A rate is a sliding window whose calls are kept in this many groups, which bounds the stored state. A group expires
+ * with its last call, so a caller may wait up to a twentieth of the window too long, but never too little.
+ */
 const RATE_GROUPS = 20
 
 export function unused(): Usage {
   return { used: {}, in_flight: 0 }
 }
 
+/** How much of a unit is left, and never less than zero. Undefined if the quota does not limit the unit. */
 export function left(quota: Quota, usage: Usage, unit: string): Amount | undefined {
   const limit = quota.totals[unit]
   if (limit === undefined) return undefined
   const rest = subtract(limit, usage.used[unit])
-  return exceeds(0, rest) ? zeroLike(limit) : rest
+  const zero = typeof limit === 'number' ? 0 : '0'
+  return exceeds(0, rest) ? zero : rest
 }
 
-/** The first unit of which `cost` is more than what is left. */
+/** The first unit in which `cost` is more than what is left, if there is one. */
 export function shortUnit(quota: Quota, usage: Usage, cost: Amounts): string | undefined {
   for (const unit in quota.totals) {
-    // A call must find at least one byte left, though what it will move is not known yet.
+    // A call needs at least one byte to be left, although the bytes that it will transfer are not known yet.
     const wanted = unit === 'bytes' ? (cost.bytes ?? 1) : cost[unit]
     if (wanted !== undefined && exceeds(add(usage.used[unit], wanted), quota.totals[unit] ?? 0)) return unit
   }
@@ -56,7 +62,7 @@ export function recentCalls(rate: Rate, usage: Usage, now: number): number {
   return calls
 }
 
-/** Milliseconds until the rate admits one more call; 0 if it does now. */
+/** The time until the rate admits one more call, or 0 if it does now. */
 export function rateWait(rate: Rate, usage: Usage, now: number): number {
   let calls = recentCalls(rate, usage, now)
   if (calls < rate.count) return 0
@@ -68,7 +74,7 @@ export function rateWait(rate: Rate, usage: Usage, now: number): number {
   return rate.per_ms
 }
 
-/** Takes the cost, a slot and a place in the rate. The caller has checked all three. */
+/** Records a call in `usage`: its cost, a slot, and its count towards the rate. The caller has checked all three. */
 export function charge(quota: Quota, usage: Usage, cost: Amounts, now: number): void {
   addAll(usage.used, cost)
   usage.in_flight++
@@ -84,30 +90,32 @@ export function charge(quota: Quota, usage: Usage, cost: Amounts, now: number): 
   }
 }
 
-/** The quota that is within both. */
+/** A quota that is within both `a` and `b`. */
 export function tighter(a: Quota, b: Quota): Quota {
   const totals = { ...a.totals }
   for (const [unit, limit] of Object.entries(b.totals)) totals[unit] = least(totals[unit], limit)
   const slots = Math.min(a.in_flight ?? Infinity, b.in_flight ?? Infinity)
-  return { totals, rate: slower(a.rate, b.rate), in_flight: slots === Infinity ? undefined : slots }
+  return { totals, rate: tighterRate(a.rate, b.rate), in_flight: slots === Infinity ? undefined : slots }
 }
 
-/** Within both in burst and on average: `60/min` and `2/s` give two calls in two seconds. */
-function slower(a: Rate | undefined, b: Rate | undefined): Rate | undefined {
+/**
+ * A rate that is within both, in a burst and on average. For example, `60/min` and `2/s` give two calls in two seconds.
+ */
+function tighterRate(a: Rate | undefined, b: Rate | undefined): Rate | undefined {
   if (a === undefined || b === undefined) return a ?? b
   const count = Math.min(a.count, b.count)
-  const span = (rate: Rate): number => Math.ceil(rate.per_ms / Math.floor(rate.count / count))
-  return { count, per_ms: Math.max(span(a), span(b)) }
+  const windowMs = (rate: Rate): number => Math.ceil(rate.per_ms / Math.floor(rate.count / count))
+  return { count, per_ms: Math.max(windowMs(a), windowMs(b)) }
 }
 
 export interface PoolUsage extends Usage {
-  /** When the window that `used` belongs to closes; 0 for a pool without one. */
+  /** When the window that `used` belongs to ends. It is 0 for a pool that has no window. */
   window_end: number
 }
 
 /**
- * The pool as it stands at `now`. A new window clears the totals; slots and the rate carry over. Windows end on
- * round dates.
+ * A pool's usage at `now`. A new window clears the totals, while slots and the rate carry over. Windows end at whole
+ * multiples of their length on the wall clock.
  */
 export function currentUsage(
   pool: Pool,
@@ -117,7 +125,8 @@ export function currentUsage(
 ): PoolUsage {
   const usage = stored ?? { window_end: 0, ...unused() }
   if (pool.per_ms === undefined || now < usage.window_end) return usage
-  // After a correction the next round date may be moments away, and a window that short would be a second budget.
+  // After a correction of the clock, the next boundary may be moments away, and so short a window would amount to a
+  // second budget. So the new window ends at least half a window after the last one.
   const from = corrections.length > 0 ? Math.max(now, usage.window_end + pool.per_ms / 2) : now
   const leadMs = aheadMs(corrections)
   return { ...usage, used: {}, window_end: (Math.floor((from - leadMs) / pool.per_ms) + 1) * pool.per_ms + leadMs }

@@ -1,3 +1,4 @@
+// Finds the allowance that an operation draws on within one grant's terms, and works out what the operation costs.
 import { type Json, JsonNumber, JsonObject } from '../json.js'
 import { type Amounts, multiply, readDecimal } from '../meters/amount.js'
 import type { Address, Args, Class, Operation } from '../operation.js'
@@ -5,7 +6,10 @@ import { Refusal } from '../refusal.js'
 import type { Allowance, CompiledTerms, Price } from '../terms.js'
 import type { Scope } from './scope.js'
 
-/** The first allowance of the operation's class whose scope matches. `unread`: read the arguments and ask again. */
+/**
+ * The first allowance of the operation's class whose scope covers it. `needs_body` means that a rule reads the
+ * arguments, so the caller must read the body and ask again.
+ */
 export function matchAllowance(terms: CompiledTerms, operation: Operation): Allowance | Refusal | 'unread' {
   for (const { allowance, scope, within } of terms.index.for(operation.address)) {
     if (allowance.class !== operation.class) continue
@@ -14,19 +18,22 @@ export function matchAllowance(terms: CompiledTerms, operation: Operation): Allo
     const coverage = matched === 'inside' && within !== undefined ? within.covers(operation) : matched
     if (coverage === 'inside') return allowance
     if (coverage === 'unread' || coverage instanceof Refusal) return coverage
-    // What is partly inside does not go on to a later allowance: that would be a way round a strict one.
+    // An operation that is partly inside is not tried on later allowances, which would be a way round a strict one.
     break
   }
   return outOfScope(operation, candidates(terms, operation.address, operation.class)[0])
 }
 
-/** `nearest` is an allowance that names the address, so its conditions are the likely cause. */
+/**
+ * The refusal for an operation that no allowance covers. `nearest` is an allowance that covers its address, so that
+ * allowance's conditions are the likely cause.
+ */
 export function outOfScope(operation: Operation, nearest?: Allowance): Refusal {
-  // Without the query, which may hold a secret: this sentence goes into the ledger.
-  const what = `${operation.method} ${operation.target.slice(0, 200).replace(/\?.*/s, '')}`
+  // The query is left out because it may hold a secret, and this sentence goes into the ledger.
+  const request = `${operation.method} ${operation.target.slice(0, 200).replace(/\?.*/s, '')}`
   const conditions = [nearest?.scope, nearest?.within].flatMap((scope) => conditionsOf(scope ?? {}))
   const hint = conditions.length === 0 ? '' : ` "${nearest?.name}" takes it only ${conditions.join(' and ')}.`
-  const detail = `No ${operation.class} allowance of this grant covers ${what}.${hint} Do not retry it.`
+  const detail = `No ${operation.class} allowance of this grant covers ${request}.${hint} Do not retry it.`
   return new Refusal('out_of_scope', detail)
 }
 
@@ -49,11 +56,12 @@ export function pricedByArgs(allowance: Allowance): boolean {
   return allowance.cost !== undefined && Object.values(allowance.cost).some((price) => 'field' in price)
 }
 
+/** The counts that an operation draws whatever its prices are. */
 export function baseCost(operation: Operation): Amounts {
   return operation.class === 'read' ? { calls: 1 } : { calls: 1, writes: 1 }
 }
 
-/** What an operation draws. The root grant's allowance sets the prices, so no child can change them. */
+/** Everything that an operation draws. The root grant's allowance sets the prices, so no child can change them. */
 export function costOf(root: Allowance, operation: Operation): Amounts | Refusal {
   const cost = baseCost(operation)
   if (root.cost === undefined) return cost
@@ -77,6 +85,7 @@ export function describePrice(price: Price): string {
   return `args.${price.field.join('.')}${price.scale === undefined ? '' : ` * ${price.scale}`}`
 }
 
+/** The text of the number or string at a path within the arguments, or an empty string if there is none. */
 function numeralAt(args: Args | undefined, field: string[]): string {
   let value: Args | Json | undefined = args
   for (const key of field) {

@@ -1,8 +1,9 @@
+// Compiles the patterns that scopes are written in: globs, path prefixes and URL prefixes.
 import { normalise } from './path.js'
 
 export type Test = (text: string) => boolean
 
-/** `*` stands for any run of characters. */
+/** Compiles a glob, in which `*` stands for any run of characters. */
 export function globTest(pattern: string): Test {
   const [head = '', ...middle] = pattern.split('*')
   const tail = middle.pop()
@@ -17,7 +18,10 @@ export function globTest(pattern: string): Test {
   }
 }
 
-/** A prefix that ends at a segment. `*` stands for any part of one segment, and `**` for any number of segments. */
+/**
+ * Compiles a path prefix, which matches only whole segments. `*` stands for any part of one segment, and `**` for any
+ * number of segments.
+ */
 export function prefixTest(pattern: string): Test {
   const prefix = normalise(Buffer.from(pattern).toString('latin1'))
   if (prefix.includes('*')) {
@@ -30,49 +34,54 @@ export function prefixTest(pattern: string): Test {
   return (path) => path.startsWith(prefix) && (path.length === prefix.length || path[prefix.length] === '/')
 }
 
-/** For a prefix that forbids: it ignores case, and `/a/` takes in `/a`. */
+/**
+ * Compiles a path prefix that forbids something, and so matches widely: it ignores case, and `/a/` also matches `/a`.
+ */
 export function widePrefixTest(pattern: string): Test {
-  const text = lowerText(normalise(Buffer.from(pattern).toString('latin1')))
+  const text = decodeLowerCase(normalise(Buffer.from(pattern).toString('latin1')))
   const test = prefixTest(text.replace(/(?<=.)\/$/, ''))
   return (path) => test(foldPath(path))
 }
 
-/** A reading of a path, in lower case in any script. */
+/** Puts a normalised path in lower case, letters beyond ASCII included. */
 export function foldPath(path: string): string {
-  return /[\x80-\xff]/.test(path) ? Buffer.from(lowerText(path)).toString('latin1') : path.toLowerCase()
+  return /[\x80-\xff]/.test(path) ? Buffer.from(decodeLowerCase(path)).toString('latin1') : path.toLowerCase()
 }
 
-function lowerText(bytes: string): string {
+/** Decodes UTF-8 that is held as one character for each byte, and puts it in lower case. */
+function decodeLowerCase(bytes: string): string {
   return Buffer.from(bytes, 'latin1').toString().toLowerCase()
 }
 
 export interface Origin {
   readonly scheme: 'http' | 'https'
-  /** As `URL` gives it, without a final dot. */
+  /** The host name as `URL` gives it, without a final dot. */
   readonly host: string
   readonly port: number
 }
 
 export interface UrlPattern {
   covers(origin: Origin): boolean
-  /** Normalised, with its wildcard. */
+  /** The normalised host name, with its wildcard if it has one. */
   host: string
   path: string
 }
 
 const URL_PATTERN = /^(https?):\/\/(\*\.|\*(?=[:/]|$))?([^/?#@*]*?)(:\*)?(\/[^?#]*)?$/i
 
-/** `*`, or a URL prefix whose host may start with `*.` and whose port may be `*`. */
+/** Parses `*`, or a URL prefix whose host may start with `*.` and whose port may be `*`. Undefined if it is neither. */
 export function readUrlPattern(pattern: string): UrlPattern | undefined {
   if (pattern === '*') return { covers: () => true, host: '*', path: '/' }
   const [, scheme, wildcard, authority, anyPort, path = '/'] = URL_PATTERN.exec(pattern) ?? []
   const address = `${scheme}://${wildcard === '*' ? 'any' : ''}${authority}`
   if (scheme === undefined || !URL.canParse(address)) return undefined
-  const wanted = originOf(new URL(address))
-  const host = wildcard === '*' ? '*' : `${wildcard ?? ''}${wanted.host}`
-  const named = globTest(host)
+  const expected = originOf(new URL(address))
+  const host = wildcard === '*' ? '*' : `${wildcard ?? ''}${expected.host}`
+  const matchesHost = globTest(host)
   const covers = (origin: Origin): boolean =>
-    origin.scheme === wanted.scheme && (anyPort !== undefined || origin.port === wanted.port) && named(origin.host)
+    origin.scheme === expected.scheme &&
+    (anyPort !== undefined || origin.port === expected.port) &&
+    matchesHost(origin.host)
   return { covers, host, path }
 }
 
@@ -82,7 +91,7 @@ export function originOf(url: URL): Origin {
   return { scheme, host: url.hostname.replace(/\.+$/, ''), port }
 }
 
-/** Backtracks to the last `**` only, so no pattern can make it take exponential time. */
+/** Matches a path's segments. It backtracks only to the last `**`, so no pattern can make it take exponential time. */
 function segmentsMatch(pattern: (Test | '**')[], segments: string[]): boolean {
   let at = 0
   let afterWildcard = -1

@@ -1,3 +1,4 @@
+// Compiles rules in CEL (the Common Expression Language), which scopes, classes and attestation policies use.
 import {
   type CelInput,
   CelScalar,
@@ -12,28 +13,33 @@ import {
 import { foldCase, JsonNumber } from '../json.js'
 import { Refusal } from '../refusal.js'
 
-/** What a rule may read, by variable: strict JSON, Maps or ordinary data. */
+/** The values of a rule's variables, by name. Each is parsed JSON, a Map or ordinary data. */
 export type Facts = Record<string, unknown>
 
 /** A compiled CEL expression. */
 export interface Rule {
   readonly variables: ReadonlySet<string>
-  /** Whether it has a macro such as `all` or `map`, or a regular expression: a short one can take very long. */
+  /**
+   * Whether the rule has a macro such as `all` or `map`, or a regular expression. Even a short one can run for long.
+   */
   readonly loops: boolean
-  /** Undefined if the rule errors: the caller picks the stricter outcome. A refusal if it read something ambiguous. */
+  /**
+   * Whether the rule holds. If it fails with an error, the result is undefined and the caller picks the stricter
+   * outcome. If it reads a value that an upstream could read differently, the result is a refusal.
+   */
   test(facts: Facts): boolean | undefined | Refusal
-  /** The value of an expression that is not a condition; undefined if it errors. */
+  /** The value of an expression that need not be a condition, or undefined if it fails with an error. */
   evaluate(facts: Facts): unknown
 }
 
 const { BOOL, DOUBLE, DYN, INT, STRING } = CelScalar
-/** Evaluation recurses, and must not run out of stack in the middle of a request. */
+/** The deepest nesting in a rule. Evaluation recurses, and must not run out of stack in the middle of a request. */
 const MAX_DEPTH = 100
 const TOO_DEEP = `it is nested past the limit of ${MAX_DEPTH} levels`
 const NUMERAL = /^-?\d+(\.\d+)?$/
 
-/** Forms carry numbers as strings, so a numeral that meets a number is compared as one. */
-function numeral(text: string): number | bigint {
+/** Forms carry numbers as strings, so a string of digits that is compared with a number is converted to one. */
+function parseNumeral(text: string): number | bigint {
   const value = NUMERAL.test(text) ? new JsonNumber(text).exact() : undefined
   if (value === undefined) throw new Error('not a number')
   return value
@@ -46,7 +52,7 @@ const ORDERINGS: Record<string, (a: number | bigint, b: number | bigint) => bool
   '_>=_': (a, b) => a >= b,
 }
 
-/** JSON has one kind of number and CEL has two, which it will not mix unless told how. */
+/** JSON has one kind of number and CEL has two, which it does not mix in arithmetic without these overloads. */
 const ARITHMETIC: Record<string, (a: number, b: number) => number> = {
   '_+_': (a, b) => a + b,
   '_-_': (a, b) => a - b,
@@ -59,7 +65,7 @@ const standardEquals = celEnv().funcs.find('_==_')
 function equal(a: CelValue, b: CelValue): boolean {
   const isNumber = (value: CelValue): boolean => typeof value === 'number' || typeof value === 'bigint'
   if (typeof b === 'string' && isNumber(a)) return equal(b, a)
-  const left = typeof a === 'string' && isNumber(b) && NUMERAL.test(a) ? numeral(a) : a
+  const left = typeof a === 'string' && isNumber(b) && NUMERAL.test(a) ? parseNumeral(a) : a
   return standardEquals?.call(0, undefined, [left, b]) === true
 }
 
@@ -69,8 +75,8 @@ const ENVIRONMENT = celEnv({
     celFunc('_!=_', [DYN, DYN], BOOL, (a, b) => !equal(a, b)),
     ...Object.entries(ORDERINGS).flatMap(([name, compare]) =>
       [INT, DOUBLE].flatMap((number) => [
-        celFunc(name, [STRING, number], BOOL, (a, b) => compare(numeral(a), b)),
-        celFunc(name, [number, STRING], BOOL, (a, b) => compare(a, numeral(b))),
+        celFunc(name, [STRING, number], BOOL, (a, b) => compare(parseNumeral(a), b)),
+        celFunc(name, [number, STRING], BOOL, (a, b) => compare(a, parseNumeral(b))),
       ]),
     ),
     ...Object.entries(ARITHMETIC).flatMap(([name, apply]) => [
@@ -80,23 +86,23 @@ const ENVIRONMENT = celEnv({
   ],
 })
 
-/** Throws on a syntax error, an unknown function or too deep a nesting. */
+/** Compiles a rule. It throws on a syntax error, an unknown function or nesting that is too deep. */
 export function compileRule(source: string): Rule {
   const parsed = parseRule(source)
-  const { variables, loops } = inspect(parsed.expr)
+  const { variables, loops } = inspectSyntax(parsed.expr)
   const run = plan(ENVIRONMENT, parsed)
-  const evaluate = (facts: Facts, doubts: string[] = []): unknown => {
+  const evaluate = (facts: Facts, ambiguities: string[] = []): unknown => {
     const bindings: Record<string, CelInput> = {}
     for (const name of variables) {
-      if (facts[name] !== undefined) bindings[name] = present(facts[name], doubts)
+      if (facts[name] !== undefined) bindings[name] = toCelInput(facts[name], ambiguities)
     }
     const result = run(bindings)
     return isCelError(result) ? undefined : result
   }
   const test = (facts: Facts): boolean | undefined | Refusal => {
-    const doubts: string[] = []
-    const result = evaluate(facts, doubts)
-    if (doubts[0] !== undefined) return new Refusal('ambiguous_request', doubts[0])
+    const ambiguities: string[] = []
+    const result = evaluate(facts, ambiguities)
+    if (ambiguities[0] !== undefined) return new Refusal('ambiguous_request', ambiguities[0])
     return typeof result === 'boolean' ? result : undefined
   }
   return { variables, loops, test, evaluate }
@@ -110,13 +116,14 @@ function parseRule(source: string): ReturnType<typeof parse> {
   }
 }
 
-function inspect(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
+/** Walks a rule's syntax tree to find its free variables and loops, and to check its depth and its functions. */
+function inspectSyntax(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   const names = new Set<string>()
   const bound = new Set<string>()
   let matches = false
-  const visit = (node: unknown, above: number): void => {
+  const visit = (node: unknown, parentDepth: number): void => {
     if (typeof node !== 'object' || node === null) return
-    const depth = 'exprKind' in node ? above + 1 : above
+    const depth = 'exprKind' in node ? parentDepth + 1 : parentDepth
     if (depth > MAX_DEPTH) throw new Error(TOO_DEEP)
     if ('$typeName' in node && node.$typeName === 'cel.expr.Expr.Ident' && 'name' in node) names.add(String(node.name))
     if ('iterVar' in node && 'accuVar' in node) bound.add(String(node.iterVar)).add(String(node.accuVar))
@@ -133,27 +140,28 @@ function inspect(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   return { variables, loops: matches || bound.size > 0 }
 }
 
-/** Hands a value to CEL lazily, so that only what a rule reads can raise a doubt. */
-function present(value: unknown, doubts: string[]): CelInput {
+/** Converts a value for CEL. Objects convert lazily, so that only what the rule reads is added to `ambiguities`. */
+function toCelInput(value: unknown, ambiguities: string[]): CelInput {
   if (value instanceof JsonNumber) {
     const exact = value.exact()
-    if (exact === undefined) doubts.push(`A rule reads ${value.text.slice(0, 60)}, which it cannot hold exactly.`)
+    if (exact === undefined) ambiguities.push(`A rule reads ${value.text.slice(0, 60)}, which it cannot hold exactly.`)
     return exact ?? Number.NaN
   }
-  if (Array.isArray(value)) return value.map((item) => present(item, doubts))
-  // What is left of data, once objects are ruled out, is a scalar that CEL takes as it is.
+  if (Array.isArray(value)) return value.map((item) => toCelInput(item, ambiguities))
+  // The cast is safe because data that is not an object is a scalar, which CEL takes as it is.
   if (typeof value !== 'object' || value === null) return (value ?? null) as CelInput
   const members = value instanceof Map ? value : new Map(Object.entries(value).filter(([, v]) => v !== undefined))
-  const map = celMap(new JsonObjectView(members, doubts))
+  const map = celMap(new JsonObjectView(members, ambiguities))
   // The library's own `has` takes a null member for an absent one.
   map.has = (key): boolean => map.get(key) !== undefined
   return map
 }
 
+/** An object as CEL reads it. It notes an ambiguity when a rule asks for a key that is present only in another case. */
 class JsonObjectView extends Map<string, CelInput> {
   constructor(
     private readonly members: Map<string, unknown>,
-    private readonly doubts: string[],
+    private readonly ambiguities: string[],
   ) {
     super()
   }
@@ -163,9 +171,10 @@ class JsonObjectView extends Map<string, CelInput> {
   }
 
   override get(key: string): CelInput | undefined {
-    if (this.members.has(key)) return present(this.members.get(key), this.doubts)
-    const twin = [...this.members.keys()].find((name) => foldCase(name) === foldCase(String(key)))
-    if (twin !== undefined) this.doubts.push(`A rule reads "${key}", and the request spells it "${twin}".`)
+    if (this.members.has(key)) return toCelInput(this.members.get(key), this.ambiguities)
+    const otherCase = [...this.members.keys()].find((name) => foldCase(name) === foldCase(String(key)))
+    if (otherCase !== undefined)
+      this.ambiguities.push(`A rule reads "${key}", and the request spells it "${otherCase}".`)
     return undefined
   }
 
@@ -174,6 +183,6 @@ class JsonObjectView extends Map<string, CelInput> {
   }
 
   override entries(): MapIterator<[string, CelInput]> {
-    return new Map([...this.members].map(([key, member]) => [key, present(member, this.doubts)])).entries()
+    return new Map([...this.members].map(([key, member]) => [key, toCelInput(member, this.ambiguities)])).entries()
   }
 }

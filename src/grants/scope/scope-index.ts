@@ -1,56 +1,61 @@
 import type { Address } from '../operation.js'
 import { readUrlPattern } from './pattern.js'
 
-/** Up to this many, trying each is quicker than looking any up. */
-const FEW = 8
+/** With up to this many items, testing each one is quicker than using an index. */
+const MAX_UNINDEXED = 8
 
 export type Pattern = readonly [kind: Address['kind'], text: string]
 
 interface IndexNode {
+  /** The positions of the items that have a pattern whose literal words end at this node. */
   items: number[]
-  below: Map<string, IndexNode>
+  children: Map<string, IndexNode>
 }
 
 /**
- * Rules out what cannot name an address, so that 500 allowances, or 500 patterns in one, match as fast as 5.
- * It only ever leaves out what would be `outside`: it files each pattern under the literal words that it starts with.
+ * Rules out the items that cannot match an address, so that 500 allowances, or 500 patterns in one, match as fast as 5.
+ * It is a trie of the literal words that each pattern starts with: the parts of a tool's name, the labels of a host, or
+ * the segments of a path. It may return items that do not match, but never leaves out one that does.
  */
 export class ScopeIndex<T> {
-  private readonly trunk: IndexNode = { items: [], below: new Map() }
+  private readonly root: IndexNode = { items: [], children: new Map() }
 
   constructor(
     private readonly all: readonly T[],
     patternsOf: (item: T) => Pattern[],
   ) {
-    if (all.length <= FEW) return
+    if (all.length <= MAX_UNINDEXED) return
     for (const [index, item] of all.entries()) {
-      for (const [kind, text] of patternsOf(item)) this.file(index, [kind, ...patternWords(kind, text)])
+      for (const [kind, text] of patternsOf(item)) this.insert(index, [kind, ...patternWords(kind, text)])
     }
   }
 
-  /** In their order. */
+  /** The items that might match the address, in their original order. */
   for(address: Address): readonly T[] {
-    const words = this.all.length <= FEW ? undefined : addressWords(address)
+    const words = this.all.length <= MAX_UNINDEXED ? undefined : addressWords(address)
     if (words === undefined) return this.all
     const found: number[] = []
-    let branch = this.trunk.below.get(address.kind)
-    for (let depth = 0; branch !== undefined; depth++) {
-      for (const index of branch.items) found.push(index)
-      branch = branch.below.get(words[depth] ?? '*')
+    let node = this.root.children.get(address.kind)
+    for (let depth = 0; node !== undefined; depth++) {
+      for (const index of node.items) found.push(index)
+      node = node.children.get(words[depth] ?? '*')
     }
-    return found.sort((a, b) => a - b).flatMap((index, at) => (index === found[at - 1] ? [] : (this.all[index] ?? [])))
+    found.sort((a, b) => a - b)
+    // An item with several patterns may have been found more than once.
+    return found.flatMap((index, at) => (index === found[at - 1] ? [] : (this.all[index] ?? [])))
   }
 
-  private file(index: number, words: string[]): void {
-    let branch = this.trunk
+  private insert(index: number, words: string[]): void {
+    let node = this.root
     for (const word of words) {
-      // A word with an escape or beyond ASCII has other spellings, and a last empty one stands for any.
+      // Indexing stops at a word that is not literal. That is one with a wildcard, one that has other spellings (an
+      // escape, or a letter beyond ASCII), or an empty last word, which stands for any.
       if (!/^[\w.~/-]+$/.test(word)) break
-      const next = branch.below.get(word) ?? { items: [], below: new Map() }
-      branch.below.set(word, next)
-      branch = next
+      const next = node.children.get(word) ?? { items: [], children: new Map() }
+      node.children.set(word, next)
+      node = next
     }
-    branch.items.push(index)
+    node.items.push(index)
   }
 }
 
@@ -61,7 +66,7 @@ function patternWords(kind: Address['kind'], pattern: string): string[] {
   return url === undefined ? [] : urlWords(url.host, url.path)
 }
 
-/** Undefined if the address has more than one reading, or stands for a whole origin. */
+/** The words to look an address up by. Undefined if it has several interpretations, or stands for a whole origin. */
 function addressWords(address: Address): string[] | undefined {
   if (address.kind === 'tools') return address.name.split('.')
   const [path, another] = address.path.interpretations
