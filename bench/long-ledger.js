@@ -77,7 +77,7 @@ async function fill(file, entries, grantCount) {
     const next = Promise.all([...passing, gate.pass(working[round % WORKING_GRANTS], stray, forwarder)])
     await last
     last = next
-    if (round % 10 === 0) await monitor.tally.save()
+    if (round % 10 === 0) await monitor.trafficStats.save()
   }
   await last
   await gate.close(0)

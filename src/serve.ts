@@ -11,7 +11,7 @@ import { OperatorToken } from './auth/operator-token.js'
 import { Users } from './auth/users.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
-import { located } from './config/sections/tls.js'
+import { resolveCertificate } from './config/sections/tls.js'
 import type { Endpoint } from './config/values.js'
 import { ApisDoor } from './doors/apis/door.js'
 import { EgressDoor } from './doors/egress/door.js'
@@ -125,10 +125,13 @@ export async function serve(
 
     const listen = (port: Listener, at: Endpoint): Promise<string> =>
       port.listen(at).catch((error) => (anyPort ? port.listen({ ...at, port: 0 }) : Promise.reject(error)))
-    const adminTls = located(loaded.tls.admin, loaded.directory)
+    const adminTls = resolveCertificate(loaded.tls.admin, loaded.directory)
     const runtimeInfo: RuntimeInfo = {
       pid: process.pid,
-      gateway: await listen(gatewayPort.secure(located(loaded.tls.gateway, loaded.directory)), loaded.listen.gateway),
+      gateway: await listen(
+        gatewayPort.secure(resolveCertificate(loaded.tls.gateway, loaded.directory)),
+        loaded.listen.gateway,
+      ),
       admin: await listen(adminPort.secure(adminTls), loaded.listen.admin),
       adminCertificate: adminTls?.cert_file,
       sites: await sites.listen(),

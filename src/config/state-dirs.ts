@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto'
 import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 
-export function listStateDir(home: string, state: string): void {
+export function registerStateDir(home: string, state: string): void {
   if (dirname(state) === home) return
   try {
     mkdirSync(join(home, 'elsewhere'), { recursive: true, mode: 0o700 })

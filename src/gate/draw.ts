@@ -93,7 +93,7 @@ export class Draw {
   private async topUp(needed: number): Promise<boolean> {
     const { matched, id, held } = this
     const entry = await this.services.store
-      .transact(matched.keys, (tx) => topUp(tx, matched, id, needed, held), { patient: true })
+      .transact(matched.keys, (tx) => topUp(tx, matched, id, needed, held), { retryDuringOutage: true })
       .catch((error) => (error instanceof StoreUnavailable ? cutByOutage() : refusalForFault(error, this.services.log)))
     if (entry instanceof Refusal) {
       this.active.abort(entry)

@@ -5,7 +5,7 @@ import { Refusal } from '../grants/refusal.js'
 import { matchAllowance } from '../grants/scope/match.js'
 import type { Allowance, Terms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
-import { keptTarget, type Redactor } from '../redaction/redactor.js'
+import { type Redactor, targetForStorage } from '../redaction/redactor.js'
 import type { Lineage } from './lineage.js'
 
 const MAX_ARGS_LENGTH = 2048
@@ -21,8 +21,8 @@ export function shownInLedger(
 ): Pick<Entry, 'target' | 'args'> {
   const keepsArgs = recordsArgs && args !== undefined && kind !== 'read'
   return {
-    target: keptTarget(redactor.text(target), recordsArgs),
-    args: keepsArgs ? redactor.kept(args, MAX_ARGS_LENGTH) : undefined,
+    target: targetForStorage(redactor.text(target), recordsArgs),
+    args: keepsArgs ? redactor.argsForLedger(args, MAX_ARGS_LENGTH) : undefined,
   }
 }
 

@@ -1,6 +1,6 @@
 import type { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
-import { clip, keptText } from '../redaction/redactor.js'
+import { clip, textForStorage } from '../redaction/redactor.js'
 import { logFault } from '../store/faults.js'
 import type { GateObserver } from './forwarder.js'
 import { entryFor, type Lineage, membersOf, saveGrant } from './lineage.js'
@@ -96,7 +96,7 @@ export class RefusalLog {
       meter,
       approval,
       // The detail may quote the arguments.
-      detail: recordsArgs ? keptText(redactor.text(refusal.detail), 500) : undefined,
+      detail: recordsArgs ? textForStorage(redactor.text(refusal.detail), 500) : undefined,
     }
   }
 

@@ -17,7 +17,7 @@ interface MetricSample {
 const DURATION = 'metegate_request_duration_seconds'
 
 export function metricsOf(monitor: Monitor): Registry {
-  const { services, counters, overload, verifier, feeds } = monitor
+  const { services, counters, overload, verifier, exporters: feeds } = monitor
   const { store, log, activeRequests, approvals } = services
   const registry = new Registry()
   collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })

@@ -19,21 +19,24 @@ const SAVE_EVERY_MS = 2000
 export class Monitor implements GateObserver {
   readonly counters = byDoor(() => new DoorCounters())
   readonly observed = new Map<Code, number>()
-  readonly tally: TrafficStats
+  readonly trafficStats: TrafficStats
   readonly overload: Overload
   readonly verifier: Verifier
-  readonly feeds: LedgerExporter[]
-  private readonly timer = setInterval(() => this.tally.save(), SAVE_EVERY_MS).unref()
+  readonly exporters: LedgerExporter[]
+  private readonly timer = setInterval(() => this.trafficStats.save(), SAVE_EVERY_MS).unref()
 
   constructor(readonly services: ServicesWith<'storage' | 'activeRequests' | 'approvals'>) {
-    this.tally = new TrafficStats(services.store, services.log)
+    this.trafficStats = new TrafficStats(services.store, services.log)
     this.overload = new Overload(services)
     this.verifier = new Verifier(services.storage, services.log)
-    this.feeds = [new LedgerExporter('stdout', stdoutSink, services), new LedgerExporter('otlp', otlpSink, services)]
+    this.exporters = [
+      new LedgerExporter('stdout', stdoutSink, services),
+      new LedgerExporter('otlp', otlpSink, services),
+    ]
   }
 
   async start(): Promise<void> {
-    for (const feed of this.feeds) await feed.start()
+    for (const feed of this.exporters) await feed.start()
   }
 
   overloaded(): Refusal | undefined {
@@ -43,7 +46,7 @@ export class Monitor implements GateObserver {
   drawn(draw: Entry): void {
     const { door = 'tools', class: kind = 'read' } = draw
     this.counters[door].allowed[kind]++
-    this.tally.shareOf(door, draw).allowed++
+    this.trafficStats.shareOf(door, draw).allowed++
   }
 
   /** Spend counts here, since a request that was never sent gets it back. */
@@ -54,7 +57,7 @@ export class Monitor implements GateObserver {
       const amount = cost[unit]
       if (typeof amount !== 'string' || settle.outcome === 'not_sent') continue
       addSpend(this.counters[door], unit, amount)
-      addSpend(this.tally.shareOf(door, draw), unit, amount)
+      addSpend(this.trafficStats.shareOf(door, draw), unit, amount)
     }
   }
 
@@ -63,19 +66,19 @@ export class Monitor implements GateObserver {
     const codes = observed ? this.observed : this.counters[door].refused
     codes.set(code, (codes.get(code) ?? 0) + 1)
     const { id, agent, task, workload } = grant ?? {}
-    this.tally.shareOf(door, { grant: id, agent, task, workload })[observed ? 'allowed' : 'refused']++
+    this.trafficStats.shareOf(door, { grant: id, agent, task, workload })[observed ? 'allowed' : 'refused']++
   }
 
   /** Of all nodes; this one's is up to the moment. */
   async timeline(range: TimeRange): Promise<Timeline> {
     const { store } = this.services
-    await Promise.all([this.tally.save(), store.flush()])
+    await Promise.all([this.trafficStats.save(), store.flush()])
     return readTimeline(store, range)
   }
 
   async close(): Promise<void> {
     clearInterval(this.timer)
     this.overload.close()
-    await Promise.all([this.tally.save(), ...this.feeds.map((feed) => feed.close())])
+    await Promise.all([this.trafficStats.save(), ...this.exporters.map((feed) => feed.close())])
   }
 }

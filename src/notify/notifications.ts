@@ -4,7 +4,7 @@ import type { Lineage } from '../gate/lineage.js'
 import { type Approval, describeNeed } from '../grants/attestation/approval.js'
 import type { Refusal } from '../grants/refusal.js'
 import { isSecretMember, nameOfMember, REDACTED } from '../redaction/named-secrets.js'
-import { keptTarget, keptText } from '../redaction/redactor.js'
+import { targetForStorage, textForStorage } from '../redaction/redactor.js'
 import type { Notification } from './webhook.js'
 
 /** A notice shows no more of a fact than this, so more need not be searched for secrets. */
@@ -12,9 +12,9 @@ const MAX_FACT_LENGTH = 500
 
 export function approvalNotification(approval: Approval): Notification {
   const { id, kind, grant, agent, task, allowance, operation, args, cost = {}, reason } = approval
-  const target = approval.target && keptTarget(approval.target)
+  const target = approval.target && targetForStorage(approval.target)
   // The facts are for approvers. The data is also logged, so it holds no more than the ledger.
-  const logged = approval.target && keptTarget(approval.target, approval.record_args)
+  const logged = approval.target && targetForStorage(approval.target, approval.record_args)
   const spend = Object.entries(cost).filter(([, amount]) => typeof amount === 'string')
   const renewals = approval.renews?.map(({ action }) => action).join(', ')
   return {
@@ -39,7 +39,7 @@ export function approvalNotification(approval: Approval): Notification {
 function withoutSecrets(this: Record<string, unknown>, key: string, value: unknown): unknown {
   const name = nameOfMember(key, (sibling) => this[sibling])
   if (isSecretMember(name, value)) return REDACTED
-  return typeof value === 'string' ? keptText(value, MAX_FACT_LENGTH) : value
+  return typeof value === 'string' ? textForStorage(value, MAX_FACT_LENGTH) : value
 }
 
 /** For a refusal that is `exhausted` or `pool_exhausted`. */

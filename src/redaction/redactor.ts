@@ -52,17 +52,17 @@ export class Redactor {
 
   /** An address for the ledger: also without query values that are named like secrets. */
   target(target: string): string {
-    return keptTarget(this.text(target))
+    return targetForStorage(this.text(target))
   }
 
   /** Arguments for an approver: all of them, short of the gateway's own secrets. */
-  shown(args: Args): unknown {
+  argsForApprover(args: Args): unknown {
     if (Buffer.isBuffer(args)) return this.text(args.toString())
     return plainJson(this.walk(args, false, { string: Infinity, values: Infinity }))
   }
 
   /** Arguments for the ledger: also without members named like secrets, and cut to about `maxLength` characters. */
-  kept(args: Args, maxLength: number): unknown {
+  argsForLedger(args: Args, maxLength: number): unknown {
     if (Buffer.isBuffer(args)) return `[${args.length} bytes]`
     // Each value takes a character at least, so a million of them need not be walked to keep the first few.
     const room = { string: maxLength / 4, values: maxLength }
@@ -74,7 +74,7 @@ export class Redactor {
 
   private walk(value: Json, byName: boolean, room: { string: number; values: number }): Json {
     room.values--
-    if (typeof value === 'string') return byName ? keptText(this.text(value), room.string) : this.text(value)
+    if (typeof value === 'string') return byName ? textForStorage(this.text(value), room.string) : this.text(value)
     if (Array.isArray(value))
       return value.slice(0, Math.max(0, room.values + 1)).map((item) => this.walk(item, byName, room))
     if (!(value instanceof JsonObject)) return value
@@ -90,13 +90,13 @@ export class Redactor {
 }
 
 /** An address that is already without known secrets: cut short, and without named ones or else without its query. */
-export function keptTarget(target: string, keepsQuery = true): string {
+export function targetForStorage(target: string, keepsQuery = true): string {
   const shown = keepsQuery ? target : target.replace(/\?.+/s, `?${REDACTED}`)
-  return keptText(shown, MAX_TARGET_LENGTH, addressWithoutNamedSecrets)
+  return textForStorage(shown, MAX_TARGET_LENGTH, addressWithoutNamedSecrets)
 }
 
 /** A text that is already without known secrets: cut short, and without named ones. */
-export function keptText(
+export function textForStorage(
   text: string,
   maxLength: number,
   clean: (text: string) => string = withoutNamedSecrets,

@@ -54,7 +54,7 @@ export interface CommitOptions {
   /** Is taken even when the disk is nearly full. */
   allowOnLowDisk?: boolean
   /** Waits for a database that is out of reach, for as long as the node's lease lasts. */
-  patient?: boolean
+  retryDuringOutage?: boolean
 }
 
 export interface Transactor {

@@ -29,7 +29,7 @@ test.each([
   ["PGPASSWORD='a b' psql --api-key=abc -v", 'PGPASSWORD=[redacted] psql --api-key=[redacted] -v'],
   ['curl -H "Authorization: Bearer abc" a.test', 'curl -H "Authorization: [redacted]" a.test'],
 ])('in text, %s is kept as %s', (given, kept) => {
-  expect(new Redactor().kept(given, 2048)).toBe(kept)
+  expect(new Redactor().argsForLedger(given, 2048)).toBe(kept)
 })
 
 test.each([
@@ -39,7 +39,7 @@ test.each([
   'PWD=/srv/app max_tokens=5 design: plain',
   'if (token === other) return',
 ])('%s is kept as it is', (given) => {
-  expect(new Redactor().kept(given, 2048)).toBe(given)
+  expect(new Redactor().argsForLedger(given, 2048)).toBe(given)
 })
 
 test('a quote in one field of a query does not hide the others', () => {
@@ -50,7 +50,7 @@ test('a quote in one field of a query does not hide the others', () => {
 
 test('a password is not kept where a long text is cut in the middle of it', () => {
   const given = `${'x '.repeat(244)}postgres://app:hunter2hunter2hunter2@db/x`
-  expect(new Redactor().kept(given, 2048)).not.toContain('hunter')
+  expect(new Redactor().argsForLedger(given, 2048)).not.toContain('hunter')
 })
 
 const config = ({ origin, hook, web }) => `

@@ -43,7 +43,7 @@ function queueTerminalWrites(output: NodeJS.WriteStream & { _handle?: { setBlock
 async function start(command: Command, idle: string | undefined): Promise<{ gateway: Gateway; idleMs?: number }> {
   const { stateHome } = await import('../../config/source.js')
   const { refuseUnaccepted } = await import('../../config/review.js')
-  const { listStateDir } = await import('../../config/state-dirs.js')
+  const { registerStateDir: listStateDir } = await import('../../config/state-dirs.js')
   const source = await sourceOf(command)
   refuseUnaccepted(source)
   const [{ parseConfig }, { readDuration }, { serve }] = await Promise.all([

@@ -13,7 +13,7 @@ export const certificate = section({ cert_file: text, key_file: text })
 export type Certificate = z.output<typeof certificate>
 
 /** With its paths made absolute. */
-export function located(given: Certificate | undefined, directory: string): Certificate | undefined {
+export function resolveCertificate(given: Certificate | undefined, directory: string): Certificate | undefined {
   return given && { cert_file: resolve(directory, given.cert_file), key_file: resolve(directory, given.key_file) }
 }
 
@@ -38,7 +38,7 @@ export function certificateIssues({ tls, sites }: Pick<Config, 'tls' | 'sites'>,
   for (const [name, site] of sites) places.push([['sites', name, 'tls'], site.tls])
   return places.flatMap(([path, given]) => {
     try {
-      const files = located(given, directory)
+      const files = resolveCertificate(given, directory)
       if (files !== undefined) readCertificate(files)
       return []
     } catch (error) {

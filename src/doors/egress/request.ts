@@ -6,7 +6,7 @@ import type { Path } from '../../grants/scope/path.js'
 import type { Host } from '../../hosts/host-config.js'
 import { type Owner, ownerOf } from '../../hosts/pace/reservation.js'
 import type { HeaderList } from '../../http/headers.js'
-import { keptTarget } from '../../redaction/redactor.js'
+import { targetForStorage } from '../../redaction/redactor.js'
 import { CacheRequest, digest, normalise } from './cache/request.js'
 import { userAgent, withIdentity } from './identity.js'
 
@@ -62,7 +62,7 @@ export class EgressRequest {
 
   /** The URL as the ledger would keep it. */
   get shownTarget(): string {
-    return keptTarget(
+    return targetForStorage(
       this.services.redactor.text(this.operation.target),
       recordsArgsOfAttempt(this.grant, this.operation),
     )

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Dispatcher } from 'undici'
 import type { Config } from '../../config/config.js'
-import { located } from '../../config/sections/tls.js'
+import { resolveCertificate } from '../../config/sections/tls.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import { Listener } from '../../http/server/listener.js'
@@ -50,7 +50,7 @@ export class SiteDoor {
   async listen(): Promise<Record<string, string>> {
     const config = this.services.config.value
     for (const [name, { listen, tls }] of config.sites) {
-      const url = await this.listeners.get(name)?.secure(located(tls, config.directory)).listen(listen)
+      const url = await this.listeners.get(name)?.secure(resolveCertificate(tls, config.directory)).listen(listen)
       if (url !== undefined) this.urls[name] = url
       this.compile(config)
     }

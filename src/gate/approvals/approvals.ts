@@ -65,7 +65,7 @@ export class Approvals {
   ): Promise<Approval | Refusal> {
     const { grant, operation, cost, approvalKey: binding = '' } = matched
     const { redactor } = this.services
-    const args = operation.args === undefined ? undefined : redactor.shown(operation.args)
+    const args = operation.args === undefined ? undefined : redactor.argsForApprover(operation.args)
     const target = redactor.text(operation.target)
     if (JSON.stringify([args, target]).length > MAX_SHOWN_LENGTH) {
       return new Refusal(

@@ -16,7 +16,7 @@ import {
 import { type Grant, renewAllowance, statusOf, whyEnded } from '../../grants/grant.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Entry } from '../../ledger/entry.js'
-import { keptTarget } from '../../redaction/redactor.js'
+import { targetForStorage } from '../../redaction/redactor.js'
 import type { Key, Tx } from '../../store/store.js'
 import { APPROVALS, GRANTS } from '../../store/tables.js'
 import { chargeRecordQuota, recordQuotaKey } from '../lifecycle/record-quota.js'
@@ -160,7 +160,7 @@ function stillDescribes(approval: Approval, petition: ApprovalRequest): boolean 
 
 function entryOf(event: Entry['event'], approval: Approval): Entry {
   const { id, kind, grant, tree, agent, task, workload, door, allowance, operation, cost } = approval
-  const target = approval.target && keptTarget(approval.target, approval.record_args)
+  const target = approval.target && targetForStorage(approval.target, approval.record_args)
   const root = grant === undefined || grant === tree ? undefined : tree
   const call = { door, allowance, class: approval.class, operation, target, cost }
   return { time: undefined, event, grant, root, agent, task, workload, ...call, approval: id, action: kind }

@@ -141,7 +141,7 @@ export class PostgresStore implements Store {
   }
 
   transact<R>(keys: readonly Key[], step: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R> {
-    return commitOptions?.patient
+    return commitOptions?.retryDuringOutage
       ? this.transactPatiently(keys, step, commitOptions)
       : this.writer.transact(keys, step, commitOptions)
   }
