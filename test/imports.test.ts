@@ -5,12 +5,12 @@ import { expect, test } from 'vitest'
 /** A part imports only from those after it. */
 const ORDER = [
   'cli',
-  'sandbox',
   'serve',
   'api',
   'monitor',
   'proxy',
   'doors',
+  'sandbox',
   'hosts',
   'relay',
   'auth',

@@ -9,8 +9,12 @@ export const AUTH_SCHEME = /^(Bearer|Basic|Token) +/i
 const MARKED_KEY =
   /^((sk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|whsec)[-_](?=.*\d)[\w-]{16,}|(AKIA|AIza)[\w-]{16,}|eyJ[\w-]+\.[\w-]+\.[\w-]+)$|PRIVATE KEY-----/
 const URL_PARTS = /^([a-z][\w+.-]*):\/\/([^/?#]*@)?[^/?#]*(.*)$/is
-/** A path in which some character shows that it is not a key in base64. */
-const PATH = /^(~|\.{0,2}|[A-Z]:)[/\\](?![A-Z\d+/=]*$)/i
+export const PATH_START = /^(~|\.{0,2}|[A-Z]:)[/\\]/i
+const BASE64 = /^[A-Z\d+/=]*$/i
+const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i
+const KEY_PREFIX = /^(sk|ghp|gho|github_pat|glpat|xox.)[-_].{8}/
+/** The end of a text whose last setting has no value. */
+const EMPTY_SETTING_VALUE = /[=:]\s*(Bearer|Basic|Token)?\s*$/i
 /** The name of a setting in a query, a connection string or JSON. */
 const SETTING = /([\w-]+)["']?\s*[=:]/g
 const USER_AND_PASSWORD = /^[\w.@-]+:(?![\d.]+$|latest$)[^\s:/]{6,}$/
@@ -44,12 +48,34 @@ export function isMarkedKey(value: string): boolean {
 /** Whether a value could be a secret. Words, small numbers, paths and plain URLs cannot; whatever looks random can. */
 export function mayBeSecret(value: string): boolean {
   if (isMarkedKey(value) || AUTH_SCHEME.test(value) || URL_CREDENTIALS.test(value)) return true
-  if ([...value.matchAll(SETTING)].some(([, name = '']) => isSecretName(name))) return true
+  if (settingNames(value).some(isSecretName)) return true
   const [, scheme, user, pathAndQuery = ''] = URL_PARTS.exec(value) ?? []
   // Over HTTP, a user's name without a password is a token.
   if (scheme !== undefined) return (user !== undefined && /^http/i.test(scheme)) || hasRandomPart(pathAndQuery)
-  if (PATH.test(value)) return false
+  // A key in base64 may start with a slash too.
+  if (PATH_START.test(value) && !BASE64.test(value.replace(PATH_START, ''))) return false
   return USER_AND_PASSWORD.test(value) || PASSWORD_WITH_SIGNS.test(value) || hasRandomPart(value)
+}
+
+/**
+ * Whether a text shows a secret by a setting's name, a URL's password or a word shaped like a key. This asks for more
+ * evidence than `mayBeSecret`, since it judges text that nothing else marks as secret, such as a command's arguments.
+ */
+export function plainlyHoldsSecret(text: string): boolean {
+  const names = settingNames(text.replace(EMPTY_SETTING_VALUE, ''))
+  if (names.some((name) => isSecretName(name) || name.endsWith('Key')) || URL_CREDENTIALS.test(text)) return true
+  return !PATH_START.test(text) && text.split(/[\s"':;&?@,]/).some(hasKeyShape)
+}
+
+/** Whether a word is a UUID, has a key's prefix, or has a long run of letters and digits, as no package's name has. */
+export function hasKeyShape(word: string): boolean {
+  if (!/^[\w.+/=%-]+$/.test(word)) return false
+  if (UUID.test(word) || KEY_PREFIX.test(word)) return true
+  return (word.match(/[a-z\d]{16,}/gi) ?? []).some((run) => /\d.*\d/.test(run) && /[a-z]/i.test(run))
+}
+
+function settingNames(text: string): string[] {
+  return [...text.matchAll(SETTING)].map(([, name = '']) => name)
 }
 
 function hasRandomPart(text: string): boolean {

@@ -1,19 +1,21 @@
 import { basename } from 'node:path'
-import type { GatewayDescription } from '../api/admin/gateway.js'
+
 import { COMMON_VARIABLES, fillVariables } from '../config/secrets.js'
 import type { ConfigSource, Environment } from '../config/source.js'
 import { REDACTED, Redactor } from '../redaction/redactor.js'
-import { asGatewaySees } from './gateway-view.js'
+import { asGatewaySees } from './named-paths.js'
 import { hintsAtSecret, holdsSecret } from './secret-heuristics.js'
 
 const ENV_FILE = /^\.env(rc|\.(?!example|sample|template).*)?$|\.env$/
-/** A value in quotes may take several lines, as a key in PEM does. */
+/** An assignment in an env file. A value in quotes may take several lines, as a key in PEM does. */
 const ASSIGNMENT = /\b(\w+)([ \t]*=[ \t]*)(?:"([^"]*)"\S*|'([^']*)'\S*|([^\r\n]+))/g
-/** The line goes whole: npm needs the rest of its file, and would send a blanked token. */
+/**
+ * A login in `.npmrc`. The whole line is removed, since npm needs the rest of the file and would send a blanked token.
+ */
 const NPM_LOGIN = /^[ \t]*(\S*:)?_(authToken|auth|password)[ \t]*=(?![ \t]*"?\$\{)[^\r\n]*/gm
-/** Ours, and those that would lead a client to another proxy than the gateway. */
+/** Metegate's own variables, and those that would lead a client to another proxy than the gateway. */
 const NEVER_INHERITED = /^(METEGATE_\w+|(all|ftp|https?|no)_proxy|npm_config_(https_|no)?proxy)$/i
-/** What terminals and desktops set, often to a value as random as a key. */
+/** Variables that terminals and desktops set, often to a value as random as a key. */
 const DESKTOP = /^(LS_COLORS|(\w+_)?TERM_SESSION_ID|WT_\w+_ID|WT_SESSION|INVOCATION_ID|DBUS_\w+_ADDRESS)$/
 
 /** What is kept out of an agent's environment and files: the config's secrets, and variables that look like secrets. */
@@ -26,10 +28,13 @@ export class KnownSecrets {
   private readonly suspectedValues = new Redactor()
   private readonly variables: Set<string>
 
-  /** The gateway names the variables and files of the config in force, which may be older than `source`. `passed` are not suspected. */
+  /**
+   * The second argument is what the running gateway says of the config in force, which may be older than `source`.
+   * `passed` are the variables that the user gives to the agent with `--env`.
+   */
   constructor(
     source: ConfigSource | undefined,
-    { secret_variables: variables, secret_files: files = [] }: GatewayDescription,
+    { secret_variables: variables, secret_files: files = [] }: { secret_variables: string[]; secret_files?: string[] },
     private readonly passed: string[] = [],
   ) {
     const views = source === undefined ? [] : [source, asGatewaySees(source)]
@@ -41,19 +46,20 @@ export class KnownSecrets {
     const values = [...named, ...found.flatMap((secrets) => secrets.values)]
     this.redactor.add(...values.flatMap(asTextAndBytes))
 
-    const barred = passed.find((name) => this.isBarred(name))
-    if (barred !== undefined) throw new Error(`--env ${barred}: it is the gateway's own, and no agent is given it.`)
+    const notPassable = passed.find((name) => this.isGatewayOwned(name))
+    if (notPassable !== undefined)
+      throw new Error(`--env ${notPassable}: it is the gateway's own, and no agent is given it.`)
     this.suspected = Object.keys(process.env)
-      .filter((name) => !this.isBarred(name) && this.isSuspect(name, process.env[name] ?? ''))
+      .filter((name) => !this.isGatewayOwned(name) && this.isSuspect(name, process.env[name] ?? ''))
       .sort()
-    const surely = this.suspected.filter(hintsAtSecret).map((name) => process.env[name] ?? '')
-    this.suspectedValues.add(...surely.flatMap(asTextAndBytes))
+    const namedAsSecrets = this.suspected.filter(hintsAtSecret).map((name) => process.env[name] ?? '')
+    this.suspectedValues.add(...namedAsSecrets.flatMap(asTextAndBytes))
   }
 
   /** What an agent inherits of this process's variables. */
   environment(): Environment {
     const all = Object.entries(process.env)
-    return Object.fromEntries(all.filter(([name]) => !this.isBarred(name) && !this.suspected.includes(name)))
+    return Object.fromEntries(all.filter(([name]) => !this.isGatewayOwned(name) && !this.suspected.includes(name)))
   }
 
   /** The file's bytes without the secrets, or undefined if it holds none. */
@@ -65,7 +71,7 @@ export class KnownSecrets {
         this.variables.has(name) || this.isSuspect(name, double ?? single ?? bare) ? name + equals + REDACTED : line,
       )
     }
-    // A guess is blanked only where variables are set, such as `.bashrc`.
+    // A value that is only suspected is blanked just in files that may set variables, such as `.bashrc`.
     if (basename(path).startsWith('.')) blanked = this.suspectedValues.text(blanked)
     if (basename(path) === '.npmrc') blanked = blanked.replace(NPM_LOGIN, '')
     return blanked === text ? undefined : Buffer.from(blanked, 'latin1')
@@ -76,15 +82,15 @@ export class KnownSecrets {
     return !isOrdinary && holdsSecret(name, value)
   }
 
-  /** Also a variable of another name that holds the same value. */
-  private isBarred(name: string): boolean {
+  /** Whether no agent may have a variable: it is the gateway's own, or it holds one of the gateway's secrets. */
+  private isGatewayOwned(name: string): boolean {
     if (this.variables.has(name) || NEVER_INHERITED.test(name)) return true
     const value = process.env[name] ?? ''
     return !COMMON_VARIABLES.test(name) && this.redactor.text(value) !== value
   }
 }
 
-/** Files are searched as bytes, one to a character. */
+/** Files are searched as Latin-1, one byte to a character, so a secret is also looked for in that form. */
 function asTextAndBytes(value: string): string[] {
   return [value, Buffer.from(value).toString('latin1')]
 }

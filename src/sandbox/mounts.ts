@@ -1,20 +1,23 @@
-import { existsSync, realpathSync, statSync } from 'node:fs'
+import { existsSync, realpathSync } from 'node:fs'
 import { dirname } from 'node:path'
 
-/** `private`: empty, writable, and gone after the run. `hidden`: empty, and nothing below it can be shown. */
-export type Access = 'read' | 'write' | 'private' | 'hidden'
+/**
+ * What a sandbox can do with a path. A `private` path is empty and writable, and is gone after the run. A `hidden` path
+ * is empty, and nothing below it can be shown.
+ */
+export type PathAccess = 'read' | 'write' | 'private' | 'hidden'
 
-/** What a sandbox sees of each path. The rule for the nearest directory above a path holds for it. */
+/** The access that a sandbox has to each path. A path with no rule follows the nearest directory above it with one. */
 export class Mounts {
-  private readonly rules = new Map<string, Access>([['/', 'read']])
+  private readonly rules = new Map<string, PathAccess>([['/', 'read']])
   private readonly pinned = new Set<string>()
 
-  /** A path that does not exist is passed over. */
-  set(path: string, access: Access): void {
+  /** Gives a path this access, if the path exists. */
+  set(path: string, access: PathAccess): void {
     if (existsSync(path)) this.rules.set(realpathSync(path), access)
   }
 
-  /** Makes a path read-only or hidden if it is in sight, without bringing it into sight if it is not. */
+  /** Makes a visible path read-only or hidden. A path that is not visible stays so. */
   restrict(path: string, access: 'read' | 'hidden'): void {
     if (!existsSync(path)) return
     const real = realpathSync(path)
@@ -23,12 +26,15 @@ export class Mounts {
     this.rules.set(real, access)
   }
 
-  /** A mount point cannot be renamed, so nobody can move a directory aside and put their own in its place. */
+  /**
+   * Makes a mount point of each writable directory above a path. A mount point cannot be renamed, so the agent cannot
+   * move the directory aside and put its own in its place.
+   */
   pinAbove(real: string): void {
     for (const above of ancestors(real).slice(1)) this.pinned.add(above)
   }
 
-  /** Brings into sight, to read, the entry of a private directory that `path` is in. Gives that entry, if it does. */
+  /** If `path` lies in a private directory, shows the entry that holds it, read-only, and returns that entry. */
   reveal(path: string): string[] {
     if (!existsSync(path)) return []
     const real = realpathSync(path)
@@ -38,7 +44,7 @@ export class Mounts {
     return [entry]
   }
 
-  accessTo(real: string): Access {
+  accessTo(real: string): PathAccess {
     const along = ancestors(real).flatMap((path) => this.rules.get(path) ?? [])
     return along.includes('hidden') ? 'hidden' : (along[0] ?? 'read')
   }
@@ -47,31 +53,22 @@ export class Mounts {
     return ['read', 'write'].includes(this.accessTo(real))
   }
 
-  /** For bubblewrap, outer mounts first. */
-  arguments(): string[] {
-    const pins = [...this.pinned].filter((path) => this.accessTo(path) === 'write')
-    const all = new Map([...this.rules, ...pins.map((path): [string, Access] => [path, 'write'])])
-    const rules = [...all].filter(([path]) => this.accessTo(dirname(path)) !== 'hidden')
-    return rules
+  /** Lists the mounts in the order in which they must be made. */
+  outermostFirst(): [string, PathAccess][] {
+    const all = new Map(this.rules)
+    for (const path of this.pinned) if (this.accessTo(path) === 'write') all.set(path, 'write')
+    return [...all]
+      .filter(([path]) => this.accessTo(dirname(path)) !== 'hidden')
       .sort(([a], [b]) => a.length - b.length)
-      .flatMap(([path, access]) => {
-        if (path === '/')
-          return [access === 'write' ? '--bind' : '--ro-bind', '/', '/', '--dev', '/dev', '--proc', '/proc']
-        if (access === 'read') return ['--ro-bind-try', path, path]
-        if (access === 'write') return ['--bind', path, path]
-        if (access === 'private') return ['--tmpfs', path]
-        const isDirectory = statSync(path, { throwIfNoEntry: false })?.isDirectory()
-        if (isDirectory === undefined) return []
-        return isDirectory ? ['--tmpfs', path, '--remount-ro', path] : ['--ro-bind', '/dev/null', path]
-      })
   }
 }
 
-/** The path itself first, and `/` last. */
+/** Lists a path and the directories above it, ending with `/`. */
 export function ancestors(path: string): string[] {
   return dirname(path) === path ? [path] : [path, ...ancestors(dirname(path))]
 }
 
+/** Whether `path` is `directory` or lies below it. */
 export function isWithin(path: string, directory: string): boolean {
   return ancestors(path).includes(directory)
 }

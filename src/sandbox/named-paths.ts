@@ -1,25 +1,25 @@
-import { existsSync, statSync } from 'node:fs'
+import { existsSync, readFileSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { fillVariables } from '../config/secrets.js'
-import type { ConfigSource } from '../config/source.js'
-import { asGatewaySees } from './gateway-view.js'
+import { ConfigSource } from '../config/source.js'
+import { findRuntimeInfo } from '../store/admin/runtime-info.js'
 
 /** How an MCP server is started. */
-export interface Program {
+export interface ServerProgram {
   command: string[]
   cwd: string
-  /** Its own, over the gateway's PATH. */
+  /** The server's own variables, with the gateway's PATH unless they set another. */
   env: Partial<Record<string, string>>
 }
 
-/** Both by the path of their setting, such as `tls.gateway.key_file` or `tools.desk`. */
+/** The files and programs that a config names, each by its setting, such as `tls.gateway.key_file` or `tools.desk`. */
 export interface NamedPaths {
-  /** The files that the gateway runs or believes. */
+  /** The files that the gateway runs or trusts. */
   files: Map<string, string>
-  programs: Map<string, Program>
+  programs: Map<string, ServerProgram>
 }
 
-/** They are found without the schema, which takes too long to load for a run. */
+/** Finds the paths by walking the raw config, because its schema takes too long to load for a run. */
 export function namedPaths(given: ConfigSource | undefined): NamedPaths {
   const named: NamedPaths = { files: new Map(), programs: new Map() }
   if (given === undefined) return named
@@ -42,4 +42,19 @@ export function namedPaths(given: ConfigSource | undefined): NamedPaths {
 
 export function gatewayCertificate({ files }: NamedPaths): string | undefined {
   return files.get('tls.gateway.cert_file')
+}
+
+/**
+ * Returns the config with the running gateway's variables. The gateway may have been started from a shell with other
+ * secrets, or another PATH.
+ */
+export function asGatewaySees(source: ConfigSource): ConfigSource {
+  try {
+    const pairs = readFileSync(`/proc/${findRuntimeInfo(source.stateDir())?.pid}/environ`, 'utf8').split('\0')
+    const env = Object.fromEntries(pairs.map((pair) => pair.split(/=(.*)/s, 2)))
+    return new ConfigSource(source.file, { ...source.env, ...env }, source.text)
+  } catch {
+    // No gateway is running, or this system does not show its environment.
+    return source
+  }
 }

@@ -1,21 +1,26 @@
 // A classic BPF program for seccomp(2). It closes the ways out that namespaces leave open: a Unix socket answers even
 // on a read-only mount, a terminal takes typed input from TIOCSTI, and the kernel's keyrings are the user's.
 
+/** For each of Node's architectures: its `AUDIT_ARCH` value, and the numbers of the system calls that are filtered. */
 const ARCHITECTURES: Record<string, Record<'audit' | 'socket' | 'socketpair' | 'ioctl' | 'addKey', number>> = {
   x64: { audit: 0xc000003e, socket: 41, socketpair: 53, ioctl: 16, addKey: 248 },
   arm64: { audit: 0xc00000b7, socket: 198, socketpair: 199, ioctl: 29, addKey: 217 },
 }
 /** io_uring opens sockets without the `socket` call. */
 const IO_URING_SETUP = 425
+/** Calls from this number on belong to the x32 ABI, which would reach the filtered calls by other numbers. */
 const X32_CALLS = 0x40000000
 const FAMILY = { unix: 1, inet: 2, inet6: 10, netlink: 16 }
 const TYPE = { stream: 1, seqpacket: 5, mask: 0xf }
 const TIOCSTI = 0x5412
 const TIOCLINUX = 0x541c
 
-/** Offsets in `struct seccomp_data`. Of an argument it is the low half, which is all that these calls read. */
+/**
+ * Offsets in `struct seccomp_data`. An argument's offset is that of its low half, which is all that these calls read.
+ */
 const FIELD = { call: 0, architecture: 4, first: 16, second: 24 }
 
+/** A `struct sock_filter`. `ifTrue` and `ifFalse` are how many instructions a jump skips. */
 type Instruction = [code: number, ifTrue: number, ifFalse: number, value: number]
 
 const load = (offset: number): Instruction => [0x20, 0, 0, offset]
@@ -27,6 +32,7 @@ const ifEqual = (value: number, ...then: Instruction[]): Instruction[] => [[0x15
 const ifAtLeast = (value: number, then: Instruction): Instruction[] => [[0x35, 0, 1, value], then]
 const ifAny = (values: number[], then: Instruction): Instruction[] => values.flatMap((value) => ifEqual(value, then))
 
+/** Compiles the filter for one of Node's architectures, as bubblewrap's `--seccomp` reads it. */
 export function seccompFilter(architecture: string, unixSockets: boolean): Buffer {
   const calls = ARCHITECTURES[architecture]
   if (calls === undefined)

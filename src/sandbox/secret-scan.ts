@@ -1,78 +1,107 @@
 // Looks through what an agent will be able to read for files that hold secrets and for gateways' state directories.
-import { type Dirent, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { spawnSync } from 'node:child_process'
+import { createHash } from 'node:crypto'
+import { type Dirent, existsSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { operatorTokenPath } from '../store/admin/runtime-info.js'
+import { findTrustedProgram } from './host-paths.js'
 import type { KnownSecrets } from './known-secrets.js'
 
+/** The search lists this many directory entries. All its bounds are round guesses that keep a run's start quick. */
 const MAX_ENTRIES = 20_000
-/** Files are read nearest first. Past these bounds, only those whose names suggest settings or secrets are. */
+/** Files are read nearest first. Past this many files or bytes, only those with a `LIKELY_NAME` are read. */
 const MAX_FILES = 2000
 const MAX_BYTES = 16 * 2 ** 20
 const MAX_FILE_BYTES = 2 ** 20
-const LIKELY = /^\.|env|secret|credential|key|token|passw|mcp|config|settings/i
-const NOT_ENTERED = /(^|\/)(node_modules|site-packages|__pycache__|\.git\/(objects|refs|logs))$/
+const MAX_LIKELY_FILE_BYTES = 8 * 2 ** 20
+/** Names that suggest settings or secrets. */
+const LIKELY_NAME = /^\.|env|secret|credential|key|token|passw|mcp|config|settings/i
+const SKIPPED_DIRECTORY = /(^|\/)(node_modules|site-packages|__pycache__|\.git\/(objects|refs|logs))$/
 
-export interface Findings {
-  /** By real path, the contents to show instead. */
+/** How long git may take to list a few files. The value is a round guess. */
+const GIT_TIMEOUT_MS = 5000
+/** An earlier agent may have written the repository's settings, so git gets no way to start a program that they name. */
+const GIT_LIST_FILES = ['-c', 'core.fsmonitor=false', '--literal-pathspecs', 'ls-files', '--stage', '-z', '--']
+const GIT_NO_TRANSPORT = { GIT_ALLOW_PROTOCOL: 'none' }
+
+export interface ScanFindings {
+  /** The contents of each file that holds a secret, with the secret blanked, by the file's real path. */
   blanked: Map<string, Buffer>
   stateDirs: string[]
   /** The paths whose modes keep the search out. An agent could open a file in one by its name, or change the mode. */
   unsearched: string[]
 }
 
-/** `trees` are searched at any depth, and `files` first of all. */
-export function scanForSecrets(trees: string[], files: string[], secrets: KnownSecrets): Findings {
-  const findings: Findings = { blanked: new Map(), stateDirs: [], unsearched: [] }
-  const spent = { entries: 0, files: 0, bytes: 0 }
-  const passOver = (path: string, error: unknown): void => {
+/** Searches `files` first, and then `trees`, breadth first. */
+export function scanForSecrets(trees: string[], files: string[], secrets: KnownSecrets): ScanFindings {
+  const findings: ScanFindings = { blanked: new Map(), stateDirs: [], unsearched: [] }
+  const scanned = { entries: 0, files: 0, bytes: 0 }
+  const noteUnreadable = (path: string, error: unknown): void => {
     if (codeOfUnreadable(error) === 'EACCES') findings.unsearched.push(path)
   }
-  const inspect = (path: string, certainly: boolean): void => {
-    if (!certainly && (spent.files >= MAX_FILES || spent.bytes >= MAX_BYTES)) return
+  const inspect = (path: string, isLikely: boolean): void => {
+    if (!isLikely && (scanned.files >= MAX_FILES || scanned.bytes >= MAX_BYTES)) return
     try {
       const stats = statSync(path)
-      if (!stats.isFile() || stats.size > (certainly ? 8 : 1) * MAX_FILE_BYTES) return
-      spent.files++
-      spent.bytes += stats.size
+      if (!stats.isFile() || stats.size > (isLikely ? MAX_LIKELY_FILE_BYTES : MAX_FILE_BYTES)) return
+      scanned.files++
+      scanned.bytes += stats.size
       const blanked = secrets.blank(path, readFileSync(path))
       if (blanked !== undefined) findings.blanked.set(realpathSync(path), blanked)
     } catch (error) {
-      passOver(path, error)
+      noteUnreadable(path, error)
     }
   }
 
   for (const file of new Set(files)) inspect(file, true)
   const queue = new Set(trees)
   for (const directory of queue) {
-    const entries = entriesOf(directory, (error) => passOver(directory, error))
+    const entries = entriesOf(directory, (error) => noteUnreadable(directory, error))
     if (entries.some(({ name }) => name === basename(operatorTokenPath(directory)))) {
       findings.stateDirs.push(directory)
       continue
     }
     for (const entry of entries) {
       const path = join(directory, entry.name)
-      if (!entry.isDirectory()) inspect(path, LIKELY.test(entry.name))
-      else if (!NOT_ENTERED.test(path)) queue.add(path)
+      if (!entry.isDirectory()) inspect(path, LIKELY_NAME.test(entry.name))
+      else if (!SKIPPED_DIRECTORY.test(path)) queue.add(path)
     }
-    spent.entries += entries.length
-    if (spent.entries >= MAX_ENTRIES) break
+    scanned.entries += entries.length
+    if (scanned.entries >= MAX_ENTRIES) break
   }
   return findings
 }
 
-export function entriesOf(directory: string, failed: (error: unknown) => void = codeOfUnreadable): Dirent[] {
+/** Lists a directory. One that cannot be read counts as empty. */
+export function entriesOf(directory: string, onError: (error: unknown) => void = codeOfUnreadable): Dirent[] {
   try {
     // The dot makes this fail also for a directory that can be listed but not entered.
     return readdirSync(`${directory}/.`, { withFileTypes: true })
   } catch (error) {
-    failed(error)
+    onError(error)
     return []
   }
 }
 
-/** Why the system does not let us read a path. Any other error is thrown, such as a shortage in this process. */
+/** Returns the code with which the system refused a path. Throws any other error, such as a lack of descriptors. */
 function codeOfUnreadable(error: unknown): string {
   if (!(error instanceof Error && 'syscall' in error && 'code' in error)) throw error
   if (['EMFILE', 'ENFILE', 'ENOMEM'].includes(String(error.code))) throw error
   return String(error.code)
+}
+
+/** Returns those `files` that the repository in `directory` holds byte for byte. Paths are relative to `directory`. */
+export function committedUnchanged(directory: string, files: string[]): string[] {
+  if (files.length === 0 || !existsSync(join(directory, '.git'))) return []
+  const git = findTrustedProgram('git')
+  if (git === undefined) return []
+  const options = { cwd: directory, env: GIT_NO_TRANSPORT, timeout: GIT_TIMEOUT_MS }
+  const { status, stdout } = spawnSync(git, [...GIT_LIST_FILES, ...files], options)
+  if (status !== 0) return []
+  const staged = new Set(stdout.toString().split('\0'))
+  return files.filter((file) => {
+    const bytes = readFileSync(join(directory, file))
+    const id = createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest('hex')
+    return staged.has(`100644 ${id} 0\t${file}`) || staged.has(`100755 ${id} 0\t${file}`)
+  })
 }

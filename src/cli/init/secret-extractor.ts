@@ -1,7 +1,13 @@
 // Takes the secrets out of imported settings, and leaves variables in their place.
-import { AUTH_SCHEME, mayBeSecret, URL_CREDENTIALS } from '../../config/secret-forms.js'
+import {
+  AUTH_SCHEME,
+  hasKeyShape,
+  mayBeSecret,
+  plainlyHoldsSecret,
+  URL_CREDENTIALS,
+} from '../../config/secret-forms.js'
 import { isSecretName } from '../../redaction/secret-names.js'
-import { hintsAtSecret, isHarmless, looksRandom, showsSecret } from '../../sandbox/secret-heuristics.js'
+import { hintsAtSecret, isHarmless } from '../../sandbox/secret-heuristics.js'
 
 const VARIABLE = /((?<!\$)\$\{\w+(?::-[^}]*)?\})/
 
@@ -29,7 +35,7 @@ export class SecretExtractor {
       const [, name = '', joint, value = ''] = /^([\w-]+)(=|: ?)(.+)$/s.exec(word) ?? []
       if (hintsAtSecret(name)) return name + joint + this.setting(server, name, value)
       if (joint === '=') return name + joint + this.arguments(server, [value]).join('')
-      return showsSecret(word) ? this.keep(server, flag || 'argument', word) : word
+      return plainlyHoldsSecret(word) ? this.keep(server, flag || 'argument', word) : word
     })
   }
 
@@ -38,19 +44,19 @@ export class SecretExtractor {
     if (URL_CREDENTIALS.test(url) && !VARIABLE.test(url)) return this.keep(server, name, url)
     return url
       .replace(/(?<=[?&])([^=&]+)=([^&#]+)/g, (pair, key, value) =>
-        (hintsAtSecret(key) || looksRandom(value)) && !VARIABLE.test(value)
+        (hintsAtSecret(key) || hasKeyShape(value)) && !VARIABLE.test(value)
           ? `${key}=${this.keep(server, key, value)}`
           : pair,
       )
       .replace(/(?<=\/)[^/?#@]+(?=[/?#@]|$)/g, (part) =>
-        looksRandom(part) && !part.includes('.') ? this.keep(server, name, part) : part,
+        hasKeyShape(part) && !part.includes('.') ? this.keep(server, name, part) : part,
       )
   }
 
   private besideVariables(server: string, name: string, text: string): string {
     const parts = text.split(VARIABLE)
     return parts
-      .map((part) => (!VARIABLE.test(part) && showsSecret(part) ? this.keep(server, name, part) : part))
+      .map((part) => (!VARIABLE.test(part) && plainlyHoldsSecret(part) ? this.keep(server, name, part) : part))
       .join('')
   }
 

@@ -2,7 +2,7 @@
 // A mount can guard only a file that exists.
 import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
-import { projectHostFiles } from '../../sandbox/mcp-host-files.js'
+import { projectHostFiles } from '../../sandbox/host-paths.js'
 import { tell } from '../terminal/output.js'
 
 /** Gives a function for the end of the run, which renames each such file that was not there at the start. */

@@ -4,7 +4,7 @@ import { closeSync, openSync } from 'node:fs'
 import { createServer, Server, type Socket } from 'node:net'
 import { pipeline, Writable } from 'node:stream'
 import { fileURLToPath } from 'node:url'
-import { CANNOT_CONFINE, type Sandbox } from '../../sandbox/sandbox.js'
+import { CANNOT_CONFINE, FIRST_INPUT_FD, type SandboxCommand } from '../../sandbox/bubblewrap.js'
 import { dialerFor } from '../connect/dial.js'
 import { exitCodeOf, SIGNALS, type SupervisorCommand } from './ipc.js'
 
@@ -22,7 +22,7 @@ export class Launcher {
   private readonly sockets = new Set<Socket>()
   private relay: Server | undefined
 
-  constructor(private readonly sandbox: Sandbox | undefined) {
+  constructor(private readonly sandbox: SandboxCommand | undefined) {
     const [program = '', ...args] = sandbox ? [...IGNORING_SIGNALS, ...sandbox.argv, ...SUPERVISOR] : SUPERVISOR
     const inputs = sandbox?.inputs ?? []
     this.child = spawn(program, args, {
@@ -32,7 +32,7 @@ export class Launcher {
       // Only a terminal is a reason to share our process group, which an agent can signal.
       detached: sandbox !== undefined && !hasTerminal(),
     })
-    for (const [index, pipe] of this.child.stdio.slice(4).entries()) {
+    for (const [index, pipe] of this.child.stdio.slice(FIRST_INPUT_FD).entries()) {
       if (pipe instanceof Writable) pipe.on('error', () => undefined).end(inputs[index])
     }
     this.exited = new Promise((resolve) => {

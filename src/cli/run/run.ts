@@ -1,8 +1,9 @@
 import { basename } from 'node:path'
 import type { Command } from 'commander'
+import { bubblewrapCommand, FILES_INSIDE, findBubblewrap } from '../../sandbox/bubblewrap.js'
 import { KnownSecrets } from '../../sandbox/known-secrets.js'
 import { gatewayCertificate, namedPaths } from '../../sandbox/named-paths.js'
-import { type Confinement, confine, FILES_INSIDE, findBubblewrap } from '../../sandbox/sandbox.js'
+import { type SandboxOptions, SandboxPolicy } from '../../sandbox/policy.js'
 import { globals, tell } from '../terminal/output.js'
 import type { TermOptions } from '../terms.js'
 import { writeAgentFiles } from './agent-files.js'
@@ -13,7 +14,7 @@ import { Launcher } from './launcher.js'
 import { ensureGateway } from './on-demand.js'
 import { statementLines } from './statement.js'
 
-export interface RunOptions extends TermOptions, Confinement {
+export interface RunOptions extends TermOptions, SandboxOptions {
   profile?: string
   env?: string[]
   unconfined?: boolean
@@ -30,8 +31,9 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   }
   const files = writeAgentFiles(gateway.ca)
   const named = namedPaths(source)
-  const sandbox =
-    bubblewrap === undefined ? undefined : confine(bubblewrap, { ...options, argv, source, secrets, named, files })
+  const policy = bubblewrap && new SandboxPolicy({ ...options, argv, source, secrets, named })
+  if (policy && policy.notices.length > 0) tell(policy.notices)
+  const sandbox = policy ? bubblewrapCommand(bubblewrap, policy, files) : undefined
 
   const launcher = new Launcher(sandbox)
   try {
