@@ -1,3 +1,4 @@
+import type { Amounts } from '../grants/meters/amount.js'
 import type { Args, Operation } from '../grants/operation.js'
 import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
@@ -29,6 +30,11 @@ export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedu
   sent: 'no' | 'maybe' | 'yes'
   /** How a request that was sent ended; `ok` if omitted. A `status` of 400 or above makes `ok` an `error`. */
   result?: 'ok' | 'error' | 'cut' | 'broken'
+  /**
+   * What the request really used, which replaces `Operation.reservation` unit by unit. Usage above the reservation is
+   * charged in full, even past a limit. A unit that is not named here stays spent as reserved. No amount may be negative.
+   */
+  used?: Amounts
 }
 
 /** Watches all that passes the gate on this node. It is called for every request, so it does no more than count. */

@@ -1,4 +1,5 @@
 import { foldCase, type Json, JsonObject } from './json.js'
+import type { Amounts } from './meters/amount.js'
 import { Refusal } from './refusal.js'
 import type { Path } from './scope/path.js'
 import type { Origin } from './scope/pattern.js'
@@ -51,6 +52,12 @@ export interface Operation {
   ledgerArgs?: Args
   /** Set if the door only records refusals and forwards the request anyway. Nobody is asked to approve it. */
   observed?: true
+  /**
+   * The most that the request is expected to use, in units that its door measures, such as `{ usd: '0.4', tokens: 900 }`.
+   * It is drawn on top of the profile's prices, and `Outcome.used` later replaces it. No amount may be negative. The
+   * gate counts calls, writes and bytes itself.
+   */
+  readonly reservation?: Amounts
 }
 
 export function stricter(a: Class, b: Class): Class {

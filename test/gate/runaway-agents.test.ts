@@ -96,7 +96,7 @@ describe.each(STORES)('a runaway on %s', (kind) => {
       gate.pass(child, { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }, forwarder)
     const plain = { clientGone: false, abort() {}, forward: async () => ({ sent: 'yes' }) }
     const second = async () => {
-      const leaves = { ...plain, queueMs: 60_000, prepare: async () => undefined }
+      const leaves = { ...plain, slotWaitMs: 60_000, prepare: async () => undefined }
       const queued = look(leaves)
       expect((await look(plain)).code).toBe('too_many_in_flight')
       leaves.clientGone = true

@@ -43,6 +43,11 @@ export function exceeds(a: Amount, b: Amount): boolean {
   return typeof a === 'number' && typeof b === 'number' ? a > b : toFixedPoint(a) > toFixedPoint(b)
 }
 
+/** Compares by value, so `1` and `'1'` do not differ. */
+export function differs(a: Amount, b: Amount): boolean {
+  return toFixedPoint(a) !== toFixedPoint(b)
+}
+
 export function least(a: Amount | undefined, b: Amount): Amount {
   return a === undefined || exceeds(a, b) ? b : a
 }

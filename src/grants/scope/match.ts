@@ -1,6 +1,6 @@
 // Finds the allowance that an operation draws on within one grant's terms, and works out what the operation costs.
 import { type Json, JsonNumber, JsonObject } from '../json.js'
-import { type Amounts, multiply, readDecimal } from '../meters/amount.js'
+import { type Amounts, add, addAll, multiply, readDecimal } from '../meters/amount.js'
 import type { Address, Args, Class, Operation } from '../operation.js'
 import { Refusal } from '../refusal.js'
 import type { Allowance, CompiledTerms, Price } from '../terms.js'
@@ -61,13 +61,17 @@ export function baseCost(operation: Operation): Amounts {
   return operation.class === 'read' ? { calls: 1 } : { calls: 1, writes: 1 }
 }
 
-/** Everything that an operation draws. The root grant's allowance sets the prices, so no child can change them. */
+/**
+ * Everything that an operation draws: its counts, its door's reservation and its prices. The root grant's allowance
+ * sets the prices, so no child can change them.
+ */
 export function costOf(root: Allowance, operation: Operation): Amounts | Refusal {
   const cost = baseCost(operation)
+  if (operation.reservation !== undefined) addAll(cost, operation.reservation)
   if (root.cost === undefined) return cost
   for (const [unit, price] of Object.entries(root.cost)) {
     if ('constant' in price) {
-      cost[unit] = price.constant
+      cost[unit] = add(cost[unit], price.constant)
       continue
     }
     const amount = readDecimal(numeralAt(operation.args, price.field))
@@ -75,7 +79,7 @@ export function costOf(root: Allowance, operation: Operation): Amounts | Refusal
       const detail = `The cost in ${unit} is ${describePrice(price)}, which must be present, a number of up to 30 digits and not negative.`
       return new Refusal('invalid_cost', detail, { allowance: root.name })
     }
-    cost[unit] = multiply(amount, price.scale ?? '1')
+    cost[unit] = add(cost[unit], multiply(amount, price.scale ?? '1'))
   }
   return cost
 }
