@@ -1,88 +1,100 @@
-import type { Remaining } from '../grants/meters/check.js'
+import { type Amounts, add, subtract } from '../grants/meters/amount.js'
+import type { Meter, Remaining } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry, Reservation, Result } from '../ledger/entry.js'
-import { reserve, unusedOf } from '../ledger/reservations.js'
+import { reconcile, reserve } from '../ledger/reservations.js'
 import { StoreUnavailable } from '../store/store.js'
 import type { ActiveRequest } from './active-requests.js'
 import { cutByOutage, refusalForFault } from './authenticate.js'
+import { ByteCounter } from './byte-counter.js'
 import { type DrawRecord, topUp } from './draw-step.js'
 import type { Outcome } from './forwarder.js'
 import type { MatchedRequest } from './match.js'
 import type { Services } from './services.js'
-import { settleEntry } from './settle.js'
+import { settleEntry } from './settle-step.js'
 
-/** An admitted request: what its door needs while forwarding it. */
+/**
+ * An admitted request, from its draw to its settle. Its door holds it while forwarding.
+ *
+ * The draw and its top-ups reserve amounts, and the settle corrects them to what was used. A door does that in any
+ * unit through `Operation.reservation` and `Outcome.used`. `ByteCounter` does it for bytes.
+ */
 export class Draw {
-  /** Of its entry in the ledger. */
+  /** The id of the draw's entry in the ledger. */
   readonly id: string
-  /** What is left, this draw counted. */
-  readonly remaining: Remaining
   readonly entry: Entry
+  /** What the meters had left once this draw was counted. */
+  readonly remaining: Remaining
+  /** The draw's index in the `IndexedSet` of running draws. */
   place = 0
   private readonly startedAt = performance.now()
-  private readonly metered: boolean
-  private bytes = 0
-  /** Bytes drawn ahead. */
-  private held: number
-  /** What the draw and its top-ups took, oldest first. It is empty if nothing is drawn ahead. */
-  private reservations: Reservation[]
-  private toppingUp: Promise<boolean> | undefined
+  private readonly bytes: ByteCounter
+  /** What the draw and its top-ups took, oldest first. It is unset until the first top-up, which most never need. */
+  private toppedUp: Reservation[] | undefined
 
   constructor(
     private readonly services: Services,
     readonly matched: MatchedRequest,
     private readonly active: ActiveRequest,
-    drawing: DrawRecord,
+    { id, entry, remaining }: DrawRecord,
   ) {
-    this.id = drawing.id
-    this.entry = drawing.entry
-    this.remaining = drawing.standing
-    this.held = Number(drawing.entry.cost?.bytes ?? 0)
-    this.metered = this.held > 0
-    this.reservations = this.metered ? reserve([], drawing.entry) : []
+    this.id = id
+    this.entry = entry
+    this.remaining = remaining
+    this.bytes = new ByteCounter(this, active, Number(entry.cost?.bytes ?? 0))
   }
 
   /**
-   * Counts body bytes, in either direction, before they are passed on. If it gives a promise, hold them until it
-   * resolves; if that is false they must not pass, and the passage has been cut.
+   * Counts body bytes, in either direction, before they are passed on. If this gives a promise, hold the bytes until
+   * it resolves. If it resolves to false, they must not pass, and the request has been aborted.
    */
   countBytes(bytes: number): true | Promise<boolean> {
-    const covered = this.reserveBytes(bytes)
-    if (covered !== true) return covered.then((enough) => enough && this.countBytes(bytes))
-    this.bytes += bytes
-    return true
+    return this.bytes.count(bytes)
   }
 
-  /** As `take`, but counts nothing: for a body of known length, which is better refused than broken off. */
+  /** Like `countBytes`, but only makes room. A body of known length is better refused than broken off. */
   reserveBytes(bytes: number): true | Promise<boolean> {
-    const { paused } = this.active
-    if (paused !== undefined) return paused.then((resumed) => resumed && this.reserveBytes(bytes))
-    if (!this.metered || this.bytes + bytes <= this.held) return true
-    this.toppingUp ??= this.topUp(this.bytes + bytes - this.held)
-    return this.toppingUp.then((enough) => enough && this.reserveBytes(bytes))
+    return this.bytes.reserve(bytes)
   }
 
-  /** Ends the request, as a revocation would. */
+  /** Aborts the request, as a revocation would. */
   cut(why: Refusal): void {
     this.active.abort(why)
   }
 
-  /** A top-up in progress must end before the settle is worked out. */
+  /** The top-up in progress, which must end before the settle is worked out. */
   get pendingTopUp(): Promise<unknown> | undefined {
-    return this.toppingUp
+    return this.bytes.pendingTopUp
   }
 
+  /**
+   * Reserves more for the running request, and gives the amounts. If `needed` does not fit, the request is aborted.
+   * Otherwise `withSpare` decides how much to take. The caller must show the wait in `pendingTopUp`.
+   */
+  async topUp(needed: Amounts, withSpare: (meters: readonly Meter[]) => Amounts): Promise<Amounts | undefined> {
+    const { matched, id } = this
+    const entry = await this.services.store
+      .transact(matched.keys, (tx) => topUp(tx, matched, id, needed, withSpare), { retryDuringOutage: true })
+      .catch((error) => (error instanceof StoreUnavailable ? cutByOutage() : refusalForFault(error, this.services.log)))
+    if (entry instanceof Refusal) {
+      this.active.abort(entry)
+      return undefined
+    }
+    this.toppedUp = reserve(this.reservations, entry)
+    return entry.cost
+  }
+
+  /** Builds the `settle` entry that ends this draw. The entry alone says how the meters are to be corrected. */
   settlement(outcome: Outcome): Entry {
+    const { bytes } = this
     const entry = settleEntry(this.id, this.entry)
     const code = outcome.code ?? this.active.abortedBy?.code
     entry.outcome = resultOf(outcome, this.active.abortedBy)
     entry.status = outcome.status
-    entry.bytes = outcome.sent === 'no' ? 0 : this.bytes
+    entry.bytes = outcome.sent === 'no' ? 0 : bytes.moved
     entry.duration_ms = Math.round(performance.now() - this.startedAt)
-    if (this.metered) {
-      entry.held = this.held
-      entry.returned = outcome.sent === 'no' ? this.reservations : unusedOf(this.reservations, { bytes: this.bytes })
-    }
+    if (bytes.isMetered) entry.held = bytes.reserved
+    if (bytes.isMetered || outcome.used !== undefined) Object.assign(entry, this.corrections(outcome))
     if (code !== undefined) entry.code = code
     if (outcome.cache !== undefined) entry.cache = outcome.cache
     if (outcome.dedupe_key !== undefined) entry.dedupe_key = outcome.dedupe_key
@@ -90,25 +102,32 @@ export class Draw {
     return entry
   }
 
-  private async topUp(needed: number): Promise<boolean> {
-    const { matched, id, held } = this
-    const entry = await this.services.store
-      .transact(matched.keys, (tx) => topUp(tx, matched, id, needed, held), { retryDuringOutage: true })
-      .catch((error) => (error instanceof StoreUnavailable ? cutByOutage() : refusalForFault(error, this.services.log)))
-    if (entry instanceof Refusal) {
-      this.active.abort(entry)
-      return false
-    }
-    this.held += Number(entry.cost?.bytes)
-    this.reservations = reserve(this.reservations, entry)
-    this.toppingUp = undefined
-    return true
+  private get reservations(): Reservation[] {
+    return this.toppedUp ?? reserve([], this.entry)
+  }
+
+  /** How the reservations differ from what the request used. A request that was never sent gets everything back. */
+  private corrections({ sent, used }: Outcome): Pick<Entry, 'used' | 'returned' | 'overrun'> {
+    if (sent === 'no') return { returned: this.reservations }
+    const bytes = this.bytes.isMetered ? { bytes: this.bytes.moved } : undefined
+    const charged = used && withPrices(used, this.matched)
+    const differences = reconcile(this.reservations, { ...bytes, ...charged })
+    return charged === undefined ? differences : { used: charged, ...differences }
   }
 }
 
-function resultOf({ sent, result = 'ok', status = 200 }: Outcome, cutBy: Refusal | undefined): Result {
+/** A draw's cost is the profile's price plus the door's reservation. `used` replaces only the reservation. */
+function withPrices(used: Amounts, { cost, operation }: MatchedRequest): Amounts {
+  const total: Amounts = {}
+  for (const [unit, amount] of Object.entries(used)) {
+    total[unit] = add(subtract(cost[unit] ?? 0, operation.reservation?.[unit]), amount)
+  }
+  return total
+}
+
+function resultOf({ sent, result = 'ok', status = 200 }: Outcome, abortedBy: Refusal | undefined): Result {
   if (sent === 'no') return 'not_sent'
   if (sent === 'maybe') return 'unknown'
-  if (cutBy !== undefined) return 'cut'
+  if (abortedBy !== undefined) return 'cut'
   return result === 'ok' && status >= 400 ? 'error' : result
 }

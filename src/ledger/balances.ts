@@ -1,19 +1,20 @@
 import type { Grant } from '../grants/grant.js'
-import { type Amounts, addAll, exceeds } from '../grants/meters/amount.js'
+import { type Amounts, addAll, differs } from '../grants/meters/amount.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import { type Entry, linesDrawn, type Recorded, type Reservation } from './entry.js'
 import { fingerprintOf } from './fingerprint.js'
-import { adjustments, reserve, returnsTooMuch } from './reservations.js'
+import { adjustments, contradiction, reserve } from './reservations.js'
 
+/** What the ledger says of one grant. */
 interface IssuedRecord {
   revoked: boolean
-  /** Undefined until its `issue` has been seen, which may be in another chain than its `revoke`. */
+  /** This is undefined until the grant's `issue` has been seen, which may be in another chain than its `revoke`. */
   transient?: boolean
-  /** The last entry that issued or changed it. */
+  /** The last entry that issued or changed the grant. */
   pinned?: Pick<Recorded, 'id' | 'revision' | 'fingerprint'>
 }
 
-/** Balances as JSON: the entries of each map. */
+/** Balances as an archive stores them, with each map as a list of its entries. */
 export interface SavedBalances {
   totals: [string, Amounts][]
   slots: [string, number][]
@@ -26,18 +27,18 @@ export interface SavedBalances {
 }
 
 /**
- * Balances recomputed from entries alone. Each is a sum, and a draw is settled in its own chain, so chains can be
- * replayed one after another.
+ * Recomputes every balance from ledger entries alone, so that `verify` can compare the store's rows with them. Each
+ * balance is a sum, and a draw is settled in its own chain, so the chains can be replayed one after another.
  */
 export class Balances {
-  /** By `GRANT`, `GRANT ALLOWANCE PERIOD` and `pool POOL WINDOW`. */
-  readonly totals: Map<string, Amounts>
-  /** By `GRANT`, `GRANT ALLOWANCE` and `pool POOL`. */
-  readonly slots: Map<string, number>
+  /** What has been used, by `GRANT`, `GRANT ALLOWANCE PERIOD` and `pool POOL WINDOW`. */
+  private readonly totals: Map<string, Amounts>
+  /** How many requests are in flight, by `GRANT`, `GRANT ALLOWANCE` and `pool POOL`. */
+  private readonly slots: Map<string, number>
   /** The current period by `GRANT ALLOWANCE`, if past the first. */
-  readonly periods: Map<string, number>
+  private readonly periods: Map<string, number>
   /** The end of the last window, by pool. */
-  readonly windows: Map<string, number>
+  private readonly windows: Map<string, number>
   readonly grants: Map<string, IssuedRecord>
   /** Unsettled draws by id. Each has the placement of its last top-up, where a settle of store format 1 counted. */
   readonly open: Map<string, Entry>
@@ -45,7 +46,7 @@ export class Balances {
   private readonly reserved: Map<string, Reservation[]>
 
   constructor(saved?: SavedBalances) {
-    // Totals are added to in place.
+    // The totals are copied, because they are added to in place.
     this.totals = new Map(structuredClone(saved?.totals))
     this.slots = new Map(saved?.slots)
     this.periods = new Map(saved?.periods)
@@ -55,7 +56,7 @@ export class Balances {
     this.reserved = new Map(saved?.reserved)
   }
 
-  /** Without the grants in `forgotten`. */
+  /** Gives the balances to be stored, without those of the grants in `forgotten`. */
   save(forgotten: ReadonlySet<string>): SavedBalances {
     const kept = <V>(map: Map<string, V>): [string, V][] => [...map].filter(([key]) => !forgotten.has(grantOf(key)))
     const { totals, slots, periods, windows, grants, open, reserved } = this
@@ -63,14 +64,13 @@ export class Balances {
     return structuredClone({ ...saved, windows: [...windows], open: [...open], reserved: [...reserved] })
   }
 
-  /** Says what is wrong, if the entry cannot follow those before it. */
+  /** Counts the next entry of a chain. Says what is wrong, if the entry cannot follow those before it. */
   apply(entry: Recorded): string | undefined {
     const { event, grant = '' } = entry
     if (event === 'issue' || event === 'revoke' || entry.fingerprint !== undefined) {
       this.grants.set(grant, amended(this.grants.get(grant), entry))
     } else if (event === 'renew' && entry.action === 'refill') {
-      const line = `${grant} ${entry.allowance}`
-      this.periods.set(line, Math.max(this.periods.get(line) ?? 0, entry.period ?? 0))
+      keepHighest(this.periods, `${grant} ${entry.allowance}`, entry.period ?? 0)
     } else if (event === 'draw') {
       this.open.set(entry.id, entry)
       this.reserved.set(entry.id, reserve([], entry))
@@ -86,7 +86,7 @@ export class Balances {
     return undefined
   }
 
-  /** How a stored grant differs from what the ledger says of it. */
+  /** Says how a stored grant differs from what the ledger says of it, if it does. */
   checkGrant(id: string, grant: Grant, now: number): string | undefined {
     if (grant.id !== id) return `the row of grant ${id} holds another grant`
     const issued = this.grants.get(id)
@@ -99,23 +99,25 @@ export class Balances {
       return `grant ${id}: its holder, terms, limits or end time are not as entry ${issued.pinned?.id} left them`
     }
     let problem = this.compare(`grant ${id}`, grant.usage, id, id)
-    for (const [name, line] of Object.entries(grant.lines)) {
+    for (const [name, usage] of Object.entries(grant.lines)) {
       const key = `${id} ${name}`
       const period = this.periods.get(key) ?? 0
-      if (line.period !== period) return `grant ${id}, ${name}: ${line.period} refills, the ledger has ${period}`
-      problem ??= this.compare(`grant ${id}, ${name}`, line, `${key} ${period}`, key)
+      if (usage.period !== period) return `grant ${id}, ${name}: ${usage.period} refills, the ledger has ${period}`
+      problem ??= this.compare(`grant ${id}, ${name}`, usage, `${key} ${period}`, key)
     }
     return problem
   }
 
+  /** Says how a stored pool differs from what the ledger says of it, if it does. */
   checkPool(id: string, usage: PoolUsage): string | undefined {
     const end = this.windows.get(id) ?? usage.window_end
     if (usage.window_end !== end) return `pool ${id}: its window differs from the ledger`
+    // A pool without a window limits no totals, so only its slots are compared.
     if (end === 0) return this.compare(`pool ${id}`, { ...usage, used: {} }, '', `pool ${id}`)
     return this.compare(`pool ${id}`, usage, `pool ${id} ${end}`, `pool ${id}`)
   }
 
-  /** What must have a stored balance: lasting grants, the allowances that they drew on, and pools in an open window. */
+  /** Lists what must have a stored balance: lasting grants, the allowances that they drew on, and pools in an open window. */
   expectedRows(now: number): string[] {
     const lasting = (key: string): boolean => this.grants.get(grantOf(key))?.transient === false
     const pools = [...this.windows].flatMap(([pool, end]) => (end > now ? [`pool ${pool}`] : []))
@@ -126,8 +128,7 @@ export class Balances {
     const totals = this.totals.get(totalsKey) ?? {}
     for (const unit of Object.keys({ ...totals, ...usage.used })) {
       const [stored, recorded] = [usage.used[unit] ?? 0, totals[unit] ?? 0]
-      const differs = exceeds(stored, recorded) || exceeds(recorded, stored)
-      if (differs) return `${what}: ${stored} ${unit} used, but the ledger adds up to ${recorded}`
+      if (differs(stored, recorded)) return `${what}: ${stored} ${unit} used, but the ledger adds up to ${recorded}`
     }
     const slots = this.slots.get(slotsKey) ?? 0
     return usage.in_flight === slots ? undefined : `${what}: ${usage.in_flight} in flight, but the ledger has ${slots}`
@@ -143,9 +144,8 @@ export class Balances {
   /** Each request is checked by itself, since the usage of others could hide that one returned too much. */
   private settle(id: string, draw: Entry, settle: Recorded): string | undefined {
     const reserved = this.reserved.get(id)
-    if (reserved !== undefined && returnsTooMuch(reserved, draw, settle)) {
-      return `entry ${settle.id} returns more than draw ${id} reserved in that period, which takes its usage below zero`
-    }
+    const problem = reserved && contradiction(reserved, draw, settle)
+    if (problem !== undefined) return `entry ${settle.id} ${problem}`
     this.open.delete(id)
     this.reserved.delete(id)
     for (const adjustment of adjustments(draw, settle)) this.count(draw, adjustment)
@@ -163,7 +163,7 @@ export class Balances {
     if (pool === undefined) return
     const [name, end] = pool
     this.addTotals(`pool ${name} ${end}`, cost)
-    this.windows.set(name, Math.max(this.windows.get(name) ?? 0, end))
+    keepHighest(this.windows, name, end)
   }
 
   private addTotals(key: string, amounts: Amounts): void {
@@ -182,16 +182,18 @@ export class Balances {
   }
 }
 
-function amended(
-  known: IssuedRecord | undefined,
-  { id, event, transient, revision, fingerprint }: Recorded,
-): IssuedRecord {
-  const later = fingerprint !== undefined && (revision ?? 0) >= (known?.pinned?.revision ?? 0)
+function amended(known: IssuedRecord | undefined, entry: Recorded): IssuedRecord {
+  const { id, event, transient, revision, fingerprint } = entry
+  const isLatest = fingerprint !== undefined && (revision ?? 0) >= (known?.pinned?.revision ?? 0)
   return {
     revoked: known?.revoked === true || event === 'revoke',
     transient: event === 'issue' ? transient === true : known?.transient,
-    pinned: later ? { id, revision, fingerprint } : known?.pinned,
+    pinned: isLatest ? { id, revision, fingerprint } : known?.pinned,
   }
+}
+
+function keepHighest(map: Map<string, number>, key: string, value: number): void {
+  map.set(key, Math.max(map.get(key) ?? 0, value))
 }
 
 function grantOf(key: string): string {

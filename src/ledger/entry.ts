@@ -4,6 +4,7 @@ import type { Class, Door } from '../grants/operation.js'
 import type { Code } from '../grants/refusal.js'
 import type { Terms } from '../grants/terms.js'
 
+/** The kinds of ledger entry. docs/ledger.md says what each one records. */
 export type Event =
   | 'issue'
   | 'draw'
@@ -22,7 +23,10 @@ export type Event =
   | 'user'
   | 'note'
 
-/** `error`: it was answered, with a failure. `cut`: ended by us or by the client. `broken`: the reply broke off. */
+/**
+ * How a request ended. `error` means that it was answered with a failure, `cut` that the gateway or the client ended
+ * it, and `broken` that the reply broke off.
+ */
 export type Result = 'ok' | 'error' | 'cut' | 'broken' | 'not_sent' | 'unknown'
 
 /** An allowance that a draw counted in: `[grant, allowance, period]`. */
@@ -30,26 +34,26 @@ export type Drawn = [string, string, number]
 
 /** The periods and the pool window that a draw or a top-up counted in. */
 export interface Placement {
-  /** The allowance's period, if past the first. A `renew` has it too. */
+  /** How many refills the allowance had had, if any. A `renew` entry has this field too. */
   period?: number
-  /** Where else it counted, from the parent up. */
+  /** The ancestors' allowances that the entry counted in, from the parent up. */
   via?: Drawn[]
   /** The pool, and the end of its window. */
   pool?: [string, number]
 }
 
-/** Amounts that one request took, or gives back, in one placement. */
+/** Amounts that one request reserved, returned or overran, in one placement. */
 export interface Reservation extends Placement {
   cost: Amounts
 }
 
 /** One line of the ledger. Each event uses the fields that concern it. */
 export interface Entry extends Placement {
-  /** Set by the store, from its own clock. */
+  /** The store sets this from its own clock, as the entry's first field. */
   time?: string
   event: Event
   grant?: string
-  /** The top of the grant's tree, for a child. */
+  /** The id of the root grant. It is omitted if that is `grant` itself. */
   root?: string
   agent?: string
   task?: string
@@ -69,21 +73,25 @@ export interface Entry extends Placement {
   detail?: string
   /** How many refusals this entry stands for, if more than one. */
   count?: number
-  /** refuse: the request passed all the same, at a site in `mode: observe`. */
+  /** On a `refuse`, this says that the request passed all the same, at a site in `mode: observe`. */
   observed?: true
 
-  /** draw: what tells a repeat of an irreversible call. */
+  /** On the `draw` of an irreversible call, this is the digest by which a repeat of the call is recognised. */
   digest?: string
 
-  /** settle, top_up: the id of the draw. */
+  /** On a `settle` or a `top_up`, this is the id of the draw. */
   draw?: string
   outcome?: Result
   status?: number
   bytes?: number
-  /** settle: the bytes that had been drawn ahead. */
+  /** On a `settle`, this is how many bytes had been reserved. It is omitted if no meter limited bytes. */
   held?: number
-  /** settle: what a request that drew ahead did not use, by the placement that it goes back to. */
+  /** On a `settle`, this is the request's final cost in each unit whose usage its door stated. */
+  used?: Amounts
+  /** On a `settle`, this is what the request reserved and did not use, by the placement that it goes back to. */
   returned?: Reservation[]
+  /** On a `settle`, this is what the request used above its reservations, and where that is charged. */
+  overrun?: Reservation
   duration_ms?: number
   cache?: string
   dedupe_key?: string
@@ -101,14 +109,14 @@ export interface Entry extends Placement {
   config?: string
   expires_at?: string
   transient?: true
-  /** issue, and each change to what a grant allows: how many changes it has had, and a digest of it as it now is. */
+  /** An entry that issues or changes a grant has the two fields of `fingerprintOf`. */
   revision?: number
   fingerprint?: string
-  /** What has no field of its own. */
+  /** Details that have no field of their own. */
   data?: Record<string, unknown>
 }
 
-/** An entry as it is read back. Its id is its place: `CHAIN.NUMBER`. */
+/** An entry as it is read back. Its id is its position in the ledger: `CHAIN.NUMBER`. */
 export interface Recorded extends Entry {
   id: string
   time: string
@@ -118,6 +126,7 @@ export function entryId(chain: number, seq: number): string {
   return `${chain}.${seq}`
 }
 
+/** Splits an entry's id into its chain and its number in that chain. */
 export function placeOf(id: string): { chain: number; seq: number } {
   const dot = id.indexOf('.')
   return { chain: Number(id.slice(0, dot)), seq: Number(id.slice(dot + 1)) }
@@ -129,12 +138,13 @@ export function linesDrawn(draw: Entry, { period = 0, via }: Placement = draw): 
   return via === undefined ? [own] : [own, ...via]
 }
 
+/** The fields that the ledger can be filtered by. */
 export const SEARCHABLE = ['grant', 'root', 'agent', 'task', 'workload', 'host', 'code', 'event', 'door'] as const
 
-/** All parts must match. `root` takes in the root grant itself; `since` and `until` are epoch milliseconds. */
+/** An entry must match every part. `root` also matches the root grant's own entries. Times are epoch milliseconds. */
 export type Filter = Partial<Record<(typeof SEARCHABLE)[number], string>> & { since?: number; until?: number }
 
-/** The names that find a host: itself, itself without its port, and each domain that it is under. */
+/** The names by which a filter finds a host: its name with and without the port, and each domain that it is under. */
 export function hostNames(host: string | undefined): string[] {
   if (host === undefined) return []
   const labels = host.replace(/:\d+$/, '').split('.')

@@ -51,7 +51,8 @@ export class Monitor implements GateObserver {
 
   /** Spend counts here, since a request that was never sent gets it back. */
   settled(draw: Entry, settle: Entry): void {
-    const { door = 'tools', cost } = draw
+    const { door = 'tools' } = draw
+    const cost = settle.used === undefined ? draw.cost : { ...draw.cost, ...settle.used }
     this.counters[door].settle(settle)
     for (const unit in cost) {
       const amount = cost[unit]

@@ -1,6 +1,7 @@
 // The rules of authority, written again from the manual as plainly as possible. It shares no code with the gateway:
 // money is whole cents, and every balance is counted afresh from the list of draws. The manual leaves the size of a
 // block of bytes open, so the model is told each size, and decides where the block counts and how much of it comes back.
+// A `think` call stands for a door that reserves its worst case in money and tokens, and later states the real usage.
 const MINUTE = 60_000
 const HOUR = 60 * MINUTE
 
@@ -9,17 +10,28 @@ approval_wait: 0s
 profiles:
   job:
     ttl: 2h
-    limits: { calls: 60, writes: 25, spend: { usd: 150 }, in_flight: 5 }
-    pool: { per: 1h, calls: 150, bytes: 6MB, spend: { usd: 200 } }
+    limits: { calls: 60, writes: 25, spend: { usd: 150, tokens: 60000 }, in_flight: 5 }
+    pool: { per: 1h, calls: 150, bytes: 6MB, spend: { usd: 200, tokens: 90000 } }
     allow:
       report: { tools: [desk.report], calls: 2 }
       look: { tools: ["desk.*"], calls: 12, bytes: 1MB, rate: 4/min, ttl: 10m }
       update: { class: write, tools: [desk.update], calls: 6 }
       refund: { class: irreversible, tools: [desk.refund], cost: { usd: args.amount }, spend: { usd: 100 }, approve: { quorum: 2 } }
       purge: { class: irreversible, tools: [desk.purge], calls: 5, approve: none }
+      think: { tools: [lab.think], cost: { usd: 0.01, tokens: 0 }, spend: { usd: 30, tokens: 20000 } }
 `
 
-export const TOOLS = { report: 'read', look: 'read', update: 'write', refund: 'irreversible', purge: 'irreversible' }
+export const TOOLS = {
+  report: 'read',
+  look: 'read',
+  update: 'write',
+  refund: 'irreversible',
+  purge: 'irreversible',
+  think: 'read',
+}
+
+/** The profile's own price of a `think` call, which comes on top of what is reserved or used. */
+const THINK_CENTS = 1
 
 const ALLOWANCES = {
   report: { calls: 2, ttl: Infinity },
@@ -27,19 +39,23 @@ const ALLOWANCES = {
   update: { calls: 6, ttl: 15 * MINUTE },
   refund: { cents: 10_000, ttl: 15 * MINUTE },
   purge: { calls: 5, ttl: 15 * MINUTE },
+  think: { cents: 3000, tokens: 20_000, ttl: Infinity },
 }
 
-const POOL = { calls: 150, bytes: 6_000_000, cents: 20_000 }
+const POOL = { calls: 150, bytes: 6_000_000, cents: 20_000, tokens: 90_000 }
 
 /** A top-up is listed among the draws, and has only `bytes`. */
 const sum = (draws) => ({
   calls: draws.filter(({ tool }) => tool !== undefined).length,
   writes: draws.filter(({ tool }) => tool !== undefined && TOOLS[tool] !== 'read').length,
   cents: draws.reduce((total, { cents = 0 }) => total + cents, 0),
+  tokens: draws.reduce((total, { tokens = 0 }) => total + tokens, 0),
   bytes: draws.reduce((total, { bytes }) => total + bytes, 0),
 })
-const over = (draws, quota) => Object.entries(sum(draws)).some(([unit, used]) => used > (quota[unit] ?? Infinity))
 const spent = (draws) => draws.filter(({ returned }) => !returned)
+/** A meter that an overrun has taken past its limit stops only the calls that need its unit. */
+const lacks = (draw, draws, quota) =>
+  Object.entries(sum([...spent(draws), draw])).some(([unit, used]) => used > quota[unit] && sum([draw])[unit] > 0)
 
 export class Model {
   /** Draws of the pool's current window. */
@@ -59,7 +75,7 @@ export class Model {
   /** `names`, `calls` and `ttl` narrow a child. */
   issue(id, parent, { names = Object.keys(parent?.lines ?? ALLOWANCES), calls = Infinity, ttl = 2 * HOUR } = {}) {
     const line = (name) => ({ ...ALLOWANCES[name], draws: [], paced: [], since: this.now, dirty: false })
-    const limits = { calls: Math.min(calls, parent?.limits.calls ?? 60), writes: 25, cents: 15_000 }
+    const limits = { calls: Math.min(calls, parent?.limits.calls ?? 60), writes: 25, cents: 15_000, tokens: 60_000 }
     const ends = Math.min(this.now + ttl, parent?.ends ?? Infinity)
     const grant = {
       id,
@@ -79,7 +95,7 @@ export class Model {
   }
 
   /** Gives a refusal's code, with the approval if one is asked for; or the draw. */
-  call(grant, tool, cents) {
+  call(grant, tool, cents, reserved) {
     const { lineage } = grant
     if (this.ended(grant)) return { code: this.ended(grant) }
     // Without the strict allowance a child matches the wide one; each ancestor goes by its own first match.
@@ -91,7 +107,8 @@ export class Model {
 
     // A call must find one byte left.
     const draw = { tool, cents, bytes: 1, time: this.now, running: true, grant, lines, topUps: [], moved: 0 }
-    const short = (draws, quota) => over([...spent(draws), draw], quota)
+    if (reserved !== undefined) this.price(draw, reserved)
+    const short = (draws, quota) => lacks(draw, draws, quota)
     if (lines.some((line) => short(line.draws, line)) || lineage.some(({ draws, limits }) => short(draws, limits))) {
       return { code: 'exhausted' }
     }
@@ -129,7 +146,7 @@ export class Model {
   reserve(draw, bytes) {
     const topUp = { bytes: draw.moved + bytes - sum([draw, ...draw.topUps]).bytes }
     if (topUp.bytes <= 0) return { passes: true }
-    const short = (draws, quota) => over([...spent(draws), topUp], quota)
+    const short = (draws, quota) => lacks(topUp, draws, quota)
     if (this.ended(draw.grant) || draw.lines.some((line) => short(line.draws, line)) || short(this.pool, POOL)) {
       return { passes: false }
     }
@@ -137,8 +154,15 @@ export class Model {
     return { passes: true, topUp }
   }
 
+  /** A `think` call costs the amounts last stated for it, wherever its draw is listed. */
+  price(draw, { cents, tokens }) {
+    if (cents !== undefined) draw.cents = THINK_CENTS + cents
+    if (tokens !== undefined) draw.tokens = tokens
+  }
+
   /** The bytes that moved fill the blocks in order, and each block shrinks to what it holds. */
-  settle(draw, sent) {
+  settle(draw, sent, used = {}) {
+    this.price(draw, used)
     Object.assign(draw, { running: false, returned: sent === 'no', doubtful: sent === 'maybe' })
     let moved = sent === 'no' ? 0 : draw.moved
     for (const block of [draw, ...draw.topUps]) {
@@ -147,7 +171,7 @@ export class Model {
     }
   }
 
-  /** After a crash nobody knows what moved, so every block stays spent. */
+  /** After a crash nobody knows what moved, so every block and every reservation stays spent. */
   abandon(draw) {
     Object.assign(draw, { running: false, doubtful: true })
   }
@@ -199,8 +223,9 @@ export class Model {
       [this.pool, POOL],
     ]
     const left = (unit) =>
-      Math.min(...meters.map(([draws, quota]) => (quota[unit] ?? Infinity) - sum(spent(draws))[unit]))
-    return { calls: left('calls'), bytes: left('bytes'), cents: name === 'refund' ? left('cents') : undefined }
+      Math.max(0, Math.min(...meters.map(([draws, quota]) => (quota[unit] ?? Infinity) - sum(spent(draws))[unit])))
+    const ifPriced = (unit) => (unit in ALLOWANCES[name] ? left(unit) : undefined)
+    return { calls: left('calls'), bytes: left('bytes'), cents: ifPriced('cents'), tokens: ifPriced('tokens') }
   }
 
   sources(grant, name) {

@@ -20,6 +20,11 @@ const MAX_GRANTS = 8
 /** Rates count in groups of a twentieth of their window; whole groups keep the model's exact window comparable. */
 const TICK_MS = 3000
 
+/** The model's cents and tokens as the gate's amounts: a decimal and a count. */
+function amountsOf({ cents, tokens }) {
+  return { ...(cents !== undefined && { usd: String(cents / 100) }), ...(tokens !== undefined && { tokens }) }
+}
+
 /** Throws at the first disagreement. Gives how often each thing happened. */
 export async function simulate({ seed, steps, crashEvery = 400 }) {
   const world = new World(seed)
@@ -96,7 +101,8 @@ class World {
     if (roll >= 90 && this.running.length > 0) return this.stream()
     const { again } = this.pick(this.asked) ?? {}
     if (roll < 70 && again !== undefined) return this.call(...again)
-    const tool = this.pick(Object.keys(TOOLS))
+    // `look` comes up more often than the others, or it would seldom reach its rate.
+    const tool = this.pick([...Object.keys(TOOLS), 'look'])
     return this.call(grant, tool, tool === 'refund' ? this.pick([1999, 3333, 5001]) : 0)
   }
 
@@ -135,8 +141,9 @@ class World {
   }
 
   async call(grant, tool, cents) {
-    const expected = this.model.call(grant, tool, cents)
-    const target = `desk.${tool}`
+    const reserved = tool === 'think' ? { cents: this.pick([7, 450, 1299]), tokens: this.pick([900, 8192]) } : undefined
+    const expected = this.model.call(grant, tool, cents, reserved)
+    const target = tool === 'think' ? 'lab.think' : `desk.${tool}`
     const args = readJson(`{"amount": ${(cents / 100).toFixed(2)}}`)
     const operation = {
       door: 'tools',
@@ -145,8 +152,9 @@ class World {
       address: { kind: 'tools', name: target },
       target,
       args,
+      reservation: reserved && amountsOf(reserved),
     }
-    const request = { draw: expected.draw }
+    const request = { draw: expected.draw, reserved }
     const refusal = await new Promise((answered, failed) => {
       const forward = (drawn) =>
         new Promise((finish) => {
@@ -200,8 +208,11 @@ class World {
     return (await this.queries.budget(grant.caller.grant)).limits.used.bytes
   }
 
-  async refill(grant) {
-    const name = this.pick(Object.keys(TOOLS))
+  /** Half of the refills are aimed at an allowance that a running request has drawn on, its own or an ancestor's. */
+  async refill(anyGrant) {
+    const { draw } = (this.below(2) === 0 && this.pick(this.running)) || {}
+    const grant = draw === undefined ? anyGrant : this.pick(draw.grant.lineage)
+    const name = draw?.tool ?? this.pick(Object.keys(TOOLS))
     const expected = this.model.refill(grant, name)
     const result = await requestRenewal(this, grant.caller.grant, { allowance: name, action: 'refill' })
     assert.equal(
@@ -234,16 +245,44 @@ class World {
   async settle() {
     const [request] = this.running.splice(this.below(this.running.length), 1)
     const sent = this.pick(['yes', 'yes', 'yes', 'yes', 'no', 'maybe'])
-    this.model.settle(request.draw, sent)
-    request.finish({ sent })
+    const used = request.reserved && this.usage(request, sent)
+    this.model.settle(request.draw, sent, used)
+    request.finish({ sent, used: used && amountsOf(used) })
     await request.done
-    if (request.draw.topUps.length > 0) await this.compareBudget(request.draw.grant)
+    if (request.draw.topUps.length > 0 || request.reserved) await this.compareBudget(request.draw.grant)
+  }
+
+  /** What a request that reserved says it used. Each unit is unstated, or below, at or above its reservation. */
+  usage({ draw, reserved }, sent) {
+    if (this.below(8) === 0) return undefined
+    const used = {}
+    for (const [unit, amount] of Object.entries(reserved)) {
+      const choices = {
+        unstated: undefined,
+        below: this.below(amount),
+        at: amount,
+        above: amount + 1 + this.below(amount),
+      }
+      const how = this.pick(Object.keys(choices))
+      used[unit] = choices[how]
+      if (sent === 'no') continue
+      this.count(`${unit} settled ${how}`)
+      if (!this.model.pool.includes(draw)) this.count(`settled ${how} in a later window`)
+      if (draw.lines.some((line) => !line.draws.includes(draw))) this.count(`settled ${how} after a refill`)
+      if (draw.grant.parent !== undefined) this.count(`settled ${how} by a child`)
+    }
+    return used
   }
 
   async crash() {
     await this.halt()
-    for (const { draw } of this.running.splice(0)) this.model.abandon(draw)
+    const abandoned = this.running.splice(0)
+    for (const { draw } of abandoned) this.model.abandon(draw)
     await this.boot()
+    for (const { draw } of abandoned.filter(({ reserved }) => reserved)) {
+      await this.compareBudget(draw.grant)
+      this.count('reservation lost in a crash')
+    }
     this.count('crash')
   }
 
@@ -251,8 +290,9 @@ class World {
     const budget = await this.queries.budget(grant.caller.grant)
     assert.equal(budget.status, this.model.ended(grant) ?? 'active')
     for (const name of Object.keys(grant.lines)) {
-      const { calls, bytes, usd } = budget.allowances[name].remaining
-      assert.deepEqual({ calls, bytes, cents: usd && Math.round(Number(usd) * 100) }, this.model.remaining(grant, name))
+      const { calls, bytes, usd, tokens } = budget.allowances[name].remaining
+      const cents = usd && Math.round(Number(usd) * 100)
+      assert.deepEqual({ calls, bytes, cents, tokens: tokens && Number(tokens) }, this.model.remaining(grant, name))
     }
   }
 

@@ -14,6 +14,13 @@ test('the gate agrees with an independent model through issues, draws, approvals
     'renewed',
     'top-up after a refill',
     'top-up in a later window',
+    ...['cents', 'tokens'].flatMap((unit) => ['below', 'at', 'above'].map((how) => `${unit} settled ${how}`)),
+    ...['after a refill', 'in a later window', 'by a child'].flatMap((when) => [
+      `settled below ${when}`,
+      `settled above ${when}`,
+    ]),
+    'think: exhausted',
+    'reservation lost in a crash',
     'deny',
     'crash',
   ]
@@ -35,6 +42,7 @@ test.each([
     'refunds.push(reservationAt(reservation, unused))',
     'refunds.push(reservationAt(reservations.at(-1), unused))',
   ],
+  ['usage above a reservation is free', 'ledger/reservations.js', 'excess.length === 0', 'true'],
 ])(
   'the simulation catches a gate in which %s',
   async (_, file, right, wrong) => {

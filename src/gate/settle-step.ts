@@ -1,0 +1,100 @@
+// The store step that ends a draw. It needs only the entries of the draw and the settle, so recovery runs it too.
+
+import type { Grant } from '../grants/grant.js'
+import { addAll } from '../grants/meters/amount.js'
+import type { PoolUsage, Usage } from '../grants/meters/meter.js'
+import { type Entry, linesDrawn, type Reservation } from '../ledger/entry.js'
+import { adjustments } from '../ledger/reservations.js'
+import type { Key, Tx } from '../store/store.js'
+import { type Attempts, GRANTS, POOLS, WORKLOADS } from '../store/tables.js'
+import { saveGrant } from './lineage.js'
+import { attemptsKey } from './match.js'
+
+/** How long a repeat needs approval after an irreversible call of unknown outcome. It is a round guess. */
+const ATTEMPT_MEMORY_MS = 90 * 86_400_000
+
+/** The rows that settling a draw touches, in the order of `MatchedRequest.keys`: the lineage, the pool, the workload. */
+export function settleKeys(drawn: Entry): Key[] {
+  const keys: Key[] = linesDrawn(drawn).map(([grant]) => GRANTS.key(grant))
+  if (drawn.pool !== undefined) keys.push(POOLS.key(drawn.pool[0]))
+  if (drawn.workload !== undefined) keys.push(WORKLOADS.key(drawn.workload))
+  if (drawn.digest !== undefined) keys.push(attemptsKey(drawn.root ?? drawn.grant, drawn.digest))
+  return keys
+}
+
+/** Frees a draw's slots, corrects its totals and records `entry`. A draw that has been settled is left alone. */
+export function settle(tx: Tx, drawn: Entry, entry: Entry, keys: readonly Key[]): void {
+  if (!tx.unsettled(entry.draw ?? '')) return
+  const changes = adjustments(drawn, entry)
+  let index = 0
+  // The keys are in the order of `settleKeys`, so each one's type is known, and none needs to be built again.
+  const nextKey = <V>(): Key<V> => keys[index++] as Key<V>
+  for (const [depth, [, allowance]] of linesDrawn(drawn).entries()) {
+    const key = nextKey<Grant>()
+    const grant = tx.get(key)
+    const usage = grant?.lines[allowance]
+    if (grant === undefined || usage === undefined) continue
+    // A refill clears an allowance's totals, but not the grant's limits.
+    const inThisPeriod = changes.filter((change) => linesDrawn(drawn, change)[depth]?.[2] === usage.period)
+    release(grant.usage, changes)
+    release(usage, inThisPeriod)
+    saveGrant(tx, grant, key)
+  }
+  if (drawn.pool !== undefined) releaseShared(tx, nextKey(), changes)
+  if (drawn.workload !== undefined) releaseShared(tx, nextKey(), changes)
+  if (drawn.digest !== undefined) endAttempt(tx, attemptsKey(drawn.root ?? drawn.grant, drawn.digest), entry)
+  tx.record(entry)
+}
+
+/** A `settle` entry of unknown outcome for the draw `id`. Recorded as it is, it leaves all that was reserved spent. */
+export function settleEntry(id: string, drawn: Entry): Entry {
+  const { grant, root, agent, task, workload, door, allowance, operation, target, host } = drawn
+  // The fields that are set later are named here, so that V8 gives every settle the same shape. Without this and the
+  // like in `draw`, the site door served 8% fewer requests on Node 20.
+  return {
+    time: undefined,
+    event: 'settle',
+    grant,
+    root,
+    agent,
+    task,
+    workload,
+    door,
+    allowance,
+    class: drawn.class,
+    operation,
+    target,
+    host,
+    draw: id,
+    outcome: 'unknown',
+    status: undefined,
+    bytes: undefined,
+    duration_ms: undefined,
+  }
+}
+
+function release(usage: Usage, changes: readonly Reservation[]): void {
+  usage.in_flight--
+  for (const { cost } of changes) addAll(usage.used, cost)
+}
+
+/** A pool takes only the changes to its current window. A workload has no window, and takes them all. */
+function releaseShared(tx: Tx, key: Key<Usage & Partial<PoolUsage>>, changes: readonly Reservation[]): void {
+  const usage = tx.get(key)
+  if (usage === undefined) return
+  const { window_end } = usage
+  release(usage, window_end === undefined ? changes : changes.filter(({ pool }) => pool?.[1] === window_end))
+  tx.put(key, usage)
+}
+
+/** Forgets an irreversible call whose outcome is known. One that may have happened is kept, to hold back a repeat. */
+function endAttempt(tx: Tx, key: Key<Attempts>, { draw, outcome, status }: Entry): void {
+  // A proxy in front of the upstream that answers 502 or 504 does not know the outcome either.
+  const mayHaveHappened = outcome !== 'not_sent' && (outcome === 'unknown' || status === 502 || status === 504)
+  const attempts = (tx.get(key) ?? []).flatMap((attempt): Attempts => {
+    if (attempt.draw !== draw) return [attempt]
+    return mayHaveHappened ? [{ ...attempt, state: 'unknown' }] : []
+  })
+  if (attempts.length === 0) tx.delete(key)
+  else tx.put(key, attempts, tx.now + ATTEMPT_MEMORY_MS)
+}
