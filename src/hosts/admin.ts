@@ -18,95 +18,95 @@ export interface YieldView {
   recent: number
 }
 
-/** A site as an operator sees it. Rates are shares of `requests`, from 0 to 1. */
+/** A host as the admin API shows it. Each rate is a share of `requests`, from 0 to 1. */
 export interface HostView {
   host: string
   state: 'open' | 'resuming' | 'held' | 'closed'
   closed?: { cause: HostClosure['cause']; detail: string; at: string }
   held_until?: string
   pace: { interval_ms: number; crawl_delay_ms?: number; concurrency?: number }
-  /** Requests for it that are waiting or running on the node that answers. */
+  /** The number of requests for the host that are waiting or running on the node that answers. */
   under_way: number
   requests: number
   counts: FetchCounts
   skip_rate: number
   cache_rate: number
   join_rate: number
-  /** Links a page, by our count; and items a page, as agents report them. */
+  /** The number of links on a page, as the gateway counts them. */
   yield?: YieldView
+  /** The number of items on a page, as agents report them. */
   reported_yield?: YieldView
   alert?: string
   closed_url_count: number
-  /** Only when one host is asked for. */
+  /** Present only when a single host is asked for. */
   closed_urls?: { url: string; status: number; at: string }[]
-  /** Likewise. It ends with the host as it is now. */
+  /** Present only when a single host is asked for. The last point is the host as it is now. */
   history?: (Omit<Point, 'time'> & { time: string })[]
   last_seen?: string
 }
 
-/** Lists, closes and opens sites for the whole fleet. */
+/** The operator's commands for remote hosts: list, show, block and clear. They apply to the whole fleet. */
 export class HostAdmin {
   constructor(
     private readonly services: Services,
-    private readonly sites: HostStates,
+    private readonly states: HostStates,
     private readonly hosts: () => Hosts,
   ) {}
 
-  /** Those that need a person come first, and then the busiest. */
+  /** Lists the hosts that need a person's attention, and then the busiest. */
   async list(limit: number): Promise<HostView[]> {
     const { reader } = this.services.store
-    await this.sites.flush()
-    const unseen = new Map<string, HostBackoff>([...this.hosts().config.hosts.keys()].map((name) => [name, NO_BACKOFF]))
-    for await (const [name, standing] of reader.rows(HOST_BACKOFFS)) unseen.set(name, standing)
+    await this.states.flush()
+    const withoutStats = new Map<string, HostBackoff>(
+      [...this.hosts().config.hosts.keys()].map((name) => [name, NO_BACKOFF]),
+    )
+    for await (const [name, backoff] of reader.rows(HOST_BACKOFFS)) withoutStats.set(name, backoff)
     let views: HostView[] = []
     for await (const [name, stats] of reader.rows(HOST_STATS)) {
-      views.push(this.view(name, unseen.get(name), stats))
-      unseen.delete(name)
-      if (views.length >= 2 * limit) views = foremost(views, limit)
+      views.push(this.view(name, withoutStats.get(name), stats))
+      withoutStats.delete(name)
+      // Trimming as the rows are read keeps memory bounded, however many hosts there are.
+      if (views.length >= 2 * limit) views = mostImportant(views, limit)
     }
-    for (const [name, standing] of unseen) views.push(this.view(name, standing))
-    return foremost(views, limit)
+    for (const [name, backoff] of withoutStats) views.push(this.view(name, backoff))
+    return mostImportant(views, limit)
   }
 
   async show(text: string): Promise<HostView | Refusal> {
-    const name = this.siteNamed(text)
+    const name = this.stateNameOf(text)
     if (name instanceof Refusal) return name
-    await this.sites.flush()
+    await this.states.flush()
     const keys = [HOST_BACKOFFS.key(name), HOST_STATS.key(name), HISTORIES.key(name)] as const
     return this.services.store.view(keys, (rows) => {
-      const standing = rows.get(keys[0])
-      const closed_urls = (standing?.closedUrls ?? []).map(({ url, status, at }) => ({
-        url,
-        status,
-        at: this.iso(at),
-      }))
+      const backoff = rows.get(keys[0]) ?? NO_BACKOFF
+      const closed_urls = backoff.closedUrls.map(({ url, status, at }) => ({ url, status, at: this.iso(at) }))
       const stats = rows.get(keys[1])
-      const view = this.view(name, standing, stats)
+      const view = this.view(name, backoff, stats)
       const points = stats && [...(rows.get(keys[2]) ?? []), pointOf(stats, view.pace.interval_ms, rows.now)]
       return { ...view, closed_urls, history: points?.map((point) => ({ ...point, time: this.iso(point.time) })) }
     })
   }
 
   async block(text: string, by: string, reason: string | undefined): Promise<HostView | Refusal> {
-    const host = this.siteNamed(text)
+    const host = this.stateNameOf(text)
     if (host instanceof Refusal) return host
     const detail = `an operator has blocked it${reason === undefined ? '' : ` (${reason})`}`
-    await this.sites.with(host, (site) =>
-      site.change(
-        (standing, at) => close(standing, { cause: 'operator', detail, at }),
+    await this.states.with(host, (state) =>
+      state.change(
+        (backoff, at) => close(backoff, { cause: 'operator', detail, at }),
         () => ({ event: 'note', door: 'egress', action: 'close_host', host, by, reason }),
       ),
     )
     return this.show(host)
   }
 
-  /** Forgets the closure, the closed URLs, any hold, and what the site's pages used to yield. */
+  /** Opens the host and its closed URLs, ends any hold, and forgets its usual yield. */
   async clear(text: string, by: string, reason: string | undefined): Promise<HostView | Refusal> {
-    const host = this.siteNamed(text)
+    const host = this.stateNameOf(text)
     if (host instanceof Refusal) return host
-    await this.sites.with(host, async (site) => {
-      await site.stats.forgetYield()
-      await site.change(
+    await this.states.with(host, async (state) => {
+      await state.stats.forgetYield()
+      await state.change(
         () => NO_BACKOFF,
         () => ({ event: 'note', door: 'egress', action: 'clear_host', host, by, reason }),
       )
@@ -114,8 +114,10 @@ export class HostAdmin {
     return this.show(host)
   }
 
-  /** Takes a site's own name, or any host or URL within it. */
-  private siteNamed(text: string): string | Refusal {
+  /**
+   * The name of the `HostState` that an operator means. `text` is that name, or any host or URL that uses the state.
+   */
+  private stateNameOf(text: string): string | Refusal {
     const hosts = this.hosts()
     const written = text.trim()
     if (this.apiNamed(written) !== undefined) return written
@@ -130,19 +132,19 @@ export class HostAdmin {
     return name.startsWith(API_PREFIX) ? this.services.config.value.apis.get(name.slice(API_PREFIX.length)) : undefined
   }
 
-  private view(host: string, standing = NO_BACKOFF, stats: HostStats = NO_STATS): HostView {
+  private view(host: string, backoff = NO_BACKOFF, stats: HostStats = NO_STATS): HostView {
     const { config } = this.hosts()
     const { counts, crawlDelayMs, lastSeenAt } = stats
     const api = this.apiNamed(host)
     const configured = api === undefined ? paceOf(config, config.hosts.get(host)) : paceOfApi(api)
-    const pace = rampedPace(standing, { ...configured, gapMs: Math.max(configured.gapMs, crawlDelayMs ?? 0) })
-    const requests = FETCH_RESULTS.reduce((sum, ending) => sum + counts[ending], 0)
+    const pace = rampedPace(backoff, { ...configured, gapMs: Math.max(configured.gapMs, crawlDelayMs ?? 0) })
+    const requests = FETCH_RESULTS.reduce((sum, result) => sum + counts[result], 0)
     const rate = (count: number): number => (requests === 0 ? 0 : Number((count / requests).toFixed(4)))
-    const { closure, holdUntil } = standing
+    const { closure, holdUntil } = backoff
     const isHeld = holdUntil > this.services.store.now()
     return {
       host,
-      state: stateOf(standing, isHeld),
+      state: stateOf(backoff, isHeld),
       closed: closure && { ...closure, at: this.iso(closure.at) },
       held_until: isHeld ? this.iso(holdUntil) : undefined,
       pace: {
@@ -150,16 +152,16 @@ export class HostAdmin {
         crawl_delay_ms: crawlDelayMs,
         concurrency: pace.concurrency === UNCAPPED ? undefined : pace.concurrency,
       },
-      under_way: this.sites.underWayAt(host),
+      under_way: this.states.underWayAt(host),
       requests,
       counts,
       skip_rate: rate(counts.skipped),
       cache_rate: rate(counts.cached),
       join_rate: rate(counts.joined),
-      yield: yieldOf(stats.pages),
-      reported_yield: yieldOf(stats.reported),
+      yield: yieldViewOf(stats.pages),
+      reported_yield: yieldViewOf(stats.reported),
       alert: alertOf(stats),
-      closed_url_count: standing.closedUrls.length,
+      closed_url_count: backoff.closedUrls.length,
       last_seen: lastSeenAt === undefined ? undefined : this.iso(lastSeenAt),
     }
   }
@@ -169,9 +171,9 @@ export class HostAdmin {
   }
 }
 
-function foremost(views: HostView[], limit: number): HostView[] {
-  const troubled = ({ state, alert }: HostView): number => Number(state !== 'open' || alert !== undefined)
-  return views.sort((a, b) => troubled(b) - troubled(a) || b.requests - a.requests).slice(0, limit)
+function mostImportant(views: HostView[], limit: number): HostView[] {
+  const needsAttention = ({ state, alert }: HostView): number => Number(state !== 'open' || alert !== undefined)
+  return views.sort((a, b) => needsAttention(b) - needsAttention(a) || b.requests - a.requests).slice(0, limit)
 }
 
 function stateOf({ closure, ramp }: HostBackoff, isHeld: boolean): HostView['state'] {
@@ -180,6 +182,6 @@ function stateOf({ closure, ramp }: HostBackoff, isHeld: boolean): HostView['sta
   return ramp > 0 ? 'resuming' : 'open'
 }
 
-function yieldOf(history: YieldHistory | undefined): YieldView | undefined {
+function yieldViewOf(history: YieldHistory | undefined): YieldView | undefined {
   return history && { usual: Math.round(history.links), recent: Math.round(history.recent) }
 }

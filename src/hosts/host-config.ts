@@ -1,24 +1,35 @@
 import { LRUCache } from 'lru-cache'
 import { getDomain } from 'tldts'
 import type { EgressConfig, HostConfig } from '../config/sections/egress.js'
-import type { CachePolicy } from '../doors/egress/cache/entry.js'
 import { type Origin, originOf } from '../grants/scope/pattern.js'
 import type { AddressPolicy } from '../http/client/address.js'
 import { Classifier } from '../relay/classify.js'
 import { type Pace, UNCAPPED } from './pace/fleet-schedule.js'
 
-const REMEMBERED_ORIGINS = 10_000
+/** Bounds the cache of resolved origins. One that is evicted is resolved again. The value is a round guess. */
+const MAX_CACHED_ORIGINS = 10_000
 
-/** An origin, with all that the config says about it. */
+/** What the config says about caching a host's replies. */
+export interface CachePolicy {
+  /** The longest that a reply is kept. `false` keeps none. */
+  retainMs: number | false | undefined
+  /** Whether a reply that states no lifetime is given one by the gateway. */
+  adaptive: boolean
+}
+
+/** One remote origin, with everything that the config says about it. */
 export interface Host {
   readonly origin: Origin
   /** `SCHEME://HOST[:PORT]`. */
   readonly base: string
   /** `HOST[:PORT]`, as the ledger has it. */
   readonly name: string
-  /** The name under which it shares a pace and a standing. */
+  /**
+   * The name of the `HostState` that the origin uses: its key in `egress.hosts`, or else its registrable domain. So
+   * `a.example.com` and `b.example.com` share one pace and one backoff unless the config tells them apart.
+   */
   readonly site: string
-  /** False for `kind: api`: no robots.txt, and pages are not inspected. */
+  /** False for `kind: api`, whose robots.txt is not read and whose pages are not inspected for blocks. */
   readonly isSite: boolean
   readonly reach: AddressPolicy
   readonly tunnel: boolean
@@ -28,9 +39,9 @@ export interface Host {
   readonly classifier: Classifier
 }
 
-/** The `egress` section of one config, by origin. */
+/** Looks up what one config's `egress` section says about an origin. A reload of the config makes a new instance. */
 export class Hosts {
-  private readonly known = new LRUCache<string, Host>({ max: REMEMBERED_ORIGINS })
+  private readonly byOrigin = new LRUCache<string, Host>({ max: MAX_CACHED_ORIGINS })
 
   constructor(readonly config: EgressConfig) {}
 
@@ -38,59 +49,60 @@ export class Hosts {
     return this.at(url.origin)
   }
 
-  /** `origin` is as `URL` gives it. */
+  /** Looks up an origin that is written as `URL.origin` gives it. */
   at(origin: string): Host {
-    return this.known.get(origin) ?? this.learn(new URL(origin))
+    return this.byOrigin.get(origin) ?? this.resolve(new URL(origin))
   }
 
-  /** The longest that the cache may keep an origin's replies. */
+  /** The longest that the cache may keep an origin's replies, in milliseconds. */
   readonly retention = (origin: string): number => {
-    if (!this.known.has(origin) && !URL.canParse(origin)) return 0
+    if (!this.byOrigin.has(origin) && !URL.canParse(origin)) return 0
     const { retainMs = Infinity } = this.at(origin).caching
     return retainMs === false ? 0 : retainMs
   }
 
-  private learn(url: URL): Host {
+  private resolve(url: URL): Host {
     const origin = originOf(url)
     const name = url.port === '' ? origin.host : `${origin.host}:${url.port}`
-    const named = patternsOver(origin).find((pattern) => this.config.hosts.has(pattern))
-    const site = named ?? this.domainOf(origin.host)
-    const own = named === undefined ? undefined : this.config.hosts.get(named)
-    const isSite = own?.kind !== 'api'
+    const configKey = configKeysFor(origin).find((pattern) => this.config.hosts.has(pattern))
+    const site = configKey ?? this.domainOf(origin.host)
+    const hostConfig = configKey === undefined ? undefined : this.config.hosts.get(configKey)
+    const isSite = hostConfig?.kind !== 'api'
     const host: Host = {
       origin,
       base: `${origin.scheme}://${name}`,
       name,
       site,
       isSite,
-      reach: own?.private ? 'private' : 'public',
-      tunnel: own?.tunnel ?? false,
-      pace: paceOf(this.config, own),
-      maxWaitMs: own?.max_wait ?? this.config.max_wait,
-      caching: { retainMs: own?.retain ?? this.config.retain, adaptive: isSite },
-      classifier: new Classifier(own),
+      reach: hostConfig?.private ? 'private' : 'public',
+      tunnel: hostConfig?.tunnel ?? false,
+      pace: paceOf(this.config, hostConfig),
+      maxWaitMs: hostConfig?.max_wait ?? this.config.max_wait,
+      caching: { retainMs: hostConfig?.retain ?? this.config.retain, adaptive: isSite },
+      classifier: new Classifier(hostConfig),
     }
-    this.known.set(url.origin, host)
+    this.byOrigin.set(url.origin, host)
     return host
   }
 
-  /** The registrable domain. If the config names that very host, its other hosts go by `*.DOMAIN`. */
+  /** The registrable domain. If the config has a key for exactly that name, the domain's other hosts use `*.DOMAIN`. */
   private domainOf(hostname: string): string {
     const domain = getDomain(hostname, { allowPrivateDomains: true, validateHostname: false }) ?? hostname
     return this.config.hosts.has(domain) ? `*.${domain}` : domain
   }
 }
 
-export function paceOf(config: EgressConfig, own: HostConfig | undefined): Pace {
+/** A host's configured pace: its own settings where it has them, and otherwise those of the `egress` section. */
+export function paceOf(config: EgressConfig, hostConfig: HostConfig | undefined): Pace {
   return {
-    gapMs: own?.interval ?? config.interval,
-    concurrency: own?.concurrency ?? (own?.kind === 'api' ? UNCAPPED : config.concurrency),
-    burst: own?.burst ?? config.burst,
+    gapMs: hostConfig?.interval ?? config.interval,
+    concurrency: hostConfig?.concurrency ?? (hostConfig?.kind === 'api' ? UNCAPPED : config.concurrency),
+    burst: hostConfig?.burst ?? config.burst,
   }
 }
 
 /** The config keys that could name an origin, the most specific first. */
-function patternsOver({ host, port }: Origin): string[] {
+function configKeysFor({ host, port }: Origin): string[] {
   const labels = host.split('.')
   const wildcards = labels.slice(1).map((_, index) => ['*', ...labels.slice(index + 1)].join('.'))
   return [host, ...wildcards].flatMap((name) => [`${name}:${port}`, name])

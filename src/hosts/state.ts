@@ -5,38 +5,46 @@ import { logFault } from '../store/faults.js'
 import { type Key, type Rows, Table } from '../store/store.js'
 import { type ClosedUrl, type HostBackoff, KEPT_MS, NO_BACKOFF, rampedPace } from './backoff.js'
 import {
+  applyReport,
   type FleetSchedule,
   LEASE_MS,
   type NodeLease,
   type NodeReport,
   type Pace,
-  report,
   UNCAPPED,
 } from './pace/fleet-schedule.js'
 import { HostQueue, type QueueHost } from './pace/queue.js'
 import { StatsCollector } from './stats/collector.js'
 
+// `site-standing` and `site-line` are the stored names of these tables.
 export const HOST_BACKOFFS = new Table<HostBackoff>('site-standing')
 export const FLEET_SCHEDULES = new Table<FleetSchedule>('site-line')
 
-/** One node's view of what the fleet shares about a site. Requests read it from memory; announcements keep it true. */
+/**
+ * One node's copy of what the fleet shares about a remote host, or about a group of hosts that share a pace. It holds
+ * the backoff state (see `backoff.ts`), this node's queue, and the statistics. Requests read it from memory, and the
+ * store's announcements keep it up to date.
+ */
 export class HostState implements QueueHost {
   readonly key: Key<HostBackoff>
   readonly queue = new HostQueue(this)
   readonly stats: StatsCollector
-  /** Undefined once the rows have been read. */
+  /** The first read of the host's rows. It is undefined once that has finished. */
   loading: Promise<void> | undefined
-  /** Requests that hold on to this object. It is not forgotten while there are any. */
+  /** The number of requests that are using this object. It stays in memory while there are any. */
   refCount = 0
-  /** Shareable reads whose replies the cache would not keep, since the last that it did. */
+  /** The number of shareable reads in a row whose replies could not be cached. */
   unkeptInARow = 0
-  lastVisitAt = performance.now()
+  lastUsedAt = performance.now()
   crawlDelayMs: number | undefined
-  private storedBackoff = NO_BACKOFF
+  /** This node's copy of the backoff state. Only this class writes it. */
+  standing = NO_BACKOFF
+  /** The closed URLs of the backoff state, by id. */
   private closedUrls = new Map<string, ClosedUrl>()
-  private changesUnderWay = 0
-  private asked: Pace = { gapMs: 0, concurrency: UNCAPPED, burst: 0 }
-  private lineVersion = 0
+  private pendingWrites = 0
+  private requestedPace: Pace = { gapMs: 0, concurrency: UNCAPPED, burst: 0 }
+  /** The version of the fleet's schedule that this node last saw, so that it can ignore news of its own writes. */
+  private scheduleVersion = 0
 
   constructor(
     readonly name: string,
@@ -47,22 +55,17 @@ export class HostState implements QueueHost {
     this.stats = new StatsCollector(this, services.store)
   }
 
-  get standing(): HostBackoff {
-    return this.storedBackoff
-  }
-
   async load(): Promise<void> {
-    const { stats: observer } = this
-    await this.services.store.view([this.key, observer.key], (rows) => {
-      this.readStanding(rows)
-      const stats = rows.get(observer.key)
-      if (stats !== undefined) observer.adopt(stats)
+    await this.services.store.view([this.key, this.stats.key], (rows) => {
+      this.readBackoff(rows)
+      const stored = rows.get(this.stats.key)
+      if (stored !== undefined) this.stats.adopt(stored)
     })
   }
 
-  /** Why the site, or the URL of this request, is closed. */
+  /** The refusal for a request if the host is closed, or the request's URL is. */
   refusal(request?: { readonly urlId: string }): Refusal | undefined {
-    const { closure } = this.storedBackoff
+    const { closure } = this.standing
     if (closure !== undefined) {
       const detail = `${this.name} is closed: ${closure.detail}. Do not retry; only a person can open it again.`
       return new Refusal('host_refused', detail, { reason: closure.cause })
@@ -72,74 +75,82 @@ export class HostState implements QueueHost {
     return new Refusal('host_refused', `The host answered ${closed.status} for this URL, and is not asked again.`)
   }
 
-  /** Takes effect on this node at once. `step` may run twice; `entry` is recorded if it changed anything. */
+  /**
+   * Changes the backoff state: on this node at once, and then in the store. So `step` runs twice, and must be pure.
+   * `entry` is recorded in the ledger if the stored row changed.
+   */
   async change(
-    step: (standing: HostBackoff, now: number) => HostBackoff,
+    step: (backoff: HostBackoff, now: number) => HostBackoff,
     entry?: (changed: HostBackoff) => Entry,
   ): Promise<void> {
     const { store } = this.services
     const { key } = this
-    this.setStanding(step(this.storedBackoff, store.now()))
-    this.changesUnderWay++
+    this.setBackoff(step(this.standing, store.now()))
+    this.pendingWrites++
     const writing = store.transact(
       [key],
       (tx) => {
         const before = tx.get(key) ?? NO_BACKOFF
         const after = step(before, tx.now)
         if (after === before) return
-        const isForGood = after.closure !== undefined || after.closedUrls.length > 0
-        tx.put(key, after, isForGood ? undefined : Math.max(tx.now, after.holdUntil) + KEPT_MS)
+        const isPermanent = after.closure !== undefined || after.closedUrls.length > 0
+        tx.put(key, after, isPermanent ? undefined : Math.max(tx.now, after.holdUntil) + KEPT_MS)
         tx.publish(key)
         if (entry !== undefined) tx.record(entry(after))
       },
       { allowOnLowDisk: true },
     )
-    await writing.finally(() => this.changesUnderWay--)
+    await writing.finally(() => this.pendingWrites--)
     await this.load()
   }
 
-  /** For work on this site's rows that no request depends on. */
+  /** Logs a failure to read or write this host's rows when no request depends on the result. */
   logFault(error: unknown): undefined {
     return logFault(this.services.log, error, `the shared state of ${this.name} was not read or written`)
   }
 
-  /** The origins of a site may ask for different gaps. While requests wait, the longest holds. */
+  /**
+   * Sets the pace that the next request needs. Origins that share this state may have different gaps, as with
+   * `Crawl-delay`. While requests are waiting, the longest of their gaps applies.
+   */
   ask(pace: Pace, crawlDelayMs: number | undefined): void {
-    const gapMs = Math.max(pace.gapMs, crawlDelayMs ?? 0, this.queue.waiting > 0 ? this.asked.gapMs : 0)
-    this.asked = gapMs === pace.gapMs ? pace : { ...pace, gapMs }
+    const gapMs = Math.max(pace.gapMs, crawlDelayMs ?? 0, this.queue.waiting > 0 ? this.requestedPace.gapMs : 0)
+    this.requestedPace = gapMs === pace.gapMs ? pace : { ...pace, gapMs }
     this.crawlDelayMs = crawlDelayMs
   }
 
   pace(): Pace {
-    return rampedPace(this.storedBackoff, this.asked)
+    return rampedPace(this.standing, this.requestedPace)
   }
 
   holdMs(): number {
-    const { holdUntil } = this.storedBackoff
+    const { holdUntil } = this.standing
     return holdUntil === 0 ? 0 : Math.max(0, holdUntil - this.services.store.now())
   }
 
+  /** Applies this node's report to the fleet's schedule, in one store step, and returns the node's new lease. */
   async report(from: Omit<NodeReport, 'node'>): Promise<NodeLease> {
     const key = FLEET_SCHEDULES.key(this.name)
     return this.services.store.transact([key, this.key], (tx) => {
       const before = tx.get(key)
-      const { line, permit } = report(before, { node: this.node, ...from }, tx.now)
-      this.lineVersion = line.version
-      this.readStanding(tx)
-      if (line === before) return permit
-      // Once it has lain idle this long, the row says no more than a new one would.
-      tx.put(key, line, tx.now + LEASE_MS + from.pace.gapMs * (from.pace.burst + 1))
+      const { schedule, lease } = applyReport(before, { node: this.node, ...from }, tx.now)
+      this.scheduleVersion = schedule.version
+      this.readBackoff(tx)
+      if (schedule === before) return lease
+      // The row expires once it has been idle for so long that it says no more than a new row would.
+      tx.put(key, schedule, tx.now + LEASE_MS + from.pace.gapMs * (from.pace.burst + 1))
       tx.publish(key)
-      return permit
+      return lease
     })
   }
 
-  async lineAnnounced(): Promise<void> {
-    const line = await this.services.store.peek(FLEET_SCHEDULES.key(this.name))
-    if (line?.version !== this.lineVersion) this.queue.lineChanged()
+  /** Handles the store's announcement that some node has written the fleet's schedule. */
+  async onScheduleChanged(): Promise<void> {
+    const schedule = await this.services.store.peek(FLEET_SCHEDULES.key(this.name))
+    if (schedule?.version !== this.scheduleVersion) this.queue.refreshLease()
   }
 
-  /** Tells a person, at most once an hour for each type of notice about this site. */
+  /** Notifies a person, at most once an hour for each type of notification about this host. */
   tell(type: string, headline: string, detail: string): void {
     const host = this.name
     const link = `/console/hosts/${encodeURIComponent(host)}`
@@ -147,18 +158,18 @@ export class HostState implements QueueHost {
     this.services.notifier.send({ type, headline, facts, link, data: { host, detail }, once: `${type} ${host}` })
   }
 
-  /** A change of this node's that is still on its way is newer than any row. */
-  readStanding(rows: Rows): void {
-    if (this.changesUnderWay === 0) this.setStanding(rows.get(this.key) ?? NO_BACKOFF)
+  /** Takes the backoff state from the store, unless this node has a newer change that is still being written. */
+  readBackoff(rows: Rows): void {
+    if (this.pendingWrites === 0) this.setBackoff(rows.get(this.key) ?? NO_BACKOFF)
   }
 
-  private setStanding(standing: HostBackoff): void {
-    const before = this.storedBackoff
-    if (standing === before) return
-    this.storedBackoff = standing
-    if (standing.closedUrls !== before.closedUrls)
-      this.closedUrls = new Map(standing.closedUrls.map((url) => [url.id, url]))
-    // This may be inside a step, where the lane must not begin another.
-    queueMicrotask(() => (this.storedBackoff.closure === undefined ? this.queue.advance() : this.queue.withdrawAll()))
+  private setBackoff(backoff: HostBackoff): void {
+    const before = this.standing
+    if (backoff === before) return
+    this.standing = backoff
+    if (backoff.closedUrls !== before.closedUrls)
+      this.closedUrls = new Map(backoff.closedUrls.map((url) => [url.id, url]))
+    // This may run inside a store step, and the queue must not start another step from there.
+    queueMicrotask(() => (this.standing.closure === undefined ? this.queue.advance() : this.queue.withdrawAll()))
   }
 }

@@ -3,87 +3,92 @@ import type { Services } from '../gate/services.js'
 import { FLEET_SCHEDULES, HOST_BACKOFFS, HostState } from './state.js'
 import { HOST_STATS } from './stats/stats.js'
 
+/** How often a node writes its statistics to the store, and drops idle hosts from memory. */
 const FLUSH_MS = 1000
+/** How long an unused host stays in memory, which spares the next request a read of the store. */
 const IDLE_MS = 60_000
-/** Past this, a site is forgotten as soon as no request is using it. */
-const IDLE_SITES = 10_000
+/** Past this many hosts in memory, one is dropped as soon as no request is using it. The value is a round guess. */
+const MAX_IDLE_HOSTS = 10_000
 
-/** The sites that this node is dealing with. */
+/**
+ * The `HostState` of each host that this node is using. It loads a state on first use, reloads it when the store
+ * announces a change, and drops it once it is idle.
+ */
 export class HostStates {
-  private readonly sites = new Map<string, HostState>()
-  private readonly timer = setInterval(() => this.keepUp(), FLUSH_MS).unref()
+  private readonly states = new Map<string, HostState>()
+  private readonly timer = setInterval(() => this.flushAndEvict(), FLUSH_MS).unref()
   private readonly unwatch: () => void
   private readonly node: string
 
   constructor(private readonly services: Services) {
-    // The one process on SQLite keeps its name, so that after a crash it need not wait out its own leases.
+    // SQLite's one process always has the same name, so that after a crash it need not wait for its own leases to end.
     this.node = services.config.value.store === undefined ? 'only' : randomUUID()
     this.unwatch = services.store.watch((key) => {
+      // The stored names of all the hosts' tables start with `site-`.
       if (!key.startsWith('site-')) return
-      const line = FLEET_SCHEDULES.idOf(key)
-      const site = this.sites.get(line ?? HOST_BACKOFFS.idOf(key) ?? HOST_STATS.idOf(key) ?? '')
-      const news = line === undefined ? site?.load() : site?.lineAnnounced()
-      news?.catch((error) => site?.logFault(error))
+      const scheduleId = FLEET_SCHEDULES.idOf(key)
+      const state = this.states.get(scheduleId ?? HOST_BACKOFFS.idOf(key) ?? HOST_STATS.idOf(key) ?? '')
+      const reloading = scheduleId === undefined ? state?.load() : state?.onScheduleChanged()
+      reloading?.catch((error) => state?.logFault(error))
     })
   }
 
-  /** Runs `visit` with the site of this name, whose rows have been read. */
-  async with<R>(name: string, visit: (site: HostState) => Promise<R>): Promise<R> {
-    const site = this.enter(name)
+  /** Calls `use` with the named host's state once that is loaded, and keeps the state in memory until `use` ends. */
+  async with<R>(name: string, use: (state: HostState) => Promise<R>): Promise<R> {
+    const state = this.enter(name)
     try {
-      await site.loading
-      return await visit(site)
+      await state.loading
+      return await use(state)
     } finally {
-      this.leave(site)
+      this.leave(state)
     }
   }
 
-  /** Await its `loading`, and `leave` it afterwards. */
+  /** Takes a reference to a host's state. The caller must await its `loading` before use, and `leave` it afterwards. */
   enter(name: string): HostState {
-    const site = this.sites.get(name) ?? this.open(name)
-    site.refCount++
-    return site
+    const state = this.states.get(name) ?? this.open(name)
+    state.refCount++
+    return state
   }
 
-  leave(site: HostState): void {
-    site.refCount--
-    site.lastVisitAt = performance.now()
+  leave(state: HostState): void {
+    state.refCount--
+    state.lastUsedAt = performance.now()
   }
 
+  /** The number of requests for a host that are waiting or running on this node. */
   underWayAt(name: string): number {
-    return this.sites.get(name)?.refCount ?? 0
+    return this.states.get(name)?.refCount ?? 0
   }
 
   async flush(): Promise<void> {
-    await Promise.all(
-      [...this.sites.values()].flatMap(({ stats: observer }) => (observer.hasNews ? observer.flush() : [])),
-    )
+    await Promise.all([...this.states.values()].flatMap(({ stats }) => (stats.hasUnflushed ? stats.flush() : [])))
   }
 
   async close(): Promise<void> {
     clearInterval(this.timer)
     this.unwatch()
-    await Promise.all([this.flush(), ...[...this.sites.values()].map((site) => site.queue.leave())])
+    await Promise.all([this.flush(), ...[...this.states.values()].map((state) => state.queue.leave())])
   }
 
   private open(name: string): HostState {
-    const site = new HostState(name, this.services, this.node)
-    this.sites.set(name, site)
-    site.loading = site.load().then(() => {
-      site.loading = undefined
+    const state = new HostState(name, this.services, this.node)
+    this.states.set(name, state)
+    state.loading = state.load().then(() => {
+      state.loading = undefined
     })
-    site.loading.catch((error) => {
-      site.logFault(error)
-      this.sites.delete(name)
+    state.loading.catch((error) => {
+      state.logFault(error)
+      this.states.delete(name)
     })
-    return site
+    return state
   }
 
-  private keepUp(): void {
+  private flushAndEvict(): void {
     this.flush()
-    const idleSince = performance.now() - (this.sites.size > IDLE_SITES ? 0 : IDLE_MS)
-    for (const [name, site] of this.sites) {
-      if (site.refCount === 0 && !site.queue.isBusy && site.lastVisitAt <= idleSince) this.sites.delete(name)
+    const idleSince = performance.now() - (this.states.size > MAX_IDLE_HOSTS ? 0 : IDLE_MS)
+    for (const [name, state] of this.states) {
+      if (state.refCount === 0 && !state.queue.isBusy && state.lastUsedAt <= idleSince) this.states.delete(name)
     }
   }
 }

@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { FairQueue } from '#metegate/hosts/pace/fair-queue'
-import { LEASE_MS, report } from '#metegate/hosts/pace/fleet-schedule'
+import { applyReport, LEASE_MS } from '#metegate/hosts/pace/fleet-schedule'
 import { HostQueue } from '#metegate/hosts/pace/queue'
 
 beforeEach(() => vi.useFakeTimers())
@@ -9,27 +9,27 @@ afterEach(() => vi.useRealTimers())
 
 const after = (ms) => new Promise((resolve) => setTimeout(resolve, ms))
 
-/** Lanes over one simulated row, with commits and notifications that take a while. */
+/** Host queues over one simulated row, with commits and notifications that take a while. */
 function fleet(nodes, pace, commitMs = () => 1) {
-  const state = { line: undefined, commits: 0, sent: [], running: 0, mostRunning: 0, dead: new Set() }
-  const lanes = Array.from({ length: nodes }, (_, node) => {
+  const state = { schedule: undefined, commits: 0, sent: [], running: 0, mostRunning: 0, dead: new Set() }
+  const queues = Array.from({ length: nodes }, (_, node) => {
     const commit = async (from) => {
       if (state.dead.has(node)) return new Promise(() => {})
       await after(commitMs())
-      const { line, permit } = report(state.line, { ...from, node: `n${node}` }, Date.now())
-      if (line !== state.line) {
+      const { schedule, lease } = applyReport(state.schedule, { ...from, node: `n${node}` }, Date.now())
+      if (schedule !== state.schedule) {
         state.commits++
-        for (const other of lanes) if (other !== lanes[node]) after(commitMs()).then(() => other.lineChanged())
+        for (const other of queues) if (other !== queues[node]) after(commitMs()).then(() => other.refreshLease())
       }
-      state.line = line
+      state.schedule = schedule
       await after(commitMs())
-      return permit
+      return lease
     }
     return new HostQueue({ pace: () => pace, holdMs: () => 0, report: commit })
   })
   async function request(node, { task = 't', drawMs = 0, replyMs = 1, maxWaitMs = 600_000, mayBurst = false } = {}) {
     const deadline = performance.now() + maxWaitMs
-    const turn = await new Promise((resolve) => lanes[node].join({ owner: [task, task], mayBurst, deadline, resolve }))
+    const turn = await new Promise((resolve) => queues[node].join({ owner: [task, task], mayBurst, deadline, resolve }))
     if (!('sent' in turn)) return turn
     await after(drawMs)
     state.sent.push({ at: Date.now(), task })

@@ -1,13 +1,14 @@
 interface QueueBranch<T> {
   size: number
-  /** In the order of their turns. */
+  /** The branches one level down, in the order in which they will be served. */
   branches: Map<string, QueueBranch<T>>
   items: Set<T>
 }
 
 /**
- * A queue in which owners take turns. An owner is a path, all of one length, and turns are taken at each level: a job
- * that splits into a thousand tasks still has one turn among the other jobs.
+ * A queue that serves its owners round robin. An owner is a path, such as a job and a task within it, and all paths
+ * have the same length. The rotation happens at each level, so a job that splits into a thousand tasks still gets the
+ * same share as each other job.
  */
 export class FairQueue<T extends { readonly owner: readonly string[] }> {
   private readonly root: QueueBranch<T> = newBranch()
@@ -16,6 +17,7 @@ export class FairQueue<T extends { readonly owner: readonly string[] }> {
     return this.root.size
   }
 
+  /** The number of items under one top-level owner. */
   sizeOf(name: string): number {
     return this.root.branches.get(name)?.size ?? 0
   }
@@ -51,7 +53,7 @@ export class FairQueue<T extends { readonly owner: readonly string[] }> {
     return remove(this.root, item, 0)
   }
 
-  /** How many of the items now queued would go before one that `owner` added. */
+  /** The number of queued items that would be served before a new item of this owner. */
   ahead(owner: readonly string[]): number {
     return countAhead(this.root, owner, 0)
   }
@@ -78,6 +80,10 @@ function remove<T extends { readonly owner: readonly string[] }>(
   return true
 }
 
+/**
+ * While the owner's `rounds` earlier items are served, each other branch is served as often. A branch that comes before
+ * the owner's in the rotation is served once more.
+ */
 function countAhead<T>(branch: QueueBranch<T>, owner: readonly string[], depth: number): number {
   const name = owner[depth]
   if (name === undefined) return branch.size

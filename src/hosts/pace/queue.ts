@@ -1,66 +1,92 @@
 import { FairQueue } from './fair-queue.js'
 import { LEASE_MS, type NodeLease, type NodeReport, type Pace } from './fleet-schedule.js'
 
-const MAX_WAITING_PER_SITE = 20_000
+/** Bounds the memory of one host's queue on one node. The value is a round guess. */
+const MAX_WAITING_PER_HOST = 20_000
+/** A job is a root grant's task. One job may fill only a quarter of the queue, which leaves room for the others. */
 const MAX_WAITING_PER_JOB = 5000
-/** Callers are told of a longer hold at once: they have better things to do than sit through it. */
+/** Requests wait in the queue through a hold of up to this long. A longer one is refused at once, with its length. */
 export const LONGEST_QUEUED_HOLD_MS = 5000
+/** How often a busy node renews its lease. A renewal can be late by a whole period without the lease being lost. */
 const HEARTBEAT_MS = LEASE_MS / 3
-/** A permit is not used to its very end, since a request needs a moment to leave. */
+/** No request starts this close to the end of a lease, since a request takes a moment to be sent. */
 const LEASE_MARGIN_MS = 1000
 
 /** The right to send one request. Both methods may be called more than once. */
 export interface SendPermit {
-  /** The request is on the wire: the gap before the next one starts now. */
+  /** Reports that the request has been sent, which starts the gap before the next one. */
   sent(): void
+  /** Frees the request's slot, and gives up its turn if it was never sent. */
   release(): void
 }
 
+/** Why a request left the queue without a permit: it would wait too long, the store failed, or it was withdrawn. */
 export type NoPermit = { retryAfterMs: number } | { fault: unknown } | { withdrawn: true }
 
 export interface QueueEntry {
   /** The job, then the task within it. */
   owner: readonly [string, string]
+  /** Whether the request may use a saved turn, as a browser's subresources may. */
   readonly mayBurst: boolean
-  /** On the clock of `performance.now()`. */
+  /** The latest time at which the request may start, on the clock of `performance.now()`. */
   readonly deadline: number
   resolve(result: SendPermit | NoPermit): void
 }
 
+/** What a queue needs from its `HostState`. */
 export interface QueueHost {
   pace(): Pace
-  /** How long the site has asked the fleet to stay away. */
+  /** The time until the host's hold ends, or 0 if it has none. */
   holdMs(): number
   report(report: Omit<NodeReport, 'node'>): Promise<NodeLease>
   logFault(error: unknown): void
 }
 
+/** A lease, with the pace that it was granted for, and its times on the clock of `performance.now()`. */
 interface HeldLease extends NodeLease {
   pace: Pace
   startAt: number
   validUntil: number
 }
 
-/** One node's queue for one site. It starts requests as the fleet's line (see `line.ts`) permits. */
+/**
+ * One node's queue of requests for one host. It starts them as its lease from the fleet's schedule allows (see
+ * `fleet-schedule.ts`), in an order that is fair between jobs.
+ *
+ * A request is waiting from `join` until it gets a `SendPermit` or a `NoPermit`. With a permit it is running until
+ * `release`. The queue itself is in one of three states:
+ *
+ * - Idle: no request is waiting or running. The next heartbeat gives up the lease, if there is one.
+ * - Reporting: a report is in flight (`reporting`), and no request starts. The answer leads to leased, or to idle if
+ *   the node was leaving. If the report fails, the waiting requests fail too, and the lease is dropped.
+ * - Leased: `lease` says what may start. The queue reports again when `reportDue` is set, when a heartbeat is due, or
+ *   when the pace has changed.
+ *
+ * `advance` makes each move between the states: it reports, starts requests or sets the timer.
+ */
 export class HostQueue {
-  private readonly site: QueueHost
+  /** The waiting requests, in the order in which they will start. */
   private readonly queue = new FairQueue<QueueEntry>()
+  /** The same requests, oldest first, for finding those whose deadline is near. */
   private readonly byArrival = new Set<QueueEntry>()
-  private readonly bursting = new Set<QueueEntry>()
-  private permit: HeldLease | undefined
+  /** Those of the waiting requests that may use a saved turn. */
+  private readonly burstable = new Set<QueueEntry>()
+  private lease: HeldLease | undefined
   private running = 0
+  /** Whether a request holds the fleet's turn and has not been sent yet. */
   private midTurn = false
+  /** Whether a turn was used or given up since the last report. */
   private turnEnded = false
-  private sent: { at: number; fromSaved: boolean } | undefined
+  /** The last request that was sent, until the schedule has been told of it. */
+  private lastSend: { at: number; fromSaved: boolean } | undefined
   private reporting: Promise<void> | undefined
+  /** Whether the schedule must be told of something, or asked for news, before another request starts. */
   private reportDue = false
   private reportedAt = 0
   private timer: NodeJS.Timeout | undefined
   private timerAt = 0
 
-  constructor(site: QueueHost) {
-    this.site = site
-  }
+  constructor(private readonly host: QueueHost) {}
 
   get waiting(): number {
     return this.queue.size
@@ -70,108 +96,119 @@ export class HostQueue {
     return this.running > 0 || this.queue.size > 0
   }
 
-  /** A turn for which nobody has to queue: the site has no gap, and this node has a slot to spare. */
+  /** A permit without queueing, if the fleet goes by shares and this node has a slot to spare. */
   spareTurn(): SendPermit | undefined {
-    const permit = this.permit
-    if (permit?.turn !== 'any' || this.running >= permit.slots || this.queue.size > 0) return undefined
-    if (this.reporting !== undefined || this.reportDue || this.site.holdMs() > 0) return undefined
+    const lease = this.lease
+    if (lease?.turn !== 'any' || this.running >= lease.slots || this.queue.size > 0) return undefined
+    if (this.reporting !== undefined || this.reportDue || this.host.holdMs() > 0) return undefined
     const now = performance.now()
-    if (!this.isCurrent(permit, now)) return undefined
+    if (!this.isCurrent(lease, now)) return undefined
     this.wakeAt(this.reportedAt + HEARTBEAT_MS, now)
-    return this.newTurn(false, false)
+    return this.newPermit(false, false)
   }
 
-  join(matched: QueueEntry): void {
+  /** Queues a request, or refuses it at once if the queue is full or it is not expected to start in time. */
+  join(entry: QueueEntry): void {
     const now = performance.now()
-    const waitMs = this.expectedWaitMs(matched, now)
-    const isFull = this.queue.size >= MAX_WAITING_PER_SITE || this.queue.sizeOf(matched.owner[0]) >= MAX_WAITING_PER_JOB
-    if (isFull || this.site.holdMs() > LONGEST_QUEUED_HOLD_MS || (waitMs > 0 && now + waitMs > matched.deadline)) {
-      matched.resolve({ retryAfterMs: waitMs })
+    const waitMs = this.expectedWaitMs(entry, now)
+    const isFull = this.queue.size >= MAX_WAITING_PER_HOST || this.queue.sizeOf(entry.owner[0]) >= MAX_WAITING_PER_JOB
+    const wouldBeLate = waitMs > 0 && now + waitMs > entry.deadline
+    if (isFull || wouldBeLate || this.host.holdMs() > LONGEST_QUEUED_HOLD_MS) {
+      entry.resolve({ retryAfterMs: waitMs })
       return
     }
-    if (this.queue.size === 0 && this.permit?.turn !== 'any') this.reportDue = true
-    this.queue.add(matched)
-    this.byArrival.add(matched)
-    if (matched.mayBurst) this.bursting.add(matched)
+    if (this.queue.size === 0 && this.lease?.turn !== 'any') this.reportDue = true
+    this.queue.add(entry)
+    this.byArrival.add(entry)
+    if (entry.mayBurst) this.burstable.add(entry)
     this.advance()
   }
 
-  withdraw(matched: QueueEntry): void {
-    if (!this.byArrival.has(matched)) return
-    this.finishWaiting(matched, { withdrawn: true })
-    if (this.queue.size === 0 && this.permit?.turn !== 'any') this.lineChanged()
+  withdraw(entry: QueueEntry): void {
+    if (!this.byArrival.has(entry)) return
+    this.finishWaiting(entry, { withdrawn: true })
+    if (this.queue.size === 0 && this.lease?.turn !== 'any') this.refreshLease()
   }
 
-  /** Another job wants the same fetch. It lends its own turn, rather than wait behind the first job's backlog. */
-  promote(matched: QueueEntry, owner: QueueEntry['owner']): void {
-    if (this.queue.sizeOf(owner[0]) > 0 || this.queue.sizeOf(matched.owner[0]) < 2 || !this.queue.delete(matched))
-      return
-    matched.owner = owner
-    this.queue.add(matched)
+  /**
+   * Moves a waiting fetch to another job that wants the same response, so that this job need not wait behind the first
+   * job's backlog.
+   */
+  promote(entry: QueueEntry, owner: QueueEntry['owner']): void {
+    const wouldGoSooner = this.queue.sizeOf(owner[0]) === 0 && this.queue.sizeOf(entry.owner[0]) > 1
+    if (!wouldGoSooner || !this.queue.delete(entry)) return
+    entry.owner = owner
+    this.queue.add(entry)
   }
 
-  /** Sends every waiter back to its door, which will find out why. */
+  /** Withdraws every waiting request, as when the host has been closed. */
   withdrawAll(): void {
-    for (const matched of this.byArrival) this.withdraw(matched)
+    for (const entry of this.byArrival) this.withdraw(entry)
   }
 
-  lineChanged(): void {
-    if (this.permit === undefined && !this.isBusy) return
+  /** Reports again as soon as possible, because the schedule or this node's demand has changed. */
+  refreshLease(): void {
+    if (this.lease === undefined && !this.isBusy) return
     this.reportDue = true
     this.advance()
   }
 
-  /** Gives up this node's place, so that the others need not wait for its lease to end. */
+  /** Gives up this node's entry in the schedule, so that the other nodes need not wait for its lease to end. */
   async leave(): Promise<void> {
     this.withdrawAll()
-    this.lineChanged()
+    this.refreshLease()
     while (this.reporting !== undefined) await this.reporting
     clearTimeout(this.timer)
   }
 
+  /** Does whatever is due now. It is safe to call at any time, except within a store step. */
   advance(): void {
-    // Nothing starts while a report is out: its numbers must still be true when the answer comes.
+    // Nothing starts while a report is in flight, because its numbers must still be true when the answer comes.
     if (this.reporting !== undefined) return
     const now = performance.now()
-    const permit = this.permit
-    if (this.reportDue || (this.isBusy && !this.isCurrent(permit, now))) {
+    const lease = this.lease
+    if (this.reportDue || (this.isBusy && !this.isCurrent(lease, now))) {
       this.reporting = this.report(now)
       return
     }
-    if (permit === undefined || !this.isBusy) return
-    const openAt = now + this.site.holdMs()
-    const startAt = Math.max(openAt, permit.startAt)
-    if (openAt <= now) this.startRequests(permit, now)
-    this.refuseLate(permit, openAt, now)
+    if (lease === undefined || !this.isBusy) return
+    const holdEndsAt = now + this.host.holdMs()
+    const startAt = Math.max(holdEndsAt, lease.startAt)
+    if (holdEndsAt <= now) this.startRequests(lease, now)
+    this.refuseLate(lease, holdEndsAt, now)
     const [oldest] = this.byArrival
     const nextEvent = Math.min(oldest?.deadline ?? Infinity, oldest !== undefined && startAt > now ? startAt : Infinity)
     this.wakeAt(Math.min(nextEvent, this.reportedAt + HEARTBEAT_MS), now)
   }
 
-  private isCurrent(permit: HeldLease | undefined, now: number): boolean {
-    if (permit === undefined || now >= permit.validUntil || now >= this.reportedAt + HEARTBEAT_MS) return false
-    const { gapMs, concurrency } = this.site.pace()
-    return permit.pace.gapMs === gapMs && permit.pace.concurrency === concurrency
+  /** Whether a lease can be used without reporting first: it is recent, and was granted for the present pace. */
+  private isCurrent(lease: HeldLease | undefined, now: number): boolean {
+    if (lease === undefined || now >= lease.validUntil || now >= this.reportedAt + HEARTBEAT_MS) return false
+    const { gapMs, concurrency } = this.host.pace()
+    return lease.pace.gapMs === gapMs && lease.pace.concurrency === concurrency
   }
 
-  private startRequests(permit: HeldLease, now: number): void {
-    if (permit.turn === 'any') {
-      while (this.running < permit.slots && this.queue.size > 0) this.start(this.queue.shift(), false, false)
-    } else if (permit.turn === 'ours') {
-      const [early] = permit.savedTurns >= 1 ? this.bursting : []
-      const isDue = now >= permit.startAt
-      const next = isDue ? this.queue.shift() : early
+  private startRequests(lease: HeldLease, now: number): void {
+    if (lease.turn === 'any') {
+      while (this.running < lease.slots && this.queue.size > 0) this.start(this.queue.shift(), false, false)
+    } else if (lease.turn === 'ours') {
+      const [burstEntry] = lease.savedTurns >= 1 ? this.burstable : []
+      const isDue = now >= lease.startAt
+      const next = isDue ? this.queue.shift() : burstEntry
       if (next === undefined) return
-      permit.turn = 'theirs'
+      lease.turn = 'theirs'
       this.start(next, true, !isDue)
     }
   }
 
-  private start(matched: QueueEntry | undefined, holdsTurn: boolean, fromSaved: boolean): void {
-    if (matched !== undefined) this.finishWaiting(matched, this.newTurn(holdsTurn, fromSaved))
+  private start(entry: QueueEntry | undefined, holdsTurn: boolean, fromSaved: boolean): void {
+    if (entry !== undefined) this.finishWaiting(entry, this.newPermit(holdsTurn, fromSaved))
   }
 
-  private newTurn(holdsTurn: boolean, fromSaved: boolean): SendPermit {
+  /**
+   * `holdsTurn` is set when the fleet goes by turns, and `fromSaved` when a saved turn lets the request skip the gap.
+   */
+  private newPermit(holdsTurn: boolean, fromSaved: boolean): SendPermit {
     let stage: 'started' | 'sent' | 'released' = 'started'
     const endTurn = (): void => {
       if (!holdsTurn) return
@@ -185,7 +222,7 @@ export class HostQueue {
       sent: () => {
         if (stage !== 'started') return
         stage = 'sent'
-        this.sent = { at: performance.now(), fromSaved }
+        this.lastSend = { at: performance.now(), fromSaved }
         endTurn()
         if (holdsTurn) this.advance()
       },
@@ -194,68 +231,62 @@ export class HostQueue {
         if (stage === 'started') endTurn()
         stage = 'released'
         this.running--
-        this.reportDue ||= this.permit?.reportsFinishes ?? true
+        this.reportDue ||= this.lease?.reportsFinishes ?? true
         // With nobody waiting and nothing to report, the heartbeat that is already set is all that is needed.
         if (this.reportDue || this.queue.size > 0) this.advance()
       },
     }
   }
 
-  /** Tells those who cannot start in time as soon as that is known. */
-  private refuseLate(permit: HeldLease, openAt: number, now: number): void {
-    for (const matched of this.byArrival) {
-      const startAt = matched.mayBurst && permit.savedTurns >= 1 ? openAt : Math.max(openAt, permit.startAt)
-      if (matched.deadline > startAt && openAt - now <= LONGEST_QUEUED_HOLD_MS) return
-      this.finishWaiting(matched, { retryAfterMs: startAt - now })
-      if (this.queue.size === 0 && permit.turn !== 'any') this.lineChanged()
+  /** Refuses the oldest requests as soon as it is certain that they cannot start before their deadlines. */
+  private refuseLate(lease: HeldLease, holdEndsAt: number, now: number): void {
+    for (const entry of this.byArrival) {
+      const startAt = entry.mayBurst && lease.savedTurns >= 1 ? holdEndsAt : Math.max(holdEndsAt, lease.startAt)
+      if (entry.deadline > startAt && holdEndsAt - now <= LONGEST_QUEUED_HOLD_MS) return
+      this.finishWaiting(entry, { retryAfterMs: startAt - now })
+      if (this.queue.size === 0 && lease.turn !== 'any') this.refreshLease()
     }
   }
 
-  private expectedWaitMs(matched: QueueEntry, now: number): number {
-    const { gapMs, burst } = this.site.pace()
-    const holdMs = this.site.holdMs()
-    const permit = this.permit !== undefined && now < this.permit.validUntil ? this.permit : undefined
+  /** Estimates a new request's wait: one gap for each request that will go before it, on this node or another. */
+  private expectedWaitMs(entry: QueueEntry, now: number): number {
+    const { gapMs, burst } = this.host.pace()
+    const holdMs = this.host.holdMs()
+    const lease = this.lease !== undefined && now < this.lease.validUntil ? this.lease : undefined
     if (gapMs === 0) return holdMs
-    if (matched.mayBurst && this.bursting.size + 1 <= (permit?.savedTurns ?? burst)) return holdMs
-    const here = this.queue.ahead(matched.owner)
-    const elsewhere = permit?.othersWaiting.reduce((sum, waiting) => sum + Math.min(waiting, here + 1), 0) ?? 0
-    const untilFirstMs = this.midTurn || this.sent !== undefined ? gapMs : (permit?.startAt ?? now) - now
-    return Math.max(holdMs, untilFirstMs) + (here + elsewhere) * gapMs
+    if (entry.mayBurst && this.burstable.size + 1 <= (lease?.savedTurns ?? burst)) return holdMs
+    const aheadHere = this.queue.ahead(entry.owner)
+    const aheadElsewhere = lease?.othersWaiting.reduce((sum, waiting) => sum + Math.min(waiting, aheadHere + 1), 0) ?? 0
+    const untilFirstMs = this.midTurn || this.lastSend !== undefined ? gapMs : (lease?.startAt ?? now) - now
+    return Math.max(holdMs, untilFirstMs) + (aheadHere + aheadElsewhere) * gapMs
   }
 
-  private finishWaiting(matched: QueueEntry, result: SendPermit | NoPermit): void {
-    this.queue.delete(matched)
-    this.byArrival.delete(matched)
-    this.bursting.delete(matched)
-    matched.resolve(result)
+  private finishWaiting(entry: QueueEntry, result: SendPermit | NoPermit): void {
+    this.queue.delete(entry)
+    this.byArrival.delete(entry)
+    this.burstable.delete(entry)
+    entry.resolve(result)
   }
 
   private async report(askedAt: number): Promise<void> {
-    const pace = this.site.pace()
-    const sent = this.sent
+    const { running, waiting, midTurn, turnEnded, lastSend } = this
+    const pace = this.host.pace()
     const leaving = !this.isBusy
-    const turnEnded = this.turnEnded
+    const sent = lastSend && { agoMs: askedAt - lastSend.at, fromSaved: lastSend.fromSaved }
     this.reportDue = false
     this.turnEnded = false
     this.reportedAt = askedAt
     try {
-      const permit = await this.site.report({
-        pace,
-        running: this.running,
-        waiting: this.queue.size,
-        midTurn: this.midTurn,
-        turnEnded,
-        sent: sent && { agoMs: askedAt - sent.at, fromSaved: sent.fromSaved },
-        leaving,
-      })
-      if (this.sent === sent) this.sent = undefined
-      const validUntil = askedAt + permit.validForMs - LEASE_MARGIN_MS
-      this.permit = leaving ? undefined : { pace, startAt: performance.now() + permit.startInMs, validUntil, ...permit }
+      const lease = await this.host.report({ pace, running, waiting, midTurn, turnEnded, sent, leaving })
+      // A request that was sent while the report was in flight goes into the next report.
+      if (this.lastSend === lastSend) this.lastSend = undefined
+      const validUntil = askedAt + lease.validForMs - LEASE_MARGIN_MS
+      this.lease = leaving ? undefined : { pace, startAt: performance.now() + lease.startInMs, validUntil, ...lease }
     } catch (fault) {
-      this.site.logFault(fault)
-      this.permit = undefined
+      this.host.logFault(fault)
+      this.lease = undefined
       this.reporting = undefined
-      for (const matched of this.byArrival) this.finishWaiting(matched, { fault })
+      for (const entry of this.byArrival) this.finishWaiting(entry, { fault })
       if (this.isBusy) this.wakeAt(performance.now() + HEARTBEAT_MS, performance.now())
       return
     }
@@ -263,17 +294,15 @@ export class HostQueue {
     this.advance()
   }
 
-  /** An earlier timer is left to run: waking too soon is harmless, and a busy lane then sets few timers. */
+  /** Calls `advance` by the time `at`. An earlier timer is kept, since waking early is harmless and saves on timers. */
   private wakeAt(at: number, now: number): void {
     if (this.timer !== undefined && this.timerAt <= at) return
     clearTimeout(this.timer)
     this.timerAt = at
-    this.timer = setTimeout(
-      () => {
-        this.timer = undefined
-        this.advance()
-      },
-      Math.ceil(at - now),
-    ).unref()
+    const wake = (): void => {
+      this.timer = undefined
+      this.advance()
+    }
+    this.timer = setTimeout(wake, Math.ceil(at - now)).unref()
   }
 }

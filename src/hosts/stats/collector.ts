@@ -16,96 +16,103 @@ import {
 } from './stats.js'
 import { type Judgement, judgeYield, type PageYield, type YieldHistory } from './yield.js'
 
-/** Of each list in a tally. Past it the counts stay exact, and the averages are made from a sample. */
+/** Bounds each list in a delta. Past it the counts stay exact, and the averages are made from a sample. */
 const MAX_SAMPLES = 256
-const SERVED_LATELY_MS = 60_000
+/** For this long after a host has answered a task, it counts as serving that task. The value is a round guess. */
+const RECENTLY_SERVED_MS = 60_000
 
-/** Gathers what this node sees of a site, and folds it into the fleet's figures when asked to. */
+/** Collects what this node sees of one host in a delta, which `flush` merges into the fleet's stored statistics. */
 export class StatsCollector {
   readonly key: Key<HostStats>
-  private tally: StatsDelta | undefined
+  private delta: StatsDelta | undefined
+  /** The fleet's yield history, with this node's unflushed pages applied. */
   private pages: YieldHistory | undefined
   private served: HostStats['served'] = []
-  private pointAt = 0
+  private lastPointAt = 0
 
   constructor(
-    private readonly site: HostState,
+    private readonly host: HostState,
     private readonly store: Store,
   ) {
-    this.key = HOST_STATS.key(site.name)
+    this.key = HOST_STATS.key(host.name)
   }
 
-  get hasNews(): boolean {
-    return this.tally !== undefined
+  get hasUnflushed(): boolean {
+    return this.delta !== undefined
   }
 
-  /** Takes the fleet's figures for its own, and keeps what it has yet to flush. */
+  /** Replaces this node's copy of the fleet's statistics, and applies the pages that are still unflushed. */
   adopt({ pages, served }: HostStats): void {
-    this.pages = this.tally ? pagesWith(pages, this.tally) : pages
+    this.pages = this.delta ? pagesWith(pages, this.delta) : pages
     this.served = served
   }
 
-  count(ending: FetchResult): void {
-    this.openTally().counts[ending]++
+  count(result: FetchResult): void {
+    this.currentDelta().counts[result]++
   }
 
+  /** Records that robots.txt was checked for a request, and whether it disallowed the request. */
   noteRobots(skipped: boolean): void {
-    sample(this.openTally().skips, skipped)
+    sample(this.currentDelta().skips, skipped)
   }
 
+  /** Records how many items an agent says that it found on a page. */
   noteReport(url: string, items: number): void {
-    sample(this.openTally().reports, { url, items })
+    sample(this.currentDelta().reports, { url, items })
   }
 
+  /** Records that the host gave a task a successful reply. */
   noteServed(task: string): void {
-    const { served } = this.openTally()
+    const { served } = this.currentDelta()
     if (served.length === 2 || served.includes(task)) return
     served.push(task)
-    // The first news of a site does not wait for the next flush.
+    // Other nodes learn of a host's first success at once, without waiting for the next flush.
     if (this.served.length === 0) this.flush()
   }
 
+  /** Records a page's yield, and says how it compares with the host's usual yield. */
   judgePage(url: string, seen: PageYield): Judgement['verdict'] {
     const { history, verdict } = judgeYield(this.pages, url, seen)
     this.pages = history
-    sample(this.openTally().pages, { url, seen })
+    sample(this.currentDelta().pages, { url, seen })
     if (verdict !== 'ordinary') this.flush()
     return verdict
   }
 
+  /** Whether the host has recently given a successful reply to some other task. */
   servesOthersThan(task: string): boolean {
-    const lately = this.store.now() - SERVED_LATELY_MS
-    if (this.served.some((other) => other.at > lately && other.task !== task)) return true
-    return this.tally?.served.some((other) => other !== task) ?? false
+    const since = this.store.now() - RECENTLY_SERVED_MS
+    if (this.served.some((other) => other.at > since && other.task !== task)) return true
+    return this.delta?.served.some((other) => other !== task) ?? false
   }
 
-  /** Figures that the store will not take are dropped: they decide nothing that a later page cannot. */
+  /** Merges the delta into the store. If the store fails the delta is dropped, since later pages will show the same. */
   async flush(): Promise<void> {
-    const { site, store, key } = this
-    const tally = this.tally
-    if (tally === undefined) return
-    this.tally = undefined
-    this.served = servedWith(this.served, tally, store.now())
-    const history = store.now() - this.pointAt < POINT_EVERY_MS ? [] : [HISTORIES.key(site.name)]
-    const fold = (tx: Tx): HostStats => {
-      const stats = withDelta(tx.get(key) ?? NO_STATS, tally, site.crawlDelayMs, tx.now)
+    const { host, store, key } = this
+    const delta = this.delta
+    if (delta === undefined) return
+    this.delta = undefined
+    this.served = servedWith(this.served, delta, store.now())
+    const history = store.now() - this.lastPointAt < POINT_EVERY_MS ? [] : [HISTORIES.key(host.name)]
+    const merge = (tx: Tx): HostStats => {
+      const stats = withDelta(tx.get(key) ?? NO_STATS, delta, host.crawlDelayMs, tx.now)
       this.save(tx, stats)
-      // A site in use thus hears of its standing every second, even if an announcement is lost.
-      site.readStanding(tx)
+      // A host that is in use thus has its backoff state refreshed every second, even if an announcement is lost.
+      host.readBackoff(tx)
       for (const row of history) {
-        const points = withPoint(tx.get(row) ?? [], pointOf(stats, site.pace().gapMs, tx.now))
+        const points = withPoint(tx.get(row) ?? [], pointOf(stats, host.pace().gapMs, tx.now))
         tx.put(row, points, tx.now + KEPT_MS)
-        this.pointAt = points.at(-1)?.time ?? 0
+        this.lastPointAt = points.at(-1)?.time ?? 0
       }
       return stats
     }
     const alert = await store
-      .transact([key, site.key, ...history], fold, { lazy: true })
-      .then(alertOf, (error) => site.logFault(error))
-    if (alert !== undefined) site.tell('host.alert', 'A host may be closing itself to us.', alert)
+      .transact([key, host.key, ...history], merge, { lazy: true })
+      .then(alertOf, (error) => host.logFault(error))
+    if (alert !== undefined) host.tell('host.alert', 'A host may be closing itself to us.', alert)
   }
 
-  /** For a site that has changed its pages on purpose. */
+  /** Forgets the host's usual yield, for a host that has changed its pages on purpose. */
   async forgetYield(): Promise<void> {
     await this.flush()
     await this.store.transact([this.key], (tx) => {
@@ -120,9 +127,9 @@ export class StatsCollector {
     this.adopt(stats)
   }
 
-  private openTally(): StatsDelta {
-    this.tally ??= newDelta()
-    return this.tally
+  private currentDelta(): StatsDelta {
+    this.delta ??= newDelta()
+    return this.delta
   }
 }
 

@@ -1,8 +1,10 @@
-/** What the fleet has seen of a site. Each node gathers a tally, and folds it into the site's row now and then. */
+// A host's stored statistics. Each node collects a `StatsDelta`, and merges it into the host's row about once a second.
 import { Table } from '../../store/store.js'
 import { judgeReported, judgeYield, type PageYield, type YieldHistory } from './yield.js'
 
-/** How a request ended. `skipped` is our own decision, by robots.txt; `refused` and `blocked` are the site's. */
+/**
+ * How a request can end. `skipped` is the gateway's decision, by robots.txt. `refused` and `blocked` are the host's.
+ */
 export const FETCH_RESULTS = [
   'fetched',
   'cached',
@@ -16,32 +18,36 @@ export const FETCH_RESULTS = [
 export type FetchResult = (typeof FETCH_RESULTS)[number]
 export type FetchCounts = Record<FetchResult, number>
 
+/** What one node has seen of a host since its last flush. */
 export interface StatsDelta {
   counts: FetchCounts
-  /** For each request that robots.txt was asked about, whether it was disallowed. */
+  /** For each request that was checked against robots.txt, whether it was disallowed. */
   skips: boolean[]
   pages: { url: string; seen: PageYield }[]
   reports: { url: string; items: number }[]
-  /** Up to two of the tasks that got an answer. */
+  /** Up to two of the tasks that got a successful reply. */
   served: string[]
 }
 
 export interface HostStats {
   counts: FetchCounts
-  /** The share of requests that robots.txt disallowed: over the last few, and over the last many. */
+  /** The share of requests that robots.txt disallowed, as a short (`recent`) and a long (`usual`) moving average. */
   skips: { checks: number; recent: number; usual: number }
   pages?: YieldHistory
   reported?: YieldHistory
-  /** The last two tasks that got an answer, which tells a host that refuses one task from one that refuses all. */
+  /** The last two tasks that got a successful reply. Two are enough to show that a host refuses only one task. */
   served: { task: string; at: number }[]
   crawlDelayMs?: number
   lastSeenAt?: number
 }
 
+/** `site-figures` is the stored name. */
 export const HOST_STATS = new Table<HostStats>('site-figures')
 
+// The windows of the two moving averages of the skip rate, in requests. Both are round guesses.
 const RECENT_CHECKS = 10
 const USUAL_CHECKS = 500
+// An alert needs the skip rate to rise by this much, and the yield to fall below this share. Both are round guesses.
 const ALERT_SKIP_RISE = 0.15
 const ALERT_YIELD_SHARE = 0.5
 
@@ -54,22 +60,22 @@ export const NO_STATS: HostStats = { counts: newDelta().counts, skips: { checks:
 
 export function withDelta(
   before: HostStats,
-  tally: StatsDelta,
+  delta: StatsDelta,
   crawlDelayMs: number | undefined,
   now: number,
 ): HostStats {
   const counts = { ...before.counts }
-  for (const ending of FETCH_RESULTS) counts[ending] += tally.counts[ending]
+  for (const result of FETCH_RESULTS) counts[result] += delta.counts[result]
   const skips = { ...before.skips }
-  for (const skipped of tally.skips) {
+  for (const skipped of delta.skips) {
     skips.checks++
     skips.recent += (Number(skipped) - skips.recent) / Math.min(skips.checks, RECENT_CHECKS)
     skips.usual += (Number(skipped) - skips.usual) / Math.min(skips.checks, USUAL_CHECKS)
   }
   let { reported } = before
-  for (const { url, items } of tally.reports) reported = judgeReported(reported, url, items).history
-  const pages = pagesWith(before.pages, tally)
-  const served = servedWith(before.served, tally, now)
+  for (const { url, items } of delta.reports) reported = judgeReported(reported, url, items).history
+  const pages = pagesWith(before.pages, delta)
+  const served = servedWith(before.served, delta, now)
   return { counts, skips, pages, reported, served, crawlDelayMs, lastSeenAt: now }
 }
 
@@ -82,7 +88,10 @@ export function servedWith(before: HostStats['served'], { served }: StatsDelta, 
   return [...earlier, ...served.map((task) => ({ task, at: now }))].slice(-2)
 }
 
-/** More skips alone may be a new crawl, and thinner pages alone a redesign. Together they are a site closing up. */
+/**
+ * The text of an alert if the host seems to be closing itself to the fleet. That takes both more skips and a lower
+ * yield, since more skips alone may be a new crawl, and a lower yield alone may be a redesign.
+ */
 export function alertOf({ skips, pages, reported }: HostStats): string | undefined {
   const fallen = [pages, reported].find((history) => history && history.recent < history.links * ALERT_YIELD_SHARE)
   if (fallen === undefined || skips.recent - skips.usual < ALERT_SKIP_RISE) return undefined

@@ -1,9 +1,9 @@
+import type { CachePolicy } from '../../../hosts/host-config.js'
 import { answer, notCached } from './answer.js'
 import { needsDecoding, readableOffer } from './codings.js'
 import { hasDirective } from './directives.js'
 import {
   type CacheEntry,
-  type CachePolicy,
   confirmedHead,
   forbidsArchive,
   hasValidator,

@@ -1,15 +1,8 @@
+import type { CachePolicy } from '../../../hosts/host-config.js'
 import { codingOf, decodeStart } from './codings.js'
 import { deltaMs, hasDirective, httpDate, readDirectives } from './directives.js'
 import { field, type HeaderMap, isHtml, mediaType, members, type ResponseHead } from './message.js'
 import { type CacheRequest, directs, isPersonal, originIn, varyNames, varyValues } from './request.js'
-
-/** What the config says of a host's replies. */
-export interface CachePolicy {
-  /** The longest that a reply is kept; `false` keeps none. */
-  retainMs: number | false | undefined
-  /** Whether a reply with no lifetime of its own gets one from us. */
-  adaptive: boolean
-}
 
 /** A stored reply without its body. Plain JSON. */
 export interface CacheEntry extends ResponseHead {
