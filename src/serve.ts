@@ -20,7 +20,6 @@ import { fetchTool } from './doors/egress/fetch/tool.js'
 import { McpDoor } from './doors/mcp/door.js'
 import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
-import { Dialer } from './http/client/dialer.js'
 import { ReplyMemory } from './http/reply-memory.js'
 import { type Handler, Listener } from './http/server/listener.js'
 import { openLog } from './monitor/log.js'
@@ -74,6 +73,7 @@ export async function serve(
     for (const closer of closers) await closer()
     await monitor.close()
     await services.notifier.close()
+    await services.httpClient.close()
     await storage.close()
     removeRuntimeInfo(loaded.state)
   }
@@ -87,25 +87,25 @@ export async function serve(
     addRunRoutes(admin, services, runs, () => ready)
     addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
 
-    const dialer = new Dialer()
-    closers.push(() => dialer.close())
+    // The webhook and the OTLP sink still have work to finish, so their connections close later.
+    closers.push(() => services.httpClient.close(['public', 'private']))
 
-    const egress = await EgressDoor.open(services, dialer)
+    const egress = await EgressDoor.open(services)
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.hostAdmin)
-    const apis = new ApisDoor(services, dialer.dispatcher('private'), egress.hostLimiter)
+    const apis = new ApisDoor(services, egress.hostLimiter)
     const replyMemory = new ReplyMemory()
     const fetcher = new Fetcher(egress, replyMemory)
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)
 
-    const mcp = new McpDoor(services, [fetchTool(fetcher)], dialer.dispatcher('private'), replyMemory)
-    // First, since it ends its sessions through the dialler.
+    const mcp = new McpDoor(services, [fetchTool(fetcher)], replyMemory)
+    // First, since it ends its sessions through the HTTP client.
     closers.unshift(() => mcp.close())
 
     const proxy = new ForwardProxy(services, await openAuthority(storage.keyring, loaded.state), egress, apis)
 
-    sites = new SiteDoor(services, dialer.dispatcher('private'))
+    sites = new SiteDoor(services)
 
     const toAgentApi = asHandler(agent.app.fetch)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
@@ -119,7 +119,7 @@ export async function serve(
     const adminPort = new Listener(asHandler(admin.app.fetch), log)
     proxy.attach(gatewayPort.server)
     listeners.push(gatewayPort, ...sites.listeners.values())
-    for (const { server } of [...listeners, adminPort]) dialer.forbidOwnPort(server)
+    for (const { server } of [...listeners, adminPort]) services.httpClient.forbidOwnPort(server)
     for (const { server } of listeners) monitor.overload.guard(server)
     closers.push(() => adminPort.close())
 

@@ -1,15 +1,20 @@
 import { readFile } from 'node:fs/promises'
 import { calculateJwkThumbprint, createLocalJWKSet, type JWK } from 'jose'
-import { readWhole } from '../async/read-bounded.js'
 import { SingleFlight } from '../async/single-flight.js'
 import { type Issuer, isUrl, type PublishedKeys, parseKeySet } from '../config/sections/issuers.js'
 import { destinationOf } from '../config/url-credentials.js'
+import { type OwnRequest, sendAndRead } from '../http/client/buffered.js'
+import type { HttpClient } from '../http/client/client.js'
+import { CONTENT_DECODERS } from '../http/content-coding.js'
+import { headerIn } from '../http/headers.js'
 
 const FRESH_MS = 5 * 60_000
 const COOLDOWN_MS = 10_000
 const COLD_COOLDOWN_MS = 1000
 const TIMEOUT_MS = 5000
 const MAX_BYTES = 512 * 1024
+/** The headers that Node's `fetch` would send. Some key servers refuse a request that has no `User-Agent`. */
+const DOWNLOAD_HEADERS = { accept: '*/*', 'accept-encoding': 'gzip, deflate', 'user-agent': 'node' }
 
 export interface PublicKeys {
   forJwt: ReturnType<typeof createLocalJWKSet>
@@ -30,7 +35,12 @@ export class KeySet {
   private restUntil = 0
   private down = false
 
-  constructor(issuer: Issuer, failed: (error: unknown) => void, now = (): number => performance.now()) {
+  constructor(
+    issuer: Issuer,
+    private readonly httpClient: HttpClient,
+    failed: (error: unknown) => void,
+    now = (): number => performance.now(),
+  ) {
     this.issuer = issuer
     this.failed = failed
     this.now = now
@@ -56,7 +66,7 @@ export class KeySet {
     if (this.now() < this.restUntil) return
     await this.loading.run(async () => {
       try {
-        this.keys = await loadKeys(this.issuer)
+        this.keys = await loadKeys(this.issuer, this.httpClient)
         this.down = false
         this.staleAt = this.now() + FRESH_MS
         this.restUntil = this.now() + restMs
@@ -69,8 +79,8 @@ export class KeySet {
   }
 }
 
-async function loadKeys(issuer: Issuer): Promise<PublicKeys> {
-  const keys = signingKeys(issuer, parseKeySet(await readKeySet(issuer)))
+async function loadKeys(issuer: Issuer, httpClient: HttpClient): Promise<PublicKeys> {
+  const keys = signingKeys(issuer, parseKeySet(await readKeySet(issuer, httpClient)))
   const byThumbprint = new Map<string, JWK>()
   for (const key of keys) {
     // RFC 7517, section 5: a key of a type that is not understood is ignored.
@@ -93,23 +103,29 @@ function signingKeys({ kind }: Issuer, published: PublishedKeys): JWK[] {
   return keys.filter(({ use }) => use === 'jwt-svid').map((key) => ({ ...key, use: 'sig' }))
 }
 
-async function readKeySet({ jwks, issuer }: Issuer): Promise<Buffer> {
-  if (jwks) return isUrl(jwks) ? download(jwks) : readFile(jwks)
-  const discovery = await download(`${issuer.replace(/\/$/, '')}/.well-known/openid-configuration`)
+async function readKeySet({ jwks, issuer }: Issuer, httpClient: HttpClient): Promise<Buffer> {
+  if (jwks) return isUrl(jwks) ? download(jwks, httpClient) : readFile(jwks)
+  const discovery = await download(`${issuer.replace(/\/$/, '')}/.well-known/openid-configuration`, httpClient)
   const metadata = JSON.parse(discovery.toString())
   if (metadata.issuer !== issuer) throw new Error(`The metadata of ${issuer} names another issuer: ${metadata.issuer}`)
   const url = new URL(metadata.jwks_uri)
   if (url.protocol !== 'https:' && url.origin !== new URL(issuer).origin) {
     throw new Error(`The metadata of ${issuer} puts its keys at an address that is not https: ${url}`)
   }
-  return download(url.href)
+  return download(url.href, httpClient)
 }
 
-async function download(configured: string): Promise<Buffer> {
-  const { url, headers } = destinationOf(configured)
-  const response = await fetch(url, { headers, signal: AbortSignal.timeout(TIMEOUT_MS), redirect: 'manual' })
-  const body = await readWhole(response.body ?? [], MAX_BYTES)
+async function download(configured: string, httpClient: HttpClient): Promise<Buffer> {
+  const { url, headers: credentials } = destinationOf(configured)
+  const headers = { ...DOWNLOAD_HEADERS, ...credentials }
+  const request: OwnRequest = { url, addressPolicy: 'any', headers, timeoutMs: TIMEOUT_MS }
+  const response = await sendAndRead(httpClient, request, MAX_BYTES)
+  const tooLarge = `${url} sent more than the limit of ${MAX_BYTES / 1024} KiB`
   if (response.status !== 200) throw new Error(`${url} answered ${response.status}`)
-  if (body === undefined) throw new Error(`${url} sent more than the limit of ${MAX_BYTES / 1024} KiB`)
-  return body
+  if (response.truncated) throw new Error(tooLarge)
+  const decoder = CONTENT_DECODERS.get(headerIn(response.headers, 'content-encoding')?.toLowerCase() ?? '')
+  if (decoder === undefined) return response.body
+  return decoder.whole(response.body, { maxOutputLength: MAX_BYTES }).catch((error) => {
+    throw error instanceof RangeError ? new Error(tooLarge) : error
+  })
 }

@@ -2,6 +2,7 @@
 import { randomBytes } from 'node:crypto'
 import type { Logger } from 'pino'
 import type { CurrentConfig } from '../config/current.js'
+import { Dialer } from '../http/client/dialer.js'
 import { Notifier } from '../notify/webhook.js'
 import type { Redactor } from '../redaction/redactor.js'
 import { readSecret } from '../store/keys/secret.js'
@@ -18,6 +19,7 @@ import { Settler } from './settle.js'
 
 /** The basic services, and the parts that `openGate` builds on them. */
 export interface GatewayServices extends Services {
+  readonly httpClient: Dialer
   readonly storage: Storage
   readonly gate: Gate
   readonly authenticator: Authenticator
@@ -46,8 +48,9 @@ export async function openGate(
     const secret = readSecret(config.value.state, config.value.secret)
     config.derive(() => redactor.add(secret))
     const webhookSecret = await keyring.obtain('webhook', () => `whsec_${randomBytes(32).toString('base64')}`)
-    const notifier = new Notifier(config, redactor, log, webhookSecret)
-    const services: Services = { config, store, keyring, redactor, notifier, log }
+    const httpClient = new Dialer()
+    const notifier = new Notifier(config, redactor, httpClient, log, webhookSecret)
+    const services = { config, store, keyring, redactor, notifier, httpClient, log }
 
     const authenticator = new Authenticator(store)
     const issuer = new GrantIssuer(services)

@@ -1,5 +1,6 @@
 import type { Logger } from 'pino'
 import type { CurrentConfig } from '../config/current.js'
+import type { HttpClient } from '../http/client/client.js'
 import type { Notifier } from '../notify/webhook.js'
 import type { Redactor } from '../redaction/redactor.js'
 import type { Keyring } from '../store/keys/keyring.js'
@@ -12,5 +13,6 @@ export interface Services {
   readonly keyring: Keyring
   readonly redactor: Redactor
   readonly notifier: Notifier
+  readonly httpClient: HttpClient
   readonly log: Logger
 }

@@ -31,7 +31,7 @@ export class Monitor implements GateObserver {
     this.verifier = new Verifier(services.storage, services.log)
     this.exporters = [
       new LedgerExporter('stdout', stdoutSink, services),
-      new LedgerExporter('otlp', otlpSink, services),
+      new LedgerExporter('otlp', (config) => otlpSink(config, services.httpClient), services),
     ]
   }
 

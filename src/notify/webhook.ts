@@ -2,9 +2,10 @@ import { createHmac, randomUUID } from 'node:crypto'
 import { setTimeout } from 'node:timers/promises'
 import { LRUCache } from 'lru-cache'
 import type { Logger } from 'pino'
-import { request } from 'undici'
 import type { CurrentConfig } from '../config/current.js'
 import { destinationOf, type UrlWithHeaders } from '../config/url-credentials.js'
+import { sendForStatus } from '../http/client/buffered.js'
+import type { HttpClient } from '../http/client/client.js'
 import { clip, type Redactor } from '../redaction/redactor.js'
 
 const RETRY_AFTER_MS = [500, 2000, 10_000, 60_000, 300_000]
@@ -38,6 +39,7 @@ export class Notifier {
   constructor(
     private readonly config: CurrentConfig,
     private readonly redactor: Redactor,
+    private readonly httpClient: HttpClient,
     private readonly log: Logger,
     /** Signs when the config names no secret. */
     private readonly ownSecret: string,
@@ -98,14 +100,14 @@ export class Notifier {
     const signed = { 'webhook-id': id, 'webhook-timestamp': timestamp, 'webhook-signature': `v1,${signature}` }
     try {
       const headers = { 'content-type': 'application/json', ...signed, ...webhook.headers }
-      const reply = await request(webhook.url, {
-        method: 'POST',
+      const status = await sendForStatus(this.httpClient, {
+        url: webhook.url,
+        addressPolicy: 'any',
         headers,
         body,
-        signal: AbortSignal.timeout(TIMEOUT_MS),
+        timeoutMs: TIMEOUT_MS,
       })
-      await reply.body.dump()
-      return reply.statusCode < 300 ? undefined : `the webhook answered ${reply.statusCode}`
+      return status < 300 ? undefined : `the webhook answered ${status}`
     } catch (error) {
       return String(error)
     }

@@ -2,13 +2,15 @@ import type { Draw } from '../gate/draw.js'
 import type { Forwarder, Outcome } from '../gate/forwarder.js'
 import type { Args } from '../grants/operation.js'
 import type { Refusal } from '../grants/refusal.js'
-import { type ResponseHandler, UpstreamCall, type UpstreamRequest } from '../http/client/upstream-call.js'
+import type { HttpClient } from '../http/client/client.js'
+import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../http/client/upstream-call.js'
 import { isWebSocket } from '../http/server/listener.js'
 import type { DownstreamRequest } from './downstream-request.js'
 import { DownstreamResponse } from './downstream-response.js'
 
 /** Where a request goes, and under which headers. */
-export interface UpstreamTarget extends Omit<UpstreamRequest, 'method' | 'body' | 'webSocket'> {
+export interface UpstreamTarget extends Pick<UpstreamRequest, 'origin' | 'path' | 'headers'> {
+  httpClient: HttpClient
   /** Lets the door see or change the reply on its way to the client. */
   wrapResponse?(reply: ResponseHandler): ResponseHandler
 }
@@ -55,11 +57,11 @@ export class Relay implements Forwarder {
 
   private send(reply: DownstreamResponse, draw: Draw | undefined): void {
     const { downstream, route } = this
-    const { dispatcher, origin, path, headers, headersTimeout, bodyTimeout } = route
+    const { httpClient, origin, path, headers } = route
     const method = downstream.req.method ?? 'GET'
     const body = downstream.body(draw)
     const webSocket = isWebSocket(downstream.req)
-    const upstreamRequest = { dispatcher, origin, method, path, headers, body, webSocket, headersTimeout, bodyTimeout }
-    this.transfer = new UpstreamCall(upstreamRequest, route.wrapResponse?.(reply) ?? reply)
+    const request: UpstreamRequest = { addressPolicy: 'private', origin, method, path, headers, body, webSocket }
+    this.transfer = httpClient.send(request, route.wrapResponse?.(reply) ?? reply)
   }
 }

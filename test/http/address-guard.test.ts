@@ -2,7 +2,9 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { isPublicAddress, reachesListener } from '#metegate/http/client/address'
-import { AddressForbidden, Dialer } from '#metegate/http/client/dialer'
+import { sendAndRead } from '#metegate/http/client/buffered'
+import { AddressForbidden } from '#metegate/http/client/client'
+import { Dialer } from '#metegate/http/client/dialer'
 
 describe('addresses, as strings', () => {
   test.each([
@@ -56,10 +58,8 @@ describe('the dialler', () => {
     })
     const { port } = server.address()
     const get = async (host, reach) => {
-      const reply = await dialler
-        .dispatcher(reach)
-        .request({ origin: `http://${host}:${port}`, path: '/', method: 'GET' })
-      return reply.body.text()
+      const request = { url: `http://${host}:${port}`, addressPolicy: reach, headers: {}, timeoutMs: 10_000 }
+      return String((await sendAndRead(dialler, request, 1000)).body)
     }
     return { dialler, server, port, seen, get }
   }
@@ -93,6 +93,13 @@ describe('the dialler', () => {
     await expect(get('127.0.0.1', 'private')).rejects.toThrow(/own ports/)
     await expect(dialler.connect('127.0.0.1', port, 'private')).rejects.toThrow(/own ports/)
     expect(seen.connections).toBe(0)
+  })
+
+  test('the policy of the webhook and of key sets reaches our own ports', async () => {
+    const { dialler, server, port, get } = await setUp()
+    dialler.forbidOwnPort(server)
+    expect(await get('docs.test', 'any')).toBe(`docs.test:${port}`)
+    await expect(get('docs.test', 'private')).rejects.toThrow(/own ports/)
   })
 
   test('one private address among public ones forbids the name', async () => {

@@ -1,9 +1,8 @@
 // A reply that is paused on its last byte, whose origin then closes the connection for being idle.
 import { once } from 'node:events'
 import { createServer } from 'node:net'
-import { Agent } from 'undici'
 import { expect, onTestFinished, test } from 'vitest'
-import { UpstreamCall } from '#metegate/http/client/upstream-call'
+import { Dialer } from '#metegate/http/client/dialer'
 
 test.each([
   ['a stated length', 'content-length: 5\r\n\r\nwhole'],
@@ -11,9 +10,9 @@ test.each([
 ])('a reply with %s ends whole though its origin closes while it is paused', async (_framing, rest) => {
   const server = createServer().listen(0, '127.0.0.1')
   await once(server, 'listening')
-  const dispatcher = new Agent()
+  const dialer = new Dialer()
   onTestFinished(async () => {
-    await dispatcher.destroy()
+    await dialer.close()
     server.close()
   })
   const origin = `http://127.0.0.1:${server.address().port}`
@@ -28,7 +27,7 @@ test.each([
       end: () => resolve('ended'),
       fail: (why) => resolve(why.detail),
     }
-    new UpstreamCall({ dispatcher, origin, method: 'GET', path: '/', headers: [], body: null }, sink)
+    dialer.send({ addressPolicy: 'private', origin, method: 'GET', path: '/', headers: [], body: null }, sink)
   })
   const [socket] = await once(server, 'connection')
   await once(socket, 'data')

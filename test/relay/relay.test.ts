@@ -2,9 +2,8 @@ import { createHash, randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import http from 'node:http'
 import { setTimeout } from 'node:timers/promises'
-import { Agent } from 'undici'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { UpstreamCall } from '#metegate/http/client/upstream-call'
+import { Dialer } from '#metegate/http/client/dialer'
 import { eventually, sendRaw } from '../support/http.js'
 import { closed, rawHead, startRig, textOf } from './setup.js'
 
@@ -300,9 +299,9 @@ test.each([
   ['headersTimeout', () => undefined, 'UND_ERR_HEADERS_TIMEOUT', 'maybe'],
   ['bodyTimeout', (_req, res) => res.write('x'), 'UND_ERR_BODY_TIMEOUT', 'yes'],
 ])('a transfer past its %s fails, and says that the request left', async (timeout, script, cause, sent) => {
-  const dispatcher = new Agent()
+  const dialer = new Dialer()
   const outbound = {
-    dispatcher,
+    addressPolicy: 'private',
     origin: rig.origin.url,
     method: 'GET',
     path: rig.serve(script),
@@ -311,11 +310,11 @@ test.each([
   }
   let transfer
   const why = await new Promise((fail) => {
-    transfer = new UpstreamCall({ ...outbound, [timeout]: 50 }, { head() {}, data: () => true, end() {}, fail })
+    transfer = dialer.send({ ...outbound, [`${timeout}Ms`]: 50 }, { head() {}, data: () => true, end() {}, fail })
   })
   expect(why).toMatchObject({ code: 'upstream_failed', detail: expect.stringContaining(cause) })
   expect(transfer.sent).toBe(sent)
-  await dispatcher.destroy()
+  await dialer.close()
 })
 
 describe('pipelining and other protocols', () => {

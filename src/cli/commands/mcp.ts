@@ -22,7 +22,10 @@ export function addMcp(program: Command): void {
     .action(async (server: string | undefined, options: McpOptions, command: Command) => {
       const stop = new AbortController()
       for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.once(signal, () => stop.abort())
-      const [{ Bridge }, { Agent }] = await Promise.all([import('../connect/mcp-bridge.js'), import('undici')])
+      const [{ Bridge }, { Dialer }] = await Promise.all([
+        import('../connect/mcp-bridge.js'),
+        import('../../http/client/dialer.js'),
+      ])
       const grant = await grantFor(options, command)
       const named = options.url || process.env.METEGATE_URL
       const gateway = (named || grant.url || (await runningGateway(command))).replace(/\/+$/, '')
@@ -30,14 +33,14 @@ export function addMcp(program: Command): void {
       const url = `${gateway.replace(/\/mcp$/, '')}/mcp${server === undefined ? '' : `/${encodeURIComponent(server)}`}`
 
       const isOwn = !named && !process.env.METEGATE_ADMIN_URL && gateway.startsWith('https:')
-      const dispatcher = new Agent({ connect: isOwn ? await ownTrust(command) : undefined })
+      const httpClient = new Dialer(undefined, isOwn ? await ownTrust(command) : undefined)
       const bridge = new Bridge(
-        { url, headers: { authorization: `Bearer ${grant.token}` }, dispatcher },
+        { url, headers: { authorization: `Bearer ${grant.token}` }, httpClient },
         process.stdout,
       )
       await bridge.run(process.stdin, stop.signal)
       process.stdin.destroy()
-      await Promise.all([dispatcher.destroy(), grant.end?.()])
+      await Promise.all([httpClient.close(), grant.end?.()])
     })
 }
 

@@ -1,11 +1,11 @@
 import type { Readable, Writable } from 'node:stream'
-import type { Dispatcher } from 'undici'
 import { readLines } from '../../doors/mcp/protocol/lines.js'
 import { mirroredValues, modernHeaders } from '../../doors/mcp/protocol/mirrored-headers.js'
 import { ERROR, errorReply, META, replyText } from '../../doors/mcp/protocol/protocol.js'
 import { fieldsOf, itemsOf, type RawJsonObject, stringOf } from '../../doors/mcp/protocol/raw-json.js'
 import { type HttpEndpoint, HttpTransport } from '../../doors/mcp/upstream/transport/http.js'
 import { type Failure, type Outgoing, wireResources } from '../../doors/mcp/upstream/transport/transport.js'
+import type { HttpClient } from '../../http/client/client.js'
 import { MAX_BODY_BYTES } from '../../relay/downstream-request.js'
 
 /** How long answers are still waited for once the host has closed the input. */
@@ -21,10 +21,10 @@ export class Bridge {
   private drained: (() => void) | undefined
 
   constructor(
-    private readonly endpoint: HttpEndpoint & { dispatcher: Dispatcher },
+    private readonly endpoint: HttpEndpoint & { httpClient: HttpClient },
     private readonly output: Writable,
   ) {
-    this.transport = new HttpTransport(endpoint, wireResources(endpoint.dispatcher), {
+    this.transport = new HttpTransport(endpoint, wireResources(endpoint.httpClient), {
       message: (text, during) => this.fromGateway(text, during),
       awaits: (id) => this.awaited.has(id),
       ended: (id, failure) => this.unanswered(id, failure),

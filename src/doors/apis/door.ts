@@ -1,5 +1,4 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import type { Dispatcher } from 'undici'
 import type { Caller } from '../../gate/authenticate.js'
 import type { ServicesWith } from '../../gate/open.js'
 import type { Args } from '../../grants/operation.js'
@@ -23,12 +22,13 @@ export class ApisDoor {
 
   constructor(
     private readonly services: ServicesWith<'gate'>,
-    private readonly dispatcher: Dispatcher,
     private readonly limiter: HostLimiter,
   ) {
     const secrets = new HostSecrets(services.redactor)
     const shared = new SharedTokens(services, secrets)
-    this.registry = services.config.derive((config) => new ApiRegistry(config, secrets, dispatcher, shared))
+    this.registry = services.config.derive(
+      (config) => new ApiRegistry(config, secrets, { httpClient: services.httpClient, shared }),
+    )
   }
 
   /** `/api/NAME/...` on the gateway port. */
@@ -76,11 +76,7 @@ export class ApisDoor {
       return sendRefusal(downstream.res, await this.services.gate.refuse(caller, operation, marked))
     const permit = this.limiter.enter(api.name, api.config, caller.grant)
     try {
-      const call = new ApiForwarder(
-        { services, grant: caller.grant, api, target, downstream, proxied },
-        this.dispatcher,
-        permit,
-      )
+      const call = new ApiForwarder({ services, grant: caller.grant, api, target, downstream, proxied }, permit)
       const result = await this.services.gate.pass(caller, operation, call)
       if (result instanceof Refusal) sendRefusal(downstream.res, result)
     } finally {

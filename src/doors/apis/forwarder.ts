@@ -1,5 +1,4 @@
 import type { Duplex } from 'node:stream'
-import type { Dispatcher } from 'undici'
 import type { Draw } from '../../gate/draw.js'
 import type { Forwarder, Outcome } from '../../gate/forwarder.js'
 import type { Lineage } from '../../gate/lineage.js'
@@ -7,7 +6,7 @@ import type { Services } from '../../gate/services.js'
 import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { HostPermit } from '../../hosts/limiter.js'
-import type { ResponseHandler } from '../../http/client/upstream-call.js'
+import { PassThroughHandler, type ResponseHandler } from '../../http/client/upstream-call.js'
 import { type HeaderList, headerIn, without } from '../../http/headers.js'
 import { retryAfterMs } from '../../http/retry-after.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
@@ -36,7 +35,6 @@ export class ApiForwarder implements Forwarder {
 
   constructor(
     private readonly request: ApiRequest,
-    private readonly dispatcher: Dispatcher,
     private readonly permit: HostPermit,
   ) {}
 
@@ -74,12 +72,13 @@ export class ApiForwarder implements Forwarder {
   }
 
   forward(draw: Draw): Promise<Outcome> {
-    const { request, dispatcher, permit, token } = this
+    const { request, permit, token } = this
     const { api, target, downstream } = request
+    const { httpClient } = request.services
     const headers = headersFor(api, downstream.req)
     if (token !== undefined) headers.push('authorization', `Bearer ${token}`)
     const through = (reply: ResponseHandler): ResponseHandler => new ApiResponseHandler(request, permit, token, reply)
-    this.relay = new Relay(downstream, { dispatcher, origin: api.origin, path: target, headers, wrapResponse: through })
+    this.relay = new Relay(downstream, { httpClient, origin: api.origin, path: target, headers, wrapResponse: through })
     return this.relay.forward(draw)
   }
 
@@ -89,9 +88,7 @@ export class ApiForwarder implements Forwarder {
 }
 
 /** Acts on what the API answers, before the client can. */
-class ApiResponseHandler implements ResponseHandler {
-  private readonly handler: ResponseHandler
-
+class ApiResponseHandler extends PassThroughHandler {
   constructor(
     private readonly request: ApiRequest,
     private readonly permit: HostPermit,
@@ -100,15 +97,14 @@ class ApiResponseHandler implements ResponseHandler {
   ) {
     const { services, grant, api } = request
     const { secrets, hostname } = api
-    this.handler =
-      secrets === undefined ? reply : new RedactingHandler({ services, grant, hostname, secrets, token }, reply)
+    super(secrets === undefined ? reply : new RedactingHandler({ services, grant, hostname, secrets, token }, reply))
   }
 
   sending(): void {
     this.permit.sent()
   }
 
-  head(status: number, headers: HeaderList): void {
+  override head(status: number, headers: HeaderList): void {
     const { api, target, downstream, proxied } = this.request
     if (status === 401 && this.token !== undefined) api.tokens?.discard(this.token)
     // Below 400 it says when to poll one resource, not that the API needs a rest.
@@ -116,23 +112,11 @@ class ApiResponseHandler implements ResponseHandler {
     const holdMs = field && retryAfterMs(field, Date.now(), headerIn(headers, 'date'))
     if (holdMs) this.permit.backOff(holdMs)
     if (!proxied) relink(headers, api, target, downstream.req)
-    this.handler.head(status, this.shown(headers))
+    this.next.head(status, this.shown(headers))
   }
 
-  data(chunk: Buffer, resume: () => void): boolean {
-    return this.handler.data(chunk, resume)
-  }
-
-  end(): void {
-    this.handler.end()
-  }
-
-  fail(why: Refusal, cause?: Error): void {
-    this.handler.fail(why, cause)
-  }
-
-  upgrade(headers: HeaderList, socket: Duplex): void {
-    this.handler.upgrade?.(this.shown(headers), socket)
+  override upgrade(headers: HeaderList, socket: Duplex): void {
+    this.next.upgrade?.(this.shown(headers), socket)
   }
 
   private shown(headers: HeaderList): HeaderList {

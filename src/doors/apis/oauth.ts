@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Dispatcher } from 'undici'
 import { z } from 'zod'
 import { SingleFlight } from '../../async/single-flight.js'
 import type { OAuthConfig } from '../../config/sections/apis.js'
 import { Refusal } from '../../grants/refusal.js'
-import { AddressForbidden } from '../../http/client/dialer.js'
+import { type OwnRequest, sendAndRead } from '../../http/client/buffered.js'
+import { AddressForbidden, type HttpClient } from '../../http/client/client.js'
 import { StoreUnavailable, unavailable } from '../../store/store.js'
 
 const TIMEOUT_MS = 15_000
@@ -29,7 +29,7 @@ export class AccessTokens {
 
   constructor(
     private readonly config: OAuthConfig,
-    private readonly dispatcher: Dispatcher,
+    private readonly httpClient: HttpClient,
     /** Makes a new token known to redaction. The token is not used until this resolves. */
     private readonly share: (token: string, lifeMs: number) => Promise<void>,
   ) {}
@@ -50,13 +50,10 @@ export class AccessTokens {
   private async ask(): Promise<string | Refusal> {
     await sleep(Math.max(0, this.askedAt + GAP_MS - performance.now()))
     this.askedAt = performance.now()
-    const { statusCode, body } = await this.dispatcher.request(this.request())
-    let text = ''
-    for await (const chunk of body) {
-      text += chunk
-      if (text.length > MAX_REPLY_BYTES) return failure(`sent over ${MAX_REPLY_BYTES / 1024} KiB`)
-    }
-    if (statusCode !== 200) return failure(`answered ${statusCode} ${ERROR_CODE.exec(text)?.[0] ?? ''}`.trim())
+    const { status, body, truncated } = await sendAndRead(this.httpClient, this.request(), MAX_REPLY_BYTES)
+    if (truncated) return failure(`sent over ${MAX_REPLY_BYTES / 1024} KiB`)
+    const text = body.toString()
+    if (status !== 200) return failure(`answered ${status} ${ERROR_CODE.exec(text)?.[0] ?? ''}`.trim())
     const reply = tokenReply.safeParse(JSON.parse(text))
     if (!reply.success) return failure('gave no access_token')
     const { access_token: token, expires_in } = reply.data
@@ -65,20 +62,21 @@ export class AccessTokens {
     return token
   }
 
-  private request(): Dispatcher.RequestOptions {
+  private request(): OwnRequest {
     const { token_url, client_id, client_secret, scope, auth, params } = this.config
-    const { origin, pathname, search } = new URL(token_url)
     const form = new URLSearchParams({ ...params, grant_type: 'client_credentials' })
     if (scope.length > 0) form.set('scope', scope.join(' '))
-    const headers = ['content-type', 'application/x-www-form-urlencoded', 'accept', 'application/json']
+    const headers: OwnRequest['headers'] = {
+      'content-type': 'application/x-www-form-urlencoded',
+      accept: 'application/json',
+    }
     if (auth === 'basic') {
-      headers.push('authorization', `Basic ${clientBasic(this.config)}`)
+      headers.authorization = `Basic ${clientBasic(this.config)}`
     } else {
       form.set('client_id', client_id)
       form.set('client_secret', client_secret)
     }
-    const signal = AbortSignal.timeout(TIMEOUT_MS)
-    return { origin, path: pathname + search, method: 'POST', headers, body: form.toString(), signal }
+    return { url: token_url, addressPolicy: 'private', headers, body: form.toString(), timeoutMs: TIMEOUT_MS }
   }
 }
 

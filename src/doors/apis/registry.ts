@@ -1,4 +1,3 @@
-import type { Dispatcher } from 'undici'
 import type { Config } from '../../config/config.js'
 import type { ApiConfig } from '../../config/sections/apis.js'
 import type { Lineage } from '../../gate/lineage.js'
@@ -6,6 +5,7 @@ import { Refusal } from '../../grants/refusal.js'
 import { normalise, type Path, readPath } from '../../grants/scope/path.js'
 import { globTest, originOf } from '../../grants/scope/pattern.js'
 import type { CompiledTerms } from '../../grants/terms.js'
+import type { HttpClient } from '../../http/client/client.js'
 import { Classifier } from '../../relay/classify.js'
 import type { Destination } from '../../relay/describe.js'
 import { credentialsOf, type HostSecrets, type Secrets } from '../../relay/redact/host-secrets.js'
@@ -37,8 +37,12 @@ export class ApiRegistry {
   private readonly byOrigin = new Map<string, UpstreamApi[]>()
   private readonly namedByTerms = new WeakMap<CompiledTerms, Set<UpstreamApi>>()
 
-  /** Without `shared`, the APIs can be described but get no access tokens. */
-  constructor({ apis, secrets: known }: Config, secrets: HostSecrets, dispatcher: Dispatcher, shared?: SharedTokens) {
+  /** Without `oauth`, the APIs can be described but get no access tokens. */
+  constructor(
+    { apis, secrets: known }: Config,
+    secrets: HostSecrets,
+    oauth?: { httpClient: HttpClient; shared: SharedTokens },
+  ) {
     const entries = [...apis].map(([name, config]) => ({
       name,
       config,
@@ -63,9 +67,11 @@ export class ApiRegistry {
         classifier: new Classifier(config),
         tokens:
           config.oauth &&
-          shared &&
-          new AccessTokens(config.oauth, dispatcher, (token, lifeMs) => shared.share(name, hostname, token, lifeMs)),
-        loadTokens: shared && oauthHosts.has(hostname) ? () => shared.load() : undefined,
+          oauth &&
+          new AccessTokens(config.oauth, oauth.httpClient, (token, lifeMs) =>
+            oauth.shared.share(name, hostname, token, lifeMs),
+          ),
+        loadTokens: oauth && oauthHosts.has(hostname) ? () => oauth.shared.load() : undefined,
         hasCredentials: credentials.length > 0,
         secrets: secrets.of(hostname),
       }

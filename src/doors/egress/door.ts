@@ -12,7 +12,6 @@ import type { HostLimiter } from '../../hosts/limiter.js'
 import { ApiPermit } from '../../hosts/pace/api-permit.js'
 import { ownerOf } from '../../hosts/pace/reservation.js'
 import { HostStates } from '../../hosts/states.js'
-import type { Dialer } from '../../http/client/dialer.js'
 import { endToEnd, type HeaderList } from '../../http/headers.js'
 import type { PendingMessage } from '../../http/reply-memory.js'
 import { type Destination, describe, describeBodiless } from '../../relay/describe.js'
@@ -54,7 +53,6 @@ export class EgressDoor {
 
   private constructor(
     private readonly services: ServicesWith<'gate' | 'queries'>,
-    dialer: Dialer,
     cache: Cache,
     readonly credentials: FleetIdentity,
   ) {
@@ -62,9 +60,18 @@ export class EgressDoor {
     const sites = new HostStates(services)
     const claims = services.config.value.store === undefined ? undefined : new FetchLocks(services.store, services.log)
     this.hosts = services.config.derive(({ egress }) => new Hosts(egress))
-    const robots = new RobotsCache(services, new RobotsDownloader(services, dialer, this.hosts, sites), claims)
-    const contracts = new ContractClient(services, dialer, sites, credentials)
-    this.shared = { gate, contracts, dialer, sites, robots, cache, joins: new PendingFetches(), claims }
+    const robots = new RobotsCache(services, new RobotsDownloader(services, this.hosts, sites), claims)
+    const contracts = new ContractClient(services, sites, credentials)
+    this.shared = {
+      gate,
+      contracts,
+      httpClient: services.httpClient,
+      sites,
+      robots,
+      cache,
+      joins: new PendingFetches(),
+      claims,
+    }
     this.hostLimiter = { enter: (api, config, grant) => new ApiPermit(sites, api, config, grant) }
     this.hostAdmin = new HostAdmin(services, sites, this.hosts)
     const retain = (): void => void cache.retain(this.hosts().retention)
@@ -72,7 +79,7 @@ export class EgressDoor {
     retain()
   }
 
-  static async open(services: ServicesWith<'gate' | 'queries'>, dialer: Dialer): Promise<EgressDoor> {
+  static async open(services: ServicesWith<'gate' | 'queries'>): Promise<EgressDoor> {
     const { state, store, egress } = services.config.value
     const cache = await openCache({
       directory: join(state, 'cache'),
@@ -81,7 +88,7 @@ export class EgressDoor {
       diskBytes: egress.cache.disk,
       onFault: (error) => services.log.warn({ err: error }, 'the cache failed; requests go on without it'),
     })
-    return new EgressDoor(services, dialer, cache, await FleetIdentity.open(services))
+    return new EgressDoor(services, cache, await FleetIdentity.open(services))
   }
 
   /**
@@ -145,7 +152,7 @@ export class EgressDoor {
   tunnel(caller: Caller, url: URL, socket: Socket): Promise<Refusal | undefined> {
     const host = this.hosts().of(url)
     return this.shared.sites.with(host.site, async (site) => {
-      const tunnel = new Tunnel(this.shared.dialer, host, site, ownerOf(caller.grant), socket)
+      const tunnel = new Tunnel(this.shared.httpClient, host, site, ownerOf(caller.grant), socket)
       const result = await this.services.gate
         .pass(caller, tunnelOperation(caller, host), tunnel)
         .finally(() => tunnel.release())

@@ -8,7 +8,7 @@ import { type Code, Refusal } from '../../grants/refusal.js'
 import type { HostState } from '../../hosts/state.js'
 import type { HostStates } from '../../hosts/states.js'
 import type { FetchResult } from '../../hosts/stats/stats.js'
-import type { Dialer } from '../../http/client/dialer.js'
+import type { HttpClient } from '../../http/client/client.js'
 import { isWebSocket } from '../../http/server/listener.js'
 import { listOf } from './cache/message.js'
 import type { ClientHandler, EgressClient } from './client.js'
@@ -36,7 +36,7 @@ const ENDING_BY_CODE: Partial<Record<Code, FetchResult>> = {
 /** What all visits share. */
 export interface EgressServices extends CacheServices {
   readonly gate: Gate
-  readonly dialer: Dialer
+  readonly httpClient: HttpClient
   readonly sites: HostStates
   readonly robots: RobotsCache
   readonly contracts: ContractClient
@@ -90,7 +90,8 @@ export class EgressForwarder implements Forwarder {
   prepareAtOnce(): boolean {
     const { services, request } = this
     const { origin, reach, isSite } = request.host
-    if (services.contracts.refusal(request) || !services.dialer.isCleared(origin.host, origin.port, reach)) return false
+    if (services.contracts.refusal(request) || !services.httpClient.isCleared(origin.host, origin.port, reach))
+      return false
     const site = this.enterSite()
     if (site.loading !== undefined || site.refusal(request) !== undefined) return false
     if (isSite) {
@@ -106,7 +107,7 @@ export class EgressForwarder implements Forwarder {
     const { services, request, client } = this
     if (!this.isWatchingClient) client.whenGone(() => this.stop())
     this.isWatchingClient = true
-    const forbidden = services.contracts.refusal(request) ?? (await checkAddress(services.dialer, request.host))
+    const forbidden = services.contracts.refusal(request) ?? (await checkAddress(services.httpClient, request.host))
     if (forbidden !== undefined || this.stopped) return forbidden
     const site = this.enterSite()
     await site.loading

@@ -8,7 +8,7 @@ import { Refusal } from '../../grants/refusal.js'
 import type { Host } from '../../hosts/host-config.js'
 import { type Owner, PaceReservation } from '../../hosts/pace/reservation.js'
 import type { HostState } from '../../hosts/state.js'
-import type { Dialer } from '../../http/client/dialer.js'
+import type { HttpClient } from '../../http/client/client.js'
 import { closeIfAbandoned } from '../../http/server/read-ahead.js'
 import { splice } from '../../relay/splice.js'
 import { checkAddress, refusalForDial } from './upstream/origin-call.js'
@@ -41,7 +41,7 @@ export class Tunnel implements Forwarder {
   private upstream: Socket | undefined
 
   constructor(
-    private readonly dialer: Dialer,
+    private readonly httpClient: HttpClient,
     private readonly host: Host,
     private readonly site: HostState,
     owner: Owner,
@@ -57,7 +57,7 @@ export class Tunnel implements Forwarder {
   }
 
   async prepare(): Promise<Refusal | undefined> {
-    const refusal = (await checkAddress(this.dialer, this.host)) ?? this.site.refusal() ?? this.failure
+    const refusal = (await checkAddress(this.httpClient, this.host)) ?? this.site.refusal() ?? this.failure
     return refusal ?? this.place.wait()
   }
 
@@ -70,7 +70,7 @@ export class Tunnel implements Forwarder {
     const { client } = this
     const closed = new Promise((resolve) => client.once('close', resolve))
     try {
-      this.upstream = await this.dialer.connect(origin.host, origin.port, reach)
+      this.upstream = await this.httpClient.connect(origin.host, origin.port, reach)
     } catch (error) {
       this.failure ??= refusalForDial(error, origin.host)
     }

@@ -1,5 +1,4 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import type { Dispatcher } from 'undici'
 import type { BuiltinTool } from '../../gate/builtin-tool.js'
 import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
 import { memoryOfJson } from '../../grants/json.js'
@@ -42,10 +41,9 @@ export class McpDoor {
   constructor(
     private readonly services: McpServices,
     extraTools: BuiltinTool[],
-    dispatcher: Dispatcher,
     private readonly memory: ReplyMemory,
   ) {
-    this.servers = new McpServers(services, wireResources(dispatcher, memory))
+    this.servers = new McpServers(services, wireResources(services.httpClient, memory))
     const methods = new Methods([budgetTool(services, this.servers), renewTool(services), ...extraTools])
     this.legacy = new LegacySide(methods, this.feeds)
     this.modern = new ModernSide(methods, this.feeds)

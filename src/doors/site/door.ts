@@ -1,6 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Dispatcher } from 'undici'
 import type { Config } from '../../config/config.js'
 import { resolveCertificate } from '../../config/sections/tls.js'
 import type { ServicesWith } from '../../gate/open.js'
@@ -31,12 +30,9 @@ export class SiteDoor {
   private issuers: Map<string, TrustedIssuer> | undefined
   private sites = new Map<string, Site>()
 
-  constructor(
-    private readonly services: ServicesWith<'gate' | 'authenticator' | 'issuer' | 'approvals' | 'refusals'>,
-    dispatcher: Dispatcher,
-  ) {
+  constructor(private readonly services: ServicesWith<'gate' | 'authenticator' | 'issuer' | 'approvals' | 'refusals'>) {
     const contracts = new ContractIssuer(services)
-    this.inline = new ReverseProxy(dispatcher)
+    this.inline = new ReverseProxy(services.httpClient)
     this.endpoints = new Endpoints(services, contracts)
     this.guard = new SiteHandler(services, new SiteAuthenticator(services, contracts))
     const { config, log } = services
@@ -65,7 +61,7 @@ export class SiteDoor {
   }
 
   private compile(config: Config): void {
-    const issuers = compileIssuers(config, this.issuers, this.services.log)
+    const issuers = compileIssuers(config, this.issuers, this.services)
     const sites = new Map<string, Site>()
     for (const [name, site] of config.sites) {
       const listening = this.urls[name]

@@ -1,11 +1,11 @@
 // A site of the config, compiled.
 import { resolve } from 'node:path'
 import ipaddr from 'ipaddr.js'
-import type { Logger } from 'pino'
 import { KeySet } from '../../auth/key-set.js'
 import type { Config } from '../../config/config.js'
 import { type Issuer, isUrl } from '../../config/sections/issuers.js'
 import type { SiteConfig } from '../../config/sections/sites.js'
+import type { Services } from '../../gate/services.js'
 import { compileRule } from '../../grants/scope/rule.js'
 import { CompiledScope } from '../../grants/scope/scope.js'
 import type { Terms } from '../../grants/terms.js'
@@ -40,7 +40,7 @@ export interface Site {
 export function compileIssuers(
   config: Config,
   earlier: Map<string, TrustedIssuer> | undefined,
-  log: Logger,
+  { httpClient, log }: Services,
 ): Map<string, TrustedIssuer> {
   const compile = (name: string, written: Issuer): TrustedIssuer => {
     const { jwks } = written
@@ -48,7 +48,7 @@ export function compileIssuers(
     const known = earlier?.get(name)
     if (known !== undefined && isUrl(jwks ?? issuer.issuer) && JSON.stringify(known.issuer) === JSON.stringify(issuer))
       return known
-    const keys = new KeySet(issuer, (error) =>
+    const keys = new KeySet(issuer, httpClient, (error) =>
       log.warn({ err: error, issuer: name }, "an issuer's keys could not be loaded"),
     )
     return { name, issuer, keys, subject: compileRule(issuer.subject), workload: compileRule(issuer.workload) }

@@ -1,9 +1,8 @@
-import { request } from 'undici'
 import { z } from 'zod'
-import { readWhole } from '../../async/read-bounded.js'
 import { engineUrl } from '../../config/engines.js'
 import { destinationOf } from '../../config/url-credentials.js'
 import type { EngineDecision, EngineQuery } from '../../grants/attestation/attestation.js'
+import { type OwnRequest, sendAndRead } from '../../http/client/buffered.js'
 import type { Services } from '../services.js'
 
 const ENGINE_TIMEOUT_MS = 3000
@@ -19,7 +18,7 @@ const reply = z.object({
 export async function askEngines(
   questions: EngineQuery[],
   had: ReadonlyMap<string, EngineDecision>,
-  { config, log }: Services,
+  { config, httpClient, log }: Services,
 ): Promise<Map<string, EngineDecision>> {
   const answers = questions.map(async ({ id, url, input }): Promise<[string, EngineDecision]> => {
     try {
@@ -27,16 +26,17 @@ export async function askEngines(
       if (configured === undefined)
         throw new Error(`the config no longer has its credentials (${url}); issue a new grant`)
       const engine = destinationOf(configured)
-      const { statusCode, body } = await request(engine.url, {
-        method: 'POST',
+      const request: OwnRequest = {
+        url: engine.url,
+        addressPolicy: 'any',
         headers: { 'content-type': 'application/json', ...engine.headers },
         body: JSON.stringify({ input }),
-        signal: AbortSignal.timeout(ENGINE_TIMEOUT_MS),
-      })
-      const bytes = await readWhole(body, MAX_ANSWER_BYTES)
-      if (statusCode !== 200) throw new Error(`it answered ${statusCode}`)
-      if (bytes === undefined) throw new Error(`its answer is past the limit of ${MAX_ANSWER_BYTES / 2 ** 20} MiB`)
-      const { result, decision_id } = reply.parse(JSON.parse(new TextDecoder().decode(bytes)))
+        timeoutMs: ENGINE_TIMEOUT_MS,
+      }
+      const { status, body, truncated } = await sendAndRead(httpClient, request, MAX_ANSWER_BYTES)
+      if (status !== 200) throw new Error(`it answered ${status}`)
+      if (truncated) throw new Error(`its answer is past the limit of ${MAX_ANSWER_BYTES / 2 ** 20} MiB`)
+      const { result, decision_id } = reply.parse(JSON.parse(new TextDecoder().decode(body)))
       return [id, { allow: (typeof result === 'object' ? result.allow : result) === true, decision: decision_id }]
     } catch (error) {
       log.warn({ err: error, engine: new URL(url).pathname }, 'the policy engine gave no decision')

@@ -3,9 +3,9 @@ import { lookup } from 'node:dns/promises'
 import { once } from 'node:events'
 import { connect, isIP, type LookupFunction, type Server, type Socket } from 'node:net'
 import { networkInterfaces } from 'node:os'
+import type { ConnectionOptions } from 'node:tls'
 import { LRUCache } from 'lru-cache'
 import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
-import { Refusal } from '../../grants/refusal.js'
 import {
   type AddressPolicy,
   isPublicAddress,
@@ -14,47 +14,53 @@ import {
   type SocketAddress,
   withoutBrackets,
 } from './address.js'
-import { MAX_REPLY_HEADER_BYTES, RefusedError, UPSTREAM_TIMEOUTS } from './upstream-call.js'
+import { AddressForbidden, type HttpClient } from './client.js'
+import { MAX_REPLY_HEADER_BYTES, UndiciCall } from './undici-call.js'
+import type { ResponseHandler, UpstreamCall, UpstreamRequest } from './upstream-call.js'
 
-const REMEMBERED_NAMES = 10_000
-const NAME_LIFETIME_MS = 30_000
+/** Bounds the cache of name lookups. The value is a round guess. */
+const MAX_CACHED_NAMES = 10_000
+/** The system's resolver does not report a record's TTL, so every answer is kept for this short, fixed time. */
+const NAME_TTL_MS = 30_000
+/** Limits the opening of a connection. It is undici's default, and tunnels use it too. */
+const CONNECT_TIMEOUT_MS = 10_000
+/** Limits how long an idle connection is kept, whatever its server offers. The value is a round guess. */
+const MAX_KEEP_ALIVE_MS = 30_000
 
-export type Resolver = (hostname: string) => Promise<LookupAddress[]>
+type Resolver = (hostname: string) => Promise<LookupAddress[]>
 
-export class AddressForbidden extends RefusedError {
-  override readonly name = 'AddressForbidden'
-  readonly code = 'ADDRESS_FORBIDDEN'
-
-  constructor(what: string) {
-    super(new Refusal('address_forbidden', `${what}. Do not retry it.`))
-  }
-}
-
-interface Resolved {
+interface ResolvedName {
   addresses: LookupAddress[]
+  /** Whether every one of the addresses is public. */
   isPublic: boolean
 }
 
 /**
- * Opens every outgoing connection. The check runs inside the socket's own name lookup, so the address that was checked
- * is the address that is dialled, however the name's answers change.
+ * The `HttpClient` that opens direct connections. The address guard runs inside the socket's own name lookup, so the
+ * address that was checked is the address that is dialed, however the name's answers change.
  */
-export class Dialer {
+export class Dialer implements HttpClient {
   private readonly ownPorts: SocketAddress[] = []
-  private readonly names: LRUCache<string, Resolved>
+  private readonly names: LRUCache<string, ResolvedName>
+  /** Each policy has its own pools, so a request never reuses a connection that a laxer policy allowed. */
   private readonly agents: Record<AddressPolicy, Agent> = {
-    public: this.agent('public'),
-    private: this.agent('private'),
+    public: this.createAgent('public'),
+    private: this.createAgent('private'),
+    any: this.createAgent('any'),
   }
 
-  constructor(resolve: Resolver = (hostname) => lookup(hostname, { all: true })) {
+  /** `trust` replaces the system's certificate authorities for every request. */
+  constructor(
+    resolve: Resolver = (hostname) => lookup(hostname, { all: true }),
+    private readonly trust?: ConnectionOptions,
+  ) {
     this.names = new LRUCache({
-      max: REMEMBERED_NAMES,
-      ttl: NAME_LIFETIME_MS,
-      // The cache sets a timer each time that it reads the clock.
+      max: MAX_CACHED_NAMES,
+      ttl: NAME_TTL_MS,
+      // The cache sets a timer each time that it reads the clock, so it is told to read the clock less often.
       ttlResolution: 250,
       ignoreFetchAbort: true,
-      fetchMethod: async (hostname: string): Promise<Resolved> => {
+      fetchMethod: async (hostname: string): Promise<ResolvedName> => {
         const family = isIP(hostname)
         const addresses = family === 0 ? await resolve(hostname) : [{ address: hostname, family }]
         return { addresses, isPublic: addresses.every(({ address }) => isPublicAddress(address)) }
@@ -62,7 +68,7 @@ export class Dialer {
     })
   }
 
-  /** Nothing is dialled at this server's port from when it listens, whatever the reach. */
+  /** Once this server listens, only the policy `any` may connect to its port. */
   forbidOwnPort(server: Server): void {
     const add = (): void => {
       const address = server.address()
@@ -72,33 +78,30 @@ export class Dialer {
     else server.once('listening', add)
   }
 
-  /** Its requests fail with `AddressForbidden` where `check` would. */
-  dispatcher(reach: AddressPolicy): Dispatcher {
-    return this.agents[reach]
+  send(request: UpstreamRequest, handler: ResponseHandler): UpstreamCall {
+    return new UndiciCall(this.agents[request.addressPolicy], request, handler)
   }
 
-  /** The addresses that a dial may use. Rejects with `AddressForbidden`, or with the resolver's error. */
-  async check(hostname: string, port: number, reach: AddressPolicy): Promise<LookupAddress[]> {
+  /** Resolves to the addresses that a connection may use. */
+  async check(hostname: string, port: number, policy: AddressPolicy): Promise<LookupAddress[]> {
     const name = withoutBrackets(hostname)
     const resolved = this.names.get(name) ?? (await this.names.forceFetch(name))
-    const objection = this.whyForbidden(resolved, port, reach)
-    if (objection !== undefined) throw new AddressForbidden(hostname + objection)
+    const reason = this.whyForbidden(hostname, resolved, port, policy)
+    if (reason !== undefined) throw new AddressForbidden(reason)
     return resolved.addresses
   }
 
-  /** Whether `check` would pass with no lookup. */
-  isCleared(hostname: string, port: number, reach: AddressPolicy): boolean {
+  isCleared(hostname: string, port: number, policy: AddressPolicy): boolean {
     const resolved = this.names.get(withoutBrackets(hostname))
-    return resolved !== undefined && this.whyForbidden(resolved, port, reach) === undefined
+    return resolved !== undefined && this.whyForbidden(hostname, resolved, port, policy) === undefined
   }
 
-  /** A bare TCP connection, for a tunnel. */
-  async connect(hostname: string, port: number, reach: AddressPolicy): Promise<Socket> {
-    await this.check(hostname, port, reach)
+  async connect(hostname: string, port: number, policy: AddressPolicy): Promise<Socket> {
+    await this.check(hostname, port, policy)
     const host = withoutBrackets(hostname)
-    const socket = connect({ host, port, noDelay: true, allowHalfOpen: true, lookup: this.lookup(port, reach) })
+    const socket = connect({ host, port, noDelay: true, allowHalfOpen: true, lookup: this.guardedLookup(port, policy) })
     try {
-      await once(socket, 'connect', { signal: AbortSignal.timeout(UPSTREAM_TIMEOUTS.connectTimeout) })
+      await once(socket, 'connect', { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) })
     } catch (error) {
       socket.destroy()
       throw error
@@ -106,50 +109,55 @@ export class Dialer {
     return socket
   }
 
-  async close(): Promise<void> {
-    await Promise.all([this.agents.public.destroy(), this.agents.private.destroy()])
+  /** Closes the connections of these policies, and fails their requests from now on. */
+  async close(policies: AddressPolicy[] = ['public', 'private', 'any']): Promise<void> {
+    await Promise.all(policies.map((policy) => this.agents[policy].destroy()))
   }
 
-  /** Words to follow the host's name. */
-  private whyForbidden({ addresses, isPublic }: Resolved, port: number, reach: AddressPolicy): string | undefined {
-    if (reach === 'public' && !isPublic) return ' is not a public address'
+  private whyForbidden(host: string, resolved: ResolvedName, port: number, policy: AddressPolicy): string | undefined {
+    if (policy === 'any') return undefined
+    if (policy === 'public' && !resolved.isPublic) return `${host} is not a public address`
     for (const listener of this.ownPorts) {
       if (listener.port !== port) continue
-      if (addresses.some(({ address }) => reachesListener({ address, port }, listener, localAddresses))) {
-        return `:${port} is one of the gateway's own ports`
+      if (resolved.addresses.some(({ address }) => reachesListener({ address, port }, listener, localAddresses))) {
+        return `${host}:${port} is one of the gateway's own ports`
       }
     }
     return undefined
   }
 
-  /** Each reach has its own pools, so a public request never reuses a connection that a private one opened. */
-  private agent(reach: AddressPolicy): Agent {
+  private createAgent(policy: AddressPolicy): Agent {
     return new Agent({
-      ...UPSTREAM_TIMEOUTS,
+      keepAliveMaxTimeout: MAX_KEEP_ALIVE_MS,
       maxHeaderSize: MAX_REPLY_HEADER_BYTES,
       factory: (origin: string | URL, options: object): Dispatcher =>
-        new Pool(origin, { ...options, connect: this.connector(new URL(origin), reach) }),
+        new Pool(origin, { ...options, connect: this.guardedConnector(new URL(origin), policy) }),
     })
   }
 
-  private connector(origin: URL, reach: AddressPolicy): buildConnector.connector {
+  private guardedConnector(origin: URL, policy: AddressPolicy): buildConnector.connector {
     const port = portOf(origin)
-    const dial = buildConnector({ timeout: UPSTREAM_TIMEOUTS.connectTimeout, lookup: this.lookup(port, reach) })
-    // A socket does not call `lookup` for a literal address, so that case is checked here.
+    const dial = buildConnector({
+      ...this.trust,
+      timeout: CONNECT_TIMEOUT_MS,
+      lookup: this.guardedLookup(port, policy),
+    })
     return (options, done) => {
       const connected: buildConnector.Callback = (...result) => {
-        result[1]?.on('error', keepResetAnError)
+        const [, socket] = result
+        socket?.on('error', keepResetAnError)
         done(...result)
       }
-      this.check(origin.hostname, port, reach)
+      // A socket does not call `lookup` for a literal address, so the guard also runs before the socket is made.
+      this.check(origin.hostname, port, policy)
         .then(() => dial(options, connected))
         .catch((error: Error) => done(error, null))
     }
   }
 
-  private lookup(port: number, reach: AddressPolicy): LookupFunction {
+  private guardedLookup(port: number, policy: AddressPolicy): LookupFunction {
     return (hostname, { all }, done) => {
-      this.check(hostname, port, reach).then(
+      this.check(hostname, port, policy).then(
         (addresses) => done(null, all ? addresses : (addresses[0]?.address ?? ''), addresses[0]?.family),
         (error: Error) => done(error, ''),
       )
@@ -157,7 +165,7 @@ export class Dialer {
   }
 }
 
-/** Under its own code, undici takes a reset for the end of a body of unstated length, which would then look whole. */
+/** undici takes ECONNRESET for the end of a body of unstated length, so a cut body would look whole. Another code fails it. */
 function keepResetAnError(error: NodeJS.ErrnoException): void {
   if (error.code === 'ECONNRESET') error.code = 'UND_ERR_SOCKET'
 }

@@ -1,7 +1,9 @@
 // Where ledger entries can be streamed.
-import { request } from 'undici'
+
 import type { Config } from '../../config/config.js'
 import { destinationOf } from '../../config/url-credentials.js'
+import { sendForStatus } from '../../http/client/buffered.js'
+import type { HttpClient } from '../../http/client/client.js'
 import type { Recorded } from '../../ledger/entry.js'
 import { printable } from '../../syntax/printable.js'
 import type { ExportSink } from './exporter.js'
@@ -21,20 +23,20 @@ export function stdoutSink({ stream }: Config): ExportSink | undefined {
 }
 
 /** OTLP/HTTP with JSON, as log records. */
-export function otlpSink({ stream: { otlp } }: Config): ExportSink | undefined {
+export function otlpSink({ stream: { otlp } }: Config, httpClient: HttpClient): ExportSink | undefined {
   if (otlp === undefined) return undefined
   const { url, headers } = destinationOf(otlp.url)
   return async (entries) => {
     const resource = { attributes: [attribute('service.name', 'metegate')] }
     const scopeLogs = [{ scope: { name: 'metegate.ledger' }, logRecords: entries.map(logRecord) }]
-    const reply = await request(url, {
-      method: 'POST',
+    const status = await sendForStatus(httpClient, {
+      url,
+      addressPolicy: 'any',
       headers: { ...otlp.headers, ...headers, 'content-type': 'application/json' },
       body: JSON.stringify({ resourceLogs: [{ resource, scopeLogs }] }),
-      signal: AbortSignal.timeout(TIMEOUT_MS),
+      timeoutMs: TIMEOUT_MS,
     })
-    await reply.body.dump()
-    if (reply.statusCode >= 300) throw new Error(`the collector answered ${reply.statusCode}`)
+    if (status >= 300) throw new Error(`the collector answered ${status}`)
   }
 }
 

@@ -1,23 +1,15 @@
-import type { Duplex, Transform } from 'node:stream'
-import { createBrotliDecompress, createUnzip } from 'node:zlib'
+import type { Duplex } from 'node:stream'
 import type { Lineage } from '../../gate/lineage.js'
 import { MarkerRecorder, refusalOfMarker } from '../../gate/markers.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
-import { DecodingHandler } from '../../http/client/decoding-handler.js'
-import type { ResponseHandler } from '../../http/client/upstream-call.js'
+import { PassThroughHandler, type ResponseHandler } from '../../http/client/upstream-call.js'
+import { CODED_BODY_HEADERS, CONTENT_DECODERS, DecodingHandler } from '../../http/content-coding.js'
 import { type HeaderList, headerIn, without } from '../../http/headers.js'
 import type { Secrets } from './host-secrets.js'
 import { type Sought, StreamRedactor } from './stream.js'
 import { redactingSocket } from './websocket.js'
 
-const DECODERS = new Map<string, () => Transform>([
-  ['gzip', createUnzip],
-  ['x-gzip', createUnzip],
-  ['deflate', createUnzip],
-  ['br', createBrotliDecompress],
-])
-const OF_CODED_BYTES = /^(content-(encoding|length|md5|digest)|repr-digest)$/
 const WIDE_CHARSET = /charset\s*=\s*"?(utf-?16|ucs-?2|unicode)/i
 const UNRECORDED =
   'The request was carried out, but its reply was withheld because the gateway cannot reach its ledger.'
@@ -54,15 +46,18 @@ export class RedactingHandler implements ResponseHandler {
 
   head(status: number, headers: HeaderList): void {
     const coding = headerIn(headers, 'content-encoding')?.toLowerCase() || 'identity'
-    const decoder = DECODERS.get(coding)
+    const decoder = CONTENT_DECODERS.get(coding)
     if (decoder === undefined && coding !== 'identity') this.withhold('in a content coding that was not asked for')
     else if (isByteRange(status, headers)) this.withhold('with a range of bytes')
     else {
       const isWide = WIDE_CHARSET.test(headerIn(headers, 'content-type') ?? '')
       const plain = new RedactedBody(new StreamRedactor(this.sought(isWide)), this.handler)
-      this.body = decoder === undefined ? plain : new DecodingHandler(decoder(), plain)
+      this.body = decoder === undefined ? plain : new DecodingHandler(decoder.stream(), plain)
       const shown = this.maskHeaders(headers)
-      this.body.head(status, decoder === undefined ? shown : without(shown, (name) => OF_CODED_BYTES.test(name)))
+      this.body.head(
+        status,
+        decoder === undefined ? shown : without(shown, (name) => CODED_BODY_HEADERS.includes(name)),
+      )
     }
   }
 
@@ -112,34 +107,32 @@ export class RedactingHandler implements ResponseHandler {
   }
 }
 
-class RedactedBody implements ResponseHandler {
+class RedactedBody extends PassThroughHandler {
   /** Knowing the last chunk for what it is saves a write. */
   private bytesToCome = Number.NaN
 
   constructor(
     private readonly mask: StreamRedactor,
-    private readonly handler: ResponseHandler,
-  ) {}
-
-  head(status: number, headers: HeaderList): void {
-    this.bytesToCome = Number(headerIn(headers, 'content-length'))
-    this.handler.head(status, headers)
+    next: ResponseHandler,
+  ) {
+    super(next)
   }
 
-  data(chunk: Buffer, resume: () => void): boolean {
+  override head(status: number, headers: HeaderList): void {
+    this.bytesToCome = Number(headerIn(headers, 'content-length'))
+    this.next.head(status, headers)
+  }
+
+  override data(chunk: Buffer, resume: () => void): boolean {
     this.bytesToCome -= chunk.length
     const shown = this.mask.next(chunk, this.bytesToCome === 0)
-    return shown.length === 0 || this.handler.data(shown, resume)
+    return shown.length === 0 || this.next.data(shown, resume)
   }
 
-  end(): void {
+  override end(): void {
     const rest = this.mask.next(NOTHING, true)
-    if (rest.length > 0) this.handler.data(rest, () => undefined)
-    this.handler.end()
-  }
-
-  fail(why: Refusal, cause?: Error): void {
-    this.handler.fail(why, cause)
+    if (rest.length > 0) this.next.data(rest, () => undefined)
+    this.next.end()
   }
 }
 

@@ -6,6 +6,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { stringify } from 'yaml'
 import { KeySet, KeysUnavailable } from '#metegate/auth/key-set'
 import { loadConfig } from '#metegate/config/load'
+import { Dialer } from '#metegate/http/client/dialer'
 import { scratchDir } from '../../support/gateway.js'
 import { startOrigin } from '../../support/http.js'
 import { answer, exchangeForm, newKey, post, startSites } from './support.js'
@@ -173,6 +174,7 @@ test('a key set pauses between loads, drops a removed key, and keeps the last go
   let now = 0
   const keys = new KeySet(
     { kind: 'jwt', issuer: 'lab', jwks: server.url },
+    new Dialer(),
     () => undefined,
     () => now,
   )

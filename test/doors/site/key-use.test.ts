@@ -1,9 +1,11 @@
 // Which keys of a key set may vouch for a workload, by their `use`.
+
 import { rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { errors, jwtVerify } from 'jose'
 import { afterAll, expect, test } from 'vitest'
 import { KeySet } from '#metegate/auth/key-set'
+import { Dialer } from '#metegate/http/client/dialer'
 import { scratchDir } from '../../support/gateway.js'
 import { newKey } from './support.js'
 
@@ -18,7 +20,9 @@ async function trusted(kind, uses, members = {}) {
     jwks,
     JSON.stringify({ ...members, keys: keys.map(({ jwk }, index) => ({ ...jwk, use: uses[index] })) }),
   )
-  const { forJwt, byThumbprint } = await new KeySet({ kind, issuer: 'lab', jwks }, expect.fail).use(async (all) => all)
+  const { forJwt, byThumbprint } = await new KeySet({ kind, issuer: 'lab', jwks }, new Dialer(), expect.fail).use(
+    async (all) => all,
+  )
   const isTrusted = async ({ jwk, sign }) => {
     if (kind === 'web-bot-auth') return [...byThumbprint.values()].some(({ kid }) => kid === jwk.kid)
     return jwtVerify(await sign({}), forJwt).catch(

@@ -1,6 +1,5 @@
 // Asks the door that a request would come through what operation it is.
 import { isIP } from 'node:net'
-import { getGlobalDispatcher } from 'undici'
 import type { Config } from '../../../config/config.js'
 import type { RequestRules } from '../../../config/sections/classes.js'
 import type { ToolRules } from '../../../config/sections/tools.js'
@@ -155,7 +154,7 @@ function classReason<Rule>(
 }
 
 function catalogueOf(config: Config): ApiRegistry {
-  return new ApiRegistry(config, new HostSecrets(new Redactor()), getGlobalDispatcher())
+  return new ApiRegistry(config, new HostSecrets(new Redactor()))
 }
 
 /** As far as can be told with no lookup. */

@@ -1,41 +1,11 @@
 import type { Transform } from 'node:stream'
-import { promisify } from 'node:util'
-import zlib from 'node:zlib'
+import { CODED_BODY_HEADERS, CONTENT_DECODERS, type ContentDecoder } from '../../../http/content-coding.js'
 import { field, type HeaderMap, members, type ResponseHead } from './message.js'
 
 /** The most that a whole body may grow to when we decode it. */
 export const MAX_DECODED_BYTES = 32 * 2 ** 20
 
 const MAX_START_BYTES = 2 ** 20
-
-interface Coding {
-  stream(): Transform
-  whole(body: Buffer, options: { maxOutputLength: number }): Promise<Buffer>
-  /** Gives what it can of a body that was cut short. */
-  start(body: Buffer): Buffer
-}
-
-const zlibCoding: Coding = {
-  stream: () => zlib.createUnzip(),
-  whole: promisify(zlib.unzip),
-  start: (body) => zlib.unzipSync(body, { finishFlush: zlib.constants.Z_SYNC_FLUSH, maxOutputLength: MAX_START_BYTES }),
-}
-
-const brotliCoding: Coding = {
-  stream: () => zlib.createBrotliDecompress(),
-  whole: promisify(zlib.brotliDecompress),
-  start: (body) =>
-    zlib.brotliDecompressSync(body, {
-      finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH,
-      maxOutputLength: MAX_START_BYTES,
-    }),
-}
-
-const CODINGS: ReadonlyMap<string, Coding> = new Map([
-  ['gzip', zlibCoding],
-  ['deflate', zlibCoding],
-  ['br', brotliCoding],
-])
 
 /** The reply's content coding; empty for none. */
 export function codingOf(headers: HeaderMap): string {
@@ -59,10 +29,10 @@ export function readableOffer(requestHeaders: HeaderMap): string {
 }
 
 /** The coding to undo for this caller. One that we cannot read was never asked for, and passes as it came. */
-function unaccepted(headers: HeaderMap, requestHeaders: HeaderMap): Coding | undefined {
+function unaccepted(headers: HeaderMap, requestHeaders: HeaderMap): ContentDecoder | undefined {
   if (headers['content-encoding'] === undefined) return undefined
   const name = codingOf(headers)
-  return accepts(requestHeaders, name) ? undefined : CODINGS.get(name)
+  return accepts(requestHeaders, name) ? undefined : CONTENT_DECODERS.get(name)
 }
 
 export function needsDecoding(headers: HeaderMap, requestHeaders: HeaderMap): boolean {
@@ -72,16 +42,14 @@ export function needsDecoding(headers: HeaderMap, requestHeaders: HeaderMap): bo
 /** The headers of a body once decoded: other bytes, so no length, no digest and no strong validator. */
 export function decodedHeaders(headers: HeaderMap): HeaderMap {
   const decoded = { ...headers }
-  for (const name of ['content-encoding', 'content-length', 'content-md5', 'content-digest', 'repr-digest']) {
-    delete decoded[name]
-  }
+  for (const name of CODED_BODY_HEADERS) delete decoded[name]
   if (field(headers, 'etag').startsWith('"')) decoded.etag = `W/${headers.etag}`
   return decoded
 }
 
 /** Rejects when the body is corrupt or grows past `MAX_DECODED_BYTES`. */
 export async function decodeWhole(headers: HeaderMap, body: Buffer): Promise<Buffer> {
-  return CODINGS.get(codingOf(headers))?.whole(body, { maxOutputLength: MAX_DECODED_BYTES }) ?? body
+  return CONTENT_DECODERS.get(codingOf(headers))?.whole(body, { maxOutputLength: MAX_DECODED_BYTES }) ?? body
 }
 
 /** What to pipe a streamed body through for this caller, if anything. A range of a coded body cannot be decoded. */
@@ -97,11 +65,11 @@ export function decoderFor(
 export function decodeStart(headers: HeaderMap, body: Buffer): { bytes: Buffer; whole: boolean } | undefined {
   const name = codingOf(headers)
   if (name === '') return { bytes: body.subarray(0, MAX_START_BYTES), whole: body.length <= MAX_START_BYTES }
-  const coding = CODINGS.get(name)
+  const coding = CONTENT_DECODERS.get(name)
   // zlib gives nothing when the output passes its bound, so a body that packs very well is tried on less input.
   for (let taken = body.length; coding && taken > 0; taken >>= 3) {
     try {
-      return { bytes: coding.start(body.subarray(0, taken)), whole: body.length <= taken }
+      return { bytes: coding.start(body.subarray(0, taken), MAX_START_BYTES), whole: body.length <= taken }
     } catch (error) {
       if (!(error instanceof RangeError)) break
     }

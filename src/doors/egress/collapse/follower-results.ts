@@ -1,5 +1,5 @@
 /** What the requests that joined a fetch get from it. */
-import { corruptCoding } from '../../../http/client/decoding-handler.js'
+import { corruptCoding } from '../../../http/content-coding.js'
 import type { Cache, Miss } from '../cache/cache.js'
 import { decodedHeaders, decodeWhole, needsDecoding } from '../cache/codings.js'
 import { type BufferedResponse, type CachedResponse, listOf, type ResponseHead } from '../cache/message.js'

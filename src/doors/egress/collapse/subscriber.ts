@@ -1,7 +1,7 @@
 import type { Transform } from 'node:stream'
 import { Refusal } from '../../../grants/refusal.js'
-import { DecodingHandler } from '../../../http/client/decoding-handler.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
+import { DecodingHandler } from '../../../http/content-coding.js'
 import type { HeaderList } from '../../../http/headers.js'
 import { decoderFor } from '../cache/codings.js'
 import { listOf, type ResponseHead } from '../cache/message.js'

@@ -102,12 +102,12 @@ export class ContractCall implements ResponseHandler {
   }
 
   private dispatch(headers: HeaderList): void {
-    const { dialer, credentials } = this.contracts
+    const { services, credentials } = this.contracts
     const { originRequest } = this
     const { host, method, path } = originRequest
     const sent = host.isSite ? credentials.signed(headers, method, host.base + path) : headers
     this.call = new OriginCall(
-      dialer,
+      services.httpClient,
       sent === originRequest.headers ? originRequest : { ...originRequest, headers: sent },
       this.place,
       this,

@@ -13,7 +13,6 @@ import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
 import { PaceReservation } from '../../../hosts/pace/reservation.js'
 import type { HostStates } from '../../../hosts/states.js'
-import type { Dialer } from '../../../http/client/dialer.js'
 import type { EgressRequest } from '../request.js'
 import { fetchBuffered } from '../upstream/fetch-buffered.js'
 import { ContractState } from './contract-state.js'
@@ -51,7 +50,6 @@ export class ContractClient {
 
   constructor(
     readonly services: Services,
-    readonly dialer: Dialer,
     private readonly sites: HostStates,
     readonly credentials: FleetIdentity,
   ) {}
@@ -156,7 +154,7 @@ export class ContractClient {
           body: body ? Buffer.from(String(body)) : null,
           idempotent: true,
         }
-        const { result } = await fetchBuffered(this.dialer, request, place, MAX_DOCUMENT_BYTES, TIMEOUT_MS)
+        const { result } = await fetchBuffered(this.services.httpClient, request, place, MAX_DOCUMENT_BYTES, TIMEOUT_MS)
         if (result === undefined || result instanceof Refusal) throw new Error(result?.detail ?? 'no answer in time')
         return new Response(result.body.toString(), { status: result.status })
       })

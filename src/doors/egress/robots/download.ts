@@ -5,7 +5,6 @@ import type { Host, Hosts } from '../../../hosts/host-config.js'
 import { PaceReservation } from '../../../hosts/pace/reservation.js'
 import type { HostState } from '../../../hosts/state.js'
 import type { HostStates } from '../../../hosts/states.js'
-import type { Dialer } from '../../../http/client/dialer.js'
 import { addressIn } from '../../../syntax/redirects.js'
 import { decodeStart } from '../cache/codings.js'
 import { field } from '../cache/message.js'
@@ -34,7 +33,6 @@ export type Download = { text: string } | { failure: string; lasting?: boolean }
 export class RobotsDownloader {
   constructor(
     private readonly services: Services,
-    private readonly dialer: Dialer,
     private readonly hosts: () => Hosts,
     private readonly sites: HostStates,
   ) {}
@@ -72,7 +70,7 @@ export class RobotsDownloader {
       maxWaitMs: host.maxWaitMs,
     })
     try {
-      const refusal = site.refusal() ?? (await checkAddress(this.dialer, host)) ?? (await place.wait())
+      const refusal = site.refusal() ?? (await checkAddress(this.services.httpClient, host)) ?? (await place.wait())
       if (refusal !== undefined) return refusal
       await this.record(url, host, asker.grant)
       const { result: reply, cause } = await this.get(url, host, place, asker)
@@ -110,6 +108,6 @@ export class RobotsDownloader {
     const request = { host, method: 'GET', path: url.pathname + url.search, headers, body: null, idempotent: true }
     const timeoutMs = TIMEOUT_MS + 2 * Math.min(host.pace.gapMs, host.maxWaitMs)
     // One byte more than is read, so that the parser can tell a line that was cut.
-    return fetchBuffered(this.dialer, request, place, MAX_ROBOTS_BYTES + 1, timeoutMs)
+    return fetchBuffered(this.services.httpClient, request, place, MAX_ROBOTS_BYTES + 1, timeoutMs)
   }
 }

@@ -1,11 +1,11 @@
 import type { PaceReservation } from '../../../hosts/pace/reservation.js'
-import type { Dialer } from '../../../http/client/dialer.js'
+import type { HttpClient } from '../../../http/client/client.js'
 import { BufferingHandler } from './buffering-handler.js'
 import { OriginCall, type OriginRequest } from './origin-call.js'
 
 /** A request of our own, on a turn that `place` holds. The collector has no result if the time ran out. */
 export function fetchBuffered(
-  dialer: Dialer,
+  httpClient: HttpClient,
   request: OriginRequest,
   place: PaceReservation,
   maxBytes: number,
@@ -18,7 +18,7 @@ export function fetchBuffered(
       resolve(collector)
     }
     const collector = new BufferingHandler(maxBytes, undefined, finish)
-    const call = new OriginCall(dialer, request, place, collector)
+    const call = new OriginCall(httpClient, request, place, collector)
     const timer = setTimeout(finish, timeoutMs).unref()
     call.send()
   })

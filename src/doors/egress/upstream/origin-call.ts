@@ -4,8 +4,8 @@ import type { Outcome } from '../../../gate/forwarder.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
 import type { PaceReservation } from '../../../hosts/pace/reservation.js'
-import { AddressForbidden, type Dialer } from '../../../http/client/dialer.js'
-import { type ResponseHandler, UpstreamCall, type UpstreamRequest } from '../../../http/client/upstream-call.js'
+import { AddressForbidden, type HttpClient } from '../../../http/client/client.js'
+import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn } from '../../../http/headers.js'
 
 const RETRIES = 2
@@ -22,9 +22,9 @@ export interface OriginRequest extends Pick<UpstreamRequest, 'method' | 'path' |
 }
 
 /** The address guard, asked ahead of a draw. */
-export async function checkAddress(dialer: Dialer, { origin, reach }: Host): Promise<Refusal | undefined> {
+export async function checkAddress(httpClient: HttpClient, { origin, reach }: Host): Promise<Refusal | undefined> {
   try {
-    await dialer.check(origin.host, origin.port, reach)
+    await httpClient.check(origin.host, origin.port, reach)
     return undefined
   } catch (error) {
     return refusalForDial(error, origin.host)
@@ -53,7 +53,7 @@ export class OriginCall implements ResponseHandler {
   private aborted = false
 
   constructor(
-    private readonly dialer: Dialer,
+    private readonly httpClient: HttpClient,
     private readonly request: OriginRequest,
     private readonly place: PaceReservation,
     private readonly handler: ResponseHandler,
@@ -61,8 +61,8 @@ export class OriginCall implements ResponseHandler {
 
   send(): void {
     const { host, method, path, headers, body, webSocket } = this.request
-    const dispatcher = this.dialer.dispatcher(host.reach)
-    this.transfer = new UpstreamCall({ dispatcher, origin: host.base, method, path, headers, body, webSocket }, this)
+    const request = { addressPolicy: host.reach, origin: host.base, method, path, headers, body, webSocket }
+    this.transfer = this.httpClient.send(request, this)
   }
 
   /** The sink hears no more. */

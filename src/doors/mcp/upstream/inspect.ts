@@ -1,6 +1,6 @@
-import { Agent } from 'undici'
 import { withTimeout } from '../../../async/cancellation.js'
 import type { ToolServerConfig } from '../../../config/sections/tools.js'
+import { Dialer } from '../../../http/client/dialer.js'
 import type { McpClientInfo } from '../call.js'
 import { LATEST_LEGACY_VERSION } from '../protocol/protocol.js'
 import { Probe, ServerConnection } from './connection.js'
@@ -21,8 +21,8 @@ export interface ListedTool {
 
 /** Starts a server outside any gateway, lists its tools and stops it. A string says why it could not. */
 export async function listTools(settings: ToolServerConfig, directory: string): Promise<ListedTool[] | string> {
-  const dispatcher = new Agent()
-  const resources = wireResources(dispatcher)
+  const httpClient = new Dialer()
+  const resources = wireResources(httpClient)
   const peer = new JsonRpcClient(
     (events) => openTransport(settings, directory, resources, events, () => undefined),
     UNATTENDED,
@@ -45,6 +45,6 @@ export async function listTools(settings: ToolServerConfig, directory: string): 
   } finally {
     peer.close('was only asked for its tools')
     await peer.release()
-    await dispatcher.destroy()
+    await httpClient.close()
   }
 }

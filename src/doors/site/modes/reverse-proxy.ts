@@ -1,8 +1,6 @@
 // Metegate as the reverse proxy.
-import type { Duplex } from 'node:stream'
-import type { Dispatcher } from 'undici'
-import type { Refusal } from '../../../grants/refusal.js'
-import type { ResponseHandler } from '../../../http/client/upstream-call.js'
+import type { HttpClient } from '../../../http/client/client.js'
+import { PassThroughHandler, type ResponseHandler } from '../../../http/client/upstream-call.js'
 import { endToEnd, type HeaderList, headerIn, without } from '../../../http/headers.js'
 import type { Rendered } from '../../../http/server/refusal-response.js'
 import { Relay } from '../../../relay/relay.js'
@@ -18,7 +16,7 @@ const SHARED_DIRECTIVE = /(^|,)\s*(public|private|s-maxage)\s*(=\s*("[^"]*"|[^,]
 export class ReverseProxy implements SiteMode {
   private readonly naming = new IdentityHeaders()
 
-  constructor(private readonly dispatcher: Dispatcher) {}
+  constructor(private readonly httpClient: HttpClient) {}
 
   forwarder({ site, downstream, client }: SiteRequest, party?: SiteCaller): SiteForwarder {
     const { rawHeaders, url: path = '/', headers: sent } = downstream.req
@@ -33,7 +31,7 @@ export class ReverseProxy implements SiteMode {
     if (party !== undefined) headers.push(...this.naming.of(party.caller.grant))
     const through = party?.contracted ? privately : undefined
     return new Relay(downstream, {
-      dispatcher: this.dispatcher,
+      httpClient: this.httpClient,
       origin: site.config.origin ?? '',
       path,
       headers,
@@ -65,28 +63,10 @@ function madePrivate(directives: string): string {
 }
 
 /** A cache in front of us must not give a contract's reply to anyone else, nor to its holder without a draw. */
-class PrivateReply implements ResponseHandler {
-  constructor(private readonly reply: ResponseHandler) {}
-
-  head(status: number, given: HeaderList): void {
+class PrivateReply extends PassThroughHandler {
+  override head(status: number, given: HeaderList): void {
     const headers = without(given, steersCaches)
     headers.push('cache-control', madePrivate(headerIn(given, 'cache-control') ?? ''))
-    this.reply.head(status, headers)
-  }
-
-  data(chunk: Buffer, resume: () => void): boolean {
-    return this.reply.data(chunk, resume)
-  }
-
-  end(): void {
-    this.reply.end()
-  }
-
-  fail(why: Refusal, cause?: Error): void {
-    this.reply.fail(why, cause)
-  }
-
-  upgrade(headers: HeaderList, socket: Duplex): void {
-    this.reply.upgrade?.(headers, socket)
+    this.next.head(status, headers)
   }
 }

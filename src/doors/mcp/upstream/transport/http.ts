@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { backoffMs } from '../../../../async/backoff.js'
 import { Cancellation, withTimeout } from '../../../../async/cancellation.js'
 import { IndexedSet } from '../../../../async/indexed-set.js'
-import { UpstreamCall } from '../../../../http/client/upstream-call.js'
+import type { UpstreamRequest } from '../../../../http/client/upstream-call.js'
 import type { HeaderList } from '../../../../http/headers.js'
 import { traceIn } from '../../../../http/trace.js'
 import { stringOf } from '../../protocol/raw-json.js'
@@ -152,8 +152,8 @@ export class HttpTransport implements Transport {
     stream: Stream,
     text?: string,
   ): Promise<MessageResponseHandler | Failure> {
-    const { dispatcher } = this.resources
     const { origin, pathname, search } = this.url
+    const path = pathname + search
     const headers: HeaderList = []
     const all = { accept: 'application/json, text/event-stream', ...this.endpoint.headers, ...own }
     for (const header of Object.entries(all)) headers.push(...header)
@@ -171,9 +171,9 @@ export class HttpTransport implements Transport {
         done,
       }
       const response = new MessageResponseHandler(stream, reader, this.resources)
-      const headersTimeout = wantsMessages ? 0 : ACCEPT_MS
-      const upstreamRequest = { dispatcher, origin, method, path: pathname + search, headers, body, headersTimeout }
-      const transfer = new UpstreamCall(upstreamRequest, response)
+      const headersTimeoutMs = wantsMessages ? 0 : ACCEPT_MS
+      const call: UpstreamRequest = { addressPolicy: 'private', origin, method, path, headers, body, headersTimeoutMs }
+      const transfer = this.resources.httpClient.send(call, response)
       stream.response = response
       stream.onCancel = () => response.abort(CANCELLED)
     })

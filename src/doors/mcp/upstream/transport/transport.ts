@@ -1,4 +1,4 @@
-import type { Dispatcher } from 'undici'
+import type { HttpClient } from '../../../../http/client/client.js'
 import { ReplyMemory } from '../../../../http/reply-memory.js'
 import { Lingering } from '../lingering.js'
 
@@ -9,13 +9,13 @@ export const STALLED = 'stalled in the middle of a large message while other rep
 
 /** What all the wires of a process share. */
 export interface WireResources {
-  dispatcher: Dispatcher
+  httpClient: HttpClient
   memory: ReplyMemory
   lingering: Lingering
 }
 
-export function wireResources(dispatcher: Dispatcher, memory = new ReplyMemory()): WireResources {
-  return { dispatcher, memory, lingering: new Lingering() }
+export function wireResources(httpClient: HttpClient, memory = new ReplyMemory()): WireResources {
+  return { httpClient, memory, lingering: new Lingering() }
 }
 
 /** A request that got no reply, and whether the server may have acted on it. */
