@@ -46,7 +46,7 @@ export class Authenticator {
     const terms = await this.terms(grant.terms)
     const lineage = lineageFrom(grant, terms, parent)
     // A lineage keeps its terms in memory, so it answers for those that were compiled for it.
-    remember(this.lineages, id, lineage, shared ? 1 : sizeOf(terms))
+    this.lineages.set(id, lineage, shared ? 1 : sizeOf(terms))
     return lineage
   }
 
@@ -56,7 +56,7 @@ export class Authenticator {
     if (known !== undefined) return known.value
     const key = tokenKey(secret)
     // A copy, since a slice would keep the whole header alive.
-    if (secret.length <= MAX_TOKEN_LENGTH) remember(this.tokenKeys, Buffer.from(secret).toString(), key, 1)
+    if (secret.length <= MAX_TOKEN_LENGTH) this.tokenKeys.set(Buffer.from(secret).toString(), key, 1)
     return key
   }
 
@@ -82,14 +82,9 @@ export class Authenticator {
     const terms = await this.store.peek(TERMS.key(hash))
     if (terms === undefined) throw new Error(`the terms ${hash} are missing`)
     const compiled = new CompiledTerms(terms)
-    remember(this.compiled, hash, compiled, sizeOf(compiled))
+    this.compiled.set(hash, compiled, sizeOf(compiled))
     return compiled
   }
-}
-
-function remember<V>(cache: TwoGenerationCache<V>, key: string, value: V, weight: number): void {
-  cache.trim()
-  cache.set(key, value, weight)
 }
 
 function sizeOf({ terms }: CompiledTerms): number {

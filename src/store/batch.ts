@@ -25,7 +25,8 @@ export interface Commit {
 export class Batch implements Tx {
   now = 0
   corrections: Corrections = []
-  readonly announced = new Set<string>()
+  readonly published = new Set<string>()
+  /** The keys that were written, each with the time after which its row may be dropped. */
   private readonly changed = new Map<string, number | null>()
   private readonly entries: Entry[] = []
 
@@ -53,7 +54,7 @@ export class Batch implements Tx {
   }
 
   publish(key: Key): void {
-    this.announced.add(key)
+    this.published.add(key)
   }
 
   record(entry: Entry): string {
@@ -65,6 +66,7 @@ export class Batch implements Tx {
     return this.journal.unsettled(draw)
   }
 
+  /** Ends the batch: serialises its rows, and signs its entries as one block. */
   seal(): Commit {
     const rows: RowWrite[] = []
     for (const [key, dropAt] of this.changed) {

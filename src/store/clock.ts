@@ -10,7 +10,10 @@ const JUMP_MS = 1000
 const CONFIRM_MS = 5000
 /** A jump ahead undoes a jump back if their sizes differ by no more than this share. Clocks are also set by hand. */
 const UNDO_TOLERANCE = 0.1
-/** Every commit on PostgreSQL reads the list. Dropping a correction changes only how times from before the next are shown. */
+/**
+ * The corrections that are kept. They are few because every commit on PostgreSQL reads the list. Dropping the oldest
+ * changes only how times from before the next one are shown.
+ */
 const MAX_CORRECTIONS = 32
 
 /** What a restart and the other nodes need to carry the store's time on. */
@@ -28,27 +31,37 @@ export async function readClock(reader: StoreReader): Promise<SavedClock> {
   return { time: Math.max(time, ...ends.map((end) => end?.time ?? 0)), corrections }
 }
 
+type ClockState =
+  /** The wall clock has not been read yet. `savedTime` is the time at which the store was left. */
+  | { name: 'starting'; savedTime: number }
+  /** The last reading of the wall clock agreed with the store's time. */
+  | { name: 'in_step' }
+  /** The wall clock has disagreed since `since`, on the monotonic clock, and is ignored for now. */
+  | { name: 'jumped'; since: number }
+
+const IN_STEP: ClockState = { name: 'in_step' }
+
 /**
  * The store's time. It runs on the monotonic clock, is kept in step with a wall clock, and never runs backwards.
  * A lasting jump ahead counts as time that has passed. A lasting jump back becomes a correction, which moves only dates.
  * So does the jump ahead that undoes it.
+ *
+ * The first reading moves the clock from `starting` to `in_step`, since there is nothing to check it against. A reading
+ * that disagrees moves it to `jumped`. It returns to `in_step` when a reading agrees again, or when the jump is
+ * accepted: after `CONFIRM_MS`, or at once if the machine was suspended.
  */
 export class Clock {
   corrections: Corrections = []
-  /** When the time last leapt ahead, on the monotonic clock. */
+  /** When the store's time last leapt ahead, on the monotonic clock. */
   leaptAt = -Infinity
+  private state: ClockState = { name: 'starting', savedTime: 0 }
+  /** The latest time that has been given out. */
   private time = 0
   /** The store's time less the monotonic clock's. */
   private offsetMs = 0
-  /** Whether the wall clock is yet to be read. A first reading has nothing to be checked against, so it is accepted. */
-  private starting = true
-  /** The time at which the store had been left. */
-  private resumedAt = 0
-  /** When the wall clock made a jump that has not been accepted yet, on the monotonic clock. */
-  private jumpedAt: number | undefined
   private uptimeLeadMs = uptimeLeadMs()
 
-  /** `replacement` is read in place of all clocks, if given. */
+  /** If `replacement` is given, it is read in place of both the wall clock and the monotonic clock. */
   constructor(
     private readonly log: Logger,
     private readonly replacement?: () => number,
@@ -65,12 +78,11 @@ export class Clock {
 
   /** Carries on from where the store was left. Call `observe` next. */
   resume(saved: SavedClock): void {
-    this.starting = true
-    this.resumedAt = saved.time
+    this.state = { name: 'starting', savedTime: saved.time }
     this.merge(saved)
   }
 
-  /** Takes on what was stored. Nodes measure one jump a little differently, and the first to save it wins. */
+  /** Adopts a saved clock. Nodes measure one jump a little differently, and the first to save it wins. */
   merge({ time, corrections }: SavedClock): void {
     const agrees = Math.abs(aheadMs(corrections) - aheadMs(this.corrections)) < JUMP_MS / 2
     const isLater = (corrections.at(-1)?.at ?? 0) >= (this.corrections.at(-1)?.at ?? 0)
@@ -78,6 +90,7 @@ export class Clock {
     this.notBefore(time)
   }
 
+  /** Advances the store's time to `time`, if it is not there yet. */
   notBefore(time: number): void {
     if (time > this.now()) this.set(time)
   }
@@ -89,39 +102,41 @@ export class Clock {
     const earliest = date + aheadMs(this.corrections)
     // A reading that is behind by no more than its age agrees with the store's time.
     const differenceMs = earliest > now ? earliest - now : Math.min(0, Math.ceil(earliest + ageMs - now))
-    if (Math.abs(differenceMs) > JUMP_MS) {
-      this.jumped(now, differenceMs)
-    } else {
-      if (this.jumpedAt !== undefined) this.log.info("the clock agrees with the store's time again")
-      this.jumpedAt = undefined
+    if (Math.abs(differenceMs) <= JUMP_MS) {
+      if (this.state.name === 'jumped') this.log.info("the clock agrees with the store's time again")
       if (differenceMs !== 0) this.set(now + differenceMs)
+      this.state = IN_STEP
+      return
     }
-    this.starting = false
+    if (this.state.name === 'in_step') {
+      this.state = { name: 'jumped', since: performance.now() }
+      this.log.warn({ by_ms: differenceMs }, 'the clock has jumped')
+    }
+    const hasLasted = this.state.name === 'jumped' && performance.now() - this.state.since >= CONFIRM_MS
+    if (this.state.name === 'starting' || hasLasted || (differenceMs > 0 && this.wasSuspended())) {
+      this.acceptJump(now, differenceMs, hasLasted)
+      this.state = IN_STEP
+    }
   }
 
-  private jumped(now: number, by_ms: number): void {
-    if (!this.starting && this.jumpedAt === undefined) {
-      this.jumpedAt = performance.now()
-      this.log.warn({ by_ms }, 'the clock has jumped')
-    }
-    const confirmed = performance.now() - (this.jumpedAt ?? -Infinity) >= CONFIRM_MS
-    if (!confirmed && !(by_ms > 0 && this.hasSlept())) return
-    this.jumpedAt = undefined
-    if (by_ms < 0) {
-      this.log.warn({ by_ms }, 'the clock was set back; dates follow it, and grants keep the time that they had left')
+  /** Follows a jump of the wall clock. `hasLasted` is false for a jump that was found at a start or after a suspend. */
+  private acceptJump(now: number, jumpMs: number, hasLasted: boolean): void {
+    const warn = (message: string): void => this.log.warn({ by_ms: jumpMs }, message)
+    if (jumpMs < 0) {
+      warn('the clock was set back; dates follow it, and grants keep the time that they had left')
       // A store of format 1 may have stood still at its last time, so the correction covers the rows that have it.
-      this.correct(this.starting ? this.resumedAt : now, -by_ms)
+      this.correct(this.state.name === 'starting' ? this.state.savedTime : now, -jumpMs)
       return
     }
     // After a start or a suspend the monotonic clock has missed time, so the whole jump may really have passed.
-    const undoneMs = this.starting || !confirmed ? 0 : this.undoneBy(by_ms)
+    const undoneMs = hasLasted ? this.undoneBy(jumpMs) : 0
     if (undoneMs > 0) {
-      this.log.warn({ by_ms }, 'the clock was put right; dates follow it, and grants keep the time that they had left')
+      warn('the clock was put right; dates follow it, and grants keep the time that they had left')
       this.correct(now, -undoneMs)
-    } else if (!this.starting) {
-      this.log.warn({ by_ms }, 'the clock stays ahead, so that time counts as having passed')
+    } else if (this.state.name !== 'starting') {
+      warn('the clock stays ahead, so that time counts as having passed')
     }
-    this.set(now + by_ms - undoneMs)
+    this.set(now + jumpMs - undoneMs)
   }
 
   /** How much of a jump ahead only undoes the last jump back. Counting that as time would refill pools early. */
@@ -137,21 +152,21 @@ export class Clock {
   }
 
   /** Whether the machine has been suspended since the last call. */
-  private hasSlept(): boolean {
+  private wasSuspended(): boolean {
     const before = this.uptimeLeadMs
     this.uptimeLeadMs = uptimeLeadMs()
     return this.uptimeLeadMs - before > JUMP_MS
   }
 
-  /** If `time` has been passed already, the store's time stands still until it comes round again. */
+  /** Sets the store's time. If `time` is in its past, it stands still until the monotonic clock has caught up. */
   private set(time: number): void {
-    if (!this.starting && time > this.time + JUMP_MS) this.leaptAt = performance.now()
+    if (this.state.name !== 'starting' && time > this.time + JUMP_MS) this.leaptAt = performance.now()
     this.offsetMs = time - performance.now()
     this.time = Math.max(this.time, time)
   }
 }
 
-/** This grows while the machine is suspended, because its uptime then runs and the monotonic clock does not. */
+/** How far the machine's uptime is ahead of the monotonic clock. Only the uptime runs during a suspend. */
 function uptimeLeadMs(): number {
   return uptime() * 1000 - performance.now()
 }

@@ -2,7 +2,7 @@
 import type { Logger } from 'pino'
 import { StoreUnavailable } from './store.js'
 
-/** Marks an error that is in the log. One error can reach the store that ran a step, and every request that waited. */
+/** Marks an error as logged. One error can reach the store that ran a step, and every request that waited. */
 const LOGGED = Symbol('logged')
 
 /** Logs an error with its cause, unless that very error has been logged before. */
@@ -14,7 +14,7 @@ export function logOnce(log: Logger, error: unknown, message: string): void {
   log.error({ err: error }, message)
 }
 
-/** For work that goes on after a failure. An outage is not logged here, since the store logs it. */
+/** Logs a fault in work that continues afterwards. An outage is skipped, since the store logs it. */
 export function logFault(log: Logger, error: unknown, message: string): undefined {
   if (!(error instanceof StoreUnavailable)) logOnce(log, error, message)
 }

@@ -1,14 +1,14 @@
 import { open, rename, rm, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
 
-/** After a crash the file is the old one or the new one, whole. Only its owner may read it. */
+/** Replaces a file so that a crash leaves the old one or the new one, whole. Only its owner may read it. */
 export async function replaceFile(path: string, content: string | Buffer): Promise<void> {
-  const draft = `${path}.${process.pid}.new`
+  const temporary = `${path}.${process.pid}.new`
   try {
-    await writeFile(draft, content, { mode: 0o600, flush: true })
-    await rename(draft, path)
+    await writeFile(temporary, content, { mode: 0o600, flush: true })
+    await rename(temporary, path)
   } catch (error) {
-    await rm(draft, { force: true })
+    await rm(temporary, { force: true })
     throw error
   }
   await sync(dirname(path))

@@ -9,25 +9,27 @@ import { type Verification, type VerifyOptions, verifyLedger } from './ledger/ve
 import { type Database, StoreReader } from './reader.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
 import { SqliteStore } from './sqlite/store.js'
-import type { Store } from './store.js'
+import type { Store, StoreOptions } from './store.js'
 
+/** The settings that say where a store is, and which secret opens it. */
 export type Location = Pick<Config, 'state' | 'store' | 'secret'>
 type Settings = Location & Pick<Config, 'lease'>
 
-/** The ledger, for reading; with or without a running gateway. */
+/** Read access to the ledger, with or without a running gateway. */
 export interface LedgerAccess {
   reader: StoreReader
-  verify(verifyOptions?: VerifyOptions): Promise<Verification>
+  verify(options?: VerifyOptions): Promise<Verification>
   checkpoint(): Promise<Checkpoint>
   close(): Promise<void>
 }
 
+/** All that a running gateway keeps: the store, its ledger, and the keys that nodes share. */
 export interface Storage extends LedgerAccess {
   store: Store
   keyring: Keyring
 }
 
-/** Opens the store for a gateway, with its secret checked and its checkpoint kept. */
+/** Opens the store for a gateway, checks the secret and the checkpoint, and keeps the checkpoint up to date. */
 export async function openStorage(settings: Settings, log: Logger, clock?: () => number): Promise<Storage> {
   const { state } = settings
   mkdirSync(state, { recursive: true, mode: 0o700 })
@@ -41,15 +43,15 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
   try {
     const { reader } = store
     const keyring = new Keyring(store, keys.seal)
-    await keyring.claim()
-    const failed = (error: unknown): void => log.error({ err: error }, 'the checkpoint was not written')
-    const checkpointer = await Checkpointer.start(store, state, keys.ledger, failed)
+    await keyring.bindSecret()
+    const checkpointer = new Checkpointer(store, state, keys.ledger, log)
+    await checkpointer.start()
     const caughtUp = (): Promise<void> => store.flush().then(() => checkpointer.advance())
     return {
       store,
       keyring,
       reader,
-      verify: (verifyOptions) => caughtUp().then(() => verifyLedger(reader, keys.ledger, state, verifyOptions)),
+      verify: (options) => caughtUp().then(() => verifyLedger(reader, keys.ledger, state, options)),
       checkpoint: () => caughtUp().then(async () => checkpointOf(await reader.heads(), keys.ledger)),
       close: async () => {
         await store.flush()
@@ -59,7 +61,7 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
     }
   } catch (error) {
     await store.close()
-    throw error instanceof LedgerCorrupt ? new Error(whyNotStarted(settings, error)) : error
+    throw error instanceof LedgerCorrupt ? new Error(checkpointProblem(settings, error)) : error
   }
 }
 
@@ -74,26 +76,25 @@ export async function openLedger(location: Location): Promise<LedgerAccess> {
   }
   return {
     reader,
-    verify: async (verifyOptions) => verifyLedger(reader, await ledgerKey(), location.state, verifyOptions),
+    verify: async (options) => verifyLedger(reader, await ledgerKey(), location.state, options),
     checkpoint: async () => checkpointOf(await reader.heads(), await ledgerKey()),
     close: async () => sql.close(),
   }
 }
 
+/** Reads the store's secret, and derives the keys from it. */
 export function keysOf({ state, store, secret }: Location): DerivedKeys {
   if (store === undefined || secret !== undefined) return deriveKeys(readSecret(state, secret))
   throw new Error('With `store`, the config needs a `secret`, the same on every node: `secret: ${METEGATE_SECRET}`.')
 }
 
+/** Opens the database for a command, which may run beside gateways. */
 export async function openSql({ state, store: url }: Location): Promise<Database> {
   // The driver for PostgreSQL is loaded only where it is used.
   return url === undefined ? SqliteSql.open(state) : (await import('./postgres/database.js')).openDatabase(url)
 }
 
-async function openStore(
-  { state, store: url, lease }: Settings,
-  options: { ledgerKey: Buffer; clock?: () => number; log: Logger },
-): Promise<Store> {
+async function openStore({ state, store: url, lease }: Settings, options: StoreOptions): Promise<Store> {
   if (url === undefined) return SqliteStore.open({ ...options, stateDir: state })
   const { PostgresStore } = await import('./postgres/store.js')
   return PostgresStore.open({ ...options, url, leaseMs: lease })
@@ -108,7 +109,7 @@ function otherStoreProblem(state: string): string {
   return `${state} holds a SQLite store, and the config names another. Run \`metegate store move\`, or use another \`state\`.`
 }
 
-function whyNotStarted(location: Location, { message }: LedgerCorrupt): string {
+function checkpointProblem(location: Location, { message }: LedgerCorrupt): string {
   const { state } = location
   if (hasOtherStore(location)) return otherStoreProblem(state)
   const advice = `If you restored a backup or changed the store on purpose, move ${checkpointPath(state)} away.`

@@ -7,7 +7,7 @@ import type { Key, Table } from './store.js'
 
 /** Read-only SQL that both dialects take, with `?` for parameters. Integers come back as numbers. */
 export interface Sql {
-  /** Gives way to other work between calls, so that a long read does not stall requests. */
+  /** Runs a query. It yields to the event loop, so that a long series of reads does not stall requests. */
   all<Row>(sql: string, parameters: (string | number)[]): Promise<Row[]>
   /** Runs `read` against one unchanging state of the store. */
   snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R>
@@ -15,9 +15,9 @@ export interface Sql {
 
 export type SqlStatement = [sql: string, parameters: (string | number)[]]
 
-/** A store as a command opens it, beside whatever gateways are running. */
+/** The database as a command opens it, beside whatever gateways are running. */
 export interface Database extends Sql {
-  /** Runs the statements as one synced transaction. If the first changes no row, it stops there and gives false. */
+  /** Runs the statements as one synced transaction. If the first changes no row, it stops there and returns false. */
   amend(statements: SqlStatement[]): Promise<boolean>
   close(): void | Promise<void>
 }
@@ -25,10 +25,13 @@ export interface Database extends Sql {
 export type Direction = 'forward' | 'backward'
 
 const END = Number.MAX_SAFE_INTEGER
-/** A page is worked through without a pause, so it is measured in entries, however many a block has. */
+/** A page of the ledger is processed without yielding, so it is measured in entries and not in blocks. */
 const ENTRIES_PER_PAGE = 2048
+/** The index is read and cached in bundles of segments, each of which covers this many entries. A round guess. */
 const BUNDLE_ENTRIES = 2 ** 18
+/** The memory for cached bundles. A round guess. */
 const MAX_INDEX_BYTES = 48 * 2 ** 20
+/** The rows or segments that one query reads. A round guess, small enough not to stall requests. */
 const ROWS_PER_PAGE = 256
 
 /** Reads what is committed, a page at a time. */
@@ -49,25 +52,26 @@ export class StoreReader {
     return row && parseRow(key, row.value)
   }
 
-  /** The rows of a kind in the order of their ids, starting past `from`. `mayMatch` spares parsing those it rules out. */
+  /**
+   * The rows of a table in the order of their ids, starting after `from`. A row that fails `mayMatch` is not parsed.
+   */
   async *rows<V>(
-    kind: Table<V>,
+    table: Table<V>,
     direction: Direction = 'forward',
     from?: string,
     mayMatch?: (json: string) => boolean,
   ): AsyncGenerator<[string, V]> {
     // '0' is the character after the '/' that ends a prefix.
-    let [low, high] = [kind.prefix, `${kind.prefix.slice(0, -1)}0`]
+    const tableEnd = `${table.prefix.slice(0, -1)}0`
     const query = `SELECT key, value FROM state WHERE key > ? AND key < ? ORDER BY key ${order(direction)} LIMIT ?`
-    for (let past: string | undefined = from && kind.key(from); ; ) {
-      if (direction === 'forward') low = past ?? low
-      else high = past ?? high
-      const page = await this.sql.all<{ key: string; value: string }>(query, [low, high, ROWS_PER_PAGE])
+    for (let lastKey: string | undefined = from && table.key(from); ; ) {
+      const bounds = direction === 'forward' ? [lastKey ?? table.prefix, tableEnd] : [table.prefix, lastKey ?? tableEnd]
+      const page: { key: string; value: string }[] = await this.sql.all(query, [...bounds, ROWS_PER_PAGE])
       for (const { key, value } of page) {
-        if (mayMatch?.(value) ?? true) yield [key.slice(kind.prefix.length), parseRow<V>(key, value)]
+        if (mayMatch?.(value) ?? true) yield [key.slice(table.prefix.length), parseRow<V>(key, value)]
       }
       if (page.length < ROWS_PER_PAGE) return
-      past = page.at(-1)?.key
+      lastKey = page.at(-1)?.key
     }
   }
 
@@ -78,8 +82,8 @@ export class StoreReader {
 
   /** The end of a chain, or of the block that holds entry `seq`. */
   async head(chain: number, seq?: number): Promise<(Head & { time: number }) | undefined> {
-    const way = order(seq === undefined ? 'backward' : 'forward')
-    const query = `SELECT chain, seq, mac, time FROM ledger WHERE chain = ? AND seq >= ? ORDER BY seq ${way} LIMIT 1`
+    const sortOrder = order(seq === undefined ? 'backward' : 'forward')
+    const query = `SELECT chain, seq, mac, time FROM ledger WHERE chain = ? AND seq >= ? ORDER BY seq ${sortOrder} LIMIT 1`
     return (await this.sql.all<Head & { time: number }>(query, [chain, seq ?? 0]))[0]
   }
 
@@ -100,7 +104,7 @@ export class StoreReader {
       if (forward) low = page.at(-1)?.seq ?? low
       else high = from
       if (page.length > 0) continue
-      // The end, or a gap: what was archived, or a block that is longer than a page.
+      // An empty page is the end, or a gap: entries that were archived, or a block that is longer than a page.
       const [next] = await this.sql.all<{ seq: number }>(`SELECT seq ${within} LIMIT 1`, [chain, low, high])
       if (next === undefined) return
       if (forward) low = next.seq - 1
@@ -111,14 +115,17 @@ export class StoreReader {
   /** The segments that end after entry `after` and no later than `upTo`. */
   async *segments(chain: number, after: number, upTo = END): AsyncGenerator<Segment> {
     const query = 'SELECT * FROM segments WHERE chain = ? AND last_seq > ? AND last_seq <= ? ORDER BY last_seq LIMIT ?'
-    for (let past: number | undefined = after; past !== undefined; ) {
-      const page: Segment[] = await this.sql.all(query, [chain, past, upTo, ROWS_PER_PAGE])
+    for (let lastSeq: number | undefined = after; lastSeq !== undefined; ) {
+      const page: Segment[] = await this.sql.all(query, [chain, lastSeq, upTo, ROWS_PER_PAGE])
       yield* page
-      past = page[ROWS_PER_PAGE - 1]?.last_seq
+      lastSeq = page[ROWS_PER_PAGE - 1]?.last_seq
     }
   }
 
-  /** The segments up to `indexed`, the end of the last one, in bundles. Every search walks them, so full ones are kept. */
+  /**
+   * The segments up to `indexed`, the end of the last one, in bundles. Every search walks them, so full bundles are
+   * cached.
+   */
   async *index(chain: number, after: number, indexed: number, direction: Direction): AsyncGenerator<Segment[]> {
     const [first, last] = [Math.floor(after / BUNDLE_ENTRIES), Math.floor(indexed / BUNDLE_ENTRIES)]
     for (let step = 0; step <= last - first; step++) {
@@ -131,8 +138,8 @@ export class StoreReader {
         for await (const segment of this.segments(chain, from, Math.min(high, indexed))) segments.push(segment)
         if (bundle < last) this.bundles.set(`${chain} ${bundle}`, segments)
       }
-      const wanted = segments.filter(({ last_seq }) => last_seq > after)
-      yield direction === 'forward' ? wanted : wanted.reverse()
+      const inRange = segments.filter(({ last_seq }) => last_seq > after)
+      yield direction === 'forward' ? inRange : inRange.reverse()
     }
   }
 

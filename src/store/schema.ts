@@ -1,4 +1,4 @@
-/** What the dialects spell differently. */
+/** The column types that SQLite and PostgreSQL spell differently. */
 export interface ColumnTypes {
   integer: string
   bytes: string

@@ -1,9 +1,10 @@
+import type { Logger } from 'pino'
 import type { Corrections } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
 import type { StoreReader } from './reader.js'
 
-/** `KIND/ID`. The type of the row's value travels with it. */
+/** A row's key, `TABLE/ID`. The type of the row's value travels with it. */
 export type Key<V = unknown> = string & { readonly value?: V }
 
 /** A family of rows. Values are JSON. */
@@ -18,7 +19,7 @@ export class Table<V> {
     return this.prefix + id
   }
 
-  /** The id in `key`, if the key is of this kind. */
+  /** The id in `key`, if the key belongs to this table. */
   idOf(key: string): string | undefined {
     return key.startsWith(this.prefix) ? key.slice(this.prefix.length) : undefined
   }
@@ -27,33 +28,34 @@ export class Table<V> {
 /** What a step sees: the rows whose keys it declared, and the store's clock, which never runs backwards. */
 export interface Rows {
   readonly now: number
-  /** What turns the store's times into dates. */
+  /** The corrections that turn the store's times into dates. */
   readonly corrections: Corrections
   get<V>(key: Key<V>): V | undefined
 }
 
 /**
- * A step decides first and writes after: there is no rolling back, and one that throws fails its whole commit.
- * It may change a value in place, and must then `put` it.
+ * What a step can read and write. A step is a synchronous function that runs inside a commit. It decides first and
+ * writes after: there is no rolling back, and a step that throws fails its whole commit. A step may change a value in
+ * place, and must then `put` it.
  */
 export interface Tx extends Rows {
   /** The row may be deleted any time after `dropAt`. It may also outlive it, so a value carries its own expiry. */
   put<V>(key: Key<V>, value: V, dropAt?: number): void
   delete(key: Key): void
-  /** Tells the watchers on every node, once committed. Changes are otherwise silent. */
+  /** Notifies the watchers on every node once the step is committed. Other changes notify nobody. */
   publish(key: Key): void
   /** Appends to the ledger, and gives the entry's id. */
   record(entry: Entry): string
-  /** Whether this is a draw of our chain that has not been settled. */
+  /** Whether this is a draw of this node's chain that has not been settled. */
   unsettled(draw: string): boolean
 }
 
 export interface CommitOptions {
-  /** Rides on the next commit, or on one a few milliseconds away. */
+  /** The step starts no commit at once. It joins the next one, or one that starts a few milliseconds later. */
   lazy?: boolean
-  /** Is taken even when the disk is nearly full. */
+  /** The step is accepted even when the disk is nearly full, or the queue for PostgreSQL is. */
   allowOnLowDisk?: boolean
-  /** Waits for a database that is out of reach, for as long as the node's lease lasts. */
+  /** The step waits for a database that is out of reach, for as long as the node's lease lasts. */
   retryDuringOutage?: boolean
 }
 
@@ -62,22 +64,33 @@ export interface Transactor {
   transact<R>(keys: readonly Key[], step: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R>
 }
 
-/** The gate's part in recovery. */
+/** What the store calls in the gate when it fails and when it recovers. */
 export interface RecoveryHandler {
-  /** Unsettled draws, found at start, after a failed commit, or in the chain of a dead node; `chain` writes to it. */
+  /**
+   * Settles draws that were found open at start, after a failed commit, or in a dead node's chain. `chain` writes to
+   * their chain.
+   */
   settleOrphans(draws: Recorded[], chain: Transactor): Promise<void>
-  /** The store is silent, so the node could miss a revocation. It is called again and again while that lasts. */
+  /** Called repeatedly while the store does not answer, since the node could miss a revocation. */
   pause(): void
-  /** The store answers, and the lease has held. It is called again and again while that lasts. */
+  /** Called repeatedly while the store answers and the lease has held. */
   resume(): Promise<void>
-  /** The store is lost, or other nodes may have settled this node's draws. */
+  /** Called when the store is lost, or when other nodes may have settled this node's draws. */
   cutOff(): void
 }
 
+export interface StoreOptions {
+  ledgerKey: Buffer
+  /** Replaces the machine's or the database's clock, for tests. */
+  clock?: () => number
+  log: Logger
+}
+
+/** Rows and the ledger, changed together by steps. SQLite and PostgreSQL each implement it. */
 export interface Store extends Transactor {
   /**
-   * Listings and the ledger. They see what is committed; `flush` first to see all that came before. Outside a snapshot,
-   * the meters in a listed row may be some seconds old.
+   * Reads listings and the ledger. It sees only what is committed, so `flush` first to see all earlier steps. Outside a
+   * snapshot, the meters in a listed row may be some seconds old.
    */
   readonly reader: StoreReader
   /** False while commits fail. */
@@ -85,25 +98,31 @@ export interface Store extends Transactor {
   /** Whether the store's files have been deleted or replaced. Only a store that has files has this. */
   isLost?(): boolean
   now(): number
-  /** What turns the store's times into dates. */
+  /** The corrections that turn the store's times into dates. */
   readonly corrections: Corrections
-  /** From memory when it can, so on many nodes it may be stale until the key is announced. Do not change the value. */
+  /**
+   * Reads a row, from memory if possible. With many nodes the value may be stale until its key is published. Do not
+   * change the value.
+   */
   peek<V>(key: Key<V>): V | undefined | Promise<V | undefined>
   /** Runs a step that only reads, on current rows, without locks. */
   view<R>(keys: readonly Key[], step: (rows: Rows) => R): R | Promise<R>
-  /** Calls back with each announced key, after `peek` has stopped giving the old value. */
+  /** Calls back with each published key, after `peek` has stopped giving the old value. */
   watch(changed: (key: Key) => void): () => void
-  /** Recovers, and from then on keeps recovering. */
+  /** Settles the draws that were left open, and from then on reports every failure and recovery to `recovery`. */
   startRecovery(recovery: RecoveryHandler): Promise<void>
+  /** Resolves once every earlier step has been committed or has failed. */
   flush(): Promise<void>
   close(): Promise<void>
 }
 
+/** An outage: the store cannot commit or read for now. */
 export class StoreUnavailable extends Error {}
 
 /** The store's files were deleted or replaced. Unlike other outages, this one lasts until the gateway is restarted. */
 export class StoreLost extends StoreUnavailable {}
 
+/** The refusal that a request gets during an outage. */
 export function unavailable(cause?: StoreUnavailable): Refusal {
   if (cause instanceof StoreLost) {
     const detail = "The gateway's ledger was deleted or replaced, so nothing was sent. Its operator must restart it."

@@ -5,7 +5,7 @@ import type { Class } from '../grants/operation.js'
 import type { Terms } from '../grants/terms.js'
 import { Table } from './store.js'
 
-/** It points at a grant. Counters and revocation are the grant's, so a new token resets nothing. */
+/** A token points at a grant. Counters and revocation are the grant's, so a new token resets nothing. */
 export interface Token {
   grant: string
   classes?: Class[]
@@ -23,14 +23,15 @@ export type Attempts = Attempt[]
 export type DescendantCounts = Record<string, number>
 
 export const GRANTS = new Table<Grant>('grant')
-/** By the hash of their JSON. */
+/** Terms are keyed by the hash of their JSON. */
 export const TERMS = new Table<Terms>('terms')
-/** By the hash of the secret, which is stored nowhere. */
+/** A token is keyed by the hash of its secret, which is stored nowhere. */
 export const TOKENS = new Table<Token>('token')
-/** By profile, or by `PROFILE SUBJECT` for contracts. */
+/** A pool is keyed by its profile, or for contracts by `PROFILE SUBJECT`. */
 export const POOLS = new Table<PoolUsage>('pool')
 export const WORKLOADS = new Table<Usage>('workload')
+/** `brood` is the stored name of this table. */
 export const DESCENDANT_COUNTS = new Table<DescendantCounts>('brood')
 export const ATTEMPTS = new Table<Attempts>('attempts')
-/** By binding. */
+/** An approval is keyed by its binding, which identifies the request that it is for. */
 export const APPROVALS = new Table<Approval>('approval')

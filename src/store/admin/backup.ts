@@ -12,34 +12,33 @@ export interface Backup {
   directory: string
   /** False if the secret is in the config, and so must be kept some other way. */
   holds_secret: boolean
-  /** Of the copy. */
+  /** The result of verifying the copy. */
   verification: Verification
 }
 
 /** Copies a SQLite store as of one moment, beside a running gateway. The copy is itself a state directory. */
 export async function backUp(location: Location, directory: string, progress?: Progress): Promise<Backup> {
-  const { state } = location
-  if (location.store !== undefined)
-    throw new Error('The store is in PostgreSQL: back it up with pg_dump or pg_basebackup.')
+  const { state, store } = location
+  if (store !== undefined) throw new Error('The store is in PostgreSQL: back it up with pg_dump or pg_basebackup.')
   if (existsSync(directory) && !(statSync(directory).isDirectory() && readdirSync(directory).length === 0)) {
     throw new Error(`${directory} exists already. A backup goes into a new or empty directory.`)
   }
   const source = SqliteSql.open(state)
   mkdirSync(dirname(directory), { recursive: true })
-  const draft = mkdtempSync(`${directory}.partial-`)
+  const partial = mkdtempSync(`${directory}.partial-`)
   try {
     // The checkpoint is copied first, so that it is no newer than the entries.
     for (const path of [checkpointPath, secretPath, savedSecretsPath])
-      if (existsSync(path(state))) copyFileSync(path(state), path(draft))
-    source.copyTo(databasePath(draft))
-    const ledger = await openLedger({ ...location, state: draft })
+      if (existsSync(path(state))) copyFileSync(path(state), path(partial))
+    source.copyTo(databasePath(partial))
+    const ledger = await openLedger({ ...location, state: partial })
     const verification = await ledger.verify({ progress }).finally(ledger.close)
-    for (const name of [...readdirSync(draft), '.']) await sync(join(draft, name))
-    renameSync(draft, directory)
+    for (const name of [...readdirSync(partial), '.']) await sync(join(partial, name))
+    renameSync(partial, directory)
     await sync(dirname(directory))
     return { directory, holds_secret: location.secret === undefined, verification }
   } finally {
     source.close()
-    rmSync(draft, { recursive: true, force: true })
+    rmSync(partial, { recursive: true, force: true })
   }
 }

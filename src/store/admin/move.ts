@@ -1,20 +1,21 @@
 import { renameSync } from 'node:fs'
 import { sync } from '../files.js'
 import { checkSecret, WrongSecret } from '../keys/keyring.js'
-import { secretPath } from '../keys/secret.js'
-import { type Progress, soundAudit, type Verification, verifyLedger } from '../ledger/verify.js'
+import { type DerivedKeys, secretPath } from '../keys/secret.js'
+import { auditOrThrow, type Progress, type Verification, verifyLedger } from '../ledger/verify.js'
 import { keysOf, type Location } from '../open.js'
 import { type Connection, inTransaction, migrate, NOW, PostgresSql } from '../postgres/database.js'
 import { type Sql, StoreReader } from '../reader.js'
 import { TABLES } from '../schema.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from '../sqlite/database.js'
 
+/** The rows that one statement copies. It is small because a row of the ledger holds a whole block. */
 const ROWS_PER_INSERT = 100
 
 export interface Move {
   /** Where the SQLite file is now. */
   kept: string
-  /** Of the store in PostgreSQL. */
+  /** The result of verifying the store in PostgreSQL. */
   verification: Verification
 }
 
@@ -27,27 +28,7 @@ export async function moveStore(location: Location, progress?: Progress): Promis
   const lock = lockStore(state)
   try {
     const source = SqliteSql.open(state)
-    const copy = async (): Promise<Verification> => {
-      await checkSecret(new StoreReader(source), keys.seal).catch((error) => {
-        if (!(error instanceof WrongSecret)) throw error
-        throw new Error(
-          `The config's \`secret\` must be the one that this store was made with: see ${secretPath(state)}.`,
-        )
-      })
-      await soundAudit(new StoreReader(source), keys.ledger, state, progress)
-      return inTransaction(url, async (connection) => {
-        await clear(connection)
-        await source.snapshot(async (whole) => {
-          for (const table of TABLES) await copyTable(whole, connection, table)
-        })
-        const verification = await verifyLedger(new StoreReader(within(url, connection)), keys.ledger, state, {
-          progress,
-        })
-        if (!verification.ok) throw new Error(`the copy does not verify: ${verification.problem}`)
-        return verification
-      })
-    }
-    const verification = await copy().finally(() => source.close())
+    const verification = await copyStore(source, url, keys, state, progress).finally(() => source.close())
     // Two stores with the same grants would each admit the whole budget.
     const kept = `${databasePath(state)}.moved`
     // This folds the write-ahead log of a gateway that was killed into the file.
@@ -60,7 +41,36 @@ export async function moveStore(location: Location, progress?: Progress): Promis
   }
 }
 
-/** A gateway that only started on the database has left keys of its own there, and nothing worth keeping. */
+/** Verifies the source, copies it, and commits only if the copy verifies too. */
+async function copyStore(
+  source: Sql,
+  url: string,
+  keys: DerivedKeys,
+  state: string,
+  progress?: Progress,
+): Promise<Verification> {
+  await checkSecret(new StoreReader(source), keys.seal).catch((error) => {
+    if (!(error instanceof WrongSecret)) throw error
+    throw new Error(`The config's \`secret\` must be the one that this store was made with: see ${secretPath(state)}.`)
+  })
+  await auditOrThrow(new StoreReader(source), keys.ledger, state, progress)
+  return inTransaction(url, async (connection) => {
+    await clear(connection)
+    await source.snapshot(async (snapshot) => {
+      for (const table of TABLES) await copyTable(snapshot, connection, table)
+    })
+    // The copy is not committed yet, so even a snapshot must read it through the transaction that writes it.
+    const sql = new PostgresSql(url, connection)
+    const copy = new StoreReader({ all: sql.all.bind(sql), snapshot: (read) => read(sql) })
+    const verification = await verifyLedger(copy, keys.ledger, state, { progress })
+    if (!verification.ok) throw new Error(`the copy does not verify: ${verification.problem}`)
+    return verification
+  })
+}
+
+/**
+ * Empties a database that has no ledger. A gateway that only started on it has left keys, but nothing worth keeping.
+ */
 async function clear(connection: Connection): Promise<void> {
   await migrate(connection)
   await connection.query(`LOCK TABLE ${TABLES.join(', ')}`)
@@ -73,9 +83,9 @@ async function clear(connection: Connection): Promise<void> {
 
 async function copyTable(source: Sql, connection: Connection, table: string): Promise<void> {
   // In a snapshot `state` may be a view, which has no rowid.
-  const [place, start] = table === 'state' ? ['key', ''] : ['rowid', 0]
+  const [position, start] = table === 'state' ? ['key', ''] : ['rowid', 0]
   for (let after = start; ; ) {
-    const query = `SELECT ${place} AS place, * FROM ${table} WHERE ${place} > ? ORDER BY ${place} LIMIT ?`
+    const query = `SELECT ${position} AS position, * FROM ${table} WHERE ${position} > ? ORDER BY ${position} LIMIT ?`
     const rows = (await source.all<object>(query, [after, ROWS_PER_INSERT])).map(Object.values)
     if (rows.length === 0) return
     const values: unknown[] = []
@@ -85,10 +95,4 @@ async function copyTable(source: Sql, connection: Connection, table: string): Pr
     })
     await connection.query(`INSERT INTO ${table} VALUES ${tuples.join(', ')}`, values)
   }
-}
-
-/** Reads inside the transaction that is writing. */
-function within(url: string, connection: Connection): Sql {
-  const sql = new PostgresSql(url, connection)
-  return { all: (query, parameters) => sql.all(query, parameters), snapshot: (read) => read(sql) }
 }

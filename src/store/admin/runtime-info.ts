@@ -1,4 +1,4 @@
-// How commands find the gateway that runs from a state directory. It is light to load.
+// Lets commands find the gateway that runs from a state directory. The file imports little, so that they start quickly.
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 
@@ -12,7 +12,7 @@ export interface RuntimeInfo {
   adminCertificate?: string
   /** The URL at which each site listens. */
   sites: Record<string, string>
-  /** It was started for a run, and stops when idle. */
+  /** Whether the gateway was started for a run, and so stops when it is idle. */
   onDemand: boolean
 }
 
@@ -22,31 +22,35 @@ export function operatorTokenPath(stateDir: string): string {
 
 /** Each process has a file of its own, since nodes on one machine may share a state directory. */
 export function writeRuntimeInfo(stateDir: string, runtimeInfo: RuntimeInfo): void {
-  const path = presencePath(stateDir, process.pid)
+  const path = infoPath(stateDir, process.pid)
   mkdirSync(dirname(path), { recursive: true })
-  for (const pid of announced(stateDir)) if (!isRunning(pid)) rmSync(presencePath(stateDir, pid), { force: true })
+  for (const pid of recordedPids(stateDir)) if (!isRunning(pid)) rmSync(infoPath(stateDir, pid), { force: true })
   writeFileSync(`${path}.new`, `${JSON.stringify(runtimeInfo)}\n`, { mode: 0o600 })
   renameSync(`${path}.new`, path)
 }
 
 export function removeRuntimeInfo(stateDir: string): void {
-  rmSync(presencePath(stateDir, process.pid), { force: true })
+  rmSync(infoPath(stateDir, process.pid), { force: true })
 }
 
-/** The latest. One that was killed leaves its file behind, and whoever has its port now must not be sent a token. */
+/**
+ * Finds the running gateway that started last, or the one with this `pid`. A gateway that was killed leaves its file
+ * behind and is skipped, since whoever has its port now must not be sent a token.
+ */
 export function findRuntimeInfo(stateDir: string, pid?: number): RuntimeInfo | undefined {
   try {
-    const found = announced(stateDir).find((candidate) => candidate === (pid ?? candidate) && isRunning(candidate))
-    return found === undefined ? undefined : JSON.parse(readFileSync(presencePath(stateDir, found), 'utf8'))
+    const found = recordedPids(stateDir).find((candidate) => candidate === (pid ?? candidate) && isRunning(candidate))
+    return found === undefined ? undefined : JSON.parse(readFileSync(infoPath(stateDir, found), 'utf8'))
   } catch {
     // No gateway has run here, it has just stopped, or this user may not see it. Each means none to talk to.
     return undefined
   }
 }
 
-function announced(stateDir: string): number[] {
+/** The ids of the processes that have written a file, the latest first. */
+function recordedPids(stateDir: string): number[] {
   const names = readdirSync(join(stateDir, RUNNING)).filter((name) => /^\d+\.json$/.test(name))
-  const timeOf = (pid: number): number => statSync(presencePath(stateDir, pid), { throwIfNoEntry: false })?.mtimeMs ?? 0
+  const timeOf = (pid: number): number => statSync(infoPath(stateDir, pid), { throwIfNoEntry: false })?.mtimeMs ?? 0
   return names.map((name) => Number.parseInt(name, 10)).sort((a, b) => timeOf(b) - timeOf(a))
 }
 
@@ -59,6 +63,6 @@ function isRunning(pid: number): boolean {
   }
 }
 
-function presencePath(stateDir: string, pid: number): string {
+function infoPath(stateDir: string, pid: number): string {
   return join(stateDir, RUNNING, `${pid}.json`)
 }

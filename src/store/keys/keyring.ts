@@ -13,25 +13,27 @@ export class Keyring {
     private readonly key: Buffer,
   ) {}
 
-  /** Throws unless the store is new or has this secret: nothing may be written under another. */
-  async claim(): Promise<void> {
+  /** Binds a new store to this secret. Throws if the store has another, so that nothing is written under the wrong one. */
+  async bindSecret(): Promise<void> {
     await this.obtain(CANARY, () => '')
   }
 
-  /** The value of this name. If there is none yet, the first node to offer one wins. */
+  /**
+   * Returns the value of this name, and creates it if there is none. Of nodes that create it at once, the first wins.
+   */
   async obtain(name: string, create: () => string | Promise<string>): Promise<string> {
     const key = SEALED.key(name)
     const stored = await this.store.view([key], (rows) => rows.get(key))
     if (stored !== undefined) return unseal(this.key, name, stored)
-    const offer = seal(this.key, name, await create())
+    const candidate = seal(this.key, name, await create())
     const winner = await this.store.transact([key], (tx) => {
-      if (tx.get(key) === undefined) tx.put(key, offer)
-      return tx.get(key) ?? offer
+      if (tx.get(key) === undefined) tx.put(key, candidate)
+      return tx.get(key) ?? candidate
     })
     return unseal(this.key, name, winner)
   }
 
-  /** `record` runs in the same step. */
+  /** Replaces a value on every node. `record` runs in the same step, to write the ledger's entry. */
   async replace(name: string, value: string, record: (tx: Tx) => void): Promise<void> {
     const key = SEALED.key(name)
     const step = (tx: Tx): void => {
@@ -42,7 +44,7 @@ export class Keyring {
     await this.store.transact([key], step, { allowOnLowDisk: true })
   }
 
-  /** The value of this name, if it has one. It comes from memory until a change is announced. */
+  /** The value of this name, if it has one. It comes from memory until a change is published. */
   async peek(name: string): Promise<string | undefined> {
     const stored = await this.store.peek(SEALED.key(name))
     return stored && unseal(this.key, name, stored)
@@ -71,6 +73,10 @@ export async function checkSecret(reader: StoreReader, key: Buffer): Promise<voi
   if (canary !== undefined) unseal(key, CANARY, canary)
 }
 
+/**
+ * Encrypts with AES-256-GCM, bound to `name`. The result is a 12-byte nonce, a 16-byte tag and the ciphertext, in
+ * base64.
+ */
 function seal(key: Buffer, name: string, text: string): string {
   const nonce = randomBytes(12)
   const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(Buffer.from(name))

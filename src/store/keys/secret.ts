@@ -4,6 +4,7 @@ import { join } from 'node:path'
 
 /** The keys that come from the one secret. None of them is in the database. */
 export interface DerivedKeys {
+  /** Signs the ledger's blocks, checkpoints and archived balances. */
   ledger: Buffer
   /** Encrypts the keys that are stored. */
   seal: Buffer

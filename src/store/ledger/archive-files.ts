@@ -12,24 +12,26 @@ import { replaceFile } from '../files.js'
 import type { StoreReader } from '../reader.js'
 import { Table } from '../store.js'
 
+/** The row that holds the signed `ArchiveBase`. */
 export const ARCHIVED = new Table<unknown>('archive').key('base')
+/** In a line of an archive file, this text comes between a block's other fields and its body. */
 const BODY = ',"entries":'
 
 /** Where the ledger in the store begins. */
 export interface ArchiveBase {
   /** The last archived entry of each chain. */
   heads: Head[]
-  /** As of those entries. */
+  /** The balances as of those entries. */
   balances?: SavedBalances
-  /** Names, oldest first, and the directories that they were written to. */
+  /** The names of the archive files, oldest first, and the directories that they were written to. */
   files: string[]
   directories: string[]
 }
 
 export async function readBase(reader: StoreReader, key: Buffer): Promise<ArchiveBase> {
   const stored = await reader.row(ARCHIVED)
-  const base =
-    stored === undefined ? { heads: [], files: [], directories: [] } : unsign<ArchiveBase>(key, 'archive', stored)
+  if (stored === undefined) return { heads: [], files: [], directories: [] }
+  const base = unsign<ArchiveBase>(key, 'archive', stored)
   if (base === undefined) throw new LedgerCorrupt('the balances of the archived entries are not as they were written')
   return base
 }
@@ -42,7 +44,9 @@ export function archivedHead({ heads }: ArchiveBase, chain: number): Head {
 export async function writeArchiveFile(directory: string, after: Head, blocks: Block[]): Promise<string> {
   const lines = blocks.map(({ body, ...rest }) => `${JSON.stringify(rest).slice(0, -1)}${BODY}${body}}\n`)
   // A digest in the name keeps it from replacing the file of another ledger, or of another run.
-  const path = join(directory, `${prefixOf(after)}${hash('sha256', blocks.at(-1)?.mac ?? '').slice(0, 12)}.jsonl.gz`)
+  const digest = hash('sha256', blocks.at(-1)?.mac ?? '').slice(0, 12)
+  const firstSeq = String(after.seq + 1).padStart(12, '0')
+  const path = join(directory, `chain-${after.chain}-from-${firstSeq}-${digest}.jsonl.gz`)
   await replaceFile(path, await promisify(gzip)(lines.join('')))
   return path
 }
@@ -67,8 +71,4 @@ async function readArchiveFile(path: string): Promise<Block[]> {
     if (cause instanceof Error && 'syscall' in cause) throw cause
     throw new LedgerCorrupt(`the archive file ${path} is damaged`, { cause })
   }
-}
-
-function prefixOf({ chain, seq }: Head): string {
-  return `chain-${chain}-from-${String(seq + 1).padStart(12, '0')}-`
 }

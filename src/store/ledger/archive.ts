@@ -10,9 +10,9 @@ import { keysOf, type Location, openSql } from '../open.js'
 import { type SqlStatement, StoreReader } from '../reader.js'
 import { GRANTS } from '../tables.js'
 import { ARCHIVED, type ArchiveBase, archivedHead, writeArchiveFile } from './archive-files.js'
-import { type Audit, type Progress, soundAudit } from './verify.js'
+import { type Audit, auditOrThrow, type Progress } from './verify.js'
 
-/** In characters of JSON. One file is also one delete, which commits wait behind. */
+/** The size of an archive file, in characters of JSON. Each file is also one delete, which commits wait behind. */
 const MAX_FILE_LENGTH = 16_000_000
 const REPLACE_BASE = `
   INSERT INTO state (key, value) VALUES (?, ?)
@@ -39,26 +39,26 @@ export async function archiveLedger(
     const reader = new StoreReader(sql)
     await checkSecret(reader, seal)
     // Signing the balances of a ledger that does not verify would hide what was done to it.
-    const audited = await soundAudit(reader, key, location.state, progress)
+    const audited = await auditOrThrow(reader, key, location.state, progress)
     let { base } = audited
     const balances = new Balances(base.balances)
-    const forgotten = await droppedGrants(reader, audited)
+    const dropped = await droppedGrants(reader, audited)
     const archived: Archived = { entries: 0, files: [] }
     for (const head of audited.heads) {
       const replay = new Replay(key, balances, archivedHead(base, head.chain))
       const upTo = await lastBefore(reader.blocks(head.chain, replay.head.seq, lastToArchive(head, audited)), before)
-      for await (const blocks of filesOf(reader.blocks(head.chain, replay.head.seq, upTo))) {
+      for await (const blocks of groupIntoFiles(reader.blocks(head.chain, replay.head.seq, upTo))) {
         const after = replay.head
         for (const block of blocks) replay.follow(block)
         mkdirSync(directory, { recursive: true, mode: 0o700 })
         const path = await writeArchiveFile(directory, after, blocks)
         const next: ArchiveBase = {
           heads: [...base.heads.filter(({ chain }) => chain !== head.chain), replay.head],
-          balances: balances.save(forgotten),
+          balances: balances.save(dropped),
           files: [...base.files, basename(path)],
           directories: [...new Set([directory, ...base.directories])],
         }
-        const replaced = await sql.amend(pruning(key, base, next, replay.head))
+        const replaced = await sql.amend(pruneStatements(key, base, next, replay.head))
         if (!replaced) throw new Error('Another `ledger archive` is at work on this store.')
         base = next
         archived.entries += replay.head.seq - after.seq
@@ -71,13 +71,13 @@ export async function archiveLedger(
   }
 }
 
-/** A chain keeps its last block, to write on from, and every draw that recovery may yet have to read. */
+/** The last entry that may be archived. A chain keeps its last block, to write on from, and every unsettled draw. */
 function lastToArchive(head: Head, { balances }: Audit): number {
   const open = [...balances.open.keys()].map(placeOf).filter(({ chain }) => chain === head.chain)
   return open.reduce((least, { seq }) => Math.min(least, seq), head.seq) - 1
 }
 
-/** Transient grants whose rows are gone have no balance to check. */
+/** The transient grants whose rows are gone. They have no balance to check. */
 async function droppedGrants(reader: StoreReader, { balances }: Audit): Promise<Set<string>> {
   const dropped = new Set<string>()
   for (const [id, { transient }] of balances.grants) if (transient) dropped.add(id)
@@ -99,7 +99,7 @@ async function lastBefore(blocks: AsyncGenerator<Block>, before: number): Promis
   return last
 }
 
-async function* filesOf(blocks: AsyncGenerator<Block>): AsyncGenerator<Block[]> {
+async function* groupIntoFiles(blocks: AsyncGenerator<Block>): AsyncGenerator<Block[]> {
   let file: Block[] = []
   let length = 0
   for await (const block of blocks) {
@@ -113,7 +113,11 @@ async function* filesOf(blocks: AsyncGenerator<Block>): AsyncGenerator<Block[]> 
   if (file.length > 0) yield file
 }
 
-function pruning(key: Buffer, base: ArchiveBase, next: ArchiveBase, { chain, seq }: Head): SqlStatement[] {
+/**
+ * The statements that replace the archive's base, unless another process has changed it, and delete the archived
+ * entries.
+ */
+function pruneStatements(key: Buffer, base: ArchiveBase, next: ArchiveBase, { chain, seq }: Head): SqlStatement[] {
   const stored = (content: ArchiveBase): string => JSON.stringify(sign(key, 'archive', content))
   return [
     [REPLACE_BASE, [ARCHIVED, stored(next), stored(base)]],

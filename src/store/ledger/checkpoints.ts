@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
+import type { Logger } from 'pino'
 import type { Head } from '../../ledger/chain.js'
 import { LedgerCorrupt } from '../../ledger/replay.js'
 import { sign, unsign } from '../../ledger/signed.js'
@@ -8,6 +9,7 @@ import type { StoreReader } from '../reader.js'
 import type { Store } from '../store.js'
 import { archivedHead, readBase } from './archive-files.js'
 
+/** How often the checkpoint moves forward. Only the entries of this last stretch could be cut off unnoticed. */
 const CHECKPOINT_EVERY_MS = 1000
 
 /** The heads of all chains, signed. Kept outside the database, it shows a cut tail or a missing chain. */
@@ -25,7 +27,7 @@ export function checkpointOf(heads: Head[], key: Buffer): Checkpoint {
   return sign(key, 'checkpoint', { time: new Date().toISOString(), heads })
 }
 
-/** `name` is what an error calls it. Throws `Broken` if the text is not a checkpoint made with this key. */
+/** Throws `LedgerCorrupt` if the text is not a checkpoint made with this key. `name` is what the error calls it. */
 export function parseCheckpoint(text: string, name: string, key: Buffer): Head[] {
   let document: unknown
   try {
@@ -38,13 +40,16 @@ export function parseCheckpoint(text: string, name: string, key: Buffer): Head[]
   return heads
 }
 
-/** The one that a gateway keeps in its state directory; no heads if there is none. */
+/** The heads of the checkpoint that a gateway keeps in its state directory. Empty if there is none. */
 export function ownCheckpoint(stateDir: string, key: Buffer): Head[] {
   const path = checkpointPath(stateDir)
   return existsSync(path) ? parseCheckpoint(readFileSync(path, 'utf8'), `the checkpoint ${path}`, key) : []
 }
 
-/** Throws `Broken` if the ledger falls short of a checkpoint. Gives the heads that it passed over as archived. */
+/**
+ * Throws `LedgerCorrupt` if the ledger falls short of a checkpoint. Returns the heads that are archived, and so
+ * unchecked.
+ */
 export async function checkAgainst(reader: StoreReader, heads: Head[], key: Buffer): Promise<Head[]> {
   const chains = await reader.chains()
   const archived: Head[] = []
@@ -69,33 +74,28 @@ export function differsFrom({ chain, seq }: Head): LedgerCorrupt {
   return new LedgerCorrupt(`chain ${chain} differs from the checkpoint at entry ${chain}.${seq}`)
 }
 
-/** Moves the checkpoint in the state directory forward, every second, and only along the chains that it knows. */
+/**
+ * Moves the checkpoint in the state directory forward every second, but only if the ledger still matches the last one.
+ */
 export class Checkpointer {
   private timer: NodeJS.Timeout | undefined
   private writing: Promise<void> = Promise.resolve()
+  private heads: Head[] = []
+  /** A failure that repeats is logged once. */
   private lastFailure = ''
 
-  private constructor(
+  constructor(
     private readonly store: Store,
-    private readonly path: string,
+    private readonly stateDir: string,
     private readonly key: Buffer,
-    private heads: Head[],
-    private readonly failed: (error: unknown) => void,
+    private readonly log: Logger,
   ) {}
 
-  /** Throws `Broken` for a ledger that is behind its checkpoint: writing on would bury the evidence. */
-  static async start(
-    store: Store,
-    stateDir: string,
-    key: Buffer,
-    failed: (error: unknown) => void,
-  ): Promise<Checkpointer> {
-    const heads = ownCheckpoint(stateDir, key)
-    await checkAgainst(store.reader, heads, key)
-    const checkpointer = new Checkpointer(store, checkpointPath(stateDir), key, heads, failed)
-    const tick = (): Promise<unknown> => checkpointer.advance().then(() => checkpointer.timer?.refresh())
-    checkpointer.timer = setTimeout(tick, CHECKPOINT_EVERY_MS).unref()
-    return checkpointer
+  /** Throws `LedgerCorrupt` for a ledger that is behind its checkpoint, since writing on would bury the evidence. */
+  async start(): Promise<void> {
+    this.heads = ownCheckpoint(this.stateDir, this.key)
+    await checkAgainst(this.store.reader, this.heads, this.key)
+    this.timer = setTimeout(() => this.advance().then(() => this.timer?.refresh()), CHECKPOINT_EVERY_MS).unref()
   }
 
   /** Resolves once the file has all that was committed before the call, or a failure has been reported. */
@@ -103,7 +103,7 @@ export class Checkpointer {
     this.writing = this.writing
       .then(() => this.write())
       .catch((error) => {
-        if (String(error) !== this.lastFailure) this.failed(error)
+        if (String(error) !== this.lastFailure) this.log.error({ err: error }, 'the checkpoint was not written')
         this.lastFailure = String(error)
       })
     return this.writing
@@ -122,7 +122,7 @@ export class Checkpointer {
     await checkAgainst(reader, this.heads, this.key)
     // The directory may now hold another ledger, which this checkpoint would keep from starting.
     if (this.store.isLost?.()) return
-    await replaceFile(this.path, `${JSON.stringify(checkpointOf(heads, this.key))}\n`)
+    await replaceFile(checkpointPath(this.stateDir), `${JSON.stringify(checkpointOf(heads, this.key))}\n`)
     this.heads = heads
     this.lastFailure = ''
   }

@@ -5,35 +5,36 @@ import type { StoreReader } from '../reader.js'
 
 /** The writing end of one chain. It runs ahead of the database, so after a failed commit it is opened afresh. */
 export class Journal {
-  private next: number
-  private stampedAt = 0
-  private stamp = ''
+  private nextSeq: number
+  /** The last date and its text are kept, since the entries of one commit mostly share them. */
+  private lastDate = 0
+  private lastIsoDate = ''
 
   private constructor(
     private readonly key: Buffer,
     private readonly indexer: Indexer,
-    /** As of the last `seal`. */
+    /** The end of the chain as of the last `seal`. */
     public head: Head,
     /** The store's time at the last commit. */
     public time: number,
-    /** Full, and not stored yet. */
+    /** The segments of the index that are full and not stored yet. */
     private segments: Segment[],
   ) {
-    this.next = head.seq + 1
+    this.nextSeq = head.seq + 1
   }
 
   /** Reads only what follows the last segment, so it is as quick on a long chain as on a short one. */
   static async open(reader: StoreReader, chain: number, key: Buffer): Promise<Journal> {
     const last = await reader.lastSegment(chain)
     const indexer = new Indexer(last)
-    const missing: Segment[] = []
+    const unstored: Segment[] = []
     for await (const block of reader.blocks(chain, last?.last_seq ?? 0)) {
       for (const entry of entriesOf(block)) indexer.add(entry, placeOf(entry.id).seq)
       const segment = indexer.endBlock(block)
-      if (segment !== undefined) missing.push(segment)
+      if (segment !== undefined) unstored.push(segment)
     }
     const end = await reader.head(chain)
-    return new Journal(key, indexer, end ?? emptyHead(chain), end?.time ?? 0, missing)
+    return new Journal(key, indexer, end ?? emptyHead(chain), end?.time ?? 0, unstored)
   }
 
   /** Whether every draw has its settle. */
@@ -42,13 +43,13 @@ export class Journal {
   }
 
   append(entry: Entry, date: number): string {
-    if (date !== this.stampedAt) {
-      this.stampedAt = date
-      this.stamp = new Date(date).toISOString()
+    if (date !== this.lastDate) {
+      this.lastDate = date
+      this.lastIsoDate = new Date(date).toISOString()
     }
-    entry.time = this.stamp
-    this.indexer.add(entry, this.next)
-    return entryId(this.head.chain, this.next++)
+    entry.time = this.lastIsoDate
+    this.indexer.add(entry, this.nextSeq)
+    return entryId(this.head.chain, this.nextSeq++)
   }
 
   unsettled(draw: string): boolean {
@@ -61,7 +62,7 @@ export class Journal {
     return reader.entriesAt(this.head.chain, [...this.indexer.open])
   }
 
-  /** `entries` are those appended since the last call. */
+  /** Signs `entries`, which are those appended since the last call, as one block. */
   seal(entries: Entry[], now: number): { block: Block | undefined; segments: Segment[] } {
     const { segments } = this
     this.segments = []

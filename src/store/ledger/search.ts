@@ -7,9 +7,9 @@ export interface Search {
   filter: Filter
   limit: number
   direction?: Direction
-  /** From an earlier page. Going forward, `end` starts after all that is there now. */
+  /** The cursor of an earlier page. Going forward, `end` starts after all that is there now. */
   cursor?: string
-  /** The index cannot rule out values that are each common and never meet. Such a search stops after this long. */
+  /** The search stops after this long, since the index cannot rule out values that are each common and never meet. */
   withinMs?: number
 }
 
@@ -22,12 +22,20 @@ export interface LedgerPage {
   reached?: string
 }
 
-/** Stands where a chain's next entry would, to say that the search of it ran out of time there. */
-interface Pause extends Pick<Recorded, 'id' | 'time'> {
+/** Takes the place of a chain's next entry, to say that the search of that chain ran out of time there. */
+interface SearchTimeout extends Pick<Recorded, 'id' | 'time'> {
   event?: undefined
 }
 
-/** Entries of all chains, merged by time. */
+/** The search of one chain, among the entries that come after `after` and no later than `upTo`. */
+interface ChainSearch extends Required<Pick<Search, 'filter' | 'direction'>> {
+  reader: StoreReader
+  chain: number
+  after: number
+  upTo: number
+}
+
+/** Finds one page of entries in all chains, merged by time. */
 export async function searchLedger(reader: StoreReader, search: Search): Promise<LedgerPage> {
   const { filter, limit, direction = 'forward', cursor = '', withinMs = Infinity } = search
   const deadline = performance.now() + withinMs
@@ -37,7 +45,7 @@ export async function searchLedger(reader: StoreReader, search: Search): Promise
     (await reader.heads()).map(async ({ chain, seq }) => {
       const position = cursor === 'end' ? seq : positions.get(chain)
       const [after, upTo] = forward ? [position ?? 0, seq] : [0, position ?? seq]
-      const entries = searchChain(reader, chain, after, upTo, filter, direction, deadline)
+      const entries = searchChain({ reader, chain, after, upTo, filter, direction }, deadline)
       return { chain, end: forward ? Math.max(after, seq) : 0, entries, next: (await entries.next()).value }
     }),
   )
@@ -45,41 +53,40 @@ export async function searchLedger(reader: StoreReader, search: Search): Promise
   const entries: Recorded[] = []
   let reached: string | undefined
   while (entries.length < limit) {
-    let first: (typeof streams)[number] | undefined
+    // The leading stream is the one whose next entry comes first in the direction of the search.
+    let leading: (typeof streams)[number] | undefined
     for (const stream of streams) {
       if (stream.next === undefined) continue
-      if (first?.next === undefined || stream.next.time < first.next.time === forward) first = stream
+      if (leading?.next === undefined || stream.next.time < leading.next.time === forward) leading = stream
     }
-    if (first?.next?.event === undefined) {
-      reached = first?.next?.time
+    // Either every chain is exhausted, or the leading one has run out of time.
+    if (leading?.next?.event === undefined) {
+      reached = leading?.next?.time
       break
     }
-    entries.push(first.next)
-    first.next = (await first.entries.next()).value
+    entries.push(leading.next)
+    leading.next = (await leading.entries.next()).value
   }
-  const places = streams.map(({ chain, end, next }) =>
+  const nextPositions = streams.map(({ chain, end, next }) =>
     entryId(chain, next === undefined ? end : placeOf(next.id).seq - (forward ? 1 : 0)),
   )
-  return { entries, cursor: places.join(','), more: streams.some(({ next }) => next !== undefined), reached }
+  return { entries, cursor: nextPositions.join(','), more: streams.some(({ next }) => next !== undefined), reached }
 }
 
 async function* searchChain(
-  reader: StoreReader,
-  chain: number,
-  after: number,
-  upTo: number,
-  filter: Filter,
-  direction: Direction,
+  search: ChainSearch,
   deadline: number,
-): AsyncGenerator<Recorded | Pause, undefined> {
+): AsyncGenerator<Recorded | SearchTimeout, undefined> {
+  const { reader, chain, after, upTo, filter, direction } = search
   if (after >= upTo) return
+  // A matching entry's JSON holds each of these texts, so other entries need not be parsed.
   const needles = SEARCHABLE.flatMap((field) => {
     if (filter[field] === undefined) return []
     const quoted = JSON.stringify(filter[field])
     return field === 'host' ? quoted.slice(1, -1) : quoted
   })
   const blockEnd = (await reader.head(chain, upTo))?.seq ?? upTo
-  for await (const [low, high] of stretches(reader, chain, after, blockEnd, filter, direction)) {
+  for await (const [low, high] of candidateRanges({ ...search, upTo: blockEnd })) {
     for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, blockEnd), direction)) {
       const entries = (block.time >= (filter.since ?? 0) ? entriesHolding(block, needles) : []).filter((entry) => {
         const { seq } = placeOf(entry.id)
@@ -94,23 +101,15 @@ async function* searchChain(
 }
 
 /** The parts of a chain that the index cannot rule out: segments that may match, and the tail that is in none. */
-async function* stretches(
-  reader: StoreReader,
-  chain: number,
-  after: number,
-  upTo: number,
-  filter: Filter,
-  direction: Direction,
-): AsyncGenerator<[number, number]> {
+async function* candidateRanges(search: ChainSearch): AsyncGenerator<[number, number]> {
+  const { reader, chain, after, upTo, filter, direction } = search
   const indexed = (await reader.lastSegment(chain))?.last_seq ?? 0
   const mayHold = segmentTest(filter)
   if (direction === 'backward') yield [indexed, upTo]
   for await (const segments of reader.index(chain, after, indexed, direction)) {
-    const early = (segment: Segment): boolean => segment.last_time < (filter.since ?? 0)
-    const late = (segment: Segment): boolean => segment.first_time > (filter.until ?? Infinity)
-    for (const segment of segments) {
-      const candidate = segment.first_seq <= upTo && !early(segment) && !late(segment) && mayHold(segment.bloom)
-      if (candidate) yield [segment.first_seq - 1, segment.last_seq]
+    for (const { first_seq, last_seq, first_time, last_time, bloom } of segments) {
+      const isOutOfPeriod = last_time < (filter.since ?? 0) || first_time > (filter.until ?? Infinity)
+      if (first_seq <= upTo && !isOutOfPeriod && mayHold(bloom)) yield [first_seq - 1, last_seq]
     }
   }
   if (direction === 'forward') yield [indexed, upTo]

@@ -13,9 +13,9 @@ import { checkAgainst, differsFrom, ownCheckpoint, parseCheckpoint } from './che
 
 export interface Verification {
   ok: boolean
-  /** Where it breaks. */
+  /** What is wrong with the ledger, and where. */
   problem?: string
-  /** In the store. */
+  /** The number of entries in the store, without those that are archived. */
   entries: number
   archived: number
   chains: number
@@ -38,7 +38,7 @@ export interface VerifyOptions {
   archive?: true | string
 }
 
-/** What a sound ledger comes to. */
+/** What replaying a ledger that verifies has found. */
 export interface Audit {
   base: ArchiveBase
   balances: Balances
@@ -50,45 +50,38 @@ export async function verifyLedger(
   reader: StoreReader,
   key: Buffer,
   stateDir: string,
-  verifyOptions: VerifyOptions = {},
+  options: VerifyOptions = {},
 ): Promise<Verification> {
   try {
-    const { base, balances, heads, checkpointed } = await audit(reader, key, stateDir, verifyOptions)
-    const archived = lengthOf(base.heads)
+    const { base, balances, heads, checkpointed } = await audit(reader, key, stateDir, options)
+    const archived = countEntries(base.heads)
     const grants = balances.grants.size
-    return { ok: true, entries: lengthOf(heads) - archived, archived, chains: heads.length, grants, checkpointed }
+    return { ok: true, entries: countEntries(heads) - archived, archived, chains: heads.length, grants, checkpointed }
   } catch (error) {
     if (!(error instanceof LedgerCorrupt)) throw error
     return { ok: false, problem: error.message, entries: 0, archived: 0, chains: 0, grants: 0, checkpointed: false }
   }
 }
 
-/** For work that must not go on with a ledger that does not verify. */
-export function soundAudit(reader: StoreReader, key: Buffer, stateDir: string, progress?: Progress): Promise<Audit> {
+/** Audits the ledger for a command that must not go on if it does not verify. */
+export function auditOrThrow(reader: StoreReader, key: Buffer, stateDir: string, progress?: Progress): Promise<Audit> {
   return audit(reader, key, stateDir, { progress }).catch((error) => {
-    throw error instanceof LedgerCorrupt
-      ? new Error(`Nothing was done, as the ledger does not verify: ${error.message}.`)
-      : error
+    if (!(error instanceof LedgerCorrupt)) throw error
+    throw new Error(`Nothing was done, as the ledger does not verify: ${error.message}.`)
   })
 }
 
-/** Checks every chain, the index, the checkpoints and the balances, in one state of the store. Throws `Broken`. */
-async function audit(
-  reader: StoreReader,
-  key: Buffer,
-  stateDir: string,
-  verifyOptions: VerifyOptions = {},
-): Promise<Audit> {
-  // Read first: a checkpoint must not be newer than the snapshot.
+/** Checks every chain, the index, the checkpoints and the balances, in one snapshot. Throws `LedgerCorrupt`. */
+async function audit(reader: StoreReader, key: Buffer, stateDir: string, options: VerifyOptions): Promise<Audit> {
+  const { against, archive, progress = { done: 0, total: 0 } } = options
+  // The checkpoints are read first, since they must not be newer than the snapshot.
   const own = ownCheckpoint(stateDir, key)
-  const given =
-    verifyOptions.against === undefined ? [] : parseCheckpoint(verifyOptions.against, 'the checkpoint given', key)
+  const given = against === undefined ? [] : parseCheckpoint(against, 'the checkpoint given', key)
   const { archived, ...audited } = await reader.snapshot(async (snapshot) => {
     const base = await readBase(snapshot, key)
     const balances = new Balances(base.balances)
-    const { progress = { done: 0, total: 0 } } = verifyOptions
     progress.done = 0
-    progress.total = lengthOf(await snapshot.heads()) - lengthOf(base.heads)
+    progress.total = countEntries(await snapshot.heads()) - countEntries(base.heads)
     const heads: Head[] = []
     for (const chain of await snapshot.chains()) {
       heads.push(await replayChain(snapshot, new Replay(key, balances, archivedHead(base, chain)), progress))
@@ -98,14 +91,15 @@ async function audit(
     await compareBalances(snapshot, balances)
     return { base, balances, heads, archived }
   })
-  // After the snapshot, since PostgreSQL ends a transaction that stays idle for as long as the files may take.
-  if (verifyOptions.archive !== undefined || archived.length > 0) {
-    const directories = typeof verifyOptions.archive === 'string' ? [verifyOptions.archive] : audited.base.directories
+  // The files are read after the snapshot, since PostgreSQL ends a transaction that stays idle for so long.
+  if (archive !== undefined || archived.length > 0) {
+    const directories = typeof archive === 'string' ? [archive] : audited.base.directories
     await replayArchive(audited.base, key, directories, archived)
   }
   return { ...audited, checkpointed: own.length + given.length > 0 }
 }
 
+/** Replays one chain and checks its index along the way. Returns the chain's end. */
 async function replayChain(reader: StoreReader, replay: Replay, progress: Progress): Promise<Head> {
   const { chain, seq: archived } = replay.head
   const indexer = new Indexer(undefined, archived)
@@ -133,30 +127,36 @@ async function replayChain(reader: StoreReader, replay: Replay, progress: Progre
   return head
 }
 
-/** `sought` are heads that the files must pass through. */
-async function replayArchive(base: ArchiveBase, key: Buffer, directories: string[], sought: Head[]): Promise<void> {
+/** Checks that the archive files lead up to the store's first entries, and pass through each of `requiredHeads`. */
+async function replayArchive(
+  base: ArchiveBase,
+  key: Buffer,
+  directories: string[],
+  requiredHeads: Head[],
+): Promise<void> {
   for (const end of base.heads) {
     const replay = new Replay(key, new Balances(), emptyHead(end.chain))
-    let seeking = sought.find(({ chain }) => chain === end.chain)
+    let unseenHead = requiredHeads.find(({ chain }) => chain === end.chain)
     for await (const block of archivedBlocks(base, end.chain, directories)) {
       replay.follow(block)
-      if (block.mac === seeking?.mac) seeking = undefined
+      if (block.mac === unseenHead?.mac) unseenHead = undefined
     }
     if (replay.head.mac !== end.mac)
       throw new LedgerCorrupt(`the archive files do not lead up to entry ${end.chain}.${end.seq}`)
-    if (seeking !== undefined) throw differsFrom(seeking)
+    if (unseenHead !== undefined) throw differsFrom(unseenHead)
   }
 }
 
-function lengthOf(heads: Head[]): number {
+function countEntries(heads: Head[]): number {
   return heads.reduce((sum, { seq }) => sum + seq, 0)
 }
 
+/** Checks the rows of terms, grants and pools against what the ledger adds up to. */
 async function compareBalances(reader: StoreReader, balances: Balances): Promise<void> {
   const { time, corrections } = await readClock(reader)
   const now = Math.max(time, Date.now() + aheadMs(corrections))
   const seen = new Set<string>()
-  const insist = (problem: string | undefined): void => {
+  const throwIfProblem = (problem: string | undefined): void => {
     if (problem !== undefined) throw new LedgerCorrupt(problem)
   }
   for await (const [hash, terms] of reader.rows(TERMS)) {
@@ -165,15 +165,15 @@ async function compareBalances(reader: StoreReader, balances: Balances): Promise
     seen.add(TERMS.key(hash))
   }
   for await (const [id, grant] of reader.rows(GRANTS)) {
-    insist(balances.checkGrant(id, grant, now))
+    throwIfProblem(balances.checkGrant(id, grant, now))
     if (!seen.has(TERMS.key(grant.terms))) throw new LedgerCorrupt(`the terms of grant ${id} are missing`)
     seen.add(id)
     for (const name of Object.keys(grant.lines)) seen.add(`${id} ${name}`)
   }
   for await (const [id, usage] of reader.rows(POOLS)) {
-    insist(balances.checkPool(id, usage))
+    throwIfProblem(balances.checkPool(id, usage))
     seen.add(`pool ${id}`)
   }
   const missing = balances.expectedRows(now).find((row) => !seen.has(row))
-  insist(missing && `the ledger has a balance for ${missing}, and the store has none`)
+  throwIfProblem(missing && `the ledger has a balance for ${missing}, and the store has none`)
 }

@@ -4,19 +4,23 @@ import type { Clock } from '../clock.js'
 import { CHANNEL } from './statements.js'
 import { readTime } from './time.js'
 
+/** Pings are frequent enough that one late answer does not end the trust in the connection. */
 const PING_EVERY_MS = 150
-/** With the sweep of open streams on top, this must stay under the second in which a revoked stream is cut. */
+/**
+ * How long a ping's answer vouches for the connection. With the sweep of open streams on top, this must stay under the
+ * second in which a revoked stream is cut.
+ */
 const TRUSTED_FOR_MS = 400
 
 export interface ChangeHandler {
-  heard(key: string): void
-  /** Announcements may have been missed. */
-  missed(): void
+  onPublished(key: string): void
+  /** The listener has connected, and may have missed notifications before that. */
+  onReconnected(): void
   /** The database has answered a ping. */
-  answered(): void
+  onPingAnswered(): void
 }
 
-/** Listens for announced keys. A connection can die in silence, so it is trusted only while it answers pings. */
+/** Listens for published keys. A connection can die in silence, so it is trusted only while it answers pings. */
 export class ChangeListener {
   private trustedUntil = 0
   private closed = false
@@ -25,11 +29,11 @@ export class ChangeListener {
   constructor(
     private readonly pool: pg.Pool,
     private readonly clock: Clock,
-    private readonly audience: ChangeHandler,
+    private readonly handler: ChangeHandler,
   ) {}
 
-  /** Whether all that was announced until a moment ago has been heard. */
-  get current(): boolean {
+  /** Whether every key that was published until a moment ago has been received. */
+  get isCurrent(): boolean {
     return performance.now() < this.trustedUntil
   }
 
@@ -53,14 +57,14 @@ export class ChangeListener {
   private async listen(): Promise<void> {
     const client = await this.pool.connect()
     try {
-      client.on('notification', ({ payload = '' }) => this.audience.heard(payload))
+      client.on('notification', ({ payload = '' }) => this.handler.onPublished(payload))
       await client.query(`LISTEN ${CHANNEL}`)
-      this.audience.missed()
+      this.handler.onReconnected()
       while (!this.closed) {
         const askedAt = performance.now()
         await readTime(client, this.clock)
         this.trustedUntil = askedAt + TRUSTED_FOR_MS
-        this.audience.answered()
+        this.handler.onPingAnswered()
         await setTimeout(PING_EVERY_MS)
       }
     } finally {

@@ -5,15 +5,16 @@ import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 import { StoreUnavailable } from '../store.js'
 
 const TYPES = { integer: 'BIGINT', bytes: 'BYTEA', key: 'TEXT COLLATE "C"' }
-/** For work that no request waits on. */
-const PATIENT_MS = 60_000
+/** The timeout of work that no request waits on, and of idle connections. A round guess. */
+const BACKGROUND_TIMEOUT_MS = 60_000
 
 /** The database's clock, in epoch milliseconds. */
 export const NOW = 'floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'
 
 /**
- * Whatever the server's defaults: a commit waits for the disk and for synchronous standbys, and a node that stalls
- * in a transaction loses its locks. Every query is by key, though a plan made for a new, empty table would not say so.
+ * The settings of every session, whatever the server's defaults are. A commit waits for the disk and for synchronous
+ * standbys, and a node that stalls in a transaction loses its locks. Sequential scans are off because every query is by
+ * key, though a plan made for a new, empty table would not say so.
  */
 const SESSION = `
   SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
@@ -26,7 +27,7 @@ const SESSION = `
 
 export type Connection = Pick<pg.ClientBase, 'query'>
 
-/** A few connections on which nothing waits longer than `timeoutMs`. Queries sent together share a round trip. */
+/** Opens a pool on which nothing waits longer than `timeoutMs`. Queries sent together share a round trip. */
 export function openPool(url: string, max: number, timeoutMs: number): pg.Pool {
   const types = new pg.TypeOverrides()
   types.setTypeParser(pg.types.builtins.INT8, Number)
@@ -37,15 +38,15 @@ export function openPool(url: string, max: number, timeoutMs: number): pg.Pool {
     types,
     pipeline: true,
     keepAlive: true,
-    idleTimeoutMillis: PATIENT_MS,
+    idleTimeoutMillis: BACKGROUND_TIMEOUT_MS,
     connectionTimeoutMillis: timeoutMs,
     query_timeout: timeoutMs,
-    onConnect: (client) => prepare(client, timeoutMs),
+    onConnect: (client) => prepareSession(client, timeoutMs),
   })
   return pool.on('error', () => undefined)
 }
 
-async function prepare(client: pg.ClientBase, timeoutMs: number): Promise<void> {
+async function prepareSession(client: pg.ClientBase, timeoutMs: number): Promise<void> {
   // A broken connection fails its queries, which is where it is dealt with.
   client.on('error', () => undefined)
   const [{ rows }] = await Promise.all([
@@ -54,11 +55,11 @@ async function prepare(client: pg.ClientBase, timeoutMs: number): Promise<void> 
   ])
   const { standby, encoding } = rows[0]
   if (standby) throw new Error('it is a standby, whose rows may be out of date; connect to the primary')
-  // In any other, one character that it lacks would fail a whole commit.
+  // In any other encoding, one character that it lacks would fail a whole commit.
   if (encoding !== 'UTF8' && encoding !== 'SQL_ASCII') throw new Error(`its encoding is ${encoding}; it must be UTF8`)
 }
 
-/** If `work` throws, the connection is closed, which ends whatever it had begun. */
+/** Runs `work` on a pooled connection. If it throws, the connection is closed, which ends any transaction on it. */
 export async function withConnection<R>(pool: pg.Pool, work: (client: pg.PoolClient) => Promise<R>): Promise<R> {
   const client = await pool.connect()
   try {
@@ -71,7 +72,7 @@ export async function withConnection<R>(pool: pg.Pool, work: (client: pg.PoolCli
   }
 }
 
-/** Nodes that start together take turns, and all but the first find nothing to do. */
+/** Brings the tables to the current format. Nodes that start together queue for a lock, and only the first has work. */
 export async function migrate(connection: Connection): Promise<void> {
   await connection.query(`SELECT pg_advisory_xact_lock(hashtext('metegate migration'))`)
   const scripts = migrationsFrom(await formatOf(connection), TYPES)
@@ -84,7 +85,7 @@ export async function migrate(connection: Connection): Promise<void> {
 
 /** Runs `work` as one transaction, on a connection of its own. Errors say which database it was. */
 export async function inTransaction<R>(url: string, work: (connection: Connection) => Promise<R>): Promise<R> {
-  const pool = openPool(url, 1, PATIENT_MS)
+  const pool = openPool(url, 1, BACKGROUND_TIMEOUT_MS)
   try {
     return await withConnection(pool, async (connection) => {
       await connection.query('BEGIN')
@@ -101,7 +102,7 @@ export async function inTransaction<R>(url: string, work: (connection: Connectio
   }
 }
 
-/** 0 for a database that holds no store. Throws for a store from a newer version. */
+/** The store's format, or 0 for a database that holds no store. Throws for a store from a newer version. */
 async function formatOf(connection: Connection): Promise<number> {
   const { rows } = await connection.query(
     `SELECT FROM pg_class WHERE relname = 'store_format' AND pg_table_is_visible(oid)`,
@@ -118,24 +119,25 @@ export function asUnavailable(cause: unknown): StoreUnavailable {
 /** The classes of SQLSTATE that waiting does not cure: bad data, a bad or forbidden statement, and corruption. */
 const FAULT_STATES = /^(22|42|XX)/
 
-/** What a failed read throws. The database's answer that the query is at fault is no outage. */
+/** The error that a failed read throws: `StoreUnavailable`, unless the database says that the query is at fault. */
 export function readFailure(cause: unknown): Error {
   return cause instanceof pg.DatabaseError && FAULT_STATES.test(cause.code ?? '') ? cause : asUnavailable(cause)
 }
 
-/** A host with several addresses fails with one error for each, and no message of its own. */
+/** The message of an error. A host with several addresses fails with one error for each, and no message of its own. */
 function reasonOf(cause: unknown): string {
   if (cause instanceof AggregateError) return reasonOf(cause.errors[0])
   return cause instanceof Error ? cause.message : String(cause)
 }
 
+/** Opens an existing store for a command. */
 export async function openDatabase(url: string): Promise<Database> {
   if ((await inTransaction(url, formatOf)) === 0) throw new Error('There is no ledger in the database yet.')
-  const pool = openPool(url, 1, PATIENT_MS)
+  const pool = openPool(url, 1, BACKGROUND_TIMEOUT_MS)
   const amend = (statements: SqlStatement[]): Promise<boolean> =>
     inTransaction(url, async (connection) => {
       for (const [index, [sql, parameters]] of statements.entries()) {
-        const { rowCount } = await connection.query(numbered(sql), parameters)
+        const { rowCount } = await connection.query(numberParameters(sql), parameters)
         if (index === 0 && rowCount === 0) return false
       }
       return true
@@ -143,6 +145,7 @@ export async function openDatabase(url: string): Promise<Database> {
   return Object.assign(new PostgresSql(url, pool), { amend, close: () => pool.end() })
 }
 
+/** Reads through a connection or a pool. A snapshot opens a connection of its own to `url`. */
 export class PostgresSql implements Sql {
   constructor(
     private readonly url: string,
@@ -151,7 +154,7 @@ export class PostgresSql implements Sql {
 
   async all<Row>(sql: string, parameters: (string | number)[]): Promise<Row[]> {
     try {
-      return (await this.connection.query(numbered(sql), parameters)).rows
+      return (await this.connection.query(numberParameters(sql), parameters)).rows
     } catch (error) {
       throw readFailure(error)
     }
@@ -165,7 +168,7 @@ export class PostgresSql implements Sql {
   }
 }
 
-function numbered(sql: string): string {
+function numberParameters(sql: string): string {
   let count = 0
   return sql.replaceAll('?', () => `$${++count}`)
 }

@@ -4,13 +4,13 @@ import type { Connection } from './database.js'
 /** In each statement that holds a lease, `$1` is the owner, `$2` the duration and `$3` the store's time. */
 const NOW = '$3::bigint'
 
-const take = (which: string): string => `
+const takeWhere = (which: string): string => `
   UPDATE chains SET owner = $1, lease_until = ${NOW} + $2
   WHERE chain = (SELECT chain FROM chains WHERE ${which} ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED)
   RETURNING chain`
 
-const TAKE_LAPSED = take(`lease_until < ${NOW}`)
-const TAKE_UNUSED = take(`owner IS NULL OR lease_until < ${NOW}`)
+const TAKE_LAPSED = takeWhere(`lease_until < ${NOW}`)
+const TAKE_UNUSED = takeWhere(`owner IS NULL OR lease_until < ${NOW}`)
 const ADD = `
   INSERT INTO chains SELECT coalesce(max(chain), 0) + 1, $1, ${NOW} + $2 FROM chains
   ON CONFLICT DO NOTHING RETURNING chain`
@@ -21,9 +21,12 @@ const ABANDON = 'UPDATE chains SET lease_until = 0 WHERE owner = $1 AND chain = 
 /** The right to write one chain. It lasts until someone else takes it, which they may once it has lapsed. */
 export class Lease {
   readonly owner = randomUUID()
-  /** Undefined until one is taken, and once it is known to be lost. */
+  /** The leased chain. It is undefined until one is taken, and once the lease is known to be lost. */
   chain: number | undefined
-  /** On the monotonic clock. It counts from when we asked, so it comes before the lapse that others see. */
+  /**
+   * When the lease ends, on the monotonic clock. It counts from the request, so it is earlier than the end that others
+   * see.
+   */
   private heldUntil = 0
 
   constructor(
@@ -32,35 +35,38 @@ export class Lease {
     private readonly now: () => number,
   ) {}
 
-  /** Whether others may have settled the draws of this chain. */
+  /** Whether the lease has run out, so that other nodes may have settled the draws of this chain. */
   get lapsed(): boolean {
     return performance.now() > this.heldUntil
   }
 
-  /** A chain that nobody uses, or else a new one. */
+  /** Leases a chain that nobody uses, or else a new one. */
   async takeAny(): Promise<number> {
     for (;;) {
-      const chain = (await this.hold(TAKE_UNUSED)) ?? (await this.hold(ADD))
+      const chain = (await this.acquire(TAKE_UNUSED)) ?? (await this.acquire(ADD))
       if (chain !== undefined) return chain
     }
   }
 
-  /** The chain of a node that has died or stalled, if there is one. */
+  /** Leases the chain of a node that has died or stalled, if there is one. */
   takeLapsed(): Promise<number | undefined> {
-    return this.hold(TAKE_LAPSED)
+    return this.acquire(TAKE_LAPSED)
   }
 
-  /** Undefined if the chain was taken. It waits for any commit to the chain that is under way, and is itself synced. */
+  /**
+   * Extends the lease, and returns the chain, or undefined if another node has taken it. The statement waits for any
+   * commit to the chain that is under way, and is itself synced.
+   */
   renew(): Promise<number | undefined> {
-    return this.hold(RENEW, this.chain ?? 0)
+    return this.acquire(RENEW, this.chain ?? 0)
   }
 
-  /** A chain with draws still unsettled is left lapsed, for the next node that looks. */
+  /** Gives the chain up. A chain with unsettled draws is left lapsed, so that the next node that looks settles them. */
   async release(settled: boolean): Promise<void> {
     await this.database.query(settled ? FREE : ABANDON, [this.owner, this.chain])
   }
 
-  private async hold(statement: string, ...more: number[]): Promise<number | undefined> {
+  private async acquire(statement: string, ...more: number[]): Promise<number | undefined> {
     const askedAt = performance.now()
     const { rows } = await this.database.query(statement, [this.owner, this.durationMs, this.now(), ...more])
     this.chain = rows[0]?.chain

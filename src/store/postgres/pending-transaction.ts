@@ -23,7 +23,10 @@ export class PendingTransaction implements RowSet {
     for (const key of step.keys) this.keys.add(key)
   }
 
-  /** A step that throws gets its own error; what becomes of the others is left to the caller. */
+  /**
+   * Runs the steps on the locked rows. A step that throws is rejected with its own error, and the caller deals with the
+   * others.
+   */
   run(rows: Map<string, string>, journal: Journal, clock: Clock): Batch {
     for (const [key, json] of rows) this.values.set(key, JSON.parse(json))
     const batch = new Batch(this, journal)

@@ -4,9 +4,11 @@ import type { Commit } from '../batch.js'
 import type { Connection } from './database.js'
 import { type ClockReading, READING } from './time.js'
 
+/** The channel of LISTEN and NOTIFY, on which published keys are sent. */
 export const CHANNEL = 'metegate'
+/** A key must fit in an entry of a B-tree index, which PostgreSQL limits to about 2,700 bytes. */
 const MAX_KEY_BYTES = 2000
-/** JSON never holds this character bare, so values need no quoting on the way. */
+/** Separates the values of a write. JSON never holds this character bare, so the values need no quoting. */
 const SEPARATOR = '\x01'
 
 /**
@@ -37,14 +39,16 @@ const WRITE = `
 
 const ADD_SEGMENT = 'INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7)'
 
-export interface Locked {
-  /** JSON by key, of the rows that exist. */
+export interface LockedRows {
+  /** The JSON of each row that exists, by its key. */
   rows: Map<string, string>
   /** The time and the end of the chain; undefined if the chain has been taken from us. */
   fence: (ClockReading & { seq: number }) | undefined
 }
 
-/** Text that PostgreSQL would refuse, or give back changed, would fail every step that shares its commit. */
+/**
+ * Whether PostgreSQL can hold a key. One that it refused, or gave back changed, would fail every step of its commit.
+ */
 export function storable(key: string): boolean {
   return !/[\0\p{Cs}]/u.test(key) && Buffer.byteLength(key) <= MAX_KEY_BYTES
 }
@@ -59,12 +63,13 @@ export async function readRows(connection: Connection, keys: string[]): Promise<
   return new Map(rows.filter(([, value]) => value !== ''))
 }
 
-export async function beginAndLock(
+/** Begins a transaction, locks and reads the rows, and checks that `owner` still has the chain. */
+export async function lockAndRead(
   client: pg.PoolClient,
   keys: string[],
   chain: number,
   owner: string,
-): Promise<Locked> {
+): Promise<LockedRows> {
   sendTogether(client)
   const [, , fence, rows] = await Promise.all([
     client.query('BEGIN'),
@@ -75,12 +80,14 @@ export async function beginAndLock(
   return { rows, fence: fence.rows[0] }
 }
 
-/** `absent` are the locked keys that had no row. If a write fails, the COMMIT behind it rolls back. */
+/**
+ * Writes and commits. `absent` are the locked keys that had no row. If a write fails, the COMMIT behind it rolls back.
+ */
 export async function writeAndCommit(
   client: pg.PoolClient,
   { rows, block, segments }: Commit,
   absent: string[],
-  announced: string[],
+  published: string[],
 ): Promise<void> {
   const kept = rows.filter(([, value]) => value !== null)
   const removed = new Set([...absent, ...rows.map(([key]) => key)])
@@ -91,7 +98,7 @@ export async function writeAndCommit(
     kept.map(([, , dropAt]) => dropAt),
     [...removed],
     ...[block?.chain, block?.seq, block?.count, block?.time, block?.mac, block?.body],
-    announced,
+    published,
   ]
   sendTogether(client)
   await Promise.all([
@@ -103,7 +110,7 @@ export async function writeAndCommit(
   ])
 }
 
-/** The queries that follow in this turn leave in one write, which wakes the server once. */
+/** Sends the queries of this turn of the event loop in one write, which wakes the server once. */
 function sendTogether({ connection: { stream } }: pg.PoolClient): void {
   stream.cork()
   queueMicrotask(() => stream.uncork())

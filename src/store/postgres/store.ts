@@ -4,15 +4,8 @@ import type { Logger } from 'pino'
 import type { Corrections } from '../../grants/dates.js'
 import { Clock, readClock } from '../clock.js'
 import { StoreReader } from '../reader.js'
-import {
-  type CommitOptions,
-  type Key,
-  type RecoveryHandler,
-  type Rows,
-  type Store,
-  StoreUnavailable,
-  type Tx,
-} from '../store.js'
+import type { CommitOptions, Key, RecoveryHandler, Rows, Store, StoreOptions, Tx } from '../store.js'
+import { StoreUnavailable } from '../store.js'
 import { ChangeListener } from './change-listener.js'
 import { inTransaction, migrate, openPool, PostgresSql } from './database.js'
 import { Lease } from './lease.js'
@@ -22,44 +15,52 @@ import { storable } from './statements.js'
 import { readTime, saveTime } from './time.js'
 import { Writer, type WriterOptions } from './writer.js'
 
+/** How often the node checks on the database and starts its periodic tasks. Eight ticks fit within a second. */
 const TICK_MS = 100
 /**
- * Ticks without an answer to a ping, after which the database is asked another way, and after which the node pauses its
- * streams. It may then have missed a revocation, and has a second in all to stop their bytes. Ticks are counted rather
- * than time, so that a stall of this process, in which nothing flows either, is not taken for the database's silence.
+ * The ticks without an answer to a ping after which the node probes the database with a read, and after which it pauses
+ * its streams. The node may then have missed a revocation, and has a second in all to stop their bytes. Ticks are
+ * counted and not time, so that a stall of this process, in which nothing flows either, is not taken for the database's
+ * silence.
  */
-const DOUBT_AT_TICKS = 3
+const PROBE_AT_TICKS = 3
 const PAUSE_AT_TICKS = 8
+/** The lease is renewed so often that several renewals in a row can fail before it lapses. */
 const RENEWALS_PER_LEASE = 5
-/** A node whose own monotonic clock has stood still lags the others by no more than this. */
+/** How often the clock is saved. A node whose monotonic clock has stood still lags the others by no more than this. */
 const SAVE_CLOCK_MS = 1000
 const DROP = `
   DELETE FROM state WHERE key IN (SELECT key FROM state WHERE drop_at < $1 LIMIT 5000 FOR UPDATE SKIP LOCKED)`
 
-export interface PostgresOptions {
+interface PostgresOptions extends StoreOptions {
   url: string
   leaseMs: number
-  ledgerKey: Buffer
-  /** In place of the database's. */
-  clock?: () => number
-  log: Logger
 }
 
-/** One node's end of a store that many share. The node leases a chain, and looks after those of nodes that died. */
+/**
+ * One node's end of a store that many share. The node leases a chain, and settles the chains of nodes that died.
+ * On each tick, `reportContact` works out which state the node is in, from its lease and `silentTicks`:
+ * - In contact: pings are answered, and `peek` reads from the cache.
+ * - Probing, from `PROBE_AT_TICKS`: rows are read afresh. The node stays here for as long as reads succeed.
+ * - Paused, from `PAUSE_AT_TICKS`: open streams are paused, until the database answers.
+ * - Cut off, once the lease has lapsed or the silence has lasted as long: open streams are cut. `keepLease` brings the
+ *   node back, on another chain if its own was taken.
+ */
 export class PostgresStore implements Store {
   readonly reader: StoreReader
-  /** Commits and leases; listings; look-ups. They are apart so that none waits behind another. */
+  /** Commits and leases, listings, and look-ups have separate pools, so that none waits behind another. */
   private readonly pools: Record<'writes' | 'listings' | 'lookups', pg.Pool>
   private readonly clock: Clock
   private readonly lease: Lease
   private readonly writerOptions: WriterOptions
   private readonly writer: Writer
   private readonly lookups: Lookups
-  private readonly announcements: ChangeListener
+  private readonly listener: ChangeListener
   private readonly watchers = new Set<(key: Key) => void>()
-  private readonly chores = new Map<string, { ranAt: number; running?: Promise<void>; failing?: boolean }>()
+  private readonly tasks = new Map<string, { ranAt: number; running?: Promise<void>; failing?: boolean }>()
   private timer: NodeJS.Timeout | undefined
   private recovery: RecoveryHandler | undefined
+  /** The ticks since the database last answered a ping. */
   private silentTicks = 0
 
   private constructor(private readonly options: PostgresOptions) {
@@ -70,14 +71,14 @@ export class PostgresStore implements Store {
     this.clock = new Clock(log, options.clock)
     this.lease = this.newLease()
     this.lookups = new Lookups(this.pools.lookups)
-    this.announcements = new ChangeListener(pool(1), this.clock, {
-      heard: (key) => this.changed([key], [key]),
-      missed: () => this.lookups.forgetAll(),
-      answered: () => {
+    this.listener = new ChangeListener(pool(1), this.clock, {
+      onPublished: (key) => this.onChanged([key], [key]),
+      onReconnected: () => this.lookups.forgetAll(),
+      onPingAnswered: () => {
         this.silentTicks = 0
       },
     })
-    const committed = (written: string[], announced: string[]): void => this.changed(written, announced)
+    const committed = (written: string[], published: string[]): void => this.onChanged(written, published)
     this.writerOptions = { pool: this.pools.writes, reader: this.reader, clock: this.clock, ledgerKey, log, committed }
     this.writer = new Writer(this.lease, this.writerOptions)
   }
@@ -92,7 +93,7 @@ export class PostgresStore implements Store {
     try {
       store.clock.resume(await readClock(store.reader))
       await readTime(store.pools.listings, store.clock)
-      store.announcements.start()
+      store.listener.start()
       await store.keepLease()
     } catch (error) {
       await store.close()
@@ -116,21 +117,22 @@ export class PostgresStore implements Store {
 
   peek<V>(key: Key<V>): V | Promise<V | undefined> {
     // A key's type is the type of what was put under it.
-    return (this.announcements.current ? this.lookups.cached(key) : this.lookups.fresh(key)) as V
+    return (this.listener.isCurrent ? this.lookups.cached(key) : this.lookups.fresh(key)) as V
   }
 
   async view<R>(keys: readonly Key[], step: (rows: Rows) => R): Promise<R> {
     // A key's type is the type of what was put under it.
     const read = (get: (key: string) => unknown): R =>
       step({ now: this.now(), corrections: this.corrections, get: get as Rows['get'] })
-    // It must see this node's own settles, or a client's next request would find its last one still in flight.
+    // A view must see this node's own settles, or a client's next request would find its last one still in flight. So
+    // it queues behind any uncommitted step that has one of its keys.
     if (this.writer.touches(keys) && keys.every(storable)) {
       return new Promise((resolve, reject) => {
-        const look = (tx: Tx): void => {
+        const readInStep = (tx: Tx): void => {
           // Steps that follow change these values in place.
           resolve(new Promise((done) => done(read((key) => structuredClone(tx.get(key))))))
         }
-        this.writer.transact(keys, look).catch(reject)
+        this.writer.transact(keys, readInStep).catch(reject)
       })
     }
     const rows = await this.lookups.read(keys)
@@ -140,10 +142,10 @@ export class PostgresStore implements Store {
     })
   }
 
-  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R> {
-    return commitOptions?.retryDuringOutage
-      ? this.transactPatiently(keys, step, commitOptions)
-      : this.writer.transact(keys, step, commitOptions)
+  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, options?: CommitOptions): Promise<R> {
+    return options?.retryDuringOutage
+      ? this.transactWithRetries(keys, step, options)
+      : this.writer.transact(keys, step, options)
   }
 
   watch(changed: (key: Key) => void): () => void {
@@ -163,19 +165,18 @@ export class PostgresStore implements Store {
 
   async close(): Promise<void> {
     clearInterval(this.timer)
-    const closing = this.announcements.close()
+    const closing = this.listener.close()
     if (this.healthy) this.saveClock(0)
-    await Promise.all([...this.chores.values()].map(({ running }) => running))
+    await Promise.all([...this.tasks.values()].map(({ running }) => running))
     await this.writer.close().catch((error) => this.options.log.error({ err: error }, 'the lease was not given back'))
     await Promise.all([closing, ...Object.values(this.pools).map((pool) => pool.end())])
   }
 
-  /** A step that has run is never run again, since its commit may have gone through. */
-  private async transactPatiently<R>(
-    keys: readonly Key[],
-    step: (tx: Tx) => R,
-    commitOptions: CommitOptions,
-  ): Promise<R> {
+  /**
+   * Retries a step until the database is back. A step that has run is never run again: its commit may have gone
+   * through.
+   */
+  private async transactWithRetries<R>(keys: readonly Key[], step: (tx: Tx) => R, options: CommitOptions): Promise<R> {
     const deadline = performance.now() + this.options.leaseMs
     let hasRun = false
     const run = (tx: Tx): R => {
@@ -184,7 +185,7 @@ export class PostgresStore implements Store {
     }
     for (;;) {
       try {
-        return await this.writer.transact(keys, run, commitOptions)
+        return await this.writer.transact(keys, run, options)
       } catch (error) {
         const isTooLate = this.lease.lapsed || performance.now() > deadline
         if (hasRun || isTooLate || !(error instanceof StoreUnavailable)) throw error
@@ -193,29 +194,32 @@ export class PostgresStore implements Store {
     }
   }
 
-  private changed(written: string[], announced: string[]): void {
-    for (const key of [...written, ...announced]) this.lookups.forget(key)
-    for (const key of announced) for (const watcher of this.watchers) watcher(key)
+  private onChanged(written: string[], published: string[]): void {
+    for (const key of [...written, ...published]) this.lookups.forget(key)
+    for (const key of published) for (const watcher of this.watchers) watcher(key)
   }
 
   private tick(): void {
     const { recovery, writer } = this
     this.silentTicks++
     if (recovery !== undefined) this.reportContact(recovery)
-    if (this.silentTicks >= DOUBT_AT_TICKS) this.chore('reaching the database', 0, () => this.probe())
+    if (this.silentTicks >= PROBE_AT_TICKS) this.runTask('reaching the database', 0, () => this.probe())
     const everyMs = this.options.leaseMs / RENEWALS_PER_LEASE
-    this.chore('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
+    this.runTask('keeping the lease', this.healthy ? everyMs : 2 * TICK_MS, () => this.keepLease())
     if (recovery === undefined || !this.healthy) return
-    this.chore('recovery', 0, () => writer.settleOrphans(recovery))
+    this.runTask('recovery', 0, () => writer.settleOrphans(recovery))
     this.saveClock(SAVE_CLOCK_MS)
     // A leap of the store's time makes every lease look lapsed, so live nodes get the time to renew theirs.
     if (performance.now() > this.clock.leaptAt + this.options.leaseMs) {
-      this.chore('taking over a lapsed chain', everyMs, () => this.takeOver(recovery))
+      this.runTask('taking over a lapsed chain', everyMs, () => this.takeOver(recovery))
     }
-    this.chore('dropping expired rows', 1000, () => this.pools.listings.query(DROP, [this.now()]))
+    this.runTask('dropping expired rows', 1000, () => this.pools.listings.query(DROP, [this.now()]))
   }
 
-  /** A node that can renew its lease but read no rows must not stay paused for ever, so its silence has a limit too. */
+  /**
+   * Tells the gate the node's state. A node that can renew its lease but read no rows must not stay paused for ever, so
+   * its silence has a limit too.
+   */
   private reportContact(recovery: RecoveryHandler): void {
     if (this.lease.lapsed || this.silentTicks * TICK_MS >= this.options.leaseMs) recovery.cutOff()
     else if (this.silentTicks >= PAUSE_AT_TICKS) recovery.pause()
@@ -223,29 +227,29 @@ export class PostgresStore implements Store {
   }
 
   /** Runs `work` unless it is running or ran less than `everyMs` ago. A failure is logged once, however long it lasts. */
-  private chore(name: string, everyMs: number, work: () => Promise<unknown>): void {
-    const chore = this.chores.get(name) ?? { ranAt: -Infinity }
-    this.chores.set(name, chore)
-    if (chore.running !== undefined || performance.now() < chore.ranAt + everyMs) return
-    chore.ranAt = performance.now()
-    const ended = (failing: boolean, error?: unknown): void => {
-      if (failing && !chore.failing) this.options.log.error({ err: error }, `${name} failed`)
-      Object.assign(chore, { failing, running: undefined })
+  private runTask(name: string, everyMs: number, work: () => Promise<unknown>): void {
+    const task = this.tasks.get(name) ?? { ranAt: -Infinity }
+    this.tasks.set(name, task)
+    if (task.running !== undefined || performance.now() < task.ranAt + everyMs) return
+    task.ranAt = performance.now()
+    const onEnd = (failing: boolean, error?: unknown): void => {
+      if (failing && !task.failing) this.options.log.error({ err: error }, `${name} failed`)
+      Object.assign(task, { failing, running: undefined })
     }
-    chore.running = work().then(
-      () => ended(false),
-      (error) => ended(true, error),
+    task.running = work().then(
+      () => onEnd(false),
+      (error) => onEnd(true, error),
     )
   }
 
-  /** Without announcements, revocations are still seen for as long as rows can be read. */
+  /** Tries a read. Without notifications, revocations are still seen for as long as rows can be read. */
   private async probe(): Promise<void> {
     await this.lookups.read([])
-    this.silentTicks = Math.min(this.silentTicks, DOUBT_AT_TICKS)
+    this.silentTicks = Math.min(this.silentTicks, PROBE_AT_TICKS)
   }
 
   private saveClock(everyMs: number): void {
-    this.chore('saving the clock', everyMs, () => saveTime(this.pools.listings, this.clock))
+    this.runTask('saving the clock', everyMs, () => saveTime(this.pools.listings, this.clock))
   }
 
   private newLease(): Lease {
@@ -254,6 +258,7 @@ export class PostgresStore implements Store {
     return new Lease(this.pools.writes, this.options.leaseMs, now)
   }
 
+  /** Renews the lease, and reopens a writer that has stopped. If the chain was taken, moves to another. */
   private async keepLease(): Promise<void> {
     const wasReady = this.writer.ready
     const renewed = await this.lease.renew()
@@ -266,6 +271,7 @@ export class PostgresStore implements Store {
     await this.writer.open(await this.lease.takeAny())
   }
 
+  /** Settles the draws of one chain whose lease has lapsed, if there is one, and then frees that chain. */
   private async takeOver(recovery: RecoveryHandler): Promise<void> {
     const lease = this.newLease()
     const chain = await lease.takeLapsed()

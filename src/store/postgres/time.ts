@@ -2,10 +2,10 @@
 import { CLOCK, type Clock, type SavedClock } from '../clock.js'
 import { type Connection, NOW } from './database.js'
 
-/** The columns of a `Reading`. */
+/** The columns of a `ClockReading`. */
 export const READING = `${NOW} AS now, (SELECT value FROM state WHERE key = '${CLOCK}') AS saved`
 
-/** It is one statement, so that a node that stalls holds no lock on a row that every node writes. */
+/** Saving is one statement, so that a node that stalls holds no lock on a row that every node writes. */
 const SAVE = `
   INSERT INTO state (key, value) VALUES ('${CLOCK}', $1)
   ON CONFLICT (key) DO UPDATE SET value = excluded.value WHERE state.value = $2`
@@ -17,8 +17,8 @@ export interface ClockReading {
   saved: string | null
 }
 
-/** `askedAt` is when the reading was asked for, on the monotonic clock. */
-export function follow(clock: Clock, { now, saved }: ClockReading, askedAt: number): void {
+/** Brings the clock in step with a reading. `askedAt` is when the reading was asked for, on the monotonic clock. */
+export function applyReading(clock: Clock, { now, saved }: ClockReading, askedAt: number): void {
   if (saved !== null) clock.merge(JSON.parse(saved) as SavedClock)
   clock.observe(now, performance.now() - askedAt)
 }
@@ -26,11 +26,11 @@ export function follow(clock: Clock, { now, saved }: ClockReading, askedAt: numb
 export async function readTime(database: Connection, clock: Clock): Promise<ClockReading> {
   const askedAt = performance.now()
   const { rows } = await database.query({ name: 'time', text: `SELECT ${READING}` })
-  follow(clock, rows[0], askedAt)
+  applyReading(clock, rows[0], askedAt)
   return rows[0]
 }
 
-/** Does nothing if another node saves its own clock meanwhile. */
+/** Saves this node's clock, unless another node saves its own meanwhile. */
 export async function saveTime(database: Connection, clock: Clock): Promise<void> {
   const { saved } = await readTime(database, clock)
   await database.query(SAVE, [JSON.stringify(clock.saved), saved])

@@ -7,21 +7,17 @@ import type { Clock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../ledger/journal.js'
 import type { StoreReader } from '../reader.js'
-import {
-  type CommitOptions,
-  type Key,
-  type RecoveryHandler,
-  StoreUnavailable,
-  type Transactor,
-  type Tx,
-} from '../store.js'
+import type { CommitOptions, Key, RecoveryHandler, Transactor, Tx } from '../store.js'
+import { StoreUnavailable } from '../store.js'
 import { asUnavailable, withConnection } from './database.js'
 import type { Lease } from './lease.js'
 import { PendingTransaction } from './pending-transaction.js'
-import { beginAndLock, storable, writeAndCommit } from './statements.js'
-import { follow } from './time.js'
+import { lockAndRead, storable, writeAndCommit } from './statements.js'
+import { applyReading } from './time.js'
 
+/** Bounds the keys that one transaction locks, and so how long other nodes wait for them. A round guess. */
 const MAX_STEPS_PER_COMMIT = 2000
+/** Bounds the queue, and so its memory, at 100,000 steps. A round guess. */
 const MAX_WAITING_COMMITS = 50
 
 export interface WriterOptions {
@@ -30,25 +26,35 @@ export interface WriterOptions {
   ledgerKey: Buffer
   clock: Clock
   log: Logger
-  /** Called with the keys that a commit wrote and announced, before its steps resolve. */
-  committed(written: string[], announced: string[]): void
+  /** Called with the keys that a commit wrote and published, before its steps resolve. */
+  committed(written: string[], published: string[]): void
 }
 
-/** A commit that has been sent: where it leaves the chain if it went through, and how to say so. */
-interface Sent {
+/** A commit that has been sent: where the chain ends if it went through, and the function that resolves its steps. */
+interface SentCommit {
   end: Head | undefined
   succeed(): void
 }
 
-/** Commits steps to one leased chain: one transaction at a time, for all the steps that arrived during the last. */
+/**
+ * Commits steps to one leased chain: one transaction at a time, for all the steps that arrived during the last.
+ * A writer is in one of three states:
+ * - Stopped (no `journal`): steps are rejected. `open` makes it idle.
+ * - Idle: the first step starts `drain`. `stop` stops it.
+ * - Draining (`draining` is set): `drain` commits the queue in order, and is idle again when that is empty. After a
+ *   failed commit it reads the chain again and goes on. If it cannot, it rejects the whole queue and stops.
+ */
 export class Writer implements Transactor {
-  /** Undefined until the chain has been read, and again from a failure. It runs ahead of the database. */
+  /** The writing end of the chain, which runs ahead of the database. It is undefined while the writer is stopped. */
   private journal: Journal | undefined
-  /** The first is being committed, or is about to be. */
-  private readonly rounds: PendingTransaction[] = []
+  /** The transactions in order. The first is being committed, or is about to be. */
+  private readonly queue: PendingTransaction[] = []
+  /** The last transaction of the queue, for as long as it takes more steps. */
   private gathering: PendingTransaction | undefined
-  private working: Promise<void> | undefined
-  private sent: Sent | undefined
+  private draining: Promise<void> | undefined
+  /** Set from when a COMMIT is sent until its outcome has been dealt with. */
+  private sent: SentCommit | undefined
+  /** The draws that were unsettled when the chain was last read. */
   private orphans: Recorded[] = []
 
   constructor(
@@ -61,29 +67,30 @@ export class Writer implements Transactor {
   }
 
   get busy(): boolean {
-    return this.rounds.length > 0
+    return this.queue.length > 0
   }
 
   /** Whether a step that has not been committed yet has one of these keys. */
   touches(keys: readonly Key[]): boolean {
-    return this.rounds.some((round) => keys.some((key) => round.keys.has(key)))
+    return this.queue.some((transaction) => keys.some((key) => transaction.keys.has(key)))
   }
 
-  transact<R>(keys: readonly Key[], run: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R> {
+  transact<R>(keys: readonly Key[], run: (tx: Tx) => R, options?: CommitOptions): Promise<R> {
     if (this.journal === undefined) return Promise.reject(new StoreUnavailable('The last commit failed.'))
-    if (this.rounds.length >= MAX_WAITING_COMMITS && !commitOptions?.allowOnLowDisk) {
+    if (this.queue.length >= MAX_WAITING_COMMITS && !options?.allowOnLowDisk) {
       return Promise.reject(new StoreUnavailable('Too many steps are waiting for the database.'))
     }
-    const unfit = keys.find((key) => !this.gathering?.keys.has(key) && !storable(key))
-    if (unfit !== undefined) return Promise.reject(new Error(`PostgreSQL cannot hold the key ${JSON.stringify(unfit)}`))
+    const unstorable = keys.find((key) => !this.gathering?.keys.has(key) && !storable(key))
+    if (unstorable !== undefined)
+      return Promise.reject(new Error(`PostgreSQL cannot hold the key ${JSON.stringify(unstorable)}`))
     if (this.gathering === undefined || this.gathering.steps.length >= MAX_STEPS_PER_COMMIT) {
       this.gathering = new PendingTransaction()
-      this.rounds.push(this.gathering)
+      this.queue.push(this.gathering)
     }
-    const round = this.gathering
-    this.working ??= this.work()
+    const transaction = this.gathering
+    this.draining ??= this.drain()
     // Even a lazy step goes at once: until a settle is committed, other nodes see its slot as taken.
-    return new Promise<R>((resolve, reject) => round.add({ keys, run, resolve, reject }))
+    return new Promise<R>((resolve, reject) => transaction.add({ keys, run, resolve, reject }))
   }
 
   /** Reads the chain, to write on from its true end. The lease must be fresh, so that no commit is still under way. */
@@ -95,16 +102,16 @@ export class Writer implements Transactor {
     this.journal = journal
   }
 
-  /** Hands over what was unsettled when the chain was last read, until that has succeeded once. */
+  /** Has the orphaned draws settled. They are kept for another try until that has succeeded once. */
   async settleOrphans(recovery: RecoveryHandler): Promise<void> {
     const { orphans } = this
     if (orphans.length > 0) await recovery.settleOrphans(orphans, this)
     if (this.orphans === orphans) this.orphans = []
   }
 
-  /** Ends the steps that are waiting, and takes no more until it is opened again. Says whether no draw is left open. */
+  /** Waits for the queue to drain, and takes no more steps until `open`. Returns whether every draw is settled. */
   async stop(): Promise<boolean> {
-    while (this.working !== undefined) await this.working
+    while (this.draining !== undefined) await this.draining
     const settled = this.journal?.settled === true
     this.journal = undefined
     return settled
@@ -114,58 +121,52 @@ export class Writer implements Transactor {
     await this.lease.release(await this.stop())
   }
 
-  private async work(): Promise<void> {
+  private async drain(): Promise<void> {
     for (;;) {
-      // Lets in what the last commit set off, and what else has arrived.
+      // The wait lets steps join that the last commit set off, or that have arrived meanwhile.
       await setImmediate()
-      const [round] = this.rounds
-      if (round === undefined) break
-      if (round === this.gathering) this.gathering = undefined
+      const [transaction] = this.queue
+      if (transaction === undefined) break
+      if (transaction === this.gathering) this.gathering = undefined
       try {
-        await withConnection(this.options.pool, (connection) => this.commit(connection, round))
+        await withConnection(this.options.pool, (connection) => this.commit(connection, transaction))
       } catch (error) {
-        await this.failed(round, error)
+        await this.recoverFromFailure(transaction, error)
       }
       this.sent = undefined
-      this.rounds.shift()
+      this.queue.shift()
     }
-    this.working = undefined
+    this.draining = undefined
   }
 
-  private async commit(connection: pg.PoolClient, round: PendingTransaction): Promise<void> {
+  private async commit(connection: pg.PoolClient, transaction: PendingTransaction): Promise<void> {
     const { journal, options } = this
     if (journal === undefined) throw new Error('the chain is not open')
-    const keys = [...round.keys]
+    const keys = [...transaction.keys]
     const askedAt = performance.now()
-    const { rows, fence } = await beginAndLock(connection, keys, journal.head.chain, this.lease.owner)
+    const { rows, fence } = await lockAndRead(connection, keys, journal.head.chain, this.lease.owner)
     if (fence === undefined) throw new Error(`another node has taken over chain ${journal.head.chain}`)
     if (fence.seq !== journal.head.seq) {
       throw new Error(`chain ${journal.head.chain} ends at entry ${fence.seq}, but ${journal.head.seq} were committed`)
     }
-    follow(options.clock, fence, askedAt)
+    applyReading(options.clock, fence, askedAt)
     options.clock.notBefore(journal.time)
-    const batch = round.run(rows, journal, options.clock)
-    if (batch.empty && batch.announced.size === 0) {
-      round.resolve()
+    const batch = transaction.run(rows, journal, options.clock)
+    if (batch.empty && batch.published.size === 0) {
+      transaction.resolve()
       await connection.query('ROLLBACK')
       return
     }
     const commit = batch.seal()
-    const announced = [...batch.announced]
+    const published = [...batch.published]
+    const written = commit.rows.map(([key]) => key)
+    const absent = keys.filter((key) => !rows.has(key))
     const succeed = (): void => {
-      options.committed(
-        commit.rows.map(([key]) => key),
-        announced,
-      )
-      round.resolve()
+      options.committed(written, published)
+      transaction.resolve()
     }
     this.sent = { end: commit.block, succeed }
-    await writeAndCommit(
-      connection,
-      commit,
-      keys.filter((key) => !rows.has(key)),
-      announced,
-    )
+    await writeAndCommit(connection, commit, absent, published)
     succeed()
   }
 
@@ -173,7 +174,7 @@ export class Writer implements Transactor {
    * A COMMIT whose answer was lost is never sent again: the chain says whether it went through. If the database cannot
    * be asked, the steps fail, and a draw among them that was committed after all is settled as an orphan.
    */
-  private async failed(round: PendingTransaction, error: unknown): Promise<void> {
+  private async recoverFromFailure(transaction: PendingTransaction, error: unknown): Promise<void> {
     logOnce(this.options.log, error, 'a commit failed')
     const { sent } = this
     try {
@@ -182,12 +183,12 @@ export class Writer implements Transactor {
       const end = await this.options.reader.head(chain)
       await this.open(chain)
       if (sent?.end !== undefined && sent.end.mac === end?.mac) sent.succeed()
-      else round.reject(asUnavailable(error))
+      else transaction.reject(asUnavailable(error))
     } catch (cause) {
       logOnce(this.options.log, cause, 'the chain was not read again after a failed commit')
       this.journal = undefined
       this.gathering = undefined
-      for (const waiting of [round, ...this.rounds.splice(1)]) waiting.reject(asUnavailable(error))
+      for (const waiting of [transaction, ...this.queue.splice(1)]) waiting.reject(asUnavailable(error))
     }
   }
 }

@@ -1,13 +1,14 @@
 import type { RowSet } from '../batch.js'
 import { TwoGenerationCache } from '../two-generation-cache.js'
 
-/** Of one generation, in characters of JSON. */
+/** The size of one generation, in characters of JSON. Two generations come to about 200 MB. */
 const MAX_WEIGHT = 96_000_000
+/** A round guess at the memory that a row takes beside its JSON. */
 const ROW_OVERHEAD = 200
 
 /**
- * The rows in use, which are the truth until they are committed. `trim` is called at most once between two commits, so
- * a changed row is never forgotten before it is stored.
+ * Holds the rows in use. A changed row exists only here until it is committed, so the store calls `trim` at most once
+ * between two commits, and the row is never dropped before it is stored.
  */
 export class RowCache implements RowSet {
   private readonly rows = new TwoGenerationCache<unknown>(MAX_WEIGHT)
@@ -19,20 +20,21 @@ export class RowCache implements RowSet {
     if (found !== undefined) return found.value
     const json = this.load(key)
     const value = json === undefined ? undefined : JSON.parse(json)
-    this.rows.set(key, value, weightOf(json))
+    this.rows.setWithoutTrim(key, value, weightOf(json))
     return value
   }
 
   set(key: string, value: unknown): void {
     const found = this.rows.find(key)
-    if (found === undefined || found.value !== value) this.rows.set(key, value, found?.weight ?? ROW_OVERHEAD)
+    if (found === undefined || found.value !== value)
+      this.rows.setWithoutTrim(key, value, found?.weight ?? ROW_OVERHEAD)
   }
 
-  /** Notes the size of a row, which is known once it has been written out. Says whether it had one before. */
+  /** Records the size of a row, which is known once it has been serialised. Returns whether the row existed before. */
   weigh(key: string, json: string | null): boolean {
     const { value, weight } = this.rows.find(key) ?? {}
     if (weight === undefined) return false
-    this.rows.set(key, value, weightOf(json))
+    this.rows.setWithoutTrim(key, value, weightOf(json))
     return weight > ROW_OVERHEAD
   }
 

@@ -2,13 +2,13 @@ import { chmodSync, existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
 import Database from 'better-sqlite3'
-import type { Database as Opened, Sql, SqlStatement } from '../reader.js'
+import type { Sql, SqlStatement, Database as StoreDatabase } from '../reader.js'
 import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 
 /** How long a gateway and `ledger archive` wait for each other's transactions. */
 const BUSY_MS = 30_000
 /** A long read makes the write-ahead log grow; afterwards it shrinks back to this. */
-const LOG_BYTES = 32 * 2 ** 20
+const WAL_BYTES = 32 * 2 ** 20
 const TYPES = { integer: 'INTEGER', bytes: 'BLOB', key: 'TEXT' }
 
 const REBUILD_ADVICE =
@@ -16,7 +16,10 @@ const REBUILD_ADVICE =
   'For a global install, run `npm rebuild --global --allow-scripts=better-sqlite3 better-sqlite3`. ' +
   'In a project, run `npm pkg set --json allowScripts.better-sqlite3=true`, then `npm rebuild better-sqlite3`.'
 
-/** A temporary view hides the table of its name, so the queries of a snapshot see the backlog without knowing of it. */
+/**
+ * Lays the meter log, whose stored name is `backlog`, over the table `state`. A temporary view hides the table of its
+ * name, so the queries of a snapshot see current meters without knowing of the log.
+ */
 const APPLY_BACKLOG = `
   CREATE TEMP TABLE latest (key TEXT PRIMARY KEY, value TEXT, drop_at INTEGER);
   INSERT OR REPLACE INTO latest
@@ -53,6 +56,7 @@ export function lockStore(stateDir: string): { close(): void } {
   }
 }
 
+/** Opens the database with durable commits, and migrates it to the current format. */
 export function openForWriting(path: string): Database.Database {
   const database = connect(path, { timeout: BUSY_MS })
   try {
@@ -60,7 +64,7 @@ export function openForWriting(path: string): Database.Database {
     database.pragma('journal_mode = WAL')
     // With the driver's default, NORMAL, a power cut can take back a commit.
     database.pragma('synchronous = FULL')
-    database.pragma(`journal_size_limit = ${LOG_BYTES}`)
+    database.pragma(`journal_size_limit = ${WAL_BYTES}`)
     if (scripts.length > 0) database.exec(`BEGIN; ${scripts.join(';')}; PRAGMA user_version = ${STORE_FORMAT}; COMMIT`)
     return database
   } catch (error) {
@@ -70,12 +74,13 @@ export function openForWriting(path: string): Database.Database {
 }
 
 /** Reads on a connection that cannot write. */
-export class SqliteSql implements Opened {
+export class SqliteSql implements StoreDatabase {
   private readonly database: Database.Database
   private readonly statements = new Map<string, Database.Statement>()
 
   constructor(private readonly path: string) {
     this.database = connect(path, { readonly: true })
+    // This throws for a store from a newer version.
     migrationsFrom(formatOf(this.database), TYPES)
   }
 
@@ -89,6 +94,7 @@ export class SqliteSql implements Opened {
     return this.allNow(sql, parameters)
   }
 
+  /** Runs a query without yielding to the event loop. */
   allNow<Row>(sql: string, parameters: (string | number)[]): Row[] {
     const statement = this.statements.get(sql) ?? this.database.prepare(sql)
     this.statements.set(sql, statement)
@@ -97,13 +103,13 @@ export class SqliteSql implements Opened {
   }
 
   async snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R> {
-    const own = new SqliteSql(this.path)
+    const snapshot = new SqliteSql(this.path)
     try {
-      own.database.exec('BEGIN')
-      if (own.allNow('SELECT 1 FROM backlog LIMIT 1', []).length > 0) own.database.exec(APPLY_BACKLOG)
-      return await read(own)
+      snapshot.database.exec('BEGIN')
+      if (snapshot.allNow('SELECT 1 FROM backlog LIMIT 1', []).length > 0) snapshot.database.exec(APPLY_BACKLOG)
+      return await read(snapshot)
     } finally {
-      own.close()
+      snapshot.close()
     }
   }
 
@@ -111,9 +117,11 @@ export class SqliteSql implements Opened {
     // Opening for writing would upgrade the store under a gateway that may be running on it.
     if (formatOf(this.database) < STORE_FORMAT) throw new Error('The store is of an older format. Run `serve` first.')
     const database = openForWriting(this.path)
-    const run = ([sql, parameters]: SqlStatement): number => database.prepare(sql).run(...parameters).changes
+    // Only the first statement is a guard, which must change a row.
+    const run = ([sql, parameters]: SqlStatement, index: number): boolean =>
+      database.prepare(sql).run(...parameters).changes > 0 || index > 0
     try {
-      return database.transaction(() => statements.every((one, index) => run(one) > 0 || index > 0)).immediate()
+      return database.transaction(() => statements.every(run)).immediate()
     } finally {
       database.close()
     }

@@ -3,11 +3,15 @@ import { randomBytes } from 'node:crypto'
 import { statfsSync, statSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 
+/** The free space below which draws are refused. It is a round guess at what revocations and settles could need. */
 const RESERVE_BYTES = 64 * 2 ** 20
+/**
+ * The size of the ballast, a file that is given up piece by piece when the disk is full. Both sizes are round guesses.
+ */
 const BALLAST_BYTES = 2 * 2 ** 20
 const PIECE_BYTES = 64 * 2 ** 10
 
-/** Bytes free beyond the reserve. Below zero, only essential steps are taken. */
+/** The bytes that are free beyond the reserve. Below zero, only steps with `allowOnLowDisk` are accepted. */
 export function roomIn(stateDir: string): number {
   try {
     const { bavail, blocks, bsize } = statfsSync(stateDir)
@@ -17,14 +21,19 @@ export function roomIn(stateDir: string): number {
   }
 }
 
-/** The reserve does not stop others from filling the disk, so a file holds some of it for us. */
+/**
+ * Writes the ballast if there is room. The reserve does not stop other programs from filling the disk, but a file does.
+ */
 export function layBallast(stateDir: string): void {
   if (ballastSize(stateDir) >= BALLAST_BYTES || roomIn(stateDir) < 2 * BALLAST_BYTES) return
-  // Random, since a file system may store zeros in no space.
+  // The bytes are random, since a file system may store zeros in no space.
   writeFileSync(ballastPath(stateDir), randomBytes(BALLAST_BYTES))
 }
 
-/** A piece at a time, since whatever filled the disk takes all that we free and do not use. False if none is left. */
+/**
+ * Frees one piece of the ballast, since whatever filled the disk takes all that is freed and not used. Returns false if
+ * none is left.
+ */
 export function shedBallast(stateDir: string): boolean {
   const size = ballastSize(stateDir)
   if (size > 0) truncateSync(ballastPath(stateDir), Math.max(0, size - PIECE_BYTES))
@@ -39,7 +48,9 @@ function ballastPath(stateDir: string): string {
   return join(stateDir, 'ballast')
 }
 
-/** A tenth of a small disk, but more than a piece of ballast, so that shedding one does not let draws in again. */
+/**
+ * The reserve is a tenth of a small disk, but more than a piece of ballast, so that shedding one does not let draws in.
+ */
 function reserveOf(diskBytes: number): number {
   return Math.max(Math.min(RESERVE_BYTES, diskBytes / 10), 2 * PIECE_BYTES)
 }

@@ -2,33 +2,38 @@ import type { RowWrite } from '../batch.js'
 import { GRANTS, POOLS, WORKLOADS } from '../tables.js'
 
 /** The rows that every request changes. Only their meters can be out of date in `state`. */
-const METERED = [GRANTS, POOLS, WORKLOADS].map(({ prefix }) => prefix)
-/** So few rows are as cheap to write in place. */
-const FEW = 12
-/** The backlog starts to be worked off at this many characters. */
-const MAX_LENGTH = 24_000_000
-const WORKED_OFF_PER_COMMIT = 256
+const METERED_PREFIXES = [GRANTS, POOLS, WORKLOADS].map(({ prefix }) => prefix)
+/** A commit with no more rows than this writes them all in place, which is then as cheap as logging them. */
+const MAX_ROWS_IN_PLACE = 12
+/** Compaction starts when the log has this many characters, even under load. A start has to read the whole log. */
+const COMPACT_AT_LENGTH = 24_000_000
+/** The fewest rows that a commit moves to `state` during compaction. A round guess. */
+const MIN_COMPACTED_ROWS = 256
 
 /** How a commit stores its rows. */
 export interface RowPlan {
-  /** Written to `state`. */
+  /** The rows to write to `state`. */
   rows: RowWrite[]
-  /** Appended to `backlog`: an id, and a JSON array of `[key, value, drop_at]`. */
+  /** The record to append to the log: an id, and a JSON array of `[key, value, drop_at]`. */
   append?: [number, string]
-  /** The backlog up to this id is now in `state`. */
+  /** The log's records up to this id are now in `state`, and can be deleted. */
   clearTo?: number
 }
 
 /**
  * With many grants at work, writing each one's row in place costs a page of disk per draw and another per settle. So a
- * busy commit appends its changed meters to the table `backlog`, in one piece, and later commits move them to `state`
- * in the order of their keys, many to a page. A row's value is its last one in the backlog, or else the one in `state`.
+ * busy commit appends its changed meters to this log, in one record. Later commits compact the log: they move its rows
+ * to `state` in the order of their keys, many to a page. A row's value is its last one in the log, or else the one in
+ * `state`. The stored name of the log's table is `backlog`.
  */
 export class MeterLog {
+  /** The last write of each key in the log, with the id of its record. */
   private readonly latest = new Map<string, { write: RowWrite; id: number }>()
   private lastId = 0
+  /** The characters that were appended since the last compaction started. */
   private length = 0
-  private working: { keys: string[]; upTo: number } | undefined
+  /** The compaction under way: the keys that it has yet to move, and the last record that it covers. */
+  private compaction: { keys: string[]; upTo: number } | undefined
 
   constructor(stored: { id: number; writes: string }[]) {
     for (const { id, writes } of stored) {
@@ -48,42 +53,47 @@ export class MeterLog {
     return this.latest.get(key)?.write
   }
 
-  /** `quiet` has the keys of rows that existed and still do, with nothing announced. `idle`: there is time to spare. */
-  plan(writes: RowWrite[], quiet: ReadonlySet<string>, idle: boolean): RowPlan {
+  /**
+   * Decides where a commit writes its rows. `deferrable` has the keys of the rows that existed, still do, and were not
+   * published. `idle` says that there is time to compact.
+   */
+  plan(writes: RowWrite[], deferrable: ReadonlySet<string>, idle: boolean): RowPlan {
     const rows: RowWrite[] = []
     const logged: string[] = []
     for (const write of writes) {
       const [key, json, dropAt] = write
-      const deferred = writes.length > FEW && quiet.has(key) && METERED.some((prefix) => key.startsWith(prefix))
+      const isMetered = METERED_PREFIXES.some((prefix) => key.startsWith(prefix))
+      const deferred = writes.length > MAX_ROWS_IN_PLACE && deferrable.has(key) && isMetered
       if (!deferred) rows.push(write)
-      // A key that is in the backlog stays current there, or its older value would win.
+      // A key that is in the log must stay current there, or its older value would win.
       if (!deferred && !this.latest.has(key)) continue
       this.latest.set(key, { write, id: this.lastId + 1 })
       logged.push(`[${JSON.stringify(key)},${json},${dropAt}]`)
     }
     const append: RowPlan['append'] = logged.length > 0 ? [++this.lastId, `[${logged.join(',')}]`] : undefined
     this.length += append?.[1].length ?? 0
-    if (!this.empty && (idle || this.length > MAX_LENGTH)) this.working ??= this.startWork()
-    // It keeps ahead of what is appended, however large the commits.
-    const clearTo = this.workOff(rows, Math.max(WORKED_OFF_PER_COMMIT, 2 * logged.length))
+    if (this.compaction === undefined && !this.empty && (idle || this.length > COMPACT_AT_LENGTH)) {
+      this.length = 0
+      this.compaction = { keys: [...this.latest.keys()].sort(), upTo: this.lastId }
+    }
+    // Compaction keeps ahead of what is appended, however large the commits are.
+    const clearTo = this.compact(rows, Math.max(MIN_COMPACTED_ROWS, 2 * logged.length))
     return { rows, append, clearTo }
   }
 
-  private startWork(): MeterLog['working'] {
-    this.length = 0
-    return { keys: [...this.latest.keys()].sort(), upTo: this.lastId }
-  }
-
-  private workOff(rows: RowWrite[], count: number): number | undefined {
-    if (this.working === undefined) return undefined
-    const { keys, upTo } = this.working
+  /**
+   * Adds up to `count` of the log's rows to `rows`. If that ends the compaction, returns the last id that it covered.
+   */
+  private compact(rows: RowWrite[], count: number): number | undefined {
+    if (this.compaction === undefined) return undefined
+    const { keys, upTo } = this.compaction
     for (const key of keys.splice(-count)) {
       const write = this.find(key)
       if (write !== undefined) rows.push(write)
     }
     if (keys.length > 0) return undefined
     for (const [key, { id }] of this.latest) if (id <= upTo) this.latest.delete(key)
-    this.working = undefined
+    this.compaction = undefined
     return upTo
   }
 }

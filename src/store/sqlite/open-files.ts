@@ -28,7 +28,7 @@ export class OpenFiles {
     return this.withData.find(isLost)?.path
   }
 
-  /** As `lostData`, but also looks at the files that keep other processes from corrupting the database. */
+  /** Like `lostData`, but also checks the files that keep other processes from corrupting the database. */
   lostAny(): string | undefined {
     return this.all.find(isLost)?.path
   }
@@ -38,7 +38,7 @@ function isLost({ path, identity }: OpenFile): boolean {
   return identityOf(path) !== identity
 }
 
-/** The system gives no other file this inode while the store holds it open. Undefined if the path leads nowhere. */
+/** A file's device and inode, which no other file gets while the store holds it open. Undefined if there is no file. */
 function identityOf(path: string): string | undefined {
   try {
     const { dev, ino } = statSync(path, { bigint: true })

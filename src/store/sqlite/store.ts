@@ -244,7 +244,7 @@ export class SqliteStore implements Store {
     const quiet = new Set<string>()
     for (const [key, json] of rows) {
       const existed = this.cache.weigh(key, json)
-      if (existed && json !== null && !batch.announced.has(key)) quiet.add(key)
+      if (existed && json !== null && !batch.published.has(key)) quiet.add(key)
     }
     this.syncing = group
     this.busy = (block?.count ?? 0) > BUSY_ENTRIES
@@ -291,7 +291,7 @@ export class SqliteStore implements Store {
 
   private publish(group: PendingCommit): void {
     group.resolve()
-    for (const key of group.batch.announced) for (const changed of this.watchers) changed(key)
+    for (const key of group.batch.published) for (const changed of this.watchers) changed(key)
   }
 
   private fail(cause: unknown): void {

@@ -5,18 +5,21 @@ import { databasePath, openForWriting } from './database.js'
 import { layBallast, roomIn, shedBallast } from './disk.js'
 import type { RowPlan } from './meter-log.js'
 
+/** The worker can commit, drop the rows that have expired, or close. */
 export type WriterCommand = (Commit & RowPlan) | { dropBefore: number } | 'close'
 
 export interface WriterResult {
-  /** In answer to a commit: null, or why it failed. */
+  /** Why a commit failed, or null if it succeeded. It is undefined in the answer to any other command. */
   failure?: string | null
   lowOnDisk: boolean
 }
 
-const DROPS_AT_ONCE = 5000
-const DISK_LOOK_MS = 20
+/** The expired rows that one command drops. Commits wait behind it, so it is bounded, by a round guess. */
+const MAX_DROPPED_ROWS = 5000
+/** While commits succeed, free space is checked at most this often, to save a system call for each. */
+const DISK_CHECK_MS = 20
 
-const disk = { low: false, seenAt: -Infinity }
+const disk = { low: false, checkedAt: -Infinity }
 const stateDir: string = workerData
 const database = openForWriting(databasePath(stateDir))
 const put = database.prepare(
@@ -24,8 +27,8 @@ const put = database.prepare(
 )
 const remove = database.prepare('DELETE FROM state WHERE key = ?')
 const drop = database.prepare('DELETE FROM state WHERE key IN (SELECT key FROM state WHERE drop_at < ? LIMIT ?)')
-const addToBacklog = database.prepare('INSERT INTO backlog VALUES (?, ?)')
-const clearBacklog = database.prepare('DELETE FROM backlog WHERE id <= ?')
+const appendToMeterLog = database.prepare('INSERT INTO backlog VALUES (?, ?)')
+const clearMeterLog = database.prepare('DELETE FROM backlog WHERE id <= ?')
 const addBlock = database.prepare('INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?)')
 const addSegment = database.prepare(
   'INSERT INTO segments VALUES (@chain, @first_seq, @last_seq, @first_time, @last_time, @bloom, @open)',
@@ -36,12 +39,13 @@ const commit = database.transaction(({ rows, append, clearTo, block, segments }:
     if (value === null) remove.run(key)
     else put.run(key, value, dropAt)
   }
-  if (append !== undefined) addToBacklog.run(append)
-  if (clearTo !== undefined) clearBacklog.run(clearTo)
+  if (append !== undefined) appendToMeterLog.run(append)
+  if (clearTo !== undefined) clearMeterLog.run(clearTo)
   if (block !== undefined) addBlock.run(block.chain, block.seq, block.count, block.time, block.mac, block.body)
   for (const segment of segments) addSegment.run(segment)
 })
 
+/** Runs `work`, and returns why it failed, or null. */
 function attempt(work: () => unknown): string | null {
   try {
     work()
@@ -52,10 +56,10 @@ function attempt(work: () => unknown): string | null {
 }
 
 /** A commit that finds the disk full is rolled back whole, so it can be tried again with more room. */
-function commitOrShed(order: Commit & RowPlan): void {
+function commitOrShed(command: Commit & RowPlan): void {
   for (;;) {
     try {
-      commit(order)
+      commit(command)
       return
     } catch (error) {
       if (roomIn(stateDir) >= 0 || !shedBallast(stateDir)) throw error
@@ -64,22 +68,22 @@ function commitOrShed(order: Commit & RowPlan): void {
 }
 
 function report(failure?: string | null): void {
-  if (failure !== null || performance.now() > disk.seenAt + DISK_LOOK_MS) {
-    Object.assign(disk, { low: roomIn(stateDir) < 0, seenAt: performance.now() })
+  if (failure !== null || performance.now() > disk.checkedAt + DISK_CHECK_MS) {
+    Object.assign(disk, { low: roomIn(stateDir) < 0, checkedAt: performance.now() })
   }
   parentPort?.postMessage({ failure, lowOnDisk: disk.low } satisfies WriterResult)
 }
 
 attempt(() => layBallast(stateDir))
-parentPort?.on('message', (order: WriterCommand) => {
-  if (order === 'close') {
+parentPort?.on('message', (command: WriterCommand) => {
+  if (command === 'close') {
     database.close()
     parentPort?.close()
-  } else if ('dropBefore' in order) {
-    attempt(() => drop.run(order.dropBefore, DROPS_AT_ONCE))
+  } else if ('dropBefore' in command) {
+    attempt(() => drop.run(command.dropBefore, MAX_DROPPED_ROWS))
     attempt(() => layBallast(stateDir))
     report()
   } else {
-    report(attempt(() => commitOrShed(order)))
+    report(attempt(() => commitOrShed(command)))
   }
 })
