@@ -42,18 +42,20 @@ export const configSchema = section({
   profiles: named(profile).prefault({}),
 })
 
+/** A shared store needs a `secret`, since nodes have no state directory in common to keep one in. */
 export function storeIssues({ store, secret }: Pick<Config, 'store' | 'secret'>): Issue[] {
   const message = 'with `store`, give a `secret`, the same on every node, such as `secret: ${METEGATE_SECRET}`'
   return store !== undefined && secret === undefined ? [{ path: ['store'], message }] : []
 }
 
+/** A loaded config: the parsed file, and what was learnt while loading it. */
 export interface Config extends z.output<typeof configSchema> {
-  /** Absolute, as are `directory` and `state`. */
+  /** The config file's path. It is absolute, as are `directory` and `state`. */
   file: string
-  /** Where relative paths start. */
+  /** The directory from which the config's relative paths start. */
   directory: string
   state: string
-  /** Of the file's text. */
+  /** The SHA-256 of the file's text. */
   hash: string
   /** Values that must not leave the gateway, and the environment variables and files that they came from. */
   secrets: { values: string[]; variables: string[]; files: string[] }

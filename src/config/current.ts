@@ -1,6 +1,6 @@
 import type { Config } from './config.js'
 
-/** The config in force. Whoever reads it per request follows a reload with no more ado. */
+/** Holds the config in force. Code that reads `value` for each request follows a reload without watching for one. */
 export class CurrentConfig {
   private readonly watchers = new Set<(config: Config) => void>()
 
@@ -10,13 +10,13 @@ export class CurrentConfig {
     return this.config
   }
 
-  /** If anything cannot take the new config, everything gets the old one back before a request sees either. */
+  /** Puts a new config in force. If any watcher throws, all get the old one back before a request sees either. */
   replace(config: Config): void {
     const before = this.config
     try {
-      this.announce(config)
+      this.apply(config)
     } catch (error) {
-      this.announce(before)
+      this.apply(before)
       throw error
     }
   }
@@ -25,7 +25,7 @@ export class CurrentConfig {
     this.watchers.add(changed)
   }
 
-  /** Something compiled from the config, compiled again when that is replaced. */
+  /** Compiles something from the config, now and after each reload. The function returned gives the latest result. */
   derive<T>(compile: (config: Config) => T): () => T {
     let compiled = compile(this.config)
     this.watch((config) => {
@@ -34,7 +34,7 @@ export class CurrentConfig {
     return () => compiled
   }
 
-  private announce(config: Config): void {
+  private apply(config: Config): void {
     this.config = config
     for (const changed of this.watchers) changed(config)
   }

@@ -5,12 +5,14 @@ import type { Config } from './config.js'
 import { mayBeSecret } from './secret-forms.js'
 import { hasCredentials } from './url-credentials.js'
 
-/** In terms, this and the path of a setting follow the address of an engine that has credentials. */
+/** In a grant's terms, the address of an engine that has credentials ends with this and the path of its setting. */
 const CREDENTIALS_AT = '#credentials-at='
 
 type RuleSections = Pick<Config, 'profiles' | 'sites'>
 
-/** Takes the credentials out of every rule that names an engine. Gives each whole URL by what now stands for it. */
+/**
+ * Takes the credentials out of every rule that names an engine. Returns each whole URL by the address that replaced it.
+ */
 export function extractEngineCredentials(config: RuleSections, secrets: Config['secrets']): Config['engines'] {
   const redactor = new Redactor()
   redactor.add(...secrets.values)

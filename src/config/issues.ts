@@ -1,21 +1,25 @@
 import type { z } from 'zod'
 import { Refusal } from '../grants/refusal.js'
 
+/** A problem with the value at `path` in a config or a request. */
 export interface Issue {
   path: PropertyKey[]
   message: string
 }
 
-/** Zod's issues as a person wants them: each at the key that is wrong, and a union's from the branch that was meant. */
+/**
+ * Rewords Zod's issues for a person. Each points at the key that is wrong, and a union's come from the branch that was
+ * meant.
+ */
 export function describeIssues(issues: readonly z.core.$ZodIssue[], above: PropertyKey[] = []): Issue[] {
   return issues.flatMap((issue): Issue[] => {
     const path = [...above, ...issue.path]
-    if (issue.code === 'unrecognized_keys')
-      return [{ path: [...path, ...issue.keys.slice(0, 1)], message: issue.message }]
-    if (issue.code === 'invalid_key') return describeIssues(issue.issues, path)
-    const meant = issue.code === 'invalid_union' ? issue.errors.filter((branch) => !branch.some(isWrongShape)) : []
+    const { code, message: original } = issue
+    if (code === 'unrecognized_keys') return [{ path: [...path, ...issue.keys.slice(0, 1)], message: original }]
+    if (code === 'invalid_key') return describeIssues(issue.issues, path)
+    const meant = code === 'invalid_union' ? issue.errors.filter((branch) => !branch.some(isWrongShape)) : []
     if (meant.length === 1) return describeIssues(meant[0] ?? [], path)
-    const message = issue.message
+    const message = original
       .replace(/^Invalid input: (expected \w+), received undefined$/, 'is missing ($1)')
       .replace(/^Invalid (input|option): /, '')
       .replace(/expected (object|record)/, 'expected a mapping of keys')
@@ -24,6 +28,7 @@ export function describeIssues(issues: readonly z.core.$ZodIssue[], above: Prope
   })
 }
 
+/** Parses the input of an API request, or refuses it with its first ten problems. */
 export function parseInput<Schema extends z.ZodType>(schema: Schema, given: unknown): z.output<Schema> | Refusal {
   const parsed = schema.safeParse(given)
   if (parsed.success) return parsed.data
@@ -32,6 +37,7 @@ export function parseInput<Schema extends z.ZodType>(schema: Schema, given: unkn
   return new Refusal('invalid_request', lines.join('; '))
 }
 
+/** Whether a branch of a union failed on the value's very type, and so is not the branch that was meant. */
 function isWrongShape(issue: z.core.$ZodIssue): boolean {
   return issue.path.length === 0 && issue.code !== 'custom'
 }

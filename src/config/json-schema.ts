@@ -1,7 +1,7 @@
 import { z } from 'zod'
 import { configSchema } from './config.js'
 
-const SECTIONS: Partial<Record<keyof typeof configSchema.shape, string>> = {
+const DESCRIPTIONS: Partial<Record<keyof typeof configSchema.shape, string>> = {
   listen: 'The ports: `gateway` for agents, `admin` for people',
   state: "Holds the ledger and the keys. By default it is in the user's state directory, out of an agent's reach",
   store: 'A postgres:// URL, for many nodes. By default the store is SQLite',
@@ -14,7 +14,10 @@ const SECTIONS: Partial<Record<keyof typeof configSchema.shape, string>> = {
   profiles: 'What a grant may touch, how much, and for how long',
 }
 
-/** For editors. It is made from the schema that loads the config, so it has the same keys; `check` knows the rest. */
+/**
+ * The JSON Schema of the config, for editors. It is made from the schema that loads the config, so it has the same
+ * keys. Only `metegate check` knows the remaining rules.
+ */
 export function configJsonSchema(): string {
   const schema = z.toJSONSchema(configSchema, {
     target: 'draft-7',
@@ -27,7 +30,7 @@ export function configJsonSchema(): string {
       const { def } = zodSchema._zod
       if (def.type !== 'pipe' || def.in._zod.def.type !== 'transform') return
       if (typeof jsonSchema.additionalProperties === 'object') return
-      // Such a value has a short form too: one item for a list, or a word for a mapping.
+      // A value that is preprocessed has a short form too: one item for a list, or a word for a mapping.
       const long = { ...jsonSchema }
       const isList = long.type === 'array' && typeof long.items === 'object' && !Array.isArray(long.items)
       const short = isList ? Object(long.items) : { anyOf: [{ type: 'string' }, { type: 'boolean' }] }
@@ -35,7 +38,7 @@ export function configJsonSchema(): string {
       jsonSchema.anyOf = [long, short]
     },
   })
-  for (const [key, description] of Object.entries(SECTIONS))
+  for (const [key, description] of Object.entries(DESCRIPTIONS))
     Object.assign(schema.properties?.[key] ?? {}, { description })
   return `${JSON.stringify({ title: 'metegate.yaml', ...schema })}\n`
 }

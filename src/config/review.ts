@@ -2,22 +2,18 @@
 // it, and a file that differs from any such copy is not loaded until a person accepts it.
 import { createHash } from 'node:crypto'
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { ConfigError, type ConfigSource, readText, stateHome } from './source.js'
 
-interface Copy {
-  path: string
-  text: string
-}
-
-/** Gives a function for the end of the run, which says whether the file has changed. */
+/**
+ * Keeps copies of the config for a run. Returns a function for the end of the run, which says whether the file has
+ * changed.
+ */
 export function watchDuringRun(source: ConfigSource): () => boolean {
-  const paths = shelves(source).map(({ directory, prefix }) => {
-    mkdirSync(directory, { recursive: true, mode: 0o700 })
-    return keep(join(directory, `${prefix}${process.pid}.yaml`), source.text)
-  })
+  const paths = copyLocations(source).map(({ directory, prefix }) => join(directory, `${prefix}${process.pid}.yaml`))
+  for (const path of paths) writeCopy(path, source.text)
   return () => {
-    const now = attempt(() => readText(source.file))
+    const now = orUndefined(() => readText(source.file))
     const differing = paths.filter((path) => (readCopy(path) ?? now) !== now)
     if (differing.length === 0) for (const path of paths) rmSync(path, { force: true })
     return differing.length > 0
@@ -28,7 +24,7 @@ export function watchDuringRun(source: ConfigSource): () => boolean {
 export function textBeforeChange(source: ConfigSource): string | undefined {
   const copies = copiesOf(source)
   const differing = copies.find(({ text }) => text !== source.text)
-  if (differing === undefined) for (const { path } of copies) if (!isLive(path)) rmSync(path, { force: true })
+  if (differing === undefined) for (const { path } of copies) if (!isRunLive(path)) rmSync(path, { force: true })
   return differing?.text
 }
 
@@ -40,15 +36,16 @@ export function refuseUnaccepted(source: ConfigSource): void {
   )
 }
 
+/** Accepts the file as it is now. The copies of live runs are updated, and the others are removed. */
 export function acceptChange(source: ConfigSource): void {
   for (const { path } of copiesOf(source)) {
-    if (isLive(path)) keep(path, source.text)
+    if (isRunLive(path)) writeCopy(path, source.text)
     else rmSync(path, { force: true })
   }
 }
 
-/** The second place is for a change to `state` itself, which would lead away from the first. */
-function shelves(source: ConfigSource): { directory: string; prefix: string }[] {
+/** Where copies are kept. The second place catches a change to `state` itself, which would lead away from the first. */
+function copyLocations(source: ConfigSource): { directory: string; prefix: string }[] {
   const byFile = createHash('sha256').update(source.file).digest('hex').slice(0, 16)
   return [
     { directory: join(source.stateDir(), 'runs'), prefix: '' },
@@ -56,18 +53,15 @@ function shelves(source: ConfigSource): { directory: string; prefix: string }[] 
   ]
 }
 
-function copiesOf(source: ConfigSource): Copy[] {
-  return shelves(source)
-    .filter(({ directory }) => existsSync(directory))
-    .flatMap(({ directory, prefix }) =>
-      readdirSync(directory)
-        .filter((name) => name.startsWith(prefix) && name.endsWith('.yaml'))
-        .map((name) => join(directory, name)),
-    )
-    .flatMap((path) => {
-      const text = readCopy(path)
+function copiesOf(source: ConfigSource): { path: string; text: string }[] {
+  return copyLocations(source).flatMap(({ directory, prefix }) => {
+    const names = existsSync(directory) ? readdirSync(directory) : []
+    return names.flatMap((name) => {
+      const path = join(directory, name)
+      const text = name.startsWith(prefix) && name.endsWith('.yaml') ? readCopy(path) : undefined
       return text === undefined ? [] : { path, text }
     })
+  })
 }
 
 /** A run that ends removes its copy at any moment. A copy that cannot be read for another reason may hide a change. */
@@ -80,18 +74,22 @@ function readCopy(path: string): string | undefined {
   }
 }
 
-function keep(path: string, text: string): string {
+function writeCopy(path: string, text: string): void {
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
   writeFileSync(`${path}.new`, text, { mode: 0o600, flush: true })
   renameSync(`${path}.new`, path)
-  return path
 }
 
-function isLive(path: string): boolean {
-  return attempt(() => process.kill(Number(path.match(/(\d+)\.yaml$/)?.[1]), 0)) === true
+/** Whether the run that made a copy is still going. The copy's name ends with the run's process id. */
+function isRunLive(path: string): boolean {
+  return orUndefined(() => process.kill(Number(path.match(/(\d+)\.yaml$/)?.[1]), 0)) === true
 }
 
-/** For what fails safely: a config that cannot be read counts as changed, and a run that cannot be signalled as ended. */
-function attempt<T>(action: () => T): T | undefined {
+/**
+ * Swallows an error where that is safe: a config that cannot be read counts as changed, and a run that cannot be
+ * signalled as ended.
+ */
+function orUndefined<T>(action: () => T): T | undefined {
   try {
     return action()
   } catch {

@@ -1,12 +1,15 @@
-// Fills a config's variables in, and notes which values are secrets. It is light to load.
+// Fills in a config's variables, and notes which values are secrets. The file imports little, so that commands start
+// quickly.
 import { Redactor } from '../redaction/redactor.js'
 import { isSecretName } from '../redaction/secret-names.js'
 import type { Config } from './config.js'
 import { AUTH_SCHEME, isCredentialHeader, isMarkedKey, mayBeSecret, URL_CREDENTIALS } from './secret-forms.js'
 import { ConfigError, type ConfigSource, type Substitution } from './source.js'
 
-/** Where a value taken from the environment is a secret if it could be one, unless every shell has the variable. */
-const SECRET_PLACES = ['headers', 'env', 'store', 'notify', 'engine', 'jwks', 'otlp']
+/**
+ * Under these keys, a variable's value is a secret if it looks like one, unless the variable is one of the common ones.
+ */
+const SECRET_KEYS = ['headers', 'env', 'store', 'notify', 'engine', 'jwks', 'otlp']
 export const COMMON_VARIABLES = /^(HOME|PATH|PWD|USER|LOGNAME|SHELL|TMPDIR|LANG|TZ|XDG_\w+|\w+_(DIR|PATH|HOST|PORT))$/
 /** The text in front of a URL's password, or of a token that stands for its user. */
 const BEFORE_URL_CREDENTIAL = /(:\/\/[^/@\s]*:|https?:\/\/)$/i
@@ -19,14 +22,15 @@ const ASSIGNMENT = /(?:^--?|[?&])([\w-]+)=([^&#\s]+)/g
 /** A flag whose value follows, unless that is the name of a file. */
 const FLAG = /^--?[\w-]+(?<!file|path|dir|s)$/
 
-export interface Filled {
+export interface FilledConfig {
   data: unknown
   secrets: Config['secrets']
-  /** One for each reference that cannot be filled in. */
+  /** One message for each reference that cannot be filled in. */
   problems: string[]
 }
 
-export function fillVariables(source: ConfigSource, isSection?: (key: string) => boolean): Filled {
+/** Fills in every reference in the config, and collects the secrets. `isSection` is as for `ConfigSource.data`. */
+export function fillVariables(source: ConfigSource, isSection?: (key: string) => boolean): FilledConfig {
   const secrets: Config['secrets'] = { values: [], variables: [], files: [] }
   const problems: string[] = []
 
@@ -34,18 +38,19 @@ export function fillVariables(source: ConfigSource, isSection?: (key: string) =>
   const fillText = (template: string, path: string[], label: string): string => {
     const substituted: Substitution[] = []
     const filled = source.fill(template, path, (substitution) => substituted.push(substitution))
-    const isNamed = path.at(-2) === 'headers' ? isCredentialHeader(label, filled) : isSecretName(label)
-    const namedSecret = path[0] === 'redact' || ((isNamed || isMarkedKey(filled)) && path[0] !== 'profiles')
+    const hasSecretName = path.at(-2) === 'headers' ? isCredentialHeader(label, filled) : isSecretName(label)
+    const isWholeSecret = path[0] === 'redact' || ((hasSecretName || isMarkedKey(filled)) && path[0] !== 'profiles')
     // Whoever knows a webhook's URL can post to it.
     const isWebhook = path[0] === 'notify' && substituted.length > 0 && /^https?:/i.test(filled)
     for (const { name, value, isFile } of substituted) {
-      const isPlaced = isFile || (path.some((key) => SECRET_PLACES.includes(key)) && !COMMON_VARIABLES.test(name))
-      const isSecret = isPlaced && (mayBeSecret(value) || standsAsCredential(value, filled))
-      if (!(namedSecret || isSecret || isSecretName(name) || (isWebhook && value === filled))) continue
+      const isInSecretPlace = isFile || (path.some((key) => SECRET_KEYS.includes(key)) && !COMMON_VARIABLES.test(name))
+      const looksSecret = isInSecretPlace && (mayBeSecret(value) || standsAsCredential(value, filled))
+      const isSecret = isWholeSecret || looksSecret || isSecretName(name) || (isWebhook && value === filled)
+      if (!isSecret) continue
       if (!isFile) secrets.variables.push(name)
       secrets.values.push(isFile ? value.replace(AUTH_SCHEME, '') : value)
     }
-    if (namedSecret || isWebhook) secrets.values.push(filled.trim().replace(AUTH_SCHEME, ''))
+    if (isWholeSecret || isWebhook) secrets.values.push(filled.trim().replace(AUTH_SCHEME, ''))
     secrets.values.push(...(URL_CREDENTIALS.exec(filled) ?? URL_TOKEN.exec(filled) ?? []))
     const isScopeOrRule = path[0] === 'profiles' && label !== 'engine'
     for (const [, name = '', value = ''] of isScopeOrRule ? [] : filled.matchAll(ASSIGNMENT)) {
@@ -83,7 +88,7 @@ function standsAsCredential(value: string, text: string): boolean {
   })
 }
 
-/** For a message that may quote a value of the config. */
+/** Redacts the config's secrets from a message that may quote one of its values. */
 export function withoutSecrets(message: string, { values }: Config['secrets']): string {
   const redactor = new Redactor()
   redactor.add(...values)

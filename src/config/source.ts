@@ -1,18 +1,9 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { existsSync, readFileSync, realpathSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { basename, dirname, join, resolve } from 'node:path'
-import {
-  type Document,
-  isMap,
-  isNode,
-  isScalar,
-  LineCounter,
-  type Node,
-  parseDocument,
-  visit,
-  type YAMLError,
-} from 'yaml'
+import type { Document, Node, YAMLError } from 'yaml'
+import { isMap, isNode, isScalar, LineCounter, parseDocument, visit } from 'yaml'
 
 export type Environment = Record<string, string | undefined>
 
@@ -26,21 +17,28 @@ export interface Substitution {
 /** One or more problems, each on a line of its own as `FILE:LINE: cause`. */
 export class ConfigError extends Error {}
 
+/** The size of a config, or of a file that it refers to. A round guess, far above any that a person writes. */
 const MAX_CONFIG_BYTES = 8 * 2 ** 20
-/** Uses of one anchor, those through other anchors included. */
+/**
+ * The uses of one anchor, those through other anchors included. Without a bound, a small file could expand to
+ * gigabytes.
+ */
 const MAX_ALIASES = 10_000
-/** YAML counts it as a line break, and the parser does not. */
+/** A carriage return with no line feed. YAML counts it as a line break, and the parser does not. */
 const LONE_CR = /\r(?!\n)/g
 /** Every `${`: one that is escaped, or a reference with what it holds, or one that is not closed. */
 const REFERENCE = /\$\$\{|\$\{(?:([^}]*)\})?/g
 /** `NAME` or `NAME:-default`. A default cannot hold another reference. */
 const VARIABLE = /^([A-Za-z_]\w*)(?::-(?!.*\$\{)(.*))?$/s
 const FILE = /^file:(?!.*\$\{)\s*(\S.*)$/s
-/** The text is not quoted, since it may be a password that happens to hold `${`. */
+/** This message does not quote the text, which may be a password that happens to hold `${`. */
 const UNKNOWN_REFERENCE =
   'this "${" starts none of ${NAME}, ${NAME:-default} and ${file:PATH}; for the text "${" itself, write "$${"'
 
-/** A config file as YAML, which knows the line of each value. It is light to load, for commands that need little. */
+/**
+ * A config file as YAML, which knows the line of each value. It needs no schema, so commands that need little load it
+ * quickly.
+ */
 export class ConfigSource {
   readonly file: string
   readonly text: string
@@ -61,46 +59,20 @@ export class ConfigSource {
     const options = { lineCounter: this.lines, prettyErrors: false, merge: true, uniqueKeys: false }
     this.document = parseDocument(this.text.replace(LONE_CR, '\n'), options)
     const [error] = [...this.document.errors, ...this.document.warnings]
-    if (error !== undefined) throw new ConfigError(`${shownAs}:${this.lineAt(error.pos[0])}: ${this.explain(error)}`)
-    const anchors = new Map<string | undefined, Node>()
-    visit(this.document, {
-      Seq: (_, node) => void anchors.set(node.anchor, node),
-      Map: (_, node) => {
-        anchors.set(node.anchor, node)
-        const seen = new Set<unknown>()
-        for (const key of node.items.map((pair) => pair.key).filter(isScalar)) {
-          if (seen.has(key.value)) {
-            const cause = `the key "${key.source}" is repeated; keys must be unique`
-            throw new ConfigError(`${shownAs}:${this.lineAt(key.range?.[0] ?? 0)}: ${cause}`)
-          }
-          seen.add(key.value)
-        }
-      },
-      Scalar(_, node) {
-        anchors.set(node.anchor, node)
-        // What a double would change stays as it was typed: 0.10000000000000000001, 0755, 1.10.
-        if (typeof node.value === 'number' && String(node.value) !== node.source) node.value = node.source
-      },
-      Alias: (_, node, above) => {
-        const anchored = anchors.get(node.source)
-        if (anchored !== undefined && !above.includes(anchored)) return
-        const cause =
-          anchored === undefined ? 'names no anchor; put text that starts with "*" in quotes' : 'contains itself'
-        throw new ConfigError(`${shownAs}:${this.lineAt(node.range?.[0] ?? 0)}: the alias *${node.source} ${cause}`)
-      },
-    })
+    if (error !== undefined) throw this.errorAt(error.pos[0], this.explain(error))
+    this.checkNodes()
   }
 
   get hash(): string {
-    return createHash('sha256').update(this.text).digest('hex')
+    return hash('sha256', this.text)
   }
 
   /** The data, before variables are filled in. A section left empty counts as absent. */
   data(isSection: (key: string) => boolean = () => true): Record<string, unknown> {
-    const data = this.expanded() ?? {}
+    const data = this.expandAliases() ?? {}
     if (typeof data !== 'object' || Array.isArray(data))
       throw new ConfigError(this.at([], 'expected a mapping of keys'))
-    return Object.fromEntries(Object.entries(data ?? {}).filter(([key, value]) => value !== null || !isSection(key)))
+    return Object.fromEntries(Object.entries(data).filter(([key, value]) => value !== null || !isSection(key)))
   }
 
   /** Fills in `${NAME}`, `${NAME:-default}` and `${file:PATH}`. `$${` stands for `${`, and any other `${` throws. */
@@ -124,7 +96,7 @@ export class ConfigSource {
     })
   }
 
-  /** Variables for when the environment lacks them. `init` keeps the secrets that it imports here. */
+  /** The variables to use when the environment lacks them. `init` keeps the secrets that it imports here. */
   savedSecrets(): Environment {
     const file = savedSecretsPath(this.stateDir())
     try {
@@ -136,20 +108,16 @@ export class ConfigSource {
     throw new ConfigError(`${file}: expected a JSON object of names and values, each in double quotes`)
   }
 
-  /** By default each config file has a directory of its own, away from any tree that an agent works in. */
+  /** The state directory. By default each config file has its own, away from any tree that an agent works in. */
   stateDir(): string {
     const written = this.document.get('state')
-    if (written !== undefined && written !== null) {
-      return this.resolvePath(this.fill(String(written), ['state']))
-    }
+    if (written !== undefined && written !== null) return this.resolvePath(this.fill(String(written), ['state']))
     const directory = realpathSync(dirname(this.file))
-    const digest = createHash('sha256')
-      .update(join(directory, basename(this.file)))
-      .digest('hex')
+    const digest = hash('sha256', join(directory, basename(this.file)))
     return join(stateHome(this.env), `${basename(directory)}-${digest.slice(0, 12)}`)
   }
 
-  /** `FILE:LINE: PATH: message`. */
+  /** Formats a message about the value at `path` as `FILE:LINE: PATH: message`. */
   at(path: PropertyKey[], message: string): string {
     const where = path.length === 0 ? '' : `${path.join('.')}: `
     return `${this.shownAs}:${this.lineOf(path)}: ${where}${message}`
@@ -166,11 +134,44 @@ export class ConfigSource {
     return isNode(node) && node.range ? this.lineAt(node.range[0]) : this.lineOf(path.slice(0, -1))
   }
 
+  /** Throws for a repeated key or a bad alias, and turns numbers that would lose digits back into text. */
+  private checkNodes(): void {
+    const anchors = new Map<string | undefined, Node>()
+    visit(this.document, {
+      Seq: (_, node) => void anchors.set(node.anchor, node),
+      Map: (_, node) => {
+        anchors.set(node.anchor, node)
+        const seen = new Set<unknown>()
+        for (const { value, source, range } of node.items.map((pair) => pair.key).filter(isScalar)) {
+          if (seen.has(value)) throw this.errorAt(range?.[0], `the key "${source}" is repeated; keys must be unique`)
+          seen.add(value)
+        }
+      },
+      Scalar(_, node) {
+        anchors.set(node.anchor, node)
+        // A number that a double would change stays as it was typed: 0.10000000000000000001, 0755, 1.10.
+        if (typeof node.value === 'number' && String(node.value) !== node.source) node.value = node.source
+      },
+      Alias: (_, { source, range }, ancestors) => {
+        const anchored = anchors.get(source)
+        if (anchored !== undefined && !ancestors.includes(anchored)) return
+        const cause = anchored ? 'contains itself' : 'names no anchor; put text that starts with "*" in quotes'
+        throw this.errorAt(range?.[0], `the alias *${source} ${cause}`)
+      },
+    })
+  }
+
+  private errorAt(offset: number | undefined, cause: string): ConfigError {
+    return new ConfigError(`${this.shownAs}:${this.lineAt(offset ?? 0)}: ${cause}`)
+  }
+
   private resolvePath(written: string): string {
     return resolve(dirname(this.file), written.replace(/^~(?=\/|$)/, homedir()))
   }
 
-  /** Editors and `echo` end a file with a line break, which is no part of its value. */
+  /**
+   * Reads the file of a `${file:PATH}`. Editors and `echo` end a file with a line break, which is no part of its value.
+   */
   private textOfFile(file: string, path: PropertyKey[]): string {
     try {
       const text = this.filesRead.get(file) ?? readText(file).trim()
@@ -182,7 +183,7 @@ export class ConfigSource {
     }
   }
 
-  private expanded(): unknown {
+  private expandAliases(): unknown {
     try {
       return this.document.toJS({ maxAliasCount: MAX_ALIASES })
     } catch (error) {
@@ -195,6 +196,7 @@ export class ConfigSource {
     return this.lines.linePos(offset).line
   }
 
+  /** The parser's message, with advice for the mistakes that people often make. */
   private explain(error: YAMLError): string {
     const line = this.text.split(/\r\n?|\n/)[this.lineAt(error.pos[0]) - 1] ?? ''
     if (error.code === 'TAB_AS_INDENT' || /^ *\t/.test(line)) return 'a tab is used to indent; YAML takes only spaces'
@@ -207,12 +209,12 @@ export class ConfigSource {
   }
 }
 
-/** Text that stands for itself in a config, so that nobody else's words can read the environment. */
+/** Escapes text for a config, so that words from elsewhere cannot read the environment. */
 export function escapeVariables(text: string): string {
   return text.replaceAll('${', () => '$${')
 }
 
-/** Holds the default state directories, and what `run` keeps for this user. */
+/** The directory that holds the default state directories, and what `run` keeps for this user. */
 export function stateHome(env: Environment): string {
   return join(env.XDG_STATE_HOME || join(homedir(), '.local', 'state'), 'metegate')
 }
@@ -221,7 +223,9 @@ export function savedSecretsPath(stateDir: string): string {
   return join(stateDir, 'secrets.json')
 }
 
-/** For any file that a person writes. */
+/**
+ * Reads a file that a person writes, or throws a `ConfigError`. `ifMissing` is advice for when there is no such file.
+ */
 export function readText(file: string, ifMissing = ''): string {
   try {
     const bytes = readFileSync(file)

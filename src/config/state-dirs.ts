@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto'
 import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 
+/** Adds a link to `state` to the list, and removes dead links. A directory that is in `home` itself needs no link. */
 export function registerStateDir(home: string, state: string): void {
   if (dirname(state) === home) return
   try {
@@ -10,11 +11,11 @@ export function registerStateDir(home: string, state: string): void {
     for (const link of knownStateDirs(home)) if (!existsSync(link)) rmSync(link, { force: true })
     symlinkSync(state, join(home, 'elsewhere', createHash('sha256').update(state).digest('hex').slice(0, 16)))
   } catch {
-    // It is listed already, or this is a service with no home to write in, and so with no runs.
+    // The directory is listed already, or this is a service with no home to write in, and so with no runs.
   }
 }
 
-/** Links to those that are not in `home` itself. */
+/** The links to the state directories that are not in `home` itself. */
 export function knownStateDirs(home: string): string[] {
   const list = join(home, 'elsewhere')
   return existsSync(list) ? readdirSync(list).map((name) => join(list, name)) : []

@@ -5,24 +5,26 @@ import { multiply, readDecimal } from '../grants/meters/amount.js'
 import type { Rate } from '../grants/meters/meter.js'
 import { compileRule } from '../grants/scope/rule.js'
 
+/** An error quotes a bad value up to this length, which is a few lines of a terminal. */
 const MAX_QUOTED_LENGTH = 200
-const SECOND = 1000
-const DAY = 86_400 * SECOND
-const MAX_DURATION_MS = 3650 * DAY
+const SECOND_MS = 1000
+const DAY_MS = 86_400 * SECOND_MS
+/** Ten years is longer than any real setting, and keeps sums of times exact. */
+const MAX_DURATION_MS = 3650 * DAY_MS
 
-/** Inside `{ }`, `1,000` is the number 1 and a key. */
+/** The message for a number with separators. Inside `{ }`, YAML reads `1,000` as the number 1 and a key. */
 export const SPLIT_NUMBER = 'a comma splits a number in two; write it without separators'
 
 const TIME_UNITS: [RegExp, number][] = [
   [/^(ms|msecs?|milliseconds?)$/, 1],
-  [/^(s|secs?|seconds?)$/, SECOND],
-  [/^(m|mins?|minutes?)$/, 60 * SECOND],
-  [/^(h|hrs?|hours?)$/, 3600 * SECOND],
-  [/^(d|days?)$/, DAY],
-  [/^(w|weeks?)$/, 7 * DAY],
+  [/^(s|secs?|seconds?)$/, SECOND_MS],
+  [/^(m|mins?|minutes?)$/, 60 * SECOND_MS],
+  [/^(h|hrs?|hours?)$/, 3600 * SECOND_MS],
+  [/^(d|days?)$/, DAY_MS],
+  [/^(w|weeks?)$/, 7 * DAY_MS],
 ]
 
-/** Milliseconds from `90s`, `1 h`, `1h30m` or `2 days`. */
+/** Reads milliseconds from `90s`, `1 h`, `1h30m` or `2 days`. */
 export function readDuration(text: string): number | undefined {
   const spelled = text.trim().toLowerCase()
   if (spelled === '0') return 0
@@ -36,22 +38,25 @@ export function readDuration(text: string): number | undefined {
   return total <= MAX_DURATION_MS ? Math.round(total) : undefined
 }
 
-/** Bytes from `200MB`, `200 mb`, `1.5GiB` or a plain count. */
+/** Reads bytes from `200MB`, `200 mb`, `1.5GiB` or a plain count. */
 export function readSize(text: string): number | undefined {
   const [, amount, prefix = '', binary] = /^(\d+(?:\.\d+)?)\s*(?:([kmgt])(i)?b?|b|bytes?)?$/i.exec(text.trim()) ?? []
-  if (amount === undefined) return undefined
-  const unit = (binary === undefined ? 1000 : 1024) ** (prefix === '' ? 0 : 'kmgt'.indexOf(prefix.toLowerCase()) + 1)
-  const bytes = Math.floor(Number(multiply(readDecimal(amount) ?? '0', String(unit))))
-  return Number.isSafeInteger(bytes) && readDecimal(amount) !== undefined ? bytes : undefined
+  const decimal = amount === undefined ? undefined : readDecimal(amount)
+  if (decimal === undefined) return undefined
+  const exponent = prefix === '' ? 0 : 'kmgt'.indexOf(prefix.toLowerCase()) + 1
+  const unit = (binary === undefined ? 1000 : 1024) ** exponent
+  const bytes = Math.floor(Number(multiply(decimal, String(unit))))
+  return Number.isSafeInteger(bytes) ? bytes : undefined
 }
 
-/** From `60/min`, `60 per minute` or `100/10s`. */
+/** Reads a rate from `60/min`, `60 per minute` or `100/10s`. */
 export function readRate(text: string): Rate | undefined {
   const [, calls, span] = /^(\d{1,12})\s*(?:\/|per\s)\s*(.+)$/i.exec(text.trim()) ?? []
   const per_ms = span === undefined ? undefined : readPeriod(span)
   return per_ms !== undefined && Number(calls) > 0 ? { count: Number(calls), per_ms } : undefined
 }
 
+/** Reads a duration above zero. A unit alone, such as `min`, means one of it. */
 function readPeriod(text: string): number | undefined {
   return readDuration(/^\d/.test(text) ? text : `1${text}`) || undefined
 }
@@ -67,7 +72,7 @@ export function scalar<T>(expected: string, read: (text: string) => T | undefine
   })
 }
 
-/** Whole or not at all: a secret that was cut short would escape redaction. */
+/** Quotes a value whole or not at all, since a secret that was cut short would escape redaction. */
 function quoted(input: string | number): string {
   const { length } = String(input)
   return length > MAX_QUOTED_LENGTH ? `a text of ${length} characters` : JSON.stringify(input)
@@ -103,21 +108,21 @@ export interface Endpoint {
   port: number
 }
 
-/** A bare port listens on loopback. */
+/** An address to listen on. A bare port listens on loopback. */
 export const endpoint = scalar('an address to listen on, such as 127.0.0.1:7400', (address): Endpoint | undefined => {
   const [, host = '127.0.0.1', port] = /^(?:(\[[\da-f:.]+\]|[\w.-]+)?:)?(\d{1,5})$/i.exec(address.trim()) ?? []
   return Number(port) < 65_536 ? { host: host.replace(/^\[|\]$/g, ''), port: Number(port) } : undefined
 })
 
-/** Names become keys of objects, parts of URLs and parts of tool names. */
+/** The name of a profile, a server or the like. Names become keys of objects, parts of URLs and parts of tool names. */
 export const name = z
   .string()
   .regex(/^[A-Za-z][\w-]{0,63}$/, 'a name starts with a letter and has up to 64 letters, digits, "-" and "_"')
   .refine((value) => !(value in Object.prototype), 'this name is reserved')
 
-/** Named things, in the order of the file. */
+/** A mapping from names to items, in the order of the file. */
 export function named<T extends z.ZodType>(item: T): z.ZodType<Map<string, z.output<T>>, unknown> {
-  // zod would pass over this one key in silence.
+  // Zod would skip the key `__proto__` without an error.
   const checked = (input: unknown, context: z.core.$RefinementCtx): unknown => {
     if (Object.hasOwn(input ?? {}, '__proto__'))
       context.addIssue({ code: 'custom', path: ['__proto__'], message: 'this name is reserved' })
@@ -154,15 +159,12 @@ export function rule(variables: readonly string[]): z.ZodType<string, string | n
   })
 }
 
+const headerValue = z
+  .string()
+  .trim()
+  .regex(/^[\t\x20-\x7e]*$/, 'a header value is one line of ASCII')
+
 /** Header names in lower case, with their values. */
 export const headers = z
-  .record(
-    z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'not a header name'),
-    text.pipe(
-      z
-        .string()
-        .trim()
-        .regex(/^[\t\x20-\x7e]*$/, 'a header value is one line of ASCII'),
-    ),
-  )
+  .record(z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'not a header name'), text.pipe(headerValue))
   .transform((record) => Object.fromEntries(Object.entries(record).map(([key, value]) => [key.toLowerCase(), value])))

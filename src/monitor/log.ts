@@ -4,7 +4,7 @@ import type { Redactor } from '../redaction/redactor.js'
 import { printable } from '../syntax/printable.js'
 import { StandardError } from './standard-error.js'
 
-/** One JSON object a line, with no secret in it and nothing that a terminal would act on. */
+/** Opens the log. Each line is one JSON object, with no secret in it and nothing that a terminal would act on. */
 export function openLog(config: CurrentConfig, redactor: Redactor, to?: DestinationStream): Logger {
   const log: Logger = pino(
     {

@@ -1,7 +1,7 @@
 // Prometheus metrics. Every label comes from a fixed list or from the config, and none from a request.
 
 import { collectDefaultMetrics, type Metric, Registry } from 'prom-client'
-import { dateOf } from '../grants/dates.js'
+import type { Door } from '../grants/operation.js'
 import { CATALOGUE } from '../grants/refusal.js'
 import { logFault } from '../store/faults.js'
 import { type DoorCounters, DURATION_BOUNDS_MS } from './counters.js'
@@ -14,37 +14,40 @@ interface MetricSample {
   metricName?: string
 }
 
+type SampleReader = () => MetricSample[] | Promise<MetricSample[]>
+
 const DURATION = 'metegate_request_duration_seconds'
 
+/** Builds the registry that `/metrics` serves. Each metric reads its value when it is scraped. */
 export function metricsOf(monitor: Monitor): Registry {
-  const { services, counters, overload, verifier, exporters: feeds } = monitor
+  const { services, counters, overload, verifier, exporters } = monitor
   const { store, log, activeRequests, approvals } = services
   const registry = new Registry()
   collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })
 
-  const family = (
-    type: string,
-    name: string,
-    help: string,
-    read: () => MetricSample[] | Promise<MetricSample[]>,
-  ): void => {
-    // What the store cannot tell is left out, since an outage is when the other metrics are needed most.
-    const get = async (): Promise<object> => ({
-      name,
-      help,
-      type,
-      values:
-        (await Promise.resolve(read()).catch((error) => logFault(log, error, `the metric ${name} was not read`))) ?? [],
-    })
+  const register = (type: string, name: string, help: string, read: SampleReader): void => {
+    const get = async (): Promise<object> => {
+      // A metric that the store cannot give is left out, since an outage is when the others are needed most.
+      const values = await Promise.resolve(read()).catch((error) =>
+        logFault(log, error, `the metric ${name} was not read`),
+      )
+      return { name, help, type, values: values ?? [] }
+    }
     // A registry needs only `name` and `get` of a metric, and the library's own classes cannot be given their counts.
     registry.registerMetric({ name, get } as unknown as Metric)
   }
-  const perDoor = (type: string, name: string, help: string, read: (counters: DoorCounters) => MetricSample[]): void =>
-    family(type, name, help, () =>
-      DOORS.flatMap((door) =>
-        read(counters[door]).map((sample) => ({ ...sample, labels: { door, ...sample.labels } })),
-      ),
-    )
+  const gauge = (name: string, help: string, read: () => number | Promise<number>): void =>
+    register('gauge', name, help, async () => [{ value: await read() }])
+  const perDoor = (
+    type: string,
+    name: string,
+    help: string,
+    read: (counters: DoorCounters) => MetricSample[],
+  ): void => {
+    const samplesOf = (door: Door): MetricSample[] =>
+      read(counters[door]).map((sample) => ({ ...sample, labels: { door, ...sample.labels } }))
+    register(type, name, help, () => DOORS.flatMap(samplesOf))
+  }
 
   perDoor('counter', 'metegate_draws_total', 'Requests admitted.', ({ allowed }) => labelled('class', allowed))
   perDoor('counter', 'metegate_refusals_total', 'Requests refused.', ({ refused }) => {
@@ -61,31 +64,28 @@ export function metricsOf(monitor: Monitor): Registry {
   )
   perDoor('histogram', DURATION, 'From the draw to the end of the reply.', histogram)
 
-  family('counter', 'metegate_observed_total', 'Requests that a site in observe mode would have refused.', () =>
+  register('counter', 'metegate_observed_total', 'Requests that a site in observe mode would have refused.', () =>
     labelled('code', Object.fromEntries(monitor.observed)),
   )
-  family('gauge', 'metegate_in_flight', 'Requests in the gate.', () => [{ value: activeRequests.size }])
-  family('gauge', 'metegate_connections', 'Open connections of agents.', () => [{ value: overload.connections }])
-  family('counter', 'metegate_connections_dropped_total', 'Connections past the limit.', () => [
+  gauge('metegate_in_flight', 'Requests in the gate.', () => activeRequests.size)
+  gauge('metegate_connections', 'Open connections of agents.', () => overload.connections)
+  register('counter', 'metegate_connections_dropped_total', 'Connections past the limit.', () => [
     { value: overload.dropped },
   ])
-  family('gauge', 'metegate_store_healthy', '1 while draws can be committed.', () => [{ value: Number(store.healthy) }])
-  family('gauge', 'metegate_approvals_pending', 'Approvals that wait for a decision.', async () => [
-    { value: (await approvals.pending()).length },
-  ])
-  family('gauge', 'metegate_stream_lag_seconds', 'The age of the oldest entry not yet streamed.', () =>
-    feeds.map(({ name, behindSince }) => ({
-      labels: { sink: name },
-      value: behindSince === undefined ? 0 : Math.max(0, dateOf(store.now(), store.corrections) - behindSince) / 1000,
-    })),
+  gauge('metegate_store_healthy', '1 while draws can be committed.', () => Number(store.healthy))
+  gauge('metegate_approvals_pending', 'Approvals that wait for a decision.', async () => {
+    return (await approvals.pending()).length
+  })
+  register('gauge', 'metegate_stream_lag_seconds', 'The age of the oldest entry not yet streamed.', () =>
+    exporters.map(({ name, lagMs }) => ({ labels: { sink: name }, value: lagMs / 1000 })),
   )
-  family('gauge', 'metegate_ledger_verified', '1 if the last verification passed.', async () => {
+  register('gauge', 'metegate_ledger_verified', '1 if the last verification passed.', async () => {
     const last = await verifier.last()
     return last === undefined ? [] : [{ value: Number(last.ok) }]
   })
-  family('gauge', 'metegate_ledger_verified_timestamp_seconds', 'When the last verification ended.', async () => {
+  gauge('metegate_ledger_verified_timestamp_seconds', 'When the last verification ended.', async () => {
     const last = await verifier.last()
-    return [{ value: last === undefined ? 0 : Date.parse(last.at) / 1000 }]
+    return last === undefined ? 0 : Date.parse(last.at) / 1000
   })
   return registry
 }

@@ -4,26 +4,30 @@ import { getHeapStatistics } from 'node:v8'
 import type { ServicesWith } from '../gate/open.js'
 import { Refusal } from '../grants/refusal.js'
 
+/** How often the lag of the event loop and the size of the heap are sampled. A round guess. */
 const SAMPLE_MS = 250
-/** One pause, such as a laptop's sleep, is not overload. */
+/** This many samples in a row must be late, since one pause, such as a laptop's sleep, is not overload. */
 const LATE_SAMPLES = 3
+/** Requests are refused above this share of the heap, which leaves room to finish those in flight. */
 const HEAP_SHARE = 0.9
-/** V8's limit counts the young generation, which is of no use to what lasts. */
+/** The size of V8's young generation. The heap's limit includes it, though lasting objects cannot use it. */
 const YOUNG_BYTES = 48 * 2 ** 20
-/** For the store, the admin port and the servers of tools. */
+/** The file descriptors kept for the store, the admin port and the servers of tools. A round guess. */
 const RESERVED_FILES = 200
+/** Overload is logged at most this often, so that the log does not add to it. */
 const WARN_EVERY_MS = 10_000
 
 /** Turns work away while the node has too much, so that it stays able to take a revocation. */
 export class Overload {
   private readonly sockets = new Set<Socket>()
-  /** A connection may need a second one, to its origin. */
-  private readonly roomInFiles = Math.max(16, Math.floor((openFileLimit() - RESERVED_FILES) / 2))
+  /** The connections that the limit on open files allows. Each may need a second descriptor, for its upstream. */
+  private readonly maxConnectionsByFiles = Math.max(16, Math.floor((openFileLimit() - RESERVED_FILES) / 2))
   private readonly timer = setInterval(() => this.sample(), SAMPLE_MS).unref()
   private sampledAt = performance.now()
   private lateSamples = 0
   private overloadReason: string | undefined
   private warnedAt = -Infinity
+  /** The number of connections that were closed for being past the limit. */
   dropped = 0
 
   constructor(private readonly services: ServicesWith<'activeRequests'>) {}
@@ -32,12 +36,11 @@ export class Overload {
     return this.sockets.size
   }
 
+  /** The refusal for a new request, if the node is overloaded. */
   refusal(): Refusal | undefined {
     const limit = this.services.config.value.overload.in_flight
-    const cause =
-      this.services.activeRequests.size >= limit
-        ? `has ${limit} requests in flight (overload.in_flight)`
-        : this.overloadReason
+    const isFull = this.services.activeRequests.size >= limit
+    const cause = isFull ? `has ${limit} requests in flight (overload.in_flight)` : this.overloadReason
     if (cause === undefined) return undefined
     this.warn(cause)
     return new Refusal('overloaded', `The gateway ${cause}. Nothing was charged or sent; retry shortly.`)
@@ -47,7 +50,7 @@ export class Overload {
   guard(server: Server): void {
     server.on('connection', (socket) => {
       if (this.sockets.has(socket)) return
-      const limit = Math.min(this.services.config.value.overload.connections, this.roomInFiles)
+      const limit = Math.min(this.services.config.value.overload.connections, this.maxConnectionsByFiles)
       if (this.sockets.size < limit) {
         this.sockets.add(socket.once('close', () => this.sockets.delete(socket)))
         return

@@ -5,6 +5,7 @@ import type { Progress, Verification } from '../store/ledger/verify.js'
 import type { Storage } from '../store/open.js'
 import { Table } from '../store/store.js'
 
+/** The result of a verification, with when it ended and who asked for it. */
 export interface Verified extends Verification {
   at: string
   by: string
@@ -14,7 +15,7 @@ const LAST = new Table<Verified>('verification').key('last')
 
 /** Runs one verification at a time, and keeps the result of the last for every node to show. */
 export class Verifier {
-  /** Of the one that runs on this node. */
+  /** The progress of the verification that is running on this node, if one is. */
   progress: Progress | undefined
   private queue: Promise<unknown> = Promise.resolve()
   private waiting: Promise<Verified> | undefined
@@ -24,12 +25,15 @@ export class Verifier {
     private readonly log: Logger,
   ) {}
 
-  /** Those who ask while one runs share the next, since the one that runs does not cover what came after its start. */
+  /**
+   * Verifies the ledger. Callers who ask during a verification share the next, since the running one misses newer
+   * entries.
+   */
   verify(by: string): Promise<Verified> {
-    this.waiting ??= this.inTurn(async () => {
+    this.waiting ??= this.enqueue(async () => {
       this.waiting = undefined
       const verified = await this.run(by)
-      // The answer matters most when the store is in trouble.
+      // The result is returned even if it cannot be saved, since it matters most when the store is in trouble.
       await this.storage.store
         .transact([LAST], (tx) => tx.put(LAST, verified))
         .catch((error) => logFault(this.log, error, 'a verification was not saved'))
@@ -38,20 +42,20 @@ export class Verifier {
     return this.waiting
   }
 
-  /** The result is not kept: the fault may lie in the checkpoint that the caller brought. */
+  /** Verifies against the caller's checkpoint. The result is not saved, since the fault may lie in that checkpoint. */
   verifyAgainst(by: string, checkpoint: string): Promise<Verified> {
-    return this.inTurn(() => this.run(by, checkpoint))
+    return this.enqueue(() => this.run(by, checkpoint))
   }
 
   async last(): Promise<Verified | undefined> {
     return this.storage.store.view([LAST], (rows) => rows.get(LAST))
   }
 
-  private inTurn(work: () => Promise<Verified>): Promise<Verified> {
-    const turn = this.queue.then(work)
+  private enqueue(work: () => Promise<Verified>): Promise<Verified> {
+    const result = this.queue.then(work)
     // The queue only keeps the order. The failure goes to the caller.
-    this.queue = turn.catch(() => undefined)
-    return turn
+    this.queue = result.catch(() => undefined)
+    return result
   }
 
   private async run(by: string, against?: string): Promise<Verified> {

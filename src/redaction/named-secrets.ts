@@ -31,7 +31,10 @@ export function withoutNamedSecrets(text: string, encodings = 0): string {
   })
 }
 
-/** Each path segment and query field is read alone, so that a quote in one cannot hide the rest from the ledger. */
+/**
+ * Removes named secrets from an address. Each path segment and query field is read alone, so that a quote in one cannot
+ * hide the rest from the ledger.
+ */
 export function addressWithoutNamedSecrets(address: string): string {
   if (!/[=%@]/.test(address)) return address
   const [path = '', query = ''] = withoutUrlPasswords(address).split(/(\?.*)/s)
@@ -44,7 +47,10 @@ export function isSecretMember(name: string, value: unknown): boolean {
   return name !== 'key' && isSecretField(name, value)
 }
 
-/** Lists of headers, variables and form fields often hold pairs such as `{ "name": "password", "value": "…" }`. */
+/**
+ * The name by which a member is judged. Lists of headers, variables and form fields often hold pairs such as `{ "name":
+ * "password", "value": "…" }`, whose `value` is judged by the name beside it.
+ */
 export function nameOfMember(key: string, sibling: (key: string) => unknown): string {
   if (key !== 'value' && key !== 'Value') return key
   const name = ['name', 'Name', 'key', 'Key'].map(sibling).find((candidate) => typeof candidate === 'string')
@@ -68,10 +74,10 @@ function percentDecode(text: string): string {
 function withoutSecretFields(text: string): string {
   let kept = ''
   let end = 0
-  for (const { 0: start, 1: name = '', 2: joint, index } of text.matchAll(NAME)) {
+  for (const { 0: start, 1: name = '', 2: separator, index } of text.matchAll(NAME)) {
     if (index < end) continue
     const valueAt = index + start.length
-    const [isSecret, pattern] = joint === '=' ? [isSecretField, ASSIGNED_VALUE] : [isSecretMember, MEMBER_VALUE]
+    const [isSecret, pattern] = separator === '=' ? [isSecretField, ASSIGNED_VALUE] : [isSecretMember, MEMBER_VALUE]
     if (!isSecret(percentDecode(name), text[valueAt])) continue
     pattern.lastIndex = valueAt
     const [value] = pattern.exec(text) ?? []

@@ -13,16 +13,20 @@ import { spellingsOf } from './spellings.js'
 export { REDACTED }
 
 const OUR_TOKENS = /mg[a-z]_[\w-]{43}/g
+/** An address is stored up to this length, which nearly all real URLs fit in. */
 const MAX_TARGET_LENGTH = 2048
-/** Those of earlier configs give way past this. One config's own always fit, with its APIs' credentials. */
-const USUAL_SECRETS = 4000
+/**
+ * Past this many secrets, those of earlier configs are dropped. It is a round guess, and the capacity grows so that one
+ * config's own always fit, with its APIs' credentials.
+ */
+const MIN_CAPACITY = 4000
 
 /** Knows the exact values that must not leave the gateway, in every spelling. */
 export class Redactor {
   private known: string[] = []
-  private capacity = USUAL_SECRETS
+  private capacity = MIN_CAPACITY
   private accessTokens: string[] = []
-  /** It is built when it is first needed after a change. */
+  /** The search for all known secrets. It is built when it is first needed after a change. */
   private search: SpellingSearch | undefined
 
   add(...secrets: string[]): void {
@@ -38,7 +42,7 @@ export class Redactor {
     this.search = undefined
   }
 
-  /** For what we keep or log: without known secrets and without our own tokens. */
+  /** Removes known secrets and Metegate's own tokens from a text that is stored or logged. */
   text(text: string): string {
     this.search ??= new SpellingSearch([...this.known, ...this.accessTokens].flatMap(spellingsOf))
     let redacted = ''
@@ -50,62 +54,62 @@ export class Redactor {
     return (redacted + text.slice(position)).replace(OUR_TOKENS, REDACTED)
   }
 
-  /** An address for the ledger: also without query values that are named like secrets. */
+  /** Redacts an address for the ledger. Query values that are named like secrets are removed too. */
   target(target: string): string {
     return targetForStorage(this.text(target))
   }
 
-  /** Arguments for an approver: all of them, short of the gateway's own secrets. */
+  /** The arguments in full, without only the secrets that the gateway knows. */
   argsForApprover(args: Args): unknown {
     if (Buffer.isBuffer(args)) return this.text(args.toString())
-    return plainJson(this.walk(args, false, { string: Infinity, values: Infinity }))
+    return plainJson(this.walk(args, false, { stringLength: Infinity, values: Infinity }))
   }
 
-  /** Arguments for the ledger: also without members named like secrets, and cut to about `maxLength` characters. */
+  /** The arguments without known secrets or members named like secrets, cut to about `maxLength` characters. */
   argsForLedger(args: Args, maxLength: number): unknown {
     if (Buffer.isBuffer(args)) return `[${args.length} bytes]`
     // Each value takes a character at least, so a million of them need not be walked to keep the first few.
-    const room = { string: maxLength / 4, values: maxLength }
-    const kept = plainJson(this.walk(args, true, room))
+    const budget = { stringLength: maxLength / 4, values: maxLength }
+    const kept = plainJson(this.walk(args, true, budget))
     const text = JSON.stringify(kept)
-    if (room.values < 0) return `${text.slice(0, maxLength)}… (over ${maxLength} values)`
+    if (budget.values < 0) return `${text.slice(0, maxLength)}… (over ${maxLength} values)`
     return text.length <= maxLength ? kept : clip(text, maxLength)
   }
 
-  private walk(value: Json, byName: boolean, room: { string: number; values: number }): Json {
-    room.values--
-    if (typeof value === 'string') return byName ? textForStorage(this.text(value), room.string) : this.text(value)
-    if (Array.isArray(value))
-      return value.slice(0, Math.max(0, room.values + 1)).map((item) => this.walk(item, byName, room))
+  /** Redacts a copy of `value`. With `byName`, named secrets go too, and strings are cut. Each value spends `budget`. */
+  private walk(value: Json, byName: boolean, budget: { stringLength: number; values: number }): Json {
+    budget.values--
+    if (typeof value === 'string')
+      return byName ? textForStorage(this.text(value), budget.stringLength) : this.text(value)
+    if (Array.isArray(value)) {
+      return value.slice(0, Math.max(0, budget.values + 1)).map((item) => this.walk(item, byName, budget))
+    }
     if (!(value instanceof JsonObject)) return value
     const object = new JsonObject()
     const sibling = (key: string): unknown => value.get(key)
     for (const [key, member] of value) {
-      if (room.values < 0) break
+      if (budget.values < 0) break
       const hidden = byName && isSecretMember(nameOfMember(key, sibling), member)
-      object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, room))
+      object.set(this.text(key), hidden ? REDACTED : this.walk(member, byName, budget))
     }
     return object
   }
 }
 
-/** An address that is already without known secrets: cut short, and without named ones or else without its query. */
+/** Cuts an address short, and removes its named secrets or its whole query. Known secrets must be gone already. */
 export function targetForStorage(target: string, keepsQuery = true): string {
   const shown = keepsQuery ? target : target.replace(/\?.+/s, `?${REDACTED}`)
   return textForStorage(shown, MAX_TARGET_LENGTH, addressWithoutNamedSecrets)
 }
 
-/** A text that is already without known secrets: cut short, and without named ones. */
-export function textForStorage(
-  text: string,
-  maxLength: number,
-  clean: (text: string) => string = withoutNamedSecrets,
-): string {
+/** Cuts a text short, and removes its named secrets. Known secrets must be gone already. */
+export function textForStorage(text: string, maxLength: number, clean = withoutNamedSecrets): string {
   if (text.length <= maxLength) return clean(text)
   // More is read than is kept, since a URL's password is known only by the `@` that follows it.
   return `${clean(text.slice(0, 2 * maxLength)).slice(0, maxLength)}… (${text.length} characters)`
 }
 
+/** Cuts a text to `maxLength` characters, and says how long it was. */
 export function clip(text: string, maxLength: number): string {
   return text.length <= maxLength ? text : `${text.slice(0, maxLength)}… (${text.length} characters)`
 }

@@ -5,6 +5,7 @@ import { type Spelling, spellingsOf } from './spellings.js'
 const SAMPLE_LENGTH = 4
 /** With this stride the indexed start of a spelling has 37 characters, so it holds one line break at most. */
 const MAX_STRIDE = 16
+/** With this many bits the table of hashes takes 64 KiB, and stays in a processor's cache. */
 const HASH_BITS = 16
 /** A line break as it is, or as JSON escapes it once or twice. */
 const LINE_BREAK = /((?:\r|\\{1,2}r)?(?:\n|\\{1,2}n))/
@@ -15,10 +16,11 @@ const WRAP_STARTS = [...'\r\n\\'].map((character) => character.charCodeAt(0))
 /** An unfinished text must have this many characters of a spelling right in order to be held back. */
 const EXACT_CHARACTERS = 2
 const IS_KEY_CHARACTER = Array.from({ length: 256 }, (_, code) => /[\w+/=.-]/.test(String.fromCharCode(code)))
+/** What `endOf` returns if the text differs from the spelling, and if the text ends before the spelling does. */
 const MISMATCH = -1
 const UNFINISHED = -2
 
-export interface Match {
+export interface SpellingMatch {
   readonly start: number
   readonly end: number
   readonly spelling: Spelling
@@ -55,8 +57,8 @@ export class SpellingSearch {
   }
 
   /** The matches from left to right. They may overlap, but none lies within another. */
-  matches(text: string): Match[] {
-    const found: Match[] = []
+  matches(text: string): SpellingMatch[] {
+    const found: SpellingMatch[] = []
     if (this.longest === 0) return found
     const { stride, isIndexed } = this
     for (let at = 0; at + SAMPLE_LENGTH <= text.length; at += stride) {
@@ -70,7 +72,7 @@ export class SpellingSearch {
         }
       }
     }
-    const outermost: Match[] = []
+    const outermost: SpellingMatch[] = []
     for (const match of found.sort((a, b) => a.start - b.start || b.end - a.end)) {
       if (match.end > (outermost.at(-1)?.end ?? 0)) outermost.push(match)
     }
@@ -100,7 +102,7 @@ export function holdsMarker(text: string): boolean {
 }
 
 /** What replaces a match. It keeps the line breaks of the text that was found. */
-export function replacementOf(text: string, { start, end, spelling }: Match): string {
+export function replacementOf(text: string, { start, end, spelling }: SpellingMatch): string {
   if (end - start === spelling.text.length) return spelling.replacement
   let used = 0
   const replaceLine = (line: string): string => {
@@ -121,8 +123,9 @@ function endOf(text: string, start: number, { text: sought, isEncoded }: Spellin
     }
     if (at >= text.length) return UNFINISHED
     const found = text.charCodeAt(at)
-    const wanted = sought.charCodeAt(index)
-    if (found !== wanted && !(index >= exact && IS_KEY_CHARACTER[found] && IS_KEY_CHARACTER[wanted])) return MISMATCH
+    const expected = sought.charCodeAt(index)
+    if (found !== expected && !(index >= exact && IS_KEY_CHARACTER[found] && IS_KEY_CHARACTER[expected]))
+      return MISMATCH
   }
   return at
 }

@@ -17,10 +17,10 @@ const request = scalar('a method and a path, such as "POST /v1/search"', (text):
   return { method: method === '*' ? undefined : method?.toUpperCase(), path: path ?? '/' }
 })
 
-const conditional = section({ request, when: rule(OPERATION_VARIABLES).optional() }).transform(
+const conditionalRequest = section({ request, when: rule(OPERATION_VARIABLES).optional() }).transform(
   (written): RequestRule => ({ ...written.request, when: written.when }),
 )
-const requestRules = list(z.union([request, conditional])).default([])
+const requestRules = list(z.union([request, conditionalRequest])).default([])
 
 /** The keys by which APIs, hosts and sites override the class of a method. */
 export const classKeys = { read: requestRules, write: requestRules, irreversible: requestRules }

@@ -4,7 +4,7 @@ import { hasCredentials } from '../url-credentials.js'
 import { count, duration, list, origin, positive, readDuration, scalar, section, size } from '../values.js'
 import { classKeys } from './classes.js'
 
-/** `host` is as `URL` gives it, and may start with `*.`. No port means any. */
+/** A pattern of `egress.hosts`. `host` is as `URL` gives it, and may start with `*.`. No port means any. */
 export interface HostPattern {
   host: string
   port: number | undefined
@@ -19,6 +19,7 @@ export function readHostPattern(text: string): HostPattern | undefined {
   return { host, port: port === undefined ? undefined : Number(port) }
 }
 
+/** The normal spelling of a pattern. */
 export function nameOfPattern({ host, port }: HostPattern): string {
   return port === undefined ? host : `${host}:${port}`
 }
@@ -61,16 +62,16 @@ const host = section({
 
 export type HostConfig = z.output<typeof host>
 
-/** By the pattern's normal spelling. */
+/** The hosts that have settings of their own, by the normal spelling of their patterns. */
 const hosts = z.record(z.string(), host).transform((written, context) => {
   const byName = new Map<string, HostConfig>()
   for (const [key, value] of Object.entries(written)) {
-    const fault = (message: string): void => context.addIssue({ code: 'custom', path: [key], message })
+    const report = (message: string): void => context.addIssue({ code: 'custom', path: [key], message })
     const pattern = readHostPattern(key)
-    if (pattern === undefined) fault(`"${key}" is not a host; write NAME, NAME:PORT or *.NAME, with no scheme or path`)
-    else if (byName.has(nameOfPattern(pattern))) fault(`"${key}" names the same host as an earlier entry`)
+    if (pattern === undefined) report(`"${key}" is not a host; write NAME, NAME:PORT or *.NAME, with no scheme or path`)
+    else if (byName.has(nameOfPattern(pattern))) report(`"${key}" names the same host as an earlier entry`)
     else if (value.tunnel && value.read.length + value.write.length + value.irreversible.length > 0) {
-      fault('requests inside a tunnel cannot be seen, so class rules would not hold; remove them or `tunnel`')
+      report('requests inside a tunnel cannot be seen, so class rules would not hold; remove them or `tunnel`')
     } else byName.set(nameOfPattern(pattern), value)
   }
   return byName

@@ -6,23 +6,21 @@ const GITHUB = 'https://token.actions.githubusercontent.com'
 export const BOT_DIRECTORY = '/.well-known/http-message-signatures-directory'
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/
 
-/** Someone whose word we take for who a workload is. */
+/** A party that is trusted to say who a workload is. */
 export interface Issuer {
   kind: 'jwt' | 'spiffe' | 'web-bot-auth'
   /** `iss`, a SPIFFE trust domain as `spiffe://NAME`, or a bot operator's origin. */
   issuer: string
   /** A URL or a file. Without it the keys are found by OpenID Connect discovery. */
   jwks?: string
-  /** CEL over `claims`: what lasts across jobs, and what names one job. */
+  /** Two CEL expressions over `claims`. The subject lasts across jobs, and the workload names one job. */
   subject: string
   workload: string
-  /** Anyone in the world can get a token from it. */
+  /** Whether anyone in the world can get a token from this issuer. */
   public: boolean
 }
 
-type IssuerPreset = Partial<Issuer>
-
-const ANY_ISSUER: Omit<Issuer, 'issuer'> = {
+const DEFAULTS: Omit<Issuer, 'issuer'> = {
   kind: 'jwt',
   subject: 'claims.sub',
   workload: 'has(claims.task) ? claims.task : claims.sub',
@@ -30,7 +28,7 @@ const ANY_ISSUER: Omit<Issuer, 'issuer'> = {
 }
 
 const PRESETS = {
-  // `sub` changes with the branch, so each new branch would get a new pool.
+  // The subject is not `sub`, which changes with the branch, so that each new branch would get a new pool.
   'github-actions': {
     issuer: GITHUB,
     subject: 'claims.repository_id',
@@ -40,7 +38,7 @@ const PRESETS = {
   kubernetes: { workload: 'claims["kubernetes.io"].pod.uid' },
   spiffe: { kind: 'spiffe', workload: 'claims.sub' },
   'web-bot-auth': { kind: 'web-bot-auth' },
-} satisfies Record<string, IssuerPreset>
+} satisfies Record<string, Partial<Issuer>>
 
 export const claimsRule = rule(['claims'])
 
@@ -52,12 +50,9 @@ export const issuer = section({
   subject: claimsRule.optional(),
   workload: claimsRule.optional(),
 }).transform((written, context): Issuer => {
-  const preset: Omit<Issuer, 'issuer'> & IssuerPreset = {
-    ...ANY_ISSUER,
-    ...(written.preset && PRESETS[written.preset]),
-  }
-  const name = spell(preset.kind, written.trust_domain ?? written.issuer ?? preset.issuer ?? '')
-  const whole: Issuer = {
+  const preset: typeof DEFAULTS & Partial<Issuer> = { ...DEFAULTS, ...(written.preset && PRESETS[written.preset]) }
+  const name = normalizeName(preset.kind, written.trust_domain ?? written.issuer ?? preset.issuer ?? '')
+  const complete: Issuer = {
     kind: preset.kind,
     issuer: name,
     jwks: written.jwks ?? (preset.kind === 'web-bot-auth' ? name + BOT_DIRECTORY : undefined),
@@ -65,18 +60,18 @@ export const issuer = section({
     workload: written.workload ?? preset.workload,
     public: preset.public || name === GITHUB,
   }
-  const flaw = flawOf(whole)
-  if (flaw !== undefined) context.addIssue(flaw)
-  return whole
+  const problem = problemOf(complete)
+  if (problem !== undefined) context.addIssue(problem)
+  return complete
 })
 
-function spell(kind: Issuer['kind'], name: string): string {
+function normalizeName(kind: Issuer['kind'], name: string): string {
   if (kind === 'jwt' || name === '') return name
   const bare = name.replace(/\/$/, '')
   return kind === 'spiffe' ? `spiffe://${bare.replace(/^spiffe:\/\//, '')}` : bare
 }
 
-function flawOf({ kind, issuer, jwks }: Issuer): string | undefined {
+function problemOf({ kind, issuer, jwks }: Issuer): string | undefined {
   if (kind === 'spiffe' && (issuer === '' || jwks === undefined)) {
     return 'SPIFFE needs `trust_domain`, and its bundle as `jwks`'
   }

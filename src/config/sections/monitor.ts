@@ -18,10 +18,7 @@ const otlp = section({ url: collector, headers: headers.default({}) }).refine(
 export const monitorKeys = {
   admin: section({ url: origin.optional(), hosts: list(hostName).default([]) }).prefault({}),
   log_level: z.enum(['debug', 'info', 'warn', 'error']).default('info'),
-  stream: section({
-    stdout: z.boolean().default(false),
-    otlp: orUrl(otlp).optional(),
-  }).prefault({}),
+  stream: section({ stdout: z.boolean().default(false), otlp: orUrl(otlp).optional() }).prefault({}),
   overload: section({
     in_flight: positive.default(20_000),
     connections: positive.default(50_000),

@@ -30,7 +30,9 @@ import {
   size,
 } from '../values.js'
 
+/** A grant lasts an hour unless its profile says otherwise. */
 const DEFAULT_TTL_MS = 3_600_000
+/** Bounds the size of a grant's terms, which are stored and compiled. A round guess. */
 export const MAX_ALLOWANCES = 10_000
 
 const unit = z
@@ -76,7 +78,7 @@ export const scopeKeys = {
   when: rule(OPERATION_VARIABLES).optional(),
 }
 
-/** `args.a.b`, `args.items[0]` or `args["a-b"]`. */
+/** Reads the path to a field of the arguments: `args.a.b`, `args.items[0]` or `args["a-b"]`. */
 function readField(text: string): string[] | undefined {
   const step = /\.([\w-]+)|\[(\d+)\]|\[["']([^"']+)["']\]/g
   const steps = text.trim().replace(/^args/, '')
@@ -94,19 +96,24 @@ const price = z.union([
   section({ field: scalar('a field such as args.amount', readField), scale: decimal.optional() }),
 ])
 
+/** The attestations that ask someone outside the gateway. A site's offers take them too. */
+export const externalAttestations = [
+  section({ engine: httpUrl }),
+  section({ quorum: positive.default(1), from: name.optional() }),
+] as const
+
 export const attestation: z.ZodType<Attestation> = z.union(
   [
     z.enum(['none', 'orchestrator', 'clean_record']),
     section({ policy: rule(POLICY_VARIABLES) }),
-    section({ engine: httpUrl }),
-    section({ quorum: positive.default(1), from: name.optional() }),
+    ...externalAttestations,
   ],
   {
     error: 'expected none, orchestrator, clean_record, { policy: CEL }, { engine: URL } or { quorum: N, from: GROUP }',
   },
 )
 
-const draft = section({
+const allowanceSpec = section({
   class: z.enum(CLASSES).optional(),
   ...scopeKeys,
   ...quotaKeys,
@@ -119,24 +126,15 @@ const draft = section({
 }).transform((written): Omit<AllowanceSpec, 'name'> => {
   const { tools, apis, urls, paths, methods, except, when, cost, ttl, approve, extend, refill, record_args } = written
   const scope = { tools, apis, urls, paths, methods, except, when }
-  return {
-    class: written.class,
-    scope,
-    quota: toQuota(written),
-    cost,
-    ttl_ms: ttl,
-    approve,
-    extend,
-    refill,
-    record_args,
-  }
+  const quota = toQuota(written)
+  return { class: written.class, scope, quota, cost, ttl_ms: ttl, approve, extend, refill, record_args }
 })
 
-const drafts = named(draft)
+const allowanceSpecs = named(allowanceSpec)
   .refine((all) => all.size <= MAX_ALLOWANCES, `more than the limit of ${MAX_ALLOWANCES} allowances`)
   .transform((all): AllowanceSpec[] => [...all].map(([key, rest]) => ({ name: key, ...rest })))
 
-function flawOf(allowance: Allowance): string | undefined {
+function problemOf(allowance: Allowance): string | undefined {
   const { class: kind, scope, quota, approve } = allowance
   if (!namesTargets(scope)) return 'an allowance needs a scope: tools, apis, urls or paths'
   if (kind === 'irreversible' && approve === 'none' && quota.totals.calls === undefined) {
@@ -156,36 +154,33 @@ export const profile = section({
   ttl: period.default(DEFAULT_TTL_MS),
   limits: quota.prefault({}),
   pool: pool.optional(),
-  allow: drafts.prefault({}),
+  allow: allowanceSpecs.prefault({}),
 }).transform(({ ttl, limits, pool, allow }, context): Terms => {
   const allowances = allow.map(completeAllowance)
   const report = (message: string | undefined, ...path: string[]): void => {
     if (message !== undefined) context.addIssue({ code: 'custom', message, path })
   }
-  for (const allowance of allowances) report(flawOf(allowance), 'allow', allowance.name)
+  for (const allowance of allowances) report(problemOf(allowance), 'allow', allowance.name)
   report(unpricedLimit(limits, allowances), 'limits', 'spend')
   report(unpricedLimit(pool?.quota, allowances), 'pool', 'spend')
   return { ttl_ms: ttl, limits, pool, allowances }
 })
 
-function namesAsDrafts(input: unknown): unknown {
+/** Reads a list of names, or a text of names with commas, as allowances that narrow nothing further. */
+function namesAsAllowances(input: unknown): unknown {
   const names = typeof input === 'string' ? input.split(',').map((key) => key.trim()) : input
   return Array.isArray(names) ? Object.fromEntries(names.map((key) => [key, {}])) : names
 }
 
-/** In a request for a narrower grant. `allow` is written as in a profile, or is a list of names to keep. */
+/** The keys of a request for a narrower grant. `allow` is written as in a profile, or is a list of names to keep. */
 export const narrowingKeys = {
   ttl: period.optional(),
   limits: quota.optional(),
-  allow: z.preprocess(namesAsDrafts, drafts).optional(),
+  allow: z.preprocess(namesAsAllowances, allowanceSpecs).optional(),
   classes: list(z.enum(CLASSES)).optional(),
 }
 
-export function toNarrowing({
-  ttl,
-  limits,
-  allow,
-  classes,
-}: z.output<z.ZodObject<typeof narrowingKeys>>): NarrowingSpec {
+export function toNarrowing(written: z.output<z.ZodObject<typeof narrowingKeys>>): NarrowingSpec {
+  const { ttl, limits, allow, classes } = written
   return { ttl_ms: ttl, limits, allow, classes }
 }

@@ -7,12 +7,13 @@ import { compileRule } from '../../grants/scope/rule.js'
 import type { Terms } from '../../grants/terms.js'
 import type { Config } from '../config.js'
 import type { Issue } from '../issues.js'
-import { count, endpoint, httpUrl, list, name, origin, period, positive, rule, scalar, section } from '../values.js'
+import { count, endpoint, list, name, origin, period, rule, scalar, section } from '../values.js'
 import { classKeys } from './classes.js'
 import { claimsRule, isUrl, parseKeySet } from './issuers.js'
-import { scopeKeys } from './profile.js'
+import { externalAttestations, scopeKeys } from './profile.js'
 import { certificate } from './tls.js'
 
+/** A site's tokens are short-lived, so that one that leaks is soon useless. */
 const MAX_TOKEN_TTL_MS = 5 * 60_000
 
 const range = scalar('an address or a range, such as 10.0.0.0/8', (written) => {
@@ -21,30 +22,22 @@ const range = scalar('an address or a range, such as 10.0.0.0/8', (written) => {
   return ipaddr.IPv4.isValidCIDRFourPartDecimal(cidr) || ipaddr.IPv6.isValidCIDR(cidr) ? cidr : undefined
 })
 
-const bits = (most: number): z.ZodType<number> => count.refine((length) => length <= most, `must be at most ${most}`)
+const prefixLength = (most: number): z.ZodType<number> =>
+  count.refine((length) => length <= most, `must be at most ${most}`)
 
-const open = section({
-  paths: scopeKeys.paths.unwrap(),
-  methods: scopeKeys.methods,
-  except: scopeKeys.except,
-})
+const open = section({ paths: scopeKeys.paths.unwrap(), methods: scopeKeys.methods, except: scopeKeys.except })
 
 const anonymous = section({
   profile: name,
   from: list(range).optional(),
   when: rule(['address', 'user_agent', 'headers']).optional(),
   agents: z.boolean().default(false),
-  ipv4_prefix: bits(32).default(32),
-  ipv6_prefix: bits(128).default(56),
+  ipv4_prefix: prefixLength(32).default(32),
+  ipv6_prefix: prefixLength(128).default(56),
 })
 
 const approve = z.union(
-  [
-    z.literal('orchestrator'),
-    section({ policy: rule(['claims', 'actions']) }),
-    section({ engine: httpUrl }),
-    section({ quorum: positive.default(1), from: name.optional() }),
-  ],
+  [z.literal('orchestrator'), section({ policy: rule(['claims', 'actions']) }), ...externalAttestations],
   { error: 'expected orchestrator, { policy: CEL }, { engine: URL } or { quorum: N, from: GROUP }' },
 )
 
@@ -78,25 +71,27 @@ export type SiteConfig = z.output<typeof site>
 export type OfferConfig = z.output<typeof offer>
 export type AnonymousConfig = z.output<typeof anonymous>
 
-type Whole = Pick<Config, 'sites' | 'issuers' | 'profiles'>
+type SiteSections = Pick<Config, 'sites' | 'issuers' | 'profiles'>
 
-/** What is wrong between sites, issuers, profiles and the files that they name. */
-export function siteIssues(config: Whole, directory: string): Issue[] {
+/** Checks sites, issuers, profiles and the files that they name against each other. */
+export function siteIssues(config: SiteSections, directory: string): Issue[] {
   const issues: Issue[] = []
   const report = (message: string | undefined, ...path: PropertyKey[]): void => {
     if (message !== undefined) issues.push({ path, message })
   }
   for (const [key, { jwks }] of config.issuers) {
-    if (jwks !== undefined && !isUrl(jwks)) report(flawInKeyFile(resolve(directory, jwks)), 'issuers', key, 'jwks')
+    if (jwks !== undefined && !isUrl(jwks)) report(keyFileProblem(resolve(directory, jwks)), 'issuers', key, 'jwks')
   }
   for (const [key, site] of config.sites) {
     site.offers.forEach((offer, index) => {
-      report(flawInProfile(config, site, offer.profile) ?? flawInOffer(config, offer), 'sites', key, 'offers', index)
+      report(profileProblem(config, site, offer.profile) ?? offerProblem(config, offer), 'sites', key, 'offers', index)
     })
     site.anonymous.forEach(({ profile }, index) => {
-      const asks = config.profiles.get(profile)?.allowances.find((allowance) => allowance.approve !== 'none')
-      const held = asks && `"${asks.name}" of profile "${profile}" needs approval, which a visitor cannot wait for`
-      report(flawInProfile(config, site, profile) ?? held, 'sites', key, 'anonymous', index)
+      const needsApproval = config.profiles.get(profile)?.allowances.find((allowance) => allowance.approve !== 'none')
+      const approvalProblem =
+        needsApproval &&
+        `"${needsApproval.name}" of profile "${profile}" needs approval, which a visitor cannot wait for`
+      report(profileProblem(config, site, profile) ?? approvalProblem, 'sites', key, 'anonymous', index)
     })
     if (site.forward_auth === undefined) continue
     if (site.url === undefined) report('a check needs `url`, the public address of the edge', 'sites', key)
@@ -107,7 +102,7 @@ export function siteIssues(config: Whole, directory: string): Issue[] {
   return issues
 }
 
-function flawInKeyFile(file: string): string | undefined {
+function keyFileProblem(file: string): string | undefined {
   try {
     parseKeySet(readFileSync(file))
     return undefined
@@ -116,15 +111,16 @@ function flawInKeyFile(file: string): string | undefined {
   }
 }
 
-function flawInProfile({ profiles }: Whole, site: SiteConfig, profile: string): string | undefined {
+function profileProblem({ profiles }: SiteSections, site: SiteConfig, profile: string): string | undefined {
   const terms = profiles.get(profile)
   if (terms === undefined) return `there is no profile "${profile}"`
   if (!terms.allowances.some(({ scope }) => scope.paths)) return `profile "${profile}" has no allowance with \`paths\``
-  const unseen = site.forward_auth === undefined ? undefined : unseenByCheck(terms)
+  const unseen = site.forward_auth === undefined ? undefined : forwardAuthProblem(terms)
   return unseen && `a forward-auth check ${unseen} of profile "${profile}"; remove that, or run Metegate inline`
 }
 
-function unseenByCheck({ limits, pool, allowances }: Terms): string | undefined {
+/** What these terms need that a forward-auth check cannot do. The text completes "a forward-auth check …". */
+function forwardAuthProblem({ limits, pool, allowances }: Terms): string | undefined {
   const quotas = [limits, pool?.quota, ...allowances.map(({ quota }) => quota)]
   if (quotas.some((quota) => quota?.in_flight))
     return 'cannot see a request end, so it cannot keep the `in_flight` limit'
@@ -138,9 +134,10 @@ function readsArgs(source: string | undefined): boolean {
   return source !== undefined && compileRule(source).variables.has('args')
 }
 
+/** The claims of a GitHub Actions token that say whose job it is. */
 const OWNER_CLAIM = /\b(repository(_id|_owner|_owner_id)?|enterprise(_id)?|(job_)?workflow_ref|sub)\b/
 
-/** The token of a job in a repository that the site's owner has never heard of. */
+/** The claims of a job in a repository that the site's owner has never heard of. No offer may accept them. */
 const STRANGER = {
   sub: 'repo:-/-:ref:refs/heads/main',
   repository: '-/-',
@@ -154,20 +151,20 @@ const STRANGER = {
   environment: 'production',
 }
 
-function flawInOffer(
-  { issuers, profiles }: Whole,
-  { issuer: key, profile, when, dpop }: OfferConfig,
-): string | undefined {
-  const issuer = issuers.get(key)
-  if (issuer === undefined) return `there is no issuer "${key}"`
-  if (issuer.public && (!when || !OWNER_CLAIM.test(when) || compileRule(when).test({ claims: STRANGER }) === true)) {
+function admitsStrangers(when: string | undefined): boolean {
+  return !when || !OWNER_CLAIM.test(when) || compileRule(when).test({ claims: STRANGER }) === true
+}
+
+function offerProblem({ issuers, profiles }: SiteSections, offer: OfferConfig): string | undefined {
+  const { profile, when, dpop } = offer
+  const issuer = issuers.get(offer.issuer)
+  if (issuer === undefined) return `there is no issuer "${offer.issuer}"`
+  if (issuer.public && admitsStrangers(when)) {
     const example = `when: claims.repository_owner_id == '1234'`
     return `anyone can get a token from ${issuer.issuer}, so the offer needs a condition on the repository or its owner, such as \`${example}\``
   }
   if (issuer.kind !== 'web-bot-auth') return undefined
   if (dpop) return 'a bot signs each request and holds no token, so `dpop` does not apply'
-  const reads = profiles
-    .get(profile)
-    ?.allowances.some((allowance) => allowance.class === 'read' && allowance.scope.paths)
+  const reads = profiles.get(profile)?.allowances.some(({ class: kind, scope }) => kind === 'read' && scope.paths)
   return reads ? undefined : `a bot's signature gets a read-only contract, and profile "${profile}" allows no reads`
 }

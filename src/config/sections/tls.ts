@@ -12,12 +12,12 @@ export const certificate = section({ cert_file: text, key_file: text })
 
 export type Certificate = z.output<typeof certificate>
 
-/** With its paths made absolute. */
+/** The certificate with its paths made absolute. */
 export function resolveCertificate(given: Certificate | undefined, directory: string): Certificate | undefined {
   return given && { cert_file: resolve(directory, given.cert_file), key_file: resolve(directory, given.key_file) }
 }
 
-/** Throws, naming the files, unless they can be read and belong together. */
+/** Reads a certificate and its key. Throws, naming the files, unless they can be read and belong together. */
 export function readCertificate({ cert_file, key_file }: Certificate): { cert: Buffer; key: Buffer } {
   try {
     const pair = { cert: readFileSync(cert_file), key: readFileSync(key_file) }
@@ -31,12 +31,12 @@ export function readCertificate({ cert_file, key_file }: Certificate): { cert: B
 }
 
 export function certificateIssues({ tls, sites }: Pick<Config, 'tls' | 'sites'>, directory: string): Issue[] {
-  const places: [string[], Certificate | undefined][] = [
+  const certificates: [string[], Certificate | undefined][] = [
     [['tls', 'gateway'], tls.gateway],
     [['tls', 'admin'], tls.admin],
   ]
-  for (const [name, site] of sites) places.push([['sites', name, 'tls'], site.tls])
-  return places.flatMap(([path, given]) => {
+  for (const [name, site] of sites) certificates.push([['sites', name, 'tls'], site.tls])
+  return certificates.flatMap(([path, given]) => {
     try {
       const files = resolveCertificate(given, directory)
       if (files !== undefined) readCertificate(files)

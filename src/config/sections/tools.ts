@@ -52,7 +52,10 @@ const toolServer = section({
 
 export type ToolServerConfig = z.output<typeof toolServer>
 
-/** At `/mcp` a tool is named `SERVER__TOOL` in at most 64 characters, and the first `__` must be the joint. */
+/**
+ * The tool servers by name. At `/mcp` a tool is named `SERVER__TOOL` in at most 64 characters, and the first `__` must
+ * be the separator.
+ */
 export const toolServers = named(toolServer).superRefine((servers, context) => {
   for (const name of servers.keys()) {
     const fits = name.length <= 40 && !/__|_$/.test(name)

@@ -1,4 +1,4 @@
-// What the tallies of all nodes add up to.
+// Adds up the traffic statistics of all nodes, for the console's charts and to explain a spike.
 import { dateOf } from '../../grants/dates.js'
 import type { Door } from '../../grants/operation.js'
 import type { Store } from '../../store/store.js'
@@ -14,9 +14,10 @@ import {
 } from './breakdown.js'
 import { SCALES } from './traffic-stats.js'
 
-const RANKED = 10
-const CAUSES = 5
-/** Less than this is the ordinary unevenness of traffic. */
+/** The lengths of the two lists that people are shown. Both are round numbers that fit a screen. */
+const MAX_RANKED_GRANTS = 10
+const MAX_CAUSES = 5
+/** Traffic must grow by this factor to count as a spike. It is a guess at the ordinary unevenness of traffic. */
 const NOTABLE_RISE = 1.25
 
 /** A range of time in equal steps. Each step has one part for each node that saw traffic at the door. */
@@ -35,7 +36,7 @@ export interface Activity {
   grants: TrafficShare[]
 }
 
-/** Requests a second. */
+/** The requests a second before a spike, and during it. */
 export interface Change {
   before: number
   during: number
@@ -60,6 +61,7 @@ export async function readTimeline(store: Store, range: TimeRange): Promise<Time
   return { start, stepMs, now, doors }
 }
 
+/** Sums a timeline over its nodes, and ranks its grants. */
 export function activityIn({ start, stepMs, doors }: Timeline): Activity {
   return {
     start: new Date(start).toISOString(),
@@ -68,7 +70,7 @@ export function activityIn({ start, stepMs, doors }: Timeline): Activity {
       allowed: doors[door].map((parts) => sum(parts.map(({ allowed }) => allowed))),
       refused: doors[door].map((parts) => sum(parts.map(({ refused }) => refused))),
     })),
-    grants: sharesIn(Object.values(doors).flat(), 'grant').leaders(RANKED),
+    grants: sharesIn(Object.values(doors).flat(), 'grant').leaders(MAX_RANKED_GRANTS),
   }
 }
 
@@ -78,11 +80,11 @@ export function spikeIn({ start, stepMs, now, doors }: Timeline, door?: Door, at
   const steps = doors.tools.map((_, index) => chosen.flatMap((one) => doors[one][index] ?? []))
   const totals = steps.map((parts) => sum(parts.map(requestsOf)))
   const asked = at === undefined ? undefined : Math.floor((at - start) / stepMs)
-  const [first, end] = stretchAround(totals, Math.max(0, Math.min(asked ?? steepest(totals), totals.length - 1)))
+  const [first, end] = busyPeriodAround(totals, Math.max(0, Math.min(asked ?? steepestRise(totals), totals.length - 1)))
 
   // Steps before the first request say nothing of what is usual, unless there is nothing else.
-  const began = totals.findIndex((total) => total > 0)
-  const from = began >= 0 && began < first ? began : 0
+  const firstWithTraffic = totals.findIndex((total) => total > 0)
+  const from = firstWithTraffic >= 0 && firstWithTraffic < first ? firstWithTraffic : 0
   const [since, until] = [start + first * stepMs, Math.min(start + end * stepMs, now)]
   const change = (before: number, during: number): Change => ({
     before: before / Math.max(1, ((first - from) * stepMs) / 1000),
@@ -98,7 +100,7 @@ export function spikeIn({ start, stepMs, now, doors }: Timeline, door?: Door, at
     agent: share.agent,
     ...change(requestsOf(earlier.get(share.agent) ?? { allowed: 0, refused: 0 }), requestsOf(share)),
   }))
-  const causes = largest(changes, ({ before, during }) => during - before, CAUSES).map((cause) => {
+  const causes = largest(changes, ({ before, during }) => during - before, MAX_CAUSES).map((cause) => {
     const [busiest] = largest(grants, (share) => (share.agent === cause.agent ? requestsOf(share) : 0), 1)
     return { ...cause, busiest }
   })
@@ -106,21 +108,24 @@ export function spikeIn({ start, stepMs, now, doors }: Timeline, door?: Door, at
 }
 
 /** The step that stands highest above the mean of those before it. What was busy from the start has not risen. */
-function steepest(totals: number[]): number {
+function steepestRise(totals: number[]): number {
   const gains = totals.map((total, index) => (index === 0 ? 0 : total - sum(totals.slice(0, index)) / index))
   const most = Math.max(...gains)
   return most > 0 ? gains.lastIndexOf(most) : totals.length - 1
 }
 
-/** The steps about `peak` that are nearer to it than to what was usual before it: the first, and one past the last. */
-function stretchAround(totals: number[], peak: number): [number, number] {
+/**
+ * The steps around `peak` whose traffic is nearer to the peak's than to the usual. Returns the first, and one past the
+ * last.
+ */
+function busyPeriodAround(totals: number[], peak: number): [number, number] {
   const earlier = totals.slice(0, peak).filter((total) => total > 0)
   const usual = earlier.toSorted((a, b) => a - b)[Math.floor((earlier.length - 1) / 2)] ?? 0
   const height = totals[peak] ?? 0
-  const floor = ((usual * NOTABLE_RISE < height ? usual : 0) + height) / 2
+  const threshold = ((usual * NOTABLE_RISE < height ? usual : 0) + height) / 2
   let [first, end] = [peak, peak + 1]
-  const isBusy = (index: number): boolean => index > 0 && (totals[index] ?? 0) > floor
-  // A dip of one step does not end it.
+  const isBusy = (index: number): boolean => index > 0 && (totals[index] ?? 0) > threshold
+  // A dip of one step does not end the period.
   while (isBusy(first - 1) || isBusy(first - 2)) first--
   while (isBusy(end) || isBusy(end + 1)) end++
   return [first, end]

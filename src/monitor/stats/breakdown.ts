@@ -1,4 +1,4 @@
-// Who had how much of the traffic. Pure.
+// Sums traffic by grant and by agent, and finds the largest shares. The file does no I/O.
 import { type Amount, type Amounts, add } from '../../grants/meters/amount.js'
 import type { Door } from '../../grants/operation.js'
 
@@ -97,7 +97,9 @@ export class TrafficBreakdown {
   }
 }
 
-/** The `count` largest above zero, in order. One pass, since sorting ten thousand would hold up requests. */
+/**
+ * The `count` largest items above zero, in order. It makes one pass, since sorting ten thousand would hold up requests.
+ */
 export function largest<T>(items: Iterable<T>, measure: (item: T) => number, count: number): T[] {
   const top: { item: T; size: number }[] = []
   for (const item of items) {

@@ -4,29 +4,26 @@ import { dateOf } from '../../grants/dates.js'
 import type { Door } from '../../grants/operation.js'
 import type { Entry } from '../../ledger/entry.js'
 import { logFault } from '../../store/faults.js'
-import { type Store, Table } from '../../store/store.js'
-import {
-  byDoor,
-  DOORS,
-  emptyShare,
-  RANGES,
-  type TimeRange,
-  TrafficBreakdown,
-  type TrafficShare,
-  type TrafficStep,
-} from './breakdown.js'
+import { type Store, Table, type Tx } from '../../store/store.js'
+import type { TimeRange, TrafficShare, TrafficStep } from './breakdown.js'
+import { byDoor, DOORS, emptyShare, RANGES, TrafficBreakdown } from './breakdown.js'
 
-const MINUTE = 60_000
-const LEADERS = 20
+const MINUTE_MS = 60_000
+/** The grants and agents that a step's row keeps for each measure. It is twice what a ranking shows. */
+const STORED_LEADERS = 20
+/** A step that has this many grants or agents in memory is pruned to its leaders. Both numbers are round guesses. */
 const MAX_SHARES = 20_000
 const SHARES_AFTER_PRUNING = 200
 
-/** Each range has rows of its own, by `START NODE`, so reading one costs the same however long the ledger is. */
+/**
+ * The steps of each range. A range has its own rows, keyed `START NODE`, so reading it costs the same however long the
+ * ledger is.
+ */
 export const SCALES: Record<TimeRange, { stepMs: number; steps: number; rows: Table<TrafficStep> }> = {
   '15m': { stepMs: 10_000, steps: 90, rows: new Table('activity-15m') },
-  '3h': { stepMs: 2 * MINUTE, steps: 90, rows: new Table('activity-3h') },
-  '24h': { stepMs: 15 * MINUTE, steps: 96, rows: new Table('activity-24h') },
-  '7d': { stepMs: 120 * MINUTE, steps: 84, rows: new Table('activity-7d') },
+  '3h': { stepMs: 2 * MINUTE_MS, steps: 90, rows: new Table('activity-3h') },
+  '24h': { stepMs: 15 * MINUTE_MS, steps: 96, rows: new Table('activity-24h') },
+  '7d': { stepMs: 120 * MINUTE_MS, steps: 84, rows: new Table('activity-7d') },
 }
 
 type TrafficOwner = Pick<Entry, 'grant' | 'agent' | 'task' | 'workload'>
@@ -37,56 +34,52 @@ type TrafficOwner = Pick<Entry, 'grant' | 'agent' | 'task' | 'workload'>
  */
 export class TrafficStats {
   private readonly node = randomBytes(6).toString('hex')
-  private readonly fresh = byDoor(() => new Map<string | undefined, TrafficShare>())
-  private readonly open = new Map<TimeRange, OpenStep>()
-  private unsaved = false
+  private readonly sinceLastSave = byDoor(() => new Map<string | undefined, TrafficShare>())
+  private readonly openSteps = new Map<TimeRange, OpenStep>()
+  private lastSaveFailed = false
 
   constructor(
     private readonly store: Store,
     private readonly log: Logger,
   ) {}
 
-  shareOf(door: Door, holder: TrafficOwner): TrafficShare {
-    const shares = this.fresh[door]
-    let share = shares.get(holder.grant)
+  shareOf(door: Door, owner: TrafficOwner): TrafficShare {
+    const shares = this.sinceLastSave[door]
+    let share = shares.get(owner.grant)
     if (share === undefined) {
-      share = emptyShare(holder)
-      shares.set(holder.grant, share)
+      share = emptyShare(owner)
+      shares.set(owner.grant, share)
     }
     return share
   }
 
   async save(): Promise<void> {
-    if (!this.unsaved && DOORS.every((door) => this.fresh[door].size === 0)) return
+    if (!this.lastSaveFailed && DOORS.every((door) => this.sinceLastSave[door].size === 0)) return
     const now = this.store.now()
     const date = dateOf(now, this.store.corrections)
     const rows = RANGES.map((range) => {
       const { stepMs, steps, rows } = SCALES[range]
       const start = date - (date % stepMs)
-      let step = this.open.get(range)
+      let step = this.openSteps.get(range)
       if (step?.start !== start) step = new OpenStep(start)
-      this.open.set(range, step)
-      for (const door of DOORS) for (const share of this.fresh[door].values()) step.add(door, share)
+      this.openSteps.set(range, step)
+      for (const door of DOORS) for (const share of this.sinceLastSave[door].values()) step.add(door, share)
       return { key: rows.key(`${start} ${this.node}`), value: step.row(), dropAt: now + (steps + 1) * stepMs }
     })
-    for (const door of DOORS) this.fresh[door].clear()
-    this.unsaved = false
+    for (const door of DOORS) this.sinceLastSave[door].clear()
+    this.lastSaveFailed = false
     const keys = rows.map(({ key }) => key)
-    const saving = this.store.transact(
-      keys,
-      (tx) => {
-        for (const { key, value, dropAt } of rows) tx.put(key, value, dropAt)
-      },
-      { lazy: true },
-    )
-    await saving.catch((error) => {
+    const putRows = (tx: Tx): void => {
+      for (const { key, value, dropAt } of rows) tx.put(key, value, dropAt)
+    }
+    await this.store.transact(keys, putRows, { lazy: true }).catch((error) => {
       logFault(this.log, error, 'the activity of this node was not saved')
-      this.unsaved = true
+      this.lastSaveFailed = true
     })
   }
 }
 
-/** The step of time that a range is in. */
+/** The sums of a range's current step of time, which is still being added to. */
 class OpenStep {
   private readonly doors = byDoor(() => ({
     allowed: 0,
@@ -112,7 +105,7 @@ class OpenStep {
     for (const door of DOORS) {
       const { allowed, refused, grants, agents } = this.doors[door]
       if (grants.size > 0)
-        row[door] = { allowed, refused, grants: grants.leaders(LEADERS), agents: agents.leaders(LEADERS) }
+        row[door] = { allowed, refused, grants: grants.leaders(STORED_LEADERS), agents: agents.leaders(STORED_LEADERS) }
     }
     return row
   }

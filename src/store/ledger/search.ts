@@ -1,6 +1,6 @@
 import { entriesHolding, lastDateOf, positionsOf } from '../../ledger/chain.js'
 import { entryId, type Filter, matches, placeOf, type Recorded, SEARCHABLE } from '../../ledger/entry.js'
-import { type Segment, segmentTest } from '../../ledger/segment.js'
+import { segmentTest } from '../../ledger/segment.js'
 import type { Direction, StoreReader } from '../reader.js'
 
 export interface Search {

@@ -4,7 +4,7 @@ import { SingleFlight } from '../../async/single-flight.js'
 import { type Connection, readFailure } from './database.js'
 import { readRows, storable } from './statements.js'
 
-/** In characters of JSON. */
+/** The size of the cache, in characters of JSON. It and the overhead of a row are round guesses. */
 const MAX_WEIGHT = 64_000_000
 const ROW_OVERHEAD = 200
 
@@ -13,12 +13,14 @@ export class Lookups {
   private readonly cache = new LRUCache<string, { value: unknown }>({ maxSize: MAX_WEIGHT })
   /** Reads for the cache that are under way. One that is forgotten meanwhile may be out of date, and is not kept. */
   private readonly filling = new SingleFlight<unknown, string>()
+  /** The keys that the next query will read, and its result. */
   private gathering: { keys: Set<string>; rows: Promise<Map<string, string>> } | undefined
+  /** The query under way. Only one runs at a time. */
   private reading: Promise<unknown> | undefined
 
   constructor(private readonly database: Connection) {}
 
-  /** JSON by key, from a query that starts after this call. */
+  /** Reads the JSON of each row that exists, by its key, in a query that starts after this call. */
   read(keys: readonly string[]): Promise<Map<string, string>> {
     this.gathering ??= { keys: new Set(), rows: this.readGathered() }
     for (const key of keys) this.gathering.keys.add(key)
@@ -29,7 +31,10 @@ export class Lookups {
     return parsed((await this.read([key])).get(key))
   }
 
-  /** That a row is absent is never remembered: another node may be about to write it. */
+  /**
+   * A row's value from the cache, or a promise of it. Absence is never cached: another node may be about to write the
+   * row.
+   */
   cached(key: string): unknown {
     const hit = this.cache.get(key)
     if (hit !== undefined) return hit.value

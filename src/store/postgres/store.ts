@@ -1,6 +1,5 @@
 import { setTimeout } from 'node:timers/promises'
 import type pg from 'pg'
-import type { Logger } from 'pino'
 import type { Corrections } from '../../grants/dates.js'
 import { Clock, readClock } from '../clock.js'
 import { StoreReader } from '../reader.js'
