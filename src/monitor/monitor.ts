@@ -13,11 +13,13 @@ import { addSpend, byDoor, type TimeRange } from './stats/breakdown.js'
 import { TrafficStats } from './stats/traffic-stats.js'
 import { Verifier } from './verifier.js'
 
+/** How often the traffic statistics are saved, and so how far the charts of other nodes lag. A round guess. */
 const SAVE_EVERY_MS = 2000
 
-/** All that watches a running node: the tally behind the charts, the counters behind the metrics, and its load. */
+/** Watches a running node: the statistics behind the charts, the counters behind the metrics, and its load. */
 export class Monitor implements GateObserver {
   readonly counters = byDoor(() => new DoorCounters())
+  /** The refusals that sites in observe mode would have made, by code. */
   readonly observed = new Map<Code, number>()
   readonly trafficStats: TrafficStats
   readonly overload: Overload
@@ -36,7 +38,7 @@ export class Monitor implements GateObserver {
   }
 
   async start(): Promise<void> {
-    for (const feed of this.exporters) await feed.start()
+    for (const exporter of this.exporters) await exporter.start()
   }
 
   overloaded(): Refusal | undefined {
@@ -49,7 +51,7 @@ export class Monitor implements GateObserver {
     this.trafficStats.shareOf(door, draw).allowed++
   }
 
-  /** Spend counts here, since a request that was never sent gets it back. */
+  /** Spend is counted at the settle and not at the draw, since a request that was never sent gets it back. */
   settled(draw: Entry, settle: Entry): void {
     const { door = 'tools' } = draw
     const cost = settle.used === undefined ? draw.cost : { ...draw.cost, ...settle.used }
@@ -62,7 +64,7 @@ export class Monitor implements GateObserver {
     }
   }
 
-  /** What a site only observes passes all the same, so the charts have it as allowed. */
+  /** A request that a site only observes passes all the same, so the charts count it as allowed. */
   refused(grant: Lineage | undefined, { door, observed }: Pick<Operation, 'door' | 'observed'>, code: Code): void {
     const codes = observed ? this.observed : this.counters[door].refused
     codes.set(code, (codes.get(code) ?? 0) + 1)
@@ -70,7 +72,7 @@ export class Monitor implements GateObserver {
     this.trafficStats.shareOf(door, { grant: id, agent, task, workload })[observed ? 'allowed' : 'refused']++
   }
 
-  /** Of all nodes; this one's is up to the moment. */
+  /** The traffic of all nodes. This node's own is saved first, so that it is up to date. */
   async timeline(range: TimeRange): Promise<Timeline> {
     const { store } = this.services
     await Promise.all([this.trafficStats.save(), store.flush()])
@@ -80,6 +82,6 @@ export class Monitor implements GateObserver {
   async close(): Promise<void> {
     clearInterval(this.timer)
     this.overload.close()
-    await Promise.all([this.trafficStats.save(), ...this.exporters.map((feed) => feed.close())])
+    await Promise.all([this.trafficStats.save(), ...this.exporters.map((exporter) => exporter.close())])
   }
 }

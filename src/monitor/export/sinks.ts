@@ -8,11 +8,14 @@ import type { Recorded } from '../../ledger/entry.js'
 import { printable } from '../../syntax/printable.js'
 import type { ExportSink } from './exporter.js'
 
+/** How long a collector may take to answer. It is OTLP's default timeout for an export. */
 const TIMEOUT_MS = 10_000
+/** The fields of an entry that become attributes of its log record, so that a collector can filter by them. */
 const ATTRIBUTES = ['grant', 'agent', 'task', 'workload', 'door', 'host', 'code', 'outcome'] as const
 const INFO = { severityNumber: 9, severityText: 'INFO' }
 const WARN = { severityNumber: 13, severityText: 'WARN' }
 
+/** Writes entries to standard output as JSON Lines, if the config asks for that. */
 export function stdoutSink({ stream }: Config): ExportSink | undefined {
   if (!stream.stdout) return undefined
   return (entries) =>
@@ -22,7 +25,7 @@ export function stdoutSink({ stream }: Config): ExportSink | undefined {
     })
 }
 
-/** OTLP/HTTP with JSON, as log records. */
+/** Posts entries as log records in OTLP/HTTP with JSON, if the config names a collector. */
 export function otlpSink({ stream: { otlp } }: Config, httpClient: HttpClient): ExportSink | undefined {
   if (otlp === undefined) return undefined
   const { url, headers } = destinationOf(otlp.url)

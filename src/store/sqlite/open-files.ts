@@ -2,40 +2,36 @@ import { statSync } from 'node:fs'
 import { join } from 'node:path'
 import { databasePath } from './database.js'
 
-interface OpenFile {
-  path: string
-  identity: string | undefined
-}
-
 /**
  * Remembers which files a store has open. The system lets a process go on writing to a file that has been deleted or
  * replaced, and reports no error, so the store must look for itself.
  */
 export class OpenFiles {
-  private readonly withData: OpenFile[]
-  private readonly all: OpenFile[]
+  /** The files that hold commits. */
+  private readonly dataPaths: string[]
+  private readonly identities = new Map<string, string | undefined>()
 
   /** The database must be open, so that its write-ahead log and shared memory exist. */
   constructor(stateDir: string) {
     const database = databasePath(stateDir)
-    const remember = (path: string): OpenFile => ({ path, identity: identityOf(path) })
-    this.withData = [database, `${database}-wal`].map(remember)
-    this.all = [...this.withData, ...[`${database}-shm`, join(stateDir, 'lock')].map(remember)]
+    this.dataPaths = [database, `${database}-wal`]
+    const lockPaths = [`${database}-shm`, join(stateDir, 'lock')]
+    for (const path of [...this.dataPaths, ...lockPaths]) this.identities.set(path, identityOf(path))
   }
 
   /** The path of a file that holds commits and has been deleted or replaced, if there is one. */
   lostData(): string | undefined {
-    return this.withData.find(isLost)?.path
+    return this.firstLost(this.dataPaths)
   }
 
   /** Like `lostData`, but also checks the files that keep other processes from corrupting the database. */
   lostAny(): string | undefined {
-    return this.all.find(isLost)?.path
+    return this.firstLost([...this.identities.keys()])
   }
-}
 
-function isLost({ path, identity }: OpenFile): boolean {
-  return identityOf(path) !== identity
+  private firstLost(paths: string[]): string | undefined {
+    return paths.find((path) => identityOf(path) !== this.identities.get(path))
+  }
 }
 
 /** A file's device and inode, which no other file gets while the store holds it open. Undefined if there is no file. */

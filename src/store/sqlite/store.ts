@@ -1,58 +1,68 @@
 import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
-import type { Logger } from 'pino'
 import type { Corrections } from '../../grants/dates.js'
 import { Batch } from '../batch.js'
 import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../ledger/journal.js'
 import { StoreReader } from '../reader.js'
-import {
-  type CommitOptions,
-  type Key,
-  type RecoveryHandler,
-  type Rows,
-  type Store,
-  StoreLost,
-  StoreUnavailable,
-  type Tx,
-} from '../store.js'
+import type { CommitOptions, Key, RecoveryHandler, Rows, Store, StoreOptions, Tx } from '../store.js'
+import { StoreLost, StoreUnavailable } from '../store.js'
 import { RowCache } from './cache.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
 import { MeterLog } from './meter-log.js'
 import { OpenFiles } from './open-files.js'
 import type { WriterCommand, WriterResult } from './writer.js'
 
+/** One process owns the file, so the ledger has one chain. */
 const CHAIN = 1
+/** How long a lazy step waits for another step to start a commit. A round guess. */
 const LAZY_MS = 10
+/**
+ * After a commit of more than `BUSY_ENTRIES`, the next gathers steps for `GATHER_TURNS` turns of the event loop, or for
+ * `GATHER_MS` if that is sooner. The three values are round guesses.
+ */
 const BUSY_ENTRIES = 8
 const GATHER_TURNS = 8
 const GATHER_MS = 8
-const UPKEEP_MS = 1000
+/** How often the store retries recovery, drops expired rows, and compacts the meter log. A round guess. */
+const MAINTENANCE_MS = 1000
 /** An idle gateway must also notice within a second that its files are gone. */
 const FILE_CHECK_MS = 250
 /** Saving the clock costs an idle gateway a sync. A crash, with the wall clock then set back, can lose this much time. */
 const SAVE_CLOCK_MS = 10_000
 
-export interface SqliteOptions {
+interface SqliteOptions extends StoreOptions {
   stateDir: string
-  ledgerKey: Buffer
-  /** In place of the machine's. */
-  clock?: () => number
-  log: Logger
 }
 
 /** A batch, and the promise that its steps wait on. */
-interface PendingCommit {
-  batch: Batch
-  durable: Promise<void>
-  resolve(): void
-  reject(error: Error): void
+class PendingCommit {
+  /** Whether the batch is committed as soon as the writer is free. A batch of lazy steps is not due until its timer fires. */
+  isDue = false
+  readonly durable: Promise<void>
+  // The promise's executor sets these two before the constructor returns.
+  resolve!: () => void
+  reject!: (error: Error) => void
+
+  constructor(readonly batch: Batch) {
+    this.durable = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }))
+    // Each step learns of a failure through its own promise, and a batch may have no such step.
+    this.durable.catch(() => undefined)
+  }
 }
 
 /**
  * Steps run at once, on cached rows, and gather in a batch while the one before is being synced. So a step may read
  * what an earlier batch has not yet made durable, which is why a failed commit fails all that came after it.
+ *
+ * A batch is first `gathering`, then `syncing` in the writer's thread, and then resolved or rejected. There is at most
+ * one of each. The store as a whole is in one of these states:
+ * - Open (`journal` is set): steps are accepted. With `lowOnDisk`, only those that allow it are.
+ * - Failed (no `journal`): a step threw or a commit failed, and steps are rejected. Once nothing is syncing, `reset`
+ *   discards what was not committed, and `recover` reads the chain again, which opens the store.
+ * - Lost (`lost` is set): a file was deleted or replaced. Everything is rejected until the gateway is restarted.
+ * - Closing (`closing` is set): the last batches are committed, and a failure is no longer recovered from.
  */
 export class SqliteStore implements Store {
   readonly reader: StoreReader
@@ -60,29 +70,31 @@ export class SqliteStore implements Store {
   private readonly writer: Worker
   private readonly clock: Clock
   private readonly watchers = new Set<(key: Key) => void>()
-  private readonly upkeep: NodeJS.Timeout
   private readonly files: OpenFiles
-  private readonly fileCheck: NodeJS.Timeout
-  /** Set for good once a file has been deleted or replaced. */
-  private lost: StoreLost | undefined
+  private readonly maintenanceTimer: NodeJS.Timeout
+  private readonly fileCheckTimer: NodeJS.Timeout
   private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
   private cache = this.newCache()
-  private backlog: MeterLog
-  /** Whether no commit has had rows since the last upkeep. */
-  private idle = true
-  /** Undefined from a failure until the chain has been read again. */
-  private journal: Journal | undefined
+  private meterLog: MeterLog
+  private clockSaved: SavedClock = { time: 0, corrections: [] }
+
   private gathering: PendingCommit | undefined
   private syncing: PendingCommit | undefined
-  private urgent = false
-  private busy = false
+  /** The turns of the event loop for which the next batch gathers steps once it is due. */
+  private gatherTurns = 1
+  /** Whether no commit has had rows since the last maintenance. */
+  private idle = true
+
+  private journal: Journal | undefined
+  private lowOnDisk = false
+  /** Set when the writer reports a failure, until a commit or a recovery succeeds. */
+  private writeFailed = false
+  private lost: StoreLost | undefined
+  private closing = false
   private recovery: RecoveryHandler | undefined
+  /** Whether a recovery has yet to start. It can be set while an earlier one, `recovering`, is still running. */
   private needsRecovery = false
   private recovering: Promise<void> | undefined
-  private lowOnDisk = false
-  private failing = false
-  private closed = false
-  private clockSaved: SavedClock = { time: 0, corrections: [] }
 
   private constructor(
     private readonly options: SqliteOptions,
@@ -92,12 +104,12 @@ export class SqliteStore implements Store {
     this.sql = new SqliteSql(path)
     this.reader = new StoreReader(this.sql)
     this.clock = new Clock(options.log, options.clock)
-    this.backlog = this.storedBacklog()
+    this.meterLog = this.readMeterLog()
     this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
-    this.writer.on('message', (report: WriterResult) => this.reported(report))
-    this.upkeep = setInterval(() => this.keepUp(), UPKEEP_MS).unref()
+    this.writer.on('message', (result: WriterResult) => this.onWriterResult(result))
+    this.maintenanceTimer = setInterval(() => this.runMaintenance(), MAINTENANCE_MS).unref()
     this.files = new OpenFiles(options.stateDir)
-    this.fileCheck = setInterval(() => this.stopIfLost(this.files.lostAny()), FILE_CHECK_MS).unref()
+    this.fileCheckTimer = setInterval(() => this.stopIfLost(this.files.lostAny()), FILE_CHECK_MS).unref()
   }
 
   static async open(options: SqliteOptions): Promise<SqliteStore> {
@@ -117,7 +129,7 @@ export class SqliteStore implements Store {
   }
 
   get healthy(): boolean {
-    return !this.failing && !this.lowOnDisk && this.lost === undefined
+    return !this.writeFailed && !this.lowOnDisk && this.lost === undefined
   }
 
   get corrections(): Corrections {
@@ -144,14 +156,15 @@ export class SqliteStore implements Store {
     return step({ now: this.now(), corrections: this.corrections, get: (key) => this.peek(key) })
   }
 
-  transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, commitOptions?: CommitOptions): Promise<R> {
+  transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, options?: CommitOptions): Promise<R> {
     if (this.lost !== undefined) return Promise.reject(this.lost)
     if (this.journal === undefined) return Promise.reject(new StoreUnavailable('The last commit failed.'))
-    if (this.lowOnDisk && !commitOptions?.allowOnLowDisk)
+    if (this.lowOnDisk && !options?.allowOnLowDisk)
       return Promise.reject(new StoreUnavailable('The disk is nearly full.'))
-    const { batch, durable } = this.gathering ?? this.gather(this.journal, commitOptions)
-    if (!commitOptions?.lazy && !this.urgent) {
-      this.urgent = true
+    this.gathering ??= this.startBatch(this.journal, options)
+    const { batch, durable } = this.gathering
+    if (!options?.lazy && !this.gathering.isDue) {
+      this.gathering.isDue = true
       if (this.syncing === undefined) this.commitSoon()
     }
     try {
@@ -181,74 +194,62 @@ export class SqliteStore implements Store {
   }
 
   async close(): Promise<void> {
-    this.closed = true
-    clearInterval(this.upkeep)
-    clearInterval(this.fileCheck)
+    this.closing = true
+    clearInterval(this.maintenanceTimer)
+    clearInterval(this.fileCheckTimer)
     await this.recovering
     await this.saveClock()
     while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
     this.idle = true
-    await this.workOffBacklog()
+    await this.compactMeterLog()
     this.journal = undefined
     clearTimeout(this.lazyTimer)
     this.sql.close()
-    this.order('close')
+    this.send('close')
     await once(this.writer, 'exit')
     this.lock.close()
   }
 
-  private gather(journal: Journal, commitOptions: CommitOptions | undefined): PendingCommit {
-    const group: PendingCommit = {
-      batch: new Batch(this.cache, journal),
-      durable: Promise.resolve(),
-      resolve() {},
-      reject() {},
-    }
-    group.durable = new Promise((resolve, reject) => Object.assign(group, { resolve, reject }))
-    // Each step hears of a failure through its own promise, and a batch may have no such step.
-    group.durable.catch(() => undefined)
-    if (commitOptions?.lazy) this.lazyTimer.refresh()
-    this.gathering = group
-    return group
+  private startBatch(journal: Journal, options: CommitOptions | undefined): PendingCommit {
+    if (options?.lazy) this.lazyTimer.refresh()
+    return new PendingCommit(new Batch(this.cache, journal))
   }
 
   /**
    * A commit costs as much CPU as several requests do. So under load it waits a few turns of the event loop for more
    * steps to share it. With nothing else to do, those turns take microseconds.
    */
-  private commitSoon(turns = this.busy ? GATHER_TURNS : 1, deadline = performance.now() + GATHER_MS): void {
-    const group = this.gathering
+  private commitSoon(turns = this.gatherTurns, deadline = performance.now() + GATHER_MS): void {
+    const pending = this.gathering
     setImmediate(() => {
-      if (this.gathering !== group) return
+      if (this.gathering !== pending) return
       if (turns > 1 && performance.now() < deadline) this.commitSoon(turns - 1, deadline)
       else this.commit()
     })
   }
 
+  /** Hands the gathering batch to the writer. If the writer is busy, the batch goes when it has answered. */
   private commit(): void {
-    const group = this.gathering
-    if (group === undefined) return
-    if (this.syncing !== undefined) {
-      this.urgent = true
-      return
-    }
+    const pending = this.gathering
+    if (pending === undefined) return
+    pending.isDue = true
+    if (this.syncing !== undefined) return
     this.gathering = undefined
-    this.urgent = false
-    const { batch } = group
+    const { batch } = pending
     this.idle &&= batch.empty
-    if (batch.empty && !this.canWorkOff) {
-      this.publish(group)
+    if (batch.empty && !this.canCompact) {
+      this.complete(pending)
       return
     }
     const { rows, block, segments } = batch.seal()
-    const quiet = new Set<string>()
+    const deferrable = new Set<string>()
     for (const [key, json] of rows) {
       const existed = this.cache.weigh(key, json)
-      if (existed && json !== null && !batch.published.has(key)) quiet.add(key)
+      if (existed && json !== null && !batch.published.has(key)) deferrable.add(key)
     }
-    this.syncing = group
-    this.busy = (block?.count ?? 0) > BUSY_ENTRIES
-    this.order({ block, segments, ...this.backlog.plan(rows, quiet, this.canWorkOff) })
+    this.syncing = pending
+    this.gatherTurns = (block?.count ?? 0) > BUSY_ENTRIES ? GATHER_TURNS : 1
+    this.send({ block, segments, ...this.meterLog.plan(rows, deferrable, this.canCompact) })
   }
 
   /** Refuses every step from now on, if `path` names a file that was deleted or replaced. */
@@ -257,62 +258,62 @@ export class SqliteStore implements Store {
       this.lost = new StoreLost(`${path} was deleted or replaced while the gateway was running`)
       const advice = 'Stop the gateway, restore the state directory from a backup if you need to, and start it again.'
       this.options.log.error(`${this.lost.message}, so requests are refused. ${advice}`)
-      for (const group of [this.syncing, this.gathering]) group?.reject(this.lost)
+      for (const pending of [this.syncing, this.gathering]) pending?.reject(this.lost)
       this.syncing = undefined
       this.gathering = undefined
       this.journal = undefined
-      clearInterval(this.upkeep)
+      clearInterval(this.maintenanceTimer)
     }
     if (this.lost !== undefined) this.recovery?.cutOff()
   }
 
-  private reported({ failure, lowOnDisk }: WriterResult): void {
+  private onWriterResult({ failure, lowOnDisk }: WriterResult): void {
     // A commit counts only if its files are still in place after it.
     if (this.isLost()) return
     if (lowOnDisk && !this.lowOnDisk) this.options.log.error('the disk is nearly full, so requests are refused')
     this.lowOnDisk = lowOnDisk
-    if (failure !== undefined) this.committed(failure)
-  }
-
-  private committed(failure: string | null): void {
-    const group = this.syncing
+    // The answer to a command that drops rows only reports on the disk.
+    if (failure === undefined) return
+    const pending = this.syncing
     this.syncing = undefined
-    this.failing = failure !== null
+    this.writeFailed = failure !== null
     if (failure !== null) {
-      group?.reject(new StoreUnavailable(failure))
+      pending?.reject(new StoreUnavailable(failure))
       this.fail(failure)
       return
     }
+    // If a step threw while this batch was syncing, the reset has waited until now.
     if (this.journal === undefined) this.reset()
     this.cache.trim()
-    if (this.urgent) this.commitSoon()
-    if (group !== undefined) this.publish(group)
+    if (this.gathering?.isDue) this.commitSoon()
+    if (pending !== undefined) this.complete(pending)
   }
 
-  private publish(group: PendingCommit): void {
-    group.resolve()
-    for (const key of group.batch.published) for (const changed of this.watchers) changed(key)
+  /** Resolves the steps of a durable batch, and notifies the watchers of the keys that they published. */
+  private complete(pending: PendingCommit): void {
+    pending.resolve()
+    for (const key of pending.batch.published) for (const changed of this.watchers) changed(key)
   }
 
+  /** Rejects the gathering batch, and accepts no more steps until the store has recovered. */
   private fail(cause: unknown): void {
     logOnce(this.options.log, cause, 'a commit failed')
     this.gathering?.reject(new StoreUnavailable(String(cause)))
     this.gathering = undefined
-    this.urgent = false
     this.journal = undefined
     if (this.syncing === undefined) this.reset()
   }
 
-  /** Forgets all that was not committed. If the disk is at fault, recovery waits for the next upkeep. */
+  /** Discards all that was not committed. If the disk is at fault, recovery waits for the next maintenance. */
   private reset(): void {
     this.cache = this.newCache()
-    this.backlog = this.storedBacklog()
+    this.meterLog = this.readMeterLog()
     this.needsRecovery = true
-    if (!this.failing) this.tryRecovery()
+    if (!this.writeFailed) this.tryRecovery()
   }
 
   private tryRecovery(): void {
-    if (this.closed) return
+    if (this.closing) return
     this.recovering ??= this.recover()
       .catch((error) => this.options.log.error({ err: error }, 'recovery failed'))
       .finally(() => {
@@ -320,26 +321,27 @@ export class SqliteStore implements Store {
       })
   }
 
+  /** Reads the chain again if need be, and has its unsettled draws settled. */
   private async recover(): Promise<void> {
     this.needsRecovery = false
     try {
       this.journal ??= await Journal.open(this.reader, CHAIN, this.options.ledgerKey)
       await this.recovery?.settleOrphans(await this.journal.unsettledDraws(this.reader), this)
-      this.failing = false
+      this.writeFailed = false
     } catch (error) {
       this.needsRecovery = true
       throw error
     }
   }
 
-  private keepUp(): void {
+  private runMaintenance(): void {
     if (this.needsRecovery) this.tryRecovery()
     if ((this.gathering ?? this.syncing) === undefined) this.cache.trim()
     const now = this.now()
-    if (now >= this.clockSaved.time + SAVE_CLOCK_MS || this.corrections !== this.clockSaved.corrections)
-      this.saveClock()
-    this.order({ dropBefore: now })
-    this.workOffBacklog()
+    const { time, corrections } = this.clockSaved
+    if (now >= time + SAVE_CLOCK_MS || this.corrections !== corrections) this.saveClock()
+    this.send({ dropBefore: now })
+    this.compactMeterLog()
     this.idle = true
   }
 
@@ -349,34 +351,34 @@ export class SqliteStore implements Store {
       await this.transact([CLOCK], (tx) => tx.put(CLOCK, saved), { allowOnLowDisk: true })
       this.clockSaved = saved
     } catch (error) {
-      // An outage is logged where it starts, and the next upkeep tries again.
+      // An outage is logged where it starts, and the next maintenance tries again.
       if (!(error instanceof StoreUnavailable)) throw error
     }
   }
 
-  private get canWorkOff(): boolean {
-    return this.idle && !this.lowOnDisk && !this.backlog.empty
+  private get canCompact(): boolean {
+    return this.idle && !this.lowOnDisk && !this.meterLog.empty
   }
 
-  private async workOffBacklog(): Promise<void> {
-    while (this.canWorkOff && this.journal !== undefined && this.syncing === undefined) await this.flush()
+  private async compactMeterLog(): Promise<void> {
+    while (this.canCompact && this.journal !== undefined && this.syncing === undefined) await this.flush()
   }
 
-  private storedBacklog(): MeterLog {
+  private readMeterLog(): MeterLog {
     return new MeterLog(this.sql.allNow('SELECT * FROM backlog ORDER BY id', []))
   }
 
   private newCache(): RowCache {
     const query = 'SELECT value FROM state WHERE key = ?'
     return new RowCache((key) => {
-      const recent = this.backlog.find(key)
-      return recent === undefined
-        ? this.sql.allNow<{ value: string }>(query, [key])[0]?.value
-        : (recent[1] ?? undefined)
+      const logged = this.meterLog.find(key)
+      if (logged === undefined) return this.sql.allNow<{ value: string }>(query, [key])[0]?.value
+      const [, json] = logged
+      return json ?? undefined
     })
   }
 
-  private order(order: WriterCommand): void {
-    this.writer.postMessage(order)
+  private send(command: WriterCommand): void {
+    this.writer.postMessage(command)
   }
 }
