@@ -63,9 +63,9 @@ test.each([
 })
 
 test.each([
-  ["import { x } from '../cli/lib.js'; import 'node:fs'", ['desk.js', 'lib.js', 'deep/end.js']],
+  ["import { x } from './lib.js'; import 'node:fs'", ['desk.js', 'lib.js', 'deep/end.js']],
   ["const zod = require('zod')", ['desk.js', 'package.json', 'node_modules']],
-  ["import '../cli/deep/packaged.js'", ['.']],
+  ["import './deep/packaged.js'", ['.']],
   ["require('./lib')", ['.']],
   ['await import(process.argv[2])', ['.']],
   ["import { fork } from 'node:child_process'", ['.']],
@@ -119,7 +119,7 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('git'), 'bubblewrap an
 
   test("beside a server's script, the rest of the working directory stays writable", async () => {
     const project = newProject({ tools: { desk: { command: ['node', 'desk.js'] } }, profiles: { job: {} } })
-    project.write('desk.js', "import '../cli/lib.js'")
+    project.write('desk.js', "import './lib.js'")
     project.write('lib.js', '')
     const script = 'for to in desk.js lib.js work; do rm -f $to; echo > $to && echo $to; done'
     expect((await project.agent(script)).stdout).toBe('work\n')
