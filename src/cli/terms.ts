@@ -1,3 +1,4 @@
+// The options that the commands which issue a grant share.
 import type { Command } from 'commander'
 import type { RequestFields } from './connect/admin-client.js'
 
@@ -10,7 +11,7 @@ export interface TermOptions {
   allow?: string
 }
 
-/** The options of every command that issues a grant. */
+/** Adds the options of `TermOptions` to a command. */
 export function withTerms(command: Command): Command {
   return command
     .option('--agent <name>', 'who holds it')
@@ -21,13 +22,13 @@ export function withTerms(command: Command): Command {
     .option('--allow <yaml>', 'the allowances to keep, such as "[lookup]" or "lookup: { calls: 5 }"')
 }
 
-/** The body of a request for a grant. */
+/** Returns the body of a request for a grant. */
 export async function termFields(profile: string, options: TermOptions): Promise<RequestFields> {
   const { agent = 'agent', task = 'task', purpose, ttl, limits, allow } = options
   return { profile, agent, task, purpose, ttl, limits: await yamlOption(limits), allow: await yamlOption(allow) }
 }
 
-/** Every scalar stays text, so that no amount passes through a float. On one line, the braces may be left out. */
+/** Parses an option as YAML. Scalars stay text, so that no amount becomes a float. One line needs no braces. */
 export async function yamlOption(text: string | undefined): Promise<unknown> {
   if (text === undefined) return undefined
   const { parse } = await import('yaml')
@@ -41,7 +42,7 @@ export function chooseProfile(asked: string | undefined, profiles: string[]): st
   throw new Error(`Name a profile with --profile. The config has: ${profiles.join(', ') || 'none'}.`)
 }
 
-/** For an option that may be repeated. */
-export function gather(value: string, earlier: string[] = []): string[] {
+/** Collects the values of an option that may be repeated. */
+export function collectValues(value: string, earlier: string[] = []): string[] {
   return [...earlier, value]
 }

@@ -1,21 +1,22 @@
+// `check` cannot try every address that a pattern matches, so it tries one typical address for each pattern.
 import type { Address } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { readPath } from '../../grants/scope/path.js'
 import { originOf } from '../../grants/scope/pattern.js'
 import { SCOPE_KINDS, type Scope } from '../../grants/scope/scope.js'
 
-/** Stands for whatever a wildcard could match: only another wildcard covers it. */
+/** A made-up word that stands for whatever a wildcard could match. Only another wildcard covers it. */
 export const ANYTHING = 'zq0zq'
 
 /** A pattern of a scope, with an address that is typical of it. */
-export interface Sample {
+export interface PatternSample {
   kind: Address['kind']
   index: number
   pattern: string
   address: Address
 }
 
-export function samplesOf(scope: Scope): Sample[] {
+export function samplesOf(scope: Scope): PatternSample[] {
   return SCOPE_KINDS.flatMap((kind) =>
     (scope[kind] ?? []).flatMap((pattern, index) => {
       const filled = pattern === '*' && kind === 'urls' ? 'https://*/' : pattern

@@ -8,37 +8,32 @@ import { globTest, prefixTest } from '../../grants/scope/pattern.js'
 import type { Allowance } from '../../grants/terms.js'
 import { Hosts } from '../../hosts/host-config.js'
 import { defaultClass, type HttpAddress } from '../../relay/classify.js'
-import { ANYTHING, type Sample } from './samples.js'
+import { ANYTHING, type PatternSample } from './samples.js'
 
-/** What the config's doors lead to, for holding a scope's patterns against. */
-export class Targets {
+/** The servers, APIs, hosts and sites of a config, against which the patterns of a scope are checked. */
+export class ConfigTargets {
   private readonly hosts: Hosts
 
   constructor(
     private readonly config: Config,
+    /** The tools of each server that was asked for its list. */
     private readonly listed: Map<string, string[]>,
   ) {
     this.hosts = new Hosts(config.egress)
   }
 
   /** Why no call could draw on the allowance by this pattern, if none could. */
-  flawIn(allowance: Allowance, { pattern, address }: Sample): string | undefined {
+  whyUnusable(allowance: Allowance, { pattern, address }: PatternSample): string | undefined {
     const { apis, sites, egress } = this.config
-    if (address.kind === 'tools') return this.flawInTools(pattern, allowance.class)
+    if (address.kind === 'tools') return this.whyNoTool(pattern, allowance.class)
     if (address.kind === 'paths') {
-      return sites.size === 0
-        ? `"${pattern}" matches nothing: \`paths\` are at a site, and there is none`
-        : flawInClass(allowance, address, [...sites.values()])
+      if (sites.size === 0) return `"${pattern}" matches nothing: \`paths\` are at a site, and there is none`
+      return whyWrongClass(allowance, address, [...sites.values()])
     }
     if (address.kind === 'apis') {
       const named = [...apis].filter(([name]) => globTest(pattern.split('/')[0] ?? '')(name))
-      return named.length === 0
-        ? missing(pattern, 'API', apis)
-        : flawInClass(
-            allowance,
-            address,
-            named.map(([, api]) => api),
-          )
+      const ruleSets = named.map(([, api]) => api)
+      return named.length === 0 ? noSuchTarget(pattern, 'API', apis) : whyWrongClass(allowance, address, ruleSets)
     }
     const { scheme, host: name, port } = address.origin
     if (name.includes(ANYTHING) || pattern.includes(':*')) return undefined
@@ -47,11 +42,11 @@ export class Targets {
       return `"${pattern}" matches nothing that can be reached: name ${host.name} under egress.hosts with \`private: true\``
     }
     if (host.tunnel && allowance.class !== 'write') return `${host.name} is a tunnel, which is a write`
-    return flawInClass(allowance, address, [egress.hosts.get(host.site)])
+    return whyWrongClass(allowance, address, [egress.hosts.get(host.site)])
   }
 
   /** Class rules that name no tool of their server. */
-  idleRules(): Issue[] {
+  unusedClassRules(): Issue[] {
     return [...this.listed].flatMap(([server, tools]) =>
       CLASSES.flatMap((kind) =>
         (this.config.tools.get(server)?.[kind] ?? []).flatMap(({ tool }, index) =>
@@ -63,12 +58,12 @@ export class Targets {
     )
   }
 
-  private flawInTools(pattern: string, kind: Class): string | undefined {
+  private whyNoTool(pattern: string, kind: Class): string | undefined {
     const [, serverPart = '', toolPart = '*'] = /^([^.]*)(?:\.(.*))?$/s.exec(pattern) ?? []
     const servers = [...this.config.tools].filter(([name]) => globTest(serverPart)(name))
     if (servers.length === 0 || !/[.*]/.test(pattern))
-      return `${missing(pattern, 'server', this.config.tools)}; a tool is written SERVER.TOOL`
-    if (/^(prompt|resource):/.test(toolPart)) return kind === 'read' ? undefined : otherClass(pattern, ['read'], kind)
+      return `${noSuchTarget(pattern, 'server', this.config.tools)}; a tool is written SERVER.TOOL`
+    if (/^(prompt|resource):/.test(toolPart)) return kind === 'read' ? undefined : wrongClass(pattern, ['read'], kind)
 
     const classes = servers.flatMap(([server, rules]) => {
       // Without the server's list, its rules and the pattern itself stand for the names that it might have.
@@ -81,12 +76,15 @@ export class Targets {
       return names.flatMap((name) => classifier.possible(name))
     })
     if (classes.length === 0) return `"${pattern}" matches nothing: the server has no such tool`
-    return classes.includes(kind) ? undefined : otherClass(pattern, classes, kind)
+    return classes.includes(kind) ? undefined : wrongClass(pattern, classes, kind)
   }
 }
 
-/** Only where the allowance says which calls it means: by its methods, or by reading a body. */
-function flawInClass(
+/**
+ * Says so if none of the HTTP calls that an allowance means is of its class. That can be known only where the allowance
+ * says which calls it means: by its methods, or by reading a body.
+ */
+function whyWrongClass(
   allowance: Allowance,
   { path }: HttpAddress,
   ruleSets: (RequestRules | undefined)[],
@@ -99,28 +97,21 @@ function flawInClass(
   )
   const classes = methods.flatMap((method) => {
     const named = rules.filter((rule) => (rule.method ?? method) === method)
-    const over = named.filter((rule) => prefixTest(rule.path)(path.raw))
-    const below = named.filter((rule) => prefixTest(path.raw)(rule.path))
-    const always = over.findLast(({ when }) => when === undefined)?.class ?? defaultClass(method)
-    return [
-      always,
-      ...[...over, ...below]
-        .filter((rule) => rule.when !== undefined || !over.includes(rule))
-        .map((rule) => rule.class),
-    ]
+    const covering = named.filter((rule) => prefixTest(rule.path)(path.raw))
+    const narrower = named.filter((rule) => prefixTest(path.raw)(rule.path))
+    const always = covering.findLast(({ when }) => when === undefined)?.class ?? defaultClass(method)
+    const sometimes = [...covering, ...narrower].filter((rule) => rule.when !== undefined || !covering.includes(rule))
+    return [always, ...sometimes.map((rule) => rule.class)]
   })
   if (classes.length === 0 || classes.includes(kind)) return undefined
-  return otherClass(
-    `${scope.methods?.join(', ') ?? 'a call with a body to'} ${path.raw.replaceAll(ANYTHING, '*')}`,
-    classes,
-    kind,
-  )
+  const calls = `${scope.methods?.join(', ') ?? 'a call with a body to'} ${path.raw.replaceAll(ANYTHING, '*')}`
+  return wrongClass(calls, classes, kind)
 }
 
-function missing(pattern: string, what: string, section: Map<string, unknown>): string {
+function noSuchTarget(pattern: string, what: string, section: Map<string, unknown>): string {
   return `"${pattern}" matches nothing: there is no such ${what} (the config has: ${[...section.keys()].join(', ') || 'none'})`
 }
 
-function otherClass(what: string, classes: Class[], kind: Class): string {
+function wrongClass(what: string, classes: Class[], kind: Class): string {
   return `"${what}" is ${[...new Set(classes)].join(' or ')}, and this allowance covers only ${kind} calls`
 }

@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import type { ApprovalView } from '../../api/views.js'
 import { statementToSign } from '../../grants/attestation/approval.js'
-import { AdminClient } from '../connect/admin-client.js'
+import { callAdmin } from '../connect/admin-client.js'
 import { amounts, show, table } from '../terminal/output.js'
 
 export function addApprovals(program: Command): void {
@@ -11,9 +11,9 @@ export function addApprovals(program: Command): void {
     .command('list')
     .description('list pending approvals')
     .action(async (_, command: Command) => {
-      const pending = await (await AdminClient.require(command)).call<ApprovalView[]>('GET', '/v1/approvals')
+      const pending = await callAdmin<ApprovalView[]>(command, 'GET', '/v1/approvals')
       show(command, pending, () =>
-        pending.length > 0 ? pending.flatMap((one) => [...card(one), '']) : ['Nothing is pending.'],
+        pending.length > 0 ? pending.flatMap((one) => [...approvalLines(one), '']) : ['Nothing is pending.'],
       )
     })
 
@@ -24,11 +24,13 @@ export function addApprovals(program: Command): void {
       .option('--reason <text>', verdict === 'deny' ? 'why; the agent sees it' : 'why, for the ledger')
       .option('--key <file>', 'your Ed25519 private key, if you are a user who signs')
       .action(async (id: string, { reason, key }: { reason?: string; key?: string }, command: Command) => {
-        const admin = await AdminClient.require(command)
         const path = `/v1/approvals/${encodeURIComponent(id)}`
-        const signature =
-          key && (await sign(statementToSign(await admin.call<ApprovalView>('GET', path), verdict), key))
-        show(command, await admin.call<ApprovalView>('POST', `${path}/${verdict}`, { reason, signature }), card)
+        const signature = key && (await sign(statementToSign(await callAdmin(command, 'GET', path), verdict), key))
+        show(
+          command,
+          await callAdmin<ApprovalView>(command, 'POST', `${path}/${verdict}`, { reason, signature }),
+          approvalLines,
+        )
       })
   }
 }
@@ -44,7 +46,7 @@ async function sign(statement: string, keyFile: string): Promise<string> {
   }
 }
 
-function card(approval: ApprovalView): string[] {
+function approvalLines(approval: ApprovalView): string[] {
   const { id, kind, status, agent, task, grant, operation, target, earlier, budget, allowance = '' } = approval
   const rows = [
     ['agent', `${agent}, task ${task}${grant === undefined ? '' : ` (${grant})`}`],

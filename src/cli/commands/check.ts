@@ -13,12 +13,12 @@ export function addCheck(program: Command): void {
     .option('--strict', 'exit 1 on a surprise too')
     .action(async ({ tools, strict }: { tools?: boolean; strict?: boolean }, command: Command) => {
       const { parseConfig } = await import('../../config/load.js')
-      const { warningsIn: surprisesIn } = await import('../check/warnings.js')
+      const { warningsIn } = await import('../check/warnings.js')
       const { config: file } = globals(command)
       const source = await sourceOf(command)
       const config = parseConfig(source)
-      const { listed, silent } = tools ? await toolsOf(source, config) : { listed: new Map(), silent: [] }
-      const found = [...silent, ...surprisesIn(config, listed)]
+      const { listed, unlisted } = tools ? await listServerTools(source, config) : { listed: new Map(), unlisted: [] }
+      const found = [...unlisted, ...warningsIn(config, listed)]
       const warnings = found
         .map((issue) => ({ line: source.lineOf(issue.path), ...issue }))
         .sort((a, b) => a.line - b.line)
@@ -30,25 +30,25 @@ export function addCheck(program: Command): void {
     })
 }
 
-async function toolsOf(
+/** Starts each MCP server and returns the names of its tools, or an issue for each server that lists none. */
+async function listServerTools(
   source: ConfigSource,
   config: Config,
-): Promise<{ listed: Map<string, string[]>; silent: Issue[] }> {
+): Promise<{ listed: Map<string, string[]>; unlisted: Issue[] }> {
   const { listTools } = await import('../../doors/mcp/upstream/inspect.js')
   const { refuseUnaccepted } = await import('../../config/review.js')
   const { withoutSecrets } = await import('../../config/secrets.js')
   refuseUnaccepted(source)
   const listed = new Map<string, string[]>()
-  const silent: Issue[] = []
+  const unlisted: Issue[] = []
   for (const [server, settings] of config.tools) {
     const tools = await listTools(settings, config.directory)
-    if (typeof tools === 'string')
-      silent.push({ path: ['tools', server], message: withoutSecrets(`the server ${tools}`, config.secrets) })
-    else
-      listed.set(
-        server,
-        tools.map(({ name }) => name),
-      )
+    if (typeof tools === 'string') {
+      unlisted.push({ path: ['tools', server], message: withoutSecrets(`the server ${tools}`, config.secrets) })
+      continue
+    }
+    const names = tools.map(({ name }) => name)
+    listed.set(server, names)
   }
-  return { listed, silent }
+  return { listed, unlisted }
 }

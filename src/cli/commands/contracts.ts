@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import type { BarView } from '../../api/admin/contracts.js'
 import type { BarTarget } from '../../gate/lifecycle/bars.js'
-import { AdminClient, type RequestFields } from '../connect/admin-client.js'
+import { callAdmin, type RequestFields } from '../connect/admin-client.js'
 import { show, table } from '../terminal/output.js'
 
 export function addContracts(program: Command): void {
@@ -13,7 +13,7 @@ export function addContracts(program: Command): void {
     .command('barred')
     .description('list the workloads and subjects that were revoked')
     .action(async (_, command: Command) => {
-      const bars = await (await AdminClient.require(command)).call<BarView[]>('GET', '/v1/bars')
+      const bars = await callAdmin<BarView[]>(command, 'GET', '/v1/bars')
       const rows = bars.map(({ kind, name, at, by, reason }) => [kind, name, at, by, reason])
       show(command, bars, () =>
         rows.length > 0 ? table([['KIND', 'NAME', 'SINCE', 'BY', 'REASON'], ...rows]) : ['Nobody is barred.'],
@@ -27,11 +27,7 @@ export function addContracts(program: Command): void {
     .option('--subject <name>', 'as `contracts barred` shows it')
     .option('--reason <text>', 'why, for the ledger')
     .action(async (options: RequestFields, command: Command) => {
-      const reply = await (await AdminClient.require(command)).call<{ lifted: BarTarget }>(
-        'POST',
-        '/v1/bars/lift',
-        options,
-      )
+      const reply = await callAdmin<{ lifted: BarTarget }>(command, 'POST', '/v1/bars/lift', options)
       show(command, reply, ({ lifted }) => [`The ${lifted.kind} ${lifted.name} may negotiate again.`])
     })
 }

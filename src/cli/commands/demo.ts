@@ -5,24 +5,22 @@ export function addDemo(program: Command): void {
     .command('demo')
     .description('watch an agent work under a grant, offline; on a terminal it stays up, with its console')
     .action(async (_, command: Command) => {
-      const [{ openStage }, { tellStory }, { Narrator }, { stayUp }] = await Promise.all([
-        import('../demo/setup.js'),
-        import('../demo/script.js'),
-        import('../demo/narrator.js'),
-        import('../demo/live-traffic.js'),
-      ])
+      const { startDemo } = await import('../demo/setup.js')
+      const { runScript } = await import('../demo/script.js')
+      const { Narrator } = await import('../demo/narrator.js')
+      const { runLiveTraffic } = await import('../demo/live-traffic.js')
       const interrupted = new Promise<number>((resolve) => {
         process.on('SIGINT', () => resolve(130)).on('SIGTERM', () => resolve(143))
       })
-      const stage = await openStage()
+      const demo = await startDemo()
       const narrator = new Narrator(command)
       const play = async (): Promise<number> => {
-        const told = await Promise.race([tellStory(stage, narrator), interrupted])
-        if (told === 0 && narrator.paced && process.stdin.isTTY)
-          await Promise.race([stayUp(stage, narrator), interrupted])
-        return told
+        const exitCode = await Promise.race([runScript(demo, narrator), interrupted])
+        if (exitCode === 0 && narrator.paced && process.stdin.isTTY)
+          await Promise.race([runLiveTraffic(demo, narrator), interrupted])
+        return exitCode
       }
-      const code = await play().finally(stage.close)
+      const code = await play().finally(demo.close)
       process.stdout.write('', () => process.exit(code))
     })
 }

@@ -27,29 +27,33 @@ export function addEnv(program: Command): void {
       new Option('--format <format>', 'for eval, or for --env-file').choices(['shell', 'docker']).default('shell'),
     )
     .action(async (options: EnvOptions, command: Command) => {
-      const { agentVariables, gatewayUrl, quote } = await import('../run/environment.js')
-      const { writeAgentFiles } = await import('../run/agent-files.js')
+      const { agentVariables, gatewayUrl, writeAgentFiles } = await import('../run/environment.js')
       const admin = await AdminClient.require(command)
       const gateway = await admin.call<GatewayDescription>('GET', '/v1/gateway')
       if (gateway.on_demand) {
         throw new Error('The gateway was started for a run, and would stop under this agent. Start `metegate serve`.')
       }
       const url = gatewayUrl(gateway, admin.url, options.gateway)
-      const trusted = url.protocol === 'https:' ? await gatewayTrust(command) : []
+      const trusted = url.protocol === 'https:' ? await gatewayCertificates(command) : []
       const files = writeAgentFiles(gateway.ca, options.files && resolve(options.files), trusted)
       const fields = await termFields(chooseProfile(options.profile, gateway.profiles), options)
       const grant = await admin.call<IssuedGrant>('POST', '/v1/grants', fields)
       const variables = agentVariables({ url, grant, apis: gateway.apis, files: options.filesAt ?? files })
       show(command, variables, () =>
         Object.entries(variables).map(([name, value]) =>
-          options.format === 'docker' ? `${name}=${value}` : `export ${name}=${quote(value)}`,
+          options.format === 'docker' ? `${name}=${value}` : `export ${name}=${shellQuote(value)}`,
         ),
       )
     })
 }
 
-/** The variables replace an agent's trusted roots, so they must carry what vouches for the gateway port too. */
-async function gatewayTrust(command: Command): Promise<string[]> {
+/** Quotes a value as one word for a POSIX shell. */
+function shellQuote(value: string): string {
+  return /^[\w@%+=:,./-]+$/.test(value) ? value : `'${value.replaceAll("'", "'\\''")}'`
+}
+
+/** The variables replace an agent's trusted roots, so they must include the certificates of the gateway port too. */
+async function gatewayCertificates(command: Command): Promise<string[]> {
   const { gatewayCertificate, namedPaths } = await import('../../sandbox/named-paths.js')
   const own = process.env.METEGATE_ADMIN_URL ? undefined : gatewayCertificate(namedPaths(await sourceOf(command)))
   return [own, process.env.NODE_EXTRA_CA_CERTS].flatMap((file) => file || [])

@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander'
 import type { Explanation } from '../../api/admin/explain/explain.js'
 import type { ConfigSource } from '../../config/source.js'
-import { AdminClient, sourceOf } from '../connect/admin-client.js'
+import { callAdmin, sourceOf } from '../connect/admin-client.js'
 import { amounts, show } from '../terminal/output.js'
 import { chooseProfile } from '../terms.js'
 
@@ -27,17 +27,14 @@ export function addExplain(program: Command): void {
     .action(async (request: string[], { profile, grant, args, site }: ExplainOptions, command: Command) => {
       const [target, method, ...extra] = request.join(' ').trim().split(/\s+/).reverse()
       if (extra.length > 0) throw new Error('Give a target, or a method and a target. Arguments go in --args.')
-      const remote = grant !== undefined && process.env.METEGATE_ADMIN_URL
-      const source = remote ? undefined : await sourceOf(command)
-      const question = { method, target, args, site }
+      const isRemoteGrant = grant !== undefined && process.env.METEGATE_ADMIN_URL
+      const source = isRemoteGrant ? undefined : await sourceOf(command)
+      const fields = { method, target, args, site }
+      const grantPath = `/v1/grants/${encodeURIComponent(grant ?? '')}`
       const explanation =
         source !== undefined && grant === undefined
-          ? await forProfile(source, profile, question)
-          : await (await AdminClient.require(command)).call<Explanation>(
-              'POST',
-              `/v1/grants/${encodeURIComponent(grant ?? '')}/explain`,
-              question,
-            )
+          ? await forProfile(source, profile, fields)
+          : await callAdmin<Explanation>(command, 'POST', `${grantPath}/explain`, fields)
 
       const reasons = explanation.reasons.map((reason) => ({ ...reason, line: reason.at && source?.lineOf(reason.at) }))
       const { verdict, code, detail, allowance, cost } = explanation
@@ -52,13 +49,18 @@ export function addExplain(program: Command): void {
     })
 }
 
-async function forProfile(source: ConfigSource, named: string | undefined, given: object): Promise<Explanation> {
+/** Explains the request for a new grant of a profile, from the config alone. */
+async function forProfile(
+  source: ConfigSource,
+  profileOption: string | undefined,
+  given: object,
+): Promise<Explanation> {
   const { parseConfig } = await import('../../config/load.js')
   const { parseInput } = await import('../../config/issues.js')
   const { explainProfile, question } = await import('../../api/admin/explain/explain.js')
   const config = parseConfig(source)
   const names = [...config.profiles.keys()]
-  const profile = chooseProfile(named, names)
+  const profile = chooseProfile(profileOption, names)
   const [terms, asked] = [config.profiles.get(profile), parseInput(question, given)]
   if (terms === undefined) throw new Error(`There is no profile "${profile}". The config has: ${names.join(', ')}.`)
   if ('detail' in asked) throw new Error(asked.detail)

@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
 import type { GrantSummary } from '../../api/admin/grants.js'
 import type { Budget, Headroom } from '../../grants/budget.js'
-import { AdminClient, type RequestFields } from '../connect/admin-client.js'
-import { amounts, show, span, table } from '../terminal/output.js'
+import { AdminClient, callAdmin, type RequestFields } from '../connect/admin-client.js'
+import { amounts, durationText, show, table } from '../terminal/output.js'
 import { termFields, withTerms, yamlOption } from '../terms.js'
 
 export function addGrant(program: Command): void {
@@ -23,8 +23,7 @@ export function addGrant(program: Command): void {
     .command('show <id>')
     .description('show a grant and what is left of it')
     .action(async (id: string, _, command: Command) => {
-      const admin = await AdminClient.require(command)
-      show(command, await admin.call<Budget>('GET', pathOf(id)), budgetLines)
+      show(command, await callAdmin<Budget>(command, 'GET', pathOf(id)), budgetLines)
     })
 
   withSelectors(grant.command('list'))
@@ -40,28 +39,16 @@ export function addGrant(program: Command): void {
         grants.push(...page.grants)
         before = page.next
       } while (before !== undefined)
-      const rows = grants.map((one) => [
-        one.id,
-        one.status,
-        one.profile,
-        one.agent,
-        one.task,
-        amounts(one.used, one.limits),
-        one.subject,
-        one.workload,
-      ])
-      const contracts = grants.some(({ workload }) => workload !== undefined) ? ['SUBJECT', 'WORKLOAD'] : []
-      show(command, grants, () => table([['ID', 'STATUS', 'PROFILE', 'AGENT', 'TASK', 'USED', ...contracts], ...rows]))
+      show(command, grants, listLines)
     })
 
   withSelectors(grant.command('revoke [id]'))
     .description('revoke a grant, or all that match, with their subtrees')
     .option('--reason <text>', 'why; the agent sees it')
     .action(async (id: string | undefined, options: RequestFields, command: Command) => {
-      const admin = await AdminClient.require(command)
-      const reply = await admin.call<{ revoked: string[] }>('POST', '/v1/grants/revoke', { id, ...options })
-      const party = options.subject ?? options.workload
-      const none = `No active grant matches.${party === undefined ? '' : ' `contracts barred` shows who is barred.'}`
+      const reply = await callAdmin<{ revoked: string[] }>(command, 'POST', '/v1/grants/revoke', { id, ...options })
+      const barred = options.subject ?? options.workload
+      const none = `No active grant matches.${barred === undefined ? '' : ' `contracts barred` shows who is barred.'}`
       show(command, reply, ({ revoked }) => (revoked.length > 0 ? revoked.map((one) => `revoked ${one}`) : [none]))
     })
 
@@ -72,9 +59,8 @@ export function addGrant(program: Command): void {
     .option('--extend <duration>', 'how much later it ends')
     .option('--reason <text>', 'why, for the ledger')
     .action(async (id: string, { limits, ...options }, command: Command) => {
-      const admin = await AdminClient.require(command)
       const fields = { ...options, limits: await yamlOption(limits) }
-      show(command, await admin.call<Budget>('POST', `${pathOf(id)}/raise`, fields), budgetLines)
+      show(command, await callAdmin<Budget>(command, 'POST', `${pathOf(id)}/raise`, fields), budgetLines)
     })
 
   grant
@@ -82,9 +68,20 @@ export function addGrant(program: Command): void {
     .description('give an allowance more time or a fresh quota, on your word')
     .option('--reason <text>', 'why, for the ledger')
     .action(async (id: string, allowance: string, options: RequestFields, command: Command) => {
-      const admin = await AdminClient.require(command)
-      show(command, await admin.call<Budget>('POST', `${pathOf(id)}/renew`, { allowance, ...options }), budgetLines)
+      show(
+        command,
+        await callAdmin<Budget>(command, 'POST', `${pathOf(id)}/renew`, { allowance, ...options }),
+        budgetLines,
+      )
     })
+}
+
+function listLines(grants: GrantSummary[]): string[] {
+  const rows = grants.map(({ id, status, profile, agent, task, used, limits, subject, workload }) => {
+    return [id, status, profile, agent, task, amounts(used, limits), subject, workload]
+  })
+  const contractColumns = grants.some(({ workload }) => workload !== undefined) ? ['SUBJECT', 'WORKLOAD'] : []
+  return table([['ID', 'STATUS', 'PROFILE', 'AGENT', 'TASK', 'USED', ...contractColumns], ...rows])
 }
 
 function budgetLines(budget: Budget): string[] {
@@ -94,11 +91,11 @@ function budgetLines(budget: Budget): string[] {
     name,
     allowance.class,
     left(allowance),
-    span(allowance.seconds_left),
+    durationText(allowance.seconds_left),
     allowance.needs.approve,
   ])
   return [
-    `${id}  ${status}${status === 'active' ? `, ${span(seconds_left)} left` : ''}`,
+    `${id}  ${status}${status === 'active' ? `, ${durationText(seconds_left)} left` : ''}`,
     `profile ${profile}, agent ${agent}, task ${task}${parent === undefined ? '' : `, child of ${parent}`}`,
     ...(workload === undefined ? [] : [`subject ${subject}, workload ${workload}`]),
     `used: ${amounts(budget.limits.used) || 'nothing'}; left: ${left(budget.limits)}${pool ? `; pool: ${left(pool)}` : ''}`,

@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import type { HostView, YieldView } from '../../hosts/admin.js'
-import { AdminClient } from '../connect/admin-client.js'
+import { callAdmin } from '../connect/admin-client.js'
 import { show, table } from '../terminal/output.js'
 
 export function addHosts(program: Command): void {
@@ -12,18 +12,14 @@ export function addHosts(program: Command): void {
     .description('list hosts: first those that need a person, then the busiest')
     .option('--limit <count>', 'at most this many', '1000')
     .action(async ({ limit }, command: Command) => {
-      show(
-        command,
-        await (await AdminClient.require(command)).call<HostView[]>('GET', '/v1/hosts', { limit }),
-        listLines,
-      )
+      show(command, await callAdmin<HostView[]>(command, 'GET', '/v1/hosts', { limit }), listLines)
     })
 
   hosts
     .command('show <host>')
     .description('show a host, with the URLs that it has refused')
     .action(async (host: string, _, command: Command) => {
-      show(command, await (await AdminClient.require(command)).call<HostView>('GET', pathOf(host)), hostLines)
+      show(command, await callAdmin<HostView>(command, 'GET', pathOf(host)), hostLines)
     })
 
   const decisions = [
@@ -36,9 +32,7 @@ export function addHosts(program: Command): void {
       .description(description)
       .option('--reason <text>', 'why, for the ledger')
       .action(async (host: string, { reason }, command: Command) => {
-        const view = await (await AdminClient.require(command)).call<HostView>('POST', `${pathOf(host)}/${verb}`, {
-          reason,
-        })
+        const view = await callAdmin<HostView>(command, 'POST', `${pathOf(host)}/${verb}`, { reason })
         show(command, view, () => [`${view.host} is ${view.state}.`])
       })
   }
@@ -60,7 +54,7 @@ function listLines(views: HostView[]): string[] {
 }
 
 function hostLines(view: HostView): string[] {
-  const counts = Object.entries(view.counts).map(([ending, count]) => `${count} ${ending}`)
+  const counts = Object.entries(view.counts).map(([result, count]) => `${count} ${result}`)
   const rows = [
     ['Host', view.host],
     ['State', view.state],

@@ -9,29 +9,20 @@ import type { Progress, Verification } from '../../store/ledger/verify.js'
 import { printable } from '../../syntax/printable.js'
 import type { RequestFields } from '../connect/admin-client.js'
 import { type LedgerSource, locationOf, withLedger, withLedgerAccess } from '../connect/ledger-source.js'
-import { Summary, summaryLines } from '../terminal/ledger-summary.js'
+import { LedgerSummary, summaryLines } from '../terminal/ledger-summary.js'
 import { amounts, globals, show } from '../terminal/output.js'
-import { counting } from '../terminal/progress.js'
+import { withLocalProgress } from '../terminal/progress.js'
 
-const FOLLOW_EVERY_MS = 250
+/** How often `--follow` asks for new entries: often enough to seem live to a person. */
+const FOLLOW_POLL_MS = 250
 
 export function addLedger(program: Command): void {
   const ledger = withFilters(program.command('ledger'))
     .description('print the ledger, one entry a line')
     .option('-f, --follow', 'keep printing new entries')
     .option('--summary', 'print only totals by agent, task and operation; with --host they follow the entries anyway')
-    .action(({ follow, summary: onlySummary, ...filter }: RequestFields, command: Command) =>
-      withLedger(command, async (source) => {
-        if (follow && onlySummary) throw new Error('--summary needs an end, so it cannot be used with --follow.')
-        const isSummed = onlySummary || (filter.host !== undefined && !follow && !globals(command).json)
-        const summary = isSummed ? new Summary() : undefined
-        for await (const entry of entriesIn(source, filter, follow === true)) {
-          summary?.add(entry)
-          if (!onlySummary) show(command, entry, () => [entryLine(entry)])
-        }
-        if (summary !== undefined)
-          show(command, summary.rows(), (rows) => [...(onlySummary ? [] : ['']), ...summaryLines(rows)])
-      }),
+    .action((options: RequestFields, command: Command) =>
+      withLedger(command, (source) => printEntries(source, options, command)),
     )
 
   ledger
@@ -43,7 +34,7 @@ export function addLedger(program: Command): void {
         const work = (progress?: Progress): Promise<void> =>
           exportEntries(source, ledger.opts(), format === 'csv', progress)
         // On a terminal the entries are their own progress.
-        return process.stdout.isTTY || ledger.opts().follow ? work() : counting('Exporting entries', work)
+        return process.stdout.isTTY || ledger.opts().follow ? work() : withLocalProgress('Exporting entries', work)
       }),
     )
 
@@ -74,6 +65,18 @@ export function addLedger(program: Command): void {
     .action(archive)
 }
 
+async function printEntries(source: LedgerSource, options: RequestFields, command: Command): Promise<void> {
+  const { follow, summary: onlySummary, ...filter } = options
+  if (follow && onlySummary) throw new Error('--summary needs an end, so it cannot be used with --follow.')
+  const hasSummary = onlySummary || (filter.host !== undefined && !follow && !globals(command).json)
+  const summary = hasSummary ? new LedgerSummary() : undefined
+  for await (const entry of entriesIn(source, filter, follow === true)) {
+    summary?.add(entry)
+    if (!onlySummary) show(command, entry, () => [entryLine(entry)])
+  }
+  if (summary) show(command, summary.rows(), (rows) => [...(onlySummary ? [] : ['']), ...summaryLines(rows)])
+}
+
 export async function* entriesIn(
   source: LedgerSource,
   filter: RequestFields,
@@ -82,7 +85,9 @@ export async function* entriesIn(
   for await (const entries of pagesIn(source, filter, follow)) yield* entries
 }
 
-/** Unless it follows, it stops once past the end that the ledger had at the start, however fast that grows. */
+/**
+ * Yields pages of entries. Without `follow` it stops at the end that the ledger had at first, however fast that grows.
+ */
 async function* pagesIn(source: LedgerSource, filter: RequestFields, follow: boolean): AsyncGenerator<Recorded[]> {
   let end: Map<number, number> | undefined
   for (let cursor: string | undefined; ; ) {
@@ -90,7 +95,7 @@ async function* pagesIn(source: LedgerSource, filter: RequestFields, follow: boo
     yield page.entries
     cursor = page.cursor
     if (follow) {
-      if (!page.more) await setTimeout(FOLLOW_EVERY_MS)
+      if (!page.more) await setTimeout(FOLLOW_POLL_MS)
       continue
     }
     if (!page.more) return
@@ -119,22 +124,20 @@ async function verify(options: { against?: string; archive?: true | string }, co
   const { readText } = await import('../../config/source.js')
   const against = options.against === undefined ? undefined : readText(options.against)
   // Archive files are where the command runs, which need not be where the gateway does.
-  const reach = options.archive === undefined ? withLedger : withLedgerAccess
-  const verification = await reach(command, (source) => source.verify({ ...options, against }))
+  const withSource = options.archive === undefined ? withLedger : withLedgerAccess
+  const verification = await withSource(command, (source) => source.verify({ ...options, against }))
   show(command, verification, verificationLines)
   if (!verification.ok) process.exitCode = 1
 }
 
 async function archive(options: { before: string; to?: string }, command: Command): Promise<void> {
-  const [{ archiveLedger }, { moment }] = await Promise.all([
-    import('../../store/ledger/archive.js'),
-    import('../../api/admin/ledger.js'),
-  ])
+  const { archiveLedger } = await import('../../store/ledger/archive.js')
+  const { moment } = await import('../../api/admin/ledger.js')
   const before = moment.safeParse(options.before)
   if (!before.success) throw new Error(`--before: ${before.error.issues[0]?.message}`)
   const location = await locationOf(command)
   const directory = resolve(options.to ?? join(location.state, 'archive'))
-  const archived = await counting('Archiving; entries checked', (progress) =>
+  const archived = await withLocalProgress('Archiving; entries checked', (progress) =>
     archiveLedger(location, before.data, directory, progress),
   )
   show(command, archived, ({ entries, files }) => [`Archived ${entries} entries.`, ...files])
@@ -163,20 +166,13 @@ function entryLine(entry: Recorded): string {
   return `${time}  ${id.padEnd(7)} ${event.padEnd(7)} ${parts.filter(Boolean).join(' ')}`
 }
 
-export function verificationLines({
-  problem,
-  entries,
-  archived,
-  chains,
-  grants,
-  checkpointed,
-}: Verification): string[] {
+export function verificationLines(verification: Verification): string[] {
+  const { problem, entries, archived, chains, grants, checkpointed } = verification
   if (problem !== undefined) return [`The ledger does not verify: ${problem}.`]
   const against = checkpointed ? 'It matches its checkpoint.' : 'There is no checkpoint to hold it against.'
   const more = archived > 0 ? ` (and ${archived} archived)` : ''
-  return [
-    `The ledger verifies: entries ${entries}${more}, chains ${chains}, grants ${grants}, and all balances agree. ${against}`,
-  ]
+  const counts = `entries ${entries}${more}, chains ${chains}, grants ${grants}`
+  return [`The ledger verifies: ${counts}, and all balances agree. ${against}`]
 }
 
 function withFilters(command: Command): Command {

@@ -5,6 +5,7 @@ import type { Command } from 'commander'
 import type { Gateway } from '../../serve.js'
 import { sourceOf } from '../connect/admin-client.js'
 
+/** How often a gateway with `--idle` checks whether to stop. The value is a round guess. */
 const IDLE_CHECK_MS = 250
 
 export function addServe(program: Command): void {
@@ -22,8 +23,8 @@ export function addServe(program: Command): void {
       for (const output of [process.stdout, process.stderr]) queueTerminalWrites(output)
       const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve))
       const starting = start(command, idle)
-      // Listening from the first moment, since SIGHUP would otherwise end the process.
-      // A failure to start is reported below, and a reload logs its own.
+      // SIGHUP is handled from the first moment, since it would otherwise end the process. Errors are ignored here,
+      // because a failure to start is reported below and a reload logs its own.
       process.on('SIGHUP', () => starting.then(({ gateway }) => gateway.reload('SIGHUP')).catch(() => undefined))
       const { gateway, idleMs } = await starting
       await Promise.race([stop, ...(idleMs === undefined ? [] : [untilIdle(gateway, idleMs)])])

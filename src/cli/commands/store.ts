@@ -2,7 +2,7 @@ import { resolve } from 'node:path'
 import type { Command } from 'commander'
 import { locationOf } from '../connect/ledger-source.js'
 import { show } from '../terminal/output.js'
-import { counting } from '../terminal/progress.js'
+import { withLocalProgress } from '../terminal/progress.js'
 import { verificationLines } from './ledger.js'
 
 export function addStore(program: Command): void {
@@ -13,7 +13,7 @@ export function addStore(program: Command): void {
     .action(async (directory: string, _, command: Command) => {
       const { backUp } = await import('../../store/admin/backup.js')
       const location = await locationOf(command)
-      const backup = await counting('Backing up; entries checked', (progress) =>
+      const backup = await withLocalProgress('Backing up; entries checked', (progress) =>
         backUp(location, resolve(directory), progress),
       )
       show(command, backup, ({ holds_secret, verification }) => [
@@ -32,7 +32,7 @@ export function addStore(program: Command): void {
     .action(async (_, command: Command) => {
       const { moveStore } = await import('../../store/admin/move.js')
       const location = await locationOf(command)
-      const move = await counting('Moving; entries checked', (progress) => moveStore(location, progress))
+      const move = await withLocalProgress('Moving; entries checked', (progress) => moveStore(location, progress))
       show(command, move, ({ kept, verification }) => [
         `The store is in PostgreSQL now. The SQLite file is kept as ${kept}.`,
         ...verificationLines(verification),

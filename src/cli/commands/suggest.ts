@@ -9,10 +9,8 @@ export function addSuggest(program: Command): void {
     .description('print the smallest profile that would have served a grant, refusals included')
     .option('--name <name>', "the new profile's name", 'suggested')
     .action(async (grant: string, { name }: { name: string }, command: Command) => {
-      const [{ ObservedNeeds }, { profileFor }] = await Promise.all([
-        import('../suggest/needs.js'),
-        import('../suggest/profile.js'),
-      ])
+      const { ObservedNeeds } = await import('../suggest/needs.js')
+      const { profileFor } = await import('../suggest/profile.js')
       const needs = await withLedger(command, async (ledger) => {
         const [issue] = (await ledger.page({ grant, event: 'issue' })).entries
         if (issue?.terms === undefined) throw new Error(`The ledger has no grant ${grant}.`)

@@ -1,23 +1,23 @@
 import type { Command } from 'commander'
 import type { User } from '../../auth/users.js'
-import { AdminClient } from '../connect/admin-client.js'
+import { callAdmin } from '../connect/admin-client.js'
 import { show, table } from '../terminal/output.js'
-import { gather } from '../terms.js'
+import { collectValues } from '../terms.js'
 
 export function addUser(program: Command): void {
   const user = program.command('user').description('manage who may use the admin port')
+  const pathOf = (name: string): string => `/v1/users/${encodeURIComponent(name)}`
 
   user
     .command('add <name>')
     .description('add a user and print their token')
-    .requiredOption('--role <role>', 'operator, issuer, approver or auditor; repeat it for more', gather)
-    .option('--group <group>', 'a group that quorums can name; repeat it for more', gather)
+    .requiredOption('--role <role>', 'operator, issuer, approver or auditor; repeat it for more', collectValues)
+    .option('--group <group>', 'a group that quorums can name; repeat it for more', collectValues)
     .option('--key <file>', 'an Ed25519 public key; the user must then sign each decision')
     .action(async (name: string, { role, group, key }, command: Command) => {
-      const admin = await AdminClient.require(command)
       const { readText } = await import('../../config/source.js')
       const fields = { name, roles: split(role), groups: group && split(group), key: key && readText(key) }
-      const added = await admin.call<User & { token: string }>('POST', '/v1/users', fields)
+      const added = await callAdmin<User & { token: string }>(command, 'POST', '/v1/users', fields)
       show(command, added, ({ token }) => [
         `Added ${name}. Their token is shown only now:`,
         `METEGATE_USER_TOKEN=${token}`,
@@ -28,13 +28,8 @@ export function addUser(program: Command): void {
     .command('list')
     .description('list users')
     .action(async (_, command: Command) => {
-      const users = await (await AdminClient.require(command)).call<User[]>('GET', '/v1/users')
-      const rows = users.map(({ name, roles, groups, key }) => [
-        name,
-        roles.join(', '),
-        groups.join(', '),
-        key && 'yes',
-      ])
+      const users = await callAdmin<User[]>(command, 'GET', '/v1/users')
+      const rows = users.map((one) => [one.name, one.roles.join(', '), one.groups.join(', '), one.key && 'yes'])
       show(command, users, () => table([['NAME', 'ROLES', 'GROUPS', 'SIGNS'], ...rows]))
     })
 
@@ -42,8 +37,7 @@ export function addUser(program: Command): void {
     .command('rotate <name>')
     .description("replace a user's token, or that of `operator`; the old one stops working at once")
     .action(async (name: string, _, command: Command) => {
-      const admin = await AdminClient.require(command)
-      const rotated = await admin.call<{ token: string }>('POST', `/v1/users/${encodeURIComponent(name)}/rotate`)
+      const rotated = await callAdmin<{ token: string }>(command, 'POST', `${pathOf(name)}/rotate`)
       show(command, rotated, ({ token }) => [`${name} has a new token:`, `METEGATE_USER_TOKEN=${token}`])
     })
 
@@ -51,8 +45,7 @@ export function addUser(program: Command): void {
     .command('remove <name>')
     .description('remove a user; their token stops working at once')
     .action(async (name: string, _, command: Command) => {
-      const admin = await AdminClient.require(command)
-      show(command, await admin.call('DELETE', `/v1/users/${encodeURIComponent(name)}`), () => [`Removed ${name}.`])
+      show(command, await callAdmin(command, 'DELETE', pathOf(name)), () => [`Removed ${name}.`])
     })
 }
 

@@ -6,6 +6,7 @@ import type { ConfigSource } from '../../config/source.js'
 import { findRuntimeInfo, operatorTokenPath } from '../../store/admin/runtime-info.js'
 import { globals } from '../terminal/output.js'
 
+/** The JSON body of a POST, or else the query. */
 export type RequestFields = Record<string, unknown>
 
 /** The gateway does not answer, or cannot serve just now. */
@@ -20,7 +21,7 @@ export class AdminClient {
     private readonly certificate?: string,
   ) {}
 
-  /** `METEGATE_ADMIN_URL` names a gateway elsewhere, and then no config is needed. Undefined if none is running. */
+  /** Returns undefined if no gateway is running. If `METEGATE_ADMIN_URL` names one, no config is needed. */
   static async find(command: Command): Promise<AdminClient | undefined> {
     const { METEGATE_ADMIN_URL: url, METEGATE_USER_TOKEN: token } = process.env
     if (url && !/^https?:\/\/./.test(url)) throw new Error(`METEGATE_ADMIN_URL is an http or https URL, not "${url}".`)
@@ -39,7 +40,7 @@ export class AdminClient {
     throw new Error(`No gateway is running for ${globals(command).config}. Start one with \`metegate serve\`.`)
   }
 
-  /** `fields` is the body of a POST, and otherwise the query. Throws the detail of a refusal. */
+  /** Returns the reply's JSON. A refusal is thrown as an error with the refusal's detail. */
   async call<Reply>(
     method: string,
     path: string,
@@ -49,7 +50,7 @@ export class AdminClient {
     return JSON.parse(await text(await this.open(method, path, fields, headers)))
   }
 
-  /** Like `call`, but gives the reply as soon as it begins. */
+  /** Like `call`, but returns the reply as soon as it begins. */
   async open(
     method: string,
     path: string,
@@ -60,8 +61,8 @@ export class AdminClient {
     for (const [key, value] of Object.entries(method === 'POST' ? {} : fields)) {
       if (value !== undefined) url.searchParams.set(key, String(value))
     }
-    const [{ request }, { dialerFor: diallerFor }] = await Promise.all([import('node:http'), import('./dial.js')])
-    const createConnection = diallerFor(url, this.certificate)
+    const [{ request }, { dialerFor }] = await Promise.all([import('node:http'), import('./dial.js')])
+    const createConnection = dialerFor(url, this.certificate)
     const reply = await new Promise<IncomingMessage>((resolve, reject) => {
       const all = {
         host: url.host,
@@ -80,7 +81,12 @@ export class AdminClient {
   }
 }
 
-/** The config, unchecked and with no variable filled in, so a command works without the gateway's secrets. */
+/** Makes one call of the admin API. Throws if no gateway is running. */
+export async function callAdmin<Reply>(command: Command, ...call: Parameters<AdminClient['call']>): Promise<Reply> {
+  return (await AdminClient.require(command)).call(...call)
+}
+
+/** Returns the config, unchecked and with no variable filled in, so a command works without the gateway's secrets. */
 export async function sourceOf(command: Command): Promise<ConfigSource> {
   const { ConfigSource } = await import('../../config/source.js')
   return new ConfigSource(globals(command).config, process.env)

@@ -5,7 +5,7 @@ import { readFileSync } from 'node:fs'
 import { connect, isIP, type Socket } from 'node:net'
 import { type ConnectionOptions, connect as connectTls } from 'node:tls'
 
-/** `certificate` is a file with the one certificate to trust, whatever names it is for. */
+/** Returns a function that connects to the URL. `certificate` is a file with the one certificate to trust. */
 export function dialerFor({ protocol, hostname, port }: URL, certificate: string | undefined): () => Socket {
   const host = hostname.replace(/^\[|\]$/g, '')
   if (protocol !== 'https:') return () => connect({ host, port: Number(port || 80), allowHalfOpen: true }).setNoDelay()
@@ -14,7 +14,7 @@ export function dialerFor({ protocol, hostname, port }: URL, certificate: string
   return () => connectTls({ ...options, ...trust }).setNoDelay()
 }
 
-/** A local gateway is reached by its loopback address, which its certificate is unlikely to name. */
+/** Trusts one certificate, whatever its names: a local gateway's is unlikely to name its loopback address. */
 export function pinnedTo(certificate: string | undefined): ConnectionOptions | undefined {
   if (certificate === undefined) return undefined
   const ca = new X509Certificate(readFileSync(certificate)).toString()

@@ -3,7 +3,7 @@ import type { Checkpoint } from '../../store/ledger/checkpoints.js'
 import type { LedgerPage } from '../../store/ledger/search.js'
 import type { Progress, Verification, VerifyOptions } from '../../store/ledger/verify.js'
 import type { Location } from '../../store/open.js'
-import { counting, withProgress } from '../terminal/progress.js'
+import { withLocalProgress, withProgress } from '../terminal/progress.js'
 import { AdminClient, type RequestFields, sourceOf } from './admin-client.js'
 
 const VERIFYING = 'Verifying entries'
@@ -11,11 +11,11 @@ const VERIFYING = 'Verifying entries'
 /** The ledger as a command reads it. */
 export interface LedgerSource {
   page(query: RequestFields): Promise<LedgerPage>
-  verify(scrutiny?: VerifyOptions): Promise<Verification>
+  verify(options?: VerifyOptions): Promise<Verification>
   checkpoint(): Promise<Checkpoint>
 }
 
-/** Through the gateway if it is running, and otherwise straight from its store. */
+/** Reads the ledger through the gateway if one is running, and otherwise straight from its store. */
 export async function withLedger<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
   const admin = await AdminClient.find(command)
   if (admin === undefined) return withLedgerAccess(command, read)
@@ -23,28 +23,29 @@ export async function withLedger<R>(command: Command, read: (ledger: LedgerSourc
     (await admin.call<{ running?: Progress }>('GET', '/v1/ledger/verification')).running
   return read({
     page: (query) => admin.call('GET', '/v1/ledger', query),
-    verify: (scrutiny) => withProgress(VERIFYING, running, admin.call('POST', '/v1/ledger/verify', { ...scrutiny })),
+    verify: (options) => withProgress(VERIFYING, running, admin.call('POST', '/v1/ledger/verify', { ...options })),
     checkpoint: () => admin.call('GET', '/v1/ledger/checkpoint'),
   })
 }
 
+/** Reads the ledger straight from the store. */
 export async function withLedgerAccess<R>(command: Command, read: (ledger: LedgerSource) => Promise<R>): Promise<R> {
-  const { openLedger: openBooks } = await import('../../store/open.js')
+  const { openLedger } = await import('../../store/open.js')
   const { searchLedger } = await import('../../store/ledger/search.js')
   const { ledgerQuery } = await import('../../api/admin/ledger.js')
   const { parseInput } = await import('../../config/issues.js')
-  const books = await openBooks(await locationOf(command))
+  const ledger = await openLedger(await locationOf(command))
   const page = (query: RequestFields): Promise<LedgerPage> => {
     const search = parseInput(ledgerQuery, query)
     if ('detail' in search) throw new Error(search.detail)
-    return searchLedger(books.reader, search)
+    return searchLedger(ledger.reader, search)
   }
-  const verify = (scrutiny?: VerifyOptions): Promise<Verification> =>
-    counting(VERIFYING, (progress) => books.verify({ ...scrutiny, progress }))
-  return read({ page, verify, checkpoint: books.checkpoint }).finally(books.close)
+  const verify = (options?: VerifyOptions): Promise<Verification> =>
+    withLocalProgress(VERIFYING, (progress) => ledger.verify({ ...options, progress }))
+  return read({ page, verify, checkpoint: ledger.checkpoint }).finally(ledger.close)
 }
 
-/** Where the store is. The rest of the config, and the variables that it needs, are left unread. */
+/** Returns where the store is. The rest of the config is not read, so its variables need not be set. */
 export async function locationOf(command: Command): Promise<Location> {
   if (process.env.METEGATE_ADMIN_URL) {
     throw new Error(

@@ -9,7 +9,7 @@ export interface DemoResult {
   cached?: boolean
 }
 
-/** The demo's agent. All that it has is the gateway's address and a grant's token. */
+/** The demo's agent. It has only the gateway's address and a grant's token. */
 export class DemoAgent {
   private readonly direct = new Agent()
   private readonly proxy: ProxyAgent
@@ -35,11 +35,11 @@ export class DemoAgent {
   }
 
   async api(path: string, body?: object): Promise<DemoResult> {
-    return answerOf(await this.send(`/api/${path}`, body))
+    return resultOf(await this.send(`/api/${path}`, body))
   }
 
   async web(url: string): Promise<DemoResult> {
-    return answerOf(await request(url, { dispatcher: this.proxy }))
+    return resultOf(await request(url, { dispatcher: this.proxy }))
   }
 
   async *events(path: string): AsyncGenerator<string> {
@@ -58,13 +58,13 @@ export class DemoAgent {
   }
 }
 
-async function answerOf({ headers, body }: Dispatcher.ResponseData): Promise<DemoResult> {
+async function resultOf({ headers, body }: Dispatcher.ResponseData): Promise<DemoResult> {
   const text = await body.text()
   const refusal = headers['metegate-refusal'] === undefined ? undefined : JSON.parse(text)
   return { text, refusal, cached: /;\s*hit\b/.test(String(headers['cache-status'])) }
 }
 
-export async function answerOfFetch(response: Response): Promise<DemoResult> {
+export async function resultOfFetch(response: Response): Promise<DemoResult> {
   const text = await response.text()
   return { text, refusal: response.headers.has('metegate-refusal') ? JSON.parse(text) : undefined }
 }

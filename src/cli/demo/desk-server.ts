@@ -14,9 +14,7 @@ function answer(method: string, params: Params = {}): object {
     const serverInfo = { name: 'desk', version: '1' }
     return { result: { protocolVersion: params.protocolVersion, capabilities: { tools: {} }, serverInfo } }
   }
-  if (method === 'tools/list') {
-    return { result: { tools: [{ name: 'get_ticket', inputSchema }] } }
-  }
+  if (method === 'tools/list') return { result: { tools: [{ name: 'get_ticket', inputSchema }] } }
   if (method !== 'tools/call') return { error: { code: -32601, message: 'Method not found' } }
   const text = TICKETS.get(params.arguments?.id ?? 0) ?? 'There is no such ticket.'
   return { result: { content: [{ type: 'text', text }] } }

@@ -13,6 +13,7 @@ export interface FakeServer {
   close(): void
 }
 
+/** Serves `handle` on a free port of loopback. */
 export async function listen(handle: RequestListener): Promise<FakeServer> {
   const seen: string[] = []
   const server = createServer((req, res) => {

@@ -4,12 +4,13 @@ import type { Command } from 'commander'
 import { printable } from '../../syntax/printable.js'
 import { globals } from '../terminal/output.js'
 
-const BEAT_MS = 220
+/** The pause after each step on a terminal, for reading it. Longer text gets a multiple of it. */
+const PAUSE_MS = 220
 const ACTION_WIDTH = 38
 
 const MARKS = { passed: ['✓', 'green'], refused: ['✗', 'red'], held: ['…', 'yellow'], person: ['●', 'cyan'] } as const
 
-export type Mark = keyof typeof MARKS
+type StepMark = keyof typeof MARKS
 
 /** Prints the demo. On a terminal it has colour, and goes at a pace that a person can follow. */
 export class Narrator {
@@ -27,7 +28,7 @@ export class Narrator {
     await this.print({ chapter: title }, ['', heading, this.styled('dim', `   ${about}`), ''], 3)
   }
 
-  async step(mark: Mark, action: string, result: string): Promise<void> {
+  async step(mark: StepMark, action: string, result: string): Promise<void> {
     const [sign, colour] = MARKS[mark]
     const shown = mark === 'passed' ? printable(result) : this.styled(colour, printable(result))
     const line = `   ${this.styled(colour, sign)} ${printable(action).padEnd(ACTION_WIDTH)} ${shown}`
@@ -39,9 +40,9 @@ export class Narrator {
     await this.print(data, lines.map(printable), 2)
   }
 
-  private async print(data: object, lines: string[], beats: number): Promise<void> {
+  private async print(data: object, lines: string[], pauses: number): Promise<void> {
     process.stdout.write(`${this.json ? JSON.stringify(data) : lines.join('\n')}\n`)
-    if (this.paced) await setTimeout(beats * BEAT_MS)
+    if (this.paced) await setTimeout(pauses * PAUSE_MS)
   }
 
   private styled(style: Parameters<typeof styleText>[0], text: string): string {

@@ -1,4 +1,4 @@
-// Every result that this prints is what came back from the gateway.
+// The demo's chapters, in order. Every result that they print is what came back from the gateway.
 import { setTimeout } from 'node:timers/promises'
 import type { ApprovalView } from '../../api/views.js'
 import { negotiatingFetch } from '../../client/negotiating-fetch.js'
@@ -10,24 +10,24 @@ import type { Verification } from '../../store/ledger/verify.js'
 import { verificationLines } from '../commands/ledger.js'
 import { AdminClient } from '../connect/admin-client.js'
 import { amounts, table } from '../terminal/output.js'
-import { answerOfFetch, DemoAgent, type DemoResult } from './agent.js'
+import { DemoAgent, type DemoResult, resultOfFetch } from './agent.js'
 import type { Narrator } from './narrator.js'
-import { type Stage, SUPPORT_PROFILE } from './setup.js'
+import { type Demo, SUPPORT_PROFILE } from './setup.js'
 
 const MAX_LOOKUPS = 20
 const EVENTS_BEFORE_REVOKING = 3
 const APPROVAL_POLLS = 1000
 
-interface Scene extends Stage {
+interface ChapterContext extends Demo {
   agent: DemoAgent
   grant: string
   narrator: Narrator
   /** Prints a request with what came of it. */
-  report(action: string, answer: Promise<DemoResult>): Promise<DemoResult>
+  report(action: string, result: Promise<DemoResult>): Promise<DemoResult>
 }
 
-/** Gives the exit code. */
-export async function tellStory(stage: Stage, narrator: Narrator): Promise<number> {
+/** Runs every chapter, and returns the exit code. */
+export async function runScript(demo: Demo, narrator: Narrator): Promise<number> {
   await narrator.say([
     'A support agent takes a ticket. The gateway is real, and so is every reply below;',
     'the shop, the carrier and the maker are small servers on this machine.',
@@ -35,32 +35,30 @@ export async function tellStory(stage: Stage, narrator: Narrator): Promise<numbe
   await narrator.chapter('A grant', 'The agent gets a token for this profile, and no key to anything.')
   await narrator.say([...SUPPORT_PROFILE.split('\n').map((line) => ` ${line}`), ''])
   const holder = { profile: 'support', agent: 'support-bot', task: 'ticket-812' }
-  const { id, token } = await stage.operator.call<IssuedGrant>('POST', '/v1/grants', holder)
+  const { id, token } = await demo.operator.call<IssuedGrant>('POST', '/v1/grants', holder)
   await narrator.step('person', 'the operator issues a grant', id)
 
-  const agent = new DemoAgent(stage.gateway.gateway, token)
-  const report: Scene['report'] = async (action, answering) => {
-    const answer = await answering
-    const { text, refusal, cached } = answer
+  const agent = new DemoAgent(demo.gateway.gateway, token)
+  const report: ChapterContext['report'] = async (action, pending) => {
+    const result = await pending
+    const { text, refusal, cached } = result
     if (refusal === undefined) await narrator.step('passed', action, cached ? `${text} (from the cache)` : text)
-    else
-      await narrator.step(
-        'refused',
-        action,
-        `${refusal.code}${refusal.meter ? ` at ${refusal.meter}` : ''}; next: ${refusal.next}`,
-      )
-    return answer
+    else {
+      const meter = refusal.meter ? ` at ${refusal.meter}` : ''
+      await narrator.step('refused', action, `${refusal.code}${meter}; next: ${refusal.next}`)
+    }
+    return result
   }
-  const scene = { ...stage, agent, grant: id, narrator, report }
+  const context = { ...demo, agent, grant: id, narrator, report }
   try {
-    for (const chapter of [toolsDoor, egressDoor, siteDoor, runaway, refund, revocation]) await chapter(scene)
+    for (const chapter of [toolsDoor, egressDoor, siteDoor, runaway, refund, revocation]) await chapter(context)
   } finally {
     await agent.close()
   }
-  return (await ledger(scene)) ? 0 : 1
+  return (await ledger(context)) ? 0 : 1
 }
 
-async function toolsDoor({ agent, narrator, report }: Scene): Promise<void> {
+async function toolsDoor({ agent, narrator, report }: ChapterContext): Promise<void> {
   await narrator.chapter(
     'The tools door',
     'MCP tools and HTTP APIs. The gateway adds the key, and keeps it out of replies.',
@@ -71,7 +69,7 @@ async function toolsDoor({ agent, narrator, report }: Scene): Promise<void> {
   await report('desk.delete_ticket 812', agent.tool('desk__delete_ticket', { id: 812 }))
 }
 
-async function egressDoor({ agent, carrier, narrator, report }: Scene): Promise<void> {
+async function egressDoor({ agent, carrier, narrator, report }: ChapterContext): Promise<void> {
   await narrator.chapter(
     'The egress door',
     'The web, through a proxy: one pace, one cache and one robots.txt for a fleet.',
@@ -82,19 +80,19 @@ async function egressDoor({ agent, carrier, narrator, report }: Scene): Promise<
   await narrator.say(['', `   The carrier's server saw only: ${carrier.seen.join(', ')}`])
 }
 
-async function siteDoor({ gateway, identity, operator, narrator, report }: Scene): Promise<void> {
+async function siteDoor({ gateway, identity, operator, narrator, report }: ChapterContext): Promise<void> {
   await narrator.chapter('The site door', "The other side: the teapot's maker lets agents in only under a contract.")
   const site = gateway.sites.manuals
-  await report('GET maker/docs/returns, as a stranger', fetch(`${site}/docs/returns`).then(answerOfFetch))
+  await report('GET maker/docs/returns, as a stranger', fetch(`${site}/docs/returns`).then(resultOfFetch))
   const negotiating = negotiatingFetch({ identity, ask: { actions: ['read'], purpose: 'Check the returns policy' } })
-  await report('the same, with its workload identity', negotiating(`${site}/docs/returns`).then(answerOfFetch))
-  await report('GET maker/prices/trade', negotiating(`${site}/prices/trade`).then(answerOfFetch))
+  await report('the same, with its workload identity', negotiating(`${site}/docs/returns`).then(resultOfFetch))
+  await report('GET maker/prices/trade', negotiating(`${site}/prices/trade`).then(resultOfFetch))
   const { grants } = await operator.call<{ grants: Budget[] }>('GET', '/v1/grants', { site: 'manuals' })
   const { limits, workload } = await operator.call<Budget>('GET', `/v1/grants/${grants[0]?.id}`)
   await narrator.say(['', `   The contract is with ${workload}, and has ${amounts(limits.remaining, limits.of)} left.`])
 }
 
-async function runaway({ agent, billing, narrator, report }: Scene): Promise<void> {
+async function runaway({ agent, billing, narrator, report }: ChapterContext): Promise<void> {
   await narrator.chapter('Out of budget', 'The agent starts to read every order. No prompt stops it; the meter does.')
   for (let order = 1043; order < 1043 + MAX_LOOKUPS; order++) {
     const { refusal } = await report(`GET billing/orders/${order}`, agent.api(`billing/orders/${order}`))
@@ -104,7 +102,7 @@ async function runaway({ agent, billing, narrator, report }: Scene): Promise<voi
   await narrator.say(['', `   The billing server saw ${served} requests for orders in all.`])
 }
 
-async function refund({ agent, gateway, grant, operator, narrator, report }: Scene): Promise<void> {
+async function refund({ agent, gateway, grant, operator, narrator, report }: ChapterContext): Promise<void> {
   await narrator.chapter('A refund', 'It cannot be taken back, so the call is held until a person approves it.')
   await report('POST billing/refunds amount=400', agent.api('billing/refunds', { order: 1042, amount: 400 }))
 
@@ -129,7 +127,7 @@ async function firstPending(approver: AdminClient): Promise<ApprovalView> {
   throw new Error('The refund was not held for approval.')
 }
 
-async function revocation({ agent, grant, operator, narrator, report }: Scene): Promise<void> {
+async function revocation({ agent, grant, operator, narrator, report }: ChapterContext): Promise<void> {
   await narrator.chapter('Revoked in mid-stream', 'Revoking a grant cuts what is open, too.')
   let events = 0
   let revokedAt: number | undefined
@@ -149,7 +147,7 @@ async function revocation({ agent, grant, operator, narrator, report }: Scene): 
   await report('desk.get_ticket 812', agent.tool('desk__get_ticket', { id: 812 }))
 }
 
-async function ledger({ operator, narrator }: Scene): Promise<boolean> {
+async function ledger({ operator, narrator }: ChapterContext): Promise<boolean> {
   await narrator.chapter(
     'The ledger',
     'Each draw was on disk before its request left. It is shown with how it settled.',
@@ -157,14 +155,10 @@ async function ledger({ operator, narrator }: Scene): Promise<boolean> {
   const { entries } = await operator.call<LedgerPage>('GET', '/v1/ledger')
   const settles = new Map(entries.filter(({ event }) => event === 'settle').map((entry) => [entry.draw, entry]))
   const rows = entries.filter(({ event }) => event !== 'settle').map((entry) => rowOf(entry, settles.get(entry.id)))
-  await narrator.say([...table([['ID', 'EVENT', 'DOOR', 'WHAT', 'RESULT'], ...rows]).map((row) => `   ${row}`), ''], {
-    entries,
-  })
+  const indent = (line: string): string => `   ${line}`
+  await narrator.say([...table([['ID', 'EVENT', 'DOOR', 'WHAT', 'RESULT'], ...rows]).map(indent), ''], { entries })
   const verification = await operator.call<Verification>('POST', '/v1/ledger/verify')
-  await narrator.say(
-    verificationLines(verification).map((line) => `   ${line}`),
-    verification,
-  )
+  await narrator.say(verificationLines(verification).map(indent), verification)
   await narrator.say(['', 'Now your own agent: `metegate init`, then `metegate run -- COMMAND`.'])
   return verification.ok
 }

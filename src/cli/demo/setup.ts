@@ -57,18 +57,18 @@ ${SUPPORT_PROFILE}
       docs: { paths: [/docs/] }
 `
 
-/** A real gateway and the servers round it, on loopback and in a directory that is thrown away. */
-export interface Stage {
+/** A real gateway and the fake servers behind it, on loopback and in a directory that is thrown away. */
+export interface Demo {
   gateway: Gateway
   operator: AdminClient
   billing: FakeServer
   carrier: FakeServer
-  /** The agent's workload identity, for an audience. */
+  /** Signs a token with the agent's workload identity, for an audience. */
   identity(audience: string): Promise<string>
   close(): Promise<void>
 }
 
-export async function openStage(): Promise<Stage> {
+export async function startDemo(): Promise<Demo> {
   const key = `sk_${randomBytes(12).toString('hex')}`
   const origins = {
     billing: await listen(billing(key)),

@@ -5,20 +5,20 @@ import { withoutSecrets } from '../../config/secrets.js'
 import { ConfigError, ConfigSource, type Environment } from '../../config/source.js'
 import { type ListedTool, listTools } from '../../doors/mcp/upstream/inspect.js'
 import { CLASSES, type Class } from '../../grants/operation.js'
-import { tell } from '../terminal/output.js'
-import { ask } from '../terminal/prompt.js'
-import type { Launch } from './servers.js'
+import { ask, printNotice } from '../terminal/output.js'
+import type { ServerLaunch } from './servers.js'
 
+/** The names of a server's tools by class, and whether the user has agreed to those classes. */
 export interface ClassProposal extends Record<Class, string[]> {
   confirmed: boolean
 }
 
-/** A string says why there is none. */
-export async function propose(
+/** Starts a server and classes its tools as it claims. A string says why the tools could not be listed. */
+export async function proposeClasses(
   file: string,
   env: Environment,
   name: string,
-  launch: Launch,
+  launch: ServerLaunch,
 ): Promise<ClassProposal | string> {
   try {
     const config = parseConfig(new ConfigSource(file, env, stringify({ tools: { [name]: launch } })))
@@ -48,14 +48,14 @@ export function proposalLines(name: string, proposal: ClassProposal): string[] {
   return ['', `${name}, by its own account:`, ...(lines.length > 0 ? lines : ['  no tools'])]
 }
 
-/** At a terminal: all as proposed, none, or tool by tool. */
-export async function confirm(proposal: ClassProposal): Promise<ClassProposal> {
+/** Asks at the terminal whether to accept all of the classes, none, or to choose them tool by tool. */
+export async function confirmClasses(proposal: ClassProposal): Promise<ClassProposal> {
   const answer = (await ask('Use these classes? [y]es, [N]o, or go through [e]ach tool: ')).toLowerCase()
   if (!answer.startsWith('e')) return { ...proposal, confirmed: answer.startsWith('y') }
   const chosen: ClassProposal = { read: [], write: [], irreversible: [], confirmed: true }
   for (const claimed of CLASSES) {
     for (const tool of proposal[claimed]) {
-      tell([`  ${tool}`])
+      printNotice([`  ${tool}`])
       const typed = (await ask(`    [r]ead, [w]rite or [i]rreversible? (${claimed}) `)).toLowerCase() || claimed
       const kind = CLASSES.find((each) => each.startsWith(typed) && !tool.includes('*'))
       chosen[kind ?? 'irreversible'].push(tool)

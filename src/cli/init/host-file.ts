@@ -12,9 +12,10 @@ import { describeIssues } from '../../config/issues.js'
 import { readText } from '../../config/source.js'
 import { text } from '../../config/values.js'
 
-const PLACES = [['mcpServers'], ['servers'], ['mcp', 'servers'], ['mcp.servers']]
+/** The keys under which the hosts keep their servers. */
+const SERVER_LIST_PATHS = [['mcpServers'], ['servers'], ['mcp', 'servers'], ['mcp.servers']]
 
-/** To a host, a variable that is null is not set. */
+/** A map of variables or headers. To a host, one that is null is not set. */
 const pairs = z
   .record(z.string(), text.nullable())
   .nullish()
@@ -38,11 +39,13 @@ export interface HostFile {
   file: string
   /** The key that the host keeps its servers under. */
   key: string
-  /** A string says what is wrong with the entry. */
+  /** The servers by their titles. A string says what is wrong with that entry. */
   entries: Map<string, HostEntry | string>
 }
 
-/** Throws, naming the line, if it is not JSON. Comments and trailing commas are taken, as the hosts' editors do. */
+/**
+ * Throws, naming the line, if the file is not JSON. Comments and trailing commas are allowed, as the hosts allow them.
+ */
 export function readHostFile(file: string): HostFile {
   const source = readText(file)
   const lineAt = (offset: number): number => source.slice(0, offset).split(/\r\n?|\n/).length
@@ -50,25 +53,25 @@ export function readHostFile(file: string): HostFile {
   const tree = parseTree(source, errors, { allowTrailingComma: true, allowEmptyContent: true })
   const [error] = errors
   if (error !== undefined)
-    throw new Error(`${file}:${lineAt(error.offset)}: this is not JSON: ${describe(error, source)}`)
+    throw new Error(`${file}:${lineAt(error.offset)}: this is not JSON: ${describeSyntaxError(error, source)}`)
 
   const entries: HostFile['entries'] = new Map()
-  const found = PLACES.flatMap((place) => {
+  const found = SERVER_LIST_PATHS.flatMap((place) => {
     const node = tree && findNodeAtLocation(tree, place)
     return node?.type === 'object' ? { key: place.join('.'), node } : []
   })
   for (const { children: [name, value] = [] } of found.flatMap(({ node }): Node[] => node.children ?? [])) {
     const parsed = entry.safeParse(value && getNodeValue(value))
-    const flaws = describeIssues(parsed.error?.issues ?? []).map(({ path, message }) =>
+    const problems = describeIssues(parsed.error?.issues ?? []).map(({ path, message }) =>
       `${path.join('.')} ${message}`.trim(),
     )
-    entries.set(name?.value, parsed.data ?? `${file}:${lineAt(name?.offset ?? 0)}: ${flaws.join('; ')}`)
+    entries.set(name?.value, parsed.data ?? `${file}:${lineAt(name?.offset ?? 0)}: ${problems.join('; ')}`)
   }
   return { file, key: found[0]?.key ?? 'mcpServers', entries }
 }
 
-/** It does not quote the text, which may be a secret. */
-function describe({ error, offset }: ParseError, source: string): string {
+/** The description does not quote the text, which may be a secret. */
+function describeSyntaxError({ error, offset }: ParseError, source: string): string {
   const code = printParseErrorCode(error)
   if (code === 'InvalidEscapeCharacter' || code === 'InvalidUnicode') return 'a backslash in a string must be doubled'
   if (/['‘’“”]/.test(source.charAt(offset))) return 'strings take straight double quotes'

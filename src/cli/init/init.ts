@@ -1,3 +1,6 @@
+// `metegate init`: imports the MCP servers that the user's hosts list, and writes a config around a preset.
+// host-file.ts reads a host's file, servers.ts turns its entries into ours, secret-extractor.ts takes their secrets
+// out, classes.ts lists and classes their tools, and render.ts writes the YAML.
 import { existsSync, mkdirSync, renameSync, writeFileSync } from 'node:fs'
 import { dirname, join, relative, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -6,16 +9,16 @@ import { configJsonSchema } from '../../config/json-schema.js'
 import { fillVariables } from '../../config/secrets.js'
 import { ConfigSource, savedSecretsPath } from '../../config/source.js'
 import { projectHostFiles, userHostFiles } from '../../sandbox/host-paths.js'
-import { globals, show, tell } from '../terminal/output.js'
-import { ask, isInteractive } from '../terminal/prompt.js'
-import { confirm, proposalLines, propose } from './classes.js'
+import { ask, globals, isInteractive, printNotice, show } from '../terminal/output.js'
+import { confirmClasses, proposalLines, proposeClasses } from './classes.js'
 import { type HostFile, readHostFile } from './host-file.js'
 import { PRESETS, type PresetName, TOOLS_ONLY } from './presets.js'
-import { type Imported, render, SCHEMA_FILE } from './render.js'
-import { Importer } from './servers.js'
+import { type ImportedServer, renderConfig, SCHEMA_FILE } from './render.js'
+import { ServerImporter } from './servers.js'
 
 const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
-const STARTED_AT_ONCE = 4
+/** How many servers are started together to list their tools. The value is a round guess. */
+const MAX_STARTED_AT_ONCE = 4
 
 export interface InitOptions {
   preset?: PresetName
@@ -33,15 +36,15 @@ export async function init(options: InitOptions, command: Command): Promise<void
   if (existsSync(file) && !options.force) throw new Error(`${shownAs} exists already. Pass --force to replace it.`)
   if (options.from && options.preset === 'site') throw new Error('A site has no use for MCP servers; leave --from out.')
   const hosts = options.import && options.preset !== 'site' ? findHostFiles(options.from) : []
-  const importer = new Importer(directory)
+  const importer = new ServerImporter(directory)
   for (const host of hosts) importer.add(host)
   mkdirSync(directory, { recursive: true })
-  const servers = await withTools(importer, file, options)
+  const servers = await withListedTools(importer, file, options)
   const chosen = options.preset ?? (servers.length > 0 ? undefined : 'research')
   const preset = chosen === undefined ? TOOLS_ONLY : await PRESETS[chosen](process.cwd())
 
-  const source = new ConfigSource(shownAs, process.env, render(preset, servers))
-  const saved = saveSecrets(source, importer.vault.secrets)
+  const source = new ConfigSource(shownAs, process.env, renderConfig(preset, servers))
+  const saved = saveSecrets(source, importer.extractor.secrets)
   if (existsSync(file)) renameSync(file, `${file}.old`)
   writeFileSync(join(directory, SCHEMA_FILE), configJsonSchema())
   writeFileSync(file, source.text)
@@ -50,18 +53,12 @@ export async function init(options: InitOptions, command: Command): Promise<void
   const bridge = { command: process.execPath, args: [MAIN, '--config', file, 'mcp', '--profile', preset.profile] }
   const paste = hosts.map((host) => ({ file: host.file, json: { [host.key]: { metegate: bridge } } }))
   const { problems } = fillVariables(source)
-  const summary = {
-    config: file,
-    profile: preset.profile,
-    servers,
-    secrets: saved,
-    notes: importer.notes,
-    problems,
-    paste,
-  }
+  const { notes } = importer
+  const summary = { config: file, profile: preset.profile, servers, secrets: saved, notes, problems, paste }
+  const serverNames = servers.length > 0 ? ` and ${servers.map(({ name }) => name).join(', ')}` : ''
   show(command, summary, () => [
-    ...importer.notes,
-    `Wrote ${shownAs}, with the profile "${preset.profile}"${servers.length > 0 ? ` and ${servers.map(({ name }) => name).join(', ')}` : ''}.`,
+    ...notes,
+    `Wrote ${shownAs}, with the profile "${preset.profile}"${serverNames}.`,
     ...(saved ? [`Their secrets are not in it, but in ${saved}.`] : []),
     ...(servers.some(({ tools }) => typeof tools === 'string' || !tools.confirmed)
       ? ['Until you give a tool a class there, each call of it waits for your approval.']
@@ -80,7 +77,7 @@ export async function init(options: InitOptions, command: Command): Promise<void
   ])
 }
 
-/** The project's own files, or if it has none, the user's. */
+/** Reads the files that `--from` names. Without it, reads the project's own files, or if it has none, the user's. */
 function findHostFiles(named: string[] | undefined): HostFile[] {
   const withServers = (files: string[]): HostFile[] =>
     files
@@ -97,33 +94,44 @@ function findHostFiles(named: string[] | undefined): HostFile[] {
   return hosts
 }
 
-async function withTools({ servers, vault }: Importer, file: string, options: InitOptions): Promise<Imported[]> {
-  const imported: Imported[] = [...servers].map(([name, launch]) => ({ name, launch, tools: 'it was not started' }))
+/** Starts the imported servers, if the user agrees, and adds the classes of their tools. */
+async function withListedTools(
+  { servers, extractor }: ServerImporter,
+  file: string,
+  options: InitOptions,
+): Promise<ImportedServer[]> {
+  const imported: ImportedServer[] = [...servers].map(([name, launch]) => ({
+    name,
+    launch,
+    tools: 'it was not started',
+  }))
   if (imported.length === 0 || !options.start) return imported
-  const asks = isInteractive() && !options.yes
-  tell([
+  const mayAsk = isInteractive() && !options.yes
+  printNotice([
     'To list their tools, these servers will be started:',
     ...imported.map(({ name, launch }) => `  ${name}: ${launch.command?.join(' ') ?? launch.url}`),
   ])
-  if (asks && /^n/i.test(await ask('Start them? [Y/n] '))) return imported
+  if (mayAsk && /^n/i.test(await ask('Start them? [Y/n] '))) return imported
 
-  const env = { ...process.env, ...Object.fromEntries(vault.secrets) }
-  const waiting = imported.values()
+  const env = { ...process.env, ...Object.fromEntries(extractor.secrets) }
+  const queue = imported.values()
   const work = async (): Promise<void> => {
-    for (const server of waiting) server.tools = await propose(file, env, server.name, server.launch)
+    for (const server of queue) server.tools = await proposeClasses(file, env, server.name, server.launch)
   }
-  await Promise.all(Array.from({ length: STARTED_AT_ONCE }, work))
+  await Promise.all(Array.from({ length: MAX_STARTED_AT_ONCE }, work))
   for (const server of imported) {
     const { name, tools } = server
-    tell(typeof tools === 'string' ? ['', `${name} did not list its tools: ${tools}.`] : proposalLines(name, tools))
+    printNotice(
+      typeof tools === 'string' ? ['', `${name} did not list its tools: ${tools}.`] : proposalLines(name, tools),
+    )
     if (typeof tools !== 'string')
-      server.tools = asks ? await confirm(tools) : { ...tools, confirmed: options.yes === true }
+      server.tools = mayAsk ? await confirmClasses(tools) : { ...tools, confirmed: options.yes === true }
   }
-  tell([''])
+  printNotice([''])
   return imported
 }
 
-/** Gives the file, if there are any. Those of an earlier import stay, for the config that this one replaces. */
+/** Saves the secrets, if there are any, and returns their file. Those of an earlier import stay, for the old config. */
 function saveSecrets(source: ConfigSource, secrets: Map<string, string>): string | undefined {
   if (secrets.size === 0) return undefined
   const path = savedSecretsPath(source.stateDir())

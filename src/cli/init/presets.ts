@@ -1,15 +1,17 @@
+// The starting configs that `init --preset` offers.
 import { isPlainlyPrivate } from '../../api/admin/explain/describe.js'
 import { findGitHosts, findRegistries } from './registries.js'
 
 export type PresetName = 'research' | 'coding' | 'site'
 
-/** Pieces of a config, as lines. */
+/** The pieces of a config, as lines of YAML. */
 export interface Preset {
   profile: string
   /** Whole top-level sections. */
   sections: string[]
-  /** The profile's keys before `allow`, and its allowances. */
+  /** The profile's keys that come before `allow`. */
   terms: string[]
+  /** The profile's allowances. */
   allow: string[]
   /** Further profiles. */
   others?: string[]
@@ -30,6 +32,7 @@ const MODELS = [
   },
 ]
 
+/** Used when servers were imported and no preset was named. */
 export const TOOLS_ONLY: Preset = {
   profile: 'agent',
   sections: [],
@@ -63,12 +66,13 @@ async function coding(project: string): Promise<Preset> {
   const [registries, git] = await Promise.all([findRegistries(project), findGitHosts(project)])
   const model = modelApis(2000)
   const hosts = new Map<string, string[]>()
-  const name = (urls: URL[] | undefined, ...reads: string[]): void => {
+  const addHosts = (urls: URL[] | undefined, ...reads: string[]): void => {
     for (const { host } of urls ?? []) hosts.set(host, [...(hosts.get(host) ?? []), ...reads])
   }
-  for (const urls of registries.values()) name(urls)
-  name(registries.get('npm'), `{ request: POST, when: "path.endsWith('/-/npm/v1/security/advisories/bulk')" }`)
-  name(git, `{ request: POST, when: "path.endsWith('/git-upload-pack')" }`)
+  for (const urls of registries.values()) addHosts(urls)
+  // An audit and a fetch are POSTs, although they only read.
+  addHosts(registries.get('npm'), `{ request: POST, when: "path.endsWith('/-/npm/v1/security/advisories/bulk')" }`)
+  addHosts(git, `{ request: POST, when: "path.endsWith('/git-upload-pack')" }`)
   const prefixes = (urls: URL[]): string => `[${[...new Set(urls.map(({ origin }) => `"${origin}/"`))].join(', ')}]`
   const packages = [...registries.values()].flat()
   return {
@@ -135,7 +139,7 @@ function site(): Preset {
   }
 }
 
-/** Those whose key is in the environment. With none, both are there to uncomment. */
+/** Lists the model APIs whose keys are in the environment. If there is none, lists them all as comments. */
 function modelApis(quota: number): { section: string[]; allow: string[] } {
   const keyed = MODELS.filter(({ variable }) => process.env[variable])
   const models = keyed.length > 0 ? keyed : MODELS

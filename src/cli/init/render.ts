@@ -3,20 +3,21 @@ import { escapeVariables } from '../../config/source.js'
 import { printable } from '../../syntax/printable.js'
 import type { ClassProposal } from './classes.js'
 import type { Preset } from './presets.js'
-import type { Launch } from './servers.js'
+import type { ServerLaunch } from './servers.js'
 
 export const SCHEMA_FILE = 'metegate.schema.json'
-const WIDTH = 100
+/** A list or a map that would be wider than this is written with one item to a line. */
+const MAX_LINE_WIDTH = 100
 
-export interface Imported {
+export interface ImportedServer {
   name: string
-  launch: Launch
-  /** A string says why its tools are not known. */
+  launch: ServerLaunch
+  /** The classes of the server's tools. A string says why they are not known. */
   tools: ClassProposal | string
 }
 
-/** The text of a new config. */
-export function render(preset: Preset, servers: Imported[]): string {
+/** Returns the text of a new config. It is built from lines, since most of its worth is in its comments. */
+export function renderConfig(preset: Preset, servers: ImportedServer[]): string {
   const lines = [
     `# yaml-language-server: $schema=./${SCHEMA_FILE}`,
     '# What agents may do; all else is refused. After an edit: `metegate check`, then `metegate reload`.',
@@ -33,26 +34,31 @@ export function render(preset: Preset, servers: Imported[]): string {
   return `${lines.join('\n')}\n`
 }
 
-function serverLines({ name, launch, tools }: Imported): string[] {
-  const settings = Object.entries(launch).flatMap(([key, value]) => (value === undefined ? [] : setting(key, value)))
+function serverLines({ name, launch, tools }: ImportedServer): string[] {
+  const settings = Object.entries(launch).flatMap(([key, value]) =>
+    value === undefined ? [] : settingLines(key, value),
+  )
   if (typeof tools === 'string')
-    return [`${flow(name)}:`, ...indent([...settings, '# read: [get_*] # its tools were not listed'])]
+    return [`${flowYaml(name)}:`, ...indent([...settings, '# read: [get_*] # its tools were not listed'])]
   const classes = (['read', 'write'] as const).flatMap((kind) =>
-    tools[kind].length === 0 ? [] : setting(kind, tools[kind].map(escapeVariables)),
+    tools[kind].length === 0 ? [] : settingLines(kind, tools[kind].map(escapeVariables)),
   )
   const proposed = [
     '# The server claims these classes. Uncomment what you agree with.',
     ...classes.map((line) => `# ${line}`),
   ]
-  return [`${flow(name)}:`, ...indent([...settings, ...(tools.confirmed || classes.length === 0 ? classes : proposed)])]
+  return [
+    `${flowYaml(name)}:`,
+    ...indent([...settings, ...(tools.confirmed || classes.length === 0 ? classes : proposed)]),
+  ]
 }
 
 /** An allowance covers only its own class, so the same servers appear in each. */
-function toolAllowances(servers: Imported[]): string[] {
+function toolAllowances(servers: ImportedServer[]): string[] {
   if (servers.length === 0) return []
-  const having = (kind: 'read' | 'write'): Imported[] =>
+  const having = (kind: 'read' | 'write'): ImportedServer[] =>
     servers.filter(({ tools }) => (typeof tools === 'string' ? kind === 'read' : tools[kind].length > 0))
-  const scope = (some: Imported[]): string => `tools: ${flow(some.map(({ name }) => `${name}.*`))}`
+  const scope = (some: ImportedServer[]): string => `tools: ${flowYaml(some.map(({ name }) => `${name}.*`))}`
   const [reading, writing] = [having('read'), having('write')]
   return [
     ...(reading.length > 0 ? [`look: { ${scope(reading)}, calls: 1000 }`] : []),
@@ -62,22 +68,22 @@ function toolAllowances(servers: Imported[]): string[] {
   ]
 }
 
-function setting(key: string, value: object | string): string[] {
-  const line = `${key}: ${flow(value)}`
-  if (line.length <= WIDTH || typeof value === 'string') return [line]
+function settingLines(key: string, value: object | string): string[] {
+  const line = `${key}: ${flowYaml(value)}`
+  if (line.length <= MAX_LINE_WIDTH || typeof value === 'string') return [line]
   const items = Object.entries(value).map(([name, item]) =>
-    Array.isArray(value) ? `- ${flow(item)}` : `${flow(name)}: ${flow(item)}`,
+    Array.isArray(value) ? `- ${flowYaml(item)}` : `${flowYaml(name)}: ${flowYaml(item)}`,
   )
   return [`${key}:`, ...indent(items)]
 }
 
-/** On one line, and with nothing unprintable, whatever a server has put in it. */
-function flow(value: object | string): string {
-  if (Array.isArray(value)) return `[${value.map(flow).join(', ')}]`
-  if (typeof value === 'object')
-    return `{ ${Object.entries(value)
-      .map((pair) => pair.map(flow).join(': '))
-      .join(', ')} }`
+/** Writes a value as YAML on one line, with nothing unprintable, whatever a server has put in it. */
+function flowYaml(value: object | string): string {
+  if (Array.isArray(value)) return `[${value.map(flowYaml).join(', ')}]`
+  if (typeof value === 'object') {
+    const members = Object.entries(value).map((pair) => pair.map(flowYaml).join(': '))
+    return `{ ${members.join(', ')} }`
+  }
   const isPlain = /^[\w/.-]+$/.test(value) && stringify([value], { collectionStyle: 'flow' }) === `[ ${value} ]\n`
   return isPlain ? value : printable(JSON.stringify(value))
 }

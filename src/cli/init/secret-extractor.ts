@@ -1,4 +1,4 @@
-// Takes the secrets out of imported settings, and leaves variables in their place.
+// Takes the secrets out of imported settings.
 import {
   AUTH_SCHEME,
   hasKeyShape,
@@ -9,59 +9,61 @@ import {
 import { isSecretName } from '../../redaction/secret-names.js'
 import { hintsAtSecret, isHarmless } from '../../sandbox/secret-heuristics.js'
 
+/** A reference to a variable, as the config writes it. */
 const VARIABLE = /((?<!\$)\$\{\w+(?::-[^}]*)?\})/
 
+/** Each method returns its input with a variable in place of each secret, and keeps the secret in `secrets`. */
 export class SecretExtractor {
-  /** By the variable that stands for each. */
+  /** The secrets that were taken out, by the variable that stands for each. */
   readonly secrets = new Map<string, string>()
 
-  /** The value of a variable or a header. Unless it is plainly harmless, it is taken for a secret. */
+  /** Handles the value of a variable or a header. Unless the value is plainly harmless, it counts as a secret. */
   setting(server: string, name: string, value: string): string {
-    if (VARIABLE.test(value)) return this.besideVariables(server, name, value)
+    if (VARIABLE.test(value)) return this.aroundVariables(server, name, value)
     if (isHarmless(name, value)) return value
     if (!hintsAtSecret(name) && /^https?:\/\/\S+$/.test(value)) return this.url(server, value, name)
     if (!hintsAtSecret(name) && !mayBeSecret(value)) return value
     const scheme = AUTH_SCHEME.exec(value)?.[0] ?? ''
-    return scheme + this.keep(server, name, value.slice(scheme.length))
+    return scheme + this.extract(server, name, value.slice(scheme.length))
   }
 
-  /** A command's arguments. Here a secret has to show itself: by its flag, its URL, or its look. */
+  /** Handles a command's arguments. One counts as a secret only if its flag, its URL or its form shows that. */
   arguments(server: string, words: string[]): string[] {
     return words.map((word, index) => {
-      if (VARIABLE.test(word)) return this.besideVariables(server, 'argument', word)
+      if (VARIABLE.test(word)) return this.aroundVariables(server, 'argument', word)
       const flag = /^--?([\w-]+)$/.exec(words[index - 1] ?? '')?.[1] ?? ''
       if (hintsAtSecret(flag) && !word.startsWith('-')) return this.setting(server, flag, word)
       if (/^[a-z][\w+]*:\/\/\S+$/i.test(word)) return this.url(server, word, 'url')
-      const [, name = '', joint, value = ''] = /^([\w-]+)(=|: ?)(.+)$/s.exec(word) ?? []
-      if (hintsAtSecret(name)) return name + joint + this.setting(server, name, value)
-      if (joint === '=') return name + joint + this.arguments(server, [value]).join('')
-      return plainlyHoldsSecret(word) ? this.keep(server, flag || 'argument', word) : word
+      const [, name = '', separator, value = ''] = /^([\w-]+)(=|: ?)(.+)$/s.exec(word) ?? []
+      if (hintsAtSecret(name)) return name + separator + this.setting(server, name, value)
+      if (separator === '=') return name + separator + this.arguments(server, [value]).join('')
+      return plainlyHoldsSecret(word) ? this.extract(server, flag || 'argument', word) : word
     })
   }
 
-  /** The password, and any part of the path or the query that is named or looks like a secret. */
+  /** Handles a URL: its password, and any part of its path or query that is named or looks like a secret. */
   url(server: string, url: string, name: string): string {
-    if (URL_CREDENTIALS.test(url) && !VARIABLE.test(url)) return this.keep(server, name, url)
+    if (URL_CREDENTIALS.test(url) && !VARIABLE.test(url)) return this.extract(server, name, url)
     return url
       .replace(/(?<=[?&])([^=&]+)=([^&#]+)/g, (pair, key, value) =>
         (hintsAtSecret(key) || hasKeyShape(value)) && !VARIABLE.test(value)
-          ? `${key}=${this.keep(server, key, value)}`
+          ? `${key}=${this.extract(server, key, value)}`
           : pair,
       )
       .replace(/(?<=\/)[^/?#@]+(?=[/?#@]|$)/g, (part) =>
-        hasKeyShape(part) && !part.includes('.') ? this.keep(server, name, part) : part,
+        hasKeyShape(part) && !part.includes('.') ? this.extract(server, name, part) : part,
       )
   }
 
-  private besideVariables(server: string, name: string, text: string): string {
+  private aroundVariables(server: string, name: string, text: string): string {
     const parts = text.split(VARIABLE)
     return parts
-      .map((part) => (!VARIABLE.test(part) && plainlyHoldsSecret(part) ? this.keep(server, name, part) : part))
+      .map((part) => (!VARIABLE.test(part) && plainlyHoldsSecret(part) ? this.extract(server, name, part) : part))
       .join('')
   }
 
-  /** The name says that it is a secret, so the gateway treats it as one wherever it stands. */
-  private keep(server: string, name: string, secret: string): string {
+  /** The variable gets a name that says "secret", so that the gateway treats it as one wherever it stands. */
+  private extract(server: string, name: string, secret: string): string {
     const stem = secretVariable(`MCP_${server}_${name}`)
     let variable = stem
     for (let nth = 2; (this.secrets.get(variable) ?? secret) !== secret; nth++)

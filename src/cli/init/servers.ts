@@ -1,4 +1,4 @@
-// Turns hosts' entries into entries of `tools:`.
+// Turns the entries of MCP hosts' files into entries of `tools:`.
 import { existsSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
@@ -10,13 +10,15 @@ import { holdsSecret } from '../../sandbox/secret-heuristics.js'
 import type { HostEntry, HostFile } from './host-file.js'
 import { SecretExtractor, secretVariable } from './secret-extractor.js'
 
+/** The longest name that is given to a server, with room for a prefix and a number. */
 const MAX_NAME_LENGTH = 36
+/** How many servers one import takes. The value is a round guess, far above any real list. */
 const MAX_SERVERS = 200
 const PACKAGE_RUNNERS = ['npx', 'bunx', 'uvx', 'pipx']
 const FLAG_OF_VALUE = /^--[\w-]+=/
 
-/** As it is written in the config. */
-export interface Launch {
+/** How a server is started or reached, as the config writes it. */
+export interface ServerLaunch {
   command?: string[]
   cwd?: string
   env?: Record<string, string>
@@ -24,23 +26,25 @@ export interface Launch {
   headers?: Record<string, string>
 }
 
-export class Importer {
-  readonly servers = new Map<string, Launch>()
-  readonly vault = new SecretExtractor()
+/** Collects the servers of one or more host files, each under a name of its own and with its secrets taken out. */
+export class ServerImporter {
+  readonly servers = new Map<string, ServerLaunch>()
+  readonly extractor = new SecretExtractor()
   /** What was not imported, and why. */
   readonly notes: string[] = []
   private readonly seen: [string, HostEntry][] = []
 
-  /** `directory` is the config's. */
+  /** `directory` is where the new config will be. */
   constructor(private readonly directory: string) {}
 
   add({ file, entries }: HostFile): void {
     for (const [title, entry] of entries) {
-      const flaw = typeof entry === 'string' ? entry : this.addEntry(file, title, entry)
-      if (flaw !== undefined) this.notes.push(`"${title}" was not imported: ${flaw}.`)
+      const problem = typeof entry === 'string' ? entry : this.addEntry(file, title, entry)
+      if (problem !== undefined) this.notes.push(`"${title}" was not imported: ${problem}.`)
     }
   }
 
+  /** Imports one entry, or returns why it cannot. An entry that another file has listed already is skipped. */
   private addEntry(file: string, title: string, entry: HostEntry): string | undefined {
     if (entry.disabled) return 'it is disabled'
     if (entry.type === 'sse')
@@ -51,7 +55,7 @@ export class Importer {
     if (this.seen.some((other) => isDeepStrictEqual(other, [title, entry]))) return undefined
     this.seen.push([title, entry])
 
-    const name = this.freeName(title)
+    const name = this.unusedName(title)
     const folder = dirname(resolve(file))
     // A user's own settings apply to whichever project is open.
     const project = /^\.(cursor|vscode)$/.test(basename(folder)) ? dirname(folder) : folder
@@ -59,40 +63,36 @@ export class Importer {
     const workspace = inProject ? project : this.directory
     try {
       const launch = entry.command ? this.program(name, entry, workspace) : this.remote(name, entry, workspace)
-      const flaw = this.flawIn(name, launch)
-      if (flaw === undefined) this.servers.set(name, launch)
-      return flaw
+      const problem = this.configProblem(name, launch)
+      if (problem === undefined) this.servers.set(name, launch)
+      return problem
     } catch (error) {
       return error instanceof Error ? error.message : String(error)
     }
   }
 
-  /** Why the config would not load with it. A variable that is not known yet counts as a good value. */
-  private flawIn(name: string, launch: Launch): string | undefined {
-    const filled = (key: string, value: unknown): unknown =>
-      typeof value !== 'string'
-        ? value
-        : value.replace(/\$\{(\w+)(?::-[^}]*)?\}/g, (_, variable, at) => {
-            // A complaint about a URL quotes it.
-            if (key === 'url') return at === 0 ? 'https://example.com' : '1'
-            return this.vault.secrets.get(variable) ?? '1'
-          })
-    const { error } = toolServers.safeParse({ [name]: JSON.parse(JSON.stringify(launch), filled) })
-    return (
-      error &&
-      describeIssues(error.issues)
-        .map(({ path, message }) => `${path.slice(1).join('.')}: ${message}`)
-        .join('; ')
-    )
+  /** Why the config would not load with this server. A variable that is not known yet counts as a good value. */
+  private configProblem(name: string, launch: ServerLaunch): string | undefined {
+    const withVariablesFilled = (key: string, value: unknown): unknown => {
+      if (typeof value !== 'string') return value
+      return value.replace(/\$\{(\w+)(?::-[^}]*)?\}/g, (_, variable, at) => {
+        // An error about a URL quotes it, so a URL gets no real secret.
+        if (key === 'url') return at === 0 ? 'https://example.com' : '1'
+        return this.extractor.secrets.get(variable) ?? '1'
+      })
+    }
+    const { error } = toolServers.safeParse({ [name]: JSON.parse(JSON.stringify(launch), withVariablesFilled) })
+    const issues = error && describeIssues(error.issues)
+    return issues?.map(({ path, message }) => `${path.slice(1).join('.')}: ${message}`).join('; ')
   }
 
-  private program(name: string, entry: HostEntry, workspace: string): Launch {
+  private program(name: string, entry: HostEntry, workspace: string): ServerLaunch {
     const { envFile, cwd } = entry
     const [command, args] = [entry.command ?? '', entry.args ?? []]
-    const fill = (value: string): string => translate(value, workspace)
+    const fill = (value: string): string => translateVariables(value, workspace)
     // Cursor takes a whole command line in `command`.
-    const isLine = args.length === 0 && !existsSync(resolve(workspace, fill(command)))
-    const words = isLine
+    const isCommandLine = args.length === 0 && !existsSync(resolve(workspace, fill(command)))
+    const words = isCommandLine
       ? (command.match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? []).map((word) => word.replace(/(["'])(.*?)\1/g, '$2'))
       : [command, ...args]
     const fromFile = Object.entries(envFile ? readEnvFile(resolve(workspace, fill(envFile))) : {})
@@ -100,34 +100,33 @@ export class Importer {
       ...fromFile.map(([key, value]) => ({ key, value: escapeVariables(String(value)) })),
       ...entry.env.map(({ key, value }) => ({ key, value: fill(value) })),
     ]
-    const away = cwd ? undefined : awayFromProject(words.map(fill), workspace)
-    const where = fill(cwd ?? (away ? '${HOME}' : '.'))
+    const elsewhere = cwd ? undefined : commandOutsideProject(words.map(fill), workspace)
+    const where = fill(cwd ?? (elsewhere ? '${HOME}' : '.'))
     return {
-      command: this.vault.arguments(name, away ?? words.map(fill)),
+      command: this.extractor.arguments(name, elsewhere ?? words.map(fill)),
       cwd: where.includes('${') ? where : relative(this.directory, resolve(workspace, where)) || undefined,
       env: this.settings(name, env),
     }
   }
 
-  private remote(name: string, entry: HostEntry, workspace: string): Launch {
-    const typed = (value: string): string => translate(value.replaceAll('\u00a0', ' ').trim(), workspace)
-    const headers = entry.headers.map(({ key, value }) => ({ key, value: typed(value) }))
-    const url = translate(entry.url ?? '', workspace).replace(/(?<=\/\/)([^/@$]*)@/, (_, credentials) => {
-      headers.push({
-        key: 'Authorization',
-        value: `Basic ${Buffer.from(decodeURIComponent(credentials)).toString('base64')}`,
-      })
+  private remote(name: string, entry: HostEntry, workspace: string): ServerLaunch {
+    const headerValue = (value: string): string => translateVariables(value.replaceAll('\u00a0', ' ').trim(), workspace)
+    const headers = entry.headers.map(({ key, value }) => ({ key, value: headerValue(value) }))
+    const url = translateVariables(entry.url ?? '', workspace).replace(/(?<=\/\/)([^/@$]*)@/, (_, credentials) => {
+      const encoded = Buffer.from(decodeURIComponent(credentials)).toString('base64')
+      headers.push({ key: 'Authorization', value: `Basic ${encoded}` })
       return ''
     })
-    return { url: this.vault.url(name, url, 'url'), headers: this.settings(name, headers) }
+    return { url: this.extractor.url(name, url, 'url'), headers: this.settings(name, headers) }
   }
 
   private settings(server: string, pairs: { key: string; value: string }[]): Record<string, string> | undefined {
     if (pairs.length === 0) return undefined
-    return Object.fromEntries(pairs.map(({ key, value }) => [key, this.vault.setting(server, key, value)]))
+    return Object.fromEntries(pairs.map(({ key, value }) => [key, this.extractor.setting(server, key, value)]))
   }
 
-  private freeName(title: string): string {
+  /** Makes a valid name that no other server has from the host's title, which may be any text. */
+  private unusedName(title: string): string {
     const plain = title
       .normalize('NFKD')
       .replace(/\p{M}/gu, '')
@@ -146,41 +145,39 @@ export class Importer {
 }
 
 /**
- * A package runner would rather run what it finds in the project, where an agent can write, than what it fetches. So it
- * is run elsewhere, with the project's paths spelled out, unless the package itself is the project's.
+ * A package runner such as `npx` prefers what it finds in the project, where an agent can write, to what it fetches.
+ * This returns its command with the project's paths made absolute, so that it can run in another directory. It returns
+ * undefined for any other program, and if the package itself is the project's.
  */
-function awayFromProject([program = '', ...args]: string[], workspace: string): string[] | undefined {
+function commandOutsideProject([program = '', ...args]: string[], workspace: string): string[] | undefined {
   if (!PACKAGE_RUNNERS.includes(basename(program))) return undefined
   const isIn = (place: string, word: string): boolean =>
     word.startsWith('.') || (word !== '' && !isAbsolute(word) && existsSync(join(place, word)))
   const places = [workspace, join(workspace, 'node_modules'), join(workspace, 'node_modules', '.bin')]
-  const ownFrom = args.findIndex((word) => !word.startsWith('-') && word !== 'run') + 1
-  const fetched = args.slice(0, ownFrom).flatMap((word) => word.split(/=|(?<=.)@/))
+  const serverArgsStart = args.findIndex((word) => !word.startsWith('-') && word !== 'run') + 1
+  const fetched = args.slice(0, serverArgsStart).flatMap((word) => word.split(/=|(?<=.)@/))
   if (fetched.some((word) => places.some((place) => isIn(place, word)))) return undefined
 
-  // A bare word that is also the name of a file could be either.
-  const values = args.slice(ownFrom).map((word) => word.replace(FLAG_OF_VALUE, ''))
+  // A bare word that is also the name of a file could mean either, so such a command is left as it is.
+  const values = args.slice(serverArgsStart).map((word) => word.replace(FLAG_OF_VALUE, ''))
   const local = values.filter((value) => isIn(workspace, value))
   if (!local.every((value) => /[./]/.test(value))) return undefined
-  const spelled = (word: string): string => {
+  const withAbsolutePath = (word: string): string => {
     const [flag = ''] = FLAG_OF_VALUE.exec(word) ?? []
     const value = word.slice(flag.length)
     return local.includes(value) ? flag + resolve(escapeVariables(workspace), value) : word
   }
-  return [program, ...args.map(spelled)]
+  return [program, ...args.map(withAbsolutePath)]
 }
 
-/** Node's parser loses the variable after a line of spaces, and takes a lone CR for no line break. */
+/** Cleans the text first, since Node's parser loses the variable after a line of spaces, and ignores a lone CR. */
 function readEnvFile(file: string): object {
-  return parseEnv(
-    readText(file)
-      .replace(/\r\n?/g, '\n')
-      .replace(/^[ \t]+$/gm, ''),
-  )
+  const text = readText(file).replace(/\r\n?/g, '\n')
+  return parseEnv(text.replace(/^[ \t]+$/gm, ''))
 }
 
-/** The hosts' kinds of variable, as the config writes them. */
-function translate(value: string, workspace: string): string {
+/** Rewrites a host's variables, such as `${workspaceFolder}` and `${env:NAME}`, as the config writes them. */
+function translateVariables(value: string, workspace: string): string {
   const known: Record<string, string> = {
     workspaceFolder: workspace,
     workspaceRoot: workspace,
@@ -197,7 +194,7 @@ function translate(value: string, workspace: string): string {
     if (variable === undefined || fallback?.includes('${')) throw new Error(`only its host knows the value of ${whole}`)
     if (fallback === undefined) return `\${${variable}}`
     if (!holdsSecret(variable, fallback)) return `\${${variable}:-${fallback}}`
-    // A default that is a secret stands alone, so that the vault takes it out of the config.
+    // A default that is a secret is returned as plain text, so that the extractor takes it out of the config.
     return process.env[variable] ? `\${${variable}}` : fallback
   })
 }

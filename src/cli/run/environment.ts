@@ -1,14 +1,28 @@
+// The variables that point an unmodified agent at the gateway, and the files that they name.
+import { createHash } from 'node:crypto'
+import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
 import { isIP } from 'node:net'
 import { join } from 'node:path'
+import { rootCertificates } from 'node:tls'
 import type { GatewayDescription } from '../../api/admin/gateway.js'
+import { stateHome } from '../../config/source.js'
 import type { IssuedGrant } from '../../gate/lifecycle/issue.js'
-import { AGENT_FILES } from './agent-files.js'
+
+const AGENT_FILES = { ca: 'ca.pem', bundle: 'ca-bundle.pem', preload: 'node-proxy.cjs' }
+const CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g
 
 /** curl reads only the lowercase `http_proxy`; other clients read only capitals, or a name of their own. */
-const PROXY = ['http_proxy', 'https_proxy', 'HTTP_PROXY', 'HTTPS_PROXY', 'npm_config_proxy', 'npm_config_https_proxy']
-const NO_PROXY = ['no_proxy', 'NO_PROXY']
+const PROXY_VARIABLES = [
+  'http_proxy',
+  'https_proxy',
+  'HTTP_PROXY',
+  'HTTPS_PROXY',
+  'npm_config_proxy',
+  'npm_config_https_proxy',
+]
+const NO_PROXY_VARIABLES = ['no_proxy', 'NO_PROXY']
 /** Each of these replaces a client's trusted roots. */
-const CA_BUNDLE = [
+const CA_BUNDLE_VARIABLES = [
   'SSL_CERT_FILE',
   'CURL_CA_BUNDLE',
   'REQUESTS_CA_BUNDLE',
@@ -21,7 +35,7 @@ const CA_BUNDLE = [
   'DENO_CERT',
 ]
 
-export interface AgentEnvOptions {
+interface AgentEnvOptions {
   /** The gateway port, as the agent reaches it. */
   url: URL
   grant: IssuedGrant
@@ -31,14 +45,13 @@ export interface AgentEnvOptions {
   nodeOptions?: string
 }
 
-/** All that points an unmodified agent at the gateway. */
 export function agentVariables({ url, grant, apis, files, nodeOptions }: AgentEnvOptions): Record<string, string> {
   const { id, token } = grant
-  const each = (names: string[], value: string): Record<string, string> =>
+  const allSetTo = (names: string[], value: string): Record<string, string> =>
     Object.fromEntries(names.map((name) => [name, value]))
   const mcp = { type: 'http', url: `${url.origin}/mcp`, headers: { Authorization: `Bearer ${token}` } }
-  // curl cannot leave out one port. The proxy makes up for that in plain HTTP, but cannot inside TLS.
-  const direct = url.protocol === 'https:' && !isIP(url.hostname) ? url.hostname : url.host
+  // curl cannot exempt one port of a host from the proxy. The proxy makes up for that in plain HTTP, but not in TLS.
+  const notProxied = url.protocol === 'https:' && !isIP(url.hostname) ? url.hostname : url.host
   const preload = `--require ${JSON.stringify(join(files, AGENT_FILES.preload))}`
   return {
     METEGATE_URL: url.origin,
@@ -48,9 +61,9 @@ export function agentVariables({ url, grant, apis, files, nodeOptions }: AgentEn
     METEGATE_MCP_CONFIG: JSON.stringify({ mcpServers: { metegate: mcp } }),
     ...Object.assign({}, ...Object.entries(apis).map(([name, api]) => apiVariables(name, api, url, token))),
     // The user's name tells the proxy at which port the agent knows it, which a relay or a container may change.
-    ...each(PROXY, `${url.protocol}//port${url.port}:${token}@${url.host}`),
-    ...each(NO_PROXY, direct),
-    ...each(CA_BUNDLE, join(files, AGENT_FILES.bundle)),
+    ...allSetTo(PROXY_VARIABLES, `${url.protocol}//port${url.port}:${token}@${url.host}`),
+    ...allSetTo(NO_PROXY_VARIABLES, notProxied),
+    ...allSetTo(CA_BUNDLE_VARIABLES, join(files, AGENT_FILES.bundle)),
     NODE_EXTRA_CA_CERTS: join(files, AGENT_FILES.ca),
     NODE_USE_ENV_PROXY: '1',
     NODE_OPTIONS: nodeOptions ? `${nodeOptions} ${preload}` : preload,
@@ -72,7 +85,10 @@ function apiVariables(name: string, apiUrl: string, gateway: URL, token: string)
   return own
 }
 
-/** A gateway knows its address only as its own machine sees it; from elsewhere it is on the admin port's host. */
+/**
+ * Returns the gateway port's address. The gateway knows it only as its own machine sees it, so for a gateway elsewhere
+ * the admin port's host is used.
+ */
 export function gatewayUrl(gateway: GatewayDescription, adminUrl: string, given?: string): URL {
   if (given !== undefined) {
     if (/^https?:\/\//.test(given) && URL.canParse(given)) return new URL(given)
@@ -83,7 +99,26 @@ export function gatewayUrl(gateway: GatewayDescription, adminUrl: string, given?
   return url
 }
 
-/** One word for a POSIX shell. */
-export function quote(value: string): string {
-  return /^[\w@%+=:,./-]+$/.test(value) ? value : `'${value.replaceAll("'", "'\\''")}'`
+/**
+ * Writes the files that an agent's variables name, and returns their directory. Nothing in it is secret: of the files in
+ * `alsoTrusted`, which may hold a key too, only the certificates are taken.
+ */
+export function writeAgentFiles(gatewayCa: string, directory?: string, alsoTrusted: string[] = []): string {
+  const others = alsoTrusted.flatMap((file) => readFileSync(file, 'utf8').match(CERTIFICATE) ?? [])
+  const ca = gatewayCa + others.map((certificate) => `${certificate}\n`).join('')
+  const digest = createHash('sha256').update(ca).digest('hex').slice(0, 12)
+  const target = directory ?? join(stateHome(process.env), 'agent-files', digest)
+  mkdirSync(target, { recursive: true })
+  writeAtomically(join(target, AGENT_FILES.ca), ca)
+  // A host with `tunnel: true` shows its own certificate, so the public roots must stay trusted.
+  writeAtomically(join(target, AGENT_FILES.bundle), `${ca}${rootCertificates.join('\n')}\n`)
+  writeAtomically(join(target, AGENT_FILES.preload), readFileSync(new URL('./node-proxy.cjs', import.meta.url), 'utf8'))
+  return target
+}
+
+/** Replaces the file by a rename, since another run may be reading it. */
+function writeAtomically(path: string, text: string): void {
+  if (existsSync(path) && readFileSync(path, 'utf8') === text) return
+  writeFileSync(`${path}.${process.pid}`, text)
+  renameSync(`${path}.${process.pid}`, path)
 }

@@ -1,25 +1,27 @@
-// An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, and `.git/commondir` leads git to other hooks.
-// A mount can guard only a file that exists.
+// An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, and `.git/commondir` leads git to other
+// hooks. A mount can protect only a file that exists, so one that an agent creates is renamed after the run.
 import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { projectHostFiles } from '../../sandbox/host-paths.js'
-import { tell } from '../terminal/output.js'
+import { printNotice } from '../terminal/output.js'
 
-/** Gives a function for the end of the run, which renames each such file that was not there at the start. */
+/** Returns a function for the end of the run, which renames each such file that was not there at the start. */
 export function guardHostFiles(): () => void {
-  const place = (file: string): string | undefined => (existsSync(file) ? realpathSync(file) : undefined)
-  const before = new Map([...projectHostFiles('.'), '.git/commondir'].map((file) => [file, place(file)]))
+  const realPathOf = (file: string): string | undefined => (existsSync(file) ? realpathSync(file) : undefined)
+  const before = new Map([...projectHostFiles('.'), '.git/commondir'].map((file) => [file, realPathOf(file)]))
   return () => {
-    for (const [file, was] of before) if (existsSync(file) && place(file) !== was) setAside(file)
+    for (const [file, was] of before) if (existsSync(file) && realPathOf(file) !== was) setAside(file)
   }
 }
 
 function setAside(file: string): void {
-  // A link may lead to a file of the user's own, so it is the link that goes.
+  // If the file's directory is a link, it may lead to the user's own files, so the link is renamed instead.
   const path = lstatSync(dirname(file)).isSymbolicLink() ? dirname(file) : file
   const aside = `${path}.untrusted-${Date.now()}`
   const { mode } = statSync(dirname(path))
   if ((mode & 0o200) === 0) chmodSync(dirname(path), mode | 0o200)
   renameSync(path, aside)
-  tell([`${file} appeared during the run, and could start programs outside the sandbox. It is kept in ${aside}.`])
+  printNotice([
+    `${file} appeared during the run, and could start programs outside the sandbox. It is kept in ${aside}.`,
+  ])
 }

@@ -1,4 +1,4 @@
-// What the launcher and the supervisor share.
+// What the launcher and the supervisor share. The supervisor is a program, so the launcher cannot import from it.
 import { constants } from 'node:os'
 
 export type SupervisorCommand =
@@ -6,10 +6,10 @@ export type SupervisorCommand =
   | { kind: 'start'; argv: string[]; env: NodeJS.ProcessEnv }
   | { kind: 'signal'; signal: NodeJS.Signals }
 
-/** These are the agent's to handle. */
+/** The signals that are passed on for the agent to handle. */
 export const SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2']
 
-/** As a shell reports it. */
+/** Returns an exit code as a shell reports it: 128 plus the signal's number, if a signal ended the process. */
 export function exitCodeOf(code: number | null, signal: NodeJS.Signals | null): number {
   return signal === null ? (code ?? 1) : 128 + constants.signals[signal]
 }

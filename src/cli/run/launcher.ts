@@ -9,13 +9,17 @@ import { dialerFor } from '../connect/dial.js'
 import { exitCodeOf, SIGNALS, type SupervisorCommand } from './ipc.js'
 
 const SUPERVISOR = [process.execPath, fileURLToPath(new URL('./supervisor.js', import.meta.url))]
-/** bubblewrap would die of a Ctrl-C, and take the agent with it. Node restores the signals for what it starts. */
+/** Starts bubblewrap with signals ignored, or a Ctrl-C would end it and the agent. Node restores them for the agent. */
 const IGNORING_SIGNALS = ['/bin/sh', '-c', `trap '' ${SIGNALS.map((name) => name.slice(3)).join(' ')}; exec "$@"`, 'sh']
+/** Bounds the descriptors that one agent can use up in this process. The value is a round guess. */
 const MAX_CONNECTIONS = 4096
-/** For a gateway on a port that the sandbox may not bind. */
+/** The port inside the sandbox for a gateway whose own is below 1024, which the sandbox may not bind. */
 const SPARE_PORT = 7400
 
-/** Starts an agent under a supervisor, and is its only link to the world: signals, the gateway port, the exit code. */
+/**
+ * Starts an agent under a supervisor, and relays its signals, its connections to the gateway and its exit code. Call
+ * `connect`, then `run`; `close` may be called at any time.
+ */
 export class Launcher {
   private readonly child: ChildProcess
   private readonly exited: Promise<number>
@@ -40,11 +44,14 @@ export class Launcher {
     })
   }
 
-  /** Gives the address at which the agent will find the gateway. Any TLS is ours to speak, since few clients can to a proxy. */
+  /**
+   * Returns the address at which the agent will find the gateway. The relay speaks any TLS to the gateway, since few
+   * clients can speak it to a proxy.
+   */
   async connect(gateway: URL, certificate: string | undefined): Promise<URL> {
     if (this.sandbox === undefined && gateway.protocol === 'http:') return gateway
     const dial = dialerFor(gateway, certificate)
-    const relay = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => this.join(socket, dial()))
+    const relay = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => this.splice(socket, dial()))
     relay.maxConnections = MAX_CONNECTIONS
     this.relay = relay
     const port = Number(gateway.port) >= 1024 ? Number(gateway.port) : SPARE_PORT
@@ -57,8 +64,8 @@ export class Launcher {
 
   private async listenInside(port: number): Promise<Server> {
     this.send({ kind: 'listen', port })
-    const handed = new Promise((resolve) => this.child.once('message', (_, handle) => resolve(handle)))
-    const listening = await Promise.race([handed, this.exited])
+    const handle = new Promise((resolve) => this.child.once('message', (_, server) => resolve(server)))
+    const listening = await Promise.race([handle, this.exited])
     if (!(listening instanceof Server)) {
       throw new Error(
         'bubblewrap could not make the sandbox. It needs unprivileged user namespaces, which containers and some ' +
@@ -68,14 +75,15 @@ export class Launcher {
     return listening
   }
 
+  /** Starts the agent, and returns its exit code. */
   async run(argv: string[], env: NodeJS.ProcessEnv): Promise<number> {
-    const pass = (signal: NodeJS.Signals): void => this.send({ kind: 'signal', signal })
-    for (const signal of SIGNALS) process.on(signal, pass)
+    const forwardSignal = (signal: NodeJS.Signals): void => this.send({ kind: 'signal', signal })
+    for (const signal of SIGNALS) process.on(signal, forwardSignal)
     this.send({ kind: 'start', argv, env })
     const code = await this.exited
-    // A signal that races the agent's exit must not cost the statement; a later one ends us as usual.
+    // A signal that arrives just as the agent exits must not end this process before it prints the statement.
     setTimeout(() => {
-      for (const signal of SIGNALS) process.off(signal, pass)
+      for (const signal of SIGNALS) process.off(signal, forwardSignal)
     }, 1000).unref()
     this.close()
     return code
@@ -87,11 +95,11 @@ export class Launcher {
     for (const socket of this.sockets) socket.destroy()
   }
 
-  private send(order: SupervisorCommand): void {
-    this.child.send(order, () => undefined)
+  private send(command: SupervisorCommand): void {
+    this.child.send(command, () => undefined)
   }
 
-  private join(inside: Socket, outside: Socket): void {
+  private splice(inside: Socket, outside: Socket): void {
     this.sockets.add(inside)
     inside.once('close', () => this.sockets.delete(inside))
     // A reply that the gateway cut must not look complete, so a reset is passed on as one.

@@ -9,12 +9,14 @@ type Connected = (error: Error | null, socket?: net.Socket) => void
 
 const GLOBAL_DISPATCHER = Symbol.for('undici.globalDispatcher.1')
 
+/** Whether `no_proxy` names the host. */
 function bypasses(host: string, port: number): boolean {
   const entries = (process.env.no_proxy ?? process.env.NO_PROXY ?? '').toLowerCase().split(/[\s,]+/)
   const names = [`.${host}`, `.${host}:${port}`]
   return entries.some((entry) => entry === '*' || names.some((name) => name.endsWith(entry.replace(/^\*?\.?/, '.'))))
 }
 
+/** Opens a connection to a host through a CONNECT tunnel, with TLS inside it if `secure` is given. */
 function connect(proxy: URL, host: string, port: number, secure: tls.ConnectionOptions | false, done: Connected): void {
   const bare = host.replace(/^\[|\]$/g, '').toLowerCase()
   const spelled = net.isIPv6(bare) ? `[${bare}]` : bare
@@ -43,6 +45,7 @@ function connect(proxy: URL, host: string, port: number, secure: tls.ConnectionO
     .end()
 }
 
+/** Makes every `http.Agent` or `https.Agent` connect through the proxy. */
 function routeAgents(proxy: URL, { prototype }: typeof http.Agent, secure: boolean): void {
   const direct = Reflect.get(prototype, 'createConnection')
   Reflect.set(

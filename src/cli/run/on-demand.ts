@@ -1,3 +1,4 @@
+// Finds the config's gateway, or starts one in the background that stops once no run has needed it for a while.
 import { type ChildProcess, spawn } from 'node:child_process'
 import { closeSync, mkdirSync, openSync, readFileSync, readlinkSync, rmSync, symlinkSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
@@ -10,43 +11,46 @@ import { ConfigSource } from '../../config/source.js'
 import { searchPath } from '../../sandbox/host-paths.js'
 import { findRuntimeInfo } from '../../store/admin/runtime-info.js'
 import { AdminClient, Unavailable } from '../connect/admin-client.js'
-import { globals, tell } from '../terminal/output.js'
+import { globals, printNotice } from '../terminal/output.js'
 
 const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
-const IDLE = '15s'
+/** Lets a script's next run reuse the gateway. Like the two times below, the value is a round guess. */
+const IDLE_BEFORE_STOP = '15s'
 const START_TIMEOUT_MS = 60_000
 const POLL_MS = 25
 
-export interface Found {
+export interface FoundGateway {
   admin: AdminClient
   gateway: GatewayDescription
-  /** None, for a gateway elsewhere. */
+  /** The gateway's config. It is undefined if `METEGATE_ADMIN_URL` names the gateway. */
   source?: ConfigSource
 }
 
-/** The config's running gateway, or else a new one that stops when idle. */
-export async function ensureGateway(command: Command): Promise<Found> {
-  if (process.env.METEGATE_ADMIN_URL) return describe(await AdminClient.require(command))
+/** Returns the config's running gateway, or else starts one. One that a run started is reloaded if the file changed. */
+export async function ensureGateway(command: Command): Promise<FoundGateway> {
+  if (process.env.METEGATE_ADMIN_URL) return describeGateway(await AdminClient.require(command))
   const source = new ConfigSource(globals(command).config, process.env)
   refuseUnaccepted(source)
-  const found = { ...((await answering(command)) ?? (await start(command, source))), source }
+  const found = { ...((await findRunning(command)) ?? (await start(command, source))), source }
   if (found.gateway.config === source.hash) return found
   if (!found.gateway.on_demand) {
-    tell([`The gateway runs an earlier version of ${globals(command).config}. \`metegate reload\` loads this one.`])
+    printNotice([
+      `The gateway runs an earlier version of ${globals(command).config}. \`metegate reload\` loads this one.`,
+    ])
     return found
   }
   await found.admin.call('POST', '/v1/reload')
-  return { ...(await describe(found.admin)), source }
+  return { ...(await describeGateway(found.admin)), source }
 }
 
 /** Stops a gateway that a run has left behind, so that `serve` can take its place. */
 export async function stopOnDemandGateway(command: Command, state: string): Promise<void> {
   const runtimeInfo = findRuntimeInfo(state)
-  // Any other node is not asked, since one that has stalled would never answer.
+  // Only a gateway that a run started is asked to describe itself, since another that has stalled would never answer.
   if (!runtimeInfo?.onDemand || runtimeInfo.pid === process.pid || process.env.METEGATE_ADMIN_URL) return
   const { pid } = runtimeInfo
   // A gateway that does not describe itself is left running, and opening the store then says that it is in use.
-  const { gateway } = (await answering(command).catch(() => undefined)) ?? {}
+  const { gateway } = (await findRunning(command).catch(() => undefined)) ?? {}
   if (!gateway?.on_demand) return
   if (gateway.runs > 0) throw new Error('A gateway that a run started is in use. Start this one when its runs end.')
   process.kill(pid, 'SIGTERM')
@@ -54,47 +58,50 @@ export async function stopOnDemandGateway(command: Command, state: string): Prom
   while (findRuntimeInfo(state, pid) !== undefined && performance.now() < deadline) await setTimeout(POLL_MS)
 }
 
-async function describe(admin: AdminClient): Promise<Found> {
+async function describeGateway(admin: AdminClient): Promise<FoundGateway> {
   return { admin, gateway: await admin.call<GatewayDescription>('GET', '/v1/gateway') }
 }
 
-async function answering(command: Command): Promise<Found | undefined> {
+async function findRunning(command: Command): Promise<FoundGateway | undefined> {
   const admin = await AdminClient.find(command)
   try {
-    return admin && (await describe(admin))
+    return admin && (await describeGateway(admin))
   } catch (error) {
     if (error instanceof Unavailable) return undefined
     throw error
   }
 }
 
-async function start(command: Command, source: ConfigSource): Promise<Found> {
+async function start(command: Command, source: ConfigSource): Promise<FoundGateway> {
   const state = source.stateDir()
-  const [turn, log] = [join(state, 'starting'), join(state, 'gateway.log')]
+  const [lock, log] = [join(state, 'starting'), join(state, 'gateway.log')]
   mkdirSync(state, { recursive: true, mode: 0o700 })
   const deadline = performance.now() + START_TIMEOUT_MS
-  let mine = false
+  let hasLock = false
   let child: ChildProcess | undefined
   try {
     while (performance.now() < deadline) {
-      mine ||= takeTurn(turn)
+      hasLock ||= tryLock(lock)
       const failed = child !== undefined && (child.exitCode ?? child.signalCode) !== null
-      const found = await answering(command)
+      const found = await findRunning(command)
       if (found !== undefined) return found
       const cause = failed ? readFileSync(log, 'utf8').trim() : ''
-      // One that is on its way out, or in, holds the store for a moment longer.
+      // Another gateway that is stopping or starting holds the store for a moment, so that failure is tried again.
       if (failed && !cause.includes('Another gateway')) throw new Error(`The gateway did not start:\n${cause}`)
-      if (mine && (child === undefined || failed)) child = spawnGateway(source.file, log)
+      if (hasLock && (child === undefined || failed)) child = spawnGateway(source.file, log)
       await setTimeout(POLL_MS)
     }
     throw new Error(`The gateway did not start within a minute. Its log is ${log}.`)
   } finally {
-    if (mine) rmSync(turn, { force: true })
+    if (hasLock) rmSync(lock, { force: true })
   }
 }
 
-/** Of runs that begin together, one starts the gateway. A link is made whole or not at all, with its owner in it. */
-function takeTurn(path: string): boolean {
+/**
+ * Takes the lock that lets only one of several runs start the gateway. The lock is a symbolic link to its owner's
+ * process id, since a link is made atomically, contents and all.
+ */
+function tryLock(path: string): boolean {
   try {
     symlinkSync(String(process.pid), path)
     return true
@@ -112,9 +119,10 @@ function takeTurn(path: string): boolean {
 
 function spawnGateway(file: string, log: string): ChildProcess {
   const output = openSync(log, 'w', 0o600)
+  // The project's directories go last, so that no program that an agent left there replaces one of the user's.
   const { trusted, inProject } = searchPath()
   const PATH = [...trusted, ...inProject].join(delimiter)
-  const child = spawn(process.execPath, [MAIN, '--config', file, 'serve', '--idle', IDLE], {
+  const child = spawn(process.execPath, [MAIN, '--config', file, 'serve', '--idle', IDLE_BEFORE_STOP], {
     env: { ...process.env, PATH },
     detached: true,
     stdio: ['ignore', output, output],

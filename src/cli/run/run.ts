@@ -1,18 +1,19 @@
+// `metegate run`. It finds or starts a gateway (on-demand.ts), plans the sandbox (src/sandbox/), starts a supervisor in
+// it (launcher.ts), issues a grant (grant.ts), and runs the agent with the grant's variables (environment.ts).
 import { basename } from 'node:path'
 import type { Command } from 'commander'
+import type { RunStatement } from '../../api/admin/runs.js'
 import { bubblewrapCommand, FILES_INSIDE, findBubblewrap } from '../../sandbox/bubblewrap.js'
 import { KnownSecrets } from '../../sandbox/known-secrets.js'
 import { gatewayCertificate, namedPaths } from '../../sandbox/named-paths.js'
 import { type SandboxOptions, SandboxPolicy } from '../../sandbox/policy.js'
-import { globals, tell } from '../terminal/output.js'
+import { amounts, durationText, globals, printNotice, table } from '../terminal/output.js'
 import type { TermOptions } from '../terms.js'
-import { writeAgentFiles } from './agent-files.js'
-import { agentVariables, gatewayUrl } from './environment.js'
+import { agentVariables, gatewayUrl, writeAgentFiles } from './environment.js'
 import { RunGrant } from './grant.js'
 import { guardHostFiles } from './host-file-guard.js'
 import { Launcher } from './launcher.js'
 import { ensureGateway } from './on-demand.js'
-import { statementLines } from './statement.js'
 
 export interface RunOptions extends TermOptions, SandboxOptions {
   profile?: string
@@ -20,19 +21,21 @@ export interface RunOptions extends TermOptions, SandboxOptions {
   unconfined?: boolean
 }
 
-/** Gives the agent's exit code. */
+/** Runs a command under a new grant, and returns its exit code. */
 export async function runAgent(argv: string[], options: RunOptions, command: Command): Promise<number> {
   const bubblewrap = options.unconfined ? undefined : findBubblewrap()
   const found = await ensureGateway(command)
   const { admin, gateway, source } = found
   const secrets = new KnownSecrets(source, gateway, options.env)
   if (secrets.suspected.length > 0) {
-    tell([`Kept from the agent, as they look like secrets (--env NAME passes one): ${secrets.suspected.join(', ')}`])
+    printNotice([
+      `Kept from the agent, as they look like secrets (--env NAME passes one): ${secrets.suspected.join(', ')}`,
+    ])
   }
   const files = writeAgentFiles(gateway.ca)
   const named = namedPaths(source)
   const policy = bubblewrap && new SandboxPolicy({ ...options, argv, source, secrets, named })
-  if (policy && policy.notices.length > 0) tell(policy.notices)
+  for (const notice of policy ? policy.notices : []) printNotice([notice])
   const sandbox = policy ? bubblewrapCommand(bubblewrap, policy, files) : undefined
 
   const launcher = new Launcher(sandbox)
@@ -48,12 +51,36 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
     setAside?.()
     try {
       const statement = await grant.finish(`Its run ended with exit code ${code}.`, command)
-      tell(globals(command).json ? [JSON.stringify({ ...statement, exit_code: code })] : statementLines(statement))
+      printNotice(
+        globals(command).json ? [JSON.stringify({ ...statement, exit_code: code })] : statementLines(statement),
+      )
     } catch (error) {
-      tell([`Grant ${grant.id} could not be ended. ${error instanceof Error ? error.message : error}`])
+      printNotice([`Grant ${grant.id} could not be ended. ${error instanceof Error ? error.message : error}`])
     }
     return code
   } finally {
     launcher.close()
   }
+}
+
+/** What the grant used and was refused, for the end of the run. */
+function statementLines(statement: RunStatement): string[] {
+  const { id, profile, issued_at, limits, refusals, refused, more } = statement
+  const seconds = Math.max(0, Math.round((Date.now() - Date.parse(issued_at)) / 1000))
+  const used = Object.entries(statement.allowances)
+    .filter(([, allowance]) => amounts(allowance.used) !== '')
+    .map(([name, allowance]) => [name, allowance.class, amounts(allowance.used)])
+  const rows = refusals.map(({ count, code, operation, target }) => [`${count}x`, code, `${operation} ${target}`])
+  const unlisted = refused - refusals.reduce((sum, { count }) => sum + count, 0)
+  const indent = (line: string): string => `  ${line}`
+  return [
+    '',
+    `Grant ${id} (profile ${profile}) ended after ${durationText(seconds)}.`,
+    `Used: ${amounts(limits.used, limits.of) || 'nothing'}`,
+    ...table(used).map(indent),
+    `Refused: ${more ? 'more than ' : ''}${refused || 'nothing'}`,
+    ...table(rows).map(indent),
+    ...(unlisted > 0 ? [indent(`and ${unlisted} more: see \`metegate ledger --root ${id} --event refuse\``)] : []),
+    ...(refused > 0 ? [`\`metegate suggest ${id}\` prints a profile that would have served it.`] : []),
+  ]
 }

@@ -1,21 +1,26 @@
-// The agent's parent process, inside the sandbox if there is one. It takes its orders from the launcher.
+// The agent's parent process, inside the sandbox if there is one. It takes its commands from the launcher.
 import { type ChildProcess, spawn } from 'node:child_process'
 import { createServer } from 'node:net'
 import { exitCodeOf, SIGNALS, type SupervisorCommand } from './ipc.js'
 
-/** Long enough for a signal sent to the whole process group to arrive by both ways. */
-const ECHO_MS = 50
-const ECHO_MEMORY_MS = 1000
+/**
+ * A signal sent to the whole process group arrives twice: directly, and from the launcher. The launcher's copy waits
+ * this long for the direct one, which is remembered for `SIGNAL_MEMORY_MS`. Both values are round guesses.
+ */
+const FORWARD_DELAY_MS = 50
+const SIGNAL_MEMORY_MS = 1000
 
 let agent: ChildProcess | undefined
-const heardAt = new Map<NodeJS.Signals, number[]>(SIGNALS.map((signal) => [signal, []]))
+/** When each signal reached this process directly. */
+const receivedAt = new Map<NodeJS.Signals, number[]>(SIGNALS.map((signal) => [signal, []]))
 
-for (const signal of SIGNALS) process.on(signal, () => heardAt.set(signal, [...recent(signal), performance.now()]))
+for (const signal of SIGNALS)
+  process.on(signal, () => receivedAt.set(signal, [...recentTimes(signal), performance.now()]))
 
-process.on('message', (order: SupervisorCommand) => {
-  if (order.kind === 'listen') listen(order.port)
-  else if (order.kind === 'start') start(order)
-  else setTimeout(() => pass(order.signal), ECHO_MS)
+process.on('message', (command: SupervisorCommand) => {
+  if (command.kind === 'listen') listen(command.port)
+  else if (command.kind === 'start') start(command)
+  else setTimeout(() => forwardSignal(command.signal), FORWARD_DELAY_MS)
 })
 
 process.on('disconnect', () => {
@@ -23,18 +28,20 @@ process.on('disconnect', () => {
   process.exit(1)
 })
 
-function recent(signal: NodeJS.Signals): number[] {
-  return (heardAt.get(signal) ?? []).filter((time) => performance.now() - time < ECHO_MEMORY_MS)
+function recentTimes(signal: NodeJS.Signals): number[] {
+  return (receivedAt.get(signal) ?? []).filter((time) => performance.now() - time < SIGNAL_MEMORY_MS)
 }
 
-/** A signal that we heard too went to the whole group, as Ctrl-C does. The agent has it, and must not get it twice. */
-function pass(signal: NodeJS.Signals): void {
-  const [echo, ...others] = recent(signal)
-  heardAt.set(signal, others)
-  if (echo === undefined) agent?.kill(signal)
+/** If this process got the signal too, it went to the whole group, as Ctrl-C does, and the agent has it already. */
+function forwardSignal(signal: NodeJS.Signals): void {
+  const [ownCopy, ...others] = recentTimes(signal)
+  receivedAt.set(signal, others)
+  if (ownCopy === undefined) agent?.kill(signal)
 }
 
-/** The socket belongs to the sandbox's network, but the launcher accepts on it: that is the one way out. */
+/**
+ * Opens a port in the sandbox's network and hands it to the launcher, which accepts on it. That is the only way out.
+ */
 function listen(port: number): void {
   const server = createServer().listen(port, '127.0.0.1', () =>
     process.send?.('listening', server, {}, () => server.close()),

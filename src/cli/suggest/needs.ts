@@ -6,21 +6,22 @@ import { baseCost, candidates, costOf } from '../../grants/scope/match.js'
 import { type Allowance, CompiledTerms, type Terms } from '../../grants/terms.js'
 import type { Recorded } from '../../ledger/entry.js'
 import { addressOf } from '../check/samples.js'
-import { ScopeBuilder } from './reach.js'
+import { ScopeBuilder } from './scope-builder.js'
 
+/** How many allowances a suggestion may have. The value is a round guess, well past what a person would read. */
 const MAX_GROUPS = 200
-/** A larger grant would have let these through. */
-const LACKED: Code[] = ['out_of_scope', 'exhausted', 'expired', 'pool_exhausted']
-/** These are retried, so they show a need but are no further call. */
-const DELAYED: Code[] = ['approval_required', 'rate_limited', 'too_many_in_flight', 'host_backoff']
+/** The refusals that a larger grant would have avoided. */
+const CURED_BY_LARGER_GRANT: Code[] = ['out_of_scope', 'exhausted', 'expired', 'pool_exhausted']
+/** The refusals after which an agent tries again. They show what it needs, but do not count as further calls. */
+const RETRIED: Code[] = ['approval_required', 'rate_limited', 'too_many_in_flight', 'host_backoff']
 
 /** The requests that one allowance will serve. */
 export interface RequestGroup {
   name: string
   class: Class
-  /** The allowance that they drew on; none, if they were out of scope. */
+  /** The allowance that the requests drew on. It is undefined if they were out of scope. */
   original: Allowance | undefined
-  reach: ScopeBuilder
+  scope: ScopeBuilder
   methods: Set<string>
   cost: Amounts
   refused: number
@@ -32,7 +33,7 @@ export class ObservedNeeds {
   /** Requests that no profile would serve, counted by why. */
   readonly leftOut = new Map<string, number>()
   /** The meters that ran out. */
-  readonly spent = new Set<string>()
+  readonly exhaustedMeters = new Set<string>()
   lastedMs = 0
   private readonly compiled: CompiledTerms
 
@@ -50,17 +51,17 @@ export class ObservedNeeds {
     if (event === 'settle') return
     const refusal = event === 'refuse' ? code : undefined
     const address = addressIn(entry)
-    const curable = refusal === undefined || LACKED.includes(refusal) || DELAYED.includes(refusal)
+    const curable = refusal === undefined || CURED_BY_LARGER_GRANT.includes(refusal) || RETRIED.includes(refusal)
     const group = curable && address && kind && this.groupFor(entry, address, kind)
-    if (!group || !address || !group.reach.add(address)) {
+    if (!group || !address || !group.scope.add(address)) {
       const why = curable ? 'a target that a scope cannot name exactly' : refusal
       this.leftOut.set(why, (this.leftOut.get(why) ?? 0) + count)
       return
     }
     if (address.kind !== 'tools') group.methods.add(method)
-    if (entry.meter !== undefined) this.spent.add(entry.meter)
+    if (entry.meter !== undefined) this.exhaustedMeters.add(entry.meter)
     if (refusal === undefined) addAll(group.cost, entry.cost ?? {})
-    else if (LACKED.includes(refusal)) {
+    else if (CURED_BY_LARGER_GRANT.includes(refusal)) {
       group.refused += count
       const cost = refusedCost(entry, group, address)
       for (let call = 0; call < count; call++) addAll(group.cost, cost)
@@ -76,8 +77,8 @@ export class ObservedNeeds {
     const name = original?.name ?? `${kind}-${ownerOf(address).replace(/[^\w-]+/g, '-')}`.slice(0, 60)
     const key = `${original !== undefined} ${name}`
     if (!this.groups.has(key) && this.groups.size < MAX_GROUPS) {
-      const reach = new ScopeBuilder(original?.scope)
-      this.groups.set(key, { name, class: kind, original, reach, methods: new Set(), cost: {}, refused: 0 })
+      const scope = new ScopeBuilder(original?.scope)
+      this.groups.set(key, { name, class: kind, original, scope, methods: new Set(), cost: {}, refused: 0 })
     }
     return this.groups.get(key)
   }
@@ -89,6 +90,7 @@ function addressIn({ door, operation = '', target = '' }: Recorded): Address | u
   return addressOf(operation.includes('/') ? 'tools' : 'apis', target)
 }
 
+/** The server, API or host of an address, after which a new allowance is named. */
 function ownerOf(address: Address): string {
   if (address.kind === 'tools') return address.name.split('.')[0] ?? ''
   if (address.kind === 'paths') return 'site'
@@ -98,14 +100,8 @@ function ownerOf(address: Address): string {
 /** A refusal has no cost in the ledger, but a write's has the arguments that it would have been priced by. */
 function refusedCost({ args, door = 'tools', target = '' }: Recorded, group: RequestGroup, address: Address): Amounts {
   const read = readJson(JSON.stringify(args ?? {}))
-  const operation = {
-    door,
-    class: group.class,
-    method: '',
-    address,
-    target,
-    args: read instanceof Refusal ? undefined : read,
-  }
+  const parsed = read instanceof Refusal ? undefined : read
+  const operation = { door, class: group.class, method: '', address, target, args: parsed }
   const cost = group.original && costOf(group.original, operation)
   return cost === undefined || cost instanceof Refusal ? baseCost(operation) : cost
 }

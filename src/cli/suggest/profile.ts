@@ -1,4 +1,4 @@
-// Writes what a grant needed in the config's own words.
+// Writes what a grant needed as a profile, in the config's own syntax.
 import { isDeepStrictEqual } from 'node:util'
 import { Document, isMap, isScalar, visit } from 'yaml'
 import { escapeVariables } from '../../config/source.js'
@@ -7,19 +7,21 @@ import type { Quota } from '../../grants/meters/meter.js'
 import { type Allowance, CLASS_DEFAULTS, type Price } from '../../grants/terms.js'
 import type { ObservedNeeds, RequestGroup } from './needs.js'
 
+/** The suggested `ttl` is rounded up to a multiple of this, so that it reads as a round figure. */
 const TTL_STEP_MS = 5 * 60_000
-const UNITS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 }
-const LIST_ON_ONE_LINE = 60
+const MS_BY_UNIT = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 }
+/** A list of up to this many characters is written on one line. */
+const MAX_INLINE_LIST_LENGTH = 60
 
 export function profileFor(name: string, needs: ObservedNeeds): Document {
-  const { terms, issue, spent } = needs
+  const { terms, issue, exhaustedMeters } = needs
   // The original order stands, since the first match is drawn on. What was out of scope comes last.
-  const place = ({ original }: RequestGroup): number =>
+  const position = ({ original }: RequestGroup): number =>
     original ? terms.allowances.indexOf(original) : terms.allowances.length
   const groups = new Map<string, RequestGroup>()
   const total: Amounts = {}
-  for (const group of [...needs.groups.values()].sort((a, b) => place(a) - place(b))) {
-    if (Object.keys(group.reach.scope()).length === 0) continue
+  for (const group of [...needs.groups.values()].sort((a, b) => position(a) - position(b))) {
+    if (Object.keys(group.scope.build()).length === 0) continue
     group.cost.calls ??= 1
     if (group.class !== 'read') group.cost.writes = group.cost.calls
     groups.set(groups.has(group.name) ? `${group.name}-new` : group.name, group)
@@ -28,9 +30,9 @@ export function profileFor(name: string, needs: ObservedNeeds): Document {
   const { pool } = terms
   const profile = {
     ttl: duration((Math.floor(needs.lastedMs / TTL_STEP_MS) + 1) * TTL_STEP_MS),
-    limits: quotaKeys(terms.limits, { calls: 0, writes: 0, ...total }, spent.has('limits.bytes')),
+    limits: quotaKeys(terms.limits, { calls: 0, writes: 0, ...total }, exhaustedMeters.has('limits.bytes')),
     pool: pool && { per: pool.per_ms && duration(pool.per_ms), ...quotaKeys(pool.quota, pool.quota.totals, false) },
-    allow: Object.fromEntries([...groups].map(([key, group]) => [key, allowanceKeys(group, spent)])),
+    allow: Object.fromEntries([...groups].map(([key, group]) => [key, allowanceKeys(group, exhaustedMeters)])),
   }
 
   const document = new Document({ profiles: { [name]: profile } }, { aliasDuplicateObjects: false })
@@ -52,14 +54,17 @@ export function profileFor(name: string, needs: ObservedNeeds): Document {
       if (typeof node.value === 'string') node.value = escapeVariables(node.value)
     },
     Seq(_, node) {
-      node.flow = JSON.stringify(node).length <= LIST_ON_ONE_LINE
+      node.flow = JSON.stringify(node).length <= MAX_INLINE_LIST_LENGTH
     },
   })
   return document
 }
 
-/** Rules, prices and approvals are kept as they were: only the reach and the quota follow the ledger. */
-function allowanceKeys({ class: kind, original, reach, methods, cost }: RequestGroup, spent: Set<string>): object {
+/** Only the scope and the quota follow the ledger. Rules, prices and approvals are kept as they were. */
+function allowanceKeys(
+  { class: kind, original, scope, methods, cost }: RequestGroup,
+  exhaustedMeters: Set<string>,
+): object {
   const { writes: _, ...totals } = cost
   const defaults = CLASS_DEFAULTS[kind]
   const unlessDefault = <Key extends keyof typeof defaults>(key: Key): Allowance[Key] | undefined =>
@@ -68,18 +73,18 @@ function allowanceKeys({ class: kind, original, reach, methods, cost }: RequestG
   const prices = original?.cost && Object.entries(original.cost).map(([unit, price]) => [unit, priceOf(price)])
   return {
     class: kind === 'read' ? undefined : kind,
-    ...reach.scope(),
+    ...scope.build(),
     methods: methods.size > 0 ? [...methods].sort() : undefined,
     except: original?.scope.except,
     when: original?.scope.when,
     cost: prices && Object.fromEntries(prices),
-    ...quotaKeys(original?.quota ?? { totals: {} }, totals, spent.has(`allow.${original?.name}.bytes`)),
+    ...quotaKeys(original?.quota ?? { totals: {} }, totals, exhaustedMeters.has(`allow.${original?.name}.bytes`)),
     ttl: ttl && duration(ttl),
     ...{ approve: unlessDefault('approve'), extend: unlessDefault('extend'), refill: unlessDefault('refill') },
   }
 }
 
-/** A refused request has no size, so `bytes` stays as it was, unless that is what ran out. */
+/** A refused request has no size, so `bytes` stays as it was. If that is what ran out, it is left out. */
 function quotaKeys({ totals, rate, in_flight }: Quota, needed: Amounts, lackedBytes: boolean): object {
   const { calls, writes, bytes: _, ...spend } = needed
   return {
@@ -97,6 +102,6 @@ function priceOf(price: Price): unknown {
 }
 
 function duration(ms: number): string {
-  const [unit, size] = Object.entries(UNITS).find(([, length]) => ms % length === 0) ?? ['ms', 1]
+  const [unit, size] = Object.entries(MS_BY_UNIT).find(([, length]) => ms % length === 0) ?? ['ms', 1]
   return `${ms / size}${unit}`
 }

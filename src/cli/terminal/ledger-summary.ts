@@ -1,7 +1,7 @@
 import type { Recorded } from '../../ledger/entry.js'
 import { table } from './output.js'
 
-/** Past this, further agents and tasks are added up in one row. */
+/** Bounds a summary's memory. Further agents and tasks are added up in one row. The value is a round guess. */
 const MAX_ROWS = 10_000
 
 export interface SummaryRow {
@@ -19,7 +19,7 @@ export interface SummaryRow {
 }
 
 /** Totals by agent, task and operation: the answer to "why did you visit us so often?". */
-export class Summary {
+export class LedgerSummary {
   private readonly rowsByKey = new Map<string, SummaryRow>()
 
   add(entry: Recorded): void {
@@ -33,7 +33,7 @@ export class Summary {
     row.last = entry.time
   }
 
-  /** Those that sent most come first. */
+  /** Returns the rows, those that sent most first. */
   rows(): SummaryRow[] {
     return [...this.rowsByKey.values()].sort((a, b) => b.sent - a.sent)
   }

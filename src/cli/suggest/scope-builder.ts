@@ -4,36 +4,40 @@ import { REDACTED } from '../../redaction/redactor.js'
 import { addressOf } from '../check/samples.js'
 
 /** Past this many paths on one host, they are replaced by the directories that they share. */
-const PATHS_PER_HOST = 8
+const MAX_PATHS_PER_HOST = 8
+/** These bound the size of a suggestion, whatever the agent asked for. Both are round guesses. */
 const MAX_PATTERNS = 1000
+const MAX_PATTERN_LENGTH = 2000
 
-/** The narrowest patterns that cover some addresses, short enough for a person to read. */
+/** Builds the narrowest scope that covers some addresses and is still short enough for a person to read. */
 export class ScopeBuilder {
-  /** By kind, then by what comes before the path: a host, an API, or a tool's whole name. */
+  /** The paths to cover, by kind and then by what comes before the path: a host, an API, or a tool's whole name. */
   private readonly paths = new Map(SCOPE_KINDS.map((kind) => [kind, new Map<string, Set<string>>()]))
   private readonly bound: CompiledScope | undefined
   private size = 0
 
-  /** No directory is taken that lies outside `bound`. */
+  /** Paths are never merged into a directory that lies outside `bound`. */
   constructor(bound: Scope | undefined) {
     this.bound = bound && new CompiledScope(bound)
   }
 
-  /** False if it cannot be written as a pattern. The agent chose it, and a `*` in it must not become a wildcard. */
+  /**
+   * Returns false if the address cannot be a pattern. The agent chose it, so a `*` in it must not become a wildcard.
+   */
   add(address: Address): boolean {
     const [head, path] = split(address)
     const heads = this.paths.get(address.kind)
-    if (heads === undefined || /\*|%2a/i.test(head + path) || (head + path).length > 2000) return false
+    if (heads === undefined || /\*|%2a/i.test(head + path) || (head + path).length > MAX_PATTERN_LENGTH) return false
     const known = [...(heads.get(head) ?? [])]
     if (known.some((prefix) => covers(prefix, path))) return true
     if (this.size >= MAX_PATTERNS) return false
-    const paths = this.shortened(address.kind, head, [...known.filter((other) => !covers(path, other)), path])
+    const paths = this.mergePaths(address.kind, head, [...known.filter((other) => !covers(path, other)), path])
     heads.set(head, new Set(paths))
     this.size += paths.length - known.length
     return true
   }
 
-  scope(): Scope {
+  build(): Scope {
     const patterns = [...this.paths].map(([kind, heads]): [string, string[]] => [
       kind,
       [...heads].flatMap(([head, paths]) => [...paths].map((path) => head + path)).sort(),
@@ -41,9 +45,9 @@ export class ScopeBuilder {
     return Object.fromEntries(patterns.filter(([, some]) => some.length > 0))
   }
 
-  /** Merges into the deepest directory that holds several, until few enough are left. */
-  private shortened(kind: Address['kind'], head: string, paths: string[]): string[] {
-    if (paths.length <= PATHS_PER_HOST) return paths
+  /** Replaces paths by the deepest directory that holds several of them, until few enough are left. */
+  private mergePaths(kind: Address['kind'], head: string, paths: string[]): string[] {
+    if (paths.length <= MAX_PATHS_PER_HOST) return paths
     const directories = [...new Set(paths.flatMap(directoriesOf))].sort(
       (a, b) => b.split('/').length - a.split('/').length,
     )
@@ -54,13 +58,13 @@ export class ScopeBuilder {
     })
     return shared === undefined
       ? paths
-      : this.shortened(kind, head, [...paths.filter((path) => !covers(shared, path)), shared])
+      : this.mergePaths(kind, head, [...paths.filter((path) => !covers(shared, path)), shared])
   }
 }
 
 function split(address: Address): [head: string, path: string] {
   if (address.kind === 'tools') return [address.name, '']
-  // What the ledger has blanked out is not known, so the path ends before it.
+  // What the ledger has redacted is not known, so the path ends before it.
   const { raw } = address.path
   const path = raw.includes(REDACTED) ? raw.slice(0, raw.lastIndexOf('/', raw.indexOf(REDACTED)) + 1) : raw
   if (address.kind === 'paths') return ['', path]
