@@ -1,4 +1,5 @@
 // A gateway with a long history behind it.
+
 import { CurrentConfig } from '#metegate/config/current'
 import { loadConfig } from '#metegate/config/load'
 import { openGate } from '#metegate/gate/open'
@@ -7,6 +8,7 @@ import { originOf } from '#metegate/grants/scope/pattern'
 import { openLog } from '#metegate/monitor/log'
 import { Monitor } from '#metegate/monitor/monitor'
 import { Redactor } from '#metegate/redaction/redactor'
+import { stubForwarder } from '../test/support/forwarder.js'
 
 const WEEK_MS = 7 * 86_400_000
 const AT_ONCE = 250
@@ -58,7 +60,7 @@ async function fill(file, entries, grantCount) {
   const shop = read('tools', { kind: 'apis', api: 'shop', path }, 'shop.internal', `shop${path.raw}`)
   const operations = Array.from({ length: HOSTS }, (_, index) => [shop, web(`h${index}.example.org`)]).flat()
   const stray = web('elsewhere.example.com')
-  const forwarder = { clientGone: false, abort() {}, forward: async () => ({ sent: 'yes', status: 200 }) }
+  const forwarder = stubForwarder(async () => ({ sent: 'yes', status: 200 }))
 
   const callers = []
   let last

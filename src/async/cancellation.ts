@@ -11,24 +11,52 @@ export async function withTimeout<T>(limitMs: number, promise: Promise<T>): Prom
   }
 }
 
-/** Stops work that waits on one thing at a time. Every call has one, and an `AbortSignal` would cost far more. */
-export class Cancellation {
-  cancelled = false
-  /** Set by whichever step is waiting at the moment. */
+/**
+ * The server's one way to stop work early. An `AbortSignal` appears only where a library demands one, since it costs
+ * far more and every request has a token. The work must wait on one thing at a time, because there is one listener.
+ */
+export class Cancellation<Reason = unknown> {
+  /** What the first call of `cancel` gave, if anything. */
+  reason: Reason | undefined
+  /** The step that is waiting sets this, and so replaces the listener of the step before it. */
   onCancel: (() => void) | undefined
+  private wasCancelled = false
 
-  cancel(): void {
-    if (this.cancelled) return
-    this.cancelled = true
+  get cancelled(): boolean {
+    return this.wasCancelled
+  }
+
+  cancel(reason?: Reason): void {
+    if (this.wasCancelled) return
+    this.wasCancelled = true
+    this.reason = reason
     this.onCancel?.()
   }
 
-  /** The promise's value, or undefined if the cancellation comes first. */
+  /** The promise's value, or undefined if the cancellation comes first. The work itself goes on. */
   until<T>(promise: Promise<T>): Promise<T | undefined> {
     return new Promise((resolve, reject) => {
       if (this.cancelled) resolve(undefined)
       this.onCancel = () => resolve(undefined)
       promise.then(resolve, reject)
     })
+  }
+}
+
+/**
+ * Is cancelled when a client's connection closes. It also asks the client whether it is `gone`, because a socket is
+ * known to be dead before its event comes, and a pipelined request may get no event.
+ */
+export class ConnectionCancellation<Reason> extends Cancellation<Reason> {
+  constructor(
+    private readonly client: { readonly gone: boolean },
+    connection: { on(event: 'close', listener: () => void): unknown },
+  ) {
+    super()
+    connection.on('close', () => this.cancel())
+  }
+
+  override get cancelled(): boolean {
+    return super.cancelled || this.client.gone
   }
 }

@@ -1,11 +1,12 @@
 import type { Logger } from 'pino'
+import { Cancellation } from '../async/cancellation.js'
 import { IndexedSet } from '../async/indexed-set.js'
 import { type Grant, whyEnded } from '../grants/grant.js'
 import type { Refusal } from '../grants/refusal.js'
 import { type Rows, type Store, StoreUnavailable } from '../store/store.js'
 import { GRANTS } from '../store/tables.js'
 import { refusalForFault } from './authenticate.js'
-import type { Forwarder } from './forwarder.js'
+import type { PreparedRequest } from './forwarder.js'
 import type { Lineage } from './lineage.js'
 
 const SWEEP_MS = 250
@@ -30,12 +31,13 @@ export class ActiveRequest {
   abortedBy: Refusal | undefined
   /** While this is set, no byte may pass. It gives true when they may again, or false once the flight has been cut. */
   paused: Promise<boolean> | undefined
+  /** What an abort must stop, once the request is being forwarded. */
+  forwarding: Pick<PreparedRequest, 'abort'> | undefined
   private endPause: ((resumed: boolean) => void) | undefined
-  private interrupt: ((why: Refusal) => void) | undefined
 
   constructor(
     readonly grant: Lineage,
-    private readonly forwarder: Pick<Forwarder, 'abort'>,
+    private readonly cancellation: Cancellation<Refusal>,
     /** What is only observed is never held up. */
     private readonly isObserved = false,
   ) {}
@@ -62,17 +64,8 @@ export class ActiveRequest {
     if (this.abortedBy !== undefined) return
     this.abortedBy = why
     this.dropHeld()
-    this.interrupt?.(why)
-    this.forwarder.abort(why)
-  }
-
-  /** Waits for something, unless the flight is cut first. */
-  until<T>(event: Promise<T>): Promise<T | Refusal> {
-    return new Promise((resolve, reject) => {
-      if (this.abortedBy !== undefined) resolve(this.abortedBy)
-      this.interrupt = resolve
-      event.then(resolve, reject)
-    })
+    this.forwarding?.abort(why)
+    this.cancellation.cancel(why)
   }
 }
 
@@ -111,8 +104,8 @@ export class ActiveRequests {
     return this.currentPause?.ended
   }
 
-  enter(grant: Lineage, forwarder: Forwarder, isObserved?: boolean): ActiveRequest {
-    const active = this.flights.add(new ActiveRequest(grant, forwarder, isObserved))
+  enter(grant: Lineage, cancellation: Cancellation<Refusal>, isObserved?: boolean): ActiveRequest {
+    const active = this.flights.add(new ActiveRequest(grant, cancellation, isObserved))
     if (this.currentPause !== undefined) active.pause()
     return active
   }
@@ -125,7 +118,8 @@ export class ActiveRequests {
 
   /** Has `cut` called when the grant ends or the gateway stops, until the function returned is called. */
   onGrantEnd(grant: Lineage, cut: (why: Refusal) => void): () => void {
-    const active = this.escorted.add(new ActiveRequest(grant, { abort: cut }))
+    const active = this.escorted.add(new ActiveRequest(grant, new Cancellation()))
+    active.forwarding = { abort: cut }
     return () => this.escorted.delete(active)
   }
 

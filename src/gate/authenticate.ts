@@ -28,12 +28,20 @@ export class Authenticator {
 
   constructor(private readonly store: Store) {}
 
-  /** A token made for one audience is good nowhere else. Answers at once when all is in memory. */
-  identify(secret: string | undefined, audience?: string): Caller | Refusal | Promise<Caller | Refusal> {
+  /** A token made for one audience is good nowhere else. */
+  async identify(secret: string | undefined, audience?: string): Promise<Caller | Refusal> {
     if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
-    const token = this.store.peek(this.keyOf(secret))
-    if (token instanceof Promise) return token.then((found) => this.callerFor(found, audience)).catch(refusalForOutage)
-    return this.callerFor(token, audience)
+    try {
+      const token = await this.store.peek(this.keyOf(secret))
+      if (token === undefined || (token.audience !== undefined && token.audience !== audience)) return unknownToken()
+      if (token.expires_at !== undefined && this.store.now() >= token.expires_at) {
+        return new Refusal('token_expired', 'The token has expired. Get a new one; the budget stays as it is.')
+      }
+      const grant = this.lineages.find(token.grant)?.value ?? (await this.lineage(token.grant))
+      return grant === undefined ? unknownToken() : { grant, token }
+    } catch (error) {
+      return refusalForOutage(error)
+    }
   }
 
   /** By id, for those who act on a grant without its token. */
@@ -58,22 +66,6 @@ export class Authenticator {
     // A copy, since a slice would keep the whole header alive.
     if (secret.length <= MAX_TOKEN_LENGTH) this.tokenKeys.set(Buffer.from(secret).toString(), key, 1)
     return key
-  }
-
-  private callerFor(
-    token: Token | undefined,
-    audience: string | undefined,
-  ): Caller | Refusal | Promise<Caller | Refusal> {
-    if (token === undefined || (token.audience !== undefined && token.audience !== audience)) return unknownToken()
-    if (token.expires_at !== undefined && this.store.now() >= token.expires_at) {
-      return new Refusal('token_expired', 'The token has expired. Get a new one; the budget stays as it is.')
-    }
-    const grant = this.lineages.find(token.grant)?.value
-    if (grant !== undefined) return { grant, token }
-    return this.lineage(token.grant).then(
-      (found) => (found ? { grant: found, token } : unknownToken()),
-      refusalForOutage,
-    )
   }
 
   private async terms(hash: string): Promise<CompiledTerms> {

@@ -1,3 +1,4 @@
+import type { Cancellation } from '../async/cancellation.js'
 import type { JsonObject } from '../grants/json.js'
 import type { Refusal } from '../grants/refusal.js'
 import type { Caller } from './authenticate.js'
@@ -12,8 +13,8 @@ export interface BuiltinTool {
   readonly annotations?: { readOnlyHint?: boolean; openWorldHint?: boolean }
   /** Whether this caller could make use of it. If omitted, it is listed for all. */
   offered?(caller: Caller): boolean
-  /** The tool passes the gate itself, if it draws on anything. `signal` aborts when the client cancels or leaves. */
-  call(caller: Caller, args: JsonObject, signal: AbortSignal): Promise<BuiltinToolResult | Refusal>
+  /** The tool passes the gate itself, if it draws on anything. `cancellation` fires when the client cancels or leaves. */
+  call(caller: Caller, args: JsonObject, cancellation: Cancellation): Promise<BuiltinToolResult | Refusal>
 }
 
 export interface BuiltinToolResult {

@@ -41,8 +41,15 @@ export class AttestationNeeded {
   ) {}
 }
 
+/** What stands in the way of a draw. */
+export type Obstacle = AttestationNeeded | Refusal
+
+export function isObstacle(result: unknown): result is Obstacle {
+  return result instanceof Refusal || result instanceof AttestationNeeded
+}
+
 /** Judges a ticket against the rows: status, then meters, then attestation. It changes nothing. */
-export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | AttestationNeeded | Refusal {
+export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Obstacle {
   const links = lineageAllowances(rows, matched)
   if (links instanceof Refusal) return links
   const meters = addSharedMeters(metersAlong(links), rows, matched.grant, matched.pool)
@@ -51,7 +58,7 @@ export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Attes
   const lapsed = links.filter((link) => rows.now >= lapsesAt(link))
   if (lapsed.length === 0 && matched.approvalKey === undefined) return { links, meters }
   const attested = attest(rows, matched, links, lapsed)
-  return attested instanceof Refusal || attested instanceof AttestationNeeded ? attested : { links, meters, attested }
+  return isObstacle(attested) ? attested : { links, meters, attested }
 }
 
 /** The ticket's allowances with their rows, if every grant of the lineage still has the use of them. */
@@ -97,7 +104,7 @@ function attest(
   matched: MatchedRequest,
   links: LineageAllowance[],
   lapsed: LineageAllowance[],
-): Attested | AttestationNeeded | Refusal {
+): Attested | Obstacle {
   const verdict = new AttestationResult()
   for (const link of links) verdict.evaluate('approve', link, matched)
   const earlier =

@@ -1,30 +1,49 @@
+import type { Cancellation } from '../async/cancellation.js'
 import type { Amounts } from '../grants/meters/amount.js'
 import type { Args, Operation } from '../grants/operation.js'
-import type { Code, Refusal } from '../grants/refusal.js'
+import { type Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
+import type { Obstacle } from './check.js'
 import type { Draw } from './draw.js'
 import type { Lineage } from './lineage.js'
 
-/** The door's half of a request. */
+/** The door's half of a request. The gate decides whether and when the request goes; the forwarder knows how. */
 export interface Forwarder {
-  /** Whether the client has hung up. */
-  readonly clientGone: boolean
-  /** How long the request may wait for a slot before `too_many_in_flight`. */
+  /**
+   * The door cancels this when the client leaves, and the gate cancels it with a refusal when it aborts the request.
+   * Until the request is forwarded, the gate is the one that waits on it. `Gate.pass` then returns at once, so the door
+   * must afterwards leave any queue in which `prepare` is still waiting.
+   */
+  readonly cancellation: Cancellation<Refusal>
+  /** How long the request may wait for an `in_flight` slot before it is refused. By default it does not wait. */
   readonly slotWaitMs?: number
-  /** Called only if a rule, a price or an approval needs the arguments and the operation has none yet. */
-  readArgs?(): Promise<Args | Refusal>
-  /** The door's own checks and waits. It runs only for a request that could be drawn as things stand. */
-  prepare?(): Promise<Refusal | undefined>
-  /** Tried first. True if the door is ready with no waiting and nothing sent, so that `prepare` is not needed. */
-  prepareAtOnce?(): boolean
-  /** The draw did not go through: give up what `prepare` took, such as a host's turn. It may be prepared again. */
-  release?(): void
-  /** Sends the request and answers the client. The slot is held until this resolves. */
+  /** Reads the body. It is called only if a rule, a price or an approval needs arguments that the operation lacks. */
+  readArgs(): Promise<Args | Refusal>
+  /**
+   * Does the door's own checks and waits, such as robots.txt and the host's pace. If the draw then has to wait for an
+   * approval or a slot, the result is released and this is called again, since what it found may no longer be true.
+   */
+  prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle>
+}
+
+/**
+ * Says what would stop the draw as things stand. `prepare` calls it before it queues or causes any traffic, such as a
+ * name lookup or a download of robots.txt, and returns the obstacle if there is one. The check costs a query on
+ * PostgreSQL, so a request that waits for nothing does not call it. Further calls in one `prepare` are free.
+ */
+export type Precheck = () => Promise<Obstacle | undefined>
+
+/** A request that its door is ready to send. The gate calls either `forward` or `release`, once. */
+export interface PreparedRequest {
+  /** Sends the request and answers the client. The request's `in_flight` slot is held until this resolves. */
   forward(draw: Draw): Promise<Outcome>
-  /** Stop now. During `forward`, tell the client and resolve; before it, `pass` returns the refusal to the door. */
+  /** Gives back what `prepare` took, such as a turn at the host, because the request will not be sent now. */
+  release(): void
+  /** Stops a `forward` that is under way, which must then tell the client and resolve. */
   abort(why: Refusal): void
 }
 
+/** How the forwarding of a request ended. The settle entry in the ledger is made from it. */
 export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'data'> {
   /** Spend is returned only for `no`: the request provably never left and nothing was served. */
   sent: 'no' | 'maybe' | 'yes'
@@ -39,9 +58,14 @@ export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedu
 
 /** Watches all that passes the gate on this node. It is called for every request, so it does no more than count. */
 export interface GateObserver {
-  /** Why the node cannot take one more request, if it cannot. Asked before anything is matched or charged. */
+  /** Says why the node cannot take one more request, if it cannot. The gate asks before it matches or draws. */
   overloaded(): Refusal | undefined
   drawn(draw: Entry): void
   settled(draw: Entry, settle: Entry): void
   refused(grant: Lineage | undefined, attempted: Pick<Operation, 'door' | 'observed'>, code: Code): void
+}
+
+/** The result of a step that stopped because its request was cancelled. Normally nobody is left to read it. */
+export function withdrawn(): Refusal {
+  return new Refusal('invalid_request', 'The caller withdrew the request.')
 }

@@ -1,8 +1,18 @@
+// The life of a request, whichever door it came through. `Gate.pass` is the outline, and the methods below it follow
+// this order.
+//
+//   identify  The door turns a token into a caller. It then describes the request as an operation, and calls `pass`.
+//   match     Find the allowance at the grant and at every ancestor. Read the body only if a rule needs it.
+//   prepare   The door does its own checks and waits, such as the address, robots.txt and the host's pace.
+//   draw      One transaction checks status, meters and attestation, charges the meters and writes the ledger entry.
+//   wait      If the draw lacks an attestation or a slot, release what was prepared, wait, and go back to prepare.
+//   forward   The door sends the request and answers the client.
+//   settle    Free the slot, return what was not used, and record the outcome.
+//
+// Any step before forward can refuse. Every path, even that of a client that hangs up, leaves through one exit.
 import { Waiters } from '../async/waiters.js'
-import { JsonObject } from '../grants/json.js'
 import type { Operation } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
-import type { Allowance } from '../grants/terms.js'
 import { exhaustionNotification } from '../notify/notifications.js'
 import { logFault } from '../store/faults.js'
 import { StoreUnavailable, unavailable } from '../store/store.js'
@@ -10,20 +20,23 @@ import type { ActiveRequest, ActiveRequests } from './active-requests.js'
 import type { Approvals } from './approvals/approvals.js'
 import { askEngines } from './approvals/policy-engine.js'
 import type { Authenticator, Caller } from './authenticate.js'
-import { AttestationNeeded, checkDraw } from './check.js'
+import { AttestationNeeded, checkDraw, isObstacle, type Obstacle } from './check.js'
 import { Draw } from './draw.js'
 import { draw } from './draw-step.js'
-import type { Forwarder, GateObserver, Outcome } from './forwarder.js'
+import type { Forwarder, GateObserver, Outcome, Precheck, PreparedRequest } from './forwarder.js'
 import type { GrantQueries } from './lifecycle/queries.js'
-import { type MatchedRequest, matchLineage, matchRequest, needsArgs } from './match.js'
+import { ArgsNeeded, type MatchedRequest, matchOperation } from './match.js'
 import { type RefusedRequest, recordsArgsOf, shownInLedger } from './recording.js'
 import type { RefusalLog } from './refusal-log.js'
 import type { Services } from './services.js'
 import type { Settler } from './settle.js'
 
 const NOT_SENT: Outcome = { sent: 'no' }
+const MAYBE_SENT: Outcome = { sent: 'maybe' }
+/** How often a request that waits for a slot looks again, since a settle on another node wakes nobody. A round guess. */
 const SLOT_POLL_MS = 100
-const CUT_GRACE_MS = 2000
+/** How long aborted requests get to settle themselves at shutdown. A round guess. */
+const ABORT_GRACE_MS = 2000
 
 /** A request on its way to a draw. */
 interface GateRequest {
@@ -33,10 +46,21 @@ interface GateRequest {
   readonly active: ActiveRequest
 }
 
-/** The life of a request, whichever door it came through: identify, match, attest, prepare, draw, forward, settle. */
+/** How a request's way to the draw ends. */
+type AdmitResult =
+  | { kind: 'drawn'; draw: Draw; prepared: PreparedRequest }
+  | { kind: 'refused'; refusal: Refusal }
+  | { kind: 'client_gone' }
+
+/** How one attempt at the draw ends: for good, or with something to wait for. */
+type DrawAttempt =
+  AdmitResult | { kind: 'needs_attestation'; needed: AttestationNeeded } | { kind: 'needs_slot'; refusal: Refusal }
+
+/** The one path that every metered request takes, from its token to its settle. */
 export class Gate {
   observer: GateObserver | undefined
-  private readonly slots = new Waiters()
+  /** The requests that wait for an `in_flight` slot, by their root grant. */
+  private readonly slotWaiters = new Waiters()
 
   constructor(
     private readonly services: Services,
@@ -48,163 +72,225 @@ export class Gate {
     private readonly settler: Settler,
   ) {}
 
-  /** A token for one audience, such as a site, is good only where that audience is given. */
-  identify(token: string | undefined, audience?: string): Caller | Refusal | Promise<Caller | Refusal> {
+  /** Finds whose token this is. A token for one audience, such as a site, is good only where that audience is given. */
+  identify(token: string | undefined, audience?: string): Promise<Caller | Refusal> {
     return this.authenticator.identify(token, audience)
   }
 
-  /** If this gives a refusal, the door tells the client. Otherwise the passage has, or the client is gone. */
+  /**
+   * Takes a request through the gate. If the result is a refusal, the door must tell the client. Otherwise the client
+   * has been answered, or is gone.
+   */
   async pass(caller: Caller, operation: Operation, forwarder: Forwarder): Promise<Refusal | Outcome> {
     const overloaded = this.observer?.overloaded()
     if (overloaded !== undefined) return this.refuse(caller, operation, overloaded)
-    const active = this.activeRequests.enter(caller.grant, forwarder, operation.observed)
+    const { cancellation } = forwarder
+    const active = this.activeRequests.enter(caller.grant, cancellation, operation.observed)
     let drawn: Draw | undefined
-    let outcome: Outcome = NOT_SENT
+    let outcome = NOT_SENT
     try {
+      // Match, prepare, draw and wait.
       const admitted = await this.admit({ caller, operation, forwarder, active })
-      if (admitted instanceof Refusal) return await this.refuse(caller, operation, admitted)
-      drawn = admitted
-      if (drawn !== undefined) this.observer?.drawn(drawn.entry)
-      if (drawn !== undefined && active.paused !== undefined) await active.paused
-      if (drawn === undefined || forwarder.clientGone) return outcome
-      if (active.abortedBy !== undefined) return active.abortedBy
-      outcome = { sent: 'maybe' }
-      outcome = await forwarder.forward(drawn)
+      if (admitted.kind === 'client_gone') return NOT_SENT
+      if (admitted.kind === 'refused') return await this.refuse(caller, operation, admitted.refusal)
+      drawn = admitted.draw
+      this.observer?.drawn(drawn.entry)
+
+      // Forward, unless the request was cancelled during its draw or while the store was silent.
+      if (active.paused !== undefined) await active.paused
+      if (cancellation.cancelled) {
+        admitted.prepared.release()
+        return cancellation.reason ?? NOT_SENT
+      }
+      active.forwarding = admitted.prepared
+      // If `forward` throws, nobody knows whether the request left.
+      outcome = MAYBE_SENT
+      outcome = await admitted.prepared.forward(drawn)
       return outcome
     } catch (error) {
       if (error instanceof StoreUnavailable && drawn === undefined) return unavailable(error)
       throw error
     } finally {
-      // The one exit: every path settles here, once.
+      // Settle. This is the one exit.
       if (drawn?.pendingTopUp !== undefined) await drawn.pendingTopUp
-      const settled = drawn && this.settler.settle(drawn, outcome)
-      if (drawn !== undefined && settled !== undefined) this.observer?.settled(drawn.entry, settled)
-      this.slots.wakeFirst(caller.grant.root)
+      if (drawn !== undefined) this.settle(drawn, outcome)
+      this.slotWaiters.wakeFirst(caller.grant.root)
       this.activeRequests.leave(active)
     }
   }
 
-  /** Everything up to and including the draw. Undefined if the client left before it. */
-  private async admit(request: GateRequest): Promise<Draw | Refusal | undefined> {
-    const { active, forwarder } = request
-    const matching = this.match(request)
-    const matched = matching instanceof Promise ? await matching : matching
-    if (matched === undefined || matched instanceof Refusal) return matched
-
-    // The rehearsal in `prepare` only spares a hopeless request the door's waits. With none, the draw says the same.
-    let prepared = forwarder.prepareAtOnce?.() ?? false
-    let waitingSince: number | undefined
-    while (!forwarder.clientGone) {
-      let obstacle: AttestationNeeded | Refusal | undefined = active.abortedBy
-      if (obstacle === undefined && forwarder.prepare !== undefined && !prepared) {
-        obstacle = await this.prepare(request, matched)
-        if (forwarder.clientGone) return undefined
-      }
-      if (obstacle === undefined) {
-        const drawn = await this.draw(request, matched)
-        if (drawn instanceof Draw) return this.settler.running.add(drawn)
-        obstacle = drawn
-        prepared = forwarder.release === undefined
-        if (forwarder.prepare !== undefined) forwarder.release?.()
-      }
-
-      waitingSince ??= performance.now()
-      const waitedMs = performance.now() - waitingSince
-      if (obstacle instanceof AttestationNeeded) {
-        const refusal = await active.until(this.attest(request, matched, obstacle, waitedMs))
-        if (refusal !== undefined && !forwarder.clientGone) return refusal
-      } else if (obstacle.code === 'too_many_in_flight' && waitedMs < (forwarder.slotWaitMs ?? 0)) {
-        await this.slots.sleep(matched.grant.root, SLOT_POLL_MS)
-      } else {
-        return obstacle
-      }
+  /** Matches the request, and then tries to draw it until it is drawn or refused, or its client is gone. */
+  private async admit(request: GateRequest): Promise<AdmitResult> {
+    const { caller, operation, forwarder } = request
+    let matched = matchOperation(caller, operation, this.services.config.value)
+    if (matched instanceof ArgsNeeded) {
+      const refusal = await this.readArgs(request, matched)
+      if (forwarder.cancellation.cancelled) return cancelled(forwarder)
+      matched = refusal ?? matchOperation(caller, operation, this.services.config.value)
     }
+    if (matched instanceof ArgsNeeded) throw new Error('a rule lacks arguments that have been read')
+    if (matched instanceof Refusal) return refused(matched)
+
+    let attempt = await this.tryDraw(request, matched)
+    const waitingSince = performance.now()
+    for (;;) {
+      switch (attempt.kind) {
+        case 'drawn':
+        case 'refused':
+        case 'client_gone':
+          return attempt
+        case 'needs_attestation': {
+          const refusal = await this.attest(forwarder, matched, attempt.needed, performance.now() - waitingSince)
+          if (refusal !== undefined && !forwarder.cancellation.cancelled) return refused(refusal)
+          break
+        }
+        case 'needs_slot':
+          if (performance.now() - waitingSince >= (forwarder.slotWaitMs ?? 0)) return refused(attempt.refusal)
+          await this.slotWaiters.sleep(caller.grant.root, SLOT_POLL_MS)
+          break
+      }
+      attempt = await this.retryDraw(request, matched)
+    }
+  }
+
+  /** Puts the body's arguments into the operation. A request that would be refused whatever they were is not read. */
+  private async readArgs(request: GateRequest, { allowances }: ArgsNeeded): Promise<Refusal | undefined> {
+    const { caller, operation, forwarder } = request
+    const refusal = await this.queries.refusalBeforeBody(caller.grant, operation, allowances)
+    const args = refusal ?? (await forwarder.cancellation.until(forwarder.readArgs()))
+    if (args instanceof Refusal) return args
+    operation.args = args
     return undefined
   }
 
-  /** Finds the allowance at the grant and at every ancestor. It answers at once unless the body must be read. */
-  private match(request: GateRequest): MatchedRequest | Refusal | Promise<MatchedRequest | Refusal | undefined> {
-    const { caller, operation } = request
-    const allowances = matchLineage(caller, operation)
-    if (allowances instanceof Refusal) return allowances
-    if (allowances !== 'unread' && (operation.args !== undefined || !needsArgs(allowances))) {
-      return matchRequest(caller.grant, operation, allowances, this.services.config.value)
-    }
-    if (operation.args !== undefined) throw new Error('a rule lacks arguments that have been read')
-    return this.readAndMatch(request, allowances)
-  }
-
-  /** The body is not asked for if the request would be refused whatever it held. */
-  private async readAndMatch(
-    request: GateRequest,
-    allowances: Allowance[] | 'unread',
-  ): Promise<MatchedRequest | Refusal | undefined> {
-    const { caller, operation, active, forwarder } = request
-    const hopeless = await this.queries.refusalBeforeBody(caller.grant, operation, allowances)
-    const args =
-      hopeless ?? (forwarder.readArgs === undefined ? new JsonObject() : await active.until(forwarder.readArgs()))
-    if (args instanceof Refusal) return forwarder.clientGone ? undefined : args
-    operation.args = args
-    return this.match(request)
-  }
-
-  /** Asks the engines, or else asks people and holds the call. Undefined means: judge it again. */
-  private async attest(
-    { active, forwarder }: GateRequest,
+  /** Has the door prepare the request, and draws it. Unless it is drawn, whatever the door took is released. */
+  private async tryDraw(
+    { forwarder, active }: GateRequest,
     matched: MatchedRequest,
-    due: AttestationNeeded,
-    waitedMs: number,
-  ): Promise<Refusal | undefined> {
-    const { config } = this.services
-    if (due.verdict.queries.length > 0) {
-      matched.answers = await askEngines(due.verdict.queries, matched.answers, this.services)
-      return undefined
+    precheck = this.precheckOf(matched),
+  ): Promise<DrawAttempt> {
+    const { cancellation } = forwarder
+    if (cancellation.cancelled) return cancelled(forwarder)
+    const preparing = forwarder.prepare(precheck)
+    const prepared = await cancellation.until(preparing)
+    if (prepared === undefined || cancellation.cancelled) {
+      releaseUnused(preparing)
+      return cancelled(forwarder)
     }
-    const gone = (): boolean => forwarder.clientGone || active.abortedBy !== undefined
-    return this.approvals.holdCall(matched, due, config.value.approval_wait - waitedMs, gone)
+    // The state of the grant comes before the door's own refusal: a spent grant is told that it is spent.
+    if (isObstacle(prepared)) return blockedBy((await precheck()) ?? prepared)
+
+    let drawn: Draw | Obstacle | undefined
+    try {
+      drawn = await this.draw(active, matched)
+      return drawn instanceof Draw
+        ? { kind: 'drawn', draw: this.settler.running.add(drawn), prepared }
+        : blockedBy(drawn)
+    } finally {
+      if (!(drawn instanceof Draw)) prepared.release()
+    }
   }
 
-  /** The door's own checks and waits. It prepares only what could be drawn as things stand. */
-  private async prepare(
-    { active, forwarder }: GateRequest,
-    matched: MatchedRequest,
-  ): Promise<AttestationNeeded | Refusal | undefined> {
-    const verdict = await this.services.store.view(matched.keys, (rows) => checkDraw(rows, matched))
-    if (verdict instanceof Refusal || verdict instanceof AttestationNeeded) return verdict
-    return forwarder.prepare && active.until(forwarder.prepare())
+  /** Makes the precheck of one attempt. It reads the store when it is first called, and the draw checks all again. */
+  private precheckOf(matched: MatchedRequest): Precheck {
+    let verdict: Promise<Obstacle | undefined> | undefined
+    return () => {
+      verdict ??= this.findObstacle(matched)
+      return verdict
+    }
   }
 
-  /** One transaction: status, meters, approval consumed, ledger entry. It resolves when all that is on disk. */
-  private draw({ active }: GateRequest, matched: MatchedRequest): Promise<Draw | AttestationNeeded | Refusal> {
-    const { store } = this.services
-    const shown = shownInLedger(this.services.redactor, matched.operation, recordsArgsOf(matched.allowances))
+  private async findObstacle(matched: MatchedRequest): Promise<Obstacle | undefined> {
+    const plan = await this.services.store.view(matched.keys, (rows) => checkDraw(rows, matched))
+    return isObstacle(plan) ? plan : undefined
+  }
+
+  /** Checks and charges in one transaction, which resolves once the charge and its ledger entry are on disk. */
+  private draw(active: ActiveRequest, matched: MatchedRequest): Promise<Draw | Obstacle> {
+    const { store, redactor } = this.services
+    const shown = shownInLedger(redactor, matched.operation, recordsArgsOf(matched.allowances))
     return store.transact(matched.keys, (tx) => {
-      const verdict = checkDraw(tx, matched)
-      if (verdict instanceof Refusal || verdict instanceof AttestationNeeded) return verdict
-      return new Draw(this.services, matched, active, draw(tx, matched, verdict, shown))
+      const plan = checkDraw(tx, matched)
+      return isObstacle(plan) ? plan : new Draw(this.services, matched, active, draw(tx, matched, plan, shown))
     })
   }
 
-  /** Records a refusal and gives what to tell the caller. Doors call it for what they refuse before `pass`. */
-  async refuse(caller: Caller | undefined, attempted: RefusedRequest, refusal: Refusal): Promise<Refusal> {
-    const grant = caller?.grant
-    const unexplained = (error: unknown): undefined => logFault(this.services.log, error, 'a refusal lacks its budget')
-    const told = (grant && (await this.queries.withBudget(grant, refusal).catch(unexplained))) ?? refusal
-    await this.refusals.record(grant, attempted, told)
-    if (grant !== undefined && (told.code === 'exhausted' || told.code === 'pool_exhausted')) {
-      this.services.notifier.send(exhaustionNotification(grant, told))
+  /**
+   * Asks the policy engines that have not answered yet, or else asks people and holds the request for their answer.
+   * The next attempt reads the answers. This refuses only if an approval cannot be asked for, or is still pending.
+   */
+  private async attest(
+    { cancellation }: Forwarder,
+    matched: MatchedRequest,
+    needed: AttestationNeeded,
+    waitedMs: number,
+  ): Promise<Refusal | undefined> {
+    const { queries } = needed.verdict
+    if (queries.length > 0) {
+      const answers = await cancellation.until(askEngines(queries, matched.answers, this.services))
+      matched.answers = answers ?? matched.answers
+      return undefined
     }
-    return told
+    const timeoutMs = this.services.config.value.approval_wait - waitedMs
+    return cancellation.until(this.approvals.holdCall(matched, needed, timeoutMs, cancellation))
   }
 
-  /** Lets requests finish until the deadline, cuts the rest, and leaves every draw settled. */
+  /** A request that has been blocked once is likely to be blocked again, so it is checked before it is prepared. */
+  private async retryDraw(request: GateRequest, matched: MatchedRequest): Promise<DrawAttempt> {
+    const { forwarder } = request
+    if (forwarder.cancellation.cancelled) return cancelled(forwarder)
+    const precheck = this.precheckOf(matched)
+    const obstacle = await precheck()
+    return obstacle === undefined ? this.tryDraw(request, matched, precheck) : blockedBy(obstacle)
+  }
+
+  private settle(drawn: Draw, outcome: Outcome): void {
+    const entry = this.settler.settle(drawn, outcome)
+    if (entry !== undefined) this.observer?.settled(drawn.entry, entry)
+  }
+
+  /** Records a refusal, and returns it with the grant's budget added. Doors call it for what they refuse before `pass`. */
+  async refuse(caller: Caller | undefined, attempted: RefusedRequest, refusal: Refusal): Promise<Refusal> {
+    const grant = caller?.grant
+    const logFailure = (error: unknown): undefined => logFault(this.services.log, error, 'a refusal lacks its budget')
+    const explained = (grant && (await this.queries.withBudget(grant, refusal).catch(logFailure))) ?? refusal
+    await this.refusals.record(grant, attempted, explained)
+    if (grant !== undefined && (explained.code === 'exhausted' || explained.code === 'pool_exhausted')) {
+      this.services.notifier.send(exhaustionNotification(grant, explained))
+    }
+    return explained
+  }
+
+  /** Lets requests finish for `drainMs`, aborts the rest, and leaves every draw settled. */
   async close(drainMs: number): Promise<void> {
     this.approvals.release()
     await this.activeRequests.drain(drainMs)
     this.activeRequests.abortAll(new Refusal('overloaded', 'The gateway is shutting down.'))
-    await this.activeRequests.drain(CUT_GRACE_MS)
-    for (const unfinished of this.settler.running.all()) this.settler.settle(unfinished, { sent: 'maybe' })
+    await this.activeRequests.drain(ABORT_GRACE_MS)
+    for (const unfinished of this.settler.running.all()) this.settler.settle(unfinished, MAYBE_SENT)
     this.activeRequests.close()
     await this.refusals.close()
   }
+}
+
+function refused(refusal: Refusal): AdmitResult {
+  return { kind: 'refused', refusal }
+}
+
+/** A cancellation has a reason if the gate aborted the request, and none if the client left. */
+function cancelled({ cancellation }: Forwarder): AdmitResult {
+  return cancellation.reason === undefined ? { kind: 'client_gone' } : refused(cancellation.reason)
+}
+
+function blockedBy(obstacle: Obstacle): DrawAttempt {
+  if (obstacle instanceof AttestationNeeded) return { kind: 'needs_attestation', needed: obstacle }
+  return obstacle.code === 'too_many_in_flight' ? { kind: 'needs_slot', refusal: obstacle } : refused(obstacle)
+}
+
+/** Releases what a door prepares for a request that was cancelled meanwhile. A failure to prepare no longer matters. */
+function releaseUnused(preparing: Promise<PreparedRequest | Obstacle>): void {
+  preparing.then(
+    (prepared) => isObstacle(prepared) || prepared.release(),
+    () => undefined,
+  )
 }

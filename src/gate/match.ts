@@ -43,8 +43,23 @@ export function matchLineage({ grant, token }: Caller, operation: Operation): Al
   return allowances
 }
 
-export function needsArgs(allowances: readonly Allowance[]): boolean {
-  return allowances.some((allowance) => mayNeedApproval(allowance) || pricedByArgs(allowance))
+/** A rule, a price or an approval needs the arguments in the body, which has not been read. */
+export class ArgsNeeded {
+  /** `allowances` is `unread` if even the choice of an allowance depends on the arguments. */
+  constructor(readonly allowances: Allowance[] | 'unread') {}
+}
+
+/** The gate's `match` step: finds the allowances of an operation, and what it costs. */
+export function matchOperation(
+  caller: Caller,
+  operation: Operation,
+  config: Config,
+): MatchedRequest | ArgsNeeded | Refusal {
+  const allowances = matchLineage(caller, operation)
+  if (allowances instanceof Refusal) return allowances
+  if (allowances === 'unread' || (operation.args === undefined && allowances.some(needsArgs)))
+    return new ArgsNeeded(allowances)
+  return matchRequest(caller.grant, operation, allowances, config)
 }
 
 export function matchRequest(
@@ -102,6 +117,10 @@ export function addSharedMeters(meters: Meter[], rows: Rows, grant: Lineage, poo
     meters.push({ kind: 'workload', quota: { totals: {}, in_flight }, usage: rows.get(grant.workloadKey) ?? unused() })
   }
   return meters
+}
+
+function needsArgs(allowance: Allowance): boolean {
+  return mayNeedApproval(allowance) || pricedByArgs(allowance)
 }
 
 function mayNeedApproval(allowance: Allowance): boolean {

@@ -54,8 +54,7 @@ export class ForwardProxy {
 
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
     const { targets, token = proxyToken(req) } = this.connections.get(req.socket) ?? this.stateFor(req.socket)
-    const identified = this.services.gate.identify(token)
-    const caller = identified instanceof Promise ? await identified : identified
+    const caller = await this.services.gate.identify(token)
     const target = targets.read(req.url ?? '', req.headers.host)
     let refusal: Refusal | undefined
     if (caller instanceof Refusal) refusal = await this.refuse(undefined, req, caller)

@@ -17,24 +17,32 @@ export interface Destination {
   host?: string
 }
 
-/** Turns an HTTP request into an operation. It answers at once unless the class depends on the body. */
-export function describe(
+/** Turns an HTTP request into an operation. It reads the body only if the class depends on it. */
+export async function describe(
   downstream: DownstreamRequest,
   to: Destination,
   classifier: Classifier,
-): Operation | Refusal | Promise<Operation | Refusal> {
-  const { method, headers, rawHeaders } = downstream.req
-  const overrides = overridesInHead(rawHeaders, to.address.path.query)
+): Promise<Operation | Refusal> {
+  const { method = 'GET', headers, rawHeaders } = downstream.req
+  let overrides = overridesInHead(rawHeaders, to.address.path.query)
   const scan = method === 'POST' && downstream.length !== 0 ? BodyScan.of(headers) : undefined
   if (scan instanceof Refusal) return scan
   if (scan !== undefined && downstream.small && isForm(headers['content-type'])) {
-    return downstream.readBody().then((form) => {
-      if (form instanceof Refusal) return form
-      return classify(downstream, to, classifier, [...new Set([...overrides, ...scan.next(form, true)])], undefined)
-    })
+    const form = await downstream.readBody()
+    if (form instanceof Refusal) return form
+    overrides = [...new Set([...overrides, ...scan.next(form, true)])]
+  } else if (scan !== undefined) {
+    downstream.inspector = guardAgainst(scan, to, classifier)
   }
-  if (scan !== undefined) downstream.inspector = guardAgainst(scan, to, classifier)
-  return classify(downstream, to, classifier, overrides, undefined)
+
+  const head = { method, headers: rawHeaders }
+  const minimumClass = isWebSocket(downstream.req) ? 'write' : 'read'
+  let operation = operationOf(head, minimumClass, to, classifier, overrides, undefined)
+  while (operation === 'unread') {
+    const args = await downstream.readArgs()
+    operation = args instanceof Refusal ? args : operationOf(head, minimumClass, to, classifier, overrides, args)
+  }
+  return operation
 }
 
 /** A method that a body names after the draw may pass only if the request would have been drawn just as it was. */
@@ -72,22 +80,6 @@ export function describeBodiless(
   const operation = operationOf({ method, headers }, 'read', to, classifier, overrides, args)
   if (operation === 'unread') throw new Error('a rule lacks arguments that it was given')
   return operation
-}
-
-function classify(
-  downstream: DownstreamRequest,
-  to: Destination,
-  classifier: Classifier,
-  overrides: string[],
-  args: Operation['args'],
-): Operation | Refusal | Promise<Operation | Refusal> {
-  const mildest = isWebSocket(downstream.req) ? 'write' : 'read'
-  const { method = 'GET', rawHeaders: headers } = downstream.req
-  const operation = operationOf({ method, headers }, mildest, to, classifier, overrides, args)
-  if (operation !== 'unread') return operation
-  return downstream
-    .readArgs()
-    .then((read) => (read instanceof Refusal ? read : classify(downstream, to, classifier, overrides, read)))
 }
 
 function operationOf(

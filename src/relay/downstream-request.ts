@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import type { IncomingMessage, ServerResponse } from 'node:http'
+import { type Cancellation, ConnectionCancellation } from '../async/cancellation.js'
 import type { Draw } from '../gate/draw.js'
 import { JsonObject, memoryOfJson, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
@@ -27,6 +28,8 @@ export type BodyInspector = (chunk: Buffer, last: boolean, draw: Draw | undefine
 
 /** A client's request and the reply owed to it. A client that waits to be asked for its body is asked when it is wanted. */
 export class DownstreamRequest {
+  /** Is cancelled when the reply closes, whether it was sent or the client left. */
+  readonly cancellation: Cancellation<Refusal>
   inspector: BodyInspector | undefined
   private whole: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
@@ -38,6 +41,7 @@ export class DownstreamRequest {
     readonly req: IncomingMessage,
     readonly res: ServerResponse,
   ) {
+    this.cancellation = new ConnectionCancellation(this, res)
     if (this.length === 0) return
     const room = req instanceof PortRequest ? req.readAheadRoom : undefined
     this.ahead = new ReadAhead(req, res, room ?? new MemoryBudget(0))

@@ -13,6 +13,7 @@ import { settle, settleEntry, settleKeys } from '#metegate/gate/settle-step'
 import { Redactor } from '#metegate/redaction/redactor'
 import type { Key } from '#metegate/store/store'
 import { GRANTS, POOLS } from '#metegate/store/tables'
+import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir } from '../support/gateway.js'
 import { STORES, storeSettings } from '../support/stores.js'
 
@@ -45,8 +46,7 @@ async function startGate(kind) {
   const child = await callerOf(await services.issuer.delegate(parent.grant, {}, {}))
   const address = { kind: 'tools', name: 'lab.think' } as const
   const call = { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name } as const
-  const pass = (forward) =>
-    services.gate.pass(child, { ...call, reservation: RESERVATION }, { clientGone: false, forward, abort() {} })
+  const pass = (forward) => services.gate.pass(child, { ...call, reservation: RESERVATION }, stubForwarder(forward))
   const read = <V>(key: Key<V>) => services.store.view([key], (rows) => rows.get(key))
   return {
     clock,

@@ -10,6 +10,7 @@ import { Refusal } from '#metegate/grants/refusal'
 import { Redactor } from '#metegate/redaction/redactor'
 import { StoreUnavailable } from '#metegate/store/store'
 import { locationOf, sql } from '../store/ledger-access.js'
+import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir, startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
 import { STORES } from '../support/stores.js'
@@ -88,7 +89,11 @@ async function startGate() {
     cuts,
     errors: () => lines.filter(({ level }) => level === ERROR_LEVEL).map(({ err }) => err.message),
     pass: (forward) =>
-      gate.pass(caller, operation, { clientGone: false, forward, abort: ({ code }) => cuts.push(code) }),
+      gate.pass(
+        caller,
+        operation,
+        stubForwarder(forward, ({ code }) => cuts.push(code)),
+      ),
     refuse: () => gate.refuse(caller, operation, new Refusal('invalid_request', 'It is malformed.')),
     failOnce(method, error) {
       storage.store[method] = () => {

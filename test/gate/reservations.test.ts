@@ -15,6 +15,7 @@ import { Redactor } from '#metegate/redaction/redactor'
 import { archiveLedger } from '#metegate/store/ledger/archive'
 import { StoreUnavailable } from '#metegate/store/store'
 import { GRANTS, POOLS } from '#metegate/store/tables'
+import { stubForwarder } from '../support/forwarder.js'
 import { prepareGateway, scratchDir, startGateway } from '../support/gateway.js'
 import { eventually, open, startOrigin } from '../support/http.js'
 import { STORES, storeSettings } from '../support/stores.js'
@@ -64,7 +65,7 @@ async function startGate(store) {
             }
             admitted({ draw, end })
           })
-        const passing = gate.pass(caller, operation, { clientGone: false, forward, abort() {} })
+        const passing = gate.pass(caller, operation, stubForwarder(forward))
       }),
     async refill({ grant }) {
       const voter = { name: 'operator', person: true, issuer: true, groups: [] }

@@ -16,6 +16,7 @@ import { readJson } from '#metegate/grants/json'
 import { Refusal } from '#metegate/grants/refusal'
 import { Redactor } from '#metegate/redaction/redactor'
 import { searchLedger } from '#metegate/store/ledger/search'
+import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir } from '../support/gateway.js'
 import { STORES, storeSettings } from '../support/stores.js'
 
@@ -47,7 +48,7 @@ async function openWorld(store) {
   const pay = (caller, order) => {
     const call = { method: 'tools/call', address: { kind: 'tools', name: 'desk.pay' }, target: 'desk.pay' }
     const operation = { door: 'tools', class: 'irreversible', ...call, args: readJson(`{"order": ${order}}`) }
-    return gate.pass(caller, operation, { clientGone: false, abort() {} })
+    return gate.pass(caller, operation, stubForwarder())
   }
   const hog = (caller) => Promise.all(Array.from({ length: 100 }, (_, order) => pay(caller, order)))
   return { ...services, services, clock, root, delegate, pay, hog }
@@ -94,17 +95,17 @@ describe.each(STORES)('a runaway on %s', (kind) => {
     const address = { kind: 'tools', name: 'desk.look' }
     const look = (forwarder) =>
       gate.pass(child, { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }, forwarder)
-    const plain = { clientGone: false, abort() {}, forward: async () => ({ sent: 'yes' }) }
+    const plain = stubForwarder(async () => ({ sent: 'yes' }))
     const second = async () => {
-      const leaves = { ...plain, slotWaitMs: 60_000, prepare: async () => undefined }
+      const leaves = { ...stubForwarder(async () => ({ sent: 'yes' })), slotWaitMs: 60_000 }
       const queued = look(leaves)
       expect((await look(plain)).code).toBe('too_many_in_flight')
-      leaves.clientGone = true
+      leaves.cancellation.cancel()
       expect(await queued).toEqual({ sent: 'no' })
       expect((await look(plain)).code).toBe('too_many_in_flight')
       return { sent: 'yes' }
     }
-    await look({ ...plain, forward: second })
+    await look(stubForwarder(second))
     expect(await look(plain)).toEqual({ sent: 'yes' })
     expect((await queries.budget(child.grant)).limits).toMatchObject({
       used: { calls: 2 },

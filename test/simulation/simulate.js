@@ -13,6 +13,7 @@ import { revoke } from '#metegate/gate/lifecycle/amend'
 import { openGate } from '#metegate/gate/open'
 import { readJson } from '#metegate/grants/json'
 import { Redactor } from '#metegate/redaction/redactor'
+import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir } from '../support/gateway.js'
 import { CONFIG, Model, TOOLS } from './model.js'
 
@@ -161,9 +162,7 @@ class World {
           Object.assign(request, { drawn, finish })
           answered(undefined)
         })
-      request.done = this.gate
-        .pass(grant.caller, operation, { clientGone: false, forward, abort() {} })
-        .then(answered, failed)
+      request.done = this.gate.pass(grant.caller, operation, stubForwarder(forward)).then(answered, failed)
     })
     // A flood of refusals is folded by the wall clock, which would make a run depend on its speed.
     await this.refusals.flush()

@@ -167,7 +167,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
       input: section(renewalKeys),
       output: renewedSchema,
     },
-    async ({ who, id, input, gone }) => {
+    async ({ who, id, input, cancellation }) => {
       const grant = await lineageOf(services, id)
       if (grant instanceof Refusal) return grant
       // One who must sign can only answer a request that exists already.
@@ -175,7 +175,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
       return renewedView(
         services,
         grant,
-        await requestRenewal(services, grant, { ...input, waitMs: input.wait ?? 0, voter, gone }),
+        await requestRenewal(services, grant, { ...input, waitMs: input.wait ?? 0, voter, cancellation }),
       )
     },
   )

@@ -52,7 +52,7 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
       input: nothing,
       output: z.string(),
     },
-    async ({ who, id, context, gone }) => {
+    async ({ who, id, context, cancellation }) => {
       const grant = await lineageOf(services, id)
       if (grant instanceof Refusal) return grant
       if (runs.attended >= MAX_ATTENDED) return new Refusal('overloaded', `The limit is ${MAX_ATTENDED} runs at once.`)
@@ -68,7 +68,7 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
         )
       }
       runs.attended++
-      if (gone()) {
+      if (cancellation.cancelled) {
         leave()
         return ''
       }

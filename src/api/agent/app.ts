@@ -68,14 +68,14 @@ function addGrantRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
       input: section({ ...renewalKeys, grant: z.string().optional() }),
       output: renewedSchema,
     },
-    async ({ who, input, gone }) => {
+    async ({ who, input, cancellation }) => {
       const grant = input.grant === undefined ? who.grant : await descendant(services, who, input.grant)
       if (grant instanceof Refusal) return grant
       const voter = input.grant === undefined ? undefined : asOrchestrator(who)
       return renewedView(
         services,
         grant,
-        await requestRenewal(services, grant, { ...input, waitMs: input.wait, voter, gone }),
+        await requestRenewal(services, grant, { ...input, waitMs: input.wait, voter, cancellation }),
       )
     },
   )
@@ -157,19 +157,16 @@ function addApprovalRoutes(api: JsonApi<Caller>, services: GatewayServices): voi
       input: section({ wait: wait.default(0) }),
       output: approvalSchema,
     },
-    async ({ who, id, input, gone }) => {
+    async ({ who, id, input, cancellation }) => {
       const approval = await services.approvals.find(id)
       const owner = approval?.grant === who.grant.id || (await descendant(services, who, approval?.grant ?? ''))
       if (approval === undefined || owner instanceof Refusal)
         return new Refusal('not_found', `There is no approval ${id}.`)
-      let ended = await services.queries.ended(who.grant)
-      const release = services.activeRequests.onGrantEnd(who.grant, (why) => {
-        ended = why
-      })
-      const decided = await services.approvals
-        .hold(approval, input.wait, () => gone() || ended !== undefined)
-        .finally(release)
-      return ended ?? approvalView(services, decided)
+      const ended = await services.queries.ended(who.grant)
+      if (ended !== undefined) return ended
+      const unwatch = services.activeRequests.onGrantEnd(who.grant, (why) => cancellation.cancel(why))
+      const decided = await services.approvals.hold(approval, input.wait, cancellation).finally(unwatch)
+      return cancellation.reason ?? approvalView(services, decided)
     },
   )
 

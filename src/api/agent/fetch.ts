@@ -9,17 +9,13 @@ import { type JsonApi, nothing } from '../framework/route.js'
 export function addFetchRoutes(api: JsonApi<Caller>, fetcher: Fetcher): void {
   api.add(
     { method: 'POST', path: '/v1/fetch', summary: 'Read a web page', input: fetchRequest, output: fetched },
-    async ({ who, input, context, gone }) => {
-      const left = new AbortController()
-      const { outgoing } = context.env
-      const leave = (): void => left.abort()
-      if (gone()) leave()
-      outgoing.once('close', leave)
-      const page = await fetcher.fetch(who, input, left.signal).finally(() => outgoing.off('close', leave))
+    async ({ who, input, context, cancellation }) => {
+      const page = await fetcher.fetch(who, input, cancellation)
       if (page instanceof Refusal) return page
       // A page can be large, so it counts against the memory for replies until its client has read it.
       const body = `${JSON.stringify(page)}\n`
       const length = Buffer.byteLength(body)
+      const { outgoing } = context.env
       outgoing.writeHead(200, {
         'content-type': 'application/json',
         'cache-control': 'no-store',

@@ -1,6 +1,7 @@
 import type { HttpBindings } from '@hono/node-server'
 import { type Context, Hono } from 'hono'
 import { z } from 'zod'
+import type { Cancellation } from '../../async/cancellation.js'
 import type { Role } from '../../auth/users.js'
 import { parseInput } from '../../config/issues.js'
 import { refusalForFault } from '../../gate/authenticate.js'
@@ -39,7 +40,8 @@ export interface RouteCall<Who, Input> {
   /** The `:id` in the path. */
   id: string
   context: Context<Bindings>
-  gone(): boolean
+  /** Is cancelled when the client hangs up. */
+  cancellation: Cancellation<Refusal>
 }
 
 /** A JSON API whose every route is authenticated, checked against its schema, and described by OpenAPI. */
@@ -76,7 +78,7 @@ export class JsonApi<Who> {
         input,
         id: context.req.param('id') ?? '',
         context,
-        gone: () => downstream.gone,
+        cancellation: downstream.cancellation,
       })
       if (result instanceof Refusal) return refusalResponse(result)
       if (result instanceof Response) return result

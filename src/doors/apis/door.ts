@@ -35,8 +35,7 @@ export class ApisDoor {
   async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
     const [, name = '', rest = ''] = /^\/api\/([^/?]*)(.*)$/s.exec(req.url ?? '') ?? []
     const attempted = { door: 'tools', method: req.method ?? '', target: name + rest } as const
-    const identified = this.services.gate.identify(tokenOf(req))
-    const caller = identified instanceof Promise ? await identified : identified
+    const caller = await this.services.gate.identify(tokenOf(req))
     if (caller instanceof Refusal)
       return sendRefusal(res, await this.services.gate.refuse(undefined, attempted, caller))
     const api = this.registry().named(name)
@@ -61,8 +60,7 @@ export class ApisDoor {
     const target = withoutTokens(sent.startsWith('/') ? sent : `/${sent}`)
     if (target instanceof Refusal) return this.refuse(caller, downstream, api, sent, target)
     const to = destinationAt(api, target)
-    const described = to instanceof Refusal ? to : describe(downstream, to, api.classifier)
-    const operation = described instanceof Promise ? await described : described
+    const operation = to instanceof Refusal ? to : await describe(downstream, to, api.classifier)
     if (operation instanceof Refusal) return this.refuse(caller, downstream, api, target, operation)
     if (ECHOING_METHOD.test(operation.method) || operation.overrides?.some((method) => ECHOING_METHOD.test(method))) {
       const echo = new Refusal('out_of_scope', 'TRACE would send the credentials back, and never passes.')

@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream'
-import type { Draw } from '../../gate/draw.js'
-import type { Forwarder, Outcome } from '../../gate/forwarder.js'
+import type { Cancellation } from '../../async/cancellation.js'
+import type { Obstacle } from '../../gate/check.js'
+import { type Forwarder, type Precheck, type PreparedRequest, withdrawn } from '../../gate/forwarder.js'
 import type { Lineage } from '../../gate/lineage.js'
 import type { Services } from '../../gate/services.js'
 import type { Args } from '../../grants/operation.js'
@@ -27,63 +28,56 @@ export interface ApiRequest {
   readonly proxied: boolean
 }
 
-/** The passage of one call to an API: its turn, its credentials, and a reply without them. It is never retried. */
+/** Prepares one call to an API: its turn, its credentials, and a reply without them. The call is never retried. */
 export class ApiForwarder implements Forwarder {
-  private isWatchingClient = false
-  private token: string | undefined
-  private relay: Relay | undefined
-
   constructor(
     private readonly request: ApiRequest,
     private readonly permit: HostPermit,
   ) {}
 
-  get clientGone(): boolean {
-    return this.request.downstream.gone
+  get cancellation(): Cancellation<Refusal> {
+    return this.request.downstream.cancellation
   }
 
   readArgs(): Promise<Args | Refusal> {
     return this.request.downstream.readArgs()
   }
 
-  prepareAtOnce(): boolean {
-    return this.permit.free && this.request.api.loadTokens === undefined
-  }
-
-  async prepare(): Promise<Refusal | undefined> {
+  async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
     const { permit } = this
-    const { api, downstream } = this.request
-    if (!this.isWatchingClient) downstream.res.on('close', () => permit.release())
-    this.isWatchingClient = true
-    while (!this.clientGone) {
+    const { api } = this.request
+    const waitsForNothing = permit.free && api.loadTokens === undefined
+    if (waitsForNothing) return this.relay(undefined)
+    const obstacle = await precheck()
+    if (obstacle !== undefined) return obstacle
+    while (!this.cancellation.cancelled) {
       const token = (await permit.wait()) ?? (await api.tokens?.get())
-      if (token instanceof Refusal) return token
-      this.token = token
+      if (token instanceof Refusal) {
+        permit.release()
+        return token
+      }
       await api.loadTokens?.()
       // The API may have asked for a pause while the tokens were being fetched.
-      if (!permit.held) break
+      if (!permit.held) return this.relay(token)
       permit.release()
     }
-    return undefined
+    return withdrawn()
   }
 
-  release(): void {
-    this.permit.release()
-  }
-
-  forward(draw: Draw): Promise<Outcome> {
-    const { request, permit, token } = this
+  private relay(token: string | undefined): Relay {
+    const { request, permit } = this
     const { api, target, downstream } = request
     const { httpClient } = request.services
     const headers = headersFor(api, downstream.req)
     if (token !== undefined) headers.push('authorization', `Bearer ${token}`)
-    const through = (reply: ResponseHandler): ResponseHandler => new ApiResponseHandler(request, permit, token, reply)
-    this.relay = new Relay(downstream, { httpClient, origin: api.origin, path: target, headers, wrapResponse: through })
-    return this.relay.forward(draw)
-  }
-
-  abort(why: Refusal): void {
-    this.relay?.abort(why)
+    return new Relay(downstream, {
+      httpClient,
+      origin: api.origin,
+      path: target,
+      headers,
+      wrapResponse: (reply) => new ApiResponseHandler(request, permit, token, reply),
+      release: () => permit.release(),
+    })
   }
 }
 

@@ -1,9 +1,10 @@
 import type { Socket } from 'node:net'
 import { join } from 'node:path'
+import type { Cancellation } from '../../async/cancellation.js'
 import type { Caller } from '../../gate/authenticate.js'
+import { withdrawn } from '../../gate/forwarder.js'
 import { matchLineage } from '../../gate/match.js'
 import type { ServicesWith } from '../../gate/open.js'
-import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { type Path, readPath } from '../../grants/scope/path.js'
 import { HostAdmin } from '../../hosts/admin.js'
@@ -19,7 +20,7 @@ import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { type Cache, openCache } from './cache/cache.js'
 import { type HeaderMap, listOf } from './cache/message.js'
 import { normalise } from './cache/request.js'
-import { type EgressClient, ProcessClient, SocketClient, withdrawn } from './client.js'
+import { type EgressClient, ProcessClient, SocketClient } from './client.js'
 import { FetchLocks } from './collapse/fetch-locks.js'
 import { PendingFetches } from './collapse/pending-fetch.js'
 import { ContractClient } from './contracts/contract-client.js'
@@ -39,8 +40,8 @@ export interface WebRequest {
   maxBytes: number
   /** Counts the body against the memory for replies. */
   reading: PendingMessage
-  /** If it is aborted with a refusal, that is the result. */
-  signal?: AbortSignal | undefined
+  /** If this is cancelled with a refusal, that refusal is the result. */
+  cancellation: Cancellation<Refusal>
 }
 
 /** The web, for a whole fleet that looks like one polite reader. */
@@ -95,7 +96,7 @@ export class EgressDoor {
    * A proxied request. `origin` is as `URL` gives it, and `target` is the path and query as sent. If this gives a refusal,
    * the client is yet to be told.
    */
-  relay(
+  async relay(
     caller: Caller,
     token: string | undefined,
     downstream: DownstreamRequest,
@@ -106,30 +107,22 @@ export class EgressDoor {
     const host = this.hosts().at(origin)
     const path = token !== undefined && target.includes(token) ? tokenInUrl() : readPath(target)
     if (path instanceof Refusal) return this.refuse(caller, method, host, target, path)
-    const visit = (operation: Operation | Refusal): Promise<Refusal | undefined> => {
-      if (operation instanceof Refusal) return this.refuse(caller, method, host, target, operation)
-      const asked = { operation, host, path, headers: endToEnd(rawHeaders), token }
-      return this.visit(caller, asked, new SocketClient(downstream))
-    }
-    const described = describe(downstream, destination(host, path), host.classifier)
-    return described instanceof Promise ? described.then(visit) : visit(described)
+    const operation = await describe(downstream, destination(host, path), host.classifier)
+    if (operation instanceof Refusal) return this.refuse(caller, method, host, target, operation)
+    const asked = { operation, host, path, headers: endToEnd(rawHeaders), token }
+    return await this.visit(caller, asked, new SocketClient(downstream))
   }
 
   /** One request through the gate, for a caller in this process. It follows no redirect. */
   async request(
     caller: Caller,
-    { method, url, headers, maxBytes, reading, signal }: WebRequest,
+    { method, url, headers, maxBytes, reading, cancellation }: WebRequest,
   ): Promise<Collected | Refusal> {
     const asked = this.read(method, url, listOf(headers))
     if (asked instanceof Refusal)
       return this.services.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)
-    const client = new ProcessClient(maxBytes, signal, reading)
-    signal?.addEventListener('abort', client.leave)
-    try {
-      return (await this.visit(caller, asked, client)) ?? client.collector?.result ?? withdrawn()
-    } finally {
-      signal?.removeEventListener('abort', client.leave)
-    }
+    const client = new ProcessClient(maxBytes, cancellation, reading)
+    return (await this.visit(caller, asked, client)) ?? client.collector?.result ?? withdrawn()
   }
 
   /** An agent's own count of what it parsed from a page. It can raise an alert, and never stops anyone's request. */

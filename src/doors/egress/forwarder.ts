@@ -1,6 +1,7 @@
+import type { Cancellation } from '../../async/cancellation.js'
 import type { Caller } from '../../gate/authenticate.js'
-import type { Draw } from '../../gate/draw.js'
-import type { Forwarder, Outcome } from '../../gate/forwarder.js'
+import { isObstacle, type Obstacle } from '../../gate/check.js'
+import { type Forwarder, type Outcome, type Precheck, type PreparedRequest, withdrawn } from '../../gate/forwarder.js'
 import type { Gate } from '../../gate/gate.js'
 import { JsonObject } from '../../grants/json.js'
 import type { Args } from '../../grants/operation.js'
@@ -9,16 +10,12 @@ import type { HostState } from '../../hosts/state.js'
 import type { HostStates } from '../../hosts/states.js'
 import type { FetchResult } from '../../hosts/stats/stats.js'
 import type { HttpClient } from '../../http/client/client.js'
-import { isWebSocket } from '../../http/server/listener.js'
-import { listOf } from './cache/message.js'
-import type { ClientHandler, EgressClient } from './client.js'
-import { deliver, SharedResponse } from './collapse/shared-response.js'
-import { Subscriber } from './collapse/subscriber.js'
-import { ContractCall } from './contracts/call.js'
+import type { EgressClient } from './client.js'
 import type { ContractClient } from './contracts/contract-client.js'
+import { EgressExchange } from './exchange.js'
 import { isSubresource } from './identity.js'
 import type { EgressRequest } from './request.js'
-import { type CacheServices, type FetchPlan, ResponseSource, type SourcePlan } from './response-source.js'
+import { type CacheServices, ResponseSource } from './response-source.js'
 import type { RobotsCache, Rules } from './robots/robots-cache.js'
 import { checkAddress } from './upstream/origin-call.js'
 import { isRefusal } from './upstream/response-check.js'
@@ -46,16 +43,11 @@ export interface EgressServices extends CacheServices {
 export class EgressForwarder implements Forwarder {
   readonly slotWaitMs: number
   private mayBurst: boolean
-  private isWatchingClient = false
-  private stopped = false
   private site: HostState | undefined
-  /** Of robots.txt, once they have allowed the request. */
+  /** The robots.txt rules that allowed this request. Unset until they have been checked. */
   private rules: Rules | undefined
-  private source: ResponseSource | undefined
-  private plan: SourcePlan | undefined
-  private handler: ClientHandler | undefined
-  private exchange: SharedResponse | undefined
-  private call: ContractCall | undefined
+  /** This is set while `prepare` waits for a source, which must be abandoned if the request ends meanwhile. */
+  private pendingSource: ResponseSource | undefined
 
   constructor(
     private readonly services: EgressServices,
@@ -73,146 +65,69 @@ export class EgressForwarder implements Forwarder {
       this.count(result)
       return result instanceof Refusal ? result : undefined
     } finally {
-      this.stop()
+      this.pendingSource?.abandon()
       if (this.site !== undefined) this.services.sites.leave(this.site)
     }
   }
 
-  get clientGone(): boolean {
-    return this.client.gone
+  get cancellation(): Cancellation<Refusal> {
+    return this.client.cancellation
   }
 
   async readArgs(): Promise<Args | Refusal> {
     return this.client.downstream?.readArgs() ?? new JsonObject()
   }
 
-  /** The steps of `prepare`, given up at the first that would wait or refuse. */
-  prepareAtOnce(): boolean {
+  /** Checks the contract, the address, the host's state and robots.txt, and then finds where the answer will come from. */
+  async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
     const { services, request } = this
-    const { origin, reach, isSite } = request.host
-    if (services.contracts.refusal(request) || !services.httpClient.isCleared(origin.host, origin.port, reach))
-      return false
-    const site = this.enterSite()
-    if (site.loading !== undefined || site.refusal(request) !== undefined) return false
-    if (isSite) {
-      const rules = services.robots.peek(request.host)
-      if (rules === undefined || !allows(rules, request)) return false
-      this.acceptRules(site, rules)
-    }
-    this.plan = this.startSourcing(site).planAtOnce()
-    return this.plan !== undefined
+    const { httpClient } = services
+    const { host } = request
+    const forbidden =
+      services.contracts.refusal(request) ??
+      // A name lookup is traffic, which a request that will be refused must not cause.
+      (httpClient.hasResolved(host.origin.host) ? undefined : await precheck()) ??
+      (await checkAddress(httpClient, host))
+    if (forbidden !== undefined) return forbidden
+    if (this.cancellation.cancelled) return withdrawn()
+
+    this.site ??= services.sites.enter(host.site)
+    const { site } = this
+    if (site.loading !== undefined) await site.loading
+    const needsRules = host.isSite && this.rules === undefined
+    const obstacle = site.refusal(request) ?? (needsRules ? await this.checkRobots(site, precheck) : undefined)
+    if (obstacle !== undefined) return obstacle
+    if (this.cancellation.cancelled) return withdrawn()
+
+    const source = new ResponseSource(services, request, site, this.rules?.crawlDelayMs, this.mayBurst)
+    this.pendingSource = source
+    const plan = await source.plan(precheck)
+    this.pendingSource = undefined
+    if (!isObstacle(plan)) return new EgressExchange(services, request, this.client, source, plan)
+    source.abandon()
+    return plan
   }
 
-  async prepare(): Promise<Refusal | undefined> {
-    const { services, request, client } = this
-    if (!this.isWatchingClient) client.whenGone(() => this.stop())
-    this.isWatchingClient = true
-    const forbidden = services.contracts.refusal(request) ?? (await checkAddress(services.httpClient, request.host))
-    if (forbidden !== undefined || this.stopped) return forbidden
-    const site = this.enterSite()
-    await site.loading
-    const needsRules = request.host.isSite && this.rules === undefined
-    const refusal = site.refusal(request) ?? (needsRules ? await this.obeyRobots(site) : undefined)
-    if (refusal !== undefined || this.stopped || client.gone) return refusal
-    const plan = await this.startSourcing(site).plan()
-    if (plan instanceof Refusal) return plan
-    this.plan = plan
-    return undefined
-  }
-
-  release(): void {
-    this.source?.abandon()
-  }
-
-  forward(draw: Draw): Promise<Outcome> {
-    const plan = this.plan
-    if (plan === undefined) throw new Error('a visit was forwarded unprepared')
-    return new Promise((resolve) => {
-      const handler = this.client.open(draw, () => {
-        this.stop()
-        const outcome = handler.outcome(plan.by === 'fetched' ? (this.call?.sent ?? 'no') : 'yes')
-        outcome.cache = cacheWord(plan)
-        outcome.dedupe_key = this.request.cacheRequest.key
-        resolve(outcome)
-      })
-      this.handler = handler
-      if (plan.by === 'fetched') {
-        // An upload that is known not to fit is refused before any of it leaves.
-        const fits = draw.reserveBytes(this.client.downstream?.length ?? 0)
-        if (fits === true) this.fetch(plan, handler, draw)
-        else fits.then((enough) => enough && this.fetch(plan, handler, draw))
-      } else if (plan.answer instanceof Refusal) handler.fail(plan.answer)
-      else if (plan.answer instanceof Subscriber) plan.answer.attach(handler)
-      else deliver(handler, plan.answer)
-    })
-  }
-
-  abort(why: Refusal): void {
-    this.handler?.fail(why)
-    this.stop()
-  }
-
-  private enterSite(): HostState {
-    this.site ??= this.services.sites.enter(this.request.host.site)
-    return this.site
-  }
-
-  private async obeyRobots(site: HostState): Promise<Refusal | undefined> {
+  private async checkRobots(site: HostState, precheck: Precheck): Promise<Obstacle | undefined> {
     const { host } = this.request
-    let madeUsAsk = false
-    const rules = await this.services.robots.rulesFor(host, this.request, () => {
-      madeUsAsk = true
+    let causedDownload = false
+    const rules = await this.services.robots.rulesFor(host, this.request, precheck, () => {
+      causedDownload = true
     })
-    if (rules instanceof Refusal) return outlasting(site.holdMs(), rules)
+    if (isObstacle(rules)) return rules instanceof Refusal ? outlasting(site.holdMs(), rules) : rules
     if (!allows(rules, this.request)) {
-      site.stats.noteRobots(true)
       return new Refusal('robots_disallowed', `${host.base}/robots.txt disallows this URL. Do not retry it.`)
     }
     // With a gap so long, the turn that robots.txt took would get the first request refused every time.
-    this.mayBurst ||= madeUsAsk && Math.max(host.pace.gapMs, rules.crawlDelayMs ?? 0) >= host.maxWaitMs
-    this.acceptRules(site, rules)
+    this.mayBurst ||= causedDownload && Math.max(host.pace.gapMs, rules.crawlDelayMs ?? 0) >= host.maxWaitMs
+    this.rules = rules
+    site.stats.noteRobots(false)
     return undefined
   }
 
-  private acceptRules(site: HostState, rules: Rules): void {
-    this.rules = rules
-    site.stats.noteRobots(false)
-  }
-
-  private startSourcing(site: HostState): ResponseSource {
-    this.source = new ResponseSource(this.services, this.request, site, this.rules?.crawlDelayMs, this.mayBurst)
-    return this.source
-  }
-
-  private fetch(plan: FetchPlan, handler: ClientHandler, draw: Draw): void {
-    if (this.stopped) return
-    const { services, request: errand } = this
-    const { host, method, path } = errand
-    const { downstream } = this.client
-    const body = downstream?.body(draw) ?? null
-    const request = {
-      host,
-      method,
-      path: path.raw + path.query,
-      headers: listOf(plan.miss.headers),
-      body,
-      webSocket: downstream !== undefined && isWebSocket(downstream.req),
-      idempotent: errand.isRead && body === null,
-    }
-    this.source?.handOver()
-    this.exchange = new SharedResponse(services, errand, plan, handler, () => this.call?.abort())
-    this.call = new ContractCall(services.contracts, errand, request, plan.place, this.exchange)
-    this.call.send()
-  }
-
-  private stop(): void {
-    this.stopped = true
-    this.source?.abandon()
-    this.exchange?.leader.leave()
-  }
-
   private count(result: Refusal | Outcome): void {
-    const ending = endingOf(result, this.plan)
+    if (result.code === 'robots_disallowed') this.site?.stats.noteRobots(true)
+    const ending = endingOf(result)
     if (ending !== undefined) this.site?.stats.count(ending)
     if (result.code === undefined && (result.status ?? 400) < 400) this.site?.stats.noteServed(this.request.grant.task)
   }
@@ -229,17 +144,15 @@ function outlasting(holdMs: number, refusal: Refusal): Refusal {
   return refusal.with({ details: { retry_after_ms: holdMs } })
 }
 
-function cacheWord(plan: SourcePlan): string {
-  if (plan.by === 'fetched') return plan.miss.stale === undefined ? 'miss' : 'stale'
-  return plan.by === 'cached' ? 'hit' : 'joined'
-}
-
 /** Nothing, for a request that its own grant stopped or whose caller left: that says nothing about the site. */
-function endingOf(result: Refusal | Outcome, plan: SourcePlan | undefined): FetchResult | undefined {
-  if (result.code !== undefined) return ENDING_BY_CODE[result.code]
-  const { status } = result
+function endingOf(result: Refusal | Outcome): FetchResult | undefined {
+  if (result instanceof Refusal) return ENDING_BY_CODE[result.code]
+  const { code, status, cache } = result
+  if (code !== undefined) return ENDING_BY_CODE[code]
   if (status === undefined) return undefined
   if (status === 429) return 'deferred'
   if (isRefusal(status)) return 'refused'
-  return status >= 500 ? 'failed' : plan?.by
+  if (status >= 500) return 'failed'
+  if (cache === 'hit') return 'cached'
+  return cache === 'joined' ? 'joined' : 'fetched'
 }

@@ -1,3 +1,5 @@
+import type { Obstacle } from '../../gate/check.js'
+import { type Precheck, withdrawn } from '../../gate/forwarder.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { CachePolicy } from '../../hosts/host-config.js'
 import { LONGEST_QUEUED_HOLD_MS } from '../../hosts/pace/queue.js'
@@ -50,23 +52,8 @@ export class ResponseSource {
     private readonly mayBurst: boolean,
   ) {}
 
-  /** A plan that takes no waiting: a hit in memory, or a turn to spare for a fetch that nobody else is making. */
-  planAtOnce(): SourcePlan | undefined {
-    const { request } = this
-    const { cache, joins } = this.sharing
-    const lookup = cache.lookupAtOnce(request.cacheRequest, this.policy)
-    if (lookup === undefined) return undefined
-    if (lookup.hit) return { by: 'cached', answer: lookup.answer }
-    if (request.shareable && (this.needsClaim || joins.has(request.cacheRequest.key))) return undefined
-    const place = this.newPlace(0)
-    if (!place.takeAtOnce()) return undefined
-    this.place = place
-    this.leading = request.shareable ? joins.begin(request.cacheRequest.key) : undefined
-    return { by: 'fetched', miss: lookup, place, join: this.leading }
-  }
-
-  /** Gives nothing if it is abandoned meanwhile. */
-  async plan(): Promise<SourcePlan | Refusal | undefined> {
+  /** A hit, or a fetch that needs no queue, claim or leader, is planned without the precheck. */
+  async plan(precheck: Precheck): Promise<SourcePlan | Obstacle> {
     const { request, sharing } = this
     this.startedAt = Date.now()
     const first = await this.lookUp()
@@ -74,6 +61,10 @@ export class ResponseSource {
     let miss = first
     let waitingSince = performance.now()
     let name = request.shareable ? request.cacheRequest.key : undefined
+    if (name !== undefined && (this.needsClaim || sharing.joins.has(name))) {
+      const obstacle = await precheck()
+      if (obstacle !== undefined) return obstacle
+    }
     while (name !== undefined && !this.isAbandoned) {
       const join = sharing.joins.find(name)
       const share = await (join === undefined ? this.lead(name) : this.follow(join))
@@ -88,17 +79,12 @@ export class ResponseSource {
       if (lookup.hit) return { by: 'joined', answer: lookup.answer }
       miss = lookup
     }
-    if (this.isAbandoned) return undefined
-    return this.awaitTurn(miss, this.newPlace(performance.now() - waitingSince))
+    const place = this.newPlace(performance.now() - waitingSince)
+    const obstacle = !this.isAbandoned && place.mustQueue() ? await precheck() : undefined
+    return obstacle ?? (this.isAbandoned ? withdrawn() : await this.awaitTurn(miss, place))
   }
 
-  /** The fetch has begun, and holds the turn and the join from now on. */
-  handOver(): void {
-    this.place = undefined
-    this.leading = undefined
-  }
-
-  /** Gives up whatever it still holds. A fetch that others have joined goes on without this caller. */
+  /** Gives up the turn, and the lead or the share of a fetch. It must not be called once the planned fetch has begun. */
   abandon(): void {
     this.isAbandoned = true
     this.place?.leave()
@@ -106,7 +92,7 @@ export class ResponseSource {
     this.leaveJoin?.()
   }
 
-  private lookUp(joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
+  private lookUp(joinedAt?: number): Promise<Hit | Miss> {
     return this.sharing.cache.lookup(this.request.cacheRequest, this.policy, joinedAt)
   }
 

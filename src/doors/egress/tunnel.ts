@@ -1,9 +1,12 @@
 import type { Socket } from 'node:net'
+import { type Cancellation, ConnectionCancellation } from '../../async/cancellation.js'
 import type { Caller } from '../../gate/authenticate.js'
+import type { Obstacle } from '../../gate/check.js'
 import type { Draw } from '../../gate/draw.js'
-import type { Forwarder, Outcome } from '../../gate/forwarder.js'
+import { type Forwarder, type Outcome, type Precheck, type PreparedRequest, withdrawn } from '../../gate/forwarder.js'
 import { matchLineage } from '../../gate/match.js'
-import type { Operation } from '../../grants/operation.js'
+import { JsonObject } from '../../grants/json.js'
+import type { Args, Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Host } from '../../hosts/host-config.js'
 import { type Owner, PaceReservation } from '../../hosts/pace/reservation.js'
@@ -34,7 +37,8 @@ export function tunnelOperation(caller: Caller, { origin, name }: Host): Operati
 }
 
 /** A `CONNECT` to a host with `tunnel: true`. It is one call, paced like any other, and its bytes are counted. */
-export class Tunnel implements Forwarder {
+export class Tunnel implements Forwarder, PreparedRequest {
+  readonly cancellation: Cancellation<Refusal>
   /** Set if the tunnel was drawn but never opened, so that the client has yet to be told. */
   failure: Refusal | undefined
   private readonly place: PaceReservation
@@ -49,16 +53,23 @@ export class Tunnel implements Forwarder {
   ) {
     this.place = new PaceReservation(site, { owner, mayBurst: false, pace: host.pace, maxWaitMs: host.maxWaitMs })
     closeIfAbandoned(client)
-    client.once('close', () => this.place.leave())
+    this.cancellation = new ConnectionCancellation(this, client)
   }
 
-  get clientGone(): boolean {
+  get gone(): boolean {
     return this.client.destroyed || this.client.readableEnded
   }
 
-  async prepare(): Promise<Refusal | undefined> {
-    const refusal = (await checkAddress(this.httpClient, this.host)) ?? this.site.refusal() ?? this.failure
-    return refusal ?? this.place.wait()
+  /** What is sent inside a tunnel is opaque, so it has no arguments. */
+  async readArgs(): Promise<Args> {
+    return new JsonObject()
+  }
+
+  async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
+    const obstacle = (await precheck()) ?? (await checkAddress(this.httpClient, this.host)) ?? this.site.refusal()
+    if (obstacle !== undefined) return obstacle
+    if (this.cancellation.cancelled) return withdrawn()
+    return (await this.place.wait()) ?? this
   }
 
   release(): void {
@@ -69,6 +80,7 @@ export class Tunnel implements Forwarder {
     const { origin, reach } = this.host
     const { client } = this
     const closed = new Promise((resolve) => client.once('close', resolve))
+    this.cancellation.onCancel = () => this.release()
     try {
       this.upstream = await this.httpClient.connect(origin.host, origin.port, reach)
     } catch (error) {

@@ -1,7 +1,9 @@
+import type { Cancellation } from '../../async/cancellation.js'
+import { isObstacle, type Obstacle } from '../../gate/check.js'
 import type { Draw } from '../../gate/draw.js'
-import type { Forwarder, Outcome } from '../../gate/forwarder.js'
+import type { Forwarder, Outcome, Precheck, PreparedRequest } from '../../gate/forwarder.js'
 import type { Json } from '../../grants/json.js'
-import type { Class } from '../../grants/operation.js'
+import type { Args, Class } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { logFault } from '../../store/faults.js'
 import type { ClientRequest } from './downstream/client-request.js'
@@ -42,27 +44,23 @@ export function pass(exchange: ClientRequest, metered: MeteredCall, tasks: Tasks
   })
 }
 
-/** The passage of one metered MCP request to its server and back. */
+/** Takes one metered MCP request through the gate, and finds the server that is to get it. */
 class McpForwarder implements Forwarder {
-  /** It is held, so that it is not reaped meanwhile. */
+  /** The server's instance is held until the request ends, so that it is not reaped meanwhile. */
   private upstream: ServerInstance | undefined
-  private link: ServerSession | undefined
-  private task: Task | undefined
-  private cutBy: Refusal | undefined
 
   constructor(
     private readonly exchange: ClientRequest,
     private readonly metered: MeteredCall,
     private readonly tasks: Tasks,
-    private readonly answer: (reply: JsonRpcReply) => void,
+    readonly answer: (reply: JsonRpcReply) => void,
   ) {
     const { grant, client } = exchange
     this.hold(metered.server.pool.find(grant.root, client))
-    this.link = this.upstream?.ready(client)
   }
 
-  get clientGone(): boolean {
-    return this.exchange.gone
+  get cancellation(): Cancellation<Refusal> {
+    return this.exchange.cancellation
   }
 
   async run(kind: Class): Promise<void> {
@@ -80,23 +78,66 @@ class McpForwarder implements Forwarder {
     }
   }
 
-  prepareAtOnce(): boolean {
-    return this.link !== undefined
+  async readArgs(): Promise<Args> {
+    return this.metered.args
   }
 
-  async prepare(): Promise<Refusal | undefined> {
-    const link = await this.connect()
-    return link instanceof ServerSession ? undefined : failureRefusal(this.metered.server.name, link)
+  /** The server may go down while the request waits, so the link is found anew before a draw uses up an approval. */
+  async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
+    const link = this.readyLink() ?? (await precheck()) ?? (await this.connect())
+    if (link instanceof ServerSession) return new PreparedCall(this, this.exchange, this.metered, this.tasks, link)
+    return isObstacle(link) ? link : failureRefusal(this.metered.server.name, link)
   }
 
-  /** The server may go down during a wait, so the link is found again before a draw uses up an approval. */
-  release(): void {
-    this.link = undefined
+  /** The link to the server, unless that has yet to start, has crashed or fallen silent, or was replaced by a reload. */
+  readyLink(): ServerSession | undefined {
+    const { scope, client } = this.exchange
+    if (this.upstream?.server !== scope.configured(this.metered.server.name)) return undefined
+    const link = this.upstream?.ready(client)
+    return link?.isOpen ? link : undefined
   }
+
+  /** Starts the server or connects to it, if need be. */
+  async connect(): Promise<ServerSession | Failure> {
+    const { scope, client, cancellation } = this.exchange
+    if (cancellation.cancelled) return NOT_CALLED
+    const upstream = scope.upstream(this.metered.server, client)
+    if (!(upstream instanceof ServerInstance)) return upstream
+    this.hold(upstream)
+    return upstream.link(client)
+  }
+
+  refuse(refusal: Refusal | undefined): void {
+    if (refusal !== undefined) this.answer(this.exchange.scope.refusalReply(this.exchange.request.method, refusal))
+  }
+
+  private hold(upstream: ServerInstance | undefined): void {
+    this.upstream?.release()
+    this.upstream = upstream
+    upstream?.hold()
+  }
+}
+
+/** Sends a drawn MCP request to its server, and the reply to the client. */
+class PreparedCall implements PreparedRequest {
+  private task: Task | undefined
+  /** This is kept apart from the cancellation's reason, since a task can be aborted after its client has left. */
+  private abortedBy: Refusal | undefined
+
+  constructor(
+    private readonly forwarder: McpForwarder,
+    private readonly exchange: ClientRequest,
+    private readonly metered: MeteredCall,
+    private readonly tasks: Tasks,
+    private link: ServerSession,
+  ) {}
+
+  /** There is nothing to give back: a link is shared, and the forwarder holds the server until the request ends. */
+  release(): void {}
 
   abort(why: Refusal): void {
-    this.cutBy = why
-    this.exchange.cancellation.cancel()
+    this.abortedBy = why
+    this.exchange.cancellation.cancel(why)
     this.task?.cancel()
   }
 
@@ -108,90 +149,59 @@ class McpForwarder implements Forwarder {
 
     let reply = await this.send()
     // A request that provably never arrived, as when an HTTP server has forgotten its session, may go once more.
-    if ('failure' in reply && reply.sent === 'no' && this.link?.isOpen === false) reply = await this.send()
+    if ('failure' in reply && reply.sent === 'no' && this.link.isOpen === false) reply = await this.send()
     if ('failure' in reply) return this.failed(reply, draw)
 
     const receiving = exchange.count(sizeOf(bodyOf(reply)), draw)
     if (receiving !== true && !(await receiving)) {
-      this.refuse(this.cutBy)
+      this.forwarder.refuse(this.abortedBy)
       return { sent: 'yes' }
     }
     // The reply to a subscription is shared by all who follow the resource, so nothing is added to it.
     if (metered.instead === undefined) metered.server.restarts.tell(exchange.grant.id, reply)
     if ('result' in reply && metered.instead === undefined) {
-      this.task = this.link && this.tasks.adopt(exchange, metered.server.name, this.link, reply.result, draw)
+      this.task = this.tasks.adopt(exchange, metered.server.name, this.link, reply.result, draw)
       addStanding(reply.result, draw)
     }
-    this.answer(reply)
-    if (this.cutBy !== undefined) this.task?.cancel()
+    this.forwarder.answer(reply)
+    if (this.abortedBy !== undefined) this.task?.cancel()
     const isError = 'error' in reply || reply.result.get('isError') === 'true'
     return this.task?.outcome ?? { sent: 'yes', result: isError ? 'error' : 'ok' }
   }
 
-  private hold(upstream: ServerInstance | undefined): void {
-    this.upstream?.release()
-    this.upstream = upstream
-    upstream?.hold()
-  }
-
-  private async connect(): Promise<ServerSession | Failure> {
-    const { scope, client, cancellation } = this.exchange
-    if (cancellation.cancelled) return NOT_CALLED
-    const upstream = scope.upstream(this.metered.server, client)
-    if (!(upstream instanceof ServerInstance)) return upstream
-    this.hold(upstream)
-    const link = await upstream.link(client)
-    if (link instanceof ServerSession) this.link = link
-    return link
-  }
-
-  /** The server may have crashed or fallen silent, or a reload have replaced it, while the request waited for its draw. */
-  private send(): Failure | Promise<JsonRpcReply | Failure> {
-    const { link, upstream } = this
-    const current = upstream?.server === this.exchange.scope.configured(this.metered.server.name)
-    const isReady = current && link?.isOpen && link === upstream?.ready(this.exchange.client)
-    return isReady && !link.lacksTools ? this.sendOn(link) : this.sendWhenReady()
-  }
-
-  private async sendWhenReady(): Promise<JsonRpcReply | Failure> {
-    const { client, cancellation } = this.exchange
-    const link = (await cancellation.until(this.connect())) ?? NOT_CALLED
-    if (!(link instanceof ServerSession)) return link
-    if (link.lacksTools) await cancellation.until(link.lists.read('tools', client))
-    return this.sendOn(link)
-  }
-
-  private sendOn(link: ServerSession): Failure | Promise<JsonRpcReply | Failure> {
+  /** The link is found again, since the server may have gone while the request waited for its draw. */
+  private async send(): Promise<JsonRpcReply | Failure> {
     const { exchange } = this
-    const { scope, request, meta, cancellation } = exchange
+    const { scope, client, request, meta, cancellation } = exchange
+    const link = this.forwarder.readyLink() ?? (await cancellation.until(this.forwarder.connect())) ?? NOT_CALLED
+    if (!(link instanceof ServerSession)) return link
+    this.link = link
+    if (link.lacksTools) await cancellation.until(link.lists.read('tools', client))
+
     const { method } = request
     const { server, params, offered, instead } = this.metered
     if (cancellation.cancelled) return NOT_CALLED
     if (offered && scope.serverName === undefined && !offered(link.serverInfo.capabilities)) {
-      this.answer(errorReply(ERROR.methodNotFound, unavailable(server.name, `does not offer ${method}`)))
+      this.forwarder.answer(errorReply(ERROR.methodNotFound, unavailable(server.name, `does not offer ${method}`)))
       return NOT_CALLED
     }
     if (exchange.contradicts(link.mirroredArguments(method, params))) {
-      this.answer(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
+      this.forwarder.answer(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
       return NOT_CALLED
     }
     if (link.life !== undefined) server.restarts.used(exchange.grant.id, link.life)
-    return instead?.(link) ?? link.call({ method, params, meta, recipient: exchange, cancellation })
+    return await (instead?.(link) ?? link.call({ method, params, meta, recipient: exchange, cancellation }))
   }
 
   private failed(failure: Failure, draw: Draw): Outcome {
     const { sent, status } = failure
     if (!this.exchange.cancellation.cancelled) {
       const refusal = failureRefusal(this.metered.server.name, failure)
-      this.refuse(refusal)
+      this.forwarder.refuse(refusal)
       return { sent, status, code: refusal.code, result: 'error' }
     }
-    this.refuse(this.cutBy)
+    this.forwarder.refuse(this.abortedBy)
     // Cancelling is only a request. Where it matters whether the call ran, the ledger must say that nobody knows.
     return sent === 'maybe' && draw.matched.operation.class === 'read' ? { sent: 'yes', result: 'cut' } : { sent }
-  }
-
-  private refuse(refusal: Refusal | undefined): void {
-    if (refusal !== undefined) this.answer(this.exchange.scope.refusalReply(this.exchange.request.method, refusal))
   }
 }

@@ -1,8 +1,7 @@
 // The life of a request at a site: open route, contract, implicit contract, or a refusal that says how to get one.
 
 import type { Caller } from '../../gate/authenticate.js'
-import type { Draw } from '../../gate/draw.js'
-import type { Outcome } from '../../gate/forwarder.js'
+import type { Outcome, PreparedRequest } from '../../gate/forwarder.js'
 import type { ServicesWith } from '../../gate/open.js'
 import type { RefusedRequest } from '../../gate/recording.js'
 import type { Operation } from '../../grants/operation.js'
@@ -13,7 +12,7 @@ import { describe } from '../../relay/describe.js'
 import { AnonymousAccess, anonymousRuleFor } from './auth/anonymous.js'
 import { presentedToken, type SiteAuthenticator } from './auth/authenticate.js'
 import { isPreflight, preflightsOurHeaders } from './cors.js'
-import type { SiteCaller, SiteForwarder, SiteMode, SiteRequest } from './modes/mode.js'
+import type { PreparedSiteRequest, SiteCaller, SiteMode, SiteRequest } from './modes/mode.js'
 import { RefusalThrottle } from './refusal-throttle.js'
 import { renderForSite } from './refusals.js'
 import type { Site } from './site.js'
@@ -35,12 +34,10 @@ export class SiteHandler {
     this.visitors = new AnonymousAccess(services)
   }
 
-  /** What is known at once is not awaited: on a contract holder's GET, the draw is the only wait. */
   async handle(request: SiteRequest, mode: SiteMode): Promise<void> {
     const { site, downstream } = request
     const { req } = downstream
-    const described = operationOf(request)
-    const operation = described instanceof Promise ? await described : described
+    const operation = await operationOf(request)
     if (operation instanceof Refusal) return this.refuse(request, mode, undefined, operation)
 
     const preflight = isPreflight(req)
@@ -48,8 +45,7 @@ export class SiteHandler {
     if (isOpen(site, operation)) return this.uncharged(request, mode)
     if (site.config.mode === 'observe') operation.observed = true
 
-    const identified = this.credentials.identify(site, req, presentedToken(req.headers))
-    const caller = identified instanceof Promise ? await identified : identified
+    const caller = await this.credentials.identify(site, req, presentedToken(req.headers))
     if (caller instanceof Refusal) return this.refuse(request, mode, operation, caller)
     if (caller === undefined) return this.withoutContract(request, mode, operation, preflight)
     const party = { caller, contracted: true }
@@ -86,12 +82,19 @@ export class SiteHandler {
     party: SiteCaller,
     operation: Operation,
   ): Promise<Refusal | Outcome> {
-    const forwarder = mode.forwarder(request, party)
-    return this.services.gate.pass(party.caller, operation, operation.observed ? observeOnly(forwarder) : forwarder)
+    return this.services.gate.pass(party.caller, operation, {
+      cancellation: request.downstream.cancellation,
+      readArgs: () => mode.readArgs(request),
+      // A site's request waits for nothing, so it needs no precheck.
+      prepare: async () => {
+        const prepared = mode.prepare(request, party)
+        return operation.observed ? observeOnly(prepared) : prepared
+      },
+    })
   }
 
   private async uncharged(request: SiteRequest, mode: SiteMode, party?: SiteCaller): Promise<void> {
-    const passing = mode.forwarder(request, party).forward(undefined)
+    const passing = mode.prepare(request, party).forward(undefined)
     this.passing.add(passing)
     await passing.finally(() => this.passing.delete(passing))
   }
@@ -122,10 +125,10 @@ export class SiteHandler {
   }
 }
 
-function operationOf({ site, downstream }: SiteRequest): Operation | Refusal | Promise<Operation | Refusal> {
+function operationOf({ site, downstream }: SiteRequest): Promise<Operation | Refusal> {
   const target = downstream.req.url ?? ''
   const path = readPath(target)
-  if (path instanceof Refusal) return path
+  if (path instanceof Refusal) return Promise.resolve(path)
   return describe(
     downstream,
     { door: 'site', address: { kind: 'paths', path }, target, host: site.host },
@@ -147,13 +150,10 @@ export function isOpen({ open }: Site, operation: Operation): boolean {
 }
 
 /** In `mode: observe` nothing is cut. So a draw that meters bytes, and would hold them back, is kept from the relay. */
-export function observeOnly(forwarder: SiteForwarder): SiteForwarder {
+function observeOnly(prepared: PreparedSiteRequest): PreparedRequest {
   return {
-    get clientGone(): boolean {
-      return forwarder.clientGone
-    },
-    readArgs: forwarder.readArgs?.bind(forwarder),
-    forward: (draw: Draw | undefined) => forwarder.forward(draw?.entry.cost?.bytes === undefined ? draw : undefined),
+    forward: (draw) => prepared.forward(draw.entry.cost?.bytes === undefined ? draw : undefined),
+    release: () => prepared.release(),
     abort: (): void => undefined,
   }
 }

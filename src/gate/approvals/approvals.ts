@@ -1,3 +1,4 @@
+import type { Cancellation } from '../../async/cancellation.js'
 import { Waiters } from '../../async/waiters.js'
 import {
   type Approval,
@@ -50,12 +51,12 @@ export class Approvals {
     matched: MatchedRequest,
     due: AttestationNeeded,
     timeoutMs: number,
-    gone: () => boolean,
+    cancellation: Cancellation,
   ): Promise<Refusal | undefined> {
     if (matched.operation.observed) return new Refusal('approval_required', 'This call would wait for an approval.')
     const asked = await this.askForCall(matched, due)
     if (asked instanceof Refusal) return asked
-    const approval = await this.hold(asked, timeoutMs, gone)
+    const approval = await this.hold(asked, timeoutMs, cancellation)
     return approvalStatus(approval, this.services.store.now()) === 'pending' ? refusalFor(approval) : undefined
   }
 
@@ -124,8 +125,8 @@ export class Approvals {
     }
   }
 
-  /** The approval once it is no longer pending, or as it stands when the time is up or the waiter `gone`. */
-  async hold(asked: Approval, timeoutMs: number, gone: () => boolean): Promise<Approval> {
+  /** The approval once it is no longer pending, or as it stands when the time is up or the wait is cancelled. */
+  async hold(asked: Approval, timeoutMs: number, cancellation?: Cancellation): Promise<Approval> {
     const deadline = performance.now() + (this.held < MAX_HELD ? timeoutMs : 0)
     this.held++
     try {
@@ -133,7 +134,7 @@ export class Approvals {
         const approval = await this.fateOf(asked)
         const rest = deadline - performance.now()
         if (approvalStatus(approval, this.services.store.now()) !== 'pending') return approval
-        if (rest <= 0 || this.releasing || gone()) return approval
+        if (rest <= 0 || this.releasing || cancellation?.cancelled) return approval
         await this.waiters.sleep(APPROVALS.key(asked.binding), Math.min(rest, LOOK_EVERY_MS))
       }
     } finally {

@@ -1,3 +1,4 @@
+import type { Cancellation } from '../../async/cancellation.js'
 import {
   type ApprovalRequest,
   approvalStatus,
@@ -31,7 +32,7 @@ export interface RenewalOptions {
   voter?: Voter
   /** How long to hold the request if it needs an approval; `approval_wait` if omitted. */
   waitMs?: number
-  gone?: () => boolean
+  cancellation?: Cancellation
 }
 
 /** More time or a fresh quota for one allowance. Gives what was renewed: nothing, if nothing was lacking. */
@@ -57,7 +58,7 @@ export async function requestRenewal(
   if (result instanceof Refusal || Array.isArray(result)) return result
   if (result.fresh && !result.approval.used) services.notifier.send(approvalNotification(result.approval))
   const waitMs = request.waitMs ?? config.value.approval_wait
-  const approval = await approvals.hold(result.approval, waitMs, request.gone ?? (() => false))
+  const approval = await approvals.hold(result.approval, waitMs, request.cancellation)
   const status = approvalStatus(approval, store.now())
   if (status === 'used') return approval.renews ?? []
   if (status !== 'expired') return refusalFor(approval)

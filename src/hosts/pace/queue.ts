@@ -96,14 +96,17 @@ export class HostQueue {
     return this.running > 0 || this.queue.size > 0
   }
 
-  /** A permit without queueing, if the fleet goes by shares and this node has a slot to spare. */
-  spareTurn(): SendPermit | undefined {
+  /** Whether a permit can be had without queueing: the fleet goes by shares, and this node has a slot to spare. */
+  get hasSpareTurn(): boolean {
     const lease = this.lease
-    if (lease?.turn !== 'any' || this.running >= lease.slots || this.queue.size > 0) return undefined
-    if (this.reporting !== undefined || this.reportDue || this.host.holdMs() > 0) return undefined
-    const now = performance.now()
-    if (!this.isCurrent(lease, now)) return undefined
-    this.wakeAt(this.reportedAt + HEARTBEAT_MS, now)
+    if (lease?.turn !== 'any' || this.running >= lease.slots || this.queue.size > 0) return false
+    if (this.reporting !== undefined || this.reportDue || this.host.holdMs() > 0) return false
+    return this.isCurrent(lease, performance.now())
+  }
+
+  /** Takes a permit without queueing. Call this only while `hasSpareTurn` is true. */
+  takeSpareTurn(): SendPermit {
+    this.wakeAt(this.reportedAt + HEARTBEAT_MS, performance.now())
     return this.newPermit(false, false)
   }
 

@@ -31,20 +31,20 @@ export class PaceReservation {
     private readonly want: PaceRequest,
   ) {}
 
-  /** Takes a turn if one can be had without waiting. */
-  takeAtOnce(): boolean {
+  /** Whether `wait` would have to queue. It first tells the host which pace this request asks for. */
+  mustQueue(): boolean {
     const { site, want } = this
     site.ask(want.pace, want.crawlDelayMs)
-    const { gapMs, concurrency } = site.pace()
-    const isFree = gapMs === 0 && concurrency === UNCAPPED && site.queue.waiting === 0 && site.holdMs() === 0
-    this.turn = isFree ? FREE_TURN : site.queue.spareTurn()
-    return this.turn !== undefined
+    return !isUnpaced(site) && !site.queue.hasSpareTurn
   }
 
   /** Resolves with nothing when it is this request's turn. It may be asked again, for a retry. */
-  wait(): Promise<Refusal | undefined> | undefined {
+  async wait(): Promise<Refusal | undefined> {
     const { site, want } = this
-    if (this.takeAtOnce()) return undefined
+    if (!this.mustQueue()) {
+      this.turn = isUnpaced(site) ? FREE_TURN : site.queue.takeSpareTurn()
+      return undefined
+    }
     return new Promise((resolve) => {
       const answer = (result: SendPermit | NoPermit): void => {
         this.matched = undefined
@@ -82,4 +82,10 @@ export class PaceReservation {
     const cause = site.holdMs() > 0 ? 'has asked the whole fleet to wait' : 'has no turn free soon enough at its pace'
     return new Refusal('host_backoff', `${site.name} ${cause}.`, { retry_after_ms: result.retryAfterMs })
   }
+}
+
+/** Whether nothing limits the host's requests now, so that they need not even be counted. */
+function isUnpaced(site: HostState): boolean {
+  const { gapMs, concurrency } = site.pace()
+  return gapMs === 0 && concurrency === UNCAPPED && site.queue.waiting === 0 && site.holdMs() === 0
 }

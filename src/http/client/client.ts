@@ -19,8 +19,8 @@ export interface HttpClient {
   connect(hostname: string, port: number, policy: AddressPolicy): Promise<Socket>
   /** Runs the address guard without connecting. Rejects with `AddressForbidden`, or with the resolver's error. */
   check(hostname: string, port: number, policy: AddressPolicy): Promise<unknown>
-  /** Whether `check` would pass without a name lookup. */
-  isCleared(hostname: string, port: number, policy: AddressPolicy): boolean
+  /** Whether the name's addresses are remembered, so that `check` would ask no name server. */
+  hasResolved(hostname: string): boolean
 }
 
 /** The address guard's verdict that a request's policy does not allow its host. */

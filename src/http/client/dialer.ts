@@ -91,9 +91,8 @@ export class Dialer implements HttpClient {
     return resolved.addresses
   }
 
-  isCleared(hostname: string, port: number, policy: AddressPolicy): boolean {
-    const resolved = this.names.get(withoutBrackets(hostname))
-    return resolved !== undefined && this.whyForbidden(hostname, resolved, port, policy) === undefined
+  hasResolved(hostname: string): boolean {
+    return this.names.peek(withoutBrackets(hostname)) !== undefined
   }
 
   async connect(hostname: string, port: number, policy: AddressPolicy): Promise<Socket> {

@@ -216,7 +216,7 @@ describe('freshness', () => {
       body: 'abc',
     })
     pass(10 * MINUTE)
-    const { headers } = asReply(cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE).answer)
+    const { headers } = asReply((await cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE)).answer)
     expect(headers).toMatchObject({ age: expect.stringMatching(/^6\d\d$/), 'content-length': '3' })
     expect(headers['cache-status']).toBe(`metegate; hit; ttl=${900 - headers.age}`)
     expect(headers).not.toHaveProperty('x-hop')
@@ -323,7 +323,9 @@ describe('on disk', () => {
     const { ask, restart, files, cache } = await setUp({ memoryBytes: 100_000, diskBytes: 400_000 })
     for (let n = 0; n < 60; n++) await ask({ headers: FRESH, body: Buffer.alloc(20_000, n) }, { url: `/${n}` })
     const older = cache().lookup(readRequest('GET', new URL('/54', PAGE), {}), SITE)
-    expect(older, 'a page that has left memory').toBeInstanceOf(Promise)
+    // A hit in memory needs only microtasks, so it would come before the next tick.
+    const nextTick = new Promise((resolve) => process.nextTick(resolve, { hit: false }))
+    expect(await Promise.race([older, nextTick]), 'a page that has left memory').toMatchObject({ hit: false })
     await restart()
     expect(files().reduce((sum, file) => sum + statSync(file).size, 0)).toBeLessThan(400_000)
     expect((await ask({}, { url: '/54' })).body).toEqual(Buffer.alloc(20_000, 54))

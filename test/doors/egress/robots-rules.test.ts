@@ -106,12 +106,12 @@ test('any bytes parse', () => {
   fc.assert(property, { seed: 9309, numRuns: 500 })
 })
 
-test('the rules of 8 MiB of files are kept ready, and older ones are parsed again', () => {
+test('the rules of 8 MiB of files are kept ready, and older ones are parsed again', async () => {
   const text = 'User-agent: *\nDisallow: /private\n#'.padEnd(500_000, 'x')
   const keeper = new RobotsCache({ store: { now: () => 0, peek: () => ({ good: { text, at: 0 } }) } })
-  const rulesOf = (site) => keeper.peek({ base: `https://site${site}.test` })
-  const kept = Array.from({ length: 17 }, (_, site) => rulesOf(site))
-  expect(rulesOf(1)).toBe(kept[1])
-  expect(rulesOf(0)).not.toBe(kept[0])
-  expect(rulesOf(0).allows('/private')).toBe(false)
+  const rulesOf = (site) => keeper.rulesFor({ base: `https://site${site}.test` })
+  const kept = await Promise.all(Array.from({ length: 17 }, (_, site) => rulesOf(site)))
+  expect(await rulesOf(1)).toBe(kept[1])
+  expect(await rulesOf(0)).not.toBe(kept[0])
+  expect((await rulesOf(0)).allows('/private')).toBe(false)
 })

@@ -79,21 +79,28 @@ export class Cache {
   }
 
   /**
-   * Answers at once from memory. A request that has waited since `joinedAt` for another node's fetch takes whatever
-   * the origin has said since then, however short its lifetime.
+   * Finds a reply that may be served, or says how to ask the origin. A request that has waited since `joinedAt` for
+   * another node's fetch takes whatever the origin has said since then, however short its lifetime.
    */
-  lookup(request: CacheRequest, policy: CachePolicy, joinedAt?: number): Hit | Miss | Promise<Hit | Miss> {
-    const found = this.fromMemory(request, policy, joinedAt)
-    if (found !== undefined) return found
-    const reading = this.tiers.read(request.resource)
-    if (!reading) return this.decide([], request, policy, joinedAt)
-    return reading.then((entries) => this.decide(entries, request, policy, joinedAt))
-  }
-
-  /** Undefined if `lookup` would have to wait. It never asks the fleet's database which entries there are. */
-  lookupAtOnce(request: CacheRequest, policy: CachePolicy): Hit | Miss | undefined {
-    const found = this.tiers.shared ? this.fromMemory(request, policy) : this.lookup(request, policy)
-    return found instanceof Promise ? undefined : found
+  async lookup(request: CacheRequest, policy: CachePolicy, joinedAt?: number): Promise<Hit | Miss> {
+    if (!request.joinable || policy.retainMs === false) {
+      return this.miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
+    }
+    const entries = this.fromMemory(request, policy) ?? (await this.tiers.read(request.resource)) ?? []
+    const now = this.now()
+    const entry = select(entries, request, policy, now)
+    if (!entry) return this.miss(request, policy, entries.length > 0 ? 'vary-miss' : 'uri-miss')
+    const why = whyForward(entry, request, now)
+    const arrivedWhileWaiting = joinedAt !== undefined && entry.receivedAt >= joinedAt
+    if (why && !arrivedWhileWaiting) {
+      const canRevalidate = request.method === 'GET' && hasValidator(entry)
+      return canRevalidate ? this.revalidation(entry, request, policy, why) : this.miss(request, policy, why, entry)
+    }
+    const body = await (needsDecoding(entry.headers, request.headers)
+      ? this.tiers.decoded(entry)
+      : this.tiers.body(entry))
+    if (!body) return this.miss(request, policy, 'miss', entry)
+    return { hit: true, answer: answer(entry, body, request, why ? `fwd=${why}; collapsed` : 'hit', now) }
   }
 
   /** Whether to collect the body, up to `MAX_BODY_BYTES`, for `update`. */
@@ -152,52 +159,13 @@ export class Cache {
     return this.tiers.close()
   }
 
-  /** Undefined if the shelf may know better. */
-  private fromMemory(
-    request: CacheRequest,
-    policy: CachePolicy,
-    joinedAt?: number,
-  ): Hit | Miss | Promise<Hit | Miss> | undefined {
-    if (!request.joinable || policy.retainMs === false) {
-      return this.miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
-    }
-    const held = this.tiers.inMemory(request.resource)
-    if (held === undefined) return undefined
-    const now = this.now()
-    const entry = select(held, request, policy, now)
-    if (entry && !whyForward(entry, request, now)) return this.hit(entry, request, policy, 'hit', now)
-    return this.tiers.shared ? undefined : this.decide(held, request, policy, joinedAt)
-  }
-
-  private decide(
-    entries: CacheEntry[],
-    request: CacheRequest,
-    policy: CachePolicy,
-    joinedAt?: number,
-  ): Hit | Miss | Promise<Hit | Miss> {
+  /** The entries in memory, unless the storage may know better: a fleet's does, if none in memory can be served. */
+  private fromMemory(request: CacheRequest, policy: CachePolicy): CacheEntry[] | undefined {
+    const entries = this.tiers.inMemory(request.resource)
+    if (entries === undefined || !this.tiers.shared) return entries
     const now = this.now()
     const entry = select(entries, request, policy, now)
-    if (!entry) return this.miss(request, policy, entries.length > 0 ? 'vary-miss' : 'uri-miss')
-    const why = whyForward(entry, request, now)
-    if (!why) return this.hit(entry, request, policy, 'hit', now)
-    if (joinedAt !== undefined && entry.receivedAt >= joinedAt) {
-      return this.hit(entry, request, policy, `fwd=${why}; collapsed`, now)
-    }
-    if (request.method !== 'GET' || !hasValidator(entry)) return this.miss(request, policy, why, entry)
-    return this.revalidation(entry, request, policy, why)
-  }
-
-  private hit(
-    entry: CacheEntry,
-    request: CacheRequest,
-    policy: CachePolicy,
-    outcome: string,
-    now: number,
-  ): Hit | Promise<Hit | Miss> {
-    const hit = (body: Buffer): Hit => ({ hit: true, answer: answer(entry, body, request, outcome, now) })
-    const body = needsDecoding(entry.headers, request.headers) ? this.tiers.decoded(entry) : this.tiers.body(entry)
-    if (!(body instanceof Promise)) return hit(body)
-    return body.then((loaded) => (loaded ? hit(loaded) : this.miss(request, policy, 'miss', entry)))
+    return entry && !whyForward(entry, request, now) ? entries : undefined
   }
 
   /** Asks conditionally only with the body in hand, in this caller's coding too, so that a 304 can always be answered. */

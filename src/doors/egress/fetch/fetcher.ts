@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer'
 import { decodeBuffer } from 'encoding-sniffer'
 import { z } from 'zod'
+import { Cancellation } from '../../../async/cancellation.js'
 import type { Caller } from '../../../gate/authenticate.js'
 import { tokenIn } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
@@ -64,11 +65,14 @@ export class Fetcher {
     readonly memory: ReplyMemory,
   ) {}
 
-  async fetch(caller: Caller, request: FetchRequest, signal: AbortSignal): Promise<Fetched | Refusal> {
-    const stalled = new AbortController()
-    const reading = this.memory.reading(() => stalled.abort(new Refusal('upstream_failed', STALLED)))
+  async fetch(caller: Caller, request: FetchRequest, client: Cancellation): Promise<Fetched | Refusal> {
+    // The fetch has a token of its own, because its client must still be answered if it stalls or the gate aborts it.
+    const cancellation = new Cancellation<Refusal>()
+    client.onCancel = () => cancellation.cancel()
+    if (client.cancelled) cancellation.cancel()
+    const reading = this.memory.reading(() => cancellation.cancel(new Refusal('upstream_failed', STALLED)))
     try {
-      return await this.read(caller, request, reading, AbortSignal.any([signal, stalled.signal]))
+      return await this.read(caller, request, reading, cancellation)
     } finally {
       reading.release()
     }
@@ -82,7 +86,7 @@ export class Fetcher {
     caller: Caller,
     request: FetchRequest,
     reading: PendingMessage,
-    signal: AbortSignal,
+    cancellation: Cancellation<Refusal>,
   ): Promise<Fetched | Refusal> {
     const arrived = await follow(new URL(request.url), (url) => {
       // The body of a redirect is not kept.
@@ -93,7 +97,7 @@ export class Fetcher {
         headers: { ...HEADERS },
         maxBytes: MAX_BYTES,
         reading,
-        signal,
+        cancellation,
       })
     })
     if (arrived instanceof Refusal) return arrived

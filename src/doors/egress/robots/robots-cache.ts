@@ -1,6 +1,8 @@
 import { LRUCache } from 'lru-cache'
 import { backoffMs } from '../../../async/backoff.js'
 import { SingleFlight } from '../../../async/single-flight.js'
+import type { Obstacle } from '../../../gate/check.js'
+import type { Precheck } from '../../../gate/forwarder.js'
 import type { Services } from '../../../gate/services.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
@@ -44,33 +46,16 @@ export class RobotsCache {
     private readonly claims: FetchLocks | undefined,
   ) {}
 
-  /** Answers at once when the rules are in memory. `fetching` is called if this request makes us fetch them. */
-  rulesFor(host: Host, asker: Asker, fetching: () => void): Rules | Refusal | Promise<Rules | Refusal> {
-    const row = this.services.store.peek(ROBOTS.key(host.base))
-    if (row instanceof Promise) return row.then((found) => this.use(found, host, asker, fetching))
-    return this.use(row, host, asker, fetching)
-  }
-
-  /** The rules, if they are in memory and no fetch is due. */
-  peek(host: Host): Rules | undefined {
-    const row = this.services.store.peek(ROBOTS.key(host.base))
-    if (row instanceof Promise) {
-      // `rulesFor` will ask again, and meet any fault.
-      row.catch(() => undefined)
-      return undefined
-    }
-    const rules = row === undefined || isDue(row, this.services.store.now()) ? undefined : this.read(row, host)
-    return rules instanceof Refusal ? undefined : rules
-  }
-
-  private use(
-    row: RobotsRow | undefined,
-    host: Host,
-    asker: Asker,
-    fetching: () => void,
-  ): Rules | Refusal | Promise<Rules | Refusal> {
+  /**
+   * The host's rules. A copy that is due is downloaded only for a request that passes `precheck`. `fetching` is called
+   * if this request starts a download and has to wait for it.
+   */
+  async rulesFor(host: Host, asker: Asker, precheck: Precheck, fetching: () => void): Promise<Rules | Obstacle> {
+    const row = await this.services.store.peek(ROBOTS.key(host.base))
     const now = this.services.store.now()
     if (row !== undefined && !isDue(row, now)) return this.read(row, host)
+    const obstacle = await precheck()
+    if (obstacle !== undefined) return obstacle
     const isFirst = !this.refreshing.has(host.base)
     const refreshed = this.refreshing.run(() => this.claimAndFetch(host, asker), host.base)
     // A refresh in the background has no caller to take its failure. The next request finds the copy still due.
@@ -79,7 +64,8 @@ export class RobotsCache {
     if (row?.good !== undefined && (now < row.good.at + USABLE_MS || row.failure !== undefined))
       return this.read(row, host)
     if (isFirst) fetching()
-    return refreshed.then((result) => (result instanceof Refusal ? result : this.read(result, host)))
+    const result = await refreshed
+    return result instanceof Refusal ? result : this.read(result, host)
   }
 
   private read(row: RobotsRow, host: Host): Rules | Refusal {

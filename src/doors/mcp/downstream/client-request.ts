@@ -2,6 +2,7 @@ import { Cancellation } from '../../../async/cancellation.js'
 import type { Draw } from '../../../gate/draw.js'
 import type { Lineage } from '../../../gate/lineage.js'
 import { foldCase } from '../../../grants/json.js'
+import type { Refusal } from '../../../grants/refusal.js'
 import type { CallContext, McpClientInfo } from '../call.js'
 import { ERROR, errorReply, type JsonRpcReply, META, notificationText } from '../protocol/protocol.js'
 import { objectText, type RawJsonObject, sizeOf, stringOf } from '../protocol/raw-json.js'
@@ -21,7 +22,7 @@ export abstract class ClientRequest implements CallContext {
   readonly grant: Lineage
   readonly meta: RawJsonObject = new Map()
   /** Stops the work, whether the client has given up or the gate has cut it. */
-  readonly cancellation = new Cancellation()
+  readonly cancellation = new Cancellation<Refusal>()
   /** Whether the client has given up. */
   gone = false
   /** What the bytes of notifications, questions and answers count against. */

@@ -50,14 +50,14 @@ export function renewTool(services: McpServices): BuiltinTool {
       required: ['allowance', 'reason'],
     },
     annotations: { readOnlyHint: false, openWorldHint: false },
-    async call(caller, args, signal) {
+    async call(caller, args, cancellation) {
       const allowance = args.get('allowance')
       const reason = args.get('reason') ?? ''
       if (typeof allowance !== 'string' || typeof reason !== 'string' || reason.length > MAX_REASON_LENGTH) {
         const detail = `Give the name of an allowance, and a reason of at most ${MAX_REASON_LENGTH} characters.`
         return new Refusal('invalid_request', detail)
       }
-      const renewed = await requestRenewal(services, caller.grant, { allowance, reason, gone: () => signal.aborted })
+      const renewed = await requestRenewal(services, caller.grant, { allowance, reason, cancellation })
       if (renewed instanceof Refusal)
         return services.gate.refuse(caller, { door: 'tools', method: 'renew', target: allowance }, renewed)
       const budget = await services.queries.budget(caller.grant, [allowance])

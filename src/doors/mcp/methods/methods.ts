@@ -29,7 +29,7 @@ export class Methods {
     this.own = new Map(own.map((tool) => [joinedName(OWN_SERVER, tool.name), tool]))
   }
 
-  answer(exchange: ClientRequest): JsonRpcReply | Promise<JsonRpcReply> {
+  async answer(exchange: ClientRequest): Promise<JsonRpcReply> {
     const { scope, client, request } = exchange
     switch (request.method) {
       case 'tools/call':
@@ -84,7 +84,7 @@ export class Methods {
     return reply
   }
 
-  private callTool(exchange: ClientRequest): JsonRpcReply | Promise<JsonRpcReply> {
+  private async callTool(exchange: ClientRequest): Promise<JsonRpcReply> {
     const { params, checked } = exchange.request
     const args = checked.get('arguments') ?? new JsonObject()
     if (!(args instanceof JsonObject)) return errorReply(ERROR.invalidParams, "A tool's arguments are an object.")
@@ -96,11 +96,7 @@ export class Methods {
   }
 
   /** A call that is no read gets `refusalOfWrite`, if there is one. */
-  private sendCall(
-    exchange: ClientRequest,
-    args: JsonObject,
-    refusalOfWrite?: Refusal,
-  ): JsonRpcReply | Promise<JsonRpcReply> {
+  private sendCall(exchange: ClientRequest, args: JsonObject, refusalOfWrite?: Refusal): Promise<JsonRpcReply> {
     return this.send(exchange, 'tools', exchange.request.params, ({ server, name, named }) => {
       const kind = server.classes.of(name, args)
       const target = scopeName(server.name, 'tools', name)
@@ -108,12 +104,12 @@ export class Methods {
     })
   }
 
-  private read(exchange: ClientRequest, kind: 'prompts' | 'resources'): JsonRpcReply | Promise<JsonRpcReply> {
+  private read(exchange: ClientRequest, kind: 'prompts' | 'resources'): Promise<JsonRpcReply> {
     return this.send(exchange, kind, exchange.request.params, (found) => reading(exchange, kind, found))
   }
 
   /** A completion is a read of the prompt or the template that it is for. */
-  private complete(exchange: ClientRequest): JsonRpcReply | Promise<JsonRpcReply> {
+  private complete(exchange: ClientRequest): Promise<JsonRpcReply> {
     const { params } = exchange.request
     const ref = fieldsOf(params.get('ref'))
     const isPrompt = stringOf(ref.get('type')) === 'ref/prompt'
@@ -129,17 +125,15 @@ export class Methods {
     }))
   }
 
-  /** Finds the server of what `subject` names, which is nearly always known at once, and passes the gate to it. */
-  private send(
+  /** Finds the server of what `subject` names, and passes the gate to it. */
+  private async send(
     exchange: ClientRequest,
     kind: 'tools' | 'prompts' | 'resources',
     subject: RawJsonObject,
     errandFor: (found: CallRoute) => MeteredCall,
-  ): JsonRpcReply | Promise<JsonRpcReply> {
-    const go = (found: CallRoute | { error: RawJsonObject }): JsonRpcReply | Promise<JsonRpcReply> =>
-      'error' in found ? found : pass(exchange, errandFor(found), this.tasks)
-    const routing = route(exchange, kind, subject)
-    return routing instanceof Promise ? routing.then(go) : go(routing)
+  ): Promise<JsonRpcReply> {
+    const found = await route(exchange, kind, subject)
+    return 'error' in found ? found : await pass(exchange, errandFor(found), this.tasks)
   }
 
   private ownEntries({ scope }: ClientRequest): string[] {
@@ -172,11 +166,7 @@ async function callOwn(
   tool: BuiltinTool,
   args: JsonObject,
 ): Promise<JsonRpcReply> {
-  const abort = new AbortController()
-  cancellation.onCancel = () => abort.abort()
-  if (cancellation.cancelled) abort.abort()
-  const answer = await tool.call(scope.caller, args, abort.signal)
-  cancellation.onCancel = undefined
+  const answer = await tool.call(scope.caller, args, cancellation)
   if (answer instanceof Refusal) return scope.refusalReply('tools/call', answer)
   const { text, structured, isError, draw } = answer
   const reply = resultReply({ content: [{ type: 'text', text }], structuredContent: structured, isError })

@@ -18,11 +18,11 @@ export interface CallRoute {
 type Routed = CallRoute | { error: RawJsonObject }
 
 /** The server need not be in the grant's scope: the gate refuses such a call, and records it. */
-export function route(
+export async function route(
   exchange: ClientRequest,
   kind: 'tools' | 'prompts' | 'resources',
   subject: RawJsonObject,
-): Routed | Promise<Routed> {
+): Promise<Routed> {
   const { scope } = exchange
   const key = kind === 'resources' ? 'uri' : 'name'
   const given = stringOf(subject.get(key))
@@ -36,12 +36,9 @@ export function route(
   if (split === undefined || server === undefined) {
     return errorReply(ERROR.invalidParams, `Nothing is named ${JSON.stringify(given)}. See ${kind}/list.`)
   }
-  const to = (name = split.name): CallRoute => ({
-    server,
-    name,
-    named: new Map(subject).set('name', JSON.stringify(name)),
-  })
-  return split.mayBeAltered && scope.covers(server) ? originalName(exchange, server, kind, given).then(to) : to()
+  const needsLookup = split.mayBeAltered && scope.covers(server)
+  const name = (needsLookup ? await originalName(exchange, server, kind, given) : undefined) ?? split.name
+  return { server, name, named: new Map(subject).set('name', JSON.stringify(name)) }
 }
 
 async function originalName(

@@ -38,27 +38,17 @@ export class SiteAuthenticator {
     private readonly contracts: ContractIssuer,
   ) {}
 
-  /** Undefined if the request names nobody. It answers at once for a bearer token that this node has seen. */
-  identify(
+  /** Undefined if the request names nobody. */
+  async identify(
     site: Site,
     req: IncomingMessage,
     token: PresentedToken | undefined,
-  ): Caller | Refusal | undefined | Promise<Caller | Refusal | undefined> {
+  ): Promise<Caller | Refusal | undefined> {
     if (token === undefined) return req.headers['signature-agent'] === undefined ? undefined : this.operator(site, req)
-    const caller = this.services.gate.identify(token.secret, site.name)
-    if (caller instanceof Promise) return caller.then((found) => this.proved(site, req, token, found))
-    return this.proved(site, req, token, caller)
-  }
-
-  private proved(
-    site: Site,
-    req: IncomingMessage,
-    token: PresentedToken,
-    caller: Caller | Refusal,
-  ): Caller | Refusal | Promise<Caller | Refusal> {
+    const caller = await this.services.gate.identify(token.secret, site.name)
     if (caller instanceof Refusal || caller.token?.bound_to === undefined) return caller
     if (!token.dpop) return unproved('send the token under the scheme DPoP')
-    return this.checkProof(site, req, token, caller.token.bound_to).then((refusal) => refusal ?? caller)
+    return (await this.checkProof(site, req, token, caller.token.bound_to)) ?? caller
   }
 
   private async checkProof(

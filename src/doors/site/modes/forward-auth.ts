@@ -13,7 +13,7 @@ import { isOurs } from '../auth/authenticate.js'
 import { preflightHeaders } from '../cors.js'
 import type { Site } from '../site.js'
 import { identityHeaders } from './identity-headers.js'
-import type { SiteCaller, SiteForwarder, SiteMode, SiteRequest } from './mode.js'
+import type { PreparedSiteRequest, SiteCaller, SiteMode, SiteRequest } from './mode.js'
 
 export const CHECK_PATH = '/.metegate/check'
 const MAX_REMEMBERED = 20_000
@@ -77,15 +77,15 @@ export class ForwardAuth implements SiteMode {
     return true
   }
 
-  forwarder(request: SiteRequest, party?: SiteCaller): SiteForwarder {
-    const { downstream } = request
+  /** The body never comes here, so the arguments are bytes, of which no rule can read anything. */
+  async readArgs(): Promise<Buffer> {
+    return Buffer.alloc(0)
+  }
+
+  prepare(request: SiteRequest, party?: SiteCaller): PreparedSiteRequest {
     return {
-      get clientGone(): boolean {
-        return downstream.gone
-      },
-      // Bytes, of which no rule can read anything: the body never comes here.
-      readArgs: async (): Promise<Buffer> => Buffer.alloc(0),
       forward: async (draw): Promise<Outcome> => this.allow(request, party, draw),
+      release: (): void => undefined,
       abort: (): void => undefined,
     }
   }

@@ -1,6 +1,8 @@
 import type { Caller } from '../../../gate/authenticate.js'
 import type { Draw } from '../../../gate/draw.js'
-import type { Forwarder, Outcome } from '../../../gate/forwarder.js'
+import type { Outcome, PreparedRequest } from '../../../gate/forwarder.js'
+import type { Args } from '../../../grants/operation.js'
+import type { Refusal } from '../../../grants/refusal.js'
 import type { Rendered } from '../../../http/server/refusal-response.js'
 import type { DownstreamRequest } from '../../../relay/downstream-request.js'
 import type { ClientAddress } from '../auth/client-address.js'
@@ -19,14 +21,15 @@ export interface SiteCaller {
   contracted: boolean
 }
 
-/** Without a draw, the request goes on uncharged. */
-export interface SiteForwarder extends Forwarder {
+/** A request that is ready to go on. Without a draw, it goes on uncharged. */
+export interface PreparedSiteRequest extends PreparedRequest {
   forward(draw: Draw | undefined): Promise<Outcome>
 }
 
 /** The two ways to run: forwarding requests ourselves, or telling an edge whether it may. */
 export interface SiteMode {
-  forwarder(request: SiteRequest, party?: SiteCaller): SiteForwarder
+  readArgs(request: SiteRequest): Promise<Args | Refusal>
+  prepare(request: SiteRequest, party?: SiteCaller): PreparedSiteRequest
   refuse(request: SiteRequest, refusal: Rendered): void
   preflight(request: SiteRequest): void
 }

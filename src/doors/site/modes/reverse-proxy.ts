@@ -1,4 +1,6 @@
 // Metegate as the reverse proxy.
+import type { Args } from '../../../grants/operation.js'
+import type { Refusal } from '../../../grants/refusal.js'
 import type { HttpClient } from '../../../http/client/client.js'
 import { PassThroughHandler, type ResponseHandler } from '../../../http/client/upstream-call.js'
 import { endToEnd, type HeaderList, headerIn, without } from '../../../http/headers.js'
@@ -7,7 +9,7 @@ import { Relay } from '../../../relay/relay.js'
 import { isOurs } from '../auth/authenticate.js'
 import { answerPreflight } from '../cors.js'
 import { IdentityHeaders } from './identity-headers.js'
-import type { SiteCaller, SiteForwarder, SiteMode, SiteRequest } from './mode.js'
+import type { PreparedSiteRequest, SiteCaller, SiteMode, SiteRequest } from './mode.js'
 
 /** What only we may tell the origin. Some frameworks read an underscore or a dot in a name as a hyphen. */
 const OURS_TO_SAY = /^(metegate[-_.]|x[-_.](forwarded[-_.]|real[-_.]ip$|(original|rewrite)[-_.]url$)|forwarded$)/
@@ -18,7 +20,11 @@ export class ReverseProxy implements SiteMode {
 
   constructor(private readonly httpClient: HttpClient) {}
 
-  forwarder({ site, downstream, client }: SiteRequest, party?: SiteCaller): SiteForwarder {
+  readArgs({ downstream }: SiteRequest): Promise<Args | Refusal> {
+    return downstream.readArgs()
+  }
+
+  prepare({ site, downstream, client }: SiteRequest, party?: SiteCaller): PreparedSiteRequest {
     const { rawHeaders, url: path = '/', headers: sent } = downstream.req
     const ourAuthorization = isOurs(sent.authorization)
     const ourProof = party?.caller.token?.bound_to !== undefined
