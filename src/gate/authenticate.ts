@@ -8,10 +8,15 @@ import { TwoGenerationCache } from '../store/two-generation-cache.js'
 import { type Lineage, lineageFrom } from './lineage.js'
 import { tokenKey } from './tokens.js'
 
-/** Of one generation of each cache. A grant or a token counts as one, and terms as one for each `TERMS_UNIT` characters. */
+/**
+ * Bounds one generation of each cache, by weight. A grant or a token weighs one, and terms weigh one for each
+ * `TERMS_UNIT` characters of their JSON. Both values are round guesses.
+ */
 const MAX_CACHED = 200_000
 const TERMS_UNIT = 256
+/** No real token is longer than this, so a longer text is not worth a place in the cache. */
 const MAX_TOKEN_LENGTH = 64
+/** How long the row of a transient grant is kept after the grant ends, so that late settles find it. A round guess. */
 export const TRANSIENT_GRACE_MS = 60_000
 
 /** Who is asking. Being identified says nothing of whether the grant is still active. */
@@ -20,7 +25,7 @@ export interface Caller {
   readonly token?: Token
 }
 
-/** Turns tokens into callers. */
+/** Turns tokens into callers. It caches only what never changes about a grant: its ancestors and its compiled terms. */
 export class Authenticator {
   private readonly lineages = new TwoGenerationCache<Lineage>(MAX_CACHED)
   private readonly compiled = new TwoGenerationCache<CompiledTerms>(MAX_CACHED)
@@ -28,7 +33,7 @@ export class Authenticator {
 
   constructor(private readonly store: Store) {}
 
-  /** A token made for one audience is good nowhere else. */
+  /** Finds whose token this is. A token that was made for one audience is good nowhere else. */
   async identify(secret: string | undefined, audience?: string): Promise<Caller | Refusal> {
     if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
     try {
@@ -44,26 +49,26 @@ export class Authenticator {
     }
   }
 
-  /** By id, for those who act on a grant without its token. */
+  /** Finds a grant by its id, for those who act on it without its token. */
   async lineage(id: string): Promise<Lineage | undefined> {
     const cached = this.lineages.find(id)?.value
     const grant = cached === undefined ? await this.store.peek(GRANTS.key(id)) : undefined
     if (grant === undefined) return cached
     const parent = grant.ancestors[0] === undefined ? undefined : await this.lineage(grant.ancestors[0])
-    const shared = this.compiled.find(grant.terms) !== undefined
+    const wasCompiled = this.compiled.find(grant.terms) !== undefined
     const terms = await this.terms(grant.terms)
     const lineage = lineageFrom(grant, terms, parent)
-    // A lineage keeps its terms in memory, so it answers for those that were compiled for it.
-    this.lineages.set(id, lineage, shared ? 1 : sizeOf(terms))
+    // A lineage keeps its terms in memory, so terms that were compiled for it count toward its weight.
+    this.lineages.set(id, lineage, wasCompiled ? 1 : weightOf(terms))
     return lineage
   }
 
-  /** Hashing the token again for each request would cost as much as drawing it. */
+  /** The key of a token's row. Caching it saves a hash, which measured about 1 µs of a site request's 42. */
   private keyOf(secret: string): Key<Token> {
     const known = this.tokenKeys.find(secret)
     if (known !== undefined) return known.value
     const key = tokenKey(secret)
-    // A copy, since a slice would keep the whole header alive.
+    // The token is copied, since a slice would keep the whole header alive.
     if (secret.length <= MAX_TOKEN_LENGTH) this.tokenKeys.set(Buffer.from(secret).toString(), key, 1)
     return key
   }
@@ -74,12 +79,12 @@ export class Authenticator {
     const terms = await this.store.peek(TERMS.key(hash))
     if (terms === undefined) throw new Error(`the terms ${hash} are missing`)
     const compiled = new CompiledTerms(terms)
-    this.compiled.set(hash, compiled, sizeOf(compiled))
+    this.compiled.set(hash, compiled, weightOf(compiled))
     return compiled
   }
 }
 
-function sizeOf({ terms }: CompiledTerms): number {
+function weightOf({ terms }: CompiledTerms): number {
   return Math.ceil(JSON.stringify(terms).length / TERMS_UNIT)
 }
 
@@ -87,20 +92,20 @@ export function unknownToken(): Refusal {
   return new Refusal('no_grant', 'The token is not known here.')
 }
 
-/** What a request is told that the store's outage ends midway. */
+/** The refusal for a request that is aborted midway because the store is out of reach. */
 export function cutByOutage(): Refusal {
   const detail =
     'The gateway cannot reach its ledger, so it cut this request short. If it was sent, it may have been carried out.'
   return new Refusal('store_unavailable', detail)
 }
 
-/** What a client is told of the store's outage. Any other exception is thrown on. */
+/** Turns an outage of the store into a refusal, and throws any other exception again. */
 export function refusalForOutage(error: unknown): Refusal {
   if (error instanceof StoreUnavailable) return unavailable(error)
   throw error
 }
 
-/** What a client is told of any exception. One that is not the store's outage is logged. */
+/** Turns any exception into a refusal. It logs all but an outage of the store, which the store logs itself. */
 export function refusalForFault(error: unknown, log: Logger): Refusal {
   if (error instanceof StoreUnavailable) return unavailable(error)
   logFault(log, error, 'a request failed')

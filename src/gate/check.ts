@@ -8,7 +8,7 @@ import {
   refusalFor,
 } from '../grants/attestation/approval.js'
 import { type AttestationContext, AttestationResult, type Evidence } from '../grants/attestation/attestation.js'
-import { type LineageAllowance, lapsesAt, linkTo, steppedDownFrom, whyEnded } from '../grants/grant.js'
+import { type Grant, type LineageAllowance, lapsesAt, linkTo, steppedDownFrom, whyEnded } from '../grants/grant.js'
 import { checkMeters, type Meter, metersAlong } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
 import { outOfScope } from '../grants/scope/match.js'
@@ -17,26 +17,30 @@ import { APPROVALS } from '../store/tables.js'
 import { unknownToken } from './authenticate.js'
 import { addSharedMeters, attemptsKey, type MatchedRequest } from './match.js'
 
-/** Nothing stands in the way of a draw. */
+/** What a draw will charge and use up, once the checks have found nothing in its way. */
 export interface DrawPlan {
+  /** The matched allowance at each grant of the lineage, with its rows. */
   links: LineageAllowance[]
   meters: Meter[]
+  /** This is set if the call could need an approval, or an allowance needed more time. */
   attested?: Attested
 }
 
+/** The attestation that lets a call through. */
 export interface Attested {
   evidence: Evidence[]
-  /** To be given with the draw. */
+  /** The extensions that the draw will give. */
   renewals: Renewal[]
-  /** To be consumed by the draw. */
+  /** The approval that the draw will use up. */
   approval?: Approval
 }
 
-/** An engine must be asked, or an approval sought, before the call can be judged again. */
+/** A policy engine must be asked, or an approval sought, before the call is checked again. */
 export class AttestationNeeded {
   constructor(
     readonly verdict: AttestationResult,
     readonly renewals: Renewal[],
+    /** An earlier attempt at the same irreversible call, which approvers are shown. */
     readonly earlier?: Attempt,
   ) {}
 }
@@ -48,20 +52,20 @@ export function isObstacle(result: unknown): result is Obstacle {
   return result instanceof Refusal || result instanceof AttestationNeeded
 }
 
-/** Judges a ticket against the rows: status, then meters, then attestation. It changes nothing. */
+/** Checks a matched request against the rows: status, then meters, then attestation. It changes nothing. */
 export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Obstacle {
   const links = lineageAllowances(rows, matched)
   if (links instanceof Refusal) return links
   const meters = addSharedMeters(metersAlong(links), rows, matched.grant, matched.pool)
-  const short = checkMeters(meters, matched.cost, rows.now)
-  if (short !== undefined) return short
-  const lapsed = links.filter((link) => rows.now >= lapsesAt(link))
-  if (lapsed.length === 0 && matched.approvalKey === undefined) return { links, meters }
-  const attested = attest(rows, matched, links, lapsed)
+  const shortage = checkMeters(meters, matched.cost, rows.now)
+  if (shortage !== undefined) return shortage
+  const expired = links.filter((link) => rows.now >= lapsesAt(link))
+  if (expired.length === 0 && matched.approvalKey === undefined) return { links, meters }
+  const attested = checkAttestation(rows, matched, links, expired)
   return isObstacle(attested) ? attested : { links, meters, attested }
 }
 
-/** The ticket's allowances with their rows, if every grant of the lineage still has the use of them. */
+/** Pairs the matched allowances with their rows. It refuses if any grant has ended, or has stepped down from its one. */
 export function lineageAllowances(
   rows: Rows,
   matched: Pick<MatchedRequest, 'grant' | 'allowances' | 'operation'>,
@@ -77,45 +81,46 @@ export function lineageAllowances(
     steppedDown ||= steppedDownFrom(grant, allowance)
     links.push(linkTo(grant, terms, allowance))
   }
-  const why = ended
-    ? whyEnded(
-        links.map(({ grant }) => grant),
-        rows.now,
-      )
-    : undefined
+  const why = ended ? whyEnded(links.map(grantOf), rows.now) : undefined
   return why ?? (steppedDown ? outOfScope(matched.operation) : links)
 }
 
-/** Weighs the rule of each renewal, adding what it still needs to `verdict`. */
+function grantOf(link: LineageAllowance): Grant {
+  return link.grant
+}
+
+/** Evaluates the rule of each renewal, adding what it still needs to `verdict`. */
 export function evaluateRenewals(
   verdict: AttestationResult,
-  wanted: [LineageAllowance, Renewal['action']][],
-  occasion: AttestationContext,
+  requested: [LineageAllowance, Renewal['action']][],
+  context: AttestationContext,
 ): Renewal[] {
-  return wanted.map(([link, action]) => {
-    const own = new AttestationResult().evaluate(action, link, occasion)
+  return requested.map(([link, action]) => {
+    const own = new AttestationResult().evaluate(action, link, context)
     verdict.merge(own)
     return { grant: link.grant.id, allowance: link.allowance.name, action, evidence: own.evidence }
   })
 }
 
-function attest(
+/** Checks the rules for approving the call, and for extending the allowances whose time is up. */
+function checkAttestation(
   rows: Rows,
   matched: MatchedRequest,
   links: LineageAllowance[],
-  lapsed: LineageAllowance[],
+  expired: LineageAllowance[],
 ): Attested | Obstacle {
   const verdict = new AttestationResult()
   for (const link of links) verdict.evaluate('approve', link, matched)
   const earlier =
     matched.digest === undefined ? undefined : rows.get(attemptsKey(matched.grant.root, matched.digest))?.at(-1)
   if (earlier?.state === 'running') verdict.requirePerson(`The same call is still running, as ${earlier.draw}.`)
-  if (earlier?.state === 'unknown')
+  if (earlier?.state === 'unknown') {
     verdict.requirePerson(`The same call was made as ${earlier.draw}, and may have happened.`)
+  }
   const callNeedsApproval = verdict.needs.length > 0
   const renewals = evaluateRenewals(
     verdict,
-    lapsed.map((link) => [link, 'extend']),
+    expired.map((link) => [link, 'extend']),
     matched,
   )
   if (verdict.queries.length > 0) return new AttestationNeeded(verdict, renewals)
@@ -124,15 +129,17 @@ function attest(
   const status = approval && approvalStatus(approval, rows.now)
   if (approval !== undefined && status === 'denied') return refusalFor(approval)
   // An approval of the call stands in for an extension, but not for an earlier attempt that its approvers never saw.
-  const informed = earlier === undefined || earlier.draw === approval?.earlier?.draw
-  if (approval !== undefined && status === 'approved' && informed && needsMet(verdict.needs, approval.votes)) {
+  const approversKnow = earlier === undefined || earlier.draw === approval?.earlier?.draw
+  if (approval !== undefined && status === 'approved' && approversKnow && needsMet(verdict.needs, approval.votes)) {
     return { evidence: [...verdict.evidence, evidenceOf(approval)], renewals, approval }
   }
   if (verdict.needs.length === 0) return { evidence: verdict.evidence, renewals }
-  return callNeedsApproval ? new AttestationNeeded(verdict, renewals, earlier) : lapse(matched, renewals, verdict)
+  return callNeedsApproval
+    ? new AttestationNeeded(verdict, renewals, earlier)
+    : allowanceExpired(matched, renewals, verdict)
 }
 
-function lapse(matched: MatchedRequest, renewals: Renewal[], verdict: AttestationResult): Refusal {
+function allowanceExpired(matched: MatchedRequest, renewals: Renewal[], verdict: AttestationResult): Refusal {
   const allowance = matched.allowances[0]?.name
   const grant = renewals.find(({ evidence }) => evidence.length === 0)?.grant
   const detail = [`The time of allowance "${allowance}" is up. Ask for a renewal, or stop.`, ...verdict.notes].join(' ')

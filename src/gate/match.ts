@@ -19,19 +19,19 @@ import { digestOf } from './tokens.js'
 export interface MatchedRequest extends AttestationContext {
   readonly grant: Lineage
   readonly operation: Operation
-  /** One for each member of the lineage. */
+  /** The allowance that matched at each grant of the lineage, from the caller's own up to the root. */
   readonly allowances: readonly Allowance[]
   readonly cost: Amounts
   readonly pool: Pool | undefined
-  /** What an approval of this very call is stored under, if it could need one. */
+  /** The key under which an approval of this exact call is stored. It is set only if the call could need one. */
   readonly approvalKey: string | undefined
-  /** What tells a repeat within the tree, if the call is irreversible. */
+  /** Identifies an irreversible call, so that a repeat of it anywhere in the grant's tree is noticed. */
   readonly digest: string | undefined
-  /** Every row that drawing it may touch. */
+  /** The keys of every row that the draw may touch. */
   readonly keys: readonly Key[]
 }
 
-/** Each member of the lineage is asked for its own first match. */
+/** Finds the first matching allowance at each grant of the lineage. `unread` means that a rule needs the arguments. */
 export function matchLineage({ grant, token }: Caller, operation: Operation): Allowance[] | Refusal | 'unread' {
   if (token?.classes?.includes(operation.class) === false) return outOfScope(operation)
   const allowances: Allowance[] = []
@@ -62,6 +62,7 @@ export function matchOperation(
   return matchRequest(caller.grant, operation, allowances, config)
 }
 
+/** Works out what a draw needs from the allowances that have matched. The root's allowance sets the price. */
 export function matchRequest(
   grant: Lineage,
   operation: Operation,
@@ -69,16 +70,17 @@ export function matchRequest(
   config: Config,
 ): MatchedRequest | Refusal {
   const root = allowances[allowances.length - 1]
-  const cost = root === undefined ? outOfScope(operation) : (queryClash(operation) ?? costOf(root, operation))
+  const cost = root === undefined ? outOfScope(operation) : (checkQueryClash(operation) ?? costOf(root, operation))
   if (cost instanceof Refusal) return cost
   const pool = poolOf(grant, config)
   const keys = meterKeys(grant, pool)
-  const call = allowances.some(mayNeedApproval) ? digestOfCall(operation) : undefined
-  const binding = call && approvalKeyOf('call', grant.id, call, ...boundHeaders(operation.headers).flat())
-  const digest = operation.class === 'irreversible' ? call : undefined
-  if (binding !== undefined) keys.push(APPROVALS.key(binding))
+  const callDigest = allowances.some(mayNeedApproval) ? digestOfCall(operation) : undefined
+  const approvalKey =
+    callDigest && approvalKeyOf('call', grant.id, callDigest, ...boundHeaders(operation.headers).flat())
+  const digest = operation.class === 'irreversible' ? callDigest : undefined
+  if (approvalKey !== undefined) keys.push(APPROVALS.key(approvalKey))
   if (digest !== undefined) keys.push(attemptsKey(grant.root, digest))
-  return { grant, operation, allowances, cost, pool, approvalKey: binding, digest, keys, answers: NO_ANSWERS }
+  return { grant, operation, allowances, cost, pool, approvalKey, digest, keys, answers: NO_ANSWERS }
 }
 
 const NO_ANSWERS: ReadonlyMap<string, EngineDecision> = new Map()
@@ -88,6 +90,7 @@ export function approvalKeyOf(...parts: string[]): string {
   return Buffer.from(digestOf(JSON.stringify(parts)), 'base64url').toString('hex', 0, 16)
 }
 
+/** The row that lists the attempts at one irreversible call within a tree of grants. */
 export function attemptsKey(root: string | undefined, digest: string): Key<Attempts> {
   return ATTEMPTS.key(`${root} ${digest}`)
 }
@@ -97,7 +100,7 @@ export function poolOf(grant: Lineage, config: Config): Pool | undefined {
   return config.profiles.get(grant.profile)?.pool ?? grant.members[0]?.terms.terms.pool
 }
 
-/** The lineage's keys first, in its order. */
+/** The keys of the rows that hold a grant's meters. The lineage's keys come first, in its order. */
 export function meterKeys(grant: Lineage, pool: Pool | undefined): Key[] {
   const keys: Key[] = grant.keys.slice()
   if (pool !== undefined) keys.push(grant.poolKey)
@@ -132,13 +135,12 @@ function digestOfCall({ door, method, overrides, target, args = null }: Operatio
   return digestOf(JSON.stringify([door, method, overrides, target]) + body)
 }
 
-/** Many servers merge the query into the body's fields, and differ on which one wins. */
-function queryClash({ address, args }: Operation): Refusal | undefined {
+/** Refuses a field that is in both the query and the body. Many servers merge the two, and differ on which one wins. */
+function checkQueryClash({ address, args }: Operation): Refusal | undefined {
   if (address.kind === 'tools' || address.path.query === '' || !(args instanceof JsonObject)) return undefined
   const { query } = address.path
   const inQuery = new Set([...new URLSearchParams(query).keys()].map((key) => fieldSteps(key)[0]))
-  const twice = [...args.keys()].find((key) => inQuery.has(fieldSteps(key)[0]))
-  return twice === undefined
-    ? undefined
-    : new Refusal('ambiguous_request', `"${twice}" is in both the query and the body.`)
+  const repeated = [...args.keys()].find((key) => inQuery.has(fieldSteps(key)[0]))
+  if (repeated === undefined) return undefined
+  return new Refusal('ambiguous_request', `"${repeated}" is in both the query and the body.`)
 }
