@@ -93,7 +93,7 @@ export async function serve(
     const egress = await EgressDoor.open(services)
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.hostAdmin)
-    const apis = new ApisDoor(services, egress.hostLimiter)
+    const apis = new ApisDoor(services, egress.hostStates)
     const replyMemory = new ReplyMemory()
     const fetcher = new Fetcher(egress, replyMemory)
     closers.push(() => fetcher.close())

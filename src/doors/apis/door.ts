@@ -3,7 +3,8 @@ import type { Caller } from '../../gate/authenticate.js'
 import type { ServicesWith } from '../../gate/open.js'
 import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { HostLimiter } from '../../hosts/limiter.js'
+import { ApiPermit } from '../../hosts/pace/api-permit.js'
+import type { HostStates } from '../../hosts/states.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
 import { describe } from '../../relay/describe.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
@@ -22,7 +23,7 @@ export class ApisDoor {
 
   constructor(
     private readonly services: ServicesWith<'gate'>,
-    private readonly limiter: HostLimiter,
+    private readonly hostStates: HostStates,
   ) {
     const secrets = new HostSecrets(services.redactor)
     const shared = new SharedTokens(services, secrets)
@@ -72,7 +73,7 @@ export class ApisDoor {
     const marked = isRead ? undefined : await checkForMarker(services.store, caller.grant, downstream, api, target)
     if (marked !== undefined)
       return sendRefusal(downstream.res, await this.services.gate.refuse(caller, operation, marked))
-    const permit = this.limiter.enter(api.name, api.config, caller.grant)
+    const permit = new ApiPermit(this.hostStates, api.name, api.config, caller.grant)
     try {
       const call = new ApiForwarder({ services, grant: caller.grant, api, target, downstream, proxied }, permit)
       const result = await this.services.gate.pass(caller, operation, call)

@@ -6,7 +6,7 @@ import type { Lineage } from '../../gate/lineage.js'
 import type { Services } from '../../gate/services.js'
 import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { HostPermit } from '../../hosts/limiter.js'
+import type { ApiPermit } from '../../hosts/pace/api-permit.js'
 import { PassThroughHandler, type ResponseHandler } from '../../http/client/upstream-call.js'
 import { type HeaderList, headerIn, without } from '../../http/headers.js'
 import { retryAfterMs } from '../../http/retry-after.js'
@@ -32,7 +32,7 @@ export interface ApiRequest {
 export class ApiForwarder implements Forwarder {
   constructor(
     private readonly request: ApiRequest,
-    private readonly permit: HostPermit,
+    private readonly permit: ApiPermit,
   ) {}
 
   get cancellation(): Cancellation<Refusal> {
@@ -85,7 +85,7 @@ export class ApiForwarder implements Forwarder {
 class ApiResponseHandler extends PassThroughHandler {
   constructor(
     private readonly request: ApiRequest,
-    private readonly permit: HostPermit,
+    private readonly permit: ApiPermit,
     private readonly token: string | undefined,
     reply: ResponseHandler,
   ) {

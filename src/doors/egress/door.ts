@@ -9,8 +9,6 @@ import { Refusal } from '../../grants/refusal.js'
 import { type Path, readPath } from '../../grants/scope/path.js'
 import { HostAdmin } from '../../hosts/admin.js'
 import { type Host, Hosts } from '../../hosts/host-config.js'
-import type { HostLimiter } from '../../hosts/limiter.js'
-import { ApiPermit } from '../../hosts/pace/api-permit.js'
 import { ownerOf } from '../../hosts/pace/reservation.js'
 import { HostStates } from '../../hosts/states.js'
 import { endToEnd, type HeaderList } from '../../http/headers.js'
@@ -48,7 +46,7 @@ export interface WebRequest {
 export class EgressDoor {
   /** The sites as an operator sees them. */
   readonly hostAdmin: HostAdmin
-  readonly hostLimiter: HostLimiter
+  readonly hostStates: HostStates
   private readonly hosts: () => Hosts
   private readonly shared: EgressServices
 
@@ -73,7 +71,7 @@ export class EgressDoor {
       joins: new PendingFetches(),
       claims,
     }
-    this.hostLimiter = { enter: (api, config, grant) => new ApiPermit(sites, api, config, grant) }
+    this.hostStates = sites
     this.hostAdmin = new HostAdmin(services, sites, this.hosts)
     const retain = (): void => void cache.retain(this.hosts().retention)
     services.config.watch(retain)

@@ -2,75 +2,82 @@ import type { ApiConfig } from '../../config/sections/apis.js'
 import type { Lineage } from '../../gate/lineage.js'
 import type { Refusal } from '../../grants/refusal.js'
 import { holdFor } from '../backoff.js'
-import type { HostPermit } from '../limiter.js'
 import type { HostState } from '../state.js'
 import type { HostStates } from '../states.js'
 import { type Pace, UNCAPPED } from './fleet-schedule.js'
 import { ownerOf, PaceReservation } from './reservation.js'
 
-/** Among the sites, an API goes by its name after this. No host can, since a port is digits. */
+/** An API's `HostState` is named with this prefix. No host can have such a name, since a port has only digits. */
 export const API_PREFIX = 'api:'
 
 export function paceOfApi({ interval, concurrency = UNCAPPED }: ApiConfig): Pace {
   return { gapMs: interval, concurrency, burst: 0 }
 }
 
-/** An API is paced as a site is, except that it resumes at full pace after a hold. */
-export class ApiPermit implements HostPermit {
-  private readonly site: HostState
-  private place: PaceReservation | undefined
-  private left = false
+/**
+ * One request's use of an API's pace. An API is paced across the fleet as a web host is, except that it resumes at full
+ * pace after a hold.
+ */
+export class ApiPermit {
+  private readonly state: HostState
+  private reservation: PaceReservation | undefined
+  private hasLeft = false
 
   constructor(
-    private readonly sites: HostStates,
+    private readonly states: HostStates,
     api: string,
     private readonly config: ApiConfig,
     private readonly grant: Lineage,
   ) {
-    this.site = sites.enter(API_PREFIX + api)
+    this.state = states.enter(API_PREFIX + api)
   }
 
+  /** Whether the request may be sent at once, without `wait`. */
   get free(): boolean {
     const isPaced = this.config.interval > 0 || this.config.concurrency !== undefined
-    return !isPaced && this.site.loading === undefined && !this.held
+    return !isPaced && this.state.loading === undefined && !this.held
   }
 
+  /** Whether a hold or a closure means that the request must `wait` again. It is false after `leave`. */
   get held(): boolean {
-    const site = this.site
-    return !this.left && (site.holdMs() > 0 || site.standing.closure !== undefined)
+    return !this.hasLeft && (this.state.holdMs() > 0 || this.state.standing.closure !== undefined)
   }
 
+  /** Resolves with undefined when the request may be sent. */
   async wait(): Promise<Refusal | undefined> {
-    const { config, grant } = this
-    const site = this.site
-    await site.loading
-    if (this.left) return undefined
-    this.place = new PaceReservation(site, {
+    const { config, grant, state } = this
+    await state.loading
+    if (this.hasLeft) return undefined
+    this.reservation = new PaceReservation(state, {
       owner: ownerOf(grant),
       pace: paceOfApi(config),
       maxWaitMs: config.max_wait,
       mayBurst: false,
     })
-    return site.refusal() ?? this.place.wait()
+    return state.refusal() ?? this.reservation.wait()
   }
 
+  /** Reports that the request has been sent, which starts the gap before the next one. */
   sent(): void {
-    this.place?.sent()
+    this.reservation?.sent()
   }
 
+  /** Gives up the request's turn, or its position in the queue. The request may `wait` again. */
   release(): void {
-    this.place?.leave()
-    this.place = undefined
+    this.reservation?.leave()
+    this.reservation = undefined
   }
 
+  /** Keeps the whole fleet away from the API for this long. */
   backOff(ms: number): void {
-    // If the store does not take it, it still holds on this node.
-    this.site.change((standing, now) => holdFor(standing, ms, now)).catch((error) => this.site.logFault(error))
+    // If the store fails, the hold still applies on this node.
+    this.state.change((backoff, now) => holdFor(backoff, ms, now)).catch((error) => this.state.logFault(error))
   }
 
+  /** Ends the request's use of the API. It must be called exactly once. */
   leave(): void {
-    this.left = true
+    this.hasLeft = true
     this.release()
-    this.sites.leave(this.site)
+    this.states.leave(this.state)
   }
 }

@@ -5,74 +5,83 @@ import type { HostState } from '../state.js'
 import { type Pace, UNCAPPED } from './fleet-schedule.js'
 import type { NoPermit, QueueEntry, SendPermit } from './queue.js'
 
-const FREE_TURN: SendPermit = { sent: () => undefined, release: () => undefined }
+/** The permit for a host that has no gap, cap or hold, and so has nothing to keep count of. */
+const UNPACED_PERMIT: SendPermit = { sent: () => undefined, release: () => undefined }
 
 export type Owner = QueueEntry['owner']
 
-/** Whose turn a request takes at a site: its root grant's task; and within that its own task, or else its grant. */
+/**
+ * The owner under which a request queues for a host (see `FairQueue`). The first level is the root grant's task. The
+ * second is the request's own task, or its grant if the two tasks are the same.
+ */
 export function ownerOf({ rootTask, task, id }: Lineage): Owner {
   return [rootTask, task === rootTask ? id : task]
 }
 
-/** One request's claim on a site's pace. */
+/** What one request asks of a host's queue. */
 export interface PaceRequest extends Pick<QueueEntry, 'owner' | 'mayBurst'> {
   readonly pace: Pace
   readonly crawlDelayMs?: number | undefined
   readonly maxWaitMs: number
 }
 
-/** A request's place in a site's queue, and then its turn. It is given up by `leave`, at any stage. */
+/**
+ * One request's use of a host's pace. The request is waiting while `entry` is set, and may be sent while `permit` is
+ * set. `leave` gives up either, and may be called at any time.
+ */
 export class PaceReservation {
-  private matched: QueueEntry | undefined
-  private turn: SendPermit | undefined
+  private entry: QueueEntry | undefined
+  private permit: SendPermit | undefined
 
   constructor(
     readonly site: HostState,
-    private readonly want: PaceRequest,
+    private readonly request: PaceRequest,
   ) {}
 
   /** Whether `wait` would have to queue. It first tells the host which pace this request asks for. */
   mustQueue(): boolean {
-    const { site, want } = this
-    site.ask(want.pace, want.crawlDelayMs)
+    const { site, request } = this
+    site.ask(request.pace, request.crawlDelayMs)
     return !isUnpaced(site) && !site.queue.hasSpareTurn
   }
 
-  /** Resolves with nothing when it is this request's turn. It may be asked again, for a retry. */
+  /** Resolves with undefined when the request may be sent. After `leave` it may be called again, for a retry. */
   async wait(): Promise<Refusal | undefined> {
-    const { site, want } = this
+    const { site, request } = this
     if (!this.mustQueue()) {
-      this.turn = isUnpaced(site) ? FREE_TURN : site.queue.takeSpareTurn()
+      this.permit = isUnpaced(site) ? UNPACED_PERMIT : site.queue.takeSpareTurn()
       return undefined
     }
     return new Promise((resolve) => {
-      const answer = (result: SendPermit | NoPermit): void => {
-        this.matched = undefined
-        if ('sent' in result) this.turn = result
+      const onResult = (result: SendPermit | NoPermit): void => {
+        this.entry = undefined
+        if ('sent' in result) this.permit = result
         resolve('sent' in result ? undefined : this.refusal(result))
       }
-      this.matched = {
-        owner: want.owner,
-        mayBurst: want.mayBurst,
-        deadline: performance.now() + want.maxWaitMs,
-        resolve: answer,
+      this.entry = {
+        owner: request.owner,
+        mayBurst: request.mayBurst,
+        deadline: performance.now() + request.maxWaitMs,
+        resolve: onResult,
       }
-      site.queue.join(this.matched)
+      site.queue.join(this.entry)
     })
   }
 
+  /** See `HostQueue.promote`. */
   promote(owner: Owner): void {
-    if (this.matched !== undefined) this.site.queue.promote(this.matched, owner)
+    if (this.entry !== undefined) this.site.queue.promote(this.entry, owner)
   }
 
+  /** Reports that the request has been sent, which starts the gap before the next one. */
   sent(): void {
-    this.turn?.sent()
+    this.permit?.sent()
   }
 
   leave(): void {
-    if (this.matched !== undefined) this.site.queue.withdraw(this.matched)
-    this.turn?.release()
-    this.turn = undefined
+    if (this.entry !== undefined) this.site.queue.withdraw(this.entry)
+    this.permit?.release()
+    this.permit = undefined
   }
 
   private refusal(result: NoPermit): Refusal {
