@@ -88,8 +88,10 @@ export class Bridge {
     const version = method === 'initialize' && stringOf(fieldsOf(fields.get('result')).get('protocolVersion'))
     if (version) this.transport.established(version)
     this.awaited.delete(during)
+    // An HTTP refusal has an `error` member too, but it is no JSON-RPC error: its code is a string.
+    const isRpcError = fields.has('error') && !fields.has('detail')
     if (fields.has('result')) this.write(text)
-    else if (fields.has('error')) this.write(replyText(during, { error: fieldsOf(fields.get('error')) }))
+    else if (isRpcError) this.write(replyText(during, { error: fieldsOf(fields.get('error')) }))
     else this.fail(during, ERROR.refused, `Metegate refused: ${stringOf(fields.get('detail'))}`, JSON.parse(text))
     this.checkDrained()
   }
