@@ -111,7 +111,7 @@ export class Users {
 }
 
 function record(tx: Tx, action: 'add' | 'remove' | 'rotate', user: Partial<User>, by: string): void {
-  tx.record({ time: undefined, event: 'user', action, by, data: { ...user } })
+  tx.record({ event: 'user', action, by, data: { ...user } })
 }
 
 /** An operator can do whatever another role can, but counts in a group only as a member of it. */

@@ -87,7 +87,7 @@ export function topUp(
   for (const { usage } of meters) addAll(usage.used, cost)
   saveMeters(tx, matched, links, meters)
   const allowance = links[0]?.allowance.name
-  const entry = { ...entryFor('top_up', grant, grant.root), door: operation.door, allowance, draw: id, cost }
+  const entry = { ...entryFor('top_up', grant), door: operation.door, allowance, draw: id, cost }
   addPlacement(entry, matched, links, meters)
   tx.record(entry)
   return entry

@@ -4,7 +4,23 @@ import type { CompiledTerms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Key, Rows, Store, Tx } from '../store/store.js'
 import { GRANTS, POOLS, WORKLOADS } from '../store/tables.js'
-import { TRANSIENT_GRACE_MS } from './authenticate.js'
+
+/** How long a transient grant's row outlasts the grant, so that its last requests can settle. It is a round guess. */
+const TRANSIENT_GRACE_MS = 60_000
+
+/** What never changes about a grant and its ancestors, so it can be kept in memory on any node. */
+export interface Lineage extends Readonly<GrantIdentity> {
+  /** The id of the root grant, which is the grant's own if it has no parent. */
+  readonly root: string
+  readonly rootTask: string
+  /** The grant comes first, and the root last. */
+  readonly members: readonly { readonly key: Key<Grant>; readonly terms: CompiledTerms }[]
+  /** The members' keys, in the same order. */
+  readonly keys: readonly Key<Grant>[]
+  readonly poolId: string
+  readonly poolKey: Key<PoolUsage>
+  readonly workloadKey: Key<Usage> | undefined
+}
 
 export function lineageFrom(grant: Grant, terms: CompiledTerms, parent: Lineage | undefined): Lineage {
   const { id, profile, task, workload, subject } = grant
@@ -12,7 +28,7 @@ export function lineageFrom(grant: Grant, terms: CompiledTerms, parent: Lineage 
   if (members.length !== grant.ancestors.length + 1) throw new Error(`an ancestor of grant ${id} is missing`)
   const poolId = subject === undefined ? profile : `${profile} ${subject}`
   return {
-    root: parent?.root ?? id,
+    root: rootOf(grant),
     ...identityOf(grant),
     rootTask: parent?.rootTask ?? task,
     members,
@@ -22,8 +38,13 @@ export function lineageFrom(grant: Grant, terms: CompiledTerms, parent: Lineage 
     workloadKey: workload === undefined ? undefined : WORKLOADS.key(workload),
   }
 }
-/** The lineage's rows as they stand; undefined if it was transient and has been dropped. */
 
+/** The id of the grant at the top of a grant's tree, which is its own if it has no parent. */
+export function rootOf({ id, ancestors }: Grant): string {
+  return ancestors.at(-1) ?? id
+}
+
+/** Reads a lineage's rows. Gives undefined if the grant was transient and its row has been dropped. */
 export function membersOf(rows: Rows, lineage: Lineage): [LineageGrant, ...LineageGrant[]] | undefined {
   const members: LineageGrant[] = []
   for (const { key, terms } of lineage.members) {
@@ -34,43 +55,28 @@ export function membersOf(rows: Rows, lineage: Lineage): [LineageGrant, ...Linea
   // A lineage has at least the grant itself.
   return members as [LineageGrant, ...LineageGrant[]]
 }
-/** A grant and its ancestors, in a step that has declared them. */
 
+/** Reads a grant and its ancestors, in a step that has declared their keys. */
 export function lineageIn(tx: Tx, id: string): Grant[] {
   const ids = [id, ...(tx.get(GRANTS.key(id))?.ancestors ?? [])]
   return ids.flatMap((member) => tx.get(GRANTS.key(member)) ?? [])
 }
-/** A grant and its ancestors as this node last saw them; none, if there is no such grant. */
 
+/** A grant and its ancestors as this node last saw them. The list is empty if there is no such grant. */
 export async function lineageRows(store: Store, id: string | undefined): Promise<Grant[]> {
   const grant = id === undefined ? undefined : await store.peek(GRANTS.key(id))
   if (grant === undefined) return []
   const ancestors = await Promise.all(grant.ancestors.map((ancestor) => store.peek(GRANTS.key(ancestor))))
   return [grant, ...ancestors.filter((ancestor) => ancestor !== undefined)]
 }
+
 export function saveGrant(tx: Tx, grant: Grant, key: Key<Grant> = GRANTS.key(grant.id)): void {
   tx.put(key, grant, grant.transient && grant.ends_at + TRANSIENT_GRACE_MS)
 }
-/** The fields by which an entry names a grant. */
 
-export function entryFor(
-  event: Entry['event'],
-  grant: Pick<Grant, 'id' | 'agent' | 'task' | 'workload'>,
-  root: string | undefined,
-): Entry {
+/** Starts a ledger entry with the fields by which it names a grant. */
+export function entryFor(event: Entry['event'], grant: Grant | Lineage): Entry {
   const { id, agent, task, workload } = grant
-  return { time: undefined, event, grant: id, root: root === id ? undefined : root, agent, task, workload }
-}
-/** What never changes about a grant and its ancestors, so it can be kept in memory on any node. */
-
-export interface Lineage extends Readonly<GrantIdentity> {
-  /** The id of the top of its tree; its own, if it has no parent. */
-  readonly root: string
-  readonly rootTask: string
-  /** The grant first, the root last. */
-  readonly members: readonly { readonly key: Key<Grant>; readonly terms: CompiledTerms }[]
-  readonly keys: readonly Key<Grant>[]
-  readonly poolId: string
-  readonly poolKey: Key<PoolUsage>
-  readonly workloadKey: Key<Usage> | undefined
+  const root = 'root' in grant ? grant.root : rootOf(grant)
+  return { event, grant: id, root: root === id ? undefined : root, agent, task, workload }
 }

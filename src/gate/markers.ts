@@ -12,17 +12,20 @@ import type { Services } from './services.js'
 const MARKERS_SHOWN = new Table<string[]>('markers')
 /** The source that stands for all MCP servers. No host can have this name. */
 export const MCP_SOURCE = '(mcp)'
-/** A reply's parts wait for one commit only, so this many pile up only while the store is silent. */
+/** How many parts of a reply may wait for the record. They wait for one commit, so only an outage reaches this. */
 const MAX_WAITING_STEPS = 1000
 
 /** This sentence also fits the 123 bytes of a WebSocket's reason for closing. */
 export const MARKER_REFUSED = `The write holds "${REDACTED}" or "${REDACTED_SHORT}", which this grant was shown in place of a secret, and would overwrite it.`
 
-/** The refusal for a write that holds the marker, if the grant's tree was shown one: by `source`, if that is given. */
+/**
+ * Gives the refusal for a write that holds the marker, if the grant's tree has been shown one. If `source` is given,
+ * only a marker from that source counts.
+ */
 export async function refusalOfMarker(store: Store, grant: Lineage, source?: string): Promise<Refusal | undefined> {
   try {
     const sources = await sourcesOf(store, grant)
-    if (!sources.some((shownBy) => shownBy === (source ?? shownBy))) return undefined
+    if (source === undefined ? sources.length === 0 : !sources.includes(source)) return undefined
   } catch (error) {
     if (error instanceof StoreUnavailable) return unavailable()
     throw error
@@ -31,40 +34,43 @@ export async function refusalOfMarker(store: Store, grant: Lineage, source?: str
   return new Refusal('invalid_request', `${MARKER_REFUSED} ${cure}`)
 }
 
-/** Records that one reply shows the marker. The reply waits for that, so every node knows before the agent does. */
+/**
+ * Records that one reply shows the marker. The reply waits for the record, so every node knows before the agent does.
+ * Parts of the reply are sent at once until `note` is first called. Then they queue until the record is on disk.
+ */
 export class MarkerRecorder {
   private isNoted = false
   /** The steps that send the reply, while they wait for the record. After a failure they never run. */
   private waiting: (() => void)[] | undefined
 
-  /** `failed` must end the reply. */
+  /** `onFailure` is called if the record cannot be made, and must end the reply. */
   constructor(
     private readonly services: Pick<Services, 'store' | 'log'>,
     private readonly grant: Lineage,
     private readonly source: string,
-    private readonly failed: () => void,
+    private readonly onFailure: () => void,
   ) {}
 
   get isWaiting(): boolean {
     return this.waiting !== undefined
   }
 
-  /** Says that a secret has been redacted from what the next step sends. */
+  /** Call this when a secret has been redacted from what the next step sends. */
   note(): void {
     if (this.isNoted) return
     this.isNoted = true
     this.waiting = []
     this.record().catch((error) => {
       logFault(this.services.log, error, 'A redacted reply failed.')
-      this.failed()
+      this.onFailure()
     })
   }
 
-  /** Runs a step that sends part of the reply: at once, or in its turn when the record is on disk. */
+  /** Runs a step that sends part of the reply: at once, or in order when the record is on disk. */
   send(step: () => void): void {
     if (this.waiting === undefined) step()
     else if (this.waiting.length < MAX_WAITING_STEPS) this.waiting.push(step)
-    else this.failed()
+    else this.onFailure()
   }
 
   private async record(): Promise<void> {

@@ -8,15 +8,16 @@ import type { Entry } from '../ledger/entry.js'
 import { type Redactor, targetForStorage } from '../redaction/redactor.js'
 import type { Lineage } from './lineage.js'
 
+/** How many characters of a write's arguments an entry keeps, so that entries stay small. It is a round guess. */
 const MAX_ARGS_LENGTH = 2048
 
 /** As much as is known of a request that may have been refused before it could be described. */
 export type RefusedRequest = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
 
-/** Reads keep their target; writes keep their arguments too. With `recordsArgs` off, neither keeps its query. */
+/** An entry keeps a read's target, and a write's arguments too. With `recordsArgs` off, it keeps no arguments or query. */
 export function shownInLedger(
   redactor: Redactor,
-  { target, ledgerArgs: noted, args = noted, class: kind }: RefusedRequest,
+  { target, ledgerArgs, args = ledgerArgs, class: kind }: RefusedRequest,
   recordsArgs: boolean,
 ): Pick<Entry, 'target' | 'args'> {
   const keepsArgs = recordsArgs && args !== undefined && kind !== 'read'
@@ -26,7 +27,7 @@ export function shownInLedger(
   }
 }
 
-/** `allowances` are a ticket's. The root grant's decides, so no child can hide its calls or expose them. */
+/** Whether a matched request's arguments are kept. The root's allowance decides, so no child can hide or expose its calls. */
 export function recordsArgsOf(allowances: readonly Allowance[]): boolean {
   return allowances.at(-1)?.record_args !== false
 }

@@ -2,15 +2,15 @@ import { hash, randomBytes } from 'node:crypto'
 import type { Key } from '../store/store.js'
 import { TOKENS, type Token } from '../store/tables.js'
 
-/** For a grant, a user, a sign-in link or a session. The prefix lets scanners and the redactor know them. */
+/** Makes a token for a grant, a user, a sign-in link or a session. Scanners and the redactor know it by its prefix. */
 export function newSecret(prefix: 'mgt' | 'mgu' | 'mgl' | 'mgs'): string {
   return `${prefix}_${randomBytes(32).toString('base64url')}`
 }
 
-/** What `newSecret` makes, and no more: a looser pattern is met by one in 700 cursors or JWTs of a kilobyte. */
+/** Matches exactly what `newSecret` makes. A looser pattern would match one in 700 cursors or JWTs of a kilobyte. */
 const TOKEN = /mg[tuls]_[\w-]{42}[AEIMQUYcgkosw048](?![\w-])/
 
-/** The first token of any gateway's in a text. */
+/** Finds the first Metegate token in a text, whichever gateway made it. */
 export function tokenIn(text: string): string | undefined {
   return TOKEN.exec(text)?.[0]
 }
@@ -19,6 +19,7 @@ export function digestOf(text: string | Buffer): string {
   return hash('sha256', text, 'base64url')
 }
 
+/** The key of a token's row. The store holds only the token's digest. */
 export function tokenKey(secret: string): Key<Token> {
   return TOKENS.key(digestOf(secret))
 }

@@ -26,3 +26,8 @@ export function dateOf(time: number, corrections: Corrections): number {
 export function isoDateOf(time: number, corrections: Corrections): string {
   return new Date(dateOf(time, corrections)).toISOString()
 }
+
+/** When the fixed window that holds `time` ends. Such windows start at whole multiples of their length. */
+export function windowEnd(time: number, lengthMs: number): number {
+  return (Math.floor(time / lengthMs) + 1) * lengthMs
+}

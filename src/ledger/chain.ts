@@ -1,6 +1,8 @@
+// Each node writes its own chain of blocks. A block holds the entries of one commit, and a MAC that links it to the last.
 import { createHmac } from 'node:crypto'
 import { type Entry, entryId, placeOf, type Recorded } from './entry.js'
 
+/** How an entry starts in a block's JSON, since the store writes its time first. */
 const ENTRY_START = '{"time":"'
 
 /** The end of a chain: how many entries it has, and the MAC that vouches for all of them. */
@@ -13,17 +15,17 @@ export interface Head {
 /** The entries of one commit, as stored. */
 export interface Block {
   chain: number
-  /** The number of its last entry. The first entry of a chain is 1. */
+  /** The number of the block's last entry. The first entry of a chain is 1. */
   seq: number
   count: number
-  /** The store's time when it was sealed. It never runs backwards, and no entry of the block has a later date. */
+  /** The store's time when the block was sealed. It never runs backwards, and no entry of the block has a later date. */
   time: number
-  /** A JSON array. */
+  /** The entries, as a JSON array. */
   body: string
   mac: string
 }
 
-/** A cursor is the id of an entry in each chain, with commas between. */
+/** Reads a cursor into an entry's number for each chain. A cursor is a list of entry ids, with commas between. */
 export function positionsOf(cursor: string): Map<number, number> {
   const places = (cursor.match(/\d+\.\d+/g) ?? []).map(placeOf)
   return new Map(places.map(({ chain, seq }) => [chain, seq]))
@@ -33,7 +35,7 @@ export function emptyHead(chain: number): Head {
   return { chain, seq: 0, mac: '' }
 }
 
-/** Covers the block's place and the block before it, so no block can be changed, moved or left out unseen. */
+/** A block's MAC covers its position and the MAC before it, so no block can be changed, moved or left out unseen. */
 export function macOf(key: Buffer, previous: string, block: Omit<Block, 'mac'>): string {
   return createHmac('sha256', key)
     .update(`${previous} ${block.chain} ${block.seq} ${block.count} ${block.time}\n`)
@@ -41,6 +43,7 @@ export function macOf(key: Buffer, previous: string, block: Omit<Block, 'mac'>):
     .digest('base64url')
 }
 
+/** Makes the block that follows `head`. */
 export function seal(key: Buffer, head: Head, entries: Entry[], time: number): Block {
   const count = entries.length
   const block = { chain: head.chain, seq: head.seq + count, count, time, body: JSON.stringify(entries), mac: '' }
@@ -59,12 +62,13 @@ export function lastDateOf(block: Block): number {
   return Date.parse(entriesOf(block).at(-1)?.time ?? '')
 }
 
-/** The entries whose JSON holds all of `needles`, and maybe others. Looking for text is far quicker than parsing it. */
+/** Gives the entries whose JSON holds all of `needles`, and maybe more. Looking for text is far quicker than parsing it. */
 export function entriesHolding(block: Block, needles: string[]): Recorded[] {
   const holds = (text: string): boolean => needles.every((needle) => text.includes(needle))
   if (!holds(block.body)) return []
+  // The text can be split only if every entry starts with its time, which some notes of store format 1 do not.
   if (needles.length === 0 || block.body.includes(',"time":"')) return entriesOf(block)
-  // Every entry has its time first, then. If arguments mimic the start of one, there are too many pieces.
+  // If a call's arguments look like the start of an entry, there are too many pieces.
   const pieces = block.body.slice(`[${ENTRY_START}`.length, -1).split(`,${ENTRY_START}`)
   if (pieces.length !== block.count) return entriesOf(block)
   const first = block.seq - block.count + 1

@@ -1,5 +1,6 @@
 import { placeOf, type Recorded } from './entry.js'
 
+/** The fields that have a column of their own. */
 const FIELDS = [
   ...['time', 'event', 'grant', 'root', 'agent', 'task', 'workload', 'door', 'allowance', 'class', 'operation'],
   ...['target', 'host', 'cost', 'remaining', 'code', 'count', 'outcome', 'status', 'bytes', 'duration_ms', 'cache'],
@@ -7,15 +8,18 @@ const FIELDS = [
 ]
 
 /**
- * Where a spreadsheet would find a formula: at the start of a cell, or after what it takes for the end of one where
- * lists are written with semicolons or tabs.
+ * Matches where a spreadsheet would see a formula begin. That is at the start of a cell, and also after a semicolon,
+ * a tab or a line break, which end a cell in some locales.
  */
 const FORMULA = /(?<=^|[;\t\r\n])(?=[ "]*[=+\-@＝＋－＠])|^(?=[\t\r\n])/g
 
-/** RFC 4180. The byte order mark is how Excel knows UTF-8. An id is two columns, as `1.10` would be read as `1.1`. */
+/**
+ * The first line of an export, which follows RFC 4180. Excel recognises UTF-8 by the byte order mark. An id takes two
+ * columns, because a spreadsheet would read `1.10` as `1.1`.
+ */
 export const CSV_HEADER = `\ufeff${['chain', 'seq', ...FIELDS, 'draw_seq', 'more'].join(',')}\r\n`
 
-/** Fields without a column go into the last, as JSON. */
+/** One entry as a line. The fields that have no column go into the last one, as JSON. */
 export function csvRow({ id, draw, ...entry }: Recorded): string {
   const { chain, seq } = placeOf(id)
   const fields = new Map<string, unknown>(Object.entries(entry))

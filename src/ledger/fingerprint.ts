@@ -2,7 +2,7 @@ import { hash } from 'node:crypto'
 import type { Grant } from '../grants/grant.js'
 import type { Entry } from './entry.js'
 
-/** What terms are stored under. `json` is their text. */
+/** The hash that terms are stored under. `json` is their text. */
 export function termsHash(json: string): string {
   return hash('sha256', json, 'base64url')
 }
@@ -13,7 +13,7 @@ export function termsHash(json: string): string {
  */
 export function fingerprintOf(grant: Grant): Pick<Entry, 'revision' | 'fingerprint'> {
   const { id, profile, agent, task, purpose, workload, subject, site, ancestors, transient, revision } = grant
-  const whose = [id, profile, agent, task, purpose, workload, subject, site, ancestors]
-  const what = [grant.terms, grant.limits, grant.only, grant.issued_at, grant.ends_at, transient, revision]
-  return { revision, fingerprint: hash('sha256', JSON.stringify([whose, what]), 'base64url').slice(0, 22) }
+  const holder = [id, profile, agent, task, purpose, workload, subject, site, ancestors]
+  const allowed = [grant.terms, grant.limits, grant.only, grant.issued_at, grant.ends_at, transient, revision]
+  return { revision, fingerprint: hash('sha256', JSON.stringify([holder, allowed]), 'base64url').slice(0, 22) }
 }

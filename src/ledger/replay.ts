@@ -13,7 +13,7 @@ export class Replay {
     public head: Head,
   ) {}
 
-  /** Gives the entries of the next block. Throws `Broken` if it cannot be the next. */
+  /** Checks the next block, and gives its entries. Throws `LedgerCorrupt` if the block cannot be the next. */
   follow(block: Block): Recorded[] {
     const { chain, seq, mac } = this.head
     const first = block.seq - block.count + 1

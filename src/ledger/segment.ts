@@ -1,7 +1,9 @@
 import type { Block } from './chain.js'
 import { type Entry, type Filter, hostNames, placeOf, SEARCHABLE } from './entry.js'
 
+/** A segment ends with the block that brings it to this many entries. It is a round guess. */
 const SEGMENT_ENTRIES = 1024
+/** By the formula for a Bloom filter, 16 bits a value and 6 probes give about one false match in a thousand. */
 const BITS_PER_VALUE = 16
 const PROBES = 6
 
@@ -16,25 +18,30 @@ export interface Segment {
   /** No entry is dated outside these two. Entries need not be in the order of their dates. */
   first_time: number
   last_time: number
-  /** A Bloom filter of the searchable values of its entries. */
+  /** A Bloom filter of the searchable values of the segment's entries. */
   bloom: Uint8Array
-  /** The draws of the chain that were unsettled at its end, as a JSON array. Recovery starts here. */
+  /** The draws of the chain that were unsettled at the segment's end, as a JSON array. Recovery starts here. */
   open: string
 }
 
-/** Follows a chain from the end of a segment: builds the next ones, and knows which draws are unsettled. */
+/**
+ * Follows a chain from the end of a segment, and knows which draws are unsettled. The writer calls `add` and `endBlock`
+ * to build the next segments. `verify` calls `add` and `accept` to check the stored ones.
+ */
 export class Indexer {
+  /** The numbers of the unsettled draws. */
   readonly open: Set<number>
+  /** The searchable values and the hosts of the current segment. */
   private readonly values = new Set<string | undefined>()
   private readonly hosts = new Set<string | undefined>()
-  /** The entry before, within the segment. */
+  /** The previous entry of the segment. A value that it had too need not be added again. */
   private last: Partial<Entry> = {}
   private firstSeq: number
   /** The earliest and the latest date of the entries added. */
   private earliest = Infinity
   private latest = -Infinity
 
-  /** The chain's entries up to `archived` are not seen. */
+  /** `archived` is the number of the chain's last archived entry. The indexer is given only those after it. */
   constructor(
     last: Segment | undefined,
     private readonly archived = 0,
@@ -44,7 +51,7 @@ export class Indexer {
   }
 
   add(entry: Entry, seq: number): void {
-    // Spelled out because it runs twice a request, and a loop over SEARCHABLE reads each field the slow way.
+    // The fields are spelled out because this runs twice a request, and a loop over SEARCHABLE reads each field the slow way.
     const { values, last } = this
     if (entry.grant !== last.grant) values.add(entry.grant)
     if (entry.root !== last.root) values.add(entry.root)
@@ -82,20 +89,20 @@ export class Indexer {
   }
 
   /**
-   * In place of `endBlock`: whether a stored segment that ends with this block hides none of the entries added, and
-   * no unsettled draw. It may reach back into the archive.
+   * Call this in place of `endBlock`. Says whether a stored segment that ends with this block hides none of the entries
+   * added, and no unsettled draw. The segment may reach back into the archive.
    */
   accept(stored: Segment, { seq }: Block): boolean {
     const open = (stored.open.match(/\d+/g) ?? []).filter((draw) => Number(draw) > this.archived)
-    const sound =
+    const isSound =
       Math.max(stored.first_seq, this.archived + 1) === this.firstSeq &&
       stored.last_seq === seq &&
       stored.first_time <= this.earliest &&
       stored.last_time >= this.latest &&
-      [...this.searchable()].every((value) => value === undefined || holds(stored.bloom, hashesOf(value))) &&
+      [...this.searchable()].every((value) => value === undefined || mayContain(stored.bloom, hashesOf(value))) &&
       String(open) === String([...this.open])
     this.restart(seq)
-    return sound
+    return isSound
   }
 
   private searchable(): Set<string | undefined> {
@@ -113,17 +120,17 @@ export class Indexer {
   }
 }
 
-/** A test that is false only for a segment with no entry that matches. */
+/** Gives a test of a segment's Bloom filter, which is false only if no entry of the segment matches `filter`. */
 export function segmentTest(filter: Filter): (bloom: Uint8Array) => boolean {
   const hashes = SEARCHABLE.flatMap((field) => (filter[field] === undefined ? [] : hashesOf(filter[field])))
-  return (bloom) => holds(bloom, hashes)
+  return (bloom) => mayContain(bloom, hashes)
 }
 
-function holds(bloom: Uint8Array, hashes: number[]): boolean {
+function mayContain(bloom: Uint8Array, hashes: number[]): boolean {
   return hashes.every((hash) => ((bloom[(hash >>> 3) % bloom.length] ?? 0) & (1 << (hash & 7))) !== 0)
 }
 
-/** FNV-1a, then stirred once for each probe. This is part of the stored format. */
+/** Hashes a value with FNV-1a, and mixes the result once for each probe. This is part of the stored format. */
 function hashesOf(value: string): number[] {
   let hash = 0x811c9dc5
   for (let index = 0; index < value.length; index++) hash = Math.imul(hash ^ value.charCodeAt(index), 0x01000193)

@@ -58,8 +58,10 @@ export class Batch implements Tx {
   }
 
   record(entry: Entry): string {
-    this.entries.push(entry)
-    return this.journal.append(entry, dateOf(this.now, this.corrections))
+    // The journal sets the time, which search expects as the first field. Draws and settles have it, to spare the copy.
+    const dated = 'time' in entry ? entry : { time: undefined, ...entry }
+    this.entries.push(dated)
+    return this.journal.append(dated, dateOf(this.now, this.corrections))
   }
 
   unsettled(draw: string): boolean {

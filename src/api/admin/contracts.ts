@@ -1,7 +1,6 @@
 import { z } from 'zod'
 import { section } from '../../config/values.js'
-import type { Actor } from '../../gate/lifecycle/amend.js'
-import { BARS, type BarTarget, barIn, barKey, liftIn } from '../../gate/lifecycle/bars.js'
+import { type Actor, BARS, type BarTarget, barIn, barKey, liftIn } from '../../gate/lifecycle/bars.js'
 import type { Services } from '../../gate/services.js'
 import { isoDateOf } from '../../grants/dates.js'
 import { Refusal } from '../../grants/refusal.js'

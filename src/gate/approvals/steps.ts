@@ -1,4 +1,4 @@
-// The steps in the life of an approval: asked for, voted on, and used.
+// The store steps in the life of an approval: it is asked for, voted on, and then used or cancelled.
 import { randomBytes } from 'node:crypto'
 import {
   APPROVAL_TTL_MS,
@@ -20,11 +20,17 @@ import { targetForStorage } from '../../redaction/redactor.js'
 import type { Key, Tx } from '../../store/store.js'
 import { APPROVALS, GRANTS } from '../../store/tables.js'
 import { chargeRecordQuota, recordQuotaKey } from '../lifecycle/record-quota.js'
-import { entryFor, lineageIn, saveGrant } from '../lineage.js'
-import { addPending, dropPending, pendingKey, whyNoRoom } from './pending.js'
+import { entryFor, type Lineage, lineageIn, saveGrant } from '../lineage.js'
+import { addPending, checkPendingLimit, dropPending, pendingKey } from './pending.js'
 
+/** How long an approval's row is kept after it expires, so that it can still be looked up. It is a round guess. */
 const APPROVAL_MEMORY_MS = 86_400_000
+/** How many random hexadecimal digits end an approval's id. */
+const ID_SUFFIX_LENGTH = 8
 
+type Asker = Pick<ApprovalRequest, 'grant' | 'agent' | 'task' | 'profile' | 'purpose' | 'workload'>
+
+/** One voter's answer to a request for approval. */
 export interface ApprovalDecision {
   verdict: 'approve' | 'deny'
   voter: Voter
@@ -34,70 +40,68 @@ export interface ApprovalDecision {
 
 export interface OpenedApproval {
   approval: Approval
-  /** False if an identical request had opened it. */
+  /** This is false if an identical request had already opened the approval. */
   fresh: boolean
 }
 
-/** Asking and deciding need these, and the rows of the asker and its ancestors. */
+/** The fields by which an approval names the grant that asks for it. */
+export function askedBy({ id, agent, task, profile, purpose, workload }: Lineage): Asker {
+  return { grant: id, agent, task, profile, purpose, workload }
+}
+
+/** The keys that `ask` and `decide` need, besides those of the asking grant and its ancestors. */
 export function approvalRequestKeys({ binding, tree }: Pick<ApprovalRequest, 'binding' | 'tree'>): Key[] {
   return [APPROVALS.key(binding), pendingKey(tree), recordQuotaKey(tree)]
 }
 
-/** An id is the binding and a random part, so that a decision on one request cannot land on its successor. */
+/** Takes an approval's key from its id. The id adds a random part, so that a decision cannot land on a later request. */
 export function approvalKeyIn(id: string): string {
-  return id.slice('a_'.length, -8)
+  return id.slice('a_'.length, -ID_SUFFIX_LENGTH)
 }
 
 /** Opens an approval, or gives the live one that an identical request opened. */
-export function ask(tx: Tx, petition: ApprovalRequest): OpenedApproval | Refusal {
-  const existing = tx.get(APPROVALS.key(petition.binding))
+export function ask(tx: Tx, request: ApprovalRequest): OpenedApproval | Refusal {
+  const existing = tx.get(APPROVALS.key(request.binding))
   const open = existing !== undefined && isOpen(existing, tx.now)
   const denied = existing !== undefined && approvalStatus(existing, tx.now) === 'denied'
-  if (denied || (open && stillDescribes(existing, petition))) {
-    const approval = { ...existing, needs: petition.needs, notes: petition.notes, renews: petition.renews }
+  if (denied || (open && stillDescribes(existing, request))) {
+    const approval = { ...existing, needs: request.needs, notes: request.notes, renews: request.renews }
     if (open && JSON.stringify(approval) !== JSON.stringify(existing)) saveApproval(tx, approval)
     return { approval, fresh: false }
   }
 
-  const { tree, binding } = petition
-  const askers = askersOf(tx, petition)
+  const { tree, binding } = request
+  const askers = askersOf(tx, request)
   const refusal =
     whyEnded(askers, tx.now) ??
-    whyNoRoom(tx, tree, binding) ??
-    chargeRecordQuota(tx, tree, JSON.stringify(petition).length)
+    checkPendingLimit(tx, tree, binding) ??
+    chargeRecordQuota(tx, tree, JSON.stringify(request).length)
   if (refusal !== undefined) return refusal
-  const id = `a_${binding}${randomBytes(4).toString('hex')}`
-  const approval: Approval = { ...petition, id, asked_at: tx.now, expires_at: tx.now + APPROVAL_TTL_MS, votes: [] }
+  const id = `a_${binding}${randomBytes(ID_SUFFIX_LENGTH / 2).toString('hex')}`
+  const approval: Approval = { ...request, id, asked_at: tx.now, expires_at: tx.now + APPROVAL_TTL_MS, votes: [] }
   if (existing?.used) approval.granted_before = existing.asked_at
   const until = Math.min(approval.expires_at, askers[0]?.ends_at ?? Infinity)
   addPending(tx, tree, { binding, until, askers: askers.map((asker) => asker.id) })
   saveApproval(tx, approval)
-  tx.record({
-    ...entryOf('ask', approval),
-    reason: approval.reason,
-    detail: approval.needs.map(describeNeed).join(' and '),
-  })
+  tx.record({ ...entryOf('ask', approval), reason: approval.reason, detail: describeNeeds(approval) })
   return { approval, fresh: true }
 }
 
 /** Counts a vote. A renewal is given in the same step as the vote that completes its approval. */
-export function decide(
-  tx: Tx,
-  id: string,
-  { verdict, voter, reason, signature }: ApprovalDecision,
-): Approval | Refusal {
+export function decide(tx: Tx, id: string, decision: ApprovalDecision): Approval | Refusal {
+  const { verdict, voter, reason, signature } = decision
   const found = tx.get(APPROVALS.key(approvalKeyIn(id)))
   if (found?.id !== id) return new Refusal('not_found', `There is no approval ${id}.`)
   if (!found.needs.some((need) => counts(voter, need))) {
-    return new Refusal('forbidden', `This needs ${found.needs.map(describeNeed).join(' and ')}.`)
+    return new Refusal('forbidden', `This needs ${describeNeeds(found)}.`)
   }
   if (verdict === 'approve' && found.denial === undefined && hasVoteOf(found, voter.name)) return found
   if (!isOpen(found, tx.now)) {
     return new Refusal('conflict', `The approval is already ${approvalStatus(found, tx.now)}.`)
   }
-  const asker = statusOf(askersOf(tx, found), tx.now)
-  if (asker !== 'active') {
-    return new Refusal('conflict', `The grant that asked is ${asker}, so nothing is left to decide.`)
+  const askerStatus = statusOf(askersOf(tx, found), tx.now)
+  if (askerStatus !== 'active') {
+    return new Refusal('conflict', `The grant that asked is ${askerStatus}, so nothing is left to decide.`)
   }
 
   const approval: Approval =
@@ -124,7 +128,7 @@ export function cancel(tx: Tx, id: string, by: string, reason: string): void {
   tx.record({ ...entryOf('note', approval), action: 'annul', by, reason })
 }
 
-/** Gives renewals. Those whose own rule did not pass rest on `approval`. */
+/** Applies and records renewals. `approval` is the evidence for those whose own rule did not pass. */
 export function renew(tx: Tx, renewals: readonly Renewal[], approval?: Approval, reason?: string): void {
   for (const { grant: id, allowance, action, evidence } of renewals) {
     const grant = tx.get(GRANTS.key(id))
@@ -132,10 +136,11 @@ export function renew(tx: Tx, renewals: readonly Renewal[], approval?: Approval,
     const period = renewAllowance(grant, allowance, action, tx.now).period || undefined
     saveGrant(tx, grant)
     const attestation = evidence.length > 0 || approval === undefined ? evidence : [evidenceOf(approval)]
-    tx.record({ ...entryFor('renew', grant, grant.ancestors.at(-1)), allowance, action, period, attestation, reason })
+    tx.record({ ...entryFor('renew', grant), allowance, action, period, attestation, reason })
   }
 }
 
+/** Marks an approval as used, in the step that draws the call. */
 export function consume(tx: Tx, approval: Approval): void {
   saveApproval(tx, { ...approval, used: true })
 }
@@ -145,17 +150,21 @@ function askersOf(tx: Tx, { grant }: ApprovalRequest): Grant[] {
   return grant === undefined ? [] : lineageIn(tx, grant)
 }
 
+function describeNeeds({ needs }: Approval): string {
+  return needs.map(describeNeed).join(' and ')
+}
+
 function saveApproval(tx: Tx, approval: Approval): void {
   tx.put(APPROVALS.key(approval.binding), approval, approval.expires_at + APPROVAL_MEMORY_MS)
   tx.publish(APPROVALS.key(approval.binding))
 }
 
-/** Votes stand only while the record shows all that they would now let through. */
-function stillDescribes(approval: Approval, petition: ApprovalRequest): boolean {
+/** Whether an open approval shows its voters all that `request` would now do. If not, their votes cannot count for it. */
+function stillDescribes(approval: Approval, request: ApprovalRequest): boolean {
   const renewed = ({ renews }: ApprovalRequest): string =>
     JSON.stringify(renews?.map(({ grant, action }) => [grant, action]))
-  if (petition.kind === 'renewal') return renewed(approval) === renewed(petition)
-  return petition.earlier === undefined || petition.earlier.draw === approval.earlier?.draw
+  if (request.kind === 'renewal') return renewed(approval) === renewed(request)
+  return request.earlier === undefined || request.earlier.draw === approval.earlier?.draw
 }
 
 function entryOf(event: Entry['event'], approval: Approval): Entry {
@@ -163,5 +172,5 @@ function entryOf(event: Entry['event'], approval: Approval): Entry {
   const target = approval.target && targetForStorage(approval.target, approval.record_args)
   const root = grant === undefined || grant === tree ? undefined : tree
   const call = { door, allowance, class: approval.class, operation, target, cost }
-  return { time: undefined, event, grant, root, agent, task, workload, ...call, approval: id, action: kind }
+  return { event, grant, root, agent, task, workload, ...call, approval: id, action: kind }
 }

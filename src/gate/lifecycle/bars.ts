@@ -1,6 +1,12 @@
 // A bar keeps a workload or a subject from getting contracts, at every site, until an operator lifts it.
 import { type Key, Table, type Tx } from '../../store/store.js'
-import type { Actor } from './amend.js'
+
+/** Who changed a grant or a bar, and why. */
+export interface Actor {
+  /** A user's name, the id of an ancestor, or `holder`. */
+  by: string
+  reason?: string
+}
 
 export type BarTarget = { kind: 'workload' | 'subject'; name: string }
 
@@ -14,23 +20,22 @@ export function barKey({ kind, name }: BarTarget): Key<Bar> {
   return BARS.key(`${kind} ${name}`)
 }
 
-/** False if it was barred already. */
-export function barIn(tx: Tx, party: BarTarget, { by, reason }: Actor): boolean {
-  if (tx.get(barKey(party)) !== undefined) return false
-  tx.put(barKey(party), { ...party, at: tx.now, by, reason })
-  record(tx, 'bar', party, { by, reason })
-  return true
+/** Bars a workload or a subject, unless it is barred already. */
+export function barIn(tx: Tx, target: BarTarget, { by, reason }: Actor): void {
+  if (tx.get(barKey(target)) !== undefined) return
+  tx.put(barKey(target), { ...target, at: tx.now, by, reason })
+  record(tx, 'bar', target, { by, reason })
 }
 
-/** False if it was not barred. */
-export function liftIn(tx: Tx, party: BarTarget, authority: Actor): boolean {
-  if (tx.get(barKey(party)) === undefined) return false
-  tx.delete(barKey(party))
-  record(tx, 'lift', party, authority)
+/** Lifts a bar. Gives false if there was none. */
+export function liftIn(tx: Tx, target: BarTarget, actor: Actor): boolean {
+  if (tx.get(barKey(target)) === undefined) return false
+  tx.delete(barKey(target))
+  record(tx, 'lift', target, actor)
   return true
 }
 
 function record(tx: Tx, event: 'bar' | 'lift', { kind, name }: BarTarget, { by, reason }: Actor): void {
-  const whom = kind === 'workload' ? { workload: name } : { data: { subject: name } }
-  tx.record({ time: undefined, event, door: 'site', ...whom, by, reason })
+  const named = kind === 'workload' ? { workload: name } : { data: { subject: name } }
+  tx.record({ event, door: 'site', ...named, by, reason })
 }

@@ -3,29 +3,36 @@
 import type { Key, Tx } from '../../store/store.js'
 import { DESCENDANT_COUNTS, type DescendantCounts } from '../../store/tables.js'
 
+/** Descendants are counted by the minute in which they end, so that a row's size does not grow with their number. */
 const MINUTE_MS = 60_000
 
-export function descendantKeys(grants: readonly string[]): Key[] {
+/** A number of descendants that end at one time, or a change to that number. */
+interface DescendantGroup {
+  endsAt: number
+  count: number
+}
+
+export function descendantKeys(grants: readonly string[]): Key<DescendantCounts>[] {
   return grants.map((id) => DESCENDANT_COUNTS.key(id))
 }
 
-export function liveDescendants(brood: DescendantCounts | undefined, now: number): number {
-  return byEndTime(brood).reduce((sum, [endsAt, count]) => (endsAt > now ? sum + count : sum), 0)
+export function liveDescendants(counts: DescendantCounts | undefined, now: number): number {
+  return byEndTime(counts).reduce((sum, { endsAt, count }) => (endsAt > now ? sum + count : sum), 0)
 }
 
-export function byEndTime(brood: DescendantCounts | undefined): [number, number][] {
-  return Object.entries(brood ?? {}).map(([endsAt, count]) => [Number(endsAt), count])
+export function byEndTime(counts: DescendantCounts | undefined): DescendantGroup[] {
+  return Object.entries(counts ?? {}).map(([endsAt, count]) => ({ endsAt: Number(endsAt), count }))
 }
 
-/** Adds to the broods of `ancestors`. A change is `[end time, how many]`. */
-export function updateDescendantCounts(tx: Tx, ancestors: readonly string[], changes: [number, number][]): void {
-  for (const id of ancestors) {
-    const counts = new Map(byEndTime(tx.get(DESCENDANT_COUNTS.key(id))))
-    for (const [endsAt, change] of changes) {
+/** Adds `changes` to the counts of each of `ancestors`, and drops the counts of descendants that have ended. */
+export function updateDescendantCounts(tx: Tx, ancestors: readonly string[], ...changes: DescendantGroup[]): void {
+  for (const key of descendantKeys(ancestors)) {
+    const counts = new Map<number, number>()
+    for (const { endsAt, count } of [...byEndTime(tx.get(key)), ...changes]) {
       const minute = Math.ceil(endsAt / MINUTE_MS) * MINUTE_MS
-      counts.set(minute, (counts.get(minute) ?? 0) + change)
+      counts.set(minute, (counts.get(minute) ?? 0) + count)
     }
     const live = [...counts].filter(([endsAt, count]) => endsAt > tx.now && count > 0)
-    tx.put(DESCENDANT_COUNTS.key(id), Object.fromEntries(live), Math.max(tx.now, ...counts.keys()))
+    tx.put(key, Object.fromEntries(live), Math.max(tx.now, ...counts.keys()))
   }
 }

@@ -8,7 +8,7 @@ import {
   narrowedTerms,
   unpricedLimit,
 } from '../../grants/delegation.js'
-import { type Grant, type Holder, whyEnded } from '../../grants/grant.js'
+import type { Grant, Holder } from '../../grants/grant.js'
 import { unused } from '../../grants/meters/meter.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Terms } from '../../grants/terms.js'
@@ -17,15 +17,17 @@ import { fingerprintOf, termsHash } from '../../ledger/fingerprint.js'
 import { type Key, Table, type Tx } from '../../store/store.js'
 import { DESCENDANT_COUNTS, GRANTS, TERMS } from '../../store/tables.js'
 import { unknownToken } from '../authenticate.js'
-import { entryFor, type Lineage, membersOf, saveGrant } from '../lineage.js'
+import { entryFor, type Lineage, saveGrant } from '../lineage.js'
 import type { Services } from '../services.js'
 import { digestOf, newSecret, tokenKey } from '../tokens.js'
 import { descendantKeys, liveDescendants, updateDescendantCounts } from './descendants.js'
+import { endedIn } from './queries.js'
 import { chargeRecordQuota, recordQuotaKey } from './record-quota.js'
 
-/** By the hash of a user's name and their idempotency key. */
+/** The grants that were issued with an idempotency key, by the hash of the user's name and that key. */
 const ISSUES = new Table<{ grant: string; request: string }>('issue')
 
+/** Everything that a new grant is made from, and what its `issue` entry says of how it came about. */
 export interface GrantSpec
   extends Pick<Grant, 'profile' | 'purpose' | 'only' | 'transient'>,
     Pick<Entry, 'by' | 'door' | 'attestation'> {
@@ -37,7 +39,7 @@ export interface GrantSpec
 export interface PreparedGrant {
   id: string
   keys: Key[]
-  /** Of its terms and its holder's words, in characters. */
+  /** How many characters the grant's terms, agent, task and purpose take, for the record quota. */
   size: number
   create(tx: Tx, parent?: Grant): Grant
 }
@@ -47,6 +49,7 @@ export interface IssuedGrant {
   token: string
 }
 
+/** A user's request for a root grant of a profile. */
 export interface IssueRequest extends Pick<Holder, 'agent' | 'task'> {
   profile: string
   purpose?: string
@@ -56,7 +59,7 @@ export interface IssueRequest extends Pick<Holder, 'agent' | 'task'> {
   idempotencyKey?: string
 }
 
-/** A grant's row as it starts. */
+/** Builds a new grant's row. A child ends no later than its parent. */
 export function newGrant(
   facts: Omit<Grant, 'issued_at' | 'ends_at' | 'limits' | 'usage' | 'lines' | 'strikes'>,
   { ttl_ms, limits }: Terms,
@@ -67,7 +70,8 @@ export function newGrant(
   return { issued_at: now, ends_at, ...facts, limits, usage: unused(), lines: {}, strikes: 0 }
 }
 
-interface Digest {
+/** What is worked out once for each object of terms, since many grants share one. */
+interface TermsDigest {
   hash: string
   size: number
   /** The terms as the ledger may show them. */
@@ -76,7 +80,7 @@ interface Digest {
 
 /** Makes grants: from a profile, or from another grant. */
 export class GrantIssuer {
-  private readonly digests = new WeakMap<Terms, Digest>()
+  private readonly digests = new WeakMap<Terms, TermsDigest>()
 
   constructor(private readonly services: Services) {}
 
@@ -93,8 +97,7 @@ export class GrantIssuer {
       if (tx.get(TERMS.key(hash)) === undefined) tx.put(TERMS.key(hash), terms)
       saveGrant(tx, grant)
       tx.record({
-        time: undefined,
-        ...entryFor('issue', grant, grant.ancestors.at(-1)),
+        ...entryFor('issue', grant),
         profile,
         purpose,
         parent: parent?.id,
@@ -108,48 +111,49 @@ export class GrantIssuer {
       })
       return grant
     }
-    const words = holder.agent.length + holder.task.length + (purpose?.length ?? 0)
-    return { id, keys: [GRANTS.key(id), TERMS.key(hash)], size: size + words, create }
+    const textLength = holder.agent.length + holder.task.length + (purpose?.length ?? 0)
+    return { id, keys: [GRANTS.key(id), TERMS.key(hash)], size: size + textLength, create }
   }
 
   async issue(asked: IssueRequest): Promise<IssuedGrant | Refusal> {
     const { profile, agent, task, purpose, narrowing, by, idempotencyKey } = asked
     const { profiles } = this.services.config.value
-    const whole = profiles.get(profile)
-    if (whole === undefined) {
-      return new Refusal(
-        'not_found',
-        `There is no profile "${profile}". The config has: ${[...profiles.keys()].join(', ') || 'none'}.`,
-      )
+    const profileTerms = profiles.get(profile)
+    if (profileTerms === undefined) {
+      const names = [...profiles.keys()].join(', ') || 'none'
+      return new Refusal('not_found', `There is no profile "${profile}". The config has: ${names}.`)
     }
     const narrows = Object.values(narrowing ?? {}).some((part) => part !== undefined)
-    const terms = narrowing !== undefined && narrows ? narrowedTerms(whole, narrowing) : whole
+    const terms = narrowing !== undefined && narrows ? narrowedTerms(profileTerms, narrowing) : profileTerms
     if (terms instanceof Refusal) return terms
-    const idle = unpricedLimit(narrowing?.limits, whole.allowances)
-    if (idle !== undefined) return new Refusal('invalid_request', `limits: ${idle}.`)
+    const unpriced = unpricedLimit(narrowing?.limits, profileTerms.allowances)
+    if (unpriced !== undefined) return new Refusal('invalid_request', `limits: ${unpriced}.`)
 
     const prepared = this.prepare({ profile, holder: { agent, task }, purpose, terms, by })
-    const once = idempotencyKey ? ISSUES.key(digestOf(JSON.stringify([by, idempotencyKey]))) : undefined
-    const token = once === undefined ? newSecret('mgt') : await this.repeatableToken(once)
+    const idempotencyRow = idempotencyKey ? ISSUES.key(digestOf(JSON.stringify([by, idempotencyKey]))) : undefined
+    const token = idempotencyRow === undefined ? newSecret('mgt') : await this.repeatableToken(idempotencyRow)
     const request = digestOf(JSON.stringify([profile, agent, task, purpose, narrowing]))
-    return this.services.store.transact([...prepared.keys, tokenKey(token), ...(once ? [once] : [])], (tx) => {
-      const earlier = once && tx.get(once)
+    const keys = [...prepared.keys, tokenKey(token), ...(idempotencyRow ? [idempotencyRow] : [])]
+    return this.services.store.transact(keys, (tx) => {
+      const earlier = idempotencyRow && tx.get(idempotencyRow)
       if (earlier?.request === request) return { id: earlier.grant, token }
       if (earlier !== undefined) return new Refusal('conflict', 'This idempotency key was used for another request.')
       const { id } = prepared.create(tx)
       tx.put(tokenKey(token), { grant: id })
-      if (once !== undefined) tx.put(once, { grant: id, request })
+      if (idempotencyRow !== undefined) tx.put(idempotencyRow, { grant: id, request })
       return { id, token }
     })
   }
 
+  /** Issues a child grant. Whatever `names` or `asked` leaves out is inherited from the parent. */
   async delegate(
     parent: Lineage,
-    holder: Partial<Pick<Grant, 'agent' | 'task' | 'purpose'>>,
+    names: Partial<Pick<Grant, 'agent' | 'task' | 'purpose'>>,
     asked: NarrowingSpec,
   ): Promise<IssuedGrant | Refusal> {
     const { store } = this.services
-    const [own, row] = [parent.members[0], await store.peek(GRANTS.key(parent.id))]
+    const [own] = parent.members
+    const row = await store.peek(GRANTS.key(parent.id))
     if (own === undefined || row === undefined) return unknownToken()
     if (row.ancestors.length >= MAX_DEPTH) {
       return new Refusal('out_of_scope', `Delegation stops at a depth of ${MAX_DEPTH}, which this grant has reached.`)
@@ -157,46 +161,40 @@ export class GrantIssuer {
     // The row has the limits and the end time as an operator may have raised them.
     const terms = childTerms({ ...own.terms.terms, limits: row.limits, ttl_ms: row.ends_at - row.issued_at }, asked)
     if (terms instanceof Refusal) return terms
-    const idle = unpricedLimit(asked.limits, parent.members.at(-1)?.terms.terms.allowances ?? [])
-    if (idle !== undefined) return new Refusal('invalid_request', `limits: ${idle}.`)
+    const unpriced = unpricedLimit(asked.limits, parent.members.at(-1)?.terms.terms.allowances ?? [])
+    if (unpriced !== undefined) return new Refusal('invalid_request', `limits: ${unpriced}.`)
 
-    const { agent = parent.agent, task = parent.task, purpose = parent.purpose } = holder
+    const { agent = parent.agent, task = parent.task, purpose = parent.purpose } = names
     const { profile, workload, subject, site } = parent
-    const prepared = this.prepare({
-      profile,
-      holder: { agent, task, workload, subject, site },
-      purpose,
-      terms,
-      by: parent.id,
-    })
+    const holder = { agent, task, workload, subject, site }
+    const prepared = this.prepare({ profile, holder, purpose, terms, by: parent.id })
     const token = newSecret('mgt')
-    const above = [parent.id, ...row.ancestors]
+    const ancestors = [parent.id, ...row.ancestors]
     const key = tokenKey(token)
-    const keys = [...parent.keys, ...descendantKeys(above), recordQuotaKey(parent.root), ...prepared.keys, key]
+    const keys = [...parent.keys, ...descendantKeys(ancestors), recordQuotaKey(parent.root), ...prepared.keys, key]
     return store.transact(keys, (tx) => {
-      const grants = membersOf(tx, parent)?.map(({ grant }) => grant)
-      const refusal = grants === undefined ? unknownToken() : whyEnded(grants, tx.now)
-      if (refusal !== undefined) return refusal
+      const ended = endedIn(tx, parent)
+      if (ended !== undefined) return ended
       if (liveDescendants(tx.get(DESCENDANT_COUNTS.key(parent.root)), tx.now) >= MAX_DESCENDANTS) {
         const detail = `This tree has ${MAX_DESCENDANTS} live descendants, which is the limit. End some first.`
         return new Refusal('exhausted', detail, { meter: 'descendants' })
       }
-      const excess = chargeRecordQuota(tx, parent.root, prepared.size)
-      if (excess !== undefined) return excess
-      const child = prepared.create(tx, grants?.[0])
-      updateDescendantCounts(tx, above, [[child.ends_at, 1]])
+      const overQuota = chargeRecordQuota(tx, parent.root, prepared.size)
+      if (overQuota !== undefined) return overQuota
+      const child = prepared.create(tx, tx.get(own.key))
+      updateDescendantCounts(tx, ancestors, { endsAt: child.ends_at, count: 1 })
       tx.put(key, { grant: child.id })
       return { id: child.id, token }
     })
   }
 
-  /** No token is stored, so one that a repeat must get again, from any node, is derived from a key that they share. */
+  /** A repeated request must get the same token from any node. No token is stored, so it is derived from a shared key. */
   private async repeatableToken(issue: string): Promise<string> {
     const key = await this.services.keyring.obtain('issue', () => randomBytes(32).toString('base64'))
     return `mgt_${createHmac('sha256', key).update(issue).digest('base64url')}`
   }
 
-  private digest(terms: Terms): Digest {
+  private digest(terms: Terms): TermsDigest {
     const known = this.digests.get(terms)
     if (known !== undefined) return known
     const { redactor } = this.services

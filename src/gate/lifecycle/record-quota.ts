@@ -1,28 +1,30 @@
-// Child grants, approvals and renewals cost no budget, so what a tree can have recorded of them is bounded here.
+// Delegations, approvals and renewals cost no budget, yet they take room on disk. This quota bounds that for each tree.
+import { windowEnd } from '../../grants/dates.js'
 import { Refusal } from '../../grants/refusal.js'
 import { type Key, Table, type Tx } from '../../store/store.js'
 
 const DAY_MS = 86_400_000
+/** What one tree may have recorded in a UTC day. It is a round guess, which allows about 80,000 children. */
 const MAX_BYTES_A_DAY = 256 * 2 ** 20
 /** About what the rows and entries of one record take, besides the text that it brings. */
 const RECORD_BYTES = 2048
 
 interface RecordQuotaUsage {
   bytes: number
-  /** The end of the UTC day that they were counted in. */
+  /** The end of the UTC day that `bytes` was counted in. */
   until: number
 }
 
-/** By root grant, or by a contract's subject. */
-const PAPERWORK = new Table<RecordQuotaUsage>('paperwork')
+/** Each tree's usage, by root grant or by a contract's subject. `paperwork` is the stored name, and the meter's too. */
+const RECORD_QUOTAS = new Table<RecordQuotaUsage>('paperwork')
 
 export function recordQuotaKey(tree: string): Key<RecordQuotaUsage> {
-  return PAPERWORK.key(tree)
+  return RECORD_QUOTAS.key(tree)
 }
 
-/** Counts one record with `size` characters of text, unless that would pass the limit. So it is a step's last check. */
+/** Counts one record with `size` characters of text, or refuses it. This writes, so it must be a step's last check. */
 export function chargeRecordQuota(tx: Tx, tree: string, size: number): Refusal | undefined {
-  const until = (Math.floor(tx.now / DAY_MS) + 1) * DAY_MS
+  const until = windowEnd(tx.now, DAY_MS)
   const counted = tx.get(recordQuotaKey(tree))
   const bytes = (counted?.until === until ? counted.bytes : 0) + RECORD_BYTES + size
   if (bytes > MAX_BYTES_A_DAY) {

@@ -1,5 +1,5 @@
 // The arithmetic of a single meter: its totals, its rate and its slots for calls in flight.
-import { aheadMs, type Corrections } from '../dates.js'
+import { aheadMs, type Corrections, windowEnd } from '../dates.js'
 import type { Pool } from '../terms.js'
 import { type Amount, type Amounts, add, addAll, exceeds, least, subtract } from './amount.js'
 
@@ -129,5 +129,5 @@ export function currentUsage(
   // second budget. So the new window ends at least half a window after the last one.
   const from = corrections.length > 0 ? Math.max(now, usage.window_end + pool.per_ms / 2) : now
   const leadMs = aheadMs(corrections)
-  return { ...usage, used: {}, window_end: (Math.floor((from - leadMs) / pool.per_ms) + 1) * pool.per_ms + leadMs }
+  return { ...usage, used: {}, window_end: windowEnd(from - leadMs, pool.per_ms) + leadMs }
 }

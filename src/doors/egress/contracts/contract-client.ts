@@ -127,7 +127,7 @@ export class ContractClient {
     noted[operation.class] = contract.id
     const { actions, limits } = contract.terms
     const data = { contract: contract.id.slice(0, 100), terms: JSON.stringify({ actions, limits }).slice(0, 500) }
-    const entry = { ...entryFor('note', grant, grant.root), action: 'contract', host: host.name, data }
+    const entry = { ...entryFor('note', grant), action: 'contract', host: host.name, data }
     await this.services.store.transact([], (tx) => tx.record({ ...entry, door: 'egress' }))
   }
 

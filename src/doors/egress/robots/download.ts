@@ -94,7 +94,7 @@ export class RobotsDownloader {
   private async record(url: URL, host: Host, grant: Lineage): Promise<void> {
     const target = this.services.redactor.target(url.href)
     const entry = {
-      ...entryFor('note', grant, grant.root),
+      ...entryFor('note', grant),
       action: 'robots',
       operation: 'GET',
       target,

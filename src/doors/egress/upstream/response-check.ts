@@ -119,7 +119,7 @@ function changeAndTell(
   const { grant, host, shownTarget: target } = request
   const entry = ({ closure }: HostBackoff): Entry => {
     const action = closure === undefined ? 'close_url' : 'close_host'
-    return { ...entryFor('note', grant, grant.root), door: 'egress', action, target, host: host.name, detail }
+    return { ...entryFor('note', grant), door: 'egress', action, target, host: host.name, detail }
   }
   const recorded = changeIfPossible(site, step, entry)
   return recorded.then(() => {
