@@ -141,7 +141,7 @@ describe('overload', () => {
     const clock = vi.spyOn(performance, 'now').mockImplementation(() => now)
     onTestFinished(() => void [clock.mockRestore(), vi.useRealTimers()])
     const core = { config: { value: { overload: { in_flight: 10, lag: 1000 } } }, log: { warn() {} } }
-    const overload = new Overload({ services: core, activeRequests: { size: 0 } })
+    const overload = new Overload({ ...core, activeRequests: { size: 0 } })
     const codes = [60_000, 250, 2000, 2000, 2000, 250].map((turnMs) => {
       now += turnMs
       vi.advanceTimersByTime(250)
