@@ -2,7 +2,7 @@
 import { getRequestListener } from '@hono/node-server'
 import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin/app.js'
-import { addGatewayRoutes, reload } from './api/admin/gateway.js'
+import { addGatewayRoutes, type Reloaded } from './api/admin/gateway.js'
 import { addHostRoutes } from './api/admin/hosts.js'
 import { addRunRoutes, Runs } from './api/admin/runs.js'
 import { agentApi } from './api/agent/app.js'
@@ -11,6 +11,7 @@ import { OperatorToken } from './auth/operator-token.js'
 import { Users } from './auth/users.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
+import { reloadConfig } from './config/reload.js'
 import { resolveCertificate } from './config/sections/tls.js'
 import type { Endpoint } from './config/values.js'
 import { ApisDoor } from './doors/apis/door.js'
@@ -20,6 +21,8 @@ import { fetchTool } from './doors/egress/fetch/tool.js'
 import { McpDoor } from './doors/mcp/door.js'
 import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
+import type { Services } from './gate/services.js'
+import { Refusal } from './grants/refusal.js'
 import { ReplyMemory } from './http/reply-memory.js'
 import { type Handler, Listener } from './http/server/listener.js'
 import { openLog } from './monitor/log.js'
@@ -85,7 +88,8 @@ export async function serve(
     const agent = agentApi(services)
     const runs = new Runs()
     addRunRoutes(admin, services, runs, () => ready)
-    addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
+    const reload = (by: string): Promise<Reloaded | Refusal> => reloadAndRecord(services, by)
+    addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs, reload })
 
     // The webhook and the OTLP sink still have work to finish, so their connections close later.
     closers.push(() => services.httpClient.close(['public', 'private']))
@@ -143,7 +147,7 @@ export async function serve(
     ready = true
     runs.touch()
     log.info(runtimeInfo, 'listening')
-    return { ...runtimeInfo, config, close, reload: (by) => reload(services, by), idleMs: () => runs.idleMs }
+    return { ...runtimeInfo, config, close, reload, idleMs: () => runs.idleMs }
   } catch (error) {
     await close()
     throw error
@@ -152,4 +156,22 @@ export async function serve(
 
 function asHandler(fetch: Parameters<typeof getRequestListener>[0]): Handler {
   return getRequestListener(fetch, { overrideGlobalObjects: false })
+}
+
+/** Puts the config file in force, for SIGHUP or the admin API, and notes that in the log and the ledger. */
+async function reloadAndRecord({ config, store, redactor, log }: Services, by: string): Promise<Reloaded | Refusal> {
+  const before = config.value.hash
+  try {
+    reloadConfig(config)
+  } catch (error) {
+    const cause = redactor.text(error instanceof Error ? error.message : String(error))
+    log.error({ cause }, 'the config was not reloaded')
+    return new Refusal('invalid_request', `${cause}\nThe gateway keeps the config that it had.`)
+  }
+  const { hash } = config.value
+  log.info({ config: hash, by }, 'the config was reloaded')
+  await store
+    .transact([], (tx) => tx.record({ event: 'note', action: 'reload', by, config: hash }))
+    .catch((err) => log.error({ err }, 'the reload is not in the ledger'))
+  return { config: hash, changed: hash !== before }
 }

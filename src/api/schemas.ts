@@ -1,10 +1,11 @@
-// The shapes of replies, for OpenAPI. The compiler holds each handler to its route's.
+// The schemas that several routes share. Those of replies only document the API, but the compiler holds each handler to
+// its route's.
 import { z } from 'zod'
 import { readDuration, scalar, text } from '../config/values.js'
 import { CLASSES } from '../grants/operation.js'
 import { CATALOGUE } from '../grants/refusal.js'
 
-const optionalText = z.string().optional()
+export const optionalText = z.string().optional()
 const amounts = z.record(z.string(), z.union([z.number(), z.string()])).describe('By unit; spend is a decimal string')
 const texts = z.array(z.string()).optional()
 const scope = z.object({
@@ -27,7 +28,8 @@ const headroom = z.object({
 
 export const statusSchema = z.enum(['active', 'expired', 'revoked'])
 
-const grantFacts = z.object({
+/** The schema of `GrantHeader`. */
+const grantHeader = z.object({
   id: z.string(),
   status: statusSchema,
   profile: z.string(),
@@ -42,13 +44,13 @@ const grantFacts = z.object({
   expires_at: z.string(),
 })
 
-export const grantSummarySchema = grantFacts.extend({
+export const grantSummarySchema = grantHeader.extend({
   used: amounts,
   limits: amounts,
   descendants: z.number().describe('Those that are active'),
 })
 
-export const budgetSchema = grantFacts.extend({
+export const budgetSchema = grantHeader.extend({
   seconds_left: z.number(),
   revoked: z.object({ at: z.string(), by: z.string(), reason: optionalText }).optional(),
   limits: headroom,
@@ -120,13 +122,30 @@ export const problemSchema = z.object({
   error: z.object({ type: z.string(), code: z.string(), message: z.string() }).optional(),
 })
 
-/** What an agent or a user writes: a name, a task, a purpose, a reason. */
+/** A short text that an agent or a user writes, such as a name or a task. */
 export const label = text.pipe(z.string().min(1).max(200))
+/** A longer text that an agent or a user writes, such as a purpose or a reason. */
 export const remark = text.pipe(z.string().max(2000))
 
+/** The longest that a request may ask to be held open. The value is a round guess. */
 const MAX_WAIT_MS = 5 * 60_000
 
-/** A bare number is seconds. */
+/** How long to hold a request open. A bare number is seconds. */
 export const wait = scalar('a time to wait, such as 30s', (given) =>
   readDuration(/^\d+$/.test(given) ? `${given}s` : given),
 ).transform((ms) => Math.min(ms, MAX_WAIT_MS))
+
+/** A time, or how long ago. The form is checked first, since `Date.parse` would find a date in "1". */
+export const moment = scalar('a time such as 2027-01-31T09:00:00Z, or an age such as 1d', (given) => {
+  const age = readDuration(given)
+  if (age !== undefined) return Date.now() - age
+  return /^\d{4}-\d\d-\d\d/.test(given) ? Date.parse(given) || undefined : undefined
+})
+
+/** The fields of a request to renew an allowance, on either port. */
+export const renewalKeys = {
+  allowance: z.string(),
+  reason: remark.optional(),
+  action: z.enum(['extend', 'refill']).optional(),
+  wait: wait.optional(),
+}

@@ -1,3 +1,4 @@
+// Builds the replies that both APIs give. A refusal that is passed in is passed on, so a handler can chain its steps.
 import type { z } from 'zod'
 import { unknownToken } from '../gate/authenticate.js'
 import type { IssuedGrant } from '../gate/lifecycle/issue.js'
@@ -49,24 +50,26 @@ export async function renewedView(
   return budget instanceof Refusal ? budget : { renewed, ...budget }
 }
 
-/** With the asker's budget as it is now. */
+/**
+ * Describes an approval, with the budget that its grant has now. With a `reader`, says whether their vote would count.
+ */
 export async function approvalView(
   services: ViewServices,
   approval: Approval | Refusal,
   reader?: Voter,
 ): Promise<ApprovalView | Refusal> {
   if (approval instanceof Refusal) return approval
-  const { tree: _tree, used: _used, annulled: _annulled, record_args: _recordArgs, ...told } = approval
-  const { granted_before, votes, needs, earlier, ...shown } = told
+  const { tree: _tree, used: _used, annulled: _annulled, record_args: _recordArgs, ...publicFields } = approval
+  const { granted_before, votes, needs, earlier, ...unchanged } = publicFields
   const lineage = approval.grant === undefined ? undefined : await services.authenticator.lineage(approval.grant)
   const names = approval.allowance === undefined ? [] : [approval.allowance]
   const budget = lineage && (await services.queries.budget(lineage, names))
   const iso = (time: number): string => isoDateOf(time, services.store.corrections)
-  const repeat =
+  const repeatNote =
     granted_before && `An identical request, made at ${iso(granted_before)}, was approved and went through.`
   return {
-    ...shown,
-    notes: repeat ? [...approval.notes, repeat] : approval.notes,
+    ...unchanged,
+    notes: repeatNote ? [...approval.notes, repeatNote] : approval.notes,
     status: approvalStatus(approval, services.store.now()),
     asked_at: iso(approval.asked_at),
     expires_at: iso(approval.expires_at),

@@ -4,23 +4,22 @@ import { section } from '../../config/values.js'
 import type { Monitor } from '../../monitor/monitor.js'
 import { activityIn, spikeIn } from '../../monitor/stats/activity.js'
 import { DOORS, RANGES } from '../../monitor/stats/breakdown.js'
-import type { AdminApi } from './app.js'
-import { moment } from './ledger.js'
+import type { AdminApi } from '../framework/route.js'
+import { moment, optionalText } from '../schemas.js'
 
 const range = z.enum(RANGES).default('15m')
-const optional = z.string().optional()
 
-const share = z.object({
-  grant: optional.describe('Absent for requests that had no valid token'),
-  agent: optional,
-  task: optional,
-  workload: optional,
+const grantTraffic = z.object({
+  grant: optionalText.describe('Absent for requests that had no valid token'),
+  agent: optionalText,
+  task: optionalText,
+  workload: optionalText,
   allowed: z.number(),
   refused: z.number(),
   spend: z.record(z.string(), z.union([z.string(), z.number()])).optional(),
 })
 
-const change = z.object({ before: z.number().describe('Requests a second'), during: z.number() })
+const rateChange = z.object({ before: z.number().describe('Requests a second'), during: z.number() })
 
 export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
   let registry: Promise<Registry> | undefined
@@ -31,36 +30,28 @@ export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
     return context.text(await metrics.metrics(), 200, { 'content-type': metrics.contentType })
   })
 
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/activity',
-      summary: 'Allowed and refused requests of all nodes by door and step of time, and the leading grants',
-      roles: ['auditor'],
-      input: section({ range }),
-      output: z.object({
-        start: z.string(),
-        step_seconds: z.number(),
-        doors: z.record(z.enum(DOORS), z.object({ allowed: z.array(z.number()), refused: z.array(z.number()) })),
-        grants: z.array(share),
-      }),
-    },
-    async ({ input }) => activityIn(await monitor.timeline(input.range)),
-  )
+  api.get('/v1/activity', {
+    summary: 'Allowed and refused requests of all nodes by door and step of time, and the leading grants',
+    roles: ['auditor'],
+    input: section({ range }),
+    output: z.object({
+      start: z.string(),
+      step_seconds: z.number(),
+      doors: z.record(z.enum(DOORS), z.object({ allowed: z.array(z.number()), refused: z.array(z.number()) })),
+      grants: z.array(grantTraffic),
+    }),
+    handler: async ({ input }) => activityIn(await monitor.timeline(input.range)),
+  })
 
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/activity/rise',
-      summary: 'Which agents are behind the steepest rise in traffic, or the one at a given time',
-      roles: ['auditor'],
-      input: section({ range, door: z.enum(DOORS).optional(), at: moment.optional() }),
-      output: change.extend({
-        since: z.string(),
-        until: z.string(),
-        causes: z.array(change.extend({ agent: optional, busiest: share.optional() })),
-      }),
-    },
-    async ({ input }) => spikeIn(await monitor.timeline(input.range), input.door, input.at),
-  )
+  api.get('/v1/activity/rise', {
+    summary: 'Which agents are behind the steepest rise in traffic, or the one at a given time',
+    roles: ['auditor'],
+    input: section({ range, door: z.enum(DOORS).optional(), at: moment.optional() }),
+    output: rateChange.extend({
+      since: z.string(),
+      until: z.string(),
+      causes: z.array(rateChange.extend({ agent: optionalText, busiest: grantTraffic.optional() })),
+    }),
+    handler: async ({ input }) => spikeIn(await monitor.timeline(input.range), input.door, input.at),
+  })
 }

@@ -1,26 +1,29 @@
+// The admin API. Each file in this folder adds the routes of one subject, and `serve.ts` adds those that need the doors
+// or the listeners.
+import type { IncomingMessage } from 'node:http'
+import { isIP } from 'node:net'
+import { hostname } from 'node:os'
 import { AdminSessions, isLink } from '../../auth/sessions.js'
 import { hasRole, type User, type Users } from '../../auth/users.js'
+import type { Config } from '../../config/config.js'
 import type { GatewayServices } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Monitor } from '../../monitor/monitor.js'
 import { openApi } from '../framework/openapi.js'
-import { JsonApi, refusalResponse } from '../framework/route.js'
+import { type AdminApi, JsonApi, refusalResponse } from '../framework/route.js'
 import { addActivityRoutes } from './activity.js'
 import { addApprovalRoutes } from './approvals.js'
 import { addConsole, browserRules } from './console.js'
 import { addContractRoutes } from './contracts.js'
-import { addExplainRoute } from './explain/route.js'
+import { addExplainRoute } from './explain/explain.js'
 import { addGrantRoutes } from './grants.js'
 import { addLedgerRoutes } from './ledger.js'
-import { checkOrigin } from './origin-check.js'
+
 import { addSessionRoutes, OPEN_SESSION, tokenIn } from './sessions.js'
 import { addSiteRoutes } from './sites.js'
 import { addUserRoutes } from './users.js'
-import { addVerificationRoutes } from './verification.js'
 
-export type AdminApi = JsonApi<User>
-
-/** The admin port: what users can do, each within their roles. A grant's token is worth nothing here. */
+/** Serves what users can do, each within their roles. A grant's token is not accepted here. */
 export function adminApi(services: GatewayServices, users: Users, monitor: Monitor, ready: () => boolean): AdminApi {
   const sessions = new AdminSessions(services.store, users)
   const api = new JsonApi<User>(async (context, { path, roles = [] }) => {
@@ -31,12 +34,12 @@ export function adminApi(services: GatewayServices, users: Users, monitor: Monit
     return new Refusal('forbidden', `This takes the role ${[...roles, 'operator'].join(' or ')}.`)
   }, services)
 
-  // Probes come under whatever name their platform has for us, and learn nothing.
+  // Probes skip the check of origin: they use whatever name their platform has for the gateway, and learn nothing.
   api.app.get('/healthz', (context) => context.text('ok\n'))
   api.app.get('/readyz', (context) => (ready() ? context.text('ready\n') : context.text('not ready\n', 503)))
   api.app.use(browserRules(), async ({ env }, next) => {
-    const foreign = checkOrigin(env.incoming, services.config.value)
-    return foreign === undefined ? next() : refusalResponse(foreign)
+    const refusal = checkOrigin(env.incoming, services.config.value)
+    return refusal === undefined ? next() : refusalResponse(refusal)
   })
 
   api.app.get('/openapi.json', (context) => context.json(openApi('Metegate admin API', api.routes)))
@@ -48,8 +51,30 @@ export function adminApi(services: GatewayServices, users: Users, monitor: Monit
   addExplainRoute(api, services)
   addApprovalRoutes(api, services)
   addUserRoutes(api, services, users)
-  addLedgerRoutes(api, services.storage)
-  addVerificationRoutes(api, monitor.verifier)
+  addLedgerRoutes(api, services.storage, monitor.verifier)
   addActivityRoutes(api, monitor)
   return api
+}
+
+/**
+ * Refuses a request that a foreign page may have sent, whatever token it has. Any page that an operator opens can aim
+ * their browser at this port.
+ */
+function checkOrigin({ headers, method, url = '' }: IncomingMessage, config: Config): Refusal | undefined {
+  const { host = '', origin, 'sec-fetch-site': site = 'none', 'sec-fetch-dest': destination } = headers
+  const name = URL.parse(`http://${host}`)?.hostname ?? ''
+  if (!url.startsWith('/') || !isOwnName(name, config)) {
+    return new Refusal('forbidden', `This port does not answer to "${name}". List its names under admin.hosts.`)
+  }
+  const followsLink = method === 'GET' && destination === 'document' && /^\/(console\b|$)/.test(url)
+  const ownOrigin = origin === undefined || origin === config.admin.url || URL.parse(origin)?.host === host
+  if (ownOrigin && (site === 'none' || site === 'same-origin' || followsLink)) return undefined
+  return new Refusal('forbidden', 'Requests from other sites are not honoured here.')
+}
+
+/** Guards against DNS rebinding. An IP address is always safe, since no foreign page can be served from ours. */
+function isOwnName(name: string, { admin, listen }: Config): boolean {
+  if (isIP(name.replace(/^\[|\]$/g, '')) !== 0) return true
+  const names = ['localhost', hostname(), listen.admin.host, admin.url && new URL(admin.url).hostname, ...admin.hosts]
+  return names.some((own) => own?.toLowerCase() === name)
 }

@@ -1,11 +1,10 @@
 import { readFile } from 'node:fs/promises'
 import { z } from 'zod'
-import { reloadConfig } from '../../config/reload.js'
+
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { caCertificatePath } from '../../proxy/certificate-file.js'
-import { nothing } from '../framework/route.js'
-import type { AdminApi } from './app.js'
+import type { AdminApi } from '../framework/route.js'
 import type { Runs } from './runs.js'
 
 const descriptionSchema = z.object({
@@ -26,24 +25,20 @@ const reloadedSchema = z.object({ config: z.string(), changed: z.boolean() })
 
 export type Reloaded = z.input<typeof reloadedSchema>
 
-export interface Running {
-  /** Undefined while it starts or stops. */
+export interface RunningGateway {
+  /** The gateway port's URL. It is undefined while the gateway starts or stops. */
   url(): string | undefined
   onDemand: boolean
   runs: Runs
+  reload(by: string): Promise<Reloaded | Refusal>
 }
 
-export function addGatewayRoutes(api: AdminApi, services: Services, running: Running): void {
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/gateway',
-      summary: 'What it takes to point an agent at this gateway',
-      roles: ['issuer'],
-      input: nothing,
-      output: descriptionSchema,
-    },
-    async () => {
+export function addGatewayRoutes(api: AdminApi, services: Services, running: RunningGateway): void {
+  api.get('/v1/gateway', {
+    summary: 'What it takes to point an agent at this gateway',
+    roles: ['issuer'],
+    output: descriptionSchema,
+    handler: async () => {
       const url = running.url()
       if (url === undefined) return new Refusal('overloaded', 'The gateway is starting or stopping.')
       running.runs.touch()
@@ -60,34 +55,12 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
         secret_files: secrets.files,
       }
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/reload',
-      summary: "Put the whole of this node's config file in force, or keep the old one",
-      roles: [],
-      input: nothing,
-      output: reloadedSchema,
-    },
-    ({ who }) => reload(services, who.name),
-  )
-}
-
-export async function reload({ config, store, redactor, log }: Services, by: string): Promise<Reloaded | Refusal> {
-  const before = config.value.hash
-  try {
-    reloadConfig(config)
-  } catch (error) {
-    const cause = redactor.text(error instanceof Error ? error.message : String(error))
-    log.error({ cause }, 'the config was not reloaded')
-    return new Refusal('invalid_request', `${cause}\nThe gateway keeps the config that it had.`)
-  }
-  const { hash } = config.value
-  log.info({ config: hash, by }, 'the config was reloaded')
-  await store
-    .transact([], (tx) => tx.record({ event: 'note', action: 'reload', by, config: hash }))
-    .catch((err) => log.error({ err }, 'the reload is not in the ledger'))
-  return { config: hash, changed: hash !== before }
+  api.post('/v1/reload', {
+    summary: "Put the whole of this node's config file in force, or keep the old one",
+    roles: [],
+    output: reloadedSchema,
+    handler: ({ caller }) => running.reload(caller.name),
+  })
 }

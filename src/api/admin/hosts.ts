@@ -2,9 +2,9 @@ import { z } from 'zod'
 import { count, section, text } from '../../config/values.js'
 import type { HostAdmin } from '../../hosts/admin.js'
 import { FETCH_RESULTS } from '../../hosts/stats/stats.js'
-import { nothing } from '../framework/route.js'
-import type { AdminApi } from './app.js'
+import type { AdminApi } from '../framework/route.js'
 
+/** Bounds the size of one reply. The value is a round guess. */
 const MAX_HOSTS = 10_000
 
 const yieldSchema = z.object({ usual: z.number(), recent: z.number() })
@@ -42,54 +42,37 @@ const hostSchema = z.object({
   last_seen: z.string().optional(),
 })
 
-const decision = section({ reason: text.pipe(z.string().max(500)).optional() })
+const reasonInput = section({ reason: text.pipe(z.string().max(500)).optional() })
 
-export function addHostRoutes(api: AdminApi, register: HostAdmin): void {
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/hosts',
-      summary: 'Hosts that the fleet has visited: first those that need a person, then the busiest',
-      roles: ['auditor'],
-      input: section({ limit: count.default(1000) }),
-      output: z.array(hostSchema),
-    },
-    ({ input }) => register.list(Math.min(input.limit, MAX_HOSTS)),
-  )
+export function addHostRoutes(api: AdminApi, hosts: HostAdmin): void {
+  api.get('/v1/hosts', {
+    summary: 'Hosts that the fleet has visited: first those that need a person, then the busiest',
+    roles: ['auditor'],
+    input: section({ limit: count.default(1000) }),
+    output: z.array(hostSchema),
+    handler: ({ input }) => hosts.list(Math.min(input.limit, MAX_HOSTS)),
+  })
 
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/hosts/:id',
-      summary: 'One host, with its closed URLs',
-      roles: ['auditor'],
-      input: nothing,
-      output: hostSchema,
-    },
-    ({ id }) => register.show(id),
-  )
+  api.get('/v1/hosts/:id', {
+    summary: 'One host, with its closed URLs',
+    roles: ['auditor'],
+    output: hostSchema,
+    handler: ({ id }) => hosts.show(id),
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/hosts/:id/block',
-      summary: 'Close a host to the whole fleet',
-      roles: [],
-      input: decision,
-      output: hostSchema,
-    },
-    ({ id, who, input }) => register.block(id, who.name, input.reason),
-  )
+  api.post('/v1/hosts/:id/block', {
+    summary: 'Close a host to the whole fleet',
+    roles: [],
+    input: reasonInput,
+    output: hostSchema,
+    handler: ({ id, caller, input }) => hosts.block(id, caller.name, input.reason),
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/hosts/:id/clear',
-      summary: 'Open a host and its URLs again, and forget its usual yield',
-      roles: [],
-      input: decision,
-      output: hostSchema,
-    },
-    ({ id, who, input }) => register.clear(id, who.name, input.reason),
-  )
+  api.post('/v1/hosts/:id/clear', {
+    summary: 'Open a host and its URLs again, and forget its usual yield',
+    roles: [],
+    input: reasonInput,
+    output: hostSchema,
+    handler: ({ id, caller, input }) => hosts.clear(id, caller.name, input.reason),
+  })
 }

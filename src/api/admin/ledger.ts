@@ -1,42 +1,34 @@
 import { z } from 'zod'
-import { count, duration, readDuration, scalar, section } from '../../config/values.js'
-import type { Search } from '../../store/ledger/search.js'
-import { searchLedger } from '../../store/ledger/search.js'
+import { count, duration, section } from '../../config/values.js'
+import type { Verifier } from '../../monitor/verifier.js'
+import { type Search, searchLedger } from '../../store/ledger/search.js'
 import type { Storage } from '../../store/open.js'
-import { nothing } from '../framework/route.js'
-import { entrySchema } from '../schemas.js'
-import type { AdminApi } from './app.js'
+import type { AdminApi } from '../framework/route.js'
+import { entrySchema, moment, optionalText } from '../schemas.js'
 
-const MAX_PAGE = 5000
-
-/** A time, or how long ago. `Date.parse` alone would find a date in "1". */
-export const moment = scalar('a time such as 2027-01-31T09:00:00Z, or an age such as 1d', (text) => {
-  const age = readDuration(text)
-  if (age !== undefined) return Date.now() - age
-  return /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text) || undefined : undefined
-})
-
-const value = z.string().optional()
+/** Bounds the size of one reply. The value is a round guess. */
+const MAX_ENTRIES_PER_PAGE = 5000
 
 const filterKeys = {
-  grant: value,
-  root: value.describe('A root grant, with all of its descendants'),
-  agent: value,
-  task: value,
-  workload: value,
+  grant: optionalText,
+  root: optionalText.describe('A root grant, with all of its descendants'),
+  agent: optionalText,
+  task: optionalText,
+  workload: optionalText,
   host: z
     .string()
     .toLowerCase()
     .overwrite((host) => host.replace(/^(https?:\/\/|\*\.)|\.?\/?$/g, ''))
     .optional()
     .describe('A host, with its ports and subdomains'),
-  code: value,
-  event: value,
-  door: value,
+  code: optionalText,
+  event: optionalText,
+  door: optionalText,
   since: moment.optional(),
   until: moment.optional(),
 }
 
+/** A search of the ledger. The command line parses its filters with this too, when it reads the store itself. */
 export const ledgerQuery = section({
   ...filterKeys,
   direction: z.enum(['forward', 'backward']).default('forward'),
@@ -52,7 +44,7 @@ export const ledgerQuery = section({
     direction,
     cursor,
     withinMs: within,
-    limit: Math.min(limit, MAX_PAGE),
+    limit: Math.min(limit, MAX_ENTRIES_PER_PAGE),
   }),
 )
 
@@ -62,36 +54,58 @@ const checkpoint = z.object({
   mac: z.string(),
 })
 
-export function addLedgerRoutes(api: AdminApi, storage: Storage): void {
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/ledger',
-      summary: 'A page of entries. To follow the ledger, ask again with the cursor',
-      roles: ['auditor'],
-      input: ledgerQuery,
-      output: z.object({
-        entries: z.array(entrySchema),
-        cursor: z.string(),
-        more: z.boolean(),
-        reached: value.describe('The time that the search had come to, if `within` stopped it'),
-      }),
-    },
-    async ({ input }) => {
+const verificationSchema = z.object({
+  ok: z.boolean(),
+  problem: z.string().optional(),
+  entries: z.number(),
+  archived: z.number(),
+  chains: z.number(),
+  grants: z.number(),
+  checkpointed: z.boolean(),
+  at: z.string(),
+  by: z.string(),
+})
+
+export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verifier): void {
+  api.get('/v1/ledger', {
+    summary: 'A page of entries. To follow the ledger, ask again with the cursor',
+    roles: ['auditor'],
+    input: ledgerQuery,
+    output: z.object({
+      entries: z.array(entrySchema),
+      cursor: z.string(),
+      more: z.boolean(),
+      reached: optionalText.describe('The time that the search had come to, if `within` stopped it'),
+    }),
+    handler: async ({ input }) => {
       await storage.store.flush()
       return searchLedger(storage.reader, input)
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/ledger/checkpoint',
-      summary: 'The heads of all chains, signed, to keep elsewhere and verify against',
-      roles: ['auditor'],
-      input: nothing,
-      output: checkpoint,
-    },
-    () => storage.checkpoint(),
-  )
+  api.get('/v1/ledger/checkpoint', {
+    summary: 'The heads of all chains, signed, to keep elsewhere and verify against',
+    roles: ['auditor'],
+    output: checkpoint,
+    handler: () => storage.checkpoint(),
+  })
+
+  api.post('/v1/ledger/verify', {
+    summary: 'Check the chains, and recompute every balance',
+    roles: ['auditor'],
+    input: section({ against: z.string().optional().describe('The text of a checkpoint to hold it against') }),
+    output: verificationSchema,
+    handler: ({ caller, input: { against } }) =>
+      against === undefined ? verifier.verify(caller.name) : verifier.verifyAgainst(caller.name, against),
+  })
+
+  api.get('/v1/ledger/verification', {
+    summary: 'The result of the last verification, and how many entries the one that runs has checked',
+    roles: ['auditor'],
+    output: z.object({
+      last: verificationSchema.optional(),
+      running: z.object({ done: z.number(), total: z.number() }).optional(),
+    }),
+    handler: async () => ({ last: await verifier.last(), running: verifier.progress }),
+  })
 }

@@ -1,18 +1,20 @@
+// The routes for `metegate run`. A run "attends" its grant by holding a connection open, so that the grant is revoked
+// even if the run is killed.
 import { z } from 'zod'
 import { section } from '../../config/values.js'
 import { revoke } from '../../gate/lifecycle/amend.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import { searchLedger } from '../../store/ledger/search.js'
-import { nothing } from '../framework/route.js'
+import type { AdminApi } from '../framework/route.js'
 import { budgetSchema, remark } from '../schemas.js'
 import { budgetView, lineageOf } from '../views.js'
-import type { AdminApi } from './app.js'
 
 type RunServices = ServicesWith<'authenticator' | 'queries' | 'refusals'>
 
-/** Keeps whatever is between the two ends from closing a quiet connection. */
+/** How often a byte is sent, so that no proxy on the way closes a quiet connection. Many do so after a minute. */
 const HEARTBEAT_MS = 20_000
+/** Bounds the connections that runs hold open. Like the two bounds on a statement below, it is a round guess. */
 const MAX_ATTENDED = 10_000
 const MAX_REFUSALS_READ = 5000
 const MAX_REFUSAL_ROWS = 20
@@ -25,11 +27,13 @@ const statementSchema = budgetSchema.extend({
 
 export type RunStatement = z.input<typeof statementSchema>
 
-/** Who is using the gateway for a run, so that one started for runs knows when to stop. */
+/** Tracks how runs use the gateway, so that one that was started for them knows when to stop. */
 export class Runs {
+  /** How many runs hold a connection open. */
   attended = 0
   private lastUse = performance.now()
 
+  /** Notes that a run has just used the gateway. */
   touch(): void {
     this.lastUse = performance.now()
   }
@@ -43,67 +47,59 @@ export class Runs {
 export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, running: () => boolean): void {
   const { store, log } = services
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/grants/:id/attend',
-      summary: 'Tie a grant to this connection: the reply stays open, and the grant is revoked when you hang up',
-      roles: ['issuer'],
-      input: nothing,
-      output: z.string(),
-    },
-    async ({ who, id, context, cancellation }) => {
+  api.post('/v1/grants/:id/attend', {
+    summary: 'Tie a grant to this connection: the reply stays open, and the grant is revoked when you hang up',
+    roles: ['issuer'],
+    output: z.string(),
+    handler: async ({ caller, id, context, cancellation }) => {
       const grant = await lineageOf(services, id)
       if (grant instanceof Refusal) return grant
       if (runs.attended >= MAX_ATTENDED) return new Refusal('overloaded', `The limit is ${MAX_ATTENDED} runs at once.`)
       let heartbeat: NodeJS.Timeout | undefined
-      const leave = (): void => {
+      const onHangUp = (): void => {
         clearInterval(heartbeat)
         runs.attended--
         runs.touch()
         // A gateway that stops hangs up on everyone, and their grants outlast its restart.
         if (!running()) return
-        revoke(store, id, { by: who.name, reason: 'Its run is gone.' }).catch((err) =>
+        revoke(store, id, { by: caller.name, reason: 'Its run is gone.' }).catch((err) =>
           log.error({ err, grant: id }, 'the grant of a run that is gone was not revoked'),
         )
       }
       runs.attended++
       if (cancellation.cancelled) {
-        leave()
+        onHangUp()
         return ''
       }
       const body = new ReadableStream({
         start(controller) {
-          const beat = (): void => controller.enqueue(Buffer.from('\n'))
-          beat()
-          heartbeat = setInterval(beat, HEARTBEAT_MS)
+          const sendHeartbeat = (): void => controller.enqueue(Buffer.from('\n'))
+          sendHeartbeat()
+          heartbeat = setInterval(sendHeartbeat, HEARTBEAT_MS)
         },
         cancel: () => clearInterval(heartbeat),
       })
-      context.env.outgoing.once('close', leave)
+      context.env.outgoing.once('close', onHangUp)
       return new Response(body, { headers: { 'content-type': 'text/plain', 'transfer-encoding': 'chunked' } })
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/grants/:id/finish',
-      summary: 'Revoke a grant, and get a statement of what its tree used and was refused',
-      roles: ['issuer'],
-      input: section({ reason: remark.optional() }),
-      output: statementSchema,
-    },
-    async ({ who, id, input }) => {
-      const revoked = await revoke(store, id, { by: who.name, reason: input.reason })
+  api.post('/v1/grants/:id/finish', {
+    summary: 'Revoke a grant, and get a statement of what its tree used and was refused',
+    roles: ['issuer'],
+    input: section({ reason: remark.optional() }),
+    output: statementSchema,
+    handler: async ({ caller, id, input }) => {
+      const revoked = await revoke(store, id, { by: caller.name, reason: input.reason })
       if (revoked instanceof Refusal) return revoked
       const refusals = await refusalsOf(services, id)
       const budget = await budgetView(services, id)
       return budget instanceof Refusal ? budget : { ...budget, ...refusals }
     },
-  )
+  })
 }
 
+/** Counts the refusals of a tree of grants, by code, operation and target. */
 async function refusalsOf(
   services: RunServices,
   root: string,

@@ -1,28 +1,29 @@
-// Finds grants by what they are, by reading through their rows.
+// Finds grants by their fields. There is no index, so each search reads through the rows.
 import { lineageRows } from '../../gate/lineage.js'
 import { type Grant, type Status, statusOf } from '../../grants/grant.js'
 import type { Store } from '../../store/store.js'
 import { GRANTS } from '../../store/tables.js'
 
+/** The fields by which grants can be listed and revoked. */
 export const SELECTORS = ['agent', 'task', 'profile', 'workload', 'subject', 'site'] as const
 type Selector = (typeof SELECTORS)[number]
 
 export interface GrantSelection extends Partial<Record<Selector, string>> {
   /** A grant's id, or `none`. */
   parent?: string
-  /** Part of the id or of a selector, in any case. */
+  /** A part of the id or of a selector's value, in upper or lower case. */
   search?: string
   status?: Status
-  /** Only those that have this field. */
+  /** Selects only the grants that have this field. */
   having?: Selector
-  /** Only those older than the grant with this id. */
+  /** Selects only the grants that are older than the one with this id. */
   before?: string
 }
 
-/** The newest first. */
-export async function* select(store: Store, selection: GrantSelection): AsyncGenerator<[Grant, Status]> {
+/** Yields the grants that match, the newest first. */
+export async function* selectGrants(store: Store, selection: GrantSelection): AsyncGenerator<[Grant, Status]> {
   await store.flush()
-  const rows = store.reader.rows(GRANTS, 'backward', selection.before, textTest(selection, store.now()))
+  const rows = store.reader.rows(GRANTS, 'backward', selection.before, rowPrefilter(selection, store.now()))
   for await (const [, grant] of rows) {
     if (!matches(grant, selection)) continue
     const status = statusOf([grant, ...(await lineageRows(store, grant.ancestors[0]))], store.now())
@@ -39,8 +40,10 @@ function matches(grant: Grant, selection: GrantSelection): boolean {
   return [grant.id, ...SELECTORS.map((key) => grant[key])].some((text) => text?.toLowerCase().includes(folded(search)))
 }
 
-/** False only for a row that cannot match. Looking at a row's text is many times quicker than parsing it. */
-function textTest(selection: GrantSelection, now: number): (json: string) => boolean {
+/**
+ * Returns a test that fails only for a row that cannot match. Searching a row's text is much quicker than parsing it.
+ */
+function rowPrefilter(selection: GrantSelection, now: number): (json: string) => boolean {
   const { parent, search, status, having } = selection
   const needles = SELECTORS.flatMap((key) => JSON.stringify(selection[key]) ?? [])
   if (parent !== undefined) needles.push(parent === 'none' ? '"ancestors":[]' : JSON.stringify(parent))

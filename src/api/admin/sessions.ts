@@ -5,8 +5,7 @@ import { ROLES } from '../../auth/users.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
-import { nothing } from '../framework/route.js'
-import type { AdminApi } from './app.js'
+import { type AdminApi, nothing } from '../framework/route.js'
 
 /** The one route that takes the code of a sign-in link as its token. */
 export const OPEN_SESSION = '/v1/sessions'
@@ -16,47 +15,32 @@ export function tokenIn({ req }: Context): string {
 }
 
 export function addSessionRoutes(api: AdminApi, services: Services, sessions: AdminSessions): void {
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/sign-in-links',
-      summary: 'A link that signs you in to the console, once, within ten minutes',
-      roles: ROLES,
-      input: nothing,
-      output: z.object({ url: z.string(), user: z.string(), expires_at: z.string() }),
-      creates: true,
-    },
-    async ({ who, context }) => {
+  api.post('/v1/sign-in-links', {
+    summary: 'A link that signs you in to the console, once, within ten minutes',
+    roles: ROLES,
+    output: z.object({ url: z.string(), user: z.string(), expires_at: z.string() }),
+    creates: true,
+    handler: async ({ caller, context }) => {
       const link = await sessions.link(tokenIn(context))
       if (link instanceof Refusal) return link
       const base = services.config.value.admin.url ?? new URL(context.req.url).origin
-      // In the fragment, which browsers send to no server and so no proxy logs.
-      return { url: `${base}/console/#${link.token}`, user: who.name, expires_at: link.expires_at }
+      // The code goes in the fragment, which browsers send to no server, so no proxy can log it.
+      return { url: `${base}/console/#${link.token}`, user: caller.name, expires_at: link.expires_at }
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: OPEN_SESSION,
-      summary: "Exchange the code in a sign-in link, or a user's token, for a token that lasts twelve hours",
-      roles: ROLES,
-      input: nothing,
-      output: z.object({ token: z.string(), expires_at: z.string() }),
-      creates: true,
-    },
-    ({ context }) => sessions.open(tokenIn(context)),
-  )
+  api.post(OPEN_SESSION, {
+    summary: "Exchange the code in a sign-in link, or a user's token, for a token that lasts twelve hours",
+    roles: ROLES,
+    output: z.object({ token: z.string(), expires_at: z.string() }),
+    creates: true,
+    handler: ({ context }) => sessions.open(tokenIn(context)),
+  })
 
-  api.add(
-    {
-      method: 'DELETE',
-      path: '/v1/sessions/current',
-      summary: 'Sign out',
-      roles: ROLES,
-      input: nothing,
-      output: nothing,
-    },
-    ({ context }) => sessions.end(tokenIn(context)).then(() => ({})),
-  )
+  api.delete('/v1/sessions/current', {
+    summary: 'Sign out',
+    roles: ROLES,
+    output: nothing,
+    handler: ({ context }) => sessions.end(tokenIn(context)).then(() => ({})),
+  })
 }

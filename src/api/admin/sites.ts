@@ -1,11 +1,11 @@
 import { z } from 'zod'
 import type { Services } from '../../gate/services.js'
-import { nothing } from '../framework/route.js'
+import type { AdminApi } from '../framework/route.js'
 import { grantSummarySchema } from '../schemas.js'
-import type { AdminApi } from './app.js'
-import { summary } from './grants.js'
-import { select } from './selection.js'
+import { grantSummary } from './grants.js'
+import { selectGrants } from './selection.js'
 
+/** How many of a site's contracts a reply lists. The rest are only counted. The value is a round guess. */
 const MAX_CONTRACTS_LISTED = 100
 
 const siteSchema = z.object({
@@ -22,32 +22,27 @@ const siteSchema = z.object({
 export type SiteView = z.input<typeof siteSchema>
 
 export function addSiteRoutes(api: AdminApi, { store, config }: Services): void {
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/sites',
-      summary: 'The sites behind the gateway, with their active contracts',
-      roles: ['issuer', 'auditor'],
-      input: nothing,
-      output: z.array(siteSchema),
-    },
-    async () => {
+  api.get('/v1/sites', {
+    summary: 'The sites behind the gateway, with their active contracts',
+    roles: ['issuer', 'auditor'],
+    output: z.array(siteSchema),
+    handler: async () => {
       const sites = [...config.value.sites].map(
         ([name, { url, mode }]): SiteView => ({ name, url, mode, contracts: 0, visitors: 0, workloads: [] }),
       )
       if (sites.length === 0) return sites
-      for await (const [grant, status] of select(store, { status: 'active', having: 'site' })) {
+      for await (const [grant, status] of selectGrants(store, { status: 'active', having: 'site' })) {
         const { workload, subject } = grant
         const site = sites.find(({ name }) => name === grant.site)
         if (site === undefined) continue
         if (workload === undefined) site.visitors++
         if (workload === undefined || ++site.contracts > MAX_CONTRACTS_LISTED) continue
-        const contract = await summary(store, grant, status)
+        const contract = await grantSummary(store, grant, status)
         const holder = site.workloads.find((known) => known.workload === workload)
         if (holder === undefined) site.workloads.push({ workload, subject, contracts: [contract] })
         else holder.contracts.push(contract)
       }
       return sites
     },
-  )
+  })
 }

@@ -5,8 +5,7 @@ import { OPERATOR, ROLES, type User, type Users } from '../../auth/users.js'
 import { list, name, section } from '../../config/values.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
-import { nothing } from '../framework/route.js'
-import type { AdminApi } from './app.js'
+import type { AdminApi } from '../framework/route.js'
 import { tokenIn } from './sessions.js'
 
 const userSchema = z.object({
@@ -16,103 +15,85 @@ const userSchema = z.object({
   key: z.string().optional(),
 })
 
-/** Not like the id of a grant, since both stand under `by` in the ledger. */
+/** A user's name must not look like a grant's id, since the ledger has both under `by`. */
 const userName = z
   .string()
   .regex(/^(?!g_)[\p{L}\p{N}][\p{L}\p{N}_.@+-]{0,99}$/u, 'a name is letters, digits and _ . @ + -')
 
 export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>, users: Users): void {
-  /** Votes end before the token, so that a failure leaves something to retry, and again for those cast meanwhile. */
-  const endingVotes = async <R>(voter: string, { name: by }: User, endToken: () => Promise<R>): Promise<R> => {
+  /**
+   * Ends a user's token and cancels their votes. The votes go first, so that a failed call can be repeated, and again
+   * afterwards, for those that were cast meanwhile.
+   */
+  const withVotesCancelled = async <R>(voter: string, { name: by }: User, endToken: () => Promise<R>): Promise<R> => {
     await services.approvals.cancelVotedBy(voter, by)
     const result = await endToken()
     await services.approvals.cancelVotedBy(voter, by)
     return result
   }
 
-  api.add(
-    { method: 'GET', path: '/v1/me', summary: 'Who you are', roles: ROLES, input: nothing, output: userSchema },
-    async ({ who }) => who,
-  )
+  api.get('/v1/me', {
+    summary: 'Who you are',
+    roles: ROLES,
+    output: userSchema,
+    handler: async ({ caller }) => caller,
+  })
 
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/users',
-      summary: 'All users',
-      roles: ['auditor'],
-      input: nothing,
-      output: z.array(userSchema),
-    },
-    () => users.list(),
-  )
+  api.get('/v1/users', {
+    summary: 'All users',
+    roles: ['auditor'],
+    output: z.array(userSchema),
+    handler: () => users.list(),
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/users',
-      summary: 'Add a user. The token is shown this once',
-      roles: [],
-      input: section({
-        name: userName,
-        roles: list(z.enum(ROLES)).refine((roles) => roles.length > 0, 'give at least one role'),
-        groups: list(name).default([]),
-        key: z.string().max(1000).optional(),
-      }),
-      output: userSchema.extend({ token: z.string() }),
-      creates: true,
-    },
-    async ({ who, input, context }) => {
-      const token = whyNoToken(context) ?? (await users.add(input, who.name))
+  api.post('/v1/users', {
+    summary: 'Add a user. The token is shown this once',
+    roles: [],
+    input: section({
+      name: userName,
+      roles: list(z.enum(ROLES)).refine((roles) => roles.length > 0, 'give at least one role'),
+      groups: list(name).default([]),
+      key: z.string().max(1000).optional(),
+    }),
+    output: userSchema.extend({ token: z.string() }),
+    creates: true,
+    handler: async ({ caller, input, context }) => {
+      const token = refuseSession(context) ?? (await users.add(input, caller.name))
       return token instanceof Refusal ? token : { ...input, token }
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'DELETE',
-      path: '/v1/users/:id',
-      summary: 'Remove a user',
-      roles: [],
-      input: nothing,
-      output: z.object({ removed: z.string() }),
-    },
-    async ({ who, id }) => {
+  api.delete('/v1/users/:id', {
+    summary: 'Remove a user',
+    roles: [],
+    output: z.object({ removed: z.string() }),
+    handler: async ({ caller, id }) => {
       if (id === OPERATOR.name) return new Refusal('forbidden', 'The operator cannot be removed. Rotate its token.')
-      const removed = await endingVotes(id, who, () => users.remove(id, who.name))
+      const removed = await withVotesCancelled(id, caller, () => users.remove(id, caller.name))
       return removed instanceof Refusal ? removed : { removed: id }
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/users/:id/rotate',
-      summary: "Replace a user's token, or the operator's. The old one and its sessions stop working at once",
-      roles: [],
-      input: nothing,
-      output: z.object({ name: z.string(), token: z.string() }),
-    },
-    async ({ who, id, context }) => {
-      const token = whyNoToken(context) ?? (await endingVotes(id, who, () => users.rotate(id, who.name)))
+  api.post('/v1/users/:id/rotate', {
+    summary: "Replace a user's token, or the operator's. The old one and its sessions stop working at once",
+    roles: [],
+    output: z.object({ name: z.string(), token: z.string() }),
+    handler: async ({ caller, id, context }) => {
+      const token =
+        refuseSession(context) ?? (await withVotesCancelled(id, caller, () => users.rotate(id, caller.name)))
       return token instanceof Refusal ? token : { name: id, token }
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/notify/secret',
-      summary: 'The secret that signs webhooks',
-      roles: [],
-      input: nothing,
-      output: z.object({ secret: z.string() }),
-    },
-    async () => ({ secret: services.notifier.secret }),
-  )
+  api.get('/v1/notify/secret', {
+    summary: 'The secret that signs webhooks',
+    roles: [],
+    output: z.object({ secret: z.string() }),
+    handler: async () => ({ secret: services.notifier.secret }),
+  })
 }
 
-function whyNoToken(context: Context): Refusal | undefined {
+function refuseSession(context: Context): Refusal | undefined {
   if (!isSession(tokenIn(context))) return undefined
   return new Refusal('forbidden', "A session cannot make a token that outlasts it. Use the user's own token.")
 }

@@ -12,21 +12,23 @@ import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
 import { GRANTS } from '../../store/tables.js'
 import { openApi } from '../framework/openapi.js'
-import { JsonApi, nothing } from '../framework/route.js'
-import { approvalSchema, budgetSchema, issuedSchema, label, remark, renewedSchema, wait } from '../schemas.js'
+import { JsonApi } from '../framework/route.js'
+import {
+  approvalSchema,
+  budgetSchema,
+  issuedSchema,
+  label,
+  remark,
+  renewalKeys,
+  renewedSchema,
+  wait,
+} from '../schemas.js'
 import { approvalView, approvalViews, budgetView, issuedView, lineageOf, renewedView } from '../views.js'
 
-/** Its rules are compiled while everyone else waits, and its terms are kept for good. */
+/** Bounds a request to delegate, since compiling its rules blocks the event loop and its terms are stored for good. */
 const MAX_DELEGATION_BYTES = 64 * 1024
 
-export const renewalKeys = {
-  allowance: z.string(),
-  reason: remark.optional(),
-  action: z.enum(['extend', 'refill']).optional(),
-  wait: wait.optional(),
-}
-
-/** `/v1/` on the gateway port: what the holder of a grant can do about it. */
+/** Serves `/v1/` on the gateway port: what the holder of a grant can do about that grant. */
 export function agentApi(services: GatewayServices): JsonApi<Caller> {
   const api = new JsonApi<Caller>(
     async ({ req }) => services.gate.identify(bearerToken(req.header('authorization'))),
@@ -42,155 +44,128 @@ export function agentApi(services: GatewayServices): JsonApi<Caller> {
 function addGrantRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
   const { store } = services
 
-  api.add(
-    { method: 'GET', path: '/v1/grant', summary: 'The budget', input: nothing, output: budgetSchema },
-    async ({ who }) => {
-      const budget = await budgetView(services, who.grant)
+  api.get('/v1/grant', {
+    summary: 'The budget',
+    output: budgetSchema,
+    handler: async ({ caller }) => {
+      const budget = await budgetView(services, caller.grant)
       if (budget instanceof Refusal || budget.status === 'active') return budget
-      const ended = await services.queries.ended(who.grant)
+      const ended = await services.queries.ended(caller.grant)
       return ended === undefined ? budget : ended.with({ budget })
     },
-  )
+  })
 
-  api.add(
-    { method: 'DELETE', path: '/v1/grant', summary: 'Give the grant up', input: nothing, output: budgetSchema },
-    async ({ who }) => {
-      await revoke(store, who.grant.id, { by: 'holder' })
-      return budgetView(services, who.grant)
+  api.delete('/v1/grant', {
+    summary: 'Give the grant up',
+    output: budgetSchema,
+    handler: async ({ caller }) => {
+      await revoke(store, caller.grant.id, { by: 'holder' })
+      return budgetView(services, caller.grant)
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/grant/renew',
-      summary: 'Ask for more quota or time; or, with `grant`, give it to a child',
-      input: section({ ...renewalKeys, grant: z.string().optional() }),
-      output: renewedSchema,
-    },
-    async ({ who, input, cancellation }) => {
-      const grant = input.grant === undefined ? who.grant : await descendant(services, who, input.grant)
+  api.post('/v1/grant/renew', {
+    summary: 'Ask for more quota or time; or, with `grant`, give it to a child',
+    input: section({ ...renewalKeys, grant: z.string().optional() }),
+    output: renewedSchema,
+    handler: async ({ caller, input, cancellation }) => {
+      const grant = input.grant === undefined ? caller.grant : await findDescendant(services, caller, input.grant)
       if (grant instanceof Refusal) return grant
-      const voter = input.grant === undefined ? undefined : asOrchestrator(who)
+      const voter = input.grant === undefined ? undefined : asOrchestrator(caller)
       return renewedView(
         services,
         grant,
         await requestRenewal(services, grant, { ...input, waitMs: input.wait, voter, cancellation }),
       )
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/grant/step-down',
-      summary: 'Keep only some classes or allowances, for good; by default, reads',
-      input: section({ classes: list(z.enum(CLASSES)).optional(), allow: list(name).optional() }),
-      output: budgetSchema,
-    },
-    async ({ who, input }) => {
-      const unknown = input.allow?.find((allowance) => who.grant.members[0]?.terms.named(allowance) === undefined)
+  api.post('/v1/grant/step-down', {
+    summary: 'Keep only some classes or allowances, for good; by default, reads',
+    input: section({ classes: list(z.enum(CLASSES)).optional(), allow: list(name).optional() }),
+    output: budgetSchema,
+    handler: async ({ caller, input }) => {
+      const unknown = input.allow?.find((allowance) => caller.grant.members[0]?.terms.named(allowance) === undefined)
       if (unknown !== undefined)
         return new Refusal('invalid_request', `This grant has no allowance named "${unknown}".`)
       const keep = { classes: input.classes ?? (input.allow ? undefined : ['read' as const]), allowances: input.allow }
-      const done = await stepDown(store, who.grant.id, keep)
-      return done instanceof Refusal ? done : budgetView(services, who.grant)
+      const done = await stepDown(store, caller.grant.id, keep)
+      return done instanceof Refusal ? done : budgetView(services, caller.grant)
     },
-  )
+  })
 }
 
 function addChildRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/grant/delegate',
-      summary: 'Issue a narrower grant to a subagent; omitted parts are inherited',
-      input: section({ agent: label.optional(), task: label.optional(), purpose: remark.optional(), ...narrowingKeys }),
-      output: issuedSchema,
-      maxBytes: MAX_DELEGATION_BYTES,
-    },
-    async ({ who, input }) =>
-      issuedView(services, await services.issuer.delegate(who.grant, input, toNarrowing(input))),
-  )
+  api.post('/v1/grant/delegate', {
+    summary: 'Issue a narrower grant to a subagent; omitted parts are inherited',
+    input: section({ agent: label.optional(), task: label.optional(), purpose: remark.optional(), ...narrowingKeys }),
+    output: issuedSchema,
+    maxBytes: MAX_DELEGATION_BYTES,
+    handler: async ({ caller, input }) =>
+      issuedView(services, await services.issuer.delegate(caller.grant, input, toNarrowing(input))),
+  })
 
-  api.add(
-    {
-      method: 'DELETE',
-      path: '/v1/grant/children/:id',
-      summary: 'Revoke a descendant',
-      input: nothing,
-      output: budgetSchema,
-    },
-    async ({ who, id }) => {
-      const child = await descendant(services, who, id)
+  api.delete('/v1/grant/children/:id', {
+    summary: 'Revoke a descendant',
+    output: budgetSchema,
+    handler: async ({ caller, id }) => {
+      const child = await findDescendant(services, caller, id)
       if (child instanceof Refusal) return child
-      await revoke(services.store, id, { by: who.grant.id })
+      await revoke(services.store, id, { by: caller.grant.id })
       return budgetView(services, child)
     },
-  )
+  })
 }
 
 function addApprovalRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/approvals',
-      summary: 'Pending approvals: your own, and those of children that you can attest',
-      input: nothing,
-      output: z.array(approvalSchema),
-    },
-    async ({ who }) =>
-      (await services.queries.ended(who.grant)) ??
+  api.get('/v1/approvals', {
+    summary: 'Pending approvals: your own, and those of children that you can attest',
+    output: z.array(approvalSchema),
+    handler: async ({ caller }) =>
+      (await services.queries.ended(caller.grant)) ??
       approvalViews(
         services,
         (await services.approvals.pending()).filter(
-          ({ grant, needs }) => grant === who.grant.id || needs.some((need) => counts(asOrchestrator(who), need)),
+          ({ grant, needs }) => grant === caller.grant.id || needs.some((need) => counts(asOrchestrator(caller), need)),
         ),
       ),
-  )
+  })
 
-  api.add(
-    {
-      method: 'GET',
-      path: '/v1/approvals/:id',
-      summary: 'An approval of yours or of a descendant; with `wait`, once it is decided',
-      input: section({ wait: wait.default(0) }),
-      output: approvalSchema,
-    },
-    async ({ who, id, input, cancellation }) => {
+  api.get('/v1/approvals/:id', {
+    summary: 'An approval of yours or of a descendant; with `wait`, once it is decided',
+    input: section({ wait: wait.default(0) }),
+    output: approvalSchema,
+    handler: async ({ caller, id, input, cancellation }) => {
       const approval = await services.approvals.find(id)
-      const owner = approval?.grant === who.grant.id || (await descendant(services, who, approval?.grant ?? ''))
+      const owner =
+        approval?.grant === caller.grant.id || (await findDescendant(services, caller, approval?.grant ?? ''))
       if (approval === undefined || owner instanceof Refusal)
         return new Refusal('not_found', `There is no approval ${id}.`)
-      const ended = await services.queries.ended(who.grant)
+      const ended = await services.queries.ended(caller.grant)
       if (ended !== undefined) return ended
-      const unwatch = services.activeRequests.onGrantEnd(who.grant, (why) => cancellation.cancel(why))
+      const unwatch = services.activeRequests.onGrantEnd(caller.grant, (why) => cancellation.cancel(why))
       const decided = await services.approvals.hold(approval, input.wait, cancellation).finally(unwatch)
       return cancellation.reason ?? approvalView(services, decided)
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/approvals/:id/attest',
-      summary: "Answer a child's request as its orchestrator. It counts only where the rule is `orchestrator`",
-      input: section({ verdict: z.enum(['approve', 'deny']).default('approve'), reason: remark.optional() }),
-      output: approvalSchema,
-    },
-    async ({ who, id, input }) =>
-      (await services.queries.ended(who.grant)) ??
-      approvalView(services, await services.approvals.decide(id, { ...input, voter: asOrchestrator(who) })),
-  )
+  api.post('/v1/approvals/:id/attest', {
+    summary: "Answer a child's request as its orchestrator. It counts only where the rule is `orchestrator`",
+    input: section({ verdict: z.enum(['approve', 'deny']).default('approve'), reason: remark.optional() }),
+    output: approvalSchema,
+    handler: async ({ caller, id, input }) =>
+      (await services.queries.ended(caller.grant)) ??
+      approvalView(services, await services.approvals.decide(id, { ...input, voter: asOrchestrator(caller) })),
+  })
 }
 
-/** A holder is never a person, and speaks only for its children. */
+/** The holder of a grant as a voter. A holder never counts as a person, and can vote only for its children. */
 function asOrchestrator({ grant }: Caller): Voter {
   return { name: grant.id, person: false, issuer: false, groups: [], holds: grant.id }
 }
 
-async function descendant(services: GatewayServices, who: Caller, id: string): Promise<Lineage | Refusal> {
+async function findDescendant(services: GatewayServices, caller: Caller, id: string): Promise<Lineage | Refusal> {
   const lineage = await lineageOf(services, id)
-  const below = !(lineage instanceof Refusal) && lineage.keys.indexOf(GRANTS.key(who.grant.id)) > 0
+  const below = !(lineage instanceof Refusal) && lineage.keys.indexOf(GRANTS.key(caller.grant.id)) > 0
   return below ? lineage : new Refusal('not_found', `This grant has no descendant ${id}.`)
 }

@@ -7,10 +7,12 @@ import { SendQueue } from '../../http/server/send-queue.js'
 import { type JsonApi, nothing } from '../framework/route.js'
 
 export function addFetchRoutes(api: JsonApi<Caller>, fetcher: Fetcher): void {
-  api.add(
-    { method: 'POST', path: '/v1/fetch', summary: 'Read a web page', input: fetchRequest, output: fetched },
-    async ({ who, input, context, cancellation }) => {
-      const page = await fetcher.fetch(who, input, cancellation)
+  api.post('/v1/fetch', {
+    summary: 'Read a web page',
+    input: fetchRequest,
+    output: fetched,
+    handler: async ({ caller, input, context, cancellation }) => {
+      const page = await fetcher.fetch(caller, input, cancellation)
       if (page instanceof Refusal) return page
       // A page can be large, so it counts against the memory for replies until its client has read it.
       const body = `${JSON.stringify(page)}\n`
@@ -24,16 +26,13 @@ export function addFetchRoutes(api: JsonApi<Caller>, fetcher: Fetcher): void {
       new SendQueue(outgoing, fetcher.memory).end(body)
       return RESPONSE_ALREADY_SENT
     },
-  )
+  })
 
-  api.add(
-    {
-      method: 'POST',
-      path: '/v1/fetch/yield',
-      summary: 'Report how many items you parsed from a page',
-      input: z.strictObject({ url: webAddress, items: z.int().min(0).max(1_000_000) }),
-      output: nothing,
-    },
-    async ({ who, input }) => (await fetcher.door.reportYield(who, new URL(input.url), input.items)) ?? {},
-  )
+  api.post('/v1/fetch/yield', {
+    summary: 'Report how many items you parsed from a page',
+    input: z.strictObject({ url: webAddress, items: z.int().min(0).max(1_000_000) }),
+    output: nothing,
+    handler: async ({ caller, input }) =>
+      (await fetcher.door.reportYield(caller, new URL(input.url), input.items)) ?? {},
+  })
 }

@@ -1,8 +1,8 @@
 import { z } from 'zod'
 import { problemSchema } from '../schemas.js'
-import type { Route } from './route.js'
+import { nothing, type Route } from './route.js'
 
-/** An OpenAPI 3.1 document, made from the same schemas that check the requests. */
+/** Makes an OpenAPI 3.1 document from the same schemas that check the requests. */
 export function openApi(title: string, routes: readonly Route[]): object {
   const paths: Record<string, Record<string, object>> = {}
   for (const route of routes) {
@@ -21,7 +21,7 @@ export function openApi(title: string, routes: readonly Route[]): object {
   }
 }
 
-function operation({ method, path, summary, roles, input, output, creates }: Route): object {
+function operation({ method, path, summary, roles, input = nothing, output, creates }: Route): object {
   const schema = jsonSchema(input)
   const inPath = [...path.matchAll(/:(\w+)/g)].map(([, name]) => ({
     name,

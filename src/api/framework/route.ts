@@ -2,7 +2,7 @@ import type { HttpBindings } from '@hono/node-server'
 import { type Context, Hono } from 'hono'
 import { z } from 'zod'
 import type { Cancellation } from '../../async/cancellation.js'
-import type { Role } from '../../auth/users.js'
+import type { Role, User } from '../../auth/users.js'
 import { parseInput } from '../../config/issues.js'
 import { refusalForFault } from '../../gate/authenticate.js'
 import type { Services } from '../../gate/services.js'
@@ -11,31 +11,33 @@ import { Refusal } from '../../grants/refusal.js'
 import { renderRefusal } from '../../http/server/refusal-response.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
 
+/** The largest body that a route takes. The value is a round guess, far above any real request. */
 const MAX_REQUEST_BYTES = 2 ** 20
-/** Fields in a person's or an agent's own words. They go into the ledger, so they lose any secret pasted into them. */
-const FREE_TEXT = ['agent', 'task', 'purpose', 'reason']
+/** Fields in a person's or an agent's own words. They go into the ledger, so any secret in them is redacted. */
+const FREE_TEXT_FIELDS = ['agent', 'task', 'purpose', 'reason']
 
-export type Bindings = { Bindings: HttpBindings }
+type Bindings = { Bindings: HttpBindings }
 
-/** A route as it is both served and described. */
+/** A route's description, from which it is both checked and documented. */
 export interface Route<Input extends z.ZodType = z.ZodType, Output extends z.ZodType = z.ZodType> {
   method: 'GET' | 'POST' | 'DELETE'
-  /** With `:name` for a parameter. */
+  /** A parameter is written `:id`. */
   path: string
   summary: string
-  /** On the admin port, the roles besides `operator` that may call it. */
+  /** On the admin port, the roles besides `operator` that may call the route. */
   roles?: readonly Role[]
-  /** The JSON body of a POST; otherwise the query. */
-  input: Input
+  /** The JSON body of a POST, or else the query. A route without it ignores both. */
+  input?: Input
   output: Output
-  /** Of the body, if less than for other routes. */
+  /** A smaller limit on the body than other routes have. */
   maxBytes?: number
-  /** Answers 201. */
+  /** Set if the route answers 201 instead of 200. */
   creates?: boolean
 }
 
-export interface RouteCall<Who, Input> {
-  who: Who
+/** What a handler is given, once the caller is authenticated and the input is valid. */
+interface RouteCall<Principal, Input> {
+  caller: Principal
   input: Input
   /** The `:id` in the path. */
   id: string
@@ -44,39 +46,60 @@ export interface RouteCall<Who, Input> {
   cancellation: Cancellation<Refusal>
 }
 
+/** A route without its method and path, and with the function that answers it. */
+interface RouteDefinition<Principal, Input extends z.ZodType, Output extends z.ZodType>
+  extends Omit<Route<Input, Output>, 'method' | 'path'> {
+  handler(call: RouteCall<Principal, z.output<Input>>): Promise<z.input<Output> | Refusal | Response>
+}
+
+type RouteAdder<Principal> = <Input extends z.ZodType, Output extends z.ZodType>(
+  path: string,
+  definition: RouteDefinition<Principal, Input, Output>,
+) => void
+
+export type AdminApi = JsonApi<User>
+
 /** A JSON API whose every route is authenticated, checked against its schema, and described by OpenAPI. */
-export class JsonApi<Who> {
+export class JsonApi<Principal> {
   readonly app = new Hono<Bindings>()
   readonly routes: Route[] = []
+  readonly get = this.adderFor('GET')
+  readonly post = this.adderFor('POST')
+  readonly delete = this.adderFor('DELETE')
 
   constructor(
-    private readonly authenticate: (context: Context<Bindings>, route: Route) => Promise<Who | Refusal>,
+    private readonly authenticate: (context: Context<Bindings>, route: Route) => Promise<Principal | Refusal>,
     private readonly services: Pick<Services, 'log' | 'redactor'>,
   ) {
     this.app.notFound(({ req }) => refusalResponse(new Refusal('not_found', `There is no ${req.method} ${req.path}.`)))
     this.app.onError((error) => refusalResponse(refusalForFault(error, services.log)))
   }
 
-  add<Input extends z.ZodType, Output extends z.ZodType>(
-    route: Route<Input, Output>,
-    handle: (call: RouteCall<Who, z.output<Input>>) => Promise<z.input<Output> | Refusal | Response>,
+  private adderFor(method: Route['method']): RouteAdder<Principal> {
+    return (path, definition) => this.add({ method, path, ...definition })
+  }
+
+  private add<Input extends z.ZodType, Output extends z.ZodType>(
+    route: Route<Input, Output> & RouteDefinition<Principal, Input, Output>,
   ): void {
     this.routes.push(route)
     this.app.on(route.method, route.path, async (context) => {
-      const known = await this.authenticate(context, route)
-      if (known instanceof Refusal) return refusalResponse(known)
+      const beforeBody = await this.authenticate(context, route)
+      if (beforeBody instanceof Refusal) return refusalResponse(beforeBody)
       const downstream = new DownstreamRequest(context.env.incoming, context.env.outgoing)
       // A body can be held back for as long as its sender likes, so after a wait for it the token is checked again.
-      const arrived = route.method !== 'POST' || downstream.req.complete
+      const bodyHasArrived = route.method !== 'POST' || downstream.req.complete
       const given = route.method === 'POST' ? await this.readBody(downstream, route) : context.req.query()
-      const who = arrived ? known : await this.authenticate(context, route)
-      if (who instanceof Refusal) return refusalResponse(who)
-      const input = given instanceof Refusal ? given : parseInput(route.input, given)
+      const caller = bodyHasArrived ? beforeBody : await this.authenticate(context, route)
+      if (caller instanceof Refusal) return refusalResponse(caller)
+      const input = given instanceof Refusal ? given : parseInput(route.input ?? nothing, given)
       if (input instanceof Refusal) return refusalResponse(input)
-      const result = await handle({
-        who,
-        input,
-        id: context.req.param('id') ?? '',
+      const id = context.req.param('id') ?? ''
+      // The input has passed the route's own schema, or else the route has none and its handler reads no input.
+      const result = await route.handler({
+        caller,
+        input: input as z.output<Input>,
+        id,
         context,
         cancellation: downstream.cancellation,
       })
@@ -87,14 +110,14 @@ export class JsonApi<Who> {
     })
   }
 
-  /** JSON whatever its label, since `curl -d` calls everything a form. */
+  /** Reads the body as JSON whatever its content type, since `curl -d` labels every body as a form. */
   private async readBody(downstream: DownstreamRequest, { maxBytes = MAX_REQUEST_BYTES }: Route): Promise<unknown> {
     const body = await downstream.readBody(maxBytes)
     if (body instanceof Refusal) return body
     const json = body.length === 0 ? new JsonObject() : readJson(new TextDecoder().decode(body))
     if (json instanceof Refusal) return json
     if (json instanceof JsonObject) {
-      for (const field of FREE_TEXT) {
+      for (const field of FREE_TEXT_FIELDS) {
         const words = json.get(field)
         if (typeof words === 'string') json.set(field, this.services.redactor.text(words))
       }
@@ -108,4 +131,5 @@ export function refusalResponse(refusal: Refusal): Response {
   return new Response(body, { status, headers })
 }
 
+/** The schema of an empty input or output. */
 export const nothing = z.object({})

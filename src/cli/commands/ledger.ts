@@ -132,7 +132,7 @@ async function verify(options: { against?: string; archive?: true | string }, co
 
 async function archive(options: { before: string; to?: string }, command: Command): Promise<void> {
   const { archiveLedger } = await import('../../store/ledger/archive.js')
-  const { moment } = await import('../../api/admin/ledger.js')
+  const { moment } = await import('../../api/schemas.js')
   const before = moment.safeParse(options.before)
   if (!before.success) throw new Error(`--before: ${before.error.issues[0]?.message}`)
   const location = await locationOf(command)

@@ -1,4 +1,4 @@
-// Asks the door that a request would come through what operation it is.
+// Turns a target into an operation, by asking the door that the request would come through.
 import { isIP } from 'node:net'
 import type { Config } from '../../../config/config.js'
 import type { RequestRules } from '../../../config/sections/classes.js'
@@ -31,18 +31,18 @@ export interface ExplainTarget {
 }
 
 /** One thing that bears on the verdict, with the path of the setting that it comes from. */
-export interface Reason {
+export interface ExplainReason {
   says: string
   at?: (string | number)[]
 }
 
-export interface Described {
+export interface DescribedTarget {
   operation: Operation
-  classed: Reason
-  /** It needs no grant. */
-  open?: Reason
+  classReason: ExplainReason
+  /** Set if the request needs no grant, because a site has its path open. */
+  open?: ExplainReason
   /** What the door would refuse even within scope. */
-  obstacle?: { refusal: Refusal; reason: Reason }
+  obstacle?: { refusal: Refusal; reason: ExplainReason }
 }
 
 export class UnknownTarget extends Error {}
@@ -52,25 +52,25 @@ type RulesByClass<Rule> = Record<Class, Rule[]>
 const NO_RULES = { read: [], write: [], irreversible: [] }
 
 /** Throws `UnknownTarget` if the target names nothing in the config. */
-export function describeTarget(config: Config, grant: Lineage, asked: ExplainTarget): Described | Refusal {
-  const { target } = asked
-  if (/^https?:\/\//i.test(target) && URL.canParse(target)) return byProxy(config, grant, asked)
-  if (target.startsWith('/')) return atSite(config, asked, asked.site ?? grant.site)
+export function describeTarget(config: Config, grant: Lineage, request: ExplainTarget): DescribedTarget | Refusal {
+  const { target } = request
+  if (/^https?:\/\//i.test(target) && URL.canParse(target)) return describeProxyRequest(config, grant, request)
+  if (target.startsWith('/')) return describeSiteRequest(config, request, request.site ?? grant.site)
   const [, name = '', rest = ''] = /^([\w-]*)(.*)$/s.exec(target) ?? []
-  const api = rest.startsWith('.') ? undefined : catalogueOf(config).named(name)
+  const api = rest.startsWith('.') ? undefined : apiRegistryOf(config).named(name)
   if (api !== undefined)
-    return overHttp(asked, destinationAt(api, api.base + (rest || '/')), api.config, ['apis', name])
+    return describeHttpRequest(request, destinationAt(api, api.base + (rest || '/')), api.config, ['apis', name])
   const tool =
     config.tools.has(name) && rest.startsWith('.') ? { server: name, name: rest.slice(1) } : splitName(target)
   const rules = config.tools.get(tool?.server ?? '')
-  if (tool !== undefined && rules !== undefined) return asTool(tool.server, tool.name, rules, asked.args)
+  if (tool !== undefined && rules !== undefined) return describeToolCall(tool.server, tool.name, rules, request.args)
   const names = (section: Map<string, unknown>): string => [...section.keys()].join(', ') || 'none'
   throw new UnknownTarget(
     `"${target}" is not a URL, a site's /PATH, SERVER.TOOL (servers: ${names(config.tools)}) or API/PATH (APIs: ${names(config.apis)}).`,
   )
 }
 
-function asTool(server: string, tool: string, rules: ToolRules, args: Json): Described | Refusal {
+function describeToolCall(server: string, tool: string, rules: ToolRules, args: Json): DescribedTarget | Refusal {
   const target = scopeName(server, 'tools', tool)
   const classOf = (some: ToolRules): Class | Refusal => new ToolClasses(server, some).of(tool, args)
   const isRead = /^(prompt|resource):/.test(tool)
@@ -78,40 +78,44 @@ function asTool(server: string, tool: string, rules: ToolRules, args: Json): Des
   if (kind instanceof Refusal) return kind
   const address = { kind: 'tools', name: target } as const
   const otherwise = isRead ? 'prompts and resources are reads' : 'no rule classes this tool'
-  const classed = classReason(kind, isRead ? NO_RULES : rules, ['tools', server], classOf, otherwise)
-  return { operation: { door: 'tools', class: kind, method: 'tools/call', address, target, args }, classed }
+  const classReason = whyClass(kind, isRead ? NO_RULES : rules, ['tools', server], classOf, otherwise)
+  return { operation: { door: 'tools', class: kind, method: 'tools/call', address, target, args }, classReason }
 }
 
-function byProxy(config: Config, grant: Lineage, asked: ExplainTarget): Described | Refusal {
-  const url = new URL(asked.target)
+function describeProxyRequest(config: Config, grant: Lineage, request: ExplainTarget): DescribedTarget | Refusal {
+  const url = new URL(request.target)
   const sent = url.pathname + url.search
   const host = new Hosts(config.egress).of(url)
   const at = ['egress', 'hosts', host.site]
   if (host.tunnel && url.protocol === 'https:') {
-    const classed = { says: 'a tunnel is a write to the whole host', at: [...at, 'tunnel'] }
-    return { operation: { ...tunnelOperation({ grant }, host), args: asked.args }, classed }
+    const classReason = { says: 'a tunnel is a write to the whole host', at: [...at, 'tunnel'] }
+    return { operation: { ...tunnelOperation({ grant }, host), args: request.args }, classReason }
   }
-  const api = catalogueOf(config).at(url, sent, grant)
-  if (api !== undefined) return overHttp(asked, destinationAt(api, sent), api.config, ['apis', api.name])
+  const api = apiRegistryOf(config).at(url, sent, grant)
+  if (api !== undefined) return describeHttpRequest(request, destinationAt(api, sent), api.config, ['apis', api.name])
   const path = readPath(sent)
   const to = path instanceof Refusal ? path : destination(host, path)
-  const described = overHttp(asked, to, config.egress.hosts.get(host.site) ?? NO_RULES, at)
+  const described = describeHttpRequest(request, to, config.egress.hosts.get(host.site) ?? NO_RULES, at)
   if (described instanceof Refusal || host.reach === 'private' || !isPlainlyPrivate(host.origin.host)) return described
   const refusal = new Refusal('address_forbidden', `${host.origin.host} is not a public address.`)
   return { ...described, obstacle: { refusal, reason: { says: 'the host is not named with `private: true`', at } } }
 }
 
-function atSite(config: Config, asked: ExplainTarget, named: string | undefined): Described | Refusal {
+function describeSiteRequest(
+  config: Config,
+  request: ExplainTarget,
+  named: string | undefined,
+): DescribedTarget | Refusal {
   const names = [...config.sites.keys()]
   const name = named ?? (names.length === 1 ? names[0] : undefined) ?? ''
   const written = config.sites.get(name)
   if (written === undefined)
     throw new UnknownTarget(`A path is at a site: name one with --site. The config has: ${names.join(', ') || 'none'}.`)
   const site = compileSite(name, { ...written, anonymous: [], offers: [] }, 'http://localhost', new Map(), new Map())
-  const path = readPath(asked.target)
+  const path = readPath(request.target)
   if (path instanceof Refusal) return path
-  const to = { door: 'site', address: { kind: 'paths', path }, target: asked.target } as const
-  const described = overHttp(asked, to, written, ['sites', name])
+  const to = { door: 'site', address: { kind: 'paths', path }, target: request.target } as const
+  const described = describeHttpRequest(request, to, written, ['sites', name])
   if (described instanceof Refusal) return described
   const route = site.open.findIndex((one) => isOpen({ ...site, open: [one] }, described.operation))
   if (route >= 0)
@@ -120,32 +124,32 @@ function atSite(config: Config, asked: ExplainTarget, named: string | undefined)
   return written.mode === 'observe' ? { ...described, open: observed } : described
 }
 
-function overHttp(
-  asked: ExplainTarget,
+function describeHttpRequest(
+  request: ExplainTarget,
   to: Destination | Refusal,
   rules: RequestRules,
   at: string[],
-): Described | Refusal {
+): DescribedTarget | Refusal {
   if (to instanceof Refusal) return to
   const under = (some: RequestRules): Operation | Refusal =>
-    describeBodiless(asked.method, [], to, new Classifier(some), asked.args)
+    describeBodiless(request.method, [], to, new Classifier(some), request.args)
   const operation = under(rules)
   if (operation instanceof Refusal) return operation
   const classOf = (some: RequestRules): Class | Refusal => {
     const other = under(some)
     return other instanceof Refusal ? other : other.class
   }
-  return { operation, classed: classReason(operation.class, rules, at, classOf, 'that is the default for its method') }
+  return { operation, classReason: whyClass(operation.class, rules, at, classOf, 'that is the default for its method') }
 }
 
 /** Finds the rule that decides by asking the door's classifier again with fewer rules. */
-function classReason<Rule>(
+function whyClass<Rule>(
   kind: Class,
   rules: RulesByClass<Rule>,
   at: string[],
   classOf: (rules: RulesByClass<Rule>) => Class | Refusal,
   otherwise: string,
-): Reason {
+): ExplainReason {
   const suffices = (kept: Rule[]): boolean => classOf({ ...rules, [kind]: kept }) === kind
   const index = suffices([]) ? -1 : rules[kind].findIndex((rule) => suffices([rule]))
   return index < 0
@@ -153,11 +157,11 @@ function classReason<Rule>(
     : { says: `it is ${kind} by a rule`, at: [...at, kind, index] }
 }
 
-function catalogueOf(config: Config): ApiRegistry {
+function apiRegistryOf(config: Config): ApiRegistry {
   return new ApiRegistry(config, new HostSecrets(new Redactor()))
 }
 
-/** As far as can be told with no lookup. */
+/** Whether a host is private, as far as can be told without a DNS lookup. */
 export function isPlainlyPrivate(host: string): boolean {
   const name = withoutBrackets(host)
   return isIP(name) === 0 ? /(^|\.)localhost$/.test(name) : !isPublicAddress(name)

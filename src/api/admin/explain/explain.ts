@@ -1,4 +1,4 @@
-// Whether a request would pass, by the gate's own matching and assessment. Nothing is spent or recorded.
+// Says whether a request would pass, by the gate's own matching and checks. Nothing is spent or recorded.
 import { z } from 'zod'
 import type { Config } from '../../../config/config.js'
 import { scalar, section } from '../../../config/values.js'
@@ -6,6 +6,7 @@ import { AttestationNeeded, checkDraw } from '../../../gate/check.js'
 import { newGrant } from '../../../gate/lifecycle/issue.js'
 import { type Lineage, lineageFrom } from '../../../gate/lineage.js'
 import { matchLineage, matchRequest } from '../../../gate/match.js'
+import type { ServicesWith } from '../../../gate/open.js'
 import { describeNeed } from '../../../grants/attestation/approval.js'
 import { JsonObject, readJson } from '../../../grants/json.js'
 import { CLASSES, type Operation } from '../../../grants/operation.js'
@@ -14,8 +15,11 @@ import { matchAllowance } from '../../../grants/scope/match.js'
 import { CompiledScope } from '../../../grants/scope/scope.js'
 import { type Allowance, CompiledTerms, type Terms } from '../../../grants/terms.js'
 import type { Key, Rows, Store } from '../../../store/store.js'
-import { describeTarget, type Reason } from './describe.js'
+import type { AdminApi } from '../../framework/route.js'
+import { lineageOf } from '../../views.js'
+import { describeTarget, type ExplainReason, UnknownTarget } from './describe.js'
 
+/** How many allowances that nearly matched are named. More would bury the reason that decides. */
 const MAX_NEAR_MISSES = 10
 
 export const question = section({
@@ -40,34 +44,34 @@ export const explanationSchema = z.object({
 export type ExplainRequest = z.output<typeof question>
 export type Explanation = z.output<typeof explanationSchema>
 
-/** As for a grant just issued from the profile, with its pool untouched. */
+/** Explains a request as if for a grant that was just issued from the profile, with its pool untouched. */
 export function explainProfile(
   config: Config,
   profile: string,
   terms: Terms,
-  asked: ExplainRequest,
+  request: ExplainRequest,
 ): Promise<Explanation> {
   const now = Date.now()
   const row = newGrant({ id: 'new', profile, agent: 'agent', task: 'task', terms: '', ancestors: [] }, terms, now)
   const grant = lineageFrom(row, new CompiledTerms(terms), undefined)
-  // The grant's is the only row there is, and its key is of its type.
+  // The grant's row is the only one. The cast is safe because the key is that row's.
   const rows: Rows = { now, corrections: [], get: <V>(key: Key<V>) => (key === grant.keys[0] ? (row as V) : undefined) }
-  return explain(config, grant, { view: (_, read) => read(rows) }, asked)
+  return explain(config, grant, { view: (_, read) => read(rows) }, request)
 }
 
-export async function explain(
+async function explain(
   config: Config,
   grant: Lineage,
   store: Pick<Store, 'view'>,
-  asked: ExplainRequest,
+  request: ExplainRequest,
 ): Promise<Explanation> {
-  const args = asked.args === undefined ? new JsonObject() : readJson(asked.args)
-  const described = args instanceof Refusal ? args : describeTarget(config, grant, { ...asked, args })
+  const args = request.args === undefined ? new JsonObject() : readJson(request.args)
+  const described = args instanceof Refusal ? args : describeTarget(config, grant, { ...request, args })
   if (described instanceof Refusal) return { ...refused(described), reasons: [] }
-  const { operation, classed, open, obstacle } = described
-  const reasons = [classed]
+  const { operation, classReason, open, obstacle } = described
+  const reasons = [classReason]
   const known = { class: operation.class, reasons }
-  const because = (reason: Reason): typeof known => ({ ...known, reasons: [...reasons, reason] })
+  const because = (reason: ExplainReason): typeof known => ({ ...known, reasons: [...reasons, reason] })
   if (open !== undefined) return { verdict: 'pass', detail: 'It needs no grant.', ...because(open) }
 
   const profile = ['profiles', grant.profile]
@@ -79,28 +83,28 @@ export async function explain(
     return { ...refused(allowances), ...(reasons.length > 1 ? known : because(none)) }
   }
   const allowance = allowances[0]?.name
-  const line = [...profile, 'allow', allowances.at(-1)?.name ?? '']
-  reasons.push({ says: 'this is the first allowance that covers it', at: line })
+  const allowancePath = [...profile, 'allow', allowances.at(-1)?.name ?? '']
+  reasons.push({ says: 'this is the first allowance that covers it', at: allowancePath })
   const matched = matchRequest(grant, operation, allowances, config)
   if (matched instanceof Refusal) {
-    const cost = { says: 'it is priced here', at: [...line, 'cost'] }
+    const cost = { says: 'it is priced here', at: [...allowancePath, 'cost'] }
     return { ...refused(matched), allowance, ...(matched.code === 'invalid_cost' ? because(cost) : known) }
   }
   const drawn = { allowance, cost: matched.cost }
   const verdict = await store.view(matched.keys, (rows) => checkDraw(rows, matched))
   if (verdict instanceof Refusal)
-    return { ...refused(verdict), ...drawn, ...because(meterReason(verdict, profile, line)) }
+    return { ...refused(verdict), ...drawn, ...because(meterReason(verdict, profile, allowancePath)) }
   if (obstacle !== undefined) return { ...refused(obstacle.refusal), ...drawn, ...because(obstacle.reason) }
   if (!(verdict instanceof AttestationNeeded))
     return { verdict: 'pass', detail: 'Nothing stands in its way.', ...drawn, ...known }
   const { needs, queries: questions, notes } = verdict.verdict
-  const who = [...needs.map(describeNeed), ...(questions.length > 0 ? ['the policy engine'] : [])].join(' and ')
-  const detail = [`It would be held for the approval of ${who}.`, ...notes].join(' ')
+  const approvers = [...needs.map(describeNeed), ...(questions.length > 0 ? ['the policy engine'] : [])].join(' and ')
+  const detail = [`It would be held for the approval of ${approvers}.`, ...notes].join(' ')
   return {
     verdict: 'approval',
     detail,
     ...drawn,
-    ...because({ says: 'a call needs approval', at: [...line, 'approve'] }),
+    ...because({ says: 'a call needs approval', at: [...allowancePath, 'approve'] }),
   }
 }
 
@@ -108,18 +112,18 @@ function refused({ code, detail }: Refusal): Pick<Explanation, 'verdict' | 'code
   return { verdict: 'refuse', code, detail }
 }
 
-/** The allowances before the match that name the address, and what turned the request away from each. */
-function nearMisses(grant: Lineage, operation: Operation): Reason[] {
+/** Lists the allowances before the match that name the address, with what turned the request away from each. */
+function nearMisses(grant: Lineage, operation: Operation): ExplainReason[] {
   const terms = grant.members.at(-1)?.terms
   const matched = terms && matchAllowance(terms, operation)
-  const misses: Reason[] = []
+  const misses: ExplainReason[] = []
   for (const { allowance } of terms?.allowances ?? []) {
     if (allowance === matched || misses.length >= MAX_NEAR_MISSES) break
     const miss = missOf(allowance, operation)
     if (miss !== undefined)
       misses.push({ says: miss.says, at: ['profiles', grant.profile, 'allow', allowance.name, miss.key] })
   }
-  // One of the request's own class came nearest, so it goes last.
+  // An allowance of the request's own class came nearest to matching, so it goes last, where the deciding reason is.
   return misses.toSorted((a, b) => Number(b.at?.at(-1) === 'class') - Number(a.at?.at(-1) === 'class'))
 }
 
@@ -133,13 +137,34 @@ function missOf({ class: kind, scope }: Allowance, operation: Operation): { key:
   return inside({ when }) ? undefined : { key: 'when', says: `\`${when}\` does not hold` }
 }
 
-function meterReason({ code, details }: Refusal, profile: string[], line: string[]): Reason {
+function meterReason({ code, details }: Refusal, profile: string[], allowancePath: string[]): ExplainReason {
   const [owner, ...rest] = details.meter?.split('.') ?? []
   const unit = rest.at(-1)
   if (owner === undefined || unit === undefined) {
     const lapsed = details.allowance !== undefined && code === 'expired'
-    return lapsed ? { says: 'its time is up', at: [...line, 'ttl'] } : { says: `the grant's state decides: ${code}` }
+    return lapsed
+      ? { says: 'its time is up', at: [...allowancePath, 'ttl'] }
+      : { says: `the grant's state decides: ${code}` }
   }
   const key = ['calls', 'writes', 'bytes', 'rate', 'in_flight'].includes(unit) ? [unit] : ['spend', unit]
-  return { says: 'this meter has too little left', at: [...(owner === 'allow' ? line : [...profile, owner]), ...key] }
+  return {
+    says: 'this meter has too little left',
+    at: [...(owner === 'allow' ? allowancePath : [...profile, owner]), ...key],
+  }
+}
+
+export function addExplainRoute(api: AdminApi, services: ServicesWith<'authenticator'>): void {
+  api.post('/v1/grants/:id/explain', {
+    summary: 'Whether a request would pass under this grant now, and why. Nothing is spent',
+    roles: ['issuer', 'auditor'],
+    input: question,
+    output: explanationSchema,
+    handler: async ({ id, input }) => {
+      const grant = await lineageOf(services, id)
+      if (grant instanceof Refusal) return grant
+      return explain(services.config.value, grant, services.store, input).catch((error) =>
+        error instanceof UnknownTarget ? new Refusal('not_found', error.message) : Promise.reject(error),
+      )
+    },
+  })
 }
