@@ -15,7 +15,8 @@ export default async function cli(bench) {
     },
     { env: { SHOP_KEY: crypto.randomUUID() } },
   )
-  const time = async (cwd, [file, ...args]) => {
+  const time = async (cwd, command) => {
+    const [file, ...args] = command
     const times = []
     while (times.length < RUNS_PER_ROUND * bench.rounds) {
       const start = performance.now()

@@ -25,6 +25,7 @@ export default async function egress(bench) {
     { env: { NODE_EXTRA_CA_CERTS: files.ca } },
   )
   const { token } = await gateway.issue('job')
+  /** @type {Untyped[]} */
   const proxies = [
     { name: 'Metegate: token, meters, robots.txt, synced ledger', gateway, port: new URL(gateway.url).port },
     { name: 'Squid: access log, no authentication', ...(await startSquid(bench, files)) },

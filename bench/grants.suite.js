@@ -26,7 +26,7 @@ export default async function grants(bench) {
     ['500, each in turn', 500, '%d'],
   ]) {
     const allowance = (_, index) => [`part_${index}`, { apis: [`shop/parts/${index}`], calls: 1e9 }]
-    const gateway = await start(Object.fromEntries(Array.from({ length: count }, allowance)))
+    const gateway = await start(Object.fromEntries(Array.from({ length: Number(count) }, allowance)))
     const headers = { authorization: `Bearer ${(await gateway.issue('job')).token}` }
     profiles.push({ name, gateway, url: gateway.url, headers, lua: cycle(`/api/shop/parts/${target}`, count) })
   }

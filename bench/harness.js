@@ -24,7 +24,9 @@ export class Bench {
   cleanups = [() => rmSync(this.dir, { recursive: true, force: true }), () => this.agent.destroy()]
 
   constructor({ seconds, rounds, scale }) {
-    Object.assign(this, { seconds, rounds, scale })
+    this.seconds = seconds
+    this.rounds = rounds
+    this.scale = scale
   }
 
   /** A size, as `--scale` has it. */
@@ -45,7 +47,7 @@ export class Bench {
   }
 
   /** Starts a program on a core and waits for its loopback port. Gives its pid. */
-  async start(command, port, { core = SERVER_CORE, env } = {}) {
+  async start(command, port, /** @type {Untyped} */ { core = SERVER_CORE, env } = {}) {
     const [file, ...args] = [...core, ...command]
     const child = spawn(file, args, { stdio: ['ignore', 'ignore', 'inherit'], env: { ...process.env, ...env } })
     const exited = once(child, 'exit')

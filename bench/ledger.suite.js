@@ -47,7 +47,7 @@ async function longLedger(bench, entries) {
     'ms',
     'found',
   ])
-  const time = async (name, work, { before, rounds = bench.rounds } = {}) => {
+  const time = async (name, work, /** @type {Untyped} */ { before, rounds = bench.rounds } = {}) => {
     const times = []
     let found
     while (times.length < rounds) {

@@ -9,6 +9,7 @@ import { openLog } from '#metegate/monitor/log'
 import { Monitor } from '#metegate/monitor/monitor'
 import { Redactor } from '#metegate/redaction/redactor'
 import { stubForwarder } from '../test/support/forwarder.js'
+import { accepted } from '../test/support/narrow.js'
 
 const WEEK_MS = 7 * 86_400_000
 const AT_ONCE = 250
@@ -48,7 +49,8 @@ async function fill(file, entries, grantCount) {
   const monitor = new Monitor(services)
   gate.observer = monitor
 
-  const path = readPath('/items/12345')
+  const path = accepted(readPath('/items/12345'))
+  /** @returns {import('#metegate/grants/operation').Operation} */
   const read = (door, address, host, target) => ({ door, class: 'read', method: 'GET', address, host, target })
   const web = (host) =>
     read(
@@ -62,14 +64,15 @@ async function fill(file, entries, grantCount) {
   const stray = web('elsewhere.example.com')
   const forwarder = stubForwarder(async () => ({ sent: 'yes', status: 200 }))
 
+  const identify = async (issued) => accepted(await gate.identify(accepted(issued).token))
   const callers = []
   let last
   for (let sent = 0; round < rounds; round++) {
     while (callers.length < Math.max(WORKING_GRANTS, (grantCount * (round + 1)) / rounds)) {
       const holder = { agent: `agent-${(callers.length / 5) % AGENTS}`, task: `task-${callers.length}` }
-      const root = await gate.identify((await issuer.issue({ profile: 'job', by: 'bench', ...holder })).token)
+      const root = await identify(await issuer.issue({ profile: 'job', by: 'bench', ...holder }))
       const children = await Promise.all(Array.from({ length: 4 }, () => issuer.delegate(root.grant, {}, {})))
-      callers.push(root, ...(await Promise.all(children.map(({ token }) => gate.identify(token)))))
+      callers.push(root, ...(await Promise.all(children.map(identify))))
     }
     const working = callers.slice(-WORKING_GRANTS)
     const passing = Array.from({ length: AT_ONCE }, (_, index) =>

@@ -7,6 +7,7 @@ import { Bench } from './harness.js'
 
 const ONLY_IF_NAMED = ['soak']
 
+/** @type {Record<string, { type: 'string', default: string }>} */
 const options = {
   seconds: { type: 'string', default: '5' },
   rounds: { type: 'string', default: '3' },

@@ -28,7 +28,7 @@ const ORDER = [
   'async',
 ]
 
-const files = readdirSync('src', { recursive: true }).filter((file) => file.endsWith('.ts'))
+const files = readdirSync('src', { recursive: true, encoding: 'utf8' }).filter((file) => file.endsWith('.ts'))
 const sourceOf = (file) => readFileSync(join('src', file), 'utf8')
 const imports = files.flatMap((file) =>
   [...sourceOf(file).matchAll(/(?:^(?:import|export) (type )?[^'=]*from |import\()'([^']+)'/gm)].map(

@@ -2,5 +2,5 @@
 import dns from 'node:dns/promises'
 import { syncBuiltinESMExports } from 'node:module'
 
-dns.lookup = async () => [{ address: '127.0.0.1', family: 4 }]
+Object.assign(dns, { lookup: async () => [{ address: '127.0.0.1', family: 4 }] })
 syncBuiltinESMExports()

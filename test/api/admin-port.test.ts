@@ -2,6 +2,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { AdminSessions } from '#metegate/auth/sessions'
 import { startGateway } from '../support/gateway.js'
 import { eventually, send, startOrigin } from '../support/http.js'
+import { accepted, partial } from '../support/narrow.js'
 import { STORES } from '../support/stores.js'
 
 describe.each(STORES)('the admin port on %s', (store) => {
@@ -110,8 +111,8 @@ test('a link lasts ten minutes, and a session twelve hours', async () => {
     delete: (key) => rows.delete(key),
   }
   const store = { now: () => tx.now, view: (_, step) => step(tx), transact: async (_, step) => step(tx) }
-  const sessions = new AdminSessions(store, { byLogin: () => 'user' })
-  const tokens = [(await sessions.link('mgu_own')).token, (await sessions.open('mgu_own')).token]
+  const sessions = new AdminSessions(partial(store), partial({ byLogin: () => 'user' }))
+  const tokens = [accepted(await sessions.link('mgu_own')).token, accepted(await sessions.open('mgu_own')).token]
   const at = (minutes) => {
     tx.now = minutes * 60_000
     return Promise.all(tokens.map((token) => sessions.identify(token)))

@@ -5,6 +5,7 @@ import { acceptChange } from '#metegate/config/review'
 import { ConfigSource } from '#metegate/config/source'
 import { scanForSecrets } from '#metegate/sandbox/secret-scan'
 import { scratchDir } from '../support/gateway.js'
+import { partial } from '../support/narrow.js'
 
 function scratch(): string {
   const dir = scratchDir()
@@ -20,8 +21,8 @@ test('a fault in blanking a file stops the search for secrets, and a missing fil
       throw new Error('a bug')
     },
   }
-  expect(scanForSecrets([], [join(dir, 'missing')], secrets).blanked.size).toBe(0)
-  expect(() => scanForSecrets([], [join(dir, '.env')], secrets)).toThrow('a bug')
+  expect(scanForSecrets([], [join(dir, 'missing')], partial(secrets)).blanked.size).toBe(0)
+  expect(() => scanForSecrets([], [join(dir, '.env')], partial(secrets))).toThrow('a bug')
 })
 
 test('the search for secrets reports the directories and files that their modes keep it out of', () => {
@@ -34,7 +35,7 @@ test('the search for secrets reports the directories and files that their modes 
   const user = process.geteuid()
   process.seteuid(user || 65534)
   try {
-    const { unsearched } = scanForSecrets([dir], [], { blank: () => undefined })
+    const { unsearched } = scanForSecrets([dir], [], partial({ blank: () => undefined }))
     expect(new Set(unsearched)).toEqual(new Set(Object.keys(modes).map((name) => join(dir, name))))
   } finally {
     process.seteuid(user)

@@ -18,7 +18,7 @@ const FILESYSTEM = resolve('node_modules/@modelcontextprotocol/server-filesystem
 const sample = (name) => readFileSync(new URL(`hosts/${name}`, import.meta.url), 'utf8')
 const validate = new AjvJsonSchemaValidator().getValidator(JSON.parse(configJsonSchema()))
 
-function newProject(env) {
+function newProject(env?) {
   const project = new Project(undefined, env)
   onTestFinished(() => project.close())
   return project

@@ -27,7 +27,7 @@ async function piped(input, env) {
   return { lines: out.split('\n').filter(Boolean), err, code }
 }
 
-async function spawned(settings, options) {
+async function spawned(settings, options?) {
   const gateway = await startGateway(configWith(settings), options)
   onTestFinished(() => gateway.close())
   return gateway

@@ -56,7 +56,7 @@ export class Project {
   }
 
   /** Starts a program. `printed(pattern)` waits for output, and `done` gives the exit code with all the output. */
-  spawn(program, args, { env, ...options } = {}) {
+  spawn(program, args, /** @type {Untyped} */ { env, ...options } = {}) {
     const child = spawn(program, args, { cwd: this.dir, env: { ...this.env, ...env }, detached: true, ...options })
     const output = { stdout: '', stderr: '' }
     for (const name of ['stdout', 'stderr']) {

@@ -6,7 +6,7 @@ import { STORES } from '../support/stores.js'
 
 describe.each(STORES)('reload on %s', (store) => {
   let origin, gateway
-  const config = (key, calls, more) => ({
+  const config = (key, calls, more?) => ({
     apis: { shop: { url: origin.url, headers: { 'x-api-key': key } } },
     profiles: { job: { allow: { all: { apis: ['shop'], calls } } } },
     ...more,
@@ -61,11 +61,11 @@ describe.each(STORES)('reload on %s', (store) => {
 })
 
 test('a config that one part cannot take is taken by none', () => {
-  const current = new CurrentConfig({ size: 1 })
-  const doubled = current.derive(({ size }) => size * 2)
-  current.watch(({ size }) => {
+  const current = new CurrentConfig({ size: 1 } as Untyped)
+  const doubled = current.derive(({ size }: Untyped) => size * 2)
+  current.watch(({ size }: Untyped) => {
     if (size > 1) throw new Error('too big')
   })
-  expect(() => current.replace({ size: 2 })).toThrow('too big')
-  expect([current.value.size, doubled()]).toEqual([1, 2])
+  expect(() => current.replace({ size: 2 } as Untyped)).toThrow('too big')
+  expect([(current.value as Untyped).size, doubled()]).toEqual([1, 2])
 })

@@ -145,7 +145,7 @@ describe.skipIf(missing)('with a gateway up', () => {
     let connections = 0
     const listen = async (path) => {
       const server = net.createServer((socket) => socket.end(String(++connections)))
-      onTestFinished(() => server.close())
+      onTestFinished(() => void server.close())
       await once(server.listen(path), 'listening')
     }
     const abstract = `metegate-test-${process.pid}`

@@ -6,6 +6,7 @@ import OpenAI from 'openai'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
+import { partial } from '../support/narrow.js'
 
 let origin
 let gateway
@@ -48,12 +49,12 @@ afterAll(async () => {
   origin.close()
 })
 
-async function holder(profile, choice = { action: 'stop' }, options = {}) {
+async function holder(profile, choice: Untyped = { action: 'stop' }, options = {}) {
   const grant = await admin.issue({ profile, agent: 'agent', task: profile })
   const onExhausted = vi.fn(() => choice)
   const agent = new Agent({ url: gateway.url, token: grant.token, onExhausted, ...options })
   const count = async (event) => (await gateway.ledger({ grant: grant.id, event })).length
-  const outcome = async (path = '/x', init) => {
+  const outcome = async (path = '/x', init?) => {
     const response = await agent.fetch(`/api/shop${path}`, init)
     const refusal = await refusalOf(response)
     await response.arrayBuffer()
@@ -66,7 +67,7 @@ async function holder(profile, choice = { action: 'stop' }, options = {}) {
 describe('fetch', () => {
   test('goes through the gateway with any kind of body, and the origin never sees the token', async () => {
     const { agent, grant, count } = await holder('web')
-    const text = async (...request) => (await agent.fetch(...request)).text()
+    const text = async (url, init?) => (await agent.fetch(url, init)).text()
     const headers = { 'x-api-key': grant.token }
     expect(await text(`${origin.url}/a?b=1#c`, { headers })).toBe('GET /a?b=1')
     expect(await text(new URL('/form', origin.url), { method: 'POST', body: new URLSearchParams('a=é') })).toBe(
@@ -194,7 +195,7 @@ describe('waiting', () => {
 
 describe('exhaustion', () => {
   test('needs a handler, and the handler must choose', async () => {
-    expect(() => new Agent({ url: gateway.url, token: 'x' })).toThrow('onExhausted')
+    expect(() => new Agent(partial({ url: gateway.url, token: 'x' }))).toThrow('onExhausted')
     const { outcome } = await holder('capped', { action: 'retry' })
     await outcome()
     await expect(outcome()).rejects.toThrow('must return')
@@ -326,7 +327,7 @@ test('a gateway that stays silent for six minutes is given up on', async () => {
     hurried.mockRestore()
     return silent.close()
   })
-  const asking = new Agent({ url: silent.url, token: 'token', onExhausted: () => 'stop' }).budget()
+  const asking = new Agent({ url: silent.url, token: 'token', onExhausted: (): Untyped => 'stop' }).budget()
   await expect(asking).rejects.toMatchObject({ cause: { message: 'the gateway did not answer' } })
   expect(hurried).toHaveBeenCalledWith(6 * 60_000, expect.any(Function))
 })

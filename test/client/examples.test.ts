@@ -10,7 +10,7 @@ import { eventually, freePort } from '../support/http.js'
 async function startExample(name, server, env = {}) {
   const port = String(await freePort())
   const child = spawn(process.execPath, [`examples/${name}/${server}`, port], { env: { ...process.env, ...env } })
-  onTestFinished(() => child.kill())
+  onTestFinished(() => void child.kill())
   await once(child.stdout, 'data')
   let served = ''
   child.stdout.on('data', (chunk) => (served += chunk))
@@ -58,7 +58,8 @@ test('refund-agent: small refunds pass, a lead decides on large ones, and nobody
   const added = await gateway.cli(['user', 'add', 'lead', '--role', 'approver', '--group', 'leads', '--json'])
   const lead = new Admin({ url: gateway.adminUrl, token: JSON.parse(added.stdout).token })
   const running = runAgent('support', 'agent.js')
-  const asked = (amount) => eventually(async () => (await lead.approvals()).find(({ args }) => args.amount === amount))
+  const asked = (amount) =>
+    eventually(async () => (await lead.approvals()).find(({ args }: Untyped) => args.amount === amount))
   await lead.approve((await asked(180)).id)
   await lead.deny((await asked(95)).id, { reason: 'Not our product.' })
   const { stdout, stderr, served } = await running

@@ -11,7 +11,7 @@ import { STORES } from '../support/stores.js'
 
 const SECRET = 'a secret that is long enough: a8Kd93jx'
 
-function newProject(config, env) {
+function newProject(config, env?) {
   const project = new Project(config, env)
   onTestFinished(() => project.close())
   return project

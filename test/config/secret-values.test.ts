@@ -73,7 +73,12 @@ test.each([
 })
 
 test.each(['hex', 'base64', 'base64url'])('a random key of 128 bits in %s is a secret by its form', (encoding) => {
-  const key = (seed) => createHash('sha256').update(String(seed)).digest().subarray(0, 16).toString(encoding)
+  const key = (seed) =>
+    createHash('sha256')
+      .update(String(seed))
+      .digest()
+      .subarray(0, 16)
+      .toString(encoding as BufferEncoding)
   expect(Array.from({ length: 2000 }, (_, seed) => key(seed)).filter((value) => !mayBeSecret(value))).toEqual([])
 })
 

@@ -25,7 +25,11 @@ export async function newTab(browser, gateway, options) {
 }
 
 /** As the operator, unless `token` is another user's. */
-export async function signedIn(browser, gateway, { token = gateway.operatorToken, ...options } = {}) {
+export async function signedIn(
+  browser,
+  gateway,
+  /** @type {Untyped} */ { token = gateway.operatorToken, ...options } = {},
+) {
   const page = await newTab(browser, gateway, options)
   await page.goto((await gateway.succeed('/v1/sign-in-links', { token, json: {} })).url)
   await page.getByRole('navigation').waitFor()
@@ -40,9 +44,12 @@ export async function visit(page, path) {
 
 /** What axe finds, of any weight, and whatever makes the page scroll sideways. */
 export async function flawsOf(page) {
-  if (await page.evaluate(() => window.axe === undefined)) await page.evaluate(axe)
+  if (await page.evaluate(() => !('axe' in window))) await page.evaluate(axe)
   return page.evaluate(async () => {
-    const { violations } = await window.axe.run({ resultTypes: ['violations'], preload: false })
+    const { violations } = await /** @type {Untyped} */ (window).axe.run({
+      resultTypes: ['violations'],
+      preload: false,
+    })
     const found = violations.map(({ id, impact, nodes }) => `${impact} ${id}: ${nodes[0].html}`)
     const { scrollWidth, clientWidth } = document.documentElement
     return scrollWidth > clientWidth ? [...found, `${scrollWidth} pixels wide`] : found

@@ -242,11 +242,11 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
     await visit(page, `statement/${grant.id}`)
     await page.evaluate(() => {
       addEventListener('beforeprint', () => {
-        window.printed = document.querySelectorAll('.statement tbody tr').length
+        ;(window as Untyped).printed = document.querySelectorAll('.statement tbody tr').length
       })
     })
     await page.pdf()
-    expect(await page.evaluate(() => window.printed)).toBe(111)
+    expect(await page.evaluate(() => (window as Untyped).printed)).toBe(111)
   })
 
   test('sites show contracts by workload, what observe mode would refuse, and who is barred', async () => {

@@ -16,7 +16,7 @@ function withAgents(reader) {
 }
 
 /** Serves the first config on the page. Given a profile, it puts a grant's token in METEGATE_TOKEN. */
-async function serving(reader, page, { profile, change }) {
+async function serving(reader, page, { profile, change }: Untyped) {
   reader.write(reader.file, reader.here(blocksOf(page, 'yaml')[0].text))
   reader.settle(change)
   await reader.type('metegate serve')
@@ -27,7 +27,7 @@ async function serving(reader, page, { profile, change }) {
 function example(name) {
   return (reader) => {
     for (const file of readdirSync(`examples/${name}`)) {
-      reader.write(file, read(`examples/${name}/${file}`).replace(...reader.swaps[0]))
+      reader.write(file, read(`examples/${name}/${file}`).replace(reader.swaps[0][0], reader.swaps[0][1]))
     }
     reader.settle()
   }
@@ -159,7 +159,7 @@ describe.skipIf(missing)('the commands work as written in', () => {
     const isPrinted = () => prints.every((pattern) => pattern.test(reader.transcript))
     await eventually(isPrinted, 10_000).catch(() => undefined)
     for (const pattern of prints) expect(reader.transcript).toMatch(pattern)
-    for (const [name, pattern] of Object.entries(files)) expect(reader.read(name)).toMatch(pattern)
+    for (const [name, pattern] of Object.entries<RegExp>(files)) expect(reader.read(name)).toMatch(pattern)
   })
 })
 

@@ -21,6 +21,6 @@ export function commandsOf(page) {
       return [...text.matchAll(/^\$ (.*)\n((?:(?!\$ ).*\n)*)/gm)].map(([, line, prints]) => ({ line, prints }))
     }
     const lines = ELSEWHERE.test(text) ? [] : text.replaceAll('\\\n', '').split('\n')
-    return lines.filter((line) => /^[^#]/.test(line)).map((line) => ({ line }))
+    return lines.filter((line) => /^[^#]/.test(line)).map((line) => ({ line, prints: undefined }))
   })
 }

@@ -1,4 +1,5 @@
 // Someone who types the manual's commands on a machine of their own, where every host and port is a stand-in on loopback.
+
 import { once } from 'node:events'
 import { chmodSync, existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs'
 import https from 'node:https'
@@ -6,7 +7,7 @@ import { join, resolve } from 'node:path'
 import { parseDocument } from 'yaml'
 import { makeCertificate, Project } from '../cli/project.js'
 import { CLI } from '../support/gateway.js'
-import { freePort, send } from '../support/http.js'
+import { freePort, portOf, send } from '../support/http.js'
 
 const EXAMPLE_HOST = /(?:[\w*-]+\.)*example\.(?:com|net|org)/.source
 const PAGE = `<!doctype html><title>Guide</title><main><h1>Guide</h1><p>${'Some words to read. '.repeat(40)}</p></main>`
@@ -25,7 +26,7 @@ export class Reader extends Project {
       req.url === '/robots.txt' ? res.end() : res.setHeader('content-type', 'text/html').end(PAGE),
     )
     await once(this.web.listen(0, '127.0.0.1'), 'listening')
-    this.webHost = `127.0.0.1:${this.web.address().port}`
+    this.webHost = `127.0.0.1:${portOf(this.web)}`
     this.ports = new Map()
     for (const port of [7400, 8080, 3000, 9400, 9401, 9410, 9411, 9420]) this.ports.set(String(port), await freePort())
     this.swaps.push(
@@ -53,7 +54,7 @@ export class Reader extends Project {
   }
 
   /** Moves the config to free ports, and lets it reach the stand-in for the web. */
-  settle(change = () => undefined) {
+  settle(change = (_config) => undefined) {
     if (!existsSync(this.file)) return
     const config = parseDocument(this.read(this.file))
     if (config.has('listen')) return

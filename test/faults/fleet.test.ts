@@ -148,7 +148,7 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
           if (nodes[link.node] !== victim || !chunk.includes('lock\0')) return false
           victim.process.kill('SIGSTOP')
           wire.tap = undefined
-          resolve()
+          resolve(undefined)
         }
       })
       await freedAt(others[0])
@@ -160,14 +160,14 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
   test.each([
     ['in good order', 'SIGINT'],
     ['after a crash', 'SIGQUIT'],
-  ])('PostgreSQL is restarted %s', (_, signal) =>
-    withstand(async ({ load }) => {
+  ])('PostgreSQL is restarted %s', async (_, signal) => {
+    await withstand(async ({ load }) => {
       await server.stop(signal)
       await load.refused(nodes, 'store_unavailable')
       expect((await nodes[0].admin('/readyz')).status).toBe(503)
       await server.start()
-    }),
-  )
+    })
+  })
 
   /** Cuts a connection at the COMMIT of a draw, and gives the paths of the requests that were drawn in it. */
   function cutAtCommit({ delivered, down = false }) {
@@ -202,8 +202,8 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
   ])('a connection is cut during COMMIT, %s', async (_, fault, status, outcomes) => {
     const doubtful = []
     const { load, settles } = await withstand(async ({ load }) => {
-      doubtful.push(...(await cutAtCommit(fault)))
-      if (fault.down) await load.refused(nodes, 'store_unavailable')
+      doubtful.push(...((await cutAtCommit(fault)) as Untyped[]))
+      if ('down' in fault) await load.refused(nodes, 'store_unavailable')
       await eventually(() => doubtful.every((path) => load.replies.some((reply) => reply.path === path)))
       wire.down = false
     })
@@ -252,7 +252,7 @@ describe.skipIf(NO_POSTGRES)('three nodes on PostgreSQL', TIMEOUT, () => {
     withstand(async ({ load }) => {
       const primary = server
       const standby = await startPostgres({ settings: primary.settings, standbyOf: primary })
-      onTestFinished(() => server === standby || standby.close())
+      onTestFinished(() => (server === standby ? undefined : standby.close()))
       await query(primary.url, `ALTER SYSTEM SET synchronous_standby_names = '*'`)
       await query(primary.url, 'SELECT pg_reload_conf()')
       const inStep = `SELECT FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'`

@@ -1,10 +1,11 @@
 // Load that names each request, an origin that counts for itself, and the audit of the two against the ledger.
+
 import { once } from 'node:events'
 import http from 'node:http'
 import net from 'node:net'
 import { setTimeout } from 'node:timers/promises'
 import { expect, onTestFinished } from 'vitest'
-import { eventually, open, send, startOrigin } from '../support/http.js'
+import { eventually, open, portOf, send, startOrigin } from '../support/http.js'
 
 /** `npm run test:faults` sets this. Each fault then strikes several times, under more load. */
 const LONG = process.env.METEGATE_FAULTS === 'long'
@@ -99,7 +100,10 @@ export class Load {
       const grant = grants[named % grants.length]
       const request = { node, path: pathFor(grant, kind), startedAt: performance.now() }
       const options = { token: grant.token, agent: this.#agent }
-      const { status, code } = await send(node.url + request.path, options).catch(() => ({}))
+      const { status, code } = await send(node.url + request.path, options).catch(() => ({
+        status: undefined,
+        code: undefined,
+      }))
       this.replies.push({ ...request, endedAt: performance.now(), status, code })
       if (status !== 200) await setTimeout(10)
     }
@@ -138,6 +142,10 @@ export async function audit(node, origin, grants) {
 
 /** A wire between nodes and PostgreSQL that a test can cut, silence or plug into another server. */
 export class Wire {
+  /** @type {number} */
+  port
+  /** @type {net.Server} */
+  server
   links = new Set()
   down = false
   /** Sees each chunk on its way to the server, and gives true if it has dealt with it. */
@@ -152,7 +160,7 @@ export class Wire {
 
   /** The URL of a database, by way of the wire. */
   through(url) {
-    return Object.assign(new URL(url), { port: this.server.address().port }).href
+    return Object.assign(new URL(url), { port: portOf(this.server) }).href
   }
 
   cutAll() {

@@ -5,7 +5,7 @@ import { createInterface } from 'node:readline'
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
 import { startGateway } from '../support/gateway.js'
-import { eventually, open, send, startOrigin } from '../support/http.js'
+import { eventually, open, portOf, send, startOrigin } from '../support/http.js'
 import { NO_POSTGRES, storeSettings } from '../support/stores.js'
 import { Wire } from './rig.js'
 
@@ -63,10 +63,10 @@ describe.skipIf(NO_POSTGRES)('while PostgreSQL is silent', { timeout: 90_000 }, 
     else res.end('ok')
   }
 
-  const listen = async (handler) => {
+  const listen = async (handler?) => {
     const server = net.createServer(handler)
     await once(server.listen(0, '127.0.0.1'), 'listening')
-    return Object.assign(server, { port: server.address().port })
+    return Object.assign(server, { port: portOf(server) })
   }
 
   beforeAll(async () => {
@@ -140,7 +140,7 @@ describe.skipIf(NO_POSTGRES)('while PostgreSQL is silent', { timeout: 90_000 }, 
 
   const proxied = ({ token }, url) => ({ path: url, headers: { 'proxy-authorization': `Bearer ${token}` } })
 
-  async function download(start, headers) {
+  async function download(start, headers?) {
     const path = `/hold/${++named}`
     const starting = start(path)
     const res = await eventually(() => responses.get(path))
@@ -159,7 +159,7 @@ describe.skipIf(NO_POSTGRES)('while PostgreSQL is silent', { timeout: 90_000 }, 
     const path = `/hold/${++named}`
     const headers = { authorization: `Bearer ${token}` }
     const request = http.request(`${node.url}/api/shop${path}`, { method: 'POST', headers, agent: false })
-    onTestFinished(() => request.destroy())
+    onTestFinished(() => void request.destroy())
     request.on('error', () => undefined).write(Buffer.alloc(100_000))
     return watch((text) => request.write(text), (await eventually(() => responses.get(path))).req)
   }

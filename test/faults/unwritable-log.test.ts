@@ -25,7 +25,7 @@ beforeAll(async () => {
 })
 afterAll(() => origin.close())
 
-async function start(options, settings) {
+async function start(options?, settings?) {
   const gateway = await startGateway(configFor(origin, settings), options)
   onTestFinished(async () => {
     await gateway.stop('SIGKILL')
@@ -34,7 +34,7 @@ async function start(options, settings) {
   return gateway
 }
 
-const promptly = (options) => ({ signal: AbortSignal.timeout(ANSWER_MS), ...options })
+const promptly = (options?) => ({ signal: AbortSignal.timeout(ANSWER_MS), ...options })
 
 async function logMuch(gateway) {
   gateway.configure(configFor(origin, { [LONG_KEY]: true }))

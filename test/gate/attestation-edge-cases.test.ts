@@ -27,13 +27,13 @@ profiles:
 `
 
 describe.each(STORES)('the edges of authority on %s', (store) => {
-  const servers = {}
+  const servers: Untyped = {}
   let gateway
 
   beforeAll(async () => {
     servers.origin = await startOrigin()
     servers.engine = await startOrigin(async (req, res) => {
-      const { input } = await json(req)
+      const { input }: Untyped = await json(req)
       res.end(JSON.stringify({ result: !input.target.startsWith('shop/admin') }))
     })
     gateway = await startGateway(config(servers), { store, env: { OPA_TOKEN: 'the-engine-token' } })
@@ -42,12 +42,12 @@ describe.each(STORES)('the edges of authority on %s', (store) => {
   afterAll(async () => {
     expect(await gateway.verify()).toMatchObject({ ok: true })
     await gateway.close()
-    for (const server of Object.values(servers)) server.close()
+    for (const server of Object.values<Untyped>(servers)) server.close()
   })
 
-  const post = ({ token }, path, more) => gateway.send(`/api/shop${path}`, { token, json: {}, ...more })
+  const post = ({ token }, path, more?) => gateway.send(`/api/shop${path}`, { token, json: {}, ...more })
   const agent = ({ token }, path, json = {}) => gateway.send(`/v1${path}`, { token, json })
-  const approve = (id, reason) => gateway.succeed(`/v1/approvals/${id}/approve`, { json: { reason } })
+  const approve = (id, reason?) => gateway.succeed(`/v1/approvals/${id}/approve`, { json: { reason } })
 
   test.each(['by-path', 'by-target', 'by-engine'])(
     '%s: a call passes only if each reading of it does',

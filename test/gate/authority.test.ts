@@ -48,8 +48,8 @@ profiles:
 `
 
 describe.each(STORES)('authority on %s', (store) => {
-  const servers = {}
-  const users = {}
+  const servers: Untyped = {}
+  const users: Untyped = {}
   const notices = []
   let gateway
   let patient
@@ -60,7 +60,7 @@ describe.each(STORES)('authority on %s', (store) => {
       else req.resume().on('end', () => (req.url.includes('drop') ? res.destroy() : res.end('ok')))
     })
     servers.engine = await startOrigin(async (req, res) => {
-      const { input } = await json(req)
+      const { input }: Untyped = await json(req)
       res.writeHead(input.args.status ?? 200).end(JSON.stringify({ result: input.args.result, decision_id: 'd-1' }))
     })
     servers.hook = await startOrigin(async (req, res) => {
@@ -87,13 +87,13 @@ describe.each(STORES)('authority on %s', (store) => {
       expect(await one.verify()).toMatchObject({ ok: true })
       await one.close()
     }
-    for (const server of Object.values(servers)) server.close()
+    for (const server of Object.values<Untyped>(servers)) server.close()
   })
 
   const get = ({ token }, path) => gateway.send(`/api/shop${path}`, { token })
   const post = ({ token }, path, json = {}, at = gateway) => at.send(`/api/shop${path}`, { token, json })
   const agent = ({ token }, path, json = {}) => gateway.send(`/v1${path}`, { token, json })
-  const delegate = async (parent, asked) => (await agent(parent, '/grant/delegate', asked)).json
+  const delegate = async (parent, asked?) => (await agent(parent, '/grant/delegate', asked)).json
   const vote = (name, id, verdict = 'approve', json = {}) =>
     gateway.admin(`/v1/approvals/${id}/${verdict}`, { token: users[name], json })
   const seen = (url) => servers.origin.requests.filter((request) => request.url === url).length
@@ -318,7 +318,8 @@ describe.each(STORES)('authority on %s', (store) => {
   })
 
   describe('renewal', () => {
-    const renew = (grant, allowance, more) => agent(grant, '/grant/renew', { allowance, reason: 'more to do', ...more })
+    const renew = (grant, allowance, more?) =>
+      agent(grant, '/grant/renew', { allowance, reason: 'more to do', ...more })
 
     test('time extends by itself on a clean record, and takes a person after an attempt out of scope', async () => {
       const grant = await gateway.issue('renewing')

@@ -46,7 +46,7 @@ profiles:
     origin.close()
   })
 
-  const call = (grant, path, options) => gateway.send(`/api/shop${path}`, { token: grant.token, ...options })
+  const call = (grant, path, options?) => gateway.send(`/api/shop${path}`, { token: grant.token, ...options })
   const stream = (grant) => open(`${gateway.url}/api/shop/hold`, { token: grant.token })
   const settles = (grant, count) =>
     eventually(async () => {

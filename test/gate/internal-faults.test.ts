@@ -6,6 +6,7 @@ import { CurrentConfig } from '#metegate/config/current'
 import { parseConfig } from '#metegate/config/load'
 import { ConfigSource } from '#metegate/config/source'
 import { openGate } from '#metegate/gate/open'
+import type { Address, Operation } from '#metegate/grants/operation'
 import { Refusal } from '#metegate/grants/refusal'
 import { Redactor } from '#metegate/redaction/redactor'
 import { StoreUnavailable } from '#metegate/store/store'
@@ -13,6 +14,7 @@ import { locationOf, sql } from '../store/ledger-access.js'
 import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir, startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
+import { accepted } from '../support/narrow.js'
 import { STORES } from '../support/stores.js'
 
 const ERROR_LEVEL = 50
@@ -81,9 +83,11 @@ async function startGate() {
     await storage.close()
     rmSync(dir, { recursive: true })
   })
-  const caller = await gate.identify((await issuer.issue({ profile: 'job', agent: 'a', task: 't' })).token)
-  const address = { kind: 'tools', name: 'files.read' }
-  const operation = { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }
+  const caller = accepted(
+    await gate.identify(accepted(await issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'test' })).token),
+  )
+  const address: Address = { kind: 'tools', name: 'files.read' }
+  const operation: Operation = { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }
   const cuts = []
   return {
     cuts,

@@ -82,7 +82,7 @@ profiles:
 `
 
 describe.each(STORES)('the ledger on %s', (store) => {
-  const servers = {}
+  const servers: Untyped = {}
   const notices = []
   let gateway
 
@@ -99,10 +99,10 @@ describe.each(STORES)('the ledger on %s', (store) => {
   afterAll(async () => {
     expect(await gateway.verify()).toMatchObject({ ok: true })
     await gateway.close()
-    for (const server of Object.values(servers)) server.close()
+    for (const server of Object.values<Untyped>(servers)) server.close()
   })
 
-  const call = ({ token }, path, json) => gateway.send(`/api/shop${path}`, { token, json })
+  const call = ({ token }, path, json?) => gateway.send(`/api/shop${path}`, { token, json })
   const delegate = ({ token }, allow) => gateway.send('/v1/grant/delegate', { token, json: { allow } })
   const entriesOf = async ({ id }, event) => gateway.ledger({ root: id, event })
 

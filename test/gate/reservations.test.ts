@@ -11,13 +11,16 @@ import { requestRenewal } from '#metegate/gate/approvals/renewals'
 import { stepDown } from '#metegate/gate/lifecycle/amend'
 import { openGate } from '#metegate/gate/open'
 import { settle, settleEntry, settleKeys } from '#metegate/gate/settle-step'
+import type { Address, Operation } from '#metegate/grants/operation'
 import { Redactor } from '#metegate/redaction/redactor'
 import { archiveLedger } from '#metegate/store/ledger/archive'
+import type { Key } from '#metegate/store/store'
 import { StoreUnavailable } from '#metegate/store/store'
 import { GRANTS, POOLS } from '#metegate/store/tables'
 import { stubForwarder } from '../support/forwarder.js'
 import { prepareGateway, scratchDir, startGateway } from '../support/gateway.js'
 import { eventually, open, startOrigin } from '../support/http.js'
+import { accepted } from '../support/narrow.js'
 import { STORES, storeSettings } from '../support/stores.js'
 
 const HOUR = 3_600_000
@@ -44,21 +47,23 @@ async function startGate(store) {
     await storage.close()
     rmSync(dir, { recursive: true })
   })
-  const read = (key) => storage.store.view([key], (rows) => rows.get(key))
-  const address = { kind: 'tools', name: 'files.read' }
-  const operation = { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }
-  const parent = await gate.identify((await issuer.issue({ profile: 'job', agent: 'a', task: 't' })).token)
+  const read = <V>(key: Key<V>) => storage.store.view([key], (rows) => rows.get(key))
+  const address: Address = { kind: 'tools', name: 'files.read' }
+  const operation: Operation = { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }
+  const parent = accepted(
+    await gate.identify(accepted(await issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'test' })).token),
+  )
   return {
     config,
     clock,
     storage,
     parent,
-    child: await gate.identify((await issuer.delegate(parent.grant, {}, {})).token),
+    child: accepted(await gate.identify(accepted(await issuer.delegate(parent.grant, {}, {})).token)),
     /** Gives the draw of an admitted request, and the function that ends the request. */
     begin: (caller) =>
-      new Promise((admitted) => {
+      new Promise<Untyped>((admitted) => {
         const forward = (draw) =>
-          new Promise((finish) => {
+          new Promise<Untyped>((finish) => {
             const end = (sent) => {
               finish({ sent })
               return passing.then(() => storage.store.flush())
@@ -188,7 +193,7 @@ describe.each(STORES)('a reservation that outlives its period, on %s', (store) =
     const { parent, begin, refill, storage } = await startGate(store)
     const { draw, end } = await begin(parent)
     await refill(parent)
-    const entry = { ...settleEntry(draw.id, draw.entry), outcome: 'ok', ...fields }
+    const entry = { ...settleEntry(draw.id, draw.entry), outcome: 'ok' as const, ...fields }
     const keys = settleKeys(draw.entry)
     await storage.store.transact(keys, (tx) => settle(tx, draw.entry, entry, keys))
     await end('yes')
@@ -208,7 +213,7 @@ describe.each(STORES)('a reservation that outlives its period, on %s', (store) =
     await gateway.start()
     onTestFinished(() => gateway.close().finally(() => origin.close()))
 
-    for (const { token } of Object.values(grants)) {
+    for (const { token } of Object.values<Untyped>(grants)) {
       expect((await gateway.send('/api/files/small', { token })).status).toBe(200)
     }
     expect(await gateway.cli(['ledger', 'archive', '--before', '0s'])).toMatchObject({ code: 0 })

@@ -13,11 +13,13 @@ import { revoke, stepDown } from '#metegate/gate/lifecycle/amend'
 import { recordQuotaKey } from '#metegate/gate/lifecycle/record-quota'
 import { openGate } from '#metegate/gate/open'
 import { readJson } from '#metegate/grants/json'
+import type { Address, Operation } from '#metegate/grants/operation'
 import { Refusal } from '#metegate/grants/refusal'
 import { Redactor } from '#metegate/redaction/redactor'
 import { searchLedger } from '#metegate/store/ledger/search'
 import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir } from '../support/gateway.js'
+import { accepted } from '../support/narrow.js'
 import { STORES, storeSettings } from '../support/stores.js'
 
 const DAY_MS = 86_400_000
@@ -40,14 +42,21 @@ async function openWorld(store) {
     await storage.close()
     rmSync(dir, { recursive: true })
   })
-  const root = await gate.identify((await issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'b' })).token)
-  const delegate = async (asked = {}, parent = root) => {
+  const root = accepted(
+    await gate.identify(accepted(await issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'b' })).token),
+  )
+  const delegate = async (asked = {}, parent = root): Promise<Untyped> => {
     const issued = await issuer.delegate(parent.grant, {}, asked)
-    return issued.token === undefined ? issued : gate.identify(issued.token)
+    return issued instanceof Refusal ? issued : gate.identify(issued.token)
   }
   const pay = (caller, order) => {
-    const call = { method: 'tools/call', address: { kind: 'tools', name: 'desk.pay' }, target: 'desk.pay' }
-    const operation = { door: 'tools', class: 'irreversible', ...call, args: readJson(`{"order": ${order}}`) }
+    const call = { method: 'tools/call', address: { kind: 'tools' as const, name: 'desk.pay' }, target: 'desk.pay' }
+    const operation: Operation = {
+      door: 'tools',
+      class: 'irreversible',
+      ...call,
+      args: accepted(readJson(`{"order": ${order}}`)),
+    }
     return gate.pass(caller, operation, stubForwarder())
   }
   const hog = (caller) => Promise.all(Array.from({ length: 100 }, (_, order) => pay(caller, order)))
@@ -57,14 +66,14 @@ async function openWorld(store) {
 test("a crowd of children's refusals fold by their tree, and still spoil each one's record", async () => {
   const { refusals, store, root, delegate } = await openWorld('sqlite')
   const children = await Promise.all(Array.from({ length: 1500 }, () => delegate()))
-  const attempted = { door: 'tools', method: 'tools/call', target: 'desk.other' }
+  const attempted = { door: 'tools' as const, method: 'tools/call', target: 'desk.other' }
   await Promise.all(children.map(({ grant }) => refusals.record(grant, attempted, new Refusal('out_of_scope', ''))))
   await refusals.flush()
   await store.flush()
   const { entries } = await searchLedger(store.reader, { filter: { event: 'refuse' }, limit: 5000 })
   expect(entries).toHaveLength(1002)
   expect(entries.filter(({ count }) => count > 1)).toMatchObject([{ grant: root.grant.id, count: 499 }])
-  expect(children.filter(({ grant }) => store.peek(grant.keys[0]).strikes === 0)).toEqual([])
+  expect(children.filter(({ grant }) => store.peek<Untyped>(grant.keys[0]).strikes === 0)).toEqual([])
 })
 
 describe.each(STORES)('a runaway on %s', (kind) => {
@@ -92,7 +101,7 @@ describe.each(STORES)('a runaway on %s', (kind) => {
   test('a request that hangs up while it waits for a slot takes none, and gives none back', async () => {
     const { gate, queries, delegate } = await openWorld(kind)
     const child = await delegate({ limits: { totals: {}, in_flight: 1 } })
-    const address = { kind: 'tools', name: 'desk.look' }
+    const address: Address = { kind: 'tools', name: 'desk.look' }
     const look = (forwarder) =>
       gate.pass(child, { door: 'tools', class: 'read', method: 'tools/call', address, target: address.name }, forwarder)
     const plain = stubForwarder(async () => ({ sent: 'yes' }))

@@ -61,7 +61,7 @@ test.each([
 
 test('numbers keep their digits, and objects their place in the text', () => {
   const text = '{"id": 9007199254740993, "inner": { "price": 19.99 }}'
-  const read = readJson(text)
+  const read: Untyped = readJson(text)
   expect(plainJson(read)).toEqual({ id: '9007199254740993', inner: { price: 19.99 } })
   expect(text.slice(read.get('inner').start, read.get('inner').end)).toBe('{ "price": 19.99 }')
 })

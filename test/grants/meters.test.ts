@@ -1,8 +1,10 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { add, exceeds, multiply, readDecimal, subtract } from '#metegate/grants/meters/amount'
+import type { Meter } from '#metegate/grants/meters/check'
 import { checkMeters } from '#metegate/grants/meters/check'
 import { charge, currentUsage, rateWait, tighter, unused } from '#metegate/grants/meters/meter'
+import { partial } from '../support/narrow.js'
 
 const SEEDED = { seed: 2027, numRuns: 500 }
 const money = (cents) => readDecimal(`${cents}e-2`)
@@ -30,11 +32,13 @@ test('meters admit a draw exactly when all of them have room for it', () => {
     fc.array(quota, { minLength: 1, maxLength: 4 }),
     fc.array(fc.nat(700), { maxLength: 30 }),
     (quotas, costs) => {
-      const meters = quotas.map(({ calls, cents }) => ({
-        kind: 'limits',
-        quota: { totals: { calls, usd: money(cents) } },
-        usage: unused(),
-      }))
+      const meters = quotas.map(({ calls, cents }) =>
+        partial<Meter>({
+          kind: 'limits',
+          quota: { totals: { calls, usd: money(cents) } },
+          usage: unused(),
+        }),
+      )
       const used = { calls: 0, cents: 0 }
       for (const cents of costs) {
         const cost = { calls: 1, usd: money(cents) }
@@ -52,7 +56,7 @@ test('meters admit a draw exactly when all of them have room for it', () => {
 const anyRate = fc.record({ count: fc.integer({ min: 1, max: 30 }), per_ms: fc.integer({ min: 100, max: 3000 }) })
 const gaps = fc.array(fc.oneof(fc.nat(5), fc.nat(400)), { minLength: 50, maxLength: 200 })
 
-function admitted(rate, steps, check = () => {}) {
+function admitted(rate, steps, check: Untyped = () => {}) {
   const usage = unused()
   const times = []
   let now = 1_000_000

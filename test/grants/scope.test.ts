@@ -2,6 +2,7 @@ import { posix } from 'node:path'
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { readJson } from '#metegate/grants/json'
+import type { Address } from '#metegate/grants/operation'
 import { Refusal } from '#metegate/grants/refusal'
 import { readPath } from '#metegate/grants/scope/path'
 import { globTest, originOf } from '#metegate/grants/scope/pattern'
@@ -14,9 +15,9 @@ function covers(scope, target, more = {}) {
   const [, origin, rest] = /^(https?:\/\/[^/]+)?(.*)$/s.exec(target)
   const path = readPath(rest)
   if (path instanceof Refusal) return path.code
-  const address = origin ? { kind: 'urls', origin: originOf(new URL(origin)), path } : { kind: 'paths', path }
+  const address: Address = origin ? { kind: 'urls', origin: originOf(new URL(origin)), path } : { kind: 'paths', path }
   const coverage = new CompiledScope(scope).covers({ method: 'GET', address, ...more })
-  return coverage.code ?? coverage
+  return coverage instanceof Refusal ? coverage.code : coverage
 }
 
 const piece = fc.constantFrom(
@@ -154,16 +155,16 @@ test('the shortlist of a long profile leaves out only scopes that do not name th
       .map(([any, name, prefix]) => ({ urls: [`https://${any}${name}/${prefix}`] })),
     fc.constant({ urls: ['*'] }),
   )
-  const address = fc
-    .tuple(fc.constantFrom('tools', 'apis', 'urls', 'paths'), host, paths)
-    .map(([kind, name, path]) => ({
+  const address = fc.tuple(fc.constantFrom('tools', 'apis', 'urls', 'paths'), host, paths).map(
+    ([kind, name, path]): Untyped => ({
       ...{ kind, name, api: name[0], path: readPath(`/${path}`) },
       origin: { scheme: 'https', host: name, port: 443 },
-    }))
+    }),
+  )
   let [kept, all] = [0, 0]
   const property = fc.property(fc.array(scope, { minLength: 20, maxLength: 30 }), address, (scopes, to) => {
     const named = (list) => list.filter((one) => new CompiledScope(one).names(to) !== 'outside')
-    const shortlist = new ScopeIndex(scopes, patternsOf).for(to)
+    const shortlist = new ScopeIndex(scopes as Untyped[], patternsOf).for(to)
     expect(named(shortlist)).toEqual(named(scopes))
     const lists = ['tools', 'apis', 'urls', 'paths'].map((kind) => [kind, scopes.flatMap((one) => one[kind] ?? [])])
     expect(named([Object.fromEntries(lists)]).length > 0).toBe(named(scopes).length > 0)
@@ -194,10 +195,12 @@ test('a long list of exceptions cuts out just what its items do one by one, in a
       name,
       joined('/', ['A', 'b', 'k', '%E2%84%AA', '%C3%A9', 'D', '..']),
     )
-    .map(([kind, name, path]) => ({
-      ...{ kind, name, api: name[0], path: readPath(`/${path}`) },
-      origin: { scheme: 'https', host: name.toLowerCase(), port: 443 },
-    }))
+    .map(
+      ([kind, name, path]): Untyped => ({
+        ...{ kind, name, api: name[0], path: readPath(`/${path}`) },
+        origin: { scheme: 'https', host: name.toLowerCase(), port: 443 },
+      }),
+    )
   const everything = { tools: ['*'], apis: ['*'], urls: ['*'], paths: ['/'] }
   const seen = new Set()
   const property = fc.property(fc.array(exception, { minLength: 30, maxLength: 40 }), address, (except, to) => {

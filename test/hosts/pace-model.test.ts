@@ -3,6 +3,7 @@ import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { FairQueue } from '#metegate/hosts/pace/fair-queue'
 import { applyReport, LEASE_MS } from '#metegate/hosts/pace/fleet-schedule'
 import { HostQueue } from '#metegate/hosts/pace/queue'
+import { partial } from '../support/narrow.js'
 
 beforeEach(() => vi.useFakeTimers())
 afterEach(() => vi.useRealTimers())
@@ -14,7 +15,7 @@ function fleet(nodes, pace, commitMs = () => 1) {
   const state = { schedule: undefined, commits: 0, sent: [], running: 0, mostRunning: 0, dead: new Set() }
   const queues = Array.from({ length: nodes }, (_, node) => {
     const commit = async (from) => {
-      if (state.dead.has(node)) return new Promise(() => {})
+      if (state.dead.has(node)) return new Promise<never>(() => {})
       await after(commitMs())
       const { schedule, lease } = applyReport(state.schedule, { ...from, node: `n${node}` }, Date.now())
       if (schedule !== state.schedule) {
@@ -25,11 +26,13 @@ function fleet(nodes, pace, commitMs = () => 1) {
       await after(commitMs())
       return lease
     }
-    return new HostQueue({ pace: () => pace, holdMs: () => 0, report: commit })
+    return new HostQueue(partial({ pace: () => pace, holdMs: () => 0, report: commit }))
   })
   async function request(node, { task = 't', drawMs = 0, replyMs = 1, maxWaitMs = 600_000, mayBurst = false } = {}) {
     const deadline = performance.now() + maxWaitMs
-    const turn = await new Promise((resolve) => queues[node].join({ owner: [task, task], mayBurst, deadline, resolve }))
+    const turn = await new Promise<Untyped>((resolve) =>
+      queues[node].join({ owner: [task, task], mayBurst, deadline, resolve }),
+    )
     if (!('sent' in turn)) return turn
     await after(drawMs)
     state.sent.push({ at: Date.now(), task })

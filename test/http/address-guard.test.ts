@@ -5,6 +5,7 @@ import { isPublicAddress, reachesListener } from '#metegate/http/client/address'
 import { sendAndRead } from '#metegate/http/client/buffered'
 import { AddressForbidden } from '#metegate/http/client/client'
 import { Dialer } from '#metegate/http/client/dialer'
+import { portOf } from '../support/http.js'
 
 describe('addresses, as strings', () => {
   test.each([
@@ -56,7 +57,7 @@ describe('the dialler', () => {
       await dialler.close()
       server.close()
     })
-    const { port } = server.address()
+    const port = portOf(server)
     const get = async (host, reach) => {
       const request = { url: `http://${host}:${port}`, addressPolicy: reach, headers: {}, timeoutMs: 10_000 }
       return String((await sendAndRead(dialler, request, 1000)).body)

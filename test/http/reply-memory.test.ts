@@ -49,8 +49,8 @@ afterAll(async () => {
 })
 
 const times = (count, make) => Array.from({ length: count }, (_, index) => make(index))
-const message = (method, params, id = 1) => ({ jsonrpc: '2.0', id, method, params })
-const big = (size, id) => message('tools/call', { name: 'big', arguments: { size } }, id)
+const message = (method, params?, id = 1) => ({ jsonrpc: '2.0', id, method, params })
+const big = (size, id?) => message('tools/call', { name: 'big', arguments: { size } }, id)
 const post = (server, json, accept = 'application/json') =>
   open(`${gateway.url}/mcp/${server}`, { token: job.token, json, headers: { accept } })
 

@@ -2,14 +2,18 @@ import { once } from 'node:events'
 import { connect } from 'node:net'
 import { expect, test } from 'vitest'
 import { Listener } from '#metegate/http/server/listener'
+import { partial } from '../support/narrow.js'
 
 test('a crowd of new connections gets in without waiting behind those that are busy', async () => {
   const CROWD = 400
   let served = 0
-  const listener = new Listener((_req, res) => {
-    served++
-    res.end('ok')
-  }, console)
+  const listener = new Listener(
+    (_req, res) => {
+      served++
+      res.end('ok')
+    },
+    partial({ error: console.error }),
+  )
   await listener.listen({ host: '127.0.0.1', port: 0 })
   const sockets = Array.from({ length: CROWD }, () => {
     const socket = connect(listener.port, '127.0.0.1')

@@ -15,8 +15,8 @@ const REFUSED_WITHIN_MS = 10_000
 
 /** Asks to be kept alive, as clients do, yet reuses nothing: a refused upload may still be going out on a connection. */
 class SingleUse extends Agent {
-  createConnection(...given) {
-    return super.createConnection(...given).on('error', () => undefined)
+  createConnection(options, connected) {
+    return super.createConnection(options, connected).on('error', () => undefined)
   }
 
   keepSocketAlive() {
@@ -101,23 +101,23 @@ afterAll(async () => {
   await gateway.close()
 })
 
-const asJob = (path, options) => gateway.send(path, { ...client, token: job.token, ...options })
+const asJob = (path, options?) => gateway.send(path, { ...client, token: job.token, ...options })
 const asOperator = (path, options) => gateway.admin(path, { agent, ...options })
 const atSite = (path, options) => gateway.site('docs').send(path, { ...client, token: contract.token, ...options })
 const typed = (type, body) => ({ body, headers: { 'content-type': type } })
 const asJson = (body) => typed('application/json', body)
 const asForm = (body) => typed('application/x-www-form-urlencoded', body)
 const proxyHeaders = (more) => ({ host: origin.host, 'proxy-authorization': `Bearer ${job.token}`, ...more })
-const fetchPage = (path, more) => asJob('/v1/fetch', { json: { url: origin.url + path, max_length: 10, ...more } })
+const fetchPage = (path, more?) => asJob('/v1/fetch', { json: { url: origin.url + path, max_length: 10, ...more } })
 const message = (method, params) => `{"jsonrpc":"2.0","id":1,"method":"${method}","params":${params}}`
-const mcp = (server, body, headers) =>
+const mcp = (server, body, headers?) =>
   asJob(`/mcp/${server}`, { body, headers: { 'content-type': 'application/json', ...headers } })
 const callTool = (args) => mcp('desk', message('tools/call', `{"name":"echo","arguments":${args}}`))
 const delegate = (json, token = job.token) => asJob('/v1/grant/delegate', { json, token })
-const exchange = (claims, ask) => gateway.site('docs').exchange(claims, ask)
+const exchange = (claims, ask?) => gateway.site('docs').exchange(claims, ask)
 const postForm = (form) => atSite('/.metegate/token', asForm(String(new URLSearchParams(form))))
 
-async function connect(headers) {
+async function connect(headers?) {
   const asking = request(gateway.url, { method: 'CONNECT', path: origin.host, headers: proxyHeaders(headers) }).end()
   const [response, socket, head] = await once(asking, 'connect')
   const code = response.headers['metegate-refusal']
@@ -224,7 +224,7 @@ const LIMITS = [
   ),
   row('a duration', '3650', 3650, 1e9, (days) => delegate({ ttl: `${days}d` })),
   row('the depth of delegation', 'depth of 8', 8, 100, async (depth) => {
-    let reply = { json: job }
+    let reply: Untyped = { json: job }
     for (let level = 0; level < depth && reply.code === undefined; level++) reply = await delegate({}, reply.json.token)
     return reply
   }),

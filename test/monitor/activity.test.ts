@@ -5,6 +5,7 @@ import { spikeIn } from '#metegate/monitor/stats/activity'
 import { TrafficBreakdown } from '#metegate/monitor/stats/breakdown'
 import { startGateway } from '../support/gateway.js'
 import { eventually, freePort, startOrigin } from '../support/http.js'
+import { partial } from '../support/narrow.js'
 import { STORES } from '../support/stores.js'
 
 const sum = (values) => values.reduce((total, value) => total + value, 0)
@@ -57,7 +58,7 @@ describe.each(STORES)('on %s', (store) => {
     const expected = (await nodes[0].ledger({ agent: 'a1' })).map(({ id }) => id)
     expect(expected).toHaveLength(4)
     for (const direction of ['forward', 'backward']) {
-      const pages = [{ more: true, cursor: '', entries: [] }]
+      const pages: Untyped[] = [{ more: true, cursor: '', entries: [] }]
       while (pages.at(-1).more) {
         pages.push(
           await nodes[0].succeed(`/v1/ledger?agent=a1&within=0ms&direction=${direction}&cursor=${pages.at(-1).cursor}`),
@@ -72,7 +73,7 @@ describe.each(STORES)('on %s', (store) => {
 
 describe('why traffic rose', () => {
   /** Each agent's requests in steps of ten seconds. */
-  function timeline(agents) {
+  function timeline(agents: Record<string, number[]>) {
     const tools = Object.values(agents)[0].map((_, step) =>
       Object.entries(agents).map(([agent, counts]) => {
         const share = { agent, allowed: counts[step], refused: 0 }
@@ -139,16 +140,16 @@ test('searching a block by its text finds what parsing it would, whatever argume
     { time, agent: 'a', args: [0, { time: 'now' }], code: 'revoked' },
     { agent: 'a', code: 'revoked', time },
   ]
-  const wanted = ({ agent, code }) => agent === 'a' && code === 'revoked'
+  const wanted = ({ agent, code }: Untyped) => agent === 'a' && code === 'revoked'
   for (const entries of kinds.flatMap((one) => kinds.flatMap((two) => kinds.map((three) => [one, two, three])))) {
-    const block = seal(Buffer.alloc(32), { chain: 2, seq: 40, mac: '' }, entries, 0)
+    const block = seal(Buffer.alloc(32), { chain: 2, seq: 40, mac: '' }, entries as Untyped, 0)
     expect(entriesHolding(block, ['"a"', '"revoked"']).filter(wanted)).toEqual(entriesOf(block).filter(wanted))
   }
 })
 
 test("a host's history stays bounded, with every minute of its last hour", () => {
   let points = []
-  for (let second = 60; second <= 6 * 3600; second += 20) points = withPoint(points, { time: second * 1000 })
+  for (let second = 60; second <= 6 * 3600; second += 20) points = withPoint(points, partial({ time: second * 1000 }))
   const minutes = points.map(({ time }) => time / 60_000)
   expect(minutes.length).toBeLessThanOrEqual(120)
   expect(minutes.slice(-60)).toEqual(Array.from({ length: 60 }, (_, index) => 301 + index))

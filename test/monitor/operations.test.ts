@@ -9,6 +9,7 @@ import { Overload } from '#metegate/monitor/overload'
 import { startScene } from '../console/scene.js'
 import { CLI, startGateway } from '../support/gateway.js'
 import { eventually, open, send, startOrigin } from '../support/http.js'
+import { partial } from '../support/narrow.js'
 import { findProgram, lacks } from '../support/programs.js'
 import { STORES } from '../support/stores.js'
 
@@ -97,7 +98,7 @@ test('traceparent goes on to APIs, MCP servers and our own sites, and not to the
   expect(web.requests.at(-1).url).toBe('/page')
   expect(JSON.stringify(web.requests)).not.toMatch(/traceparent|baggage/)
 
-  const use = (headers, _meta) =>
+  const use = (headers, _meta?) =>
     gateway.send('/mcp/desk', {
       token: grant.token,
       headers: { accept: 'application/json, text/event-stream', ...headers },
@@ -127,7 +128,7 @@ describe('overload', () => {
     expect([origin.requests.length, (await gateway.budget(other.id)).limits.used]).toEqual([3, {}])
 
     const idle = Array.from({ length: 20 }, () =>
-      connect(new URL(gateway.url).port, '127.0.0.1').on('error', () => undefined),
+      connect(Number(new URL(gateway.url).port), '127.0.0.1').on('error', () => undefined),
     )
     await eventually(async () => (await metricsOf(gateway)).get('metegate_connections_dropped_total') >= 13)
     await gateway.revoke(hog.id)
@@ -141,7 +142,7 @@ describe('overload', () => {
     const clock = vi.spyOn(performance, 'now').mockImplementation(() => now)
     onTestFinished(() => void [clock.mockRestore(), vi.useRealTimers()])
     const core = { config: { value: { overload: { in_flight: 10, lag: 1000 } } }, log: { warn() {} } }
-    const overload = new Overload({ ...core, activeRequests: { size: 0 } })
+    const overload = new Overload(partial({ ...core, activeRequests: { size: 0 } }))
     const codes = [60_000, 250, 2000, 2000, 2000, 250].map((turnMs) => {
       now += turnMs
       vi.advanceTimersByTime(250)
@@ -221,7 +222,9 @@ test.each([
   [false, 10_000, ['Verifying: 2,500 of 10,000 (25%), 10 s\n']],
 ])('progress, where a terminal is %s, of work that takes %i ms', async (isTTY, ms, expected) => {
   const written = []
-  const stderr = vi.spyOn(process, 'stderr', 'get').mockReturnValue({ isTTY, write: (text) => written.push(text) })
+  const stderr = vi
+    .spyOn(process, 'stderr', 'get')
+    .mockReturnValue(partial({ isTTY, write: (text) => written.push(text) }))
   vi.useFakeTimers()
   onTestFinished(() => void [stderr.mockRestore(), vi.useRealTimers()])
   const work = new Promise((resolve) => setTimeout(resolve, ms + 1, 'done'))

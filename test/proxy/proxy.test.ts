@@ -24,7 +24,7 @@ describe.each(STORES)('the forward proxy on %s', (store) => {
       billing: { kind: 'api' },
     }
     const config = ({ pinned, plain, billing }) => {
-      const write = (more) => ({ class: 'write', urls: [`${pinned.url}/`], ...more })
+      const write = (more?) => ({ class: 'write', urls: [`${pinned.url}/`], ...more })
       return {
         apis: { billing: { url: `${billing.url}/v1`, headers: { 'x-api-key': 'billing-secret-key' } } },
         profiles: {
@@ -154,7 +154,7 @@ describe.each(STORES)('the forward proxy on %s', (store) => {
 
   test('a request sent together with its CONNECT is not lost', async () => {
     const { host } = sites.plain
-    const socket = net.connect(new URL(web.gateway.url).port, '127.0.0.1')
+    const socket = net.connect(Number(new URL(web.gateway.url).port), '127.0.0.1')
     const opening = `CONNECT ${host} HTTP/1.1\r\nHost: ${host}\r\nProxy-Authorization: Bearer ${agent.token}\r\n\r\n`
     socket.write(`${opening}GET /eager HTTP/1.1\r\nHost: ${host}\r\nConnection: close\r\n\r\n`)
     expect(Buffer.concat(await socket.toArray()).toString()).toMatch(/^HTTP\/1.1 200 Conn.*ok \/eager$/s)

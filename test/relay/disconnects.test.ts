@@ -18,7 +18,7 @@ const digest = (bytes) => createHash('sha256').update(bytes).digest('hex')
 describe.each(STORES)('a client that disconnects, on %s', (store) => {
   /** The origins' side of the requests to `/stall`, which nobody reads until a test does. */
   const stalled = []
-  const origins = {}
+  const origins: Untyped = {}
   let gateway
 
   function answer(req, res) {
@@ -33,7 +33,7 @@ describe.each(STORES)('a client that disconnects, on %s', (store) => {
     const { api, open, held, paced, tunnelled } = origins
     const scope = { apis: ['*'], urls: [open.url, held.url, paced.url, tunnelled.url] }
     const allow = { read: scope, write: { class: 'write', ...scope } }
-    const host = (more) => ({ private: true, interval: '0s', ...more })
+    const host = (more?) => ({ private: true, interval: '0s', ...more })
     const config = {
       approval_wait: '20s',
       apis: {
@@ -63,7 +63,7 @@ describe.each(STORES)('a client that disconnects, on %s', (store) => {
   })
 
   afterAll(async () => {
-    for (const origin of Object.values(origins)) origin.close()
+    for (const origin of Object.values<Untyped>(origins)) origin.close()
     expect(await gateway.verify()).toMatchObject({ ok: true })
     expect(gateway.log).not.toMatch(/Warning|"level":50/)
     await gateway.close()
@@ -80,7 +80,7 @@ describe.each(STORES)('a client that disconnects, on %s', (store) => {
     return socket.resume()
   }
 
-  const post = (grant, target, length, url) => begin(grant, 'POST', target, [`Content-Length: ${length}`], url)
+  const post = (grant, target, length, url?) => begin(grant, 'POST', target, [`Content-Length: ${length}`], url)
   const proxied = ({ token }, path) =>
     send(gateway.url, { path, headers: { 'proxy-authorization': `Bearer ${token}` } })
   const entries = ({ id }, event) => gateway.ledger({ grant: id, event })
@@ -96,7 +96,7 @@ describe.each(STORES)('a client that disconnects, on %s', (store) => {
   async function expectPostDropped(target, size) {
     const grant = await gateway.issue('any')
     await expectDropped(grant, post(grant, `${target}/abandoned`, size), BODY.subarray(0, size))
-    const received = Object.values(origins).flatMap(({ requests }) => requests.splice(0))
+    const received = Object.values<Untyped>(origins).flatMap(({ requests }) => requests.splice(0))
     expect(received.filter(({ url }) => url.endsWith('/abandoned'))).toEqual([])
   }
 

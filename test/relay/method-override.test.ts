@@ -1,6 +1,7 @@
 import fc from 'fast-check'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { BodyScan } from '#metegate/relay/method-override'
+import { accepted } from '../support/narrow.js'
 import { closed, startRig, textOf } from './setup.js'
 
 const FORM = 'application/x-www-form-urlencoded'
@@ -34,7 +35,7 @@ describe('a scan finds the same methods wherever the body is cut', () => {
     const body = Buffer.from(text)
     const cutsOf = fc.array(fc.nat(body.length), { maxLength: 12 })
     const property = fc.property(cutsOf, (cuts) => {
-      const scan = BodyScan.of({ 'content-type': type })
+      const scan = accepted(BodyScan.of({ 'content-type': type }))
       const ends = [...cuts.sort((a, b) => a - b), body.length]
       const found = ends.flatMap((end, index) =>
         scan.next(body.subarray(ends[index - 1] ?? 0, end), index === cuts.length),
@@ -59,7 +60,7 @@ describe('through a gateway', () => {
   })
   afterAll(() => rig.close())
 
-  const post = async (profile, path, type, body, headers) =>
+  const post = async (profile, path, type, body, headers?) =>
     rig.send(await rig.gateway.issue(profile), path, {
       body,
       headers: { 'content-type': type, connection: 'keep-alive', ...headers },
@@ -94,7 +95,7 @@ describe('through a gateway', () => {
   )
 
   test('a body that a rule has read is guarded too', async () => {
-    expect((await post('ruled', '/read', ...bodies('DELETE')[2])).code).toBe('ambiguous_request')
+    expect((await post('ruled', '/read', ...(bodies('DELETE')[2] as [string, string]))).code).toBe('ambiguous_request')
     expect(rig.origin.requests.filter(({ url }) => url === '/read')).toEqual([])
   })
 

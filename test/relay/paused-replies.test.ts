@@ -1,8 +1,10 @@
 // A reply that is paused on its last byte, whose origin then closes the connection for being idle.
+
 import { once } from 'node:events'
 import { createServer } from 'node:net'
 import { expect, onTestFinished, test } from 'vitest'
 import { Dialer } from '#metegate/http/client/dialer'
+import { portOf } from '../support/http.js'
 
 test.each([
   ['a stated length', 'content-length: 5\r\n\r\nwhole'],
@@ -15,7 +17,7 @@ test.each([
     await dialer.close()
     server.close()
   })
-  const origin = `http://127.0.0.1:${server.address().port}`
+  const origin = `http://127.0.0.1:${portOf(server)}`
   const heard = []
   const ending = new Promise((resolve) => {
     const sink = {

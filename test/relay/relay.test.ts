@@ -300,7 +300,7 @@ test.each([
   ['bodyTimeout', (_req, res) => res.write('x'), 'UND_ERR_BODY_TIMEOUT', 'yes'],
 ])('a transfer past its %s fails, and says that the request left', async (timeout, script, cause, sent) => {
   const dialer = new Dialer()
-  const outbound = {
+  const outbound: Parameters<typeof dialer.send>[0] = {
     addressPolicy: 'private',
     origin: rig.origin.url,
     method: 'GET',
@@ -398,7 +398,7 @@ describe('bodies that a rule reads', () => {
     ['bytes that are not UTF-8', Buffer.from('{"amount":1,"a":"\xff"}', 'latin1'), 'UTF-8'],
     ['JSON labelled as a form', '{"a":"&amount=1&","amount":900}', 'Content-Type', 'application/x-www-form-urlencoded'],
     ['a field twice', 'amount=1&amount=900', 'twice', 'application/x-www-form-urlencoded'],
-  ])('%s: refused as ambiguous', async (_, body, cause, type) => {
+  ])('%s: refused as ambiguous', async (_, body, cause, type?) => {
     const reply = await post(body, type)
     expect(reply).toMatchObject({ status: 400, code: 'ambiguous_request' })
     expect(reply.json.detail).toContain(cause)

@@ -42,18 +42,18 @@ export async function startRig(more = '') {
     /** A new path, and a promise of the origin's side of the first request for it. */
     expectCall() {
       let path
-      const called = new Promise((resolve) => {
+      const called = new Promise<{ req: http.IncomingMessage; res: http.ServerResponse }>((resolve) => {
         path = this.serve((req, res) => resolve({ req, res }))
       })
       return { path, called }
     },
-    send: ({ token }, path, options) => gateway.send(`/api/web${path}`, { token, ...options }),
-    open: ({ token }, path, options) => open(url(path), { token, ...options }),
+    send: ({ token }, path, options?) => gateway.send(`/api/web${path}`, { token, ...options }),
+    open: ({ token }, path, options?) => open(url(path), { token, ...options }),
     /** A POST whose body the test writes. */
     upload({ token }, path, headers) {
       const options = { method: 'POST', agent: false, headers: { authorization: `Bearer ${token}`, ...headers } }
       const request = http.request(url(path), options).on('error', () => undefined)
-      return { request, response: new Promise((resolve) => request.on('response', resolve)) }
+      return { request, response: new Promise<http.IncomingMessage>((resolve) => request.on('response', resolve)) }
     },
     async connect() {
       const socket = net.connect(Number(new URL(gateway.url).port), '127.0.0.1').on('error', () => undefined)

@@ -8,7 +8,7 @@ import { holdsSecret } from '#metegate/sandbox/secret-heuristics'
 import { Project } from '../cli/project.js'
 import { findProgram, lacks } from '../support/programs.js'
 
-function newProject(config, env) {
+function newProject(config?, env?) {
   const project = new Project(config, env)
   onTestFinished(() => project.close())
   return project

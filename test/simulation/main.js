@@ -2,6 +2,7 @@
 import { parseArgs } from 'node:util'
 import { simulate } from './simulate.js'
 
+/** @type {Record<string, { type: 'string', default: string }>} */
 const options = { steps: { type: 'string', default: '1000000' }, seed: { type: 'string', default: '1' } }
 const { steps, seed } = parseArgs({ options }).values
 const tally = await simulate({ steps: Number(steps), seed: Number(seed), crashEvery: 2000 })

@@ -155,7 +155,7 @@ export class Model {
   }
 
   /** A `think` call costs the amounts last stated for it, wherever its draw is listed. */
-  price(draw, { cents, tokens }) {
+  price(draw, { cents = undefined, tokens = undefined }) {
     if (cents !== undefined) draw.cents = THINK_CENTS + cents
     if (tokens !== undefined) draw.tokens = tokens
   }

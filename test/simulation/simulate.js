@@ -15,6 +15,7 @@ import { readJson } from '#metegate/grants/json'
 import { Redactor } from '#metegate/redaction/redactor'
 import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir } from '../support/gateway.js'
+import { accepted } from '../support/narrow.js'
 import { CONFIG, Model, TOOLS } from './model.js'
 
 const MAX_GRANTS = 8
@@ -22,8 +23,13 @@ const MAX_GRANTS = 8
 const TICK_MS = 3000
 
 /** The model's cents and tokens as the gate's amounts: a decimal and a count. */
-function amountsOf({ cents, tokens }) {
+function amountsOf({ cents = undefined, tokens = undefined }) {
   return { ...(cents !== undefined && { usd: String(cents / 100) }), ...(tokens !== undefined && { tokens }) }
+}
+
+/** The code of a refusal, or undefined for any other result. */
+function codeOf(result) {
+  return result.code
 }
 
 /** Throws at the first disagreement. Gives how often each thing happened. */
@@ -74,17 +80,19 @@ class World {
 
   async boot() {
     const config = parseConfig(new ConfigSource(join(this.dir, 'metegate.yaml'), {}, `state: state${CONFIG}`))
-    Object.assign(
-      this,
-      await openGate(new CurrentConfig(config), new Redactor(), pino({ enabled: false }), () => this.model.now),
+    this.services = await openGate(
+      new CurrentConfig(config),
+      new Redactor(),
+      pino({ enabled: false }),
+      () => this.model.now,
     )
   }
 
   /** Drops the gate with its requests unfinished, as a crash would. */
   async halt() {
-    this.activeRequests.close()
-    await this.refusals.close()
-    await this.storage.close()
+    this.services.activeRequests.close()
+    await this.services.refusals.close()
+    await this.services.storage.close()
   }
 
   async act(crashEvery) {
@@ -109,7 +117,7 @@ class World {
 
   async adopt(issued, parent, narrowing) {
     const grant = this.model.issue(issued.id, parent, narrowing)
-    grant.caller = await this.gate.identify(issued.token)
+    grant.caller = await this.services.gate.identify(issued.token)
     if (this.grants.length === MAX_GRANTS) {
       const ended = this.grants.findIndex((one) => this.model.ended(one))
       this.grants.splice(Math.max(ended, 0), 1)
@@ -118,7 +126,7 @@ class World {
   }
 
   async issue() {
-    await this.adopt(await this.issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'simulation' }))
+    await this.adopt(await this.services.issuer.issue({ profile: 'job', agent: 'a', task: 't', by: 'simulation' }))
     this.count('issue')
   }
 
@@ -126,18 +134,18 @@ class World {
     const names = Object.keys(parent.lines).filter(() => this.below(6) > 0)
     const [calls, ttl] = [this.pick([5, 20, 1000]), this.pick([20, 60, 600]) * 60_000]
     const allow = narrowingKeys.allow.parse(names)
-    const issued = await this.issuer.delegate(
+    const issued = await this.services.issuer.delegate(
       parent.caller.grant,
       {},
       { allow, limits: { totals: { calls } }, ttl_ms: ttl },
     )
-    assert.equal(issued.code, parent.lineage.length > 8 ? 'out_of_scope' : this.model.ended(parent))
-    if (issued.code === undefined) await this.adopt(issued, parent, { names, calls, ttl })
+    assert.equal(codeOf(issued), parent.lineage.length > 8 ? 'out_of_scope' : this.model.ended(parent))
+    if (codeOf(issued) === undefined) await this.adopt(issued, parent, { names, calls, ttl })
     this.count('delegate')
   }
 
   async revoke(grant) {
-    await revoke(this.storage.store, grant.id, { by: 'simulation' })
+    await revoke(this.services.storage.store, grant.id, { by: 'simulation' })
     grant.revoked = true
   }
 
@@ -145,7 +153,8 @@ class World {
     const reserved = tool === 'think' ? { cents: this.pick([7, 450, 1299]), tokens: this.pick([900, 8192]) } : undefined
     const expected = this.model.call(grant, tool, cents, reserved)
     const target = tool === 'think' ? 'lab.think' : `desk.${tool}`
-    const args = readJson(`{"amount": ${(cents / 100).toFixed(2)}}`)
+    const args = accepted(readJson(`{"amount": ${(cents / 100).toFixed(2)}}`))
+    /** @type {import('#metegate/grants/operation').Operation} */
     const operation = {
       door: 'tools',
       class: TOOLS[tool],
@@ -162,10 +171,10 @@ class World {
           Object.assign(request, { drawn, finish })
           answered(undefined)
         })
-      request.done = this.gate.pass(grant.caller, operation, stubForwarder(forward)).then(answered, failed)
+      request.done = this.services.gate.pass(grant.caller, operation, stubForwarder(forward)).then(answered, failed)
     })
     // A flood of refusals is folded by the wall clock, which would make a run depend on its speed.
-    await this.refusals.flush()
+    await this.services.refusals.flush()
     assert.equal(
       refusal?.code,
       expected.code,
@@ -204,7 +213,7 @@ class World {
   }
 
   async bytesUsed(grant) {
-    return (await this.queries.budget(grant.caller.grant)).limits.used.bytes
+    return Number((await this.services.queries.budget(grant.caller.grant)).limits.used.bytes)
   }
 
   /** Half of the refills are aimed at an allowance that a running request has drawn on, its own or an ancestor's. */
@@ -213,11 +222,11 @@ class World {
     const grant = draw === undefined ? anyGrant : this.pick(draw.grant.lineage)
     const name = draw?.tool ?? this.pick(Object.keys(TOOLS))
     const expected = this.model.refill(grant, name)
-    const result = await requestRenewal(this, grant.caller.grant, { allowance: name, action: 'refill' })
+    const result = await requestRenewal(this.services, grant.caller.grant, { allowance: name, action: 'refill' })
     assert.equal(
-      result.code,
+      codeOf(result),
       expected.code,
-      `refill of ${name}: the gate said ${result.code}, the model ${expected.code}`,
+      `refill of ${name}: the gate said ${codeOf(result)}, the model ${expected.code}`,
     )
     this.remember(expected.approval, result)
   }
@@ -236,7 +245,7 @@ class World {
     const verdict = this.below(25) === 0 ? 'deny' : 'approve'
     const voter = { name, person: name !== 'issuer', issuer: name === 'issuer', groups: [] }
     const expected = this.model.vote(approval, name, verdict)
-    const { code } = await this.approvals.decide(approval.id, { verdict, voter })
+    const code = codeOf(await this.services.approvals.decide(approval.id, { verdict, voter }))
     if (expected !== 'moot') assert.equal(code ?? 'counted', expected)
     if (expected === 'counted') this.count(approval.give !== undefined && verdict === 'approve' ? 'renewed' : verdict)
   }
@@ -286,7 +295,7 @@ class World {
   }
 
   async compareBudget(grant) {
-    const budget = await this.queries.budget(grant.caller.grant)
+    const budget = await this.services.queries.budget(grant.caller.grant)
     assert.equal(budget.status, this.model.ended(grant) ?? 'active')
     for (const name of Object.keys(grant.lines)) {
       const { calls, bytes, usd, tokens } = budget.allowances[name].remaining
@@ -297,10 +306,10 @@ class World {
 
   /** What must hold of the ledger itself, whatever the model says. */
   async audit() {
-    const verification = await this.storage.verify()
+    const verification = await this.services.storage.verify()
     assert.ok(verification.ok, verification.problem)
     const used = new Set()
-    for await (const { body } of this.storage.reader.blocks(1, 0)) {
+    for await (const { body } of this.services.storage.reader.blocks(1, 0)) {
       for (const { event, attestation = [] } of JSON.parse(body)) {
         for (const { approval } of event === 'draw' ? attestation : []) {
           if (approval !== undefined) assert.ok(used.size < used.add(approval).size, `${approval} was used twice`)

@@ -9,6 +9,7 @@ import { archiveLedger } from '#metegate/store/ledger/archive'
 import { openLedger } from '#metegate/store/open'
 import { run, startGateway } from '../support/gateway.js'
 import { eventually, open, startOrigin } from '../support/http.js'
+import { partial } from '../support/narrow.js'
 import { findProgram, lacks } from '../support/programs.js'
 import { NO_POSTGRES, STORES, storeSettings } from '../support/stores.js'
 import { configFor, holdOrAnswer, locationOf, newLocation, openNode, sql, work } from './ledger-access.js'
@@ -19,7 +20,7 @@ beforeAll(async () => {
 })
 afterAll(() => origin.close())
 
-async function gatewayForTest(more, options) {
+async function gatewayForTest(more?, options?) {
   const gateway = await startGateway({ ...configFor(origin), ...more }, options)
   onTestFinished(() => gateway.close())
   return gateway
@@ -173,7 +174,7 @@ describe.each(STORES)('on %s', (store) => {
     expect(await gateway.succeed('/v1/ledger/verify', { json: { against } })).toMatchObject({ ok: true })
     await gateway.stop()
 
-    const problem = async (scrutiny) => {
+    const problem = async (scrutiny?) => {
       const books = await openLedger(location)
       return (await books.verify(scrutiny).finally(books.close)).problem
     }
@@ -205,5 +206,5 @@ test.each([
   ['a\n=1', "a\n'=1"],
   ['a-b=c@d', 'a-b=c@d'],
 ])('in CSV, %j stays text', (agent, cell) => {
-  expect(csvRow({ id: '1.10', agent })).toMatch(`1,10,,,,,"${cell}",`)
+  expect(csvRow(partial({ id: '1.10', agent }))).toMatch(`1,10,,,,,"${cell}",`)
 })

@@ -19,7 +19,7 @@ afterEach(() => vi.restoreAllMocks())
 
 const trueDate = () => START + elapsedMs
 
-function startClock(saved = { time: 0, corrections: [] }, errorMs = 0) {
+function startClock(saved: Untyped = { time: 0, corrections: [] }, errorMs = 0) {
   const clock = new Clock(pino({ enabled: false }))
   clock.resume(saved)
   clock.observe(trueDate() + errorMs)
@@ -36,7 +36,7 @@ function keepWrong(clock, errorMs) {
 
 test('a clock that is set back and then put right refills no pool, and adds no time', () => {
   const clock = startClock()
-  const pool = { per_ms: DAY }
+  const pool = { per_ms: DAY, quota: { totals: {} } }
   const spent = { ...currentUsage(pool, undefined, clock.now()), used: { calls: 100 } }
   keepWrong(clock, -DAY)
   const during = clock.now()

@@ -47,7 +47,7 @@ async function openWorld(store, onTestFinished) {
   })
   const gateway = await startNode()
   const call = async ({ token }, node = gateway) => (await node.send('/api/shop/items', { token })).code ?? 'ok'
-  const answers = (grant, code, node) => eventually(async () => (await call(grant, node)) === code)
+  const answers = (grant, code, node?) => eventually(async () => (await call(grant, node)) === code)
   const dateIs = (offsetS) =>
     eventually(async () => isNear((await gateway.issue('hour')).issued_at, offsetS * 1000) || setTimeout(200, false))
   return { clock, gateway, startNode, call, answers, dateIs, location: { ...locationOf(gateway), ...config } }

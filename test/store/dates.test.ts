@@ -1,4 +1,5 @@
 // What depends on dates, after the wall clock has jumped.
+
 import { generateKeyPairSync, randomUUID } from 'node:crypto'
 import { rmSync } from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
@@ -11,6 +12,7 @@ import { currentUsage } from '#metegate/grants/meters/meter'
 import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
 import { archiveLedger } from '#metegate/store/ledger/archive'
 import { searchLedger } from '#metegate/store/ledger/search'
+import { accepted } from '../support/narrow.js'
 import { STORES } from '../support/stores.js'
 import { newLocation, openNode } from './ledger-access.js'
 
@@ -42,7 +44,7 @@ describe.each(STORES)('on %s', (store) => {
     await write(node, 'present')
     await write(node, 'last')
     const now = Date.now()
-    for (const direction of ['forward', 'backward']) {
+    for (const direction of ['forward', 'backward'] as const) {
       const tasks = async (filter) => {
         const { entries } = await searchLedger(node.reader, { filter, direction, limit: 5000 })
         return [...new Set(entries.map(({ task }) => task))].sort()
@@ -73,11 +75,11 @@ describe.each(STORES)('on %s', (store) => {
         .sign(privateKey)
       return readProof(node.store, header, use)
     }
-    const proof = await present(0)
+    const proof = accepted(await present(0))
     const spend = () => node.store.transact([proof.key], (tx) => useProof(tx, proof))
     expect(await spend()).toBeUndefined()
     expect((await spend()).detail).toMatch(/used before/)
-    expect((await present(50)).detail).toMatch(/too old/)
+    expect(((await present(50)) as Untyped).detail).toMatch(/too old/)
   })
 })
 

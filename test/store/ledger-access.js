@@ -37,8 +37,11 @@ export function locationOf({ state, settings }) {
   return { state, ...settings }
 }
 
-/** Runs statements on the database of a location, in one transaction. A single SELECT gives its rows. */
-export async function sql({ state, store }, text) {
+/**
+ * Runs statements on the database of a location, in one transaction. A single SELECT gives its rows.
+ * @returns {Promise<Untyped>}
+ */
+export async function sql({ state, store = undefined }, text) {
   if (store !== undefined) return query(store, text)
   const database = new Database(databasePath(state))
   try {

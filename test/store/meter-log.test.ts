@@ -1,5 +1,6 @@
 import fc from 'fast-check'
 import { expect, onTestFinished, test } from 'vitest'
+import type { RowWrite } from '#metegate/store/batch'
 import { MeterLog } from '#metegate/store/sqlite/meter-log'
 import { startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
@@ -18,11 +19,10 @@ test('after any commit, the backlog over the table gives the last value of every
     let log = []
     let backlog = new MeterLog(log)
     for (const [turn, { from, count, loud, idle, crash }] of commits.entries()) {
-      const writes = Array.from({ length: count }, (_, at) => [
-        `grant/${from + at}`,
-        at === loud ? null : `{"n":${turn}}`,
-        null,
-      ])
+      const writes = Array.from(
+        { length: count },
+        (_, at): RowWrite => [`grant/${from + at}`, at === loud ? null : `{"n":${turn}}`, null],
+      )
       const quiet = new Set(writes.flatMap(([key, json]) => (json === null ? [] : key)))
       const { rows, append, clearTo = 0 } = backlog.plan(writes, quiet, idle)
       for (const [key, json] of writes) truth.set(key, json)

@@ -19,7 +19,7 @@ test('a search of a long chain finds the same from the kept index, both ways, as
         if (block % 16 === 15) rare.push(id)
       })
     }
-    const search = async (more) =>
+    const search = async (more?) =>
       (await searchLedger(node.reader, { filter: { grant: 'rare' }, limit: 99, ...more })).entries.map(({ id }) => id)
     expect(await search()).toEqual(rare)
     expect(await search({ direction: 'backward' })).toEqual(rare.toReversed())
@@ -34,9 +34,9 @@ test('blocks are read whole and in order, both ways, whether they are far shorte
   for (const count of [1, 2047, 1, 7000, 3, 2048]) {
     await node.store.transact([], (tx) => Array.from({ length: count }, () => tx.record({ event: 'note' })))
   }
-  const ends = async (...stretch) => {
+  const ends = async (after, upTo?, direction?) => {
     const found = []
-    for await (const { seq } of node.reader.blocks(1, ...stretch)) found.push(seq)
+    for await (const { seq } of node.reader.blocks(1, after, upTo, direction)) found.push(seq)
     return found
   }
   expect(await ends(0)).toEqual([1, 2048, 2049, 9049, 9052, 11_100])
@@ -84,7 +84,7 @@ describe.each(STORES)('searching the ledger on %s', (store) => {
 
   async function pages(search) {
     const ids = []
-    let page = { more: true, cursor: search.cursor }
+    let page: Untyped = { more: true, cursor: search.cursor }
     while (page.more) {
       page = await searchLedger(nodes[0].reader, { ...search, cursor: page.cursor })
       expect(page.entries.length).toBeLessThanOrEqual(search.limit)

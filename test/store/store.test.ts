@@ -2,7 +2,7 @@ import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { openForWriting } from '#metegate/store/sqlite/database'
-import { StoreUnavailable } from '#metegate/store/store'
+import { StoreUnavailable, Table } from '#metegate/store/store'
 import { scratchDir } from '../support/gateway.js'
 import { eventually } from '../support/http.js'
 import { NO_POSTGRES, STORES } from '../support/stores.js'
@@ -21,7 +21,7 @@ async function openNodes(store, count) {
 }
 
 const read = (store, key) => store.view([key], (rows) => rows.get(key))
-const put = (store, key, value, dropAt) => store.transact([key], (tx) => tx.put(key, value, dropAt))
+const put = (store, key, value, dropAt?) => store.transact([key], (tx) => tx.put(key, value, dropAt))
 const count = (store, keys) =>
   store.transact(keys, (tx) => {
     for (const key of keys) tx.put(key, (tx.get(key) ?? 0) + 1)
@@ -35,7 +35,7 @@ describe.each(STORES)('the store on %s', (kind) => {
     await Promise.all([put(store, odd, value), put(store, 'a/gone', 1), put(store, 'a/null', null)])
     await store.transact(['a/absent', 'a/gone'], (tx) => tx.delete('a/gone'))
     const rows = []
-    for await (const row of store.reader.rows({ prefix: 'a/' })) rows.push(row)
+    for await (const row of store.reader.rows(new Table('a'))) rows.push(row)
     expect(rows).toEqual([
       [odd.slice(2), value],
       ['null', null],
@@ -151,7 +151,7 @@ describe.skipIf(NO_POSTGRES)('PostgreSQL', () => {
   test('a step or a view that touches a key it did not declare fails, even if another declared it', async () => {
     const [store] = (await openNodes('postgres', 1)).stores
     const [, sloppy] = await Promise.allSettled([count(store, ['a/1']), store.transact([], (tx) => tx.get('a/1'))])
-    expect(sloppy.reason.message).toMatch(/"a\/1" without declaring it/)
+    expect((sloppy as PromiseRejectedResult).reason.message).toMatch(/"a\/1" without declaring it/)
     await expect(store.transact(['a/1'], (tx) => tx.put('a/2', 1))).rejects.toThrow(/without declaring/)
     await expect(store.view([], (rows) => rows.get('a/1'))).rejects.toThrow(/without declaring/)
   })
@@ -173,7 +173,7 @@ describe.skipIf(NO_POSTGRES)('PostgreSQL', () => {
   test("time is the database's, whatever the node's clock says", async () => {
     const truth = Date.now()
     vi.useFakeTimers({ toFake: ['Date'], now: truth + 86_400_000 })
-    onTestFinished(() => vi.useRealTimers())
+    onTestFinished(() => void vi.useRealTimers())
     const [store] = (await openNodes('postgres', 1)).stores
     for (const time of [store.now(), await store.transact([], (tx) => tx.now)]) {
       expect(Math.abs(time - truth)).toBeLessThan(60_000)

@@ -94,7 +94,7 @@ describe.each(STORES)('verifying the ledger on %s', (store) => {
     test('the command exits 1 and says where', commandFails)
 
     // A running gateway would write on from these two, and the ledger could not be put back for the next test.
-    test.each(HARMS.filter(([name]) => !/repeated|missing chain/.test(name)))(
+    test.each(HARMS.filter(([name]) => !/repeated|missing chain/.test(String(name))))(
       '%s fails',
       async (_, statements, problem) => {
         await harm(statements)
@@ -106,7 +106,7 @@ describe.each(STORES)('verifying the ledger on %s', (store) => {
   describe('when it has stopped', () => {
     beforeAll(() => gateway.stop())
 
-    const verify = async (scrutiny) => {
+    const verify = async (scrutiny?) => {
       const books = await openLedger(location)
       return books.verify(scrutiny).finally(books.close)
     }

@@ -38,7 +38,10 @@ export async function startGateway(config, options) {
 }
 
 /** As `startGateway`, but leaves `start` to the caller. */
-export async function prepareGateway(config, { store = 'sqlite', join: peer, env = {}, files = {}, prefix = [] } = {}) {
+export async function prepareGateway(
+  config,
+  /** @type {Untyped} */ { store = 'sqlite', join: peer, env = {}, files = {}, prefix = [] } = {},
+) {
   const dir = scratchDir()
   const gateway = new Gateway(dir, peer?.settings ?? (await storeSettings(store)), env, prefix)
   for (const [name, content] of Object.entries(files)) writeFileSync(join(dir, name), content)
@@ -51,7 +54,11 @@ class Gateway {
   log = ''
 
   constructor(dir, settings, env, prefix) {
-    Object.assign(this, { dir, settings, env, prefix, file: join(dir, 'metegate.yaml') })
+    this.dir = dir
+    this.settings = settings
+    this.env = env
+    this.prefix = prefix
+    this.file = join(dir, 'metegate.yaml')
   }
 
   configure(config) {
@@ -76,12 +83,14 @@ class Gateway {
       if (!child.stderr.closed) await once(child.stderr, 'close')
       throw new Error(`the gateway did not start:\n${this.log}`)
     })
-    Object.assign(this, { url: presence.gateway, adminUrl: presence.admin, sites: presence.sites })
+    this.url = presence.gateway
+    this.adminUrl = presence.admin
+    this.sites = presence.sites
     this.operatorToken = readFileSync(join(this.state, 'operator.token'), 'utf8').trim()
   }
 
   /** Gives the exit code. */
-  async stop(signal = 'SIGTERM') {
+  async stop(/** @type {NodeJS.Signals} */ signal = 'SIGTERM') {
     this.process.kill(signal)
     return (await this.exited)[0]
   }

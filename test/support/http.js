@@ -13,12 +13,17 @@ export async function startOrigin(handler = (req, res) => req.resume().on('end',
     handler(req, res)
   })
   await once(server.listen({ host: '127.0.0.1', port: 0, backlog: 4096 }), 'listening')
-  const { port } = server.address()
+  const port = portOf(server)
   const close = () => {
     server.closeAllConnections()
     server.close()
   }
   return { server, requests, port, host: `127.0.0.1:${port}`, url: `http://127.0.0.1:${port}`, close }
+}
+
+/** The port of a server that listens on TCP. */
+export function portOf(server) {
+  return server.address().port
 }
 
 /** A free port for what must know its address before it starts. It is below the range that the system hands out. */
@@ -34,7 +39,7 @@ export async function freePort() {
 }
 
 /** Starts a request and gives the response as soon as its head is in. `json` or `body` makes it a POST. */
-export function open(url, { token, json, body, headers, method, ...options } = {}) {
+export function open(url, /** @type {Untyped} */ { token, json, body, headers, method, ...options } = {}) {
   const [, origin, path] = /^(http:\/\/[^/]+)(.*)$/s.exec(url)
   const payload = json === undefined ? body : JSON.stringify(json)
   const request = http.request(origin, {

@@ -11,7 +11,7 @@ import { eventually, freePort } from './http.js'
 import { findProgram } from './programs.js'
 
 const DEBIAN = '/usr/lib/postgresql'
-const versions = existsSync(DEBIAN) ? readdirSync(DEBIAN).sort((a, b) => b - a) : []
+const versions = existsSync(DEBIAN) ? readdirSync(DEBIAN).sort((a, b) => Number(b) - Number(a)) : []
 
 /** Undefined if PostgreSQL is not installed. */
 export const INITDB = findProgram(
@@ -19,7 +19,10 @@ export const INITDB = findProgram(
   versions.map((version) => join(DEBIAN, version, 'bin')),
 )
 
-/** Runs one statement, or several without values, on a connection of its own. Gives the rows. */
+/**
+ * Runs one statement, or several without values, on a connection of its own.
+ * @returns {Promise<Untyped[]>} The rows.
+ */
 export async function query(url, text, values) {
   const client = new pg.Client({ connectionString: url }).on('error', () => undefined)
   await client.connect()
@@ -38,7 +41,7 @@ export async function createDatabase(url) {
 }
 
 /** `settings` are the server's; with `standbyOf` it starts as a copy that follows that server; `prefix` runs it. */
-export async function startPostgres({ settings = {}, standbyOf, prefix = [] } = {}) {
+export async function startPostgres(/** @type {Untyped} */ { settings = {}, standbyOf, prefix = [] } = {}) {
   const server = new Postgres(await freePort(), settings, prefix)
   if (standbyOf === undefined)
     await server.tool('initdb', ['-U', 'metegate', '-A', 'trust', '-E', 'UTF8', '--no-locale', '-N'])
@@ -53,7 +56,10 @@ class Postgres {
   log = ''
 
   constructor(port, settings, prefix) {
-    Object.assign(this, { port, settings, prefix, url: `postgres://metegate@127.0.0.1:${port}/postgres` })
+    this.port = port
+    this.settings = settings
+    this.prefix = prefix
+    this.url = `postgres://metegate@127.0.0.1:${port}/postgres`
     if (this.user.uid !== undefined) chownSync(this.dir, this.user.uid, this.user.gid)
   }
 
@@ -77,7 +83,7 @@ class Postgres {
   }
 
   /** SIGQUIT stops it as a crash would, and SIGINT in good order. */
-  async stop(signal = 'SIGQUIT') {
+  async stop(/** @type {NodeJS.Signals} */ signal = 'SIGQUIT') {
     this.process.kill(signal)
     await this.exited
   }

@@ -52,14 +52,14 @@ afterAll(async () => {
   elsewhere.close()
 })
 
-function call(answer, options, path = '/api/shop/x') {
+function call(answer, options?, path = '/api/shop/x') {
   script = answer
   return gateway.send(path, { token, ...options })
 }
 
 const ok = (_req, res) => res.end('ok')
 const seen = () => origin.requests.at(-1)
-const proxied = (url, given, headers) =>
+const proxied = (url, given, headers?) =>
   send(gateway.url, { path: url, headers: { 'proxy-authorization': `Bearer ${given}`, ...headers } })
 
 describe('the official openai client, with only a grant token as its key', () => {

@@ -26,7 +26,7 @@ describe.each(STORES)('the pace of APIs on %s', (store) => {
       if (req.url.endsWith('/park')) parked.push(res)
       else res.writeHead(Number(status), wait ? { 'retry-after': wait } : {}).end()
     })
-    const at = (name, more) => ({ [name]: { url: `${origin.url}/${name}`, ...more } })
+    const at = (name, more?) => ({ [name]: { url: `${origin.url}/${name}`, ...more } })
     const apis = {
       ...at('free'),
       ...at('brief'),
@@ -40,11 +40,11 @@ describe.each(STORES)('the pace of APIs on %s', (store) => {
   })
 
   afterAll(async () => {
-    for (const node of new Set(nodes)) await node.close()
+    for (const node of new Set<Untyped>(nodes)) await node.close()
     origin.close()
   })
 
-  const call = (side, path, options) => nodes[side].send(`/api/${path}`, { token: grants[side].token, ...options })
+  const call = (side, path, options?) => nodes[side].send(`/api/${path}`, { token: grants[side].token, ...options })
   const timesOf = (name) => origin.requests.filter(({ url }) => url.startsWith(`/${name}/`)).map(({ time }) => time)
 
   test('one that asks for nothing has no gap and no cap, and only an error can hold it', async () => {
@@ -126,7 +126,7 @@ describe('APIs', () => {
       res.writeHead(req.url === '/expired' ? 401 : 200).end(body.length > 0 ? body : req.headers.authorization)
     })
     admin = await freePort()
-    const oauth = (token_url, more) => ({
+    const oauth = (token_url, more?) => ({
       url: origin.url,
       oauth: { token_url, client_id: 'app', client_secret: '${SECRET}', ...more },
     })
@@ -151,7 +151,7 @@ describe('APIs', () => {
     origin.close()
   })
 
-  const call = (path, options) => gateway.send(`/api/${path}`, { token: grant.token, ...options })
+  const call = (path, options?) => gateway.send(`/api/${path}`, { token: grant.token, ...options })
   const bearer = () => origin.requests.at(-1).headers.authorization
 
   test('OAuth: racing calls share one token, which is redacted, and replaced once the API turns it down', async () => {

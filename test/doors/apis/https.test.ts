@@ -10,7 +10,7 @@ let web
 beforeAll(async () => {
   const config = (sites) => ({
     apis: Object.fromEntries(
-      Object.entries(sites).map(([name, { url }]) => [name, { url, headers: { 'x-api-key': KEY } }]),
+      Object.entries<Untyped>(sites).map(([name, { url }]) => [name, { url, headers: { 'x-api-key': KEY } }]),
     ),
     profiles: { job: { allow: { all: { apis: ['*'] } } } },
   })

@@ -8,7 +8,7 @@ import { eventually, send, startOrigin } from '../../support/http.js'
 import { connect, ERAS, refusalOf } from '../mcp/clients.js'
 import { start } from '../mcp/gateway.js'
 
-const messages = [{ role: 'user', content: 'Hello' }]
+const messages = [{ role: 'user' as const, content: 'Hello' }]
 const SDKS = {
   OpenAI: (options) => new OpenAI(options).chat.completions.create({ model: 'made-up', messages }),
   Anthropic: (options) => new Anthropic(options).messages.create({ model: 'made-up', max_tokens: 1, messages }),

@@ -21,9 +21,9 @@ describe.each(STORES)('a hold that begins during another wait, on %s', (store) =
     }
     origin = await startOrigin(answer)
     host = await startOrigin(answer)
-    const at = (name, more) => ({ [name]: { url: `${origin.url}/${name}`, ...more } })
+    const at = (name, more?) => ({ [name]: { url: `${origin.url}/${name}`, ...more } })
     const oauth = { token_url: `${origin.url}/token`, client_id: 'client', client_secret: 'a made-up secret' }
-    const reading = (more) => ({ allow: { read: { apis: ['*'], urls: [host.url], ...more } } })
+    const reading = (more?) => ({ allow: { read: { apis: ['*'], urls: [host.url], ...more } } })
     const config = {
       apis: { ...at('approved'), ...at('judged'), ...at('ruled'), ...at('authorised', { oauth }) },
       egress: { contact: 'https://example.com/bot', hosts: { [host.host]: { private: true, interval: '0s' } } },

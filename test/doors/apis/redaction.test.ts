@@ -29,7 +29,7 @@ async function startApi() {
   return Object.assign(api, origin)
 }
 
-async function setUp(store) {
+async function setUp(store?) {
   const api = await startApi()
   const apis = {
     shop: { url: api.url, headers: { 'x-api-key': KEY } },
@@ -37,7 +37,7 @@ async function setUp(store) {
   }
   const gateway = await start({ apis, allow }, store)
   const { token } = await gateway.issue()
-  const call = (options, path = 'shop/x') => send(`${gateway.url}/api/${path}`, { token, ...options })
+  const call = (options?, path: Untyped = 'shop/x') => send(`${gateway.url}/api/${path}`, { token, ...options })
   const connect = () => new WebSocket(`${gateway.url}/api/shop/x`, { headers: { authorization: `Bearer ${token}` } })
   return { api, gateway, call, connect }
 }
@@ -59,14 +59,16 @@ test('a key in base64 or hex is redacted from bodies, headers and WebSocket mess
   const { api, call, connect } = await setUp()
   for (const encoding of ['base64', 'base64url', 'hex']) {
     for (const before of ['key', 'key=', 'key: ']) {
-      const encoded = Buffer.from(`${before}${KEY}; end`).toString(encoding)
+      const encoded = Buffer.from(`${before}${KEY}; end`).toString(encoding as BufferEncoding)
       api.said = encoding === 'hex' && before === 'key' ? encoded.toUpperCase() : encoded
       const { text, headers } = await call()
       const socket = connect()
       const [message] = await once(socket, 'message')
       socket.close()
       for (const shown of [text, headers['x-said'], String(message)]) {
-        expect(Buffer.from(shown, encoding).toString()).toMatch(new RegExp(`^${before}.?\\[redacted\\]\\*+.; end$`))
+        expect(Buffer.from(shown, encoding as BufferEncoding).toString()).toMatch(
+          new RegExp(`^${before}.?\\[redacted\\]\\*+.; end$`),
+        )
       }
     }
   }
@@ -156,7 +158,7 @@ test.each(STORES)(
     const settings = { ...config, state: scratch() }
     const first = await start(settings, store)
     const { token } = await first.issue()
-    const call = async (node, options) => (await send(`${node.url}/api/crm/x`, { token, ...options })).text
+    const call = async (node, options?) => (await send(`${node.url}/api/crm/x`, { token, ...options })).text
     const hidden = () => issued.map(() => '[redacted]****').join(' ')
 
     const streamed = await open(`${first.url}/api/crm/stream`, { token })

@@ -125,7 +125,8 @@ describe('yield', () => {
       return judgement.verdict
     })
   }
-  const run = (name: string, count: number, seen) => Array.from({ length: count }, (_, n) => [`/${name}/${n}`, seen])
+  const run = (name: string, count: number, seen): [string, unknown][] =>
+    Array.from({ length: count }, (_, n) => [`/${name}/${n}`, seen])
   const full = { links: 40, text: 3000 }
   const none = { links: 0, text: 30 }
   const afterHistory = (steps) => verdicts(judgeYield, [...run('full', 8, full), ...steps]).slice(8)

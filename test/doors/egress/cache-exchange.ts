@@ -6,7 +6,7 @@ export const SITE = { retainMs: undefined, adaptive: true }
 export const FRESH = { 'cache-control': 'max-age=60' }
 
 export function readRequest(method: string, url: URL, headers = {}, ignored = []) {
-  const sent = Object.fromEntries(Object.entries(headers).filter(([, value]) => value !== undefined))
+  const sent = Object.fromEntries(Object.entries<string>(headers).filter(([, value]) => value !== undefined))
   return new CacheRequest(method, normalise(url.origin, url.pathname, url.search), sent, ignored)
 }
 
@@ -18,7 +18,11 @@ export function asReply(answer) {
 }
 
 /** One request through a cache. On a miss the origin answers as `origin` says, and `sent` is what it was asked. */
-export async function exchange(cache, origin, { method = 'GET', url = PAGE, headers = {}, policy = SITE, since } = {}) {
+export async function exchange(
+  cache,
+  origin,
+  { method = 'GET', url = PAGE, headers = {}, policy = SITE, since }: Untyped = {},
+) {
   const found = await cache.lookup(readRequest(method, new URL(url, PAGE), headers), policy, since)
   let reply = asReply(found.answer)
   if (!found.hit) {

@@ -43,7 +43,7 @@ describe.each(STORES)('a shorter `retain` on %s', (store) => {
     const web = await startWeb({ banned: {}, brief: {}, kept: {} }, { config: settings })
     onTestFinished(() => web.close())
     const agent = await web.agent()
-    for (const [name, site] of Object.entries(web.sites)) {
+    for (const [name, site] of Object.entries<Untyped>(web.sites)) {
       site.handle = (_req, res) => res.writeHead(200, FRESH).end(`text of ${name}`)
       await agent.get(`${site.url}/`)
     }
@@ -59,7 +59,7 @@ describe.each(STORES)('a shorter `retain` on %s', (store) => {
       })
     const configure = (retains) => {
       const entry = ([name, { host }]) => [host, { private: true, interval: '0s', retain: retains[name] }]
-      const hosts = Object.fromEntries(Object.entries(web.sites).map(entry))
+      const hosts = Object.fromEntries(Object.entries<Untyped>(web.sites).map(entry))
       web.gateway.configure({ ...settings, egress: { hosts }, profiles: PROFILES })
     }
     await holds('banned', 'brief', 'kept')
@@ -93,7 +93,7 @@ describe.skipIf(NO_POSTGRES)('caches that share PostgreSQL', () => {
     const [one, two] = await Promise.all([open(), open()])
     const database = new pg.Client(store)
     await database.connect()
-    onTestFinished(() => Promise.all([one.close(), two.close(), database.end()]))
+    onTestFinished(async () => void (await Promise.all([one.close(), two.close(), database.end()])))
     return { one, two, faults, query: async (text: string) => (await database.query(text)).rows }
   }
   const isCached = async (cache) => (await exchange(cache, { status: 500 })).hit

@@ -3,9 +3,11 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { brotliCompressSync, gzipSync } from 'node:zlib'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import type { Hit, Miss } from '#metegate/doors/egress/cache/cache'
 import { openCache } from '#metegate/doors/egress/cache/cache'
 import { mayShare } from '#metegate/doors/egress/cache/request'
 import { DiskStorage } from '#metegate/doors/egress/cache/storage/disk'
+import { partial } from '../../support/narrow.js'
 import { asReply, exchange, FRESH, PAGE, readRequest, SITE } from './cache-exchange.ts'
 
 const MINUTE = 60_000
@@ -15,7 +17,12 @@ async function setUp(options = {}) {
   const directory = mkdtempSync(join(tmpdir(), 'metegate-cache-'))
   let aheadMs = 0
   const open = () =>
-    openCache({ directory, now: () => Date.now() + aheadMs, onFault: (error) => expect.fail(error), ...options })
+    openCache({
+      directory,
+      now: () => Date.now() + aheadMs,
+      onFault: (error) => expect.fail(String(error)),
+      ...options,
+    })
   let cache = await open()
   onTestFinished(async () => {
     await cache.close()
@@ -167,7 +174,7 @@ describe('what is kept', () => {
   test('a write drops what it touched, even a read that was then under way', async () => {
     const { ask, cache, restart } = await setUp()
     await ask({ headers: FRESH }, { url: '/list' })
-    const underWay = await cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE)
+    const underWay = (await cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE)) as Miss
     await ask({ status: 201, headers: { location: '/list' } }, { method: 'POST', headers: { authorization: 'a' } })
     await cache().update(underWay, { status: 200, headers: FRESH }, Buffer.from('old'))
     await restart()
@@ -216,7 +223,7 @@ describe('freshness', () => {
       body: 'abc',
     })
     pass(10 * MINUTE)
-    const { headers } = asReply((await cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE)).answer)
+    const { headers } = asReply(((await cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE)) as Hit).answer)
     expect(headers).toMatchObject({ age: expect.stringMatching(/^6\d\d$/), 'content-length': '3' })
     expect(headers['cache-status']).toBe(`metegate; hit; ttl=${900 - headers.age}`)
     expect(headers).not.toHaveProperty('x-hop')
@@ -248,7 +255,7 @@ describe('freshness', () => {
     await ask({ headers: { ...FRESH, etag: '"1"' }, body: 'page' })
     pass(2 * MINUTE)
     const [leader, joiner] = [1, 2].map(() => readRequest('GET', new URL(PAGE), {}))
-    const miss = await cache().lookup(leader, SITE)
+    const miss = (await cache().lookup(leader, SITE)) as Miss
     const head = { status: 304, headers: { 'set-cookie': ['id=1'] } }
     expect(asReply(await cache().update(miss, head)).headers['set-cookie']).toBe('id=1')
     expect(await cache().refreshed(miss, joiner, head)).toBeUndefined()
@@ -350,8 +357,8 @@ describe('on disk', () => {
   test('nothing is written to a disk that is nearly full, and a folder among the files is let be', async () => {
     const { directory, files } = await setUp()
     mkdirSync(join(directory, 'lost+found'))
-    const options = { maxBytes: 2 ** 20, onFault: (error) => expect.fail(error) }
-    const shelf = await DiskStorage.open(directory, options, Number.MAX_SAFE_INTEGER)
+    const options = { maxBytes: 2 ** 20, onFault: (error) => expect.fail(String(error)) }
+    const shelf = await DiskStorage.open(directory, partial(options), Number.MAX_SAFE_INTEGER)
     await shelf.put([{ name: 'body-1', bytes: Buffer.from('page'), keepUntil: Date.now() + MINUTE, immutable: true }])
     await shelf.close()
     expect(files()).toEqual([join(directory, 'lost+found')])

@@ -1,9 +1,11 @@
 import { readdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
+import type { Miss } from '#metegate/doors/egress/cache/cache'
 import { openCache } from '#metegate/doors/egress/cache/cache'
 import { DiskStorage } from '#metegate/doors/egress/cache/storage/disk'
 import { scratchDir } from '../../support/gateway.js'
+import { partial } from '../../support/narrow.js'
 import { exchange, FRESH, PAGE, readRequest, SITE } from './cache-exchange.ts'
 import { range } from './web.js'
 
@@ -18,7 +20,10 @@ test("a shelf works while it is still taking in an earlier run's files", async (
   for (const name of ['kept', 'removed', 'replaced', ...range(500).map(String)]) leave(name)
   leave('expired', Date.now() - 1000)
 
-  const shelf = await DiskStorage.open(directory, { maxBytes: 2 ** 30, onFault: (error) => expect.fail(error) })
+  const shelf = await DiskStorage.open(
+    directory,
+    partial({ maxBytes: 2 ** 30, onFault: (error) => expect.fail(String(error)) }),
+  )
   shelf.remove(['removed'])
   shelf.put([{ name: 'replaced', bytes: Buffer.from('new'), keepUntil, immutable: false }])
   const [kept, ...gone] = await Promise.all(['kept', 'removed', 'expired'].map((name) => shelf.get(name)))
@@ -31,9 +36,9 @@ test("a shelf works while it is still taking in an earlier run's files", async (
 
 test('a reply that a write overtook is not kept, however many other writes came after', async () => {
   const directory = scratchDir()
-  const cache = await openCache({ directory, onFault: (error) => expect.fail(error) })
+  const cache = await openCache({ directory, onFault: (error) => expect.fail(String(error)) })
   onTestFinished(() => cache.close().then(() => rmSync(directory, { recursive: true })))
-  const underWay = await cache.lookup(readRequest('GET', new URL(PAGE)), SITE)
+  const underWay = (await cache.lookup(readRequest('GET', new URL(PAGE)), SITE)) as Miss
   for (const url of [PAGE, ...range(5000).map(String)]) await exchange(cache, {}, { method: 'POST', url })
   await cache.update(underWay, { status: 200, headers: FRESH }, Buffer.from('old'))
   expect((await exchange(cache, { headers: FRESH, body: 'new' })).text).toBe('new')

@@ -166,7 +166,7 @@ describe.each(STORES)('fetching on %s', (store) => {
       json: { url: `${origin.url}/hang` },
       signal: leave.signal,
     })
-    const response = await arrived
+    const response: Untyped = await arrived
     leave.abort()
     await expect(asking).rejects.toThrow()
     await eventually(() => response.closed)
@@ -186,7 +186,11 @@ describe.each(STORES)('fetching on %s', (store) => {
     onTestFinished(() => client.close())
     const call = async (path: string, more = {}) => {
       const result = await client.callTool({ name: 'metegate__fetch', arguments: { url: origin.url + path, ...more } })
-      return { text: result.content[0].text, isError: result.isError, code: result._meta?.['metegate/refusal']?.code }
+      return {
+        text: (result.content as Untyped)[0].text,
+        isError: result.isError,
+        code: (result._meta as Untyped)?.['metegate/refusal']?.code,
+      }
     }
 
     const listed = (await client.listTools()).tools.find(({ name }) => name === 'metegate__fetch')

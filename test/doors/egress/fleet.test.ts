@@ -4,14 +4,14 @@ import { NO_POSTGRES } from '../../support/stores.js'
 import { crowd, PAGES } from './crowd.js'
 import { nextRequest, startWeb } from './web.js'
 
-async function start(hosts, options) {
+async function start(hosts, options?) {
   const web = await startWeb(hosts, options)
   onTestFinished(() => web.close())
   return web
 }
 
 // The benchmark runs the three nodes at full size too.
-test.for([
+test.for<[number, number, string]>([
   [2000, 1, 'sqlite'],
   [150, 3, 'postgres'],
 ])(
@@ -72,7 +72,7 @@ test('robots.txt is kept through a restart, refreshed off the request path, and 
   ])
   expect(site.robotsFetches).toBe(1)
 
-  const refreshing = new Promise((resolve) => {
+  const refreshing = new Promise<Untyped>((resolve) => {
     site.robots = (_req, res) => resolve(res)
   })
   expect(await codeAt(1.1, '/new')).toBeUndefined()

@@ -72,7 +72,7 @@ test('no markup loses a word or repeats one, and any can be searched for an arti
 
 test('a page of unclosed tags keeps its text, in order', () => {
   const numbers = Array.from({ length: 2000 }, (_, n) => String(n))
-  const html = numbers.map((n) => (n % 2 === 0 ? `<p><font>${n} ` : `<span></span>${n} `)).join('')
+  const html = numbers.map((n) => (Number(n) % 2 === 0 ? `<p><font>${n} ` : `<span></span>${n} `)).join('')
   expect(markdown(html).split(/\s+/)).toEqual(numbers)
 })
 
@@ -114,7 +114,7 @@ test('many pages convert in workers, each to its own Markdown', async () => {
   const results = await Promise.all(
     numbers.map((n) => converter.convert({ html: `<h1>n${n}</h1>`, url, wholePage: false })),
   )
-  expect(results.map((result) => result.markdown)).toEqual(numbers.map((n) => `# n${n}`))
+  expect(results.map((result: Untyped) => result.markdown)).toEqual(numbers.map((n) => `# n${n}`))
 })
 
 test('a conversion that throws in its worker fails alone', async () => {

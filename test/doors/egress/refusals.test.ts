@@ -32,7 +32,7 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
 
   beforeAll(async () => {
     hook = await startOrigin(async (req, res) => {
-      notices.push(JSON.parse(Buffer.concat(await req.toArray())))
+      notices.push(JSON.parse(Buffer.concat(await req.toArray()).toString()))
       res.end()
     })
     const names = [

@@ -2,6 +2,7 @@ import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { RobotsCache } from '#metegate/doors/egress/robots/robots-cache'
 import { MAX_ROBOTS_BYTES, parseRobots } from '#metegate/doors/egress/robots/rules'
+import { partial } from '../../support/narrow.js'
 import { outsideData } from './outside-data.ts'
 
 const parse = (text: string) => parseRobots(Buffer.from(text), ['metegate'])
@@ -91,7 +92,7 @@ test.each([0, 40])('decides as a plain reading of the RFC does, on random rules 
   const property = fc.property(fc.array(rule, { maxLength: 6 }), text('ab/'), (rules, path) => {
     const matching = rules
       .filter(({ body, end }) => new RegExp(`^/${body.replaceAll('*', '.*')}${end}`).test(`/${path}`))
-      .sort((a, b) => (b.body + b.end).length - (a.body + a.end).length || b.allow - a.allow)
+      .sort((a, b) => (b.body + b.end).length - (a.body + a.end).length || Number(b.allow) - Number(a.allow))
     const file = rules.map(({ allow, body, end }) => `${allow ? 'Allow' : 'Disallow'}: /${body}${end}`).join('\n')
     return forAnyone(crowd + file).allows(`/${path}`) === (matching[0]?.allow ?? true)
   })
@@ -108,8 +109,13 @@ test('any bytes parse', () => {
 
 test('the rules of 8 MiB of files are kept ready, and older ones are parsed again', async () => {
   const text = 'User-agent: *\nDisallow: /private\n#'.padEnd(500_000, 'x')
-  const keeper = new RobotsCache({ store: { now: () => 0, peek: () => ({ good: { text, at: 0 } }) } })
-  const rulesOf = (site) => keeper.rulesFor({ base: `https://site${site}.test` })
+  const keeper = new RobotsCache(
+    partial({ store: { now: () => 0, peek: () => ({ good: { text, at: 0 } }) } }),
+    undefined,
+    undefined,
+  )
+  const rulesOf = (site): Promise<Untyped> =>
+    keeper.rulesFor(partial({ base: `https://site${site}.test` }), undefined, undefined, undefined)
   const kept = await Promise.all(Array.from({ length: 17 }, (_, site) => rulesOf(site)))
   expect(await rulesOf(1)).toBe(kept[1])
   expect(await rulesOf(0)).not.toBe(kept[0])

@@ -4,7 +4,7 @@ import { STORES } from '../../support/stores.js'
 import { gapsBetween, range, startWeb } from './web.js'
 
 const says = (text) => (_req, res) => res.end(text)
-const answers = (status, headers) => (_req, res) => res.writeHead(status, headers).end()
+const answers = (status, headers?) => (_req, res) => res.writeHead(status, headers).end()
 
 describe.each(STORES)('robots.txt on %s', (store) => {
   let web

@@ -1,4 +1,5 @@
 // A small web on loopback, and a gateway in front of it.
+
 import { once } from 'node:events'
 import { rmSync, writeFileSync } from 'node:fs'
 import http from 'node:http'
@@ -6,7 +7,7 @@ import https from 'node:https'
 import { join } from 'node:path'
 import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
 import { scratchDir, startGateway } from '../../support/gateway.js'
-import { eventually, open, send } from '../../support/http.js'
+import { eventually, open, portOf, send } from '../../support/http.js'
 
 export const CONTACT = 'https://example.com/bot'
 export const PROFILES = {
@@ -43,14 +44,17 @@ async function startSite(certificate) {
   const server = certificate ? https.createServer(certificate, listener) : http.createServer(listener)
   server.keepAliveTimeout = 120_000
   await once(server.listen({ host: '127.0.0.1', port: 0, backlog: 4096 }), 'listening')
-  return Object.assign(site, { server, port: server.address().port })
+  return Object.assign(site, { server, port: portOf(server) })
 }
 
 /**
  * `hosts` maps a name to its entry under `egress.hosts`, and each gets an origin of its own in `sites`.
  * Beside the entry's keys, `tls` is `true` or `'untrusted'`, and `name` is a host name that leads to loopback.
  */
-export async function startWeb(hosts, { store = 'sqlite', nodes = 1, config = {}, egress = {} } = {}) {
+export async function startWeb(
+  hosts,
+  /** @type {Untyped} */ { store = 'sqlite', nodes = 1, config = {}, egress = {} } = {},
+) {
   const dir = scratchDir()
   const [trusted, untrusted] = [await createAuthority(Date.now()), await createAuthority(Date.now())]
   const originCa = join(dir, 'origin-ca.pem')

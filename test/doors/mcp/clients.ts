@@ -11,10 +11,10 @@ export const MODERN = '2026-07-28'
 export const META = 'io.modelcontextprotocol/'
 
 /** SDK 1 for `legacy`; SDK 2, pinned to 2026-07-28, for `modern`. `elicit` makes it able to answer questions. */
-export function officialClient(era, { elicit, capabilities = {} } = {}) {
+export function officialClient(era, { elicit, capabilities = {} }: Untyped = {}) {
   const info = { name: 'test', version: '1' }
   const options = { capabilities: { ...capabilities, ...(elicit && { elicitation: { form: {} } }) } }
-  const client =
+  const client: Untyped =
     era === 'legacy'
       ? new ClientV1(info, options)
       : new ClientV2(info, { ...options, versionNegotiation: { mode: { pin: MODERN } } })
@@ -23,7 +23,7 @@ export function officialClient(era, { elicit, capabilities = {} } = {}) {
   return client
 }
 
-export async function connect(era, url, token, options = {}) {
+export async function connect(era, url, token, options: Untyped = {}) {
   const client = options.client ?? officialClient(era, options)
   const Transport = era === 'legacy' ? TransportV1 : TransportV2
   await client.connect(new Transport(new URL(url), { requestInit: { headers: { authorization: `Bearer ${token}` } } }))
@@ -46,6 +46,8 @@ export async function* messagesOf(response) {
 
 export class BareClient {
   session
+  greeting
+  acknowledged
   private readonly hangUp = new AbortController()
 
   constructor(
@@ -68,7 +70,7 @@ export class BareClient {
     return client
   }
 
-  http(method, { headers, body, signal = this.hangUp.signal } = {}) {
+  http(method, { headers, body, signal = this.hangUp.signal }: Untyped = {}) {
     const all = {
       authorization: `Bearer ${this.token}`,
       accept: 'application/json, text/event-stream',
@@ -79,12 +81,12 @@ export class BareClient {
     return fetch(this.url, { method, headers: all, body, signal })
   }
 
-  post(message, options) {
+  post(message, options?) {
     return this.http('POST', { ...options, body: JSON.stringify({ jsonrpc: '2.0', ...message }) })
   }
 
   /** Every request has the id 1 unless told otherwise. `edit` changes the body's text. */
-  send(method, params = {}, { id = 1, headers, signal, edit = (text) => text } = {}) {
+  send(method, params: Untyped = {}, { id = 1, headers, signal, edit = (text) => text }: Untyped = {}) {
     const modern = this.era === 'modern'
     const envelope = { [`${META}protocolVersion`]: MODERN, [`${META}clientCapabilities`]: this.capabilities }
     const name = params.name ?? params.uri ?? params.taskId
@@ -94,13 +96,13 @@ export class BareClient {
     return this.http('POST', { body, signal, headers: { ...(modern && mirrored), ...headers } })
   }
 
-  async stream(method, params, options) {
+  async stream(method, params, options?) {
     const messages = messagesOf(await this.send(method, params, options))
     return async () => (await messages.next()).value
   }
 
   /** The reply, with whatever came before it under `before`. */
-  async ask(method, params, options) {
+  async ask(method, params?, options?) {
     const before = []
     for await (const message of messagesOf(await this.send(method, params, options))) {
       if (message.method === undefined) return { ...message, before }
@@ -118,7 +120,7 @@ export class BareClient {
   }
 
   /** Opens the stream of what belongs to no call, and gives a function that reads its next message. */
-  async listen(notifications = { toolsListChanged: true }) {
+  async listen(notifications: Untyped = { toolsListChanged: true }) {
     if (this.era === 'modern') {
       const next = await this.stream('subscriptions/listen', { notifications }, { id: 'listening' })
       this.acknowledged = (await next()).params.notifications

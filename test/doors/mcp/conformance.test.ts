@@ -5,6 +5,7 @@ import { createServer, request } from 'node:http'
 import { fileURLToPath } from 'node:url'
 import { expect, onTestFinished, test } from 'vitest'
 import { parse } from 'yaml'
+import { portOf } from '../../support/http.js'
 import { start } from './gateway.ts'
 import { http, stdio } from './servers.ts'
 
@@ -25,7 +26,7 @@ async function addingToken(url, token) {
   })
   await once(server.listen(0, '127.0.0.1'), 'listening')
   onTestFinished(() => void server.close().closeAllConnections())
-  return `http://127.0.0.1:${server.address().port}/mcp`
+  return `http://127.0.0.1:${portOf(server)}/mcp`
 }
 
 /** The suite's own verdict on each scenario that the revision requires, and what it printed. */
@@ -42,7 +43,9 @@ async function run(revision, server) {
     '--requirements',
     revision,
   ]
-  const output = await new Promise((resolve) => execFile(process.execPath, args, (_, out, err) => resolve(out + err)))
+  const output = await new Promise<string>((resolve) =>
+    execFile(process.execPath, args, (_, out, err) => resolve(out + err)),
+  )
   const required = parse(readFileSync(new URL(`requirements/${revision}.yaml`, SUITE), 'utf8')).server
   const passed = (scenario) => new RegExp(`^✓ ${scenario}: [1-9]\\d* passed, 0 failed`, 'm').test(output)
   return { required: required.length, failed: required.filter((scenario) => !passed(scenario)) }

@@ -33,7 +33,7 @@ export function overStores(cases) {
 }
 
 /** `store` is one of `STORES`, or another gateway, whose store this one then shares. */
-export async function start(settings, store = 'sqlite') {
+export async function start(settings, store: Untyped = 'sqlite') {
   const stored = store.stored ?? (await storeSettings(store))
   const file = join(scratch(), 'metegate.yaml')
   const load = (given) => {
@@ -53,7 +53,7 @@ export async function start(settings, store = 'sqlite') {
     readFileSync(operatorTokenPath(gateway.config.value.state), 'utf8').trim(),
   )
   const ledger = async (filter) => {
-    const { entries } = await admin.call('GET', '/v1/ledger', { limit: 5000 })
+    const { entries } = await admin.call<Untyped>('GET', '/v1/ledger', { limit: 5000 })
     return entries.filter((entry) => Object.entries(filter).every(([key, value]) => entry[key] === value))
   }
   return {
@@ -66,10 +66,10 @@ export async function start(settings, store = 'sqlite') {
     /** The first entry that matches, once there is one. */
     entry: (filter) => eventually(async () => (await ledger(filter))[0]),
     reload: (given) => gateway.config.replace(load(given)),
-    issue: () => admin.call('POST', '/v1/grants', { profile: 'job', agent: 'agent', task: 'task' }),
-    revoke: (id) => admin.call('POST', '/v1/grants/revoke', { id }),
-    approvals: () => admin.call('GET', '/v1/approvals'),
-    approve: (id) => admin.call('POST', `/v1/approvals/${id}/approve`),
+    issue: () => admin.call<Untyped>('POST', '/v1/grants', { profile: 'job', agent: 'agent', task: 'task' }),
+    revoke: (id) => admin.call<Untyped>('POST', '/v1/grants/revoke', { id }),
+    approvals: () => admin.call<Untyped>('GET', '/v1/approvals'),
+    approve: (id) => admin.call<Untyped>('POST', `/v1/approvals/${id}/approve`),
     budget: async (token) => (await send(`${url}/v1/grant`, { token })).json,
     delegate: async (token) => (await send(`${url}/v1/grant/delegate`, { token, json: { agent: 'sub' } })).json,
   }

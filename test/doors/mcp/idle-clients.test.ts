@@ -10,9 +10,9 @@ const PATIENTLY = { timeout: 15_000 }
 const inspect = (client) => client.call('desk__inspect')
 const noticeOf = (result) => result._meta?.['metegate/restarted']
 
-async function setUp(era, settings) {
+async function setUp(era, settings?) {
   const gateway = await start({ tools: { desk: stdio(era, settings) } })
-  const open = async (grant) => BareClient.open(era, `${gateway.url}/mcp`, (grant ?? (await gateway.issue())).token)
+  const open = async (grant?) => BareClient.open(era, `${gateway.url}/mcp`, (grant ?? (await gateway.issue())).token)
   return { gateway, open }
 }
 

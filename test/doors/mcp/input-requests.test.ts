@@ -9,7 +9,7 @@ const ASKABLE = { capabilities: { elicitation: {} } }
 test('questions that can no longer be told apart fail, and do not wait for each other for ever', async () => {
   const gateway = await start({ tools: { desk: stdio('legacy', { shared: true }) } })
   const { token } = await gateway.issue()
-  const open = (options) => BareClient.open('legacy', `${gateway.url}/mcp`, token, options)
+  const open = (options?) => BareClient.open('legacy', `${gateway.url}/mcp`, token, options)
   const [holder, ...askers] = [await open(), await open(ASKABLE), await open(ASKABLE)]
   const begin = async (client, name, label) => {
     const next = await client.stream('tools/call', { name, arguments: { label }, _meta: { progressToken: 1 } })

@@ -99,7 +99,9 @@ test('a server’s logs outside any call reach the legacy client that is its onl
   const gateway = await start({ tools: { all: official('everything', ['stdio'], { roots: true }) } })
   const client = officialClient('legacy', { capabilities: { roots: {} } })
   client.setRequestHandler(ListRootsRequestSchema, () => ({ roots: [{ uri: 'file:///tmp/project' }] }))
-  const logged = new Promise((resolve) => client.setNotificationHandler(LoggingMessageNotificationSchema, resolve))
+  const logged = new Promise<Untyped>((resolve) =>
+    client.setNotificationHandler(LoggingMessageNotificationSchema, resolve),
+  )
   await connect('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token, { client })
   expect((await logged).params.data).toMatch(/1 root/)
 })
@@ -141,7 +143,7 @@ test('a restart of an SDK 1 server over HTTP goes unnoticed', async () => {
   async function restart() {
     transport = new StreamableHTTPServerTransport({ sessionIdGenerator: randomUUID, enableJsonResponse: true })
     const server = new McpServer({ name: 'one', version: '1' })
-    server.registerTool('session', {}, ({ sessionId }) => ({ content: [{ type: 'text', text: sessionId }] }))
+    server.registerTool('session', {}, ({ sessionId }: Untyped) => ({ content: [{ type: 'text', text: sessionId }] }))
     await server.connect(transport)
   }
   await restart()

@@ -10,7 +10,7 @@ const DONE = { content: [{ type: 'text', text: 'done' }] }
 const event = (id, result) => `id: ${id}\ndata: ${JSON.stringify({ jsonrpc: '2.0', id, result })}\n\n`
 
 /** A gateway before a server that ends no response, unless `onCall` does. `unended` are those still open. */
-async function behind(onCall, onGet = (res) => res.writeHead(405, EVENTS).flushHeaders()) {
+async function behind(onCall, onGet: Untyped = (res) => res.writeHead(405, EVENTS).flushHeaders()) {
   const unended = new Set()
   const url = await listening(async (req, res) => {
     unended.add(res.on('close', () => unended.delete(res)))

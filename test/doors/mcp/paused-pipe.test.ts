@@ -35,5 +35,5 @@ test('a server that waits for memory is not taken for hung, and its result arriv
   unread.release()
   await verdict
   expect(peer.closed).toBeUndefined()
-  expect((await large).result.get('content').length).toBeGreaterThan(2 * MIB)
+  expect(((await large) as Untyped).result.get('content').length).toBeGreaterThan(2 * MIB)
 })

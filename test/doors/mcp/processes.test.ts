@@ -14,7 +14,7 @@ const open = (gateway, { token }, era = 'legacy', options = {}) =>
 const pidOf = async (client, server = 'desk') => jsonOf(await client.call(`${server}__inspect`)).pid
 
 /** A server that adds its pid to a file as it starts. */
-function recorded(settings) {
+function recorded(settings?) {
   const file = join(scratch(), 'starts')
   const { command, ...rest } = stdio('legacy', settings)
   const starts = () => (existsSync(file) ? readFileSync(file, 'utf8').trim().split('\n').map(Number) : [])

@@ -9,7 +9,7 @@ const TALKATIVE = { progressToken: 7, [`${META}logLevel`]: 'info' }
 const PAIRS = ERAS.flatMap((era) => UPSTREAMS.map((kind) => [era, kind]))
 
 describe.each(overStores(PAIRS))('a %s client and a %s server, on %s', (era, kind, store) => {
-  async function setUp(settings) {
+  async function setUp(settings?) {
     const gateway = await start({ tools: { desk: await fixture(kind, settings) }, limits: { calls: 100 } }, store)
     const grant = await gateway.issue()
     const open = (token = grant.token) => BareClient.open(era, `${gateway.url}/mcp`, token, ASKABLE)
@@ -128,7 +128,7 @@ describe.each(overStores(ERAS))('a %s client, on %s', (era, store) => {
   test('hears logs from the level that it asks for', async () => {
     const gateway = await start({ tools: { desk: stdio('legacy') } }, store)
     const client = await BareClient.open(era, `${gateway.url}/mcp`, (await gateway.issue()).token)
-    const levels = async (_meta) =>
+    const levels = async (_meta?) =>
       (await client.ask('tools/call', { name: 'desk__levels', _meta })).before.map(({ params }) => params.level)
     expect(await levels()).toEqual(era === 'modern' ? [] : ['debug', 'warning'])
     if (era === 'legacy') await client.ask('logging/setLevel', { level: 'notice' })

@@ -7,7 +7,7 @@ import { BareClient, connect, ERAS, jsonOf, refusalOf, textOf } from './clients.
 import { listening, overStores, start } from './gateway.ts'
 import { stdio } from './servers.ts'
 
-async function setUp({ store, ...config } = {}, era = 'legacy', options = {}) {
+async function setUp({ store, ...config }: Untyped = {}, era = 'legacy', options = {}) {
   const gateway = await start({ tools: { desk: stdio(era) }, ...config }, store)
   const grant = await gateway.issue()
   return { gateway, grant, client: await BareClient.open(era, `${gateway.url}/mcp`, grant.token, options) }
@@ -74,7 +74,7 @@ describe('the list of tools', () => {
       ['desk__crash'],
       ['unseen__x'],
     ]
-    for (const call of refused) expect(refusalOf(await client.call(...call)).code).toBe('out_of_scope')
+    for (const [name, args] of refused) expect(refusalOf(await client.call(name, args)).code).toBe('out_of_scope')
     expect(textOf(await client.call('desk__crash')).match(/do not retry/gi)).toHaveLength(1)
   })
 
@@ -94,7 +94,7 @@ describe('the list of tools', () => {
   test('a class rule that errors, or that differs from the name by case, only ever makes a call stricter', async () => {
     const rules = { read: ['e*', { tool: 'raw', when: 'args.safe' }], write: [{ tool: 'echo', when: 'args.n > 1' }] }
     const { gateway, client } = await setUp({ tools: { desk: stdio('legacy', rules) } })
-    for (const call of [['desk__echo'], ['desk__raw'], ['desk__eCHO', { n: 2 }]]) await client.call(...call)
+    for (const [name, args] of [['desk__echo'], ['desk__raw'], ['desk__eCHO', { n: 2 }]]) await client.call(name, args)
     const refusals = await gateway.ledger({ event: 'refuse' })
     expect(refusals.map((entry) => entry.class)).toEqual(['write', 'irreversible', 'write'])
   })

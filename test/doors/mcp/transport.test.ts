@@ -4,7 +4,7 @@ import { BareClient, jsonOf, messagesOf, refusalOf, textOf } from './clients.ts'
 import { listening, start } from './gateway.ts'
 import { http, stdio } from './servers.ts'
 
-async function setUp(era, desk = stdio(), options = {}) {
+async function setUp(era, desk: Untyped = stdio(), options = {}) {
   const gateway = await start({ tools: { desk }, limits: { calls: 100 } })
   const grant = await gateway.issue()
   return { gateway, grant, client: await BareClient.open(era, `${gateway.url}/mcp`, grant.token, options) }

@@ -4,6 +4,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { AnonymousAccess, BUCKETS, compileAnonymousRule, OVERFLOW_BUCKETS } from '#metegate/doors/site/auth/anonymous'
 import { clientAddress, parseAddress, prefixOf } from '#metegate/doors/site/auth/client-address'
 import { eventually, open, startOrigin } from '../../support/http.js'
+import { partial } from '../../support/narrow.js'
 import { STORES } from '../../support/stores.js'
 import { answer, startSites } from './support.js'
 
@@ -139,8 +140,12 @@ test('a million addresses leave no more rows, contracts or memory than there are
     issuer: { prepare: () => ({ keys: [], create: () => ({ id: String(++issued) }) }) },
     authenticator: { lineage: async (id) => ({ id }) },
   }
-  const lane = compileAnonymousRule({ profile: 'visitor', ipv4_prefix: 32 }, { ttl_ms: 600_000, allowances: [] }, true)
-  const visitors = new AnonymousAccess(services)
+  const lane = compileAnonymousRule(
+    partial({ profile: 'visitor', ipv4_prefix: 32 }),
+    partial({ ttl_ms: 600_000, allowances: [] }),
+    true,
+  )
+  const visitors = new AnonymousAccess(partial(services))
   for (let index = 0; index < 1_000_000; index++) {
     await visitors.admit('blog', lane, new ipaddr.IPv4([10, index >> 16, (index >> 8) & 255, index & 255]))
   }

@@ -9,6 +9,7 @@ import { loadConfig } from '#metegate/config/load'
 import { Dialer } from '#metegate/http/client/dialer'
 import { scratchDir } from '../../support/gateway.js'
 import { startOrigin } from '../../support/http.js'
+import { partial } from '../../support/narrow.js'
 import { answer, exchangeForm, newKey, post, startSites } from './support.js'
 
 const PROFILES = { reader: { allow: { read: { paths: ['/'] }, edit: { class: 'write', paths: ['/'] } } } }
@@ -45,9 +46,9 @@ async function newBot(type) {
 }
 
 describe('workload identities', () => {
-  const keys = {}
-  const bots = {}
-  const servers = {}
+  const keys: Untyped = {}
+  const bots: Untyped = {}
+  const servers: Untyped = {}
   let gateway
   let docs
 
@@ -83,7 +84,7 @@ describe('workload identities', () => {
   })
   afterAll(async () => {
     await gateway.close()
-    for (const server of Object.values(servers)) server.close()
+    for (const server of Object.values<Untyped>(servers)) server.close()
   })
 
   const exchange = async (key, claims) => {
@@ -107,7 +108,7 @@ describe('workload identities', () => {
 
   test('two pods of one service account are two workloads', async () => {
     const sub = 'system:serviceaccount:a:b'
-    const pod = (uid) => ({
+    const pod = (uid?) => ({
       iss: 'https://cluster.example',
       sub,
       'kubernetes.io': { namespace: 'a', pod: uid && { uid } },
@@ -173,7 +174,7 @@ test('a key set pauses between loads, drops a removed key, and keeps the last go
   const server = await startKeyServer([first.jwk])
   let now = 0
   const keys = new KeySet(
-    { kind: 'jwt', issuer: 'lab', jwks: server.url },
+    partial({ kind: 'jwt', issuer: 'lab', jwks: server.url }),
     new Dialer(),
     () => undefined,
     () => now,
@@ -223,7 +224,7 @@ describe('config errors', () => {
     [issuer({ issuer: 'http://id.example.com' }), 'use https'],
     [issuer({ issuer: 'lab', jwks: './missing.json' }), 'missing.json'],
     [issuer({ preset: 'spiffe' }), 'trust_domain'],
-  ])('%j says: %s', ({ site, profile, issuers }, cause) => {
+  ])('%j says: %s', ({ site, profile, issuers }: Untyped, cause) => {
     const offers = [{ profile: 'reader', issuer: 'lab' }]
     const config = {
       issuers: { ci: { preset: 'github-actions' }, lab: { issuer: 'https://id.example.com' }, ...issuers },

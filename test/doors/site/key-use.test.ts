@@ -7,6 +7,7 @@ import { afterAll, expect, test } from 'vitest'
 import { KeySet } from '#metegate/auth/key-set'
 import { Dialer } from '#metegate/http/client/dialer'
 import { scratchDir } from '../../support/gateway.js'
+import { partial } from '../../support/narrow.js'
 import { newKey } from './support.js'
 
 const dir = scratchDir()
@@ -20,9 +21,11 @@ async function trusted(kind, uses, members = {}) {
     jwks,
     JSON.stringify({ ...members, keys: keys.map(({ jwk }, index) => ({ ...jwk, use: uses[index] })) }),
   )
-  const { forJwt, byThumbprint } = await new KeySet({ kind, issuer: 'lab', jwks }, new Dialer(), expect.fail).use(
-    async (all) => all,
-  )
+  const { forJwt, byThumbprint } = await new KeySet(
+    partial({ kind, issuer: 'lab', jwks }),
+    new Dialer(),
+    expect.fail,
+  ).use(async (all) => all)
   const isTrusted = async ({ jwk, sign }) => {
     if (kind === 'web-bot-auth') return [...byThumbprint.values()].some(({ kid }) => kid === jwk.kid)
     return jwtVerify(await sign({}), forJwt).catch(

@@ -29,7 +29,7 @@ export function exchangeForm(jwt, ask) {
 }
 
 /** A gateway that believes the issuer `lab`. Each of `sites` gets a port; `gateway.site(name)` talks to one. */
-export async function startSites({ sites, issuers, ...config }, options = {}) {
+export async function startSites({ sites, issuers = {}, ...config }, options = {}) {
   const key = options.join?.key ?? (await newKey('one'))
   const lab = { issuer: ISSUER, jwks: './lab.jwks.json', workload: 'claims.job_id' }
   const listening = Object.entries(sites).map(([name, site]) => [name, { listen: '127.0.0.1:0', ...site }])
@@ -65,6 +65,7 @@ export function answer(req, res) {
 
 /** openid-client, configured from the site's metadata alone. */
 export function discover(url) {
+  /** @type {oauth.DiscoveryRequestOptions} */
   const options = { algorithm: 'oauth2', execute: [oauth.allowInsecureRequests] }
   return oauth.discovery(new URL(url), 'any', undefined, oauth.None(), options)
 }

@@ -14,7 +14,7 @@ describe.each(STORES)('negotiation on %s', (store) => {
 
   beforeAll(async () => {
     origin = await startOrigin(answer)
-    const offering = (profile, more) => ({ origin: origin.url, offers: [{ profile, issuer: 'lab', ...more }] })
+    const offering = (profile, more?) => ({ origin: origin.url, offers: [{ profile, issuer: 'lab', ...more }] })
     gateway = await startSites(
       {
         sites: {
@@ -236,7 +236,7 @@ describe.each(STORES)('negotiation on %s', (store) => {
     let sent
     client[oauth.customFetch] = (url, init) => {
       sent = init.headers
-      return fetch(url, init)
+      return fetch(url, init as RequestInit)
     }
     const page = new URL(`${bound.url}/docs/a?b`)
     const get = (key) => oauth.fetchProtectedResource(client, token, page, 'GET', null, undefined, key)

@@ -34,7 +34,7 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
       },
       { store, env: { BOT_KEY: privateKey.export({ type: 'pkcs8', format: 'pem' }) } },
     )
-    const site = (name, offer, more) => ({
+    const site = (name, offer, more?) => ({
       listen: ports[name],
       origin: origin.url,
       offers: [{ profile: 'reader', issuer: 'fleet', ...offer }],
@@ -66,11 +66,11 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
     origin.close()
   })
 
-  async function agent(task, more) {
+  async function agent(task, more?) {
     const { id, token } = await fleet.issue('web', { task, ...more })
     return { id, token, get: getter(token) }
   }
-  const getter = (token) => (site, path, options) =>
+  const getter = (token) => (site, path, options?) =>
     send(fleet.url, {
       path: owner.sites[site] + path,
       headers: { 'proxy-authorization': `Bearer ${token}` },

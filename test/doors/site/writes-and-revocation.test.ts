@@ -8,7 +8,7 @@ import { open, startOrigin } from '../../support/http.js'
 import { STORES } from '../../support/stores.js'
 import { answer, discover, exchangeForm, ISSUER, post, startSites } from './support.js'
 
-const WRITE = { actions: ['read', 'write'] }
+const WRITE: Untyped = { actions: ['read', 'write'] }
 const ANYONE = { policy: 'true' }
 
 describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
@@ -26,7 +26,7 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
       const body = Buffer.concat(await req.toArray()).toString()
       res.end(JSON.stringify({ result: body !== '' && JSON.parse(body).input.claims.trusted === true }))
     })
-    const site = (offer) => ({ origin: origin.url, offers: [{ profile: 'editor', issuer: 'lab', ...offer }] })
+    const site = (offer?) => ({ origin: origin.url, offers: [{ profile: 'editor', issuer: 'lab', ...offer }] })
     gateway = await startSites(
       {
         issuers: { twin: { issuer: ISSUER, jwks: './lab.jwks.json', workload: 'claims.job_id' } },
@@ -190,7 +190,7 @@ describe.each(STORES)('writes and revocation at a site, on %s', (store) => {
     const asked = await Promise.all([1, 2].map(() => post(url, form, { dpop: prove('POST', url) })))
     await decide('approve', asked[0].json.user_code)
     for (const { json } of asked) {
-      const poll = (headers) => post(url, { grant_type: DEVICE_CODE, device_code: json.device_code }, headers)
+      const poll = (headers?) => post(url, { grant_type: DEVICE_CODE, device_code: json.device_code }, headers)
       expect((await poll()).json.error).toBe('invalid_dpop_proof')
       const polls = await Promise.all([1, 2, 3].map(() => poll({ dpop: prove('POST', url) })))
       expect(polls.map(({ json }) => json.error ?? 'ok').sort()).toEqual(['invalid_grant', 'invalid_grant', 'ok'])
