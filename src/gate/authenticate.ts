@@ -16,8 +16,6 @@ const MAX_CACHED = 200_000
 const TERMS_UNIT = 256
 /** No real token is longer than this, so a longer text is not worth a place in the cache. */
 const MAX_TOKEN_LENGTH = 64
-/** How long the row of a transient grant is kept after the grant ends, so that late settles find it. A round guess. */
-export const TRANSIENT_GRACE_MS = 60_000
 
 /** Who is asking. Being identified says nothing of whether the grant is still active. */
 export interface Caller {

@@ -11,16 +11,16 @@ export interface BuiltinTool {
   /** A JSON Schema of type `object`. */
   readonly inputSchema: object
   readonly annotations?: { readOnlyHint?: boolean; openWorldHint?: boolean }
-  /** Whether this caller could make use of it. If omitted, it is listed for all. */
+  /** Whether this caller could use the tool. A tool without this method is listed for everyone. */
   offered?(caller: Caller): boolean
   /** The tool passes the gate itself, if it draws on anything. `cancellation` fires when the client cancels or leaves. */
   call(caller: Caller, args: JsonObject, cancellation: Cancellation): Promise<BuiltinToolResult | Refusal>
 }
 
 export interface BuiltinToolResult {
-  /** For the model. */
+  /** The result in words, for a model to read. */
   text: string
-  /** For programs. */
+  /** The result as data, for a program to read. */
   structured?: object
   isError?: boolean
   /** If given, the result says what this draw left. */

@@ -1,5 +1,6 @@
 // Each node writes its own chain of blocks. A block holds the entries of one commit, and a MAC that links it to the last.
 import { createHmac } from 'node:crypto'
+import type { Balances } from './balances.js'
 import { type Entry, entryId, placeOf, type Recorded } from './entry.js'
 
 /** How an entry starts in a block's JSON, since the store writes its time first. */
@@ -75,4 +76,48 @@ export function entriesHolding(block: Block, needles: string[]): Recorded[] {
   return pieces.flatMap((piece, index) =>
     holds(piece) ? { id: entryId(block.chain, first + index), ...JSON.parse(ENTRY_START + piece) } : [],
   )
+}
+
+/** What a signature is for, so that one kind of document cannot pass for another. */
+export type Purpose = 'checkpoint' | 'archive'
+
+/** Adds a MAC to a document that is kept outside the chains. */
+export function sign<T extends object>(key: Buffer, purpose: Purpose, content: T): T & { mac: string } {
+  const mac = createHmac('sha256', key).update(`${purpose}\n`).update(JSON.stringify(content)).digest('base64url')
+  return { ...content, mac }
+}
+
+/** Gives the content of a document that `sign` made with this key, and undefined for anything else. */
+export function unsign<T extends object>(key: Buffer, purpose: Purpose, document: unknown): T | undefined {
+  const { mac, ...content } = Object(document)
+  return sign(key, purpose, content).mac === mac ? content : undefined
+}
+
+/** The ledger is not as it was written. The message says where. */
+export class LedgerCorrupt extends Error {}
+
+/** Walks one chain from `head`, checking each block and adding its entries to the balances. */
+export class Replay {
+  constructor(
+    private readonly key: Buffer,
+    private readonly balances: Balances,
+    public head: Head,
+  ) {}
+
+  /** Checks the next block, and gives its entries. Throws `LedgerCorrupt` if the block cannot be the next. */
+  follow(block: Block): Recorded[] {
+    const { chain, seq, mac } = this.head
+    const first = block.seq - block.count + 1
+    if (first !== seq + 1) throw new LedgerCorrupt(`entries are missing or out of order after ${chain}.${seq}`)
+    if (block.chain !== chain || macOf(this.key, mac, block) !== block.mac) {
+      throw new LedgerCorrupt(`entries ${chain}.${first} to ${chain}.${block.seq} are not as they were written`)
+    }
+    const entries = entriesOf(block)
+    for (const entry of entries) {
+      const problem = this.balances.apply(entry)
+      if (problem !== undefined) throw new LedgerCorrupt(problem)
+    }
+    this.head = { chain, seq: block.seq, mac: block.mac }
+    return entries
+  }
 }

@@ -1,7 +1,7 @@
 import { chmodSync, existsSync, mkdirSync } from 'node:fs'
 import type { Logger } from 'pino'
 import type { Config } from '../config/config.js'
-import { LedgerCorrupt } from '../ledger/replay.js'
+import { LedgerCorrupt } from '../ledger/chain.js'
 import { checkSecret, Keyring } from './keys/keyring.js'
 import { createSecret, type DerivedKeys, deriveKeys, readSecret } from './keys/secret.js'
 import { type Checkpoint, Checkpointer, checkpointOf, checkpointPath } from './ledger/checkpoints.js'

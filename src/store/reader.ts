@@ -1,7 +1,6 @@
 import { LRUCache } from 'lru-cache'
-import { type Block, entriesOf, type Head } from '../ledger/chain.js'
+import { type Block, entriesOf, type Head, LedgerCorrupt } from '../ledger/chain.js'
 import type { Recorded } from '../ledger/entry.js'
-import { LedgerCorrupt } from '../ledger/replay.js'
 import type { Segment } from '../ledger/segment.js'
 import type { Key, Table } from './store.js'
 

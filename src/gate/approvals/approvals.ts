@@ -21,32 +21,34 @@ import { lineageRows } from '../lineage.js'
 import type { MatchedRequest } from '../match.js'
 import { recordsArgsOf } from '../recording.js'
 import type { Services } from '../services.js'
-import { type ApprovalDecision, approvalKeyIn, approvalRequestKeys, ask, cancel, decide } from './steps.js'
+import { type ApprovalDecision, approvalKeyIn, approvalRequestKeys, ask, askedBy, cancel, decide } from './steps.js'
 
-const LOOK_EVERY_MS = 500
+/** How often a held request checks whether its client has left or its approval has expired. A decision wakes it at once. */
+const POLL_MS = 500
+/** How many requests one node holds at a time. Others are told at once that their approval is pending. It is a round guess. */
 const MAX_HELD = 10_000
-/** Of the arguments as JSON. Nobody should approve what they cannot be shown whole. */
+/** The longest arguments, as JSON, that an approval can show. Nobody should approve what they cannot be shown whole. */
 const MAX_SHOWN_LENGTH = 2 ** 20
 
-/** Asks people, takes their decisions, and holds requests meanwhile. */
+/** Asks people for approvals, takes their decisions, and holds requests meanwhile. `steps.ts` has the store's steps. */
 export class Approvals {
   private readonly waiters = new Waiters()
   private held = 0
-  private releasing = false
+  private isClosing = false
 
   constructor(private readonly services: Services) {
     services.store.watch((key) => this.waiters.wakeAll(key))
   }
 
   /** Opens an approval, or joins the one for an identical request. */
-  async ask(petition: ApprovalRequest): Promise<Approval | Refusal> {
-    const asked = await this.services.store.transact(await this.keysOf(petition), (tx) => ask(tx, petition))
+  async ask(request: ApprovalRequest): Promise<Approval | Refusal> {
+    const asked = await this.services.store.transact(await this.keysOf(request), (tx) => ask(tx, request))
     if (asked instanceof Refusal) return asked
-    if (asked.fresh) this.services.notifier.send(approvalNotification(asked.approval))
+    if (asked.isNew) this.services.notifier.send(approvalNotification(asked.approval))
     return asked.approval
   }
 
-  /** Asks for a call's approval and holds it. Undefined means that it is no longer pending: judge the call again. */
+  /** Asks for a call's approval and holds the call. Gives undefined once it is no longer pending, to be checked again. */
   async holdCall(
     matched: MatchedRequest,
     due: AttestationNeeded,
@@ -69,24 +71,16 @@ export class Approvals {
     const args = operation.args === undefined ? undefined : redactor.argsForApprover(operation.args)
     const target = redactor.text(operation.target)
     if (JSON.stringify([args, target]).length > MAX_SHOWN_LENGTH) {
-      return new Refusal(
-        'too_large',
-        'This call needs approval, and its arguments are past the 1 MiB that an approver is shown.',
-      )
+      const detail = 'This call needs approval, and its arguments are past the 1 MiB that an approver is shown.'
+      return new Refusal('too_large', detail)
     }
-    const { agent, task, profile, purpose, workload } = grant
     return this.ask({
       kind: 'call',
       binding,
       tree: grant.root,
       needs: verdict.needs,
       notes: verdict.notes,
-      grant: grant.id,
-      agent,
-      task,
-      profile,
-      purpose,
-      workload,
+      ...askedBy(grant),
       door: operation.door,
       allowance: matched.allowances[0]?.name,
       class: operation.class,
@@ -102,7 +96,7 @@ export class Approvals {
   }
 
   async find(id: string): Promise<Approval | undefined> {
-    const approval = await this.boundTo(approvalKeyIn(id))
+    const approval = await this.storedUnder(approvalKeyIn(id))
     return approval?.id === id ? approval : undefined
   }
 
@@ -112,7 +106,7 @@ export class Approvals {
     return this.services.store.transact(await this.keysOf(approval), (tx) => decide(tx, id, decision))
   }
 
-  /** Annuls every unused approval that has the vote of someone whose token is no longer trusted. */
+  /** Cancels every unused approval that has the vote of someone whose token is no longer trusted. */
   async cancelVotedBy(voter: string, by: string): Promise<void> {
     const { store } = this.services
     const reason = `The token with which ${voter} voted is no longer valid.`
@@ -131,11 +125,11 @@ export class Approvals {
     this.held++
     try {
       for (;;) {
-        const approval = await this.fateOf(asked)
-        const rest = deadline - performance.now()
+        const approval = await this.currentStateOf(asked)
+        const leftMs = deadline - performance.now()
         if (approvalStatus(approval, this.services.store.now()) !== 'pending') return approval
-        if (rest <= 0 || this.releasing || cancellation?.cancelled) return approval
-        await this.waiters.sleep(APPROVALS.key(asked.binding), Math.min(rest, LOOK_EVERY_MS))
+        if (leftMs <= 0 || this.isClosing || cancellation?.cancelled) return approval
+        await this.waiters.sleep(APPROVALS.key(asked.binding), Math.min(leftMs, POLL_MS))
       }
     } finally {
       this.held--
@@ -144,10 +138,10 @@ export class Approvals {
 
   /** Stops holding requests. Their approvals are durable, so they can be repeated after a restart. */
   release(): void {
-    this.releasing = true
+    this.isClosing = true
   }
 
-  /** The oldest first. Those of grants that have ended are left out: nothing could come of them. */
+  /** Lists the pending approvals, oldest first. Those of grants that have ended are left out, since none could be used. */
   async pending(): Promise<Approval[]> {
     const { store } = this.services
     const found: Approval[] = []
@@ -158,20 +152,20 @@ export class Approvals {
     return found.sort((a, b) => a.asked_at - b.asked_at)
   }
 
-  private async keysOf(petition: ApprovalRequest): Promise<Key[]> {
-    const [asker] = await lineageRows(this.services.store, petition.grant)
-    const lineage = petition.grant === undefined ? [] : [petition.grant, ...(asker?.ancestors ?? [])]
-    return [...approvalRequestKeys(petition), ...lineage.map((grant) => GRANTS.key(grant))]
+  private async keysOf(request: ApprovalRequest): Promise<Key[]> {
+    const [asker] = await lineageRows(this.services.store, request.grant)
+    const lineage = request.grant === undefined ? [] : [request.grant, ...(asker?.ancestors ?? [])]
+    return [...approvalRequestKeys(request), ...lineage.map((grant) => GRANTS.key(grant))]
   }
 
-  private async boundTo(binding: string): Promise<Approval | undefined> {
+  private async storedUnder(binding: string): Promise<Approval | undefined> {
     const key = APPROVALS.key(binding)
     return this.services.store.view([key], (rows) => rows.get(key))
   }
 
-  /** A later request may have taken the record's place. It was used if its successor says so, and else is void. */
-  private async fateOf(asked: Approval): Promise<Approval> {
-    const current = await this.boundTo(asked.binding)
+  /** A later request may have replaced an approval's row. Then the approval was used if that row says so, or else has expired. */
+  private async currentStateOf(asked: Approval): Promise<Approval> {
+    const current = await this.storedUnder(asked.binding)
     if (current?.id === asked.id) return current
     if (current?.granted_before === asked.asked_at) return { ...asked, used: true }
     return { ...asked, expires_at: Math.min(asked.expires_at, this.services.store.now()) }

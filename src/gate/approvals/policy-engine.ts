@@ -5,22 +5,24 @@ import type { EngineDecision, EngineQuery } from '../../grants/attestation/attes
 import { type OwnRequest, sendAndRead } from '../../http/client/buffered.js'
 import type { Services } from '../services.js'
 
+/** How long a request waits for an engine. It is a round guess, for a service that is normally close by. */
 const ENGINE_TIMEOUT_MS = 3000
+/** How much of an engine's answer is read into memory. It is a round guess, far above the size of a decision. */
 const MAX_ANSWER_BYTES = 2 ** 20
 
 /** Open Policy Agent's data API leaves `result` out when a rule is undefined. */
-const reply = z.object({
+const decisionSchema = z.object({
   result: z.union([z.boolean(), z.object({ allow: z.boolean().optional() })]).optional(),
   decision_id: z.string().max(200).optional(),
 })
 
-/** Adds the engines' answers to those already had. Anything but a clear yes, in time, is a no. */
+/** Asks the policy engines, and adds their decisions to the `known` ones. Anything but a clear yes, in time, is a no. */
 export async function askEngines(
-  questions: EngineQuery[],
-  had: ReadonlyMap<string, EngineDecision>,
+  queries: EngineQuery[],
+  known: ReadonlyMap<string, EngineDecision>,
   { config, httpClient, log }: Services,
 ): Promise<Map<string, EngineDecision>> {
-  const answers = questions.map(async ({ id, url, input }): Promise<[string, EngineDecision]> => {
+  const answers = queries.map(async ({ id, url, input }): Promise<[string, EngineDecision]> => {
     try {
       const configured = engineUrl(config.value, url)
       if (configured === undefined)
@@ -36,12 +38,13 @@ export async function askEngines(
       const { status, body, truncated } = await sendAndRead(httpClient, request, MAX_ANSWER_BYTES)
       if (status !== 200) throw new Error(`it answered ${status}`)
       if (truncated) throw new Error(`its answer is past the limit of ${MAX_ANSWER_BYTES / 2 ** 20} MiB`)
-      const { result, decision_id } = reply.parse(JSON.parse(new TextDecoder().decode(body)))
-      return [id, { allow: (typeof result === 'object' ? result.allow : result) === true, decision: decision_id }]
+      const { result, decision_id } = decisionSchema.parse(JSON.parse(new TextDecoder().decode(body)))
+      const allow = typeof result === 'object' ? result.allow : result
+      return [id, { allow: allow === true, decision: decision_id }]
     } catch (error) {
       log.warn({ err: error, engine: new URL(url).pathname }, 'the policy engine gave no decision')
       return [id, { allow: false }]
     }
   })
-  return new Map([...had, ...(await Promise.all(answers))])
+  return new Map([...known, ...(await Promise.all(answers))])
 }

@@ -41,7 +41,7 @@ export interface ApprovalDecision {
 export interface OpenedApproval {
   approval: Approval
   /** This is false if an identical request had already opened the approval. */
-  fresh: boolean
+  isNew: boolean
 }
 
 /** The fields by which an approval names the grant that asks for it. */
@@ -67,7 +67,7 @@ export function ask(tx: Tx, request: ApprovalRequest): OpenedApproval | Refusal 
   if (denied || (open && stillDescribes(existing, request))) {
     const approval = { ...existing, needs: request.needs, notes: request.notes, renews: request.renews }
     if (open && JSON.stringify(approval) !== JSON.stringify(existing)) saveApproval(tx, approval)
-    return { approval, fresh: false }
+    return { approval, isNew: false }
   }
 
   const { tree, binding } = request
@@ -84,7 +84,7 @@ export function ask(tx: Tx, request: ApprovalRequest): OpenedApproval | Refusal 
   addPending(tx, tree, { binding, until, askers: askers.map((asker) => asker.id) })
   saveApproval(tx, approval)
   tx.record({ ...entryOf('ask', approval), reason: approval.reason, detail: describeNeeds(approval) })
-  return { approval, fresh: true }
+  return { approval, isNew: true }
 }
 
 /** Counts a vote. A renewal is given in the same step as the vote that completes its approval. */

@@ -1,5 +1,5 @@
 import pg from 'pg'
-import { LedgerCorrupt } from '../../ledger/replay.js'
+import { LedgerCorrupt } from '../../ledger/chain.js'
 import type { Database, Sql, SqlStatement } from '../reader.js'
 import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 import { StoreUnavailable } from '../store.js'
