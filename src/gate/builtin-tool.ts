@@ -13,7 +13,9 @@ export interface BuiltinTool {
   readonly annotations?: { readOnlyHint?: boolean; openWorldHint?: boolean }
   /** Whether this caller could use the tool. A tool without this method is listed for everyone. */
   offered?(caller: Caller): boolean
-  /** The tool passes the gate itself, if it draws on anything. `cancellation` fires when the client cancels or leaves. */
+  /**
+   * The tool passes the gate itself, if it draws on anything. `cancellation` fires when the client cancels or leaves.
+   */
   call(caller: Caller, args: JsonObject, cancellation: Cancellation): Promise<BuiltinToolResult | Refusal>
 }
 

@@ -5,7 +5,9 @@ import type { Meter } from '../grants/meters/check.js'
 import { left } from '../grants/meters/meter.js'
 import type { ActiveRequest } from './active-requests.js'
 
-/** The most that a draw reserves. It is a round guess at a size that most requests fit in, so that they need no top-up. */
+/**
+ * The most that a draw reserves. It is a round guess at a size that most requests fit in, so that they need no top-up.
+ */
 const FIRST_BLOCK_BYTES = 64 * 1024
 /** The most that a top-up reserves beyond its need, and so the most that a crash wastes. It is a round guess. */
 const MAX_BLOCK_BYTES = 8 * 2 ** 20

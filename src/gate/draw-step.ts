@@ -5,7 +5,7 @@ import { type Amounts, addAll } from '../grants/meters/amount.js'
 import { checkTotals, type Meter, metersAlong, type Remaining, remainingOf } from '../grants/meters/check.js'
 import { charge, type Usage } from '../grants/meters/meter.js'
 import { Refusal } from '../grants/refusal.js'
-import type { Drawn, Entry } from '../ledger/entry.js'
+import type { DrawnAllowance, Entry } from '../ledger/entry.js'
 import type { Tx } from '../store/store.js'
 import { consume, renew } from './approvals/steps.js'
 import { withFirstBlock } from './byte-counter.js'
@@ -110,7 +110,9 @@ function saveMeters(tx: Tx, matched: MatchedRequest, links: LineageAllowance[], 
 function addPlacement(entry: Entry, matched: MatchedRequest, links: LineageAllowance[], meters: Meter[]): void {
   if (links[0]?.line.period) entry.period = links[0].line.period
   if (links.length > 1) {
-    entry.via = links.slice(1).map(({ grant, allowance, line }): Drawn => [grant.id, allowance.name, line.period])
+    entry.via = links
+      .slice(1)
+      .map(({ grant, allowance, line }): DrawnAllowance => [grant.id, allowance.name, line.period])
   }
   // Each grant of the lineage has two meters, and the pool's comes after them.
   if (matched.pool !== undefined) entry.pool = [matched.grant.poolId, meters[links.length * 2]?.windowEnd ?? 0]

@@ -14,7 +14,9 @@ const MAX_ARGS_LENGTH = 2048
 /** As much as is known of a request that may have been refused before it could be described. */
 export type RefusedRequest = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
 
-/** An entry keeps a read's target, and a write's arguments too. With `recordsArgs` off, it keeps no arguments or query. */
+/**
+ * An entry keeps a read's target, and a write's arguments too. With `recordsArgs` off, it keeps no arguments or query.
+ */
 export function shownInLedger(
   redactor: Redactor,
   { target, ledgerArgs, args = ledgerArgs, class: kind }: RefusedRequest,
@@ -27,7 +29,10 @@ export function shownInLedger(
   }
 }
 
-/** Whether a matched request's arguments are kept. The root's allowance decides, so no child can hide or expose its calls. */
+/**
+ * Whether a matched request's arguments are kept. The root's allowance decides, so no child can hide or expose its
+ * calls.
+ */
 export function recordsArgsOf(allowances: readonly Allowance[]): boolean {
   return allowances.at(-1)?.record_args !== false
 }

@@ -3,7 +3,7 @@
 import type { Grant } from '../grants/grant.js'
 import { addAll } from '../grants/meters/amount.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
-import { type Entry, linesDrawn, type Reservation } from '../ledger/entry.js'
+import { allowancesDrawn, type Entry, type Reservation } from '../ledger/entry.js'
 import { adjustments } from '../ledger/reservations.js'
 import type { Key, Tx } from '../store/store.js'
 import { type Attempts, GRANTS, POOLS, WORKLOADS } from '../store/tables.js'
@@ -13,9 +13,11 @@ import { attemptsKey } from './match.js'
 /** How long a repeat needs approval after an irreversible call of unknown outcome. It is a round guess. */
 const ATTEMPT_MEMORY_MS = 90 * 86_400_000
 
-/** The rows that settling a draw touches, in the order of `MatchedRequest.keys`: the lineage, the pool, the workload. */
+/**
+ * The rows that settling a draw touches, in the order of `MatchedRequest.keys`: the lineage, the pool, the workload.
+ */
 export function settleKeys(drawn: Entry): Key[] {
-  const keys: Key[] = linesDrawn(drawn).map(([grant]) => GRANTS.key(grant))
+  const keys: Key[] = allowancesDrawn(drawn).map(([grant]) => GRANTS.key(grant))
   if (drawn.pool !== undefined) keys.push(POOLS.key(drawn.pool[0]))
   if (drawn.workload !== undefined) keys.push(WORKLOADS.key(drawn.workload))
   if (drawn.digest !== undefined) keys.push(attemptsKey(drawn.root ?? drawn.grant, drawn.digest))
@@ -29,13 +31,13 @@ export function settle(tx: Tx, drawn: Entry, entry: Entry, keys: readonly Key[])
   let index = 0
   // The keys are in the order of `settleKeys`, so each one's type is known, and none needs to be built again.
   const nextKey = <V>(): Key<V> => keys[index++] as Key<V>
-  for (const [depth, [, allowance]] of linesDrawn(drawn).entries()) {
+  for (const [depth, [, allowance]] of allowancesDrawn(drawn).entries()) {
     const key = nextKey<Grant>()
     const grant = tx.get(key)
     const usage = grant?.lines[allowance]
     if (grant === undefined || usage === undefined) continue
     // A refill clears an allowance's totals, but not the grant's limits.
-    const inThisPeriod = changes.filter((change) => linesDrawn(drawn, change)[depth]?.[2] === usage.period)
+    const inThisPeriod = changes.filter((change) => allowancesDrawn(drawn, change)[depth]?.[2] === usage.period)
     release(grant.usage, changes)
     release(usage, inThisPeriod)
     saveGrant(tx, grant, key)

@@ -42,7 +42,9 @@ export class Settler {
     return entry
   }
 
-  /** Settles the draws that no request will. One whose end is not known here stays spent, with the outcome `unknown`. */
+  /**
+   * Settles the draws that no request will. One whose end is not known here stays spent, with the outcome `unknown`.
+   */
   async settleOrphans(draws: Recorded[], chain: Transactor): Promise<void> {
     const running = new Set(this.running.all().map(({ id }) => id))
     const orphans = draws.filter(({ id }) => !running.has(id))

@@ -1,7 +1,7 @@
 import type { Grant } from '../grants/grant.js'
 import { type Amounts, addAll, differs } from '../grants/meters/amount.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
-import { type Entry, linesDrawn, type Recorded, type Reservation } from './entry.js'
+import { allowancesDrawn, type Entry, type Recorded, type Reservation } from './entry.js'
 import { fingerprintOf } from './fingerprint.js'
 import { adjustments, contradiction, reserve } from './reservations.js'
 
@@ -117,7 +117,10 @@ export class Balances {
     return this.compare(`pool ${id}`, usage, `pool ${id} ${end}`, `pool ${id}`)
   }
 
-  /** Lists what must have a stored balance: lasting grants, the allowances that they drew on, and pools in an open window. */
+  /**
+   * Lists what must have a stored balance: lasting grants, the allowances that they drew on, and pools in an open
+   * window.
+   */
   expectedRows(now: number): string[] {
     const lasting = (key: string): boolean => this.grants.get(grantOf(key))?.transient === false
     const pools = [...this.windows].flatMap(([pool, end]) => (end > now ? [`pool ${pool}`] : []))
@@ -156,7 +159,7 @@ export class Balances {
   /** Adds the cost of `counted` to the totals of the draw's grants, in the periods and the window of `counted`. */
   private count(draw: Entry, counted: Partial<Reservation>): void {
     const { cost = {}, pool } = counted
-    for (const [grant, allowance, period] of linesDrawn(draw, counted)) {
+    for (const [grant, allowance, period] of allowancesDrawn(draw, counted)) {
       this.addTotals(grant, cost)
       this.addTotals(`${grant} ${allowance} ${period}`, cost)
     }
@@ -174,7 +177,7 @@ export class Balances {
 
   private countSlots(draw: Entry, change: number): void {
     const add = (key: string): unknown => this.slots.set(key, (this.slots.get(key) ?? 0) + change)
-    for (const [grant, allowance] of linesDrawn(draw)) {
+    for (const [grant, allowance] of allowancesDrawn(draw)) {
       add(grant)
       add(`${grant} ${allowance}`)
     }

@@ -1,7 +1,8 @@
-// Each node writes its own chain of blocks. A block holds the entries of one commit, and a MAC that links it to the last.
+// Each node writes its own chain of blocks. A block holds the entries of one commit, and a MAC that links it to the
+// last.
 import { createHmac } from 'node:crypto'
 import type { Balances } from './balances.js'
-import { type Entry, entryId, placeOf, type Recorded } from './entry.js'
+import { type Entry, entryId, parseEntryId, type Recorded } from './entry.js'
 
 /** How an entry starts in a block's JSON, since the store writes its time first. */
 const ENTRY_START = '{"time":"'
@@ -19,7 +20,9 @@ export interface Block {
   /** The number of the block's last entry. The first entry of a chain is 1. */
   seq: number
   count: number
-  /** The store's time when the block was sealed. It never runs backwards, and no entry of the block has a later date. */
+  /**
+   * The store's time when the block was sealed. It never runs backwards, and no entry of the block has a later date.
+   */
   time: number
   /** The entries, as a JSON array. */
   body: string
@@ -28,7 +31,7 @@ export interface Block {
 
 /** Reads a cursor into an entry's number for each chain. A cursor is a list of entry ids, with commas between. */
 export function positionsOf(cursor: string): Map<number, number> {
-  const places = (cursor.match(/\d+\.\d+/g) ?? []).map(placeOf)
+  const places = (cursor.match(/\d+\.\d+/g) ?? []).map(parseEntryId)
   return new Map(places.map(({ chain, seq }) => [chain, seq]))
 }
 
@@ -63,7 +66,9 @@ export function lastDateOf(block: Block): number {
   return Date.parse(entriesOf(block).at(-1)?.time ?? '')
 }
 
-/** Gives the entries whose JSON holds all of `needles`, and maybe more. Looking for text is far quicker than parsing it. */
+/**
+ * Gives the entries whose JSON holds all of `needles`, and maybe more. Looking for text is far quicker than parsing it.
+ */
 export function entriesHolding(block: Block, needles: string[]): Recorded[] {
   const holds = (text: string): boolean => needles.every((needle) => text.includes(needle))
   if (!holds(block.body)) return []

@@ -1,4 +1,4 @@
-import { placeOf, type Recorded } from './entry.js'
+import { parseEntryId, type Recorded } from './entry.js'
 
 /** The fields that have a column of their own. */
 const FIELDS = [
@@ -21,10 +21,10 @@ export const CSV_HEADER = `\ufeff${['chain', 'seq', ...FIELDS, 'draw_seq', 'more
 
 /** One entry as a line. The fields that have no column go into the last one, as JSON. */
 export function csvRow({ id, draw, ...entry }: Recorded): string {
-  const { chain, seq } = placeOf(id)
+  const { chain, seq } = parseEntryId(id)
   const fields = new Map<string, unknown>(Object.entries(entry))
   const more = [...fields].filter(([name]) => !FIELDS.includes(name))
-  const last = [draw && placeOf(draw).seq, more.length > 0 ? Object.fromEntries(more) : undefined]
+  const last = [draw && parseEntryId(draw).seq, more.length > 0 ? Object.fromEntries(more) : undefined]
   return `${[chain, seq, ...FIELDS.map((name) => fields.get(name)), ...last].map(cell).join(',')}\r\n`
 }
 

@@ -30,14 +30,14 @@ export type Event =
 export type Result = 'ok' | 'error' | 'cut' | 'broken' | 'not_sent' | 'unknown'
 
 /** An allowance that a draw counted in: `[grant, allowance, period]`. */
-export type Drawn = [string, string, number]
+export type DrawnAllowance = [string, string, number]
 
 /** The periods and the pool window that a draw or a top-up counted in. */
 export interface Placement {
   /** How many refills the allowance had had, if any. A `renew` entry has this field too. */
   period?: number
   /** The ancestors' allowances that the entry counted in, from the parent up. */
-  via?: Drawn[]
+  via?: DrawnAllowance[]
   /** The pool, and the end of its window. */
   pool?: [string, number]
 }
@@ -127,14 +127,14 @@ export function entryId(chain: number, seq: number): string {
 }
 
 /** Splits an entry's id into its chain and its number in that chain. */
-export function placeOf(id: string): { chain: number; seq: number } {
+export function parseEntryId(id: string): { chain: number; seq: number } {
   const dot = id.indexOf('.')
   return { chain: Number(id.slice(0, dot)), seq: Number(id.slice(dot + 1)) }
 }
 
 /** Every allowance that a draw counted in, its own first, with the periods of `placement`. */
-export function linesDrawn(draw: Entry, { period = 0, via }: Placement = draw): Drawn[] {
-  const own: Drawn = [draw.grant ?? '', draw.allowance ?? '', period]
+export function allowancesDrawn(draw: Entry, { period = 0, via }: Placement = draw): DrawnAllowance[] {
+  const own: DrawnAllowance = [draw.grant ?? '', draw.allowance ?? '', period]
   return via === undefined ? [own] : [own, ...via]
 }
 

@@ -1,5 +1,5 @@
 import type { Block } from './chain.js'
-import { type Entry, type Filter, hostNames, placeOf, SEARCHABLE } from './entry.js'
+import { type Entry, type Filter, hostNames, parseEntryId, SEARCHABLE } from './entry.js'
 
 /** A segment ends with the block that brings it to this many entries. It is a round guess. */
 const SEGMENT_ENTRIES = 1024
@@ -51,7 +51,8 @@ export class Indexer {
   }
 
   add(entry: Entry, seq: number): void {
-    // The fields are spelled out because this runs twice a request, and a loop over SEARCHABLE reads each field the slow way.
+    // The fields are spelled out because this runs twice a request, and a loop over SEARCHABLE reads each field the
+    // slow way.
     const { values, last } = this
     if (entry.grant !== last.grant) values.add(entry.grant)
     if (entry.root !== last.root) values.add(entry.root)
@@ -69,7 +70,7 @@ export class Indexer {
     }
     this.last = entry
     if (entry.event === 'draw') this.open.add(seq)
-    else if (entry.event === 'settle') this.open.delete(placeOf(entry.draw ?? '').seq)
+    else if (entry.event === 'settle') this.open.delete(parseEntryId(entry.draw ?? '').seq)
   }
 
   /** Call after adding the entries of each block. Gives the segment that the block fills, if it fills one. */

@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { pino } from 'pino'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { stringify } from 'yaml'
 import { CurrentConfig } from '#metegate/config/current'
 import { parseConfig } from '#metegate/config/load'
@@ -9,9 +9,10 @@ import { ConfigSource } from '#metegate/config/source'
 import type { Caller } from '#metegate/gate/authenticate'
 import type { Draw } from '#metegate/gate/draw'
 import { openGate } from '#metegate/gate/open'
+import type { Settler } from '#metegate/gate/settle'
 import { settle, settleEntry, settleKeys } from '#metegate/gate/settle-step'
 import { Redactor } from '#metegate/redaction/redactor'
-import type { Key } from '#metegate/store/store'
+import { type Key, StoreUnavailable } from '#metegate/store/store'
 import { GRANTS, POOLS } from '#metegate/store/tables'
 import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir } from '../support/gateway.js'
@@ -52,6 +53,11 @@ async function startGate(kind) {
     clock,
     pass,
     storage: services.storage,
+    /** Hands an unsettled draw to recovery, as the store does after a failed commit. */
+    recover({ id, entry }: Draw) {
+      const settler: Settler = Reflect.get(services.gate, 'settler')
+      return settler.settleOrphans([{ ...entry, id, time: entry.time ?? '' }], services.store)
+    },
     /** Gives the draw of an admitted request, and the function that ends the request with an outcome. */
     begin: () =>
       new Promise<{ draw: Draw; end(outcome): Promise<unknown> }>((admitted) => {
@@ -129,6 +135,16 @@ describe.each(STORES)("a door's reservation, on %s", (store) => {
     await begin()
     await crash()
     await expectUsed({ calls: 1, usd: '2.01', tokens: 1000, bytes: 0 })
+  })
+
+  test('is settled to the actual usage by recovery, if the commit of its settle failed', async () => {
+    const { begin, storage, recover, expectUsed } = await startGate(store)
+    const { draw, end } = await begin()
+    const transact = vi.spyOn(storage.store, 'transact').mockRejectedValueOnce(new StoreUnavailable('It is down.'))
+    await end({ sent: 'yes', used: { usd: '3', tokens: 1 } })
+    expect(transact.mock.settledResults[0].type).toBe('rejected')
+    await recover(draw)
+    await expectUsed({ calls: 1, usd: '3.01', tokens: 1, bytes: 0 })
   })
 
   test('verify rejects a settle that charges something other than what it says was used', async () => {

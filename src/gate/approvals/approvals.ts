@@ -23,9 +23,14 @@ import { recordsArgsOf } from '../recording.js'
 import type { Services } from '../services.js'
 import { type ApprovalDecision, approvalKeyIn, approvalRequestKeys, ask, askedBy, cancel, decide } from './steps.js'
 
-/** How often a held request checks whether its client has left or its approval has expired. A decision wakes it at once. */
+/**
+ * How often a held request checks whether its client has left or its approval has expired. A decision wakes it at once.
+ */
 const POLL_MS = 500
-/** How many requests one node holds at a time. Others are told at once that their approval is pending. It is a round guess. */
+/**
+ * How many requests one node holds at a time. Others are told at once that their approval is pending. It is a round
+ * guess.
+ */
 const MAX_HELD = 10_000
 /** The longest arguments, as JSON, that an approval can show. Nobody should approve what they cannot be shown whole. */
 const MAX_SHOWN_LENGTH = 2 ** 20
@@ -48,15 +53,17 @@ export class Approvals {
     return asked.approval
   }
 
-  /** Asks for a call's approval and holds the call. Gives undefined once it is no longer pending, to be checked again. */
+  /**
+   * Asks for a call's approval and holds the call. Gives undefined once it is no longer pending, to be checked again.
+   */
   async holdCall(
     matched: MatchedRequest,
-    due: AttestationNeeded,
+    needed: AttestationNeeded,
     timeoutMs: number,
     cancellation: Cancellation,
   ): Promise<Refusal | undefined> {
     if (matched.operation.observed) return new Refusal('approval_required', 'This call would wait for an approval.')
-    const asked = await this.askForCall(matched, due)
+    const asked = await this.askForCall(matched, needed)
     if (asked instanceof Refusal) return asked
     const approval = await this.hold(asked, timeoutMs, cancellation)
     return approvalStatus(approval, this.services.store.now()) === 'pending' ? refusalFor(approval) : undefined
@@ -119,7 +126,7 @@ export class Approvals {
     }
   }
 
-  /** The approval once it is no longer pending, or as it stands when the time is up or the wait is cancelled. */
+  /** Gives the approval once it is no longer pending, or as it stands when the time is up or the wait is cancelled. */
   async hold(asked: Approval, timeoutMs: number, cancellation?: Cancellation): Promise<Approval> {
     const deadline = performance.now() + (this.held < MAX_HELD ? timeoutMs : 0)
     this.held++
@@ -141,7 +148,9 @@ export class Approvals {
     this.isClosing = true
   }
 
-  /** Lists the pending approvals, oldest first. Those of grants that have ended are left out, since none could be used. */
+  /**
+   * Lists the pending approvals, oldest first. Those of grants that have ended are left out, since none could be used.
+   */
   async pending(): Promise<Approval[]> {
     const { store } = this.services
     const found: Approval[] = []
@@ -163,7 +172,10 @@ export class Approvals {
     return this.services.store.view([key], (rows) => rows.get(key))
   }
 
-  /** A later request may have replaced an approval's row. Then the approval was used if that row says so, or else has expired. */
+  /**
+   * A later request may have replaced an approval's row. Then the approval was used if that row says so, or else has
+   * expired.
+   */
   private async currentStateOf(asked: Approval): Promise<Approval> {
     const current = await this.storedUnder(asked.binding)
     if (current?.id === asked.id) return current

@@ -16,7 +16,9 @@ const decisionSchema = z.object({
   decision_id: z.string().max(200).optional(),
 })
 
-/** Asks the policy engines, and adds their decisions to the `known` ones. Anything but a clear yes, in time, is a no. */
+/**
+ * Asks the policy engines, and adds their decisions to the `known` ones. Anything but a clear yes, in time, is a no.
+ */
 export async function askEngines(
   queries: EngineQuery[],
   known: ReadonlyMap<string, EngineDecision>,

@@ -33,6 +33,7 @@ export interface RenewalOptions {
   voter?: Voter
   /** How long to hold the request if it needs an approval. The default is `approval_wait`. */
   waitMs?: number
+  /** Ends the wait when the client leaves. */
   cancellation?: Cancellation
 }
 

@@ -54,7 +54,9 @@ export function approvalRequestKeys({ binding, tree }: Pick<ApprovalRequest, 'bi
   return [APPROVALS.key(binding), pendingKey(tree), recordQuotaKey(tree)]
 }
 
-/** Takes an approval's key from its id. The id adds a random part, so that a decision cannot land on a later request. */
+/**
+ * Takes an approval's key from its id. The id adds a random part, so that a decision cannot land on a later request.
+ */
 export function approvalKeyIn(id: string): string {
   return id.slice('a_'.length, -ID_SUFFIX_LENGTH)
 }
@@ -159,7 +161,9 @@ function saveApproval(tx: Tx, approval: Approval): void {
   tx.publish(APPROVALS.key(approval.binding))
 }
 
-/** Whether an open approval shows its voters all that `request` would now do. If not, their votes cannot count for it. */
+/**
+ * Whether an open approval shows its voters all that `request` would now do. If not, their votes cannot count for it.
+ */
 function stillDescribes(approval: Approval, request: ApprovalRequest): boolean {
   const renewed = ({ renews }: ApprovalRequest): string =>
     JSON.stringify(renews?.map(({ grant, action }) => [grant, action]))

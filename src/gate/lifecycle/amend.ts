@@ -35,7 +35,9 @@ function amendKeys(grant: Grant): Key[] {
   return [...ids.map((one) => GRANTS.key(one)), ...descendantKeys(ids), pendingKey(rootOf(grant)), ...bars]
 }
 
-/** Ends a grant, and with it its subtree, since every draw checks all ancestors. Gives false if it was revoked before. */
+/**
+ * Ends a grant, and with it its subtree, since every draw checks all ancestors. Gives false if it was revoked before.
+ */
 function revokeIn(tx: Tx, id: string, { by, reason, bars = true }: Revocation): boolean {
   const [grant, ...ancestors] = lineageIn(tx, id)
   if (grant === undefined || grant.revoked !== undefined) return false
@@ -95,7 +97,9 @@ export function stepDown(store: Store, id: string, keep: NonNullable<Grant['only
   })
 }
 
-/** Undefined stands for everything. The order of `before` is kept, so that asking for the same again changes nothing. */
+/**
+ * Undefined stands for everything. The order of `before` is kept, so that asking for the same again changes nothing.
+ */
 function intersect<T>(before: T[] | undefined, kept: T[] | undefined): T[] | undefined {
   return kept === undefined ? before : (before?.filter((item) => kept.includes(item)) ?? [...new Set(kept)])
 }

@@ -188,7 +188,9 @@ export class GrantIssuer {
     })
   }
 
-  /** A repeated request must get the same token from any node. No token is stored, so it is derived from a shared key. */
+  /**
+   * A repeated request must get the same token from any node. No token is stored, so it is derived from a shared key.
+   */
   private async repeatableToken(issue: string): Promise<string> {
     const key = await this.services.keyring.obtain('issue', () => randomBytes(32).toString('base64'))
     return `mgt_${createHmac('sha256', key).update(issue).digest('base64url')}`

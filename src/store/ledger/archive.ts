@@ -2,7 +2,7 @@ import { mkdirSync } from 'node:fs'
 import { basename } from 'node:path'
 import { Balances } from '../../ledger/balances.js'
 import { type Block, type Head, lastDateOf, Replay, sign } from '../../ledger/chain.js'
-import { placeOf } from '../../ledger/entry.js'
+import { parseEntryId } from '../../ledger/entry.js'
 import { checkSecret } from '../keys/keyring.js'
 import { keysOf, type Location, openSql } from '../open.js'
 import { type SqlStatement, StoreReader } from '../reader.js'
@@ -71,7 +71,7 @@ export async function archiveLedger(
 
 /** The last entry that may be archived. A chain keeps its last block, to write on from, and every unsettled draw. */
 function lastToArchive(head: Head, { balances }: Audit): number {
-  const open = [...balances.open.keys()].map(placeOf).filter(({ chain }) => chain === head.chain)
+  const open = [...balances.open.keys()].map(parseEntryId).filter(({ chain }) => chain === head.chain)
   return open.reduce((least, { seq }) => Math.min(least, seq), head.seq) - 1
 }
 

@@ -1,5 +1,5 @@
 import { type Block, emptyHead, entriesOf, type Head, seal } from '../../ledger/chain.js'
-import { type Entry, entryId, placeOf, type Recorded } from '../../ledger/entry.js'
+import { type Entry, entryId, parseEntryId, type Recorded } from '../../ledger/entry.js'
 import { Indexer, type Segment } from '../../ledger/segment.js'
 import type { StoreReader } from '../reader.js'
 
@@ -29,7 +29,7 @@ export class Journal {
     const indexer = new Indexer(last)
     const unstored: Segment[] = []
     for await (const block of reader.blocks(chain, last?.last_seq ?? 0)) {
-      for (const entry of entriesOf(block)) indexer.add(entry, placeOf(entry.id).seq)
+      for (const entry of entriesOf(block)) indexer.add(entry, parseEntryId(entry.id).seq)
       const segment = indexer.endBlock(block)
       if (segment !== undefined) unstored.push(segment)
     }
@@ -53,7 +53,7 @@ export class Journal {
   }
 
   unsettled(draw: string): boolean {
-    const { chain, seq } = placeOf(draw)
+    const { chain, seq } = parseEntryId(draw)
     return chain === this.head.chain && this.indexer.open.has(seq)
   }
 

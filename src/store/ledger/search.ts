@@ -1,5 +1,5 @@
 import { entriesHolding, lastDateOf, positionsOf } from '../../ledger/chain.js'
-import { entryId, type Filter, matches, placeOf, type Recorded, SEARCHABLE } from '../../ledger/entry.js'
+import { entryId, type Filter, matches, parseEntryId, type Recorded, SEARCHABLE } from '../../ledger/entry.js'
 import { segmentTest } from '../../ledger/segment.js'
 import type { Direction, StoreReader } from '../reader.js'
 
@@ -68,7 +68,7 @@ export async function searchLedger(reader: StoreReader, search: Search): Promise
     leading.next = (await leading.entries.next()).value
   }
   const nextPositions = streams.map(({ chain, end, next }) =>
-    entryId(chain, next === undefined ? end : placeOf(next.id).seq - (forward ? 1 : 0)),
+    entryId(chain, next === undefined ? end : parseEntryId(next.id).seq - (forward ? 1 : 0)),
   )
   return { entries, cursor: nextPositions.join(','), more: streams.some(({ next }) => next !== undefined), reached }
 }
@@ -89,7 +89,7 @@ async function* searchChain(
   for await (const [low, high] of candidateRanges({ ...search, upTo: blockEnd })) {
     for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, blockEnd), direction)) {
       const entries = (block.time >= (filter.since ?? 0) ? entriesHolding(block, needles) : []).filter((entry) => {
-        const { seq } = placeOf(entry.id)
+        const { seq } = parseEntryId(entry.id)
         return seq > after && seq <= upTo && matches(entry, filter)
       })
       if (entries.length > 0) yield* direction === 'forward' ? entries : entries.reverse()

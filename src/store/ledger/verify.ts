@@ -1,7 +1,7 @@
 import { aheadMs } from '../../grants/dates.js'
 import { Balances } from '../../ledger/balances.js'
 import { emptyHead, type Head, LedgerCorrupt, Replay } from '../../ledger/chain.js'
-import { placeOf } from '../../ledger/entry.js'
+import { parseEntryId } from '../../ledger/entry.js'
 import { termsHash } from '../../ledger/fingerprint.js'
 import { Indexer } from '../../ledger/segment.js'
 import { readClock } from '../clock.js'
@@ -109,7 +109,7 @@ async function replayChain(reader: StoreReader, replay: Replay, progress: Progre
     const entries = replay.follow(block)
     progress.done += block.count
     if (segment === undefined) continue
-    for (const entry of entries) indexer.add(entry, placeOf(entry.id).seq)
+    for (const entry of entries) indexer.add(entry, parseEntryId(entry.id).seq)
     if (block.seq < segment.last_seq) continue
     if (!indexer.accept(segment, block)) {
       throw new LedgerCorrupt(
