@@ -34,7 +34,7 @@ export class AccessTokens {
     private readonly share: (token: string, lifeMs: number) => Promise<void>,
   ) {}
 
-  get(): string | Promise<string | Refusal> {
+  async get(): Promise<string | Refusal> {
     if (this.current !== undefined && performance.now() < this.current.renewAt) return this.current.token
     // Only the kind of the error is reported, since its message could quote a token.
     return this.asking.run(() =>

@@ -54,7 +54,7 @@ export class EndpointScope {
     return pool.watchable(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
   }
 
-  ended(): Refusal | undefined | Promise<Refusal | undefined> {
+  async ended(): Promise<Refusal | undefined> {
     return this.services.queries.ended(this.caller.grant)
   }
 

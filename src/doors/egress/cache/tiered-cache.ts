@@ -88,12 +88,12 @@ export class TieredCache {
   }
 
   /** Undefined when it is gone. */
-  body(entry: CacheEntry): Buffer | Promise<Buffer | undefined> {
+  async body(entry: CacheEntry): Promise<Buffer | undefined> {
     return this.bodies.get(entry.bodyHash) ?? this.load(entry.bodyHash, () => this.readBody(entry))
   }
 
   /** The body with its content coding undone. Undefined when it is gone or cannot be decoded. */
-  decoded(entry: CacheEntry, coded?: Buffer): Buffer | Promise<Buffer | undefined> {
+  async decoded(entry: CacheEntry, coded?: Buffer): Promise<Buffer | undefined> {
     const key = `${entry.bodyHash} ${entry.headers['content-encoding']}`
     return this.bodies.get(key) ?? this.load(key, () => this.decode(entry, coded))
   }

@@ -37,7 +37,7 @@ export class ListCache {
   }
 
   /** As last read, or else as read now. */
-  recall(kind: ListKind, client: McpClientInfo): Listing | Promise<Listing | Failure> {
+  async recall(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {
     return this.peek(kind) ?? this.read(kind, client)
   }
 

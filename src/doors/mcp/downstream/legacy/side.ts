@@ -116,7 +116,7 @@ export class LegacySide {
     return { result: result.set('serverInfo', description.info) }
   }
 
-  private answer(exchange: LegacyRequest): JsonRpcReply | Promise<JsonRpcReply> {
+  private async answer(exchange: LegacyRequest): Promise<JsonRpcReply> {
     const { party: session, request } = exchange
     switch (request.method) {
       case 'ping':
