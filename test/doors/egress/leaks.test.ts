@@ -67,6 +67,16 @@ test('a spent grant is told so, even where it needs no turn or robots.txt would 
   expect(site.pages.map(({ url }) => url)).toEqual(['/a', '/b'])
 })
 
+test('a spent grant makes the gateway download no robots.txt', async () => {
+  const profiles = { short: { allow: { read: { urls: ['*'], calls: 1 } } } }
+  const web = await startWeb({ first: {}, second: {} }, { config: { profiles } })
+  onTestFinished(() => web.close())
+  const short = await web.agent('short')
+  expect((await short.get(web.sites.first.url)).status).toBe(200)
+  expect((await short.get(web.sites.second.url)).code).toBe('exhausted')
+  expect(web.sites.second.requests).toEqual([])
+})
+
 test('only a header that is known or named as a label is left out of what makes two reads the same', async () => {
   const { site, agent } = await setUp({}, { egress: { ignore_headers: ['X-Run'] } })
   site.handle = (_req, res) => res.writeHead(200, { 'cache-control': 'max-age=600' }).end(`${site.pages.length}`)
