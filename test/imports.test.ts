@@ -5,6 +5,7 @@ import { expect, test } from 'vitest'
 /** A part imports only from those after it. */
 const ORDER = [
   'cli',
+  'client',
   'serve',
   'api',
   'monitor',
@@ -22,7 +23,6 @@ const ORDER = [
   'redaction',
   'ledger',
   'grants',
-  'client',
   'admission',
   'syntax',
   'async',
@@ -48,9 +48,16 @@ test('every part has a place in the order', () => {
   expect(internal.length).toBeGreaterThan(100)
 })
 
-test('imports run down the order, and the client takes only types from above', () => {
-  const upward = internal.filter(({ file, target }) => ORDER.indexOf(part(target)) < ORDER.indexOf(part(file)))
-  expect(upward.filter(({ file, typesOnly }) => !(part(file) === 'client' && typesOnly))).toEqual([])
+test('imports run down the order', () => {
+  expect(internal.filter(({ file, target }) => ORDER.indexOf(part(target)) < ORDER.indexOf(part(file)))).toEqual([])
+})
+
+test('only the demo imports the SDK, and the SDK takes only types from the server', () => {
+  const ofSdk = internal.filter(({ file, target }) => part(target) === 'client' && part(file) !== 'client')
+  expect(ofSdk.filter(({ file }) => !file.startsWith('cli/demo/'))).toEqual([])
+  const isShared = (path) => /^(client|admission|syntax|async)\/|^http\/client\/node-request/.test(path)
+  const bySdk = internal.filter(({ file, typesOnly }) => part(file) === 'client' && !typesOnly)
+  expect(bySdk.filter(({ target }) => !isShared(target))).toEqual([])
 })
 
 test('doors do not import each other', () => {

@@ -1,5 +1,6 @@
 import { createHash, generateKeyPairSync, randomUUID, sign } from 'node:crypto'
 
+/** Signs a proof for one request. With `token`, the proof is bound to that access token. */
 export type Prover = (method: string, url: string, token?: string) => string
 
 /** Makes DPoP proofs (RFC 9449) with a key that never leaves this process. */

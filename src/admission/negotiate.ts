@@ -1,15 +1,22 @@
 // The client's side of the admission protocol (docs/admission.md). It needs nothing but Node.
 
 import { setTimeout as sleep } from 'node:timers/promises'
-import { readWhole } from '../async/read-bounded.js'
 import { SingleFlight } from '../async/single-flight.js'
 import { createProver, type Prover } from './dpop.js'
 import { DEVICE_CODE, JWT_TYPE, TOKEN_EXCHANGE, TOKEN_HEADER } from './protocol.js'
 
+// These four limits keep a site from holding a client's memory or time. Each is a round guess.
+/** Limits a site's metadata, and each reply of its token endpoint. */
 const MAX_REPLY_BYTES = 256 * 1024
+/** Limits one request to a site's own endpoints. */
 const TIMEOUT_MS = 15_000
+/** Limits the whole wait for a person's decision. */
 const MAX_PENDING_S = 24 * 3600
+/** Limits the wait between two polls for that decision. */
 const MAX_POLL_GAP_S = 60
+
+/** A token is replaced after this share of its life, so that it does not expire on the way to the site. */
+const RENEW_AT_SHARE_OF_LIFE = 0.9
 
 export type ContractAction = 'read' | 'write' | 'irreversible'
 
@@ -21,6 +28,7 @@ export interface Ask {
   limits?: { calls?: number; writes?: number; bytes?: number; in_flight?: number; rate?: string }
 }
 
+/** The terms of an offer or of a contract, as a site states them. */
 export type ContractTerms = Ask & Required<Pick<Ask, 'actions' | 'locations' | 'limits'>> & { ttl?: string }
 
 export interface PublishedOffer extends ContractTerms {
@@ -34,22 +42,23 @@ export interface PublishedOffer extends ContractTerms {
 export interface SiteMetadata {
   origin: string
   tokenEndpoint: string
-  revocationEndpoint: string
   offers: PublishedOffer[]
 }
 
 export interface Contract {
   id: string
   terms: ContractTerms
-  /** Milliseconds since 1970, by this machine's clock. */
+  /** When the contract ends, in milliseconds since 1970 by this machine's clock. */
   endsAt: number
 }
 
+/** The code and the page with which a person at the site can decide on terms that wait for them. */
 export interface Pending {
   userCode: string
   verificationUri: string
 }
 
+/** Sends one request to a site's own endpoints, as `fetch` would. */
 export type Send = (url: string, init: RequestInit) => Promise<Response>
 
 export interface NegotiateOptions {
@@ -63,18 +72,21 @@ export interface NegotiateOptions {
   signal?: AbortSignal
 }
 
+/** How to reach a site. The SDK sends with `fetch`, and the egress door through its own pacing and address guard. */
+type SiteTransport = { send: Send; signal?: AbortSignal }
+
 /** The site said no, or did not speak the protocol. */
 export class NegotiationError extends Error {
-  /** OAuth's error code, or `invalid_response`. */
-  readonly error: string
-  /** The refusal's code, such as `revoked`, where the site gave one. */
-  readonly code: string | undefined
+  override name = 'NegotiationError'
 
-  constructor(error: string, message: string, code?: string) {
+  constructor(
+    /** OAuth's error code, or `invalid_response`. */
+    readonly error: string,
+    message: string,
+    /** The refusal's code, such as `revoked`, where the site gave one. */
+    readonly code: string | undefined = undefined,
+  ) {
     super(message)
-    this.name = 'NegotiationError'
-    this.error = error
-    this.code = code
   }
 }
 
@@ -89,29 +101,24 @@ export function asksForContract(status: number, challenge: string | null | undef
  * Reads a site's metadata (RFC 8414). Every endpoint must be on the site's own origin, so that one site cannot
  * collect an identity token that another would accept.
  */
-export async function discover(
-  origin: string,
-  options: Pick<NegotiateOptions, 'send' | 'signal'> = {},
-): Promise<SiteMetadata> {
-  const metadata = await call(`${origin}/.well-known/oauth-authorization-server`, {}, options)
-  const own = (name: string): string => {
+export async function discover(origin: string, transport: SiteTransport): Promise<SiteMetadata> {
+  const metadata = await requestJson(`${origin}/.well-known/oauth-authorization-server`, {}, transport)
+  const sameOriginUrl = (name: string): string => {
     const url = metadata[name]
     if (typeof url === 'string' && URL.canParse(url) && new URL(url).origin === origin) return url
     throw new NegotiationError('invalid_response', `${name} in the metadata of ${origin} is not on that origin`)
   }
-  own('issuer')
+  sameOriginUrl('issuer')
+  const tokenEndpoint = sameOriginUrl('token_endpoint')
+  sameOriginUrl('revocation_endpoint')
   const offers = Array.isArray(metadata.admission_offers) ? metadata.admission_offers.filter(isTerms) : []
-  return {
-    origin,
-    tokenEndpoint: own('token_endpoint'),
-    revocationEndpoint: own('revocation_endpoint'),
-    // isTerms has checked what is relied on; the rest is only compared.
-    offers: offers as PublishedOffer[],
-  }
+  // `isTerms` has checked the members that are relied on. The others are only compared.
+  return { origin, tokenEndpoint, offers: offers as PublishedOffer[] }
 }
 
 interface AccessToken {
   value: string
+  /** Whether the token is bound to our DPoP key, so that each request needs a proof. */
   bound: boolean
   renewAt: number
   contract: Contract
@@ -127,15 +134,14 @@ export interface Admission {
 
 /** One workload's contract with one site. It gets tokens as they are needed, one exchange at a time. */
 export class Negotiator {
-  private readonly site: SiteMetadata
-  private readonly options: NegotiateOptions
   private readonly prove: Prover | undefined
   private token: AccessToken | undefined
   private readonly exchange = new SingleFlight<AccessToken>()
 
-  constructor(site: SiteMetadata, options: NegotiateOptions) {
-    this.site = site
-    this.options = options
+  constructor(
+    private readonly site: SiteMetadata,
+    private readonly options: NegotiateOptions & SiteTransport,
+  ) {
     this.prove = site.offers.some((offer) => offer.dpop) ? createProver() : undefined
   }
 
@@ -144,8 +150,9 @@ export class Negotiator {
     return this.token !== undefined && Date.now() < this.token.renewAt
   }
 
+  /** Gives the headers for one request. It negotiates first if there is no fresh token. */
   async admit(method: string, url: string): Promise<Admission> {
-    const token = await this.current()
+    const token = await this.freshToken()
     const headers: Record<string, string> = { [TOKEN_HEADER]: `${token.bound ? 'DPoP' : 'Bearer'} ${token.value}` }
     if (token.bound && this.prove) headers.dpop = this.prove(method, url, token.value)
     const discard = (): void => {
@@ -154,24 +161,17 @@ export class Negotiator {
     return { headers, contract: token.contract, discard }
   }
 
-  /** Gives the token up (RFC 7009). The contract and what it has spent remain. */
-  async release(): Promise<void> {
-    const token = this.token
-    this.token = undefined
-    if (token) await this.post(this.site.revocationEndpoint, { token: token.value })
-  }
-
-  private async current(): Promise<AccessToken> {
+  private async freshToken(): Promise<AccessToken> {
     if (this.token && this.ready) return this.token
     return this.exchange.run(() => this.negotiate())
   }
 
   private async negotiate(): Promise<AccessToken> {
     const { identity, ask } = this.options
-    let reply = await this.post(this.site.tokenEndpoint, {
+    let reply = await this.postToTokenEndpoint({
       grant_type: TOKEN_EXCHANGE,
       subject_token_type: JWT_TYPE,
-      subject_token: meantFor(this.site.origin, await identity(this.site.origin)),
+      subject_token: checkAudience(this.site.origin, await identity(this.site.origin)),
       authorization_details: JSON.stringify([{ type: 'admission', ...ask }]),
     })
     if (reply.error === 'authorization_pending') reply = await this.poll(reply)
@@ -179,33 +179,34 @@ export class Negotiator {
     return this.token
   }
 
-  /** RFC 8628, section 3.5. The site says how long to wait, within our own bounds. */
+  /** Polls for a person's decision (RFC 8628 §3.5). The site says how long to wait, within our own bounds. */
   private async poll(pending: JsonBody): Promise<JsonBody> {
     const { onPending, signal } = this.options
     onPending?.({ userCode: String(pending.user_code), verificationUri: String(pending.verification_uri) })
     const form = { grant_type: DEVICE_CODE, device_code: String(pending.device_code) }
     const endsAt = Date.now() + Math.min(Number(pending.expires_in) || 0, MAX_PENDING_S) * 1000
-    let seconds = Math.max(1, Number(pending.interval) || 5)
+    let intervalS = Math.max(1, Number(pending.interval) || 5)
     do {
-      await sleep(Math.min(seconds, MAX_POLL_GAP_S) * 1000, undefined, { signal })
-      const reply = await this.post(this.site.tokenEndpoint, form)
-      if (reply.error === 'slow_down') seconds += 5
+      await sleep(Math.min(intervalS, MAX_POLL_GAP_S) * 1000, undefined, { signal })
+      const reply = await this.postToTokenEndpoint(form)
+      if (reply.error === 'slow_down') intervalS += 5
       else if (reply.error !== 'authorization_pending') return reply
     } while (Date.now() < endsAt)
     throw new NegotiationError('expired_token', `Nobody at ${this.site.origin} decided in time`)
   }
 
-  private post(url: string, form: Record<string, string>): Promise<JsonBody> {
+  private postToTokenEndpoint(form: Record<string, string>): Promise<JsonBody> {
+    const url = this.site.tokenEndpoint
     const headers: Record<string, string> = { 'content-type': 'application/x-www-form-urlencoded' }
     if (this.prove) headers.dpop = this.prove('POST', url)
-    return call(url, { method: 'POST', headers, body: new URLSearchParams(form).toString() }, this.options)
+    return requestJson(url, { method: 'POST', headers, body: new URLSearchParams(form).toString() }, this.options)
   }
 }
 
-/** Any site can ask for a contract, and could spend a token that was made for another. */
-function meantFor(origin: string, identity: string): string {
+/** Returns the JWT only if it was made for this origin. Any site can ask for one, and could spend another site's. */
+function checkAudience(origin: string, identity: string): string {
   const jwt = identity.trim()
-  const audiences = [objectIn(Buffer.from(jwt.split('.')[1] ?? '', 'base64url'))?.aud].flat()
+  const audiences = [parseObject(Buffer.from(jwt.split('.')[1] ?? '', 'base64url'))?.aud].flat()
   if (audiences.some((audience) => URL.parse(String(audience))?.origin === origin)) return jwt
   throw new NegotiationError(
     'invalid_request',
@@ -213,24 +214,26 @@ function meantFor(origin: string, identity: string): string {
   )
 }
 
-async function call(
-  url: string,
-  init: RequestInit,
-  options: Pick<NegotiateOptions, 'send' | 'signal'>,
-): Promise<JsonBody> {
+async function requestJson(url: string, init: RequestInit, { send, signal }: SiteTransport): Promise<JsonBody> {
   const timeout = AbortSignal.timeout(TIMEOUT_MS)
-  const signal = options.signal ? AbortSignal.any([options.signal, timeout]) : timeout
-  const response = await (options.send ?? fetch)(url, { ...init, signal, redirect: 'manual' })
-  const body = await readWhole(response.body ?? [], MAX_REPLY_BYTES)
-  if (body === undefined) throw new NegotiationError('invalid_response', `${url} sent over ${MAX_REPLY_BYTES} bytes`)
-  // Node 20 collects a timeout that only `AbortSignal.any` refers to, and it then never fires.
+  const abortOrTimeout = signal ? AbortSignal.any([signal, timeout]) : timeout
+  const response = await send(url, { ...init, signal: abortOrTimeout, redirect: 'manual' })
+  const chunks: Uint8Array[] = []
+  let bytes = 0
+  for await (const chunk of response.body ?? []) {
+    bytes += chunk.length
+    if (bytes > MAX_REPLY_BYTES)
+      throw new NegotiationError('invalid_response', `${url} sent over ${MAX_REPLY_BYTES} bytes`)
+    chunks.push(chunk)
+  }
+  // This use keeps the timeout alive. Node 20 collects one that only `AbortSignal.any` refers to, and it never fires.
   timeout.throwIfAborted()
-  const reply = objectIn(body)
+  const reply = parseObject(Buffer.concat(chunks))
   if (reply !== undefined) return reply
   throw new NegotiationError('invalid_response', `${url} answered ${response.status} without JSON`)
 }
 
-function objectIn(bytes: Buffer): JsonBody | undefined {
+function parseObject(bytes: Buffer): JsonBody | undefined {
   try {
     return { ...JSON.parse(bytes.toString()) }
   } catch {
@@ -242,11 +245,8 @@ function objectIn(bytes: Buffer): JsonBody | undefined {
 function readToken(reply: JsonBody): AccessToken {
   const { access_token: value, contract_id: id, error, code } = reply
   if (typeof error === 'string') {
-    throw new NegotiationError(
-      error,
-      String(reply.error_description ?? error),
-      typeof code === 'string' ? code : undefined,
-    )
+    const message = String(reply.error_description ?? error)
+    throw new NegotiationError(error, message, typeof code === 'string' ? code : undefined)
   }
   const terms: unknown = Array.isArray(reply.authorization_details) ? reply.authorization_details[0] : undefined
   const lifeMs = Number(reply.expires_in) * 1000
@@ -256,7 +256,7 @@ function readToken(reply: JsonBody): AccessToken {
   return {
     value,
     bound: String(reply.token_type).toLowerCase() === 'dpop',
-    renewAt: Date.now() + lifeMs * 0.9,
+    renewAt: Date.now() + lifeMs * RENEW_AT_SHARE_OF_LIFE,
     contract: { id, terms, endsAt: Date.now() + Number(reply.contract_expires_in) * 1000 },
   }
 }

@@ -1,6 +1,10 @@
-export const TOKEN_EXCHANGE = 'urn:ietf:params:oauth:grant-type:token-exchange'
-export const DEVICE_CODE = 'urn:ietf:params:oauth:grant-type:device_code'
-export const JWT_TYPE = 'urn:ietf:params:oauth:token-type:jwt'
-/** Carries the token as `Authorization` would, and leaves that header to the origin. */
+// The names that both sides of the admission protocol (docs/admission.md) use.
 
+/** The OAuth grant type of RFC 8693, which exchanges a workload's identity for a contract's token. */
+export const TOKEN_EXCHANGE = 'urn:ietf:params:oauth:grant-type:token-exchange'
+/** The OAuth grant type of RFC 8628, which polls for terms that wait for a person. */
+export const DEVICE_CODE = 'urn:ietf:params:oauth:grant-type:device_code'
+/** The `subject_token_type` of a workload's identity (RFC 8693 §3). */
+export const JWT_TYPE = 'urn:ietf:params:oauth:token-type:jwt'
+/** This header carries a contract's token as `Authorization` would, which leaves that header free for the origin. */
 export const TOKEN_HEADER = 'metegate-authorization'

@@ -5,49 +5,51 @@ import { logFault } from '../store/faults.js'
 import { replaceFile } from '../store/files.js'
 import type { Tx } from '../store/store.js'
 
-const NAME = 'operator'
+const KEYRING_NAME = 'operator'
 
 /** The token of the built-in operator. All nodes share it, and each keeps a copy in its state directory. */
 export class OperatorToken {
-  private filed: string | undefined
-  private filing: Promise<void> = Promise.resolve()
+  /** The token that this node last wrote to its file. */
+  private written: string | undefined
+  /** Writes run one after another, so that an older token cannot overwrite a newer one. */
+  private lastWrite: Promise<void> = Promise.resolve()
 
   private constructor(private readonly services: Services) {}
 
   static async open(services: Services): Promise<OperatorToken> {
     const operator = new OperatorToken(services)
-    services.keyring.watch(NAME, () =>
+    services.keyring.watch(KEYRING_NAME, () =>
       operator.current().catch((error) => logFault(services.log, error, "the operator's new token was not read")),
     )
-    await operator.file(await operator.stored())
+    await operator.writeFile(await operator.readOrCreate())
     return operator
   }
 
-  /** Asks the store each time, so a rotation holds on every node at once, and mends a copy that has missed one. */
+  /** Reads the token from the store each time, so that a rotation holds on every node at once. It updates a stale file. */
   async current(): Promise<string> {
-    const token = await this.stored()
+    const token = await this.readOrCreate()
     // On a full disk, the operator must still be able to revoke.
-    await this.file(token).catch((err) => this.services.log.error({ err }, "the operator's token was not written"))
+    await this.writeFile(token).catch((err) => this.services.log.error({ err }, "the operator's token was not written"))
     return token
   }
 
-  /** `record` runs in the same step. */
+  /** Replaces the token, and resolves to the new one. `record` runs in the same transaction. */
   async rotate(record: (tx: Tx) => void): Promise<string> {
-    await this.services.keyring.replace(NAME, newSecret('mgu'), record)
+    await this.services.keyring.replace(KEYRING_NAME, newSecret('mgu'), record)
     return this.current()
   }
 
-  private stored(): Promise<string> {
-    return this.services.keyring.obtain(NAME, () => newSecret('mgu'))
+  private readOrCreate(): Promise<string> {
+    return this.services.keyring.obtain(KEYRING_NAME, () => newSecret('mgu'))
   }
 
-  private file(token: string): Promise<void> {
+  private writeFile(token: string): Promise<void> {
     const write = async (): Promise<void> => {
-      if (token === this.filed) return
+      if (token === this.written) return
       await replaceFile(operatorTokenPath(this.services.config.value.state), `${token}\n`)
-      this.filed = token
+      this.written = token
     }
-    this.filing = this.filing.then(write, write)
-    return this.filing
+    this.lastWrite = this.lastWrite.then(write, write)
+    return this.lastWrite
   }
 }

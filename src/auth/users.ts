@@ -19,14 +19,14 @@ export interface User {
 /** The user whose token is in the state directory. */
 export const OPERATOR: User = { name: 'operator', roles: ['operator'], groups: [] }
 
-/** `login` is the hash of the token. */
+/** A user as stored. `login` is the stored name for the hash of their token. */
 type Account = User & { login: string }
 
 const USERS = new Table<Account>('user')
-/** The name, by the hash of the token. */
+/** Each user's name, by the hash of their token. */
 const LOGINS = new Table<string>('login')
 
-/** The named credentials of the admin port. */
+/** The users of the admin port, and their tokens. */
 export class Users {
   constructor(
     private readonly store: Store,
@@ -37,7 +37,7 @@ export class Users {
     return this.byLogin(digestOf(token))
   }
 
-  /** By the hash of their token. */
+  /** Finds a user by their login, which is the hash of their token. */
   async byLogin(login: string): Promise<User | undefined> {
     const [operatorToken, name] = await Promise.all([
       this.operator.current(),
@@ -48,7 +48,7 @@ export class Users {
     return account?.login === login ? withoutLogin(account) : undefined
   }
 
-  /** Gives the token, which is stored only as a hash. */
+  /** Adds a user and resolves to their token, which is stored only as a hash. `by` names who did it, for the ledger. */
   async add(user: User, by: string): Promise<string | Refusal> {
     if (user.key !== undefined && !isEd25519(user.key)) {
       return new Refusal('invalid_request', 'The key must be an Ed25519 public key in PEM.')
@@ -60,29 +60,29 @@ export class Users {
       if (taken) return new Refusal('conflict', `The name "${user.name}" is taken.`)
       tx.put(USERS.key(user.name), { ...user, login })
       tx.put(LOGINS.key(login), user.name)
-      record(tx, 'add', user, by)
+      recordChange(tx, 'add', user, by)
       return token
     })
   }
 
   remove(name: string, by: string): Promise<true | Refusal> {
-    return this.endLogin(name, [], (tx) => {
+    return this.revokeToken(name, [], (tx) => {
       tx.delete(USERS.key(name))
-      record(tx, 'remove', { name }, by)
+      recordChange(tx, 'remove', { name }, by)
     })
   }
 
   /** Gives a new token. The old one stops working, and so do the sessions and links that were made with it. */
   async rotate(name: string, by: string): Promise<string | Refusal> {
-    if (name === OPERATOR.name) return this.operator.rotate((tx) => record(tx, 'rotate', { name }, by))
+    if (name === OPERATOR.name) return this.operator.rotate((tx) => recordChange(tx, 'rotate', { name }, by))
     const token = newSecret('mgu')
     const login = digestOf(token)
-    const ended = await this.endLogin(name, [LOGINS.key(login)], (tx, user) => {
+    const revoked = await this.revokeToken(name, [LOGINS.key(login)], (tx, user) => {
       tx.put(USERS.key(name), { ...user, login })
       tx.put(LOGINS.key(login), name)
-      record(tx, 'rotate', { name }, by)
+      recordChange(tx, 'rotate', { name }, by)
     })
-    return ended instanceof Refusal ? ended : token
+    return revoked instanceof Refusal ? revoked : token
   }
 
   async list(): Promise<User[]> {
@@ -95,8 +95,8 @@ export class Users {
     return this.store.view([USERS.key(name)], (rows) => rows.get(USERS.key(name)))
   }
 
-  /** Deletes a user's login, and runs `then` in the same step, which also has `keys`. */
-  private async endLogin(name: string, keys: Key[], then: (tx: Tx, user: User) => void): Promise<true | Refusal> {
+  /** Ends a user's token, and runs `then` in the same transaction. `keys` are the further rows that `then` uses. */
+  private async revokeToken(name: string, keys: Key[], then: (tx: Tx, user: User) => void): Promise<true | Refusal> {
     const login = (await this.account(name))?.login
     if (login === undefined) return new Refusal('not_found', `There is no user "${name}".`)
     const step = (tx: Tx): true | Refusal => {
@@ -110,7 +110,7 @@ export class Users {
   }
 }
 
-function record(tx: Tx, action: 'add' | 'remove' | 'rotate', user: Partial<User>, by: string): void {
+function recordChange(tx: Tx, action: 'add' | 'remove' | 'rotate', user: Partial<User>, by: string): void {
   tx.record({ event: 'user', action, by, data: { ...user } })
 }
 
@@ -119,6 +119,7 @@ export function hasRole(user: User, roles: readonly Role[]): boolean {
   return user.roles.some((role) => role === 'operator' || roles.includes(role))
 }
 
+/** Describes a user as the rules of approvals see them. */
 export function asVoter(user: User): Voter {
   return {
     name: user.name,
@@ -128,6 +129,7 @@ export function asVoter(user: User): Voter {
   }
 }
 
+/** Whether `signature`, in base64, is this Ed25519 key's signature of the statement. */
 export function signedBy(key: string, statement: string, signature: string): boolean {
   return verify(null, Buffer.from(statement), key, Buffer.from(signature, 'base64'))
 }

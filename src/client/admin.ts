@@ -2,14 +2,15 @@ import type { GrantSummary } from '../api/admin/grants.js'
 import type { Budget } from '../grants/budget.js'
 import type { Status } from '../grants/grant.js'
 import type { Recorded } from '../ledger/entry.js'
-import { Port, setting } from './port.js'
-import type { Approval, Issued, Limits, Narrowing, RenewalRequest, Renewed } from './shapes.js'
+import type { Approval, Issued, Limits, Narrowing, RenewalRequest, Renewed } from './api-types.js'
+import { GatewayPort, optionOrVariable } from './gateway-port.js'
 
 const DEFAULT_URL = 'http://127.0.0.1:7401'
 
+/** Selects the grants that match every field that is given. */
 type Selection = Partial<Record<'agent' | 'task' | 'profile' | 'workload' | 'subject' | 'site', string>>
 export type GrantFilter = Selection & { parent?: string; status?: Status }
-/** `root` is a grant with its descendants. `since` and `until` are times, or ages such as `1h`. */
+/** Selects ledger entries. `root` selects a grant with its descendants. `since` and `until` are times, or ages such as `1h`. */
 export type LedgerFilter = Partial<
   Record<
     'grant' | 'root' | 'agent' | 'task' | 'workload' | 'host' | 'code' | 'event' | 'door' | 'since' | 'until',
@@ -19,37 +20,37 @@ export type LedgerFilter = Partial<
 
 interface VoteOptions {
   reason?: string
-  /** For a user who has a key. */
+  /** The decision's signature, which a user who has a key must give. */
   signature?: string
 }
 
-/** A user on the admin port: an orchestrator, an approver or an auditor. A refusal is thrown as `RefusalError`. */
+/** Calls the admin port as one user: an orchestrator, an approver or an auditor. A refusal is thrown as `RefusalError`. */
 export class Admin {
-  private readonly port: Port
+  private readonly port: GatewayPort
 
   /** The defaults are `METEGATE_ADMIN_URL`, or else the default port, and `METEGATE_USER_TOKEN`. */
   constructor({ url, token }: { url?: string; token?: string } = {}) {
-    this.port = new Port(
+    this.port = new GatewayPort(
       url ?? (process.env.METEGATE_ADMIN_URL || DEFAULT_URL),
-      setting(token, 'token', 'METEGATE_USER_TOKEN'),
+      optionOrVariable(token, 'token', 'METEGATE_USER_TOKEN'),
     )
   }
 
-  /** A repeat with the same `idempotencyKey` gives the same grant and token. */
+  /** Issues a grant. A repeat with the same `idempotencyKey` gives the same grant and token. */
   issue(terms: Narrowing & { profile: string; agent: string; task: string }, idempotencyKey?: string): Promise<Issued> {
     const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': encodeURIComponent(idempotencyKey) }
-    return this.port.ask('POST', '/v1/grants', terms, { headers })
+    return this.port.call('POST', '/v1/grants', terms, { headers })
   }
 
   grant(id: string): Promise<Budget> {
-    return this.port.ask('GET', `/v1/grants/${encodeURIComponent(id)}`)
+    return this.port.call('GET', `/v1/grants/${encodeURIComponent(id)}`)
   }
 
-  /** The newest first. */
+  /** Lists the grants that match, the newest first. */
   async *grants(filter: GrantFilter = {}): AsyncGenerator<GrantSummary> {
     let before: string | undefined
     do {
-      const page = await this.port.ask<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
+      const page = await this.port.call<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
         ...filter,
         before,
       })
@@ -58,39 +59,39 @@ export class Admin {
     } while (before !== undefined)
   }
 
-  /** One grant, or every active one that matches, each with its subtree. Gives their ids. */
+  /** Revokes one grant, or every active one that matches, each with its descendants. Resolves to their ids. */
   async revoke(which: string | Selection, reason?: string): Promise<string[]> {
     const input = typeof which === 'string' ? { id: which, reason } : { ...which, reason }
-    return (await this.port.ask<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
+    return (await this.port.call<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
   }
 
   renew(id: string, request: RenewalRequest): Promise<Renewed> {
-    return this.port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
+    return this.port.call('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
   }
 
-  /** For operators: higher limits, or a later end. */
+  /** Gives a grant higher limits or a later end. Only an operator may do this. */
   raise(id: string, change: { limits?: Limits; extend?: string; reason?: string }): Promise<Budget> {
-    return this.port.ask('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
+    return this.port.call('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
   }
 
-  /** Those that are pending, the oldest first. */
+  /** Lists the pending approvals, the oldest first. */
   approvals(): Promise<Approval[]> {
-    return this.port.ask('GET', '/v1/approvals')
+    return this.port.call('GET', '/v1/approvals')
   }
 
   approve(id: string, vote: VoteOptions = {}): Promise<Approval> {
-    return this.port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
+    return this.port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
   }
 
   deny(id: string, vote: VoteOptions = {}): Promise<Approval> {
-    return this.port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
+    return this.port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
   }
 
-  /** The oldest first. */
+  /** Lists the ledger entries that match, the oldest first. */
   async *ledger(filter: LedgerFilter = {}): AsyncGenerator<Recorded> {
     let page: { entries: Recorded[]; cursor: string; more: boolean } | undefined
     do {
-      page = await this.port.ask<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
+      page = await this.port.call<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
       yield* page.entries
     } while (page.more)
   }

@@ -2,14 +2,15 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { FetchRequest } from '../doors/egress/fetch/fetcher.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
-import { follow } from '../syntax/redirects.js'
-import { Decisions, type ExhaustionHandler, isExhaustion, type State } from './exhaustion.js'
-import { Port, posting, type Sending, setting } from './port.js'
-import { isRefusal, type Refusal, refusalIn, refusalOf, resultOf } from './refusal.js'
-import type { Approval, Issued, Narrowing, Page, RenewalRequest, Renewed } from './shapes.js'
+import { followRedirects } from '../syntax/redirects.js'
+import type { Approval, Issued, Narrowing, Page, RenewalRequest, Renewed } from './api-types.js'
+import { type ExhaustionHandler, ExhaustionQueue, isExhaustion, type State } from './exhaustion.js'
+import { GatewayPort, jsonPost, optionOrVariable, type SendOptions } from './gateway-port.js'
+import { catchRefusal, isRefusal, type Refusal, refusalOf, resultOf } from './refusal.js'
 
+/** The default of `maxWaitMs`. A minute outlasts a rate that is counted per minute. */
 const DEFAULT_MAX_WAIT_MS = 60_000
-/** Calls that were refused together do not all come back in the same instant. */
+/** The most that is added to a wait, so that calls that were refused together do not all come back at once. */
 const JITTER_MS = 250
 const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS']
 
@@ -20,101 +21,107 @@ export interface AgentOptions {
   token?: string
   /** Chooses what happens when the budget or the time runs out. */
   onExhausted: ExhaustionHandler
-  /** Told when a call starts to wait for a person. Return false to have the refusal instead. */
+  /** Called when a call starts to wait for a person. Return false to get the refusal instead. */
   onApproval?(id: string): unknown
   /** How long one call may spend waiting out `rate_limited` and its like. Default: a minute. */
   maxWaitMs?: number
 }
 
-/** The holder of one grant. */
+/** Calls the gateway port as the holder of one grant. */
 export class Agent {
-  private readonly port: Port
-  private readonly options: AgentOptions
-  private readonly decisions: Decisions
+  private readonly port: GatewayPort
+  private readonly exhaustions: ExhaustionQueue
 
-  constructor(options: AgentOptions) {
+  constructor(private readonly options: AgentOptions) {
     if (typeof options?.onExhausted !== 'function') {
       throw new TypeError('Give the option `onExhausted`: a function that chooses what to do when the budget is spent.')
     }
-    this.options = options
-    this.port = new Port(setting(options.url, 'url', 'METEGATE_URL'), setting(options.token, 'token', 'METEGATE_TOKEN'))
-    this.decisions = new Decisions(this, options.onExhausted)
+    this.port = new GatewayPort(
+      optionOrVariable(options.url, 'url', 'METEGATE_URL'),
+      optionOrVariable(options.token, 'token', 'METEGATE_TOKEN'),
+    )
+    this.exhaustions = new ExhaustionQueue(this, options.onExhausted)
   }
 
   get state(): State {
-    return this.decisions.state
+    return this.exhaustions.state
   }
 
   /**
-   * `fetch` through the gateway, for a URL or for a path such as `/api/NAME/...`. What waiting, an approval or the
-   * handler cures is cured. Any other refusal is the reply: see `refusalOf`.
+   * `fetch` through the gateway, for a URL or for a path such as `/api/NAME/...`. A refused call is sent again
+   * if waiting, an approval or `onExhausted` cures the refusal. Any other refusal is the response: see `refusalOf`.
    */
   readonly fetch: typeof fetch = async (input, init) => {
     const isPath = typeof input === 'string' && input.startsWith('/')
     const isStream = Symbol.asyncIterator in Object(init?.body)
-    let home: string | undefined
+    let firstApi: string | undefined
     let proxied = false
     const send = async (hop: Request, signal: AbortSignal): Promise<Response> => {
-      // A redirect takes the token no further than the API that sent it: not to another, nor to the gateway's routes.
+      // Once a redirect leaves the first API, every hop is proxied, so that it cannot use the token on another API or
+      // on the gateway's own routes.
       const { origin, pathname } = new URL(hop.url)
-      const place = pathname.split('/', 3).join('/')
-      home ??= place
-      proxied ||= origin !== this.port.origin || place !== home
+      const api = pathname.split('/', 3).join('/') // Such as `/api/NAME`.
+      firstApi ??= api
+      proxied ||= origin !== this.port.origin || api !== firstApi
       const bytes = isStream ? undefined : new Uint8Array(await hop.clone().arrayBuffer())
-      return this.persevere(hop, { bytes, proxied, signal })
+      return this.sendWithRetries(hop, { bytes, proxied, signal })
     }
-    return follow(isPath ? this.port.origin + input : input, isStream ? { ...init, redirect: 'manual' } : init, send)
+    return followRedirects(
+      isPath ? this.port.origin + input : input,
+      isStream ? { ...init, redirect: 'manual' } : init,
+      send,
+    )
   }
 
-  /** A web page as Markdown. It perseveres as `fetch` does, and throws `RefusalError` where that would return one. */
+  /** Reads a web page as Markdown. It retries as `fetch` does, and throws `RefusalError` where that returns a refusal. */
   async read(url: string, options: Partial<Omit<FetchRequest, 'url'>> & { signal?: AbortSignal } = {}): Promise<Page> {
     const { signal, ...rest } = options
-    return resultOf(await this.fetch('/v1/fetch', { ...posting({ url, ...rest }), signal }))
+    return resultOf(await this.fetch('/v1/fetch', { ...jsonPost({ url, ...rest }), signal }))
   }
 
   budget(): Promise<Budget> {
-    return this.port.ask('GET', '/v1/grant')
+    return this.port.call('GET', '/v1/grant')
   }
 
-  /** A narrower grant for a subagent, whose spend counts against this one too. */
+  /** Issues a narrower grant for a subagent, whose spend counts against this one too. */
   delegate(terms: Narrowing & { agent?: string; task?: string } = {}): Promise<Issued> {
-    return this.port.ask('POST', '/v1/grant/delegate', terms)
+    return this.port.call('POST', '/v1/grant/delegate', terms)
   }
 
-  /** More quota or time; with `grant`, for that child. */
+  /** Asks for more quota or time. With `grant`, it renews that child instead. */
   renew(request: RenewalRequest & { grant?: string }): Promise<Renewed> {
-    return this.port.ask('POST', '/v1/grant/renew', request)
+    return this.port.call('POST', '/v1/grant/renew', request)
   }
 
-  /** Keeps only these classes or allowances, for good; by default, reads. */
+  /** Permanently narrows the grant to these classes or allowances. By default, only reads are kept. */
   stepDown(keep: { classes?: Class[]; allow?: string[] } = {}): Promise<Budget> {
-    return this.port.ask('POST', '/v1/grant/step-down', keep)
+    return this.port.call('POST', '/v1/grant/step-down', keep)
   }
 
   revokeChild(id: string): Promise<Budget> {
-    return this.port.ask('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
+    return this.port.call('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
   }
 
   /** Gives the grant up, and with it all of its descendants. */
   release(): Promise<Budget> {
-    return this.port.ask('DELETE', '/v1/grant')
+    return this.port.call('DELETE', '/v1/grant')
   }
 
-  /** Pending approvals: this grant's own, and those of children that it can answer. */
+  /** Lists this grant's pending approvals, and those of its children that it can answer. */
   approvals(): Promise<Approval[]> {
-    return this.port.ask('GET', '/v1/approvals')
+    return this.port.call('GET', '/v1/approvals')
   }
 
   /** Answers a child's request, as its orchestrator. */
   attest(id: string, verdict: 'approve' | 'deny', reason?: string): Promise<Approval> {
-    return this.port.ask('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
+    return this.port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
   }
 
-  /** Resolves when it has been decided, or has expired. */
+  /** Resolves when the approval has been decided or has expired. */
   async awaitApproval(id: string, signal?: AbortSignal): Promise<Approval> {
     for (;;) {
       const path = `/v1/approvals/${encodeURIComponent(id)}`
-      const approval = await this.port.ask<Approval>('GET', path, { wait: '50s' }, { signal })
+      const approval = await this.port.call<Approval>('GET', path, { wait: '50s' }, { signal })
       if (approval.status !== 'pending') return approval
       // A gateway that is full, or stopping, answers without the wait.
       await sleep(JITTER_MS, undefined, { signal })
@@ -123,17 +130,17 @@ export class Agent {
 
   /** Ends a pause: the calls that it held are sent again. */
   resume(): void {
-    this.decisions.resume()
+    this.exhaustions.resume()
   }
 
-  /** Without `bytes`, the request's own body is streamed, and so it is sent only once. */
-  private async persevere(request: Request, sending: Sending & { signal: AbortSignal }): Promise<Response> {
-    const { bytes, signal } = sending
+  /** Repeats a request while its refusals can be cured. Without `bytes` its body is a stream, so it is sent only once. */
+  private async sendWithRetries(request: Request, options: SendOptions & { signal: AbortSignal }): Promise<Response> {
+    const { bytes, signal } = options
     let waitLeftMs = this.options.maxWaitMs ?? DEFAULT_MAX_WAIT_MS
     for (;;) {
-      const { stoppedBy, count } = this.decisions
-      if (stoppedBy !== undefined) return responseFor(stoppedBy)
-      const response = await this.port.send(request, sending)
+      const { stoppedBy, decisionCount } = this.exhaustions
+      if (stoppedBy !== undefined) return refusalResponse(stoppedBy)
+      const response = await this.port.send(request, options)
       const refusal = await refusalOf(response)
       if (refusal === undefined) return response
       // Once admitted, a write may have been carried out, whatever cut it short.
@@ -142,12 +149,12 @@ export class Agent {
         waitLeftMs -= refusal.retry_after * 1000
         await sleep(refusal.retry_after * 1000 + Math.random() * JITTER_MS, undefined, { signal })
       } else if (isExhaustion(refusal)) {
-        const isCured = await this.decisions.decide(refusal, count, signal)
+        const isCured = await this.exhaustions.decide(refusal, decisionCount, signal)
         if (!isCured || !mayRepeat) return response
       } else if (mayRepeat && refusal.code === 'approval_required') {
         if ((await this.options.onApproval?.(refusal.approval)) === false) return response
-        const decided = await this.awaitApproval(refusal.approval, signal).catch(refusalIn)
-        if (isRefusal(decided)) return responseFor(decided)
+        const decided = await this.awaitApproval(refusal.approval, signal).catch(catchRefusal)
+        if (isRefusal(decided)) return refusalResponse(decided)
         // A denied call cannot pass, but its refusal gives the reason and goes in the ledger.
         if (decided.status !== 'approved' && decided.status !== 'denied') return response
       } else {
@@ -157,7 +164,7 @@ export class Agent {
   }
 }
 
-function responseFor(refusal: Refusal): Response {
+function refusalResponse(refusal: Refusal): Response {
   const headers = { 'content-type': 'application/problem+json', 'metegate-refusal': refusal.code }
   return new Response(JSON.stringify(refusal), { status: refusal.status, headers })
 }

@@ -2,28 +2,36 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { untilAborted } from '../async/until-aborted.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
-import { isRefusal, type Refusal, refusalIn } from './refusal.js'
-import type { Approval, RenewalRequest } from './shapes.js'
+import type { Approval, RenewalRequest } from './api-types.js'
+import { catchRefusal, isRefusal, type Refusal } from './refusal.js'
 
+/** How often a pause asks whether the budget has grown. The value is a round guess. */
 const PAUSE_POLL_MS = 2000
 
-/** `deciding` and `renewing` last while the handler, or whoever it asked, has not answered. */
+/**
+ * What an agent is doing about its budget. It starts `active`, and is `deciding` while `onExhausted` has not answered.
+ * The choices to pause and to renew make it `paused` or `renewing` for a while, and it then returns to the state that
+ * it had before. The other choices leave it `stepped_down` or `stopped`. Only `stopped` is final.
+ */
 export type State = 'active' | 'deciding' | 'paused' | 'renewing' | 'stepped_down' | 'stopped'
 
+/** A refusal that says that the budget or the time has run out. */
 export type Exhaustion = Extract<Refusal, { code: 'exhausted' | 'expired' | 'pool_exhausted' }>
 
+/** What `onExhausted` may answer. */
 export type Choice =
   /** Hold the call until the budget grows or `resume()` is called, then repeat it. */
   | { action: 'pause' }
-  /** Ask for more, wait for the answer, and repeat the call if it is yes. Only where `next` is `renew`. */
+  /** Ask for more, wait for the answer, and repeat the call if it is yes. This works only where `next` is `renew`. */
   | { action: 'renew'; reason: string }
-  /** Keep only these classes or allowances, for good; by default, reads. */
+  /** Permanently narrow the grant to these classes or allowances. By default, only reads are kept. */
   | { action: 'step_down'; classes?: Class[]; allow?: string[] }
   /** Send no more calls. */
   | { action: 'stop' }
 
 export type ExhaustionHandler = (refusal: Exhaustion) => Choice | Promise<Choice>
 
+/** The methods of `Agent` that carry out a choice. */
 interface GrantHandle {
   budget(): Promise<Budget>
   renew(request: RenewalRequest): Promise<unknown>
@@ -35,64 +43,68 @@ export function isExhaustion(refusal: Refusal): refusal is Exhaustion {
   return refusal.code === 'exhausted' || refusal.code === 'expired' || refusal.code === 'pool_exhausted'
 }
 
-/** Puts each exhaustion to the handler, one at a time and once however many calls met it, and carries out its choice. */
-export class Decisions {
+/**
+ * Passes exhaustions to the handler one at a time, and carries out its choices. Calls that were in flight together and
+ * met the same exhaustion share one decision. `State` describes the states.
+ */
+export class ExhaustionQueue {
   state: State = 'active'
-  /** Why it stopped, if it has. */
+  /** The refusal on which the handler chose to stop. Every later call gets it without being sent. */
   stoppedBy: Exhaustion | undefined
-  /** How many decisions have ended. A call notes it before it is sent. */
-  count = 0
+  /** How many decisions have ended. A call reads this before it is sent, to tell later which decisions are newer. */
+  decisionCount = 0
   /** The last decision on each meter. */
-  private readonly decided = new Map<string, { count: number; repeat: boolean }>()
+  private readonly lastDecisions = new Map<string, { sequence: number; repeat: boolean }>()
   private queue: Promise<unknown> = Promise.resolve()
-  private resting: State = 'active'
+  /** The state to return to when a decision has been carried out. */
+  private idleState: State = 'active'
   private pause: AbortController | undefined
-  /** Calls that are waiting on a decision. A pause that holds none has no reason to keep the process alive. */
-  private waiting = 0
+  /** A pause ends when no call waits for a decision any more, so that it does not keep the process alive. */
+  private waitingCalls = 0
 
   constructor(
-    private readonly holder: GrantHandle,
+    private readonly grant: GrantHandle,
     private readonly handler: ExhaustionHandler,
   ) {}
 
-  /** Whether to repeat a call that was sent when `count` was `sentAt`. */
-  decide(refusal: Exhaustion, sentAt: number, signal: AbortSignal): Promise<boolean> {
+  /** Resolves to whether the refused call should be repeated. `countWhenSent` is `decisionCount` from before it was sent. */
+  decide(refusal: Exhaustion, countWhenSent: number, signal: AbortSignal): Promise<boolean> {
     const meter = `${refusal.code} ${refusal.meter} ${refusal.allowance}`
     const decision = this.queue.then(async () => {
-      const last = this.decided.get(meter)
-      if (last !== undefined && last.count > sentAt) return last.repeat
+      const last = this.lastDecisions.get(meter)
+      if (last !== undefined && last.sequence > countWhenSent) return last.repeat
       if (this.stoppedBy !== undefined || signal.aborted) return false
-      const repeat = await this.choose(refusal).finally(() => {
-        this.state = this.resting
+      const repeat = await this.askHandler(refusal).finally(() => {
+        this.state = this.idleState
       })
-      this.decided.set(meter, { count: ++this.count, repeat })
+      this.lastDecisions.set(meter, { sequence: ++this.decisionCount, repeat })
       return repeat
     })
     // The queue only keeps the order. The failure goes to the caller.
     this.queue = decision.catch(() => undefined)
-    this.waiting++
-    return untilAborted(decision, signal).finally(() => this.waiting--)
+    this.waitingCalls++
+    return untilAborted(decision, signal).finally(() => this.waitingCalls--)
   }
 
   resume(): void {
     this.pause?.abort()
   }
 
-  private async choose(refusal: Exhaustion): Promise<boolean> {
+  private async askHandler(refusal: Exhaustion): Promise<boolean> {
     this.state = 'deciding'
     const choice = await this.handler(refusal)
     switch (choice?.action) {
       case 'pause':
-        return this.hold(refusal)
+        return this.waitForBudget(refusal)
       case 'renew':
         return this.renew(refusal, choice.reason)
       case 'step_down':
-        await this.holder.stepDown({ classes: choice.classes, allow: choice.allow }).catch(refusalIn)
-        this.resting = 'stepped_down'
+        await this.grant.stepDown({ classes: choice.classes, allow: choice.allow }).catch(catchRefusal)
+        this.idleState = 'stepped_down'
         return false
       case 'stop':
         this.stoppedBy = refusal
-        this.resting = 'stopped'
+        this.idleState = 'stopped'
         return false
       default:
         throw new TypeError("onExhausted must return { action: 'pause' | 'renew' | 'step_down' | 'stop' }.")
@@ -102,20 +114,20 @@ export class Decisions {
   private async renew({ next, allowance }: Exhaustion, reason: string): Promise<boolean> {
     if (next !== 'renew' || allowance === undefined) return false
     this.state = 'renewing'
-    const refusal = await this.holder.renew({ allowance, reason, wait: '0s' }).then(() => undefined, refusalIn)
+    const refusal = await this.grant.renew({ allowance, reason, wait: '0s' }).then(() => undefined, catchRefusal)
     if (refusal?.code !== 'approval_required') return refusal === undefined
     // A renewal is applied as it is approved.
-    const decided = await this.holder.awaitApproval(refusal.approval).catch(refusalIn)
+    const decided = await this.grant.awaitApproval(refusal.approval).catch(catchRefusal)
     return decided.status === 'used'
   }
 
-  /** Only the budget is asked about meanwhile, which costs nothing. A grant that has ended ends the pause. */
-  private async hold({ budget: before }: Exhaustion): Promise<boolean> {
+  /** Polls the budget, which costs nothing, until it grows or `resume` is called. Gives up if the grant has ended. */
+  private async waitForBudget({ budget: before }: Exhaustion): Promise<boolean> {
     this.state = 'paused'
     this.pause = new AbortController()
     const { signal } = this.pause
-    while (this.waiting > 0) {
-      const now = await this.holder.budget().catch(refusalIn)
+    while (this.waitingCalls > 0) {
+      const now = await this.grant.budget().catch(catchRefusal)
       if (isRefusal(now) && now.next !== 'wait') return false
       if (!isRefusal(now) && before !== undefined && hasGrown(before, now)) return true
       // The wait rejects only when the pause is ended.
@@ -127,11 +139,9 @@ export class Decisions {
 }
 
 function hasGrown(before: Budget, now: Budget): boolean {
-  return Object.entries(before.allowances).some(([name, was]) => {
+  return Object.entries(before.allowances).some(([name, earlier]) => {
     const { remaining = {}, seconds_left = 0 } = now.allowances[name] ?? {}
-    const units = Object.keys(was.remaining)
-    return (
-      seconds_left > was.seconds_left || units.some((unit) => Number(remaining[unit]) > Number(was.remaining[unit]))
-    )
+    const hasMore = (unit: string): boolean => Number(remaining[unit]) > Number(earlier.remaining[unit])
+    return seconds_left > earlier.seconds_left || Object.keys(earlier.remaining).some(hasMore)
   })
 }

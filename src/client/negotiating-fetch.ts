@@ -1,7 +1,8 @@
 import { asksForContract, discover, type NegotiateOptions, Negotiator } from '../admission/negotiate.js'
 import { untilAborted } from '../async/until-aborted.js'
-import { follow } from '../syntax/redirects.js'
+import { followRedirects } from '../syntax/redirects.js'
 
+/** Bounds the sites whose negotiator is kept; the oldest is dropped first. The value is a round guess. */
 const MAX_SITES = 1000
 
 /**
@@ -10,21 +11,26 @@ const MAX_SITES = 1000
  */
 export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
   const negotiators = new Map<string, Promise<Negotiator>>()
+  const { identity, ask, onPending, signal } = options
+  const settings = { identity, ask, onPending, signal, send: options.send ?? fetch }
 
-  function meet(origin: string): void {
+  function discoverSite(origin: string): void {
     if (negotiators.has(origin)) return
     const [oldest] = negotiators.keys()
     if (oldest && negotiators.size >= MAX_SITES) negotiators.delete(oldest)
-    const negotiator = discover(origin, options).then((site) => new Negotiator(site, options))
+    const negotiator = discover(origin, settings).then((site) => new Negotiator(site, settings))
     negotiators.set(origin, negotiator)
     // The request that awaits the negotiator gets the failure, and the next request discovers the site again.
     negotiator.catch(() => negotiators.delete(origin))
   }
 
-  async function attempt(request: Request, signal: AbortSignal, mayRepeat: boolean): Promise<Response> {
+  /** Sends with the site's token, if it has given one. If the site asks for a contract, the request is repeated once. */
+  async function sendHop(request: Request, signal: AbortSignal, mayRepeat: boolean): Promise<Response> {
     const { origin } = new URL(request.url)
-    const admitting = negotiators.get(origin)?.then((negotiator) => negotiator.admit(request.method, request.url))
-    const admission = admitting && (await untilAborted(admitting, signal))
+    const pendingAdmission = negotiators
+      .get(origin)
+      ?.then((negotiator) => negotiator.admit(request.method, request.url))
+    const admission = pendingAdmission && (await untilAborted(pendingAdmission, signal))
     const headers = new Headers(request.headers)
     for (const [name, value] of Object.entries(admission?.headers ?? {})) headers.set(name, value)
     // Left to itself, fetch would carry the token to wherever a redirect points.
@@ -32,9 +38,9 @@ export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
     if (!mayRepeat || !asksForContract(response.status, response.headers.get('www-authenticate'))) return response
     await response.body?.cancel()
     admission?.discard()
-    meet(origin)
-    return attempt(request, signal, false)
+    discoverSite(origin)
+    return sendHop(request, signal, false)
   }
 
-  return (input, init) => follow(input, init, (request, signal) => attempt(request, signal, true))
+  return (input, init) => followRedirects(input, init, (request, signal) => sendHop(request, signal, true))
 }

@@ -1,9 +1,10 @@
 import type { CATALOGUE, Code, Next, Problem } from '../grants/refusal.js'
 
-/** These can be cured by a renewal, at times. */
+/** The refusals that a renewal can sometimes cure. */
 type Renewable = 'exhausted' | 'expired'
 type NextOf<C extends Code> = C extends Renewable ? 'renew' | 'stop' : (typeof CATALOGUE)[C]['next']
-type Needs<N extends Next> = N extends 'wait'
+/** The fields that a refusal is sure to have, given its `next`. */
+type FieldsFor<N extends Next> = N extends 'wait'
   ? { retry_after: number }
   : N extends 'await_approval'
     ? { approval: string }
@@ -11,9 +12,10 @@ type Needs<N extends Next> = N extends 'wait'
 
 /** Why the gateway said no. Narrow it by `code`, or by `next`. */
 export type Refusal = {
-  [C in Code]: Omit<Problem, 'code' | 'next'> & { code: C; next: NextOf<C> } & Needs<NextOf<C>>
+  [C in Code]: Omit<Problem, 'code' | 'next'> & { code: C; next: NextOf<C> } & FieldsFor<NextOf<C>>
 }[Code]
 
+/** Thrown when the gateway refuses a call to one of its own routes. */
 export class RefusalError extends Error {
   override readonly name = 'RefusalError'
 
@@ -22,25 +24,19 @@ export class RefusalError extends Error {
   }
 }
 
-/** Undefined if the reply is the origin's own, whatever its status. The reply's body is left unread. */
+/** Reads the gateway's refusal from a response, leaving its body unread. An upstream's own error gives undefined. */
 export async function refusalOf(response: Response): Promise<Refusal | undefined> {
   const code = response.headers.get('metegate-refusal')
   if (code === null) return undefined
   const text = await response.clone().text()
-  // The reply to a HEAD has only headers. They tell no more of `next` than whether to wait.
+  if (text !== '') return JSON.parse(text)
+  // The response to a HEAD has only headers. Of `next`, they tell only whether to wait.
   const retry_after = Number(response.headers.get('retry-after')) || undefined
-  const brief = {
-    code,
-    status: response.status,
-    title: code,
-    detail: code,
-    next: retry_after ? 'wait' : 'stop',
-    retry_after,
-  }
-  return text === '' ? (brief as Refusal) : JSON.parse(text)
+  const next = retry_after ? 'wait' : 'stop'
+  return { code, status: response.status, title: code, detail: code, next, retry_after } as Refusal
 }
 
-/** The JSON of one of the gateway's own routes, whose shape its OpenAPI description promises. */
+/** Parses the answer of one of the gateway's own routes, or throws. Its OpenAPI description promises the shape. */
 export async function resultOf<T>(response: Response): Promise<T> {
   const refusal = await refusalOf(response)
   if (refusal !== undefined) throw new RefusalError(refusal)
@@ -48,8 +44,8 @@ export async function resultOf<T>(response: Response): Promise<T> {
   return JSON.parse(await response.text())
 }
 
-/** For `catch`: it throws again what is not a refusal. */
-export function refusalIn(error: unknown): Refusal {
+/** A handler for `catch` that turns a `RefusalError` into its refusal, and throws any other error again. */
+export function catchRefusal(error: unknown): Refusal {
   if (error instanceof RefusalError) return error.refusal
   throw error
 }

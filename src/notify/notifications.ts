@@ -1,20 +1,17 @@
-// What the gate tells people through the webhook.
+// Builds the notifications that the gate sends through the webhook.
 
-import type { Lineage } from '../gate/lineage.js'
 import { type Approval, describeNeed } from '../grants/attestation/approval.js'
+import type { Grant } from '../grants/grant.js'
 import type { Refusal } from '../grants/refusal.js'
 import { isSecretMember, nameOfMember, REDACTED } from '../redaction/named-secrets.js'
 import { targetForStorage, textForStorage } from '../redaction/redactor.js'
-import type { Notification } from './webhook.js'
-
-/** A notice shows no more of a fact than this, so more need not be searched for secrets. */
-const MAX_FACT_LENGTH = 500
+import { MAX_FACT_LENGTH, type Notification } from './webhook.js'
 
 export function approvalNotification(approval: Approval): Notification {
   const { id, kind, grant, agent, task, allowance, operation, args, cost = {}, reason } = approval
   const target = approval.target && targetForStorage(approval.target)
   // The facts are for approvers. The data is also logged, so it holds no more than the ledger.
-  const logged = approval.target && targetForStorage(approval.target, approval.record_args)
+  const loggedTarget = approval.target && targetForStorage(approval.target, approval.record_args)
   const spend = Object.entries(cost).filter(([, amount]) => typeof amount === 'string')
   const renewals = approval.renews?.map(({ action }) => action).join(', ')
   return {
@@ -32,19 +29,20 @@ export function approvalNotification(approval: Approval): Notification {
       Approve: `metegate approvals approve ${id}`,
     },
     link: `/console/approvals/${id}`,
-    data: { approval: id, kind, grant, agent, task, allowance, operation, target: logged, cost },
+    data: { approval: id, kind, grant, agent, task, allowance, operation, target: loggedTarget, cost },
   }
 }
 
+/** A replacer for `JSON.stringify`. Only as much of a string as a fact can show is searched for secrets. */
 function withoutSecrets(this: Record<string, unknown>, key: string, value: unknown): unknown {
   const name = nameOfMember(key, (sibling) => this[sibling])
   if (isSecretMember(name, value)) return REDACTED
   return typeof value === 'string' ? textForStorage(value, MAX_FACT_LENGTH) : value
 }
 
-/** For a refusal that is `exhausted` or `pool_exhausted`. */
+/** Reports a refusal whose code is `exhausted` or `pool_exhausted`. */
 export function exhaustionNotification(
-  { id, agent, task, profile }: Lineage,
+  { id, agent, task, profile }: Pick<Grant, 'id' | 'agent' | 'task' | 'profile'>,
   { code, detail, details }: Refusal,
 ): Notification {
   const { meter, grant = id } = details

@@ -1,8 +1,10 @@
 export const REDIRECTS = [301, 302, 303, 307, 308]
+/** The limit of the Fetch standard. */
 const MAX_REDIRECTS = 20
+/** These headers are dropped with the body when a redirect turns a request into a GET. */
 const BODY_HEADERS = ['content-type', 'content-length', 'content-encoding', 'content-language', 'content-location']
 
-/** Where an address in a header leads, unless that is not an http or https URL. */
+/** Resolves a URL in a header such as `Location` against `base`. Gives undefined unless the result is http or https. */
 export function addressIn(header: string, base: string): URL | undefined {
   // A header's bytes arrive as Latin-1, and servers send paths in UTF-8 without escaping them.
   const reference = header.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase()}`)
@@ -11,10 +13,11 @@ export function addressIn(header: string, base: string): URL | undefined {
 }
 
 /**
- * Follows redirects by the rules of the Fetch standard, sending each hop afresh. `send` leaves the body unread, and
- * must heed the signal that it is given: a request's own stops working once any request that it came from is collected.
+ * Follows redirects by the rules of the Fetch standard, sending each hop afresh. `send` must leave the request's
+ * body unread. It must use the signal that it is given, because `request.signal` stops working once a `Request` that
+ * it was copied from has been garbage-collected.
  */
-export async function follow(
+export async function followRedirects(
   input: string | URL | Request,
   init: RequestInit | undefined,
   send: (request: Request, signal: AbortSignal) => Promise<Response>,
@@ -28,11 +31,11 @@ export async function follow(
     await response.body?.cancel()
     const url = hops < MAX_REDIRECTS && request.redirect !== 'error' ? addressIn(location, request.url) : undefined
     if (url === undefined) throw new TypeError(`Refused a redirect from ${request.url}`)
-    request = redirected(request, response.status, url)
+    request = redirectedRequest(request, response.status, url)
   }
 }
 
-function redirected(request: Request, status: number, url: URL): Request {
+function redirectedRequest(request: Request, status: number, url: URL): Request {
   const headers = new Headers(request.headers)
   if (url.origin !== new URL(request.url).origin) {
     for (const name of ['authorization', 'proxy-authorization', 'cookie', 'host']) headers.delete(name)

@@ -1,3 +1,4 @@
+// What the SDK sends to the gateway's routes, and gets back from them.
 import type { ApprovalView } from '../api/views.js'
 import type { Fetched } from '../doors/egress/fetch/fetcher.js'
 import type { Renewal } from '../grants/attestation/approval.js'
@@ -11,7 +12,7 @@ export type Page = Fetched
 export type Issued = Budget & { token: string }
 export type Renewed = Budget & { renewed: Renewal[] }
 
-/** Written as in a profile: `bytes: '200MB'`, `rate: '60/min'`, `spend: { usd: '19.99' }`. */
+/** Limits are written as in a profile: `bytes: '200MB'`, `rate: '60/min'`, `spend: { usd: '19.99' }`. */
 export interface Limits {
   calls?: number
   writes?: number
@@ -29,7 +30,7 @@ export interface AllowanceTerms extends Scope, Limits {
   refill?: Attestation
 }
 
-/** What is left out is inherited. */
+/** The terms of a new grant. Whatever is left out is inherited from its profile or its parent. */
 export interface Narrowing {
   purpose?: string
   ttl?: string
