@@ -6,7 +6,7 @@ import type { Refusal } from '../grants/refusal.js'
 import { type Rows, type Store, StoreUnavailable } from '../store/store.js'
 import { GRANTS } from '../store/tables.js'
 import { refusalForFault } from './authenticate.js'
-import type { PreparedRequest } from './forwarder.js'
+
 import type { Lineage } from './lineage.js'
 
 /** How often the grants of open requests are checked. It is well within the second in which a request must be cut. */
@@ -38,7 +38,7 @@ export class ActiveRequest {
   /** While this is set, no byte may pass. It resolves with true on resuming, or with false if the request ends first. */
   paused: Promise<boolean> | undefined
   /** What an abort must stop, once the request is being forwarded. */
-  forwarding: Pick<PreparedRequest, 'abort'> | undefined
+  forwarding: { abort(why: Refusal): void } | undefined
   private endPause: ((resumed: boolean) => void) | undefined
 
   constructor(

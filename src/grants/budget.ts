@@ -1,24 +1,7 @@
-// Builds the budget: the view of a grant that its holder reads in order to plan. The field names are part of the API.
-import { describeNeed } from './attestation/approval.js'
-import { type Corrections, isoDateOf } from './dates.js'
-import { namesTargets } from './delegation.js'
-import {
-  type GrantHeader,
-  hasCleanRecord,
-  headerOf,
-  type LineageAllowance,
-  type LineageGrant,
-  lapsesAt,
-  linksFrom,
-  statusOf,
-  steppedDownFrom,
-} from './grant.js'
+// The budget: the view of a grant that its holder reads in order to plan. The field names are part of the API. A refusal
+// carries a budget, so this file spells its types out instead of importing them from modules that refuse.
+import type { GrantHeader } from './grant.js'
 import type { Amounts } from './meters/amount.js'
-import { type Meter, metersAlong, remainingOf } from './meters/check.js'
-import type { Class } from './operation.js'
-import { describePrice } from './scope/match.js'
-import type { Scope } from './scope/scope.js'
-import type { Attestation, AttestedAction } from './terms.js'
 
 /** What can still be drawn: the least that is left at the grant, at any ancestor or in the pool. */
 export interface Headroom {
@@ -32,16 +15,20 @@ export interface Headroom {
   in_flight?: { limit: number; remaining: number }
 }
 
+type ScopeView = Partial<Record<'tools' | 'apis' | 'urls' | 'paths' | 'methods' | 'except', string[]>> & {
+  when?: string
+}
+
 export interface AllowanceBudget extends Headroom {
-  class: Class
-  scope: Scope
+  class: 'read' | 'write' | 'irreversible'
+  scope: ScopeView
   /** A further scope that a call must be inside, from narrowing at issue. */
-  within?: Scope
+  within?: ScopeView
   cost?: Record<string, string>
   /** The time until the allowance needs an extension or the grant ends. It is 0 from then on. */
   seconds_left: number
   /** The attestation that a call, an extension and a refill would each need, in words. */
-  needs: Record<AttestedAction, string>
+  needs: Record<'approve' | 'extend' | 'refill', string>
 }
 
 export interface Budget extends GrantHeader {
@@ -50,94 +37,4 @@ export interface Budget extends GrantHeader {
   limits: Headroom
   pool?: Headroom & { resets_at?: string }
   allowances: Record<string, AllowanceBudget>
-}
-
-/**
- * The budget of a lineage's first grant. `shared` holds the meters of its pool and its workload. `names` picks the
- * allowances to describe, and all are described if it is omitted.
- */
-export function budgetOf(
-  lineage: readonly [LineageGrant, ...LineageGrant[]],
-  shared: Meter[],
-  now: number,
-  corrections: Corrections,
-  names?: string[],
-): Budget {
-  const { grant, terms } = lineage[0]
-  const grants = lineage.map((member) => member.grant)
-  const status = statusOf(grants, now)
-  const secondsTo = (time: number): number => (status === 'active' ? Math.max(0, Math.ceil((time - now) / 1000)) : 0)
-  const limits = grants.map(({ limits, usage }): Meter => ({ kind: 'limits', quota: limits, usage }))
-  const pool = shared.find(({ kind }) => kind === 'pool')
-  const revoked = grants.find((one) => one.revoked !== undefined)?.revoked
-
-  const allowances: Record<string, AllowanceBudget> = {}
-  for (const name of names ?? terms.terms.allowances.map((allowance) => allowance.name)) {
-    const chain = linksFrom(lineage, name)
-    if (chain[0] === undefined || chain.some(isClosed)) continue
-    const { class: kind, scope, within, cost } = chain[0].allowance
-    const headroom = headroomOf([...metersAlong(chain), ...shared], now)
-    const drawnUnits = ['calls', 'bytes', ...(kind === 'read' ? [] : ['writes']), ...Object.keys(cost ?? {})]
-    allowances[name] = {
-      class: kind,
-      scope,
-      within,
-      cost: cost && Object.fromEntries(Object.entries(cost).map(([unit, price]) => [unit, describePrice(price)])),
-      ...headroom,
-      remaining: pickUnits(headroom.remaining, drawnUnits),
-      of: pickUnits(headroom.of, drawnUnits),
-      seconds_left: secondsTo(Math.min(grant.ends_at, ...chain.map(lapsesAt))),
-      needs: {
-        approve: describeRules('approve', chain),
-        extend: describeRules('extend', chain),
-        refill: describeRules('refill', [chain[0]]),
-      },
-    }
-  }
-
-  const iso = (time: number): string => isoDateOf(time, corrections)
-  return Object.assign(headerOf(grant, status, corrections), {
-    seconds_left: secondsTo(grant.ends_at),
-    revoked: revoked && { ...revoked, at: iso(revoked.at) },
-    limits: headroomOf([...limits, ...shared], now),
-    pool: pool && { resets_at: pool.windowEnd ? iso(pool.windowEnd) : undefined, ...headroomOf([pool], now) },
-    allowances,
-  })
-}
-
-/** Whether no call can draw on an allowance, because the grant stepped down from it or was issued without it. */
-function isClosed({ grant, allowance }: LineageAllowance): boolean {
-  return steppedDownFrom(grant, allowance) || (allowance.within !== undefined && !namesTargets(allowance.within))
-}
-
-function headroomOf(meters: Meter[], now: number): Headroom {
-  const { remaining, limits, rate, in_flight } = remainingOf(meters, now)
-  return {
-    remaining,
-    of: limits,
-    used: { ...meters[0]?.usage.used },
-    rate: rate && { limit: rate.quota.count, per_seconds: rate.quota.per_ms / 1000, remaining: rate.left },
-    in_flight: in_flight && { limit: in_flight.limit, remaining: in_flight.left },
-  }
-}
-
-/** What an action needs at all the given levels of a lineage together, in words. */
-function describeRules(action: AttestedAction, chain: LineageAllowance[]): string {
-  const all = new Set(chain.map((level) => describeRule(level.allowance[action], level)))
-  if (all.size > 1) all.delete('nothing')
-  return [...all].join(' and ')
-}
-
-function describeRule(rule: Attestation, level: LineageAllowance): string {
-  if (rule === 'none') return 'nothing'
-  if (rule === 'orchestrator') return describeNeed({ kind: rule })
-  if (rule === 'clean_record') return hasCleanRecord(level) ? 'a clean record' : 'a person (record not clean)'
-  if ('quorum' in rule) return describeNeed({ kind: 'people', ...rule })
-  return 'policy' in rule ? `the policy \`${rule.policy}\`, or else a person` : 'the policy engine, or else a person'
-}
-
-function pickUnits(amounts: Amounts, units: string[]): Amounts {
-  const picked: Amounts = {}
-  for (const unit in amounts) if (units.includes(unit)) picked[unit] = amounts[unit] ?? 0
-  return picked
 }

@@ -5,11 +5,11 @@ import { z } from 'zod'
 import { pricedByArgs } from '../../grants/scope/match.js'
 import { compileRule } from '../../grants/scope/rule.js'
 import type { Terms } from '../../grants/terms.js'
-import type { Config } from '../config.js'
+
 import type { Issue } from '../issues.js'
 import { count, endpoint, list, name, origin, period, rule, scalar, section } from '../values.js'
 import { classKeys } from './classes.js'
-import { claimsRule, isUrl, parseKeySet } from './issuers.js'
+import { claimsRule, type Issuer, isUrl, parseKeySet } from './issuers.js'
 import { externalAttestations, scopeKeys } from './profile.js'
 import { certificate } from './tls.js'
 
@@ -71,7 +71,11 @@ export type SiteConfig = z.output<typeof site>
 export type OfferConfig = z.output<typeof offer>
 export type AnonymousConfig = z.output<typeof anonymous>
 
-type SiteSections = Pick<Config, 'sites' | 'issuers' | 'profiles'>
+interface SiteSections {
+  sites: Map<string, SiteConfig>
+  issuers: Map<string, Issuer>
+  profiles: Map<string, Terms>
+}
 
 /** Checks sites, issuers, profiles and the files that they name against each other. */
 export function siteIssues(config: SiteSections, directory: string): Issue[] {

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import type { z } from 'zod'
-import type { Config } from '../config.js'
+
 import type { Issue } from '../issues.js'
 import { section, text } from '../values.js'
 
@@ -30,7 +30,13 @@ export function readCertificate({ cert_file, key_file }: Certificate): { cert: B
   }
 }
 
-export function certificateIssues({ tls, sites }: Pick<Config, 'tls' | 'sites'>, directory: string): Issue[] {
+/** The sections of a config that can name a certificate. */
+interface TlsSections {
+  tls: { gateway?: Certificate; admin?: Certificate }
+  sites: Map<string, { tls?: Certificate }>
+}
+
+export function certificateIssues({ tls, sites }: TlsSections, directory: string): Issue[] {
   const certificates: [string[], Certificate | undefined][] = [
     [['tls', 'gateway'], tls.gateway],
     [['tls', 'admin'], tls.admin],

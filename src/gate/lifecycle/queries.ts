@@ -1,4 +1,5 @@
-import { type Budget, budgetOf } from '../../grants/budget.js'
+import type { Budget } from '../../grants/budget.js'
+import { budgetOf } from '../../grants/budget-view.js'
 import { steppedDownFrom, whyEnded } from '../../grants/grant.js'
 import { checkTotals, metersAlong } from '../../grants/meters/check.js'
 import type { Address, Class, Operation } from '../../grants/operation.js'

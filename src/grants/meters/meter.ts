@@ -1,6 +1,6 @@
 // The arithmetic of a single meter: its totals, its rate and its slots for calls in flight.
 import { aheadMs, type Corrections, windowEnd } from '../dates.js'
-import type { Pool } from '../terms.js'
+
 import { type Amount, type Amounts, add, addAll, exceeds, least, subtract } from './amount.js'
 
 /** The units that every call is counted in. All others are units of spend. */
@@ -118,7 +118,7 @@ export interface PoolUsage extends Usage {
  * multiples of their length on the wall clock.
  */
 export function currentUsage(
-  pool: Pool,
+  pool: { per_ms?: number },
   stored: PoolUsage | undefined,
   now: number,
   corrections: Corrections = [],

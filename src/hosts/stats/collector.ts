@@ -1,6 +1,5 @@
-import type { Key, Store, Tx } from '../../store/store.js'
+import type { Key, Rows, Store, Tx } from '../../store/store.js'
 import { KEPT_MS } from '../backoff.js'
-import type { HostState } from '../state.js'
 import { HISTORIES, POINT_EVERY_MS, pointOf, withPoint } from './history.js'
 import {
   alertOf,
@@ -15,6 +14,18 @@ import {
   withDelta,
 } from './stats.js'
 import { type Judgement, judgeYield, type PageYield, type YieldHistory } from './yield.js'
+
+/** What a collector needs of the `HostState` that owns it. */
+interface CollectedHost {
+  readonly name: string
+  /** The key of the host's backoff row. */
+  readonly key: Key
+  readonly crawlDelayMs: number | undefined
+  pace(): { gapMs: number }
+  readBackoff(rows: Rows): void
+  tell(type: string, headline: string, detail: string): void
+  logFault(error: unknown): undefined
+}
 
 /** Bounds each list in a delta. Past it the counts stay exact, and the averages are made from a sample. */
 const MAX_SAMPLES = 256
@@ -31,7 +42,7 @@ export class StatsCollector {
   private lastPointAt = 0
 
   constructor(
-    private readonly host: HostState,
+    private readonly host: CollectedHost,
     private readonly store: Store,
   ) {
     this.key = HOST_STATS.key(host.name)

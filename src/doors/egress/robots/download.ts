@@ -20,7 +20,7 @@ const TIMEOUT_MS = 10_000
 const BAD_CERTIFICATE = /CERT|UNABLE_TO_(GET|VERIFY)|INVALID_(CA|PURPOSE)/
 
 /** The request that led us to ask. */
-export interface Asker {
+export interface RobotsRequester {
   readonly grant: Lineage
   readonly userAgent: string
   readonly owner: readonly [string, string]
@@ -38,7 +38,7 @@ export class RobotsDownloader {
   ) {}
 
   /** A refusal means that the origin was not asked. */
-  async download(first: Host, asker: Asker, knownDelayMs: number | undefined): Promise<Download | Refusal> {
+  async download(first: Host, asker: RobotsRequester, knownDelayMs: number | undefined): Promise<Download | Refusal> {
     let url = new URL('/robots.txt', first.base)
     for (let hop = 0; hop <= MAX_REDIRECTS; hop++) {
       const host = this.hosts().of(url)
@@ -56,7 +56,7 @@ export class RobotsDownloader {
     url: URL,
     host: Host,
     site: HostState,
-    asker: Asker,
+    asker: RobotsRequester,
     crawlDelayMs: number | undefined,
   ): Promise<Download | Refusal | URL> {
     // Its own name within the job, so that it does not wait behind the task's pages.
@@ -103,7 +103,7 @@ export class RobotsDownloader {
     await this.services.store.transact([], (tx) => tx.record({ ...entry, door: 'egress' }))
   }
 
-  private get(url: URL, host: Host, place: PaceReservation, { userAgent }: Asker): Promise<BufferingHandler> {
+  private get(url: URL, host: Host, place: PaceReservation, { userAgent }: RobotsRequester): Promise<BufferingHandler> {
     const headers = ['user-agent', userAgent, 'accept', 'text/plain, */*;q=0.8']
     const request = { host, method: 'GET', path: url.pathname + url.search, headers, body: null, idempotent: true }
     const timeoutMs = TIMEOUT_MS + 2 * Math.min(host.pace.gapMs, host.maxWaitMs)

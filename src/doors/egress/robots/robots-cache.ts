@@ -10,7 +10,7 @@ import { logFault } from '../../../store/faults.js'
 import { Table } from '../../../store/store.js'
 import type { FetchLocks } from '../collapse/fetch-locks.js'
 import { PRODUCT } from '../identity.js'
-import type { Asker, Download, RobotsDownloader } from './download.js'
+import type { Download, RobotsDownloader, RobotsRequester } from './download.js'
 import { parseRobots } from './rules.js'
 
 export type Rules = ReturnType<typeof parseRobots>
@@ -50,7 +50,12 @@ export class RobotsCache {
    * The host's rules. A copy that is due is downloaded only for a request that passes `precheck`. `fetching` is called
    * if this request starts a download and has to wait for it.
    */
-  async rulesFor(host: Host, asker: Asker, precheck: Precheck, fetching: () => void): Promise<Rules | Obstacle> {
+  async rulesFor(
+    host: Host,
+    asker: RobotsRequester,
+    precheck: Precheck,
+    fetching: () => void,
+  ): Promise<Rules | Obstacle> {
     const row = await this.services.store.peek(ROBOTS.key(host.base))
     const now = this.services.store.now()
     if (row !== undefined && !isDue(row, now)) return this.read(row, host)
@@ -83,7 +88,7 @@ export class RobotsCache {
     return new Refusal('host_backoff', detail, { retry_after_ms, reason: 'robots_unreachable' })
   }
 
-  private async claimAndFetch(host: Host, asker: Asker): Promise<RobotsRow | Refusal> {
+  private async claimAndFetch(host: Host, asker: RobotsRequester): Promise<RobotsRow | Refusal> {
     const { store } = this.services
     const key = ROBOTS.key(host.base)
     for (;;) {

@@ -1,5 +1,5 @@
 import { tooManyValues } from '../../../grants/json.js'
-import type { McpClientInfo } from '../call.js'
+
 import { ERROR, type Era, errorReply, type JsonRpcReply, TASKS_EXTENSION } from './protocol.js'
 import { fieldsOf, type RawJsonObject, stringOf } from './raw-json.js'
 
@@ -50,7 +50,7 @@ export function covers(told: Capabilities, wanted: Capabilities): boolean {
 
 /** An error if a server's questions need what the client lacks or the operator has not allowed. */
 export function forbiddenQuestion(
-  client: McpClientInfo,
+  client: { era: Era; capabilities: Capabilities },
   permitted: Permitted,
   questions: RawJsonObject,
 ): JsonRpcReply | undefined {

@@ -1,16 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { backoffMs } from '../../../async/backoff.js'
+import type { ToolServerConfig } from '../../../config/sections/tools.js'
 import type { McpClientInfo, Watcher } from '../call.js'
 import { ANY_CLIENT, type Capabilities, covers, forbiddenQuestion, relayed } from '../protocol/capabilities.js'
 import type { RawJsonObject } from '../protocol/raw-json.js'
+import type { Probe } from './connection.js'
 import { ServerConnection } from './connection.js'
+import type { Drift } from './drift.js'
 import type { ServerInfo } from './handshake.js'
 import { JsonRpcClient } from './json-rpc.js'
 import { LIST_CHANGES } from './list-cache.js'
 import { Liveness } from './liveness.js'
-import type { McpServer } from './server.js'
+import type { Restarts } from './restarts.js'
 import { ServerSession } from './session.js'
-import type { Failure } from './transport/transport.js'
+import type { Failure, Transport, TransportEvents } from './transport/transport.js'
 import { Watchers } from './watchers.js'
 
 const FIRST_BACKOFF_MS = 100
@@ -20,6 +23,20 @@ const AWAIT_RESTART_MS = 2000
 /** A connection that lasted this long resets the backoff. */
 const STABLE_MS = 10_000
 const RELIST_MS = 250
+
+/** What an instance and its pool need of the `McpServer` that owns them. */
+export interface InstanceServer {
+  readonly name: string
+  readonly settings: ToolServerConfig
+  readonly maxInstances: number
+  readonly probe: Probe
+  readonly drift: Drift
+  readonly restarts: Restarts
+  open(events: TransportEvents): Transport
+  said(line: string): void
+  logFault(error: unknown): void
+  failed(reason: string): void
+}
 
 /** A server as one tree of grants has it, or as all share it. It starts on demand, and outlives its processes. */
 export class ServerInstance {
@@ -38,7 +55,7 @@ export class ServerInstance {
   private overdue = false
   private relisting: NodeJS.Timeout | undefined
 
-  constructor(readonly server: McpServer) {}
+  constructor(readonly server: InstanceServer) {}
 
   /** When it was last needed; undefined while a call, a task or a subscription to a resource needs it. */
   get idleSinceMs(): number | undefined {

@@ -1,6 +1,6 @@
 import type { McpClientInfo } from '../call.js'
-import { ServerInstance } from './instance.js'
-import type { McpServer } from './server.js'
+import { type InstanceServer, ServerInstance } from './instance.js'
+
 import type { Failure } from './transport/transport.js'
 
 const SHARED = 'shared'
@@ -25,7 +25,7 @@ export class InstancePool {
   private readonly running = new Set<PoolEntry>()
   private closed: string | undefined
 
-  constructor(private readonly server: McpServer) {}
+  constructor(private readonly server: InstanceServer) {}
 
   get isEmpty(): boolean {
     return this.byOwner.size === 0 && this.stopping.size === 0

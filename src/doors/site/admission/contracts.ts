@@ -17,7 +17,7 @@ import { type Key, type Rows, Table, type Tx } from '../../../store/store.js'
 import { APPROVALS, GRANTS, type Token } from '../../../store/tables.js'
 import { type Proof, unproved, useProof } from '../auth/dpop.js'
 import { contractIndexKey, type LiveContract, liveOf, openClasses, saveContractIndex } from './contract-index.js'
-import type { DeviceCode } from './device-codes.js'
+
 import { describeTerms } from './metadata.js'
 import { type AgreedTerms, classesOf, onlyOf } from './offer.js'
 
@@ -42,7 +42,7 @@ export interface TokenOptions {
   key: Key<Token>
   ttl_ms: number
   proof: Proof | undefined
-  code: Key<DeviceCode> | undefined
+  code: Key | undefined
 }
 
 export interface IssuedContract {
