@@ -8,7 +8,6 @@ import type { ActiveRequest } from './active-requests.js'
 import { cutByOutage, refusalForFault } from './authenticate.js'
 import { ByteCounter } from './byte-counter.js'
 import { type DrawRecord, topUp } from './draw-step.js'
-import type { Outcome } from './forwarder.js'
 import type { MatchedRequest } from './match.js'
 import type { Services } from './services.js'
 import { settleEntry } from './settle-step.js'
@@ -130,4 +129,17 @@ function resultOf({ sent, result = 'ok', status = 200 }: Outcome, abortedBy: Ref
   if (sent === 'maybe') return 'unknown'
   if (abortedBy !== undefined) return 'cut'
   return result === 'ok' && status >= 400 ? 'error' : result
+}
+/** How the forwarding of a request ended. The settle entry in the ledger is made from it. */
+
+export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'data'> {
+  /** Spend is returned only for `no`: the request provably never left and nothing was served. */
+  sent: 'no' | 'maybe' | 'yes'
+  /** How a request that was sent ended; `ok` if omitted. A `status` of 400 or above makes `ok` an `error`. */
+  result?: 'ok' | 'error' | 'cut' | 'broken'
+  /**
+   * What the request really used, which replaces `Operation.reservation` unit by unit. Usage above the reservation is
+   * charged in full, even past a limit. A unit that is not named here stays spent as reserved. No amount may be negative.
+   */
+  used?: Amounts
 }

@@ -1,10 +1,9 @@
 import type { Cancellation } from '../async/cancellation.js'
-import type { Amounts } from '../grants/meters/amount.js'
 import type { Args, Operation } from '../grants/operation.js'
 import { type Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Obstacle } from './check.js'
-import type { Draw } from './draw.js'
+import type { Draw, Outcome } from './draw.js'
 import type { Lineage } from './lineage.js'
 
 /** The door's half of a request. The gate decides whether and when the request goes; the forwarder knows how. */
@@ -41,19 +40,6 @@ export interface PreparedRequest {
   release(): void
   /** Stops a `forward` that is under way, which must then tell the client and resolve. */
   abort(why: Refusal): void
-}
-
-/** How the forwarding of a request ended. The settle entry in the ledger is made from it. */
-export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'data'> {
-  /** Spend is returned only for `no`: the request provably never left and nothing was served. */
-  sent: 'no' | 'maybe' | 'yes'
-  /** How a request that was sent ended; `ok` if omitted. A `status` of 400 or above makes `ok` an `error`. */
-  result?: 'ok' | 'error' | 'cut' | 'broken'
-  /**
-   * What the request really used, which replaces `Operation.reservation` unit by unit. Usage above the reservation is
-   * charged in full, even past a limit. A unit that is not named here stays spent as reserved. No amount may be negative.
-   */
-  used?: Amounts
 }
 
 /** Watches all that passes the gate on this node. It is called for every request, so it does no more than count. */

@@ -4,8 +4,7 @@ import { IndexedSet } from '../async/indexed-set.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
 import { logFault } from '../store/faults.js'
 import type { CommitOptions, Store, Transactor } from '../store/store.js'
-import type { Draw } from './draw.js'
-import type { Outcome } from './forwarder.js'
+import type { Draw, Outcome } from './draw.js'
 import { settle, settleEntry, settleKeys } from './settle-step.js'
 
 /** A settle waits for the next commit instead of causing one. If it is lost, recovery settles the draw. */

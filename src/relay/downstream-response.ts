@@ -1,7 +1,6 @@
 import type { ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
-import type { Draw } from '../gate/draw.js'
-import type { Outcome } from '../gate/forwarder.js'
+import type { Draw, Outcome } from '../gate/draw.js'
 import type { Refusal } from '../grants/refusal.js'
 import type { ResponseHandler } from '../http/client/upstream-call.js'
 import { type HeaderList, headerIn, without } from '../http/headers.js'

@@ -1,5 +1,5 @@
-import type { Draw } from '../gate/draw.js'
-import type { Outcome, PreparedRequest } from '../gate/forwarder.js'
+import type { Draw, Outcome } from '../gate/draw.js'
+import type { PreparedRequest } from '../gate/forwarder.js'
 import type { Refusal } from '../grants/refusal.js'
 import type { HttpClient } from '../http/client/client.js'
 import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../http/client/upstream-call.js'

@@ -1,7 +1,8 @@
 // The life of a request at a site: open route, contract, implicit contract, or a refusal that says how to get one.
 
 import type { Caller } from '../../gate/authenticate.js'
-import type { Outcome, PreparedRequest } from '../../gate/forwarder.js'
+import type { Outcome } from '../../gate/draw.js'
+import type { PreparedRequest } from '../../gate/forwarder.js'
 import type { ServicesWith } from '../../gate/open.js'
 import type { RefusedRequest } from '../../gate/recording.js'
 import type { Operation } from '../../grants/operation.js'

@@ -1,5 +1,4 @@
-import type { Draw } from '../../../gate/draw.js'
-import type { Outcome } from '../../../gate/forwarder.js'
+import type { Draw, Outcome } from '../../../gate/draw.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import type { HeaderList } from '../../../http/headers.js'

@@ -1,6 +1,6 @@
 import type { Duplex } from 'node:stream'
 import { backoffMs } from '../../../async/backoff.js'
-import type { Outcome } from '../../../gate/forwarder.js'
+import type { Outcome } from '../../../gate/draw.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
 import type { PaceReservation } from '../../../hosts/pace/reservation.js'

@@ -1,5 +1,4 @@
-import type { Draw } from '../../../gate/draw.js'
-import type { Outcome } from '../../../gate/forwarder.js'
+import type { Draw, Outcome } from '../../../gate/draw.js'
 import type { ClientRequest } from '../downstream/client-request.js'
 import { unavailable } from '../messages.js'
 import { PerGrantCache } from '../per-grant-cache.js'

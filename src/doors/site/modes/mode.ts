@@ -1,6 +1,6 @@
 import type { Caller } from '../../../gate/authenticate.js'
-import type { Draw } from '../../../gate/draw.js'
-import type { Outcome, PreparedRequest } from '../../../gate/forwarder.js'
+import type { Draw, Outcome } from '../../../gate/draw.js'
+import type { PreparedRequest } from '../../../gate/forwarder.js'
 import type { Args } from '../../../grants/operation.js'
 import type { Refusal } from '../../../grants/refusal.js'
 import type { Rendered } from '../../../http/server/refusal-response.js'
