@@ -7,7 +7,7 @@ import type { ServicesWith } from '../gate/open.js'
 import {
   type Approval,
   approvalStatus,
-  counts,
+  countsTowards,
   describeNeed,
   quorumOf,
   type Renewal,
@@ -77,9 +77,9 @@ export async function approvalView(
     needs: needs.map((need) => ({
       who: describeNeed(need),
       quorum: quorumOf(need),
-      votes: votes.filter((vote) => counts(vote, need)).length,
+      votes: votes.filter((vote) => countsTowards(vote, need)).length,
     })),
-    yours: reader && needs.some((need) => counts(reader, need)),
+    yours: reader && needs.some((need) => countsTowards(reader, need)),
     approved_by: votes.map(({ name }) => name),
     remaining: budget?.allowances[approval.allowance ?? '']?.remaining,
     budget,

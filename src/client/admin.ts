@@ -1,6 +1,6 @@
 import type { GrantSummary } from '../api/admin/grants.js'
 import type { Budget } from '../grants/budget.js'
-import type { Status } from '../grants/grant.js'
+import type { GrantStatus } from '../grants/grant.js'
 import type { Recorded } from '../ledger/entry.js'
 import type { Approval, Issued, Limits, Narrowing, RenewalRequest, Renewed } from './api-types.js'
 import { GatewayPort, optionOrVariable } from './gateway-port.js'
@@ -9,7 +9,7 @@ const DEFAULT_URL = 'http://127.0.0.1:7401'
 
 /** Selects the grants that match every field that is given. */
 type Selection = Partial<Record<'agent' | 'task' | 'profile' | 'workload' | 'subject' | 'site', string>>
-export type GrantFilter = Selection & { parent?: string; status?: Status }
+export type GrantFilter = Selection & { parent?: string; status?: GrantStatus }
 /** Selects ledger entries. `root` selects a grant with its descendants. `since` and `until` are times, or ages such as `1h`. */
 export type LedgerFilter = Partial<
   Record<

@@ -2,7 +2,7 @@
 // reserves a first block, top-ups reserve more blocks as the body flows, and the settle returns what did not move.
 import type { Amounts } from '../grants/meters/amount.js'
 import type { Meter } from '../grants/meters/check.js'
-import { left } from '../grants/meters/meter.js'
+import { amountLeft } from '../grants/meters/meter.js'
 import type { ActiveRequest } from './active-requests.js'
 
 /**
@@ -75,7 +75,7 @@ export class ByteCounter {
 function bytesLeft(meters: readonly Meter[]): number {
   let least = Infinity
   for (const { quota, usage } of meters) {
-    if (quota.totals.bytes !== undefined) least = Math.min(least, Number(left(quota, usage, 'bytes')))
+    if (quota.totals.bytes !== undefined) least = Math.min(least, Number(amountLeft(quota, usage, 'bytes')))
   }
   return least
 }

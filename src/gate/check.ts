@@ -8,7 +8,14 @@ import {
   refusalFor,
 } from '../grants/attestation/approval.js'
 import { type AttestationContext, AttestationResult, type Evidence } from '../grants/attestation/attestation.js'
-import { type Grant, type LineageAllowance, lapsesAt, linkTo, steppedDownFrom, whyEnded } from '../grants/grant.js'
+import {
+  allowanceExpiresAt,
+  type Grant,
+  type LineageAllowance,
+  lineageAllowance,
+  steppedDownFrom,
+  whyEnded,
+} from '../grants/grant.js'
 import { checkMeters, type Meter, metersAlong } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
 import { outOfScope } from '../grants/scope/match.js'
@@ -59,7 +66,7 @@ export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Obsta
   const meters = addSharedMeters(metersAlong(links), rows, matched.grant, matched.pool)
   const shortage = checkMeters(meters, matched.cost, rows.now)
   if (shortage !== undefined) return shortage
-  const expired = links.filter((link) => rows.now >= lapsesAt(link))
+  const expired = links.filter((link) => rows.now >= allowanceExpiresAt(link))
   if (expired.length === 0 && matched.approvalKey === undefined) return { links, meters }
   const attested = checkAttestation(rows, matched, links, expired)
   return isObstacle(attested) ? attested : { links, meters, attested }
@@ -79,7 +86,7 @@ export function lineageAllowances(
     if (grant === undefined || allowance === undefined) return unknownToken()
     ended ||= grant.revoked !== undefined || rows.now >= grant.ends_at
     steppedDown ||= steppedDownFrom(grant, allowance)
-    links.push(linkTo(grant, terms, allowance))
+    links.push(lineageAllowance(grant, terms, allowance))
   }
   const why = ended ? whyEnded(links.map(grantOf), rows.now) : undefined
   return why ?? (steppedDown ? outOfScope(matched.operation) : links)

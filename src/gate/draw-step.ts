@@ -96,8 +96,8 @@ export function topUp(
 function saveMeters(tx: Tx, matched: MatchedRequest, links: LineageAllowance[], meters: Meter[]): void {
   const { keys, poolKey, workloadKey } = matched.grant
   let index = 0
-  for (const { grant, allowance, line } of links) {
-    grant.lines[allowance.name] = line
+  for (const { grant, allowance, usage } of links) {
+    grant.lines[allowance.name] = usage
     saveGrant(tx, grant, keys[index++])
   }
   for (const { kind, usage } of meters) {
@@ -108,11 +108,11 @@ function saveMeters(tx: Tx, matched: MatchedRequest, links: LineageAllowance[], 
 
 /** Adds to an entry every period and window that it counted in, so that balances follow from the ledger alone. */
 function addPlacement(entry: Entry, matched: MatchedRequest, links: LineageAllowance[], meters: Meter[]): void {
-  if (links[0]?.line.period) entry.period = links[0].line.period
+  if (links[0]?.usage.period) entry.period = links[0].usage.period
   if (links.length > 1) {
     entry.via = links
       .slice(1)
-      .map(({ grant, allowance, line }): DrawnAllowance => [grant.id, allowance.name, line.period])
+      .map(({ grant, allowance, usage }): DrawnAllowance => [grant.id, allowance.name, usage.period])
   }
   // Each grant of the lineage has two meters, and the pool's comes after them.
   if (matched.pool !== undefined) entry.pool = [matched.grant.poolId, meters[links.length * 2]?.windowEnd ?? 0]

@@ -4,7 +4,7 @@ import { boundHeaders } from '../grants/attestation/bound-headers.js'
 import { canonicalJson, JsonObject } from '../grants/json.js'
 import type { Amounts } from '../grants/meters/amount.js'
 import type { Meter } from '../grants/meters/check.js'
-import { currentUsage, unused } from '../grants/meters/meter.js'
+import { emptyUsage, poolUsageAt } from '../grants/meters/meter.js'
 import { fieldSteps, type Operation } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { costOf, matchAllowance, outOfScope, pricedByArgs } from '../grants/scope/match.js'
@@ -31,13 +31,13 @@ export interface MatchedRequest extends AttestationContext {
   readonly keys: readonly Key[]
 }
 
-/** Finds the first matching allowance at each grant of the lineage. `unread` means that a rule needs the arguments. */
-export function matchLineage({ grant, token }: Caller, operation: Operation): Allowance[] | Refusal | 'unread' {
+/** Finds the first matching allowance at each grant of the lineage. `needs_body` means that a rule needs the arguments. */
+export function matchLineage({ grant, token }: Caller, operation: Operation): Allowance[] | Refusal | 'needs_body' {
   if (token?.classes?.includes(operation.class) === false) return outOfScope(operation)
   const allowances: Allowance[] = []
   for (const { terms } of grant.members) {
     const allowance = matchAllowance(terms, operation)
-    if (allowance === 'unread' || allowance instanceof Refusal) return allowance
+    if (allowance === 'needs_body' || allowance instanceof Refusal) return allowance
     allowances.push(allowance)
   }
   return allowances
@@ -45,8 +45,8 @@ export function matchLineage({ grant, token }: Caller, operation: Operation): Al
 
 /** A rule, a price or an approval needs the arguments in the body, which has not been read. */
 export class ArgsNeeded {
-  /** `allowances` is `unread` if even the choice of an allowance depends on the arguments. */
-  constructor(readonly allowances: Allowance[] | 'unread') {}
+  /** `allowances` is `needs_body` if even the choice of an allowance depends on the arguments. */
+  constructor(readonly allowances: Allowance[] | 'needs_body') {}
 }
 
 /** The gate's `match` step: finds the allowances of an operation, and what it costs. */
@@ -57,7 +57,7 @@ export function matchOperation(
 ): MatchedRequest | ArgsNeeded | Refusal {
   const allowances = matchLineage(caller, operation)
   if (allowances instanceof Refusal) return allowances
-  if (allowances === 'unread' || (operation.args === undefined && allowances.some(needsArgs)))
+  if (allowances === 'needs_body' || (operation.args === undefined && allowances.some(needsArgs)))
     return new ArgsNeeded(allowances)
   return matchRequest(caller.grant, operation, allowances, config)
 }
@@ -111,13 +111,17 @@ export function meterKeys(grant: Lineage, pool: Pool | undefined): Key[] {
 /** Adds the meters that a grant shares with others: its pool's and its workload's. */
 export function addSharedMeters(meters: Meter[], rows: Rows, grant: Lineage, pool: Pool | undefined): Meter[] {
   if (pool !== undefined) {
-    const usage = currentUsage(pool, rows.get(grant.poolKey), rows.now, rows.corrections)
+    const usage = poolUsageAt(pool, rows.get(grant.poolKey), rows.now, rows.corrections)
     meters.push({ kind: 'pool', quota: pool.quota, usage, windowEnd: usage.window_end })
   }
   if (grant.workloadKey !== undefined) {
     const root = grant.keys.at(-1)
     const in_flight = root && rows.get(root)?.limits.in_flight
-    meters.push({ kind: 'workload', quota: { totals: {}, in_flight }, usage: rows.get(grant.workloadKey) ?? unused() })
+    meters.push({
+      kind: 'workload',
+      quota: { totals: {}, in_flight },
+      usage: rows.get(grant.workloadKey) ?? emptyUsage(),
+    })
   }
   return meters
 }

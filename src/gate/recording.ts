@@ -44,7 +44,7 @@ export function recordsArgsOfAttempt(grant: Lineage, attempted: RefusedRequest):
   const { address, class: kind } = attempted
   if (address === undefined || kind === undefined) return false
   const matched = matchAllowance(terms, { ...attempted, address, class: kind })
-  return matched !== 'unread' && !(matched instanceof Refusal) && recordsArgsOf([matched])
+  return matched !== 'needs_body' && !(matched instanceof Refusal) && recordsArgsOf([matched])
 }
 
 /** A request without a grant may have been meant for any allowance of any profile. */

@@ -4,12 +4,12 @@ import type { AllowanceBudget, Budget, Headroom } from './budget.js'
 import { type Corrections, isoDateOf } from './dates.js'
 import { namesTargets } from './delegation.js'
 import {
+  allowanceExpiresAt,
+  allowancesAlong,
   hasCleanRecord,
   headerOf,
   type LineageAllowance,
   type LineageGrant,
-  lapsesAt,
-  linksFrom,
   statusOf,
   steppedDownFrom,
 } from './grant.js'
@@ -39,7 +39,7 @@ export function budgetOf(
 
   const allowances: Record<string, AllowanceBudget> = {}
   for (const name of names ?? terms.terms.allowances.map((allowance) => allowance.name)) {
-    const chain = linksFrom(lineage, name)
+    const chain = allowancesAlong(lineage, name)
     if (chain[0] === undefined || chain.some(isClosed)) continue
     const { class: kind, scope, within, cost } = chain[0].allowance
     const headroom = headroomOf([...metersAlong(chain), ...shared], now)
@@ -52,7 +52,7 @@ export function budgetOf(
       ...headroom,
       remaining: pickUnits(headroom.remaining, drawnUnits),
       of: pickUnits(headroom.of, drawnUnits),
-      seconds_left: secondsTo(Math.min(grant.ends_at, ...chain.map(lapsesAt))),
+      seconds_left: secondsTo(Math.min(grant.ends_at, ...chain.map(allowanceExpiresAt))),
       needs: {
         approve: describeRules('approve', chain),
         extend: describeRules('extend', chain),

@@ -1,5 +1,5 @@
 // Works out the terms of a narrower grant: a child of another grant, or a profile that is narrowed at issue.
-import { COUNTS, type Quota, tighter } from './meters/meter.js'
+import { COUNT_UNITS, type Quota, tighter } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
 import { compileRule } from './scope/rule.js'
@@ -7,7 +7,7 @@ import { SCOPE_KINDS, type Scope, unusedException } from './scope/scope.js'
 import { type Allowance, CLASS_DEFAULTS, type Terms } from './terms.js'
 
 /** The most levels of delegation. Every draw reads and writes each ancestor. The value is a round guess. */
-export const MAX_DEPTH = 8
+export const MAX_DELEGATION_DEPTH = 8
 /** The most live descendants of a root grant, which bounds the rows that a runaway creates. It is a round guess. */
 export const MAX_DESCENDANTS = 20_000
 
@@ -90,7 +90,7 @@ export function narrowedTerms(profile: Terms, narrowing: NarrowingSpec): Terms |
 
 /** An error message if `quota` limits a unit in which no call has a cost. Such a limit would cap nothing. */
 export function unpricedLimit(quota: Quota | undefined, allowances: readonly Allowance[]): string | undefined {
-  const priced = (unit: string): boolean => COUNTS.includes(unit) || allowances.some(({ cost }) => cost?.[unit])
+  const priced = (unit: string): boolean => COUNT_UNITS.includes(unit) || allowances.some(({ cost }) => cost?.[unit])
   const unit = Object.keys(quota?.totals ?? {}).find((one) => !priced(one))
   return unit && `\`spend\` limits ${unit}, but \`cost\` does not say what a call costs in ${unit}`
 }
@@ -140,7 +140,7 @@ function checkSpec(spec: AllowanceSpec, source: Allowance): Refusal | undefined 
   const unused = unusedException({ ...source.scope, ...withoutUndefined(spec.scope) })
   if (unused !== undefined) return new Refusal('invalid_request', `"${spec.name}": ${unused}.`)
   const units = Object.keys({ ...spec.cost, ...spec.quota.totals })
-  const unpriced = units.find((unit) => !COUNTS.includes(unit) && !source.cost?.[unit])
+  const unpriced = units.find((unit) => !COUNT_UNITS.includes(unit) && !source.cost?.[unit])
   if (unpriced === undefined) return undefined
   return new Refusal('invalid_request', `"${spec.name}" counts ${unpriced}, but "${source.name}" has no such cost.`)
 }

@@ -1,5 +1,5 @@
 import { type Corrections, isoDateOf } from './dates.js'
-import { type Quota, type Usage, unused } from './meters/meter.js'
+import { emptyUsage, type Quota, type Usage } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
 import type { Allowance, CompiledTerms } from './terms.js'
@@ -66,13 +66,13 @@ export function identityOf(grant: GrantIdentity): GrantIdentity {
 
 /** The fields that every view of a grant in the API starts with. */
 export interface GrantHeader extends GrantIdentity {
-  status: Status
+  status: GrantStatus
   parent?: string
   issued_at: string
   expires_at: string
 }
 
-export function headerOf(grant: Grant, status: Status, corrections: Corrections): GrantHeader {
+export function headerOf(grant: Grant, status: GrantStatus, corrections: Corrections): GrantHeader {
   return Object.assign(identityOf(grant), {
     status,
     parent: grant.ancestors[0],
@@ -90,14 +90,14 @@ export interface LineageGrant {
 /** One grant of a lineage, with the allowance that a call draws on in that grant and the allowance's usage. */
 export interface LineageAllowance extends LineageGrant {
   readonly allowance: Allowance
-  readonly line: AllowanceUsage
+  readonly usage: AllowanceUsage
 }
 
-export type Status = 'active' | 'expired' | 'revoked'
+export type GrantStatus = 'active' | 'expired' | 'revoked'
 
 /** The status of a grant, given the grant and its ancestors. A grant has ended if any of them has. */
-export function statusOf(grants: readonly Grant[], now: number): Status {
-  let status: Status = 'active'
+export function statusOf(grants: readonly Grant[], now: number): GrantStatus {
+  let status: GrantStatus = 'active'
   for (const grant of grants) {
     if (grant.revoked !== undefined) return 'revoked'
     if (now >= grant.ends_at) status = 'expired'
@@ -118,11 +118,11 @@ export function whyEnded(grants: readonly Grant[], now: number): Refusal | undef
 
 /** An allowance's usage. An unused allowance gets a new object, which a caller that changes it must put in `lines`. */
 export function usageOf(grant: Grant, allowance: string): AllowanceUsage {
-  return grant.lines[allowance] ?? { period: 0, extensions: 0, since: grant.issued_at, strikes: 0, ...unused() }
+  return grant.lines[allowance] ?? { period: 0, extensions: 0, since: grant.issued_at, strikes: 0, ...emptyUsage() }
 }
 
-export function linkTo(grant: Grant, terms: CompiledTerms, allowance: Allowance): LineageAllowance {
-  return { grant, terms, allowance, line: usageOf(grant, allowance.name) }
+export function lineageAllowance(grant: Grant, terms: CompiledTerms, allowance: Allowance): LineageAllowance {
+  return { grant, terms, allowance, usage: usageOf(grant, allowance.name) }
 }
 
 /** Gives an allowance more time or a fresh quota, and makes its record clean. The grant's own limits do not change. */
@@ -136,21 +136,21 @@ export function renewAllowance(grant: Grant, name: string, action: 'extend' | 'r
 }
 
 /** The named allowance of a lineage's first grant, followed by the allowance that it narrows at each ancestor. */
-export function linksFrom(lineage: readonly LineageGrant[], name: string | undefined): LineageAllowance[] {
+export function allowancesAlong(lineage: readonly LineageGrant[], name: string | undefined): LineageAllowance[] {
   const [member, ...ancestors] = lineage
   const allowance = name === undefined ? undefined : member?.terms.named(name)
   if (member === undefined || allowance === undefined) return []
-  return [linkTo(member.grant, member.terms, allowance), ...linksFrom(ancestors, allowance.parent)]
+  return [lineageAllowance(member.grant, member.terms, allowance), ...allowancesAlong(ancestors, allowance.parent)]
 }
 
 /** When the allowance's `ttl` runs out, or `Infinity` if it has none. */
-export function lapsesAt({ allowance, line }: LineageAllowance): number {
-  return line.since + (allowance.ttl_ms ?? Infinity)
+export function allowanceExpiresAt({ allowance, usage }: LineageAllowance): number {
+  return usage.since + (allowance.ttl_ms ?? Infinity)
 }
 
 /** Whether the grant has had no strike since the allowance was last renewed. */
-export function hasCleanRecord({ grant, line }: LineageAllowance): boolean {
-  return line.strikes === grant.strikes
+export function hasCleanRecord({ grant, usage }: LineageAllowance): boolean {
+  return usage.strikes === grant.strikes
 }
 
 /** Whether the grant has given up the allowance, or its whole class, by stepping down. */

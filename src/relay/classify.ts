@@ -1,7 +1,7 @@
 import type { RequestRules } from '../config/sections/classes.js'
 import { type Address, type Args, CLASSES, type Class, factsOf, stricter } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
-import { normalise, type Path } from '../grants/scope/path.js'
+import { normalisePath, type Path } from '../grants/scope/path.js'
 import { foldPath, prefixTest, type Test, widePrefixTest } from '../grants/scope/pattern.js'
 import { compileRule, type Rule } from '../grants/scope/rule.js'
 import { ScopeIndex } from '../grants/scope/scope-index.js'
@@ -39,11 +39,11 @@ export class Classifier {
         when: when === undefined ? undefined : compileRule(when),
       })),
     )
-    this.shortlist = new ScopeIndex(this.rules, ({ path }) => [['paths', normalise(path).toLowerCase()]])
+    this.shortlist = new ScopeIndex(this.rules, ({ path }) => [['paths', normalisePath(path).toLowerCase()]])
   }
 
   /** A rule can make a request milder only if it surely matches; it makes it stricter if it might. */
-  classify(method: string, address: HttpAddress, args: Args | undefined): Class | Refusal | 'unread' {
+  classify(method: string, address: HttpAddress, args: Args | undefined): Class | Refusal | 'needs_body' {
     const { interpretations: readings } = address.path
     let sure: Class | undefined
     let floor: Class = 'read'
@@ -51,7 +51,7 @@ export class Classifier {
       const named = rule.method === undefined || rule.method === method || (rule.method === 'GET' && method === 'HEAD')
       if (!named || !readings.some(rule.perhaps)) continue
       const { when } = rule
-      if (when?.variables.has('args') && args === undefined) return 'unread'
+      if (when?.variables.has('args') && args === undefined) return 'needs_body'
       const verdicts = readings.map((path) => {
         const facts = when && factsOf({ address, method, args }, when.variables, path)
         if (facts === undefined) return true

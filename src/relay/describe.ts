@@ -38,7 +38,7 @@ export async function describe(
   const head = { method, headers: rawHeaders }
   const minimumClass = isWebSocket(downstream.req) ? 'write' : 'read'
   let operation = operationOf(head, minimumClass, to, classifier, overrides, undefined)
-  while (operation === 'unread') {
+  while (operation === 'needs_body') {
     const args = await downstream.readArgs()
     operation = args instanceof Refusal ? args : operationOf(head, minimumClass, to, classifier, overrides, args)
   }
@@ -53,7 +53,7 @@ function guardAgainst(scan: BodyScan, to: Destination, classifier: Classifier): 
     const { grant, operation: drawn } = draw.matched
     const overrides = [...(drawn.overrides ?? []), ...named]
     const operation = operationOf(drawn, drawn.class, to, classifier, overrides, drawn.args)
-    const isAlike = operation !== 'unread' && !(operation instanceof Refusal) && operation.class === drawn.class
+    const isAlike = operation !== 'needs_body' && !(operation instanceof Refusal) && operation.class === drawn.class
     if (isAlike && Array.isArray(matchLineage({ grant }, operation))) return undefined
     const detail = 'The body has, or may have, a _method field that makes this another kind of request.'
     return new Refusal('ambiguous_request', `${detail} Use that method itself, or name it in the query too.`)
@@ -78,7 +78,7 @@ export function describeBodiless(
 ): Operation | Refusal {
   const overrides = overridesInHead(headers, to.address.path.query)
   const operation = operationOf({ method, headers }, 'read', to, classifier, overrides, args)
-  if (operation === 'unread') throw new Error('a rule lacks arguments that it was given')
+  if (operation === 'needs_body') throw new Error('a rule lacks arguments that it was given')
   return operation
 }
 
@@ -89,11 +89,11 @@ function operationOf(
   classifier: Classifier,
   overrides: string[],
   args: Operation['args'],
-): Operation | Refusal | 'unread' {
+): Operation | Refusal | 'needs_body' {
   let kind = mildest
   for (const reading of [method, ...overrides]) {
     const found = classifier.classify(reading, address, args)
-    if (found instanceof Refusal || found === 'unread') return found
+    if (found instanceof Refusal || found === 'needs_body') return found
     kind = stricter(kind, found)
   }
   return {

@@ -1,7 +1,7 @@
 // Web frameworks let a request name a method other than its own. These find every such name.
 import type { IncomingHttpHeaders } from 'node:http'
 import { Refusal } from '../grants/refusal.js'
-import { normalise } from '../grants/scope/path.js'
+import { normalisePath } from '../grants/scope/path.js'
 
 /** Stands for a method that is named but cannot be made out. No rule knows it, so it is of the strictest class. */
 const UNREADABLE = '?'
@@ -127,7 +127,7 @@ function methodOfPart(part: string, delimiter: string): string | undefined {
 }
 
 function namesMethod(head: string): boolean {
-  return IN_PART.test(normalise(head.replaceAll('\\', '')))
+  return IN_PART.test(normalisePath(head.replaceAll('\\', '')))
 }
 
 function methodsIn(values: string[]): string[] {

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest'
 import { add, exceeds, multiply, readDecimal, subtract } from '#metegate/grants/meters/amount'
 import type { Meter } from '#metegate/grants/meters/check'
 import { checkMeters } from '#metegate/grants/meters/check'
-import { charge, currentUsage, rateWait, tighter, unused } from '#metegate/grants/meters/meter'
+import { charge, emptyUsage, poolUsageAt, rateWaitMs, tighter } from '#metegate/grants/meters/meter'
 import { partial } from '../support/narrow.js'
 
 const SEEDED = { seed: 2027, numRuns: 500 }
@@ -36,7 +36,7 @@ test('meters admit a draw exactly when all of them have room for it', () => {
         partial<Meter>({
           kind: 'limits',
           quota: { totals: { calls, usd: money(cents) } },
-          usage: unused(),
+          usage: emptyUsage(),
         }),
       )
       const used = { calls: 0, cents: 0 }
@@ -57,12 +57,12 @@ const anyRate = fc.record({ count: fc.integer({ min: 1, max: 30 }), per_ms: fc.i
 const gaps = fc.array(fc.oneof(fc.nat(5), fc.nat(400)), { minLength: 50, maxLength: 200 })
 
 function admitted(rate, steps, check: Untyped = () => {}) {
-  const usage = unused()
+  const usage = emptyUsage()
   const times = []
   let now = 1_000_000
   for (const gap of steps) {
     now += gap
-    const wait = rateWait(rate, usage, now)
+    const wait = rateWaitMs(rate, usage, now)
     check(usage, now, wait, times)
     if (wait > 0) continue
     charge({ totals: {}, rate }, usage, {}, now)
@@ -80,7 +80,7 @@ test('a rate is never passed in any window, its wait is true, and its state is b
       rate,
       admitted(rate, steps, (usage, now, wait, times) => {
         const lately = times.filter((time) => now - time <= rate.per_ms * 1.05).length
-        if (rateWait(rate, usage, now + wait) !== 0) throw new Error('the wait was too short')
+        if (rateWaitMs(rate, usage, now + wait) !== 0) throw new Error('the wait was too short')
         if (wait > 0 && lately < rate.count) throw new Error('refused with room to spare')
         if (usage.recent?.length > 22) throw new Error('the state grew')
       }),
@@ -99,10 +99,10 @@ test('the tighter of two rates keeps to both', () => {
 
 test("a pool's totals start afresh at the UTC boundary, and its slots do not", () => {
   const pool = { quota: { totals: { calls: 1 } }, per_ms: 86_400_000 }
-  const usage = currentUsage(pool, undefined, Date.parse('2027-01-02T23:00Z'))
+  const usage = poolUsageAt(pool, undefined, Date.parse('2027-01-02T23:00Z'))
   charge(pool.quota, usage, { calls: 1 }, 0)
-  expect(currentUsage(pool, usage, Date.parse('2027-01-02T23:59:59.999Z')).used).toEqual({ calls: 1 })
-  expect(currentUsage(pool, usage, Date.parse('2027-01-03T00:00Z'))).toEqual({
+  expect(poolUsageAt(pool, usage, Date.parse('2027-01-02T23:59:59.999Z')).used).toEqual({ calls: 1 })
+  expect(poolUsageAt(pool, usage, Date.parse('2027-01-03T00:00Z'))).toEqual({
     used: {},
     in_flight: 1,
     window_end: Date.parse('2027-01-04T00:00Z'),

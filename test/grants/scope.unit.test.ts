@@ -163,7 +163,7 @@ test('the shortlist of a long profile leaves out only scopes that do not name th
   )
   let [kept, all] = [0, 0]
   const property = fc.property(fc.array(scope, { minLength: 20, maxLength: 30 }), address, (scopes, to) => {
-    const named = (list) => list.filter((one) => new CompiledScope(one).names(to) !== 'outside')
+    const named = (list) => list.filter((one) => new CompiledScope(one).coversAddress(to) !== 'outside')
     const shortlist = new ScopeIndex(scopes as Untyped[], patternsOf).for(to)
     expect(named(shortlist)).toEqual(named(scopes))
     const lists = ['tools', 'apis', 'urls', 'paths'].map((kind) => [kind, scopes.flatMap((one) => one[kind] ?? [])])
@@ -204,7 +204,7 @@ test('a long list of exceptions cuts out just what its items do one by one, in a
   const everything = { tools: ['*'], apis: ['*'], urls: ['*'], paths: ['/'] }
   const seen = new Set()
   const property = fc.property(fc.array(exception, { minLength: 30, maxLength: 40 }), address, (except, to) => {
-    const inside = (list) => new CompiledScope({ ...everything, except: list }).names(to) === 'inside'
+    const inside = (list) => new CompiledScope({ ...everything, except: list }).coversAddress(to) === 'inside'
     expect(inside(except)).toBe(except.every((one) => inside([one])))
     seen.add(`${to.kind} ${inside(except)}`)
   })

@@ -2,7 +2,7 @@
 import pino from 'pino'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { dateOf } from '#metegate/grants/dates'
-import { currentUsage } from '#metegate/grants/meters/meter'
+import { poolUsageAt } from '#metegate/grants/meters/meter'
 import { Clock } from '#metegate/store/clock'
 
 const HOUR = 3_600_000
@@ -37,12 +37,12 @@ function keepWrong(clock, errorMs) {
 test('a clock that is set back and then put right refills no pool, and adds no time', () => {
   const clock = startClock()
   const pool = { per_ms: DAY, quota: { totals: {} } }
-  const spent = { ...currentUsage(pool, undefined, clock.now()), used: { calls: 100 } }
+  const spent = { ...poolUsageAt(pool, undefined, clock.now()), used: { calls: 100 } }
   keepWrong(clock, -DAY)
   const during = clock.now()
   keepWrong(clock, 0)
 
-  expect(currentUsage(pool, spent, clock.now()).used).toEqual({ calls: 100 })
+  expect(poolUsageAt(pool, spent, clock.now()).used).toEqual({ calls: 100 })
   expect(clock.now()).toBe(trueDate())
   expect([dateOf(during, clock.corrections), dateOf(clock.now(), clock.corrections)]).toEqual([
     during - DAY,

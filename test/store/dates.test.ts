@@ -8,7 +8,7 @@ import { SignJWT } from 'jose'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { readProof, useProof } from '#metegate/doors/site/auth/dpop'
 import { dateOf } from '#metegate/grants/dates'
-import { currentUsage } from '#metegate/grants/meters/meter'
+import { poolUsageAt } from '#metegate/grants/meters/meter'
 import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
 import { archiveLedger } from '#metegate/store/ledger/archive'
 import { searchLedger } from '#metegate/store/ledger/search'
@@ -107,12 +107,12 @@ test("a pool's windows return to midnight after a correction, with no short wind
   const midnight = Date.parse('2027-01-03T00:00Z')
   const spent = { used: { calls: 1 }, in_flight: 0, window_end: midnight }
   const setBack = [{ at: 0, ahead_ms: HOUR }]
-  expect(currentUsage(pool, spent, midnight - 1, setBack)).toBe(spent)
-  expect(currentUsage(pool, spent, midnight, setBack).window_end - HOUR).toBe(midnight + DAY)
+  expect(poolUsageAt(pool, spent, midnight - 1, setBack)).toBe(spent)
+  expect(poolUsageAt(pool, spent, midnight, setBack).window_end - HOUR).toBe(midnight + DAY)
 
   const putRight = [...setBack, { at: 1, ahead_ms: 0 }]
   const early = { ...spent, window_end: midnight - HOUR }
-  expect(currentUsage(pool, early, early.window_end, putRight).window_end).toBe(midnight + DAY)
+  expect(poolUsageAt(pool, early, early.window_end, putRight).window_end).toBe(midnight + DAY)
 })
 
 test('a certificate that was made while the clock was ahead is not used afterwards', async () => {

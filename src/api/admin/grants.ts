@@ -7,7 +7,7 @@ import { raise, revoke } from '../../gate/lifecycle/amend.js'
 import { barKey } from '../../gate/lifecycle/bars.js'
 import { liveDescendants } from '../../gate/lifecycle/descendants.js'
 import type { GatewayServices } from '../../gate/open.js'
-import { type Grant, headerOf, type Status } from '../../grants/grant.js'
+import { type Grant, type GrantStatus, headerOf } from '../../grants/grant.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Store } from '../../store/store.js'
 import { DESCENDANT_COUNTS, GRANTS } from '../../store/tables.js'
@@ -83,7 +83,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
       next: optionalText.describe('`before` for the next page'),
     }),
     handler: async ({ input }) => {
-      const grants: [Grant, Status][] = []
+      const grants: [Grant, GrantStatus][] = []
       const page = async (next?: string): Promise<GrantPage> => ({
         grants: await Promise.all(grants.map(([grant, status]) => grantSummary(store, grant, status))),
         next,
@@ -181,7 +181,7 @@ async function otherContracts(store: Store, revoked: string[]): Promise<string[]
 }
 
 /** Describes a grant for a list. The row is read again, since the listed one may have older meters. */
-export async function grantSummary(store: Store, listed: Grant, status: Status): Promise<GrantSummary> {
+export async function grantSummary(store: Store, listed: Grant, status: GrantStatus): Promise<GrantSummary> {
   const [grantKey, countsKey] = [GRANTS.key(listed.id), DESCENDANT_COUNTS.key(listed.id)]
   const { grant, descendants } = await store.view([grantKey, countsKey], (rows) => ({
     grant: rows.get(grantKey) ?? listed,

@@ -1,6 +1,6 @@
 // Finds grants by their fields. There is no index, so each search reads through the rows.
 import { lineageRows } from '../../gate/lineage.js'
-import { type Grant, type Status, statusOf } from '../../grants/grant.js'
+import { type Grant, type GrantStatus, statusOf } from '../../grants/grant.js'
 import type { Store } from '../../store/store.js'
 import { GRANTS } from '../../store/tables.js'
 
@@ -13,7 +13,7 @@ export interface GrantSelection extends Partial<Record<Selector, string>> {
   parent?: string
   /** A part of the id or of a selector's value, in upper or lower case. */
   search?: string
-  status?: Status
+  status?: GrantStatus
   /** Selects only the grants that have this field. */
   having?: Selector
   /** Selects only the grants that are older than the one with this id. */
@@ -21,7 +21,7 @@ export interface GrantSelection extends Partial<Record<Selector, string>> {
 }
 
 /** Yields the grants that match, the newest first. */
-export async function* selectGrants(store: Store, selection: GrantSelection): AsyncGenerator<[Grant, Status]> {
+export async function* selectGrants(store: Store, selection: GrantSelection): AsyncGenerator<[Grant, GrantStatus]> {
   await store.flush()
   const rows = store.reader.rows(GRANTS, 'backward', selection.before, rowPrefilter(selection, store.now()))
   for await (const [, grant] of rows) {

@@ -6,7 +6,7 @@ import type { Caller } from '../../gate/authenticate.js'
 import { revoke, stepDown } from '../../gate/lifecycle/amend.js'
 import type { Lineage } from '../../gate/lineage.js'
 import type { GatewayServices } from '../../gate/open.js'
-import { counts, type Voter } from '../../grants/attestation/approval.js'
+import { countsTowards, type Voter } from '../../grants/attestation/approval.js'
 import { CLASSES } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
@@ -126,7 +126,8 @@ function addApprovalRoutes(api: JsonApi<Caller>, services: GatewayServices): voi
       approvalViews(
         services,
         (await services.approvals.pending()).filter(
-          ({ grant, needs }) => grant === caller.grant.id || needs.some((need) => counts(asOrchestrator(caller), need)),
+          ({ grant, needs }) =>
+            grant === caller.grant.id || needs.some((need) => countsTowards(asOrchestrator(caller), need)),
         ),
       ),
   })

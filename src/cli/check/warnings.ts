@@ -53,7 +53,7 @@ function shadowed({ allowance, samples }: CheckedAllowance, earlier: CheckedAllo
     const first = earlier.find(({ scope, allowance: { scope: written } }) => {
       const takesMethods =
         !written.methods || allowance.scope.methods?.every((method) => written.methods?.includes(method))
-      return !scope.conditional && !written.except && takesMethods && scope.names(address) === 'inside'
+      return !scope.conditional && !written.except && takesMethods && scope.coversAddress(address) === 'inside'
     })
     const message = first && `"${pattern}" never draws here: "${first.allowance.name}" comes first and covers it`
     return issueIn(allowance, [kind, index], message)
@@ -78,7 +78,7 @@ function fallsThrough({ allowance, scope, samples }: CheckedAllowance, later: Ch
 }
 
 function coversAny(scope: CompiledScope, samples: Pick<PatternSample, 'address'>[]): boolean {
-  return samples.some(({ address }) => scope.names(address) === 'inside')
+  return samples.some(({ address }) => scope.coversAddress(address) === 'inside')
 }
 
 /** Returns samples of what an allowance excepts. A bare path applies to every API and URL of the scope. */

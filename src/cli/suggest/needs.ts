@@ -2,7 +2,7 @@ import { readJson } from '../../grants/json.js'
 import { type Amounts, addAll } from '../../grants/meters/amount.js'
 import type { Address, Class } from '../../grants/operation.js'
 import { type Code, Refusal } from '../../grants/refusal.js'
-import { baseCost, candidates, costOf } from '../../grants/scope/match.js'
+import { baseCost, candidateAllowances, costOf } from '../../grants/scope/match.js'
 import { type Allowance, CompiledTerms, type Terms } from '../../grants/terms.js'
 import type { Recorded } from '../../ledger/entry.js'
 import { addressOf } from '../check/samples.js'
@@ -73,7 +73,7 @@ export class ObservedNeeds {
     const original =
       entry.code === 'out_of_scope'
         ? undefined
-        : (this.compiled.named(drawnOn ?? '') ?? candidates(this.compiled, address, kind)[0])
+        : (this.compiled.named(drawnOn ?? '') ?? candidateAllowances(this.compiled, address, kind)[0])
     const name = original?.name ?? `${kind}-${ownerOf(address).replace(/[^\w-]+/g, '-')}`.slice(0, 60)
     const key = `${original !== undefined} ${name}`
     if (!this.groups.has(key) && this.groups.size < MAX_GROUPS) {

@@ -53,7 +53,7 @@ export class ScopeBuilder {
     )
     const shared = directories.find((directory) => {
       const address = addressOf(kind, head + directory)
-      const allowed = address !== undefined && (this.bound?.names(address) ?? 'inside') === 'inside'
+      const allowed = address !== undefined && (this.bound?.coversAddress(address) ?? 'inside') === 'inside'
       return allowed && paths.filter((path) => covers(directory, path)).length > 1
     })
     return shared === undefined

@@ -8,7 +8,7 @@ import {
   unpricedLimit,
 } from '../../grants/delegation.js'
 import { type Amounts, readDecimal } from '../../grants/meters/amount.js'
-import { COUNTS, type Quota } from '../../grants/meters/meter.js'
+import { COUNT_UNITS, type Quota } from '../../grants/meters/meter.js'
 import { CLASSES, OPERATION_VARIABLES } from '../../grants/operation.js'
 import { readUrlPattern } from '../../grants/scope/pattern.js'
 import { unusedException } from '../../grants/scope/scope.js'
@@ -39,7 +39,7 @@ const unit = z
   .string()
   .refine((value) => !/^\d+$/.test(value), SPLIT_NUMBER)
   .pipe(name)
-  .refine((value) => ![...COUNTS, 'rate', 'in_flight'].includes(value), 'this is a meter, not a unit')
+  .refine((value) => ![...COUNT_UNITS, 'rate', 'in_flight'].includes(value), 'this is a meter, not a unit')
 
 const quotaKeys = {
   calls: count.optional(),

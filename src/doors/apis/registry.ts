@@ -2,7 +2,7 @@ import type { Config } from '../../config/config.js'
 import type { ApiConfig } from '../../config/sections/apis.js'
 import type { Lineage } from '../../gate/lineage.js'
 import { Refusal } from '../../grants/refusal.js'
-import { normalise, type Path, readPath } from '../../grants/scope/path.js'
+import { normalisePath, type Path, readPath } from '../../grants/scope/path.js'
 import { globTest, originOf } from '../../grants/scope/pattern.js'
 import type { CompiledTerms } from '../../grants/terms.js'
 import type { HttpClient } from '../../http/client/client.js'
@@ -128,7 +128,7 @@ export function isBelow(target: string, { base }: UpstreamApi): boolean {
 function pathWithin({ base }: UpstreamApi, target: string): Path | Refusal {
   const path = readPath(target)
   if (path instanceof Refusal || base === '') return path
-  const prefix = normalise(base)
+  const prefix = normalisePath(base)
   if (!path.interpretations.every((reading) => `${reading}/`.startsWith(`${prefix}/`))) {
     return new Refusal('out_of_scope', "The path can be read as leading out of the API's URL. Do not retry it.")
   }

@@ -7,9 +7,9 @@ import {
   type Voter,
 } from '../../grants/attestation/approval.js'
 import { AttestationResult, type EngineDecision } from '../../grants/attestation/attestation.js'
-import { type LineageAllowance, lapsesAt, linksFrom, steppedDownFrom } from '../../grants/grant.js'
+import { allowanceExpiresAt, allowancesAlong, type LineageAllowance, steppedDownFrom } from '../../grants/grant.js'
 import { exceeds } from '../../grants/meters/amount.js'
-import { left } from '../../grants/meters/meter.js'
+import { amountLeft } from '../../grants/meters/meter.js'
 import { Refusal } from '../../grants/refusal.js'
 import { approvalNotification } from '../../notify/notifications.js'
 import type { Tx } from '../../store/store.js'
@@ -82,7 +82,7 @@ function tryRenewal(
 ): RenewalAttempt {
   const ended = endedIn(tx, grant)
   if (ended !== undefined) return ended
-  const links = linksFrom(membersOf(tx, grant) ?? [], allowance)
+  const links = allowancesAlong(membersOf(tx, grant) ?? [], allowance)
   if (links[0] === undefined || links.some((link) => steppedDownFrom(link.grant, link.allowance))) {
     return new Refusal('invalid_request', `This grant has no allowance named ${JSON.stringify(allowance)}.`)
   }
@@ -117,12 +117,12 @@ function renewalsNeeded(
   now: number,
 ): [LineageAllowance, Renewal['action']][] {
   // An allowance is extended early only in the second half of its time, or asking in a loop would fill the ledger.
-  const extendsEarly = action === 'extend' && now >= own.line.since + (own.allowance.ttl_ms ?? Infinity) / 2
-  const lapsed = links.filter((link) => now >= lapsesAt(link) || (extendsEarly && link === own))
+  const extendsEarly = action === 'extend' && now >= own.usage.since + (own.allowance.ttl_ms ?? Infinity) / 2
+  const lapsed = links.filter((link) => now >= allowanceExpiresAt(link) || (extendsEarly && link === own))
   const { quota } = own.allowance
   const units = Object.keys(quota.totals)
-  const isPartlyUsed = units.some((unit) => exceeds(own.line.used[unit] ?? 0, 0))
-  const isUsedUp = units.some((unit) => !exceeds(left(quota, own.line, unit) ?? 1, 0))
+  const isPartlyUsed = units.some((unit) => exceeds(own.usage.used[unit] ?? 0, 0))
+  const isUsedUp = units.some((unit) => !exceeds(amountLeft(quota, own.usage, unit) ?? 1, 0))
   const wantsRefill = action === undefined ? lapsed.length === 0 || isUsedUp : action === 'refill'
   const extensions = lapsed.map((link): [LineageAllowance, 'extend'] => [link, 'extend'])
   return wantsRefill && isPartlyUsed ? [...extensions, [own, 'refill']] : extensions

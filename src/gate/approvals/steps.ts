@@ -5,7 +5,7 @@ import {
   type Approval,
   type ApprovalRequest,
   approvalStatus,
-  counts,
+  countsTowards,
   describeNeed,
   evidenceOf,
   hasVoteOf,
@@ -94,7 +94,7 @@ export function decide(tx: Tx, id: string, decision: ApprovalDecision): Approval
   const { verdict, voter, reason, signature } = decision
   const found = tx.get(APPROVALS.key(approvalKeyIn(id)))
   if (found?.id !== id) return new Refusal('not_found', `There is no approval ${id}.`)
-  if (!found.needs.some((need) => counts(voter, need))) {
+  if (!found.needs.some((need) => countsTowards(voter, need))) {
     return new Refusal('forbidden', `This needs ${describeNeeds(found)}.`)
   }
   if (verdict === 'approve' && found.denial === undefined && hasVoteOf(found, voter.name)) return found

@@ -2,14 +2,14 @@ import { createHmac, randomBytes, randomUUID } from 'node:crypto'
 import { isoDateOf } from '../../grants/dates.js'
 import {
   childTerms,
-  MAX_DEPTH,
+  MAX_DELEGATION_DEPTH,
   MAX_DESCENDANTS,
   type NarrowingSpec,
   narrowedTerms,
   unpricedLimit,
 } from '../../grants/delegation.js'
 import type { Grant, Holder } from '../../grants/grant.js'
-import { unused } from '../../grants/meters/meter.js'
+import { emptyUsage } from '../../grants/meters/meter.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Terms } from '../../grants/terms.js'
 import type { Entry } from '../../ledger/entry.js'
@@ -67,7 +67,7 @@ export function newGrant(
   parent?: Grant,
 ): Grant {
   const ends_at = Math.min(now + ttl_ms, parent?.ends_at ?? Infinity)
-  return { issued_at: now, ends_at, ...facts, limits, usage: unused(), lines: {}, strikes: 0 }
+  return { issued_at: now, ends_at, ...facts, limits, usage: emptyUsage(), lines: {}, strikes: 0 }
 }
 
 /** What is worked out once for each object of terms, since many grants share one. */
@@ -155,8 +155,11 @@ export class GrantIssuer {
     const [own] = parent.members
     const row = await store.peek(GRANTS.key(parent.id))
     if (own === undefined || row === undefined) return unknownToken()
-    if (row.ancestors.length >= MAX_DEPTH) {
-      return new Refusal('out_of_scope', `Delegation stops at a depth of ${MAX_DEPTH}, which this grant has reached.`)
+    if (row.ancestors.length >= MAX_DELEGATION_DEPTH) {
+      return new Refusal(
+        'out_of_scope',
+        `Delegation stops at a depth of ${MAX_DELEGATION_DEPTH}, which this grant has reached.`,
+      )
     }
     // The row has the limits and the end time as an operator may have raised them.
     const terms = childTerms({ ...own.terms.terms, limits: row.limits, ttl_ms: row.ends_at - row.issued_at }, asked)

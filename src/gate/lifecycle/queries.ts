@@ -4,7 +4,7 @@ import { steppedDownFrom, whyEnded } from '../../grants/grant.js'
 import { checkTotals, metersAlong } from '../../grants/meters/check.js'
 import type { Address, Class, Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
-import { baseCost, candidates } from '../../grants/scope/match.js'
+import { baseCost, candidateAllowances } from '../../grants/scope/match.js'
 import type { Allowance } from '../../grants/terms.js'
 import type { Rows } from '../../store/store.js'
 import { unknownToken } from '../authenticate.js'
@@ -47,9 +47,9 @@ export class GrantQueries {
   async refusalBeforeBody(
     grant: Lineage,
     operation: Operation,
-    allowances: Allowance[] | 'unread',
+    allowances: Allowance[] | 'needs_body',
   ): Promise<Refusal | undefined> {
-    if (allowances === 'unread') return this.ended(grant)
+    if (allowances === 'needs_body') return this.ended(grant)
     return this.services.store.view(grant.keys, (rows) => {
       const links = lineageAllowances(rows, { grant, operation, allowances })
       return links instanceof Refusal ? links : checkTotals(metersAlong(links), baseCost(operation), rows.now)
@@ -72,7 +72,9 @@ export class GrantQueries {
       const members = membersOf(rows, grant) ?? []
       const couldCall = (address: Address, kind: Class): boolean =>
         members.every((member) =>
-          candidates(member.terms, address, kind).some((allowance) => !steppedDownFrom(member.grant, allowance)),
+          candidateAllowances(member.terms, address, kind).some(
+            (allowance) => !steppedDownFrom(member.grant, allowance),
+          ),
         )
       const key = JSON.stringify(members.map(({ grant: { terms, only } }) => [terms, only]))
       return endedIn(rows, grant) ?? { couldCall, key }

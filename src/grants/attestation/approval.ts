@@ -108,14 +108,14 @@ export function hasVoteOf({ votes }: Approval, voter: string): boolean {
 }
 
 /** Whether a voter's vote counts towards a required approval. */
-export function counts(voter: Voter, need: RequiredApproval): boolean {
+export function countsTowards(voter: Voter, need: RequiredApproval): boolean {
   if (need.kind === 'people') return voter.person && (need.from === undefined || voter.groups.includes(need.from))
   return voter.person || voter.issuer || (need.parent !== undefined && voter.holds === need.parent)
 }
 
 /** Whether the votes reach the quorum of every required approval. */
 export function needsMet(needs: readonly RequiredApproval[], votes: readonly Vote[]): boolean {
-  return needs.every((need) => votes.filter((vote) => counts(vote, need)).length >= quorumOf(need))
+  return needs.every((need) => votes.filter((vote) => countsTowards(vote, need)).length >= quorumOf(need))
 }
 
 export function quorumOf(need: RequiredApproval): number {

@@ -166,7 +166,7 @@ function callFacts(operation: Operation | undefined, variables: ReadonlySet<stri
 
 /** The values that a policy or an engine is given about the grant and the allowance. */
 function grantFacts(action: AttestedAction, level: LineageAllowance, { cost, reason }: AttestationContext): Facts {
-  const { grant, allowance, line } = level
+  const { grant, allowance, usage } = level
   const { id, profile, agent, task, purpose, workload } = grant
   return {
     action,
@@ -174,9 +174,9 @@ function grantFacts(action: AttestedAction, level: LineageAllowance, { cost, rea
     class: allowance.class,
     grant: { id, profile, agent, task, purpose, workload, depth: grant.ancestors.length },
     cost: cost && asNumbers(cost),
-    used: asNumbers({ calls: 0, writes: 0, bytes: 0, ...line.used }),
-    refills: line.period,
-    extensions: line.extensions,
+    used: asNumbers({ calls: 0, writes: 0, bytes: 0, ...usage.used }),
+    refills: usage.period,
+    extensions: usage.extensions,
     clean_record: hasCleanRecord(level),
     reason,
   }

@@ -2,7 +2,7 @@
 import type { LineageAllowance } from '../grant.js'
 import { Refusal } from '../refusal.js'
 import { type Amounts, exceeds, least } from './amount.js'
-import { left, type Quota, type Rate, rateWait, recentCalls, shortUnit, type Usage } from './meter.js'
+import { amountLeft, type Quota, type Rate, rateWaitMs, recentCalls, type Usage, unitInShortage } from './meter.js'
 
 /** One quota with its usage. All the meters of a request are drawn together or not at all. */
 export interface Meter {
@@ -28,12 +28,12 @@ export function checkMeters(meters: readonly Meter[], cost: Amounts, now: number
 export function checkTotals(meters: readonly Meter[], cost: Amounts, now: number): Refusal | undefined {
   let curable: Refusal | undefined
   for (const meter of meters) {
-    const unit = shortUnit(meter.quota, meter.usage, cost)
+    const unit = unitInShortage(meter.quota, meter.usage, cost)
     if (unit === undefined) continue
     const limit = meter.quota.totals[unit] ?? 0
     const needed = cost[unit] ?? 1
     const details = refusalDetails(meter, unit)
-    const state = `${details.meter} has ${left(meter.quota, meter.usage, unit)} of ${limit} left, and this needs ${needed}.`
+    const state = `${details.meter} has ${amountLeft(meter.quota, meter.usage, unit)} of ${limit} left, and this needs ${needed}.`
     const canRefill = meter === meters[0] || meter.windowEnd !== undefined
     if (exceeds(needed, limit) || !canRefill) {
       return new Refusal('exhausted', `${state} No renewal can help; do not retry.`, details)
@@ -52,7 +52,7 @@ function checkRateAndSlots(meters: readonly Meter[], now: number): Refusal | und
   let full: Meter | undefined
   for (const meter of meters) {
     const { rate, in_flight } = meter.quota
-    const waitMs = rate === undefined ? 0 : rateWait(rate, meter.usage, now)
+    const waitMs = rate === undefined ? 0 : rateWaitMs(rate, meter.usage, now)
     if (waitMs > longestWaitMs) [slowest, longestWaitMs] = [meter, waitMs]
     if (in_flight !== undefined && meter.usage.in_flight >= in_flight) full ??= meter
   }
@@ -87,7 +87,7 @@ export function remainingOf(meters: readonly Meter[], now: number): Remaining {
   const tightest: Remaining = { remaining: {}, limits: {}, rate: undefined, in_flight: undefined }
   for (const { quota, usage } of meters) {
     for (const unit in quota.totals) {
-      const rest = least(tightest.remaining[unit], left(quota, usage, unit) ?? 0)
+      const rest = least(tightest.remaining[unit], amountLeft(quota, usage, unit) ?? 0)
       if (rest === tightest.remaining[unit]) continue
       tightest.remaining[unit] = rest
       tightest.limits[unit] = quota.totals[unit] ?? 0
@@ -105,10 +105,10 @@ export function remainingOf(meters: readonly Meter[], now: number): Remaining {
 }
 
 /** The meters that a call draws on along a lineage: for each grant, its allowance and then its `limits`. */
-export function metersAlong(links: readonly LineageAllowance[]): Meter[] {
+export function metersAlong(chain: readonly LineageAllowance[]): Meter[] {
   const meters: Meter[] = []
-  for (const { grant, allowance, line } of links) {
-    meters.push({ kind: 'allow', quota: allowance.quota, usage: line, grant: grant.id, allowance: allowance.name })
+  for (const { grant, allowance, usage } of chain) {
+    meters.push({ kind: 'allow', quota: allowance.quota, usage, grant: grant.id, allowance: allowance.name })
     meters.push({ kind: 'limits', quota: grant.limits, usage: grant.usage, grant: grant.id, allowance: undefined })
   }
   return meters

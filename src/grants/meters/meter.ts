@@ -4,7 +4,7 @@ import { aheadMs, type Corrections, windowEnd } from '../dates.js'
 import { type Amount, type Amounts, add, addAll, exceeds, least, subtract } from './amount.js'
 
 /** The units that every call is counted in. All others are units of spend. */
-export const COUNTS = ['calls', 'writes', 'bytes']
+export const COUNT_UNITS = ['calls', 'writes', 'bytes']
 
 export interface Rate {
   count: number
@@ -33,12 +33,12 @@ export interface Usage {
  */
 const RATE_GROUPS = 20
 
-export function unused(): Usage {
+export function emptyUsage(): Usage {
   return { used: {}, in_flight: 0 }
 }
 
 /** How much of a unit is left, and never less than zero. Undefined if the quota does not limit the unit. */
-export function left(quota: Quota, usage: Usage, unit: string): Amount | undefined {
+export function amountLeft(quota: Quota, usage: Usage, unit: string): Amount | undefined {
   const limit = quota.totals[unit]
   if (limit === undefined) return undefined
   const rest = subtract(limit, usage.used[unit])
@@ -47,7 +47,7 @@ export function left(quota: Quota, usage: Usage, unit: string): Amount | undefin
 }
 
 /** The first unit in which `cost` is more than what is left, if there is one. */
-export function shortUnit(quota: Quota, usage: Usage, cost: Amounts): string | undefined {
+export function unitInShortage(quota: Quota, usage: Usage, cost: Amounts): string | undefined {
   for (const unit in quota.totals) {
     // A call needs at least one byte to be left, although the bytes that it will transfer are not known yet.
     const wanted = unit === 'bytes' ? (cost.bytes ?? 1) : cost[unit]
@@ -63,7 +63,7 @@ export function recentCalls(rate: Rate, usage: Usage, now: number): number {
 }
 
 /** The time until the rate admits one more call, or 0 if it does now. */
-export function rateWait(rate: Rate, usage: Usage, now: number): number {
+export function rateWaitMs(rate: Rate, usage: Usage, now: number): number {
   let calls = recentCalls(rate, usage, now)
   if (calls < rate.count) return 0
   for (const [time, count] of usage.recent ?? []) {
@@ -117,13 +117,13 @@ export interface PoolUsage extends Usage {
  * A pool's usage at `now`. A new window clears the totals, while slots and the rate carry over. Windows end at whole
  * multiples of their length on the wall clock.
  */
-export function currentUsage(
+export function poolUsageAt(
   pool: { per_ms?: number },
   stored: PoolUsage | undefined,
   now: number,
   corrections: Corrections = [],
 ): PoolUsage {
-  const usage = stored ?? { window_end: 0, ...unused() }
+  const usage = stored ?? { window_end: 0, ...emptyUsage() }
   if (pool.per_ms === undefined || now < usage.window_end) return usage
   // After a correction of the clock, the next boundary may be moments away, and so short a window would amount to a
   // second budget. So the new window ends at least half a window after the last one.

@@ -10,18 +10,18 @@ import type { Scope } from './scope.js'
  * The first allowance of the operation's class whose scope covers it. `needs_body` means that a rule reads the
  * arguments, so the caller must read the body and ask again.
  */
-export function matchAllowance(terms: CompiledTerms, operation: Operation): Allowance | Refusal | 'unread' {
+export function matchAllowance(terms: CompiledTerms, operation: Operation): Allowance | Refusal | 'needs_body' {
   for (const { allowance, scope, within } of terms.index.for(operation.address)) {
     if (allowance.class !== operation.class) continue
     const matched = scope.covers(operation)
     if (matched === 'outside') continue
     const coverage = matched === 'inside' && within !== undefined ? within.covers(operation) : matched
     if (coverage === 'inside') return allowance
-    if (coverage === 'unread' || coverage instanceof Refusal) return coverage
+    if (coverage === 'needs_body' || coverage instanceof Refusal) return coverage
     // An operation that is partly inside is not tried on later allowances, which would be a way round a strict one.
     break
   }
-  return outOfScope(operation, candidates(terms, operation.address, operation.class)[0])
+  return outOfScope(operation, candidateAllowances(terms, operation.address, operation.class)[0])
 }
 
 /**
@@ -42,11 +42,11 @@ function conditionsOf({ methods, when }: Scope): string[] {
 }
 
 /** The allowances that some call to this address could draw on, whatever its method and arguments. */
-export function candidates(terms: CompiledTerms, address: Address, kind: Class): Allowance[] {
+export function candidateAllowances(terms: CompiledTerms, address: Address, kind: Class): Allowance[] {
   const found: Allowance[] = []
   for (const { allowance, scope, within } of terms.index.for(address)) {
-    if (allowance.class !== kind || scope.names(address) !== 'inside') continue
-    if (within === undefined || within.names(address) === 'inside') found.push(allowance)
+    if (allowance.class !== kind || scope.coversAddress(address) !== 'inside') continue
+    if (within === undefined || within.coversAddress(address) === 'inside') found.push(allowance)
     if (!scope.conditional && allowance.scope.methods === undefined) break
   }
   return found

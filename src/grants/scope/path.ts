@@ -37,10 +37,10 @@ export function readPath(target: string): Path | Refusal {
   }
   if (UNAMBIGUOUS_PATH.test(raw)) return { raw, query, interpretations: [raw] }
 
-  const interpretations = new Set([normalise(raw)])
+  const interpretations = new Set([normalisePath(raw)])
   // The loop also visits the paths that it adds, so it ends when no rewrite gives a new one.
   for (const path of interpretations) {
-    for (const rewrite of SERVER_REWRITES) interpretations.add(normalise(rewrite(path)))
+    for (const rewrite of SERVER_REWRITES) interpretations.add(normalisePath(rewrite(path)))
     if (interpretations.size > MAX_INTERPRETATIONS) {
       return new Refusal('ambiguous_request', `The path can be read in more than ${MAX_INTERPRETATIONS} ways.`)
     }
@@ -52,7 +52,7 @@ export function readPath(target: string): Path | Refusal {
  * Decodes the percent escapes that mean the same to every server, which is all but those of delimiters. Each character
  * of the result stands for one byte.
  */
-export function normalise(path: string): string {
+export function normalisePath(path: string): string {
   return path.replace(/%([0-9a-f]{2})/gi, (sequence, hex: string) => {
     const character = String.fromCharCode(Number.parseInt(hex, 16))
     return '\0/\\;?#%'.includes(character) ? sequence.toUpperCase() : character

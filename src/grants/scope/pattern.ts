@@ -1,5 +1,5 @@
 // Compiles the patterns that scopes are written in: globs, path prefixes and URL prefixes.
-import { normalise } from './path.js'
+import { normalisePath } from './path.js'
 
 export type Test = (text: string) => boolean
 
@@ -23,7 +23,7 @@ export function globTest(pattern: string): Test {
  * number of segments.
  */
 export function prefixTest(pattern: string): Test {
-  const prefix = normalise(Buffer.from(pattern).toString('latin1'))
+  const prefix = normalisePath(Buffer.from(pattern).toString('latin1'))
   if (prefix.includes('*')) {
     const segments = [...prefix.replace(/\/$/, '/*').split('/'), '**'].map((glob) =>
       glob === '**' ? glob : globTest(glob),
@@ -38,7 +38,7 @@ export function prefixTest(pattern: string): Test {
  * Compiles a path prefix that forbids something, and so matches widely: it ignores case, and `/a/` also matches `/a`.
  */
 export function widePrefixTest(pattern: string): Test {
-  const text = decodeLowerCase(normalise(Buffer.from(pattern).toString('latin1')))
+  const text = decodeLowerCase(normalisePath(Buffer.from(pattern).toString('latin1')))
   const test = prefixTest(text.replace(/(?<=.)\/$/, ''))
   return (path) => test(foldPath(path))
 }

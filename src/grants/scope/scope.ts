@@ -23,7 +23,7 @@ export interface Scope {
  * Whether a scope covers a request. `partly` means that some interpretations of the request are inside and some are
  * not. `needs_body` means that the scope's rule reads the arguments, which have not been read yet.
  */
-export type Coverage = 'inside' | 'outside' | 'partly' | 'unread' | Refusal
+export type Coverage = 'inside' | 'outside' | 'partly' | 'needs_body' | Refusal
 
 /** Tests an address under one interpretation of its path. */
 type AddressTest = (address: Address, path: string) => boolean
@@ -54,7 +54,7 @@ export class CompiledScope {
   covers(operation: Omit<Operation, 'door' | 'class' | 'target'>): Coverage {
     const { address } = operation
     if (address.kind === 'urls' && address.whole) return this.coversTunnel(address)
-    const byAddress = this.names(address)
+    const byAddress = this.coversAddress(address)
     if (byAddress === 'outside') return byAddress
     const byMethod = this.coversMethods(operation)
     if (byMethod === 'outside') return byMethod
@@ -62,7 +62,7 @@ export class CompiledScope {
     if (this.when === undefined) return 'inside'
 
     const { variables } = this.when
-    if (variables.has('args') && operation.args === undefined) return 'unread'
+    if (variables.has('args') && operation.args === undefined) return 'needs_body'
     const interpretations = interpretationsOf(operation, variables)
     let inside = 0
     for (const { method, path } of interpretations) {
@@ -75,7 +75,7 @@ export class CompiledScope {
   }
 
   /** Whether the scope covers an address, ignoring its `methods` and its `when` rule. */
-  names(address: Address): Coverage {
+  coversAddress(address: Address): Coverage {
     if (address.kind === 'tools') return this.coversPath(address, '') ? 'inside' : 'outside'
     let inside = 0
     for (const path of address.path.interpretations) if (this.coversPath(address, path)) inside++

@@ -77,7 +77,7 @@ async function explain(
   const profile = ['profiles', grant.profile]
   reasons.push(...nearMisses(grant, operation))
   const allowances = matchLineage({ grant }, operation)
-  if (allowances === 'unread') throw new Error('a rule lacks arguments that it was given')
+  if (allowances === 'needs_body') throw new Error('a rule lacks arguments that it was given')
   if (allowances instanceof Refusal) {
     const none = { says: `no ${operation.class} allowance covers it`, at: [...profile, 'allow'] }
     return { ...refused(allowances), ...(reasons.length > 1 ? known : because(none)) }

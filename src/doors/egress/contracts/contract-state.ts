@@ -1,7 +1,7 @@
 import type { Contract, Negotiator } from '../../../admission/negotiate.js'
 import { Waiters } from '../../../async/waiters.js'
 import { readRate } from '../../../config/values.js'
-import { charge, type Rate, rateWait, unused } from '../../../grants/meters/meter.js'
+import { charge, emptyUsage, type Rate, rateWaitMs } from '../../../grants/meters/meter.js'
 import type { Class } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
 
@@ -21,7 +21,7 @@ export class ContractState {
   /** The contract last noted in the ledger for each class. */
   readonly noted: Partial<Record<Class, string>> = {}
   private readonly waiters = new Waiters()
-  private readonly usage = unused()
+  private readonly usage = emptyUsage()
   private stoppedBy: { why: Refusal; until: number } | undefined
   private calls = { contract: '', made: 0 }
   private inFlight = 0
@@ -70,7 +70,7 @@ export class ContractState {
   private rateWait(rate: Rate | undefined): number {
     if (rate === undefined) return 0
     const count = rate.count - this.unanswered
-    return count <= 0 ? LOOK_AGAIN_MS : rateWait({ ...rate, count }, this.usage, performance.now())
+    return count <= 0 ? LOOK_AGAIN_MS : rateWaitMs({ ...rate, count }, this.usage, performance.now())
   }
 
   private begin(rate: Rate | undefined): ContractSlot {

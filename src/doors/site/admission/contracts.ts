@@ -9,7 +9,7 @@ import type { ServicesWith } from '../../../gate/open.js'
 import { type Approval, approvalStatus, evidenceOf, refusalFor } from '../../../grants/attestation/approval.js'
 import type { Evidence, RequiredApproval } from '../../../grants/attestation/attestation.js'
 import { type Grant, statusOf, usageOf } from '../../../grants/grant.js'
-import { charge, type Quota, rateWait, type Usage, unused } from '../../../grants/meters/meter.js'
+import { charge, emptyUsage, type Quota, rateWaitMs, type Usage } from '../../../grants/meters/meter.js'
 import { CLASSES, type Class } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Terms } from '../../../grants/terms.js'
@@ -162,8 +162,8 @@ function barred(rows: Rows, { knownAs }: AgreedTerms): Refusal | undefined {
 }
 
 function paced(tx: Tx, key: Key<Usage>): Refusal | undefined {
-  const usage = tx.get(key) ?? unused()
-  const retry_after_ms = rateWait(EXCHANGES.rate, usage, tx.now)
+  const usage = tx.get(key) ?? emptyUsage()
+  const retry_after_ms = rateWaitMs(EXCHANGES.rate, usage, tx.now)
   if (retry_after_ms > 0) {
     const detail = `This subject has made ${EXCHANGES.rate.count} exchanges in a minute. Use a token until it expires.`
     return new Refusal('rate_limited', detail, { retry_after_ms })

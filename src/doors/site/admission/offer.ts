@@ -8,7 +8,7 @@ import { multiply } from '../../../grants/meters/amount.js'
 import type { Quota } from '../../../grants/meters/meter.js'
 import { CLASSES, type Class } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { normalise } from '../../../grants/scope/path.js'
+import { normalisePath } from '../../../grants/scope/path.js'
 import { prefixTest } from '../../../grants/scope/pattern.js'
 import { compileRule, type Rule } from '../../../grants/scope/rule.js'
 import type { Allowance, Terms } from '../../../grants/terms.js'
@@ -155,8 +155,8 @@ function lesser(offered: Terms, ask: AuthorizationDetails, narrowed: Class[]): T
 }
 
 function overlap(offered: string, asked: string[]): string[] {
-  if (asked.some((path) => prefixTest(path)(normalise(encodeURI(offered))))) return [offered]
-  return asked.filter((path) => prefixTest(offered)(normalise(path)))
+  if (asked.some((path) => prefixTest(path)(normalisePath(encodeURI(offered))))) return [offered]
+  return asked.filter((path) => prefixTest(offered)(normalisePath(path)))
 }
 
 /** Two issuers may use one name for different things, so names carry their issuer's. */
