@@ -1,6 +1,5 @@
 import { createHash } from 'node:crypto'
 import { unescape as percentDecoded } from 'node:querystring'
-import type { ListKind } from '../upstream/listing.js'
 
 const SEPARATOR = '__'
 const MAX_LENGTH = 64
@@ -38,3 +37,12 @@ export function scopeName(server: string, kind: ListKind, name: string): string 
 export function climbs(uri: string): boolean {
   return /(^|[/\\])\.\.?([/\\?#;]|$)|[\t\n\r]|^\s|\s$/.test(percentDecoded(uri))
 }
+/** The lists that a server keeps, by their key in a result. */
+
+export const LISTS = {
+  tools: { method: 'tools/list', capability: 'tools', namedBy: 'name' },
+  prompts: { method: 'prompts/list', capability: 'prompts', namedBy: 'name' },
+  resources: { method: 'resources/list', capability: 'resources', namedBy: 'uri' },
+  resourceTemplates: { method: 'resources/templates/list', capability: 'resources', namedBy: 'uriTemplate' },
+} as const
+export type ListKind = keyof typeof LISTS

@@ -1,10 +1,11 @@
 import { Cancellation, withTimeout } from '../../../async/cancellation.js'
 import { SingleFlight } from '../../../async/single-flight.js'
 import type { McpClientInfo } from '../call.js'
+import { LISTS, type ListKind } from '../protocol/names.js'
 import { ERROR, errorCode } from '../protocol/protocol.js'
 import { fieldsFrom, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
 import { asFailure } from './handshake.js'
-import { LISTS, Listing, type ListKind } from './listing.js'
+import { Listing } from './listing.js'
 import type { ServerSession } from './session.js'
 import { type Failure, MAX_REPLY_BYTES } from './transport/transport.js'
 

@@ -1,16 +1,6 @@
 import { tooManyValues } from '../../../grants/json.js'
-import { joinedName } from '../protocol/names.js'
+import { joinedName, LISTS, type ListKind } from '../protocol/names.js'
 import { fieldsOf, itemsOf, MAX_MEMBERS, stringOf, TooManyMembers } from '../protocol/raw-json.js'
-
-/** The lists that a server keeps, by their key in a result. */
-export const LISTS = {
-  tools: { method: 'tools/list', capability: 'tools', namedBy: 'name' },
-  prompts: { method: 'prompts/list', capability: 'prompts', namedBy: 'name' },
-  resources: { method: 'resources/list', capability: 'resources', namedBy: 'uri' },
-  resourceTemplates: { method: 'resources/templates/list', capability: 'resources', namedBy: 'uriTemplate' },
-} as const
-
-export type ListKind = keyof typeof LISTS
 
 /** One of a server's lists. It never changes, so what is worked out from it is worked out once. */
 export class Listing {
