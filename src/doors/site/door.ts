@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { setTimeout as sleep } from 'node:timers/promises'
+import { withTimeout } from '../../async/cancellation.js'
 import type { Config } from '../../config/config.js'
 import { resolveCertificate } from '../../config/sections/tls.js'
 import type { ServicesWith } from '../../gate/open.js'
@@ -55,9 +55,7 @@ export class SiteDoor {
 
   /** Lets uncharged requests finish, for at most `ms`. */
   async drain(ms: number): Promise<void> {
-    const deadline = new AbortController()
-    await Promise.race([Promise.all(this.guard.passing), sleep(ms, undefined, deadline)])
-    deadline.abort()
+    await withTimeout(ms, Promise.all(this.guard.passing))
   }
 
   private compile(config: Config): void {
