@@ -1,4 +1,5 @@
-import { type Grant, type GrantIdentity, identityOf, type LineageGrant } from '../grants/grant.js'
+import type { Grant, LineageGrant } from '../grants/grant.js'
+import { type GrantIdentity, identityOf } from '../grants/identity.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import type { CompiledTerms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'

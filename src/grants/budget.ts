@@ -1,6 +1,6 @@
 // The budget: the view of a grant that its holder reads in order to plan. The field names are part of the API. A refusal
 // carries a budget, so this file spells its types out instead of importing them from modules that refuse.
-import type { GrantHeader } from './grant.js'
+import type { GrantHeader } from './identity.js'
 import type { Amounts } from './meters/amount.js'
 
 /** What can still be drawn: the least that is left at the grant, at any ancestor or in the pool. */

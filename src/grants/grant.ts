@@ -1,20 +1,9 @@
 import { type Corrections, isoDateOf } from './dates.js'
+import { type GrantHeader, type Holder, identityOf } from './identity.js'
 import { emptyUsage, type Quota, type Usage } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
 import type { Allowance, CompiledTerms } from './terms.js'
-
-/** Who holds a grant, and for which task. A contract is a grant that the site door issued. */
-export interface Holder {
-  agent: string
-  task: string
-  /** A contract's verified workload. Its `in_flight` limit counts across all of the workload's contracts. */
-  workload?: string
-  /** The subject whose pool a contract draws on. */
-  subject?: string
-  /** The site at which a contract is valid. */
-  site?: string
-}
 
 /** What has been drawn from one allowance, and how often it has been renewed. */
 export interface AllowanceUsage extends Usage {
@@ -54,22 +43,6 @@ export interface Grant extends Holder {
   revision?: number
   /** Set if the row is dropped soon after the grant ends. Its ledger entries stay. */
   transient?: true
-}
-
-/** The fields that say whose a grant is and what it is for. They never change. */
-export type GrantIdentity = Holder & Pick<Grant, 'id' | 'profile' | 'purpose'>
-
-export function identityOf(grant: GrantIdentity): GrantIdentity {
-  const { id, profile, agent, task, purpose, workload, subject, site } = grant
-  return { id, profile, agent, task, purpose, workload, subject, site }
-}
-
-/** The fields that every view of a grant in the API starts with. */
-export interface GrantHeader extends GrantIdentity {
-  status: GrantStatus
-  parent?: string
-  issued_at: string
-  expires_at: string
 }
 
 export function headerOf(grant: Grant, status: GrantStatus, corrections: Corrections): GrantHeader {

@@ -8,7 +8,8 @@ import {
   narrowedTerms,
   unpricedLimit,
 } from '../../grants/delegation.js'
-import type { Grant, Holder } from '../../grants/grant.js'
+import type { Grant } from '../../grants/grant.js'
+import type { Holder } from '../../grants/identity.js'
 import { emptyUsage } from '../../grants/meters/meter.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Terms } from '../../grants/terms.js'
