@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs'
-import type { IncomingMessage } from 'node:http'
 import { text } from 'node:stream/consumers'
 import type { Command } from 'commander'
 import type { ConfigSource } from '../../config/source.js'
+import type { NodeResponse } from '../../http/client/node-request.js'
 import { findRuntimeInfo, operatorTokenPath } from '../../store/admin/runtime-info.js'
 import { globals } from '../terminal/output.js'
 
@@ -56,27 +56,32 @@ export class AdminClient {
     path: string,
     fields: RequestFields = {},
     headers?: Record<string, string>,
-  ): Promise<IncomingMessage> {
+  ): Promise<NodeResponse> {
     const url = new URL(this.url.replace(/\/$/, '') + path)
     for (const [key, value] of Object.entries(method === 'POST' ? {} : fields)) {
       if (value !== undefined) url.searchParams.set(key, String(value))
     }
-    const [{ request }, { dialerFor }] = await Promise.all([import('node:http'), import('./dial.js')])
-    const createConnection = dialerFor(url, this.certificate)
-    const reply = await new Promise<IncomingMessage>((resolve, reject) => {
-      const all = {
+    const [{ sendWithNode }, { dialerFor }] = await Promise.all([
+      import('../../http/client/node-request.js'),
+      import('./dial.js'),
+    ])
+    const reply = await sendWithNode(url.origin, {
+      method,
+      path: url.pathname + url.search,
+      headers: {
         host: url.host,
         authorization: `Bearer ${this.token}`,
         'content-type': 'application/json',
         ...headers,
-      }
-      request({ method, path: url.pathname + url.search, headers: all, createConnection }, resolve)
-        .on('error', (cause) => reject(new Unavailable(`The gateway at ${this.url} does not answer: ${cause.message}`)))
-        .end(method === 'POST' ? JSON.stringify(fields) : undefined)
+      },
+      body: method === 'POST' ? JSON.stringify(fields) : undefined,
+      createConnection: dialerFor(url, this.certificate),
+      connectionError: (cause) => new Unavailable(`The gateway at ${this.url} does not answer: ${cause.message}`),
     })
     if ((reply.statusCode ?? 500) < 300) return reply
     const body = await text(reply)
-    const cause = reply.headers['metegate-refusal'] ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
+    const isRefusal = 'metegate-refusal' in reply.headersDistinct
+    const cause = isRefusal ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
     throw reply.statusCode === 503 ? new Unavailable(cause) : new Error(cause)
   }
 }

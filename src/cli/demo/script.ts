@@ -80,10 +80,10 @@ async function egressDoor({ agent, carrier, narrator, report }: ChapterContext):
   await narrator.say(['', `   The carrier's server saw only: ${carrier.seen.join(', ')}`])
 }
 
-async function siteDoor({ gateway, identity, operator, narrator, report }: ChapterContext): Promise<void> {
+async function siteDoor({ agent, gateway, identity, operator, narrator, report }: ChapterContext): Promise<void> {
   await narrator.chapter('The site door', "The other side: the teapot's maker lets agents in only under a contract.")
   const site = gateway.sites.manuals
-  await report('GET maker/docs/returns, as a stranger', fetch(`${site}/docs/returns`).then(resultOfFetch))
+  await report('GET maker/docs/returns, as a stranger', agent.direct(`${site}/docs/returns`))
   const negotiating = negotiatingFetch({ identity, ask: { actions: ['read'], purpose: 'Check the returns policy' } })
   await report('the same, with its workload identity', negotiating(`${site}/docs/returns`).then(resultOfFetch))
   await report('GET maker/prices/trade', negotiating(`${site}/prices/trade`).then(resultOfFetch))

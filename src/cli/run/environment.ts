@@ -112,7 +112,10 @@ export function writeAgentFiles(gatewayCa: string, directory?: string, alsoTrust
   writeAtomically(join(target, AGENT_FILES.ca), ca)
   // A host with `tunnel: true` shows its own certificate, so the public roots must stay trusted.
   writeAtomically(join(target, AGENT_FILES.bundle), `${ca}${rootCertificates.join('\n')}\n`)
-  writeAtomically(join(target, AGENT_FILES.preload), readFileSync(new URL('./node-proxy.cjs', import.meta.url), 'utf8'))
+  writeAtomically(
+    join(target, AGENT_FILES.preload),
+    readFileSync(new URL('../../http/node-proxy.cjs', import.meta.url), 'utf8'),
+  )
   return target
 }
 

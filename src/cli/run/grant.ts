@@ -1,8 +1,8 @@
-import type { IncomingMessage } from 'node:http'
 import type { Command } from 'commander'
 import type { RunStatement } from '../../api/admin/runs.js'
 import { watchDuringRun } from '../../config/review.js'
 import type { IssuedGrant } from '../../gate/lifecycle/issue.js'
+import type { NodeResponse } from '../../http/client/node-request.js'
 import { AdminClient } from '../connect/admin-client.js'
 import { printNotice } from '../terminal/output.js'
 import { chooseProfile, type TermOptions, termFields } from '../terms.js'
@@ -17,7 +17,7 @@ export class RunGrant implements IssuedGrant {
     private readonly admin: AdminClient,
     readonly id: string,
     readonly token: string,
-    private readonly connection: IncomingMessage,
+    private readonly connection: NodeResponse,
     private readonly configChanged: (() => boolean) | undefined,
   ) {}
 
