@@ -130,7 +130,7 @@ export function asVoter(user: User): Voter {
 }
 
 /** Whether `signature`, in base64, is this Ed25519 key's signature of the statement. */
-export function signedBy(key: string, statement: string, signature: string): boolean {
+export function isSignedBy(key: string, statement: string, signature: string): boolean {
   return verify(null, Buffer.from(statement), key, Buffer.from(signature, 'base64'))
 }
 

@@ -155,7 +155,7 @@ export class HostState implements QueueHost {
     const host = this.name
     const link = `/console/hosts/${encodeURIComponent(host)}`
     const facts = { Host: host, Detail: detail }
-    this.services.notifier.send({ type, headline, facts, link, data: { host, detail }, once: `${type} ${host}` })
+    this.services.notifier.send({ type, headline, facts, link, data: { host, detail }, dedupeKey: `${type} ${host}` })
   }
 
   /** Takes the backoff state from the store, unless this node has a newer change that is still being written. */

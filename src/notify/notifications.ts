@@ -52,6 +52,6 @@ export function exhaustionNotification(
     facts: { Agent: agent, Task: task, Grant: id, Meter: meter },
     link: `/console/grants/${id}`,
     data: { grant: id, agent, task, profile, code, meter, detail },
-    once: `${code === 'exhausted' ? grant : profile} ${meter}`,
+    dedupeKey: `${code === 'exhausted' ? grant : profile} ${meter}`,
   }
 }

@@ -35,7 +35,7 @@ export interface Notification {
   /** The fields for programs that receive the webhook. They are logged too. */
   data: Record<string, unknown>
   /** Notifications with the same key are sent once an hour at most. */
-  once?: string
+  dedupeKey?: string
 }
 
 /** Logs each notification, and delivers it to the webhook, signed and with retries. Delivery never holds up a request. */
@@ -61,9 +61,9 @@ export class Notifier {
     return secret.startsWith('whsec_') ? secret : `whsec_${Buffer.from(secret).toString('base64')}`
   }
 
-  send({ type, headline, facts, link, data, once }: Notification): void {
-    if (once !== undefined && this.recentlySent.has(once)) return
-    if (once !== undefined) this.recentlySent.set(once, true)
+  send({ type, headline, facts, link, data, dedupeKey }: Notification): void {
+    if (dedupeKey !== undefined && this.recentlySent.has(dedupeKey)) return
+    if (dedupeKey !== undefined) this.recentlySent.set(dedupeKey, true)
     this.log.info({ notice: type, ...data }, headline)
     const url = this.config.value.notify?.url
     if (url === undefined) return

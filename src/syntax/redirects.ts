@@ -1,11 +1,11 @@
-export const REDIRECTS = [301, 302, 303, 307, 308]
+export const REDIRECT_STATUSES = [301, 302, 303, 307, 308]
 /** The limit of the Fetch standard. */
 const MAX_REDIRECTS = 20
 /** These headers are dropped with the body when a redirect turns a request into a GET. */
 const BODY_HEADERS = ['content-type', 'content-length', 'content-encoding', 'content-language', 'content-location']
 
 /** Resolves a URL in a header such as `Location` against `base`. Gives undefined unless the result is http or https. */
-export function addressIn(header: string, base: string): URL | undefined {
+export function resolveHttpUrl(header: string, base: string): URL | undefined {
   // A header's bytes arrive as Latin-1, and servers send paths in UTF-8 without escaping them.
   const reference = header.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase()}`)
   const url = URL.parse(reference, base)
@@ -27,9 +27,10 @@ export async function followRedirects(
   for (let hops = 0; ; hops++) {
     const response = await send(request, signal)
     const location = response.headers.get('location')
-    if (location === null || !REDIRECTS.includes(response.status) || request.redirect === 'manual') return response
+    if (location === null || !REDIRECT_STATUSES.includes(response.status) || request.redirect === 'manual')
+      return response
     await response.body?.cancel()
-    const url = hops < MAX_REDIRECTS && request.redirect !== 'error' ? addressIn(location, request.url) : undefined
+    const url = hops < MAX_REDIRECTS && request.redirect !== 'error' ? resolveHttpUrl(location, request.url) : undefined
     if (url === undefined) throw new TypeError(`Refused a redirect from ${request.url}`)
     request = redirectedRequest(request, response.status, url)
   }

@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { asVoter, signedBy } from '../../auth/users.js'
+import { asVoter, isSignedBy } from '../../auth/users.js'
 import { count, section } from '../../config/values.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { statementToSign } from '../../grants/attestation/approval.js'
@@ -50,7 +50,7 @@ export function addApprovalRoutes(
         const approval = await services.approvals.find(id)
         if (approval === undefined) return notFound(id)
         const statement = statementToSign(approval, verdict)
-        if (caller.key !== undefined && !signedBy(caller.key, statement, signature)) {
+        if (caller.key !== undefined && !isSignedBy(caller.key, statement, signature)) {
           return new Refusal('forbidden', `${caller.name} has a key, and must send its signature of "${statement}".`)
         }
         const decision = { verdict, voter: asVoter(caller), reason, signature: caller.key && signature }

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http'
 import type { HeaderList } from '../../http/headers.js'
-import { addressIn } from '../../syntax/redirects.js'
+import { resolveHttpUrl } from '../../syntax/redirects.js'
 import { isBelow, type UpstreamApi } from './registry.js'
 
 /**
@@ -20,7 +20,7 @@ export function relink(headers: HeaderList, api: UpstreamApi, target: string, re
 }
 
 function resolve(reference: string, api: UpstreamApi, target: string, gateway: string): string {
-  const url = addressIn(reference, api.origin + target)
+  const url = resolveHttpUrl(reference, api.origin + target)
   if (url === undefined) return reference
   const path = url.pathname + url.search + url.hash
   if (url.origin === api.origin && isBelow(path, api)) return `${gateway}/api/${api.name}${path.slice(api.base.length)}`

@@ -1,12 +1,12 @@
 import type { Cancellation } from '../../async/cancellation.js'
-import type { Draw } from '../../gate/draw.js'
+import type { Draw, Outcome } from '../../gate/draw.js'
 import { withdrawn } from '../../gate/forwarder.js'
-import type { Refusal } from '../../grants/refusal.js'
+import { Refusal } from '../../grants/refusal.js'
+import { BufferingHandler } from '../../http/client/buffered.js'
 import type { PendingMessage } from '../../http/reply-memory.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { DownstreamResponse } from '../../relay/downstream-response.js'
 import type { ClientHandler } from '../../relay/relay.js'
-import { BufferingHandler } from './upstream/buffering-handler.js'
 
 /** Whoever an egress request answers: a client on a socket, or `fetch` in this process. */
 export interface EgressClient {
@@ -31,7 +31,7 @@ export class SocketClient implements EgressClient {
 
 /** A caller in this process, which takes the reply whole. */
 export class ProcessClient implements EgressClient {
-  collector: BufferingHandler | undefined
+  collector: BufferingClientHandler | undefined
 
   constructor(
     private readonly maxBytes: number,
@@ -41,8 +41,15 @@ export class ProcessClient implements EgressClient {
 
   open(draw: Draw | undefined, closed: () => void): ClientHandler {
     const { cancellation } = this
-    this.collector = new BufferingHandler(this.maxBytes, draw, closed, this.reading)
+    this.collector = new BufferingClientHandler(this.maxBytes, closed, (bytes) => draw?.countBytes(bytes), this.reading)
     cancellation.onCancel = () => this.collector?.fail(cancellation.reason ?? withdrawn())
     return this.collector
+  }
+}
+
+class BufferingClientHandler extends BufferingHandler implements ClientHandler {
+  outcome(sent: Outcome['sent']): Outcome {
+    if (!(this.result instanceof Refusal)) return { sent, status: this.status }
+    return { sent, status: this.status, result: 'broken', code: this.result.code }
   }
 }

@@ -11,6 +11,7 @@ import { HostAdmin } from '../../hosts/admin.js'
 import { type Host, Hosts } from '../../hosts/host-config.js'
 import { ownerOf } from '../../hosts/pace/reservation.js'
 import { HostStates } from '../../hosts/states.js'
+import type { BoundedResponse } from '../../http/client/buffered.js'
 import { endToEnd, type HeaderList } from '../../http/headers.js'
 import type { PendingMessage } from '../../http/reply-memory.js'
 import { type Destination, describe, describeBodiless } from '../../relay/describe.js'
@@ -28,7 +29,6 @@ import { EgressRequest, type EgressRequestInit } from './request.js'
 import { RobotsDownloader } from './robots/download.js'
 import { RobotsCache } from './robots/robots-cache.js'
 import { Tunnel, tunnelOperation } from './tunnel.js'
-import type { Collected } from './upstream/buffering-handler.js'
 
 /** A request made in this process. It has no body, and its reply is cut at `maxBytes`. */
 export interface WebRequest {
@@ -115,7 +115,7 @@ export class EgressDoor {
   async request(
     caller: Caller,
     { method, url, headers, maxBytes, reading, cancellation }: WebRequest,
-  ): Promise<Collected | Refusal> {
+  ): Promise<BoundedResponse | Refusal> {
     const asked = this.read(method, url, listOf(headers))
     if (asked instanceof Refusal)
       return this.services.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)

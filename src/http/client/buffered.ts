@@ -41,7 +41,7 @@ export async function sendForStatus(client: HttpClient, request: OwnRequest): Pr
   return status
 }
 
-function sendIntoBuffer(client: HttpClient, request: OwnRequest, maxBytes: number): Promise<ResponseCollector> {
+function sendIntoBuffer(client: HttpClient, request: OwnRequest, maxBytes: number): Promise<BufferingHandler> {
   const { origin, pathname, search } = new URL(request.url)
   const body = request.body === undefined ? null : Buffer.from(request.body)
   const method = body === null ? 'GET' : 'POST'
@@ -53,7 +53,7 @@ function sendIntoBuffer(client: HttpClient, request: OwnRequest, maxBytes: numbe
       call.abort()
       resolve(handler)
     }
-    const handler = new ResponseCollector(maxBytes, finish)
+    const handler = new BufferingHandler(maxBytes, finish)
     const call = client.send({ addressPolicy, origin, method, path: pathname + search, headers, body }, handler)
     const timer = setTimeout(() => {
       handler.cause = new DOMException('The operation was aborted due to timeout', 'TimeoutError')
@@ -63,7 +63,7 @@ function sendIntoBuffer(client: HttpClient, request: OwnRequest, maxBytes: numbe
 }
 
 /** Gathers a response in memory, and cuts its body at `maxBytes`. */
-export class ResponseCollector implements ResponseHandler {
+export class BufferingHandler implements ResponseHandler {
   /** Unset until the response has ended, been cut or failed. */
   result: BoundedResponse | Refusal | undefined
   /** The error behind a failure, if there was one. */

@@ -5,12 +5,12 @@ import { Cancellation } from '../../../async/cancellation.js'
 import type { Caller } from '../../../gate/authenticate.js'
 import { tokenIn } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
+import type { BoundedResponse } from '../../../http/client/buffered.js'
 import type { PendingMessage, ReplyMemory } from '../../../http/reply-memory.js'
-import { addressIn, REDIRECTS } from '../../../syntax/redirects.js'
+import { REDIRECT_STATUSES, resolveHttpUrl } from '../../../syntax/redirects.js'
 import { decoderFor, MAX_DECODED_BYTES } from '../cache/codings.js'
-import { type BufferedResponse, field, type HeaderMap, isHtml, mediaType } from '../cache/message.js'
+import { type BufferedResponse, field, fieldsOf, type HeaderMap, isHtml, mediaType } from '../cache/message.js'
 import type { EgressDoor } from '../door.js'
-import type { Collected } from '../upstream/buffering-handler.js'
 import { Converter } from './converter.js'
 
 const MAX_BYTES = 8 * 2 ** 20
@@ -53,7 +53,7 @@ export const fetched = z.object({
 
 export type Fetched = z.output<typeof fetched>
 
-type Hop = (url: URL) => Promise<Collected | Refusal>
+type Hop = (url: URL) => Promise<BoundedResponse | Refusal>
 type Content = Pick<Fetched, 'format' | 'content' | 'title'>
 
 /** Reads pages for agents that have no HTTP client of their own, or no use for HTML. */
@@ -147,14 +147,15 @@ async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: Buffered
   let url = first
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     url.hash = ''
-    const reply = await hop(url)
-    if (reply instanceof Refusal) return reply
-    const location = REDIRECTS.includes(reply.status) ? field(reply.headers, 'location') : ''
+    const received = await hop(url)
+    if (received instanceof Refusal) return received
+    const reply = { ...received, headers: fieldsOf(received.headers) }
+    const location = REDIRECT_STATUSES.includes(reply.status) ? field(reply.headers, 'location') : ''
     if (location === '') {
       if (!reply.truncated) return { url, reply }
       return new Refusal('too_large', `${url.href} is larger than ${MAX_BYTES / 2 ** 20} MiB. Use the proxy for it.`)
     }
-    const next = addressIn(location, url.href)
+    const next = resolveHttpUrl(location, url.href)
     if (next === undefined || next.href.length > MAX_URL_LENGTH) {
       return new Refusal(
         'upstream_failed',

@@ -5,10 +5,10 @@ import type { Host, Hosts } from '../../../hosts/host-config.js'
 import { PaceReservation } from '../../../hosts/pace/reservation.js'
 import type { HostState } from '../../../hosts/state.js'
 import type { HostStates } from '../../../hosts/states.js'
-import { addressIn } from '../../../syntax/redirects.js'
+import type { BufferingHandler } from '../../../http/client/buffered.js'
+import { resolveHttpUrl } from '../../../syntax/redirects.js'
 import { decodeStart } from '../cache/codings.js'
-import { field } from '../cache/message.js'
-import type { BufferingHandler } from '../upstream/buffering-handler.js'
+import { field, fieldsOf } from '../cache/message.js'
 import { fetchBuffered } from '../upstream/fetch-buffered.js'
 import { checkAddress, codeOf } from '../upstream/origin-call.js'
 import { applyRetryAfter } from '../upstream/response-check.js'
@@ -78,11 +78,12 @@ export class RobotsDownloader {
         const failure = cause === undefined ? 'no answer in time' : codeOf(cause)
         return { failure, lasting: BAD_CERTIFICATE.test(failure) }
       }
-      const { status, headers, body } = reply
-      await applyRetryAfter(site, reply)
+      const { status, body } = reply
+      const headers = fieldsOf(reply.headers)
+      await applyRetryAfter(site, { status, headers })
       if (status === 429 || status >= 500) return { failure: `status ${status}` }
       const location = status < 400 ? field(headers, 'location') : ''
-      if (status >= 300) return (location && addressIn(location, url.href)) || { text: '' }
+      if (status >= 300) return (location && resolveHttpUrl(location, url.href)) || { text: '' }
       const text = decodeStart(headers, body)?.bytes.toString('latin1', 0, MAX_ROBOTS_BYTES + 1)
       return text === undefined ? { failure: 'its content coding is corrupt' } : { text }
     } finally {

@@ -1,6 +1,6 @@
 import type { PaceReservation } from '../../../hosts/pace/reservation.js'
+import { BufferingHandler } from '../../../http/client/buffered.js'
 import type { HttpClient } from '../../../http/client/client.js'
-import { BufferingHandler } from './buffering-handler.js'
 import { OriginCall, type OriginRequest } from './origin-call.js'
 
 /** A request of our own, on a turn that `place` holds. The collector has no result if the time ran out. */
@@ -17,7 +17,7 @@ export function fetchBuffered(
       call.abort()
       resolve(collector)
     }
-    const collector = new BufferingHandler(maxBytes, undefined, finish)
+    const collector = new BufferingHandler(maxBytes, finish)
     const call = new OriginCall(httpClient, request, place, collector)
     const timer = setTimeout(finish, timeoutMs).unref()
     call.send()
