@@ -1,77 +1,62 @@
 import type { PageYield } from '../../../hosts/stats/yield.js'
 import { decodeStart } from '../cache/codings.js'
 import { field, isHtml, type ResponseHead } from '../cache/message.js'
-import { blockInPage, found, type SoftBlock } from './signatures.js'
-import { type VisibleContent, visibleContent } from './visible-content.js'
+import { blockInPage, type SoftBlock, softBlock } from './signatures.js'
+import { visibleContent } from './visible-content.js'
 
-export type { PageYield as Yield, SoftBlock as Block }
-
-/** How much of a page, as sent, is held back to be inspected. */
+/** The most of a page, as sent, that is withheld for inspection. It is a round guess, meant to hold any block page. */
 export const INSPECT_BYTES = 512 * 1024
-const FIRST_LOOK_BYTES = 32 * 1024
+/** How much of a page is scanned first. A compressed page starts with a quarter of this. The value is a round guess. */
+const FIRST_SCAN_BYTES = 32 * 1024
 
-/** A page with more than this is content, whatever else it carries. */
-const THIN_LINKS = 20
-const THIN_TEXT = 5000
+/** A page with more links or more characters of text than these is content. Any other page is called thin. */
+const MAX_THIN_LINKS = 20
+const MAX_THIN_TEXT = 5000
 
 export interface Inspection {
-  block: SoftBlock | undefined
-  /** Only for a 200 of which we saw enough to tell. */
-  yield: PageYield | undefined
+  block?: SoftBlock | undefined
+  /** How many links and how much text the page has. It is set only for a 200 of which enough was read. */
+  yield?: PageYield | undefined
 }
 
-/** Headers that a vendor sends only when it has withheld the page. They count whatever the status. */
+/** Looks for the headers that a vendor sends only when it has withheld the page. They count whatever the status. */
 export function blockInHead({ status, headers }: ResponseHead): SoftBlock | undefined {
-  if (headers['cf-mitigated'] !== undefined && /challenge/i.test(field(headers, 'cf-mitigated'))) {
-    return found('challenge', 'Cloudflare')
-  }
-  if (headers['x-amzn-waf-action'] !== undefined) {
-    const action = field(headers, 'x-amzn-waf-action')
-    if (/challenge|captcha|block/i.test(action)) return found(/block/i.test(action) ? 'block' : 'challenge', 'AWS WAF')
-  }
-  if (headers['x-vercel-mitigated'] !== undefined) {
-    const action = field(headers, 'x-vercel-mitigated')
-    if (/challenge|deny/i.test(action)) return found(/deny/i.test(action) ? 'block' : 'challenge', 'Vercel')
-  }
-  if (headers['x-dd-b'] !== undefined) return found('challenge', 'DataDome')
-  if (status === 402 && headers['crawler-price'] !== undefined) return found('payment', undefined)
+  if (/challenge/i.test(field(headers, 'cf-mitigated'))) return softBlock('challenge', 'Cloudflare')
+  const awsAction = field(headers, 'x-amzn-waf-action')
+  if (/block/i.test(awsAction)) return softBlock('block', 'AWS WAF')
+  if (/challenge|captcha/i.test(awsAction)) return softBlock('challenge', 'AWS WAF')
+  const vercelAction = field(headers, 'x-vercel-mitigated')
+  if (/deny/i.test(vercelAction)) return softBlock('block', 'Vercel')
+  if (/challenge/i.test(vercelAction)) return softBlock('challenge', 'Vercel')
+  if (headers['x-dd-b'] !== undefined) return softBlock('challenge', 'DataDome')
+  if (status === 402 && headers['crawler-price'] !== undefined) return softBlock('payment')
   return undefined
 }
 
-/** Whether the reply is a whole HTML page, and so worth holding back for `inspect`. */
+/** Whether the response is a whole HTML page, and so is worth withholding for `inspect`. */
 export function isPage({ status, headers }: ResponseHead): boolean {
   const isWholeAnswer = status >= 400 || (status < 300 && status !== 204 && status !== 206)
   return isWholeAnswer && isHtml(headers)
 }
 
-/** Judges a reply by its headers and its body as sent. `whole` is false when more of the body follows. */
-export function inspect(head: ResponseHead, body: Buffer, whole: boolean): Inspection {
+/** Looks for a block in a response's headers and its still encoded body. `isComplete` is false if more body follows. */
+export function inspect(head: ResponseHead, body: Buffer, isComplete: boolean): Inspection {
   const announced = blockInHead(head)
-  if (announced || !isPage(head) || body.length === 0) return { block: announced, yield: undefined }
+  if (announced || !isPage(head) || body.length === 0) return { block: announced }
 
-  // Most pages show in their first bytes that they are content, and the rest is never decoded.
-  let taken = head.headers['content-encoding'] === undefined ? FIRST_LOOK_BYTES : FIRST_LOOK_BYTES / 4
-  let seen = read(head, body.subarray(0, taken))
-  while (seen?.thin && taken < body.length) {
-    taken *= 4
-    seen = read(head, body.subarray(0, taken))
+  // Most pages show in their first bytes that they are content, so the rest is decoded only while the page looks thin.
+  const firstBytes = head.headers['content-encoding'] === undefined ? FIRST_SCAN_BYTES : FIRST_SCAN_BYTES / 4
+  for (let scanBytes = firstBytes; ; scanBytes *= 4) {
+    const start = decodeStart(head.headers, body.subarray(0, scanBytes))
+    if (!start) return {}
+    // Markup is ASCII in every charset that matters here, and latin1 costs only a copy.
+    const html = start.bytes.toString('latin1')
+    const page = visibleContent(html)
+    const isThin = page.links <= MAX_THIN_LINKS && page.textLength <= MAX_THIN_TEXT
+    if (isThin && scanBytes < body.length) continue
+    // A page that starts with long scripts may be full of content in the part that was not read.
+    if (isThin && !(isComplete && start.whole)) return {}
+    const block = isThin ? blockInPage(page, head.status, html) : undefined
+    return { block, yield: head.status === 200 ? { links: page.links, text: page.textLength } : undefined }
   }
-  // The rest of a page that starts with long scripts may be full of content.
-  if (!seen || (seen.thin && !(whole && seen.whole))) return { block: undefined, yield: undefined }
-
-  const { page, thin, html } = seen
-  const block = thin ? blockInPage(page, head.status, html) : undefined
-  return { block, yield: head.status === 200 ? { links: page.links, text: page.textLength } : undefined }
-}
-
-function read(
-  head: ResponseHead,
-  body: Buffer,
-): { html: string; page: VisibleContent; thin: boolean; whole: boolean } | undefined {
-  const start = decodeStart(head.headers, body)
-  if (!start) return undefined
-  // Markup is ASCII in every charset that matters here, and latin1 costs only a copy.
-  const html = start.bytes.toString('latin1')
-  const page = visibleContent(html)
-  return { html, page, thin: page.links <= THIN_LINKS && page.textLength <= THIN_TEXT, whole: start.whole }
 }

@@ -1,29 +1,31 @@
-import { separate, type VisibleContent } from './visible-content.js'
+import { splitTextFromMarkup, type VisibleContent } from './visible-content.js'
 
+/** A page that a host serves in place of the content, such as a bot challenge. Its status may well be 200. */
 export interface SoftBlock {
   kind: 'challenge' | 'block' | 'payment' | 'consent_wall' | 'empty_shell'
   vendor: string | undefined
-  /** What we saw, in our own words: nothing that the page wrote reaches an agent through it. */
+  /** A description in our own words, so that nothing that the page says reaches an agent through it. */
   detail: string
 }
 
 interface ThinPage extends VisibleContent {
   text: string
-  /** The tags and scripts alone: a marker that a page shows as text proves nothing. */
+  /** The page's tags and scripts, without its text. A marker that a page only shows as text proves nothing. */
   markup: string
 }
 
+/** How to recognise one vendor's page. Every pattern that is given must match. */
 interface Signature {
   vendor: string
   kind: SoftBlock['kind']
-  /** Every pattern given must match. */
   markup?: RegExp
-  /** Tested on the title and the visible text together. */
+  /** A pattern for the title, a line break and the visible text. */
   words?: RegExp
-  /** For markers that the vendor puts on ordinary pages too: the most text that the page may have. */
+  /** The most text that the page may have. It is set where the vendor puts the same markers on ordinary pages. */
   maxText?: number
 }
 
+/** The default for `maxText`, in characters. The value is a round guess. */
 const MAX_BLOCK_TEXT = 2000
 
 const SIGNATURES: Signature[] = [
@@ -63,7 +65,7 @@ const SIGNATURES: Signature[] = [
   { vendor: 'Google', kind: 'challenge', markup: /captcha-form/, words: /detected unusual traffic/ },
 ]
 
-/** Titles that say nothing but "wait while we check you". */
+/** Titles that only a bot challenge has. */
 const CHALLENGE_TITLE = new RegExp(
   `^(?:${[
     'checking your browser[^\\n]{0,40}',
@@ -75,7 +77,7 @@ const CHALLENGE_TITLE = new RegExp(
   ].join('|')})[.!?… ]*\\n`,
   'i',
 )
-/** Titles that an ordinary page might have too, so the page must also say what it is checking. */
+/** Titles that an ordinary page might have too, so the page's text must also match `CHECKING`. */
 const WAITING_TITLE = /^(?:just a moment|one moment,? please|please wait|security check|attention required)[.!… ]*\n/i
 const CHECKING =
   /checking (?:your|if the)|being verified|verif\w{1,8} (?:that )?you|not a (?:ro)?bot|javascript and cookies/i
@@ -90,26 +92,26 @@ const APP_NEEDS_SCRIPTS = /javascript to run this app|work properly without java
 const EMPTY_MOUNT =
   /<div[^<>]{0,100}\sid=["']?(?:root|app|__next|__nuxt|___gatsby|app-root|svelte)\b[^<>]{0,200}><\/div|<app-root/i
 
-/** Judges a page with little on it. Fuller ones are never searched for signatures, since articles quote them. */
+/** Looks for a block in a thin page. Fuller pages are never searched for signatures, since articles quote them. */
 export function blockInPage(thin: VisibleContent, status: number, html: string): SoftBlock | undefined {
-  const { text, markup } = separate(thin, html)
-  const page = { text: readable(text), markup, ...thin }
-  const words = `${readable(page.title)}\n${page.text}`
+  const { text, markup } = splitTextFromMarkup(thin, html)
+  const page = { text: decodeText(text), markup, ...thin }
+  const words = `${decodeText(page.title)}\n${page.text}`
   const signature = SIGNATURES.find(
-    (one) =>
-      page.textLength <= (one.maxText ?? MAX_BLOCK_TEXT) &&
-      (one.markup?.test(markup) ?? true) &&
-      (one.words?.test(words) ?? true),
+    (candidate) =>
+      page.textLength <= (candidate.maxText ?? MAX_BLOCK_TEXT) &&
+      (candidate.markup?.test(markup) ?? true) &&
+      (candidate.words?.test(words) ?? true),
   )
-  if (signature) return found(signature.kind, signature.vendor)
-  if (isUnbrandedChallenge(page, words)) return found('challenge', undefined)
+  if (signature) return softBlock(signature.kind, signature.vendor)
+  if (isUnbrandedChallenge(page, words)) return softBlock('challenge')
   if (status !== 200) return undefined
-  if (isConsentWall(page, words)) return found('consent_wall', undefined)
-  return isEmptyShell(page) ? found('empty_shell', undefined) : undefined
+  if (isConsentWall(page, words)) return softBlock('consent_wall')
+  return isEmptyShell(page) ? softBlock('empty_shell') : undefined
 }
 
-/** Undoes UTF-8 and the numeric entities with which some block pages hide their words. */
-function readable(latin1: string): string {
+/** Decodes UTF-8, and the numeric entities with which some block pages hide their words. */
+function decodeText(latin1: string): string {
   return Buffer.from(latin1, 'latin1')
     .toString()
     .replace(/&#(x[0-9a-f]{1,4}|\d{1,5});/gi, (_entity, code: string) => String.fromCharCode(Number(`0${code}`)))
@@ -129,17 +131,17 @@ function isConsentWall(page: ThinPage, words: string): boolean {
   return /<form|<button/i.test(page.markup) && ACCEPTING.test(page.text + page.markup)
 }
 
-/** Nothing to read, see or follow, and scripts that would supply it. */
+/** Whether the page has nothing to read, see or follow, and has scripts that would supply its content. */
 function isEmptyShell(page: ThinPage): boolean {
   if (page.scripts === 0 || page.links > 0 || page.noscript.length > 600) return false
-  const saysSo = page.textLength < 120 && /(?:enable|turn on|requires?) javascript/i.test(page.text)
-  if (page.textLength > 0 && !saysSo && !/^\s*loading[.… ]*$/i.test(page.text)) return false
-  // A form that posts itself, as in a sign-in, is there to be read.
+  const asksForScripts = page.textLength < 120 && /(?:enable|turn on|requires?) javascript/i.test(page.text)
+  if (page.textLength > 0 && !asksForScripts && !/^\s*loading[.… ]*$/i.test(page.text)) return false
+  // A form that submits itself, as in a sign-in, is the page's content.
   if (/<form/i.test(page.markup)) return false
   // A picture may be the content, or an application's spinner.
   if (page.embedded > 0) return APP_NEEDS_SCRIPTS.test(page.noscript)
   const hasMuchScript = page.markup.length > 2048
-  return saysSo || hasMuchScript || /javascript/i.test(page.noscript) || EMPTY_MOUNT.test(page.markup)
+  return asksForScripts || hasMuchScript || /javascript/i.test(page.noscript) || EMPTY_MOUNT.test(page.markup)
 }
 
 const DETAILS: Record<SoftBlock['kind'], string> = {
@@ -150,6 +152,6 @@ const DETAILS: Record<SoftBlock['kind'], string> = {
   empty_shell: 'an empty shell that only JavaScript fills',
 }
 
-export function found(kind: SoftBlock['kind'], vendor: string | undefined): SoftBlock {
+export function softBlock(kind: SoftBlock['kind'], vendor?: string): SoftBlock {
   return { kind, vendor, detail: vendor === undefined ? DETAILS[kind] : `${DETAILS[kind]} (${vendor})` }
 }

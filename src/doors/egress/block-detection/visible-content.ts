@@ -1,19 +1,19 @@
 /** What a reader without JavaScript gets from a page. */
 export interface VisibleContent {
   links: number
-  /** Characters of visible text, leaving out white space. */
+  /** The number of characters of visible text, without white space. */
   textLength: number
   title: string
-  /** What `<noscript>` says. */
+  /** The text inside `<noscript>` elements. */
   noscript: string
   scripts: number
-  /** Pictures, players, frames and form fields: content that is not text. */
+  /** The number of pictures, players, frames and form fields, which are content that is not text. */
   embedded: number
-  /** Where the visible text lies: the start and end of each run, in turn. */
+  /** The offsets in the HTML at which each run of visible text starts and ends, alternately. */
   runs: number[]
 }
 
-/** Past these a page is plainly a full one, and counting stops. */
+/** Counting stops once a page has reached both of these, which are well above the limits of a thin page. */
 const ENOUGH_LINKS = 100
 const ENOUGH_TEXT = 6000
 
@@ -24,11 +24,19 @@ const HIDDEN_UNTIL: ReadonlyMap<string, RegExp> = new Map(
 const EMBEDDED = new Set(['img', 'svg', 'video', 'audio', 'iframe', 'frame', 'embed', 'object', 'canvas', 'input'])
 
 /**
- * One pass that only counts. It runs on every HTML reply, so it jumps from tag to tag and over scripts rather than
- * parsing: a miscounted odd tag does not matter here.
+ * Counts a page's visible content in one pass. This runs on every HTML response, so it jumps from tag to tag and over
+ * scripts instead of parsing. An odd tag may be miscounted, which does not matter here.
  */
 export function visibleContent(html: string): VisibleContent {
-  const page: VisibleContent = { links: 0, textLength: 0, title: '', noscript: '', scripts: 0, embedded: 0, runs: [] }
+  const page: VisibleContent = {
+    links: 0,
+    textLength: 0,
+    title: '',
+    noscript: '',
+    scripts: 0,
+    embedded: 0,
+    runs: [],
+  }
   const opening = /<(?:!--|[!?/]|([a-z][a-z0-9-]*))/gi
   let at = 0
   while (at < html.length && (page.links < ENOUGH_LINKS || page.textLength < ENOUGH_TEXT)) {
@@ -40,7 +48,7 @@ export function visibleContent(html: string): VisibleContent {
     const end = html.indexOf(closing, tag.index + 2)
     if (end === -1) break
     at = end + closing.length
-    if (tag[1] !== undefined) at = enter(page, tag[1].toLowerCase(), html, tag.index, at)
+    if (tag[1] !== undefined) at = countElement(page, tag[1].toLowerCase(), html, tag.index, at)
   }
   return page
 }
@@ -55,8 +63,8 @@ function addText(page: VisibleContent, html: string, from: number, to: number): 
   if (length > 0) page.runs.push(from, to)
 }
 
-/** Counts the element whose tag is `html[start, end)`, and returns the place to go on from. */
-function enter(page: VisibleContent, name: string, html: string, start: number, end: number): number {
+/** Counts the element whose opening tag is `html[start, end)`, and returns the offset at which the scan goes on. */
+function countElement(page: VisibleContent, name: string, html: string, start: number, end: number): number {
   if (name === 'a' && page.links < ENOUGH_LINKS && /\shref/i.test(html.slice(start, end))) page.links++
   if (name === 'script') page.scripts++
   if (EMBEDDED.has(name) && !/hidden|display:\s*none|width=["']?[01]\b/i.test(html.slice(start, end))) page.embedded++
@@ -67,17 +75,16 @@ function enter(page: VisibleContent, name: string, html: string, start: number, 
   const close = until.exec(html)?.index ?? html.length
   if (name === 'title') page.title ||= html.slice(end, close).trim()
   if (name !== 'noscript') return close
-  const content = html.slice(end, close)
-  page.noscript += ` ${content.replace(/<[^<>]*>/g, ' ').replace(/\s+/g, ' ')}`
+  const text = html.slice(end, close).replace(/<[^<>]*>/g, ' ')
+  page.noscript += ` ${text.replace(/\s+/g, ' ')}`
   return close
 }
 
-/** Parts a page into its visible text and everything else. */
-export function separate(page: VisibleContent, html: string): { text: string; markup: string } {
-  const parts = [0, ...page.runs].map((from, nth) => html.slice(from, page.runs[nth]))
-  const text = parts.filter((_part, nth) => nth % 2 === 1).join(' ')
+export function splitTextFromMarkup(page: VisibleContent, html: string): { text: string; markup: string } {
+  const parts = [0, ...page.runs].map((from, index) => html.slice(from, page.runs[index]))
+  const text = parts.filter((_part, index) => index % 2 === 1).join(' ')
   return {
     text: text.replace(/[\t\n\r ]{2,}|[\t\n\r]/g, ' '),
-    markup: parts.filter((_part, nth) => nth % 2 === 0).join(''),
+    markup: parts.filter((_part, index) => index % 2 === 0).join(''),
   }
 }

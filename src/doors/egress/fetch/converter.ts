@@ -2,77 +2,80 @@ import { type ChildProcess, fork } from 'node:child_process'
 import { LRUCache } from 'lru-cache'
 import { SingleFlight } from '../../../async/single-flight.js'
 import { digest } from '../cache/request.js'
-import type { Conversion, Readable } from './markdown.js'
+import type { Conversion, MarkdownPage } from './markdown.js'
 
-const WORKERS = 2
+/** The number of workers and the heap of each bound the memory that conversion takes. Both are round guesses. */
+const MAX_WORKERS = 2
 const WORKER_HEAP_MB = 384
-/** A new worker takes ten times as long over its first page. */
+/** How long an idle worker is kept. A new worker takes ten times as long over its first page. */
 const IDLE_MS = 5 * 60_000
+/** These three bound the queue: a job's wait, the characters of all jobs, and their number. They are round guesses. */
 const MAX_WAIT_MS = 30_000
 const MAX_WAITING_CHARACTERS = 32 * 2 ** 20
 const MAX_WAITING = 256
-const REMEMBERED_CHARACTERS = 8 * 2 ** 20
-const REMEMBERED_MS = 5 * 60_000
+/** Results are cached long enough for an agent to read a page in parts. Both values are round guesses. */
+const MAX_CACHED_CHARACTERS = 8 * 2 ** 20
+const CACHED_MS = 5 * 60_000
 
-type WorkerResult = Readable | { failure: string }
-export type Converted = WorkerResult | 'busy'
+type WorkerResult = MarkdownPage | { failure: string }
+/** `busy` means that no worker took the page, so the caller may try again. */
+export type ConversionResult = WorkerResult | 'busy'
 
-interface Job {
+interface ConversionJob {
   conversion: Conversion
-  askedAt: number
-  finish(result: Converted): void
+  queuedAt: number
+  finish(result: ConversionResult): void
 }
 
 /**
- * Turns HTML into Markdown, away from the event loop. The workers are processes, since a thread that runs out of memory
- * in one large allocation takes the whole gateway with it, and a page can bring that about.
+ * Turns HTML into Markdown, away from the event loop. The workers are processes, because a page can exhaust a worker's
+ * memory, and a thread that does so in one large allocation ends the whole gateway.
  */
 export class Converter {
-  private readonly timeoutMs: number
-  private readonly waiting: Job[] = []
+  private readonly waiting: ConversionJob[] = []
   private readonly workers = new Set<ChildProcess>()
+  /** The workers that have no job, each with the timer that will stop it. */
   private readonly idle = new Map<ChildProcess, NodeJS.Timeout>()
-  /** By a hash of the input, so that paging through a page, or a fleet reading it, converts it once. */
-  private readonly underWay = new SingleFlight<Converted, string>()
-  private readonly remembered = new LRUCache<string, WorkerResult>({
-    maxSize: REMEMBERED_CHARACTERS,
-    sizeCalculation: (kept) => 256 + ('failure' in kept ? 0 : kept.markdown.length + (kept.title?.length ?? 0)),
-    ttl: REMEMBERED_MS,
+  /** This and `results` are keyed by a hash of the input, so that a page with many readers is converted once. */
+  private readonly running = new SingleFlight<ConversionResult, string>()
+  private readonly results = new LRUCache<string, WorkerResult>({
+    maxSize: MAX_CACHED_CHARACTERS,
+    sizeCalculation: (result) => 256 + ('failure' in result ? 0 : result.markdown.length + (result.title?.length ?? 0)),
+    ttl: CACHED_MS,
   })
 
-  constructor(timeoutMs = 10_000) {
-    this.timeoutMs = timeoutMs
-  }
+  constructor(private readonly timeoutMs = 10_000) {}
 
-  async convert(conversion: Conversion): Promise<Converted> {
+  async convert(conversion: Conversion): Promise<ConversionResult> {
     const key = `${conversion.wholePage} ${digest(conversion.url)} ${digest(conversion.html)}`
-    return this.remembered.get(key) ?? this.underWay.run(() => this.enqueue(conversion, key), key)
+    return this.results.get(key) ?? this.running.run(() => this.enqueue(conversion, key), key)
   }
 
-  private async enqueue(conversion: Conversion, key: string): Promise<Converted> {
+  private async enqueue(conversion: Conversion, key: string): Promise<ConversionResult> {
     const characters = this.waiting.reduce((sum, job) => sum + job.conversion.html.length, 0)
     if (this.waiting.length >= MAX_WAITING || characters > MAX_WAITING_CHARACTERS) return 'busy'
 
-    const work = new Promise<Converted>((finish) =>
-      this.waiting.push({ conversion, askedAt: performance.now(), finish }),
+    const work = new Promise<ConversionResult>((finish) =>
+      this.waiting.push({ conversion, queuedAt: performance.now(), finish }),
     )
-    this.assign()
+    this.dispatch()
     const result = await work
-    if (result !== 'busy') this.remembered.set(key, result)
+    if (result !== 'busy') this.results.set(key, result)
     return result
   }
 
   close(): void {
     for (const job of this.waiting.splice(0)) job.finish('busy')
-    for (const worker of this.workers) this.retire(worker)
+    for (const worker of this.workers) this.stop(worker)
   }
 
-  private assign(): void {
+  /** Turns away the jobs that have waited too long, and gives the next job to a worker if one is free. */
+  private dispatch(): void {
     const staleBefore = performance.now() - MAX_WAIT_MS
-    while ((this.waiting[0]?.askedAt ?? Infinity) < staleBefore) this.waiting.shift()?.finish('busy')
-    // The last to have worked, so that one that is not needed retires.
+    while ((this.waiting[0]?.queuedAt ?? Infinity) < staleBefore) this.waiting.shift()?.finish('busy')
+    // Take the worker that worked last, so that one that is not needed stays idle and is stopped.
     const idle = [...this.idle.keys()].at(-1)
-    const job = idle || this.workers.size < WORKERS ? this.waiting.shift() : undefined
+    const job = idle || this.workers.size < MAX_WORKERS ? this.waiting.shift() : undefined
     if (job) this.run(idle ?? this.start(), job)
   }
 
@@ -83,36 +86,36 @@ export class Converter {
       serialization: 'advanced',
       stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     })
-    const retire = (): void => this.retire(worker)
-    this.workers.add(worker.on('error', retire).on('exit', retire))
+    const stop = (): void => this.stop(worker)
+    this.workers.add(worker.on('error', stop).on('exit', stop))
     return worker
   }
 
-  private run(worker: ChildProcess, job: Job): void {
-    const finish = (result: Converted): void => {
+  private run(worker: ChildProcess, job: ConversionJob): void {
+    const finish = (result: ConversionResult): void => {
       clearTimeout(timer)
-      worker.off('message', finish).off('exit', fail).off('error', falter)
-      if (this.workers.has(worker)) this.idle.set(worker, setTimeout(() => this.retire(worker), IDLE_MS).unref())
+      worker.off('message', finish).off('exit', onExit).off('error', onError)
+      if (this.workers.has(worker)) this.idle.set(worker, setTimeout(() => this.stop(worker), IDLE_MS).unref())
       job.finish(result)
-      this.assign()
+      this.dispatch()
     }
     const limits = `${this.timeoutMs / 1000} s or ${WORKER_HEAP_MB} MiB`
-    const fail = (): void => finish({ failure: `it is past the limit of ${limits}` })
-    // It could not be started or reached, which is not the page's fault.
-    const falter = (): void => finish('busy')
-    const timer = setTimeout(() => this.retire(worker), this.timeoutMs)
-    this.wake(worker)
-    worker.on('message', finish).on('exit', fail).on('error', falter)
+    const onExit = (): void => finish({ failure: `it is past the limit of ${limits}` })
+    // The worker could not be started or reached, which is not the page's fault.
+    const onError = (): void => finish('busy')
+    const timer = setTimeout(() => this.stop(worker), this.timeoutMs)
+    this.clearIdle(worker)
+    worker.on('message', finish).on('exit', onExit).on('error', onError)
     if (worker.connected) worker.send(job.conversion)
   }
 
-  private wake(worker: ChildProcess): void {
+  private clearIdle(worker: ChildProcess): void {
     clearTimeout(this.idle.get(worker))
     this.idle.delete(worker)
   }
 
-  private retire(worker: ChildProcess): void {
-    this.wake(worker)
+  private stop(worker: ChildProcess): void {
+    this.clearIdle(worker)
     if (this.workers.delete(worker)) worker.kill('SIGKILL')
   }
 }

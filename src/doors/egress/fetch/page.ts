@@ -2,16 +2,18 @@ import JSDOMParser, { type Document, type Element } from '@mozilla/readability/J
 import { type Handler, Parser } from 'htmlparser2'
 import { oneLine } from './writer.js'
 
+/** These two bound the time and memory that one page can take. Both are round guesses. */
 const MAX_ELEMENTS = 100_000
 const MAX_OPEN_ELEMENTS = 10_000
-/** Unclosed tags can nest a whole page. As in a browser, what lies deeper than this is laid side by side. */
+/** Unclosed tags can nest a whole page. As in a browser, elements that would lie deeper than this become siblings. */
 const MAX_DEPTH = 100
-/** Of text, addresses and indentation. The last two can make Markdown far longer than its page. */
+/** Bounds text, addresses and indentation together. The last two can make Markdown far longer than its page. */
 const MAX_CHARACTERS = 16_000_000
+/** How many characters of indentation are counted for each list item or quotation round a line. */
 const INDENT = 4
 
-const UNSEEN = /^(?:script|style|template|noscript|noembed|iframe|svg|title|meta|link|base|select)$/
-/** Where these belong, whatever was left unclosed before them. */
+const INVISIBLE_ELEMENT = /^(?:script|style|template|noscript|noembed|iframe|svg|title|meta|link|base|select)$/
+/** For each of these elements, the ancestors that it belongs in, whatever was left unclosed before it. */
 const CONTAINERS = new Map([
   ['li', /^(?:ul|ol|menu|td)$/],
   ['tbody', /^table$/],
@@ -22,43 +24,40 @@ const CONTAINERS = new Map([
   ['th', /^(?:tr|table)$/],
 ])
 const LINK_SCHEME = /^(?:https?|mailto|tel|ftp):/
-/** Those that Readability or the Markdown has a use for, beside addresses. */
+/** The attributes that Readability or the Markdown needs, other than addresses. */
 const KEPT_ATTRIBUTE = /^(?:class|id|role|rel|itemprop|aria-hidden|aria-modal|summary|alt|title|start|(?:col|row)span)$/
 
 type Attributes = Record<string, string | undefined>
 
-interface Open {
+interface OpenElement {
   element: Element
   depth: number
-  /** How far lists and quotations will indent its lines. */
+  /** How far the enclosing lists and quotations will indent the element's lines. */
   indent: number
   inPre: boolean
 }
 
-export interface ParsedPage {
-  title: string
-  /** Only what a reader sees, with absolute addresses. */
-  document: Document
-}
-
-/** Throws as soon as the page is past a limit. */
-export function readPage(html: string, url: string): ParsedPage {
-  const builder = new Builder(url)
+/** Parses HTML into a document of only what a reader sees, with absolute addresses. Throws once past a limit. */
+export function readPage(html: string, url: string): { title: string; document: Document } {
+  const builder = new DocumentBuilder(url)
   // Browsers put everything in the body, wherever these tags stand.
   new Parser(builder).end(html.replace(/<\/?(?:html|head|body)(?:\s[^<>]*)?>/gi, ''))
   return { title: oneLine(builder.title ?? ''), document: builder.document }
 }
 
-/** Most of a page is scripts, pictures and attributes. No node is made for those, so no later step pays for them. */
-class Builder implements Partial<Handler> {
+/**
+ * Builds the document from the parser's events. Most of a page is scripts, pictures and attributes. No node is made for
+ * those, so no later step pays for them.
+ */
+class DocumentBuilder implements Partial<Handler> {
   readonly document: Document
   title: string | undefined
   private base: string | undefined
-  private readonly body: Open
-  private readonly open: Open[] = []
-  /** The open elements from the first that is not shown. */
-  private readonly unseen: string[] = []
-  /** The parser gives a text in pieces, one for each entity. */
+  private readonly body: OpenElement
+  private readonly open: OpenElement[] = []
+  /** The names of the open elements, from the outermost one that is not shown. It is empty in visible content. */
+  private readonly invisible: string[] = []
+  /** The text since the last tag. The parser gives a text in pieces, one for each entity. */
   private text = ''
   private elements = 0
   private characters = 0
@@ -69,34 +68,35 @@ class Builder implements Partial<Handler> {
   }
 
   onopentag(name: string, attributes: Attributes): void {
-    if (this.open.length + this.unseen.length >= MAX_OPEN_ELEMENTS) throw pastLimit(MAX_OPEN_ELEMENTS, 'levels')
+    if (this.open.length + this.invisible.length >= MAX_OPEN_ELEMENTS) throw pastLimit(MAX_OPEN_ELEMENTS, 'levels')
     const isNewline = name === 'br' && this.open.at(-1)?.inPre === true
     if (isNewline) this.ontext('\n')
-    this.endText()
+    this.flushText()
     if (name === 'base') this.base ??= resolve(attributes.href, this.url)
-    if (isNewline || this.unseen.length > 0 || UNSEEN.test(name) || isHidden(attributes)) this.unseen.push(name)
-    else this.enter(this.elementOf(name, attributes))
+    if (isNewline || this.invisible.length > 0 || INVISIBLE_ELEMENT.test(name) || isHidden(attributes))
+      this.invisible.push(name)
+    else this.enter(this.createElement(name, attributes))
   }
 
   ontext(text: string): void {
-    const { unseen } = this
-    if (unseen.length === 0 || (unseen.at(-1) === 'title' && !unseen.includes('svg'))) this.text += text
+    const { invisible } = this
+    if (invisible.length === 0 || (invisible.at(-1) === 'title' && !invisible.includes('svg'))) this.text += text
   }
 
   onclosetag(): void {
-    this.endText()
-    if (this.unseen.pop() === undefined) this.open.pop()
+    this.flushText()
+    if (this.invisible.pop() === undefined) this.open.pop()
   }
 
   onend(): void {
-    this.endText()
+    this.flushText()
   }
 
-  private elementOf(name: string, attributes: Attributes): Element {
+  private createElement(name: string, attributes: Attributes): Element {
     if (++this.elements > MAX_ELEMENTS) throw pastLimit(MAX_ELEMENTS, 'elements')
     // Readability reads its own serialisation back as XML.
     const element = this.document.createElement(/^[a-z\d]+$/.test(name) ? name : 'span')
-    // Readability would take a comment in code, or a manual's section on "pagination", for the page's furniture.
+    // Readability judges by class and id, and would drop a comment in code, or a manual's section on "pagination".
     const isCode = name !== 'code' && this.open.at(-1)?.inPre === true
     const isTopic = /^h\d$/.test(name) || (name === 'section' && attributes.id !== 'comments')
     for (const key in attributes) {
@@ -104,25 +104,25 @@ class Builder implements Partial<Handler> {
       if (KEPT_ATTRIBUTE.test(key) && !misleads) element.setAttribute(key, attributes[key] ?? '')
     }
     if (/visibility:\s*hidden/i.test(attributes.style ?? '')) element.setAttribute('aria-hidden', 'true')
-    if (name === 'a') this.link(element, 'href', attributes.href)
-    if (name === 'img') this.link(element, 'src', sourceOf(attributes))
+    if (name === 'a') this.setAddress(element, 'href', attributes.href)
+    if (name === 'img') this.setAddress(element, 'src', sourceOf(attributes))
     return element
   }
 
-  private link(element: Element, attribute: string, reference: string | undefined): void {
+  private setAddress(element: Element, attribute: string, reference: string | undefined): void {
     const address = resolve(reference, this.base ?? this.url)
     if (address === undefined) return
-    this.weigh(address.length)
+    this.countCharacters(address.length)
     element.setAttribute(attribute, address)
   }
 
   private enter(element: Element): void {
     const name = element.localName
-    const container = CONTAINERS.get(name)
-    const within = container && this.open.findLast((one) => container.test(one.element.localName))
-    const { element: parent, depth, indent, inPre } = within ?? this.open.at(-1) ?? this.body
-    const holder = depth < MAX_DEPTH ? parent : parent.parentNode
-    holder.appendChild(element)
+    const containerName = CONTAINERS.get(name)
+    const container = containerName && this.open.findLast((open) => containerName.test(open.element.localName))
+    const { element: parent, depth, indent, inPre } = container ?? this.open.at(-1) ?? this.body
+    const actualParent = depth < MAX_DEPTH ? parent : parent.parentNode
+    actualParent.appendChild(element)
     this.open.push({
       element,
       depth: Math.min(depth + 1, MAX_DEPTH),
@@ -131,23 +131,23 @@ class Builder implements Partial<Handler> {
     })
   }
 
-  private endText(): void {
+  private flushText(): void {
     const { text } = this
     if (text === '') return
     this.text = ''
-    if (this.unseen.length > 0) {
+    if (this.invisible.length > 0) {
       this.title ??= text
       return
     }
     const { element, indent, inPre } = this.open.at(-1) ?? this.body
     const lines = inPre && indent > 0 ? text.split('\n').length : 1
-    this.weigh(text.length + lines * indent)
+    this.countCharacters(text.length + lines * indent)
     // An open element has a sibling only if that was moved out of it, and the text must come after both.
     const parent = element.nextSibling ? element.parentNode : element
     parent.appendChild(this.document.createTextNode(text))
   }
 
-  private weigh(characters: number): void {
+  private countCharacters(characters: number): void {
     this.characters += characters
     if (this.characters > MAX_CHARACTERS) throw pastLimit(MAX_CHARACTERS, 'characters')
   }
@@ -163,7 +163,7 @@ function isHidden({ hidden, id, style = '' }: Attributes): boolean {
   return /display:\s*none/i.test(style)
 }
 
-/** A picture that a script loads has a stand-in for its `src`. */
+/** A picture's address. One that a script loads has only a placeholder in `src`. */
 function sourceOf(image: Attributes): string | undefined {
   const source = image['data-src'] || image['data-lazy-src'] || image['data-original'] || image.src
   return source || /^\s*([^\s,]+)/.exec(image['data-srcset'] ?? image.srcset ?? '')?.[1]

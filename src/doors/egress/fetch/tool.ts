@@ -5,11 +5,12 @@ import { plainJson } from '../../../grants/json.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { type Fetched, type Fetcher, fetchRequest } from './fetcher.js'
 
-/** A model pays for every character, so it reads a long page in parts unless it asks otherwise. */
+/** A model pays for every character, so by default the tool gives a long page in parts. */
 const toolRequest = fetchRequest.extend({
   max_length: z.int().min(2).max(1_000_000).default(20_000).describe('The most characters to give'),
 })
 
+/** Offers a `Fetcher` to MCP clients as the built-in tool `fetch`. */
 export function fetchTool(fetcher: Fetcher): BuiltinTool {
   const { $schema: _dialect, ...inputSchema } = z.toJSONSchema(toolRequest, { io: 'input' })
   return {
@@ -23,12 +24,12 @@ export function fetchTool(fetcher: Fetcher): BuiltinTool {
     async call(caller, args, cancellation) {
       const request = parseInput(toolRequest, plainJson(args))
       const page = request instanceof Refusal ? request : await fetcher.fetch(caller, request, cancellation)
-      return page instanceof Refusal ? page : { text: describe(page), isError: page.status >= 400 }
+      return page instanceof Refusal ? page : { text: resultText(page), isError: page.status >= 400 }
     },
   }
 }
 
-function describe({ url, status, format, content, content_type, total_length, next_start }: Fetched): string {
+function resultText({ url, status, format, content, content_type, total_length, next_start }: Fetched): string {
   const source = `${url} (status ${status})`
   if (format === 'base64') return `${source} is not text but ${content_type || 'binary data'}, so it is not shown.`
   if (content === '') return `${source} has ${total_length} characters, and none from that start.`

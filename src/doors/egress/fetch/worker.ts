@@ -1,11 +1,11 @@
-// The process that a `Converter` starts. It ends when its channel closes.
+// The entry point of a `Converter`'s worker process, which ends when its channel to the gateway closes.
 import { type Conversion, toMarkdown } from './markdown.js'
 
 process.on('message', (conversion: Conversion) => {
   try {
     process.send?.(toMarkdown(conversion))
   } catch (error) {
-    // Another worker would take longer to start than this took to find out.
+    // The worker reports the failure and stays alive, since a new one would be slow to start.
     process.send?.({ failure: error instanceof RangeError ? error.message : 'its markup cannot be read' })
   }
 })

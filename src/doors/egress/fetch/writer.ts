@@ -1,8 +1,8 @@
-// Turndown, taught tables, any preformatted text, and links round blocks.
-import type { Element as Part } from '@mozilla/readability/JSDOMParser.js'
+// Writes Markdown with Turndown, and adds rules for tables, preformatted text and links that enclose blocks.
+import type { Element as PageElement } from '@mozilla/readability/JSDOMParser.js'
 import TurndownService from 'turndown'
 
-/** What we use of Turndown's own DOM. The project compiles without the browser's types. */
+/** The parts of Turndown's own DOM that these rules use. The project compiles without the browser's types. */
 interface Element {
   readonly nodeName: string
   readonly textContent: string
@@ -13,18 +13,18 @@ interface Element {
   getAttribute(name: string): string | null
 }
 
-/** A table that holds one of these only lays the page out, and reads better as its blocks. */
-const LAYOUT = /^(?:TABLE|PRE|H1|H2|H3|FORM)$/
-/** Further cells are kept, but span nothing. */
+/** A table that holds one of these elements only lays the page out, and so is written as plain blocks. */
+const LAYOUT_ELEMENT = /^(?:TABLE|PRE|H1|H2|H3|FORM)$/
+/** No cell spans past this column, which bounds the padding that a table can cause. Later cells are still kept. */
 const MAX_COLUMNS = 64
-/** Pages write a large `colspan` for "all of them". */
+/** Bounds one cell's span, since pages write a very large `colspan` to mean all columns. */
 const MAX_COLSPAN = 32
 
 const turndown = new TurndownService({ headingStyle: 'atx', bulletListMarker: '-' })
-/** The Markdown of each cell and caption, which is written before its table is. */
-const written = new WeakMap<Element, string>()
+/** The Markdown of each cell and caption, which is cellMarkdown before its table is. */
+const cellMarkdown = new WeakMap<Element, string>()
 
-export function write(part: Part): string {
+export function writeMarkdown(part: PageElement): string {
   return turndown.turndown(part.localName === 'h1' ? `<h1>${part.innerHTML}</h1>` : part.innerHTML)
 }
 
@@ -39,14 +39,14 @@ export function oneLine(text: string): string {
 turndown.addRule('struck out', { filter: ['s', 'del'], replacement: (content: string): string => `~~${content}~~` })
 
 turndown.addRule('power', {
-  // Without the mark, it would read as another digit.
+  // Without the caret, an exponent would read as another digit of its base.
   filter: (node: Element): boolean => node.nodeName === 'SUP' && /^[-−+]?\d+$/.test(node.textContent),
   replacement: (content: string): string => `^${content}`,
 })
 
 turndown.addRule('link', {
   filter: (node: Element): boolean => node.nodeName === 'A' && node.getAttribute('href') !== null,
-  // A link cannot span blocks, so of a card or the like it takes the first line.
+  // A Markdown link cannot span blocks, so a link round several blocks is put on their first line.
   replacement(content: string, link: Element): string {
     const address = link
       .getAttribute('href')
@@ -72,7 +72,7 @@ turndown.addRule('preformatted', {
 turndown.addRule('cell', {
   filter: ['td', 'th', 'caption'],
   replacement(content: string, cell: Element): string {
-    written.set(cell, oneLine(content))
+    cellMarkdown.set(cell, oneLine(content))
     return `\n\n${content}\n\n`
   },
 })
@@ -83,12 +83,12 @@ turndown.addRule('table of data', {
     const parts = Array.from(table.getElementsByTagName('*'))
     const rows = parts.filter(({ nodeName }) => nodeName === 'TR')
     const hasGrid = rows.length > 1 && rows.some(({ children }) => children.length > 1)
-    if (!hasGrid || parts.some(({ nodeName }) => LAYOUT.test(nodeName))) return `\n\n${content}\n\n`
+    if (!hasGrid || parts.some(({ nodeName }) => LAYOUT_ELEMENT.test(nodeName))) return `\n\n${content}\n\n`
     const [first = [], ...rest] = grid(rows)
     const columns = rest.reduce((most, row) => Math.max(most, row.length), first.length)
     const header = Array.from({ length: columns }, (_, column) => first[column] ?? '')
     const lines = [header, header.map(() => '---'), ...rest].map((row) => `| ${row.join(' | ')} |`)
-    const captions = parts.flatMap((part) => (part.nodeName === 'CAPTION' ? (written.get(part) ?? []) : []))
+    const captions = parts.flatMap((part) => (part.nodeName === 'CAPTION' ? (cellMarkdown.get(part) ?? []) : []))
     return `\n\n${[...captions, lines.join('\n')].join('\n\n')}\n\n`
   },
 })
@@ -100,17 +100,17 @@ function linesOf(node: Element): string {
   return /^(?:DIV|P|LI|TR)$/.test(node.nodeName) && !text.endsWith('\n') ? `${text}\n` : text
 }
 
-/** A cell leaves the further places that it spans empty, so that its neighbours stay in their columns. */
+/** The table's cells by row. A cell that spans is padded with empty ones, so that its neighbours keep their columns. */
 function grid(rows: Element[]): string[][] {
-  /** By column, the first row that no cell above reaches. */
+  /** For each column, the first row that no cell above spans into. */
   const freeFrom: number[] = []
-  return rows.map((row, y) => {
+  return rows.map((row, rowIndex) => {
     const line: string[] = []
     for (const cell of Array.from(row.children)) {
-      while ((freeFrom[line.length] ?? 0) > y) line.push('')
+      while ((freeFrom[line.length] ?? 0) > rowIndex) line.push('')
       const end = Math.min(line.length + Math.min(span(cell, 'colspan'), MAX_COLSPAN), MAX_COLUMNS)
-      for (let x = line.length; x < end; x++) freeFrom[x] = y + span(cell, 'rowspan')
-      line.push((written.get(cell) ?? '').replaceAll('|', '\\|'))
+      for (let column = line.length; column < end; column++) freeFrom[column] = rowIndex + span(cell, 'rowspan')
+      line.push((cellMarkdown.get(cell) ?? '').replaceAll('|', '\\|'))
       while (line.length < end) line.push('')
     }
     return line

@@ -1,13 +1,15 @@
 /** RFC 9309 §2.5 asks a crawler to read at least 500 KiB. */
 export const MAX_ROBOTS_BYTES = 512_000
 
-/** Characters that one `allows` may search through. Past it the answer is no, so a hostile file cannot stall us. */
-const MAX_SEARCHED = 16_000_000
+/** The most that one call of `allows` searches. Past it the path is disallowed, so a hostile file cannot stall us. */
+const MAX_SEARCHED_CHARACTERS = 16_000_000
 
-/** Up to this many rules with one prefix, trying each is quicker than looking any up. */
-const CROWD = 32
+/** Up to this many rules with one prefix, trying each is quicker than a lookup by fragment. */
+const MAX_RULES_PER_PREFIX = 32
+/** The length of the substrings by which further rules are indexed. */
 const FRAGMENT_LENGTH = 4
 
+/** What one robots.txt says to one crawler. Section numbers in this file are those of RFC 9309. */
 export interface RobotsRules {
   allows(pathAndQuery: string): boolean
   crawlDelayMs: number | undefined
@@ -15,60 +17,64 @@ export interface RobotsRules {
 
 interface RobotsRule {
   allow: boolean
-  /** §2.2.2: the match with the most octets wins. */
+  /** The pattern's length. The matching rule with the most octets wins (§2.2.2). */
   octets: number
-  /** The text before the first `*`, and the texts after each. */
+  /** The pattern's text before the first `*`. */
   prefix: string
+  /** The pattern's text after each `*`. */
   pieces: string[]
+  /** Whether the pattern ends with `$`. */
   anchored: boolean
 }
 
-/** What the file says to one audience: our product tokens, or `*`. */
+/** All of the file's groups for our product tokens, merged; or all of those for `*`. */
 interface RobotsGroup {
+  /** Whether any `User-agent` line has named this group. */
   named: boolean
-  lines: { allow: boolean; pattern: string }[]
+  rules: RobotsRule[]
   crawlDelayMs: number | undefined
 }
 
-/** Reads a robots.txt for a crawler known by any of `productTokens`. All text below is latin1: one character an octet. */
+/**
+ * Parses a robots.txt for a crawler known by any of `productTokens`. Text is held as latin1, one character an octet.
+ */
 export function parseRobots(bytes: Uint8Array, productTokens: string[]): RobotsRules {
-  const audience = readAudience(bytes, new Set(productTokens.map((token) => token.toLowerCase())))
-  const rules = audience.lines.map((line) => compile(line.allow, line.pattern))
-  const decide = index(rules)
+  const { rules, crawlDelayMs } = readGroup(bytes, new Set(productTokens.map((token) => token.toLowerCase())))
+  const matcher = buildMatcher(rules)
   return {
-    crawlDelayMs: audience.crawlDelayMs,
-    allows: (pathAndQuery) => rules.length === 0 || pathAndQuery === '/robots.txt' || decide(pathAndQuery || '/'),
+    crawlDelayMs,
+    allows: (pathAndQuery) => rules.length === 0 || pathAndQuery === '/robots.txt' || matcher(pathAndQuery || '/'),
   }
 }
 
-function readAudience(bytes: Uint8Array, tokens: Set<string>): RobotsGroup {
-  const ours: RobotsGroup = { named: false, lines: [], crawlDelayMs: undefined }
-  const anyone: RobotsGroup = { named: false, lines: [], crawlDelayMs: undefined }
-  // §2.2.4: other records must not end a group, yet a Crawl-delay belongs only to the agents right above it.
-  const group = new Set<RobotsGroup>()
-  const above = new Set<RobotsGroup>()
+function readGroup(bytes: Uint8Array, tokens: Set<string>): RobotsGroup {
+  const ours: RobotsGroup = { named: false, rules: [], crawlDelayMs: undefined }
+  const anyone: RobotsGroup = { named: false, rules: [], crawlDelayMs: undefined }
+  // Other records must not end a group (§2.2.4), yet a Crawl-delay belongs only to the agents right above it.
+  const currentGroups = new Set<RobotsGroup>()
+  const agentsAbove = new Set<RobotsGroup>()
   let groupHasRules = false
   let previous = ''
   for (const [field, value] of records(bytes)) {
     if (field === 'user-agent') {
-      if (groupHasRules) group.clear()
-      if (previous !== 'user-agent') above.clear()
+      if (groupHasRules) currentGroups.clear()
+      if (previous !== 'user-agent') agentsAbove.clear()
       groupHasRules = false
       const token = /^(?:\*(?!\S)|[\w-]*)/.exec(value)?.[0].toLowerCase() ?? ''
       if (token === '*' || tokens.has(token)) {
-        const audience = token === '*' ? anyone : ours
-        audience.named = true
-        group.add(audience)
-        above.add(audience)
+        const group = token === '*' ? anyone : ours
+        group.named = true
+        currentGroups.add(group)
+        agentsAbove.add(group)
       }
     } else if (field === 'crawl-delay') {
       const ms = Math.ceil(Number.parseFloat(value) * 1000)
       if (ms >= 0 && Number.isFinite(ms)) {
-        for (const audience of above) audience.crawlDelayMs = Math.max(audience.crawlDelayMs ?? 0, ms)
+        for (const group of agentsAbove) group.crawlDelayMs = Math.max(group.crawlDelayMs ?? 0, ms)
       }
     } else {
       groupHasRules = true
-      if (value !== '') for (const audience of group) audience.lines.push({ allow: field === 'allow', pattern: value })
+      if (value !== '') for (const group of currentGroups) group.rules.push(compile(field === 'allow', value))
     }
     previous = field
   }
@@ -82,13 +88,13 @@ function* records(bytes: Uint8Array): Generator<[field: string, value: string]> 
   // A rule that the limit cut short would cover more than its author wrote.
   if (bytes.length > MAX_ROBOTS_BYTES) lines.pop()
   for (const line of lines) {
-    // Not `\s` or `trim`: they take 0xA0, which ends some UTF-8 characters, for a space.
+    // `\s` and `trim` are avoided, because they take the byte 0xA0, which ends some UTF-8 characters, for a space.
     const record = /^[ \t]*(user-agent|allow|disallow|crawl-delay)[ \t:]+([^#]*[^# \t])?/i.exec(line)
     if (record?.[1]) yield [record[1].toLowerCase(), record[2] ?? '']
   }
 }
 
-/** §2.2.2: both sides are compared with their escapes undone, but for those that would change a URL's structure. */
+/** Undoes the escapes in a path or a pattern, except those that would change a URL's structure (§2.2.2). */
 function canonical(text: string): string {
   const query = text.indexOf('?')
   return text.replace(/%([0-9a-f]{2})/gi, (escaped: string, hex: string, at: number) => {
@@ -109,36 +115,38 @@ function compile(allow: boolean, pattern: string): RobotsRule {
 }
 
 /**
- * Files rules under their literal prefix, so that a path meets only those that can match it. Where many share one,
- * as all that start with a wildcard do, the rest go under a fragment that a path must contain to match them.
+ * Returns a function that says whether the rules allow a path. Rules are indexed by their literal prefix, so that a
+ * path meets only those that can match it. Where many share a prefix, as all that start with a wildcard do, the rest
+ * are indexed by a fragment that a path must contain to match them.
  */
-function index(rules: RobotsRule[]): (pathAndQuery: string) => boolean {
+function buildMatcher(rules: RobotsRule[]): (pathAndQuery: string) => boolean {
   const byPrefix = new Map<string, RobotsRule[]>()
   const byFragment = new Map<string, RobotsRule[]>()
   for (const rule of rules) {
-    const crowded = (byPrefix.get(rule.prefix)?.length ?? 0) >= CROWD
-    const fragment = crowded ? rarestFragment(rule, byFragment) : undefined
-    const [files, key] = fragment === undefined ? [byPrefix, rule.prefix] : [byFragment, fragment]
-    const filed = files.get(key)
-    if (filed) filed.push(rule)
-    else files.set(key, [rule])
+    const isPrefixFull = (byPrefix.get(rule.prefix)?.length ?? 0) >= MAX_RULES_PER_PREFIX
+    const fragment = isPrefixFull ? rarestFragment(rule, byFragment) : undefined
+    const [index, key] = fragment === undefined ? [byPrefix, rule.prefix] : [byFragment, fragment]
+    const bucket = index.get(key)
+    if (bucket) bucket.push(rule)
+    else index.set(key, [rule])
   }
   const prefixLengths = [...new Set(rules.map((rule) => rule.prefix.length))].sort((a, b) => b - a)
 
   return (pathAndQuery) => {
     const path = canonical(Buffer.from(pathAndQuery).toString('latin1'))
-    const near = prefixLengths
+    const candidates = prefixLengths
       .filter((length) => length <= path.length)
       .map((length) => byPrefix.get(path.slice(0, length)))
-    if (byFragment.size > 0) for (const fragment of new Set(fragmentsOf(path))) near.push(byFragment.get(fragment))
+    if (byFragment.size > 0)
+      for (const fragment of new Set(fragmentsOf(path))) candidates.push(byFragment.get(fragment))
     let best = { octets: -1, allow: true }
     let searched = 0
-    for (const filed of near) {
-      for (const rule of filed ?? []) {
+    for (const bucket of candidates) {
+      for (const rule of bucket ?? []) {
         if (rule.octets < best.octets || (rule.octets === best.octets && best.allow)) continue
         if (!path.startsWith(rule.prefix)) continue
         if (rule.pieces.length > 0) searched += path.length - rule.prefix.length
-        if (searched > MAX_SEARCHED) return false
+        if (searched > MAX_SEARCHED_CHARACTERS) return false
         if (matchesAfterPrefix(rule, path)) best = rule
       }
     }
@@ -146,11 +154,11 @@ function index(rules: RobotsRule[]): (pathAndQuery: string) => boolean {
   }
 }
 
-function rarestFragment({ pieces }: RobotsRule, filed: Map<string, RobotsRule[]>): string | undefined {
+function rarestFragment({ pieces }: RobotsRule, byFragment: Map<string, RobotsRule[]>): string | undefined {
   let rarest: { fragment: string; count: number } | undefined
   for (const piece of pieces) {
     for (const fragment of fragmentsOf(piece)) {
-      const count = filed.get(fragment)?.length ?? 0
+      const count = byFragment.get(fragment)?.length ?? 0
       if (count === 0) return fragment
       if (count < (rarest?.count ?? Infinity)) rarest = { fragment, count }
     }
@@ -162,7 +170,7 @@ function* fragmentsOf(text: string): Generator<string> {
   for (let end = FRAGMENT_LENGTH; end <= text.length; end++) yield text.slice(end - FRAGMENT_LENGTH, end)
 }
 
-/** The earliest place for each piece leaves most room for the rest, so one pass decides and nothing backtracks. */
+/** Matches each piece at its earliest position. That leaves most room for the rest, so nothing has to backtrack. */
 function matchesAfterPrefix(rule: RobotsRule, path: string): boolean {
   let at = rule.prefix.length
   for (const piece of rule.pieces) {

@@ -5,7 +5,8 @@ import { afterRefusal, afterReply, afterSlowDown, close, type HostBackoff } from
 import type { HostState } from '../../../hosts/state.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
 import type { Entry } from '../../../ledger/entry.js'
-import { type Block, blockInHead, inspect, isPage } from '../block-detection/inspect.js'
+import { blockInHead, inspect, isPage } from '../block-detection/inspect.js'
+import type { SoftBlock } from '../block-detection/signatures.js'
 import type { ResponseHead } from '../cache/message.js'
 import { isNavigation, isSubresource } from '../identity.js'
 import type { EgressRequest } from '../request.js'
@@ -91,7 +92,12 @@ export function refusalFor({ refusal, isShell }: ResponseCheck, request: EgressR
   return isShell && isNavigation(request.cacheRequest.headers) ? undefined : refusal
 }
 
-function judgeBlock(request: EgressRequest, site: HostState, { status }: ResponseHead, block: Block): ResponseCheck {
+function judgeBlock(
+  request: EgressRequest,
+  site: HostState,
+  { status }: ResponseHead,
+  block: SoftBlock,
+): ResponseCheck {
   let recorded: Promise<void> | undefined
   if (block.kind === 'challenge') {
     const detail = `it put up a challenge${block.vendor === undefined ? '' : ` (${block.vendor})`}`

@@ -5,132 +5,139 @@ import {
   type CacheStorage,
   type CacheStorageOptions,
   footprint,
-  type Listed,
+  type ListedItem,
   type StorageItem,
   WriteQueue,
 } from './storage.js'
 
-/** The ledger shares the disk, and the gateway stops drawing when that is nearly full. A cache must not bring it there. */
-const SPARED_BYTES = 256 * 2 ** 20
-/** File systems take 255 bytes. */
-const LONGEST_NAME = 250
-const ADOPTED_AT_A_TIME = 64
-/** One sweep for all: a timer for each file would take more memory than the whole index. */
+/** The disk space that the cache leaves free. The ledger shares the disk, and draws stop when it is nearly full. */
+const MIN_FREE_BYTES = 256 * 2 ** 20
+/** File systems allow names of 255 bytes. */
+const MAX_NAME_LENGTH = 250
+/** How many files the scan at start-up examines at once. The value is a round guess. */
+const SCAN_BATCH_FILES = 64
+/** The shortest pause between sweeps for expired files. A timer for each file would take more memory than the index. */
 const SWEEP_MS = 1000
-const SWEPT_PER_MS = 20
+/** The pause grows by a millisecond for this many files, so that a large index is swept less often. */
+const FILES_PER_SWEEP_MS = 20
 
 /**
- * One node's shelf: a file an item, whose modification time is the time to delete it. A crash can leave part of a file,
- * which its reader will notice.
+ * One node's cache storage. Each item is a file, whose modification time is set to its expiry. A crash can leave part
+ * of a file, which the reader must detect.
  */
 export class DiskStorage implements CacheStorage {
   readonly shared = false
-  /** Every file. A file that leaves this index is deleted. */
+  /** An entry for every file. A file is deleted when its entry is evicted or removed. */
   private readonly index: LRUCache<string, { keepUntil: number; writtenAt: number }>
-  private readonly backlog = new WriteQueue()
-  /** File work runs in order, and a name with work outstanding reads as absent. */
-  private readonly outstanding = new Map<string, Promise<void>>()
-  private queue: Promise<void>
-  /** Until an earlier run's files are in the index, which takes seconds for a full cache. All file work waits for it. */
-  private adopting: Promise<void> | undefined
+  private readonly writeQueue = new WriteQueue()
+  /** The last unfinished write or deletion of each name. A name that has one reads as absent. */
+  private readonly pendingByName = new Map<string, Promise<void>>()
+  /** Writes and deletions run one at a time, in order, each chained to this promise. */
+  private lastOperation: Promise<void>
+  /** Set until an earlier run's files are indexed, which takes seconds for a full cache. Writes wait for it. */
+  private scanning: Promise<void> | undefined
   private sweeper: NodeJS.Timeout | undefined
   private closed = false
 
   private constructor(
     private readonly directory: string,
     private readonly options: CacheStorageOptions,
-    private readonly sparedBytes: number,
+    private readonly minFreeBytes: number,
   ) {
     this.index = new LRUCache({
       maxSize: options.maxBytes,
       noDisposeOnSet: true,
       dispose: (_times, name) => this.delete(name),
     })
-    this.adopting = this.adoptAll().catch(options.onFault)
-    this.queue = this.adopting.then(() => {
-      this.adopting = undefined
+    this.scanning = this.scanDirectory().catch(options.onFault)
+    this.lastOperation = this.scanning.then(() => {
+      this.scanning = undefined
       this.sweep()
     })
   }
 
-  static async open(directory: string, options: CacheStorageOptions, sparedBytes = SPARED_BYTES): Promise<DiskStorage> {
+  static async open(
+    directory: string,
+    options: CacheStorageOptions,
+    minFreeBytes = MIN_FREE_BYTES,
+  ): Promise<DiskStorage> {
     await mkdir(directory, { recursive: true, mode: 0o700 })
-    return new DiskStorage(directory, options, sparedBytes)
+    return new DiskStorage(directory, options, minFreeBytes)
   }
 
   get(name: string): Promise<Buffer | undefined> | undefined {
-    return this.adopting === undefined ? this.read(name) : this.adopt(name).then(() => this.read(name))
+    return this.scanning === undefined ? this.read(name) : this.indexExistingFile(name).then(() => this.read(name))
   }
 
   async put(items: StorageItem[]): Promise<void> {
-    // No other node waits for these, so nobody waits for the disk.
-    void this.backlog.admit(items, () => {
+    // No other node can read these items, so the caller need not wait for the disk.
+    void this.writeQueue.admit(items, () => {
       for (const item of items) this.write(item)
-      return this.queue
+      return this.lastOperation
     })
   }
 
   async remove(names: string[]): Promise<void> {
     for (const name of names) {
-      if (!this.index.delete(name) && this.adopting !== undefined) this.delete(name)
+      if (!this.index.delete(name) && this.scanning !== undefined) this.delete(name)
     }
   }
 
-  async list(): Promise<Listed[]> {
-    await this.adopting
+  async list(): Promise<ListedItem[]> {
+    await this.scanning
     return [...this.index].map(([name, { keepUntil, writtenAt }]) => ({ name, keptForMs: keepUntil - writtenAt }))
   }
 
   async close(): Promise<void> {
     this.closed = true
     clearTimeout(this.sweeper)
-    await this.queue
+    await this.lastOperation
   }
 
-  private async adoptAll(): Promise<void> {
+  private async scanDirectory(): Promise<void> {
     const names = await readdir(this.directory)
     while (names.length > 0 && !this.closed) {
-      await Promise.all(names.splice(-ADOPTED_AT_A_TIME).map((name) => this.adopt(name)))
+      await Promise.all(names.splice(-SCAN_BATCH_FILES).map((name) => this.indexExistingFile(name)))
     }
   }
 
-  /** What this run has written or removed under the name is newer, and stands. */
-  private async adopt(name: string): Promise<void> {
-    const file = await stat(join(this.directory, name)).catch((error) => this.unreadable(error))
-    if (this.adopting === undefined || !file?.isFile() || this.index.has(name) || this.outstanding.has(name)) return
-    if (!this.enter(name, file.size, file.mtimeMs, file.ctimeMs)) this.delete(name)
+  /** Indexes a file from an earlier run, unless this run has already written or removed that name. */
+  private async indexExistingFile(name: string): Promise<void> {
+    const file = await stat(join(this.directory, name)).catch((error) => this.reportReadError(error))
+    if (this.scanning === undefined || !file?.isFile() || this.index.has(name) || this.pendingByName.has(name)) return
+    if (!this.addToIndex(name, file.size, file.mtimeMs, file.ctimeMs)) this.delete(name)
   }
 
   private sweep(): void {
     if (this.closed) return
     const now = Date.now()
     this.index.rforEach(({ keepUntil }, name) => keepUntil <= now && this.index.delete(name))
-    this.sweeper = setTimeout(() => this.sweep(), SWEEP_MS + this.index.size / SWEPT_PER_MS).unref()
+    this.sweeper = setTimeout(() => this.sweep(), SWEEP_MS + this.index.size / FILES_PER_SWEEP_MS).unref()
   }
 
-  /** False when the item is past its time or larger than the whole shelf. */
-  private enter(name: string, bytes: number, keepUntil: number, writtenAt: number): boolean {
+  /** Returns false if the item has expired, or is larger than the whole storage. */
+  private addToIndex(name: string, bytes: number, keepUntil: number, writtenAt: number): boolean {
     if (keepUntil <= Date.now()) return false
     return this.index.set(name, { keepUntil, writtenAt }, { size: footprint(bytes) }).has(name)
   }
 
   private read(name: string): Promise<Buffer | undefined> | undefined {
-    if (this.index.get(name) === undefined || this.outstanding.has(name)) return undefined
+    if (this.index.get(name) === undefined || this.pendingByName.has(name)) return undefined
     return readFile(join(this.directory, name)).catch((error) => {
       this.index.delete(name)
-      return this.unreadable(error)
+      return this.reportReadError(error)
     })
   }
 
   /** A file may be evicted while it is being read, so one that is missing is no fault. */
-  private unreadable(error: NodeJS.ErrnoException): undefined {
+  private reportReadError(error: NodeJS.ErrnoException): undefined {
     if (error.code !== 'ENOENT') this.options.onFault(error)
   }
 
   private write({ name, bytes, keepUntil, immutable }: StorageItem): void {
     const keptUntil = immutable ? this.index.get(name)?.keepUntil : undefined
     if (keptUntil !== undefined && keptUntil >= keepUntil) return
-    if (name.length > LONGEST_NAME || !this.enter(name, bytes.length, keepUntil, Date.now())) return
+    if (name.length > MAX_NAME_LENGTH || !this.addToIndex(name, bytes.length, keepUntil, Date.now())) return
     this.enqueue(name, async (path) => {
       if (!this.index.has(name)) return
       if (keptUntil === undefined) {
@@ -142,23 +149,23 @@ export class DiskStorage implements CacheStorage {
   }
 
   private delete(name: string): void {
-    if (name.length <= LONGEST_NAME) this.enqueue(name, (path) => rm(path, { force: true }))
+    if (name.length <= MAX_NAME_LENGTH) this.enqueue(name, (path) => rm(path, { force: true }))
   }
 
   private async hasRoom(bytes: number): Promise<boolean> {
     const { bavail, bsize } = await statfs(this.directory)
-    return bavail * bsize - bytes >= this.sparedBytes
+    return bavail * bsize - bytes >= this.minFreeBytes
   }
 
   private enqueue(name: string, work: (path: string) => Promise<void>): void {
     if (this.closed) return
-    const done = this.queue
+    const done = this.lastOperation
       .then(() => work(join(this.directory, name)))
       .catch(this.options.onFault)
       .finally(() => {
-        if (this.outstanding.get(name) === done) this.outstanding.delete(name)
+        if (this.pendingByName.get(name) === done) this.pendingByName.delete(name)
       })
-    this.outstanding.set(name, done)
-    this.queue = done
+    this.pendingByName.set(name, done)
+    this.lastOperation = done
   }
 }

@@ -5,17 +5,18 @@ import {
   type CacheStorage,
   type CacheStorageOptions,
   footprint,
-  type Listed,
+  type ListedItem,
   type StorageItem,
   WriteQueue,
 } from './storage.js'
 
+/** The size of the pool, of which one connection listens for removals. These three values are round guesses. */
 const CONNECTIONS = 5
 const TIMEOUT_MS = 5000
 const UPKEEP_EVERY_MS = 5000
 const CHANNEL = 'metegate_cache'
 
-/** Unlogged: no write-ahead log, so no sync, no replica and no backup holds a page. A crash empties it. */
+/** The table is unlogged, so no page is synced, replicated or archived with the write-ahead log. A crash empties it. */
 const CREATE = `
   SELECT pg_advisory_xact_lock(hashtext('metegate cache'));
   CREATE UNLOGGED TABLE IF NOT EXISTS cache_items (
@@ -37,6 +38,7 @@ const REMOVE = `
   WITH gone AS (DELETE FROM cache_items WHERE name = ANY($1))
   SELECT pg_notify('${CHANNEL}', $2 || ' ' || name) FROM unnest($1::text[]) AS name`
 const LIST = `SELECT name, extract(epoch FROM keep_until - written_at)::float8 * 1000 AS "keptForMs" FROM cache_items`
+/** Deletes the expired items, and the oldest of the others until the rest fit in `$1` bytes. */
 const TRIM = `
   DELETE FROM cache_items WHERE name IN (
     SELECT name FROM (
@@ -44,20 +46,22 @@ const TRIM = `
     ) AS newest_first WHERE total > $1 OR keep_until <= now()
   )`
 
-/** The fleet's shelf: one table, over connections of its own so that a large body never delays a draw. */
+/** A fleet's cache storage, in one table. It has connections of its own, so that a large body never delays a draw. */
 export class PostgresStorage implements CacheStorage {
   readonly shared = true
   private readonly node = randomUUID()
   private readonly pool: pg.Pool
-  private readonly options: CacheStorageOptions
-  private readonly backlog = new WriteQueue()
+  private readonly writeQueue = new WriteQueue()
+  /** The connection that receives other nodes' removals. If it is lost, the next upkeep replaces it. */
   private listener: pg.PoolClient | undefined
   private timer: NodeJS.Timeout | undefined
   private upkeep: Promise<void> | undefined
   private bytesSinceTrim = 0
 
-  private constructor(url: string, options: CacheStorageOptions) {
-    this.options = options
+  private constructor(
+    url: string,
+    private readonly options: CacheStorageOptions,
+  ) {
     this.pool = openPool(url, CONNECTIONS, TIMEOUT_MS)
   }
 
@@ -70,7 +74,7 @@ export class PostgresStorage implements CacheStorage {
       await storage.close()
       throw error
     }
-    storage.timer = setInterval(() => storage.keepUp(), UPKEEP_EVERY_MS).unref()
+    storage.timer = setInterval(() => storage.startUpkeep(), UPKEEP_EVERY_MS).unref()
     return storage
   }
 
@@ -80,12 +84,12 @@ export class PostgresStorage implements CacheStorage {
   }
 
   put(items: StorageItem[]): Promise<void> {
-    return this.backlog.admit(items, async () => {
+    return this.writeQueue.admit(items, async () => {
       for (const { name, bytes, keepUntil, immutable } of items) {
         await this.query(PUT, [name, bytes, footprint(bytes.length), new Date(keepUntil), immutable])
         this.bytesSinceTrim += footprint(bytes.length)
       }
-      if (this.bytesSinceTrim > this.options.maxBytes / 16) this.keepUp()
+      if (this.bytesSinceTrim > this.options.maxBytes / 16) this.startUpkeep()
     })
   }
 
@@ -93,8 +97,8 @@ export class PostgresStorage implements CacheStorage {
     await this.query(REMOVE, [names, this.node])
   }
 
-  list(): Promise<Listed[]> {
-    return this.query<Listed>(LIST, [])
+  list(): Promise<ListedItem[]> {
+    return this.query<ListedItem>(LIST, [])
   }
 
   async close(): Promise<void> {
@@ -113,7 +117,8 @@ export class PostgresStorage implements CacheStorage {
     }
   }
 
-  private keepUp(): void {
+  /** Trims the table, and replaces a lost listener. Only one upkeep runs at a time. */
+  private startUpkeep(): void {
     if (this.upkeep || this.pool.ending) return
     this.bytesSinceTrim = 0
     const listening = this.listener ? undefined : this.listen().catch(this.options.onFault)
@@ -125,17 +130,18 @@ export class PostgresStorage implements CacheStorage {
   private async listen(): Promise<void> {
     const listener = await this.pool.connect()
     this.listener = listener
-    const lost = (error: unknown): void => {
+    const onLost = (error: unknown): void => {
       if (this.listener !== listener) return
       this.dropListener()
       this.options.onFault(error)
     }
-    listener.on('error', lost)
+    listener.on('error', onLost)
     listener.on('notification', ({ payload = '' }) => {
       const [node, name] = payload.split(' ')
       if (node !== this.node) this.options.onRemoved(name)
     })
-    await listener.query(`LISTEN ${CHANNEL}`).then(() => this.options.onRemoved(undefined), lost)
+    // Removals that were announced while no connection listened have been missed.
+    await listener.query(`LISTEN ${CHANNEL}`).then(() => this.options.onRemoved(undefined), onLost)
   }
 
   private dropListener(): void {

@@ -1,20 +1,23 @@
-/** Named bytes that outlive the process. Nothing is synced, anything may be missing, and no method rejects. */
+/**
+ * The cache's lower tier: named items that outlive the process. Nothing is synced to disk, any item may be missing, and
+ * no method rejects.
+ */
 export interface CacheStorage {
-  /** Whether other nodes read and write it too. */
+  /** Whether other nodes read and write this storage too. */
   readonly shared: boolean
-  /** Answers at once when it knows that the name is absent. */
+  /** Returns undefined, without a promise, if the name is already known to be absent. */
   get(name: string): Promise<Buffer | undefined> | undefined
   /** Resolves when other nodes can read the items. */
   put(items: StorageItem[]): Promise<void>
-  /** Resolves when other nodes have been told. */
+  /** Resolves when the removal has been announced to other nodes. */
   remove(names: string[]): Promise<void>
-  list(): Promise<Listed[]>
+  list(): Promise<ListedItem[]>
   close(): Promise<void>
 }
 
-export interface Listed {
+export interface ListedItem {
   name: string
-  /** From when it was last written until it goes. */
+  /** The time from the item's last write until its expiry. */
   keptForMs: number
 }
 
@@ -22,26 +25,28 @@ export interface StorageItem {
   name: string
   bytes: Buffer
   keepUntil: number
-  /** The name is a hash of the bytes, so a copy that is already there need only be kept longer. */
+  /** Whether the name is a hash of the bytes. A copy that is already stored then needs only a later expiry. */
   immutable: boolean
 }
 
 export interface CacheStorageOptions {
   maxBytes: number
   onFault(error: unknown): void
-  /** Another node removed this name; undefined when we may have missed some. */
+  /** Called when another node has removed a name, or with undefined when such announcements may have been missed. */
   onRemoved(name: string | undefined): void
 }
 
-/** Writes that wait for a shelf. When it falls this far behind, new ones are dropped: they are only copies. */
+/** This leaves room for a few of the largest bodies that are cached. */
+const MAX_QUEUED_BYTES = 32 * 2 ** 20
+
+/** Bounds the bytes that are waiting to be written. Writes past the bound are dropped, since they are only copies. */
 export class WriteQueue {
-  static readonly MAX_BYTES = 32 * 2 ** 20
   private bytes = 0
 
   /** Runs `write` if there is room for the items. */
   async admit(items: StorageItem[], write: () => Promise<void>): Promise<void> {
     const bytes = items.reduce((sum, item) => sum + footprint(item.bytes.length), 0)
-    if (this.bytes + bytes > WriteQueue.MAX_BYTES) return
+    if (this.bytes + bytes > MAX_QUEUED_BYTES) return
     this.bytes += bytes
     await write().finally(() => {
       this.bytes -= bytes
@@ -49,7 +54,7 @@ export class WriteQueue {
   }
 }
 
-/** Whole blocks, as a file system spends them. This also bounds the number of items. */
+/** An item's size in whole blocks, as a file system spends them. Counting so also bounds the number of items. */
 export function footprint(bytes: number): number {
   return Math.max(1, Math.ceil(bytes / 4096)) * 4096
 }
