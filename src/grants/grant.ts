@@ -1,5 +1,5 @@
 import { type Corrections, isoDateOf } from './dates.js'
-import { type GrantHeader, type Holder, identityOf } from './identity.js'
+import { type GrantHeader, type GrantIdentity, identityOf } from './identity.js'
 import { emptyUsage, type Quota, type Usage } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
@@ -17,10 +17,7 @@ export interface AllowanceUsage extends Usage {
 }
 
 /** A grant's stored row. Its status and its meters share the row, so that revoking and drawing take the same lock. */
-export interface Grant extends Holder {
-  id: string
-  profile: string
-  purpose?: string
+export interface Grant extends GrantIdentity {
   /** The hash under which the grant's terms are stored. */
   terms: string
   /** The ids of the grant's ancestors, from its parent to the root. */
@@ -66,7 +63,7 @@ export interface LineageAllowance extends LineageGrant {
   readonly usage: AllowanceUsage
 }
 
-export type GrantStatus = 'active' | 'expired' | 'revoked'
+export type GrantStatus = GrantHeader['status']
 
 /** The status of a grant, given the grant and its ancestors. A grant has ended if any of them has. */
 export function statusOf(grants: readonly Grant[], now: number): GrantStatus {

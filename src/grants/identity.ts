@@ -1,7 +1,6 @@
+// The fields that describe a grant. A refusal carries them in its budget, so this file imports nothing that refuses.
+
 /** Who holds a grant, and for which task. A contract is a grant that the site door issued. */
-
-import type { Grant, GrantStatus } from './grant.js'
-
 export interface Holder {
   agent: string
   task: string
@@ -12,17 +11,22 @@ export interface Holder {
   /** The site at which a contract is valid. */
   site?: string
 }
-/** The fields that say whose a grant is and what it is for. They never change. */
 
-export type GrantIdentity = Holder & Pick<Grant, 'id' | 'profile' | 'purpose'>
+/** The fields that say whose a grant is and what it is for. They never change. */
+export interface GrantIdentity extends Holder {
+  id: string
+  profile: string
+  purpose?: string
+}
+
 export function identityOf(grant: GrantIdentity): GrantIdentity {
   const { id, profile, agent, task, purpose, workload, subject, site } = grant
   return { id, profile, agent, task, purpose, workload, subject, site }
 }
-/** The fields that every view of a grant in the API starts with. */
 
+/** The fields that every view of a grant in the API starts with. */
 export interface GrantHeader extends GrantIdentity {
-  status: GrantStatus
+  status: 'active' | 'expired' | 'revoked'
   parent?: string
   issued_at: string
   expires_at: string

@@ -2,11 +2,12 @@ import { Cancellation, withTimeout } from '../../../async/cancellation.js'
 import { SingleFlight } from '../../../async/single-flight.js'
 import type { McpClientInfo } from '../call.js'
 import { LISTS, type ListKind } from '../protocol/names.js'
+import type { JsonRpcReply } from '../protocol/protocol.js'
 import { ERROR, errorCode } from '../protocol/protocol.js'
 import { fieldsFrom, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
+import type { ServerInfo } from './handshake.js'
 import { asFailure } from './handshake.js'
 import { Listing } from './listing.js'
-import type { ServerSession } from './session.js'
 import { type Failure, MAX_REPLY_BYTES } from './transport/transport.js'
 
 const MAX_PAGES = 1000
@@ -22,13 +23,24 @@ export const LIST_CHANGES = new Map<string, { kinds: ListKind[]; filter: string 
   ],
 ])
 
+/** What the cache needs of the `ServerSession` that owns it. */
+interface ListSource {
+  readonly serverInfo: ServerInfo
+  request(
+    method: string,
+    params: RawJsonObject,
+    client: McpClientInfo,
+    cancellation: Cancellation,
+  ): Promise<JsonRpcReply | Failure>
+}
+
 /** A server's lists, each read whole, with one reading under way at a time. */
 export class ListCache {
   private readonly known = new Map<ListKind, Listing>()
   private readonly reading = new SingleFlight<Listing | Failure, ListKind>()
 
   constructor(
-    private readonly link: ServerSession,
+    private readonly link: ListSource,
     private readonly toolsListed: (tools: Listing) => Promise<void>,
   ) {}
 
