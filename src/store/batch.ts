@@ -21,10 +21,20 @@ export interface Commit {
   segments: Segment[]
 }
 
+/**
+ * Throws if a step touches a key that it did not declare. PostgreSQL would read such a row as absent, since it was
+ * never loaded, and a limit would then hold on no node. With no `declared`, every key passes.
+ */
+export function checkDeclared(declared: readonly Key[] | undefined, key: Key): void {
+  if (declared?.includes(key) === false) throw new Error(`a step touched the key "${key}" without declaring it`)
+}
+
 /** The steps that share a commit. However many of them change a row, it is written once. */
 export class Batch implements Tx {
   now = 0
   corrections: Corrections = []
+  /** The keys that the running step declared. While this is set, the step may touch no others. */
+  declaredKeys: readonly Key[] | undefined = undefined
   readonly published = new Set<string>()
   /** The keys that were written, each with the time after which its row may be dropped. */
   private readonly changed = new Map<string, number | null>()
@@ -40,11 +50,13 @@ export class Batch implements Tx {
   }
 
   get<V>(key: Key<V>): V | undefined {
+    checkDeclared(this.declaredKeys, key)
     // A key's type is the type of what was put under it.
     return this.rows.get(key) as V | undefined
   }
 
   put<V>(key: Key<V>, value: V, dropAt?: number): void {
+    checkDeclared(this.declaredKeys, key)
     this.rows.set(key, value)
     this.changed.set(key, dropAt === undefined ? null : Math.ceil(dropAt))
   }

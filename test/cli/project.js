@@ -24,8 +24,9 @@ export class Project {
     this.home = join(this.root, 'home')
     this.dir = join(this.root, 'project')
     this.file = join(this.dir, 'metegate.yaml')
-    const { PATH, LANG } = process.env
-    this.env = { PATH, LANG, HOME: this.home, XDG_STATE_HOME: join(this.home, '.local', 'state'), ...env }
+    const { PATH, LANG, METEGATE_TEST_DECLARED_KEYS } = process.env
+    const inherited = { PATH, LANG, METEGATE_TEST_DECLARED_KEYS }
+    this.env = { ...inherited, HOME: this.home, XDG_STATE_HOME: join(this.home, '.local', 'state'), ...env }
     for (const path of [this.home, this.dir]) mkdirSync(path)
     if (config !== undefined) this.configure(config)
   }

@@ -85,6 +85,19 @@ describe.each(STORES)('the store on %s', (kind) => {
 })
 
 describe('SQLite', () => {
+  test('under test, a step or a view that touches a key it did not declare fails', async () => {
+    const [store] = (await openNodes('sqlite', 1)).stores
+    expect(() => store.view([], (rows) => rows.get('a/1'))).toThrow(/"a\/1" without declaring it/)
+    await expect(store.transact(['a/1'], (tx) => tx.put('a/2', 1))).rejects.toThrow(/"a\/2" without declaring it/)
+    await eventually(() =>
+      count(store, ['a/1']).then(
+        () => true,
+        () => false,
+      ),
+    )
+    await expect(store.transact([], (tx) => tx.get('a/1'))).rejects.toThrow(/"a\/1" without declaring it/)
+  })
+
   test('syncs its write-ahead log at every commit', () => {
     const dir = scratchDir()
     onTestFinished(() => rmSync(dir, { recursive: true }))

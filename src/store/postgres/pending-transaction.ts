@@ -16,7 +16,6 @@ export class PendingTransaction implements RowSet {
   readonly steps: QueuedStep[] = []
   private readonly results: unknown[] = []
   private readonly values = new Map<string, unknown>()
-  private declared: readonly string[] = []
 
   add(step: QueuedStep): void {
     this.steps.push(step)
@@ -33,7 +32,7 @@ export class PendingTransaction implements RowSet {
     batch.now = clock.now()
     batch.corrections = clock.corrections
     for (const step of this.steps) {
-      this.declared = step.keys
+      batch.declaredKeys = step.keys
       try {
         this.results.push(step.run(batch))
       } catch (error) {
@@ -41,7 +40,6 @@ export class PendingTransaction implements RowSet {
         throw error
       }
     }
-    this.declared = EVERY_KEY
     return batch
   }
 
@@ -54,19 +52,10 @@ export class PendingTransaction implements RowSet {
   }
 
   get(key: string): unknown {
-    if (this.declared !== EVERY_KEY) checkDeclared(this.declared, key)
     return this.values.get(key)
   }
 
   set(key: string, value: unknown): void {
-    checkDeclared(this.declared, key)
     this.values.set(key, value)
   }
-}
-
-const EVERY_KEY: readonly string[] = []
-
-/** A row that was not locked would read as absent, and a limit would then hold on no node. */
-export function checkDeclared(declared: readonly string[], key: string): void {
-  if (!declared.includes(key)) throw new Error(`a step touched the key "${key}" without declaring it`)
 }

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
 import type { Corrections } from '../../grants/dates.js'
-import { Batch } from '../batch.js'
+import { Batch, checkDeclared } from '../batch.js'
 import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../ledger/journal.js'
@@ -74,6 +74,8 @@ export class SqliteStore implements Store {
   private readonly maintenanceTimer: NodeJS.Timeout
   private readonly fileCheckTimer: NodeJS.Timeout
   private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
+  /** SQLite needs no declared keys. The tests set this variable to find steps that would fail only on PostgreSQL. */
+  private readonly checksKeys = process.env.METEGATE_TEST_DECLARED_KEYS !== undefined
   private cache = this.newCache()
   private meterLog: MeterLog
   private clockSaved: SavedClock = { time: 0, corrections: [] }
@@ -151,12 +153,16 @@ export class SqliteStore implements Store {
     return this.cache.get(key) as V | undefined
   }
 
-  view<R>(_keys: readonly Key[], step: (rows: Rows) => R): R | Promise<R> {
+  view<R>(keys: readonly Key[], step: (rows: Rows) => R): R | Promise<R> {
     if (this.lost !== undefined) return Promise.reject(this.lost)
-    return step({ now: this.now(), corrections: this.corrections, get: (key) => this.peek(key) })
+    const get: Rows['get'] = (key) => {
+      if (this.checksKeys) checkDeclared(keys, key)
+      return this.peek(key)
+    }
+    return step({ now: this.now(), corrections: this.corrections, get })
   }
 
-  transact<R>(_keys: readonly Key[], step: (tx: Tx) => R, options?: CommitOptions): Promise<R> {
+  transact<R>(keys: readonly Key[], step: (tx: Tx) => R, options?: CommitOptions): Promise<R> {
     if (this.lost !== undefined) return Promise.reject(this.lost)
     if (this.journal === undefined) return Promise.reject(new StoreUnavailable('The last commit failed.'))
     if (this.lowOnDisk && !options?.allowOnLowDisk)
@@ -170,6 +176,7 @@ export class SqliteStore implements Store {
     try {
       batch.now = this.now()
       batch.corrections = this.corrections
+      if (this.checksKeys) batch.declaredKeys = keys
       const result = step(batch)
       return durable.then(() => result)
     } catch (error) {
