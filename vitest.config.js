@@ -1,13 +1,39 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { fileURLToPath } from 'node:url'
 import { defineConfig } from 'vitest/config'
+import { FULL_LOAD } from './test/support/load.js'
 
-export default defineConfig({
+const SOURCE = fileURLToPath(new URL('src', import.meta.url))
+const UNIT_TESTS = 'test/**/*.unit.test.ts'
+
+const everyProject = { testTimeout: 60_000, hookTimeout: 60_000, env: { METEGATE_TEST_DECLARED_KEYS: '1' } }
+
+/** The fault tests, and each test file that asks whether it runs at full load. */
+function loadTests() {
+  const files = readdirSync('test', { recursive: true }).map((file) => `test/${file}`)
+  const asksForLoad = (file) => file.endsWith('.test.ts') && readFileSync(file, 'utf8').includes('support/load.js')
+  return ['test/faults/*.test.ts', ...files.filter(asksForLoad)]
+}
+
+/** Pure tests run on the source, with no build and no database. */
+const unit = {
+  resolve: { alias: [{ find: /^#metegate\/(.*)/, replacement: `${SOURCE}/$1.ts` }] },
+  // The files share their workers, so that each worker compiles the source only once.
+  test: { ...everyProject, name: 'unit', include: [UNIT_TESTS], isolate: false },
+}
+
+/** The other tests import the build (as `#metegate/...`), so they run what ships, worker threads included. */
+const integration = {
   test: {
-    include: ['test/**/*.test.ts'],
+    ...everyProject,
+    name: 'integration',
+    include: FULL_LOAD ? loadTests() : ['test/**/*.test.ts'],
+    exclude: [UNIT_TESTS],
     globalSetup: 'test/support/setup.js',
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
-    maxWorkers: 3,
-    // Tests import the build (as `#metegate/...`), so they run what ships, worker threads included.
     server: { deps: { external: [/\/dist\//] } },
   },
+}
+
+export default defineConfig({
+  test: { maxWorkers: 3, projects: FULL_LOAD ? [integration] : [unit, integration] },
 })

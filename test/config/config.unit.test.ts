@@ -1,12 +1,12 @@
-import { rmSync, writeFileSync } from 'node:fs'
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import fc from 'fast-check'
 import { afterAll, expect, test } from 'vitest'
 import { loadConfig } from '#metegate/config/load'
 import { readDuration, readRate, readSize } from '#metegate/config/values'
-import { CLI, run, scratchDir } from '../support/gateway.js'
 
-const dir = scratchDir()
+const dir = mkdtempSync(join(tmpdir(), 'metegate-'))
 const file = join(dir, 'metegate.yaml')
 afterAll(() => rmSync(dir, { recursive: true }))
 
@@ -172,16 +172,4 @@ test('the readers of values give a sane number or nothing, whatever they are giv
     [readDuration(text), readSize(text), readRate(text)?.per_ms, readRate(text)?.count].every(sane),
   )
   fc.assert(property, { seed: 2027, numRuns: 10_000 })
-})
-
-test('`check` exits 0 on a valid config, and 1 with the cause on any other', async () => {
-  const check = (path) => run(process.execPath, [CLI, 'check', '--config', path])
-  writeFileSync(file, allowance('urls: ["*"]'))
-  expect(await check(file)).toMatchObject({ code: 0 })
-  writeFileSync(file, profile('ttl: 10'))
-  expect(await check(file)).toMatchObject({ code: 1, stderr: expect.stringContaining('metegate.yaml:3') })
-  expect(await check(join(dir, 'absent.yaml'))).toMatchObject({
-    code: 1,
-    stderr: expect.stringContaining('no such file'),
-  })
 })

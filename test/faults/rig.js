@@ -6,13 +6,13 @@ import net from 'node:net'
 import { setTimeout } from 'node:timers/promises'
 import { expect, onTestFinished } from 'vitest'
 import { eventually, open, portOf, send, startOrigin } from '../support/http.js'
+import { FULL_LOAD } from '../support/load.js'
 
 /** `npm run test:faults` sets this. Each fault then strikes several times, under more load. */
-const LONG = process.env.METEGATE_FAULTS === 'long'
-export const ROUNDS = LONG ? 5 : 1
-export const TIMEOUT = { timeout: LONG ? 900_000 : 180_000 }
-const CLIENTS = LONG ? 48 : 12
-const REPLIES_BETWEEN_FAULTS = LONG ? 100 : 20
+export const ROUNDS = FULL_LOAD ? 5 : 1
+export const TIMEOUT = { timeout: FULL_LOAD ? 900_000 : 180_000 }
+const CLIENTS = FULL_LOAD ? 48 : 12
+const REPLIES_BETWEEN_FAULTS = FULL_LOAD ? 100 : 20
 
 /** Answers /hold with a reply that stays open, and /slow after a while; `peak` is the most /slow at once. */
 export async function countingOrigin() {

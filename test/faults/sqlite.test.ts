@@ -5,9 +5,11 @@ import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { prepareGateway, scratchDir, startGateway } from '../support/gateway.js'
 import { eventually } from '../support/http.js'
+import { FULL_LOAD } from '../support/load.js'
 import { lacks } from '../support/programs.js'
 import { audit, configFor, countingOrigin, hold, Load, pathFor, ROUNDS, TIMEOUT } from './rig.js'
 
+const KILLS = FULL_LOAD ? 20 : 3
 const DISK_BYTES = 96 * 2 ** 20
 const BALLAST_BYTES = 2 * 2 ** 20
 const MOUNT = ['--user', '--map-root-user', '--mount', 'sh', '-c']
@@ -19,12 +21,12 @@ beforeAll(async () => {
 })
 afterAll(() => origin.close())
 
-test('SIGKILL under load, 20 times over, loses nothing and leaks no slot', TIMEOUT, async () => {
+test(`SIGKILL under load, ${KILLS} times over, loses nothing and leaks no slot`, TIMEOUT, async () => {
   const gateway = await startGateway(configFor(origin))
   onTestFinished(() => gateway.close())
   const grants = [await gateway.issue('ample'), await gateway.issue('ample')]
   const load = new Load([gateway], grants)
-  for (let kill = 0; kill < 20; kill++) {
+  for (let kill = 0; kill < KILLS; kill++) {
     await load.served([gateway])
     await hold(gateway, grants[0])
     await gateway.stop('SIGKILL')
@@ -33,7 +35,7 @@ test('SIGKILL under load, 20 times over, loses nothing and leaks no slot', TIMEO
   await load.served([gateway])
   await load.stop()
   const held = (await audit(gateway, origin, grants)).filter(({ target }) => target.includes('/hold/'))
-  expect(held.map(({ outcome }) => outcome)).toEqual(Array(20).fill('unknown'))
+  expect(held.map(({ outcome }) => outcome)).toEqual(Array(KILLS).fill('unknown'))
 })
 
 describe.skipIf(lacks(canMount, 'util-linux, on Linux with user namespaces'))('on a small disk', TIMEOUT, () => {

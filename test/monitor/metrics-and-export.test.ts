@@ -9,6 +9,7 @@ import { Overload } from '#metegate/monitor/overload'
 import { startScene } from '../console/scene.js'
 import { CLI, startGateway } from '../support/gateway.js'
 import { eventually, open, send, startOrigin } from '../support/http.js'
+import { FULL_LOAD } from '../support/load.js'
 import { partial } from '../support/narrow.js'
 import { findProgram, lacks } from '../support/programs.js'
 import { STORES } from '../support/stores.js'
@@ -233,27 +234,29 @@ test.each([
   expect([await result, written]).toEqual(['done', expected])
 })
 
-test.skipIf(lacks(findProgram('python3'), 'python3'))(
-  'on a terminal the demo stays up, with a link to its console and a refund to decide',
-  { timeout: 120_000 },
-  async () => {
-    const terminal = 'import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))'
-    const demo = spawn('python3', ['-c', terminal, process.execPath, CLI, 'demo'], {
-      stdio: ['pipe', 'pipe', 'inherit'],
-    })
-    onTestFinished(() => void demo.kill())
-    let screen = ''
-    demo.stdout.on('data', (text) => {
-      screen += text
-    })
-    const [, admin, code] = await eventually(() => /(http:\S+)\/console\/#([\w-]{47})/.exec(screen), 90_000)
-    const { token } = (await send(`${admin}/v1/sessions`, { token: code, json: {} })).json
-    const { id } = await eventually(async () => (await send(`${admin}/v1/approvals`, { token })).json[0])
-    await send(`${admin}/v1/approvals/${id}/approve`, { token, json: {} })
-    await eventually(() => screen.includes('refunded $25'))
-    demo.stdin.write('\n')
-    await eventually(() => screen.match(/#mgl_/g).length === 2)
-    demo.stdin.write('\x03')
-    expect((await once(demo, 'exit'))[0]).toBe(0)
-  },
-)
+// On a terminal the demo pauses between its steps, so this test waits for many seconds.
+if (FULL_LOAD)
+  test.skipIf(lacks(findProgram('python3'), 'python3'))(
+    'on a terminal the demo stays up, with a link to its console and a refund to decide',
+    { timeout: 120_000 },
+    async () => {
+      const terminal = 'import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))'
+      const demo = spawn('python3', ['-c', terminal, process.execPath, CLI, 'demo'], {
+        stdio: ['pipe', 'pipe', 'inherit'],
+      })
+      onTestFinished(() => void demo.kill())
+      let screen = ''
+      demo.stdout.on('data', (text) => {
+        screen += text
+      })
+      const [, admin, code] = await eventually(() => /(http:\S+)\/console\/#([\w-]{47})/.exec(screen), 90_000)
+      const { token } = (await send(`${admin}/v1/sessions`, { token: code, json: {} })).json
+      const { id } = await eventually(async () => (await send(`${admin}/v1/approvals`, { token })).json[0])
+      await send(`${admin}/v1/approvals/${id}/approve`, { token, json: {} })
+      await eventually(() => screen.includes('refunded $25'))
+      demo.stdin.write('\n')
+      await eventually(() => screen.match(/#mgl_/g).length === 2)
+      demo.stdin.write('\x03')
+      expect((await once(demo, 'exit'))[0]).toBe(0)
+    },
+  )

@@ -1,5 +1,6 @@
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { eventually } from '../../support/http.js'
+import { FULL_LOAD } from '../../support/load.js'
 import { NO_POSTGRES } from '../../support/stores.js'
 import { crowd, PAGES } from './crowd.js'
 import { nextRequest, startWeb } from './web.js'
@@ -12,8 +13,8 @@ async function start(hosts, options?) {
 
 // The benchmark runs the three nodes at full size too.
 test.for<[number, number, string]>([
-  [2000, 1, 'sqlite'],
-  [150, 3, 'postgres'],
+  [FULL_LOAD ? 2000 : 100, 1, 'sqlite'],
+  [FULL_LOAD ? 150 : 50, 3, 'postgres'],
 ])(
   '%i agents look like one reader, through %i nodes on %s',
   { timeout: 240_000 },

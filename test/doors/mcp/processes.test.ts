@@ -1,7 +1,9 @@
 // The lives of stdio servers.
+
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, test } from 'vitest'
+import { FULL_LOAD } from '../../support/load.js'
 import { STORES } from '../../support/stores.js'
 import { BareClient, jsonOf, refusalOf, textOf } from './clients.ts'
 import { scratch, start } from './gateway.ts'
@@ -114,29 +116,31 @@ test('with one of three servers down, the others work and the fault shows', asyn
   expect(alone.greeting.error.message).toContain('could not be started')
 })
 
-test('servers that hang, start slowly, or exit or fall silent at a modern probe, hold up the others only once', async () => {
-  const hung = { command: [process.execPath, '-e', 'process.stdin.resume()'] }
-  const probed = (how) => stdio('legacy', {}, '--probe', how)
-  // `slow` exits only once its silence has been taken for a no; `slower` outlasts the first keep-alive.
-  const late = { slow: homemade(5500), slower: homemade(15_200) }
-  const gateway = await start({ tools: { hung, exits: probed('exit'), ignores: probed('ignore'), ...late } })
-  const grant = await gateway.issue()
-  const client = await open(gateway, grant, 'modern')
-  const greeted = new BareClient('legacy', `${gateway.url}/mcp/slower`, grant.token).send('initialize')
-  const slow = client.call('slow__noisy')
-  const [{ result }, ...echoes] = await Promise.all([
-    client.ask('tools/list'),
-    client.call('exits__echo', { n: 1 }),
-    client.call('ignores__echo', { n: 2 }),
-  ])
-  expect(result._meta['metegate/unavailable'].hung).toBe('has not answered yet')
-  expect(echoes.map(jsonOf)).toEqual([{ n: 1 }, { n: 2 }])
-  const started = performance.now()
-  expect(await client.toolNames()).toEqual(expect.arrayContaining(['exits__echo', 'ignores__echo']))
-  expect(performance.now() - started).toBeLessThan(9000)
-  expect(textOf(await slow)).toBe('heard')
-  expect((await greeted).headers.get('mcp-session-id')).not.toBeNull()
-})
+// This test waits for 15 s of real time.
+if (FULL_LOAD)
+  test('servers that hang, start slowly, or exit or fall silent at a modern probe, hold up the others only once', async () => {
+    const hung = { command: [process.execPath, '-e', 'process.stdin.resume()'] }
+    const probed = (how) => stdio('legacy', {}, '--probe', how)
+    // `slow` exits only once its silence has been taken for a no; `slower` outlasts the first keep-alive.
+    const late = { slow: homemade(5500), slower: homemade(15_200) }
+    const gateway = await start({ tools: { hung, exits: probed('exit'), ignores: probed('ignore'), ...late } })
+    const grant = await gateway.issue()
+    const client = await open(gateway, grant, 'modern')
+    const greeted = new BareClient('legacy', `${gateway.url}/mcp/slower`, grant.token).send('initialize')
+    const slow = client.call('slow__noisy')
+    const [{ result }, ...echoes] = await Promise.all([
+      client.ask('tools/list'),
+      client.call('exits__echo', { n: 1 }),
+      client.call('ignores__echo', { n: 2 }),
+    ])
+    expect(result._meta['metegate/unavailable'].hung).toBe('has not answered yet')
+    expect(echoes.map(jsonOf)).toEqual([{ n: 1 }, { n: 2 }])
+    const started = performance.now()
+    expect(await client.toolNames()).toEqual(expect.arrayContaining(['exits__echo', 'ignores__echo']))
+    expect(performance.now() - started).toBeLessThan(9000)
+    expect(textOf(await slow)).toBe('heard')
+    expect((await greeted).headers.get('mcp-session-id')).not.toBeNull()
+  })
 
 test('a message past the limit fails its call, naming the limit, and the server comes back', async () => {
   const gateway = await start({ tools: { desk: stdio() } })

@@ -4,6 +4,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { AnonymousAccess, BUCKETS, compileAnonymousRule, OVERFLOW_BUCKETS } from '#metegate/doors/site/auth/anonymous'
 import { clientAddress, parseAddress, prefixOf } from '#metegate/doors/site/auth/client-address'
 import { eventually, open, startOrigin } from '../../support/http.js'
+import { FULL_LOAD } from '../../support/load.js'
 import { partial } from '../../support/narrow.js'
 import { STORES } from '../../support/stores.js'
 import { answer, startSites } from './support.js'
@@ -131,7 +132,9 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
   })
 })
 
-test('a million addresses leave no more rows, contracts or memory than there are seats', async () => {
+const FLOOD_ADDRESSES = FULL_LOAD ? 1_000_000 : 250_000
+
+test(`${FLOOD_ADDRESSES} addresses leave no more rows, contracts or memory than there are seats`, async () => {
   const rows = new Map()
   let issued = 0
   const tx = { now: 0, get: (key) => rows.get(key), put: (key, value) => rows.set(key, value) }
@@ -146,7 +149,7 @@ test('a million addresses leave no more rows, contracts or memory than there are
     true,
   )
   const visitors = new AnonymousAccess(partial(services))
-  for (let index = 0; index < 1_000_000; index++) {
+  for (let index = 0; index < FLOOD_ADDRESSES; index++) {
     await visitors.admit('blog', lane, new ipaddr.IPv4([10, index >> 16, (index >> 8) & 255, index & 255]))
   }
   expect([issued, rows.size, lane.seats.size]).toEqual(Array(3).fill(BUCKETS + OVERFLOW_BUCKETS))
