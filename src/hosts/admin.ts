@@ -3,7 +3,7 @@ import { nameOfPattern, readHostPattern } from '../config/sections/egress.js'
 import type { Services } from '../gate/services.js'
 import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
-import { close, type HostBackoff, type HostClosure, NO_BACKOFF, rampedPace } from './backoff.js'
+import { closeHost, type HostBackoff, type HostClosure, NO_BACKOFF, rampedPace } from './backoff.js'
 import { type Hosts, paceOf } from './host-config.js'
 import { API_PREFIX, paceOfApi } from './pace/api-permit.js'
 import { UNCAPPED } from './pace/fleet-schedule.js'
@@ -92,8 +92,8 @@ export class HostAdmin {
     if (host instanceof Refusal) return host
     const detail = `an operator has blocked it${reason === undefined ? '' : ` (${reason})`}`
     await this.states.with(host, (state) =>
-      state.change(
-        (backoff, at) => close(backoff, { cause: 'operator', detail, at }),
+      state.changeBackoff(
+        (backoff, at) => closeHost(backoff, { cause: 'operator', detail, at }),
         () => ({ event: 'note', door: 'egress', action: 'close_host', host, by, reason }),
       ),
     )
@@ -106,7 +106,7 @@ export class HostAdmin {
     if (host instanceof Refusal) return host
     await this.states.with(host, async (state) => {
       await state.stats.forgetYield()
-      await state.change(
+      await state.changeBackoff(
         () => NO_BACKOFF,
         () => ({ event: 'note', door: 'egress', action: 'clear_host', host, by, reason }),
       )
@@ -121,11 +121,11 @@ export class HostAdmin {
     const hosts = this.hosts()
     const written = text.trim()
     if (this.apiNamed(written) !== undefined) return written
-    if (/^https?:\/\//i.test(written) && URL.canParse(written)) return hosts.of(new URL(written)).site
+    if (/^https?:\/\//i.test(written) && URL.canParse(written)) return hosts.of(new URL(written)).stateName
     const pattern = readHostPattern(written.replace(/\/$/, ''))
     if (pattern === undefined) return new Refusal('invalid_request', `"${text.slice(0, 100)}" is not a host or a URL.`)
     const name = nameOfPattern(pattern)
-    return hosts.config.hosts.has(name) ? name : hosts.of(new URL(`https://${name.replace(/^\*/, '_')}`)).site
+    return hosts.config.hosts.has(name) ? name : hosts.of(new URL(`https://${name.replace(/^\*/, '_')}`)).stateName
   }
 
   private apiNamed(name: string): ApiConfig | undefined {

@@ -59,7 +59,7 @@ export interface HostBackoff {
 export const NO_BACKOFF: HostBackoff = { holdUntil: 0, strikes: 0, ramp: 0, refusedInARow: 0, closedUrls: [] }
 
 /** Closes a host. Only an operator's closure replaces an earlier one. */
-export function close(backoff: HostBackoff, closure: HostClosure): HostBackoff {
+export function closeHost(backoff: HostBackoff, closure: HostClosure): HostBackoff {
   return backoff.closure !== undefined && closure.cause !== 'operator' ? backoff : { ...backoff, closure }
 }
 
@@ -77,7 +77,11 @@ export function afterRefusal(
   if (!isAnonymousRead) return { ...backoff, closedUrls }
   const next = { ...backoff, closedUrls, refusedInARow: backoff.refusedInARow + 1 }
   if (next.refusedInARow < (othersServed ? REFUSALS_THAT_CLOSE.othersServed : REFUSALS_THAT_CLOSE.alone)) return next
-  return close(next, { cause: 'refusals', detail: `it refused ${next.refusedInARow} URLs in a row`, at: refused.at })
+  return closeHost(next, {
+    cause: 'refusals',
+    detail: `it refused ${next.refusedInARow} URLs in a row`,
+    at: refused.at,
+  })
 }
 
 /** Applies a 429, or a 503 with `Retry-After`, by holding the host. `jitter` is a random number from 0 to 1. */

@@ -28,10 +28,10 @@ export interface Host {
    * The name of the `HostState` that the origin uses: its key in `egress.hosts`, or else its registrable domain. So
    * `a.example.com` and `b.example.com` share one pace and one backoff unless the config tells them apart.
    */
-  readonly site: string
+  readonly stateName: string
   /** False for `kind: api`, whose robots.txt is not read and whose pages are not inspected for blocks. */
-  readonly isSite: boolean
-  readonly reach: AddressPolicy
+  readonly isWebsite: boolean
+  readonly addressPolicy: AddressPolicy
   readonly tunnel: boolean
   readonly pace: Pace
   readonly maxWaitMs: number
@@ -65,20 +65,20 @@ export class Hosts {
     const origin = originOf(url)
     const name = url.port === '' ? origin.host : `${origin.host}:${url.port}`
     const configKey = configKeysFor(origin).find((pattern) => this.config.hosts.has(pattern))
-    const site = configKey ?? this.domainOf(origin.host)
+    const stateName = configKey ?? this.domainOf(origin.host)
     const hostConfig = configKey === undefined ? undefined : this.config.hosts.get(configKey)
-    const isSite = hostConfig?.kind !== 'api'
+    const isWebsite = hostConfig?.kind !== 'api'
     const host: Host = {
       origin,
       base: `${origin.scheme}://${name}`,
       name,
-      site,
-      isSite,
-      reach: hostConfig?.private ? 'private' : 'public',
+      stateName,
+      isWebsite,
+      addressPolicy: hostConfig?.private ? 'private' : 'public',
       tunnel: hostConfig?.tunnel ?? false,
       pace: paceOf(this.config, hostConfig),
       maxWaitMs: hostConfig?.max_wait ?? this.config.max_wait,
-      caching: { retainMs: hostConfig?.retain ?? this.config.retain, adaptive: isSite },
+      caching: { retainMs: hostConfig?.retain ?? this.config.retain, adaptive: isWebsite },
       classifier: new Classifier(hostConfig),
     }
     this.byOrigin.set(url.origin, host)

@@ -34,11 +34,11 @@ export class HostState implements QueueHost {
   /** The number of requests that are using this object. It stays in memory while there are any. */
   refCount = 0
   /** The number of shareable reads in a row whose replies could not be cached. */
-  unkeptInARow = 0
+  uncachedInARow = 0
   lastUsedAt = performance.now()
   crawlDelayMs: number | undefined
   /** This node's copy of the backoff state. Only this class writes it. */
-  standing = NO_BACKOFF
+  backoff = NO_BACKOFF
   /** The closed URLs of the backoff state, by id. */
   private closedUrls = new Map<string, ClosedUrl>()
   private pendingWrites = 0
@@ -65,7 +65,7 @@ export class HostState implements QueueHost {
 
   /** The refusal for a request if the host is closed, or the request's URL is. */
   refusal(request?: { readonly urlId: string }): Refusal | undefined {
-    const { closure } = this.standing
+    const { closure } = this.backoff
     if (closure !== undefined) {
       const detail = `${this.name} is closed: ${closure.detail}. Do not retry; only a person can open it again.`
       return new Refusal('host_refused', detail, { reason: closure.cause })
@@ -79,13 +79,13 @@ export class HostState implements QueueHost {
    * Changes the backoff state: on this node at once, and then in the store. So `step` runs twice, and must be pure.
    * `entry` is recorded in the ledger if the stored row changed.
    */
-  async change(
+  async changeBackoff(
     step: (backoff: HostBackoff, now: number) => HostBackoff,
     entry?: (changed: HostBackoff) => Entry,
   ): Promise<void> {
     const { store } = this.services
     const { key } = this
-    this.setBackoff(step(this.standing, store.now()))
+    this.setBackoff(step(this.backoff, store.now()))
     this.pendingWrites++
     const writing = store.transact(
       [key],
@@ -113,18 +113,18 @@ export class HostState implements QueueHost {
    * Sets the pace that the next request needs. Origins that share this state may have different gaps, as with
    * `Crawl-delay`. While requests are waiting, the longest of their gaps applies.
    */
-  ask(pace: Pace, crawlDelayMs: number | undefined): void {
+  requestPace(pace: Pace, crawlDelayMs: number | undefined): void {
     const gapMs = Math.max(pace.gapMs, crawlDelayMs ?? 0, this.queue.waiting > 0 ? this.requestedPace.gapMs : 0)
     this.requestedPace = gapMs === pace.gapMs ? pace : { ...pace, gapMs }
     this.crawlDelayMs = crawlDelayMs
   }
 
   pace(): Pace {
-    return rampedPace(this.standing, this.requestedPace)
+    return rampedPace(this.backoff, this.requestedPace)
   }
 
   holdMs(): number {
-    const { holdUntil } = this.standing
+    const { holdUntil } = this.backoff
     return holdUntil === 0 ? 0 : Math.max(0, holdUntil - this.services.store.now())
   }
 
@@ -151,7 +151,7 @@ export class HostState implements QueueHost {
   }
 
   /** Notifies a person, at most once an hour for each type of notification about this host. */
-  tell(type: string, headline: string, detail: string): void {
+  notify(type: string, headline: string, detail: string): void {
     const host = this.name
     const link = `/console/hosts/${encodeURIComponent(host)}`
     const facts = { Host: host, Detail: detail }
@@ -164,12 +164,12 @@ export class HostState implements QueueHost {
   }
 
   private setBackoff(backoff: HostBackoff): void {
-    const before = this.standing
+    const before = this.backoff
     if (backoff === before) return
-    this.standing = backoff
+    this.backoff = backoff
     if (backoff.closedUrls !== before.closedUrls)
       this.closedUrls = new Map(backoff.closedUrls.map((url) => [url.id, url]))
     // This may run inside a store step, and the queue must not start another step from there.
-    queueMicrotask(() => (this.standing.closure === undefined ? this.queue.advance() : this.queue.withdrawAll()))
+    queueMicrotask(() => (this.backoff.closure === undefined ? this.queue.advance() : this.queue.withdrawAll()))
   }
 }

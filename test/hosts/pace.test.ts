@@ -29,7 +29,7 @@ describe('which hosts share a pace', () => {
     ['http://127.0.0.1:9000', '127.0.0.1:9000'],
     ['http://127.0.0.1:9001', '127.0.0.1'],
   ])('%s goes by %s', (url, site) => {
-    expect(hosts.of(new URL(url)).site).toBe(site)
+    expect(hosts.of(new URL(url)).stateName).toBe(site)
   })
 
   test.each([

@@ -38,11 +38,11 @@ export class ConfigTargets {
     const { scheme, host: name, port } = address.origin
     if (name.includes(ANYTHING) || pattern.includes(':*')) return undefined
     const host = this.hosts.of(new URL(`${scheme}://${name}:${port}`))
-    if (host.reach === 'public' && isPlainlyPrivate(name)) {
+    if (host.addressPolicy === 'public' && isPlainlyPrivate(name)) {
       return `"${pattern}" matches nothing that can be reached: name ${host.name} under egress.hosts with \`private: true\``
     }
     if (host.tunnel && allowance.class !== 'write') return `${host.name} is a tunnel, which is a write`
-    return whyWrongClass(allowance, address, [egress.hosts.get(host.site)])
+    return whyWrongClass(allowance, address, [egress.hosts.get(host.stateName)])
   }
 
   /** Class rules that name no tool of their server. */

@@ -131,7 +131,7 @@ export class EgressDoor {
     const matched = (await this.services.queries.ended(caller.grant)) ?? matchLineage(caller, operation)
     if (matched instanceof Refusal) return this.services.gate.refuse(caller, operation, matched)
     const resource = normalise(host.base, url.pathname, url.search)
-    await this.shared.sites.with(host.site, async (site) => site.stats.noteReport(resource, items))
+    await this.shared.sites.with(host.stateName, async (site) => site.stats.noteReport(resource, items))
     return undefined
   }
 
@@ -142,7 +142,7 @@ export class EgressDoor {
   /** Joins the socket of a `CONNECT` to a host with `tunnel: true`. A refusal means that nothing was written to it. */
   tunnel(caller: Caller, url: URL, socket: Socket): Promise<Refusal | undefined> {
     const host = this.hosts().of(url)
-    return this.shared.sites.with(host.site, async (site) => {
+    return this.shared.sites.with(host.stateName, async (site) => {
       const tunnel = new Tunnel(this.shared.httpClient, host, site, ownerOf(caller.grant), socket)
       const result = await this.services.gate
         .pass(caller, tunnelOperation(caller, host), tunnel)

@@ -92,10 +92,10 @@ export class EgressForwarder implements Forwarder {
     if (forbidden !== undefined) return forbidden
     if (this.cancellation.cancelled) return withdrawn()
 
-    this.site ??= services.sites.enter(host.site)
+    this.site ??= services.sites.enter(host.stateName)
     const { site } = this
     if (site.loading !== undefined) await site.loading
-    const needsRules = host.isSite && this.rules === undefined
+    const needsRules = host.isWebsite && this.rules === undefined
     const obstacle = site.refusal(request) ?? (needsRules ? await this.checkRobots(site, precheck) : undefined)
     if (obstacle !== undefined) return obstacle
     if (this.cancellation.cancelled) return withdrawn()

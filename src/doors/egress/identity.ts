@@ -22,16 +22,16 @@ export function userAgent(profile: string, contact: string | undefined): string 
  */
 export function withIdentity(
   headers: HeaderList,
-  { isSite }: Host,
+  { isWebsite }: Host,
   ours: string,
   token: string | undefined,
 ): HeaderMap {
   const fields = fieldsOf(headers, (name, value) => {
-    if (TRACE_FIELDS.includes(name) || (isSite && SELF_DESCRIPTION.test(name))) return true
+    if (TRACE_FIELDS.includes(name) || (isWebsite && SELF_DESCRIPTION.test(name))) return true
     return token !== undefined && readable(value).includes(token)
   })
   const own = fields['user-agent']
-  fields['user-agent'] = isSite || own === undefined ? ours : `${own} ${ours}`
+  fields['user-agent'] = isWebsite || own === undefined ? ours : `${own} ${ours}`
   return fields
 }
 

@@ -113,7 +113,8 @@ export class ResponseSource {
   }
 
   private get needsClaim(): boolean {
-    const isKeepable = this.request.host.caching.retainMs !== false && this.site.unkeptInARow < UNKEPT_THAT_STOP_CLAIMS
+    const isKeepable =
+      this.request.host.caching.retainMs !== false && this.site.uncachedInARow < UNKEPT_THAT_STOP_CLAIMS
     return this.sharing.claims !== undefined && isKeepable
   }
 

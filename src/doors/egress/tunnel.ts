@@ -77,12 +77,12 @@ export class Tunnel implements Forwarder, PreparedRequest {
   }
 
   async forward(draw: Draw): Promise<Outcome> {
-    const { origin, reach } = this.host
+    const { origin, addressPolicy } = this.host
     const { client } = this
     const closed = new Promise((resolve) => client.once('close', resolve))
     this.cancellation.onCancel = () => this.release()
     try {
-      this.upstream = await this.httpClient.connect(origin.host, origin.port, reach)
+      this.upstream = await this.httpClient.connect(origin.host, origin.port, addressPolicy)
     } catch (error) {
       this.failure ??= refusalForDial(error, origin.host)
     }

@@ -40,7 +40,7 @@ export class ApiPermit {
 
   /** Whether a hold or a closure means that the request must `wait` again. It is false after `leave`. */
   get held(): boolean {
-    return !this.hasLeft && (this.state.holdMs() > 0 || this.state.standing.closure !== undefined)
+    return !this.hasLeft && (this.state.holdMs() > 0 || this.state.backoff.closure !== undefined)
   }
 
   /** Resolves with undefined when the request may be sent. */
@@ -71,7 +71,7 @@ export class ApiPermit {
   /** Keeps the whole fleet away from the API for this long. */
   backOff(ms: number): void {
     // If the store fails, the hold still applies on this node.
-    this.state.change((backoff, now) => holdFor(backoff, ms, now)).catch((error) => this.state.logFault(error))
+    this.state.changeBackoff((backoff, now) => holdFor(backoff, ms, now)).catch((error) => this.state.logFault(error))
   }
 
   /** Ends the request's use of the API. It must be called exactly once. */

@@ -34,22 +34,22 @@ export class PaceReservation {
   private permit: SendPermit | undefined
 
   constructor(
-    readonly site: HostState,
+    readonly hostState: HostState,
     private readonly request: PaceRequest,
   ) {}
 
   /** Whether `wait` would have to queue. It first tells the host which pace this request asks for. */
   mustQueue(): boolean {
-    const { site, request } = this
-    site.ask(request.pace, request.crawlDelayMs)
-    return !isUnpaced(site) && !site.queue.hasSpareTurn
+    const { hostState, request } = this
+    hostState.requestPace(request.pace, request.crawlDelayMs)
+    return !isUnpaced(hostState) && !hostState.queue.hasSpareTurn
   }
 
   /** Resolves with undefined when the request may be sent. After `leave` it may be called again, for a retry. */
   async wait(): Promise<Refusal | undefined> {
-    const { site, request } = this
+    const { hostState, request } = this
     if (!this.mustQueue()) {
-      this.permit = isUnpaced(site) ? UNPACED_PERMIT : site.queue.takeSpareTurn()
+      this.permit = isUnpaced(hostState) ? UNPACED_PERMIT : hostState.queue.takeSpareTurn()
       return undefined
     }
     return new Promise((resolve) => {
@@ -64,13 +64,13 @@ export class PaceReservation {
         deadline: performance.now() + request.maxWaitMs,
         resolve: onResult,
       }
-      site.queue.join(this.entry)
+      hostState.queue.join(this.entry)
     })
   }
 
   /** See `HostQueue.promote`. */
   promote(owner: Owner): void {
-    if (this.entry !== undefined) this.site.queue.promote(this.entry, owner)
+    if (this.entry !== undefined) this.hostState.queue.promote(this.entry, owner)
   }
 
   /** Reports that the request has been sent, which starts the gap before the next one. */
@@ -79,22 +79,24 @@ export class PaceReservation {
   }
 
   leave(): void {
-    if (this.entry !== undefined) this.site.queue.withdraw(this.entry)
+    if (this.entry !== undefined) this.hostState.queue.withdraw(this.entry)
     this.permit?.release()
     this.permit = undefined
   }
 
   private refusal(result: NoPermit): Refusal {
-    const { site } = this
-    if ('fault' in result) return refusalForFault(result.fault, site.services.log)
-    if ('withdrawn' in result) return site.refusal() ?? new Refusal('overloaded', 'The request left the queue unsent.')
-    const cause = site.holdMs() > 0 ? 'has asked the whole fleet to wait' : 'has no turn free soon enough at its pace'
-    return new Refusal('host_backoff', `${site.name} ${cause}.`, { retry_after_ms: result.retryAfterMs })
+    const { hostState } = this
+    if ('fault' in result) return refusalForFault(result.fault, hostState.services.log)
+    if ('withdrawn' in result)
+      return hostState.refusal() ?? new Refusal('overloaded', 'The request left the queue unsent.')
+    const cause =
+      hostState.holdMs() > 0 ? 'has asked the whole fleet to wait' : 'has no turn free soon enough at its pace'
+    return new Refusal('host_backoff', `${hostState.name} ${cause}.`, { retry_after_ms: result.retryAfterMs })
   }
 }
 
 /** Whether nothing limits the host's requests now, so that they need not even be counted. */
-function isUnpaced(site: HostState): boolean {
-  const { gapMs, concurrency } = site.pace()
-  return gapMs === 0 && concurrency === UNCAPPED && site.queue.waiting === 0 && site.holdMs() === 0
+function isUnpaced(hostState: HostState): boolean {
+  const { gapMs, concurrency } = hostState.pace()
+  return gapMs === 0 && concurrency === UNCAPPED && hostState.queue.waiting === 0 && hostState.holdMs() === 0
 }

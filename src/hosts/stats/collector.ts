@@ -23,7 +23,7 @@ interface CollectedHost {
   readonly crawlDelayMs: number | undefined
   pace(): { gapMs: number }
   readBackoff(rows: Rows): void
-  tell(type: string, headline: string, detail: string): void
+  notify(type: string, headline: string, detail: string): void
   logFault(error: unknown): undefined
 }
 
@@ -120,7 +120,7 @@ export class StatsCollector {
     const alert = await store
       .transact([key, host.key, ...history], merge, { lazy: true })
       .then(alertOf, (error) => host.logFault(error))
-    if (alert !== undefined) host.tell('host.alert', 'A host may be closing itself to us.', alert)
+    if (alert !== undefined) host.notify('host.alert', 'A host may be closing itself to us.', alert)
   }
 
   /** Forgets the host's usual yield, for a host that has changed its pages on purpose. */

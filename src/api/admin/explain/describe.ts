@@ -86,7 +86,7 @@ function describeProxyRequest(config: Config, grant: Lineage, request: ExplainTa
   const url = new URL(request.target)
   const sent = url.pathname + url.search
   const host = new Hosts(config.egress).of(url)
-  const at = ['egress', 'hosts', host.site]
+  const at = ['egress', 'hosts', host.stateName]
   if (host.tunnel && url.protocol === 'https:') {
     const classReason = { says: 'a tunnel is a write to the whole host', at: [...at, 'tunnel'] }
     return { operation: { ...tunnelOperation({ grant }, host), args: request.args }, classReason }
@@ -95,8 +95,9 @@ function describeProxyRequest(config: Config, grant: Lineage, request: ExplainTa
   if (api !== undefined) return describeHttpRequest(request, destinationAt(api, sent), api.config, ['apis', api.name])
   const path = readPath(sent)
   const to = path instanceof Refusal ? path : destination(host, path)
-  const described = describeHttpRequest(request, to, config.egress.hosts.get(host.site) ?? NO_RULES, at)
-  if (described instanceof Refusal || host.reach === 'private' || !isPlainlyPrivate(host.origin.host)) return described
+  const described = describeHttpRequest(request, to, config.egress.hosts.get(host.stateName) ?? NO_RULES, at)
+  if (described instanceof Refusal || host.addressPolicy === 'private' || !isPlainlyPrivate(host.origin.host))
+    return described
   const refusal = new Refusal('address_forbidden', `${host.origin.host} is not a public address.`)
   return { ...described, obstacle: { refusal, reason: { says: 'the host is not named with `private: true`', at } } }
 }

@@ -70,7 +70,8 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const head = { status, headers: fieldsOf(headers) }
     this.responseHead = head
     this.headers = headers
-    this.recorded = recordStatus(request, place.site, head) ?? this.sharing.cache.invalidate(request.cacheRequest, head)
+    this.recorded =
+      recordStatus(request, place.hostState, head) ?? this.sharing.cache.invalidate(request.cacheRequest, head)
     this.isGathering = join !== undefined && isGatherable(head, request.method)
     if (!this.isGathering) this.stopSharing()
     const isInspected = needsInspection(request, head)
@@ -114,7 +115,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     }
     const keeps = isGathered && verdict.cacheable && cache.wants(miss, head)
     const stored = verdict.refusal === undefined ? cache.update(miss, head, keeps ? this.body() : undefined) : undefined
-    if (join !== undefined) place.site.unkeptInARow = keeps ? 0 : place.site.unkeptInARow + 1
+    if (join !== undefined) place.hostState.uncachedInARow = keeps ? 0 : place.hostState.uncachedInARow + 1
     const isJoined = isGathered && this.isAwaited
     join?.end(isJoined ? sharesOfReply(miss, { ...head, body: this.body() }, verdict) : ALONE, stored)
     if (!wasWithheld) for (const subscriber of this.taps) subscriber.end()
@@ -181,7 +182,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   private judge(head: ResponseHead, body: Buffer | undefined, whole = this.hasEnded): ResponseCheck {
     const { place, join } = this.plan
-    const verdict = checkResponse(this.request, place.site, head, body, whole)
+    const verdict = checkResponse(this.request, place.hostState, head, body, whole)
     this.verdict = verdict
     if (verdict.refusal !== undefined && !verdict.isShell) join?.end(sharesOfBlock(verdict))
     const recorded = verdict.recorded ?? this.recorded

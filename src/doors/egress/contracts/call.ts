@@ -105,7 +105,7 @@ export class ContractCall implements ResponseHandler {
     const { services, credentials } = this.contracts
     const { originRequest } = this
     const { host, method, path } = originRequest
-    const sent = host.isSite ? credentials.signed(headers, method, host.base + path) : headers
+    const sent = host.isWebsite ? credentials.signed(headers, method, host.base + path) : headers
     this.call = new OriginCall(
       services.httpClient,
       sent === originRequest.headers ? originRequest : { ...originRequest, headers: sent },
@@ -183,7 +183,7 @@ export class ContractCall implements ResponseHandler {
   }
 
   private async regainPlace(): Promise<Refusal | undefined> {
-    const refusal = this.placed || this.over ? undefined : (this.place.site.refusal() ?? (await this.place.wait()))
+    const refusal = this.placed || this.over ? undefined : (this.place.hostState.refusal() ?? (await this.place.wait()))
     return this.over ? withdrawn() : refusal
   }
 

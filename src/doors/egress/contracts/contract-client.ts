@@ -134,7 +134,7 @@ export class ContractClient {
   /** Negotiation goes through the address guard and takes its turn at the host, like any other request. */
   private sender({ host, owner, userAgent }: EgressRequest): Send {
     return (url, { method = 'GET', headers, body }) =>
-      this.sites.with(host.site, async (site) => {
+      this.sites.with(host.stateName, async (site) => {
         const want = {
           owner: [owner[0], 'contract'] as const,
           mayBurst: true,

@@ -44,7 +44,7 @@ export class RobotsDownloader {
       const host = this.hosts().of(url)
       const target = url
       const crawlDelayMs = host.base === first.base ? knownDelayMs : undefined
-      const result = await this.sites.with(host.site, (site) => this.hop(target, host, site, asker, crawlDelayMs))
+      const result = await this.sites.with(host.stateName, (site) => this.hop(target, host, site, asker, crawlDelayMs))
       if (result instanceof Refusal && hop > 0) return { failure: `it redirects to ${host.name}: ${result.code}` }
       if (!(result instanceof URL)) return result
       url = result

@@ -22,9 +22,12 @@ export interface OriginRequest extends Pick<UpstreamRequest, 'method' | 'path' |
 }
 
 /** The address guard, asked ahead of a draw. */
-export async function checkAddress(httpClient: HttpClient, { origin, reach }: Host): Promise<Refusal | undefined> {
+export async function checkAddress(
+  httpClient: HttpClient,
+  { origin, addressPolicy }: Host,
+): Promise<Refusal | undefined> {
   try {
-    await httpClient.check(origin.host, origin.port, reach)
+    await httpClient.check(origin.host, origin.port, addressPolicy)
     return undefined
   } catch (error) {
     return refusalForDial(error, origin.host)
@@ -61,7 +64,7 @@ export class OriginCall implements ResponseHandler {
 
   send(): void {
     const { host, method, path, headers, body, webSocket } = this.request
-    const request = { addressPolicy: host.reach, origin: host.base, method, path, headers, body, webSocket }
+    const request = { addressPolicy: host.addressPolicy, origin: host.base, method, path, headers, body, webSocket }
     this.transfer = this.httpClient.send(request, this)
   }
 
@@ -119,7 +122,7 @@ export class OriginCall implements ResponseHandler {
 
   private async retry(why: Refusal, cause: Error | undefined): Promise<void> {
     this.timer = undefined
-    const refusal = this.place.site.refusal() ?? (await this.place.wait())
+    const refusal = this.place.hostState.refusal() ?? (await this.place.wait())
     if (this.aborted) return
     if (refusal === undefined) this.send()
     else this.handler.fail(why, cause)

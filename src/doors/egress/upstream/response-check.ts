@@ -1,7 +1,7 @@
 /** What we make of an origin's reply: what it means for the site's standing, and whether it is content. */
 import { entryFor } from '../../../gate/lineage.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { afterRefusal, afterReply, afterSlowDown, close, type HostBackoff } from '../../../hosts/backoff.js'
+import { afterRefusal, afterReply, afterSlowDown, closeHost, type HostBackoff } from '../../../hosts/backoff.js'
 import type { HostState } from '../../../hosts/state.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
 import type { Entry } from '../../../ledger/entry.js'
@@ -34,7 +34,7 @@ function isSlowDown({ status, headers }: ResponseHead): boolean {
 
 /** Whether the verdict needs the start of the body. */
 export function needsInspection({ host, method }: EgressRequest, head: ResponseHead): boolean {
-  return host.isSite && method === 'GET' && isPage(head)
+  return host.isWebsite && method === 'GET' && isPage(head)
 }
 
 /** Holds the fleet back if the reply asks for that. */
@@ -56,7 +56,7 @@ export function recordStatus(request: EgressRequest, site: HostState, head: Resp
   const id = request.urlId
   const step = (standing: HostBackoff, at: number): HostBackoff =>
     afterRefusal(standing, { id, url, status, at }, circumstances)
-  site.tell('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)
+  site.notify('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)
   return changeAndTell(request, site, step, `The host answered ${status}.`)
 }
 
@@ -75,7 +75,7 @@ export function checkResponse(
   const verdict = seen?.yield && !isSubresource(headers) ? site.stats.judgePage(resource, seen.yield) : 'ordinary'
   if (verdict === 'collapsed') {
     const detail = 'Its pages used to have links and text, and several in a row now have next to none.'
-    site.tell('host.blocking', 'A host seems to be serving us empty pages.', detail)
+    site.notify('host.blocking', 'A host seems to be serving us empty pages.', detail)
     const refusal = new Refusal('soft_block', `${site.name} seems to be blocking us. ${detail}`, {
       reason: 'low_yield',
     })
@@ -83,7 +83,7 @@ export function checkResponse(
   }
   if (isSlowDown(head)) return DOUBTFUL
   const step = (standing: HostBackoff, now: number): HostBackoff => afterReply(standing, head.status, now)
-  if (step(site.standing, Infinity) !== site.standing) changeIfPossible(site, step)
+  if (step(site.backoff, Infinity) !== site.backoff) changeIfPossible(site, step)
   return verdict === 'thin' ? DOUBTFUL : CONTENT
 }
 
@@ -104,7 +104,7 @@ function judgeBlock(
     recorded = changeAndTell(
       request,
       site,
-      (standing, at) => close(standing, { cause: 'challenge', detail, at }),
+      (standing, at) => closeHost(standing, { cause: 'challenge', detail, at }),
       block.detail,
     )
   } else if (status >= 400) {
@@ -129,12 +129,12 @@ function changeAndTell(
   }
   const recorded = changeIfPossible(site, step, entry)
   return recorded.then(() => {
-    const { closure } = site.standing
-    if (closure !== undefined) site.tell('host.closed', 'A host is closed until a person clears it.', closure.detail)
+    const { closure } = site.backoff
+    if (closure !== undefined) site.notify('host.closed', 'A host is closed until a person clears it.', closure.detail)
   })
 }
 
 /** While the store is down no node can draw, and the caller is still owed the origin's answer. */
-function changeIfPossible(site: HostState, ...change: Parameters<HostState['change']>): Promise<void> {
-  return site.change(...change).catch((error) => site.logFault(error))
+function changeIfPossible(site: HostState, ...change: Parameters<HostState['changeBackoff']>): Promise<void> {
+  return site.changeBackoff(...change).catch((error) => site.logFault(error))
 }
