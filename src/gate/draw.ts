@@ -130,8 +130,8 @@ function resultOf({ sent, result = 'ok', status = 200 }: Outcome, abortedBy: Ref
   if (abortedBy !== undefined) return 'cut'
   return result === 'ok' && status >= 400 ? 'error' : result
 }
-/** How the forwarding of a request ended. The settle entry in the ledger is made from it. */
 
+/** How the forwarding of a request ended. The settle entry in the ledger is made from it. */
 export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'data'> {
   /** Spend is returned only for `no`: the request provably never left and nothing was served. */
   sent: 'no' | 'maybe' | 'yes'

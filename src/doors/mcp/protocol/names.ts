@@ -37,12 +37,13 @@ export function scopeName(server: string, kind: ListKind, name: string): string 
 export function climbs(uri: string): boolean {
   return /(^|[/\\])\.\.?([/\\?#;]|$)|[\t\n\r]|^\s|\s$/.test(percentDecoded(uri))
 }
-/** The lists that a server keeps, by their key in a result. */
 
+/** The lists that a server keeps, by their key in a result. */
 export const LISTS = {
   tools: { method: 'tools/list', capability: 'tools', namedBy: 'name' },
   prompts: { method: 'prompts/list', capability: 'prompts', namedBy: 'name' },
   resources: { method: 'resources/list', capability: 'resources', namedBy: 'uri' },
   resourceTemplates: { method: 'resources/templates/list', capability: 'resources', namedBy: 'uriTemplate' },
 } as const
+
 export type ListKind = keyof typeof LISTS
