@@ -12,7 +12,7 @@ import { HostSecrets } from '../../relay/redact/host-secrets.js'
 import { checkForMarker } from '../../relay/redact/marked-writes.js'
 import { ApiForwarder } from './forwarder.js'
 import { ApiRegistry, destinationAt, named, type UpstreamApi } from './registry.js'
-import { tokenOf, withoutTokens } from './request-headers.js'
+import { headersFor, tokenOf, withoutTokens } from './request-headers.js'
 import { SharedTokens } from './shared-tokens.js'
 
 const ECHOING_METHOD = /^TRAC[EK]$/
@@ -70,12 +70,18 @@ export class ApisDoor {
     const isRead = operation.class === 'read'
     if (!isRead && operation.args === undefined && downstream.small) operation.ledgerArgs = await argsToNote(downstream)
     const { services } = this
-    const marked = isRead ? undefined : await checkForMarker(services.store, caller.grant, downstream, api, target)
+    const headers = headersFor(api, downstream.req)
+    const marked = isRead
+      ? undefined
+      : await checkForMarker(services.store, caller.grant, downstream, api, [target, ...headers])
     if (marked !== undefined)
       return sendRefusal(downstream.res, await this.services.gate.refuse(caller, operation, marked))
     const permit = new ApiPermit(this.hostStates, api.name, api.config, caller.grant)
     try {
-      const call = new ApiForwarder({ services, grant: caller.grant, api, target, downstream, proxied }, permit)
+      const call = new ApiForwarder(
+        { services, grant: caller.grant, api, target, headers, downstream, proxied },
+        permit,
+      )
       const result = await this.services.gate.pass(caller, operation, call)
       if (result instanceof Refusal) sendRefusal(downstream.res, result)
     } finally {

@@ -15,7 +15,6 @@ import { RedactingHandler } from '../../relay/redact/handler.js'
 import { Relay } from '../../relay/relay.js'
 import { relink } from './links.js'
 import type { UpstreamApi } from './registry.js'
-import { headersFor } from './request-headers.js'
 
 export interface ApiRequest {
   readonly services: Services
@@ -23,6 +22,7 @@ export interface ApiRequest {
   readonly api: UpstreamApi
   /** The path and query at the API's origin. */
   readonly target: string
+  readonly headers: HeaderList
   readonly downstream: DownstreamRequest
   /** Whether the client uses the API's own URL, and not `/api/NAME/`. */
   readonly proxied: boolean
@@ -68,8 +68,7 @@ export class ApiForwarder implements Forwarder {
     const { request, permit } = this
     const { api, target, downstream } = request
     const { httpClient } = request.services
-    const headers = headersFor(api, downstream.req)
-    if (token !== undefined) headers.push('authorization', `Bearer ${token}`)
+    const headers = token === undefined ? request.headers : [...request.headers, 'authorization', `Bearer ${token}`]
     return new Relay(downstream, {
       httpClient,
       origin: api.origin,

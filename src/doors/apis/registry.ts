@@ -9,7 +9,7 @@ import type { HttpClient } from '../../http/client/client.js'
 import { Classifier } from '../../relay/classify.js'
 import type { Destination } from '../../relay/describe.js'
 import { credentialsOf, type HostSecrets, type Secrets } from '../../relay/redact/host-secrets.js'
-import { AccessTokens } from './oauth.js'
+import { AccessTokens, clientBasic } from './oauth.js'
 import type { SharedTokens } from './shared-tokens.js'
 
 export interface UpstreamApi {
@@ -47,7 +47,10 @@ export class ApiRegistry {
       name,
       config,
       url: new URL(config.url),
-      credentials: credentialsOf(config, known.values),
+      credentials: [
+        ...credentialsOf(config.url, config.headers, known.values),
+        ...(config.oauth ? [config.oauth.client_secret, clientBasic(config.oauth)] : []),
+      ],
     }))
     const sent = new Map<string, string[]>()
     for (const { url, credentials } of entries) {

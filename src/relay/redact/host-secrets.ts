@@ -1,6 +1,4 @@
 import { isCredentialHeader } from '../../config/secret-forms.js'
-import type { ApiConfig } from '../../config/sections/apis.js'
-import { clientBasic } from '../../doors/apis/oauth.js'
 import type { Redactor } from '../../redaction/redactor.js'
 import { SpellingSearch } from '../../redaction/spelling-search.js'
 import { plainSpelling, type Spelling, spellingsOf } from '../../redaction/spellings.js'
@@ -95,7 +93,7 @@ function coreOf(secret: string): string[] {
 }
 
 /** `known` are the config's secrets. A header is also taken for one by its name. */
-export function credentialsOf({ url, headers, oauth }: ApiConfig, known: string[]): string[] {
+export function credentialsOf(url: string, headers: Record<string, string>, known: string[]): string[] {
   const { pathname } = new URL(url)
   const inPath = known.filter((secret) => secret !== '' && pathname.includes(secret))
   const inHeaders = Object.entries(headers).flatMap(([name, value]) => [
@@ -103,7 +101,7 @@ export function credentialsOf({ url, headers, oauth }: ApiConfig, known: string[
     ...(isCredentialHeader(name, value) ? [value.replace(SCHEME, '')] : []),
     ...(/^basic /i.test(value) ? [secretInBasic(value)] : []),
   ])
-  return [...inPath, ...inHeaders, ...(oauth === undefined ? [] : [oauth.client_secret, clientBasic(oauth)])]
+  return [...inPath, ...inHeaders]
 }
 
 /** The password; or the user's name, for APIs that take their key there. */

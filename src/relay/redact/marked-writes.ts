@@ -1,13 +1,12 @@
 // Finds the redaction marker in what an agent writes to an API.
 
-import type { UpstreamApi } from '../../doors/apis/registry.js'
-import { headersFor } from '../../doors/apis/request-headers.js'
 import type { Lineage } from '../../gate/lineage.js'
 import { refusalOfMarker } from '../../gate/markers.js'
 import { Refusal } from '../../grants/refusal.js'
 import { holdsMarker } from '../../redaction/spelling-search.js'
 import type { Store } from '../../store/store.js'
 import type { DownstreamRequest } from '../downstream-request.js'
+import type { Secrets } from './host-secrets.js'
 
 /** No spelling of the marker is longer, even with a line break in it. */
 const OVERLAP = 32
@@ -30,8 +29,8 @@ export async function checkForMarker(
   store: Store,
   grant: Lineage,
   downstream: DownstreamRequest,
-  api: UpstreamApi,
-  target: string,
+  api: { hostname: string; secrets: Secrets | undefined },
+  head: string[],
 ): Promise<Refusal | undefined> {
   const { req } = downstream
   // A POST to a model quotes all that its agent has read, so for a POST only a marker from the same host counts.
@@ -39,7 +38,7 @@ export async function checkForMarker(
   if (!replacesData && api.secrets === undefined) return undefined
   const body = downstream.small ? await downstream.readBody() : undefined
   if (body instanceof Refusal) return body
-  const isMarked = [target, ...headersFor(api, req), body?.toString('latin1') ?? ''].some(holdsMarker)
+  const isMarked = [...head, body?.toString('latin1') ?? ''].some(holdsMarker)
   if (!isMarked && body !== undefined) return undefined
   const refusal = await refusalOfMarker(store, grant, replacesData ? undefined : api.hostname)
   if (isMarked || refusal?.code !== 'invalid_request') return refusal
