@@ -1,7 +1,8 @@
 import { digestOf, newSecret } from '../gate/tokens.js'
 import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
-import { type Store, Table } from '../store/store.js'
+import type { Store } from '../store/store.js'
+import { Table } from '../store/table.js'
 import type { User, Users } from './users.js'
 
 /** A sign-in link is printed in a terminal, so it lasts only long enough to be opened. */

@@ -2,7 +2,8 @@ import { createPublicKey, verify } from 'node:crypto'
 import { digestOf, newSecret } from '../gate/tokens.js'
 import type { Voter } from '../grants/attestation/approval.js'
 import { Refusal } from '../grants/refusal.js'
-import { type Key, type Store, Table, type Tx } from '../store/store.js'
+import type { Store, Tx } from '../store/store.js'
+import { type Key, Table } from '../store/table.js'
 import type { OperatorToken } from './operator-token.js'
 
 export const ROLES = ['operator', 'issuer', 'approver', 'auditor'] as const

@@ -3,7 +3,8 @@ import { type GrantIdentity, identityOf } from '../grants/identity.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import type { CompiledTerms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
-import type { Key, Rows, Store, Tx } from '../store/store.js'
+import type { Rows, Store, Tx } from '../store/store.js'
+import type { Key } from '../store/table.js'
 import { GRANTS, POOLS, WORKLOADS } from '../store/tables.js'
 
 /** How long a transient grant's row outlasts the grant, so that its last requests can settle. It is a round guess. */

@@ -4,7 +4,8 @@
 import { Refusal } from '../grants/refusal.js'
 import { REDACTED, REDACTED_SHORT } from '../redaction/named-secrets.js'
 import { logFault } from '../store/faults.js'
-import { type Store, StoreUnavailable, Table, unavailable } from '../store/store.js'
+import { type Store, StoreUnavailable, unavailable } from '../store/store.js'
+import { Table } from '../store/table.js'
 import type { Lineage } from './lineage.js'
 import type { Services } from './services.js'
 

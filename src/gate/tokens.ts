@@ -1,5 +1,5 @@
 import { hash, randomBytes } from 'node:crypto'
-import type { Key } from '../store/store.js'
+import type { Key } from '../store/table.js'
 import { TOKENS, type Token } from '../store/tables.js'
 
 /** Makes a token for a grant, a user, a sign-in link or a session. Scanners and the redactor know it by its prefix. */

@@ -2,7 +2,8 @@ import type { Services } from '../gate/services.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import { logFault } from '../store/faults.js'
-import { type Key, type Rows, Table } from '../store/store.js'
+import type { Rows } from '../store/store.js'
+import { type Key, Table } from '../store/table.js'
 import { type ClosedUrl, type HostBackoff, KEPT_MS, NO_BACKOFF, rampedPace } from './backoff.js'
 import {
   applyReport,

@@ -3,7 +3,7 @@ import { isoDateOf } from '../grants/dates.js'
 import { logFault } from '../store/faults.js'
 import type { Progress, Verification } from '../store/ledger/verify.js'
 import type { Storage } from '../store/open.js'
-import { Table } from '../store/store.js'
+import { Table } from '../store/table.js'
 
 /** The result of a verification, with when it ended and who asked for it. */
 export interface Verified extends Verification {

@@ -3,7 +3,8 @@ import type { Block } from '../ledger/chain.js'
 import type { Entry } from '../ledger/entry.js'
 import type { Segment } from '../ledger/segment.js'
 import type { Journal } from './ledger/journal.js'
-import type { Key, Tx } from './store.js'
+import type { Tx } from './store.js'
+import type { Key } from './table.js'
 
 /** The rows that a batch works on. */
 export interface RowSet {

@@ -2,7 +2,7 @@ import { uptime } from 'node:os'
 import type { Logger } from 'pino'
 import { aheadMs, type Corrections } from '../grants/dates.js'
 import type { StoreReader } from './reader.js'
-import { Table } from './store.js'
+import { Table } from './table.js'
 
 /** A smaller difference between the wall clock and the store's is drift, and is followed at once. */
 const JUMP_MS = 1000

@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache'
 import { type Block, entriesOf, type Head, LedgerCorrupt } from '../ledger/chain.js'
 import type { Recorded } from '../ledger/entry.js'
 import type { Segment } from '../ledger/segment.js'
-import type { Key, Table } from './store.js'
+import type { Key, Table } from './table.js'
 
 /** Read-only SQL that both dialects take, with `?` for parameters. Integers come back as numbers. */
 export interface Sql {

@@ -3,27 +3,7 @@ import type { Corrections } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
 import type { StoreReader } from './reader.js'
-
-/** A row's key, `TABLE/ID`. The type of the row's value travels with it. */
-export type Key<V = unknown> = string & { readonly value?: V }
-
-/** A family of rows. Values are JSON. */
-export class Table<V> {
-  readonly prefix: string
-
-  constructor(name: string) {
-    this.prefix = `${name}/`
-  }
-
-  key(id: string): Key<V> {
-    return this.prefix + id
-  }
-
-  /** The id in `key`, if the key belongs to this table. */
-  idOf(key: string): string | undefined {
-    return key.startsWith(this.prefix) ? key.slice(this.prefix.length) : undefined
-  }
-}
+import type { Key } from './table.js'
 
 /** What a step sees: the rows whose keys it declared, and the store's clock, which never runs backwards. */
 export interface Rows {

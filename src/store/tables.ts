@@ -3,7 +3,7 @@ import type { Grant } from '../grants/grant.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import type { Class } from '../grants/operation.js'
 import type { Terms } from '../grants/terms.js'
-import { Table } from './store.js'
+import { Table } from './table.js'
 
 /** A token points at a grant. Counters and revocation are the grant's, so a new token resets nothing. */
 export interface Token {

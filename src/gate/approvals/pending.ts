@@ -1,7 +1,8 @@
 // Each tree's list of the approvals that wait for a decision, so that their number can be bounded.
 import { APPROVAL_TTL_MS } from '../../grants/attestation/approval.js'
 import { Refusal } from '../../grants/refusal.js'
-import { type Key, Table, type Tx } from '../../store/store.js'
+import type { Tx } from '../../store/store.js'
+import { type Key, Table } from '../../store/table.js'
 
 /** Keeps one runaway agent from burying the approvers in requests. It is a round guess. */
 const MAX_PENDING_PER_TREE = 100

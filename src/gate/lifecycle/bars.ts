@@ -1,5 +1,6 @@
 // A bar keeps a workload or a subject from getting contracts, at every site, until an operator lifts it.
-import { type Key, Table, type Tx } from '../../store/store.js'
+import type { Tx } from '../../store/store.js'
+import { type Key, Table } from '../../store/table.js'
 
 /** Who changed a grant or a bar, and why. */
 export interface Actor {

@@ -1,6 +1,7 @@
 // Counts each grant's live descendants, so that their number can be bounded without visiting them.
 
-import type { Key, Tx } from '../../store/store.js'
+import type { Tx } from '../../store/store.js'
+import type { Key } from '../../store/table.js'
 import { DESCENDANT_COUNTS, type DescendantCounts } from '../../store/tables.js'
 
 /** Descendants are counted by the minute in which they end, so that a row's size does not grow with their number. */

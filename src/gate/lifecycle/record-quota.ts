@@ -1,7 +1,8 @@
 // Delegations, approvals and renewals cost no budget, yet they take room on disk. This quota bounds that for each tree.
 import { windowEnd } from '../../grants/dates.js'
 import { Refusal } from '../../grants/refusal.js'
-import { type Key, Table, type Tx } from '../../store/store.js'
+import type { Tx } from '../../store/store.js'
+import { type Key, Table } from '../../store/table.js'
 
 const DAY_MS = 86_400_000
 /** What one tree may have recorded in a UTC day. It is a round guess, which allows about 80,000 children. */

@@ -1,4 +1,5 @@
-import type { Key, Rows, Store, Tx } from '../../store/store.js'
+import type { Rows, Store, Tx } from '../../store/store.js'
+import type { Key } from '../../store/table.js'
 import { KEPT_MS } from '../backoff.js'
 import { HISTORIES, POINT_EVERY_MS, pointOf, withPoint } from './history.js'
 import {

@@ -1,5 +1,5 @@
 // A host's statistics over time, for the console's charts.
-import { Table } from '../../store/store.js'
+import { Table } from '../../store/table.js'
 import type { HostStats } from './stats.js'
 
 /** The least time between two points. */

@@ -1,5 +1,5 @@
 // A host's stored statistics. Each node collects a `StatsDelta`, and merges it into the host's row about once a second.
-import { Table } from '../../store/store.js'
+import { Table } from '../../store/table.js'
 import { judgeReported, judgeYield, type PageYield, type YieldHistory } from './yield.js'
 
 /**

@@ -7,7 +7,8 @@ import { dateOf } from '../../grants/dates.js'
 import type { Recorded } from '../../ledger/entry.js'
 import { logFault } from '../../store/faults.js'
 import { searchLedger } from '../../store/ledger/search.js'
-import { type Key, Table, type Tx } from '../../store/store.js'
+import type { Tx } from '../../store/store.js'
+import { type Key, Table } from '../../store/table.js'
 
 // These values are round guesses.
 /** The entries that are sent to a sink at once. */

@@ -1,6 +1,7 @@
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
 import type { StoreReader } from '../reader.js'
-import { type Store, Table, type Tx } from '../store.js'
+import type { Store, Tx } from '../store.js'
+import { Table } from '../table.js'
 
 const SEALED = new Table<string>('sealed')
 /** A value that is there only to tell the store's secret from any other. */

@@ -8,7 +8,7 @@ import type { SavedBalances } from '../../ledger/balances.js'
 import { type Block, emptyHead, type Head, LedgerCorrupt, unsign } from '../../ledger/chain.js'
 import { replaceFile } from '../files.js'
 import type { StoreReader } from '../reader.js'
-import { Table } from '../store.js'
+import { Table } from '../table.js'
 
 /** The row that holds the signed `ArchiveBase`. */
 export const ARCHIVED = new Table<unknown>('archive').key('base')

@@ -1,7 +1,8 @@
 import { Batch, type RowSet } from '../batch.js'
 import type { Clock } from '../clock.js'
 import type { Journal } from '../ledger/journal.js'
-import type { Key, Tx } from '../store.js'
+import type { Tx } from '../store.js'
+import type { Key } from '../table.js'
 
 export interface QueuedStep {
   keys: readonly Key[]

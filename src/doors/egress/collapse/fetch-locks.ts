@@ -3,7 +3,8 @@ import type { Logger } from 'pino'
 import { Waiters } from '../../../async/waiters.js'
 import { LEASE_MS } from '../../../hosts/pace/fleet-schedule.js'
 import { logFault } from '../../../store/faults.js'
-import { type Key, type Store, Table } from '../../../store/store.js'
+import type { Store } from '../../../store/store.js'
+import { type Key, Table } from '../../../store/table.js'
 
 interface FetchLockRow {
   holder: string

@@ -2,7 +2,8 @@
 import { approvalKeyOf } from '../../../gate/match.js'
 import { type Grant, statusOf } from '../../../grants/grant.js'
 import type { Class } from '../../../grants/operation.js'
-import { type Key, type Rows, Table, type Tx } from '../../../store/store.js'
+import type { Rows, Tx } from '../../../store/store.js'
+import { type Key, Table } from '../../../store/table.js'
 import { GRANTS } from '../../../store/tables.js'
 import type { AgreedTerms } from './offer.js'
 

@@ -2,7 +2,8 @@
 import { randomBytes } from 'node:crypto'
 import { digestOf } from '../../../gate/tokens.js'
 import { APPROVAL_TTL_MS, type Approval } from '../../../grants/attestation/approval.js'
-import { type Key, type Store, Table } from '../../../store/store.js'
+import type { Store } from '../../../store/store.js'
+import { type Key, Table } from '../../../store/table.js'
 import type { Proposal } from './proposal.js'
 
 export interface DeviceCode {

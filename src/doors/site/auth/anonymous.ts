@@ -13,7 +13,7 @@ import { Refusal } from '../../../grants/refusal.js'
 import { matchAllowance } from '../../../grants/scope/match.js'
 import { compileRule, type Rule } from '../../../grants/scope/rule.js'
 import { CompiledTerms, type Terms } from '../../../grants/terms.js'
-import { Table } from '../../../store/store.js'
+import { Table } from '../../../store/table.js'
 import { type IpAddress, type IpRange, inRanges, prefixOf } from './client-address.js'
 
 /** A prefix hashes to one seat. If another prefix has it, it shares a bench with strangers. So state has a fixed size. */

@@ -4,7 +4,8 @@ import { calculateJwkThumbprint, EmbeddedJWK, jwtVerify } from 'jose'
 import { digestOf } from '../../../gate/tokens.js'
 import { aheadMs, dateOf } from '../../../grants/dates.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { type Key, type Store, Table, type Tx } from '../../../store/store.js'
+import type { Store, Tx } from '../../../store/store.js'
+import { type Key, Table } from '../../../store/table.js'
 import { CLOCK_SKEW_S } from './workload.js'
 
 export const DPOP_ALGORITHMS = ['ES256', 'ES384', 'PS256', 'RS256', 'EdDSA', 'Ed25519']
