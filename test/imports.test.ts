@@ -72,3 +72,30 @@ test('grants and the ledger have no I/O and no clock', () => {
     files.filter((file) => pure(file) && /Date\.now|new Date\(\)|performance\.|Math\.random/.test(sourceOf(file))),
   ).toEqual([])
 })
+
+test('no file imports itself through others, not even for types', () => {
+  const importsByFile = new Map(files.map((file) => [file, []]))
+  for (const { file, target } of internal) importsByFile.get(file).push(target.replace(/\.js$/, '.ts'))
+  const cycles = []
+  const visited = new Set()
+  const visit = (file, path) => {
+    if (path.includes(file)) cycles.push([...path.slice(path.indexOf(file)), file].join(' -> '))
+    if (visited.has(file)) return
+    visited.add(file)
+    for (const target of importsByFile.get(file) ?? []) visit(target, [...path, file])
+  }
+  for (const file of files) visit(file, [])
+  expect(cycles).toEqual([])
+})
+
+test("no type's name is declared twice, except for the SDK's public mirrors", () => {
+  const isMirror = ({ file, name }) => part(file) === 'client' && ['Approval', 'Refusal'].includes(name)
+  const declared = files
+    .flatMap((file) => {
+      const matches = sourceOf(file).matchAll(/^(?:export )?(?:abstract )?(?:interface|type|class|enum) (\w+)/gm)
+      return [...matches].map(([, name]) => ({ file, name }))
+    })
+    .filter((type) => !isMirror(type))
+  expect(declared.length).toBeGreaterThan(100)
+  expect(declared.filter((type) => declared.some((other) => other !== type && other.name === type.name))).toEqual([])
+})
