@@ -1,8 +1,7 @@
 /** A row's key, `TABLE/ID`. The type of the row's value travels with it. */
-
 export type Key<V = unknown> = string & { readonly value?: V }
-/** A family of rows. Values are JSON. */
 
+/** A family of rows. Values are JSON. */
 export class Table<V> {
   readonly prefix: string
 

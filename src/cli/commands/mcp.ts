@@ -22,23 +22,18 @@ export function addMcp(program: Command): void {
     .action(async (server: string | undefined, options: McpOptions, command: Command) => {
       const stop = new AbortController()
       for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.once(signal, () => stop.abort())
-      const [{ Bridge }, { Dialer }] = await Promise.all([
-        import('../connect/mcp-bridge.js'),
-        import('../../http/client/dialer.js'),
-      ])
+      const { McpBridge } = await import('../connect/mcp-bridge.js')
+      const { Dialer } = await import('../../http/client/dialer.js')
       const grant = await grantFor(options, command)
       const named = options.url || process.env.METEGATE_URL
       const gateway = (named || grant.url || (await runningGateway(command))).replace(/\/+$/, '')
       if (!/^https?:\/\//.test(gateway)) throw new Error(`The gateway's address is an http URL, not "${gateway}".`)
       const url = `${gateway.replace(/\/mcp$/, '')}/mcp${server === undefined ? '' : `/${encodeURIComponent(server)}`}`
 
-      const isOwn = !named && !process.env.METEGATE_ADMIN_URL && gateway.startsWith('https:')
-      const httpClient = new Dialer(undefined, isOwn ? await ownTrust(command) : undefined)
-      const bridge = new Bridge(
-        { url, headers: { authorization: `Bearer ${grant.token}` }, httpClient },
-        process.stdout,
-      )
-      await bridge.run(process.stdin, stop.signal)
+      const isOwnOverTls = !named && !process.env.METEGATE_ADMIN_URL && gateway.startsWith('https:')
+      const httpClient = new Dialer(undefined, isOwnOverTls ? await trustInOwnGateway(command) : undefined)
+      const endpoint = { url, headers: { authorization: `Bearer ${grant.token}` }, httpClient }
+      await new McpBridge(endpoint, process.stdout).run(process.stdin, stop.signal)
       process.stdin.destroy()
       await Promise.all([httpClient.close(), grant.end?.()])
     })
@@ -52,12 +47,13 @@ async function runningGateway(command: Command): Promise<string> {
   )
 }
 
-async function ownTrust(command: Command): Promise<ConnectionOptions | undefined> {
+async function trustInOwnGateway(command: Command): Promise<ConnectionOptions | undefined> {
   const { gatewayCertificate, namedPaths } = await import('../../sandbox/named-paths.js')
   const { pinnedTo } = await import('../connect/dial.js')
   return pinnedTo(gatewayCertificate(namedPaths(await sourceOf(command))))
 }
 
+/** Returns the grant in `METEGATE_TOKEN`, or with `--profile` issues one that ends when this process does. */
 async function grantFor(
   { profile, agent, task }: McpOptions,
   command: Command,

@@ -8,26 +8,29 @@ import { type Failure, type Outgoing, wireResources } from '../../doors/mcp/upst
 import type { HttpClient } from '../../http/client/client.js'
 import { MAX_BODY_BYTES } from '../../relay/downstream-request.js'
 
-/** How long answers are still waited for once the host has closed the input. */
-const LAST_ANSWERS_MS = 60_000
+/** How long open requests may still be answered once the host has closed the input. The value is a round guess. */
+const DRAIN_TIMEOUT_MS = 60_000
 
-/** Carries the messages of a host that speaks stdio to the gateway and back, unchanged, in either era. */
-export class Bridge {
+/**
+ * Carries the messages of an MCP host that speaks stdio to the gateway and back, unchanged, in any protocol version.
+ */
+export class McpBridge {
   /** The method of each open request, by id. */
-  private readonly awaited = new Map<string, string>()
+  private readonly openRequests = new Map<string, string>()
   private readonly transport: HttpTransport
   /** Messages wait behind a handshake, because they need the session that it makes. */
   private ready: Promise<void> = Promise.resolve()
-  private drained: (() => void) | undefined
+  /** Ends `run`. It is set once the input has ended, and is called when no request is open. */
+  private onDrained: (() => void) | undefined
 
   constructor(
     private readonly endpoint: HttpEndpoint & { httpClient: HttpClient },
     private readonly output: Writable,
   ) {
     this.transport = new HttpTransport(endpoint, wireResources(endpoint.httpClient), {
-      message: (text, during) => this.fromGateway(text, during),
-      awaits: (id) => this.awaited.has(id),
-      ended: (id, failure) => this.unanswered(id, failure),
+      message: (text, requestId) => this.fromGateway(text, requestId),
+      awaits: (id) => this.openRequests.has(id),
+      ended: (id, failure) => this.failUnanswered(id, failure),
       // A session outlasts a restart of the gateway, so there is nothing to open again.
       closed: () => undefined,
     })
@@ -36,13 +39,13 @@ export class Bridge {
   /** Resolves when the input has ended and what was asked has been answered, or when `stop` is signalled. */
   async run(input: Readable, stop: AbortSignal): Promise<void> {
     const limit = `A message may be at most ${MAX_BODY_BYTES / 2 ** 20} MiB.`
-    const tooLong = (): void => this.fail('null', ERROR.invalidRequest, limit)
+    const tooLong = (): void => this.writeError('null', ERROR.invalidRequest, limit)
     readLines(input, MAX_BODY_BYTES, (line) => this.fromHost(line), tooLong)
     await new Promise<void>((resolve) => {
       stop.addEventListener('abort', () => resolve())
       input.once('end', () => {
-        this.drained = resolve
-        setTimeout(resolve, LAST_ANSWERS_MS).unref()
+        this.onDrained = resolve
+        setTimeout(resolve, DRAIN_TIMEOUT_MS).unref()
         this.checkDrained()
       })
     })
@@ -54,7 +57,7 @@ export class Bridge {
       for (const message of text.startsWith('[') ? itemsOf(text) : [text]) this.forward(message)
     } catch (error) {
       if (!(error instanceof SyntaxError)) throw error
-      this.fail('null', ERROR.parse, `Not JSON: ${error.message}.`)
+      this.writeError('null', ERROR.parse, `Not JSON: ${error.message}.`)
     }
   }
 
@@ -65,48 +68,50 @@ export class Bridge {
     const params = fieldsOf(fields.get('params'))
     const id = method === undefined ? undefined : fields.get('id')
     const message = { id, text, headers: headersFor(method, params) }
-    if (method !== undefined && id !== undefined) this.awaited.set(id, method)
+    if (method !== undefined && id !== undefined) this.openRequests.set(id, method)
 
     const cancelled = method === 'notifications/cancelled' ? params.get('requestId') : undefined
-    if (cancelled !== undefined) this.awaited.delete(cancelled)
-    // To the gateway, closing a request's stream cancels it in either era.
+    if (cancelled !== undefined) this.openRequests.delete(cancelled)
+    // A cancellation is not forwarded, since closing a request's stream cancels it in every protocol version.
     const sending = this.ready.then(() =>
       cancelled === undefined ? this.transport.send(message) : void this.transport.abandon(cancelled),
     )
     if (method === 'initialize') this.ready = sending
   }
 
-  private fromGateway(text: string, during: string | undefined): void {
+  private fromGateway(text: string, requestId: string | undefined): void {
     const fields = fieldsOf(text)
     if (fields.has('method')) {
       this.write(text)
       return
     }
-    const method = this.awaited.get(during ?? '')
-    if (during === undefined || method === undefined) return
+    const method = this.openRequests.get(requestId ?? '')
+    if (requestId === undefined || method === undefined) return
 
     const version = method === 'initialize' && stringOf(fieldsOf(fields.get('result')).get('protocolVersion'))
     if (version) this.transport.established(version)
-    this.awaited.delete(during)
+    this.openRequests.delete(requestId)
     // An HTTP refusal has an `error` member too, but it is no JSON-RPC error: its code is a string.
     const isRpcError = fields.has('error') && !fields.has('detail')
     if (fields.has('result')) this.write(text)
-    else if (isRpcError) this.write(replyText(during, { error: fieldsOf(fields.get('error')) }))
-    else this.fail(during, ERROR.refused, `Metegate refused: ${stringOf(fields.get('detail'))}`, JSON.parse(text))
+    else if (isRpcError) this.write(replyText(requestId, { error: fieldsOf(fields.get('error')) }))
+    else
+      this.writeError(requestId, ERROR.refused, `Metegate refused: ${stringOf(fields.get('detail'))}`, JSON.parse(text))
     this.checkDrained()
   }
 
-  private unanswered(id: string, failure: Failure): void {
-    if (!this.awaited.delete(id)) return
-    this.fail(id, ERROR.internal, `Metegate at ${this.endpoint.url} ${failure.failure}.`)
+  private failUnanswered(id: string, failure: Failure): void {
+    if (!this.openRequests.delete(id)) return
+    this.writeError(id, ERROR.internal, `Metegate at ${this.endpoint.url} ${failure.failure}.`)
     this.checkDrained()
   }
 
+  /** A subscription is never answered, so it does not keep the bridge open. */
   private checkDrained(): void {
-    if ([...this.awaited.values()].every((method) => method === 'subscriptions/listen')) this.drained?.()
+    if ([...this.openRequests.values()].every((method) => method === 'subscriptions/listen')) this.onDrained?.()
   }
 
-  private fail(id: string, code: number, message: string, data?: unknown): void {
+  private writeError(id: string, code: number, message: string, data?: unknown): void {
     this.write(replyText(id, errorReply(code, message, data)))
   }
 

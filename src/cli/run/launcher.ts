@@ -33,7 +33,7 @@ export class Launcher {
       // The agent can read the environment of every process in its sandbox.
       env: {},
       stdio: ['inherit', 'inherit', 'inherit', 'ipc', ...inputs.map(() => 'pipe' as const)],
-      // Only a terminal is a reason to share our process group, which an agent can signal.
+      // An agent can signal its process group, so it shares this one only if it needs the terminal.
       detached: sandbox !== undefined && !hasTerminal(),
     })
     for (const [index, pipe] of this.child.stdio.slice(FIRST_INPUT_FD).entries()) {

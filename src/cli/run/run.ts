@@ -3,7 +3,7 @@
 import { basename } from 'node:path'
 import type { Command } from 'commander'
 import type { RunStatement } from '../../api/admin/runs.js'
-import { bubblewrapCommand, FILES_INSIDE, findBubblewrap } from '../../sandbox/bubblewrap.js'
+import { bubblewrapCommand, FILES_INSIDE, findBubblewrap, type SandboxCommand } from '../../sandbox/bubblewrap.js'
 import { KnownSecrets } from '../../sandbox/known-secrets.js'
 import { gatewayCertificate, namedPaths } from '../../sandbox/named-paths.js'
 import { type SandboxOptions, SandboxPolicy } from '../../sandbox/policy.js'
@@ -34,9 +34,12 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   }
   const files = writeAgentFiles(gateway.ca)
   const named = namedPaths(source)
-  const policy = bubblewrap && new SandboxPolicy({ ...options, argv, source, secrets, named })
-  for (const notice of policy ? policy.notices : []) printNotice([notice])
-  const sandbox = policy ? bubblewrapCommand(bubblewrap, policy, files) : undefined
+  let sandbox: SandboxCommand | undefined
+  if (bubblewrap !== undefined) {
+    const policy = new SandboxPolicy({ ...options, argv, source, secrets, named })
+    for (const notice of policy.notices) printNotice([notice])
+    sandbox = bubblewrapCommand(bubblewrap, policy, files)
+  }
 
   const launcher = new Launcher(sandbox)
   try {
@@ -45,10 +48,16 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
     const grant = await RunGrant.issue(found, { ...options, agent })
     const inherited = secrets.environment()
     const { NODE_OPTIONS: nodeOptions } = inherited
-    const own = agentVariables({ url, grant, apis: gateway.apis, files: sandbox ? FILES_INSIDE : files, nodeOptions })
-    const setAside = sandbox && guardHostFiles()
-    const code = await launcher.run(argv, { ...inherited, ...own })
-    setAside?.()
+    const grantVariables = agentVariables({
+      url,
+      grant,
+      apis: gateway.apis,
+      files: sandbox ? FILES_INSIDE : files,
+      nodeOptions,
+    })
+    const setAsideNewHostFiles = sandbox && guardHostFiles()
+    const code = await launcher.run(argv, { ...inherited, ...grantVariables })
+    setAsideNewHostFiles?.()
     try {
       const statement = await grant.finish(`Its run ended with exit code ${code}.`, command)
       printNotice(
