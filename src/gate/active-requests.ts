@@ -3,9 +3,9 @@ import { Cancellation, withTimeout } from '../async/cancellation.js'
 import { IndexedSet } from '../async/indexed-set.js'
 import { type Grant, whyEnded } from '../grants/grant.js'
 import type { Refusal } from '../grants/refusal.js'
+import { refusalForFault } from '../store/faults.js'
 import { type Rows, type Store, StoreUnavailable } from '../store/store.js'
 import { GRANTS } from '../store/tables.js'
-import { refusalForFault } from './authenticate.js'
 
 import type { Lineage } from './lineage.js'
 

@@ -1,7 +1,5 @@
-import type { Logger } from 'pino'
 import { Refusal } from '../grants/refusal.js'
 import { CompiledTerms } from '../grants/terms.js'
-import { logFault } from '../store/faults.js'
 import { type Store, StoreUnavailable, unavailable } from '../store/store.js'
 import type { Key } from '../store/table.js'
 import { GRANTS, TERMS, type Token } from '../store/tables.js'
@@ -102,11 +100,4 @@ export function cutByOutage(): Refusal {
 export function refusalForOutage(error: unknown): Refusal {
   if (error instanceof StoreUnavailable) return unavailable(error)
   throw error
-}
-
-/** Turns any exception into a refusal. It logs all but an outage of the store, which the store logs itself. */
-export function refusalForFault(error: unknown, log: Logger): Refusal {
-  if (error instanceof StoreUnavailable) return unavailable(error)
-  logFault(log, error, 'a request failed')
-  return new Refusal('internal_error', 'The gateway failed on this request. Its log has the cause.')
 }

@@ -1,6 +1,7 @@
 // A fault is an exception that is not an outage of the store: a bug, or damaged data.
 import type { Logger } from 'pino'
-import { StoreUnavailable } from './store.js'
+import { Refusal } from '../grants/refusal.js'
+import { StoreUnavailable, unavailable } from './store.js'
 
 /** Marks an error as logged. One error can reach the store that ran a step, and every request that waited. */
 const LOGGED = Symbol('logged')
@@ -17,4 +18,11 @@ export function logOnce(log: Logger, error: unknown, message: string): void {
 /** Logs a fault in work that continues afterwards. An outage is skipped, since the store logs it. */
 export function logFault(log: Logger, error: unknown, message: string): undefined {
   if (!(error instanceof StoreUnavailable)) logOnce(log, error, message)
+}
+/** Turns any exception into a refusal. It logs all but an outage of the store, which the store logs itself. */
+
+export function refusalForFault(error: unknown, log: Logger): Refusal {
+  if (error instanceof StoreUnavailable) return unavailable(error)
+  logFault(log, error, 'a request failed')
+  return new Refusal('internal_error', 'The gateway failed on this request. Its log has the cause.')
 }

@@ -4,12 +4,12 @@ import { z } from 'zod'
 import type { Cancellation } from '../../async/cancellation.js'
 import type { Role, User } from '../../auth/users.js'
 import { parseInput } from '../../config/issues.js'
-import { refusalForFault } from '../../gate/authenticate.js'
 import type { Services } from '../../gate/services.js'
 import { JsonObject, plainJson, readJson } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
 import { renderRefusal } from '../../http/server/refusal-response.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
+import { refusalForFault } from '../../store/faults.js'
 
 /** The largest body that a route takes. The value is a round guess, far above any real request. */
 const MAX_REQUEST_BYTES = 2 ** 20

@@ -1,6 +1,6 @@
-import { refusalForFault } from '../../gate/authenticate.js'
 import type { Lineage } from '../../gate/lineage.js'
 import { Refusal } from '../../grants/refusal.js'
+import { refusalForFault } from '../../store/faults.js'
 import type { HostState } from '../state.js'
 import { type Pace, UNCAPPED } from './fleet-schedule.js'
 import type { NoPermit, QueueEntry, SendPermit } from './queue.js'

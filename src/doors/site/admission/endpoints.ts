@@ -2,12 +2,12 @@
 
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
-import { refusalForFault } from '../../../gate/authenticate.js'
 import type { ServicesWith } from '../../../gate/open.js'
 import { newSecret, tokenKey } from '../../../gate/tokens.js'
 import { type Approval, approvalStatus, refusalFor } from '../../../grants/attestation/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { DownstreamRequest } from '../../../relay/downstream-request.js'
+import { refusalForFault } from '../../../store/faults.js'
 import type { Tx } from '../../../store/store.js'
 import { type Proof, readProof } from '../auth/dpop.js'
 import { answerPreflight, isPreflight } from '../cors.js'
