@@ -11,7 +11,7 @@ import { DownstreamRequest } from '../../relay/downstream-request.js'
 import { HostSecrets } from '../../relay/redact/host-secrets.js'
 import { checkForMarker } from '../../relay/redact/marked-writes.js'
 import { ApiForwarder } from './forwarder.js'
-import { ApiRegistry, destinationAt, named, type UpstreamApi } from './registry.js'
+import { ApiRegistry, destinationAt, ledgerNameOf, type UpstreamApi } from './registry.js'
 import { headersFor, tokenOf, withoutTokens } from './request-headers.js'
 import { SharedTokens } from './shared-tokens.js'
 
@@ -27,9 +27,7 @@ export class ApisDoor {
   ) {
     const secrets = new HostSecrets(services.redactor)
     const shared = new SharedTokens(services, secrets)
-    this.registry = services.config.derive(
-      (config) => new ApiRegistry(config, secrets, { httpClient: services.httpClient, shared }),
-    )
+    this.registry = services.config.derive((config) => new ApiRegistry(config, secrets, shared))
   }
 
   /** `/api/NAME/...` on the gateway port. */
@@ -96,7 +94,10 @@ export class ApisDoor {
     target: string,
     why: Refusal,
   ): Promise<void> {
-    sendRefusal(res, await this.services.gate.refuse(caller, { method: req.method ?? '', ...named(api, target) }, why))
+    sendRefusal(
+      res,
+      await this.services.gate.refuse(caller, { method: req.method ?? '', ...ledgerNameOf(api, target) }, why),
+    )
   }
 }
 

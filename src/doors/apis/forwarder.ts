@@ -46,7 +46,7 @@ export class ApiForwarder implements Forwarder {
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
     const { permit } = this
     const { api } = this.request
-    const waitsForNothing = permit.free && api.loadTokens === undefined
+    const waitsForNothing = permit.free && api.sharedTokens === undefined
     if (waitsForNothing) return this.relay(undefined)
     const obstacle = await precheck()
     if (obstacle !== undefined) return obstacle
@@ -56,7 +56,7 @@ export class ApiForwarder implements Forwarder {
         permit.release()
         return token
       }
-      await api.loadTokens?.()
+      await api.sharedTokens?.load()
       // The API may have asked for a pause while the tokens were being fetched.
       if (!permit.held) return this.relay(token)
       permit.release()

@@ -3,7 +3,7 @@ import type { IncomingMessage } from 'node:http'
 import { tokenIn } from '../../gate/tokens.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken, endToEnd, type HeaderList } from '../../http/headers.js'
-import { basicPair } from '../../relay/redact/host-secrets.js'
+import { decodeBasic } from '../../relay/redact/host-secrets.js'
 import type { UpstreamApi } from './registry.js'
 
 /** Beside ours, an agent's own key could make the API act for another account. */
@@ -68,5 +68,5 @@ function isWithheld(
 }
 
 function readable(value: string): string {
-  return /^basic /i.test(value) ? basicPair(value) : value
+  return /^basic /i.test(value) ? decodeBasic(value) : value
 }

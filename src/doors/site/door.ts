@@ -9,7 +9,6 @@ import { sendRefusal } from '../../http/server/refusal-response.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
 import { ContractIssuer } from './admission/contracts.js'
 import { Endpoints, isOwnPath } from './admission/endpoints.js'
-import { SiteAuthenticator } from './auth/authenticate.js'
 import { ClientAddresses, inRanges } from './auth/client-address.js'
 import type { TrustedIssuer } from './auth/workload.js'
 import { answerPreflight, isPreflight } from './cors.js'
@@ -34,7 +33,7 @@ export class SiteDoor {
     const contracts = new ContractIssuer(services)
     this.inline = new ReverseProxy(services.httpClient)
     this.endpoints = new Endpoints(services, contracts)
-    this.guard = new SiteHandler(services, new SiteAuthenticator(services, contracts))
+    this.guard = new SiteHandler(services, contracts)
     const { config, log } = services
     for (const name of config.value.sites.keys()) {
       this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))

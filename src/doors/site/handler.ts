@@ -10,8 +10,10 @@ import { Refusal } from '../../grants/refusal.js'
 import { readPath } from '../../grants/scope/path.js'
 import { clip } from '../../redaction/redactor.js'
 import { describe } from '../../relay/describe.js'
+import type { ContractIssuer } from './admission/contracts.js'
 import { AnonymousAccess, anonymousRuleFor } from './auth/anonymous.js'
-import { presentedToken, type SiteAuthenticator } from './auth/authenticate.js'
+import { identifyBearer, presentedToken } from './auth/authenticate.js'
+import { identifyBot } from './auth/bot-auth.js'
 import { isPreflight, preflightsOurHeaders } from './cors.js'
 import type { PreparedSiteRequest, SiteCaller, SiteMode, SiteRequest } from './modes/mode.js'
 import { RefusalThrottle } from './refusal-throttle.js'
@@ -30,7 +32,7 @@ export class SiteHandler {
 
   constructor(
     private readonly services: ServicesWith<'gate' | 'authenticator' | 'issuer' | 'refusals'>,
-    private readonly credentials: SiteAuthenticator,
+    private readonly contracts: ContractIssuer,
   ) {
     this.visitors = new AnonymousAccess(services)
   }
@@ -46,7 +48,10 @@ export class SiteHandler {
     if (isOpen(site, operation)) return this.uncharged(request, mode)
     if (site.config.mode === 'observe') operation.observed = true
 
-    const caller = await this.credentials.identify(site, req, presentedToken(req.headers))
+    const token = presentedToken(req.headers)
+    const caller = await (token
+      ? identifyBearer(this.services, site, req, token)
+      : identifyBot(this.contracts, site, req))
     if (caller instanceof Refusal) return this.refuse(request, mode, operation, caller)
     if (caller === undefined) return this.withoutContract(request, mode, operation, preflight)
     const party = { caller, contracted: true }
@@ -74,7 +79,7 @@ export class SiteHandler {
     if (!(result instanceof Refusal)) return
     // A browser takes a refused preflight for a broken site, whereas it can read the refusal of the request itself.
     if (preflight && !operation.observed) return mode.preflight(request)
-    await this.answer(request, mode, this.visitors.asWait(visitor, result), party)
+    await this.answer(request, mode, this.visitors.asRateLimit(visitor, result), party)
   }
 
   private pass(

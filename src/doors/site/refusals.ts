@@ -1,6 +1,6 @@
 import type { Refusal } from '../../grants/refusal.js'
 import { type Rendered, renderRefusal } from '../../http/server/refusal-response.js'
-import { invitation, RESOURCE_METADATA } from './admission/metadata.js'
+import { admissionInstructions, RESOURCE_METADATA } from './admission/metadata.js'
 import { presentedToken } from './auth/authenticate.js'
 import { DPOP_ALGORITHMS } from './auth/dpop.js'
 import { CROSS_ORIGIN } from './cors.js'
@@ -13,7 +13,7 @@ export function renderForSite(request: SiteRequest, refusal: Refusal): Rendered 
   const { status, headers, body } = renderRefusal(refusal)
   Object.assign(headers, CROSS_ORIGIN)
   if (status !== 401) return { status, headers, body }
-  const invited = `${JSON.stringify({ ...JSON.parse(body), admission: invitation(request.site) })}\n`
+  const invited = `${JSON.stringify({ ...JSON.parse(body), admission: admissionInstructions(request.site) })}\n`
   headers['content-length'] = String(Buffer.byteLength(invited))
   headers['www-authenticate'] = challenge(request, refusal)
   return { status, headers, body: invited }

@@ -7,16 +7,16 @@ import { PassThroughHandler, type ResponseHandler } from '../../http/client/upst
 import { CODED_BODY_HEADERS, CONTENT_DECODERS, DecodingHandler } from '../../http/content-coding.js'
 import { type HeaderList, headerIn, without } from '../../http/headers.js'
 import type { Secrets } from './host-secrets.js'
-import { type Sought, StreamRedactor } from './stream.js'
+import { type SecretFinder, StreamRedactor } from './stream.js'
 import { redactingSocket } from './websocket.js'
 
-const WIDE_CHARSET = /charset\s*=\s*"?(utf-?16|ucs-?2|unicode)/i
+const UTF16_CHARSET = /charset\s*=\s*"?(utf-?16|ucs-?2|unicode)/i
 const UNRECORDED =
   'The request was carried out, but its reply was withheld because the gateway cannot reach its ledger.'
 const NOTHING = Buffer.alloc(0)
 
-/** Whose reply is masked, and against what. */
-export interface Masking {
+/** Says whose reply is redacted, and which host's secrets it is searched for. */
+export interface RedactionContext {
   readonly services: Services
   readonly grant: Lineage
   readonly hostname: string
@@ -25,19 +25,23 @@ export interface Masking {
   readonly token: string | undefined
 }
 
-/** Passes a reply on with its secrets overwritten. A body that cannot be searched does not pass. */
+/**
+ * Passes a reply on with its secrets overwritten. A compressed body is decoded first, and a reply whose body cannot be
+ * searched is withheld. Once a secret is found, the rest waits until the store has recorded that the marker was shown.
+ */
 export class RedactingHandler implements ResponseHandler {
-  /** Undefined until the head has been accepted. */
+  /** The chain that decodes and redacts the body. It is unset until the head has been accepted. */
   private body: ResponseHandler | undefined
   private readonly recorder: MarkerRecorder
   private readonly handler: ResponseHandler
+  /** The socket of a WebSocket, once the upstream has accepted one. */
   private upstream: Duplex | undefined
 
   constructor(
-    private readonly masking: Masking,
+    private readonly context: RedactionContext,
     reply: ResponseHandler,
   ) {
-    this.recorder = new MarkerRecorder(masking.services, masking.grant, masking.hostname, () => {
+    this.recorder = new MarkerRecorder(context.services, context.grant, context.hostname, () => {
       this.upstream?.destroy()
       reply.fail(new Refusal('store_unavailable', UNRECORDED, { admitted: true, next: 'stop' }))
     })
@@ -50,14 +54,12 @@ export class RedactingHandler implements ResponseHandler {
     if (decoder === undefined && coding !== 'identity') this.withhold('in a content coding that was not asked for')
     else if (isByteRange(status, headers)) this.withhold('with a range of bytes')
     else {
-      const isWide = WIDE_CHARSET.test(headerIn(headers, 'content-type') ?? '')
-      const plain = new RedactedBody(new StreamRedactor(this.sought(isWide)), this.handler)
+      const isUtf16 = UTF16_CHARSET.test(headerIn(headers, 'content-type') ?? '')
+      const plain = new RedactedBody(new StreamRedactor(this.finder(isUtf16)), this.handler)
       this.body = decoder === undefined ? plain : new DecodingHandler(decoder.stream(), plain)
-      const shown = this.maskHeaders(headers)
-      this.body.head(
-        status,
-        decoder === undefined ? shown : without(shown, (name) => CODED_BODY_HEADERS.includes(name)),
-      )
+      const redacted = this.redactHeaders(headers)
+      const sent = decoder === undefined ? redacted : without(redacted, (name) => CODED_BODY_HEADERS.includes(name))
+      this.body.head(status, sent)
     }
   }
 
@@ -75,29 +77,27 @@ export class RedactingHandler implements ResponseHandler {
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
-    const { services, grant, hostname } = this.masking
+    const { services, grant, hostname } = this.context
     const refuses = async (): Promise<boolean> => (await refusalOfMarker(services.store, grant, hostname)) !== undefined
     this.upstream = socket
-    this.handler.upgrade?.(
-      this.maskHeaders(headers),
-      redactingSocket(socket, this.sought(false), this.recorder, refuses),
-    )
+    const redacted = this.redactHeaders(headers)
+    this.handler.upgrade?.(redacted, redactingSocket(socket, this.finder(false), this.recorder, refuses))
   }
 
-  private sought(isWide: boolean): Sought {
-    const { secrets, token } = this.masking
-    return { search: () => secrets.search(token, isWide), found: () => this.recorder.note() }
+  private finder(isUtf16: boolean): SecretFinder {
+    const { secrets, token } = this.context
+    return { search: () => secrets.search(token, isUtf16), found: () => this.recorder.note() }
   }
 
-  /** Also withdraws any offer of ranges of bytes, since requests for them are not passed on. */
-  private maskHeaders(headers: HeaderList): HeaderList {
-    const sought = this.sought(false)
-    const search = sought.search()
+  /** Overwrites secrets in header values. It also withdraws any offer of byte ranges, which we never request. */
+  private redactHeaders(headers: HeaderList): HeaderList {
+    const finder = this.finder(false)
+    const search = finder.search()
     return headers.map((text, index) => {
       if (index % 2 === 0) return text
       const value = headers[index - 1] === 'accept-ranges' ? text.replace(/bytes/i, 'none') : text
       if (search.matches(value).length === 0) return value
-      return new StreamRedactor(sought).next(Buffer.from(value, 'latin1'), true).toString('latin1')
+      return new StreamRedactor(finder).next(Buffer.from(value, 'latin1'), true).toString('latin1')
     })
   }
 
@@ -107,30 +107,31 @@ export class RedactingHandler implements ResponseHandler {
   }
 }
 
+/** Overwrites secrets in a body that is not compressed. */
 class RedactedBody extends PassThroughHandler {
-  /** Knowing the last chunk for what it is saves a write. */
-  private bytesToCome = Number.NaN
+  /** This shows which chunk is the last, so that its held-back end needs no further write. It is NaN if unknown. */
+  private remainingBytes = Number.NaN
 
   constructor(
-    private readonly mask: StreamRedactor,
+    private readonly redactor: StreamRedactor,
     next: ResponseHandler,
   ) {
     super(next)
   }
 
   override head(status: number, headers: HeaderList): void {
-    this.bytesToCome = Number(headerIn(headers, 'content-length'))
+    this.remainingBytes = Number(headerIn(headers, 'content-length'))
     this.next.head(status, headers)
   }
 
   override data(chunk: Buffer, resume: () => void): boolean {
-    this.bytesToCome -= chunk.length
-    const shown = this.mask.next(chunk, this.bytesToCome === 0)
-    return shown.length === 0 || this.next.data(shown, resume)
+    this.remainingBytes -= chunk.length
+    const redacted = this.redactor.next(chunk, this.remainingBytes === 0)
+    return redacted.length === 0 || this.next.data(redacted, resume)
   }
 
   override end(): void {
-    const rest = this.mask.next(NOTHING, true)
+    const rest = this.redactor.next(NOTHING, true)
     if (rest.length > 0) this.next.data(rest, () => undefined)
     this.next.end()
   }
@@ -138,9 +139,8 @@ class RedactedBody extends PassThroughHandler {
 
 function isByteRange(status: number, headers: HeaderList): boolean {
   if (status !== 206) return false
-  return /^(bytes|multipart\/byteranges)/i.test(
-    headerIn(headers, 'content-range') ?? headerIn(headers, 'content-type') ?? '',
-  )
+  const rangeType = headerIn(headers, 'content-range') ?? headerIn(headers, 'content-type') ?? ''
+  return /^(bytes|multipart\/byteranges)/i.test(rangeType)
 }
 
 /** Passes each part of a reply on once the markers before it have been recorded. */

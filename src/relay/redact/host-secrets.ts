@@ -4,10 +4,12 @@ import { SpellingSearch } from '../../redaction/spelling-search.js'
 import { plainSpelling, type Spelling, spellingsOf } from '../../redaction/spellings.js'
 
 const SCHEME = /^[A-Za-z][\w-]* +/
-/** A key that a reload has replaced may still be good. This many cover years of rotation. */
-const EARLIER_CREDENTIALS = 64
-const SHORT_PASSWORD = 6
-const MIN_CORE_LENGTH = 12
+/** A key that a reload has replaced may still be good, so this many are kept for each host: years of rotation. */
+const MAX_EARLIER_CREDENTIALS = 64
+/** A shorter Basic password is taken for a placeholder, such as `x`. The value is a round guess. */
+const MIN_PASSWORD_LENGTH = 6
+/** A shorter part of a secret could occur by chance, and is not searched for alone. The value is a round guess. */
+const MIN_RUN_LENGTH = 12
 
 /** The credentials of each API host. They outlive a reload, and the gateway's redactor learns of them all. */
 export class HostSecrets {
@@ -15,26 +17,29 @@ export class HostSecrets {
 
   constructor(private readonly redactor: Redactor) {}
 
-  /** Undefined if the host has never been sent a credential. */
+  /** Returns undefined if the host has never been sent a credential. */
   of(hostname: string): Secrets | undefined {
     return this.byHost.get(hostname)
   }
 
-  /** Takes the credentials that a new config sends to each host. */
-  configure(sent: ReadonlyMap<string, string[]>): void {
-    this.redactor.add(...[...sent.values()].flat())
-    for (const [hostname, credentials] of sent) this.obtain(hostname).configure(credentials)
+  /** Takes the credentials that a new config sends to each upstream. Several upstreams may share a host. */
+  configure(upstreams: { hostname: string; credentials: string[] }[]): void {
+    this.redactor.add(...upstreams.flatMap(({ credentials }) => credentials))
+    for (const hostname of new Set(upstreams.map((one) => one.hostname))) {
+      const credentials = upstreams.flatMap((one) => (one.hostname === hostname ? one.credentials : []))
+      if (credentials.length > 0) this.getOrCreate(hostname).configure(credentials)
+    }
   }
 
   /** Replaces the access tokens of all hosts. */
   setTokens(tokens: { hostname: string; token: string }[]): void {
     this.redactor.setAccessTokens(tokens.map(({ token }) => token))
     for (const hostname of new Set([...this.byHost.keys(), ...tokens.map((one) => one.hostname)])) {
-      this.obtain(hostname).setTokens(tokens.filter((one) => one.hostname === hostname).map(({ token }) => token))
+      this.getOrCreate(hostname).setTokens(tokens.filter((one) => one.hostname === hostname).map(({ token }) => token))
     }
   }
 
-  private obtain(hostname: string): Secrets {
+  private getOrCreate(hostname: string): Secrets {
     const secrets = this.byHost.get(hostname) ?? new Secrets()
     this.byHost.set(hostname, secrets)
     return secrets
@@ -42,8 +47,8 @@ export class HostSecrets {
 }
 
 /**
- * The credentials that one host has been sent: what its replies are searched for.
- * Other secrets are left out. The host cannot know them, and a match would only confirm an agent's guess.
+ * The credentials that one host has been sent, which its replies are searched for. Other secrets are left out: the host
+ * cannot know them, and a match would only confirm an agent's guess.
  */
 export class Secrets {
   private configured: string[] = []
@@ -53,7 +58,7 @@ export class Secrets {
 
   configure(credentials: string[]): void {
     const earlier = this.configured.filter((credential) => !credentials.includes(credential))
-    this.configured = [...earlier.slice(-EARLIER_CREDENTIALS), ...credentials]
+    this.configured = [...earlier.slice(-MAX_EARLIER_CREDENTIALS), ...credentials]
     this.searches.clear()
   }
 
@@ -62,15 +67,15 @@ export class Secrets {
     this.searches.clear()
   }
 
-  /** However many tokens have been obtained since a call began, its `ownToken` is found. `isWide` adds UTF-16. */
-  search(ownToken: string | undefined, isWide: boolean): SpellingSearch {
+  /** The search for a call's reply. It finds the call's `ownToken` even if newer tokens have displaced that one. */
+  search(ownToken: string | undefined, isUtf16: boolean): SpellingSearch {
     const displaced = ownToken === undefined || this.tokens.has(ownToken) ? [] : [ownToken]
-    const key = `${isWide} ${displaced}`
+    const key = `${isUtf16} ${displaced}`
     const known = this.searches.get(key)
     if (known !== undefined) return known
     const secrets = [...this.configured, ...this.tokens, ...displaced]
-    const spellings = [...secrets.flatMap(coreOf).map(plainSpelling), ...secrets.flatMap(spellingsOf)]
-    const search = new SpellingSearch([...spellings.map(inUtf8), ...(isWide ? spellings.map(inUtf16) : [])])
+    const spellings = [...secrets.flatMap(unescapedRunOf).map(plainSpelling), ...secrets.flatMap(spellingsOf)]
+    const search = new SpellingSearch([...spellings.map(inUtf8), ...(isUtf16 ? spellings.map(inUtf16) : [])])
     this.searches.set(key, search)
     return search
   }
@@ -80,19 +85,25 @@ function inUtf8(spelling: Spelling): Spelling {
   return { ...spelling, text: Buffer.from(spelling.text).toString('latin1') }
 }
 
-/** Without its last byte, the spelling is found in either byte order. */
+/** Encodes a spelling as UTF-16. The last byte is dropped, so that the result matches in either byte order. */
 function inUtf16({ text }: Spelling): Spelling {
   return plainSpelling(Buffer.from(text, 'utf16le').subarray(0, -1).toString('latin1'))
 }
 
-/** There are too many ways to escape punctuation to list, but none touches a secret's longest run without any. */
-function coreOf(secret: string): string[] {
+/**
+ * A secret's longest run without punctuation, if that is distinctive. There are too many ways to escape punctuation to
+ * list them all, but none of them changes this run.
+ */
+function unescapedRunOf(secret: string): string[] {
   const [longest = ''] = secret.split(/[^\w.-]/).sort((a, b) => b.length - a.length)
   const isWord = /^[A-Z]?[a-z_.-]*$/.test(longest)
-  return longest.length < MIN_CORE_LENGTH || longest === secret || isWord ? [] : [longest]
+  return longest.length < MIN_RUN_LENGTH || longest === secret || isWord ? [] : [longest]
 }
 
-/** `known` are the config's secrets. A header is also taken for one by its name. */
+/**
+ * The credentials in an upstream's configured URL and headers. They are the config's `known` secrets that occur there,
+ * and the values of headers whose names say that they hold one.
+ */
 export function credentialsOf(url: string, headers: Record<string, string>, known: string[]): string[] {
   const { pathname } = new URL(url)
   const inPath = known.filter((secret) => secret !== '' && pathname.includes(secret))
@@ -104,13 +115,14 @@ export function credentialsOf(url: string, headers: Record<string, string>, know
   return [...inPath, ...inHeaders]
 }
 
-/** The password; or the user's name, for APIs that take their key there. */
+/** The secret in a Basic header is the password, or the user's name for APIs that take their key there. */
 function secretInBasic(value: string): string {
-  const [user = '', ...rest] = basicPair(value).split(':')
+  const [user = '', ...rest] = decodeBasic(value).split(':')
   const password = rest.join(':')
-  return password.length < SHORT_PASSWORD ? user : password
+  return password.length < MIN_PASSWORD_LENGTH ? user : password
 }
 
-export function basicPair(value: string): string {
+/** Decodes a Basic header's value to `user:password`. */
+export function decodeBasic(value: string): string {
   return Buffer.from(value.slice('basic '.length), 'base64').toString()
 }

@@ -8,8 +8,8 @@ import type { Store } from '../../store/store.js'
 import type { DownstreamRequest } from '../downstream-request.js'
 import type { Secrets } from './host-secrets.js'
 
-/** No spelling of the marker is longer, even with a line break in it. */
-const OVERLAP = 32
+/** How much of a chunk is searched again with the next. No spelling of the marker is longer, even with a line break. */
+const OVERLAP_BYTES = 32
 
 /** Looks for the marker in a stream of bytes, wherever that is cut into chunks. */
 export class MarkerScan {
@@ -19,12 +19,15 @@ export class MarkerScan {
   finds(chunk: Buffer): boolean {
     const text = this.tail + chunk.toString('latin1')
     const isFound = holdsMarker(text)
-    this.tail = isFound ? '' : text.slice(-OVERLAP)
+    this.tail = isFound ? '' : text.slice(-OVERLAP_BYTES)
     return isFound
   }
 }
 
-/** Refuses a write that would store the marker. A long body is searched as it streams, and broken off at the marker. */
+/**
+ * Refuses a write that would store the marker in place of a secret. `head` holds the target and the headers that will
+ * be sent. A long body is searched as it streams, and is broken off at the marker.
+ */
 export async function checkForMarker(
   store: Store,
   grant: Lineage,
@@ -42,8 +45,9 @@ export async function checkForMarker(
   if (!isMarked && body !== undefined) return undefined
   const refusal = await refusalOfMarker(store, grant, replacesData ? undefined : api.hostname)
   if (isMarked || refusal?.code !== 'invalid_request') return refusal
+  // This grant would be refused a marker, so its unread body has to be watched.
   const scan = new MarkerScan()
-  const { inspector: guard } = downstream
-  downstream.inspector = (chunk, last, draw) => (scan.finds(chunk) ? refusal : guard?.(chunk, last, draw))
+  const earlierInspector = downstream.inspector
+  downstream.inspector = (chunk, last, draw) => (scan.finds(chunk) ? refusal : earlierInspector?.(chunk, last, draw))
   return undefined
 }

@@ -3,11 +3,11 @@ import { markerWithin } from '../../redaction/spellings.js'
 
 const NOTHING = Buffer.alloc(0)
 
-/** What a mask looks for, and whom it tells. */
-export interface Sought {
-  /** Finds secrets in a text that has a character for each byte. It can change while a stream is open. */
+/** Tells a redactor which secrets to look for, and learns when one has been found. */
+export interface SecretFinder {
+  /** The search to run on text that has one character for each byte. It can change while a stream is open. */
   search(): SpellingSearch
-  /** Is called before the bytes in which a secret was overwritten are passed on. */
+  /** The redactor calls this before it returns bytes in which it has overwritten a secret. */
   found(): void
 }
 
@@ -16,29 +16,29 @@ export interface Sought {
  * its `Content-Length`. Only an end that could be the start of a secret is held back, so a whole event never waits.
  */
 export class StreamRedactor {
-  /** What is held back, as it came and as it will be shown: it may overlap a secret that is already complete. */
+  /** The held-back end, as it came and as it will be sent. The two differ if it overlaps a secret that is complete. */
   private held = ''
-  private heldShown: Buffer = NOTHING
+  private heldRedacted: Buffer = NOTHING
 
-  constructor(private readonly sought: Sought) {}
+  constructor(private readonly finder: SecretFinder) {}
 
-  /** Gives what can be passed on now. With `last`, that is everything. */
+  /** Returns the bytes that can be passed on now. If this is the `last` chunk, nothing is held back. */
   next(chunk: Buffer, last: boolean): Buffer {
-    const search = this.sought.search()
+    const search = this.finder.search()
     const text = this.held + chunk.toString('latin1')
     const matches = search.matches(text)
-    const shown = this.held === '' && matches.length === 0 ? chunk : Buffer.concat([this.heldShown, chunk])
+    const redacted = this.held === '' && matches.length === 0 ? chunk : Buffer.concat([this.heldRedacted, chunk])
     for (const match of matches) {
       const { start, end, spelling } = match
       const replacement = spelling.isEncoded ? replacementOf(text, match) : markerWithin(end - start)
       // Decoders skip the spaces that make up for escapes in base64.
-      shown.fill(spelling.isEncoded ? ' ' : '*', start, end)
-      shown.write(replacement, start, end - start, 'latin1')
+      redacted.fill(spelling.isEncoded ? ' ' : '*', start, end)
+      redacted.write(replacement, start, end - start, 'latin1')
     }
-    if (matches.length > 0) this.sought.found()
+    if (matches.length > 0) this.finder.found()
     const end = last ? text.length : search.startOfUnfinished(text)
     this.held = text.slice(end)
-    this.heldShown = end === text.length ? NOTHING : shown.subarray(end)
-    return end === text.length ? shown : shown.subarray(0, end)
+    this.heldRedacted = end === text.length ? NOTHING : redacted.subarray(end)
+    return end === text.length ? redacted : redacted.subarray(0, end)
   }
 }

@@ -134,7 +134,7 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
 
 const FLOOD_ADDRESSES = FULL_LOAD ? 1_000_000 : 250_000
 
-test(`${FLOOD_ADDRESSES} addresses leave no more rows, contracts or memory than there are seats`, async () => {
+test(`${FLOOD_ADDRESSES} addresses leave no more rows, contracts or memory than there are buckets`, async () => {
   const rows = new Map()
   let issued = 0
   const tx = { now: 0, get: (key) => rows.get(key), put: (key, value) => rows.set(key, value) }
@@ -143,16 +143,16 @@ test(`${FLOOD_ADDRESSES} addresses leave no more rows, contracts or memory than 
     issuer: { prepare: () => ({ keys: [], create: () => ({ id: String(++issued) }) }) },
     authenticator: { lineage: async (id) => ({ id }) },
   }
-  const lane = compileAnonymousRule(
+  const rule = compileAnonymousRule(
     partial({ profile: 'visitor', ipv4_prefix: 32 }),
     partial({ ttl_ms: 600_000, allowances: [] }),
     true,
   )
   const visitors = new AnonymousAccess(partial(services))
   for (let index = 0; index < FLOOD_ADDRESSES; index++) {
-    await visitors.admit('blog', lane, new ipaddr.IPv4([10, index >> 16, (index >> 8) & 255, index & 255]))
+    await visitors.admit('blog', rule, new ipaddr.IPv4([10, index >> 16, (index >> 8) & 255, index & 255]))
   }
-  expect([issued, rows.size, lane.seats.size]).toEqual(Array(3).fill(BUCKETS + OVERFLOW_BUCKETS))
+  expect([issued, rows.size, rule.buckets.size]).toEqual(Array(3).fill(BUCKETS + OVERFLOW_BUCKETS))
 }, 120_000)
 
 test.each([

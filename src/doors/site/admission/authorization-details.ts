@@ -6,13 +6,17 @@ import { scalar, section } from '../../../config/values.js'
 import { type Quota, tighter } from '../../../grants/meters/meter.js'
 import { CLASSES, type Class } from '../../../grants/operation.js'
 
+// These limits keep a request's terms small enough to store and to show to an approver. All are round guesses.
 const MAX_ENTRIES = 8
 const MAX_LOCATIONS = 32
 const MAX_LOCATION_LENGTH = 2048
 const MAX_PURPOSE_LENGTH = 1000
 const LOCATION = /^(\/(?!\/)|https?:\/\/)[^?#\\]*$/i
 
-/** Whatever is left out is left to the offer. So is the contract's length: ending one early would refill its quota. */
+/**
+ * What a workload asks for. The offer decides whatever is left out. The offer also decides how long a contract lasts,
+ * since a workload that could end one early would get a fresh quota.
+ */
 export interface AuthorizationDetails {
   /** The classes that the token is to carry. */
   actions?: Class[]
@@ -37,7 +41,7 @@ const entries = z.array(entry).min(1).max(MAX_ENTRIES)
 
 export const NO_DETAILS: AuthorizationDetails = { paths: {}, limits: { totals: {} } }
 
-/** The ask, or what is wrong with it. A location on another site is not this site's to grant, and counts for nothing. */
+/** Merges the entries into one request, or says what is wrong with them. Locations on other sites are ignored. */
 export function readAuthorizationDetails(json: string, siteUrl: string): AuthorizationDetails | string {
   let written: unknown
   try {
@@ -51,14 +55,14 @@ export function readAuthorizationDetails(json: string, siteUrl: string): Authori
     return `${issue?.path.join('.')}: ${issue?.message}`
   }
 
-  const ask = structuredClone(NO_DETAILS)
+  const requested = structuredClone(NO_DETAILS)
   for (const { actions, locations = ['/'], purpose, limits } of parsed.data) {
-    const urls = locations.map((text) => new URL(text, siteUrl)).filter(({ origin }) => origin === siteUrl)
-    for (const kind of actions ?? CLASSES)
-      ask.paths[kind] = [...(ask.paths[kind] ?? []), ...urls.map((url) => url.pathname)]
-    if (actions !== undefined) ask.actions = [...(ask.actions ?? []), ...actions]
-    if (limits !== undefined) ask.limits = tighter(ask.limits, limits)
-    ask.purpose ??= purpose
+    const urls = locations.map((text) => new URL(text, siteUrl))
+    const paths = urls.filter(({ origin }) => origin === siteUrl).map((url) => url.pathname)
+    for (const kind of actions ?? CLASSES) requested.paths[kind] = [...(requested.paths[kind] ?? []), ...paths]
+    if (actions !== undefined) requested.actions = [...(requested.actions ?? []), ...actions]
+    if (limits !== undefined) requested.limits = tighter(requested.limits, limits)
+    requested.purpose ??= purpose
   }
-  return ask
+  return requested
 }

@@ -1,4 +1,4 @@
-// From a deal to a contract: the one that the workload holds already, or a new one.
+// Turns agreed terms into a contract: the one that the workload holds already, or a new one.
 
 import { consume } from '../../../gate/approvals/steps.js'
 import type { Caller } from '../../../gate/authenticate.js'
@@ -16,34 +16,41 @@ import type { Terms } from '../../../grants/terms.js'
 import type { Rows, Tx } from '../../../store/store.js'
 import { type Key, Table } from '../../../store/table.js'
 import { APPROVALS, GRANTS, type Token } from '../../../store/tables.js'
-import { type Proof, unproved, useProof } from '../auth/dpop.js'
-import { contractIndexKey, type LiveContract, liveOf, openClasses, saveContractIndex } from './contract-index.js'
-
+import { type Proof, proofRefusal, useProof } from '../auth/dpop.js'
 import { describeTerms } from './metadata.js'
-import { type AgreedTerms, classesOf, onlyOf } from './offer.js'
+import { type AgreedTerms, classesOf, withOnlyClasses } from './offer.js'
 
-/** Each exchange leaves a row behind for some minutes, so one subject may not make them without end. */
+/** Limits a subject's token exchanges, since each leaves a row behind for some minutes. The rate is a round guess. */
 const EXCHANGES = { totals: {}, rate: { count: 3000, per_ms: 60_000 } } satisfies Quota
 /** An expired token is kept this long, so that its bearer is told that it has expired. */
-const TOKEN_MEMORY_MS = 10 * 60_000
+const EXPIRED_TOKEN_KEPT_MS = 10 * 60_000
 
-/** By subject. */
-const PACES = new Table<Usage>('exchanges')
+/** Each subject's use of `EXCHANGES`. */
+const EXCHANGE_USAGE = new Table<Usage>('exchanges')
+/**
+ * The contracts of a workload, by site, subject and workload. The oldest comes first, and at most one for each profile
+ * is live. `holding` is the stored name.
+ */
+const CONTRACT_INDEX = new Table<IndexedContract[]>('holding')
 
-interface Needed {
-  need: RequiredApproval
-  notes: string[]
+interface IndexedContract {
+  id: string
+  /** Whether the contract's tokens must be bound to a key. */
+  dpop: boolean
 }
 
-/** How writes under a contract are vouched for: by a rule that has passed, or by whose word. */
-export type WriteAttestation = { evidence: Evidence } | Needed
+type LiveContract = IndexedContract & { grant: Grant }
+type NeededApproval = { need: RequiredApproval; notes: string[] }
 
-/** A token to make in the same step, and what is good for only one. */
+/** What permits writes under a contract: the evidence of a rule that has passed, or an approval that is needed. */
+export type WriteAttestation = { evidence: Evidence } | NeededApproval
+
+/** A token to create in the same step as its contract, with the proof and the device code that it uses up. */
 export interface TokenOptions {
   key: Key<Token>
-  ttl_ms: number
+  ttlMs: number
   proof: Proof | undefined
-  code: Key | undefined
+  deviceCode: Key | undefined
 }
 
 export interface IssuedContract {
@@ -51,73 +58,76 @@ export interface IssuedContract {
   tokenEndsAt: number
 }
 
+/** Finds or creates a workload's contract. A contract is a root grant whose holder is a workload at a site. */
 export class ContractIssuer {
   constructor(private readonly services: ServicesWith<'authenticator' | 'issuer' | 'approvals'>) {}
 
-  /** For one who reads with no token. It takes a transaction only to make the contract. */
-  async reader(deal: AgreedTerms): Promise<Caller | Refusal | undefined> {
-    const { store } = this.services
-    const [first] = (await store.peek(contractIndexKey(deal))) ?? []
+  /** Finds the contract of a reader that has no token. It costs a transaction only if the contract has to be made. */
+  async forReader(agreed: AgreedTerms): Promise<Caller | Refusal | undefined> {
+    const { store, authenticator } = this.services
+    const [first] = (await store.peek(indexKeyOf(agreed))) ?? []
     let grant = first && (await store.peek(GRANTS.key(first.id)))
     if (grant === undefined || statusOf([grant], store.now()) !== 'active') {
-      const made = await this.issue(deal, undefined)
-      if (made instanceof Refusal) return made
-      grant = 'tokenEndsAt' in made ? made.grant : undefined
+      const issued = await this.issue(agreed)
+      if (issued instanceof Refusal) return issued
+      grant = 'tokenEndsAt' in issued ? issued.grant : undefined
     }
-    const lineage = grant && (await this.services.authenticator.lineage(grant.id))
+    const lineage = grant && (await authenticator.lineage(grant.id))
     return lineage && { grant: lineage }
   }
 
   /**
-   * Until a contract ends, its workload gets that same contract, however spent. Its terms hold every class of the
-   * offer, and one that is asked for later is opened there, once vouched for. Only a class that takes another profile
-   * leads to a second contract.
+   * Returns the workload's contract, or the approval that it has to wait for. Until a contract ends, its workload gets
+   * that same contract, however much of it is spent. Its terms hold every class of the offer, and a class that is asked
+   * for later is opened in it once attested. Only a class that takes another profile leads to a second contract.
    */
   async issue(
     asked: AgreedTerms,
-    vouching?: WriteAttestation,
-    minting?: TokenOptions,
+    attested?: WriteAttestation,
+    token?: TokenOptions,
   ): Promise<IssuedContract | Approval | Refusal> {
-    const { store } = this.services
-    const [holding, pace] = [contractIndexKey(asked), PACES.key(asked.holder.subject)]
-    const known = (await store.view([holding], (rows) => rows.get(holding))) ?? []
-    const knownKeys = known.map(({ id }) => GRANTS.key(id))
-    const ofProfile = (live: LiveContract[]): LiveContract | undefined =>
-      live.find(({ grant }) => grant.profile === asked.profile)
-    const earlier = known[0] && (await store.view(knownKeys, (rows) => ofProfile(liveOf(rows, known))?.id))
-    // Whoever approves a further class is shown the terms that will hold, which are the first ones.
-    const deal = earlier === undefined ? asked : { ...asked, terms: await this.termsOf(earlier) }
-    const { holder, profile, purpose, terms, actions } = deal
+    const { store, issuer } = this.services
+    // A step must declare its keys, so the index is read first. The step starts over if the index has changed since.
+    const indexKey = indexKeyOf(asked)
+    const indexed = (await store.view([indexKey], (rows) => rows.get(indexKey))) ?? []
+    const grantKeys = indexed.map(({ id }) => GRANTS.key(id))
+    const hasProfile = ({ grant }: LiveContract): boolean => grant.profile === asked.profile
+    const earlierId = indexed[0] && (await store.view(grantKeys, (rows) => liveOf(rows, indexed).find(hasProfile)?.id))
+    // Whoever approves a further class is shown the terms that will hold, which are those of the existing contract.
+    const agreed = earlierId === undefined ? asked : { ...asked, terms: await this.termsOf(earlierId) }
+    const { holder, profile, purpose, terms, actions } = agreed
     const attestation: Evidence[] = []
-    const only = { classes: opened(deal) }
-    const prepared = this.services.issuer.prepare({ holder, profile, purpose, terms, only, door: 'site', attestation })
-    const keys = [holding, pace, ...deal.knownAs.map(barKey), ...prepared.keys, ...knownKeys, ...keysOf(minting)]
-    if (vouching !== undefined) keys.push(APPROVALS.key(bindingFor(deal)))
+    const only = { classes: classesToOpen(agreed) }
+    const prepared = issuer.prepare({ holder, profile, purpose, terms, only, door: 'site', attestation })
+    const usageKey = EXCHANGE_USAGE.key(holder.subject)
+    const tokenKeys = [token?.key, token?.proof?.key, token?.deviceCode].filter((key) => key !== undefined)
+    const keys = [indexKey, usageKey, ...agreed.knownAs.map(barKey), ...prepared.keys, ...grantKeys, ...tokenKeys]
+    if (attested !== undefined) keys.push(APPROVALS.key(approvalBindingOf(agreed)))
 
     const result = await store.transact(keys, (tx) => {
-      if (tx.get(holding)?.at(-1)?.id !== known.at(-1)?.id) return 'raced'
-      const live = liveOf(tx, tx.get(holding) ?? [])
-      const own = ofProfile(live)
-      if (own?.id !== earlier) return 'raced'
-      const held = live.find(({ grant }) => actions.every((kind) => openClasses(grant).includes(kind)))
-      const dpop = held?.dpop ?? (own?.dpop || deal.dpop)
-      const refusal = barred(tx, deal) ?? paced(tx, pace) ?? (minting && unmintable(tx, minting, dpop))
+      if (tx.get(indexKey)?.at(-1)?.id !== indexed.at(-1)?.id) return 'raced'
+      const live = liveOf(tx, tx.get(indexKey) ?? [])
+      const sameProfile = live.find(hasProfile)
+      if (sameProfile?.id !== earlierId) return 'raced'
+      const sufficient = live.find(({ grant }) => actions.every((kind) => openClasses(grant).includes(kind)))
+      const dpop = sufficient?.dpop ?? (sameProfile?.dpop || agreed.dpop)
+      const refusal = checkBars(tx, agreed) ?? countExchange(tx, usageKey) ?? (token && checkToken(tx, token, dpop))
       if (refusal !== undefined) return refusal
-      if (held !== undefined) return mint(tx, held.grant, deal, minting)
+      if (sufficient !== undefined) return createToken(tx, sufficient.grant, agreed, token)
       if (!actions.every((kind) => classesOf(terms).includes(kind))) {
         return new Refusal('out_of_scope', "This workload's contract is older than that offer. Ask again when it ends.")
       }
 
-      const vouched = vouching && vouchedBy(tx, deal, vouching)
-      if (vouched !== undefined && 'need' in vouched) return vouched
-      if (vouched !== undefined) attestation.push(vouched.evidence)
-      const grant = own?.grant ?? prepared.create(tx)
-      if (own !== undefined) widen(tx, grant, deal, attestation)
-      saveContractIndex(tx, holding, live, { id: grant.id, dpop })
-      return mint(tx, grant, deal, minting)
+      const decided = attested && useApproval(tx, agreed, attested)
+      if (decided !== undefined && 'need' in decided) return decided
+      if (decided !== undefined) attestation.push(decided.evidence)
+      const grant = sameProfile?.grant ?? prepared.create(tx)
+      if (sameProfile !== undefined) widen(tx, grant, agreed, attestation)
+      saveIndex(tx, indexKey, live, { id: grant.id, dpop })
+      return createToken(tx, grant, agreed, token)
     })
-    if (result === 'raced') return this.issue(asked, vouching, minting)
-    return 'need' in result ? this.petition(deal, result) : result
+    if (result === 'raced') return this.issue(asked, attested, token)
+    return 'need' in result ? this.askForApproval(agreed, result) : result
   }
 
   async termsOf(contract: string): Promise<Terms> {
@@ -126,13 +136,13 @@ export class ContractIssuer {
     return terms
   }
 
-  private async petition(deal: AgreedTerms, { need, notes }: Needed): Promise<Approval | Refusal> {
-    const { holder, profile, purpose, terms } = deal
+  private async askForApproval(agreed: AgreedTerms, { need, notes }: NeededApproval): Promise<Approval | Refusal> {
+    const { holder, profile, purpose, terms } = agreed
     const { agent, task, workload, subject, site } = holder
-    const classes = opened(deal)
+    const classes = classesToOpen(agreed)
     const approval = await this.services.approvals.ask({
       kind: 'contract',
-      binding: bindingFor(deal),
+      binding: approvalBindingOf(agreed),
       tree: subject,
       needs: [need],
       notes,
@@ -145,24 +155,54 @@ export class ContractIssuer {
       class: classes.at(-1),
       operation: classes.join(' and '),
       target: site,
-      args: describeTerms(onlyOf(terms, classes), ''),
+      args: describeTerms(withOnlyClasses(terms, classes), ''),
     })
     return approval instanceof Refusal || approval.denial === undefined ? approval : refusalFor(approval)
   }
 }
 
-/** What an approval covers. */
-function bindingFor({ holder, profile, purpose, terms, actions }: AgreedTerms): string {
+/** The classes of its terms that a contract may use so far. */
+export function openClasses({ only }: Grant): Class[] {
+  return only?.classes ?? []
+}
+
+/** The classes that were asked for, and reads, which need no attestation and so are open from the start. */
+function classesToOpen({ terms, actions }: AgreedTerms): Class[] {
+  return classesOf(terms).filter((kind) => kind === 'read' || actions.includes(kind))
+}
+
+function indexKeyOf({ holder }: AgreedTerms): Key<IndexedContract[]> {
+  return CONTRACT_INDEX.key(approvalKeyOf(holder.site, holder.subject, holder.workload))
+}
+
+function liveOf(rows: Rows, contracts: IndexedContract[]): LiveContract[] {
+  return contracts.flatMap((contract) => {
+    const grant = rows.get(GRANTS.key(contract.id))
+    return grant !== undefined && statusOf([grant], rows.now) === 'active' ? [{ ...contract, grant }] : []
+  })
+}
+
+/** Adds `contract` to the index or updates it there, and drops the contracts that have ended. */
+function saveIndex(tx: Tx, key: Key<IndexedContract[]>, live: LiveContract[], contract: IndexedContract): void {
+  const contracts = live.map(({ id, dpop }) => (id === contract.id ? contract : { id, dpop }))
+  // The row never expires, since an operator may extend the contract.
+  tx.put(key, contracts.includes(contract) ? contracts : [...contracts, contract])
+  tx.publish(key)
+}
+
+/** The digest of all that an approval covers. Other terms need another approval. */
+function approvalBindingOf({ holder, profile, purpose, terms, actions }: AgreedTerms): string {
   return approvalKeyOf('contract', JSON.stringify([holder, profile, purpose, terms, actions]))
 }
 
-function barred(rows: Rows, { knownAs }: AgreedTerms): Refusal | undefined {
-  const bar = knownAs.map((party) => rows.get(barKey(party))).find((found) => found !== undefined)
+function checkBars(rows: Rows, { knownAs }: AgreedTerms): Refusal | undefined {
+  const bar = knownAs.map((target) => rows.get(barKey(target))).find((found) => found !== undefined)
   const detail = `This ${bar?.kind} was revoked, and gets no contract until the site's operator lifts that. Stop.`
   return bar && new Refusal('revoked', detail, { reason: bar.reason })
 }
 
-function paced(tx: Tx, key: Key<Usage>): Refusal | undefined {
+/** Counts one exchange against the subject's rate, or refuses it. */
+function countExchange(tx: Tx, key: Key<Usage>): Refusal | undefined {
   const usage = tx.get(key) ?? emptyUsage()
   const retry_after_ms = rateWaitMs(EXCHANGES.rate, usage, tx.now)
   if (retry_after_ms > 0) {
@@ -174,53 +214,41 @@ function paced(tx: Tx, key: Key<Usage>): Refusal | undefined {
   return undefined
 }
 
-/** Uses up the approval, if it has been given. Otherwise the need stands. */
-function vouchedBy(tx: Tx, deal: AgreedTerms, vouching: WriteAttestation): WriteAttestation {
-  const approval = 'need' in vouching ? tx.get(APPROVALS.key(bindingFor(deal))) : undefined
-  if (approval === undefined || approvalStatus(approval, tx.now) !== 'approved') return vouching
+/** Uses up the needed approval if it has been given, and returns it as evidence. Otherwise returns `attested`. */
+function useApproval(tx: Tx, agreed: AgreedTerms, attested: WriteAttestation): WriteAttestation {
+  const approval = 'need' in attested ? tx.get(APPROVALS.key(approvalBindingOf(agreed))) : undefined
+  if (approval === undefined || approvalStatus(approval, tx.now) !== 'approved') return attested
   consume(tx, approval)
   return { evidence: evidenceOf(approval) }
 }
 
-/** Reads need nobody's word, so they are open from the start. */
-function opened({ terms, actions }: AgreedTerms): Class[] {
-  return classesOf(terms).filter((kind) => kind === 'read' || actions.includes(kind))
-}
-
-/** An allowance's time and its clean record start when it is opened. */
+/** Opens further classes in a contract. An allowance's time and its count of strikes start when it is opened. */
 function widen(tx: Tx, grant: Grant, { terms, actions }: AgreedTerms, attestation: Evidence[]): void {
   const before = openClasses(grant)
   const added = actions.filter((kind) => !before.includes(kind))
-  for (const { name } of onlyOf(terms, added).allowances) {
+  for (const { name } of withOnlyClasses(terms, added).allowances) {
     grant.lines[name] = { ...usageOf(grant, name), since: tx.now, strikes: grant.strikes }
   }
   grant.only = { classes: CLASSES.filter((kind) => before.includes(kind) || added.includes(kind)) }
   recordChange(tx, grant, { event: 'note', door: 'site', action: 'widen', attestation, data: grant.only })
 }
 
-function keysOf(minting: TokenOptions | undefined): Key[] {
-  return [minting?.key, minting?.proof?.key, minting?.code].filter((key) => key !== undefined)
-}
-
-/** Why no token can be made, if none can. The proof is used up either way. */
-function unmintable(tx: Tx, { proof, code }: TokenOptions, needsProof: boolean): Refusal | undefined {
-  if (code !== undefined && tx.get(code) === undefined) return new Refusal('conflict', 'The device code has been used.')
+/** Says why the token cannot be created, if it cannot. This uses up the proof, even if no token follows. */
+function checkToken(tx: Tx, { proof, deviceCode }: TokenOptions, needsProof: boolean): Refusal | undefined {
+  const isCodeUsed = deviceCode !== undefined && tx.get(deviceCode) === undefined
+  if (isCodeUsed) return new Refusal('conflict', 'The device code has been used.')
   if (proof !== undefined) return useProof(tx, proof)
-  return needsProof ? unproved('this offer binds its tokens to a key') : undefined
+  return needsProof ? proofRefusal('this offer binds its tokens to a key') : undefined
 }
 
-function mint(
-  tx: Tx,
-  grant: Grant,
-  { actions, holder }: AgreedTerms,
-  minting: TokenOptions | undefined,
-): IssuedContract {
-  const expires_at = Math.min(grant.ends_at, tx.now + (minting?.ttl_ms ?? 0))
-  if (minting !== undefined) {
-    const { key, proof, code } = minting
+/** Stores a token for the contract, if one was asked for, and uses up its device code. */
+function createToken(tx: Tx, grant: Grant, { actions, holder }: AgreedTerms, options?: TokenOptions): IssuedContract {
+  const expires_at = Math.min(grant.ends_at, tx.now + (options?.ttlMs ?? 0))
+  if (options !== undefined) {
+    const { key, proof, deviceCode } = options
     const token = { grant: grant.id, classes: actions, expires_at, audience: holder.site, bound_to: proof?.thumbprint }
-    tx.put(key, token, expires_at + TOKEN_MEMORY_MS)
-    if (code !== undefined) tx.delete(code)
+    tx.put(key, token, expires_at + EXPIRED_TOKEN_KEPT_MS)
+    if (deviceCode !== undefined) tx.delete(deviceCode)
   }
   return { grant, tokenEndsAt: expires_at }
 }

@@ -1,25 +1,24 @@
 // The site's own URLs: metadata, and OAuth's token, device and revocation endpoints.
 
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { DEVICE_CODE, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
+import { ACCESS_TOKEN_TYPE, DEVICE_CODE, JWT_BEARER, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
 import type { ServicesWith } from '../../../gate/open.js'
 import { newSecret, tokenKey } from '../../../gate/tokens.js'
-import { type Approval, approvalStatus, refusalFor } from '../../../grants/attestation/approval.js'
+import { refusalFor } from '../../../grants/attestation/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { DownstreamRequest } from '../../../relay/downstream-request.js'
 import { refusalForFault } from '../../../store/faults.js'
 import type { Tx } from '../../../store/store.js'
+import type { Key } from '../../../store/table.js'
 import { type Proof, readProof } from '../auth/dpop.js'
 import { answerPreflight, isPreflight } from '../cors.js'
 import { RefusalThrottle } from '../refusal-throttle.js'
 import type { Site } from '../site.js'
-import { openClasses } from './contract-index.js'
-import type { ContractIssuer, IssuedContract, TokenOptions } from './contracts.js'
-import { findWaiting, issueCode } from './device-codes.js'
+import { type ContractIssuer, openClasses } from './contracts.js'
+import { issueCode, pollCode } from './device-codes.js'
 import {
   DEVICE_PATH,
   describeTerms,
-  JWT_BEARER,
   RESOURCE_METADATA,
   REVOKE_PATH,
   resourceMetadata,
@@ -28,17 +27,20 @@ import {
   TOKEN_PATH,
 } from './metadata.js'
 import { invalid, type OAuthBody, OAuthError, sendJson } from './oauth-reply.js'
-import { onlyOf } from './offer.js'
-import { ACCESS_TOKEN_TYPE, type Proposal, propose } from './proposal.js'
+import { withOnlyClasses } from './offer.js'
+import { type Proposal, readProposal } from './proposal.js'
 
+/** Limits a form, which anyone may send. It is a round figure with room for a JWT and its `authorization_details`. */
 const MAX_FORM_BYTES = 64 * 1024
-const POLL_INTERVAL_S = 1
 const OWN_PATH = /^\/\.(metegate\/|well-known\/oauth-(protected-resource([/?]|$)|authorization-server\/?(\?|$)))/
+const HOW_TO_APPROVE = 'Give the user code to an approver of this site, who runs: metegate approvals approve USER_CODE'
 
+/** Whether the gateway answers this target itself. The first test spares most requests the regular expression. */
 export function isOwnPath(target: string): boolean {
   return target[1] === '.' && OWN_PATH.test(target)
 }
 
+/** Serves the paths for which `isOwnPath` is true. Errors are recorded and throttled as the site's refusals are. */
 export class Endpoints {
   private readonly throttle = new RefusalThrottle()
 
@@ -61,12 +63,8 @@ export class Endpoints {
     })
     if (!(reply instanceof OAuthError)) return sendJson(res, 200, reply)
     if (reply.error !== 'authorization_pending') {
-      await this.services.refusals.record(
-        undefined,
-        { door: 'site', method, target: path, host: site.host },
-        reply.refusal,
-        reply.about,
-      )
+      const attempted = { door: 'site', method, target: path, host: site.host } as const
+      await this.services.refusals.record(undefined, attempted, reply.refusal, reply.requester)
     }
     await this.throttle.apply()
     reply.send(res)
@@ -74,106 +72,80 @@ export class Endpoints {
 
   private async answer(site: Site, downstream: DownstreamRequest, path: string): Promise<OAuthBody | OAuthError> {
     const { req } = downstream
-    if (path === DEVICE_PATH && req.method === 'GET') {
-      return {
-        detail: 'Give the user code to an approver of this site, who runs: metegate approvals approve USER_CODE',
-      }
-    }
+    if (path === DEVICE_PATH && req.method === 'GET') return { detail: HOW_TO_APPROVE }
     if (req.method !== 'POST' || ![TOKEN_PATH, DEVICE_PATH, REVOKE_PATH].includes(path)) {
       return invalid(`POST to one of the endpoints that ${site.url}${SERVER_METADATA} lists.`)
     }
     const form = await readForm(downstream)
     if (form instanceof OAuthError) return form
-    if (path === REVOKE_PATH) return this.giveUp(site, form)
-    if (path === DEVICE_PATH) return this.startWaiting(site, form)
+    if (path === REVOKE_PATH) return this.revoke(site, form)
+    if (path === DEVICE_PATH) return this.authorizeDevice(site, form)
 
-    const use = { method: 'POST', url: site.url + path }
+    const { services } = this
+    const { dpop } = req.headers
     const proof =
-      req.headers.dpop === undefined ? undefined : await readProof(this.services.store, req.headers.dpop, use)
+      dpop === undefined ? undefined : await readProof(services.store, dpop, { method: 'POST', url: site.url + path })
     if (proof instanceof Refusal) return new OAuthError('invalid_dpop_proof', proof)
     const grantType = form.get('grant_type')
-    if (grantType === DEVICE_CODE) return this.poll(site, form, proof)
+    if (grantType === DEVICE_CODE) {
+      const code = await pollCode(services, site, form.get('device_code') ?? '')
+      return code instanceof OAuthError ? code : this.exchange(site, code.proposal, proof, code.key)
+    }
     if (grantType !== TOKEN_EXCHANGE && grantType !== JWT_BEARER) {
       return invalid(`grant_type must be ${TOKEN_EXCHANGE}.`, grantType ? 'unsupported_grant_type' : 'invalid_request')
     }
-    const proposal = await propose(this.services, site, form, grantType === JWT_BEARER ? 'assertion' : 'subject_token')
+    const proposal = await readProposal(services, site, form, grantType === JWT_BEARER ? 'assertion' : 'subject_token')
     return proposal instanceof OAuthError ? proposal : this.exchange(site, proposal, proof)
   }
 
+  /** Answers with a token for the proposal's contract, or with a device code if the contract needs an approval. */
   private async exchange(
     site: Site,
     proposal: Proposal,
     proof?: Proof,
-    code?: TokenOptions['code'],
+    deviceCode?: Key,
   ): Promise<OAuthBody | OAuthError> {
+    const { store } = this.services
+    const { deal: agreed, vouching: attested } = proposal
     const secret = newSecret('mgt')
-    const minting = { key: tokenKey(secret), ttl_ms: site.config.token_ttl, proof, code }
-    const result = await this.contracts.issue(proposal.deal, proposal.vouching, minting)
-    if (result instanceof Refusal) return declined(result, proposal)
-    if ('tokenEndsAt' in result)
-      return this.tokenReply(site, result, proposal, { access_token: secret, token_type: proof ? 'DPoP' : 'Bearer' })
-    return new OAuthError('authorization_pending', refusalFor(result), await this.deviceCode(site, proposal, result))
-  }
-
-  private async tokenReply(
-    site: Site,
-    { grant, tokenEndsAt }: IssuedContract,
-    { deal }: Proposal,
-    token: OAuthBody,
-  ): Promise<OAuthBody> {
-    const terms = await this.contracts.termsOf(grant.id)
-    const secondsTo = (time: number): number => Math.max(0, Math.round((time - this.services.store.now()) / 1000))
-    const granted = describeTerms({ ...onlyOf(terms, openClasses(grant)), limits: grant.limits }, site.url)
+    const token = { key: tokenKey(secret), ttlMs: site.config.token_ttl, proof, deviceCode }
+    const result = await this.contracts.issue(agreed, attested, token)
+    if (result instanceof Refusal) return refusedContract(result, proposal)
+    if (!('tokenEndsAt' in result)) {
+      return new OAuthError('authorization_pending', refusalFor(result), await issueCode(store, site, proposal, result))
+    }
+    const { grant, tokenEndsAt } = result
+    const openTerms = withOnlyClasses(await this.contracts.termsOf(grant.id), openClasses(grant))
+    const granted = describeTerms({ ...openTerms, limits: grant.limits }, site.url)
+    const secondsTo = (time: number): number => Math.max(0, Math.round((time - store.now()) / 1000))
     return {
-      ...token,
+      access_token: secret,
+      token_type: proof ? 'DPoP' : 'Bearer',
       issued_token_type: ACCESS_TOKEN_TYPE,
       expires_in: secondsTo(tokenEndsAt),
-      scope: deal.actions.join(' '),
+      scope: agreed.actions.join(' '),
       contract_id: grant.id,
       contract_expires_in: secondsTo(grant.ends_at),
-      authorization_details: [{ type: 'admission', ...granted, actions: deal.actions, purpose: grant.purpose }],
+      authorization_details: [{ type: 'admission', ...granted, actions: agreed.actions, purpose: grant.purpose }],
     }
   }
 
-  private async startWaiting(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
-    const proposal = await propose(this.services, site, form, form.has('assertion') ? 'assertion' : 'subject_token')
+  /** The device authorization endpoint (RFC 8628) answers with a device code, even if no approval is needed. */
+  private async authorizeDevice(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
+    const proposal = await readProposal(
+      this.services,
+      site,
+      form,
+      form.has('assertion') ? 'assertion' : 'subject_token',
+    )
     if (proposal instanceof OAuthError) return proposal
     const result = await this.contracts.issue(proposal.deal, proposal.vouching)
-    if (result instanceof Refusal) return declined(result, proposal)
-    return this.deviceCode(site, proposal, 'tokenEndsAt' in result ? undefined : result)
+    if (result instanceof Refusal) return refusedContract(result, proposal)
+    return issueCode(this.services.store, site, proposal, 'tokenEndsAt' in result ? undefined : result)
   }
 
-  private async deviceCode(site: Site, proposal: Proposal, approval: Approval | undefined): Promise<OAuthBody> {
-    const { store } = this.services
-    const { secret, expires_at } = await issueCode(store, proposal, approval)
-    return {
-      device_code: secret,
-      user_code: approval?.id ?? 'APPROVED',
-      verification_uri: site.url + DEVICE_PATH,
-      expires_in: Math.floor((expires_at - store.now()) / 1000),
-      interval: POLL_INTERVAL_S,
-    }
-  }
-
-  private async poll(site: Site, form: URLSearchParams, proof: Proof | undefined): Promise<OAuthBody | OAuthError> {
-    const { store } = this.services
-    const waiting = await findWaiting(store, form.get('device_code') ?? '')
-    if (waiting?.proposal.deal.holder.site !== site.name) {
-      return invalid('The device code is not known here, or has been used.', 'invalid_grant')
-    }
-    const { key, code, proposal } = waiting
-    const stillOffered = site.offers.some(({ config }) => config.profile === proposal.deal.profile)
-    if (store.now() >= code.expires_at || !stillOffered)
-      return invalid('The device code has expired. Ask again.', 'expired_token')
-    const approval = code.approval === undefined ? undefined : await this.services.approvals.find(code.approval)
-    if (approval !== undefined && approvalStatus(approval, store.now()) === 'pending') {
-      return new OAuthError('authorization_pending', refusalFor(approval))
-    }
-    return this.exchange(site, { ...proposal, unacceptable: 'access_denied' }, proof, key)
-  }
-
-  /** RFC 7009: the answer is the same whether or not the token was known. The contract stays as it is. */
-  private async giveUp(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
+  /** Revokes a token but not its contract. The answer is the same whether or not the token was known (RFC 7009). */
+  private async revoke(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
     const { store } = this.services
     const secret = form.get('token')
     if (!secret) return invalid('token is missing.')
@@ -188,11 +160,11 @@ export class Endpoints {
   }
 }
 
-function declined(refusal: Refusal, { deal, unacceptable }: Proposal): OAuthError {
-  return new OAuthError(errorFor(refusal) ?? unacceptable, refusal, {}, { ...deal.holder })
+function refusedContract(refusal: Refusal, { deal, unacceptable }: Proposal): OAuthError {
+  return new OAuthError(oauthErrorCodeOf(refusal) ?? unacceptable, refusal, {}, { ...deal.holder })
 }
 
-function errorFor({ code, next, details }: Refusal): string | undefined {
+function oauthErrorCodeOf({ code, next, details }: Refusal): string | undefined {
   if (next === 'wait') return 'temporarily_unavailable'
   if (code === 'approval_denied') return 'access_denied'
   if (code === 'conflict') return 'invalid_grant'
@@ -206,6 +178,7 @@ async function readForm(downstream: DownstreamRequest): Promise<URLSearchParams 
   const body = await downstream.readBody(MAX_FORM_BYTES)
   if (body instanceof Refusal) return invalid(body.detail)
   const form = new URLSearchParams(body.toString())
+  // No parameter may be repeated (RFC 6749, section 3.2), except these two (RFC 8693, section 2.1).
   const names = [...form.keys()].filter((name) => name !== 'resource' && name !== 'audience')
   return new Set(names).size === names.length ? form : invalid('A parameter is given twice.')
 }

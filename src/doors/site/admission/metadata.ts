@@ -1,31 +1,37 @@
 // What a site says of itself: its metadata, its offers and the terms of a contract, as they go on the wire.
-import { DEVICE_CODE, JWT_TYPE, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
+import { DEVICE_CODE, JWT_BEARER, JWT_TYPE, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
 import type { Quota } from '../../../grants/meters/meter.js'
 import { CLASSES } from '../../../grants/operation.js'
 import type { Terms } from '../../../grants/terms.js'
 import { DPOP_ALGORITHMS } from '../auth/dpop.js'
 import type { Site } from '../site.js'
 import type { OAuthBody } from './oauth-reply.js'
-import { classesOf, onlyOf, pathsOf } from './offer.js'
+import { classesOf, pathsOf, withOnlyClasses } from './offer.js'
 
-export const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer'
 export const RESOURCE_METADATA = '/.well-known/oauth-protected-resource'
 export const SERVER_METADATA = '/.well-known/oauth-authorization-server'
 export const TOKEN_PATH = '/.metegate/token'
 export const REVOKE_PATH = '/.metegate/revoke'
 export const DEVICE_PATH = '/.metegate/device'
 
-/** RFC 9728. A client throws it away unless `resource` is the very URL that it asked for. */
+/** The members that both kinds of metadata have. */
+const CAPABILITIES = {
+  scopes_supported: CLASSES,
+  authorization_details_types_supported: ['admission'],
+  dpop_signing_alg_values_supported: DPOP_ALGORITHMS,
+}
+
+/** Protected resource metadata (RFC 9728). A client discards it unless `resource` is the very URL that it asked for. */
 export function resourceMetadata(site: Site, target: string): OAuthBody {
   return {
     resource: site.url + target,
     authorization_servers: [site.url],
     bearer_methods_supported: ['header'],
-    ...capabilities(),
+    ...CAPABILITIES,
   }
 }
 
-/** RFC 8414. */
+/** Authorization server metadata (RFC 8414), with the site's offers. */
 export function serverMetadata(site: Site): OAuthBody {
   return {
     issuer: site.url,
@@ -36,21 +42,13 @@ export function serverMetadata(site: Site): OAuthBody {
     response_types_supported: [],
     token_endpoint_auth_methods_supported: ['none'],
     revocation_endpoint_auth_methods_supported: ['none'],
-    ...capabilities(),
+    ...CAPABILITIES,
     admission_offers: describeOffers(site),
   }
 }
 
-function capabilities(): OAuthBody {
-  return {
-    scopes_supported: CLASSES,
-    authorization_details_types_supported: ['admission'],
-    dpop_signing_alg_values_supported: DPOP_ALGORITHMS,
-  }
-}
-
-/** The part of a 401 that says, to a program and to a model, how to get in. */
-export function invitation(site: Site): OAuthBody {
+/** The part of a 401 that says, to a program and to a model, how to get a contract. */
+export function admissionInstructions(site: Site): OAuthBody {
   const exchange = `grant_type=${TOKEN_EXCHANGE}, subject_token_type=${JWT_TYPE} and subject_token=THE_JWT`
   const details = '[{"type":"admission","actions":["read"],"purpose":"why you are here"}]'
   const how = [
@@ -67,21 +65,17 @@ export function invitation(site: Site): OAuthBody {
   }
 }
 
-/** An offer's `when` and `approve` rules are the site's own business, and stay out. */
-function describeOffers({ url, offers, trustedIssuers: believed }: Site): OAuthBody[] {
+/** Describes the offers to anyone who asks, and so leaves out their `when` and `approve` rules. */
+function describeOffers({ url, offers, trustedIssuers }: Site): OAuthBody[] {
   return offers.map(({ config, terms }) => {
-    const issuer = believed.find(({ name }) => name === config.issuer)?.issuer
-    const offered = issuer?.kind === 'web-bot-auth' ? onlyOf(terms, ['read']) : terms
-    return {
-      profile: config.profile,
-      issuer: issuer?.issuer,
-      identity: issuer?.kind,
-      dpop: config.dpop,
-      ...describeTerms(offered, url),
-    }
+    const issuer = trustedIssuers.find(({ name }) => name === config.issuer)?.issuer
+    const offered = issuer?.kind === 'web-bot-auth' ? withOnlyClasses(terms, ['read']) : terms
+    const { profile, dpop } = config
+    return { profile, issuer: issuer?.issuer, identity: issuer?.kind, dpop, ...describeTerms(offered, url) }
   })
 }
 
+/** Describes terms in the form of `authorization_details`. Each path is prefixed with `siteUrl`. */
 export function describeTerms(terms: Terms, siteUrl: string): OAuthBody {
   const open = terms.allowances.filter((allowance) => pathsOf(allowance).length > 0)
   const locations = (paths: string[]): string[] => [...new Set(paths)].map((path) => siteUrl + path)
@@ -101,7 +95,7 @@ export function describeTerms(terms: Terms, siteUrl: string): OAuthBody {
   }
 }
 
-/** As a config or an ask would spell it. */
+/** Describes a quota as a config or `authorization_details` would spell it. */
 function describeQuota({ totals, rate, in_flight }: Quota): OAuthBody {
   const { calls, writes, bytes, ...spend } = totals
   const per = rate && describeDuration(rate.per_ms).replace(/^1(?=\D)/, '')
@@ -109,9 +103,9 @@ function describeQuota({ totals, rate, in_flight }: Quota): OAuthBody {
   return { calls, writes, bytes, spend: priced ? spend : undefined, rate: rate && `${rate.count}/${per}`, in_flight }
 }
 
-const UNITS = Object.entries({ h: 3_600_000, min: 60_000, s: 1000 })
+const DURATION_UNITS = Object.entries({ h: 3_600_000, min: 60_000, s: 1000 })
 
 function describeDuration(ms: number): string {
-  const [unit, length] = UNITS.find(([, length]) => ms % length === 0) ?? ['ms', 1]
+  const [unit, length] = DURATION_UNITS.find(([, length]) => ms % length === 0) ?? ['ms', 1]
   return `${ms / length}${unit}`
 }

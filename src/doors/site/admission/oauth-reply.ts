@@ -8,25 +8,26 @@ export type OAuthBody = Record<string, unknown>
 /** A refusal at one of OAuth's endpoints, whose clients read `application/json` with an `error` and nothing else. */
 export class OAuthError {
   constructor(
+    /** OAuth's error code, such as `invalid_grant`. */
     readonly error: string,
     readonly refusal: Refusal,
-    /** Further members of the reply. */
-    readonly more: OAuthBody = {},
+    readonly extraMembers: OAuthBody = {},
     /** Who asked, for the ledger. */
-    readonly about?: OAuthBody,
+    readonly requester?: OAuthBody,
   ) {}
 
   send(res: ServerResponse): void {
-    const { error, refusal, more } = this
+    const { error, refusal, extraMembers } = this
     const { code, next, details } = refusal
     // RFC 6749, section 5.2, allows a description only printable ASCII without quotes and backslashes.
     const error_description = refusal.detail.replaceAll('"', "'").replace(/[^\x20-\x7e]|\\/g, '?')
     const { 'www-authenticate': _none, 'content-length': _other, ...headers } = renderRefusal(refusal).headers
-    const body = { error, error_description, code, next, approval: details.approval, ...more }
+    const body = { error, error_description, code, next, approval: details.approval, ...extraMembers }
     sendJson(res, next === 'wait' ? refusal.status : 400, body, headers)
   }
 }
 
+/** The error for a request that is malformed. */
 export function invalid(detail: string, error = 'invalid_request'): OAuthError {
   return new OAuthError(error, new Refusal('invalid_request', detail))
 }

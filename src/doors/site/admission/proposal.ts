@@ -1,5 +1,5 @@
 // Reads a request for a contract: who asks, for what, and what the site would give.
-import { JWT_TYPE } from '../../../admission/protocol.js'
+import { ACCESS_TOKEN_TYPE, JWT_TYPE } from '../../../admission/protocol.js'
 import { KeysUnavailable } from '../../../auth/key-set.js'
 import { askEngines } from '../../../gate/approvals/policy-engine.js'
 import type { Services } from '../../../gate/services.js'
@@ -14,18 +14,19 @@ import { TOKEN_PATH } from './metadata.js'
 import { invalid, OAuthError } from './oauth-reply.js'
 import { type AgreedTerms, type CounterOffer, counterOffer } from './offer.js'
 
-export const ACCESS_TOKEN_TYPE = 'urn:ietf:params:oauth:token-type:access_token'
 const JWT_TYPES = [JWT_TYPE, 'urn:ietf:params:oauth:token-type:id_token', ACCESS_TOKEN_TYPE]
 
+/** A verified request for a contract. It is stored as JSON while it waits, so its members have their stored names. */
 export interface Proposal {
   deal: AgreedTerms
+  /** What permits the writes that were asked for. It is unset if only reads were. */
   vouching: WriteAttestation | undefined
-  /** The error for an identity that is turned down: RFC 8693 and RFC 7523 each have their own. */
+  /** The error code for an identity that is turned down. RFC 8693 and RFC 7523 each have their own. */
   unacceptable: string
 }
 
-/** `field` is the form's field that holds the workload's JWT. */
-export async function propose(
+/** Verifies the workload's JWT, which is in the form's `field`, and picks the offer that best fits the request. */
+export async function readProposal(
   services: Services,
   site: Site,
   form: URLSearchParams,
@@ -34,8 +35,8 @@ export async function propose(
   const unacceptable = field === 'assertion' ? 'invalid_grant' : 'invalid_request'
   const jwt = form.get(field)?.trim()
   if (!jwt) return invalid(`${field} is missing: send the workload's JWT.`)
-  const ask = flawIn(form, site) ?? askIn(form, site)
-  if (ask instanceof OAuthError) return ask
+  const requested = checkParameters(form, site) ?? readRequested(form, site)
+  if (requested instanceof OAuthError) return requested
 
   let identities: WorkloadIdentity[] | string
   try {
@@ -47,66 +48,64 @@ export async function propose(
   if (typeof identities === 'string') {
     return new OAuthError(unacceptable, new Refusal('no_grant', `The ${field} is not accepted: ${identities}.`))
   }
-  const countered = counterOffer(site.name, site.offers, identities, ask)
-  if (countered === 'ineligible') {
+  const offered = counterOffer(site.name, site.offers, identities, requested)
+  if (offered === 'ineligible') {
     return new OAuthError(unacceptable, new Refusal('forbidden', 'No offer of this site is open to this workload.'))
   }
-  if (countered === 'disjoint') {
-    const refusal = new Refusal('out_of_scope', 'Nothing that was asked for is on offer to this workload.')
+  if (offered === 'disjoint') {
+    const error = form.get('authorization_details') ? 'invalid_authorization_details' : 'invalid_scope'
     return new OAuthError(
-      form.get('authorization_details') ? 'invalid_authorization_details' : 'invalid_scope',
-      refusal,
+      error,
+      new Refusal('out_of_scope', 'Nothing that was asked for is on offer to this workload.'),
     )
   }
-  return { deal: countered.deal, vouching: await vouch(services, countered), unacceptable }
+  return { deal: offered.agreed, vouching: await attestWrites(services, offered), unacceptable }
 }
 
-function flawIn(form: URLSearchParams, site: Site): OAuthError | undefined {
-  if (!JWT_TYPES.includes(form.get('subject_token_type') || JWT_TYPE))
-    return invalid(`subject_token_type must be ${JWT_TYPE}.`)
-  if ((form.get('requested_token_type') || ACCESS_TOKEN_TYPE) !== ACCESS_TOKEN_TYPE) {
-    return invalid(`requested_token_type must be ${ACCESS_TOKEN_TYPE}.`)
-  }
+/** Checks the optional parameters of RFC 8693, section 2.1. */
+function checkParameters(form: URLSearchParams, site: Site): OAuthError | undefined {
+  const subjectType = form.get('subject_token_type') || JWT_TYPE
+  if (!JWT_TYPES.includes(subjectType)) return invalid(`subject_token_type must be ${JWT_TYPE}.`)
+  const requestedType = form.get('requested_token_type') || ACCESS_TOKEN_TYPE
+  if (requestedType !== ACCESS_TOKEN_TYPE) return invalid(`requested_token_type must be ${ACCESS_TOKEN_TYPE}.`)
   if (form.get('actor_token')) return invalid('actor_token is not supported: a workload asks for itself.')
   const targets = [...form.getAll('resource'), ...form.getAll('audience')].filter((target) => target !== '')
   const elsewhere = targets.some((target) => !URL.canParse(target) || new URL(target).origin !== site.url)
   return elsewhere ? invalid(`Tokens from here are good only at ${site.url}.`, 'invalid_target') : undefined
 }
 
-/** `scope` is a shorter way to give the actions. With both, the token has what both name. */
-function askIn(form: URLSearchParams, site: Site): AuthorizationDetails | OAuthError {
+/** Reads what is asked for. `scope` is a shorter way to give the actions. With both, the token has what both name. */
+function readRequested(form: URLSearchParams, site: Site): AuthorizationDetails | OAuthError {
   const details = form.get('authorization_details')
-  const ask = details ? readAuthorizationDetails(details, site.url) : NO_DETAILS
-  if (typeof ask === 'string') return invalid(ask, 'invalid_authorization_details')
-  const scope =
-    form
-      .get('scope')
-      ?.split(' ')
-      .filter((word) => word !== '') ?? []
-  if (scope.length === 0) return ask
+  const requested = details ? readAuthorizationDetails(details, site.url) : NO_DETAILS
+  if (typeof requested === 'string') return invalid(requested, 'invalid_authorization_details')
+  const scope = (form.get('scope') ?? '').split(' ').filter((word) => word !== '')
+  if (scope.length === 0) return requested
   const named = CLASSES.filter((kind) => scope.includes(kind))
   if (named.length < new Set(scope).size) return invalid(`scope takes ${CLASSES.join(', ')}.`, 'invalid_scope')
-  return { ...ask, actions: named.filter((kind) => ask.actions?.includes(kind) ?? true) }
+  return { ...requested, actions: named.filter((kind) => requested.actions?.includes(kind) ?? true) }
 }
 
-/** Rules see only what the issuer has signed. The purpose is the asker's own word, and is shown to people alone. */
-async function vouch(
-  services: Services,
-  { deal, offer, identity }: CounterOffer,
-): Promise<WriteAttestation | undefined> {
-  if (deal.actions.every((kind) => kind === 'read')) return undefined
-  const rule = offer.config.approve
+/**
+ * Applies the offer's `approve` rule to a request for writes. A policy sees only what the issuer has signed. The
+ * purpose is the workload's own claim, so only people see it. A person may still approve what a policy does not allow.
+ */
+async function attestWrites(services: Services, offered: CounterOffer): Promise<WriteAttestation | undefined> {
+  const { actions, profile, holder } = offered.agreed
+  if (actions.every((kind) => kind === 'read')) return undefined
+  const rule = offered.offer.config.approve
   if (rule === 'orchestrator') return { need: { kind: rule }, notes: [] }
   if ('quorum' in rule) return { need: { kind: 'people', ...rule }, notes: [] }
-  const facts = { claims: identity.claims, actions: deal.actions }
-  const person = {
-    need: { kind: 'people', quorum: 1 },
-    notes: ["The offer's policy did not allow it."],
-  } satisfies WriteAttestation
-  if ('policy' in rule)
-    return compileRule(rule.policy).test(facts) === true ? { evidence: { rule: 'policy', ...rule } } : person
-  const input = { action: 'contract', profile: deal.profile, ...deal.holder, ...facts }
-  const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), services)).get('contract')
-  if (!answer?.allow) return person
-  return { evidence: { rule: 'engine', engine: new URL(rule.engine).pathname, decision: answer.decision } }
+  const facts = { claims: offered.identity.claims, actions }
+  if ('policy' in rule) {
+    if (compileRule(rule.policy).test(facts) === true) return { evidence: { rule: 'policy', ...rule } }
+  } else {
+    const input = { action: 'contract', profile, ...holder, ...facts }
+    const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), services)).get(
+      'contract',
+    )
+    const engine = new URL(rule.engine).pathname
+    if (answer?.allow) return { evidence: { rule: 'engine', engine, decision: answer.decision } }
+  }
+  return { need: { kind: 'people', quorum: 1 }, notes: ["The offer's policy did not allow it."] }
 }

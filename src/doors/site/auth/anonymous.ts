@@ -16,40 +16,55 @@ import { CompiledTerms, type Terms } from '../../../grants/terms.js'
 import { Table } from '../../../store/table.js'
 import { type IpAddress, type IpRange, inRanges, prefixOf } from './client-address.js'
 
-/** A prefix hashes to one seat. If another prefix has it, it shares a bench with strangers. So state has a fixed size. */
+/**
+ * Each address prefix hashes to a bucket. If another prefix has that bucket, the prefix shares an overflow bucket with
+ * others. So a rule's state has a fixed size, however many addresses come. Both counts are round guesses.
+ */
 export const BUCKETS = 16_384
 export const OVERFLOW_BUCKETS = 1024
-const DEFAULT_CEILING = { totals: {}, in_flight: 256 }
-const DEFAULT_CHECK_CEILING = { totals: {}, rate: { count: 1000, per_ms: 1000 } }
+/** What all of a rule's clients may use together, if its profile has no pool. Both are round guesses. */
+const DEFAULT_POOL = { totals: {}, in_flight: 256 }
+const DEFAULT_FORWARD_AUTH_POOL = { totals: {}, rate: { count: 1000, per_ms: 1000 } }
+/** Only this much of a `User-Agent` is searched, so that a long one costs no more. */
+const MAX_USER_AGENT_LENGTH = 512
 
-/** One entry of `anonymous`. */
+// The package's ES module imports JSON, which some releases of Node 20 and 22 answer with a warning.
+const crawlers: { pattern: string; tags?: string[] }[] = createRequire(import.meta.url)('crawler-user-agents')
+const patterns = crawlers.filter(({ tags }) => tags?.includes('ai-crawler')).map(({ pattern }) => pattern)
+/** Matches a client that says that it is an AI agent. Search engines, git, probes and feed readers do not match. */
+const AI_AGENT = new RegExp([...patterns, '\\b[Mm]etegate/'].join('|'))
+
+/** One entry of a site's `anonymous`, compiled. */
 export interface AnonymousRule {
   config: AnonymousConfig
-  /** Names its seats in the store; other terms mean other seats. */
+  /** Names the rule's buckets in the store. It is a digest of the terms, so changed terms get new buckets. */
   id: string
   /** How long a prefix keeps one implicit contract. */
   windowMs: number
   terms: CompiledTerms
   from: IpRange[] | undefined
   when: Rule | undefined
-  /** This node's copy of the seats, and then the benches. */
-  seats: Map<number, Promise<Visitor>>
+  /** This node's cache of the buckets, by index. The overflow buckets are numbered after the others. */
+  buckets: Map<number, Promise<AnonymousCaller>>
 }
 
+/** Says which prefix has a bucket, under which implicit contract, and until when. */
 interface Bucket {
   prefix: string
   grant: string
   until: number
 }
 
-export interface Visitor extends Caller {
-  seat: Bucket
+export interface AnonymousCaller extends Caller {
+  bucket: Bucket
 }
 
-const SEATED = new Table<Bucket>('seat')
+/** Buckets by site, rule and index. `seat` is the stored name. */
+const BUCKET_ROWS = new Table<Bucket>('seat')
 
-export function compileAnonymousRule(config: AnonymousConfig, profile: Terms, seesEnds: boolean): AnonymousRule {
-  const pool = profile.pool ?? { quota: seesEnds ? DEFAULT_CEILING : DEFAULT_CHECK_CEILING }
+/** `countsInFlight` is false under forward auth, which never learns when a request ends. */
+export function compileAnonymousRule(config: AnonymousConfig, profile: Terms, countsInFlight: boolean): AnonymousRule {
+  const pool = profile.pool ?? { quota: countsInFlight ? DEFAULT_POOL : DEFAULT_FORWARD_AUTH_POOL }
   // The grant outlives its window, or its end would cut a download that began just before.
   const terms = { ...profile, pool, ttl_ms: profile.ttl_ms * 2 }
   return {
@@ -59,98 +74,83 @@ export function compileAnonymousRule(config: AnonymousConfig, profile: Terms, se
     terms: new CompiledTerms(terms),
     from: config.from?.map((range) => ipaddr.parseCIDR(range)),
     when: config.when === undefined ? undefined : compileRule(config.when),
-    seats: new Map(),
+    buckets: new Map(),
   }
 }
 
-/** The first lane for this client, if its profile covers the operation. Anything else needs a contract. */
+/** The first rule that applies to this client, if its profile covers the operation. Anything else needs a contract. */
 export function anonymousRuleFor(
-  lanes: AnonymousRule[],
+  rules: AnonymousRule[],
   address: IpAddress,
   headers: IncomingHttpHeaders,
   operation: Operation,
 ): AnonymousRule | undefined {
-  const isAgent = lanes.length > 0 && declaresAgent(headers)
-  const rule = lanes.find(({ config, from, when }) => {
+  const userAgent = headers['user-agent'] ?? ''
+  const isAgent = rules.length > 0 && AI_AGENT.test(userAgent.slice(0, MAX_USER_AGENT_LENGTH))
+  const rule = rules.find(({ config, from, when }) => {
     if ((isAgent && !config.agents) || (from !== undefined && !inRanges(address, from))) return false
-    return (
-      when === undefined ||
-      when.test({ address: address.toString(), user_agent: headers['user-agent'] ?? '', headers }) === true
-    )
+    if (when === undefined) return true
+    return when.test({ address: address.toString(), user_agent: userAgent, headers }) === true
   })
   return rule === undefined || matchAllowance(rule.terms, operation) instanceof Refusal ? undefined : rule
 }
 
+/** Gives each anonymous client the implicit contract of its address prefix. All nodes share them through the store. */
 export class AnonymousAccess {
   constructor(private readonly services: ServicesWith<'authenticator' | 'issuer'>) {}
 
-  async admit(site: string, rule: AnonymousRule, address: IpAddress): Promise<Visitor | Refusal> {
+  async admit(site: string, rule: AnonymousRule, address: IpAddress): Promise<AnonymousCaller | Refusal> {
     const prefix = prefixOf(address, { ipv4: rule.config.ipv4_prefix, ipv6: rule.config.ipv6_prefix })
-    const place = Number.parseInt(hash('sha1', prefix).slice(0, 8), 16) % BUCKETS
+    const index = Number.parseInt(hash('sha1', prefix).slice(0, 8), 16) % BUCKETS
     try {
-      const seated = await this.occupant(site, rule, place, prefix)
-      if (seated.seat.prefix === prefix) return seated
-      return await this.occupant(site, rule, BUCKETS + (place % OVERFLOW_BUCKETS), `shared-${place % OVERFLOW_BUCKETS}`)
+      const owner = await this.ownerOf(site, rule, index, prefix)
+      if (owner.bucket.prefix === prefix) return owner
+      return await this.ownerOf(site, rule, BUCKETS + (index % OVERFLOW_BUCKETS), `shared-${index % OVERFLOW_BUCKETS}`)
     } catch (error) {
       return refusalForOutage(error)
     }
   }
 
-  /** A visitor can only wait, so whatever stops it is told as a 429, and one that lasts ends with its window. */
-  asWait({ seat }: Visitor, refusal: Refusal): Refusal {
+  /** An anonymous client can do nothing but wait, so a 403 becomes a 429 that lasts until its window ends. */
+  asRateLimit({ bucket }: AnonymousCaller, refusal: Refusal): Refusal {
     const { details, budget } = refusal
-    // The pool counts all of the site's readers, which is no stranger's business.
+    // The pool shows how much all of the site's readers use, which strangers must not learn.
     if (refusal.status !== 403) return refusal.with({ budget: budget && { ...budget, pool: undefined } })
     const detail = 'This address has had its share for now. Wait, or get a contract.'
-    const about = { meter: details.meter, retry_after_ms: seat.until - this.services.store.now() }
-    return new Refusal('rate_limited', detail, about)
+    const retry_after_ms = bucket.until - this.services.store.now()
+    return new Refusal('rate_limited', detail, { meter: details.meter, retry_after_ms })
   }
 
-  private async occupant(site: string, rule: AnonymousRule, place: number, prefix: string): Promise<Visitor> {
-    const known = rule.seats.get(place)
-    // A failure goes to the request that began to take the seat. This request tries again.
-    const visitor = await known?.catch(() => undefined)
-    if (visitor !== undefined && this.services.store.now() < visitor.seat.until) return visitor
+  /** Returns the caller that has the bucket. If the bucket is free or has expired, `prefix` takes it. */
+  private async ownerOf(site: string, rule: AnonymousRule, index: number, prefix: string): Promise<AnonymousCaller> {
+    const cached = rule.buckets.get(index)
+    // A failure goes to the request that began to take the bucket. This request tries again.
+    const owner = await cached?.catch(() => undefined)
+    if (owner !== undefined && this.services.store.now() < owner.bucket.until) return owner
     // Requests that arrive together share one transaction.
-    const taking = rule.seats.get(place)
-    if (taking !== undefined && taking !== known) return taking
-    const taken = this.take(site, rule, place, prefix)
-    rule.seats.set(place, taken)
+    const taking = rule.buckets.get(index)
+    if (taking !== undefined && taking !== cached) return taking
+    const taken = this.take(site, rule, index, prefix)
+    rule.buckets.set(index, taken)
     return taken
   }
 
-  private async take(site: string, rule: AnonymousRule, place: number, prefix: string): Promise<Visitor> {
+  /** Takes the bucket in the store and creates its contract, unless another node has done so. */
+  private async take(site: string, rule: AnonymousRule, index: number, prefix: string): Promise<AnonymousCaller> {
     const { issuer, authenticator, store } = this.services
-    const key = SEATED.key(`${site} ${rule.id} ${place}`)
+    const { profile } = rule.config
+    const key = BUCKET_ROWS.key(`${site} ${rule.id} ${index}`)
     const holder = { agent: 'anonymous', task: prefix, site }
-    const prepared = issuer.prepare({
-      holder,
-      profile: rule.config.profile,
-      terms: rule.terms.terms,
-      door: 'site',
-      transient: true,
-    })
-    const seat = await store.transact([key, ...prepared.keys], (tx) => {
+    const prepared = issuer.prepare({ holder, profile, terms: rule.terms.terms, door: 'site', transient: true })
+    const bucket = await store.transact([key, ...prepared.keys], (tx) => {
       const stored = tx.get(key)
       if (stored !== undefined && tx.now < stored.until) return stored
       const fresh = { prefix, grant: prepared.create(tx).id, until: tx.now + rule.windowMs }
       tx.put(key, fresh, fresh.until)
       return fresh
     })
-    const grant = await authenticator.lineage(seat.grant)
+    const grant = await authenticator.lineage(bucket.grant)
     if (grant === undefined) throw new Error(`the grant of seat ${key} is missing`)
-    return { grant, seat }
+    return { grant, bucket }
   }
-}
-
-const MAX_READ = 512
-
-// The package's ES module imports JSON, which some releases of Node 20 and 22 answer with a warning.
-const crawlers: { pattern: string; tags?: string[] }[] = createRequire(import.meta.url)('crawler-user-agents')
-const patterns = crawlers.filter(({ tags }) => tags?.includes('ai-crawler')).map(({ pattern }) => pattern)
-const AI_AGENT = new RegExp([...patterns, '\\b[Mm]etegate/'].join('|'))
-
-/** Whether a client says of itself that it is an AI agent. Search engines, git, probes and feed readers do not. */
-export function declaresAgent(headers: IncomingHttpHeaders): boolean {
-  return AI_AGENT.test(headers['user-agent']?.slice(0, MAX_READ) ?? '')
 }

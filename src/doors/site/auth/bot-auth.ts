@@ -1,34 +1,47 @@
 // Web Bot Auth: an HTTP message signature (RFC 9421) by a key that the bot's operator publishes.
 import { constants, createPublicKey, verify } from 'node:crypto'
-import type { IncomingHttpHeaders } from 'node:http'
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
 import { isSignatureError, type RequestDescriptor, type Verifier, verifySignature } from 'http-message-sig'
 import type { JWK } from 'jose'
 import { type InnerList, isInnerList, parseDictionary, parseItem } from 'structured-headers'
 import { KeysUnavailable } from '../../../auth/key-set.js'
-import { CLOCK_SKEW_S, type TrustedIssuer, type WorkloadIdentity } from './workload.js'
+import type { Caller } from '../../../gate/authenticate.js'
+import type { Refusal } from '../../../grants/refusal.js'
+import { NO_DETAILS } from '../admission/authorization-details.js'
+import type { ContractIssuer } from '../admission/contracts.js'
+import { counterOffer } from '../admission/offer.js'
+import type { Site } from '../site.js'
+import { CLOCK_SKEW_S, type WorkloadIdentity } from './workload.js'
 
+/** Limits how many signatures of one request are verified, since each costs time. It is a round guess. */
 const MAX_SIGNATURES = 4
 
-export interface SignedRequest {
-  method: string
-  /** The site's public origin and the target as it was sent, so a signature made for another site cannot verify. */
-  url: string
-  headers: IncomingHttpHeaders
+/** A bot that a trusted operator runs needs no token. It gets a read-only contract, which is made on first sight. */
+export async function identifyBot(
+  contracts: ContractIssuer,
+  site: Site,
+  req: IncomingMessage,
+): Promise<Caller | Refusal | undefined> {
+  const identity = req.headers['signature-agent'] === undefined ? undefined : await verifyOperator(site, req)
+  const offered = identity && counterOffer(site.name, site.offers, [identity], { ...NO_DETAILS, actions: ['read'] })
+  return typeof offered === 'object' ? contracts.forReader(offered.agreed) : undefined
 }
 
-/** The trusted operator that signed this request, if one did. */
-export async function verifyOperator(
-  request: SignedRequest,
-  believed: TrustedIssuer[],
-): Promise<WorkloadIdentity | undefined> {
-  for (const { label, operator, keyId } of statedSignatures(request.headers)) {
-    const trusted = believed.find(({ issuer }) => issuer.kind === 'web-bot-auth' && issuer.issuer === operator)
+/** Returns the identity of the trusted bot operator that signed this request, if one did. */
+async function verifyOperator(site: Site, req: IncomingMessage): Promise<WorkloadIdentity | undefined> {
+  const fields = Object.entries(req.headers).map(([name, value]) => ({ name, value: String(value) }))
+  // The URL starts with the site's public origin, so a signature that was made for another site cannot verify.
+  const signed: RequestDescriptor = { kind: 'request', method: req.method ?? '', targetUri: site.url + req.url, fields }
+  for (const { label, operator, keyId } of claimedSignatures(req.headers)) {
+    const trusted = site.trustedIssuers.find(
+      ({ issuer }) => issuer.kind === 'web-bot-auth' && issuer.issuer === operator,
+    )
     if (!trusted) continue
     try {
       // The key is looked up under the operator that the signature names, never by its id alone.
       const key = await trusted.keys.use(async (keys) => keys.byThumbprint.get(keyId))
       if (!key || !isCurrent(key)) continue
-      await verifySignature(describe(request), {
+      await verifySignature(signed, {
         label,
         resolveVerifier: () => verifierFor(key),
         policy: {
@@ -48,13 +61,8 @@ export async function verifyOperator(
   return undefined
 }
 
-interface Stated {
-  label: string
-  operator: string
-  keyId: string
-}
-
-function statedSignatures(headers: IncomingHttpHeaders): Stated[] {
+/** The signatures that a request claims to have. None is verified yet. */
+function claimedSignatures(headers: IncomingHttpHeaders): { label: string; operator: string; keyId: string }[] {
   try {
     const inputs = [...parseDictionary(String(headers['signature-input']))].slice(0, MAX_SIGNATURES)
     return inputs.flatMap(([label, input]) => {
@@ -68,7 +76,7 @@ function statedSignatures(headers: IncomingHttpHeaders): Stated[] {
   }
 }
 
-/** Only the `Signature-Agent` that a signature covers counts: a dictionary's member, or the older bare string. */
+/** The `Signature-Agent` that a signature covers. It is a member of a dictionary, or in older drafts a bare string. */
 function coveredAgent([components]: InnerList, header: string): string | undefined {
   const covered = components.find(([name]) => name === 'signature-agent')
   if (!covered) return undefined
@@ -80,11 +88,6 @@ function coveredAgent([components]: InnerList, header: string): string | undefin
 function isCurrent({ nbf = 0, exp = Number.POSITIVE_INFINITY }: JWK & { nbf?: number; exp?: number }): boolean {
   const now = Date.now() / 1000
   return nbf <= now + CLOCK_SKEW_S && now < exp
-}
-
-function describe({ method, url, headers }: SignedRequest): RequestDescriptor {
-  const fields = Object.entries(headers).map(([name, value]) => ({ name, value: String(value) }))
-  return { kind: 'request', method, targetUri: url, fields }
 }
 
 function verifierFor(jwk: JWK): Verifier {

@@ -17,8 +17,8 @@ export function parseAddress(text: string): IpAddress | undefined {
 }
 
 /**
- * Each proxy appends the address that it saw to `X-Forwarded-For`, so the list is believed from the right for as long
- * as its writer is trusted. Whatever lies further left is the client's own invention.
+ * Each proxy appends the address that it saw to `X-Forwarded-For`, so the list is read from the right for as long as
+ * each entry's writer is a trusted proxy. The client could have forged whatever lies further left.
  */
 export function clientAddress(
   peer: IpAddress,
@@ -35,7 +35,7 @@ export function clientAddress(
   return client
 }
 
-/** The network that counts as one visitor, such as `203.0.113.7/32` or `2001:db8::/56`. */
+/** The network that counts as one anonymous client, such as `203.0.113.7/32` or `2001:db8::/56`. */
 export function prefixOf(address: IpAddress, bits: { ipv4: number; ipv6: number }): string {
   const length = bits[address.kind()]
   const masked = address.toByteArray().map((byte, at) => byte & (0xff00 >> Math.min(8, Math.max(0, length - at * 8))))
@@ -47,7 +47,7 @@ export interface ClientAddress {
   text: string
 }
 
-/** Reads each connection's address once, since most requests come on one that is kept alive. */
+/** Finds the address of a request's client. A connection's address is parsed once, since most are kept alive. */
 export class ClientAddresses {
   private readonly peers = new WeakMap<Socket, ClientAddress>()
 

@@ -3,16 +3,18 @@ import type { KeySet, PublicKeys } from '../../../auth/key-set.js'
 import type { Issuer } from '../../../config/sections/issuers.js'
 import type { Rule } from '../../../grants/scope/rule.js'
 
+/** How far another machine's clock may differ from ours. It is a round guess. */
 export const CLOCK_SKEW_S = 10
+/** Limits a name from a claim, since names go into keys and ledger entries. It is a round guess. */
 export const MAX_NAME_LENGTH = 256
 
-/** Who is asking, as an issuer that we believe has vouched. */
+/** Who is asking, according to a trusted issuer. */
 export interface WorkloadIdentity {
   /** The issuer's name in the config. */
   issuer: string
-  /** What lasts across jobs, such as a repository or a service account. Pools are counted by it. */
+  /** The name that lasts across jobs, such as a repository or a service account. Pools are counted by it. */
   subject: string
-  /** One running job. */
+  /** The name of one running job. */
   workload: string
   task: string
   claims: JWTPayload
@@ -29,26 +31,26 @@ export interface TrustedIssuer {
 
 /**
  * Verifies a workload's JWT, or says what is wrong with it. Two entries of the config may name one issuer, so there
- * is an identity for each that vouches.
+ * is an identity for each entry that accepts the JWT.
  */
 export async function verifyWorkload(
   jwt: string,
   audience: string[],
-  believed: TrustedIssuer[],
+  trustedIssuers: TrustedIssuer[],
 ): Promise<WorkloadIdentity[] | string> {
-  let stated: JWTPayload
+  let unverified: JWTPayload
   try {
-    stated = decodeJwt(jwt)
+    unverified = decodeJwt(jwt)
   } catch {
     return 'it is not a JWT'
   }
   const identities: WorkloadIdentity[] = []
   let fault = 'this site has no offer for its issuer'
-  for (const voucher of believed.filter(({ issuer }) => speaksFor(issuer, stated))) {
+  for (const trusted of trustedIssuers.filter(({ issuer }) => isIssuerOf(issuer, unverified))) {
     try {
       const options = { audience, requiredClaims: ['exp', 'sub'], clockTolerance: CLOCK_SKEW_S }
-      const claims = await voucher.keys.use((current) => verify(jwt, current, options))
-      const identity = claims ? identify(voucher, claims) : 'no key of its issuer signed it'
+      const claims = await trusted.keys.use((current) => verify(jwt, current, options))
+      const identity = claims ? identityFrom(trusted, claims) : 'no key of its issuer signed it'
       if (typeof identity === 'string') fault = identity
       else identities.push(identity)
     } catch (error) {
@@ -61,38 +63,39 @@ export async function verifyWorkload(
   return identities.length > 0 ? identities : fault
 }
 
-function speaksFor({ kind, issuer }: Issuer, { iss, sub }: JWTPayload): boolean {
+function isIssuerOf({ kind, issuer }: Issuer, { iss, sub }: JWTPayload): boolean {
   // A JWT-SVID need not have `iss`: the trust domain in its subject says whose keys to use.
   if (kind === 'spiffe') return typeof sub === 'string' && sub.startsWith(`${issuer}/`)
   return kind === 'jwt' && iss === issuer
 }
 
-/** The claims, or nothing if no key made the signature. */
+/** Returns the claims, or undefined if none of the keys made the signature. */
 async function verify(jwt: string, keys: PublicKeys, options: JWTVerifyOptions): Promise<JWTPayload | undefined> {
   try {
     return (await jwtVerify(jwt, keys.forJwt, options)).payload
   } catch (error) {
-    if (!(error instanceof errors.JWKSMultipleMatchingKeys)) return unsigned(error)
+    if (!(error instanceof errors.JWKSMultipleMatchingKeys)) return ignoreWrongKey(error)
     // Without a `kid`, any key of the right type may be the one.
     for await (const key of error) {
-      const verified = await jwtVerify(jwt, key, options).catch(unsigned)
+      const verified = await jwtVerify(jwt, key, options).catch(ignoreWrongKey)
       if (verified) return verified.payload
     }
     return undefined
   }
 }
 
-function unsigned(error: unknown): undefined {
+function ignoreWrongKey(error: unknown): undefined {
   if (error instanceof errors.JWKSNoMatchingKey || error instanceof errors.JWSSignatureVerificationFailed) return
   throw error
 }
 
-function identify(voucher: TrustedIssuer, claims: JWTPayload): WorkloadIdentity | string {
-  const subject = asName(voucher.subject.evaluate({ claims }))
-  const workload = asName(voucher.workload.evaluate({ claims }))
-  if (subject === undefined) return lacks('subject', voucher.issuer.subject)
-  if (workload === undefined) return lacks('workload', voucher.issuer.workload)
-  return { issuer: voucher.name, subject, workload, task: asName(claims.task) ?? workload, claims }
+/** Takes the workload's names from verified claims, or says which one is missing. */
+function identityFrom(trusted: TrustedIssuer, claims: JWTPayload): WorkloadIdentity | string {
+  const subject = asName(trusted.subject.evaluate({ claims }))
+  const workload = asName(trusted.workload.evaluate({ claims }))
+  if (subject === undefined) return missingNameFault('subject', trusted.issuer.subject)
+  if (workload === undefined) return missingNameFault('workload', trusted.issuer.workload)
+  return { issuer: trusted.name, subject, workload, task: asName(claims.task) ?? workload, claims }
 }
 
 function asName(value: unknown): string | undefined {
@@ -100,6 +103,6 @@ function asName(value: unknown): string | undefined {
   return typeof name === 'string' && /^\P{Cc}+$/u.test(name) && name.length <= MAX_NAME_LENGTH ? name : undefined
 }
 
-function lacks(part: string, source: string): string {
+function missingNameFault(part: string, source: string): string {
   return `it does not name its ${part} in one line of up to ${MAX_NAME_LENGTH} characters (${source})`
 }
