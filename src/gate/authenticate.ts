@@ -1,20 +1,17 @@
 import { Refusal } from '../grants/refusal.js'
 import { CompiledTerms } from '../grants/terms.js'
 import { type Store, StoreUnavailable, unavailable } from '../store/store.js'
-import type { Key } from '../store/table.js'
 import { GRANTS, TERMS, type Token } from '../store/tables.js'
 import { TwoGenerationCache } from '../store/two-generation-cache.js'
 import { type Lineage, lineageFrom } from './lineage.js'
 import { tokenKey } from './tokens.js'
 
 /**
- * Bounds one generation of each cache, by weight. A grant or a token weighs one, and terms weigh one for each
+ * Bounds one generation of each cache, by weight. A grant weighs one, and terms weigh one for each
  * `TERMS_UNIT` characters of their JSON. Both values are round guesses.
  */
 const MAX_CACHED = 200_000
 const TERMS_UNIT = 256
-/** No real token is longer than this, so a longer text is not worth a place in the cache. */
-const MAX_TOKEN_LENGTH = 64
 
 /** Who is asking. Being identified says nothing of whether the grant is still active. */
 export interface Caller {
@@ -26,7 +23,6 @@ export interface Caller {
 export class Authenticator {
   private readonly lineages = new TwoGenerationCache<Lineage>(MAX_CACHED)
   private readonly compiled = new TwoGenerationCache<CompiledTerms>(MAX_CACHED)
-  private readonly tokenKeys = new TwoGenerationCache<Key<Token>>(MAX_CACHED)
 
   constructor(private readonly store: Store) {}
 
@@ -34,7 +30,7 @@ export class Authenticator {
   async identify(secret: string | undefined, audience?: string): Promise<Caller | Refusal> {
     if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
     try {
-      const token = await this.store.peek(this.keyOf(secret))
+      const token = await this.store.peek(tokenKey(secret))
       if (token === undefined || (token.audience !== undefined && token.audience !== audience)) return unknownToken()
       if (token.expires_at !== undefined && this.store.now() >= token.expires_at) {
         return new Refusal('token_expired', 'The token has expired. Get a new one; the budget stays as it is.')
@@ -58,16 +54,6 @@ export class Authenticator {
     // A lineage keeps its terms in memory, so terms that were compiled for it count toward its weight.
     this.lineages.set(id, lineage, wasCompiled ? 1 : weightOf(terms))
     return lineage
-  }
-
-  /** The key of a token's row. Caching it saves a hash, which measured about 1 µs of a site request's 42. */
-  private keyOf(secret: string): Key<Token> {
-    const known = this.tokenKeys.find(secret)
-    if (known !== undefined) return known.value
-    const key = tokenKey(secret)
-    // The token is copied, since a slice would keep the whole header alive.
-    if (secret.length <= MAX_TOKEN_LENGTH) this.tokenKeys.set(Buffer.from(secret).toString(), key, 1)
-    return key
   }
 
   private async terms(hash: string): Promise<CompiledTerms> {
