@@ -1,19 +1,22 @@
 import type { RequestRules } from '../config/sections/classes.js'
 import { type Address, type Args, CLASSES, type Class, factsOf, stricter } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
-import { normalisePath, type Path } from '../grants/scope/path.js'
+import { normalisePath } from '../grants/scope/path.js'
 import { foldPath, prefixTest, type Test, widePrefixTest } from '../grants/scope/pattern.js'
 import { compileRule, type Rule } from '../grants/scope/rule.js'
 import { ScopeIndex } from '../grants/scope/scope-index.js'
 
 export type HttpAddress = Exclude<Address, { kind: 'tools' }>
 
-interface CompiledRule {
+/** One of the operator's rules that give requests a class. */
+interface ClassRule {
   class: Class
   method: string | undefined
   path: string
-  surely: Test
-  perhaps: Test
+  /** Whether a path is below the rule's as it is spelled. */
+  surelyMatches: Test
+  /** Whether a lenient server, such as one that ignores case, could take a path to be below the rule's. */
+  mayMatch: Test
   when: Rule | undefined
 }
 
@@ -22,11 +25,11 @@ export function defaultClass(method: string): Class {
   return method === 'POST' || method === 'PUT' || method === 'PATCH' ? 'write' : 'irreversible'
 }
 
-/** The class of an HTTP request: its method's, unless the operator's rules say otherwise. The strictest match wins. */
+/** Gives an HTTP request its class: its method's, unless the operator's rules say otherwise. The strictest wins. */
 export class Classifier {
-  private readonly rules: CompiledRule[]
-  /** In lower case, since a rule perhaps matches a path in any. */
-  private readonly shortlist: ScopeIndex<CompiledRule>
+  private readonly rules: ClassRule[]
+  /** The rules by path. The keys are in lower case, since a rule may match a path in any case. */
+  private readonly index: ScopeIndex<ClassRule>
 
   constructor(rules?: RequestRules) {
     this.rules = CLASSES.flatMap((kind) =>
@@ -34,39 +37,40 @@ export class Classifier {
         class: kind,
         method,
         path,
-        surely: prefixTest(path),
-        perhaps: widePrefixTest(path),
+        surelyMatches: prefixTest(path),
+        mayMatch: widePrefixTest(path),
         when: when === undefined ? undefined : compileRule(when),
       })),
     )
-    this.shortlist = new ScopeIndex(this.rules, ({ path }) => [['paths', normalisePath(path).toLowerCase()]])
+    this.index = new ScopeIndex(this.rules, ({ path }) => [['paths', normalisePath(path).toLowerCase()]])
   }
 
-  /** A rule can make a request milder only if it surely matches; it makes it stricter if it might. */
+  /**
+   * A rule makes a request stricter if it may match, but milder only if it surely does. For example, a `read` rule
+   * leaves a POST a write if its condition fails with an error, or if it fits only one interpretation of the path.
+   */
   classify(method: string, address: HttpAddress, args: Args | undefined): Class | Refusal | 'needs_body' {
-    const { interpretations: readings } = address.path
-    let sure: Class | undefined
-    let floor: Class = 'read'
-    for (const rule of this.near(address.path)) {
-      const named = rule.method === undefined || rule.method === method || (rule.method === 'GET' && method === 'HEAD')
-      if (!named || !readings.some(rule.perhaps)) continue
+    const { raw, query, interpretations } = address.path
+    let kind = defaultClass(method)
+    if (this.rules.length === 0) return kind
+    let minimum: Class = 'read'
+    const folded = { raw, query, interpretations: interpretations.map(foldPath) }
+    // The rules come from the mildest to the strictest, so the last sure match is the strictest one.
+    for (const rule of this.index.for({ kind: 'paths', path: folded })) {
+      const hasMethod = (rule.method ?? method) === method || (rule.method === 'GET' && method === 'HEAD')
+      if (!hasMethod || !interpretations.some(rule.mayMatch)) continue
       const { when } = rule
       if (when?.variables.has('args') && args === undefined) return 'needs_body'
-      const verdicts = readings.map((path) => {
+      const verdicts = interpretations.map((path) => {
         const facts = when && factsOf({ address, method, args }, when.variables, path)
         if (facts === undefined) return true
         return facts instanceof Refusal ? facts : when?.test(facts)
       })
       const refusal = verdicts.find((verdict) => verdict instanceof Refusal)
       if (refusal !== undefined) return refusal
-      if (verdicts.some((verdict) => verdict !== false)) floor = stricter(floor, rule.class)
-      if (verdicts.every((verdict) => verdict === true) && readings.every(rule.surely)) sure = rule.class
+      if (verdicts.some((verdict) => verdict !== false)) minimum = stricter(minimum, rule.class)
+      if (verdicts.every((verdict) => verdict === true) && interpretations.every(rule.surelyMatches)) kind = rule.class
     }
-    return stricter(sure ?? defaultClass(method), floor)
-  }
-
-  private near({ raw, query, interpretations: readings }: Path): readonly CompiledRule[] {
-    if (this.rules.length === 0) return this.rules
-    return this.shortlist.for({ kind: 'paths', path: { raw, query, interpretations: readings.map(foldPath) } })
+    return stricter(kind, minimum)
   }
 }

@@ -6,7 +6,7 @@ import { UPSTREAM_STALL_MS } from '../http/server/read-ahead.js'
 export function splice(client: Duplex, upstream: Duplex, draw: Draw | undefined): void {
   // While the upstream does not read, neither do we, and so we would never see the client leave.
   const stalled = setTimeout(() => upstream.writableLength > 0 && client.destroy(), UPSTREAM_STALL_MS).unref()
-  // A pump that waits for the origin to read would not notice by itself.
+  // A pump that is waiting for the upstream to read would not notice that the client has closed.
   client.once('close', () => {
     clearTimeout(stalled)
     upstream.destroy()
@@ -15,7 +15,7 @@ export function splice(client: Duplex, upstream: Duplex, draw: Draw | undefined)
   pump(upstream, client, draw)
 }
 
-/** `stalled` is started anew with each write. */
+/** Copies one direction, with backpressure. Each write restarts the `stalled` timer. */
 async function pump(from: Duplex, to: Duplex, draw: Draw | undefined, stalled?: NodeJS.Timeout): Promise<void> {
   const write = (chunk: Buffer): Promise<unknown> => new Promise((written) => to.write(chunk, written))
   try {

@@ -1,4 +1,3 @@
-// A site of the config, compiled.
 import { resolve } from 'node:path'
 import ipaddr from 'ipaddr.js'
 import { KeySet } from '../../auth/key-set.js'
@@ -17,26 +16,27 @@ import type { TrustedIssuer } from './auth/workload.js'
 
 const LOOPBACK = ['127.0.0.0/8', '::1/128']
 
+/** One entry of the config's `sites`, compiled. */
 export interface Site {
   name: string
   config: SiteConfig
-  /** The public origin, which is also the audience of identity tokens; and its host and scheme. */
+  /** The site's public origin, which is also the audience of identity tokens. `host` and `scheme` are its parts. */
   url: string
   host: string
   scheme: string
-  /** The `Host` that the origin is sent. */
+  /** The `Host` header that the origin server is sent. */
   originHost: string
   classifier: Classifier
-  /** A route that names no methods is open to reads only. */
+  /** The routes that need no contract. One that names no methods is open to reads only. */
   open: { scope: CompiledScope; anyClass: boolean }[]
   anonymousRules: AnonymousRule[]
   offers: Offer[]
-  /** The issuers that its offers name, and after them other entries for the same ones, under which a bar may stand. */
+  /** The entries of `issuers` that the offers name, then others for the same issuers, whose bars apply too. */
   trustedIssuers: TrustedIssuer[]
   trusted: IpRange[]
 }
 
-/** Issuers by name. One that a reload leaves as it was keeps its keys, which may be the last good ones. */
+/** Compiles the issuers. One that a reload has not changed keeps its keys, which may be the last good ones. */
 export function compileIssuers(
   config: Config,
   earlier: Map<string, TrustedIssuer> | undefined,
@@ -46,8 +46,8 @@ export function compileIssuers(
     const { jwks } = written
     const issuer = jwks === undefined || isUrl(jwks) ? written : { ...written, jwks: resolve(config.directory, jwks) }
     const known = earlier?.get(name)
-    if (known !== undefined && isUrl(jwks ?? issuer.issuer) && JSON.stringify(known.issuer) === JSON.stringify(issuer))
-      return known
+    const isUnchanged = known !== undefined && JSON.stringify(known.issuer) === JSON.stringify(issuer)
+    if (isUnchanged && isUrl(jwks ?? issuer.issuer)) return known
     const keys = new KeySet(issuer, httpClient, (error) =>
       log.warn({ err: error, issuer: name }, "an issuer's keys could not be loaded"),
     )
@@ -56,24 +56,24 @@ export function compileIssuers(
   return new Map([...config.issuers].map(([name, issuer]) => [name, compile(name, issuer)]))
 }
 
-/** `listening` stands in for a `url` that the config leaves out. */
+/** `listeningUrl` is the site's public origin if the config gives no `url`. */
 export function compileSite(
   name: string,
   config: SiteConfig,
-  listening: string,
+  listeningUrl: string,
   profiles: Map<string, Terms>,
   issuers: Map<string, TrustedIssuer>,
 ): Site {
-  const { origin: url, host, protocol } = new URL(config.url ?? listening)
-  const inline = config.origin !== undefined
+  const { origin: url, host, protocol } = new URL(config.url ?? listeningUrl)
+  const isReverseProxy = config.origin !== undefined
   const profile = (key: string): Terms => {
     const terms = profiles.get(key)
     if (terms === undefined) throw new Error(`the config was loaded without its profile ${key}`)
     return terms
   }
   const named = [...issuers.values()].filter((one) => config.offers.some((offer) => offer.issuer === one.name))
-  const nameOf = ({ issuer }: TrustedIssuer): string => `${issuer.kind} ${issuer.issuer}`
-  const alike = [...issuers.values()].filter((one) => named.map(nameOf).includes(nameOf(one)))
+  const identityOf = ({ issuer }: TrustedIssuer): string => `${issuer.kind} ${issuer.issuer}`
+  const sameIssuers = [...issuers.values()].filter((one) => named.map(identityOf).includes(identityOf(one)))
   return {
     name,
     config,
@@ -84,9 +84,9 @@ export function compileSite(
     originHost: config.origin?.startsWith('https:') ? new URL(config.origin).host : host,
     classifier: new Classifier(config),
     open: config.open.map((scope) => ({ scope: new CompiledScope(scope), anyClass: scope.methods !== undefined })),
-    anonymousRules: config.anonymous.map((rule) => compileAnonymousRule(rule, profile(rule.profile), inline)),
-    offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), inline)),
-    trustedIssuers: [...new Set([...named, ...alike])],
-    trusted: (config.trusted_proxies ?? (inline ? [] : LOOPBACK)).map((range) => ipaddr.parseCIDR(range)),
+    anonymousRules: config.anonymous.map((rule) => compileAnonymousRule(rule, profile(rule.profile), isReverseProxy)),
+    offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), isReverseProxy)),
+    trustedIssuers: [...new Set([...named, ...sameIssuers])],
+    trusted: (config.trusted_proxies ?? (isReverseProxy ? [] : LOOPBACK)).map((range) => ipaddr.parseCIDR(range)),
   }
 }
