@@ -117,7 +117,7 @@ export async function serve(
       if (proxy.takes(req)) return proxy.handle(req, res)
       if (req.url?.startsWith('/api/')) return apis.handle(req, res)
       if (req.url?.startsWith('/mcp')) return mcp.handle(req, res)
-      if (req.url?.startsWith('/.well-known/') && egress.credentials.publish(req, res)) return
+      if (req.url?.startsWith('/.well-known/') && egress.identity.publish(req, res)) return
       return toAgentApi(req, res)
     }, log)
     const adminPort = new Listener(asHandler(admin.app.fetch), log)
@@ -141,7 +141,7 @@ export async function serve(
       sites: await sites.listen(),
       onDemand,
     }
-    egress.credentials.listening = runtimeInfo.gateway
+    egress.identity.listening = runtimeInfo.gateway
     services.notifier.consoleUrl = runtimeInfo.admin
     writeRuntimeInfo(loaded.state, runtimeInfo)
     ready = true

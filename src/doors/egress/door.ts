@@ -1,8 +1,31 @@
+// The egress door forwards agents' requests to the web, so that a whole fleet looks like one polite reader.
+//
+//   request.ts          one request, parsed once; request-headers.ts decides which headers it goes out with
+//   forwarder.ts        the checks before the draw
+//   response-source.ts  chooses between the cache, an identical fetch under way, and a new fetch
+//   exchange.ts         answers the client from that source, after the draw
+//   process-client.ts   the client of a request that is made in this process
+//   tunnel.ts           a CONNECT that is not decrypted
+//   cache/              the HTTP cache (RFC 9111)
+//   collapse/           lets identical reads share one fetch, on a node and across the fleet
+//   contracts/          negotiates with hosts that run Metegate's site door, and keeps to their terms
+//   upstream/           sends a request to its host, and checks the response
+//   robots/             downloads, caches and applies robots.txt
+//   block-detection/    recognises challenge pages and other soft blocks
+//   fetch/              `POST /v1/fetch` and the `fetch` tool, which give a page as Markdown
+//
+// The path of a cache miss:
+//   1. `relay` describes the request as an operation, and `pass` takes it to the gate, which matches it to the grant.
+//   2. `EgressForwarder.prepare` checks the contract, the address, the host's backoff and robots.txt.
+//   3. `ResponseSource.plan` finds nothing cached and no fetch to follow. It leads one, and waits for a send permit.
+//   4. The gate draws, and calls `EgressExchange.forward`.
+//   5. `ContractCall` adds a contract's token if the host needs one, and `OriginCall` sends the request.
+//   6. The response returns through both to `SharedResponse`, which withholds it until `checkResponse` has passed it.
+//   7. A `Subscriber` streams it to the client. At its end it goes to the cache and to the requests that followed.
+//   8. The gate settles the draw, and `pass` adds the result to the host's statistics.
 import type { Socket } from 'node:net'
 import { join } from 'node:path'
-import type { Cancellation } from '../../async/cancellation.js'
 import type { Caller } from '../../gate/authenticate.js'
-import { withdrawn } from '../../gate/forwarder.js'
 import { matchLineage } from '../../gate/match.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -13,69 +36,49 @@ import { ownerOf } from '../../hosts/pace/reservation.js'
 import { HostStates } from '../../hosts/states.js'
 import type { BoundedResponse } from '../../http/client/buffered.js'
 import { endToEnd, type HeaderList } from '../../http/headers.js'
-import type { PendingMessage } from '../../http/reply-memory.js'
 import { type Destination, describe, describeBodiless } from '../../relay/describe.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { type Cache, openCache } from './cache/cache.js'
-import { type HeaderMap, listOf } from './cache/message.js'
 import { normalise } from './cache/request.js'
-import { type EgressClient, ProcessClient, SocketClient } from './client.js'
 import { FetchLocks } from './collapse/fetch-locks.js'
 import { PendingFetches } from './collapse/pending-fetch.js'
 import { ContractClient } from './contracts/contract-client.js'
 import { FleetIdentity } from './contracts/fleet-identity.js'
+import type { EgressClient } from './exchange.js'
 import { EgressForwarder, type EgressServices } from './forwarder.js'
+import type { ProcessClient } from './process-client.js'
 import { EgressRequest, type EgressRequestInit } from './request.js'
 import { RobotsDownloader } from './robots/download.js'
 import { RobotsCache } from './robots/robots-cache.js'
 import { Tunnel, tunnelOperation } from './tunnel.js'
 
-/** A request made in this process. It has no body, and its reply is cut at `maxBytes`. */
-export interface WebRequest {
-  method: 'GET' | 'HEAD'
-  url: URL
-  headers: HeaderMap
-  maxBytes: number
-  /** Counts the body against the memory for replies. */
-  reading: PendingMessage
-  /** If this is cancelled with a refusal, that refusal is the result. */
-  cancellation: Cancellation<Refusal>
-}
+const TOKEN_IN_URL = "The URL holds this grant's token, which is for the gateway alone. Take it out."
 
-/** The web, for a whole fleet that looks like one polite reader. */
+/** Takes requests to the web from the proxy and from `Fetcher`, and owns what those requests share. */
 export class EgressDoor {
-  /** The sites as an operator sees them. */
-  readonly hostAdmin: HostAdmin
   readonly hostStates: HostStates
+  readonly hostAdmin: HostAdmin
+  /** Gives the `egress.hosts` of the current config. */
   private readonly hosts: () => Hosts
   private readonly shared: EgressServices
 
   private constructor(
     private readonly services: ServicesWith<'gate' | 'queries'>,
     cache: Cache,
-    readonly credentials: FleetIdentity,
+    readonly identity: FleetIdentity,
   ) {
-    const { gate } = services
-    const sites = new HostStates(services)
-    const claims = services.config.value.store === undefined ? undefined : new FetchLocks(services.store, services.log)
-    this.hosts = services.config.derive(({ egress }) => new Hosts(egress))
-    const robots = new RobotsCache(services, new RobotsDownloader(services, this.hosts, sites), claims)
-    const contracts = new ContractClient(services, sites, credentials)
-    this.shared = {
-      gate,
-      contracts,
-      httpClient: services.httpClient,
-      sites,
-      robots,
-      cache,
-      joins: new PendingFetches(),
-      claims,
-    }
-    this.hostStates = sites
-    this.hostAdmin = new HostAdmin(services, sites, this.hosts)
-    const retain = (): void => void cache.retain(this.hosts().retention)
-    services.config.watch(retain)
-    retain()
+    const { config, store, log } = services
+    const hostStates = new HostStates(services)
+    this.hostStates = hostStates
+    this.hosts = config.derive(({ egress }) => new Hosts(egress))
+    this.hostAdmin = new HostAdmin(services, hostStates, this.hosts)
+    const fetchLocks = config.value.store === undefined ? undefined : new FetchLocks(store, log)
+    const robots = new RobotsCache(services, new RobotsDownloader(services, this.hosts, hostStates), fetchLocks)
+    const contracts = new ContractClient(services, hostStates, identity)
+    this.shared = { hostStates, robots, contracts, cache, fetchLocks, pendingFetches: new PendingFetches() }
+    const applyRetention = (): void => void cache.retain(this.hosts().retention)
+    config.watch(applyRetention)
+    applyRetention()
   }
 
   static async open(services: ServicesWith<'gate' | 'queries'>): Promise<EgressDoor> {
@@ -91,8 +94,8 @@ export class EgressDoor {
   }
 
   /**
-   * A proxied request. `origin` is as `URL` gives it, and `target` is the path and query as sent. If this gives a refusal,
-   * the client is yet to be told.
+   * Serves a proxied request. `origin` is as `URL` gives it, and `target` is the path and query as sent. If this returns
+   * a refusal, the caller must still send it to the client.
    */
   async relay(
     caller: Caller,
@@ -103,35 +106,34 @@ export class EgressDoor {
   ): Promise<Refusal | undefined> {
     const { method = '', rawHeaders } = downstream.req
     const host = this.hosts().at(origin)
-    const path = token !== undefined && target.includes(token) ? tokenInUrl() : readPath(target)
-    if (path instanceof Refusal) return this.refuse(caller, method, host, target, path)
+    const refuse = (why: Refusal): Promise<Refusal> =>
+      this.services.gate.refuse(caller, { door: 'egress', method, target: host.base + target, host: host.name }, why)
+    if (token !== undefined && target.includes(token)) return refuse(new Refusal('invalid_request', TOKEN_IN_URL))
+    const path = readPath(target)
+    if (path instanceof Refusal) return refuse(path)
     const operation = await describe(downstream, destination(host, path), host.classifier)
-    if (operation instanceof Refusal) return this.refuse(caller, method, host, target, operation)
-    const asked = { operation, host, path, headers: endToEnd(rawHeaders), token }
-    return await this.visit(caller, asked, new SocketClient(downstream))
+    if (operation instanceof Refusal) return refuse(operation)
+    return await this.pass(caller, { operation, host, path, headers: endToEnd(rawHeaders), token }, downstream)
   }
 
-  /** One request through the gate, for a caller in this process. It follows no redirect. */
-  async request(
-    caller: Caller,
-    { method, url, headers, maxBytes, reading, cancellation }: WebRequest,
-  ): Promise<BoundedResponse | Refusal> {
-    const asked = this.read(method, url, listOf(headers))
-    if (asked instanceof Refusal)
-      return this.services.gate.refuse(caller, { door: 'egress', method, target: url.href }, asked)
-    const client = new ProcessClient(maxBytes, cancellation, reading)
-    return (await this.visit(caller, asked, client)) ?? client.collector?.result ?? withdrawn()
+  /** Sends one GET through the gate for a client in this process. It follows no redirect. */
+  async get(caller: Caller, url: URL, headers: HeaderList, client: ProcessClient): Promise<BoundedResponse | Refusal> {
+    const init = this.describeGet(url, headers)
+    if (init instanceof Refusal) {
+      return this.services.gate.refuse(caller, { door: 'egress', method: 'GET', target: url.href }, init)
+    }
+    return (await this.pass(caller, init, client)) ?? client.result
   }
 
-  /** An agent's own count of what it parsed from a page. It can raise an alert, and never stops anyone's request. */
+  /** Records how many items an agent parsed from a page. The count can raise an alert, but never stops a request. */
   async reportYield(caller: Caller, url: URL, items: number): Promise<Refusal | undefined> {
-    const asked = this.read('GET', url, [])
-    if (asked instanceof Refusal) return asked
-    const { operation, host } = asked
+    const init = this.describeGet(url, [])
+    if (init instanceof Refusal) return init
+    const { operation, host } = init
     const matched = (await this.services.queries.ended(caller.grant)) ?? matchLineage(caller, operation)
     if (matched instanceof Refusal) return this.services.gate.refuse(caller, operation, matched)
     const resource = normalise(host.base, url.pathname, url.search)
-    await this.shared.sites.with(host.stateName, async (site) => site.stats.noteReport(resource, items))
+    await this.hostStates.with(host.stateName, async ({ stats }) => stats.noteReport(resource, items))
     return undefined
   }
 
@@ -141,52 +143,45 @@ export class EgressDoor {
 
   /** Joins the socket of a `CONNECT` to a host with `tunnel: true`. A refusal means that nothing was written to it. */
   tunnel(caller: Caller, url: URL, socket: Socket): Promise<Refusal | undefined> {
+    const { gate, httpClient } = this.services
     const host = this.hosts().of(url)
-    return this.shared.sites.with(host.stateName, async (site) => {
-      const tunnel = new Tunnel(this.shared.httpClient, host, site, ownerOf(caller.grant), socket)
-      const result = await this.services.gate
-        .pass(caller, tunnelOperation(caller, host), tunnel)
-        .finally(() => tunnel.release())
+    return this.hostStates.with(host.stateName, async (hostState) => {
+      const tunnel = new Tunnel(httpClient, host, hostState, ownerOf(caller.grant), socket)
+      const result = await gate.pass(caller, tunnelOperation(caller, host), tunnel).finally(() => tunnel.release())
       return result instanceof Refusal ? result : tunnel.failure
     })
   }
 
   async close(): Promise<void> {
-    await this.shared.sites.close()
+    await this.hostStates.close()
     await this.shared.cache.close()
   }
 
-  private visit(caller: Caller, asked: EgressRequestInit, client: EgressClient): Promise<Refusal | undefined> {
-    return new EgressForwarder(this.shared, new EgressRequest(this.services, caller.grant, asked), client).run(caller)
+  /** Takes a request through the gate. A refusal that this returns has not been sent to the client. */
+  private async pass(caller: Caller, init: EgressRequestInit, client: EgressClient): Promise<Refusal | undefined> {
+    const forwarder = new EgressForwarder(this.shared, new EgressRequest(this.services, caller.grant, init), client)
+    try {
+      const result = await this.services.gate.pass(caller, init.operation, forwarder)
+      forwarder.countResult(result)
+      return result instanceof Refusal ? result : undefined
+    } finally {
+      forwarder.close()
+    }
   }
 
-  private read(method: string, url: URL, headers: HeaderList): EgressRequestInit | Refusal {
+  private describeGet(url: URL, headers: HeaderList): EgressRequestInit | Refusal {
     if (!/^https?:$/.test(url.protocol) || url.username !== '' || url.password !== '') {
       return new Refusal('invalid_request', 'The URL must be http or https, with no user name or password in it.')
     }
     const host = this.hosts().of(url)
     const path = readPath(url.pathname + url.search)
     if (path instanceof Refusal) return path
-    const operation = describeBodiless(method, headers, destination(host, path), host.classifier)
+    const operation = describeBodiless('GET', headers, destination(host, path), host.classifier)
     return operation instanceof Refusal ? operation : { operation, host, path, headers }
   }
-
-  private refuse(caller: Caller, method: string, host: Host, target: string, why: Refusal): Promise<Refusal> {
-    return this.services.gate.refuse(
-      caller,
-      { door: 'egress', method, target: host.base + target, host: host.name },
-      why,
-    )
-  }
 }
 
-function tokenInUrl(): Refusal {
-  return new Refusal(
-    'invalid_request',
-    "The URL holds this grant's token, which is for the gateway alone. Take it out.",
-  )
-}
-
+/** Where an egress request goes, in the terms that grants are matched against and that the ledger records. */
 export function destination({ origin, base, name }: Host, path: Path): Destination {
   return { door: 'egress', address: { kind: 'urls', origin, path }, target: base + path.raw + path.query, host: name }
 }

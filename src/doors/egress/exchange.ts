@@ -1,30 +1,35 @@
 import type { Draw, Outcome } from '../../gate/draw.js'
 import { Refusal } from '../../grants/refusal.js'
 import { isWebSocket } from '../../http/server/listener.js'
+import type { DownstreamRequest } from '../../relay/downstream-request.js'
+import { DownstreamResponse } from '../../relay/downstream-response.js'
 import { type ClientHandler, HttpExchange } from '../../relay/relay.js'
-import { listOf } from './cache/message.js'
-import type { EgressClient } from './client.js'
-import { deliver, SharedResponse } from './collapse/shared-response.js'
+import { deliver, listOf } from './cache/message.js'
+import { SharedResponse } from './collapse/shared-response.js'
 import { Subscriber } from './collapse/subscriber.js'
 import { ContractCall } from './contracts/call.js'
 import type { ContractClient } from './contracts/contract-client.js'
+import { ProcessClient } from './process-client.js'
 import type { EgressRequest } from './request.js'
 import type { CacheServices, FetchPlan, ResponseSource, SourcePlan } from './response-source.js'
+
+/** Whoever an egress request answers: a client on a socket, or one in this process. */
+export type EgressClient = DownstreamRequest | ProcessClient
 
 /** A prepared egress request. It answers its client from the cache, from another's fetch, or by a fetch of its own. */
 export class EgressExchange extends HttpExchange {
   /** These two are set once a fetch of its own has begun. That fetch then owns what `source` took for it. */
-  private shared: SharedResponse | undefined
+  private response: SharedResponse | undefined
   private call: ContractCall | undefined
 
   constructor(
-    private readonly services: CacheServices & { readonly contracts: ContractClient },
+    private readonly shared: CacheServices & { readonly contracts: ContractClient },
     private readonly request: EgressRequest,
     private readonly client: EgressClient,
     private readonly source: ResponseSource,
     private readonly plan: SourcePlan,
   ) {
-    super(plan.by === 'fetched' ? client.downstream : undefined)
+    super('answer' in plan || client instanceof ProcessClient ? undefined : client)
   }
 
   release(): void {
@@ -32,52 +37,41 @@ export class EgressExchange extends HttpExchange {
   }
 
   protected openReply(draw: Draw | undefined, closed: () => void): ClientHandler {
-    return this.client.open(draw, closed)
+    if (this.client instanceof ProcessClient) return this.client.open(draw, closed)
+    return new DownstreamResponse(this.client.res, draw, closed)
   }
 
   protected send(handler: ClientHandler, draw: Draw | undefined): void {
     const { plan } = this
-    if (plan.by === 'fetched') this.fetch(plan, handler, draw)
+    if (!('answer' in plan)) this.fetch(plan, handler, draw)
     else if (plan.answer instanceof Refusal) handler.fail(plan.answer)
     else if (plan.answer instanceof Subscriber) plan.answer.attach(handler)
     else deliver(handler, plan.answer)
   }
 
-  /** A fetch that other requests have joined goes on without this one. */
+  /** A fetch that other requests are following goes on without this one. */
   protected stopSending(): void {
-    if (this.shared === undefined) this.release()
-    else this.shared.leader.leave()
+    if (this.response === undefined) this.release()
+    else this.response.leader.leave()
   }
 
   protected outcomeOf(handler: ClientHandler): Outcome {
-    const outcome = handler.outcome(this.plan.by === 'fetched' ? (this.call?.sent ?? 'no') : 'yes')
-    outcome.cache = cacheResultOf(this.plan)
+    const outcome = handler.outcome('answer' in this.plan ? 'yes' : (this.call?.sent ?? 'no'))
+    outcome.cache = this.plan.cacheResult
     outcome.dedupe_key = this.request.cacheRequest.key
     return outcome
   }
 
   private fetch(plan: FetchPlan, handler: ClientHandler, draw: Draw | undefined): void {
-    const { services, request } = this
-    const { host, method, path } = request
-    const { downstream } = this.client
+    const { shared, request } = this
+    const { host, method, pathAndQuery: path } = request
+    const downstream = this.client instanceof ProcessClient ? undefined : this.client
     const body = downstream?.body(draw) ?? null
-    const originRequest = {
-      host,
-      method,
-      path: path.raw + path.query,
-      headers: listOf(plan.miss.headers),
-      body,
-      webSocket: downstream !== undefined && isWebSocket(downstream.req),
-      idempotent: request.isRead && body === null,
-    }
-    this.shared = new SharedResponse(services, request, plan, handler, () => this.call?.abort())
-    this.call = new ContractCall(services.contracts, request, originRequest, plan.place, this.shared)
+    const webSocket = downstream !== undefined && isWebSocket(downstream.req)
+    const idempotent = request.isRead && body === null
+    const originRequest = { host, method, path, headers: listOf(plan.miss.headers), body, webSocket, idempotent }
+    this.response = new SharedResponse(shared, request, plan, handler, () => this.call?.abort())
+    this.call = new ContractCall(shared.contracts, request, originRequest, plan.reservation, this.response)
     this.call.send()
   }
-}
-
-/** The `cache` field of the settle entry. */
-function cacheResultOf(plan: SourcePlan): string {
-  if (plan.by === 'fetched') return plan.miss.stale === undefined ? 'miss' : 'stale'
-  return plan.by === 'cached' ? 'hit' : 'joined'
 }

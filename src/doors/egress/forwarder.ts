@@ -1,29 +1,30 @@
 import type { Cancellation } from '../../async/cancellation.js'
-import type { Caller } from '../../gate/authenticate.js'
 import { isObstacle, type Obstacle } from '../../gate/check.js'
 import type { Outcome } from '../../gate/draw.js'
 import { type Forwarder, type Precheck, type PreparedRequest, withdrawn } from '../../gate/forwarder.js'
-import type { Gate } from '../../gate/gate.js'
 import { JsonObject } from '../../grants/json.js'
 import type { Args } from '../../grants/operation.js'
 import { type Code, Refusal } from '../../grants/refusal.js'
 import type { HostState } from '../../hosts/state.js'
 import type { HostStates } from '../../hosts/states.js'
 import type { FetchResult } from '../../hosts/stats/stats.js'
-import type { HttpClient } from '../../http/client/client.js'
-import type { EgressClient } from './client.js'
 import type { ContractClient } from './contracts/contract-client.js'
-import { EgressExchange } from './exchange.js'
-import { isSubresource } from './identity.js'
+import { type EgressClient, EgressExchange } from './exchange.js'
+import { ProcessClient } from './process-client.js'
 import type { EgressRequest } from './request.js'
+import { isSubresource } from './request-headers.js'
 import { type CacheServices, ResponseSource } from './response-source.js'
-import type { RobotsCache, Rules } from './robots/robots-cache.js'
+import type { RobotsCache } from './robots/robots-cache.js'
+import type { RobotsRules } from './robots/rules.js'
 import { checkAddress } from './upstream/origin-call.js'
-import { isRefusal } from './upstream/response-check.js'
+import { isRefusalStatus } from './upstream/response-check.js'
 
-/** How long a request waits for one of its grant's `in_flight` slots. A page has many parts, and no way to retry. */
+/**
+ * How long a request waits for one of its grant's `in_flight` slots. The parts of a page wait longer, since they come
+ * many at once and a browser does not retry them. Both values are round guesses.
+ */
 const SLOT_WAIT_MS = { page: 3000, subresource: 15_000 }
-const ENDING_BY_CODE: Partial<Record<Code, FetchResult>> = {
+const RESULT_BY_CODE: Partial<Record<Code, FetchResult>> = {
   robots_disallowed: 'skipped',
   host_backoff: 'deferred',
   host_refused: 'refused',
@@ -31,11 +32,9 @@ const ENDING_BY_CODE: Partial<Record<Code, FetchResult>> = {
   upstream_failed: 'failed',
 }
 
-/** What all visits share. */
+/** What all egress requests on a node share. */
 export interface EgressServices extends CacheServices {
-  readonly gate: Gate
-  readonly httpClient: HttpClient
-  readonly sites: HostStates
+  readonly hostStates: HostStates
   readonly robots: RobotsCache
   readonly contracts: ContractClient
 }
@@ -43,15 +42,17 @@ export interface EgressServices extends CacheServices {
 /** The egress door's half of one request: whether it may go out, whether it needs to, and when. */
 export class EgressForwarder implements Forwarder {
   readonly slotWaitMs: number
+  /** Whether the request may use the host's burst, instead of waiting for the usual gap. */
   private mayBurst: boolean
-  private site: HostState | undefined
+  /** Set, and held in memory until `close`, once the request has passed the address guard. */
+  private hostState: HostState | undefined
   /** The robots.txt rules that allowed this request. Unset until they have been checked. */
-  private rules: Rules | undefined
+  private rules: RobotsRules | undefined
   /** This is set while `prepare` waits for a source, which must be abandoned if the request ends meanwhile. */
   private pendingSource: ResponseSource | undefined
 
   constructor(
-    private readonly services: EgressServices,
+    private readonly shared: EgressServices,
     private readonly request: EgressRequest,
     private readonly client: EgressClient,
   ) {
@@ -59,100 +60,98 @@ export class EgressForwarder implements Forwarder {
     this.slotWaitMs = this.mayBurst ? SLOT_WAIT_MS.subresource : SLOT_WAIT_MS.page
   }
 
-  /** Takes the request through the gate. If this gives a refusal, the client is yet to be told. */
-  async run(caller: Caller): Promise<Refusal | undefined> {
-    try {
-      const result = await this.services.gate.pass(caller, this.request.operation, this)
-      this.count(result)
-      return result instanceof Refusal ? result : undefined
-    } finally {
-      this.pendingSource?.abandon()
-      if (this.site !== undefined) this.services.sites.leave(this.site)
-    }
-  }
-
   get cancellation(): Cancellation<Refusal> {
     return this.client.cancellation
   }
 
   async readArgs(): Promise<Args | Refusal> {
-    return this.client.downstream?.readArgs() ?? new JsonObject()
+    return this.client instanceof ProcessClient ? new JsonObject() : this.client.readArgs()
   }
 
   /** Checks the contract, the address, the host's state and robots.txt, and then finds where the answer will come from. */
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
-    const { services, request } = this
-    const { httpClient } = services
+    const { shared, request } = this
+    const { httpClient } = request.services
     const { host } = request
     const forbidden =
-      services.contracts.refusal(request) ??
+      shared.contracts.refusal(request) ??
       // A name lookup is traffic, which a request that will be refused must not cause.
       (httpClient.hasResolved(host.origin.host) ? undefined : await precheck()) ??
       (await checkAddress(httpClient, host))
     if (forbidden !== undefined) return forbidden
     if (this.cancellation.cancelled) return withdrawn()
 
-    this.site ??= services.sites.enter(host.stateName)
-    const { site } = this
-    if (site.loading !== undefined) await site.loading
+    this.hostState ??= shared.hostStates.enter(host.stateName)
+    const { hostState } = this
+    if (hostState.loading !== undefined) await hostState.loading
     const needsRules = host.isWebsite && this.rules === undefined
-    const obstacle = site.refusal(request) ?? (needsRules ? await this.checkRobots(site, precheck) : undefined)
+    const obstacle =
+      hostState.refusal(request) ?? (needsRules ? await this.checkRobots(hostState, precheck) : undefined)
     if (obstacle !== undefined) return obstacle
     if (this.cancellation.cancelled) return withdrawn()
 
-    const source = new ResponseSource(services, request, site, this.rules?.crawlDelayMs, this.mayBurst)
+    const source = new ResponseSource(shared, request, hostState, this.rules?.crawlDelayMs, this.mayBurst)
     this.pendingSource = source
     const plan = await source.plan(precheck)
     this.pendingSource = undefined
-    if (!isObstacle(plan)) return new EgressExchange(services, request, this.client, source, plan)
+    if (!isObstacle(plan)) return new EgressExchange(shared, request, this.client, source, plan)
     source.abandon()
     return plan
   }
 
-  private async checkRobots(site: HostState, precheck: Precheck): Promise<Obstacle | undefined> {
+  private async checkRobots(hostState: HostState, precheck: Precheck): Promise<Obstacle | undefined> {
     const { host } = this.request
     let causedDownload = false
-    const rules = await this.services.robots.rulesFor(host, this.request, precheck, () => {
+    const rules = await this.shared.robots.rulesFor(this.request, precheck, () => {
       causedDownload = true
     })
-    if (isObstacle(rules)) return rules instanceof Refusal ? outlasting(site.holdMs(), rules) : rules
+    if (isObstacle(rules)) return rules instanceof Refusal ? retryAfterHold(hostState.holdMs(), rules) : rules
     if (!allows(rules, this.request)) {
       return new Refusal('robots_disallowed', `${host.base}/robots.txt disallows this URL. Do not retry it.`)
     }
-    // With a gap so long, the turn that robots.txt took would get the first request refused every time.
+    // The download used the host's permit. With so long a gap, the request that caused it would always be refused.
     this.mayBurst ||= causedDownload && Math.max(host.pace.gapMs, rules.crawlDelayMs ?? 0) >= host.maxWaitMs
     this.rules = rules
-    site.stats.noteRobots(false)
+    hostState.stats.noteRobots(false)
     return undefined
   }
 
-  private count(result: Refusal | Outcome): void {
-    if (result.code === 'robots_disallowed') this.site?.stats.noteRobots(true)
-    const ending = endingOf(result)
-    if (ending !== undefined) this.site?.stats.count(ending)
-    if (result.code === undefined && (result.status ?? 400) < 400) this.site?.stats.noteServed(this.request.grant.task)
+  /** Adds the request's result to its host's statistics. */
+  countResult(result: Refusal | Outcome): void {
+    const stats = this.hostState?.stats
+    if (result.code === 'robots_disallowed') stats?.noteRobots(true)
+    const counted = fetchResultOf(result)
+    if (counted !== undefined) stats?.count(counted)
+    const wasServed = result.code === undefined && result.status !== undefined && result.status < 400
+    if (wasServed) stats?.noteServed(this.request.grant.task)
+  }
+
+  /** Must be called when the request is over, however it ended. */
+  close(): void {
+    this.pendingSource?.abandon()
+    if (this.hostState !== undefined) this.shared.hostStates.leave(this.hostState)
   }
 }
 
-/** Both the path as sent and the path with its dot segments resolved. */
-function allows(rules: Rules, { path, resolved }: EgressRequest): boolean {
-  return rules.allows(path.raw + path.query) && (resolved === path.raw || rules.allows(resolved + path.query))
+/** The rules must allow both the path as sent and the path with its dot segments resolved. */
+function allows(rules: RobotsRules, { path, pathAndQuery, resolvedPath }: EgressRequest): boolean {
+  return rules.allows(pathAndQuery) && (resolvedPath === path.raw || rules.allows(resolvedPath + path.query))
 }
 
-/** A caller is never told to come back before the site's hold has ended. */
-function outlasting(holdMs: number, refusal: Refusal): Refusal {
+/** Lengthens a refusal's `retry_after_ms`, so that a client is never told to return before the host's hold ends. */
+function retryAfterHold(holdMs: number, refusal: Refusal): Refusal {
   if (holdMs <= (refusal.details.retry_after_ms ?? Infinity)) return refusal
   return refusal.with({ details: { retry_after_ms: holdMs } })
 }
 
-/** Nothing, for a request that its own grant stopped or whose caller left: that says nothing about the site. */
-function endingOf(result: Refusal | Outcome): FetchResult | undefined {
-  if (result instanceof Refusal) return ENDING_BY_CODE[result.code]
+/** Undefined for a request that its own grant stopped or whose client left, which says nothing about the host. */
+function fetchResultOf(result: Refusal | Outcome): FetchResult | undefined {
+  if (result instanceof Refusal) return RESULT_BY_CODE[result.code]
   const { code, status, cache } = result
-  if (code !== undefined) return ENDING_BY_CODE[code]
+  if (code !== undefined) return RESULT_BY_CODE[code]
   if (status === undefined) return undefined
   if (status === 429) return 'deferred'
-  if (isRefusal(status)) return 'refused'
+  if (isRefusalStatus(status)) return 'refused'
   if (status >= 500) return 'failed'
   if (cache === 'hit') return 'cached'
   return cache === 'joined' ? 'joined' : 'fetched'

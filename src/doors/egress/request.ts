@@ -3,41 +3,43 @@ import { recordsArgsOfAttempt } from '../../gate/recording.js'
 import type { Services } from '../../gate/services.js'
 import type { Operation } from '../../grants/operation.js'
 import type { Path } from '../../grants/scope/path.js'
-import type { Host } from '../../hosts/host-config.js'
+import type { CachePolicy, Host } from '../../hosts/host-config.js'
 import { type Owner, ownerOf } from '../../hosts/pace/reservation.js'
 import type { HeaderList } from '../../http/headers.js'
 import { targetForStorage } from '../../redaction/redactor.js'
 import { CacheRequest, digest, normalise } from './cache/request.js'
-import { userAgent, withIdentity } from './identity.js'
+import { userAgent, withIdentity } from './request-headers.js'
 
-/** What a caller asks of the web. */
+const UNCACHED: CachePolicy = { retainMs: false, adaptive: false }
+
+/** A request as the door has parsed it. */
 export interface EgressRequestInit {
   operation: Operation
   host: Host
   path: Path
-  /** The end-to-end ones, as the caller sent them. */
+  /** The end-to-end headers, as the client sent them. */
   headers: HeaderList
-  /** The token that the caller showed, if it came over a socket. */
+  /** The grant's token, if the request came over a socket. */
   token?: string | undefined
 }
 
-/** A request to the web, read once: who asks, for what, and under which headers it would go out. */
+/** One request to the web: whose it is, what it asks for, and the headers that it would go out with. */
 export class EgressRequest {
   readonly operation: Operation
   readonly method: string
   readonly host: Host
   readonly path: Path
   /** The path with its dot segments resolved. */
-  readonly resolved: string
-  /** A plain read, by its method and by the operator's rules. */
+  readonly resolvedPath: string
+  /** Whether this is a GET or a HEAD that the operator's rules class as a read. */
   readonly isRead: boolean
-  /** Whether its reply may come from, or go to, another caller. */
+  /** Whether the response may come from, or go to, another request. */
   readonly shareable: boolean
   readonly userAgent: string
   readonly cacheRequest: CacheRequest
 
   constructor(
-    private readonly services: Services,
+    readonly services: Services,
     readonly grant: Lineage,
     { operation, host, path, headers, token }: EgressRequestInit,
   ) {
@@ -46,29 +48,35 @@ export class EgressRequest {
     this.method = operation.method
     this.host = host
     this.path = path
-    this.resolved = path.interpretations.length === 1 ? path.raw : new URL(host.base + path.raw).pathname
+    this.resolvedPath = path.interpretations.length === 1 ? path.raw : new URL(host.base + path.raw).pathname
     this.isRead = operation.class === 'read' && (this.method === 'GET' || this.method === 'HEAD')
     this.userAgent = userAgent(grant.profile, contact)
-    const resource = normalise(host.base, this.resolved, path.query)
+    const resource = normalise(host.base, this.resolvedPath, path.query)
     const fields = withIdentity(headers, host, this.userAgent, token)
-    this.cacheRequest = new CacheRequest(this.method, resource, fields, ignore_headers)
-    // The cache knows the path as resolved. An origin might take what was sent for another.
-    this.shareable = this.isRead && this.cacheRequest.joinable && this.resolved === path.raw
+    // The cache knows a path only as resolved, but a host might take one with dot segments for another resource.
+    const isCacheable = this.isRead && this.resolvedPath === path.raw
+    const policy = isCacheable ? host.caching : UNCACHED
+    this.cacheRequest = new CacheRequest(this.method, resource, fields, ignore_headers, policy)
+    this.shareable = isCacheable && this.cacheRequest.joinable
   }
 
+  /** The path and query as the client sent them. */
+  get pathAndQuery(): string {
+    return this.path.raw + this.path.query
+  }
+
+  /** Under whom the request waits in the host's fair queue. */
   get owner(): Owner {
     return ownerOf(this.grant)
   }
 
   /** The URL as the ledger would keep it. */
-  get shownTarget(): string {
-    return targetForStorage(
-      this.services.redactor.text(this.operation.target),
-      recordsArgsOfAttempt(this.grant, this.operation),
-    )
+  get ledgerTarget(): string {
+    const { grant, operation } = this
+    return targetForStorage(this.services.redactor.text(operation.target), recordsArgsOfAttempt(grant, operation))
   }
 
-  /** What a refusal by the host closes: this URL, for this credential; and for a write, only this method. */
+  /** Names what is closed if the host refuses this request: this URL with this credential, and a write's method. */
   get urlId(): string {
     const { resource, credential = '' } = this.cacheRequest
     return digest(`${this.isRead ? 'GET' : this.method} ${resource} ${credential}`).slice(0, 24)

@@ -1,176 +1,170 @@
 import type { Obstacle } from '../../gate/check.js'
 import { type Precheck, withdrawn } from '../../gate/forwarder.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { CachePolicy } from '../../hosts/host-config.js'
 import { LONGEST_QUEUED_HOLD_MS } from '../../hosts/pace/queue.js'
 import { PaceReservation } from '../../hosts/pace/reservation.js'
 import type { HostState } from '../../hosts/state.js'
-import type { Cache, Hit, Miss } from './cache/cache.js'
+import type { Cache, Miss } from './cache/cache.js'
 import type { CachedResponse } from './cache/message.js'
 import type { FetchLocks } from './collapse/fetch-locks.js'
-import { ALONE } from './collapse/follower-results.js'
-import type { Follower, FollowerResult, PendingFetch, PendingFetches } from './collapse/pending-fetch.js'
+import { FETCH_ALONE, type FollowerResult, type SharedAnswer } from './collapse/follower-results.js'
+import type { Follower, PendingFetch, PendingFetches } from './collapse/pending-fetch.js'
 import { Subscriber } from './collapse/subscriber.js'
 import type { EgressRequest } from './request.js'
 
-/** A node that has waited this often for another's fetch, and got nothing from it, fetches for itself. */
-const CLAIM_ATTEMPTS = 2
-/** Nodes share replies through the cache. After this many in a row that it would not keep, claims are only a cost. */
-const UNKEPT_THAT_STOP_CLAIMS = 16
-const UNCACHED = { retainMs: false, adaptive: false } as const
+/** A node that has waited this many times for another node's fetch, and got nothing, fetches without the lock. */
+const MAX_LOCK_ATTEMPTS = 2
+/**
+ * Nodes share responses only through the cache, so a lock is a mere cost for a host whose responses are not cached.
+ * Locking stops after this many such responses in a row. The value is a round guess.
+ */
+const MAX_UNCACHED_IN_A_ROW = 16
 
+/** What lets one request's response serve others. */
 export interface CacheServices {
   readonly cache: Cache
-  readonly joins: PendingFetches
-  /** Only in a fleet. */
-  readonly claims: FetchLocks | undefined
+  readonly pendingFetches: PendingFetches
+  /** Only a fleet has these. */
+  readonly fetchLocks: FetchLocks | undefined
 }
 
+/** The plan of a request that makes a fetch of its own. */
 export interface FetchPlan {
-  by: 'fetched'
+  cacheResult: 'miss' | 'stale'
   miss: Miss
-  /** It has the turn. */
-  place: PaceReservation
-  join: PendingFetch | undefined
+  /** This already holds the permit to send. */
+  reservation: PaceReservation
+  /** The fetch as identical requests see it. It is undefined if none may follow it. */
+  pending: PendingFetch | undefined
 }
 
-export type SourcePlan = { by: 'cached' | 'joined'; answer: CachedResponse | Subscriber | Refusal } | FetchPlan
+/** Where a request's answer comes from. `cacheResult` becomes the `cache` field of its settle entry. */
+export type SourcePlan = FetchPlan | { cacheResult: 'hit' | 'joined'; answer: SharedAnswer }
 
-/** Finds where one request's answer will come from: the cache, an identical fetch, or a turn of its own at the site. */
+/**
+ * Finds where one request's answer will come from. After a cache miss, the request is in these states in turn:
+ * - Following (`stopFollowing` is set): it waits for an identical fetch, which may answer it or send it on.
+ * - Leading (`leading` is set): identical requests now wait for it. In a fleet it also takes the fetch's lock.
+ * - Queued (`reservation` is set): it waits for a permit to send to the host, and then holds that.
+ *
+ * A request that may not be shared is only queued. `abandon` undoes any of the three.
+ */
 export class ResponseSource {
-  private startedAt = 0
+  private readonly startedAt = Date.now()
   private isAbandoned = false
-  private place: PaceReservation | undefined
+  private stopFollowing: (() => void) | undefined
   private leading: PendingFetch | undefined
-  private leaveJoin: (() => void) | undefined
+  private reservation: PaceReservation | undefined
 
   constructor(
-    private readonly sharing: CacheServices,
+    private readonly shared: CacheServices,
     private readonly request: EgressRequest,
-    private readonly site: HostState,
+    private readonly hostState: HostState,
     private readonly crawlDelayMs: number | undefined,
     private readonly mayBurst: boolean,
   ) {}
 
-  /** A hit, or a fetch that needs no queue, claim or leader, is planned without the precheck. */
+  /** `precheck` is called only if the request has to wait for a leader, a lock or the host's queue. */
   async plan(precheck: Precheck): Promise<SourcePlan | Obstacle> {
-    const { request, sharing } = this
-    this.startedAt = Date.now()
-    const first = await this.lookUp()
-    if (first.hit) return { by: 'cached', answer: first.answer }
-    let miss = first
+    const { cache, pendingFetches } = this.shared
+    const { cacheRequest, shareable } = this.request
+    let lookup = await cache.lookup(cacheRequest)
+    if (lookup.hit) return { cacheResult: 'hit', answer: lookup.answer }
+
+    let key = shareable ? cacheRequest.key : undefined
     let waitingSince = performance.now()
-    let name = request.shareable ? request.cacheRequest.key : undefined
-    if (name !== undefined && (this.needsClaim || sharing.joins.has(name))) {
-      const obstacle = await precheck()
-      if (obstacle !== undefined) return obstacle
+    const willWait = key !== undefined && (this.needsLock || pendingFetches.has(key))
+    const obstacle = willWait ? await precheck() : undefined
+    if (obstacle !== undefined) return obstacle
+    while (key !== undefined && !this.isAbandoned) {
+      const pending = pendingFetches.find(key)
+      const result = await (pending === undefined ? this.lead(key) : this.follow(pending))
+      // A follower of a failed fetch was served nothing, so it is refused before it draws.
+      if (result instanceof Refusal && result.code === 'upstream_failed') return result
+      if (isAnswer(result)) return { cacheResult: 'joined', answer: result }
+      // Time behind a leader that never sent its request counts toward `max_wait`. Time behind a real fetch does not.
+      if (result !== undefined) waitingSince = performance.now()
+      if (result === 'fetch' || result?.regroup === key) break
+      key = result?.regroup ?? key
+      lookup = await cache.lookup(cacheRequest, this.startedAt)
+      if (lookup.hit) return { cacheResult: 'joined', answer: lookup.answer }
     }
-    while (name !== undefined && !this.isAbandoned) {
-      const join = sharing.joins.find(name)
-      const share = await (join === undefined ? this.lead(name) : this.follow(join))
-      // Nothing was served, so nothing is drawn.
-      if (share instanceof Refusal && share.code === 'upstream_failed') return share
-      if (isAnswer(share)) return { by: 'joined', answer: share }
-      // Time behind a leader that never got its turn counts toward `max_wait`; time behind a fetch does not.
-      if (join === undefined || share !== undefined) waitingSince = performance.now()
-      if (join === undefined || share === 'alone' || share?.regroup === name) break
-      name = share?.regroup ?? name
-      const lookup = await this.lookUp(this.startedAt)
-      if (lookup.hit) return { by: 'joined', answer: lookup.answer }
-      miss = lookup
-    }
-    const place = this.newPlace(performance.now() - waitingSince)
-    const obstacle = !this.isAbandoned && place.mustQueue() ? await precheck() : undefined
-    return obstacle ?? (this.isAbandoned ? withdrawn() : await this.awaitTurn(miss, place))
+    return await this.planFetch(lookup, performance.now() - waitingSince, precheck)
   }
 
-  /** Gives up the turn, and the lead or the share of a fetch. It must not be called once the planned fetch has begun. */
+  /** Gives up the permit, and stops leading or following. It must not be called once the planned fetch has begun. */
   abandon(): void {
     this.isAbandoned = true
-    this.place?.leave()
+    this.reservation?.leave()
     this.leading?.end(undefined)
-    this.leaveJoin?.()
+    this.stopFollowing?.()
   }
 
-  private lookUp(joinedAt?: number): Promise<Hit | Miss> {
-    return this.sharing.cache.lookup(this.request.cacheRequest, this.policy, joinedAt)
+  private get needsLock(): boolean {
+    const isCached =
+      this.request.host.caching.retainMs !== false && this.hostState.uncachedInARow < MAX_UNCACHED_IN_A_ROW
+    return this.shared.fetchLocks !== undefined && isCached
   }
 
-  private newPlace(waitedMs: number): PaceReservation {
-    const { owner, host } = this.request
-    const { crawlDelayMs, mayBurst } = this
-    return new PaceReservation(this.site, {
-      owner,
-      pace: host.pace,
-      maxWaitMs: host.maxWaitMs - waitedMs,
-      crawlDelayMs,
-      mayBurst,
-    })
-  }
-
-  private get policy(): CachePolicy {
-    return this.request.shareable ? this.request.host.caching : UNCACHED
-  }
-
-  private get needsClaim(): boolean {
-    const isKeepable =
-      this.request.host.caching.retainMs !== false && this.site.uncachedInARow < UNKEPT_THAT_STOP_CLAIMS
-    return this.sharing.claims !== undefined && isKeepable
-  }
-
-  private async awaitTurn(miss: Miss, place: PaceReservation): Promise<SourcePlan | Refusal> {
-    const { site, request } = this
-    const join = this.leading
-    this.place = place
-    if (join !== undefined) join.place = place
-    // The site may have refused this very URL to another caller while this one waited.
-    const refusal = site.refusal(request) ?? (await place.wait()) ?? site.refusal(request)
-    // What stops the whole site stops those who joined too. They are told together, and not as each comes to lead.
-    if (refusal !== undefined && (site.refusal() !== undefined || site.holdMs() > LONGEST_QUEUED_HOLD_MS))
-      join?.end(ALONE)
-    return refusal ?? { by: 'fetched', miss, place, join }
-  }
-
-  private follow(join: PendingFetch): Promise<FollowerResult | undefined> {
-    join.place?.promote(this.request.owner)
+  /** Waits for what an identical fetch gives this request. That is undefined if the fetch is given up, or this is. */
+  private follow(pending: PendingFetch): Promise<FollowerResult | undefined> {
+    pending.reservation?.promote(this.request.owner)
     return new Promise((resolve) => {
       const follower: Follower = {
         request: this.request,
-        take: (share) => {
-          if (share instanceof Subscriber) this.leaveJoin = () => share.leave()
-          resolve(share)
+        resolve: (result) => {
+          if (result instanceof Subscriber) this.stopFollowing = () => result.leave()
+          resolve(result)
         },
       }
-      this.leaveJoin = () => {
-        join.remove(follower)
+      this.stopFollowing = () => {
+        pending.remove(follower)
         resolve(undefined)
       }
-      join.add(follower)
+      pending.add(follower)
     })
   }
 
-  /** Leads the fetch on this node, and claims it in the fleet. Gives the reply if another node's fetch brings it. */
-  private async lead(name: string): Promise<CachedResponse | undefined> {
-    const { claims, joins } = this.sharing
-    const { maxWaitMs } = this.request.host
-    const isReplacement = joins.has(name)
-    const join = joins.begin(name)
-    this.leading = join
-    // The claim is still held by the fetch that can no longer be joined.
-    if (claims === undefined || !this.needsClaim || isReplacement) return undefined
-    for (let attempt = 0; attempt < CLAIM_ATTEMPTS && join.claim === undefined; attempt++) {
-      join.claim = await claims.takeOrAwait(name, 2 * maxWaitMs)
+  /** Leads the fetch on this node, and locks it in the fleet. Returns the response if another node's fetch brings it. */
+  private async lead(key: string): Promise<CachedResponse | 'fetch'> {
+    const { cache, fetchLocks, pendingFetches } = this.shared
+    // A fetch that can no longer be followed still holds the lock, so the one that replaces it goes without.
+    const isReplacement = pendingFetches.has(key)
+    const pending = pendingFetches.begin(key)
+    this.leading = pending
+    if (fetchLocks === undefined || !this.needsLock || isReplacement) return 'fetch'
+    for (let attempt = 0; attempt < MAX_LOCK_ATTEMPTS && pending.unlock === undefined; attempt++) {
+      pending.unlock = await fetchLocks.takeOrAwait(key, 2 * this.request.host.maxWaitMs)
       if (this.isAbandoned) break
-      const lookup = await this.lookUp(this.startedAt)
+      const lookup = await cache.lookup(this.request.cacheRequest, this.startedAt)
       if (!lookup.hit) continue
-      join.end(undefined)
+      pending.end(undefined)
       return lookup.answer
     }
-    if (this.isAbandoned) join.releaseClaim()
-    return undefined
+    if (this.isAbandoned) pending.releaseLock()
+    return 'fetch'
+  }
+
+  /** Waits in the host's queue for a permit to send. `waitedMs` of the request's `max_wait` is already spent. */
+  private async planFetch(miss: Miss, waitedMs: number, precheck: Precheck): Promise<FetchPlan | Obstacle> {
+    const { hostState, request, crawlDelayMs, mayBurst, leading: pending } = this
+    const { owner, host } = request
+    const maxWaitMs = host.maxWaitMs - waitedMs
+    const reservation = new PaceReservation(hostState, { owner, pace: host.pace, maxWaitMs, crawlDelayMs, mayBurst })
+    const obstacle = !this.isAbandoned && reservation.mustQueue() ? await precheck() : undefined
+    if (obstacle !== undefined || this.isAbandoned) return obstacle ?? withdrawn()
+
+    this.reservation = reservation
+    if (pending !== undefined) pending.reservation = reservation
+    // The host may refuse this very URL to another request during any wait, so that is checked before and after.
+    const refusal = hostState.refusal(request) ?? (await reservation.wait()) ?? hostState.refusal(request)
+    if (refusal === undefined) return { cacheResult: miss.stale ? 'stale' : 'miss', miss, reservation, pending }
+    // What stops the whole host stops the followers too. They are let go together, rather than each leading in turn.
+    if (hostState.refusal() !== undefined || hostState.holdMs() > LONGEST_QUEUED_HOLD_MS) pending?.end(FETCH_ALONE)
+    return refusal
   }
 }
 
-function isAnswer(share: FollowerResult | undefined): share is CachedResponse | Subscriber | Refusal {
-  return typeof share === 'object' && !('regroup' in share)
+function isAnswer(result: FollowerResult | undefined): result is SharedAnswer {
+  return typeof result === 'object' && !('regroup' in result)
 }

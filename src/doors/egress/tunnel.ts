@@ -18,44 +18,42 @@ import { checkAddress, refusalForDial } from './upstream/origin-call.js'
 
 export const TUNNEL_OPENED = 'HTTP/1.1 200 Connection Established\r\n\r\n'
 
-/** Anything may be sent inside, so it is a write to the whole host. That may be allowed under either scheme. */
+/** Anything may be sent in a tunnel, so it is a write to the whole host. A grant may allow that under either scheme. */
 export function tunnelOperation(caller: Caller, { origin, name }: Host): Operation {
-  const under = (scheme: 'http' | 'https'): Operation => ({
+  const path = { raw: '/', query: '', interpretations: ['/'] }
+  const withScheme = (scheme: 'http' | 'https'): Operation => ({
     door: 'egress',
     class: 'write',
     method: 'CONNECT',
-    address: {
-      kind: 'urls',
-      origin: { ...origin, scheme },
-      path: { raw: '/', query: '', interpretations: ['/'] },
-      whole: true,
-    },
+    address: { kind: 'urls', origin: { ...origin, scheme }, path, whole: true },
     target: `${origin.host}:${origin.port}`,
     host: name,
   })
-  return matchLineage(caller, under('https')) instanceof Refusal ? under('http') : under('https')
+  return matchLineage(caller, withScheme('https')) instanceof Refusal ? withScheme('http') : withScheme('https')
 }
 
 /** A `CONNECT` to a host with `tunnel: true`. It is one call, paced like any other, and its bytes are counted. */
 export class Tunnel implements Forwarder, PreparedRequest {
   readonly cancellation: Cancellation<Refusal>
-  /** Set if the tunnel was drawn but never opened, so that the client has yet to be told. */
+  /** Set if the tunnel was drawn but never opened. The door must then send this refusal to the client. */
   failure: Refusal | undefined
-  private readonly place: PaceReservation
+  private readonly reservation: PaceReservation
   private upstream: Socket | undefined
 
   constructor(
     private readonly httpClient: HttpClient,
     private readonly host: Host,
-    private readonly site: HostState,
+    private readonly hostState: HostState,
     owner: Owner,
     private readonly client: Socket,
   ) {
-    this.place = new PaceReservation(site, { owner, mayBurst: false, pace: host.pace, maxWaitMs: host.maxWaitMs })
+    const { pace, maxWaitMs } = host
+    this.reservation = new PaceReservation(hostState, { owner, mayBurst: false, pace, maxWaitMs })
     closeIfAbandoned(client)
     this.cancellation = new ConnectionCancellation(this, client)
   }
 
+  /** Whether the client has left. `ConnectionCancellation` reads this. */
   get gone(): boolean {
     return this.client.destroyed || this.client.readableEnded
   }
@@ -66,14 +64,14 @@ export class Tunnel implements Forwarder, PreparedRequest {
   }
 
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
-    const obstacle = (await precheck()) ?? (await checkAddress(this.httpClient, this.host)) ?? this.site.refusal()
+    const obstacle = (await precheck()) ?? (await checkAddress(this.httpClient, this.host)) ?? this.hostState.refusal()
     if (obstacle !== undefined) return obstacle
     if (this.cancellation.cancelled) return withdrawn()
-    return (await this.place.wait()) ?? this
+    return (await this.reservation.wait()) ?? this
   }
 
   release(): void {
-    this.place.leave()
+    this.reservation.leave()
   }
 
   async forward(draw: Draw): Promise<Outcome> {
@@ -86,8 +84,8 @@ export class Tunnel implements Forwarder, PreparedRequest {
     } catch (error) {
       this.failure ??= refusalForDial(error, origin.host)
     }
-    this.place.sent()
-    this.place.leave()
+    this.reservation.sent()
+    this.reservation.leave()
     const upstream = this.upstream?.on('error', () => client.destroy())
     if (upstream === undefined || this.failure !== undefined || client.destroyed) {
       upstream?.destroy()
@@ -97,12 +95,12 @@ export class Tunnel implements Forwarder, PreparedRequest {
     splice(client, upstream, draw)
     await closed
     upstream.destroySoon()
-    this.site.stats.count('fetched')
+    this.hostState.stats.count('fetched')
     return { sent: 'yes', status: 200 }
   }
 
   abort(why: Refusal): void {
-    this.place.leave()
+    this.reservation.leave()
     if (this.upstream === undefined) {
       this.failure = why
       return

@@ -4,7 +4,7 @@ import type { HeaderList } from '../headers.js'
 import type { PendingMessage } from '../reply-memory.js'
 import type { AddressPolicy } from './address.js'
 import type { HttpClient } from './client.js'
-import type { ResponseHandler } from './upstream-call.js'
+import type { ResponseHandler, UpstreamCall } from './upstream-call.js'
 
 /** An unwanted body is still read up to this size, as undici does, so that its connection can be used again. */
 const MAX_DISCARDED_BYTES = 128 * 1024
@@ -46,7 +46,16 @@ function sendIntoBuffer(client: HttpClient, request: OwnRequest, maxBytes: numbe
   const body = request.body === undefined ? null : Buffer.from(request.body)
   const method = body === null ? 'GET' : 'POST'
   const headers = Object.entries(request.headers).flat()
-  const { addressPolicy, timeoutMs } = request
+  const sent = { addressPolicy: request.addressPolicy, origin, method, path: pathname + search, headers, body }
+  return bufferResponse((handler) => client.send(sent, handler), maxBytes, request.timeoutMs)
+}
+
+/** Starts a call with `send`, and resolves with the handler that buffered it. That has no result if time ran out. */
+export function bufferResponse(
+  send: (handler: ResponseHandler) => UpstreamCall,
+  maxBytes: number,
+  timeoutMs: number,
+): Promise<BufferingHandler> {
   return new Promise((resolve) => {
     const finish = (): void => {
       clearTimeout(timer)
@@ -54,7 +63,7 @@ function sendIntoBuffer(client: HttpClient, request: OwnRequest, maxBytes: numbe
       resolve(handler)
     }
     const handler = new BufferingHandler(maxBytes, finish)
-    const call = client.send({ addressPolicy, origin, method, path: pathname + search, headers, body }, handler)
+    const call = send(handler)
     const timer = setTimeout(() => {
       handler.cause = new DOMException('The operation was aborted due to timeout', 'TimeoutError')
       finish()

@@ -5,9 +5,9 @@ export const PAGE = 'http://site.test/page'
 export const SITE = { retainMs: undefined, adaptive: true }
 export const FRESH = { 'cache-control': 'max-age=60' }
 
-export function readRequest(method: string, url: URL, headers = {}, ignored = []) {
+export function readRequest(method: string, url: URL, headers = {}, ignored = [], policy = SITE) {
   const sent = Object.fromEntries(Object.entries<string>(headers).filter(([, value]) => value !== undefined))
-  return new CacheRequest(method, normalise(url.origin, url.pathname, url.search), sent, ignored)
+  return new CacheRequest(method, normalise(url.origin, url.pathname, url.search), sent, ignored, policy)
 }
 
 /** An answer of the cache with its headers by name, as a client would join them. */
@@ -23,7 +23,7 @@ export async function exchange(
   origin,
   { method = 'GET', url = PAGE, headers = {}, policy = SITE, since }: Untyped = {},
 ) {
-  const found = await cache.lookup(readRequest(method, new URL(url, PAGE), headers), policy, since)
+  const found = await cache.lookup(readRequest(method, new URL(url, PAGE), headers, [], policy), since)
   let reply = asReply(found.answer)
   if (!found.hit) {
     const head = { status: origin.status ?? 200, headers: origin.headers ?? {} }

@@ -8,7 +8,7 @@ import { openCache } from '#metegate/doors/egress/cache/cache'
 import { mayShare } from '#metegate/doors/egress/cache/request'
 import { DiskStorage } from '#metegate/doors/egress/cache/storage/disk'
 import { partial } from '../../support/narrow.js'
-import { asReply, exchange, FRESH, PAGE, readRequest, SITE } from './cache-exchange.ts'
+import { asReply, exchange, FRESH, PAGE, readRequest } from './cache-exchange.ts'
 
 const MINUTE = 60_000
 
@@ -174,7 +174,7 @@ describe('what is kept', () => {
   test('a write drops what it touched, even a read that was then under way', async () => {
     const { ask, cache, restart } = await setUp()
     await ask({ headers: FRESH }, { url: '/list' })
-    const underWay = (await cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE)) as Miss
+    const underWay = (await cache().lookup(readRequest('GET', new URL(PAGE), {}))) as Miss
     await ask({ status: 201, headers: { location: '/list' } }, { method: 'POST', headers: { authorization: 'a' } })
     await cache().update(underWay, { status: 200, headers: FRESH }, Buffer.from('old'))
     await restart()
@@ -223,7 +223,7 @@ describe('freshness', () => {
       body: 'abc',
     })
     pass(10 * MINUTE)
-    const { headers } = asReply(((await cache().lookup(readRequest('GET', new URL(PAGE), {}), SITE)) as Hit).answer)
+    const { headers } = asReply(((await cache().lookup(readRequest('GET', new URL(PAGE), {}))) as Hit).answer)
     expect(headers).toMatchObject({ age: expect.stringMatching(/^6\d\d$/), 'content-length': '3' })
     expect(headers['cache-status']).toBe(`metegate; hit; ttl=${900 - headers.age}`)
     expect(headers).not.toHaveProperty('x-hop')
@@ -255,7 +255,7 @@ describe('freshness', () => {
     await ask({ headers: { ...FRESH, etag: '"1"' }, body: 'page' })
     pass(2 * MINUTE)
     const [leader, joiner] = [1, 2].map(() => readRequest('GET', new URL(PAGE), {}))
-    const miss = (await cache().lookup(leader, SITE)) as Miss
+    const miss = (await cache().lookup(leader)) as Miss
     const head = { status: 304, headers: { 'set-cookie': ['id=1'] } }
     expect(asReply(await cache().update(miss, head)).headers['set-cookie']).toBe('id=1')
     expect(await cache().refreshed(miss, joiner, head)).toBeUndefined()
@@ -329,7 +329,7 @@ describe('on disk', () => {
   test('memory and disk keep within their bounds, and the newest pages stay', async () => {
     const { ask, restart, files, cache } = await setUp({ memoryBytes: 100_000, diskBytes: 400_000 })
     for (let n = 0; n < 60; n++) await ask({ headers: FRESH, body: Buffer.alloc(20_000, n) }, { url: `/${n}` })
-    const older = cache().lookup(readRequest('GET', new URL('/54', PAGE), {}), SITE)
+    const older = cache().lookup(readRequest('GET', new URL('/54', PAGE), {}))
     // A hit in memory needs only microtasks, so it would come before the next tick.
     const nextTick = new Promise((resolve) => process.nextTick(resolve, { hit: false }))
     expect(await Promise.race([older, nextTick]), 'a page that has left memory').toMatchObject({ hit: false })

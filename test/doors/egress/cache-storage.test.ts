@@ -6,7 +6,7 @@ import { openCache } from '#metegate/doors/egress/cache/cache'
 import { DiskStorage } from '#metegate/doors/egress/cache/storage/disk'
 import { scratchDir } from '../../support/gateway.js'
 import { partial } from '../../support/narrow.js'
-import { exchange, FRESH, PAGE, readRequest, SITE } from './cache-exchange.ts'
+import { exchange, FRESH, PAGE, readRequest } from './cache-exchange.ts'
 import { range } from './web.js'
 
 test("a shelf works while it is still taking in an earlier run's files", async () => {
@@ -38,7 +38,7 @@ test('a reply that a write overtook is not kept, however many other writes came 
   const directory = scratchDir()
   const cache = await openCache({ directory, onFault: (error) => expect.fail(String(error)) })
   onTestFinished(() => cache.close().then(() => rmSync(directory, { recursive: true })))
-  const underWay = (await cache.lookup(readRequest('GET', new URL(PAGE)), SITE)) as Miss
+  const underWay = (await cache.lookup(readRequest('GET', new URL(PAGE)))) as Miss
   for (const url of [PAGE, ...range(5000).map(String)]) await exchange(cache, {}, { method: 'POST', url })
   await cache.update(underWay, { status: 200, headers: FRESH }, Buffer.from('old'))
   expect((await exchange(cache, { headers: FRESH, body: 'new' })).text).toBe('new')

@@ -115,7 +115,7 @@ test('the rules of 8 MiB of files are kept ready, and older ones are parsed agai
     undefined,
   )
   const rulesOf = (site): Promise<Untyped> =>
-    keeper.rulesFor(partial({ base: `https://site${site}.test` }), undefined, undefined, undefined)
+    keeper.rulesFor(partial({ host: { base: `https://site${site}.test` } }), undefined, undefined)
   const kept = await Promise.all(Array.from({ length: 17 }, (_, site) => rulesOf(site)))
   expect(await rulesOf(1)).toBe(kept[1])
   expect(await rulesOf(0)).not.toBe(kept[0])

@@ -15,7 +15,7 @@ test('a refused URL stays closed under a host name with a final dot', async () =
 test('a fetch that hangs stops gathering new requests', () => {
   const joins = new PendingFetches()
   const join = joins.begin('name')
-  join.started({ isOutdated: false, audienceChanged() {} })
+  join.started({ isOutdated: false, onReadersChanged() {} })
   expect(joins.find('name')).toBe(join)
   const later = performance.now() + 31_000
   const clock = vi.spyOn(performance, 'now').mockReturnValue(later)

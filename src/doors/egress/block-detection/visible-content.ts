@@ -28,15 +28,7 @@ const EMBEDDED = new Set(['img', 'svg', 'video', 'audio', 'iframe', 'frame', 'em
  * scripts instead of parsing. An odd tag may be miscounted, which does not matter here.
  */
 export function visibleContent(html: string): VisibleContent {
-  const page: VisibleContent = {
-    links: 0,
-    textLength: 0,
-    title: '',
-    noscript: '',
-    scripts: 0,
-    embedded: 0,
-    runs: [],
-  }
+  const page: VisibleContent = { links: 0, textLength: 0, title: '', noscript: '', scripts: 0, embedded: 0, runs: [] }
   const opening = /<(?:!--|[!?/]|([a-z][a-z0-9-]*))/gi
   let at = 0
   while (at < html.length && (page.links < ENOUGH_LINKS || page.textLength < ENOUGH_TEXT)) {

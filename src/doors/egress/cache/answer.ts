@@ -6,15 +6,15 @@ import { type CachedResponse, field, type HeaderMap, listOf } from './message.js
 import type { CacheRequest } from './request.js'
 
 const NO_BODY = Buffer.alloc(0)
-/** RFC 9110 §15.4.5. */
+/** The headers that a 304 keeps (RFC 9110 §15.4.5). */
 const NOT_MODIFIED_FIELDS = [
   ...['cache-control', 'content-location', 'date', 'etag', 'expires', 'last-modified', 'vary'],
   ...['age', 'cache-status', 'set-cookie'],
 ]
 
 /**
- * The reply that an entry makes for one request. `body` is already in a coding that the caller accepts, and `outcome`
- * is our part of Cache-Status (RFC 9211).
+ * Builds the response that an entry gives to one request. `body` is already in a coding that the client accepts, and
+ * `outcome` is our part of Cache-Status (RFC 9211).
  */
 export function answer(
   entry: CacheEntry,
@@ -34,21 +34,21 @@ export function answer(
   return { status, headers, body: request.method === 'HEAD' ? NO_BODY : body }
 }
 
-/** RFC 9111 §4.3.2. */
-function isNotModified(entry: CacheEntry, asked: HeaderMap): boolean {
+/** Whether the client's own conditions show that it already has this entry (RFC 9111 §4.3.2). */
+function isNotModified(entry: CacheEntry, requestHeaders: HeaderMap): boolean {
   if (entry.status !== 200) return false
-  if (asked['if-none-match'] !== undefined) {
+  if (requestHeaders['if-none-match'] !== undefined) {
     const etag = field(entry.headers, 'etag').replace(/^W\//, '')
-    const tags: string[] = field(asked, 'if-none-match').match(/"[^"]*"|\*/g) ?? []
+    const tags: string[] = field(requestHeaders, 'if-none-match').match(/"[^"]*"|\*/g) ?? []
     return tags.includes('*') || tags.includes(etag)
   }
-  if (asked['if-modified-since'] === undefined) return false
-  const since = httpDate(field(asked, 'if-modified-since'))
+  if (requestHeaders['if-modified-since'] === undefined) return false
+  const since = httpDate(field(requestHeaders, 'if-modified-since'))
   const modified = httpDate(field(entry.headers, 'last-modified') || field(entry.headers, 'date'))
   return since !== undefined && modified !== undefined && modified <= since
 }
 
-/** RFC 9111 §5.2.1.7: the answer to `only-if-cached` when nothing is. */
+/** The response to `only-if-cached` when nothing is cached (RFC 9111 §5.2.1.7). */
 export function notCached(): CachedResponse {
   const headers = ['content-length', '0', 'cache-status', 'metegate; detail=only-if-cached']
   return { status: 504, headers, body: NO_BODY }

@@ -1,4 +1,3 @@
-import type { CachePolicy } from '../../../hosts/host-config.js'
 import { answer, notCached } from './answer.js'
 import { needsDecoding, readableOffer } from './codings.js'
 import { hasDirective } from './directives.js'
@@ -6,11 +5,11 @@ import {
   type CacheEntry,
   confirmedHead,
   forbidsArchive,
+  forwardReason,
   hasValidator,
   isStorable,
   makeEntry,
   selects,
-  whyForward,
 } from './entry.js'
 import { type CachedResponse, field, type HeaderMap, type ResponseHead } from './message.js'
 import { type CacheRequest, digest, mayShare, normalise, originIn } from './request.js'
@@ -18,6 +17,7 @@ import { DiskStorage } from './storage/disk.js'
 import type { CacheStorageOptions } from './storage/storage.js'
 import { type Retention, TieredCache } from './tiered-cache.js'
 
+/** The largest body that is cached. The value is a round guess. */
 export const MAX_BODY_BYTES = 8 * 2 ** 20
 /** The nodes that share a cache date its entries by their own clocks, which may differ by this much. */
 const CLOCK_SKEW_MS = 5000
@@ -28,17 +28,19 @@ export interface Hit {
   answer: CachedResponse
 }
 
+/** A lookup that found nothing to serve. It says how to ask the origin, and is handed back with the response. */
 export interface Miss {
   hit: false
-  /** What to send to the origin. */
+  /** The headers to send to the origin. */
   headers: HeaderMap
-  /** The Cache-Status of the forwarded reply. */
-  status: string
-  /** Set when `headers` carry our validators: a 304 is then for us, and `update` gives the caller's reply. */
+  /** The Cache-Status for the origin's response. */
+  cacheStatus: string
+  /** Set when `headers` carry our validators. A 304 is then meant for the cache, and `update` gives the response. */
   stale: { entry: CacheEntry; body: Buffer } | undefined
   request: CacheRequest
-  policy: CachePolicy
+  /** The entry that the response will replace. */
   previous: CacheEntry | undefined
+  /** The `RemovalLog`'s version at the lookup. */
   version: number
 }
 
@@ -49,68 +51,64 @@ export interface CacheOptions {
   postgres?: string | undefined
   memoryBytes?: number | undefined
   diskBytes?: number | undefined
-  /** A fault of the disk or the database. The request that met it goes on as a miss. */
+  /** Reports a fault of the disk or the database. The request that met it goes on as a miss. */
   onFault(error: unknown): void
   now?: () => number
 }
 
 export async function openCache(options: CacheOptions): Promise<Cache> {
   let tiers: TieredCache | undefined
-  const shelfOptions: CacheStorageOptions = {
+  const storageOptions: CacheStorageOptions = {
     maxBytes: options.diskBytes ?? 2 ** 30,
     onFault: options.onFault,
     onRemoved: (name) => tiers?.removedElsewhere(name),
   }
   const storage = options.postgres
-    ? await (await import('./storage/postgres.js')).PostgresStorage.open(options.postgres, shelfOptions)
-    : await DiskStorage.open(options.directory, shelfOptions)
+    ? await (await import('./storage/postgres.js')).PostgresStorage.open(options.postgres, storageOptions)
+    : await DiskStorage.open(options.directory, storageOptions)
   tiers = new TieredCache(storage, options.memoryBytes ?? 64 * 2 ** 20)
   return new Cache(tiers, options.now ?? Date.now)
 }
 
-/** A shared cache by RFC 9111. It never serves a stale reply. */
+/** A shared HTTP cache (RFC 9111), which never serves a stale response. It applies the rules; `TieredCache` stores. */
 export class Cache {
-  private readonly tiers: TieredCache
-  private readonly now: () => number
-
-  constructor(tiers: TieredCache, now: () => number) {
-    this.tiers = tiers
-    this.now = now
-  }
+  constructor(
+    private readonly tiers: TieredCache,
+    private readonly now: () => number,
+  ) {}
 
   /**
-   * Finds a reply that may be served, or says how to ask the origin. A request that has waited since `joinedAt` for
-   * another node's fetch takes whatever the origin has said since then, however short its lifetime.
+   * Finds a response that may be served, or says how to ask the origin. A request that has been waiting for another's
+   * fetch takes any response that has arrived since `waitingSince`, however short its lifetime.
    */
-  async lookup(request: CacheRequest, policy: CachePolicy, joinedAt?: number): Promise<Hit | Miss> {
-    if (!request.joinable || policy.retainMs === false) {
-      return this.miss(request, policy, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
+  async lookup(request: CacheRequest, waitingSince?: number): Promise<Hit | Miss> {
+    if (!request.joinable || request.policy.retainMs === false) {
+      return this.miss(request, SAFE_METHODS.includes(request.method) ? 'bypass' : 'method')
     }
-    const entries = this.fromMemory(request, policy) ?? (await this.tiers.read(request.resource)) ?? []
+    const entries = this.fromMemory(request) ?? (await this.tiers.read(request.resource)) ?? []
     const now = this.now()
-    const entry = select(entries, request, policy, now)
-    if (!entry) return this.miss(request, policy, entries.length > 0 ? 'vary-miss' : 'uri-miss')
-    const why = whyForward(entry, request, now)
-    const arrivedWhileWaiting = joinedAt !== undefined && entry.receivedAt >= joinedAt
-    if (why && !arrivedWhileWaiting) {
+    const entry = select(entries, request, now)
+    if (!entry) return this.miss(request, entries.length > 0 ? 'vary-miss' : 'uri-miss')
+    const reason = forwardReason(entry, request, now)
+    const arrivedWhileWaiting = waitingSince !== undefined && entry.receivedAt >= waitingSince
+    if (reason && !arrivedWhileWaiting) {
       const canRevalidate = request.method === 'GET' && hasValidator(entry)
-      return canRevalidate ? this.revalidation(entry, request, policy, why) : this.miss(request, policy, why, entry)
+      return canRevalidate ? this.revalidation(entry, request, reason) : this.miss(request, reason, entry)
     }
-    const body = await (needsDecoding(entry.headers, request.headers)
-      ? this.tiers.decoded(entry)
-      : this.tiers.body(entry))
-    if (!body) return this.miss(request, policy, 'miss', entry)
-    return { hit: true, answer: answer(entry, body, request, why ? `fwd=${why}; collapsed` : 'hit', now) }
+    const mustDecode = needsDecoding(entry.headers, request.headers)
+    const body = await (mustDecode ? this.tiers.decoded(entry) : this.tiers.body(entry))
+    if (!body) return this.miss(request, 'miss', entry)
+    return { hit: true, answer: answer(entry, body, request, reason ? `fwd=${reason}; collapsed` : 'hit', now) }
   }
 
-  /** Whether to collect the body, up to `MAX_BODY_BYTES`, for `update`. */
+  /** Whether the response may be stored, so that its body is worth passing to `update`. */
   wants(miss: Miss, head: ResponseHead): boolean {
-    return Number(head.headers['content-length'] ?? 0) <= MAX_BODY_BYTES && isStorable(miss.request, head, miss.policy)
+    return Number(head.headers['content-length'] ?? 0) <= MAX_BODY_BYTES && isStorable(miss.request, head)
   }
 
   /**
-   * Takes in the origin's reply to a miss. Memory changes at once, and the promise resolves when other nodes can see
-   * the change. For a 304 to our own validators, it gives the reply to send instead.
+   * Takes in the origin's response to a miss. Memory changes at once, and the promise resolves when other nodes can see
+   * the change. For a 304 to our own validators, it gives the response to send instead.
    */
   async update(miss: Miss, head: ResponseHead, body?: Buffer): Promise<CachedResponse | undefined> {
     const { request, stale } = miss
@@ -131,22 +129,24 @@ export class Cache {
       const url = URL.parse(field(headers, name), resource)
       if (url?.origin === origin) resources.add(normalise(origin, url.pathname, url.search))
     }
-    return Promise.all([...resources].map((touched) => this.tiers.remove(touched)))
+    return Promise.all([...resources].map((written) => this.tiers.remove(written)))
   }
 
-  /** Whether its URL has been dropped since the lookup, on any node. */
+  /** Whether any node has invalidated the URL since the lookup. */
   isOutdated({ request, version }: Miss): boolean {
     return this.tiers.wasRemoved(request.resource, version)
   }
 
-  /** What a 304 to our validators gives to a request that joined it. Undefined when it must fetch for itself. */
+  /**
+   * The response that a 304 to our validators gives to the leader or a follower. Undefined if it must fetch its own.
+   */
   async refreshed(miss: Miss, request: CacheRequest, notModified: ResponseHead): Promise<CachedResponse | undefined> {
     if (!miss.stale) return undefined
     const { entry: previous, body: stored } = miss.stale
     const head = confirmedHead(previous, notModified)
     if (request !== miss.request && !mayShare(miss.request, request, head)) return undefined
     const now = this.now()
-    const entry = makeEntry({ request, head, bodyHash: previous.bodyHash, previous, policy: miss.policy }, now)
+    const entry = makeEntry(request, head, previous.bodyHash, previous, now)
     const body = needsDecoding(entry.headers, request.headers) ? await this.tiers.decoded(entry, stored) : stored
     return body && answer(entry, body, request, 'fwd=stale; fwd-status=304', now)
   }
@@ -159,23 +159,20 @@ export class Cache {
     return this.tiers.close()
   }
 
-  /** The entries in memory, unless the storage may know better: a fleet's does, if none in memory can be served. */
-  private fromMemory(request: CacheRequest, policy: CachePolicy): CacheEntry[] | undefined {
+  /**
+   * The entries in memory. It is undefined if the storage must be read, as in a fleet when none of them can be served.
+   */
+  private fromMemory(request: CacheRequest): CacheEntry[] | undefined {
     const entries = this.tiers.inMemory(request.resource)
     if (entries === undefined || !this.tiers.shared) return entries
     const now = this.now()
-    const entry = select(entries, request, policy, now)
-    return entry && !whyForward(entry, request, now) ? entries : undefined
+    const entry = select(entries, request, now)
+    return entry && !forwardReason(entry, request, now) ? entries : undefined
   }
 
-  /** Asks conditionally only with the body in hand, in this caller's coding too, so that a 304 can always be answered. */
-  private async revalidation(
-    entry: CacheEntry,
-    request: CacheRequest,
-    policy: CachePolicy,
-    why: string,
-  ): Promise<Hit | Miss> {
-    const miss = this.miss(request, policy, why, entry)
+  /** Makes a miss conditional, but only with the body in hand in the client's coding, so that a 304 can be answered. */
+  private async revalidation(entry: CacheEntry, request: CacheRequest, reason: string): Promise<Hit | Miss> {
+    const miss = this.miss(request, reason, entry)
     const body = await this.tiers.body(entry)
     if (miss.hit || !body) return miss
     if (needsDecoding(entry.headers, request.headers) && !(await this.tiers.decoded(entry, body))) return miss
@@ -185,38 +182,38 @@ export class Cache {
     return { ...miss, headers, stale: { entry, body } }
   }
 
-  private miss(request: CacheRequest, policy: CachePolicy, why: string, previous?: CacheEntry): Hit | Miss {
+  /** Makes a miss, or the 504 that takes its place if the request says `only-if-cached`. */
+  private miss(request: CacheRequest, reason: string, previous?: CacheEntry): Hit | Miss {
     let { headers } = request
     const onlyIfCached = hasDirective(field(headers, 'cache-control'), 'only-if-cached')
     if (onlyIfCached && SAFE_METHODS.includes(request.method)) return { hit: true, answer: notCached() }
     if (headers['accept-encoding'] !== undefined) headers = { ...headers, 'accept-encoding': readableOffer(headers) }
-    const { version } = this.tiers
-    return { hit: false, headers, status: `metegate; fwd=${why}`, stale: undefined, request, policy, previous, version }
+    const { version } = this.tiers.removals
+    return { hit: false, headers, cacheStatus: `metegate; fwd=${reason}`, stale: undefined, request, previous, version }
   }
 
   private async store(miss: Miss, head: ResponseHead, body: Buffer | undefined, knownHash?: string): Promise<void> {
-    const { request, previous, policy } = miss
-    if (!body || body.length > MAX_BODY_BYTES || !isStorable(request, head, policy) || forbidsArchive(head, body)) {
-      // The origin has replaced what we hold with something that we may not keep. A passing error replaces nothing.
+    const { request, previous } = miss
+    if (!body || body.length > MAX_BODY_BYTES || !isStorable(request, head) || forbidsArchive(head, body)) {
+      // What is cached goes if the origin has replaced it with something unstorable. A transient error replaces
+      // nothing.
       const replaced = head.status !== 304 && head.status !== 429 && head.status < 500
       if (previous && replaced) await this.tiers.remove(request.resource, previous)
       return
     }
-    const entry = makeEntry({ request, head, bodyHash: knownHash ?? digest(body), previous, policy }, this.now())
+    const entry = makeEntry(request, head, knownHash ?? digest(body), previous, this.now())
+    // In a fleet even a response with no lifetime is stored, for the nodes that are waiting for this fetch.
     const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.tiers.shared
-    await this.tiers.keep(request.resource, entry, reusable ? body : undefined, miss.version)
+    await this.tiers.put(request.resource, entry, reusable ? body : undefined, miss.version)
   }
 }
 
-/** `retain` is read again here, so that a shorter one in a reloaded config binds what is already stored. */
-function select(
-  entries: CacheEntry[],
-  request: CacheRequest,
-  policy: CachePolicy,
-  now: number,
-): CacheEntry | undefined {
-  const retainMs = policy.retainMs ?? Number.POSITIVE_INFINITY
-  const entry = entries.find((one) => selects(request, one))
+/**
+ * Picks the request's entry. Retention is checked again, so that a shorter one in a reloaded config applies at once.
+ */
+function select(entries: CacheEntry[], request: CacheRequest, now: number): CacheEntry | undefined {
+  const retainMs = request.policy.retainMs ?? Number.POSITIVE_INFINITY
+  const entry = entries.find((candidate) => selects(request, candidate))
   // An entry from the future has no known age: the clock has been set back since it was stored.
   if (entry === undefined || entry.receivedAt > now + CLOCK_SKEW_MS) return undefined
   return now < Math.min(entry.keepUntil, entry.receivedAt + Number(retainMs)) ? entry : undefined

@@ -5,41 +5,44 @@ import { field, type HeaderMap, members, type ResponseHead } from './message.js'
 /** The most that a whole body may grow to when we decode it. */
 export const MAX_DECODED_BYTES = 32 * 2 ** 20
 
+/** The most that `decodeStart` gives. It runs on the event loop, so it must be quick. */
 const MAX_START_BYTES = 2 ** 20
 
-/** The reply's content coding; empty for none. */
+/** A response's content coding, or the empty string if it has none. */
 export function codingOf(headers: HeaderMap): string {
   const name = field(headers, 'content-encoding').toLowerCase()
   if (name === 'x-gzip') return 'gzip'
   return name === 'identity' ? '' : name
 }
 
-/** RFC 9110 §12.5.3, except that a caller who offers nothing gets nothing: that is what such clients can read. */
+/** Follows RFC 9110 §12.5.3, except that a client that names no coding accepts none, as such clients can read none. */
 function accepts(requestHeaders: HeaderMap, coding: string): boolean {
   const offer = field(requestHeaders, 'accept-encoding')
   if (!offer.includes(';') && offer.includes(coding)) return true
   const offered = members(requestHeaders, 'accept-encoding')
-  const member = offered.find((one) => one.startsWith(coding)) ?? offered.find((one) => one.startsWith('*'))
+  const member = offered.find((offer) => offer.startsWith(coding)) ?? offered.find((offer) => offer.startsWith('*'))
   return member !== undefined && !/;\s*q=0(?:\.0*)?$/.test(member)
 }
 
-/** The part of a caller's offer that we can read too. Servers disagree on what `deflate` means, so it is left out. */
+/** The `Accept-Encoding` to send: what both the client and we can read. Servers disagree on what `deflate` means. */
 export function readableOffer(requestHeaders: HeaderMap): string {
   return ['gzip', 'br'].filter((coding) => accepts(requestHeaders, coding)).join(', ') || 'identity'
 }
 
-/** The coding to undo for this caller. One that we cannot read was never asked for, and passes as it came. */
-function unaccepted(headers: HeaderMap, requestHeaders: HeaderMap): ContentDecoder | undefined {
+/**
+ * The decoder that this client needs, if any. A coding that we cannot read was never asked for, and passes as it is.
+ */
+function decoderNeeded(headers: HeaderMap, requestHeaders: HeaderMap): ContentDecoder | undefined {
   if (headers['content-encoding'] === undefined) return undefined
   const name = codingOf(headers)
   return accepts(requestHeaders, name) ? undefined : CONTENT_DECODERS.get(name)
 }
 
 export function needsDecoding(headers: HeaderMap, requestHeaders: HeaderMap): boolean {
-  return unaccepted(headers, requestHeaders) !== undefined
+  return decoderNeeded(headers, requestHeaders) !== undefined
 }
 
-/** The headers of a body once decoded: other bytes, so no length, no digest and no strong validator. */
+/** A response's headers once its body is decoded. The bytes differ, so it has no length, digest or strong validator. */
 export function decodedHeaders(headers: HeaderMap): HeaderMap {
   const decoded = { ...headers }
   for (const name of CODED_BODY_HEADERS) delete decoded[name]
@@ -57,7 +60,7 @@ export function decoderFor(
   head: ResponseHead,
   requestHeaders: HeaderMap,
 ): { headers: HeaderMap; stream: Transform } | undefined {
-  const coding = head.status === 206 ? undefined : unaccepted(head.headers, requestHeaders)
+  const coding = head.status === 206 ? undefined : decoderNeeded(head.headers, requestHeaders)
   return coding && { headers: decodedHeaders(head.headers), stream: coding.stream() }
 }
 
@@ -67,9 +70,9 @@ export function decodeStart(headers: HeaderMap, body: Buffer): { bytes: Buffer; 
   if (name === '') return { bytes: body.subarray(0, MAX_START_BYTES), whole: body.length <= MAX_START_BYTES }
   const coding = CONTENT_DECODERS.get(name)
   // zlib gives nothing when the output passes its bound, so a body that packs very well is tried on less input.
-  for (let taken = body.length; coding && taken > 0; taken >>= 3) {
+  for (let inputBytes = body.length; coding && inputBytes > 0; inputBytes >>= 3) {
     try {
-      return { bytes: coding.start(body.subarray(0, taken), MAX_START_BYTES), whole: body.length <= taken }
+      return { bytes: coding.start(body.subarray(0, inputBytes), MAX_START_BYTES), whole: body.length <= inputBytes }
     } catch (error) {
       if (!(error instanceof RangeError)) break
     }

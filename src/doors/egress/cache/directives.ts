@@ -5,7 +5,7 @@ export type Directives = ReadonlyMap<string, string>
 
 const NONE: Directives = new Map()
 
-/** RFC 9111 §5.2. Of two directives with one name, the first counts. */
+/** Parses a Cache-Control value (RFC 9111 §5.2). If a directive is repeated, the first counts. */
 export function readDirectives(value: string): Directives {
   if (value === '') return NONE
   const directives = new Map<string, string>()
@@ -20,7 +20,7 @@ export function hasDirective(value: string, name: string): boolean {
   return value === name || (value.toLowerCase().includes(name) && readDirectives(value).has(name))
 }
 
-/** RFC 9111 §1.2.2: digits only, and no more than 2^31 seconds. */
+/** Parses delta-seconds (RFC 9111 §1.2.2) into milliseconds. Only digits are valid, and 2^31 seconds is the most. */
 export function deltaMs(value: string | undefined): number | undefined {
   if (value === undefined || !/^\d+$/.test(value)) return undefined
   return Math.min(Number(value), 2 ** 31) * 1000
@@ -32,7 +32,7 @@ const DATE_FORMS = [
   /^[a-z]{3} [a-z]{3} [ \d]\d \d\d:\d\d:\d\d \d{4}$/i,
 ]
 
-/** Only the exact forms of RFC 9110 §5.6.7: a cache must take any other `Expires` for the past (RFC 9111 §5.3). */
+/** Parses only the exact forms of RFC 9110 §5.6.7, since any other `Expires` means the past (RFC 9111 §5.3). */
 export function httpDate(value: string): number | undefined {
   return DATE_FORMS.some((form) => form.test(value)) ? parseHttpDate(value) : undefined
 }

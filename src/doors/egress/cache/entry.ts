@@ -1,52 +1,57 @@
-import type { CachePolicy } from '../../../hosts/host-config.js'
 import { codingOf, decodeStart } from './codings.js'
 import { deltaMs, hasDirective, httpDate, readDirectives } from './directives.js'
 import { field, type HeaderMap, isHtml, mediaType, members, type ResponseHead } from './message.js'
-import { type CacheRequest, directs, isPersonal, originIn, varyNames, varyValues } from './request.js'
+import { type CacheRequest, hasCacheDirective, isPersonal, originIn, varyNames, varyValues } from './request.js'
 
-/** A stored reply without its body. Plain JSON. */
+/** A cached response without its body. It is stored as JSON, under these property names. */
 export interface CacheEntry extends ResponseHead {
   origin: string
   variant: string
   varyNames: string[]
   varyValues: string
   bodyHash: string
-  /** When the origin last gave or confirmed it. */
+  /** When the origin last sent or confirmed the response. */
   receivedAt: number
   initialAgeMs: number
   lifetimeMs: number
-  /** The lifetime before rounding, where it is ours and not the origin's. */
+  /** The lifetime before rounding. It is set only if the gateway chose the lifetime, because the origin gave none. */
   adaptiveMs?: number
   keepUntil: number
 }
 
 const MINUTE_MS = 60_000
 const DAY_MS = 1440 * MINUTE_MS
+/** The least first adaptive lifetime of a document. This and the following times are round guesses. */
 const FIRST_DOCUMENT_MS = 5 * MINUTE_MS
+/** The longest first adaptive lifetime, and the longest to which one can grow. */
 const MAX_FIRST_MS = 60 * MINUTE_MS
 const MAX_ADAPTIVE_MS = DAY_MS
 /** A stale entry stays this long, to be revalidated. */
 const KEEP_STALE_MS = 7 * DAY_MS
-const META_BYTES = 256 * 1024
+/** How far into a page a `noarchive` tag is looked for. */
+const MAX_META_SCAN_BYTES = 256 * 1024
+/** No entry is kept longer than this, whatever its lifetime. */
 const MAX_KEEP_MS = 21 * DAY_MS
 
-/** RFC 9110 §15.1. */
+/** The statuses that may be cached without an explicit lifetime (RFC 9110 §15.1). */
 const HEURISTIC_STATUSES = new Set([200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501])
-/** Parts of an answer, and refusals, which the door remembers by its own rules. */
+/** Partial responses are never stored. Nor are refusals, which the host's backoff state remembers instead. */
 const UNSTORED_STATUSES = new Set([206, 304, 401, 402, 403, 407, 412, 416, 429, 451])
-/** RFC 9111 §3.1, and the fields that each hit gets afresh. */
+/** The headers that RFC 9111 §3.1 excludes, and those that are made anew for each hit. */
 const UNSTORED_FIELDS = [
   ...['connection', 'keep-alive', 'proxy-connection', 'te', 'trailer', 'transfer-encoding', 'upgrade'],
   ...['proxy-authenticate', 'proxy-authentication-info', 'proxy-authorization', 'age', 'content-length'],
 ]
-/** Pages and their parts. JSON, XML and plain text often report a state that is about to change. */
+/** The media types of pages and their parts. JSON, XML and plain text often report a state that is about to change. */
 const DOCUMENT_TYPE = /html|markdown|css|javascript|pdf|^image\/|^font\//
 
-/** RFC 9111 §3, for a cache that shares nothing personal. */
-export function isStorable(request: CacheRequest, head: ResponseHead, policy: CachePolicy): boolean {
+/** Whether a shared cache may store the response (RFC 9111 §3). Nothing personal is ever stored. */
+export function isStorable(request: CacheRequest, head: ResponseHead): boolean {
+  const { policy } = request
   if (!request.joinable || request.method !== 'GET' || policy.retainMs === false || policy.retainMs === 0) return false
   if (UNSTORED_STATUSES.has(head.status)) return false
-  if (directs(head, 'no-store') || hasDirective(field(request.headers, 'cache-control'), 'no-store')) return false
+  if (hasCacheDirective(head, 'no-store') || hasDirective(field(request.headers, 'cache-control'), 'no-store'))
+    return false
   if (isPersonal(head) || /noarchive/i.test(field(head.headers, 'x-robots-tag'))) return false
   if (/event-stream|x-mixed-replace/.test(mediaType(head.headers))) return false
   const lifetimeMs = explicitLifetimeMs(head.headers, Date.now())
@@ -57,7 +62,7 @@ export function isStorable(request: CacheRequest, head: ResponseHead, policy: Ca
 /** Whether a page says `<meta name="robots" content="noarchive">`, or might for all that we can read of it. */
 export function forbidsArchive(head: ResponseHead, body: Buffer): boolean {
   if (!isHtml(head.headers)) return false
-  const start = decodeStart(head.headers, body.subarray(0, META_BYTES))?.bytes.toString('latin1')
+  const start = decodeStart(head.headers, body.subarray(0, MAX_META_SCAN_BYTES))?.bytes.toString('latin1')
   if (start === undefined) return true
   if (!/noarchive/i.test(start)) return false
   const tags = start.match(/<meta\s[^<>]*>/gi) ?? []
@@ -68,7 +73,7 @@ export function hasValidator(head: ResponseHead): boolean {
   return head.headers.etag !== undefined || head.headers['last-modified'] !== undefined
 }
 
-/** RFC 9111 §4.2.1. A lifetime that cannot be read is zero. */
+/** The lifetime that the origin gave, if any (RFC 9111 §4.2.1). One that cannot be parsed is zero. */
 function explicitLifetimeMs(headers: HeaderMap, now: number): number | undefined {
   const directives = readDirectives(field(headers, 'cache-control'))
   if (directives.has('no-cache') || members(headers, 'cdn-cache-control').includes('no-cache')) return 0
@@ -81,7 +86,10 @@ function explicitLifetimeMs(headers: HeaderMap, now: number): number | undefined
   return directives.size === 0 && members(headers, 'pragma').includes('no-cache') ? 0 : undefined
 }
 
-/** Grows by a share of the time that the content was seen to stay the same; falls to a quarter when it changes. */
+/**
+ * The lifetime for a response that states none. It starts at a tenth of the time since `Last-Modified`. It grows by a
+ * share of the time for which the content was seen to stay the same, and falls to a quarter when the content changes.
+ */
 function adaptiveLifetimeMs(
   head: ResponseHead,
   bodyHash: string,
@@ -100,16 +108,15 @@ function adaptiveLifetimeMs(
   return Math.min(previous.adaptiveMs + unchangedMs / (isDocument ? 2 : 10), MAX_ADAPTIVE_MS)
 }
 
-/** A reply as it arrived, with what the cache held for the same request before. */
-export interface Arrival {
-  request: CacheRequest
-  head: ResponseHead
-  bodyHash: string
-  previous: CacheEntry | undefined
-  policy: CachePolicy
-}
-
-export function makeEntry({ request, head, bodyHash, previous, policy }: Arrival, now: number): CacheEntry {
+/** Makes the entry for a response that has just arrived. `previous` is what was cached for the same request. */
+export function makeEntry(
+  request: CacheRequest,
+  head: ResponseHead,
+  bodyHash: string,
+  previous: CacheEntry | undefined,
+  now: number,
+): CacheEntry {
+  const { policy } = request
   const unstored = [...UNSTORED_FIELDS, ...members(head.headers, 'connection')]
   const headers = Object.fromEntries(Object.entries(head.headers).filter(([name]) => !unstored.includes(name)))
   headers.date ??= new Date(now).toUTCString()
@@ -147,6 +154,7 @@ export function confirmedHead(entry: CacheEntry, notModified: ResponseHead): Res
   return { status: entry.status, headers: { ...entry.headers, date: undefined, ...updates } }
 }
 
+/** Whether an entry is the variant that this request asks for. */
 export function selects(request: CacheRequest, entry: CacheEntry): boolean {
   return entry.variant === request.variant && entry.varyValues === varyValues(entry.varyNames, request)
 }
@@ -155,14 +163,14 @@ export function ageMs(entry: CacheEntry, now: number): number {
   return entry.initialAgeMs + Math.max(0, now - entry.receivedAt)
 }
 
-/** Why an entry needs the origin's word first, in the terms of RFC 9211; undefined when it may be used as it is. */
-export function whyForward(entry: CacheEntry, request: CacheRequest, now: number): 'stale' | 'request' | undefined {
+/** Why the request must go to the origin despite this entry, in the terms of RFC 9211. Undefined if it need not. */
+export function forwardReason(entry: CacheEntry, request: CacheRequest, now: number): 'stale' | 'request' | undefined {
   const age = ageMs(entry, now)
   if (age >= entry.lifetimeMs) return 'stale'
   const control = request.headers['cache-control'] ?? request.headers.pragma
   if (control === undefined) return undefined
-  const asked = readDirectives(String(control))
-  const tooOld = age >= (deltaMs(asked.get('max-age')) ?? Number.POSITIVE_INFINITY)
-  const tooShort = entry.lifetimeMs - age < (deltaMs(asked.get('min-fresh')) ?? 0)
-  return tooOld || tooShort || asked.has('no-cache') || asked.has('no-store') ? 'request' : undefined
+  const directives = readDirectives(String(control))
+  const tooOld = age >= (deltaMs(directives.get('max-age')) ?? Number.POSITIVE_INFINITY)
+  const tooShort = entry.lifetimeMs - age < (deltaMs(directives.get('min-fresh')) ?? 0)
+  return tooOld || tooShort || directives.has('no-cache') || directives.has('no-store') ? 'request' : undefined
 }

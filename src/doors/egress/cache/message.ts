@@ -1,3 +1,4 @@
+import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import type { HeaderList } from '../../../http/headers.js'
 
 /** Header fields by lower-case name, which is how the cache reads them. The relay takes them as a list. */
@@ -17,6 +18,13 @@ export interface CachedResponse {
   status: number
   headers: HeaderList
   body: Buffer
+}
+
+/** Gives a whole response to a handler. The headers are copied, since the response is shared and a handler may add to them. */
+export function deliver(handler: ResponseHandler, { status, headers, body }: CachedResponse): void {
+  handler.head(status, headers.slice())
+  if (body.length > 0) handler.data(body, () => undefined)
+  handler.end()
 }
 
 export function fieldsOf(list: HeaderList, drop?: (name: string, value: string) => boolean): HeaderMap {

@@ -1,10 +1,11 @@
 import { hash } from 'node:crypto'
 import { CREDENTIAL_HEADER } from '../../../config/sections/egress.js'
+import type { CachePolicy } from '../../../hosts/host-config.js'
 import { hasDirective } from './directives.js'
 import { field, type HeaderMap, members, type ResponseHead } from './message.js'
 
-/** Fields that say how to carry or cache an answer, or who asks, and so change it only where `Vary` says so. */
-const NEUTRAL = new Set([
+/** Headers that say how to carry or cache a response, or who asks. They change it only where `Vary` says so. */
+const NEUTRAL_HEADERS = new Set([
   ...['host', 'connection', 'keep-alive', 'proxy-connection', 'proxy-authorization', 'te', 'via', 'content-length'],
   ...['accept-encoding', 'cache-control', 'pragma', 'if-none-match', 'if-modified-since', 'priority'],
   ...['user-agent', 'from', 'referer', 'dnt', 'sec-gpc', 'upgrade-insecure-requests', 'idempotency-key'],
@@ -14,34 +15,38 @@ const NEUTRAL = new Set([
   ...['request-id', 'x-request-id', 'x-client-request-id', 'x-ms-client-request-id', 'x-correlation-id', 'x-trace-id'],
   ...['traceparent', 'tracestate', 'baggage', 'sentry-trace', 'x-amzn-trace-id', 'b3', 'x-b3-traceid', 'x-b3-spanid'],
 ])
-/** Fields that ask for part of an answer, carry a body, or set a condition that only the origin can judge. */
-const ORIGIN_ONLY = ['range', 'if-match', 'if-unmodified-since', 'transfer-encoding', 'upgrade']
+/** Headers that ask for part of a response, carry a body, or set a condition that only the origin can evaluate. */
+const ORIGIN_ONLY_HEADERS = ['range', 'if-match', 'if-unmodified-since', 'transfer-encoding', 'upgrade']
 
 export function digest(content: string | Buffer): string {
   return hash('sha256', content, 'hex')
 }
 
-/** A request as the cache and de-duplication see it. */
+/** A request as the cache and the collapsing of fetches see it. */
 export class CacheRequest {
-  /** Whatever else could change the answer, with or without `Vary`: every field not known to be neutral. */
+  /** Stands for all the headers that could change the response even without `Vary`: those not known to be neutral. */
   readonly variant: string
   /** A hash of the request's credentials; undefined when it is anonymous. */
   readonly credential: string | undefined
-  /** Whether its answer may come from, or go to, another caller. */
+  /** Whether this is an anonymous, plain read, whose response may come from or go to another request. */
   readonly joinable: boolean
   private cachedKey: string | undefined
 
-  /** `resource` is from `normalise`. `headers` are as the origin will see them, and the `ignored` ones are neutral too. */
+  /**
+   * `resource` is from `normalise`. `headers` are those sent upstream, of which the `ignored` ones count as neutral.
+   */
   constructor(
     readonly method: string,
     readonly resource: string,
     readonly headers: HeaderMap,
     ignored: readonly string[],
+    readonly policy: CachePolicy,
   ) {
     const credentials: string[] = []
     const others: string[] = []
     for (const name in headers) {
-      if (NEUTRAL.has(name) || name === 'accept' || name === 'accept-language' || ignored.includes(name)) continue
+      if (NEUTRAL_HEADERS.has(name) || name === 'accept' || name === 'accept-language' || ignored.includes(name))
+        continue
       const lines = CREDENTIAL_HEADER.test(name) ? credentials : others
       lines.push(`${name}: ${field(headers, name)}`)
     }
@@ -52,7 +57,7 @@ export class CacheRequest {
     this.joinable = this.credential === undefined && isPlainRead(method, headers)
   }
 
-  /** Equal for identical reads. */
+  /** A hash that is equal for identical reads. */
   get key(): string {
     if (this.cachedKey === undefined) {
       const conditions = `${field(this.headers, 'if-none-match')}\n${field(this.headers, 'if-modified-since')}`
@@ -65,10 +70,13 @@ export class CacheRequest {
 
 function isPlainRead(method: string, headers: HeaderMap): boolean {
   if (method !== 'GET' && method !== 'HEAD') return false
-  return (headers['content-length'] ?? '0') === '0' && ORIGIN_ONLY.every((name) => headers[name] === undefined)
+  return (headers['content-length'] ?? '0') === '0' && ORIGIN_ONLY_HEADERS.every((name) => headers[name] === undefined)
 }
 
-/** RFC 3986 §6.2.2, and query parameters in order of name. Repeats of one name keep their order. */
+/**
+ * The URL by which a resource is cached: normalised by RFC 3986 §6.2.2, with its query parameters sorted by name.
+ * Repeats of one name keep their order.
+ */
 export function normalise(origin: string, pathname: string, search: string): string {
   const path = origin + normaliseEscapes(pathname)
   const query = normaliseEscapes(search)
@@ -77,7 +85,7 @@ export function normalise(origin: string, pathname: string, search: string): str
   return `${path}?${parameters.sort(byName).join('&')}`
 }
 
-/** Of a URL that `normalise` gave. */
+/** The origin of a URL that `normalise` gave. */
 export function originIn(resource: string): string {
   return resource.slice(0, resource.indexOf('/', 'https://'.length))
 }
@@ -101,24 +109,24 @@ export function varyNames(head: ResponseHead): string[] {
   return members(head.headers, 'vary').filter((name) => name !== 'accept-encoding')
 }
 
-/** Equal for two requests that agree on the named fields (RFC 9111 §4.1). */
+/** A hash that is equal for two requests that agree on the named headers (RFC 9111 §4.1). */
 export function varyValues(names: string[], request: CacheRequest): string {
   if (names.length === 0) return ''
   return digest(JSON.stringify(names.map((name) => request.headers[name] ?? null)))
 }
 
-/** Whether a reply is meant for its own caller alone. */
+/** Whether a response is meant only for the client that asked for it. */
 export function isPersonal(head: ResponseHead): boolean {
   if (head.headers['set-cookie'] !== undefined || varyNames(head).includes('*')) return true
-  return directs(head, 'private')
+  return hasCacheDirective(head, 'private')
 }
 
-/** Whether a reply gives this directive to caches of any kind. */
-export function directs({ headers }: ResponseHead, name: string): boolean {
+/** Whether a response has this directive in `Cache-Control` or in `CDN-Cache-Control`. */
+export function hasCacheDirective({ headers }: ResponseHead, name: string): boolean {
   return hasDirective(field(headers, 'cache-control'), name) || hasDirective(field(headers, 'cdn-cache-control'), name)
 }
 
-/** Whether the reply to `leader` may go to `joiner` too, a request with the same key. */
+/** Whether the response to `leader` may also go to `follower`, a request with the same key. */
 export function mayShare(leader: CacheRequest, follower: CacheRequest, head: ResponseHead): boolean {
   if (!leader.joinable || !follower.joinable || isPersonal(head)) return false
   const names = varyNames(head)

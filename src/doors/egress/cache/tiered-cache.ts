@@ -3,48 +3,47 @@ import { LRUCache } from 'lru-cache'
 import { SingleFlight } from '../../../async/single-flight.js'
 import { decodeWhole } from './codings.js'
 import type { CacheEntry } from './entry.js'
+import { RemovalLog } from './removal-log.js'
 import { digest, originIn } from './request.js'
 import type { CacheStorage } from './storage/storage.js'
 
+/** The most variants of one resource that are kept. The value is a round guess. */
 const MAX_VARIANTS = 8
-const MAX_REMEMBERED_REMOVALS = 4096
-const REMOVALS_AT_A_TIME = 1000
-/** A shelf dates its items by a clock of its own. */
+/** How many names one call to the storage removes when the retention is shortened. */
+const REMOVAL_BATCH_NAMES = 1000
+/** The storage dates its items by its own clock, so their ages are trusted only to within this. */
 const CLOCK_SLACK_MS = 1000
 
-/** The longest that an origin's replies may be kept. */
+/** Gives the longest time, in milliseconds, for which an origin's responses may be kept. */
 export type Retention = (origin: string) => number
 
+/** A read of one resource's entries from the storage, and the read that will follow it. */
 interface PendingRead {
   current: Promise<CacheEntry[]>
   next?: Promise<CacheEntry[]>
 }
 
-/** What the cache holds: entries by resource and bodies by content hash, in memory in front of a shelf. */
+/**
+ * Holds the cache's contents, in memory in front of a `CacheStorage`. Each resource has a list of entries, one for each
+ * variant. Bodies are kept apart, by their hash, so that equal ones are stored once. A list or a body may be in memory,
+ * in the storage, in both or in neither, since each tier evicts by itself. Concurrent reads of the storage are shared,
+ * and `removals` stops a read or a write that a removal has overtaken from restoring what was removed.
+ */
 export class TieredCache {
-  private readonly storage: CacheStorage
+  readonly removals = new RemovalLog()
   private readonly entries: LRUCache<string, CacheEntry[]>
-  /** Also holds decoded copies, for callers that accept no coding. */
+  /** The bodies by hash, and also decoded copies for clients that do not accept their coding. */
   private readonly bodies: LRUCache<string, Buffer>
-  /** The key in `#entries` for each name on a shared shelf, by which other nodes announce a removal. */
+  /** The key in `entries` for each name in a shared storage, since other nodes announce a removal by that name. */
   private readonly resources = new Map<string, string>()
-  /** The `version` at which a name was last removed, so that an answer that was then under way is not kept. */
-  private readonly removedAt = new LRUCache<string, number>({
-    max: MAX_REMEMBERED_REMOVALS,
-    noDisposeOnSet: true,
-    dispose: (version) => {
-      this.forgottenAt = Math.max(this.forgottenAt, version)
-    },
-  })
-  /** Up to this `version`, any name may have been removed. */
-  private forgottenAt = 0
-  private readonly readings = new Map<string, PendingRead>()
+  private readonly pendingReads = new Map<string, PendingRead>()
   private readonly bodyLoads = new SingleFlight<Buffer | undefined, string>()
-  private currentVersion = 0
   private retention: Retention = () => Infinity
 
-  constructor(storage: CacheStorage, memoryBytes: number) {
-    this.storage = storage
+  constructor(
+    private readonly storage: CacheStorage,
+    memoryBytes: number,
+  ) {
     this.entries = new LRUCache({
       maxSize: Math.ceil(memoryBytes / 4),
       noDisposeOnSet: true,
@@ -56,11 +55,6 @@ export class TieredCache {
     })
   }
 
-  /** Counts removals. Take it before asking the origin, and hand it to `keep`. */
-  get version(): number {
-    return this.currentVersion
-  }
-
   get shared(): boolean {
     return this.storage.shared
   }
@@ -69,42 +63,48 @@ export class TieredCache {
     return this.entries.get(resource)
   }
 
-  /** The entries on the shelf now. In a fleet, callers that come during a read share the next, which sees more. */
+  /**
+   * Reads a resource's entries from the storage. In a fleet, a read under way may miss what another node has just
+   * written, so those who come during one share the next.
+   */
   read(resource: string): Promise<CacheEntry[]> | undefined {
-    const reading = this.readings.get(resource)
-    if (reading) {
-      if (!this.shared) return reading.current
-      reading.next ??= reading.current.then(() => this.read(resource) ?? [])
-      return reading.next
+    const pending = this.pendingReads.get(resource)
+    if (pending) {
+      if (!this.shared) return pending.current
+      pending.next ??= pending.current.then(() => this.read(resource) ?? [])
+      return pending.next
     }
-    const version = this.currentVersion
+    const { version } = this.removals
     const current = this.storage.get(entriesName(resource))?.then((bytes) => {
-      this.readings.delete(resource)
-      const shelved = this.wasRemoved(resource, version) ? [] : parseEntries(bytes)
-      return this.merge(resource, shelved)
+      this.pendingReads.delete(resource)
+      const stored = this.wasRemoved(resource, version) ? [] : parseEntries(bytes)
+      return this.merge(resource, stored)
     })
-    if (current) this.readings.set(resource, { current })
+    if (current) this.pendingReads.set(resource, { current })
     return current
   }
 
-  /** Undefined when it is gone. */
+  /** The entry's body, or undefined if it has been evicted. */
   async body(entry: CacheEntry): Promise<Buffer | undefined> {
     return this.bodies.get(entry.bodyHash) ?? this.load(entry.bodyHash, () => this.readBody(entry))
   }
 
   /** The body with its content coding undone. Undefined when it is gone or cannot be decoded. */
-  async decoded(entry: CacheEntry, coded?: Buffer): Promise<Buffer | undefined> {
+  async decoded(entry: CacheEntry, encoded?: Buffer): Promise<Buffer | undefined> {
     const key = `${entry.bodyHash} ${entry.headers['content-encoding']}`
-    return this.bodies.get(key) ?? this.load(key, () => this.decode(entry, coded))
+    return this.bodies.get(key) ?? this.load(key, () => this.decode(entry, encoded))
   }
 
-  /** Without a body, the entry is only this node's note of what it saw. */
-  async keep(resource: string, entry: CacheEntry, body: Buffer | undefined, version: number): Promise<void> {
+  /**
+   * Adds an entry, unless its resource was removed after `version`. Without a body the entry stays in this node's
+   * memory, where it only informs the next adaptive lifetime.
+   */
+  async put(resource: string, entry: CacheEntry, body: Buffer | undefined, version: number): Promise<void> {
     if (this.wasRemoved(resource, version) || this.pastRetention(entry)) return
     const entries = this.merge(resource, [entry])
     if (!body) return
-    this.holdBody(entry.bodyHash, body)
-    const keepUntil = Math.max(entry.keepUntil, ...entries.map((one) => one.keepUntil))
+    this.keepInMemory(entry.bodyHash, body)
+    const keepUntil = Math.max(entry.keepUntil, ...entries.map((variant) => variant.keepUntil))
     await this.storage.put([
       { name: bodyName(entry), bytes: body, keepUntil: entry.keepUntil, immutable: true },
       { name: entriesName(resource), bytes: Buffer.from(JSON.stringify(entries)), keepUntil, immutable: false },
@@ -117,39 +117,35 @@ export class TieredCache {
   /** Drops a resource on every node, and the body of this entry if one is given. */
   remove(resource: string, entry?: CacheEntry): Promise<void> {
     const name = entriesName(resource)
-    this.removedAt.set(name, ++this.currentVersion)
+    this.removals.add(name)
     this.entries.delete(resource)
     return this.storage.remove(entry === undefined ? [name] : [name, bodyName(entry)])
   }
 
-  /** Deletes whatever was stored for longer than `retention` allows, and keeps nothing like it from now on. */
+  /** Deletes whatever was stored for longer than `retention` allows, and applies that limit from now on. */
   async retain(retention: Retention): Promise<void> {
     this.retention = retention
     for (const [resource, entries] of [...this.entries]) {
       if (entries.some((entry) => this.pastRetention(entry))) this.entries.delete(resource)
     }
-    const overstaying = (await this.storage.list()).filter(({ name, keptForMs }) => {
+    const pastRetention = (await this.storage.list()).filter(({ name, keptForMs }) => {
       const longestMs = retention(originOfName(name))
       return longestMs === 0 || keptForMs > longestMs + CLOCK_SLACK_MS
     })
-    const names = overstaying.map(({ name }) => name)
-    while (names.length > 0) await this.storage.remove(names.splice(-REMOVALS_AT_A_TIME))
+    const names = pastRetention.map(({ name }) => name)
+    while (names.length > 0) await this.storage.remove(names.splice(-REMOVAL_BATCH_NAMES))
   }
 
   wasRemoved(resource: string, since: number): boolean {
-    return (
-      this.currentVersion > since && Math.max(this.removedAt.get(entriesName(resource)) ?? 0, this.forgottenAt) > since
-    )
+    // Comparing the versions first spares most requests the hash of the name.
+    return this.removals.version > since && this.removals.mayHaveRemoved(entriesName(resource), since)
   }
 
+  /** Handles another node's removal of a name. Undefined means that any name may have been removed. */
   removedElsewhere(name: string | undefined): void {
-    if (name === undefined) {
-      this.forgottenAt = ++this.currentVersion
-      this.entries.clear()
-      return
-    }
-    this.removedAt.set(name, ++this.currentVersion)
-    this.entries.delete(this.resources.get(name) ?? '')
+    this.removals.add(name)
+    if (name === undefined) this.entries.clear()
+    else this.entries.delete(this.resources.get(name) ?? '')
   }
 
   close(): Promise<void> {
@@ -160,7 +156,7 @@ export class TieredCache {
     return keepUntil - receivedAt > this.retention(origin)
   }
 
-  /** Adds entries to those in memory: the newest of each variant, newest first. */
+  /** Adds entries to those in memory, and returns the newest of each variant, newest first. */
   private merge(resource: string, added: CacheEntry[]): CacheEntry[] {
     const held = this.entries.get(resource) ?? []
     if (added.length === 0) return held
@@ -176,12 +172,12 @@ export class TieredCache {
   private load(key: string, produce: () => Promise<Buffer | undefined>): Promise<Buffer | undefined> {
     return this.bodyLoads.run(async () => {
       const body = await produce()
-      if (body) this.holdBody(key, body)
+      if (body) this.keepInMemory(key, body)
       return body
     }, key)
   }
 
-  private holdBody(key: string, body: Buffer): void {
+  private keepInMemory(key: string, body: Buffer): void {
     if (this.bodies.get(key)) return
     // A slice would keep alive the whole pool or socket buffer that it was cut from.
     const isSlice = body.length < body.buffer.byteLength
@@ -191,19 +187,22 @@ export class TieredCache {
   private async readBody(entry: CacheEntry): Promise<Buffer | undefined> {
     const body = await this.storage.get(bodyName(entry))
     if (!body || digest(body) === entry.bodyHash) return body
-    // The shelf is not synced, so a crash can leave part of a file.
+    // The storage is not synced, so a crash can leave part of a file.
     await this.storage.remove([bodyName(entry)])
     return undefined
   }
 
-  private async decode(entry: CacheEntry, inHand: Buffer | undefined): Promise<Buffer | undefined> {
-    const coded = inHand ?? (await this.body(entry))
+  private async decode(entry: CacheEntry, given: Buffer | undefined): Promise<Buffer | undefined> {
+    const encoded = given ?? (await this.body(entry))
     // A body that the origin encoded wrongly, or that unpacks past the limit, has no decoded form.
-    return coded && decodeWhole(entry.headers, coded).catch(() => undefined)
+    return encoded && decodeWhole(entry.headers, encoded).catch(() => undefined)
   }
 }
 
-/** Hashed, since a URL may hold a secret. Every name ends with the origin, by whose retention it is kept. */
+/**
+ * The stored name of a resource's entries. The URL is hashed, since it may hold a secret. Every stored name ends with
+ * its origin, so that `retain` can apply that origin's retention.
+ */
 function entriesName(resource: string): string {
   return `entries-${digest(resource)}@${encodeURIComponent(originIn(resource))}`
 }

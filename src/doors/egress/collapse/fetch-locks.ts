@@ -11,12 +11,12 @@ interface FetchLockRow {
   until: number
 }
 
-const CLAIMS = new Table<FetchLockRow>('fetch-claim')
+/** `fetch-claim` is the stored name of this table. */
+const FETCH_LOCKS = new Table<FetchLockRow>('fetch-claim')
+/** How often a waiting node checks a lock, in case its holder has died or its release was not announced. */
 const POLL_MS = 1000
 
-export type Release = () => void
-
-/** Lets one node of a fleet fetch a thing while the others wait. A claim saves work and guards nothing, so it may lapse. */
+/** Lets one node of a fleet fetch something while the others wait. A lock only saves work, so it may safely expire. */
 export class FetchLocks {
   private readonly waiters = new Waiters()
 
@@ -27,14 +27,17 @@ export class FetchLocks {
     store.watch((key) => this.waiters.wakeAll(key))
   }
 
-  /** Takes the claim; or waits for its holder to finish, for `maxWaitMs` at most, and gives nothing. */
-  async takeOrAwait(name: string, maxWaitMs: number): Promise<Release | undefined> {
-    const key = CLAIMS.key(name)
+  /**
+   * Takes the lock, and returns the function that releases it. If another holds it, this instead waits until that
+   * holder has finished, for at most `maxWaitMs`, and returns undefined.
+   */
+  async takeOrAwait(name: string, maxWaitMs: number): Promise<(() => void) | undefined> {
+    const key = FETCH_LOCKS.key(name)
     const holder = randomUUID()
-    const current = await this.hold(key, holder, true)
-    if (current === holder) return this.keep(key, holder)
+    const current = await this.takeOrRenew(key, holder, true)
+    if (current === holder) return this.keepRenewing(key, holder)
     for (const deadline = performance.now() + maxWaitMs; performance.now() < deadline; ) {
-      // Asleep before looking, so that a release in between is not missed.
+      // The sleep starts before the check, so that a release in between is not missed.
       const woken = this.waiters.sleep(key, POLL_MS)
       const isHeld = await this.store.view([key], (rows) => {
         const row = rows.get(key)
@@ -46,8 +49,8 @@ export class FetchLocks {
     return undefined
   }
 
-  /** Gives the holder that the claim then has. */
-  private hold(key: Key<FetchLockRow>, holder: string, mayTake: boolean): Promise<string> {
+  /** Renews the lock if `holder` has it, or takes it if it is free and `mayTake`. Returns its holder afterwards. */
+  private takeOrRenew(key: Key<FetchLockRow>, holder: string, mayTake: boolean): Promise<string> {
     return this.store.transact([key], (tx) => {
       const row = tx.get(key)
       const isFree = row === undefined || row.until <= tx.now
@@ -57,10 +60,11 @@ export class FetchLocks {
     })
   }
 
-  private keep(key: Key<FetchLockRow>, holder: string): Release {
-    // A claim that is neither renewed nor released lapses by itself.
-    const failed = (error: unknown): undefined => logFault(this.log, error, 'a claim was not updated')
-    const renewal = setInterval(() => this.hold(key, holder, false).catch(failed), LEASE_MS / 3).unref()
+  /** Renews the lock until the returned function releases it. */
+  private keepRenewing(key: Key<FetchLockRow>, holder: string): () => void {
+    // A failure is only logged, since a lock that is neither renewed nor released expires.
+    const onFault = (error: unknown): undefined => logFault(this.log, error, 'a claim was not updated')
+    const renewal = setInterval(() => this.takeOrRenew(key, holder, false).catch(onFault), LEASE_MS / 3).unref()
     return () => {
       clearInterval(renewal)
       const releasing = this.store.transact(
@@ -72,7 +76,7 @@ export class FetchLocks {
         },
         { lazy: true },
       )
-      releasing.catch(failed)
+      releasing.catch(onFault)
     }
   }
 }

@@ -1,48 +1,51 @@
-/** What the requests that joined a fetch get from it. */
+// What the followers of a fetch get from it, for each way in which it can end.
+import type { Refusal } from '../../../grants/refusal.js'
 import { corruptCoding } from '../../../http/content-coding.js'
-import type { Cache, Miss } from '../cache/cache.js'
+import type { Miss } from '../cache/cache.js'
 import { decodedHeaders, decodeWhole, needsDecoding } from '../cache/codings.js'
 import { type BufferedResponse, type CachedResponse, listOf, type ResponseHead } from '../cache/message.js'
 import { mayShare, varyNames, varyValues } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
 import { type ResponseCheck, refusalFor } from '../upstream/response-check.js'
-import type { FollowerResult, FollowerResults } from './pending-fetch.js'
+import type { Subscriber } from './subscriber.js'
 
-export const ALONE: FollowerResults = () => 'alone'
+/** What answers a request that makes no fetch: a whole response, one that is still arriving, or a refusal. */
+export type SharedAnswer = CachedResponse | Subscriber | Refusal
 
-export function sharesOfReply(miss: Miss, reply: BufferedResponse, verdict: ResponseCheck): FollowerResults {
+/** A follower gets an answer, or a new key under which to lead or follow again, or is told to fetch for itself. */
+export type FollowerResult = SharedAnswer | { regroup: string } | 'fetch'
+
+/** Gives each follower its result. */
+export type FollowerResults = (follower: EgressRequest) => FollowerResult | Promise<FollowerResult>
+
+export const FETCH_ALONE: FollowerResults = () => 'fetch'
+
+/** Shares a complete response with each follower that may have it, in a content coding which that follower accepts. */
+export function shareResponse(miss: Miss, response: BufferedResponse, check: ResponseCheck): FollowerResults {
   const collapsed = ({ status, headers, body }: BufferedResponse): CachedResponse => ({
     status,
-    headers: [...listOf(headers), 'cache-status', `${miss.status}; collapsed`],
+    headers: [...listOf(headers), 'cache-status', `${miss.cacheStatus}; collapsed`],
     body,
   })
-  const asSent = collapsed(reply)
+  const asSent = collapsed(response)
   let decoded: Promise<FollowerResult> | undefined
   return (follower) => {
-    if (!mayShare(miss.request, follower.cacheRequest, reply)) return regroup(follower, reply)
-    const refusal = refusalFor(verdict, follower)
+    if (!mayShare(miss.request, follower.cacheRequest, response)) return regroup(follower, response)
+    const refusal = refusalFor(check, follower)
     if (refusal !== undefined) return refusal
-    if (reply.body.length === 0 || !needsDecoding(reply.headers, follower.cacheRequest.headers)) return asSent
-    // Once for all of them: two thousand decoders at a time would not fit in memory.
-    decoded ??= decode(reply).then(collapsed, corruptCoding)
+    if (response.body.length === 0 || !needsDecoding(response.headers, follower.cacheRequest.headers)) return asSent
+    // The body is decoded once for all followers, since thousands of decoders at a time would not fit in memory.
+    decoded ??= decode(response).then(collapsed, corruptCoding)
     return decoded
   }
 }
 
-export function sharesOfRevalidation(cache: Cache, miss: Miss, notModified: ResponseHead): FollowerResults {
-  return async (follower) => (await cache.refreshed(miss, follower.cacheRequest, notModified)) ?? 'alone'
+/** Followers that differ from the leader in a header that `Vary` names may still share a fetch with each other. */
+export function regroup({ cacheRequest }: EgressRequest, head: ResponseHead): FollowerResult {
+  return { regroup: cacheRequest.key + varyValues(varyNames(head), cacheRequest) }
 }
 
-export function sharesOfBlock(verdict: ResponseCheck): FollowerResults {
-  return (follower) => refusalFor(verdict, follower) ?? 'alone'
-}
-
-/** Those who differ from the leader in a field that the reply varies by may still agree with each other. */
-export function regroup({ cacheRequest: request }: EgressRequest, head: ResponseHead): FollowerResult {
-  return { regroup: request.key + varyValues(varyNames(head), request) }
-}
-
-async function decode({ status, headers, body: coded }: BufferedResponse): Promise<BufferedResponse> {
-  const body = await decodeWhole(headers, coded)
+async function decode({ status, headers, body: encoded }: BufferedResponse): Promise<BufferedResponse> {
+  const body = await decodeWhole(headers, encoded)
   return { status, headers: { ...decodedHeaders(headers), 'content-length': String(body.length) }, body }
 }

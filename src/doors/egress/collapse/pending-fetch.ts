@@ -1,52 +1,54 @@
 import { RecycledMap } from '../../../async/indexed-set.js'
-import type { Refusal } from '../../../grants/refusal.js'
 import type { PaceReservation } from '../../../hosts/pace/reservation.js'
-import type { CachedResponse } from '../cache/message.js'
 import type { EgressRequest } from '../request.js'
-import type { Release } from './fetch-locks.js'
-import type { Subscriber } from './subscriber.js'
+import type { FollowerResult, FollowerResults } from './follower-results.js'
 
-/** Of all the bodies that are being gathered for the cache and for joined requests. */
-export const MAX_GATHERED_BYTES = 128 * 2 ** 20
-/** Past this a fetch may have hung, and a stream of callers who give up and ask again would keep it open. */
+/**
+ * How long after it is sent a fetch takes new followers. By then it may have hung, and clients that give up and ask
+ * again would keep it open for ever. The value is a round guess.
+ */
 const JOINABLE_MS = 30_000
 
-/** An answer, whole or still arriving; or a name under which to join others with the same needs; or `alone`. */
-export type FollowerResult = CachedResponse | Subscriber | Refusal | { regroup: string } | 'alone'
-
-/** What a fetch gives to each request that joined it. Undefined if it was never made, so that another must lead. */
-export type FollowerResults = ((follower: EgressRequest) => FollowerResult | Promise<FollowerResult>) | undefined
-
+/** A request that waits for an identical one's fetch. */
 export interface Follower {
   readonly request: EgressRequest
-  take(share: FollowerResult | Promise<FollowerResult> | undefined): void
+  /** The result is undefined if the fetch was given up, so that one of its followers must lead another. */
+  resolve(result: FollowerResult | Promise<FollowerResult> | undefined): void
 }
 
-/** A fetch that has been sent, as those who join it see it. */
+/** What a `PendingFetch` needs of the `SharedResponse` that receives its response. */
 export interface SentFetch {
-  /** Whether a write has come since, so that it may bring what that write replaced. */
+  /** Whether the URL has been written to since, so that the fetch may bring what that write replaced. */
   readonly isOutdated: boolean
-  /** A request has joined or left. */
-  audienceChanged(): void
+  /** Called when a follower has come or gone. */
+  onReadersChanged(): void
 }
 
-/** A fetch that identical requests wait for, in place of making their own. */
+/**
+ * One request's fetch, which identical requests follow instead of making their own. Its states, in order:
+ * - Unsent: the leader waits for the fleet's lock, the host's permit or its draw. Followers wait.
+ * - Sent (`fetch` is set): followers wait for the whole response.
+ * - Streaming (`results` is set): the response is slow or large, so each follower gets it at once as a stream.
+ * - Ended: the followers have their results, the lock is released, and no request can find the fetch.
+ *
+ * `end` may be called in any state.
+ */
 export class PendingFetch {
-  /** The fleet's claim on this fetch. */
-  claim: Release | undefined
-  /** Its place in the site's queue. */
-  place: PaceReservation | undefined
+  /** Releases the fleet's lock on this fetch. It is set while this node holds that lock. */
+  unlock: (() => void) | undefined
+  /** The leader's reservation in the host's queue, which each follower may promote. */
+  reservation: PaceReservation | undefined
   private fetch: SentFetch | undefined
   private sentAt = 0
-  /** Most fetches are joined by nobody, and a set is dear to make. */
-  private waiters: Set<Follower> | undefined
-  private atOnce: FollowerResults
+  /** The set is made only for the first follower, since most fetches have none. */
+  private followers: Set<Follower> | undefined
+  private results: FollowerResults | undefined
   private hasEnded = false
 
-  constructor(private readonly forget: () => void) {}
+  constructor(private readonly unregister: () => void) {}
 
-  get waiting(): number {
-    return this.waiters?.size ?? 0
+  get followerCount(): number {
+    return this.followers?.size ?? 0
   }
 
   get isJoinable(): boolean {
@@ -59,56 +61,61 @@ export class PendingFetch {
   }
 
   add(follower: Follower): void {
-    this.waiters ??= new Set()
-    if (this.atOnce === undefined) this.waiters.add(follower)
-    else follower.take(this.atOnce(follower.request))
-    this.fetch?.audienceChanged()
+    this.followers ??= new Set()
+    if (this.results === undefined) this.followers.add(follower)
+    else follower.resolve(this.results(follower.request))
+    this.fetch?.onReadersChanged()
   }
 
   remove(follower: Follower): void {
-    if (this.waiters?.delete(follower)) this.fetch?.audienceChanged()
+    if (this.followers?.delete(follower)) this.fetch?.onReadersChanged()
   }
 
-  /** Serves those who wait, and from now on those who come. */
-  shareAtOnce(shares: FollowerResults): void {
-    this.atOnce = shares
-    for (const follower of this.waiters ?? []) follower.take(shares?.(follower.request))
-    this.waiters = undefined
+  /** Gives their results to the followers that are waiting, and from now on to each one that comes. */
+  answerFollowers(results: FollowerResults | undefined): void {
+    this.results = results
+    for (const follower of this.followers ?? []) follower.resolve(results?.(follower.request))
+    this.followers = undefined
   }
 
-  /** Only the first call counts. Other nodes are woken once `stored` has resolved, so that they find the reply. */
-  end(shares: FollowerResults, stored?: Promise<unknown>): void {
+  /**
+   * Ends the fetch, unless it has ended already. Without `results`, the followers start again. The lock is held until
+   * `stored` resolves, so that the nodes that it wakes find the response in the cache.
+   */
+  end(results: FollowerResults | undefined, stored?: Promise<unknown>): void {
     if (this.hasEnded) return
     this.hasEnded = true
-    this.forget()
-    this.shareAtOnce(shares)
-    if (stored === undefined) this.releaseClaim()
-    else if (this.claim !== undefined) stored.then(() => this.releaseClaim())
+    this.unregister()
+    this.answerFollowers(results)
+    if (stored === undefined) this.releaseLock()
+    else if (this.unlock !== undefined) stored.then(() => this.releaseLock())
   }
 
-  releaseClaim(): void {
-    this.claim?.()
-    this.claim = undefined
+  releaseLock(): void {
+    this.unlock?.()
+    this.unlock = undefined
   }
 }
 
-/** The fetches under way on this node. */
+/** The fetches under way on this node, by the key of their request. */
 export class PendingFetches {
+  /** The size of all the bodies that these fetches are gathering for the cache and for followers. */
   gatheredBytes = 0
-  private readonly open = new RecycledMap<string, PendingFetch>()
+  private readonly byKey = new RecycledMap<string, PendingFetch>()
 
-  find(name: string): PendingFetch | undefined {
-    const join = this.open.get(name)
-    return join?.isJoinable ? join : undefined
+  find(key: string): PendingFetch | undefined {
+    const pending = this.byKey.get(key)
+    return pending?.isJoinable ? pending : undefined
   }
 
-  has(name: string): boolean {
-    return this.open.has(name)
+  /** Whether a fetch is under way, even one that takes no more followers. */
+  has(key: string): boolean {
+    return this.byKey.has(key)
   }
 
-  begin(name: string): PendingFetch {
-    const join: PendingFetch = new PendingFetch(() => this.open.get(name) === join && this.open.delete(name))
-    this.open.set(name, join)
-    return join
+  begin(key: string): PendingFetch {
+    const pending: PendingFetch = new PendingFetch(() => this.byKey.get(key) === pending && this.byKey.delete(key))
+    this.byKey.set(key, pending)
+    return pending
   }
 }

@@ -2,9 +2,9 @@ import type { Duplex } from 'node:stream'
 import { Refusal } from '../../../grants/refusal.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import type { HeaderList } from '../../../http/headers.js'
-import { INSPECT_BYTES } from '../block-detection/inspect.js'
+import { blockInHead, INSPECT_BYTES, inspect } from '../block-detection/inspect.js'
 import { MAX_BODY_BYTES } from '../cache/cache.js'
-import { type CachedResponse, fieldsOf, mediaType, type ResponseHead } from '../cache/message.js'
+import { deliver, fieldsOf, mediaType, type ResponseHead } from '../cache/message.js'
 import { isPersonal, mayShare } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
 import type { CacheServices, FetchPlan } from '../response-source.js'
@@ -15,116 +15,113 @@ import {
   recordStatus,
   refusalFor,
 } from '../upstream/response-check.js'
-import { ALONE, regroup, sharesOfBlock, sharesOfReply, sharesOfRevalidation } from './follower-results.js'
-import { type FollowerResult, MAX_GATHERED_BYTES, type SentFetch } from './pending-fetch.js'
+import { FETCH_ALONE, regroup, shareResponse } from './follower-results.js'
+import type { SentFetch } from './pending-fetch.js'
 import { MAX_BEHIND_BYTES, Subscriber, type SubscriberSource } from './subscriber.js'
 
-/** A body that takes longer than this flows to everyone as it comes, and is broken off if it proves to be a block. */
+/** How long a response is withheld at most. It then streams, and is broken off if it proves to be a block. */
 const SLOW_MS = 1500
-
-/** An answer may be given to many, and a sink may add to the headers that it is given. */
-export function deliver(handler: ResponseHandler, { status, headers, body }: CachedResponse): void {
-  handler.head(status, headers.slice())
-  if (body.length > 0) handler.data(body, () => undefined)
-  handler.end()
-}
+/** Bounds the bodies that all of a node's fetches are gathering. This and `SLOW_MS` are round guesses. */
+const MAX_GATHERED_BYTES = 128 * 2 ** 20
 
 /**
- * An origin's reply on its way to those who asked for it. It is withheld until it has been judged, and gathered for
- * the cache and for joined requests. It is read as fast as the fastest of them takes it, while any of them is left.
+ * Receives a host's response, and passes it to the request that fetched it, to that request's followers and to the
+ * cache. Three things change independently as the response arrives:
+ * - It is unchecked until `check` is set. A page is checked at its end or after `INSPECT_BYTES`, and any other response
+ *   at its head.
+ * - It is withheld from its subscribers until it has been checked, or has taken `SLOW_MS`. Then it streams.
+ * - It is gathered, for the cache and for followers, unless it proves personal, endless or too large. The followers are
+ *   then dismissed, to fetch for themselves.
+ *
+ * Followers wait for the whole body, unless it is slow or large, when they become subscribers too. The upstream is read
+ * as fast as the fastest reader takes it, and is aborted when no subscriber or follower is left.
  */
 export class SharedResponse implements ResponseHandler, SubscriberSource, SentFetch {
-  /** Of the caller who made the fetch. */
+  /** The subscriber of the request that made the fetch. */
   readonly leader: Subscriber
-  private taps: Subscriber[]
+  /** This array is replaced and never changed, since subscribers leave while it is being walked. */
+  private subscribers: Subscriber[]
   private responseHead: ResponseHead | undefined
   private headers: HeaderList = []
-  private verdict: ResponseCheck | undefined
-  /** The body so far, for as long as it is withheld, unjudged or being gathered. */
+  private check: ResponseCheck | undefined
+  /** The body so far, for as long as it is withheld, unchecked or being gathered. */
   private chunks: Buffer[] = []
-  private size = 0
+  private receivedBytes = 0
   private isGathering = false
   private isWithheld = true
   private hasEnded = false
-  /** The change that the head made to the site's standing or to the cache. The caller is told once the fleet knows. */
+  /** Resolves when the fleet knows what the head changed in the host's backoff or the cache. Clients wait for it. */
   private recorded: Promise<unknown> | undefined
   private resume: (() => void) | undefined
   private timer: NodeJS.Timeout | undefined
 
-  /** `abort` stops the origin's side. */
   constructor(
-    private readonly sharing: CacheServices,
+    private readonly shared: CacheServices,
     private readonly request: EgressRequest,
     private readonly plan: FetchPlan,
     private readonly client: ResponseHandler,
-    private readonly abort: () => void,
+    private readonly abortUpstream: () => void,
   ) {
-    this.leader = new Subscriber(request, plan.miss.status, this, client)
-    this.taps = [this.leader]
-    plan.join?.started(this)
+    this.leader = new Subscriber(request, plan.miss.cacheStatus, this, client)
+    this.subscribers = [this.leader]
+    plan.pending?.started(this)
   }
 
   head(status: number, headers: HeaderList): void {
-    const { request } = this
-    const { place, join } = this.plan
+    const { request, shared } = this
+    const { hostState } = this.plan.reservation
     const head = { status, headers: fieldsOf(headers) }
     this.responseHead = head
     this.headers = headers
-    this.recorded =
-      recordStatus(request, place.hostState, head) ?? this.sharing.cache.invalidate(request.cacheRequest, head)
-    this.isGathering = join !== undefined && isGatherable(head, request.method)
+    this.recorded = recordStatus(request, hostState, head) ?? shared.cache.invalidate(request.cacheRequest, head)
+    this.isGathering = this.plan.pending !== undefined && isGatherable(head, request.method)
     if (!this.isGathering) this.stopSharing()
     const isInspected = needsInspection(request, head)
-    if (isInspected || this.isGathering) this.goLiveIfSlow(head)
-    if (!isInspected) this.judge(head, undefined)
+    if (isInspected || this.isGathering) this.streamIfSlow(head)
+    if (!isInspected) this.runCheck(head, undefined)
   }
 
   data(chunk: Buffer, resume: () => void): boolean {
-    const { joins } = this.sharing
     this.resume = resume
-    this.size += chunk.length
-    if (this.isGathering) {
-      joins.gatheredBytes += chunk.length
-      const isTooLarge = this.size > MAX_BODY_BYTES
-      // Its length is one at which no reader can fall too far behind. With no length, each had better fetch its own.
-      if (isTooLarge && this.responseHead?.headers['content-length'] !== undefined) this.goLive(this.responseHead)
-      if (isTooLarge || joins.gatheredBytes > MAX_GATHERED_BYTES) this.stopSharing()
-    }
-    if (this.isWithheld || this.verdict === undefined || this.isGathering) this.chunks.push(chunk)
+    this.receivedBytes += chunk.length
+    if (this.isGathering) this.countGathered(chunk.length)
+    if (this.isWithheld || this.check === undefined || this.isGathering) this.chunks.push(chunk)
     else this.chunks.length = 0
-    if (!this.isWithheld) this.judgeBeforeLastChunk()
-    let isWanted = this.isWithheld || this.isAwaited
-    if (!this.isWithheld) for (const subscriber of this.taps) isWanted = subscriber.data(chunk) || isWanted
-    if (this.size < INSPECT_BYTES) return isWanted
-    if (this.verdict === undefined && this.responseHead !== undefined) this.judge(this.responseHead, this.body())
-    return isWanted && !this.isWithheld
+    if (!this.isWithheld) this.checkBeforeLastChunk()
+    let wantsMore = this.isWithheld || this.hasFollowers
+    if (!this.isWithheld) for (const subscriber of this.subscribers) wantsMore = subscriber.data(chunk) || wantsMore
+    if (this.receivedBytes < INSPECT_BYTES) return wantsMore
+    // No more than this is withheld, so the page is checked now, and the upstream pauses until it may stream.
+    if (this.check === undefined && this.responseHead !== undefined) this.runCheck(this.responseHead, this.body())
+    return wantsMore && !this.isWithheld
   }
 
   end(): void {
-    const { cache } = this.sharing
-    const { miss, join, place } = this.plan
+    const { cache } = this.shared
+    const { miss, pending } = this.plan
+    const { hostState } = this.plan.reservation
     const head = this.responseHead
     if (head === undefined) return
     const isGathered = this.isGathering
     const wasWithheld = this.isWithheld
     this.close()
-    const verdict = this.verdict ?? this.judge(head, this.body())
-    if (this.isRevalidation(head) && verdict.refusal === undefined) {
-      this.revalidated(head)
+    const check = this.check ?? this.runCheck(head, this.body())
+    if (this.isRevalidation(head) && check.refusal === undefined) {
+      this.finishRevalidation(head)
       return
     }
-    const keeps = isGathered && verdict.cacheable && cache.wants(miss, head)
-    const stored = verdict.refusal === undefined ? cache.update(miss, head, keeps ? this.body() : undefined) : undefined
-    if (join !== undefined) place.hostState.uncachedInARow = keeps ? 0 : place.hostState.uncachedInARow + 1
-    const isJoined = isGathered && this.isAwaited
-    join?.end(isJoined ? sharesOfReply(miss, { ...head, body: this.body() }, verdict) : ALONE, stored)
-    if (!wasWithheld) for (const subscriber of this.taps) subscriber.end()
+    const isCached = isGathered && check.cacheable && cache.wants(miss, head)
+    const stored = check.refusal ? undefined : cache.update(miss, head, isCached ? this.body() : undefined)
+    if (pending !== undefined) hostState.uncachedInARow = isCached ? 0 : hostState.uncachedInARow + 1
+    const isShared = isGathered && this.hasFollowers
+    pending?.end(isShared ? shareResponse(miss, { ...head, body: this.body() }, check) : FETCH_ALONE, stored)
+    if (!wasWithheld) for (const subscriber of this.subscribers) subscriber.end()
   }
 
   fail(why: Refusal): void {
     this.close()
-    this.plan.join?.end(() => why)
-    for (const subscriber of this.taps) subscriber.fail(why)
+    this.plan.pending?.end(() => why)
+    for (const subscriber of this.subscribers) subscriber.fail(why)
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
@@ -133,126 +130,140 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     else this.client.upgrade(headers, socket)
   }
 
-  /** Sends away the requests that have joined, to fetch for themselves. */
-  keepToLeader(): void {
-    this.plan.join?.end(ALONE)
+  /** Tells the followers to fetch for themselves, and takes no more. */
+  dismissFollowers(): void {
+    this.plan.pending?.end(FETCH_ALONE)
   }
 
-  /** undici must not be resumed from inside the call that pauses it. */
-  flow(): void {
+  /** The resumption is deferred, because undici must not be resumed from inside the call that pauses it. */
+  resumeUpstream(): void {
     if (this.resume !== undefined) queueMicrotask(() => this.hasEnded || this.resume?.())
   }
 
-  left(subscriber: Subscriber): void {
-    this.taps = this.taps.filter((other) => other !== subscriber)
-    this.audienceChanged()
+  onSubscriberLeft(subscriber: Subscriber): void {
+    this.subscribers = this.subscribers.filter((other) => other !== subscriber)
+    this.onReadersChanged()
   }
 
-  audienceChanged(): void {
+  onReadersChanged(): void {
     if (this.hasEnded) return
-    if (this.isAwaited) this.flow()
-    else if (this.taps.length === 0) {
+    if (this.hasFollowers) this.resumeUpstream()
+    else if (this.subscribers.length === 0) {
       this.close()
-      this.plan.join?.end(undefined)
-      this.abort()
+      this.plan.pending?.end(undefined)
+      this.abortUpstream()
     }
   }
 
   get isOutdated(): boolean {
-    return this.sharing.cache.isOutdated(this.plan.miss)
+    return this.shared.cache.isOutdated(this.plan.miss)
   }
 
-  /** Whether joined requests are waiting for the whole of it. */
-  private get isAwaited(): boolean {
-    return (this.plan.join?.waiting ?? 0) > 0
+  /** Whether any followers are waiting for the whole body. */
+  private get hasFollowers(): boolean {
+    return (this.plan.pending?.followerCount ?? 0) > 0
   }
 
-  /** Joins the chunks, which is put off until somebody needs them whole. */
+  /** The body so far. The chunks are joined only when this is called. */
   private body(): Buffer {
     if (this.chunks.length > 1) this.chunks = [Buffer.concat(this.chunks)]
     return this.chunks[0] ?? Buffer.alloc(0)
   }
 
   /** A body of stated length looks complete with its last byte, after which it could not be broken off. */
-  private judgeBeforeLastChunk(): void {
+  private checkBeforeLastChunk(): void {
     const head = this.responseHead
-    if (this.verdict !== undefined || head === undefined) return
-    if (this.size === Number(head.headers['content-length'])) this.judge(head, this.body(), true)
+    if (this.check !== undefined || head === undefined) return
+    if (this.receivedBytes === Number(head.headers['content-length'])) this.runCheck(head, this.body(), true)
   }
 
-  private judge(head: ResponseHead, body: Buffer | undefined, whole = this.hasEnded): ResponseCheck {
-    const { place, join } = this.plan
-    const verdict = checkResponse(this.request, place.hostState, head, body, whole)
-    this.verdict = verdict
-    if (verdict.refusal !== undefined && !verdict.isShell) join?.end(sharesOfBlock(verdict))
-    const recorded = verdict.recorded ?? this.recorded
-    // What is already flowing must be broken off before it can look complete.
-    if (recorded !== undefined && this.isWithheld) recorded.then(() => this.release(head))
-    else if (!this.isRevalidation(head) || verdict.refusal !== undefined) this.release(head)
-    return verdict
+  /** Checks the response, and stops withholding it. `body` is the start of a page that needs inspection. */
+  private runCheck(head: ResponseHead, body: Buffer | undefined, isComplete = this.hasEnded): ResponseCheck {
+    const { reservation, pending } = this.plan
+    const inspection = body === undefined ? { block: blockInHead(head) } : inspect(head, body, isComplete)
+    const check = checkResponse(this.request, reservation.hostState, head, inspection)
+    this.check = check
+    if (check.refusal && !check.isShell) pending?.end((follower) => refusalFor(check, follower) ?? 'fetch')
+    const recorded = check.recorded ?? this.recorded
+    // A response that is already streaming cannot wait for the store: it must be broken off before it looks complete.
+    if (recorded !== undefined && this.isWithheld) recorded.then(() => this.stopWithholding(head))
+    else if (!this.isRevalidation(head) || check.refusal !== undefined) this.stopWithholding(head)
+    return check
   }
 
-  /** Gives each tap what has been withheld, or the refusal that takes its place. */
-  private release(head: ResponseHead): void {
-    for (const subscriber of this.taps) {
-      const refusal = this.verdict && refusalFor(this.verdict, subscriber.request)
+  /** Gives each subscriber what has been withheld, or the refusal that takes its place. */
+  private stopWithholding(head: ResponseHead): void {
+    for (const subscriber of this.subscribers) {
+      const refusal = this.check && refusalFor(this.check, subscriber.request)
       if (refusal !== undefined) subscriber.fail(refusal)
     }
     if (!this.isWithheld) return
     this.isWithheld = false
-    for (const subscriber of this.taps) this.catchUp(subscriber, head)
-    if (this.size >= INSPECT_BYTES) this.flow()
+    for (const subscriber of this.subscribers) this.catchUp(subscriber, head)
+    if (this.receivedBytes >= INSPECT_BYTES) this.resumeUpstream()
   }
 
   private catchUp(subscriber: Subscriber, head: ResponseHead): void {
-    subscriber.begin(head, this.headers)
+    subscriber.start(head, this.headers)
     for (const chunk of this.chunks) subscriber.data(chunk)
     if (this.hasEnded) subscriber.end()
   }
 
-  private async goLiveIfSlow(head: ResponseHead): Promise<void> {
-    // Most replies end in the packet that brought their head, and then need no timer.
+  private async streamIfSlow(head: ResponseHead): Promise<void> {
+    // Most responses end in the packet that brought their head, and then need no timer.
     await undefined
-    if (!this.hasEnded) this.timer = setTimeout(() => this.goLive(head), SLOW_MS)
+    if (!this.hasEnded) this.timer = setTimeout(() => this.startStreaming(head), SLOW_MS)
   }
 
-  /** The reply may be a stream with no end, so joined requests stop waiting for the whole of it. */
-  private goLive(head: ResponseHead): void {
-    const { miss, join } = this.plan
-    this.release(head)
-    const open = (follower: EgressRequest): FollowerResult => {
+  /** Streams the response to the leader and to all followers, since waiting for its end might take for ever. */
+  private startStreaming(head: ResponseHead): void {
+    const { miss, pending } = this.plan
+    this.stopWithholding(head)
+    pending?.answerFollowers((follower) => {
       if (!mayShare(miss.request, follower.cacheRequest, head)) return regroup(follower, head)
-      const subscriber = new Subscriber(follower, `${miss.status}; collapsed`, this)
-      this.taps = [...this.taps, subscriber]
+      const subscriber = new Subscriber(follower, `${miss.cacheStatus}; collapsed`, this)
+      this.subscribers = [...this.subscribers, subscriber]
       this.catchUp(subscriber, head)
       return subscriber
-    }
-    join?.shareAtOnce(open)
-    if (head.headers['content-length'] === undefined) join?.releaseClaim()
-    this.audienceChanged()
+    })
+    // A response with no length may never reach the cache, so other nodes stop waiting for it.
+    if (head.headers['content-length'] === undefined) pending?.releaseLock()
+    this.onReadersChanged()
   }
 
-  private async revalidated(notModified: ResponseHead): Promise<void> {
-    const { cache } = this.sharing
-    const { miss, join } = this.plan
+  /** Answers the leader and its followers from the cache entry that a 304 has confirmed. */
+  private async finishRevalidation(notModified: ResponseHead): Promise<void> {
+    const { cache } = this.shared
+    const { miss, pending } = this.plan
     const answer = await cache.update(miss, notModified)
-    join?.end(sharesOfRevalidation(cache, miss, notModified))
+    pending?.end(async (follower) => (await cache.refreshed(miss, follower.cacheRequest, notModified)) ?? 'fetch')
     if (answer === undefined) this.leader.fail(new Refusal('upstream_failed', 'The stored reply could not be read.'))
-    else if (this.taps.includes(this.leader)) deliver(this.client, answer)
+    else if (this.subscribers.includes(this.leader)) deliver(this.client, answer)
   }
 
   private isRevalidation({ status }: ResponseHead): boolean {
     return status === 304 && this.plan.miss.stale !== undefined
   }
 
+  /** Counts a chunk against the limits on gathering, and stops sharing the response once it is past one. */
+  private countGathered(bytes: number): void {
+    const { pendingFetches } = this.shared
+    const head = this.responseHead
+    pendingFetches.gatheredBytes += bytes
+    const isTooLarge = this.receivedBytes > MAX_BODY_BYTES
+    // A stated length is within `MAX_BEHIND_BYTES`, so followers can safely stream. Without one they are dismissed.
+    if (isTooLarge && head?.headers['content-length'] !== undefined) this.startStreaming(head)
+    if (isTooLarge || pendingFetches.gatheredBytes > MAX_GATHERED_BYTES) this.stopSharing()
+  }
+
   private stopSharing(): void {
     this.stopGathering()
-    this.keepToLeader()
-    this.audienceChanged()
+    this.dismissFollowers()
+    this.onReadersChanged()
   }
 
   private stopGathering(): void {
-    if (this.isGathering) this.sharing.joins.gatheredBytes -= this.size
+    if (this.isGathering) this.shared.pendingFetches.gatheredBytes -= this.receivedBytes
     this.isGathering = false
   }
 

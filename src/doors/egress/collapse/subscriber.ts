@@ -7,19 +7,25 @@ import { decoderFor } from '../cache/codings.js'
 import { listOf, type ResponseHead } from '../cache/message.js'
 import type { EgressRequest } from '../request.js'
 
-/** How far a caller may fall behind the fastest reader of a shared stream. */
+/** How far a client may fall behind the fastest reader of a shared response. The value is a round guess. */
 export const MAX_BEHIND_BYTES = 32 * 2 ** 20
 
+/** What a `Subscriber` needs of its `SharedResponse`. */
 export interface SubscriberSource {
-  /** A tap can take more. */
-  flow(): void
-  left(subscriber: Subscriber): void
+  /** Called when a subscriber can take more data. */
+  resumeUpstream(): void
+  onSubscriberLeft(subscriber: Subscriber): void
 }
 
-/** One caller's outlet from a reply that is still arriving. It holds what comes until the caller has drawn. */
+/**
+ * Passes a response that is still arriving to one client, decoded if that client needs it. A follower gets its
+ * subscriber before it has drawn, and so before it has a handler. Until `attach`, calls are kept and replayed later.
+ */
 export class Subscriber {
-  private early: (() => unknown)[] = []
+  /** The calls that came before `attach`. */
+  private deferred: (() => unknown)[] = []
   private decoder: Transform | undefined
+  /** The bytes that have been given to this subscriber since its client last kept up. */
   private behindBytes = 0
   private hasLeft = false
 
@@ -32,17 +38,17 @@ export class Subscriber {
 
   attach(handler: ResponseHandler): void {
     this.handler = handler
-    const early = this.early.splice(0)
-    if (early.length === 0) return
+    const deferred = this.deferred.splice(0)
+    if (deferred.length === 0) return
     this.behindBytes = 0
-    for (const step of early) step()
-    if (this.behindBytes === 0) this.source.flow()
+    for (const step of deferred) step()
+    if (this.behindBytes === 0) this.source.resumeUpstream()
   }
 
-  /** `headers` are those of `head`, as they came. */
-  begin(head: ResponseHead, headers: HeaderList): void {
+  /** Sends the response's head. `headers` are those of `head`, as they came. */
+  start(head: ResponseHead, headers: HeaderList): void {
     if (this.handler === undefined) {
-      this.early.push(() => this.begin(head, headers))
+      this.deferred.push(() => this.start(head, headers))
       return
     }
     const decoder = this.request.method === 'HEAD' ? undefined : decoderFor(head, this.request.cacheRequest.headers)
@@ -51,26 +57,26 @@ export class Subscriber {
     this.handler.head(head.status, [...(decoder ? listOf(decoder.headers) : headers), 'cache-status', this.cacheStatus])
   }
 
-  /** Whether it would take more at once. */
+  /** Returns whether the client can take more at once. */
   data(chunk: Buffer): boolean {
     if (this.hasLeft) return false
-    if (this.handler === undefined) this.early.push(() => this.data(chunk))
-    else if (this.handler.data(chunk, this.caughtUp)) return true
+    if (this.handler === undefined) this.deferred.push(() => this.data(chunk))
+    else if (this.handler.data(chunk, this.onDrain)) return true
     this.behindBytes += chunk.length
     if (this.behindBytes > MAX_BEHIND_BYTES) {
-      this.early = []
+      this.deferred = []
       this.fail(new Refusal('overloaded', 'This reply is shared, and was read too slowly to keep up. Ask again.'))
     }
     return false
   }
 
   end(): void {
-    if (this.handler === undefined) this.early.push(() => this.end())
+    if (this.handler === undefined) this.deferred.push(() => this.end())
     else if (!this.hasLeft) this.handler.end()
   }
 
   fail(why: Refusal): void {
-    if (this.handler === undefined) this.early = [() => this.handler?.fail(why)]
+    if (this.handler === undefined) this.deferred = [() => this.handler?.fail(why)]
     else this.handler.fail(why)
     this.leave()
   }
@@ -79,11 +85,11 @@ export class Subscriber {
     if (this.hasLeft) return
     this.hasLeft = true
     this.decoder?.destroy()
-    this.source.left(this)
+    this.source.onSubscriberLeft(this)
   }
 
-  private readonly caughtUp = (): void => {
+  private readonly onDrain = (): void => {
     this.behindBytes = 0
-    this.source.flow()
+    this.source.resumeUpstream()
   }
 }

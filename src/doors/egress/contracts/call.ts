@@ -1,10 +1,5 @@
 import type { Duplex } from 'node:stream'
-import {
-  type Admission,
-  type SiteMetadata as Admitting,
-  asksForContract,
-  type Contract,
-} from '../../../admission/negotiate.js'
+import { type Admission, asksForContract, type Contract, type SiteMetadata } from '../../../admission/negotiate.js'
 import { TOKEN_HEADER } from '../../../admission/protocol.js'
 import type { Outcome } from '../../../gate/draw.js'
 import { withdrawn } from '../../../gate/forwarder.js'
@@ -22,61 +17,68 @@ import { OriginCall, type OriginRequest } from '../upstream/origin-call.js'
 import { type ContractClient, isDeclined, REVOKED_MS } from './contract-client.js'
 import type { ContractSlot } from './contract-state.js'
 
+/** The largest body of a 401 that is held while a contract is negotiated. The value is a round guess. */
 const MAX_CHALLENGE_BYTES = 64 * 1024
 
 /**
- * An agent's request to an origin. If the site asks for a contract it gets one, waits until the terms allow the
- * request, and sends it again; the agent sees only the outcome.
+ * Sends an agent's request to its host, under a contract if the host is a site that asks for one. The agent sees only
+ * the final response. Most requests never leave the first of these states:
+ * - Plain: the request is sent as it is, and its response passes through.
+ * - Challenged (`challenge` is set): a 401 that asks for a contract is being read, and is withheld.
+ * - Negotiating: the call gets a contract and waits for a `slot` in its terms, without the host's permit meanwhile.
+ * - Admitted (`admission` is set): the request is sent with the contract's token.
+ *
+ * A request to a site whose offers are known starts by negotiating. Only one challenge is answered.
  */
 export class ContractCall implements ResponseHandler {
   private call: OriginCall | undefined
-  private earlier: Outcome['sent'] = 'no'
   private admission: Admission | undefined
-  private turn: ContractSlot | undefined
-  /** A 401 that asks for a contract, kept back in case we cannot get one. */
+  private slot: ContractSlot | undefined
+  /** A 401 that asks for a contract. It is kept so that it can be passed on if we get none. */
   private challenge: { headers: HeaderList; chunks: Buffer[]; bytes: number } | undefined
   private challenges = 0
-  private placed = true
-  private over = false
+  /** Whether the permit that the request came with is still unused and held. */
+  private hasPermit = true
+  private isAborted = false
 
   constructor(
     private readonly contracts: ContractClient,
     private readonly request: EgressRequest,
     private readonly originRequest: OriginRequest,
-    private readonly place: PaceReservation,
-    private readonly exchange: SharedResponse,
+    private readonly reservation: PaceReservation,
+    private readonly response: SharedResponse,
   ) {}
 
   get sent(): Outcome['sent'] {
-    return this.earlier === 'yes' ? 'yes' : (this.call?.sent ?? 'no')
+    return this.challenges > 0 ? 'yes' : (this.call?.sent ?? 'no')
   }
 
   send(): void {
-    const site = this.contracts.known(this.request.host)
+    const site = this.contracts.knownOffers(this.request.host)
     if (site === undefined || this.hasOwnToken()) this.dispatch(this.originRequest.headers)
-    else this.run(this.sendUnderContract(site))
+    else this.runStep(this.sendUnderContract(site))
   }
 
-  /** The sink hears no more. */
+  /** Breaks the call off. The `SharedResponse` is not called again. */
   abort(): void {
-    this.over = true
+    this.isAborted = true
     this.call?.abort()
-    this.turn?.end()
-    this.place.leave()
+    this.slot?.end()
+    this.reservation.leave()
   }
 
   head(status: number, headers: HeaderList): void {
-    this.turn?.answered()
+    this.slot?.answered()
     const challenged = status === 401 && asksForContract(status, headerIn(headers, 'www-authenticate'))
     const code = this.admission && status >= 400 ? headerIn(headers, REFUSAL_HEADER) : undefined
     if (challenged && !this.hasOwnToken()) this.challenge = { headers, chunks: [], bytes: 0 }
-    else if (code !== undefined) this.refuse(this.hearRefusal(status, code, headers))
-    else this.exchange.head(status, this.admission ? personal(headers) : headers)
+    else if (code !== undefined) this.refuse(this.onContractRefusal(status, code, headers))
+    else this.response.head(status, this.admission ? markPrivate(headers) : headers)
   }
 
   data(chunk: Buffer, resume: () => void): boolean {
     const challenge = this.challenge
-    if (challenge === undefined) return this.exchange.data(chunk, resume)
+    if (challenge === undefined) return this.response.data(chunk, resume)
     challenge.chunks.push(chunk)
     challenge.bytes += chunk.length
     if (challenge.bytes > MAX_CHALLENGE_BYTES)
@@ -85,126 +87,120 @@ export class ContractCall implements ResponseHandler {
   }
 
   end(): void {
-    this.turn?.end()
-    if (this.challenge === undefined) this.exchange.end()
-    else this.run(this.answerChallenge(this.challenge))
+    this.slot?.end()
+    if (this.challenge === undefined) this.response.end()
+    else this.runStep(this.answerChallenge(this.challenge.headers, this.challenge.chunks))
   }
 
   fail(why: Refusal): void {
-    this.turn?.end()
-    this.exchange.fail(why)
+    this.slot?.end()
+    this.response.fail(why)
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
-    this.turn?.answered()
-    socket.once('close', () => this.turn?.end())
-    this.exchange.upgrade(headers, socket)
+    this.slot?.answered()
+    socket.once('close', () => this.slot?.end())
+    this.response.upgrade(headers, socket)
   }
 
   private dispatch(headers: HeaderList): void {
-    const { services, credentials } = this.contracts
-    const { originRequest } = this
-    const { host, method, path } = originRequest
-    const sent = host.isWebsite ? credentials.signed(headers, method, host.base + path) : headers
-    this.call = new OriginCall(
-      services.httpClient,
-      sent === originRequest.headers ? originRequest : { ...originRequest, headers: sent },
-      this.place,
-      this,
-    )
+    const { services, identity } = this.contracts
+    const { host, method, path } = this.originRequest
+    const signed = host.isWebsite ? identity.signed(headers, method, host.base + path) : headers
+    const sent = signed === this.originRequest.headers ? this.originRequest : { ...this.originRequest, headers: signed }
+    this.call = new OriginCall(services.httpClient, sent, this.reservation, this)
     this.call.send()
   }
 
-  private async answerChallenge({
-    headers,
-    chunks,
-  }: {
-    headers: HeaderList
-    chunks: Buffer[]
-  }): Promise<Refusal | undefined> {
-    this.earlier = 'yes'
-    this.placed = false
+  /** Sends the request again under a contract. If the site offers us none, its 401 is passed on as it came. */
+  private async answerChallenge(headers: HeaderList, chunks: Buffer[]): Promise<Refusal | undefined> {
+    this.challenges++
+    this.hasPermit = false
     this.challenge = undefined
     this.admission?.discard()
     this.admission = undefined
     const site = await this.contracts.discover(this.request)
-    if (this.over) return undefined
+    if (this.isAborted) return undefined
     if (site === undefined) {
-      this.exchange.head(401, headers)
-      for (const chunk of chunks) this.exchange.data(chunk, () => undefined)
-      this.exchange.end()
+      this.response.head(401, headers)
+      for (const chunk of chunks) this.response.data(chunk, () => undefined)
+      this.response.end()
       return undefined
     }
     const { body, host } = this.originRequest
-    if (++this.challenges > 1) {
+    if (this.challenges > 1) {
       return new Refusal('host_refused', `${host.name} does not accept its own contract here. Do not retry.`)
     }
     if (body === null || Buffer.isBuffer(body)) return this.sendUnderContract(site)
     return new Refusal('host_backoff', `${host.name} asked for a contract and did not take this. Send it again.`)
   }
 
-  private async sendUnderContract(site: Admitting): Promise<Refusal | undefined> {
-    const { contracts, request: errand, originRequest } = this
-    // A contract is one task's, and so is what it fetches.
-    this.exchange.keepToLeader()
-    if (!contracts.negotiator(errand, site).ready) this.stepAside()
-    const first = await contracts.admit(errand, site)
-    if (first instanceof Refusal) return isDeclined(first) ? this.sendWithout(first) : first
-    if (!covers(first.contract, errand)) {
+  private async sendUnderContract(site: SiteMetadata): Promise<Refusal | undefined> {
+    const { contracts, request, originRequest } = this
+    // A contract is one task's, so what it fetches is not shared.
+    this.response.dismissFollowers()
+    if (!contracts.negotiator(request, site).ready) this.releasePermit()
+    const first = await contracts.admit(request, site)
+    if (first instanceof Refusal) return isDeclined(first) ? this.sendWithoutContract(first) : first
+    if (!covers(first.contract, request)) {
       const detail = "The site's contract for this task does not cover this. Do not retry it."
-      return this.sendWithout(new Refusal('host_refused', detail, { reason: 'out_of_scope' }))
+      return this.sendWithoutContract(new Refusal('host_refused', detail, { reason: 'out_of_scope' }))
     }
 
-    const turn = await contracts.holding(errand).turn(first.contract, errand.host.maxWaitMs, () => this.stepAside())
-    if (turn instanceof Refusal) return turn
-    this.turn = turn
-    // Asked for again after the waits, since a proof is good only for a moment.
-    const admission = (await this.regainPlace()) ?? (await contracts.admit(errand, site))
+    const slot = await contracts
+      .stateOf(request)
+      .acquire(first.contract, request.host.maxWaitMs, () => this.releasePermit())
+    if (slot instanceof Refusal) return slot
+    this.slot = slot
+    // The headers are made again after the waits, since their proof of possession is valid only for a moment.
+    const admission = (await this.regainPermit()) ?? (await contracts.admit(request, site))
     if (admission instanceof Refusal) return admission
-    if (this.over) return withdrawn()
+    if (this.isAborted) return withdrawn()
     this.admission = admission
-    const own = without(originRequest.headers, (name) => Object.hasOwn(admission.headers, name))
-    this.dispatch([...own, ...Object.entries(admission.headers).flat()])
+    const kept = without(originRequest.headers, (name) => Object.hasOwn(admission.headers, name))
+    this.dispatch([...kept, ...Object.entries(admission.headers).flat()])
     return undefined
   }
 
-  /** What no contract covers may be open to anyone. If the site has already said that it is not, `why` stands. */
-  private async sendWithout(why: Refusal): Promise<Refusal | undefined> {
-    const refusal = this.challenges > 0 ? why : await this.regainPlace()
+  /** What no contract covers may be open to anyone. If the site has already challenged this request, `why` stands. */
+  private async sendWithoutContract(why: Refusal): Promise<Refusal | undefined> {
+    const refusal = this.challenges > 0 ? why : await this.regainPermit()
     if (refusal === undefined) this.dispatch(this.originRequest.headers)
     return refusal
   }
 
-  /** Gives up the place at the host for a wait, since other tasks, and the negotiation itself, need it. */
-  private stepAside(): boolean {
-    this.placed = false
-    this.place.leave()
-    return !this.over
+  /** Releases the permit before a wait, since other tasks and the negotiation need it. Returns false once aborted. */
+  private releasePermit(): boolean {
+    this.hasPermit = false
+    this.reservation.leave()
+    return !this.isAborted
   }
 
-  private async regainPlace(): Promise<Refusal | undefined> {
-    const refusal = this.placed || this.over ? undefined : (this.place.hostState.refusal() ?? (await this.place.wait()))
-    return this.over ? withdrawn() : refusal
+  private async regainPermit(): Promise<Refusal | undefined> {
+    const refusal =
+      this.hasPermit || this.isAborted
+        ? undefined
+        : (this.reservation.hostState.refusal() ?? (await this.reservation.wait()))
+    return this.isAborted ? withdrawn() : refusal
   }
 
-  /** What a site says to one contract is no news for the fleet, so it must not reach what paces or closes the host. */
-  private hearRefusal(status: number, code: string, headers: HeaderList): Refusal {
+  /** Turns a refusal under one task's contract into ours, so that it does not slow or close the host for the fleet. */
+  private onContractRefusal(status: number, code: string, headers: HeaderList): Refusal {
     const reason = code.slice(0, 40)
     const detail = `${this.request.host.name} refused this under the task's contract: ${reason}.`
     if (status === 429 || status === 503) {
-      return new Refusal('host_backoff', detail, {
-        reason,
-        retry_after_ms: retryAfterMs(headerIn(headers, 'retry-after'), Date.now()),
-      })
+      const retry_after_ms = retryAfterMs(headerIn(headers, 'retry-after'), Date.now())
+      return new Refusal('host_backoff', detail, { reason, retry_after_ms })
     }
     if (status >= 500) return new Refusal('upstream_failed', detail)
     const refusal = new Refusal('host_refused', `${detail} Do not retry.`, { reason })
-    if (code === 'revoked') this.contracts.holding(this.request).stop(refusal, REVOKED_MS)
+    if (code === 'revoked') this.contracts.stateOf(this.request).suspend(refusal, REVOKED_MS)
     if (code === 'revoked' || code === 'expired') this.admission?.discard()
     return refusal
   }
 
-  private run(step: Promise<Refusal | undefined>): void {
+  /** Runs an asynchronous step, and ends the call if the step gives a refusal or throws. */
+  private runStep(step: Promise<Refusal | undefined>): void {
     step.then(
       (refusal) => refusal && this.refuse(refusal),
       (error: unknown) => this.refuse(refusalForFault(error, this.contracts.services.log)),
@@ -212,14 +208,14 @@ export class ContractCall implements ResponseHandler {
   }
 
   private refuse(why: Refusal): void {
-    const told = this.over
+    const wasAborted = this.isAborted
     this.abort()
-    if (told) return
-    this.exchange.keepToLeader()
-    this.exchange.fail(why)
+    if (wasAborted) return
+    this.response.dismissFollowers()
+    this.response.fail(why)
   }
 
-  /** An agent that negotiates for itself is left to it. */
+  /** Whether the agent negotiates for itself, in which case the gateway does not. */
   private hasOwnToken(): boolean {
     const { headers } = this.request.cacheRequest
     return headers[TOKEN_HEADER] !== undefined || /^(bearer|dpop) +mgt_/i.test(String(headers.authorization))
@@ -232,12 +228,14 @@ function covers({ terms }: Contract, { host, path, operation }: EgressRequest): 
     .map((url) => prefixTest(url.slice(host.base.length)))
   return (
     terms.actions.includes(operation.class) &&
-    path.interpretations.every((reading) => prefixes.some((test) => test(reading)))
+    path.interpretations.every((interpretation) => prefixes.some((test) => test(interpretation)))
   )
 }
 
-/** Whatever the site says, the reply stays out of the cache. Its `RateLimit` is of a budget that the agent does not know. */
-function personal(headers: HeaderList): HeaderList {
+/**
+ * Keeps a contract's response out of the cache, and drops `RateLimit`, which describes a budget unknown to the agent.
+ */
+function markPrivate(headers: HeaderList): HeaderList {
   const kept = without(headers, (name) => name.startsWith('ratelimit'))
   if (!/(^|,)\s*private\s*(,|$)/i.test(headerIn(kept, 'cache-control') ?? '')) kept.push('cache-control', 'private')
   return kept

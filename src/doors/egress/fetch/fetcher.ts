@@ -5,21 +5,23 @@ import { Cancellation } from '../../../async/cancellation.js'
 import type { Caller } from '../../../gate/authenticate.js'
 import { tokenIn } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
-import type { BoundedResponse } from '../../../http/client/buffered.js'
 import type { PendingMessage, ReplyMemory } from '../../../http/reply-memory.js'
 import { REDIRECT_STATUSES, resolveHttpUrl } from '../../../syntax/redirects.js'
 import { decoderFor, MAX_DECODED_BYTES } from '../cache/codings.js'
 import { type BufferedResponse, field, fieldsOf, type HeaderMap, isHtml, mediaType } from '../cache/message.js'
 import type { EgressDoor } from '../door.js'
+import { ProcessClient } from '../process-client.js'
 import { Converter } from './converter.js'
 
+/** The largest body that is read, as sent. It equals the largest that is cached. */
 const MAX_BYTES = 8 * 2 ** 20
+/** These two bound a fetch's URLs and its hops. Both are round guesses. */
 const MAX_URL_LENGTH = 8192
 const MAX_REDIRECTS = 10
 /** What curl and most libraries accept, so that a fetch shares cache entries with callers of the proxy. */
-const HEADERS = { accept: '*/*', 'accept-encoding': 'gzip, br' }
+const HEADERS = ['accept', '*/*', 'accept-encoding', 'gzip, br']
 const TEXT_TYPE = /^text\/|[/+](?:json|xml|javascript|yaml|toml)$/
-/** Pages put their charset later than the 1,024 bytes that HTML allows. */
+/** How far into a page its charset is looked for. Many pages put it later than the 1,024 bytes that HTML allows. */
 const CHARSET_WITHIN_BYTES = 16_384
 const STALLED = 'The site stalled in the middle of a large page while other replies waited for memory. Try again.'
 
@@ -53,7 +55,8 @@ export const fetched = z.object({
 
 export type Fetched = z.output<typeof fetched>
 
-type Hop = (url: URL) => Promise<BoundedResponse | Refusal>
+/** The last response of a fetch, with the URL that the redirects led to. */
+type FinalResponse = BufferedResponse & { url: URL }
 type Content = Pick<Fetched, 'format' | 'content' | 'title'>
 
 /** Reads pages for agents that have no HTTP client of their own, or no use for HTML. */
@@ -66,13 +69,24 @@ export class Fetcher {
   ) {}
 
   async fetch(caller: Caller, request: FetchRequest, client: Cancellation): Promise<Fetched | Refusal> {
-    // The fetch has a token of its own, because its client must still be answered if it stalls or the gate aborts it.
+    // The fetch has its own cancellation, because its client must still be answered if it stalls or is aborted.
     const cancellation = new Cancellation<Refusal>()
     client.onCancel = () => cancellation.cancel()
     if (client.cancelled) cancellation.cancel()
     const reading = this.memory.reading(() => cancellation.cancel(new Refusal('upstream_failed', STALLED)))
     try {
-      return await this.read(caller, request, reading, cancellation)
+      const response = await this.download(caller, new URL(request.url), reading, cancellation)
+      if (response instanceof Refusal) return response
+      const whole = await this.contentOf(response, request, reading)
+      if (whole instanceof Refusal) return whole
+      return {
+        url: response.url.href,
+        status: response.status,
+        content_type: field(response.headers, 'content-type'),
+        cache_status: field(response.headers, 'cache-status'),
+        ...whole,
+        ...requestedPart(whole.content, request),
+      }
     } finally {
       reading.release()
     }
@@ -82,47 +96,44 @@ export class Fetcher {
     this.converter.close()
   }
 
-  private async read(
+  /** Follows redirects. Each hop is a request of its own, so scope, address, robots.txt and budget are checked again. */
+  private async download(
     caller: Caller,
-    request: FetchRequest,
+    first: URL,
     reading: PendingMessage,
     cancellation: Cancellation<Refusal>,
-  ): Promise<Fetched | Refusal> {
-    const arrived = await follow(new URL(request.url), (url) => {
-      // The body of a redirect is not kept.
+  ): Promise<FinalResponse | Refusal> {
+    let url = first
+    for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+      url.hash = ''
+      // The body of the last redirect is not kept.
       reading.release()
-      return this.door.request(caller, {
-        method: 'GET',
-        url,
-        headers: { ...HEADERS },
-        maxBytes: MAX_BYTES,
-        reading,
-        cancellation,
-      })
-    })
-    if (arrived instanceof Refusal) return arrived
-    const { url, reply } = arrived
-    const whole = await this.contentOf(reply, url, request, reading)
-    if (whole instanceof Refusal) return whole
-    return {
-      url: url.href,
-      status: reply.status,
-      content_type: field(reply.headers, 'content-type'),
-      cache_status: field(reply.headers, 'cache-status'),
-      ...whole,
-      ...portion(whole.content, request),
+      const response = await this.door.get(caller, url, HEADERS, new ProcessClient(MAX_BYTES, cancellation, reading))
+      if (response instanceof Refusal) return response
+      const headers = fieldsOf(response.headers)
+      const location = REDIRECT_STATUSES.includes(response.status) ? field(headers, 'location') : ''
+      if (location === '') {
+        if (!response.truncated) return { ...response, headers, url }
+        return new Refusal('too_large', `${url.href} is larger than ${MAX_BYTES / 2 ** 20} MiB. Use the proxy for it.`)
+      }
+      const next = resolveHttpUrl(location, url.href)
+      if (next === undefined || next.href.length > MAX_URL_LENGTH) {
+        const detail = `${url.href} redirects to something other than an http or https URL of usable length.`
+        return new Refusal('upstream_failed', detail)
+      }
+      url = next
     }
+    return new Refusal('upstream_failed', `${first.href} redirects more than ${MAX_REDIRECTS} times.`)
   }
 
   private async contentOf(
-    reply: BufferedResponse,
-    url: URL,
+    reply: FinalResponse,
     request: FetchRequest,
     reading: PendingMessage,
   ): Promise<Content | Refusal> {
-    const { headers } = reply
+    const { headers, url } = reply
     // A failure to decode is the origin's, and the refusal below reports it.
-    const body = await decoded(reply, reading).catch(() => undefined)
+    const body = await decodeBody(reply, reading).catch(() => undefined)
     if (!body) {
       const detail = `The body of ${url.href} is corrupt, or unpacks to more than ${MAX_DECODED_BYTES / 2 ** 20} MiB.`
       return new Refusal('upstream_failed', detail)
@@ -142,33 +153,8 @@ export class Fetcher {
   }
 }
 
-/** Each hop is a request of its own, so scope, address, robots.txt and budget are all checked again. */
-async function follow(first: URL, hop: Hop): Promise<{ url: URL; reply: BufferedResponse } | Refusal> {
-  let url = first
-  for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    url.hash = ''
-    const received = await hop(url)
-    if (received instanceof Refusal) return received
-    const reply = { ...received, headers: fieldsOf(received.headers) }
-    const location = REDIRECT_STATUSES.includes(reply.status) ? field(reply.headers, 'location') : ''
-    if (location === '') {
-      if (!reply.truncated) return { url, reply }
-      return new Refusal('too_large', `${url.href} is larger than ${MAX_BYTES / 2 ** 20} MiB. Use the proxy for it.`)
-    }
-    const next = resolveHttpUrl(location, url.href)
-    if (next === undefined || next.href.length > MAX_URL_LENGTH) {
-      return new Refusal(
-        'upstream_failed',
-        `${url.href} redirects to something other than an http or https URL of usable length.`,
-      )
-    }
-    url = next
-  }
-  return new Refusal('upstream_failed', `${first.href} redirects more than ${MAX_REDIRECTS} times.`)
-}
-
-/** The body without its content coding, once there is memory for it. Undefined if it is too large; rejects if corrupt. */
-async function decoded({ headers, body }: BufferedResponse, reading: PendingMessage): Promise<Buffer | undefined> {
+/** Undoes the body's content coding, waiting for memory as it grows. Undefined if too large; rejects if corrupt. */
+async function decodeBody({ headers, body }: BufferedResponse, reading: PendingMessage): Promise<Buffer | undefined> {
   await reading.reserve(body.length)
   const decoder = body.length === 0 ? undefined : decoderFor({ status: 200, headers }, {})
   if (decoder === undefined) return body
@@ -183,7 +169,7 @@ async function decoded({ headers, body }: BufferedResponse, reading: PendingMess
   return Buffer.concat(chunks)
 }
 
-/** Undefined for a body that is not text. */
+/** Decodes the body by its charset. Returns undefined for a body that is not text. */
 function textOf(headers: HeaderMap, body: Buffer): string | undefined {
   if (!TEXT_TYPE.test(mediaType(headers)) && (!isUtf8(body) || body.includes(0))) return undefined
   return decodeBuffer(body, {
@@ -194,7 +180,7 @@ function textOf(headers: HeaderMap, body: Buffer): string | undefined {
   })
 }
 
-function portion(whole: string, request: FetchRequest): Pick<Fetched, 'content' | 'total_length' | 'next_start'> {
+function requestedPart(whole: string, request: FetchRequest): Pick<Fetched, 'content' | 'total_length' | 'next_start'> {
   let end = Math.min(request.start + (request.max_length ?? whole.length), whole.length)
   const splitsCharacter = (whole.codePointAt(end - 1) ?? 0) > 0xffff
   if (splitsCharacter) end--

@@ -1,6 +1,5 @@
 import type { Duplex } from 'node:stream'
 import { backoffMs } from '../../../async/backoff.js'
-import type { Outcome } from '../../../gate/draw.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
 import type { PaceReservation } from '../../../hosts/pace/reservation.js'
@@ -8,11 +7,12 @@ import { AddressForbidden, type HttpClient } from '../../../http/client/client.j
 import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn } from '../../../http/headers.js'
 
-const RETRIES = 2
+/** An idempotent request is retried this often after a transient error, with a backoff from the second value. */
+const MAX_RETRIES = 2
 const RETRY_BASE_MS = 100
-/** A connection that was reset, or a TLS handshake that failed. Faults of a certificate have other codes. */
+/** The codes of a connection that was reset, or of a failed TLS handshake. A bad certificate has other codes. */
 const TRANSIENT_ERROR = /^(ECONNRESET|EPIPE|EPROTO|UND_ERR_SOCKET|ERR_SSL_.*)$/
-/** A reader that takes nothing for this long gives its slot to the others, though its reply stays open. */
+/** A response whose reader takes nothing for this long gives up its permit, but stays open. This is a round guess. */
 const STALLED_MS = 10_000
 
 export interface OriginRequest extends Pick<UpstreamRequest, 'method' | 'path' | 'headers' | 'body' | 'webSocket'> {
@@ -21,7 +21,7 @@ export interface OriginRequest extends Pick<UpstreamRequest, 'method' | 'path' |
   idempotent: boolean
 }
 
-/** The address guard, asked ahead of a draw. */
+/** Asks the address guard about a host ahead of the draw, so that a forbidden or unknown host costs nothing. */
 export async function checkAddress(
   httpClient: HttpClient,
   { origin, addressPolicy }: Host,
@@ -44,31 +44,33 @@ export function codeOf(error: unknown): string {
 }
 
 /**
- * The one place where the egress door sends a request to an origin, be it an agent's or our own for robots.txt.
- * It starts on a turn that `place` already holds, and gives the place up when the origin has finished.
+ * Sends one HTTP request to a host, whether an agent's or the gateway's own, and retries it after a transient error. It
+ * starts with the permit that `reservation` already holds, and releases that when the host has finished.
  */
-export class OriginCall implements ResponseHandler {
-  /** `maybe` from just before the first byte is written, `yes` once the origin has answered. */
-  sent: Outcome['sent'] = 'no'
+export class OriginCall implements ResponseHandler, UpstreamCall {
+  /** How far the request got. A retry does not reset it. */
+  sent: UpstreamCall['sent'] = 'no'
   private transfer: UpstreamCall | undefined
   private retries = 0
+  /** Runs during the backoff before a retry, or while the reader is stalled. */
   private timer: NodeJS.Timeout | undefined
   private aborted = false
 
   constructor(
     private readonly httpClient: HttpClient,
     private readonly request: OriginRequest,
-    private readonly place: PaceReservation,
+    private readonly reservation: PaceReservation,
     private readonly handler: ResponseHandler,
   ) {}
 
-  send(): void {
+  send(): this {
     const { host, method, path, headers, body, webSocket } = this.request
     const request = { addressPolicy: host.addressPolicy, origin: host.base, method, path, headers, body, webSocket }
     this.transfer = this.httpClient.send(request, this)
+    return this
   }
 
-  /** The sink hears no more. */
+  /** Breaks the call off. The handler is not called again. */
   abort(): void {
     this.aborted = true
     this.transfer?.abort()
@@ -77,25 +79,25 @@ export class OriginCall implements ResponseHandler {
 
   sending(): void {
     this.sent = 'maybe'
-    this.place.sent()
+    this.reservation.sent()
   }
 
   head(status: number, headers: HeaderList): void {
     this.sent = 'yes'
     this.handler.head(status, headers)
-    // A stream of events has no end, and would keep its slot for good.
-    if (headerIn(headers, 'content-type')?.startsWith('text/event-stream')) this.place.leave()
+    // A stream of events has no end, and would otherwise keep its permit for good.
+    if (headerIn(headers, 'content-type')?.startsWith('text/event-stream')) this.reservation.leave()
   }
 
   data(chunk: Buffer, resume: () => void): boolean {
-    const flows = this.handler.data(chunk, resume)
+    const wantsMore = this.handler.data(chunk, resume)
     clearTimeout(this.timer)
-    this.timer = flows ? undefined : setTimeout(() => this.place.leave(), STALLED_MS).unref()
-    return flows
+    this.timer = wantsMore ? undefined : setTimeout(() => this.reservation.leave(), STALLED_MS).unref()
+    return wantsMore
   }
 
   end(): void {
-    // The sink goes first: what it learns from the reply may stop the next request.
+    // The handler runs before the permit is released, since what it learns may stop the next request.
     this.handler.end()
     this.finish()
   }
@@ -108,10 +110,10 @@ export class OriginCall implements ResponseHandler {
   }
 
   fail(why: Refusal, cause?: Error): void {
-    // The origin has had to deal with a failed handshake too, so the gap runs from it.
-    this.place.sent()
+    // Even a failed handshake has cost the host something, so it starts the gap before the next request.
+    this.reservation.sent()
     this.finish()
-    const mayRetry = this.request.idempotent && this.sent !== 'yes' && this.retries < RETRIES
+    const mayRetry = this.request.idempotent && this.sent !== 'yes' && this.retries < MAX_RETRIES
     if (mayRetry && TRANSIENT_ERROR.test(codeOf(cause))) {
       const waitMs = backoffMs(this.retries++, { firstMs: RETRY_BASE_MS, jitter: Math.random() })
       this.timer = setTimeout(() => this.retry(why, cause), waitMs)
@@ -122,7 +124,7 @@ export class OriginCall implements ResponseHandler {
 
   private async retry(why: Refusal, cause: Error | undefined): Promise<void> {
     this.timer = undefined
-    const refusal = this.place.hostState.refusal() ?? (await this.place.wait())
+    const refusal = this.reservation.hostState.refusal() ?? (await this.reservation.wait())
     if (this.aborted) return
     if (refusal === undefined) this.send()
     else this.handler.fail(why, cause)
@@ -130,6 +132,6 @@ export class OriginCall implements ResponseHandler {
 
   private finish(): void {
     clearTimeout(this.timer)
-    this.place.leave()
+    this.reservation.leave()
   }
 }

@@ -1,30 +1,33 @@
-/** What we make of an origin's reply: what it means for the site's standing, and whether it is content. */
+// Decides whether a host's response is content, and updates the host's backoff state from it.
 import { entryFor } from '../../../gate/lineage.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { afterRefusal, afterReply, afterSlowDown, closeHost, type HostBackoff } from '../../../hosts/backoff.js'
 import type { HostState } from '../../../hosts/state.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
 import type { Entry } from '../../../ledger/entry.js'
-import { blockInHead, inspect, isPage } from '../block-detection/inspect.js'
+import { type Inspection, isPage } from '../block-detection/inspect.js'
 import type { SoftBlock } from '../block-detection/signatures.js'
 import type { ResponseHead } from '../cache/message.js'
-import { isNavigation, isSubresource } from '../identity.js'
 import type { EgressRequest } from '../request.js'
+import { isNavigation, isSubresource } from '../request-headers.js'
 
 export interface ResponseCheck {
-  /** What to answer in place of the reply. */
+  /** The refusal to send in place of the response. */
   refusal?: Refusal
-  /** It is refused only to callers that would not run its scripts. */
+  /** Whether the page is an empty shell, which is refused only to clients that would not run its scripts. */
   isShell?: boolean
   cacheable: boolean
-  /** The change that it made to the site's standing. The caller is told once the fleet knows. */
+  /** Resolves when the change to the host's backoff is stored. The client is answered only after that. */
   recorded?: Promise<void> | undefined
 }
 
-const CONTENT: ResponseCheck = { cacheable: true }
-const DOUBTFUL: ResponseCheck = { cacheable: false }
+type BackoffStep = (backoff: HostBackoff, now: number) => HostBackoff
 
-export function isRefusal(status: number): boolean {
+const CONTENT: ResponseCheck = { cacheable: true }
+const UNCACHEABLE: ResponseCheck = { cacheable: false }
+
+/** Whether a status means that the host refuses the request, which must then not be repeated. */
+export function isRefusalStatus(status: number): boolean {
   return status === 403 || status === 402 || status === 451
 }
 
@@ -32,109 +35,101 @@ function isSlowDown({ status, headers }: ResponseHead): boolean {
   return status === 429 || (status === 503 && headers['retry-after'] !== undefined)
 }
 
-/** Whether the verdict needs the start of the body. */
+/** Whether the start of the body must be inspected before the response can be checked. */
 export function needsInspection({ host, method }: EgressRequest, head: ResponseHead): boolean {
   return host.isWebsite && method === 'GET' && isPage(head)
 }
 
-/** Holds the fleet back if the reply asks for that. */
-export function applyRetryAfter(site: HostState, head: ResponseHead): Promise<void> | undefined {
+/** Makes the whole fleet hold off from the host, if the response asks for that. */
+export function applyRetryAfter(state: HostState, head: ResponseHead): Promise<void> | undefined {
   if (!isSlowDown(head)) return undefined
   const { headers } = head
   const askedMs = retryAfterMs(headers['retry-after'], Date.now(), headers.date)
   const jitter = Math.random()
-  return changeIfPossible(site, (standing, now) => afterSlowDown(standing, askedMs, jitter, now))
+  return changeIfPossible(state, (backoff, now) => afterSlowDown(backoff, askedMs, jitter, now))
 }
 
-/** Acts on the status as soon as it is known, so that a body that breaks off cannot hide it. */
-export function recordStatus(request: EgressRequest, site: HostState, head: ResponseHead): Promise<void> | undefined {
+/** Updates the host's backoff as soon as the status is known, so that a body that breaks off cannot hide it. */
+export function recordStatus(request: EgressRequest, state: HostState, head: ResponseHead): Promise<void> | undefined {
   const { status } = head
-  if (!isRefusal(status)) return applyRetryAfter(site, head)
-  const url = request.shownTarget
+  if (!isRefusalStatus(status)) return applyRetryAfter(state, head)
+  const url = request.ledgerTarget
   const isAnonymousRead = request.isRead && request.cacheRequest.credential === undefined
-  const circumstances = { isAnonymousRead, othersServed: site.stats.servesOthersThan(request.grant.task) }
+  const circumstances = { isAnonymousRead, othersServed: state.stats.servesOthersThan(request.grant.task) }
   const id = request.urlId
-  const step = (standing: HostBackoff, at: number): HostBackoff =>
-    afterRefusal(standing, { id, url, status, at }, circumstances)
-  site.notify('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)
-  return changeAndTell(request, site, step, `The host answered ${status}.`)
+  const step: BackoffStep = (backoff, at) => afterRefusal(backoff, { id, url, status, at }, circumstances)
+  state.notify('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)
+  return changeAndNotify(request, state, step, `The host answered ${status}.`)
 }
 
-/** `body` is the start of it, for a reply that `needsInspection`. */
+/** Decides whether a response may be passed on and cached, given what block detection saw in it. */
 export function checkResponse(
   request: EgressRequest,
-  site: HostState,
+  state: HostState,
   head: ResponseHead,
-  body?: Buffer,
-  whole = false,
+  seen: Inspection,
 ): ResponseCheck {
-  const seen = body === undefined ? undefined : inspect(head, body, whole)
-  const block = seen === undefined ? blockInHead(head) : seen.block
-  if (block !== undefined) return judgeBlock(request, site, head, block)
+  const { block } = seen
+  if (block !== undefined) return checkBlock(request, state, head, block)
   const { resource, headers } = request.cacheRequest
-  const verdict = seen?.yield && !isSubresource(headers) ? site.stats.judgePage(resource, seen.yield) : 'ordinary'
-  if (verdict === 'collapsed') {
+  const pageYield = seen.yield && !isSubresource(headers) ? state.stats.judgePage(resource, seen.yield) : 'ordinary'
+  if (pageYield === 'collapsed') {
     const detail = 'Its pages used to have links and text, and several in a row now have next to none.'
-    site.notify('host.blocking', 'A host seems to be serving us empty pages.', detail)
-    const refusal = new Refusal('soft_block', `${site.name} seems to be blocking us. ${detail}`, {
-      reason: 'low_yield',
-    })
-    return { refusal, cacheable: false }
+    state.notify('host.blocking', 'A host seems to be serving us empty pages.', detail)
+    const message = `${state.name} seems to be blocking us. ${detail}`
+    return { refusal: new Refusal('soft_block', message, { reason: 'low_yield' }), cacheable: false }
   }
-  if (isSlowDown(head)) return DOUBTFUL
-  const step = (standing: HostBackoff, now: number): HostBackoff => afterReply(standing, head.status, now)
-  if (step(site.backoff, Infinity) !== site.backoff) changeIfPossible(site, step)
-  return verdict === 'thin' ? DOUBTFUL : CONTENT
+  if (isSlowDown(head)) return UNCACHEABLE
+  const step: BackoffStep = (backoff, now) => afterReply(backoff, head.status, now)
+  // Most responses would change nothing at any time, and then cost no write to the store.
+  if (step(state.backoff, Infinity) !== state.backoff) changeIfPossible(state, step)
+  return pageYield === 'thin' ? UNCACHEABLE : CONTENT
 }
 
-/** What stands in the way of this caller having a reply that was judged so. */
+/** The refusal that this request gets in place of a checked response, if any. */
 export function refusalFor({ refusal, isShell }: ResponseCheck, request: EgressRequest): Refusal | undefined {
   return isShell && isNavigation(request.cacheRequest.headers) ? undefined : refusal
 }
 
-function judgeBlock(
+function checkBlock(
   request: EgressRequest,
-  site: HostState,
+  state: HostState,
   { status }: ResponseHead,
   block: SoftBlock,
 ): ResponseCheck {
   let recorded: Promise<void> | undefined
   if (block.kind === 'challenge') {
     const detail = `it put up a challenge${block.vendor === undefined ? '' : ` (${block.vendor})`}`
-    recorded = changeAndTell(
-      request,
-      site,
-      (standing, at) => closeHost(standing, { cause: 'challenge', detail, at }),
-      block.detail,
-    )
+    const step: BackoffStep = (backoff, at) => closeHost(backoff, { cause: 'challenge', detail, at })
+    recorded = changeAndNotify(request, state, step, block.detail)
   } else if (status >= 400) {
-    // The status already says that this is no content, and has been acted on.
-    return DOUBTFUL
+    return UNCACHEABLE
   }
   const code = status < 400 ? 'soft_block' : 'host_refused'
   const refusal = new Refusal(code, `${block.detail} Do not retry it.`, { reason: block.kind })
   return { refusal, isShell: block.kind === 'empty_shell', cacheable: false, recorded }
 }
 
-function changeAndTell(
+/** Changes the host's backoff state with a note in the ledger, and notifies a person if the host is now closed. */
+async function changeAndNotify(
   request: EgressRequest,
-  site: HostState,
-  step: (standing: HostBackoff, now: number) => HostBackoff,
+  state: HostState,
+  step: BackoffStep,
   detail: string,
 ): Promise<void> {
-  const { grant, host, shownTarget: target } = request
+  const { grant, host, ledgerTarget: target } = request
   const entry = ({ closure }: HostBackoff): Entry => {
     const action = closure === undefined ? 'close_url' : 'close_host'
     return { ...entryFor('note', grant), door: 'egress', action, target, host: host.name, detail }
   }
-  const recorded = changeIfPossible(site, step, entry)
-  return recorded.then(() => {
-    const { closure } = site.backoff
-    if (closure !== undefined) site.notify('host.closed', 'A host is closed until a person clears it.', closure.detail)
-  })
+  await changeIfPossible(state, step, entry)
+  const { closure } = state.backoff
+  if (closure !== undefined) state.notify('host.closed', 'A host is closed until a person clears it.', closure.detail)
 }
 
-/** While the store is down no node can draw, and the caller is still owed the origin's answer. */
-function changeIfPossible(site: HostState, ...change: Parameters<HostState['changeBackoff']>): Promise<void> {
-  return site.changeBackoff(...change).catch((error) => site.logFault(error))
+/**
+ * A failure of the store is only logged. No node can draw while it is down, and the client is still owed its answer.
+ */
+function changeIfPossible(state: HostState, ...change: Parameters<HostState['changeBackoff']>): Promise<void> {
+  return state.changeBackoff(...change).catch((error) => state.logFault(error))
 }

@@ -4,38 +4,51 @@ import type { HeaderList } from '../../http/headers.js'
 import { TRACE_FIELDS } from '../../http/trace.js'
 import { fieldsOf, type HeaderMap } from './cache/message.js'
 
-/** The name that a robots.txt addresses us by. */
+/** The product token by which a robots.txt addresses the gateway. */
 export const PRODUCT = 'Metegate'
 const { version }: { version: string } = createRequire(import.meta.url)('../../../package.json')
 
-/** Other ways in which a client claims to be some browser, or someone else. */
-const SELF_DESCRIPTION = /^(sec-ch-ua|from$|forwarded$|x-forwarded-for$|x-real-ip$)/
-const SUBRESOURCES = ['image', 'script', 'style', 'font', 'audio', 'video', 'track', 'manifest', 'worker', 'iframe']
+/** The headers, other than `User-Agent`, by which a client claims to be some browser or someone else. */
+const CLIENT_IDENTITY_HEADER = /^(sec-ch-ua|from$|forwarded$|x-forwarded-for$|x-real-ip$)/
+const SUBRESOURCE_DESTINATIONS = [
+  'image',
+  'script',
+  'style',
+  'font',
+  'audio',
+  'video',
+  'track',
+  'manifest',
+  'worker',
+  'iframe',
+]
 
 export function userAgent(profile: string, contact: string | undefined): string {
   return `${PRODUCT}/${version} (${profile}${contact === undefined ? '' : `; +${contact}`})`
 }
 
 /**
- * The headers to send. A site sees only our name; an API also sees the client's, since it may answer by the version of
- * its SDK. An SDK that was given the grant's `token` for its key sends it to whatever host it calls, so it stays here.
+ * The headers to send upstream. A web host sees only our `User-Agent`. An API also sees the client's, since it may
+ * answer by the version of its SDK. Any header that holds the grant's `token` is dropped, because an SDK that was given
+ * the token as its key sends it to whatever host it calls.
  */
 export function withIdentity(
   headers: HeaderList,
   { isWebsite }: Host,
-  ours: string,
+  ourAgent: string,
   token: string | undefined,
 ): HeaderMap {
   const fields = fieldsOf(headers, (name, value) => {
-    if (TRACE_FIELDS.includes(name) || (isWebsite && SELF_DESCRIPTION.test(name))) return true
-    return token !== undefined && readable(value).includes(token)
+    if (TRACE_FIELDS.includes(name) || (isWebsite && CLIENT_IDENTITY_HEADER.test(name))) return true
+    return token !== undefined && decodeBasic(value).includes(token)
   })
-  const own = fields['user-agent']
-  fields['user-agent'] = isWebsite || own === undefined ? ours : `${own} ${ours}`
+  const clientAgent = fields['user-agent']
+  fields['user-agent'] = isWebsite || clientAgent === undefined ? ourAgent : `${clientAgent} ${ourAgent}`
   return fields
 }
 
-function readable(value: string): string {
+/** Decodes Basic credentials, so that a token inside them is found. Any other value is returned as it is. */
+function decodeBasic(value: string): string {
   return /^basic /i.test(value) ? Buffer.from(value.slice(6), 'base64').toString('latin1') : value
 }
 
@@ -49,7 +62,7 @@ export function isNavigation(headers: HeaderMap): boolean {
 export function isSubresource(headers: HeaderMap): boolean {
   const destination = headers['sec-fetch-dest']
   if (typeof destination === 'string') {
-    return SUBRESOURCES.includes(destination) || (destination === 'empty' && headers.referer !== undefined)
+    return SUBRESOURCE_DESTINATIONS.includes(destination) || (destination === 'empty' && headers.referer !== undefined)
   }
   // Browsers send `Sec-Fetch-Dest` only over https and to localhost.
   return headers.referer !== undefined && /^(image\/|text\/css)/.test(String(headers.accept))
