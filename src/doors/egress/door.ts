@@ -20,7 +20,7 @@
 //   3. `ResponseSource.plan` finds nothing cached and no fetch to follow. It leads one, and waits for a send permit.
 //   4. The gate draws, and calls `EgressExchange.forward`.
 //   5. `ContractCall` adds a contract's token if the host needs one, and `OriginCall` sends the request.
-//   6. The response returns through both to `SharedResponse`, which withholds it until `checkResponse` has passed it.
+//   6. The response returns through both to `SharedResponse`, which withholds it until `ResponseChecker` has passed it.
 //   7. A `Subscriber` streams it to the client. At its end it goes to the cache and to the requests that followed.
 //   8. The gate settles the draw, and `pass` adds the result to the host's statistics.
 import type { Socket } from 'node:net'

@@ -156,7 +156,7 @@ export class Cache {
   }
 
   close(): Promise<void> {
-    return this.tiers.close()
+    return this.tiers.storage.close()
   }
 
   /**
@@ -164,7 +164,7 @@ export class Cache {
    */
   private fromMemory(request: CacheRequest): CacheEntry[] | undefined {
     const entries = this.tiers.inMemory(request.resource)
-    if (entries === undefined || !this.tiers.shared) return entries
+    if (entries === undefined || !this.tiers.storage.shared) return entries
     const now = this.now()
     const entry = select(entries, request, now)
     return entry && !forwardReason(entry, request, now) ? entries : undefined
@@ -203,7 +203,7 @@ export class Cache {
     }
     const entry = makeEntry(request, head, knownHash ?? digest(body), previous, this.now())
     // In a fleet even a response with no lifetime is stored, for the nodes that are waiting for this fetch.
-    const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.tiers.shared
+    const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.tiers.storage.shared
     await this.tiers.put(request.resource, entry, reusable ? body : undefined, miss.version)
   }
 }

@@ -5,10 +5,12 @@ import { decodeWhole } from './codings.js'
 import type { CacheEntry } from './entry.js'
 import { RemovalLog } from './removal-log.js'
 import { digest, originIn } from './request.js'
-import type { CacheStorage } from './storage/storage.js'
+import { type CacheStorage, footprint, type StorageItem } from './storage/storage.js'
 
 /** The most variants of one resource that are kept. The value is a round guess. */
 const MAX_VARIANTS = 8
+/** Bounds the writes that wait for the storage. It leaves room for a few of the largest bodies that are cached. */
+const MAX_QUEUED_BYTES = 32 * 2 ** 20
 /** How many names one call to the storage removes when the retention is shortened. */
 const REMOVAL_BATCH_NAMES = 1000
 /** The storage dates its items by its own clock, so their ages are trusted only to within this. */
@@ -39,9 +41,10 @@ export class TieredCache {
   private readonly pendingReads = new Map<string, PendingRead>()
   private readonly bodyLoads = new SingleFlight<Buffer | undefined, string>()
   private retention: Retention = () => Infinity
+  private queuedBytes = 0
 
   constructor(
-    private readonly storage: CacheStorage,
+    readonly storage: CacheStorage,
     memoryBytes: number,
   ) {
     this.entries = new LRUCache({
@@ -55,10 +58,6 @@ export class TieredCache {
     })
   }
 
-  get shared(): boolean {
-    return this.storage.shared
-  }
-
   inMemory(resource: string): CacheEntry[] | undefined {
     return this.entries.get(resource)
   }
@@ -70,7 +69,7 @@ export class TieredCache {
   read(resource: string): Promise<CacheEntry[]> | undefined {
     const pending = this.pendingReads.get(resource)
     if (pending) {
-      if (!this.shared) return pending.current
+      if (!this.storage.shared) return pending.current
       pending.next ??= pending.current.then(() => this.read(resource) ?? [])
       return pending.next
     }
@@ -105,10 +104,12 @@ export class TieredCache {
     if (!body) return
     this.keepInMemory(entry.bodyHash, body)
     const keepUntil = Math.max(entry.keepUntil, ...entries.map((variant) => variant.keepUntil))
-    await this.storage.put([
+    const written = this.write([
       { name: bodyName(entry), bytes: body, keepUntil: entry.keepUntil, immutable: true },
       { name: entriesName(resource), bytes: Buffer.from(JSON.stringify(entries)), keepUntil, immutable: false },
     ])
+    // Only other nodes need the write to have finished. A single node has the entry in memory.
+    if (this.storage.shared) await written
     // A removal, or a shorter retention, may have overtaken the write.
     if (this.pastRetention(entry)) await this.remove(resource, entry)
     else if (this.wasRemoved(resource, version)) await this.storage.remove([entriesName(resource)])
@@ -148,8 +149,13 @@ export class TieredCache {
     else this.entries.delete(this.resources.get(name) ?? '')
   }
 
-  close(): Promise<void> {
-    return this.storage.close()
+  /** Writes items to the storage, unless it has fallen too far behind. They are only copies, so they may be dropped. */
+  private async write(items: StorageItem[]): Promise<void> {
+    const bytes = items.reduce((sum, item) => sum + footprint(item.bytes.length), 0)
+    if (this.queuedBytes + bytes > MAX_QUEUED_BYTES) return
+    this.queuedBytes += bytes
+    await this.storage.put(items)
+    this.queuedBytes -= bytes
   }
 
   private pastRetention({ origin, keepUntil, receivedAt }: CacheEntry): boolean {
@@ -165,7 +171,7 @@ export class TieredCache {
       .filter((entry, at, all) => at === all.findIndex((other) => isSameVariant(entry, other)))
       .slice(0, MAX_VARIANTS)
     this.entries.set(resource, entries, { size: 2 * (resource.length + JSON.stringify(entries).length) })
-    if (this.shared && this.entries.has(resource)) this.resources.set(entriesName(resource), resource)
+    if (this.storage.shared && this.entries.has(resource)) this.resources.set(entriesName(resource), resource)
     return entries
   }
 

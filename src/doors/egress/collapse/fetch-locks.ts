@@ -3,7 +3,7 @@ import type { Logger } from 'pino'
 import { Waiters } from '../../../async/waiters.js'
 import { LEASE_MS } from '../../../hosts/pace/fleet-schedule.js'
 import { logFault } from '../../../store/faults.js'
-import type { Store } from '../../../store/store.js'
+import type { Store, Tx } from '../../../store/store.js'
 import { type Key, Table } from '../../../store/table.js'
 
 interface FetchLockRow {
@@ -65,18 +65,14 @@ export class FetchLocks {
     // A failure is only logged, since a lock that is neither renewed nor released expires.
     const onFault = (error: unknown): undefined => logFault(this.log, error, 'a claim was not updated')
     const renewal = setInterval(() => this.takeOrRenew(key, holder, false).catch(onFault), LEASE_MS / 3).unref()
+    const release = (tx: Tx): void => {
+      if (tx.get(key)?.holder !== holder) return
+      tx.delete(key)
+      tx.publish(key)
+    }
     return () => {
       clearInterval(renewal)
-      const releasing = this.store.transact(
-        [key],
-        (tx) => {
-          if (tx.get(key)?.holder !== holder) return
-          tx.delete(key)
-          tx.publish(key)
-        },
-        { lazy: true },
-      )
-      releasing.catch(onFault)
+      this.store.transact([key], release, { lazy: true }).catch(onFault)
     }
   }
 }

@@ -47,8 +47,9 @@ export class PendingFetch {
 
   constructor(private readonly unregister: () => void) {}
 
-  get followerCount(): number {
-    return this.followers?.size ?? 0
+  /** Whether any followers are waiting for the whole response. */
+  get hasFollowers(): boolean {
+    return this.followers !== undefined && this.followers.size > 0
   }
 
   get isJoinable(): boolean {

@@ -2,19 +2,13 @@ import type { Duplex } from 'node:stream'
 import { Refusal } from '../../../grants/refusal.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import type { HeaderList } from '../../../http/headers.js'
-import { blockInHead, INSPECT_BYTES, inspect } from '../block-detection/inspect.js'
+import { INSPECT_BYTES } from '../block-detection/inspect.js'
 import { MAX_BODY_BYTES } from '../cache/cache.js'
 import { deliver, fieldsOf, mediaType, type ResponseHead } from '../cache/message.js'
 import { isPersonal, mayShare } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
 import type { CacheServices, FetchPlan } from '../response-source.js'
-import {
-  checkResponse,
-  needsInspection,
-  type ResponseCheck,
-  recordStatus,
-  refusalFor,
-} from '../upstream/response-check.js'
+import { type ResponseCheck, ResponseChecker, refusalFor } from '../upstream/response-check.js'
 import { FETCH_ALONE, regroup, shareResponse } from './follower-results.js'
 import type { SentFetch } from './pending-fetch.js'
 import { MAX_BEHIND_BYTES, Subscriber, type SubscriberSource } from './subscriber.js'
@@ -41,6 +35,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   readonly leader: Subscriber
   /** This array is replaced and never changed, since subscribers leave while it is being walked. */
   private subscribers: Subscriber[]
+  private readonly checker: ResponseChecker
   private responseHead: ResponseHead | undefined
   private headers: HeaderList = []
   private check: ResponseCheck | undefined
@@ -64,19 +59,19 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   ) {
     this.leader = new Subscriber(request, plan.miss.cacheStatus, this, client)
     this.subscribers = [this.leader]
+    this.checker = new ResponseChecker(request, plan.reservation.hostState)
     plan.pending?.started(this)
   }
 
   head(status: number, headers: HeaderList): void {
-    const { request, shared } = this
-    const { hostState } = this.plan.reservation
+    const { request, shared, checker } = this
     const head = { status, headers: fieldsOf(headers) }
     this.responseHead = head
     this.headers = headers
-    this.recorded = recordStatus(request, hostState, head) ?? shared.cache.invalidate(request.cacheRequest, head)
+    this.recorded = checker.recordStatus(head) ?? shared.cache.invalidate(request.cacheRequest, head)
     this.isGathering = this.plan.pending !== undefined && isGatherable(head, request.method)
     if (!this.isGathering) this.stopSharing()
-    const isInspected = needsInspection(request, head)
+    const isInspected = checker.needsInspection(head)
     if (isInspected || this.isGathering) this.streamIfSlow(head)
     if (!isInspected) this.runCheck(head, undefined)
   }
@@ -88,7 +83,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     if (this.isWithheld || this.check === undefined || this.isGathering) this.chunks.push(chunk)
     else this.chunks.length = 0
     if (!this.isWithheld) this.checkBeforeLastChunk()
-    let wantsMore = this.isWithheld || this.hasFollowers
+    let wantsMore = this.isWithheld || this.plan.pending?.hasFollowers === true
     if (!this.isWithheld) for (const subscriber of this.subscribers) wantsMore = subscriber.data(chunk) || wantsMore
     if (this.receivedBytes < INSPECT_BYTES) return wantsMore
     // No more than this is withheld, so the page is checked now, and the upstream pauses until it may stream.
@@ -113,7 +108,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const isCached = isGathered && check.cacheable && cache.wants(miss, head)
     const stored = check.refusal ? undefined : cache.update(miss, head, isCached ? this.body() : undefined)
     if (pending !== undefined) hostState.uncachedInARow = isCached ? 0 : hostState.uncachedInARow + 1
-    const isShared = isGathered && this.hasFollowers
+    const isShared = isGathered && pending?.hasFollowers
     pending?.end(isShared ? shareResponse(miss, { ...head, body: this.body() }, check) : FETCH_ALONE, stored)
     if (!wasWithheld) for (const subscriber of this.subscribers) subscriber.end()
   }
@@ -147,7 +142,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   onReadersChanged(): void {
     if (this.hasEnded) return
-    if (this.hasFollowers) this.resumeUpstream()
+    if (this.plan.pending?.hasFollowers) this.resumeUpstream()
     else if (this.subscribers.length === 0) {
       this.close()
       this.plan.pending?.end(undefined)
@@ -157,11 +152,6 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   get isOutdated(): boolean {
     return this.shared.cache.isOutdated(this.plan.miss)
-  }
-
-  /** Whether any followers are waiting for the whole body. */
-  private get hasFollowers(): boolean {
-    return (this.plan.pending?.followerCount ?? 0) > 0
   }
 
   /** The body so far. The chunks are joined only when this is called. */
@@ -179,9 +169,8 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   /** Checks the response, and stops withholding it. `body` is the start of a page that needs inspection. */
   private runCheck(head: ResponseHead, body: Buffer | undefined, isComplete = this.hasEnded): ResponseCheck {
-    const { reservation, pending } = this.plan
-    const inspection = body === undefined ? { block: blockInHead(head) } : inspect(head, body, isComplete)
-    const check = checkResponse(this.request, reservation.hostState, head, inspection)
+    const { pending } = this.plan
+    const check = this.checker.check(head, body, isComplete)
     this.check = check
     if (check.refusal && !check.isShell) pending?.end((follower) => refusalFor(check, follower) ?? 'fetch')
     const recorded = check.recorded ?? this.recorded

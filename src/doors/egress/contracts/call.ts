@@ -147,9 +147,8 @@ export class ContractCall implements ResponseHandler {
       return this.sendWithoutContract(new Refusal('host_refused', detail, { reason: 'out_of_scope' }))
     }
 
-    const slot = await contracts
-      .stateOf(request)
-      .acquire(first.contract, request.host.maxWaitMs, () => this.releasePermit())
+    const state = contracts.stateOf(request)
+    const slot = await state.acquire(first.contract, request.host.maxWaitMs, () => this.releasePermit())
     if (slot instanceof Refusal) return slot
     this.slot = slot
     // The headers are made again after the waits, since their proof of possession is valid only for a moment.
@@ -177,10 +176,9 @@ export class ContractCall implements ResponseHandler {
   }
 
   private async regainPermit(): Promise<Refusal | undefined> {
-    const refusal =
-      this.hasPermit || this.isAborted
-        ? undefined
-        : (this.reservation.hostState.refusal() ?? (await this.reservation.wait()))
+    const { reservation } = this
+    const mustWait = !this.hasPermit && !this.isAborted
+    const refusal = mustWait ? (reservation.hostState.refusal() ?? (await reservation.wait())) : undefined
     return this.isAborted ? withdrawn() : refusal
   }
 
@@ -232,9 +230,7 @@ function covers({ terms }: Contract, { host, path, operation }: EgressRequest): 
   )
 }
 
-/**
- * Keeps a contract's response out of the cache, and drops `RateLimit`, which describes a budget unknown to the agent.
- */
+/** Keeps a contract's response out of the cache. Its `RateLimit` goes, since the agent does not know that budget. */
 function markPrivate(headers: HeaderList): HeaderList {
   const kept = without(headers, (name) => name.startsWith('ratelimit'))
   if (!/(^|,)\s*private\s*(,|$)/i.test(headerIn(kept, 'cache-control') ?? '')) kept.push('cache-control', 'private')

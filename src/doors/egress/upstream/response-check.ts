@@ -4,8 +4,7 @@ import { Refusal } from '../../../grants/refusal.js'
 import { afterRefusal, afterReply, afterSlowDown, closeHost, type HostBackoff } from '../../../hosts/backoff.js'
 import type { HostState } from '../../../hosts/state.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
-import type { Entry } from '../../../ledger/entry.js'
-import { type Inspection, isPage } from '../block-detection/inspect.js'
+import { blockInHead, inspect, isPage } from '../block-detection/inspect.js'
 import type { SoftBlock } from '../block-detection/signatures.js'
 import type { ResponseHead } from '../cache/message.js'
 import type { EgressRequest } from '../request.js'
@@ -35,11 +34,6 @@ function isSlowDown({ status, headers }: ResponseHead): boolean {
   return status === 429 || (status === 503 && headers['retry-after'] !== undefined)
 }
 
-/** Whether the start of the body must be inspected before the response can be checked. */
-export function needsInspection({ host, method }: EgressRequest, head: ResponseHead): boolean {
-  return host.isWebsite && method === 'GET' && isPage(head)
-}
-
 /** Makes the whole fleet hold off from the host, if the response asks for that. */
 export function applyRetryAfter(state: HostState, head: ResponseHead): Promise<void> | undefined {
   if (!isSlowDown(head)) return undefined
@@ -49,87 +43,81 @@ export function applyRetryAfter(state: HostState, head: ResponseHead): Promise<v
   return changeIfPossible(state, (backoff, now) => afterSlowDown(backoff, askedMs, jitter, now))
 }
 
-/** Updates the host's backoff as soon as the status is known, so that a body that breaks off cannot hide it. */
-export function recordStatus(request: EgressRequest, state: HostState, head: ResponseHead): Promise<void> | undefined {
-  const { status } = head
-  if (!isRefusalStatus(status)) return applyRetryAfter(state, head)
-  const url = request.ledgerTarget
-  const isAnonymousRead = request.isRead && request.cacheRequest.credential === undefined
-  const circumstances = { isAnonymousRead, othersServed: state.stats.servesOthersThan(request.grant.task) }
-  const id = request.urlId
-  const step: BackoffStep = (backoff, at) => afterRefusal(backoff, { id, url, status, at }, circumstances)
-  state.notify('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)
-  return changeAndNotify(request, state, step, `The host answered ${status}.`)
-}
-
-/** Decides whether a response may be passed on and cached, given what block detection saw in it. */
-export function checkResponse(
-  request: EgressRequest,
-  state: HostState,
-  head: ResponseHead,
-  seen: Inspection,
-): ResponseCheck {
-  const { block } = seen
-  if (block !== undefined) return checkBlock(request, state, head, block)
-  const { resource, headers } = request.cacheRequest
-  const pageYield = seen.yield && !isSubresource(headers) ? state.stats.judgePage(resource, seen.yield) : 'ordinary'
-  if (pageYield === 'collapsed') {
-    const detail = 'Its pages used to have links and text, and several in a row now have next to none.'
-    state.notify('host.blocking', 'A host seems to be serving us empty pages.', detail)
-    const message = `${state.name} seems to be blocking us. ${detail}`
-    return { refusal: new Refusal('soft_block', message, { reason: 'low_yield' }), cacheable: false }
-  }
-  if (isSlowDown(head)) return UNCACHEABLE
-  const step: BackoffStep = (backoff, now) => afterReply(backoff, head.status, now)
-  // Most responses would change nothing at any time, and then cost no write to the store.
-  if (step(state.backoff, Infinity) !== state.backoff) changeIfPossible(state, step)
-  return pageYield === 'thin' ? UNCACHEABLE : CONTENT
-}
-
 /** The refusal that this request gets in place of a checked response, if any. */
 export function refusalFor({ refusal, isShell }: ResponseCheck, request: EgressRequest): Refusal | undefined {
   return isShell && isNavigation(request.cacheRequest.headers) ? undefined : refusal
 }
 
-function checkBlock(
-  request: EgressRequest,
-  state: HostState,
-  { status }: ResponseHead,
-  block: SoftBlock,
-): ResponseCheck {
-  let recorded: Promise<void> | undefined
-  if (block.kind === 'challenge') {
+/** Checks the response to one agent's request, and records in its host's state what the response shows. */
+export class ResponseChecker {
+  constructor(
+    private readonly request: EgressRequest,
+    private readonly state: HostState,
+  ) {}
+
+  /** Whether `check` must be given the start of the body. */
+  needsInspection(head: ResponseHead): boolean {
+    return this.request.host.isWebsite && this.request.method === 'GET' && isPage(head)
+  }
+
+  /** Updates the host's backoff as soon as the status is known, so that a body that breaks off cannot hide it. */
+  recordStatus(head: ResponseHead): Promise<void> | undefined {
+    const { request, state } = this
+    const { status } = head
+    if (!isRefusalStatus(status)) return applyRetryAfter(state, head)
+    const { ledgerTarget: url, urlId: id } = request
+    const isAnonymousRead = request.isRead && request.cacheRequest.credential === undefined
+    const circumstances = { isAnonymousRead, othersServed: state.stats.servesOthersThan(request.grant.task) }
+    const step: BackoffStep = (backoff, at) => afterRefusal(backoff, { id, url, status, at }, circumstances)
+    state.notify('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)
+    return this.changeAndNotify(step, `The host answered ${status}.`)
+  }
+
+  /** Decides whether the response may be passed on and cached. `isComplete` says whether `body` is all of it. */
+  check(head: ResponseHead, body: Buffer | undefined, isComplete: boolean): ResponseCheck {
+    const { request, state } = this
+    const seen = body === undefined ? { block: blockInHead(head) } : inspect(head, body, isComplete)
+    if (seen.block !== undefined) return this.checkBlock(head.status, seen.block)
+    const { resource, headers } = request.cacheRequest
+    const pageYield = seen.yield && !isSubresource(headers) ? state.stats.judgePage(resource, seen.yield) : 'ordinary'
+    if (pageYield === 'collapsed') {
+      const detail = 'Its pages used to have links and text, and several in a row now have next to none.'
+      state.notify('host.blocking', 'A host seems to be serving us empty pages.', detail)
+      const message = `${state.name} seems to be blocking us. ${detail}`
+      return { refusal: new Refusal('soft_block', message, { reason: 'low_yield' }), cacheable: false }
+    }
+    if (isSlowDown(head)) return UNCACHEABLE
+    const step: BackoffStep = (backoff, now) => afterReply(backoff, head.status, now)
+    // Most responses would change nothing at any time, and then cost no write to the store.
+    if (step(state.backoff, Infinity) !== state.backoff) changeIfPossible(state, step)
+    return pageYield === 'thin' ? UNCACHEABLE : CONTENT
+  }
+
+  private checkBlock(status: number, block: SoftBlock): ResponseCheck {
+    const isChallenge = block.kind === 'challenge'
+    // An error status already says that this is not content, and `recordStatus` has acted on it.
+    if (!isChallenge && status >= 400) return UNCACHEABLE
     const detail = `it put up a challenge${block.vendor === undefined ? '' : ` (${block.vendor})`}`
-    const step: BackoffStep = (backoff, at) => closeHost(backoff, { cause: 'challenge', detail, at })
-    recorded = changeAndNotify(request, state, step, block.detail)
-  } else if (status >= 400) {
-    return UNCACHEABLE
+    const close: BackoffStep = (backoff, at) => closeHost(backoff, { cause: 'challenge', detail, at })
+    const recorded = isChallenge ? this.changeAndNotify(close, block.detail) : undefined
+    const code = status < 400 ? 'soft_block' : 'host_refused'
+    const refusal = new Refusal(code, `${block.detail} Do not retry it.`, { reason: block.kind })
+    return { refusal, isShell: block.kind === 'empty_shell', cacheable: false, recorded }
   }
-  const code = status < 400 ? 'soft_block' : 'host_refused'
-  const refusal = new Refusal(code, `${block.detail} Do not retry it.`, { reason: block.kind })
-  return { refusal, isShell: block.kind === 'empty_shell', cacheable: false, recorded }
+
+  /** Changes the host's backoff state with a note in the ledger, and notifies a person if the host is now closed. */
+  private async changeAndNotify(step: BackoffStep, detail: string): Promise<void> {
+    const { grant, host, ledgerTarget: target } = this.request
+    await changeIfPossible(this.state, step, ({ closure }) => {
+      const action = closure === undefined ? 'close_url' : 'close_host'
+      return { ...entryFor('note', grant), door: 'egress', action, target, host: host.name, detail }
+    })
+    const { closure } = this.state.backoff
+    if (closure) this.state.notify('host.closed', 'A host is closed until a person clears it.', closure.detail)
+  }
 }
 
-/** Changes the host's backoff state with a note in the ledger, and notifies a person if the host is now closed. */
-async function changeAndNotify(
-  request: EgressRequest,
-  state: HostState,
-  step: BackoffStep,
-  detail: string,
-): Promise<void> {
-  const { grant, host, ledgerTarget: target } = request
-  const entry = ({ closure }: HostBackoff): Entry => {
-    const action = closure === undefined ? 'close_url' : 'close_host'
-    return { ...entryFor('note', grant), door: 'egress', action, target, host: host.name, detail }
-  }
-  await changeIfPossible(state, step, entry)
-  const { closure } = state.backoff
-  if (closure !== undefined) state.notify('host.closed', 'A host is closed until a person clears it.', closure.detail)
-}
-
-/**
- * A failure of the store is only logged. No node can draw while it is down, and the client is still owed its answer.
- */
+/** A store failure is only logged. No node can draw while the store is down, and the client is owed its answer. */
 function changeIfPossible(state: HostState, ...change: Parameters<HostState['changeBackoff']>): Promise<void> {
   return state.changeBackoff(...change).catch((error) => state.logFault(error))
 }

@@ -1,14 +1,7 @@
 import { mkdir, readdir, readFile, rm, stat, statfs, utimes, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { LRUCache } from 'lru-cache'
-import {
-  type CacheStorage,
-  type CacheStorageOptions,
-  footprint,
-  type ListedItem,
-  type StorageItem,
-  WriteQueue,
-} from './storage.js'
+import { type CacheStorage, type CacheStorageOptions, footprint, type ListedItem, type StorageItem } from './storage.js'
 
 /** The disk space that the cache leaves free. The ledger shares the disk, and draws stop when it is nearly full. */
 const MIN_FREE_BYTES = 256 * 2 ** 20
@@ -29,7 +22,6 @@ export class DiskStorage implements CacheStorage {
   readonly shared = false
   /** An entry for every file. A file is deleted when its entry is evicted or removed. */
   private readonly index: LRUCache<string, { keepUntil: number; writtenAt: number }>
-  private readonly writeQueue = new WriteQueue()
   /** The last unfinished write or deletion of each name. A name that has one reads as absent. */
   private readonly pendingByName = new Map<string, Promise<void>>()
   /** Writes and deletions run one at a time, in order, each chained to this promise. */
@@ -70,11 +62,8 @@ export class DiskStorage implements CacheStorage {
   }
 
   async put(items: StorageItem[]): Promise<void> {
-    // No other node can read these items, so the caller need not wait for the disk.
-    void this.writeQueue.admit(items, () => {
-      for (const item of items) this.write(item)
-      return this.lastOperation
-    })
+    for (const item of items) this.write(item)
+    await this.lastOperation
   }
 
   async remove(names: string[]): Promise<void> {

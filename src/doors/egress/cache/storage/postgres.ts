@@ -1,14 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type pg from 'pg'
 import { openPool } from '../../../../store/postgres/database.js'
-import {
-  type CacheStorage,
-  type CacheStorageOptions,
-  footprint,
-  type ListedItem,
-  type StorageItem,
-  WriteQueue,
-} from './storage.js'
+import { type CacheStorage, type CacheStorageOptions, footprint, type ListedItem, type StorageItem } from './storage.js'
 
 /** The size of the pool, of which one connection listens for removals. These three values are round guesses. */
 const CONNECTIONS = 5
@@ -51,7 +44,6 @@ export class PostgresStorage implements CacheStorage {
   readonly shared = true
   private readonly node = randomUUID()
   private readonly pool: pg.Pool
-  private readonly writeQueue = new WriteQueue()
   /** The connection that receives other nodes' removals. If it is lost, the next upkeep replaces it. */
   private listener: pg.PoolClient | undefined
   private timer: NodeJS.Timeout | undefined
@@ -83,14 +75,12 @@ export class PostgresStorage implements CacheStorage {
     return rows[0]?.bytes
   }
 
-  put(items: StorageItem[]): Promise<void> {
-    return this.writeQueue.admit(items, async () => {
-      for (const { name, bytes, keepUntil, immutable } of items) {
-        await this.query(PUT, [name, bytes, footprint(bytes.length), new Date(keepUntil), immutable])
-        this.bytesSinceTrim += footprint(bytes.length)
-      }
-      if (this.bytesSinceTrim > this.options.maxBytes / 16) this.startUpkeep()
-    })
+  async put(items: StorageItem[]): Promise<void> {
+    for (const { name, bytes, keepUntil, immutable } of items) {
+      await this.query(PUT, [name, bytes, footprint(bytes.length), new Date(keepUntil), immutable])
+      this.bytesSinceTrim += footprint(bytes.length)
+    }
+    if (this.bytesSinceTrim > this.options.maxBytes / 16) this.startUpkeep()
   }
 
   async remove(names: string[]): Promise<void> {

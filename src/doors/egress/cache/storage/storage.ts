@@ -7,7 +7,7 @@ export interface CacheStorage {
   readonly shared: boolean
   /** Returns undefined, without a promise, if the name is already known to be absent. */
   get(name: string): Promise<Buffer | undefined> | undefined
-  /** Resolves when other nodes can read the items. */
+  /** Resolves when the items are written, so that any other node can read them. */
   put(items: StorageItem[]): Promise<void>
   /** Resolves when the removal has been announced to other nodes. */
   remove(names: string[]): Promise<void>
@@ -34,24 +34,6 @@ export interface CacheStorageOptions {
   onFault(error: unknown): void
   /** Called when another node has removed a name, or with undefined when such announcements may have been missed. */
   onRemoved(name: string | undefined): void
-}
-
-/** This leaves room for a few of the largest bodies that are cached. */
-const MAX_QUEUED_BYTES = 32 * 2 ** 20
-
-/** Bounds the bytes that are waiting to be written. Writes past the bound are dropped, since they are only copies. */
-export class WriteQueue {
-  private bytes = 0
-
-  /** Runs `write` if there is room for the items. */
-  async admit(items: StorageItem[], write: () => Promise<void>): Promise<void> {
-    const bytes = items.reduce((sum, item) => sum + footprint(item.bytes.length), 0)
-    if (this.bytes + bytes > MAX_QUEUED_BYTES) return
-    this.bytes += bytes
-    await write().finally(() => {
-      this.bytes -= bytes
-    })
-  }
 }
 
 /** An item's size in whole blocks, as a file system spends them. Counting so also bounds the number of items. */
