@@ -1,5 +1,4 @@
 // The composition root: the only place that knows all the parts.
-import { getRequestListener } from '@hono/node-server'
 import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin/app.js'
 import { addGatewayRoutes, type Reloaded } from './api/admin/gateway.js'
@@ -24,7 +23,8 @@ import { openGate } from './gate/open.js'
 import type { Services } from './gate/services.js'
 import { Refusal } from './grants/refusal.js'
 import { ReplyMemory } from './http/reply-memory.js'
-import { type Handler, Listener } from './http/server/listener.js'
+import { honoHandler } from './http/server/hono.js'
+import { Listener } from './http/server/listener.js'
 import { openLog } from './monitor/log.js'
 import { Monitor } from './monitor/monitor.js'
 import { openAuthority } from './proxy/certificate-authority.js'
@@ -111,20 +111,21 @@ export async function serve(
 
     sites = new SiteDoor(services)
 
-    const toAgentApi = asHandler(agent.app.fetch)
+    const toAgentApi = honoHandler(agent.app)
     // The raw target decides, since a router would resolve `..` and ignore the host of an absolute URL.
-    const gatewayPort = new Listener((req, res) => {
-      if (proxy.takes(req)) return proxy.handle(req, res)
-      if (req.url?.startsWith('/api/')) return apis.handle(req, res)
-      if (req.url?.startsWith('/mcp')) return mcp.handle(req, res)
-      if (req.url?.startsWith('/.well-known/') && egress.identity.publish(req, res)) return
+    const gatewayPort = new Listener((received, res) => {
+      const req = proxy.asOwnRequest(received)
+      if (req === undefined) return proxy.handle(received, res)
+      if (req.target.startsWith('/api/')) return apis.handle(req, res)
+      if (req.target.startsWith('/mcp')) return mcp.handle(req, res)
+      if (req.target.startsWith('/.well-known/') && egress.identity.publish(req, res)) return
       return toAgentApi(req, res)
     }, log)
-    const adminPort = new Listener(asHandler(admin.app.fetch), log)
-    proxy.attach(gatewayPort.server)
+    const adminPort = new Listener(honoHandler(admin.app), log)
+    proxy.attach(gatewayPort)
     listeners.push(gatewayPort, ...sites.listeners.values())
-    for (const { server } of [...listeners, adminPort]) services.httpClient.forbidOwnPort(server)
-    for (const { server } of listeners) monitor.overload.guard(server)
+    for (const port of [...listeners, adminPort]) port.forbidDialing(services.httpClient)
+    for (const port of listeners) port.connectionLimit = monitor.overload
     closers.push(() => adminPort.close())
 
     const listen = (port: Listener, at: Endpoint): Promise<string> =>
@@ -152,10 +153,6 @@ export async function serve(
     await close()
     throw error
   }
-}
-
-function asHandler(fetch: Parameters<typeof getRequestListener>[0]): Handler {
-  return getRequestListener(fetch, { overrideGlobalObjects: false })
 }
 
 /** Puts the config file in force, for SIGHUP or the admin API, and notes that in the log and the ledger. */

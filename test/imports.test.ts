@@ -99,3 +99,21 @@ test("no type's name is declared twice, except for the SDK's public mirrors", ()
   expect(declared.length).toBeGreaterThan(100)
   expect(declared.filter((type) => declared.some((other) => other !== type && other.name === type.name))).toEqual([])
 })
+
+test("only http/ knows Node's HTTP modules, undici and Hono's adapter, even by their types", () => {
+  // Any mention in quotes counts, so `require` and a bare `import` are caught too.
+  const library = /'(node:http[s2]?|undici|@hono\/node-server)(\/[^']*)?'/
+  expect(files.filter((file) => part(file) === 'http' && library.test(sourceOf(file))).length).toBeGreaterThan(0)
+  expect(files.filter((file) => part(file) !== 'http' && library.test(sourceOf(file)))).toEqual([])
+  expect(sourceOf('http/message.ts')).not.toMatch(library)
+})
+
+test("only the server's own folder can reach the objects behind a request or a response", () => {
+  const ofAdapter = internal.filter(({ target }) => target === 'http/server/node-message.js')
+  expect(ofAdapter.length).toBeGreaterThan(0)
+  expect(ofAdapter.filter(({ file }) => !file.startsWith('http/server/'))).toEqual([])
+})
+
+test('http/ knows nothing of the gate', () => {
+  expect(internal.filter(({ file, target }) => part(file) === 'http' && part(target) === 'gate')).toEqual([])
+})

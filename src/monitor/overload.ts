@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from 'node:fs'
-import type { Server, Socket } from 'node:net'
 import { getHeapStatistics } from 'node:v8'
 import type { ServicesWith } from '../gate/open.js'
 import { Refusal } from '../grants/refusal.js'
+import type { ConnectionLimit } from '../http/server/listener.js'
 
 /** How often the lag of the event loop and the size of the heap are sampled. A round guess. */
 const SAMPLE_MS = 250
@@ -18,8 +18,7 @@ const RESERVED_FILES = 200
 const WARN_EVERY_MS = 10_000
 
 /** Turns work away while the node has too much, so that it stays able to take a revocation. */
-export class Overload {
-  private readonly sockets = new Set<Socket>()
+export class Overload implements ConnectionLimit {
   /** The connections that the limit on open files allows. Each may need a second descriptor, for its upstream. */
   private readonly maxConnectionsByFiles = Math.max(16, Math.floor((openFileLimit() - RESERVED_FILES) / 2))
   private readonly timer = setInterval(() => this.sample(), SAMPLE_MS).unref()
@@ -29,12 +28,10 @@ export class Overload {
   private warnedAt = -Infinity
   /** The number of connections that were closed for being past the limit. */
   dropped = 0
+  /** The number of open connections to the ports that agents use. */
+  connections = 0
 
   constructor(private readonly services: ServicesWith<'activeRequests'>) {}
-
-  get connections(): number {
-    return this.sockets.size
-  }
 
   /** The refusal for a new request, if the node is overloaded. */
   refusal(): Refusal | undefined {
@@ -47,18 +44,19 @@ export class Overload {
   }
 
   /** Bounds the connections to a port that agents use, or they could take every file descriptor from the admin port. */
-  guard(server: Server): void {
-    server.on('connection', (socket) => {
-      if (this.sockets.has(socket)) return
-      const limit = Math.min(this.services.config.value.overload.connections, this.maxConnectionsByFiles)
-      if (this.sockets.size < limit) {
-        this.sockets.add(socket.once('close', () => this.sockets.delete(socket)))
-        return
-      }
-      this.dropped++
-      this.warn(`has ${limit} connections open`)
-      socket.destroy()
-    })
+  admitConnection(): boolean {
+    const limit = Math.min(this.services.config.value.overload.connections, this.maxConnectionsByFiles)
+    if (this.connections < limit) {
+      this.connections++
+      return true
+    }
+    this.dropped++
+    this.warn(`has ${limit} connections open`)
+    return false
+  }
+
+  releaseConnection(): void {
+    this.connections--
   }
 
   close(): void {

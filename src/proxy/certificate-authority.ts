@@ -6,19 +6,22 @@ import type { Keyring } from '../store/keys/keyring.js'
 import { caCertificatePath } from './certificate-file.js'
 import type { KeyAndCertificate, LeafSigner } from './certificates.js'
 
-const REMEMBERED_LEAVES = 1000
-const REMEMBERED_FOR_MS = 86_400_000
+/** How many hosts' certificates are kept ready. The value is a round guess. */
+const MAX_CACHED_LEAVES = 1000
+/** How long a host's certificate is reused, which is far less than it is valid for. */
+const LEAF_CACHE_MS = 86_400_000
 
+/** Makes a new CA's key and self-signed certificate. */
 export async function createAuthority(nowMs: number): Promise<KeyAndCertificate> {
   return (await import('./certificates.js')).createRoot(newKey(), nowMs)
 }
 
-/** The fleet's one CA, made by whichever node starts first. Its certificate is written to the state directory. */
+/** Opens the fleet's one CA, which the first node to start makes, and writes its certificate to the state directory. */
 export async function openAuthority(keyring: Keyring, stateDir: string): Promise<CertificateAuthority> {
   const stored = await keyring.obtain('ca', async () => JSON.stringify(await createAuthority(Date.now())))
-  const own: KeyAndCertificate = JSON.parse(stored)
-  await writeFile(caCertificatePath(stateDir), own.cert)
-  return new CertificateAuthority(own, Date.now)
+  const root: KeyAndCertificate = JSON.parse(stored)
+  await writeFile(caCertificatePath(stateDir), root.cert)
+  return new CertificateAuthority(root, Date.now)
 }
 
 /** Signs the certificates with which the proxy answers for other hosts. */
@@ -26,17 +29,18 @@ export class CertificateAuthority {
   private signer: Promise<LeafSigner> | undefined
   private lastUsedAt = 0
   private readonly contexts = new LRUCache<string, SecureContext>({
-    max: REMEMBERED_LEAVES,
-    ttl: REMEMBERED_FOR_MS,
+    max: MAX_CACHED_LEAVES,
+    ttl: LEAF_CACHE_MS,
     ignoreFetchAbort: true,
     fetchMethod: async (hostname) => createSecureContext(await this.issue(hostname)),
   })
 
   constructor(
-    private readonly own: KeyAndCertificate,
+    private readonly root: KeyAndCertificate,
     private readonly now: () => number,
   ) {}
 
+  /** The TLS context with which the proxy answers as this host. */
   contextFor(hostname: string): Promise<SecureContext> {
     // A certificate that was made before the clock went back may not be valid yet.
     if (this.now() < this.lastUsedAt) this.contexts.clear()
@@ -46,7 +50,7 @@ export class CertificateAuthority {
 
   async issue(hostname: string): Promise<KeyAndCertificate> {
     // One key serves every leaf. It never leaves this process.
-    this.signer ??= import('./certificates.js').then(({ leafSigner }) => leafSigner(this.own, newKey()))
+    this.signer ??= import('./certificates.js').then(({ leafSigner }) => leafSigner(this.root, newKey()))
     return (await this.signer)(hostname, this.now())
   }
 }

@@ -1,4 +1,4 @@
-// Makes X.509 certificates. Its library takes long to load, so it is imported only when one is needed.
+// Makes X.509 certificates. The library takes long to load, so this file is imported only when a certificate is needed.
 import 'reflect-metadata'
 import { createPrivateKey, createPublicKey, type KeyObject, randomBytes, webcrypto } from 'node:crypto'
 import { isIP } from 'node:net'
@@ -6,12 +6,14 @@ import * as x509 from '@peculiar/x509'
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' }
 const DAY_MS = 86_400_000
+/** Users install the CA in their trust stores by hand, so it lasts ten years. */
 const AUTHORITY_LIFETIME_MS = 3650 * DAY_MS
+/** A host's certificate need only outlast its time in the cache. The value is a round guess. */
 const LEAF_LIFETIME_MS = 30 * DAY_MS
 /** RFC 5280, ub-common-name. Longer names are only in the alternative name, which is what clients read. */
 const LONGEST_COMMON_NAME = 64
 
-/** Both in PEM. */
+/** A private key and its certificate, both in PEM. */
 export interface KeyAndCertificate {
   key: string
   cert: string
@@ -40,12 +42,12 @@ export async function createRoot(privateKey: KeyObject, nowMs: number): Promise<
 
 export type LeafSigner = (hostname: string, nowMs: number) => Promise<KeyAndCertificate>
 
-/** Does once what all leaves share, which is most of the work. They all have `leafKey`. */
-export async function leafSigner(own: KeyAndCertificate, leafKey: KeyObject): Promise<LeafSigner> {
-  const issuer = new x509.X509Certificate(own.cert)
+/** Makes the function that signs hosts' certificates, which all have `leafKey`. Most of the work is done here, once. */
+export async function leafSigner(root: KeyAndCertificate, leafKey: KeyObject): Promise<LeafSigner> {
+  const issuer = new x509.X509Certificate(root.cert)
   const key = toPem(leafKey)
   const publicKey = publicKeyOf(leafKey)
-  const ownKey = await signingKey(createPrivateKey(own.key))
+  const rootKey = await signingKey(createPrivateKey(root.key))
   // Strict verifiers (`openssl verify -x509_strict`, Python 3.13) need the key identifiers and the key usage.
   const extensions = [
     new x509.BasicConstraintsExtension(false, undefined, true),
@@ -60,7 +62,7 @@ export async function leafSigner(own: KeyAndCertificate, leafKey: KeyObject): Pr
       subject: [{ O: ['Metegate'] }, ...(hostname.length <= LONGEST_COMMON_NAME ? [{ CN: [hostname] }] : [])],
       issuer: issuer.subjectName,
       publicKey,
-      signingKey: ownKey,
+      signingKey: rootKey,
       signingAlgorithm: ALGORITHM,
       extensions: [...extensions, name],
       ...validity(nowMs, LEAF_LIFETIME_MS),
@@ -81,7 +83,7 @@ function toPem(key: KeyObject): string {
   return key.export({ type: 'pkcs8', format: 'pem' }).toString()
 }
 
-/** Starts a day early, for clients whose clocks run behind. */
+/** A certificate's validity starts a day early, for clients whose clocks run behind. */
 function validity(nowMs: number, lifetimeMs: number): { notBefore: Date; notAfter: Date } {
   return { notBefore: new Date(nowMs - DAY_MS), notAfter: new Date(nowMs + lifetimeMs) }
 }

@@ -7,15 +7,17 @@ import { logFault } from '../store/faults.js'
 import type { CertificateAuthority } from './certificate-authority.js'
 import { isHostName, type TunnelContext } from './target.js'
 
+/** The first byte of a TLS connection (RFC 8446 §5.1). */
 const TLS_HANDSHAKE_RECORD = 0x16
+/** How long a tunnel may stay silent or in its handshake. It equals the time that a request has to send its headers. */
 const HANDSHAKE_TIMEOUT_MS = 60_000
 
 export interface Intercepted extends TunnelContext {
-  /** It speaks plain HTTP. */
+  /** The inside of the tunnel, which carries plain HTTP. */
   socket: Socket
 }
 
-/** Answers in the host's place inside an opened `CONNECT`. Gives nothing if the client leaves or does not trust us. */
+/** Answers in the host's place inside an opened `CONNECT`. Gives undefined if the client leaves or distrusts our CA. */
 export async function intercept(
   socket: Socket,
   connectedTo: URL,
@@ -52,6 +54,7 @@ export async function intercept(
       },
     })
     secure.on('error', () => secure.destroy())
+    // Node reports a failed handshake only by this event, since no `tls.Server` owns the socket.
     secure.on('_tlsError', () => secure.destroy())
     await once(secure, 'secure', { signal })
     return { socket: secure, connectedTo, serverName: secure.servername || false }

@@ -1,4 +1,3 @@
-import type { IncomingMessage, Server, ServerResponse } from 'node:http'
 import type { Socket } from 'node:net'
 import type { ApisDoor } from '../doors/apis/door.js'
 import type { EgressDoor } from '../doors/egress/door.js'
@@ -6,27 +5,28 @@ import { TUNNEL_OPENED } from '../doors/egress/tunnel.js'
 import type { Caller } from '../gate/authenticate.js'
 import type { ServicesWith } from '../gate/open.js'
 import { Refusal } from '../grants/refusal.js'
-import { bearerToken } from '../http/headers.js'
-import { flawIn, responseOn, takeOver } from '../http/server/listener.js'
+import { bearerToken, headerIn } from '../http/headers.js'
+import type { HttpConnection, HttpRequest, HttpResponse } from '../http/message.js'
+import type { Listener } from '../http/server/listener.js'
 import { sendRefusal } from '../http/server/refusal-response.js'
 import { DownstreamRequest } from '../relay/downstream-request.js'
-import { refusalForFault } from '../store/faults.js'
 import type { CertificateAuthority } from './certificate-authority.js'
 import { intercept } from './intercept.js'
 import { readConnectTarget, TargetReader, type TunnelContext } from './target.js'
 
-/** When a grant ends, its requests are told why before their tunnel is closed. */
+/** How long a tunnel outlives its grant, so that the requests inside are told why they end. The value is a round guess. */
 const TUNNEL_GRACE_MS = 500
 
+/** What the proxy remembers about one client connection, or about the inside of one tunnel. */
 interface ProxyConnection {
   targets: TargetReader
-  /** Of the `CONNECT`, for a tunnel. Each request inside is identified afresh, since a token may expire. */
+  /** In a tunnel, the token of its `CONNECT`. Each request inside is identified afresh, since a token may expire. */
   token?: string | undefined
 }
 
 /** The forward proxy on the gateway port. It works out who asks for which URL, and hands the request to a door. */
 export class ForwardProxy {
-  private readonly connections = new WeakMap<Socket, ProxyConnection>()
+  private readonly connections = new WeakMap<HttpConnection, ProxyConnection>()
 
   constructor(
     private readonly services: ServicesWith<'gate' | 'queries' | 'activeRequests'>,
@@ -35,27 +35,21 @@ export class ForwardProxy {
     private readonly apis: ApisDoor,
   ) {}
 
-  /** Requests inside a tunnel are read by the same server as any other, and so under the same limits. */
-  attach(server: Server): void {
-    server.on('connect', (req: IncomingMessage, _socket, head: Buffer) => {
-      const { socket } = req
-      if (!takeOver(socket, head)) return
-      this.connect(server, req)
-        .catch((error) => refusalForFault(error, this.services.log))
-        .then((refusal) => refusal && !socket.destroyed && sendRefusal(responseOn(req), refusal, undefined, true))
-    })
+  /** Makes the port take `CONNECT`. It reads the requests inside a tunnel too, so they are under the same limits. */
+  attach(port: Listener): void {
+    port.onConnect((req, socket, headerRefusal) => this.connect(port, req, socket, headerRefusal))
   }
 
-  /** Whether the request is for the proxy, and not for one of the gateway's own routes. */
-  takes(req: IncomingMessage): boolean {
-    if (this.enclosureOf(req) !== undefined) return true
-    return !(req.url?.startsWith('/') || req.url === '*' || unwrapOwnRoute(req))
+  /** Gives the request as the gateway's own routes are to see it, or undefined if it is for the proxy to `handle`. */
+  asOwnRequest(req: HttpRequest): HttpRequest | undefined {
+    if (this.tunnelOf(req) !== undefined) return undefined
+    return req.target.startsWith('/') || req.target === '*' ? req : unwrapOwnRoute(req)
   }
 
-  async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const { targets, token = proxyToken(req) } = this.connections.get(req.socket) ?? this.stateFor(req.socket)
+  async handle(req: HttpRequest, res: HttpResponse): Promise<void> {
+    const { targets, token = proxyToken(req) } = this.stateOf(req.connection)
     const caller = await this.services.gate.identify(token)
-    const target = targets.read(req.url ?? '', req.headers.host)
+    const target = targets.read(req.target, headerIn(req.headers, 'host'))
     let refusal: Refusal | undefined
     if (caller instanceof Refusal) refusal = await this.refuse(undefined, req, caller)
     else if (target instanceof Refusal) refusal = await this.refuse(caller, req, target)
@@ -67,85 +61,94 @@ export class ForwardProxy {
     }
     if (refusal === undefined) return
     // Only a new `CONNECT` can bring another token.
-    if (targets.enclosure !== undefined && refusal.next === 'authenticate') res.shouldKeepAlive = false
-    sendRefusal(res, refusal, undefined, true)
+    if (targets.tunnel !== undefined && refusal.next === 'authenticate') res.disableKeepAlive()
+    sendRefusal(res, refusal, true)
   }
 
   /**
    * Clients hide the body of a failed `CONNECT`, so anyone with a token gets a tunnel, and is refused inside it.
    * Nothing is looked up or dialled until a request in it has been matched to an allowance.
    */
-  private async connect(server: Server, req: IncomingMessage): Promise<Refusal | undefined> {
-    const { socket } = req
+  private async connect(
+    port: Listener,
+    req: HttpRequest,
+    socket: Socket,
+    headerRefusal: Refusal | undefined,
+  ): Promise<Refusal | undefined> {
     const token = proxyToken(req)
-    const caller = flawIn(req.rawHeaders) ?? (await this.services.gate.identify(token))
+    const caller = headerRefusal ?? (await this.services.gate.identify(token))
     // Clients such as git learn from this answer that a token is wanted, so it is no event for the ledger.
     if (caller instanceof Refusal) return token === undefined ? caller : this.refuse(undefined, req, caller)
-    const isNested = this.enclosureOf(req) !== undefined
+    const isNested = this.tunnelOf(req) !== undefined
     const url = isNested
       ? new Refusal('invalid_request', 'A tunnel cannot hold another.')
-      : readConnectTarget(req.url ?? '')
+      : readConnectTarget(req.target)
     if (url instanceof Refusal) return this.refuse(caller, req, url)
     if (this.egress.isTunnelled(url)) return this.egress.tunnel(caller, url, socket)
 
     const hasEnded = (await this.services.queries.ended(caller.grant)) !== undefined
     if (socket.destroyed) return undefined
     if (!hasEnded) {
-      const cut = (): void => void setTimeout(() => socket.destroy(), TUNNEL_GRACE_MS).unref()
-      socket.once('close', this.services.activeRequests.onGrantEnd(caller.grant, cut))
+      const closeSoon = (): void => void setTimeout(() => socket.destroy(), TUNNEL_GRACE_MS).unref()
+      socket.once('close', this.services.activeRequests.onGrantEnd(caller.grant, closeSoon))
     }
     socket.write(TUNNEL_OPENED)
     const inside = await intercept(socket, url, this.authority, this.services.log)
     if (inside === undefined) return undefined
-    this.connections.set(inside.socket, { targets: new TargetReader(inside), token })
-    server.emit('connection', inside.socket)
+    this.connections.set(port.adopt(inside.socket), { targets: new TargetReader(inside), token })
     return undefined
   }
 
-  private stateFor(socket: Socket): ProxyConnection {
-    const connection = { targets: new TargetReader() }
-    this.connections.set(socket, connection)
-    return connection
+  private stateOf(connection: HttpConnection): ProxyConnection {
+    let state = this.connections.get(connection)
+    if (state === undefined) {
+      state = { targets: new TargetReader() }
+      this.connections.set(connection, state)
+    }
+    return state
   }
 
-  private enclosureOf({ socket }: IncomingMessage): TunnelContext | undefined {
-    return this.connections.get(socket)?.targets.enclosure
+  private tunnelOf({ connection }: HttpRequest): TunnelContext | undefined {
+    return this.connections.get(connection)?.targets.tunnel
   }
 
-  private refuse(caller: Caller | undefined, req: IncomingMessage, why: Refusal): Promise<Refusal> {
-    const enclosing = this.enclosureOf(req)?.connectedTo.origin ?? ''
-    const target = enclosing + (req.url ?? '').replace(/\/\/[^/]*@/, '//')
-    return this.services.gate.refuse(caller, { door: 'egress', method: req.method ?? '', target }, why)
+  private refuse(caller: Caller | undefined, req: HttpRequest, why: Refusal): Promise<Refusal> {
+    const tunnelOrigin = this.tunnelOf(req)?.connectedTo.origin ?? ''
+    // A user name and password in the URL are kept out of the ledger.
+    const target = tunnelOrigin + req.target.replace(/\/\/[^/]*@/, '//')
+    return this.services.gate.refuse(caller, { door: 'egress', method: req.method, target }, why)
   }
 }
 
 /**
  * curl cannot leave one port out of `http_proxy`, so it asks the proxy for the gateway's own routes too. Such a request
- * shows its token twice, and names this port or the one in its proxy user name. It is given its plain target and served
- * here; nothing is forwarded.
+ * shows its token twice, and names this port or the one in its proxy user name. It is served here under its plain
+ * target, and nothing is forwarded. Any other request gives undefined.
  */
-function unwrapOwnRoute(req: IncomingMessage): boolean {
-  const { authorization } = req.headers
-  if (authorization === undefined) return false
-  const [, port, target] = /^http:\/\/[^/]+:(\d+)(\/(?:v1|api|mcp)\b.*)$/s.exec(req.url ?? '') ?? []
-  const token = bearerToken(authorization)
-  const isOwnPort = Number(port) === req.socket.localPort || basicPair(req)?.startsWith(`port${port}:`)
-  if (!isOwnPort || token === undefined || token !== proxyToken(req)) return false
-  req.url = target
-  return true
+function unwrapOwnRoute(req: HttpRequest): HttpRequest | undefined {
+  const token = bearerToken(headerIn(req.headers, 'authorization'))
+  if (token === undefined) return undefined
+  const [, port, target] = /^http:\/\/[^/]+:(\d+)(\/(?:v1|api|mcp)\b.*)$/s.exec(req.target) ?? []
+  const isOwnPort =
+    Number(port) === req.connection.localPort || basicPair(proxyAuthorization(req))?.startsWith(`port${port}:`)
+  return target !== undefined && isOwnPort && token === proxyToken(req) ? { ...req, target } : undefined
 }
 
-/** `Bearer TOKEN`, or Basic with the token as the password. `http://TOKEN@proxy` leaves it in the user's place. */
-function proxyToken(req: IncomingMessage): string | undefined {
-  const pair = basicPair(req)
-  if (pair === undefined) return bearerToken(req.headers['proxy-authorization'])
+/** The token is sent as `Bearer TOKEN`, or as a Basic password. `http://TOKEN@proxy` leaves it in the user's place. */
+function proxyToken(req: HttpRequest): string | undefined {
+  const authorization = proxyAuthorization(req)
+  const pair = basicPair(authorization)
+  if (pair === undefined) return bearerToken(authorization)
   const colon = pair.indexOf(':')
   return pair.slice(colon + 1) || pair.slice(0, colon) || undefined
 }
 
-function basicPair({ headers }: IncomingMessage): string | undefined {
-  const value = headers['proxy-authorization']
-  return value?.slice(0, 6).toLowerCase() === 'basic '
-    ? Buffer.from(value.slice(6), 'base64').toString('latin1')
-    : undefined
+function proxyAuthorization({ headers }: HttpRequest): string | undefined {
+  return headerIn(headers, 'proxy-authorization')
+}
+
+/** The `USER:PASSWORD` of Basic credentials. */
+function basicPair(authorization: string | undefined): string | undefined {
+  if (authorization?.slice(0, 6).toLowerCase() !== 'basic ') return undefined
+  return Buffer.from(authorization.slice(6), 'base64').toString('latin1')
 }

@@ -1,12 +1,12 @@
-/** Where a proxied request is going. */
+// Works out where a proxied request is going, from its target, its `Host` header and the tunnel that it came through.
 import { isIP } from 'node:net'
 import { Refusal } from '../grants/refusal.js'
 import { portOf, withoutBrackets } from '../http/client/address.js'
 
 export interface Target {
-  /** Of the origin alone. */
+  /** The URL of the origin alone, with no path. */
   url: URL
-  /** `url.origin`, which is dear to ask for. */
+  /** A copy of `url.origin`, which is slow to compute each time. */
   origin: string
   /** The path and query, as sent. */
   path: string
@@ -14,16 +14,18 @@ export interface Target {
 
 /** What a `CONNECT` asked for, and what was then spoken inside. */
 export interface TunnelContext {
-  /** `https://HOST:PORT`. */
+  /** The target of the `CONNECT`, as `https://HOST:PORT`. */
   connectedTo: URL
-  /** Undefined for plain HTTP, and false for TLS without a server name. */
+  /** The TLS server name. It is undefined for plain HTTP, and false for TLS without a server name. */
   serverName: string | false | undefined
 }
 
+/** DNS allows 253 characters, and a name may end in a dot. */
+const MAX_HOST_NAME_LENGTH = 254
 const AUTHORITY = /^(\[[\da-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?$/i
 const SCHEME_AND_AUTHORITY = /^https?:\/\/[^/?]*/i
 
-/** The `HOST:PORT` of a `CONNECT`. */
+/** Reads the `HOST:PORT` of a `CONNECT`. */
 export function readConnectTarget(authority: string): URL | Refusal {
   const hasPort = AUTHORITY.exec(authority)?.[2] !== undefined
   return (hasPort ? urlOf('https', authority) : undefined) ?? ambiguous('CONNECT takes HOST:PORT.')
@@ -31,44 +33,44 @@ export function readConnectTarget(authority: string): URL | Refusal {
 
 /** Reads the targets of one connection. Its requests mostly name the same origin, which is then parsed once. */
 export class TargetReader {
-  private last: { named: string; url: URL; origin: string } | undefined
+  private last: { originText: string; url: URL; origin: string } | undefined
 
-  constructor(readonly enclosure?: TunnelContext) {}
+  constructor(readonly tunnel?: TunnelContext) {}
 
   /** RFC 9112 §3.2.2: outside a tunnel, the `Host` header is ignored. */
   read(target: string, hostHeader: string | undefined): Target | Refusal {
-    const { enclosure } = this
-    if (enclosure === undefined) {
-      const named = SCHEME_AND_AUTHORITY.exec(target)?.[0] ?? ''
-      const rest = target.slice(named.length)
-      return this.at(named, rest.startsWith('/') ? rest : `/${rest}`)
+    const { tunnel } = this
+    if (tunnel === undefined) {
+      const originText = SCHEME_AND_AUTHORITY.exec(target)?.[0] ?? ''
+      const rest = target.slice(originText.length)
+      return this.targetAt(originText, rest.startsWith('/') ? rest : `/${rest}`)
     }
     if (!target.startsWith('/')) return ambiguous('Inside a tunnel, a request takes a path and not a URL.')
-    return this.at(hostHeader ?? enclosure.connectedTo.host, target)
+    return this.targetAt(hostHeader ?? tunnel.connectedTo.host, target)
   }
 
-  private at(named: string, path: string): Target | Refusal {
-    if (this.last?.named !== named) {
-      const url = this.enclosure === undefined ? absoluteOrigin(named) : enclosedOrigin(this.enclosure, named)
+  private targetAt(originText: string, path: string): Target | Refusal {
+    if (this.last?.originText !== originText) {
+      const url = this.tunnel === undefined ? absoluteOrigin(originText) : originInTunnel(this.tunnel, originText)
       if (url instanceof Refusal) return url
-      this.last = { named, url, origin: url.origin }
+      this.last = { originText, url, origin: url.origin }
     }
     return { url: this.last.url, origin: this.last.origin, path }
   }
 }
 
 export function isHostName(text: string): boolean {
-  return text.length <= 254 && /^[\w.-]+$/.test(text)
+  return text.length <= MAX_HOST_NAME_LENGTH && /^[\w.-]+$/.test(text)
 }
 
-function absoluteOrigin(named: string): URL | Refusal {
-  const [scheme = '', authority = ''] = named.split('://')
+function absoluteOrigin(originText: string): URL | Refusal {
+  const [scheme = '', authority = ''] = originText.split('://')
   const detail = 'The proxy takes http and https URLs, with a plain host and no user name or password.'
   return urlOf(scheme, authority) ?? ambiguous(detail)
 }
 
-/** Every name that the client gave must be the same. An address in the `CONNECT` gives way to a name inside. */
-function enclosedOrigin({ connectedTo, serverName }: TunnelContext, hostHeader: string): URL | Refusal {
+/** Every host name that the client gave must be the same. If the `CONNECT` gave an IP address, the name inside counts. */
+function originInTunnel({ connectedTo, serverName }: TunnelContext, hostHeader: string): URL | Refusal {
   const port = portOf(connectedTo)
   const [, name, statedPort = port] = AUTHORITY.exec(hostHeader) ?? []
   const url = name === undefined ? undefined : urlOf(serverName === undefined ? 'http' : 'https', `${name}:${port}`)
@@ -83,7 +85,9 @@ function enclosedOrigin({ connectedTo, serverName }: TunnelContext, hostHeader: 
 
 function urlOf(scheme: string, authority: string): URL | undefined {
   const url = AUTHORITY.test(authority) ? URL.parse(`${scheme}://${authority}/`) : null
-  return url !== null && url.port !== '0' && /[^.]/.test(url.hostname) && url.hostname.length <= 254 ? url : undefined
+  if (url === null || url.port === '0') return undefined
+  const isOnlyDots = !/[^.]/.test(url.hostname)
+  return isOnlyDots || url.hostname.length > MAX_HOST_NAME_LENGTH ? undefined : url
 }
 
 function isSameHost(one: string, other: string): boolean {

@@ -2,7 +2,7 @@ import { matchLineage } from '../gate/match.js'
 import { JsonObject } from '../grants/json.js'
 import { type Args, type Class, type Door, type Operation, stricter } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
-import { isWebSocket } from '../http/server/listener.js'
+import { type HeaderList, headerIn } from '../http/headers.js'
 import type { Classifier, HttpAddress } from './classify.js'
 import type { BodyInspector, DownstreamRequest } from './downstream-request.js'
 import { BodyScan, isForm, overridesInHead } from './method-override.js'
@@ -23,11 +23,11 @@ export async function describe(
   to: Destination,
   classifier: Classifier,
 ): Promise<Operation | Refusal> {
-  const { method = 'GET', headers, rawHeaders } = downstream.req
-  let overrides = overridesInHead(rawHeaders, to.address.path.query)
+  const { method, headers } = downstream.req
+  let overrides = overridesInHead(headers, to.address.path.query)
   const scan = method === 'POST' && downstream.length !== 0 ? BodyScan.of(headers) : undefined
   if (scan instanceof Refusal) return scan
-  if (scan !== undefined && downstream.small && isForm(headers['content-type'])) {
+  if (scan !== undefined && downstream.small && isForm(headerIn(headers, 'content-type'))) {
     const form = await downstream.readBody()
     if (form instanceof Refusal) return form
     overrides = [...new Set([...overrides, ...scan.next(form, true)])]
@@ -35,8 +35,8 @@ export async function describe(
     downstream.inspector = guardAgainst(scan, to, classifier)
   }
 
-  const head = { method, headers: rawHeaders }
-  const minimumClass = isWebSocket(downstream.req) ? 'write' : 'read'
+  const head = { method, headers }
+  const minimumClass = downstream.req.isWebSocket ? 'write' : 'read'
   let operation = operationOf(head, minimumClass, to, classifier, overrides, undefined)
   while (operation === 'needs_body') {
     const args = await downstream.readArgs()
@@ -68,10 +68,10 @@ function guardAgainst(scan: BodyScan, to: Destination, classifier: Classifier): 
   }
 }
 
-/** For a request that this process makes for an agent. `headers` are names and values in turns. */
+/** For a request that this process makes for an agent. */
 export function describeBodiless(
   method: string,
-  headers: string[],
+  headers: HeaderList,
   to: Destination,
   classifier: Classifier,
   args: Args = new JsonObject(),

@@ -1,14 +1,15 @@
 import { isUtf8 } from 'node:buffer'
-import type { IncomingMessage, ServerResponse } from 'node:http'
 import { type Cancellation, ConnectionCancellation } from '../async/cancellation.js'
 import type { Draw } from '../gate/draw.js'
 import { JsonObject, memoryOfJson, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { RefusedError } from '../http/client/upstream-call.js'
+import { headerIn } from '../http/headers.js'
+import type { HttpRequest, HttpResponse, RequestBody } from '../http/message.js'
 import { MinorGcTrigger } from '../http/minor-gc.js'
-import { MemoryBudget, PortRequest, ROOM_BYTES } from '../http/server/memory-budget.js'
-import { ReadAhead, UPSTREAM_STALL_MS } from '../http/server/read-ahead.js'
+import { BODY_MEMORY_BYTES } from '../http/server/memory-budget.js'
+import { UPSTREAM_STALL_MS } from '../http/server/read-ahead.js'
 
 /** Of a body that has to be read whole. One that no rule reads is streamed, and has no limit. */
 export const MAX_BODY_BYTES = 32 * 2 ** 20
@@ -34,32 +35,28 @@ export class DownstreamRequest {
   private whole: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
   private isCollecting = false
-  /** Unset if there is no body. */
-  private readonly ahead: ReadAhead | undefined
 
   constructor(
-    readonly req: IncomingMessage,
-    readonly res: ServerResponse,
+    readonly req: HttpRequest,
+    readonly res: HttpResponse,
   ) {
     this.cancellation = new ConnectionCancellation(this, res)
-    if (this.length === 0) return
-    const room = req instanceof PortRequest ? req.readAheadRoom : undefined
-    this.ahead = new ReadAhead(req, res, room ?? new MemoryBudget(0))
+    req.body?.readAhead()
   }
 
   get gone(): boolean {
-    return this.res.destroyed || this.req.socket.destroyed
+    return this.res.closed
   }
 
   /** Undefined if it is sent in chunks. */
   get length(): number | undefined {
-    const { headers } = this.req
-    return headers['transfer-encoding'] === undefined ? Number(headers['content-length'] ?? 0) : undefined
+    const { body } = this.req
+    return body === undefined ? 0 : body.length
   }
 
   /** Whether the body is short and on its way unasked, so that reading it costs next to nothing. */
   get small(): boolean {
-    return (this.length ?? Infinity) <= SMALL_BODY_BYTES && this.req.headers.expect === undefined
+    return (this.length ?? Infinity) <= SMALL_BODY_BYTES && headerIn(this.req.headers, 'expect') === undefined
   }
 
   /** False once a reading of the whole body has been given up half way: what is left of it must not be forwarded. */
@@ -69,7 +66,8 @@ export class DownstreamRequest {
 
   /** Only plain UTF-8 is readable: under any other label the origin would see other text than we do. */
   get format(): BodyFormat {
-    const { 'content-type': type = '', 'content-encoding': coding = 'identity' } = this.req.headers
+    const type = headerIn(this.req.headers, 'content-type') ?? ''
+    const coding = headerIn(this.req.headers, 'content-encoding') ?? 'identity'
     if (coding !== 'identity' || /charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)/i.test(type)) return undefined
     if (/^application\/([\w.+-]+\+)?json\s*(;|$)/i.test(type)) return 'json'
     return /^application\/x-www-form-urlencoded\s*(;|$)/i.test(type) ? 'form' : undefined
@@ -97,31 +95,29 @@ export class DownstreamRequest {
 
   /** Takes room for what parsing the body will make of it, which can be a hundred times its size. */
   reserveMemory(text: string, memoryOf: (text: string) => number): Refusal | undefined {
-    const { req, res } = this
-    const room = req instanceof PortRequest ? req.room : undefined
-    if (room === undefined || text.length <= SLIGHT_LENGTH) return undefined
+    if (text.length <= SLIGHT_LENGTH) return undefined
     if (this.gone) return brokenOff()
     const bytes = memoryOf(text)
-    if (!room.take(bytes)) return noRoom()
-    res.once('close', () => room.giveBack(bytes))
+    const { bodyMemory } = this.req.connection
+    if (!bodyMemory.take(bytes)) return noRoom()
+    this.res.on('close', () => bodyMemory.release(bytes))
     return undefined
   }
 
   /** The body to forward, counted against `draw`: the very bytes that were read, or else a stream. */
   body(draw: Draw | undefined): Buffer | AsyncIterable<Buffer> | null {
-    const { ahead, buffered } = this
-    if (ahead === undefined) return null
-    if (buffered === undefined) return this.stream(ahead, draw)
+    const { buffered, req } = this
+    if (req.body === undefined) return null
+    if (buffered === undefined) return this.stream(req.body, draw)
     const cleared = this.checkChunk(buffered, true, draw)
     return cleared === true ? buffered : once(buffered, cleared)
   }
 
-  private async *stream(ahead: ReadAhead, draw: Draw | undefined): AsyncGenerator<Buffer> {
-    const { length } = this
+  private async *stream(body: RequestBody, draw: Draw | undefined): AsyncGenerator<Buffer> {
+    const { length } = body
     const churn = new MinorGcTrigger()
     let size = 0
-    this.sendContinue()
-    for await (const chunk of ahead.stream(() => draw?.cut(upstreamStalled()))) {
+    for await (const chunk of body.stream(() => draw?.cut(upstreamStalled()))) {
       size += chunk.length
       churn.add(chunk.length)
       const cleared = this.checkChunk(chunk, size === length, draw)
@@ -136,28 +132,20 @@ export class DownstreamRequest {
     return this.inspector?.(chunk, last, draw) ?? draw?.countBytes(chunk.length) ?? true
   }
 
-  private sendContinue(): void {
-    const { req, res } = this
-    if (req.headers.expect !== undefined && req.httpVersion !== '1.0' && !res.headersSent) res.writeContinue()
-  }
-
   /** Room is taken as bytes come, not as they are promised, and is held until the reply has closed. */
   private collect(limit: number): Promise<Buffer | Refusal> {
-    if (this.length === 0) return Promise.resolve(NOTHING)
-    if ((this.length ?? 0) > limit) return Promise.resolve(tooLarge(limit))
+    const { body, connection } = this.req
+    if (body === undefined) return Promise.resolve(NOTHING)
+    if ((body.length ?? 0) > limit) return Promise.resolve(tooLarge(limit))
     if (this.gone) return Promise.resolve(brokenOff())
-    this.sendContinue()
     this.isCollecting = true
-    this.ahead?.putBack()
-    const { req, res } = this
-    const room = req instanceof PortRequest ? req.room : undefined
     return new Promise((resolve) => {
       const chunks: Buffer[] = []
       let size = 0
       let taken = 0
-      const stalled = req.complete ? undefined : setTimeout(() => stop(brokenOff()), STALLED_MS).unref()
+      const stalled = body.hasArrived ? undefined : setTimeout(() => stop(brokenOff()), STALLED_MS).unref()
       const stop = (result: Buffer | Refusal): void => {
-        req.off('data', add).off('end', end)
+        stopReceiving()
         clearTimeout(stalled)
         chunks.length = 0
         resolve(result)
@@ -168,17 +156,17 @@ export class DownstreamRequest {
         stalled?.refresh()
         if (size > limit) stop(tooLarge(limit))
         else if (size <= SMALL_BODY_BYTES) return
-        else if (room?.take(chunk.length) === false) stop(noRoom())
+        else if (!connection.bodyMemory.take(chunk.length)) stop(noRoom())
         else taken += chunk.length
       }
       const end = (): void => {
         this.buffered = (chunks.length === 1 ? chunks[0] : undefined) ?? Buffer.concat(chunks)
         stop(this.buffered)
       }
-      req.on('data', add).on('end', end)
-      res.on('close', () => {
+      const stopReceiving = body.receive(add, end)
+      this.res.on('close', () => {
         if (this.buffered === undefined) stop(brokenOff())
-        room?.giveBack(taken)
+        connection.bodyMemory.release(taken)
       })
     })
   }
@@ -200,7 +188,7 @@ function tooLarge(limit: number): Refusal {
 }
 
 function noRoom(): Refusal {
-  const detail = `Bodies that have to be read whole have filled the limit of ${ROOM_BYTES / 2 ** 20} MiB for this port.`
+  const detail = `Bodies that have to be read whole have filled the limit of ${BODY_MEMORY_BYTES / 2 ** 20} MiB for this port.`
   return new Refusal('overloaded', `${detail} Wait, then retry.`)
 }
 

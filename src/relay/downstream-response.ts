@@ -1,9 +1,9 @@
-import type { ServerResponse } from 'node:http'
 import type { Duplex } from 'node:stream'
 import type { Draw, Outcome } from '../gate/draw.js'
 import type { Refusal } from '../grants/refusal.js'
 import type { ResponseHandler } from '../http/client/upstream-call.js'
 import { type HeaderList, headerIn, without } from '../http/headers.js'
+import type { HttpResponse } from '../http/message.js'
 import { REFUSAL_HEADER, sendRefusal } from '../http/server/refusal-response.js'
 import { addRateLimit } from './rate-limit-headers.js'
 import { splice } from './splice.js'
@@ -21,10 +21,11 @@ export class DownstreamResponse implements ResponseHandler {
   private waiting: (() => void)[] | undefined
   private resume: (() => void) | undefined
   private spliced = false
+  private isAwaitingDrain = false
 
   /** `closed` is called once, when the client has all of the reply or is gone. */
   constructor(
-    private readonly res: ServerResponse,
+    private readonly res: HttpResponse,
     private readonly draw: Draw | undefined,
     closed: () => void,
   ) {
@@ -35,13 +36,13 @@ export class DownstreamResponse implements ResponseHandler {
   outcome(sent: Outcome['sent']): Outcome {
     const { status, failure } = this
     if (failure !== undefined) return { sent, status, result: 'broken', code: failure.code }
-    return { sent, status, result: this.res.writableEnded || this.spliced ? 'ok' : 'cut' }
+    return { sent, status, result: this.res.ended || this.spliced ? 'ok' : 'cut' }
   }
 
   head(status: number, headers: HeaderList): void {
     if (this.failure !== undefined) return
     this.status = status
-    const bodiless = status === 204 || status === 304 || this.res.req.method === 'HEAD'
+    const bodiless = status === 204 || status === 304 || this.res.request.method === 'HEAD'
     this.bytesToCome = bodiless ? 0 : Number(headerIn(headers, 'content-length') ?? -1)
     const covered = this.draw?.reserveBytes(this.bytesToCome) ?? true
     if (covered === true) this.writeHead(status, headers)
@@ -57,11 +58,11 @@ export class DownstreamResponse implements ResponseHandler {
 
   end(): void {
     if (this.waiting !== undefined) this.waiting.push(() => this.end())
-    else if (this.failure === undefined && !this.res.writableEnded) this.res.end()
+    else if (this.failure === undefined && !this.res.ended) this.res.end()
   }
 
   fail(why: Refusal): void {
-    if (this.failure !== undefined || this.res.writableFinished) return
+    if (this.failure !== undefined || this.res.flushed) return
     this.failure = why
     sendRefusal(this.res, why.with({ details: { admitted: true } }))
   }
@@ -69,36 +70,31 @@ export class DownstreamResponse implements ResponseHandler {
   upgrade(headers: HeaderList, upstream: Duplex): void {
     const mayPass = this.draw?.reserveBytes(0) ?? true
     if (mayPass !== true) {
-      mayPass.then((resumed) => (resumed && !this.res.destroyed ? this.upgrade(headers, upstream) : upstream.destroy()))
+      mayPass.then((resumed) => (resumed && !this.res.closed ? this.upgrade(headers, upstream) : upstream.destroy()))
       return
     }
-    const { socket } = this.res.req
     this.status = 101
     this.spliced = true
-    this.writeHead(101, [...headers, 'connection', 'upgrade', 'upgrade', 'websocket'])
-    splice(socket, upstream, this.draw)
+    splice(this.res.upgrade(this.headersForClient(headers)), upstream, this.draw)
   }
 
-  private writeHead(status: number, given: HeaderList): void {
+  private writeHead(status: number, headers: HeaderList): void {
+    this.res.writeHead(status, this.headersForClient(headers))
+    // The first chunk of a stream may be long in coming, so its head goes out now.
+    if (this.bytesToCome === -1) this.res.flushHead()
+  }
+
+  private headersForClient(given: HeaderList): HeaderList {
     // That header must mean that this gateway refused, so no origin may send it.
     const headers = given.includes(REFUSAL_HEADER) ? without(given, (name) => name === REFUSAL_HEADER) : given
     if (this.draw !== undefined) addRateLimit(headers, this.draw.remaining)
-    const { res } = this
-    res.writeHead(status, headers.includes('content-disposition') ? lengthLast(headers) : headers)
-    if (this.bytesToCome !== -1) return
-    // A stream's head goes out now, though in one packet with any of the body that is already here.
-    const { socket } = res.req
-    socket.cork()
-    // `flushHeaders` would write the head's bytes above 127 as UTF-8.
-    if (status === 101) res.flushHeaders()
-    else res.write(Buffer.alloc(0))
-    process.nextTick(() => socket.uncork())
+    return headers
   }
 
   private offer(chunk: Buffer): boolean {
     const { res } = this
-    if (res.writableNeedDrain && res.writableLength >= PIECE_BYTES) {
-      this.after(new Promise((resolve) => res.once('drain', () => resolve(true))), () => this.offer(chunk))
+    if (res.needsDrain && res.bufferedBytes >= PIECE_BYTES) {
+      this.after(new Promise((resolve) => res.onceDrained(() => resolve(true))), () => this.offer(chunk))
       return false
     }
     if (chunk.length > PIECE_BYTES) {
@@ -117,15 +113,21 @@ export class DownstreamResponse implements ResponseHandler {
   private write(chunk: Buffer): boolean {
     const { res } = this
     if (this.failure !== undefined) return false
-    if (res.writableEnded) return true
+    if (res.ended) return true
     if (chunk.length === this.bytesToCome) {
       res.end(chunk)
       return true
     }
     if (this.bytesToCome > 0) this.bytesToCome -= chunk.length
     if (res.write(chunk)) return true
-    if (res.listenerCount('drain') === 0) res.on('drain', () => this.flow())
+    if (!this.isAwaitingDrain) res.onceDrained(() => this.drained())
+    this.isAwaitingDrain = true
     return false
+  }
+
+  private drained(): void {
+    this.isAwaitingDrain = false
+    this.flow()
   }
 
   private after(drawn: Promise<boolean>, next: () => void): void {
@@ -137,7 +139,7 @@ export class DownstreamResponse implements ResponseHandler {
       this.waiting = undefined
       while (this.waiting === undefined && done < queue.length) queue[done++]?.()
       this.holdOver(queue.slice(done))
-      if (!this.res.writableNeedDrain) this.flow()
+      if (!this.res.needsDrain) this.flow()
     })
   }
 
@@ -151,11 +153,4 @@ export class DownstreamResponse implements ResponseHandler {
     this.resume = undefined
     resume?.()
   }
-}
-
-/** Node mangles a `Content-Disposition` that is not ASCII if it comes after `Content-Length`. */
-function lengthLast(headers: HeaderList): HeaderList {
-  const length = headerIn(headers, 'content-length')
-  if (length === undefined) return headers
-  return [...without(headers, (name) => name === 'content-length'), 'content-length', length]
 }

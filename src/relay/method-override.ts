@@ -1,7 +1,7 @@
 // Web frameworks let a request name a method other than its own. These find every such name.
-import type { IncomingHttpHeaders } from 'node:http'
 import { Refusal } from '../grants/refusal.js'
 import { normalisePath } from '../grants/scope/path.js'
+import { type HeaderList, headerIn } from '../http/headers.js'
 
 /** Stands for a method that is named but cannot be made out. No rule knows it, so it is of the strictest class. */
 const UNREADABLE = '?'
@@ -25,10 +25,10 @@ const OTHER_CHARSET = /charset\s*=(?!\s*"?(utf-?8|us-ascii|iso-?8859|latin|windo
 /** Reads as much of `text` as it can judge. `rest` goes in front of what comes next. */
 type FieldScanner = (text: string, last: boolean) => { values: string[]; rest: string }
 
-export function overridesInHead(rawHeaders: string[], query: string): string[] {
+export function overridesInHead(headers: HeaderList, query: string): string[] {
   const values = inFields(query)
-  for (let index = 0; index < rawHeaders.length; index += 2) {
-    if (HEADER.test(rawHeaders[index] ?? '')) values.push(rawHeaders[index + 1] ?? '')
+  for (let index = 0; index < headers.length; index += 2) {
+    if (HEADER.test(headers[index] ?? '')) values.push(headers[index + 1] ?? '')
   }
   return methodsIn(values)
 }
@@ -40,10 +40,9 @@ export class BodyScan {
   private constructor(private readonly read: FieldScanner) {}
 
   /** Undefined for a type in which no server looks. Rack takes a body that has no type for a form. */
-  static of({
-    'content-type': type = '',
-    'content-encoding': coding = 'identity',
-  }: IncomingHttpHeaders): BodyScan | Refusal | undefined {
+  static of(headers: HeaderList): BodyScan | Refusal | undefined {
+    const type = headerIn(headers, 'content-type') ?? ''
+    const coding = headerIn(headers, 'content-encoding') ?? 'identity'
     if (type === '') return new BodyScan(readForm)
     if (!isForm(type)) return /[/+]json/i.test(type) ? new BodyScan(readJson) : undefined
     if (coding !== 'identity' || OTHER_CHARSET.test(type)) {

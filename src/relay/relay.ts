@@ -3,7 +3,6 @@ import type { PreparedRequest } from '../gate/forwarder.js'
 import type { Refusal } from '../grants/refusal.js'
 import type { HttpClient } from '../http/client/client.js'
 import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../http/client/upstream-call.js'
-import { isWebSocket } from '../http/server/listener.js'
 import type { DownstreamRequest } from './downstream-request.js'
 import { DownstreamResponse } from './downstream-response.js'
 
@@ -98,9 +97,8 @@ export class Relay extends HttpExchange {
   protected send(handler: ClientHandler, draw: Draw | undefined): void {
     const { downstream, target } = this
     const { httpClient, origin, path, headers } = target
-    const method = downstream.req.method ?? 'GET'
+    const { method, isWebSocket: webSocket } = downstream.req
     const body = downstream.body(draw)
-    const webSocket = isWebSocket(downstream.req)
     const request: UpstreamRequest = { addressPolicy: 'private', origin, method, path, headers, body, webSocket }
     this.call = httpClient.send(request, target.wrapResponse?.(handler) ?? handler)
   }

@@ -35,7 +35,7 @@ describe('a scan finds the same methods wherever the body is cut', () => {
     const body = Buffer.from(text)
     const cutsOf = fc.array(fc.nat(body.length), { maxLength: 12 })
     const property = fc.property(cutsOf, (cuts) => {
-      const scan = accepted(BodyScan.of({ 'content-type': type }))
+      const scan = accepted(BodyScan.of(['content-type', type]))
       const ends = [...cuts.sort((a, b) => a - b), body.length]
       const found = ends.flatMap((end, index) =>
         scan.next(body.subarray(ends[index - 1] ?? 0, end), index === cuts.length),

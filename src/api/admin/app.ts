@@ -1,6 +1,5 @@
 // The admin API. Each file in this folder adds the routes of one subject, and `serve.ts` adds those that need the doors
 // or the listeners.
-import type { IncomingMessage } from 'node:http'
 import { isIP } from 'node:net'
 import { hostname } from 'node:os'
 import { AdminSessions, isLink } from '../../auth/sessions.js'
@@ -8,6 +7,8 @@ import { hasRole, type User, type Users } from '../../auth/users.js'
 import type { Config } from '../../config/config.js'
 import type { GatewayServices } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
+import { headerIn } from '../../http/headers.js'
+import type { HttpRequest } from '../../http/message.js'
 import type { Monitor } from '../../monitor/monitor.js'
 import { openApi } from '../framework/openapi.js'
 import { type AdminApi, JsonApi, refusalResponse } from '../framework/route.js'
@@ -18,7 +19,6 @@ import { addContractRoutes } from './contracts.js'
 import { addExplainRoute } from './explain/explain.js'
 import { addGrantRoutes } from './grants.js'
 import { addLedgerRoutes } from './ledger.js'
-
 import { addSessionRoutes, OPEN_SESSION, tokenIn } from './sessions.js'
 import { addSiteRoutes } from './sites.js'
 import { addUserRoutes } from './users.js'
@@ -38,7 +38,7 @@ export function adminApi(services: GatewayServices, users: Users, monitor: Monit
   api.app.get('/healthz', (context) => context.text('ok\n'))
   api.app.get('/readyz', (context) => (ready() ? context.text('ready\n') : context.text('not ready\n', 503)))
   api.app.use(browserRules(), async ({ env }, next) => {
-    const refusal = checkOrigin(env.incoming, services.config.value)
+    const refusal = checkOrigin(env.req, services.config.value)
     return refusal === undefined ? next() : refusalResponse(refusal)
   })
 
@@ -60,13 +60,16 @@ export function adminApi(services: GatewayServices, users: Users, monitor: Monit
  * Refuses a request that a foreign page may have sent, whatever token it has. Any page that an operator opens can aim
  * their browser at this port.
  */
-function checkOrigin({ headers, method, url = '' }: IncomingMessage, config: Config): Refusal | undefined {
-  const { host = '', origin, 'sec-fetch-site': site = 'none', 'sec-fetch-dest': destination } = headers
+function checkOrigin({ headers, method, target }: HttpRequest, config: Config): Refusal | undefined {
+  const host = headerIn(headers, 'host') ?? ''
+  const origin = headerIn(headers, 'origin')
+  const site = headerIn(headers, 'sec-fetch-site') ?? 'none'
+  const destination = headerIn(headers, 'sec-fetch-dest')
   const name = URL.parse(`http://${host}`)?.hostname ?? ''
-  if (!url.startsWith('/') || !isOwnName(name, config)) {
+  if (!target.startsWith('/') || !isOwnName(name, config)) {
     return new Refusal('forbidden', `This port does not answer to "${name}". List its names under admin.hosts.`)
   }
-  const followsLink = method === 'GET' && destination === 'document' && /^\/(console\b|$)/.test(url)
+  const followsLink = method === 'GET' && destination === 'document' && /^\/(console\b|$)/.test(target)
   const ownOrigin = origin === undefined || origin === config.admin.url || URL.parse(origin)?.host === host
   if (ownOrigin && (site === 'none' || site === 'same-origin' || followsLink)) return undefined
   return new Refusal('forbidden', 'Requests from other sites are not honoured here.')

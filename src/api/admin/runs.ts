@@ -79,7 +79,7 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
         },
         cancel: () => clearInterval(heartbeat),
       })
-      context.env.outgoing.once('close', onHangUp)
+      context.env.res.on('close', onHangUp)
       return new Response(body, { headers: { 'content-type': 'text/plain', 'transfer-encoding': 'chunked' } })
     },
   })

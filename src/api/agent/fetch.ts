@@ -1,8 +1,8 @@
-import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
 import { z } from 'zod'
 import { type Fetcher, fetched, fetchRequest, webAddress } from '../../doors/egress/fetch/fetcher.js'
 import type { Caller } from '../../gate/authenticate.js'
 import { Refusal } from '../../grants/refusal.js'
+import { alreadySent } from '../../http/server/hono.js'
 import { SendQueue } from '../../http/server/send-queue.js'
 import { type JsonApi, nothing } from '../framework/route.js'
 
@@ -16,15 +16,11 @@ export function addFetchRoutes(api: JsonApi<Caller>, fetcher: Fetcher): void {
       if (page instanceof Refusal) return page
       // A page can be large, so it counts against the memory for replies until its client has read it.
       const body = `${JSON.stringify(page)}\n`
-      const length = Buffer.byteLength(body)
-      const { outgoing } = context.env
-      outgoing.writeHead(200, {
-        'content-type': 'application/json',
-        'cache-control': 'no-store',
-        'content-length': length,
-      })
-      new SendQueue(outgoing, fetcher.memory).end(body)
-      return RESPONSE_ALREADY_SENT
+      const length = String(Buffer.byteLength(body))
+      const { res } = context.env
+      res.writeHead(200, ['content-type', 'application/json', 'cache-control', 'no-store', 'content-length', length])
+      new SendQueue(res, fetcher.memory).end(body)
+      return alreadySent()
     },
   })
 

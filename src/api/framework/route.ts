@@ -1,4 +1,3 @@
-import type { HttpBindings } from '@hono/node-server'
 import { type Context, Hono } from 'hono'
 import { z } from 'zod'
 import type { Cancellation } from '../../async/cancellation.js'
@@ -7,6 +6,8 @@ import { parseInput } from '../../config/issues.js'
 import type { Services } from '../../gate/services.js'
 import { JsonObject, plainJson, readJson } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
+import { headerPairs } from '../../http/headers.js'
+import type { HonoBindings } from '../../http/server/hono.js'
 import { renderRefusal } from '../../http/server/refusal-response.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
 import { refusalForFault } from '../../store/faults.js'
@@ -16,7 +17,7 @@ const MAX_REQUEST_BYTES = 2 ** 20
 /** Fields in a person's or an agent's own words. They go into the ledger, so any secret in them is redacted. */
 const FREE_TEXT_FIELDS = ['agent', 'task', 'purpose', 'reason']
 
-type Bindings = { Bindings: HttpBindings }
+type Bindings = { Bindings: HonoBindings }
 
 /** A route's description, from which it is both checked and documented. */
 export interface Route<Input extends z.ZodType = z.ZodType, Output extends z.ZodType = z.ZodType> {
@@ -86,9 +87,9 @@ export class JsonApi<Principal> {
     this.app.on(route.method, route.path, async (context) => {
       const beforeBody = await this.authenticate(context, route)
       if (beforeBody instanceof Refusal) return refusalResponse(beforeBody)
-      const downstream = new DownstreamRequest(context.env.incoming, context.env.outgoing)
+      const downstream = new DownstreamRequest(context.env.req, context.env.res)
       // A body can be held back for as long as its sender likes, so after a wait for it the token is checked again.
-      const bodyHasArrived = route.method !== 'POST' || downstream.req.complete
+      const bodyHasArrived = route.method !== 'POST' || (downstream.req.body?.hasArrived ?? true)
       const given = route.method === 'POST' ? await this.readBody(downstream, route) : context.req.query()
       const caller = bodyHasArrived ? beforeBody : await this.authenticate(context, route)
       if (caller instanceof Refusal) return refusalResponse(caller)
@@ -128,7 +129,7 @@ export class JsonApi<Principal> {
 
 export function refusalResponse(refusal: Refusal): Response {
   const { status, headers, body } = renderRefusal(refusal)
-  return new Response(body, { status, headers })
+  return new Response(body, { status, headers: headerPairs(headers) })
 }
 
 /** The schema of an empty input or output. */

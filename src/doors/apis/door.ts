@@ -1,10 +1,10 @@
-import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Caller } from '../../gate/authenticate.js'
 import type { ServicesWith } from '../../gate/open.js'
 import type { Args } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { ApiPermit } from '../../hosts/pace/api-permit.js'
 import type { HostStates } from '../../hosts/states.js'
+import type { HttpRequest, HttpResponse } from '../../http/message.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
 import { describe } from '../../relay/describe.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
@@ -31,9 +31,9 @@ export class ApisDoor {
   }
 
   /** `/api/NAME/...` on the gateway port. */
-  async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const [, name = '', rest = ''] = /^\/api\/([^/?]*)(.*)$/s.exec(req.url ?? '') ?? []
-    const attempted = { door: 'tools', method: req.method ?? '', target: name + rest } as const
+  async handle(req: HttpRequest, res: HttpResponse): Promise<void> {
+    const [, name = '', rest = ''] = /^\/api\/([^/?]*)(.*)$/s.exec(req.target) ?? []
+    const attempted = { door: 'tools', method: req.method, target: name + rest } as const
     const caller = await this.services.gate.identify(tokenOf(req))
     if (caller instanceof Refusal)
       return sendRefusal(res, await this.services.gate.refuse(undefined, attempted, caller))
@@ -94,10 +94,7 @@ export class ApisDoor {
     target: string,
     why: Refusal,
   ): Promise<void> {
-    sendRefusal(
-      res,
-      await this.services.gate.refuse(caller, { method: req.method ?? '', ...ledgerNameOf(api, target) }, why),
-    )
+    sendRefusal(res, await this.services.gate.refuse(caller, { method: req.method, ...ledgerNameOf(api, target) }, why))
   }
 }
 

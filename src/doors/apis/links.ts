@@ -1,5 +1,5 @@
-import type { IncomingMessage } from 'node:http'
-import type { HeaderList } from '../../http/headers.js'
+import { type HeaderList, headerIn } from '../../http/headers.js'
+import type { HttpRequest } from '../../http/message.js'
 import { resolveHttpUrl } from '../../syntax/redirects.js'
 import { isBelow, type UpstreamApi } from './registry.js'
 
@@ -7,14 +7,14 @@ import { isBelow, type UpstreamApi } from './registry.js'
  * We follow no redirect; the client does, and that is a new request. For one that came by `/api/NAME/`, an address
  * inside the API is made to lead back through the gateway, and any other to where the API meant.
  */
-export function relink(headers: HeaderList, api: UpstreamApi, target: string, req: IncomingMessage): void {
+export function relink(headers: HeaderList, api: UpstreamApi, target: string, req: HttpRequest): void {
   for (let index = 0; index < headers.length; index += 2) {
     const name = headers[index]
     const value = headers[index + 1] ?? ''
     if (name === 'location' || name === 'content-location') headers[index + 1] = resolve(value, api, target, '')
     if (name !== 'link') continue
     // Clients that page by these take them for whole URLs.
-    const gateway = `${'encrypted' in req.socket ? 'https' : 'http'}://${req.headers.host}`
+    const gateway = `${req.connection.encrypted ? 'https' : 'http'}://${headerIn(req.headers, 'host')}`
     headers[index + 1] = value.replace(/(?<=<)[^<>]*(?=>)/g, (link) => resolve(link, api, target, gateway))
   }
 }

@@ -1,8 +1,8 @@
 // What an API is sent of an agent's request: never a token of ours, and nothing that gets round a check.
-import type { IncomingMessage } from 'node:http'
 import { tokenIn } from '../../gate/tokens.js'
 import { Refusal } from '../../grants/refusal.js'
-import { bearerToken, endToEnd, type HeaderList } from '../../http/headers.js'
+import { bearerToken, endToEnd, type HeaderList, headerIn } from '../../http/headers.js'
+import type { HttpRequest } from '../../http/message.js'
 import { decodeBasic } from '../../relay/redact/host-secrets.js'
 import type { UpstreamApi } from './registry.js'
 
@@ -16,10 +16,10 @@ const RANGE_HEADER = /^(?!content-).*range$/
 const CHARSET_PARAMETER = /;\s*charset\s*=[^;,]*/gi
 
 /** A client puts its key wherever its API wants it, so the token is taken from any header. */
-export function tokenOf({ headers, rawHeaders }: IncomingMessage): string | undefined {
-  const bearer = bearerToken(headers.authorization)
+export function tokenOf({ headers }: HttpRequest): string | undefined {
+  const bearer = bearerToken(headerIn(headers, 'authorization'))
   if (bearer?.startsWith('mgt_')) return bearer
-  return rawHeaders.map((text) => tokenIn(readable(text))).find((token) => token?.startsWith('mgt_')) ?? bearer
+  return headers.map((text) => tokenIn(readable(text))).find((token) => token?.startsWith('mgt_')) ?? bearer
 }
 
 /** For clients that repeat their key in the query. In the path it cannot be left out. */
@@ -34,8 +34,8 @@ export function withoutTokens(target: string): string | Refusal {
   return kept.length > 0 ? `${path}?${kept.join('&')}` : path
 }
 
-export function headersFor(api: UpstreamApi, req: IncomingMessage): HeaderList {
-  const given = endToEnd(req.rawHeaders)
+export function headersFor(api: UpstreamApi, req: HttpRequest): HeaderList {
+  const given = endToEnd(req.headers)
   const own = api.config.headers
   const headers: HeaderList = []
   for (let index = 0; index < given.length; index += 2) {
@@ -52,12 +52,7 @@ export function headersFor(api: UpstreamApi, req: IncomingMessage): HeaderList {
   return headers
 }
 
-function isWithheld(
-  { hasCredentials, secrets }: UpstreamApi,
-  method: string | undefined,
-  name: string,
-  value: string,
-): boolean {
+function isWithheld({ hasCredentials, secrets }: UpstreamApi, method: string, name: string, value: string): boolean {
   if (hasCredentials && KEY_HEADER.test(name)) return true
   if (tokenIn(readable(value)) !== undefined || REROUTING_HEADER.test(name)) return true
   if (secrets === undefined) return false

@@ -104,7 +104,7 @@ export class EgressDoor {
     origin: string,
     target: string,
   ): Promise<Refusal | undefined> {
-    const { method = '', rawHeaders } = downstream.req
+    const { method, headers } = downstream.req
     const host = this.hosts().at(origin)
     const refuse = (why: Refusal): Promise<Refusal> =>
       this.services.gate.refuse(caller, { door: 'egress', method, target: host.base + target, host: host.name }, why)
@@ -113,7 +113,7 @@ export class EgressDoor {
     if (path instanceof Refusal) return refuse(path)
     const operation = await describe(downstream, destination(host, path), host.classifier)
     if (operation instanceof Refusal) return refuse(operation)
-    return await this.pass(caller, { operation, host, path, headers: endToEnd(rawHeaders), token }, downstream)
+    return await this.pass(caller, { operation, host, path, headers: endToEnd(headers), token }, downstream)
   }
 
   /** Sends one GET through the gate for a client in this process. It follows no redirect. */

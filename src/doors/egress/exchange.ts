@@ -1,6 +1,5 @@
 import type { Draw, Outcome } from '../../gate/draw.js'
 import { Refusal } from '../../grants/refusal.js'
-import { isWebSocket } from '../../http/server/listener.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { DownstreamResponse } from '../../relay/downstream-response.js'
 import { type ClientHandler, HttpExchange } from '../../relay/relay.js'
@@ -67,7 +66,7 @@ export class EgressExchange extends HttpExchange {
     const { host, method, pathAndQuery: path } = request
     const downstream = this.client instanceof ProcessClient ? undefined : this.client
     const body = downstream?.body(draw) ?? null
-    const webSocket = downstream !== undefined && isWebSocket(downstream.req)
+    const webSocket = downstream?.req.isWebSocket
     const idempotent = request.isRead && body === null
     const originRequest = { host, method, path, headers: listOf(plan.miss.headers), body, webSocket, idempotent }
     this.response = new SharedResponse(shared, request, plan, handler, () => this.call?.abort())

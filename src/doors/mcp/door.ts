@@ -1,9 +1,9 @@
-import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { BuiltinTool } from '../../gate/builtin-tool.js'
 import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
 import { memoryOfJson } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
-import { bearerToken } from '../../http/headers.js'
+import { bearerToken, headerIn } from '../../http/headers.js'
+import type { HttpRequest, HttpResponse } from '../../http/message.js'
 import type { ReplyMemory } from '../../http/reply-memory.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
 import { traceIn } from '../../http/trace.js'
@@ -53,13 +53,13 @@ export class McpDoor {
     })
   }
 
-  async handle(req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const { authorization, origin } = req.headers
-    const route = ROUTE.exec(req.url ?? '')
+  async handle(req: HttpRequest, res: HttpResponse): Promise<void> {
+    const origin = headerIn(req.headers, 'origin')
+    const route = ROUTE.exec(req.target)
     const only = route?.[1]
     const caller =
       origin === undefined || LOCAL_ORIGIN.test(origin)
-        ? await this.services.gate.identify(bearerToken(authorization))
+        ? await this.services.gate.identify(bearerToken(headerIn(req.headers, 'authorization')))
         : new Refusal('forbidden', 'MCP is not served to web pages of other origins.')
     let refusal: Refusal | undefined
     if (caller instanceof Refusal) {
@@ -71,7 +71,7 @@ export class McpDoor {
       refusal = await (req.method === 'POST' ? this.post(scope, req, res) : this.ofSession(scope, req, res))
     }
     if (refusal === undefined) return
-    const attempted = { door: 'tools', method: req.method ?? '', target: only ?? 'mcp' } as const
+    const attempted = { door: 'tools', method: req.method, target: only ?? 'mcp' } as const
     sendRefusal(
       res,
       await this.services.gate.refuse(caller instanceof Refusal ? undefined : caller, attempted, refusal),
@@ -83,19 +83,16 @@ export class McpDoor {
   }
 
   /** `GET` opens a legacy session's stream, and `DELETE` ends the session. */
-  private async ofSession(
-    scope: EndpointScope,
-    req: IncomingMessage,
-    res: ServerResponse,
-  ): Promise<Refusal | undefined> {
-    if (req.headers['mcp-session-id'] === undefined || (req.method !== 'GET' && req.method !== 'DELETE')) {
-      res.writeHead(405, { allow: 'POST' }).end()
+  private async ofSession(scope: EndpointScope, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
+    const id = headerIn(req.headers, 'mcp-session-id')
+    if (id === undefined || (req.method !== 'GET' && req.method !== 'DELETE')) {
+      res.writeHead(405, ['allow', 'POST']).end()
       return undefined
     }
     const session = this.sessionOf(scope, req)
     if (session instanceof Refusal) return session
     if (req.method === 'DELETE') {
-      this.legacy.sessions.end(String(req.headers['mcp-session-id']), session)
+      this.legacy.sessions.end(id, session)
       res.end()
       return undefined
     }
@@ -105,7 +102,7 @@ export class McpDoor {
   }
 
   /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
-  private async post(scope: EndpointScope, req: IncomingMessage, res: ServerResponse): Promise<Refusal | undefined> {
+  private async post(scope: EndpointScope, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
     const downstream = new DownstreamRequest(req, res)
     const body = await downstream.readBody()
     if (body instanceof Refusal) return body
@@ -123,7 +120,7 @@ export class McpDoor {
 
     const messages = Array.isArray(read) ? read : [read]
     const requests = messages.filter(isRequest)
-    if (req.headers.traceparent !== undefined) for (const request of requests) carryTrace(request, req)
+    if (headerIn(req.headers, 'traceparent') !== undefined) for (const request of requests) carryTrace(request, req)
     // A tool call is left to the gate, so that its model is told in words. A notification asks for nothing.
     const ended = messages.some(({ id, method }) => id !== undefined && method !== 'tools/call')
       ? await scope.ended()
@@ -133,7 +130,7 @@ export class McpDoor {
     if (messages.some((message) => isModern(message, req))) {
       if (Array.isArray(read)) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
       if (isRequest(read)) await this.modern.serve(scope, read, this.writer(scope, res))
-      else res.writeHead(202).end()
+      else res.writeHead(202, []).end()
       return undefined
     }
 
@@ -143,7 +140,7 @@ export class McpDoor {
     for (const message of messages) this.legacy.take(session, message)
     const [first] = requests
     if (first === undefined) {
-      res.writeHead(202).end()
+      res.writeHead(202, []).end()
     } else if (Array.isArray(read)) {
       const writer = this.writer(scope, res, requests.length)
       writer.stream()
@@ -154,27 +151,27 @@ export class McpDoor {
     return undefined
   }
 
-  private writer({ caller }: EndpointScope, res: ServerResponse, replies?: number): ResponseWriter {
+  private writer({ caller }: EndpointScope, res: HttpResponse, replies?: number): ResponseWriter {
     const { services } = this
-    const recorder = new MarkerRecorder(services, caller.grant, MCP_SOURCE, () => res.destroy())
+    const recorder = new MarkerRecorder(services, caller.grant, MCP_SOURCE, () => res.abort())
     return new ResponseWriter(res, services.redactor, recorder, this.memory, replies)
   }
 
-  private sessionOf(scope: EndpointScope, { headers }: IncomingMessage): LegacySession | Refusal {
-    const id = headers['mcp-session-id']
-    const session = id === undefined ? this.legacy.passing(scope) : this.legacy.sessions.find(scope, String(id))
+  private sessionOf(scope: EndpointScope, { headers }: HttpRequest): LegacySession | Refusal {
+    const id = headerIn(headers, 'mcp-session-id')
+    const session = id === undefined ? this.legacy.passing(scope) : this.legacy.sessions.find(scope, id)
     return session ?? new Refusal('not_found', 'This grant has no such MCP session. Initialize a new one.')
   }
 }
 
 /** A server behind stdio has no headers, so the trace travels in `_meta`, unless the client put one there itself. */
-function carryTrace(request: JsonRpcMessage, { headers }: IncomingMessage): void {
+function carryTrace(request: JsonRpcMessage, { headers }: HttpRequest): void {
   if (request.meta.has('traceparent')) return
-  for (const [name, value] of traceIn((name) => headers[name])) request.meta.set(name, JSON.stringify(value))
+  for (const [name, value] of traceIn((name) => headerIn(headers, name))) request.meta.set(name, JSON.stringify(value))
 }
 
-function isModern({ meta, method }: JsonRpcMessage, { headers }: IncomingMessage): boolean {
-  const version = headers['mcp-protocol-version']
-  const claimed = version !== undefined && !LEGACY_VERSIONS.includes(String(version)) && method !== 'initialize'
+function isModern({ meta, method }: JsonRpcMessage, { headers }: HttpRequest): boolean {
+  const version = headerIn(headers, 'mcp-protocol-version')
+  const claimed = version !== undefined && !LEGACY_VERSIONS.includes(version) && method !== 'initialize'
   return claimed || meta.has(META.version)
 }

@@ -1,9 +1,9 @@
-import type { IncomingMessage, ServerResponse } from 'node:http'
 import { withTimeout } from '../../async/cancellation.js'
 import type { Config } from '../../config/config.js'
 import { resolveCertificate } from '../../config/sections/tls.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
+import type { HttpRequest, HttpResponse } from '../../http/message.js'
 import { Listener } from '../../http/server/listener.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
@@ -14,6 +14,7 @@ import type { TrustedIssuer } from './auth/workload.js'
 import { answerPreflight, isPreflight } from './cors.js'
 import { SiteHandler } from './handler.js'
 import { CHECK_PATH, ForwardAuth, isCheck, unwrap } from './modes/forward-auth.js'
+import type { SiteRequest } from './modes/mode.js'
 import { ReverseProxy } from './modes/reverse-proxy.js'
 import { compileIssuers, compileSite, type Site } from './site.js'
 
@@ -68,23 +69,27 @@ export class SiteDoor {
     this.sites = sites
   }
 
-  private handle(name: string, req: IncomingMessage, res: ServerResponse): Promise<void> | void {
+  private handle(name: string, req: HttpRequest, res: HttpResponse): Promise<void> | void {
     const site = this.sites.get(name)
     if (site === undefined) return sendRefusal(res, new Refusal('not_found', 'This site is no longer served.'))
-    const target = req.url ?? ''
+    const { target } = req
     const checked = isCheck(site, target)
     if (!checked && isOwnPath(target)) return this.endpoints.handle(site, req, res)
-    const request = { site, downstream: new DownstreamRequest(req, res), client: this.clients.of(req, site.trusted) }
-    if (site.config.forward_auth === undefined) return this.guard.handle(request, this.inline)
+    if (site.config.forward_auth === undefined) return this.guard.handle(this.siteRequest(site, req, res), this.inline)
 
     // Traefik cannot restore the check's answer to a preflight, so its recipe sends preflights here.
     if (!checked && isPreflight(req)) return answerPreflight(req, res)
-    if (!checked || !inRanges(this.clients.peer(req.socket).address, site.trusted)) {
+    if (!checked || !inRanges(this.clients.peer(req.connection).address, site.trusted)) {
       const detail = `This port answers only ${CHECK_PATH}, and only to \`trusted_proxies\`.`
       return sendRefusal(res, new Refusal('forbidden', detail))
     }
-    const flaw = unwrap(site, req)
-    if (flaw !== undefined) return sendRefusal(res, flaw)
+    const original = unwrap(site, req)
+    if (original instanceof Refusal) return sendRefusal(res, original)
+    const request = this.siteRequest(site, original, res)
     if (!this.check.repeat(request)) return this.guard.handle(request, this.check)
+  }
+
+  private siteRequest(site: Site, req: HttpRequest, res: HttpResponse): SiteRequest {
+    return { site, downstream: new DownstreamRequest(req, res), client: this.clients.of(req, site.trusted) }
   }
 }

@@ -8,6 +8,7 @@ import type { RefusedRequest } from '../../gate/recording.js'
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { readPath } from '../../grants/scope/path.js'
+import { headerLines } from '../../http/headers.js'
 import { clip } from '../../redaction/redactor.js'
 import { describe } from '../../relay/describe.js'
 import type { ContractIssuer } from './admission/contracts.js'
@@ -66,7 +67,7 @@ export class SiteHandler {
     preflight: boolean,
   ): Promise<void> {
     const { site, downstream, client } = request
-    const rule = anonymousRuleFor(site.anonymousRules, client.address, downstream.req.headers, operation)
+    const rule = anonymousRuleFor(site.anonymousRules, client.address, downstream.req, operation)
     if (rule === undefined) {
       if (preflight) return operation.observed ? this.uncharged(request, mode) : mode.preflight(request)
       const detail = 'This site asks for a contract; `admission` says how to get one.'
@@ -113,17 +114,18 @@ export class SiteHandler {
     refusal: Refusal,
   ): Promise<void> {
     const { site, downstream, client } = request
-    const { method = '', url: target = '', headers } = downstream.req
+    const { method, target, headers } = downstream.req
     const observed = site.config.mode === 'observe' || undefined
     const attempted: RefusedRequest = operation ?? { door: 'site', method, target, host: site.host, observed }
-    const user_agent = headers['user-agent'] && clip(this.services.redactor.text(headers['user-agent']), MAX_USER_AGENT)
+    const [userAgent] = headerLines(headers, 'user-agent')
+    const user_agent = userAgent && clip(this.services.redactor.text(userAgent), MAX_USER_AGENT)
     await this.services.refusals.record(undefined, attempted, refusal, { address: client.text, user_agent })
     await this.answer(request, mode, refusal)
   }
 
   private async answer(request: SiteRequest, mode: SiteMode, refusal: Refusal, party?: SiteCaller): Promise<void> {
     const { site, downstream } = request
-    const passable = downstream.intact && downstream.req.url?.startsWith('/')
+    const passable = downstream.intact && downstream.req.target.startsWith('/')
     if (downstream.gone) return
     if (site.config.mode === 'observe' && passable) return this.uncharged(request, mode, party)
     await this.brakes[party?.contracted ? 'holders' : 'others'].apply()
@@ -132,7 +134,7 @@ export class SiteHandler {
 }
 
 function operationOf({ site, downstream }: SiteRequest): Promise<Operation | Refusal> {
-  const target = downstream.req.url ?? ''
+  const { target } = downstream.req
   const path = readPath(target)
   if (path instanceof Refusal) return Promise.resolve(path)
   return describe(

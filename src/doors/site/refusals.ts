@@ -1,4 +1,5 @@
 import type { Refusal } from '../../grants/refusal.js'
+import { withHeader } from '../../http/headers.js'
 import { type Rendered, renderRefusal } from '../../http/server/refusal-response.js'
 import { admissionInstructions, RESOURCE_METADATA } from './admission/metadata.js'
 import { presentedToken } from './auth/authenticate.js'
@@ -11,18 +12,21 @@ const MAX_TARGET_IN_CHALLENGE = 2048
 /** A refusal as a site gives it: readable from any page, and with a 401, how to get a contract. */
 export function renderForSite(request: SiteRequest, refusal: Refusal): Rendered {
   const { status, headers, body } = renderRefusal(refusal)
-  Object.assign(headers, CROSS_ORIGIN)
+  headers.push(...CROSS_ORIGIN)
   if (status !== 401) return { status, headers, body }
   const invited = `${JSON.stringify({ ...JSON.parse(body), admission: admissionInstructions(request.site) })}\n`
-  headers['content-length'] = String(Buffer.byteLength(invited))
-  headers['www-authenticate'] = challenge(request, refusal)
-  return { status, headers, body: invited }
+  const challenged = withHeader(headers, 'www-authenticate', challenge(request, refusal))
+  return {
+    status,
+    headers: withHeader(challenged, 'content-length', String(Buffer.byteLength(invited))),
+    body: invited,
+  }
 }
 
 /** RFC 6750, section 3; RFC 9449, section 7.1; RFC 9728, section 5.1. */
 function challenge({ site, downstream }: SiteRequest, refusal: Refusal): string {
-  const { url = '', headers } = downstream.req
-  const quotable = url.replace(/["\\]/g, encodeURIComponent)
+  const { target: sent, headers } = downstream.req
+  const quotable = sent.replace(/["\\]/g, encodeURIComponent)
   const target = quotable.length > MAX_TARGET_IN_CHALLENGE ? '' : quotable
   const metadata = `resource_metadata="${site.url}${RESOURCE_METADATA}${target}", realm="admission"`
   const dpop = `DPoP algs="${DPOP_ALGORITHMS.join(' ')}", ${metadata}`

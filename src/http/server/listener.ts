@@ -1,64 +1,80 @@
+// The server side of HTTP. `Listener` is a port, and gives each request to a handler as the interfaces of `../message.ts`.
+// This file, `node-message.ts`, `read-ahead.ts`, `parse-errors.ts`, `tls.ts` and `hono.ts` depend on Node's HTTP server,
+// and hold every workaround for it. The other files of this folder would serve any server.
 import { once } from 'node:events'
 import { createServer, type IncomingMessage, type Server, ServerResponse } from 'node:http'
 import type { Socket } from 'node:net'
 import type { Logger } from 'pino'
 import type { Certificate } from '../../config/sections/tls.js'
 import type { Endpoint } from '../../config/values.js'
-import { Refusal } from '../../grants/refusal.js'
+import type { Refusal } from '../../grants/refusal.js'
 import { refusalForFault } from '../../store/faults.js'
-import { MemoryBudget, PortRequest, READ_AHEAD_ROOM_BYTES } from './memory-budget.js'
-import { MAX_HEADER_BYTES, refuseUnreadable } from './parse-errors.js'
+import type { Dialer } from '../client/dialer.js'
+import { headerPairs, isWebSocketHandshake } from '../headers.js'
+import type { HttpConnection, HttpRequest, HttpResponse, RequestHandler } from '../message.js'
+import { checkRequestHeaders, MAX_HEADER_BYTES } from './header-limits.js'
+import { BODY_MEMORY_BYTES, MemoryBudget, READ_AHEAD_MEMORY_BYTES } from './memory-budget.js'
+import { NodeConnection, NodeHttpResponse, toHttpRequest } from './node-message.js'
+import { answerParseError } from './parse-errors.js'
 import { closeIfAbandoned } from './read-ahead.js'
 import { sendRefusal } from './refusal-response.js'
 import { RequestScheduler } from './scheduler.js'
 import { terminateTls } from './tls.js'
 
-const MAX_HEADERS = 1000
-const KEEP_ALIVE_MS = 75_000
+/** The queue of connections that wait to be accepted. It is long, so that a whole fleet can connect at once. */
 const BACKLOG = 8192
-/** Node would keep one of two such headers and hide the other, which an origin might prefer. */
-const SINGLE = /^(authorization|proxy-authorization|host|content-type|content-encoding)$/i
 
-/** WebSocket handshakes come here too, with a response of their own. */
-export type Handler = (req: IncomingMessage, res: ServerResponse) => Promise<void> | void
+const SERVER_OPTIONS = {
+  // Uploads and streams take as long as they take. A grant's end time bounds them, not a timeout.
+  requestTimeout: 0,
+  headersTimeout: 60_000,
+  // This is longer than the 60 s that load balancers commonly keep an idle connection, so that they close it first.
+  keepAliveTimeout: 75_000,
+  // TCP probes find a client that has vanished without closing.
+  keepAlive: true,
+  keepAliveInitialDelay: 60_000,
+  maxHeaderSize: MAX_HEADER_BYTES,
+  // Node 20 lacks this option, and gives us every upgrade. Node 26 cannot parse a declined one again if it has a body.
+  shouldUpgradeCallback: asksForWebSocket,
+}
 
-/** An HTTP port with the limits and the manners that all of ours share. */
+/**
+ * Answers a `CONNECT`. It either writes its own answer to the socket and keeps the socket, or gives a refusal for the
+ * port to send. `headerRefusal` is set if the headers would have kept any other request from its handler.
+ */
+export type ConnectHandler = (req: HttpRequest, socket: Socket, headerRefusal?: Refusal) => Promise<Refusal | undefined>
+
+/** Counts the connections of one or more ports. */
+export interface ConnectionLimit {
+  /** False closes the new connection at once. After true, `releaseConnection` is called when it closes. */
+  admitConnection(): boolean
+  releaseConnection(): void
+}
+
+/** An HTTP port, with the limits and timeouts that all of the gateway's ports share. */
 export class Listener {
-  readonly server: Server
+  connectionLimit: ConnectionLimit | undefined
+  private readonly server: Server = createServer(SERVER_OPTIONS)
   private readonly sockets = new Set<Socket>()
-  private readonly room = new MemoryBudget()
-  private readonly readAheadRoom = new MemoryBudget(READ_AHEAD_ROOM_BYTES)
+  private readonly connections = new WeakMap<Socket, NodeConnection>()
+  private readonly bodyMemory = new MemoryBudget(BODY_MEMORY_BYTES)
+  private readonly readAheadMemory = new MemoryBudget(READ_AHEAD_MEMORY_BYTES)
   private readonly scheduler = new RequestScheduler()
   private scheme = 'http'
   private draining = false
 
   constructor(
-    private readonly handler: Handler,
+    private readonly handler: RequestHandler,
     private readonly log: Logger,
   ) {
-    // Uploads and streams take as long as they take: a grant's end time bounds them, not a timeout.
-    const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: KEEP_ALIVE_MS }
-    const probes = { keepAlive: true, keepAliveInitialDelay: 60_000 }
-    // Node 20 lacks this option, and gives us every offer. Node 26 cannot read one again if it has a body.
-    const upgrades = { shouldUpgradeCallback: isWebSocket }
-    this.server = createServer({
-      ...timeouts,
-      ...probes,
-      ...upgrades,
-      maxHeaderSize: MAX_HEADER_BYTES,
-      IncomingMessage: PortRequest,
-    })
+    // Node would silently drop the headers past its count. `checkRequestHeaders` refuses the request instead.
     this.server.maxHeadersCount = 0
-    this.server.on('request', (req, res) => this.accept(req, res))
+    this.server.on('request', (incoming, outgoing) => this.schedule(incoming, outgoing))
     // `100 Continue` is sent when the body is first wanted, so a refusal comes before the body does.
-    this.server.on('checkContinue', (req, res) => this.accept(req, res))
-    this.server.on('clientError', refuseUnreadable)
-    this.server.on('upgrade', (req, _socket, head) => this.upgrade(req, head))
-    this.server.on('connection', (socket) => {
-      if (this.sockets.has(socket)) return
-      this.sockets.add(socket.once('close', () => this.sockets.delete(socket)))
-      this.scheduler.connected()
-    })
+    this.server.on('checkContinue', (incoming, outgoing) => this.schedule(incoming, outgoing))
+    this.server.on('clientError', answerParseError)
+    this.server.on('upgrade', (incoming, _socket, head) => this.upgrade(incoming, head))
+    this.server.on('connection', (socket) => this.track(socket))
   }
 
   get port(): number {
@@ -66,7 +82,7 @@ export class Listener {
     return typeof address === 'object' && address !== null ? address.port : 0
   }
 
-  /** With a certificate, it will speak nothing but TLS. Call it once, before `listen`. */
+  /** With a certificate, the port will speak nothing but TLS. Call this once, before `listen`. */
   secure(certificate: Certificate | undefined): this {
     if (certificate === undefined) return this
     terminateTls(this.server, certificate, this.log)
@@ -74,7 +90,31 @@ export class Listener {
     return this
   }
 
-  /** Gives the URL at which this machine reaches it. */
+  /** Keeps agents' requests from being forwarded to this port. */
+  forbidDialing(dialer: Pick<Dialer, 'forbidOwnPort'>): void {
+    dialer.forbidOwnPort(this.server)
+  }
+
+  /** Makes the port take `CONNECT`. Without a handler, such a request's connection is closed. */
+  onConnect(handler: ConnectHandler): void {
+    this.server.on('connect', async (incoming: IncomingMessage, _socket, head: Buffer) => {
+      const { socket } = incoming
+      if (!takeOverSocket(socket, head)) return
+      const headerRefusal = checkRequestHeaders(incoming.rawHeaders)
+      const req = toHttpRequest(incoming, undefined, this.connectionOf(socket))
+      const refusal = await handler(req, socket, headerRefusal).catch((error) => refusalForFault(error, this.log))
+      if (refusal === undefined || socket.destroyed) return
+      sendRefusal(new NodeHttpResponse(req, responseOnRawSocket(incoming)), refusal, true)
+    })
+  }
+
+  /** Serves the requests inside a tunnel like any others. Gives the connection that they will carry. */
+  adopt(socket: Socket): HttpConnection {
+    this.server.emit('connection', socket)
+    return this.connectionOf(socket)
+  }
+
+  /** Gives the URL at which this machine reaches the port. */
   async listen({ host, port }: Endpoint): Promise<string> {
     try {
       await once(this.server.listen({ host, port, backlog: BACKLOG }), 'listening')
@@ -96,98 +136,104 @@ export class Listener {
     for (const socket of this.sockets) socket.destroy()
   }
 
-  private accept(req: IncomingMessage, res: ServerResponse): void {
-    // A pipelined request waits its turn: until then its response would not learn of a hang-up, and so hold a slot.
-    // By the next turn of the event loop, the one before it has given its own slot back.
-    if (res.socket === null) res.once('socket', () => setImmediate(() => res.destroyed || this.accept(req, res)))
-    else if (this.scheduler.enter()) this.start(req, res)
-    else this.scheduler.wait(() => res.destroyed || this.start(req, res))
+  private track(socket: Socket): void {
+    // A socket comes here a second time after a declined upgrade, and when it carries a tunnel without TLS.
+    if (this.sockets.has(socket)) return
+    this.scheduler.noteNewConnection()
+    const limit = this.connectionLimit
+    if (limit?.admitConnection() === false) {
+      socket.destroy()
+      return
+    }
+    this.sockets.add(socket)
+    socket.once('close', () => {
+      this.sockets.delete(socket)
+      limit?.releaseConnection()
+    })
   }
 
-  private start(req: IncomingMessage, res: ServerResponse): void {
-    if (this.draining) res.shouldKeepAlive = false
-    if (req instanceof PortRequest) {
-      req.room = this.room
-      req.readAheadRoom = this.readAheadRoom
+  private connectionOf(socket: Socket): NodeConnection {
+    let connection = this.connections.get(socket)
+    if (connection === undefined) {
+      connection = new NodeConnection(socket, this.bodyMemory, this.readAheadMemory)
+      this.connections.set(socket, connection)
     }
-    const flaw = flawIn(req.rawHeaders)
+    return connection
+  }
+
+  private schedule(incoming: IncomingMessage, outgoing: ServerResponse): void {
+    if (outgoing.socket === null) {
+      // A pipelined request waits until its response has the socket. Before that it would not learn of a hang-up, and
+      // so would hold a slot. By the next turn of the event loop, the request before it has given its own slot back.
+      outgoing.once('socket', () => setImmediate(() => outgoing.destroyed || this.schedule(incoming, outgoing)))
+    } else if (this.scheduler.tryStart()) {
+      this.start(incoming, outgoing)
+    } else {
+      this.scheduler.enqueue(() => outgoing.destroyed || this.start(incoming, outgoing))
+    }
+  }
+
+  private start(incoming: IncomingMessage, outgoing: ServerResponse): void {
+    const headerRefusal = checkRequestHeaders(incoming.rawHeaders)
+    const req = toHttpRequest(incoming, outgoing, this.connectionOf(incoming.socket))
+    const res = new NodeHttpResponse(req, outgoing)
+    if (this.draining || headerRefusal !== undefined) res.disableKeepAlive()
     try {
-      if (flaw !== undefined) sendRefusal(res, flaw, { connection: 'close' })
-      else this.handler(req, res)?.catch((error) => this.failed(res, error))
+      if (headerRefusal !== undefined) sendRefusal(res, headerRefusal)
+      else this.handler(req, res)?.catch((error) => this.answerFault(res, error))
     } catch (error) {
-      this.failed(res, error)
+      this.answerFault(res, error)
     }
   }
 
-  private failed(res: ServerResponse, error: unknown): void {
+  private answerFault(res: HttpResponse, error: unknown): void {
     sendRefusal(res, refusalForFault(error, this.log))
   }
 
-  private upgrade(req: IncomingMessage, head: Buffer): void {
-    const { socket } = req
-    if (!takeOver(socket, head)) return
-    if (!isWebSocket(req)) {
-      // An offer of another protocol, such as h2c, is declined by reading the request again without it.
-      const lines = req.rawHeaders.flatMap((name, index) =>
-        index % 2 === 1 || name.toLowerCase() === 'upgrade' ? [] : `${name}: ${req.rawHeaders[index + 1]}\r\n`,
-      )
-      socket.unshift(Buffer.from(`${req.method} ${req.url} HTTP/${req.httpVersion}\r\n${lines.join('')}\r\n`, 'latin1'))
-      this.server.emit('connection', socket)
+  private upgrade(incoming: IncomingMessage, head: Buffer): void {
+    const { socket, method, url, httpVersion, rawHeaders } = incoming
+    if (!takeOverSocket(socket, head)) return
+    if (asksForWebSocket(incoming)) {
+      const outgoing = responseOnRawSocket(incoming)
+      closeIfAbandoned(socket)
+      this.schedule(incoming, outgoing)
       return
     }
-    const res = responseOn(req)
-    closeIfAbandoned(socket)
-    this.accept(req, res)
+    // An offer of another protocol, such as h2c, is declined by parsing the request again without it.
+    const kept = headerPairs(rawHeaders).filter(([name]) => name.toLowerCase() !== 'upgrade')
+    const lines = kept.map(([name, value]) => `${name}: ${value}\r\n`)
+    socket.unshift(Buffer.from(`${method} ${url} HTTP/${httpVersion}\r\n${lines.join('')}\r\n`, 'latin1'))
+    this.adopt(socket)
   }
 }
 
+function asksForWebSocket({ method = '', rawHeaders }: IncomingMessage): boolean {
+  const inLowerCase = rawHeaders.map((text) => text.toLowerCase())
+  return isWebSocketHandshake(method, inLowerCase)
+}
+
 /**
- * Readies a socket that Node has let go of after an upgrade or a `CONNECT`. If that was pipelined behind a reply that
- * is still open, the two cannot share the socket: it is closed, and the answer is false.
+ * Readies a socket that Node has let go of after an upgrade or a `CONNECT`. If that request was pipelined behind a
+ * response that is still open, the two cannot share the socket. It is then closed, and the result is false.
  */
-export function takeOver(socket: Socket, head: Buffer): boolean {
-  if (!socket.listeners('error').includes(destroy)) socket.on('error', destroy)
+function takeOverSocket(socket: Socket, head: Buffer): boolean {
+  if (!socket.listeners('error').includes(destroySocket)) socket.on('error', destroySocket)
   if ('_httpMessage' in socket && socket._httpMessage) socket.destroy()
   else socket.unshift(head)
   return !socket.destroyed
 }
 
-function destroy(this: Socket): void {
+function destroySocket(this: Socket): void {
   this.destroy()
 }
 
-export function isWebSocket({ method, headers }: IncomingMessage): boolean {
-  if (headers.upgrade?.toLowerCase() !== 'websocket' || method !== 'GET') return false
-  const hasBody = headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0
-  return !hasBody && /\bupgrade\b/i.test(headers.connection ?? '')
-}
-
-/** A response for a request whose socket Node has let go of: an upgrade or a `CONNECT`. Ending it closes the socket. */
-export function responseOn(req: IncomingMessage): ServerResponse {
-  const { socket } = req
-  const res = new ServerResponse(req)
-  res.shouldKeepAlive = false
-  res.assignSocket(socket)
-  res.on('finish', () => socket.destroySoon())
-  socket.on('drain', () => res.emit('drain'))
-  return res
-}
-
-export function flawIn(raw: string[]): Refusal | undefined {
-  if (raw.length > MAX_HEADERS * 2) return new Refusal('too_many_headers', `The limit is ${MAX_HEADERS} headers.`)
-  const seen: string[] = []
-  for (let index = 0; index < raw.length; index += 2) {
-    const name = raw[index] ?? ''
-    if (
-      name.length === 17 &&
-      name.toLowerCase() === 'transfer-encoding' &&
-      raw[index + 1]?.toLowerCase() !== 'chunked'
-    ) {
-      return new Refusal('ambiguous_request', 'The only transfer coding taken is "chunked".')
-    }
-    if (!SINGLE.test(name)) continue
-    if (seen.includes(name.toLowerCase())) return new Refusal('ambiguous_request', `There are two ${name} headers.`)
-    seen.push(name.toLowerCase())
-  }
-  return undefined
+/** Makes the response that Node does not make for an upgrade or a `CONNECT`. Ending it closes the socket. */
+function responseOnRawSocket(incoming: IncomingMessage): ServerResponse {
+  const { socket } = incoming
+  const outgoing = new ServerResponse(incoming)
+  outgoing.shouldKeepAlive = false
+  outgoing.assignSocket(socket)
+  outgoing.on('finish', () => socket.destroySoon())
+  socket.on('drain', () => outgoing.emit('drain'))
+  return outgoing
 }

@@ -1,26 +1,20 @@
-import { IncomingMessage } from 'node:http'
+/** A port's memory for bodies that are read whole, and for what parsing makes of them. It holds eight of the largest. */
+export const BODY_MEMORY_BYTES = 256 * 2 ** 20
+/** A port's memory for bodies that are read ahead. It is separate, so that they never get another request refused. */
+export const READ_AHEAD_MEMORY_BYTES = 128 * 2 ** 20
 
-export const ROOM_BYTES = 256 * 2 ** 20
-/** Bodies that are read ahead have room of their own, so that they never get another request refused. */
-export const READ_AHEAD_ROOM_BYTES = 128 * 2 ** 20
-
-/** The memory that one port has for request bodies. */
+/** An amount of memory that the requests of one port share. */
 export class MemoryBudget {
-  constructor(public free = ROOM_BYTES) {}
+  constructor(public freeBytes: number) {}
 
+  /** Takes the bytes if they are all free, and says whether it did. */
   take(bytes: number): boolean {
-    if (bytes > this.free) return false
-    this.free -= bytes
+    if (bytes > this.freeBytes) return false
+    this.freeBytes -= bytes
     return true
   }
 
-  giveBack(bytes: number): void {
-    this.free += bytes
+  release(bytes: number): void {
+    this.freeBytes += bytes
   }
-}
-
-/** A request that knows the room of the port that it came to. */
-export class PortRequest extends IncomingMessage {
-  room: MemoryBudget | undefined
-  readAheadRoom: MemoryBudget | undefined
 }

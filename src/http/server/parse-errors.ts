@@ -1,30 +1,37 @@
-// Requests that Node's parser gives up on, which therefore reach no handler.
+// Answers the requests that Node's parser gives up on, which therefore reach no handler.
 import { ServerResponse, STATUS_CODES } from 'node:http'
 import type { Duplex } from 'node:stream'
 import { Refusal } from '../../grants/refusal.js'
+import { type HeaderList, headerPairs } from '../headers.js'
+import { MAX_HEADER_BYTES } from './header-limits.js'
 import { renderRefusal } from './refusal-response.js'
 
-export const MAX_HEADER_BYTES = 64 * 1024
-/** Closing on a client that is still sending would reset the connection, and it would never read why. */
+/**
+ * How long a refused connection stays open. Closing on a client that is still sending would reset the connection, and
+ * the client would never read why. The value is a round guess.
+ */
 const LINGER_MS = 2000
 
-/** For a server's `clientError`. It does as Node would, except that it names the limit on headers. */
-export function refuseUnreadable({ code }: NodeJS.ErrnoException, socket: Duplex): void {
-  if (socket.writableEnded && code === 'HPE_HEADER_OVERFLOW') return
-  const reply =
+/** Handles a server's `clientError` as Node would, except that headers past the limit get a refusal that names it. */
+export function answerParseError({ code }: NodeJS.ErrnoException, socket: Duplex): void {
+  const isOverflow = code === 'HPE_HEADER_OVERFLOW'
+  // The parser reports the overflow again for each packet that comes while the connection lingers.
+  if (socket.writableEnded && isOverflow) return
+  const openResponse =
     '_httpMessage' in socket && socket._httpMessage instanceof ServerResponse ? socket._httpMessage : undefined
-  if (socket.writable && reply === undefined && code === 'HPE_HEADER_OVERFLOW') {
+  if (socket.writable && openResponse === undefined && isOverflow) {
     const detail = `The target and the headers are past the limit of ${MAX_HEADER_BYTES / 1024} KiB.`
     const { status, headers, body } = renderRefusal(new Refusal('too_many_headers', detail))
-    socket.end(head(status, headers) + body)
+    socket.end(formatHead(status, headers) + body)
     setTimeout(() => socket.destroy(), LINGER_MS).unref()
     return
   }
-  if (socket.writable && !reply?.headersSent) socket.write(head(code === 'ERR_HTTP_REQUEST_TIMEOUT' ? 408 : 400, {}))
+  const status = code === 'ERR_HTTP_REQUEST_TIMEOUT' ? 408 : 400
+  if (socket.writable && !openResponse?.headersSent) socket.write(formatHead(status, []))
   socket.destroy()
 }
 
-function head(status: number, headers: Record<string, string>): string {
-  const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`)
+function formatHead(status: number, headers: HeaderList): string {
+  const lines = headerPairs(headers).map(([name, value]) => `${name}: ${value}\r\n`)
   return `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines.join('')}connection: close\r\n\r\n`
 }

@@ -3,24 +3,31 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Socket } from 'node:net'
 import type { MemoryBudget } from './memory-budget.js'
 
-/** As much as a body that is read whole may have, so that a wait for approval is no different from another wait. */
+/** The most of one body that is buffered. It equals the limit on a body that is read whole, as for an approval. */
 const MAX_BODY_AHEAD_BYTES = 32 * 2 ** 20
-/** Enough for a TLS hello or a first message, which is all that a client has reason to send before it is answered. */
+/** The most that is read from a raw socket before it is answered. A TLS hello or a first message fits in it. */
 const MAX_EARLY_BYTES = 64 * 1024
-/** A body that is forwarded promptly is never buffered. */
+/** How long a body goes untaken before it is read ahead, so that one that is forwarded promptly is never buffered. */
 const START_AFTER_MS = 100
-/** How soon a reset is noticed while the buffer is full. */
+/** How soon a reset is noticed while the buffer is full. The value is a round guess. */
 const CHECK_EVERY_MS = 1000
 /** An upstream that takes nothing for this long is given up, since its client may have left unseen. nginx allows the same. */
 export const UPSTREAM_STALL_MS = 60_000
 
-/** Buffers a request's body while nobody takes it: during a wait, or while the upstream has stopped reading. */
+/**
+ * Buffers a request's body while nobody takes it: during a wait, or while the upstream has stopped reading.
+ *
+ * It starts idle. After `START_AFTER_MS` in which no chunk was taken, it fills its buffer and checks on the client every
+ * `CHECK_EVERY_MS`. It is idle again once the consumer has emptied the buffer, and is done when the body has been
+ * streamed or put back, or the response has closed.
+ */
 export class ReadAhead {
   private readonly chunks: Buffer[] = []
   private bytes = 0
-  private readonly idle = setTimeout(() => this.start(), START_AFTER_MS).unref()
+  private readonly idleTimer = setTimeout(() => this.start(), START_AFTER_MS).unref()
   /** Set while the body is being read ahead. */
-  private checking: NodeJS.Timeout | undefined
+  private checkTimer: NodeJS.Timeout | undefined
+  /** True while the consumer is waiting for the client's next chunk, when there is nothing to read ahead. */
   private isWaitingForClient = false
   private checksSinceProgress = 0
   private onStall: (() => void) | undefined
@@ -28,19 +35,19 @@ export class ReadAhead {
   constructor(
     private readonly req: IncomingMessage,
     private readonly res: ServerResponse,
-    private readonly room: MemoryBudget,
+    private readonly memory: MemoryBudget,
   ) {}
 
-  /** The whole body, in order. `onStall` is called if the buffer is full and nothing has been taken for too long. */
+  /** Gives the whole body, in order. `onStall` is called if the buffer is full and nothing has been taken for too long. */
   async *stream(onStall: () => void): AsyncGenerator<Buffer> {
     this.onStall = onStall
     try {
-      yield* this.catchUp()
+      yield* this.takeBuffered()
       for await (const chunk of this.req.iterator({ destroyOnReturn: false })) {
         this.isWaitingForClient = false
-        this.idle.refresh()
+        this.idleTimer.refresh()
         yield chunk
-        if (this.checking !== undefined) yield* this.catchUp()
+        if (this.checkTimer !== undefined) yield* this.takeBuffered()
         // The buffer is dropped when the reply closes, and what follows it must not be sent without it.
         if (this.res.destroyed) throw new Error('the reply has closed')
         this.isWaitingForClient = true
@@ -56,10 +63,10 @@ export class ReadAhead {
     this.release()
   }
 
-  private async *catchUp(): AsyncGenerator<Buffer> {
+  private async *takeBuffered(): AsyncGenerator<Buffer> {
     for (let chunk = this.chunks.shift(); chunk !== undefined; chunk = this.chunks.shift()) {
       this.bytes -= chunk.length
-      this.room.giveBack(chunk.length)
+      this.memory.release(chunk.length)
       this.checksSinceProgress = 0
       this.fill()
       yield chunk
@@ -72,7 +79,7 @@ export class ReadAhead {
   private start(): void {
     if (this.isWaitingForClient || this.req.complete || this.res.destroyed) return
     this.checksSinceProgress = 0
-    this.checking = setInterval(() => this.check(), CHECK_EVERY_MS).unref()
+    this.checkTimer = setInterval(() => this.check(), CHECK_EVERY_MS).unref()
     this.req.on('readable', this.fill)
     this.res.on('close', this.discard)
     this.fill()
@@ -80,13 +87,13 @@ export class ReadAhead {
 
   /** Node pauses the socket while a whole high-water mark is unread, unless the request is complete. */
   private readonly fill = (): void => {
-    const { req, room } = this
+    const { req, memory } = this
     const size = req.readableHighWaterMark
     // No body takes more than it leaves free, so that a few large ones do not crowd out all the small ones.
-    while (!req.complete && this.bytes + size <= Math.min(MAX_BODY_AHEAD_BYTES, room.free)) {
+    while (!req.complete && this.bytes + size <= Math.min(MAX_BODY_AHEAD_BYTES, memory.freeBytes)) {
       const chunk: Buffer | null = req.read(size)
       if (chunk === null) return
-      room.take(chunk.length)
+      memory.take(chunk.length)
       this.bytes += chunk.length
       this.chunks.push(chunk)
     }
@@ -102,22 +109,22 @@ export class ReadAhead {
   }
 
   private stop(): void {
-    if (this.checking === undefined) return
-    clearInterval(this.checking)
-    this.checking = undefined
+    if (this.checkTimer === undefined) return
+    clearInterval(this.checkTimer)
+    this.checkTimer = undefined
     this.req.off('readable', this.fill)
     this.res.off('close', this.discard)
   }
 
   private release(): void {
-    clearTimeout(this.idle)
+    clearTimeout(this.idleTimer)
     this.stop()
-    this.room.giveBack(this.bytes)
+    this.memory.release(this.bytes)
     this.bytes = 0
     this.chunks.length = 0
   }
 
-  /** After an early answer the rest of the body must be read, or many clients would never look at the answer. */
+  /** Drops the rest of the body. After an early answer it must be read, or many clients would never look at the answer. */
   private readonly discard = (): void => {
     this.release()
     this.req.resume()
@@ -128,10 +135,10 @@ export class ReadAhead {
 export function closeIfAbandoned(socket: Socket): void {
   const writtenBefore = socket.bytesWritten
   const isAnswered = (): boolean => socket.bytesWritten > writtenBefore
-  const look = (): void => {
-    if (isAnswered() || socket.readableLength > MAX_EARLY_BYTES) socket.off('readable', look)
+  const checkForEnd = (): void => {
+    if (isAnswered() || socket.readableLength > MAX_EARLY_BYTES) socket.off('readable', checkForEnd)
     // Asked for more than it holds, a stream reads on and gives nothing, unless it has ended.
     else if (socket.read(socket.readableLength + 1) !== null) socket.destroy()
   }
-  socket.on('readable', look).once('end', () => isAnswered() || socket.destroy())
+  socket.on('readable', checkForEnd).once('end', () => isAnswered() || socket.destroy())
 }

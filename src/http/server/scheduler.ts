@@ -1,42 +1,43 @@
+/** The most requests that start in one turn of the event loop. The value is a round guess. */
 const PER_TURN = 128
-/** In a turn in which a connection was accepted, since more may be waiting. */
+/** The same limit for a turn in which a connection was accepted. It is low because more connections may be waiting. */
 const PER_TURN_WHILE_ACCEPTING = 4
 
 /**
- * Starts a port's requests in their order, so many in each turn of the event loop. Node accepts one connection a turn,
- * so long turns would keep a crowd outside for a minute. And a thousand requests started at once would each open a
- * connection to their origin, and outlive the young generation, to be answered no sooner.
+ * Starts a port's requests in order, a limited number in each turn of the event loop. Node accepts one connection a
+ * turn, so long turns would keep a burst of new clients waiting for a minute. Also, a thousand requests started at once
+ * would each open an upstream connection and outlive V8's young generation, and would be answered no sooner.
  */
 export class RequestScheduler {
-  private readonly waiting: (() => void)[] = []
-  private room = PER_TURN
-  private turning = false
+  private readonly queue: (() => void)[] = []
+  private startsLeft = PER_TURN
+  private isTurnScheduled = false
 
-  /** Whether a request may start now. If not, it must `wait`. */
-  enter(): boolean {
-    if (this.room === 0 || this.waiting.length > 0) return false
-    this.room--
+  /** Whether a request may start now. If not, the caller must `enqueue` it. */
+  tryStart(): boolean {
+    if (this.startsLeft === 0 || this.queue.length > 0) return false
+    this.startsLeft--
     return true
   }
 
-  wait(start: () => void): void {
-    this.waiting.push(start)
-    this.turnSoon()
+  enqueue(start: () => void): void {
+    this.queue.push(start)
+    this.scheduleTurn()
   }
 
-  connected(): void {
-    this.room = Math.min(this.room, PER_TURN_WHILE_ACCEPTING)
-    this.turnSoon()
+  noteNewConnection(): void {
+    this.startsLeft = Math.min(this.startsLeft, PER_TURN_WHILE_ACCEPTING)
+    this.scheduleTurn()
   }
 
-  private turnSoon(): void {
-    if (this.turning) return
-    this.turning = true
+  private scheduleTurn(): void {
+    if (this.isTurnScheduled) return
+    this.isTurnScheduled = true
     setImmediate(() => {
-      const starting = this.waiting.splice(0, this.room)
-      this.room = PER_TURN
-      this.turning = false
-      if (this.waiting.length > 0) this.turnSoon()
+      const starting = this.queue.splice(0, this.startsLeft)
+      this.startsLeft = PER_TURN
+      this.isTurnScheduled = false
+      if (this.queue.length > 0) this.scheduleTurn()
       for (const start of starting) start()
     })
   }

@@ -1,9 +1,9 @@
-import type { ServerResponse } from 'node:http'
+import type { HttpResponse } from '../message.js'
 import { type ReplyMemory, SMALL_BYTES, type Undelivered } from '../reply-memory.js'
 
-/** A write shows that the client is reading only once it is complete, so a large text goes out in pieces. */
+/** The size of one write. Only a finished write shows that the client is reading, so a large text goes out in pieces. */
 const PIECE_BYTES = 256 * 2 ** 10
-/** What a buffer costs beside its bytes, which matters when there are many short ones. */
+/** An estimate of what a buffer costs beside its bytes, which matters when there are many short ones. */
 const OVERHEAD_BYTES = 256
 
 /** Writes texts to a response as fast as its client reads, and counts what is left against the memory for replies. */
@@ -11,18 +11,18 @@ export class SendQueue {
   /** The memory that the queue takes. */
   bytes = 0
   private readonly queue: Buffer[] = []
-  /** How much of the first in the queue has been written. */
+  /** How many bytes of the first buffer in the queue have been written. */
   private offset = 0
   private undelivered: Undelivered | undefined
   private isEnding = false
 
   constructor(
-    private readonly response: ServerResponse,
+    private readonly response: HttpResponse,
     private readonly memory: ReplyMemory,
   ) {}
 
   get isOpen(): boolean {
-    return !this.isEnding && !this.response.writableEnded && !this.response.destroyed
+    return !this.isEnding && !this.response.ended && !this.response.closed
   }
 
   write(text: string): void {
@@ -39,14 +39,14 @@ export class SendQueue {
   }
 
   private canWriteAtOnce(text: string): boolean {
-    return this.queue.length === 0 && this.response.writableLength + text.length <= SMALL_BYTES
+    return this.queue.length === 0 && this.response.bufferedBytes + text.length <= SMALL_BYTES
   }
 
-  /** As a buffer, the text waits outside the heap. */
+  /** Queues the text as a buffer, so that it waits outside the heap. */
   private enqueue(text: string): void {
     if (this.undelivered === undefined) {
-      this.undelivered = this.memory.undelivered(() => this.response.destroy())
-      this.response.once('close', this.undelivered.release)
+      this.undelivered = this.memory.undelivered(() => this.response.abort())
+      this.response.on('close', this.undelivered.release)
     }
     const bytes = Buffer.from(text)
     if (this.queue.push(bytes) === 1) this.writeNext()

@@ -4,7 +4,9 @@ import { createServer, TLSSocket } from 'node:tls'
 import type { Logger } from 'pino'
 import { type Certificate, readCertificate } from '../../config/sections/tls.js'
 
+/** How long a client may hold a connection without finishing its handshake. The value is a round guess. */
 const HANDSHAKE_TIMEOUT_MS = 10_000
+/** How often the files are read again, which is how soon a renewed certificate is in use. */
 const REREAD_EVERY_MS = 2000
 
 /**
@@ -14,7 +16,7 @@ const REREAD_EVERY_MS = 2000
 export function terminateTls(server: Server, files: Certificate, log: Logger): void {
   let pair = readCertificate(files)
   const tls = createServer({ ...pair, ALPNProtocols: ['http/1.1'], handshakeTimeout: HANDSHAKE_TIMEOUT_MS })
-  // Node's own listener, which starts the parser, is the first. Listeners come without their types.
+  // Node's own listener, which starts the parser, is the first. The cast is needed since listeners come untyped.
   const parser = server.listeners('connection')[0] as (socket: Socket) => void
   const parse = (socket: Socket): void => parser.call(server, socket)
   server.off('connection', parser)
@@ -26,16 +28,16 @@ export function terminateTls(server: Server, files: Certificate, log: Logger): v
   tls.on('tlsClientError', (_error, socket) => socket.destroy())
 
   // Certificates are renewed in place, one file at a time. Until the two agree again, the old pair serves.
-  let complaint = ''
+  let lastError = ''
   const timer = setInterval(() => {
     try {
-      const read = readCertificate(files)
-      if (!read.cert.equals(pair.cert)) tls.setSecureContext(read)
-      pair = read
-      complaint = ''
+      const renewed = readCertificate(files)
+      if (!renewed.cert.equals(pair.cert)) tls.setSecureContext(renewed)
+      pair = renewed
+      lastError = ''
     } catch (error) {
-      if (String(error) !== complaint) log.warn({ err: error }, 'the certificate was not replaced')
-      complaint = String(error)
+      if (String(error) !== lastError) log.warn({ err: error }, 'the certificate was not replaced')
+      lastError = String(error)
     }
   }, REREAD_EVERY_MS).unref()
   server.once('close', () => clearInterval(timer))

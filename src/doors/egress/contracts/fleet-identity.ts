@@ -1,11 +1,11 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync, randomUUID } from 'node:crypto'
-import type { IncomingMessage, ServerResponse } from 'node:http'
 import { SignJWT } from 'jose'
 import { BOT_DIRECTORY } from '../../../config/sections/issuers.js'
 import type { Lineage } from '../../../gate/lineage.js'
 import type { Services } from '../../../gate/services.js'
 import { digestOf } from '../../../gate/tokens.js'
 import type { HeaderList } from '../../../http/headers.js'
+import type { HttpRequest, HttpResponse } from '../../../http/message.js'
 import { directoryHeaders, requestSignature, type SigningKey } from './web-bot-auth.js'
 
 const DISCOVERY_PATH = '/.well-known/openid-configuration'
@@ -61,16 +61,16 @@ export class FleetIdentity {
   }
 
   /** Answers a request for one of the public documents, and says whether it was one. */
-  publish({ url }: IncomingMessage, res: ServerResponse): boolean {
+  publish({ target }: HttpRequest, res: HttpResponse): boolean {
     const { issuer } = this
-    const botKey = url === BOT_DIRECTORY ? this.botKey() : undefined
+    const botKey = target === BOT_DIRECTORY ? this.botKey() : undefined
     const send = (body: string, headers?: Record<string, string>): true => {
       const defaults = { 'content-type': 'application/json', 'cache-control': `max-age=${PUBLISHED_TTL_S}` }
-      res.writeHead(200, { ...defaults, ...headers }).end(body)
+      res.writeHead(200, Object.entries({ ...defaults, ...headers }).flat()).end(body)
       return true
     }
-    if (url === KEY_SET_PATH) return send(JSON.stringify({ keys: [{ ...this.issuerKey.jwk, alg: 'ES256' }] }))
-    if (url === DISCOVERY_PATH) {
+    if (target === KEY_SET_PATH) return send(JSON.stringify({ keys: [{ ...this.issuerKey.jwk, alg: 'ES256' }] }))
+    if (target === DISCOVERY_PATH) {
       const supported = {
         response_types_supported: ['id_token'],
         subject_types_supported: ['public'],

@@ -1,7 +1,7 @@
-import type { IncomingHttpHeaders, ServerResponse } from 'node:http'
 import type { MarkerRecorder } from '../../../gate/markers.js'
 import type { Remaining } from '../../../grants/meters/check.js'
-import type { HeaderList } from '../../../http/headers.js'
+import { type HeaderList, headerIn } from '../../../http/headers.js'
+import type { HttpResponse } from '../../../http/message.js'
 import type { ReplyMemory } from '../../../http/reply-memory.js'
 import { SendQueue } from '../../../http/server/send-queue.js'
 import { REDACTED, type Redactor } from '../../../redaction/redactor.js'
@@ -35,25 +35,24 @@ export class ResponseWriter {
 
   /** `owed` is the number of replies that end it: more than one for a batch. */
   constructor(
-    private readonly response: ServerResponse,
+    private readonly response: HttpResponse,
     private readonly redactor: Redactor,
     private readonly recorder: MarkerRecorder,
     readonly memory: ReplyMemory,
     private owed = 1,
   ) {
     this.queue = new SendQueue(response, memory)
-    const { accept = '' } = response.req.headers
+    const accept = headerIn(response.request.headers, 'accept') ?? ''
     this.takesEvents = accept.includes('text/event-stream')
     this.takesJson = !this.takesEvents || accept.includes('json') || accept.includes('*')
-    if (response.destroyed) return
+    if (response.closed) return
     // Clients and proxies give up on a silent response long before a slow tool or a slow approver is done.
     const keepAlive = setInterval(() => (this.takesEvents || this.streaming) && this.write(':\n\n'), KEEP_ALIVE_MS)
-    // Each call of a batch, and each open question, listens too.
-    response.setMaxListeners(0).on('close', () => clearInterval(keepAlive))
+    response.on('close', () => clearInterval(keepAlive))
   }
 
-  get requestHeaders(): IncomingHttpHeaders {
-    return this.response.req.headers
+  get requestHeaders(): HeaderList {
+    return this.response.request.headers
   }
 
   get isOpen(): boolean {
@@ -62,7 +61,7 @@ export class ResponseWriter {
 
   /** Calls back when the response has ended or the client has left, until the function returned is called. */
   onClose(listener: () => void): () => void {
-    if (this.response.destroyed) listener()
+    if (this.response.closed) listener()
     else this.response.on('close', listener)
     return () => this.response.off('close', listener)
   }
@@ -70,13 +69,13 @@ export class ResponseWriter {
   stream(): void {
     if (this.streaming || !this.isOpen) return
     this.streaming = true
-    this.head(200, [...STREAM_HEADERS]).flushHeaders()
+    this.head(200, [...STREAM_HEADERS]).flushHead()
   }
 
   send(message: string): void {
     const shown = this.redact(message)
     this.recorder.send(() => {
-      if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.destroy()
+      if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.abort()
       else this.writeEvent(shown)
     })
   }
@@ -84,7 +83,7 @@ export class ResponseWriter {
   /** Sends a notification once `mayPass` gives true. A stream with too much held back is cut off, as if it were unread. */
   hold(mayPass: Promise<boolean>, bytes: number, send: () => void): void {
     this.heldBytes += bytes
-    if (this.heldBytes > MAX_UNREAD_BYTES) this.response.destroy()
+    if (this.heldBytes > MAX_UNREAD_BYTES) this.response.abort()
     void mayPass.then((passes) => {
       this.heldBytes -= bytes
       if (passes) send()
@@ -126,7 +125,7 @@ export class ResponseWriter {
     this.queue.end()
   }
 
-  private head(status: number, headers: HeaderList): ServerResponse {
+  private head(status: number, headers: HeaderList): HttpResponse {
     if (this.session !== undefined) headers.push('mcp-session-id', this.session)
     if (this.standing !== undefined) addRateLimit(headers, this.standing)
     return this.response.writeHead(status, headers)

@@ -1,11 +1,12 @@
 // The site's own URLs: metadata, and OAuth's token, device and revocation endpoints.
 
-import type { IncomingMessage, ServerResponse } from 'node:http'
 import { ACCESS_TOKEN_TYPE, DEVICE_CODE, JWT_BEARER, TOKEN_EXCHANGE } from '../../../admission/protocol.js'
 import type { ServicesWith } from '../../../gate/open.js'
 import { newSecret, tokenKey } from '../../../gate/tokens.js'
 import { refusalFor } from '../../../grants/attestation/approval.js'
 import { Refusal } from '../../../grants/refusal.js'
+import { headerIn } from '../../../http/headers.js'
+import type { HttpRequest, HttpResponse } from '../../../http/message.js'
 import { DownstreamRequest } from '../../../relay/downstream-request.js'
 import { refusalForFault } from '../../../store/faults.js'
 import type { Tx } from '../../../store/store.js'
@@ -49,8 +50,8 @@ export class Endpoints {
     private readonly contracts: ContractIssuer,
   ) {}
 
-  async handle(site: Site, req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const { method = '', url: target = '' } = req
+  async handle(site: Site, req: HttpRequest, res: HttpResponse): Promise<void> {
+    const { method, target } = req
     if (isPreflight(req)) return answerPreflight(req, res)
     if (target.startsWith(SERVER_METADATA)) return sendJson(res, 200, serverMetadata(site))
     if (target.startsWith(RESOURCE_METADATA))
@@ -82,7 +83,7 @@ export class Endpoints {
     if (path === DEVICE_PATH) return this.authorizeDevice(site, form)
 
     const { services } = this
-    const { dpop } = req.headers
+    const dpop = headerIn(req.headers, 'dpop')
     const proof =
       dpop === undefined ? undefined : await readProof(services.store, dpop, { method: 'POST', url: site.url + path })
     if (proof instanceof Refusal) return new OAuthError('invalid_dpop_proof', proof)
@@ -172,7 +173,7 @@ function oauthErrorCodeOf({ code, next, details }: Refusal): string | undefined 
 }
 
 async function readForm(downstream: DownstreamRequest): Promise<URLSearchParams | OAuthError> {
-  if (!/^application\/x-www-form-urlencoded\b/i.test(downstream.req.headers['content-type'] ?? '')) {
+  if (!/^application\/x-www-form-urlencoded\b/i.test(headerIn(downstream.req.headers, 'content-type') ?? '')) {
     return invalid('Send the parameters as application/x-www-form-urlencoded.')
   }
   const body = await downstream.readBody(MAX_FORM_BYTES)

@@ -1,7 +1,6 @@
 // Traffic without a contract: each address prefix gets an implicit one.
 
 import { hash } from 'node:crypto'
-import type { IncomingHttpHeaders } from 'node:http'
 import { createRequire } from 'node:module'
 import ipaddr from 'ipaddr.js'
 import type { AnonymousConfig } from '../../../config/sections/sites.js'
@@ -13,6 +12,8 @@ import { Refusal } from '../../../grants/refusal.js'
 import { matchAllowance } from '../../../grants/scope/match.js'
 import { compileRule, type Rule } from '../../../grants/scope/rule.js'
 import { CompiledTerms, type Terms } from '../../../grants/terms.js'
+import { combinedHeaders, headerLines } from '../../../http/headers.js'
+import type { HttpRequest } from '../../../http/message.js'
 import { Table } from '../../../store/table.js'
 import { type IpAddress, type IpRange, inRanges, prefixOf } from './client-address.js'
 
@@ -82,14 +83,17 @@ export function compileAnonymousRule(config: AnonymousConfig, profile: Terms, co
 export function anonymousRuleFor(
   rules: AnonymousRule[],
   address: IpAddress,
-  headers: IncomingHttpHeaders,
+  req: HttpRequest,
   operation: Operation,
 ): AnonymousRule | undefined {
-  const userAgent = headers['user-agent'] ?? ''
+  const userAgent = headerLines(req.headers, 'user-agent')[0] ?? ''
   const isAgent = rules.length > 0 && AI_AGENT.test(userAgent.slice(0, MAX_USER_AGENT_LENGTH))
   const rule = rules.find(({ config, from, when }) => {
     if ((isAgent && !config.agents) || (from !== undefined && !inRanges(address, from))) return false
     if (when === undefined) return true
+    // An edge that asks for a check may leave `Upgrade` out of a handshake.
+    const upgrade = req.isWebSocket && { upgrade: 'websocket' }
+    const headers = { ...upgrade, ...Object.fromEntries(combinedHeaders(req.headers)) }
     return when.test({ address: address.toString(), user_agent: userAgent, headers }) === true
   })
   return rule === undefined || matchAllowance(rule.terms, operation) instanceof Refusal ? undefined : rule

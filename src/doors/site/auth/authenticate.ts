@@ -1,10 +1,11 @@
 // Finds a contract's token in a request, and identifies its bearer.
 
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
 import { TOKEN_HEADER } from '../../../admission/protocol.js'
 import { type Caller, refusalForOutage } from '../../../gate/authenticate.js'
 import type { ServicesWith } from '../../../gate/open.js'
 import { Refusal } from '../../../grants/refusal.js'
+import { type HeaderList, headerIn } from '../../../http/headers.js'
+import type { HttpRequest } from '../../../http/message.js'
 import type { Site } from '../site.js'
 import { proofRefusal, readProof, useProof } from './dpop.js'
 
@@ -22,9 +23,9 @@ export function isOurs(authorization: string | undefined): boolean {
 }
 
 /** Reads the token. A malformed `Metegate-Authorization` gives an empty one, so that the request is refused. */
-export function presentedToken(headers: IncomingHttpHeaders): PresentedToken | undefined {
-  const own = headers[TOKEN_HEADER]
-  const match = OUR_TOKEN.exec(String(own ?? headers.authorization))
+export function presentedToken(headers: HeaderList): PresentedToken | undefined {
+  const own = headerIn(headers, TOKEN_HEADER)
+  const match = OUR_TOKEN.exec(String(own ?? headerIn(headers, 'authorization')))
   if (match === null) return own === undefined ? undefined : { secret: '', dpop: false }
   return { secret: match[2] ?? '', dpop: match[1]?.toLowerCase() === 'dpop' }
 }
@@ -33,14 +34,14 @@ export function presentedToken(headers: IncomingHttpHeaders): PresentedToken | u
 export async function identifyBearer(
   { gate, store }: ServicesWith<'gate'>,
   site: Site,
-  req: IncomingMessage,
+  req: HttpRequest,
   token: PresentedToken,
 ): Promise<Caller | Refusal> {
   const caller = await gate.identify(token.secret, site.name)
   if (caller instanceof Refusal || caller.token?.bound_to === undefined) return caller
   if (!token.dpop) return proofRefusal('send the token under the scheme DPoP')
-  const target = { method: req.method ?? '', url: site.url + req.url, token: token.secret }
-  const proof = await readProof(store, req.headers.dpop, target)
+  const target = { method: req.method, url: site.url + req.target, token: token.secret }
+  const proof = await readProof(store, headerIn(req.headers, 'dpop'), target)
   if (proof instanceof Refusal) return proof
   if (proof.thumbprint !== caller.token.bound_to) return proofRefusal('this one was made with another key')
   return (await store.transact([proof.key], (tx) => useProof(tx, proof)).catch(refusalForOutage)) ?? caller

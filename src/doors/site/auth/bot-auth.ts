@@ -1,12 +1,13 @@
 // Web Bot Auth: an HTTP message signature (RFC 9421) by a key that the bot's operator publishes.
 import { constants, createPublicKey, verify } from 'node:crypto'
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http'
 import { isSignatureError, type RequestDescriptor, type Verifier, verifySignature } from 'http-message-sig'
 import type { JWK } from 'jose'
 import { type InnerList, isInnerList, parseDictionary, parseItem } from 'structured-headers'
 import { KeysUnavailable } from '../../../auth/key-set.js'
 import type { Caller } from '../../../gate/authenticate.js'
 import type { Refusal } from '../../../grants/refusal.js'
+import { combinedHeaders, type HeaderList, headerIn } from '../../../http/headers.js'
+import type { HttpRequest } from '../../../http/message.js'
 import { NO_DETAILS } from '../admission/authorization-details.js'
 import type { ContractIssuer } from '../admission/contracts.js'
 import { counterOffer } from '../admission/offer.js'
@@ -20,18 +21,18 @@ const MAX_SIGNATURES = 4
 export async function identifyBot(
   contracts: ContractIssuer,
   site: Site,
-  req: IncomingMessage,
+  req: HttpRequest,
 ): Promise<Caller | Refusal | undefined> {
-  const identity = req.headers['signature-agent'] === undefined ? undefined : await verifyOperator(site, req)
+  const identity = headerIn(req.headers, 'signature-agent') === undefined ? undefined : await verifyOperator(site, req)
   const offered = identity && counterOffer(site.name, site.offers, [identity], { ...NO_DETAILS, actions: ['read'] })
   return typeof offered === 'object' ? contracts.forReader(offered.agreed) : undefined
 }
 
 /** Returns the identity of the trusted bot operator that signed this request, if one did. */
-async function verifyOperator(site: Site, req: IncomingMessage): Promise<WorkloadIdentity | undefined> {
-  const fields = Object.entries(req.headers).map(([name, value]) => ({ name, value: String(value) }))
+async function verifyOperator(site: Site, req: HttpRequest): Promise<WorkloadIdentity | undefined> {
+  const fields = [...combinedHeaders(req.headers)].map(([name, value]) => ({ name, value }))
   // The URL starts with the site's public origin, so a signature that was made for another site cannot verify.
-  const signed: RequestDescriptor = { kind: 'request', method: req.method ?? '', targetUri: site.url + req.url, fields }
+  const signed: RequestDescriptor = { kind: 'request', method: req.method, targetUri: site.url + req.target, fields }
   for (const { label, operator, keyId } of claimedSignatures(req.headers)) {
     const trusted = site.trustedIssuers.find(
       ({ issuer }) => issuer.kind === 'web-bot-auth' && issuer.issuer === operator,
@@ -62,12 +63,12 @@ async function verifyOperator(site: Site, req: IncomingMessage): Promise<Workloa
 }
 
 /** The signatures that a request claims to have. None is verified yet. */
-function claimedSignatures(headers: IncomingHttpHeaders): { label: string; operator: string; keyId: string }[] {
+function claimedSignatures(headers: HeaderList): { label: string; operator: string; keyId: string }[] {
   try {
-    const inputs = [...parseDictionary(String(headers['signature-input']))].slice(0, MAX_SIGNATURES)
+    const inputs = [...parseDictionary(String(headerIn(headers, 'signature-input')))].slice(0, MAX_SIGNATURES)
     return inputs.flatMap(([label, input]) => {
       if (!isInnerList(input) || input[1].get('tag') !== 'web-bot-auth') return []
-      const operator = coveredAgent(input, String(headers['signature-agent']))
+      const operator = coveredAgent(input, String(headerIn(headers, 'signature-agent')))
       return operator === undefined ? [] : [{ label, operator, keyId: String(input[1].get('keyid')) }]
     })
   } catch {

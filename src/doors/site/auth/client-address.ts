@@ -1,6 +1,7 @@
-import type { IncomingMessage } from 'node:http'
-import { isIP, type Socket } from 'node:net'
+import { isIP } from 'node:net'
 import ipaddr from 'ipaddr.js'
+import { headerIn } from '../../../http/headers.js'
+import type { HttpConnection, HttpRequest } from '../../../http/message.js'
 
 export type IpAddress = ipaddr.IPv4 | ipaddr.IPv6
 export type IpRange = [IpAddress, number]
@@ -49,22 +50,22 @@ export interface ClientAddress {
 
 /** Finds the address of a request's client. A connection's address is parsed once, since most are kept alive. */
 export class ClientAddresses {
-  private readonly peers = new WeakMap<Socket, ClientAddress>()
+  private readonly peers = new WeakMap<HttpConnection, ClientAddress>()
 
-  peer(socket: Socket): ClientAddress {
-    let peer = this.peers.get(socket)
+  peer(connection: HttpConnection): ClientAddress {
+    let peer = this.peers.get(connection)
     if (peer === undefined) {
-      // A socket that has closed has no address, and nobody to answer.
-      peer = clientAt(parseAddress(socket.remoteAddress ?? '') ?? ipaddr.parse('0.0.0.0'))
-      this.peers.set(socket, peer)
+      // A connection that has closed has no address, and nobody to answer.
+      peer = clientAt(parseAddress(connection.remoteAddress ?? '') ?? ipaddr.parse('0.0.0.0'))
+      this.peers.set(connection, peer)
     }
     return peer
   }
 
-  of({ socket, headers }: IncomingMessage, trusted: readonly IpRange[]): ClientAddress {
-    const peer = this.peer(socket)
-    const forwardedFor = trusted.length === 0 ? undefined : headers['x-forwarded-for']
-    return forwardedFor === undefined ? peer : clientAt(clientAddress(peer.address, String(forwardedFor), trusted))
+  of({ connection, headers }: HttpRequest, trusted: readonly IpRange[]): ClientAddress {
+    const peer = this.peer(connection)
+    const forwardedFor = trusted.length === 0 ? undefined : headerIn(headers, 'x-forwarded-for')
+    return forwardedFor === undefined ? peer : clientAt(clientAddress(peer.address, forwardedFor, trusted))
   }
 }
 

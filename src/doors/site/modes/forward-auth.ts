@@ -1,11 +1,11 @@
 // Metegate as a forward-auth check: an edge describes a request, and forwards it itself if we answer 200.
-import type { IncomingMessage } from 'node:http'
 import { LRUCache } from 'lru-cache'
 import { TOKEN_HEADER } from '../../../admission/protocol.js'
 import type { Draw, Outcome } from '../../../gate/draw.js'
 import { digestOf } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
-import type { HeaderList } from '../../../http/headers.js'
+import { type HeaderList, headerIn, isWebSocketHandshake, withHeader, without } from '../../../http/headers.js'
+import type { HttpRequest } from '../../../http/message.js'
 import type { Rendered } from '../../../http/server/refusal-response.js'
 import { addRateLimit } from '../../../relay/rate-limit-headers.js'
 import { isOurs } from '../auth/authenticate.js'
@@ -34,23 +34,19 @@ export function isCheck({ config }: Site, target: string): boolean {
  * Turns the edge's request into the one that it asks about, so that the rest of the door need not know. Each edge
  * says it in its own way, and passes on a client's imitation of the other ways, so only its own way is read.
  */
-export function unwrap({ config }: Site, req: IncomingMessage): Refusal | undefined {
-  const { headers } = req
+export function unwrap({ config }: Site, req: HttpRequest): HttpRequest | Refusal {
+  const headers = without(req.headers, (name) => name === 'content-length' || name === 'transfer-encoding')
   const [method, target] =
     config.forward_auth === 'envoy'
-      ? [req.method, req.url?.slice(CHECK_PATH.length)]
-      : [headers['x-forwarded-method'], headers['x-forwarded-uri']]
-  if (typeof method !== 'string' || typeof target !== 'string' || !/^[A-Z-]+$/.test(method) || /\s/.test(target)) {
+      ? [req.method, req.target.slice(CHECK_PATH.length)]
+      : [headerIn(headers, 'x-forwarded-method'), headerIn(headers, 'x-forwarded-uri')]
+  if (method === undefined || target === undefined || !/^[A-Z-]+$/.test(method) || /\s/.test(target)) {
     return new Refusal('invalid_request', 'The edge must send one X-Forwarded-Method and one X-Forwarded-Uri.')
   }
-  req.method = method
-  req.url = target
-  delete headers['content-length']
-  delete headers['transfer-encoding']
-  // Most edges keep `Upgrade` to themselves, so a handshake is known by its key.
-  if (headers['sec-websocket-key'] !== undefined)
-    Object.assign(headers, { upgrade: 'websocket', connection: 'upgrade' })
-  return undefined
+  // Most edges keep `Upgrade` to themselves, so a handshake is also known by its key.
+  const hasKey = method === 'GET' && headerIn(headers, 'sec-websocket-key') !== undefined
+  const isWebSocket = hasKey || isWebSocketHandshake(method, headers)
+  return { method, target, headers, body: undefined, isWebSocket, connection: req.connection }
 }
 
 interface CheckAnswer {
@@ -98,19 +94,19 @@ export class ForwardAuth implements SiteMode {
     const { budget: _budget, admission: _admission, ...brief } = JSON.parse(body)
     const whole = asciiJson(body.trim())
     const problem = whole.length > MAX_PROBLEM_HEADER ? asciiJson(JSON.stringify(brief)) : whole
-    const restored = { 'metegate-status': String(status), 'metegate-problem': problem, 'content-length': '0' }
-    downstream.res.writeHead(403, { ...headers, ...restored }).end()
+    const restored = [...headers, 'metegate-status', String(status), 'metegate-problem', problem]
+    downstream.res.writeHead(403, withHeader(restored, 'content-length', '0')).end()
   }
 
   /** An edge would forward after any success, so the answer goes as a 403 that the recipe restores. Envoy needs none. */
   preflight({ site, downstream: { req, res } }: SiteRequest): void {
     const status = site.config.forward_auth === 'envoy' ? 204 : 403
-    res.writeHead(status, { ...preflightHeaders(req), 'metegate-status': '204', 'content-length': '0' }).end()
+    res.writeHead(status, [...preflightHeaders(req), 'metegate-status', '204', 'content-length', '0']).end()
   }
 
   private allow(request: SiteRequest, party: SiteCaller | undefined, draw: Draw | undefined): Outcome {
     const { req, res } = request.downstream
-    const { authorization } = req.headers
+    const authorization = headerIn(req.headers, 'authorization')
     const caching = party?.contracted ? 'private' : ''
     // Every header is sent even when empty: for one that is missing, an edge may pass on the client's own.
     const headers = Object.entries(identityHeaders(party?.caller.grant)).flat()
@@ -131,9 +127,11 @@ export class ForwardAuth implements SiteMode {
 
 /** Only nginx's recipe replaces the client's `X-Request-Id`. */
 function requestId({ site, downstream }: SiteRequest): string | undefined {
-  const { headers, url, method } = downstream.req
-  const id = site.config.forward_auth === 'nginx' ? headers['x-request-id'] : undefined
-  return id && digestOf(JSON.stringify([site.name, id, method, url, headers.authorization, headers[TOKEN_HEADER]]))
+  const { headers, target, method } = downstream.req
+  const id = site.config.forward_auth === 'nginx' ? headerIn(headers, 'x-request-id') : undefined
+  if (!id) return id
+  const credentials = [headerIn(headers, 'authorization'), headerIn(headers, TOKEN_HEADER)]
+  return digestOf(JSON.stringify([site.name, id, method, target, ...credentials]))
 }
 
 function asciiJson(json: string): string {

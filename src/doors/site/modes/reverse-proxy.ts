@@ -25,10 +25,10 @@ export class ReverseProxy implements SiteMode {
   }
 
   prepare({ site, downstream, client }: SiteRequest, party?: SiteCaller): PreparedSiteRequest {
-    const { rawHeaders, url: path = '/', headers: sent } = downstream.req
-    const ourAuthorization = isOurs(sent.authorization)
+    const { target: path, headers: sent } = downstream.req
+    const ourAuthorization = isOurs(headerIn(sent, 'authorization'))
     const ourProof = party?.caller.token?.bound_to !== undefined
-    const headers = endToEnd(rawHeaders, (name) => {
+    const headers = endToEnd(sent, (name) => {
       if (name === 'authorization') return ourAuthorization
       return name === 'dpop' ? ourProof : OURS_TO_SAY.test(name)
     })

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type { Cancellation } from '../../../../async/cancellation.js'
 import { canonicalJson, JsonObject } from '../../../../grants/json.js'
+import { headerIn } from '../../../../http/headers.js'
 import { SMALL_BYTES, type Undelivered } from '../../../../http/reply-memory.js'
 import type { McpClientInfo } from '../../call.js'
 import { PerGrantCache } from '../../per-grant-cache.js'
@@ -73,8 +74,9 @@ export class ModernRequest extends ClientRequest {
   override contradicts(mirrored: [string, string][]): boolean {
     const headers = this.writer.requestHeaders
     return mirrored.some(([name, value]) => {
-      if (headers[name] === undefined) return false
-      const given = decodeHeader(String(headers[name]))
+      const header = headerIn(headers, name)
+      if (header === undefined) return false
+      const given = decodeHeader(header)
       return given !== value && !(/^-?\d+$/.test(value) && Number(given) === Number(value))
     })
   }

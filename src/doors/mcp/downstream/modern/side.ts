@@ -1,5 +1,6 @@
 /** The client's side of 2026-07-28: no sessions, and every request says who is asking. */
-import type { IncomingHttpHeaders } from 'node:http'
+
+import { type HeaderList, headerIn } from '../../../../http/headers.js'
 import type { McpClientInfo } from '../../call.js'
 import { describe } from '../../methods/fan-out.js'
 import type { Methods } from '../../methods/methods.js'
@@ -108,7 +109,7 @@ async function discover(scope: EndpointScope, client: McpClientInfo): Promise<Js
   return { result: result.set('_meta', objectText([[META.serverInfo, info]])) }
 }
 
-function flawIn({ method, params, meta }: JsonRpcRequest, headers: IncomingHttpHeaders): JsonRpcReply | undefined {
+function flawIn({ method, params, meta }: JsonRpcRequest, headers: HeaderList): JsonRpcReply | undefined {
   const version = stringOf(meta.get(META.version))
   if (version === undefined || !meta.get(META.capabilities)?.startsWith('{')) {
     return errorReply(ERROR.invalidParams, `_meta needs ${META.version} and ${META.capabilities}.`)
@@ -116,8 +117,8 @@ function flawIn({ method, params, meta }: JsonRpcRequest, headers: IncomingHttpH
   const mirrored = mirroredValues(method, params)
   mirrored.push(['mcp-protocol-version', version])
   for (const [header, value] of mirrored) {
-    const given = headers[header]
-    if (typeof given !== 'string') return errorReply(ERROR.headerMismatch, `The header ${header} is missing.`)
+    const given = headerIn(headers, header)
+    if (given === undefined) return errorReply(ERROR.headerMismatch, `The header ${header} is missing.`)
     if (decodeHeader(given) !== value) {
       return errorReply(ERROR.headerMismatch, `The header ${header} differs from the body.`)
     }
