@@ -6,7 +6,17 @@ import { FULL_LOAD } from './test/support/load.js'
 const SOURCE = fileURLToPath(new URL('src', import.meta.url))
 const UNIT_TESTS = 'test/**/*.unit.test.ts'
 
-const everyProject = { testTimeout: 60_000, hookTimeout: 60_000, env: { METEGATE_TEST_DECLARED_KEYS: '1' } }
+/** Tests spend much of their time waiting for timers and child processes, so it takes this many to fill two cores. */
+const WORKERS = 5
+
+const everyProject = {
+  testTimeout: 60_000,
+  hookTimeout: 60_000,
+  env: { METEGATE_TEST_DECLARED_KEYS: '1' },
+  // A worker runs file after file, so that it loads the gateway's modules only once.
+  isolate: false,
+  setupFiles: 'test/support/restore-globals.js',
+}
 
 /** The fault tests, and each test file that asks whether it runs at full load. */
 function loadTests() {
@@ -18,8 +28,7 @@ function loadTests() {
 /** Pure tests run on the source, with no build and no database. */
 const unit = {
   resolve: { alias: [{ find: /^#metegate\/(.*)/, replacement: `${SOURCE}/$1.ts` }] },
-  // The files share their workers, so that each worker compiles the source only once.
-  test: { ...everyProject, name: 'unit', include: [UNIT_TESTS], isolate: false },
+  test: { ...everyProject, name: 'unit', include: [UNIT_TESTS] },
 }
 
 /** The other tests import the build (as `#metegate/...`), so they run what ships, worker threads included. */
@@ -35,5 +44,5 @@ const integration = {
 }
 
 export default defineConfig({
-  test: { maxWorkers: 3, projects: FULL_LOAD ? [integration] : [unit, integration] },
+  test: { maxWorkers: WORKERS, projects: FULL_LOAD ? [integration] : [unit, integration] },
 })

@@ -10,7 +10,7 @@ import { partial } from '../support/narrow.js'
 
 let origin
 let gateway
-let admin
+let admin: Admin
 let stream
 
 beforeAll(async () => {

@@ -8,11 +8,13 @@ import { expect, onTestFinished } from 'vitest'
 import { eventually, open, portOf, send, startOrigin } from '../support/http.js'
 import { FULL_LOAD } from '../support/load.js'
 
-/** `npm run test:faults` sets this. Each fault then strikes several times, under more load. */
+/** At full load each fault strikes several times, and more clients send without a pause. */
 export const ROUNDS = FULL_LOAD ? 5 : 1
 export const TIMEOUT = { timeout: FULL_LOAD ? 900_000 : 180_000 }
 const CLIENTS = FULL_LOAD ? 48 : 12
 const REPLIES_BETWEEN_FAULTS = FULL_LOAD ? 100 : 20
+/** Without a pause after each reply, the clients would take every core for as long as a test waits for a lease. */
+const CLIENT_PAUSE_MS = FULL_LOAD ? 0 : 40
 
 /** Answers /hold with a reply that stays open, and /slow after a while; `peak` is the most /slow at once. */
 export async function countingOrigin() {
@@ -105,7 +107,8 @@ export class Load {
         code: undefined,
       }))
       this.replies.push({ ...request, endedAt: performance.now(), status, code })
-      if (status !== 200) await setTimeout(10)
+      if (status !== 200) await setTimeout(Math.max(10, CLIENT_PAUSE_MS))
+      else if (CLIENT_PAUSE_MS > 0 && kind !== 'slow') await setTimeout(CLIENT_PAUSE_MS)
     }
   }
 }
