@@ -64,7 +64,7 @@ function Line({ entry, onOpen }: { entry: Recorded; onOpen(): void }): VNode {
     onOpen()
   }
   return (
-    <li class={entry.event}>
+    <li data-event={entry.event}>
       <div class="line">
         <button type="button" class="plain fold" aria-expanded={open} onClick={toggle}>
           <Time at={entry.time} />

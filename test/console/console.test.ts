@@ -216,6 +216,14 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
     await page.waitForURL(({ searchParams }) => searchParams.get('since') === '2020-03-01T04:00:00.000Z')
   })
 
+  test('the ledger shows a `bar` entry at its full height', async () => {
+    const page = await signedIn(browser, gateway)
+    await visit(page, 'ledger?event=bar')
+    const entry = page.locator('.entries > li').first()
+    const [row, content] = await Promise.all([entry.boundingBox(), entry.locator('.line').boundingBox()])
+    expect(row.height).toBeGreaterThanOrEqual(content.height)
+  })
+
   test('older entries follow on without a gap or a repeat', async () => {
     const grant = await gateway.issue('support', { agent: 'pager' })
     for (let order = 0; order < 110; order++) await scene.call(grant, `orders/${order}`)
