@@ -1,128 +1,135 @@
+// The console's frame: it shows the sign-in form, or else the navigation and the page that the URL names.
+// `pages/` has a folder for each section, and `components/` has what several sections share.
 import type { VNode } from 'preact'
 import { useEffect, useRef } from 'preact/hooks'
-import type { Role, User } from '#metegate/auth/users'
-import { lostSince, session, signOut } from './api.js'
-import { useCell } from './cell.js'
-import { clock } from './format.js'
+import { hasRole, type Role } from '#metegate/auth/roles'
+import type { User } from '#metegate/auth/users'
+import { offlineSince, sessionToken, signOut } from './api.js'
+import { EmptyState, PageLayout, TextButton } from './components/layout.js'
+import { CurrentUser } from './current-user.js'
+import { shortTime } from './format.js'
 import icon from './icon.svg'
-import { useLive } from './live.js'
-import { ApprovalPage, ApprovalsPage } from './pages/approvals.js'
-import { GrantPage } from './pages/grant.js'
-import { GrantsPage } from './pages/grants.js'
-import { HostPage } from './pages/host.js'
-import { HostsPage } from './pages/hosts.js'
-import { LedgerPage } from './pages/ledger.js'
-import { OverviewPage } from './pages/overview.js'
+import { useObservable } from './observable.js'
+import { ApprovalDetailPage, ApprovalsPage } from './pages/approvals/list.js'
+import { GrantDetailPage } from './pages/grants/detail.js'
+import { GrantsPage } from './pages/grants/list.js'
+import { StatementPage } from './pages/grants/statement.js'
+import { HostDetailPage } from './pages/hosts/detail.js'
+import { HostsPage } from './pages/hosts/list.js'
+import { LedgerSearchPage } from './pages/ledger/search.js'
+import { OverviewPage } from './pages/overview/overview.js'
 import { SignIn } from './pages/sign-in.js'
-import { SitesPage } from './pages/sites.js'
-import { StatementPage } from './pages/statement.js'
-import { Empty, Page } from './parts/layout.js'
-import { go, href, place } from './place.js'
-import { dark, switchTheme } from './theme.js'
-import { Me, may } from './user.js'
+import { SitesPage } from './pages/sites/list.js'
+import { usePolled } from './polling.js'
+import { currentUrl, href, navigate } from './router.js'
+import { darkMode, switchTheme } from './theme.js'
 
-interface Section {
+interface ConsoleSection {
   path: string
-  /** Its name in the navigation, if it is there. */
+  /** The section's label in the navigation. A section without one is reached only by links. */
   name?: string
+  /** A user needs one of these roles to open the section. */
   roles: Role[]
-  All?: () => VNode
-  One?: (props: { id: string }) => VNode
+  /** The page at `/console/PATH`. */
+  List?: () => VNode
+  /** The page at `/console/PATH/ID`. */
+  Detail?: (props: { id: string }) => VNode
 }
 
-const SECTIONS: Section[] = [
-  {
-    path: 'approvals',
-    name: 'Approvals',
-    roles: ['approver', 'issuer', 'auditor'],
-    All: ApprovalsPage,
-    One: ApprovalPage,
-  },
-  { path: 'overview', name: 'Overview', roles: ['auditor'], All: OverviewPage },
-  { path: 'grants', name: 'Grants', roles: ['issuer', 'auditor'], All: GrantsPage, One: GrantPage },
-  { path: 'hosts', name: 'Hosts', roles: ['auditor'], All: HostsPage, One: HostPage },
-  { path: 'sites', name: 'Sites', roles: ['issuer', 'auditor'], All: SitesPage },
-  { path: 'ledger', name: 'Ledger', roles: ['auditor'], All: LedgerPage },
-  { path: 'statement', roles: ['auditor'], One: StatementPage },
+/** The user is read again this often, to notice a session that has ended. The value is a round guess. */
+const USER_POLL_MS = 5000
+
+const APPROVAL_ROLES: Role[] = ['approver', 'issuer', 'auditor']
+
+const SECTIONS: ConsoleSection[] = [
+  { path: 'approvals', name: 'Approvals', roles: APPROVAL_ROLES, List: ApprovalsPage, Detail: ApprovalDetailPage },
+  { path: 'overview', name: 'Overview', roles: ['auditor'], List: OverviewPage },
+  { path: 'grants', name: 'Grants', roles: ['issuer', 'auditor'], List: GrantsPage, Detail: GrantDetailPage },
+  { path: 'hosts', name: 'Hosts', roles: ['auditor'], List: HostsPage, Detail: HostDetailPage },
+  { path: 'sites', name: 'Sites', roles: ['issuer', 'auditor'], List: SitesPage },
+  { path: 'ledger', name: 'Ledger', roles: ['auditor'], List: LedgerSearchPage },
+  { path: 'statement', roles: ['auditor'], Detail: StatementPage },
 ]
 
 export function App(): VNode {
-  const token = useCell(session)
-  const code = /^#(mgl_.*)/.exec(useCell(place).hash)?.[1]
-  const lost = useCell(lostSince)
+  const token = useObservable(sessionToken)
+  const linkCode = /^#(mgl_.*)/.exec(useObservable(currentUrl).hash)?.[1]
+  const offlineAt = useObservable(offlineSince)
   return (
     <>
-      {lost !== undefined && (
-        <p class="lost" role="alert">
-          <strong>The gateway has not answered since {clock(lost)}.</strong> What you see may be out of date. Retrying…
+      {offlineAt !== undefined && (
+        <p class="offline" role="alert">
+          <strong>The gateway has not answered since {shortTime(offlineAt)}.</strong> What you see may be out of date.
+          Retrying…
         </p>
       )}
-      {token === undefined || code !== undefined ? <SignIn code={code} /> : <Shell key={token} />}
+      {token === undefined || linkCode !== undefined ? <SignIn linkCode={linkCode} /> : <Shell key={token} />}
     </>
   )
 }
 
 function Shell(): VNode | null {
-  const me = useLive<User>('/v1/me', {}, 5000).data
-  const pending = useLive<{ pending: number }>('/v1/approvals/count').data?.pending
-  const { pathname } = useCell(place)
+  const user = usePolled<User>('/v1/me', {}, USER_POLL_MS).data
+  const pending = usePolled<{ pending: number }>('/v1/approvals/count').data?.pending
+  const { pathname } = useObservable(currentUrl)
   const [, , path = '', id] = pathname.split('/')
   const main = useRef<HTMLElement>(null)
-  const shown = useRef(pathname)
+  const shownPath = useRef(pathname)
 
-  // Approvals come first, when there are any.
+  // The console's root leads to the approvals if any are pending, and otherwise to the overview if the user may see it.
   useEffect(() => {
-    if (path !== '' || me === undefined || pending === undefined) return
-    const home = href(pending === 0 && may(me, ['auditor']) ? 'overview' : 'approvals')
-    shown.current = home
-    go(home, 'replaceState')
-  }, [path, me, pending])
+    if (path !== '' || user === undefined || pending === undefined) return
+    const home = href(pending === 0 && hasRole(user, ['auditor']) ? 'overview' : 'approvals')
+    shownPath.current = home
+    navigate(home, 'replaceState')
+  }, [path, user, pending])
 
+  // Scroll and focus are reset on each new page, as they would be by a page load.
   useEffect(() => {
-    if (shown.current === pathname) return
-    shown.current = pathname
+    if (shownPath.current === pathname) return
+    shownPath.current = pathname
     scrollTo(0, 0)
     main.current?.focus({ preventScroll: true })
   }, [pathname])
 
-  if (me === undefined) return null
+  if (user === undefined) return null
   return (
-    <Me.Provider value={me}>
+    <CurrentUser.Provider value={user}>
       <div class="shell">
-        <Navigation me={me} current={path === 'statement' ? 'grants' : path} pending={pending ?? 0} />
+        <Navigation user={user} current={path === 'statement' ? 'grants' : path} pending={pending ?? 0} />
         <main id="main" ref={main} tabIndex={-1} key={pathname}>
-          {path !== '' && pageAt(me, path, id || undefined)}
+          {path !== '' && renderPage(user, path, id || undefined)}
         </main>
       </div>
-    </Me.Provider>
+    </CurrentUser.Provider>
   )
 }
 
-function pageAt(me: User, path: string, id: string | undefined): VNode {
-  const { roles, All, One } = SECTIONS.find((section) => section.path === path) ?? {}
-  if (roles !== undefined && !may(me, roles)) {
+function renderPage(user: User, path: string, id: string | undefined): VNode {
+  const { roles, List, Detail } = SECTIONS.find((section) => section.path === path) ?? {}
+  if (roles !== undefined && !hasRole(user, roles)) {
     return (
-      <Page title="Not part of your role">
-        <Empty title={`This page takes the role ${[...roles, 'operator'].join(' or ')}.`}>
-          You are signed in as {me.name} ({me.roles.join(', ')}).
-        </Empty>
-      </Page>
+      <PageLayout title="Not part of your role">
+        <EmptyState title={`This page takes the role ${[...roles, 'operator'].join(' or ')}.`}>
+          You are signed in as {user.name} ({user.roles.join(', ')}).
+        </EmptyState>
+      </PageLayout>
     )
   }
-  // The id stays as the address spells it, which is how it goes into the paths of the API.
-  if (id !== undefined && One !== undefined) return <One id={id} />
-  if (id === undefined && All !== undefined) return <All />
+  // The id stays percent-encoded, because the page puts it straight into a path of the admin API.
+  if (id !== undefined && Detail !== undefined) return <Detail id={id} />
+  if (id === undefined && List !== undefined) return <List />
   return (
-    <Page title="No such page">
-      <Empty title="The console has no page at this address." />
-    </Page>
+    <PageLayout title="No such page">
+      <EmptyState title="The console has no page at this address." />
+    </PageLayout>
   )
 }
 
-function Navigation({ me, current, pending }: { me: User; current: string; pending: number }): VNode {
-  const isDark = useCell(dark)
+function Navigation({ user, current, pending }: { user: User; current: string; pending: number }): VNode {
+  const isDark = useObservable(darkMode)
   return (
-    <header class="side">
+    <header class="sidebar">
       <a class="skip" href="#main">
         Skip to the page
       </a>
@@ -131,7 +138,7 @@ function Navigation({ me, current, pending }: { me: User; current: string; pendi
         Metegate
       </a>
       <nav aria-label="Sections">
-        {SECTIONS.filter(({ name, roles }) => name !== undefined && may(me, roles)).map(({ path, name }) => (
+        {SECTIONS.filter(({ name, roles }) => name !== undefined && hasRole(user, roles)).map(({ path, name }) => (
           <a key={path} href={href(path)} aria-current={path === current ? 'page' : undefined}>
             {name}
             {path === 'approvals' && pending > 0 && <span class="count">{pending}</span>}
@@ -140,15 +147,13 @@ function Navigation({ me, current, pending }: { me: User; current: string; pendi
       </nav>
       <div class="account">
         <p>
-          <strong>{me.name}</strong>
-          {me.roles.join() !== me.name && <small>{me.roles.join(', ')}</small>}
+          <strong>{user.name}</strong>
+          {user.roles.join() !== user.name && <small>{user.roles.join(', ')}</small>}
         </p>
-        <button type="button" class="plain" onClick={switchTheme} aria-label={`${isDark ? 'Light' : 'Dark'} theme`}>
+        <TextButton onClick={switchTheme} aria-label={`${isDark ? 'Light' : 'Dark'} theme`}>
           {isDark ? 'Light' : 'Dark'}
-        </button>
-        <button type="button" class="plain" onClick={signOut}>
-          Sign out
-        </button>
+        </TextButton>
+        <TextButton onClick={signOut}>Sign out</TextButton>
       </div>
     </header>
   )

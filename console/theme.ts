@@ -1,23 +1,25 @@
-import { Cell, storedCell } from './cell.js'
+import { Observable, storedObservable } from './observable.js'
 
 const systemIsDark = matchMedia('(prefers-color-scheme: dark)')
-const chosen = storedCell('metegate.theme')
+/** The theme that the user chose. It is undefined while the console follows the system's theme. */
+const chosenTheme = storedObservable('metegate.theme')
 
-export const dark = new Cell(false)
+export const darkMode = new Observable(false)
 
-export function followTheme(): void {
+/** Applies the theme now, and again whenever the user or the system changes it. */
+export function startTheme(): void {
   const apply = (): void => {
-    const isDark = chosen.value === undefined ? systemIsDark.matches : chosen.value === 'dark'
+    const isDark = chosenTheme.value === undefined ? systemIsDark.matches : chosenTheme.value === 'dark'
     document.documentElement.dataset.theme = isDark ? 'dark' : 'light'
-    dark.set(isDark)
+    darkMode.set(isDark)
   }
   systemIsDark.addEventListener('change', apply)
-  chosen.watch(apply)
+  chosenTheme.subscribe(apply)
   apply()
 }
 
-/** Choosing what the system has goes back to following the system. */
+/** Switches to the other theme. If that is the system's theme, the console follows the system again. */
 export function switchTheme(): void {
-  const other = dark.value ? 'light' : 'dark'
-  chosen.set(dark.value === systemIsDark.matches ? other : undefined)
+  const other = darkMode.value ? 'light' : 'dark'
+  chosenTheme.set(darkMode.value === systemIsDark.matches ? other : undefined)
 }

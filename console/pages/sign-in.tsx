@@ -1,32 +1,36 @@
 import type { VNode } from 'preact'
 import { useEffect, useRef } from 'preact/hooks'
-import { Refused, signIn } from '../api.js'
+import { useAction } from '../action.js'
+import { ApiRefusal, signIn } from '../api.js'
+import { ErrorNotice } from '../components/layout.js'
 import icon from '../icon.svg'
-import { useAction } from '../live.js'
-import { Failure } from '../parts/layout.js'
-import { go } from '../place.js'
+import { navigate } from '../router.js'
 
-/** `code` is that of a sign-in link which has just been followed. */
-export function SignIn({ code }: { code?: string }): VNode {
+/** Finds a link's code or a user's token in whatever was pasted with it, such as the name of its variable. */
+const SECRET = /mg[lu]_[\w-]{43}/
+
+/** The sign-in form. If the user has just followed a sign-in link, `linkCode` is its code and is tried at once. */
+export function SignIn({ linkCode }: { linkCode?: string }): VNode {
   const field = useRef<HTMLInputElement>(null)
   const action = useAction()
-  const attempt = (secret: string | undefined, otherwise: string): Promise<boolean> =>
+  const trySignIn = (text: string, rejectionMessage: string): Promise<boolean> =>
     action.run(async () => {
-      if (secret === undefined) throw new Error(otherwise)
-      await signIn(secret).catch((error) =>
-        Promise.reject(error instanceof Refused && error.problem.status === 401 ? new Error(otherwise) : error),
-      )
+      const secret = SECRET.exec(text)?.[0]
+      if (secret === undefined) throw new Error(rejectionMessage)
+      await signIn(secret).catch((error) => {
+        throw error instanceof ApiRefusal && error.problem.status === 401 ? new Error(rejectionMessage) : error
+      })
     })
 
   useEffect(() => {
-    if (code === undefined) return
-    const leave = (): void => go(location.pathname + location.search, 'replaceState')
-    attempt(secretIn(code), 'This link has been used, or is more than ten minutes old. Ask for a new one.').then(leave)
-  }, [code])
+    if (linkCode === undefined) return
+    const clearHash = (): void => navigate(location.pathname + location.search, 'replaceState')
+    trySignIn(linkCode, 'This link has been used, or is more than ten minutes old. Ask for a new one.').then(clearHash)
+  }, [linkCode])
 
   const submit = (event: Event): void => {
     event.preventDefault()
-    attempt(secretIn(field.current?.value ?? ''), "That is not a user's token, or a link that still works.")
+    trySignIn(field.current?.value ?? '', "That is not a user's token, or a link that still works.")
   }
   return (
     <main class="sign-in">
@@ -43,16 +47,11 @@ export function SignIn({ code }: { code?: string }): VNode {
           Link or token
           <input ref={field} type="password" autocomplete="current-password" required />
         </label>
-        <Failure message={action.error} />
+        <ErrorNotice message={action.error} />
         <button type="submit" class="primary" disabled={action.busy}>
           Sign in
         </button>
       </form>
     </main>
   )
-}
-
-/** Whatever was pasted with it, such as the name of its variable. */
-function secretIn(pasted: string): string | undefined {
-  return /mg[lu]_[\w-]{43}/.exec(pasted)?.[0]
 }

@@ -5,9 +5,7 @@ import { Refusal } from '../grants/refusal.js'
 import type { Store, Tx } from '../store/store.js'
 import { type Key, Table } from '../store/table.js'
 import type { OperatorToken } from './operator-token.js'
-
-export const ROLES = ['operator', 'issuer', 'approver', 'auditor'] as const
-export type Role = (typeof ROLES)[number]
+import { hasRole, type Role } from './roles.js'
 
 export interface User {
   name: string
@@ -113,11 +111,6 @@ export class Users {
 
 function recordChange(tx: Tx, action: 'add' | 'remove' | 'rotate', user: Partial<User>, by: string): void {
   tx.record({ event: 'user', action, by, data: { ...user } })
-}
-
-/** An operator can do whatever another role can, but counts in a group only as a member of it. */
-export function hasRole(user: User, roles: readonly Role[]): boolean {
-  return user.roles.some((role) => role === 'operator' || roles.includes(role))
 }
 
 /** Describes a user as the rules of approvals see them. */

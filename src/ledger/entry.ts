@@ -4,24 +4,26 @@ import type { Class, Door } from '../grants/operation.js'
 import type { Code } from '../grants/refusal.js'
 import type { Terms } from '../grants/terms.js'
 
-/** The kinds of ledger entry. docs/ledger.md says what each one records. */
-export type Event =
-  | 'issue'
-  | 'draw'
-  | 'top_up'
-  | 'settle'
-  | 'refuse'
-  | 'ask'
-  | 'approve'
-  | 'deny'
-  | 'renew'
-  | 'raise'
-  | 'step_down'
-  | 'revoke'
-  | 'bar'
-  | 'lift'
-  | 'user'
-  | 'note'
+/** The kinds of ledger entry, in the order in which the console offers them. docs/ledger.md says what each records. */
+export const EVENTS = [
+  'draw',
+  'settle',
+  'refuse',
+  'issue',
+  'revoke',
+  'ask',
+  'approve',
+  'deny',
+  'renew',
+  'raise',
+  'step_down',
+  'top_up',
+  'bar',
+  'lift',
+  'user',
+  'note',
+] as const
+export type Event = (typeof EVENTS)[number]
 
 /**
  * How a request ended. `error` means that it was answered with a failure, `cut` that the gateway or the client ended

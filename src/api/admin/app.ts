@@ -2,8 +2,9 @@
 // or the listeners.
 import { isIP } from 'node:net'
 import { hostname } from 'node:os'
+import { hasRole } from '../../auth/roles.js'
 import { AdminSessions, isLink } from '../../auth/sessions.js'
-import { hasRole, type User, type Users } from '../../auth/users.js'
+import type { User, Users } from '../../auth/users.js'
 import type { Config } from '../../config/config.js'
 import type { GatewayServices } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'

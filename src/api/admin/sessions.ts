@@ -1,7 +1,7 @@
 import type { Context } from 'hono'
 import { z } from 'zod'
+import { ROLES } from '../../auth/roles.js'
 import type { AdminSessions } from '../../auth/sessions.js'
-import { ROLES } from '../../auth/users.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
