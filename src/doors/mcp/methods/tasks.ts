@@ -8,7 +8,7 @@ import { fieldsFrom, fieldsOf, objectText, type RawJsonObject, sizeOf, stringOf 
 import type { ServerSession } from '../upstream/session.js'
 
 const DAY_MS = 24 * 3_600_000
-const TASKS = { total: 10_000, perGrant: 256, ttl_ms: DAY_MS }
+const TASKS = { total: 10_000, perGrant: 256, ttlMs: DAY_MS }
 /** A list is held until its last task has answered. This gives each of a grant's tasks 4 KiB for its status. */
 const MAX_LIST_BYTES = 2 ** 20
 const UNKNOWN: Outcome = { sent: 'maybe' }

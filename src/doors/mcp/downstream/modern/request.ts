@@ -22,7 +22,7 @@ import { ClientRequest } from '../client-request.js'
 import type { JsonRpcRequest } from '../message.js'
 import type { ResponseWriter } from '../response-writer.js'
 
-const PARKED = { total: 10_000, perGrant: 64, ttl_ms: 10 * 60_000 }
+const PARKED = { total: 10_000, perGrant: 64, ttlMs: 10 * 60_000 }
 const UNCOLLECTED = 'The call was carried out, but its result was dropped: other replies needed its memory.'
 const CAN_ASK = new Set(['tools/call', 'prompts/get', 'resources/read'])
 const CACHEABLE = /\/list$|^resources\/read$|^server\/discover$/
