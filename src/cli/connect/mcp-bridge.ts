@@ -1,10 +1,11 @@
 import type { Readable, Writable } from 'node:stream'
+import { ERROR, errorReply, replyText } from '../../doors/mcp/protocol/json-rpc.js'
 import { readLines } from '../../doors/mcp/protocol/lines.js'
 import { mirroredValues, modernHeaders } from '../../doors/mcp/protocol/mirrored-headers.js'
-import { ERROR, errorReply, META, replyText } from '../../doors/mcp/protocol/protocol.js'
+import { META } from '../../doors/mcp/protocol/protocol.js'
 import { fieldsOf, itemsOf, type RawJsonObject, stringOf } from '../../doors/mcp/protocol/raw-json.js'
 import { type HttpEndpoint, HttpTransport } from '../../doors/mcp/upstream/transport/http.js'
-import { type Failure, type Outgoing, wireResources } from '../../doors/mcp/upstream/transport/transport.js'
+import { type Failure, type Outgoing, transportResources } from '../../doors/mcp/upstream/transport/transport.js'
 import type { HttpClient } from '../../http/client/client.js'
 import { MAX_BODY_BYTES } from '../../relay/downstream-request.js'
 
@@ -27,7 +28,7 @@ export class McpBridge {
     private readonly endpoint: HttpEndpoint & { httpClient: HttpClient },
     private readonly output: Writable,
   ) {
-    this.transport = new HttpTransport(endpoint, wireResources(endpoint.httpClient), {
+    this.transport = new HttpTransport(endpoint, transportResources(endpoint.httpClient), {
       message: (text, requestId) => this.fromGateway(text, requestId),
       awaits: (id) => this.openRequests.has(id),
       ended: (id, failure) => this.failUnanswered(id, failure),

@@ -1,48 +1,45 @@
-/** The door's inner terms. Each era has an adapter to them on the client's side and on the server's. */
-
+/** The types in which `downstream/` and `upstream/` meet. They are the same for both eras of the protocol. */
 import type { Cancellation } from '../../async/cancellation.js'
 import type { Lineage } from '../../gate/lineage.js'
-import type { Capabilities } from './protocol/capabilities.js'
-import type { Era, JsonRpcReply } from './protocol/protocol.js'
+import type { McpClientInfo } from './protocol/capabilities.js'
+import type { JsonRpcReply } from './protocol/json-rpc.js'
 import type { RawJsonObject } from './protocol/raw-json.js'
 
-export interface McpClientInfo {
-  era: Era
-  version: string
-  capabilities: Capabilities
-  /** Its `Implementation`, as JSON text. */
-  info: string | undefined
-}
-
-/** Where what a server says during a call goes. */
-export interface CallContext {
+/** A client, as something that a server's notifications and input requests can be delivered to. */
+export interface MessageRecipient {
   readonly grant: Lineage
   readonly client: McpClientInfo
-  /** The same for calls that can take each other's questions and logs: those of one legacy session. */
-  readonly party: object
+  notify(method: string, params: RawJsonObject): void
+  /**
+   * Passes a server's input requests (elicitation, sampling or roots) to the client. The result holds the client's
+   * responses under the same keys. A modern client's notification stream lacks this, since it cannot carry requests.
+   */
+  requestInput?(inputRequests: RawJsonObject, cancellation: Cancellation): Promise<JsonRpcReply>
+}
+
+/** Receives what a server sends during one call. */
+export interface CallContext extends Required<MessageRecipient> {
+  /**
+   * Calls with the same key may receive each other's logs and input requests. Only a legacy session's calls share one.
+   */
+  readonly callerKey: object
   readonly logLevel: string | undefined
   readonly wantsProgress: boolean
-  notify(method: string, params: RawJsonObject): void
-  /** Puts the server's questions (`inputRequests`) to the client. A result holds the answers, by the same keys. */
-  ask(questions: RawJsonObject, withdrawn: Cancellation): Promise<JsonRpcReply>
 }
 
+/** Receives what a server sends outside any call, for a client that has a notification stream open. */
+export interface Watcher extends MessageRecipient {
+  /** The resources of this server to which the client has subscribed. */
+  readonly uris: ReadonlySet<string>
+}
+
+/** A client's request as it goes to a server. */
 export interface McpCall {
   method: string
-  /** Without `_meta`. */
+  /** The params, without `_meta`. */
   params: RawJsonObject
-  /** The part of `_meta` that is not the protocol's own. */
+  /** The members of `_meta` that are meant for the server, such as the trace context. */
   meta: RawJsonObject
-  recipient: CallContext
+  context: CallContext
   cancellation: Cancellation
-}
-
-/** A client with a stream open for what servers say outside any call. */
-export interface Watcher {
-  readonly grant: Lineage
-  readonly client: McpClientInfo
-  readonly uris: ReadonlySet<string>
-  notify(method: string, params: RawJsonObject): void
-  /** Only a legacy session can be asked something outside a call. */
-  readonly ask: CallContext['ask'] | undefined
 }

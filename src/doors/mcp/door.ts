@@ -1,3 +1,19 @@
+/**
+ * The MCP door serves Streamable HTTP: `/mcp` merges all the servers in a grant's scope, and `/mcp/NAME` is just one.
+ * Clients and servers may each be of either era: `legacy` (a handshake, then a session) or `modern` (stateless).
+ *
+ * - `downstream/` reads clients' messages and writes the responses. `legacy/` and `modern/` hold what differs by era.
+ * - `methods/` implements each MCP method once for both eras: routing, lists, tasks and the gateway's own tools.
+ * - `forwarder.ts` takes a metered call through the gate. `classify.ts` gives a tool call its class.
+ * - `upstream/` runs the servers: registry, pool, instance, connection, session, JSON-RPC client, transport.
+ * - `protocol/` holds the specification's names and formats. `messages.ts` holds what the gateway says to a model.
+ * - `scope.ts` is one caller's view of the servers, and `call.ts` has the types in which the two sides meet.
+ *
+ * The path of a `tools/call`: `McpDoor.handle` identifies the caller and parses the body. `LegacySide` or `ModernSide`
+ * wraps the message in a `ClientRequest`. `McpMethods` finds the server and the class, and calls `passGate`. The gate
+ * has `McpForwarder` start the server, draws, and has it send the call through a `ServerSession`. The reply returns
+ * the same way, and leaves through a `ResponseWriter`.
+ */
 import type { BuiltinTool } from '../../gate/builtin-tool.js'
 import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
 import { memoryOfJson } from '../../grants/json.js'
@@ -8,7 +24,6 @@ import type { ReplyMemory } from '../../http/reply-memory.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
 import { traceIn } from '../../http/trace.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
-import type { LegacySession } from './downstream/legacy/session.js'
 import { LegacySide } from './downstream/legacy/side.js'
 import { isRequest, type JsonRpcMessage, readMessages, refusedCall, textOf } from './downstream/message.js'
 import { sendModern } from './downstream/modern/request.js'
@@ -16,24 +31,19 @@ import { ModernSide } from './downstream/modern/side.js'
 import { NotificationStreams } from './downstream/notification-stream.js'
 import { ResponseWriter } from './downstream/response-writer.js'
 import { budgetTool, renewTool } from './methods/builtin-tools.js'
-import { Methods } from './methods/methods.js'
+import { McpMethods } from './methods/methods.js'
 import { LEGACY_VERSIONS, META } from './protocol/protocol.js'
 import { EndpointScope, type McpServices } from './scope.js'
-import { McpServers } from './upstream/server.js'
-import { wireResources } from './upstream/transport/transport.js'
+import { ServerRegistry } from './upstream/registry.js'
+import { transportResources } from './upstream/transport/transport.js'
 
 const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
-/** Any other page that reaches this port has done so by rebinding its name. */
+/** A web page of any other origin can only have reached this port by DNS rebinding. */
 const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
 
-/**
- * MCP over Streamable HTTP: `/mcp` for all the servers in a grant's scope, and `/mcp/NAME` for one. `downstream/` turns
- * a request of either era into an exchange, `methods.ts` says what it means, `passage.ts` takes it through the gate,
- * and `upstream/` runs the servers and speaks to them.
- */
+/** Handles the HTTP requests under `/mcp`, and owns the servers behind them. */
 export class McpDoor {
-  private readonly feeds = new NotificationStreams()
-  private readonly servers: McpServers
+  private readonly registry: ServerRegistry
   private readonly legacy: LegacySide
   private readonly modern: ModernSide
 
@@ -43,65 +53,64 @@ export class McpDoor {
     extraTools: BuiltinTool[],
     private readonly memory: ReplyMemory,
   ) {
-    this.servers = new McpServers(services, wireResources(services.httpClient, memory))
-    const methods = new Methods([budgetTool(services, this.servers), renewTool(services), ...extraTools])
-    this.legacy = new LegacySide(methods, this.feeds)
-    this.modern = new ModernSide(methods, this.feeds)
+    this.registry = new ServerRegistry(services, transportResources(services.httpClient, memory))
+    const methods = new McpMethods([budgetTool(services, this.registry), renewTool(services), ...extraTools])
+    const streams = new NotificationStreams()
+    this.legacy = new LegacySide(methods, streams)
+    this.modern = new ModernSide(methods, streams)
     services.config.watch(() => {
-      this.servers.configure()
-      this.feeds.refresh()
+      this.registry.configure()
+      streams.refresh()
     })
   }
 
   async handle(req: HttpRequest, res: HttpResponse): Promise<void> {
+    const { gate } = this.services
     const origin = headerIn(req.headers, 'origin')
     const route = ROUTE.exec(req.target)
-    const only = route?.[1]
+    const serverName = route?.[1]
     const caller =
       origin === undefined || LOCAL_ORIGIN.test(origin)
-        ? await this.services.gate.identify(bearerToken(headerIn(req.headers, 'authorization')))
+        ? await gate.identify(bearerToken(headerIn(req.headers, 'authorization')))
         : new Refusal('forbidden', 'MCP is not served to web pages of other origins.')
     let refusal: Refusal | undefined
     if (caller instanceof Refusal) {
       refusal = caller
-    } else if (route === null || (only !== undefined && this.servers.named(only) === undefined)) {
+    } else if (route === null || (serverName !== undefined && !this.registry.pools.has(serverName))) {
       refusal = new Refusal('not_found', 'There is no such MCP server.')
     } else {
-      const scope = new EndpointScope(this.services, caller, this.servers, only)
-      refusal = await (req.method === 'POST' ? this.post(scope, req, res) : this.ofSession(scope, req, res))
+      const scope = new EndpointScope(this.services, caller, this.registry, serverName)
+      refusal = await (req.method === 'POST' ? this.post(scope, req, res) : this.getOrDelete(scope, req, res))
     }
     if (refusal === undefined) return
-    const attempted = { door: 'tools', method: req.method, target: only ?? 'mcp' } as const
-    sendRefusal(
-      res,
-      await this.services.gate.refuse(caller instanceof Refusal ? undefined : caller, attempted, refusal),
-    )
+    const attempted = { door: 'tools', method: req.method, target: serverName ?? 'mcp' } as const
+    sendRefusal(res, await gate.refuse(caller instanceof Refusal ? undefined : caller, attempted, refusal))
   }
 
   close(): Promise<void> {
-    return this.servers.close()
+    return this.registry.close()
   }
 
-  /** `GET` opens a legacy session's stream, and `DELETE` ends the session. */
-  private async ofSession(scope: EndpointScope, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
+  /** `GET` opens a legacy session's notification stream, and `DELETE` ends the session. */
+  private async getOrDelete(scope: EndpointScope, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
     const id = headerIn(req.headers, 'mcp-session-id')
     if (id === undefined || (req.method !== 'GET' && req.method !== 'DELETE')) {
       res.writeHead(405, ['allow', 'POST']).end()
       return undefined
     }
-    const session = this.sessionOf(scope, req)
-    if (session instanceof Refusal) return session
+    const session = this.legacy.sessions.find(scope, id)
+    if (session === undefined) return unknownSession()
     if (req.method === 'DELETE') {
       this.legacy.sessions.end(id, session)
       res.end()
       return undefined
     }
-    const ended = await scope.ended()
-    if (ended === undefined) await this.legacy.stream(scope, session, this.writer(scope, res))
-    return ended
+    const refusal = await scope.checkGrant()
+    if (refusal === undefined) await this.legacy.openStream(scope, session, this.writer(scope, res))
+    return refusal
   }
 
-  /** Gives a refusal if the request as a whole is refused. One that concerns a call is that call's reply. */
+  /** Returns a refusal only if the HTTP request as a whole is refused. A refusal of one call is that call's reply. */
   private async post(scope: EndpointScope, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
     const downstream = new DownstreamRequest(req, res)
     const body = await downstream.readBody()
@@ -110,68 +119,63 @@ export class McpDoor {
     if (text instanceof Refusal) return text
     const atCapacity = downstream.reserveMemory(text, memoryOfJson)
     if (atCapacity !== undefined) return atCapacity
-    const read = readMessages(text)
-    if (read instanceof Refusal) {
+    const parsed = readMessages(text)
+    if (parsed instanceof Refusal) {
       const call = refusedCall(text)
-      if (call === undefined) return read
-      sendModern(this.writer(scope, res), call, await scope.refuse(call.method, read))
+      if (call === undefined) return parsed
+      sendModern(this.writer(scope, res), call, await scope.refuse(call.method, parsed))
       return undefined
     }
 
-    const messages = Array.isArray(read) ? read : [read]
+    const isBatch = Array.isArray(parsed)
+    const messages = isBatch ? parsed : [parsed]
     const requests = messages.filter(isRequest)
-    if (headerIn(req.headers, 'traceparent') !== undefined) for (const request of requests) carryTrace(request, req)
-    // A tool call is left to the gate, so that its model is told in words. A notification asks for nothing.
-    const ended = messages.some(({ id, method }) => id !== undefined && method !== 'tools/call')
-      ? await scope.ended()
-      : undefined
-    if (ended !== undefined) return ended
+    if (headerIn(req.headers, 'traceparent') !== undefined) for (const request of requests) copyTrace(req, request)
+    // The gate checks a tool call's grant, so that its model reads the refusal in a result. Notifications need no
+    // check.
+    const needsCheck = messages.some(({ id, method }) => id !== undefined && method !== 'tools/call')
+    const grantEnded = needsCheck ? await scope.checkGrant() : undefined
+    if (grantEnded !== undefined) return grantEnded
 
-    if (messages.some((message) => isModern(message, req))) {
-      if (Array.isArray(read)) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
-      if (isRequest(read)) await this.modern.serve(scope, read, this.writer(scope, res))
-      else res.writeHead(202, []).end()
-      return undefined
-    }
-
-    const opening = requests[0]?.method === 'initialize'
-    const session = opening ? this.legacy.passing(scope) : this.sessionOf(scope, req)
-    if (session instanceof Refusal) return session
-    for (const message of messages) this.legacy.take(session, message)
     const [first] = requests
-    if (first === undefined) {
-      res.writeHead(202, []).end()
-    } else if (Array.isArray(read)) {
-      const writer = this.writer(scope, res, requests.length)
-      writer.stream()
-      await Promise.all(requests.map((request) => this.legacy.serve(scope, session, request, writer)))
+    if (messages.some((message) => isModern(message, req))) {
+      if (isBatch) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
+      if (first !== undefined) await this.modern.serve(scope, first, this.writer(scope, res))
     } else {
-      await this.legacy.serve(scope, session, first, this.writer(scope, res))
+      const sessionId = first?.method === 'initialize' ? undefined : headerIn(req.headers, 'mcp-session-id')
+      const session = this.legacy.sessions.find(scope, sessionId)
+      if (session === undefined) return unknownSession()
+      for (const message of messages) this.legacy.receive(session, message)
+      if (first !== undefined) {
+        const writer = this.writer(scope, res, requests.length)
+        if (isBatch) writer.startStream()
+        const replies = requests.map((request) => this.legacy.serve(scope, session, request, writer))
+        await (isBatch ? Promise.all(replies) : replies[0])
+      }
     }
+    if (first === undefined) res.writeHead(202, []).end()
     return undefined
   }
 
-  private writer({ caller }: EndpointScope, res: HttpResponse, replies?: number): ResponseWriter {
-    const { services } = this
-    const recorder = new MarkerRecorder(services, caller.grant, MCP_SOURCE, () => res.abort())
-    return new ResponseWriter(res, services.redactor, recorder, this.memory, replies)
-  }
-
-  private sessionOf(scope: EndpointScope, { headers }: HttpRequest): LegacySession | Refusal {
-    const id = headerIn(headers, 'mcp-session-id')
-    const session = id === undefined ? this.legacy.passing(scope) : this.legacy.sessions.find(scope, id)
-    return session ?? new Refusal('not_found', 'This grant has no such MCP session. Initialize a new one.')
+  private writer({ caller }: EndpointScope, res: HttpResponse, replyCount?: number): ResponseWriter {
+    const recorder = new MarkerRecorder(this.services, caller.grant, MCP_SOURCE, () => res.abort())
+    return new ResponseWriter(res, this.services.redactor, recorder, this.memory, replyCount)
   }
 }
 
-/** A server behind stdio has no headers, so the trace travels in `_meta`, unless the client put one there itself. */
-function carryTrace(request: JsonRpcMessage, { headers }: HttpRequest): void {
-  if (request.meta.has('traceparent')) return
-  for (const [name, value] of traceIn((name) => headerIn(headers, name))) request.meta.set(name, JSON.stringify(value))
+function unknownSession(): Refusal {
+  return new Refusal('not_found', 'This grant has no such MCP session. Initialize a new one.')
 }
 
+/** A stdio server has no headers, so the trace context travels in `_meta`. One that the client put there is kept. */
+function copyTrace({ headers }: HttpRequest, { meta }: JsonRpcMessage): void {
+  if (meta.has('traceparent')) return
+  for (const [name, value] of traceIn((name) => headerIn(headers, name))) meta.set(name, JSON.stringify(value))
+}
+
+/** A message is modern if its `_meta` names a version, or if its header names one that is not a legacy version. */
 function isModern({ meta, method }: JsonRpcMessage, { headers }: HttpRequest): boolean {
   const version = headerIn(headers, 'mcp-protocol-version')
-  const claimed = version !== undefined && !LEGACY_VERSIONS.includes(version) && method !== 'initialize'
-  return claimed || meta.has(META.version)
+  const hasModernHeader = version !== undefined && !LEGACY_VERSIONS.includes(version) && method !== 'initialize'
+  return hasModernHeader || meta.has(META.version)
 }

@@ -7,201 +7,200 @@ import type { Args, Class } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { logFault } from '../../store/faults.js'
 import type { ClientRequest } from './downstream/client-request.js'
-import { addStanding, failureRefusal, unavailable } from './messages.js'
+import { addRemainingBudget, failureRefusal, unavailable } from './messages.js'
 import type { Task, Tasks } from './methods/tasks.js'
 import type { Capabilities } from './protocol/capabilities.js'
-import { bodyOf, ERROR, errorReply, type JsonRpcReply } from './protocol/protocol.js'
+import { bodyOf, ERROR, errorReply, type JsonRpcReply } from './protocol/json-rpc.js'
 import { type RawJsonObject, sizeOf } from './protocol/raw-json.js'
 import { ServerInstance } from './upstream/instance.js'
 import type { McpServer } from './upstream/server.js'
 import { ServerSession } from './upstream/session.js'
-import { type Failure, NOT_CALLED } from './upstream/transport/transport.js'
+import { type Failure, NOT_CALLED, type ReplyOrFailure } from './upstream/transport/transport.js'
 
-/** A request that draws on the grant: what the gate judges, and what its server is to get. */
+/** A request that draws on the grant. The gate judges the first three members, and the server gets the params. */
 export interface MeteredCall {
   target: string
   class: Class | Refusal
   args: Json
   server: McpServer
   params: RawJsonObject
-  /** Whether a server offers this. `/mcp` offers what any might, and some exit on a method that they lack. */
-  offered?(capabilities: Capabilities): unknown
-  /** In place of passing the request on. */
-  instead?(link: ServerSession): Promise<JsonRpcReply | Failure>
+  /** Picks the capability that the server needs. `/mcp` offers every method, but some servers exit on one they lack. */
+  neededCapability?(capabilities: Capabilities): unknown
+  /** If present, this is called in place of sending the client's request. */
+  subscribe?(session: ServerSession): Promise<ReplyOrFailure>
 }
 
-/** Resolves as soon as there is something to tell the client, which for a task is long before its passage ends. */
-export function pass(exchange: ClientRequest, metered: MeteredCall, tasks: Tasks): Promise<JsonRpcReply> {
-  const { scope, request } = exchange
-  const { target, class: kind } = metered
-  if (kind instanceof Refusal) return scope.refuse(request.method, kind, target)
+/**
+ * Takes a call through the gate. Resolves as soon as the client can be answered, which for a task is before it settles.
+ */
+export function passGate(request: ClientRequest, call: MeteredCall, tasks: Tasks): Promise<JsonRpcReply> {
+  const { scope, message } = request
+  const { target, class: callClass } = call
+  if (callClass instanceof Refusal) return scope.refuse(message.method, callClass, target)
   return new Promise((resolve, reject) => {
-    new McpForwarder(exchange, metered, tasks, resolve).run(kind).catch((error) => {
-      // Once the client has its answer, the rejection reaches nobody.
+    new McpForwarder(request, call, tasks, resolve).run(callClass).catch((error) => {
+      // The fault is logged here, because the rejection reaches nobody if the client already has its reply.
       logFault(scope.services.log, error, 'a request failed')
       reject(error)
     })
   })
 }
 
-/** Takes one metered MCP request through the gate, and finds the server that is to get it. */
-class McpForwarder implements Forwarder {
-  /** The server's instance is held until the request ends, so that it is not reaped meanwhile. */
-  private upstream: ServerInstance | undefined
+/**
+ * The door's half of one metered request. `prepare` makes sure that the server is up, and `forward` sends the request
+ * and answers the client. Preparing takes nothing that must be given back, so this is also its own `PreparedRequest`.
+ */
+class McpForwarder implements Forwarder, PreparedRequest {
+  readonly cancellation: Cancellation<Refusal>
+  /** The instance is held until the request ends, so that it is not stopped for being idle. */
+  private instance: ServerInstance | undefined
+  /** The session that `prepare` or `send` found last. */
+  private session: ServerSession | undefined
+  private task: Task | undefined
+  /** This is kept apart from the cancellation's reason, since a task can be aborted after its client has left. */
+  private abortedBy: Refusal | undefined
 
+  /** Only the first call of `reply` counts. */
   constructor(
-    private readonly exchange: ClientRequest,
-    private readonly metered: MeteredCall,
+    private readonly request: ClientRequest,
+    private readonly call: MeteredCall,
     private readonly tasks: Tasks,
-    readonly answer: (reply: JsonRpcReply) => void,
+    private readonly reply: (reply: JsonRpcReply) => void,
   ) {
-    const { grant, client } = exchange
-    this.hold(metered.server.pool.find(grant.root, client))
+    this.cancellation = request.cancellation
+    this.hold(request.scope.findInstance(call.server, request.client))
   }
 
-  get cancellation(): Cancellation<Refusal> {
-    return this.exchange.cancellation
-  }
-
-  async run(kind: Class): Promise<void> {
-    const { scope, request, cancellation } = this.exchange
-    const { target, args } = this.metered
+  async run(callClass: Class): Promise<void> {
+    const { scope, message } = this.request
+    const { target, args } = this.call
     const address = { kind: 'tools', name: target } as const
-    const operation = { door: 'tools', class: kind, method: request.method, address, target, args } as const
+    const operation = { door: 'tools', class: callClass, method: message.method, address, target, args } as const
     try {
-      const end = await scope.services.gate.pass(scope.caller, operation, this)
-      if (end instanceof Refusal) this.refuse(end)
-      else if (cancellation.cancelled) this.answer(errorReply(ERROR.internal, 'Cancelled.'))
+      const result = await scope.services.gate.pass(scope.caller, operation, this)
+      if (result instanceof Refusal) this.refuse(result)
+      else if (this.cancellation.cancelled) this.reply(errorReply(ERROR.internal, 'Cancelled.'))
     } finally {
-      this.exchange.meter = undefined
+      this.request.meter = undefined
       this.hold(undefined)
     }
   }
 
   async readArgs(): Promise<Args> {
-    return this.metered.args
+    return this.call.args
   }
 
-  /** The server may go down while the request waits, so the link is found anew before a draw uses up an approval. */
+  /**
+   * The server may go down while the request waits, so the session is found again before a draw uses up an approval.
+   */
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
-    const link = this.readyLink() ?? (await precheck()) ?? (await this.connect())
-    if (link instanceof ServerSession) return new PreparedCall(this, this.exchange, this.metered, this.tasks, link)
-    return isObstacle(link) ? link : failureRefusal(this.metered.server.name, link)
+    const session = this.readySession() ?? (await precheck()) ?? (await this.connect())
+    if (isObstacle(session)) return session
+    if (!(session instanceof ServerSession)) return failureRefusal(this.call.server.name, session)
+    this.session = session
+    return this
   }
 
-  /** The link to the server, unless that has yet to start, has crashed or fallen silent, or was replaced by a reload. */
-  readyLink(): ServerSession | undefined {
-    const { scope, client } = this.exchange
-    if (this.upstream?.server !== scope.configured(this.metered.server.name)) return undefined
-    const link = this.upstream?.ready(client)
-    return link?.isOpen ? link : undefined
-  }
-
-  /** Starts the server or connects to it, if need be. */
-  async connect(): Promise<ServerSession | Failure> {
-    const { scope, client, cancellation } = this.exchange
-    if (cancellation.cancelled) return NOT_CALLED
-    const upstream = scope.upstream(this.metered.server, client)
-    if (!(upstream instanceof ServerInstance)) return upstream
-    this.hold(upstream)
-    return upstream.link(client)
-  }
-
-  refuse(refusal: Refusal | undefined): void {
-    if (refusal !== undefined) this.answer(this.exchange.scope.refusalReply(this.exchange.request.method, refusal))
-  }
-
-  private hold(upstream: ServerInstance | undefined): void {
-    this.upstream?.release()
-    this.upstream = upstream
-    upstream?.hold()
-  }
-}
-
-/** Sends a drawn MCP request to its server, and the reply to the client. */
-class PreparedCall implements PreparedRequest {
-  private task: Task | undefined
-  /** This is kept apart from the cancellation's reason, since a task can be aborted after its client has left. */
-  private abortedBy: Refusal | undefined
-
-  constructor(
-    private readonly forwarder: McpForwarder,
-    private readonly exchange: ClientRequest,
-    private readonly metered: MeteredCall,
-    private readonly tasks: Tasks,
-    private link: ServerSession,
-  ) {}
-
-  /** There is nothing to give back: a link is shared, and the forwarder holds the server until the request ends. */
   release(): void {}
 
   abort(why: Refusal): void {
     this.abortedBy = why
-    this.exchange.cancellation.cancel(why)
+    this.cancellation.cancel(why)
     this.task?.cancel()
   }
 
   async forward(draw: Draw): Promise<Outcome> {
-    const { exchange, metered } = this
-    exchange.admitted(draw)
-    const sending = draw.countBytes(sizeOf(metered.params) + sizeOf(exchange.meta))
-    if (sending !== true && !(await sending)) return this.failed(NOT_CALLED, draw)
+    const { request, call } = this
+    request.meter = draw
+    request.writer.remaining = draw.remaining
+    const maySend = draw.countBytes(sizeOf(call.params) + sizeOf(request.meta))
+    if (maySend !== true && !(await maySend)) return this.fail(NOT_CALLED, draw)
 
     let reply = await this.send()
-    // A request that provably never arrived, as when an HTTP server has forgotten its session, may go once more.
-    if ('failure' in reply && reply.sent === 'no' && this.link.isOpen === false) reply = await this.send()
-    if ('failure' in reply) return this.failed(reply, draw)
+    // A request that provably never arrived, as when an HTTP server has forgotten its session, may be sent once more.
+    if ('failure' in reply && reply.sent === 'no' && !this.session?.isOpen) reply = await this.send()
+    if ('failure' in reply) return this.fail(reply, draw)
 
-    const receiving = exchange.count(sizeOf(bodyOf(reply)), draw)
-    if (receiving !== true && !(await receiving)) {
-      this.forwarder.refuse(this.abortedBy)
+    const mayReply = request.countBytes(sizeOf(bodyOf(reply)), draw)
+    if (mayReply !== true && !(await mayReply)) {
+      this.refuse(this.abortedBy)
       return { sent: 'yes' }
     }
     // The reply to a subscription is shared by all who follow the resource, so nothing is added to it.
-    if (metered.instead === undefined) metered.server.restarts.tell(exchange.grant.id, reply)
-    if ('result' in reply && metered.instead === undefined) {
-      this.task = this.tasks.adopt(exchange, metered.server.name, this.link, reply.result, draw)
-      addStanding(reply.result, draw)
+    if (call.subscribe === undefined) call.server.restarts.addTo(reply, request.grant.id)
+    if (call.subscribe === undefined && 'result' in reply) {
+      this.task = this.session && this.tasks.register(request, call.server.name, this.session, reply.result, draw)
+      addRemainingBudget(reply.result, draw)
     }
-    this.forwarder.answer(reply)
+    this.reply(reply)
     if (this.abortedBy !== undefined) this.task?.cancel()
     const isError = 'error' in reply || reply.result.get('isError') === 'true'
     return this.task?.outcome ?? { sent: 'yes', result: isError ? 'error' : 'ok' }
   }
 
-  /** The link is found again, since the server may have gone while the request waited for its draw. */
-  private async send(): Promise<JsonRpcReply | Failure> {
-    const { exchange } = this
-    const { scope, client, request, meta, cancellation } = exchange
-    const link = this.forwarder.readyLink() ?? (await cancellation.until(this.forwarder.connect())) ?? NOT_CALLED
-    if (!(link instanceof ServerSession)) return link
-    this.link = link
-    if (link.lacksTools) await cancellation.until(link.lists.read('tools', client))
+  /** The session is found once more, since the server may have gone down while the request waited for its draw. */
+  private async send(): Promise<ReplyOrFailure> {
+    const { request, cancellation } = this
+    const { scope, client, message, meta } = request
+    const session = this.readySession() ?? (await cancellation.until(this.connect())) ?? NOT_CALLED
+    if (!(session instanceof ServerSession)) return session
+    this.session = session
+    // The tools' schemas say which arguments a modern HTTP server wants as headers.
+    if (session.isModernHttp && !session.lists.peek('tools'))
+      await cancellation.until(session.lists.read('tools', client))
 
-    const { method } = request
-    const { server, params, offered, instead } = this.metered
+    const { method } = message
+    const { server, params, neededCapability, subscribe } = this.call
     if (cancellation.cancelled) return NOT_CALLED
-    if (offered && scope.serverName === undefined && !offered(link.serverInfo.capabilities)) {
-      this.forwarder.answer(errorReply(ERROR.methodNotFound, unavailable(server.name, `does not offer ${method}`)))
+    if (neededCapability && scope.serverName === undefined && !neededCapability(session.serverInfo.capabilities)) {
+      this.reply(errorReply(ERROR.methodNotFound, unavailable(server.name, `does not offer ${method}`)))
       return NOT_CALLED
     }
-    if (exchange.contradicts(link.mirroredArguments(method, params))) {
-      this.forwarder.answer(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
+    if (request.headersContradict?.(session.mirroredArguments(method, params))) {
+      this.reply(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
       return NOT_CALLED
     }
-    if (link.life !== undefined) server.restarts.used(exchange.grant.id, link.life)
-    return await (instead?.(link) ?? link.call({ method, params, meta, recipient: exchange, cancellation }))
+    if (!session.isModernHttp) server.restarts.recordUse(request.grant.id, session.rpc.lifetime)
+    return await (subscribe?.(session) ?? session.call({ method, params, meta, context: request, cancellation }))
   }
 
-  private failed(failure: Failure, draw: Draw): Outcome {
+  /** The session, unless the server has yet to start, has crashed, may have hung, or was replaced by a reload. */
+  private readySession(): ServerSession | undefined {
+    const { scope, client } = this.request
+    if (this.instance?.server !== scope.configured(this.call.server.name)) return undefined
+    return this.instance?.readySession(client)
+  }
+
+  /** Starts the server or connects to it, if need be. */
+  private async connect(): Promise<ServerSession | Failure> {
+    const { scope, client } = this.request
+    if (this.cancellation.cancelled) return NOT_CALLED
+    const instance = scope.instance(this.call.server, client)
+    if (!(instance instanceof ServerInstance)) return instance
+    this.hold(instance)
+    return instance.session(client)
+  }
+
+  private hold(instance: ServerInstance | undefined): void {
+    this.instance?.release()
+    this.instance = instance
+    instance?.hold()
+  }
+
+  private fail(failure: Failure, draw: Draw): Outcome {
     const { sent, status } = failure
-    if (!this.exchange.cancellation.cancelled) {
-      const refusal = failureRefusal(this.metered.server.name, failure)
-      this.forwarder.refuse(refusal)
+    if (!this.cancellation.cancelled) {
+      const refusal = failureRefusal(this.call.server.name, failure)
+      this.refuse(refusal)
       return { sent, status, code: refusal.code, result: 'error' }
     }
-    this.forwarder.refuse(this.abortedBy)
-    // Cancelling is only a request. Where it matters whether the call ran, the ledger must say that nobody knows.
+    this.refuse(this.abortedBy)
+    // A server may ignore a cancellation. Unless the call is a read, the ledger must say that nobody knows whether it
+    // ran.
     return sent === 'maybe' && draw.matched.operation.class === 'read' ? { sent: 'yes', result: 'cut' } : { sent }
+  }
+
+  private refuse(refusal: Refusal | undefined): void {
+    if (refusal !== undefined) this.reply(this.request.scope.refusalReply(this.request.message.method, refusal))
   }
 }

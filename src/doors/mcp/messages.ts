@@ -1,8 +1,11 @@
-/** What the gateway says to a model. It is short, because the model pays for it, and it ends in what to do. */
+/**
+ * The texts that the gateway writes for a model. Each is short, because the model pays for it, and says what to do
+ * next.
+ */
 import type { Draw } from '../../gate/draw.js'
 import type { Amounts } from '../../grants/meters/amount.js'
 import { type Problem, Refusal } from '../../grants/refusal.js'
-import { ERROR, errorReply, type JsonRpcReply, resultReply } from './protocol/protocol.js'
+import { ERROR, errorReply, type JsonRpcReply, resultReply } from './protocol/json-rpc.js'
 import { fieldsOf, objectText, type RawJsonObject, stringOf } from './protocol/raw-json.js'
 import type { Failure } from './upstream/transport/transport.js'
 
@@ -14,56 +17,63 @@ export function unavailable(server: string, why: string): string {
   return `The server ${server} ${why}.`
 }
 
-const FATES = {
+/** What became of a failed call, by whether it was sent. */
+const CONSEQUENCES = {
   no: 'The call was not made and cost nothing.',
   maybe: 'The call may or may not have taken effect: find out before you repeat it.',
   yes: 'It did not take the call.',
 }
 
 export function failureRefusal(server: string, { failure, sent, atCapacity }: Failure): Refusal {
-  return new Refusal(atCapacity ? 'overloaded' : 'upstream_failed', `${unavailable(server, failure)} ${FATES[sent]}`)
+  return new Refusal(
+    atCapacity ? 'overloaded' : 'upstream_failed',
+    `${unavailable(server, failure)} ${CONSEQUENCES[sent]}`,
+  )
 }
 
-/** A tool call gets a result, which its model reads. Anything else can only get an error. */
-export function refusalReply(refusal: Refusal, method: string, hasOwnTools: boolean): JsonRpcReply {
+/**
+ * Words a refusal for a client. A tool call gets a result, which its model reads. Other methods can only get an error.
+ */
+export function refusalReply(refusal: Refusal, method: string, hasBuiltinTools: boolean): JsonRpcReply {
   const problem = refusal.toProblem()
-  // The advice says this, and more.
+  // The advice that follows repeats this sentence, so it is cut from the detail.
   const detail = problem.detail.replace(/ Do not retry( it)?\.$/, '')
-  const text = `Metegate refused this (${problem.code}). ${detail} ${advice(problem, hasOwnTools)}`
+  const text = `Metegate refused this (${problem.code}). ${detail} ${advice(problem, hasBuiltinTools)}`
   if (method !== 'tools/call') return errorReply(ERROR.refused, text, { 'metegate/refusal': problem })
   return resultReply({ content: [{ type: 'text', text }], isError: true, _meta: { 'metegate/refusal': problem } })
 }
 
-function advice({ code, next, allowance, retry_after }: Problem, hasOwnTools: boolean): string {
+function advice({ code, next, allowance, retry_after }: Problem, hasBuiltinTools: boolean): string {
   if (next === 'wait') return `Wait ${retry_after} s, then send the same call again.`
   if (next === 'await_approval') {
     return 'It has not run. Do other work, then send exactly the same call again: other arguments need a new approval.'
   }
   if (next === 'renew') {
-    const how = hasOwnTools ? 'call metegate__renew' : 'have your user renew the grant'
+    const how = hasBuiltinTools ? 'call metegate__renew' : 'have your user renew the grant'
     return `Do not retry as things stand. If the task needs more, ${how} with allowance "${allowance}" and a reason.`
   }
   if (code === 'upstream_failed') return 'Tools of other servers are not affected.'
   if (code === 'ambiguous_request' || code === 'invalid_cost' || code === 'invalid_request') {
     return 'Do not retry it unchanged: correct the arguments.'
   }
-  const look = hasOwnTools && code !== 'revoked' && code !== 'expired' ? ' metegate__budget shows what is allowed.' : ''
-  return `Do not retry it or try another way to the same end; tell your user what is left undone.${look}`
+  const budgetHint =
+    hasBuiltinTools && code !== 'revoked' && code !== 'expired' ? ' metegate__budget shows what is allowed.' : ''
+  return `Do not retry it or try another way to the same end; tell your user what is left undone.${budgetHint}`
 }
 
-/** Adds what a draw left: for programs in `_meta`, and for a model as a last line of content. */
-export function addStanding(result: RawJsonObject, { remaining: standing, matched }: Draw): void {
+/** Adds the budget that is left after a draw: in `_meta` for programs, and as a last line of content for a model. */
+export function addRemainingBudget(result: RawJsonObject, { remaining: headroom, matched }: Draw): void {
   const allowance = matched.allowances[0]?.name
   const remaining: Amounts = {}
   const parts: string[] = []
-  for (const unit in standing.remaining) {
-    const left = standing.remaining[unit]
+  for (const unit in headroom.remaining) {
+    const left = headroom.remaining[unit]
     if (left === undefined || (unit !== 'bytes' && matched.cost[unit] === undefined)) continue
     remaining[unit] = left
     // Bytes are drawn ahead, so the figure is too low by what this call is about to give back.
     parts.push(unit === 'bytes' ? `about ${left} bytes` : `${left} ${unit}`)
   }
-  if (standing.rate) parts.push(`${standing.rate.left} calls in this ${standing.rate.quota.per_ms / 1000} s`)
+  if (headroom.rate) parts.push(`${headroom.rate.left} calls in this ${headroom.rate.quota.per_ms / 1000} s`)
 
   addMeta(result, 'metegate/budget', { allowance, remaining })
   if (parts.length > 0) addNote(result, `Left on ${allowance}: ${parts.join(', ')}.`)
@@ -74,7 +84,10 @@ export function addRestartMeta(result: RawJsonObject, server: string, reason: st
   addMeta(result, 'metegate/restarted', { server, reason })
 }
 
-/** Tells a model the same. Returns false if the reply has no place for text that a model reads. */
+/**
+ * Tells a model that the server has lost its state. Returns false if the reply has no place for text that a model
+ * reads.
+ */
 export function addRestartText(reply: JsonRpcReply, server: string, reason: string): boolean {
   const text = `${unavailable(server, reason)} What it held in memory from your earlier calls is gone: set up again what you need.`
   if ('result' in reply) return addNote(reply.result, text)

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache'
 
-export interface Bounds {
+interface PerGrantBounds {
   total: number
   perGrant: number
   ttlMs?: number
@@ -10,22 +10,24 @@ interface OwnedEntry<V> {
   id: string
   grant: string
   value: V
+  /** The value of the cache's `uses` counter when the entry was last used. */
   used: number
 }
 
 /**
- * Things that belong to a grant and that no other grant can find. A grant at its own bound loses its own least
- * recently used, so one runaway does not push out the rest. No two grants may use one id.
+ * A cache whose values each belong to one grant, and cannot be found by another. A grant at its own bound loses its
+ * own least recently used value, so one runaway grant does not evict the others' values. Ids must be unique across
+ * grants.
  */
 export class PerGrantCache<V> {
   private readonly entries: LRUCache<string, OwnedEntry<V>>
   private readonly byGrant = new Map<string, Set<OwnedEntry<V>>>()
   private uses = 0
 
-  /** `dropped` is called for a value that goes in any way but by `delete`. */
+  /** `onEvicted` is called for a value that expires, is evicted or is replaced, but not for one that is deleted. */
   constructor(
-    private readonly bounds: Bounds,
-    private readonly dropped: (value: V) => void,
+    private readonly bounds: PerGrantBounds,
+    private readonly onEvicted: (value: V) => void,
   ) {
     this.entries = new LRUCache({
       max: bounds.total,
@@ -34,7 +36,7 @@ export class PerGrantCache<V> {
       disposeAfter: (entry, _id, reason) => {
         const own = this.byGrant.get(entry.grant)
         if (own?.delete(entry) && own.size === 0) this.byGrant.delete(entry.grant)
-        if (reason !== 'delete') dropped(entry.value)
+        if (reason !== 'delete') onEvicted(entry.value)
       },
     })
   }
@@ -62,7 +64,7 @@ export class PerGrantCache<V> {
     if (own.size <= this.bounds.perGrant) return
     const oldest = [...own].reduce((a, b) => (a.used < b.used ? a : b))
     this.delete(oldest.id)
-    this.dropped(oldest.value)
+    this.onEvicted(oldest.value)
   }
 
   delete(id: string): void {

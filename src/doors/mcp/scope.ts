@@ -4,94 +4,103 @@ import type { Refusal } from '../../grants/refusal.js'
 import { globTest } from '../../grants/scope/pattern.js'
 import type { Scope } from '../../grants/scope/scope.js'
 import { logFault } from '../../store/faults.js'
-import type { McpClientInfo } from './call.js'
 import { refusalReply } from './messages.js'
-import type { JsonRpcReply } from './protocol/protocol.js'
-import type { ServerInstance } from './upstream/instance.js'
-import type { McpServer, McpServers } from './upstream/server.js'
+import type { McpClientInfo } from './protocol/capabilities.js'
+import type { JsonRpcReply } from './protocol/json-rpc.js'
+import { ServerInstance } from './upstream/instance.js'
+import type { ServerRegistry } from './upstream/registry.js'
+import type { McpServer } from './upstream/server.js'
 import type { Failure } from './upstream/transport/transport.js'
 
 export type McpServices = ServicesWith<'gate' | 'authenticator' | 'queries' | 'approvals' | 'activeRequests'>
 
-/** The servers as one caller sees them at one endpoint. */
+/**
+ * The servers as one caller sees them at one endpoint. Each HTTP request has its own. A server's instances are always
+ * looked up by the server's name, since a reload may replace the server while a request waits.
+ */
 export class EndpointScope {
   constructor(
     readonly services: McpServices,
     readonly caller: Caller,
-    private readonly registry: McpServers,
-    /** The NAME of `/mcp/NAME`. */
+    private readonly registry: ServerRegistry,
+    /** The NAME of `/mcp/NAME`. It is undefined at `/mcp`, which merges all servers. */
     readonly serverName: string | undefined,
   ) {}
 
-  get grant(): string {
+  get grantId(): string {
     return this.caller.grant.id
   }
 
-  /** Those in the grant's scope. No other is started for it, or shown to it. */
+  /** The endpoint's servers that are in the grant's scope. No other server is started for the grant, or shown to it. */
   get servers(): McpServer[] {
-    return this.registry.all.filter((server) => (this.serverName ?? server.name) === server.name && this.covers(server))
+    const all = [...this.registry.pools.values()].map((pool) => pool.server)
+    return all.filter((server) => (this.serverName ?? server.name) === server.name && this.covers(server))
   }
 
+  /** Whether the grant and each of its ancestors have an allowance that could apply to this server. */
   covers({ name }: McpServer): boolean {
     return this.caller.grant.members.every(({ terms }) =>
-      terms.terms.allowances.some(({ scope, within = scope }) => touches(scope, name) && touches(within, name)),
+      terms.terms.allowances.some(({ scope, within = scope }) => mayCover(scope, name) && mayCover(within, name)),
     )
   }
 
+  /** The configured server of this name, whether or not the grant covers it. */
   configured(name: string): McpServer | undefined {
-    return this.registry.named(name)
+    return this.registry.pools.get(name)?.server
   }
 
-  /** By name, since a reload may have replaced the server while its request waited. */
-  upstream({ name }: McpServer, client: McpClientInfo): ServerInstance | Failure {
-    const pool = this.configured(name)?.pool
+  /** The caller's instance of a server, if there is one yet. */
+  findInstance({ name }: McpServer, client: McpClientInfo): ServerInstance | undefined {
+    return this.registry.pools.get(name)?.find(this.caller.grant.root, client)
+  }
+
+  /**
+   * The caller's instance of a server. A stream that only listens needs no process, so it takes no slot in the pool.
+   */
+  instance({ name }: McpServer, client: McpClientInfo, use: 'call' | 'listen' = 'call'): ServerInstance | Failure {
+    const pool = this.registry.pools.get(name)
     if (pool === undefined) return { failure: 'is no longer configured', sent: 'no' }
-    return pool.take(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
+    const instance = pool.findOrCreate(this.caller.grant.root, client, (listener) => this.onTreeEnd(listener))
+    return use === 'call' && instance instanceof ServerInstance ? pool.admit(instance) : instance
   }
 
-  /** The same instance as `upstream` gives, for a stream that only listens and so needs no process. */
-  watchable({ pool }: McpServer, client: McpClientInfo): ServerInstance | Failure {
-    return pool.watchable(this.caller.grant.root, client, (ended) => this.onTreeEnd(ended))
-  }
-
-  async ended(): Promise<Refusal | undefined> {
+  /** Returns a refusal if the grant has expired or been revoked. */
+  async checkGrant(): Promise<Refusal | undefined> {
     return this.services.queries.ended(this.caller.grant)
   }
 
-  /** Records a refusal that came before the gate, and words it for the client. */
+  /** Records a refusal that the door made itself, and words it for the client. */
   async refuse(method: string, why: Refusal, target = this.serverName ?? 'mcp'): Promise<JsonRpcReply> {
-    return this.refusalReply(
-      method,
-      await this.services.gate.refuse(this.caller, { door: 'tools', method, target }, why),
-    )
+    const recorded = await this.services.gate.refuse(this.caller, { door: 'tools', method, target }, why)
+    return this.refusalReply(method, recorded)
   }
 
   refusalReply(method: string, refusal: Refusal): JsonRpcReply {
     return refusalReply(refusal, method, this.serverName === undefined)
   }
 
-  /** Calls back when the grant ends or the gateway stops, until the function returned is called. */
-  onEnd(ended: () => void): () => void {
-    return this.services.activeRequests.onGrantEnd(this.caller.grant, ended)
+  /** Calls the listener when the grant ends or the gateway stops. Returns a function that removes the listener. */
+  onGrantEnd(listener: () => void): () => void {
+    return this.services.activeRequests.onGrantEnd(this.caller.grant, listener)
   }
 
-  private onTreeEnd(ended: () => void): () => void {
-    const { authenticator, activeRequests } = this.services
-    // The caller's own lineage was built from its root's, so this is a look into memory.
-    const escorting = authenticator
+  /** Does the same as `onGrantEnd` for the root of the caller's tree of grants. */
+  private onTreeEnd(listener: () => void): () => void {
+    const { authenticator, activeRequests, log } = this.services
+    // The caller's own lineage was built from its root's, so the root is found in memory.
+    const registered = authenticator
       .lineage(this.caller.grant.root)
-      .then((root) => root && activeRequests.onGrantEnd(root, ended))
-    escorting.catch((error) => {
-      logFault(this.services.log, error, "a grant's root was not read")
-      ended()
-    })
-    // If the root was not read, that has been logged above and there is no escort to stop.
-    return () => void escorting.then((stop) => stop?.()).catch(() => undefined)
+      .then((root) => root && activeRequests.onGrantEnd(root, listener))
+      .catch((error) => {
+        logFault(log, error, "a grant's root was not read")
+        listener()
+      })
+    return () => void registered.then((remove) => remove?.())
   }
 }
 
-/** Whether a scope could name anything of a server. It may say yes wrongly, never no. */
-function touches({ tools = [], except = [] }: Scope, server: string): boolean {
+/** Whether a scope could name any tool, prompt or resource of a server. It may wrongly say yes, but never no. */
+function mayCover({ tools = [], except = [] }: Scope, server: string): boolean {
   const prefix = `${server}.`
   if (except.some((pattern) => pattern.endsWith('*') && globTest(pattern)(prefix))) return false
   return tools.some((pattern) => {

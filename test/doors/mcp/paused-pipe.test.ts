@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { expect, onTestFinished, test } from 'vitest'
-import { JsonRpcClient, UNATTENDED } from '#metegate/doors/mcp/upstream/json-rpc'
+import { JsonRpcClient } from '#metegate/doors/mcp/upstream/json-rpc-client'
 import { Liveness } from '#metegate/doors/mcp/upstream/liveness'
 import { StdioTransport } from '#metegate/doors/mcp/upstream/transport/stdio'
 import { ReplyMemory } from '#metegate/http/reply-memory'
@@ -19,17 +19,17 @@ test('a server that waits for memory is not taken for hung, and its result arriv
   const unread = memory.undelivered(() => undefined)
   unread.add(96 * MIB)
   const program = { command, env: {}, cwd: '.' }
-  const peer = new JsonRpcClient((events) => new StdioTransport(program, memory, events, () => undefined), UNATTENDED)
-  onTestFinished(() => peer.release())
+  const peer = new JsonRpcClient((events) => new StdioTransport(program, memory, events, () => undefined))
+  onTestFinished(() => peer.transport.close())
   const call = (size) =>
     peer.request({ method: 'tools/call', params: new Map([['arguments', `{"size":${size}}`]]), meta: new Map() })
   const large = call(2 * MIB)
-  await eventually(() => peer.isPaused)
+  await eventually(() => peer.transport.isPaused)
 
   const clock = skippableClock()
   const liveness = new Liveness(peer)
   liveness.check(() => call(0))
-  const verdict = liveness.verdict()
+  const verdict = liveness.waitForResult()
   clock.skip(3_600_000)
   await sleep(SEVERAL_LOOKS_MS)
   unread.release()

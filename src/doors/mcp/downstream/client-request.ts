@@ -1,43 +1,48 @@
 import { Cancellation } from '../../../async/cancellation.js'
-import type { Draw } from '../../../gate/draw.js'
 import type { Lineage } from '../../../gate/lineage.js'
 import { foldCase } from '../../../grants/json.js'
 import type { Refusal } from '../../../grants/refusal.js'
-import type { CallContext, McpClientInfo } from '../call.js'
-import { ERROR, errorReply, type JsonRpcReply, META, notificationText } from '../protocol/protocol.js'
-import { objectText, type RawJsonObject, sizeOf, stringOf } from '../protocol/raw-json.js'
+import type { CallContext } from '../call.js'
+import type { McpClientInfo } from '../protocol/capabilities.js'
+import { ERROR, errorReply, type JsonRpcReply, notificationText } from '../protocol/json-rpc.js'
+import { META, wantsLog } from '../protocol/protocol.js'
+import { type RawJsonObject, sizeOf, stringOf } from '../protocol/raw-json.js'
 import type { EndpointScope } from '../scope.js'
 import type { JsonRpcRequest } from './message.js'
 import type { ResponseWriter } from './response-writer.js'
 
-/** These describe the hop between the client and us, so they go no further, in any spelling that a server might read. */
+/** These keys of `_meta` describe the hop from the client to the gateway, so no spelling of them is forwarded. */
 const HOP_KEYS = ['progressToken', META.version, META.capabilities, META.clientInfo, META.logLevel, META.relatedTask]
 const HOP_META = new Set([...HOP_KEYS, ...HOP_KEYS.map(foldCase)])
-const PAST_BYTES = 'This is past the bytes that the grant has left.'
+const OUT_OF_BYTES = 'This is past the bytes that the grant has left.'
 
-/** One request of a client, from its arrival to its reply. Each era says how questions and the reply travel. */
+/**
+ * One request of a client, from its arrival to its reply. Each era's subclass says how input requests and the reply
+ * travel.
+ */
 export abstract class ClientRequest implements CallContext {
-  abstract readonly party: object
+  abstract readonly callerKey: object
   abstract readonly logLevel: string | undefined
   readonly grant: Lineage
+  /** The members of `_meta` that are forwarded. */
   readonly meta: RawJsonObject = new Map()
-  /** Stops the work, whether the client has given up or the gate has cut it. */
+  /** Stops the work, either because the client has given up or because the gate has aborted the request. */
   readonly cancellation = new Cancellation<Refusal>()
-  /** Whether the client has given up. */
-  gone = false
-  /** What the bytes of notifications, questions and answers count against. */
+  /** The draw or the task against which notifications, input requests and their responses are counted. */
   meter: { countBytes(bytes: number): boolean | Promise<boolean> } | undefined
+  /** Whether the client has given up. */
+  protected isAbandoned = false
   protected progressToken: string | undefined
 
   constructor(
     readonly scope: EndpointScope,
     readonly client: McpClientInfo,
-    readonly request: JsonRpcRequest,
+    readonly message: JsonRpcRequest,
     public writer: ResponseWriter,
   ) {
     this.grant = scope.caller.grant
-    this.progressToken = request.meta.get('progressToken')
-    for (const [key, value] of request.meta) {
+    this.progressToken = message.meta.get('progressToken')
+    for (const [key, value] of message.meta) {
       if (!HOP_META.has(key) && !HOP_META.has(foldCase(key))) this.meta.set(key, value)
     }
   }
@@ -46,55 +51,47 @@ export abstract class ClientRequest implements CallContext {
     return this.progressToken !== undefined
   }
 
-  /** Whether the client's own headers deny these values of the arguments. */
-  contradicts(_mirrored: [string, string][]): boolean {
-    return false
+  /** Whether the client's `Mcp-Param` headers disagree with these arguments. Only a modern request has such headers. */
+  headersContradict?(mirrored: [string, string][]): boolean
+
+  protected abstract sendInputRequests(inputRequests: RawJsonObject, cancellation: Cancellation): Promise<JsonRpcReply>
+
+  async requestInput(inputRequests: RawJsonObject, cancellation: Cancellation): Promise<JsonRpcReply> {
+    const size = sizeOf(inputRequests)
+    if (!(await this.countBytes(size))) return errorReply(ERROR.refused, OUT_OF_BYTES)
+    const sending = this.sendInputRequests(inputRequests, cancellation)
+    const responses = await this.writer.memory.during(sending, size, () => this.cancel())
+    if ('error' in responses || (await this.countBytes(sizeOf(responses.result)))) return responses
+    return errorReply(ERROR.refused, OUT_OF_BYTES)
   }
 
-  abstract finish(reply: JsonRpcReply): void
-
-  protected abstract put(questions: RawJsonObject, withdrawn: Cancellation): Promise<JsonRpcReply>
-
-  /** Whether the client wants log lines of this level. */
-  protected abstract hears(level: string | undefined): boolean
-
-  admitted(draw: Draw): void {
-    this.meter = draw
-    this.writer.standing = draw.remaining
-  }
-
-  async ask(questions: RawJsonObject, withdrawn: Cancellation): Promise<JsonRpcReply> {
-    const size = sizeOf(questions)
-    if (!(await this.count(size))) return errorReply(ERROR.refused, PAST_BYTES)
-    const answers = await this.writer.memory.during(this.put(questions, withdrawn), size, () => this.cancel())
-    return 'error' in answers || (await this.count(sizeOf(answers.result)))
-      ? answers
-      : errorReply(ERROR.refused, PAST_BYTES)
-  }
-
+  /** Passes on a progress notification or a log message, if the client has asked for it. */
   notify(method: string, params: RawJsonObject): void {
-    if (!this.writer.takesEvents || !this.writer.isOpen) return
+    if (!this.writer.acceptsEvents || !this.writer.isOpen) return
     if (method === 'notifications/progress') {
       if (this.progressToken === undefined) return
       params.set('progressToken', this.progressToken)
-    } else if (!this.hears(stringOf(params.get('level')))) {
+    } else if (!wantsLog(this.client.era, this.logLevel, stringOf(params.get('level')))) {
       return
     }
-    const text = notificationText(method, objectText(params))
+    const text = notificationText(method, params)
     const bytes = Buffer.byteLength(text)
-    const counted = this.count(bytes)
+    const counted = this.countBytes(bytes)
     if (counted instanceof Promise) this.writer.hold(counted, bytes, () => this.writer.send(text))
     else if (counted) this.writer.send(text)
   }
 
+  /** Is called when the client has given up on the request. */
   cancel(): void {
-    this.gone = true
+    this.isAbandoned = true
     this.cancellation.cancel()
   }
 
-  /** Takes a message's bytes from a meter. The message stays in memory while that waits for the store. */
-  count(bytes: number, meter = this.meter): boolean | Promise<boolean> {
-    const taken = meter?.countBytes(bytes) ?? true
-    return taken instanceof Promise ? this.writer.memory.pinned(taken, bytes) : taken
+  /**
+   * Counts a message's bytes, and says whether it may pass. Its memory stays reserved while that waits for the store.
+   */
+  countBytes(bytes: number, meter = this.meter): boolean | Promise<boolean> {
+    const counted = meter?.countBytes(bytes) ?? true
+    return counted instanceof Promise ? this.writer.memory.pinned(counted, bytes) : counted
   }
 }

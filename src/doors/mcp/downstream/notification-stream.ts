@@ -2,115 +2,124 @@ import { randomUUID } from 'node:crypto'
 import { withTimeout } from '../../../async/cancellation.js'
 import type { Watcher } from '../call.js'
 import { PerGrantCache } from '../per-grant-cache.js'
+import { LIST_CHANGES } from '../protocol/protocol.js'
 import { type RawJsonObject, sizeOf } from '../protocol/raw-json.js'
 import type { EndpointScope } from '../scope.js'
 import { ServerInstance } from '../upstream/instance.js'
-import { LIST_CHANGES } from '../upstream/list-cache.js'
 import type { ResponseWriter } from './response-writer.js'
 
-const ATTACH_MS = 10_000
-const FEEDS = { total: 20_000, perGrant: 1024 }
+/** Limits the wait for slow servers to renew a stream's subscriptions. It is a round guess. */
+const ATTACH_TIMEOUT_MS = 10_000
+/** These are the same as the bounds on legacy sessions, since each session has one stream. */
+const STREAM_BOUNDS = { total: 20_000, perGrant: 1024 }
 
-/** The resources that a client follows, by server. */
-export class Followed {
-  private readonly uris = new Map<string, Set<string>>()
+/** The resources to which a client has subscribed, by the name of their server. */
+export class SubscribedUris {
+  private readonly byServer = new Map<string, Set<string>>()
 
+  get all(): string[] {
+    return [...this.byServer.values()].flatMap((uris) => [...uris])
+  }
+
+  /** The live set for one server. That server's `Watcher` shares it, and so sees every change. */
   at(server: string): Set<string> {
-    const uris = this.uris.get(server) ?? new Set()
-    this.uris.set(server, uris)
+    const uris = this.byServer.get(server) ?? new Set()
+    this.byServer.set(server, uris)
     return uris
   }
 
-  get all(): string[] {
-    return [...this.uris.values()].flatMap((uris) => [...uris])
-  }
-
   delete(uri: string): void {
-    for (const uris of this.uris.values()) uris.delete(uri)
+    for (const uris of this.byServer.values()) uris.delete(uri)
   }
 }
 
-interface StreamClient extends Pick<Watcher, 'client' | 'ask'> {
-  followed: Followed
-  /** `server` is empty for the gateway's own news. */
+/** The part of a notification stream that differs between the eras. */
+interface StreamClient extends Pick<Watcher, 'client' | 'requestInput'> {
+  subscribed: SubscribedUris
+  /** `server` is empty if the notification is the gateway's own. */
   notify(method: string, params: RawJsonObject, server: string): void
-  /** The gateway is ending the stream. */
+  /** Ends the stream from the gateway's side. */
   end(): void
 }
 
-/** One client's stream of what the servers in its view say outside any call. */
+/** One client's stream of what the servers in its scope send outside any call. */
 export class NotificationStream {
-  private watches: [ServerInstance, Watcher][] = []
+  /** The stream's watcher at each instance. */
+  watchers = new Map<ServerInstance, Watcher>()
 
   constructor(
     private readonly scope: EndpointScope,
     readonly writer: ResponseWriter,
-    readonly follower: StreamClient,
+    readonly streamClient: StreamClient,
   ) {}
 
-  get upstreams(): ServerInstance[] {
-    return this.watches.map(([upstream]) => upstream)
-  }
-
+  /** Watches the servers that are in scope now. The old watchers leave afterwards, so that no subscription lapses. */
   async attach(): Promise<void> {
     if (!this.writer.isOpen) return
-    const { scope, follower } = this
-    const { client, followed, ask: askAtOnce } = follower
-    const ask: Watcher['ask'] =
-      askAtOnce &&
-      (async (questions, withdrawn) => {
+    const { scope } = this
+    const { client, subscribed, requestInput: requestNow } = this.streamClient
+    const requestInput: Watcher['requestInput'] =
+      requestNow &&
+      (async (inputRequests, cancellation) => {
         await scope.services.activeRequests.paused
-        return askAtOnce(questions, withdrawn)
+        return requestNow(inputRequests, cancellation)
       })
-    const watches = scope.servers.flatMap((server): [ServerInstance, Watcher][] => {
-      const uris = followed.at(server.name)
-      const upstream = uris.size > 0 ? scope.upstream(server, client) : scope.watchable(server, client)
+    const watchers = new Map<ServerInstance, Watcher>()
+    for (const server of scope.servers) {
+      const uris = subscribed.at(server.name)
+      const instance = scope.instance(server, client, uris.size > 0 ? 'call' : 'listen')
+      if (!(instance instanceof ServerInstance)) continue
       const notify = (method: string, params: RawJsonObject): void => this.notify(method, params, server.name)
-      const watcher = { grant: scope.caller.grant, client, uris, ask, notify }
-      return upstream instanceof ServerInstance ? [[upstream, watcher]] : []
-    })
-    const attached = watches.map(([upstream, watcher]) => upstream.watch(watcher))
+      watchers.set(instance, { grant: scope.caller.grant, client, uris, requestInput, notify })
+    }
+    const attached = [...watchers].map(([instance, watcher]) => instance.watch(watcher))
     this.detach()
-    this.watches = watches
-    await withTimeout(ATTACH_MS, Promise.all(attached))
+    this.watchers = watchers
+    await withTimeout(ATTACH_TIMEOUT_MS, Promise.all(attached))
   }
 
   detach(): void {
-    for (const [upstream, watcher] of this.watches.splice(0)) upstream.unwatch(watcher)
+    for (const [instance, watcher] of this.watchers) instance.unwatch(watcher)
+    this.watchers.clear()
   }
 
-  /** A feed whose grant has ended during a pause is closed before the pause ends, so it gets nothing that was held. */
+  /**
+   * Notifications are held back while the node is paused because it cannot reach the store. If the grant ended
+   * meanwhile, the stream is closed before the pause ends, and so gets none of them.
+   */
   private notify(method: string, params: RawJsonObject, server: string): void {
     const { writer } = this
-    const send = (): void => this.follower.notify(method, params, server)
+    const send = (): void => this.streamClient.notify(method, params, server)
     const stillOpen = this.scope.services.activeRequests.paused?.then(() => writer.isOpen)
     if (stillOpen === undefined) send()
     else writer.hold(stillOpen, method.length + sizeOf(params), send)
   }
 }
 
-/** Every open feed. Each lasts until its client leaves, its grant ends or the gateway stops. */
+/**
+ * The open notification streams of this node. Each lasts until its client leaves, its grant ends or the gateway stops.
+ */
 export class NotificationStreams {
-  private readonly feeds = new PerGrantCache<NotificationStream>(FEEDS, (feed) => feed.follower.end())
+  private readonly streams = new PerGrantCache<NotificationStream>(STREAM_BOUNDS, (stream) => stream.streamClient.end())
 
-  open(scope: EndpointScope, writer: ResponseWriter, follower: StreamClient): NotificationStream {
-    const feed = new NotificationStream(scope, writer, follower)
+  open(scope: EndpointScope, writer: ResponseWriter, streamClient: StreamClient): NotificationStream {
+    const stream = new NotificationStream(scope, writer, streamClient)
     const id = randomUUID()
-    this.feeds.set(scope.grant, id, feed)
-    const unwatch = scope.onEnd(follower.end)
+    this.streams.set(scope.grantId, id, stream)
+    const stopListening = scope.onGrantEnd(streamClient.end)
     writer.onClose(() => {
-      unwatch()
-      feed.detach()
-      this.feeds.delete(id)
+      stopListening()
+      stream.detach()
+      this.streams.delete(id)
     })
-    return feed
+    return stream
   }
 
-  /** The configured servers have changed. */
+  /** After a reload, attaches each stream to the new servers, and tells its client that every list may have changed. */
   refresh(): void {
-    for (const feed of this.feeds.all) {
-      void feed.attach()
-      for (const method of LIST_CHANGES.keys()) feed.follower.notify(method, new Map(), '')
+    for (const stream of this.streams.all) {
+      void stream.attach()
+      for (const method of LIST_CHANGES.keys()) stream.streamClient.notify(method, new Map(), '')
     }
   }
 }

@@ -8,9 +8,14 @@ import { REDACTED, type Redactor } from '../../../redaction/redactor.js'
 import { addRateLimit } from '../../../relay/rate-limit-headers.js'
 import { fieldsOf, itemsOf, objectText, oneLine } from '../protocol/raw-json.js'
 
-/** A client this far behind on a stream's notifications is cut off: a server's pipe is shared, so it cannot be made to wait. */
+/**
+ * A client that falls this far behind on notifications is disconnected. Backpressure is not possible, because other
+ * clients share the server's pipe. The value is a round guess.
+ */
 const MAX_UNREAD_BYTES = 16 * 2 ** 20
+/** This is well under the 60 s after which many proxies close an idle connection. */
 const KEEP_ALIVE_MS = 15_000
+/** Limits the recursion of `redactMessage`. Anything deeper is redacted as plain text. It is a round guess. */
 const MAX_REDACTED_DEPTH = 32
 
 const STREAM_HEADERS = ['content-type', 'text/event-stream', 'cache-control', 'no-store', 'x-accel-buffering', 'no']
@@ -20,34 +25,34 @@ const STREAM_HEADERS = ['content-type', 'text/event-stream', 'cache-control', 'n
  * Every message to a client leaves through here, so this is where secrets are taken out.
  */
 export class ResponseWriter {
-  /** These two go into the head of the response, if they are set before it goes. */
-  session: string | undefined
-  standing: Remaining | undefined
-  /** Whether the client has said that it reads event streams. If not, it gets one only by asking for one. */
-  readonly takesEvents: boolean
-  private readonly takesJson: boolean
-  private streaming = false
+  /** These two become response headers, if they are set before the head is sent. */
+  sessionId: string | undefined
+  remaining: Remaining | undefined
+  /** Whether the client has said that it reads event streams. If not, it gets one only for a request that needs one. */
+  readonly acceptsEvents: boolean
+  private readonly acceptsJson: boolean
+  private isStreaming = false
   private readonly queue: SendQueue
-  /** The bytes that replies have added to the queue. They are paid for, so they do not count as falling behind. */
+  /** The bytes that replies have added to the queue. Replies are metered, so they do not count as falling behind. */
   private replyBytes = 0
   /** The bytes of the notifications that wait in `hold`. */
   private heldBytes = 0
 
-  /** `owed` is the number of replies that end it: more than one for a batch. */
+  /** The response ends after `repliesDue` replies. Only a batch has more than one. */
   constructor(
     private readonly response: HttpResponse,
     private readonly redactor: Redactor,
     private readonly recorder: MarkerRecorder,
     readonly memory: ReplyMemory,
-    private owed = 1,
+    private repliesDue = 1,
   ) {
     this.queue = new SendQueue(response, memory)
     const accept = headerIn(response.request.headers, 'accept') ?? ''
-    this.takesEvents = accept.includes('text/event-stream')
-    this.takesJson = !this.takesEvents || accept.includes('json') || accept.includes('*')
+    this.acceptsEvents = accept.includes('text/event-stream')
+    this.acceptsJson = !this.acceptsEvents || accept.includes('json') || accept.includes('*')
     if (response.closed) return
     // Clients and proxies give up on a silent response long before a slow tool or a slow approver is done.
-    const keepAlive = setInterval(() => (this.takesEvents || this.streaming) && this.write(':\n\n'), KEEP_ALIVE_MS)
+    const keepAlive = setInterval(() => (this.acceptsEvents || this.isStreaming) && this.write(':\n\n'), KEEP_ALIVE_MS)
     response.on('close', () => clearInterval(keepAlive))
   }
 
@@ -59,28 +64,33 @@ export class ResponseWriter {
     return this.queue.isOpen
   }
 
-  /** Calls back when the response has ended or the client has left, until the function returned is called. */
+  /** Calls the listener when the response has ended or the client has left. Returns a function that removes it. */
   onClose(listener: () => void): () => void {
     if (this.response.closed) listener()
     else this.response.on('close', listener)
     return () => this.response.off('close', listener)
   }
 
-  stream(): void {
-    if (this.streaming || !this.isOpen) return
-    this.streaming = true
-    this.head(200, [...STREAM_HEADERS]).flushHead()
+  /** Commits the response to being an event stream, and sends its head. */
+  startStream(): void {
+    if (this.isStreaming || !this.isOpen) return
+    this.isStreaming = true
+    this.writeHead(200, [...STREAM_HEADERS]).flushHead()
   }
 
+  /** Sends a notification or an input request as an event. */
   send(message: string): void {
-    const shown = this.redact(message)
+    const redacted = this.redact(message)
     this.recorder.send(() => {
       if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.abort()
-      else this.writeEvent(shown)
+      else this.writeEvent(redacted)
     })
   }
 
-  /** Sends a notification once `mayPass` gives true. A stream with too much held back is cut off, as if it were unread. */
+  /**
+   * Calls `send` if `mayPass` resolves to true. A client with too much held back is disconnected, as if it had fallen
+   * behind.
+   */
   hold(mayPass: Promise<boolean>, bytes: number, send: () => void): void {
     this.heldBytes += bytes
     if (this.heldBytes > MAX_UNREAD_BYTES) this.response.abort()
@@ -90,11 +100,11 @@ export class ResponseWriter {
     })
   }
 
-  /** Without a message, the request was cancelled and is owed nothing. */
+  /** Sends a request's reply. A cancelled request gets no message, but still counts as answered. */
   reply(message: string | undefined, status = 200): void {
     if (!this.isOpen) return
-    const shown = message && this.redact(message)
-    this.recorder.send(() => this.writeReply(shown, status))
+    const redacted = message && this.redact(message)
+    this.recorder.send(() => this.writeReply(redacted, status))
   }
 
   end(): void {
@@ -102,32 +112,32 @@ export class ResponseWriter {
   }
 
   private redact(message: string): string {
-    const shown = redactMessage(message, this.redactor)
-    if (shown !== message) this.recorder.note()
-    return shown
+    const redacted = redactMessage(message, this.redactor)
+    if (redacted !== message) this.recorder.note()
+    return redacted
   }
 
   private writeReply(message: string | undefined, status: number): void {
     if (!this.isOpen) return
-    if (message !== undefined && !this.streaming && (this.takesJson || status !== 200)) {
-      this.head(status, ['content-type', 'application/json', 'content-length', String(Buffer.byteLength(message))])
+    if (message !== undefined && !this.isStreaming && (this.acceptsJson || status !== 200)) {
+      this.writeHead(status, ['content-type', 'application/json', 'content-length', String(Buffer.byteLength(message))])
       this.queue.end(message)
       return
     }
     const queued = this.queue.bytes
     if (message !== undefined) this.writeEvent(message)
     this.replyBytes += this.queue.bytes - queued
-    if (--this.owed === 0) this.finish()
+    if (--this.repliesDue === 0) this.finish()
   }
 
   private finish(): void {
-    this.stream()
+    this.startStream()
     this.queue.end()
   }
 
-  private head(status: number, headers: HeaderList): HttpResponse {
-    if (this.session !== undefined) headers.push('mcp-session-id', this.session)
-    if (this.standing !== undefined) addRateLimit(headers, this.standing)
+  private writeHead(status: number, headers: HeaderList): HttpResponse {
+    if (this.sessionId !== undefined) headers.push('mcp-session-id', this.sessionId)
+    if (this.remaining !== undefined) addRateLimit(headers, this.remaining)
     return this.response.writeHead(status, headers)
   }
 
@@ -136,14 +146,14 @@ export class ResponseWriter {
   }
 
   private write(text: string): void {
-    this.stream()
+    this.startStream()
     this.queue.write(text)
   }
 }
 
 /**
- * A message without the gateway's secrets, and still JSON: a secret made of digits may stand in a number, which must
- * then become a string. Nearly every message holds no secret, and costs one search.
+ * Removes the gateway's secrets from a message, and keeps it valid JSON: a secret made of digits may stand in a number,
+ * which must then become a string. Nearly every message holds no secret, and costs one search.
  */
 function redactMessage(text: string, redactor: Redactor, depth = 0): string {
   const redacted = redactor.text(text)
@@ -152,7 +162,7 @@ function redactMessage(text: string, redactor: Redactor, depth = 0): string {
   try {
     if (text.startsWith('[')) return `[${itemsOf(text).map(inner).join(',')}]`
     if (!text.startsWith('{')) return `"${REDACTED}"`
-    // The id is the client's own, and it needs it back.
+    // The id came from the client, which needs it back unchanged.
     const members = [...fieldsOf(text)]
     return objectText(
       members.map(([key, value]) => [redactor.text(key), depth === 0 && key === 'id' ? value : inner(value)]),

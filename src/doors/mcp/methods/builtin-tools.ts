@@ -1,16 +1,17 @@
+/** The two tools that the gateway always adds at `/mcp`: `metegate__budget` and `metegate__renew`. */
 import { requestRenewal } from '../../../gate/approvals/renewals.js'
 import { unknownToken } from '../../../gate/authenticate.js'
 import type { BuiltinTool } from '../../../gate/builtin-tool.js'
 import type { AllowanceBudget, Budget, Headroom } from '../../../grants/budget.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { SCOPE_KINDS } from '../../../grants/scope/scope.js'
-import { unavailable } from '../messages.js'
 import { EndpointScope, type McpServices } from '../scope.js'
-import type { McpServers } from '../upstream/server.js'
+import type { ServerRegistry } from '../upstream/registry.js'
 
+/** Limits the reason for a renewal, which a person may have to read. It is a round guess. */
 const MAX_REASON_LENGTH = 2000
 
-export function budgetTool(services: McpServices, servers: McpServers): BuiltinTool {
+export function budgetTool(services: McpServices, registry: ServerRegistry): BuiltinTool {
   return {
     name: 'budget',
     description:
@@ -23,9 +24,8 @@ export function budgetTool(services: McpServices, servers: McpServers): BuiltinT
       const { grant } = caller
       const budget = await services.queries.budget(grant)
       if (budget === undefined) return unknownToken()
-      const faults = new EndpointScope(services, caller, servers, undefined).servers.flatMap(({ name, pool }) =>
-        pool.faults(grant.root).map((why) => unavailable(name, why)),
-      )
+      const { servers } = new EndpointScope(services, caller, registry, undefined)
+      const faults = servers.flatMap(({ name }) => registry.pools.get(name)?.faults(grant.root) ?? [])
       return { text: describeBudget(budget, faults), structured: budget }
     },
   }
@@ -58,12 +58,13 @@ export function renewTool(services: McpServices): BuiltinTool {
         return new Refusal('invalid_request', detail)
       }
       const renewed = await requestRenewal(services, caller.grant, { allowance, reason, cancellation })
-      if (renewed instanceof Refusal)
+      if (renewed instanceof Refusal) {
         return services.gate.refuse(caller, { door: 'tools', method: 'renew', target: allowance }, renewed)
+      }
       const budget = await services.queries.budget(caller.grant, [allowance])
       if (budget === undefined) return unknownToken()
-      const news = renewed.length === 0 ? `${allowance} lacked nothing.` : `${allowance} is renewed. Carry on.`
-      return { text: `${news}\n${describeBudget(budget, [])}`, structured: budget }
+      const summary = renewed.length === 0 ? `${allowance} lacked nothing.` : `${allowance} is renewed. Carry on.`
+      return { text: `${summary}\n${describeBudget(budget, [])}`, structured: budget }
     },
   }
 }
@@ -73,7 +74,7 @@ function describeBudget(budget: Budget, faults: string[]): string {
   if (status !== 'active') return `The grant is ${status}. Nothing more will be admitted: stop, and tell your user.`
   const resets = pool?.resets_at === undefined ? '' : ` A pool shared with other jobs refills at ${pool.resets_at}.`
   return [
-    `The grant ends in ${span(seconds_left)}. Left in all, which no renewal raises: ${room(limits)}.${resets}`,
+    `The grant ends in ${describeSeconds(seconds_left)}. Left in all, which no renewal raises: ${describeHeadroom(limits)}.${resets}`,
     'A call draws on the first allowance of its class that covers it:',
     ...Object.entries(allowances).map(
       ([name, allowance]) => `- ${name}: ${describeAllowance(allowance, seconds_left)}`,
@@ -91,23 +92,23 @@ function describeAllowance(allowance: AllowanceBudget, grantSeconds: number): st
     scope.except && `Except ${scope.except.join(', ')}`,
     scope.methods && `Only by ${scope.methods.join(', ')}`,
     scope.when && `Only when ${scope.when}`,
-    `Left: ${room(allowance)}`,
+    `Left: ${describeHeadroom(allowance)}`,
     prices.length > 0 && `A call costs ${prices.join(' and ')}`,
     needs.approve !== 'nothing' && `Each call needs approval by ${needs.approve}`,
-    seconds_left < grantSeconds && `After ${span(seconds_left)}, more time needs ${needs.extend}`,
+    seconds_left < grantSeconds && `After ${describeSeconds(seconds_left)}, more time needs ${needs.extend}`,
     Object.keys(allowance.remaining).length > 0 && `A refill needs ${needs.refill}`,
   ]
   return `${sentences.filter(Boolean).join('. ')}.`
 }
 
-function room({ remaining, of, rate, in_flight }: Headroom): string {
+function describeHeadroom({ remaining, of, rate, in_flight }: Headroom): string {
   const parts = Object.entries(remaining).map(([unit, left]) => `${left} of ${of[unit]} ${unit}`)
-  if (rate) parts.push(`at most ${rate.limit} calls per ${span(rate.per_seconds)}`)
+  if (rate) parts.push(`at most ${rate.limit} calls per ${describeSeconds(rate.per_seconds)}`)
   if (in_flight) parts.push(`${in_flight.limit} at once`)
   return parts.join(', ') || 'no limit'
 }
 
-function span(seconds: number): string {
+function describeSeconds(seconds: number): string {
   if (seconds < 120) return `${seconds} s`
   return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`
 }

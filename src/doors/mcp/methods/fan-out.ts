@@ -1,95 +1,94 @@
-/** Asks all of a grant's servers at once, and sums up their greetings. Looking costs nothing. */
-
+/**
+ * Asks all of a grant's servers at once, and merges what they say about themselves. None of this draws on the grant.
+ */
 import { withTimeout } from '../../../async/cancellation.js'
-import type { McpClientInfo } from '../call.js'
 import { INSTRUCTIONS, unavailable } from '../messages.js'
-import type { Capabilities } from '../protocol/capabilities.js'
-import { ERROR, errorReply, OUR_INFO, TASKS_EXTENSION } from '../protocol/protocol.js'
-import type { RawJsonObject } from '../protocol/raw-json.js'
+import type { Capabilities, McpClientInfo } from '../protocol/capabilities.js'
+import { ERROR, errorReply, type JsonRpcError } from '../protocol/json-rpc.js'
+import { OUR_INFO, TASKS_EXTENSION } from '../protocol/protocol.js'
 import type { EndpointScope } from '../scope.js'
 import type { ServerInfo } from '../upstream/handshake.js'
 import { ServerInstance } from '../upstream/instance.js'
 import type { McpServer } from '../upstream/server.js'
 import { ServerSession } from '../upstream/session.js'
-import { type Failure, isFailure } from '../upstream/transport/transport.js'
+import type { Failure } from '../upstream/transport/transport.js'
 
-/** At `/mcp`, how long one slow server may hold up an answer about all of them. */
-const PATIENCE_MS = 10_000
+/** At `/mcp`, one slow server may delay a reply about all of them for this long. It is a round guess. */
+const SLOW_SERVER_TIMEOUT_MS = 10_000
+/** Servers come and go behind `/mcp`, so that endpoint declares whatever any of them might offer. */
+const ALL_SERVER_CAPABILITIES = { prompts: {}, resources: { subscribe: {} }, completions: {}, logging: {} }
 
-interface Gathered<T> {
+interface FanOutResult<T> {
   found: [McpServer, T][]
-  /** Why, by server. */
+  /** Why each of the other servers gave no answer, by its name. */
   missing: Record<string, string>
+  /** At `/mcp/NAME` there is no other server to fall back on, so this is the reply if that server is missing. */
+  error?: JsonRpcError
 }
 
-interface Description {
-  capabilities: object
-  instructions: string | undefined
-  info: string
-}
-
+/** Calls `read` with a session of each server, and starts the servers that are not running. */
 export async function fanOut<T extends object>(
   scope: EndpointScope,
   client: McpClientInfo,
-  read: (link: ServerSession) => T | Promise<T | Failure>,
+  read: (session: ServerSession) => T | Promise<T | Failure>,
   servers = scope.servers,
-): Promise<Gathered<T>> {
+): Promise<FanOutResult<T>> {
   async function ask(server: McpServer): Promise<T | Failure> {
-    const upstream = scope.upstream(server, client)
-    if (!(upstream instanceof ServerInstance)) return upstream
-    upstream.hold()
-    const reading = upstream
-      .link(client)
-      .then((link) => (link instanceof ServerSession ? read(link) : link))
-      .finally(() => upstream.release())
+    const instance = scope.instance(server, client)
+    if (!(instance instanceof ServerInstance)) return instance
+    instance.hold()
+    const reading = instance
+      .session(client)
+      .then((session) => (session instanceof ServerSession ? read(session) : session))
+      .finally(() => instance.release())
     if (scope.serverName !== undefined) return reading
-    // Counted from its start, so that a server which hangs there delays only the first requests.
-    const answer = await withTimeout(Math.max(PATIENCE_MS - upstream.startingForMs, 0), reading)
+    // The time counts from the server's start, so a server that hangs while starting delays only the first requests.
+    const answer = await withTimeout(Math.max(SLOW_SERVER_TIMEOUT_MS - instance.startingForMs, 0), reading)
     if (answer !== undefined) return answer
-    upstream.missed()
+    instance.wasOmitted = true
     return { failure: 'has not answered yet', sent: 'no' }
   }
 
-  const gathered: Gathered<T> = { found: [], missing: {} }
+  const result: FanOutResult<T> = { found: [], missing: {} }
   const answers = await Promise.all(servers.map(async (server) => ({ server, answer: await ask(server) })))
   for (const { server, answer } of answers) {
-    if (isFailure(answer)) gathered.missing[server.name] = answer.failure
-    else gathered.found.push([server, answer])
+    if (isFailure(answer)) {
+      result.missing[server.name] = answer.failure
+      if (server.name === scope.serverName)
+        result.error = errorReply(ERROR.internal, unavailable(server.name, answer.failure))
+    } else {
+      result.found.push([server, answer])
+    }
   }
-  return gathered
+  return result
 }
 
-/** At `/mcp/NAME` there is no other server to fall back on, so a missing one is an error. */
-export function absence(scope: EndpointScope, { missing }: Gathered<unknown>): { error: RawJsonObject } | undefined {
-  const why = scope.serverName === undefined ? undefined : missing[scope.serverName]
-  return why === undefined ? undefined : errorReply(ERROR.internal, unavailable(scope.serverName ?? '', why))
+function isFailure(value: object): value is Failure {
+  return 'failure' in value
 }
 
-export async function describe(
+/** What an endpoint says about itself in either era's handshake. `info` is an `Implementation` object, as JSON text. */
+export async function describeEndpoint(
   scope: EndpointScope,
   client: McpClientInfo,
-): Promise<Description | { error: RawJsonObject }> {
-  const gathered = await fanOut(scope, client, (link) => link.serverInfo)
-  const greetings = gathered.found.map(([, serverInfo]) => serverInfo)
-  const tasks = taskCapabilities(greetings, client)
+): Promise<{ capabilities: object; instructions: string | undefined; info: string } | JsonRpcError> {
+  const { found, error } = await fanOut(scope, client, (session) => session.serverInfo)
+  const serverInfos = found.map(([, serverInfo]) => serverInfo)
+  const tasks = taskCapabilities(serverInfos, client)
   if (scope.serverName !== undefined) {
-    const [serverInfo] = greetings
-    const capabilities = { ...relayedCapabilities(serverInfo?.capabilities ?? {}), ...tasks }
-    const info = serverInfo?.info ?? OUR_INFO
-    return absence(scope, gathered) ?? { capabilities, instructions: serverInfo?.instructions, info }
+    const { capabilities = {}, instructions, info = OUR_INFO } = serverInfos[0] ?? {}
+    return error ?? { capabilities: { ...declaredCapabilities(capabilities), ...tasks }, instructions, info }
   }
 
-  const sections = gathered.found
+  const sections = found
     .filter(([, { instructions }]) => instructions)
     .map(([{ name }, { instructions }]) => `# ${name} (its tools are named ${name}__TOOL)\n\n${instructions}`)
-  // Servers come and go behind this endpoint, so it offers whatever any of them might.
-  const everything = relayedCapabilities({ prompts: {}, resources: { subscribe: {} }, completions: {}, logging: {} })
   const instructions = [INSTRUCTIONS, ...sections].join('\n\n')
-  return { capabilities: { ...everything, ...tasks }, instructions, info: OUR_INFO }
+  return { capabilities: { ...declaredCapabilities(ALL_SERVER_CAPABILITIES), ...tasks }, instructions, info: OUR_INFO }
 }
 
-/** Any list can change under a client, if only because its server restarts. */
-function relayedCapabilities({ prompts, resources, completions, logging }: Capabilities): object {
+/** The capabilities to declare to a client for a server. Any list can change, if only because its server restarts. */
+function declaredCapabilities({ prompts, resources, completions, logging }: Capabilities): object {
   const changing = { listChanged: true }
   return {
     tools: changing,
@@ -100,12 +99,15 @@ function relayedCapabilities({ prompts, resources, completions, logging }: Capab
   }
 }
 
-/** The two eras' tasks differ too much to translate. */
-function taskCapabilities(greetings: ServerInfo[], { era }: McpClientInfo): object {
-  const offers = greetings.filter((serverInfo) => serverInfo.era === era).map((serverInfo) => serverInfo.capabilities)
+/**
+ * The two eras' tasks differ too much to translate, so tasks are declared only if a server of the client's era has
+ * them.
+ */
+function taskCapabilities(serverInfos: ServerInfo[], { era }: McpClientInfo): object {
+  const offers = serverInfos.filter((serverInfo) => serverInfo.era === era).map(({ capabilities }) => capabilities)
   if (era === 'legacy' && offers.some((offer) => offer.tasks)) {
     return { tasks: { list: {}, cancel: {}, requests: { tools: { call: {} } } } }
   }
-  const extended = era === 'modern' && offers.some((offer) => offer.extensions?.[TASKS_EXTENSION])
-  return extended ? { extensions: { [TASKS_EXTENSION]: {} } } : {}
+  const hasExtension = era === 'modern' && offers.some((offer) => offer.extensions?.[TASKS_EXTENSION])
+  return hasExtension ? { extensions: { [TASKS_EXTENSION]: {} } } : {}
 }

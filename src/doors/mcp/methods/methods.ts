@@ -5,180 +5,173 @@ import { JsonObject } from '../../../grants/json.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { holdsMarker } from '../../../redaction/spelling-search.js'
 import type { ClientRequest } from '../downstream/client-request.js'
-import type { Followed } from '../downstream/notification-stream.js'
-import { type MeteredCall, pass } from '../forwarder.js'
-import { addStanding } from '../messages.js'
-import { climbs, joinedName, scopeName } from '../protocol/names.js'
-import { ERROR, errorReply, type JsonRpcReply, resultReply } from '../protocol/protocol.js'
-import { fieldsFrom, fieldsOf, objectText, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
-import type { ServerSession } from '../upstream/session.js'
-import { CANCELLED, type Failure } from '../upstream/transport/transport.js'
-import { Lists } from './lists.js'
+import type { SubscribedUris } from '../downstream/notification-stream.js'
+import { type MeteredCall, passGate } from '../forwarder.js'
+import { addRemainingBudget } from '../messages.js'
+import { ERROR, errorReply, type JsonRpcReply, resultReply } from '../protocol/json-rpc.js'
+import { joinedName, mayEscapePrefix, scopeName } from '../protocol/names.js'
+import { fieldsFrom, fieldsOf, objectText, stringOf } from '../protocol/raw-json.js'
+import { CANCELLED } from '../upstream/transport/transport.js'
+import { MergedLists } from './lists.js'
 import { type CallRoute, route } from './routing.js'
 import { Tasks } from './tasks.js'
 
-const MAX_FOLLOWED_URI_LENGTH = 8192
+/**
+ * A subscribed URI stays in memory for as long as its session, so its length is limited. The value is a round guess.
+ */
+const MAX_SUBSCRIBED_URI_LENGTH = 8192
 
-/** What each MCP method means, whichever era it came in. A method that is not here never reaches a server. */
-export class Methods {
+/**
+ * Implements the MCP methods that are the same in both eras. A method that is not known here never reaches a server.
+ */
+export class McpMethods {
   readonly tasks = new Tasks()
-  private readonly lists = new Lists()
-  private readonly own: Map<string, BuiltinTool>
+  private readonly lists = new MergedLists()
+  /** The gateway's own tools, by their name at `/mcp`. */
+  private readonly builtinTools: Map<string, BuiltinTool>
 
-  constructor(own: BuiltinTool[]) {
-    this.own = new Map(own.map((tool) => [joinedName(OWN_SERVER, tool.name), tool]))
+  constructor(builtinTools: BuiltinTool[]) {
+    this.builtinTools = new Map(builtinTools.map((tool) => [joinedName(OWN_SERVER, tool.name), tool]))
   }
 
-  async answer(exchange: ClientRequest): Promise<JsonRpcReply> {
-    const { scope, client, request } = exchange
-    switch (request.method) {
+  async handle(request: ClientRequest): Promise<JsonRpcReply> {
+    const { scope, client, message } = request
+    switch (message.method) {
       case 'tools/call':
-        return this.callTool(exchange)
+        return this.callTool(request)
       case 'tools/list':
-        return this.lists.answer(exchange, 'tools', scope.serverName === undefined ? this.ownEntries(exchange) : [])
+        return this.lists.list(request, 'tools', scope.serverName === undefined ? this.builtinEntries(request) : [])
       case 'prompts/list':
-        return this.lists.answer(exchange, 'prompts')
+        return this.lists.list(request, 'prompts')
       case 'resources/list':
-        return this.lists.answer(exchange, 'resources')
+        return this.lists.list(request, 'resources')
       case 'resources/templates/list':
-        return this.lists.answer(exchange, 'resourceTemplates')
+        return this.lists.list(request, 'resourceTemplates')
       case 'prompts/get':
-        return this.read(exchange, 'prompts')
+        return this.read(request, 'prompts')
       case 'resources/read':
-        return this.read(exchange, 'resources')
+        return this.read(request, 'resources')
       case 'completion/complete':
-        return this.complete(exchange)
+        return this.complete(request)
       case 'tasks/get':
       case 'tasks/result':
       case 'tasks/update':
       case 'tasks/cancel':
-        return this.tasks.relay(exchange)
+        return this.tasks.relay(request)
       case 'tasks/list':
-        return client.era === 'legacy' ? this.tasks.list(exchange) : unknownMethod(exchange)
+        return client.era === 'legacy' ? this.tasks.list(request) : unknownMethod(request)
       default:
-        return unknownMethod(exchange)
+        return unknownMethod(request)
     }
   }
 
-  /** Subscribing to a resource is one read of it. */
-  async follow(exchange: ClientRequest, uri: string | undefined, followed: Followed): Promise<JsonRpcReply> {
-    if (uri !== undefined && uri.length > MAX_FOLLOWED_URI_LENGTH) {
-      return errorReply(ERROR.invalidParams, `A URI to follow has at most ${MAX_FOLLOWED_URI_LENGTH} characters.`)
+  /**
+   * Subscribes to a resource, and adds it to `subscribed` if that succeeds. This is metered as one read of the
+   * resource.
+   */
+  async subscribe(request: ClientRequest, uri: string | undefined, subscribed: SubscribedUris): Promise<JsonRpcReply> {
+    if (uri !== undefined && uri.length > MAX_SUBSCRIBED_URI_LENGTH) {
+      return errorReply(ERROR.invalidParams, `A URI to follow has at most ${MAX_SUBSCRIBED_URI_LENGTH} characters.`)
     }
-    const found = await route(exchange, 'resources', fieldsFrom({ uri }))
+    const found = await route(request, 'resources', fieldsFrom({ uri }))
     if ('error' in found) return found
     const { server, name } = found
-    const uris = followed.at(server.name)
-    const had = uris.has(name)
-    const instead = async (link: ServerSession): Promise<JsonRpcReply | Failure> => {
+    const uris = subscribed.at(server.name)
+    const wasSubscribed = uris.has(name)
+    const call = readCall(request, 'resources', found)
+    call.neededCapability = ({ resources }) => resources?.subscribe
+    call.subscribe = async (session) => {
       uris.add(name)
-      const upstream = server.pool.find(exchange.grant.root, exchange.client)
-      upstream?.pruneSubscriptions()
-      const reply = await exchange.cancellation.until(link.subscribe(name, exchange))
-      if (reply === undefined) upstream?.checkLiveness()
+      const instance = request.scope.findInstance(server, request.client)
+      instance?.pruneSubscriptions()
+      const reply = await request.cancellation.until(session.subscribe(name, request))
+      if (reply === undefined) instance?.checkLiveness()
       return reply ?? CANCELLED
     }
-    const metered = reading(exchange, 'resources', found)
-    const reply = await pass(exchange, { ...metered, instead, offered: (has) => has.resources?.subscribe }, this.tasks)
-    if ('error' in reply && !had) uris.delete(name)
+    const reply = await passGate(request, call, this.tasks)
+    if ('error' in reply && !wasSubscribed) uris.delete(name)
     return reply
   }
 
-  private async callTool(exchange: ClientRequest): Promise<JsonRpcReply> {
-    const { params, checked } = exchange.request
-    const args = checked.get('arguments') ?? new JsonObject()
+  private async callTool(request: ClientRequest): Promise<JsonRpcReply> {
+    const { scope, grant } = request
+    const { params, parsedParams } = request.message
+    const args = parsedParams.get('arguments') ?? new JsonObject()
     if (!(args instanceof JsonObject)) return errorReply(ERROR.invalidParams, "A tool's arguments are an object.")
-    const own = exchange.scope.serverName === undefined ? this.own.get(stringOf(params.get('name')) ?? '') : undefined
-    if (own !== undefined) return callOwn(exchange, own, args)
-    if (!holdsMarker(params.get('arguments') ?? '')) return this.sendCall(exchange, args)
-    const { services, caller } = exchange.scope
-    return refusalOfMarker(services.store, caller.grant).then((refusal) => this.sendCall(exchange, args, refusal))
+    const builtin = scope.serverName === undefined && this.builtinTools.get(stringOf(params.get('name')) ?? '')
+    if (builtin) return callBuiltin(request, builtin, args)
+
+    // Writing a redaction marker back could overwrite the secret that it stands for, so only a read may carry one.
+    const hasMarker = holdsMarker(params.get('arguments') ?? '')
+    const markerRefusal = hasMarker ? await refusalOfMarker(scope.services.store, grant) : undefined
+    const found = await route(request, 'tools', params)
+    if ('error' in found) return found
+    const { server, name, subject } = found
+    const toolClass = server.classes.of(name, args)
+    const callClass = toolClass === 'read' ? toolClass : (markerRefusal ?? toolClass)
+    const target = scopeName(server.name, 'tools', name)
+    return await passGate(request, { target, class: callClass, args, server, params: subject }, this.tasks)
   }
 
-  /** A call that is no read gets `refusalOfWrite`, if there is one. */
-  private sendCall(exchange: ClientRequest, args: JsonObject, refusalOfWrite?: Refusal): Promise<JsonRpcReply> {
-    return this.send(exchange, 'tools', exchange.request.params, ({ server, name, named }) => {
-      const kind = server.classes.of(name, args)
-      const target = scopeName(server.name, 'tools', name)
-      return { target, class: kind === 'read' ? kind : (refusalOfWrite ?? kind), args, server, params: named }
-    })
+  private async read(request: ClientRequest, kind: 'prompts' | 'resources'): Promise<JsonRpcReply> {
+    const found = await route(request, kind, request.message.params)
+    return 'error' in found ? found : passGate(request, readCall(request, kind, found), this.tasks)
   }
 
-  private read(exchange: ClientRequest, kind: 'prompts' | 'resources'): Promise<JsonRpcReply> {
-    return this.send(exchange, kind, exchange.request.params, (found) => reading(exchange, kind, found))
-  }
-
-  /** A completion is a read of the prompt or the template that it is for. */
-  private complete(exchange: ClientRequest): Promise<JsonRpcReply> {
-    const { params } = exchange.request
+  /** A completion is metered as a read of the prompt or the template that it is for. */
+  private async complete(request: ClientRequest): Promise<JsonRpcReply> {
+    const { params } = request.message
     const ref = fieldsOf(params.get('ref'))
     const isPrompt = stringOf(ref.get('type')) === 'ref/prompt'
     const kind = isPrompt ? 'prompts' : 'resources'
-    // Made anew, so that it names nothing but what is judged.
+    // The reference is rebuilt, so that it names nothing but what the gate judges.
     const subject = isPrompt
       ? { type: 'ref/prompt', name: stringOf(ref.get('name')) }
       : { type: 'ref/resource', uri: stringOf(ref.get('uri')) }
-    return this.send(exchange, kind, fieldsFrom(subject), (found) => ({
-      ...reading(exchange, kind, found),
-      params: new Map(params).set('ref', objectText(found.named)),
-      offered: (has) => has.completions,
-    }))
+    const found = await route(request, kind, fieldsFrom(subject))
+    if ('error' in found) return found
+    const call = readCall(request, kind, found)
+    call.params = new Map(params).set('ref', objectText(found.subject))
+    call.neededCapability = ({ completions }) => completions
+    return passGate(request, call, this.tasks)
   }
 
-  /** Finds the server of what `subject` names, and passes the gate to it. */
-  private async send(
-    exchange: ClientRequest,
-    kind: 'tools' | 'prompts' | 'resources',
-    subject: RawJsonObject,
-    errandFor: (found: CallRoute) => MeteredCall,
-  ): Promise<JsonRpcReply> {
-    const found = await route(exchange, kind, subject)
-    return 'error' in found ? found : await pass(exchange, errandFor(found), this.tasks)
-  }
-
-  private ownEntries({ scope }: ClientRequest): string[] {
-    return [...this.own]
-      .filter(([, tool]) => tool.offered?.(scope.caller) ?? true)
-      .map(([name, { description, inputSchema, annotations }]) =>
-        JSON.stringify({ name, description, inputSchema, annotations }),
-      )
+  private builtinEntries({ scope }: ClientRequest): string[] {
+    const offered = [...this.builtinTools].filter(([, tool]) => tool.offered?.(scope.caller) ?? true)
+    return offered.map(([name, { description, inputSchema, annotations }]) =>
+      JSON.stringify({ name, description, inputSchema, annotations }),
+    )
   }
 }
 
-function reading(
-  { request }: ClientRequest,
-  kind: 'prompts' | 'resources',
-  { server, name, named }: CallRoute,
-): MeteredCall {
-  const unsafe = kind === 'resources' && climbs(name)
+/** Describes the read of a prompt or a resource to the gate. */
+function readCall({ message }: ClientRequest, kind: 'prompts' | 'resources', found: CallRoute): MeteredCall {
+  const { server, name, subject } = found
+  const isAmbiguous = kind === 'resources' && mayEscapePrefix(name)
+  const args = kind === 'prompts' ? message.parsedParams.get('arguments') : new JsonObject([['uri', name]])
   return {
     target: scopeName(server.name, kind, name),
-    class: unsafe ? new Refusal('ambiguous_request', 'The URI has a dot segment or stray white space.') : 'read',
-    args: kind === 'prompts' ? (request.checked.get('arguments') ?? new JsonObject()) : new JsonObject([['uri', name]]),
+    class: isAmbiguous ? new Refusal('ambiguous_request', 'The URI has a dot segment or stray white space.') : 'read',
+    args: args ?? new JsonObject(),
     server,
-    params: named,
-    offered: (has) => has[kind],
+    params: subject,
+    neededCapability: (capabilities) => capabilities[kind],
   }
 }
 
-async function callOwn(
-  { scope, cancellation }: ClientRequest,
-  tool: BuiltinTool,
-  args: JsonObject,
-): Promise<JsonRpcReply> {
-  const answer = await tool.call(scope.caller, args, cancellation)
-  if (answer instanceof Refusal) return scope.refusalReply('tools/call', answer)
+async function callBuiltin(request: ClientRequest, tool: BuiltinTool, args: JsonObject): Promise<JsonRpcReply> {
+  const answer = await tool.call(request.scope.caller, args, request.cancellation)
+  if (answer instanceof Refusal) return request.scope.refusalReply('tools/call', answer)
   const { text, structured, isError, draw } = answer
   const reply = resultReply({ content: [{ type: 'text', text }], structuredContent: structured, isError })
-  if (draw !== undefined) addStanding(reply.result, draw)
+  if (draw !== undefined) addRemainingBudget(reply.result, draw)
   return reply
 }
 
-async function unknownMethod({ scope, request: { method } }: ClientRequest): Promise<JsonRpcReply> {
-  // Not `out_of_scope`: hosts probe for methods on their own, and that must not spoil an agent's record.
+async function unknownMethod({ scope, message }: ClientRequest): Promise<JsonRpcReply> {
+  // The code is not `out_of_scope`, because MCP hosts probe for methods, and that must not spoil an agent's record.
   const refusal = new Refusal('not_found', 'Metegate cannot classify this method, so it passes it to no server.')
-  await scope.services.gate.refuse(scope.caller, { door: 'tools', method, target: scope.serverName ?? 'mcp' }, refusal)
-  return errorReply(ERROR.methodNotFound, `Method not found. ${refusal.detail}`, {
-    'metegate/refusal': refusal.toProblem(),
-  })
+  await scope.refuse(message.method, refusal)
+  const data = { 'metegate/refusal': refusal.toProblem() }
+  return errorReply(ERROR.methodNotFound, `Method not found. ${refusal.detail}`, data)
 }

@@ -1,7 +1,7 @@
-/** Finds the server behind a name or a URI. */
+/** Finds the server behind the name of a tool or a prompt, or behind the URI of a resource. */
 import type { ClientRequest } from '../downstream/client-request.js'
+import { ERROR, errorReply, type JsonRpcError } from '../protocol/json-rpc.js'
 import { splitName } from '../protocol/names.js'
-import { ERROR, errorReply } from '../protocol/protocol.js'
 import { type RawJsonObject, stringOf } from '../protocol/raw-json.js'
 import { Listing } from '../upstream/listing.js'
 import type { McpServer } from '../upstream/server.js'
@@ -11,75 +11,57 @@ export interface CallRoute {
   server: McpServer
   /** The name or URI, as the server knows it. */
   name: string
-  /** The subject, under that name. */
-  named: RawJsonObject
+  /** The subject, with the server's own name in place of the one that the client gave. */
+  subject: RawJsonObject
 }
 
-type Routed = CallRoute | { error: RawJsonObject }
-
-/** The server need not be in the grant's scope: the gate refuses such a call, and records it. */
+/**
+ * `subject` is the object that holds the `name` or the `uri`. The server that is found need not be in the grant's
+ * scope: the gate refuses such a call, and records it.
+ */
 export async function route(
-  exchange: ClientRequest,
+  request: ClientRequest,
   kind: 'tools' | 'prompts' | 'resources',
   subject: RawJsonObject,
-): Promise<Routed> {
-  const { scope } = exchange
+): Promise<CallRoute | JsonRpcError> {
+  const { scope, client } = request
   const key = kind === 'resources' ? 'uri' : 'name'
   const given = stringOf(subject.get(key))
   if (given === undefined) return errorReply(ERROR.invalidParams, `The request needs a ${key}.`)
-  const only = scope.serverName === undefined ? undefined : scope.configured(scope.serverName)
-  if (only !== undefined) return { server: only, name: given, named: subject }
-  if (kind === 'resources') return routeUri(exchange, given, subject)
+  const endpointServer = scope.serverName === undefined ? undefined : scope.configured(scope.serverName)
+  if (endpointServer !== undefined) return { server: endpointServer, name: given, subject }
+  if (kind === 'resources') {
+    const server = await serverForUri(request, given)
+    if (server === undefined) return errorReply(ERROR.legacyResourceNotFound, 'Resource not found', { uri: given })
+    return { server, name: given, subject }
+  }
 
   const split = scope.serverName === undefined ? splitName(given) : undefined
   const server = split && scope.configured(split.server)
   if (split === undefined || server === undefined) {
     return errorReply(ERROR.invalidParams, `Nothing is named ${JSON.stringify(given)}. See ${kind}/list.`)
   }
-  const needsLookup = split.mayBeAltered && scope.covers(server)
-  const name = (needsLookup ? await originalName(exchange, server, kind, given) : undefined) ?? split.name
-  return { server, name, named: new Map(subject).set('name', JSON.stringify(name)) }
-}
-
-async function originalName(
-  { scope, client }: ClientRequest,
-  server: McpServer,
-  kind: 'tools' | 'prompts',
-  joined: string,
-): Promise<string | undefined> {
-  if ((await scope.ended()) !== undefined) return undefined
-  const { found } = await fanOut(scope, client, (link) => link.lists.recall(kind, client), [server])
-  return found[0]?.[1].original(server.name, joined)
+  let { name } = split
+  // Reading the list may start the server, which is done only for an active grant that covers it.
+  if (split.mayBeAltered && scope.covers(server) && (await scope.checkGrant()) === undefined) {
+    const { found } = await fanOut(scope, client, (session) => session.lists.cachedOrRead(kind, client), [server])
+    name = found[0]?.[1].originalName(server.name, given) ?? name
+  }
+  return { server, name, subject: new Map(subject).set('name', JSON.stringify(name)) }
 }
 
 /**
- * URIs are never rewritten, so links in results keep working. One goes to the server that lists it, or else to the
- * one whose resources and templates have the longest start in common with it.
+ * URIs are never rewritten, so that links in results keep working. A URI therefore goes to the server that lists it,
+ * or else to the one whose resources and templates share the longest prefix with it.
  */
-async function routeUri(exchange: ClientRequest, uri: string, named: RawJsonObject): Promise<Routed> {
-  const { servers } = exchange.scope
-  const server = servers.length < 2 ? servers[0] : await likeliest(exchange, uri, servers)
-  return server ? { server, name: uri, named } : errorReply(ERROR.legacyResourceNotFound, 'Resource not found', { uri })
-}
-
-async function likeliest(
-  { scope, client }: ClientRequest,
-  uri: string,
-  servers: McpServer[],
-): Promise<McpServer | undefined> {
-  const { found } = await fanOut(
-    scope,
-    client,
-    async ({ serverInfo, lists: catalogue }) => {
-      if (serverInfo.capabilities.resources === undefined) return [-1]
-      const lists = await Promise.all([
-        catalogue.recall('resources', client),
-        catalogue.recall('resourceTemplates', client),
-      ])
-      return lists.map((listing) => (listing instanceof Listing ? listing.likeness(uri) : 0))
-    },
-    servers,
-  )
+async function serverForUri({ scope, client }: ClientRequest, uri: string): Promise<McpServer | undefined> {
+  const { servers } = scope
+  if (servers.length < 2) return servers[0]
+  const { found } = await fanOut(scope, client, async ({ serverInfo, lists }) => {
+    if (serverInfo.capabilities.resources === undefined) return []
+    const reads = [lists.cachedOrRead('resources', client), lists.cachedOrRead('resourceTemplates', client)]
+    return (await Promise.all(reads)).map((listing) => (listing instanceof Listing ? listing.likeness(uri) : 0))
+  })
   const best = Math.max(0, ...found.flatMap(([, scores]) => scores))
   return found.find(([, scores]) => scores.includes(best))?.[0]
 }

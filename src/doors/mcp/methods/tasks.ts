@@ -2,54 +2,61 @@ import type { Draw, Outcome } from '../../../gate/draw.js'
 import type { ClientRequest } from '../downstream/client-request.js'
 import { unavailable } from '../messages.js'
 import { PerGrantCache } from '../per-grant-cache.js'
-import { forbiddenQuestion } from '../protocol/capabilities.js'
-import { bodyOf, ERROR, errorReply, type JsonRpcReply } from '../protocol/protocol.js'
+import { checkInputRequests, type McpClientInfo } from '../protocol/capabilities.js'
+import { bodyOf, ERROR, errorReply, type JsonRpcReply } from '../protocol/json-rpc.js'
 import { fieldsFrom, fieldsOf, objectText, type RawJsonObject, sizeOf, stringOf } from '../protocol/raw-json.js'
 import type { ServerSession } from '../upstream/session.js'
 
-const DAY_MS = 24 * 3_600_000
-const TASKS = { total: 10_000, perGrant: 256, ttlMs: DAY_MS }
-/** A list is held until its last task has answered. This gives each of a grant's tasks 4 KiB for its status. */
+/**
+ * Limits a task whose server gives it no time limit, or a longer one. Like the two counts below, it is a round guess.
+ */
+const MAX_TASK_MS = 24 * 3_600_000
+const TASK_BOUNDS = { total: 10_000, perGrant: 256, ttlMs: MAX_TASK_MS }
+/** Limits a `tasks/list`, which is held until its last task has answered. Each of a grant's tasks gets 4 KiB. */
 const MAX_LIST_BYTES = 2 ** 20
-const UNKNOWN: Outcome = { sent: 'maybe' }
-const UNPAID =
+const UNKNOWN_OUTCOME: Outcome = { sent: 'maybe' }
+const OUT_OF_BYTES =
   'The task has ended, or is past the bytes that the grant has left. Nothing more of it is passed. Do not retry.'
 
-/** A task is its call going on: it keeps the draw, and so the slot, until its result is collected. */
+/** A call that goes on after its reply. It keeps the call's draw, and so its slot, until the result is collected. */
 export class Task {
   readonly outcome: Promise<Outcome>
-  private readonly metered: boolean
+  private readonly hasByteLimit: boolean
   private settle: (outcome: Outcome) => void = () => undefined
 
   constructor(
     readonly id: string,
     readonly server: string,
-    /** A restarted server may give the same id to someone else, so a task lasts no longer than its link. */
-    readonly link: ServerSession,
-    private readonly tellToCancel: () => void,
-    /** Until it has ended. */
+    /** A restarted server may give the same id to someone else, so a task lasts no longer than its session. */
+    readonly session: ServerSession,
+    private readonly client: McpClientInfo,
+    /** The draw is unset once the task has ended. */
     private draw: Draw | undefined,
     ttlMs: number,
   ) {
-    this.metered = draw?.remaining.remaining.bytes !== undefined
+    this.hasByteLimit = draw?.remaining.remaining.bytes !== undefined
     const expiry = setTimeout(() => this.cancel(), ttlMs).unref()
-    const unwatch = link.onClose(() => this.end(UNKNOWN))
+    const stopListening = session.rpc.onClose(() => this.end(UNKNOWN_OUTCOME))
     this.outcome = new Promise<Outcome>((resolve) => {
       this.settle = resolve
     }).finally(() => {
       clearTimeout(expiry)
-      unwatch()
+      stopListening()
     })
   }
 
-  /** Counts bytes against its draw. Once that is settled they cannot be, so they pass only if they have no limit. */
+  /**
+   * Counts bytes against the draw. After it has settled they cannot be counted, so they pass only if they have no
+   * limit.
+   */
   countBytes(bytes: number): boolean | Promise<boolean> {
-    return this.draw?.countBytes(bytes) ?? !this.metered
+    return this.draw?.countBytes(bytes) ?? !this.hasByteLimit
   }
 
   cancel(): void {
-    if (this.draw !== undefined) this.tellToCancel()
-    this.end(UNKNOWN)
+    const params = fieldsFrom({ taskId: this.id })
+    if (this.draw !== undefined) void this.session.request({ method: 'tasks/cancel', params }, this.client)
+    this.end(UNKNOWN_OUTCOME)
   }
 
   end(outcome: Outcome): void {
@@ -58,26 +65,26 @@ export class Task {
   }
 }
 
-/** Long-running tasks, each known only to the grant that began it. Asking after one draws no further call. */
+/** The tasks of this node. Each is visible only to the grant that began it. Asking about one draws no further call. */
 export class Tasks {
-  private readonly tasks = new PerGrantCache<Task>(TASKS, (task) => task.cancel())
+  private readonly tasks = new PerGrantCache<Task>(TASK_BOUNDS, (task) => task.cancel())
 
-  /** The task that a call's result announces, if it does. */
-  adopt(
-    { grant, client }: ClientRequest,
+  /** Registers the task that a call's result announces, if it announces one. */
+  register(
+    request: ClientRequest,
     server: string,
-    link: ServerSession,
+    session: ServerSession,
     result: RawJsonObject,
     draw: Draw,
   ): Task | undefined {
     if (result.get('resultType') !== '"task"' && !result.has('task')) return undefined
-    const handle = result.has('task') ? fieldsOf(result.get('task')) : result
-    const id = stringOf(handle.get('taskId'))
+    // A legacy result has the task as a member. A modern result is the task itself.
+    const fields = result.has('task') ? fieldsOf(result.get('task')) : result
+    const id = stringOf(fields.get('taskId'))
     if (id === undefined) return undefined
-    const ttlMs = Math.min(Number(handle.get('ttlMs') ?? handle.get('ttl')) || DAY_MS, DAY_MS)
-    const cancel = (): unknown => link.request('tasks/cancel', fieldsFrom({ taskId: id }), client)
-    const task = new Task(id, server, link, cancel, draw, ttlMs)
-    this.tasks.set(grant.id, `${grant.id} ${server} ${id}`, task)
+    const ttlMs = Math.min(Number(fields.get('ttlMs') ?? fields.get('ttl')) || MAX_TASK_MS, MAX_TASK_MS)
+    const task = new Task(id, server, session, request.client, draw, ttlMs)
+    this.tasks.set(request.grant.id, `${request.grant.id} ${server} ${id}`, task)
     return task
   }
 
@@ -85,50 +92,56 @@ export class Tasks {
     return this.tasks.get(grant, `${grant} ${server} ${id}`)
   }
 
-  async list(exchange: ClientRequest): Promise<JsonRpcReply> {
+  /** Answers `tasks/list` by asking for each task, since a server's own list would include other grants' tasks. */
+  async list(request: ClientRequest): Promise<JsonRpcReply> {
     let size = 0
-    const asked = this.visible(exchange).map(async (task) => {
-      const reply = await task.link.request('tasks/get', fieldsFrom({ taskId: task.id }), exchange.client)
+    const statuses = this.visibleTo(request).map(async (task) => {
+      const params = fieldsFrom({ taskId: task.id })
+      const reply = await task.session.request({ method: 'tasks/get', params }, request.client)
       if (!('result' in reply)) return []
       const bytes = sizeOf(reply.result)
       if (size + bytes > MAX_LIST_BYTES) return []
       size += bytes
       return (await task.countBytes(bytes)) ? [objectText(reply.result)] : []
     })
-    return { result: new Map([['tasks', `[${(await Promise.all(asked)).flat().join(',')}]`]]) }
+    return { result: new Map([['tasks', `[${(await Promise.all(statuses)).flat().join(',')}]`]]) }
   }
 
-  async relay(exchange: ClientRequest): Promise<JsonRpcReply> {
-    const { scope, client, request, meta, cancellation } = exchange
-    const { method, params } = request
-    const [task, twin] = this.visible(exchange).filter(({ id }) => id === stringOf(params.get('taskId')))
+  /** Passes a request about one task to its server, and ends the task if the reply is its last. */
+  async relay(request: ClientRequest): Promise<JsonRpcReply> {
+    const { scope, client, message, meta, cancellation } = request
+    const { method, params } = message
+    const [task, other] = this.visibleTo(request).filter(({ id }) => id === stringOf(params.get('taskId')))
     if (task === undefined) return errorReply(ERROR.invalidParams, 'This grant has no task with that id.')
-    if (twin !== undefined) return errorReply(ERROR.invalidParams, 'Two servers have used that id. Ask at /mcp/NAME.')
-    if (!(await task.countBytes(sizeOf(params) + sizeOf(meta)))) return errorReply(ERROR.refused, UNPAID)
+    if (other !== undefined) return errorReply(ERROR.invalidParams, 'Two servers have used that id. Ask at /mcp/NAME.')
+    if (!(await task.countBytes(sizeOf(params) + sizeOf(meta)))) return errorReply(ERROR.refused, OUT_OF_BYTES)
 
-    exchange.meter = task
-    const unwatch = scope.onEnd(() => cancellation.cancel())
-    const reply = await task.link.call({ method, params, meta, recipient: exchange, cancellation }).finally(unwatch)
+    request.meter = task
+    const stopListening = scope.onGrantEnd(() => cancellation.cancel())
+    const call = { method, params, meta, context: request, cancellation }
+    const reply = await task.session.call(call).finally(stopListening)
     if ('failure' in reply) return errorReply(ERROR.internal, unavailable(task.server, reply.failure))
-    if (!(await exchange.count(sizeOf(bodyOf(reply)), task))) return errorReply(ERROR.refused, UNPAID)
-    const outcome = outcomeOf(method, reply, client.era === 'modern')
+    if (!(await request.countBytes(sizeOf(bodyOf(reply)), task))) return errorReply(ERROR.refused, OUT_OF_BYTES)
+    const outcome = finalOutcome(method, reply, client.era === 'modern')
     if (outcome !== undefined) task.end(outcome)
-    return forbiddenQuestion(client, task.link.permitted, fieldsOf(bodyOf(reply).get('inputRequests'))) ?? reply
+    return checkInputRequests(client, task.session.permitted, fieldsOf(bodyOf(reply).get('inputRequests'))) ?? reply
   }
 
-  private visible({ scope, client, grant }: ClientRequest): Task[] {
+  private visibleTo({ scope, client, grant }: ClientRequest): Task[] {
     return this.tasks
       .of(grant.id)
       .filter(({ server }) => scope.serverName === undefined || scope.serverName === server)
-      .filter(({ link }) => link.isOpen && link.serverInfo.era === client.era)
+      .filter(({ session }) => session.isOpen && session.serverInfo.era === client.era)
   }
 }
 
-/** How a task ended, if this reply is the last word on it. A legacy result comes apart from the status. */
-function outcomeOf(method: string, reply: JsonRpcReply, resultInStatus: boolean): Outcome | undefined {
+/**
+ * How a task ended, if this reply ends it. A modern status includes the result; a legacy result is fetched separately.
+ */
+function finalOutcome(method: string, reply: JsonRpcReply, statusHasResult: boolean): Outcome | undefined {
   if ('error' in reply) return method === 'tasks/result' ? { sent: 'yes', result: 'error' } : undefined
   const status = stringOf(reply.result.get('status'))
-  if (method === 'tasks/cancel' || status === 'cancelled') return UNKNOWN
+  if (method === 'tasks/cancel' || status === 'cancelled') return UNKNOWN_OUTCOME
   if (status === 'failed' || reply.result.get('isError') === 'true') return { sent: 'yes', result: 'error' }
-  return method === 'tasks/result' || (status === 'completed' && resultInStatus) ? { sent: 'yes' } : undefined
+  return method === 'tasks/result' || (status === 'completed' && statusHasResult) ? { sent: 'yes' } : undefined
 }

@@ -1,37 +1,52 @@
+/** Decides which of a client's capabilities a server learns of, and which input requests it may therefore send. */
 import { tooManyValues } from '../../../grants/json.js'
-
-import { ERROR, type Era, errorReply, type JsonRpcReply, TASKS_EXTENSION } from './protocol.js'
+import { ERROR, errorReply, type JsonRpcError } from './json-rpc.js'
+import { type Era, LATEST_LEGACY_VERSION, TASKS_EXTENSION } from './protocol.js'
 import { fieldsOf, type RawJsonObject, stringOf } from './raw-json.js'
 
-/** A client's or a server's capabilities: a tree whose keys are what counts. */
+/** A client's or a server's capabilities. A capability is declared if its key is present. */
 export interface Capabilities {
   [name: string]: Capabilities | undefined
 }
 
-/** What the operator lets a server ask of a client, beyond elicitation. */
-export interface Permitted {
+/** What a client has said about itself, in a legacy handshake or in the `_meta` of a modern request. */
+export interface McpClientInfo {
+  era: Era
+  version: string
+  capabilities: Capabilities
+  /** The client's `Implementation` object, as JSON text. */
+  info?: string
+}
+
+/** A client that has made no handshake. */
+export const UNKNOWN_CLIENT: McpClientInfo = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {} }
+
+/** The input requests that the operator lets a server send. Elicitation is always allowed. */
+export interface PermittedInputs {
   sampling: boolean
   roots: boolean
 }
 
-/** It changes only what a server puts in its results, so passing it on promises nothing that we do not relay. */
+/** This extension changes only what a server puts in its results, so the gateway needs no support for it. */
 const APPS_EXTENSION = 'io.modelcontextprotocol/ui'
 
-const NEEDED_FOR = new Map([
+/** The client capability that each kind of input request needs. */
+const CAPABILITY_FOR_METHOD = new Map([
   ['elicitation/create', 'elicitation'],
   ['sampling/createMessage', 'sampling'],
   ['roots/list', 'roots'],
 ])
 
-/** Stands for the clients of a shared server, which are not known when it starts. */
-export const ANY_CLIENT: Capabilities = { elicitation: { form: {}, url: {} }, sampling: {}, roots: {} }
+/** These stand in for the capabilities of a shared server's clients, which are not known when the server starts. */
+export const ALL_CLIENT_CAPABILITIES: Capabilities = { elicitation: { form: {}, url: {} }, sampling: {}, roots: {} }
 
+/** Parses capabilities. Text that is not an object, or that holds too many values, declares none. */
 export function readCapabilities(text: string | undefined): Capabilities {
   return text?.startsWith('{') && tooManyValues(text) === undefined ? JSON.parse(text) : {}
 }
 
-/** The part of a client's capabilities that a server of this era is told of: only what is relayed. */
-export function relayed(client: Capabilities, permitted: Permitted, era: Era): Capabilities {
+/** The part of a client's capabilities that the gateway can relay to a server of this era. */
+export function relayedCapabilities(client: Capabilities, permitted: PermittedInputs, era: Era): Capabilities {
   const apps = client.extensions?.[APPS_EXTENSION]
   const tasks = era === 'modern' ? client.extensions?.[TASKS_EXTENSION] : undefined
   return {
@@ -42,23 +57,26 @@ export function relayed(client: Capabilities, permitted: Permitted, era: Era): C
   }
 }
 
-/** Whether a server that was told one set of capabilities knows of all that matters in another. */
-export function covers(told: Capabilities, wanted: Capabilities): boolean {
-  for (const name of NEEDED_FOR.values()) if (wanted[name] && !told[name]) return false
-  return Boolean(told.elicitation?.url || !wanted.elicitation?.url)
+/** Whether the `declared` capabilities allow every kind of input request that the `needed` ones do. */
+export function includesCapabilities(declared: Capabilities, needed: Capabilities): boolean {
+  for (const name of CAPABILITY_FOR_METHOD.values()) if (needed[name] && !declared[name]) return false
+  return Boolean(declared.elicitation?.url || !needed.elicitation?.url)
 }
 
-/** An error if a server's questions need what the client lacks or the operator has not allowed. */
-export function forbiddenQuestion(
-  client: { era: Era; capabilities: Capabilities },
-  permitted: Permitted,
-  questions: RawJsonObject,
-): JsonRpcReply | undefined {
-  const capabilities = relayed(client.capabilities, permitted, client.era)
-  for (const question of questions.values()) {
-    const method = stringOf(fieldsOf(question).get('method')) ?? 'an unnamed method'
-    const needed = NEEDED_FOR.get(method) ?? method
-    if (NEEDED_FOR.has(method) && capabilities[needed]) continue
+/**
+ * Returns an error if a server's input requests need a capability that the client lacks or the operator has not
+ * allowed.
+ */
+export function checkInputRequests(
+  client: McpClientInfo,
+  permitted: PermittedInputs,
+  inputRequests: RawJsonObject,
+): JsonRpcError | undefined {
+  const capabilities = relayedCapabilities(client.capabilities, permitted, client.era)
+  for (const inputRequest of inputRequests.values()) {
+    const method = stringOf(fieldsOf(inputRequest).get('method')) ?? 'an unnamed method'
+    const needed = CAPABILITY_FOR_METHOD.get(method) ?? method
+    if (CAPABILITY_FOR_METHOD.has(method) && capabilities[needed]) continue
     const why = client.capabilities[needed] ? 'the operator has not turned on for it' : 'the client lacks'
     const data = { requiredCapabilities: { [needed]: {} } }
     return errorReply(ERROR.missingCapability, `The server asked for ${needed}, which ${why}.`, data)

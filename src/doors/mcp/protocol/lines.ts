@@ -3,15 +3,15 @@ import type { Readable } from 'node:stream'
 const LF = 0x0a
 
 /**
- * Calls back with each line of a stream. A line longer than the limit is dropped as it arrives, which `readline`
- * cannot do. A line waits outside the heap until it ends, and after each read `unfinished` is told its size so far.
+ * Calls `onLine` with each line of a stream. A line longer than `maxBytes` is dropped as it arrives, which `readline`
+ * cannot do. An unfinished line is kept outside the heap, and `onPartial` gets its size so far after each read.
  */
 export function readLines(
   stream: Readable,
-  limit: number,
-  line: (text: string) => void,
-  tooLong: () => void,
-  unfinished?: (bytes: number) => void,
+  maxBytes: number,
+  onLine: (text: string) => void,
+  onTooLong: () => void,
+  onPartial?: (bytes: number) => void,
 ): void {
   const pieces: Buffer[] = []
   let bytes = 0
@@ -21,18 +21,18 @@ export function readLines(
     if (dropping || piece.length === 0) return
     pieces.push(piece)
     bytes += piece.length
-    if (bytes <= limit) return
+    if (bytes <= maxBytes) return
     pieces.length = 0
     bytes = 0
     dropping = true
-    tooLong()
+    onTooLong()
   }
 
   function finish(): void {
     const text = Buffer.concat(pieces.splice(0)).toString().trim()
     bytes = 0
     dropping = false
-    if (text !== '') line(text)
+    if (text !== '') onLine(text)
   }
 
   stream.on('data', (chunk: Buffer) => {
@@ -43,7 +43,7 @@ export function readLines(
       start = end + 1
     }
     append(chunk.subarray(start))
-    unfinished?.(bytes)
+    onPartial?.(bytes)
   })
   stream.on('end', finish)
 }

@@ -2,6 +2,7 @@
 import { MODERN_VERSION } from './protocol.js'
 import { fieldsOf, type RawJsonObject, stringOf } from './raw-json.js'
 
+/** For each method, the param that the `Mcp-Name` header repeats. */
 const NAMED_BY = new Map([
   ['tools/call', 'name'],
   ['prompts/get', 'name'],
@@ -11,8 +12,11 @@ const NAMED_BY = new Map([
   ['tasks/cancel', 'taskId'],
 ])
 const ENCODED = /^=\?base64\?(.*)\?=$/
+/** A value that can be sent without base64: printable ASCII with no space at either end. */
 const PLAIN = /^[\x21-\x7e]([\x20-\x7e]*[\x21-\x7e])?$/
+/** A valid header name (RFC 9110, section 5.6.2). */
 const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/
+/** Limits the recursion into a server's schema. It is a round guess. */
 const MAX_SCHEMA_DEPTH = 16
 
 /** The values that a request's headers must carry, not yet encoded. */
@@ -23,7 +27,7 @@ export function mirroredValues(method: string, params: RawJsonObject): [string, 
   return values
 }
 
-/** The arguments that a tool's schema marks with `x-mcp-header`, by header. */
+/** The arguments that a tool's schema marks with `x-mcp-header`, as pairs of header name and value. */
 export function mirroredArguments(schema: string | undefined, args: string | undefined, depth = 0): [string, string][] {
   if (depth > MAX_SCHEMA_DEPTH || !schema?.includes('x-mcp-header')) return []
   const given = fieldsOf(args)
@@ -36,6 +40,7 @@ export function mirroredArguments(schema: string | undefined, args: string | und
   })
 }
 
+/** Encodes mirrored values as headers, and adds the protocol version. */
 export function modernHeaders(values: Iterable<[string, string]>, version = MODERN_VERSION): Record<string, string> {
   const headers: Record<string, string> = { 'mcp-protocol-version': version }
   for (const [header, value] of values) {

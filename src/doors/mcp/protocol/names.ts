@@ -1,7 +1,9 @@
 import { createHash } from 'node:crypto'
 import { unescape as percentDecoded } from 'node:querystring'
+import type { ListKind } from './protocol.js'
 
 const SEPARATOR = '__'
+/** Every model API accepts a tool name of this length, if it matches `PORTABLE`. */
 const MAX_LENGTH = 64
 const DIGEST_LENGTH = 8
 const PORTABLE = /^[a-zA-Z0-9_-]+$/
@@ -18,7 +20,7 @@ export function joinedName(server: string, name: string): string {
   return `${joined.replace(/[^a-zA-Z0-9_-]/g, '_').slice(0, MAX_LENGTH - DIGEST_LENGTH - 1)}_${digest}`
 }
 
-/** The reverse, as far as the text tells. Only the server's own list can undo a name that `mayBeAltered`. */
+/** Reverses `joinedName`. If the name `mayBeAltered`, the original has to be looked up in the server's list. */
 export function splitName(joined: string): { server: string; name: string; mayBeAltered: boolean } | undefined {
   const at = joined.indexOf(SEPARATOR)
   if (at === -1) return undefined
@@ -29,21 +31,11 @@ export function splitName(joined: string): { server: string; name: string; mayBe
 /** The name by which `tools:` in an allowance knows a tool, a prompt or a resource, and the ledger shows it. */
 export function scopeName(server: string, kind: ListKind, name: string): string {
   if (kind === 'tools') return `${server}.${name}`
-  // Decoded, or `%73ecret` would be a way round an exception for `secret`.
+  // A URI is decoded, because otherwise `%73ecret` would evade an exception for `secret`.
   return kind === 'prompts' ? `${server}.prompt:${name}` : `${server}.resource:${percentDecoded(name)}`
 }
 
-/** Whether a server might resolve a URI to something outside the prefix that it starts with. */
-export function climbs(uri: string): boolean {
+/** Whether a URI has a dot segment or white space that a server might resolve to something outside the URI's prefix. */
+export function mayEscapePrefix(uri: string): boolean {
   return /(^|[/\\])\.\.?([/\\?#;]|$)|[\t\n\r]|^\s|\s$/.test(percentDecoded(uri))
 }
-
-/** The lists that a server keeps, by their key in a result. */
-export const LISTS = {
-  tools: { method: 'tools/list', capability: 'tools', namedBy: 'name' },
-  prompts: { method: 'prompts/list', capability: 'prompts', namedBy: 'name' },
-  resources: { method: 'resources/list', capability: 'resources', namedBy: 'uri' },
-  resourceTemplates: { method: 'resources/templates/list', capability: 'resources', namedBy: 'uriTemplate' },
-} as const
-
-export type ListKind = keyof typeof LISTS

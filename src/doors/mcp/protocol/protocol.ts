@@ -1,15 +1,15 @@
+/** The revisions of MCP that the door speaks, and the names that the specification defines. */
 import { createRequire } from 'node:module'
-import { fieldsFrom, objectText, type RawJsonObject } from './raw-json.js'
+import { ERROR, errorReply, type JsonRpcError } from './json-rpc.js'
 
-/** The specification's own words: `modern` revisions are stateless, `legacy` ones begin with `initialize`. */
+/** These are the specification's words: `modern` revisions are stateless, and `legacy` ones begin with `initialize`. */
 export type Era = 'modern' | 'legacy'
 
 export const MODERN_VERSION = '2026-07-28'
 export const LATEST_LEGACY_VERSION = '2025-11-25'
 export const LEGACY_VERSIONS = [LATEST_LEGACY_VERSION, '2025-06-18', '2025-03-26', '2024-11-05']
 
-const VERSION: string = createRequire(import.meta.url)('../../../../package.json').version
-
+/** The keys that the specification reserves in `_meta`. */
 export const META = {
   version: 'io.modelcontextprotocol/protocolVersion',
   capabilities: 'io.modelcontextprotocol/clientCapabilities',
@@ -20,63 +20,48 @@ export const META = {
   relatedTask: 'io.modelcontextprotocol/related-task',
 } as const
 
-/** Our `Implementation`, as JSON text. */
-export const OUR_INFO = JSON.stringify({ name: 'metegate', version: VERSION })
-
 export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks'
 
-export const ERROR = {
-  parse: -32700,
-  invalidRequest: -32600,
-  methodNotFound: -32601,
-  invalidParams: -32602,
-  internal: -32603,
-  legacyResourceNotFound: -32002,
-  headerMismatch: -32020,
-  missingCapability: -32021,
-  unsupportedVersion: -32022,
-  legacyUrlElicitation: -32042,
-  /** Ours, so outside the range that JSON-RPC reserves. */
-  refused: -31403,
+const VERSION: string = createRequire(import.meta.url)('../../../../package.json').version
+
+/** The gateway's own `Implementation` object, as JSON text. */
+export const OUR_INFO = JSON.stringify({ name: 'metegate', version: VERSION })
+
+/** The lists that a server keeps, by their key in a result. `namedBy` is the member that identifies an entry. */
+export const LISTS = {
+  tools: { method: 'tools/list', capability: 'tools', namedBy: 'name' },
+  prompts: { method: 'prompts/list', capability: 'prompts', namedBy: 'name' },
+  resources: { method: 'resources/list', capability: 'resources', namedBy: 'uri' },
+  resourceTemplates: { method: 'resources/templates/list', capability: 'resources', namedBy: 'uriTemplate' },
 } as const
 
-export const LOG_LEVELS = ['debug', 'info', 'notice', 'warning', 'error', 'critical', 'alert', 'emergency']
+export type ListKind = keyof typeof LISTS
 
-export function isAtLeast(level: string | undefined, least: string): boolean {
-  return LOG_LEVELS.indexOf(level ?? '') >= LOG_LEVELS.indexOf(least)
+/**
+ * For each `list_changed` notification: the lists that it makes stale, and the filter by which a modern client asks for
+ * it.
+ */
+export const LIST_CHANGES = new Map<string, { kinds: ListKind[]; filter: string }>([
+  ['notifications/tools/list_changed', { kinds: ['tools'], filter: 'toolsListChanged' }],
+  ['notifications/prompts/list_changed', { kinds: ['prompts'], filter: 'promptsListChanged' }],
+  [
+    'notifications/resources/list_changed',
+    { kinds: ['resources', 'resourceTemplates'], filter: 'resourcesListChanged' },
+  ],
+])
+
+const LOG_LEVELS = ['debug', 'info', 'notice', 'warning', 'error', 'critical', 'alert', 'emergency']
+
+/**
+ * Whether a client wants a log message. If it has set no level, a legacy client gets all and a modern one gets none.
+ */
+export function wantsLog(era: Era, clientLevel: string | undefined, messageLevel = ''): boolean {
+  if (clientLevel === undefined) return era === 'legacy'
+  return LOG_LEVELS.indexOf(messageLevel) >= LOG_LEVELS.indexOf(clientLevel)
 }
 
-export function unknownLevel(): JsonRpcReply {
+/** Returns an error unless this is one of the specification's log levels. */
+export function checkLogLevel(level = ''): JsonRpcError | undefined {
+  if (LOG_LEVELS.includes(level)) return undefined
   return errorReply(ERROR.invalidParams, `The log level must be one of ${LOG_LEVELS.join(', ')}.`)
-}
-
-export type JsonRpcReply = { result: RawJsonObject } | { error: RawJsonObject }
-
-export function errorReply(code: number, message: string, data?: unknown): { error: RawJsonObject } {
-  return { error: fieldsFrom({ code, message, data }) }
-}
-
-export function resultReply(result: object = {}): { result: RawJsonObject } {
-  return { result: fieldsFrom(result) }
-}
-
-export function bodyOf(reply: JsonRpcReply): RawJsonObject {
-  return 'result' in reply ? reply.result : reply.error
-}
-
-export function errorCode(reply: JsonRpcReply): number | undefined {
-  return 'error' in reply ? Number(reply.error.get('code')) : undefined
-}
-
-/** Ids and params are JSON text, here and below. */
-export function replyText(id: string, reply: JsonRpcReply): string {
-  return `{"jsonrpc":"2.0","id":${id},"${'result' in reply ? 'result' : 'error'}":${objectText(bodyOf(reply))}}`
-}
-
-export function requestText(id: string, method: string, params: string): string {
-  return `{"jsonrpc":"2.0","id":${id},"method":${JSON.stringify(method)},"params":${params}}`
-}
-
-export function notificationText(method: string, params = '{}'): string {
-  return `{"jsonrpc":"2.0","method":${JSON.stringify(method)},"params":${params}}`
 }

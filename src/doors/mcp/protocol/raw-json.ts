@@ -2,7 +2,8 @@
  * Takes JSON apart one level at a time and leaves every value as the text it came in. Nothing is rounded or
  * re-escaped, and a result of many megabytes costs a search for its closing quote, not a parse.
  *
- * This splits and does not validate: it is for what servers send. Requests go through the strict reader first.
+ * These functions do not validate, so only a server's messages come here directly. A client's request goes through
+ * the strict reader in `grants/json.ts` first.
  */
 
 import { closingQuote } from '../../../grants/json.js'
@@ -10,7 +11,7 @@ import { closingQuote } from '../../../grants/json.js'
 /** The members of an object: each key with the JSON text of its value. */
 export type RawJsonObject = Map<string, string>
 
-/** A member costs far more memory than its text, so a limit on a message's size is not enough. */
+/** Limits an object or array, since a member costs far more memory than its text. The value is a round guess. */
 export const MAX_MEMBERS = 100_000
 
 export class TooManyMembers extends SyntaxError {
@@ -24,7 +25,7 @@ const CLOSE_ARRAY = 0x5d
 const OPEN_OBJECT = 0x7b
 const CLOSE_OBJECT = 0x7d
 
-/** The members of a JSON object. Anything else, or nothing, has none. */
+/** The members of a JSON object. The result is empty if the text is absent or is not an object. */
 export function fieldsOf(text: string | undefined): RawJsonObject {
   const fields: RawJsonObject = new Map()
   if (text?.charCodeAt(0) !== OPEN_OBJECT) return fields
@@ -41,7 +42,7 @@ export function fieldsOf(text: string | undefined): RawJsonObject {
   return fields
 }
 
-/** The elements of a JSON array. Anything else, or nothing, has none. */
+/** The elements of a JSON array. The result is empty if the text is absent or is not an array. */
 export function itemsOf(text: string | undefined): string[] {
   const items: string[] = []
   if (text?.charCodeAt(0) !== OPEN_ARRAY) return items
@@ -68,19 +69,19 @@ export function objectText(fields: Iterable<readonly [string, string]>): string 
   return `{${members}}`
 }
 
-/** The bytes of the keys and the values. */
+/** The size in bytes of an object's keys and values, without punctuation. */
 export function sizeOf(fields: RawJsonObject): number {
   let size = 0
   for (const [key, value] of fields) size += key.length + Buffer.byteLength(value)
   return size
 }
 
-/** The fields of a value of our own making. */
+/** Converts an ordinary object to raw members. */
 export function fieldsFrom(value: object): RawJsonObject {
   return fieldsOf(JSON.stringify(value))
 }
 
-/** Valid JSON has line breaks only between tokens, so they can go without changing its meaning. */
+/** Replaces line breaks with spaces. Valid JSON has them only between tokens, so its meaning does not change. */
 export function oneLine(text: string): string {
   return text.includes('\n') || text.includes('\r') ? text.replace(/[\r\n]/g, ' ') : text
 }

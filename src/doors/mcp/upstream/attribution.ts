@@ -2,119 +2,116 @@ import { IndexedSet } from '../../../async/indexed-set.js'
 import type { Lineage } from '../../../gate/lineage.js'
 import type { CallContext } from '../call.js'
 
-/** Each held question is reviewed whenever a call ends, so their number is kept small. */
-const MAX_HELD_QUESTIONS = 32
+/** Limits the input requests that wait for a recipient. It is small because each is reviewed whenever a call ends. */
+const MAX_HELD_INPUT_REQUESTS = 32
 
-/** A call in flight. */
+/** A client's call that is in flight at the server. */
 export interface ActiveCall {
   place: number
-  recipient: CallContext
-  /** The task that it waits on, if any. */
-  task: string | undefined
+  context: CallContext
+  /** The task whose result the call waits for, if any. */
+  taskId: string | undefined
 }
 
-interface Held {
+/** An input request that is held back until it is clear which caller it is for. */
+interface HeldInputRequest {
+  /** The calls that were in flight when the input request came, and still are. */
   candidates: Set<ActiveCall>
-  found(recipient: CallContext | undefined): void
+  resolve(recipient: CallContext | undefined): void
 }
 
 /**
- * Decides who gets a log line or a question that does not name its call, as over stdio. A server may send one at any
- * time after its reply, so it can concern any grant that the server has served, whichever calls are in flight.
+ * Decides which client gets a log message or an input request that does not name its call, as happens over stdio.
+ * A server may send one at any time after its reply, so it can concern any grant that the server has ever served.
+ * Once a server has served two grants, such messages therefore go to nobody, unless they name a task.
  */
 export class CallAttribution {
-  private readonly seats = new IndexedSet<ActiveCall>()
-  private readonly held = new Set<Held>()
+  private readonly calls = new IndexedSet<ActiveCall>()
+  private readonly held = new Set<HeldInputRequest>()
   private firstGrant: string | undefined
   private hasServedSeveral = false
 
-  get isEmpty(): boolean {
-    return this.seats.size === 0
+  get hasCalls(): boolean {
+    return this.calls.size > 0
   }
 
   get hasServed(): boolean {
     return this.firstGrant !== undefined
   }
 
-  served({ id }: Lineage): void {
+  markServed({ id }: Lineage): void {
     this.firstGrant ??= id
     if (id !== this.firstGrant) this.hasServedSeveral = true
   }
 
-  /** Whether all that the server has done was for this grant. */
-  mayHear({ id }: Lineage): boolean {
+  /** Whether the server has served no grant other than this one. */
+  servedOnly({ id }: Lineage): boolean {
     return !this.hasServedSeveral && (this.firstGrant ?? id) === id
   }
 
-  join(recipient: CallContext, task: string | undefined): ActiveCall {
-    this.served(recipient.grant)
-    return this.seats.add({ place: 0, recipient, task })
+  add(context: CallContext, taskId: string | undefined): ActiveCall {
+    this.markServed(context.grant)
+    return this.calls.add({ place: 0, context, taskId })
   }
 
-  leave(seat: ActiveCall): void {
-    this.seats.delete(seat)
-    for (const held of this.held) {
-      if (held.candidates.delete(seat)) this.review(held)
-    }
+  remove(call: ActiveCall, wasCancelled: boolean): void {
+    this.calls.delete(call)
+    // A held input request may belong to a cancelled call, so the remaining calls must not inherit it.
+    for (const held of this.held) if (wasCancelled && held.candidates.has(call)) this.release(held, undefined)
+    for (const held of this.held) if (held.candidates.delete(call)) this.review(held)
   }
 
-  /** A held question may be that of the cancelled call, so the calls that remain do not inherit it. */
-  cancel(seat: ActiveCall): void {
-    for (const held of this.held) {
-      if (held.candidates.has(seat)) this.resolve(held, undefined)
-    }
-    this.leave(seat)
+  logRecipient(taskId: string | undefined): CallContext | undefined {
+    const recipient = soleCaller(this.candidates(taskId))
+    return recipient && this.mayReceive(recipient, taskId) ? recipient : undefined
   }
 
-  /** Whom a log line is for. */
-  listener(task: string | undefined): CallContext | undefined {
-    const recipient = soleCaller(this.candidates(task))
-    return recipient && this.owns(recipient, task) ? recipient : undefined
-  }
-
-  /** Whom a question is for. Among several callers, it is held until the calls of all but one have finished. */
-  async addressee(task: string | undefined): Promise<CallContext | undefined> {
-    const candidates = this.candidates(task)
-    const owners = candidates.map((seat) => seat.recipient).filter((recipient) => this.owns(recipient, task))
-    if (owners.length === 0) return undefined
-    const recipient = await new Promise<CallContext | undefined>((found) => {
-      const held = { candidates: new Set(candidates), found }
+  /** If several callers have calls in flight, this waits until the calls of all but one of them have finished. */
+  async inputRecipient(taskId: string | undefined): Promise<CallContext | undefined> {
+    const candidates = this.candidates(taskId)
+    const allowed = candidates.map((call) => call.context).filter((context) => this.mayReceive(context, taskId))
+    if (allowed.length === 0) return undefined
+    const recipient = await new Promise<CallContext | undefined>((resolve) => {
+      const held = { candidates: new Set(candidates), resolve }
       this.held.add(held)
       this.review(held)
     })
-    return owners.find((owner) => owner === recipient)
+    return allowed.find((context) => context === recipient)
   }
 
-  /** A message that names a task belongs to its candidates, since only the grant that began a task can wait on it. */
-  private owns({ grant }: CallContext, task: string | undefined): boolean {
-    return task !== undefined || this.mayHear(grant)
+  /**
+   * A message that names a task may go to any of its candidates, since only the grant that began a task can wait on it.
+   */
+  private mayReceive({ grant }: CallContext, taskId: string | undefined): boolean {
+    return taskId !== undefined || this.servedOnly(grant)
   }
 
-  private candidates(task: string | undefined): ActiveCall[] {
-    return this.seats.all().filter((seat) => task === undefined || seat.task === task)
+  private candidates(taskId: string | undefined): ActiveCall[] {
+    return this.calls.all().filter((call) => taskId === undefined || call.taskId === taskId)
   }
 
-  private review(held: Held): void {
-    const seats = [...held.candidates]
-    const recipient = soleCaller(seats)
+  /** Releases a held input request if only one caller is left, or fails it if waiting longer cannot help. */
+  private review(held: HeldInputRequest): void {
+    const calls = [...held.candidates]
+    const recipient = soleCaller(calls)
     if (recipient === undefined) {
-      // With a question held for each of these callers, none would ever finish. Failing one lets the others through.
-      const parties = new Set(seats.map((seat) => seat.recipient.party))
-      const theirs = [...this.held].filter((one) => [...one.candidates].every((seat) => held.candidates.has(seat)))
-      const deadlock = theirs.length >= parties.size || this.held.size > MAX_HELD_QUESTIONS
-      if (!deadlock) return
+      // If an input request is held for each of these callers, none will ever finish. Failing one unblocks the others.
+      const callers = new Set(calls.map((call) => call.context.callerKey))
+      const theirs = [...this.held].filter((other) => [...other.candidates].every((call) => held.candidates.has(call)))
+      const isDeadlocked = theirs.length >= callers.size
+      if (!isDeadlocked && this.held.size <= MAX_HELD_INPUT_REQUESTS) return
     }
-    this.resolve(held, recipient)
+    this.release(held, recipient)
   }
 
-  private resolve(held: Held, recipient: CallContext | undefined): void {
+  private release(held: HeldInputRequest, recipient: CallContext | undefined): void {
     this.held.delete(held)
-    held.found(recipient)
+    held.resolve(recipient)
   }
 }
 
-/** One of these calls, if all are of one caller. */
-function soleCaller(seats: ActiveCall[]): CallContext | undefined {
-  const last = seats.at(-1)?.recipient
-  return seats.every(({ recipient }) => recipient.party === last?.party) ? last : undefined
+/** The context of one of these calls, if they all come from the same caller. */
+function soleCaller(calls: ActiveCall[]): CallContext | undefined {
+  const last = calls.at(-1)?.context
+  return calls.every(({ context }) => context.callerKey === last?.callerKey) ? last : undefined
 }

@@ -1,131 +1,144 @@
 import { withTimeout } from '../../../async/cancellation.js'
-import type { McpClientInfo } from '../call.js'
-import type { Capabilities } from '../protocol/capabilities.js'
+import type { Capabilities, McpClientInfo } from '../protocol/capabilities.js'
 import type { Era } from '../protocol/protocol.js'
 import { discover, initialize, type ServerInfo } from './handshake.js'
-import { JsonRpcClient, UNATTENDED } from './json-rpc.js'
+import { JsonRpcClient } from './json-rpc-client.js'
+import { Liveness } from './liveness.js'
 import { ServerSession } from './session.js'
-import { type Failure, isFailure, type Transport, type TransportEvents } from './transport/transport.js'
+import type { Failure, Transport, TransportEvents } from './transport/transport.js'
 
-const START_MS = 60_000
-const PROBE_MS = 5000
-const REHEARSAL_MS = 30_000
+/** Limits a server's start and handshake. The SDKs' clients wait no longer than this for a reply. */
+const START_TIMEOUT_MS = 60_000
+/**
+ * A handshake that is unanswered for this long counts as declined, and the other era's is tried. It is a round guess.
+ */
+const PROBE_TIMEOUT_MS = 5000
+/** Limits a probe on a spare process, so that half of `START_TIMEOUT_MS` is left for the real handshake. */
+const SPARE_TIMEOUT_MS = 30_000
 
-interface ConnectionHost {
-  probe: Probe
-  /** The capabilities to tell a legacy server of. */
-  tell(client: McpClientInfo): Capabilities
-  link(serverInfo: ServerInfo, client: McpClientInfo): Promise<ServerSession>
+/** What a connection needs from its owner. */
+interface ConnectionOwner {
+  probe: DiscoveryProbe
+  /** The client capabilities to declare in a legacy handshake. */
+  legacyCapabilities(client: McpClientInfo): Capabilities
+  /** Is called when a handshake has succeeded. */
+  openSession(serverInfo: ServerInfo, client: McpClientInfo): Promise<ServerSession>
 }
 
 /**
- * One life of a server process, or one session with an HTTP server. A client is served in its own era if the server
- * speaks it, so that nothing needs translating, and in the other if not. Each handshake is tried when first needed.
+ * One run of a server's process, or one session with an HTTP server. It negotiates the era for each era of client.
+ * A client is served in its own era if the server speaks it, so that nothing needs translating, and in the other if
+ * not. Each handshake is tried when it is first needed, so a connection has up to two sessions. If no handshake
+ * succeeds for a client, the connection closes.
  */
 export class ServerConnection {
   readonly startedMs = performance.now()
-  /** By the server's era. */
+  readonly liveness: Liveness
+  /** The sessions that are ready, by the era of the clients that they serve. Both eras may share one. */
+  readonly sessions = new Map<Era, ServerSession>()
+  /** The negotiations that have begun, by the client's era. */
+  private readonly negotiations = new Map<Era, Promise<ServerSession | Failure>>()
+  /** The handshakes that have begun, by the handshake's era. */
   private readonly handshakes = new Map<Era, Promise<ServerSession | Failure>>()
-  /** By the client's era. */
-  private readonly choices = new Map<Era, Promise<ServerSession | Failure>>()
-  private readonly settled = new Map<Era, ServerSession>()
 
   constructor(
-    readonly peer: JsonRpcClient,
-    private readonly host: ConnectionHost,
-  ) {}
-
-  get links(): Set<ServerSession> {
-    return new Set(this.settled.values())
+    readonly rpc: JsonRpcClient,
+    private readonly owner: ConnectionOwner,
+  ) {
+    this.liveness = new Liveness(rpc)
   }
 
-  chosen(era: Era): ServerSession | undefined {
-    return this.settled.get(era)
+  session(client: McpClientInfo): Promise<ServerSession | Failure> {
+    const negotiation = this.negotiations.get(client.era) ?? this.negotiateOrClose(client)
+    this.negotiations.set(client.era, negotiation)
+    return negotiation
   }
 
-  link(client: McpClientInfo): Promise<ServerSession | Failure> {
-    const choice = this.choices.get(client.era) ?? this.settle(client)
-    this.choices.set(client.era, choice)
-    return choice
-  }
-
-  private async settle(client: McpClientInfo): Promise<ServerSession | Failure> {
-    const link = await withTimeout(START_MS, this.choose(client))
-    if (link instanceof ServerSession) {
-      this.settled.set(client.era, link)
-      return link
+  private async negotiateOrClose(client: McpClientInfo): Promise<ServerSession | Failure> {
+    const session = await withTimeout(START_TIMEOUT_MS, this.negotiate(client))
+    if (session instanceof ServerSession) {
+      this.sessions.set(client.era, session)
+      return session
     }
-    this.peer.close(link?.failure ?? `did not answer within ${START_MS / 1000} s of starting`)
-    return { failure: this.peer.closed ?? '', sent: 'no' }
+    this.rpc.close(session?.failure ?? `did not answer within ${START_TIMEOUT_MS / 1000} s of starting`)
+    return { failure: this.rpc.closed ?? '', sent: 'no' }
   }
 
-  private async choose(client: McpClientInfo): Promise<ServerSession | Failure> {
-    const { probe } = this.host
-    if (client.era === 'modern' && this.handshakes.has('legacy')) await probe.probeOnSpare(client)
-    const probing = client.era === 'modern' && probe.verdict !== 'harmful'
-    const first = this.handshake(probing ? 'modern' : 'legacy', client)
-    // Silence may be how a server says no. But a legacy server that is slow to start must not be probed meanwhile.
-    const early = probing || this.settled.size > 0 ? await withTimeout(PROBE_MS, first) : await first
-    const second = early instanceof ServerSession ? early : await this.handshake(probing ? 'legacy' : 'modern', client)
-    if (this.peer.closed !== undefined) {
-      // If it goes without having been probed, the probe was not the cause after all.
-      probe.verdict = probing ? 'harmful' : undefined
-    } else if (probing) {
+  private async negotiate(client: McpClientInfo): Promise<ServerSession | Failure> {
+    const { probe } = this.owner
+    if (client.era === 'modern' && this.handshakes.has('legacy')) await probe.runOnSpare(client)
+    const isProbing = probe.isTriedFor(client)
+    const firstAttempt = this.handshake(isProbing ? 'modern' : 'legacy', client)
+    // A server may decline a handshake by ignoring it. But a legacy server that is slow to start must not be probed.
+    const mayBeIgnored = isProbing || this.sessions.size > 0
+    const early = await (mayBeIgnored ? withTimeout(PROBE_TIMEOUT_MS, firstAttempt) : firstAttempt)
+    const result =
+      early instanceof ServerSession ? early : await this.handshake(isProbing ? 'legacy' : 'modern', client)
+    if (this.rpc.closed !== undefined) {
+      // If the server dies without having been probed, then the probe was not what killed it earlier.
+      probe.verdict = isProbing ? 'harmful' : undefined
+    } else if (isProbing) {
       probe.verdict = 'harmless'
     }
-    if (second instanceof ServerSession) return second
-    const late = await first
-    return late instanceof ServerSession || !probing ? late : second
+    if (result instanceof ServerSession) return result
+    // The first attempt may still succeed. If both fail, the failure of the legacy handshake is the one reported.
+    const late = await firstAttempt
+    return late instanceof ServerSession || !isProbing ? late : result
   }
 
   private handshake(era: Era, client: McpClientInfo): Promise<ServerSession | Failure> {
-    const handshake = this.handshakes.get(era) ?? this.greet(era, client)
+    const handshake = this.handshakes.get(era) ?? this.runHandshake(era, client)
     this.handshakes.set(era, handshake)
     return handshake
   }
 
-  private async greet(era: Era, client: McpClientInfo): Promise<ServerSession | Failure> {
-    const greeted =
-      era === 'modern' ? discover(this.peer, client) : initialize(this.peer, client, this.host.tell(client))
-    const serverInfo = await greeted.catch((error) => this.peer.failureFor(error, 'a greeting', 'no'))
+  private async runHandshake(era: Era, client: McpClientInfo): Promise<ServerSession | Failure> {
+    const { rpc, owner } = this
+    const reply = era === 'modern' ? discover(rpc, client) : initialize(rpc, client, owner.legacyCapabilities(client))
+    const serverInfo = await reply.catch((error) => rpc.failureFor(error, 'a greeting', 'no'))
     if ('failure' in serverInfo) return serverInfo
-    if (era === 'legacy' && this.settled.delete('modern')) {
-      // Some servers keep to the legacy era once initialized, so the next modern client asks again.
-      this.choices.delete('modern')
+    if (era === 'legacy' && this.sessions.delete('modern')) {
+      // Some servers keep to the legacy era once they are initialized, so the next modern client negotiates again.
+      this.negotiations.delete('modern')
       this.handshakes.delete('modern')
     }
-    return this.host.link(serverInfo, client)
+    return owner.openSession(serverInfo, client)
   }
 }
 
-/** What is known of how a server takes `server/discover`. Some legacy servers exit on it, or fall silent. */
-export class Probe {
+/** Remembers whether it is safe to send `server/discover` to a server. Some legacy servers exit on it, or hang. */
+export class DiscoveryProbe {
+  /** This is unset until the server has been probed. */
   verdict: 'harmless' | 'harmful' | undefined
-  private rehearsal: Promise<boolean> | undefined
+  private spareAnswered: Promise<boolean> | undefined
 
-  /** `open` starts a spare process; a server over HTTP has none. */
-  constructor(private readonly open: ((events: TransportEvents) => Transport) | undefined) {}
+  /** `openSpare` starts a spare process. An HTTP server has none. */
+  constructor(private readonly openSpare?: (events: TransportEvents) => Transport) {}
 
-  /** Finds out on a spare process, for when the one at hand has calls or state to lose. */
-  async probeOnSpare(client: McpClientInfo): Promise<void> {
-    if (this.verdict !== undefined || this.open === undefined) return
+  /** Whether the negotiation for this client begins with `server/discover`. */
+  isTriedFor(client: McpClientInfo): boolean {
+    return client.era === 'modern' && this.verdict !== 'harmful'
+  }
+
+  /** Gets a verdict from a spare process, for use when the running process has calls or state to lose. */
+  async runOnSpare(client: McpClientInfo): Promise<void> {
+    if (this.verdict !== undefined || this.openSpare === undefined) return
     // A spare that cannot start, or whose answer cannot be read, has not shown that the probe is harmless.
-    this.rehearsal ??= answers(this.open, client).catch(() => false)
-    this.verdict = (await this.rehearsal) ? 'harmless' : 'harmful'
+    this.spareAnswered ??= answersDiscover(this.openSpare, client).catch(() => false)
+    this.verdict = (await this.spareAnswered) ? 'harmless' : 'harmful'
   }
 }
 
-async function answers(open: (events: TransportEvents) => Transport, client: McpClientInfo): Promise<boolean> {
-  const peer = new JsonRpcClient(open, UNATTENDED)
+async function answersDiscover(open: (events: TransportEvents) => Transport, client: McpClientInfo): Promise<boolean> {
+  const rpc = new JsonRpcClient(open)
   try {
-    const discovered = discover(peer, client)
-    // Silence counts only from when the process is seen to be reading.
-    const reply = peer.request({ method: 'ping', params: new Map(), meta: new Map() })
-    const silence = reply.then(() => withTimeout(PROBE_MS, discovered))
-    const serverInfo = await withTimeout(REHEARSAL_MS, Promise.race([discovered, silence]))
-    return serverInfo !== undefined && !isFailure(serverInfo)
+    const discovered = discover(rpc, client)
+    // The probe's time limit starts only when a reply to `ping` shows that the process is reading its input.
+    const timedOut = rpc.request({ method: 'ping' }).then(() => withTimeout(PROBE_TIMEOUT_MS, discovered))
+    const serverInfo = await withTimeout(SPARE_TIMEOUT_MS, Promise.race([discovered, timedOut]))
+    return serverInfo !== undefined && !('failure' in serverInfo)
   } finally {
-    peer.close('was only a trial')
-    await peer.release()
+    rpc.close('was only a trial')
+    await rpc.transport.close()
   }
 }

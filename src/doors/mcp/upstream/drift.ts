@@ -9,18 +9,20 @@ import type { Era } from '../protocol/protocol.js'
 import { fieldsOf, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
 import type { Listing } from './listing.js'
 
-/** What a model reads of a tool, and so what a server could change to steer it. */
-const WATCHED = ['title', 'description', 'inputSchema', 'outputSchema', 'annotations']
-const MAX_REMEMBERED = 5000
+/** A model reads these fields of a tool, so a server could change them to steer the model. */
+const WATCHED_FIELDS = ['title', 'description', 'inputSchema', 'outputSchema', 'annotations']
+/** Limits the tools in one server's stored row. It is a round guess, far above any real server's number. */
+const MAX_REMEMBERED_TOOLS = 5000
+/** These limit what one changed list can add to the ledger. Both are round guesses. */
 const MAX_NOTES_AT_ONCE = 100
 const MAX_QUOTED_LENGTH = 1000
 
-/** Each tool's name, then a digest of each watched field. By server and era: the eras spell schemas differently. */
+/** Holds each tool's name and a digest of each watched field. The key includes the era, since schemas differ by era. */
 const FINGERPRINTS = new Table<[string, string[]][]>('tools')
 
 /** Notes in the ledger when a server's tools change, across restarts of the server and of the gateway. */
-export class Drift {
-  /** The last list of each era that was compared, which spares the store nearly all of them. */
+export class ToolDrift {
+  /** The last list that was compared in each era. An unchanged list then needs no transaction. */
   private readonly compared = new Map<Era, Listing>()
 
   constructor(
@@ -28,22 +30,23 @@ export class Drift {
     private readonly services: Services,
   ) {}
 
-  async note(era: Era, tools: Listing): Promise<void> {
+  async compare(era: Era, tools: Listing): Promise<void> {
     if (this.compared.get(era)?.consistsOf(tools.pages)) return
-    const prints = [...tools.entries].map(([name, tool]) => ({ name, print: fingerprints(fieldsOf(tool)) }))
+    const current = [...tools.entries].map(([name, tool]) => ({ name, digests: fingerprints(fieldsOf(tool)) }))
     const key = FINGERPRINTS.key(`${this.server} ${era}`)
     try {
       await this.services.store.transact([key], (tx) => {
         const before = tx.get(key)
         const known = new Map(before)
-        const notes = prints.flatMap(({ name, print }) => {
+        const notes = current.flatMap(({ name, digests }) => {
           const old = known.get(name)
-          const changed = WATCHED.filter((_, index) => old?.[index] !== print[index])
-          known.set(name, print)
-          return before === undefined || changed.length === 0 ? [] : this.entry(name, old && changed, tools)
+          const changed = WATCHED_FIELDS.filter((_, index) => old?.[index] !== digests[index])
+          known.set(name, digests)
+          // The first list that is ever seen is only stored.
+          return before === undefined || changed.length === 0 ? [] : this.ledgerNote(name, old && changed, tools)
         })
         if (before !== undefined && notes.length === 0) return
-        tx.put(key, [...known].slice(-MAX_REMEMBERED))
+        tx.put(key, [...known].slice(-MAX_REMEMBERED_TOOLS))
         for (const note of notes.slice(0, MAX_NOTES_AT_ONCE)) tx.record(note)
       })
       this.compared.set(era, tools)
@@ -52,7 +55,8 @@ export class Drift {
     }
   }
 
-  private entry(tool: string, changed: string[] | undefined, tools: Listing): Entry {
+  /** `changed` names the fields that differ, and is undefined for a new tool. */
+  private ledgerNote(tool: string, changed: string[] | undefined, tools: Listing): Entry {
     const { redactor } = this.services
     const description = redactor.text(stringOf(fieldsOf(tools.entries.get(tool)).get('description')) ?? '')
     return {
@@ -68,7 +72,7 @@ export class Drift {
 }
 
 function fingerprints(tool: RawJsonObject): string[] {
-  return WATCHED.map((key) => {
+  return WATCHED_FIELDS.map((key) => {
     const text = tool.get(key) ?? 'null'
     const json = readJson(text)
     return digestOf(json instanceof Refusal ? text : canonicalJson(json)).slice(0, 22)

@@ -1,50 +1,42 @@
 import { withTimeout } from '../../../async/cancellation.js'
 import type { ToolServerConfig } from '../../../config/sections/tools.js'
 import { Dialer } from '../../../http/client/dialer.js'
-import type { McpClientInfo } from '../call.js'
-import { LATEST_LEGACY_VERSION } from '../protocol/protocol.js'
-import { Probe, ServerConnection } from './connection.js'
-import { JsonRpcClient, UNATTENDED } from './json-rpc.js'
+import { UNKNOWN_CLIENT } from '../protocol/capabilities.js'
+import { DiscoveryProbe, ServerConnection } from './connection.js'
+import { JsonRpcClient } from './json-rpc-client.js'
 import { Listing } from './listing.js'
 import { openTransport } from './server.js'
 import { ServerSession } from './session.js'
-import { wireResources } from './transport/transport.js'
+import { transportResources } from './transport/transport.js'
 
+/** Limits the start and the listing together. It is as long as the gateway gives a server to start. */
 const TIMEOUT_MS = 60_000
-const CLIENT: McpClientInfo = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }
 
-/** A tool with what its server claims of it. A claim is a hint for the operator, and never a class. */
+/** A tool with its server's annotations. They are hints for the operator, and never decide the tool's class. */
 export interface ListedTool {
   name: string
   annotations: { readOnlyHint?: unknown; destructiveHint?: unknown }
 }
 
-/** Starts a server outside any gateway, lists its tools and stops it. A string says why it could not. */
+/** Starts a server outside any gateway, lists its tools and stops it. A returned string says why that failed. */
 export async function listTools(settings: ToolServerConfig, directory: string): Promise<ListedTool[] | string> {
   const httpClient = new Dialer()
-  const resources = wireResources(httpClient)
-  const peer = new JsonRpcClient(
-    (events) => openTransport(settings, directory, resources, events, () => undefined),
-    UNATTENDED,
-  )
-  const connection = new ServerConnection(peer, {
-    probe: new Probe(undefined),
-    tell: () => ({}),
-    link: async (serverInfo) => new ServerSession(peer, serverInfo, settings, async () => undefined),
+  const rpc = new JsonRpcClient((events) => openTransport(settings, directory, transportResources(httpClient), events))
+  const connection = new ServerConnection(rpc, {
+    probe: new DiscoveryProbe(),
+    legacyCapabilities: () => ({}),
+    openSession: async (serverInfo) => new ServerSession(rpc, serverInfo, settings),
   })
   try {
     const reading = connection
-      .link(CLIENT)
-      .then((link) => (link instanceof ServerSession ? link.lists.read('tools', CLIENT) : link))
+      .session(UNKNOWN_CLIENT)
+      .then((session) => (session instanceof ServerSession ? session.lists.read('tools', UNKNOWN_CLIENT) : session))
     const listing = await withTimeout(TIMEOUT_MS, reading)
     if (!(listing instanceof Listing)) return listing?.failure ?? 'did not list its tools within a minute'
-    return [...listing.entries].map(([name, tool]) => ({
-      name,
-      annotations: JSON.parse(tool).annotations ?? {},
-    }))
+    return [...listing.entries].map(([name, tool]) => ({ name, annotations: JSON.parse(tool).annotations ?? {} }))
   } finally {
-    peer.close('was only asked for its tools')
-    await peer.release()
+    rpc.close('was only asked for its tools')
+    await rpc.transport.close()
     await httpClient.close()
   }
 }

@@ -1,272 +1,261 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { backoffMs } from '../../../async/backoff.js'
-import type { ToolServerConfig } from '../../../config/sections/tools.js'
-import type { McpClientInfo, Watcher } from '../call.js'
-import { ANY_CLIENT, type Capabilities, covers, forbiddenQuestion, relayed } from '../protocol/capabilities.js'
+import type { Watcher } from '../call.js'
+import type { Capabilities, McpClientInfo } from '../protocol/capabilities.js'
+import {
+  ALL_CLIENT_CAPABILITIES,
+  checkInputRequests,
+  includesCapabilities,
+  relayedCapabilities,
+} from '../protocol/capabilities.js'
+import { LIST_CHANGES } from '../protocol/protocol.js'
 import type { RawJsonObject } from '../protocol/raw-json.js'
-import type { Probe } from './connection.js'
 import { ServerConnection } from './connection.js'
-import type { Drift } from './drift.js'
 import type { ServerInfo } from './handshake.js'
-import { JsonRpcClient } from './json-rpc.js'
-import { LIST_CHANGES } from './list-cache.js'
-import { Liveness } from './liveness.js'
-import type { Restarts } from './restarts.js'
+import { JsonRpcClient } from './json-rpc-client.js'
+import type { McpServer } from './server.js'
 import { ServerSession } from './session.js'
-import type { Failure, Transport, TransportEvents } from './transport/transport.js'
+import type { Failure } from './transport/transport.js'
 import { Watchers } from './watchers.js'
 
-const FIRST_BACKOFF_MS = 100
-const MAX_BACKOFF_MS = 30_000
-/** A request waits for a restart that is this near, and fails at once otherwise. */
-const AWAIT_RESTART_MS = 2000
-/** A connection that lasted this long resets the backoff. */
+/** One crash is barely noticed, and a server that keeps crashing is started twice a minute. */
+const RESTART_BACKOFF = { firstMs: 100, maxMs: 30_000 }
+/** A request waits for a restart that is at most this far off, and otherwise fails at once. It is a round guess. */
+const MAX_RESTART_WAIT_MS = 2000
+/** A connection that has lasted this long resets the backoff. It is a round guess. */
 const STABLE_MS = 10_000
-const RELIST_MS = 250
+/** The tools are read again this long after a change, so that a burst of changes causes one read. */
+const RELIST_DELAY_MS = 250
 
-/** What an instance and its pool need of the `McpServer` that owns them. */
-export interface InstanceServer {
-  readonly name: string
-  readonly settings: ToolServerConfig
-  readonly maxInstances: number
-  readonly probe: Probe
-  readonly drift: Drift
-  readonly restarts: Restarts
-  open(events: TransportEvents): Transport
-  said(line: string): void
-  logFault(error: unknown): void
-  failed(reason: string): void
-}
-
-/** A server as one tree of grants has it, or as all share it. It starts on demand, and outlives its processes. */
+/**
+ * The copy of a server that one tree of grants uses, or that all share. It outlives its processes, and so do its
+ * watchers. It is in one of four states:
+ * - Stopped (`stopped` is set): it has no slot in the pool, and requests fail. It begins here, and `stop` returns it
+ *   here from any state. `admit` makes it startable.
+ * - Startable (no `connection`): the next request opens a connection, once the previous process has exited.
+ * - Connected: the handshake is under way or done. If the connection closes by itself, the instance has crashed.
+ * - Crashed (no `connection`, and `crash.count` is above zero): it is startable again from `crash.retryAtMs`.
+ */
 export class ServerInstance {
-  private readonly watchers = new Watchers()
+  readonly watchers = new Watchers()
+  /** Set when a client was answered without this slow server, so that watchers are told once it has started. */
+  wasOmitted = false
   private connection: ServerConnection | undefined
-  private liveness: Liveness | undefined
-  private told: Capabilities | undefined
-  private holds = 0
-  private usedMs = performance.now()
-  private crash = { reason: '', count: 0, retry_ms: 0 }
-  /** Why it may not run, until the pool gives it a place. */
+  /** Why the instance may not run. This completes the sentence "The server ...". */
   private stopped: string | undefined = 'has not been started'
-  /** Resolves when the process that had its place has gone. */
-  private vacated: Promise<void> | undefined
-  private latest: { link: ServerSession; client: McpClientInfo } | undefined
-  private overdue = false
-  private relisting: NodeJS.Timeout | undefined
+  private crash = { reason: '', count: 0, retryAtMs: 0 }
+  /** Resolves when the last process of this instance, and any process whose slot it took, has exited. */
+  private previousExit: Promise<unknown> | undefined
+  /** The client capabilities that legacy handshakes declare. The first legacy client fixes them. */
+  private declared: Capabilities | undefined
+  /** The connection's newest session, and the client that caused it. The gateway's own requests use them. */
+  private latest: { session: ServerSession; client: McpClientInfo } | undefined
+  private holds = 0
+  private lastUsedMs = performance.now()
+  private relistTimer: NodeJS.Timeout | undefined
 
-  constructor(readonly server: InstanceServer) {}
+  constructor(readonly server: McpServer) {}
 
-  /** When it was last needed; undefined while a call, a task or a subscription to a resource needs it. */
-  get idleSinceMs(): number | undefined {
-    return this.holds > 0 || this.watchers.followResources ? undefined : this.usedMs
+  /** When the instance was last needed. It is `Infinity` while a call, a task or a subscription needs the instance. */
+  get idleSinceMs(): number {
+    return this.holds > 0 || this.watchers.haveSubscriptions ? Infinity : this.lastUsedMs
   }
 
-  get isWatched(): boolean {
-    return this.watchers.all.size > 0
-  }
-
-  /** Whether it may hold state for a grant. One that has only been greeted and listed holds none. */
+  /** Whether the server may hold state for a grant. A handshake and a list create none. */
   get hasServed(): boolean {
-    return this.connection?.peer.attribution.hasServed ?? false
+    return this.connection?.rpc.attribution.hasServed ?? false
   }
 
-  /** Why it is not running, if that is a fault. */
+  /** Why the server is down, if it has crashed. */
   get fault(): string | undefined {
     return this.connection === undefined && this.crash.count > 0 ? this.crash.reason : undefined
   }
 
-  /** A legacy server learns a client's capabilities once, so a client with more of them needs another. */
-  suits(client: McpClientInfo): boolean {
-    if (this.told === undefined || this.connection?.chosen(client.era)?.serverInfo.era === 'modern') return true
-    return covers(this.told, relayed(client.capabilities, this.server.settings, 'legacy'))
+  /** How long the server has been starting, or zero if it is not starting. */
+  get startingForMs(): number {
+    return this.connection?.sessions.size === 0 ? performance.now() - this.connection.startedMs : 0
   }
 
-  /** Keeps it from being reaped until `release`. */
+  /** A legacy server learns a client's capabilities only once, so a client with more of them needs another instance. */
+  canServe(client: McpClientInfo): boolean {
+    const serverEra = this.connection?.sessions.get(client.era)?.serverInfo.era
+    if (this.declared === undefined || serverEra === 'modern') return true
+    return includesCapabilities(this.declared, relayedCapabilities(client.capabilities, this.server.settings, 'legacy'))
+  }
+
+  /** Keeps the instance from counting as idle until `release`. */
   hold(): void {
     this.holds++
   }
 
   release(): void {
     this.holds--
-    this.usedMs = performance.now()
+    this.lastUsedMs = performance.now()
   }
 
-  /** The link for this client, if it is ready now. */
-  ready(client: McpClientInfo): ServerSession | undefined {
-    return this.liveness?.isInDoubt ? undefined : this.connection?.chosen(client.era)
+  /** The session for this client, if it can be used without waiting. */
+  readySession(client: McpClientInfo): ServerSession | undefined {
+    return this.connection?.liveness.checking ? undefined : this.connection?.sessions.get(client.era)
   }
 
-  async link(client: McpClientInfo): Promise<ServerSession | Failure> {
+  /** The session for this client. The server is started if need be, and a second time if the probe kills it. */
+  async session(client: McpClientInfo): Promise<ServerSession | Failure> {
     const { probe } = this.server
-    const probed = client.era === 'modern' && probe.verdict !== 'harmful'
-    const link = await this.connect(client)
-    return 'failure' in link && probed && probe.verdict === 'harmful' ? this.connect(client) : link
+    const wasProbed = probe.isTriedFor(client)
+    const session = await this.connect(client)
+    return 'failure' in session && wasProbed && probe.verdict === 'harmful' ? this.connect(client) : session
   }
 
   watch(watcher: Watcher): Promise<void> {
     this.watchers.add(watcher)
-    // A session's calls must come to the instance that it watches, though that may start later and for another client.
-    if (watcher.client.era === 'legacy') this.tell(watcher.client)
+    // A legacy client's calls must come to the instance that it watches, so no other client may fix the capabilities.
+    if (watcher.client.era === 'legacy') this.legacyCapabilities(watcher.client)
     return this.resubscribe(watcher)
   }
 
   unwatch(watcher: Watcher): void {
     this.watchers.all.delete(watcher)
     if (watcher.uris.size === 0) return
-    this.usedMs = performance.now()
+    this.lastUsedMs = performance.now()
     this.pruneSubscriptions()
   }
 
+  /** Ends the subscriptions that no watcher needs any more. */
   pruneSubscriptions(): void {
-    const wanted = this.watchers.uris
-    for (const link of this.connection?.links ?? []) link.keepSubscriptions(wanted)
+    const needed = new Set([...this.watchers.all].flatMap((watcher) => [...watcher.uris]))
+    for (const session of this.connection?.sessions.values() ?? []) session.unsubscribeExcept(needed)
   }
 
-  rootsChanged(): void {
-    if (this.told?.roots) void this.connection?.peer.notify('notifications/roots/list_changed')
-  }
-
-  /** The age of a start that is still under way. */
-  get startingForMs(): number {
-    const connection = this.connection
-    return connection?.links.size === 0 ? performance.now() - connection.startedMs : 0
-  }
-
-  /** A client was answered without it, so watchers should look again once it has started. */
-  missed(): void {
-    this.overdue = true
+  notifyRootsChanged(): void {
+    if (this.declared?.roots) void this.connection?.rpc.notify('notifications/roots/list_changed')
   }
 
   /** Finds out whether a stdio server that left a request unanswered has hung. Requests wait until that is known. */
   checkLiveness(): void {
     const { latest } = this
-    if (latest?.link.isOpen) this.liveness?.check(() => latest.link.ping(latest.client))
+    if (latest?.session.isOpen) this.connection?.liveness.check(() => latest.session.ping(latest.client))
   }
 
-  /** Lets it start, once `vacated` has resolved. */
-  admit(vacated: Promise<void> | undefined): void {
+  /**
+   * Gives the instance a slot in the pool. If another had the slot, `slotFreed` resolves when its process has exited.
+   */
+  admit(slotFreed: Promise<void> | undefined): void {
     this.stopped = undefined
-    this.usedMs = performance.now()
-    this.vacated = Promise.all([this.vacated, vacated]).then(() => undefined)
+    this.lastUsedMs = performance.now()
+    this.previousExit = Promise.all([this.previousExit, slotFreed]).then(() => undefined)
   }
 
-  /** No new call will come to it, so its state is as good as lost, though it may have calls to finish. */
+  /** Marks the server's state as lost, because no new call will come here. The calls in flight may still finish. */
   retire(reason: string): void {
-    if (this.connection !== undefined) this.connection.peer.life.ended = reason
+    if (this.connection !== undefined) this.connection.rpc.lifetime.ended = reason
   }
 
-  /** Ends its process or session. Its watchers stay, and hear from the next one if it is admitted again. */
+  /** Ends the process or the HTTP session. The watchers stay, in case the instance is admitted again. */
   async stop(reason: string): Promise<void> {
     this.stopped = reason
-    this.connection?.peer.close(reason)
-    await this.vacated
+    this.connection?.rpc.close(reason)
+    await this.previousExit
   }
 
   private async connect(client: McpClientInfo): Promise<ServerSession | Failure> {
-    if (this.liveness?.isInDoubt) await this.liveness.verdict()
+    if (this.connection?.liveness.checking) await this.connection.liveness.waitForResult()
     if (this.connection === undefined) {
-      const waitMs = this.crash.retry_ms - performance.now()
-      if (waitMs > AWAIT_RESTART_MS) {
+      const waitMs = this.crash.retryAtMs - performance.now()
+      if (waitMs > MAX_RESTART_WAIT_MS) {
         return { failure: `${this.crash.reason}; the next start is in ${Math.ceil(waitMs / 1000)} s`, sent: 'no' }
       }
-      await Promise.all([waitMs > 0 && sleep(waitMs), this.vacated])
+      await Promise.all([waitMs > 0 && sleep(waitMs), this.previousExit])
     }
     if (this.stopped !== undefined) return { failure: this.stopped, sent: 'no' }
     try {
-      this.connection ??= this.start()
+      this.connection ??= this.openConnection()
     } catch (error) {
       // Most reasons not to start arrive as events, but a few, such as a `cwd` that is a file, are thrown.
       const failure = `could not be started (${error instanceof Error && 'code' in error ? error.code : error})`
-      this.server.failed(failure)
+      this.server.logFailure(failure)
       return { failure, sent: 'no' }
     }
-    return this.connection.link(client)
+    return this.connection.session(client)
   }
 
-  private start(): ServerConnection {
+  private openConnection(): ServerConnection {
     const { server } = this
-    const peer: JsonRpcClient = new JsonRpcClient((events) => server.open(events), {
-      notified: (method, params) => this.notified(peer, method, params),
-      bystander: () => this.watchers.sole(),
-      forbidden: (client, questions) => forbiddenQuestion(client, server.settings, questions),
-      unreadable: (text) => server.said(text),
+    const rpc: JsonRpcClient = new JsonRpcClient((events) => server.openTransport(events), {
+      notified: (method, params) => this.handleNotification(rpc, method, params),
+      soleWatcher: () => this.watchers.sole(),
+      checkInput: (client, inputRequests) => checkInputRequests(client, server.settings, inputRequests),
+      unreadable: (text) => server.logOutput(text),
       fault: (error) => server.logFault(error),
       cancelled: () => this.checkLiveness(),
-      closed: (reason) => this.lost(connection, reason),
     })
-    const connection = new ServerConnection(peer, {
+    const connection = new ServerConnection(rpc, {
       probe: server.probe,
-      tell: (client) => this.tell(client),
-      link: (serverInfo, client) => this.linked(peer, serverInfo, client),
+      legacyCapabilities: (client) => this.legacyCapabilities(client),
+      openSession: (serverInfo, client) => this.openSession(rpc, serverInfo, client),
     })
-    this.liveness = new Liveness(peer)
+    rpc.onClose((reason) => this.handleClose(connection, reason))
     return connection
   }
 
-  private tell(client: McpClientInfo): Capabilities {
+  private legacyCapabilities(client: McpClientInfo): Capabilities {
     const { settings } = this.server
-    this.told ??= relayed(settings.shared ? ANY_CLIENT : client.capabilities, settings, 'legacy')
-    return this.told
+    const capabilities = settings.shared ? ALL_CLIENT_CAPABILITIES : client.capabilities
+    this.declared ??= relayedCapabilities(capabilities, settings, 'legacy')
+    return this.declared
   }
 
-  private async linked(peer: JsonRpcClient, serverInfo: ServerInfo, client: McpClientInfo): Promise<ServerSession> {
-    const { server } = this
-    const link = new ServerSession(peer, serverInfo, server.settings, (tools) =>
-      server.drift.note(serverInfo.era, tools),
-    )
-    this.latest = { link, client }
-    await link.followLists(client)
-    void link.lists.read('tools', client)
-    if (this.crash.count > 0 || this.overdue) {
-      this.overdue = false
-      for (const method of LIST_CHANGES.keys()) this.watchers.notify(method, new Map(), peer.attribution)
+  private async openSession(rpc: JsonRpcClient, serverInfo: ServerInfo, client: McpClientInfo): Promise<ServerSession> {
+    const session = new ServerSession(rpc, serverInfo, this.server.settings, this.server.drift)
+    this.latest = { session, client }
+    await session.listenForListChanges(client)
+    void session.lists.read('tools', client)
+    if (this.crash.count > 0 || this.wasOmitted) {
+      // The watchers' lists may be out of date, and a new process has none of their subscriptions.
+      this.wasOmitted = false
+      for (const method of LIST_CHANGES.keys()) this.watchers.notify(method, new Map(), rpc.attribution)
       for (const watcher of this.watchers.all) void this.resubscribe(watcher)
     }
-    return link
+    return session
   }
 
   private async resubscribe(watcher: Watcher): Promise<void> {
     if (watcher.uris.size === 0) return
-    const link = await this.link(watcher.client)
-    if (link instanceof ServerSession) await Promise.all([...watcher.uris].map((uri) => link.subscribe(uri, watcher)))
+    const session = await this.session(watcher.client)
+    if (session instanceof ServerSession)
+      await Promise.all([...watcher.uris].map((uri) => session.subscribe(uri, watcher)))
   }
 
-  private lost(connection: ServerConnection, reason: string): void {
+  private handleClose(connection: ServerConnection, reason: string): void {
     this.connection = undefined
-    this.liveness = undefined
     this.latest = undefined
-    this.vacated = connection.peer.release()
+    this.previousExit = connection.rpc.transport.close()
     if (this.stopped !== undefined) return
 
     const nowMs = performance.now()
     const count = nowMs - connection.startedMs > STABLE_MS ? 1 : this.crash.count + 1
-    const waitMs = backoffMs(count - 1, { firstMs: FIRST_BACKOFF_MS, maxMs: MAX_BACKOFF_MS })
-    this.crash = { reason, count, retry_ms: nowMs + waitMs }
-    this.server.failed(reason)
-    // Watchers send no request that would bring it back.
+    const waitMs = backoffMs(count - 1, RESTART_BACKOFF)
+    this.crash = { reason, count, retryAtMs: nowMs + waitMs }
+    this.server.logFailure(reason)
+    // Watchers send no request that would restart the server, so it is restarted for them.
     setTimeout(() => {
       const [watcher] = this.watchers.all
-      if (watcher) void this.link(watcher.client)
+      if (watcher) void this.session(watcher.client)
     }, waitMs).unref()
   }
 
-  private notified(peer: JsonRpcClient, method: string, params: RawJsonObject): void {
-    const changed = LIST_CHANGES.get(method)?.kinds ?? []
-    for (const link of this.connection?.links ?? []) {
-      for (const kind of changed) link.lists.forget(kind)
+  private handleNotification(rpc: JsonRpcClient, method: string, params: RawJsonObject): void {
+    const staleKinds = LIST_CHANGES.get(method)?.kinds ?? []
+    for (const session of this.connection?.sessions.values() ?? []) {
+      for (const kind of staleKinds) session.lists.forget(kind)
     }
-    if (changed.includes('tools')) this.relistSoon()
-    this.watchers.notify(method, params, peer.attribution)
-  }
-
-  /** So that a changed tool is in the ledger whether or not a client lists it. */
-  private relistSoon(): void {
-    if (this.latest === undefined) return
-    const { link, client } = this.latest
-    this.relisting ??= setTimeout(() => {
-      this.relisting = undefined
-      void link.lists.recall('tools', client)
-    }, RELIST_MS).unref()
+    if (staleKinds.includes('tools') && this.latest !== undefined) {
+      // The tools are read again so that a changed tool reaches the ledger even if no client lists it.
+      const { session, client } = this.latest
+      this.relistTimer ??= setTimeout(() => {
+        this.relistTimer = undefined
+        void session.lists.cachedOrRead('tools', client)
+      }, RELIST_DELAY_MS).unref()
+    }
+    this.watchers.notify(method, params, rpc.attribution)
   }
 }

@@ -1,112 +1,90 @@
 import { Cancellation, withTimeout } from '../../../async/cancellation.js'
 import { SingleFlight } from '../../../async/single-flight.js'
-import type { McpClientInfo } from '../call.js'
-import { LISTS, type ListKind } from '../protocol/names.js'
-import type { JsonRpcReply } from '../protocol/protocol.js'
-import { ERROR, errorCode } from '../protocol/protocol.js'
-import { fieldsFrom, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
-import type { ServerInfo } from './handshake.js'
-import { asFailure } from './handshake.js'
+import type { McpClientInfo } from '../protocol/capabilities.js'
+import { ERROR, errorCode } from '../protocol/json-rpc.js'
+import { LISTS, type ListKind } from '../protocol/protocol.js'
+import { fieldsFrom, stringOf } from '../protocol/raw-json.js'
+import type { ToolDrift } from './drift.js'
+import { asFailure, type ServerInfo } from './handshake.js'
+import type { OutgoingRequest } from './json-rpc-client.js'
 import { Listing } from './listing.js'
-import { type Failure, MAX_REPLY_BYTES } from './transport/transport.js'
+import { type Failure, MAX_REPLY_BYTES, type ReplyOrFailure } from './transport/transport.js'
 
+/** Limits the pages of one list, in case a server makes up cursors for ever. It is a round guess. */
 const MAX_PAGES = 1000
+/** Limits the wait for one page. The SDKs' clients wait no longer than this for a reply. */
 const PAGE_TIMEOUT_MS = 60_000
 
-/** By the notification that announces one: the lists that it concerns, and how a modern client asks for it. */
-export const LIST_CHANGES = new Map<string, { kinds: ListKind[]; filter: string }>([
-  ['notifications/tools/list_changed', { kinds: ['tools'], filter: 'toolsListChanged' }],
-  ['notifications/prompts/list_changed', { kinds: ['prompts'], filter: 'promptsListChanged' }],
-  [
-    'notifications/resources/list_changed',
-    { kinds: ['resources', 'resourceTemplates'], filter: 'resourcesListChanged' },
-  ],
-])
-
-/** What the cache needs of the `ServerSession` that owns it. */
-interface ListSource {
-  readonly serverInfo: ServerInfo
-  request(
-    method: string,
-    params: RawJsonObject,
-    client: McpClientInfo,
-    cancellation: Cancellation,
-  ): Promise<JsonRpcReply | Failure>
-}
-
-/** A server's lists, each read whole, with one reading under way at a time. */
+/** The lists of one server session. Each is read whole, and concurrent callers share one read. */
 export class ListCache {
-  private readonly known = new Map<ListKind, Listing>()
-  private readonly reading = new SingleFlight<Listing | Failure, ListKind>()
+  private readonly cached = new Map<ListKind, Listing>()
+  private readonly reads = new SingleFlight<Listing | Failure, ListKind>()
 
   constructor(
-    private readonly link: ListSource,
-    private readonly toolsListed: (tools: Listing) => Promise<void>,
+    private readonly serverInfo: ServerInfo,
+    private readonly send: (request: OutgoingRequest, client: McpClientInfo) => Promise<ReplyOrFailure>,
+    private readonly drift: ToolDrift | undefined,
   ) {}
 
-  /** As last read, if it has been and has not changed since. */
+  /** The list as it was last read, unless the server has announced a change since. */
   peek(kind: ListKind): Listing | undefined {
-    return this.known.get(kind)
+    return this.cached.get(kind)
   }
 
-  /** As last read, or else as read now. */
-  async recall(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {
+  async cachedOrRead(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {
     return this.peek(kind) ?? this.read(kind, client)
   }
 
-  /** Asks the server, because many change their lists without saying so. */
+  /** Asks the server even if the list is cached, because many servers change their lists without announcing it. */
   read(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {
-    return this.reading.run(async (isCurrent) => {
-      const listing = await this.listing(kind, client)
-      if (listing instanceof Listing && kind === 'tools') await this.toolsListed(listing)
-      if (listing instanceof Listing && isCurrent()) this.known.set(kind, listing)
+    return this.reads.run(async (isCurrent) => {
+      const listing = await this.readPages(kind, client).catch((error): Failure => {
+        if (!(error instanceof SyntaxError)) throw error
+        return { failure: `sent a list of ${kind} that cannot be read (${error.message})`, sent: 'no' }
+      })
+      if (listing instanceof Listing && kind === 'tools') await this.drift?.compare(this.serverInfo.era, listing)
+      if (listing instanceof Listing && isCurrent()) this.cached.set(kind, listing)
       return listing
     }, kind)
   }
 
   forget(kind: ListKind): void {
-    this.known.delete(kind)
-    this.reading.forget(kind)
+    this.cached.delete(kind)
+    this.reads.forget(kind)
   }
 
-  private async listing(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {
-    try {
-      const pages = await this.pages(kind, client)
-      if (!Array.isArray(pages)) return pages
-      const last = this.peek(kind)
-      return last?.consistsOf(pages) ? last : new Listing(kind, pages)
-    } catch (error) {
-      if (!(error instanceof SyntaxError)) throw error
-      return { failure: `sent a list of ${kind} that cannot be read (${error.message})`, sent: 'no' }
-    }
-  }
-
-  private async pages(kind: ListKind, client: McpClientInfo): Promise<string[] | Failure> {
+  private async readPages(kind: ListKind, client: McpClientInfo): Promise<Listing | Failure> {
     const { method, capability } = LISTS[kind]
     const pages: string[] = []
-    // Tools are asked for regardless: small servers often forget to declare them.
-    if (kind !== 'tools' && !this.link.serverInfo.capabilities[capability]) return pages
+    // Tools are always asked for, because small servers often forget to declare them.
+    if (kind !== 'tools' && !this.serverInfo.capabilities[capability]) return this.listingOf(kind, pages)
 
     const cursors = new Set<string>()
-    const tooSlow = new Cancellation()
-    let params: RawJsonObject = new Map()
+    const cancellation = new Cancellation()
+    let cursor: string | undefined
     for (let size = 0; pages.length < MAX_PAGES && size < MAX_REPLY_BYTES; ) {
-      const reply = await withTimeout(PAGE_TIMEOUT_MS, this.link.request(method, params, client, tooSlow))
+      const request = { method, params: fieldsFrom({ cursor }), cancellation }
+      const reply = await withTimeout(PAGE_TIMEOUT_MS, this.send(request, client))
       if (reply === undefined) {
-        tooSlow.cancel()
+        cancellation.cancel()
         return { failure: `did not answer ${method}`, sent: 'no' }
       }
-      if ('error' in reply && errorCode(reply) === ERROR.methodNotFound) return pages
+      if ('error' in reply && errorCode(reply) === ERROR.methodNotFound) return this.listingOf(kind, pages)
       if (!('result' in reply)) return asFailure(method, reply)
 
       const page = reply.result.get(kind) ?? '[]'
       pages.push(page)
       size += page.length
-      const cursor = stringOf(reply.result.get('nextCursor'))
-      if (cursor === undefined || cursors.has(cursor)) return pages
+      cursor = stringOf(reply.result.get('nextCursor'))
+      if (cursor === undefined || cursors.has(cursor)) return this.listingOf(kind, pages)
       cursors.add(cursor)
-      params = fieldsFrom({ cursor })
     }
     return { failure: `lists more ${kind} than ${MAX_PAGES} pages or ${MAX_REPLY_BYTES / 2 ** 20} MiB`, sent: 'no' }
+  }
+
+  /** Reuses the cached listing if the pages are unchanged, which saves parsing them again. */
+  private listingOf(kind: ListKind, pages: string[]): Listing {
+    const cached = this.peek(kind)
+    return cached?.consistsOf(pages) ? cached : new Listing(kind, pages)
   }
 }

@@ -1,15 +1,18 @@
 import { tooManyValues } from '../../../grants/json.js'
-import { joinedName, LISTS, type ListKind } from '../protocol/names.js'
+import { joinedName } from '../protocol/names.js'
+import { LISTS, type ListKind } from '../protocol/protocol.js'
 import { fieldsOf, itemsOf, MAX_MEMBERS, stringOf, TooManyMembers } from '../protocol/raw-json.js'
 
-/** One of a server's lists. It never changes, so what is worked out from it is worked out once. */
+/** One of a server's lists, as read at one time. It is immutable, so its indexes are built once, on first use. */
 export class Listing {
-  /** The JSON text of each, by name or URI, in the server's order. */
+  /** The JSON text of each entry, by name or URI, in the server's order. */
   readonly entries = new Map<string, string>()
   private byJoinedName: Map<string, string> | undefined
   private sorted: string[] | undefined
 
-  /** Each page is the text of an array. Throws if one is not JSON: its entries go out beside other servers'. */
+  /**
+   * Each page is the text of an array. Invalid JSON throws, since it would spoil a list merged from several servers.
+   */
   constructor(
     private readonly kind: ListKind,
     readonly pages: readonly string[],
@@ -21,18 +24,20 @@ export class Listing {
     return pages.length === this.pages.length && pages.every((page, index) => page === this.pages[index])
   }
 
-  /** The name that stands behind one at `/mcp`. */
-  original(server: string, joined: string): string | undefined {
+  /** The server's own name for an entry that `/mcp` lists as `joined`. If two names collide, the first wins. */
+  originalName(server: string, joined: string): string | undefined {
     this.byJoinedName ??= new Map([...this.entries.keys()].reverse().map((name) => [joinedName(server, name), name]))
     return this.byJoinedName.get(joined)
   }
 
-  /** How like a URI the likest entry is. Among resources, that is one of the two that it would sort between. */
+  /**
+   * Scores the entry that best matches a URI. Among resources, only the URI's two neighbours in sort order can be best.
+   */
   likeness(uri: string): number {
     this.sorted ??= [...this.entries.keys()].sort()
-    const place = placeIn(this.sorted, uri)
-    const near = this.kind === 'resources' ? this.sorted.slice(Math.max(place - 1, 0), place + 1) : this.sorted
-    return near.reduce((most, listed) => Math.max(most, likeness(listed, uri)), 0)
+    const index = sortedIndex(this.sorted, uri)
+    const candidates = this.kind === 'resources' ? this.sorted.slice(Math.max(index - 1, 0), index + 1) : this.sorted
+    return candidates.reduce((best, listed) => Math.max(best, matchScore(listed, uri)), 0)
   }
 
   private add(entry: string): void {
@@ -45,8 +50,8 @@ export class Listing {
   }
 }
 
-/** The number of texts that sort before this one. */
-function placeIn(sorted: string[], text: string): number {
+/** The number of texts that sort before this one, found by binary search. */
+function sortedIndex(sorted: string[], text: string): number {
   let [low, high] = [0, sorted.length]
   while (low < high) {
     const middle = (low + high) >> 1
@@ -56,10 +61,11 @@ function placeIn(sorted: string[], text: string): number {
   return low
 }
 
-function likeness(listed: string, uri: string): number {
+/** The length of the prefix that a listed URI or template shares with a URI. An exact match beats everything. */
+function matchScore(listed: string, uri: string): number {
   if (listed === uri) return Number.POSITIVE_INFINITY
   let shared = 0
   while (shared < uri.length && listed[shared] === uri[shared]) shared++
-  // A template that fits up to its first variable is a better sign than any near miss.
+  // A template that matches up to its first variable outranks every partial match.
   return listed[shared] === '{' ? uri.length + shared : shared
 }

@@ -1,56 +1,57 @@
 import { withTimeout } from '../../../async/cancellation.js'
-import type { JsonRpcClient } from './json-rpc.js'
+import type { JsonRpcClient } from './json-rpc-client.js'
 
-/** A restart comes at most this long after it is due. */
-const LOOK_EVERY_MS = 250
-/** A request that waits for a hung server should still be answered within the 60 s that the SDKs' clients allow. */
-const NEEDED_SILENCE_MS = 10_000
-/** While nothing waits for a server, it gets the time to finish a slow call that it could not interrupt. */
-const UNNEEDED_SILENCE_MS = 60_000
-/** A server that does one thing at a time is silent throughout a long call, but a client may never give that up. */
-const BUSY_SILENCE_MS = 10 * 60_000
+/** The silence is measured this often, so a restart comes at most this long after it is due. */
+const POLL_MS = 250
 
-/** Finds out whether a stdio server still answers after a request was given up, and closes its peer if it does not. */
+/** How long a server may stay silent during a check. It is busy while a call from before the check is still pending. */
+const MAX_SILENCE_MS = {
+  // A request that waits for a hung server should still be answered within the 60 s that the SDKs' clients allow.
+  // While nothing waits, the server gets time to finish a slow cancelled call that it could not interrupt.
+  idle: { awaited: 10_000, unawaited: 60_000 },
+  // A server that does one thing at a time is silent throughout a long call, but a client may never give that call up.
+  busy: { awaited: 10 * 60_000, unawaited: Infinity },
+}
+
+/**
+ * Finds out whether a stdio server has hung, after a request to it was cancelled. There are three states:
+ * - Trusted: no check is running, and requests go straight to the server. `check` starts a check.
+ * - Checking: a ping is unanswered, and new requests must wait in `waitForResult`. The first to do so moves it on.
+ * - Checking and awaited: the same, but with a shorter limit on the server's silence.
+ * A reply to the ping restores trust. Too long a silence closes the `JsonRpcClient`, so that the server is restarted.
+ */
 export class Liveness {
-  private checking: Promise<void> | undefined
-  private isNeeded = false
+  /** Resolves when the running check ends. It is unset while the server is trusted. */
+  checking: Promise<void> | undefined
+  private isAwaited = false
 
-  constructor(private readonly peer: JsonRpcClient) {}
+  constructor(private readonly rpc: JsonRpcClient) {}
 
-  get isInDoubt(): boolean {
-    return this.checking !== undefined
-  }
-
-  /** `ping` sends a request, and resolves when that has any reply or the peer has closed. */
+  /** `ping` must send a request, and resolve when that gets any reply or the `JsonRpcClient` closes. */
   check(ping: () => Promise<unknown>): void {
-    if (this.peer.overHttp) return
-    this.checking ??= this.watch(ping).finally(() => {
+    if (this.rpc.transport.isHttp) return
+    this.checking ??= this.measureSilence(ping).finally(() => {
       this.checking = undefined
-      this.isNeeded = false
+      this.isAwaited = false
     })
   }
 
-  /** Resolves once the server has answered or its peer has closed. Waiting for this shortens the server's time. */
-  async verdict(): Promise<void> {
-    this.isNeeded = this.isInDoubt
+  async waitForResult(): Promise<void> {
+    this.isAwaited = this.checking !== undefined
     await this.checking
   }
 
-  private async watch(ping: () => Promise<unknown>): Promise<void> {
-    const { peer } = this
-    const isBusy = peer.watchCalls()
+  private async measureSilence(ping: () => Promise<unknown>): Promise<void> {
+    const { rpc } = this
+    const isBusy = rpc.trackCurrentCalls()
     const answered = ping().then(() => true)
-    let heard = { count: peer.signsOfLife, at_ms: performance.now() }
-    while (!(await withTimeout(LOOK_EVERY_MS, answered))) {
-      if (heard.count !== peer.signsOfLife || peer.isPaused)
-        heard = { count: peer.signsOfLife, at_ms: performance.now() }
-      const silent_ms = performance.now() - heard.at_ms
-      if (silent_ms >= this.allowedSilence_ms(isBusy())) peer.close('stopped answering and was restarted')
+    let lastSign = { count: rpc.signsOfLife, atMs: performance.now() }
+    while (!(await withTimeout(POLL_MS, answered))) {
+      const nowMs = performance.now()
+      if (rpc.signsOfLife !== lastSign.count || rpc.transport.isPaused)
+        lastSign = { count: rpc.signsOfLife, atMs: nowMs }
+      const limitMs = MAX_SILENCE_MS[isBusy() ? 'busy' : 'idle'][this.isAwaited ? 'awaited' : 'unawaited']
+      if (nowMs - lastSign.atMs >= limitMs) rpc.close('stopped answering and was restarted')
     }
-  }
-
-  private allowedSilence_ms(isBusy: boolean): number {
-    if (isBusy) return this.isNeeded ? BUSY_SILENCE_MS : Infinity
-    return this.isNeeded ? NEEDED_SILENCE_MS : UNNEEDED_SILENCE_MS
   }
 }

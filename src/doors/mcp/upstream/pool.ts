@@ -1,145 +1,131 @@
-import type { McpClientInfo } from '../call.js'
-import { type InstanceServer, ServerInstance } from './instance.js'
-
+import { unavailable } from '../messages.js'
+import type { McpClientInfo } from '../protocol/capabilities.js'
+import { ServerInstance } from './instance.js'
+import type { McpServer } from './server.js'
 import type { Failure } from './transport/transport.js'
 
 const SHARED = 'shared'
-const MADE_ROOM = 'was stopped to make room'
+const EVICTED = 'was stopped to make room'
 
-/** Calls back when a tree of grants has ended, until the function that it returns is called. */
-type OnEnd = (ended: () => void) => () => void
-
-interface PoolEntry {
-  owner: string
-  upstream: ServerInstance
-  unwatch: (() => void) | undefined
-}
+/** Registers a listener for the end of a tree of grants, and returns a function that removes the listener. */
+type OnTreeEnd = (listener: () => void) => () => void
 
 /**
- * The instances of one server: one for each tree of grants, or one for all. Only those that are running count against
- * `max_instances`. One that is not is kept while a client's stream watches it.
+ * The instances of one server. Each tree of grants has its own, unless the server is `shared`. Only a running instance
+ * takes one of the `max_instances` slots. A stopped instance is kept for as long as a client's stream watches it.
  */
 export class InstancePool {
-  private readonly byOwner = new Map<string, PoolEntry[]>()
+  /**
+   * The key is the id of a root grant, or `SHARED`. A tree has several instances if its clients' capabilities differ.
+   */
+  private readonly byOwner = new Map<string, { instances: Set<ServerInstance>; stopListening?: () => void }>()
+  private readonly running = new Set<ServerInstance>()
   private readonly stopping = new Set<Promise<void>>()
-  private readonly running = new Set<PoolEntry>()
+  /** Why the pool was closed, once it has been. */
   private closed: string | undefined
 
-  constructor(private readonly server: InstanceServer) {}
+  constructor(readonly server: McpServer) {}
 
   get isEmpty(): boolean {
     return this.byOwner.size === 0 && this.stopping.size === 0
   }
 
-  /** The instance that a tree has for such a client, if it has one yet. */
+  /** The instance that a tree of grants has for such a client, if it has one yet. */
   find(root: string, client: McpClientInfo): ServerInstance | undefined {
-    return this.instanceFor(root, client)?.upstream
+    for (const instance of this.instancesOf(root)) {
+      if (this.server.settings.shared || instance.canServe(client)) return instance
+    }
+    return undefined
   }
 
-  /** What is wrong with the instances that a tree uses. */
+  /** A sentence for each of a tree's crashed instances that says why it is down. */
   faults(root: string): string[] {
-    return (this.byOwner.get(root) ?? this.byOwner.get(SHARED) ?? []).flatMap(({ upstream }) => upstream.fault ?? [])
+    return [...this.instancesOf(root)].flatMap(({ fault }) => (fault ? unavailable(this.server.name, fault) : []))
   }
 
-  /** The instance for such a client, with a place to run. */
-  take(root: string, client: McpClientInfo, onEnd: OnEnd): ServerInstance | Failure {
+  /** The instance for such a client. A new one is stopped, and so takes no slot until it is admitted. */
+  findOrCreate(root: string, client: McpClientInfo, onTreeEnd: OnTreeEnd): ServerInstance | Failure {
     if (this.closed !== undefined) return { failure: this.closed, sent: 'no' }
-    const found = this.instanceFor(root, client)
-    if (found && this.running.has(found)) return found.upstream
+    const found = this.find(root, client)
+    if (found !== undefined) return found
+    const owner = this.ownerOf(root)
+    const owned = this.byOwner.get(owner) ?? { instances: new Set() }
+    if (owner !== SHARED) owned.stopListening ??= onTreeEnd(() => this.removeOwner(owner, 'ended with its grant'))
+    const instance = new ServerInstance(this.server)
+    owned.instances.add(instance)
+    this.byOwner.set(owner, owned)
+    return instance
+  }
 
-    let vacated: Promise<void> | undefined
+  /** Gives an instance a slot to run in, unless it has one. If all slots are taken, an idle instance is evicted. */
+  admit(instance: ServerInstance): ServerInstance | Failure {
+    if (this.running.has(instance)) return instance
+    let slotFreed: Promise<void> | undefined
     const { maxInstances, name } = this.server
     if (this.running.size >= maxInstances) {
-      const spare = this.leastNeeded()
-      if (spare === undefined) {
+      const evicted = this.leastNeeded()
+      if (evicted === undefined) {
         return { failure: `has all of its ${maxInstances} instances in use`, sent: 'no', atCapacity: true }
       }
-      if (spare.upstream.hasServed) {
-        this.server.failed(`${MADE_ROOM}, and one instance lost its state. Raise tools.${name}.max_instances`)
+      if (evicted.hasServed) {
+        this.server.logFailure(`${EVICTED}, and one instance lost its state. Raise tools.${name}.max_instances`)
       }
-      vacated = this.stop(spare, MADE_ROOM)
+      slotFreed = this.stop(evicted, EVICTED)
     }
-    const instance = found ?? this.add(root, onEnd)
     this.running.add(instance)
-    instance.upstream.admit(vacated)
-    return instance.upstream
+    instance.admit(slotFreed)
+    return instance
   }
 
-  /** The instance for such a client, running or not. Watching it takes no place from another. */
-  watchable(root: string, client: McpClientInfo, onEnd: OnEnd): ServerInstance | Failure {
-    if (this.closed !== undefined) return { failure: this.closed, sent: 'no' }
-    return (this.instanceFor(root, client) ?? this.add(root, onEnd)).upstream
-  }
-
-  reap(idleMs: number): void {
-    const cutoffMs = performance.now() - idleMs
-    for (const { instance, sinceMs } of this.idle()) {
-      if (sinceMs < cutoffMs) void this.stop(instance, 'was stopped for being idle')
-    }
-    for (const instance of this.instances()) {
-      if (!this.running.has(instance) && !instance.upstream.isWatched) this.forget(instance)
+  /** Stops the instances that have been idle for too long, and forgets the stopped ones that nobody watches. */
+  reap(maxIdleMs: number): void {
+    const cutoffMs = performance.now() - maxIdleMs
+    for (const [owner, { instances }] of this.byOwner) {
+      for (const instance of instances) {
+        if (instance.idleSinceMs < cutoffMs) void this.stop(instance, 'was stopped for being idle')
+        if (!this.running.has(instance) && instance.watchers.all.size === 0) instances.delete(instance)
+      }
+      if (instances.size === 0) this.removeOwner(owner, 'was stopped for being idle')
     }
   }
 
-  /** A reload has replaced the server. */
+  /** Is called when a reload has replaced the server. */
   retire(): void {
-    for (const { upstream } of this.running) upstream.retire('was stopped because its configuration changed')
+    for (const instance of this.running) instance.retire('was stopped because its configuration changed')
   }
 
   async close(reason: string): Promise<void> {
     this.closed = reason
-    for (const instance of this.instances()) this.remove(instance, reason)
+    for (const owner of this.byOwner.keys()) this.removeOwner(owner, reason)
     await Promise.all(this.stopping)
   }
 
-  private instanceFor(root: string, client: McpClientInfo): PoolEntry | undefined {
-    if (this.server.settings.shared) return this.byOwner.get(SHARED)?.[0]
-    return this.byOwner.get(root)?.find(({ upstream }) => upstream.suits(client))
+  private ownerOf(root: string): string {
+    return this.server.settings.shared ? SHARED : root
   }
 
-  private instances(): PoolEntry[] {
-    return [...this.byOwner.values()].flat()
+  private instancesOf(root: string): Iterable<ServerInstance> {
+    return this.byOwner.get(this.ownerOf(root))?.instances ?? []
   }
 
-  private idle(): { instance: PoolEntry; sinceMs: number }[] {
-    return [...this.running].flatMap((instance) => {
-      const sinceMs = instance.upstream.idleSinceMs
-      return sinceMs === undefined ? [] : { instance, sinceMs: sinceMs }
-    })
+  /** The instance that has been idle for longest. One that has no state to lose is preferred. */
+  private leastNeeded(): ServerInstance | undefined {
+    const idle = [...this.running].filter((instance) => instance.idleSinceMs < Infinity)
+    idle.sort((one, other) => one.idleSinceMs - other.idleSinceMs)
+    return idle.find((instance) => !instance.hasServed) ?? idle[0]
   }
 
-  /** The instance that has been idle for longest, among those with no state to lose if there are any. */
-  private leastNeeded(): PoolEntry | undefined {
-    const idle = this.idle().sort((one, other) => one.sinceMs - other.sinceMs)
-    return (idle.find(({ instance }) => !instance.upstream.hasServed) ?? idle[0])?.instance
-  }
-
-  private add(root: string, onEnd: OnEnd): PoolEntry {
-    const owner = this.server.settings.shared ? SHARED : root
-    const instance: PoolEntry = { owner, upstream: new ServerInstance(this.server), unwatch: undefined }
-    this.byOwner.set(owner, [...(this.byOwner.get(owner) ?? []), instance])
-    if (owner !== SHARED) instance.unwatch = onEnd(() => this.remove(instance, 'ended with its grant'))
-    return instance
-  }
-
-  private stop(instance: PoolEntry, reason: string): Promise<void> | undefined {
+  private stop(instance: ServerInstance, reason: string): Promise<void> | undefined {
     if (!this.running.delete(instance)) return undefined
-    const stopped: Promise<void> = instance.upstream.stop(reason).finally(() => this.stopping.delete(stopped))
+    const stopped: Promise<void> = instance.stop(reason).finally(() => this.stopping.delete(stopped))
     this.stopping.add(stopped)
     return stopped
   }
 
-  private forget(instance: PoolEntry): void {
-    const { owner, unwatch } = instance
-    const others = (this.byOwner.get(owner) ?? []).filter((other) => other !== instance)
-    if (others.length === 0) this.byOwner.delete(owner)
-    else this.byOwner.set(owner, others)
-    instance.unwatch = undefined
-    unwatch?.()
-  }
-
-  private remove(instance: PoolEntry, reason: string): void {
-    void this.stop(instance, reason)
-    this.forget(instance)
+  private removeOwner(owner: string, reason: string): void {
+    const owned = this.byOwner.get(owner)
+    this.byOwner.delete(owner)
+    for (const instance of owned?.instances ?? []) void this.stop(instance, reason)
+    owned?.stopListening?.()
   }
 }

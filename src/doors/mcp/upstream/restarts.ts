@@ -1,55 +1,57 @@
 import { LRUCache } from 'lru-cache'
 import { addRestartMeta, addRestartText } from '../messages.js'
-import type { JsonRpcReply } from '../protocol/protocol.js'
+import type { JsonRpcReply } from '../protocol/json-rpc.js'
 
-/** This is as many grants as can have a session, and costs a few megabytes. */
+/** Limits the grants remembered for one server. This is as many as can have a session, and costs a few megabytes. */
 const MAX_GRANTS = 20_000
 
-/** One life of a process or of an HTTP session. It holds nothing else, because it is kept after that has gone. */
-export interface Life {
-  /** Why it ended, once it has. This completes the sentence "The server ...". */
+/** The lifetime of the state in one process or HTTP session. It refers to nothing else, because it outlives them. */
+export interface StateLifetime {
+  /** Why the state was lost, once it has been. This completes the sentence "The server ...". */
   ended: string | undefined
 }
 
-interface ProcessUse {
-  lives: Life[]
-  /** Why state was lost, until the grant's model has been told. */
-  untold: string | undefined
+interface GrantUse {
+  lifetimes: StateLifetime[]
+  /** Why state was lost. This is kept until the grant's model has been told. */
+  unreported?: string
 }
 
-/** Remembers which processes of one server each grant has used, and tells the grant when one of them has gone. */
-export class Restarts {
-  /** Bounded by size, because `max` would allocate every slot at once, for each server. */
-  private readonly uses = new LRUCache<string, ProcessUse>({ maxSize: MAX_GRANTS, sizeCalculation: () => 1 })
+/** Remembers which processes of one server each grant has used, and tells the grant when one of them has ended. */
+export class RestartNotices {
+  /** The cache is bounded by `maxSize`, because `max` would allocate every slot at once, for each server. */
+  private readonly uses = new LRUCache<string, GrantUse>({ maxSize: MAX_GRANTS, sizeCalculation: () => 1 })
 
   constructor(private readonly server: string) {}
 
-  used(grant: string, life: Life): void {
+  recordUse(grant: string, lifetime: StateLifetime): void {
     const use = this.uses.get(grant)
-    if (use === undefined) this.uses.set(grant, { lives: [life], untold: undefined })
-    else if (!use.lives.includes(life)) use.lives = [...withoutOlderEnds(use.lives), life]
+    if (use === undefined) {
+      this.uses.set(grant, { lifetimes: [lifetime] })
+    } else if (!use.lifetimes.includes(lifetime)) {
+      // One ended lifetime is enough to report, so a server that crashes at every call does not make the list grow.
+      const lastEnded = use.lifetimes.findLast(hasEnded)
+      use.lifetimes = [...use.lifetimes.filter((other) => !hasEnded(other) || other === lastEnded), lifetime]
+    }
   }
 
-  /** A program is told in the next result. A model sees only some replies, and is told in the next of those. */
-  tell(grant: string, reply: JsonRpcReply): void {
+  /**
+   * Adds any notice that is due. A program gets it in the next result's `_meta`, and a model in the next text that it
+   * reads.
+   */
+  addTo(reply: JsonRpcReply, grant: string): void {
     const use = this.uses.get(grant)
     if (use === undefined) return
-    const ended = use.lives.find(hasEnded)?.ended
-    if (ended !== undefined) {
-      use.lives = use.lives.filter((life) => !hasEnded(life))
-      use.untold = ended
-      if ('result' in reply) addRestartMeta(reply.result, this.server, ended)
+    const reason = use.lifetimes.find(hasEnded)?.ended
+    if (reason !== undefined) {
+      use.lifetimes = use.lifetimes.filter((lifetime) => !hasEnded(lifetime))
+      use.unreported = reason
+      if ('result' in reply) addRestartMeta(reply.result, this.server, reason)
     }
-    if (use.untold !== undefined && addRestartText(reply, this.server, use.untold)) use.untold = undefined
+    if (use.unreported !== undefined && addRestartText(reply, this.server, use.unreported)) use.unreported = undefined
   }
 }
 
-function hasEnded(life: Life): boolean {
-  return life.ended !== undefined
-}
-
-/** One ended life is enough to tell of, so a server that crashes at every call does not make the list grow. */
-function withoutOlderEnds(lives: Life[]): Life[] {
-  const last = lives.findLast(hasEnded)
-  return lives.filter((life) => !hasEnded(life) || life === last)
+function hasEnded(lifetime: StateLifetime): boolean {
+  return lifetime.ended !== undefined
 }

@@ -1,115 +1,121 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Cancellation, withTimeout } from '../../../async/cancellation.js'
-import type { CallContext, McpCall, McpClientInfo } from '../call.js'
-import { forbiddenQuestion, type Permitted, relayed } from '../protocol/capabilities.js'
+import type { McpCall, MessageRecipient } from '../call.js'
+import type { McpClientInfo, PermittedInputs } from '../protocol/capabilities.js'
+import { checkInputRequests, relayedCapabilities } from '../protocol/capabilities.js'
+import { resultReply } from '../protocol/json-rpc.js'
 import { mirroredArguments, mirroredValues, modernHeaders } from '../protocol/mirrored-headers.js'
-import { LISTS } from '../protocol/names.js'
-import { type JsonRpcReply, META, resultReply } from '../protocol/protocol.js'
+import { LISTS, META } from '../protocol/protocol.js'
 import { fieldsFrom, fieldsOf, objectText, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
-import { envelope, type ServerInfo } from './handshake.js'
-import type { JsonRpcClient, OutgoingRequest } from './json-rpc.js'
+import type { ToolDrift } from './drift.js'
+import { modernMeta, type ServerInfo } from './handshake.js'
+import type { JsonRpcClient, OutgoingRequest } from './json-rpc-client.js'
 import { ListCache } from './list-cache.js'
-import type { Listing } from './listing.js'
-import type { Life } from './restarts.js'
-import { CANCELLED, type Failure } from './transport/transport.js'
+import { CANCELLED, type ReplyOrFailure } from './transport/transport.js'
 
-const MAX_ROUNDS = 64
+/** Limits the rounds of input requests in one call, so that a server cannot loop for ever. It is a round guess. */
+const MAX_INPUT_ROUNDS = 64
+/** Limits the subscribed resources, each of which holds a request open at a modern server. It is a round guess. */
 const MAX_SUBSCRIPTIONS = 1000
-const ACKNOWLEDGE_MS = 2000
-const LISTEN_AGAIN_MS = 1000
+/** A server that has not acknowledged a `subscriptions/listen` after this long is assumed to have accepted it. */
+const ACKNOWLEDGE_TIMEOUT_MS = 2000
+/** This pause keeps a server that ends every `subscriptions/listen` at once from causing a busy loop. */
+const LISTEN_RETRY_MS = 1000
 
-/** A server that has been greeted. This hides the era that it speaks from the rest of the door. */
+/**
+ * A server with which a handshake has succeeded. It hides the server's era from the rest of the door.
+ *
+ * A session is open for as long as its `JsonRpcClient` is, and never reopens. While open it gathers three kinds of
+ * state: the server's lists, one subscription for each resource that any client follows, and, for a legacy server,
+ * whether logging has been turned on. A restarted server gets a new session, which starts with none of them.
+ */
 export class ServerSession {
   readonly lists: ListCache
-  private readonly subscriptions = new Map<string, { reply: Promise<JsonRpcReply | Failure>; end: Cancellation }>()
-  private logsWanted = false
+  private readonly subscriptions = new Map<string, { reply: Promise<ReplyOrFailure>; cancellation: Cancellation }>()
+  private isLoggingOn = false
 
   constructor(
-    private readonly peer: JsonRpcClient,
+    readonly rpc: JsonRpcClient,
     readonly serverInfo: ServerInfo,
-    readonly permitted: Permitted,
-    toolsListed: (tools: Listing) => Promise<void>,
+    readonly permitted: PermittedInputs,
+    drift?: ToolDrift,
   ) {
-    this.lists = new ListCache(this, toolsListed)
+    this.lists = new ListCache(serverInfo, (request, client) => this.request(request, client), drift)
   }
 
   get isOpen(): boolean {
-    return this.peer.closed === undefined
+    return this.rpc.closed === undefined
   }
 
-  /** The life of whatever holds the server's state. A modern HTTP server has no session, and so none to lose. */
-  get life(): Life | undefined {
-    return this.serverInfo.era === 'modern' && this.peer.overHttp ? undefined : this.peer.life
+  /** A modern HTTP server keeps no state for the gateway, and wants parts of each request mirrored in headers. */
+  get isModernHttp(): boolean {
+    return this.serverInfo.era === 'modern' && this.rpc.transport.isHttp
   }
 
-  /** Whether a call must wait for the list of tools, which says what a modern HTTP server wants as headers. */
-  get lacksTools(): boolean {
-    return this.serverInfo.era === 'modern' && this.peer.overHttp && this.lists.peek('tools') === undefined
-  }
-
-  /** Calls back when the link closes, until the function returned is called. */
-  onClose(closed: () => void): () => void {
-    return this.peer.onClose(closed)
-  }
-
-  /** One call from start to finish, however many rounds of questions the server makes of it. */
-  call(call: McpCall): Promise<JsonRpcReply | Failure> {
-    const { recipient } = call
-    if (this.serverInfo.era === 'modern') {
-      return this.rounds(call).catch((error) => this.peer.failureFor(error, 'a request for input', 'maybe'))
+  /** Runs a client's call to its end, through however many rounds of input requests the server makes. */
+  call(call: McpCall): Promise<ReplyOrFailure> {
+    const { era, capabilities } = this.serverInfo
+    if (era === 'modern') {
+      return this.callInRounds(call).catch((error) => this.rpc.failureFor(error, 'a request for input', 'maybe'))
     }
-    if (recipient.logLevel !== undefined) this.wantLogs(recipient.client)
-    return this.peer.request(call)
+    if (call.context.logLevel !== undefined && capabilities.logging && !this.isLoggingOn) {
+      // A legacy server has one level for all its callers, so it sends everything, and each caller's level filters
+      // that.
+      this.isLoggingOn = true
+      void this.rpc.request({ method: 'logging/setLevel', params: fieldsFrom({ level: 'debug' }) })
+    }
+    return this.rpc.request(call)
   }
 
-  /** A request of the gateway's own. */
-  request(
-    method: string,
-    params: RawJsonObject,
-    client: McpClientInfo,
-    cancellation?: Cancellation,
-  ): Promise<JsonRpcReply | Failure> {
-    return this.peer.request(this.addRequestMeta({ method, params, meta: new Map(), cancellation }, client))
+  /** Sends one request. For a modern server, it adds the `_meta` and the headers that every request must have. */
+  request(request: OutgoingRequest, client: McpClientInfo): Promise<ReplyOrFailure> {
+    if (this.serverInfo.era === 'legacy') return this.rpc.request(request)
+    const { method, params = new Map<string, string>(), context, cancellation, onAcknowledged } = request
+    const meta = modernMeta(client, relayedCapabilities(client.capabilities, this.permitted, client.era), request.meta)
+    // A legacy client expects logs even if it has set no level.
+    const level = context?.logLevel ?? (context && client.era === 'legacy' ? 'info' : undefined)
+    if (level !== undefined) meta.set(META.logLevel, `"${level}"`)
+    const headers = this.isModernHttp
+      ? modernHeaders([...mirroredValues(method, params), ...this.mirroredArguments(method, params)])
+      : undefined
+    return this.rpc.request({ method, params, meta, context, cancellation, headers, onAcknowledged })
   }
 
-  /** Asks for a list that the server offers. It does not send `ping`, because some servers exit on that. */
-  ping(client: McpClientInfo): Promise<JsonRpcReply | Failure> {
+  /** Provokes a reply by asking for a list that the server offers. Some servers exit on a real `ping`. */
+  ping(client: McpClientInfo): Promise<ReplyOrFailure> {
     const offered = Object.values(LISTS).find(({ capability }) => this.serverInfo.capabilities[capability])
-    return this.request((offered ?? LISTS.tools).method, new Map(), client)
+    return this.request({ method: (offered ?? LISTS.tools).method }, client)
   }
 
+  /** The arguments of a tool call that the tool's schema wants repeated as headers. */
   mirroredArguments(method: string, params: RawJsonObject): [string, string][] {
     if (method !== 'tools/call') return []
     const tool = this.lists.peek('tools')?.entries.get(stringOf(params.get('name')) ?? '')
-    return tool?.includes('x-mcp-header')
-      ? mirroredArguments(fieldsOf(tool).get('inputSchema'), params.get('arguments'))
-      : []
+    if (!tool?.includes('x-mcp-header')) return []
+    return mirroredArguments(fieldsOf(tool).get('inputSchema'), params.get('arguments'))
   }
 
-  /** A modern server tells of changes to its lists only when asked to. */
-  async followLists(client: McpClientInfo): Promise<void> {
+  /** A modern server announces changes to its lists only if it is asked to. */
+  async listenForListChanges(client: McpClientInfo): Promise<void> {
     const { era, capabilities } = this.serverInfo
     const filter = {
       toolsListChanged: capabilities.tools?.listChanged,
       promptsListChanged: capabilities.prompts?.listChanged,
       resourcesListChanged: capabilities.resources?.listChanged,
     }
-    if (era === 'modern' && Object.values(filter).some(Boolean)) await this.listen(filter, client, new Cancellation())
+    if (era === 'modern' && Object.values(filter).some(Boolean)) await this.listen(filter, client)
   }
 
-  /** One subscription serves all who follow a resource. */
-  async subscribe(
-    uri: string,
-    { grant, client }: Pick<CallContext, 'grant' | 'client'>,
-  ): Promise<JsonRpcReply | Failure> {
-    this.peer.attribution.served(grant)
+  /** Subscribes to a resource. All clients that follow the resource share one subscription, and so one reply. */
+  async subscribe(uri: string, { grant, client }: MessageRecipient): Promise<ReplyOrFailure> {
+    this.rpc.attribution.markServed(grant)
     let subscription = this.subscriptions.get(uri)
     if (subscription === undefined) {
       if (this.subscriptions.size >= MAX_SUBSCRIPTIONS) {
         return { failure: `is at the limit of ${MAX_SUBSCRIPTIONS} subscriptions`, sent: 'no' }
       }
-      const end = new Cancellation()
-      subscription = { reply: this.follow(uri, client, end), end }
+      const cancellation = new Cancellation()
+      subscription = { reply: this.openSubscription(uri, client, cancellation), cancellation }
       this.subscriptions.set(uri, subscription)
     }
     const reply = await subscription.reply
@@ -117,87 +123,61 @@ export class ServerSession {
     return reply
   }
 
-  keepSubscriptions(wanted: ReadonlySet<string>): void {
-    for (const [uri, { end }] of this.subscriptions) {
-      if (wanted.has(uri)) continue
+  unsubscribeExcept(uris: ReadonlySet<string>): void {
+    for (const [uri, { cancellation }] of this.subscriptions) {
+      if (uris.has(uri)) continue
       this.subscriptions.delete(uri)
-      end.cancel()
+      cancellation.cancel()
     }
   }
 
-  private follow(uri: string, client: McpClientInfo, end: Cancellation): Promise<JsonRpcReply | Failure> {
-    if (this.serverInfo.era === 'modern') return this.listen({ resourceSubscriptions: [uri] }, client, end)
+  private openSubscription(uri: string, client: McpClientInfo, cancellation: Cancellation): Promise<ReplyOrFailure> {
+    if (this.serverInfo.era === 'modern') return this.listen({ resourceSubscriptions: [uri] }, client, cancellation)
     const params = fieldsFrom({ uri })
-    end.onCancel = () => this.request('resources/unsubscribe', params, client)
-    return this.request('resources/subscribe', params, client)
+    cancellation.onCancel = () => this.rpc.request({ method: 'resources/unsubscribe', params })
+    return this.rpc.request({ method: 'resources/subscribe', params })
   }
 
-  /** Keeps a `subscriptions/listen` open until it is cancelled or refused. The reply is its acknowledgement. */
-  private async listen(
-    notifications: object,
-    client: McpClientInfo,
-    cancellation: Cancellation,
-  ): Promise<JsonRpcReply | Failure> {
-    const params = fieldsFrom({ notifications })
-    const request = this.addRequestMeta(
-      { method: 'subscriptions/listen', params, meta: new Map(), cancellation },
-      client,
-    )
-    const keepOpen = async (answer: (reply: JsonRpcReply | Failure) => void): Promise<void> => {
-      while (!cancellation.cancelled && this.isOpen) {
-        const end = await this.peer.request({ ...request, acknowledged: () => answer(resultReply()) })
-        answer(end)
-        if ('error' in end) return
-        await sleep(LISTEN_AGAIN_MS, undefined, { ref: false })
+  /**
+   * Keeps a `subscriptions/listen` open until it is cancelled or refused. Resolves on the first acknowledgement or end.
+   */
+  private async listen(filter: object, client: McpClientInfo, cancellation?: Cancellation): Promise<ReplyOrFailure> {
+    const request = { method: 'subscriptions/listen', params: fieldsFrom({ notifications: filter }), cancellation }
+    const keepOpen = async (resolve: (reply: ReplyOrFailure) => void): Promise<void> => {
+      while (!cancellation?.cancelled && this.isOpen) {
+        const reply = await this.request({ ...request, onAcknowledged: () => resolve(resultReply()) }, client)
+        resolve(reply)
+        if ('error' in reply) return
+        await sleep(LISTEN_RETRY_MS, undefined, { ref: false })
       }
     }
-    return (await withTimeout(ACKNOWLEDGE_MS, new Promise(keepOpen))) ?? resultReply()
+    return (await withTimeout(ACKNOWLEDGE_TIMEOUT_MS, new Promise(keepOpen))) ?? resultReply()
   }
 
-  /** A legacy server has one level for all its callers, so it sends everything and each caller's level filters. */
-  private wantLogs(client: McpClientInfo): void {
-    if (this.logsWanted || !this.serverInfo.capabilities.logging) return
-    this.logsWanted = true
-    void this.request('logging/setLevel', fieldsFrom({ level: 'debug' }), client)
-  }
-
-  private async rounds(call: McpCall): Promise<JsonRpcReply | Failure> {
-    const { recipient, cancellation } = call
+  /** A modern server asks for input by replying `input_required`. The call is then sent again, with the responses. */
+  private async callInRounds(call: McpCall): Promise<ReplyOrFailure> {
+    const { context, cancellation } = call
     let next = call
-    for (let round = 0; round < MAX_ROUNDS; round++) {
-      const reply = await this.peer.request(this.addRequestMeta(next, recipient.client))
+    for (let round = 0; round < MAX_INPUT_ROUNDS; round++) {
+      const reply = await this.request(next, context.client)
       // Whatever became of this round, an earlier one did reach the server.
       if ('failure' in reply && round > 0) return { failure: reply.failure, sent: 'maybe' }
       if (!('result' in reply) || stringOf(reply.result.get('resultType')) !== 'input_required') return reply
-      const questions = fieldsOf(reply.result.get('inputRequests'))
-      const answers =
-        forbiddenQuestion(recipient.client, this.permitted, questions) ?? (await recipient.ask(questions, cancellation))
+      const inputRequests = fieldsOf(reply.result.get('inputRequests'))
+      const forbidden = checkInputRequests(context.client, this.permitted, inputRequests)
+      const responses = forbidden ?? (await context.requestInput(inputRequests, cancellation))
       if (cancellation.cancelled) return CANCELLED
-      if ('error' in answers) return answers
-      next = { ...call, params: continued(call.params, answers.result, reply.result.get('requestState')) }
+      if ('error' in responses) return responses
+      next = { ...call, params: withInputResponses(call.params, responses.result, reply.result.get('requestState')) }
     }
-    return { failure: `still wanted input after ${MAX_ROUNDS} rounds`, sent: 'maybe' }
-  }
-
-  /** Adds what a modern server expects on every request. */
-  private addRequestMeta(request: OutgoingRequest, client: McpClientInfo): OutgoingRequest {
-    if (this.serverInfo.era === 'legacy') return request
-    const { method, params, recipient, cancellation } = request
-    const meta = envelope(client, relayed(client.capabilities, this.permitted, client.era), request.meta)
-    // A legacy client that has set no level expects logs all the same.
-    const level = recipient?.logLevel ?? (recipient && client.era === 'legacy' ? 'info' : undefined)
-    if (level !== undefined) meta.set(META.logLevel, `"${level}"`)
-    const headers = this.peer.overHttp
-      ? modernHeaders([...mirroredValues(method, params), ...this.mirroredArguments(method, params)])
-      : undefined
-    return { method, params, meta, recipient, cancellation, headers }
+    return { failure: `still wanted input after ${MAX_INPUT_ROUNDS} rounds`, sent: 'maybe' }
   }
 }
 
-function continued(original: RawJsonObject, answers: RawJsonObject, state: string | undefined): RawJsonObject {
+function withInputResponses(original: RawJsonObject, responses: RawJsonObject, requestState?: string): RawJsonObject {
   const params = new Map(original)
   params.delete('inputResponses')
-  if (answers.size > 0) params.set('inputResponses', objectText(answers))
-  if (state !== undefined) params.set('requestState', state)
+  if (responses.size > 0) params.set('inputResponses', objectText(responses))
+  if (requestState !== undefined) params.set('requestState', requestState)
   return params
 }

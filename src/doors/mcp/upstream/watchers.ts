@@ -1,43 +1,38 @@
 import { withTimeout } from '../../../async/cancellation.js'
 import type { Watcher } from '../call.js'
-import { META } from '../protocol/protocol.js'
+import { LIST_CHANGES, META } from '../protocol/protocol.js'
 import { fieldsFrom, type RawJsonObject, stringOf } from '../protocol/raw-json.js'
 import type { CallAttribution } from './attribution.js'
-import { LIST_CHANGES } from './list-cache.js'
 
-const AWAIT_WATCHER_MS = 5000
+/** A server may ask for roots a moment before its client opens a stream, so it waits this long. It is a round guess. */
+const FIRST_WATCHER_TIMEOUT_MS = 5000
 
-/** Those who follow one instance of a server, and which of its news each may hear. */
+/** The clients that watch one instance of a server. This class decides which notifications each of them may see. */
 export class Watchers {
   readonly all = new Set<Watcher>()
-  private arrived: (() => void) | undefined
+  private onAdded: (() => void) | undefined
 
-  get uris(): Set<string> {
-    return new Set([...this.all].flatMap((watcher) => [...watcher.uris]))
-  }
-
-  get followResources(): boolean {
-    for (const { uris } of this.all) if (uris.size > 0) return true
-    return false
+  get haveSubscriptions(): boolean {
+    return [...this.all].some(({ uris }) => uris.size > 0)
   }
 
   add(watcher: Watcher): void {
     this.all.add(watcher)
-    this.arrived?.()
+    this.onAdded?.()
   }
 
+  /** A notification's details may come from any grant's call, so they are left out if the server has served another. */
   notify(method: string, params: RawJsonObject, attribution: CallAttribution): void {
-    // Our own subscription's id means nothing to a client.
+    // The id of the gateway's own subscription means nothing to a client.
     if (params.get('_meta')?.includes(META.subscription)) params.delete('_meta')
     const uri = method === 'notifications/resources/updated' ? stringOf(params.get('uri')) : undefined
     for (const watcher of this.all) {
-      const mayHear = attribution.mayHear(watcher.grant)
+      const maySeeDetails = attribution.servedOnly(watcher.grant)
       if (uri !== undefined) {
-        const followed = followedUri(uri, watcher.uris)
-        // The name of a part, like any other detail, may come from another grant's call.
-        if (followed !== undefined) watcher.notify(method, mayHear ? params : fieldsFrom({ uri: followed }))
-      } else if (mayHear || method === 'notifications/tasks/status') {
-        // Watchers check for themselves whose a task is.
+        const subscribed = subscriptionFor(uri, watcher.uris)
+        if (subscribed !== undefined) watcher.notify(method, maySeeDetails ? params : fieldsFrom({ uri: subscribed }))
+      } else if (maySeeDetails || method === 'notifications/tasks/status') {
+        // Each watcher checks for itself that a task belongs to its grant.
         watcher.notify(method, params)
       } else if (LIST_CHANGES.has(method)) {
         watcher.notify(method, new Map())
@@ -45,20 +40,20 @@ export class Watchers {
     }
   }
 
-  /** The only one, if there is only one. A server may ask for roots a moment before its client opens a stream. */
+  /** The watcher, if there is exactly one. If there is none yet, this waits briefly for one. */
   async sole(): Promise<Watcher | undefined> {
     if (this.all.size === 0) {
-      const arrival = new Promise<void>((resolve) => {
-        this.arrived = resolve
+      const added = new Promise<void>((resolve) => {
+        this.onAdded = resolve
       })
-      await withTimeout(AWAIT_WATCHER_MS, arrival)
+      await withTimeout(FIRST_WATCHER_TIMEOUT_MS, added)
     }
-    const [only, other] = this.all
-    return other === undefined ? only : undefined
+    const [first, second] = this.all
+    return second === undefined ? first : undefined
   }
 }
 
-/** The subscription that an update is for. An update may name a part of the resource that was subscribed to. */
-function followedUri(uri: string, subscribed: ReadonlySet<string>): string | undefined {
+/** The subscribed URI that an update belongs to. An update may name a part of the resource that was subscribed to. */
+function subscriptionFor(uri: string, subscribed: ReadonlySet<string>): string | undefined {
   return subscribed.has(uri) ? uri : [...subscribed].find((parent) => uri.startsWith(parent.replace(/\/?$/, '/')))
 }

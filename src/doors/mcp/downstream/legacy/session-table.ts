@@ -2,28 +2,38 @@ import { randomUUID } from 'node:crypto'
 import { LRUCache } from 'lru-cache'
 import { digestOf } from '../../../../gate/tokens.js'
 import { JsonObject, readJson } from '../../../../grants/json.js'
-import type { McpClientInfo } from '../../call.js'
 import { PerGrantCache } from '../../per-grant-cache.js'
-import { readCapabilities, relayed } from '../../protocol/capabilities.js'
+import {
+  type McpClientInfo,
+  readCapabilities,
+  relayedCapabilities,
+  UNKNOWN_CLIENT,
+} from '../../protocol/capabilities.js'
 import { LEGACY_VERSIONS } from '../../protocol/protocol.js'
 import type { EndpointScope } from '../../scope.js'
 import { LegacySession } from './session.js'
 
-const SESSIONS = { total: 20_000, perGrant: 1024 }
+/**
+ * Limits the sessions in memory. Both are round guesses; an evicted session is restored from its id when it is next
+ * used.
+ */
+const SESSION_BOUNDS = { total: 20_000, perGrant: 1024 }
+/** Limits the capabilities that an id carries, so that it fits in a header. It is a round guess. */
 const MAX_CARRIED_LENGTH = 512
-const ID = /^([\w-]{36}\.([\d-]{10})\.([\w-]{1,2048}))\.([\w-]{43})$/
+/** A session id is a UUID, the protocol version, the capabilities in base64url, and a checksum of those three. */
+const SESSION_ID = /^([\w-]{36}\.([\d-]{10})\.([\w-]{1,2048}))\.([\w-]{43})$/
 
 /**
  * The legacy sessions of this node. An id carries what its handshake agreed, so a node that has never seen it, behind
- * a balancer or after a restart, takes the session up. Its checksum ties it to a grant and an endpoint. That needs no
- * key: whoever holds the grant's token could get such an id by asking.
+ * a balancer or after a restart, restores the session. The id's checksum ties it to a grant and an endpoint. That needs
+ * no key: whoever holds the grant's token could get such an id by asking.
  */
 export class LegacySessions {
-  private readonly live = new PerGrantCache<LegacySession>(SESSIONS, (session) => session.end())
-  private readonly ended = new LRUCache<string, true>({ max: SESSIONS.total })
+  private readonly live = new PerGrantCache<LegacySession>(SESSION_BOUNDS, (session) => session.end())
+  private readonly ended = new LRUCache<string, true>({ max: SESSION_BOUNDS.total })
 
   newId(scope: EndpointScope, { version, capabilities }: McpClientInfo): string {
-    const carried = JSON.stringify(relayed(capabilities, { sampling: true, roots: true }, 'legacy'))
+    const carried = JSON.stringify(relayedCapabilities(capabilities, { sampling: true, roots: true }, 'legacy'))
     const encoded = Buffer.from(carried.length > MAX_CARRIED_LENGTH ? '{}' : carried).toString('base64url')
     const body = `${randomUUID()}.${version}.${encoded}`
     return `${body}.${checksum(scope, body)}`
@@ -31,19 +41,21 @@ export class LegacySessions {
 
   open(scope: EndpointScope, id: string, client: McpClientInfo): LegacySession {
     const session = new LegacySession(client, scope.serverName)
-    this.live.set(scope.grant, id, session)
+    this.live.set(scope.grantId, id, session)
     return session
   }
 
-  find(scope: EndpointScope, id: string): LegacySession | undefined {
-    const session = this.live.get(scope.grant, id)
-    if (session !== undefined) return session.endpoint === scope.serverName ? session : undefined
+  /** A request without an id, as someone with curl would send it, gets a session that lasts for that request. */
+  find(scope: EndpointScope, id: string | undefined): LegacySession | undefined {
+    if (id === undefined) return new LegacySession(UNKNOWN_CLIENT, scope.serverName)
+    const session = this.live.get(scope.grantId, id)
+    if (session !== undefined) return session.serverName === scope.serverName ? session : undefined
 
-    const [, body = '', version = '', encoded = '', sum] = ID.exec(id) ?? []
+    const [, body = '', version = '', encoded = '', sum] = SESSION_ID.exec(id) ?? []
     if (sum !== checksum(scope, body) || this.ended.has(id) || !LEGACY_VERSIONS.includes(version)) return undefined
     const carried = Buffer.from(encoded, 'base64url').toString()
     if (!(readJson(carried) instanceof JsonObject)) return undefined
-    return this.open(scope, id, { era: 'legacy', version, capabilities: readCapabilities(carried), info: undefined })
+    return this.open(scope, id, { era: 'legacy', version, capabilities: readCapabilities(carried) })
   }
 
   end(id: string, session: LegacySession): void {
@@ -53,6 +65,6 @@ export class LegacySessions {
   }
 }
 
-function checksum({ grant, serverName: only }: EndpointScope, body: string): string {
-  return digestOf(JSON.stringify([grant, only, body]))
+function checksum({ grantId, serverName }: EndpointScope, body: string): string {
+  return digestOf(JSON.stringify([grantId, serverName, body]))
 }

@@ -1,147 +1,142 @@
 import { randomInt, randomUUID } from 'node:crypto'
 import type { Cancellation } from '../../../../async/cancellation.js'
 import { IndexedSet } from '../../../../async/indexed-set.js'
-import type { McpClientInfo } from '../../call.js'
+import type { McpClientInfo } from '../../protocol/capabilities.js'
 import {
   ERROR,
   errorReply,
-  isAtLeast,
   type JsonRpcReply,
   notificationText,
   replyText,
   requestText,
-} from '../../protocol/protocol.js'
+} from '../../protocol/json-rpc.js'
 import { fieldsOf, itemsOf, objectText, type RawJsonObject, stringOf } from '../../protocol/raw-json.js'
 import type { EndpointScope } from '../../scope.js'
 import { ClientRequest } from '../client-request.js'
 import type { JsonRpcRequest } from '../message.js'
-import { Followed, type NotificationStream } from '../notification-stream.js'
+import { type NotificationStream, SubscribedUris } from '../notification-stream.js'
 import type { ResponseWriter } from '../response-writer.js'
 
-const FIRST_WITH_LINKS = '2025-06-18'
+const FIRST_VERSION_WITH_LINKS = '2025-06-18'
 const MODERN_ONLY_FIELDS = ['resultType', 'ttlMs', 'cacheScope']
 
 /** What the gateway remembers of a legacy client between its requests. */
 export class LegacySession {
-  readonly followed = new Followed()
+  readonly subscribed = new SubscribedUris()
   readonly running = new IndexedSet<LegacyRequest>()
+  /** The function that takes the client's response to each open input request, by the id that the gateway gave it. */
+  readonly awaitedResponses = new Map<string, (reply: JsonRpcReply) => void>()
   logLevel: string | undefined
-  /** Its one stream for what belongs to no request. */
-  feed: NotificationStream | undefined
-  /** Who waits for the answer to each open question, by its id. */
-  readonly asked = new Map<string, (reply: JsonRpcReply) => void>()
+  stream: NotificationStream | undefined
 
   constructor(
     readonly client: McpClientInfo,
-    /** The server of `/mcp/NAME`, if the session began there. */
-    readonly endpoint: string | undefined,
+    /** The NAME of `/mcp/NAME`, if the session began there. */
+    readonly serverName: string | undefined,
   ) {}
 
-  hears(level: string | undefined): boolean {
-    return this.logLevel === undefined || isAtLeast(level, this.logLevel)
-  }
-
-  /** Sends each question as a request of its own, and gathers the answers for as long as one of `streams` is open. */
-  async ask(
-    questions: RawJsonObject,
-    withdrawn: Cancellation,
+  /**
+   * Sends each input request on `writer` as a JSON-RPC request, and waits for the responses while any of `streams` is
+   * open.
+   */
+  async requestInput(
+    inputRequests: RawJsonObject,
+    cancellation: Cancellation,
     writer: ResponseWriter,
     streams = [writer],
   ): Promise<JsonRpcReply> {
     if (!writer.isOpen) return errorReply(ERROR.internal, 'The client has no stream open.')
-    const open = new Set<string>()
-    const answers: RawJsonObject = new Map()
-    let unwatch: (() => void)[] = []
+    const ids: string[] = []
+    const responses: RawJsonObject = new Map()
+    let closeListeners: (() => void)[] = []
     const answered = new Promise<JsonRpcReply | undefined>((resolve) => {
-      for (const [key, question] of questions) {
-        // Not counted up: an answer that a balancer brings to another node must fit no question there.
+      for (const [key, inputRequest] of inputRequests) {
+        // The id is random, so that a response which a load balancer brings to another node matches no request there.
         const id = String(randomInt(1, 2 ** 31))
-        open.add(id)
-        this.asked.set(id, (reply) => {
-          this.asked.delete(id)
-          if ('error' in reply) resolve(reply)
-          else if (answers.set(key, objectText(reply.result)).size === questions.size) resolve({ result: answers })
+        ids.push(id)
+        this.awaitedResponses.set(id, (reply) => {
+          this.awaitedResponses.delete(id)
+          if ('error' in reply) return resolve(reply)
+          responses.set(key, objectText(reply.result))
+          if (responses.size === inputRequests.size) resolve({ result: responses })
         })
-        writer.send(questionText(id, question))
+        writer.send(inputRequestText(id, inputRequest))
       }
-      if (questions.size === 0) resolve({ result: answers })
-      unwatch = streams.map((stream) =>
-        stream.onClose(() => streams.some(({ isOpen }) => isOpen) || resolve(undefined)),
-      )
+      if (inputRequests.size === 0) resolve({ result: responses })
+      const giveUpIfAllClosed = (): unknown => streams.some(({ isOpen }) => isOpen) || resolve(undefined)
+      closeListeners = streams.map((stream) => stream.onClose(giveUpIfAllClosed))
     })
     try {
-      return (await withdrawn.until(answered)) ?? errorReply(ERROR.internal, 'The client left without answering.')
+      return (await cancellation.until(answered)) ?? errorReply(ERROR.internal, 'The client left without answering.')
     } finally {
-      for (const stop of unwatch) stop()
-      for (const id of open) {
-        if (this.asked.delete(id)) writer.send(notificationText('notifications/cancelled', `{"requestId":${id}}`))
+      for (const remove of closeListeners) remove()
+      for (const id of ids) {
+        const wasOpen = this.awaitedResponses.delete(id)
+        if (wasOpen) writer.send(notificationText('notifications/cancelled', new Map([['requestId', id]])))
       }
     }
   }
 
   end(): void {
-    this.feed?.writer.end()
-    for (const exchange of this.running.all()) exchange.cancel()
+    this.stream?.writer.end()
+    for (const request of this.running.all()) request.cancel()
   }
 }
 
+/** A request in a legacy session. Input requests go to the client as events on the response stream. */
 export class LegacyRequest extends ClientRequest {
   place = 0
 
   constructor(
     scope: EndpointScope,
-    readonly party: LegacySession,
-    request: JsonRpcRequest,
+    readonly session: LegacySession,
+    message: JsonRpcRequest,
     writer: ResponseWriter,
   ) {
-    super(scope, party.client, request, writer)
-    party.running.add(this)
-    // Streams cannot be resumed here, so nobody is left to take the result of a call whose stream has closed.
-    writer.onClose(() => party.running.delete(this) && this.cancel())
+    super(scope, session.client, message, writer)
+    session.running.add(this)
+    // The gateway does not let streams be resumed, so nobody could collect the result once the stream has closed.
+    writer.onClose(() => session.running.delete(this) && this.cancel())
+  }
+
+  get callerKey(): object {
+    return this.session
   }
 
   get logLevel(): string | undefined {
-    return this.party.logLevel
+    return this.session.logLevel
   }
 
   finish(reply: JsonRpcReply): void {
-    this.party.running.delete(this)
+    this.session.running.delete(this)
     if ('result' in reply) downgrade(reply.result, this.client.version)
-    this.writer.reply(this.gone ? undefined : replyText(this.request.id, reply))
+    this.writer.reply(this.isAbandoned ? undefined : replyText(this.message.id, reply))
   }
 
-  /** Over stdio a question may be that of any call of the session, and so outlast the stream that it went on. */
-  protected put(questions: RawJsonObject, withdrawn: Cancellation): Promise<JsonRpcReply> {
-    const calls = this.party.running.all().filter(({ writer }) => writer.isOpen)
+  /** Over stdio an input request may belong to any call of the session, so it stays open while any of them does. */
+  protected sendInputRequests(inputRequests: RawJsonObject, cancellation: Cancellation): Promise<JsonRpcReply> {
+    const calls = this.session.running.all().filter(({ writer }) => writer.isOpen)
+    const streams = calls.map((call) => call.writer)
     const { writer } = calls.includes(this) ? this : (calls[0] ?? this)
-    return this.party.ask(
-      questions,
-      withdrawn,
-      writer,
-      calls.map((call) => call.writer),
-    )
-  }
-
-  protected hears(level: string | undefined): boolean {
-    return this.party.hears(level)
+    return this.session.requestInput(inputRequests, cancellation, writer, streams)
   }
 }
 
-function questionText(id: string, question: string): string {
-  const fields = fieldsOf(question)
+function inputRequestText(id: string, inputRequest: string): string {
+  const fields = fieldsOf(inputRequest)
   const params = fieldsOf(fields.get('params'))
-  // 2025-11-25 requires this id, and a modern server has none to give.
+  // 2025-11-25 requires this id in a URL elicitation, and a modern server has none to give.
   if (params.has('url') && !params.has('elicitationId')) params.set('elicitationId', `"${randomUUID()}"`)
-  return requestText(id, stringOf(fields.get('method')) ?? '', objectText(params))
+  return requestText(id, stringOf(fields.get('method')) ?? '', params)
 }
 
-/** Takes out of a result what would make a client of an earlier revision reject it. */
+/** Removes from a result whatever would make a client of an earlier revision reject it. */
 function downgrade(result: RawJsonObject, version: string): void {
   for (const field of MODERN_ONLY_FIELDS) result.delete(field)
-  // Only since 2026-07-28 may it be something other than an object.
+  // Before 2026-07-28, structured content had to be an object.
   if (!result.get('structuredContent')?.startsWith('{')) result.delete('structuredContent')
   const content = result.get('content')
-  if (version >= FIRST_WITH_LINKS || !content?.includes('"resource_link"')) return
+  if (version >= FIRST_VERSION_WITH_LINKS || !content?.includes('"resource_link"')) return
   const asText = (item: string): string =>
     fieldsOf(item).get('type') === '"resource_link"' ? JSON.stringify({ type: 'text', text: item }) : item
   result.set('content', `[${itemsOf(content).map(asText).join(',')}]`)

@@ -1,145 +1,131 @@
-/** The client's side of 2025-03-26 to 2025-11-25: a handshake, then a session. */
-import type { McpClientInfo } from '../../call.js'
-import { describe } from '../../methods/fan-out.js'
-import type { Methods } from '../../methods/methods.js'
-import { readCapabilities } from '../../protocol/capabilities.js'
+import { describeEndpoint } from '../../methods/fan-out.js'
+import type { McpMethods } from '../../methods/methods.js'
+import { type McpClientInfo, readCapabilities } from '../../protocol/capabilities.js'
 import {
   ERROR,
   errorReply,
   type JsonRpcReply,
-  LATEST_LEGACY_VERSION,
-  LEGACY_VERSIONS,
-  LOG_LEVELS,
   notificationText,
   replyText,
   resultReply,
-  unknownLevel,
-} from '../../protocol/protocol.js'
-import { fieldsFrom, objectText, type RawJsonObject, sizeOf, stringOf } from '../../protocol/raw-json.js'
+} from '../../protocol/json-rpc.js'
+import { checkLogLevel, LATEST_LEGACY_VERSION, LEGACY_VERSIONS, wantsLog } from '../../protocol/protocol.js'
+import { fieldsFrom, type RawJsonObject, sizeOf, stringOf } from '../../protocol/raw-json.js'
 import type { EndpointScope } from '../../scope.js'
 import type { JsonRpcMessage, JsonRpcRequest } from '../message.js'
 import type { NotificationStreams } from '../notification-stream.js'
 import type { ResponseWriter } from '../response-writer.js'
-import { LegacyRequest, LegacySession } from './session.js'
+import { LegacyRequest, type LegacySession } from './session.js'
 import { LegacySessions } from './session-table.js'
 
-const UNINTRODUCED: McpClientInfo = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {}, info: undefined }
-const MAX_GREETING_BYTES = 16 * 2 ** 10
-const MAX_FOLLOWED = 100
+/** These limit what one session keeps in memory. Both are round guesses. */
+const MAX_CLIENT_INFO_BYTES = 16 * 2 ** 10
+const MAX_SUBSCRIPTIONS = 100
 
+/** Serves the clients of revisions up to 2025-11-25, which make a handshake and then have a session. */
 export class LegacySide {
   readonly sessions = new LegacySessions()
 
   constructor(
-    private readonly methods: Methods,
-    private readonly feeds: NotificationStreams,
+    private readonly methods: McpMethods,
+    private readonly streams: NotificationStreams,
   ) {}
-
-  /** A request without a session, as someone with curl would send it, gets one that lasts for that request. */
-  passing(scope: EndpointScope): LegacySession {
-    return new LegacySession(UNINTRODUCED, scope.serverName)
-  }
 
   async serve(
     scope: EndpointScope,
     session: LegacySession,
-    request: JsonRpcRequest,
+    message: JsonRpcRequest,
     writer: ResponseWriter,
   ): Promise<void> {
-    if (request.method === 'initialize') {
-      return writer.reply(replyText(request.id, await this.initialize(scope, request.params, writer)))
+    if (message.method === 'initialize') {
+      return writer.reply(replyText(message.id, await this.initialize(scope, message.params, writer)))
     }
-    const exchange = new LegacyRequest(scope, session, request, writer)
-    exchange.finish(await this.answer(exchange))
+    const request = new LegacyRequest(scope, session, message, writer)
+    request.finish(await this.handle(request))
   }
 
-  /** A notification, or the answer to a question. */
-  take(session: LegacySession, { id = '', method, params, reply }: JsonRpcMessage): void {
+  /** Handles a notification, or a response to an input request. Any other message is ignored. */
+  receive(session: LegacySession, { id = '', method, params, reply }: JsonRpcMessage): void {
     if (reply !== undefined) {
-      session.asked.get(id)?.(reply)
+      session.awaitedResponses.get(id)?.(reply)
     } else if (method === 'notifications/cancelled') {
-      for (const exchange of session.running.all())
-        if (exchange.request.id === params.get('requestId')) exchange.cancel()
+      for (const request of session.running.all()) if (request.message.id === params.get('requestId')) request.cancel()
     } else if (method === 'notifications/roots/list_changed') {
-      for (const upstream of session.feed?.upstreams ?? []) upstream.rootsChanged()
+      for (const instance of session.stream?.watchers.keys() ?? []) instance.notifyRootsChanged()
     }
   }
 
-  /** The session's one stream for what belongs to no request. A new one replaces the old. */
-  async stream(scope: EndpointScope, session: LegacySession, writer: ResponseWriter): Promise<void> {
+  /** Opens the session's notification stream. A session has only one, so any older stream is ended. */
+  async openStream(scope: EndpointScope, session: LegacySession, writer: ResponseWriter): Promise<void> {
     const { tasks } = this.methods
-    session.feed?.writer.end()
-    session.feed = this.feeds.open(scope, writer, {
+    session.stream?.writer.end()
+    session.stream = this.streams.open(scope, writer, {
       client: session.client,
-      followed: session.followed,
+      subscribed: session.subscribed,
       notify(method, params, server) {
-        const send = (): void => writer.send(notificationText(method, objectText(params)))
+        const send = (): void => writer.send(notificationText(method, params))
         if (method === 'notifications/tasks/status') {
-          const task = tasks.find(scope.grant, server, stringOf(params.get('taskId')))
+          const task = tasks.find(scope.grantId, server, stringOf(params.get('taskId')))
           void Promise.resolve(task?.countBytes(sizeOf(params))).then((counted) => counted && send())
-        } else if (method !== 'notifications/message' || session.hears(stringOf(params.get('level')))) {
+        } else if (
+          method !== 'notifications/message' ||
+          wantsLog('legacy', session.logLevel, stringOf(params.get('level')))
+        ) {
           send()
         }
       },
-      ask: (questions, withdrawn) => session.ask(questions, withdrawn, writer),
+      requestInput: (inputRequests, cancellation) => session.requestInput(inputRequests, cancellation, writer),
       end: () => writer.end(),
     })
-    writer.stream()
-    await session.feed.attach()
+    writer.startStream()
+    await session.stream.attach()
   }
 
   private async initialize(scope: EndpointScope, params: RawJsonObject, writer: ResponseWriter): Promise<JsonRpcReply> {
-    const wanted = stringOf(params.get('protocolVersion')) ?? ''
-    const version = LEGACY_VERSIONS.includes(wanted) ? wanted : LATEST_LEGACY_VERSION
-    const info = params.get('clientInfo')
-    const capabilities = params.get('capabilities')
-    if ((info?.length ?? 0) + (capabilities?.length ?? 0) > MAX_GREETING_BYTES) {
-      const limit = `${MAX_GREETING_BYTES / 2 ** 10} KiB`
+    const requested = stringOf(params.get('protocolVersion')) ?? ''
+    const version = LEGACY_VERSIONS.includes(requested) ? requested : LATEST_LEGACY_VERSION
+    // The text is copied, because a slice would keep the whole request in memory for as long as the session lasts.
+    const info = structuredClone(params.get('clientInfo'))
+    const declared = params.get('capabilities')
+    if ((info?.length ?? 0) + (declared?.length ?? 0) > MAX_CLIENT_INFO_BYTES) {
+      const limit = `${MAX_CLIENT_INFO_BYTES / 2 ** 10} KiB`
       return errorReply(ERROR.invalidParams, `clientInfo and capabilities may be at most ${limit} together.`)
     }
-    // A slice would keep the whole request in memory for as long as the session lasts.
-    const client = {
-      era: 'legacy' as const,
-      version,
-      capabilities: readCapabilities(capabilities),
-      info: structuredClone(info),
-    }
-    // A slow server can outlast the head of the response, so the id goes into it first.
-    const id = this.sessions.newId(scope, client)
-    writer.session = id
-    const description = await describe(scope, client)
+    const client: McpClientInfo = { era: 'legacy', version, capabilities: readCapabilities(declared), info }
+    // A keep-alive may send the response's head while a slow server starts, so the id must be set before that.
+    writer.sessionId = this.sessions.newId(scope, client)
+    const description = await describeEndpoint(scope, client)
     if ('error' in description) return description
 
-    this.sessions.open(scope, id, client)
-    const { instructions } = description
-    const result = fieldsFrom({ protocolVersion: version, capabilities: description.capabilities, instructions })
+    this.sessions.open(scope, writer.sessionId, client)
+    const { capabilities, instructions } = description
+    const result = fieldsFrom({ protocolVersion: version, capabilities, instructions })
     return { result: result.set('serverInfo', description.info) }
   }
 
-  private async answer(exchange: LegacyRequest): Promise<JsonRpcReply> {
-    const { party: session, request } = exchange
-    switch (request.method) {
+  /** Handles the methods that only the legacy era has, and passes the others on. */
+  private async handle(request: LegacyRequest): Promise<JsonRpcReply> {
+    const { session, message } = request
+    switch (message.method) {
       case 'ping':
         return resultReply()
-      case 'logging/setLevel':
-        return setLevel(session, stringOf(request.params.get('level')) ?? '')
+      case 'logging/setLevel': {
+        const level = stringOf(message.params.get('level'))
+        const error = checkLogLevel(level)
+        if (error === undefined) session.logLevel = level
+        return error ?? resultReply()
+      }
       case 'resources/subscribe':
-        if (session.followed.all.length >= MAX_FOLLOWED) {
-          return errorReply(ERROR.invalidParams, `A session follows at most ${MAX_FOLLOWED} resources.`)
+        if (session.subscribed.all.length >= MAX_SUBSCRIPTIONS) {
+          return errorReply(ERROR.invalidParams, `A session follows at most ${MAX_SUBSCRIPTIONS} resources.`)
         }
-        return this.methods.follow(exchange, stringOf(request.params.get('uri')), session.followed)
+        return this.methods.subscribe(request, stringOf(message.params.get('uri')), session.subscribed)
       case 'resources/unsubscribe':
-        session.followed.delete(stringOf(request.params.get('uri')) ?? '')
-        for (const upstream of session.feed?.upstreams ?? []) upstream.pruneSubscriptions()
+        session.subscribed.delete(stringOf(message.params.get('uri')) ?? '')
+        for (const instance of session.stream?.watchers.keys() ?? []) instance.pruneSubscriptions()
         return resultReply()
       default:
-        return this.methods.answer(exchange)
+        return this.methods.handle(request)
     }
   }
-}
-
-function setLevel(session: LegacySession, level: string): JsonRpcReply {
-  if (!LOG_LEVELS.includes(level)) return unknownLevel()
-  session.logLevel = level
-  return resultReply()
 }

@@ -3,36 +3,33 @@ import type { Cancellation } from '../../../../async/cancellation.js'
 import { canonicalJson, JsonObject } from '../../../../grants/json.js'
 import { headerIn } from '../../../../http/headers.js'
 import { SMALL_BYTES, type Undelivered } from '../../../../http/reply-memory.js'
-import type { McpClientInfo } from '../../call.js'
 import { PerGrantCache } from '../../per-grant-cache.js'
+import type { McpClientInfo } from '../../protocol/capabilities.js'
+import { bodyOf, ERROR, errorCode, errorReply, type JsonRpcReply, replyText } from '../../protocol/json-rpc.js'
 import { decodeHeader } from '../../protocol/mirrored-headers.js'
-import {
-  bodyOf,
-  ERROR,
-  errorCode,
-  errorReply,
-  isAtLeast,
-  type JsonRpcReply,
-  META,
-  replyText,
-} from '../../protocol/protocol.js'
+import { META } from '../../protocol/protocol.js'
 import { fieldsOf, objectText, type RawJsonObject, sizeOf, stringOf } from '../../protocol/raw-json.js'
 import type { EndpointScope } from '../../scope.js'
 import { ClientRequest } from '../client-request.js'
 import type { JsonRpcRequest } from '../message.js'
 import type { ResponseWriter } from '../response-writer.js'
 
-const PARKED = { total: 10_000, perGrant: 64, ttlMs: 10 * 60_000 }
+/**
+ * Limits the parked requests, each of which holds a draw. All are round guesses; the time is for a person to answer.
+ */
+const PARKED_BOUNDS = { total: 10_000, perGrant: 64, ttlMs: 10 * 60_000 }
 const UNCOLLECTED = 'The call was carried out, but its result was dropped: other replies needed its memory.'
-const CAN_ASK = new Set(['tools/call', 'prompts/get', 'resources/read'])
+/** Only these methods may be answered with `input_required`. */
+const METHODS_WITH_INPUT = new Set(['tools/call', 'prompts/get', 'resources/read'])
 const CACHEABLE = /\/list$|^resources\/read$|^server\/discover$/
-const STATUS = new Map<number | undefined, number>([
+/** The errors that the specification sends under an HTTP status other than 200. */
+const HTTP_STATUS = new Map<number | undefined, number>([
   [ERROR.methodNotFound, 404],
   [ERROR.headerMismatch, 400],
   [ERROR.missingCapability, 400],
   [ERROR.unsupportedVersion, 400],
 ])
-/** Codes that a modern server must not send. */
+/** The codes that a modern server must not send, and their replacements. */
 const RETIRED_CODES = new Map<number | undefined, number>([
   [ERROR.legacyResourceNotFound, ERROR.invalidParams],
   [ERROR.legacyUrlElicitation, ERROR.internal],
@@ -40,107 +37,111 @@ const RETIRED_CODES = new Map<number | undefined, number>([
 
 interface PendingInput {
   inputRequests: RawJsonObject
-  answer(reply: JsonRpcReply): void
+  resolve(responses: JsonRpcReply): void
 }
 
 /**
- * A modern client answers a question by sending its request again. To the gate that is still one call, with one
- * draw and one approval: the exchange is parked in between, and the new request only brings it the answers.
+ * A modern client responds to input requests by sending its request again. To the gate that is still one call, with
+ * one draw and one approval. The call is in one of three states:
+ * - Attached: an HTTP response is open. The reply ends the call, a hang-up cancels it, and an input request parks it.
+ * - Parked: the client was sent `input_required`. The repeated request attaches its own response, through `resume`.
+ * - Parked and finished: the reply came while the client was away, and is kept until `resume` delivers it.
  */
 export class ModernRequest extends ClientRequest {
-  /** A client takes a question to be about the call that brings it, so each call is a caller of its own. */
-  readonly party = this
+  /** A client assumes that an input request concerns the call that brings it, so each call counts as its own caller. */
+  readonly callerKey = this
   readonly logLevel: string | undefined
-  private readonly questions: PendingInput[] = []
+  private readonly pendingInputs: PendingInput[] = []
+  /** The client's latest repetition of the request. The reply must have its id. */
   private current: JsonRpcRequest
-  private parked = false
+  private isParked = false
   /** A reply that came while the client was away. */
-  private final: JsonRpcReply | undefined
+  private keptReply: JsonRpcReply | undefined
+  /** The memory that is reserved for `keptReply`. */
   private undelivered: Undelivered | undefined
 
   constructor(
     scope: EndpointScope,
     client: McpClientInfo,
-    request: JsonRpcRequest,
+    message: JsonRpcRequest,
     writer: ResponseWriter,
-    private readonly continuations: Continuations,
+    private readonly parkedRequests: ParkedRequests,
   ) {
-    super(scope, client, request, writer)
-    this.logLevel = stringOf(request.meta.get(META.logLevel))
-    this.current = request
+    super(scope, client, message, writer)
+    this.logLevel = stringOf(message.meta.get(META.logLevel))
+    this.current = message
     this.cancelOnHangUp(writer)
   }
 
-  override contradicts(mirrored: [string, string][]): boolean {
-    const headers = this.writer.requestHeaders
+  override headersContradict(mirrored: [string, string][]): boolean {
     return mirrored.some(([name, value]) => {
-      const header = headerIn(headers, name)
+      const header = headerIn(this.writer.requestHeaders, name)
       if (header === undefined) return false
       const given = decodeHeader(header)
-      return given !== value && !(/^-?\d+$/.test(value) && Number(given) === Number(value))
+      const isSameInteger = /^-?\d+$/.test(value) && Number(given) === Number(value)
+      return given !== value && !isSameInteger
     })
   }
 
-  resume(request: JsonRpcRequest, writer: ResponseWriter): void {
-    this.parked = false
-    this.current = request
+  resume(message: JsonRpcRequest, writer: ResponseWriter): void {
+    this.isParked = false
+    this.current = message
     this.writer = writer
-    this.progressToken = request.meta.get('progressToken')
-    this.questions.shift()?.answer({ result: fieldsOf(request.params.get('inputResponses')) })
-    if (this.final) {
+    this.progressToken = message.meta.get('progressToken')
+    this.pendingInputs.shift()?.resolve({ result: fieldsOf(message.params.get('inputResponses')) })
+    if (this.keptReply) {
       this.undelivered?.release()
-      this.finish(this.final)
+      this.finish(this.keptReply)
       return
     }
     this.cancelOnHangUp(writer)
-    const [next] = this.questions
+    const [next] = this.pendingInputs
     if (next) this.park(next.inputRequests)
   }
 
-  /** Over stdio, the question that the client is away with may be that of another of its calls, and so stays open. */
+  /**
+   * Over stdio, a parked call's input request may belong to another call of the client, so it stays open after the
+   * reply.
+   */
   finish(reply: JsonRpcReply): void {
-    if (this.parked) this.keep(reply)
+    if (this.isParked) this.keep(reply)
     else sendModern(this.writer, this.current, reply)
-    if (!this.parked || this.cancellation.cancelled) this.dropQuestions()
+    if (!this.isParked || this.cancellation.cancelled) this.failPendingInputs()
   }
 
   override cancel(): void {
     super.cancel()
     this.undelivered?.release()
-    if (this.final) this.dropQuestions()
+    if (this.keptReply) this.failPendingInputs()
   }
 
-  protected async put(inputRequests: RawJsonObject, withdrawn: Cancellation): Promise<JsonRpcReply> {
-    const isReachable = this.parked ? this.final === undefined : this.writer.isOpen
-    if (!CAN_ASK.has(this.request.method) || !isReachable || this.cancellation.cancelled) {
+  protected async sendInputRequests(inputRequests: RawJsonObject, cancellation: Cancellation): Promise<JsonRpcReply> {
+    const isReachable = this.isParked ? this.keptReply === undefined : this.writer.isOpen
+    if (!METHODS_WITH_INPUT.has(this.message.method) || !isReachable || this.cancellation.cancelled) {
       return errorReply(ERROR.internal, 'The client cannot be asked anything now.')
     }
-    const answered = new Promise<JsonRpcReply>((answer) => this.questions.push({ inputRequests, answer }))
-    if (!this.parked) this.park(inputRequests)
-    return (await withdrawn.until(answered)) ?? errorReply(ERROR.internal, 'The question was withdrawn.')
-  }
-
-  protected hears(level: string | undefined): boolean {
-    return this.logLevel !== undefined && isAtLeast(level, this.logLevel)
+    const answered = new Promise<JsonRpcReply>((resolve) => this.pendingInputs.push({ inputRequests, resolve }))
+    if (!this.isParked) this.park(inputRequests)
+    return (await cancellation.until(answered)) ?? errorReply(ERROR.internal, 'The question was withdrawn.')
   }
 
   private keep(reply: JsonRpcReply): void {
-    this.final = reply
+    this.keptReply = reply
     const size = sizeOf(bodyOf(reply))
-    if (size <= SMALL_BYTES || this.gone) return
+    if (size <= SMALL_BYTES || this.isAbandoned) return
     this.undelivered = this.writer.memory.undelivered(() => {
-      this.final = errorReply(ERROR.internal, UNCOLLECTED)
+      this.keptReply = errorReply(ERROR.internal, UNCOLLECTED)
     })
     this.undelivered.add(size)
   }
 
-  private dropQuestions(): void {
-    for (const { answer } of this.questions.splice(0)) answer(errorReply(ERROR.internal, 'The call has ended.'))
+  private failPendingInputs(): void {
+    for (const { resolve } of this.pendingInputs.splice(0)) resolve(errorReply(ERROR.internal, 'The call has ended.'))
   }
 
   private park(inputRequests: RawJsonObject): void {
-    this.parked = true
-    const state = this.continuations.park(this)
+    this.isParked = true
+    const state = this.parkedRequests.park(this)
     const result = new Map([
       ['resultType', '"input_required"'],
       ['requestState', `"${state}"`],
@@ -151,42 +152,50 @@ export class ModernRequest extends ClientRequest {
 
   private cancelOnHangUp(writer: ResponseWriter): void {
     writer.onClose(() => {
-      if (writer === this.writer && !this.parked) this.cancel()
+      if (writer === this.writer && !this.isParked) this.cancel()
     })
   }
 }
 
-/** Parked exchanges, by the `requestState` that the client must bring back. A server's own state never leaves. */
-export class Continuations {
-  private readonly parked = new PerGrantCache<ModernRequest>(PARKED, (exchange) => exchange.cancel())
+/**
+ * The parked requests, by the `requestState` that the client must send back. A server's own `requestState` never
+ * reaches a client.
+ */
+export class ParkedRequests {
+  private readonly parked = new PerGrantCache<ModernRequest>(PARKED_BOUNDS, (request) => request.cancel())
 
-  park(exchange: ModernRequest): string {
+  park(request: ModernRequest): string {
     const state = randomUUID()
-    this.parked.set(exchange.grant.id, state, exchange)
+    this.parked.set(request.grant.id, state, request)
     return state
   }
 
-  resume(scope: EndpointScope, request: JsonRpcRequest, writer: ResponseWriter): void {
-    const state = stringOf(request.params.get('requestState')) ?? ''
-    const exchange = this.parked.get(scope.grant, state)
-    const refuse = (why: string): void => sendModern(writer, request, errorReply(ERROR.invalidParams, why))
-    if (exchange === undefined) {
+  resume(scope: EndpointScope, message: JsonRpcRequest, writer: ResponseWriter): void {
+    const state = stringOf(message.params.get('requestState')) ?? ''
+    const request = this.parked.get(scope.grantId, state)
+    const refuse = (why: string): void => sendModern(writer, message, errorReply(ERROR.invalidParams, why))
+    if (request === undefined) {
       refuse('This requestState is unknown, used or expired. Send the request afresh, without it.')
-    } else if (exchange.scope.serverName !== scope.serverName || subjectOf(exchange.request) !== subjectOf(request)) {
+    } else if (request.scope.serverName !== scope.serverName || subjectOf(request.message) !== subjectOf(message)) {
       refuse('This requestState belongs to a request with another name or other arguments.')
     } else {
       this.parked.delete(state)
-      exchange.resume(request, writer)
+      request.resume(message, writer)
     }
   }
 }
 
-/** What a request is about: equal for a request and its continuation. */
-function subjectOf({ method, checked }: JsonRpcRequest): string {
-  const parts = [checked.get('name') ?? null, checked.get('uri') ?? null, checked.get('arguments') ?? new JsonObject()]
+/** The parts of a request that must be the same when it is repeated. */
+function subjectOf({ method, parsedParams }: JsonRpcRequest): string {
+  const parts = [
+    parsedParams.get('name') ?? null,
+    parsedParams.get('uri') ?? null,
+    parsedParams.get('arguments') ?? new JsonObject(),
+  ]
   return canonicalJson([method, ...parts])
 }
 
+/** Sends a reply in the modern form, whichever era of server it came from. */
 export function sendModern(
   writer: ResponseWriter,
   { id, method }: Pick<JsonRpcRequest, 'id' | 'method'>,
@@ -198,8 +207,8 @@ export function sendModern(
   } else {
     const { result } = reply
     if (!result.has('resultType')) result.set('resultType', '"complete"')
-    // Whatever the server says, what one grant may see is no guide to what another may.
+    // Whatever the server says, grants may see different things, so no shared cache may keep this.
     if (CACHEABLE.test(method)) result.set('cacheScope', '"private"').set('ttlMs', result.get('ttlMs') ?? '0')
   }
-  writer.reply(replyText(id, reply), STATUS.get(code))
+  writer.reply(replyText(id, reply), HTTP_STATUS.get(code))
 }

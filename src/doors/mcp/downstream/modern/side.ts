@@ -1,115 +1,101 @@
-/** The client's side of 2026-07-28: no sessions, and every request says who is asking. */
-
 import { type HeaderList, headerIn } from '../../../../http/headers.js'
-import type { McpClientInfo } from '../../call.js'
-import { describe } from '../../methods/fan-out.js'
-import type { Methods } from '../../methods/methods.js'
-import { readCapabilities } from '../../protocol/capabilities.js'
+import { describeEndpoint } from '../../methods/fan-out.js'
+import type { McpMethods } from '../../methods/methods.js'
+import { type McpClientInfo, readCapabilities } from '../../protocol/capabilities.js'
+import { ERROR, errorReply, type JsonRpcReply, notificationText, replyText } from '../../protocol/json-rpc.js'
 import { decodeHeader, mirroredValues } from '../../protocol/mirrored-headers.js'
-import {
-  ERROR,
-  errorReply,
-  type JsonRpcReply,
-  LEGACY_VERSIONS,
-  LOG_LEVELS,
-  META,
-  MODERN_VERSION,
-  notificationText,
-  replyText,
-  unknownLevel,
-} from '../../protocol/protocol.js'
+import { checkLogLevel, LEGACY_VERSIONS, LIST_CHANGES, META, MODERN_VERSION } from '../../protocol/protocol.js'
 import { fieldsFrom, fieldsOf, itemsOf, objectText, type RawJsonObject, stringOf } from '../../protocol/raw-json.js'
 import type { EndpointScope } from '../../scope.js'
-import { LIST_CHANGES } from '../../upstream/list-cache.js'
 import type { JsonRpcRequest } from '../message.js'
-import { Followed, type NotificationStreams } from '../notification-stream.js'
+import { type NotificationStreams, SubscribedUris } from '../notification-stream.js'
 import type { ResponseWriter } from '../response-writer.js'
-import { Continuations, ModernRequest, sendModern } from './request.js'
+import { ModernRequest, ParkedRequests, sendModern } from './request.js'
 
 const SUPPORTED_VERSIONS = [MODERN_VERSION, ...LEGACY_VERSIONS]
-const MAX_URIS_PER_LISTEN = 100
+/** Limits the subscriptions of one stream. It is a round guess, the same as for a legacy session. */
+const MAX_SUBSCRIPTIONS = 100
 
+/** Serves the clients of 2026-07-28, which have no sessions: every request describes its client. */
 export class ModernSide {
-  private readonly continuations = new Continuations()
+  private readonly parkedRequests = new ParkedRequests()
 
   constructor(
-    private readonly methods: Methods,
-    private readonly feeds: NotificationStreams,
+    private readonly methods: McpMethods,
+    private readonly streams: NotificationStreams,
   ) {}
 
-  async serve(scope: EndpointScope, request: JsonRpcRequest, writer: ResponseWriter): Promise<void> {
-    const flaw = flawIn(request, writer.requestHeaders)
-    if (flaw) return writer.reply(replyText(request.id, flaw), 400)
-    if (request.params.has('requestState')) {
-      // A continuation draws nothing, and on another node a revocation may not have cut its call yet.
-      const ended = await scope.ended()
-      if (ended === undefined) return this.continuations.resume(scope, request, writer)
-      return sendModern(writer, request, await scope.refuse(request.method, ended))
+  async serve(scope: EndpointScope, message: JsonRpcRequest, writer: ResponseWriter): Promise<void> {
+    const error = checkRequest(message, writer.requestHeaders)
+    if (error) return writer.reply(replyText(message.id, error), 400)
+    if (message.params.has('requestState')) {
+      // A repeated request does not pass the gate, and a revocation on another node may not have aborted its call yet.
+      const ended = await scope.checkGrant()
+      if (ended === undefined) return this.parkedRequests.resume(scope, message, writer)
+      return sendModern(writer, message, await scope.refuse(message.method, ended))
     }
 
     const client: McpClientInfo = {
       era: 'modern',
       version: MODERN_VERSION,
-      capabilities: readCapabilities(request.meta.get(META.capabilities)),
-      info: request.meta.get(META.clientInfo),
+      capabilities: readCapabilities(message.meta.get(META.capabilities)),
+      info: message.meta.get(META.clientInfo),
     }
-    const exchange = new ModernRequest(scope, client, request, writer, this.continuations)
-    if (request.method === 'subscriptions/listen') return this.listen(exchange, writer)
-    exchange.finish(
-      await (request.method === 'server/discover' ? discover(scope, client) : this.methods.answer(exchange)),
-    )
+    const request = new ModernRequest(scope, client, message, writer, this.parkedRequests)
+    if (message.method === 'subscriptions/listen') return this.listen(request, writer)
+    const reply = message.method === 'server/discover' ? discover(scope, client) : this.methods.handle(request)
+    request.finish(await reply)
   }
 
-  private async listen(exchange: ModernRequest, writer: ResponseWriter): Promise<void> {
-    const { scope, client, request } = exchange
-    const filter = fieldsOf(request.params.get('notifications'))
+  /** Handles `subscriptions/listen`, whose response is the client's notification stream. */
+  private async listen(request: ModernRequest, writer: ResponseWriter): Promise<void> {
+    const { scope, client, message } = request
+    const filter = fieldsOf(message.params.get('notifications'))
     const uris = new Set(itemsOf(filter.get('resourceSubscriptions')).flatMap((uri) => stringOf(uri) ?? []))
-    if (uris.size > MAX_URIS_PER_LISTEN) {
-      return exchange.finish(
-        errorReply(ERROR.invalidParams, `A stream follows at most ${MAX_URIS_PER_LISTEN} resources.`),
-      )
+    if (uris.size > MAX_SUBSCRIPTIONS) {
+      return request.finish(errorReply(ERROR.invalidParams, `A stream follows at most ${MAX_SUBSCRIPTIONS} resources.`))
     }
     // The acknowledgement lists what was granted, so a resource that is refused is simply left out of it.
-    const followed = new Followed()
-    for (const uri of uris) await this.methods.follow(exchange, uri, followed)
+    const subscribed = new SubscribedUris()
+    for (const uri of uris) await this.methods.subscribe(request, uri, subscribed)
 
-    const lists = [...LIST_CHANGES.values()]
+    const listFilters = [...LIST_CHANGES.values()]
       .map((change) => change.filter)
       .filter((name) => filter.get(name) === 'true')
-    const tag = objectText([[META.subscription, request.id]])
+    const subscriptionMeta = objectText([[META.subscription, message.id]])
     const send = (method: string, params: RawJsonObject): void =>
-      writer.send(notificationText(method, objectText(new Map(params).set('_meta', tag))))
+      writer.send(notificationText(method, new Map(params).set('_meta', subscriptionMeta)))
     let acknowledged = false
-    const feed = this.feeds.open(scope, writer, {
+    const stream = this.streams.open(scope, writer, {
       client,
-      followed,
-      ask: undefined,
+      subscribed,
       notify(method, params) {
-        const wanted =
-          method === 'notifications/resources/updated' || lists.includes(LIST_CHANGES.get(method)?.filter ?? '')
-        if (acknowledged && wanted) send(method, params)
+        const isWanted =
+          method === 'notifications/resources/updated' || listFilters.includes(LIST_CHANGES.get(method)?.filter ?? '')
+        if (acknowledged && isWanted) send(method, params)
       },
-      end: () => sendModern(writer, request, { result: new Map([['_meta', tag]]) }),
+      end: () => sendModern(writer, message, { result: new Map([['_meta', subscriptionMeta]]) }),
     })
-    await feed.attach()
+    await stream.attach()
     acknowledged = true
     const notifications = {
-      ...Object.fromEntries(lists.map((name) => [name, true])),
-      resourceSubscriptions: filter.has('resourceSubscriptions') ? followed.all : undefined,
+      ...Object.fromEntries(listFilters.map((name) => [name, true])),
+      resourceSubscriptions: filter.has('resourceSubscriptions') ? subscribed.all : undefined,
     }
     send('notifications/subscriptions/acknowledged', fieldsFrom({ notifications }))
   }
 }
 
 async function discover(scope: EndpointScope, client: McpClientInfo): Promise<JsonRpcReply> {
-  const description = await describe(scope, client)
+  const description = await describeEndpoint(scope, client)
   if ('error' in description) return description
   const { capabilities, instructions, info } = description
   const result = fieldsFrom({ supportedVersions: SUPPORTED_VERSIONS, capabilities, instructions })
   return { result: result.set('_meta', objectText([[META.serverInfo, info]])) }
 }
 
-function flawIn({ method, params, meta }: JsonRpcRequest, headers: HeaderList): JsonRpcReply | undefined {
+/** Returns an error if a request lacks what 2026-07-28 requires, or if its headers do not mirror its body. */
+function checkRequest({ method, params, meta }: JsonRpcRequest, headers: HeaderList): JsonRpcReply | undefined {
   const version = stringOf(meta.get(META.version))
   if (version === undefined || !meta.get(META.capabilities)?.startsWith('{')) {
     return errorReply(ERROR.invalidParams, `_meta needs ${META.version} and ${META.capabilities}.`)
@@ -128,5 +114,5 @@ function flawIn({ method, params, meta }: JsonRpcRequest, headers: HeaderList): 
     return errorReply(ERROR.unsupportedVersion, 'Unsupported protocol version', data)
   }
   const level = meta.get(META.logLevel)
-  return level === undefined || LOG_LEVELS.includes(stringOf(level) ?? '') ? undefined : unknownLevel()
+  return level === undefined ? undefined : checkLogLevel(stringOf(level))
 }

@@ -13,18 +13,25 @@ import {
   type Outgoing,
   type Transport,
   type TransportEvents,
-  type WireResources,
+  type TransportResources,
 } from './transport.js'
 
+/**
+ * The wait before a stream is reopened, unless the server sets another, and the bounds on it. All are round guesses.
+ */
 const RECONNECT_MS = 1000
 const MIN_RECONNECT_MS = 50
 const MAX_RECONNECT_MS = 30_000
-const GOODBYE_MS = 1000
-/** A notification or an answer only has to be accepted, and no caller waits who could cancel it. */
-const ACCEPT_MS = 30_000
-const LOST_SESSION = /session[ -]id|server not initialized/i
-/** A server that calls the arguments invalid, or fails within, has begun the call, whatever words it uses. */
-const FROM_A_HANDLER = /"code"\s*:\s*-3260[23]/
+/** Limits the `DELETE` that ends a session. It is short because the gateway's shutdown waits for it. */
+const DELETE_TIMEOUT_MS = 1000
+/**
+ * Limits the wait for a notification or a reply to be accepted, since no caller could cancel it. It is a round guess.
+ */
+const ACCEPT_TIMEOUT_MS = 30_000
+/** The SDKs' example servers use these words when they do not know a session. */
+const LOST_SESSION_TEXT = /session[ -]id|server not initialized/i
+/** An invalid-params or internal error shows that the server began the call, whatever its message says. */
+const HANDLER_ERROR_CODE = /"code"\s*:\s*-3260[23]/
 const SESSION_LOST: Failure = { failure: 'lost its session', sent: 'no' }
 const UNANSWERED: Failure = { failure: 'ended its reply without an answer', sent: 'maybe' }
 
@@ -33,20 +40,20 @@ export interface HttpEndpoint {
   headers: Readonly<Record<string, string>>
 }
 
-/** One logical stream of events, which a legacy server may spread over several connections. */
-class Stream extends Cancellation {
+/** One logical stream of events, which a legacy server may spread over several connections. Cancelling closes it. */
+class ResponseStream extends Cancellation {
   place = 0
   lastEventId: string | undefined
   retryMs = RECONNECT_MS
-  /** The latest response that has carried it. */
+  /** The latest response that has carried the stream. */
   response: MessageResponseHandler | undefined
 
-  /** `id` is that of the request that waits on it. */
+  /** `id` names the request whose reply is due on this stream. A legacy session's own stream has none. */
   constructor(readonly id?: string) {
     super()
   }
 
-  pause(failures = 0): Promise<void> {
+  waitToReconnect(failures = 0): Promise<void> {
     const waitMs = backoffMs(failures, { firstMs: Math.max(this.retryMs, MIN_RECONNECT_MS), maxMs: MAX_RECONNECT_MS })
     return this.until(sleep(waitMs, undefined, { ref: false }))
   }
@@ -56,19 +63,20 @@ class Stream extends Cancellation {
 export class HttpTransport implements Transport {
   readonly isHttp = true
   private readonly url: URL
-  private readonly streams = new IndexedSet<Stream>()
-  private readonly session: Record<string, string> = {}
+  private readonly streams = new IndexedSet<ResponseStream>()
+  /** The headers of a legacy session: its id and its protocol version. */
+  private readonly sessionHeaders: Record<string, string> = {}
 
   constructor(
     private readonly endpoint: HttpEndpoint,
-    private readonly resources: WireResources,
+    private readonly resources: TransportResources,
     private readonly events: TransportEvents,
   ) {
     this.url = new URL(endpoint.url)
   }
 
   async send(message: Outgoing): Promise<void> {
-    const stream = new Stream(message.id)
+    const stream = new ResponseStream(message.id)
     this.streams.add(stream)
     const failure = await this.post(message, stream)
     if (this.streams.delete(stream) && stream.id !== undefined) this.events.ended(stream.id, failure)
@@ -80,65 +88,70 @@ export class HttpTransport implements Transport {
   }
 
   established(version: string): void {
-    this.session['mcp-protocol-version'] = version
-    void this.listen(new Stream())
+    this.sessionHeaders['mcp-protocol-version'] = version
+    void this.listen(new ResponseStream())
   }
 
   async close(): Promise<void> {
     for (const stream of this.streams.all()) stream.cancel()
-    if (this.session['mcp-session-id'] === undefined) return
-    // A server that cannot be told will drop the session in its own time.
-    const goodbye = new Stream()
-    await withTimeout(GOODBYE_MS, this.request('DELETE', this.session, goodbye))
-    goodbye.cancel()
+    if (this.sessionHeaders['mcp-session-id'] === undefined) return
+    // A server that does not get the `DELETE` will drop the session in its own time.
+    const stream = new ResponseStream()
+    await withTimeout(DELETE_TIMEOUT_MS, this.request('DELETE', this.sessionHeaders, stream))
+    stream.cancel()
   }
 
-  /** Resolves when nothing more can come, with what to report if the reply was not among it. */
-  private async post({ text, headers: modern, meta }: Outgoing, stream: Stream): Promise<Failure> {
-    const headers: Record<string, string> = { 'content-type': 'application/json', ...(modern ?? this.session) }
+  /** Resolves when no more messages can come, with the failure to report if the reply was not among them. */
+  private async post({ text, headers: modernHeaders, meta }: Outgoing, stream: ResponseStream): Promise<Failure> {
+    const headers: Record<string, string> = {
+      'content-type': 'application/json',
+      ...(modernHeaders ?? this.sessionHeaders),
+    }
     for (const [name, value] of traceIn((name) => stringOf(meta?.get(name)))) headers[name] = value
     const response = await this.request('POST', headers, stream, text)
     if ('failure' in response) return response
-    const { status, complaint } = response
+    const { status, errorBody } = response
     if (status < 300) {
-      if (modern === undefined) await this.resume(stream)
+      if (modernHeaders === undefined) await this.resume(stream)
       return UNANSWERED
     }
     // A session that has gone should be a 404, but the SDKs' own examples answer 400, and servers copy them.
-    const lost = status === 404 || (status === 400 && LOST_SESSION.test(complaint))
-    if ('mcp-session-id' in headers && lost && !FROM_A_HANDLER.test(complaint)) return SESSION_LOST
-    if (complaint !== '') this.events.message(complaint, stream.id)
+    const lost = status === 404 || (status === 400 && LOST_SESSION_TEXT.test(errorBody))
+    if ('mcp-session-id' in headers && lost && !HANDLER_ERROR_CODE.test(errorBody)) return SESSION_LOST
+    if (errorBody !== '') this.events.message(errorBody, stream.id)
     return { failure: `answered with HTTP ${status}`, sent: status < 500 ? 'yes' : 'maybe', status }
   }
 
   /** Since 2025-11-25 a server may hang up on a request that it is still working on, to be polled for the rest. */
-  private async resume(stream: Stream): Promise<void> {
+  private async resume(stream: ResponseStream): Promise<void> {
     while (stream.lastEventId !== undefined && stream.id !== undefined && this.events.awaits(stream.id)) {
-      await stream.pause()
+      await stream.waitToReconnect()
       if ((await this.get(stream)) !== 200) return
     }
   }
 
-  /** Keeps a legacy session's stream open, for what belongs to no request. */
-  private async listen(stream: Stream): Promise<void> {
+  /** Keeps a legacy session's stream open, for messages that belong to no request. */
+  private async listen(stream: ResponseStream): Promise<void> {
     this.streams.add(stream)
     for (let failures = 0; !stream.cancelled; ) {
       const status = await this.get(stream)
       if (status !== undefined && status !== 200 && status < 500) break
       failures = status === 200 ? 0 : failures + 1
-      await stream.pause(failures)
+      await stream.waitToReconnect(failures)
     }
     this.streams.delete(stream)
   }
 
-  /** Gives the status, unless the response broke off. */
-  private async get(stream: Stream): Promise<number | undefined> {
-    const headers = stream.lastEventId ? { 'last-event-id': stream.lastEventId, ...this.session } : this.session
+  /** Reopens a stream and reads it to its end. Returns the status, unless the response broke off. */
+  private async get(stream: ResponseStream): Promise<number | undefined> {
+    const headers = stream.lastEventId
+      ? { 'last-event-id': stream.lastEventId, ...this.sessionHeaders }
+      : this.sessionHeaders
     const response = await this.request('GET', headers, stream)
     return 'failure' in response ? undefined : response.status
   }
 
-  private receive(message: string, stream: Stream): void {
+  private receive(message: string, stream: ResponseStream): void {
     this.events.message(message, stream.id)
     // Some servers answer a request on the session's stream, and leave the request's own open.
     for (const { id, response } of stream.id === undefined ? this.streams.all() : [stream]) {
@@ -148,30 +161,31 @@ export class HttpTransport implements Transport {
 
   private request(
     method: string,
-    own: Record<string, string>,
-    stream: Stream,
+    extraHeaders: Record<string, string>,
+    stream: ResponseStream,
     text?: string,
   ): Promise<MessageResponseHandler | Failure> {
     const { origin, pathname, search } = this.url
     const path = pathname + search
     const headers: HeaderList = []
-    const all = { accept: 'application/json, text/event-stream', ...this.endpoint.headers, ...own }
+    const all = { accept: 'application/json, text/event-stream', ...this.endpoint.headers, ...extraHeaders }
     for (const header of Object.entries(all)) headers.push(...header)
     const body = text === undefined ? null : Buffer.from(text)
     return new Promise((done) => {
       if (stream.cancelled) return done(CANCELLED)
       const wantsMessages = method === 'GET' || stream.id !== undefined
-      const reader: MessageReceiver = {
+      const receiver: MessageReceiver = {
         wantsMessages,
         session: (id) => {
-          if (!('mcp-method' in own)) this.session['mcp-session-id'] ??= id
+          // Only a modern request has `Mcp-Method`, and the modern era has no sessions.
+          if (!('mcp-method' in extraHeaders)) this.sessionHeaders['mcp-session-id'] ??= id
         },
         message: (message) => this.receive(message, stream),
         abort: () => transfer.abort(),
         done,
       }
-      const response = new MessageResponseHandler(stream, reader, this.resources)
-      const headersTimeoutMs = wantsMessages ? 0 : ACCEPT_MS
+      const response = new MessageResponseHandler(stream, receiver, this.resources)
+      const headersTimeoutMs = wantsMessages ? 0 : ACCEPT_TIMEOUT_MS
       const call: UpstreamRequest = { addressPolicy: 'private', origin, method, path, headers, body, headersTimeoutMs }
       const transfer = this.resources.httpClient.send(call, response)
       stream.response = response

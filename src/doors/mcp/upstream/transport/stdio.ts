@@ -11,12 +11,16 @@ import {
   type TransportEvents,
 } from './transport.js'
 
-/** What a program needs in order to run at all. Nothing else of the gateway's environment reaches a server. */
+/** A program needs these variables to run at all. Nothing else of the gateway's environment reaches a server. */
 const BASE_ENVIRONMENT = ['PATH', 'HOME', 'USER', 'LOGNAME', 'SHELL', 'LANG', 'LC_ALL', 'TZ', 'TMPDIR']
+/** Limits the input that is buffered for a server that does not read. It holds two requests of the largest size. */
 const MAX_UNREAD_BYTES = 64 * 2 ** 20
-const MAX_STDERR_LINE = 16 * 2 ** 10
+/** Limits the buffer for a line of standard error. It is a round guess, well above what is logged of a line. */
+const MAX_STDERR_LINE_BYTES = 16 * 2 ** 10
+/** These count from the end of the server's input. They are round guesses that keep the gateway's shutdown short. */
 const TERMINATE_AFTER_MS = 500
 const KILL_AFTER_MS = 2000
+/** After a process has exited, its pipes are read for this long. It is a round guess. */
 const LAST_OUTPUT_MS = 500
 
 export interface StdioCommand {
@@ -29,20 +33,21 @@ export interface StdioCommand {
 export class StdioTransport implements Transport {
   readonly isHttp = false
   private readonly child: ChildProcessWithoutNullStreams
-  private readonly gone: Promise<void>
+  /** Resolves when the process has exited and its pipes have closed, or when it could not be started. */
+  private readonly finished: Promise<void>
   private exited = false
 
   constructor(
     program: StdioCommand,
     memory: ReplyMemory,
     private readonly events: TransportEvents,
-    stderr: (line: string) => void,
+    onStderr: (line: string) => void,
   ) {
     const [file = '', ...args] = program.command
     const base = Object.fromEntries(BASE_ENVIRONMENT.map((name) => [name, process.env[name]]))
     const child = spawn(file, args, { cwd: program.cwd, env: { ...base, ...program.env }, detached: true })
     this.child = child
-    this.gone = new Promise((resolve) => {
+    this.finished = new Promise((resolve) => {
       child.once('error', (error: NodeJS.ErrnoException) => {
         events.closed(`could not be started (${error.code})`)
         resolve()
@@ -52,14 +57,14 @@ export class StdioTransport implements Transport {
         resolve()
       })
     })
-    child.once('exit', () => this.sweep())
-    // Out of file descriptors, a child has no pipes, and says so in its `error` event.
+    child.once('exit', () => this.cleanUpAfterExit())
+    // If the gateway is out of file descriptors, the child has no pipes, and its `error` event reports that.
     if (child.pid === undefined) return
 
-    // A broken pipe means that the process is going, and its exit says why.
+    // A broken pipe means that the process is exiting, and its `close` event reports why.
     child.stdin.on('error', () => this.close())
     this.readMessages(memory)
-    readLines(child.stderr, MAX_STDERR_LINE, stderr, () => stderr('(a line too long to log)'))
+    readLines(child.stderr, MAX_STDERR_LINE_BYTES, onStderr, () => onStderr('(a line too long to log)'))
     child.stdout.once('end', () => this.close())
   }
 
@@ -89,7 +94,7 @@ export class StdioTransport implements Transport {
       setTimeout(() => this.signalGroup('SIGTERM'), TERMINATE_AFTER_MS),
       setTimeout(() => this.signalGroup('SIGKILL'), KILL_AFTER_MS),
     ]
-    await this.gone
+    await this.finished
     for (const timer of timers) clearTimeout(timer)
   }
 
@@ -99,21 +104,23 @@ export class StdioTransport implements Transport {
     const { stdout } = this.child
     const reading = memory.reading(() => events.closed(STALLED))
     const resume = (): void => void stdout.resume()
-    const line = (text: string): void => {
+    const onLine = (text: string): void => {
       reading.release()
       events.message(text)
     }
     // What a process wrote before it exited fits in the pipe, and has to be read before the pipe is closed.
-    const unfinished = (bytes: number): void => {
+    const onPartial = (bytes: number): void => {
       if (!reading.grow(bytes, resume) && !this.exited) stdout.pause()
     }
-    readLines(stdout, MAX_REPLY_BYTES, line, () => events.closed(TOO_LARGE), unfinished)
+    readLines(stdout, MAX_REPLY_BYTES, onLine, () => events.closed(TOO_LARGE), onPartial)
     this.child.once('exit', resume)
     stdout.once('close', reading.release)
   }
 
-  /** Ends what the server left running. A descendant that left the group may hold the pipes, so they get a deadline. */
-  private sweep(): void {
+  /**
+   * Kills what the server left running. A descendant that left the group may hold the pipes, so they get a deadline.
+   */
+  private cleanUpAfterExit(): void {
     this.signalGroup('SIGKILL')
     this.exited = true
     setTimeout(() => {
@@ -123,7 +130,7 @@ export class StdioTransport implements Transport {
   }
 
   private signalGroup(signal: NodeJS.Signals): void {
-    // After the sweep, the id may come to be someone else's.
+    // After the exit, the id may be reused by an unrelated process.
     if (this.exited || this.child.pid === undefined) return
     try {
       process.kill(-this.child.pid, signal)

@@ -1,72 +1,74 @@
 import type { HttpClient } from '../../../../http/client/client.js'
 import { ReplyMemory } from '../../../../http/reply-memory.js'
-import { Lingering } from '../lingering.js'
+import type { JsonRpcReply } from '../../protocol/json-rpc.js'
 
-/** The largest message that a server may send. */
+/** Limits one message of a server. The value is a round guess that leaves room for a large file in base64. */
 export const MAX_REPLY_BYTES = 64 * 2 ** 20
 export const TOO_LARGE = `sent a message over the limit of ${MAX_REPLY_BYTES / 2 ** 20} MiB`
 export const STALLED = 'stalled in the middle of a large message while other replies waited for memory'
 
-/** What all the wires of a process share. */
-export interface WireResources {
+/** What all the transports of a process share. */
+export interface TransportResources {
   httpClient: HttpClient
   memory: ReplyMemory
-  lingering: Lingering
+  /** A function that closes each HTTP response that is open but no longer needed, with the oldest first. */
+  lingering: (() => void)[]
 }
 
-export function wireResources(httpClient: HttpClient, memory = new ReplyMemory()): WireResources {
-  return { httpClient, memory, lingering: new Lingering() }
+export function transportResources(httpClient: HttpClient, memory = new ReplyMemory()): TransportResources {
+  return { httpClient, memory, lingering: [] }
 }
 
-/** A request that got no reply, and whether the server may have acted on it. */
+/** Says why a request got no reply, and whether the server may have acted on it. */
 export interface Failure {
-  /** Completes the sentence "The server ...". */
+  /** The reason, which completes the sentence "The server ...". */
   failure: string
-  /** `yes` if an HTTP server turned it down. */
+  /** Whether the request reached the server. It is `yes` only if an HTTP server rejected the request. */
   sent: 'no' | 'maybe' | 'yes'
-  /** The status, when an HTTP server answered with something other than a reply. */
+  /** The status, if an HTTP server responded with something other than a JSON-RPC reply. */
   status?: number
-  /** Nothing is wrong but a lack of room, so waiting may help. */
+  /** The server is healthy but all of its instances are in use, so waiting may help. */
   atCapacity?: true
 }
+
+export type ReplyOrFailure = JsonRpcReply | Failure
 
 export const NOT_CALLED: Failure = { failure: 'was not called', sent: 'no' }
 export const CANCELLED: Failure = { failure: 'was told to cancel the call', sent: 'maybe' }
 
+/** A JSON-RPC message for a server. */
 export interface Outgoing {
   text: string
-  /** For a request, its id as JSON text. */
+  /** The id as JSON text, if the message is a request. */
   id?: string
-  /** Only a modern message has these. */
+  /** The headers that mirror the body. Only a modern message has them. */
   headers?: Record<string, string>
-  /** Of a request. HTTP repeats its trace context as headers. */
+  /** A request's `_meta`. The HTTP transport repeats its trace context as headers. */
   meta?: ReadonlyMap<string, string>
 }
 
+/** What a transport reports to its owner. */
 export interface TransportEvents {
-  /** `during` is the id of the request on whose stream the message came, where the transport can tell. */
-  message(text: string, during?: string): void
-  /** No more will come for this request. It may have had its reply already. */
+  /** `requestId` names the request on whose response stream the message came. Only HTTP can tell that. */
+  message(text: string, requestId?: string): void
+  /** Nothing more will come for this request. The failure applies only if the request has had no reply. */
   ended(id: string, failure: Failure): void
+  /** Whether this request still waits for its reply. */
   awaits(id: string): boolean
   closed(reason: string): void
 }
 
 /** Carries JSON-RPC messages to and from one server. */
 export interface Transport {
-  /** If so, it sends headers, and knows which request a server's message belongs to. */
   readonly isHttp: boolean
-  /** True while all of the server's output waits for memory, so that its silence is not its own. */
+  /** True while the server's output is not being read for lack of memory, so that silence is not the server's fault. */
   readonly isPaused?: boolean
-  /** May return a promise for the message's delivery, where a later one could overtake it. It never rejects. */
+  /** If a later message could overtake this one, returns a promise for its delivery. The promise never rejects. */
   send(message: Outgoing): Promise<void> | undefined
-  /** Stops waiting for a request. That alone tells a modern server to cancel it. */
+  /** Closes a request's response stream. That alone tells a modern HTTP server to cancel the request. */
   abandon?(id: string): void
-  /** A legacy handshake has agreed on this revision. */
+  /** Is called when a legacy handshake has agreed on this revision. */
   established?(version: string): void
+  /** Resolves once the process or the HTTP session has ended. */
   close(): Promise<void>
-}
-
-export function isFailure(value: object): value is Failure {
-  return 'failure' in value
 }
