@@ -3,7 +3,7 @@ import { Refusal } from '../../grants/refusal.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { DownstreamResponse } from '../../relay/downstream-response.js'
 import { type ClientHandler, HttpExchange } from '../../relay/relay.js'
-import { deliver, listOf } from './cache/message.js'
+import { deliver } from './cache/message.js'
 import { SharedResponse } from './collapse/shared-response.js'
 import { Subscriber } from './collapse/subscriber.js'
 import { ContractCall } from './contracts/call.js'
@@ -68,7 +68,7 @@ export class EgressExchange extends HttpExchange {
     const body = downstream?.body(draw) ?? null
     const webSocket = downstream?.req.isWebSocket
     const idempotent = request.isRead && body === null
-    const originRequest = { host, method, path, headers: listOf(plan.miss.headers), body, webSocket, idempotent }
+    const originRequest = { host, method, path, headers: plan.miss.headers, body, webSocket, idempotent }
     this.response = new SharedResponse(shared, request, plan, handler, () => this.call?.abort())
     this.call = new ContractCall(shared.contracts, request, originRequest, plan.reservation, this.response)
     this.call.send()

@@ -1,8 +1,7 @@
 import { createRequire } from 'node:module'
 import type { Host } from '../../hosts/host-config.js'
-import type { HeaderList } from '../../http/headers.js'
+import { type HeaderList, headerIn, withHeader, without } from '../../http/headers.js'
 import { TRACE_FIELDS } from '../../http/trace.js'
-import { fieldsOf, type HeaderMap } from './cache/message.js'
 
 /** The product token by which a robots.txt addresses the gateway. */
 export const PRODUCT = 'Metegate'
@@ -37,14 +36,17 @@ export function withIdentity(
   { isWebsite }: Host,
   ourAgent: string,
   token: string | undefined,
-): HeaderMap {
-  const fields = fieldsOf(headers, (name, value) => {
+): HeaderList {
+  const kept = without(headers, (name, value) => {
     if (TRACE_FIELDS.includes(name) || (isWebsite && CLIENT_IDENTITY_HEADER.test(name))) return true
     return token !== undefined && decodeBasic(value).includes(token)
   })
-  const clientAgent = fields['user-agent']
-  fields['user-agent'] = isWebsite || clientAgent === undefined ? ourAgent : `${clientAgent} ${ourAgent}`
-  return fields
+  const clientAgent = headerIn(kept, 'user-agent')
+  return withHeader(
+    kept,
+    'user-agent',
+    isWebsite || clientAgent === undefined ? ourAgent : `${clientAgent} ${ourAgent}`,
+  )
 }
 
 /** Decodes Basic credentials, so that a token inside them is found. Any other value is returned as it is. */
@@ -53,17 +55,24 @@ function decodeBasic(value: string): string {
 }
 
 /** Whether a browser is loading a page, whose scripts it will run. */
-export function isNavigation(headers: HeaderMap): boolean {
-  const destination = headers['sec-fetch-dest']
-  return destination === 'document' || destination === 'iframe' || headers['upgrade-insecure-requests'] !== undefined
+export function isNavigation(headers: HeaderList): boolean {
+  const destination = headerIn(headers, 'sec-fetch-dest')
+  return (
+    destination === 'document' ||
+    destination === 'iframe' ||
+    headerIn(headers, 'upgrade-insecure-requests') !== undefined
+  )
 }
 
 /** Whether a browser is loading a part of a page. Any client can claim so, which is why the burst is bounded. */
-export function isSubresource(headers: HeaderMap): boolean {
-  const destination = headers['sec-fetch-dest']
-  if (typeof destination === 'string') {
-    return SUBRESOURCE_DESTINATIONS.includes(destination) || (destination === 'empty' && headers.referer !== undefined)
+export function isSubresource(headers: HeaderList): boolean {
+  const destination = headerIn(headers, 'sec-fetch-dest')
+  if (destination !== undefined) {
+    return (
+      SUBRESOURCE_DESTINATIONS.includes(destination) ||
+      (destination === 'empty' && headerIn(headers, 'referer') !== undefined)
+    )
   }
   // Browsers send `Sec-Fetch-Dest` only over https and to localhost.
-  return headers.referer !== undefined && /^(image\/|text\/css)/.test(String(headers.accept))
+  return headerIn(headers, 'referer') !== undefined && /^(image\/|text\/css)/.test(headerIn(headers, 'accept') ?? '')
 }

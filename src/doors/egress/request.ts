@@ -52,11 +52,11 @@ export class EgressRequest {
     this.isRead = operation.class === 'read' && (this.method === 'GET' || this.method === 'HEAD')
     this.userAgent = userAgent(grant.profile, contact)
     const resource = normalise(host.base, this.resolvedPath, path.query)
-    const fields = withIdentity(headers, host, this.userAgent, token)
+    const upstreamHeaders = withIdentity(headers, host, this.userAgent, token)
     // The cache knows a path only as resolved, but a host might take one with dot segments for another resource.
     const isCacheable = this.isRead && this.resolvedPath === path.raw
     const policy = isCacheable ? host.caching : UNCACHED
-    this.cacheRequest = new CacheRequest(this.method, resource, fields, ignore_headers, policy)
+    this.cacheRequest = new CacheRequest(this.method, resource, upstreamHeaders, ignore_headers, policy)
     this.shareable = isCacheable && this.cacheRequest.joinable
   }
 

@@ -5,7 +5,7 @@ import { LONGEST_QUEUED_HOLD_MS } from '../../hosts/pace/queue.js'
 import { PaceReservation } from '../../hosts/pace/reservation.js'
 import type { HostState } from '../../hosts/state.js'
 import type { Cache, Miss } from './cache/cache.js'
-import type { CachedResponse } from './cache/message.js'
+import type { BufferedResponse } from './cache/message.js'
 import type { FetchLocks } from './collapse/fetch-locks.js'
 import { FETCH_ALONE, type FollowerResult, type SharedAnswer } from './collapse/follower-results.js'
 import type { Follower, PendingFetch, PendingFetches } from './collapse/pending-fetch.js'
@@ -126,7 +126,7 @@ export class ResponseSource {
   }
 
   /** Leads the fetch on this node, and locks it in the fleet. Returns the response if another node's fetch brings it. */
-  private async lead(key: string): Promise<CachedResponse | 'fetch'> {
+  private async lead(key: string): Promise<BufferedResponse | 'fetch'> {
     const { cache, fetchLocks, pendingFetches } = this.shared
     // A fetch that can no longer be followed still holds the lock, so the one that replaces it goes without.
     const isReplacement = pendingFetches.has(key)

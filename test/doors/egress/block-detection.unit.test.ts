@@ -4,11 +4,12 @@ import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
 import { blockInHead, INSPECT_BYTES, inspect } from '#metegate/doors/egress/block-detection/inspect'
 import { judgeReported, judgeYield } from '#metegate/hosts/stats/yield'
+import { headerList } from './cache-exchange.ts'
 import { outsideData } from './outside-data.ts'
 
 const HTML = { 'content-type': 'text/html' }
 const judge = (html: string | Buffer, status = 200, headers = {}, whole = true) =>
-  inspect({ status, headers: { ...HTML, ...headers } }, Buffer.from(html), whole)
+  inspect({ status, headers: headerList({ ...HTML, ...headers }) }, Buffer.from(html), whole)
 const page = (title: string, body: string) => `<!doctype html><title>${title}</title><body>${body}</body>`
 const links = (count: number) => Array.from({ length: count }, (_, n) => `<a href="/${n}">Page ${n}</a>`).join('')
 const CHALLENGE = page('Just a moment...', '<script>window._cf_chl_opt = {}</script>')
@@ -33,7 +34,7 @@ test.each([
   [402, { 'crawler-price': 'USD 0.01' }, 'payment'],
   [200, { 'cf-ray': '1', 'x-iinfo': '1', 'x-datadome': 'protected', 'crawler-charged': 'USD 0.01' }, undefined],
 ])('a %i with %j is %s', (status, headers, kind) => {
-  expect(blockInHead({ status, headers })?.kind).toBe(kind)
+  expect(blockInHead({ status, headers: headerList(headers) })?.kind).toBe(kind)
 })
 
 test.each([

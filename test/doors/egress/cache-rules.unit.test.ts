@@ -8,7 +8,7 @@ import { openCache } from '#metegate/doors/egress/cache/cache'
 import { mayShare } from '#metegate/doors/egress/cache/request'
 import { DiskStorage } from '#metegate/doors/egress/cache/storage/disk'
 import { partial } from '../../support/narrow.js'
-import { asReply, exchange, FRESH, PAGE, readRequest } from './cache-exchange.ts'
+import { asReply, exchange, FRESH, headerList, PAGE, readRequest } from './cache-exchange.ts'
 
 const MINUTE = 60_000
 
@@ -103,7 +103,7 @@ describe('identity', () => {
     [{ vary: ['', '*'] }, false],
   ])('a reply with %j goes to a joiner: %s', (headers, shared) => {
     const [leader, joiner] = ['a', 'b'].map((agent) => read('/', { 'user-agent': agent }))
-    expect(mayShare(leader, joiner, { status: 200, headers })).toBe(shared)
+    expect(mayShare(leader, joiner, { status: 200, headers: headerList(headers) })).toBe(shared)
   })
 })
 
@@ -176,7 +176,7 @@ describe('what is kept', () => {
     await ask({ headers: FRESH }, { url: '/list' })
     const underWay = (await cache().lookup(readRequest('GET', new URL(PAGE), {}))) as Miss
     await ask({ status: 201, headers: { location: '/list' } }, { method: 'POST', headers: { authorization: 'a' } })
-    await cache().update(underWay, { status: 200, headers: FRESH }, Buffer.from('old'))
+    await cache().update(underWay, { status: 200, headers: headerList(FRESH) }, Buffer.from('old'))
     await restart()
     expect([(await ask({})).hit, (await ask({}, { url: '/list' })).hit]).toEqual([false, false])
   })
@@ -256,7 +256,7 @@ describe('freshness', () => {
     pass(2 * MINUTE)
     const [leader, joiner] = [1, 2].map(() => readRequest('GET', new URL(PAGE), {}))
     const miss = (await cache().lookup(leader)) as Miss
-    const head = { status: 304, headers: { 'set-cookie': ['id=1'] } }
+    const head = { status: 304, headers: ['set-cookie', 'id=1'] }
     expect(asReply(await cache().update(miss, head)).headers['set-cookie']).toBe('id=1')
     expect(await cache().refreshed(miss, joiner, head)).toBeUndefined()
     expect((await ask({})).hit).toBe(false)

@@ -6,7 +6,7 @@ import { openCache } from '#metegate/doors/egress/cache/cache'
 import { DiskStorage } from '#metegate/doors/egress/cache/storage/disk'
 import { scratchDir } from '../../support/gateway.js'
 import { partial } from '../../support/narrow.js'
-import { exchange, FRESH, PAGE, readRequest } from './cache-exchange.ts'
+import { exchange, FRESH, headerList, PAGE, readRequest } from './cache-exchange.ts'
 import { range } from './web.js'
 
 test("a shelf works while it is still taking in an earlier run's files", async () => {
@@ -40,7 +40,7 @@ test('a reply that a write overtook is not kept, however many other writes came 
   onTestFinished(() => cache.close().then(() => rmSync(directory, { recursive: true })))
   const underWay = (await cache.lookup(readRequest('GET', new URL(PAGE)))) as Miss
   for (const url of [PAGE, ...range(5000).map(String)]) await exchange(cache, {}, { method: 'POST', url })
-  await cache.update(underWay, { status: 200, headers: FRESH }, Buffer.from('old'))
+  await cache.update(underWay, { status: 200, headers: headerList(FRESH) }, Buffer.from('old'))
   expect((await exchange(cache, { headers: FRESH, body: 'new' })).text).toBe('new')
   expect(await exchange(cache, {})).toMatchObject({ hit: true, text: 'new' })
 })

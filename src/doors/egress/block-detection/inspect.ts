@@ -1,4 +1,5 @@
 import type { PageYield } from '../../../hosts/stats/yield.js'
+import { headerIn } from '../../../http/headers.js'
 import { decodeStart } from '../cache/codings.js'
 import { field, isHtml, type ResponseHead } from '../cache/message.js'
 import { blockInPage, type SoftBlock, softBlock } from './signatures.js'
@@ -28,8 +29,8 @@ export function blockInHead({ status, headers }: ResponseHead): SoftBlock | unde
   const vercelAction = field(headers, 'x-vercel-mitigated')
   if (/deny/i.test(vercelAction)) return softBlock('block', 'Vercel')
   if (/challenge/i.test(vercelAction)) return softBlock('challenge', 'Vercel')
-  if (headers['x-dd-b'] !== undefined) return softBlock('challenge', 'DataDome')
-  if (status === 402 && headers['crawler-price'] !== undefined) return softBlock('payment')
+  if (headerIn(headers, 'x-dd-b') !== undefined) return softBlock('challenge', 'DataDome')
+  if (status === 402 && headerIn(headers, 'crawler-price') !== undefined) return softBlock('payment')
   return undefined
 }
 
@@ -45,7 +46,7 @@ export function inspect(head: ResponseHead, body: Buffer, isComplete: boolean): 
   if (announced || !isPage(head) || body.length === 0) return { block: announced }
 
   // Most pages show in their first bytes that they are content, so the rest is decoded only while the page looks thin.
-  const firstBytes = head.headers['content-encoding'] === undefined ? FIRST_SCAN_BYTES : FIRST_SCAN_BYTES / 4
+  const firstBytes = headerIn(head.headers, 'content-encoding') === undefined ? FIRST_SCAN_BYTES : FIRST_SCAN_BYTES / 4
   for (let scanBytes = firstBytes; ; scanBytes *= 4) {
     const start = decodeStart(head.headers, body.subarray(0, scanBytes))
     if (!start) return {}

@@ -1,8 +1,8 @@
-import { without } from '../../../http/headers.js'
+import { type HeaderList, headerIn, without } from '../../../http/headers.js'
 import { decodedHeaders, needsDecoding } from './codings.js'
 import { httpDate } from './directives.js'
 import { ageMs, type CacheEntry } from './entry.js'
-import { type CachedResponse, field, type HeaderMap, listOf } from './message.js'
+import { type BufferedResponse, field } from './message.js'
 import type { CacheRequest } from './request.js'
 
 const NO_BODY = Buffer.alloc(0)
@@ -22,10 +22,10 @@ export function answer(
   request: CacheRequest,
   outcome: string,
   now: number,
-): CachedResponse {
+): BufferedResponse {
   const { status } = entry
   const age = Math.round(ageMs(entry, now) / 1000)
-  const headers = listOf(needsDecoding(entry.headers, request.headers) ? decodedHeaders(entry.headers) : entry.headers)
+  const headers = needsDecoding(entry.headers, request.headers) ? decodedHeaders(entry.headers) : entry.headers.slice()
   headers.push('age', String(age), 'cache-status', `metegate; ${outcome}; ttl=${entry.lifetimeMs / 1000 - age}`)
   if (isNotModified(entry, request.headers)) {
     return { status: 304, headers: without(headers, (name) => !NOT_MODIFIED_FIELDS.includes(name)), body: NO_BODY }
@@ -35,21 +35,21 @@ export function answer(
 }
 
 /** Whether the client's own conditions show that it already has this entry (RFC 9111 §4.3.2). */
-function isNotModified(entry: CacheEntry, requestHeaders: HeaderMap): boolean {
+function isNotModified(entry: CacheEntry, requestHeaders: HeaderList): boolean {
   if (entry.status !== 200) return false
-  if (requestHeaders['if-none-match'] !== undefined) {
+  if (headerIn(requestHeaders, 'if-none-match') !== undefined) {
     const etag = field(entry.headers, 'etag').replace(/^W\//, '')
     const tags: string[] = field(requestHeaders, 'if-none-match').match(/"[^"]*"|\*/g) ?? []
     return tags.includes('*') || tags.includes(etag)
   }
-  if (requestHeaders['if-modified-since'] === undefined) return false
+  if (headerIn(requestHeaders, 'if-modified-since') === undefined) return false
   const since = httpDate(field(requestHeaders, 'if-modified-since'))
   const modified = httpDate(field(entry.headers, 'last-modified') || field(entry.headers, 'date'))
   return since !== undefined && modified !== undefined && modified <= since
 }
 
 /** The response to `only-if-cached` when nothing is cached (RFC 9111 §5.2.1.7). */
-export function notCached(): CachedResponse {
+export function notCached(): BufferedResponse {
   const headers = ['content-length', '0', 'cache-status', 'metegate; detail=only-if-cached']
   return { status: 504, headers, body: NO_BODY }
 }

@@ -1,3 +1,4 @@
+import { type HeaderList, headerIn, withHeader, without } from '../../../http/headers.js'
 import { answer, notCached } from './answer.js'
 import { needsDecoding, readableOffer } from './codings.js'
 import { hasDirective } from './directives.js'
@@ -11,7 +12,7 @@ import {
   makeEntry,
   selects,
 } from './entry.js'
-import { type CachedResponse, field, type HeaderMap, type ResponseHead } from './message.js'
+import { type BufferedResponse, field, type ResponseHead } from './message.js'
 import { type CacheRequest, digest, mayShare, normalise, originIn } from './request.js'
 import { DiskStorage } from './storage/disk.js'
 import type { CacheStorageOptions } from './storage/storage.js'
@@ -25,14 +26,14 @@ const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE']
 
 export interface Hit {
   hit: true
-  answer: CachedResponse
+  answer: BufferedResponse
 }
 
 /** A lookup that found nothing to serve. It says how to ask the origin, and is handed back with the response. */
 export interface Miss {
   hit: false
   /** The headers to send to the origin. */
-  headers: HeaderMap
+  headers: HeaderList
   /** The Cache-Status for the origin's response. */
   cacheStatus: string
   /** Set when `headers` carry our validators. A 304 is then meant for the cache, and `update` gives the response. */
@@ -103,14 +104,14 @@ export class Cache {
 
   /** Whether the response may be stored, so that its body is worth passing to `update`. */
   wants(miss: Miss, head: ResponseHead): boolean {
-    return Number(head.headers['content-length'] ?? 0) <= MAX_BODY_BYTES && isStorable(miss.request, head)
+    return Number(headerIn(head.headers, 'content-length') ?? 0) <= MAX_BODY_BYTES && isStorable(miss.request, head)
   }
 
   /**
    * Takes in the origin's response to a miss. Memory changes at once, and the promise resolves when other nodes can see
    * the change. For a 304 to our own validators, it gives the response to send instead.
    */
-  async update(miss: Miss, head: ResponseHead, body?: Buffer): Promise<CachedResponse | undefined> {
+  async update(miss: Miss, head: ResponseHead, body?: Buffer): Promise<BufferedResponse | undefined> {
     const { request, stale } = miss
     if (stale && head.status === 304) {
       await this.store(miss, confirmedHead(stale.entry, head), stale.body, stale.entry.bodyHash)
@@ -140,7 +141,7 @@ export class Cache {
   /**
    * The response that a 304 to our validators gives to the leader or a follower. Undefined if it must fetch its own.
    */
-  async refreshed(miss: Miss, request: CacheRequest, notModified: ResponseHead): Promise<CachedResponse | undefined> {
+  async refreshed(miss: Miss, request: CacheRequest, notModified: ResponseHead): Promise<BufferedResponse | undefined> {
     if (!miss.stale) return undefined
     const { entry: previous, body: stored } = miss.stale
     const head = confirmedHead(previous, notModified)
@@ -176,9 +177,11 @@ export class Cache {
     const body = await this.tiers.body(entry)
     if (miss.hit || !body) return miss
     if (needsDecoding(entry.headers, request.headers) && !(await this.tiers.decoded(entry, body))) return miss
-    const { 'if-none-match': _etags, 'if-modified-since': _date, ...headers } = miss.headers
-    if (entry.headers.etag) headers['if-none-match'] = entry.headers.etag
-    if (entry.headers['last-modified']) headers['if-modified-since'] = entry.headers['last-modified']
+    const headers = without(miss.headers, (name) => name === 'if-none-match' || name === 'if-modified-since')
+    const etag = headerIn(entry.headers, 'etag')
+    const lastModified = headerIn(entry.headers, 'last-modified')
+    if (etag) headers.push('if-none-match', etag)
+    if (lastModified) headers.push('if-modified-since', lastModified)
     return { ...miss, headers, stale: { entry, body } }
   }
 
@@ -187,7 +190,9 @@ export class Cache {
     let { headers } = request
     const onlyIfCached = hasDirective(field(headers, 'cache-control'), 'only-if-cached')
     if (onlyIfCached && SAFE_METHODS.includes(request.method)) return { hit: true, answer: notCached() }
-    if (headers['accept-encoding'] !== undefined) headers = { ...headers, 'accept-encoding': readableOffer(headers) }
+    if (headerIn(headers, 'accept-encoding') !== undefined) {
+      headers = withHeader(headers, 'accept-encoding', readableOffer(headers))
+    }
     const { version } = this.tiers.removals
     return { hit: false, headers, cacheStatus: `metegate; fwd=${reason}`, stale: undefined, request, previous, version }
   }

@@ -1,6 +1,7 @@
 import type { Transform } from 'node:stream'
 import { CODED_BODY_HEADERS, CONTENT_DECODERS, type ContentDecoder } from '../../../http/content-coding.js'
-import { field, type HeaderMap, members, type ResponseHead } from './message.js'
+import { type HeaderList, headerIn, withHeader, without } from '../../../http/headers.js'
+import { field, members, type ResponseHead } from './message.js'
 
 /** The most that a whole body may grow to when we decode it. */
 export const MAX_DECODED_BYTES = 32 * 2 ** 20
@@ -9,14 +10,14 @@ export const MAX_DECODED_BYTES = 32 * 2 ** 20
 const MAX_START_BYTES = 2 ** 20
 
 /** A response's content coding, or the empty string if it has none. */
-export function codingOf(headers: HeaderMap): string {
+export function codingOf(headers: HeaderList): string {
   const name = field(headers, 'content-encoding').toLowerCase()
   if (name === 'x-gzip') return 'gzip'
   return name === 'identity' ? '' : name
 }
 
 /** Follows RFC 9110 §12.5.3, except that a client that names no coding accepts none, as such clients can read none. */
-function accepts(requestHeaders: HeaderMap, coding: string): boolean {
+function accepts(requestHeaders: HeaderList, coding: string): boolean {
   const offer = field(requestHeaders, 'accept-encoding')
   if (!offer.includes(';') && offer.includes(coding)) return true
   const offered = members(requestHeaders, 'accept-encoding')
@@ -25,47 +26,46 @@ function accepts(requestHeaders: HeaderMap, coding: string): boolean {
 }
 
 /** The `Accept-Encoding` to send: what both the client and we can read. Servers disagree on what `deflate` means. */
-export function readableOffer(requestHeaders: HeaderMap): string {
+export function readableOffer(requestHeaders: HeaderList): string {
   return ['gzip', 'br'].filter((coding) => accepts(requestHeaders, coding)).join(', ') || 'identity'
 }
 
 /**
  * The decoder that this client needs, if any. A coding that we cannot read was never asked for, and passes as it is.
  */
-function decoderNeeded(headers: HeaderMap, requestHeaders: HeaderMap): ContentDecoder | undefined {
-  if (headers['content-encoding'] === undefined) return undefined
+function decoderNeeded(headers: HeaderList, requestHeaders: HeaderList): ContentDecoder | undefined {
+  if (headerIn(headers, 'content-encoding') === undefined) return undefined
   const name = codingOf(headers)
   return accepts(requestHeaders, name) ? undefined : CONTENT_DECODERS.get(name)
 }
 
-export function needsDecoding(headers: HeaderMap, requestHeaders: HeaderMap): boolean {
+export function needsDecoding(headers: HeaderList, requestHeaders: HeaderList): boolean {
   return decoderNeeded(headers, requestHeaders) !== undefined
 }
 
 /** A response's headers once its body is decoded. The bytes differ, so it has no length, digest or strong validator. */
-export function decodedHeaders(headers: HeaderMap): HeaderMap {
-  const decoded = { ...headers }
-  for (const name of CODED_BODY_HEADERS) delete decoded[name]
-  if (field(headers, 'etag').startsWith('"')) decoded.etag = `W/${headers.etag}`
-  return decoded
+export function decodedHeaders(headers: HeaderList): HeaderList {
+  const decoded = without(headers, (name) => CODED_BODY_HEADERS.includes(name))
+  const etag = field(headers, 'etag')
+  return etag.startsWith('"') ? withHeader(decoded, 'etag', `W/${etag}`) : decoded
 }
 
 /** Rejects when the body is corrupt or grows past `MAX_DECODED_BYTES`. */
-export async function decodeWhole(headers: HeaderMap, body: Buffer): Promise<Buffer> {
+export async function decodeWhole(headers: HeaderList, body: Buffer): Promise<Buffer> {
   return CONTENT_DECODERS.get(codingOf(headers))?.whole(body, { maxOutputLength: MAX_DECODED_BYTES }) ?? body
 }
 
 /** What to pipe a streamed body through for this caller, if anything. A range of a coded body cannot be decoded. */
 export function decoderFor(
   head: ResponseHead,
-  requestHeaders: HeaderMap,
-): { headers: HeaderMap; stream: Transform } | undefined {
+  requestHeaders: HeaderList,
+): { headers: HeaderList; stream: Transform } | undefined {
   const coding = head.status === 206 ? undefined : decoderNeeded(head.headers, requestHeaders)
   return coding && { headers: decodedHeaders(head.headers), stream: coding.stream() }
 }
 
 /** Up to 1 MiB from the start of a body, decoded at once; undefined when it cannot be read. */
-export function decodeStart(headers: HeaderMap, body: Buffer): { bytes: Buffer; whole: boolean } | undefined {
+export function decodeStart(headers: HeaderList, body: Buffer): { bytes: Buffer; whole: boolean } | undefined {
   const name = codingOf(headers)
   if (name === '') return { bytes: body.subarray(0, MAX_START_BYTES), whole: body.length <= MAX_START_BYTES }
   const coding = CONTENT_DECODERS.get(name)

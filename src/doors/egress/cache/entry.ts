@@ -1,6 +1,7 @@
+import { type HeaderList, headerIn, without } from '../../../http/headers.js'
 import { codingOf, decodeStart } from './codings.js'
 import { deltaMs, hasDirective, httpDate, readDirectives } from './directives.js'
-import { field, type HeaderMap, isHtml, mediaType, members, type ResponseHead } from './message.js'
+import { field, isHtml, mediaType, members, type ResponseHead } from './message.js'
 import { type CacheRequest, hasCacheDirective, isPersonal, originIn, varyNames, varyValues } from './request.js'
 
 /** A cached response without its body. It is stored as JSON, under these property names. */
@@ -70,16 +71,16 @@ export function forbidsArchive(head: ResponseHead, body: Buffer): boolean {
 }
 
 export function hasValidator(head: ResponseHead): boolean {
-  return head.headers.etag !== undefined || head.headers['last-modified'] !== undefined
+  return headerIn(head.headers, 'etag') !== undefined || headerIn(head.headers, 'last-modified') !== undefined
 }
 
 /** The lifetime that the origin gave, if any (RFC 9111 §4.2.1). One that cannot be parsed is zero. */
-function explicitLifetimeMs(headers: HeaderMap, now: number): number | undefined {
+function explicitLifetimeMs(headers: HeaderList, now: number): number | undefined {
   const directives = readDirectives(field(headers, 'cache-control'))
   if (directives.has('no-cache') || members(headers, 'cdn-cache-control').includes('no-cache')) return 0
   const maxAge = directives.get('s-maxage') ?? directives.get('max-age')
   if (maxAge !== undefined) return deltaMs(maxAge) ?? 0
-  if (headers.expires !== undefined) {
+  if (headerIn(headers, 'expires') !== undefined) {
     const expires = httpDate(field(headers, 'expires')) ?? 0
     return Math.max(0, expires - (httpDate(field(headers, 'date')) ?? now))
   }
@@ -118,8 +119,8 @@ export function makeEntry(
 ): CacheEntry {
   const { policy } = request
   const unstored = [...UNSTORED_FIELDS, ...members(head.headers, 'connection')]
-  const headers = Object.fromEntries(Object.entries(head.headers).filter(([name]) => !unstored.includes(name)))
-  headers.date ??= new Date(now).toUTCString()
+  const headers = without(head.headers, (name) => unstored.includes(name))
+  if (headerIn(headers, 'date') === undefined) headers.push('date', new Date(now).toUTCString())
 
   const explicitMs = explicitLifetimeMs(headers, now)
   const adapts = explicitMs === undefined && policy.adaptive
@@ -150,8 +151,9 @@ function wholeSeconds(ms: number): number {
 
 /** RFC 9111 §3.2: a 304 updates every stored field but those that describe the stored bytes. */
 export function confirmedHead(entry: CacheEntry, notModified: ResponseHead): ResponseHead {
-  const { 'content-encoding': _coding, 'content-range': _range, etag: _etag, ...updates } = notModified.headers
-  return { status: entry.status, headers: { ...entry.headers, date: undefined, ...updates } }
+  const updates = without(notModified.headers, (name) => ['content-encoding', 'content-range', 'etag'].includes(name))
+  const kept = without(entry.headers, (name) => name === 'date' || headerIn(updates, name) !== undefined)
+  return { status: entry.status, headers: [...kept, ...updates] }
 }
 
 /** Whether an entry is the variant that this request asks for. */
@@ -167,9 +169,9 @@ export function ageMs(entry: CacheEntry, now: number): number {
 export function forwardReason(entry: CacheEntry, request: CacheRequest, now: number): 'stale' | 'request' | undefined {
   const age = ageMs(entry, now)
   if (age >= entry.lifetimeMs) return 'stale'
-  const control = request.headers['cache-control'] ?? request.headers.pragma
+  const control = headerIn(request.headers, 'cache-control') ?? headerIn(request.headers, 'pragma')
   if (control === undefined) return undefined
-  const directives = readDirectives(String(control))
+  const directives = readDirectives(control)
   const tooOld = age >= (deltaMs(directives.get('max-age')) ?? Number.POSITIVE_INFINITY)
   const tooShort = entry.lifetimeMs - age < (deltaMs(directives.get('min-fresh')) ?? 0)
   return tooOld || tooShort || directives.has('no-cache') || directives.has('no-store') ? 'request' : undefined

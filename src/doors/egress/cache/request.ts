@@ -1,8 +1,9 @@
 import { hash } from 'node:crypto'
 import { CREDENTIAL_HEADER } from '../../../config/sections/egress.js'
 import type { CachePolicy } from '../../../hosts/host-config.js'
+import { type HeaderList, headerIn, headerLines } from '../../../http/headers.js'
 import { hasDirective } from './directives.js'
-import { field, type HeaderMap, members, type ResponseHead } from './message.js'
+import { field, members, type ResponseHead } from './message.js'
 
 /** Headers that say how to carry or cache a response, or who asks. They change it only where `Vary` says so. */
 const NEUTRAL_HEADERS = new Set([
@@ -38,17 +39,24 @@ export class CacheRequest {
   constructor(
     readonly method: string,
     readonly resource: string,
-    readonly headers: HeaderMap,
+    readonly headers: HeaderList,
     ignored: readonly string[],
     readonly policy: CachePolicy,
   ) {
+    const significant = new Map<string, string>()
+    for (let index = 0; index < headers.length; index += 2) {
+      const name = headers[index] ?? ''
+      const isNeutral = NEUTRAL_HEADERS.has(name) || ignored.includes(name)
+      if (isNeutral || name === 'accept' || name === 'accept-language') continue
+      const earlier = significant.get(name)
+      const value = headers[index + 1] ?? ''
+      significant.set(name, earlier === undefined ? value : `${earlier}, ${value}`)
+    }
     const credentials: string[] = []
     const others: string[] = []
-    for (const name in headers) {
-      if (NEUTRAL_HEADERS.has(name) || name === 'accept' || name === 'accept-language' || ignored.includes(name))
-        continue
+    for (const [name, value] of significant) {
       const lines = CREDENTIAL_HEADER.test(name) ? credentials : others
-      lines.push(`${name}: ${field(headers, name)}`)
+      lines.push(`${name}: ${value}`)
     }
     this.credential = credentials.length > 0 ? digest(credentials.sort().join('\n')) : undefined
     // An unknown field may still hold a secret, and variants are written to disk.
@@ -68,9 +76,12 @@ export class CacheRequest {
   }
 }
 
-function isPlainRead(method: string, headers: HeaderMap): boolean {
+function isPlainRead(method: string, headers: HeaderList): boolean {
   if (method !== 'GET' && method !== 'HEAD') return false
-  return (headers['content-length'] ?? '0') === '0' && ORIGIN_ONLY_HEADERS.every((name) => headers[name] === undefined)
+  return (
+    (headerIn(headers, 'content-length') ?? '0') === '0' &&
+    ORIGIN_ONLY_HEADERS.every((name) => headerIn(headers, name) === undefined)
+  )
 }
 
 /**
@@ -112,12 +123,18 @@ export function varyNames(head: ResponseHead): string[] {
 /** A hash that is equal for two requests that agree on the named headers (RFC 9111 §4.1). */
 export function varyValues(names: string[], request: CacheRequest): string {
   if (names.length === 0) return ''
-  return digest(JSON.stringify(names.map((name) => request.headers[name] ?? null)))
+  return digest(JSON.stringify(names.map((name) => storedValue(request.headers, name) ?? null)))
+}
+
+/** A header as stored entries have it: a string for one line, and an array for several. */
+export function storedValue(headers: HeaderList, name: string): string | string[] | undefined {
+  const lines = headerLines(headers, name)
+  return lines.length > 1 ? lines : lines[0]
 }
 
 /** Whether a response is meant only for the client that asked for it. */
 export function isPersonal(head: ResponseHead): boolean {
-  if (head.headers['set-cookie'] !== undefined || varyNames(head).includes('*')) return true
+  if (headerIn(head.headers, 'set-cookie') !== undefined || varyNames(head).includes('*')) return true
   return hasCacheDirective(head, 'private')
 }
 

@@ -1,10 +1,11 @@
 import querystring from 'node:querystring'
 import { LRUCache } from 'lru-cache'
 import { SingleFlight } from '../../../async/single-flight.js'
+import { type HeaderList, headerIn, headerPairs } from '../../../http/headers.js'
 import { decodeWhole } from './codings.js'
 import type { CacheEntry } from './entry.js'
 import { RemovalLog } from './removal-log.js'
-import { digest, originIn } from './request.js'
+import { digest, originIn, storedValue } from './request.js'
 import { type CacheStorage, footprint, type StorageItem } from './storage/storage.js'
 
 /** The most variants of one resource that are kept. The value is a round guess. */
@@ -90,7 +91,7 @@ export class TieredCache {
 
   /** The body with its content coding undone. Undefined when it is gone or cannot be decoded. */
   async decoded(entry: CacheEntry, encoded?: Buffer): Promise<Buffer | undefined> {
-    const key = `${entry.bodyHash} ${entry.headers['content-encoding']}`
+    const key = `${entry.bodyHash} ${headerIn(entry.headers, 'content-encoding')}`
     return this.bodies.get(key) ?? this.load(key, () => this.decode(entry, encoded))
   }
 
@@ -106,7 +107,7 @@ export class TieredCache {
     const keepUntil = Math.max(entry.keepUntil, ...entries.map((variant) => variant.keepUntil))
     const written = this.write([
       { name: bodyName(entry), bytes: body, keepUntil: entry.keepUntil, immutable: true },
-      { name: entriesName(resource), bytes: Buffer.from(JSON.stringify(entries)), keepUntil, immutable: false },
+      { name: entriesName(resource), bytes: serialiseEntries(entries), keepUntil, immutable: false },
     ])
     // Only other nodes need the write to have finished. A single node has the entry in memory.
     if (this.storage.shared) await written
@@ -225,9 +226,27 @@ function isSameVariant(a: CacheEntry, b: CacheEntry): boolean {
   return a.variant === b.variant && a.varyValues === b.varyValues
 }
 
+/** An entry as it is stored. Its headers are by name, which is the format that every release reads. */
+type StoredCacheEntry = Omit<CacheEntry, 'headers'> & { headers: Record<string, string | string[]> }
+
+function serialiseEntries(entries: CacheEntry[]): Buffer {
+  const stored = entries.map((entry) => {
+    const byName = headerPairs(entry.headers).map(([name]) => [name, storedValue(entry.headers, name)])
+    return { ...entry, headers: Object.fromEntries(byName) }
+  })
+  return Buffer.from(JSON.stringify(stored))
+}
+
 function parseEntries(bytes: Buffer | undefined): CacheEntry[] {
   try {
-    return bytes ? JSON.parse(bytes.toString()) : []
+    const stored: StoredCacheEntry[] = bytes ? JSON.parse(bytes.toString()) : []
+    return stored.map((entry) => {
+      const headers: HeaderList = []
+      for (const [name, lines] of Object.entries(entry.headers)) {
+        for (const line of [lines].flat()) headers.push(name, line)
+      }
+      return { ...entry, headers }
+    })
   } catch {
     // The cache is not synced to disk, so a crash can leave half a file. That is a miss.
     return []

@@ -3,14 +3,14 @@ import type { Refusal } from '../../../grants/refusal.js'
 import { corruptCoding } from '../../../http/content-coding.js'
 import type { Miss } from '../cache/cache.js'
 import { decodedHeaders, decodeWhole, needsDecoding } from '../cache/codings.js'
-import { type BufferedResponse, type CachedResponse, listOf, type ResponseHead } from '../cache/message.js'
+import type { BufferedResponse, ResponseHead } from '../cache/message.js'
 import { mayShare, varyNames, varyValues } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
 import { type ResponseCheck, refusalFor } from '../upstream/response-check.js'
 import type { Subscriber } from './subscriber.js'
 
 /** What answers a request that makes no fetch: a whole response, one that is still arriving, or a refusal. */
-export type SharedAnswer = CachedResponse | Subscriber | Refusal
+export type SharedAnswer = BufferedResponse | Subscriber | Refusal
 
 /** A follower gets an answer, or a new key under which to lead or follow again, or is told to fetch for itself. */
 export type FollowerResult = SharedAnswer | { regroup: string } | 'fetch'
@@ -22,9 +22,9 @@ export const FETCH_ALONE: FollowerResults = () => 'fetch'
 
 /** Shares a complete response with each follower that may have it, in a content coding which that follower accepts. */
 export function shareResponse(miss: Miss, response: BufferedResponse, check: ResponseCheck): FollowerResults {
-  const collapsed = ({ status, headers, body }: BufferedResponse): CachedResponse => ({
+  const collapsed = ({ status, headers, body }: BufferedResponse): BufferedResponse => ({
     status,
-    headers: [...listOf(headers), 'cache-status', `${miss.cacheStatus}; collapsed`],
+    headers: [...headers, 'cache-status', `${miss.cacheStatus}; collapsed`],
     body,
   })
   const asSent = collapsed(response)
@@ -47,5 +47,5 @@ export function regroup({ cacheRequest }: EgressRequest, head: ResponseHead): Fo
 
 async function decode({ status, headers, body: encoded }: BufferedResponse): Promise<BufferedResponse> {
   const body = await decodeWhole(headers, encoded)
-  return { status, headers: { ...decodedHeaders(headers), 'content-length': String(body.length) }, body }
+  return { status, headers: [...decodedHeaders(headers), 'content-length', String(body.length)], body }
 }

@@ -1,10 +1,10 @@
 import type { Duplex } from 'node:stream'
 import { Refusal } from '../../../grants/refusal.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
-import type { HeaderList } from '../../../http/headers.js'
+import { type HeaderList, headerIn } from '../../../http/headers.js'
 import { INSPECT_BYTES } from '../block-detection/inspect.js'
 import { MAX_BODY_BYTES } from '../cache/cache.js'
-import { deliver, fieldsOf, mediaType, type ResponseHead } from '../cache/message.js'
+import { deliver, mediaType, type ResponseHead } from '../cache/message.js'
 import { isPersonal, mayShare } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
 import type { CacheServices, FetchPlan } from '../response-source.js'
@@ -37,7 +37,6 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   private subscribers: Subscriber[]
   private readonly checker: ResponseChecker
   private responseHead: ResponseHead | undefined
-  private headers: HeaderList = []
   private check: ResponseCheck | undefined
   /** The body so far, for as long as it is withheld, unchecked or being gathered. */
   private chunks: Buffer[] = []
@@ -65,9 +64,8 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   head(status: number, headers: HeaderList): void {
     const { request, shared, checker } = this
-    const head = { status, headers: fieldsOf(headers) }
+    const head = { status, headers }
     this.responseHead = head
-    this.headers = headers
     this.recorded = checker.recordStatus(head) ?? shared.cache.invalidate(request.cacheRequest, head)
     this.isGathering = this.plan.pending !== undefined && isGatherable(head, request.method)
     if (!this.isGathering) this.stopSharing()
@@ -164,7 +162,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   private checkBeforeLastChunk(): void {
     const head = this.responseHead
     if (this.check !== undefined || head === undefined) return
-    if (this.receivedBytes === Number(head.headers['content-length'])) this.runCheck(head, this.body(), true)
+    if (this.receivedBytes === Number(headerIn(head.headers, 'content-length'))) this.runCheck(head, this.body(), true)
   }
 
   /** Checks the response, and stops withholding it. `body` is the start of a page that needs inspection. */
@@ -193,7 +191,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   }
 
   private catchUp(subscriber: Subscriber, head: ResponseHead): void {
-    subscriber.start(head, this.headers)
+    subscriber.start(head)
     for (const chunk of this.chunks) subscriber.data(chunk)
     if (this.hasEnded) subscriber.end()
   }
@@ -216,7 +214,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
       return subscriber
     })
     // A response with no length may never reach the cache, so other nodes stop waiting for it.
-    if (head.headers['content-length'] === undefined) pending?.releaseLock()
+    if (headerIn(head.headers, 'content-length') === undefined) pending?.releaseLock()
     this.onReadersChanged()
   }
 
@@ -241,7 +239,8 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     pendingFetches.gatheredBytes += bytes
     const isTooLarge = this.receivedBytes > MAX_BODY_BYTES
     // A stated length is within `MAX_BEHIND_BYTES`, so followers can safely stream. Without one they are dismissed.
-    if (isTooLarge && head?.headers['content-length'] !== undefined) this.startStreaming(head)
+    if (isTooLarge && head !== undefined && headerIn(head.headers, 'content-length') !== undefined)
+      this.startStreaming(head)
     if (isTooLarge || pendingFetches.gatheredBytes > MAX_GATHERED_BYTES) this.stopSharing()
   }
 
@@ -264,6 +263,6 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 }
 
 function isGatherable(head: ResponseHead, method: string): boolean {
-  const length = method === 'HEAD' ? 0 : Number(head.headers['content-length'] ?? 0)
+  const length = method === 'HEAD' ? 0 : Number(headerIn(head.headers, 'content-length') ?? 0)
   return length <= MAX_BEHIND_BYTES && !isPersonal(head) && mediaType(head.headers) !== 'text/event-stream'
 }

@@ -2,9 +2,8 @@ import type { Transform } from 'node:stream'
 import { Refusal } from '../../../grants/refusal.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import { DecodingHandler } from '../../../http/content-coding.js'
-import type { HeaderList } from '../../../http/headers.js'
 import { decoderFor } from '../cache/codings.js'
-import { listOf, type ResponseHead } from '../cache/message.js'
+import type { ResponseHead } from '../cache/message.js'
 import type { EgressRequest } from '../request.js'
 
 /** How far a client may fall behind the fastest reader of a shared response. The value is a round guess. */
@@ -45,16 +44,16 @@ export class Subscriber {
     if (this.behindBytes === 0) this.source.resumeUpstream()
   }
 
-  /** Sends the response's head. `headers` are those of `head`, as they came. */
-  start(head: ResponseHead, headers: HeaderList): void {
+  /** Sends the response's head. */
+  start(head: ResponseHead): void {
     if (this.handler === undefined) {
-      this.deferred.push(() => this.start(head, headers))
+      this.deferred.push(() => this.start(head))
       return
     }
     const decoder = this.request.method === 'HEAD' ? undefined : decoderFor(head, this.request.cacheRequest.headers)
     this.decoder = decoder?.stream
     if (decoder !== undefined) this.handler = new DecodingHandler(decoder.stream, this.handler)
-    this.handler.head(head.status, [...(decoder ? listOf(decoder.headers) : headers), 'cache-status', this.cacheStatus])
+    this.handler.head(head.status, [...(decoder ?? head).headers, 'cache-status', this.cacheStatus])
   }
 
   /** Returns whether the client can take more at once. */

@@ -216,7 +216,8 @@ export class ContractCall implements ResponseHandler {
   /** Whether the agent negotiates for itself, in which case the gateway does not. */
   private hasOwnToken(): boolean {
     const { headers } = this.request.cacheRequest
-    return headers[TOKEN_HEADER] !== undefined || /^(bearer|dpop) +mgt_/i.test(String(headers.authorization))
+    const authorization = headerIn(headers, 'authorization') ?? ''
+    return headerIn(headers, TOKEN_HEADER) !== undefined || /^(bearer|dpop) +mgt_/i.test(authorization)
   }
 }
 

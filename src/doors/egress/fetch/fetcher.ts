@@ -5,10 +5,11 @@ import { Cancellation } from '../../../async/cancellation.js'
 import type { Caller } from '../../../gate/authenticate.js'
 import { tokenIn } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
+import type { HeaderList } from '../../../http/headers.js'
 import type { PendingMessage, ReplyMemory } from '../../../http/reply-memory.js'
 import { REDIRECT_STATUSES, resolveHttpUrl } from '../../../syntax/redirects.js'
 import { decoderFor, MAX_DECODED_BYTES } from '../cache/codings.js'
-import { type BufferedResponse, field, fieldsOf, type HeaderMap, isHtml, mediaType } from '../cache/message.js'
+import { type BufferedResponse, field, isHtml, mediaType } from '../cache/message.js'
 import type { EgressDoor } from '../door.js'
 import { ProcessClient } from '../process-client.js'
 import { Converter } from './converter.js'
@@ -110,10 +111,9 @@ export class Fetcher {
       reading.release()
       const response = await this.door.get(caller, url, HEADERS, new ProcessClient(MAX_BYTES, cancellation, reading))
       if (response instanceof Refusal) return response
-      const headers = fieldsOf(response.headers)
-      const location = REDIRECT_STATUSES.includes(response.status) ? field(headers, 'location') : ''
+      const location = REDIRECT_STATUSES.includes(response.status) ? field(response.headers, 'location') : ''
       if (location === '') {
-        if (!response.truncated) return { ...response, headers, url }
+        if (!response.truncated) return { ...response, url }
         return new Refusal('too_large', `${url.href} is larger than ${MAX_BYTES / 2 ** 20} MiB. Use the proxy for it.`)
       }
       const next = resolveHttpUrl(location, url.href)
@@ -156,7 +156,7 @@ export class Fetcher {
 /** Undoes the body's content coding, waiting for memory as it grows. Undefined if too large; rejects if corrupt. */
 async function decodeBody({ headers, body }: BufferedResponse, reading: PendingMessage): Promise<Buffer | undefined> {
   await reading.reserve(body.length)
-  const decoder = body.length === 0 ? undefined : decoderFor({ status: 200, headers }, {})
+  const decoder = body.length === 0 ? undefined : decoderFor({ status: 200, headers }, [])
   if (decoder === undefined) return body
   const chunks: Buffer[] = []
   let size = 0
@@ -170,7 +170,7 @@ async function decodeBody({ headers, body }: BufferedResponse, reading: PendingM
 }
 
 /** Decodes the body by its charset. Returns undefined for a body that is not text. */
-function textOf(headers: HeaderMap, body: Buffer): string | undefined {
+function textOf(headers: HeaderList, body: Buffer): string | undefined {
   if (!TEXT_TYPE.test(mediaType(headers)) && (!isUtf8(body) || body.includes(0))) return undefined
   return decodeBuffer(body, {
     transportLayerEncodingLabel: /charset\s*=\s*"?([\w:.-]+)/i.exec(field(headers, 'content-type'))?.[1],

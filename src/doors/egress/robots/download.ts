@@ -8,7 +8,7 @@ import { bufferResponse } from '../../../http/client/buffered.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import { resolveHttpUrl } from '../../../syntax/redirects.js'
 import { decodeStart } from '../cache/codings.js'
-import { type BufferedResponse, field, fieldsOf } from '../cache/message.js'
+import { type BufferedResponse, field } from '../cache/message.js'
 import type { EgressRequest } from '../request.js'
 import { checkAddress, codeOf, OriginCall } from '../upstream/origin-call.js'
 import { applyRetryAfter } from '../upstream/response-check.js'
@@ -78,9 +78,8 @@ export class RobotsDownloader {
       const failure = result === undefined || error === undefined ? 'no answer in time' : codeOf(error)
       return { failure, lasting: BAD_CERTIFICATE.test(failure) }
     }
-    const response = { ...result, headers: fieldsOf(result.headers) }
-    await applyRetryAfter(reservation.hostState, response)
-    return readResponse(response, url)
+    await applyRetryAfter(reservation.hostState, result)
+    return readResponse(result, url)
   }
 
   /** No grant pays for a download, but the ledger must show why the gateway called the host. */

@@ -3,6 +3,7 @@ import { entryFor } from '../../../gate/lineage.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { afterRefusal, afterReply, afterSlowDown, closeHost, type HostBackoff } from '../../../hosts/backoff.js'
 import type { HostState } from '../../../hosts/state.js'
+import { headerIn, headerLines } from '../../../http/headers.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
 import { blockInHead, inspect, isPage } from '../block-detection/inspect.js'
 import type { SoftBlock } from '../block-detection/signatures.js'
@@ -31,14 +32,14 @@ export function isRefusalStatus(status: number): boolean {
 }
 
 function isSlowDown({ status, headers }: ResponseHead): boolean {
-  return status === 429 || (status === 503 && headers['retry-after'] !== undefined)
+  return status === 429 || (status === 503 && headerIn(headers, 'retry-after') !== undefined)
 }
 
 /** Makes the whole fleet hold off from the host, if the response asks for that. */
 export function applyRetryAfter(state: HostState, head: ResponseHead): Promise<void> | undefined {
   if (!isSlowDown(head)) return undefined
   const { headers } = head
-  const askedMs = retryAfterMs(headers['retry-after'], Date.now(), headers.date)
+  const askedMs = retryAfterMs(headerLines(headers, 'retry-after'), Date.now(), headerIn(headers, 'date'))
   const jitter = Math.random()
   return changeIfPossible(state, (backoff, now) => afterSlowDown(backoff, askedMs, jitter, now))
 }
