@@ -9,7 +9,7 @@ import { ScopeIndex } from '../grants/scope/scope-index.js'
 export type HttpAddress = Exclude<Address, { kind: 'tools' }>
 
 /** One of the operator's rules that give requests a class. */
-interface ClassRule {
+interface HttpClassRule {
   class: Class
   method: string | undefined
   path: string
@@ -27,9 +27,9 @@ export function defaultClass(method: string): Class {
 
 /** Gives an HTTP request its class: its method's, unless the operator's rules say otherwise. The strictest wins. */
 export class Classifier {
-  private readonly rules: ClassRule[]
+  private readonly rules: HttpClassRule[]
   /** The rules by path. The keys are in lower case, since a rule may match a path in any case. */
-  private readonly index: ScopeIndex<ClassRule>
+  private readonly index: ScopeIndex<HttpClassRule>
 
   constructor(rules?: RequestRules) {
     this.rules = CLASSES.flatMap((kind) =>

@@ -11,30 +11,34 @@ import { MinorGcTrigger } from '../http/minor-gc.js'
 import { BODY_MEMORY_BYTES } from '../http/server/memory-budget.js'
 import { UPSTREAM_STALL_MS } from '../http/server/read-ahead.js'
 
-/** Of a body that has to be read whole. One that no rule reads is streamed, and has no limit. */
+/** Limits a body that has to be read whole. It is a round guess. A body that no rule reads is streamed, unlimited. */
 export const MAX_BODY_BYTES = 32 * 2 ** 20
+/** A body up to this size is cheap to read, and is not counted against the port's memory. It is a round guess. */
 const SMALL_BODY_BYTES = 64 * 1024
-/** A body that is being read whole may be waiting outside the gate, where the end of no grant would cut it. */
-const STALLED_MS = 60_000
-/** A text this short cannot become much when it is parsed. */
-const SLIGHT_LENGTH = 4096
-/** Of a form once it is parsed: for each character, and at its limit of fields. */
-const FORM_MEMORY = { perCharacter: 24, most: 24 * 2 ** 20 }
+/** How long a body that is being read whole may pause. The request may be outside the gate, where nothing aborts it. */
+const MAX_PAUSE_MS = 60_000
+/** A text this short takes little memory even when parsed, so none is reserved for it. */
+const SHORT_TEXT_LENGTH = 4096
+/** The memory that a parsed form takes for each character, and in all when it has the most fields allowed. */
+const FORM_MEMORY = { bytesPerCharacter: 24, maxBytes: 24 * 2 ** 20 }
 const NOTHING = Buffer.alloc(0)
 
-export type BodyFormat = 'json' | 'form' | undefined
-
-/** Sees each piece of a body before it is forwarded. `last` is true once, before the origin can have all of it. */
+/** Sees each piece of a body before it is forwarded. `last` is true once, before the upstream can have all of it. */
 export type BodyInspector = (chunk: Buffer, last: boolean, draw: Draw | undefined) => Refusal | undefined
 
-/** A client's request and the reply owed to it. A client that waits to be asked for its body is asked when it is wanted. */
+/**
+ * A client's request and the response owed to it. The body starts unread. `readBody` buffers it, if a rule or the
+ * ledger needs it, and `body` then forwards those very bytes. Otherwise `body` streams it.
+ */
 export class DownstreamRequest {
-  /** Is cancelled when the reply closes, whether it was sent or the client left. */
+  /** This is cancelled when the response closes, whether it was sent or the client left. */
   readonly cancellation: Cancellation<Refusal>
   inspector: BodyInspector | undefined
-  private whole: Promise<Buffer | Refusal> | undefined
+  /** This is false while the body is half read, and for good if that reading fails. The rest must not be forwarded. */
+  isBodyIntact = true
+  /** The result of the first `readBody`, which later calls share. */
+  private reading: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
-  private isCollecting = false
 
   constructor(
     readonly req: HttpRequest,
@@ -48,24 +52,19 @@ export class DownstreamRequest {
     return this.res.closed
   }
 
-  /** Undefined if it is sent in chunks. */
+  /** The body's length. It is undefined if the body is sent in chunks. */
   get length(): number | undefined {
     const { body } = this.req
     return body === undefined ? 0 : body.length
   }
 
-  /** Whether the body is short and on its way unasked, so that reading it costs next to nothing. */
-  get small(): boolean {
+  /** Whether the body is short and does not wait for `100 Continue`, so that reading it costs next to nothing. */
+  get isBodySmall(): boolean {
     return (this.length ?? Infinity) <= SMALL_BODY_BYTES && headerIn(this.req.headers, 'expect') === undefined
   }
 
-  /** False once a reading of the whole body has been given up half way: what is left of it must not be forwarded. */
-  get intact(): boolean {
-    return this.buffered !== undefined || !this.isCollecting
-  }
-
-  /** Only plain UTF-8 is readable: under any other label the origin would see other text than we do. */
-  get format(): BodyFormat {
+  /** How the body can be parsed. Only plain UTF-8 can be, since the upstream would decode any other differently. */
+  get format(): 'json' | 'form' | undefined {
     const type = headerIn(this.req.headers, 'content-type') ?? ''
     const coding = headerIn(this.req.headers, 'content-encoding') ?? 'identity'
     if (coding !== 'identity' || /charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)/i.test(type)) return undefined
@@ -74,8 +73,8 @@ export class DownstreamRequest {
   }
 
   readBody(limit = MAX_BODY_BYTES): Promise<Buffer | Refusal> {
-    this.whole ??= this.collect(limit)
-    return this.whole
+    this.reading ??= this.collect(limit)
+    return this.reading
   }
 
   async readArgs(): Promise<Args | Refusal> {
@@ -93,13 +92,13 @@ export class DownstreamRequest {
     return this.reserveMemory(text, memoryOfForm) ?? readForm(text)
   }
 
-  /** Takes room for what parsing the body will make of it, which can be a hundred times its size. */
+  /** Reserves the port's memory for the parsed body, which can take a hundred times the size of its text. */
   reserveMemory(text: string, memoryOf: (text: string) => number): Refusal | undefined {
-    if (text.length <= SLIGHT_LENGTH) return undefined
+    if (text.length <= SHORT_TEXT_LENGTH) return undefined
     if (this.gone) return brokenOff()
     const bytes = memoryOf(text)
     const { bodyMemory } = this.req.connection
-    if (!bodyMemory.take(bytes)) return noRoom()
+    if (!bodyMemory.take(bytes)) return memoryFull()
     this.res.on('close', () => bodyMemory.release(bytes))
     return undefined
   }
@@ -110,40 +109,41 @@ export class DownstreamRequest {
     if (req.body === undefined) return null
     if (buffered === undefined) return this.stream(req.body, draw)
     const cleared = this.checkChunk(buffered, true, draw)
-    return cleared === true ? buffered : once(buffered, cleared)
+    return cleared === true ? buffered : whenCleared(buffered, cleared)
   }
 
   private async *stream(body: RequestBody, draw: Draw | undefined): AsyncGenerator<Buffer> {
     const { length } = body
-    const churn = new MinorGcTrigger()
+    const gcTrigger = new MinorGcTrigger()
     let size = 0
     for await (const chunk of body.stream(() => draw?.cut(upstreamStalled()))) {
       size += chunk.length
-      churn.add(chunk.length)
+      gcTrigger.add(chunk.length)
       const cleared = this.checkChunk(chunk, size === length, draw)
       if (cleared === true) yield chunk
-      else yield* once(chunk, cleared)
+      else yield* whenCleared(chunk, cleared)
     }
     const refusal = length === undefined ? this.inspector?.(NOTHING, true, draw) : undefined
     if (refusal !== undefined) throw new RefusedError(refusal)
   }
 
+  /** Returns true if the chunk may go now, a refusal if it may not, or a promise while its bytes are being drawn. */
   private checkChunk(chunk: Buffer, last: boolean, draw: Draw | undefined): true | Refusal | Promise<boolean> {
     return this.inspector?.(chunk, last, draw) ?? draw?.countBytes(chunk.length) ?? true
   }
 
-  /** Room is taken as bytes come, not as they are promised, and is held until the reply has closed. */
+  /** Reads the body whole. Memory is reserved as bytes arrive, not as promised, and held until the response closes. */
   private collect(limit: number): Promise<Buffer | Refusal> {
     const { body, connection } = this.req
     if (body === undefined) return Promise.resolve(NOTHING)
     if ((body.length ?? 0) > limit) return Promise.resolve(tooLarge(limit))
     if (this.gone) return Promise.resolve(brokenOff())
-    this.isCollecting = true
+    this.isBodyIntact = false
     return new Promise((resolve) => {
       const chunks: Buffer[] = []
       let size = 0
-      let taken = 0
-      const stalled = body.hasArrived ? undefined : setTimeout(() => stop(brokenOff()), STALLED_MS).unref()
+      let reservedBytes = 0
+      const stalled = body.hasArrived ? undefined : setTimeout(() => stop(brokenOff()), MAX_PAUSE_MS).unref()
       const stop = (result: Buffer | Refusal): void => {
         stopReceiving()
         clearTimeout(stalled)
@@ -156,30 +156,32 @@ export class DownstreamRequest {
         stalled?.refresh()
         if (size > limit) stop(tooLarge(limit))
         else if (size <= SMALL_BODY_BYTES) return
-        else if (!connection.bodyMemory.take(chunk.length)) stop(noRoom())
-        else taken += chunk.length
+        else if (!connection.bodyMemory.take(chunk.length)) stop(memoryFull())
+        else reservedBytes += chunk.length
       }
       const end = (): void => {
         this.buffered = (chunks.length === 1 ? chunks[0] : undefined) ?? Buffer.concat(chunks)
+        this.isBodyIntact = true
         stop(this.buffered)
       }
       const stopReceiving = body.receive(add, end)
       this.res.on('close', () => {
         if (this.buffered === undefined) stop(brokenOff())
-        connection.bodyMemory.release(taken)
+        connection.bodyMemory.release(reservedBytes)
       })
     })
   }
 }
 
-async function* once(chunk: Buffer, cleared: Refusal | Promise<boolean>): AsyncGenerator<Buffer> {
+/** Yields a chunk that `checkChunk` did not clear at once, or throws if the chunk may not go. */
+async function* whenCleared(chunk: Buffer, cleared: Refusal | Promise<boolean>): AsyncGenerator<Buffer> {
   if (cleared instanceof Refusal) throw new RefusedError(cleared)
   if (!(await cleared)) throw new Error('the request was cut')
   yield chunk
 }
 
 function memoryOfForm(text: string): number {
-  return Math.min(text.length * FORM_MEMORY.perCharacter, FORM_MEMORY.most)
+  return Math.min(text.length * FORM_MEMORY.bytesPerCharacter, FORM_MEMORY.maxBytes)
 }
 
 function tooLarge(limit: number): Refusal {
@@ -187,7 +189,7 @@ function tooLarge(limit: number): Refusal {
   return new Refusal('too_large', `This body has to be read whole, and is past the limit of ${size}.`)
 }
 
-function noRoom(): Refusal {
+function memoryFull(): Refusal {
   const detail = `Bodies that have to be read whole have filled the limit of ${BODY_MEMORY_BYTES / 2 ** 20} MiB for this port.`
   return new Refusal('overloaded', `${detail} Wait, then retry.`)
 }
@@ -198,5 +200,5 @@ function upstreamStalled(): Refusal {
 }
 
 function brokenOff(): Refusal {
-  return new Refusal('invalid_request', `The body broke off, or paused for over ${STALLED_MS / 1000} s.`)
+  return new Refusal('invalid_request', `The body broke off, or paused for over ${MAX_PAUSE_MS / 1000} s.`)
 }

@@ -13,27 +13,27 @@ import { retryAfterMs } from '../../http/retry-after.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { RedactingHandler } from '../../relay/redact/handler.js'
 import { Relay } from '../../relay/relay.js'
-import { relink } from './links.js'
-import type { UpstreamApi } from './registry.js'
+import { resolveHttpUrl } from '../../syntax/redirects.js'
+import { isBelow, type UpstreamApi } from './registry.js'
 
+/** One call to an API, once the door has checked it. */
 export interface ApiRequest {
   readonly services: Services
   readonly grant: Lineage
   readonly api: UpstreamApi
   /** The path and query at the API's origin. */
   readonly target: string
+  /** The headers to send, which lack only an OAuth access token. */
   readonly headers: HeaderList
   readonly downstream: DownstreamRequest
   /** Whether the client uses the API's own URL, and not `/api/NAME/`. */
   readonly proxied: boolean
+  readonly permit: ApiPermit
 }
 
-/** Prepares one call to an API: its turn, its credentials, and a reply without them. The call is never retried. */
+/** Prepares one call to an API by waiting for the API's pace and its access token. The call is never retried. */
 export class ApiForwarder implements Forwarder {
-  constructor(
-    private readonly request: ApiRequest,
-    private readonly permit: ApiPermit,
-  ) {}
+  constructor(private readonly request: ApiRequest) {}
 
   get cancellation(): Cancellation<Refusal> {
     return this.request.downstream.cancellation
@@ -44,8 +44,7 @@ export class ApiForwarder implements Forwarder {
   }
 
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
-    const { permit } = this
-    const { api } = this.request
+    const { api, permit } = this.request
     const waitsForNothing = permit.free && api.sharedTokens === undefined
     if (waitsForNothing) return this.relay(undefined)
     const obstacle = await precheck()
@@ -65,26 +64,23 @@ export class ApiForwarder implements Forwarder {
   }
 
   private relay(token: string | undefined): Relay {
-    const { request, permit } = this
-    const { api, target, downstream } = request
-    const { httpClient } = request.services
-    const headers = token === undefined ? request.headers : [...request.headers, 'authorization', `Bearer ${token}`]
+    const { request } = this
+    const { services, api, target, headers, downstream, permit } = request
     return new Relay(downstream, {
-      httpClient,
+      httpClient: services.httpClient,
       origin: api.origin,
       path: target,
-      headers,
-      wrapResponse: (reply) => new ApiResponseHandler(request, permit, token, reply),
+      headers: token === undefined ? headers : [...headers, 'authorization', `Bearer ${token}`],
+      wrapResponse: (reply) => new ApiResponseHandler(request, token, reply),
       release: () => permit.release(),
     })
   }
 }
 
-/** Acts on what the API answers, before the client can. */
+/** Acts on an API's response before the client sees it: a rejected token, a request to back off, links and secrets. */
 class ApiResponseHandler extends PassThroughHandler {
   constructor(
     private readonly request: ApiRequest,
-    private readonly permit: ApiPermit,
     private readonly token: string | undefined,
     reply: ResponseHandler,
   ) {
@@ -94,27 +90,53 @@ class ApiResponseHandler extends PassThroughHandler {
   }
 
   sending(): void {
-    this.permit.sent()
+    this.request.permit.sent()
   }
 
   override head(status: number, headers: HeaderList): void {
-    const { api, target, downstream, proxied } = this.request
+    const { api, proxied, permit } = this.request
     if (status === 401 && this.token !== undefined) api.tokens?.discard(this.token)
-    // Below 400 it says when to poll one resource, not that the API needs a rest.
-    const field = status >= 400 ? headerIn(headers, 'retry-after') : undefined
-    const holdMs = field && retryAfterMs(field, Date.now(), headerIn(headers, 'date'))
-    if (holdMs) this.permit.backOff(holdMs)
-    if (!proxied) relink(headers, api, target, downstream.req)
-    this.next.head(status, this.shown(headers))
+    // With a status below 400, `Retry-After` says when to poll one resource, and not that all calls must wait.
+    const retryAfter = status >= 400 ? headerIn(headers, 'retry-after') : undefined
+    const holdMs = retryAfter && retryAfterMs(retryAfter, Date.now(), headerIn(headers, 'date'))
+    if (holdMs) permit.backOff(holdMs)
+    if (!proxied) rewriteLinks(headers, this.request)
+    this.next.head(status, this.withoutSessionCookies(headers))
   }
 
   override upgrade(headers: HeaderList, socket: Duplex): void {
-    this.next.upgrade?.(this.shown(headers), socket)
+    this.next.upgrade?.(this.withoutSessionCookies(headers), socket)
   }
 
-  private shown(headers: HeaderList): HeaderList {
+  private withoutSessionCookies(headers: HeaderList): HeaderList {
     // The cookie of a session that our credential opened is as good as the credential.
     const opensSession = this.request.api.hasCredentials && headers.includes('set-cookie')
     return opensSession ? without(headers, (header) => header === 'set-cookie') : headers
   }
+}
+
+/**
+ * Rewrites, in place, the links in a response to a request that came by `/api/NAME/`. The gateway follows no redirect,
+ * so the client must be able to, as a new request.
+ */
+function rewriteLinks(headers: HeaderList, request: ApiRequest): void {
+  const { req } = request.downstream
+  for (let index = 0; index < headers.length; index += 2) {
+    const name = headers[index]
+    const value = headers[index + 1] ?? ''
+    if (name === 'location' || name === 'content-location') headers[index + 1] = rewriteLink(value, request, '')
+    if (name !== 'link') continue
+    // Clients that page by the `Link` header expect whole URLs in it.
+    const gateway = `${req.connection.encrypted ? 'https' : 'http'}://${headerIn(req.headers, 'host')}`
+    headers[index + 1] = value.replace(/(?<=<)[^<>]*(?=>)/g, (link) => rewriteLink(link, request, gateway))
+  }
+}
+
+/** A link inside the API is made to lead back through the gateway. Any other is made absolute, as the API meant it. */
+function rewriteLink(reference: string, { api, target }: ApiRequest, gateway: string): string {
+  const url = resolveHttpUrl(reference, api.origin + target)
+  if (url === undefined) return reference
+  const path = url.pathname + url.search + url.hash
+  if (url.origin === api.origin && isBelow(path, api)) return `${gateway}/api/${api.name}${path.slice(api.base.length)}`
+  return URL.canParse(reference) ? reference : url.href
 }

@@ -1,26 +1,26 @@
 import { type HeaderList, headerIn } from '../../http/headers.js'
 import type { HttpRequest, HttpResponse } from '../../http/message.js'
 
-/** For what the gateway itself says, which holds nothing that a cookie unlocks. The origin's replies are left to it. */
+/**
+ * Lets any page read the gateway's own replies, which hold nothing that a cookie unlocks. The origin server decides
+ * who may read its replies.
+ */
 export const CROSS_ORIGIN: HeaderList = Object.entries({
   'access-control-allow-origin': '*',
   'access-control-expose-headers': 'Metegate-Refusal, WWW-Authenticate, Retry-After',
 }).flat()
 
 export function isPreflight({ method, headers }: HttpRequest): boolean {
-  return (
-    method === 'OPTIONS' &&
-    headerIn(headers, 'origin') !== undefined &&
-    headerIn(headers, 'access-control-request-method') !== undefined
-  )
+  if (method !== 'OPTIONS' || headerIn(headers, 'origin') === undefined) return false
+  return headerIn(headers, 'access-control-request-method') !== undefined
 }
 
-/** An origin knows nothing of these headers, so it would not allow them. */
+/** Whether a preflight asks to send our headers. We answer it, since the origin server would not allow them. */
 export function preflightsOurHeaders({ headers }: HttpRequest): boolean {
   return /\b(metegate-authorization|dpop)\b/i.test(headerIn(headers, 'access-control-request-headers') ?? '')
 }
 
-/** Credentials are not allowed, so this lets a page send nothing that any client could not send by itself. */
+/** Allows whatever a preflight asks for. Cookies are not allowed, so a page can send only what any client could. */
 export function preflightHeaders({ headers }: HttpRequest): HeaderList {
   return Object.entries({
     'access-control-allow-origin': '*',

@@ -1,3 +1,24 @@
+// The site door stands in front of the operator's own site, and admits agents under contracts.
+//
+//   site.ts              one site of the config, compiled
+//   handler.ts           decides whether a request is open, under a contract, anonymous or refused
+//   refusals.ts          adds to a refusal how to get a contract; refusal-throttle.ts slows a flood of refusals
+//   cors.ts              preflights, and the CORS headers of the gateway's own replies
+//   modes/               the two ways to deploy: as the reverse proxy, or as the forward-auth check of an edge
+//   auth/                who is asking: tokens, DPoP, workloads' JWTs, signed bots and anonymous clients
+//   admission/           the OAuth endpoints at which a workload exchanges its identity for a contract and a token
+//
+// The path of a request under a contract:
+//   1. `SiteDoor.handle` picks the mode. Under forward auth, it first rebuilds the request that the edge asks about.
+//   2. `SiteHandler.handle` describes the request as an operation, and identifies the bearer of its token.
+//   3. The gate matches the operation to the contract, and draws.
+//   4. `ReverseProxy` relays the request with the identity headers, or `ForwardAuth` gives those to the edge in a 200.
+//   5. The gate settles the draw.
+//
+// The path of a token exchange:
+//   1. `Endpoints` reads the form. `readProposal` verifies the workload's JWT, and narrows an offer to the request.
+//   2. `ContractIssuer.issue` finds or creates the contract and stores a token, or else asks for an approval.
+
 import { withTimeout } from '../../async/cancellation.js'
 import type { Config } from '../../config/config.js'
 import { resolveCertificate } from '../../config/sections/tls.js'
@@ -13,28 +34,29 @@ import { ClientAddresses, inRanges } from './auth/client-address.js'
 import type { TrustedIssuer } from './auth/workload.js'
 import { answerPreflight, isPreflight } from './cors.js'
 import { SiteHandler } from './handler.js'
-import { CHECK_PATH, ForwardAuth, isCheck, unwrap } from './modes/forward-auth.js'
+import { CHECK_PATH, ForwardAuth, isCheck, originalRequest } from './modes/forward-auth.js'
 import type { SiteRequest } from './modes/mode.js'
 import { ReverseProxy } from './modes/reverse-proxy.js'
 import { compileIssuers, compileSite, type Site } from './site.js'
 
-/** Inbound traffic: a port for each site of the config. */
+/** Listens on a port for each site of the config. */
 export class SiteDoor {
   readonly listeners = new Map<string, Listener>()
+  /** The address of each site that is listening. */
   private readonly urls: Record<string, string> = {}
   private readonly clients = new ClientAddresses()
-  private readonly check = new ForwardAuth()
-  private readonly inline: ReverseProxy
+  private readonly forwardAuth = new ForwardAuth()
+  private readonly reverseProxy: ReverseProxy
   private readonly endpoints: Endpoints
-  private readonly guard: SiteHandler
+  private readonly handler: SiteHandler
   private issuers: Map<string, TrustedIssuer> | undefined
   private sites = new Map<string, Site>()
 
   constructor(private readonly services: ServicesWith<'gate' | 'authenticator' | 'issuer' | 'approvals' | 'refusals'>) {
     const contracts = new ContractIssuer(services)
-    this.inline = new ReverseProxy(services.httpClient)
+    this.reverseProxy = new ReverseProxy(services.httpClient)
     this.endpoints = new Endpoints(services, contracts)
-    this.guard = new SiteHandler(services, contracts)
+    this.handler = new SiteHandler(services, contracts)
     const { config, log } = services
     for (const name of config.value.sites.keys()) {
       this.listeners.set(name, new Listener((req, res) => this.handle(name, req, res), log))
@@ -42,7 +64,7 @@ export class SiteDoor {
     config.watch((reloaded) => this.compile(reloaded))
   }
 
-  /** Gives each site's address. */
+  /** Starts to listen, and returns each site's address. A site is compiled once its address is known. */
   async listen(): Promise<Record<string, string>> {
     const config = this.services.config.value
     for (const [name, { listen, tls }] of config.sites) {
@@ -53,17 +75,17 @@ export class SiteDoor {
     return this.urls
   }
 
-  /** Lets uncharged requests finish, for at most `ms`. */
-  async drain(ms: number): Promise<void> {
-    await withTimeout(ms, Promise.all(this.guard.passing))
+  /** Lets uncharged requests finish, for at most `limitMs`. */
+  async drain(limitMs: number): Promise<void> {
+    await withTimeout(limitMs, Promise.all(this.handler.unchargedInFlight))
   }
 
   private compile(config: Config): void {
     const issuers = compileIssuers(config, this.issuers, this.services)
     const sites = new Map<string, Site>()
     for (const [name, site] of config.sites) {
-      const listening = this.urls[name]
-      if (listening !== undefined) sites.set(name, compileSite(name, site, listening, config.profiles, issuers))
+      const url = this.urls[name]
+      if (url !== undefined) sites.set(name, compileSite(name, site, url, config.profiles, issuers))
     }
     this.issuers = issuers
     this.sites = sites
@@ -72,24 +94,29 @@ export class SiteDoor {
   private handle(name: string, req: HttpRequest, res: HttpResponse): Promise<void> | void {
     const site = this.sites.get(name)
     if (site === undefined) return sendRefusal(res, new Refusal('not_found', 'This site is no longer served.'))
-    const { target } = req
-    const checked = isCheck(site, target)
-    if (!checked && isOwnPath(target)) return this.endpoints.handle(site, req, res)
-    if (site.config.forward_auth === undefined) return this.guard.handle(this.siteRequest(site, req, res), this.inline)
+    const isEdgeCheck = isCheck(site, req.target)
+    if (!isEdgeCheck && isOwnPath(req.target)) return this.endpoints.handle(site, req, res)
+    if (site.config.forward_auth === undefined) return this.handler.handle(this.siteRequest(site, req, res))
 
     // Traefik cannot restore the check's answer to a preflight, so its recipe sends preflights here.
-    if (!checked && isPreflight(req)) return answerPreflight(req, res)
-    if (!checked || !inRanges(this.clients.peer(req.connection).address, site.trusted)) {
+    if (!isEdgeCheck && isPreflight(req)) return answerPreflight(req, res)
+    if (!isEdgeCheck || !inRanges(this.clients.peer(req.connection).address, site.trustedProxies)) {
       const detail = `This port answers only ${CHECK_PATH}, and only to \`trusted_proxies\`.`
       return sendRefusal(res, new Refusal('forbidden', detail))
     }
-    const original = unwrap(site, req)
+    const original = originalRequest(site, req)
     if (original instanceof Refusal) return sendRefusal(res, original)
     const request = this.siteRequest(site, original, res)
-    if (!this.check.repeat(request)) return this.guard.handle(request, this.check)
+    if (!this.forwardAuth.repeatAnswer(request)) return this.handler.handle(request)
   }
 
   private siteRequest(site: Site, req: HttpRequest, res: HttpResponse): SiteRequest {
-    return { site, downstream: new DownstreamRequest(req, res), client: this.clients.of(req, site.trusted) }
+    const mode = site.config.forward_auth === undefined ? this.reverseProxy : this.forwardAuth
+    return {
+      site,
+      mode,
+      downstream: new DownstreamRequest(req, res),
+      client: this.clients.of(req, site.trustedProxies),
+    }
   }
 }

@@ -1,147 +1,127 @@
-// The life of a request at a site: open route, contract, implicit contract, or a refusal that says how to get one.
-
 import type { Caller } from '../../gate/authenticate.js'
 import type { Outcome } from '../../gate/draw.js'
 import type { PreparedRequest } from '../../gate/forwarder.js'
 import type { ServicesWith } from '../../gate/open.js'
-import type { RefusedRequest } from '../../gate/recording.js'
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { readPath } from '../../grants/scope/path.js'
 import { headerLines } from '../../http/headers.js'
 import { clip } from '../../redaction/redactor.js'
-import { describe } from '../../relay/describe.js'
+import { type Destination, describe } from '../../relay/describe.js'
 import type { ContractIssuer } from './admission/contracts.js'
-import { AnonymousAccess, anonymousRuleFor } from './auth/anonymous.js'
+import { AnonymousAccess, anonymousRuleFor, holdsContract } from './auth/anonymous.js'
 import { identifyBearer, presentedToken } from './auth/authenticate.js'
 import { identifyBot } from './auth/bot-auth.js'
 import { isPreflight, preflightsOurHeaders } from './cors.js'
-import type { PreparedSiteRequest, SiteCaller, SiteMode, SiteRequest } from './modes/mode.js'
+import type { PreparedSiteRequest, SiteRequest } from './modes/mode.js'
 import { RefusalThrottle } from './refusal-throttle.js'
 import { renderForSite } from './refusals.js'
 import type { Site } from './site.js'
 
-/** Of a stranger's `User-Agent`, in the ledger. */
-const MAX_USER_AGENT = 200
+/** How much of a refused stranger's `User-Agent` the ledger keeps. It is a round guess. */
+const MAX_USER_AGENT_LENGTH = 200
 
+/**
+ * Decides what becomes of a request at a site. An open route passes uncharged. Any other request goes through the gate,
+ * under its own contract or an anonymous one, or gets a refusal that says how to get a contract.
+ */
 export class SiteHandler {
-  private readonly visitors: AnonymousAccess
-  /** Two, so that a holder's own refusal does not queue behind a flood of strangers. */
-  private readonly brakes = { holders: new RefusalThrottle(), others: new RefusalThrottle() }
-  /** What is being forwarded past the gate, which therefore does not wait for it at shutdown. */
-  readonly passing = new Set<Promise<unknown>>()
+  private readonly anonymous: AnonymousAccess
+  /** Contract holders have a throttle of their own, so that their refusals do not queue behind a flood of strangers. */
+  private readonly throttles = { holders: new RefusalThrottle(), others: new RefusalThrottle() }
+  /** The requests that are being forwarded without a draw. The gate does not wait for these at shutdown. */
+  readonly unchargedInFlight = new Set<Promise<unknown>>()
 
   constructor(
     private readonly services: ServicesWith<'gate' | 'authenticator' | 'issuer' | 'refusals'>,
     private readonly contracts: ContractIssuer,
   ) {
-    this.visitors = new AnonymousAccess(services)
+    this.anonymous = new AnonymousAccess(services)
   }
 
-  async handle(request: SiteRequest, mode: SiteMode): Promise<void> {
-    const { site, downstream } = request
+  async handle(request: SiteRequest): Promise<void> {
+    const { services, contracts } = this
+    const { site, mode, downstream } = request
     const { req } = downstream
-    const operation = await operationOf(request)
-    if (operation instanceof Refusal) return this.refuse(request, mode, undefined, operation)
+    const to = destinationOf(site, req.target)
+    const operation = to instanceof Refusal ? to : await describe(downstream, to, site.classifier)
+    if (operation instanceof Refusal) return this.recordAndRefuse(request, undefined, operation)
 
-    const preflight = isPreflight(req)
-    if (preflight && preflightsOurHeaders(req)) return mode.preflight(request)
-    if (isOpen(site, operation)) return this.uncharged(request, mode)
+    if (isPreflight(req) && preflightsOurHeaders(req)) return mode.preflight(request)
+    if (isOpen(site, operation)) return this.forwardUncharged(request)
     if (site.config.mode === 'observe') operation.observed = true
 
     const token = presentedToken(req.headers)
-    const caller = await (token
-      ? identifyBearer(this.services, site, req, token)
-      : identifyBot(this.contracts, site, req))
-    if (caller instanceof Refusal) return this.refuse(request, mode, operation, caller)
-    if (caller === undefined) return this.withoutContract(request, mode, operation, preflight)
-    const party = { caller, contracted: true }
-    const result = await this.pass(request, mode, party, operation)
-    if (result instanceof Refusal) await this.answer(request, mode, withoutRenewal(result, caller), party)
+    const caller = await (token ? identifyBearer(services, site, req, token) : identifyBot(contracts, site, req))
+    if (caller instanceof Refusal) return this.recordAndRefuse(request, operation, caller)
+    if (caller === undefined) return this.handleAnonymous(request, operation)
+    const result = await this.pass(request, caller, operation)
+    if (result instanceof Refusal) await this.refuse(request, withoutRenewal(result, caller), caller)
   }
 
-  private async withoutContract(
-    request: SiteRequest,
-    mode: SiteMode,
-    operation: Operation,
-    preflight: boolean,
-  ): Promise<void> {
-    const { site, downstream, client } = request
+  private async handleAnonymous(request: SiteRequest, operation: Operation): Promise<void> {
+    const { site, mode, downstream, client } = request
+    // A browser takes a refused preflight for a broken site, whereas it can read the refusal of the request itself.
+    const mustNotRefuse = isPreflight(downstream.req)
     const rule = anonymousRuleFor(site.anonymousRules, client.address, downstream.req, operation)
     if (rule === undefined) {
-      if (preflight) return operation.observed ? this.uncharged(request, mode) : mode.preflight(request)
+      if (mustNotRefuse) return operation.observed ? this.forwardUncharged(request) : mode.preflight(request)
       const detail = 'This site asks for a contract; `admission` says how to get one.'
-      return this.refuse(request, mode, operation, new Refusal('no_grant', detail))
+      return this.recordAndRefuse(request, operation, new Refusal('no_grant', detail))
     }
-    const visitor = await this.visitors.admit(site.name, rule, client.address)
-    if (visitor instanceof Refusal) return this.answer(request, mode, visitor)
-    const party = { caller: visitor, contracted: false }
-    const result = await this.pass(request, mode, party, operation)
+    const caller = await this.anonymous.admit(site.name, rule, client.address)
+    if (caller instanceof Refusal) return this.refuse(request, caller)
+    const result = await this.pass(request, caller, operation)
     if (!(result instanceof Refusal)) return
-    // A browser takes a refused preflight for a broken site, whereas it can read the refusal of the request itself.
-    if (preflight && !operation.observed) return mode.preflight(request)
-    await this.answer(request, mode, this.visitors.asRateLimit(visitor, result), party)
+    if (mustNotRefuse && !operation.observed) return mode.preflight(request)
+    await this.refuse(request, this.anonymous.asRateLimit(caller, result), caller)
   }
 
-  private pass(
-    request: SiteRequest,
-    mode: SiteMode,
-    party: SiteCaller,
-    operation: Operation,
-  ): Promise<Refusal | Outcome> {
-    return this.services.gate.pass(party.caller, operation, {
-      cancellation: request.downstream.cancellation,
+  private pass(request: SiteRequest, caller: Caller, operation: Operation): Promise<Refusal | Outcome> {
+    const { mode, downstream } = request
+    return this.services.gate.pass(caller, operation, {
+      cancellation: downstream.cancellation,
       readArgs: () => mode.readArgs(request),
       // A site's request waits for nothing, so it needs no precheck.
       prepare: async () => {
-        const prepared = mode.prepare(request, party)
+        const prepared = mode.prepare(request, caller)
         return operation.observed ? observeOnly(prepared) : prepared
       },
     })
   }
 
-  private async uncharged(request: SiteRequest, mode: SiteMode, party?: SiteCaller): Promise<void> {
-    const passing = mode.prepare(request, party).forward(undefined)
-    this.passing.add(passing)
-    await passing.finally(() => this.passing.delete(passing))
+  private async forwardUncharged(request: SiteRequest, caller?: Caller): Promise<void> {
+    const forwarding = request.mode.prepare(request, caller).forward(undefined)
+    this.unchargedInFlight.add(forwarding)
+    await forwarding.finally(() => this.unchargedInFlight.delete(forwarding))
   }
 
-  /** For what is refused before it reaches the gate. */
-  private async refuse(
-    request: SiteRequest,
-    mode: SiteMode,
-    operation: Operation | undefined,
-    refusal: Refusal,
-  ): Promise<void> {
+  /** Refuses a request that never reached the gate, which records its own refusals. */
+  private async recordAndRefuse(request: SiteRequest, operation: Operation | undefined, why: Refusal): Promise<void> {
     const { site, downstream, client } = request
     const { method, target, headers } = downstream.req
     const observed = site.config.mode === 'observe' || undefined
-    const attempted: RefusedRequest = operation ?? { door: 'site', method, target, host: site.host, observed }
+    const attempted = operation ?? ({ door: 'site', method, target, host: site.host, observed } as const)
     const [userAgent] = headerLines(headers, 'user-agent')
-    const user_agent = userAgent && clip(this.services.redactor.text(userAgent), MAX_USER_AGENT)
-    await this.services.refusals.record(undefined, attempted, refusal, { address: client.text, user_agent })
-    await this.answer(request, mode, refusal)
+    const user_agent = userAgent && clip(this.services.redactor.text(userAgent), MAX_USER_AGENT_LENGTH)
+    await this.services.refusals.record(undefined, attempted, why, { address: client.text, user_agent })
+    await this.refuse(request, why)
   }
 
-  private async answer(request: SiteRequest, mode: SiteMode, refusal: Refusal, party?: SiteCaller): Promise<void> {
-    const { site, downstream } = request
-    const passable = downstream.intact && downstream.req.target.startsWith('/')
+  /** Sends a refusal. In `mode: observe` the request is forwarded instead, if it still can be. */
+  private async refuse(request: SiteRequest, why: Refusal, caller?: Caller): Promise<void> {
+    const { site, mode, downstream } = request
     if (downstream.gone) return
-    if (site.config.mode === 'observe' && passable) return this.uncharged(request, mode, party)
-    await this.brakes[party?.contracted ? 'holders' : 'others'].apply()
-    mode.refuse(request, renderForSite(request, refusal))
+    const canForward = downstream.isBodyIntact && downstream.req.target.startsWith('/')
+    if (site.config.mode === 'observe' && canForward) return this.forwardUncharged(request, caller)
+    await this.throttles[holdsContract(caller) ? 'holders' : 'others'].apply()
+    mode.refuse(request, renderForSite(request, why))
   }
 }
 
-function operationOf({ site, downstream }: SiteRequest): Promise<Operation | Refusal> {
-  const { target } = downstream.req
+function destinationOf({ host }: Site, target: string): Destination | Refusal {
   const path = readPath(target)
-  if (path instanceof Refusal) return Promise.resolve(path)
-  return describe(
-    downstream,
-    { door: 'site', address: { kind: 'paths', path }, target, host: site.host },
-    site.classifier,
-  )
+  return path instanceof Refusal ? path : { door: 'site', address: { kind: 'paths', path }, target, host }
 }
 
 /** A contract's holder has nowhere to ask for a renewal; only the site's operator can give one. */
@@ -151,13 +131,13 @@ function withoutRenewal(refusal: Refusal, { grant }: Caller): Refusal {
   return refusal.with({ detail, details: { next: 'stop' } })
 }
 
+/** Whether an operation is on a route that needs no contract. */
 export function isOpen({ open }: Site, operation: Operation): boolean {
-  return open.some(
-    ({ scope, anyClass }) => (anyClass || operation.class === 'read') && scope.covers(operation) === 'inside',
-  )
+  const isRead = operation.class === 'read'
+  return open.some(({ scope, anyClass }) => (anyClass || isRead) && scope.covers(operation) === 'inside')
 }
 
-/** In `mode: observe` nothing is cut. So a draw that meters bytes, and would hold them back, is kept from the relay. */
+/** In `mode: observe` nothing is aborted. A draw that meters bytes would hold them back, so the relay gets none. */
 function observeOnly(prepared: PreparedSiteRequest): PreparedRequest {
   return {
     forward: (draw) => prepared.forward(draw.entry.cost?.bytes === undefined ? draw : undefined),

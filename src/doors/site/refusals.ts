@@ -7,23 +7,20 @@ import { DPOP_ALGORITHMS } from './auth/dpop.js'
 import { CROSS_ORIGIN } from './cors.js'
 import type { SiteRequest } from './modes/mode.js'
 
+/** A longer target is left out of the challenge, or the header could overflow an edge's buffer. It is a round guess. */
 const MAX_TARGET_IN_CHALLENGE = 2048
 
-/** A refusal as a site gives it: readable from any page, and with a 401, how to get a contract. */
+/** Renders a refusal so that any page can read it. A 401 also says how to get a contract. */
 export function renderForSite(request: SiteRequest, refusal: Refusal): Rendered {
-  const { status, headers, body } = renderRefusal(refusal)
-  headers.push(...CROSS_ORIGIN)
-  if (status !== 401) return { status, headers, body }
-  const invited = `${JSON.stringify({ ...JSON.parse(body), admission: admissionInstructions(request.site) })}\n`
-  const challenged = withHeader(headers, 'www-authenticate', challenge(request, refusal))
-  return {
-    status,
-    headers: withHeader(challenged, 'content-length', String(Buffer.byteLength(invited))),
-    body: invited,
-  }
+  const rendered = renderRefusal(refusal)
+  rendered.headers.push(...CROSS_ORIGIN)
+  if (rendered.status !== 401) return rendered
+  const body = `${JSON.stringify({ ...JSON.parse(rendered.body), admission: admissionInstructions(request.site) })}\n`
+  const headers = withHeader(rendered.headers, 'www-authenticate', challenge(request, refusal))
+  return { status: 401, headers: withHeader(headers, 'content-length', String(Buffer.byteLength(body))), body }
 }
 
-/** RFC 6750, section 3; RFC 9449, section 7.1; RFC 9728, section 5.1. */
+/** The value of `WWW-Authenticate` (RFC 6750, section 3; RFC 9449, section 7.1; RFC 9728, section 5.1). */
 function challenge({ site, downstream }: SiteRequest, refusal: Refusal): string {
   const { target: sent, headers } = downstream.req
   const quotable = sent.replace(/["\\]/g, encodeURIComponent)

@@ -33,7 +33,7 @@ export interface Site {
   offers: Offer[]
   /** The entries of `issuers` that the offers name, then others for the same issuers, whose bars apply too. */
   trustedIssuers: TrustedIssuer[]
-  trusted: IpRange[]
+  trustedProxies: IpRange[]
 }
 
 /** Compiles the issuers. One that a reload has not changed keeps its keys, which may be the last good ones. */
@@ -87,6 +87,8 @@ export function compileSite(
     anonymousRules: config.anonymous.map((rule) => compileAnonymousRule(rule, profile(rule.profile), isReverseProxy)),
     offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), isReverseProxy)),
     trustedIssuers: [...new Set([...named, ...sameIssuers])],
-    trusted: (config.trusted_proxies ?? (isReverseProxy ? [] : LOOPBACK)).map((range) => ipaddr.parseCIDR(range)),
+    trustedProxies: (config.trusted_proxies ?? (isReverseProxy ? [] : LOOPBACK)).map((range) =>
+      ipaddr.parseCIDR(range),
+    ),
   }
 }

@@ -39,7 +39,7 @@ export async function checkForMarker(
   // A POST to a model quotes all that its agent has read, so for a POST only a marker from the same host counts.
   const replacesData = req.method === 'PUT' || req.method === 'PATCH'
   if (!replacesData && api.secrets === undefined) return undefined
-  const body = downstream.small ? await downstream.readBody() : undefined
+  const body = downstream.isBodySmall ? await downstream.readBody() : undefined
   if (body instanceof Refusal) return body
   const isMarked = [...head, body?.toString('latin1') ?? ''].some(holdsMarker)
   if (!isMarked && body !== undefined) return undefined

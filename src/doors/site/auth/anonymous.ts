@@ -60,6 +60,11 @@ export interface AnonymousCaller extends Caller {
   bucket: Bucket
 }
 
+/** Whether a caller has a contract of its own, and not the implicit one of an address prefix. */
+export function holdsContract(caller: Caller | undefined): boolean {
+  return caller !== undefined && !('bucket' in caller)
+}
+
 /** Buckets by site, rule and index. `seat` is the stored name. */
 const BUCKET_ROWS = new Table<Bucket>('seat')
 

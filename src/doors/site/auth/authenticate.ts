@@ -18,7 +18,7 @@ export interface PresentedToken {
 }
 
 /** Whether an `Authorization` header holds a Metegate token. Any other value is meant for the origin. */
-export function isOurs(authorization: string | undefined): boolean {
+export function isOurToken(authorization: string | undefined): boolean {
   return authorization !== undefined && OUR_TOKEN.test(authorization)
 }
 

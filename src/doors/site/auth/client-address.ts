@@ -24,11 +24,11 @@ export function parseAddress(text: string): IpAddress | undefined {
 export function clientAddress(
   peer: IpAddress,
   forwardedFor: string | undefined,
-  trusted: readonly IpRange[],
+  trustedProxies: readonly IpRange[],
 ): IpAddress {
   const hops = forwardedFor?.split(',') ?? []
   let client = peer
-  while (hops.length > 0 && inRanges(client, trusted)) {
+  while (hops.length > 0 && inRanges(client, trustedProxies)) {
     const hop = parseAddress(hops.pop()?.trim() ?? '')
     if (!hop) break
     client = hop
@@ -62,10 +62,10 @@ export class ClientAddresses {
     return peer
   }
 
-  of({ connection, headers }: HttpRequest, trusted: readonly IpRange[]): ClientAddress {
+  of({ connection, headers }: HttpRequest, trustedProxies: readonly IpRange[]): ClientAddress {
     const peer = this.peer(connection)
-    const forwardedFor = trusted.length === 0 ? undefined : headerIn(headers, 'x-forwarded-for')
-    return forwardedFor === undefined ? peer : clientAt(clientAddress(peer.address, forwardedFor, trusted))
+    const forwardedFor = trustedProxies.length === 0 ? undefined : headerIn(headers, 'x-forwarded-for')
+    return forwardedFor === undefined ? peer : clientAt(clientAddress(peer.address, forwardedFor, trustedProxies))
   }
 }
 

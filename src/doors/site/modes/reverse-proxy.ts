@@ -1,4 +1,5 @@
-// Metegate as the reverse proxy.
+import type { Caller } from '../../../gate/authenticate.js'
+import type { Lineage } from '../../../gate/lineage.js'
 import type { Args } from '../../../grants/operation.js'
 import type { Refusal } from '../../../grants/refusal.js'
 import type { HttpClient } from '../../../http/client/client.js'
@@ -6,17 +7,20 @@ import { PassThroughHandler, type ResponseHandler } from '../../../http/client/u
 import { endToEnd, type HeaderList, headerIn, without } from '../../../http/headers.js'
 import type { Rendered } from '../../../http/server/refusal-response.js'
 import { Relay } from '../../../relay/relay.js'
-import { isOurs } from '../auth/authenticate.js'
+import { holdsContract } from '../auth/anonymous.js'
+import { isOurToken } from '../auth/authenticate.js'
 import { answerPreflight } from '../cors.js'
-import { IdentityHeaders } from './identity-headers.js'
-import type { PreparedSiteRequest, SiteCaller, SiteMode, SiteRequest } from './mode.js'
+import { identityHeaders, type PreparedSiteRequest, type SiteMode, type SiteRequest } from './mode.js'
 
-/** What only we may tell the origin. Some frameworks read an underscore or a dot in a name as a hyphen. */
-const OURS_TO_SAY = /^(metegate[-_.]|x[-_.](forwarded[-_.]|real[-_.]ip$|(original|rewrite)[-_.]url$)|forwarded$)/
+/** The headers that only we may send the origin. Some frameworks read an underscore or a dot in a name as a hyphen. */
+const RESERVED_HEADER = /^(metegate[-_.]|x[-_.](forwarded[-_.]|real[-_.]ip$|(original|rewrite)[-_.]url$)|forwarded$)/
+/** The directives of `Cache-Control` that speak to shared caches. */
 const SHARED_DIRECTIVE = /(^|,)\s*(public|private|s-maxage)\s*(=\s*("[^"]*"|[^,]*))?\s*(?=,|$)/gi
 
+/** Forwards a site's requests to its origin server, with the caller's identity in place of its token. */
 export class ReverseProxy implements SiteMode {
-  private readonly naming = new IdentityHeaders()
+  /** Each grant's identity headers, which are the same for all of its requests. */
+  private readonly identities = new WeakMap<Lineage, HeaderList>()
 
   constructor(private readonly httpClient: HttpClient) {}
 
@@ -24,25 +28,20 @@ export class ReverseProxy implements SiteMode {
     return downstream.readArgs()
   }
 
-  prepare({ site, downstream, client }: SiteRequest, party?: SiteCaller): PreparedSiteRequest {
+  prepare({ site, downstream, client }: SiteRequest, caller?: Caller): PreparedSiteRequest {
     const { target: path, headers: sent } = downstream.req
-    const ourAuthorization = isOurs(headerIn(sent, 'authorization'))
-    const ourProof = party?.caller.token?.bound_to !== undefined
+    const hasOurToken = isOurToken(headerIn(sent, 'authorization'))
+    const hasOurProof = caller?.token?.bound_to !== undefined
     const headers = endToEnd(sent, (name) => {
-      if (name === 'authorization') return ourAuthorization
-      return name === 'dpop' ? ourProof : OURS_TO_SAY.test(name)
+      if (name === 'authorization') return hasOurToken
+      return name === 'dpop' ? hasOurProof : RESERVED_HEADER.test(name)
     })
     headers.push('host', site.originHost, 'x-forwarded-for', client.text)
     headers.push('x-forwarded-host', site.host, 'x-forwarded-proto', site.scheme)
-    if (party !== undefined) headers.push(...this.naming.of(party.caller.grant))
-    const through = party?.contracted ? privately : undefined
-    return new Relay(downstream, {
-      httpClient: this.httpClient,
-      origin: site.config.origin ?? '',
-      path,
-      headers,
-      wrapResponse: through,
-    })
+    if (caller !== undefined) headers.push(...this.identityOf(caller.grant))
+    const wrapResponse = holdsContract(caller) ? PrivateResponse.wrap : undefined
+    const origin = site.config.origin ?? ''
+    return new Relay(downstream, { httpClient: this.httpClient, origin, path, headers, wrapResponse })
   }
 
   refuse({ downstream }: SiteRequest, { status, headers, body }: Rendered): void {
@@ -52,27 +51,33 @@ export class ReverseProxy implements SiteMode {
   preflight({ downstream }: SiteRequest): void {
     answerPreflight(downstream.req, downstream.res)
   }
+
+  private identityOf(grant: Lineage): HeaderList {
+    const known = this.identities.get(grant)
+    if (known !== undefined) return known
+    const headers = without(identityHeaders(grant), (_name, value) => value === '')
+    this.identities.set(grant, headers)
+    return headers
+  }
 }
 
-function privately(reply: ResponseHandler): ResponseHandler {
-  return new PrivateReply(reply)
-}
+/**
+ * Marks a response as private. A cache in front of us must not give a contract's response to anyone else, nor to its
+ * holder without a draw.
+ */
+class PrivateResponse extends PassThroughHandler {
+  static readonly wrap = (next: ResponseHandler): ResponseHandler => new PrivateResponse(next)
 
-/** `Cache-Control`, and what makes a shared cache keep a reply whatever that says. */
-function steersCaches(name: string): boolean {
-  return name.endsWith('cache-control') || name === 'surrogate-control' || name === 'x-accel-expires'
-}
-
-function madePrivate(directives: string): string {
-  const rest = directives.replace(SHARED_DIRECTIVE, '').replace(/^[\s,]+/, '')
-  return rest === '' ? 'private' : `private, ${rest}`
-}
-
-/** A cache in front of us must not give a contract's reply to anyone else, nor to its holder without a draw. */
-class PrivateReply extends PassThroughHandler {
   override head(status: number, given: HeaderList): void {
-    const headers = without(given, steersCaches)
-    headers.push('cache-control', madePrivate(headerIn(given, 'cache-control') ?? ''))
+    const directives = headerIn(given, 'cache-control') ?? ''
+    const kept = directives.replace(SHARED_DIRECTIVE, '').replace(/^[\s,]+/, '')
+    const headers = without(given, controlsCaches)
+    headers.push('cache-control', kept === '' ? 'private' : `private, ${kept}`)
     this.next.head(status, headers)
   }
+}
+
+/** Whether a header is `Cache-Control`, or one that makes a shared cache keep a response whatever that says. */
+function controlsCaches(name: string): boolean {
+  return name.endsWith('cache-control') || name === 'surrogate-control' || name === 'x-accel-expires'
 }
