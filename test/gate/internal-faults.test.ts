@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { pino } from 'pino'
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest'
 import { CurrentConfig } from '#metegate/config/current'
 import { parseConfig } from '#metegate/config/load'
 import { ConfigSource } from '#metegate/config/source'
@@ -41,6 +41,11 @@ describe.each(STORES)('a damaged store, on %s', (store) => {
        INSERT INTO state (key, value) VALUES ('pool/pool', '{"window_end":0,"in_flight":0}'), ('site-line/api:paced', '{}')`,
     )
     await gateway.start()
+  })
+
+  // After a step has thrown, SQLite refuses steps until the commit that was being synced is done.
+  beforeEach(async () => {
+    await eventually(() => gateway.issue('pace').catch(() => false))
   })
 
   afterAll(() => gateway.close().finally(() => origin.close()))
