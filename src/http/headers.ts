@@ -110,6 +110,12 @@ export function bearerToken(authorization: string | undefined): string | undefin
   return authorization?.slice(0, 7).toLowerCase() === 'bearer ' ? authorization.slice(7).trim() : undefined
 }
 
+/** The `USER:PASSWORD` of an `Authorization` value whose scheme is `Basic`. */
+export function basicCredentials(authorization: string | undefined): string | undefined {
+  if (authorization?.slice(0, 6).toLowerCase() !== 'basic ') return undefined
+  return Buffer.from(authorization.slice(6), 'base64').toString('latin1')
+}
+
 function latin1(part: string | Buffer | undefined): string {
   return typeof part === 'string' ? part : (part?.toString('latin1') ?? '')
 }

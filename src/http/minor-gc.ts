@@ -1,14 +1,15 @@
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
 
+/** How many bytes of one body pass between collections, which bounds its dead buffers. The value is a round guess. */
 const COLLECT_EVERY_BYTES = 4 * 2 ** 20
 
 setFlagsFromString('--expose-gc')
 const collect: (options: { type: 'minor' }) => void = runInNewContext('gc')
 
 /**
- * Each read from a socket is a new buffer outside the heap. A long body makes next to no garbage inside it, so V8 would
- * let some 70 MB of them pile up before it looked. Collecting the young generation now and then frees them.
+ * Each read from a socket is a new buffer outside the heap. A long body makes next to no garbage in the heap, so V8
+ * would let some 70 MB of such buffers pile up. Collecting the young generation now and then frees them.
  */
 export class MinorGcTrigger {
   private bytes = 0

@@ -4,16 +4,16 @@ const MIB = 2 ** 20
 export const SMALL_BYTES = 64 * 2 ** 10
 /** The most that one message counts for. It is the size of the largest that is read whole. */
 const MAX_MESSAGE_BYTES = 64 * MIB
-/** A message is read on only while it and the undelivered replies fit in this, which suits a heap of 512 MiB. */
+/** Reading goes on only while the message and all undelivered replies fit in this. It suits a heap of 512 MiB. */
 const UNDELIVERED_BYTES = 96 * MIB
-/** The messages that are read beside the leader share this, which lets several slow upstreams send at once. */
+/** The memory for messages that are read beside the leader (see `ReplyMemory`). It lets several slow upstreams send at once. */
 const FOLLOWER_BYTES = 32 * MIB
 /** Messages of up to this size may go past both limits by `RESERVE_BYTES`, so that large ones do not delay them. */
 const MEDIUM_BYTES = MIB
 const RESERVE_BYTES = 16 * MIB
 /** Notifications are copied to each client and cannot wait, so past this the client furthest behind is cut off. */
 const CEILING_BYTES = 256 * MIB
-/** Whoever keeps others waiting must move this many bytes in `STALL_SECONDS`, which any working link does. */
+/** A client or an upstream that keeps others waiting must move this much in `STALL_SECONDS`, as any working link does. */
 const PROGRESS_BYTES = 256 * 2 ** 10
 const STALL_SECONDS = 10
 
@@ -21,9 +21,9 @@ const STALL_SECONDS = 10
 export interface PendingMessage {
   /** Reports the message's size so far. False asks for no more to be read until `resume` is called. */
   grow(size: number, resume: () => void): boolean
-  /** As `grow`, for a caller that can wait. */
+  /** Like `grow`, but resolves when reading may go on. */
   reserve(size: number): Promise<void>
-  /** The message is complete, or will never be. */
+  /** Frees the message's memory, once it is complete or has failed. */
   release(): void
 }
 
@@ -36,19 +36,19 @@ export interface Undelivered {
   release(): void
 }
 
-/** What a reading or an undelivered reply counts for, and how well it is moving. */
+/** The bytes of one message that is being read, or of one client's undelivered replies, and how long they have stalled. */
 class MemoryAccount {
   bytes = 0
   stalledSeconds = 0
-  private movedBytes = 0
+  private progressBytes = 0
 
-  /** `cut` ends whatever holds the bytes. */
-  constructor(readonly cut: () => void) {}
+  /** `abort` ends whatever holds the bytes. */
+  constructor(readonly abort: () => void) {}
 
-  moved(bytes: number): void {
-    this.movedBytes += bytes
-    if (this.movedBytes < PROGRESS_BYTES) return
-    this.movedBytes = 0
+  noteProgress(bytes: number): void {
+    this.progressBytes += bytes
+    if (this.progressBytes < PROGRESS_BYTES) return
+    this.progressBytes = 0
     this.stalledSeconds = 0
   }
 }
@@ -58,21 +58,23 @@ class MemoryAccount {
  * When it is full, upstreams are read no further until clients have caught up.
  *
  * Messages that are half read could fill it and wait for each other for ever. So the first that does not fit becomes
- * the leader, which waits only for undelivered replies. Whoever stalls while the others wait for it is cut off.
+ * the leader, which waits only for undelivered replies. The other messages are followers. If the leader is waiting, a
+ * client that stalls is cut off. If only followers are waiting, a leader that stalls is cut off.
  */
 export class ReplyMemory {
   private readonly undeliveredAccounts = new Set<MemoryAccount>()
   private undeliveredBytes = 0
   private readingBytes = 0
+  /** The one message that may grow past `FOLLOWER_BYTES`. It stays the leader until it is released or aborted. */
   private leader: MemoryAccount | undefined
-  /** In the order in which they began to wait. */
+  /** The messages whose reading is paused, in the order in which they began to wait. */
   private readonly waiting = new Map<MemoryAccount, { size: number; resume: () => void }>()
-  private isWakeDue = false
+  private isWakeScheduled = false
   private stallTimer: NodeJS.Timeout | undefined
 
-  /** `cut` is called if the upstream stalls in the middle of a message while others wait for it. */
-  reading(cut: () => void): PendingMessage {
-    const account = new MemoryAccount(cut)
+  /** Starts to count an upstream's messages. `abort` is called if it stalls in the middle of one while others wait. */
+  reading(abort: () => void): PendingMessage {
+    const account = new MemoryAccount(abort)
     return {
       grow: (size, resume) => this.grow(account, size, resume),
       reserve: (size) => new Promise((resolve) => this.grow(account, size, resolve) && resolve()),
@@ -80,26 +82,26 @@ export class ReplyMemory {
     }
   }
 
-  /** `cut` is called if the client stalls while others wait for it. */
-  undelivered(cut: () => void): Undelivered {
-    const account = new MemoryAccount(cut)
+  /** Starts to count a client's undelivered replies. `abort` is called if the client stalls while others wait for it. */
+  undelivered(abort: () => void): Undelivered {
+    const account = new MemoryAccount(abort)
     return {
       add: (bytes) => this.add(account, bytes),
       remove: (bytes) => this.remove(account, bytes),
-      moved: (bytes) => account.moved(bytes),
+      moved: (bytes) => account.noteProgress(bytes),
       release: () => this.remove(account, account.bytes),
     }
   }
 
   /** Counts a message as undelivered until a promise settles. */
-  during<T>(promise: Promise<T>, bytes: number, cut: () => void): Promise<T> {
+  during<T>(promise: Promise<T>, bytes: number, abort: () => void): Promise<T> {
     if (bytes <= SMALL_BYTES) return promise
-    const message = this.undelivered(cut)
+    const message = this.undelivered(abort)
     message.add(bytes)
     return promise.finally(message.release)
   }
 
-  /** As `during`, for a wait that is the gateway's own and has its own time limit, so nobody is cut off for it. */
+  /** Like `during`, but never aborts. It is for a wait of the gateway's own, which has its own time limit. */
   pinned<T>(promise: Promise<T>, bytes: number): Promise<T> {
     if (bytes <= SMALL_BYTES) return promise
     this.undeliveredBytes += bytes
@@ -109,7 +111,7 @@ export class ReplyMemory {
     })
   }
 
-  /** Resolves when there is room for a reply that is made here. It must be counted within that turn of the loop. */
+  /** Resolves when a reply that the gateway makes will fit. The caller must count it in that turn of the event loop. */
   async roomFor(bytes: number): Promise<void> {
     if (bytes <= SMALL_BYTES) return
     const reading = this.reading(() => undefined)
@@ -122,7 +124,7 @@ export class ReplyMemory {
     const size = Math.min(bytes, MAX_MESSAGE_BYTES)
     if (this.admit(account, size)) return true
     this.waiting.set(account, { size, resume })
-    this.stallTimer ??= setInterval(() => this.cutStalled(), 1000).unref()
+    this.stallTimer ??= setInterval(() => this.abortStalled(), 1000).unref()
     return false
   }
 
@@ -131,7 +133,7 @@ export class ReplyMemory {
       this.leader ??= account
       if (!this.fits(account, size)) return false
     }
-    account.moved(size - account.bytes)
+    account.noteProgress(size - account.bytes)
     this.readingBytes += size - account.bytes
     account.bytes = size
     this.waiting.delete(account)
@@ -168,7 +170,7 @@ export class ReplyMemory {
     this.undeliveredBytes += bytes
     while (this.undeliveredBytes > CEILING_BYTES && this.undeliveredAccounts.size > 0) {
       const accounts = [...this.undeliveredAccounts]
-      this.cutOff(accounts.reduce((largest, other) => (other.bytes > largest.bytes ? other : largest)))
+      this.abortAccount(accounts.reduce((largest, other) => (other.bytes > largest.bytes ? other : largest)))
     }
   }
 
@@ -181,17 +183,17 @@ export class ReplyMemory {
     this.wakeSoon()
   }
 
-  private cutOff(account: MemoryAccount): void {
+  private abortAccount(account: MemoryAccount): void {
     this.remove(account, account.bytes)
-    account.cut()
+    account.abort()
   }
 
-  /** Waits a turn of the loop, by when a message that has been read is counted as undelivered. */
+  /** Resumes the messages that now fit. It waits a turn, by when a message that was just read counts as undelivered. */
   private wakeSoon(): void {
-    if (this.isWakeDue || this.waiting.size === 0) return
-    this.isWakeDue = true
+    if (this.isWakeScheduled || this.waiting.size === 0) return
+    this.isWakeScheduled = true
     setImmediate(() => {
-      this.isWakeDue = false
+      this.isWakeScheduled = false
       const admitted: (() => void)[] = []
       for (const [account, { size, resume }] of this.waiting) {
         if (this.admit(account, size)) admitted.push(resume)
@@ -200,18 +202,19 @@ export class ReplyMemory {
     })
   }
 
-  /** Counts ticks and not time, so that a pause of the gateway's own is held against nobody. */
-  private cutStalled(): void {
+  /** Runs each second. It counts its runs and not the time, so that a pause of the gateway is not taken for a stall. */
+  private abortStalled(): void {
     const { leader } = this
     if (this.waiting.size === 0) {
       clearInterval(this.stallTimer)
       this.stallTimer = undefined
     } else if (this.isLeaderWaiting) {
-      for (const account of this.undeliveredAccounts)
-        if (++account.stalledSeconds >= STALL_SECONDS) this.cutOff(account)
+      for (const account of this.undeliveredAccounts) {
+        if (++account.stalledSeconds >= STALL_SECONDS) this.abortAccount(account)
+      }
     } else if (leader !== undefined && ++leader.stalledSeconds >= STALL_SECONDS) {
       this.endReading(leader)
-      leader.cut()
+      leader.abort()
     }
   }
 }

@@ -5,7 +5,7 @@ import { TUNNEL_OPENED } from '../doors/egress/tunnel.js'
 import type { Caller } from '../gate/authenticate.js'
 import type { ServicesWith } from '../gate/open.js'
 import { Refusal } from '../grants/refusal.js'
-import { bearerToken, headerIn } from '../http/headers.js'
+import { basicCredentials, bearerToken, headerIn } from '../http/headers.js'
 import type { HttpConnection, HttpRequest, HttpResponse } from '../http/message.js'
 import type { Listener } from '../http/server/listener.js'
 import { sendRefusal } from '../http/server/refusal-response.js'
@@ -130,14 +130,14 @@ function unwrapOwnRoute(req: HttpRequest): HttpRequest | undefined {
   if (token === undefined) return undefined
   const [, port, target] = /^http:\/\/[^/]+:(\d+)(\/(?:v1|api|mcp)\b.*)$/s.exec(req.target) ?? []
   const isOwnPort =
-    Number(port) === req.connection.localPort || basicPair(proxyAuthorization(req))?.startsWith(`port${port}:`)
+    Number(port) === req.connection.localPort || basicCredentials(proxyAuthorization(req))?.startsWith(`port${port}:`)
   return target !== undefined && isOwnPort && token === proxyToken(req) ? { ...req, target } : undefined
 }
 
 /** The token is sent as `Bearer TOKEN`, or as a Basic password. `http://TOKEN@proxy` leaves it in the user's place. */
 function proxyToken(req: HttpRequest): string | undefined {
   const authorization = proxyAuthorization(req)
-  const pair = basicPair(authorization)
+  const pair = basicCredentials(authorization)
   if (pair === undefined) return bearerToken(authorization)
   const colon = pair.indexOf(':')
   return pair.slice(colon + 1) || pair.slice(0, colon) || undefined
@@ -145,10 +145,4 @@ function proxyToken(req: HttpRequest): string | undefined {
 
 function proxyAuthorization({ headers }: HttpRequest): string | undefined {
   return headerIn(headers, 'proxy-authorization')
-}
-
-/** The `USER:PASSWORD` of Basic credentials. */
-function basicPair(authorization: string | undefined): string | undefined {
-  if (authorization?.slice(0, 6).toLowerCase() !== 'basic ') return undefined
-  return Buffer.from(authorization.slice(6), 'base64').toString('latin1')
 }

@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module'
 import type { Host } from '../../hosts/host-config.js'
-import { type HeaderList, headerIn, withHeader, without } from '../../http/headers.js'
+import { basicCredentials, type HeaderList, headerIn, withHeader, without } from '../../http/headers.js'
 import { TRACE_FIELDS } from '../../http/trace.js'
 
 /** The product token by which a robots.txt addresses the gateway. */
@@ -39,7 +39,7 @@ export function withIdentity(
 ): HeaderList {
   const kept = without(headers, (name, value) => {
     if (TRACE_FIELDS.includes(name) || (isWebsite && CLIENT_IDENTITY_HEADER.test(name))) return true
-    return token !== undefined && decodeBasic(value).includes(token)
+    return token !== undefined && (basicCredentials(value) ?? value).includes(token)
   })
   const clientAgent = headerIn(kept, 'user-agent')
   return withHeader(
@@ -47,11 +47,6 @@ export function withIdentity(
     'user-agent',
     isWebsite || clientAgent === undefined ? ourAgent : `${clientAgent} ${ourAgent}`,
   )
-}
-
-/** Decodes Basic credentials, so that a token inside them is found. Any other value is returned as it is. */
-function decodeBasic(value: string): string {
-  return /^basic /i.test(value) ? Buffer.from(value.slice(6), 'base64').toString('latin1') : value
 }
 
 /** Whether a browser is loading a page, whose scripts it will run. */
