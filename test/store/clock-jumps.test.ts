@@ -48,8 +48,12 @@ async function openWorld(store, onTestFinished) {
   const gateway = await startNode()
   const call = async ({ token }, node = gateway) => (await node.send('/api/shop/items', { token })).code ?? 'ok'
   const answers = (grant, code, node?) => eventually(async () => (await call(grant, node)) === code)
+  // A commit that is under way at the moment of a jump may fail, so a refusal here only means "ask again".
   const dateIs = (offsetS) =>
-    eventually(async () => isNear((await gateway.issue('hour')).issued_at, offsetS * 1000) || setTimeout(200, false))
+    eventually(async () => {
+      const { json } = await gateway.admin('/v1/grants', { json: { profile: 'hour', agent: 'agent', task: 'task' } })
+      return isNear(json.issued_at, offsetS * 1000) || setTimeout(200, false)
+    })
   return { clock, gateway, startNode, call, answers, dateIs, location: { ...locationOf(gateway), ...config } }
 }
 
