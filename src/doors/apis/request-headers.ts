@@ -1,9 +1,8 @@
 // Decides which parts of an agent's request an API is sent: never a token of ours, and nothing that evades a check.
 import { tokenIn } from '../../gate/tokens.js'
 import { Refusal } from '../../grants/refusal.js'
-import { bearerToken, endToEnd, type HeaderList, headerIn } from '../../http/headers.js'
+import { basicCredentials, bearerToken, endToEnd, type HeaderList, headerIn } from '../../http/headers.js'
 import type { HttpRequest } from '../../http/message.js'
-import { decodeBasic } from '../../relay/redact/host-secrets.js'
 import type { UpstreamApi } from './registry.js'
 
 /** An agent's own key in one of these headers could make the API act for another account than ours. */
@@ -12,6 +11,8 @@ const KEY_HEADER = /^(authorization|(x-)?(goog-)?api-?key)$/
 const REROUTING_HEADER = /^x-((original|rewrite)-ur[li]|forwarded-(host|prefix|uri))$/
 /** These headers would bring a reply in a form in which a secret cannot be found. */
 const RECODING_HEADER = /^(accept-encoding|accept-charset|a-im|available-dictionary|sec-websocket-extensions|if-range)$/
+/** A token in a header's name has lost its case and its underscores by now, so `tokenIn` would not find it. */
+const TOKEN_IN_NAME = /mg[tuls]-[a-z\d-]{43}/
 const RANGE_HEADER = /^(?!content-).*range$/
 const CHARSET_PARAMETER = /;\s*charset\s*=[^;,]*/gi
 
@@ -19,7 +20,7 @@ const CHARSET_PARAMETER = /;\s*charset\s*=[^;,]*/gi
 export function tokenOf({ headers }: HttpRequest): string | undefined {
   const bearer = bearerToken(headerIn(headers, 'authorization'))
   if (bearer?.startsWith('mgt_')) return bearer
-  return headers.map((text) => tokenIn(decodedValue(text))).find((token) => token?.startsWith('mgt_')) ?? bearer
+  return headers.map(tokenInValue).find((token) => token?.startsWith('mgt_')) ?? bearer
 }
 
 /** Drops our tokens from the query, where some clients repeat their key. A token in the path is refused. */
@@ -55,7 +56,7 @@ export function headersFor(api: UpstreamApi, req: HttpRequest): HeaderList {
 
 function isWithheld({ hasCredentials, secrets }: UpstreamApi, method: string, name: string, value: string): boolean {
   if (hasCredentials && KEY_HEADER.test(name)) return true
-  if (tokenIn(decodedValue(value)) !== undefined || REROUTING_HEADER.test(name)) return true
+  if (tokenInValue(value) !== undefined || TOKEN_IN_NAME.test(name) || REROUTING_HEADER.test(name)) return true
   if (secrets === undefined) return false
   // A range of bytes could fetch a secret in halves. A range of items, by which some APIs page, may pass. So must a
   // range that says which part an upload writes.
@@ -63,7 +64,7 @@ function isWithheld({ hasCredentials, secrets }: UpstreamApi, method: string, na
   return RECODING_HEADER.test(name) || (!isUpload && RANGE_HEADER.test(name) && /bytes/i.test(value))
 }
 
-/** A header's value, decoded if it is a Basic credential, so that a token in it can be found. */
-function decodedValue(value: string): string {
-  return /^basic /i.test(value) ? decodeBasic(value) : value
+/** Finds a token in a header's value, even inside a Basic credential. */
+function tokenInValue(value: string): string | undefined {
+  return tokenIn(basicCredentials(value) ?? value)
 }

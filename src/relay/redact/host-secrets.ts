@@ -117,12 +117,7 @@ export function credentialsOf(url: string, headers: Record<string, string>, know
 
 /** The secret in a Basic header is the password, or the user's name for APIs that take their key there. */
 function secretInBasic(value: string): string {
-  const [user = '', ...rest] = decodeBasic(value).split(':')
+  const [user = '', ...rest] = Buffer.from(value.slice('basic '.length), 'base64').toString().split(':')
   const password = rest.join(':')
   return password.length < MIN_PASSWORD_LENGTH ? user : password
-}
-
-/** Decodes a Basic header's value to `user:password`. */
-export function decodeBasic(value: string): string {
-  return Buffer.from(value.slice('basic '.length), 'base64').toString()
 }

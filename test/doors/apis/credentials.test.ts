@@ -115,6 +115,12 @@ describe('the token', () => {
     })
   })
 
+  test("is not sent on as a header's name, whose case is lost", async () => {
+    const other = `mgt_${'Ab1'.repeat(14)}Q`
+    expect((await call(ok, { headers: { [token]: '1', [`x-${other}`]: '1' } })).status).toBe(200)
+    expect(Object.keys(seen().headers).join()).not.toContain('mgt_')
+  })
+
   test('is not sent on in the path', async () => {
     const before = origin.requests.length
     expect((await call(ok, {}, `/api/shop/bot${token}/x`)).code).toBe('invalid_request')
