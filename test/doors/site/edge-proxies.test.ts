@@ -77,7 +77,11 @@ beforeAll(async () => {
     )
   }
   const allow = { docs: { paths: ['/docs/'] }, edit: { class: 'write', paths: ['/docs/'] } }
-  gateway = await startSites({ sites, profiles: { member: { limits: { calls: 100 }, allow } } })
+  const anonymous = [{ profile: 'visitor', when: "headers.connection != 'upgrade'" }]
+  const open = { url: 'https://open.example.com', forward_auth: 'envoy', anonymous }
+  const visitor = { limits: { calls: 100 }, allow: { edit: { ...allow.edit, approve: 'none' }, docs: allow.docs } }
+  const profiles = { member: { limits: { calls: 100 }, allow }, visitor }
+  gateway = await startSites({ sites: { ...sites, open }, profiles })
 })
 afterAll(async () => {
   await gateway.close()
@@ -200,6 +204,12 @@ test("Envoy's way of asking is read, and no other", async () => {
   const headers = { 'x-forwarded-uri': '/docs/a', 'x-forwarded-method': 'GET' }
   expect((await site.send('/.metegate/check/admin', { token, headers })).code).toBe('out_of_scope')
   expect((await site.send('/.metegate/check/docs/a', { token, headers, method: 'PUT' })).code).toBe('out_of_scope')
+})
+
+test('a rule for visitors sees the Connection header that the edge took out of a handshake', async () => {
+  const check = (headers) => gateway.site('open').send('/.metegate/check/docs/live', { headers })
+  expect((await check({})).status).toBe(200)
+  expect((await check({ 'sec-websocket-key': 'dGhlIHNhbXBsZSBub25jZQ==' })).code).toBe('no_grant')
 })
 
 test('one request id is good for no more checks than nginx can make, and the check has one path', async () => {

@@ -12,7 +12,7 @@ import { Refusal } from '../../../grants/refusal.js'
 import { matchAllowance } from '../../../grants/scope/match.js'
 import { compileRule, type Rule } from '../../../grants/scope/rule.js'
 import { CompiledTerms, type Terms } from '../../../grants/terms.js'
-import { combinedHeaders, headerLines } from '../../../http/headers.js'
+import { combinedHeaders, headerLines, isWebSocketHandshake } from '../../../http/headers.js'
 import type { HttpRequest } from '../../../http/message.js'
 import { Table } from '../../../store/table.js'
 import { type IpAddress, type IpRange, inRanges, prefixOf } from './client-address.js'
@@ -96,9 +96,10 @@ export function anonymousRuleFor(
   const rule = rules.find(({ config, from, when }) => {
     if ((isAgent && !config.agents) || (from !== undefined && !inRanges(address, from))) return false
     if (when === undefined) return true
-    // An edge that asks for a check may leave `Upgrade` out of a handshake.
-    const upgrade = req.isWebSocket && { upgrade: 'websocket' }
-    const headers = { ...upgrade, ...Object.fromEntries(combinedHeaders(req.headers)) }
+    // An edge that asks for a check may take `Upgrade` and `Connection` out of a handshake, so they are put back.
+    const wasStripped = req.isWebSocket && !isWebSocketHandshake(req.method, req.headers)
+    const restored = wasStripped && { upgrade: 'websocket', connection: 'upgrade' }
+    const headers = { ...Object.fromEntries(combinedHeaders(req.headers)), ...restored }
     return when.test({ address: address.toString(), user_agent: userAgent, headers }) === true
   })
   return rule === undefined || matchAllowance(rule.terms, operation) instanceof Refusal ? undefined : rule
