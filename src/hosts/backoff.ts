@@ -77,11 +77,8 @@ export function afterRefusal(
   if (!isAnonymousRead) return { ...backoff, closedUrls }
   const next = { ...backoff, closedUrls, refusedInARow: backoff.refusedInARow + 1 }
   if (next.refusedInARow < (othersServed ? REFUSALS_THAT_CLOSE.othersServed : REFUSALS_THAT_CLOSE.alone)) return next
-  return closeHost(next, {
-    cause: 'refusals',
-    detail: `it refused ${next.refusedInARow} URLs in a row`,
-    at: refused.at,
-  })
+  const detail = `it refused ${next.refusedInARow} URLs in a row`
+  return closeHost(next, { cause: 'refusals', detail, at: refused.at })
 }
 
 /** Applies a 429, or a 503 with `Retry-After`, by holding the host. `jitter` is a random number from 0 to 1. */

@@ -105,9 +105,8 @@ export function ledgerNameOf({ name, base, host }: UpstreamApi, target: string):
 /** Where a request to an API leads. `target` is the path and query at the API's origin. */
 export function destinationAt(api: UpstreamApi, target: string): Destination | Refusal {
   const path = pathWithin(api, target)
-  return path instanceof Refusal
-    ? path
-    : { address: { kind: 'apis', api: api.name, path }, ...ledgerNameOf(api, target) }
+  if (path instanceof Refusal) return path
+  return { address: { kind: 'apis', api: api.name, path }, ...ledgerNameOf(api, target) }
 }
 
 /** Whether a target, as it is spelled, lies below the API's URL. Only `pathWithin` allows for `..` and escapes. */

@@ -112,11 +112,7 @@ export class SiteDoor {
 
   private siteRequest(site: Site, req: HttpRequest, res: HttpResponse): SiteRequest {
     const mode = site.config.forward_auth === undefined ? this.reverseProxy : this.forwardAuth
-    return {
-      site,
-      mode,
-      downstream: new DownstreamRequest(req, res),
-      client: this.clients.of(req, site.trustedProxies),
-    }
+    const client = this.clients.of(req, site.trustedProxies)
+    return { site, mode, downstream: new DownstreamRequest(req, res), client }
   }
 }

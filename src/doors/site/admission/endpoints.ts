@@ -133,12 +133,8 @@ export class Endpoints {
 
   /** The device authorization endpoint (RFC 8628) answers with a device code, even if no approval is needed. */
   private async authorizeDevice(site: Site, form: URLSearchParams): Promise<OAuthBody | OAuthError> {
-    const proposal = await readProposal(
-      this.services,
-      site,
-      form,
-      form.has('assertion') ? 'assertion' : 'subject_token',
-    )
+    const jwtField = form.has('assertion') ? 'assertion' : 'subject_token'
+    const proposal = await readProposal(this.services, site, form, jwtField)
     if (proposal instanceof OAuthError) return proposal
     const result = await this.contracts.issue(proposal.deal, proposal.vouching)
     if (result instanceof Refusal) return refusedContract(result, proposal)

@@ -54,10 +54,8 @@ export async function readProposal(
   }
   if (offered === 'disjoint') {
     const error = form.get('authorization_details') ? 'invalid_authorization_details' : 'invalid_scope'
-    return new OAuthError(
-      error,
-      new Refusal('out_of_scope', 'Nothing that was asked for is on offer to this workload.'),
-    )
+    const refusal = new Refusal('out_of_scope', 'Nothing that was asked for is on offer to this workload.')
+    return new OAuthError(error, refusal)
   }
   return { deal: offered.agreed, vouching: await attestWrites(services, offered), unacceptable }
 }
@@ -101,9 +99,8 @@ async function attestWrites(services: Services, offered: CounterOffer): Promise<
     if (compileRule(rule.policy).test(facts) === true) return { evidence: { rule: 'policy', ...rule } }
   } else {
     const input = { action: 'contract', profile, ...holder, ...facts }
-    const answer = (await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), services)).get(
-      'contract',
-    )
+    const answers = await askEngines([{ id: 'contract', url: rule.engine, input }], new Map(), services)
+    const answer = answers.get('contract')
     const engine = new URL(rule.engine).pathname
     if (answer?.allow) return { evidence: { rule: 'engine', engine, decision: answer.decision } }
   }
