@@ -8,14 +8,7 @@ import {
   refusalFor,
 } from '../grants/attestation/approval.js'
 import { type AttestationContext, AttestationResult, type Evidence } from '../grants/attestation/attestation.js'
-import {
-  allowanceExpiresAt,
-  type Grant,
-  type LineageAllowance,
-  lineageAllowance,
-  steppedDownFrom,
-  whyEnded,
-} from '../grants/grant.js'
+import { allowanceExpiresAt, type LineageAllowance, steppedDownFrom, usageOf, whyEnded } from '../grants/grant.js'
 import { checkMeters, type Meter, metersAlong } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
 import { outOfScope } from '../grants/scope/match.js'
@@ -27,7 +20,7 @@ import { addSharedMeters, attemptsKey, type MatchedRequest } from './match.js'
 /** What a draw will charge and use up, once the checks have found nothing in its way. */
 export interface DrawPlan {
   /** The matched allowance at each grant of the lineage, with its rows. */
-  links: LineageAllowance[]
+  lineage: LineageAllowance[]
   meters: Meter[]
   /** This is set if the call could need an approval, or an allowance needed more time. */
   attested?: Attested
@@ -61,39 +54,36 @@ export function isObstacle(result: unknown): result is Obstacle {
 
 /** Checks a matched request against the rows: status, then meters, then attestation. It changes nothing. */
 export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Obstacle {
-  const links = lineageAllowances(rows, matched)
-  if (links instanceof Refusal) return links
-  const meters = addSharedMeters(metersAlong(links), rows, matched.grant, matched.pool)
+  const lineage = lineageAllowances(rows, matched)
+  if (lineage instanceof Refusal) return lineage
+  const meters = addSharedMeters(metersAlong(lineage), rows, matched.grant, matched.pool)
   const shortage = checkMeters(meters, matched.cost, rows.now)
   if (shortage !== undefined) return shortage
-  const expired = links.filter((link) => rows.now >= allowanceExpiresAt(link))
-  if (expired.length === 0 && matched.approvalKey === undefined) return { links, meters }
-  const attested = checkAttestation(rows, matched, links, expired)
-  return isObstacle(attested) ? attested : { links, meters, attested }
+  const expired = lineage.filter((member) => rows.now >= allowanceExpiresAt(member))
+  if (expired.length === 0 && matched.approvalKey === undefined) return { lineage, meters }
+  const attested = checkAttestation(rows, matched, lineage, expired)
+  return isObstacle(attested) ? attested : { lineage, meters, attested }
 }
 
-/** Pairs the matched allowances with their rows. It refuses if any grant has ended, or has stepped down from its one. */
+/** Pairs the matched allowances with their rows. It refuses if any grant has ended, or has given up its allowance. */
 export function lineageAllowances(
   rows: Rows,
   matched: Pick<MatchedRequest, 'grant' | 'allowances' | 'operation'>,
 ): LineageAllowance[] | Refusal {
-  const links: LineageAllowance[] = []
+  const lineage: LineageAllowance[] = []
   let ended = false
   let steppedDown = false
   for (const { key, terms } of matched.grant.members) {
     const grant = rows.get(key)
-    const allowance = matched.allowances[links.length]
+    const allowance = matched.allowances[lineage.length]
     if (grant === undefined || allowance === undefined) return unknownToken()
     ended ||= grant.revoked !== undefined || rows.now >= grant.ends_at
     steppedDown ||= steppedDownFrom(grant, allowance)
-    links.push(lineageAllowance(grant, terms, allowance))
+    lineage.push({ grant, terms, allowance, usage: usageOf(grant, allowance.name) })
   }
-  const why = ended ? whyEnded(links.map(grantOf), rows.now) : undefined
-  return why ?? (steppedDown ? outOfScope(matched.operation) : links)
-}
-
-function grantOf(link: LineageAllowance): Grant {
-  return link.grant
+  if (!ended && !steppedDown) return lineage
+  const grants = lineage.map((member) => member.grant)
+  return whyEnded(grants, rows.now) ?? outOfScope(matched.operation)
 }
 
 /** Evaluates the rule of each renewal, adding what it still needs to `verdict`. */
@@ -102,10 +92,10 @@ export function evaluateRenewals(
   requested: [LineageAllowance, Renewal['action']][],
   context: AttestationContext,
 ): Renewal[] {
-  return requested.map(([link, action]) => {
-    const own = new AttestationResult().evaluate(action, link, context)
+  return requested.map(([member, action]) => {
+    const own = new AttestationResult().evaluate(action, member, context)
     verdict.merge(own)
-    return { grant: link.grant.id, allowance: link.allowance.name, action, evidence: own.evidence }
+    return { grant: member.grant.id, allowance: member.allowance.name, action, evidence: own.evidence }
   })
 }
 
@@ -113,11 +103,11 @@ export function evaluateRenewals(
 function checkAttestation(
   rows: Rows,
   matched: MatchedRequest,
-  links: LineageAllowance[],
+  lineage: LineageAllowance[],
   expired: LineageAllowance[],
 ): Attested | Obstacle {
   const verdict = new AttestationResult()
-  for (const link of links) verdict.evaluate('approve', link, matched)
+  for (const member of lineage) verdict.evaluate('approve', member, matched)
   const earlier =
     matched.digest === undefined ? undefined : rows.get(attemptsKey(matched.grant.root, matched.digest))?.at(-1)
   if (earlier?.state === 'running') verdict.requirePerson(`The same call is still running, as ${earlier.draw}.`)
@@ -127,7 +117,7 @@ function checkAttestation(
   const callNeedsApproval = verdict.needs.length > 0
   const renewals = evaluateRenewals(
     verdict,
-    expired.map((link) => [link, 'extend']),
+    expired.map((member) => [member, 'extend']),
     matched,
   )
   if (verdict.queries.length > 0) return new AttestationNeeded(verdict, renewals)

@@ -21,16 +21,16 @@ export interface DrawRecord {
 }
 
 /** Carries out a plan that `checkDraw` made in the same step. `shown` is the operation as the ledger may show it. */
-export function draw(
+export function writeDraw(
   tx: Tx,
   matched: MatchedRequest,
-  { links, meters, attested }: DrawPlan,
+  { lineage, meters, attested }: DrawPlan,
   shown: Pick<Entry, 'target' | 'args'>,
 ): DrawRecord {
   const { grant, operation, digest } = matched
   const cost = withFirstBlock(matched.cost, meters)
   for (const { quota, usage } of meters) charge(quota, usage, cost, tx.now)
-  saveMeters(tx, matched, links, meters)
+  saveMeters(tx, matched, lineage, meters)
   if (attested !== undefined) renew(tx, attested.renewals, attested.approval)
   if (attested?.approval !== undefined) consume(tx, attested.approval)
 
@@ -46,7 +46,7 @@ export function draw(
     task: grant.task,
     workload: grant.workload,
     door: operation.door,
-    allowance: links[0]?.allowance.name,
+    allowance: lineage[0]?.allowance.name,
     class: operation.class,
     operation: operation.method,
     target: shown.target,
@@ -54,7 +54,7 @@ export function draw(
     cost,
     remaining: remaining.remaining,
   }
-  addPlacement(entry, matched, links, meters)
+  addPlacement(entry, matched, lineage, meters)
   if (shown.args !== undefined) entry.args = shown.args
   if (attested !== undefined && attested.evidence.length > 0) entry.attestation = attested.evidence
   if (digest !== undefined) entry.digest = digest
@@ -77,26 +77,27 @@ export function topUp(
   withSpare: (meters: readonly Meter[]) => Amounts,
 ): Entry | Refusal {
   const { grant, operation, pool } = matched
-  const links = lineageAllowances(tx, matched)
-  if (links instanceof Refusal) return links
-  if (!tx.unsettled(id)) return new Refusal('store_unavailable', 'The request was settled while it was still running.')
-  const meters = addSharedMeters(metersAlong(links), tx, grant, pool)
+  const lineage = lineageAllowances(tx, matched)
+  if (lineage instanceof Refusal) return lineage
+  if (!tx.isUnsettled(id))
+    return new Refusal('store_unavailable', 'The request was settled while it was still running.')
+  const meters = addSharedMeters(metersAlong(lineage), tx, grant, pool)
   const refusal = checkTotals(meters, needed, tx.now)
   if (refusal !== undefined) return refusal
   const cost = withSpare(meters)
   for (const { usage } of meters) addAll(usage.used, cost)
-  saveMeters(tx, matched, links, meters)
-  const allowance = links[0]?.allowance.name
+  saveMeters(tx, matched, lineage, meters)
+  const allowance = lineage[0]?.allowance.name
   const entry = { ...entryFor('top_up', grant), door: operation.door, allowance, draw: id, cost }
-  addPlacement(entry, matched, links, meters)
+  addPlacement(entry, matched, lineage, meters)
   tx.record(entry)
   return entry
 }
 
-function saveMeters(tx: Tx, matched: MatchedRequest, links: LineageAllowance[], meters: Meter[]): void {
+function saveMeters(tx: Tx, matched: MatchedRequest, lineage: LineageAllowance[], meters: Meter[]): void {
   const { keys, poolKey, workloadKey } = matched.grant
   let index = 0
-  for (const { grant, allowance, usage } of links) {
+  for (const { grant, allowance, usage } of lineage) {
     grant.lines[allowance.name] = usage
     saveGrant(tx, grant, keys[index++])
   }
@@ -107,13 +108,13 @@ function saveMeters(tx: Tx, matched: MatchedRequest, links: LineageAllowance[], 
 }
 
 /** Adds to an entry every period and window that it counted in, so that balances follow from the ledger alone. */
-function addPlacement(entry: Entry, matched: MatchedRequest, links: LineageAllowance[], meters: Meter[]): void {
-  if (links[0]?.usage.period) entry.period = links[0].usage.period
-  if (links.length > 1) {
-    entry.via = links
+function addPlacement(entry: Entry, matched: MatchedRequest, lineage: LineageAllowance[], meters: Meter[]): void {
+  if (lineage[0]?.usage.period) entry.period = lineage[0].usage.period
+  if (lineage.length > 1) {
+    entry.via = lineage
       .slice(1)
       .map(({ grant, allowance, usage }): DrawnAllowance => [grant.id, allowance.name, usage.period])
   }
-  // Each grant of the lineage has two meters, and the pool's comes after them.
-  if (matched.pool !== undefined) entry.pool = [matched.grant.poolId, meters[links.length * 2]?.windowEnd ?? 0]
+  // Each grant of the lineage has two meters, its allowance's and its own, and the pool's meter comes after them.
+  if (matched.pool !== undefined) entry.pool = [matched.grant.poolId, meters[lineage.length * 2]?.windowEnd ?? 0]
 }

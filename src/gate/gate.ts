@@ -9,6 +9,7 @@
 //   forward   The door sends the request and answers the client.
 //   settle    Free the slot, return what was not used, and record the outcome.
 //
+// An attestation is the consent of a rule, a policy engine or a person. A slot is one unit of an `in_flight` limit.
 // Any step before forward can refuse. Every path, even that of a client that hangs up, leaves through one exit.
 import { Waiters } from '../async/waiters.js'
 import type { Operation } from '../grants/operation.js'
@@ -21,9 +22,8 @@ import type { Approvals } from './approvals/approvals.js'
 import { askEngines } from './approvals/policy-engine.js'
 import type { Authenticator, Caller } from './authenticate.js'
 import { AttestationNeeded, checkDraw, isObstacle, type Obstacle } from './check.js'
-import type { Outcome } from './draw.js'
-import { Draw } from './draw.js'
-import { draw } from './draw-step.js'
+import { Draw, type Outcome } from './draw.js'
+import { writeDraw } from './draw-step.js'
 import type { Forwarder, GateObserver, Precheck, PreparedRequest } from './forwarder.js'
 import type { GrantQueries } from './lifecycle/queries.js'
 import { ArgsNeeded, type MatchedRequest, matchOperation } from './match.js'
@@ -132,7 +132,7 @@ export class Gate {
     if (matched instanceof ArgsNeeded) throw new Error('a rule lacks arguments that have been read')
     if (matched instanceof Refusal) return refused(matched)
 
-    let attempt = await this.tryDraw(request, matched)
+    let attempt = await this.prepareAndDraw(request, matched)
     const waitingSince = performance.now()
     for (;;) {
       switch (attempt.kind) {
@@ -165,7 +165,7 @@ export class Gate {
   }
 
   /** Has the door prepare the request, and draws it. Unless it is drawn, whatever the door took is released. */
-  private async tryDraw(
+  private async prepareAndDraw(
     { forwarder, active }: GateRequest,
     matched: MatchedRequest,
     precheck = this.precheckOf(matched),
@@ -194,10 +194,10 @@ export class Gate {
 
   /** Makes the precheck of one attempt. It reads the store when it is first called, and the draw checks all again. */
   private precheckOf(matched: MatchedRequest): Precheck {
-    let verdict: Promise<Obstacle | undefined> | undefined
+    let obstacle: Promise<Obstacle | undefined> | undefined
     return () => {
-      verdict ??= this.findObstacle(matched)
-      return verdict
+      obstacle ??= this.findObstacle(matched)
+      return obstacle
     }
   }
 
@@ -212,7 +212,7 @@ export class Gate {
     const shown = shownInLedger(redactor, matched.operation, recordsArgsOf(matched.allowances))
     return store.transact(matched.keys, (tx) => {
       const plan = checkDraw(tx, matched)
-      return isObstacle(plan) ? plan : new Draw(this.services, matched, active, draw(tx, matched, plan, shown))
+      return isObstacle(plan) ? plan : new Draw(this.services, matched, active, writeDraw(tx, matched, plan, shown))
     })
   }
 
@@ -242,7 +242,7 @@ export class Gate {
     if (forwarder.cancellation.cancelled) return cancelled(forwarder)
     const precheck = this.precheckOf(matched)
     const obstacle = await precheck()
-    return obstacle === undefined ? this.tryDraw(request, matched, precheck) : blockedBy(obstacle)
+    return obstacle === undefined ? this.prepareAndDraw(request, matched, precheck) : blockedBy(obstacle)
   }
 
   private settle(drawn: Draw, outcome: Outcome): void {

@@ -16,7 +16,7 @@ import type { Caller } from './authenticate.js'
 import type { Lineage } from './lineage.js'
 import { digestOf } from './tokens.js'
 
-/** A request that has been matched: all that a draw needs besides the rows. */
+/** A request that has been matched and priced: all that a draw needs besides the rows. */
 export interface MatchedRequest extends AttestationContext {
   readonly grant: Lineage
   readonly operation: Operation
@@ -60,11 +60,11 @@ export function matchOperation(
   if (allowances instanceof Refusal) return allowances
   if (allowances === 'needs_body' || (operation.args === undefined && allowances.some(needsArgs)))
     return new ArgsNeeded(allowances)
-  return matchRequest(caller.grant, operation, allowances, config)
+  return priceRequest(caller.grant, operation, allowances, config)
 }
 
-/** Works out what a draw needs from the allowances that have matched. The root's allowance sets the price. */
-export function matchRequest(
+/** Works out the cost and the rows' keys from the matched allowances. The root's allowance sets the price. */
+export function priceRequest(
   grant: Lineage,
   operation: Operation,
   allowances: Allowance[],

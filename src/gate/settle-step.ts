@@ -17,43 +17,44 @@ const ATTEMPT_MEMORY_MS = 90 * 86_400_000
 /**
  * The rows that settling a draw touches, in the order of `MatchedRequest.keys`: the lineage, the pool, the workload.
  */
-export function settleKeys(drawn: Entry): Key[] {
-  const keys: Key[] = allowancesDrawn(drawn).map(([grant]) => GRANTS.key(grant))
-  if (drawn.pool !== undefined) keys.push(POOLS.key(drawn.pool[0]))
-  if (drawn.workload !== undefined) keys.push(WORKLOADS.key(drawn.workload))
-  if (drawn.digest !== undefined) keys.push(attemptsKey(drawn.root ?? drawn.grant, drawn.digest))
+export function settleKeys(drawEntry: Entry): Key[] {
+  const keys: Key[] = allowancesDrawn(drawEntry).map(([grant]) => GRANTS.key(grant))
+  if (drawEntry.pool !== undefined) keys.push(POOLS.key(drawEntry.pool[0]))
+  if (drawEntry.workload !== undefined) keys.push(WORKLOADS.key(drawEntry.workload))
+  if (drawEntry.digest !== undefined) keys.push(attemptsKey(drawEntry.root ?? drawEntry.grant, drawEntry.digest))
   return keys
 }
 
-/** Frees a draw's slots, corrects its totals and records `entry`. A draw that has been settled is left alone. */
-export function settle(tx: Tx, drawn: Entry, entry: Entry, keys: readonly Key[]): void {
-  if (!tx.unsettled(entry.draw ?? '')) return
-  const changes = adjustments(drawn, entry)
+/** Frees a draw's slots, corrects its totals and records the settle's `entry`. A settled draw is left alone. */
+export function settle(tx: Tx, drawEntry: Entry, entry: Entry, keys: readonly Key[]): void {
+  if (!tx.isUnsettled(entry.draw ?? '')) return
+  const changes = adjustments(drawEntry, entry)
   let index = 0
   // The keys are in the order of `settleKeys`, so each one's type is known, and none needs to be built again.
   const nextKey = <V>(): Key<V> => keys[index++] as Key<V>
-  for (const [depth, [, allowance]] of allowancesDrawn(drawn).entries()) {
+  for (const [depth, [, allowance]] of allowancesDrawn(drawEntry).entries()) {
     const key = nextKey<Grant>()
     const grant = tx.get(key)
     const usage = grant?.lines[allowance]
     if (grant === undefined || usage === undefined) continue
     // A refill clears an allowance's totals, but not the grant's limits.
-    const inThisPeriod = changes.filter((change) => allowancesDrawn(drawn, change)[depth]?.[2] === usage.period)
-    release(grant.usage, changes)
-    release(usage, inThisPeriod)
+    const inThisPeriod = changes.filter((change) => allowancesDrawn(drawEntry, change)[depth]?.[2] === usage.period)
+    freeSlotAndCorrect(grant.usage, changes)
+    freeSlotAndCorrect(usage, inThisPeriod)
     saveGrant(tx, grant, key)
   }
-  if (drawn.pool !== undefined) releaseShared(tx, nextKey(), changes)
-  if (drawn.workload !== undefined) releaseShared(tx, nextKey(), changes)
-  if (drawn.digest !== undefined) endAttempt(tx, attemptsKey(drawn.root ?? drawn.grant, drawn.digest), entry)
+  if (drawEntry.pool !== undefined) settleSharedMeter(tx, nextKey(), changes)
+  if (drawEntry.workload !== undefined) settleSharedMeter(tx, nextKey(), changes)
+  if (drawEntry.digest !== undefined)
+    endAttempt(tx, attemptsKey(drawEntry.root ?? drawEntry.grant, drawEntry.digest), entry)
   tx.record(entry)
 }
 
 /** A `settle` entry of unknown outcome for the draw `id`. Recorded as it is, it leaves all that was reserved spent. */
-export function settleEntry(id: string, drawn: Entry): Entry {
-  const { grant, root, agent, task, workload, door, allowance, operation, target, host } = drawn
+export function settleEntry(id: string, drawEntry: Entry): Entry {
+  const { grant, root, agent, task, workload, door, allowance, operation, target, host } = drawEntry
   // The fields that are set later are named here, so that V8 gives every settle the same shape. Without this and the
-  // like in `draw`, the site door served 8% fewer requests on Node 20.
+  // like in `writeDraw`, the site door served 8% fewer requests on Node 20.
   return {
     time: undefined,
     event: 'settle',
@@ -64,7 +65,7 @@ export function settleEntry(id: string, drawn: Entry): Entry {
     workload,
     door,
     allowance,
-    class: drawn.class,
+    class: drawEntry.class,
     operation,
     target,
     host,
@@ -76,17 +77,17 @@ export function settleEntry(id: string, drawn: Entry): Entry {
   }
 }
 
-function release(usage: Usage, changes: readonly Reservation[]): void {
+function freeSlotAndCorrect(usage: Usage, changes: readonly Reservation[]): void {
   usage.in_flight--
   for (const { cost } of changes) addAll(usage.used, cost)
 }
 
 /** A pool takes only the changes to its current window. A workload has no window, and takes them all. */
-function releaseShared(tx: Tx, key: Key<Usage & Partial<PoolUsage>>, changes: readonly Reservation[]): void {
+function settleSharedMeter(tx: Tx, key: Key<Usage & Partial<PoolUsage>>, changes: readonly Reservation[]): void {
   const usage = tx.get(key)
   if (usage === undefined) return
   const { window_end } = usage
-  release(usage, window_end === undefined ? changes : changes.filter(({ pool }) => pool?.[1] === window_end))
+  freeSlotAndCorrect(usage, window_end === undefined ? changes : changes.filter(({ pool }) => pool?.[1] === window_end))
   tx.put(key, usage)
 }
 

@@ -20,7 +20,7 @@ export class Settler {
   /** The draws that a request of this process will settle. */
   readonly running = new IndexedSet<Draw>()
   /** Settles whose commit failed, by draw id. Another node may recover the draws first, so the oldest are evicted. */
-  private readonly unrecorded = new LRUCache<string, { drawn: Entry; entry: Entry }>({ max: MAX_UNRECORDED })
+  private readonly unrecorded = new LRUCache<string, { drawEntry: Entry; entry: Entry }>({ max: MAX_UNRECORDED })
 
   constructor(
     private readonly store: Store,
@@ -30,13 +30,13 @@ export class Settler {
   /** Starts the settle's commit without waiting for it, and gives the entry, unless the draw was settled before. */
   settle(draw: Draw, outcome: Outcome): Entry | undefined {
     if (!this.running.delete(draw)) return undefined
-    const { entry: drawn, matched } = draw
+    const { entry: drawEntry, matched } = draw
     const entry = draw.settlement(outcome)
     this.store
-      .transact(matched.keys, (tx) => settle(tx, drawn, entry, matched.keys), DEFERRED_COMMIT)
+      .transact(matched.keys, (tx) => settle(tx, drawEntry, entry, matched.keys), DEFERRED_COMMIT)
       .catch((error) => {
         logFault(this.log, error, 'a settle was not recorded')
-        this.unrecorded.set(draw.id, { drawn, entry })
+        this.unrecorded.set(draw.id, { drawEntry, entry })
       })
     return entry
   }
@@ -48,9 +48,10 @@ export class Settler {
     const running = new Set(this.running.all().map(({ id }) => id))
     const orphans = draws.filter(({ id }) => !running.has(id))
     const settling = orphans.map(async (found) => {
-      const { drawn, entry } = this.unrecorded.get(found.id) ?? { drawn: found, entry: settleEntry(found.id, found) }
-      const keys = settleKeys(drawn)
-      await chain.transact(keys, (tx) => settle(tx, drawn, entry, keys), { allowOnLowDisk: true })
+      const unrecorded = this.unrecorded.get(found.id)
+      const { drawEntry, entry } = unrecorded ?? { drawEntry: found, entry: settleEntry(found.id, found) }
+      const keys = settleKeys(drawEntry)
+      await chain.transact(keys, (tx) => settle(tx, drawEntry, entry, keys), { allowOnLowDisk: true })
       this.unrecorded.delete(found.id)
     })
     await Promise.all(settling)

@@ -91,10 +91,6 @@ export function usageOf(grant: Grant, allowance: string): AllowanceUsage {
   return grant.lines[allowance] ?? { period: 0, extensions: 0, since: grant.issued_at, strikes: 0, ...emptyUsage() }
 }
 
-export function lineageAllowance(grant: Grant, terms: CompiledTerms, allowance: Allowance): LineageAllowance {
-  return { grant, terms, allowance, usage: usageOf(grant, allowance.name) }
-}
-
 /** Gives an allowance more time or a fresh quota, and makes its record clean. The grant's own limits do not change. */
 export function renewAllowance(grant: Grant, name: string, action: 'extend' | 'refill', now: number): AllowanceUsage {
   const usage = { ...usageOf(grant, name), strikes: grant.strikes }
@@ -110,7 +106,8 @@ export function allowancesAlong(lineage: readonly LineageGrant[], name: string |
   const [member, ...ancestors] = lineage
   const allowance = name === undefined ? undefined : member?.terms.named(name)
   if (member === undefined || allowance === undefined) return []
-  return [lineageAllowance(member.grant, member.terms, allowance), ...allowancesAlong(ancestors, allowance.parent)]
+  const own = { grant: member.grant, terms: member.terms, allowance, usage: usageOf(member.grant, allowance.name) }
+  return [own, ...allowancesAlong(ancestors, allowance.parent)]
 }
 
 /** When the allowance's `ttl` runs out, or `Infinity` if it has none. */

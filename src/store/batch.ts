@@ -77,8 +77,8 @@ export class Batch implements Tx {
     return this.journal.append(dated, dateOf(this.now, this.corrections))
   }
 
-  unsettled(draw: string): boolean {
-    return this.journal.unsettled(draw)
+  isUnsettled(draw: string): boolean {
+    return this.journal.isUnsettled(draw)
   }
 
   /** Ends the batch: serialises its rows, and signs its entries as one block. */

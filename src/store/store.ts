@@ -27,7 +27,7 @@ export interface Tx extends Rows {
   /** Appends to the ledger, and gives the entry's id. */
   record(entry: Entry): string
   /** Whether this is a draw of this node's chain that has not been settled. */
-  unsettled(draw: string): boolean
+  isUnsettled(draw: string): boolean
 }
 
 export interface CommitOptions {

@@ -33,5 +33,5 @@ export const WORKLOADS = new Table<Usage>('workload')
 /** `brood` is the stored name of this table. */
 export const DESCENDANT_COUNTS = new Table<DescendantCounts>('brood')
 export const ATTEMPTS = new Table<Attempts>('attempts')
-/** An approval is keyed by its binding, which identifies the request that it is for. */
+/** An approval is keyed by its `binding`: a digest of the request that it is for, which `approvalKeyOf` makes. */
 export const APPROVALS = new Table<Approval>('approval')

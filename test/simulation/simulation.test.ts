@@ -31,7 +31,7 @@ test('the gate agrees with an independent model through issues, draws, approvals
 if (FULL_LOAD)
   test.each([
     ['an approval is not consumed', 'gate/draw-step.js', 'consume(tx, attested.approval)', 'undefined'],
-    ["ancestors' meters are skipped", 'gate/check.js', 'metersAlong(links)', 'metersAlong(links.slice(0, 1))'],
+    ["ancestors' meters are skipped", 'gate/check.js', 'metersAlong(lineage)', 'metersAlong(lineage.slice(0, 1))'],
     [
       'a meter forgets the call in hand',
       'grants/meters/meter.js',

@@ -7,12 +7,12 @@
  * - `forwarder.ts` takes a metered call through the gate. `classify.ts` gives a tool call its class.
  * - `upstream/` runs the servers: registry, pool, instance, connection, session, JSON-RPC client, transport.
  * - `protocol/` holds the specification's names and formats. `messages.ts` holds what the gateway says to a model.
- * - `scope.ts` is one caller's view of the servers, and `call.ts` has the types in which the two sides meet.
+ * - `endpoint-view.ts` is one caller's view of the servers, and `call.ts` has the types in which the two sides meet.
  *
  * The path of a `tools/call`: `McpDoor.handle` identifies the caller and parses the body. `LegacySide` or `ModernSide`
  * wraps the message in a `ClientRequest`. `McpMethods` finds the server and the class, and calls `passGate`. The gate
  * has `McpForwarder` start the server, draws, and has it send the call through a `ServerSession`. The reply returns
- * the same way, and leaves through a `ResponseWriter`.
+ * the same way, and leaves through a `ResponseWriter`. The gate settles the draw without making the reply wait.
  */
 import type { BuiltinTool } from '../../gate/builtin-tool.js'
 import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
@@ -25,15 +25,15 @@ import { sendRefusal } from '../../http/server/refusal-response.js'
 import { traceIn } from '../../http/trace.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
 import { LegacySide } from './downstream/legacy/side.js'
-import { isRequest, type JsonRpcMessage, readMessages, refusedCall, textOf } from './downstream/message.js'
+import { decodeUtf8, isRequest, type JsonRpcMessage, readMessages, recoverToolCall } from './downstream/message.js'
 import { sendModern } from './downstream/modern/request.js'
 import { ModernSide } from './downstream/modern/side.js'
 import { NotificationStreams } from './downstream/notification-stream.js'
 import { ResponseWriter } from './downstream/response-writer.js'
+import { EndpointView, type McpServices } from './endpoint-view.js'
 import { budgetTool, renewTool } from './methods/builtin-tools.js'
 import { McpMethods } from './methods/methods.js'
 import { LEGACY_VERSIONS, META } from './protocol/protocol.js'
-import { EndpointScope, type McpServices } from './scope.js'
 import { ServerRegistry } from './upstream/registry.js'
 import { transportResources } from './upstream/transport/transport.js'
 
@@ -51,9 +51,9 @@ export class McpDoor {
   constructor(
     private readonly services: McpServices,
     extraTools: BuiltinTool[],
-    private readonly memory: ReplyMemory,
+    private readonly replyMemory: ReplyMemory,
   ) {
-    this.registry = new ServerRegistry(services, transportResources(services.httpClient, memory))
+    this.registry = new ServerRegistry(services, transportResources(services.httpClient, replyMemory))
     const methods = new McpMethods([budgetTool(services, this.registry), renewTool(services), ...extraTools])
     const streams = new NotificationStreams()
     this.legacy = new LegacySide(methods, streams)
@@ -79,8 +79,8 @@ export class McpDoor {
     } else if (route === null || (serverName !== undefined && !this.registry.pools.has(serverName))) {
       refusal = new Refusal('not_found', 'There is no such MCP server.')
     } else {
-      const scope = new EndpointScope(this.services, caller, this.registry, serverName)
-      refusal = await (req.method === 'POST' ? this.post(scope, req, res) : this.getOrDelete(scope, req, res))
+      const view = new EndpointView(this.services, caller, this.registry, serverName)
+      refusal = await (req.method === 'POST' ? this.post(view, req, res) : this.getOrDelete(view, req, res))
     }
     if (refusal === undefined) return
     const attempted = { door: 'tools', method: req.method, target: serverName ?? 'mcp' } as const
@@ -92,64 +92,66 @@ export class McpDoor {
   }
 
   /** `GET` opens a legacy session's notification stream, and `DELETE` ends the session. */
-  private async getOrDelete(scope: EndpointScope, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
+  private async getOrDelete(view: EndpointView, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
     const id = headerIn(req.headers, 'mcp-session-id')
     if (id === undefined || (req.method !== 'GET' && req.method !== 'DELETE')) {
       res.writeHead(405, ['allow', 'POST']).end()
       return undefined
     }
-    const session = this.legacy.sessions.find(scope, id)
+    const session = this.legacy.sessions.find(view, id)
     if (session === undefined) return unknownSession()
     if (req.method === 'DELETE') {
       this.legacy.sessions.end(id, session)
       res.end()
       return undefined
     }
-    const refusal = await scope.checkGrant()
-    if (refusal === undefined) await this.legacy.openStream(scope, session, this.writer(scope, res))
+    const refusal = await view.checkGrant()
+    if (refusal === undefined) await this.legacy.openStream(view, session, this.newWriter(view, res))
     return refusal
   }
 
   /** Returns a refusal only if the HTTP request as a whole is refused. A refusal of one call is that call's reply. */
-  private async post(scope: EndpointScope, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
+  private async post(view: EndpointView, req: HttpRequest, res: HttpResponse): Promise<Refusal | undefined> {
     const downstream = new DownstreamRequest(req, res)
     const body = await downstream.readBody()
     if (body instanceof Refusal) return body
-    const text = textOf(body)
+    const text = decodeUtf8(body)
     if (text instanceof Refusal) return text
     const atCapacity = downstream.reserveMemory(text, memoryOfJson)
     if (atCapacity !== undefined) return atCapacity
     const parsed = readMessages(text)
     if (parsed instanceof Refusal) {
-      const call = refusedCall(text)
+      const call = recoverToolCall(text)
       if (call === undefined) return parsed
-      sendModern(this.writer(scope, res), call, await scope.refuse(call.method, parsed))
+      // The client's era is unknown here, and a legacy client accepts the modern form of a result too.
+      sendModern(this.newWriter(view, res), call, await view.refuse(call.method, parsed))
       return undefined
     }
 
     const isBatch = Array.isArray(parsed)
     const messages = isBatch ? parsed : [parsed]
     const requests = messages.filter(isRequest)
-    if (headerIn(req.headers, 'traceparent') !== undefined) for (const request of requests) copyTrace(req, request)
-    // The gate checks a tool call's grant, so that its model reads the refusal in a result. Notifications need no
-    // check.
-    const needsCheck = messages.some(({ id, method }) => id !== undefined && method !== 'tools/call')
-    const grantEnded = needsCheck ? await scope.checkGrant() : undefined
+    if (headerIn(req.headers, 'traceparent') !== undefined)
+      for (const request of requests) copyTraceToMeta(req, request)
+    // A grant that has ended is refused here, with an HTTP error. Tool calls are left to the gate, whose refusal is a
+    // result that the model reads. Notifications are never refused.
+    const mustCheckGrant = messages.some(({ id, method }) => id !== undefined && method !== 'tools/call')
+    const grantEnded = mustCheckGrant ? await view.checkGrant() : undefined
     if (grantEnded !== undefined) return grantEnded
 
     const [first] = requests
     if (messages.some((message) => isModern(message, req))) {
       if (isBatch) return new Refusal('invalid_request', 'Since 2025-06-18, MCP has no batches.')
-      if (first !== undefined) await this.modern.serve(scope, first, this.writer(scope, res))
+      if (first !== undefined) await this.modern.serve(view, first, this.newWriter(view, res))
     } else {
       const sessionId = first?.method === 'initialize' ? undefined : headerIn(req.headers, 'mcp-session-id')
-      const session = this.legacy.sessions.find(scope, sessionId)
+      const session = this.legacy.sessions.find(view, sessionId)
       if (session === undefined) return unknownSession()
-      for (const message of messages) this.legacy.receive(session, message)
+      for (const message of messages) this.legacy.handleUnlessRequest(session, message)
       if (first !== undefined) {
-        const writer = this.writer(scope, res, requests.length)
+        const writer = this.newWriter(view, res, requests.length)
         if (isBatch) writer.startStream()
-        const replies = requests.map((request) => this.legacy.serve(scope, session, request, writer))
+        const replies = requests.map((request) => this.legacy.serve(view, session, request, writer))
         await (isBatch ? Promise.all(replies) : replies[0])
       }
     }
@@ -157,9 +159,9 @@ export class McpDoor {
     return undefined
   }
 
-  private writer({ caller }: EndpointScope, res: HttpResponse, replyCount?: number): ResponseWriter {
+  private newWriter({ caller }: EndpointView, res: HttpResponse, replyCount?: number): ResponseWriter {
     const recorder = new MarkerRecorder(this.services, caller.grant, MCP_SOURCE, () => res.abort())
-    return new ResponseWriter(res, this.services.redactor, recorder, this.memory, replyCount)
+    return new ResponseWriter(res, this.services.redactor, recorder, this.replyMemory, replyCount)
   }
 }
 
@@ -168,7 +170,7 @@ function unknownSession(): Refusal {
 }
 
 /** A stdio server has no headers, so the trace context travels in `_meta`. One that the client put there is kept. */
-function copyTrace({ headers }: HttpRequest, { meta }: JsonRpcMessage): void {
+function copyTraceToMeta({ headers }: HttpRequest, { meta }: JsonRpcMessage): void {
   if (meta.has('traceparent')) return
   for (const [name, value] of traceIn((name) => headerIn(headers, name))) meta.set(name, JSON.stringify(value))
 }

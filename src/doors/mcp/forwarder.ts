@@ -7,7 +7,7 @@ import type { Args, Class } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { logFault } from '../../store/faults.js'
 import type { ClientRequest } from './downstream/client-request.js'
-import { addRemainingBudget, failureRefusal, unavailable } from './messages.js'
+import { aboutServer, addRemainingBudget, failureRefusal } from './messages.js'
 import type { Task, Tasks } from './methods/tasks.js'
 import type { Capabilities } from './protocol/capabilities.js'
 import { bodyOf, ERROR, errorReply, type JsonRpcReply } from './protocol/json-rpc.js'
@@ -20,6 +20,7 @@ import { type Failure, NOT_CALLED, type ReplyOrFailure } from './upstream/transp
 /** A request that draws on the grant. The gate judges the first three members, and the server gets the params. */
 export interface MeteredCall {
   target: string
+  /** A call that cannot be classified has a refusal here, which `passGate` records. */
   class: Class | Refusal
   args: Json
   server: McpServer
@@ -34,13 +35,13 @@ export interface MeteredCall {
  * Takes a call through the gate. Resolves as soon as the client can be answered, which for a task is before it settles.
  */
 export function passGate(request: ClientRequest, call: MeteredCall, tasks: Tasks): Promise<JsonRpcReply> {
-  const { scope, message } = request
+  const { view, message } = request
   const { target, class: callClass } = call
-  if (callClass instanceof Refusal) return scope.refuse(message.method, callClass, target)
+  if (callClass instanceof Refusal) return view.refuse(message.method, callClass, target)
   return new Promise((resolve, reject) => {
     new McpForwarder(request, call, tasks, resolve).run(callClass).catch((error) => {
       // The fault is logged here, because the rejection reaches nobody if the client already has its reply.
-      logFault(scope.services.log, error, 'a request failed')
+      logFault(view.services.log, error, 'a request failed')
       reject(error)
     })
   })
@@ -60,38 +61,40 @@ class McpForwarder implements Forwarder, PreparedRequest {
   /** This is kept apart from the cancellation's reason, since a task can be aborted after its client has left. */
   private abortedBy: Refusal | undefined
 
-  /** Only the first call of `reply` counts. */
+  /** `answerClient` resolves the promise of `passGate`, so only its first call counts. */
   constructor(
     private readonly request: ClientRequest,
     private readonly call: MeteredCall,
     private readonly tasks: Tasks,
-    private readonly reply: (reply: JsonRpcReply) => void,
+    private readonly answerClient: (reply: JsonRpcReply) => void,
   ) {
     this.cancellation = request.cancellation
-    this.hold(request.scope.findInstance(call.server, request.client))
+    this.setInstance(request.view.findInstance(call.server, request.client))
   }
 
   async run(callClass: Class): Promise<void> {
-    const { scope, message } = this.request
+    const { view, message } = this.request
     const { target, args } = this.call
     const address = { kind: 'tools', name: target } as const
     const operation = { door: 'tools', class: callClass, method: message.method, address, target, args } as const
     try {
-      const result = await scope.services.gate.pass(scope.caller, operation, this)
-      if (result instanceof Refusal) this.refuse(result)
-      else if (this.cancellation.cancelled) this.reply(errorReply(ERROR.internal, 'Cancelled.'))
+      const result = await view.services.gate.pass(view.caller, operation, this)
+      if (result instanceof Refusal) this.answerWithRefusal(result)
+      else if (this.cancellation.cancelled) this.answerClient(errorReply(ERROR.internal, 'Cancelled.'))
     } finally {
-      this.request.meter = undefined
-      this.hold(undefined)
+      this.request.countedAgainst = undefined
+      this.setInstance(undefined)
     }
   }
 
+  /** The gate never needs to call this, since the operation has its arguments from the start. */
   async readArgs(): Promise<Args> {
     return this.call.args
   }
 
   /**
-   * The server may go down while the request waits, so the session is found again before a draw uses up an approval.
+   * Starts the server if it is not ready, unless the precheck says that the draw would fail anyway. A server that
+   * cannot start therefore costs the grant nothing, and uses up no approval.
    */
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
     const session = this.readySession() ?? (await precheck()) ?? (await this.connect())
@@ -111,37 +114,39 @@ class McpForwarder implements Forwarder, PreparedRequest {
 
   async forward(draw: Draw): Promise<Outcome> {
     const { request, call } = this
-    request.meter = draw
+    request.countedAgainst = draw
     request.writer.remaining = draw.remaining
     const maySend = draw.countBytes(sizeOf(call.params) + sizeOf(request.meta))
-    if (maySend !== true && !(await maySend)) return this.fail(NOT_CALLED, draw)
+    // Awaiting a plain `true` would cost every call a turn of the microtask queue.
+    if (maySend !== true && !(await maySend)) return this.answerWithFailure(NOT_CALLED, draw)
 
     let reply = await this.send()
     // A request that provably never arrived, as when an HTTP server has forgotten its session, may be sent once more.
     if ('failure' in reply && reply.sent === 'no' && !this.session?.isOpen) reply = await this.send()
-    if ('failure' in reply) return this.fail(reply, draw)
+    if ('failure' in reply) return this.answerWithFailure(reply, draw)
 
     const mayReply = request.countBytes(sizeOf(bodyOf(reply)), draw)
     if (mayReply !== true && !(await mayReply)) {
-      this.refuse(this.abortedBy)
+      this.answerWithRefusal(this.abortedBy)
       return { sent: 'yes' }
     }
     // The reply to a subscription is shared by all who follow the resource, so nothing is added to it.
-    if (call.subscribe === undefined) call.server.restarts.addTo(reply, request.grant.id)
+    if (call.subscribe === undefined) call.server.restartNotices.addTo(reply, request.grant.id)
     if (call.subscribe === undefined && 'result' in reply) {
       this.task = this.session && this.tasks.register(request, call.server.name, this.session, reply.result, draw)
       addRemainingBudget(reply.result, draw)
     }
-    this.reply(reply)
+    this.answerClient(reply)
     if (this.abortedBy !== undefined) this.task?.cancel()
     const isError = 'error' in reply || reply.result.get('isError') === 'true'
+    // A reply that announces a task does not end the call. The draw is settled when the task ends.
     return this.task?.outcome ?? { sent: 'yes', result: isError ? 'error' : 'ok' }
   }
 
   /** The session is found once more, since the server may have gone down while the request waited for its draw. */
   private async send(): Promise<ReplyOrFailure> {
     const { request, cancellation } = this
-    const { scope, client, message, meta } = request
+    const { view, client, message, meta } = request
     const session = this.readySession() ?? (await cancellation.until(this.connect())) ?? NOT_CALLED
     if (!(session instanceof ServerSession)) return session
     this.session = session
@@ -152,55 +157,57 @@ class McpForwarder implements Forwarder, PreparedRequest {
     const { method } = message
     const { server, params, neededCapability, subscribe } = this.call
     if (cancellation.cancelled) return NOT_CALLED
-    if (neededCapability && scope.serverName === undefined && !neededCapability(session.serverInfo.capabilities)) {
-      this.reply(errorReply(ERROR.methodNotFound, unavailable(server.name, `does not offer ${method}`)))
+    if (neededCapability && view.serverName === undefined && !neededCapability(session.serverInfo.capabilities)) {
+      this.answerClient(errorReply(ERROR.methodNotFound, aboutServer(server.name, `does not offer ${method}`)))
       return NOT_CALLED
     }
     if (request.headersContradict?.(session.mirroredArguments(method, params))) {
-      this.reply(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
+      this.answerClient(errorReply(ERROR.headerMismatch, 'An Mcp-Param header differs from the body.'))
       return NOT_CALLED
     }
-    if (!session.isModernHttp) server.restarts.recordUse(request.grant.id, session.rpc.lifetime)
+    if (!session.isModernHttp) server.restartNotices.recordUse(request.grant.id, session.rpc.lifetime)
     return await (subscribe?.(session) ?? session.call({ method, params, meta, context: request, cancellation }))
   }
 
   /** The session, unless the server has yet to start, has crashed, may have hung, or was replaced by a reload. */
   private readySession(): ServerSession | undefined {
-    const { scope, client } = this.request
-    if (this.instance?.server !== scope.configured(this.call.server.name)) return undefined
+    const { view, client } = this.request
+    if (this.instance?.server !== view.configured(this.call.server.name)) return undefined
     return this.instance?.readySession(client)
   }
 
   /** Starts the server or connects to it, if need be. */
   private async connect(): Promise<ServerSession | Failure> {
-    const { scope, client } = this.request
+    const { view, client } = this.request
     if (this.cancellation.cancelled) return NOT_CALLED
-    const instance = scope.instance(this.call.server, client)
+    const instance = view.obtainInstance(this.call.server, client)
     if (!(instance instanceof ServerInstance)) return instance
-    this.hold(instance)
+    this.setInstance(instance)
     return instance.session(client)
   }
 
-  private hold(instance: ServerInstance | undefined): void {
+  /** Holds this instance, and releases the one that was held before. */
+  private setInstance(instance: ServerInstance | undefined): void {
     this.instance?.release()
     this.instance = instance
     instance?.hold()
   }
 
-  private fail(failure: Failure, draw: Draw): Outcome {
+  private answerWithFailure(failure: Failure, draw: Draw): Outcome {
     const { sent, status } = failure
     if (!this.cancellation.cancelled) {
       const refusal = failureRefusal(this.call.server.name, failure)
-      this.refuse(refusal)
+      this.answerWithRefusal(refusal)
       return { sent, status, code: refusal.code, result: 'error' }
     }
-    this.refuse(this.abortedBy)
+    this.answerWithRefusal(this.abortedBy)
     // A server may ignore a cancellation. Unless the call is a read, the ledger must say that nobody knows whether it
     // ran.
     return sent === 'maybe' && draw.matched.operation.class === 'read' ? { sent: 'yes', result: 'cut' } : { sent }
   }
 
-  private refuse(refusal: Refusal | undefined): void {
-    if (refusal !== undefined) this.reply(this.request.scope.refusalReply(this.request.message.method, refusal))
+  /** This records nothing. The ledger has the refusal from the gate, or gets its code in the settle. */
+  private answerWithRefusal(refusal: Refusal | undefined): void {
+    if (refusal !== undefined) this.answerClient(this.request.view.refusalReply(this.request.message.method, refusal))
   }
 }

@@ -13,8 +13,9 @@ export const INSTRUCTIONS =
   'These tools are metered by Metegate. Call metegate__budget before you plan a long job: it is free, and says ' +
   'what you may do and how much is left. If a call is refused, do as the refusal says, and do not look for a way round it.'
 
-export function unavailable(server: string, why: string): string {
-  return `The server ${server} ${why}.`
+/** Makes a whole sentence of a predicate such as `Failure.failure`. */
+export function aboutServer(server: string, predicate: string): string {
+  return `The server ${server} ${predicate}.`
 }
 
 /** What became of a failed call, by whether it was sent. */
@@ -27,7 +28,7 @@ const CONSEQUENCES = {
 export function failureRefusal(server: string, { failure, sent, atCapacity }: Failure): Refusal {
   return new Refusal(
     atCapacity ? 'overloaded' : 'upstream_failed',
-    `${unavailable(server, failure)} ${CONSEQUENCES[sent]}`,
+    `${aboutServer(server, failure)} ${CONSEQUENCES[sent]}`,
   )
 }
 
@@ -79,23 +80,19 @@ export function addRemainingBudget(result: RawJsonObject, { remaining: headroom,
   if (parts.length > 0) addNote(result, `Left on ${allowance}: ${parts.join(', ')}.`)
 }
 
-/** Tells a program that the server has lost the state that its earlier requests made. */
-export function addRestartMeta(result: RawJsonObject, server: string, reason: string): void {
-  addMeta(result, 'metegate/restarted', { server, reason })
-}
-
 /**
  * Tells a model that the server has lost its state. Returns false if the reply has no place for text that a model
  * reads.
  */
 export function addRestartText(reply: JsonRpcReply, server: string, reason: string): boolean {
-  const text = `${unavailable(server, reason)} What it held in memory from your earlier calls is gone: set up again what you need.`
+  const text = `${aboutServer(server, reason)} What it held in memory from your earlier calls is gone: set up again what you need.`
   if ('result' in reply) return addNote(reply.result, text)
   reply.error.set('message', JSON.stringify(`${stringOf(reply.error.get('message')) ?? ''}\n[Metegate] ${text}`))
   return true
 }
 
-function addMeta(result: RawJsonObject, key: string, value: object): void {
+/** Adds a member to a result's `_meta`, where a program reads it. */
+export function addMeta(result: RawJsonObject, key: string, value: object): void {
   result.set('_meta', objectText(fieldsOf(result.get('_meta')).set(key, JSON.stringify(value))))
 }
 

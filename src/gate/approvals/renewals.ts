@@ -82,13 +82,13 @@ function tryRenewal(
 ): RenewalAttempt {
   const ended = endedIn(tx, grant)
   if (ended !== undefined) return ended
-  const links = allowancesAlong(membersOf(tx, grant) ?? [], allowance)
-  if (links[0] === undefined || links.some((link) => steppedDownFrom(link.grant, link.allowance))) {
+  const lineage = allowancesAlong(membersOf(tx, grant) ?? [], allowance)
+  if (lineage[0] === undefined || lineage.some((member) => steppedDownFrom(member.grant, member.allowance))) {
     return new Refusal('invalid_request', `This grant has no allowance named ${JSON.stringify(allowance)}.`)
   }
 
   const verdict = new AttestationResult()
-  const renews = evaluateRenewals(verdict, renewalsNeeded(links[0], links, action, tx.now), { reason, answers })
+  const renews = evaluateRenewals(verdict, renewalsNeeded(lineage[0], lineage, action, tx.now), { reason, answers })
   if (verdict.queries.length > 0) return new AttestationNeeded(verdict, renews)
   const slot = approvalSlotOf(grant, allowance)
   const earlier = tx.get(APPROVALS.key(slot.binding))
@@ -101,7 +101,7 @@ function tryRenewal(
   }
 
   const { needs, notes } = verdict
-  const about = { allowance, class: links[0].allowance.class, reason, renews }
+  const about = { allowance, class: lineage[0].allowance.class, reason, renews }
   const asked = ask(tx, { kind: 'renewal', ...slot, needs, notes, ...askedBy(grant), ...about })
   if (asked instanceof Refusal || voter === undefined) return asked
   // If this voter's vote does not count, the approval stays open for someone whose vote does.
@@ -112,18 +112,18 @@ function tryRenewal(
 /** Lists what to renew. Time is extended wherever it has run out along the lineage, but only `own` is ever refilled. */
 function renewalsNeeded(
   own: LineageAllowance,
-  links: LineageAllowance[],
+  lineage: LineageAllowance[],
   action: Renewal['action'] | undefined,
   now: number,
 ): [LineageAllowance, Renewal['action']][] {
   // An allowance is extended early only in the second half of its time, or asking in a loop would fill the ledger.
   const extendsEarly = action === 'extend' && now >= own.usage.since + (own.allowance.ttl_ms ?? Infinity) / 2
-  const lapsed = links.filter((link) => now >= allowanceExpiresAt(link) || (extendsEarly && link === own))
+  const lapsed = lineage.filter((member) => now >= allowanceExpiresAt(member) || (extendsEarly && member === own))
   const { quota } = own.allowance
   const units = Object.keys(quota.totals)
   const isPartlyUsed = units.some((unit) => exceeds(own.usage.used[unit] ?? 0, 0))
   const isUsedUp = units.some((unit) => !exceeds(amountLeft(quota, own.usage, unit) ?? 1, 0))
   const wantsRefill = action === undefined ? lapsed.length === 0 || isUsedUp : action === 'refill'
-  const extensions = lapsed.map((link): [LineageAllowance, 'extend'] => [link, 'extend'])
+  const extensions = lapsed.map((member): [LineageAllowance, 'extend'] => [member, 'extend'])
   return wantsRefill && isPartlyUsed ? [...extensions, [own, 'refill']] : extensions
 }

@@ -51,8 +51,8 @@ export class GrantQueries {
   ): Promise<Refusal | undefined> {
     if (allowances === 'needs_body') return this.ended(grant)
     return this.services.store.view(grant.keys, (rows) => {
-      const links = lineageAllowances(rows, { grant, operation, allowances })
-      return links instanceof Refusal ? links : checkTotals(metersAlong(links), baseCost(operation), rows.now)
+      const lineage = lineageAllowances(rows, { grant, operation, allowances })
+      return lineage instanceof Refusal ? lineage : checkTotals(metersAlong(lineage), baseCost(operation), rows.now)
     })
   }
 

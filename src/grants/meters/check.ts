@@ -105,9 +105,9 @@ export function remainingOf(meters: readonly Meter[], now: number): Remaining {
 }
 
 /** The meters that a call draws on along a lineage: for each grant, its allowance and then its `limits`. */
-export function metersAlong(chain: readonly LineageAllowance[]): Meter[] {
+export function metersAlong(lineage: readonly LineageAllowance[]): Meter[] {
   const meters: Meter[] = []
-  for (const { grant, allowance, usage } of chain) {
+  for (const { grant, allowance, usage } of lineage) {
     meters.push({ kind: 'allow', quota: allowance.quota, usage, grant: grant.id, allowance: allowance.name })
     meters.push({ kind: 'limits', quota: grant.limits, usage: grant.usage, grant: grant.id, allowance: undefined })
   }

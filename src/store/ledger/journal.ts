@@ -52,7 +52,7 @@ export class Journal {
     return entryId(this.head.chain, this.nextSeq++)
   }
 
-  unsettled(draw: string): boolean {
+  isUnsettled(draw: string): boolean {
     const { chain, seq } = parseEntryId(draw)
     return chain === this.head.chain && this.indexer.open.has(seq)
   }

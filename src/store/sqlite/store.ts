@@ -250,6 +250,7 @@ export class SqliteStore implements Store {
       return
     }
     const { rows, block, segments } = batch.seal()
+    // These are the rows that the meter log may take, which spares writing each of them in place.
     const deferrable = new Set<string>()
     for (const [key, json] of rows) {
       const existed = this.cache.weigh(key, json)

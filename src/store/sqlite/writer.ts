@@ -55,8 +55,11 @@ function attempt(work: () => unknown): string | null {
   }
 }
 
-/** A commit that finds the disk full is rolled back whole, so it can be tried again with more room. */
-function commitOrShed(command: Commit & RowPlan): void {
+/**
+ * A commit that finds the disk full is rolled back whole, so it can be tried again with more room. The room comes from
+ * the ballast, which is disk space that the store holds in reserve.
+ */
+function commitMakingRoom(command: Commit & RowPlan): void {
   for (;;) {
     try {
       commit(command)
@@ -84,6 +87,6 @@ parentPort?.on('message', (command: WriterCommand) => {
     attempt(() => layBallast(stateDir))
     report()
   } else {
-    report(attempt(() => commitOrShed(command)))
+    report(attempt(() => commitMakingRoom(command)))
   }
 })

@@ -34,6 +34,6 @@ test('a server that waits for memory is not taken for hung, and its result arriv
   await sleep(SEVERAL_LOOKS_MS)
   unread.release()
   await verdict
-  expect(peer.closed).toBeUndefined()
+  expect(peer.closeReason).toBeUndefined()
   expect(((await large) as Untyped).result.get('content').length).toBeGreaterThan(2 * MIB)
 })

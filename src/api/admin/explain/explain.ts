@@ -5,7 +5,7 @@ import { scalar, section } from '../../../config/values.js'
 import { AttestationNeeded, checkDraw } from '../../../gate/check.js'
 import { newGrant } from '../../../gate/lifecycle/issue.js'
 import { type Lineage, lineageFrom } from '../../../gate/lineage.js'
-import { matchLineage, matchRequest } from '../../../gate/match.js'
+import { matchLineage, priceRequest } from '../../../gate/match.js'
 import type { ServicesWith } from '../../../gate/open.js'
 import { describeNeed } from '../../../grants/attestation/approval.js'
 import { JsonObject, readJson } from '../../../grants/json.js'
@@ -86,7 +86,7 @@ async function explain(
   const allowance = allowances[0]?.name
   const allowancePath = [...profile, 'allow', allowances.at(-1)?.name ?? '']
   reasons.push({ says: 'this is the first allowance that covers it', at: allowancePath })
-  const matched = matchRequest(grant, operation, allowances, config)
+  const matched = priceRequest(grant, operation, allowances, config)
   if (matched instanceof Refusal) {
     const cost = { says: 'it is priced here', at: [...allowancePath, 'cost'] }
     return { ...refused(matched), allowance, ...(matched.code === 'invalid_cost' ? because(cost) : known) }

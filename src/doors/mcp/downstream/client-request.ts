@@ -3,11 +3,11 @@ import type { Lineage } from '../../../gate/lineage.js'
 import { foldCase } from '../../../grants/json.js'
 import type { Refusal } from '../../../grants/refusal.js'
 import type { CallContext } from '../call.js'
+import type { EndpointView } from '../endpoint-view.js'
 import type { McpClientInfo } from '../protocol/capabilities.js'
 import { ERROR, errorReply, type JsonRpcReply, notificationText } from '../protocol/json-rpc.js'
 import { META, wantsLog } from '../protocol/protocol.js'
 import { type RawJsonObject, sizeOf, stringOf } from '../protocol/raw-json.js'
-import type { EndpointScope } from '../scope.js'
 import type { JsonRpcRequest } from './message.js'
 import type { ResponseWriter } from './response-writer.js'
 
@@ -29,18 +29,18 @@ export abstract class ClientRequest implements CallContext {
   /** Stops the work, either because the client has given up or because the gate has aborted the request. */
   readonly cancellation = new Cancellation<Refusal>()
   /** The draw or the task against which notifications, input requests and their responses are counted. */
-  meter: { countBytes(bytes: number): boolean | Promise<boolean> } | undefined
+  countedAgainst: { countBytes(bytes: number): boolean | Promise<boolean> } | undefined
   /** Whether the client has given up. */
   protected isAbandoned = false
   protected progressToken: string | undefined
 
   constructor(
-    readonly scope: EndpointScope,
+    readonly view: EndpointView,
     readonly client: McpClientInfo,
     readonly message: JsonRpcRequest,
     public writer: ResponseWriter,
   ) {
-    this.grant = scope.caller.grant
+    this.grant = view.caller.grant
     this.progressToken = message.meta.get('progressToken')
     for (const [key, value] of message.meta) {
       if (!HOP_META.has(key) && !HOP_META.has(foldCase(key))) this.meta.set(key, value)
@@ -60,7 +60,7 @@ export abstract class ClientRequest implements CallContext {
     const size = sizeOf(inputRequests)
     if (!(await this.countBytes(size))) return errorReply(ERROR.refused, OUT_OF_BYTES)
     const sending = this.sendInputRequests(inputRequests, cancellation)
-    const responses = await this.writer.memory.during(sending, size, () => this.cancel())
+    const responses = await this.writer.replyMemory.during(sending, size, () => this.cancel())
     if ('error' in responses || (await this.countBytes(sizeOf(responses.result)))) return responses
     return errorReply(ERROR.refused, OUT_OF_BYTES)
   }
@@ -77,7 +77,7 @@ export abstract class ClientRequest implements CallContext {
     const text = notificationText(method, params)
     const bytes = Buffer.byteLength(text)
     const counted = this.countBytes(bytes)
-    if (counted instanceof Promise) this.writer.hold(counted, bytes, () => this.writer.send(text))
+    if (counted instanceof Promise) this.writer.sendWhenAllowed(counted, bytes, () => this.writer.send(text))
     else if (counted) this.writer.send(text)
   }
 
@@ -90,8 +90,8 @@ export abstract class ClientRequest implements CallContext {
   /**
    * Counts a message's bytes, and says whether it may pass. Its memory stays reserved while that waits for the store.
    */
-  countBytes(bytes: number, meter = this.meter): boolean | Promise<boolean> {
-    const counted = meter?.countBytes(bytes) ?? true
-    return counted instanceof Promise ? this.writer.memory.pinned(counted, bytes) : counted
+  countBytes(bytes: number, countedAgainst = this.countedAgainst): boolean | Promise<boolean> {
+    const counted = countedAgainst?.countBytes(bytes) ?? true
+    return counted instanceof Promise ? this.writer.replyMemory.pinned(counted, bytes) : counted
   }
 }

@@ -31,7 +31,7 @@ const JUDGED_PARAMS = new Map(
   ['name', 'arguments', 'uri', 'ref', 'taskId', 'requestState', '_meta'].map((key) => [foldCase(key), key]),
 )
 
-export function textOf(body: Buffer): string | Refusal {
+export function decodeUtf8(body: Buffer): string | Refusal {
   try {
     return UTF8.decode(body)
   } catch {
@@ -50,7 +50,7 @@ export function readMessages(text: string): JsonRpcMessage | JsonRpcMessage[] | 
 }
 
 /** Recovers the id of a tool call that the strict reader refused, so that its model can be told why in a result. */
-export function refusedCall(text: string): Pick<JsonRpcRequest, 'id' | 'method'> | undefined {
+export function recoverToolCall(text: string): Pick<JsonRpcRequest, 'id' | 'method'> | undefined {
   try {
     const fields = fieldsOf(text.trim())
     const id = fields.get('id') ?? ''

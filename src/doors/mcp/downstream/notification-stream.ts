@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto'
 import { withTimeout } from '../../../async/cancellation.js'
 import type { Watcher } from '../call.js'
+import type { EndpointView } from '../endpoint-view.js'
 import { PerGrantCache } from '../per-grant-cache.js'
 import { LIST_CHANGES } from '../protocol/protocol.js'
 import { type RawJsonObject, sizeOf } from '../protocol/raw-json.js'
-import type { EndpointScope } from '../scope.js'
 import { ServerInstance } from '../upstream/instance.js'
 import type { ResponseWriter } from './response-writer.js'
 
@@ -12,6 +12,8 @@ import type { ResponseWriter } from './response-writer.js'
 const ATTACH_TIMEOUT_MS = 10_000
 /** These are the same as the bounds on legacy sessions, since each session has one stream. */
 const STREAM_BOUNDS = { total: 20_000, perGrant: 1024 }
+/** Limits the resources that one legacy session or one modern stream follows. It is a round guess. */
+export const MAX_SUBSCRIPTIONS = 100
 
 /** The resources to which a client has subscribed, by the name of their server. */
 export class SubscribedUris {
@@ -42,13 +44,13 @@ interface StreamClient extends Pick<Watcher, 'client' | 'requestInput'> {
   end(): void
 }
 
-/** One client's stream of what the servers in its scope send outside any call. */
+/** One client's stream of what the servers in its grant's scope send outside any call. */
 export class NotificationStream {
   /** The stream's watcher at each instance. */
   watchers = new Map<ServerInstance, Watcher>()
 
   constructor(
-    private readonly scope: EndpointScope,
+    private readonly view: EndpointView,
     readonly writer: ResponseWriter,
     readonly streamClient: StreamClient,
   ) {}
@@ -56,21 +58,21 @@ export class NotificationStream {
   /** Watches the servers that are in scope now. The old watchers leave afterwards, so that no subscription lapses. */
   async attach(): Promise<void> {
     if (!this.writer.isOpen) return
-    const { scope } = this
+    const { view } = this
     const { client, subscribed, requestInput: requestNow } = this.streamClient
     const requestInput: Watcher['requestInput'] =
       requestNow &&
       (async (inputRequests, cancellation) => {
-        await scope.services.activeRequests.paused
+        await view.services.activeRequests.paused
         return requestNow(inputRequests, cancellation)
       })
     const watchers = new Map<ServerInstance, Watcher>()
-    for (const server of scope.servers) {
+    for (const server of view.servers) {
       const uris = subscribed.at(server.name)
-      const instance = scope.instance(server, client, uris.size > 0 ? 'call' : 'listen')
+      const instance = view.obtainInstance(server, client, uris.size > 0 ? 'call' : 'listen')
       if (!(instance instanceof ServerInstance)) continue
       const notify = (method: string, params: RawJsonObject): void => this.notify(method, params, server.name)
-      watchers.set(instance, { grant: scope.caller.grant, client, uris, requestInput, notify })
+      watchers.set(instance, { grant: view.caller.grant, client, uris, requestInput, notify })
     }
     const attached = [...watchers].map(([instance, watcher]) => instance.watch(watcher))
     this.detach()
@@ -90,9 +92,9 @@ export class NotificationStream {
   private notify(method: string, params: RawJsonObject, server: string): void {
     const { writer } = this
     const send = (): void => this.streamClient.notify(method, params, server)
-    const stillOpen = this.scope.services.activeRequests.paused?.then(() => writer.isOpen)
+    const stillOpen = this.view.services.activeRequests.paused?.then(() => writer.isOpen)
     if (stillOpen === undefined) send()
-    else writer.hold(stillOpen, method.length + sizeOf(params), send)
+    else writer.sendWhenAllowed(stillOpen, method.length + sizeOf(params), send)
   }
 }
 
@@ -102,11 +104,11 @@ export class NotificationStream {
 export class NotificationStreams {
   private readonly streams = new PerGrantCache<NotificationStream>(STREAM_BOUNDS, (stream) => stream.streamClient.end())
 
-  open(scope: EndpointScope, writer: ResponseWriter, streamClient: StreamClient): NotificationStream {
-    const stream = new NotificationStream(scope, writer, streamClient)
+  open(view: EndpointView, writer: ResponseWriter, streamClient: StreamClient): NotificationStream {
+    const stream = new NotificationStream(view, writer, streamClient)
     const id = randomUUID()
-    this.streams.set(scope.grantId, id, stream)
-    const stopListening = scope.onGrantEnd(streamClient.end)
+    this.streams.set(view.caller.grant.id, id, stream)
+    const stopListening = view.onGrantEnd(streamClient.end)
     writer.onClose(() => {
       stopListening()
       stream.detach()

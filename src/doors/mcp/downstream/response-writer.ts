@@ -35,18 +35,21 @@ export class ResponseWriter {
   private readonly queue: SendQueue
   /** The bytes that replies have added to the queue. Replies are metered, so they do not count as falling behind. */
   private replyBytes = 0
-  /** The bytes of the notifications that wait in `hold`. */
+  /** The bytes of the notifications that wait in `sendWhenAllowed`. */
   private heldBytes = 0
 
-  /** The response ends after `repliesDue` replies. Only a batch has more than one. */
+  /**
+   * `markerRecorder` holds a message from which a secret was redacted until the store has recorded that, and passes any
+   * other at once. The response ends after `repliesDue` replies. Only a batch has more than one.
+   */
   constructor(
     private readonly response: HttpResponse,
     private readonly redactor: Redactor,
-    private readonly recorder: MarkerRecorder,
-    readonly memory: ReplyMemory,
+    private readonly markerRecorder: MarkerRecorder,
+    readonly replyMemory: ReplyMemory,
     private repliesDue = 1,
   ) {
-    this.queue = new SendQueue(response, memory)
+    this.queue = new SendQueue(response, replyMemory)
     const accept = headerIn(response.request.headers, 'accept') ?? ''
     this.acceptsEvents = accept.includes('text/event-stream')
     this.acceptsJson = !this.acceptsEvents || accept.includes('json') || accept.includes('*')
@@ -81,7 +84,7 @@ export class ResponseWriter {
   /** Sends a notification or an input request as an event. */
   send(message: string): void {
     const redacted = this.redact(message)
-    this.recorder.send(() => {
+    this.markerRecorder.send(() => {
       if (this.queue.bytes - this.replyBytes > MAX_UNREAD_BYTES) this.response.abort()
       else this.writeEvent(redacted)
     })
@@ -91,7 +94,7 @@ export class ResponseWriter {
    * Calls `send` if `mayPass` resolves to true. A client with too much held back is disconnected, as if it had fallen
    * behind.
    */
-  hold(mayPass: Promise<boolean>, bytes: number, send: () => void): void {
+  sendWhenAllowed(mayPass: Promise<boolean>, bytes: number, send: () => void): void {
     this.heldBytes += bytes
     if (this.heldBytes > MAX_UNREAD_BYTES) this.response.abort()
     void mayPass.then((passes) => {
@@ -104,16 +107,16 @@ export class ResponseWriter {
   reply(message: string | undefined, status = 200): void {
     if (!this.isOpen) return
     const redacted = message && this.redact(message)
-    this.recorder.send(() => this.writeReply(redacted, status))
+    this.markerRecorder.send(() => this.writeReply(redacted, status))
   }
 
   end(): void {
-    this.recorder.send(() => this.finish())
+    this.markerRecorder.send(() => this.finish())
   }
 
   private redact(message: string): string {
     const redacted = redactMessage(message, this.redactor)
-    if (redacted !== message) this.recorder.note()
+    if (redacted !== message) this.markerRecorder.note()
     return redacted
   }
 

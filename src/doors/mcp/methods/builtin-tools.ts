@@ -5,7 +5,7 @@ import type { BuiltinTool } from '../../../gate/builtin-tool.js'
 import type { AllowanceBudget, Budget, Headroom } from '../../../grants/budget.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { SCOPE_KINDS } from '../../../grants/scope/scope.js'
-import { EndpointScope, type McpServices } from '../scope.js'
+import { EndpointView, type McpServices } from '../endpoint-view.js'
 import type { ServerRegistry } from '../upstream/registry.js'
 
 /** Limits the reason for a renewal, which a person may have to read. It is a round guess. */
@@ -24,7 +24,7 @@ export function budgetTool(services: McpServices, registry: ServerRegistry): Bui
       const { grant } = caller
       const budget = await services.queries.budget(grant)
       if (budget === undefined) return unknownToken()
-      const { servers } = new EndpointScope(services, caller, registry, undefined)
+      const { servers } = new EndpointView(services, caller, registry, undefined)
       const faults = servers.flatMap(({ name }) => registry.pools.get(name)?.faults(grant.root) ?? [])
       return { text: describeBudget(budget, faults), structured: budget }
     },

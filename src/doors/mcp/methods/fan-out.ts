@@ -2,11 +2,11 @@
  * Asks all of a grant's servers at once, and merges what they say about themselves. None of this draws on the grant.
  */
 import { withTimeout } from '../../../async/cancellation.js'
-import { INSTRUCTIONS, unavailable } from '../messages.js'
+import type { EndpointView } from '../endpoint-view.js'
+import { aboutServer, INSTRUCTIONS } from '../messages.js'
 import type { Capabilities, McpClientInfo } from '../protocol/capabilities.js'
 import { ERROR, errorReply, type JsonRpcError } from '../protocol/json-rpc.js'
 import { OUR_INFO, TASKS_EXTENSION } from '../protocol/protocol.js'
-import type { EndpointScope } from '../scope.js'
 import type { ServerInfo } from '../upstream/handshake.js'
 import { ServerInstance } from '../upstream/instance.js'
 import type { McpServer } from '../upstream/server.js'
@@ -28,20 +28,20 @@ interface FanOutResult<T> {
 
 /** Calls `read` with a session of each server, and starts the servers that are not running. */
 export async function fanOut<T extends object>(
-  scope: EndpointScope,
+  view: EndpointView,
   client: McpClientInfo,
   read: (session: ServerSession) => T | Promise<T | Failure>,
-  servers = scope.servers,
+  servers = view.servers,
 ): Promise<FanOutResult<T>> {
   async function ask(server: McpServer): Promise<T | Failure> {
-    const instance = scope.instance(server, client)
+    const instance = view.obtainInstance(server, client)
     if (!(instance instanceof ServerInstance)) return instance
     instance.hold()
     const reading = instance
       .session(client)
       .then((session) => (session instanceof ServerSession ? read(session) : session))
       .finally(() => instance.release())
-    if (scope.serverName !== undefined) return reading
+    if (view.serverName !== undefined) return reading
     // The time counts from the server's start, so a server that hangs while starting delays only the first requests.
     const answer = await withTimeout(Math.max(SLOW_SERVER_TIMEOUT_MS - instance.startingForMs, 0), reading)
     if (answer !== undefined) return answer
@@ -54,8 +54,8 @@ export async function fanOut<T extends object>(
   for (const { server, answer } of answers) {
     if (isFailure(answer)) {
       result.missing[server.name] = answer.failure
-      if (server.name === scope.serverName)
-        result.error = errorReply(ERROR.internal, unavailable(server.name, answer.failure))
+      if (server.name === view.serverName)
+        result.error = errorReply(ERROR.internal, aboutServer(server.name, answer.failure))
     } else {
       result.found.push([server, answer])
     }
@@ -69,13 +69,13 @@ function isFailure(value: object): value is Failure {
 
 /** What an endpoint says about itself in either era's handshake. `info` is an `Implementation` object, as JSON text. */
 export async function describeEndpoint(
-  scope: EndpointScope,
+  view: EndpointView,
   client: McpClientInfo,
 ): Promise<{ capabilities: object; instructions: string | undefined; info: string } | JsonRpcError> {
-  const { found, error } = await fanOut(scope, client, (session) => session.serverInfo)
+  const { found, error } = await fanOut(view, client, (session) => session.serverInfo)
   const serverInfos = found.map(([, serverInfo]) => serverInfo)
   const tasks = taskCapabilities(serverInfos, client)
-  if (scope.serverName !== undefined) {
+  if (view.serverName !== undefined) {
     const { capabilities = {}, instructions, info = OUR_INFO } = serverInfos[0] ?? {}
     return error ?? { capabilities: { ...declaredCapabilities(capabilities), ...tasks }, instructions, info }
   }

@@ -26,26 +26,26 @@ export class MergedLists {
 
   /** `builtin` holds the entries of the gateway's own tools, as JSON text. */
   async list(request: ClientRequest, kind: ListKind, builtin: string[] = []): Promise<JsonRpcReply> {
-    const { scope, client, grant, message } = request
+    const { view, client, grant, message } = request
     const { capability } = LISTS[kind]
-    const callable = await scope.services.queries.callable(grant)
-    if (callable instanceof Refusal) return scope.refuse(message.method, callable)
-    let isOffered = scope.serverName === undefined || kind === 'tools'
-    const { found, missing, error } = await fanOut(scope, client, (session) => {
+    const callable = await view.services.queries.callable(grant)
+    if (callable instanceof Refusal) return view.refuse(message.method, callable)
+    let isOffered = view.serverName === undefined || kind === 'tools'
+    const { found, missing, error } = await fanOut(view, client, (session) => {
       isOffered ||= session.serverInfo.capabilities[capability] !== undefined
       return session.lists.read(kind, client)
     })
     if (error) return error
     if (!isOffered) return errorReply(ERROR.methodNotFound, `This server has no ${capability}.`)
 
-    const key = JSON.stringify([kind, client.era, scope.serverName, scope.caller.token?.classes, callable.key])
+    const key = JSON.stringify([kind, client.era, view.serverName, view.caller.token?.classes, callable.key])
     let merged = this.cache.get(key)
     if (merged === undefined || !isMadeFrom(merged, found)) {
       const sources = found.map(([{ classes }, { pages }]) => ({ classes, pages }))
       merged = { text: visibleEntries(request, kind, found, callable).join(','), sources }
       this.cache.set(key, merged)
     }
-    await request.writer.memory.roomFor(merged.text.length)
+    await request.writer.replyMemory.roomFor(merged.text.length)
     const entries = merged.text === '' ? builtin : [merged.text, ...builtin]
     const result: RawJsonObject = new Map([[kind, `[${entries.join(',')}]`]])
     if (Object.keys(missing).length > 0) result.set('_meta', JSON.stringify({ 'metegate/unavailable': missing }))
@@ -68,13 +68,13 @@ function isMadeFrom({ sources }: MergedList, found: [McpServer, Listing][]): boo
 
 /** The entries that the grant could use with at least some arguments, as JSON text. */
 function visibleEntries(
-  { scope, client }: ClientRequest,
+  { view, client }: ClientRequest,
   kind: ListKind,
   found: [McpServer, Listing][],
   callable: CallableScope,
 ): string[] {
-  const tokenClasses = scope.caller.token?.classes
-  const renamed = scope.serverName === undefined && LISTS[kind].namedBy === 'name'
+  const tokenClasses = view.caller.token?.classes
+  const renamed = view.serverName === undefined && LISTS[kind].namedBy === 'name'
   const entries = new Map<string, string>()
   for (const [server, listing] of found) {
     for (const [name, text] of listing.entries) {

@@ -35,12 +35,12 @@ export class McpMethods {
   }
 
   async handle(request: ClientRequest): Promise<JsonRpcReply> {
-    const { scope, client, message } = request
+    const { view, client, message } = request
     switch (message.method) {
       case 'tools/call':
         return this.callTool(request)
       case 'tools/list':
-        return this.lists.list(request, 'tools', scope.serverName === undefined ? this.builtinEntries(request) : [])
+        return this.lists.list(request, 'tools', view.serverName === undefined ? this.builtinEntries(request) : [])
       case 'prompts/list':
         return this.lists.list(request, 'prompts')
       case 'resources/list':
@@ -73,16 +73,16 @@ export class McpMethods {
     if (uri !== undefined && uri.length > MAX_SUBSCRIBED_URI_LENGTH) {
       return errorReply(ERROR.invalidParams, `A URI to follow has at most ${MAX_SUBSCRIBED_URI_LENGTH} characters.`)
     }
-    const found = await route(request, 'resources', fieldsFrom({ uri }))
-    if ('error' in found) return found
-    const { server, name } = found
+    const routed = await route(request, 'resources', fieldsFrom({ uri }))
+    if ('error' in routed) return routed
+    const { server, name } = routed
     const uris = subscribed.at(server.name)
     const wasSubscribed = uris.has(name)
-    const call = readCall(request, 'resources', found)
+    const call = readCall(request, 'resources', routed)
     call.neededCapability = ({ resources }) => resources?.subscribe
     call.subscribe = async (session) => {
       uris.add(name)
-      const instance = request.scope.findInstance(server, request.client)
+      const instance = request.view.findInstance(server, request.client)
       instance?.pruneSubscriptions()
       const reply = await request.cancellation.until(session.subscribe(name, request))
       if (reply === undefined) instance?.checkLiveness()
@@ -94,28 +94,29 @@ export class McpMethods {
   }
 
   private async callTool(request: ClientRequest): Promise<JsonRpcReply> {
-    const { scope, grant } = request
+    const { view, grant } = request
     const { params, parsedParams } = request.message
     const args = parsedParams.get('arguments') ?? new JsonObject()
     if (!(args instanceof JsonObject)) return errorReply(ERROR.invalidParams, "A tool's arguments are an object.")
-    const builtin = scope.serverName === undefined && this.builtinTools.get(stringOf(params.get('name')) ?? '')
+    const builtin = view.serverName === undefined && this.builtinTools.get(stringOf(params.get('name')) ?? '')
     if (builtin) return callBuiltin(request, builtin, args)
 
-    // Writing a redaction marker back could overwrite the secret that it stands for, so only a read may carry one.
+    // The redaction marker is the text that replaces a secret in a reply. Writing it back could overwrite that secret,
+    // so only a read may carry it.
     const hasMarker = holdsMarker(params.get('arguments') ?? '')
-    const markerRefusal = hasMarker ? await refusalOfMarker(scope.services.store, grant) : undefined
-    const found = await route(request, 'tools', params)
-    if ('error' in found) return found
-    const { server, name, subject } = found
+    const markerRefusal = hasMarker ? await refusalOfMarker(view.services.store, grant) : undefined
+    const routed = await route(request, 'tools', params)
+    if ('error' in routed) return routed
+    const { server, name } = routed
     const toolClass = server.classes.of(name, args)
-    const callClass = toolClass === 'read' ? toolClass : (markerRefusal ?? toolClass)
     const target = scopeName(server.name, 'tools', name)
-    return await passGate(request, { target, class: callClass, args, server, params: subject }, this.tasks)
+    if (markerRefusal !== undefined && toolClass !== 'read') return view.refuse('tools/call', markerRefusal, target)
+    return await passGate(request, { target, class: toolClass, args, server, params: routed.params }, this.tasks)
   }
 
   private async read(request: ClientRequest, kind: 'prompts' | 'resources'): Promise<JsonRpcReply> {
-    const found = await route(request, kind, request.message.params)
-    return 'error' in found ? found : passGate(request, readCall(request, kind, found), this.tasks)
+    const routed = await route(request, kind, request.message.params)
+    return 'error' in routed ? routed : passGate(request, readCall(request, kind, routed), this.tasks)
   }
 
   /** A completion is metered as a read of the prompt or the template that it is for. */
@@ -125,19 +126,19 @@ export class McpMethods {
     const isPrompt = stringOf(ref.get('type')) === 'ref/prompt'
     const kind = isPrompt ? 'prompts' : 'resources'
     // The reference is rebuilt, so that it names nothing but what the gate judges.
-    const subject = isPrompt
+    const judgedRef = isPrompt
       ? { type: 'ref/prompt', name: stringOf(ref.get('name')) }
       : { type: 'ref/resource', uri: stringOf(ref.get('uri')) }
-    const found = await route(request, kind, fieldsFrom(subject))
-    if ('error' in found) return found
-    const call = readCall(request, kind, found)
-    call.params = new Map(params).set('ref', objectText(found.subject))
+    const routed = await route(request, kind, fieldsFrom(judgedRef))
+    if ('error' in routed) return routed
+    const call = readCall(request, kind, routed)
+    call.params = new Map(params).set('ref', objectText(routed.params))
     call.neededCapability = ({ completions }) => completions
     return passGate(request, call, this.tasks)
   }
 
-  private builtinEntries({ scope }: ClientRequest): string[] {
-    const offered = [...this.builtinTools].filter(([, tool]) => tool.offered?.(scope.caller) ?? true)
+  private builtinEntries({ view }: ClientRequest): string[] {
+    const offered = [...this.builtinTools].filter(([, tool]) => tool.offered?.(view.caller) ?? true)
     return offered.map(([name, { description, inputSchema, annotations }]) =>
       JSON.stringify({ name, description, inputSchema, annotations }),
     )
@@ -145,8 +146,8 @@ export class McpMethods {
 }
 
 /** Describes the read of a prompt or a resource to the gate. */
-function readCall({ message }: ClientRequest, kind: 'prompts' | 'resources', found: CallRoute): MeteredCall {
-  const { server, name, subject } = found
+function readCall({ message }: ClientRequest, kind: 'prompts' | 'resources', routed: CallRoute): MeteredCall {
+  const { server, name, params } = routed
   const isAmbiguous = kind === 'resources' && mayEscapePrefix(name)
   const args = kind === 'prompts' ? message.parsedParams.get('arguments') : new JsonObject([['uri', name]])
   return {
@@ -154,24 +155,24 @@ function readCall({ message }: ClientRequest, kind: 'prompts' | 'resources', fou
     class: isAmbiguous ? new Refusal('ambiguous_request', 'The URI has a dot segment or stray white space.') : 'read',
     args: args ?? new JsonObject(),
     server,
-    params: subject,
+    params,
     neededCapability: (capabilities) => capabilities[kind],
   }
 }
 
 async function callBuiltin(request: ClientRequest, tool: BuiltinTool, args: JsonObject): Promise<JsonRpcReply> {
-  const answer = await tool.call(request.scope.caller, args, request.cancellation)
-  if (answer instanceof Refusal) return request.scope.refusalReply('tools/call', answer)
+  const answer = await tool.call(request.view.caller, args, request.cancellation)
+  if (answer instanceof Refusal) return request.view.refusalReply('tools/call', answer)
   const { text, structured, isError, draw } = answer
   const reply = resultReply({ content: [{ type: 'text', text }], structuredContent: structured, isError })
   if (draw !== undefined) addRemainingBudget(reply.result, draw)
   return reply
 }
 
-async function unknownMethod({ scope, message }: ClientRequest): Promise<JsonRpcReply> {
+async function unknownMethod({ view, message }: ClientRequest): Promise<JsonRpcReply> {
   // The code is not `out_of_scope`, because MCP hosts probe for methods, and that must not spoil an agent's record.
   const refusal = new Refusal('not_found', 'Metegate cannot classify this method, so it passes it to no server.')
-  await scope.refuse(message.method, refusal)
+  await view.refuse(message.method, refusal)
   const data = { 'metegate/refusal': refusal.toProblem() }
-  return errorReply(ERROR.methodNotFound, `Method not found. ${refusal.detail}`, data)
+  return errorReply(ERROR.methodNotFound, `Method not routed. ${refusal.detail}`, data)
 }

@@ -1,6 +1,6 @@
 import type { Draw, Outcome } from '../../../gate/draw.js'
 import type { ClientRequest } from '../downstream/client-request.js'
-import { unavailable } from '../messages.js'
+import { aboutServer } from '../messages.js'
 import { PerGrantCache } from '../per-grant-cache.js'
 import { checkInputRequests, type McpClientInfo } from '../protocol/capabilities.js'
 import { bodyOf, ERROR, errorReply, type JsonRpcReply } from '../protocol/json-rpc.js'
@@ -109,28 +109,28 @@ export class Tasks {
 
   /** Passes a request about one task to its server, and ends the task if the reply is its last. */
   async relay(request: ClientRequest): Promise<JsonRpcReply> {
-    const { scope, client, message, meta, cancellation } = request
+    const { view, client, message, meta, cancellation } = request
     const { method, params } = message
     const [task, other] = this.visibleTo(request).filter(({ id }) => id === stringOf(params.get('taskId')))
     if (task === undefined) return errorReply(ERROR.invalidParams, 'This grant has no task with that id.')
     if (other !== undefined) return errorReply(ERROR.invalidParams, 'Two servers have used that id. Ask at /mcp/NAME.')
     if (!(await task.countBytes(sizeOf(params) + sizeOf(meta)))) return errorReply(ERROR.refused, OUT_OF_BYTES)
 
-    request.meter = task
-    const stopListening = scope.onGrantEnd(() => cancellation.cancel())
+    request.countedAgainst = task
+    const stopListening = view.onGrantEnd(() => cancellation.cancel())
     const call = { method, params, meta, context: request, cancellation }
     const reply = await task.session.call(call).finally(stopListening)
-    if ('failure' in reply) return errorReply(ERROR.internal, unavailable(task.server, reply.failure))
+    if ('failure' in reply) return errorReply(ERROR.internal, aboutServer(task.server, reply.failure))
     if (!(await request.countBytes(sizeOf(bodyOf(reply)), task))) return errorReply(ERROR.refused, OUT_OF_BYTES)
     const outcome = finalOutcome(method, reply, client.era === 'modern')
     if (outcome !== undefined) task.end(outcome)
     return checkInputRequests(client, task.session.permitted, fieldsOf(bodyOf(reply).get('inputRequests'))) ?? reply
   }
 
-  private visibleTo({ scope, client, grant }: ClientRequest): Task[] {
+  private visibleTo({ view, client, grant }: ClientRequest): Task[] {
     return this.tasks
       .of(grant.id)
-      .filter(({ server }) => scope.serverName === undefined || scope.serverName === server)
+      .filter(({ server }) => view.serverName === undefined || view.serverName === server)
       .filter(({ session }) => session.isOpen && session.serverInfo.era === client.era)
   }
 }

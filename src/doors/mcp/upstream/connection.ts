@@ -61,7 +61,7 @@ export class ServerConnection {
       return session
     }
     this.rpc.close(session?.failure ?? `did not answer within ${START_TIMEOUT_MS / 1000} s of starting`)
-    return { failure: this.rpc.closed ?? '', sent: 'no' }
+    return { failure: this.rpc.closeReason ?? '', sent: 'no' }
   }
 
   private async negotiate(client: McpClientInfo): Promise<ServerSession | Failure> {
@@ -74,7 +74,7 @@ export class ServerConnection {
     const early = await (mayBeIgnored ? withTimeout(PROBE_TIMEOUT_MS, firstAttempt) : firstAttempt)
     const result =
       early instanceof ServerSession ? early : await this.handshake(isProbing ? 'legacy' : 'modern', client)
-    if (this.rpc.closed !== undefined) {
+    if (this.rpc.closeReason !== undefined) {
       // If the server dies without having been probed, then the probe was not what killed it earlier.
       probe.verdict = isProbing ? 'harmful' : undefined
     } else if (isProbing) {

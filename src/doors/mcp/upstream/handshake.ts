@@ -50,7 +50,7 @@ export async function initialize(
   const reply = await rpc.request({ method: 'initialize', params })
   if (!('result' in reply)) return asFailure('initialize', reply)
   const agreedVersion = stringOf(reply.result.get('protocolVersion')) ?? version
-  if (rpc.closed === undefined) rpc.transport.established?.(agreedVersion)
+  if (rpc.closeReason === undefined) rpc.transport.established?.(agreedVersion)
   await rpc.notify('notifications/initialized')
   return readServerInfo('legacy', reply.result, reply.result.get('serverInfo'))
 }

@@ -30,8 +30,8 @@ const RELIST_DELAY_MS = 250
 /**
  * The copy of a server that one tree of grants uses, or that all share. It outlives its processes, and so do its
  * watchers. It is in one of four states:
- * - Stopped (`stopped` is set): it has no slot in the pool, and requests fail. It begins here, and `stop` returns it
- *   here from any state. `admit` makes it startable.
+ * - Stopped (`stopReason` is set): it has no slot in the pool, and requests fail. It begins here, and `stop` returns it
+ *   here from any state. `takeSlot` makes it startable.
  * - Startable (no `connection`): the next request opens a connection, once the previous process has exited.
  * - Connected: the handshake is under way or done. If the connection closes by itself, the instance has crashed.
  * - Crashed (no `connection`, and `crash.count` is above zero): it is startable again from `crash.retryAtMs`.
@@ -42,12 +42,12 @@ export class ServerInstance {
   wasOmitted = false
   private connection: ServerConnection | undefined
   /** Why the instance may not run. This completes the sentence "The server ...". */
-  private stopped: string | undefined = 'has not been started'
+  private stopReason: string | undefined = 'has not been started'
   private crash = { reason: '', count: 0, retryAtMs: 0 }
   /** Resolves when the last process of this instance, and any process whose slot it took, has exited. */
   private previousExit: Promise<unknown> | undefined
   /** The client capabilities that legacy handshakes declare. The first legacy client fixes them. */
-  private declared: Capabilities | undefined
+  private declaredCapabilities: Capabilities | undefined
   /** The connection's newest session, and the client that caused it. The gateway's own requests use them. */
   private latest: { session: ServerSession; client: McpClientInfo } | undefined
   private holds = 0
@@ -79,8 +79,9 @@ export class ServerInstance {
   /** A legacy server learns a client's capabilities only once, so a client with more of them needs another instance. */
   canServe(client: McpClientInfo): boolean {
     const serverEra = this.connection?.sessions.get(client.era)?.serverInfo.era
-    if (this.declared === undefined || serverEra === 'modern') return true
-    return includesCapabilities(this.declared, relayedCapabilities(client.capabilities, this.server.settings, 'legacy'))
+    if (this.declaredCapabilities === undefined || serverEra === 'modern') return true
+    const needed = relayedCapabilities(client.capabilities, this.server.settings, 'legacy')
+    return includesCapabilities(this.declaredCapabilities, needed)
   }
 
   /** Keeps the instance from counting as idle until `release`. */
@@ -98,7 +99,7 @@ export class ServerInstance {
     return this.connection?.liveness.checking ? undefined : this.connection?.sessions.get(client.era)
   }
 
-  /** The session for this client. The server is started if need be, and a second time if the probe kills it. */
+  /** The session for this client. The server is started if need be, and again if `server/discover` kills it. */
   async session(client: McpClientInfo): Promise<ServerSession | Failure> {
     const { probe } = this.server
     const wasProbed = probe.isTriedFor(client)
@@ -127,7 +128,7 @@ export class ServerInstance {
   }
 
   notifyRootsChanged(): void {
-    if (this.declared?.roots) void this.connection?.rpc.notify('notifications/roots/list_changed')
+    if (this.declaredCapabilities?.roots) void this.connection?.rpc.notify('notifications/roots/list_changed')
   }
 
   /** Finds out whether a stdio server that left a request unanswered has hung. Requests wait until that is known. */
@@ -139,8 +140,8 @@ export class ServerInstance {
   /**
    * Gives the instance a slot in the pool. If another had the slot, `slotFreed` resolves when its process has exited.
    */
-  admit(slotFreed: Promise<void> | undefined): void {
-    this.stopped = undefined
+  takeSlot(slotFreed: Promise<void> | undefined): void {
+    this.stopReason = undefined
     this.lastUsedMs = performance.now()
     this.previousExit = Promise.all([this.previousExit, slotFreed]).then(() => undefined)
   }
@@ -150,9 +151,9 @@ export class ServerInstance {
     if (this.connection !== undefined) this.connection.rpc.lifetime.ended = reason
   }
 
-  /** Ends the process or the HTTP session. The watchers stay, in case the instance is admitted again. */
+  /** Ends the process or the HTTP session. The watchers stay, in case the instance gets a slot again. */
   async stop(reason: string): Promise<void> {
-    this.stopped = reason
+    this.stopReason = reason
     this.connection?.rpc.close(reason)
     await this.previousExit
   }
@@ -166,7 +167,7 @@ export class ServerInstance {
       }
       await Promise.all([waitMs > 0 && sleep(waitMs), this.previousExit])
     }
-    if (this.stopped !== undefined) return { failure: this.stopped, sent: 'no' }
+    if (this.stopReason !== undefined) return { failure: this.stopReason, sent: 'no' }
     try {
       this.connection ??= this.openConnection()
     } catch (error) {
@@ -200,8 +201,8 @@ export class ServerInstance {
   private legacyCapabilities(client: McpClientInfo): Capabilities {
     const { settings } = this.server
     const capabilities = settings.shared ? ALL_CLIENT_CAPABILITIES : client.capabilities
-    this.declared ??= relayedCapabilities(capabilities, settings, 'legacy')
-    return this.declared
+    this.declaredCapabilities ??= relayedCapabilities(capabilities, settings, 'legacy')
+    return this.declaredCapabilities
   }
 
   private async openSession(rpc: JsonRpcClient, serverInfo: ServerInfo, client: McpClientInfo): Promise<ServerSession> {
@@ -229,7 +230,7 @@ export class ServerInstance {
     this.connection = undefined
     this.latest = undefined
     this.previousExit = connection.rpc.transport.close()
-    if (this.stopped !== undefined) return
+    if (this.stopReason !== undefined) return
 
     const nowMs = performance.now()
     const count = nowMs - connection.startedMs > STABLE_MS ? 1 : this.crash.count + 1

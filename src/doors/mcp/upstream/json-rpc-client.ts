@@ -66,7 +66,7 @@ export class JsonRpcClient {
   readonly attribution = new CallAttribution()
   readonly lifetime: StateLifetime = { ended: undefined }
   /** The reason for closing, which completes the sentence "The server ...". It is unset while this is open. */
-  closed: string | undefined
+  closeReason: string | undefined
   /** Counts replies and progress notifications. Logs do not count, since a hung server may still write them. */
   signsOfLife = 0
   /** The pending requests by id. This is not a `Map`, for the reason given in `async/indexed-set.ts`. */
@@ -93,7 +93,7 @@ export class JsonRpcClient {
     const { method, params = new Map<string, string>(), meta, headers, context, cancellation } = request
     return new Promise((resolve) => {
       if (cancellation?.cancelled) return resolve(NOT_CALLED)
-      if (this.closed !== undefined) return resolve({ failure: this.closed, sent: 'no' })
+      if (this.closeReason !== undefined) return resolve({ failure: this.closeReason, sent: 'no' })
       const id = String(++this.lastId)
       const taskId = method === 'tasks/result' ? stringOf(params.get('taskId')) : undefined
       this.pending[id] = { request, resolve, call: context && this.attribution.add(context, taskId) }
@@ -105,7 +105,7 @@ export class JsonRpcClient {
   }
 
   async notify(method: string, params?: RawJsonObject): Promise<void> {
-    if (this.closed === undefined) await this.transport.send({ text: notificationText(method, params) })
+    if (this.closeReason === undefined) await this.transport.send({ text: notificationText(method, params) })
   }
 
   /** Returns a function that says whether any of the clients' calls that are in flight now is still pending. */
@@ -115,8 +115,8 @@ export class JsonRpcClient {
   }
 
   close(reason: string): void {
-    if (this.closed !== undefined) return
-    this.closed = reason
+    if (this.closeReason !== undefined) return
+    this.closeReason = reason
     this.lifetime.ended ??= reason
     for (const listener of this.closeListeners) listener(reason)
     for (const id of Object.keys(this.pending)) this.finish(id, { failure: reason, sent: 'maybe' })
@@ -125,8 +125,8 @@ export class JsonRpcClient {
 
   /** Calls the listener when this closes, or soon if it has closed already. Returns a function that removes it. */
   onClose(listener: (reason: string) => void): () => void {
-    if (this.closed === undefined) this.closeListeners.add(listener)
-    else queueMicrotask(listener.bind(undefined, this.closed))
+    if (this.closeReason === undefined) this.closeListeners.add(listener)
+    else queueMicrotask(listener.bind(undefined, this.closeReason))
     return () => this.closeListeners.delete(listener)
   }
 

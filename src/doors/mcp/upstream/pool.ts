@@ -1,4 +1,4 @@
-import { unavailable } from '../messages.js'
+import { aboutServer } from '../messages.js'
 import type { McpClientInfo } from '../protocol/capabilities.js'
 import { ServerInstance } from './instance.js'
 import type { McpServer } from './server.js'
@@ -22,7 +22,7 @@ export class InstancePool {
   private readonly running = new Set<ServerInstance>()
   private readonly stopping = new Set<Promise<void>>()
   /** Why the pool was closed, once it has been. */
-  private closed: string | undefined
+  private closeReason: string | undefined
 
   constructor(readonly server: McpServer) {}
 
@@ -40,12 +40,12 @@ export class InstancePool {
 
   /** A sentence for each of a tree's crashed instances that says why it is down. */
   faults(root: string): string[] {
-    return [...this.instancesOf(root)].flatMap(({ fault }) => (fault ? unavailable(this.server.name, fault) : []))
+    return [...this.instancesOf(root)].flatMap(({ fault }) => (fault ? aboutServer(this.server.name, fault) : []))
   }
 
-  /** The instance for such a client. A new one is stopped, and so takes no slot until it is admitted. */
+  /** The instance for such a client. A new one is stopped, and has no slot until `assignSlot`. */
   findOrCreate(root: string, client: McpClientInfo, onTreeEnd: OnTreeEnd): ServerInstance | Failure {
-    if (this.closed !== undefined) return { failure: this.closed, sent: 'no' }
+    if (this.closeReason !== undefined) return { failure: this.closeReason, sent: 'no' }
     const found = this.find(root, client)
     if (found !== undefined) return found
     const owner = this.ownerOf(root)
@@ -58,7 +58,7 @@ export class InstancePool {
   }
 
   /** Gives an instance a slot to run in, unless it has one. If all slots are taken, an idle instance is evicted. */
-  admit(instance: ServerInstance): ServerInstance | Failure {
+  assignSlot(instance: ServerInstance): ServerInstance | Failure {
     if (this.running.has(instance)) return instance
     let slotFreed: Promise<void> | undefined
     const { maxInstances, name } = this.server
@@ -73,7 +73,7 @@ export class InstancePool {
       slotFreed = this.stop(evicted, EVICTED)
     }
     this.running.add(instance)
-    instance.admit(slotFreed)
+    instance.takeSlot(slotFreed)
     return instance
   }
 
@@ -95,7 +95,7 @@ export class InstancePool {
   }
 
   async close(reason: string): Promise<void> {
-    this.closed = reason
+    this.closeReason = reason
     for (const owner of this.byOwner.keys()) this.removeOwner(owner, reason)
     await Promise.all(this.stopping)
   }

@@ -28,7 +28,8 @@ export class ServerRegistry {
     for (const [name, settings] of this.services.config.value.tools) {
       let pool = previous.get(name)
       if (!pool?.server.tryUpdate(settings)) {
-        pool = new InstancePool(new McpServer(name, settings, this.services, this.resources, pool?.server.restarts))
+        const notices = pool?.server.restartNotices
+        pool = new InstancePool(new McpServer(name, settings, this.services, this.resources, notices))
       }
       this.pools.set(name, pool)
     }

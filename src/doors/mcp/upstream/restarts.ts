@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache'
-import { addRestartMeta, addRestartText } from '../messages.js'
+import { addMeta, addRestartText } from '../messages.js'
 import type { JsonRpcReply } from '../protocol/json-rpc.js'
 
 /** Limits the grants remembered for one server. This is as many as can have a session, and costs a few megabytes. */
@@ -46,7 +46,7 @@ export class RestartNotices {
     if (reason !== undefined) {
       use.lifetimes = use.lifetimes.filter((lifetime) => !hasEnded(lifetime))
       use.unreported = reason
-      if ('result' in reply) addRestartMeta(reply.result, this.server, reason)
+      if ('result' in reply) addMeta(reply.result, 'metegate/restarted', { server: this.server, reason })
     }
     if (use.unreported !== undefined && addRestartText(reply, this.server, use.unreported)) use.unreported = undefined
   }

@@ -35,7 +35,7 @@ export class McpServer {
     private readonly services: Services,
     private readonly resources: TransportResources,
     /** A server that a reload replaces passes this to its successor, so that its callers are told of the restart. */
-    readonly restarts = new RestartNotices(name),
+    readonly restartNotices = new RestartNotices(name),
   ) {
     this.classes = new ToolClasses(name, settings)
     this.probe = new DiscoveryProbe(settings.url === undefined ? (events) => this.openTransport(events) : undefined)

@@ -44,7 +44,7 @@ export class ServerSession {
   }
 
   get isOpen(): boolean {
-    return this.rpc.closed === undefined
+    return this.rpc.closeReason === undefined
   }
 
   /** A modern HTTP server keeps no state for the gateway, and wants parts of each request mirrored in headers. */

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { LRUCache } from 'lru-cache'
 import { digestOf } from '../../../../gate/tokens.js'
 import { JsonObject, readJson } from '../../../../grants/json.js'
+import type { EndpointView } from '../../endpoint-view.js'
 import { PerGrantCache } from '../../per-grant-cache.js'
 import {
   type McpClientInfo,
@@ -10,7 +11,6 @@ import {
   UNKNOWN_CLIENT,
 } from '../../protocol/capabilities.js'
 import { LEGACY_VERSIONS } from '../../protocol/protocol.js'
-import type { EndpointScope } from '../../scope.js'
 import { LegacySession } from './session.js'
 
 /**
@@ -32,30 +32,30 @@ export class LegacySessions {
   private readonly live = new PerGrantCache<LegacySession>(SESSION_BOUNDS, (session) => session.end())
   private readonly ended = new LRUCache<string, true>({ max: SESSION_BOUNDS.total })
 
-  newId(scope: EndpointScope, { version, capabilities }: McpClientInfo): string {
+  newId(view: EndpointView, { version, capabilities }: McpClientInfo): string {
     const carried = JSON.stringify(relayedCapabilities(capabilities, { sampling: true, roots: true }, 'legacy'))
     const encoded = Buffer.from(carried.length > MAX_CARRIED_LENGTH ? '{}' : carried).toString('base64url')
     const body = `${randomUUID()}.${version}.${encoded}`
-    return `${body}.${checksum(scope, body)}`
+    return `${body}.${checksum(view, body)}`
   }
 
-  open(scope: EndpointScope, id: string, client: McpClientInfo): LegacySession {
-    const session = new LegacySession(client, scope.serverName)
-    this.live.set(scope.grantId, id, session)
+  open(view: EndpointView, id: string, client: McpClientInfo): LegacySession {
+    const session = new LegacySession(client, view.serverName)
+    this.live.set(view.caller.grant.id, id, session)
     return session
   }
 
   /** A request without an id, as someone with curl would send it, gets a session that lasts for that request. */
-  find(scope: EndpointScope, id: string | undefined): LegacySession | undefined {
-    if (id === undefined) return new LegacySession(UNKNOWN_CLIENT, scope.serverName)
-    const session = this.live.get(scope.grantId, id)
-    if (session !== undefined) return session.serverName === scope.serverName ? session : undefined
+  find(view: EndpointView, id: string | undefined): LegacySession | undefined {
+    if (id === undefined) return new LegacySession(UNKNOWN_CLIENT, view.serverName)
+    const session = this.live.get(view.caller.grant.id, id)
+    if (session !== undefined) return session.serverName === view.serverName ? session : undefined
 
     const [, body = '', version = '', encoded = '', sum] = SESSION_ID.exec(id) ?? []
-    if (sum !== checksum(scope, body) || this.ended.has(id) || !LEGACY_VERSIONS.includes(version)) return undefined
+    if (sum !== checksum(view, body) || this.ended.has(id) || !LEGACY_VERSIONS.includes(version)) return undefined
     const carried = Buffer.from(encoded, 'base64url').toString()
     if (!(readJson(carried) instanceof JsonObject)) return undefined
-    return this.open(scope, id, { era: 'legacy', version, capabilities: readCapabilities(carried) })
+    return this.open(view, id, { era: 'legacy', version, capabilities: readCapabilities(carried) })
   }
 
   end(id: string, session: LegacySession): void {
@@ -65,6 +65,6 @@ export class LegacySessions {
   }
 }
 
-function checksum({ grantId, serverName }: EndpointScope, body: string): string {
-  return digestOf(JSON.stringify([grantId, serverName, body]))
+function checksum({ caller, serverName }: EndpointView, body: string): string {
+  return digestOf(JSON.stringify([caller.grant.id, serverName, body]))
 }

@@ -1,6 +1,7 @@
 import { randomInt, randomUUID } from 'node:crypto'
 import type { Cancellation } from '../../../../async/cancellation.js'
 import { IndexedSet } from '../../../../async/indexed-set.js'
+import type { EndpointView } from '../../endpoint-view.js'
 import type { McpClientInfo } from '../../protocol/capabilities.js'
 import {
   ERROR,
@@ -11,7 +12,6 @@ import {
   requestText,
 } from '../../protocol/json-rpc.js'
 import { fieldsOf, itemsOf, objectText, type RawJsonObject, stringOf } from '../../protocol/raw-json.js'
-import type { EndpointScope } from '../../scope.js'
 import { ClientRequest } from '../client-request.js'
 import type { JsonRpcRequest } from '../message.js'
 import { type NotificationStream, SubscribedUris } from '../notification-stream.js'
@@ -88,12 +88,12 @@ export class LegacyRequest extends ClientRequest {
   place = 0
 
   constructor(
-    scope: EndpointScope,
+    view: EndpointView,
     readonly session: LegacySession,
     message: JsonRpcRequest,
     writer: ResponseWriter,
   ) {
-    super(scope, session.client, message, writer)
+    super(view, session.client, message, writer)
     session.running.add(this)
     // The gateway does not let streams be resumed, so nobody could collect the result once the stream has closed.
     writer.onClose(() => session.running.delete(this) && this.cancel())

@@ -1,3 +1,4 @@
+import type { EndpointView } from '../../endpoint-view.js'
 import { describeEndpoint } from '../../methods/fan-out.js'
 import type { McpMethods } from '../../methods/methods.js'
 import { type McpClientInfo, readCapabilities } from '../../protocol/capabilities.js'
@@ -11,16 +12,14 @@ import {
 } from '../../protocol/json-rpc.js'
 import { checkLogLevel, LATEST_LEGACY_VERSION, LEGACY_VERSIONS, wantsLog } from '../../protocol/protocol.js'
 import { fieldsFrom, type RawJsonObject, sizeOf, stringOf } from '../../protocol/raw-json.js'
-import type { EndpointScope } from '../../scope.js'
 import type { JsonRpcMessage, JsonRpcRequest } from '../message.js'
-import type { NotificationStreams } from '../notification-stream.js'
+import { MAX_SUBSCRIPTIONS, type NotificationStreams } from '../notification-stream.js'
 import type { ResponseWriter } from '../response-writer.js'
 import { LegacyRequest, type LegacySession } from './session.js'
 import { LegacySessions } from './session-table.js'
 
-/** These limit what one session keeps in memory. Both are round guesses. */
+/** Limits what one session keeps in memory of its handshake. It is a round guess. */
 const MAX_CLIENT_INFO_BYTES = 16 * 2 ** 10
-const MAX_SUBSCRIPTIONS = 100
 
 /** Serves the clients of revisions up to 2025-11-25, which make a handshake and then have a session. */
 export class LegacySide {
@@ -32,20 +31,20 @@ export class LegacySide {
   ) {}
 
   async serve(
-    scope: EndpointScope,
+    view: EndpointView,
     session: LegacySession,
     message: JsonRpcRequest,
     writer: ResponseWriter,
   ): Promise<void> {
     if (message.method === 'initialize') {
-      return writer.reply(replyText(message.id, await this.initialize(scope, message.params, writer)))
+      return writer.reply(replyText(message.id, await this.initialize(view, message.params, writer)))
     }
-    const request = new LegacyRequest(scope, session, message, writer)
+    const request = new LegacyRequest(view, session, message, writer)
     request.finish(await this.handle(request))
   }
 
-  /** Handles a notification, or a response to an input request. Any other message is ignored. */
-  receive(session: LegacySession, { id = '', method, params, reply }: JsonRpcMessage): void {
+  /** Handles a notification, or a response to an input request. Requests go to `serve` instead. */
+  handleUnlessRequest(session: LegacySession, { id = '', method, params, reply }: JsonRpcMessage): void {
     if (reply !== undefined) {
       session.awaitedResponses.get(id)?.(reply)
     } else if (method === 'notifications/cancelled') {
@@ -56,16 +55,16 @@ export class LegacySide {
   }
 
   /** Opens the session's notification stream. A session has only one, so any older stream is ended. */
-  async openStream(scope: EndpointScope, session: LegacySession, writer: ResponseWriter): Promise<void> {
+  async openStream(view: EndpointView, session: LegacySession, writer: ResponseWriter): Promise<void> {
     const { tasks } = this.methods
     session.stream?.writer.end()
-    session.stream = this.streams.open(scope, writer, {
+    session.stream = this.streams.open(view, writer, {
       client: session.client,
       subscribed: session.subscribed,
       notify(method, params, server) {
         const send = (): void => writer.send(notificationText(method, params))
         if (method === 'notifications/tasks/status') {
-          const task = tasks.find(scope.grantId, server, stringOf(params.get('taskId')))
+          const task = tasks.find(view.caller.grant.id, server, stringOf(params.get('taskId')))
           void Promise.resolve(task?.countBytes(sizeOf(params))).then((counted) => counted && send())
         } else if (
           method !== 'notifications/message' ||
@@ -81,7 +80,7 @@ export class LegacySide {
     await session.stream.attach()
   }
 
-  private async initialize(scope: EndpointScope, params: RawJsonObject, writer: ResponseWriter): Promise<JsonRpcReply> {
+  private async initialize(view: EndpointView, params: RawJsonObject, writer: ResponseWriter): Promise<JsonRpcReply> {
     const requested = stringOf(params.get('protocolVersion')) ?? ''
     const version = LEGACY_VERSIONS.includes(requested) ? requested : LATEST_LEGACY_VERSION
     // The text is copied, because a slice would keep the whole request in memory for as long as the session lasts.
@@ -93,11 +92,11 @@ export class LegacySide {
     }
     const client: McpClientInfo = { era: 'legacy', version, capabilities: readCapabilities(declared), info }
     // A keep-alive may send the response's head while a slow server starts, so the id must be set before that.
-    writer.sessionId = this.sessions.newId(scope, client)
-    const description = await describeEndpoint(scope, client)
+    writer.sessionId = this.sessions.newId(view, client)
+    const description = await describeEndpoint(view, client)
     if ('error' in description) return description
 
-    this.sessions.open(scope, writer.sessionId, client)
+    this.sessions.open(view, writer.sessionId, client)
     const { capabilities, instructions } = description
     const result = fieldsFrom({ protocolVersion: version, capabilities, instructions })
     return { result: result.set('serverInfo', description.info) }

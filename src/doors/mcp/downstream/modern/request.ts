@@ -3,13 +3,13 @@ import type { Cancellation } from '../../../../async/cancellation.js'
 import { canonicalJson, JsonObject } from '../../../../grants/json.js'
 import { headerIn } from '../../../../http/headers.js'
 import { SMALL_BYTES, type Undelivered } from '../../../../http/reply-memory.js'
+import type { EndpointView } from '../../endpoint-view.js'
 import { PerGrantCache } from '../../per-grant-cache.js'
 import type { McpClientInfo } from '../../protocol/capabilities.js'
 import { bodyOf, ERROR, errorCode, errorReply, type JsonRpcReply, replyText } from '../../protocol/json-rpc.js'
 import { decodeHeader } from '../../protocol/mirrored-headers.js'
 import { META } from '../../protocol/protocol.js'
 import { fieldsOf, objectText, type RawJsonObject, sizeOf, stringOf } from '../../protocol/raw-json.js'
-import type { EndpointScope } from '../../scope.js'
 import { ClientRequest } from '../client-request.js'
 import type { JsonRpcRequest } from '../message.js'
 import type { ResponseWriter } from '../response-writer.js'
@@ -61,13 +61,13 @@ export class ModernRequest extends ClientRequest {
   private undelivered: Undelivered | undefined
 
   constructor(
-    scope: EndpointScope,
+    view: EndpointView,
     client: McpClientInfo,
     message: JsonRpcRequest,
     writer: ResponseWriter,
     private readonly parkedRequests: ParkedRequests,
   ) {
-    super(scope, client, message, writer)
+    super(view, client, message, writer)
     this.logLevel = stringOf(message.meta.get(META.logLevel))
     this.current = message
     this.cancelOnHangUp(writer)
@@ -129,7 +129,7 @@ export class ModernRequest extends ClientRequest {
     this.keptReply = reply
     const size = sizeOf(bodyOf(reply))
     if (size <= SMALL_BYTES || this.isAbandoned) return
-    this.undelivered = this.writer.memory.undelivered(() => {
+    this.undelivered = this.writer.replyMemory.undelivered(() => {
       this.keptReply = errorReply(ERROR.internal, UNCOLLECTED)
     })
     this.undelivered.add(size)
@@ -170,13 +170,13 @@ export class ParkedRequests {
     return state
   }
 
-  resume(scope: EndpointScope, message: JsonRpcRequest, writer: ResponseWriter): void {
+  resume(view: EndpointView, message: JsonRpcRequest, writer: ResponseWriter): void {
     const state = stringOf(message.params.get('requestState')) ?? ''
-    const request = this.parked.get(scope.grantId, state)
+    const request = this.parked.get(view.caller.grant.id, state)
     const refuse = (why: string): void => sendModern(writer, message, errorReply(ERROR.invalidParams, why))
     if (request === undefined) {
       refuse('This requestState is unknown, used or expired. Send the request afresh, without it.')
-    } else if (request.scope.serverName !== scope.serverName || subjectOf(request.message) !== subjectOf(message)) {
+    } else if (request.view.serverName !== view.serverName || subjectOf(request.message) !== subjectOf(message)) {
       refuse('This requestState belongs to a request with another name or other arguments.')
     } else {
       this.parked.delete(state)

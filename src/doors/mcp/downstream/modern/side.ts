@@ -1,4 +1,5 @@
 import { type HeaderList, headerIn } from '../../../../http/headers.js'
+import type { EndpointView } from '../../endpoint-view.js'
 import { describeEndpoint } from '../../methods/fan-out.js'
 import type { McpMethods } from '../../methods/methods.js'
 import { type McpClientInfo, readCapabilities } from '../../protocol/capabilities.js'
@@ -6,15 +7,12 @@ import { ERROR, errorReply, type JsonRpcReply, notificationText, replyText } fro
 import { decodeHeader, mirroredValues } from '../../protocol/mirrored-headers.js'
 import { checkLogLevel, LEGACY_VERSIONS, LIST_CHANGES, META, MODERN_VERSION } from '../../protocol/protocol.js'
 import { fieldsFrom, fieldsOf, itemsOf, objectText, type RawJsonObject, stringOf } from '../../protocol/raw-json.js'
-import type { EndpointScope } from '../../scope.js'
 import type { JsonRpcRequest } from '../message.js'
-import { type NotificationStreams, SubscribedUris } from '../notification-stream.js'
+import { MAX_SUBSCRIPTIONS, type NotificationStreams, SubscribedUris } from '../notification-stream.js'
 import type { ResponseWriter } from '../response-writer.js'
 import { ModernRequest, ParkedRequests, sendModern } from './request.js'
 
 const SUPPORTED_VERSIONS = [MODERN_VERSION, ...LEGACY_VERSIONS]
-/** Limits the subscriptions of one stream. It is a round guess, the same as for a legacy session. */
-const MAX_SUBSCRIPTIONS = 100
 
 /** Serves the clients of 2026-07-28, which have no sessions: every request describes its client. */
 export class ModernSide {
@@ -25,14 +23,14 @@ export class ModernSide {
     private readonly streams: NotificationStreams,
   ) {}
 
-  async serve(scope: EndpointScope, message: JsonRpcRequest, writer: ResponseWriter): Promise<void> {
+  async serve(view: EndpointView, message: JsonRpcRequest, writer: ResponseWriter): Promise<void> {
     const error = checkRequest(message, writer.requestHeaders)
     if (error) return writer.reply(replyText(message.id, error), 400)
     if (message.params.has('requestState')) {
       // A repeated request does not pass the gate, and a revocation on another node may not have aborted its call yet.
-      const ended = await scope.checkGrant()
-      if (ended === undefined) return this.parkedRequests.resume(scope, message, writer)
-      return sendModern(writer, message, await scope.refuse(message.method, ended))
+      const ended = await view.checkGrant()
+      if (ended === undefined) return this.parkedRequests.resume(view, message, writer)
+      return sendModern(writer, message, await view.refuse(message.method, ended))
     }
 
     const client: McpClientInfo = {
@@ -41,15 +39,15 @@ export class ModernSide {
       capabilities: readCapabilities(message.meta.get(META.capabilities)),
       info: message.meta.get(META.clientInfo),
     }
-    const request = new ModernRequest(scope, client, message, writer, this.parkedRequests)
+    const request = new ModernRequest(view, client, message, writer, this.parkedRequests)
     if (message.method === 'subscriptions/listen') return this.listen(request, writer)
-    const reply = message.method === 'server/discover' ? discover(scope, client) : this.methods.handle(request)
+    const reply = message.method === 'server/discover' ? discover(view, client) : this.methods.handle(request)
     request.finish(await reply)
   }
 
   /** Handles `subscriptions/listen`, whose response is the client's notification stream. */
   private async listen(request: ModernRequest, writer: ResponseWriter): Promise<void> {
-    const { scope, client, message } = request
+    const { view, client, message } = request
     const filter = fieldsOf(message.params.get('notifications'))
     const uris = new Set(itemsOf(filter.get('resourceSubscriptions')).flatMap((uri) => stringOf(uri) ?? []))
     if (uris.size > MAX_SUBSCRIPTIONS) {
@@ -66,7 +64,7 @@ export class ModernSide {
     const send = (method: string, params: RawJsonObject): void =>
       writer.send(notificationText(method, new Map(params).set('_meta', subscriptionMeta)))
     let acknowledged = false
-    const stream = this.streams.open(scope, writer, {
+    const stream = this.streams.open(view, writer, {
       client,
       subscribed,
       notify(method, params) {
@@ -86,8 +84,8 @@ export class ModernSide {
   }
 }
 
-async function discover(scope: EndpointScope, client: McpClientInfo): Promise<JsonRpcReply> {
-  const description = await describeEndpoint(scope, client)
+async function discover(view: EndpointView, client: McpClientInfo): Promise<JsonRpcReply> {
+  const description = await describeEndpoint(view, client)
   if ('error' in description) return description
   const { capabilities, instructions, info } = description
   const result = fieldsFrom({ supportedVersions: SUPPORTED_VERSIONS, capabilities, instructions })

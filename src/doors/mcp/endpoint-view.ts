@@ -18,7 +18,7 @@ export type McpServices = ServicesWith<'gate' | 'authenticator' | 'queries' | 'a
  * The servers as one caller sees them at one endpoint. Each HTTP request has its own. A server's instances are always
  * looked up by the server's name, since a reload may replace the server while a request waits.
  */
-export class EndpointScope {
+export class EndpointView {
   constructor(
     readonly services: McpServices,
     readonly caller: Caller,
@@ -26,10 +26,6 @@ export class EndpointScope {
     /** The NAME of `/mcp/NAME`. It is undefined at `/mcp`, which merges all servers. */
     readonly serverName: string | undefined,
   ) {}
-
-  get grantId(): string {
-    return this.caller.grant.id
-  }
 
   /** The endpoint's servers that are in the grant's scope. No other server is started for the grant, or shown to it. */
   get servers(): McpServer[] {
@@ -55,13 +51,18 @@ export class EndpointScope {
   }
 
   /**
-   * The caller's instance of a server. A stream that only listens needs no process, so it takes no slot in the pool.
+   * Finds or creates the caller's instance of a server, and gives it a slot in the pool, which may evict an idle one.
+   * This starts no process. A stream that only listens needs none, so it takes no slot.
    */
-  instance({ name }: McpServer, client: McpClientInfo, use: 'call' | 'listen' = 'call'): ServerInstance | Failure {
+  obtainInstance(
+    { name }: McpServer,
+    client: McpClientInfo,
+    use: 'call' | 'listen' = 'call',
+  ): ServerInstance | Failure {
     const pool = this.registry.pools.get(name)
     if (pool === undefined) return { failure: 'is no longer configured', sent: 'no' }
     const instance = pool.findOrCreate(this.caller.grant.root, client, (listener) => this.onTreeEnd(listener))
-    return use === 'call' && instance instanceof ServerInstance ? pool.admit(instance) : instance
+    return use === 'call' && instance instanceof ServerInstance ? pool.assignSlot(instance) : instance
   }
 
   /** Returns a refusal if the grant has expired or been revoked. */
@@ -75,6 +76,7 @@ export class EndpointScope {
     return this.refusalReply(method, recorded)
   }
 
+  /** Words a refusal for the client, and records nothing. */
   refusalReply(method: string, refusal: Refusal): JsonRpcReply {
     return refusalReply(refusal, method, this.serverName === undefined)
   }
