@@ -26,11 +26,12 @@ interface VoteOptions {
 
 /** Calls the admin port as one user: an orchestrator, an approver or an auditor. A refusal is thrown as `RefusalError`. */
 export class Admin {
-  private readonly port: GatewayPort
+  // The language hides `#` fields, so a user who logs or serialises this object does not print the token.
+  readonly #port: GatewayPort
 
   /** The defaults are `METEGATE_ADMIN_URL`, or else the default port, and `METEGATE_USER_TOKEN`. */
   constructor({ url, token }: { url?: string; token?: string } = {}) {
-    this.port = new GatewayPort(
+    this.#port = new GatewayPort(
       url ?? (process.env.METEGATE_ADMIN_URL || DEFAULT_URL),
       optionOrVariable(token, 'token', 'METEGATE_USER_TOKEN'),
     )
@@ -39,18 +40,18 @@ export class Admin {
   /** Issues a grant. A repeat with the same `idempotencyKey` gives the same grant and token. */
   issue(terms: Narrowing & { profile: string; agent: string; task: string }, idempotencyKey?: string): Promise<Issued> {
     const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': encodeURIComponent(idempotencyKey) }
-    return this.port.call('POST', '/v1/grants', terms, { headers })
+    return this.#port.call('POST', '/v1/grants', terms, { headers })
   }
 
   grant(id: string): Promise<Budget> {
-    return this.port.call('GET', `/v1/grants/${encodeURIComponent(id)}`)
+    return this.#port.call('GET', `/v1/grants/${encodeURIComponent(id)}`)
   }
 
   /** Lists the grants that match, the newest first. */
   async *grants(filter: GrantFilter = {}): AsyncGenerator<GrantSummary> {
     let before: string | undefined
     do {
-      const page = await this.port.call<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
+      const page = await this.#port.call<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
         ...filter,
         before,
       })
@@ -62,36 +63,36 @@ export class Admin {
   /** Revokes one grant, or every active one that matches, each with its descendants. Resolves to their ids. */
   async revoke(which: string | Selection, reason?: string): Promise<string[]> {
     const input = typeof which === 'string' ? { id: which, reason } : { ...which, reason }
-    return (await this.port.call<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
+    return (await this.#port.call<{ revoked: string[] }>('POST', '/v1/grants/revoke', input)).revoked
   }
 
   renew(id: string, request: RenewalRequest): Promise<Renewed> {
-    return this.port.call('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
+    return this.#port.call('POST', `/v1/grants/${encodeURIComponent(id)}/renew`, request)
   }
 
   /** Gives a grant higher limits or a later end. Only an operator may do this. */
   raise(id: string, change: { limits?: Limits; extend?: string; reason?: string }): Promise<Budget> {
-    return this.port.call('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
+    return this.#port.call('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
   }
 
   /** Lists the pending approvals, the oldest first. */
   approvals(): Promise<Approval[]> {
-    return this.port.call('GET', '/v1/approvals')
+    return this.#port.call('GET', '/v1/approvals')
   }
 
   approve(id: string, vote: VoteOptions = {}): Promise<Approval> {
-    return this.port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
+    return this.#port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/approve`, vote)
   }
 
   deny(id: string, vote: VoteOptions = {}): Promise<Approval> {
-    return this.port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
+    return this.#port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/deny`, vote)
   }
 
   /** Lists the ledger entries that match, the oldest first. */
   async *ledger(filter: LedgerFilter = {}): AsyncGenerator<Recorded> {
     let page: { entries: Recorded[]; cursor: string; more: boolean } | undefined
     do {
-      page = await this.port.call<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
+      page = await this.#port.call<NonNullable<typeof page>>('GET', '/v1/ledger', { ...filter, cursor: page?.cursor })
       yield* page.entries
     } while (page.more)
   }

@@ -29,22 +29,25 @@ export interface AgentOptions {
 
 /** Calls the gateway port as the holder of one grant. */
 export class Agent {
-  private readonly port: GatewayPort
-  private readonly exhaustions: ExhaustionQueue
+  // The language hides `#` fields, so a user who logs or serialises this object does not print the token.
+  readonly #options: AgentOptions
+  readonly #port: GatewayPort
+  readonly #exhaustions: ExhaustionQueue
 
-  constructor(private readonly options: AgentOptions) {
+  constructor(options: AgentOptions) {
     if (typeof options?.onExhausted !== 'function') {
       throw new TypeError('Give the option `onExhausted`: a function that chooses what to do when the budget is spent.')
     }
-    this.port = new GatewayPort(
+    this.#options = options
+    this.#port = new GatewayPort(
       optionOrVariable(options.url, 'url', 'METEGATE_URL'),
       optionOrVariable(options.token, 'token', 'METEGATE_TOKEN'),
     )
-    this.exhaustions = new ExhaustionQueue(this, options.onExhausted)
+    this.#exhaustions = new ExhaustionQueue(this, options.onExhausted)
   }
 
   get state(): State {
-    return this.exhaustions.state
+    return this.#exhaustions.state
   }
 
   /**
@@ -62,12 +65,12 @@ export class Agent {
       const { origin, pathname } = new URL(hop.url)
       const api = pathname.split('/', 3).join('/') // Such as `/api/NAME`.
       firstApi ??= api
-      proxied ||= origin !== this.port.origin || api !== firstApi
+      proxied ||= origin !== this.#port.origin || api !== firstApi
       const bytes = isStream ? undefined : new Uint8Array(await hop.clone().arrayBuffer())
       return this.sendWithRetries(hop, { bytes, proxied, signal })
     }
     return followRedirects(
-      isPath ? this.port.origin + input : input,
+      isPath ? this.#port.origin + input : input,
       isStream ? { ...init, redirect: 'manual' } : init,
       send,
     )
@@ -80,48 +83,48 @@ export class Agent {
   }
 
   budget(): Promise<Budget> {
-    return this.port.call('GET', '/v1/grant')
+    return this.#port.call('GET', '/v1/grant')
   }
 
   /** Issues a narrower grant for a subagent, whose spend counts against this one too. */
   delegate(terms: Narrowing & { agent?: string; task?: string } = {}): Promise<Issued> {
-    return this.port.call('POST', '/v1/grant/delegate', terms)
+    return this.#port.call('POST', '/v1/grant/delegate', terms)
   }
 
   /** Asks for more quota or time. With `grant`, it renews that child instead. */
   renew(request: RenewalRequest & { grant?: string }): Promise<Renewed> {
-    return this.port.call('POST', '/v1/grant/renew', request)
+    return this.#port.call('POST', '/v1/grant/renew', request)
   }
 
   /** Permanently narrows the grant to these classes or allowances. By default, only reads are kept. */
   stepDown(keep: { classes?: Class[]; allow?: string[] } = {}): Promise<Budget> {
-    return this.port.call('POST', '/v1/grant/step-down', keep)
+    return this.#port.call('POST', '/v1/grant/step-down', keep)
   }
 
   revokeChild(id: string): Promise<Budget> {
-    return this.port.call('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
+    return this.#port.call('DELETE', `/v1/grant/children/${encodeURIComponent(id)}`)
   }
 
   /** Gives the grant up, and with it all of its descendants. */
   release(): Promise<Budget> {
-    return this.port.call('DELETE', '/v1/grant')
+    return this.#port.call('DELETE', '/v1/grant')
   }
 
   /** Lists this grant's pending approvals, and those of its children that it can answer. */
   approvals(): Promise<Approval[]> {
-    return this.port.call('GET', '/v1/approvals')
+    return this.#port.call('GET', '/v1/approvals')
   }
 
   /** Answers a child's request, as its orchestrator. */
   attest(id: string, verdict: 'approve' | 'deny', reason?: string): Promise<Approval> {
-    return this.port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
+    return this.#port.call('POST', `/v1/approvals/${encodeURIComponent(id)}/attest`, { verdict, reason })
   }
 
   /** Resolves when the approval has been decided or has expired. */
   async awaitApproval(id: string, signal?: AbortSignal): Promise<Approval> {
     for (;;) {
       const path = `/v1/approvals/${encodeURIComponent(id)}`
-      const approval = await this.port.call<Approval>('GET', path, { wait: '50s' }, { signal })
+      const approval = await this.#port.call<Approval>('GET', path, { wait: '50s' }, { signal })
       if (approval.status !== 'pending') return approval
       // A gateway that is full, or stopping, answers without the wait.
       await sleep(JITTER_MS, undefined, { signal })
@@ -130,17 +133,17 @@ export class Agent {
 
   /** Ends a pause: the calls that it held are sent again. */
   resume(): void {
-    this.exhaustions.resume()
+    this.#exhaustions.resume()
   }
 
   /** Repeats a request while its refusals can be cured. Without `bytes` its body is a stream, so it is sent only once. */
   private async sendWithRetries(request: Request, options: SendOptions & { signal: AbortSignal }): Promise<Response> {
     const { bytes, signal } = options
-    let waitLeftMs = this.options.maxWaitMs ?? DEFAULT_MAX_WAIT_MS
+    let waitLeftMs = this.#options.maxWaitMs ?? DEFAULT_MAX_WAIT_MS
     for (;;) {
-      const { stoppedBy, decisionCount } = this.exhaustions
+      const { stoppedBy, decisionCount } = this.#exhaustions
       if (stoppedBy !== undefined) return refusalResponse(stoppedBy)
-      const response = await this.port.send(request, options)
+      const response = await this.#port.send(request, options)
       const refusal = await refusalOf(response)
       if (refusal === undefined) return response
       // Once admitted, a write may have been carried out, whatever cut it short.
@@ -149,10 +152,10 @@ export class Agent {
         waitLeftMs -= refusal.retry_after * 1000
         await sleep(refusal.retry_after * 1000 + Math.random() * JITTER_MS, undefined, { signal })
       } else if (isExhaustion(refusal)) {
-        const isCured = await this.exhaustions.decide(refusal, decisionCount, signal)
+        const isCured = await this.#exhaustions.decide(refusal, decisionCount, signal)
         if (!isCured || !mayRepeat) return response
       } else if (mayRepeat && refusal.code === 'approval_required') {
-        if ((await this.options.onApproval?.(refusal.approval)) === false) return response
+        if ((await this.#options.onApproval?.(refusal.approval)) === false) return response
         const decided = await this.awaitApproval(refusal.approval, signal).catch(catchRefusal)
         if (isRefusal(decided)) return refusalResponse(decided)
         // A denied call cannot pass, but its refusal gives the reason and goes in the ledger.

@@ -1,5 +1,6 @@
 import { once } from 'node:events'
 import { ClientRequest } from 'node:http'
+import { inspect } from 'node:util'
 import { gzipSync } from 'node:zlib'
 import { Admin, Agent, RefusalError, refusalOf } from 'metegate/client'
 import OpenAI from 'openai'
@@ -330,4 +331,12 @@ test('a gateway that stays silent for six minutes is given up on', async () => {
   const asking = new Agent({ url: silent.url, token: 'token', onExhausted: (): Untyped => 'stop' }).budget()
   await expect(asking).rejects.toMatchObject({ cause: { message: 'the gateway did not answer' } })
   expect(hurried).toHaveBeenCalledWith(6 * 60_000, expect.any(Function))
+})
+
+test('a client that is logged or serialised does not show its token', () => {
+  const options = { url: gateway.url, token: 'made-up-token' }
+  for (const client of [new Agent({ ...options, onExhausted: () => ({ action: 'stop' }) }), new Admin(options)]) {
+    expect(inspect(client, { depth: null })).not.toContain(options.token)
+    expect(JSON.stringify(client)).toBe('{}')
+  }
 })
