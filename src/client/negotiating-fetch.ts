@@ -11,8 +11,9 @@ const MAX_SITES = 1000
  */
 export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
   const negotiators = new Map<string, Promise<Negotiator>>()
-  const { identity, ask, onPending, signal } = options
-  const settings = { identity, ask, onPending, signal, send: options.send ?? fetch }
+  // The global `fetch` is looked up at each call, since tracing and mocking libraries replace it.
+  const { identity, ask, onPending, signal, send = (url, init) => fetch(url, init) } = options
+  const settings = { identity, ask, onPending, signal, send }
 
   function discoverSite(origin: string): void {
     if (negotiators.has(origin)) return

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
 import { negotiatingFetch } from 'metegate/client'
-import { afterAll, beforeAll, expect, test } from 'vitest'
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { startOrigin } from '../support/http.js'
 
 setFlagsFromString('--expose-gc')
@@ -49,4 +49,12 @@ test("a call's signal still works after a garbage collection", async () => {
   collectGarbage()
   stop.abort()
   await expect(call).rejects.toMatchObject({ name: 'AbortError' })
+})
+
+test('a global fetch that is replaced later carries the negotiation too', async () => {
+  const negotiating = negotiatingFetch({ identity: () => jwtFor('https://docs.example.com') })
+  const replaced = vi.spyOn(globalThis, 'fetch')
+  onTestFinished(() => replaced.mockRestore())
+  await expect(negotiating(site.url)).rejects.toThrow('not a JWT')
+  expect(replaced).toHaveBeenCalledWith(`${site.url}/.well-known/oauth-authorization-server`, expect.anything())
 })
