@@ -1,5 +1,6 @@
 // Builds the replies that both APIs give. A refusal that is passed in is passed on, so a handler can chain its steps.
 import type { z } from 'zod'
+import { type RenewalOptions, requestRenewal } from '../gate/approvals/renewals.js'
 import { unknownToken } from '../gate/authenticate.js'
 import type { IssuedGrant } from '../gate/lifecycle/issue.js'
 import type { Lineage } from '../gate/lineage.js'
@@ -40,11 +41,13 @@ export async function issuedView(
   return budget instanceof Refusal ? budget : { token: issued.token, ...budget }
 }
 
-export async function renewedView(
-  services: ViewServices,
+/** Asks for a renewal, and describes it with the budget that results. */
+export async function renewAndView(
+  services: ServicesWith<'approvals' | 'authenticator' | 'queries'>,
   grant: Lineage,
-  renewed: Renewal[] | Refusal,
+  request: RenewalOptions,
 ): Promise<(Budget & { renewed: Renewal[] }) | Refusal> {
+  const renewed = await requestRenewal(services, grant, request)
   if (renewed instanceof Refusal) return renewed
   const budget = await budgetView(services, grant)
   return budget instanceof Refusal ? budget : { renewed, ...budget }

@@ -2,7 +2,6 @@ import { z } from 'zod'
 import { asVoter } from '../../auth/users.js'
 import { narrowingKeys, quota, toNarrowing } from '../../config/sections/profile.js'
 import { count, period, section } from '../../config/values.js'
-import { requestRenewal } from '../../gate/approvals/renewals.js'
 import { raise, revoke } from '../../gate/lifecycle/amend.js'
 import { barKey } from '../../gate/lifecycle/bars.js'
 import { liveDescendants } from '../../gate/lifecycle/descendants.js'
@@ -24,7 +23,7 @@ import {
   renewedSchema,
   statusSchema,
 } from '../schemas.js'
-import { budgetView, issuedView, lineageOf, renewedView } from '../views.js'
+import { budgetView, issuedView, lineageOf, renewAndView } from '../views.js'
 import { addBar, barTargetIn } from './contracts.js'
 import { SELECTORS, selectGrants } from './selection.js'
 
@@ -154,11 +153,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
       if (grant instanceof Refusal) return grant
       // A user who must sign has no vote here, since a signature is of an approval that exists already.
       const voter = caller.key === undefined ? asVoter(caller) : undefined
-      return renewedView(
-        services,
-        grant,
-        await requestRenewal(services, grant, { ...input, waitMs: input.wait ?? 0, voter, cancellation }),
-      )
+      return renewAndView(services, grant, { ...input, waitMs: input.wait ?? 0, voter, cancellation })
     },
   })
 }

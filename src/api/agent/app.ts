@@ -1,7 +1,6 @@
 import { z } from 'zod'
 import { narrowingKeys, toNarrowing } from '../../config/sections/profile.js'
 import { list, name, section } from '../../config/values.js'
-import { requestRenewal } from '../../gate/approvals/renewals.js'
 import type { Caller } from '../../gate/authenticate.js'
 import { revoke, stepDown } from '../../gate/lifecycle/amend.js'
 import type { Lineage } from '../../gate/lineage.js'
@@ -23,7 +22,7 @@ import {
   renewedSchema,
   wait,
 } from '../schemas.js'
-import { approvalView, approvalViews, budgetView, issuedView, lineageOf, renewedView } from '../views.js'
+import { approvalView, approvalViews, budgetView, issuedView, lineageOf, renewAndView } from '../views.js'
 
 /** Bounds a request to delegate, since compiling its rules blocks the event loop and its terms are stored for good. */
 const MAX_DELEGATION_BYTES = 64 * 1024
@@ -72,11 +71,7 @@ function addGrantRoutes(api: JsonApi<Caller>, services: GatewayServices): void {
       const grant = input.grant === undefined ? caller.grant : await findDescendant(services, caller, input.grant)
       if (grant instanceof Refusal) return grant
       const voter = input.grant === undefined ? undefined : asOrchestrator(caller)
-      return renewedView(
-        services,
-        grant,
-        await requestRenewal(services, grant, { ...input, waitMs: input.wait, voter, cancellation }),
-      )
+      return renewAndView(services, grant, { ...input, waitMs: input.wait, voter, cancellation })
     },
   })
 

@@ -45,14 +45,12 @@ function queueTerminalWrites(output: NodeJS.WriteStream & { _handle?: { setBlock
 async function start(command: Command, idle: string | undefined): Promise<{ gateway: Gateway; idleMs?: number }> {
   const { stateHome } = await import('../../config/source.js')
   const { refuseUnaccepted } = await import('../../config/review.js')
-  const { registerStateDir: listStateDir } = await import('../../config/state-dirs.js')
+  const { registerStateDir } = await import('../../config/state-dirs.js')
   const source = await sourceOf(command)
   refuseUnaccepted(source)
-  const [{ parseConfig }, { readDuration }, { serve }] = await Promise.all([
-    import('../../config/load.js'),
-    import('../../config/values.js'),
-    import('../../serve.js'),
-  ])
+  const { parseConfig } = await import('../../config/load.js')
+  const { readDuration } = await import('../../config/values.js')
+  const { serve } = await import('../../serve.js')
   const idleMs = idle === undefined ? undefined : readDuration(idle)
   if (idle !== undefined && idleMs === undefined) throw new Error('--idle takes a duration with a unit, such as 30s.')
   const onDemand = idleMs !== undefined
@@ -60,7 +58,7 @@ async function start(command: Command, idle: string | undefined): Promise<{ gate
   const config = parseConfig(source)
   if (!onDemand) await (await import('../run/on-demand.js')).stopOnDemandGateway(command, config.state)
   mkdirSync(config.state, { recursive: true, mode: 0o700 })
-  listStateDir(stateHome(process.env), config.state)
+  registerStateDir(stateHome(process.env), config.state)
   return { gateway: await serve(config, undefined, { onDemand, anyPort }), idleMs }
 }
 

@@ -61,10 +61,8 @@ export class AdminClient {
     for (const [key, value] of Object.entries(method === 'POST' ? {} : fields)) {
       if (value !== undefined) url.searchParams.set(key, String(value))
     }
-    const [{ sendWithNode }, { dialerFor }] = await Promise.all([
-      import('../../http/client/node-request.js'),
-      import('./dial.js'),
-    ])
+    const { sendWithNode } = await import('../../http/client/node-request.js')
+    const { dialerFor } = await import('./dial.js')
     const reply = await sendWithNode(url.origin, {
       method,
       path: url.pathname + url.search,
