@@ -13,7 +13,7 @@ export async function withTimeout<T>(limitMs: number, promise: Promise<T>): Prom
 
 /**
  * The server's one way to stop work early. An `AbortSignal` appears only where a library demands one, since it costs
- * far more and every request has a token. The work must wait on one thing at a time, because there is one listener.
+ * far more and every request needs one. The work must wait on one thing at a time, because there is one listener.
  */
 export class Cancellation<Reason = unknown> {
   /** What the first call of `cancel` gave, if anything. */

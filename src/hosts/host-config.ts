@@ -19,8 +19,9 @@ export interface CachePolicy {
 
 /** One remote origin, with everything that the config says about it. */
 export interface Host {
+  /** The scheme, host name and port, each by itself. */
   readonly origin: Origin
-  /** `SCHEME://HOST[:PORT]`. */
+  /** The origin as text, `SCHEME://HOST[:PORT]`, to which a path can be added. */
   readonly base: string
   /** `HOST[:PORT]`, as the ledger has it. */
   readonly name: string
@@ -46,18 +47,18 @@ export class Hosts {
   constructor(readonly config: EgressConfig) {}
 
   of(url: URL): Host {
-    return this.at(url.origin)
+    return this.ofOrigin(url.origin)
   }
 
   /** Looks up an origin that is written as `URL.origin` gives it. */
-  at(origin: string): Host {
+  ofOrigin(origin: string): Host {
     return this.byOrigin.get(origin) ?? this.resolve(new URL(origin))
   }
 
   /** The longest that the cache may keep an origin's replies, in milliseconds. */
   readonly retention = (origin: string): number => {
     if (!this.byOrigin.has(origin) && !URL.canParse(origin)) return 0
-    const { retainMs = Infinity } = this.at(origin).caching
+    const { retainMs = Infinity } = this.ofOrigin(origin).caching
     return retainMs === false ? 0 : retainMs
   }
 

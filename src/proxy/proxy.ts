@@ -46,7 +46,9 @@ export class ForwardProxy {
     return req.target.startsWith('/') || req.target === '*' ? req : unwrapOwnRoute(req)
   }
 
+  /** Gives a proxied request to the APIs door if its URL is that of a configured API, and otherwise to the egress door. */
   async handle(req: HttpRequest, res: HttpResponse): Promise<void> {
+    // Only a tunnel's connection has a token. Outside a tunnel, each request brings its own.
     const { targets, token = proxyToken(req) } = this.stateOf(req.connection)
     const caller = await this.services.gate.identify(token)
     const target = targets.read(req.target, headerIn(req.headers, 'host'))
@@ -57,12 +59,12 @@ export class ForwardProxy {
       const downstream = new DownstreamRequest(req, res)
       const api = this.apis.find(caller, target.url, target.path)
       if (api !== undefined) return this.apis.call(caller, downstream, api, target.path)
-      refusal = await this.egress.relay(caller, token, downstream, target.origin, target.path)
+      refusal = await this.egress.handleProxied(caller, token, downstream, target.origin, target.path)
     }
     if (refusal === undefined) return
     // Only a new `CONNECT` can bring another token.
     if (targets.tunnel !== undefined && refusal.next === 'authenticate') res.disableKeepAlive()
-    sendRefusal(res, refusal, true)
+    sendRefusal(res, refusal, 'proxy')
   }
 
   /**

@@ -4,7 +4,7 @@
 //   forwarder.ts        the checks before the draw
 //   response-source.ts  chooses between the cache, an identical fetch under way, and a new fetch
 //   exchange.ts         answers the client from that source, after the draw
-//   process-client.ts   the client of a request that is made in this process
+//   process-client.ts   stands in for the client's socket when `fetch/` makes the request
 //   tunnel.ts           a CONNECT that is not decrypted
 //   cache/              the HTTP cache (RFC 9111)
 //   collapse/           lets identical reads share one fetch, on a node and across the fleet
@@ -15,14 +15,17 @@
 //   fetch/              `POST /v1/fetch` and the `fetch` tool, which give a page as Markdown
 //
 // The path of a cache miss:
-//   1. `relay` describes the request as an operation, and `pass` takes it to the gate, which matches it to the grant.
-//   2. `EgressForwarder.prepare` checks the contract, the address, the host's backoff and robots.txt.
-//   3. `ResponseSource.plan` finds nothing cached and no fetch to follow. It leads one, and waits for a send permit.
-//   4. The gate draws, and calls `EgressExchange.forward`.
-//   5. `ContractCall` adds a contract's token if the host needs one, and `OriginCall` sends the request.
-//   6. The response returns through both to `SharedResponse`, which withholds it until `ResponseChecker` has passed it.
-//   7. A `Subscriber` streams it to the client. At its end it goes to the cache and to the requests that followed.
-//   8. The gate settles the draw, and `pass` adds the result to the host's statistics.
+//   1. `Listener` reads the request, and `ForwardProxy.handle` (proxy/proxy.ts) finds its caller and its URL.
+//   2. `handleProxied` describes it as an operation, and `Gate.pass` matches that to an allowance of the grant.
+//   3. `EgressForwarder.prepare` checks the contract, the address, the host's backoff and robots.txt.
+//   4. `ResponseSource.plan` finds nothing cached and no fetch to follow. It leads one, and waits for a send permit.
+//   5. The gate draws, and calls `forward`, which `EgressExchange` inherits from `HttpExchange` (relay/relay.ts).
+//   6. `ContractCall` adds a contract's token if the host needs one, and `OriginCall` sends the request.
+//   7. The response returns through both to `SharedResponse`, which withholds it until `ResponseChecker` has passed it.
+//      At its end it goes to the cache and to the requests that followed.
+//   8. A `Subscriber` decodes it if need be, and `DownstreamResponse` counts its bytes and writes it to the client.
+//   9. The client's response closes, which resolves `forward`. The gate settles the draw, and `submit` adds the result
+//      to the host's statistics.
 import type { Socket } from 'node:net'
 import { join } from 'node:path'
 import type { Caller } from '../../gate/authenticate.js'
@@ -45,9 +48,10 @@ import { PendingFetches } from './collapse/pending-fetch.js'
 import { ContractClient } from './contracts/contract-client.js'
 import { FleetIdentity } from './contracts/fleet-identity.js'
 import type { EgressClient } from './exchange.js'
-import { EgressForwarder, type EgressServices } from './forwarder.js'
+import { EgressForwarder } from './forwarder.js'
 import type { ProcessClient } from './process-client.js'
 import { EgressRequest, type EgressRequestInit } from './request.js'
+import type { EgressServices } from './response-source.js'
 import { RobotsDownloader } from './robots/download.js'
 import { RobotsCache } from './robots/robots-cache.js'
 import { Tunnel, tunnelOperation } from './tunnel.js'
@@ -60,7 +64,7 @@ export class EgressDoor {
   readonly hostAdmin: HostAdmin
   /** Gives the `egress.hosts` of the current config. */
   private readonly hosts: () => Hosts
-  private readonly shared: EgressServices
+  private readonly egress: EgressServices
 
   private constructor(
     private readonly services: ServicesWith<'gate' | 'queries'>,
@@ -75,7 +79,7 @@ export class EgressDoor {
     const fetchLocks = config.value.store === undefined ? undefined : new FetchLocks(store, log)
     const robots = new RobotsCache(services, new RobotsDownloader(services, this.hosts, hostStates), fetchLocks)
     const contracts = new ContractClient(services, hostStates, identity)
-    this.shared = { hostStates, robots, contracts, cache, fetchLocks, pendingFetches: new PendingFetches() }
+    this.egress = { hostStates, robots, contracts, cache, fetchLocks, pendingFetches: new PendingFetches() }
     const applyRetention = (): void => void cache.retain(this.hosts().retention)
     config.watch(applyRetention)
     applyRetention()
@@ -94,26 +98,27 @@ export class EgressDoor {
   }
 
   /**
-   * Serves a proxied request. `origin` is as `URL` gives it, and `target` is the path and query as sent. If this returns
-   * a refusal, the caller must still send it to the client.
+   * Serves a proxied request. `origin` is as `URL` gives it, and `pathAndQuery` is as the client sent it. `token` is
+   * given so that it can be kept from the host. A refusal that this returns has not been sent to the client.
    */
-  async relay(
+  async handleProxied(
     caller: Caller,
     token: string | undefined,
     downstream: DownstreamRequest,
     origin: string,
-    target: string,
+    pathAndQuery: string,
   ): Promise<Refusal | undefined> {
+    const { gate } = this.services
     const { method, headers } = downstream.req
-    const host = this.hosts().at(origin)
+    const host = this.hosts().ofOrigin(origin)
     const refuse = (why: Refusal): Promise<Refusal> =>
-      this.services.gate.refuse(caller, { door: 'egress', method, target: host.base + target, host: host.name }, why)
-    if (token !== undefined && target.includes(token)) return refuse(new Refusal('invalid_request', TOKEN_IN_URL))
-    const path = readPath(target)
+      gate.refuse(caller, { door: 'egress', method, target: host.base + pathAndQuery, host: host.name }, why)
+    if (token !== undefined && pathAndQuery.includes(token)) return refuse(new Refusal('invalid_request', TOKEN_IN_URL))
+    const path = readPath(pathAndQuery)
     if (path instanceof Refusal) return refuse(path)
     const operation = await describe(downstream, destination(host, path), host.classifier)
     if (operation instanceof Refusal) return refuse(operation)
-    return await this.pass(caller, { operation, host, path, headers: endToEnd(headers), token }, downstream)
+    return await this.submit(caller, { operation, host, path, headers: endToEnd(headers), token }, downstream)
   }
 
   /** Sends one GET through the gate for a client in this process. It follows no redirect. */
@@ -122,7 +127,7 @@ export class EgressDoor {
     if (init instanceof Refusal) {
       return this.services.gate.refuse(caller, { door: 'egress', method: 'GET', target: url.href }, init)
     }
-    return (await this.pass(caller, init, client)) ?? client.result
+    return (await this.submit(caller, init, client)) ?? client.result
   }
 
   /** Records how many items an agent parsed from a page. The count can raise an alert, but never stops a request. */
@@ -154,12 +159,12 @@ export class EgressDoor {
 
   async close(): Promise<void> {
     await this.hostStates.close()
-    await this.shared.cache.close()
+    await this.egress.cache.close()
   }
 
   /** Takes a request through the gate. A refusal that this returns has not been sent to the client. */
-  private async pass(caller: Caller, init: EgressRequestInit, client: EgressClient): Promise<Refusal | undefined> {
-    const forwarder = new EgressForwarder(this.shared, new EgressRequest(this.services, caller.grant, init), client)
+  private async submit(caller: Caller, init: EgressRequestInit, client: EgressClient): Promise<Refusal | undefined> {
+    const forwarder = new EgressForwarder(this.egress, new EgressRequest(this.services, caller.grant, init), client)
     try {
       const result = await this.services.gate.pass(caller, init.operation, forwarder)
       forwarder.countResult(result)

@@ -7,27 +7,27 @@ import { deliver } from './cache/message.js'
 import { SharedResponse } from './collapse/shared-response.js'
 import { Subscriber } from './collapse/subscriber.js'
 import { ContractCall } from './contracts/call.js'
-import type { ContractClient } from './contracts/contract-client.js'
 import { ProcessClient } from './process-client.js'
 import type { EgressRequest } from './request.js'
-import type { CacheServices, FetchPlan, ResponseSource, SourcePlan } from './response-source.js'
+import type { EgressServices, FetchPlan, ResponseSource, SourcePlan } from './response-source.js'
 
 /** Whoever an egress request answers: a client on a socket, or one in this process. */
 export type EgressClient = DownstreamRequest | ProcessClient
 
 /** A prepared egress request. It answers its client from the cache, from another's fetch, or by a fetch of its own. */
 export class EgressExchange extends HttpExchange {
-  /** These two are set once a fetch of its own has begun. That fetch then owns what `source` took for it. */
+  /** These two are set once a fetch of its own has begun. They then release the permit and end the `PendingFetch`. */
   private response: SharedResponse | undefined
   private call: ContractCall | undefined
 
   constructor(
-    private readonly shared: CacheServices & { readonly contracts: ContractClient },
+    private readonly egress: EgressServices,
     private readonly request: EgressRequest,
     private readonly client: EgressClient,
     private readonly source: ResponseSource,
     private readonly plan: SourcePlan,
   ) {
+    // Only a socket client's own fetch sends a body upstream. A plan with an `answer` makes no fetch.
     super('answer' in plan || client instanceof ProcessClient ? undefined : client)
   }
 
@@ -55,6 +55,7 @@ export class EgressExchange extends HttpExchange {
   }
 
   protected outcomeOf(handler: ClientHandler): Outcome {
+    // An answer from the cache or from another's fetch counts as sent, so that it is charged like any other.
     const outcome = handler.outcome('answer' in this.plan ? 'yes' : (this.call?.sent ?? 'no'))
     outcome.cache = this.plan.cacheResult
     outcome.dedupe_key = this.request.cacheRequest.key
@@ -62,15 +63,16 @@ export class EgressExchange extends HttpExchange {
   }
 
   private fetch(plan: FetchPlan, handler: ClientHandler, draw: Draw | undefined): void {
-    const { shared, request } = this
+    const { egress, request } = this
     const { host, method, pathAndQuery: path } = request
     const downstream = this.client instanceof ProcessClient ? undefined : this.client
     const body = downstream?.body(draw) ?? null
     const webSocket = downstream?.req.isWebSocket
     const idempotent = request.isRead && body === null
     const originRequest = { host, method, path, headers: plan.miss.headers, body, webSocket, idempotent }
-    this.response = new SharedResponse(shared, request, plan, handler, () => this.call?.abort())
-    this.call = new ContractCall(shared.contracts, request, originRequest, plan.reservation, this.response)
+    this.response = new SharedResponse(egress, request, plan, handler, () => this.call?.abort())
+    // Every fetch is a `ContractCall`, since any host may ask for a contract. For most, that passes everything through.
+    this.call = new ContractCall(egress.contracts, request, originRequest, plan.reservation, this.response)
     this.call.send()
   }
 }

@@ -6,15 +6,12 @@ import { JsonObject } from '../../grants/json.js'
 import type { Args } from '../../grants/operation.js'
 import { type Code, Refusal } from '../../grants/refusal.js'
 import type { HostState } from '../../hosts/state.js'
-import type { HostStates } from '../../hosts/states.js'
 import type { FetchResult } from '../../hosts/stats/stats.js'
-import type { ContractClient } from './contracts/contract-client.js'
 import { type EgressClient, EgressExchange } from './exchange.js'
 import { ProcessClient } from './process-client.js'
 import type { EgressRequest } from './request.js'
 import { isSubresource } from './request-headers.js'
-import { type CacheServices, ResponseSource } from './response-source.js'
-import type { RobotsCache } from './robots/robots-cache.js'
+import { type EgressServices, ResponseSource } from './response-source.js'
 import type { RobotsRules } from './robots/rules.js'
 import { checkAddress } from './upstream/origin-call.js'
 import { isRefusalStatus } from './upstream/response-check.js'
@@ -32,17 +29,10 @@ const RESULT_BY_CODE: Partial<Record<Code, FetchResult>> = {
   upstream_failed: 'failed',
 }
 
-/** What all egress requests on a node share. */
-export interface EgressServices extends CacheServices {
-  readonly hostStates: HostStates
-  readonly robots: RobotsCache
-  readonly contracts: ContractClient
-}
-
 /** The egress door's half of one request: whether it may go out, whether it needs to, and when. */
 export class EgressForwarder implements Forwarder {
   readonly slotWaitMs: number
-  /** Whether the request may use the host's burst, instead of waiting for the usual gap. */
+  /** Whether the request may skip the gap between requests to its host, by using a turn that was saved while idle. */
   private mayBurst: boolean
   /** Set, and held in memory until `close`, once the request has passed the address guard. */
   private hostState: HostState | undefined
@@ -52,7 +42,7 @@ export class EgressForwarder implements Forwarder {
   private pendingSource: ResponseSource | undefined
 
   constructor(
-    private readonly shared: EgressServices,
+    private readonly egress: EgressServices,
     private readonly request: EgressRequest,
     private readonly client: EgressClient,
   ) {
@@ -68,20 +58,23 @@ export class EgressForwarder implements Forwarder {
     return this.client instanceof ProcessClient ? new JsonObject() : this.client.readArgs()
   }
 
-  /** Checks the contract, the address, the host's state and robots.txt, and then finds where the answer will come from. */
+  /**
+   * Checks the contract, the address, the host's state and robots.txt, and then finds where the answer will come from.
+   * The gate calls this again after a wait for a slot or an approval. `hostState` and `rules` are kept from before.
+   */
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
-    const { shared, request } = this
+    const { egress, request } = this
     const { httpClient } = request.services
     const { host } = request
-    const forbidden =
-      shared.contracts.refusal(request) ??
+    const earlyObstacle =
+      egress.contracts.refusal(request) ??
       // A name lookup is traffic, which a request that will be refused must not cause.
       (httpClient.hasResolved(host.origin.host) ? undefined : await precheck()) ??
       (await checkAddress(httpClient, host))
-    if (forbidden !== undefined) return forbidden
+    if (earlyObstacle !== undefined) return earlyObstacle
     if (this.cancellation.cancelled) return withdrawn()
 
-    this.hostState ??= shared.hostStates.enter(host.stateName)
+    this.hostState ??= egress.hostStates.enter(host.stateName)
     const { hostState } = this
     if (hostState.loading !== undefined) await hostState.loading
     const needsRules = host.isWebsite && this.rules === undefined
@@ -90,11 +83,11 @@ export class EgressForwarder implements Forwarder {
     if (obstacle !== undefined) return obstacle
     if (this.cancellation.cancelled) return withdrawn()
 
-    const source = new ResponseSource(shared, request, hostState, this.rules?.crawlDelayMs, this.mayBurst)
+    const source = new ResponseSource(egress, request, hostState, this.rules?.crawlDelayMs, this.mayBurst)
     this.pendingSource = source
     const plan = await source.plan(precheck)
     this.pendingSource = undefined
-    if (!isObstacle(plan)) return new EgressExchange(shared, request, this.client, source, plan)
+    if (!isObstacle(plan)) return new EgressExchange(egress, request, this.client, source, plan)
     source.abandon()
     return plan
   }
@@ -102,24 +95,25 @@ export class EgressForwarder implements Forwarder {
   private async checkRobots(hostState: HostState, precheck: Precheck): Promise<Obstacle | undefined> {
     const { host } = this.request
     let causedDownload = false
-    const rules = await this.shared.robots.rulesFor(this.request, precheck, () => {
+    const rules = await this.egress.robots.rulesFor(this.request, precheck, () => {
       causedDownload = true
     })
     if (isObstacle(rules)) return rules instanceof Refusal ? retryAfterHold(hostState.holdMs(), rules) : rules
     if (!allows(rules, this.request)) {
       return new Refusal('robots_disallowed', `${host.base}/robots.txt disallows this URL. Do not retry it.`)
     }
-    // The download used the host's permit. With so long a gap, the request that caused it would always be refused.
-    this.mayBurst ||= causedDownload && Math.max(host.pace.gapMs, rules.crawlDelayMs ?? 0) >= host.maxWaitMs
+    // The download began a new gap. If that outlasts `max_wait`, the request that caused it would always be refused.
+    const gapMs = Math.max(host.pace.gapMs, rules.crawlDelayMs ?? 0)
+    this.mayBurst ||= causedDownload && gapMs >= host.maxWaitMs
     this.rules = rules
-    hostState.stats.noteRobots(false)
+    hostState.stats.noteRobots('allowed')
     return undefined
   }
 
   /** Adds the request's result to its host's statistics. */
   countResult(result: Refusal | Outcome): void {
     const stats = this.hostState?.stats
-    if (result.code === 'robots_disallowed') stats?.noteRobots(true)
+    if (result.code === 'robots_disallowed') stats?.noteRobots('disallowed')
     const counted = fetchResultOf(result)
     if (counted !== undefined) stats?.count(counted)
     const wasServed = result.code === undefined && result.status !== undefined && result.status < 400
@@ -129,7 +123,7 @@ export class EgressForwarder implements Forwarder {
   /** Must be called when the request is over, however it ended. */
   close(): void {
     this.pendingSource?.abandon()
-    if (this.hostState !== undefined) this.shared.hostStates.leave(this.hostState)
+    if (this.hostState !== undefined) this.egress.hostStates.leave(this.hostState)
   }
 }
 

@@ -31,7 +31,7 @@ export function userAgent(profile: string, contact: string | undefined): string 
  * answer by the version of its SDK. Any header that holds the grant's `token` is dropped, because an SDK that was given
  * the token as its key sends it to whatever host it calls.
  */
-export function withIdentity(
+export function headersForHost(
   headers: HeaderList,
   { isWebsite }: Host,
   ourAgent: string,

@@ -8,7 +8,7 @@ import { type Owner, ownerOf } from '../../hosts/pace/reservation.js'
 import type { HeaderList } from '../../http/headers.js'
 import { targetForStorage } from '../../redaction/redactor.js'
 import { CacheRequest, digest, normalise } from './cache/request.js'
-import { userAgent, withIdentity } from './request-headers.js'
+import { headersForHost, userAgent } from './request-headers.js'
 
 const UNCACHED: CachePolicy = { retainMs: false, adaptive: false }
 
@@ -33,9 +33,10 @@ export class EgressRequest {
   readonly resolvedPath: string
   /** Whether this is a GET or a HEAD that the operator's rules class as a read. */
   readonly isRead: boolean
-  /** Whether the response may come from, or go to, another request. */
-  readonly shareable: boolean
+  /** Whether the request may lead or follow identical ones: it is `joinable`, classed as a read, and has no dot segments. */
+  readonly mayCollapse: boolean
   readonly userAgent: string
+  /** The request as the cache sees it. Its `headers` are those for the host, whether or not it can be cached. */
   readonly cacheRequest: CacheRequest
 
   constructor(
@@ -52,12 +53,12 @@ export class EgressRequest {
     this.isRead = operation.class === 'read' && (this.method === 'GET' || this.method === 'HEAD')
     this.userAgent = userAgent(grant.profile, contact)
     const resource = normalise(host.base, this.resolvedPath, path.query)
-    const upstreamHeaders = withIdentity(headers, host, this.userAgent, token)
+    const upstreamHeaders = headersForHost(headers, host, this.userAgent, token)
     // The cache knows a path only as resolved, but a host might take one with dot segments for another resource.
     const isCacheable = this.isRead && this.resolvedPath === path.raw
     const policy = isCacheable ? host.caching : UNCACHED
     this.cacheRequest = new CacheRequest(this.method, resource, upstreamHeaders, ignore_headers, policy)
-    this.shareable = isCacheable && this.cacheRequest.joinable
+    this.mayCollapse = isCacheable && this.cacheRequest.joinable
   }
 
   /** The path and query as the client sent them. */
@@ -76,7 +77,10 @@ export class EgressRequest {
     return targetForStorage(this.services.redactor.text(operation.target), recordsArgsOfAttempt(grant, operation))
   }
 
-  /** Names what is closed if the host refuses this request: this URL with this credential, and a write's method. */
+  /**
+   * The id under which the host's backoff state remembers a refusal of this request, so that it is not sent again. It
+   * covers the URL, the credential and the method, where all reads count as GET.
+   */
   get urlId(): string {
     const { resource, credential = '' } = this.cacheRequest
     return digest(`${this.isRead ? 'GET' : this.method} ${resource} ${credential}`).slice(0, 24)

@@ -4,13 +4,16 @@ import { Refusal } from '../../grants/refusal.js'
 import { LONGEST_QUEUED_HOLD_MS } from '../../hosts/pace/queue.js'
 import { PaceReservation } from '../../hosts/pace/reservation.js'
 import type { HostState } from '../../hosts/state.js'
+import type { HostStates } from '../../hosts/states.js'
 import type { Cache, Miss } from './cache/cache.js'
 import type { BufferedResponse } from './cache/message.js'
 import type { FetchLocks } from './collapse/fetch-locks.js'
 import { FETCH_ALONE, type FollowerResult, type SharedAnswer } from './collapse/follower-results.js'
 import type { Follower, PendingFetch, PendingFetches } from './collapse/pending-fetch.js'
 import { Subscriber } from './collapse/subscriber.js'
+import type { ContractClient } from './contracts/contract-client.js'
 import type { EgressRequest } from './request.js'
+import type { RobotsCache } from './robots/robots-cache.js'
 
 /** A node that has waited this many times for another node's fetch, and got nothing, fetches without the lock. */
 const MAX_LOCK_ATTEMPTS = 2
@@ -20,11 +23,14 @@ const MAX_LOCK_ATTEMPTS = 2
  */
 const MAX_UNCACHED_IN_A_ROW = 16
 
-/** What lets one request's response serve others. */
-export interface CacheServices {
+/** The parts that `EgressDoor` builds once, and that all egress requests on a node use. */
+export interface EgressServices {
+  readonly hostStates: HostStates
+  readonly robots: RobotsCache
+  readonly contracts: ContractClient
   readonly cache: Cache
   readonly pendingFetches: PendingFetches
-  /** Only a fleet has these. */
+  /** Only nodes that share a PostgreSQL store have these. */
   readonly fetchLocks: FetchLocks | undefined
 }
 
@@ -47,9 +53,10 @@ export type SourcePlan = FetchPlan | { cacheResult: 'hit' | 'joined'; answer: Sh
  * - Leading (`leading` is set): identical requests now wait for it. In a fleet it also takes the fetch's lock.
  * - Queued (`reservation` is set): it waits for a permit to send to the host, and then holds that.
  *
- * A request that may not be shared is only queued. `abandon` undoes any of the three.
+ * A request that may not be collapsed with others is only queued. `abandon` undoes any of the three.
  */
 export class ResponseSource {
+  /** A response that is cached after this time may answer the request even if it is already stale. */
   private readonly startedAt = Date.now()
   private isAbandoned = false
   private stopFollowing: (() => void) | undefined
@@ -57,7 +64,7 @@ export class ResponseSource {
   private reservation: PaceReservation | undefined
 
   constructor(
-    private readonly shared: CacheServices,
+    private readonly egress: EgressServices,
     private readonly request: EgressRequest,
     private readonly hostState: HostState,
     private readonly crawlDelayMs: number | undefined,
@@ -66,16 +73,18 @@ export class ResponseSource {
 
   /** `precheck` is called only if the request has to wait for a leader, a lock or the host's queue. */
   async plan(precheck: Precheck): Promise<SourcePlan | Obstacle> {
-    const { cache, pendingFetches } = this.shared
-    const { cacheRequest, shareable } = this.request
+    const { cache, pendingFetches } = this.egress
+    const { cacheRequest, mayCollapse } = this.request
     let lookup = await cache.lookup(cacheRequest)
     if (lookup.hit) return { cacheResult: 'hit', answer: lookup.answer }
 
-    let key = shareable ? cacheRequest.key : undefined
-    let waitingSince = performance.now()
+    let key = mayCollapse ? cacheRequest.key : undefined
+    let maxWaitStart = performance.now()
     const willWait = key !== undefined && (this.needsLock || pendingFetches.has(key))
     const obstacle = willWait ? await precheck() : undefined
     if (obstacle !== undefined) return obstacle
+    // Each round follows or leads one fetch. There is another round if that fetch was given up, or if its `Vary` gave
+    // this request a new key.
     while (key !== undefined && !this.isAbandoned) {
       const pending = pendingFetches.find(key)
       const result = await (pending === undefined ? this.lead(key) : this.follow(pending))
@@ -83,13 +92,14 @@ export class ResponseSource {
       if (result instanceof Refusal && result.code === 'upstream_failed') return result
       if (isAnswer(result)) return { cacheResult: 'joined', answer: result }
       // Time behind a leader that never sent its request counts toward `max_wait`. Time behind a real fetch does not.
-      if (result !== undefined) waitingSince = performance.now()
-      if (result === 'fetch' || result?.regroup === key) break
+      if (result !== undefined) maxWaitStart = performance.now()
+      // A request that is regrouped under the key that it already has would gain nothing by another round.
+      if (result === 'own_fetch' || result?.regroup === key) break
       key = result?.regroup ?? key
       lookup = await cache.lookup(cacheRequest, this.startedAt)
       if (lookup.hit) return { cacheResult: 'joined', answer: lookup.answer }
     }
-    return await this.planFetch(lookup, performance.now() - waitingSince, precheck)
+    return await this.planFetch(lookup, performance.now() - maxWaitStart, precheck)
   }
 
   /** Gives up the permit, and stops leading or following. It must not be called once the planned fetch has begun. */
@@ -101,12 +111,12 @@ export class ResponseSource {
   }
 
   private get needsLock(): boolean {
-    const isCached =
+    const isLikelyCached =
       this.request.host.caching.retainMs !== false && this.hostState.uncachedInARow < MAX_UNCACHED_IN_A_ROW
-    return this.shared.fetchLocks !== undefined && isCached
+    return this.egress.fetchLocks !== undefined && isLikelyCached
   }
 
-  /** Waits for what an identical fetch gives this request. That is undefined if the fetch is given up, or this is. */
+  /** Waits for what an identical fetch gives this request. That is undefined if either of them is given up. */
   private follow(pending: PendingFetch): Promise<FollowerResult | undefined> {
     pending.reservation?.promote(this.request.owner)
     return new Promise((resolve) => {
@@ -126,13 +136,13 @@ export class ResponseSource {
   }
 
   /** Leads the fetch on this node, and locks it in the fleet. Returns the response if another node's fetch brings it. */
-  private async lead(key: string): Promise<BufferedResponse | 'fetch'> {
-    const { cache, fetchLocks, pendingFetches } = this.shared
+  private async lead(key: string): Promise<BufferedResponse | 'own_fetch'> {
+    const { cache, fetchLocks, pendingFetches } = this.egress
     // A fetch that can no longer be followed still holds the lock, so the one that replaces it goes without.
     const isReplacement = pendingFetches.has(key)
     const pending = pendingFetches.begin(key)
     this.leading = pending
-    if (fetchLocks === undefined || !this.needsLock || isReplacement) return 'fetch'
+    if (fetchLocks === undefined || !this.needsLock || isReplacement) return 'own_fetch'
     for (let attempt = 0; attempt < MAX_LOCK_ATTEMPTS && pending.unlock === undefined; attempt++) {
       pending.unlock = await fetchLocks.takeOrAwait(key, 2 * this.request.host.maxWaitMs)
       if (this.isAbandoned) break
@@ -142,7 +152,7 @@ export class ResponseSource {
       return lookup.answer
     }
     if (this.isAbandoned) pending.releaseLock()
-    return 'fetch'
+    return 'own_fetch'
   }
 
   /** Waits in the host's queue for a permit to send. `waitedMs` of the request's `max_wait` is already spent. */

@@ -1,3 +1,11 @@
+// The words of this folder:
+//
+//   gap     the least time between two requests to a host
+//   turn    the right to send the next request, which one node has at a time; unused turns are saved for bursts
+//   slot    one unit of the host's cap on concurrency, which is not a grant's `in_flight` slot
+//   hold    a time for which the host has asked that nothing be sent
+//   lease   the turn or the slots that the fleet's schedule gives one node
+//   permit  the right to send one request, which a node gives out within its lease
 import { FairQueue } from './fair-queue.js'
 import { LEASE_MS, type NodeLease, type NodeReport, type Pace } from './fleet-schedule.js'
 
@@ -97,15 +105,15 @@ export class HostQueue {
   }
 
   /** Whether a permit can be had without queueing: the fleet goes by shares, and this node has a slot to spare. */
-  get hasSpareTurn(): boolean {
+  get hasFreeSlot(): boolean {
     const lease = this.lease
     if (lease?.turn !== 'any' || this.running >= lease.slots || this.queue.size > 0) return false
     if (this.reporting !== undefined || this.reportDue || this.host.holdMs() > 0) return false
     return this.isCurrent(lease, performance.now())
   }
 
-  /** Takes a permit without queueing. Call this only while `hasSpareTurn` is true. */
-  takeSpareTurn(): SendPermit {
+  /** Takes a permit without queueing. Call this only while `hasFreeSlot` is true. */
+  takeFreeSlot(): SendPermit {
     this.wakeAt(this.reportedAt + HEARTBEAT_MS, performance.now())
     return this.newPermit(false, false)
   }

@@ -27,7 +27,7 @@ export interface PaceRequest extends Pick<QueueEntry, 'owner' | 'mayBurst'> {
 
 /**
  * One request's use of a host's pace. The request is waiting while `entry` is set, and may be sent while `permit` is
- * set. `leave` gives up either, and may be called at any time.
+ * set. `leave` gives up either, and may be called at any time. Unlike a draw's reservation, this charges nothing.
  */
 export class PaceReservation {
   private entry: QueueEntry | undefined
@@ -42,14 +42,14 @@ export class PaceReservation {
   mustQueue(): boolean {
     const { hostState, request } = this
     hostState.requestPace(request.pace, request.crawlDelayMs)
-    return !isUnpaced(hostState) && !hostState.queue.hasSpareTurn
+    return !isUnpaced(hostState) && !hostState.queue.hasFreeSlot
   }
 
   /** Resolves with undefined when the request may be sent. After `leave` it may be called again, for a retry. */
   async wait(): Promise<Refusal | undefined> {
     const { hostState, request } = this
     if (!this.mustQueue()) {
-      this.permit = isUnpaced(hostState) ? UNPACED_PERMIT : hostState.queue.takeSpareTurn()
+      this.permit = isUnpaced(hostState) ? UNPACED_PERMIT : hostState.queue.takeFreeSlot()
       return undefined
     }
     return new Promise((resolve) => {

@@ -64,8 +64,8 @@ export class StatsCollector {
   }
 
   /** Records that robots.txt was checked for a request, and whether it disallowed the request. */
-  noteRobots(skipped: boolean): void {
-    sample(this.currentDelta().skips, skipped)
+  noteRobots(verdict: 'allowed' | 'disallowed'): void {
+    sample(this.currentDelta().skips, verdict === 'disallowed')
   }
 
   /** Records how many items an agent says that it found on a page. */

@@ -104,7 +104,7 @@ export class Listener {
       const req = toHttpRequest(incoming, undefined, this.connectionOf(socket))
       const refusal = await handler(req, socket, headerRefusal).catch((error) => refusalForFault(error, this.log))
       if (refusal === undefined || socket.destroyed) return
-      sendRefusal(new NodeHttpResponse(req, responseOnRawSocket(incoming)), refusal, true)
+      sendRefusal(new NodeHttpResponse(req, responseOnRawSocket(incoming)), refusal, 'proxy')
     })
   }
 

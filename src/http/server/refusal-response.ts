@@ -16,8 +16,10 @@ export interface Rendered {
   body: string
 }
 
-/** `asProxy` says that the client gave, or should give, its token in `Proxy-Authorization`. */
-export function renderRefusal(refusal: Refusal, asProxy = false): Rendered {
+/** What the client takes the gateway for. A proxy gets its token in `Proxy-Authorization`, and asks for it with a 407. */
+type AnswerAs = 'server' | 'proxy'
+
+export function renderRefusal(refusal: Refusal, answerAs: AnswerAs = 'server'): Rendered {
   const { code, detail } = refusal
   const problem = refusal.toProblem()
   // The SDKs of model providers show nothing of a failure but this member.
@@ -25,7 +27,7 @@ export function renderRefusal(refusal: Refusal, asProxy = false): Rendered {
   const headers = ['content-type', 'application/problem+json', 'cache-control', 'no-store', REFUSAL_HEADER, code]
   if (problem.retry_after !== undefined) headers.push('retry-after', String(problem.retry_after))
   if (!isWorthRetrying(problem)) headers.push('x-should-retry', 'false')
-  if (problem.status === 401 && asProxy) {
+  if (problem.status === 401 && answerAs === 'proxy') {
     problem.status = 407
     headers.push('proxy-authenticate', 'Basic realm="metegate"')
   } else if (problem.status === 401) {
@@ -44,11 +46,11 @@ function isWorthRetrying({ code, admitted, retry_after = Infinity }: Problem): b
 }
 
 /** Answers with a refusal. If the response has already begun, it is aborted instead, so that it cannot look complete. */
-export function sendRefusal(res: HttpResponse, refusal: Refusal, asProxy = false): void {
+export function sendRefusal(res: HttpResponse, refusal: Refusal, answerAs: AnswerAs = 'server'): void {
   if (res.hasHead) {
     res.abort()
     return
   }
-  const { status, headers, body } = renderRefusal(refusal, asProxy)
+  const { status, headers, body } = renderRefusal(refusal, answerAs)
   res.writeHead(status, headers).end(body)
 }

@@ -19,7 +19,7 @@ import type { CacheStorageOptions } from './storage/storage.js'
 import { type Retention, TieredCache } from './tiered-cache.js'
 
 /** The largest body that is cached. The value is a round guess. */
-export const MAX_BODY_BYTES = 8 * 2 ** 20
+export const MAX_CACHED_BODY_BYTES = 8 * 2 ** 20
 /** The nodes that share a cache date its entries by their own clocks, which may differ by this much. */
 const CLOCK_SKEW_MS = 5000
 const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS', 'TRACE']
@@ -104,7 +104,8 @@ export class Cache {
 
   /** Whether the response may be stored, so that its body is worth passing to `update`. */
   wants(miss: Miss, head: ResponseHead): boolean {
-    return Number(headerIn(head.headers, 'content-length') ?? 0) <= MAX_BODY_BYTES && isStorable(miss.request, head)
+    const statedBytes = Number(headerIn(head.headers, 'content-length') ?? 0)
+    return statedBytes <= MAX_CACHED_BODY_BYTES && isStorable(miss.request, head)
   }
 
   /**
@@ -199,7 +200,7 @@ export class Cache {
 
   private async store(miss: Miss, head: ResponseHead, body: Buffer | undefined, knownHash?: string): Promise<void> {
     const { request, previous } = miss
-    if (!body || body.length > MAX_BODY_BYTES || !isStorable(request, head) || forbidsArchive(head, body)) {
+    if (!body || body.length > MAX_CACHED_BODY_BYTES || !isStorable(request, head) || forbidsArchive(head, body)) {
       // What is cached goes if the origin has replaced it with something unstorable. A transient error replaces
       // nothing.
       const replaced = head.status !== 304 && head.status !== 429 && head.status < 500

@@ -29,7 +29,7 @@ export class CacheRequest {
   readonly variant: string
   /** A hash of the request's credentials; undefined when it is anonymous. */
   readonly credential: string | undefined
-  /** Whether this is an anonymous, plain read, whose response may come from or go to another request. */
+  /** Whether this is a GET or HEAD with no credential, body or origin-only header. No other is cached or collapsed. */
   readonly joinable: boolean
   private cachedKey: string | undefined
 

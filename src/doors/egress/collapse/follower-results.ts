@@ -13,12 +13,12 @@ import type { Subscriber } from './subscriber.js'
 export type SharedAnswer = BufferedResponse | Subscriber | Refusal
 
 /** A follower gets an answer, or a new key under which to lead or follow again, or is told to fetch for itself. */
-export type FollowerResult = SharedAnswer | { regroup: string } | 'fetch'
+export type FollowerResult = SharedAnswer | { regroup: string } | 'own_fetch'
 
 /** Gives each follower its result. */
 export type FollowerResults = (follower: EgressRequest) => FollowerResult | Promise<FollowerResult>
 
-export const FETCH_ALONE: FollowerResults = () => 'fetch'
+export const FETCH_ALONE: FollowerResults = () => 'own_fetch'
 
 /** Shares a complete response with each follower that may have it, in a content coding which that follower accepts. */
 export function shareResponse(miss: Miss, response: BufferedResponse, check: ResponseCheck): FollowerResults {

@@ -7,7 +7,7 @@ import type { FollowerResult, FollowerResults } from './follower-results.js'
  * How long after it is sent a fetch takes new followers. By then it may have hung, and clients that give up and ask
  * again would keep it open for ever. The value is a round guess.
  */
-const JOINABLE_MS = 30_000
+const TAKES_FOLLOWERS_MS = 30_000
 
 /** A request that waits for an identical one's fetch. */
 export interface Follower {
@@ -20,7 +20,7 @@ export interface Follower {
 export interface SentFetch {
   /** Whether the URL has been written to since, so that the fetch may bring what that write replaced. */
   readonly isOutdated: boolean
-  /** Called when a follower has come or gone. */
+  /** Called when a follower has come or gone, so that the upstream is resumed, or aborted if nobody is left. */
   onReadersChanged(): void
 }
 
@@ -52,8 +52,8 @@ export class PendingFetch {
     return this.followers !== undefined && this.followers.size > 0
   }
 
-  get isJoinable(): boolean {
-    return this.fetch === undefined || (performance.now() - this.sentAt <= JOINABLE_MS && !this.fetch.isOutdated)
+  get takesFollowers(): boolean {
+    return this.fetch === undefined || (performance.now() - this.sentAt <= TAKES_FOLLOWERS_MS && !this.fetch.isOutdated)
   }
 
   started(fetch: SentFetch): void {
@@ -106,7 +106,7 @@ export class PendingFetches {
 
   find(key: string): PendingFetch | undefined {
     const pending = this.byKey.get(key)
-    return pending?.isJoinable ? pending : undefined
+    return pending?.takesFollowers ? pending : undefined
   }
 
   /** Whether a fetch is under way, even one that takes no more followers. */

@@ -3,11 +3,11 @@ import { Refusal } from '../../../grants/refusal.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn } from '../../../http/headers.js'
 import { INSPECT_BYTES } from '../block-detection/inspect.js'
-import { MAX_BODY_BYTES } from '../cache/cache.js'
+import { MAX_CACHED_BODY_BYTES } from '../cache/cache.js'
 import { deliver, mediaType, type ResponseHead } from '../cache/message.js'
 import { isPersonal, mayShare } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
-import type { CacheServices, FetchPlan } from '../response-source.js'
+import type { EgressServices, FetchPlan } from '../response-source.js'
 import { type ResponseCheck, ResponseChecker, refusalFor } from '../upstream/response-check.js'
 import { FETCH_ALONE, regroup, shareResponse } from './follower-results.js'
 import type { SentFetch } from './pending-fetch.js'
@@ -44,29 +44,29 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   private isGathering = false
   private isWithheld = true
   private hasEnded = false
-  /** Resolves when the fleet knows what the head changed in the host's backoff or the cache. Clients wait for it. */
-  private recorded: Promise<unknown> | undefined
+  /** Resolves when what the head changed in the host's backoff or in the cache is stored. Clients wait for that. */
+  private headEffectsStored: Promise<unknown> | undefined
   private resume: (() => void) | undefined
   private timer: NodeJS.Timeout | undefined
 
   constructor(
-    private readonly shared: CacheServices,
+    private readonly egress: EgressServices,
     private readonly request: EgressRequest,
     private readonly plan: FetchPlan,
-    private readonly client: ResponseHandler,
+    private readonly leaderHandler: ResponseHandler,
     private readonly abortUpstream: () => void,
   ) {
-    this.leader = new Subscriber(request, plan.miss.cacheStatus, this, client)
+    this.leader = new Subscriber(request, plan.miss.cacheStatus, this, leaderHandler)
     this.subscribers = [this.leader]
     this.checker = new ResponseChecker(request, plan.reservation.hostState)
     plan.pending?.started(this)
   }
 
   head(status: number, headers: HeaderList): void {
-    const { request, shared, checker } = this
+    const { request, egress, checker } = this
     const head = { status, headers }
     this.responseHead = head
-    this.recorded = checker.recordStatus(head) ?? shared.cache.invalidate(request.cacheRequest, head)
+    this.headEffectsStored = checker.applyStatus(head) ?? egress.cache.invalidate(request.cacheRequest, head)
     this.isGathering = this.plan.pending !== undefined && isGatherable(head, request.method)
     if (!this.isGathering) this.stopSharing()
     const isInspected = checker.needsInspection(head)
@@ -90,14 +90,14 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   }
 
   end(): void {
-    const { cache } = this.shared
+    const { cache } = this.egress
     const { miss, pending } = this.plan
     const { hostState } = this.plan.reservation
     const head = this.responseHead
     if (head === undefined) return
     const isGathered = this.isGathering
     const wasWithheld = this.isWithheld
-    this.close()
+    this.markEnded()
     const check = this.check ?? this.runCheck(head, this.body())
     if (this.isRevalidation(head) && check.refusal === undefined) {
       this.finishRevalidation(head)
@@ -108,19 +108,20 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     if (pending !== undefined) hostState.uncachedInARow = isCached ? 0 : hostState.uncachedInARow + 1
     const isShared = isGathered && pending?.hasFollowers
     pending?.end(isShared ? shareResponse(miss, { ...head, body: this.body() }, check) : FETCH_ALONE, stored)
+    // Subscribers from whom the response was still withheld get its end from `catchUp`.
     if (!wasWithheld) for (const subscriber of this.subscribers) subscriber.end()
   }
 
   fail(why: Refusal): void {
-    this.close()
+    this.markEnded()
     this.plan.pending?.end(() => why)
     for (const subscriber of this.subscribers) subscriber.fail(why)
   }
 
   upgrade(headers: HeaderList, socket: Duplex): void {
-    this.close()
-    if (this.client.upgrade === undefined) socket.destroy()
-    else this.client.upgrade(headers, socket)
+    this.markEnded()
+    if (this.leaderHandler.upgrade === undefined) socket.destroy()
+    else this.leaderHandler.upgrade(headers, socket)
   }
 
   /** Tells the followers to fetch for themselves, and takes no more. */
@@ -142,14 +143,14 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     if (this.hasEnded) return
     if (this.plan.pending?.hasFollowers) this.resumeUpstream()
     else if (this.subscribers.length === 0) {
-      this.close()
+      this.markEnded()
       this.plan.pending?.end(undefined)
       this.abortUpstream()
     }
   }
 
   get isOutdated(): boolean {
-    return this.shared.cache.isOutdated(this.plan.miss)
+    return this.egress.cache.isOutdated(this.plan.miss)
   }
 
   /** The body so far. The chunks are joined only when this is called. */
@@ -158,7 +159,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     return this.chunks[0] ?? Buffer.alloc(0)
   }
 
-  /** A body of stated length looks complete with its last byte, after which it could not be broken off. */
+  /** Checks a streaming page before its last chunk goes, since a body that has its stated length cannot be broken off. */
   private checkBeforeLastChunk(): void {
     const head = this.responseHead
     if (this.check !== undefined || head === undefined) return
@@ -170,10 +171,10 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const { pending } = this.plan
     const check = this.checker.check(head, body, isComplete)
     this.check = check
-    if (check.refusal && !check.isShell) pending?.end((follower) => refusalFor(check, follower) ?? 'fetch')
-    const recorded = check.recorded ?? this.recorded
+    if (check.refusal && !check.isShell) pending?.end((follower) => refusalFor(check, follower) ?? 'own_fetch')
+    const effectsStored = check.backoffStored ?? this.headEffectsStored
     // A response that is already streaming cannot wait for the store: it must be broken off before it looks complete.
-    if (recorded !== undefined && this.isWithheld) recorded.then(() => this.stopWithholding(head))
+    if (effectsStored !== undefined && this.isWithheld) effectsStored.then(() => this.stopWithholding(head))
     else if (!this.isRevalidation(head) || check.refusal !== undefined) this.stopWithholding(head)
     return check
   }
@@ -190,6 +191,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     if (this.receivedBytes >= INSPECT_BYTES) this.resumeUpstream()
   }
 
+  /** Gives a subscriber all that has arrived so far. */
   private catchUp(subscriber: Subscriber, head: ResponseHead): void {
     subscriber.start(head)
     for (const chunk of this.chunks) subscriber.data(chunk)
@@ -197,7 +199,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   }
 
   private async streamIfSlow(head: ResponseHead): Promise<void> {
-    // Most responses end in the packet that brought their head, and then need no timer.
+    // The `await` lets the rest of the head's packet be parsed first. Most responses end in it, and then need no timer.
     await undefined
     if (!this.hasEnded) this.timer = setTimeout(() => this.startStreaming(head), SLOW_MS)
   }
@@ -220,12 +222,12 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   /** Answers the leader and its followers from the cache entry that a 304 has confirmed. */
   private async finishRevalidation(notModified: ResponseHead): Promise<void> {
-    const { cache } = this.shared
+    const { cache } = this.egress
     const { miss, pending } = this.plan
     const answer = await cache.update(miss, notModified)
-    pending?.end(async (follower) => (await cache.refreshed(miss, follower.cacheRequest, notModified)) ?? 'fetch')
+    pending?.end(async (follower) => (await cache.refreshed(miss, follower.cacheRequest, notModified)) ?? 'own_fetch')
     if (answer === undefined) this.leader.fail(new Refusal('upstream_failed', 'The stored reply could not be read.'))
-    else if (this.subscribers.includes(this.leader)) deliver(this.client, answer)
+    else if (this.subscribers.includes(this.leader)) deliver(this.leaderHandler, answer)
   }
 
   private isRevalidation({ status }: ResponseHead): boolean {
@@ -234,10 +236,10 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   /** Counts a chunk against the limits on gathering, and stops sharing the response once it is past one. */
   private countGathered(bytes: number): void {
-    const { pendingFetches } = this.shared
+    const { pendingFetches } = this.egress
     const head = this.responseHead
     pendingFetches.gatheredBytes += bytes
-    const isTooLarge = this.receivedBytes > MAX_BODY_BYTES
+    const isTooLarge = this.receivedBytes > MAX_CACHED_BODY_BYTES
     // A stated length is within `MAX_BEHIND_BYTES`, so followers can safely stream. Without one they are dismissed.
     if (isTooLarge && head !== undefined && headerIn(head.headers, 'content-length') !== undefined)
       this.startStreaming(head)
@@ -251,11 +253,11 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   }
 
   private stopGathering(): void {
-    if (this.isGathering) this.shared.pendingFetches.gatheredBytes -= this.receivedBytes
+    if (this.isGathering) this.egress.pendingFetches.gatheredBytes -= this.receivedBytes
     this.isGathering = false
   }
 
-  private close(): void {
+  private markEnded(): void {
     this.hasEnded = true
     clearTimeout(this.timer)
     this.stopGathering()

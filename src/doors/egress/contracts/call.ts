@@ -107,8 +107,9 @@ export class ContractCall implements ResponseHandler {
     const { services, identity } = this.contracts
     const { host, method, path } = this.originRequest
     const signed = host.isWebsite ? identity.signed(headers, method, host.base + path) : headers
-    const sent = signed === this.originRequest.headers ? this.originRequest : { ...this.originRequest, headers: signed }
-    this.call = new OriginCall(services.httpClient, sent, this.reservation, this)
+    const outgoing =
+      signed === this.originRequest.headers ? this.originRequest : { ...this.originRequest, headers: signed }
+    this.call = new OriginCall(services.httpClient, outgoing, this.reservation, this)
     this.call.send()
   }
 

@@ -14,11 +14,11 @@ import { isNavigation, isSubresource } from '../request-headers.js'
 export interface ResponseCheck {
   /** The refusal to send in place of the response. */
   refusal?: Refusal
-  /** Whether the page is an empty shell, which is refused only to clients that would not run its scripts. */
+  /** Whether the page stays empty until its scripts run. Such a page is refused only to clients that would not run its scripts. */
   isShell?: boolean
   cacheable: boolean
   /** Resolves when the change to the host's backoff is stored. The client is answered only after that. */
-  recorded?: Promise<void> | undefined
+  backoffStored?: Promise<void> | undefined
 }
 
 type BackoffStep = (backoff: HostBackoff, now: number) => HostBackoff
@@ -62,7 +62,7 @@ export class ResponseChecker {
   }
 
   /** Updates the host's backoff as soon as the status is known, so that a body that breaks off cannot hide it. */
-  recordStatus(head: ResponseHead): Promise<void> | undefined {
+  applyStatus(head: ResponseHead): Promise<void> | undefined {
     const { request, state } = this
     const { status } = head
     if (!isRefusalStatus(status)) return applyRetryAfter(state, head)
@@ -96,14 +96,14 @@ export class ResponseChecker {
 
   private checkBlock(status: number, block: SoftBlock): ResponseCheck {
     const isChallenge = block.kind === 'challenge'
-    // An error status already says that this is not content, and `recordStatus` has acted on it.
+    // An error status already says that this is not content, and `applyStatus` has acted on it.
     if (!isChallenge && status >= 400) return UNCACHEABLE
     const detail = `it put up a challenge${block.vendor === undefined ? '' : ` (${block.vendor})`}`
     const close: BackoffStep = (backoff, at) => closeHost(backoff, { cause: 'challenge', detail, at })
-    const recorded = isChallenge ? this.changeAndNotify(close, block.detail) : undefined
+    const backoffStored = isChallenge ? this.changeAndNotify(close, block.detail) : undefined
     const code = status < 400 ? 'soft_block' : 'host_refused'
     const refusal = new Refusal(code, `${block.detail} Do not retry it.`, { reason: block.kind })
-    return { refusal, isShell: block.kind === 'empty_shell', cacheable: false, recorded }
+    return { refusal, isShell: block.kind === 'empty_shell', cacheable: false, backoffStored }
   }
 
   /** Changes the host's backoff state with a note in the ledger, and notifies a person if the host is now closed. */
