@@ -9,18 +9,8 @@ const { version }: { version: string } = createRequire(import.meta.url)('../../.
 
 /** The headers, other than `User-Agent`, by which a client claims to be some browser or someone else. */
 const CLIENT_IDENTITY_HEADER = /^(sec-ch-ua|from$|forwarded$|x-forwarded-for$|x-real-ip$)/
-const SUBRESOURCE_DESTINATIONS = [
-  'image',
-  'script',
-  'style',
-  'font',
-  'audio',
-  'video',
-  'track',
-  'manifest',
-  'worker',
-  'iframe',
-]
+/** The values of `Sec-Fetch-Dest` that name a part of a page. */
+const SUBRESOURCE_DESTINATION = /^(image|script|style|font|audio|video|track|manifest|worker|iframe)$/
 
 export function userAgent(profile: string, contact: string | undefined): string {
   return `${PRODUCT}/${version} (${profile}${contact === undefined ? '' : `; +${contact}`})`
@@ -41,33 +31,23 @@ export function headersForHost(
     if (TRACE_FIELDS.includes(name) || (isWebsite && CLIENT_IDENTITY_HEADER.test(name))) return true
     return token !== undefined && (basicCredentials(value) ?? value).includes(token)
   })
-  const clientAgent = headerIn(kept, 'user-agent')
-  return withHeader(
-    kept,
-    'user-agent',
-    isWebsite || clientAgent === undefined ? ourAgent : `${clientAgent} ${ourAgent}`,
-  )
+  const clientAgent = isWebsite ? undefined : headerIn(kept, 'user-agent')
+  return withHeader(kept, 'user-agent', clientAgent === undefined ? ourAgent : `${clientAgent} ${ourAgent}`)
 }
 
 /** Whether a browser is loading a page, whose scripts it will run. */
 export function isNavigation(headers: HeaderList): boolean {
   const destination = headerIn(headers, 'sec-fetch-dest')
-  return (
-    destination === 'document' ||
-    destination === 'iframe' ||
-    headerIn(headers, 'upgrade-insecure-requests') !== undefined
-  )
+  if (destination === 'document' || destination === 'iframe') return true
+  return headerIn(headers, 'upgrade-insecure-requests') !== undefined
 }
 
 /** Whether a browser is loading a part of a page. Any client can claim so, which is why the burst is bounded. */
 export function isSubresource(headers: HeaderList): boolean {
   const destination = headerIn(headers, 'sec-fetch-dest')
-  if (destination !== undefined) {
-    return (
-      SUBRESOURCE_DESTINATIONS.includes(destination) ||
-      (destination === 'empty' && headerIn(headers, 'referer') !== undefined)
-    )
-  }
+  const hasReferer = headerIn(headers, 'referer') !== undefined
+  if (destination === 'empty') return hasReferer
+  if (destination !== undefined) return SUBRESOURCE_DESTINATION.test(destination)
   // Browsers send `Sec-Fetch-Dest` only over https and to localhost.
-  return headerIn(headers, 'referer') !== undefined && /^(image\/|text\/css)/.test(headerIn(headers, 'accept') ?? '')
+  return hasReferer && /^(image\/|text\/css)/.test(headerIn(headers, 'accept') ?? '')
 }

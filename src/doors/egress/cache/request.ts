@@ -78,10 +78,8 @@ export class CacheRequest {
 
 function isPlainRead(method: string, headers: HeaderList): boolean {
   if (method !== 'GET' && method !== 'HEAD') return false
-  return (
-    (headerIn(headers, 'content-length') ?? '0') === '0' &&
-    ORIGIN_ONLY_HEADERS.every((name) => headerIn(headers, name) === undefined)
-  )
+  const hasBody = (headerIn(headers, 'content-length') ?? '0') !== '0'
+  return !hasBody && ORIGIN_ONLY_HEADERS.every((name) => headerIn(headers, name) === undefined)
 }
 
 /**
