@@ -67,8 +67,8 @@ export class Authenticator {
   }
 }
 
-function weightOf({ terms }: CompiledTerms): number {
-  return Math.ceil(JSON.stringify(terms).length / TERMS_UNIT)
+function weightOf({ source }: CompiledTerms): number {
+  return Math.ceil(JSON.stringify(source).length / TERMS_UNIT)
 }
 
 export function unknownToken(): Refusal {

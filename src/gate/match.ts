@@ -98,7 +98,7 @@ export function attemptsKey(root: string | undefined, digest: string): Key<Attem
 
 /** Pools follow the current config. One that was taken out of it still binds the grants issued under it. */
 export function poolOf(grant: Lineage, config: Config): Pool | undefined {
-  return config.profiles.get(grant.profile)?.pool ?? grant.members[0]?.terms.terms.pool
+  return config.profiles.get(grant.profile)?.pool ?? grant.members[0]?.terms.source.pool
 }
 
 /** The keys of the rows that hold a grant's meters. The lineage's keys come first, in its order. */

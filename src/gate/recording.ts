@@ -40,7 +40,7 @@ export function recordsArgsOf(allowances: readonly Allowance[]): boolean {
 /** A request that matches no allowance may have been meant for any, so its arguments are kept only if all keep them. */
 export function recordsArgsOfAttempt(grant: Lineage, attempted: RefusedRequest): boolean {
   const terms = grant.members.at(-1)?.terms
-  if (terms === undefined || recordsAllArgs(terms.terms)) return true
+  if (terms === undefined || recordsAllArgs(terms.source)) return true
   const { address, class: kind } = attempted
   if (address === undefined || kind === undefined) return false
   const matched = matchAllowance(terms, { ...attempted, address, class: kind })

@@ -38,7 +38,7 @@ export function budgetOf(
   const revoked = grants.find((one) => one.revoked !== undefined)?.revoked
 
   const allowances: Record<string, AllowanceBudget> = {}
-  for (const name of names ?? terms.terms.allowances.map((allowance) => allowance.name)) {
+  for (const name of names ?? terms.source.allowances.map((allowance) => allowance.name)) {
     const chain = allowancesAlong(lineage, name)
     if (chain[0] === undefined || chain.some(isClosed)) continue
     const { class: kind, scope, within, cost } = chain[0].allowance

@@ -73,14 +73,15 @@ export class CompiledTerms {
   private readonly byName: Map<string, Allowance>
   private readonly policies = new Map<string, Rule>()
 
-  constructor(readonly terms: Terms) {
-    this.allowances = terms.allowances.map((allowance) => ({
+  /** `source` is the terms as they are stored, before compiling. */
+  constructor(readonly source: Terms) {
+    this.allowances = source.allowances.map((allowance) => ({
       allowance,
       scope: new CompiledScope(allowance.scope),
       within: allowance.within && new CompiledScope(allowance.within),
     }))
     this.index = new ScopeIndex(this.allowances, ({ allowance }) => patternsOf(allowance.scope))
-    this.byName = new Map(terms.allowances.map((allowance) => [allowance.name, allowance]))
+    this.byName = new Map(source.allowances.map((allowance) => [allowance.name, allowance]))
   }
 
   named(name: string): Allowance | undefined {

@@ -36,7 +36,7 @@ export class EndpointView {
   /** Whether the grant and each of its ancestors have an allowance that could apply to this server. */
   covers({ name }: McpServer): boolean {
     return this.caller.grant.members.every(({ terms }) =>
-      terms.terms.allowances.some(({ scope, within = scope }) => mayCover(scope, name) && mayCover(within, name)),
+      terms.source.allowances.some(({ scope, within = scope }) => mayCover(scope, name) && mayCover(within, name)),
     )
   }
 

@@ -164,9 +164,9 @@ export class GrantIssuer {
       )
     }
     // The row has the limits and the end time as an operator may have raised them.
-    const terms = childTerms({ ...own.terms.terms, limits: row.limits, ttl_ms: row.ends_at - row.issued_at }, asked)
+    const terms = childTerms({ ...own.terms.source, limits: row.limits, ttl_ms: row.ends_at - row.issued_at }, asked)
     if (terms instanceof Refusal) return terms
-    const unpriced = unpricedLimit(asked.limits, parent.members.at(-1)?.terms.terms.allowances ?? [])
+    const unpriced = unpricedLimit(asked.limits, parent.members.at(-1)?.terms.source.allowances ?? [])
     if (unpriced !== undefined) return new Refusal('invalid_request', `limits: ${unpriced}.`)
 
     const { agent = parent.agent, task = parent.task, purpose = parent.purpose } = names

@@ -60,7 +60,7 @@ export class GrantQueries {
   async withBudget(grant: Lineage, refusal: Refusal): Promise<Refusal> {
     const { terms } = grant.members[0] ?? {}
     const named = refusal.details.allowance
-    const firstNames = terms?.terms.allowances.slice(0, ALLOWANCES_IN_REFUSAL).map(({ name }) => name)
+    const firstNames = terms?.source.allowances.slice(0, ALLOWANCES_IN_REFUSAL).map(({ name }) => name)
     const budget = await this.budget(grant, named !== undefined && terms?.named(named) ? [named] : firstNames)
     const cause = budget?.status === 'active' ? refusal : ((await this.ended(grant)) ?? refusal)
     return cause.with({ budget })

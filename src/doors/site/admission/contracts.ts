@@ -131,7 +131,7 @@ export class ContractIssuer {
   }
 
   async termsOf(contract: string): Promise<Terms> {
-    const terms = (await this.services.authenticator.lineage(contract))?.members[0]?.terms.terms
+    const terms = (await this.services.authenticator.lineage(contract))?.members[0]?.terms.source
     if (terms === undefined) throw new Error(`the contract ${contract} is missing`)
     return terms
   }

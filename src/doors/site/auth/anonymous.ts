@@ -151,7 +151,7 @@ export class AnonymousAccess {
     const { profile } = rule.config
     const key = BUCKET_ROWS.key(`${site} ${rule.id} ${index}`)
     const holder = { agent: 'anonymous', task: prefix, site }
-    const prepared = issuer.prepare({ holder, profile, terms: rule.terms.terms, door: 'site', transient: true })
+    const prepared = issuer.prepare({ holder, profile, terms: rule.terms.source, door: 'site', transient: true })
     const bucket = await store.transact([key, ...prepared.keys], (tx) => {
       const stored = tx.get(key)
       if (stored !== undefined && tx.now < stored.until) return stored
