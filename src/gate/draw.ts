@@ -1,4 +1,4 @@
-import { type Amounts, add, subtract } from '../grants/meters/amount.js'
+import { type Amounts, add, exceeds, subtract } from '../grants/meters/amount.js'
 import type { Meter, Remaining } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry, Reservation, Result } from '../ledger/entry.js'
@@ -120,6 +120,7 @@ export class Draw {
 function withPrices(used: Amounts, { cost, operation }: MatchedRequest): Amounts {
   const total: Amounts = {}
   for (const [unit, amount] of Object.entries(used)) {
+    if (unit === 'bytes' || exceeds(0, amount)) continue
     total[unit] = add(subtract(cost[unit] ?? 0, operation.reservation?.[unit]), amount)
   }
   return total
@@ -140,7 +141,8 @@ export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedu
   result?: 'ok' | 'error' | 'cut' | 'broken'
   /**
    * What the request really used, which replaces `Operation.reservation` unit by unit. Usage above the reservation is
-   * charged in full, even past a limit. A unit that is not named here stays spent as reserved. No amount may be negative.
+   * charged in full, even past a limit. A unit that is not named here stays spent as reserved. So does one with a
+   * negative amount, which would otherwise add to the budget. `bytes` is ignored, since the gate counts those itself.
    */
   used?: Amounts
 }

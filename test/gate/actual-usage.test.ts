@@ -102,6 +102,8 @@ describe.each(STORES)("a door's reservation, on %s", (store) => {
     ['above the limit', { sent: 'yes', used: { usd: '6', tokens: 0 } }, { calls: 1, usd: '6.01', tokens: 0, bytes: 7 }],
     ['in one unit only', { sent: 'maybe', used: { tokens: 1 } }, { calls: 1, usd: '2.01', tokens: 1, bytes: 7 }],
     ['with no usage stated', { sent: 'yes' }, { calls: 1, usd: '2.01', tokens: 1000, bytes: 7 }],
+    ['below zero', { sent: 'yes', used: { usd: '-5', tokens: -1 } }, { calls: 1, usd: '2.01', tokens: 1000, bytes: 7 }],
+    ['in bytes too', { sent: 'yes', used: { bytes: 99, tokens: 1 } }, { calls: 1, usd: '2.01', tokens: 1, bytes: 7 }],
     ['as never sent', { sent: 'no', used: { usd: '6' } }, { calls: 0, usd: '0', tokens: 0, bytes: 0 }],
   ])('is settled %s', async (_, outcome, used) => {
     const { begin, expectUsed } = await startGate(store)
