@@ -76,7 +76,6 @@ export async function serve(
     for (const closer of closers) await closer()
     await monitor.close()
     await services.notifier.close()
-    await services.httpClient.close()
     await storage.close()
     removeRuntimeInfo(loaded.state)
   }
@@ -91,8 +90,7 @@ export async function serve(
     const reload = (by: string): Promise<Reloaded | Refusal> => reloadAndRecord(services, by)
     addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs, reload })
 
-    // The webhook and the OTLP sink still have work to finish, so their connections close later.
-    closers.push(() => services.httpClient.close(['public', 'private']))
+    closers.push(() => services.httpClient.close())
 
     const egress = await EgressDoor.open(services)
     closers.push(() => egress.close())

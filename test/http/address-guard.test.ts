@@ -99,7 +99,7 @@ describe('the dialler', () => {
   test('the policy of the webhook and of key sets reaches our own ports', async () => {
     const { dialler, server, port, get } = await setUp()
     dialler.forbidOwnPort(server)
-    expect(await get('docs.test', 'any')).toBe(`docs.test:${port}`)
+    expect(await get('127.0.0.1', 'any')).toBe(`127.0.0.1:${port}`)
     await expect(get('docs.test', 'private')).rejects.toThrow(/own ports/)
   })
 

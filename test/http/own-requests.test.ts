@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { gzipSync } from 'node:zlib'
 import { exportJWK, generateKeyPair } from 'jose'
+import { Client, getGlobalDispatcher, setGlobalDispatcher } from 'undici'
 import { expect, onTestFinished, test } from 'vitest'
 import { KeySet, KeysUnavailable } from '#metegate/auth/key-set'
 import { sendAndRead, sendForStatus } from '#metegate/http/client/buffered'
@@ -14,7 +15,7 @@ async function setUp(handle) {
   const dialer = new Dialer()
   onTestFinished(async () => {
     await dialer.close()
-    server.close()
+    server.close().closeAllConnections()
   })
   const { port } = Object(server.address())
   const request = { url: `http://127.0.0.1:${port}/`, addressPolicy: 'any' as const, headers: {}, timeoutMs: 10_000 }
@@ -36,6 +37,20 @@ test('a body that breaks fails a read, but not a call that needs only the status
   const { dialer, request } = await setUp((_req, res) => res.writeHead(202).write('x', () => res.socket.end()))
   await expect(sendAndRead(dialer, request, 100)).rejects.toMatchObject({ code: 'UND_ERR_SOCKET' })
   expect(await sendForStatus(dialer, request)).toBe(202)
+})
+
+test("the webhook's requests and their like take the process's route, which NODE_USE_ENV_PROXY sets", async () => {
+  const { request } = await setUp((_req, res) => res.writeHead(202).end())
+  const [before, proxy] = [getGlobalDispatcher(), new Client(request.url)]
+  setGlobalDispatcher(proxy)
+  onTestFinished(() => {
+    setGlobalDispatcher(before)
+    return proxy.close()
+  })
+  const dialer = new Dialer(() => Promise.reject(new Error('there is no direct route')))
+  const url = request.url.replace('127.0.0.1', 'localhost')
+  expect(await sendForStatus(dialer, { ...request, url })).toBe(202)
+  await expect(sendForStatus(dialer, { ...request, url, addressPolicy: 'private' })).rejects.toThrow('no direct route')
 })
 
 test('a key set may be compressed, and its limit applies to the decoded bytes', async () => {

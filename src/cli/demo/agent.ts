@@ -72,7 +72,7 @@ export class DemoAgent {
 
   private send(origin: string, path: string, fields: Record<string, string>, json?: object): Promise<StreamedReply> {
     const request: UpstreamRequest = {
-      addressPolicy: 'any',
+      addressPolicy: 'private',
       origin,
       method: json === undefined ? 'GET' : 'POST',
       path,

@@ -5,7 +5,7 @@ import { connect, isIP, type LookupFunction, type Server, type Socket } from 'no
 import { networkInterfaces } from 'node:os'
 import type { ConnectionOptions } from 'node:tls'
 import { LRUCache } from 'lru-cache'
-import { Agent, buildConnector, type Dispatcher, Pool } from 'undici'
+import { Agent, buildConnector, type Dispatcher, getGlobalDispatcher, Pool } from 'undici'
 import {
   type AddressPolicy,
   isPublicAddress,
@@ -38,18 +38,17 @@ interface ResolvedName {
 /**
  * The `HttpClient` that opens direct connections. The address guard runs inside the socket's own name lookup, so the
  * address that was checked is the address that is dialed, however the name's answers change.
+ *
+ * A request under the policy `any` has nothing to check, and is sent through the process's global dispatcher. An
+ * operator whose network has no direct route out sends that through a proxy with `NODE_USE_ENV_PROXY`.
  */
 export class Dialer implements HttpClient {
   private readonly ownPorts: SocketAddress[] = []
   private readonly names: LRUCache<string, ResolvedName>
   /** Each policy has its own pools, so a request never reuses a connection that a laxer policy allowed. */
-  private readonly agents: Record<AddressPolicy, Agent> = {
-    public: this.createAgent('public'),
-    private: this.createAgent('private'),
-    any: this.createAgent('any'),
-  }
+  private readonly agents = { public: this.createAgent('public'), private: this.createAgent('private') }
 
-  /** `trust` replaces the system's certificate authorities for every request. */
+  /** `trust` replaces the system's certificate authorities, except under the policy `any`. */
   constructor(
     resolve: Resolver = (hostname) => lookup(hostname, { all: true }),
     private readonly trust?: ConnectionOptions,
@@ -79,7 +78,8 @@ export class Dialer implements HttpClient {
   }
 
   send(request: UpstreamRequest, handler: ResponseHandler): UpstreamCall {
-    return new UndiciCall(this.agents[request.addressPolicy], request, handler)
+    const policy = request.addressPolicy
+    return new UndiciCall(policy === 'any' ? getGlobalDispatcher() : this.agents[policy], request, handler)
   }
 
   /** Resolves to the addresses that a connection may use. */
@@ -108,9 +108,9 @@ export class Dialer implements HttpClient {
     return socket
   }
 
-  /** Closes the connections of these policies, and fails their requests from now on. */
-  async close(policies: AddressPolicy[] = ['public', 'private', 'any']): Promise<void> {
-    await Promise.all(policies.map((policy) => this.agents[policy].destroy()))
+  /** Closes the connections, and fails later requests. The policy `any` still works, so the webhook can finish. */
+  async close(): Promise<void> {
+    await Promise.all([this.agents.public.destroy(), this.agents.private.destroy()])
   }
 
   private whyForbidden(host: string, resolved: ResolvedName, port: number, policy: AddressPolicy): string | undefined {

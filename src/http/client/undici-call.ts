@@ -9,8 +9,6 @@ import { RefusedError, type ResponseHandler, type UpstreamCall, type UpstreamReq
 export const MAX_REPLY_HEADER_BYTES = 64 * 1024
 /** The default wait for a response's head. It is a round guess, and long because an upstream may work for minutes. */
 const HEADERS_TIMEOUT_MS = 15 * 60_000
-/** By default a body has no time limit, since a stream may be quiet for as long as its grant lasts. */
-const BODY_TIMEOUT_MS = 0
 
 /**
  * Dispatches one request through undici, and passes undici's events on to a `ResponseHandler`.
@@ -42,7 +40,8 @@ export class UndiciCall implements UpstreamCall, Dispatcher.DispatchHandler {
       body: request.body as Buffer,
       upgrade: request.webSocket ? 'websocket' : null,
       headersTimeout: request.headersTimeoutMs ?? HEADERS_TIMEOUT_MS,
-      bodyTimeout: request.bodyTimeoutMs ?? BODY_TIMEOUT_MS,
+      // A body has no time limit, since a stream may be quiet for as long as its grant lasts.
+      bodyTimeout: 0,
     }
     dispatcher.dispatch(options, this)
   }

@@ -15,8 +15,6 @@ export interface UpstreamRequest {
   webSocket?: boolean
   /** How long to wait for the response's head. Zero means no limit. */
   headersTimeoutMs?: number
-  /** How long the response's body may be silent. Zero, the default, means no limit. */
-  bodyTimeoutMs?: number
 }
 
 /** A request in flight. */
