@@ -2,7 +2,6 @@ import type { Cancellation } from '../async/cancellation.js'
 import type { JsonObject } from '../grants/json.js'
 import type { Refusal } from '../grants/refusal.js'
 import type { Caller } from './authenticate.js'
-import type { Draw } from './draw.js'
 
 /** A tool of the gateway's own, listed at `/mcp` as `metegate__NAME`. Any door may supply one through `serve.ts`. */
 export interface BuiltinTool {
@@ -25,6 +24,4 @@ export interface BuiltinToolResult {
   /** The result as data, for a program to read. */
   structured?: object
   isError?: boolean
-  /** If given, the result says what this draw left. */
-  draw?: Draw
 }

@@ -7,7 +7,6 @@ import { holdsMarker } from '../../../redaction/spelling-search.js'
 import type { ClientRequest } from '../downstream/client-request.js'
 import type { SubscribedUris } from '../downstream/notification-stream.js'
 import { type MeteredCall, passGate } from '../forwarder.js'
-import { addRemainingBudget } from '../messages.js'
 import { ERROR, errorReply, type JsonRpcReply, resultReply } from '../protocol/json-rpc.js'
 import { joinedName, mayEscapePrefix, scopeName } from '../protocol/names.js'
 import { fieldsFrom, fieldsOf, objectText, stringOf } from '../protocol/raw-json.js'
@@ -163,10 +162,8 @@ function readCall({ message }: ClientRequest, kind: 'prompts' | 'resources', rou
 async function callBuiltin(request: ClientRequest, tool: BuiltinTool, args: JsonObject): Promise<JsonRpcReply> {
   const answer = await tool.call(request.view.caller, args, request.cancellation)
   if (answer instanceof Refusal) return request.view.refusalReply('tools/call', answer)
-  const { text, structured, isError, draw } = answer
-  const reply = resultReply({ content: [{ type: 'text', text }], structuredContent: structured, isError })
-  if (draw !== undefined) addRemainingBudget(reply.result, draw)
-  return reply
+  const { text, structured, isError } = answer
+  return resultReply({ content: [{ type: 'text', text }], structuredContent: structured, isError })
 }
 
 async function unknownMethod({ view, message }: ClientRequest): Promise<JsonRpcReply> {
