@@ -3,10 +3,10 @@
 // until a full collection, and move it to the old generation.
 
 /**
- * An unordered set whose members store their own index in it, as `place`. With a plain `Set` instead, the site door
- * measured 17,000 requests a second against 21,700, and MCP calls 12,800 against 20,500 (Node 20).
+ * An unordered set whose members store their own index in it, as `indexInSet`. With a plain `Set` instead, the site
+ * door measured 17,000 requests a second against 21,700, and MCP calls 12,800 against 20,500 (Node 20).
  */
-export class IndexedSet<T extends { place: number }> {
+export class IndexedSet<T extends { indexInSet: number }> {
   private readonly members: T[] = []
 
   get size(): number {
@@ -19,11 +19,11 @@ export class IndexedSet<T extends { place: number }> {
   }
 
   has(member: T): boolean {
-    return this.members[member.place] === member
+    return this.members[member.indexInSet] === member
   }
 
   add(member: T): T {
-    member.place = this.members.push(member) - 1
+    member.indexInSet = this.members.push(member) - 1
     return member
   }
 
@@ -31,8 +31,8 @@ export class IndexedSet<T extends { place: number }> {
   delete(member: T): boolean {
     const last = this.has(member) ? this.members.pop() : undefined
     if (last !== undefined && last !== member) {
-      last.place = member.place
-      this.members[last.place] = last
+      last.indexInSet = member.indexInSet
+      this.members[last.indexInSet] = last
     }
     return last !== undefined
   }

@@ -6,7 +6,6 @@ import type { Refusal } from '../grants/refusal.js'
 import { refusalForFault } from '../store/faults.js'
 import { type Rows, type Store, StoreUnavailable } from '../store/store.js'
 import { GRANTS } from '../store/tables.js'
-
 import type { Lineage } from './lineage.js'
 
 /** How often the grants of open requests are checked. It is well within the second in which a request must be cut. */
@@ -32,7 +31,7 @@ class Pause {
  * forth between running and paused, and an abort is final.
  */
 export class ActiveRequest {
-  place = 0
+  indexInSet = 0
   /** Why the gate aborted the request. A client that leaves does not set this. */
   abortedBy: Refusal | undefined
   /** While this is set, no byte may pass. It resolves with true on resuming, or with false if the request ends first. */

@@ -1,6 +1,7 @@
 import { Refusal } from '../grants/refusal.js'
 import { CompiledTerms } from '../grants/terms.js'
-import { type Store, StoreUnavailable, unavailable } from '../store/store.js'
+import { refusalForOutage } from '../store/faults.js'
+import type { Store } from '../store/store.js'
 import { GRANTS, TERMS, type Token } from '../store/tables.js'
 import { TwoGenerationCache } from '../store/two-generation-cache.js'
 import { type Lineage, lineageFrom } from './lineage.js'
@@ -73,17 +74,4 @@ function weightOf({ source }: CompiledTerms): number {
 
 export function unknownToken(): Refusal {
   return new Refusal('no_grant', 'The token is not known here.')
-}
-
-/** The refusal for a request that is aborted midway because the store is out of reach. */
-export function cutByOutage(): Refusal {
-  const detail =
-    'The gateway cannot reach its ledger, so it cut this request short. If it was sent, it may have been carried out.'
-  return new Refusal('store_unavailable', detail)
-}
-
-/** Turns an outage of the store into a refusal, and throws any other exception again. */
-export function refusalForOutage(error: unknown): Refusal {
-  if (error instanceof StoreUnavailable) return unavailable(error)
-  throw error
 }

@@ -3,10 +3,9 @@ import type { Meter, Remaining } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry, Reservation, Result } from '../ledger/entry.js'
 import { reconcile, reserve } from '../ledger/reservations.js'
-import { refusalForFault } from '../store/faults.js'
+import { cutByOutage, refusalForFault } from '../store/faults.js'
 import { StoreUnavailable } from '../store/store.js'
 import type { ActiveRequest } from './active-requests.js'
-import { cutByOutage } from './authenticate.js'
 import { ByteCounter } from './byte-counter.js'
 import { type DrawRecord, topUp } from './draw-step.js'
 import type { MatchedRequest } from './match.js'
@@ -25,8 +24,7 @@ export class Draw {
   readonly entry: Entry
   /** What the meters had left once this draw was counted. */
   readonly remaining: Remaining
-  /** The draw's index in the `IndexedSet` of running draws. */
-  place = 0
+  indexInSet = 0
   private readonly startedAt = performance.now()
   private readonly bytes: ByteCounter
   /** What the draw and its top-ups took, oldest first. It is unset until the first top-up, which most never need. */
@@ -69,7 +67,7 @@ export class Draw {
 
   /**
    * Reserves more for the running request, and gives the amounts. If `needed` does not fit, the request is aborted.
-   * Otherwise `withSpare` decides how much to take. The caller must show the wait in `pendingTopUp`.
+   * Otherwise `withSpare` decides how much to take. Only `ByteCounter` calls this, and tracks the wait.
    */
   async topUp(needed: Amounts, withSpare: (meters: readonly Meter[]) => Amounts): Promise<Amounts | undefined> {
     const { matched, id } = this
@@ -85,7 +83,7 @@ export class Draw {
   }
 
   /** Builds the `settle` entry that ends this draw. The entry alone says how the meters are to be corrected. */
-  settlement(outcome: Outcome): Entry {
+  settleEntryFor(outcome: Outcome): Entry {
     const { bytes } = this
     const entry = settleEntry(this.id, this.entry)
     const code = outcome.code ?? this.active.abortedBy?.code

@@ -31,7 +31,7 @@ export class Settler {
   settle(draw: Draw, outcome: Outcome): Entry | undefined {
     if (!this.running.delete(draw)) return undefined
     const { entry: drawEntry, matched } = draw
-    const entry = draw.settlement(outcome)
+    const entry = draw.settleEntryFor(outcome)
     this.store
       .transact(matched.keys, (tx) => settle(tx, drawEntry, entry, matched.keys), DEFERRED_COMMIT)
       .catch((error) => {

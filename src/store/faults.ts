@@ -1,4 +1,5 @@
-// A fault is an exception that is not an outage of the store: a bug, or damaged data.
+// Logs exceptions and turns them into refusals. An exception is either an outage of the store or a fault, which is a bug
+// or damaged data.
 import type { Logger } from 'pino'
 import { Refusal } from '../grants/refusal.js'
 import { StoreUnavailable, unavailable } from './store.js'
@@ -19,10 +20,23 @@ export function logOnce(log: Logger, error: unknown, message: string): void {
 export function logFault(log: Logger, error: unknown, message: string): undefined {
   if (!(error instanceof StoreUnavailable)) logOnce(log, error, message)
 }
-/** Turns any exception into a refusal. It logs all but an outage of the store, which the store logs itself. */
 
+/** Turns any exception into a refusal. It logs all but an outage of the store, which the store logs itself. */
 export function refusalForFault(error: unknown, log: Logger): Refusal {
   if (error instanceof StoreUnavailable) return unavailable(error)
   logFault(log, error, 'a request failed')
   return new Refusal('internal_error', 'The gateway failed on this request. Its log has the cause.')
+}
+
+/** The refusal for a request that is aborted midway because the store is out of reach. */
+export function cutByOutage(): Refusal {
+  const detail =
+    'The gateway cannot reach its ledger, so it cut this request short. If it was sent, it may have been carried out.'
+  return new Refusal('store_unavailable', detail)
+}
+
+/** Turns an outage of the store into a refusal, and throws any other exception again. */
+export function refusalForOutage(error: unknown): Refusal {
+  if (error instanceof StoreUnavailable) return unavailable(error)
+  throw error
 }

@@ -7,7 +7,7 @@ const MAX_HELD_INPUT_REQUESTS = 32
 
 /** A client's call that is in flight at the server. */
 export interface ActiveCall {
-  place: number
+  indexInSet: number
   context: CallContext
   /** The task whose result the call waits for, if any. */
   taskId: string | undefined
@@ -51,7 +51,7 @@ export class CallAttribution {
 
   add(context: CallContext, taskId: string | undefined): ActiveCall {
     this.markServed(context.grant)
-    return this.calls.add({ place: 0, context, taskId })
+    return this.calls.add({ indexInSet: 0, context, taskId })
   }
 
   remove(call: ActiveCall, wasCancelled: boolean): void {

@@ -1,11 +1,12 @@
 // Finds a contract's token in a request, and identifies its bearer.
 
 import { TOKEN_HEADER } from '../../../admission/protocol.js'
-import { type Caller, refusalForOutage } from '../../../gate/authenticate.js'
+import type { Caller } from '../../../gate/authenticate.js'
 import type { ServicesWith } from '../../../gate/open.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { type HeaderList, headerIn } from '../../../http/headers.js'
 import type { HttpRequest } from '../../../http/message.js'
+import { refusalForOutage } from '../../../store/faults.js'
 import type { Site } from '../site.js'
 import { proofRefusal, readProof, useProof } from './dpop.js'
 

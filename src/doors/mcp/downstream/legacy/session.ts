@@ -85,7 +85,7 @@ export class LegacySession {
 
 /** A request in a legacy session. Input requests go to the client as events on the response stream. */
 export class LegacyRequest extends ClientRequest {
-  place = 0
+  indexInSet = 0
 
   constructor(
     view: EndpointView,

@@ -42,7 +42,7 @@ export interface HttpEndpoint {
 
 /** One logical stream of events, which a legacy server may spread over several connections. Cancelling closes it. */
 class ResponseStream extends Cancellation {
-  place = 0
+  indexInSet = 0
   lastEventId: string | undefined
   retryMs = RECONNECT_MS
   /** The latest response that has carried the stream. */
