@@ -28,7 +28,7 @@ export async function refusalOfMarker(store: Store, grant: Lineage, source?: str
     const sources = await sourcesOf(store, grant)
     if (source === undefined ? sources.length === 0 : !sources.includes(source)) return undefined
   } catch (error) {
-    if (error instanceof StoreUnavailable) return unavailable()
+    if (error instanceof StoreUnavailable) return unavailable(error)
     throw error
   }
   const cure = 'Change only the parts that do not hold the marker, or ask a person to make the change.'

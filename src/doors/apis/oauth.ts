@@ -88,6 +88,6 @@ export function clientBasic({ client_id, client_secret }: OAuthConfig): string {
 
 function failure(what: string, cause?: Error): Refusal {
   if (cause instanceof AddressForbidden) return cause.refusal
-  if (cause instanceof StoreUnavailable) return unavailable()
+  if (cause instanceof StoreUnavailable) return unavailable(cause)
   return new Refusal('upstream_failed', `The API's token endpoint ${what}. Nothing was sent, and nothing was charged.`)
 }
