@@ -37,8 +37,13 @@ export class Cancellation<Reason = unknown> {
   until<T>(promise: Promise<T>): Promise<T | undefined> {
     return new Promise((resolve, reject) => {
       if (this.cancelled) resolve(undefined)
-      this.onCancel = () => resolve(undefined)
-      promise.then(resolve, reject)
+      const listener = (): void => resolve(undefined)
+      this.onCancel = listener
+      // Resolving a promise a second time calls into Node's C++, and every response's close would cause that.
+      promise.then((value) => {
+        if (this.onCancel === listener) this.onCancel = undefined
+        resolve(value)
+      }, reject)
     })
   }
 }

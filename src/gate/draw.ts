@@ -109,7 +109,7 @@ export class Draw {
     if (sent === 'no') return { returned: this.reservations }
     const bytes = this.bytes.isMetered ? { bytes: this.bytes.moved } : undefined
     const charged = used && withPrices(used, this.matched)
-    const differences = reconcile(this.reservations, { ...bytes, ...charged })
+    const differences = reconcile(this.reservations, Object.assign({}, charged, bytes))
     return charged === undefined ? differences : { used: charged, ...differences }
   }
 }

@@ -24,17 +24,18 @@ export function reconcile(reservations: readonly Reservation[], actual: Amounts)
   const refunds: Reservation[] = []
   for (const reservation of reservations) {
     const unused: Amounts = {}
-    for (const [unit, reserved] of Object.entries(reservation.cost)) {
+    for (const unit in uncovered) {
       const wanted = uncovered[unit]
-      if (wanted === undefined) continue
+      const reserved = reservation.cost[unit]
+      if (wanted === undefined || reserved === undefined) continue
       const covered = least(wanted, reserved)
       uncovered[unit] = subtract(wanted, covered)
       if (exceeds(reserved, covered)) unused[unit] = subtract(reserved, covered)
     }
     if (Object.keys(unused).length > 0) refunds.push(reservationAt(reservation, unused))
   }
+  if (!Object.values(uncovered).some((amount) => exceeds(amount, 0))) return { returned: refunds }
   const excess = Object.entries(uncovered).filter(([, amount]) => exceeds(amount, 0))
-  if (excess.length === 0) return { returned: refunds }
   return { returned: refunds, overrun: reservationAt(reservations[0] ?? {}, Object.fromEntries(excess)) }
 }
 

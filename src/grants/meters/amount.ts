@@ -58,7 +58,9 @@ export function addAll(into: Amounts, amounts: Amounts): void {
 }
 
 export function negated(amounts: Amounts): Amounts {
-  return Object.fromEntries(Object.entries(amounts).map(([unit, amount]) => [unit, subtract(0, amount)]))
+  const result: Amounts = {}
+  for (const unit in amounts) result[unit] = subtract(0, amounts[unit])
+  return result
 }
 
 function toFixedPoint(amount: Amount): bigint {
