@@ -31,6 +31,7 @@ class Pause {
  * forth between running and paused, and an abort is final.
  */
 export class ActiveRequest {
+  /** `IndexedSet` keeps this member's position here. */
   indexInSet = 0
   /** Why the gate aborted the request. A client that leaves does not set this. */
   abortedBy: Refusal | undefined

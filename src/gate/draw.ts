@@ -15,8 +15,8 @@ import { settleEntry } from './settle-step.js'
 /**
  * An admitted request, from its draw to its settle. Its door holds it while forwarding.
  *
- * The draw and its top-ups reserve amounts, and the settle corrects them to what was used. A door does that in any
- * unit through `Operation.reservation` and `Outcome.used`. `ByteCounter` does it for bytes.
+ * The draw and its top-ups reserve amounts, and the settle corrects them to what was used. `ByteCounter` does that
+ * for bytes. A door may do it in any other unit, through `Operation.reservation` and `Outcome.used`, but none does yet.
  */
 export class Draw {
   /** The id of the draw's entry in the ledger. */
@@ -24,6 +24,7 @@ export class Draw {
   readonly entry: Entry
   /** What the meters had left once this draw was counted. */
   readonly remaining: Remaining
+  /** `IndexedSet` keeps this member's position here. */
   indexInSet = 0
   private readonly startedAt = performance.now()
   private readonly bytes: ByteCounter
@@ -133,7 +134,7 @@ function resultOf({ sent, result = 'ok', status = 200 }: Outcome, abortedBy: Ref
 
 /** How the forwarding of a request ended. The settle entry in the ledger is made from it. */
 export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'data'> {
-  /** Spend is returned only for `no`: the request provably never left and nothing was served. */
+  /** Only `no` returns the whole cost: the request provably never left and nothing was served. */
   sent: 'no' | 'maybe' | 'yes'
   /** How a request that was sent ended; `ok` if omitted. A `status` of 400 or above makes `ok` an `error`. */
   result?: 'ok' | 'error' | 'cut' | 'broken'

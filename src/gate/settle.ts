@@ -7,7 +7,7 @@ import type { CommitOptions, Store, Transactor } from '../store/store.js'
 import type { Draw, Outcome } from './draw.js'
 import { settle, settleEntry, settleKeys } from './settle-step.js'
 
-/** A settle waits for the next commit instead of causing one. If it is lost, recovery settles the draw. */
+/** A settle waits a few milliseconds to share another step's commit. If it is lost, recovery settles the draw. */
 const DEFERRED_COMMIT: CommitOptions = { lazy: true, allowOnLowDisk: true }
 /** How many failed settles are kept in memory for recovery. It is a round guess. */
 const MAX_UNRECORDED = 100_000

@@ -95,7 +95,12 @@ export interface Entry extends Placement {
   /** On a `settle`, this is what the request used above its reservations, and where that is charged. */
   overrun?: Reservation
   duration_ms?: number
+  /**
+   * On an egress `settle`, this says where the answer came from: the cache (`hit`), an identical request's fetch
+   * (`joined`), or the host. The host was asked either afresh (`miss`) or to revalidate a cached response (`stale`).
+   */
   cache?: string
+  /** On an egress `settle`, this is `CacheRequest.key`, a hash that is equal for identical reads. */
   dedupe_key?: string
 
   /** The user who did it, or `holder`. */

@@ -124,8 +124,9 @@ export class ForwardProxy {
 
 /**
  * curl cannot leave one port out of `http_proxy`, so it asks the proxy for the gateway's own routes too. Such a request
- * shows its token twice, and names this port or the one in its proxy user name. It is served here under its plain
- * target, and nothing is forwarded. Any other request gives undefined.
+ * has its token in both `Authorization` and `Proxy-Authorization`, and its URL names this port. A relay or a container
+ * may change the port, so the one in a proxy user name such as `port8080` counts too (see `cli/run/environment.ts`).
+ * The request is served here under its plain target, and nothing is forwarded. Any other request gives undefined.
  */
 function unwrapOwnRoute(req: HttpRequest): HttpRequest | undefined {
   const token = bearerToken(headerIn(req.headers, 'authorization'))

@@ -164,7 +164,8 @@ export class Listener {
   private schedule(incoming: IncomingMessage, outgoing: ServerResponse): void {
     if (outgoing.socket === null) {
       // A pipelined request waits until its response has the socket. Before that it would not learn of a hang-up, and
-      // so would hold a slot. By the next turn of the event loop, the request before it has given its own slot back.
+      // so would hold one of its grant's `in_flight` slots. By the next turn of the event loop, the request before it
+      // has given its own slot back.
       outgoing.once('socket', () => setImmediate(() => outgoing.destroyed || this.schedule(incoming, outgoing)))
     } else if (this.scheduler.tryStart()) {
       this.start(incoming, outgoing)

@@ -85,6 +85,7 @@ export class LegacySession {
 
 /** A request in a legacy session. Input requests go to the client as events on the response stream. */
 export class LegacyRequest extends ClientRequest {
+  /** `IndexedSet` keeps this member's position here. */
   indexInSet = 0
 
   constructor(

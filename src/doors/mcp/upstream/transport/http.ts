@@ -42,6 +42,7 @@ export interface HttpEndpoint {
 
 /** One logical stream of events, which a legacy server may spread over several connections. Cancelling closes it. */
 class ResponseStream extends Cancellation {
+  /** `IndexedSet` keeps this member's position here. */
   indexInSet = 0
   lastEventId: string | undefined
   retryMs = RECONNECT_MS
