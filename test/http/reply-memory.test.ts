@@ -5,6 +5,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest'
 import { overHttp } from '../doors/mcp/fixture/bulky.js'
 import { startGateway } from '../support/gateway.js'
 import { eventually, open, startOrigin } from '../support/http.js'
+import { FULL_LOAD } from '../support/load.js'
 
 const MIB = 2 ** 20
 const HEAP_MIB = 256
@@ -113,24 +114,25 @@ test('a batch of large results arrives whole', async () => {
   await expectWhole([post('json', [big(2 * RESULT, 1), big(2 * RESULT, 2)], 'text/event-stream')], 4 * RESULT)
 })
 
-test('clients that do not read delay no small result, and are cut off for the sake of a large one', async () => {
-  // Four of these fill the memory for replies.
-  const size = 22 * MIB
-  const unread = []
-  for (let count = 0; count < 4; count++) unread.push(await post('json', big(size)))
-  const asked = origin.requests.length
-  let isAnswered = false
-  const waiting = post('sse', big(size)).finally(() => {
-    isAnswered = true
+if (FULL_LOAD)
+  test('clients that do not read delay no small result, and are cut off for the sake of a large one', async () => {
+    // Four of these fill the memory for replies.
+    const size = 22 * MIB
+    const unread = []
+    for (let count = 0; count < 4; count++) unread.push(await post('json', big(size)))
+    const asked = origin.requests.length
+    let isAnswered = false
+    const waiting = post('sse', big(size)).finally(() => {
+      isAnswered = true
+    })
+    await eventually(() => origin.requests.length > asked)
+
+    for (const server of ['json', 'sse', 'stdio']) {
+      for (const small of [10, MIB / 2]) await expectWhole([post(server, big(small))], small)
+    }
+    expect(isAnswered).toBe(false)
+
+    await expectWhole([waiting], size)
+    const ends = await Promise.allSettled(unread.map(lengthOf))
+    expect(ends.map(({ status }) => status)).toContain('rejected')
   })
-  await eventually(() => origin.requests.length > asked)
-
-  for (const server of ['json', 'sse', 'stdio']) {
-    for (const small of [10, MIB / 2]) await expectWhole([post(server, big(small))], small)
-  }
-  expect(isAnswered).toBe(false)
-
-  await expectWhole([waiting], size)
-  const ends = await Promise.allSettled(unread.map(lengthOf))
-  expect(ends.map(({ status }) => status)).toContain('rejected')
-})

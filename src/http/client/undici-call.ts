@@ -40,8 +40,8 @@ export class UndiciCall implements UpstreamCall, Dispatcher.DispatchHandler {
       body: request.body as Buffer,
       upgrade: request.webSocket ? 'websocket' : null,
       headersTimeout: request.headersTimeoutMs ?? HEADERS_TIMEOUT_MS,
-      // A body has no time limit, since a stream may be quiet for as long as its grant lasts.
-      bodyTimeout: 0,
+      // By default a body has no time limit, since a stream may be quiet for as long as its grant lasts.
+      bodyTimeout: request.bodyTimeoutMs ?? 0,
     }
     dispatcher.dispatch(options, this)
   }

@@ -15,6 +15,8 @@ export interface UpstreamRequest {
   webSocket?: boolean
   /** How long to wait for the response's head. Zero means no limit. */
   headersTimeoutMs?: number
+  /** How long the response's body may be silent. By default there is no limit. */
+  bodyTimeoutMs?: number
 }
 
 /** A request in flight. */

@@ -2,6 +2,7 @@ import fc from 'fast-check'
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest'
 import { Converter } from '#metegate/doors/egress/fetch/converter'
 import { toMarkdown } from '#metegate/doors/egress/fetch/markdown'
+import { FULL_LOAD } from '../../support/load.js'
 import { outsideData } from './outside-data.ts'
 
 const url = 'https://site.test/guide/page'
@@ -123,11 +124,12 @@ test('a conversion that throws in its worker fails alone', async () => {
   expect(results).toMatchObject([{ failure: 'its markup cannot be read' }, { markdown: '# next' }])
 })
 
-test('a page that takes all the memory of its worker takes nothing else with it', async () => {
-  const convert = (html) => converter.convert({ html, url, wholePage: true })
-  expect(await convert('*'.repeat(15_000_000))).toEqual({ failure: 'it is past the limit of 10 s or 384 MiB' })
-  expect(await convert('<h1>after</h1>')).toMatchObject({ markdown: '# after' })
-}, 30_000)
+if (FULL_LOAD)
+  test('a page that takes all the memory of its worker takes nothing else with it', async () => {
+    const convert = (html) => converter.convert({ html, url, wholePage: true })
+    expect(await convert('*'.repeat(15_000_000))).toEqual({ failure: 'it is past the limit of 10 s or 384 MiB' })
+    expect(await convert('<h1>after</h1>')).toMatchObject({ markdown: '# after' })
+  }, 30_000)
 
 test('a conversion that outlasts its time is given up', async () => {
   const impatient = new Converter(1)

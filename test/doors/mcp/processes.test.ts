@@ -149,23 +149,24 @@ test('a message past the limit fails its call, naming the limit, and the server 
   expect(jsonOf(await client.call('desk__echo', { n: 1 }))).toEqual({ n: 1 })
 })
 
-test('a thousand clients come and vanish: processes stay within the cap, and go when idle', async () => {
-  const { server, starts } = recorded({ max_instances: 2, idle: '1s' })
-  const gateway = await start({ tools: { desk: server } })
-  let most = 0
-  for (let tree = 0; tree < 5; tree++) {
-    const grant = await gateway.issue()
-    for (let wave = 0; wave < 4; wave++) {
-      const clients = await Promise.all(Array.from({ length: 50 }, () => open(gateway, grant)))
-      await Promise.all(clients.map((client) => client.listen()))
-      for (const client of clients) client.close()
-      most = Math.max(most, starts().filter(isRunning).length)
+if (FULL_LOAD)
+  test('a thousand clients come and vanish: processes stay within the cap, and go when idle', async () => {
+    const { server, starts } = recorded({ max_instances: 2, idle: '1s' })
+    const gateway = await start({ tools: { desk: server } })
+    let most = 0
+    for (let tree = 0; tree < 5; tree++) {
+      const grant = await gateway.issue()
+      for (let wave = 0; wave < 4; wave++) {
+        const clients = await Promise.all(Array.from({ length: 50 }, () => open(gateway, grant)))
+        await Promise.all(clients.map((client) => client.listen()))
+        for (const client of clients) client.close()
+        most = Math.max(most, starts().filter(isRunning).length)
+      }
     }
-  }
-  expect(most).toBeLessThanOrEqual(2)
-  expect(starts().length).toBeGreaterThanOrEqual(5)
-  await expect.poll(() => starts().filter(isRunning), PATIENTLY).toEqual([])
-})
+    expect(most).toBeLessThanOrEqual(2)
+    expect(starts().length).toBeGreaterThanOrEqual(5)
+    await expect.poll(() => starts().filter(isRunning), PATIENTLY).toEqual([])
+  })
 
 test('at the cap, a process in use is never taken from its tree', async () => {
   const gateway = await start({ tools: { desk: stdio('legacy', { max_instances: 1 }) } })
