@@ -44,7 +44,7 @@ if (FULL_LOAD)
       'refunds.push(reservationAt(reservation, unused))',
       'refunds.push(reservationAt(reservations.at(-1), unused))',
     ],
-    ['usage above a reservation is free', 'ledger/reservations.js', 'excess.length === 0', 'true'],
+    ['usage above a reservation is free', 'ledger/reservations.js', 'exceeds(amount, 0)))', 'false))'],
   ])(
     'the simulation catches a gate in which %s',
     async (_, file, right, wrong) => {
