@@ -20,7 +20,7 @@ export class Cancellation<Reason = unknown> {
   reason: Reason | undefined
   /** The step that is waiting sets this, and so replaces the listener of the step before it. */
   onCancel: (() => void) | undefined
-  private wasCancelled = false
+  protected wasCancelled = false
 
   get cancelled(): boolean {
     return this.wasCancelled
@@ -62,6 +62,6 @@ export class ConnectionCancellation<Reason> extends Cancellation<Reason> {
   }
 
   override get cancelled(): boolean {
-    return super.cancelled || this.client.gone
+    return this.wasCancelled || this.client.gone
   }
 }

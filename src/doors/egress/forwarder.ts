@@ -66,11 +66,11 @@ export class EgressForwarder implements Forwarder {
     const { egress, request } = this
     const { httpClient } = request.services
     const { host } = request
+    const needsLookup = !httpClient.isKnownToPass(host.origin.host, host.origin.port, host.addressPolicy)
     const earlyObstacle =
       egress.contracts.refusal(request) ??
       // A name lookup is traffic, which a request that will be refused must not cause.
-      (httpClient.hasResolved(host.origin.host) ? undefined : await precheck()) ??
-      (await checkAddress(httpClient, host))
+      (needsLookup ? ((await precheck()) ?? (await checkAddress(httpClient, host))) : undefined)
     if (earlyObstacle !== undefined) return earlyObstacle
     if (this.cancellation.cancelled) return withdrawn()
 

@@ -19,8 +19,8 @@ export interface HttpClient {
   connect(hostname: string, port: number, policy: AddressPolicy): Promise<Socket>
   /** Runs the address guard without connecting. Rejects with `AddressForbidden`, or with the resolver's error. */
   check(hostname: string, port: number, policy: AddressPolicy): Promise<unknown>
-  /** Whether the name's addresses are remembered, so that `check` would ask no name server. */
-  hasResolved(hostname: string): boolean
+  /** Whether the name's addresses are remembered and the guard allows them, so that `check` is not needed. */
+  isKnownToPass(hostname: string, port: number, policy: AddressPolicy): boolean
 }
 
 /** The address guard's verdict that a request's policy does not allow its host. */

@@ -91,8 +91,9 @@ export class Dialer implements HttpClient {
     return resolved.addresses
   }
 
-  hasResolved(hostname: string): boolean {
-    return this.names.peek(withoutBrackets(hostname)) !== undefined
+  isKnownToPass(hostname: string, port: number, policy: AddressPolicy): boolean {
+    const resolved = this.names.get(withoutBrackets(hostname))
+    return resolved !== undefined && this.whyForbidden(hostname, resolved, port, policy) === undefined
   }
 
   async connect(hostname: string, port: number, policy: AddressPolicy): Promise<Socket> {
