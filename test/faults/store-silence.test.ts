@@ -120,11 +120,14 @@ describe.skipIf(NO_POSTGRES)('while PostgreSQL is silent', { timeout: 90_000 }, 
     return (text) => eventually(() => gateway.log.includes(text, from), 15_000)
   }
 
-  /** Holds back all that is sent to the database, until `endSilence` is called. */
-  async function silence(gateway = node) {
+  /** Picks the connections that read rows. Pings and renewals of the lease use others. */
+  const readsRows = (chunk, link) => (link.readsRows ||= chunk.includes('read\0'))
+
+  /** Holds back what is sent to the database, or the part that `isHeld` picks, until `endSilence` is called. */
+  async function silence(gateway = node, isHeld = (_chunk, _link) => true) {
     const logged = logFromNow(gateway)
     const held = []
-    wire.tap = (chunk, link) => held.push(() => link.server.write(chunk))
+    wire.tap = (chunk, link) => isHeld(chunk, link) && held.push(() => link.server.write(chunk))
     endSilence = () => {
       wire.tap = undefined
       for (const deliver of held.splice(0)) deliver()
@@ -256,6 +259,18 @@ describe.skipIf(NO_POSTGRES)('while PostgreSQL is silent', { timeout: 90_000 }, 
     await eventually(() => hasLateText(bystander))
   })
 
+  test('a revoked stream passes no byte if pings are answered but grants cannot be read', async () => {
+    const grant = await node.issue('unmetered')
+    const stream = await fromApi(grant)
+    await silence(node, readsRows)
+    await other.revoke(grant.id)
+    stream.write('late')
+    await overtake()
+    endSilence()
+    await eventually(() => stream.closed)
+    expect(stream.text).toBe('open')
+  })
+
   test('a cached reply stops for a client that had not read it yet', async () => {
     const grant = await node.issue('unmetered')
     await send(node.url, proxied(grant, `${web.url}/cached`))
@@ -345,5 +360,19 @@ describe.skipIf(NO_POSTGRES)('while PostgreSQL is silent', { timeout: 90_000 }, 
     expect(stream.text).toBe('open')
     const detail = expect.stringContaining('may have been carried out')
     expect((await unanswered).json).toMatchObject({ code: 'store_unavailable', admitted: true, detail })
+  })
+
+  test('a pause ends with the lease if the database answers everything but reads of grants', async () => {
+    const hasty = await startGateway({ ...config, store: wire.through(config.store), lease: '3s' })
+    onTestFinished(() => hasty.close())
+    const stream = await fromApi(await hasty.issue('unmetered'), hasty)
+    let isAllSilent = true
+    const logged = await silence(hasty, (chunk, link) => readsRows(chunk, link) || isAllSilent)
+    isAllSilent = false
+    for (const link of wire.links) if (!link.readsRows) link.cut()
+    stream.write('late')
+    await logged(CUT)
+    await eventually(() => stream.closed)
+    expect(stream.text).toBe('open')
   })
 })

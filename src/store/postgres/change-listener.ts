@@ -16,8 +16,6 @@ export interface ChangeHandler {
   onPublished(key: string): void
   /** The listener has connected, and may have missed notifications before that. */
   onReconnected(): void
-  /** The database has answered a ping. */
-  onPingAnswered(): void
 }
 
 /** Listens for published keys. A connection can die in silence, so it is trusted only while it answers pings. */
@@ -64,7 +62,6 @@ export class ChangeListener {
         const askedAt = performance.now()
         await readTime(client, this.clock)
         this.trustedUntil = askedAt + TRUSTED_FOR_MS
-        this.handler.onPingAnswered()
         await setTimeout(PING_EVERY_MS)
       }
     } finally {

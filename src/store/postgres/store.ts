@@ -18,12 +18,12 @@ import { Writer, type WriterOptions } from './writer.js'
 /** How often the node checks on the database and starts its periodic tasks. Eight ticks fit within a second. */
 const TICK_MS = 100
 /**
- * The ticks without an answer to a ping after which the node probes the database with a read, and after which it pauses
+ * The ticks since the last answered probe after which the node probes the database again, and after which it pauses
  * its streams. The node may then have missed a revocation, and has a second in all to stop their bytes. Ticks are
  * counted and not time, so that a stall of this process, in which nothing flows either, is not taken for the database's
  * silence.
  */
-const PROBE_AT_TICKS = 3
+const PROBE_AT_TICKS = 2
 const PAUSE_AT_TICKS = 8
 /** The lease is renewed so often that several renewals in a row can fail before it lapses. */
 const RENEWALS_PER_LEASE = 5
@@ -40,8 +40,7 @@ interface PostgresOptions extends StoreOptions {
 /**
  * One node's end of a store that many share. The node leases a chain, and settles the chains of nodes that died.
  * On each tick, `reportContact` works out which state the node is in, from its lease and `silentTicks`:
- * - In contact: pings are answered, and `peek` reads from the cache.
- * - Probing, from `PROBE_AT_TICKS`: rows are read afresh. The node stays here for as long as reads succeed.
+ * - In contact: probes are answered.
  * - Paused, from `PAUSE_AT_TICKS`: open streams are paused, until the database answers.
  * - Cut off, once the lease has lapsed or the silence has lasted as long: open streams are cut. `keepLease` brings the
  *   node back, on another chain if its own was taken.
@@ -60,7 +59,7 @@ export class PostgresStore implements Store {
   private readonly tasks = new Map<string, { ranAt: number; running?: Promise<void>; failing?: boolean }>()
   private timer: NodeJS.Timeout | undefined
   private recovery: RecoveryHandler | undefined
-  /** The ticks since the database last answered a ping. */
+  /** The ticks since the database last answered a probe. */
   private silentTicks = 0
 
   private constructor(private readonly options: PostgresOptions) {
@@ -74,9 +73,6 @@ export class PostgresStore implements Store {
     this.listener = new ChangeListener(pool(1), this.clock, {
       onPublished: (key) => this.onChanged([key], [key]),
       onReconnected: () => this.lookups.forgetAll(),
-      onPingAnswered: () => {
-        this.silentTicks = 0
-      },
     })
     const committed = (written: string[], published: string[]): void => this.onChanged(written, published)
     this.writerOptions = { pool: this.pools.writes, reader: this.reader, clock: this.clock, ledgerKey, log, committed }
@@ -242,10 +238,13 @@ export class PostgresStore implements Store {
     )
   }
 
-  /** Tries a read. Without notifications, revocations are still seen for as long as rows can be read. */
+  /**
+   * Tries a read on the connection that reads grants. No other answer counts, since a notification only says that a
+   * grant has changed, and it takes a read to see a revocation.
+   */
   private async probe(): Promise<void> {
     await this.lookups.read([])
-    this.silentTicks = Math.min(this.silentTicks, PROBE_AT_TICKS)
+    this.silentTicks = 0
   }
 
   private saveClock(everyMs: number): void {
