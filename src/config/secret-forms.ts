@@ -35,9 +35,9 @@ const ODDITIES = [
   // A sign is one of base64's.
   /\w\+\w|=$/g,
 ]
-/** These abbreviations are common in settings, and count as if they were a vowel. */
-const ABBREVIATION = /sql|graphql|https?|html|json/gi
-/** Names such as `k8s-prod` have up to this many oddities. */
+/** These abbreviations and spellings are common in settings and names, and count as if they were a vowel. */
+const ABBREVIATION = /sql|graphql|https?|html|json|utf8|k8s|i18n|l10n|sch/gi
+/** Names such as `e2e-prod` have up to this many oddities. */
 const MAX_ODDITIES_IN_NAME = 2
 
 /** Whether a value is a secret beyond doubt, wherever it stands. */
