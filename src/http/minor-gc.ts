@@ -4,8 +4,8 @@ import { runInNewContext } from 'node:vm'
 /** How many bytes of one body pass between collections, which bounds its dead buffers. The value is a round guess. */
 const COLLECT_EVERY_BYTES = 4 * 2 ** 20
 
-setFlagsFromString('--expose-gc')
-const collect: (options: { type: 'minor' }) => void = runInNewContext('gc')
+/** It is obtained at its first use, since a flag that is set while modules load slows the start. */
+let collect: ((options: { type: 'minor' }) => void) | undefined
 
 /**
  * Each read from a socket is a new buffer outside the heap. A long body makes next to no garbage in the heap, so V8
@@ -19,6 +19,8 @@ export class MinorGcTrigger {
     this.bytes += bytes
     if (this.bytes < COLLECT_EVERY_BYTES) return
     this.bytes = 0
-    collect({ type: 'minor' })
+    setFlagsFromString('--expose-gc')
+    collect ??= runInNewContext('gc')
+    collect?.({ type: 'minor' })
   }
 }

@@ -14,11 +14,6 @@ export function addServe(program: Command): void {
     .description('run the gateway; SIGHUP reloads its config')
     .option('--idle <duration>', 'stop once no `run` has needed it for this long')
     .action(async ({ idle }: { idle?: string }, command: Command) => {
-      // Left alone, V8 lets the heap grow to four times what is live before it collects.
-      setFlagsFromString('--heap-growing-percent=100')
-      // After one burst in which every request waits, V8 would put all later requests in the old generation for good.
-      // Without this flag, egress misses measured 13,000 requests a second against 18,100 (Node 20).
-      setFlagsFromString('--no-allocation-site-pretenuring')
       // A reader of the ledger stream that goes away must not end the gateway. The stream reports it, and waits.
       process.stdout.removeAllListeners('error').on('error', () => undefined)
       for (const output of [process.stdout, process.stderr]) queueTerminalWrites(output)
@@ -28,6 +23,11 @@ export function addServe(program: Command): void {
       // because a failure to start is reported below and a reload logs its own.
       process.on('SIGHUP', () => starting.then(({ gateway }) => gateway.reload('SIGHUP')).catch(() => undefined))
       const { gateway, idleMs } = await starting
+      // Flags are set after the start, since any change of them makes V8 reject the compiled code of Node's own modules.
+      // Left alone, V8 lets the heap grow to four times what is live before it collects.
+      // After one burst in which every request waits, V8 would put all later requests in the old generation for good.
+      // Without the second flag, egress misses measured 13,000 requests a second against 18,100 (Node 20).
+      setFlagsFromString('--heap-growing-percent=100 --no-allocation-site-pretenuring')
       await Promise.race([stop, ...(idleMs === undefined ? [] : [untilIdle(gateway, idleMs)])])
       await gateway.close()
       process.exit(0)
