@@ -92,11 +92,11 @@ export async function serve(
 
     closers.push(() => services.httpClient.close())
 
-    const egress = await EgressDoor.open(services)
+    const replyMemory = new ReplyMemory()
+    const egress = await EgressDoor.open(services, replyMemory)
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.hostAdmin)
     const apis = new ApisDoor(services, egress.hostStates)
-    const replyMemory = new ReplyMemory()
     const fetcher = new Fetcher(egress, replyMemory)
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)

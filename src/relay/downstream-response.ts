@@ -34,6 +34,7 @@ export class DownstreamResponse implements ResponseHandler {
     private readonly res: HttpResponse,
     private readonly draw: Draw | undefined,
     closed: () => void,
+    private readonly progress?: { noteDelivered(bytes: number): void },
   ) {
     res.on('close', closed)
   }
@@ -124,6 +125,7 @@ export class DownstreamResponse implements ResponseHandler {
       res.end(chunk)
       return true
     }
+    this.progress?.noteDelivered(chunk.length)
     if (this.remainingBytes > 0) this.remainingBytes -= chunk.length
     if (res.write(chunk)) return true
     if (!this.isAwaitingDrain) res.onceDrained(() => this.drained())

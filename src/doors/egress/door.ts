@@ -6,6 +6,7 @@
 //   exchange.ts         answers the client from that source, after the draw
 //   process-client.ts   stands in for the client's socket when `fetch/` makes the request
 //   tunnel.ts           a CONNECT that is not decrypted
+//   body-memory.ts      bounds the large bodies that clients have not read yet
 //   cache/              the HTTP cache (RFC 9111)
 //   collapse/           lets identical reads share one fetch, on a node and across the fleet
 //   contracts/          negotiates with hosts that run Metegate's site door, and keeps to their terms
@@ -39,8 +40,10 @@ import { ownerOf } from '../../hosts/pace/reservation.js'
 import { HostStates } from '../../hosts/states.js'
 import type { BoundedResponse } from '../../http/client/buffered.js'
 import { endToEnd, type HeaderList } from '../../http/headers.js'
+import type { ReplyMemory } from '../../http/reply-memory.js'
 import { type Destination, describe, describeBodiless } from '../../relay/describe.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
+import { BodyMemory } from './body-memory.js'
 import { type Cache, openCache } from './cache/cache.js'
 import { normalise } from './cache/request.js'
 import { FetchLocks } from './collapse/fetch-locks.js'
@@ -69,6 +72,7 @@ export class EgressDoor {
   private constructor(
     private readonly services: ServicesWith<'gate' | 'queries'>,
     cache: Cache,
+    bodies: BodyMemory,
     readonly identity: FleetIdentity,
   ) {
     const { config, store, log } = services
@@ -79,13 +83,13 @@ export class EgressDoor {
     const fetchLocks = config.value.store === undefined ? undefined : new FetchLocks(store, log)
     const robots = new RobotsCache(services, new RobotsDownloader(services, this.hosts, hostStates), fetchLocks)
     const contracts = new ContractClient(services, hostStates, identity)
-    this.egress = { hostStates, robots, contracts, cache, fetchLocks, pendingFetches: new PendingFetches() }
+    this.egress = { hostStates, robots, contracts, cache, bodies, fetchLocks, pendingFetches: new PendingFetches() }
     const applyRetention = (): void => void cache.retain(this.hosts().retention)
     config.watch(applyRetention)
     applyRetention()
   }
 
-  static async open(services: ServicesWith<'gate' | 'queries'>): Promise<EgressDoor> {
+  static async open(services: ServicesWith<'gate' | 'queries'>, replyMemory: ReplyMemory): Promise<EgressDoor> {
     const { state, store, egress } = services.config.value
     const cache = await openCache({
       directory: join(state, 'cache'),
@@ -94,7 +98,7 @@ export class EgressDoor {
       diskBytes: egress.cache.disk,
       onFault: (error) => services.log.warn({ err: error }, 'the cache failed; requests go on without it'),
     })
-    return new EgressDoor(services, cache, await FleetIdentity.open(services))
+    return new EgressDoor(services, cache, new BodyMemory(replyMemory), await FleetIdentity.open(services))
   }
 
   /**
@@ -164,13 +168,15 @@ export class EgressDoor {
 
   /** Takes a request through the gate. A refusal that this returns has not been sent to the client. */
   private async submit(caller: Caller, init: EgressRequestInit, client: EgressClient): Promise<Refusal | undefined> {
-    const forwarder = new EgressForwarder(this.egress, new EgressRequest(this.services, caller.grant, init), client)
+    const request = new EgressRequest(this.services, caller.grant, client, init)
+    const forwarder = new EgressForwarder(this.egress, request, client)
     try {
       const result = await this.services.gate.pass(caller, init.operation, forwarder)
       forwarder.countResult(result)
       return result instanceof Refusal ? result : undefined
     } finally {
       forwarder.close()
+      request.releaseBody()
     }
   }
 

@@ -37,7 +37,7 @@ export class EgressExchange extends HttpExchange {
 
   protected openReply(draw: Draw | undefined, closed: () => void): ClientHandler {
     if (this.client instanceof ProcessClient) return this.client.open(draw, closed)
-    return new DownstreamResponse(this.client.res, draw, closed)
+    return new DownstreamResponse(this.client.res, draw, closed, this.request)
   }
 
   protected send(handler: ClientHandler, draw: Draw | undefined): void {

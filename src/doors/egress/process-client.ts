@@ -16,7 +16,7 @@ export class ProcessClient {
     /** If this is cancelled with a refusal, that refusal becomes the result. */
     readonly cancellation: Cancellation<Refusal>,
     /** Counts the body against the memory for replies. */
-    private readonly memory: PendingMessage,
+    readonly memory: PendingMessage,
   ) {}
 
   /** What the request got. Read it once the request has passed the gate. */

@@ -7,7 +7,9 @@ import type { CachePolicy, Host } from '../../hosts/host-config.js'
 import { type Owner, ownerOf } from '../../hosts/pace/reservation.js'
 import type { HeaderList } from '../../http/headers.js'
 import { targetForStorage } from '../../redaction/redactor.js'
+import type { HeldBody } from './body-memory.js'
 import { CacheRequest, digest, normalise } from './cache/request.js'
+import type { EgressClient } from './exchange.js'
 import { headersForHost, userAgent } from './request-headers.js'
 
 const UNCACHED: CachePolicy = { retainMs: false, adaptive: false }
@@ -38,10 +40,13 @@ export class EgressRequest {
   readonly userAgent: string
   /** The request as the cache sees it. Its `headers` are those for the host, whether or not it can be cached. */
   readonly cacheRequest: CacheRequest
+  /** The large body that is in memory for this request, if there is one. */
+  heldBody: HeldBody | undefined
 
   constructor(
     readonly services: Services,
     readonly grant: Lineage,
+    readonly client: EgressClient,
     { operation, host, path, headers, token }: EgressRequestInit,
   ) {
     const { contact, ignore_headers } = services.config.value.egress
@@ -59,6 +64,14 @@ export class EgressRequest {
     const policy = isCacheable ? host.caching : UNCACHED
     this.cacheRequest = new CacheRequest(this.method, resource, upstreamHeaders, ignore_headers, policy)
     this.mayCollapse = isCacheable && this.cacheRequest.joinable
+  }
+
+  noteDelivered(bytes: number): void {
+    this.heldBody?.undelivered.moved(bytes)
+  }
+
+  releaseBody(): void {
+    this.heldBody?.remove(this)
   }
 
   /** The path and query as the client sent them. */

@@ -1,3 +1,4 @@
+import { withTimeout } from '../../async/cancellation.js'
 import type { Obstacle } from '../../gate/check.js'
 import { type Precheck, withdrawn } from '../../gate/forwarder.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -5,6 +6,8 @@ import { LONGEST_QUEUED_HOLD_MS } from '../../hosts/pace/queue.js'
 import { PaceReservation } from '../../hosts/pace/reservation.js'
 import type { HostState } from '../../hosts/state.js'
 import type { HostStates } from '../../hosts/states.js'
+import { type PendingMessage, SMALL_BYTES } from '../../http/reply-memory.js'
+import { type BodyMemory, NO_ROOM } from './body-memory.js'
 import type { Cache, Miss } from './cache/cache.js'
 import type { BufferedResponse } from './cache/message.js'
 import type { FetchLocks } from './collapse/fetch-locks.js'
@@ -22,6 +25,8 @@ const MAX_LOCK_ATTEMPTS = 2
  * Locking stops after this many such responses in a row. The value is a round guess.
  */
 const MAX_UNCACHED_IN_A_ROW = 16
+/** How long a request waits for memory for a large body. It outlasts two rounds of cutting off stalled clients. */
+const MAX_ROOM_WAIT_MS = 25_000
 
 /** The parts that `EgressDoor` builds once, and that all egress requests on a node use. */
 export interface EgressServices {
@@ -29,6 +34,7 @@ export interface EgressServices {
   readonly robots: RobotsCache
   readonly contracts: ContractClient
   readonly cache: Cache
+  readonly bodies: BodyMemory
   readonly pendingFetches: PendingFetches
   /** Only nodes that share a PostgreSQL store have these. */
   readonly fetchLocks: FetchLocks | undefined
@@ -62,6 +68,8 @@ export class ResponseSource {
   private stopFollowing: (() => void) | undefined
   private leading: PendingFetch | undefined
   private reservation: PaceReservation | undefined
+  /** The request's place in the queue for memory. It is set once the request has met a large body. */
+  private place: PendingMessage | undefined
 
   constructor(
     private readonly egress: EgressServices,
@@ -76,7 +84,8 @@ export class ResponseSource {
     const { cache, pendingFetches } = this.egress
     const { cacheRequest, mayCollapse } = this.request
     let lookup = await cache.lookup(cacheRequest)
-    if (lookup.hit) return { cacheResult: 'hit', answer: lookup.answer }
+    if (lookup.hit)
+      return this.waitUnlessHeld(lookup.answer.body, precheck) ?? { cacheResult: 'hit', answer: lookup.answer }
 
     let key = mayCollapse ? cacheRequest.key : undefined
     let maxWaitStart = performance.now()
@@ -90,16 +99,17 @@ export class ResponseSource {
       const result = await (pending === undefined ? this.lead(key) : this.follow(pending))
       // A follower of a failed fetch was served nothing, so it is refused before it draws.
       if (result instanceof Refusal && result.code === 'upstream_failed') return result
-      if (isAnswer(result)) return { cacheResult: 'joined', answer: result }
+      if (isAnswer(result)) return this.join(result, precheck)
       // Time behind a leader that never sent its request counts toward `max_wait`. Time behind a real fetch does not.
       if (result !== undefined) maxWaitStart = performance.now()
       // A request that is regrouped under the key that it already has would gain nothing by another round.
       if (result === 'own_fetch' || result?.regroup === key) break
       key = result?.regroup ?? key
       lookup = await cache.lookup(cacheRequest, this.startedAt)
-      if (lookup.hit) return { cacheResult: 'joined', answer: lookup.answer }
+      if (lookup.hit) return this.join(lookup.answer, precheck)
     }
-    return await this.planFetch(lookup, performance.now() - maxWaitStart, precheck)
+    const waiting = this.waitUnlessHeld(lookup.stale?.body, precheck)
+    return waiting ?? (await this.planFetch(lookup, performance.now() - maxWaitStart, precheck))
   }
 
   /** Gives up the permit, and stops leading or following. It must not be called once the planned fetch has begun. */
@@ -108,6 +118,38 @@ export class ResponseSource {
     this.reservation?.leave()
     this.leading?.end(undefined)
     this.stopFollowing?.()
+    this.place?.release()
+    this.request.releaseBody()
+  }
+
+  private join(answer: SharedAnswer, precheck: Precheck): SourcePlan | Promise<SourcePlan | Obstacle> {
+    const body = 'body' in answer ? answer.body : undefined
+    return this.waitUnlessHeld(body, precheck) ?? { cacheResult: 'joined', answer }
+  }
+
+  /**
+   * Counts a large body against the memory for replies. If it does not fit, this gives the plan that is made once there
+   * is room. The caller must return that without awaiting it, so that the body is not kept during the wait.
+   */
+  private waitUnlessHeld(body: Buffer | undefined, precheck: Precheck): Promise<SourcePlan | Obstacle> | undefined {
+    if (body === undefined || body.length <= SMALL_BYTES || this.isAbandoned) return void this.place?.release()
+    const { bodies } = this.egress
+    this.place ??= bodies.placeFor(this.request)
+    const fits = bodies.has(body) || this.place.grow(body.length, () => undefined)
+    if (!fits) return this.planWithRoom(this.place.reserve(body.length), precheck)
+    this.place.release()
+    bodies.hold(this.request, body, body.length)
+    return undefined
+  }
+
+  private async planWithRoom(room: Promise<void>, precheck: Precheck): Promise<SourcePlan | Obstacle> {
+    this.leading?.end(undefined)
+    this.leading = undefined
+    const hasRoom = await withTimeout(
+      this.startedAt + MAX_ROOM_WAIT_MS - Date.now(),
+      room.then(() => true),
+    )
+    return hasRoom && !this.isAbandoned ? this.plan(precheck) : new Refusal('overloaded', NO_ROOM)
   }
 
   private get needsLock(): boolean {

@@ -125,7 +125,8 @@ export class BufferingHandler implements ResponseHandler {
 
   private async complete(truncated: boolean): Promise<void> {
     await this.counted
-    const body = Buffer.concat(this.chunks.splice(0))
+    // A cached body comes in one chunk and is shared, so it is not copied.
+    const body = (this.chunks.length === 1 && this.chunks.pop()) || Buffer.concat(this.chunks.splice(0))
     this.setResult({ status: this.status ?? 0, headers: this.headers, body, truncated })
   }
 

@@ -50,9 +50,9 @@ export function decodedHeaders(headers: HeaderList): HeaderList {
   return etag.startsWith('"') ? withHeader(decoded, 'etag', `W/${etag}`) : decoded
 }
 
-/** Rejects when the body is corrupt or grows past `MAX_DECODED_BYTES`. */
-export async function decodeWhole(headers: HeaderList, body: Buffer): Promise<Buffer> {
-  return CONTENT_DECODERS.get(codingOf(headers))?.whole(body, { maxOutputLength: MAX_DECODED_BYTES }) ?? body
+/** Rejects when the body is corrupt or grows past `maxBytes`. */
+export async function decodeWhole(headers: HeaderList, body: Buffer, maxBytes = MAX_DECODED_BYTES): Promise<Buffer> {
+  return CONTENT_DECODERS.get(codingOf(headers))?.whole(body, { maxOutputLength: maxBytes }) ?? body
 }
 
 /** What to pipe a streamed body through for this caller, if anything. A range of a coded body cannot be decoded. */

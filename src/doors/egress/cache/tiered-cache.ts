@@ -1,8 +1,10 @@
 import querystring from 'node:querystring'
 import { LRUCache } from 'lru-cache'
+import { SerialQueue } from '../../../async/serial-queue.js'
 import { SingleFlight } from '../../../async/single-flight.js'
 import { type HeaderList, headerIn, headerPairs } from '../../../http/headers.js'
-import { decodeWhole } from './codings.js'
+import { SMALL_BYTES } from '../../../http/reply-memory.js'
+import { decodeWhole, MAX_DECODED_BYTES } from './codings.js'
 import type { CacheEntry } from './entry.js'
 import { RemovalLog } from './removal-log.js'
 import { digest, originIn, storedValue } from './request.js'
@@ -41,6 +43,8 @@ export class TieredCache {
   private readonly resources = new Map<string, string>()
   private readonly pendingReads = new Map<string, PendingRead>()
   private readonly bodyLoads = new SingleFlight<Buffer | undefined, string>()
+  /** Large bodies are decoded one at a time, since they are not counted anywhere until their size is known. */
+  private readonly largeDecodes = new SerialQueue()
   private retention: Retention = () => Infinity
   private queuedBytes = 0
 
@@ -199,10 +203,21 @@ export class TieredCache {
     return undefined
   }
 
-  private async decode(entry: CacheEntry, given: Buffer | undefined): Promise<Buffer | undefined> {
+  private async decode(
+    entry: CacheEntry,
+    given: Buffer | undefined,
+    maxBytes = SMALL_BYTES,
+  ): Promise<Buffer | undefined> {
     const encoded = given ?? (await this.body(entry))
-    // A body that the origin encoded wrongly, or that unpacks past the limit, has no decoded form.
-    return encoded && decodeWhole(entry.headers, encoded).catch(() => undefined)
+    // A body that the origin encoded wrongly, or that unpacks past the larger limit, has no decoded form.
+    return (
+      encoded &&
+      decodeWhole(entry.headers, encoded, maxBytes).catch(() =>
+        maxBytes === SMALL_BYTES
+          ? this.largeDecodes.run(() => this.decode(entry, given, MAX_DECODED_BYTES))
+          : undefined,
+      )
+    )
   }
 }
 

@@ -2,6 +2,7 @@ import type { Duplex } from 'node:stream'
 import { Refusal } from '../../../grants/refusal.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn } from '../../../http/headers.js'
+import { SMALL_BYTES } from '../../../http/reply-memory.js'
 import { INSPECT_BYTES } from '../block-detection/inspect.js'
 import { MAX_CACHED_BODY_BYTES } from '../cache/cache.js'
 import { deliver, mediaType, type ResponseHead } from '../cache/message.js'
@@ -109,7 +110,9 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const isShared = isGathered && pending?.hasFollowers
     pending?.end(isShared ? shareResponse(miss, { ...head, body: this.body() }, check) : FETCH_ALONE, stored)
     // Subscribers from whom the response was still withheld get its end from `catchUp`.
-    if (!wasWithheld) for (const subscriber of this.subscribers) subscriber.end()
+    if (wasWithheld) return
+    this.chunks = []
+    for (const subscriber of this.subscribers) subscriber.end()
   }
 
   fail(why: Refusal): void {
@@ -137,6 +140,10 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   onSubscriberLeft(subscriber: Subscriber): void {
     this.subscribers = this.subscribers.filter((other) => other !== subscriber)
     this.onReadersChanged()
+  }
+
+  holdBacklog(request: EgressRequest, bytes: number): void {
+    this.egress.bodies.hold(request, this, bytes)
   }
 
   onReadersChanged(): void {
@@ -227,7 +234,10 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const answer = await cache.update(miss, notModified)
     pending?.end(async (follower) => (await cache.refreshed(miss, follower.cacheRequest, notModified)) ?? 'own_fetch')
     if (answer === undefined) this.leader.fail(new Refusal('upstream_failed', 'The stored reply could not be read.'))
-    else if (this.subscribers.includes(this.leader)) deliver(this.leaderHandler, answer)
+    else if (this.subscribers.includes(this.leader)) {
+      if (answer.body.length > SMALL_BYTES) this.egress.bodies.hold(this.request, answer.body, answer.body.length)
+      deliver(this.leaderHandler, answer)
+    }
   }
 
   private isRevalidation({ status }: ResponseHead): boolean {

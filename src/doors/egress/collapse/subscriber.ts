@@ -8,12 +8,15 @@ import type { EgressRequest } from '../request.js'
 
 /** How far a client may fall behind the fastest reader of a shared response. The value is a round guess. */
 export const MAX_BEHIND_BYTES = 32 * 2 ** 20
+/** A longer backlog counts against the memory for replies. Only a client that others have outrun gets this far behind. */
+const UNCOUNTED_BEHIND_BYTES = 2 ** 20
 
 /** What a `Subscriber` needs of its `SharedResponse`. */
 export interface SubscriberSource {
   /** Called when a subscriber can take more data. */
   resumeUpstream(): void
   onSubscriberLeft(subscriber: Subscriber): void
+  holdBacklog(request: EgressRequest, bytes: number): void
 }
 
 /**
@@ -62,6 +65,7 @@ export class Subscriber {
     if (this.handler === undefined) this.deferred.push(() => this.data(chunk))
     else if (this.handler.data(chunk, this.onDrain)) return true
     this.behindBytes += chunk.length
+    if (this.behindBytes > UNCOUNTED_BEHIND_BYTES) this.source.holdBacklog(this.request, this.behindBytes)
     if (this.behindBytes > MAX_BEHIND_BYTES) {
       this.deferred = []
       this.fail(new Refusal('overloaded', 'This reply is shared, and was read too slowly to keep up. Ask again.'))
@@ -89,6 +93,7 @@ export class Subscriber {
 
   private readonly onDrain = (): void => {
     this.behindBytes = 0
+    this.request.releaseBody()
     this.source.resumeUpstream()
   }
 }

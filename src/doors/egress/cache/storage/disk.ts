@@ -1,6 +1,7 @@
 import { mkdir, readdir, readFile, rm, stat, statfs, utimes, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { LRUCache } from 'lru-cache'
+import { SerialQueue } from '../../../../async/serial-queue.js'
 import { type CacheStorage, type CacheStorageOptions, footprint, type ListedItem, type StorageItem } from './storage.js'
 
 /** The disk space that the cache leaves free. The ledger shares the disk, and draws stop when it is nearly full. */
@@ -13,6 +14,8 @@ const SCAN_BATCH_FILES = 64
 const SWEEP_MS = 1000
 /** The pause grows by a millisecond for this many files, so that a large index is swept less often. */
 const FILES_PER_SWEEP_MS = 20
+/** Larger files are read one at a time, so that a burst of reads cannot fill the memory. The value is a round guess. */
+const MAX_PARALLEL_READ_BYTES = 256 * 2 ** 10
 
 /**
  * One node's cache storage. Each item is a file, whose modification time is set to its expiry. A crash can leave part
@@ -21,7 +24,8 @@ const FILES_PER_SWEEP_MS = 20
 export class DiskStorage implements CacheStorage {
   readonly shared = false
   /** An entry for every file. A file is deleted when its entry is evicted or removed. */
-  private readonly index: LRUCache<string, { keepUntil: number; writtenAt: number }>
+  private readonly index: LRUCache<string, { keepUntil: number; writtenAt: number; bytes: number }>
+  private readonly largeReads = new SerialQueue()
   /** The last unfinished write or deletion of each name. A name that has one reads as absent. */
   private readonly pendingByName = new Map<string, Promise<void>>()
   /** Writes and deletions run one at a time, in order, each chained to this promise. */
@@ -107,12 +111,15 @@ export class DiskStorage implements CacheStorage {
   /** Returns false if the item has expired, or is larger than the whole storage. */
   private addToIndex(name: string, bytes: number, keepUntil: number, writtenAt: number): boolean {
     if (keepUntil <= Date.now()) return false
-    return this.index.set(name, { keepUntil, writtenAt }, { size: footprint(bytes) }).has(name)
+    return this.index.set(name, { keepUntil, writtenAt, bytes }, { size: footprint(bytes) }).has(name)
   }
 
   private read(name: string): Promise<Buffer | undefined> | undefined {
-    if (this.index.get(name) === undefined || this.pendingByName.has(name)) return undefined
-    return readFile(join(this.directory, name)).catch((error) => {
+    const file = this.index.get(name)
+    if (file === undefined || this.pendingByName.has(name)) return undefined
+    const path = join(this.directory, name)
+    const reading = file.bytes > MAX_PARALLEL_READ_BYTES ? this.largeReads.run(() => readFile(path)) : readFile(path)
+    return reading.catch((error) => {
       this.index.delete(name)
       return this.reportReadError(error)
     })

@@ -1,0 +1,76 @@
+// Large cached and shared bodies on their way to clients that do not read them.
+import { readFileSync } from 'node:fs'
+import { gzipSync } from 'node:zlib'
+import { describe, expect, test } from 'vitest'
+import { eventually } from '../../support/http.js'
+import { FULL_LOAD } from '../../support/load.js'
+import { range, startWeb } from './web.js'
+
+const MIB = 2 ** 20
+/** The memory for replies, with its reserve. */
+const ROOM_BYTES = 112 * MIB
+const SCALE = FULL_LOAD ? 8 : 1
+
+const KINDS = [
+  { kind: 'stored', pages: 16 * SCALE, bytes: 8 * MIB, isCoded: false },
+  { kind: 'decoded', pages: 5 * SCALE, bytes: 30 * MIB, isCoded: true },
+]
+
+/** Starts a gateway whose cache holds `pages` different pages, which are `bytes` long for a client that takes no coding. */
+async function startCached(pages: number, bytes: number, isCoded: boolean) {
+  const web = await startWeb({ site: {} }, { egress: { cache: { disk: '2GiB' } } })
+  const { site } = web.sites as Untyped
+  const filler = Buffer.alloc(bytes - 8)
+  const encode = (part: Buffer) => (isCoded ? gzipSync(part) : part)
+  const tail = encode(filler)
+  site.handle = (req: Untyped, res: Untyped) => {
+    res.writeHead(200, { 'cache-control': 'max-age=600', ...(isCoded && { 'content-encoding': 'gzip' }) })
+    res.end(
+      req.url === '/small'
+        ? encode(Buffer.from('small'))
+        : Buffer.concat([encode(Buffer.from(req.url.padEnd(8))), tail]),
+    )
+  }
+  const agent = await web.agent()
+  const urls = range(pages).map((index) => `${site.url}/${index}`)
+  for (const url of [...urls, `${site.url}/small`]) await agent.get(url, { headers: { 'accept-encoding': 'gzip' } })
+  return { web, site, agent, urls }
+}
+
+describe.concurrent.each(KINDS)('$kind pages', ({ kind, pages, bytes, isCoded }) => {
+  test('wait for the memory that stalled clients hold, until those are cut off', async ({ onTestFinished }) => {
+    const { web, site, agent, urls } = await startCached(pages, bytes, isCoded)
+    onTestFinished(() => web.close())
+    const started: Untyped[] = []
+    const opening = urls.map(async (url) => {
+      const response = await agent.open(url)
+      if (response.statusCode === 200) started.push(response.on('error', () => undefined))
+      return response
+    })
+    await eventually(() => started.length >= Math.floor((96 * MIB) / bytes))
+    expect((await agent.get(`${site.url}/small`)).text).toBe('small')
+    const responses = await Promise.all(opening)
+
+    const count = async (event: string) => (await web.gateway.ledger({ event })).length
+    await eventually(async () => ((await count('draw')) - (await count('settle'))) * bytes <= ROOM_BYTES, 5000)
+    if (FULL_LOAD) {
+      const peakKib = Number(
+        /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${web.gateway.process.pid}/status`, 'utf8'))?.[1],
+      )
+      console.log(`${kind}: peak RSS ${Math.round(peakKib / 1024)} MiB`)
+      expect(peakKib * 1024).toBeLessThan(768 * MIB)
+    }
+    expect(responses.filter(({ statusCode }) => statusCode !== 200 && statusCode !== 503)).toEqual([])
+
+    for (const response of responses) response.destroy()
+    const whole = await Promise.all(urls.slice(0, pages / SCALE).map((url) => agent.get(url)))
+    expect(whole.map(({ text }) => text.length)).toEqual(whole.map(() => bytes))
+  }, 180_000)
+})
+
+test.concurrent('clients of one large page share its memory, so none waits for another', async ({ onTestFinished }) => {
+  const { web, agent, urls } = await startCached(1, 8 * MIB, false)
+  onTestFinished(() => web.close())
+  const responses = await Promise.all(range(20).map(() => agent.open(urls[0])))
+  for (const response of responses) expect(Buffer.concat(await response.toArray()).length).toBe(8 * MIB)
+})
