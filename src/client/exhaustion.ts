@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { SerialQueue } from '../async/serial-queue.js'
 import { untilAborted } from '../async/until-aborted.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
@@ -55,7 +56,7 @@ export class ExhaustionQueue {
   decisionCount = 0
   /** The last decision on each meter. */
   private readonly lastDecisions = new Map<string, { sequence: number; repeat: boolean }>()
-  private queue: Promise<unknown> = Promise.resolve()
+  private readonly queue = new SerialQueue()
   /** The state to return to when a decision has been carried out. */
   private idleState: State = 'active'
   private pause: AbortController | undefined
@@ -70,7 +71,7 @@ export class ExhaustionQueue {
   /** Resolves to whether the refused call should be repeated. `countWhenSent` is `decisionCount` from before it was sent. */
   decide(refusal: Exhaustion, countWhenSent: number, signal: AbortSignal): Promise<boolean> {
     const meter = `${refusal.code} ${refusal.meter} ${refusal.allowance}`
-    const decision = this.queue.then(async () => {
+    const decision = this.queue.run(async () => {
       const last = this.lastDecisions.get(meter)
       if (last !== undefined && last.sequence > countWhenSent) return last.repeat
       if (this.stoppedBy !== undefined || signal.aborted) return false
@@ -80,8 +81,6 @@ export class ExhaustionQueue {
       this.lastDecisions.set(meter, { sequence: ++this.decisionCount, repeat })
       return repeat
     })
-    // The queue only keeps the order. The failure goes to the caller.
-    this.queue = decision.catch(() => undefined)
     this.waitingCalls++
     return untilAborted(decision, signal).finally(() => this.waitingCalls--)
   }

@@ -1,4 +1,5 @@
 import type { Logger } from 'pino'
+import { SerialQueue } from '../async/serial-queue.js'
 import { isoDateOf } from '../grants/dates.js'
 import { logFault } from '../store/faults.js'
 import type { Progress, Verification } from '../store/ledger/verify.js'
@@ -17,7 +18,7 @@ const LAST = new Table<Verified>('verification').key('last')
 export class Verifier {
   /** The progress of the verification that is running on this node, if one is. */
   progress: Progress | undefined
-  private queue: Promise<unknown> = Promise.resolve()
+  private readonly queue = new SerialQueue()
   private waiting: Promise<Verified> | undefined
 
   constructor(
@@ -30,7 +31,7 @@ export class Verifier {
    * entries.
    */
   verify(by: string): Promise<Verified> {
-    this.waiting ??= this.enqueue(async () => {
+    this.waiting ??= this.queue.run(async () => {
       this.waiting = undefined
       const verified = await this.run(by)
       // The result is returned even if it cannot be saved, since it matters most when the store is in trouble.
@@ -44,18 +45,11 @@ export class Verifier {
 
   /** Verifies against the caller's checkpoint. The result is not saved, since the fault may lie in that checkpoint. */
   verifyAgainst(by: string, checkpoint: string): Promise<Verified> {
-    return this.enqueue(() => this.run(by, checkpoint))
+    return this.queue.run(() => this.run(by, checkpoint))
   }
 
   async last(): Promise<Verified | undefined> {
     return this.storage.store.view([LAST], (rows) => rows.get(LAST))
-  }
-
-  private enqueue(work: () => Promise<Verified>): Promise<Verified> {
-    const result = this.queue.then(work)
-    // The queue only keeps the order. The failure goes to the caller.
-    this.queue = result.catch(() => undefined)
-    return result
   }
 
   private async run(by: string, against?: string): Promise<Verified> {

@@ -52,12 +52,15 @@ describe.concurrent.each(KINDS)('$kind pages', ({ kind, pages, bytes, isCoded })
     const responses = await Promise.all(opening)
 
     const count = async (event: string) => (await web.gateway.ledger({ event })).length
-    await eventually(async () => ((await count('draw')) - (await count('settle'))) * bytes <= ROOM_BYTES, 5000)
+    // A busy disk drops cache writes. Such a page is fetched again and streams, so it is not in memory whole.
+    const streamed = started.filter(({ headers }) => !headers['cache-status'].includes('hit')).length
+    const unread = async () => (await count('draw')) - (await count('settle')) - streamed
+    await eventually(async () => (await unread()) * bytes <= ROOM_BYTES, 5000)
     if (FULL_LOAD) {
       const peakKib = Number(
         /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${web.gateway.process.pid}/status`, 'utf8'))?.[1],
       )
-      console.log(`${kind}: peak RSS ${Math.round(peakKib / 1024)} MiB`)
+      console.log(`${kind}: peak RSS ${Math.round(peakKib / 1024)} MiB, ${streamed} pages fetched again`)
       expect(peakKib * 1024).toBeLessThan(768 * MIB)
     }
     expect(responses.filter(({ statusCode }) => statusCode !== 200 && statusCode !== 503)).toEqual([])
