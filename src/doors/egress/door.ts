@@ -176,7 +176,7 @@ export class EgressDoor {
       return result instanceof Refusal ? result : undefined
     } finally {
       forwarder.close()
-      request.releaseBody()
+      this.egress.bodies.release(request)
     }
   }
 

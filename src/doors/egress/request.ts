@@ -42,6 +42,8 @@ export class EgressRequest {
   readonly cacheRequest: CacheRequest
   /** The large body that is in memory for this request, if there is one. */
   heldBody: HeldBody | undefined
+  /** The size of the large stale body that is kept for this request's revalidation. */
+  staleBytes = 0
 
   constructor(
     readonly services: Services,

@@ -70,6 +70,7 @@ export class ResponseSource {
   private reservation: PaceReservation | undefined
   /** The request's place in the queue for memory. It is set once the request has met a large body. */
   private place: PendingMessage | undefined
+  private roomDeadline: number | undefined
 
   constructor(
     private readonly egress: EgressServices,
@@ -81,11 +82,12 @@ export class ResponseSource {
 
   /** `precheck` is called only if the request has to wait for a leader, a lock or the host's queue. */
   async plan(precheck: Precheck): Promise<SourcePlan | Obstacle> {
-    const { cache, pendingFetches } = this.egress
+    const { bodies, cache, pendingFetches } = this.egress
     const { cacheRequest, mayCollapse } = this.request
     let lookup = await cache.lookup(cacheRequest)
-    if (lookup.hit)
-      return this.waitUnlessHeld(lookup.answer.body, precheck) ?? { cacheResult: 'hit', answer: lookup.answer }
+    if (lookup.hit) return this.planAnswer('hit', lookup.answer, precheck)
+    // Room that was reserved for a hit must not be held through a wait for the origin.
+    this.place?.release()
 
     let key = mayCollapse ? cacheRequest.key : undefined
     let maxWaitStart = performance.now()
@@ -99,17 +101,17 @@ export class ResponseSource {
       const result = await (pending === undefined ? this.lead(key) : this.follow(pending))
       // A follower of a failed fetch was served nothing, so it is refused before it draws.
       if (result instanceof Refusal && result.code === 'upstream_failed') return result
-      if (isAnswer(result)) return this.join(result, precheck)
+      if (isAnswer(result)) return this.planAnswer('joined', result, precheck)
       // Time behind a leader that never sent its request counts toward `max_wait`. Time behind a real fetch does not.
       if (result !== undefined) maxWaitStart = performance.now()
       // A request that is regrouped under the key that it already has would gain nothing by another round.
       if (result === 'own_fetch' || result?.regroup === key) break
       key = result?.regroup ?? key
       lookup = await cache.lookup(cacheRequest, this.startedAt)
-      if (lookup.hit) return this.join(lookup.answer, precheck)
+      if (lookup.hit) return this.planAnswer('joined', lookup.answer, precheck)
     }
-    const waiting = this.waitUnlessHeld(lookup.stale?.body, precheck)
-    return waiting ?? (await this.planFetch(lookup, performance.now() - maxWaitStart, precheck))
+    if (!this.isAbandoned) lookup = bodies.keepStale(this.request, lookup)
+    return await this.planFetch(lookup, performance.now() - maxWaitStart, precheck)
   }
 
   /** Gives up the permit, and stops leading or following. It must not be called once the planned fetch has begun. */
@@ -119,34 +121,34 @@ export class ResponseSource {
     this.leading?.end(undefined)
     this.stopFollowing?.()
     this.place?.release()
-    this.request.releaseBody()
-  }
-
-  private join(answer: SharedAnswer, precheck: Precheck): SourcePlan | Promise<SourcePlan | Obstacle> {
-    const body = 'body' in answer ? answer.body : undefined
-    return this.waitUnlessHeld(body, precheck) ?? { cacheResult: 'joined', answer }
+    this.egress.bodies.release(this.request)
   }
 
   /**
-   * Counts a large body against the memory for replies. If it does not fit, this gives the plan that is made once there
-   * is room. The caller must return that without awaiting it, so that the body is not kept during the wait.
+   * Counts a large answer against the memory for replies. If it does not fit, the request is planned again once there is
+   * room. The caller must return the result without awaiting it, so that the body is not kept during the wait.
    */
-  private waitUnlessHeld(body: Buffer | undefined, precheck: Precheck): Promise<SourcePlan | Obstacle> | undefined {
-    if (body === undefined || body.length <= SMALL_BYTES || this.isAbandoned) return void this.place?.release()
-    const { bodies } = this.egress
-    this.place ??= bodies.placeFor(this.request)
-    const fits = bodies.has(body) || this.place.grow(body.length, () => undefined)
-    if (!fits) return this.planWithRoom(this.place.reserve(body.length), precheck)
-    this.place.release()
-    bodies.hold(this.request, body, body.length)
-    return undefined
+  private planAnswer(
+    cacheResult: 'hit' | 'joined',
+    answer: SharedAnswer,
+    precheck: Precheck,
+  ): SourcePlan | Promise<SourcePlan | Obstacle> {
+    if ('body' in answer && answer.body.length > SMALL_BYTES && !this.isAbandoned) {
+      const { bodies } = this.egress
+      const { body } = answer
+      this.place ??= bodies.placeFor(this.request)
+      const fits = bodies.has(body) || this.place.grow(body.length, () => undefined)
+      if (!fits) return this.planWithRoom(this.place.reserve(body.length), precheck)
+      bodies.hold(this.request, body, body.length)
+    }
+    this.place?.release()
+    return { cacheResult, answer }
   }
 
   private async planWithRoom(room: Promise<void>, precheck: Precheck): Promise<SourcePlan | Obstacle> {
-    this.leading?.end(undefined)
-    this.leading = undefined
+    this.roomDeadline ??= performance.now() + MAX_ROOM_WAIT_MS
     const hasRoom = await withTimeout(
-      this.startedAt + MAX_ROOM_WAIT_MS - Date.now(),
+      this.roomDeadline - performance.now(),
       room.then(() => true),
     )
     return hasRoom && !this.isAbandoned ? this.plan(precheck) : new Refusal('overloaded', NO_ROOM)

@@ -77,3 +77,30 @@ test.concurrent('clients of one large page share its memory, so none waits for a
   const responses = await Promise.all(range(20).map(() => agent.open(urls[0])))
   for (const response of responses) expect(Buffer.concat(await response.toArray()).length).toBe(8 * MIB)
 })
+
+test.concurrent('stale pages wait for a slow origin without filling the memory', async ({ onTestFinished }) => {
+  const web = await startWeb({ site: { concurrency: 13 } })
+  onTestFinished(() => web.close())
+  const { site } = web.sites as Untyped
+  const page = Buffer.alloc(8 * MIB)
+  const respond = (req: Untyped, res: Untyped) => {
+    const isConditional = 'if-none-match' in req.headers
+    res.writeHead(isConditional ? 304 : 200, { 'cache-control': 'no-cache', etag: '"1"' })
+    res.end(isConditional ? undefined : page)
+  }
+  site.handle = respond
+  const agent = await web.agent()
+  const urls = range(13).map((index) => `${site.url}/${index}`)
+  for (const url of urls) await agent.get(url)
+
+  const waiting: [Untyped, Untyped][] = []
+  site.handle = (req: Untyped, res: Untyped) => waiting.push([req, res])
+  const reading = Promise.all(urls.map((url) => agent.get(url)))
+  await eventually(() => waiting.length === urls.length)
+  expect(waiting.filter(([req]) => 'if-none-match' in req.headers)).toHaveLength(8)
+  for (const [req, res] of waiting) respond(req, res)
+  expect((await reading).map(({ text }) => text.length)).toEqual(urls.map(() => page.length))
+
+  site.handle = respond
+  await eventually(async () => (await agent.get(urls[0])).headers['cache-status'].includes('fwd-status=304'))
+})

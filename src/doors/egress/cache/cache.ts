@@ -37,7 +37,7 @@ export interface Miss {
   /** The Cache-Status for the origin's response. */
   cacheStatus: string
   /** Set when `headers` carry our validators. A 304 is then meant for the cache, and `update` gives the response. */
-  stale: { entry: CacheEntry; body: Buffer } | undefined
+  stale: { entry: CacheEntry; body: Buffer; unconditional: Miss } | undefined
   request: CacheRequest
   /** The entry that the response will replace. */
   previous: CacheEntry | undefined
@@ -183,7 +183,7 @@ export class Cache {
     const lastModified = headerIn(entry.headers, 'last-modified')
     if (etag) headers.push('if-none-match', etag)
     if (lastModified) headers.push('if-modified-since', lastModified)
-    return { ...miss, headers, stale: { entry, body } }
+    return { ...miss, headers, stale: { entry, body, unconditional: miss } }
   }
 
   /** Makes a miss, or the 504 that takes its place if the request says `only-if-cached`. */
