@@ -2,7 +2,12 @@ import { createRequire } from 'node:module'
 import { chromium } from 'playwright-core'
 import { findProgram } from '../support/programs.js'
 
-export const CHROMIUM = process.env.CHROMIUM ?? findProgram('chromium') ?? findProgram('google-chrome')
+/** The headless shell comes first: the full browser builds a window for each profile, which doubles the CPU time. */
+export const CHROMIUM =
+  process.env.CHROMIUM ??
+  findProgram('chromium-headless-shell') ??
+  findProgram('chromium') ??
+  findProgram('google-chrome')
 export const DESKTOP = { width: 1360, height: 860 }
 export const PHONE = { width: 375, height: 740 }
 
