@@ -2,12 +2,13 @@ import { readdirSync, readFileSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 import { defineConfig } from 'vitest/config'
 import { FULL_LOAD } from './test/support/load.js'
+import { OPTIMISE_LATE } from './test/support/v8-flags.cjs'
 
 const SOURCE = fileURLToPath(new URL('src', import.meta.url))
 const UNIT_TESTS = 'test/**/*.unit.test.ts'
 
 /** Tests spend much of their time waiting for timers and child processes, so it takes this many to fill two cores. */
-const WORKERS = 5
+const WORKERS = 6
 
 const everyProject = {
   testTimeout: 60_000,
@@ -15,6 +16,7 @@ const everyProject = {
   env: { METEGATE_TEST_DECLARED_KEYS: '1' },
   // A worker runs file after file, so that it loads the gateway's modules only once.
   isolate: false,
+  execArgv: FULL_LOAD ? [] : OPTIMISE_LATE,
   setupFiles: 'test/support/restore-globals.js',
 }
 

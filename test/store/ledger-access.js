@@ -1,4 +1,5 @@
 // Ledgers to work on, and a way into either database behind the gateway's back.
+import { Agent } from 'node:http'
 import Database from 'better-sqlite3'
 import { pino } from 'pino'
 import { openStorage } from '#metegate/store/open'
@@ -24,12 +25,14 @@ export const holdOrAnswer = (req, res) => (req.url === '/hold' ? res.write('open
 
 /** Makes `count` requests, twenty at a time, and waits for their settles to be committed. */
 export async function work(gateway, grant, count) {
+  const agent = new Agent({ keepAlive: true })
   for (let sent = 0; sent < count; sent += 20) {
-    const call = () => gateway.send('/api/shop/items', { token: grant.token })
+    const call = () => gateway.send('/api/shop/items', { token: grant.token, agent })
     for (const { status, text } of await Promise.all(Array.from({ length: Math.min(20, count - sent) }, call))) {
       if (status !== 200) throw new Error(text)
     }
   }
+  agent.destroy()
   await gateway.succeed('/v1/ledger?cursor=end')
 }
 

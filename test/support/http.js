@@ -75,13 +75,14 @@ export async function sendRaw(url, text) {
   return Buffer.concat(await socket.toArray()).toString()
 }
 
-/** Polls for what has no event, and gives the first truthy value. */
+/** Polls for what has no event, and gives the first truthy value. A long wait polls less often, to spare the CPU. */
 export async function eventually(check, timeoutMs = 30_000) {
-  const deadline = performance.now() + timeoutMs
+  const startedAt = performance.now()
   for (;;) {
     const value = await check()
     if (value) return value
-    if (performance.now() > deadline) throw new Error(`never came true: ${check}`)
-    await setTimeout(20)
+    const waitedMs = performance.now() - startedAt
+    if (waitedMs > timeoutMs) throw new Error(`never came true: ${check}`)
+    await setTimeout(Math.min(Math.max(20, waitedMs / 10), 100))
   }
 }

@@ -69,7 +69,12 @@ class Postgres {
 
   async start() {
     const fixed = { port: this.port, listen_addresses: '127.0.0.1', unix_socket_directories: '', max_connections: 400 }
-    const flags = Object.entries({ ...fixed, ...this.settings }).flatMap(([name, value]) => ['-c', `${name}=${value}`])
+    // Autovacuum would visit each of the hundreds of databases that tests leave behind, once a minute.
+    const defaults = { autovacuum: 'off' }
+    const flags = Object.entries({ ...fixed, ...defaults, ...this.settings }).flatMap(([name, value]) => [
+      '-c',
+      `${name}=${value}`,
+    ])
     const [file, ...args] = [...this.prefix, program('postgres'), '-D', this.dir, ...flags]
     this.process = spawn(file, args, { ...this.user, cwd: this.dir, stdio: ['ignore', 'ignore', 'pipe'] })
     this.exited = once(this.process, 'exit')

@@ -4,6 +4,7 @@ const { createRequire } = require('node:module')
 const { dirname, join } = require('node:path')
 const v8 = require('node:v8')
 const { Script } = require('node:vm')
+const { OPTIMISE_LATE } = require('./v8-flags.cjs')
 
 const CLI = join(__dirname, '../../dist/cli/main.js')
 const file = process.env.METEGATE_TEST_PRECOMPILED
@@ -21,5 +22,9 @@ if (recording) {
     writeFileSync(`${compiled}.${process.pid}`, script.createCachedData())
     renameSync(`${compiled}.${process.pid}`, compiled)
   })
+} else {
+  // The flag is set when the gateway sets its own, since V8 would reject all compiled code if it came any earlier.
+  const { setFlagsFromString } = v8
+  v8.setFlagsFromString = (flags) => setFlagsFromString([flags, ...OPTIMISE_LATE].join(' '))
 }
 script.runInThisContext()({}, createRequire(CLI), {}, CLI, dirname(CLI))

@@ -13,7 +13,7 @@ async function start(hosts, options?) {
 
 // The benchmark runs the three nodes at full size too.
 test.for<[number, number, string]>([
-  [FULL_LOAD ? 2000 : 100, 1, 'sqlite'],
+  [FULL_LOAD ? 2000 : 50, 1, 'sqlite'],
   [FULL_LOAD ? 150 : 50, 3, 'postgres'],
 ])(
   '%i agents look like one reader, through %i nodes on %s',
