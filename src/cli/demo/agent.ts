@@ -1,9 +1,8 @@
 import { text } from 'node:stream/consumers'
 import { META, MODERN_VERSION } from '../../doors/mcp/protocol/protocol.js'
 import type { Problem } from '../../grants/refusal.js'
-import { Dialer } from '../../http/client/dialer.js'
-import type { UpstreamRequest } from '../../http/client/upstream-call.js'
-import { type HeaderList, headerIn } from '../../http/headers.js'
+import { type NodeResponse, sendWithNode } from '../../http/client/node-request.js'
+import { dialerFor } from '../connect/dial.js'
 
 /** What came of one request. */
 export interface DemoResult {
@@ -12,14 +11,8 @@ export interface DemoResult {
   cached?: boolean
 }
 
-interface StreamedReply {
-  headers: HeaderList
-  body: ReadableStream<Buffer>
-}
-
 /** The demo's agent. It has only the gateway's address and a grant's token. */
 export class DemoAgent {
-  private readonly httpClient = new Dialer()
   private readonly authorization: string
 
   constructor(
@@ -35,7 +28,7 @@ export class DemoAgent {
     const headers = { 'mcp-protocol-version': MODERN_VERSION, 'mcp-method': call.method, 'mcp-name': name }
     const reply = await this.callGateway('/mcp', call, { ...headers, accept: 'application/json, text/event-stream' })
     // The reply is one JSON message, alone or as the last event of a stream.
-    const { result, error } = JSON.parse((await text(reply.body)).match(/\{.*\}/g)?.at(-1) ?? '{}')
+    const { result, error } = JSON.parse((await text(reply)).match(/\{.*\}/g)?.at(-1) ?? '{}')
     if (result === undefined) throw new Error(`The call of ${name} failed: ${error?.message}`)
     return { text: result.content[0].text, refusal: result._meta?.['metegate/refusal'] }
   }
@@ -47,63 +40,41 @@ export class DemoAgent {
   /** Gets a URL with the gateway as its proxy. */
   async web(url: string): Promise<DemoResult> {
     const headers = { host: new URL(url).host, 'proxy-authorization': this.authorization }
-    return resultOf(await this.send(this.gateway, url, headers))
+    return resultOf(await send(this.gateway, url, headers))
   }
 
   /** Gets a URL without the proxy, and without the token. */
   async direct(url: string): Promise<DemoResult> {
     const { origin, pathname } = new URL(url)
-    return resultOf(await this.send(origin, pathname, {}))
+    return resultOf(await send(origin, pathname, {}))
   }
 
   async *events(path: string): AsyncGenerator<string> {
-    const { body } = await this.callGateway(`/api/${path}`)
-    for await (const chunk of body) yield* String(chunk).match(/(?<=^data: ).*/gm) ?? []
+    const reply = await this.callGateway(`/api/${path}`)
+    for await (const chunk of reply) yield* String(chunk).match(/(?<=^data: ).*/gm) ?? []
   }
 
-  close(): Promise<void> {
-    return this.httpClient.close()
-  }
-
-  private callGateway(path: string, body?: object, more?: Record<string, string>): Promise<StreamedReply> {
+  private callGateway(path: string, body?: object, more?: Record<string, string>): Promise<NodeResponse> {
     const headers = { authorization: this.authorization, ...(body && { 'content-type': 'application/json' }), ...more }
-    return this.send(this.gateway, path, headers, body)
-  }
-
-  private send(origin: string, path: string, fields: Record<string, string>, json?: object): Promise<StreamedReply> {
-    const request: UpstreamRequest = {
-      addressPolicy: 'private',
-      origin,
-      method: json === undefined ? 'GET' : 'POST',
-      path,
-      headers: Object.entries(fields).flat(),
-      body: json === undefined ? null : Buffer.from(JSON.stringify(json)),
-    }
-    return new Promise((resolve, reject) => {
-      const body = new ReadableStream<Buffer>({
-        start: (controller) =>
-          this.httpClient.send(request, {
-            head: (_status, headers) => resolve({ headers, body }),
-            data(chunk) {
-              // The demo's replies are a few words each, so they need no backpressure.
-              controller.enqueue(chunk)
-              return true
-            },
-            end: () => controller.close(),
-            fail(_why, cause) {
-              reject(cause)
-              controller.error(cause)
-            },
-          }),
-      })
-    })
+    return send(this.gateway, path, headers, body)
   }
 }
 
-async function resultOf({ headers, body }: StreamedReply): Promise<DemoResult> {
-  const content = await text(body)
-  const refusal = headerIn(headers, 'metegate-refusal') === undefined ? undefined : JSON.parse(content)
-  return { text: content, refusal, cached: /;\s*hit\b/.test(headerIn(headers, 'cache-status') ?? '') }
+function send(origin: string, path: string, headers: Record<string, string>, json?: object): Promise<NodeResponse> {
+  return sendWithNode(origin, {
+    method: json === undefined ? 'GET' : 'POST',
+    path,
+    headers,
+    body: json && JSON.stringify(json),
+    createConnection: dialerFor(new URL(origin), undefined),
+    connectionError: (cause) => cause,
+  })
+}
+
+async function resultOf(reply: NodeResponse): Promise<DemoResult> {
+  const content = await text(reply)
+  const refusal = 'metegate-refusal' in reply.headersDistinct ? JSON.parse(content) : undefined
+  return { text: content, refusal, cached: /;\s*hit\b/.test(reply.headersDistinct['cache-status']?.join() ?? '') }
 }
 
 export async function resultOfFetch(response: Response): Promise<DemoResult> {

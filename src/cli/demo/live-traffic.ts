@@ -34,7 +34,6 @@ async function takeTickets(demo: Demo, narrator: Narrator): Promise<void> {
     do result = await agent.api('billing/refunds', { order: 1042, amount: 25, note: 'The lid is missing too.' })
     while (result.refusal?.next === 'await_approval')
     await narrator.step(result.refusal ? 'refused' : 'passed', 'the held call', result.refusal?.code ?? result.text)
-    await agent.close()
     await setTimeout(4 * PAUSE_MS)
   }
 }
@@ -46,7 +45,6 @@ async function trackParcels(demo: Demo): Promise<void> {
     for (code = undefined; code === undefined; await setTimeout(Math.random() * PAUSE_MS)) {
       code = (await agent.web(`${demo.carrier.url}/track/1042`)).refusal?.code
     }
-    await agent.close()
   }
 }
 

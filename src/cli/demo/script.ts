@@ -50,11 +50,7 @@ export async function runScript(demo: Demo, narrator: Narrator): Promise<number>
     return result
   }
   const context = { ...demo, agent, grant: id, narrator, report }
-  try {
-    for (const chapter of [toolsDoor, egressDoor, siteDoor, runaway, refund, revocation]) await chapter(context)
-  } finally {
-    await agent.close()
-  }
+  for (const chapter of [toolsDoor, egressDoor, siteDoor, runaway, refund, revocation]) await chapter(context)
   return (await ledger(context)) ? 0 : 1
 }
 
