@@ -152,18 +152,13 @@ export class Negotiator {
 
   /** Gives the headers for one request. It negotiates first if there is no fresh token. */
   async admit(method: string, url: string): Promise<Admission> {
-    const token = await this.freshToken()
+    const token = this.token && this.ready ? this.token : await this.exchange.run(() => this.negotiate())
     const headers: Record<string, string> = { [TOKEN_HEADER]: `${token.bound ? 'DPoP' : 'Bearer'} ${token.value}` }
     if (token.bound && this.prove) headers.dpop = this.prove(method, url, token.value)
     const discard = (): void => {
       if (this.token === token) this.token = undefined
     }
     return { headers, contract: token.contract, discard }
-  }
-
-  private async freshToken(): Promise<AccessToken> {
-    if (this.token && this.ready) return this.token
-    return this.exchange.run(() => this.negotiate())
   }
 
   private async negotiate(): Promise<AccessToken> {

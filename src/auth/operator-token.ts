@@ -1,3 +1,4 @@
+import { SerialQueue } from '../async/serial-queue.js'
 import type { Services } from '../gate/services.js'
 import { newSecret } from '../gate/tokens.js'
 import { operatorTokenPath } from '../store/admin/runtime-info.js'
@@ -12,7 +13,7 @@ export class OperatorToken {
   /** The token that this node last wrote to its file. */
   private written: string | undefined
   /** Writes run one after another, so that an older token cannot overwrite a newer one. */
-  private lastWrite: Promise<void> = Promise.resolve()
+  private readonly writes = new SerialQueue()
 
   private constructor(private readonly services: Services) {}
 
@@ -44,12 +45,10 @@ export class OperatorToken {
   }
 
   private writeFile(token: string): Promise<void> {
-    const write = async (): Promise<void> => {
+    return this.writes.run(async () => {
       if (token === this.written) return
       await replaceFile(operatorTokenPath(this.services.config.value.state), `${token}\n`)
       this.written = token
-    }
-    this.lastWrite = this.lastWrite.then(write, write)
-    return this.lastWrite
+    })
   }
 }

@@ -1,4 +1,4 @@
-import { Batch, type RowSet } from '../batch.js'
+import { Batch } from '../batch.js'
 import type { Clock } from '../clock.js'
 import type { Journal } from '../ledger/journal.js'
 import type { Tx } from '../store.js'
@@ -11,12 +11,11 @@ export interface QueuedStep {
   reject(error: unknown): void
 }
 
-/** The steps that will share one transaction, and then the rows that it has locked for them. */
-export class PendingTransaction implements RowSet {
+/** The steps that will share one transaction. */
+export class PendingTransaction {
   readonly keys = new Set<string>()
   readonly steps: QueuedStep[] = []
   private readonly results: unknown[] = []
-  private readonly values = new Map<string, unknown>()
 
   add(step: QueuedStep): void {
     this.steps.push(step)
@@ -28,8 +27,9 @@ export class PendingTransaction implements RowSet {
    * others.
    */
   run(rows: Map<string, string>, journal: Journal, clock: Clock): Batch {
-    for (const [key, json] of rows) this.values.set(key, JSON.parse(json))
-    const batch = new Batch(this, journal)
+    const values = new Map<string, unknown>()
+    for (const [key, json] of rows) values.set(key, JSON.parse(json))
+    const batch = new Batch(values, journal)
     batch.now = clock.now()
     batch.corrections = clock.corrections
     for (const step of this.steps) {
@@ -50,13 +50,5 @@ export class PendingTransaction implements RowSet {
 
   reject(error: Error): void {
     for (const step of this.steps) step.reject(error)
-  }
-
-  get(key: string): unknown {
-    return this.values.get(key)
-  }
-
-  set(key: string, value: unknown): void {
-    this.values.set(key, value)
   }
 }
