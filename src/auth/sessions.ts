@@ -1,3 +1,4 @@
+import { z } from 'zod'
 import { digestOf, newSecret } from '../gate/tokens.js'
 import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
@@ -20,10 +21,8 @@ interface SessionRow {
 /** Links and sessions, by the hash of their token. */
 const SESSIONS = new Table<SessionRow>('session')
 
-export interface SessionToken {
-  token: string
-  expires_at: string
-}
+export const sessionTokenSchema = z.object({ token: z.string(), expires_at: z.string() })
+export type SessionToken = z.output<typeof sessionTokenSchema>
 
 export function isLink(token: string): boolean {
   return token.startsWith('mgl_')
@@ -42,7 +41,7 @@ export class AdminSessions {
 
   /** Finds the user behind a link, a session or a user's own token. */
   async identify(token: string): Promise<User | undefined> {
-    if (!isLink(token) && !isSession(token)) return this.users.identify(token)
+    if (!isLink(token) && !isSession(token)) return this.users.byLogin(digestOf(token))
     const key = SESSIONS.key(digestOf(token))
     const session = await this.store.view([key], (rows) => rows.get(key))
     return session !== undefined && session.expires_at > this.store.now()

@@ -1,19 +1,21 @@
 import { createPublicKey, verify } from 'node:crypto'
+import { z } from 'zod'
 import { digestOf, newSecret } from '../gate/tokens.js'
 import type { Voter } from '../grants/attestation/approval.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Store, Tx } from '../store/store.js'
 import { type Key, Table } from '../store/table.js'
 import type { OperatorToken } from './operator-token.js'
-import { hasRole, type Role } from './roles.js'
+import { hasRole, ROLES } from './roles.js'
 
-export interface User {
-  name: string
-  roles: Role[]
-  groups: string[]
+export const userSchema = z.object({
+  name: z.string(),
+  roles: z.array(z.enum(ROLES)),
+  groups: z.array(z.string()),
   /** An Ed25519 public key, as PEM. A user who has one must sign each decision. */
-  key?: string
-}
+  key: z.string().optional(),
+})
+export type User = z.output<typeof userSchema>
 
 /** The user whose token is in the state directory. */
 export const OPERATOR: User = { name: 'operator', roles: ['operator'], groups: [] }
@@ -31,10 +33,6 @@ export class Users {
     private readonly store: Store,
     private readonly operator: OperatorToken,
   ) {}
-
-  identify(token: string): Promise<User | undefined> {
-    return this.byLogin(digestOf(token))
-  }
 
   /** Finds a user by their login, which is the hash of their token. */
   async byLogin(login: string): Promise<User | undefined> {

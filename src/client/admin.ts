@@ -1,7 +1,7 @@
-import type { GrantSummary } from '../api/admin/grants.js'
+import type { GrantPage, GrantSummary } from '../api/admin/grants.js'
 import type { Budget } from '../grants/budget.js'
 import type { GrantStatus } from '../grants/grant.js'
-import type { Recorded } from '../ledger/entry.js'
+import type { Filter, Recorded } from '../ledger/entry.js'
 import type { Approval, Issued, Limits, Narrowing, RenewalRequest, Renewed } from './api-types.js'
 import { GatewayPort, optionOrVariable } from './gateway-port.js'
 
@@ -11,12 +11,7 @@ const DEFAULT_URL = 'http://127.0.0.1:7401'
 type Selection = Partial<Record<'agent' | 'task' | 'profile' | 'workload' | 'subject' | 'site', string>>
 export type GrantFilter = Selection & { parent?: string; status?: GrantStatus }
 /** Selects ledger entries. `root` selects a grant with its descendants. `since` and `until` are times, or ages such as `1h`. */
-export type LedgerFilter = Partial<
-  Record<
-    'grant' | 'root' | 'agent' | 'task' | 'workload' | 'host' | 'code' | 'event' | 'door' | 'since' | 'until',
-    string
-  >
->
+export type LedgerFilter = Partial<Record<keyof Filter, string>>
 
 interface VoteOptions {
   reason?: string
@@ -51,10 +46,7 @@ export class Admin {
   async *grants(filter: GrantFilter = {}): AsyncGenerator<GrantSummary> {
     let before: string | undefined
     do {
-      const page = await this.#port.call<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', {
-        ...filter,
-        before,
-      })
+      const page = await this.#port.call<GrantPage>('GET', '/v1/grants', { ...filter, before })
       yield* page.grants
       before = page.next
     } while (before !== undefined)

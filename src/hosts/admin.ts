@@ -1,49 +1,56 @@
+import { z } from 'zod'
 import type { ApiConfig } from '../config/sections/apis.js'
 import { nameOfPattern, readHostPattern } from '../config/sections/egress.js'
 import type { Services } from '../gate/services.js'
 import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
-import { closeHost, type HostBackoff, type HostClosure, NO_BACKOFF, rampedPace } from './backoff.js'
+import { closeHost, type HostBackoff, NO_BACKOFF, rampedPace } from './backoff.js'
 import { type Hosts, paceOf } from './host-config.js'
 import { API_PREFIX, paceOfApi } from './pace/api-permit.js'
 import { UNCAPPED } from './pace/fleet-schedule.js'
 import { HOST_BACKOFFS } from './state.js'
 import type { HostStates } from './states.js'
-import { HISTORIES, type Point, pointOf } from './stats/history.js'
-import { alertOf, FETCH_RESULTS, type FetchCounts, HOST_STATS, type HostStats, NO_STATS } from './stats/stats.js'
+import { HISTORIES, pointOf } from './stats/history.js'
+import { alertOf, FETCH_RESULTS, HOST_STATS, type HostStats, NO_STATS } from './stats/stats.js'
 import type { YieldHistory } from './stats/yield.js'
 
-export interface YieldView {
-  usual: number
-  recent: number
-}
+const yieldSchema = z.object({ usual: z.number(), recent: z.number() })
+export type YieldView = z.output<typeof yieldSchema>
 
-/** A host as the admin API shows it. Each rate is a share of `requests`, from 0 to 1. */
-export interface HostView {
-  host: string
-  state: 'open' | 'resuming' | 'held' | 'closed'
-  closed?: { cause: HostClosure['cause']; detail: string; at: string }
-  held_until?: string
-  pace: { interval_ms: number; crawl_delay_ms?: number; concurrency?: number }
-  /** The number of requests for the host that are waiting or running on the node that answers. */
-  under_way: number
-  requests: number
-  counts: FetchCounts
-  skip_rate: number
-  cache_rate: number
-  join_rate: number
-  /** The number of links on a page, as the gateway counts them. */
-  yield?: YieldView
-  /** The number of items on a page, as agents report them. */
-  reported_yield?: YieldView
-  alert?: string
-  closed_url_count: number
-  /** Present only when a single host is asked for. */
-  closed_urls?: { url: string; status: number; at: string }[]
-  /** Present only when a single host is asked for. The last point is the host as it is now. */
-  history?: (Omit<Point, 'time'> & { time: string })[]
-  last_seen?: string
-}
+/** A host as the admin API shows it. The last point of `history` is the host as it is now. */
+export const hostSchema = z.object({
+  host: z.string().describe('A registrable domain, or a host as the config names it'),
+  state: z.enum(['open', 'resuming', 'held', 'closed']),
+  closed: z
+    .object({ cause: z.enum(['operator', 'challenge', 'refusals']), detail: z.string(), at: z.string() })
+    .optional(),
+  held_until: z.string().optional(),
+  pace: z.object({
+    interval_ms: z.number(),
+    crawl_delay_ms: z.number().optional(),
+    concurrency: z.number().optional(),
+  }),
+  under_way: z.number().describe('Requests that are waiting or running on the node that answers'),
+  requests: z.number(),
+  counts: z.record(z.enum(FETCH_RESULTS), z.number()),
+  skip_rate: z.number().describe('The share of requests that robots.txt disallowed, from 0 to 1'),
+  cache_rate: z.number(),
+  join_rate: z.number(),
+  yield: yieldSchema.optional().describe('Links a page'),
+  reported_yield: yieldSchema.optional().describe('Items a page, as agents report them'),
+  alert: z.string().optional(),
+  closed_url_count: z.number(),
+  closed_urls: z
+    .array(z.object({ url: z.string(), status: z.number(), at: z.string() }))
+    .optional()
+    .describe('Left out of the list'),
+  history: z
+    .array(z.object({ time: z.string(), interval_ms: z.number(), skip_rate: z.number(), yield: z.number().optional() }))
+    .optional()
+    .describe('Left out of the list'),
+  last_seen: z.string().optional(),
+})
+export type HostView = z.output<typeof hostSchema>
 
 /** The operator's commands for remote hosts: list, show, block and clear. They apply to the whole fleet. */
 export class HostAdmin {

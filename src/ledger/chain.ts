@@ -10,15 +10,13 @@ const ENTRY_START = '{"time":"'
 /** The end of a chain: how many entries it has, and the MAC that vouches for all of them. */
 export interface Head {
   chain: number
+  /** The number of the last entry. The first entry of a chain is 1. */
   seq: number
   mac: string
 }
 
-/** The entries of one commit, as stored. */
-export interface Block {
-  chain: number
-  /** The number of the block's last entry. The first entry of a chain is 1. */
-  seq: number
+/** The entries of one commit, as stored. A block is also the head of its chain up to its last entry. */
+export interface Block extends Head {
   count: number
   /**
    * The store's time when the block was sealed. It never runs backwards, and no entry of the block has a later date.
@@ -26,7 +24,6 @@ export interface Block {
   time: number
   /** The entries, as a JSON array. */
   body: string
-  mac: string
 }
 
 /** Reads a cursor into an entry's number for each chain. A cursor is a list of entry ids, with commas between. */

@@ -1,16 +1,15 @@
 import type { Logger } from 'pino'
+import { z } from 'zod'
 import { SerialQueue } from '../async/serial-queue.js'
 import { isoDateOf } from '../grants/dates.js'
 import { logFault } from '../store/faults.js'
-import type { Progress, Verification } from '../store/ledger/verify.js'
+import { type Progress, verificationSchema } from '../store/ledger/verify.js'
 import type { Storage } from '../store/open.js'
 import { Table } from '../store/table.js'
 
 /** The result of a verification, with when it ended and who asked for it. */
-export interface Verified extends Verification {
-  at: string
-  by: string
-}
+export const verifiedSchema = verificationSchema.extend({ at: z.string(), by: z.string() })
+export type Verified = z.output<typeof verifiedSchema>
 
 const LAST = new Table<Verified>('verification').key('last')
 

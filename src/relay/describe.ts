@@ -1,6 +1,6 @@
 import { matchLineage } from '../gate/match.js'
 import { JsonObject } from '../grants/json.js'
-import { type Args, type Door, type Operation, stricter } from '../grants/operation.js'
+import { type Args, type Operation, stricter } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { type HeaderList, headerIn } from '../http/headers.js'
 import type { Classifier, HttpAddress } from './classify.js'
@@ -11,12 +11,7 @@ import { BodyScan, isForm, overridesInHead } from './method-override.js'
 const SCAN_PIECE_BYTES = 64 * 1024
 
 /** Where a request leads: its `address` for scopes and rules, and its `target` and `host` for the ledger. */
-export interface Destination {
-  door: Door
-  address: HttpAddress
-  target: string
-  host?: string
-}
+export type Destination = Pick<Operation, 'door' | 'target' | 'host'> & { address: HttpAddress }
 
 /** Turns an HTTP request into an operation. It reads the body only if the class depends on it. */
 export async function describe(

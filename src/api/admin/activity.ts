@@ -2,24 +2,12 @@ import type { Registry } from 'prom-client'
 import { z } from 'zod'
 import { section } from '../../config/values.js'
 import type { Monitor } from '../../monitor/monitor.js'
-import { activityIn, spikeIn } from '../../monitor/stats/activity.js'
+import { activityIn, activitySchema, spikeIn, spikeSchema } from '../../monitor/stats/activity.js'
 import { DOORS, RANGES } from '../../monitor/stats/breakdown.js'
 import type { AdminApi } from '../framework/route.js'
-import { moment, optionalText } from '../schemas.js'
+import { moment } from '../schemas.js'
 
 const range = z.enum(RANGES).default('15m')
-
-const grantTraffic = z.object({
-  grant: optionalText.describe('Absent for requests that had no valid token'),
-  agent: optionalText,
-  task: optionalText,
-  workload: optionalText,
-  allowed: z.number(),
-  refused: z.number(),
-  spend: z.record(z.string(), z.union([z.string(), z.number()])).optional(),
-})
-
-const rateChange = z.object({ before: z.number().describe('Requests a second'), during: z.number() })
 
 export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
   let registry: Promise<Registry> | undefined
@@ -34,12 +22,7 @@ export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
     summary: 'Allowed and refused requests of all nodes by door and step of time, and the leading grants',
     roles: ['auditor'],
     input: section({ range }),
-    output: z.object({
-      start: z.string(),
-      step_seconds: z.number(),
-      doors: z.record(z.enum(DOORS), z.object({ allowed: z.array(z.number()), refused: z.array(z.number()) })),
-      grants: z.array(grantTraffic),
-    }),
+    output: activitySchema,
     handler: async ({ input }) => activityIn(await monitor.timeline(input.range)),
   })
 
@@ -47,11 +30,7 @@ export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
     summary: 'Which agents are behind the steepest rise in traffic, or the one at a given time',
     roles: ['auditor'],
     input: section({ range, door: z.enum(DOORS).optional(), at: moment.optional() }),
-    output: rateChange.extend({
-      since: z.string(),
-      until: z.string(),
-      causes: z.array(rateChange.extend({ agent: optionalText, busiest: grantTraffic.optional() })),
-    }),
+    output: spikeSchema,
     handler: async ({ input }) => spikeIn(await monitor.timeline(input.range), input.door, input.at),
   })
 }

@@ -21,30 +21,21 @@ import {
   remark,
   renewalKeys,
   renewedSchema,
-  statusSchema,
 } from '../schemas.js'
 import { budgetView, issuedView, lineageOf, renewAndView } from '../views.js'
 import { addBar, barTargetIn } from './contracts.js'
-import { SELECTORS, selectGrants } from './selection.js'
+import { grantFilter, SELECTORS, selectGrants, selectorKeys } from './selection.js'
 
 export type GrantSummary = z.input<typeof grantSummarySchema>
 
-export interface GrantPage {
-  grants: GrantSummary[]
-  next?: string
-}
+const grantPageSchema = z.object({
+  grants: z.array(grantSummarySchema),
+  next: optionalText.describe('`before` for the next page'),
+})
+export type GrantPage = z.input<typeof grantPageSchema>
 
 /** Bounds the size of one reply. The value is a round guess. */
 const MAX_GRANTS_PER_PAGE = 1000
-
-const selectorKeys = {
-  agent: optionalText,
-  task: optionalText,
-  profile: optionalText,
-  workload: optionalText,
-  subject: optionalText,
-  site: optionalText,
-}
 
 export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
   const { store } = services
@@ -66,21 +57,8 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
   api.get('/v1/grants', {
     summary: 'Grants, the newest first',
     roles: ['issuer', 'auditor'],
-    input: section({
-      ...selectorKeys,
-      parent: optionalText.describe("A grant's id, or `none` for the roots of trees"),
-      search: optionalText.describe('Part of an id, agent, task, profile, workload, subject or site'),
-      status: statusSchema.optional(),
-      before: z
-        .string()
-        .regex(/^\w{1,64}$/, 'expected the id of a grant')
-        .optional(),
-      limit: count.default(100),
-    }),
-    output: z.object({
-      grants: z.array(grantSummarySchema),
-      next: optionalText.describe('`before` for the next page'),
-    }),
+    input: section({ ...grantFilter.shape, limit: count.default(100) }),
+    output: grantPageSchema,
     handler: async ({ input }) => {
       const grants: [Grant, GrantStatus][] = []
       const page = async (next?: string): Promise<GrantPage> => ({

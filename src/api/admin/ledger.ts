@@ -1,7 +1,9 @@
 import { z } from 'zod'
 import { count, duration, section } from '../../config/values.js'
-import type { Verifier } from '../../monitor/verifier.js'
+import { type Verifier, verifiedSchema } from '../../monitor/verifier.js'
+import { checkpointSchema } from '../../store/ledger/checkpoints.js'
 import { type Search, searchLedger } from '../../store/ledger/search.js'
+import { progressSchema } from '../../store/ledger/verify.js'
 import type { Storage } from '../../store/open.js'
 import type { AdminApi } from '../framework/route.js'
 import { entrySchema, moment, optionalText } from '../schemas.js'
@@ -9,7 +11,8 @@ import { entrySchema, moment, optionalText } from '../schemas.js'
 /** Bounds the size of one reply. The value is a round guess. */
 const MAX_ENTRIES_PER_PAGE = 5000
 
-const filterKeys = {
+/** A search of the ledger. The command line parses its filters with this too, when it reads the store itself. */
+export const ledgerQuery = section({
   grant: optionalText,
   root: optionalText.describe('A root grant, with all of its descendants'),
   agent: optionalText,
@@ -26,11 +29,6 @@ const filterKeys = {
   door: optionalText,
   since: moment.optional(),
   until: moment.optional(),
-}
-
-/** A search of the ledger. The command line parses its filters with this too, when it reads the store itself. */
-export const ledgerQuery = section({
-  ...filterKeys,
   direction: z.enum(['forward', 'backward']).default('forward'),
   cursor: z
     .string()
@@ -47,24 +45,6 @@ export const ledgerQuery = section({
     limit: Math.min(limit, MAX_ENTRIES_PER_PAGE),
   }),
 )
-
-const checkpoint = z.object({
-  time: z.string(),
-  heads: z.array(z.object({ chain: z.number(), seq: z.number(), mac: z.string() })),
-  mac: z.string(),
-})
-
-const verificationSchema = z.object({
-  ok: z.boolean(),
-  problem: z.string().optional(),
-  entries: z.number(),
-  archived: z.number(),
-  chains: z.number(),
-  grants: z.number(),
-  checkpointed: z.boolean(),
-  at: z.string(),
-  by: z.string(),
-})
 
 export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verifier): void {
   api.get('/v1/ledger', {
@@ -86,7 +66,7 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verif
   api.get('/v1/ledger/checkpoint', {
     summary: 'The heads of all chains, signed, to keep elsewhere and verify against',
     roles: ['auditor'],
-    output: checkpoint,
+    output: checkpointSchema,
     handler: () => storage.checkpoint(),
   })
 
@@ -94,7 +74,7 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verif
     summary: 'Check the chains, and recompute every balance',
     roles: ['auditor'],
     input: section({ against: z.string().optional().describe('The text of a checkpoint to hold it against') }),
-    output: verificationSchema,
+    output: verifiedSchema,
     handler: ({ caller, input: { against } }) =>
       against === undefined ? verifier.verify(caller.name) : verifier.verifyAgainst(caller.name, against),
   })
@@ -102,10 +82,7 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verif
   api.get('/v1/ledger/verification', {
     summary: 'The result of the last verification, and how many entries the one that runs has checked',
     roles: ['auditor'],
-    output: z.object({
-      last: verificationSchema.optional(),
-      running: z.object({ done: z.number(), total: z.number() }).optional(),
-    }),
+    output: z.object({ last: verifiedSchema.optional(), running: progressSchema.optional() }),
     handler: async () => ({ last: await verifier.last(), running: verifier.progress }),
   })
 }

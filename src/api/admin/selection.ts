@@ -1,24 +1,38 @@
 // Finds grants by their fields. There is no index, so each search reads through the rows.
+import { z } from 'zod'
 import { lineageRows } from '../../gate/lineage.js'
 import { type Grant, type GrantStatus, statusOf } from '../../grants/grant.js'
 import type { Store } from '../../store/store.js'
 import { GRANTS } from '../../store/tables.js'
+import { optionalText, statusSchema } from '../schemas.js'
 
 /** The fields by which grants can be listed and revoked. */
 export const SELECTORS = ['agent', 'task', 'profile', 'workload', 'subject', 'site'] as const
 type Selector = (typeof SELECTORS)[number]
 
-export interface GrantSelection extends Partial<Record<Selector, string>> {
-  /** A grant's id, or `none`. */
-  parent?: string
-  /** A part of the id or of a selector's value, in upper or lower case. */
-  search?: string
-  status?: GrantStatus
-  /** Selects only the grants that have this field. */
-  having?: Selector
-  /** Selects only the grants that are older than the one with this id. */
-  before?: string
+export const selectorKeys = {
+  agent: optionalText,
+  task: optionalText,
+  profile: optionalText,
+  workload: optionalText,
+  subject: optionalText,
+  site: optionalText,
 }
+
+export const grantFilter = z.object({
+  ...selectorKeys,
+  parent: optionalText.describe("A grant's id, or `none` for the roots of trees"),
+  search: optionalText.describe('Part of an id, agent, task, profile, workload, subject or site'),
+  status: statusSchema.optional(),
+  /** Selects only the grants that are older than the one with this id. */
+  before: z
+    .string()
+    .regex(/^\w{1,64}$/, 'expected the id of a grant')
+    .optional(),
+})
+
+/** `having` selects only the grants that have that field. */
+export type GrantSelection = z.output<typeof grantFilter> & { having?: Selector }
 
 /** Yields the grants that match, the newest first. */
 export async function* selectGrants(store: Store, selection: GrantSelection): AsyncGenerator<[Grant, GrantStatus]> {

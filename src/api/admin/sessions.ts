@@ -1,7 +1,7 @@
 import type { Context } from 'hono'
 import { z } from 'zod'
 import { ROLES } from '../../auth/roles.js'
-import type { AdminSessions } from '../../auth/sessions.js'
+import { type AdminSessions, sessionTokenSchema } from '../../auth/sessions.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
@@ -9,6 +9,9 @@ import { type AdminApi, nothing } from '../framework/route.js'
 
 /** The one route that takes the code of a sign-in link as its token. */
 export const OPEN_SESSION = '/v1/sessions'
+
+const linkSchema = z.object({ url: z.string(), user: z.string(), expires_at: z.string() })
+export type SignInLink = z.input<typeof linkSchema>
 
 export function tokenIn({ req }: Context): string {
   return bearerToken(req.header('authorization')) ?? ''
@@ -18,7 +21,7 @@ export function addSessionRoutes(api: AdminApi, services: Services, sessions: Ad
   api.post('/v1/sign-in-links', {
     summary: 'A link that signs you in to the console, once, within ten minutes',
     roles: ROLES,
-    output: z.object({ url: z.string(), user: z.string(), expires_at: z.string() }),
+    output: linkSchema,
     creates: true,
     handler: async ({ caller, context }) => {
       const link = await sessions.link(tokenIn(context))
@@ -32,7 +35,7 @@ export function addSessionRoutes(api: AdminApi, services: Services, sessions: Ad
   api.post(OPEN_SESSION, {
     summary: "Exchange the code in a sign-in link, or a user's token, for a token that lasts twelve hours",
     roles: ROLES,
-    output: z.object({ token: z.string(), expires_at: z.string() }),
+    output: sessionTokenSchema,
     creates: true,
     handler: ({ context }) => sessions.open(tokenIn(context)),
   })

@@ -2,19 +2,12 @@ import type { Context } from 'hono'
 import { z } from 'zod'
 import { ROLES } from '../../auth/roles.js'
 import { isSession } from '../../auth/sessions.js'
-import { OPERATOR, type User, type Users } from '../../auth/users.js'
+import { OPERATOR, type User, type Users, userSchema } from '../../auth/users.js'
 import { list, name, section } from '../../config/values.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { AdminApi } from '../framework/route.js'
 import { tokenIn } from './sessions.js'
-
-const userSchema = z.object({
-  name: z.string(),
-  roles: z.array(z.enum(ROLES)),
-  groups: z.array(z.string()),
-  key: z.string().optional(),
-})
 
 /** A user's name must not look like a grant's id, since the ledger has both under `by`. */
 const userName = z

@@ -1,12 +1,7 @@
 import type { Command } from 'commander'
+import type { SignInLink } from '../../api/admin/sessions.js'
 import { AdminClient } from '../connect/admin-client.js'
 import { show } from '../terminal/output.js'
-
-export interface SignInLink {
-  url: string
-  user: string
-  expires_at: string
-}
 
 export function addConsole(program: Command): void {
   program

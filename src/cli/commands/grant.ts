@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import type { GrantSummary } from '../../api/admin/grants.js'
+import type { GrantPage, GrantSummary } from '../../api/admin/grants.js'
 import type { Budget, Headroom } from '../../grants/budget.js'
 import { AdminClient, callAdmin, type RequestFields } from '../connect/admin-client.js'
 import { amounts, durationText, show, table } from '../terminal/output.js'
@@ -35,7 +35,7 @@ export function addGrant(program: Command): void {
       let before: string | undefined
       do {
         const query = { ...options, before, limit: 1000 }
-        const page = await admin.call<{ grants: GrantSummary[]; next?: string }>('GET', '/v1/grants', query)
+        const page = await admin.call<GrantPage>('GET', '/v1/grants', query)
         grants.push(...page.grants)
         before = page.next
       } while (before !== undefined)

@@ -1,18 +1,15 @@
 import type { Command } from 'commander'
-import type { Checkpoint } from '../../store/ledger/checkpoints.js'
 import type { LedgerPage } from '../../store/ledger/search.js'
 import type { Progress, Verification, VerifyOptions } from '../../store/ledger/verify.js'
-import type { Location } from '../../store/open.js'
+import type { LedgerAccess, Location } from '../../store/open.js'
 import { withLocalProgress, withProgress } from '../terminal/progress.js'
 import { AdminClient, type RequestFields, sourceOf } from './admin-client.js'
 
 const VERIFYING = 'Verifying entries'
 
 /** The ledger as a command reads it. */
-export interface LedgerSource {
+export interface LedgerSource extends Pick<LedgerAccess, 'verify' | 'checkpoint'> {
   page(query: RequestFields): Promise<LedgerPage>
-  verify(options?: VerifyOptions): Promise<Verification>
-  checkpoint(): Promise<Checkpoint>
 }
 
 /** Reads the ledger through the gateway if one is running, and otherwise straight from its store. */

@@ -4,7 +4,7 @@ import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
 import { isDeepStrictEqual, parseEnv } from 'node:util'
 import { describeIssues } from '../../config/issues.js'
-import { OWN_SERVER, toolServers } from '../../config/sections/tools.js'
+import { OWN_SERVER, type ToolServerConfig, toolServers } from '../../config/sections/tools.js'
 import { escapeVariables, readText } from '../../config/source.js'
 import { holdsSecret } from '../../sandbox/secret-heuristics.js'
 import type { HostEntry, HostFile } from './host-file.js'
@@ -18,13 +18,7 @@ const PACKAGE_RUNNERS = ['npx', 'bunx', 'uvx', 'pipx']
 const FLAG_OF_VALUE = /^--[\w-]+=/
 
 /** How a server is started or reached, as the config writes it. */
-export interface ServerLaunch {
-  command?: string[]
-  cwd?: string
-  env?: Record<string, string>
-  url?: string
-  headers?: Record<string, string>
-}
+export type ServerLaunch = Pick<ToolServerConfig, 'command' | 'cwd' | 'env' | 'url' | 'headers'>
 
 /** Collects the servers of one or more host files, each under a name of its own and with its secrets taken out. */
 export class ServerImporter {

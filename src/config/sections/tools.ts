@@ -2,23 +2,17 @@ import { z } from 'zod'
 import { type Class, OPERATION_VARIABLES } from '../../grants/operation.js'
 import { headers, httpUrl, list, named, period, positive, rule, section, text } from '../values.js'
 
-/** Puts the calls that it matches in a class. `tool` may have `*` in it. */
-export interface ToolRule {
-  tool: string
-  when?: string
-}
-
-export type ToolRules = Record<Class, ToolRule[]>
-
 /** The name of the gateway's own tools. */
 export const OWN_SERVER = 'metegate'
 
+/** Each rule puts the calls that it matches in a class. `tool` may have `*` in it. */
 const toolRules = list(
   z.preprocess(
     (input) => (typeof input === 'object' ? input : { tool: input }),
     section({ tool: text, when: rule(OPERATION_VARIABLES).optional() }),
   ),
 ).default([])
+export type ToolRules = Record<Class, z.output<typeof toolRules>>
 
 const command = z
   .array(text, { error: 'expected a list: the program, then each argument, such as [node, server.js]' })

@@ -1,17 +1,9 @@
 // Adds up the traffic statistics of all nodes, for the console's charts and to explain a spike.
+import { z } from 'zod'
 import { dateOf } from '../../grants/dates.js'
 import type { Door } from '../../grants/operation.js'
 import type { Store } from '../../store/store.js'
-import {
-  byDoor,
-  DOORS,
-  type DoorStep,
-  largest,
-  requestsOf,
-  type TimeRange,
-  TrafficBreakdown,
-  type TrafficShare,
-} from './breakdown.js'
+import { byDoor, DOORS, type DoorStep, largest, requestsOf, type TimeRange, TrafficBreakdown } from './breakdown.js'
 import { SCALES } from './traffic-stats.js'
 
 /** The lengths of the two lists that people are shown. Both are round numbers that fit a screen. */
@@ -28,26 +20,36 @@ export interface Timeline {
   doors: Record<Door, DoorStep[][]>
 }
 
-export interface Activity {
-  start: string
-  step_seconds: number
-  doors: Record<Door, { allowed: number[]; refused: number[] }>
+const grantTraffic = z.object({
+  grant: z.string().optional().describe('Absent for requests that had no valid token'),
+  agent: z.string().optional(),
+  task: z.string().optional(),
+  workload: z.string().optional(),
+  allowed: z.number(),
+  refused: z.number(),
+  spend: z.record(z.string(), z.union([z.string(), z.number()])).optional(),
+})
+
+export const activitySchema = z.object({
+  start: z.string(),
+  step_seconds: z.number(),
+  doors: z.record(z.enum(DOORS), z.object({ allowed: z.array(z.number()), refused: z.array(z.number()) })),
   /** The grants that lead in calls, in refusals or in a unit of spend. */
-  grants: TrafficShare[]
-}
+  grants: z.array(grantTraffic),
+})
+export type Activity = z.output<typeof activitySchema>
 
 /** The requests a second before a spike, and during it. */
-export interface Change {
-  before: number
-  during: number
-}
+const rateChange = z.object({ before: z.number().describe('Requests a second'), during: z.number() })
+export type Change = z.output<typeof rateChange>
 
-export interface Spike extends Change {
-  since: string
-  until: string
+export const spikeSchema = rateChange.extend({
+  since: z.string(),
+  until: z.string(),
   /** The agents whose traffic grew, the most first, each with its busiest grant. None if traffic did not rise. */
-  causes: (Change & { agent?: string; busiest?: TrafficShare })[]
-}
+  causes: z.array(rateChange.extend({ agent: z.string().optional(), busiest: grantTraffic.optional() })),
+})
+export type Spike = z.output<typeof spikeSchema>
 
 export async function readTimeline(store: Store, range: TimeRange): Promise<Timeline> {
   const { stepMs, steps, rows } = SCALES[range]
@@ -98,7 +100,7 @@ export function spikeIn({ start, stepMs, now, doors }: Timeline, door?: Door, at
   const grants = [...sharesIn(steps.slice(first, end), 'grant').all()]
   const changes = [...sharesIn(steps.slice(first, end), 'agent').all()].map((share) => ({
     agent: share.agent,
-    ...change(requestsOf(earlier.get(share.agent) ?? { allowed: 0, refused: 0 }), requestsOf(share)),
+    ...change(requestsOf(earlier.sums.get(share.agent) ?? { allowed: 0, refused: 0 }), requestsOf(share)),
   }))
   const causes = largest(changes, ({ before, during }) => during - before, MAX_CAUSES).map((cause) => {
     const [busiest] = largest(grants, (share) => (share.agent === cause.agent ? requestsOf(share) : 0), 1)

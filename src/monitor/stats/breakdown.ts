@@ -1,6 +1,8 @@
 // Sums traffic by grant and by agent, and finds the largest shares. The file does no I/O.
+
 import { type Amount, type Amounts, add } from '../../grants/meters/amount.js'
 import type { Door } from '../../grants/operation.js'
+import type { Entry } from '../../ledger/entry.js'
 
 export const DOORS = ['tools', 'egress', 'site'] as const satisfies Door[]
 
@@ -12,12 +14,10 @@ export interface TrafficCounts {
   refused: number
 }
 
+export type TrafficOwner = Pick<Entry, 'grant' | 'agent' | 'task' | 'workload'>
+
 /** The part of one grant, or of one agent with all its grants. Requests that had no valid token have neither. */
-export interface TrafficShare extends TrafficCounts {
-  grant?: string
-  agent?: string
-  task?: string
-  workload?: string
+export interface TrafficShare extends TrafficCounts, TrafficOwner {
   /** Units other than calls, writes and bytes. */
   spend?: Amounts
 }
@@ -35,7 +35,7 @@ export function byDoor<T>(make: (door: Door) => T): Record<Door, T> {
 }
 
 /** Every share is made here, so that all have one hidden class. */
-export function emptyShare({ grant, agent, task, workload }: Partial<TrafficShare>): TrafficShare {
+export function emptyShare({ grant, agent, task, workload }: TrafficOwner): TrafficShare {
   return { grant, agent, task, workload, allowed: 0, refused: 0, spend: undefined }
 }
 
@@ -50,17 +50,9 @@ export function addSpend(into: { spend?: Amounts }, unit: string, amount: Amount
 
 /** Sums shares by grant or by agent. */
 export class TrafficBreakdown {
-  private readonly sums = new Map<string | undefined, TrafficShare>()
+  readonly sums = new Map<string | undefined, TrafficShare>()
 
   constructor(private readonly by: 'grant' | 'agent') {}
-
-  get size(): number {
-    return this.sums.size
-  }
-
-  get(name: string | undefined): TrafficShare | undefined {
-    return this.sums.get(name)
-  }
 
   all(): Iterable<TrafficShare> {
     return this.sums.values()

@@ -2,11 +2,10 @@ import { randomBytes } from 'node:crypto'
 import type { Logger } from 'pino'
 import { dateOf } from '../../grants/dates.js'
 import type { Door } from '../../grants/operation.js'
-import type { Entry } from '../../ledger/entry.js'
 import { logFault } from '../../store/faults.js'
 import type { Store, Tx } from '../../store/store.js'
 import { Table } from '../../store/table.js'
-import type { TimeRange, TrafficShare, TrafficStep } from './breakdown.js'
+import type { TimeRange, TrafficOwner, TrafficShare, TrafficStep } from './breakdown.js'
 import { byDoor, DOORS, emptyShare, RANGES, TrafficBreakdown } from './breakdown.js'
 
 const MINUTE_MS = 60_000
@@ -26,8 +25,6 @@ export const SCALES: Record<TimeRange, { stepMs: number; steps: number; rows: Ta
   '24h': { stepMs: 15 * MINUTE_MS, steps: 96, rows: new Table('activity-24h') },
   '7d': { stepMs: 120 * MINUTE_MS, steps: 84, rows: new Table('activity-7d') },
 }
-
-type TrafficOwner = Pick<Entry, 'grant' | 'agent' | 'task' | 'workload'>
 
 /**
  * Counts this node's requests by door and grant. A request costs one lookup; the rest happens in `save`. Each process
@@ -92,20 +89,20 @@ class OpenStep {
   constructor(readonly start: number) {}
 
   add(door: Door, share: TrafficShare): void {
-    const sums = this.doors[door]
-    sums.allowed += share.allowed
-    sums.refused += share.refused
-    if (sums.grants.size >= MAX_SHARES) sums.grants.prune(SHARES_AFTER_PRUNING)
-    if (sums.agents.size >= MAX_SHARES) sums.agents.prune(SHARES_AFTER_PRUNING)
-    sums.grants.add(share)
-    sums.agents.add(share)
+    const totals = this.doors[door]
+    totals.allowed += share.allowed
+    totals.refused += share.refused
+    if (totals.grants.sums.size >= MAX_SHARES) totals.grants.prune(SHARES_AFTER_PRUNING)
+    if (totals.agents.sums.size >= MAX_SHARES) totals.agents.prune(SHARES_AFTER_PRUNING)
+    totals.grants.add(share)
+    totals.agents.add(share)
   }
 
   row(): TrafficStep {
     const row: TrafficStep = {}
     for (const door of DOORS) {
       const { allowed, refused, grants, agents } = this.doors[door]
-      if (grants.size > 0)
+      if (grants.sums.size > 0)
         row[door] = { allowed, refused, grants: grants.leaders(STORED_LEADERS), agents: agents.leaders(STORED_LEADERS) }
     }
     return row

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Logger } from 'pino'
+import { z } from 'zod'
 import type { Head } from '../../ledger/chain.js'
 import { LedgerCorrupt, sign, unsign } from '../../ledger/chain.js'
 import { replaceFile } from '../files.js'
@@ -12,11 +13,12 @@ import { archivedHead, readBase } from './archive-files.js'
 const CHECKPOINT_EVERY_MS = 1000
 
 /** The heads of all chains, signed. Kept outside the database, it shows a cut tail or a missing chain. */
-export interface Checkpoint {
-  time: string
-  heads: Head[]
-  mac: string
-}
+export const checkpointSchema = z.object({
+  time: z.string(),
+  heads: z.array(z.object({ chain: z.number(), seq: z.number(), mac: z.string() })),
+  mac: z.string(),
+})
+export type Checkpoint = z.output<typeof checkpointSchema>
 
 export function checkpointPath(stateDir: string): string {
   return join(stateDir, 'checkpoint.json')

@@ -1,3 +1,4 @@
+import { z } from 'zod'
 import { aheadMs } from '../../grants/dates.js'
 import { Balances } from '../../ledger/balances.js'
 import { emptyHead, type Head, LedgerCorrupt, Replay } from '../../ledger/chain.js'
@@ -10,24 +11,23 @@ import { GRANTS, POOLS, TERMS } from '../tables.js'
 import { type ArchiveBase, archivedBlocks, archivedHead, readBase } from './archive-files.js'
 import { checkAgainst, differsFrom, ownCheckpoint, parseCheckpoint } from './checkpoints.js'
 
-export interface Verification {
-  ok: boolean
+export const verificationSchema = z.object({
+  ok: z.boolean(),
   /** What is wrong with the ledger, and where. */
-  problem?: string
+  problem: z.string().optional(),
   /** The number of entries in the store, without those that are archived. */
-  entries: number
-  archived: number
-  chains: number
-  grants: number
+  entries: z.number(),
+  archived: z.number(),
+  chains: z.number(),
+  grants: z.number(),
   /** False if there was no checkpoint, in which case a cut tail shows only through the balances. */
-  checkpointed: boolean
-}
+  checkpointed: z.boolean(),
+})
+export type Verification = z.output<typeof verificationSchema>
 
 /** How far a long piece of work is. The worker updates it in place. */
-export interface Progress {
-  done: number
-  total: number
-}
+export const progressSchema = z.object({ done: z.number(), total: z.number() })
+export type Progress = z.output<typeof progressSchema>
 
 export interface VerifyOptions {
   progress?: Progress

@@ -1,5 +1,7 @@
 // Turns a target into an operation, by asking the door that the request would come through.
+
 import { isIP } from 'node:net'
+import { z } from 'zod'
 import type { Config } from '../../../config/config.js'
 import type { RequestRules } from '../../../config/sections/classes.js'
 import type { ToolRules } from '../../../config/sections/tools.js'
@@ -31,10 +33,8 @@ export interface ExplainTarget {
 }
 
 /** One thing that bears on the verdict, with the path of the setting that it comes from. */
-export interface ExplainReason {
-  says: string
-  at?: (string | number)[]
-}
+export const reasonSchema = z.object({ says: z.string(), at: z.array(z.union([z.string(), z.number()])).optional() })
+export type ExplainReason = z.output<typeof reasonSchema>
 
 export interface DescribedTarget {
   operation: Operation

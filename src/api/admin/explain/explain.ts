@@ -18,7 +18,7 @@ import type { Rows, Store } from '../../../store/store.js'
 import type { Key } from '../../../store/table.js'
 import type { AdminApi } from '../../framework/route.js'
 import { lineageOf } from '../../views.js'
-import { describeTarget, type ExplainReason, UnknownTarget } from './describe.js'
+import { describeTarget, type ExplainReason, reasonSchema, UnknownTarget } from './describe.js'
 
 /** How many allowances that nearly matched are named. More would bury the reason that decides. */
 const MAX_NEAR_MISSES = 10
@@ -37,9 +37,7 @@ export const explanationSchema = z.object({
   class: z.enum(CLASSES).optional(),
   allowance: z.string().optional(),
   cost: z.record(z.string(), z.union([z.number(), z.string()])).optional(),
-  reasons: z
-    .array(z.object({ says: z.string(), at: z.array(z.union([z.string(), z.number()])).optional() }))
-    .describe('The last one decides. `at` is a path in the config'),
+  reasons: z.array(reasonSchema).describe('The last one decides. `at` is a path in the config'),
 })
 
 export type ExplainRequest = z.output<typeof question>

@@ -1,4 +1,5 @@
 /** Decides which of a client's capabilities a server learns of, and which input requests it may therefore send. */
+import type { ToolServerConfig } from '../../../config/sections/tools.js'
 import { tooManyValues } from '../../../grants/json.js'
 import { ERROR, errorReply, type JsonRpcError } from './json-rpc.js'
 import { type Era, LATEST_LEGACY_VERSION, TASKS_EXTENSION } from './protocol.js'
@@ -22,10 +23,7 @@ export interface McpClientInfo {
 export const UNKNOWN_CLIENT: McpClientInfo = { era: 'legacy', version: LATEST_LEGACY_VERSION, capabilities: {} }
 
 /** The input requests that the operator lets a server send. Elicitation is always allowed. */
-export interface PermittedInputs {
-  sampling: boolean
-  roots: boolean
-}
+export type PermittedInputs = Pick<ToolServerConfig, 'sampling' | 'roots'>
 
 /** This extension changes only what a server puts in its results, so the gateway needs no support for it. */
 const APPS_EXTENSION = 'io.modelcontextprotocol/ui'
