@@ -120,7 +120,7 @@ export async function serve(
       return toAgentApi(req, res)
     }, log)
     const adminPort = new Listener(honoHandler(admin.app), log)
-    proxy.attach(gatewayPort)
+    gatewayPort.onConnect((req, socket, headerRefusal) => proxy.connect(gatewayPort, req, socket, headerRefusal))
     listeners.push(gatewayPort, ...sites.listeners.values())
     for (const port of [...listeners, adminPort]) port.forbidDialing(services.httpClient)
     for (const port of listeners) port.connectionLimit = monitor.overload

@@ -3,6 +3,7 @@ import type { Command } from 'commander'
 import type { RequestFields } from './connect/admin-client.js'
 
 export interface TermOptions {
+  profile?: string
   agent?: string
   task?: string
   purpose?: string

@@ -9,9 +9,8 @@ export interface UrlWithHeaders {
 
 /** Whether the text is a URL with a user or a password. */
 export function hasCredentials(text: string): boolean {
-  if (!URL.canParse(text)) return false
-  const { username, password } = new URL(text)
-  return username !== '' || password !== ''
+  const url = URL.parse(text)
+  return url !== null && (url.username !== '' || url.password !== '')
 }
 
 /** Moves a URL's credentials into a header for Basic authentication (RFC 7617). */

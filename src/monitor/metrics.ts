@@ -1,6 +1,6 @@
 // Prometheus metrics. Every label comes from a fixed list or from the config, and none from a request.
 
-import { collectDefaultMetrics, type Metric, Registry } from 'prom-client'
+import { collectDefaultMetrics, type Metric, type MetricValueWithName, Registry } from 'prom-client'
 import type { Door } from '../grants/operation.js'
 import { CATALOGUE } from '../grants/refusal.js'
 import { logFault } from '../store/faults.js'
@@ -8,11 +8,7 @@ import { type DoorCounters, DURATION_BOUNDS_MS } from './counters.js'
 import type { Monitor } from './monitor.js'
 import { DOORS } from './stats/breakdown.js'
 
-interface MetricSample {
-  value: number
-  labels?: Record<string, string>
-  metricName?: string
-}
+type MetricSample = Partial<MetricValueWithName<string>> & { value: number }
 
 type SampleReader = () => MetricSample[] | Promise<MetricSample[]>
 

@@ -35,11 +35,6 @@ export class ForwardProxy {
     private readonly apis: ApisDoor,
   ) {}
 
-  /** Makes the port take `CONNECT`. It reads the requests inside a tunnel too, so they are under the same limits. */
-  attach(port: Listener): void {
-    port.onConnect((req, socket, headerRefusal) => this.connect(port, req, socket, headerRefusal))
-  }
-
   /** Gives the request as the gateway's own routes are to see it, or undefined if it is for the proxy to `handle`. */
   asOwnRequest(req: HttpRequest): HttpRequest | undefined {
     if (this.tunnelOf(req) !== undefined) return undefined
@@ -68,10 +63,11 @@ export class ForwardProxy {
   }
 
   /**
+   * Answers a `CONNECT`. The port reads the requests inside a tunnel too, so they are under the same limits.
    * Clients hide the body of a failed `CONNECT`, so anyone with a token gets a tunnel, and is refused inside it.
    * Nothing is looked up or dialled until a request in it has been matched to an allowance.
    */
-  private async connect(
+  async connect(
     port: Listener,
     req: HttpRequest,
     socket: Socket,

@@ -3,8 +3,8 @@
 import { existsSync, lstatSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { isBuiltin } from 'node:module'
 import { basename, delimiter, dirname, join, resolve } from 'node:path'
+import type { ServerProgram } from '../config/sections/tools.js'
 import { ancestors, type Mounts } from './mounts.js'
-import type { ServerProgram } from './named-paths.js'
 
 /** Programs that look in their working directory for what to run, or for settings that name it. */
 const RUNNERS =

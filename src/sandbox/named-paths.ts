@@ -1,16 +1,9 @@
 import { existsSync, readFileSync, statSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
 import { fillVariables } from '../config/secrets.js'
+import type { ServerProgram } from '../config/sections/tools.js'
 import { ConfigSource } from '../config/source.js'
 import { findRuntimeInfo } from '../store/admin/runtime-info.js'
-
-/** How an MCP server is started. */
-export interface ServerProgram {
-  command: string[]
-  cwd: string
-  /** The server's own variables, with the gateway's PATH unless they set another. */
-  env: Partial<Record<string, string>>
-}
 
 /** The files and programs that a config names, each by its setting, such as `tls.gateway.key_file` or `tools.desk`. */
 export interface NamedPaths {
@@ -30,6 +23,7 @@ export function namedPaths(given: ConfigSource | undefined): NamedPaths {
     if (typeof value !== 'object' || value === null || setting[0] === 'profiles') return
     const cwd = 'cwd' in value && typeof value.cwd === 'string' ? resolve(from, value.cwd) : from
     if ('command' in value && Array.isArray(value.command)) {
+      // A server has the gateway's PATH, unless its own variables set another.
       const pairs = Object.entries({ PATH: source.env.PATH, ...('env' in value && Object(value.env)) })
       const env = Object.fromEntries(pairs.map(([name, text]) => [name, String(text)]))
       named.programs.set(setting.join('.'), { command: value.command.map(String), cwd, env })

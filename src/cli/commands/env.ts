@@ -7,7 +7,6 @@ import { show } from '../terminal/output.js'
 import { chooseProfile, type TermOptions, termFields, withTerms } from '../terms.js'
 
 interface EnvOptions extends TermOptions {
-  profile?: string
   gateway?: string
   files?: string
   filesAt?: string

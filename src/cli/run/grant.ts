@@ -21,10 +21,7 @@ export class RunGrant implements IssuedGrant {
     private readonly configChanged: (() => boolean) | undefined,
   ) {}
 
-  static async issue(
-    { admin, gateway, source }: FoundGateway,
-    options: TermOptions & { profile?: string },
-  ): Promise<RunGrant> {
+  static async issue({ admin, gateway, source }: FoundGateway, options: TermOptions): Promise<RunGrant> {
     const fields = await termFields(chooseProfile(options.profile, gateway.profiles), options)
     const { id, token } = await admin.call<IssuedGrant>('POST', '/v1/grants', fields)
     const connection = await admin.open('POST', `/v1/grants/${id}/attend`)

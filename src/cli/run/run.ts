@@ -16,7 +16,6 @@ import { Launcher } from './launcher.js'
 import { ensureGateway } from './on-demand.js'
 
 export interface RunOptions extends TermOptions, SandboxOptions {
-  profile?: string
   env?: string[]
   unconfined?: boolean
 }

@@ -46,6 +46,9 @@ const toolServer = section({
 
 export type ToolServerConfig = z.output<typeof toolServer>
 
+/** How a server with a `command` is started, once its defaults are filled in. */
+export type ServerProgram = Required<Pick<ToolServerConfig, 'command' | 'env' | 'cwd'>>
+
 /**
  * The tool servers by name. At `/mcp` a tool is named `SERVER__TOOL` in at most 64 characters, and the first `__` must
  * be the separator.

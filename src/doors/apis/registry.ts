@@ -12,12 +12,9 @@ import { type AccessTokens, clientBasic } from './oauth.js'
 import type { SharedTokens } from './shared-tokens.js'
 
 /** One entry of the config's `apis`, compiled. */
-export interface UpstreamApi {
+export interface UpstreamApi extends Readonly<Pick<URL, 'origin' | 'host' | 'hostname'>> {
   readonly name: string
   readonly config: ApiConfig
-  readonly origin: string
-  readonly host: string
-  readonly hostname: string
   /** The path of the API's URL, without a final slash. */
   readonly base: string
   readonly classifier: Classifier

@@ -1,4 +1,5 @@
 // The stored record of an approval, and the rules that decide its status from its votes.
+import type { GrantIdentity } from '../identity.js'
 import type { Amounts } from '../meters/amount.js'
 import type { Class, Door } from '../operation.js'
 import { Refusal } from '../refusal.js'
@@ -40,7 +41,7 @@ export interface Renewal {
 }
 
 /** What an approver is asked to approve. The field names are stored, and sent by the API. */
-export interface ApprovalRequest {
+export interface ApprovalRequest extends Pick<GrantIdentity, 'agent' | 'task' | 'profile' | 'purpose' | 'workload'> {
   kind: 'call' | 'renewal' | 'contract'
   /**
    * The hash of everything that the approval is bound to. Identical requests have the same hash, and share a record.
@@ -53,11 +54,6 @@ export interface ApprovalRequest {
   notes: string[]
   /** The grant that asks. It is absent for a contract, which is not a grant yet. */
   grant?: string
-  agent: string
-  task: string
-  profile: string
-  purpose?: string
-  workload?: string
   door?: Door
   allowance?: string
   class?: Class

@@ -9,11 +9,9 @@ export interface PageYield {
 }
 
 /** The usual yield of a host's pages, as moving averages. It is stored as JSON. */
-export interface YieldHistory {
+export interface YieldHistory extends PageYield {
   /** The number of ordinary pages seen. Only those count towards `links` and `text`. */
   pages: number
-  links: number
-  text: number
   /** The average number of links on the last few pages, thin ones included. */
   recent: number
   /** Hashes of the different thin pages seen since the last ordinary one. */

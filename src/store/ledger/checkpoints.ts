@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Logger } from 'pino'
 import { z } from 'zod'
+import { SerialQueue } from '../../async/serial-queue.js'
 import type { Head } from '../../ledger/chain.js'
 import { LedgerCorrupt, sign, unsign } from '../../ledger/chain.js'
 import { replaceFile } from '../files.js'
@@ -80,7 +81,7 @@ export function differsFrom({ chain, seq }: Head): LedgerCorrupt {
  */
 export class Checkpointer {
   private timer: NodeJS.Timeout | undefined
-  private writing: Promise<void> = Promise.resolve()
+  private readonly writes = new SerialQueue()
   private heads: Head[] = []
   /** A failure that repeats is logged once. */
   private lastFailure = ''
@@ -101,13 +102,12 @@ export class Checkpointer {
 
   /** Resolves once the file has all that was committed before the call, or a failure has been reported. */
   advance(): Promise<void> {
-    this.writing = this.writing
-      .then(() => this.write())
+    return this.writes
+      .run(() => this.write())
       .catch((error) => {
         if (String(error) !== this.lastFailure) this.log.error({ err: error }, 'the checkpoint was not written')
         this.lastFailure = String(error)
       })
-    return this.writing
   }
 
   stop(): Promise<void> {

@@ -1,13 +1,12 @@
 import { setImmediate } from 'node:timers/promises'
 import type pg from 'pg'
-import type { Logger } from 'pino'
 import type { Head } from '../../ledger/chain.js'
 import type { Recorded } from '../../ledger/entry.js'
 import type { Clock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../ledger/journal.js'
 import type { StoreReader } from '../reader.js'
-import type { CommitOptions, RecoveryHandler, Transactor, Tx } from '../store.js'
+import type { CommitOptions, RecoveryHandler, StoreOptions, Transactor, Tx } from '../store.js'
 import { StoreUnavailable } from '../store.js'
 import type { Key } from '../table.js'
 import { asUnavailable, withConnection } from './database.js'
@@ -21,12 +20,10 @@ const MAX_STEPS_PER_COMMIT = 2000
 /** Bounds the queue, and so its memory, at 100,000 steps. A round guess. */
 const MAX_WAITING_COMMITS = 50
 
-export interface WriterOptions {
+export interface WriterOptions extends Pick<StoreOptions, 'ledgerKey' | 'log'> {
   pool: pg.Pool
   reader: StoreReader
-  ledgerKey: Buffer
   clock: Clock
-  log: Logger
   /** Called with the keys that a commit wrote and published, before its steps resolve. */
   committed(written: string[], published: string[]): void
 }

@@ -1,5 +1,5 @@
 import { Cancellation } from '../../../async/cancellation.js'
-import type { CallContext, MessageRecipient, Watcher } from '../call.js'
+import type { McpCall, MessageRecipient, Watcher } from '../call.js'
 import type { McpClientInfo } from '../protocol/capabilities.js'
 import { ERROR, errorReply, type JsonRpcReply, notificationText, replyText, requestText } from '../protocol/json-rpc.js'
 import { META } from '../protocol/protocol.js'
@@ -18,15 +18,11 @@ const NO_RECIPIENT =
   'call, and this server has served more than one grant or client. The operator can run the server over HTTP ' +
   '(`url`), use one that speaks MCP 2026-07-28, or give this agent a root grant and a server that is not `shared`.'
 
-export interface OutgoingRequest {
+/** A request to a server. It has a `context` if it serves a client's call, and the gateway's own requests have none. */
+export interface OutgoingRequest extends Partial<McpCall> {
   method: string
-  params?: RawJsonObject
-  meta?: RawJsonObject
   /** The headers that mirror the body. Only a modern request has them. */
   headers?: Record<string, string>
-  /** The client's call that this request serves. The gateway's own requests have none. */
-  context?: CallContext
-  cancellation?: Cancellation
   /** Is called when the server acknowledges a `subscriptions/listen`. */
   onAcknowledged?: () => void
 }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { backoffMs } from '../../../../async/backoff.js'
 import { Cancellation, withTimeout } from '../../../../async/cancellation.js'
 import { IndexedSet } from '../../../../async/indexed-set.js'
+import type { ToolServerConfig } from '../../../../config/sections/tools.js'
 import type { UpstreamRequest } from '../../../../http/client/upstream-call.js'
 import type { HeaderList } from '../../../../http/headers.js'
 import { traceIn } from '../../../../http/trace.js'
@@ -35,10 +36,7 @@ const HANDLER_ERROR_CODE = /"code"\s*:\s*-3260[23]/
 const SESSION_LOST: Failure = { failure: 'lost its session', sent: 'no' }
 const UNANSWERED: Failure = { failure: 'ended its reply without an answer', sent: 'maybe' }
 
-export interface HttpEndpoint {
-  url: string
-  headers: Readonly<Record<string, string>>
-}
+export type HttpEndpoint = Required<Pick<ToolServerConfig, 'url' | 'headers'>>
 
 /** One logical stream of events, which a legacy server may spread over several connections. Cancelling closes it. */
 class ResponseStream extends Cancellation {

@@ -1,4 +1,5 @@
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process'
+import type { ServerProgram } from '../../../../config/sections/tools.js'
 import type { ReplyMemory } from '../../../../http/reply-memory.js'
 import { readLines } from '../../protocol/lines.js'
 import { oneLine } from '../../protocol/raw-json.js'
@@ -23,12 +24,6 @@ const KILL_AFTER_MS = 2000
 /** After a process has exited, its pipes are read for this long. It is a round guess. */
 const LAST_OUTPUT_MS = 500
 
-export interface StdioCommand {
-  command: readonly string[]
-  env: Readonly<Record<string, string>>
-  cwd: string
-}
-
 /** The stdio transport: a child process, in a process group of its own so that its children end with it. */
 export class StdioTransport implements Transport {
   readonly isHttp = false
@@ -38,7 +33,7 @@ export class StdioTransport implements Transport {
   private exited = false
 
   constructor(
-    program: StdioCommand,
+    program: ServerProgram,
     memory: ReplyMemory,
     private readonly events: TransportEvents,
     onStderr: (line: string) => void,
