@@ -10,7 +10,7 @@ export const NO_ROOM =
 const MAX_STALE_BYTES = 64 * 2 ** 20
 
 /** A body in memory, which counts once however many requests it answers. They are cut off if none of them reads. */
-export class HeldBody {
+class HeldBody {
   readonly requests = new Set<EgressRequest>()
   readonly undelivered: Undelivered
   private bytes = 0

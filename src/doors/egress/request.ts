@@ -6,8 +6,8 @@ import type { Path } from '../../grants/scope/path.js'
 import type { CachePolicy, Host } from '../../hosts/host-config.js'
 import { type Owner, ownerOf } from '../../hosts/pace/reservation.js'
 import type { HeaderList } from '../../http/headers.js'
+import type { Undelivered } from '../../http/reply-memory.js'
 import { targetForStorage } from '../../redaction/redactor.js'
-import type { HeldBody } from './body-memory.js'
 import { CacheRequest, digest, normalise } from './cache/request.js'
 import type { EgressClient } from './exchange.js'
 import { headersForHost, userAgent } from './request-headers.js'
@@ -41,7 +41,7 @@ export class EgressRequest {
   /** The request as the cache sees it. Its `headers` are those for the host, whether or not it can be cached. */
   readonly cacheRequest: CacheRequest
   /** The large body that is in memory for this request, if there is one. */
-  heldBody: HeldBody | undefined
+  heldBody: { readonly undelivered: Undelivered; remove(request: EgressRequest): void } | undefined
   /** The size of the large stale body that is kept for this request's revalidation. */
   staleBytes = 0
 
