@@ -1,6 +1,5 @@
 import type { Draw, Outcome } from '../../gate/draw.js'
 import { Refusal } from '../../grants/refusal.js'
-import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { DownstreamResponse } from '../../relay/downstream-response.js'
 import { type ClientHandler, HttpExchange } from '../../relay/relay.js'
 import { deliver } from './cache/message.js'
@@ -8,11 +7,8 @@ import { SharedResponse } from './collapse/shared-response.js'
 import { Subscriber } from './collapse/subscriber.js'
 import { ContractCall } from './contracts/call.js'
 import { ProcessClient } from './process-client.js'
-import type { EgressRequest } from './request.js'
+import type { EgressClient, EgressRequest } from './request.js'
 import type { EgressServices, FetchPlan, ResponseSource, SourcePlan } from './response-source.js'
-
-/** Whoever an egress request answers: a client on a socket, or one in this process. */
-export type EgressClient = DownstreamRequest | ProcessClient
 
 /** A prepared egress request. It answers its client from the cache, from another's fetch, or by a fetch of its own. */
 export class EgressExchange extends HttpExchange {

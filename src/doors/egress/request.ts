@@ -8,11 +8,15 @@ import { type Owner, ownerOf } from '../../hosts/pace/reservation.js'
 import type { HeaderList } from '../../http/headers.js'
 import type { Undelivered } from '../../http/reply-memory.js'
 import { targetForStorage } from '../../redaction/redactor.js'
+import type { DownstreamRequest } from '../../relay/downstream-request.js'
 import { CacheRequest, digest, normalise } from './cache/request.js'
-import type { EgressClient } from './exchange.js'
+import type { ProcessClient } from './process-client.js'
 import { headersForHost, userAgent } from './request-headers.js'
 
 const UNCACHED: CachePolicy = { retainMs: false, adaptive: false }
+
+/** Whoever an egress request answers: a client on a socket, or one in this process. */
+export type EgressClient = DownstreamRequest | ProcessClient
 
 /** A request as the door has parsed it. */
 export interface EgressRequestInit {
