@@ -8,10 +8,16 @@ import { type Key, Table } from '../store/table.js'
 import type { OperatorToken } from './operator-token.js'
 import { hasRole, ROLES } from './roles.js'
 
-export const userSchema = z.object({
-  name: z.string(),
+const assignmentSchema = z.object({
   roles: z.array(z.enum(ROLES)),
   groups: z.array(z.string()),
+  profiles: z.array(z.string()).optional().describe('Patterns of the only profiles on which the roles hold'),
+})
+
+export const userSchema = z.object({
+  name: z.string(),
+  ...assignmentSchema.shape,
+  assignments: z.array(assignmentSchema).optional().describe('After single sign-on: the roles that each rule gave'),
   /** An Ed25519 public key, as PEM. A user who has one must sign each decision. */
   key: z.string().optional(),
 })
@@ -126,8 +132,8 @@ export function isSignedBy(key: string, statement: string, signature: string): b
   return verify(null, Buffer.from(statement), key, Buffer.from(signature, 'base64'))
 }
 
-function withoutLogin({ name, roles, groups, key }: User): User {
-  return { name, roles, groups, key }
+function withoutLogin({ name, roles, groups, profiles, key }: User): User {
+  return { name, roles, groups, profiles, key }
 }
 
 function isEd25519(pem: string): boolean {

@@ -21,6 +21,7 @@ export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
   api.get('/v1/activity', {
     summary: 'Allowed and refused requests of all nodes by door and step of time, and the leading grants',
     roles: ['auditor'],
+    teams: 'refused',
     input: section({ range }),
     output: activitySchema,
     handler: async ({ input }) => activityIn(await monitor.timeline(input.range)),
@@ -29,6 +30,7 @@ export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
   api.get('/v1/activity/rise', {
     summary: 'Which agents are behind the steepest rise in traffic, or the one at a given time',
     roles: ['auditor'],
+    teams: 'refused',
     input: section({ range, door: z.enum(DOORS).optional(), at: moment.optional() }),
     output: spikeSchema,
     handler: async ({ input }) => spikeIn(await monitor.timeline(input.range), input.door, input.at),

@@ -4,7 +4,7 @@ import { isIP } from 'node:net'
 import { hostname } from 'node:os'
 import { hasRole } from '../../auth/roles.js'
 import { AdminSessions, isLink } from '../../auth/sessions.js'
-import type { User, Users } from '../../auth/users.js'
+import type { Users } from '../../auth/users.js'
 import type { Config } from '../../config/config.js'
 import type { GatewayServices } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -22,16 +22,18 @@ import { addGrantRoutes } from './grants.js'
 import { addLedgerRoutes } from './ledger.js'
 import { addSessionRoutes, OPEN_SESSION, tokenIn } from './sessions.js'
 import { addSiteRoutes } from './sites.js'
+import { admitTeam } from './teams.js'
 import { addUserRoutes } from './users.js'
 
 /** Serves what users can do, each within their roles. A grant's token is not accepted here. */
 export function adminApi(services: GatewayServices, users: Users, monitor: Monitor, ready: () => boolean): AdminApi {
   const sessions = new AdminSessions(services.store, users)
-  const api = new JsonApi<User>(async (context, { path, roles = [] }) => {
+  const api: AdminApi = new JsonApi(async (context, route) => {
+    const { path, roles = [] } = route
     const token = tokenIn(context)
     const user = isLink(token) && path !== OPEN_SESSION ? undefined : await sessions.identify(token)
     if (user === undefined) return new Refusal('no_grant', "Send a user's token.")
-    if (hasRole(user, roles)) return user
+    if (hasRole(user, roles)) return admitTeam(services, user, route, context.req.param('id') ?? '')
     return new Refusal('forbidden', `This takes the role ${[...roles, 'operator'].join(' or ')}.`)
   }, services)
 

@@ -6,6 +6,7 @@ import { isoDateOf } from '../../grants/dates.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { AdminApi } from '../framework/route.js'
 import { remark } from '../schemas.js'
+import { hasBars, wholeGatewayOnly } from './teams.js'
 
 const barTargetSchema = z.object({ kind: z.enum(['workload', 'subject']), name: z.string() })
 const barSchema = barTargetSchema.extend({ at: z.string(), by: z.string(), reason: z.string().optional() })
@@ -18,13 +19,15 @@ const liftInput = section({
   reason: remark.optional(),
 })
 
-export function addContractRoutes(api: AdminApi, { store }: Services): void {
+export function addContractRoutes(api: AdminApi, { store, config }: Services): void {
   api.get('/v1/bars', {
     summary: 'The workloads and subjects that get no contracts, because they were revoked',
     roles: ['issuer', 'auditor'],
+    teams: 'filtered',
     output: z.array(barSchema),
-    handler: async () => {
+    handler: async ({ caller }) => {
       const bars: BarView[] = []
+      if (!hasBars(caller.team, config.value)) return bars
       for await (const [, bar] of store.reader.rows(BARS))
         bars.push({ ...bar, at: isoDateOf(bar.at, store.corrections) })
       return bars.sort((a, b) => b.at.localeCompare(a.at))
@@ -34,9 +37,11 @@ export function addContractRoutes(api: AdminApi, { store }: Services): void {
   api.post('/v1/bars/lift', {
     summary: 'Let a revoked workload or subject negotiate again. Its old contracts stay revoked',
     roles: [],
+    teams: 'filtered',
     input: liftInput,
     output: z.object({ lifted: barTargetSchema }),
     handler: async ({ caller, input: { reason, ...named } }) => {
+      if (!hasBars(caller.team, config.value)) return wholeGatewayOnly()
       const target = barTargetIn(named)
       if (target === undefined) return new Refusal('invalid_request', 'Name either a workload or a subject.')
       const lifted = await store.transact([barKey(target)], (tx) => liftIn(tx, target, { by: caller.name, reason }))

@@ -37,8 +37,9 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
   api.get('/v1/gateway', {
     summary: 'What it takes to point an agent at this gateway',
     roles: ['issuer'],
+    teams: 'filtered',
     output: descriptionSchema,
-    handler: async () => {
+    handler: async ({ caller }) => {
       const url = running.url()
       if (url === undefined) return new Refusal('overloaded', 'The gateway is starting or stopping.')
       running.runs.touch()
@@ -49,7 +50,7 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
         config: hash,
         on_demand: running.onDemand,
         runs: running.runs.attended,
-        profiles: [...profiles.keys()],
+        profiles: [...profiles.keys()].filter((profile) => caller.team.has(profile)),
         apis: Object.fromEntries([...apis].map(([name, api]) => [name, services.redactor.text(api.url)])),
         secret_variables: secrets.variables,
         secret_files: secrets.files,
@@ -60,6 +61,7 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
   api.post('/v1/reload', {
     summary: "Put the whole of this node's config file in force, or keep the old one",
     roles: [],
+    teams: 'refused',
     output: reloadedSchema,
     handler: ({ caller }) => running.reload(caller.name),
   })

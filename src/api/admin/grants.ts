@@ -1,4 +1,5 @@
 import { z } from 'zod'
+import type { Team } from '../../auth/team.js'
 import { asVoter } from '../../auth/users.js'
 import { narrowingKeys, quota, toNarrowing } from '../../config/sections/profile.js'
 import { count, period, section } from '../../config/values.js'
@@ -25,6 +26,7 @@ import {
 import { budgetView, issuedView, lineageOf, renewAndView } from '../views.js'
 import { addBar, barTargetIn } from './contracts.js'
 import { grantFilter, SELECTORS, selectGrants, selectorKeys } from './selection.js'
+import { hasBars } from './teams.js'
 
 export type GrantSummary = z.input<typeof grantSummarySchema>
 
@@ -44,10 +46,15 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
     summary:
       'Issue a grant, narrower than its profile if you like. A repeat with the same Idempotency-Key header gives the same grant',
     roles: ['issuer'],
+    teams: 'filtered',
     input: section({ profile: z.string(), agent: label, task: label, purpose: remark.optional(), ...narrowingKeys }),
     output: issuedSchema,
     creates: true,
     handler: async ({ caller, input, context }) => {
+      const profiles = [...services.config.value.profiles.keys()].filter((profile) => caller.team.has(profile))
+      if (caller.team.isLimited && !profiles.includes(input.profile)) {
+        return new Refusal('forbidden', `Your role is limited to these profiles: ${profiles.join(', ') || 'none'}.`)
+      }
       const idempotencyKey = context.req.header('idempotency-key')
       const request = { ...input, narrowing: toNarrowing(input), by: caller.name, idempotencyKey }
       return issuedView(services, await services.issuer.issue(request))
@@ -57,15 +64,16 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
   api.get('/v1/grants', {
     summary: 'Grants, the newest first',
     roles: ['issuer', 'auditor'],
+    teams: 'filtered',
     input: section({ ...grantFilter.shape, limit: count.default(100) }),
     output: grantPageSchema,
-    handler: async ({ input }) => {
+    handler: async ({ caller, input }) => {
       const grants: [Grant, GrantStatus][] = []
       const page = async (next?: string): Promise<GrantPage> => ({
         grants: await Promise.all(grants.map(([grant, status]) => grantSummary(store, grant, status))),
         next,
       })
-      for await (const [grant, status] of selectGrants(store, input)) {
+      for await (const [grant, status] of selectGrants(store, caller.team, input)) {
         if (grants.length >= Math.min(input.limit, MAX_GRANTS_PER_PAGE)) return page(grants.at(-1)?.[0].id)
         grants.push([grant, status])
       }
@@ -76,6 +84,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
   api.get('/v1/grants/:id', {
     summary: 'A grant and its budget',
     roles: ['issuer', 'auditor'],
+    teams: 'grant',
     output: budgetSchema,
     handler: ({ id }) => budgetView(services, id),
   })
@@ -83,25 +92,30 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
   api.post('/v1/grants/revoke', {
     summary: 'Revoke a grant by id, or every active grant that matches; each with its subtree',
     roles: ['issuer'],
+    teams: 'filtered',
     input: section({ id: optionalText, ...selectorKeys, reason: remark.optional() }).refine(
       (input) => (input.id === undefined) === SELECTORS.some((key) => input[key] !== undefined),
       'name either an id, or an agent, task, profile, workload, subject or site',
     ),
     output: z.object({ revoked: z.array(z.string()) }),
     handler: async ({ caller, input: { reason, ...input } }) => {
-      const barTarget = barTargetIn(input)
+      const { team } = caller
+      if (input.id !== undefined && !team.has((await store.peek(GRANTS.key(input.id)))?.profile)) {
+        return new Refusal('not_found', `There is no grant ${input.id}.`)
+      }
+      const mayBar = hasBars(team, services.config.value)
+      const barTarget = mayBar ? barTargetIn(input) : undefined
+      const bars = mayBar && barTarget === undefined
       const misnamed = barTarget && (await addBar(services, barTarget, { by: caller.name, reason }))
       if (misnamed !== undefined) return misnamed
       const ids = input.id === undefined ? [] : [input.id]
       if (input.id === undefined) {
-        for await (const [grant] of selectGrants(store, { status: 'active', ...input })) ids.push(grant.id)
+        for await (const [grant] of selectGrants(store, team, { status: 'active', ...input })) ids.push(grant.id)
       }
-      const results = await Promise.all(
-        ids.map((id) => revoke(store, id, { by: caller.name, reason, bars: !barTarget })),
-      )
+      const results = await Promise.all(ids.map((id) => revoke(store, id, { by: caller.name, reason, bars })))
       const refusal = results.find((result) => result instanceof Refusal)
       if (refusal !== undefined) return refusal
-      const others = barTarget ? [] : await otherContracts(store, ids)
+      const others = bars ? await otherContracts(store, team, ids) : []
       await Promise.all(others.map((id) => revoke(store, id, { by: caller.name, reason, bars: false })))
       return { revoked: [...ids, ...others] }
     },
@@ -110,6 +124,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
   api.post('/v1/grants/:id/raise', {
     summary: "Raise a live grant's limits, or put off its end by `extend`",
     roles: [],
+    teams: 'grant',
     input: section({ limits: quota.optional(), extend: period.optional(), reason: remark.optional() }).refine(
       ({ limits, extend }) => (limits ?? extend) !== undefined,
       'give `limits` or `extend`',
@@ -124,6 +139,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
   api.post('/v1/grants/:id/renew', {
     summary: "Renew an allowance on your word. Where its rule needs someone else's, they are asked",
     roles: ['issuer', 'approver'],
+    teams: 'grant',
     input: section(renewalKeys),
     output: renewedSchema,
     handler: async ({ caller, id, input, cancellation }) => {
@@ -137,7 +153,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
 }
 
 /** Finds the active contracts of the workloads that were barred by revoking these grants. */
-async function otherContracts(store: Store, revoked: string[]): Promise<string[]> {
+async function otherContracts(store: Store, team: Team, revoked: string[]): Promise<string[]> {
   const barred = new Set<string | undefined>()
   for (const id of revoked) {
     const name = (await store.peek(GRANTS.key(id)))?.workload
@@ -147,7 +163,7 @@ async function otherContracts(store: Store, revoked: string[]): Promise<string[]
   }
   if (barred.size === 0) return []
   const ids: string[] = []
-  for await (const [grant] of selectGrants(store, { status: 'active', having: 'workload' })) {
+  for await (const [grant] of selectGrants(store, team, { status: 'active', having: 'workload' })) {
     if (barred.has(grant.workload)) ids.push(grant.id)
   }
   return ids

@@ -12,6 +12,7 @@ export function addHostRoutes(api: AdminApi, hosts: HostAdmin): void {
   api.get('/v1/hosts', {
     summary: 'Hosts that the fleet has visited: first those that need a person, then the busiest',
     roles: ['auditor'],
+    teams: 'refused',
     input: section({ limit: count.default(1000) }),
     output: z.array(hostSchema),
     handler: ({ input }) => hosts.list(Math.min(input.limit, MAX_HOSTS)),
@@ -20,6 +21,7 @@ export function addHostRoutes(api: AdminApi, hosts: HostAdmin): void {
   api.get('/v1/hosts/:id', {
     summary: 'One host, with its closed URLs',
     roles: ['auditor'],
+    teams: 'refused',
     output: hostSchema,
     handler: ({ id }) => hosts.show(id),
   })
@@ -27,6 +29,7 @@ export function addHostRoutes(api: AdminApi, hosts: HostAdmin): void {
   api.post('/v1/hosts/:id/block', {
     summary: 'Close a host to the whole fleet',
     roles: [],
+    teams: 'refused',
     input: reasonInput,
     output: hostSchema,
     handler: ({ id, caller, input }) => hosts.block(id, caller.name, input.reason),
@@ -35,6 +38,7 @@ export function addHostRoutes(api: AdminApi, hosts: HostAdmin): void {
   api.post('/v1/hosts/:id/clear', {
     summary: 'Open a host and its URLs again, and forget its usual yield',
     roles: [],
+    teams: 'refused',
     input: reasonInput,
     output: hostSchema,
     handler: ({ id, caller, input }) => hosts.clear(id, caller.name, input.reason),

@@ -7,6 +7,7 @@ import { progressSchema } from '../../store/ledger/verify.js'
 import type { Storage } from '../../store/open.js'
 import type { AdminApi } from '../framework/route.js'
 import { entrySchema, moment, optionalText } from '../schemas.js'
+import { teamSearch } from './teams.js'
 
 /** Bounds the size of one reply. The value is a round guess. */
 const MAX_ENTRIES_PER_PAGE = 5000
@@ -50,6 +51,7 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verif
   api.get('/v1/ledger', {
     summary: 'A page of entries. To follow the ledger, ask again with the cursor',
     roles: ['auditor'],
+    teams: 'filtered',
     input: ledgerQuery,
     output: z.object({
       entries: z.array(entrySchema),
@@ -57,15 +59,16 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verif
       more: z.boolean(),
       reached: optionalText.describe('The time that the search had come to, if `within` stopped it'),
     }),
-    handler: async ({ input }) => {
+    handler: async ({ caller, input }) => {
       await storage.store.flush()
-      return searchLedger(storage.reader, input)
+      return searchLedger(storage.reader, teamSearch(storage.store, caller.team, input))
     },
   })
 
   api.get('/v1/ledger/checkpoint', {
     summary: 'The heads of all chains, signed, to keep elsewhere and verify against',
     roles: ['auditor'],
+    teams: 'refused',
     output: checkpointSchema,
     handler: () => storage.checkpoint(),
   })
@@ -73,6 +76,7 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verif
   api.post('/v1/ledger/verify', {
     summary: 'Check the chains, and recompute every balance',
     roles: ['auditor'],
+    teams: 'refused',
     input: section({ against: z.string().optional().describe('The text of a checkpoint to hold it against') }),
     output: verifiedSchema,
     handler: ({ caller, input: { against } }) =>
@@ -82,6 +86,7 @@ export function addLedgerRoutes(api: AdminApi, storage: Storage, verifier: Verif
   api.get('/v1/ledger/verification', {
     summary: 'The result of the last verification, and how many entries the one that runs has checked',
     roles: ['auditor'],
+    teams: 'refused',
     output: z.object({ last: verifiedSchema.optional(), running: progressSchema.optional() }),
     handler: async () => ({ last: await verifier.last(), running: verifier.progress }),
   })

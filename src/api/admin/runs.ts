@@ -50,6 +50,7 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
   api.post('/v1/grants/:id/attend', {
     summary: 'Tie a grant to this connection: the reply stays open, and the grant is revoked when you hang up',
     roles: ['issuer'],
+    teams: 'grant',
     output: z.string(),
     handler: async ({ caller, id, context, cancellation }) => {
       const grant = await lineageOf(services, id)
@@ -87,6 +88,7 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
   api.post('/v1/grants/:id/finish', {
     summary: 'Revoke a grant, and get a statement of what its tree used and was refused',
     roles: ['issuer'],
+    teams: 'grant',
     input: section({ reason: remark.optional() }),
     output: statementSchema,
     handler: async ({ caller, id, input }) => {

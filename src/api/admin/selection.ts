@@ -1,5 +1,6 @@
 // Finds grants by their fields. There is no index, so each search reads through the rows.
 import { z } from 'zod'
+import type { Team } from '../../auth/team.js'
 import { lineageRows } from '../../gate/lineage.js'
 import { type Grant, type GrantStatus, statusOf } from '../../grants/grant.js'
 import type { Store } from '../../store/store.js'
@@ -34,12 +35,16 @@ export const grantFilter = z.object({
 /** `having` selects only the grants that have that field. */
 export type GrantSelection = z.output<typeof grantFilter> & { having?: Selector }
 
-/** Yields the grants that match, the newest first. */
-export async function* selectGrants(store: Store, selection: GrantSelection): AsyncGenerator<[Grant, GrantStatus]> {
+/** Yields the team's grants that match, the newest first. */
+export async function* selectGrants(
+  store: Store,
+  team: Team,
+  selection: GrantSelection,
+): AsyncGenerator<[Grant, GrantStatus]> {
   await store.flush()
   const rows = store.reader.rows(GRANTS, 'backward', selection.before, rowPrefilter(selection, store.now()))
   for await (const [, grant] of rows) {
-    if (!matches(grant, selection)) continue
+    if (!team.has(grant.profile) || !matches(grant, selection)) continue
     const status = statusOf([grant, ...(await lineageRows(store, grant.ancestors[0]))], store.now())
     if ((selection.status ?? status) === status) yield [grant, status]
   }

@@ -21,6 +21,7 @@ export function addSessionRoutes(api: AdminApi, services: Services, sessions: Ad
   api.post('/v1/sign-in-links', {
     summary: 'A link that signs you in to the console, once, within ten minutes',
     roles: ROLES,
+    teams: 'personal',
     output: linkSchema,
     creates: true,
     handler: async ({ caller, context }) => {
@@ -35,6 +36,7 @@ export function addSessionRoutes(api: AdminApi, services: Services, sessions: Ad
   api.post(OPEN_SESSION, {
     summary: "Exchange the code in a sign-in link, or a user's token, for a token that lasts twelve hours",
     roles: ROLES,
+    teams: 'personal',
     output: sessionTokenSchema,
     creates: true,
     handler: ({ context }) => sessions.open(tokenIn(context)),
@@ -43,6 +45,7 @@ export function addSessionRoutes(api: AdminApi, services: Services, sessions: Ad
   api.delete('/v1/sessions/current', {
     summary: 'Sign out',
     roles: ROLES,
+    teams: 'personal',
     output: nothing,
     handler: ({ context }) => sessions.end(tokenIn(context)).then(() => ({})),
   })

@@ -4,6 +4,7 @@ import type { AdminApi } from '../framework/route.js'
 import { grantSummarySchema } from '../schemas.js'
 import { grantSummary } from './grants.js'
 import { selectGrants } from './selection.js'
+import { hasSite } from './teams.js'
 
 /** How many of a site's contracts a reply lists. The rest are only counted. The value is a round guess. */
 const MAX_CONTRACTS_LISTED = 100
@@ -25,13 +26,14 @@ export function addSiteRoutes(api: AdminApi, { store, config }: Services): void 
   api.get('/v1/sites', {
     summary: 'The sites behind the gateway, with their active contracts',
     roles: ['issuer', 'auditor'],
+    teams: 'filtered',
     output: z.array(siteSchema),
-    handler: async () => {
-      const sites = [...config.value.sites].map(
-        ([name, { url, mode }]): SiteView => ({ name, url, mode, contracts: 0, visitors: 0, workloads: [] }),
-      )
+    handler: async ({ caller: { team } }) => {
+      const sites = [...config.value.sites]
+        .filter(([, site]) => hasSite(team, site))
+        .map(([name, { url, mode }]): SiteView => ({ name, url, mode, contracts: 0, visitors: 0, workloads: [] }))
       if (sites.length === 0) return sites
-      for await (const [grant, status] of selectGrants(store, { status: 'active', having: 'site' })) {
+      for await (const [grant, status] of selectGrants(store, team, { status: 'active', having: 'site' })) {
         const { workload, subject } = grant
         const site = sites.find(({ name }) => name === grant.site)
         if (site === undefined) continue

@@ -3,6 +3,7 @@ import { z } from 'zod'
 import { ROLES } from '../../auth/roles.js'
 import { isSession } from '../../auth/sessions.js'
 import { OPERATOR, type User, type Users, userSchema } from '../../auth/users.js'
+import { profilePatterns } from '../../config/sections/team.js'
 import { list, name, section } from '../../config/values.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -29,13 +30,15 @@ export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>
   api.get('/v1/me', {
     summary: 'Who you are',
     roles: ROLES,
+    teams: 'personal',
     output: userSchema,
-    handler: async ({ caller }) => caller,
+    handler: async ({ caller: { team: _team, ...user } }) => user,
   })
 
   api.get('/v1/users', {
     summary: 'All users',
     roles: ['auditor'],
+    teams: 'refused',
     output: z.array(userSchema),
     handler: () => users.list(),
   })
@@ -43,10 +46,12 @@ export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>
   api.post('/v1/users', {
     summary: 'Add a user. The token is shown this once',
     roles: [],
+    teams: 'refused',
     input: section({
       name: userName,
       roles: list(z.enum(ROLES)).refine((roles) => roles.length > 0, 'give at least one role'),
       groups: list(name).default([]),
+      profiles: profilePatterns.optional(),
       key: z.string().max(1000).optional(),
     }),
     output: userSchema.extend({ token: z.string() }),
@@ -60,6 +65,7 @@ export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>
   api.delete('/v1/users/:id', {
     summary: 'Remove a user',
     roles: [],
+    teams: 'refused',
     output: z.object({ removed: z.string() }),
     handler: async ({ caller, id }) => {
       if (id === OPERATOR.name) return new Refusal('forbidden', 'The operator cannot be removed. Rotate its token.')
@@ -71,6 +77,7 @@ export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>
   api.post('/v1/users/:id/rotate', {
     summary: "Replace a user's token, or the operator's. The old one and its sessions stop working at once",
     roles: [],
+    teams: 'refused',
     output: z.object({ name: z.string(), token: z.string() }),
     handler: async ({ caller, id, context }) => {
       const token =
@@ -82,6 +89,7 @@ export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>
   api.get('/v1/notify/secret', {
     summary: 'The secret that signs webhooks',
     roles: [],
+    teams: 'refused',
     output: z.object({ secret: z.string() }),
     handler: async () => ({ secret: services.notifier.secret }),
   })

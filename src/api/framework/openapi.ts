@@ -21,7 +21,7 @@ export function openApi(title: string, routes: readonly Route[]): object {
   }
 }
 
-function operation({ method, path, summary, roles, input = nothing, output, creates }: Route): object {
+function operation({ method, path, summary, roles, teams, input = nothing, output, creates }: Route): object {
   const schema = jsonSchema(input)
   const inPath = [...path.matchAll(/:(\w+)/g)].map(([, name]) => ({
     name,
@@ -34,6 +34,7 @@ function operation({ method, path, summary, roles, input = nothing, output, crea
   return {
     summary,
     description: roles && `Roles: ${['operator', ...roles].join(', ')}.`,
+    'x-teams': teams,
     parameters: method === 'POST' ? inPath : [...inPath, ...inQuery],
     requestBody: method === 'POST' ? { content: { 'application/json': { schema } } } : undefined,
     responses: {

@@ -2,6 +2,7 @@ import { type Context, Hono } from 'hono'
 import { z } from 'zod'
 import type { Cancellation } from '../../async/cancellation.js'
 import type { Role } from '../../auth/roles.js'
+import type { Team } from '../../auth/team.js'
 import type { User } from '../../auth/users.js'
 import { parseInput } from '../../config/issues.js'
 import type { Services } from '../../gate/services.js'
@@ -20,6 +21,15 @@ const FREE_TEXT_FIELDS = ['agent', 'task', 'purpose', 'reason']
 
 type Bindings = { Bindings: HonoBindings }
 
+/**
+ * How a route treats a user whose role is limited to some profiles.
+ * - `refused`: the route concerns the whole gateway, so the user is refused. Choose this when in doubt.
+ * - `grant`, `approval`: the route concerns only the one that `:id` names, whose profile is checked before the handler.
+ * - `filtered`: the handler itself keeps to `caller.team`, in all that it reads and changes.
+ * - `personal`: the route concerns only the caller.
+ */
+export type TeamRule = 'refused' | 'grant' | 'approval' | 'filtered' | 'personal'
+
 /** A route's description, from which it is both checked and documented. */
 export interface Route<Input extends z.ZodType = z.ZodType, Output extends z.ZodType = z.ZodType> {
   method: 'GET' | 'POST' | 'DELETE'
@@ -28,6 +38,8 @@ export interface Route<Input extends z.ZodType = z.ZodType, Output extends z.Zod
   summary: string
   /** On the admin port, the roles besides `operator` that may call the route. */
   roles?: readonly Role[]
+  /** On the admin port, how a team's limit applies. */
+  teams?: TeamRule
   /** The JSON body of a POST, or else the query. A route without it ignores both. */
   input?: Input
   output: Output
@@ -54,15 +66,23 @@ interface RouteDefinition<Principal, Input extends z.ZodType, Output extends z.Z
   handler(call: RouteCall<Principal, z.output<Input>>): Promise<z.input<Output> | Refusal | Response>
 }
 
-type RouteAdder<Principal> = <Input extends z.ZodType, Output extends z.ZodType>(
+type RouteAdder<Principal, Declared extends keyof Route> = <Input extends z.ZodType, Output extends z.ZodType>(
   path: string,
-  definition: RouteDefinition<Principal, Input, Output>,
+  definition: RouteDefinition<Principal, Input, Output> & Required<Pick<Route, Declared>>,
 ) => void
 
-export type AdminApi = JsonApi<User>
+/** A user, with the profiles on which they may use the route that they are calling. */
+export interface AdminCaller extends User {
+  team: Team
+}
 
-/** A JSON API whose every route is authenticated, checked against its schema, and described by OpenAPI. */
-export class JsonApi<Principal> {
+export type AdminApi = JsonApi<AdminCaller, 'teams'>
+
+/**
+ * A JSON API whose every route is authenticated, checked against its schema, and described by OpenAPI. `Declared` names
+ * the optional fields that each of its routes must have.
+ */
+export class JsonApi<Principal, Declared extends keyof Route = never> {
   readonly app = new Hono<Bindings>()
   readonly routes: Route[] = []
   readonly get = this.adderFor('GET')
@@ -77,7 +97,7 @@ export class JsonApi<Principal> {
     this.app.onError((error) => refusalResponse(refusalForFault(error, services.log)))
   }
 
-  private adderFor(method: Route['method']): RouteAdder<Principal> {
+  private adderFor(method: Route['method']): RouteAdder<Principal, Declared> {
     return (path, definition) => this.add({ method, path, ...definition })
   }
 

@@ -13,10 +13,17 @@ export function addUser(program: Command): void {
     .description('add a user and print their token')
     .requiredOption('--role <role>', 'operator, issuer, approver or auditor; repeat it for more', collectValues)
     .option('--group <group>', 'a group that quorums can name; repeat it for more', collectValues)
+    .option('--profiles <pattern>', "limit the roles to the profiles that match, such as 'team-a-*'", collectValues)
     .option('--key <file>', 'an Ed25519 public key; the user must then sign each decision')
-    .action(async (name: string, { role, group, key }, command: Command) => {
+    .action(async (name: string, { role, group, profiles, key }, command: Command) => {
       const { readText } = await import('../../config/source.js')
-      const fields = { name, roles: split(role), groups: group && split(group), key: key && readText(key) }
+      const fields = {
+        name,
+        roles: split(role),
+        groups: group && split(group),
+        profiles: profiles && split(profiles),
+        key: key && readText(key),
+      }
       const added = await callAdmin<User & { token: string }>(command, 'POST', '/v1/users', fields)
       show(command, added, ({ token }) => [
         `Added ${name}. Their token is shown only now:`,
@@ -29,8 +36,14 @@ export function addUser(program: Command): void {
     .description('list users')
     .action(async (_, command: Command) => {
       const users = await callAdmin<User[]>(command, 'GET', '/v1/users')
-      const rows = users.map((one) => [one.name, one.roles.join(', '), one.groups.join(', '), one.key && 'yes'])
-      show(command, users, () => table([['NAME', 'ROLES', 'GROUPS', 'SIGNS'], ...rows]))
+      const rows = users.map((one) => [
+        one.name,
+        one.roles.join(', '),
+        one.groups.join(', '),
+        one.profiles?.join(', ') ?? 'all',
+        one.key && 'yes',
+      ])
+      show(command, users, () => table([['NAME', 'ROLES', 'GROUPS', 'PROFILES', 'SIGNS'], ...rows]))
     })
 
   user

@@ -11,6 +11,8 @@ export interface Search {
   cursor?: string
   /** The search stops after this long, since the index cannot rule out values that are each common and never meet. */
   withinMs?: number
+  /** A further test of each entry that matches the filter. */
+  include?: (entry: Recorded) => Promise<boolean>
 }
 
 export interface LedgerPage {
@@ -28,7 +30,7 @@ interface SearchTimeout extends Pick<Recorded, 'id' | 'time'> {
 }
 
 /** The search of one chain, among the entries that come after `after` and no later than `upTo`. */
-interface ChainSearch extends Required<Pick<Search, 'filter' | 'direction'>> {
+interface ChainSearch extends Required<Pick<Search, 'filter' | 'direction'>>, Pick<Search, 'include'> {
   reader: StoreReader
   chain: number
   after: number
@@ -37,7 +39,7 @@ interface ChainSearch extends Required<Pick<Search, 'filter' | 'direction'>> {
 
 /** Finds one page of entries in all chains, merged by time. */
 export async function searchLedger(reader: StoreReader, search: Search): Promise<LedgerPage> {
-  const { filter, limit, direction = 'forward', cursor = '', withinMs = Infinity } = search
+  const { filter, limit, direction = 'forward', cursor = '', withinMs = Infinity, include } = search
   const deadline = performance.now() + withinMs
   const forward = direction === 'forward'
   const positions = positionsOf(cursor)
@@ -45,7 +47,7 @@ export async function searchLedger(reader: StoreReader, search: Search): Promise
     (await reader.heads()).map(async ({ chain, seq }) => {
       const position = cursor === 'end' ? seq : positions.get(chain)
       const [after, upTo] = forward ? [position ?? 0, seq] : [0, position ?? seq]
-      const entries = searchChain({ reader, chain, after, upTo, filter, direction }, deadline)
+      const entries = searchChain({ reader, chain, after, upTo, filter, direction, include }, deadline)
       return { chain, end: forward ? Math.max(after, seq) : 0, entries, next: (await entries.next()).value }
     }),
   )
@@ -77,7 +79,7 @@ async function* searchChain(
   search: ChainSearch,
   deadline: number,
 ): AsyncGenerator<Recorded | SearchTimeout, undefined> {
-  const { reader, chain, after, upTo, filter, direction } = search
+  const { reader, chain, after, upTo, filter, direction, include } = search
   if (after >= upTo) return
   // A matching entry's JSON holds each of these texts, so other entries need not be parsed.
   const needles = SEARCHABLE.flatMap((field) => {
@@ -92,7 +94,9 @@ async function* searchChain(
         const { seq } = parseEntryId(entry.id)
         return seq > after && seq <= upTo && matches(entry, filter)
       })
-      if (entries.length > 0) yield* direction === 'forward' ? entries : entries.reverse()
+      for (const entry of direction === 'forward' ? entries : entries.reverse()) {
+        if (include === undefined || (await include(entry))) yield entry
+      }
       if (performance.now() < deadline) continue
       const next = direction === 'forward' ? block.seq + 1 : block.seq - block.count
       yield { id: entryId(chain, next), time: new Date(lastDateOf(block)).toISOString() }

@@ -156,6 +156,7 @@ export function addExplainRoute(api: AdminApi, services: ServicesWith<'authentic
   api.post('/v1/grants/:id/explain', {
     summary: 'Whether a request would pass under this grant now, and why. Nothing is spent',
     roles: ['issuer', 'auditor'],
+    teams: 'grant',
     input: question,
     output: explanationSchema,
     handler: async ({ id, input }) => {
