@@ -1,8 +1,9 @@
 import type { Grant } from '../grants/grant.js'
 import { type Amounts, addAll, differs } from '../grants/meters/amount.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
-import { allowancesDrawn, type Entry, type Recorded, type Reservation } from './entry.js'
+import { allowancesDrawn, type Entry, entryId, parseEntryId, type Recorded, type Reservation } from './entry.js'
 import { fingerprintOf } from './fingerprint.js'
+import { OpenDraws } from './open-draws.js'
 import { adjustments, contradiction, reserve } from './reservations.js'
 
 /** What the ledger says of one grant. */
@@ -16,7 +17,9 @@ interface IssuedRecord {
 
 /** Balances as an archive stores them, with each map as a list of its entries. */
 export interface SavedBalances {
+  /** What has been used, by `GRANT`, `GRANT ALLOWANCE PERIOD` and `pool POOL WINDOW`. */
   totals: [string, Amounts][]
+  /** How many requests are in flight, by `GRANT`, `GRANT ALLOWANCE` and `pool POOL`. */
   slots: [string, number][]
   periods: [string, number][]
   windows: [string, number][]
@@ -26,62 +29,117 @@ export interface SavedBalances {
   reserved?: [string, Reservation[]][]
 }
 
+/** What has been used of a grant, an allowance or a pool, and how many of its requests are in flight. */
+class MeterAccount {
+  slots = 0
+  /** The totals by an allowance's period or the end of a pool's window. A grant has only those at 0. */
+  readonly totals = new Map<number, Amounts>()
+  /** A grant's allowances, by name. */
+  readonly allowances = new Map<string, MeterAccount>()
+
+  add(period: number, amounts: Amounts): void {
+    const totals = this.totals.get(period)
+    if (totals === undefined) this.totals.set(period, { ...amounts })
+    else addAll(totals, amounts)
+  }
+}
+
+/** An unsettled draw. */
+interface OpenDraw {
+  /** The entry has the placement of its last top-up, where a settle of store format 1 counted. */
+  entry: Entry
+  /** What the draw and its top-ups have reserved. It is unknown for a draw from an archive of store format 1. */
+  reserved: Reservation[] | undefined
+  /** The accounts of the grant and its allowance, for each grant of the lineage. */
+  lineage: { grant: MeterAccount; allowance: MeterAccount }[]
+}
+
 /**
  * Recomputes every balance from ledger entries alone, so that `verify` can compare the store's rows with them. Each
  * balance is a sum, and a draw is settled in its own chain, so the chains can be replayed one after another.
  */
 export class Balances {
-  /** What has been used, by `GRANT`, `GRANT ALLOWANCE PERIOD` and `pool POOL WINDOW`. */
-  private readonly totals: Map<string, Amounts>
-  /** How many requests are in flight, by `GRANT`, `GRANT ALLOWANCE` and `pool POOL`. */
-  private readonly slots: Map<string, number>
+  private readonly grantAccounts = new Map<string, MeterAccount>()
+  private readonly poolAccounts = new Map<string, MeterAccount>()
   /** The current period by `GRANT ALLOWANCE`, if past the first. */
   private readonly periods: Map<string, number>
   /** The end of the last window, by pool. */
   private readonly windows: Map<string, number>
   readonly grants: Map<string, IssuedRecord>
-  /** Unsettled draws by id. Each has the placement of its last top-up, where a settle of store format 1 counted. */
-  readonly open: Map<string, Entry>
-  /** What each unsettled draw and its top-ups have reserved, by the id of the draw. */
-  private readonly reserved: Map<string, Reservation[]>
+  /** Unsettled draws by chain. */
+  private readonly open = new Map<number, OpenDraws<OpenDraw>>()
 
   constructor(saved?: SavedBalances) {
-    // The totals are copied, because they are added to in place.
-    this.totals = new Map(structuredClone(saved?.totals))
-    this.slots = new Map(saved?.slots)
     this.periods = new Map(saved?.periods)
     this.windows = new Map(saved?.windows)
     this.grants = new Map(saved?.grants)
-    this.open = new Map(saved?.open)
-    this.reserved = new Map(saved?.reserved)
+    for (const [key, slots] of saved?.slots ?? []) this.accountNamed(key).slots = slots
+    for (const [key, amounts] of saved?.totals ?? []) {
+      const [, name = key, period = 0] = /^(.*) (\d+)$/s.exec(key) ?? []
+      this.accountNamed(name).add(Number(period), amounts)
+    }
+    const reserved = new Map(saved?.reserved)
+    for (const [id, entry] of saved?.open ?? []) {
+      this.addOpen(id, { entry, reserved: reserved.get(id), lineage: this.lineageOf(entry) })
+    }
   }
 
   /** Gives the balances to be stored, without those of the grants in `forgotten`. */
   save(forgotten: ReadonlySet<string>): SavedBalances {
     const kept = <V>(map: Map<string, V>): [string, V][] => [...map].filter(([key]) => !forgotten.has(grantOf(key)))
-    const { totals, slots, periods, windows, grants, open, reserved } = this
-    const saved = { totals: kept(totals), slots: kept(slots), periods: kept(periods), grants: kept(grants) }
-    return structuredClone({ ...saved, windows: [...windows], open: [...open], reserved: [...reserved] })
+    const saved: Pick<SavedBalances, 'totals' | 'slots'> = { totals: [], slots: [] }
+    // Only the last period or window is compared with a row, so the earlier ones are not kept.
+    const saveAccount = (name: string, { slots, totals }: MeterAccount, current?: number): void => {
+      saved.slots.push([name, slots])
+      for (const [period, amounts] of totals) {
+        if (period >= (current ?? 0)) saved.totals.push([current === undefined ? name : `${name} ${period}`, amounts])
+      }
+    }
+    for (const [id, account] of kept(this.grantAccounts)) {
+      saveAccount(id, account)
+      for (const [name, allowance] of account.allowances) {
+        saveAccount(`${id} ${name}`, allowance, this.periods.get(`${id} ${name}`) ?? 0)
+      }
+    }
+    for (const [id, account] of this.poolAccounts) saveAccount(`pool ${id}`, account, this.windows.get(id) ?? 0)
+    const open = [...this.open].flatMap(([chain, draws]) =>
+      draws.all().map(([seq, draw]) => ({ id: entryId(chain, seq), ...draw })),
+    )
+    return structuredClone({
+      ...saved,
+      periods: kept(this.periods),
+      grants: kept(this.grants),
+      windows: [...this.windows],
+      open: open.map(({ id, entry }) => [id, entry]),
+      reserved: open.flatMap(({ id, reserved }) => (reserved === undefined ? [] : [[id, reserved]])),
+    })
   }
 
   /** Counts the next entry of a chain. Says what is wrong, if the entry cannot follow those before it. */
   apply(entry: Recorded): string | undefined {
-    const { event, grant = '' } = entry
-    if (event === 'issue' || event === 'revoke' || entry.fingerprint !== undefined) {
+    const { event } = entry
+    if (event === 'draw') {
+      const { cost = {}, period, via, pool } = entry
+      const reservation = { cost, period, via, pool }
+      const draw = { entry, reserved: [reservation], lineage: this.lineageOf(entry) }
+      this.addOpen(entry.id, draw)
+      this.count(draw, reservation)
+      this.countSlots(draw, 1)
+    } else if (event === 'top_up' || event === 'settle') {
+      const { chain, seq } = parseEntryId(entry.draw ?? '')
+      const open = this.open.get(chain)
+      const draw = open?.get(seq)
+      if (draw === undefined) return `entry ${entry.id} belongs to draw ${entry.draw}, which is not open`
+      if (event === 'settle') {
+        open?.delete(seq)
+        return this.settle(draw, entry)
+      }
+      this.topUp(draw, entry)
+    } else if (event === 'issue' || event === 'revoke' || entry.fingerprint !== undefined) {
+      const { grant = '' } = entry
       this.grants.set(grant, amended(this.grants.get(grant), entry))
     } else if (event === 'renew' && entry.action === 'refill') {
-      keepHighest(this.periods, `${grant} ${entry.allowance}`, entry.period ?? 0)
-    } else if (event === 'draw') {
-      this.open.set(entry.id, entry)
-      this.reserved.set(entry.id, reserve([], entry))
-      this.count(entry, entry)
-      this.countSlots(entry, 1)
-    } else if (event === 'top_up' || event === 'settle') {
-      const { draw: id = '' } = entry
-      const draw = this.open.get(id)
-      if (draw === undefined) return `entry ${entry.id} belongs to draw ${entry.draw}, which is not open`
-      if (event === 'settle') return this.settle(id, draw, entry)
-      this.topUp(id, draw, entry)
+      keepHighest(this.periods, `${entry.grant} ${entry.allowance}`, entry.period ?? 0)
     }
     return undefined
   }
@@ -98,12 +156,12 @@ export class Balances {
     if (issued.pinned?.fingerprint !== fingerprintOf(grant).fingerprint) {
       return `grant ${id}: its holder, terms, limits or end time are not as entry ${issued.pinned?.id} left them`
     }
-    let problem = this.compare(`grant ${id}`, grant.usage, id, id)
+    const account = this.grantAccounts.get(id)
+    let problem = compare(`grant ${id}`, grant.usage, account, 0)
     for (const [name, usage] of Object.entries(grant.lines)) {
-      const key = `${id} ${name}`
-      const period = this.periods.get(key) ?? 0
+      const period = this.periods.get(`${id} ${name}`) ?? 0
       if (usage.period !== period) return `grant ${id}, ${name}: ${usage.period} refills, the ledger has ${period}`
-      problem ??= this.compare(`grant ${id}, ${name}`, usage, `${key} ${period}`, key)
+      problem ??= compare(`grant ${id}, ${name}`, usage, account?.allowances.get(name), period)
     }
     return problem
   }
@@ -113,8 +171,8 @@ export class Balances {
     const end = this.windows.get(id) ?? usage.window_end
     if (usage.window_end !== end) return `pool ${id}: its window differs from the ledger`
     // A pool without a window limits no totals, so only its slots are compared.
-    if (end === 0) return this.compare(`pool ${id}`, { ...usage, used: {} }, '', `pool ${id}`)
-    return this.compare(`pool ${id}`, usage, `pool ${id} ${end}`, `pool ${id}`)
+    if (end === 0) return compare(`pool ${id}`, { ...usage, used: {} }, this.poolAccounts.get(id), -1)
+    return compare(`pool ${id}`, usage, this.poolAccounts.get(id), end)
   }
 
   /**
@@ -122,67 +180,95 @@ export class Balances {
    * window.
    */
   expectedRows(now: number): string[] {
-    const lasting = (key: string): boolean => this.grants.get(grantOf(key))?.transient === false
+    const lasting = [...this.grants].flatMap(([id, { transient }]) => (transient === false ? [id] : []))
+    const allowances = (id: string): string[] => [...(this.grantAccounts.get(id)?.allowances.keys() ?? [])]
     const pools = [...this.windows].flatMap(([pool, end]) => (end > now ? [`pool ${pool}`] : []))
-    return [...[...this.grants.keys(), ...this.slots.keys()].filter(lasting), ...pools]
+    return [...lasting, ...lasting.flatMap((id) => allowances(id).map((name) => `${id} ${name}`)), ...pools]
   }
 
-  private compare(what: string, usage: Usage, totalsKey: string, slotsKey: string): string | undefined {
-    const totals = this.totals.get(totalsKey) ?? {}
-    for (const unit of Object.keys({ ...totals, ...usage.used })) {
-      const [stored, recorded] = [usage.used[unit] ?? 0, totals[unit] ?? 0]
-      if (differs(stored, recorded)) return `${what}: ${stored} ${unit} used, but the ledger adds up to ${recorded}`
-    }
-    const slots = this.slots.get(slotsKey) ?? 0
-    return usage.in_flight === slots ? undefined : `${what}: ${usage.in_flight} in flight, but the ledger has ${slots}`
+  /** The number of the oldest unsettled draw of a chain, if it has one. */
+  oldestOpen(chain: number): number | undefined {
+    return this.open.get(chain)?.all()[0]?.[0]
   }
 
-  private topUp(id: string, draw: Entry, topUp: Entry): void {
-    const reserved = this.reserved.get(id)
-    if (reserved !== undefined) this.reserved.set(id, reserve(reserved, topUp))
-    this.open.set(id, { ...draw, period: topUp.period, via: topUp.via, pool: topUp.pool })
-    this.count(draw, topUp)
+  private addOpen(id: string, draw: OpenDraw): void {
+    const { chain, seq } = parseEntryId(id)
+    if (!this.open.has(chain)) this.open.set(chain, new OpenDraws())
+    this.open.get(chain)?.add(seq, draw)
+  }
+
+  private topUp(draw: OpenDraw, topUp: Entry): void {
+    const { cost = {}, period, via, pool } = topUp
+    draw.reserved &&= reserve(draw.reserved, topUp)
+    draw.entry = { ...draw.entry, period, via, pool }
+    this.count(draw, { cost, period, via, pool })
   }
 
   /** Each request is checked by itself, since the usage of others could hide that one returned too much. */
-  private settle(id: string, draw: Entry, settle: Recorded): string | undefined {
-    const reserved = this.reserved.get(id)
-    const problem = reserved && contradiction(reserved, draw, settle)
+  private settle(draw: OpenDraw, settle: Recorded): string | undefined {
+    const problem = draw.reserved && contradiction(draw.reserved, draw.entry, settle)
     if (problem !== undefined) return `entry ${settle.id} ${problem}`
-    this.open.delete(id)
-    this.reserved.delete(id)
-    for (const adjustment of adjustments(draw, settle)) this.count(draw, adjustment)
+    for (const adjustment of adjustments(draw.entry, settle)) this.count(draw, adjustment)
     this.countSlots(draw, -1)
     return undefined
   }
 
-  /** Adds the cost of `counted` to the totals of the draw's grants, in the periods and the window of `counted`. */
-  private count(draw: Entry, counted: Partial<Reservation>): void {
-    const { cost = {}, pool } = counted
-    for (const [grant, allowance, period] of allowancesDrawn(draw, counted)) {
-      this.addTotals(grant, cost)
-      this.addTotals(`${grant} ${allowance} ${period}`, cost)
+  /** Adds an amount to the totals of the draw's grants, in the periods and the window that it names. */
+  private count({ lineage }: OpenDraw, { cost, period = 0, via, pool }: Reservation): void {
+    let depth = 0
+    for (const { grant, allowance } of lineage) {
+      grant.add(0, cost)
+      allowance.add(depth === 0 ? period : (via?.[depth - 1]?.[2] ?? 0), cost)
+      depth++
     }
     if (pool === undefined) return
     const [name, end] = pool
-    this.addTotals(`pool ${name} ${end}`, cost)
+    accountIn(this.poolAccounts, name).add(end, cost)
     keepHighest(this.windows, name, end)
   }
 
-  private addTotals(key: string, amounts: Amounts): void {
-    const totals = this.totals.get(key) ?? {}
-    addAll(totals, amounts)
-    this.totals.set(key, totals)
+  private countSlots({ entry: { pool }, lineage }: OpenDraw, change: number): void {
+    for (const { grant, allowance } of lineage) {
+      grant.slots += change
+      allowance.slots += change
+    }
+    if (pool !== undefined) accountIn(this.poolAccounts, pool[0]).slots += change
   }
 
-  private countSlots(draw: Entry, change: number): void {
-    const add = (key: string): unknown => this.slots.set(key, (this.slots.get(key) ?? 0) + change)
-    for (const [grant, allowance] of allowancesDrawn(draw)) {
-      add(grant)
-      add(`${grant} ${allowance}`)
-    }
-    if (draw.pool !== undefined) add(`pool ${draw.pool[0]}`)
+  private lineageOf(draw: Entry): OpenDraw['lineage'] {
+    return allowancesDrawn(draw).map((drawn) => {
+      const grant = accountIn(this.grantAccounts, drawn[0])
+      return { grant, allowance: accountIn(grant.allowances, drawn[1]) }
+    })
   }
+
+  /** The account that saved balances call `GRANT`, `GRANT ALLOWANCE` or `pool POOL`. */
+  private accountNamed(name: string): MeterAccount {
+    const first = grantOf(name)
+    const rest = name.slice(first.length + 1)
+    if (first === 'pool') return accountIn(this.poolAccounts, rest)
+    const grant = accountIn(this.grantAccounts, first)
+    return first === name ? grant : accountIn(grant.allowances, rest)
+  }
+}
+
+function accountIn(accounts: Map<string, MeterAccount>, name: string): MeterAccount {
+  const found = accounts.get(name)
+  if (found !== undefined) return found
+  const account = new MeterAccount()
+  accounts.set(name, account)
+  return account
+}
+
+/** Says how a row's usage differs from an account's in one period or window, if it does. */
+function compare(what: string, usage: Usage, account: MeterAccount | undefined, period: number): string | undefined {
+  const totals = account?.totals.get(period) ?? {}
+  for (const unit of Object.keys({ ...totals, ...usage.used })) {
+    const [stored, recorded] = [usage.used[unit] ?? 0, totals[unit] ?? 0]
+    if (differs(stored, recorded)) return `${what}: ${stored} ${unit} used, but the ledger adds up to ${recorded}`
+  }
+  const slots = account?.slots ?? 0
+  return usage.in_flight === slots ? undefined : `${what}: ${usage.in_flight} in flight, but the ledger has ${slots}`
 }
 
 function amended(known: IssuedRecord | undefined, entry: Recorded): IssuedRecord {

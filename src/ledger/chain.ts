@@ -2,10 +2,9 @@
 // last.
 import { createHmac } from 'node:crypto'
 import type { Balances } from './balances.js'
-import { type Entry, entryId, parseEntryId, type Recorded } from './entry.js'
-
-/** How an entry starts in a block's JSON, since the store writes its time first. */
-const ENTRY_START = '{"time":"'
+import { compact, expand } from './compact.js'
+import { type Entry, parseEntryId, type Recorded } from './entry.js'
+import { isPack, pack, unpack } from './pack.js'
 
 /** The end of a chain: how many entries it has, and the MAC that vouches for all of them. */
 export interface Head {
@@ -15,14 +14,17 @@ export interface Head {
   mac: string
 }
 
-/** The entries of one commit, as stored. A block is also the head of its chain up to its last entry. */
+/**
+ * The entries of one commit, or a pack of such blocks, as stored. A block is also the head of its chain up to its last
+ * entry.
+ */
 export interface Block extends Head {
   count: number
   /**
    * The store's time when the block was sealed. It never runs backwards, and no entry of the block has a later date.
    */
   time: number
-  /** The entries, as a JSON array. */
+  /** The entries, as `compact` or `pack` wrote them. */
   body: string
 }
 
@@ -47,37 +49,75 @@ export function macOf(key: Buffer, previous: string, block: Omit<Block, 'mac'>):
 /** Makes the block that follows `head`. */
 export function seal(key: Buffer, head: Head, entries: Entry[], time: number): Block {
   const count = entries.length
-  const block = { chain: head.chain, seq: head.seq + count, count, time, body: JSON.stringify(entries), mac: '' }
+  const block = { chain: head.chain, seq: head.seq + count, count, time, body: compact(entries), mac: '' }
   block.mac = macOf(key, head.mac, block)
   return block
 }
 
+/** The blocks of single commits that a stored block stands for. Their MACs take a key, and `authenticate` adds them. */
+function commitsOf(block: Block): Omit<Block, 'mac'>[] {
+  if (!isPack(block.body)) return [block]
+  const { chain } = block
+  let seq = block.seq - block.count
+  try {
+    const commits = unpack(block.body).map(({ count, time, body }) => {
+      seq += count
+      return { chain, seq, count, time, body }
+    })
+    if (seq === block.seq && commits.at(-1)?.time === block.time) return commits
+  } catch (cause) {
+    throw changed(block, cause)
+  }
+  throw changed(block)
+}
+
+/** Gives the blocks of the commits in `block`, with their MACs. Throws `LedgerCorrupt` unless it follows `head`. */
+export function authenticate(key: Buffer, head: Head, block: Block): Block[] {
+  if (block.seq - block.count !== head.seq) {
+    throw new LedgerCorrupt(`entries are missing or out of order after ${head.chain}.${head.seq}`)
+  }
+  let { mac } = head
+  const commits = commitsOf(block).map((commit) => {
+    mac = macOf(key, mac, commit)
+    return { ...commit, mac }
+  })
+  if (block.chain !== head.chain || mac !== block.mac) throw changed(block)
+  return commits
+}
+
+/** What is left of a block without its commits up to entry `seq`. Only a pack has more than one commit. */
+export async function remainderOf(block: Block, seq: number): Promise<Block> {
+  if (block.seq - block.count >= seq) return block
+  const later = commitsOf(block).filter((commit) => commit.seq > seq)
+  return { ...block, count: block.seq - seq, body: await pack(later) }
+}
+
+/** The error for a block that was changed. */
+export function changed({ chain, seq, count }: Block, cause?: unknown): LedgerCorrupt {
+  return new LedgerCorrupt(`entries ${chain}.${seq - count + 1} to ${chain}.${seq} are not as they were written`, {
+    cause,
+  })
+}
+
 export function entriesOf(block: Block): Recorded[] {
-  const entries: Omit<Recorded, 'id'>[] = JSON.parse(block.body)
-  const first = block.seq - block.count + 1
-  return entries.map((entry, index) => ({ id: entryId(block.chain, first + index), ...entry }))
+  return entriesHolding(block, [])
+}
+
+/** Gives the entries of the commits whose text holds all of `needles`. Looking for text is far quicker than parsing. */
+export function entriesHolding(block: Block, needles: readonly string[]): Recorded[] {
+  const entries: Recorded[] = []
+  for (const { chain, seq, count, body } of commitsOf(block)) {
+    if (!needles.every((needle) => body.includes(needle))) continue
+    const expanded = expand(body, chain, seq - count + 1)
+    if (count === block.count) return expanded
+    for (const entry of expanded) entries.push(entry)
+  }
+  return entries
 }
 
 /** The date of a block's last entry, in epoch milliseconds. */
 export function lastDateOf(block: Block): number {
   return Date.parse(entriesOf(block).at(-1)?.time ?? '')
-}
-
-/**
- * Gives the entries whose JSON holds all of `needles`, and maybe more. Looking for text is far quicker than parsing it.
- */
-export function entriesHolding(block: Block, needles: string[]): Recorded[] {
-  const holds = (text: string): boolean => needles.every((needle) => text.includes(needle))
-  if (!holds(block.body)) return []
-  // The text can be split only if every entry starts with its time, which some notes of store format 1 do not.
-  if (needles.length === 0 || block.body.includes(',"time":"')) return entriesOf(block)
-  // If a call's arguments look like the start of an entry, there are too many pieces.
-  const pieces = block.body.slice(`[${ENTRY_START}`.length, -1).split(`,${ENTRY_START}`)
-  if (pieces.length !== block.count) return entriesOf(block)
-  const first = block.seq - block.count + 1
-  return pieces.flatMap((piece, index) =>
-    holds(piece) ? { id: entryId(block.chain, first + index), ...JSON.parse(ENTRY_START + piece) } : [],
-  )
 }
 
 /** What a signature is for, so that one kind of document cannot pass for another. */
@@ -106,20 +146,19 @@ export class Replay {
     public head: Head,
   ) {}
 
-  /** Checks the next block, and gives its entries. Throws `LedgerCorrupt` if the block cannot be the next. */
-  follow(block: Block): Recorded[] {
-    const { chain, seq, mac } = this.head
-    const first = block.seq - block.count + 1
-    if (first !== seq + 1) throw new LedgerCorrupt(`entries are missing or out of order after ${chain}.${seq}`)
-    if (block.chain !== chain || macOf(this.key, mac, block) !== block.mac) {
-      throw new LedgerCorrupt(`entries ${chain}.${first} to ${chain}.${block.seq} are not as they were written`)
-    }
-    const entries = entriesOf(block)
-    for (const entry of entries) {
-      const problem = this.balances.apply(entry)
-      if (problem !== undefined) throw new LedgerCorrupt(problem)
+  /** Checks the next block, and passes on each entry. Throws `LedgerCorrupt` if the block cannot be the next. */
+  follow(block: Block, visit?: (entry: Recorded, seq: number) => void): Block[] {
+    const commits = authenticate(this.key, this.head, block)
+    let { chain, seq } = this.head
+    for (const commit of commits) {
+      for (const entry of expand(commit.body, chain, seq + 1)) {
+        const problem = this.balances.apply(entry)
+        if (problem !== undefined) throw new LedgerCorrupt(problem)
+        seq++
+        visit?.(entry, seq)
+      }
     }
     this.head = { chain, seq: block.seq, mac: block.mac }
-    return entries
+    return commits
   }
 }

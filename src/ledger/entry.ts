@@ -129,14 +129,26 @@ export interface Recorded extends Entry {
   time: string
 }
 
+const ZERO = '0'.charCodeAt(0)
+
 export function entryId(chain: number, seq: number): string {
   return `${chain}.${seq}`
 }
 
 /** Splits an entry's id into its chain and its number in that chain. */
 export function parseEntryId(id: string): { chain: number; seq: number } {
-  const dot = id.indexOf('.')
-  return { chain: Number(id.slice(0, dot)), seq: Number(id.slice(dot + 1)) }
+  // This runs several times a request, so it reads the digits without making strings of them.
+  let chain = Number.NaN
+  let number = 0
+  for (let at = 0; at < id.length; at++) {
+    if (id[at] === '.') {
+      chain = number
+      number = 0
+    } else {
+      number = number * 10 + (id.charCodeAt(at) - ZERO)
+    }
+  }
+  return { chain, seq: number }
 }
 
 /** Every allowance that a draw counted in, its own first, with the periods of `placement`. */
@@ -159,11 +171,19 @@ export function hostNames(host: string | undefined): string[] {
 }
 
 export function matches(entry: Recorded, filter: Filter): boolean {
-  if (filter.since !== undefined && Date.parse(entry.time) < filter.since) return false
-  if (filter.until !== undefined && Date.parse(entry.time) > filter.until) return false
-  return SEARCHABLE.every((field) => {
-    if (field === 'host' && filter.host !== undefined) return hostNames(entry.host).includes(filter.host)
-    const value = field === 'root' ? (entry.root ?? entry.grant) : entry[field]
-    return filter[field] === undefined || filter[field] === value
-  })
+  // The fields are spelled out because this runs for each entry of a block that may hold a match.
+  const { grant, root, agent, task, workload, host, code, event, door, since, until } = filter
+  return (
+    (grant === undefined || grant === entry.grant) &&
+    (root === undefined || root === (entry.root ?? entry.grant)) &&
+    (agent === undefined || agent === entry.agent) &&
+    (task === undefined || task === entry.task) &&
+    (workload === undefined || workload === entry.workload) &&
+    (code === undefined || code === entry.code) &&
+    (event === undefined || event === entry.event) &&
+    (door === undefined || door === entry.door) &&
+    (host === undefined || (entry.host?.includes(host) === true && hostNames(entry.host).includes(host))) &&
+    (since === undefined || Date.parse(entry.time) >= since) &&
+    (until === undefined || Date.parse(entry.time) <= until)
+  )
 }

@@ -1,5 +1,6 @@
 import type { Block } from './chain.js'
 import { type Entry, type Filter, hostNames, parseEntryId, SEARCHABLE } from './entry.js'
+import { OpenDraws } from './open-draws.js'
 
 /** A segment ends with the block that brings it to this many entries. It is a round guess. */
 const SEGMENT_ENTRIES = 1024
@@ -29,8 +30,7 @@ export interface Segment {
  * to build the next segments. `verify` calls `add` and `accept` to check the stored ones.
  */
 export class Indexer {
-  /** The numbers of the unsettled draws. */
-  readonly open: Set<number>
+  private readonly open = new OpenDraws<true>()
   /** The searchable values and the hosts of the current segment. */
   private readonly values = new Set<string | undefined>()
   private readonly hosts = new Set<string | undefined>()
@@ -46,7 +46,7 @@ export class Indexer {
     last: Segment | undefined,
     private readonly archived = 0,
   ) {
-    this.open = new Set(last === undefined ? [] : JSON.parse(last.open))
+    for (const seq of JSON.parse(last?.open ?? '[]')) this.open.add(seq, true)
     this.firstSeq = (last?.last_seq ?? archived) + 1
   }
 
@@ -69,8 +69,17 @@ export class Indexer {
       this.latest = Math.max(this.latest, date)
     }
     this.last = entry
-    if (entry.event === 'draw') this.open.add(seq)
+    if (entry.event === 'draw') this.open.add(seq, true)
     else if (entry.event === 'settle') this.open.delete(parseEntryId(entry.draw ?? '').seq)
+  }
+
+  isUnsettled(seq: number): boolean {
+    return this.open.get(seq) !== undefined
+  }
+
+  /** The numbers of the unsettled draws, in order. */
+  unsettled(): number[] {
+    return this.open.all().map(([seq]) => seq)
   }
 
   /** Call after adding the entries of each block. Gives the segment that the block fills, if it fills one. */
@@ -86,7 +95,7 @@ export class Indexer {
     }
     const stretch = { first_seq: this.firstSeq, last_seq: seq, first_time: this.earliest, last_time: this.latest }
     this.restart(seq)
-    return { chain, ...stretch, bloom, open: JSON.stringify([...this.open]) }
+    return { chain, ...stretch, bloom, open: JSON.stringify(this.unsettled()) }
   }
 
   /**
@@ -101,7 +110,7 @@ export class Indexer {
       stored.first_time <= this.earliest &&
       stored.last_time >= this.latest &&
       [...this.searchable()].every((value) => value === undefined || mayContain(stored.bloom, hashesOf(value))) &&
-      String(open) === String([...this.open])
+      String(open) === String(this.unsettled())
     this.restart(seq)
     return isSound
   }

@@ -1,8 +1,6 @@
 import { type Corrections, dateOf } from '../grants/dates.js'
-import type { Block } from '../ledger/chain.js'
 import type { Entry } from '../ledger/entry.js'
-import type { Segment } from '../ledger/segment.js'
-import type { Journal } from './ledger/journal.js'
+import type { Journal, Sealed } from './ledger/journal.js'
 import type { Tx } from './store.js'
 import type { Key } from './table.js'
 
@@ -16,10 +14,8 @@ export interface RowSet {
 export type RowWrite = [string, string | null, number | null]
 
 /** All that one commit writes, together or not at all. */
-export interface Commit {
+export interface Commit extends Sealed {
   rows: RowWrite[]
-  block: Block | undefined
-  segments: Segment[]
 }
 
 /**
@@ -71,7 +67,7 @@ export class Batch implements Tx {
   }
 
   record(entry: Entry): string {
-    // The journal sets the time, which search expects as the first field. Draws and settles have it, to spare the copy.
+    // The journal sets the time, which is an entry's first field. Draws and settles have it, to spare the copy.
     const dated = 'time' in entry ? entry : { time: undefined, ...entry }
     this.entries.push(dated)
     return this.journal.append(dated, dateOf(this.now, this.corrections))

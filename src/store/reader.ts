@@ -12,12 +12,17 @@ export interface Sql {
   snapshot<R>(read: (sql: Sql) => Promise<R>): Promise<R>
 }
 
-export type SqlStatement = [sql: string, parameters: (string | number)[]]
+/** A statement that writes. One that is marked as a guard must change a row, or its transaction is rolled back. */
+export type SqlStatement = [sql: string, parameters: (string | number)[], guard?: 'guard']
+
+/** Changes the ledger's tables outside the steps of a store. */
+export interface Amender {
+  /** Runs the statements as one synced transaction. Returns false, with nothing changed, if a guard fails. */
+  amend(statements: SqlStatement[]): Promise<boolean>
+}
 
 /** The database as a command opens it, beside whatever gateways are running. */
-export interface Database extends Sql {
-  /** Runs the statements as one synced transaction. If the first changes no row, it stops there and returns false. */
-  amend(statements: SqlStatement[]): Promise<boolean>
+export interface Database extends Sql, Amender {
   close(): void | Promise<void>
 }
 
@@ -91,23 +96,33 @@ export class StoreReader {
     return ends.flatMap((end) => (end === undefined ? [] : [{ chain: end.chain, seq: end.seq, mac: end.mac }]))
   }
 
-  /** The blocks that end after entry `after` and no later than `upTo`. */
+  /**
+   * The blocks that hold the entries after `after`, up to `upTo`. Blocks may be packed between two pages, so outside a
+   * snapshot a block may repeat entries of the one before.
+   */
   async *blocks(chain: number, after: number, upTo = END, direction: Direction = 'forward'): AsyncGenerator<Block> {
     const forward = direction === 'forward'
-    const within = `FROM ledger WHERE chain = ? AND seq > ? AND seq <= ? ORDER BY seq ${order(direction)}`
+    const within = `FROM ledger WHERE chain = ? AND seq > ? AND seq <= `
+    // A page reaches to the end of the block that holds its last entry.
+    const pageQuery = `SELECT * ${within} coalesce((SELECT min(seq) FROM ledger WHERE chain = ? AND seq >= ?), ?)
+      ORDER BY seq ${order(direction)}`
     for (let [low, high] = [after, upTo]; low < high; ) {
       const from = forward ? low : Math.max(low, high - ENTRIES_PER_PAGE)
       const to = Math.min(high, from + ENTRIES_PER_PAGE)
-      const page = await this.sql.all<Block>(`SELECT * ${within}`, [chain, from, to])
+      const rows = await this.sql.all<Block>(pageQuery, [chain, from, chain, to, to])
+      const page = rows.filter(({ seq, count }) => seq <= high || seq - count < high)
       yield* page
-      if (forward) low = page.at(-1)?.seq ?? low
-      else high = from
-      if (page.length > 0) continue
-      // An empty page is the end, or a gap: entries that were archived, or a block that is longer than a page.
-      const [next] = await this.sql.all<{ seq: number }>(`SELECT seq ${within} LIMIT 1`, [chain, low, high])
-      if (next === undefined) return
-      if (forward) low = next.seq - 1
-      else high = next.seq
+      const last = page.at(-1)
+      if (forward) {
+        if (last === undefined) return
+        low = last.seq
+      } else if (last !== undefined) {
+        high = Math.min(from, last.seq - last.count)
+      } else {
+        // An empty page is the start of the chain, or a gap.
+        const [next] = await this.sql.all<Head>(`SELECT seq ${within} ? ORDER BY seq DESC LIMIT 1`, [chain, low, from])
+        high = next?.seq ?? low
+      }
     }
   }
 
@@ -147,14 +162,19 @@ export class StoreReader {
     return (await this.sql.all<Segment>(query, [chain]))[0]
   }
 
+  /** The block that holds entry `seq`, or else the first after it. */
+  async blockAt(chain: number, seq: number): Promise<Block | undefined> {
+    const query = 'SELECT * FROM ledger WHERE chain = ? AND seq >= ? ORDER BY seq LIMIT 1'
+    return (await this.sql.all<Block>(query, [chain, seq]))[0]
+  }
+
   /** The entries with these numbers that exist. */
   async entriesAt(chain: number, seqs: number[]): Promise<Recorded[]> {
     const found: Recorded[] = []
     let block: { last: number; entries: Recorded[] } = { last: 0, entries: [] }
     for (const seq of seqs.toSorted((a, b) => a - b)) {
       if (seq > block.last) {
-        const query = 'SELECT * FROM ledger WHERE chain = ? AND seq >= ? ORDER BY seq LIMIT 1'
-        const [next] = await this.sql.all<Block>(query, [chain, seq])
+        const next = await this.blockAt(chain, seq)
         if (next === undefined) break
         block = { last: next.seq, entries: entriesOf(next) }
       }

@@ -24,7 +24,7 @@ const MIGRATIONS: ((types: ColumnTypes) => string)[] = [
       PRIMARY KEY (chain, last_seq)
     );`,
   // Format 2 has the same tables. Its settles list what they return, which a reader of format 1 would add up wrongly.
-  // Its times may also be ahead of its dates, by the corrections in the clock's row.
+  // Its times may also be ahead of its dates, by the corrections in the clock's row. Its blocks are compact or packed.
   () => '',
 ]
 

@@ -2,7 +2,7 @@ import type { Logger } from 'pino'
 import type { Corrections } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
-import type { StoreReader } from './reader.js'
+import type { Amender, StoreReader } from './reader.js'
 import type { Key } from './table.js'
 
 /** What a step sees: the rows whose keys it declared, and the store's clock, which never runs backwards. */
@@ -67,7 +67,7 @@ export interface StoreOptions {
 }
 
 /** Rows and the ledger, changed together by steps. SQLite and PostgreSQL each implement it. */
-export interface Store extends Transactor {
+export interface Store extends Transactor, Amender {
   /**
    * Reads listings and the ledger. It sees only what is committed, so `flush` first to see all earlier steps. Outside a
    * snapshot, the meters in a listed row may be some seconds old.

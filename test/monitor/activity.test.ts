@@ -1,6 +1,5 @@
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { withPoint } from '#metegate/hosts/stats/history'
-import { entriesHolding, entriesOf, seal } from '#metegate/ledger/chain'
 import { spikeIn } from '#metegate/monitor/stats/activity'
 import { TrafficBreakdown } from '#metegate/monitor/stats/breakdown'
 import { startGateway } from '../support/gateway.js'
@@ -130,21 +129,6 @@ test('of many shares, the leaders by each measure are kept', () => {
     ['refused', 0],
     ['spender', 1],
   ])
-})
-
-test('searching a block by its text finds what parsing it would, whatever arguments mimic', () => {
-  const time = '2027-01-01T00:00:00.000Z'
-  const kinds = [
-    { time, agent: 'a', code: 'revoked' },
-    { time, agent: 'b', task: ',{"time":"' },
-    { time, agent: 'a', args: [0, { time: 'now' }], code: 'revoked' },
-    { agent: 'a', code: 'revoked', time },
-  ]
-  const wanted = ({ agent, code }: Untyped) => agent === 'a' && code === 'revoked'
-  for (const entries of kinds.flatMap((one) => kinds.flatMap((two) => kinds.map((three) => [one, two, three])))) {
-    const block = seal(Buffer.alloc(32), { chain: 2, seq: 40, mac: '' }, entries as Untyped, 0)
-    expect(entriesHolding(block, ['"a"', '"revoked"']).filter(wanted)).toEqual(entriesOf(block).filter(wanted))
-  }
 })
 
 test("a host's history stays bounded, with every minute of its last hour", () => {

@@ -41,8 +41,8 @@ test('blocks are read whole and in order, both ways, whether they are far shorte
   }
   expect(await ends(0)).toEqual([1, 2048, 2049, 9049, 9052, 11_100])
   expect(await ends(0, undefined, 'backward')).toEqual([11_100, 9052, 9049, 2049, 2048, 1])
-  expect(await ends(2048, 9051)).toEqual([2049, 9049])
-  expect(await ends(1, 9048, 'backward')).toEqual([2049, 2048])
+  expect(await ends(2048, 9051)).toEqual([2049, 9049, 9052])
+  expect(await ends(1, 9048, 'backward')).toEqual([9049, 2049, 2048])
 })
 
 describe.each(STORES)('searching the ledger on %s', (store) => {

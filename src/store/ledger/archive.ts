@@ -1,17 +1,26 @@
 import { mkdirSync } from 'node:fs'
 import { basename } from 'node:path'
 import { Balances } from '../../ledger/balances.js'
-import { type Block, type Head, lastDateOf, Replay, sign } from '../../ledger/chain.js'
-import { parseEntryId } from '../../ledger/entry.js'
+import {
+  authenticate,
+  type Block,
+  type Head,
+  LedgerCorrupt,
+  lastDateOf,
+  Replay,
+  remainderOf,
+  sign,
+} from '../../ledger/chain.js'
 import { checkSecret } from '../keys/keyring.js'
 import { keysOf, type Location, openSql } from '../open.js'
 import { type SqlStatement, StoreReader } from '../reader.js'
 import { GRANTS } from '../tables.js'
 import { ARCHIVED, type ArchiveBase, archivedHead, writeArchiveFile } from './archive-files.js'
+import { inserting } from './packer.js'
 import { type Audit, auditOrThrow, type Progress } from './verify.js'
 
-/** The size of an archive file, in characters of JSON. Each file is also one delete, which commits wait behind. */
-const MAX_FILE_LENGTH = 16_000_000
+/** The size of an archive file, in entries. Each file is also one delete, which commits wait behind. */
+const MAX_FILE_ENTRIES = 32_768
 const REPLACE_BASE = `
   INSERT INTO state (key, value) VALUES (?, ?)
   ON CONFLICT (key) DO UPDATE SET value = excluded.value WHERE state.value = ?`
@@ -44,8 +53,8 @@ export async function archiveLedger(
     const archived: Archived = { entries: 0, files: [] }
     for (const head of audited.heads) {
       const replay = new Replay(key, balances, archivedHead(base, head.chain))
-      const upTo = await lastBefore(reader.blocks(head.chain, replay.head.seq, lastToArchive(head, audited)), before)
-      for await (const blocks of groupIntoFiles(reader.blocks(head.chain, replay.head.seq, upTo))) {
+      const upTo = await lastBefore(commitsAfter(reader, key, replay.head, lastToArchive(head, audited)), before)
+      for await (const blocks of groupIntoFiles(commitsAfter(reader, key, replay.head, upTo))) {
         const after = replay.head
         for (const block of blocks) replay.follow(block)
         mkdirSync(directory, { recursive: true, mode: 0o700 })
@@ -56,8 +65,11 @@ export async function archiveLedger(
           files: [...base.files, basename(path)],
           directories: [...new Set([directory, ...base.directories])],
         }
-        const replaced = await sql.amend(pruneStatements(key, base, next, replay.head))
-        if (!replaced) throw new Error('Another `ledger archive` is at work on this store.')
+        const stored = (content: ArchiveBase): string => JSON.stringify(sign(key, 'archive', content))
+        const replaceBase: SqlStatement = [REPLACE_BASE, [ARCHIVED, stored(next), stored(base)], 'guard']
+        // A gateway may pack the last block meanwhile, which it does only once.
+        const prune = async (): Promise<boolean> => sql.amend([replaceBase, ...(await pruning(reader, replay.head))])
+        if (!(await prune()) && !(await prune())) throw new Error('Another `ledger archive` is at work on this store.')
         base = next
         archived.entries += replay.head.seq - after.seq
         archived.files.push(path)
@@ -71,8 +83,7 @@ export async function archiveLedger(
 
 /** The last entry that may be archived. A chain keeps its last block, to write on from, and every unsettled draw. */
 function lastToArchive(head: Head, { balances }: Audit): number {
-  const open = [...balances.open.keys()].map(parseEntryId).filter(({ chain }) => chain === head.chain)
-  return open.reduce((least, { seq }) => Math.min(least, seq), head.seq) - 1
+  return (balances.oldestOpen(head.chain) ?? head.seq) - 1
 }
 
 /** The transient grants whose rows are gone. They have no balance to check. */
@@ -97,29 +108,41 @@ async function lastBefore(blocks: AsyncGenerator<Block>, before: number): Promis
   return last
 }
 
+/** The blocks of single commits that follow `head` and end no later than entry `upTo`, each with its MAC. */
+async function* commitsAfter(reader: StoreReader, key: Buffer, head: Head, upTo: number): AsyncGenerator<Block> {
+  let last = head
+  for await (const block of reader.blocks(head.chain, head.seq, upTo)) {
+    // A pack repeats commits if it was made between two pages.
+    for (const commit of authenticate(key, last, await remainderOf(block, last.seq))) {
+      if (commit.seq > upTo) return
+      last = commit
+      yield commit
+    }
+  }
+}
+
 async function* groupIntoFiles(blocks: AsyncGenerator<Block>): AsyncGenerator<Block[]> {
   let file: Block[] = []
-  let length = 0
+  let entries = 0
   for await (const block of blocks) {
     file.push(block)
-    length += block.body.length
-    if (length < MAX_FILE_LENGTH) continue
+    entries += block.count
+    if (entries < MAX_FILE_ENTRIES) continue
     yield file
     file = []
-    length = 0
+    entries = 0
   }
   if (file.length > 0) yield file
 }
 
-/**
- * The statements that replace the archive's base, unless another process has changed it, and delete the archived
- * entries.
- */
-function pruneStatements(key: Buffer, base: ArchiveBase, next: ArchiveBase, { chain, seq }: Head): SqlStatement[] {
-  const stored = (content: ArchiveBase): string => JSON.stringify(sign(key, 'archive', content))
-  return [
-    [REPLACE_BASE, [ARCHIVED, stored(next), stored(base)]],
-    ['DELETE FROM ledger WHERE chain = ? AND seq <= ?', [chain, seq]],
+/** The statements that delete a chain's entries up to a head, which may be in the middle of a pack. */
+async function pruning(reader: StoreReader, { chain, seq }: Head): Promise<SqlStatement[]> {
+  const last = await reader.blockAt(chain, seq)
+  if (last === undefined) throw new LedgerCorrupt(`entry ${chain}.${seq} is missing`)
+  const statements: SqlStatement[] = [
+    ['DELETE FROM ledger WHERE chain = ? AND seq < ?', [chain, seq]],
+    ['DELETE FROM ledger WHERE chain = ? AND seq = ? AND count = ?', [chain, last.seq, last.count], 'guard'],
     ['DELETE FROM segments WHERE chain = ? AND last_seq <= ?', [chain, seq]],
   ]
+  return last.seq === seq ? statements : [...statements, inserting(await remainderOf(last, seq))]
 }

@@ -4,7 +4,7 @@ import type { Logger } from 'pino'
 import { z } from 'zod'
 import { SerialQueue } from '../../async/serial-queue.js'
 import type { Head } from '../../ledger/chain.js'
-import { LedgerCorrupt, sign, unsign } from '../../ledger/chain.js'
+import { authenticate, LedgerCorrupt, sign, unsign } from '../../ledger/chain.js'
 import { replaceFile } from '../files.js'
 import type { StoreReader } from '../reader.js'
 import type { Store } from '../store.js'
@@ -66,10 +66,22 @@ export async function checkAgainst(reader: StoreReader, heads: Head[], key: Buff
         `chain ${chain} ends at entry ${chain}.${end}, but the checkpoint has seen ${chain}.${seq}`,
       )
     }
+    if (await isInPack(reader, head, key)) continue
     if (seq > archivedHead(await readBase(reader, key), chain).seq) throw differsFrom(head)
     archived.push(head)
   }
   return archived
+}
+
+/** Whether a head is that of a block within a pack, whose MAC has to be computed again from the one before the pack. */
+async function isInPack(reader: StoreReader, { chain, seq, mac }: Head, key: Buffer): Promise<boolean> {
+  const block = await reader.blockAt(chain, seq)
+  if (block === undefined || block.seq - block.count >= seq) return false
+  const start = block.seq - block.count
+  const before = await reader.head(chain, start)
+  const previous = before?.seq === start ? before : archivedHead(await readBase(reader, key), chain)
+  if (previous.seq !== start) return false
+  return authenticate(key, previous, block).some((commit) => commit.seq === seq && commit.mac === mac)
 }
 
 export function differsFrom({ chain, seq }: Head): LedgerCorrupt {

@@ -3,6 +3,14 @@ import { type Entry, entryId, parseEntryId, type Recorded } from '../../ledger/e
 import { Indexer, type Segment } from '../../ledger/segment.js'
 import type { StoreReader } from '../reader.js'
 
+/** What a commit adds to a chain. */
+export interface Sealed {
+  block: Block | undefined
+  segments: Segment[]
+  /** The blocks of the segment that `block` fills, if it fills one. They can be packed once it is committed. */
+  filled?: Block[]
+}
+
 /** The writing end of one chain. It runs ahead of the database, so after a failed commit it is opened afresh. */
 export class Journal {
   private nextSeq: number
@@ -19,6 +27,8 @@ export class Journal {
     public time: number,
     /** The segments of the index that are full and not stored yet. */
     private segments: Segment[],
+    /** The blocks since the last segment. */
+    private tail: Block[],
   ) {
     this.nextSeq = head.seq + 1
   }
@@ -28,18 +38,22 @@ export class Journal {
     const last = await reader.lastSegment(chain)
     const indexer = new Indexer(last)
     const unstored: Segment[] = []
+    let tail: Block[] = []
     for await (const block of reader.blocks(chain, last?.last_seq ?? 0)) {
       for (const entry of entriesOf(block)) indexer.add(entry, parseEntryId(entry.id).seq)
       const segment = indexer.endBlock(block)
-      if (segment !== undefined) unstored.push(segment)
+      tail.push(block)
+      if (segment === undefined) continue
+      unstored.push(segment)
+      tail = []
     }
     const end = await reader.head(chain)
-    return new Journal(key, indexer, end ?? emptyHead(chain), end?.time ?? 0, unstored)
+    return new Journal(key, indexer, end ?? emptyHead(chain), end?.time ?? 0, unstored, tail)
   }
 
   /** Whether every draw has its settle. */
   get settled(): boolean {
-    return this.indexer.open.size === 0
+    return this.indexer.unsettled().length === 0
   }
 
   append(entry: Entry, date: number): string {
@@ -54,16 +68,16 @@ export class Journal {
 
   isUnsettled(draw: string): boolean {
     const { chain, seq } = parseEntryId(draw)
-    return chain === this.head.chain && this.indexer.open.has(seq)
+    return chain === this.head.chain && this.indexer.isUnsettled(seq)
   }
 
   /** The committed draws that have no settle. */
   async unsettledDraws(reader: StoreReader): Promise<Recorded[]> {
-    return reader.entriesAt(this.head.chain, [...this.indexer.open])
+    return reader.entriesAt(this.head.chain, this.indexer.unsettled())
   }
 
   /** Signs `entries`, which are those appended since the last call, as one block. */
-  seal(entries: Entry[], now: number): { block: Block | undefined; segments: Segment[] } {
+  seal(entries: Entry[], now: number): Sealed {
     const { segments } = this
     this.segments = []
     if (entries.length === 0) return { block: undefined, segments }
@@ -71,7 +85,8 @@ export class Journal {
     this.head = { chain: block.chain, seq: block.seq, mac: block.mac }
     this.time = now
     const segment = this.indexer.endBlock(block)
-    if (segment !== undefined) segments.push(segment)
-    return { block, segments }
+    this.tail.push(block)
+    if (segment === undefined) return { block, segments }
+    return { block, segments: [...segments, segment], filled: this.tail.splice(0) }
   }
 }

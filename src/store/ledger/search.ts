@@ -79,26 +79,29 @@ async function* searchChain(
   search: ChainSearch,
   deadline: number,
 ): AsyncGenerator<Recorded | SearchTimeout, undefined> {
-  const { reader, chain, after, upTo, filter, direction, include } = search
+  const { reader, chain, filter, direction, include } = search
+  // The bounds close in with each block, since a block that was packed meanwhile repeats entries.
+  let { after, upTo } = search
   if (after >= upTo) return
-  // A matching entry's JSON holds each of these texts, so other entries need not be parsed.
+  // A block with a matching entry holds each of these texts, so other blocks need not be parsed.
   const needles = SEARCHABLE.flatMap((field) => {
     if (filter[field] === undefined) return []
     const quoted = JSON.stringify(filter[field])
     return field === 'host' ? quoted.slice(1, -1) : quoted
   })
-  const blockEnd = (await reader.head(chain, upTo))?.seq ?? upTo
-  for await (const [low, high] of candidateRanges({ ...search, upTo: blockEnd })) {
-    for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, blockEnd), direction)) {
+  for await (const [low, high] of candidateRanges(search)) {
+    for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, upTo), direction)) {
       const entries = (block.time >= (filter.since ?? 0) ? entriesHolding(block, needles) : []).filter((entry) => {
         const { seq } = parseEntryId(entry.id)
         return seq > after && seq <= upTo && matches(entry, filter)
       })
+      if (direction === 'forward') after = block.seq
+      else upTo = block.seq - block.count
       for (const entry of direction === 'forward' ? entries : entries.reverse()) {
         if (include === undefined || (await include(entry))) yield entry
       }
       if (performance.now() < deadline) continue
-      const next = direction === 'forward' ? block.seq + 1 : block.seq - block.count
+      const next = direction === 'forward' ? after + 1 : upTo
       yield { id: entryId(chain, next), time: new Date(lastDateOf(block)).toISOString() }
     }
   }

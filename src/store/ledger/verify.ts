@@ -2,7 +2,7 @@ import { z } from 'zod'
 import { aheadMs } from '../../grants/dates.js'
 import { Balances } from '../../ledger/balances.js'
 import { emptyHead, type Head, LedgerCorrupt, Replay } from '../../ledger/chain.js'
-import { parseEntryId } from '../../ledger/entry.js'
+import type { Recorded } from '../../ledger/entry.js'
 import { termsHash } from '../../ledger/fingerprint.js'
 import { Indexer } from '../../ledger/segment.js'
 import { readClock } from '../clock.js'
@@ -105,12 +105,11 @@ async function replayChain(reader: StoreReader, replay: Replay, progress: Progre
   const segments = reader.segments(chain, 0)
   // An index that stops early hides nothing: what follows it is searched in full, and indexed at the next start.
   let segment = (await segments.next()).value
+  const index = (entry: Recorded, seq: number): void => indexer.add(entry, seq)
   for await (const block of reader.blocks(chain, 0)) {
-    const entries = replay.follow(block)
+    replay.follow(block, segment && index)
     progress.done += block.count
-    if (segment === undefined) continue
-    for (const entry of entries) indexer.add(entry, parseEntryId(entry.id).seq)
-    if (block.seq < segment.last_seq) continue
+    if (segment === undefined || block.seq < segment.last_seq) continue
     if (!indexer.accept(segment, block)) {
       throw new LedgerCorrupt(
         `the index does not match the entries up to ${chain}.${block.seq}; to have it rebuilt, stop the gateways and empty the table "segments"`,

@@ -134,15 +134,23 @@ function reasonOf(cause: unknown): string {
 export async function openDatabase(url: string): Promise<Database> {
   if ((await inTransaction(url, formatOf)) === 0) throw new Error('There is no ledger in the database yet.')
   const pool = openPool(url, 1, BACKGROUND_TIMEOUT_MS)
-  const amend = (statements: SqlStatement[]): Promise<boolean> =>
-    inTransaction(url, async (connection) => {
-      for (const [index, [sql, parameters]] of statements.entries()) {
-        const { rowCount } = await connection.query(numberParameters(sql), parameters)
-        if (index === 0 && rowCount === 0) return false
-      }
-      return true
-    })
+  const amend = (statements: SqlStatement[]): Promise<boolean> => amendThrough(pool, statements)
   return Object.assign(new PostgresSql(url, pool), { amend, close: () => pool.end() })
+}
+
+/** Runs the statements of `Amender.amend` on a connection of the pool. */
+export function amendThrough(pool: pg.Pool, statements: SqlStatement[]): Promise<boolean> {
+  return withConnection(pool, async (connection) => {
+    await connection.query('BEGIN')
+    for (const [sql, parameters, guard] of statements) {
+      const { rowCount } = await connection.query(numberParameters(sql), parameters)
+      if (rowCount !== 0 || guard === undefined) continue
+      await connection.query('ROLLBACK')
+      return false
+    }
+    await connection.query('COMMIT')
+    return true
+  }).catch((error) => Promise.reject(readFailure(error)))
 }
 
 /** Reads through a connection or a pool. A snapshot opens a connection of its own to `url`. */

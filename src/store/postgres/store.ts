@@ -3,12 +3,13 @@ import type pg from 'pg'
 import type { Corrections } from '../../grants/dates.js'
 import { checkDeclared } from '../batch.js'
 import { Clock, readClock } from '../clock.js'
-import { StoreReader } from '../reader.js'
+import { Packer } from '../ledger/packer.js'
+import { type SqlStatement, StoreReader } from '../reader.js'
 import type { CommitOptions, RecoveryHandler, Rows, Store, StoreOptions, Tx } from '../store.js'
 import { StoreUnavailable } from '../store.js'
 import type { Key } from '../table.js'
 import { ChangeListener } from './change-listener.js'
-import { inTransaction, migrate, openPool, PostgresSql } from './database.js'
+import { amendThrough, inTransaction, migrate, openPool, PostgresSql } from './database.js'
 import { Lease } from './lease.js'
 import { Lookups, parsed } from './lookups.js'
 import { storable } from './statements.js'
@@ -75,7 +76,9 @@ export class PostgresStore implements Store {
       onReconnected: () => this.lookups.forgetAll(),
     })
     const committed = (written: string[], published: string[]): void => this.onChanged(written, published)
-    this.writerOptions = { pool: this.pools.writes, reader: this.reader, clock: this.clock, ledgerKey, log, committed }
+    const { reader, clock } = this
+    const packer = new Packer(this, log)
+    this.writerOptions = { pool: this.pools.writes, reader, clock, packer, ledgerKey, log, committed }
     this.writer = new Writer(this.lease, this.writerOptions)
   }
 
@@ -144,6 +147,10 @@ export class PostgresStore implements Store {
       : this.writer.transact(keys, step, options)
   }
 
+  amend(statements: SqlStatement[]): Promise<boolean> {
+    return amendThrough(this.pools.listings, statements)
+  }
+
   watch(changed: (key: Key) => void): () => void {
     this.watchers.add(changed)
     return () => this.watchers.delete(changed)
@@ -165,6 +172,7 @@ export class PostgresStore implements Store {
     if (this.healthy) this.saveClock(0)
     await Promise.all([...this.tasks.values()].map(({ running }) => running))
     await this.writer.close().catch((error) => this.options.log.error({ err: error }, 'the lease was not given back'))
+    await this.writerOptions.packer.drain()
     await Promise.all([closing, ...Object.values(this.pools).map((pool) => pool.end())])
   }
 

@@ -5,6 +5,7 @@ import type { Recorded } from '../../ledger/entry.js'
 import type { Clock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../ledger/journal.js'
+import type { Packer } from '../ledger/packer.js'
 import type { StoreReader } from '../reader.js'
 import type { CommitOptions, RecoveryHandler, StoreOptions, Transactor, Tx } from '../store.js'
 import { StoreUnavailable } from '../store.js'
@@ -24,6 +25,7 @@ export interface WriterOptions extends Pick<StoreOptions, 'ledgerKey' | 'log'> {
   pool: pg.Pool
   reader: StoreReader
   clock: Clock
+  packer: Packer
   /** Called with the keys that a commit wrote and published, before its steps resolve. */
   committed(written: string[], published: string[]): void
 }
@@ -161,6 +163,7 @@ export class Writer implements Transactor {
     const absent = keys.filter((key) => !rows.has(key))
     const succeed = (): void => {
       options.committed(written, published)
+      if (commit.filled !== undefined) options.packer.add(commit.filled)
       transaction.resolve()
     }
     this.sent = { end: commit.block, succeed }

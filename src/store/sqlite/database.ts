@@ -73,6 +73,20 @@ export function openForWriting(path: string): Database.Database {
   }
 }
 
+/** Runs the statements of `Amender.amend` on a connection that can write. */
+export function amendNow(database: Database.Database, statements: SqlStatement[]): boolean {
+  database.exec('BEGIN IMMEDIATE')
+  try {
+    for (const [sql, parameters, guard] of statements) {
+      if (database.prepare(sql).run(...parameters).changes === 0 && guard !== undefined) return false
+    }
+    database.exec('COMMIT')
+    return true
+  } finally {
+    if (database.inTransaction) database.exec('ROLLBACK')
+  }
+}
+
 /** Reads on a connection that cannot write. */
 export class SqliteSql implements StoreDatabase {
   private readonly database: Database.Database
@@ -117,11 +131,8 @@ export class SqliteSql implements StoreDatabase {
     // Opening for writing would upgrade the store under a gateway that may be running on it.
     if (formatOf(this.database) < STORE_FORMAT) throw new Error('The store is of an older format. Run `serve` first.')
     const database = openForWriting(this.path)
-    // Only the first statement is a guard, which must change a row.
-    const run = ([sql, parameters]: SqlStatement, index: number): boolean =>
-      database.prepare(sql).run(...parameters).changes > 0 || index > 0
     try {
-      return database.transaction(() => statements.every(run)).immediate()
+      return amendNow(database, statements)
     } finally {
       database.close()
     }

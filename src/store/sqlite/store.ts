@@ -1,11 +1,13 @@
 import { once } from 'node:events'
 import { Worker } from 'node:worker_threads'
 import type { Corrections } from '../../grants/dates.js'
+import type { Block } from '../../ledger/chain.js'
 import { Batch, checkDeclared } from '../batch.js'
 import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../ledger/journal.js'
-import { StoreReader } from '../reader.js'
+import { Packer } from '../ledger/packer.js'
+import { type SqlStatement, StoreReader } from '../reader.js'
 import type { CommitOptions, RecoveryHandler, Rows, Store, StoreOptions, Tx } from '../store.js'
 import { StoreLost, StoreUnavailable } from '../store.js'
 import type { Key } from '../table.js'
@@ -13,7 +15,7 @@ import { RowCache } from './cache.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
 import { MeterLog } from './meter-log.js'
 import { OpenFiles } from './open-files.js'
-import type { WriterCommand, WriterResult } from './writer.js'
+import type { AmendResult, WriterCommand, WriterResult } from './writer.js'
 
 /** One process owns the file, so the ledger has one chain. */
 const CHAIN = 1
@@ -41,6 +43,8 @@ interface SqliteOptions extends StoreOptions {
 class PendingCommit {
   /** Whether the batch is committed as soon as the writer is free. A batch of lazy steps is not due until its timer fires. */
   isDue = false
+  /** The blocks of the segment that the batch fills, if it fills one. */
+  filled: Block[] | undefined
   readonly durable: Promise<void>
   // The promise's executor sets these two before the constructor returns.
   resolve!: () => void
@@ -70,6 +74,9 @@ export class SqliteStore implements Store {
   private readonly sql: SqliteSql
   private readonly writer: Worker
   private readonly clock: Clock
+  private readonly packer: Packer
+  /** Those who wait for the writer's answers to `amend`, in order. */
+  private readonly amending: ((result: AmendResult) => void)[] = []
   private readonly watchers = new Set<(key: Key) => void>()
   private readonly files: OpenFiles
   private readonly maintenanceTimer: NodeJS.Timeout
@@ -109,7 +116,11 @@ export class SqliteStore implements Store {
     this.clock = new Clock(options.log, options.clock)
     this.meterLog = this.readMeterLog()
     this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
-    this.writer.on('message', (result: WriterResult) => this.onWriterResult(result))
+    this.writer.on('message', (result: WriterResult | AmendResult) => {
+      if ('amended' in result) this.amending.shift()?.(result)
+      else this.onWriterResult(result)
+    })
+    this.packer = new Packer(this, options.log)
     this.maintenanceTimer = setInterval(() => this.runMaintenance(), MAINTENANCE_MS).unref()
     this.files = new OpenFiles(options.stateDir)
     this.fileCheckTimer = setInterval(() => this.stopIfLost(this.files.lostAny()), FILE_CHECK_MS).unref()
@@ -186,6 +197,15 @@ export class SqliteStore implements Store {
     }
   }
 
+  async amend(statements: SqlStatement[]): Promise<boolean> {
+    if (this.lost !== undefined) throw this.lost
+    if (this.lowOnDisk) throw new StoreUnavailable('The disk is nearly full.')
+    this.send({ amend: statements })
+    const { amended } = await new Promise<AmendResult>((resolve) => this.amending.push(resolve))
+    if (typeof amended === 'string') throw new Error(amended)
+    return amended
+  }
+
   watch(changed: (key: Key) => void): () => void {
     this.watchers.add(changed)
     return () => this.watchers.delete(changed)
@@ -210,6 +230,7 @@ export class SqliteStore implements Store {
     while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
     this.idle = true
     await this.compactMeterLog()
+    await this.packer.drain()
     this.journal = undefined
     clearTimeout(this.lazyTimer)
     this.sql.close()
@@ -249,7 +270,8 @@ export class SqliteStore implements Store {
       this.complete(pending)
       return
     }
-    const { rows, block, segments } = batch.seal()
+    const { rows, block, segments, filled } = batch.seal()
+    pending.filled = filled
     // These are the rows that the meter log may take, which spares writing each of them in place.
     const deferrable = new Set<string>()
     for (const [key, json] of rows) {
@@ -301,6 +323,7 @@ export class SqliteStore implements Store {
   /** Resolves the steps of a durable batch, and notifies the watchers of the keys that they published. */
   private complete(pending: PendingCommit): void {
     pending.resolve()
+    if (pending.filled !== undefined) this.packer.add(pending.filled)
     for (const key of pending.batch.published) for (const changed of this.watchers) changed(key)
   }
 

@@ -1,17 +1,23 @@
 // The worker thread that commits, so that waiting for the disk does not stall the event loop.
 import { parentPort, workerData } from 'node:worker_threads'
 import type { Commit } from '../batch.js'
-import { databasePath, openForWriting } from './database.js'
+import type { SqlStatement } from '../reader.js'
+import { amendNow, databasePath, openForWriting } from './database.js'
 import { layBallast, roomIn, shedBallast } from './disk.js'
 import type { RowPlan } from './meter-log.js'
 
-/** The worker can commit, drop the rows that have expired, or close. */
-export type WriterCommand = (Commit & RowPlan) | { dropBefore: number } | 'close'
+/** The worker can commit, amend, drop the rows that have expired, or close. */
+export type WriterCommand = (Commit & RowPlan) | { amend: SqlStatement[] } | { dropBefore: number } | 'close'
 
 export interface WriterResult {
   /** Why a commit failed, or null if it succeeded. It is undefined in the answer to any other command. */
   failure?: string | null
   lowOnDisk: boolean
+}
+
+/** The answer to `amend`: whether its guards held, or why it failed. */
+export interface AmendResult {
+  amended: boolean | string
 }
 
 /** The expired rows that one command drops. Commits wait behind it, so it is bounded, by a round guess. */
@@ -82,6 +88,12 @@ parentPort?.on('message', (command: WriterCommand) => {
   if (command === 'close') {
     database.close()
     parentPort?.close()
+  } else if ('amend' in command) {
+    let amended = false
+    const failure = attempt(() => {
+      amended = amendNow(database, command.amend)
+    })
+    parentPort?.postMessage({ amended: failure ?? amended } satisfies AmendResult)
   } else if ('dropBefore' in command) {
     attempt(() => drop.run(command.dropBefore, MAX_DROPPED_ROWS))
     attempt(() => layBallast(stateDir))
