@@ -24,7 +24,7 @@ function connect(proxy: URL, host: string, port: number, secure: tls.ConnectionO
     const servername = net.isIP(bare) ? undefined : bare
     done(null, secure ? tls.connect({ servername, ...secure, host: bare, socket }) : socket)
   }
-  if (bypasses(spelled, port)) {
+  if (bypasses(spelled, port) || bypasses(bare, port)) {
     connected(net.connect(port, bare))
     return
   }

@@ -1,9 +1,11 @@
 // Turns a sandbox's policy into a command for bubblewrap, which enforces it with Linux's namespaces.
-import { statSync } from 'node:fs'
+import { existsSync, realpathSync, statSync } from 'node:fs'
 import { findTrustedProgram } from './host-paths.js'
 import type { PathAccess } from './mounts.js'
+import type { NetworkPlan } from './network/plan.js'
 import type { SandboxPolicy } from './policy.js'
 import { seccompFilter } from './seccomp.js'
+import type { TrustStores } from './trust/stores.js'
 
 /** Where the agent sees the CA certificate and the other files that its variables name. */
 export const FILES_INSIDE = '/run/metegate'
@@ -33,21 +35,58 @@ export function findBubblewrap(): string {
   )
 }
 
-/** Builds the command that enforces `policy`. The directory `files` is shown at `FILES_INSIDE`. */
-export function bubblewrapCommand(bubblewrap: string, policy: SandboxPolicy, files: string): SandboxCommand {
-  const inputs = [seccompFilter(process.arch, policy.unixSockets), ...policy.blankedFiles.values()]
-  const blankedCopies = [...policy.blankedFiles.keys()].flatMap((path, index) => {
-    const readOnlyMode = (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
-    return ['--perms', readOnlyMode, '--ro-bind-data', String(FIRST_INPUT_FD + 1 + index), path]
-  })
+/** What a sandbox needs so that its clients reach the gateway with no settings. */
+export interface GatewayAccess {
+  /** The directory to show at `FILES_INSIDE`. */
+  files: string
+  network: NetworkPlan
+  trust: TrustStores
+}
+
+/** Builds the command that enforces `policy`. */
+export function bubblewrapCommand(bubblewrap: string, policy: SandboxPolicy, access: GatewayAccess): SandboxCommand {
+  const inputs: Buffer[] = []
+  const input = (contents: Buffer): string => String(FIRST_INPUT_FD + inputs.push(contents) - 1)
+  const readOnlyCopy = (path: string, contents: Buffer): string[] => {
+    const mode = (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
+    return ['--perms', mode, '--ro-bind-data', input(contents), realpathSync(path)]
+  }
+  const { files, network, trust } = access
+  const { chromium } = trust
   const argv = [
-    ...[bubblewrap, '--unshare-all', '--cap-drop', 'ALL', '--die-with-parent', '--seccomp', String(FIRST_INPUT_FD)],
+    ...networkNamespace(bubblewrap, network),
+    ...[bubblewrap, '--unshare-all', '--share-net', '--unshare-user', '--cap-drop', 'ALL', '--die-with-parent'],
+    ...['--uid', String(process.getuid?.()), '--gid', String(process.getgid?.())],
+    ...['--seccomp', input(seccompFilter(process.arch, policy.unixSockets))],
     ...policy.mounts.outermostFirst().flatMap(mountArguments),
     ...[...policy.homeLinks].flatMap(([path, target]) => ['--symlink', target, path]),
-    ...blankedCopies,
+    ...[...policy.blankedFiles].flatMap(([path, contents]) => readOnlyCopy(path, contents)),
+    ...[...network.files].flatMap(([path, text]) => (existsSync(path) ? readOnlyCopy(path, Buffer.from(text)) : [])),
+    ...[...trust.replaced].flatMap(([path, copy]) => ['--ro-bind', copy, path]),
+    ...(chromium ? ['--tmpfs', chromium.directory, '--file', input(chromium.contents), chromium.path] : []),
     ...['--ro-bind', files, FILES_INSIDE, '--chdir', policy.cwd, '--'],
   ]
   return { argv, inputs }
+}
+
+/**
+ * A command that makes a network namespace, sets it up as that namespace's root, and runs the command that follows in
+ * it. The sandbox proper is nested inside, where it has the user's own id again and no say over the network.
+ * `CAP_SETFCAP` is what lets the nested one map its user to this root.
+ */
+function networkNamespace(bubblewrap: string, { addresses }: NetworkPlan): string[] {
+  const ip = findTrustedProgram('ip') ?? '/usr/sbin/ip'
+  const script = [
+    'echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start || exit',
+    // Without `ip`, a host that is named by its address is reached only by clients that use the proxy.
+    ...addresses.map((address) => `"$0" address add ${address} dev lo 2> /dev/null`),
+    'exec "$@"',
+  ]
+  return [
+    ...[bubblewrap, '--unshare-user', '--unshare-net', '--uid', '0', '--gid', '0', '--die-with-parent'],
+    ...['--cap-drop', 'ALL', '--cap-add', 'CAP_NET_ADMIN', '--cap-add', 'CAP_SETFCAP', '--dev-bind', '/', '/'],
+    ...['--', '/bin/sh', '-c', script.join('\n'), ip],
+  ]
 }
 
 function mountArguments([path, access]: [string, PathAccess]): string[] {

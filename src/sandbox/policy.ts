@@ -6,6 +6,8 @@
 //   secret-scan.ts        the search of the visible files for secrets
 //   known-secrets.ts      which variables and values are secrets; secret-heuristics.ts guesses at undeclared ones
 //   host-paths.ts         the user's PATH, and the files in which MCP hosts list their servers
+//
+// `launcher.ts` starts a program in the sandbox. `network/`, `trust/` and `client-settings.ts` lead it to the gateway.
 import { existsSync, mkdirSync, readFileSync, readlinkSync, realpathSync } from 'node:fs'
 import { homedir, tmpdir } from 'node:os'
 import { dirname, join, relative } from 'node:path'
@@ -28,6 +30,8 @@ const BUILD = fileURLToPath(new URL('..', import.meta.url))
 
 /** The agent gets an empty, writable directory in place of each of these in the home directory. */
 const HOME_CACHES = ['.cache', '.npm']
+/** The browsers that Playwright and Puppeteer have installed are programs, so they are shown, read-only. */
+const BROWSER_INSTALLS = ['.cache/ms-playwright', '.cache/puppeteer']
 /** Where common programs keep logins, keys and histories in the home directory. These are hidden. */
 const HOME_CREDENTIALS = [
   ...['.ssh', '.gnupg', '.aws', '.azure', '.kube', '.docker', '.netrc', '.git-credentials', '.pgpass'],
@@ -118,6 +122,7 @@ export class SandboxPolicy {
       } else if (HOME_CACHES.includes(entry.name) && entry.isDirectory()) mounts.set(path, 'private')
       else if (isReadOnly) mounts.set(path, 'read')
     }
+    for (const name of BROWSER_INSTALLS) mounts.set(join(home, name), 'read')
   }
 
   private scan(revealed: string[]): ScanFindings {

@@ -53,16 +53,16 @@ describe.skipIf(missing)('with a gateway up', () => {
 
   const lines = async (...args) => (await project.agent(...args)).stdout.trim().split('\n')
 
-  test('a direct connection fails, the same request passes by the proxy, and a statement follows', async () => {
+  test('a request is metered whether or not it uses the proxy, and a statement follows', async () => {
     const before = origin.requests.length
     const { stdout, stderr } = await project.agent(`
-      curl -s --noproxy '*' ${origin.url}/docs/direct; echo "direct $?"
-      curl -s ${origin.url}/docs/a; echo
+      curl -s --noproxy '*' ${origin.url}/docs/direct; echo
+      curl -s --noproxy '' ${origin.url}/docs/a; echo
       for i in 1 2; do curl -so /dev/null ${origin.url}/private; done`)
-    expect(stdout).toBe('direct 7\npage /docs/a\n')
-    expect(origin.requests.slice(before).map(({ url }) => url)).toEqual(['/robots.txt', '/docs/a'])
+    expect(stdout).toBe('page /docs/direct\npage /docs/a\n')
+    expect(origin.requests.slice(before).map(({ url }) => url)).toEqual(['/robots.txt', '/docs/direct', '/docs/a'])
     expect(stderr).toMatch(
-      /Used: 1\/100 calls.*\n {2}web +read +1 call.*\nRefused: 2\n {2}2x +out_of_scope +GET http.*\/private/,
+      /Used: 2\/100 calls.*\n {2}web +read +2 calls.*\nRefused: 2\n {2}2x +out_of_scope +GET http.*\/private/,
     )
     expect(await project.json(['grant', 'show', /g_\w+/.exec(stderr)[0]])).toMatchObject({
       status: 'revoked',
@@ -134,7 +134,7 @@ describe.skipIf(missing)('with a gateway up', () => {
       id=$(curl -s -X DELETE ${auth} $METEGATE_API_BILLING/orders/7 | sed 's/.*"approval":"\\([^"]*\\)".*/\\1/')
       node ${CLI} approvals approve $id; echo "command $?"
       curl -s --noproxy '*' -X POST ${auth} ${project.presence.admin}/v1/approvals/$id/approve; echo "direct $?"
-      curl -so /dev/null -w 'proxy %{http_code}\\n' -X POST ${auth} ${project.presence.admin}/v1/approvals/$id/approve
+      curl --noproxy '' -so /dev/null -w 'proxy %{http_code}\\n' -X POST ${auth} ${project.presence.admin}/v1/approvals/$id/approve
       curl -so /dev/null -w 'attest %{http_code}\\n' -X POST ${auth} $METEGATE_URL/v1/approvals/$id/attest
       curl -s ${auth} $METEGATE_URL/v1/approvals/$id | grep -o '"status":"pending"'`)
     expect(stdout).toBe('command 1\ndirect 7\nproxy 403\nattest 403\n"status":"pending"\n')

@@ -5,6 +5,7 @@ import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { caCertificatePath } from '../../proxy/certificate-file.js'
 import type { AdminApi } from '../framework/route.js'
+import { namedOrigins } from './named-origins.js'
 import type { Runs } from './runs.js'
 
 const descriptionSchema = z.object({
@@ -15,6 +16,9 @@ const descriptionSchema = z.object({
   runs: z.number().describe('How many runs are using it'),
   profiles: z.array(z.string()),
   apis: z.record(z.string(), z.string()).describe('The URL of each'),
+  origins: z
+    .array(z.object({ host: z.string(), port: z.number().optional(), tunnel: z.boolean().optional() }))
+    .describe('The hosts and ports that the config names; without a port, every port'),
   secret_variables: z.array(z.string()).describe('Environment variables that no agent may be given'),
   secret_files: z.array(z.string()).describe('Files that no agent may read'),
 })
@@ -52,6 +56,7 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
         runs: running.runs.attended,
         profiles: [...profiles.keys()].filter((profile) => caller.team.has(profile)),
         apis: Object.fromEntries([...apis].map(([name, api]) => [name, services.redactor.text(api.url)])),
+        origins: namedOrigins(services.config.value),
         secret_variables: secrets.variables,
         secret_files: secrets.files,
       }

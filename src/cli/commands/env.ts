@@ -26,7 +26,8 @@ export function addEnv(program: Command): void {
       new Option('--format <format>', 'for eval, or for --env-file').choices(['shell', 'docker']).default('shell'),
     )
     .action(async (options: EnvOptions, command: Command) => {
-      const { agentVariables, gatewayUrl, writeAgentFiles } = await import('../run/environment.js')
+      const { agentVariables, gatewayUrl } = await import('../run/environment.js')
+      const { writeAgentFiles } = await import('../../sandbox/client-settings.js')
       const admin = await AdminClient.require(command)
       const gateway = await admin.call<GatewayDescription>('GET', '/v1/gateway')
       if (gateway.on_demand) {

@@ -1,22 +1,28 @@
-// `metegate run`. It finds or starts a gateway (on-demand.ts), plans the sandbox (src/sandbox/), starts a supervisor in
-// it (launcher.ts), issues a grant (grant.ts), and runs the agent with the grant's variables (environment.ts).
+// `metegate run`. It finds or starts a gateway (on-demand.ts), makes the sandbox (confinement.ts and src/sandbox/),
+// issues a grant (grant.ts), and runs the agent with the grant's variables (environment.ts).
 import { basename } from 'node:path'
 import type { Command } from 'commander'
 import type { RunStatement } from '../../api/admin/runs.js'
-import { bubblewrapCommand, FILES_INSIDE, findBubblewrap, type SandboxCommand } from '../../sandbox/bubblewrap.js'
+import { findBubblewrap } from '../../sandbox/bubblewrap.js'
+import { writeAgentFiles } from '../../sandbox/client-settings.js'
+import { SIGNALS } from '../../sandbox/ipc.js'
 import { KnownSecrets } from '../../sandbox/known-secrets.js'
+import type { Launcher } from '../../sandbox/launcher.js'
 import { gatewayCertificate, namedPaths } from '../../sandbox/named-paths.js'
+import type { PublishedPort } from '../../sandbox/network/publish.js'
 import { type SandboxOptions, SandboxPolicy } from '../../sandbox/policy.js'
+import { dialerFor } from '../connect/dial.js'
 import { amounts, durationText, globals, printNotice, table } from '../terminal/output.js'
 import type { TermOptions } from '../terms.js'
-import { agentVariables, gatewayUrl, writeAgentFiles } from './environment.js'
+import { launchConfined, launchUnconfined } from './confinement.js'
+import { agentVariables, gatewayUrl } from './environment.js'
 import { RunGrant } from './grant.js'
 import { guardHostFiles } from './host-file-guard.js'
-import { Launcher } from './launcher.js'
 import { ensureGateway } from './on-demand.js'
 
 export interface RunOptions extends TermOptions, SandboxOptions {
   env?: string[]
+  publish?: PublishedPort[]
   unconfined?: boolean
 }
 
@@ -33,29 +39,24 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   }
   const files = writeAgentFiles(gateway.ca)
   const named = namedPaths(source)
-  let sandbox: SandboxCommand | undefined
-  if (bubblewrap !== undefined) {
-    const policy = new SandboxPolicy({ ...options, argv, source, secrets, named })
-    for (const notice of policy.notices) printNotice([notice])
-    sandbox = bubblewrapCommand(bubblewrap, policy, files)
-  }
-
-  const launcher = new Launcher(sandbox)
+  const url = gatewayUrl(gateway, admin.url)
+  const route = { url, files, dial: dialerFor(url, gatewayCertificate(named)) }
+  const policy = bubblewrap === undefined ? undefined : new SandboxPolicy({ ...options, argv, source, secrets, named })
+  for (const notice of policy?.notices ?? []) printNotice([notice])
+  const { launcher, client, relayWith } =
+    bubblewrap && policy
+      ? await launchConfined(bubblewrap, policy, route, found, options.publish)
+      : await launchUnconfined(route)
   try {
-    const url = await launcher.connect(gatewayUrl(gateway, admin.url), gatewayCertificate(named))
     const agent = options.agent ?? basename(argv[0] ?? '')
     const grant = await RunGrant.issue(found, { ...options, agent })
     const inherited = secrets.environment()
     const { NODE_OPTIONS: nodeOptions } = inherited
-    const grantVariables = agentVariables({
-      url,
-      grant,
-      apis: gateway.apis,
-      files: sandbox ? FILES_INSIDE : files,
-      nodeOptions,
-    })
-    const setAsideNewHostFiles = sandbox && guardHostFiles()
-    const code = await launcher.run(argv, { ...inherited, ...grantVariables })
+    const grantVariables = agentVariables({ ...client, grant, apis: gateway.apis, nodeOptions })
+    const setAsideNewHostFiles = policy && guardHostFiles()
+    relayWith?.(grant.token)
+    launcher.start(argv, { ...inherited, ...grantVariables })
+    const code = await forwardSignalsUntilExit(launcher)
     setAsideNewHostFiles?.()
     try {
       const statement = await grant.finish(`Its run ended with exit code ${code}.`, command)
@@ -69,6 +70,18 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
   } finally {
     launcher.close()
   }
+}
+
+/** Returns the agent's exit code. */
+async function forwardSignalsUntilExit(launcher: Launcher): Promise<number> {
+  const forward = (signal: NodeJS.Signals): void => launcher.signal(signal)
+  for (const signal of SIGNALS) process.on(signal, forward)
+  const code = await launcher.exited
+  // A signal that arrives just as the agent exits must not end this process before it prints the statement.
+  setTimeout(() => {
+    for (const signal of SIGNALS) process.off(signal, forward)
+  }, 1000).unref()
+  return code
 }
 
 /** What the grant used and was refused, for the end of the run. */

@@ -64,6 +64,8 @@ export interface UrlPattern {
   covers(origin: Origin): boolean
   /** The normalised host name, with its wildcard if it has one. */
   host: string
+  /** Undefined if the pattern covers every port. */
+  port?: number | undefined
   path: string
 }
 
@@ -82,7 +84,7 @@ export function readUrlPattern(pattern: string): UrlPattern | undefined {
     origin.scheme === expected.scheme &&
     (anyPort !== undefined || origin.port === expected.port) &&
     matchesHost(origin.host)
-  return { covers, host, path }
+  return { covers, host, port: anyPort === undefined ? expected.port : undefined, path }
 }
 
 export function originOf(url: URL): Origin {

@@ -1,7 +1,9 @@
 // The agent's parent process, inside the sandbox if there is one. It takes its commands from the launcher.
 import { type ChildProcess, spawn } from 'node:child_process'
-import { createServer } from 'node:net'
+import { createSocket } from 'node:dgram'
+import { connect, createServer, type LookupFunction } from 'node:net'
 import { exitCodeOf, SIGNALS, type SupervisorCommand } from './ipc.js'
+import { answerQuery, DNS_PORT, LOOPBACK_ADDRESS } from './network/resolver.js'
 
 /**
  * A signal sent to the whole process group arrives twice: directly, and from the launcher. The launcher's copy waits
@@ -18,7 +20,9 @@ for (const signal of SIGNALS)
   process.on(signal, () => receivedAt.set(signal, [...recentTimes(signal), performance.now()]))
 
 process.on('message', (command: SupervisorCommand) => {
-  if (command.kind === 'listen') listen(command.port)
+  if (command.kind === 'listen') listen(command)
+  else if (command.kind === 'connect') connectInside(command)
+  else if (command.kind === 'resolve') resolveNames()
   else if (command.kind === 'start') start(command)
   else setTimeout(() => forwardSignal(command.signal), FORWARD_DELAY_MS)
 })
@@ -39,13 +43,29 @@ function forwardSignal(signal: NodeJS.Signals): void {
   if (ownCopy === undefined) agent?.kill(signal)
 }
 
-/**
- * Opens a port in the sandbox's network and hands it to the launcher, which accepts on it. That is the only way out.
- */
-function listen(port: number): void {
-  const server = createServer().listen(port, '127.0.0.1', () =>
-    process.send?.('listening', server, {}, () => server.close()),
-  )
+/** Opens a port in the sandbox's network and hands it to the launcher, which accepts on it. */
+function listen({ id, address, port }: Extract<SupervisorCommand, { kind: 'listen' }>): void {
+  const server = createServer().on('error', () => process.send?.(id))
+  server.listen(port, address, () => process.send?.(id, server, {}, () => server.close()))
+}
+
+/** Connects to a server on either loopback address, and hands the connection, unread, to the launcher. */
+function connectInside({ id, port }: Extract<SupervisorCommand, { kind: 'connect' }>): void {
+  const lookup: LookupFunction = (_name, _options, done) =>
+    done(null, [
+      { address: LOOPBACK_ADDRESS, family: 4 },
+      { address: '::1', family: 6 },
+    ])
+  const socket = connect({ host: 'localhost', port, lookup, autoSelectFamily: true }, () => process.send?.(id, socket))
+  socket.pause().on('error', () => process.send?.(id))
+}
+
+function resolveNames(): void {
+  const socket = createSocket('udp4', (query, { address, port }) => {
+    const response = answerQuery(query)
+    if (response !== undefined && port !== 0) socket.send(response, port, address, () => undefined)
+  })
+  socket.bind(DNS_PORT, LOOPBACK_ADDRESS)
 }
 
 function start({ argv: [program = '', ...args], env }: Extract<SupervisorCommand, { kind: 'start' }>): void {

@@ -1,8 +1,12 @@
 // What the launcher and the supervisor share. The supervisor is a program, so the launcher cannot import from it.
 import { constants } from 'node:os'
 
+/** A request for a socket in the sandbox's network. The reply is its `id`, with the socket if one was opened. */
+export type SocketRequest = { kind: 'listen'; address: string; port: number } | { kind: 'connect'; port: number }
+
 export type SupervisorCommand =
-  | { kind: 'listen'; port: number }
+  | (SocketRequest & { id: number })
+  | { kind: 'resolve' }
   | { kind: 'start'; argv: string[]; env: NodeJS.ProcessEnv }
   | { kind: 'signal'; signal: NodeJS.Signals }
 

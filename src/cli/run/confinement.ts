@@ -1,0 +1,72 @@
+// Starts the agent's supervisor, with or without a sandbox, and opens its way to the gateway.
+import { once } from 'node:events'
+import { type AddressInfo, createServer, type Socket } from 'node:net'
+import { bubblewrapCommand, FILES_INSIDE } from '../../sandbox/bubblewrap.js'
+import type { ClientSettings } from '../../sandbox/client-settings.js'
+import { Launcher } from '../../sandbox/launcher.js'
+import { planNetwork } from '../../sandbox/network/plan.js'
+import { type PublishedPort, publishPort } from '../../sandbox/network/publish.js'
+import { NetworkRelay } from '../../sandbox/network/relay.js'
+import { LOOPBACK_ADDRESS } from '../../sandbox/network/resolver.js'
+import type { SandboxPolicy } from '../../sandbox/policy.js'
+import { prepareTrustStores } from '../../sandbox/trust/stores.js'
+import type { FoundGateway } from './on-demand.js'
+
+/** How this process reaches the gateway port. */
+interface GatewayRoute {
+  url: URL
+  dial: () => Socket
+  /** The directory from `writeAgentFiles`. */
+  files: string
+}
+
+interface Launched {
+  launcher: Launcher
+  /** How the agent reaches the gateway port. */
+  client: ClientSettings
+  /** Starts to relay the agent's connections, under the grant of this token. */
+  relayWith?(token: string): void
+}
+
+export async function launchConfined(
+  bubblewrap: string,
+  policy: SandboxPolicy,
+  { url, dial, files }: GatewayRoute,
+  { gateway, admin }: FoundGateway,
+  published: PublishedPort[] = [],
+): Promise<Launched> {
+  const network = planNetwork(gateway.origins ?? [], [Number(url.port), Number(new URL(admin.url).port)])
+  const trust = await prepareTrustStores(files, policy.mounts)
+  const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, { files, network, trust }))
+  try {
+    const attach = await launcher.openNetwork(network)
+    for (const port of published) await publishPort(launcher, port)
+    return {
+      launcher,
+      client: { url: loopbackUrl(network.gatewayPort), files: FILES_INSIDE, ownHosts: network.ownHosts },
+      relayWith: (token) => attach(new NetworkRelay(dial, token)),
+    }
+  } catch (error) {
+    launcher.close()
+    throw error
+  }
+}
+
+/** A gateway with TLS is reached through a relay here too, since few clients can speak TLS to a proxy. */
+export async function launchUnconfined({ url, dial, files }: GatewayRoute): Promise<Launched> {
+  if (url.protocol === 'http:') return { launcher: new Launcher(undefined), client: { url, files } }
+  const server = createServer().listen(0, LOOPBACK_ADDRESS).unref()
+  await once(server, 'listening')
+  const launcher = new Launcher(undefined)
+  // Every user of this machine can reach the port, so the relay has no token to lend them.
+  const relay = new NetworkRelay(dial, undefined)
+  relay.serveGateway(server)
+  void launcher.exited.then(() => relay.close())
+  // A server that listens on a port has this kind of address.
+  const { port } = server.address() as AddressInfo
+  return { launcher, client: { url: loopbackUrl(port), files } }
+}
+
+function loopbackUrl(port: number): URL {
+  return new URL(`http://${LOOPBACK_ADDRESS}:${port}`)
+}
