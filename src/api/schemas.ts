@@ -1,12 +1,15 @@
 // The schemas that several routes share. Those of replies only document the API, but the compiler holds each handler to
 // its route's.
 import { z } from 'zod'
-import { readDuration, scalar, text } from '../config/values.js'
+import { scalar, text } from '../config/values.js'
 import { CLASSES } from '../grants/operation.js'
 import { CATALOGUE } from '../grants/refusal.js'
+import { readDuration } from '../syntax/duration.js'
+import { EXPECTED_TIME, readTime } from '../syntax/time.js'
 
 export const optionalText = z.string().optional()
-const amounts = z.record(z.string(), z.union([z.number(), z.string()])).describe('By unit; spend is a decimal string')
+export const amount = z.union([z.number(), z.string()])
+export const amounts = z.record(z.string(), amount).describe('By unit; spend is a decimal string')
 const texts = z.array(z.string()).optional()
 const scope = z.object({
   tools: texts,
@@ -47,6 +50,9 @@ const grantHeader = z.object({
 export const grantSummarySchema = grantHeader.extend({
   used: amounts,
   limits: amounts,
+  remaining: amounts.describe('The least that is left at the grant, at an ancestor or in the pool, as in its budget'),
+  of: amounts.describe('The limit that each of `remaining` is left of'),
+  spent: z.array(z.string()).describe('The meters that have run out, as refusals name them. None if it has ended'),
   descendants: z.number().describe('Those that are active'),
 })
 
@@ -97,6 +103,10 @@ export const approvalSchema = z.object({
   reason: optionalText.describe("The agent's own words"),
   notes: z.array(z.string()),
   earlier: z.object({ draw: z.string(), time: z.string(), grant: z.string(), state: z.string() }).optional(),
+  repeats: z
+    .object({ approval: optionalText, asked_at: z.string() })
+    .optional()
+    .describe('The last identical request that was approved and went through. The last of `notes` says so too'),
   renews: z.array(renewal).optional(),
   needs: z.array(z.object({ who: z.string(), quorum: z.number(), votes: z.number() })),
   yours: z.boolean().optional().describe('On the admin port: whether your vote would count'),
@@ -135,12 +145,10 @@ export const wait = scalar('a time to wait, such as 30s', (given) =>
   readDuration(/^\d+$/.test(given) ? `${given}s` : given),
 ).transform((ms) => Math.min(ms, MAX_WAIT_MS))
 
-/** A time, or how long ago. The form is checked first, since `Date.parse` would find a date in "1". */
-export const moment = scalar('a time such as 2027-01-31T09:00:00Z, or an age such as 1d', (given) => {
-  const age = readDuration(given)
-  if (age !== undefined) return Date.now() - age
-  return /^\d{4}-\d\d-\d\d/.test(given) ? Date.parse(given) || undefined : undefined
-})
+/** A time, or how long ago. One that names no zone is in UTC, so that every node reads it alike. */
+export const moment = scalar(EXPECTED_TIME, (given) => readTime(given, { edge: 'start', zone: 'utc' }))
+/** Like `moment`, but a date includes the whole of its day. */
+export const lastMoment = scalar(EXPECTED_TIME, (given) => readTime(given, { edge: 'end', zone: 'utc' }))
 
 /** The fields of a request to renew an allowance, on either port. */
 export const renewalKeys = {

@@ -63,13 +63,14 @@ export async function approvalView(
 ): Promise<ApprovalView | Refusal> {
   if (approval instanceof Refusal) return approval
   const { tree: _tree, used: _used, annulled: _annulled, record_args: _recordArgs, ...publicFields } = approval
-  const { granted_before, votes, needs, earlier, ...unchanged } = publicFields
+  const { meters: _meters, granted_before, replaced, votes, needs, earlier, ...unchanged } = publicFields
   const lineage = approval.grant === undefined ? undefined : await services.authenticator.lineage(approval.grant)
   const names = approval.allowance === undefined ? [] : [approval.allowance]
   const budget = lineage && (await services.queries.budget(lineage, names))
   const iso = (time: number): string => isoDateOf(time, services.store.corrections)
-  const repeatNote =
-    granted_before && `An identical request, made at ${iso(granted_before)}, was approved and went through.`
+  const repeated = replaced?.find(({ asked_at, used }) => used && asked_at === granted_before)
+  const repeats = granted_before === undefined ? undefined : { approval: repeated?.id, asked_at: iso(granted_before) }
+  const repeatNote = repeats && `An identical request, made at ${repeats.asked_at}, was approved and went through.`
   return {
     ...unchanged,
     notes: repeatNote ? [...approval.notes, repeatNote] : approval.notes,
@@ -77,6 +78,7 @@ export async function approvalView(
     asked_at: iso(approval.asked_at),
     expires_at: iso(approval.expires_at),
     earlier: earlier && { ...earlier, time: iso(earlier.time) },
+    repeats,
     needs: needs.map((need) => ({
       who: describeNeed(need),
       quorum: quorumOf(need),
@@ -90,10 +92,12 @@ export async function approvalView(
 }
 
 export async function approvalViews(
-  services: ViewServices,
-  approvals: Approval[],
+  services: ServicesWith<'approvals' | 'authenticator' | 'queries'>,
+  listed: Pick<Approval, 'id'>[],
   reader?: Voter,
 ): Promise<ApprovalView[]> {
+  const found = await Promise.all(listed.map(({ id }) => services.approvals.find(id)))
+  const approvals = found.filter((approval) => approval !== undefined)
   const views = await Promise.all(approvals.map((approval) => approvalView(services, approval, reader)))
   return views.flatMap((view) => (view instanceof Refusal ? [] : view))
 }

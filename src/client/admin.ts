@@ -63,13 +63,21 @@ export class Admin {
   }
 
   /** Gives a grant higher limits or a later end. Only an operator may do this. */
-  raise(id: string, change: { limits?: Limits; extend?: string; reason?: string }): Promise<Budget> {
+  raise(
+    id: string,
+    change: { limits?: Limits; extend?: string; ancestors?: boolean; reason?: string },
+  ): Promise<Budget> {
     return this.#port.call('POST', `/v1/grants/${encodeURIComponent(id)}/raise`, change)
   }
 
   /** Lists the pending approvals, the oldest first. */
-  approvals(): Promise<Approval[]> {
-    return this.#port.call('GET', '/v1/approvals')
+  async approvals(): Promise<Approval[]> {
+    const all: Approval[] = []
+    for (;;) {
+      const page = await this.#port.call<Approval[]>('GET', '/v1/approvals', { after: all.at(-1)?.id })
+      if (page.length === 0) return all
+      all.push(...page)
+    }
   }
 
   approve(id: string, vote: VoteOptions = {}): Promise<Approval> {

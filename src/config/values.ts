@@ -4,39 +4,13 @@ import { z } from 'zod'
 import { multiply, readDecimal } from '../grants/meters/amount.js'
 import type { Rate } from '../grants/meters/meter.js'
 import { compileRule } from '../grants/scope/rule.js'
+import { readDuration } from '../syntax/duration.js'
 
 /** An error quotes a bad value up to this length, which is a few lines of a terminal. */
 const MAX_QUOTED_LENGTH = 200
-const SECOND_MS = 1000
-const DAY_MS = 86_400 * SECOND_MS
-/** Ten years is longer than any real setting, and keeps sums of times exact. */
-const MAX_DURATION_MS = 3650 * DAY_MS
 
 /** The message for a number with separators. Inside `{ }`, YAML reads `1,000` as the number 1 and a key. */
 export const SPLIT_NUMBER = 'a comma splits a number in two; write it without separators'
-
-const TIME_UNITS: [RegExp, number][] = [
-  [/^(ms|msecs?|milliseconds?)$/, 1],
-  [/^(s|secs?|seconds?)$/, SECOND_MS],
-  [/^(m|mins?|minutes?)$/, 60 * SECOND_MS],
-  [/^(h|hrs?|hours?)$/, 3600 * SECOND_MS],
-  [/^(d|days?)$/, DAY_MS],
-  [/^(w|weeks?)$/, 7 * DAY_MS],
-]
-
-/** Reads milliseconds from `90s`, `1 h`, `1h30m` or `2 days`. */
-export function readDuration(text: string): number | undefined {
-  const spelled = text.trim().toLowerCase()
-  if (spelled === '0') return 0
-  // Elsewhere `1M` is a month, and a monthly pool must not turn into one that refills every minute.
-  if (/^\d+\s*M$/.test(text.trim())) return undefined
-  if (!/^(\d+(\.\d+)?\s*[a-z]+\s*){1,4}$/.test(spelled)) return undefined
-  let total = 0
-  for (const [, amount, unit = ''] of spelled.matchAll(/([\d.]+)\s*([a-z]+)/g)) {
-    total += Number(amount) * (TIME_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN)
-  }
-  return total <= MAX_DURATION_MS ? Math.round(total) : undefined
-}
 
 /** Reads bytes from `200MB`, `200 mb`, `1.5GiB` or a plain count. */
 export function readSize(text: string): number | undefined {

@@ -58,11 +58,18 @@ export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Obsta
   if (lineage instanceof Refusal) return lineage
   const meters = addSharedMeters(metersAlong(lineage), rows, matched.grant, matched.pool)
   const shortage = checkMeters(meters, matched.cost, rows.now)
-  if (shortage !== undefined) return shortage
+  if (shortage !== undefined) return withApproval(shortage, rows, matched)
   const expired = lineage.filter((member) => rows.now >= allowanceExpiresAt(member))
   if (expired.length === 0 && matched.approvalKey === undefined) return { lineage, meters }
   const attested = checkAttestation(rows, matched, lineage, expired)
   return isObstacle(attested) ? attested : { lineage, meters, attested }
+}
+
+/** Names the approval of a call that is refused after it was approved, so that its approvers can learn of that. */
+function withApproval(refusal: Refusal, rows: Rows, { approvalKey }: MatchedRequest): Refusal {
+  const approval = approvalKey === undefined ? undefined : rows.get(APPROVALS.key(approvalKey))
+  const isApproved = approval !== undefined && approvalStatus(approval, rows.now) === 'approved'
+  return isApproved ? refusal.with({ details: { approval: approval.id } }) : refusal
 }
 
 /** Pairs the matched allowances with their rows. It refuses if any grant has ended, or has given up its allowance. */

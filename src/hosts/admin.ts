@@ -25,6 +25,8 @@ export const hostSchema = z.object({
     .object({ cause: z.enum(['operator', 'challenge', 'refusals']), detail: z.string(), at: z.string() })
     .optional(),
   held_until: z.string().optional(),
+  held_because: z.string().optional(),
+  known: z.boolean().describe('False if the config does not name it, and the fleet has neither visited nor closed it'),
   pace: z.object({
     interval_ms: z.number(),
     crawl_delay_ms: z.number().optional(),
@@ -154,6 +156,8 @@ export class HostAdmin {
       state: stateOf(backoff, isHeld),
       closed: closure && { ...closure, at: this.iso(closure.at) },
       held_until: isHeld ? this.iso(holdUntil) : undefined,
+      held_because: isHeld ? backoff.holdCause : undefined,
+      known: stats !== NO_STATS || backoff !== NO_BACKOFF || api !== undefined || config.hosts.has(host),
       pace: {
         interval_ms: pace.gapMs,
         crawl_delay_ms: crawlDelayMs,

@@ -47,6 +47,8 @@ export interface ClosedUrl {
 export interface HostBackoff {
   closure?: HostClosure
   holdUntil: number
+  /** What the host answered that caused the last hold. It completes a sentence that starts with "because". */
+  holdCause?: string
   /** The number of holds since the pace last recovered. */
   strikes: number
   /** The number of replies still needed to restore the full pace. */
@@ -87,17 +89,26 @@ export function afterSlowDown(
   retryAfterMs: number | undefined,
   jitter: number,
   now: number,
+  status = 429,
 ): HostBackoff {
   // Requests that were already in flight when the hold began add no further strike.
   const strikes = now < backoff.holdUntil ? backoff.strikes : backoff.strikes + 1
   const defaultMs = backoffMs(strikes - 1, { firstMs: FIRST_BACKOFF_MS, maxMs: MAX_BACKOFF_MS, jitter: jitter / 2 })
   const holdUntil = Math.max(backoff.holdUntil, now + Math.ceil(retryAfterMs ?? defaultMs))
-  return { ...backoff, holdUntil, strikes, ramp: RAMP_STEPS }
+  const holdCause = holdUntil > backoff.holdUntil ? holdCauseOf(status, retryAfterMs) : backoff.holdCause
+  return { ...backoff, holdUntil, holdCause, strikes, ramp: RAMP_STEPS }
 }
 
-/** Holds a host for `ms`, with no ramp afterwards. */
-export function holdFor(backoff: HostBackoff, ms: number, now: number): HostBackoff {
-  return now + ms > backoff.holdUntil ? { ...backoff, holdUntil: now + ms } : backoff
+/** Holds a host for the `ms` that a reply of this status asked for, with no ramp afterwards. */
+export function holdFor(backoff: HostBackoff, ms: number, now: number, status: number): HostBackoff {
+  return now + ms > backoff.holdUntil
+    ? { ...backoff, holdUntil: now + ms, holdCause: holdCauseOf(status, ms) }
+    : backoff
+}
+
+function holdCauseOf(status: number, retryAfterMs: number | undefined): string {
+  if (retryAfterMs === undefined) return `it answered ${status} (too many requests)`
+  return `it answered ${status} and asked for a pause of ${Math.ceil(retryAfterMs / 1000)} s`
 }
 
 /** Applies any other reply. A success ends a run of refusals, and a reply below 500 advances the ramp. */

@@ -161,7 +161,16 @@ export function allowancesDrawn(draw: Entry, { period = 0, via }: Placement = dr
 export const SEARCHABLE = ['grant', 'root', 'agent', 'task', 'workload', 'host', 'code', 'event', 'door'] as const
 
 /** An entry must match every part. `root` also matches the root grant's own entries. Times are epoch milliseconds. */
-export type Filter = Partial<Record<(typeof SEARCHABLE)[number], string>> & { since?: number; until?: number }
+export interface Filter extends Partial<Record<(typeof SEARCHABLE)[number], string>> {
+  since?: number
+  until?: number
+  /** Selects the calls to the API of this name, and the notes on its state. Several APIs may share a host. */
+  api?: string
+  /** Selects the entries that name no grant. */
+  withoutGrant?: boolean
+  /** Selects only the refusals that observe mode let through, or all but those. */
+  observed?: boolean
+}
 
 /** The names by which a filter finds a host: its name with and without the port, and each domain that it is under. */
 export function hostNames(host: string | undefined): string[] {
@@ -183,7 +192,16 @@ export function matches(entry: Recorded, filter: Filter): boolean {
     (event === undefined || event === entry.event) &&
     (door === undefined || door === entry.door) &&
     (host === undefined || (entry.host?.includes(host) === true && hostNames(entry.host).includes(host))) &&
+    (!filter.withoutGrant || entry.grant === undefined) &&
+    (filter.observed === undefined || filter.observed === (entry.observed === true)) &&
+    (filter.api === undefined || concernsApi(entry, filter.api)) &&
     (since === undefined || Date.parse(entry.time) >= since) &&
     (until === undefined || Date.parse(entry.time) <= until)
   )
+}
+
+/** An API call's target starts with the API's name. An MCP call passes the same door, but its method has a slash. */
+function concernsApi({ door, host, operation, target = '' }: Entry, api: string): boolean {
+  const isApiCall = door === 'tools' && !operation?.includes('/')
+  return host === `api:${api}` || (isApiCall && target.split(/[/?]/, 1)[0] === api)
 }

@@ -4,7 +4,8 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { afterAll, expect, test } from 'vitest'
 import { loadConfig } from '#metegate/config/load'
-import { readDuration, readRate, readSize } from '#metegate/config/values'
+import { readRate, readSize } from '#metegate/config/values'
+import { readDuration } from '#metegate/syntax/duration'
 
 const dir = mkdtempSync(join(tmpdir(), 'metegate-'))
 const file = join(dir, 'metegate.yaml')

@@ -3,12 +3,13 @@ import type { Team } from '../../auth/team.js'
 import { asVoter } from '../../auth/users.js'
 import { narrowingKeys, quota, toNarrowing } from '../../config/sections/profile.js'
 import { count, period, section } from '../../config/values.js'
-import { raise, revoke } from '../../gate/lifecycle/amend.js'
+import { extendAncestors, raise, revoke } from '../../gate/lifecycle/amend.js'
 import { barKey } from '../../gate/lifecycle/bars.js'
 import { liveDescendants } from '../../gate/lifecycle/descendants.js'
-import type { GatewayServices } from '../../gate/open.js'
+import type { GatewayServices, ServicesWith } from '../../gate/open.js'
 import { type Grant, type GrantStatus, headerOf } from '../../grants/grant.js'
 import { Refusal } from '../../grants/refusal.js'
+import { isSpent } from '../../grants/shortages.js'
 import type { Store } from '../../store/store.js'
 import { DESCENDANT_COUNTS, GRANTS } from '../../store/tables.js'
 
@@ -26,6 +27,7 @@ import {
 import { budgetView, issuedView, lineageOf, renewAndView } from '../views.js'
 import { addBar, barTargetIn } from './contracts.js'
 import { grantFilter, SELECTORS, selectGrants, selectorKeys } from './selection.js'
+import { readTotals } from './shortages.js'
 import { hasBars } from './teams.js'
 
 export type GrantSummary = z.input<typeof grantSummarySchema>
@@ -70,7 +72,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
     handler: async ({ caller, input }) => {
       const grants: [Grant, GrantStatus][] = []
       const page = async (next?: string): Promise<GrantPage> => ({
-        grants: await Promise.all(grants.map(([grant, status]) => grantSummary(store, grant, status))),
+        grants: await Promise.all(grants.map(([grant, status]) => grantSummary(services, grant, status))),
         next,
       })
       for await (const [grant, status] of selectGrants(store, caller.team, input)) {
@@ -125,13 +127,17 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
     summary: "Raise a live grant's limits, or put off its end by `extend`",
     roles: [],
     teams: 'grant',
-    input: section({ limits: quota.optional(), extend: period.optional(), reason: remark.optional() }).refine(
-      ({ limits, extend }) => (limits ?? extend) !== undefined,
-      'give `limits` or `extend`',
-    ),
+    input: section({
+      limits: quota.optional(),
+      extend: period.optional(),
+      ancestors: z.boolean().optional().describe('Also put off the end of each ancestor that would end before it'),
+      reason: remark.optional(),
+    }).refine(({ limits, extend }) => (limits ?? extend) !== undefined, 'give `limits` or `extend`'),
     output: budgetSchema,
     handler: async ({ caller, id, input }) => {
-      const raised = await raise(store, id, { ...input, extendMs: input.extend, by: caller.name })
+      const change = { ...input, extendMs: input.extend, by: caller.name }
+      const refusal = input.ancestors ? await extendAncestors(store, id, change) : undefined
+      const raised = refusal ?? (await raise(store, id, change))
       return raised instanceof Refusal ? raised : budgetView(services, id)
     },
   })
@@ -170,12 +176,24 @@ async function otherContracts(store: Store, team: Team, revoked: string[]): Prom
 }
 
 /** Describes a grant for a list. The row is read again, since the listed one may have older meters. */
-export async function grantSummary(store: Store, listed: Grant, status: GrantStatus): Promise<GrantSummary> {
-  const [grantKey, countsKey] = [GRANTS.key(listed.id), DESCENDANT_COUNTS.key(listed.id)]
-  const { grant, descendants } = await store.view([grantKey, countsKey], (rows) => ({
-    grant: rows.get(grantKey) ?? listed,
-    descendants: status === 'active' ? liveDescendants(rows.get(countsKey), rows.now) : 0,
-  }))
-  const header = headerOf(grant, status, store.corrections)
-  return { ...header, used: grant.usage.used, limits: grant.limits.totals, descendants }
+export async function grantSummary(
+  services: ServicesWith<'authenticator'>,
+  listed: Grant,
+  status: GrantStatus,
+): Promise<GrantSummary> {
+  const { store, authenticator } = services
+  const lineage = await authenticator.lineage(listed.id)
+  const { grants = [], totals = [], left } = (lineage && (await readTotals(services, lineage))) ?? {}
+  const [grant = listed] = grants
+  const countsKey = DESCENDANT_COUNTS.key(listed.id)
+  return {
+    ...headerOf(grant, status, store.corrections),
+    used: grant.usage.used,
+    limits: grant.limits.totals,
+    remaining: left?.remaining ?? {},
+    of: left?.limits ?? {},
+    spent: [...new Set(totals.filter(isSpent).map(({ name }) => name))],
+    descendants:
+      status === 'active' ? await store.view([countsKey], (rows) => liveDescendants(rows.get(countsKey), rows.now)) : 0,
+  }
 }

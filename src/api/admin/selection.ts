@@ -23,7 +23,7 @@ export const selectorKeys = {
 export const grantFilter = z.object({
   ...selectorKeys,
   parent: optionalText.describe("A grant's id, or `none` for the roots of trees"),
-  search: optionalText.describe('Part of an id, agent, task, profile, workload, subject or site'),
+  search: optionalText.describe('Part of an id, agent, task, purpose, profile, workload, subject or site'),
   status: statusSchema.optional(),
   /** Selects only the grants that are older than the one with this id. */
   before: z
@@ -56,7 +56,13 @@ function matches(grant: Grant, selection: GrantSelection): boolean {
   if (parent !== undefined && parent !== (grant.ancestors[0] ?? 'none')) return false
   if (having !== undefined && grant[having] === undefined) return false
   if (search === undefined) return true
-  return [grant.id, ...SELECTORS.map((key) => grant[key])].some((text) => text?.toLowerCase().includes(folded(search)))
+  return mentions(grant, search)
+}
+
+/** Whether any of a grant's names holds the text that someone searched for. */
+export function mentions(grant: Grant, search: string): boolean {
+  const texts = [grant.id, grant.purpose, ...SELECTORS.map((key) => grant[key])]
+  return texts.some((text) => text?.toLowerCase().includes(folded(search)))
 }
 
 /**
@@ -74,6 +80,10 @@ function rowPrefilter(selection: GrantSelection, now: number): (json: string) =>
     (status !== 'active' || now < Number(/"ends_at":(\d+)/.exec(json)?.[1] ?? Infinity))
 }
 
+/** The console shortens an id to `g_…` and its end, and people search for what they see. */
 function folded(search: string): string {
-  return search.trim().toLowerCase()
+  return search
+    .trim()
+    .toLowerCase()
+    .replace(/^g_(…|\.{3})/, '')
 }

@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import type { Services } from '../../gate/services.js'
+import type { ServicesWith } from '../../gate/open.js'
 import type { AdminApi } from '../framework/route.js'
 import { grantSummarySchema } from '../schemas.js'
 import { grantSummary } from './grants.js'
@@ -22,7 +22,8 @@ const siteSchema = z.object({
 
 export type SiteView = z.input<typeof siteSchema>
 
-export function addSiteRoutes(api: AdminApi, { store, config }: Services): void {
+export function addSiteRoutes(api: AdminApi, services: ServicesWith<'authenticator'>): void {
+  const { store, config } = services
   api.get('/v1/sites', {
     summary: 'The sites behind the gateway, with their active contracts',
     roles: ['issuer', 'auditor'],
@@ -39,7 +40,7 @@ export function addSiteRoutes(api: AdminApi, { store, config }: Services): void 
         if (site === undefined) continue
         if (workload === undefined) site.visitors++
         if (workload === undefined || ++site.contracts > MAX_CONTRACTS_LISTED) continue
-        const contract = await grantSummary(store, grant, status)
+        const contract = await grantSummary(services, grant, status)
         const holder = site.workloads.find((known) => known.workload === workload)
         if (holder === undefined) site.workloads.push({ workload, subject, contracts: [contract] })
         else holder.contracts.push(contract)

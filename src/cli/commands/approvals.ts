@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
-import type { ApprovalView } from '../../api/views.js'
+import type { ApprovalDetails } from '../../api/admin/approval-details.js'
 import { statementToSign } from '../../grants/attestation/approval.js'
-import { callAdmin } from '../connect/admin-client.js'
+import { AdminClient, callAdmin } from '../connect/admin-client.js'
 import { amounts, show, table } from '../terminal/output.js'
 
 export function addApprovals(program: Command): void {
@@ -9,9 +9,10 @@ export function addApprovals(program: Command): void {
 
   approvals
     .command('list')
-    .description('list pending approvals')
+    .description('list pending approvals, first those that await your vote')
     .action(async (_, command: Command) => {
-      const pending = await callAdmin<ApprovalView[]>(command, 'GET', '/v1/approvals')
+      const admin = await AdminClient.require(command)
+      const pending = [...(await pendingFor(admin, 'you')), ...(await pendingFor(admin, 'others'))]
       show(command, pending, () =>
         pending.length > 0 ? pending.flatMap((one) => [...approvalLines(one), '']) : ['Nothing is pending.'],
       )
@@ -28,10 +29,19 @@ export function addApprovals(program: Command): void {
         const signature = key && (await sign(statementToSign(await callAdmin(command, 'GET', path), verdict), key))
         show(
           command,
-          await callAdmin<ApprovalView>(command, 'POST', `${path}/${verdict}`, { reason, signature }),
+          await callAdmin<ApprovalDetails>(command, 'POST', `${path}/${verdict}`, { reason, signature }),
           approvalLines,
         )
       })
+  }
+}
+
+async function pendingFor(admin: AdminClient, awaiting: 'you' | 'others'): Promise<ApprovalDetails[]> {
+  const all: ApprovalDetails[] = []
+  for (;;) {
+    const page = await admin.call<ApprovalDetails[]>('GET', '/v1/approvals', { awaiting, after: all.at(-1)?.id })
+    if (page.length === 0) return all
+    all.push(...page)
   }
 }
 
@@ -46,7 +56,7 @@ async function sign(statement: string, keyFile: string): Promise<string> {
   }
 }
 
-function approvalLines(approval: ApprovalView): string[] {
+function approvalLines(approval: ApprovalDetails): string[] {
   const { id, kind, status, agent, task, grant, operation, target, earlier, budget, allowance = '' } = approval
   const rows = [
     ['agent', `${agent}, task ${task}${grant === undefined ? '' : ` (${grant})`}`],
@@ -58,10 +68,16 @@ function approvalLines(approval: ApprovalView): string[] {
     ['renews', approval.renews?.map((one) => `${one.action} ${one.allowance}`).join(', ')],
     ['reason', approval.reason],
     ['left', amounts(approval.remaining, budget?.allowances[allowance]?.of)],
+    ['warning', approval.shortfall && shortfallText(approval.shortfall)],
     ['earlier', earlier && `the same call at ${earlier.time}; its outcome: ${earlier.state}`],
     ['note', approval.notes.join(' ')],
     ['needs', approval.needs.map(({ who, votes, quorum }) => `${who} (${votes} of ${quorum})`).join(', ')],
     ['expires', approval.expires_at],
   ]
   return [`${id}  ${kind}, ${status}`, ...table(rows.filter(([, value]) => value)).map((line) => `  ${line}`)]
+}
+
+function shortfallText({ unit, left, needed, others }: NonNullable<ApprovalDetails['shortfall']>): string {
+  const rest = others === undefined ? 'so it would be refused' : `and other open requests need ${others}`
+  return `this needs ${needed} ${unit} of the ${left} that are left, ${rest}`
 }

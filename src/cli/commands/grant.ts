@@ -1,8 +1,10 @@
 import type { Command } from 'commander'
 import type { GrantPage, GrantSummary } from '../../api/admin/grants.js'
+import type { Statement } from '../../api/admin/statement.js'
 import type { Budget, Headroom } from '../../grants/budget.js'
 import { AdminClient, callAdmin, type RequestFields } from '../connect/admin-client.js'
 import { amounts, durationText, show, table } from '../terminal/output.js'
+import { statementLines } from '../terminal/statement.js'
 import { termFields, withTerms, yamlOption } from '../terms.js'
 
 export function addGrant(program: Command): void {
@@ -24,6 +26,13 @@ export function addGrant(program: Command): void {
     .description('show a grant and what is left of it')
     .action(async (id: string, _, command: Command) => {
       show(command, await callAdmin<Budget>(command, 'GET', pathOf(id)), budgetLines)
+    })
+
+  grant
+    .command('statement <id>')
+    .description('print what a grant and its descendants did, and what that cost')
+    .action(async (id: string, _, command: Command) => {
+      show(command, await callAdmin<Statement>(command, 'GET', `${pathOf(id)}/statement`), statementLines)
     })
 
   withSelectors(grant.command('list'))
@@ -57,6 +66,7 @@ export function addGrant(program: Command): void {
     .description("raise a live grant's limits or end time")
     .option('--limits <yaml>', 'the new limits, such as "calls: 2000"')
     .option('--extend <duration>', 'how much later it ends')
+    .option('--ancestors', 'with --extend, also put off the end of each ancestor that would end before it')
     .option('--reason <text>', 'why, for the ledger')
     .action(async (id: string, { limits, ...options }, command: Command) => {
       const fields = { ...options, limits: await yamlOption(limits) }
@@ -77,8 +87,9 @@ export function addGrant(program: Command): void {
 }
 
 function listLines(grants: GrantSummary[]): string[] {
-  const rows = grants.map(({ id, status, profile, agent, task, used, limits, subject, workload }) => {
-    return [id, status, profile, agent, task, amounts(used, limits), subject, workload]
+  const rows = grants.map(({ id, status, profile, agent, task, used, limits, spent, subject, workload }) => {
+    const runOut = spent.length > 0 ? ` (run out: ${spent.join(', ')})` : ''
+    return [id, status, profile, agent, task, amounts(used, limits) + runOut, subject, workload]
   })
   const contractColumns = grants.some(({ workload }) => workload !== undefined) ? ['SUBJECT', 'WORKLOAD'] : []
   return table([['ID', 'STATUS', 'PROFILE', 'AGENT', 'TASK', 'USED', ...contractColumns], ...rows])

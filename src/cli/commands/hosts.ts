@@ -30,7 +30,7 @@ export function addHosts(program: Command): void {
     hosts
       .command(`${verb} <host>`)
       .description(description)
-      .option('--reason <text>', 'why, for the ledger')
+      .option('--reason <text>', verb === 'block' ? 'why; agents see it' : 'why, for the ledger')
       .action(async (host: string, { reason }, command: Command) => {
         const view = await callAdmin<HostView>(command, 'POST', `${pathOf(host)}/${verb}`, { reason })
         show(command, view, () => [`${view.host} is ${view.state}.`])
@@ -57,9 +57,10 @@ function hostLines(view: HostView): string[] {
   const counts = Object.entries(view.counts).map(([result, count]) => `${count} ${result}`)
   const rows = [
     ['Host', view.host],
-    ['State', view.state],
+    ['State', view.known ? view.state : 'never visited; check the spelling'],
     ['Closed', view.closed && `${view.closed.at}: ${view.closed.detail}`],
     ['Held until', view.held_until],
+    ['Held because', view.held_because],
     ['Alert', view.alert],
     ['Pace', paceText(view)],
     ['Under way', `${view.under_way} on this node`],

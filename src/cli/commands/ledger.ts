@@ -5,11 +5,13 @@ import { type Command, Option } from 'commander'
 import { positionsOf } from '../../ledger/chain.js'
 import { CSV_HEADER, csvRow } from '../../ledger/csv.js'
 import type { Recorded } from '../../ledger/entry.js'
+import { LedgerSummary } from '../../ledger/summary.js'
 import type { Progress, Verification } from '../../store/ledger/verify.js'
 import { printable } from '../../syntax/printable.js'
+import { EXPECTED_TIME, readTime, type TimeReading } from '../../syntax/time.js'
 import type { RequestFields } from '../connect/admin-client.js'
 import { type LedgerSource, locationOf, withLedger, withLedgerAccess } from '../connect/ledger-source.js'
-import { LedgerSummary, summaryLines } from '../terminal/ledger-summary.js'
+import { summaryLines } from '../terminal/ledger-summary.js'
 import { amounts, globals, show } from '../terminal/output.js'
 import { withLocalProgress } from '../terminal/progress.js'
 
@@ -88,7 +90,11 @@ export async function* entriesIn(
 /**
  * Yields pages of entries. Without `follow` it stops at the end that the ledger had at first, however fast that grows.
  */
-async function* pagesIn(source: LedgerSource, filter: RequestFields, follow: boolean): AsyncGenerator<Recorded[]> {
+async function* pagesIn(source: LedgerSource, typed: RequestFields, follow: boolean): AsyncGenerator<Recorded[]> {
+  // Times are read here, and once: the gateway's zone is not the user's, and an age would move from page to page.
+  const instant = (option: string, edge: TimeReading['edge']): string | undefined =>
+    typed[option] === undefined ? undefined : new Date(timeOption(option, String(typed[option]), edge)).toISOString()
+  const filter = { ...typed, since: instant('since', 'start'), until: instant('until', 'end') }
   let end: Map<number, number> | undefined
   for (let cursor: string | undefined; ; ) {
     const page = await source.page({ ...filter, cursor })
@@ -103,6 +109,12 @@ async function* pagesIn(source: LedgerSource, filter: RequestFields, follow: boo
     const reached = positionsOf(cursor)
     if ([...end].every(([chain, seq]) => (reached.get(chain) ?? 0) >= seq)) return
   }
+}
+
+function timeOption(option: string, text: string, edge: TimeReading['edge']): number {
+  const time = readTime(text, { edge, zone: 'local' })
+  if (time === undefined) throw new Error(`--${option}: ${JSON.stringify(text)} is not ${EXPECTED_TIME}`)
+  return time
 }
 
 async function exportEntries(
@@ -132,13 +144,11 @@ async function verify(options: { against?: string; archive?: true | string }, co
 
 async function archive(options: { before: string; to?: string }, command: Command): Promise<void> {
   const { archiveLedger } = await import('../../store/ledger/archive.js')
-  const { moment } = await import('../../api/schemas.js')
-  const before = moment.safeParse(options.before)
-  if (!before.success) throw new Error(`--before: ${before.error.issues[0]?.message}`)
+  const before = timeOption('before', options.before, 'start')
   const location = await locationOf(command)
   const directory = resolve(options.to ?? join(location.state, 'archive'))
   const archived = await withLocalProgress('Archiving; entries checked', (progress) =>
-    archiveLedger(location, before.data, directory, progress),
+    archiveLedger(location, before, directory, progress),
   )
   show(command, archived, ({ entries, files }) => [`Archived ${entries} entries.`, ...files])
 }
@@ -177,14 +187,15 @@ export function verificationLines(verification: Verification): string[] {
 
 function withFilters(command: Command): Command {
   return command
-    .option('--grant <id>', 'of this grant')
+    .option('--grant <id>', 'of this grant, or `none` for entries that name no grant')
     .option('--root <id>', 'of this root grant and all its descendants')
     .option('--agent <name>', 'of this agent')
     .option('--task <name>', 'of this task')
-    .option('--host <host>', 'for this host, with its ports and subdomains')
+    .option('--host <host>', 'for this host, with its ports and subdomains, or for an API as api:NAME')
     .option('--door <door>', 'at tools, egress or site')
     .option('--event <event>', 'of this kind, such as draw or refuse')
     .option('--code <code>', 'with this refusal code')
-    .option('--since <time>', 'from a time, or an age such as 1d')
-    .option('--until <time>', 'up to a time or an age')
+    .option('--observed <boolean>', 'only refusals that observe mode let through, or all but those')
+    .option('--since <time>', 'from a time in your zone, or an age such as 1d')
+    .option('--until <time>', 'up to a time or an age; a date includes its day')
 }

@@ -49,7 +49,7 @@ async function start(command: Command, idle: string | undefined): Promise<{ gate
   const source = await sourceOf(command)
   refuseUnaccepted(source)
   const { parseConfig } = await import('../../config/load.js')
-  const { readDuration } = await import('../../config/values.js')
+  const { readDuration } = await import('../../syntax/duration.js')
   const { serve } = await import('../../serve.js')
   const idleMs = idle === undefined ? undefined : readDuration(idle)
   if (idle !== undefined && idleMs === undefined) throw new Error('--idle takes a duration with a unit, such as 30s.')

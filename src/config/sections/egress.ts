@@ -1,7 +1,8 @@
 import { createPrivateKey } from 'node:crypto'
 import { z } from 'zod'
+import { readDuration } from '../../syntax/duration.js'
 import { hasCredentials } from '../url-credentials.js'
-import { count, duration, list, origin, positive, readDuration, scalar, section, size } from '../values.js'
+import { count, duration, list, origin, positive, scalar, section, size } from '../values.js'
 import { classKeys } from './classes.js'
 
 /** A pattern of `egress.hosts`. `host` is as `URL` gives it, and may start with `*.`. No port means any. */

@@ -99,7 +99,7 @@ class ApiResponseHandler extends PassThroughHandler {
     // With a status below 400, `Retry-After` says when to poll one resource, and not that all calls must wait.
     const retryAfter = status >= 400 ? headerIn(headers, 'retry-after') : undefined
     const holdMs = retryAfter && retryAfterMs(retryAfter, Date.now(), headerIn(headers, 'date'))
-    if (holdMs) permit.backOff(holdMs)
+    if (holdMs) permit.backOff(holdMs, status)
     if (!proxied) rewriteLinks(headers, this.request)
     this.next.head(status, this.withoutSessionCookies(headers))
   }

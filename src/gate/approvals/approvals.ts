@@ -9,7 +9,6 @@ import {
   refusalFor,
 } from '../../grants/attestation/approval.js'
 import { boundHeaders } from '../../grants/attestation/bound-headers.js'
-import { statusOf } from '../../grants/grant.js'
 import { Refusal } from '../../grants/refusal.js'
 import { approvalNotification } from '../../notify/notifications.js'
 import { REDACTED, type Redactor } from '../../redaction/redactor.js'
@@ -21,6 +20,9 @@ import { lineageRows } from '../lineage.js'
 import type { MatchedRequest } from '../match.js'
 import { recordsArgsOf } from '../recording.js'
 import type { Services } from '../services.js'
+import { approvalIn } from './history.js'
+import { type ApprovalSummary, listOpen } from './pending.js'
+import { meterIdsOf } from './shortfall.js'
 import { type ApprovalDecision, approvalKeyIn, approvalRequestKeys, ask, askedBy, cancel, decide } from './steps.js'
 
 /**
@@ -97,14 +99,15 @@ export class Approvals {
       args,
       record_args: recordsArgsOf(matched.allowances) ? undefined : false,
       cost,
+      meters: meterIdsOf(grant, matched.allowances),
       earlier,
       renews: renewals,
     })
   }
 
   async find(id: string): Promise<Approval | undefined> {
-    const approval = await this.storedUnder(approvalKeyIn(id))
-    return approval?.id === id ? approval : undefined
+    const key = APPROVALS.key(approvalKeyIn(id))
+    return this.services.store.view([key], (rows) => approvalIn(rows.get(key), id))
   }
 
   async decide(id: string, decision: ApprovalDecision): Promise<Approval | Refusal> {
@@ -151,14 +154,8 @@ export class Approvals {
   /**
    * Lists the pending approvals, oldest first. Those of grants that have ended are left out, since none could be used.
    */
-  async pending(): Promise<Approval[]> {
-    const { store } = this.services
-    const found: Approval[] = []
-    for await (const [, approval] of store.reader.rows(APPROVALS)) {
-      if (approvalStatus(approval, store.now()) !== 'pending') continue
-      if (statusOf(await lineageRows(store, approval.grant), store.now()) === 'active') found.push(approval)
-    }
-    return found.sort((a, b) => a.asked_at - b.asked_at)
+  async pending(): Promise<ApprovalSummary[]> {
+    return (await listOpen(this.services.store)).filter(({ approved }) => !approved)
   }
 
   private async keysOf(request: ApprovalRequest): Promise<Key[]> {
@@ -167,20 +164,10 @@ export class Approvals {
     return [...approvalRequestKeys(request), ...lineage.map((grant) => GRANTS.key(grant))]
   }
 
-  private async storedUnder(binding: string): Promise<Approval | undefined> {
-    const key = APPROVALS.key(binding)
-    return this.services.store.view([key], (rows) => rows.get(key))
-  }
-
-  /**
-   * A later request may have replaced an approval's row. Then the approval was used if that row says so, or else has
-   * expired.
-   */
+  /** An approval that its row no longer remembers counts as expired. */
   private async currentStateOf(asked: Approval): Promise<Approval> {
-    const current = await this.storedUnder(asked.binding)
-    if (current?.id === asked.id) return current
-    if (current?.granted_before === asked.asked_at) return { ...asked, used: true }
-    return { ...asked, expires_at: Math.min(asked.expires_at, this.services.store.now()) }
+    const current = await this.find(asked.id)
+    return current ?? { ...asked, expires_at: Math.min(asked.expires_at, this.services.store.now()) }
   }
 }
 

@@ -22,7 +22,8 @@ import type { Key } from '../../store/table.js'
 import { APPROVALS, GRANTS } from '../../store/tables.js'
 import { chargeRecordQuota, recordQuotaKey } from '../lifecycle/record-quota.js'
 import { entryFor, type Lineage, lineageIn, saveGrant } from '../lineage.js'
-import { addPending, checkPendingLimit, dropPending, pendingKey } from './pending.js'
+import { approvalIn, historyAfter } from './history.js'
+import { checkPendingLimit, dropPending, pendingKey, updatePending } from './pending.js'
 
 /** How long an approval's row is kept after it expires, so that it can still be looked up. It is a round guess. */
 const APPROVAL_MEMORY_MS = 86_400_000
@@ -69,23 +70,20 @@ export function ask(tx: Tx, request: ApprovalRequest): OpenedApproval | Refusal 
   const denied = existing !== undefined && approvalStatus(existing, tx.now) === 'denied'
   if (denied || (open && stillDescribes(existing, request))) {
     const approval = { ...existing, needs: request.needs, notes: request.notes, renews: request.renews }
-    if (open && JSON.stringify(approval) !== JSON.stringify(existing)) saveApproval(tx, approval)
+    if (open && JSON.stringify(approval) !== JSON.stringify(existing)) saveAndList(tx, approval)
     return { approval, isNew: false }
   }
 
   const { tree, binding } = request
-  const askers = askersOf(tx, request)
   const refusal =
-    whyEnded(askers, tx.now) ??
+    whyEnded(askersOf(tx, request), tx.now) ??
     checkPendingLimit(tx, tree, binding) ??
     chargeRecordQuota(tx, tree, JSON.stringify(request).length)
   if (refusal !== undefined) return refusal
   const id = `a_${binding}${randomBytes(ID_SUFFIX_LENGTH / 2).toString('hex')}`
   const approval: Approval = { ...request, id, asked_at: tx.now, expires_at: tx.now + APPROVAL_TTL_MS, votes: [] }
-  if (existing?.used) approval.granted_before = existing.asked_at
-  const until = Math.min(approval.expires_at, askers[0]?.ends_at ?? Infinity)
-  addPending(tx, tree, { binding, until, askers: askers.map((asker) => asker.id) })
-  saveApproval(tx, approval)
+  if (existing !== undefined) Object.assign(approval, historyAfter(existing, tx.now))
+  saveAndList(tx, approval)
   tx.record({ ...entryOf('ask', approval), reason: approval.reason, detail: describeNeeds(approval) })
   return { approval, isNew: true }
 }
@@ -93,8 +91,8 @@ export function ask(tx: Tx, request: ApprovalRequest): OpenedApproval | Refusal 
 /** Counts a vote. A renewal is given in the same step as the vote that completes its approval. */
 export function decide(tx: Tx, id: string, decision: ApprovalDecision): Approval | Refusal {
   const { verdict, voter, reason, signature } = decision
-  const found = tx.get(APPROVALS.key(approvalKeyIn(id)))
-  if (found?.id !== id) return new Refusal('not_found', `There is no approval ${id}.`)
+  const found = approvalIn(tx.get(APPROVALS.key(approvalKeyIn(id))), id)
+  if (found === undefined) return new Refusal('not_found', `There is no approval ${id}.`)
   if (!found.needs.some((need) => countsTowards(voter, need))) {
     return new Refusal('forbidden', `This needs ${describeNeeds(found)}.`)
   }
@@ -112,13 +110,11 @@ export function decide(tx: Tx, id: string, decision: ApprovalDecision): Approval
       ? { ...found, votes: [...found.votes, { ...voter, at: tx.now, signature }] }
       : { ...found, denial: { by: voter.name, reason } }
   tx.record({ ...entryOf(verdict, approval), by: voter.name, reason, signature })
-  const status = approvalStatus(approval, tx.now)
-  if (status !== 'pending') dropPending(tx, approval.tree, ({ binding }) => binding === approval.binding)
-  if (status === 'approved' && approval.kind === 'renewal') {
+  if (approvalStatus(approval, tx.now) === 'approved' && approval.kind === 'renewal') {
     renew(tx, approval.renews ?? [], approval, approval.reason)
     approval.used = true
   }
-  saveApproval(tx, approval)
+  saveAndList(tx, approval)
   return approval
 }
 
@@ -155,6 +151,11 @@ function askersOf(tx: Tx, { grant }: ApprovalRequest): Grant[] {
 
 function describeNeeds({ needs }: Approval): string {
   return needs.map(describeNeed).join(' and ')
+}
+
+function saveAndList(tx: Tx, approval: Approval): void {
+  saveApproval(tx, approval)
+  updatePending(tx, approval, askersOf(tx, approval))
 }
 
 function saveApproval(tx: Tx, approval: Approval): void {

@@ -10,8 +10,8 @@ import { fingerprintOf } from '../../ledger/fingerprint.js'
 import type { Store, Tx } from '../../store/store.js'
 import type { Key } from '../../store/table.js'
 import { DESCENDANT_COUNTS, GRANTS } from '../../store/tables.js'
-import { dropPending, pendingKey } from '../approvals/pending.js'
-import { entryFor, lineageIn, rootOf, saveGrant } from '../lineage.js'
+import { dropPending, pendingKey, prolongPending } from '../approvals/pending.js'
+import { entryFor, lineageIn, lineageRows, rootOf, saveGrant } from '../lineage.js'
 import { type Actor, barIn, barKey } from './bars.js'
 import { byEndTime, descendantKeys, updateDescendantCounts } from './descendants.js'
 
@@ -74,16 +74,33 @@ export function raise(store: Store, id: string, { by, reason, limits, extendMs =
     }
     updateDescendantCounts(tx, grant.ancestors, { endsAt: grant.ends_at, count: -1 }, { endsAt, count: 1 })
     const before = grant.limits
+    const previous_end = extendMs > 0 ? isoDateOf(grant.ends_at, tx.corrections) : undefined
     grant.ends_at = endsAt
+    prolongPending(tx, rootOf(grant), grant)
     grant.limits = {
       totals: { ...before.totals, ...limits?.totals },
       rate: limits?.rate ?? before.rate,
       in_flight: limits?.in_flight ?? before.in_flight,
     }
-    const data = { limits: grant.limits, before }
+    const data = { limits: grant.limits, before, previous_end }
     recordChange(tx, grant, { event: 'raise', by, reason, expires_at: isoDateOf(endsAt, tx.corrections), data })
     return true
   })
+}
+
+/** Puts off the end of each ancestor as far as a grant needs for `extendMs`. It starts at the root, as `raise` requires. */
+export async function extendAncestors(store: Store, id: string, change: Raise): Promise<Refusal | undefined> {
+  const { by, reason, limits, extendMs = 0 } = change
+  const [grant, ...ancestors] = await lineageRows(store, id)
+  // A raise that will be refused must change no ancestor. `raise` then says why.
+  if (grant === undefined || whyEnded([grant, ...ancestors], store.now())) return undefined
+  if (limits !== undefined && firstLowered(grant.limits, limits) !== undefined) return undefined
+  for (const ancestor of ancestors.reverse()) {
+    const lackingMs = grant.ends_at + extendMs - ancestor.ends_at
+    const raised = lackingMs > 0 && (await raise(store, ancestor.id, { by, reason, extendMs: lackingMs }))
+    if (raised instanceof Refusal) return raised
+  }
+  return undefined
 }
 
 /** The holder gives up all but some classes or allowances, for good, and for its descendants too. */
@@ -92,8 +109,9 @@ export function stepDown(store: Store, id: string, keep: NonNullable<Grant['only
     const { classes, allowances } = grant.only ?? {}
     const only = { classes: intersect(classes, keep.classes), allowances: intersect(allowances, keep.allowances) }
     if (JSON.stringify(only) === JSON.stringify(grant.only)) return true
+    const data = { ...only, before: grant.only }
     grant.only = only
-    recordChange(tx, grant, { event: 'step_down', by: 'holder', data: only })
+    recordChange(tx, grant, { event: 'step_down', by: 'holder', data })
     return true
   })
 }

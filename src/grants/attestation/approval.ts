@@ -64,6 +64,8 @@ export interface ApprovalRequest extends Pick<GrantIdentity, 'agent' | 'task' | 
   /** Set if the ledger and the log must not keep the target's query. */
   record_args?: false
   cost?: Amounts
+  /** The meters that the call would draw on, as `meterIdsOf` names them. */
+  meters?: string[]
   /** The reason that the holder gave. */
   reason?: string
   earlier?: Attempt
@@ -80,9 +82,15 @@ export interface Approval extends ApprovalRequest {
   used?: true
   /** Set when one of the voters has lost their token. The approval then counts as expired. */
   annulled?: true
-  /** When the last identical request was made, if that one was approved and used. */
+  /** When the last identical request that was approved and used was made. */
   granted_before?: number
+  /** The latest approvals that had this row before, oldest first. */
+  replaced?: ReplacedApproval[]
 }
+
+/** The fields in which the approvals of identical requests can differ. */
+export type ReplacedApproval = Omit<Approval, keyof ApprovalRequest | 'replaced'> &
+  Pick<ApprovalRequest, 'needs' | 'notes' | 'reason' | 'earlier' | 'renews'>
 
 export type ApprovalStatus = 'pending' | 'approved' | 'denied' | 'used' | 'expired'
 

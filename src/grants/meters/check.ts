@@ -1,5 +1,5 @@
 // Checks a cost against all the meters that a request draws on, and words the refusal.
-import type { LineageAllowance } from '../grant.js'
+import type { Grant, LineageAllowance } from '../grant.js'
 import { Refusal } from '../refusal.js'
 import { type Amounts, exceeds, least } from './amount.js'
 import { amountLeft, type Quota, type Rate, rateWaitMs, recentCalls, type Usage, unitInShortage } from './meter.js'
@@ -102,6 +102,11 @@ export function remainingOf(meters: readonly Meter[], now: number): Remaining {
     }
   }
   return tightest
+}
+
+/** The meter of each grant's `limits`. */
+export function limitMeters(grants: readonly Grant[]): Meter[] {
+  return grants.map(({ id, limits, usage }) => ({ kind: 'limits', quota: limits, usage, grant: id }))
 }
 
 /** The meters that a call draws on along a lineage: for each grant, its allowance and then its `limits`. */

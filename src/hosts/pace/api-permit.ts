@@ -68,10 +68,12 @@ export class ApiPermit {
     this.reservation = undefined
   }
 
-  /** Keeps the whole fleet away from the API for this long. */
-  backOff(ms: number): void {
+  /** Keeps the whole fleet away from the API for as long as a reply of this status asked. */
+  backOff(ms: number, status: number): void {
     // If the store fails, the hold still applies on this node.
-    this.state.changeBackoff((backoff, now) => holdFor(backoff, ms, now)).catch((error) => this.state.logFault(error))
+    this.state
+      .changeBackoff((backoff, now) => holdFor(backoff, ms, now, status))
+      .catch((error) => this.state.logFault(error))
   }
 
   /** Ends the request's use of the API. It must be called exactly once. */

@@ -41,7 +41,7 @@ export function applyRetryAfter(state: HostState, head: ResponseHead): Promise<v
   const { headers } = head
   const askedMs = retryAfterMs(headerLines(headers, 'retry-after'), Date.now(), headerIn(headers, 'date'))
   const jitter = Math.random()
-  return changeIfPossible(state, (backoff, now) => afterSlowDown(backoff, askedMs, jitter, now))
+  return changeIfPossible(state, (backoff, now) => afterSlowDown(backoff, askedMs, jitter, now, head.status))
 }
 
 /** The refusal that this request gets in place of a checked response, if any. */
