@@ -1,7 +1,7 @@
 // The composition root: the only place that knows all the parts.
 import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin/app.js'
-import { addGatewayRoutes, type Reloaded } from './api/admin/gateway.js'
+import { addGatewayRoutes } from './api/admin/gateway.js'
 import { addHostRoutes } from './api/admin/hosts.js'
 import { addRunRoutes, Runs } from './api/admin/runs.js'
 import { agentApi } from './api/agent/app.js'
@@ -25,6 +25,7 @@ import { Refusal } from './grants/refusal.js'
 import { ReplyMemory } from './http/reply-memory.js'
 import { honoHandler } from './http/server/hono.js'
 import { Listener } from './http/server/listener.js'
+import { Fleet } from './monitor/fleet.js'
 import { openLog } from './monitor/log.js'
 import { Monitor } from './monitor/monitor.js'
 import { openAuthority } from './proxy/certificate-authority.js'
@@ -83,12 +84,13 @@ export async function serve(
   try {
     await monitor.start()
     const users = new Users(storage.store, await OperatorToken.open(services))
-    const admin = adminApi(services, users, monitor, () => ready && storage.store.healthy)
+    const fleet = await Fleet.open(services, (by) => reloadAndRecord(services, by))
+    closers.push(() => fleet.leave())
+    const admin = adminApi(services, users, monitor, fleet, () => ready && storage.store.healthy)
     const agent = agentApi(services)
     const runs = new Runs()
     addRunRoutes(admin, services, runs, () => ready)
-    const reload = (by: string): Promise<Reloaded | Refusal> => reloadAndRecord(services, by)
-    addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs, reload })
+    addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
 
     closers.push(() => services.httpClient.close())
 
@@ -142,11 +144,12 @@ export async function serve(
     }
     egress.identity.listening = runtimeInfo.gateway
     services.notifier.consoleUrl = runtimeInfo.admin
+    await fleet.join(runtimeInfo.admin)
     writeRuntimeInfo(loaded.state, runtimeInfo)
     ready = true
     runs.touch()
-    log.info(runtimeInfo, 'listening')
-    return { ...runtimeInfo, config, close, reload, idleMs: () => runs.idleMs }
+    log.info({ ...runtimeInfo, config: loaded.hash, policy: fleet.own.policy }, 'listening')
+    return { ...runtimeInfo, config, close, reload: (by) => fleet.reload(by), idleMs: () => runs.idleMs }
   } catch (error) {
     await close()
     throw error
@@ -154,8 +157,7 @@ export async function serve(
 }
 
 /** Puts the config file in force, for SIGHUP or the admin API, and notes that in the log and the ledger. */
-async function reloadAndRecord({ config, store, redactor, log }: Services, by: string): Promise<Reloaded | Refusal> {
-  const before = config.value.hash
+async function reloadAndRecord({ config, store, redactor, log }: Services, by: string): Promise<Refusal | undefined> {
   try {
     reloadConfig(config)
   } catch (error) {
@@ -168,5 +170,5 @@ async function reloadAndRecord({ config, store, redactor, log }: Services, by: s
   await store
     .transact([], (tx) => tx.record({ event: 'note', action: 'reload', by, config: hash }))
     .catch((err) => log.error({ err }, 'the reload is not in the ledger'))
-  return { config: hash, changed: hash !== before }
+  return undefined
 }

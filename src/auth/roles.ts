@@ -1,6 +1,7 @@
 // The roles of the admin port's users. The console bundles this file, so it must import nothing from Node.
+import { ROLES } from '../config/roles.js'
 
-export const ROLES = ['operator', 'issuer', 'approver', 'auditor'] as const
+export { ROLES }
 export type Role = (typeof ROLES)[number]
 
 /** An operator can do whatever another role can, but counts in a group only as a member of it. */

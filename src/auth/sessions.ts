@@ -2,8 +2,9 @@ import { z } from 'zod'
 import { digestOf, newSecret } from '../gate/tokens.js'
 import { isoDateOf } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
-import type { Store } from '../store/store.js'
+import type { Store, Tx } from '../store/store.js'
 import { Table } from '../store/table.js'
+import type { People } from './people.js'
 import type { User, Users } from './users.js'
 
 /** A sign-in link is printed in a terminal, so it lasts only long enough to be opened. */
@@ -13,7 +14,7 @@ const SESSION_TTL_MS = 12 * 3_600_000
 
 /** A stored link or session. It stops working when the user is removed or their token is rotated. */
 interface SessionRow {
-  /** The hash of the user's own token. `login` is the stored name. */
+  /** The hash of the user's own token, or a person's login. `login` is the stored name. */
   login: string
   expires_at: number
 }
@@ -37,6 +38,7 @@ export class AdminSessions {
   constructor(
     private readonly store: Store,
     private readonly users: Users,
+    private readonly people: People,
   ) {}
 
   /** Finds the user behind a link, a session or a user's own token. */
@@ -44,9 +46,18 @@ export class AdminSessions {
     if (!isLink(token) && !isSession(token)) return this.users.byLogin(digestOf(token))
     const key = SESSIONS.key(digestOf(token))
     const session = await this.store.view([key], (rows) => rows.get(key))
-    return session !== undefined && session.expires_at > this.store.now()
-      ? this.users.byLogin(session.login)
-      : undefined
+    if (session === undefined || session.expires_at <= this.store.now()) return undefined
+    const person = await this.people.byLogin(session.login)
+    // Someone who must sign their decisions does not get round that by signing in at the provider.
+    return person ? { ...person, key: await this.users.keyOf(person.name) } : this.users.byLogin(session.login)
+  }
+
+  /** Opens a session for a person whom the identity provider has just vouched for. */
+  async openForPerson(user: User): Promise<SessionToken> {
+    const login = await this.people.signIn(user, SESSION_TTL_MS)
+    const token = newSecret('mgs')
+    const step = (tx: Tx): SessionToken => saveSession(tx, token, login, SESSION_TTL_MS)
+    return this.store.transact([SESSIONS.key(digestOf(token))], step, { allowOnLowDisk: true })
   }
 
   /** Makes a sign-in link's token for the user who has this token. */
@@ -75,12 +86,16 @@ export class AdminSessions {
         const login = isLink(given) ? tx.get(givenKey)?.login : digestOf(given)
         if (login === undefined) return new Refusal('no_grant', 'This link has been used.')
         if (isLink(given)) tx.delete(givenKey)
-        const expires_at = tx.now + ttlMs
-        tx.put(newKey, { login, expires_at }, expires_at)
-        return { token, expires_at: isoDateOf(expires_at, tx.corrections) }
+        return saveSession(tx, token, login, ttlMs)
       },
       // On a full disk, someone must still be able to sign in and revoke.
       { allowOnLowDisk: true },
     )
   }
+}
+
+function saveSession(tx: Tx, token: string, login: string, ttlMs: number): SessionToken {
+  const expires_at = tx.now + ttlMs
+  tx.put(SESSIONS.key(digestOf(token)), { login, expires_at }, expires_at)
+  return { token, expires_at: isoDateOf(expires_at, tx.corrections) }
 }

@@ -18,6 +18,10 @@ export const userSchema = z.object({
   name: z.string(),
   ...assignmentSchema.shape,
   assignments: z.array(assignmentSchema).optional().describe('After single sign-on: the roles that each rule gave'),
+  person: z
+    .object({ subject: z.string(), aliases: z.array(z.string()) })
+    .optional()
+    .describe("After single sign-on: the provider's `sub`, and the names of users who count as the same person"),
   /** An Ed25519 public key, as PEM. A user who has one must sign each decision. */
   key: z.string().optional(),
 })
@@ -25,6 +29,15 @@ export type User = z.output<typeof userSchema>
 
 /** The user whose token is in the state directory. */
 export const OPERATOR: User = { name: 'operator', roles: ['operator'], groups: [] }
+
+/** A user's name must not look like a grant's id, since the ledger has both under `by`. */
+export const USER_NAME = /^(?!g_)[\p{L}\p{N}][\p{L}\p{N}_.@+'-]{0,99}$/u
+/** The names that the ledger's `by` uses for others. */
+const RESERVED_NAMES = [OPERATOR.name, 'holder']
+
+export function isNameForUser(name: string): boolean {
+  return USER_NAME.test(name) && !RESERVED_NAMES.includes(name.toLowerCase())
+}
 
 /** A user as stored. `login` is the stored name for the hash of their token. */
 type Account = User & { login: string }
@@ -59,7 +72,7 @@ export class Users {
     const token = newSecret('mgu')
     const login = digestOf(token)
     return this.store.transact([USERS.key(user.name), LOGINS.key(login)], (tx) => {
-      const taken = [OPERATOR.name, 'holder'].includes(user.name) || tx.get(USERS.key(user.name)) !== undefined
+      const taken = RESERVED_NAMES.includes(user.name) || tx.get(USERS.key(user.name)) !== undefined
       if (taken) return new Refusal('conflict', `The name "${user.name}" is taken.`)
       tx.put(USERS.key(user.name), { ...user, login })
       tx.put(LOGINS.key(login), user.name)
@@ -94,6 +107,11 @@ export class Users {
     return users
   }
 
+  /** The key with which the user of this name must sign, if there is one. */
+  async keyOf(name: string): Promise<string | undefined> {
+    return (await this.account(name))?.key
+  }
+
   private async account(name: string): Promise<Account | undefined> {
     return this.store.view([USERS.key(name)], (rows) => rows.get(USERS.key(name)))
   }
@@ -124,6 +142,7 @@ export function asVoter(user: User): Voter {
     person: hasRole(user, ['approver']),
     issuer: hasRole(user, ['issuer']),
     groups: user.groups,
+    ...user.person,
   }
 }
 

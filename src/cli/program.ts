@@ -17,6 +17,7 @@ import { addMcp } from './commands/mcp.js'
 import { addReload } from './commands/reload.js'
 import { addRun } from './commands/run.js'
 import { addServe } from './commands/serve.js'
+import { addStatus } from './commands/status.js'
 import { addStore } from './commands/store.js'
 import { addSuggest } from './commands/suggest.js'
 import { addUser } from './commands/user.js'
@@ -38,6 +39,7 @@ export function createProgram(): Command {
   addServe(program)
   addCheck(program)
   addReload(program)
+  addStatus(program)
   addExplain(program)
   addSuggest(program)
   addGrant(program)

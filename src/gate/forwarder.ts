@@ -46,8 +46,8 @@ export interface PreparedRequest {
 export interface GateObserver {
   /** Says why the node cannot take one more request, if it cannot. The gate asks before it matches or draws. */
   overloaded(): Refusal | undefined
-  drawn(draw: Entry): void
-  settled(draw: Entry, settle: Entry): void
+  drawn(draw: Entry, profile: string): void
+  settled(draw: Entry, settle: Entry, profile: string): void
   refused(grant: Lineage | undefined, attempted: Pick<Operation, 'door' | 'observed'>, code: Code): void
 }
 

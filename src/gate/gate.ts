@@ -95,7 +95,7 @@ export class Gate {
       if (admitted.kind === 'client_gone') return NOT_SENT
       if (admitted.kind === 'refused') return await this.refuse(caller, operation, admitted.refusal)
       drawn = admitted.draw
-      this.observer?.drawn(drawn.entry)
+      this.observer?.drawn(drawn.entry, caller.grant.profile)
 
       // Forward, unless the request was cancelled during its draw or while the store was silent.
       if (active.paused !== undefined) await active.paused
@@ -247,7 +247,7 @@ export class Gate {
 
   private settle(drawn: Draw, outcome: Outcome): void {
     const entry = this.settler.settle(drawn, outcome)
-    if (entry !== undefined) this.observer?.settled(drawn.entry, entry)
+    if (entry !== undefined) this.observer?.settled(drawn.entry, entry, drawn.matched.grant.profile)
   }
 
   /** Records a refusal, and returns it with the grant's budget added. Doors call it for what they refuse before `pass`. */

@@ -1,10 +1,14 @@
 // Prometheus metrics. Every label comes from a fixed list or from the config, and none from a request.
 
 import { collectDefaultMetrics, type Metric, type MetricValueWithName, Registry } from 'prom-client'
+import type { Team } from '../auth/team.js'
 import type { Door } from '../grants/operation.js'
 import { CATALOGUE } from '../grants/refusal.js'
+import { HOST_BACKOFFS } from '../hosts/state.js'
 import { logFault } from '../store/faults.js'
-import { type DoorCounters, DURATION_BOUNDS_MS } from './counters.js'
+import type { Store } from '../store/store.js'
+import { type DoorCounters, DURATION_BOUNDS_MS, type ProfileCounters } from './counters.js'
+import type { Fleet } from './fleet.js'
 import type { Monitor } from './monitor.js'
 import { DOORS } from './stats/breakdown.js'
 
@@ -12,16 +16,36 @@ type MetricSample = Partial<MetricValueWithName<string>> & { value: number }
 
 type SampleReader = () => MetricSample[] | Promise<MetricSample[]>
 
+type Register = (type: string, name: string, help: string, read: SampleReader) => void
+
 const DURATION = 'metegate_request_duration_seconds'
 
-/** Builds the registry that `/metrics` serves. Each metric reads its value when it is scraped. */
-export function metricsOf(monitor: Monitor): Registry {
-  const { services, counters, overload, verifier, exporters } = monitor
-  const { store, log, activeRequests, approvals } = services
-  const registry = new Registry()
-  collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })
+/** What `/metrics` serves. Each metric reads its value when it is scraped. */
+export class Metrics {
+  readonly contentType = Registry.PROMETHEUS_CONTENT_TYPE
+  private readonly ofGateway: Registry
 
-  const register = (type: string, name: string, help: string, read: SampleReader): void => {
+  constructor(
+    private readonly monitor: Monitor,
+    fleet: Fleet,
+  ) {
+    this.ofGateway = gatewayMetrics(monitor, fleet)
+  }
+
+  /** The metrics of the gateway, and those of the profiles that the reader's team has. */
+  async text(reader: Promise<Team | undefined>): Promise<string> {
+    // Both may wait for a store that does not answer, and one such wait must fit a scrape's timeout.
+    const [ofGateway, team] = await Promise.all([this.ofGateway.metrics(), reader])
+    const withheld =
+      "# The metegate_profile_ metrics need an auditor's token, because some roles are limited to profiles.\n"
+    const ofProfiles = team === undefined ? withheld : await profileMetrics(this.monitor, team).metrics()
+    return `${ofGateway}\n${ofProfiles}`
+  }
+}
+
+/** Returns the function that adds a metric to a registry. */
+function registrar(registry: Registry, { services: { log } }: Monitor): Register {
+  return (type, name, help, read) => {
     const get = async (): Promise<object> => {
       // A metric that the store cannot give is left out, since an outage is when the others are needed most.
       const values = await Promise.resolve(read()).catch((error) =>
@@ -32,6 +56,33 @@ export function metricsOf(monitor: Monitor): Registry {
     // A registry needs only `name` and `get` of a metric, and the library's own classes cannot be given their counts.
     registry.registerMetric({ name, get } as unknown as Metric)
   }
+}
+
+function profileMetrics(monitor: Monitor, team: Team): Registry {
+  const registry = new Registry()
+  const register = registrar(registry, monitor)
+  // A profile that has left the config keeps its series, since its grants may still be in use.
+  const profiles = new Set([...monitor.services.config.value.profiles.keys(), ...monitor.profiles.keys()])
+  const perProfile = (name: string, help: string, read: (counters: ProfileCounters) => MetricSample[]): void => {
+    const samplesOf = (profile: string): MetricSample[] =>
+      read(monitor.countersOf(profile)).map((sample) => ({ ...sample, labels: { profile, ...sample.labels } }))
+    register('counter', name, help, () => [...profiles].filter((profile) => team.has(profile)).flatMap(samplesOf))
+  }
+  perProfile('metegate_profile_draws_total', 'Requests admitted.', ({ draws }) => [{ value: draws }])
+  perProfile('metegate_profile_refusals_total', 'Requests refused.', ({ refusals }) => [{ value: refusals }])
+  perProfile('metegate_profile_spend_total', 'Spend of requests that were sent.', ({ spend = {} }) =>
+    labelled('unit', spend),
+  )
+  return registry
+}
+
+function gatewayMetrics(monitor: Monitor, fleet: Fleet): Registry {
+  const { services, counters, overload, verifier, exporters } = monitor
+  const { store, activeRequests, approvals } = services
+  const registry = new Registry()
+  collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 })
+
+  const register = registrar(registry, monitor)
   const gauge = (name: string, help: string, read: () => number | Promise<number>): void =>
     register('gauge', name, help, async () => [{ value: await read() }])
   const perDoor = (
@@ -63,6 +114,16 @@ export function metricsOf(monitor: Monitor): Registry {
   register('counter', 'metegate_observed_total', 'Requests that a site in observe mode would have refused.', () =>
     labelled('code', Object.fromEntries(monitor.observed)),
   )
+  register('counter', 'metegate_cache_requests_total', 'Egress replies, by where they came from.', () =>
+    labelled('result', counters.egress.cache),
+  )
+  register('gauge', 'metegate_hosts_closed', 'Hosts that stay closed until a person clears them.', async () =>
+    labelled('cause', await closedHosts(store)),
+  )
+  register('gauge', 'metegate_config_info', 'The config that this node has in force.', () => [
+    { labels: { config: fleet.own.config, policy: fleet.own.policy }, value: 1 },
+  ])
+  gauge('metegate_config_reload_ok', "0 if this node's last reload failed.", () => Number(!fleet.own.problem))
   gauge('metegate_in_flight', 'Requests in the gate.', () => activeRequests.size)
   gauge('metegate_connections', 'Open connections of agents.', () => overload.connections)
   register('counter', 'metegate_connections_dropped_total', 'Connections past the limit.', () => [
@@ -84,6 +145,15 @@ export function metricsOf(monitor: Monitor): Registry {
     return last === undefined ? 0 : Date.parse(last.at) / 1000
   })
   return registry
+}
+
+async function closedHosts(store: Store): Promise<Record<string, number>> {
+  const counts = { operator: 0, challenge: 0, refusals: 0 }
+  const mayBeClosed = (json: string): boolean => json.includes('"closure"')
+  for await (const [, { closure }] of store.reader.rows(HOST_BACKOFFS, 'forward', undefined, mayBeClosed)) {
+    if (closure !== undefined) counts[closure.cause]++
+  }
+  return counts
 }
 
 function labelled(label: string, values: Record<string, number | string>): MetricSample[] {

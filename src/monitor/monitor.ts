@@ -1,10 +1,11 @@
+import type { Team } from '../auth/team.js'
 import type { GateObserver } from '../gate/forwarder.js'
 import type { Lineage } from '../gate/lineage.js'
 import type { ServicesWith } from '../gate/open.js'
 import type { Operation } from '../grants/operation.js'
 import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
-import { DoorCounters } from './counters.js'
+import { DoorCounters, ProfileCounters } from './counters.js'
 import { LedgerExporter } from './export/exporter.js'
 import { otlpSink, stdoutSink } from './export/sinks.js'
 import { Overload } from './overload.js'
@@ -19,6 +20,7 @@ const SAVE_EVERY_MS = 2000
 /** Watches a running node: the statistics behind the charts, the counters behind the metrics, and its load. */
 export class Monitor implements GateObserver {
   readonly counters = byDoor(() => new DoorCounters())
+  readonly profiles = new Map<string, ProfileCounters>()
   /** The refusals that sites in observe mode would have made, by code. */
   readonly observed = new Map<Code, number>()
   readonly trafficStats: TrafficStats
@@ -45,14 +47,15 @@ export class Monitor implements GateObserver {
     return this.overload.refusal()
   }
 
-  drawn(draw: Entry): void {
+  drawn(draw: Entry, profile: string): void {
     const { door = 'tools', class: kind = 'read' } = draw
     this.counters[door].allowed[kind]++
-    this.trafficStats.shareOf(door, draw).allowed++
+    this.countersOf(profile).draws++
+    this.trafficStats.shareOf(door, draw, profile).allowed++
   }
 
   /** Spend is counted at the settle and not at the draw, since a request that was never sent gets it back. */
-  settled(draw: Entry, settle: Entry): void {
+  settled(draw: Entry, settle: Entry, profile: string): void {
     const { door = 'tools' } = draw
     const cost = settle.used === undefined ? draw.cost : { ...draw.cost, ...settle.used }
     this.counters[door].settle(settle)
@@ -60,7 +63,8 @@ export class Monitor implements GateObserver {
       const amount = cost[unit]
       if (typeof amount !== 'string' || settle.outcome === 'not_sent') continue
       addSpend(this.counters[door], unit, amount)
-      addSpend(this.trafficStats.shareOf(door, draw), unit, amount)
+      addSpend(this.countersOf(profile), unit, amount)
+      addSpend(this.trafficStats.shareOf(door, draw, profile), unit, amount)
     }
   }
 
@@ -68,15 +72,25 @@ export class Monitor implements GateObserver {
   refused(grant: Lineage | undefined, { door, observed }: Pick<Operation, 'door' | 'observed'>, code: Code): void {
     const codes = observed ? this.observed : this.counters[door].refused
     codes.set(code, (codes.get(code) ?? 0) + 1)
-    const { id, agent, task, workload } = grant ?? {}
-    this.trafficStats.shareOf(door, { grant: id, agent, task, workload })[observed ? 'allowed' : 'refused']++
+    const { id, agent, task, workload, profile } = grant ?? {}
+    if (profile !== undefined && !observed) this.countersOf(profile).refusals++
+    this.trafficStats.shareOf(door, { grant: id, agent, task, workload }, profile)[observed ? 'allowed' : 'refused']++
   }
 
-  /** The traffic of all nodes. This node's own is saved first, so that it is up to date. */
-  async timeline(range: TimeRange): Promise<Timeline> {
+  countersOf(profile: string): ProfileCounters {
+    let counters = this.profiles.get(profile)
+    if (counters === undefined) {
+      counters = new ProfileCounters()
+      this.profiles.set(profile, counters)
+    }
+    return counters
+  }
+
+  /** A team's traffic on all nodes. This node's own is saved first, so that it is up to date. */
+  async timeline(range: TimeRange, team: Team): Promise<Timeline> {
     const { store } = this.services
     await Promise.all([this.trafficStats.save(), store.flush()])
-    return readTimeline(store, range)
+    return readTimeline(store, range, team)
   }
 
   async close(): Promise<void> {

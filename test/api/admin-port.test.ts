@@ -111,7 +111,7 @@ test('a link lasts ten minutes, and a session twelve hours', async () => {
     delete: (key) => rows.delete(key),
   }
   const store = { now: () => tx.now, view: (_, step) => step(tx), transact: async (_, step) => step(tx) }
-  const sessions = new AdminSessions(partial(store), partial({ byLogin: () => 'user' }))
+  const sessions = new AdminSessions(partial(store), partial({ byLogin: () => 'user' }), partial({ byLogin() {} }))
   const tokens = [accepted(await sessions.link('mgu_own')).token, accepted(await sessions.open('mgu_own')).token]
   const at = (minutes) => {
     tx.now = minutes * 60_000

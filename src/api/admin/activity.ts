@@ -1,4 +1,3 @@
-import type { Registry } from 'prom-client'
 import { z } from 'zod'
 import { section } from '../../config/values.js'
 import type { Monitor } from '../../monitor/monitor.js'
@@ -10,29 +9,22 @@ import { moment } from '../schemas.js'
 const range = z.enum(RANGES).default('15m')
 
 export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
-  let registry: Promise<Registry> | undefined
-  api.app.get('/metrics', async (context) => {
-    // The library samples the event loop and the collector from the moment it starts, so it starts when first asked.
-    registry ??= import('../../monitor/metrics.js').then(({ metricsOf }) => metricsOf(monitor))
-    const metrics = await registry
-    return context.text(await metrics.metrics(), 200, { 'content-type': metrics.contentType })
-  })
-
   api.get('/v1/activity', {
     summary: 'Allowed and refused requests of all nodes by door and step of time, and the leading grants',
     roles: ['auditor'],
-    teams: 'refused',
+    teams: 'filtered',
     input: section({ range }),
     output: activitySchema,
-    handler: async ({ input }) => activityIn(await monitor.timeline(input.range)),
+    handler: async ({ caller, input }) => activityIn(await monitor.timeline(input.range, caller.team)),
   })
 
   api.get('/v1/activity/rise', {
     summary: 'Which agents are behind the steepest rise in traffic, or the one at a given time',
     roles: ['auditor'],
-    teams: 'refused',
+    teams: 'filtered',
     input: section({ range, door: z.enum(DOORS).optional(), at: moment.optional() }),
     output: spikeSchema,
-    handler: async ({ input }) => spikeIn(await monitor.timeline(input.range), input.door, input.at),
+    handler: async ({ caller, input }) =>
+      spikeIn(await monitor.timeline(input.range, caller.team), input.door, input.at),
   })
 }

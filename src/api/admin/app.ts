@@ -2,6 +2,7 @@
 // or the listeners.
 import { isIP } from 'node:net'
 import { hostname } from 'node:os'
+import { People } from '../../auth/people.js'
 import { hasRole } from '../../auth/roles.js'
 import { AdminSessions, isLink } from '../../auth/sessions.js'
 import type { Users } from '../../auth/users.js'
@@ -10,6 +11,7 @@ import type { GatewayServices } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import { headerIn } from '../../http/headers.js'
 import type { HttpRequest } from '../../http/message.js'
+import type { Fleet } from '../../monitor/fleet.js'
 import type { Monitor } from '../../monitor/monitor.js'
 import { openApi } from '../framework/openapi.js'
 import { type AdminApi, JsonApi, refusalResponse } from '../framework/route.js'
@@ -20,14 +22,24 @@ import { addContractRoutes } from './contracts.js'
 import { addExplainRoute } from './explain/explain.js'
 import { addGrantRoutes } from './grants.js'
 import { addLedgerRoutes } from './ledger.js'
+import { addMetricsRoute } from './metrics.js'
+import { addNodeRoutes } from './nodes.js'
 import { addSessionRoutes, OPEN_SESSION, tokenIn } from './sessions.js'
+import { addSingleSignOn } from './single-sign-on.js'
 import { addSiteRoutes } from './sites.js'
 import { admitTeam } from './teams.js'
 import { addUserRoutes } from './users.js'
 
 /** Serves what users can do, each within their roles. A grant's token is not accepted here. */
-export function adminApi(services: GatewayServices, users: Users, monitor: Monitor, ready: () => boolean): AdminApi {
-  const sessions = new AdminSessions(services.store, users)
+export function adminApi(
+  services: GatewayServices,
+  users: Users,
+  monitor: Monitor,
+  fleet: Fleet,
+  ready: () => boolean,
+): AdminApi {
+  const people = new People(services)
+  const sessions = new AdminSessions(services.store, users, people)
   const api: AdminApi = new JsonApi(async (context, route) => {
     const { path, roles = [] } = route
     const token = tokenIn(context)
@@ -48,14 +60,17 @@ export function adminApi(services: GatewayServices, users: Users, monitor: Monit
   api.app.get('/openapi.json', (context) => context.json(openApi('Metegate admin API', api.routes)))
   addConsole(api)
   addSessionRoutes(api, services, sessions)
+  addSingleSignOn(api, services, sessions)
   addGrantRoutes(api, services)
   addContractRoutes(api, services)
   addSiteRoutes(api, services)
   addExplainRoute(api, services)
   addApprovalRoutes(api, services)
-  addUserRoutes(api, services, users)
+  addUserRoutes(api, services, users, people)
   addLedgerRoutes(api, services.storage, monitor.verifier)
   addActivityRoutes(api, monitor)
+  addMetricsRoute(api, { monitor, fleet, users, sessions })
+  addNodeRoutes(api, fleet)
   return api
 }
 

@@ -4,7 +4,7 @@ import { asVoter, isSignedBy } from '../../auth/users.js'
 import { count, section } from '../../config/values.js'
 import { type ApprovalSummary, byAge } from '../../gate/approvals/pending.js'
 import type { ServicesWith } from '../../gate/open.js'
-import { countsTowards, statementToSign, type Voter } from '../../grants/attestation/approval.js'
+import { countsTowards, isSamePerson, statementToSign, type Voter } from '../../grants/attestation/approval.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { AdminApi, AdminCaller } from '../framework/route.js'
 import { optionalText, remark } from '../schemas.js'
@@ -120,7 +120,8 @@ async function readPage(
 
 function awaits(approval: ApprovalSummary, caller: AdminCaller): boolean {
   const voter = voterOn(approval, caller)
-  return !approval.voters.includes(voter.name) && approval.needs.some((need) => countsTowards(voter, need))
+  const hasVoted = approval.voters.some((name) => isSamePerson({ name }, voter))
+  return !hasVoted && approval.needs.some((need) => countsTowards(voter, need))
 }
 
 /** A user's roles and groups may hold for only some profiles. */

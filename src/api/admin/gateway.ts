@@ -25,16 +25,11 @@ const descriptionSchema = z.object({
 
 export type GatewayDescription = z.input<typeof descriptionSchema>
 
-const reloadedSchema = z.object({ config: z.string(), changed: z.boolean() })
-
-export type Reloaded = z.input<typeof reloadedSchema>
-
 export interface RunningGateway {
   /** The gateway port's URL. It is undefined while the gateway starts or stops. */
   url(): string | undefined
   onDemand: boolean
   runs: Runs
-  reload(by: string): Promise<Reloaded | Refusal>
 }
 
 export function addGatewayRoutes(api: AdminApi, services: Services, running: RunningGateway): void {
@@ -47,27 +42,20 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
       const url = running.url()
       if (url === undefined) return new Refusal('overloaded', 'The gateway is starting or stopping.')
       running.runs.touch()
-      const { state, hash, profiles, apis, secrets } = services.config.value
+      const { state, hash, apis, secrets } = services.config.value
+      const profiles = new Map([...services.config.value.profiles].filter(([name]) => caller.team.has(name)))
       return {
         url,
         ca: await readFile(caCertificatePath(state), 'utf8'),
         config: hash,
         on_demand: running.onDemand,
         runs: running.runs.attended,
-        profiles: [...profiles.keys()].filter((profile) => caller.team.has(profile)),
+        profiles: [...profiles.keys()],
         apis: Object.fromEntries([...apis].map(([name, api]) => [name, services.redactor.text(api.url)])),
-        origins: namedOrigins(services.config.value),
+        origins: namedOrigins({ ...services.config.value, profiles }),
         secret_variables: secrets.variables,
         secret_files: secrets.files,
       }
     },
-  })
-
-  api.post('/v1/reload', {
-    summary: "Put the whole of this node's config file in force, or keep the old one",
-    roles: [],
-    teams: 'refused',
-    output: reloadedSchema,
-    handler: ({ caller }) => running.reload(caller.name),
   })
 }

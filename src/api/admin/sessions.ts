@@ -2,6 +2,7 @@ import type { Context } from 'hono'
 import { z } from 'zod'
 import { ROLES } from '../../auth/roles.js'
 import { type AdminSessions, sessionTokenSchema } from '../../auth/sessions.js'
+import type { Config } from '../../config/config.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { bearerToken } from '../../http/headers.js'
@@ -17,6 +18,10 @@ export function tokenIn({ req }: Context): string {
   return bearerToken(req.header('authorization')) ?? ''
 }
 
+export function consoleOrigin({ req }: Context, { admin }: Config): string {
+  return admin.url ?? new URL(req.url).origin
+}
+
 export function addSessionRoutes(api: AdminApi, services: Services, sessions: AdminSessions): void {
   api.post('/v1/sign-in-links', {
     summary: 'A link that signs you in to the console, once, within ten minutes',
@@ -27,7 +32,7 @@ export function addSessionRoutes(api: AdminApi, services: Services, sessions: Ad
     handler: async ({ caller, context }) => {
       const link = await sessions.link(tokenIn(context))
       if (link instanceof Refusal) return link
-      const base = services.config.value.admin.url ?? new URL(context.req.url).origin
+      const base = consoleOrigin(context, services.config.value)
       // The code goes in the fragment, which browsers send to no server, so no proxy can log it.
       return { url: `${base}/console/#${link.token}`, user: caller.name, expires_at: link.expires_at }
     },

@@ -1,8 +1,9 @@
 import type { Context } from 'hono'
 import { z } from 'zod'
+import type { People } from '../../auth/people.js'
 import { ROLES } from '../../auth/roles.js'
 import { isSession } from '../../auth/sessions.js'
-import { OPERATOR, type User, type Users, userSchema } from '../../auth/users.js'
+import { OPERATOR, USER_NAME, type User, type Users, userSchema } from '../../auth/users.js'
 import { profilePatterns } from '../../config/sections/team.js'
 import { list, name, section } from '../../config/values.js'
 import type { ServicesWith } from '../../gate/open.js'
@@ -10,12 +11,9 @@ import { Refusal } from '../../grants/refusal.js'
 import type { AdminApi } from '../framework/route.js'
 import { tokenIn } from './sessions.js'
 
-/** A user's name must not look like a grant's id, since the ledger has both under `by`. */
-const userName = z
-  .string()
-  .regex(/^(?!g_)[\p{L}\p{N}][\p{L}\p{N}_.@+-]{0,99}$/u, 'a name is letters, digits and _ . @ + -')
+const userName = z.string().regex(USER_NAME, "a name is letters, digits and _ . @ + ' -")
 
-export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>, users: Users): void {
+export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>, users: Users, people: People): void {
   /**
    * Ends a user's token and cancels their votes. The votes go first, so that a failed call can be repeated, and again
    * afterwards, for those that were cast meanwhile.
@@ -36,11 +34,11 @@ export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>
   })
 
   api.get('/v1/users', {
-    summary: 'All users',
+    summary: 'All users, and the people who are signed in through the identity provider',
     roles: ['auditor'],
     teams: 'refused',
     output: z.array(userSchema),
-    handler: () => users.list(),
+    handler: async () => [...(await users.list()), ...(await people.list())],
   })
 
   api.post('/v1/users', {
@@ -63,13 +61,17 @@ export function addUserRoutes(api: AdminApi, services: ServicesWith<'approvals'>
   })
 
   api.delete('/v1/users/:id', {
-    summary: 'Remove a user',
+    summary: 'Remove a user, or end the sessions of a person who signed in through the identity provider',
     roles: [],
     teams: 'refused',
     output: z.object({ removed: z.string() }),
     handler: async ({ caller, id }) => {
       if (id === OPERATOR.name) return new Refusal('forbidden', 'The operator cannot be removed. Rotate its token.')
-      const removed = await withVotesCancelled(id, caller, () => users.remove(id, caller.name))
+      const removed = await withVotesCancelled(id, caller, async () => {
+        const wasSignedIn = await people.remove(id, caller.name)
+        const result = await users.remove(id, caller.name)
+        return wasSignedIn && result instanceof Refusal && result.code === 'not_found' ? true : result
+      })
       return removed instanceof Refusal ? removed : { removed: id }
     },
   })

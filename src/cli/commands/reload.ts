@@ -1,21 +1,32 @@
 import type { Command } from 'commander'
-import type { Reloaded } from '../../api/admin/gateway.js'
+import type { Reloaded } from '../../api/admin/nodes.js'
 import { AdminClient, sourceOf } from '../connect/admin-client.js'
+import { disagreements, nodeTable } from '../terminal/nodes.js'
 import { ask, globals, isInteractive, printNotice, show } from '../terminal/output.js'
 
 export function addReload(program: Command): void {
   program
     .command('reload')
-    .description('put the config file in force, whole or not at all')
+    .description('put the config file in force on every node, whole or not at all')
     .option('--accept <code>', 'accept a change made during a run; the code is printed with the difference')
     .action(async ({ accept }: { accept?: string }, command: Command) => {
       const accepted = !process.env.METEGATE_ADMIN_URL && (await reviewChange(command, accept))
       const admin = await (accepted ? AdminClient.find(command) : AdminClient.require(command))
       if (admin === undefined) return show(command, { accepted }, () => ['Accepted. The next gateway will load it.'])
       const reloaded = await admin.call<Reloaded>('POST', '/v1/reload')
-      const afterChange = 'Reloaded. Live grants keep the terms that they were issued with.'
-      show(command, reloaded, ({ changed }) => [changed ? afterChange : 'Reloaded; the file is the same.'])
+      const { nodes } = reloaded
+      const failed = nodes.some(({ policy, problem }) => problem !== undefined || policy !== nodes[0]?.policy)
+      show(command, reloaded, () => [
+        ...(failed ? [...nodeTable(nodes), ''] : [success(reloaded)]),
+        ...disagreements(nodes),
+      ])
+      if (failed) process.exitCode = 1
     })
+}
+
+function success({ changed, nodes }: Reloaded): string {
+  const reloaded = nodes.length > 1 ? `Reloaded ${nodes.length} nodes` : 'Reloaded'
+  return `${reloaded}${changed ? '. Live grants keep the terms that they were issued with.' : '; the file is the same.'}`
 }
 
 /**

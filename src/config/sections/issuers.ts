@@ -79,10 +79,13 @@ function problemOf({ kind, issuer, jwks }: Issuer): string | undefined {
   if (hasCredentials(issuer)) return '`issuer` is shown to agents, so it cannot hold credentials; put them in `jwks`'
   if (jwks === undefined && !isUrl(issuer)) return 'give `jwks`: keys can be discovered only if `issuer` is a URL'
   const source = jwks ?? issuer
-  if (!isUrl(source)) return undefined
-  const { protocol, hostname } = new URL(source)
-  if (protocol === 'https:' || LOOPBACK.test(hostname)) return undefined
+  if (!isUrl(source) || isSafeFromTampering(source)) return undefined
   return `keys fetched from ${destinationOf(source).url} could be replaced on the way; use https, or a file as \`jwks\``
+}
+
+export function isSafeFromTampering(url: string): boolean {
+  const { protocol, hostname } = new URL(url)
+  return protocol === 'https:' || LOOPBACK.test(hostname)
 }
 
 export function isUrl(source: string): boolean {

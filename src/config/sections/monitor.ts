@@ -1,6 +1,7 @@
 import { z } from 'zod'
 import { hasCredentials } from '../url-credentials.js'
 import { headers, httpUrl, list, origin, orUrl, period, positive, section, text } from '../values.js'
+import { oidc } from './oidc.js'
 
 const hostName = text
   .refine((host) => /^[\w.-]+(:\d+)?$/.test(host), 'expected a host name, such as metegate.internal')
@@ -16,7 +17,7 @@ const otlp = section({ url: collector, headers: headers.default({}) }).refine(
 
 /** The keys of the config that concern running the gateway, and not what it allows. */
 export const monitorKeys = {
-  admin: section({ url: origin.optional(), hosts: list(hostName).default([]) }).prefault({}),
+  admin: section({ url: origin.optional(), hosts: list(hostName).default([]), oidc: oidc.optional() }).prefault({}),
   log_level: z.enum(['debug', 'info', 'warn', 'error']).default('info'),
   stream: section({ stdout: z.boolean().default(false), otlp: orUrl(otlp).optional() }).prefault({}),
   overload: section({

@@ -122,7 +122,7 @@ export class Approvals {
     const reason = `The token with which ${voter} voted is no longer valid.`
     await store.flush()
     for await (const [, approval] of store.reader.rows(APPROVALS)) {
-      if (!hasVoteOf(approval, voter) || !isOpen(approval, store.now())) continue
+      if (!hasVoteOf(approval, { name: voter }) || !isOpen(approval, store.now())) continue
       await store.transact(approvalRequestKeys(approval), (tx) => cancel(tx, approval.id, by, reason), {
         allowOnLowDisk: true,
       })

@@ -96,7 +96,7 @@ export function decide(tx: Tx, id: string, decision: ApprovalDecision): Approval
   if (!found.needs.some((need) => countsTowards(voter, need))) {
     return new Refusal('forbidden', `This needs ${describeNeeds(found)}.`)
   }
-  if (verdict === 'approve' && found.denial === undefined && hasVoteOf(found, voter.name)) return found
+  if (verdict === 'approve' && found.denial === undefined && hasVoteOf(found, voter)) return found
   if (!isOpen(found, tx.now)) {
     return new Refusal('conflict', `The approval is already ${approvalStatus(found, tx.now)}.`)
   }
@@ -178,5 +178,7 @@ function entryOf(event: Entry['event'], approval: Approval): Entry {
   const target = approval.target && targetForStorage(approval.target, approval.record_args)
   const root = grant === undefined || grant === tree ? undefined : tree
   const call = { door, allowance, class: approval.class, operation, target, cost }
-  return { event, grant, root, agent, task, workload, ...call, approval: id, action: kind }
+  // A contract that is asked for has no grant yet, so only its profile says which team may see the entry.
+  const profile = grant === undefined ? approval.profile : undefined
+  return { event, grant, root, agent, task, workload, profile, ...call, approval: id, action: kind }
 }

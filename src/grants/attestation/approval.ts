@@ -16,6 +16,9 @@ export interface Voter {
   groups: string[]
   /** The id of the grant that the voter holds. */
   holds?: string
+  /** After single sign-on: the provider's id for the person, and their other names in lower case. */
+  subject?: string
+  aliases?: string[]
 }
 
 export interface Vote extends Voter {
@@ -107,8 +110,19 @@ export function isOpen(approval: Approval, now: number): boolean {
   return status === 'pending' || status === 'approved'
 }
 
-export function hasVoteOf({ votes }: Approval, voter: string): boolean {
-  return votes.some(({ name }) => name === voter)
+type VoterIdentity = Pick<Voter, 'name' | 'subject' | 'aliases'>
+
+export function hasVoteOf({ votes }: Approval, voter: VoterIdentity): boolean {
+  return votes.some((vote) => isSamePerson(vote, voter))
+}
+
+/** One person may have a token and also sign in at the identity provider, and their name there may change. */
+export function isSamePerson(one: VoterIdentity, other: VoterIdentity): boolean {
+  if (one.name === other.name) return true
+  if (one.subject !== undefined && other.subject !== undefined) return one.subject === other.subject
+  const isAliasOf = ({ name }: VoterIdentity, { aliases = [] }: VoterIdentity): boolean =>
+    aliases.includes(name.toLowerCase())
+  return isAliasOf(one, other) || isAliasOf(other, one)
 }
 
 /** Whether a voter's vote counts towards a required approval. */

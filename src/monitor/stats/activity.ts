@@ -1,5 +1,6 @@
 // Adds up the traffic statistics of all nodes, for the console's charts and to explain a spike.
 import { z } from 'zod'
+import type { Team } from '../../auth/team.js'
 import { dateOf } from '../../grants/dates.js'
 import type { Door } from '../../grants/operation.js'
 import type { Store } from '../../store/store.js'
@@ -12,7 +13,7 @@ const MAX_CAUSES = 5
 /** Traffic must grow by this factor to count as a spike. It is a guess at the ordinary unevenness of traffic. */
 const NOTABLE_RISE = 1.25
 
-/** A range of time in equal steps. Each step has one part for each node that saw traffic at the door. */
+/** A range of time in equal steps. Each step has one part for each node, or node and profile, that saw traffic. */
 export interface Timeline {
   start: number
   stepMs: number
@@ -51,12 +52,14 @@ export const spikeSchema = rateChange.extend({
 })
 export type Spike = z.output<typeof spikeSchema>
 
-export async function readTimeline(store: Store, range: TimeRange): Promise<Timeline> {
-  const { stepMs, steps, rows } = SCALES[range]
+export async function readTimeline(store: Store, range: TimeRange, team: Team): Promise<Timeline> {
+  const { stepMs, steps, rows, profileRows } = SCALES[range]
   const now = dateOf(store.now(), store.corrections)
   const start = now - (now % stepMs) - (steps - 1) * stepMs
   const doors = byDoor(() => Array.from({ length: steps }, (): DoorStep[] => []))
-  for await (const [id, step] of store.reader.rows(rows, 'forward', String(start))) {
+  for await (const [id, step] of store.reader.rows(team.isLimited ? profileRows : rows, 'forward', String(start))) {
+    const [, , profile] = id.split(' ')
+    if (!team.has(profile)) continue
     const index = (Number.parseInt(id, 10) - start) / stepMs
     for (const door of DOORS) if (step[door] !== undefined) doors[door][index]?.push(step[door])
   }

@@ -4,26 +4,50 @@ import { dateOf } from '../../grants/dates.js'
 import type { Door } from '../../grants/operation.js'
 import { logFault } from '../../store/faults.js'
 import type { Store, Tx } from '../../store/store.js'
-import { Table } from '../../store/table.js'
+import { type Key, Table } from '../../store/table.js'
 import type { TimeRange, TrafficOwner, TrafficShare, TrafficStep } from './breakdown.js'
 import { byDoor, DOORS, emptyShare, RANGES, TrafficBreakdown } from './breakdown.js'
 
 const MINUTE_MS = 60_000
-/** The grants and agents that a step's row keeps for each measure. It is twice what a ranking shows. */
-const STORED_LEADERS = 20
-/** A step that has this many grants or agents in memory is pruned to its leaders. Both numbers are round guesses. */
-const MAX_SHARES = 20_000
-const SHARES_AFTER_PRUNING = 200
 
-/**
- * The steps of each range. A range has its own rows, keyed `START NODE`, so reading it costs the same however long the
- * ledger is.
- */
-export const SCALES: Record<TimeRange, { stepMs: number; steps: number; rows: Table<TrafficStep> }> = {
-  '15m': { stepMs: 10_000, steps: 90, rows: new Table('activity-15m') },
-  '3h': { stepMs: 2 * MINUTE_MS, steps: 90, rows: new Table('activity-3h') },
-  '24h': { stepMs: 15 * MINUTE_MS, steps: 96, rows: new Table('activity-24h') },
-  '7d': { stepMs: 120 * MINUTE_MS, steps: 84, rows: new Table('activity-7d') },
+/** How much of a step is kept. All the numbers are round guesses. */
+interface StepBounds {
+  /** The grants and agents that its row keeps for each measure. */
+  stored: number
+  /** With this many grants or agents in memory, it is pruned to `pruned` leaders. */
+  held: number
+  pruned: number
+}
+
+/** The whole gateway's row keeps twice what a ranking shows. Profiles are many, so each keeps less. */
+const WHOLE: StepBounds = { stored: 20, held: 20_000, pruned: 200 }
+const OF_PROFILE: StepBounds = { stored: 10, held: 1000, pruned: 50 }
+
+interface Scale {
+  stepMs: number
+  steps: number
+  /** The whole gateway's traffic, keyed `START NODE`. */
+  rows: Table<TrafficStep>
+  /** Each profile's traffic, for users who may see only some, keyed `START NODE PROFILE`. */
+  profileRows: Table<TrafficStep>
+}
+
+function scale(range: TimeRange, stepMs: number, steps: number): Scale {
+  return { stepMs, steps, rows: new Table(`activity-${range}`), profileRows: new Table(`profile-activity-${range}`) }
+}
+
+/** The steps of each range. A range has its own rows, so reading it costs the same however long the ledger is. */
+export const SCALES: Record<TimeRange, Scale> = {
+  '15m': scale('15m', 10_000, 90),
+  '3h': scale('3h', 2 * MINUTE_MS, 90),
+  '24h': scale('24h', 15 * MINUTE_MS, 96),
+  '7d': scale('7d', 120 * MINUTE_MS, 84),
+}
+
+interface StepRow {
+  key: Key<TrafficStep>
+  value: TrafficStep
+  dropAt: number
 }
 
 /**
@@ -32,8 +56,11 @@ export const SCALES: Record<TimeRange, { stepMs: number; steps: number; rows: Ta
  */
 export class TrafficStats {
   private readonly node = randomBytes(6).toString('hex')
-  private readonly sinceLastSave = byDoor(() => new Map<string | undefined, TrafficShare>())
-  private readonly openSteps = new Map<TimeRange, OpenStep>()
+  private readonly sinceLastSave = byDoor(
+    () => new Map<string | undefined, { share: TrafficShare; profile?: string }>(),
+  )
+  /** Each range's current step of time, with its sums by profile. Those of the whole gateway are under undefined. */
+  private readonly openSteps = new Map<TimeRange, { start: number; sums: Map<string | undefined, StepSums> }>()
   private lastSaveFailed = false
 
   constructor(
@@ -41,29 +68,19 @@ export class TrafficStats {
     private readonly log: Logger,
   ) {}
 
-  shareOf(door: Door, owner: TrafficOwner): TrafficShare {
+  shareOf(door: Door, owner: TrafficOwner, profile: string | undefined): TrafficShare {
     const shares = this.sinceLastSave[door]
-    let share = shares.get(owner.grant)
-    if (share === undefined) {
-      share = emptyShare(owner)
-      shares.set(owner.grant, share)
+    let counted = shares.get(owner.grant)
+    if (counted === undefined) {
+      counted = { share: emptyShare(owner), profile }
+      shares.set(owner.grant, counted)
     }
-    return share
+    return counted.share
   }
 
   async save(): Promise<void> {
     if (!this.lastSaveFailed && DOORS.every((door) => this.sinceLastSave[door].size === 0)) return
-    const now = this.store.now()
-    const date = dateOf(now, this.store.corrections)
-    const rows = RANGES.map((range) => {
-      const { stepMs, steps, rows } = SCALES[range]
-      const start = date - (date % stepMs)
-      let step = this.openSteps.get(range)
-      if (step?.start !== start) step = new OpenStep(start)
-      this.openSteps.set(range, step)
-      for (const door of DOORS) for (const share of this.sinceLastSave[door].values()) step.add(door, share)
-      return { key: rows.key(`${start} ${this.node}`), value: step.row(), dropAt: now + (steps + 1) * stepMs }
-    })
+    const rows = RANGES.flatMap((range) => this.addToRange(range))
     for (const door of DOORS) this.sinceLastSave[door].clear()
     this.lastSaveFailed = false
     const keys = rows.map(({ key }) => key)
@@ -75,10 +92,41 @@ export class TrafficStats {
       this.lastSaveFailed = true
     })
   }
+
+  /** Adds what was counted since the last save to a range's current step, and returns the rows that must be written. */
+  private addToRange(range: TimeRange): StepRow[] {
+    const { stepMs, steps, rows, profileRows } = SCALES[range]
+    const now = this.store.now()
+    const date = dateOf(now, this.store.corrections)
+    const start = date - (date % stepMs)
+    let step = this.openSteps.get(range)
+    if (step?.start !== start) step = { start, sums: new Map() }
+    this.openSteps.set(range, step)
+
+    const changed = new Map(this.lastSaveFailed ? step.sums : [])
+    const add = (profile: string | undefined, door: Door, share: TrafficShare): void => {
+      const sums = step.sums.get(profile) ?? new StepSums(profile === undefined ? WHOLE : OF_PROFILE)
+      sums.add(door, share)
+      step.sums.set(profile, sums)
+      changed.set(profile, sums)
+    }
+    for (const door of DOORS) {
+      for (const { share, profile } of this.sinceLastSave[door].values()) {
+        add(undefined, door, share)
+        if (profile !== undefined) add(profile, door, share)
+      }
+    }
+    return [...changed].map(([profile, sums]) => ({
+      key:
+        profile === undefined ? rows.key(`${start} ${this.node}`) : profileRows.key(`${start} ${this.node} ${profile}`),
+      value: sums.row(),
+      dropAt: now + (steps + 1) * stepMs,
+    }))
+  }
 }
 
 /** The sums of a range's current step of time, which is still being added to. */
-class OpenStep {
+class StepSums {
   private readonly doors = byDoor(() => ({
     allowed: 0,
     refused: 0,
@@ -86,14 +134,14 @@ class OpenStep {
     agents: new TrafficBreakdown('agent'),
   }))
 
-  constructor(readonly start: number) {}
+  constructor(private readonly bounds: StepBounds) {}
 
   add(door: Door, share: TrafficShare): void {
     const totals = this.doors[door]
     totals.allowed += share.allowed
     totals.refused += share.refused
-    if (totals.grants.sums.size >= MAX_SHARES) totals.grants.prune(SHARES_AFTER_PRUNING)
-    if (totals.agents.sums.size >= MAX_SHARES) totals.agents.prune(SHARES_AFTER_PRUNING)
+    if (totals.grants.sums.size >= this.bounds.held) totals.grants.prune(this.bounds.pruned)
+    if (totals.agents.sums.size >= this.bounds.held) totals.agents.prune(this.bounds.pruned)
     totals.grants.add(share)
     totals.agents.add(share)
   }
@@ -103,7 +151,12 @@ class OpenStep {
     for (const door of DOORS) {
       const { allowed, refused, grants, agents } = this.doors[door]
       if (grants.sums.size > 0)
-        row[door] = { allowed, refused, grants: grants.leaders(STORED_LEADERS), agents: agents.leaders(STORED_LEADERS) }
+        row[door] = {
+          allowed,
+          refused,
+          grants: grants.leaders(this.bounds.stored),
+          agents: agents.leaders(this.bounds.stored),
+        }
     }
     return row
   }
