@@ -46,6 +46,7 @@ const SITTINGS = [
     prints: [/^200\n.*Used: 1\/2000 calls.*^200\n.*Used: 1\/100 calls/ms],
     files: { 'agent.env': /^SSL_CERT_FILE=\/etc\/metegate\/ca-bundle.pem$/m, 'agent-files/ca.pem': /CERTIFICATE/ },
   },
+  { pages: ['docs/network.md'], start: withAgents, prints: [/<title>Guide.*Used: 1\/2000 calls.*^200$/ms] },
   {
     pages: ['docs/egress.md', 'docs/fetch.md', 'docs/console.md', 'docs/deployment.md', 'docs/ledger.md'],
     async start(reader) {
