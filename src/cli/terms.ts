@@ -1,5 +1,6 @@
 // The options that the commands which issue a grant share.
 import type { Command } from 'commander'
+import { UNNAMED_TASK } from '../grants/identity.js'
 import type { RequestFields } from './connect/admin-client.js'
 
 export interface TermOptions {
@@ -25,7 +26,7 @@ export function withTerms(command: Command): Command {
 
 /** Returns the body of a request for a grant. */
 export async function termFields(profile: string, options: TermOptions): Promise<RequestFields> {
-  const { agent = 'agent', task = 'task', purpose, ttl, limits, allow } = options
+  const { agent = 'agent', task = UNNAMED_TASK, purpose, ttl, limits, allow } = options
   return { profile, agent, task, purpose, ttl, limits: await yamlOption(limits), allow: await yamlOption(allow) }
 }
 

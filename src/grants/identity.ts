@@ -1,5 +1,8 @@
 // The fields that describe a grant. A refusal carries them in its budget, so this file imports nothing that refuses.
 
+/** The task of a grant that a command issued without `--task`. */
+export const UNNAMED_TASK = 'task'
+
 /** Who holds a grant, and for which task. A contract is a grant that the site door issued. */
 export interface Holder {
   agent: string

@@ -8,6 +8,7 @@ import { closeHost, type HostBackoff, NO_BACKOFF, rampedPace } from './backoff.j
 import { type Hosts, paceOf } from './host-config.js'
 import { API_PREFIX, paceOfApi } from './pace/api-permit.js'
 import { UNCAPPED } from './pace/fleet-schedule.js'
+import { isStopped, TASK_STOP_MS } from './refusals.js'
 import { HOST_BACKOFFS } from './state.js'
 import type { HostStates } from './states.js'
 import { HISTORIES, pointOf } from './stats/history.js'
@@ -22,7 +23,12 @@ export const hostSchema = z.object({
   host: z.string().describe('A registrable domain, or a host as the config names it'),
   state: z.enum(['open', 'resuming', 'held', 'closed']),
   closed: z
-    .object({ cause: z.enum(['operator', 'challenge', 'refusals']), detail: z.string(), at: z.string() })
+    .object({
+      cause: z.enum(['operator', 'challenge', 'refusals']),
+      detail: z.string(),
+      at: z.string(),
+      task: z.string().optional().describe('The task whose request closed it'),
+    })
     .optional(),
   held_until: z.string().optional(),
   held_because: z.string().optional(),
@@ -41,9 +47,12 @@ export const hostSchema = z.object({
   yield: yieldSchema.optional().describe('Links a page'),
   reported_yield: yieldSchema.optional().describe('Items a page, as agents report them'),
   alert: z.string().optional(),
+  stopped_tasks: z
+    .array(z.object({ task: z.string(), detail: z.string(), at: z.string(), until: z.string() }))
+    .describe('The tasks to which it is closed'),
   closed_url_count: z.number(),
   closed_urls: z
-    .array(z.object({ url: z.string(), status: z.number(), at: z.string() }))
+    .array(z.object({ url: z.string(), status: z.number(), at: z.string(), task: z.string().optional() }))
     .optional()
     .describe('Left out of the list'),
   history: z
@@ -88,7 +97,7 @@ export class HostAdmin {
     const keys = [HOST_BACKOFFS.key(name), HOST_STATS.key(name), HISTORIES.key(name)] as const
     return this.services.store.view(keys, (rows) => {
       const backoff = rows.get(keys[0]) ?? NO_BACKOFF
-      const closed_urls = backoff.closedUrls.map(({ url, status, at }) => ({ url, status, at: this.iso(at) }))
+      const closed_urls = backoff.closedUrls.map(({ id: _id, ...closed }) => ({ ...closed, at: this.iso(closed.at) }))
       const stats = rows.get(keys[1])
       const view = this.view(name, backoff, stats)
       const points = stats && [...(rows.get(keys[2]) ?? []), pointOf(stats, view.pace.interval_ms, rows.now)]
@@ -109,7 +118,7 @@ export class HostAdmin {
     return this.show(host)
   }
 
-  /** Opens the host and its closed URLs, ends any hold, and forgets its usual yield. */
+  /** Opens the host and its closed URLs, ends any hold and any task's stop, and forgets its usual yield. */
   async clear(text: string, by: string, reason: string | undefined): Promise<HostView | Refusal> {
     const host = this.stateNameOf(text)
     if (host instanceof Refusal) return host
@@ -172,6 +181,14 @@ export class HostAdmin {
       yield: yieldViewOf(stats.pages),
       reported_yield: yieldViewOf(stats.reported),
       alert: alertOf(stats),
+      stopped_tasks: (backoff.tasks ?? [])
+        .filter((task) => isStopped(task, this.services.store.now()))
+        .map(({ task, stoppedBecause: detail = '', at }) => ({
+          task,
+          detail,
+          at: this.iso(at),
+          until: this.iso(at + TASK_STOP_MS),
+        })),
       closed_url_count: backoff.closedUrls.length,
       last_seen: lastSeenAt === undefined ? undefined : this.iso(lastSeenAt),
     }
@@ -183,7 +200,8 @@ export class HostAdmin {
 }
 
 function mostImportant(views: HostView[], limit: number): HostView[] {
-  const needsAttention = ({ state, alert }: HostView): number => Number(state !== 'open' || alert !== undefined)
+  const needsAttention = ({ state, alert, stopped_tasks }: HostView): number =>
+    Number(state !== 'open' || alert !== undefined || stopped_tasks.length > 0)
   return views.sort((a, b) => needsAttention(b) - needsAttention(a) || b.requests - a.requests).slice(0, limit)
 }
 

@@ -3,24 +3,15 @@
 // - Open: requests go at the configured pace.
 // - Held: after a 429, or a 503 with `Retry-After`, nothing is sent until `holdUntil`.
 // - Resuming: after a hold, the pace starts slow and recovers with each reply, until `ramp` is 0.
-// - Closed: after a challenge, a run of refusals or an operator's block, nothing is sent until a person clears it.
+// - Closed: once the host has shut the fleet out, or an operator has blocked it, nothing is sent until a person clears it.
 //
-// Single URLs can be closed in any state. The functions here are pure, and return their input if nothing changes.
+// Single URLs can be closed, and single tasks stopped, in any state: see `refusals.ts`. The functions here are pure, and
+// return their input if nothing changes.
 import { backoffMs } from '../async/backoff.js'
 import type { Pace } from './pace/fleet-schedule.js'
 
 /** How long a host's rows are kept after their last change. A row that closes the host or a URL is kept for good. */
 export const KEPT_MS = 30 * 86_400_000
-/**
- * With `MAX_URL_LENGTH`, this bounds the size of a host's row. Past it, the oldest closed URL may be requested again.
- */
-const MAX_CLOSED_URLS = 1000
-const MAX_URL_LENGTH = 200
-/**
- * How many distinct URLs a host must refuse in a row to be closed. It takes more while the host is serving another
- * task, since the refusals may then be one task's fault. Both values are round guesses.
- */
-const REFUSALS_THAT_CLOSE = { alone: 5, othersServed: 10 }
 /** The first hold when a host sends no `Retry-After`. It doubles with each strike, up to `MAX_BACKOFF_MS`. */
 const FIRST_BACKOFF_MS = 1000
 const MAX_BACKOFF_MS = 15 * 60_000
@@ -33,6 +24,8 @@ export interface HostClosure {
   cause: 'operator' | 'challenge' | 'refusals'
   detail: string
   at: number
+  /** The task whose request closed the host. */
+  task?: string
 }
 
 export interface ClosedUrl {
@@ -40,6 +33,20 @@ export interface ClosedUrl {
   id: string
   url: string
   status: number
+  at: number
+  /** The task whose request was refused. */
+  task?: string
+}
+
+/** A task whose last requests the host has refused. */
+export interface RefusedTask {
+  /** See `taskIdOf`. */
+  id: string
+  task: string
+  refusedInARow: number
+  /** What the host did that stopped the task. It is unset while the task may go on. */
+  stoppedBecause?: string | undefined
+  /** When the task was last refused. */
   at: number
 }
 
@@ -55,7 +62,10 @@ export interface HostBackoff {
   ramp: number
   /** The number of distinct URLs that were refused to anonymous reads since the last success. */
   refusedInARow: number
+  /** How many of those the host used to serve. */
+  lostInARow?: number
   closedUrls: ClosedUrl[]
+  tasks?: RefusedTask[] | undefined
 }
 
 export const NO_BACKOFF: HostBackoff = { holdUntil: 0, strikes: 0, ramp: 0, refusedInARow: 0, closedUrls: [] }
@@ -63,24 +73,6 @@ export const NO_BACKOFF: HostBackoff = { holdUntil: 0, strikes: 0, ramp: 0, refu
 /** Closes a host. Only an operator's closure replaces an earlier one. */
 export function closeHost(backoff: HostBackoff, closure: HostClosure): HostBackoff {
   return backoff.closure !== undefined && closure.cause !== 'operator' ? backoff : { ...backoff, closure }
-}
-
-/**
- * Applies a 402, 403 or 451. It closes the URL, and closes the host if enough anonymous reads were refused in a row.
- */
-export function afterRefusal(
-  backoff: HostBackoff,
-  refused: ClosedUrl,
-  { isAnonymousRead, othersServed }: { isAnonymousRead: boolean; othersServed: boolean },
-): HostBackoff {
-  if (backoff.closedUrls.some(({ id }) => id === refused.id)) return backoff
-  const kept = { ...refused, url: refused.url.slice(0, MAX_URL_LENGTH) }
-  const closedUrls = [...backoff.closedUrls, kept].slice(-MAX_CLOSED_URLS)
-  if (!isAnonymousRead) return { ...backoff, closedUrls }
-  const next = { ...backoff, closedUrls, refusedInARow: backoff.refusedInARow + 1 }
-  if (next.refusedInARow < (othersServed ? REFUSALS_THAT_CLOSE.othersServed : REFUSALS_THAT_CLOSE.alone)) return next
-  const detail = `it refused ${next.refusedInARow} URLs in a row`
-  return closeHost(next, { cause: 'refusals', detail, at: refused.at })
 }
 
 /** Applies a 429, or a 503 with `Retry-After`, by holding the host. `jitter` is a random number from 0 to 1. */
@@ -111,18 +103,11 @@ function holdCauseOf(status: number, retryAfterMs: number | undefined): string {
   return `it answered ${status} and asked for a pause of ${Math.ceil(retryAfterMs / 1000)} s`
 }
 
-/** Applies any other reply. A success ends a run of refusals, and a reply below 500 advances the ramp. */
+/** Applies any other reply. One below 500 advances the ramp. */
 export function afterReply(backoff: HostBackoff, status: number, now: number): HostBackoff {
-  const endsRefusals = status < 400 && backoff.refusedInARow > 0
-  const recovers = status < 500 && backoff.ramp > 0 && now >= backoff.holdUntil
-  if (!endsRefusals && !recovers) return backoff
-  const ramp = backoff.ramp - Number(recovers)
-  return {
-    ...backoff,
-    ramp,
-    strikes: ramp === 0 ? 0 : backoff.strikes,
-    refusedInARow: endsRefusals ? 0 : backoff.refusedInARow,
-  }
+  if (status >= 500 || backoff.ramp === 0 || now < backoff.holdUntil) return backoff
+  const ramp = backoff.ramp - 1
+  return { ...backoff, ramp, strikes: ramp === 0 ? 0 : backoff.strikes }
 }
 
 /** The pace that applies now: the configured `pace`, slowed while the host is resuming. */

@@ -1,3 +1,4 @@
+import type { Lineage } from '../gate/lineage.js'
 import type { Services } from '../gate/services.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
@@ -15,6 +16,7 @@ import {
   UNCAPPED,
 } from './pace/fleet-schedule.js'
 import { HostQueue, type QueueHost } from './pace/queue.js'
+import { stopOf } from './refusals.js'
 import { StatsCollector } from './stats/collector.js'
 
 // `site-standing` and `site-line` are the stored names of these tables.
@@ -64,14 +66,21 @@ export class HostState implements QueueHost {
     })
   }
 
-  /** The refusal for a request if the host is closed, or the request's URL is. */
-  refusal(request?: { readonly urlId: string }): Refusal | undefined {
+  /** The refusal for a request if the host is closed, or the request's URL is, or its task is stopped. */
+  refusal(request?: { readonly urlId: string; readonly grant: Lineage }): Refusal | undefined {
     const { closure } = this.backoff
     if (closure !== undefined) {
       const detail = `${this.name} is closed: ${closure.detail}. Do not retry; only a person can open it again.`
       return new Refusal('host_refused', detail, { reason: closure.cause })
     }
-    const closed = request && this.closedUrls.size > 0 ? this.closedUrls.get(request.urlId) : undefined
+    // A task is stopped only along with a URL.
+    if (request === undefined || this.closedUrls.size === 0) return undefined
+    const stop = stopOf(this.backoff, request.grant, this.services.store.now())
+    if (stop !== undefined) {
+      const detail = `${this.name} is closed to this task, because ${stop.stoppedBecause}. Do not retry.`
+      return new Refusal('host_refused', detail, { reason: 'task_stopped' })
+    }
+    const closed = this.closedUrls.get(request.urlId)
     if (closed === undefined) return undefined
     return new Refusal('host_refused', `The host answered ${closed.status} for this URL, and is not asked again.`)
   }

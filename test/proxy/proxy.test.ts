@@ -73,7 +73,7 @@ describe.each(STORES)('the forward proxy on %s', (store) => {
     const disguise = { 'user-agent': 'Mozilla/5.0 Chrome/140', 'sec-ch-ua': '"Chrome"', 'x-forwarded-for': '8.8.8.8' }
     const reply = await caller.get(`${sites.plain.url}/a%2Fb?x='1'`, { headers: { ...disguise, 'x-mine': 'kept' } })
     expect(reply).toMatchObject({ status: 200, text: "ok /a%2Fb?x='1'" })
-    expect(reply.headers['cache-status']).toBe('metegate; fwd=uri-miss')
+    expect(reply.headers['cache-status']).toBe('metegate; fwd=uri-miss; detail=no-lifetime')
     const { 'user-agent': name, connection: _, ...others } = sites.plain.pages.at(-1).headers
     expect(name).toMatch(/^Metegate\/[\d.]+ /)
     expect(name).toContain(`(web; +${CONTACT})`)

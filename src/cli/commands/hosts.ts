@@ -17,14 +17,14 @@ export function addHosts(program: Command): void {
 
   hosts
     .command('show <host>')
-    .description('show a host, with the URLs that it has refused')
+    .description('show a host, with the URLs and tasks that it has refused')
     .action(async (host: string, _, command: Command) => {
       show(command, await callAdmin<HostView>(command, 'GET', pathOf(host)), hostLines)
     })
 
   const decisions = [
     ['block', 'close a host to the whole fleet'],
-    ['clear', 'open a host and its URLs again, and forget its usual yield'],
+    ['clear', 'open a host and its URLs again to every task, and forget its usual yield'],
   ] as const
   for (const [verb, description] of decisions) {
     hosts
@@ -59,6 +59,7 @@ function hostLines(view: HostView): string[] {
     ['Host', view.host],
     ['State', view.known ? view.state : 'never visited; check the spelling'],
     ['Closed', view.closed && `${view.closed.at}: ${view.closed.detail}`],
+    ['Caused by', view.closed?.task && `task ${view.closed.task}`],
     ['Held until', view.held_until],
     ['Held because', view.held_because],
     ['Alert', view.alert],
@@ -69,7 +70,11 @@ function hostLines(view: HostView): string[] {
     ['Yield', yieldText(view.yield)],
     ['Reported yield', yieldText(view.reported_yield)],
     ['Last seen', view.last_seen],
-    ...(view.closed_urls ?? []).map(({ url, status, at }) => ['Closed URL', `${at} ${status} ${url}`]),
+    ...view.stopped_tasks.map(({ task, detail, until }) => ['Stopped task', `${task}, until ${until}: ${detail}`]),
+    ...(view.closed_urls ?? []).map(({ url, status, at, task }) => [
+      'Closed URL',
+      `${at} ${status} ${url}${task === undefined ? '' : ` (task ${task})`}`,
+    ]),
   ]
   return table(rows.filter(([, value]) => value !== undefined))
 }

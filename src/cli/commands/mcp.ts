@@ -1,5 +1,6 @@
 import type { ConnectionOptions } from 'node:tls'
 import type { Command } from 'commander'
+import { UNNAMED_TASK } from '../../grants/identity.js'
 import { findRuntimeInfo } from '../../store/admin/runtime-info.js'
 import { sourceOf } from '../connect/admin-client.js'
 import { globals } from '../terminal/output.js'
@@ -18,7 +19,7 @@ export function addMcp(program: Command): void {
     .option('--url <url>', "the gateway's address (default: METEGATE_URL, or else the config's running gateway)")
     .option('--profile <name>', 'issue a grant from this profile instead, starting the gateway if need be')
     .option('--agent <name>', 'with --profile: who holds it', 'mcp')
-    .option('--task <name>', 'with --profile: the job that it is for', 'task')
+    .option('--task <name>', 'with --profile: the job that it is for', UNNAMED_TASK)
     .action(async (server: string | undefined, options: McpOptions, command: Command) => {
       const stop = new AbortController()
       for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.once(signal, () => stop.abort())

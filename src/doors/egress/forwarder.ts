@@ -116,8 +116,6 @@ export class EgressForwarder implements Forwarder {
     if (result.code === 'robots_disallowed') stats?.noteRobots('disallowed')
     const counted = fetchResultOf(result)
     if (counted !== undefined) stats?.count(counted)
-    const wasServed = result.code === undefined && result.status !== undefined && result.status < 400
-    if (wasServed) stats?.noteServed(this.request.grant.task)
   }
 
   /** Must be called when the request is over, however it ended. */

@@ -7,8 +7,18 @@ import { TRACE_FIELDS } from '../../http/trace.js'
 export const PRODUCT = 'Metegate'
 const { version }: { version: string } = createRequire(import.meta.url)('../../../package.json')
 
+/** W3C Trace Context, and other tracers' baggage, which may name a user and so could make a reply personal. */
+const TRACE_CONTEXT = [
+  ...TRACE_FIELDS,
+  '(uberctx|ot-baggage)-.*',
+  'jaeger-baggage',
+  'sw8-correlation',
+  'correlation-context',
+]
 /** The headers, other than `User-Agent`, by which a client claims to be some browser or someone else. */
-const CLIENT_IDENTITY_HEADER = /^(sec-ch-ua|from$|forwarded$|x-forwarded-for$|x-real-ip$)/
+const CLIENT_IDENTITY = ['sec-ch-ua.*', 'from', 'forwarded', 'x-forwarded-for', 'x-real-ip']
+const KEPT_FROM_APIS = new RegExp(`^(${TRACE_CONTEXT.join('|')})$`)
+const KEPT_FROM_WEBSITES = new RegExp(`^(${[...TRACE_CONTEXT, ...CLIENT_IDENTITY].join('|')})$`)
 /** The values of `Sec-Fetch-Dest` that name a part of a page. */
 const SUBRESOURCE_DESTINATION = /^(image|script|style|font|audio|video|track|manifest|worker|iframe)$/
 
@@ -27,8 +37,9 @@ export function headersForHost(
   ourAgent: string,
   token: string | undefined,
 ): HeaderList {
+  const dropped = isWebsite ? KEPT_FROM_WEBSITES : KEPT_FROM_APIS
   const kept = without(headers, (name, value) => {
-    if (TRACE_FIELDS.includes(name) || (isWebsite && CLIENT_IDENTITY_HEADER.test(name))) return true
+    if (dropped.test(name)) return true
     return token !== undefined && (basicCredentials(value) ?? value).includes(token)
   })
   const clientAgent = isWebsite ? undefined : headerIn(kept, 'user-agent')

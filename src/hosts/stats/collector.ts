@@ -30,8 +30,10 @@ interface CollectedHost {
 
 /** Bounds each list in a delta. Past it the counts stay exact, and the averages are made from a sample. */
 const MAX_SAMPLES = 256
-/** For this long after a host has answered a task, it counts as serving that task. The value is a round guess. */
-const RECENTLY_SERVED_MS = 60_000
+/** How many served pages are noted between two flushes, which bounds the hashing. The value is a round guess. */
+const MAX_SERVED_SAMPLES = 64
+/** This much of a URL's id tells it from a few hundred others, and keeps the host's row small. */
+const PAGE_ID_LENGTH = 10
 
 /** Collects what this node sees of one host in a delta, which `flush` merges into the fleet's stored statistics. */
 export class StatsCollector {
@@ -39,7 +41,7 @@ export class StatsCollector {
   private delta: StatsDelta | undefined
   /** The fleet's yield history, with this node's unflushed pages applied. */
   private pages: YieldHistory | undefined
-  private served: HostStats['served'] = []
+  private servedPages: string[] = []
   private lastPointAt = 0
 
   constructor(
@@ -54,9 +56,9 @@ export class StatsCollector {
   }
 
   /** Replaces this node's copy of the fleet's statistics, and applies the pages that are still unflushed. */
-  adopt({ pages, served }: HostStats): void {
+  adopt({ pages, servedPages }: HostStats): void {
     this.pages = this.delta ? pagesWith(pages, this.delta) : pages
-    this.served = served
+    this.servedPages = servedPages ?? this.servedPages
   }
 
   count(result: FetchResult): void {
@@ -73,13 +75,12 @@ export class StatsCollector {
     sample(this.currentDelta().reports, { url, items })
   }
 
-  /** Records that the host gave a task a successful reply. */
-  noteServed(task: string): void {
-    const { served } = this.currentDelta()
-    if (served.length === 2 || served.includes(task)) return
-    served.push(task)
+  /** Records that the host has served a request's page. */
+  noteServed(request: { readonly urlId: string }): void {
+    const { servedPages } = this.currentDelta()
+    if (servedPages.size < MAX_SERVED_SAMPLES) servedPages.add(request.urlId.slice(0, PAGE_ID_LENGTH))
     // Other nodes learn of a host's first success at once, without waiting for the next flush.
-    if (this.served.length === 0) this.flush()
+    if (this.servedPages.length === 0) this.flush()
   }
 
   /** Records a page's yield, and says how it compares with the host's usual yield. */
@@ -91,11 +92,10 @@ export class StatsCollector {
     return verdict
   }
 
-  /** Whether the host has recently given a successful reply to some other task. */
-  servesOthersThan(task: string): boolean {
-    const since = this.store.now() - RECENTLY_SERVED_MS
-    if (this.served.some((other) => other.at > since && other.task !== task)) return true
-    return this.delta?.served.some((other) => other !== task) ?? false
+  /** How many pages the host is known to have served, and whether this URL is among them. */
+  servedBefore(urlId: string): { servedPages: number; wasServed: boolean } {
+    const pages = this.delta ? servedWith(this.servedPages, this.delta) : this.servedPages
+    return { servedPages: pages.length, wasServed: pages.includes(urlId.slice(0, PAGE_ID_LENGTH)) }
   }
 
   /** Merges the delta into the store. If the store fails the delta is dropped, since later pages will show the same. */
@@ -104,7 +104,7 @@ export class StatsCollector {
     const delta = this.delta
     if (delta === undefined) return
     this.delta = undefined
-    this.served = servedWith(this.served, delta, store.now())
+    this.servedPages = servedWith(this.servedPages, delta)
     const history = store.now() - this.lastPointAt < POINT_EVERY_MS ? [] : [HISTORIES.key(host.name)]
     const merge = (tx: Tx): HostStats => {
       const stats = withDelta(tx.get(key) ?? NO_STATS, delta, host.crawlDelayMs, tx.now)

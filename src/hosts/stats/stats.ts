@@ -25,8 +25,8 @@ export interface StatsDelta {
   skips: boolean[]
   pages: { url: string; seen: PageYield }[]
   reports: { url: string; items: number }[]
-  /** Up to two of the tasks that got a successful reply. */
-  served: string[]
+  /** The ids of some of the pages that the host served. */
+  servedPages: Set<string>
 }
 
 export interface HostStats {
@@ -35,8 +35,8 @@ export interface HostStats {
   skips: { checks: number; recent: number; usual: number }
   pages?: YieldHistory
   reported?: YieldHistory
-  /** The last two tasks that got a successful reply. Two are enough to show that a host refuses only one task. */
-  served: { task: string; at: number }[]
+  /** The ids of the first and the latest pages that the host served, by which to tell that it has begun to refuse us. */
+  servedPages?: string[]
   crawlDelayMs?: number
   lastSeenAt?: number
 }
@@ -44,6 +44,8 @@ export interface HostStats {
 /** `site-figures` is the stored name. */
 export const HOST_STATS = new Table<HostStats>('site-figures')
 
+/** How many of a host's first pages are remembered, and how many of its latest. The value is a round guess. */
+const SERVED_PAGES_AT_EACH_END = 100
 // The windows of the two moving averages of the skip rate, in requests. Both are round guesses.
 const RECENT_CHECKS = 10
 const USUAL_CHECKS = 500
@@ -53,10 +55,10 @@ const ALERT_YIELD_SHARE = 0.5
 
 export function newDelta(): StatsDelta {
   const counts = { fetched: 0, cached: 0, joined: 0, skipped: 0, deferred: 0, refused: 0, blocked: 0, failed: 0 }
-  return { counts, skips: [], pages: [], reports: [], served: [] }
+  return { counts, skips: [], pages: [], reports: [], servedPages: new Set() }
 }
 
-export const NO_STATS: HostStats = { counts: newDelta().counts, skips: { checks: 0, recent: 0, usual: 0 }, served: [] }
+export const NO_STATS: HostStats = { counts: newDelta().counts, skips: { checks: 0, recent: 0, usual: 0 } }
 
 export function withDelta(
   before: HostStats,
@@ -75,17 +77,19 @@ export function withDelta(
   let { reported } = before
   for (const { url, items } of delta.reports) reported = judgeReported(reported, url, items).history
   const pages = pagesWith(before.pages, delta)
-  const served = servedWith(before.served, delta, now)
-  return { counts, skips, pages, reported, served, crawlDelayMs, lastSeenAt: now }
+  const servedPages = servedWith(before.servedPages, delta)
+  return { counts, skips, pages, reported, servedPages, crawlDelayMs, lastSeenAt: now }
 }
 
 export function pagesWith(before: YieldHistory | undefined, { pages }: StatsDelta): YieldHistory | undefined {
   return pages.reduce((history, { url, seen }) => judgeYield(history, url, seen).history, before)
 }
 
-export function servedWith(before: HostStats['served'], { served }: StatsDelta, now: number): HostStats['served'] {
-  const earlier = before.filter(({ task }) => !served.includes(task))
-  return [...earlier, ...served.map((task) => ({ task, at: now }))].slice(-2)
+/** The first pages are kept as well as the latest, since they are the ones at which tasks tend to start. */
+export function servedWith(before: string[] = [], { servedPages }: StatsDelta): string[] {
+  if (servedPages.size === 0) return before
+  const all = [...new Set([...before, ...servedPages])]
+  return [...all.splice(0, SERVED_PAGES_AT_EACH_END), ...all.slice(-SERVED_PAGES_AT_EACH_END)]
 }
 
 /**

@@ -39,7 +39,8 @@ export async function exchange(
     const head = { status: origin.status ?? 200, headers: headerList(origin.headers) }
     const body = Buffer.from(origin.body ?? '')
     await cache.invalidate(found.request, head)
-    reply = asReply((await cache.update(found, head, cache.wants(found, head) ? body : undefined)) ?? { ...head, body })
+    const notStored = cache.checkHead(found, head) ?? cache.checkBody(head, body)
+    reply = asReply((await cache.update(found, head, notStored ? undefined : body)) ?? { ...head, body })
   }
   return { ...reply, text: reply.body.toString(), hit: found.hit, sent: found.headers && byName(found.headers) }
 }

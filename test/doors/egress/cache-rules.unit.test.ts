@@ -115,6 +115,12 @@ describe('what is kept', () => {
     ['No-Store', { headers: { 'cache-control': 'No-Store, max-age=60' } }, {}],
     ['private', { headers: { 'cache-control': 'max-age=60, private="x"' } }, {}],
     ['Set-Cookie', { headers: { ...FRESH, 'set-cookie': ['id=1'] } }, {}],
+    ["a session's cookie beside a CDN's", { headers: { ...FRESH, 'set-cookie': ['__cf_bm=1', 'id=1'] } }, {}],
+    ['the cookie of a solved challenge', { headers: { ...FRESH, 'set-cookie': ['cf_clearance=1'] } }, {}],
+    ["a redirect that sets a CDN's cookie", { status: 302, headers: { ...FRESH, 'set-cookie': ['AWSALB=1'] } }, {}],
+    ["a Cookie behind a CDN's", { headers: FRESH }, { headers: { cookie: '__cf_bm=1; id=1' } }],
+    ["a Cookie inside a CDN's", { headers: FRESH }, { headers: { cookie: '__cf_bm=1,id=1' } }],
+    ['a second line of Cookie', { headers: FRESH }, { headers: { cookie: ['__cf_bm=1', 'id=1'] } }],
     ['noarchive in a header', { headers: { ...FRESH, 'x-robots-tag': 'noarchive' } }, {}],
     ['noarchive in the page', { headers: html, body: noarchive }, {}],
     ['noarchive in a packed page', { headers: { ...html, 'content-encoding': 'gzip' }, body: gzipSync(noarchive) }, {}],
@@ -133,6 +139,59 @@ describe('what is kept', () => {
     expect(files()).toEqual([])
     await ask(origin, request)
     expect((await ask({ status: 500 })).hit).toBe(false)
+  })
+
+  test("a CDN's cookie is not stored, and does not count under Vary: Cookie", async () => {
+    const { ask, restart, files } = await setUp()
+    await ask({ headers: { ...FRESH, vary: 'Cookie', 'set-cookie': '__cf_bm=first' } })
+    await restart()
+    expect((await ask({}, { headers: { cookie: '__cf_bm=second' } })).hit).toBe(true)
+    expect((await ask({}, { headers: { cookie: 'id=1' } })).hit).toBe(false)
+    expect(files().filter((file) => readFileSync(file).includes('__cf_bm'))).toEqual([])
+  })
+
+  const SCRAPY = { accept: 'text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8', 'accept-language': 'en' }
+  const BROWSER = {
+    accept: 'text/html,application/xhtml+xml,image/avif,*/*;q=0.8',
+    'accept-language': 'en-US,en;q=0.9',
+  }
+  const inEnglish = { body: '<!doctype html><html class="a" lang="en">' }
+  const json = { headers: { ...FRESH, 'content-type': 'application/json' } }
+
+  test.each<[string, Untyped, object, object, boolean]>([
+    ['a page for Scrapy', {}, {}, SCRAPY, true],
+    ['an English page for a browser', inEnglish, {}, BROWSER, true],
+    ["a browser's English page for Scrapy", inEnglish, BROWSER, SCRAPY, true],
+    [
+      'a German page for German',
+      { headers: { ...html, 'content-language': 'de-AT' } },
+      {},
+      { 'accept-language': 'de' },
+      true,
+    ],
+    ['JSON for a client that asks for it', json, {}, { accept: 'application/json' }, true],
+    ['a German page for Scrapy', { body: '<HTML LANG=de>' }, {}, SCRAPY, false],
+    ['a page of no language for German', {}, {}, { 'accept-language': 'de' }, false],
+    ['a page fetched in German for Scrapy', {}, { 'accept-language': 'de' }, SCRAPY, false],
+    ['JSON for Scrapy, which might get a page', json, {}, SCRAPY, false],
+    ["Scrapy's page for a client that might get JSON", {}, SCRAPY, {}, false],
+    ['a page for a client that prefers Markdown', {}, {}, { accept: 'text/html;q=0.9, text/markdown' }, false],
+    [
+      'one version of JSON for another',
+      json,
+      { accept: 'application/json; version=2' },
+      { accept: 'application/json' },
+      false,
+    ],
+    ['a page that varies by Accept for Scrapy', { headers: { ...html, vary: 'Accept' } }, {}, SCRAPY, false],
+    ["one tenant's page for Scrapy", {}, { 'x-tenant': 'a' }, SCRAPY, false],
+  ])('another variant stands in only as the first choice: %s', async (_name, origin, first, second, isShared) => {
+    const { ask, restart, pass } = await setUp()
+    await ask({ headers: html, ...origin }, { headers: first })
+    await restart()
+    expect((await ask({ status: 500 }, { headers: second })).hit).toBe(isShared)
+    pass(2 * MINUTE)
+    expect((await ask({ status: 500 }, { headers: second })).hit).toBe(false)
   })
 
   test('a page that merely speaks of noarchive is kept', async () => {

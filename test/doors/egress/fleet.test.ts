@@ -16,7 +16,7 @@ test.for<[number, number, string]>([
   [FULL_LOAD ? 2000 : 50, 1, 'sqlite'],
   [FULL_LOAD ? 150 : 50, 3, 'postgres'],
 ])(
-  '%i agents look like one reader, through %i nodes on %s',
+  '%i agents look like one reader to a site behind a CDN, through %i nodes on %s',
   { timeout: 240_000 },
   async ([agents, nodes, store], context) => {
     if (store === 'postgres' && NO_POSTGRES) context.skip()
@@ -25,6 +25,7 @@ test.for<[number, number, string]>([
       rightAnswers: agents * PAGES,
       counted: agents * PAGES,
       fetches: PAGES,
+      cookies: PAGES,
       robotsFetches: 1,
       tooEarly: 0,
     })

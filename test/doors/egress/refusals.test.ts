@@ -40,6 +40,10 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
       'keyed',
       'wall',
       'bucket',
+      'login',
+      'turned',
+      'walled',
+      'unnamed',
       'header',
       'body',
       'shell',
@@ -111,32 +115,94 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
     expect((await two.get(`${site.url}/0`)).text).toBe('welcome')
   })
 
-  test("one agent's missing keys do not close a bucket that serves others", async () => {
+  const asBucket = (req, res) => res.writeHead(req.url.startsWith('/missing') ? 403 : 200).end()
+  const knownToServe = (site, pages) => heard(site, ({ counts }) => counts.fetched >= pages)
+
+  test("one task's missing files stop that task and its subagents, and leave the site open", async () => {
     const site = sites.bucket
-    site.handle = (req, res) => res.writeHead(req.url.startsWith('/missing') ? 403 : 200).end()
+    site.handle = asBucket
+    const guesser = await web.agent('web', { task: 'guesser' })
+    await guesser.get(`${site.url}/index.html`)
+    await knownToServe(site, 1)
+    for (const index of range(8)) await guesser.get(`${site.url}/missing/${index}`)
+    await heard(site, ({ stopped_tasks }) => stopped_tasks.length === 1)
+    const again = await web.agent('web', { task: 'guesser' })
+    expect((await again.get(`${site.url}/other`)).json).toMatchObject({ code: 'host_refused', reason: 'task_stopped' })
+    const child = await web.gateway.send('/v1/grant/delegate', { token: guesser.token, json: { task: 'part' } })
+    const asChild = { headers: { 'proxy-authorization': `Bearer ${child.json.token}` } }
+    expect((await one.get(`${site.url}/other`, asChild)).json.reason).toBe('task_stopped')
+    expect((await two.get(`${site.url}/index.html`)).status).toBe(200)
+    expect((await two.get(`${site.url}/missing/0`)).code).toBe('host_refused')
+    expect(site.pages.filter(({ url }) => url.startsWith('/missing'))).toHaveLength(5)
+    const { stdout } = await web.gateway.cli(['hosts', 'show', site.host])
+    expect(stdout).toMatch(/State +open.*Stopped task +guesser, until .*5 URLs in a row.*missing\/0 \(task guesser\)/s)
+    await told('host.task_stopped', site)
+    await web.gateway.succeed(`/v1/hosts/${site.host}/clear`, { json: {} })
+    await eventually(async () => (await guesser.get(`${site.url}/index.html`)).status === 200)
+  })
+
+  test('a success ends a run of refusals, and grants with no named task are stopped one by one', async () => {
+    const site = sites.unnamed
+    site.handle = asBucket
+    const [first, second] = [await web.agent('web', { task: 'task' }), await web.agent('web', { task: 'task' })]
     for (const round of range(3)) {
-      expect((await two.get(`${site.url}/present/${round}`)).status).toBe(200)
-      await heard(site, ({ counts }) => counts.fetched > round)
-      for (const index of range(5)) await one.get(`${site.url}/missing/${round}/${index}`)
-      await heard(site, (view) => view.closed_url_count === 5 * (round + 1))
+      expect((await first.get(`${site.url}/present/${round}`)).status).toBe(200)
+      for (const index of range(4)) await first.get(`${site.url}/missing/${round}/${index}`)
     }
-    expect(await web.host(site)).toMatchObject({ state: 'open', closed_url_count: 15 })
+    await first.get(`${site.url}/missing/last`)
+    await heard(site, ({ stopped_tasks }) => stopped_tasks.length === 1)
+    expect([(await first.get(site.url)).status, (await second.get(site.url)).status]).toEqual([403, 200])
+  })
+
+  test('a challenge on one page stops the task that met it, and closes only that URL to the others', async () => {
+    const site = sites.login
+    site.handle = (req, res) => html(res, req.url === '/login' ? CHALLENGE : page('Real'))
+    await one.get(`${site.url}/`)
+    expect((await one.get(`${site.url}/login`)).json).toMatchObject({ code: 'soft_block', reason: 'challenge' })
+    await heard(site, ({ stopped_tasks }) => stopped_tasks.length === 1)
+    expect((await one.get(`${site.url}/next`)).json.reason).toBe('task_stopped')
+    expect((await two.get(`${site.url}/next`)).status).toBe(200)
+    expect((await two.get(`${site.url}/login`)).code).toBe('host_refused')
+    expect(site.pages).toHaveLength(3)
+  })
+
+  test.each([
+    ['turned', 3, (res) => res.writeHead(403).end()],
+    ['walled', 1, (res) => html(res, CHALLENGE)],
+  ])('a site that has %s is closed by %i of the pages that it used to serve', async (name, count, refuse) => {
+    const site = sites[name]
+    site.handle = (_req, res) => res.writeHead(200, { 'cache-control': 'no-store' }).end()
+    const paths = ['/link?X-Amz-Signature=1', '/a', '/b', '/c', '/d']
+    for (const path of paths) await one.get(site.url + path)
+    await knownToServe(site, paths.length)
+    site.handle = (_req, res) => refuse(res)
+    // The first is a signed link, which may simply have expired.
+    for (const [index, path] of paths.entries()) {
+      await (await web.agent('web', { task: `reader-${index}` })).get(site.url + path)
+      await heard(site, (view) => view.closed_url_count === Math.min(index, count) + 1)
+    }
+    expect(site.pages).toHaveLength(paths.length + 1 + count)
+    const { stdout } = await web.gateway.cli(['hosts', 'show', site.host])
+    expect(stdout).toMatch(new RegExp(`State +closed.*Caused by +task reader-${count}`, 's'))
   })
 
   test.each([
     ['header', (res) => html(res, 'wait', { 'cf-mitigated': 'challenge' }, 403), 'host_refused'],
     ['body', (res) => html(res, gzipSync(CHALLENGE), { ...FRESH, 'content-encoding': 'gzip' }), 'soft_block'],
-  ])('a challenge in the %s is never content, and closes the host', async (name, answer, code) => {
-    const site = sites[name]
-    site.handle = (_req, res) => answer(res)
-    const reply = await one.get(`${site.url}/`, { headers: { 'accept-encoding': 'zstd, gzip' } })
-    expect(reply.json).toMatchObject({ code, reason: 'challenge', detail: expect.stringContaining('Cloudflare') })
-    await heard(site, ({ state }) => state === 'closed')
-    expect((await two.get(`${site.url}/other`)).code).toBe('host_refused')
-    site.handle = (_req, res) => html(res, page('Real'))
-    await web.gateway.succeed(`/v1/hosts/${site.host}/clear`, { json: {} })
-    await eventually(async () => (await one.get(`${site.url}/`)).text === page('Real'))
-  })
+  ])(
+    'a challenge in the %s is never content, and closes a host that has served nothing',
+    async (name, answer, code) => {
+      const site = sites[name]
+      site.handle = (_req, res) => answer(res)
+      const reply = await one.get(`${site.url}/`, { headers: { 'accept-encoding': 'zstd, gzip' } })
+      expect(reply.json).toMatchObject({ code, reason: 'challenge', detail: expect.stringContaining('Cloudflare') })
+      await heard(site, ({ state }) => state === 'closed')
+      expect((await two.get(`${site.url}/other`)).code).toBe('host_refused')
+      site.handle = (_req, res) => html(res, page('Real'))
+      await web.gateway.succeed(`/v1/hosts/${site.host}/clear`, { json: {} })
+      await eventually(async () => (await one.get(`${site.url}/`)).text === page('Real'))
+    },
+  )
 
   test('an empty shell is a soft block except to a browser, is not cached, and closes nothing', async () => {
     const site = sites.shell

@@ -47,7 +47,7 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
     held.writeHead(200, { 'cache-control': 'no-store' }).end('once')
     const replies = await Promise.all([led, ...joined])
     expect(replies.map(({ text }) => text)).toEqual(Array(5).fill('once'))
-    expect(replies[1].headers['cache-status']).toBe('metegate; fwd=uri-miss; collapsed')
+    expect(replies[1].headers['cache-status']).toBe('metegate; fwd=uri-miss; detail=no-store; collapsed')
     expect(fetchesOf('/once')).toBe(1)
     const settles = await Promise.all(
       callers.map(({ id }) => eventually(async () => (await web.gateway.ledger({ grant: id, event: 'settle' }))[0])),
@@ -127,6 +127,60 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
     expect((await led).text).toBe('mine')
     for (const { text, headers } of await Promise.all(joined))
       expect([text, headers[name]]).toEqual(['their own', undefined])
+  })
+
+  test.each([
+    ['a CDN', { 'set-cookie': ['__cf_bm=a; HttpOnly', 'AWSALB=b'], ...FRESH }, false],
+    ['a public page', { 'set-cookie': ['session=a'], 'cache-control': 'public, max-age=600' }, false],
+    ['a slow public page', { 'set-cookie': ['session=a'], 'cache-control': 'public, max-age=600' }, true],
+  ])('the cookie of %s goes to the caller who fetched, and the reply to all', async (name, headers, isSlow) => {
+    const path = `/cookie/${name.replaceAll(' ', '-')}`
+    const { held, led, joined } = await overlap(path, agents[0].get, [agents[1].open])
+    held.writeHead(200, headers).write('every')
+    if (isSlow) await joined[0]
+    held.end('one')
+    expect(await led).toMatchObject({ text: 'everyone', headers: { 'set-cookie': headers['set-cookie'] } })
+    const follower = await joined[0]
+    expect([(await follower.toArray()).join(''), follower.headers['set-cookie']]).toEqual(['everyone', undefined])
+    const later = await agents[2].get(site.url + path, { headers: { cookie: '__cf_bm=mine; AWSALB=mine' } })
+    expect([later.text, later.headers['set-cookie'], fetchesOf(path)]).toEqual(['everyone', undefined, 1])
+  })
+
+  test('Cache-Status says why a reply was not stored', async () => {
+    const page = { ...FRESH, 'content-type': 'text/html' }
+    const cases: [string, Untyped][] = [
+      ['set-cookie', { headers: { ...FRESH, 'set-cookie': ['__cf_bm=a', 'id=1'] } }],
+      ['private', { headers: { 'cache-control': 'public, private' } }],
+      ['vary-star', { headers: { ...FRESH, vary: '*' } }],
+      ['credentials', { sent: { cookie: '__cf_bm=a; id=1' } }],
+      ['request', { sent: { range: 'bytes=0-1' } }],
+      ['status', { status: 500, headers: {} }],
+      ['no-store', { headers: { 'cache-control': 'no-store' } }],
+      ['no-lifetime', { headers: { 'content-type': 'text/plain' } }],
+      ['noarchive', { headers: page, body: '<meta name="robots" content="noarchive"><p>Words.' }],
+      ['stream', { headers: { 'content-type': 'text/event-stream' } }],
+      ['stored', {}],
+    ]
+    for (const [reason, { status = 200, headers = FRESH, body, sent }] of cases) {
+      site.handle = (_req, res) => res.writeHead(status, headers).end(body)
+      const reply = await agents[0].get(`${site.url}/why/${reason}`, { headers: sent })
+      expect(/; detail=(.*)/.exec(reply.headers['cache-status'])?.[1] ?? 'stored').toBe(reason)
+    }
+  })
+
+  test("tracers' ids do not stop sharing, and their baggage does not reach the site", async () => {
+    site.handle = (_req, res) => res.writeHead(200, FRESH).end()
+    const tracers = [
+      ['uber-trace-id', 'uberctx-user-session', 'jaeger-baggage'],
+      ['x-datadog-trace-id', 'x-datadog-parent-id', 'x-datadog-sampling-priority', 'x-datadog-tags', 'ot-baggage-user'],
+      ['newrelic', 'x-newrelic-id', 'x-newrelic-transaction'],
+      ['x-cloud-trace-context'],
+      ['elastic-apm-traceparent', 'traceparent'],
+    ]
+    for (const names of tracers)
+      await agents[0].get(`${site.url}/traced`, { headers: Object.fromEntries(names.map((name) => [name, name])) })
+    expect(fetchesOf('/traced')).toBe(1)
+    expect(tracers[0].filter((name) => name in site.pages.at(-1).headers)).toEqual(['uber-trace-id'])
   })
 
   test.each(['authorization', 'cookie', 'x-api-key'])('a reply to a request with %s is not shared', async (name) => {

@@ -3,16 +3,21 @@ import { answer, notCached } from './answer.js'
 import { needsDecoding, readableOffer } from './codings.js'
 import { hasDirective } from './directives.js'
 import {
+  type BodyFacts,
   type CacheEntry,
   confirmedHead,
   forbidsArchive,
   forwardReason,
   hasValidator,
-  isStorable,
+  isSingleUse,
   makeEntry,
+  type NotStoredReason,
   selects,
+  standsIn,
+  whyUnstorable,
 } from './entry.js'
 import { type BufferedResponse, field, type ResponseHead } from './message.js'
+import { declaredLanguage } from './negotiation.js'
 import { type CacheRequest, digest, mayShare, normalise, originIn } from './request.js'
 import { DiskStorage } from './storage/disk.js'
 import type { CacheStorageOptions } from './storage/storage.js'
@@ -88,9 +93,12 @@ export class Cache {
     }
     const entries = this.fromMemory(request) ?? (await this.tiers.read(request.resource)) ?? []
     const now = this.now()
-    const entry = select(entries, request, now)
+    const own = select(entries, request, now)
+    const ownReason = own && forwardReason(own, request, now)
+    const standIn = own === undefined || ownReason ? selectStandIn(entries, request, now) : undefined
+    const entry = standIn ?? own
     if (!entry) return this.miss(request, entries.length > 0 ? 'vary-miss' : 'uri-miss')
-    const reason = forwardReason(entry, request, now)
+    const reason = standIn ? undefined : ownReason
     const arrivedWhileWaiting = waitingSince !== undefined && entry.receivedAt >= waitingSince
     if (reason && !arrivedWhileWaiting) {
       const canRevalidate = request.method === 'GET' && hasValidator(entry)
@@ -98,24 +106,40 @@ export class Cache {
     }
     const mustDecode = needsDecoding(entry.headers, request.headers)
     const body = await (mustDecode ? this.tiers.decoded(entry) : this.tiers.body(entry))
-    if (!body) return this.miss(request, 'miss', entry)
+    if (!body) return this.miss(request, 'miss', own)
     return { hit: true, answer: answer(entry, body, request, reason ? `fwd=${reason}; collapsed` : 'hit', now) }
   }
 
-  /** Whether the response may be stored, so that its body is worth passing to `update`. */
-  wants(miss: Miss, head: ResponseHead): boolean {
-    const statedBytes = Number(headerIn(head.headers, 'content-length') ?? 0)
-    return statedBytes <= MAX_CACHED_BODY_BYTES && isStorable(miss.request, head)
+  /** What in a response's head forbids storing it, if anything does. */
+  checkHead({ request }: Miss, head: ResponseHead): NotStoredReason | undefined {
+    const reason = whyUnstorable(request, head)
+    if (reason !== undefined) return reason
+    return Number(headerIn(head.headers, 'content-length') ?? 0) > MAX_CACHED_BODY_BYTES ? 'too-large' : undefined
+  }
+
+  /** What in a response's whole body forbids storing it, if anything does. */
+  checkBody(head: ResponseHead, body: Buffer): NotStoredReason | undefined {
+    if (body.length > MAX_CACHED_BODY_BYTES) return 'too-large'
+    return forbidsArchive(head, body) ? 'noarchive' : undefined
+  }
+
+  /** The Cache-Status of the origin's response. `reason` is why it is not stored, if a check has found one. */
+  statusOf(miss: Miss, head: ResponseHead, reason: NotStoredReason | undefined): string {
+    if (!SAFE_METHODS.includes(miss.request.method)) return miss.cacheStatus
+    const detail = reason ?? (isSingleUse(head, miss.previous) ? 'no-lifetime' : undefined)
+    return detail === undefined ? miss.cacheStatus : `${miss.cacheStatus}; detail=${detail}`
   }
 
   /**
-   * Takes in the origin's response to a miss. Memory changes at once, and the promise resolves when other nodes can see
-   * the change. For a 304 to our own validators, it gives the response to send instead.
+   * Takes in the origin's response to a miss, with its `body` only if both checks have passed it. Memory changes at once,
+   * and the promise resolves when other nodes can see the change. For a 304 to our own validators, it gives the response
+   * to send instead.
    */
   async update(miss: Miss, head: ResponseHead, body?: Buffer): Promise<BufferedResponse | undefined> {
     const { request, stale } = miss
     if (stale && head.status === 304) {
-      await this.store(miss, confirmedHead(stale.entry, head), stale.body, stale.entry.bodyHash)
+      const confirmed = confirmedHead(stale.entry, head)
+      await this.store(miss, confirmed, whyUnstorable(request, confirmed) ? undefined : stale.body, stale.entry)
       return this.refreshed(miss, request, head)
     }
     if (request.joinable && request.method === 'GET' && (body || miss.previous)) await this.store(miss, head, body)
@@ -148,7 +172,8 @@ export class Cache {
     const head = confirmedHead(previous, notModified)
     if (request !== miss.request && !mayShare(miss.request, request, head)) return undefined
     const now = this.now()
-    const entry = makeEntry(request, head, previous.bodyHash, previous, now)
+    const entry = makeEntry(request, head, previous, previous, now)
+    if (request === miss.request) entry.headers.push(...without(notModified.headers, (name) => name !== 'set-cookie'))
     const body = needsDecoding(entry.headers, request.headers) ? await this.tiers.decoded(entry, stored) : stored
     return body && answer(entry, body, request, 'fwd=stale; fwd-status=304', now)
   }
@@ -169,7 +194,8 @@ export class Cache {
     if (entries === undefined || !this.tiers.storage.shared) return entries
     const now = this.now()
     const entry = select(entries, request, now)
-    return entry && !forwardReason(entry, request, now) ? entries : undefined
+    const canServe = (entry && !forwardReason(entry, request, now)) || selectStandIn(entries, request, now)
+    return canServe ? entries : undefined
   }
 
   /** Makes a miss conditional, but only with the body in hand in the client's coding, so that a 304 can be answered. */
@@ -198,29 +224,39 @@ export class Cache {
     return { hit: false, headers, cacheStatus: `metegate; fwd=${reason}`, stale: undefined, request, previous, version }
   }
 
-  private async store(miss: Miss, head: ResponseHead, body: Buffer | undefined, knownHash?: string): Promise<void> {
+  private async store(miss: Miss, head: ResponseHead, body: Buffer | undefined, known?: BodyFacts): Promise<void> {
     const { request, previous } = miss
-    if (!body || body.length > MAX_CACHED_BODY_BYTES || !isStorable(request, head) || forbidsArchive(head, body)) {
+    if (!body) {
       // What is cached goes if the origin has replaced it with something unstorable. A transient error replaces
       // nothing.
       const replaced = head.status !== 304 && head.status !== 429 && head.status < 500
       if (previous && replaced) await this.tiers.remove(request.resource, previous)
       return
     }
-    const entry = makeEntry(request, head, knownHash ?? digest(body), previous, this.now())
+    const facts = known ?? { bodyHash: digest(body), language: declaredLanguage(head, body) }
+    const entry = makeEntry(request, head, facts, previous, this.now())
     // In a fleet even a response with no lifetime is stored, for the nodes that are waiting for this fetch.
     const reusable = entry.lifetimeMs > 0 || hasValidator(entry) || this.tiers.storage.shared
     await this.tiers.put(request.resource, entry, reusable ? body : undefined, miss.version)
   }
 }
 
-/**
- * Picks the request's entry. Retention is checked again, so that a shorter one in a reloaded config applies at once.
- */
+/** Picks the entry of the request's own variant, fresh or not. */
 function select(entries: CacheEntry[], request: CacheRequest, now: number): CacheEntry | undefined {
-  const retainMs = request.policy.retainMs ?? Number.POSITIVE_INFINITY
   const entry = entries.find((candidate) => selects(request, candidate))
+  return entry && isKept(entry, request, now) ? entry : undefined
+}
+
+/** Picks a fresh entry of another variant that answers the request just as well. */
+function selectStandIn(entries: CacheEntry[], request: CacheRequest, now: number): CacheEntry | undefined {
+  return entries.find(
+    (entry) => standsIn(request, entry) && isKept(entry, request, now) && !forwardReason(entry, request, now),
+  )
+}
+
+/** Retention is checked again, so that a shorter one in a reloaded config applies at once. */
+function isKept(entry: CacheEntry, { policy }: CacheRequest, now: number): boolean {
   // An entry from the future has no known age: the clock has been set back since it was stored.
-  if (entry === undefined || entry.receivedAt > now + CLOCK_SKEW_MS) return undefined
-  return now < Math.min(entry.keepUntil, entry.receivedAt + Number(retainMs)) ? entry : undefined
+  if (entry.receivedAt > now + CLOCK_SKEW_MS) return false
+  return now < Math.min(entry.keepUntil, entry.receivedAt + Number(policy.retainMs ?? Number.POSITIVE_INFINITY))
 }

@@ -2,12 +2,12 @@ import { type HeaderList, headerIn, without } from '../../../http/headers.js'
 import { codingOf, decodeStart } from './codings.js'
 import { deltaMs, hasDirective, httpDate, readDirectives } from './directives.js'
 import { field, isHtml, mediaType, members, type ResponseHead } from './message.js'
-import { type CacheRequest, hasCacheDirective, isPersonal, originIn, varyNames, varyValues } from './request.js'
+import { isFirstChoice, type NegotiatedResponse } from './negotiation.js'
+import { type CacheRequest, hasCacheDirective, originIn, varyNames, varyValues, whyPersonal } from './request.js'
 
 /** A cached response without its body. It is stored as JSON, under these property names. */
-export interface CacheEntry extends ResponseHead {
+export interface CacheEntry extends NegotiatedResponse {
   origin: string
-  variant: string
   varyNames: string[]
   varyValues: string
   bodyHash: string
@@ -19,6 +19,9 @@ export interface CacheEntry extends ResponseHead {
   adaptiveMs?: number
   keepUntil: number
 }
+
+/** What an entry says about its body. */
+export type BodyFacts = Pick<CacheEntry, 'bodyHash' | 'language'>
 
 const MINUTE_MS = 60_000
 const DAY_MS = 1440 * MINUTE_MS
@@ -38,26 +41,60 @@ const MAX_KEEP_MS = 21 * DAY_MS
 const HEURISTIC_STATUSES = new Set([200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501])
 /** Partial responses are never stored. Nor are refusals, which the host's backoff state remembers instead. */
 const UNSTORED_STATUSES = new Set([206, 304, 401, 402, 403, 407, 412, 416, 429, 451])
-/** The headers that RFC 9111 §3.1 excludes, and those that are made anew for each hit. */
+/** The headers that RFC 9111 §3.1 excludes, those that are made anew for each hit, and one client's cookies. */
 const UNSTORED_FIELDS = [
   ...['connection', 'keep-alive', 'proxy-connection', 'te', 'trailer', 'transfer-encoding', 'upgrade'],
   ...['proxy-authenticate', 'proxy-authentication-info', 'proxy-authorization', 'age', 'content-length'],
+  'set-cookie',
 ]
 /** The media types of pages and their parts. JSON, XML and plain text often report a state that is about to change. */
 const DOCUMENT_TYPE = /html|markdown|css|javascript|pdf|^image\/|^font\//
 
-/** Whether a shared cache may store the response (RFC 9111 §3). Nothing personal is ever stored. */
-export function isStorable(request: CacheRequest, head: ResponseHead): boolean {
+/** Why a response was not stored. Clients get this as the `detail` of Cache-Status. */
+export type NotStoredReason =
+  | NonNullable<ReturnType<typeof whyPersonal>>
+  | 'credentials'
+  | 'request'
+  | 'retain'
+  | 'status'
+  | 'no-store'
+  | 'noarchive'
+  | 'stream'
+  | 'no-lifetime'
+  | 'too-large'
+  | 'suspected-block'
+
+/** Why a shared cache may not store the response (RFC 9111 §3), if it may not. Nothing personal is ever stored. */
+export function whyUnstorable(request: CacheRequest, head: ResponseHead): NotStoredReason | undefined {
   const { policy } = request
-  if (!request.joinable || request.method !== 'GET' || policy.retainMs === false || policy.retainMs === 0) return false
-  if (UNSTORED_STATUSES.has(head.status)) return false
+  if (request.credential !== undefined) return 'credentials'
+  if (!request.joinable || request.method !== 'GET') return 'request'
+  if (policy.retainMs === false || policy.retainMs === 0) return 'retain'
+  if (UNSTORED_STATUSES.has(head.status)) return 'status'
   if (hasCacheDirective(head, 'no-store') || hasDirective(field(request.headers, 'cache-control'), 'no-store'))
-    return false
-  if (isPersonal(head) || /noarchive/i.test(field(head.headers, 'x-robots-tag'))) return false
-  if (/event-stream|x-mixed-replace/.test(mediaType(head.headers))) return false
+    return 'no-store'
+  const personal = whyPersonal(head)
+  if (personal !== undefined) return personal
+  if (/noarchive/i.test(field(head.headers, 'x-robots-tag'))) return 'noarchive'
+  if (/event-stream|x-mixed-replace/.test(mediaType(head.headers))) return 'stream'
   const lifetimeMs = explicitLifetimeMs(head.headers, Date.now())
-  if (lifetimeMs !== undefined && lifetimeMs > 0) return true
-  return HEURISTIC_STATUSES.has(head.status) && (policy.adaptive || hasValidator(head))
+  if (lifetimeMs !== undefined && lifetimeMs > 0) return undefined
+  if (!HEURISTIC_STATUSES.has(head.status)) return 'status'
+  return policy.adaptive || hasValidator(head) ? undefined : 'no-lifetime'
+}
+
+/**
+ * Whether a storable response is stale on arrival and cannot be revalidated. Its entry then serves no later request, and
+ * only informs the next adaptive lifetime.
+ */
+export function isSingleUse(head: ResponseHead, previous: CacheEntry | undefined): boolean {
+  if (hasValidator(head)) return false
+  const lifetimeMs = explicitLifetimeMs(head.headers, Date.now())
+  return lifetimeMs === undefined ? previous === undefined && !isDocument(head) : lifetimeMs === 0
+}
+
+function isDocument({ status, headers }: ResponseHead): boolean {
+  return status === 200 && DOCUMENT_TYPE.test(mediaType(headers))
 }
 
 /** Whether a page says `<meta name="robots" content="noarchive">`, or might for all that we can read of it. */
@@ -97,23 +134,22 @@ function adaptiveLifetimeMs(
   previous: CacheEntry | undefined,
   now: number,
 ): number {
-  const isDocument = head.status === 200 && DOCUMENT_TYPE.test(mediaType(head.headers))
   if (previous?.adaptiveMs === undefined || previous.status !== head.status) {
     const unmodifiedMs = now - (httpDate(field(head.headers, 'last-modified')) ?? now)
-    return Math.min(Math.max(unmodifiedMs / 10, isDocument ? FIRST_DOCUMENT_MS : 0), MAX_FIRST_MS)
+    return Math.min(Math.max(unmodifiedMs / 10, isDocument(head) ? FIRST_DOCUMENT_MS : 0), MAX_FIRST_MS)
   }
   // Bodies in different codings cannot be compared by hash.
   if (codingOf(previous.headers) !== codingOf(head.headers)) return previous.adaptiveMs
   if (previous.bodyHash !== bodyHash) return previous.adaptiveMs / 4
   const unchangedMs = Math.max(0, now - previous.receivedAt)
-  return Math.min(previous.adaptiveMs + unchangedMs / (isDocument ? 2 : 10), MAX_ADAPTIVE_MS)
+  return Math.min(previous.adaptiveMs + unchangedMs / (isDocument(head) ? 2 : 10), MAX_ADAPTIVE_MS)
 }
 
 /** Makes the entry for a response that has just arrived. `previous` is what was cached for the same request. */
 export function makeEntry(
   request: CacheRequest,
   head: ResponseHead,
-  bodyHash: string,
+  { bodyHash, language }: BodyFacts,
   previous: CacheEntry | undefined,
   now: number,
 ): CacheEntry {
@@ -137,6 +173,7 @@ export function makeEntry(
     varyNames: names,
     varyValues: varyValues(names, request),
     bodyHash,
+    language,
     receivedAt: now,
     initialAgeMs: Math.max(0, apparentAgeMs, deltaMs(members(head.headers, 'age')[0]) ?? 0),
     lifetimeMs,
@@ -159,6 +196,12 @@ export function confirmedHead(entry: CacheEntry, notModified: ResponseHead): Res
 /** Whether an entry is the variant that this request asks for. */
 export function selects(request: CacheRequest, entry: CacheEntry): boolean {
   return entry.variant === request.variant && entry.varyValues === varyValues(entry.varyNames, request)
+}
+
+/** Whether the entry of another variant may answer this request too. See `negotiation.ts`. */
+export function standsIn(request: CacheRequest, entry: CacheEntry): boolean {
+  if (entry.variant === request.variant || !isFirstChoice(entry, request.variant)) return false
+  return entry.varyValues === varyValues(entry.varyNames, request)
 }
 
 export function ageMs(entry: CacheEntry, now: number): number {

@@ -1,7 +1,8 @@
 import { hash } from 'node:crypto'
 import { CREDENTIAL_HEADER } from '../../../config/sections/egress.js'
 import type { CachePolicy } from '../../../hosts/host-config.js'
-import { type HeaderList, headerIn, headerLines } from '../../../http/headers.js'
+import { type HeaderList, headerIn, headerLines, without } from '../../../http/headers.js'
+import { isInfrastructureOnly, setsOnlyInfrastructureCookies } from './cookies.js'
 import { hasDirective } from './directives.js'
 import { field, members, type ResponseHead } from './message.js'
 
@@ -15,9 +16,16 @@ const NEUTRAL_HEADERS = new Set([
   // Tracing labels, by their exact names: a header such as `X-Merge-Request-Id` may well choose the answer.
   ...['request-id', 'x-request-id', 'x-client-request-id', 'x-ms-client-request-id', 'x-correlation-id', 'x-trace-id'],
   ...['traceparent', 'tracestate', 'baggage', 'sentry-trace', 'x-amzn-trace-id', 'b3', 'x-b3-traceid', 'x-b3-spanid'],
+  ...['x-b3-parentspanid', 'x-b3-sampled', 'x-b3-flags', 'ot-tracer-traceid', 'ot-tracer-spanid', 'ot-tracer-sampled'],
+  ...['x-datadog-trace-id', 'x-datadog-parent-id', 'x-datadog-sampling-priority', 'x-datadog-origin', 'x-datadog-tags'],
+  ...['x-datadog-sampled', 'dd-pathway-ctx', 'dd-pathway-ctx-base64', 'x-cloud-trace-context', 'grpc-trace-bin'],
+  ...['newrelic', 'x-newrelic-id', 'x-newrelic-transaction', 'x-newrelic-synthetics', 'x-newrelic-synthetics-info'],
+  ...['elastic-apm-traceparent', 'uber-trace-id', 'jaeger-debug-id', 'sw8', 'sw8-x', 'x-honeycomb-trace'],
+  ...['x-instana-t', 'x-instana-s', 'x-instana-l', 'x-dynatrace', 'request-context', 'langsmith-trace'],
 ])
 /** Headers that ask for part of a response, carry a body, or set a condition that only the origin can evaluate. */
 const ORIGIN_ONLY_HEADERS = ['range', 'if-match', 'if-unmodified-since', 'transfer-encoding', 'upgrade']
+const TEMPORARY_REDIRECTS = [302, 303, 307]
 
 export function digest(content: string | Buffer): string {
   return hash('sha256', content, 'hex')
@@ -27,7 +35,7 @@ export function digest(content: string | Buffer): string {
 export class CacheRequest {
   /** Stands for all the headers that could change the response even without `Vary`: those not known to be neutral. */
   readonly variant: string
-  /** A hash of the request's credentials; undefined when it is anonymous. */
+  /** A hash of the request's credentials; undefined when it has none but the cookies of CDNs and load balancers. */
   readonly credential: string | undefined
   /** Whether this is a GET or HEAD with no credential, body or origin-only header. No other is cached or collapsed. */
   readonly joinable: boolean
@@ -55,6 +63,7 @@ export class CacheRequest {
     const credentials: string[] = []
     const others: string[] = []
     for (const [name, value] of significant) {
+      if (name === 'cookie' && isInfrastructureOnly(value)) continue
       const lines = CREDENTIAL_HEADER.test(name) ? credentials : others
       lines.push(`${name}: ${value}`)
     }
@@ -121,7 +130,9 @@ export function varyNames(head: ResponseHead): string[] {
 /** A hash that is equal for two requests that agree on the named headers (RFC 9111 §4.1). */
 export function varyValues(names: string[], request: CacheRequest): string {
   if (names.length === 0) return ''
-  return digest(JSON.stringify(names.map((name) => storedValue(request.headers, name) ?? null)))
+  // An anonymous request's cookies, if it has any, are a CDN's, and the origin behind that does not vary by them.
+  const counts = (name: string): boolean => name !== 'cookie' || request.credential !== undefined
+  return digest(JSON.stringify(names.map((name) => (counts(name) ? storedValue(request.headers, name) : null) ?? null)))
 }
 
 /** A header as stored entries have it: a string for one line, and an array for several. */
@@ -130,10 +141,22 @@ export function storedValue(headers: HeaderList, name: string): string | string[
   return lines.length > 1 ? lines : lines[0]
 }
 
-/** Whether a response is meant only for the client that asked for it. */
-export function isPersonal(head: ResponseHead): boolean {
-  if (headerIn(head.headers, 'set-cookie') !== undefined || varyNames(head).includes('*')) return true
-  return hasCacheDirective(head, 'private')
+/** What makes a response one that is meant only for the client that asked for it, if anything does. */
+export function whyPersonal(head: ResponseHead): 'private' | 'vary-star' | 'set-cookie' | undefined {
+  if (hasCacheDirective(head, 'private')) return 'private'
+  if (varyNames(head).includes('*')) return 'vary-star'
+  return headerIn(head.headers, 'set-cookie') === undefined || isSharedWithoutCookies(head) ? undefined : 'set-cookie'
+}
+
+function isSharedWithoutCookies({ status, headers }: ResponseHead): boolean {
+  if (hasDirective(field(headers, 'cache-control'), 'public')) return true
+  // A temporary redirect may be there to set the cookie, and a client that got it without would go round in a loop.
+  return !TEMPORARY_REDIRECTS.includes(status) && setsOnlyInfrastructureCookies(headers)
+}
+
+/** A response's headers for any client but the one that fetched it. */
+export function withoutCookies(headers: HeaderList): HeaderList {
+  return without(headers, (name) => name === 'set-cookie')
 }
 
 /** Whether a response has this directive in `Cache-Control` or in `CDN-Cache-Control`. */
@@ -143,7 +166,7 @@ export function hasCacheDirective({ headers }: ResponseHead, name: string): bool
 
 /** Whether the response to `leader` may also go to `follower`, a request with the same key. */
 export function mayShare(leader: CacheRequest, follower: CacheRequest, head: ResponseHead): boolean {
-  if (!leader.joinable || !follower.joinable || isPersonal(head)) return false
+  if (!leader.joinable || !follower.joinable || whyPersonal(head) !== undefined) return false
   const names = varyNames(head)
   return varyValues(names, leader) === varyValues(names, follower)
 }

@@ -4,7 +4,7 @@ import { corruptCoding } from '../../../http/content-coding.js'
 import type { Miss } from '../cache/cache.js'
 import { decodedHeaders, decodeWhole, needsDecoding } from '../cache/codings.js'
 import type { BufferedResponse, ResponseHead } from '../cache/message.js'
-import { mayShare, varyNames, varyValues } from '../cache/request.js'
+import { mayShare, varyNames, varyValues, withoutCookies } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
 import { type ResponseCheck, refusalFor } from '../upstream/response-check.js'
 import type { Subscriber } from './subscriber.js'
@@ -21,10 +21,15 @@ export type FollowerResults = (follower: EgressRequest) => FollowerResult | Prom
 export const FETCH_ALONE: FollowerResults = () => 'own_fetch'
 
 /** Shares a complete response with each follower that may have it, in a content coding which that follower accepts. */
-export function shareResponse(miss: Miss, response: BufferedResponse, check: ResponseCheck): FollowerResults {
+export function shareResponse(
+  miss: Miss,
+  response: BufferedResponse,
+  check: ResponseCheck,
+  cacheStatus: string,
+): FollowerResults {
   const collapsed = ({ status, headers, body }: BufferedResponse): BufferedResponse => ({
     status,
-    headers: [...headers, 'cache-status', `${miss.cacheStatus}; collapsed`],
+    headers: [...withoutCookies(headers), 'cache-status', `${cacheStatus}; collapsed`],
     body,
   })
   const asSent = collapsed(response)

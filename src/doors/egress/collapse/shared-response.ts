@@ -5,8 +5,9 @@ import { type HeaderList, headerIn } from '../../../http/headers.js'
 import { SMALL_BYTES } from '../../../http/reply-memory.js'
 import { INSPECT_BYTES } from '../block-detection/inspect.js'
 import { MAX_CACHED_BODY_BYTES } from '../cache/cache.js'
+import type { NotStoredReason } from '../cache/entry.js'
 import { deliver, mediaType, type ResponseHead } from '../cache/message.js'
-import { isPersonal, mayShare } from '../cache/request.js'
+import { mayShare, whyPersonal, withoutCookies } from '../cache/request.js'
 import type { EgressRequest } from '../request.js'
 import type { EgressServices, FetchPlan } from '../response-source.js'
 import { type ResponseCheck, ResponseChecker, refusalFor } from '../upstream/response-check.js'
@@ -39,6 +40,8 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   private readonly checker: ResponseChecker
   private responseHead: ResponseHead | undefined
   private check: ResponseCheck | undefined
+  /** The first reason that has been found for not storing the response. */
+  private notStored: NotStoredReason | undefined
   /** The body so far, for as long as it is withheld, unchecked or being gathered. */
   private chunks: Buffer[] = []
   private receivedBytes = 0
@@ -57,9 +60,9 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     private readonly leaderHandler: ResponseHandler,
     private readonly abortUpstream: () => void,
   ) {
-    this.leader = new Subscriber(request, plan.miss.cacheStatus, this, leaderHandler)
+    this.leader = new Subscriber(request, this, leaderHandler)
     this.subscribers = [this.leader]
-    this.checker = new ResponseChecker(request, plan.reservation.hostState)
+    this.checker = new ResponseChecker(request, plan.reservation.hostState, plan.miss.previous)
     plan.pending?.started(this)
   }
 
@@ -69,6 +72,8 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     this.responseHead = head
     this.headEffectsStored = checker.applyStatus(head) ?? egress.cache.invalidate(request.cacheRequest, head)
     this.isGathering = this.plan.pending !== undefined && isGatherable(head, request.method)
+    const isSkipped = !request.mayCollapse && request.cacheRequest.credential === undefined
+    this.notStored = isSkipped ? 'request' : egress.cache.checkHead(this.plan.miss, head)
     if (!this.isGathering) this.stopSharing()
     const isInspected = checker.needsInspection(head)
     if (isInspected || this.isGathering) this.streamIfSlow(head)
@@ -99,16 +104,18 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const isGathered = this.isGathering
     const wasWithheld = this.isWithheld
     this.markEnded()
+    if (isGathered) this.notStored ??= cache.checkBody(head, this.body())
     const check = this.check ?? this.runCheck(head, this.body())
     if (this.isRevalidation(head) && check.refusal === undefined) {
       this.finishRevalidation(head)
       return
     }
-    const isCached = isGathered && check.cacheable && cache.wants(miss, head)
+    const isCached = isGathered && this.notStored === undefined
     const stored = check.refusal ? undefined : cache.update(miss, head, isCached ? this.body() : undefined)
     if (pending !== undefined) hostState.uncachedInARow = isCached ? 0 : hostState.uncachedInARow + 1
     const isShared = isGathered && pending?.hasFollowers
-    pending?.end(isShared ? shareResponse(miss, { ...head, body: this.body() }, check) : FETCH_ALONE, stored)
+    const results = isShared && shareResponse(miss, { ...head, body: this.body() }, check, this.cacheStatus(head))
+    pending?.end(results || FETCH_ALONE, stored)
     // Subscribers from whom the response was still withheld get its end from `catchUp`.
     if (wasWithheld) return
     this.chunks = []
@@ -178,6 +185,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const { pending } = this.plan
     const check = this.checker.check(head, body, isComplete)
     this.check = check
+    if (!check.cacheable) this.notStored ??= head.status < 400 ? 'suspected-block' : 'status'
     if (check.refusal && !check.isShell) pending?.end((follower) => refusalFor(check, follower) ?? 'own_fetch')
     const effectsStored = check.backoffStored ?? this.headEffectsStored
     // A response that is already streaming cannot wait for the store: it must be broken off before it looks complete.
@@ -200,9 +208,14 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
   /** Gives a subscriber all that has arrived so far. */
   private catchUp(subscriber: Subscriber, head: ResponseHead): void {
-    subscriber.start(head)
+    if (subscriber === this.leader) subscriber.start(head, this.cacheStatus(head))
+    else subscriber.start({ ...head, headers: withoutCookies(head.headers) }, `${this.cacheStatus(head)}; collapsed`)
     for (const chunk of this.chunks) subscriber.data(chunk)
     if (this.hasEnded) subscriber.end()
+  }
+
+  private cacheStatus(head: ResponseHead): string {
+    return this.egress.cache.statusOf(this.plan.miss, head, this.notStored)
   }
 
   private async streamIfSlow(head: ResponseHead): Promise<void> {
@@ -217,7 +230,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     this.stopWithholding(head)
     pending?.answerFollowers((follower) => {
       if (!mayShare(miss.request, follower.cacheRequest, head)) return regroup(follower, head)
-      const subscriber = new Subscriber(follower, `${miss.cacheStatus}; collapsed`, this)
+      const subscriber = new Subscriber(follower, this)
       this.subscribers = [...this.subscribers, subscriber]
       this.catchUp(subscriber, head)
       return subscriber
@@ -257,6 +270,8 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
   }
 
   private stopSharing(): void {
+    // Any other cause of this has already been found in the head.
+    this.notStored ??= this.plan.pending === undefined ? 'request' : 'too-large'
     this.stopGathering()
     this.dismissFollowers()
     this.onReadersChanged()
@@ -276,5 +291,5 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
 
 function isGatherable(head: ResponseHead, method: string): boolean {
   const length = method === 'HEAD' ? 0 : Number(headerIn(head.headers, 'content-length') ?? 0)
-  return length <= MAX_BEHIND_BYTES && !isPersonal(head) && mediaType(head.headers) !== 'text/event-stream'
+  return length <= MAX_BEHIND_BYTES && !whyPersonal(head) && mediaType(head.headers) !== 'text/event-stream'
 }

@@ -33,7 +33,6 @@ export class Subscriber {
 
   constructor(
     readonly request: EgressRequest,
-    private readonly cacheStatus: string,
     private readonly source: SubscriberSource,
     private handler?: ResponseHandler,
   ) {}
@@ -48,15 +47,15 @@ export class Subscriber {
   }
 
   /** Sends the response's head. */
-  start(head: ResponseHead): void {
+  start(head: ResponseHead, cacheStatus: string): void {
     if (this.handler === undefined) {
-      this.deferred.push(() => this.start(head))
+      this.deferred.push(() => this.start(head, cacheStatus))
       return
     }
     const decoder = this.request.method === 'HEAD' ? undefined : decoderFor(head, this.request.cacheRequest.headers)
     this.decoder = decoder?.stream
     if (decoder !== undefined) this.handler = new DecodingHandler(decoder.stream, this.handler)
-    this.handler.head(head.status, [...(decoder ?? head).headers, 'cache-status', this.cacheStatus])
+    this.handler.head(head.status, [...(decoder ?? head).headers, 'cache-status', cacheStatus])
   }
 
   /** Returns whether the client can take more at once. */

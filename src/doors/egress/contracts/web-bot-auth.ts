@@ -14,15 +14,18 @@ export interface SigningKey {
   jwk: JWK & { kid: string }
 }
 
-/** The headers that sign a request. `issuer` is the origin that publishes the key's directory. */
+/**
+ * The headers that sign a request. `issuer` is the origin that publishes the key's directory. Later drafts make
+ * `Signature-Agent` a dictionary, but Cloudflare's verifier takes only a string, and no `key` on a component.
+ */
 export function requestSignature(method: string, url: string, key: SigningKey, issuer: string): HeaderList {
-  const agent = `bot="${issuer}"`
+  const agent = `"${issuer}"`
   const nonce = randomBytes(64).toString('base64')
   const { signature, signatureInput } = createSignatureSync(
     { kind: 'request', method, targetUri: url, fields: [{ name: 'signature-agent', value: agent }] },
     {
-      label: 'bot',
-      components: ['@authority', '@method', '@path', component('signature-agent', { key: 'bot' })],
+      label: 'sig1',
+      components: ['@authority', '@method', '@path', 'signature-agent'],
       parameters: { ...validity(key, REQUEST_SIGNATURE_TTL_S), nonce, tag: 'web-bot-auth' },
       signer: signerOf(key),
     },

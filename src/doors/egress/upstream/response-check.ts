@@ -1,7 +1,15 @@
 // Decides whether a host's response is content, and updates the host's backoff state from it.
 import { entryFor } from '../../../gate/lineage.js'
 import { Refusal } from '../../../grants/refusal.js'
-import { afterRefusal, afterReply, afterSlowDown, closeHost, type HostBackoff } from '../../../hosts/backoff.js'
+import { afterReply, afterSlowDown, type HostBackoff } from '../../../hosts/backoff.js'
+import {
+  afterChallenge,
+  afterRefusal,
+  afterServed,
+  type HostRefusal,
+  stopOf,
+  taskIdOf,
+} from '../../../hosts/refusals.js'
 import type { HostState } from '../../../hosts/state.js'
 import { headerIn, headerLines } from '../../../http/headers.js'
 import { retryAfterMs } from '../../../http/retry-after.js'
@@ -23,12 +31,20 @@ export interface ResponseCheck {
 
 type BackoffStep = (backoff: HostBackoff, now: number) => HostBackoff
 
+/** Matches the query of a signed link. A host refuses one that has expired, which says nothing about the fleet. */
+const SIGNED_QUERY = /[?&][\w-]*(sig|signature|token|expires)=/i
+
 const CONTENT: ResponseCheck = { cacheable: true }
 const UNCACHEABLE: ResponseCheck = { cacheable: false }
 
 /** Whether a status means that the host refuses the request, which must then not be repeated. */
 export function isRefusalStatus(status: number): boolean {
   return status === 403 || status === 402 || status === 451
+}
+
+/** A redirect is not a page, since a site that refuses every page still redirects to https. */
+function isServedStatus(status: number): boolean {
+  return status < 300 || status === 304
 }
 
 function isSlowDown({ status, headers }: ResponseHead): boolean {
@@ -54,6 +70,8 @@ export class ResponseChecker {
   constructor(
     private readonly request: EgressRequest,
     private readonly state: HostState,
+    /** What the cache holds for the request, if anything. */
+    private readonly cached: ResponseHead | undefined,
   ) {}
 
   /** Whether `check` must be given the start of the body. */
@@ -63,15 +81,13 @@ export class ResponseChecker {
 
   /** Updates the host's backoff as soon as the status is known, so that a body that breaks off cannot hide it. */
   applyStatus(head: ResponseHead): Promise<void> | undefined {
-    const { request, state } = this
+    const { state } = this
     const { status } = head
     if (!isRefusalStatus(status)) return applyRetryAfter(state, head)
-    const { ledgerTarget: url, urlId: id } = request
-    const isAnonymousRead = request.isRead && request.cacheRequest.credential === undefined
-    const circumstances = { isAnonymousRead, othersServed: state.stats.servesOthersThan(request.grant.task) }
-    const step: BackoffStep = (backoff, at) => afterRefusal(backoff, { id, url, status, at }, circumstances)
-    state.notify('host.refused', 'A host has refused a request, which will not be repeated.', `${status} for ${url}`)
-    return this.changeAndNotify(step, `The host answered ${status}.`)
+    const refused = this.describeRefusal(status)
+    const detail = `${status} for ${refused.url}`
+    state.notify('host.refused', 'A host has refused a request, which will not be repeated.', detail)
+    return this.changeAndNotify((backoff, at) => afterRefusal(backoff, refused, at), `The host answered ${status}.`)
   }
 
   /** Decides whether the response may be passed on and cached. `isComplete` says whether `body` is all of it. */
@@ -88,7 +104,10 @@ export class ResponseChecker {
       return { refusal: new Refusal('soft_block', message, { reason: 'low_yield' }), cacheable: false }
     }
     if (isSlowDown(head)) return UNCACHEABLE
-    const step: BackoffStep = (backoff, now) => afterReply(backoff, head.status, now)
+    const isServed = isServedStatus(head.status)
+    if (isServed) state.stats.noteServed(request)
+    const step: BackoffStep = (backoff, now) =>
+      afterReply(isServed ? afterServed(backoff, request.grant) : backoff, head.status, now)
     // Most responses would change nothing at any time, and then cost no write to the store.
     if (step(state.backoff, Infinity) !== state.backoff) changeIfPossible(state, step)
     return pageYield === 'thin' ? UNCACHEABLE : CONTENT
@@ -99,22 +118,45 @@ export class ResponseChecker {
     // An error status already says that this is not content, and `applyStatus` has acted on it.
     if (!isChallenge && status >= 400) return UNCACHEABLE
     const detail = `it put up a challenge${block.vendor === undefined ? '' : ` (${block.vendor})`}`
-    const close: BackoffStep = (backoff, at) => closeHost(backoff, { cause: 'challenge', detail, at })
-    const backoffStored = isChallenge ? this.changeAndNotify(close, block.detail) : undefined
+    const refused = isChallenge ? this.describeRefusal(status) : undefined
+    const backoffStored =
+      refused && this.changeAndNotify((backoff, at) => afterChallenge(backoff, refused, detail, at), block.detail)
     const code = status < 400 ? 'soft_block' : 'host_refused'
     const refusal = new Refusal(code, `${block.detail} Do not retry it.`, { reason: block.kind })
     return { refusal, isShell: block.kind === 'empty_shell', cacheable: false, backoffStored }
   }
 
-  /** Changes the host's backoff state with a note in the ledger, and notifies a person if the host is now closed. */
+  private describeRefusal(status: number): HostRefusal {
+    const { request, cached } = this
+    const { grant, ledgerTarget: url, urlId: id } = request
+    const known = this.state.stats.servedBefore(id)
+    const isCached = cached !== undefined && isServedStatus(cached.status)
+    return {
+      id,
+      url,
+      status,
+      task: grant.task,
+      taskId: taskIdOf(grant, grant.task),
+      isAnonymousRead: request.isRead && request.cacheRequest.credential === undefined,
+      wasServed: (known.wasServed || isCached) && !SIGNED_QUERY.test(request.path.query),
+      servedPages: Math.max(known.servedPages, Number(isCached)),
+    }
+  }
+
+  /** Changes the host's backoff state with a note in the ledger, and notifies a person of what is now closed. */
   private async changeAndNotify(step: BackoffStep, detail: string): Promise<void> {
     const { grant, host, ledgerTarget: target } = this.request
-    await changeIfPossible(this.state, step, ({ closure }) => {
-      const action = closure === undefined ? 'close_url' : 'close_host'
+    const stopIn = (backoff: HostBackoff): string | undefined =>
+      stopOf(backoff, grant, this.state.services.store.now())?.stoppedBecause
+    await changeIfPossible(this.state, step, (changed) => {
+      const shortOfClosure = stopIn(changed) === undefined ? 'close_url' : 'stop_task'
+      const action = changed.closure === undefined ? shortOfClosure : 'close_host'
       return { ...entryFor('note', grant), door: 'egress', action, target, host: host.name, detail }
     })
     const { closure } = this.state.backoff
     if (closure) this.state.notify('host.closed', 'A host is closed until a person clears it.', closure.detail)
+    const stop = closure ? undefined : stopIn(this.state.backoff)
+    if (stop) this.state.notify('host.task_stopped', 'A host is closed to one task.', `${grant.task}: ${stop}`)
   }
 }
 
