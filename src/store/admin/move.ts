@@ -4,7 +4,7 @@ import { checkSecret, WrongSecret } from '../keys/keyring.js'
 import { type DerivedKeys, secretPath } from '../keys/secret.js'
 import { auditOrThrow, type Progress, type Verification, verifyLedger } from '../ledger/verify.js'
 import { keysOf, type Location } from '../open.js'
-import { type Connection, inTransaction, migrate, NOW, PostgresSql } from '../postgres/database.js'
+import { type Connection, checkConnection, inTransaction, migrate, NOW, PostgresSql } from '../postgres/database.js'
 import { type Sql, StoreReader } from '../reader.js'
 import { TABLES } from '../schema.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from '../sqlite/database.js'
@@ -54,6 +54,7 @@ async function copyStore(
     throw new Error(`The config's \`secret\` must be the one that this store was made with: see ${secretPath(state)}.`)
   })
   await auditOrThrow(new StoreReader(source), keys.ledger, state, progress)
+  await checkConnection(url)
   return inTransaction(url, async (connection) => {
     await clear(connection)
     await source.snapshot(async (snapshot) => {

@@ -3,6 +3,7 @@ import { LedgerCorrupt } from '../../ledger/chain.js'
 import type { Database, Sql, SqlStatement } from '../reader.js'
 import { migrationsFrom, STORE_FORMAT } from '../schema.js'
 import { StoreUnavailable } from '../store.js'
+import { addressOf, checkOwnSessions, connectionStringOf, reasonOf } from './connection.js'
 
 const TYPES = { integer: 'BIGINT', bytes: 'BYTEA', key: 'TEXT COLLATE "C"' }
 /** The timeout of work that no request waits on, and of idle connections. A round guess. */
@@ -32,7 +33,7 @@ export function openPool(url: string, max: number, timeoutMs: number): pg.Pool {
   const types = new pg.TypeOverrides()
   types.setTypeParser(pg.types.builtins.INT8, Number)
   const pool = new pg.Pool({
-    connectionString: url,
+    connectionString: connectionStringOf(url),
     fallback_application_name: 'metegate',
     max,
     types,
@@ -95,11 +96,19 @@ export async function inTransaction<R>(url: string, work: (connection: Connectio
     })
   } catch (cause) {
     if (cause instanceof LedgerCorrupt) throw cause
-    const { host, port, database } = new pg.Client({ connectionString: url })
-    throw new Error(`PostgreSQL at ${host}:${port}/${database}: ${reasonOf(cause)}`, { cause })
+    throw failureAt(url, cause)
   } finally {
     await pool.end()
   }
+}
+
+/** Throws if the database cannot be reached, or only in a way that a store cannot work through. */
+export async function checkConnection(url: string): Promise<void> {
+  await checkOwnSessions(url, BACKGROUND_TIMEOUT_MS).catch((cause) => Promise.reject(failureAt(url, cause)))
+}
+
+function failureAt(url: string, cause: unknown): Error {
+  return new Error(`PostgreSQL at ${addressOf(url)}: ${reasonOf(cause)}`, { cause })
 }
 
 /** The store's format, or 0 for a database that holds no store. Throws for a store from a newer version. */
@@ -124,14 +133,9 @@ export function readFailure(cause: unknown): Error {
   return cause instanceof pg.DatabaseError && FAULT_STATES.test(cause.code ?? '') ? cause : asUnavailable(cause)
 }
 
-/** The message of an error. A host with several addresses fails with one error for each, and no message of its own. */
-function reasonOf(cause: unknown): string {
-  if (cause instanceof AggregateError) return reasonOf(cause.errors[0])
-  return cause instanceof Error ? cause.message : String(cause)
-}
-
 /** Opens an existing store for a command. */
 export async function openDatabase(url: string): Promise<Database> {
+  await checkConnection(url)
   if ((await inTransaction(url, formatOf)) === 0) throw new Error('There is no ledger in the database yet.')
   const pool = openPool(url, 1, BACKGROUND_TIMEOUT_MS)
   const amend = (statements: SqlStatement[]): Promise<boolean> => amendThrough(pool, statements)

@@ -9,7 +9,7 @@ import type { CommitOptions, RecoveryHandler, Rows, Store, StoreOptions, Tx } fr
 import { StoreUnavailable } from '../store.js'
 import type { Key } from '../table.js'
 import { ChangeListener } from './change-listener.js'
-import { amendThrough, inTransaction, migrate, openPool, PostgresSql } from './database.js'
+import { amendThrough, checkConnection, inTransaction, migrate, openPool, PostgresSql } from './database.js'
 import { Lease } from './lease.js'
 import { Lookups, parsed } from './lookups.js'
 import { storable } from './statements.js'
@@ -83,6 +83,7 @@ export class PostgresStore implements Store {
   }
 
   static async open(options: PostgresOptions): Promise<PostgresStore> {
+    await checkConnection(options.url)
     const { fsync } = await inTransaction(options.url, async (connection) => {
       await migrate(connection)
       return (await connection.query(`SELECT current_setting('fsync') AS fsync`)).rows[0]
