@@ -159,7 +159,7 @@ export async function serve(
 /** Puts the config file in force, for SIGHUP or the admin API, and notes that in the log and the ledger. */
 async function reloadAndRecord({ config, store, redactor, log }: Services, by: string): Promise<Refusal | undefined> {
   try {
-    reloadConfig(config)
+    await reloadConfig(config)
   } catch (error) {
     const cause = redactor.text(error instanceof Error ? error.message : String(error))
     log.error({ cause }, 'the config was not reloaded')

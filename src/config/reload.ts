@@ -1,9 +1,23 @@
+import { once } from 'node:events'
+import { stat } from 'node:fs/promises'
 import { isDeepStrictEqual } from 'node:util'
+import { Worker } from 'node:worker_threads'
 import type { Config } from './config.js'
 import type { CurrentConfig } from './current.js'
 import { parseConfig } from './load.js'
 import { refuseUnaccepted } from './review.js'
 import { ConfigError, ConfigSource } from './source.js'
+
+/**
+ * A longer file is read in a thread of its own, so that requests do not wait for it. Reading takes one or two
+ * milliseconds a KiB, and starting the thread costs more than reading a short file does.
+ */
+const MAX_BYTES_READ_IN_PLACE = 16 * 1024
+
+interface ReloadRequest {
+  file: string
+  fixed: Map<string, unknown>
+}
 
 /** The settings that are used once, at start, by their path in the file. */
 function fixedAtStart({ listen, tls, state, store, secret, lease, egress, sites }: Config): Map<string, unknown> {
@@ -21,16 +35,30 @@ function fixedAtStart({ listen, tls, state, store, secret, lease, egress, sites 
   ])
 }
 
-/** Reads the file again and puts all of it in force, or throws and changes nothing. */
-export function reloadConfig(current: CurrentConfig): Config {
-  const source = new ConfigSource(current.value.file, process.env)
+/** Reads the file again and puts all of it in force, or rejects and changes nothing. Run one reload at a time. */
+export async function reloadConfig(current: CurrentConfig): Promise<void> {
+  const request = { file: current.value.file, fixed: fixedAtStart(current.value) }
+  // A file that cannot be read is reported by `readForReload`.
+  const { size } = await stat(request.file).catch(() => ({ size: 0 }))
+  current.replace(size > MAX_BYTES_READ_IN_PLACE ? await readInThread(request) : readForReload(request))
+}
+
+/** Loads the file, and throws if it is not valid or changes what is fixed. */
+export function readForReload({ file, fixed }: ReloadRequest): Config {
+  const source = new ConfigSource(file, process.env)
   refuseUnaccepted(source)
   const next = parseConfig(source)
-  const [before, after] = [fixedAtStart(current.value), fixedAtStart(next)]
-  const problems = [...new Set([...before.keys(), ...after.keys()])]
-    .filter((key) => !isDeepStrictEqual(before.get(key), after.get(key)))
+  const after = fixedAtStart(next)
+  const problems = [...new Set([...fixed.keys(), ...after.keys()])]
+    .filter((key) => !isDeepStrictEqual(fixed.get(key), after.get(key)))
     .map((key) => source.at(key.split('.'), 'this cannot change while the gateway runs; restart it instead'))
   if (problems.length > 0) throw new ConfigError(problems.join('\n'))
-  current.replace(next)
   return next
+}
+
+/** The config is copied between the threads, so it must hold only data: no functions, and no instances of classes. */
+async function readInThread(workerData: ReloadRequest): Promise<Config> {
+  const worker = new Worker(new URL('./reload-worker.js', import.meta.url), { workerData })
+  const [config] = await once(worker, 'message')
+  return config
 }

@@ -32,8 +32,10 @@ export class Redactor {
   add(...secrets: string[]): void {
     const added = new Set(secrets)
     this.capacity = Math.max(this.capacity, added.size * 4)
-    this.known = [...this.known.filter((secret) => !added.has(secret)), ...added].slice(-this.capacity)
-    this.search = undefined
+    const others = this.known.filter((secret) => !added.has(secret))
+    // A reload adds mostly the same secrets again, and the search for hundreds of them is slow to build.
+    if (others.length + added.size > this.known.length) this.search = undefined
+    this.known = [...others, ...added].slice(-this.capacity)
   }
 
   /** Access tokens are kept apart, since they keep coming and must never displace a secret of the config. */
