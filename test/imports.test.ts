@@ -100,16 +100,18 @@ test("no type's name is declared twice, except for the SDK's public mirrors", ()
   expect(declared.filter((type) => declared.some((other) => other !== type && other.name === type.name))).toEqual([])
 })
 
-test("only http/ knows Node's HTTP modules, undici and Hono's adapter, even by their types", () => {
+test("only http/ knows Node's HTTP modules and undici, even by their types", () => {
   // Any mention in quotes counts, so `require` and a bare `import` are caught too.
-  const library = /'(node:http[s2]?|undici|@hono\/node-server)(\/[^']*)?'/
+  const library = /'(node:http[s2]?|undici)(\/[^']*)?'/
   expect(files.filter((file) => part(file) === 'http' && library.test(sourceOf(file))).length).toBeGreaterThan(0)
   expect(files.filter((file) => part(file) !== 'http' && library.test(sourceOf(file)))).toEqual([])
   expect(sourceOf('http/message.ts')).not.toMatch(library)
 })
 
 test("only the server's own folder can reach the objects behind a request or a response", () => {
-  const ofAdapter = internal.filter(({ target }) => target === 'http/server/node-message.js')
+  const ofAdapter = internal.filter(({ target }) =>
+    /^http\/server\/(connection|response|request-body)\.js$/.test(target),
+  )
   expect(ofAdapter.length).toBeGreaterThan(0)
   expect(ofAdapter.filter(({ file }) => !file.startsWith('http/server/'))).toEqual([])
 })

@@ -18,8 +18,8 @@ const NO_KEYS_COOLDOWN_MS = 1000
 const TIMEOUT_MS = 5000
 /** Limits a key set or an issuer's metadata. It is a round guess, with room for hundreds of keys. */
 const MAX_DOCUMENT_BYTES = 512 * 1024
-/** The headers that Node's `fetch` would send. Some key servers refuse a request that has no `User-Agent`. */
-const DOWNLOAD_HEADERS = { accept: '*/*', 'accept-encoding': 'gzip, deflate', 'user-agent': 'node' }
+/** The headers that Node's `fetch` would send, which key servers are known to accept. */
+const DOWNLOAD_HEADERS = { accept: '*/*', 'accept-encoding': 'gzip, deflate' }
 
 /** One issuer's signing keys, indexed for verifying a JWT and for finding a key by its thumbprint (RFC 7638). */
 export interface PublicKeys {

@@ -1,5 +1,3 @@
-import { util } from 'undici'
-
 /**
  * The headers of a request or a response. Lower-case names alternate with their values, in the order in which they came,
  * and a repeated header has a pair for each of its lines. Values are Latin-1, so each character stands for one byte.
@@ -76,18 +74,17 @@ export function withHeader(headers: HeaderList, name: string, value: string): He
   return changed
 }
 
-/** The end-to-end headers of a message, less those for which `drop` is true. `raw` may also be a parser's buffers. */
-export function endToEnd(raw: readonly (string | Buffer)[], drop?: (name: string) => boolean): HeaderList {
+/** The end-to-end headers of a message, less those for which `drop` is true. */
+export function endToEnd(headers: readonly string[], drop?: (name: string) => boolean): HeaderList {
   const kept: HeaderList = []
   let connection = ''
-  for (let index = 0; index < raw.length; index += 2) {
-    // undici gives a common name as a constant, which is quicker to compare and to look up than a new string.
-    const given = raw[index] ?? ''
-    const name = typeof given === 'string' ? given.toLowerCase() : util.headerNameToString(given)
-    if (name === 'connection') connection += `,${latin1(raw[index + 1])}`
-    else if (!HOP_BY_HOP.has(name) && !drop?.(name)) kept.push(name, latin1(raw[index + 1]))
+  for (let index = 0; index < headers.length; index += 2) {
+    const name = headers[index] ?? ''
+    const value = headers[index + 1] ?? ''
+    if (name === 'connection') connection = connection === '' ? value : `${connection},${value}`
+    else if (!HOP_BY_HOP.has(name) && !drop?.(name)) kept.push(name, value)
   }
-  if (connection === '' || connection === ',keep-alive') return kept
+  if (connection === '' || connection === 'keep-alive') return kept
   const named = connection.split(',').map((option) => option.trim().toLowerCase())
   // `Connection` cannot remove a `Content-` header, since a body must go on under the headers that it was judged by.
   return without(kept, (name) => named.includes(name) && !name.startsWith('content-'))
@@ -114,8 +111,4 @@ export function bearerToken(authorization: string | undefined): string | undefin
 export function basicCredentials(authorization: string | undefined): string | undefined {
   if (authorization?.slice(0, 6).toLowerCase() !== 'basic ') return undefined
   return Buffer.from(authorization.slice(6), 'base64').toString('latin1')
-}
-
-function latin1(part: string | Buffer | undefined): string {
-  return typeof part === 'string' ? part : (part?.toString('latin1') ?? '')
 }

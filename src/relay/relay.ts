@@ -6,6 +6,9 @@ import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../http/cli
 import type { DownstreamRequest } from './downstream-request.js'
 import { DownstreamResponse } from './downstream-response.js'
 
+/** The methods that ask for nothing to change (RFC 9110 §9.2.1). */
+const SAFE_METHODS = ['GET', 'HEAD', 'OPTIONS']
+
 /** Passes a reply on to the client, and knows afterwards how that went. */
 export interface ClientHandler extends ResponseHandler {
   outcome(sent: Outcome['sent']): Outcome
@@ -99,7 +102,19 @@ export class Relay extends HttpExchange {
     const { httpClient, origin, path, headers } = target
     const { method, isWebSocket: webSocket } = downstream.req
     const body = downstream.body(draw)
-    const request: UpstreamRequest = { addressPolicy: 'private', origin, method, path, headers, body, webSocket }
+    // A rule may class a GET as a write. A POST that is classed as a read, such as a search, may still cost money.
+    const isRepeatable = SAFE_METHODS.includes(method) && (draw?.matched.operation.class ?? 'read') === 'read'
+    const request: UpstreamRequest = {
+      addressPolicy: 'private',
+      origin,
+      method,
+      path,
+      headers,
+      body,
+      webSocket,
+      isRelayed: true,
+      isRepeatable,
+    }
     this.call = httpClient.send(request, target.wrapResponse?.(handler) ?? handler)
   }
 

@@ -3,7 +3,6 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { gzipSync } from 'node:zlib'
 import { exportJWK, generateKeyPair } from 'jose'
-import { Client, getGlobalDispatcher, setGlobalDispatcher } from 'undici'
 import { expect, onTestFinished, test } from 'vitest'
 import { KeySet, KeysUnavailable } from '#metegate/auth/key-set'
 import { sendAndRead, sendForStatus } from '#metegate/http/client/buffered'
@@ -35,22 +34,15 @@ test('a server that does not answer in time fails the call', async () => {
 
 test('a body that breaks fails a read, but not a call that needs only the status', async () => {
   const { dialer, request } = await setUp((_req, res) => res.writeHead(202).write('x', () => res.socket.end()))
-  await expect(sendAndRead(dialer, request, 100)).rejects.toMatchObject({ code: 'UND_ERR_SOCKET' })
+  await expect(sendAndRead(dialer, request, 100)).rejects.toMatchObject({ code: 'ECONNRESET' })
   expect(await sendForStatus(dialer, request)).toBe(202)
 })
 
-test("the webhook's requests and their like take the process's route, which NODE_USE_ENV_PROXY sets", async () => {
-  const { request } = await setUp((_req, res) => res.writeHead(202).end())
-  const [before, proxy] = [getGlobalDispatcher(), new Client(request.url)]
-  setGlobalDispatcher(proxy)
-  onTestFinished(() => {
-    setGlobalDispatcher(before)
-    return proxy.close()
-  })
-  const dialer = new Dialer(() => Promise.reject(new Error('there is no direct route')))
-  const url = request.url.replace('127.0.0.1', 'localhost')
-  expect(await sendForStatus(dialer, { ...request, url })).toBe(202)
-  await expect(sendForStatus(dialer, { ...request, url, addressPolicy: 'private' })).rejects.toThrow('no direct route')
+test('a request names the gateway, unless it has a User-Agent of its own', async () => {
+  const { dialer, request } = await setUp((req, res) => res.end(req.headersDistinct['user-agent'].join('|')))
+  const agentFor = async (headers) => String((await sendAndRead(dialer, { ...request, headers }, 100)).body)
+  expect(await agentFor({})).toMatch(/^Metegate\/\d+\.\d+\.\d+$/)
+  expect(await agentFor({ 'User-Agent': 'mine' })).toBe('mine')
 })
 
 test('a key set may be compressed, and its limit applies to the decoded bytes', async () => {

@@ -296,8 +296,8 @@ describe('aborts', () => {
 })
 
 test.each([
-  ['headersTimeout', () => undefined, 'UND_ERR_HEADERS_TIMEOUT', 'maybe'],
-  ['bodyTimeout', (_req, res) => res.write('x'), 'UND_ERR_BODY_TIMEOUT', 'yes'],
+  ['headersTimeout', () => undefined, 'headers did not come in time', 'maybe'],
+  ['bodyTimeout', (_req, res) => res.write('x'), 'body was silent for too long', 'yes'],
 ])('a transfer past its %s fails, and says that the request left', async (timeout, script, cause, sent) => {
   const dialer = new Dialer()
   const outbound: Parameters<typeof dialer.send>[0] = {
@@ -346,7 +346,7 @@ describe('pipelining and other protocols', () => {
   test.each([
     ['a WebSocket handshake', (own) => rawHead(own, '/ws', ['Connection: Upgrade', 'Upgrade: websocket'])],
     ['a CONNECT', () => `CONNECT ${rig.origin.host} HTTP/1.1\r\nHost: ${rig.origin.host}\r\n\r\n`],
-  ])('%s pipelined behind an open reply closes that connection only', async (_, second) => {
+  ])('%s pipelined behind an open reply waits, and costs nothing if its client leaves', async (_, second) => {
     const own = await rig.gateway.issue('single')
     const socket = await rig.connect()
     socket.write(
@@ -356,8 +356,7 @@ describe('pipelining and other protocols', () => {
       ),
     )
     await once(socket, 'data')
-    socket.write(second(own))
-    await closed(socket)
+    await closed(socket.end(second(own)))
     await rig.settles(own)
     expect((await rig.send(own, '/next')).status).toBe(200)
   })

@@ -6,7 +6,7 @@ import type { AddressPolicy } from './address.js'
 import type { HttpClient } from './client.js'
 import type { ResponseHandler, UpstreamCall } from './upstream-call.js'
 
-/** An unwanted body is still read up to this size, as undici does, so that its connection can be used again. */
+/** An unwanted body is still read up to this size, so that its connection can be used again. */
 const MAX_DISCARDED_BYTES = 128 * 1024
 
 /** A request that the gateway makes for itself. It is a POST if it has a body, and otherwise a GET. */
@@ -46,7 +46,8 @@ function sendIntoBuffer(client: HttpClient, request: OwnRequest, maxBytes: numbe
   const body = request.body === undefined ? null : Buffer.from(request.body)
   const method = body === null ? 'GET' : 'POST'
   const headers = Object.entries(request.headers).flat()
-  const sent = { addressPolicy: request.addressPolicy, origin, method, path: pathname + search, headers, body }
+  const { addressPolicy } = request
+  const sent = { addressPolicy, origin, method, path: pathname + search, headers, body, isRepeatable: body === null }
   return bufferResponse((handler) => client.send(sent, handler), maxBytes, request.timeoutMs)
 }
 

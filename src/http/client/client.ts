@@ -3,17 +3,25 @@
 //   client.ts         `HttpClient`, which callers are handed
 //   upstream-call.ts  one streamed call: its request, and the handler that receives its response
 //   buffered.ts       calls whose response is read whole, up to a limit
-//   dialer.ts         the implementation: name lookups, the address guard and the connection pools
+//   dialer.ts         the implementation, which joins the parts below
+//   address-guard.ts  name lookups, and whether a policy allows their answers
 //   address.ts        which addresses are public, and which reach one of our own ports
-//   undici-call.ts    one call, as undici carries it out
-//   node-request.ts   a request to a gateway from the SDK or a command, which must not load undici
+//   pool.ts           idle connections by route.ts, and the start of each call
+//   connector.ts      opening a socket: TCP, TLS, and the way through upstream-proxy.ts
+//   connection.ts     reading responses from one socket, and whether it may be used again
+//   call.ts           one call on a connection: its upload, backpressure and timeouts. request-head.ts makes its head
+//   failures.ts       why a call failed, in words
+//   node-request.ts   a request to a gateway from the SDK or a command, which must load no package
 import type { Socket } from 'node:net'
 import { Refusal } from '../../grants/refusal.js'
 import type { AddressPolicy } from './address.js'
 import { RefusedError, type ResponseHandler, type UpstreamCall, type UpstreamRequest } from './upstream-call.js'
 
 export interface HttpClient {
-  /** Sends one request and streams its response into the handler. It never retries, and follows no redirect. */
+  /**
+   * Sends one request and streams its response into the handler, which is not called before this returns. It follows no
+   * redirect, and retries only as `isRepeatable` allows.
+   */
   send(request: UpstreamRequest, handler: ResponseHandler): UpstreamCall
   /** Opens a bare TCP connection, for a tunnel. */
   connect(hostname: string, port: number, policy: AddressPolicy): Promise<Socket>

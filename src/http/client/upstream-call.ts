@@ -13,6 +13,15 @@ export interface UpstreamRequest {
   headers: HeaderList
   body: Buffer | AsyncIterable<Buffer> | null
   webSocket?: boolean
+  /** Set for a client's request, whose headers go as they are. Any other gets our `User-Agent` if it has none. */
+  isRelayed?: boolean
+  /**
+   * Set if sending the request twice can do no harm and cost nothing. It is then sent again, once, if a connection that
+   * had been idle closes before any of the response. A streamed body is never sent again.
+   */
+  isRepeatable?: boolean
+  /** Set by a caller that retries by itself. The request then gets a new connection, which cannot be stale. */
+  isRetry?: boolean
   /** How long to wait for the response's head. Zero means no limit. */
   headersTimeoutMs?: number
   /** How long the response's body may be silent. By default there is no limit. */

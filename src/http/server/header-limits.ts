@@ -1,26 +1,45 @@
-// What a request's headers must satisfy before any handler sees them.
+// What a request's head must satisfy before any handler sees it.
 import { Refusal } from '../../grants/refusal.js'
+import { HEADERS_TOO_LARGE, MAX_HEADER_BYTES, type MessageHead } from '../wire/parser.js'
 
-/** The limit on the target and the headers together. It is four times Node's default, for long cookies and tokens. */
-export const MAX_HEADER_BYTES = 64 * 1024
 /** The limit on header lines, which bounds each search of the list. It is a round number far above any real request. */
 const MAX_HEADERS = 1000
 /** If one of these came twice, the gateway might judge the request by one value and the upstream act on the other. */
-const UNREPEATABLE = /^(authorization|proxy-authorization|host|content-type|content-encoding)$/i
-const TRANSFER_ENCODING = /^transfer-encoding$/i
+const UNREPEATABLE = [
+  'host',
+  'authorization',
+  'proxy-authorization',
+  'content-type',
+  'content-encoding',
+  'transfer-encoding',
+]
+const HOST_BIT = 1 << UNREPEATABLE.indexOf('host')
 
-/** Refuses too many headers, or ambiguous ones. In `raw`, names in any case alternate with values. */
-export function checkRequestHeaders(raw: readonly string[]): Refusal | undefined {
-  if (raw.length > MAX_HEADERS * 2) return new Refusal('too_many_headers', `The limit is ${MAX_HEADERS} headers.`)
-  const seen: string[] = []
-  for (let index = 0; index < raw.length; index += 2) {
-    const name = raw[index] ?? ''
-    if (TRANSFER_ENCODING.test(name) && raw[index + 1]?.toLowerCase() !== 'chunked') {
+/** Refuses too many headers, ambiguous ones, and the lack of a `Host`. */
+export function checkRequestHeaders({ method, headers, isHttp10 }: MessageHead): Refusal | undefined {
+  if (headers.length > MAX_HEADERS * 2) return new Refusal('too_many_headers', `The limit is ${MAX_HEADERS} headers.`)
+  // Each unrepeatable header has a bit here.
+  let seen = 0
+  for (let index = 0; index < headers.length; index += 2) {
+    const name = headers[index] ?? ''
+    const position = UNREPEATABLE.indexOf(name)
+    if (position === -1) continue
+    if (seen & (1 << position)) return new Refusal('ambiguous_request', `There are two ${name} headers.`)
+    seen |= 1 << position
+    if (name !== 'transfer-encoding') continue
+    // RFC 9112 §6.1: a proxy in front that speaks HTTP/1.0 may have framed this request differently.
+    if (isHttp10) return new Refusal('ambiguous_request', 'HTTP/1.0 has no transfer codings.')
+    if (headers[index + 1]?.toLowerCase() !== 'chunked') {
       return new Refusal('ambiguous_request', 'The only transfer coding taken is "chunked".')
     }
-    if (!UNREPEATABLE.test(name)) continue
-    if (seen.includes(name.toLowerCase())) return new Refusal('ambiguous_request', `There are two ${name} headers.`)
-    seen.push(name.toLowerCase())
   }
-  return undefined
+  if (seen & HOST_BIT || isHttp10 || method === 'CONNECT') return undefined
+  return new Refusal('invalid_request', 'HTTP/1.1 requires a Host header.')
+}
+
+/** The refusal for a request that the parser gave up on. */
+export function refusalForParseError(error: string): Refusal {
+  if (error !== HEADERS_TOO_LARGE) return new Refusal('invalid_request', `This is not valid HTTP/1.1: ${error}.`)
+  const detail = `The target and the headers are past the limit of ${MAX_HEADER_BYTES / 1024} KiB.`
+  return new Refusal('too_many_headers', detail)
 }

@@ -1,6 +1,5 @@
-import type { Server } from 'node:http'
-import type { Socket } from 'node:net'
-import { createServer, TLSSocket } from 'node:tls'
+import type { Server, Socket } from 'node:net'
+import { createServer } from 'node:tls'
 import type { Logger } from 'pino'
 import { type Certificate, readCertificate } from '../../config/sections/tls.js'
 
@@ -9,22 +8,15 @@ const HANDSHAKE_TIMEOUT_MS = 10_000
 /** How often the files are read again, which is how soon a renewed certificate is in use. */
 const REREAD_EVERY_MS = 2000
 
-/**
- * Puts a handshake in front of an HTTP server's parser. An `https.Server` would not do: a socket that is handed back
- * to be read again, such as the inside of a tunnel, would be asked for a second handshake.
- */
-export function terminateTls(server: Server, files: Certificate, log: Logger): void {
+/** Gives a function that runs the handshake on a socket that `server` has accepted, and passes the result to `serve`. */
+export function terminateTls(
+  server: Server,
+  files: Certificate,
+  log: Logger,
+  serve: (socket: Socket) => void,
+): (socket: Socket) => void {
   let pair = readCertificate(files)
-  const tls = createServer({ ...pair, ALPNProtocols: ['http/1.1'], handshakeTimeout: HANDSHAKE_TIMEOUT_MS })
-  // Node's own listener, which starts the parser, is the first. The cast is needed since listeners come untyped.
-  const parser = server.listeners('connection')[0] as (socket: Socket) => void
-  const parse = (socket: Socket): void => parser.call(server, socket)
-  server.off('connection', parser)
-  server.on('connection', (socket) => {
-    if (socket instanceof TLSSocket) parse(socket)
-    else if (!socket.destroyed) tls.emit('connection', socket)
-  })
-  tls.on('secureConnection', parse)
+  const tls = createServer({ ...pair, ALPNProtocols: ['http/1.1'], handshakeTimeout: HANDSHAKE_TIMEOUT_MS }, serve)
   tls.on('tlsClientError', (_error, socket) => socket.destroy())
 
   // Certificates are renewed in place, one file at a time. Until the two agree again, the old pair serves.
@@ -41,4 +33,5 @@ export function terminateTls(server: Server, files: Certificate, log: Logger): v
     }
   }, REREAD_EVERY_MS).unref()
   server.once('close', () => clearInterval(timer))
+  return (socket) => tls.emit('connection', socket)
 }

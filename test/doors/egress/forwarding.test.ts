@@ -28,7 +28,7 @@ test('a challenge of stated length that comes slowly never looks like a whole pa
   await expect(reply.toArray()).rejects.toThrow('aborted')
 })
 
-test('interim replies are passed over, and a 100 that nobody asked for fails as a whole', async () => {
+test('interim replies are passed over, even a 100 that nobody asked for', async () => {
   const { site, agent } = await startOneHost()
   site.handle = (req, res) => {
     if (req.url === '/hints') res.writeEarlyHints({ link: '</a.css>; rel=preload' })
@@ -36,5 +36,5 @@ test('interim replies are passed over, and a 100 that nobody asked for fails as 
     res.end('page')
   }
   expect((await agent.get(`${site.url}/hints`)).text).toBe('page')
-  expect(await agent.get(`${site.url}/continue`)).toMatchObject({ status: 502, code: 'upstream_failed' })
+  expect(await agent.get(`${site.url}/continue`)).toMatchObject({ status: 200, text: 'page' })
 })

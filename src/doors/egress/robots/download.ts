@@ -5,12 +5,13 @@ import type { Host, Hosts } from '../../../hosts/host-config.js'
 import { PaceReservation } from '../../../hosts/pace/reservation.js'
 import type { HostStates } from '../../../hosts/states.js'
 import { bufferResponse } from '../../../http/client/buffered.js'
+import { describeFailure, UpstreamError } from '../../../http/client/failures.js'
 import type { ResponseHandler } from '../../../http/client/upstream-call.js'
 import { resolveHttpUrl } from '../../../syntax/redirects.js'
 import { decodeStart } from '../cache/codings.js'
 import { type BufferedResponse, field } from '../cache/message.js'
 import type { EgressRequest } from '../request.js'
-import { checkAddress, codeOf, OriginCall } from '../upstream/origin-call.js'
+import { checkAddress, OriginCall } from '../upstream/origin-call.js'
 import { applyRetryAfter } from '../upstream/response-check.js'
 import { MAX_ROBOTS_BYTES } from './rules.js'
 
@@ -75,8 +76,8 @@ export class RobotsDownloader {
     const send = (handler: ResponseHandler) => new OriginCall(httpClient, request, reservation, handler).send()
     const { result, cause: error } = await bufferResponse(send, READ_BYTES, timeoutMs)
     if (result === undefined || result instanceof Refusal) {
-      const failure = result === undefined || error === undefined ? 'no answer in time' : codeOf(error)
-      return { failure, lasting: BAD_CERTIFICATE.test(failure) }
+      const failure = result === undefined || error === undefined ? 'no answer in time' : describeFailure(error)
+      return { failure, lasting: error instanceof UpstreamError ? error.isLasting : BAD_CERTIFICATE.test(failure) }
     }
     await applyRetryAfter(reservation.hostState, result)
     return readResponse(result, url)

@@ -4,6 +4,7 @@ import { Refusal } from '../../../grants/refusal.js'
 import type { Host } from '../../../hosts/host-config.js'
 import type { PaceReservation } from '../../../hosts/pace/reservation.js'
 import { AddressForbidden, type HttpClient } from '../../../http/client/client.js'
+import { describeFailure } from '../../../http/client/failures.js'
 import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn } from '../../../http/headers.js'
 
@@ -11,7 +12,7 @@ import { type HeaderList, headerIn } from '../../../http/headers.js'
 const MAX_RETRIES = 2
 const RETRY_BASE_MS = 100
 /** The codes of a connection that was reset, or of a failed TLS handshake. A bad certificate has other codes. */
-const TRANSIENT_ERROR = /^(ECONNRESET|EPIPE|EPROTO|UND_ERR_SOCKET|ERR_SSL_.*)$/
+const TRANSIENT_ERROR = /^(ECONNRESET|EPIPE|EPROTO|ERR_SSL_.*)$/
 /** A response whose reader takes nothing for this long gives up its permit, but stays open. This is a round guess. */
 const STALLED_MS = 10_000
 
@@ -36,10 +37,13 @@ export async function checkAddress(
 
 export function refusalForDial(error: unknown, hostname: string): Refusal {
   if (error instanceof AddressForbidden) return error.refusal
-  return new Refusal('upstream_failed', `${hostname} cannot be reached (${codeOf(error)}). Nothing was charged.`)
+  return new Refusal(
+    'upstream_failed',
+    `${hostname} cannot be reached (${describeFailure(error)}). Nothing was charged.`,
+  )
 }
 
-export function codeOf(error: unknown): string {
+function codeOf(error: unknown): string {
   return error instanceof Error && 'code' in error ? String(error.code) : String(error)
 }
 
@@ -65,7 +69,9 @@ export class OriginCall implements ResponseHandler, UpstreamCall {
 
   send(): this {
     const { host, method, path, headers, body, webSocket } = this.request
-    const request = { addressPolicy: host.addressPolicy, origin: host.base, method, path, headers, body, webSocket }
+    const { addressPolicy, base: origin } = host
+    // Retries are made here and not by the client, since each must wait for the host's pace.
+    const request = { addressPolicy, origin, method, path, headers, body, webSocket, isRetry: this.retries > 0 }
     this.transfer = this.httpClient.send(request, this)
     return this
   }
