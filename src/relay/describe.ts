@@ -5,6 +5,7 @@ import { Refusal } from '../grants/refusal.js'
 import { type HeaderList, headerIn } from '../http/headers.js'
 import type { Classifier, HttpAddress } from './classify.js'
 import type { BodyInspector, DownstreamRequest } from './downstream-request.js'
+import { isGitPath, readGitRequest } from './git/request.js'
 import { BodyScan, isForm, overridesInHead } from './method-override.js'
 
 /** A body that was read whole is scanned in pieces of this size, or its fields would all be in memory at once. */
@@ -13,13 +14,14 @@ const SCAN_PIECE_BYTES = 64 * 1024
 /** Where a request leads: its `address` for scopes and rules, and its `target` and `host` for the ledger. */
 export type Destination = Pick<Operation, 'door' | 'target' | 'host'> & { address: HttpAddress }
 
-/** Turns an HTTP request into an operation. It reads the body only if the class depends on it. */
+/** Turns an HTTP request into an operation. It reads the body only if the class depends on it, or it is a git push. */
 export async function describe(
   downstream: DownstreamRequest,
   to: Destination,
   classifier: Classifier,
 ): Promise<Operation | Refusal> {
   const { method, headers, isWebSocket } = downstream.req
+  const pushed = isGitPath(to.address.path) ? await readGitRequest(downstream, to.address.path) : undefined
   let overrides = overridesInHead(headers, to.address.path.query)
   const scan = method === 'POST' && downstream.length !== 0 ? BodyScan.of(headers) : undefined
   if (scan instanceof Refusal) return scan
@@ -32,7 +34,7 @@ export async function describe(
   }
 
   const head = { method, headers, class: isWebSocket ? 'write' : 'read', overrides } as const
-  let operation = operationOf(head, to, classifier, undefined)
+  let operation = operationOf(head, to, classifier, pushed)
   while (operation === 'needs_body') {
     const args = await downstream.readArgs()
     operation = args instanceof Refusal ? args : operationOf(head, to, classifier, args)

@@ -10,6 +10,7 @@ import type { HttpRequest, HttpResponse, RequestBody } from '../http/message.js'
 import { MinorGcTrigger } from '../http/minor-gc.js'
 import { BODY_MEMORY_BYTES } from '../http/server/memory-budget.js'
 import { UPSTREAM_STALL_MS } from '../http/server/read-ahead.js'
+import { PeekedBody } from './peeked-body.js'
 
 /** Limits a body that has to be read whole. It is a round guess. A body that no rule reads is streamed, unlimited. */
 export const MAX_BODY_BYTES = 32 * 2 ** 20
@@ -39,6 +40,8 @@ export class DownstreamRequest {
   /** The result of the first `readBody`, which later calls share. */
   private reading: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
+  /** Takes the place of the request's body once `peek` has read its start. */
+  private peeked: PeekedBody | undefined
 
   constructor(
     readonly req: HttpRequest,
@@ -70,6 +73,25 @@ export class DownstreamRequest {
     if (coding !== 'identity' || /charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)/i.test(type)) return undefined
     if (/^application\/([\w.+-]+\+)?json\s*(;|$)/i.test(type)) return 'json'
     return /^application\/x-www-form-urlencoded\s*(;|$)/i.test(type) ? 'form' : undefined
+  }
+
+  /** Has `parse` read the start of the body, which stays whole. Call it at most once, and before any other reading. */
+  async peek<T>(parse: (read: PeekedBody['read']) => Promise<T>): Promise<T | undefined> {
+    const { body, connection } = this.req
+    if (body === undefined || this.gone) return undefined
+    let reservedBytes = 0
+    const peeked = new PeekedBody(body, (bytes) => {
+      const hasRoom = !this.gone && connection.bodyMemory.take(bytes)
+      if (hasRoom) reservedBytes += bytes
+      return hasRoom
+    })
+    this.peeked = peeked
+    this.res.on('close', () => {
+      connection.bodyMemory.release(reservedBytes)
+      peeked.dropIfUntaken()
+    })
+    const stalled = setTimeout(() => this.res.abort(), MAX_PAUSE_MS).unref()
+    return await parse((length) => peeked.read(length)).finally(() => clearTimeout(stalled))
   }
 
   readBody(limit = MAX_BODY_BYTES): Promise<Buffer | Refusal> {
@@ -107,7 +129,7 @@ export class DownstreamRequest {
   body(draw: Draw | undefined): Buffer | AsyncIterable<Buffer> | null {
     const { buffered, req } = this
     if (req.body === undefined) return null
-    if (buffered === undefined) return this.stream(req.body, draw)
+    if (buffered === undefined) return this.stream(this.peeked ?? req.body, draw)
     const cleared = this.checkChunk(buffered, true, draw)
     return cleared === true ? buffered : whenCleared(buffered, cleared)
   }
@@ -134,7 +156,8 @@ export class DownstreamRequest {
 
   /** Reads the body whole. Memory is reserved as bytes arrive, not as promised, and held until the response closes. */
   private collect(limit: number): Promise<Buffer | Refusal> {
-    const { body, connection } = this.req
+    const { connection } = this.req
+    const body = this.peeked ?? this.req.body
     if (body === undefined) return Promise.resolve(NOTHING)
     if ((body.length ?? 0) > limit) return Promise.resolve(tooLarge(limit))
     if (this.gone) return Promise.resolve(brokenOff())

@@ -1,5 +1,6 @@
 // Turns a sandbox's policy into a command for bubblewrap, which enforces it with Linux's namespaces.
 import { existsSync, realpathSync, statSync } from 'node:fs'
+import type { PrivateGitConfig } from './git/private-config.js'
 import { findTrustedProgram } from './host-paths.js'
 import type { PathAccess } from './mounts.js'
 import type { NetworkPlan } from './network/plan.js'
@@ -41,6 +42,7 @@ export interface GatewayAccess {
   files: string
   network: NetworkPlan
   trust: TrustStores
+  git?: PrivateGitConfig | undefined
 }
 
 /** Builds the command that enforces `policy`. */
@@ -51,7 +53,7 @@ export function bubblewrapCommand(bubblewrap: string, policy: SandboxPolicy, acc
     const mode = (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
     return ['--perms', mode, '--ro-bind-data', input(contents), realpathSync(path)]
   }
-  const { files, network, trust } = access
+  const { files, network, trust, git } = access
   const { chromium } = trust
   const argv = [
     ...networkNamespace(bubblewrap, network),
@@ -60,10 +62,11 @@ export function bubblewrapCommand(bubblewrap: string, policy: SandboxPolicy, acc
     ...['--seccomp', input(seccompFilter(process.arch, policy.unixSockets))],
     ...policy.mounts.outermostFirst().flatMap(mountArguments),
     ...[...policy.homeLinks].flatMap(([path, target]) => ['--symlink', target, path]),
-    ...[...policy.blankedFiles].flatMap(([path, contents]) => readOnlyCopy(path, contents)),
+    ...[...policy.blankedFiles].flatMap(([path, bytes]) => (path === git?.original ? [] : readOnlyCopy(path, bytes))),
     ...[...network.files].flatMap(([path, text]) => (existsSync(path) ? readOnlyCopy(path, Buffer.from(text)) : [])),
     ...[...trust.replaced].flatMap(([path, copy]) => ['--ro-bind', copy, path]),
     ...(chromium ? ['--tmpfs', chromium.directory, '--file', input(chromium.contents), chromium.path] : []),
+    ...(git?.mounts ?? []),
     ...['--ro-bind', files, FILES_INSIDE, '--chdir', policy.cwd, '--'],
   ]
   return { argv, inputs }

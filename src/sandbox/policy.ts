@@ -6,6 +6,7 @@
 //   secret-scan.ts        the search of the visible files for secrets
 //   known-secrets.ts      which variables and values are secrets; secret-heuristics.ts guesses at undeclared ones
 //   host-paths.ts         the user's PATH, and the files in which MCP hosts list their servers
+//   git/                  the repository that the agent works in, and a config of its own for it
 //
 // `launcher.ts` starts a program in the sandbox. `network/`, `trust/` and `client-settings.ts` lead it to the gateway.
 import { existsSync, mkdirSync, readFileSync, readlinkSync, realpathSync } from 'node:fs'
@@ -15,6 +16,7 @@ import { fileURLToPath } from 'node:url'
 import { type ConfigSource, stateHome } from '../config/source.js'
 import { knownStateDirs } from '../config/state-dirs.js'
 import { codeOf, modulesAbove } from './code-paths.js'
+import { findRepository, gitSettingsOf } from './git/repository.js'
 import { projectHostFiles, searchPath, userHostFiles } from './host-paths.js'
 import type { KnownSecrets } from './known-secrets.js'
 import { isWithin, Mounts } from './mounts.js'
@@ -43,8 +45,6 @@ const HOME_CREDENTIALS = [
   ...['.mozilla', '.thunderbird', '.config/google-chrome', '.config/chromium', '.config/microsoft-edge'],
   ...['.config/BraveSoftware', 'snap/firefox', 'snap/chromium', '.var/app'],
 ]
-/** These name programs that git runs later, unconfined, and no diff shows a change to them. They are read-only. */
-const GIT_SETTINGS = ['.git/hooks', '.git/config']
 
 /** What the user opens beyond the defaults, with `--read`, `--write` and `--unix-sockets`. */
 export interface SandboxOptions {
@@ -77,6 +77,7 @@ export class SandboxPolicy {
   /** Sentences for the user about what was kept from the agent. The caller prints them. */
   readonly notices: string[] = []
   private readonly home = existsSync(homedir()) ? realpathSync(homedir()) : '/'
+  readonly repository = findRepository(this.cwd, this.home)
   private readonly read: string[]
   private readonly write: string[]
 
@@ -96,12 +97,14 @@ export class SandboxPolicy {
 
   /** Returns the entries of private directories that had to be shown because the config or the command is in them. */
   private showWhatIsNeeded(): string[] {
-    const { mounts, cwd, request } = this
+    const { mounts, cwd, request, repository } = this
     for (const path of ['/tmp', '/var/tmp', '/run', tmpdir()]) mounts.set(path, 'private')
     if (cwd !== '/') mounts.set(cwd, 'write')
     if (this.home !== '/') this.showHome()
     for (const path of [process.execPath, BUILD, ...Object.values(searchPath()).flat()]) mounts.reveal(path)
-    const revealed = [request.source?.file ?? [], request.argv].flat().flatMap((path) => mounts.reveal(path))
+    const needed = [request.source?.file ?? [], request.argv, repository?.top ?? []].flat()
+    const revealed = needed.flatMap((path) => mounts.reveal(path))
+    if (repository !== undefined && !isWithin(repository.common, cwd)) mounts.set(repository.common, 'write')
     for (const path of this.read) mounts.set(path, 'read')
     for (const path of this.write) mounts.set(path, 'write')
     return revealed
@@ -130,7 +133,8 @@ export class SandboxPolicy {
     const { source, argv, secrets } = this.request
     const trees = [cwd, source ? realpathSync(dirname(source.file)) : [], this.write, this.read, revealed].flat()
     const inHome = entriesOf(home).map(({ name }) => join(home, name))
-    const likelyFiles = [source?.file ?? [], argv, projectHostFiles(cwd), userHostFiles(), inHome].flat()
+    const gitConfig = this.repository ? join(this.repository.common, 'config') : []
+    const likelyFiles = [source?.file ?? [], argv, gitConfig, projectHostFiles(cwd), userHostFiles(), inHome].flat()
     const belowRoot = trees.filter((path) => path !== '/')
     return scanForSecrets(belowRoot, likelyFiles, secrets)
   }
@@ -165,7 +169,10 @@ export class SandboxPolicy {
   private protectTrustedFiles(): void {
     const { source, named } = this.request
     const trusted = [BUILD, process.execPath, source?.file ?? [], ...named.files.values()].flat()
-    const runLater = [...GIT_SETTINGS.map((name) => join(this.cwd, name)), ...projectHostFiles(this.cwd)]
+    const runLater = [
+      ...(this.repository ? gitSettingsOf(this.repository, this.cwd) : []),
+      ...projectHostFiles(this.cwd),
+    ]
     const notOpened = runLater.filter(
       (path) => !this.write.some((given) => given !== this.cwd && isWithin(path, given)),
     )
@@ -202,7 +209,7 @@ export class SandboxPolicy {
     const inProject = (copies: [string, Buffer][]): string[] =>
       copies.flatMap(([path]) => (isWithin(path, cwd) ? relative(cwd, path) : []))
     const visible = [...blanked].filter(([path]) => mounts.shows(path) && !this.read.includes(path))
-    const committed = committedUnchanged(cwd, inProject(visible))
+    const committed = this.repository ? committedUnchanged(cwd, inProject(visible)) : []
     if (committed.length > 0)
       this.notices.push(`A secret is in git, where the agent can read it: ${committed.join(', ')}`)
 

@@ -1,7 +1,7 @@
 // Looks through what an agent will be able to read for files that hold secrets and for gateways' state directories.
 import { spawnSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
-import { type Dirent, existsSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { type Dirent, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { operatorTokenPath } from '../store/admin/runtime-info.js'
 import { findTrustedProgram } from './host-paths.js'
@@ -92,7 +92,7 @@ function codeOfUnreadable(error: unknown): string {
 
 /** Returns those `files` that the repository in `directory` holds byte for byte. Paths are relative to `directory`. */
 export function committedUnchanged(directory: string, files: string[]): string[] {
-  if (files.length === 0 || !existsSync(join(directory, '.git'))) return []
+  if (files.length === 0) return []
   const git = findTrustedProgram('git')
   if (git === undefined) return []
   const options = { cwd: directory, env: GIT_NO_TRANSPORT, timeout: GIT_TIMEOUT_MS }

@@ -191,7 +191,7 @@ describe('importing', () => {
 })
 
 test.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubblewrap'))(
-  "the coding preset follows the user's own settings: packages and a clone pass, a push does not",
+  "the coding preset follows the user's own settings: packages and a clone pass, a push to any branch does not",
   async () => {
     const project = newProject()
     const git = (...args) => execFileSync('git', args, { cwd: project.dir, env: project.env, stdio: 'ignore' })

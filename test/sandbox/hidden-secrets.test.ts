@@ -157,12 +157,14 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('git'), 'bubblewrap an
     project.write('.mcp.json', '{}')
     project.write('.git/hooks/README', '')
     await commitAll(project)
-    const script = `echo > .git/hooks/post-merge && echo hook; git config core.pager cat && echo config
+    const script = `echo > .git/hooks/post-merge && echo hook; git config core.pager cat
       echo > .mcp.json && echo host; mv .git moved && mv moved .git && echo moved
       date > work; git add work; ${GIT} commit -q --allow-empty -m work && echo committed`
     expect((await project.agent(script)).stdout).toBe('committed\n')
+    expect(project.read('.git/config')).not.toContain('pager')
     const asked = await project.agent(script, ['--write', '.git', '--write', '.mcp.json'])
-    expect(asked.stdout).toBe('hook\nconfig\nhost\ncommitted\n')
+    expect(asked.stdout).toBe('hook\nhost\ncommitted\n')
+    expect(project.read('.git/config')).toContain('pager = cat')
   })
 
   test('a password that is also a word in the source is not blanked into a commit', async () => {

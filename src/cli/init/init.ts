@@ -44,7 +44,7 @@ export async function init(options: InitOptions, command: Command): Promise<void
   const preset = chosen === undefined ? TOOLS_ONLY : await PRESETS[chosen](process.cwd())
 
   const source = new ConfigSource(shownAs, process.env, renderConfig(preset, servers))
-  const saved = saveSecrets(source, importer.extractor.secrets)
+  const saved = saveSecrets(source, new Map([...importer.extractor.secrets, ...(preset.secrets ?? [])]))
   if (existsSync(file)) renameSync(file, `${file}.old`)
   writeFileSync(join(directory, SCHEMA_FILE), configJsonSchema())
   writeFileSync(file, source.text)
@@ -59,7 +59,7 @@ export async function init(options: InitOptions, command: Command): Promise<void
   show(command, summary, () => [
     ...notes,
     `Wrote ${shownAs}, with the profile "${preset.profile}"${serverNames}.`,
-    ...(saved ? [`Their secrets are not in it, but in ${saved}.`] : []),
+    ...(saved ? [`The secrets and logins that it needs are not in it, but in ${saved}.`] : []),
     ...(servers.some(({ tools }) => typeof tools === 'string' || !tools.confirmed)
       ? ['Until you give a tool a class there, each call of it waits for your approval.']
       : []),

@@ -1,5 +1,6 @@
 // The starting configs that `init --preset` offers.
 import { isPlainlyPrivate } from '../../api/admin/explain/describe.js'
+import { gitRemotes } from './git-remotes.js'
 import { findGitHosts, findRegistries } from './registries.js'
 
 export type PresetName = 'research' | 'coding' | 'site'
@@ -15,6 +16,8 @@ export interface Preset {
   allow: string[]
   /** Further profiles. */
   others?: string[]
+  /** Secrets to save, by the variable that stands for each in the config. */
+  secrets?: Map<string, string>
 }
 
 const MODELS = [
@@ -63,8 +66,12 @@ function research(): Preset {
 }
 
 async function coding(project: string): Promise<Preset> {
-  const [registries, git] = await Promise.all([findRegistries(project), findGitHosts(project)])
-  const model = modelApis(2000)
+  const [registries, git, remotes] = await Promise.all([
+    findRegistries(project),
+    findGitHosts(project),
+    gitRemotes(project),
+  ])
+  const model = modelApis(2000, remotes.apis)
   const hosts = new Map<string, string[]>()
   const addHosts = (urls: URL[] | undefined, ...reads: string[]): void => {
     for (const { host } of urls ?? []) hosts.set(host, [...(hosts.get(host) ?? []), ...reads])
@@ -77,6 +84,7 @@ async function coding(project: string): Promise<Preset> {
   const packages = [...registries.values()].flat()
   return {
     profile: 'coding',
+    secrets: remotes.secrets,
     sections: [
       ...model.section,
       'egress:',
@@ -94,7 +102,8 @@ async function coding(project: string): Promise<Preset> {
     terms: ['ttl: 8h', "limits: { calls: 30000, writes: 200 } # for the grant's whole life, subagents included"],
     allow: [
       ...(packages.length > 0 ? [`packages: { urls: ${prefixes(packages)}, calls: 25000, bytes: 10GB }`] : []),
-      'git: # clone and fetch; a push is a write, and nothing here allows it',
+      ...remotes.allow,
+      'git: # to clone other repositories, with no login',
       `  urls: ${prefixes(git)}`,
       `  when: path.endsWith('/info/refs') || path.endsWith('/git-upload-pack')`,
       '  calls: 500',
@@ -140,7 +149,7 @@ function site(): Preset {
 }
 
 /** Lists the model APIs whose keys are in the environment. If there is none, lists them all as comments. */
-function modelApis(quota: number): { section: string[]; allow: string[] } {
+function modelApis(quota: number, otherApis: string[] = []): { section: string[]; allow: string[] } {
   const keyed = MODELS.filter(({ variable }) => process.env[variable])
   const models = keyed.length > 0 ? keyed : MODELS
   const unlessKeyed = (line: string): string => (keyed.length > 0 ? line : `# ${line}`)
@@ -150,9 +159,10 @@ function modelApis(quota: number): { section: string[]; allow: string[] } {
     `    headers: { ${header} }`,
     `    read: [${calls.map((path) => `POST /v1/${path}`).join(', ')}]`,
   ])
+  const heading = 'apis: # the gateway adds the key; the agent never has it'
   const scope = models.flatMap(({ name, calls }) => [...calls, 'models'].map((path) => `${name}/v1/${path}`))
   return {
-    section: [...['apis: # the gateway adds the key; the agent never has it', ...entries].map(unlessKeyed), ''],
+    section: [otherApis.length > 0 ? heading : unlessKeyed(heading), ...otherApis, ...entries.map(unlessKeyed), ''],
     allow: [unlessKeyed(`model: { apis: [${scope.join(', ')}], calls: ${quota} }`)],
   }
 }

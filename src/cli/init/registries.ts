@@ -3,6 +3,7 @@ import { execFile } from 'node:child_process'
 import { existsSync, readFileSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { join } from 'node:path'
+import { httpsFormOf } from '../../sandbox/git/private-config.js'
 
 /** How long a program may take to print its settings. The value is a round guess. */
 const PROGRAM_TIMEOUT_MS = 20_000
@@ -27,10 +28,7 @@ export async function findRegistries(project: string): Promise<Map<string, URL[]
 /** Returns GitHub and the hosts of the project's remotes. A remote that uses SSH is given as its https origin. */
 export async function findGitHosts(project: string): Promise<URL[]> {
   const remotes = await outputOf('git', ['remote', '-v'], project)
-  const overSsh = [...remotes.matchAll(/\s(?:ssh:\/\/)?[\w.-]+@([\w-]+(?:\.[\w-]+)+)[:/]/g)].map(
-    ([, host]) => `https://${host}`,
-  )
-  return originsIn(['https://github.com', remotes, ...overSsh].join(' '))
+  return originsIn(['https://github.com', ...remotes.split(/\s/).map((word) => httpsFormOf(word) ?? word)].join(' '))
 }
 
 async function npmSettings(project: string): Promise<string> {
@@ -59,9 +57,16 @@ function originsIn(text: string): URL[] {
 }
 
 /** Returns a program's standard output, or an empty string if it fails or is not installed. */
-function outputOf(program: string, args: string[], cwd: string): Promise<string> {
-  const env = { ...process.env, npm_config_update_notifier: 'false' }
+export function outputOf(
+  program: string,
+  args: string[],
+  cwd: string,
+  more: { input?: string; env?: NodeJS.ProcessEnv } = {},
+): Promise<string> {
+  const env = { ...process.env, npm_config_update_notifier: 'false', ...more.env }
   return new Promise((resolve) =>
-    execFile(program, args, { cwd, env, timeout: PROGRAM_TIMEOUT_MS }, (error, stdout) => resolve(error ? '' : stdout)),
+    execFile(program, args, { cwd, env, timeout: PROGRAM_TIMEOUT_MS }, (error, stdout) => resolve(error ? '' : stdout))
+      .stdin?.on('error', () => undefined)
+      .end(more.input),
   )
 }

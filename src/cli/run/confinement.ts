@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { type AddressInfo, createServer, type Socket } from 'node:net'
 import { bubblewrapCommand, FILES_INSIDE } from '../../sandbox/bubblewrap.js'
 import type { ClientSettings } from '../../sandbox/client-settings.js'
+import { PrivateGitConfig } from '../../sandbox/git/private-config.js'
 import { Launcher } from '../../sandbox/launcher.js'
 import { planNetwork } from '../../sandbox/network/plan.js'
 import { type PublishedPort, publishPort } from '../../sandbox/network/publish.js'
@@ -10,6 +11,8 @@ import { NetworkRelay } from '../../sandbox/network/relay.js'
 import { LOOPBACK_ADDRESS } from '../../sandbox/network/resolver.js'
 import type { SandboxPolicy } from '../../sandbox/policy.js'
 import { prepareTrustStores } from '../../sandbox/trust/stores.js'
+import { printable } from '../../syntax/printable.js'
+import { printNotice } from '../terminal/output.js'
 import type { FoundGateway } from './on-demand.js'
 
 /** How this process reaches the gateway port. */
@@ -37,7 +40,9 @@ export async function launchConfined(
 ): Promise<Launched> {
   const network = planNetwork(gateway.origins ?? [], [Number(url.port), Number(new URL(admin.url).port)])
   const trust = await prepareTrustStores(files, policy.mounts)
-  const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, { files, network, trust }))
+  const git = PrivateGitConfig.open(policy, Object.values(gateway.apis))
+  const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, { files, network, trust, git }))
+  void launcher.exited.then(() => git && closeGitConfig(git))
   try {
     const attach = await launcher.openNetwork(network)
     for (const port of published) await publishPort(launcher, port)
@@ -65,6 +70,17 @@ export async function launchUnconfined({ url, dial, files }: GatewayRoute): Prom
   // A server that listens on a port has this kind of address.
   const { port } = server.address() as AddressInfo
   return { launcher, client: { url: loopbackUrl(port), files } }
+}
+
+/** A failure here is only reported, so that the run still ends its grant and prints its statement. */
+function closeGitConfig(git: PrivateGitConfig): void {
+  try {
+    const dropped = printable(git.close().join(', ')).slice(0, 500)
+    if (dropped !== '')
+      printNotice([`These git settings lasted only for the run (--write .git keeps them): ${dropped}`])
+  } catch (error) {
+    printNotice([`What the run's branches track was not saved. ${error instanceof Error ? error.message : error}`])
+  }
 }
 
 function loopbackUrl(port: number): URL {

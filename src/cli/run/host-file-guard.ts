@@ -1,14 +1,19 @@
 // An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, and `.git/commondir` leads git to other
 // hooks. A mount can protect only a file that exists, so one that an agent creates is renamed after the run.
 import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync } from 'node:fs'
-import { dirname } from 'node:path'
+import { homedir } from 'node:os'
+import { dirname, relative } from 'node:path'
+import { findRepository, gitSettingsOf } from '../../sandbox/git/repository.js'
 import { projectHostFiles } from '../../sandbox/host-paths.js'
 import { printNotice } from '../terminal/output.js'
 
 /** Returns a function for the end of the run, which renames each such file that was not there at the start. */
 export function guardHostFiles(): () => void {
   const realPathOf = (file: string): string | undefined => (existsSync(file) ? realpathSync(file) : undefined)
-  const before = new Map([...projectHostFiles('.'), '.git/commondir'].map((file) => [file, realPathOf(file)]))
+  const cwd = realpathSync('.')
+  const repository = findRepository(cwd, homedir())
+  const ofGit = repository ? gitSettingsOf(repository, cwd).map((path) => relative(cwd, path)) : ['.git/commondir']
+  const before = new Map([...projectHostFiles('.'), ...ofGit].map((file) => [file, realPathOf(file)]))
   return () => {
     for (const [file, was] of before) if (existsSync(file) && realPathOf(file) !== was) setAside(file)
   }

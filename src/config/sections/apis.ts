@@ -18,6 +18,12 @@ const oauth = section({
 
 export type OAuthConfig = z.output<typeof oauth>
 
+/** HTTP's Basic scheme (RFC 7617), which git's hosts use. */
+const basic = section({
+  username: text.refine((name) => !name.includes(':'), 'a user name cannot have a colon'),
+  password: text.pipe(z.string().trim()),
+})
+
 export const api = section({
   url: httpUrl.refine(
     (url) => !/[?#]/.test(url) && !WITH_USER.test(url),
@@ -29,14 +35,25 @@ export const api = section({
       'headers that frame a message, such as Connection and Content-Length, cannot be set',
     )
     .default({}),
+  basic: basic.optional(),
   oauth: oauth.optional(),
   interval: duration.prefault('0s'),
   concurrency: positive.optional(),
   max_wait: duration.prefault('30s'),
   ...classKeys,
-}).refine((written) => written.oauth === undefined || !('authorization' in written.headers), {
-  path: ['oauth'],
-  error: '`oauth` sets the Authorization header; remove one of the two',
 })
+  .refine((written) => written.oauth === undefined || !('authorization' in written.headers), {
+    path: ['oauth'],
+    error: '`oauth` sets the Authorization header; remove one of the two',
+  })
+  .refine((written) => written.basic === undefined || !('authorization' in written.headers || written.oauth), {
+    path: ['basic'],
+    error: '`basic` sets the Authorization header; remove it, or else `oauth` or that header',
+  })
+  .overwrite((written) => {
+    if (written.basic === undefined) return written
+    const pair = Buffer.from(`${written.basic.username}:${written.basic.password}`).toString('base64')
+    return { ...written, headers: { ...written.headers, authorization: `Basic ${pair}` } }
+  })
 
 export type ApiConfig = z.output<typeof api>

@@ -25,6 +25,7 @@ import type { HttpRequest, HttpResponse } from '../../http/message.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
 import { describe } from '../../relay/describe.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
+import { answerEmptyPush } from '../../relay/git/request.js'
 import { HostSecrets } from '../../relay/redact/host-secrets.js'
 import { checkForMarker } from '../../relay/redact/marked-writes.js'
 import { ApiForwarder } from './forwarder.js'
@@ -80,6 +81,7 @@ export class ApisDoor {
     const to = destinationAt(api, target)
     const operation = to instanceof Refusal ? to : await describe(downstream, to, api.classifier)
     if (operation instanceof Refusal) return this.refuse(res, caller, attemptAt(api, req, target), operation)
+    if (answerEmptyPush(downstream, operation)) return
     if (ECHOING_METHOD.test(operation.method) || operation.overrides?.some((method) => ECHOING_METHOD.test(method))) {
       const echo = new Refusal('out_of_scope', 'TRACE would send the credentials back, and never passes.')
       return this.refuse(res, caller, operation, echo)

@@ -43,6 +43,7 @@ import { endToEnd, type HeaderList } from '../../http/headers.js'
 import type { ReplyMemory } from '../../http/reply-memory.js'
 import { type Destination, describe, describeBodiless } from '../../relay/describe.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
+import { answerEmptyPush } from '../../relay/git/request.js'
 import { BodyMemory } from './body-memory.js'
 import { type Cache, openCache } from './cache/cache.js'
 import { normalise } from './cache/request.js'
@@ -121,6 +122,7 @@ export class EgressDoor {
     if (path instanceof Refusal) return refuse(path)
     const operation = await describe(downstream, destination(host, path), host.classifier)
     if (operation instanceof Refusal) return refuse(operation)
+    if (answerEmptyPush(downstream, operation)) return undefined
     return await this.submit(caller, { operation, host, path, headers: endToEnd(headers), token }, downstream)
   }
 

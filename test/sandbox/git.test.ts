@@ -1,0 +1,168 @@
+import { execFileSync, spawn } from 'node:child_process'
+import { randomBytes } from 'node:crypto'
+import { chmodSync, existsSync, readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { parseDocument } from 'yaml'
+import { Project } from '../cli/project.js'
+import { eventually, startOrigin } from '../support/http.js'
+import { findProgram, lacks } from '../support/programs.js'
+
+const PASSWORD = 'forge-password-0123456789'
+const LOGIN = `Basic ${Buffer.from(`dev:${PASSWORD}`).toString('base64')}`
+
+/** Git's own smart HTTP server, which is a CGI program, behind a password. */
+function startForge(root) {
+  return startOrigin(async (req, res) => {
+    if (req.headers.authorization !== LOGIN) return void res.writeHead(401, { 'www-authenticate': 'Basic' }).end()
+    const [PATH_INFO, QUERY_STRING = ''] = req.url.split('?')
+    const request = { PATH_INFO, QUERY_STRING, REQUEST_METHOD: req.method, CONTENT_TYPE: req.headers['content-type'] }
+    const env = {
+      PATH: process.env.PATH,
+      ...request,
+      GIT_PROJECT_ROOT: root,
+      GIT_HTTP_EXPORT_ALL: '1',
+      REMOTE_USER: 'dev',
+    }
+    const backend = spawn('git', ['http-backend'], { env })
+    req.pipe(backend.stdin.on('error', () => undefined))
+    const output = Buffer.concat(await backend.stdout.toArray())
+    res.setHeader('content-type', /content-type: (.*)/i.exec(output.toString('latin1'))?.[1] ?? 'text/plain')
+    res.end(output.subarray(output.indexOf('\r\n\r\n') + 4))
+  })
+}
+
+describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubblewrap'))(
+  'in a clone of a private repository, with the coding preset',
+  () => {
+    let project, forge, remote
+
+    const git = (args, cwd = project.dir) =>
+      execFileSync('git', args.split(' '), { cwd, env: project.env, encoding: 'utf8', stdio: 'pipe' }).trim()
+    const remoteRefs = () => git('for-each-ref --format=%(refname)', remote).split('\n')
+    const agentIn = (cwd, script) => project.cli(['--config', project.file, 'run', '--', 'sh', '-c', script], { cwd })
+
+    beforeAll(async () => {
+      project = new Project()
+      remote = join(project.root, 'forge/app.git')
+      forge = await startForge(join(project.root, 'forge'))
+      project.write(
+        join(project.home, '.gitconfig'),
+        '[user]\nname = dev\nemail = dev@example.com\n[credential]\nhelper = store\n',
+      )
+      project.write(join(project.home, '.git-credentials'), `http://dev:${PASSWORD}@${forge.host}\n`)
+      project.write('src/main.js', '')
+      for (const command of ['init -b main', 'add .', 'commit -m first', `clone --bare . ${remote}`]) git(command)
+      git('config receive.advertisePushOptions true', remote)
+      git(`remote add origin ${forge.url}/app.git`)
+      await project.cli(['init', '--preset', 'coding'])
+      const config = parseDocument(project.read('metegate.yaml'))
+      config.set('listen', { gateway: 0, admin: 0 })
+      // The agent runs under a scope that names only the forge.
+      for (const name of ['packages', 'git']) config.deleteIn(['profiles', 'coding', 'allow', name])
+      const release = { class: 'write', apis: ['git-origin'], when: "args.refs[0].name == 'refs/heads/release'" }
+      config.setIn(['profiles', 'coding', 'allow', 'release'], { ...release, approve: { quorum: 1 } })
+      project.write('metegate.yaml', config.toString())
+      await project.serve()
+    })
+
+    afterAll(async () => {
+      await project.close()
+      forge.close()
+    })
+
+    test('a large push to an agent branch passes as one write, with a login that the agent cannot see, and tracks', async () => {
+      project.write('large', randomBytes(3_000_000))
+      chmodSync(
+        project.write('.git/hooks/pre-push', '#!/bin/sh\necho "hook $1 [$GIT_COMMON_DIR$GIT_CONFIG_PARAMETERS]"'),
+        0o755,
+      )
+      const { stdout, stderr } =
+        await project.agent(`set -e; git fetch -q; git switch -qc draft; git branch -m agent/one; git add large
+        git commit -qm large; git -C src push -qu origin HEAD; git rev-parse --abbrev-ref @{upstream}
+        env | cat - metegate.yaml ~/.git-credentials .git/config | grep -c ${PASSWORD}`)
+      expect(stdout, stderr).toBe('hook origin []\norigin/agent/one\n0\n')
+      expect(stderr).toMatch(/push +write +1 call/)
+      expect(stderr).not.toMatch(/error|lasted only/)
+      expect(git('rev-parse agent/one', remote)).toBe(git('rev-parse HEAD'))
+      expect(git('rev-parse --abbrev-ref @{upstream}')).toBe('origin/agent/one')
+    })
+
+    test('other branches, tags, deletions and push options are refused, and git prints why', async () => {
+      const before = remoteRefs()
+      const pushes = [
+        'HEAD:main',
+        'HEAD:refs/tags/agent/v1',
+        ':agent/one',
+        'HEAD:agent/two HEAD:other',
+        '-o ci.skip HEAD:agent/two',
+      ]
+      const { stdout, stderr } = await project.agent(
+        `${pushes.map((push) => `git push --no-verify origin ${push}; echo $?`).join('\n')}
+        head -c 3000000 /dev/urandom > large; git commit -qam larger; git push --no-verify origin HEAD:main; echo $?`,
+      )
+      expect(stdout).toBe('1\n'.repeat(6))
+      expect(stderr.match(/^remote: Metegate refused this \(out_of_scope\).*refs\/heads\/agent\//gm)).toHaveLength(6)
+      expect(stderr).toMatch(/\[remote rejected\] HEAD -> main \(refused by Metegate: out_of_scope\)/)
+      expect(remoteRefs()).toEqual(before)
+    })
+
+    test('git prints why a clone is refused', async () => {
+      const { stderr } = await project.agent(`git clone ${forge.url}/other.git /tmp/other`)
+      expect(stderr).toMatch(/^remote: Metegate refused this \(out_of_scope\)/m)
+    })
+
+    test('an approver sees the refs and the commits, and the push then passes', async () => {
+      const pushing = project.agent('git push --no-verify origin HEAD:release')
+      const [approval] = await eventually(async () => {
+        const pending = await project.json(['approvals', 'list'])
+        return pending.length > 0 && pending
+      })
+      expect(approval.args).toEqual({
+        refs: [{ name: 'refs/heads/release', action: 'create' }],
+        commits: [`${'0'.repeat(40)}..${git('rev-parse HEAD')}`],
+        options: [],
+      })
+      await project.cli(['approvals', 'approve', approval.id])
+      expect((await pushing).code).toBe(0)
+      expect(remoteRefs()).toContain('refs/heads/release')
+    })
+
+    test('in a subdirectory and in a linked worktree it commits and pushes, but leaves nothing for git to run', async () => {
+      const linked = join(project.root, 'linked')
+      git(`worktree add -b agent/linked ${linked}`)
+      for (const [cwd, branch] of [
+        [join(project.dir, 'src'), 'agent/sub'],
+        [linked, 'agent/linked'],
+      ]) {
+        const { stdout, stderr } = await agentIn(
+          cwd,
+          `git switch -qC ${branch}; date > note; git add note; git commit -qm note; git push -qu --no-verify origin HEAD
+          git config core.fsmonitor ./planted; git config core.fsmonitor; git config branch.main.remote 'ext::planted'
+          common=$(git rev-parse --git-common-dir); echo > $common/hooks/post-merge; echo . > $common/commondir
+          echo > $common/worktrees/linked/commondir; echo > ${linked}/.git`,
+        )
+        expect(stdout, stderr).toBe('./planted\n')
+        expect(stderr).toMatch(/lasted only for the run.*core.fsmonitor, branch.main.remote/)
+        expect(git(`rev-parse ${branch}`, remote)).toBe(git('rev-parse @{upstream}', cwd))
+        expect(git('log -1 --format=%s', cwd)).toBe('note')
+      }
+      expect(project.read('.git/config')).not.toContain('planted')
+      expect(['hooks/post-merge', 'commondir'].filter((name) => existsSync(join(project.dir, '.git', name)))).toEqual(
+        [],
+      )
+    })
+
+    test("a .git file that an agent left does not open another repository, and the agent's own repositories work", async () => {
+      const stray = join(project.root, 'stray')
+      project.write(join(stray, '.git'), `gitdir: ${project.dir}/.git/worktrees/linked\n`)
+      const { stdout } = await agentIn(stray, `touch ${project.dir}/.git/planted`)
+      expect([stdout, readdirSync(join(project.dir, '.git')).includes('planted')]).toEqual(['', false])
+      const own = await project.agent(
+        `git clone -q . /tmp/copy; git -C /tmp/copy config a.b 'c  "d"'; cd /tmp/copy; git config a.b`,
+      )
+      expect(own.stdout).toBe('c  "d"\n')
+      expect(own.stderr).not.toMatch(/lasted only/)
+    })
+  },
+)
