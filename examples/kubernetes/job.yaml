@@ -1,4 +1,5 @@
 # One job on one grant. The Secret and the ConfigMap come from `metegate env`.
+# The steps in docs/deployment.md replace the name in all three places, so that each job has its own.
 apiVersion: batch/v1
 kind: Job
 metadata: { name: research, namespace: agents }
@@ -23,4 +24,4 @@ spec:
           volumeMounts:
             - { name: files, mountPath: /agent-files, readOnly: true }
       volumes:
-        - { name: files, configMap: { name: agent-files } }
+        - { name: files, configMap: { name: research } }

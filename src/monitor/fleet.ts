@@ -150,6 +150,8 @@ export class Fleet {
   private async reloadNow(by: string): Promise<Refusal | undefined> {
     const refusal = await this.reloadFile(by)
     this.own.problem = refusal?.detail.slice(0, MAX_PROBLEM_LENGTH)
+    const { config, policy } = this.own
+    this.services.log.info({ config, policy }, 'this config is in force')
     return refusal
   }
 

@@ -64,14 +64,14 @@ const SITTINGS = [
     files: { 'ledger.csv': /,"draw",/ },
   },
   {
-    pages: ['docs/grants.md'],
+    pages: ['docs/grants.md', 'docs/teams.md'],
     async start(reader) {
       const change = (config) => config.set('approval_wait', '0s')
       await serving(reader, 'docs/grants.md', { profile: 'support', change })
       const [url, token] = [`${reader.presence.gateway}/api/billing/v1/refunds`, reader.env.METEGATE_TOKEN]
       for (const amount of [30, 40]) await send(url, { token, json: { amount } })
     },
-    prints: [/call, pending.*call, approved.*call, denied/s, /8000\/8000 calls/, /Added lead/],
+    prints: [/call, pending.*call, approved.*call, denied/s, /8000\/8000 calls/, /Added lead/, /Added ci-a/],
   },
   {
     pages: ['docs/apis.md'],
