@@ -49,6 +49,8 @@ export interface GateObserver {
   drawn(draw: Entry, profile: string): void
   settled(draw: Entry, settle: Entry, profile: string): void
   refused(grant: Lineage | undefined, attempted: Pick<Operation, 'door' | 'observed'>, code: Code): void
+  /** Follows `refused` at a site in observe mode, with the entry that the refusal has unless it is folded. */
+  wouldRefuse(entry: Entry): void
 }
 
 /** The result of a step that stopped because its request was cancelled. Normally nobody is left to read it. */

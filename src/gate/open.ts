@@ -58,7 +58,7 @@ export async function openGate(
     const approvals = new Approvals(services)
     const queries = new GrantQueries(services)
     const activeRequests = new ActiveRequests(store, log)
-    const refusals = new RefusalLog(services, (grant, request, code) => gate.observer?.refused(grant, request, code))
+    const refusals = new RefusalLog(services, () => gate.observer)
     const settler = new Settler(store, log)
     const gate: Gate = new Gate(services, authenticator, queries, approvals, activeRequests, refusals, settler)
     await store.startRecovery({

@@ -41,7 +41,7 @@ export class RefusalLog {
 
   constructor(
     private readonly services: Services,
-    private readonly onRefusal: GateObserver['refused'],
+    private readonly observer: () => GateObserver | undefined,
   ) {
     this.recordsArgsWithoutGrant = services.config.derive(recordsArgsWithoutGrant)
   }
@@ -53,7 +53,8 @@ export class RefusalLog {
     refusal: Refusal,
     data?: Entry['data'],
   ): Promise<void> {
-    this.onRefusal(grant, attempted, refusal.code)
+    this.observer()?.refused(grant, attempted, refusal.code)
+    if (attempted.observed) this.observer()?.wouldRefuse({ ...this.entry(grant, attempted, refusal), data })
     // Agents often make stray web requests. Only an attempt on something that the operator configured is a strike.
     const isStrike = refusal.code === 'out_of_scope' && attempted.door !== 'egress'
     const ownKey = `${grant?.id} ${refusal.code} ${isStrike}`

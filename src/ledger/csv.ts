@@ -1,4 +1,5 @@
 import { parseEntryId, type Recorded } from './entry.js'
+import { SUMMARY_FIGURES, type SummaryRow } from './summary.js'
 
 /** The fields that have a column of their own. */
 const FIELDS = [
@@ -26,6 +27,13 @@ export function csvRow({ id, draw, ...entry }: Recorded): string {
   const more = [...fields].filter(([name]) => !FIELDS.includes(name))
   const last = [draw && parseEntryId(draw).seq, more.length > 0 ? Object.fromEntries(more) : undefined]
   return `${[chain, seq, ...FIELDS.map((name) => fields.get(name)), ...last].map(cell).join(',')}\r\n`
+}
+
+/** A summary as a whole file. */
+export function summaryCsv(rows: SummaryRow[]): string {
+  const columns = ['agent', 'task', 'operation', ...SUMMARY_FIGURES, 'first', 'last'] as const
+  const lines = [columns.join(), ...rows.map((row) => columns.map((name) => cell(row[name])).join())]
+  return `\ufeff${lines.join('\r\n')}\r\n`
 }
 
 function cell(value: unknown): string {

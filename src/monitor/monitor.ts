@@ -11,6 +11,7 @@ import { otlpSink, stdoutSink } from './export/sinks.js'
 import { Overload } from './overload.js'
 import { readTimeline, type Timeline } from './stats/activity.js'
 import { addSpend, byDoor, type TimeRange } from './stats/breakdown.js'
+import { ObservedRefusals } from './stats/observed.js'
 import { TrafficStats } from './stats/traffic-stats.js'
 import { Verifier } from './verifier.js'
 
@@ -24,13 +25,15 @@ export class Monitor implements GateObserver {
   /** The refusals that sites in observe mode would have made, by code. */
   readonly observed = new Map<Code, number>()
   readonly trafficStats: TrafficStats
+  readonly observedRefusals: ObservedRefusals
   readonly overload: Overload
   readonly verifier: Verifier
   readonly exporters: LedgerExporter[]
-  private readonly timer = setInterval(() => this.trafficStats.save(), SAVE_EVERY_MS).unref()
+  private readonly timer = setInterval(() => this.save(), SAVE_EVERY_MS).unref()
 
   constructor(readonly services: ServicesWith<'storage' | 'activeRequests' | 'approvals'>) {
     this.trafficStats = new TrafficStats(services.store, services.log)
+    this.observedRefusals = new ObservedRefusals(services.store, services.log)
     this.overload = new Overload(services)
     this.verifier = new Verifier(services.storage, services.log)
     this.exporters = [
@@ -77,6 +80,10 @@ export class Monitor implements GateObserver {
     this.trafficStats.shareOf(door, { grant: id, agent, task, workload }, profile)[observed ? 'allowed' : 'refused']++
   }
 
+  wouldRefuse(entry: Entry): void {
+    this.observedRefusals.count(entry)
+  }
+
   countersOf(profile: string): ProfileCounters {
     let counters = this.profiles.get(profile)
     if (counters === undefined) {
@@ -96,6 +103,10 @@ export class Monitor implements GateObserver {
   async close(): Promise<void> {
     clearInterval(this.timer)
     this.overload.close()
-    await Promise.all([this.trafficStats.save(), ...this.exporters.map((exporter) => exporter.close())])
+    await Promise.all([this.save(), ...this.exporters.map((exporter) => exporter.close())])
+  }
+
+  private async save(): Promise<void> {
+    await Promise.all([this.trafficStats.save(), this.observedRefusals.save()])
   }
 }

@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { withPoint } from '#metegate/hosts/stats/history'
-import { spikeIn } from '#metegate/monitor/stats/activity'
 import { TrafficBreakdown } from '#metegate/monitor/stats/breakdown'
+import { spikeIn } from '#metegate/monitor/stats/spike'
 import { startGateway } from '../support/gateway.js'
 import { eventually, freePort, startOrigin } from '../support/http.js'
 import { partial } from '../support/narrow.js'
@@ -76,7 +76,12 @@ describe('why traffic rose', () => {
     const tools = Object.values(agents)[0].map((_, step) =>
       Object.entries(agents).map(([agent, counts]) => {
         const share = { agent, allowed: counts[step], refused: 0 }
-        return { ...share, agents: [share], grants: [{ ...share, grant: `g_${agent}` }] }
+        return {
+          ...share,
+          agents: [share],
+          trees: [{ ...share, grant: `g_${agent}` }],
+          grants: [{ ...share, grant: `g_${agent}` }],
+        }
       }),
     )
     const none = tools.map(() => [])
@@ -109,6 +114,22 @@ describe('why traffic rose', () => {
       during: 5,
       causes: [{ agent: 'first' }],
     })
+  })
+
+  test.each([
+    ['follows the spike at once', [0, 0, 900, 0, 0, 0, 0, 0], [0, 0, 0, 40, 40, 40, 40, 40]],
+    ['starts after a pause', [0, 900, 300, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0, 25, 40]],
+    ['began before the spike', [0, 0, 0, 0, 900, 0, 0, 0], [0, 0, 0, 40, 40, 40, 40, 40]],
+  ])('a loop that is still running comes before a finished spike, if it %s', (_, finished, loop) => {
+    const rise = spikeIn(timeline({ steady: Array(8).fill(10), finished, loop }))
+    expect(rise).toMatchObject({ ongoing: true, stands_out: true, before: 1, causes: [{ agent: 'loop' }] })
+  })
+
+  test('nobody stands out of twenty agents that grew alike, but two that grew alone do', () => {
+    const fleet = (growing) =>
+      Array.from({ length: 20 }, (_, index) => [`a${index}`, [5, 5, 5, index < growing ? 100 + index : 5]])
+    const standsOut = (growing) => spikeIn(timeline(Object.fromEntries(fleet(growing)))).stands_out
+    expect([20, 2].map(standsOut)).toEqual([false, true])
   })
 
   test.each([[[0, 0, 0, 0]], [[100, 104, 98, 103]], [[400, 300, 100, 50]]])('%j has no rise', (counts) => {

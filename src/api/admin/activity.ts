@@ -1,8 +1,9 @@
 import { z } from 'zod'
 import { section } from '../../config/values.js'
 import type { Monitor } from '../../monitor/monitor.js'
-import { activityIn, activitySchema, spikeIn, spikeSchema } from '../../monitor/stats/activity.js'
+import { activityIn, activitySchema } from '../../monitor/stats/activity.js'
 import { DOORS, RANGES } from '../../monitor/stats/breakdown.js'
+import { spikeIn, spikeSchema } from '../../monitor/stats/spike.js'
 import type { AdminApi } from '../framework/route.js'
 import { moment } from '../schemas.js'
 
@@ -19,7 +20,8 @@ export function addActivityRoutes(api: AdminApi, monitor: Monitor): void {
   })
 
   api.get('/v1/activity/rise', {
-    summary: 'Which agents are behind the steepest rise in traffic, or the one at a given time',
+    summary:
+      'Which agents are behind a rise in traffic: the one at a given time, or one that goes on, or else the steepest',
     roles: ['auditor'],
     teams: 'filtered',
     input: section({ range, door: z.enum(DOORS).optional(), at: moment.optional() }),

@@ -25,8 +25,10 @@ import { addLedgerRoutes } from './ledger.js'
 import { addMetricsRoute } from './metrics.js'
 import { addNodeRoutes } from './nodes.js'
 import { addSessionRoutes, OPEN_SESSION, tokenIn } from './sessions.js'
+import { addShortageRoute } from './shortages.js'
 import { addSingleSignOn } from './single-sign-on.js'
 import { addSiteRoutes } from './sites.js'
+import { addStatementRoute } from './statement.js'
 import { admitTeam } from './teams.js'
 import { addUserRoutes } from './users.js'
 
@@ -62,8 +64,10 @@ export function adminApi(
   addSessionRoutes(api, services, sessions)
   addSingleSignOn(api, services, sessions)
   addGrantRoutes(api, services)
+  addShortageRoute(api, services)
+  addStatementRoute(api, services)
   addContractRoutes(api, services)
-  addSiteRoutes(api, services)
+  addSiteRoutes(api, services, monitor)
   addExplainRoute(api, services)
   addApprovalRoutes(api, services)
   addUserRoutes(api, services, users, people)

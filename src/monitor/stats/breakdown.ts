@@ -25,6 +25,9 @@ export interface TrafficShare extends TrafficCounts, TrafficOwner {
 /** What one door saw in one step of time. The totals are whole; the shares are only the leading ones. */
 export interface DoorStep extends TrafficCounts {
   grants: TrafficShare[]
+  /** By root grant, each with all that it delegated. Rows that were written in store format 1 lack this. */
+  trees?: TrafficShare[]
+  /** By the agent of the root grant. */
   agents: TrafficShare[]
 }
 

@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import type { Logger } from 'pino'
+import { SerialQueue } from '../../async/serial-queue.js'
+import { lineageRows } from '../../gate/lineage.js'
 import { dateOf } from '../../grants/dates.js'
 import type { Door } from '../../grants/operation.js'
 import { logFault } from '../../store/faults.js'
@@ -44,6 +46,14 @@ export const SCALES: Record<TimeRange, Scale> = {
   '7d': scale('7d', 120 * MINUTE_MS, 84),
 }
 
+/** What one grant did at one door since the last save. `tree` is the same share in the name of its root grant. */
+interface CountedShare {
+  door: Door
+  share: TrafficShare
+  tree: TrafficShare
+  profile?: string
+}
+
 interface StepRow {
   key: Key<TrafficStep>
   value: TrafficStep
@@ -61,6 +71,7 @@ export class TrafficStats {
   )
   /** Each range's current step of time, with its sums by profile. Those of the whole gateway are under undefined. */
   private readonly openSteps = new Map<TimeRange, { start: number; sums: Map<string | undefined, StepSums> }>()
+  private readonly saves = new SerialQueue()
   private lastSaveFailed = false
 
   constructor(
@@ -78,10 +89,17 @@ export class TrafficStats {
     return counted.share
   }
 
-  async save(): Promise<void> {
+  /** Resolves once all that has been counted so far is saved, or has failed to be. */
+  save(): Promise<void> {
+    return this.saves.run(() => this.saveNow())
+  }
+
+  private async saveNow(): Promise<void> {
     if (!this.lastSaveFailed && DOORS.every((door) => this.sinceLastSave[door].size === 0)) return
-    const rows = RANGES.flatMap((range) => this.addToRange(range))
+    const taken = DOORS.flatMap((door) => [...this.sinceLastSave[door].values()].map((one) => ({ door, ...one })))
     for (const door of DOORS) this.sinceLastSave[door].clear()
+    const counted = await Promise.all(taken.map(async (one) => ({ ...one, tree: await this.asTree(one.share) })))
+    const rows = RANGES.flatMap((range) => this.addToRange(range, counted))
     this.lastSaveFailed = false
     const keys = rows.map(({ key }) => key)
     const putRows = (tx: Tx): void => {
@@ -93,8 +111,14 @@ export class TrafficStats {
     })
   }
 
+  /** While the store is out of reach and the root is not in memory, a share stays its own grant's. */
+  private async asTree(share: TrafficShare): Promise<TrafficShare> {
+    const root = (await lineageRows(this.store, share.grant).catch(() => [])).at(-1)
+    return root === undefined ? share : { ...share, grant: root.id, agent: root.agent, task: root.task }
+  }
+
   /** Adds what was counted since the last save to a range's current step, and returns the rows that must be written. */
-  private addToRange(range: TimeRange): StepRow[] {
+  private addToRange(range: TimeRange, counted: CountedShare[]): StepRow[] {
     const { stepMs, steps, rows, profileRows } = SCALES[range]
     const now = this.store.now()
     const date = dateOf(now, this.store.corrections)
@@ -104,17 +128,15 @@ export class TrafficStats {
     this.openSteps.set(range, step)
 
     const changed = new Map(this.lastSaveFailed ? step.sums : [])
-    const add = (profile: string | undefined, door: Door, share: TrafficShare): void => {
+    const add = (profile: string | undefined, one: CountedShare): void => {
       const sums = step.sums.get(profile) ?? new StepSums(profile === undefined ? WHOLE : OF_PROFILE)
-      sums.add(door, share)
+      sums.add(one)
       step.sums.set(profile, sums)
       changed.set(profile, sums)
     }
-    for (const door of DOORS) {
-      for (const { share, profile } of this.sinceLastSave[door].values()) {
-        add(undefined, door, share)
-        if (profile !== undefined) add(profile, door, share)
-      }
+    for (const one of counted) {
+      add(undefined, one)
+      if (one.profile !== undefined) add(one.profile, one)
     }
     return [...changed].map(([profile, sums]) => ({
       key:
@@ -131,32 +153,31 @@ class StepSums {
     allowed: 0,
     refused: 0,
     grants: new TrafficBreakdown('grant'),
+    trees: new TrafficBreakdown('grant'),
     agents: new TrafficBreakdown('agent'),
   }))
 
   constructor(private readonly bounds: StepBounds) {}
 
-  add(door: Door, share: TrafficShare): void {
+  add({ door, share, tree }: CountedShare): void {
     const totals = this.doors[door]
     totals.allowed += share.allowed
     totals.refused += share.refused
-    if (totals.grants.sums.size >= this.bounds.held) totals.grants.prune(this.bounds.pruned)
-    if (totals.agents.sums.size >= this.bounds.held) totals.agents.prune(this.bounds.pruned)
+    for (const shares of [totals.grants, totals.trees, totals.agents]) {
+      if (shares.sums.size >= this.bounds.held) shares.prune(this.bounds.pruned)
+    }
     totals.grants.add(share)
-    totals.agents.add(share)
+    totals.trees.add(tree)
+    totals.agents.add(tree)
   }
 
   row(): TrafficStep {
     const row: TrafficStep = {}
     for (const door of DOORS) {
-      const { allowed, refused, grants, agents } = this.doors[door]
-      if (grants.sums.size > 0)
-        row[door] = {
-          allowed,
-          refused,
-          grants: grants.leaders(this.bounds.stored),
-          agents: agents.leaders(this.bounds.stored),
-        }
+      const { allowed, refused, grants, trees, agents } = this.doors[door]
+      if (grants.sums.size === 0) continue
+      const leaders = (shares: TrafficBreakdown): TrafficShare[] => shares.leaders(this.bounds.stored)
+      row[door] = { allowed, refused, grants: leaders(grants), trees: leaders(trees), agents: leaders(agents) }
     }
     return row
   }
