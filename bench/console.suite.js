@@ -42,6 +42,13 @@ export default async function consoleSuite(bench) {
       return `${page.entries.length} entries${page.reached ? ', and a cursor to go on searching' : ''}`
     })
   }
+  const [child, newest] = [grants[1], grants.at(-1)]
+  const statements = [old, child, newest].map(({ id }) => `grants/${id}/statement?within=150ms`)
+  const summary = 'ledger/summary?host=h7.example.org&direction=backward&limit=5000&within=150ms'
+  const others = [...statements, `grants/${old.id}/shortages`, summary, 'ledger?grant=none&within=150ms']
+  for (const path of others) {
+    await row(`GET /v1/${path.replace(/g_\w+/, 'ID')}`, () => gateway.succeed(`/v1/${path}`).then(() => ''))
+  }
   for (const path of [`grants?search=${old.task}`, 'grants?status=revoked', 'activity/rise?range=7d']) {
     await row(`GET /v1/${path}`, () => gateway.succeed(`/v1/${path}`).then(() => ''))
   }
@@ -49,10 +56,30 @@ export default async function consoleSuite(bench) {
   const browser = await launch()
   bench.cleanups.push(() => browser.close())
   const page = await signedIn(browser, gateway)
-  const pages = ['approvals', 'overview', 'overview?range=7d', 'grants', `grants/${old.id}`, 'hosts', 'sites', 'ledger']
-  for (const path of [...pages, `statement/${grants[1].id}`]) {
-    await row(`page in Chromium: ${path.replace(/g_\w+/, 'ID')}`, () => page.evaluate(navigate, path))
+  const approval = await askForApprovals(gateway, bench.sized(3000))
+  // A host that is in the ledger alone has no page, so this one is given a state.
+  await gateway.succeed('/v1/hosts/h7.example.org/block', { json: {} })
+  const pages = [
+    ...['approvals', `approvals/${approval}`, 'overview', 'overview?range=7d', 'grants', `grants/${old.id}`],
+    ...[`statement/${old.id}`, `statement/${child.id}`, 'hosts', 'hosts/h7.example.org', 'sites', 'ledger'],
+  ]
+  for (const path of pages) {
+    await row(`page in Chromium: ${path.replace(/\b[ag]_\w+/, 'ID')}`, () => page.evaluate(navigate, path))
   }
+}
+
+/** Leaves `count` calls waiting for approval, in jobs of 50, and gives the id of one more that was approved and made. */
+async function askForApprovals(gateway, count) {
+  const pay = (token, order) => gateway.send('/api/shop/pay', { token, json: { order } })
+  for (let asked = 0; asked < count; asked += 50) {
+    const { token } = await gateway.issue('payer')
+    await Promise.all(Array.from({ length: 50 }, (_, order) => pay(token, order)))
+  }
+  const { token } = await gateway.issue('payer')
+  const { approval } = (await pay(token, 0)).json
+  await gateway.succeed(`/v1/approvals/${approval}/approve`, { json: {} })
+  await pay(token, 0)
+  return approval
 }
 
 /** Runs in the browser: follows a link from a blank page, and resolves once all of the new one is loaded and painted. */

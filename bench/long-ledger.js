@@ -21,9 +21,11 @@ const HOSTS = 50
 export async function startWithLedger(bench, entries, grantCount) {
   const origin = await bench.origin()
   const gateway = await bench.gateway({
+    approval_wait: '0s',
     apis: { shop: { url: origin.url } },
-    sites: { docs: { listen: '127.0.0.1:0', origin: origin.url } },
+    sites: { docs: { listen: '127.0.0.1:0', origin: origin.url, mode: 'observe' } },
     profiles: {
+      payer: { allow: { pay: { class: 'write', apis: ['shop/pay'], approve: { quorum: 1 } } } },
       job: {
         ttl: '30d',
         limits: { calls: 1e9 },

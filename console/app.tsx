@@ -1,15 +1,17 @@
 // The console's frame: it shows the sign-in form, or else the navigation and the page that the URL names.
 // `pages/` has a folder for each section, and `components/` has what several sections share.
 import type { VNode } from 'preact'
-import { useEffect, useRef } from 'preact/hooks'
+import { useEffect, useLayoutEffect, useRef } from 'preact/hooks'
+import type { ApprovalCounts } from '#metegate/api/admin/approvals'
 import { hasRole, type Role } from '#metegate/auth/roles'
 import type { User } from '#metegate/auth/users'
-import { offlineSince, sessionToken, signOut } from './api.js'
+import { offlineSince, sessionToken } from './api.js'
 import { EmptyState, PageLayout, TextButton } from './components/layout.js'
 import { CurrentUser } from './current-user.js'
 import { shortTime } from './format.js'
 import icon from './icon.svg'
 import { useObservable } from './observable.js'
+import { historyEntry, recall } from './page-memory.js'
 import { ApprovalDetailPage, ApprovalsPage } from './pages/approvals/list.js'
 import { GrantDetailPage } from './pages/grants/detail.js'
 import { GrantsPage } from './pages/grants/list.js'
@@ -22,6 +24,7 @@ import { SignIn } from './pages/sign-in.js'
 import { SitesPage } from './pages/sites/list.js'
 import { usePolled } from './polling.js'
 import { currentUrl, href, navigate } from './router.js'
+import { isSignOutLate, linkProblem, signOut, unendedSessions } from './session.js'
 import { darkMode, switchTheme } from './theme.js'
 
 interface ConsoleSection {
@@ -55,9 +58,17 @@ export function App(): VNode {
   const token = useObservable(sessionToken)
   const linkCode = /^#(mgl_.*)/.exec(useObservable(currentUrl).hash)?.[1]
   const offlineAt = useObservable(offlineSince)
+  const isLate = useObservable(isSignOutLate)
+  const isSigningOut = useObservable(unendedSessions) !== undefined && isLate
   return (
     <>
-      {offlineAt !== undefined && (
+      {isSigningOut && token === undefined && (
+        <p class="offline" role="alert">
+          <strong>Your session has not ended yet, because the gateway did not answer.</strong> Keep this tab open until
+          this message goes. Retrying…
+        </p>
+      )}
+      {offlineAt !== undefined && token !== undefined && (
         <p class="offline" role="alert">
           <strong>The gateway has not answered since {shortTime(offlineAt)}.</strong> What you see may be out of date.
           Retrying…
@@ -70,7 +81,8 @@ export function App(): VNode {
 
 function Shell(): VNode | null {
   const user = usePolled<User>('/v1/me', {}, USER_POLL_MS).data
-  const pending = usePolled<{ pending: number }>('/v1/approvals/count').data?.pending
+  const { pending, awaiting_you = 0 } = usePolled<ApprovalCounts>('/v1/approvals/count').data ?? {}
+  const problem = useObservable(linkProblem)
   const { pathname } = useObservable(currentUrl)
   const [, , path = '', id] = pathname.split('/')
   const main = useRef<HTMLElement>(null)
@@ -84,20 +96,26 @@ function Shell(): VNode | null {
     navigate(home, 'replaceState')
   }, [path, user, pending])
 
-  // Scroll and focus are reset on each new page, as they would be by a page load.
-  useEffect(() => {
-    if (shownPath.current === pathname) return
+  // A new page starts at its top and has the focus, as after a page load. Back returns to where the reader was.
+  useLayoutEffect(() => {
+    const isNewPage = shownPath.current !== pathname
     shownPath.current = pathname
-    scrollTo(0, 0)
-    main.current?.focus({ preventScroll: true })
-  }, [pathname])
+    scrollTo(0, recall<number>('scroll') ?? (isNewPage ? 0 : scrollY))
+    if (isNewPage) main.current?.focus({ preventScroll: true })
+  }, [pathname, historyEntry()])
 
   if (user === undefined) return null
   return (
     <CurrentUser.Provider value={user}>
       <div class="shell">
-        <Navigation user={user} current={path === 'statement' ? 'grants' : path} pending={pending ?? 0} />
+        <Navigation user={user} current={path === 'statement' ? 'grants' : path} pending={awaiting_you} />
         <main id="main" ref={main} tabIndex={-1} key={pathname}>
+          {problem && (
+            <p class="notice warn" role="alert">
+              {problem} You are still signed in as {user.name}.{' '}
+              <TextButton onClick={() => linkProblem.set(undefined)}>Dismiss</TextButton>
+            </p>
+          )}
           {path !== '' && renderPage(user, path, id || undefined)}
         </main>
       </div>

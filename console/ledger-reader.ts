@@ -4,10 +4,11 @@ import type { Recorded } from '#metegate/ledger/entry'
 import type { LedgerPage } from '#metegate/store/ledger/search'
 import { ApiRefusal, get, type Query, withQuery } from './api.js'
 import { Observable, useObservable } from './observable.js'
+import { recall, remember } from './page-memory.js'
 import { poll } from './polling.js'
 
 /** One request searches no longer than this, so every page answers promptly on a ledger of any length. */
-const SEARCH_TIME_LIMIT = '150ms'
+export const SEARCH_TIME_LIMIT = '150ms'
 /** A search for older entries pauses after this many requests, about three seconds, until the user asks for more. */
 const MAX_REQUESTS_PER_SEARCH = 20
 /** A window holds at most this many entries, to keep the page responsive. The value is a round guess. */
@@ -44,7 +45,7 @@ export async function* readAllPages(filter: Query): AsyncGenerator<Recorded[]> {
  *
  * The first `refresh` loads the newest page. Each later one adds the new entries at the top, or loads the newest page
  * again if they do not fit. The capacity is one page, until `loadOlder` raises it and adds a page at the bottom.
- * After `close`, a search that is under way sends no further request.
+ * Between `close` and the next `open`, a search that is under way sends no further request.
  */
 class LedgerWindow {
   readonly state = new Observable<LedgerWindowState>({ hasMore: false, searching: true })
@@ -76,8 +77,13 @@ class LedgerWindow {
     })
   }
 
+  open(): void {
+    this.closed = false
+  }
+
   close(): void {
     this.closed = true
+    this.update({ searching: false })
   }
 
   /** Adds all new entries, or none and returns false. Dropping old ones instead would leave a gap at `olderCursor`. */
@@ -97,7 +103,7 @@ class LedgerWindow {
     this.capacity = this.pageSize
     this.newerCursor = undefined
     await this.appendOlderPage([], end)
-    this.newerCursor = end
+    if (!this.closed) this.newerCursor = end
   }
 
   /** Shows `kept` followed by the page before `cursor`. One page can take several time-limited requests to fill. */
@@ -130,10 +136,15 @@ class LedgerWindow {
 
 /** Returns the newest entries that match `filter`. While `live` is true, it polls for new ones. */
 export function useEntries(filter: Query, pageSize: number, live: boolean): LedgerWindowState & { loadOlder(): void } {
-  const ledger = useMemo(() => new LedgerWindow(filter, pageSize), [withQuery('', filter), pageSize])
+  const key = withQuery('entries', { ...filter, pageSize })
+  const ledger = useMemo(() => recall<LedgerWindow>(key) ?? new LedgerWindow(filter, pageSize), [key])
+  remember(key, ledger)
   const state = useObservable(ledger.state)
-  const shouldPoll = live || state.entries === undefined
+  const shouldPoll = live || state.entries === undefined || state.error !== undefined
+  useEffect(() => {
+    ledger.open()
+    return () => ledger.close()
+  }, [ledger])
   useEffect(() => (shouldPoll ? poll(() => ledger.refresh()) : undefined), [ledger, shouldPoll])
-  useEffect(() => () => ledger.close(), [ledger])
   return { ...state, loadOlder: () => ledger.loadOlder() }
 }

@@ -6,8 +6,10 @@ import './styles/pages.css'
 import { render } from 'preact'
 import { App } from './app.js'
 import { startRouter } from './router.js'
+import { startSessions } from './session.js'
 import { startTheme } from './theme.js'
 
 startTheme()
 startRouter()
+startSessions()
 render(<App />, document.body)

@@ -1,5 +1,6 @@
 import { useEffect, useState } from 'preact/hooks'
-import { ApiRefusal, get, postCount, type Query, withQuery } from './api.js'
+import { ApiRefusal, get, isOutage, postCount, type Query, withQuery } from './api.js'
+import { recall, remember } from './page-memory.js'
 
 /** Polls are this far apart unless a page says otherwise. The value is a round guess at what feels live. */
 const DEFAULT_INTERVAL_MS = 2000
@@ -43,23 +44,38 @@ export function poll(work: () => Promise<void>, intervalMs = DEFAULT_INTERVAL_MS
 }
 
 /** Polls a route of the admin API and returns its latest answer. If `path` is undefined, it sends no request. */
-export function usePolled<T>(path: string | undefined, query: Query = {}, intervalMs?: number): Polled<T> {
+export function usePolled<T>(path: string | undefined, query: Query = {}, intervalMs = DEFAULT_INTERVAL_MS): Polled<T> {
+  return useAnswer(path, query, intervalMs)
+}
+
+/** Like `usePolled`, but asks only until the gateway has answered, so that what is shown holds still. */
+export function useFetched<T>(path: string | undefined, query: Query = {}): Polled<T> {
+  return useAnswer(path, query, undefined)
+}
+
+function useAnswer<T>(path: string | undefined, query: Query, intervalMs: number | undefined): Polled<T> {
   const url = path && withQuery(path, query)
-  const [state, setState] = useState<Polled<T> & { url?: string }>({})
+  const list = path && withQuery(path, { ...query, limit: undefined })
+  const [state, setState] = useState<Polled<T> & { url?: string; list?: string }>({})
   useEffect(() => {
     if (url === undefined) return undefined
-    let isCurrent = true
+    let isWanted = true
     const stop = poll(async () => {
       const answer = await get<T>(url).then(
         (data): Polled<T> => ({ data }),
-        (error) => (error instanceof ApiRefusal ? { error } : undefined),
+        (error): Polled<T> | undefined => (error instanceof ApiRefusal ? { error } : undefined),
       )
-      if (isCurrent && answer !== undefined) setState({ url, ...answer })
+      if (!isWanted || answer === undefined) return
+      if (answer.data !== undefined) remember(url, answer)
+      if (intervalMs === undefined && !isOutage(answer.error)) stop()
+      setState({ url, list, ...answer })
     }, intervalMs)
     return () => {
-      isCurrent = false
+      isWanted = false
       stop()
     }
   }, [url, intervalMs])
-  return state.url === url ? state : {}
+  if (url === undefined || state.url === url) return url === undefined ? {} : state
+  // Until the answer comes, the page keeps its height: after Back, and while a list is being lengthened.
+  return recall<Polled<T>>(url) ?? (state.list === list ? state : {})
 }

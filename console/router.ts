@@ -1,6 +1,7 @@
 // The URL holds the console's state: which page is open, and every filter on it.
 import { type Query, withQuery } from './api.js'
 import { Observable, useObservable } from './observable.js'
+import { remember } from './page-memory.js'
 
 export const currentUrl = new Observable(new URL(location.href))
 
@@ -17,7 +18,8 @@ export function ledgerHref(filter: Query): string {
 type HistoryMethod = 'pushState' | 'replaceState'
 
 export function navigate(url: string, method: HistoryMethod = 'pushState'): void {
-  history[method](null, '', url)
+  remember('scroll', scrollY)
+  history[method](method === 'replaceState' ? history.state : null, '', url)
   currentUrl.set(new URL(location.href))
 }
 
@@ -30,6 +32,9 @@ export function useQuery(): [Partial<Record<string, string>>, (changed: Query, m
 
 /** Makes plain links and the browser's Back button move within the console without loading it again. */
 export function startRouter(): void {
+  // The browser would restore the position before the page is drawn again, so `Shell` does that instead.
+  history.scrollRestoration = 'manual'
+  addEventListener('scrollend', () => remember('scroll', scrollY))
   addEventListener('popstate', () => currentUrl.set(new URL(location.href)))
   addEventListener('click', (event) => {
     const url = event.target instanceof Element ? event.target.closest('a')?.getAttribute('href') : undefined

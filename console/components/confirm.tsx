@@ -1,7 +1,8 @@
 import type { ComponentChildren, VNode } from 'preact'
 import { useId, useLayoutEffect, useRef, useState } from 'preact/hooks'
 import { useAction } from '../action.js'
-import { post } from '../api.js'
+import { ApiRefusal, post } from '../api.js'
+import { href, navigate } from '../router.js'
 import { ErrorNotice } from './layout.js'
 
 interface ConfirmProps {
@@ -14,9 +15,11 @@ interface ConfirmProps {
   reasonFor?: string
   tone?: 'danger' | 'primary'
   hidden?: boolean
+  /** Inputs to show above the reason. */
+  fields?: ComponentChildren
   /** On confirmation, `body` and the reason are posted to this route of the admin API. */
   path: string
-  body?: object
+  body?: Record<string, unknown> | ((form: FormData) => object)
 }
 
 /** A button for an action that must not happen by accident. It opens a dialog that asks first, and takes a reason. */
@@ -35,22 +38,26 @@ export function Confirm(props: ConfirmProps): VNode {
 }
 
 function ConfirmDialog(props: ConfirmProps & { onClose(): void }): VNode {
-  const { verb, question, children, reasonFor = 'the ledger', tone = 'danger', path, body, onClose } = props
+  const { verb, question, children, reasonFor = 'the ledger', tone = 'danger', fields, path, body, onClose } = props
   const dialog = useRef<HTMLDialogElement>(null)
   const reasonInput = useRef<HTMLInputElement>(null)
   const headingId = useId()
   const action = useAction()
   useLayoutEffect(() => dialog.current?.showModal(), [])
-  const submit = async (event: Event): Promise<void> => {
+  const submit = async (event: Event & { currentTarget: HTMLFormElement }): Promise<void> => {
     event.preventDefault()
     const reason = reasonInput.current?.value.trim() || undefined
-    if (await action.run(() => post(path, { ...body, reason }))) dialog.current?.close()
+    const form = new FormData(event.currentTarget)
+    const send = async (): Promise<unknown> =>
+      post(path, { ...(typeof body === 'function' ? body(form) : body), reason }).catch(showApproval)
+    if (await action.run(send)) dialog.current?.close()
   }
   return (
     <dialog ref={dialog} onClose={onClose} aria-labelledby={headingId}>
       <form onSubmit={submit}>
         <h2 id={headingId}>{question}</h2>
         <p>{children}</p>
+        {fields}
         <label>
           Reason, for {reasonFor}
           <input ref={reasonInput} maxLength={500} autocomplete="off" />
@@ -61,10 +68,16 @@ function ConfirmDialog(props: ConfirmProps & { onClose(): void }): VNode {
             Cancel
           </button>
           <button type="submit" class={tone} disabled={action.busy}>
-            {verb}
+            {action.busy ? 'Sending…' : verb}
           </button>
         </div>
       </form>
     </dialog>
   )
+}
+
+/** An action that needs someone else's vote has not failed. It goes on at its approval's card. */
+function showApproval(error: unknown): void {
+  if (!(error instanceof ApiRefusal) || error.problem.code !== 'approval_required') throw error
+  navigate(href('approvals', error.problem.approval))
 }

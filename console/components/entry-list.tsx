@@ -1,9 +1,9 @@
 import type { ComponentChildren, VNode } from 'preact'
-import { useState } from 'preact/hooks'
 import type { Recorded } from '#metegate/ledger/entry'
-import type { Query } from '../api.js'
+import { type Query, withQuery } from '../api.js'
 import { shortTime } from '../format.js'
 import { useEntries } from '../ledger-reader.js'
+import { useRemembered } from '../page-memory.js'
 import { describeOutcome, EntrySubject } from './entry-text.js'
 import { Badge, GrantHolder, SafeText, Time } from './inline.js'
 import { JsonView } from './json-view.js'
@@ -21,7 +21,7 @@ interface EntryListProps {
 
 /** Lists the newest ledger entries as they arrive. It pauses once the user opens an entry or asks for older ones. */
 export function EntryList({ filter, pageSize, empty, oneGrant, liveState }: EntryListProps): VNode {
-  const ownLiveState = useState(true)
+  const ownLiveState = useRemembered(withQuery('live', filter), true)
   const [live, setLive] = liveState ?? ownLiveState
   const { entries, hasMore, searching, searchedBackTo, error, loadOlder } = useEntries(filter, pageSize, live)
   const offersResume = !live && liveState === undefined
@@ -54,7 +54,7 @@ export function EntryList({ filter, pageSize, empty, oneGrant, liveState }: Entr
 }
 
 function EntryRow({ entry, onOpen }: { entry: Recorded; onOpen(): void }): VNode {
-  const [open, setOpen] = useState(false)
+  const [open, setOpen] = useRemembered(`open ${entry.id}`, false)
   // A refusal with no agent shows that the request had no valid token.
   const showsHolder = entry.agent !== undefined || entry.event === 'refuse'
   const toggle = (): void => {

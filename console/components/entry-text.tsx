@@ -1,8 +1,9 @@
 // Puts ledger entries into words.
 import type { VNode } from 'preact'
 import type { Evidence } from '#metegate/grants/attestation/attestation'
+import { changesIn, type TermChange } from '#metegate/ledger/changes'
 import type { Recorded } from '#metegate/ledger/entry'
-import { amounts, bytes, counted, duration, onlySpend, shortTime } from '../format.js'
+import { amount, amounts, bytes, counted, duration, fullTime, onlySpend, quantity, shortTime } from '../format.js'
 import { SafeCode, SafeText } from './inline.js'
 
 const OUTCOME_LABELS = {
@@ -16,23 +17,37 @@ const OUTCOME_LABELS = {
 
 /** Shows what an entry is about: the operation, or else the grant, allowance, host or user that it concerns. */
 export function EntrySubject({ entry }: { entry: Recorded }): VNode {
-  if (entry.target !== undefined) return <SafeCode>{describeOperation(entry.operation, entry.target)}</SafeCode>
+  // A note on a host names the URL that led to it, but has no operation.
+  const operation = entry.operation ?? entry.action?.replaceAll('_', ' ')
+  if (entry.target !== undefined) return <SafeCode>{describeOperation(operation, entry.target)}</SafeCode>
   return <SafeText>{describeSubject(entry)}</SafeText>
 }
 
 /** Names a tool call by its tool, and any other operation by its method and target. */
 export function describeOperation(operation: string | undefined, target: string | undefined): string | undefined {
-  return operation === 'tools/call' ? target : `${operation} ${target}`
+  return operation === 'tools/call' ? target : [operation, target].filter(Boolean).join(' ')
 }
 
 export function describeRenewal(action: string, allowance: string): string {
   return `${action === 'refill' ? 'a fresh quota' : 'more time'} for ${allowance}`
 }
 
+const TERM_NAMES = { rate: 'Requests allowed', in_flight: 'Requests at once', end: 'Permitted until', access: 'May do' }
+
+export function describeChange(change: TermChange): string {
+  if (change.term === 'limit')
+    return `Limit: from ${quantity(change.unit, change.from)} to ${amount(change.unit, change.to)}`
+  const { term, from, to } = change
+  const format = term === 'end' ? fullTime : String
+  return `${TERM_NAMES[term]}: ${format(to)}${from === undefined ? '' : ` (before: ${format(from)})`}`
+}
+
 function describeSubject(entry: Recorded): string {
   const { event, action = '', allowance = '', profile, host, workload, data, expires_at = '' } = entry
   if (event === 'issue') return `profile ${profile}, until ${shortTime(expires_at)}`
   if (event === 'renew') return describeRenewal(action, allowance)
+  const changes = changesIn(entry)
+  if (changes.length > 0) return changes.map(describeChange).join('; ')
   if (event === 'revoke') return 'the grant and all that it delegated'
   return [action.replaceAll('_', ' '), allowance, host, workload, data?.subject, data?.name].filter(Boolean).join(' ')
 }
@@ -51,6 +66,7 @@ export function describeOutcome(entry: Recorded): string {
     event === 'draw' && `allowance ${entry.allowance}`,
     event !== 'refuse' && amounts(onlySpend(entry.cost)),
     event === 'ask' && `needs ${entry.detail}`,
+    event === 'note' && entry.detail,
     ...(attestation ?? []).map(describeEvidence),
     by && `by ${by}`,
     reason && `“${reason}”`,

@@ -34,7 +34,7 @@ type BadgeTone = 'good' | 'warn' | 'bad' | 'neutral'
 
 const BADGE_TONES: Record<string, BadgeTone> = {
   ...{ active: 'good', open: 'good', approved: 'good', ok: 'good', approve: 'good' },
-  ...{ pending: 'warn', held: 'warn', resuming: 'warn', write: 'warn', ask: 'warn', unknown: 'warn' },
+  ...{ pending: 'warn', held: 'warn', resuming: 'warn', write: 'warn', ask: 'warn', unknown: 'warn', run_out: 'warn' },
   ...{ revoked: 'bad', denied: 'bad', closed: 'bad', irreversible: 'bad', refuse: 'bad', revoke: 'bad', deny: 'bad' },
 }
 

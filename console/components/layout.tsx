@@ -1,6 +1,9 @@
 import type { ButtonHTMLAttributes, ComponentChildren, VNode } from 'preact'
 import { useEffect } from 'preact/hooks'
+import { number } from '../format.js'
+import { useRemembered } from '../page-memory.js'
 import type { Polled } from '../polling.js'
+import { useQuery } from '../router.js'
 import { SafeText } from './inline.js'
 
 interface TitledProps {
@@ -93,6 +96,45 @@ export function LoadingPage({ title, error }: { title: string; error?: string })
 /** A button that looks like a link. */
 export function TextButton(props: ButtonHTMLAttributes): VNode {
   return <button type="button" class="plain" {...props} />
+}
+
+interface ShowMoreProps<T> {
+  /** Tells the list apart from the page's others. */
+  name: string
+  items: T[]
+  initial: number
+  children(shown: T[]): VNode
+}
+
+/** Renders the first items of a list with `children`, and a button that shows more. */
+export function ShowMore<T>({ name, items, initial, children }: ShowMoreProps<T>): VNode {
+  const [count, setCount] = useRemembered(`shown ${name}`, initial)
+  return (
+    <>
+      {children(items.slice(0, count))}
+      {items.length > count && (
+        <p class="more muted">
+          These are {number(count)} of {number(items.length)}.{' '}
+          <TextButton onClick={() => setCount(count * 4)}>Show more</TextButton>
+        </p>
+      )}
+    </>
+  )
+}
+
+/** A field that keeps its text in the address, as `search`. */
+export function SearchField({ hint }: { hint: string }): VNode {
+  const [{ search = '' }, setQuery] = useQuery()
+  return (
+    <input
+      type="search"
+      class="search"
+      aria-label={`Search: ${hint}`}
+      placeholder={hint}
+      value={search}
+      onInput={({ currentTarget }) => setQuery({ search: currentTarget.value }, 'replaceState')}
+    />
+  )
 }
 
 /** Lists values by their labels, and leaves out those that are undefined, false or empty. */

@@ -1,10 +1,11 @@
 import type { VNode } from 'preact'
-import { useEffect, useRef } from 'preact/hooks'
+import { useEffect, useLayoutEffect, useRef } from 'preact/hooks'
 import { useAction } from '../action.js'
-import { ApiRefusal, signIn } from '../api.js'
+import { ApiRefusal, sessionToken, signIn } from '../api.js'
 import { ErrorNotice } from '../components/layout.js'
 import icon from '../icon.svg'
 import { navigate } from '../router.js'
+import { linkProblem } from '../session.js'
 
 /** Finds a link's code or a user's token in whatever was pasted with it, such as the name of its variable. */
 const SECRET = /mg[lu]_[\w-]{43}/
@@ -21,6 +22,11 @@ export function SignIn({ linkCode }: { linkCode?: string }): VNode {
         throw error instanceof ApiRefusal && error.problem.status === 401 ? new Error(rejectionMessage) : error
       })
     })
+
+  // Someone who is signed in already leaves this page as soon as the link has failed, so the frame shows why.
+  useLayoutEffect(() => {
+    if (action.error !== undefined && sessionToken.value !== undefined) linkProblem.set(action.error)
+  }, [action.error])
 
   useEffect(() => {
     if (linkCode === undefined) return

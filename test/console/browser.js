@@ -1,5 +1,7 @@
+import { rmSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { chromium } from 'playwright-core'
+import { scratchDir } from '../support/gateway.js'
 import { findProgram } from '../support/programs.js'
 
 /** The headless shell comes first: the full browser builds a window for each profile, which doubles the CPU time. */
@@ -12,20 +14,29 @@ export const DESKTOP = { width: 1360, height: 860 }
 export const PHONE = { width: 375, height: 740 }
 
 const QUIET = ['--disable-gpu', '--disable-quic', '--no-first-run', '--disable-background-networking']
+const LOOPBACK_ONLY = [
+  '--no-proxy-server',
+  '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost',
+]
 const axe = createRequire(import.meta.url)('axe-core').source
 
-export function launch() {
-  return chromium.launch({ executablePath: CHROMIUM, args: [...QUIET, '--disable-component-update', '--disable-sync'] })
+/** The browser has an empty home and none of this process's variables, and resolves no name but loopback's. */
+export async function launch() {
+  const home = scratchDir()
+  const args = [...QUIET, ...LOOPBACK_ONLY, '--disable-component-update', '--disable-sync']
+  const browser = await chromium.launch({ executablePath: CHROMIUM, args, env: { HOME: home, PATH: '/usr/bin:/bin' } })
+  return browser.on('disconnected', () => rmSync(home, { recursive: true, force: true }))
 }
 
 /** A tab of its own browser profile. `faults` gathers exceptions, breaches of the policy and requests to elsewhere. */
 export async function newTab(browser, gateway, options) {
-  const context = await browser.newContext({ baseURL: gateway.adminUrl, viewport: DESKTOP, ...options })
+  const baseURL = options?.baseURL ?? gateway.adminUrl
+  const context = await browser.newContext({ viewport: DESKTOP, ...options, baseURL })
   const page = await context.newPage()
   page.faults = []
   page.on('pageerror', (error) => page.faults.push(String(error)))
   page.on('console', (message) => /Content Security|Trusted/.test(message.text()) && page.faults.push(message.text()))
-  page.on('request', (request) => request.url().includes(gateway.adminUrl) || page.faults.push(request.url()))
+  page.on('request', (request) => request.url().includes(baseURL) || page.faults.push(request.url()))
   return page
 }
 

@@ -175,7 +175,7 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
     await sees(page, 'approved by operator · “One more look”')
 
     await page.getByRole('link', { name: 'Statement' }).click()
-    await sees(page.getByRole('row').filter({ hasText: 'POST billing/v1/credits' }), '12.50 usd · answered 200')
+    await sees(page.getByRole('row').filter({ hasText: 'POST billing/v1/credits' }), '12.50 usd')
     await page.emulateMedia({ media: 'print' })
     expect(await page.getByRole('navigation').isVisible()).toBe(false)
   })

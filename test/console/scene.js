@@ -23,9 +23,10 @@ const PROFILES = {
       payout: { class: 'irreversible', apis: ['billing/v1/payouts'], approve: { quorum: 2, from: 'finance' } },
     },
   },
-  research: { ttl: '2h', limits: { calls: 20_000, bytes: '200MB' }, allow: { web: { urls: ['*'] } } },
   reader: { ttl: '1h', limits: { calls: 3000, in_flight: 4 }, allow: { docs: { paths: ['/docs/'] } } },
 }
+
+const RESEARCH = { ttl: '2h', limits: { calls: 20_000, bytes: '200MB' } }
 
 /** Leaves /stream open, drops the connection of /lost, and answers "ok" to the rest. */
 function answer(req, res) {
@@ -37,34 +38,41 @@ function answer(req, res) {
 function browse(req, res) {
   if (req.url === '/robots.txt') res.end('User-agent: *\nDisallow: /private')
   else if (req.url === '/challenge') html(res, 'Just a moment', { 'cf-mitigated': 'challenge' }, 403)
+  else if (req.url === '/members') res.writeHead(403).end()
+  else if (req.url === '/busy') res.writeHead(429, { 'retry-after': '600' }).end()
   else html(res, page(req.url))
 }
 
+/** On PostgreSQL there are two nodes. Agents call the API through the second, and all else goes to the first. */
 export async function startScene(config = {}, options = {}) {
   const [origin, web, wary] = await Promise.all([startOrigin(answer), startOrigin(browse), startOrigin(browse)])
   const site = { origin: origin.url, offers: [{ profile: 'reader', issuer: 'lab' }] }
   const host = { private: true, interval: '0s' }
+  const mocks = [`${web.url}/`, `${wary.url}/`]
   const whole = {
     apis: { billing: { url: origin.url, irreversible: ['POST /v1/refunds', 'POST /v1/payouts'] } },
     egress: { contact: 'https://example.com/bot', hosts: { [web.host]: host, [wary.host]: host } },
-    sites: { docs: site, blog: { ...site, mode: 'observe' } },
-    profiles: PROFILES,
+    sites: { docs: site, blog: { ...site, url: 'https://blog.example.com', mode: 'observe' } },
     ...config,
+    profiles: { ...PROFILES, research: { ...RESEARCH, allow: { web: { urls: mocks } } }, ...config.profiles },
   }
   const gateway = await startSites(whole, options)
+  const nodes = [gateway]
+  if (options.store === 'postgres') nodes.push(await startSites(whole, { join: gateway }))
   return {
     gateway,
+    nodes,
     origin,
     web,
     wary,
-    call: ({ token }, path, more) => gateway.send(`/api/billing/v1/${path}`, { token, ...more }),
+    call: ({ token }, path, more) => nodes.at(-1).send(`/api/billing/v1/${path}`, { token, ...more }),
     fetch: ({ token }, url, headers) =>
       send(gateway.url, { path: url, headers: { 'proxy-authorization': `Bearer ${token}`, ...headers } }),
     delegate: async ({ token }, json) => (await gateway.send('/v1/grant/delegate', { token, json })).json,
     user: (name, roles, groups) => gateway.succeed('/v1/users', { json: { name, roles, groups } }),
     async close() {
       for (const server of [origin, web, wary]) server.close()
-      await gateway.close()
+      await Promise.all(nodes.map((node) => node.close()))
     },
   }
 }

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact'
 import { useContext } from 'preact/hooks'
-import type { ApprovalView } from '#metegate/api/views'
+import type { ApprovalDetails } from '#metegate/api/admin/approval-details'
 import { useAction } from '../../action.js'
 import { post } from '../../api.js'
 import { Confirm } from '../../components/confirm.js'
@@ -11,22 +11,26 @@ import { JsonView } from '../../components/json-view.js'
 import { ErrorNotice, FactList } from '../../components/layout.js'
 import { CurrentUser, useHasRole } from '../../current-user.js'
 import { amounts, onlySpend } from '../../format.js'
+import { href } from '../../router.js'
+import { type ApprovalProps, Outcome, Warnings } from './consequences.js'
 
-type ApprovalProps = { approval: ApprovalView }
-
-/** Shows all that an approver needs to decide on one request, with the buttons to do so. */
-export function ApprovalCard({ approval }: ApprovalProps): VNode {
-  const { kind, status, agent, task, args, earlier, budget, allowance = '', notes } = approval
+/** Shows all that an approver needs to decide on one request, with the buttons to do so or else `problem`. */
+export function ApprovalCard({ approval, problem }: ApprovalProps & { problem?: string }): VNode {
+  const { kind, status, agent, task, args, budget, allowance = '' } = approval
+  // The last note of a repeat says what its warning does.
+  const notes = approval.repeats && kind === 'call' ? approval.notes.slice(0, -1) : approval.notes
   const headroom = budget?.allowances[allowance]
   const spend = amounts(onlySpend(approval.cost))
   return (
     <article class={`panel card ${status}`}>
       <div class="heading">
         {approval.class && <Badge>{approval.class}</Badge>}
-        <Badge>{status === 'used' ? 'approved' : status}</Badge>
+        <Badge>{approval.denial ? 'denied' : status.replace('used', 'approved')}</Badge>
         <span class="actions muted">
           <span>
-            Asked <Time at={approval.asked_at} />
+            <a href={href('approvals', approval.id)}>
+              Asked <Time at={approval.asked_at} />
+            </a>
             {status === 'pending' && (
               <>
                 , lapses in <TimeLeft until={approval.expires_at} />
@@ -42,13 +46,7 @@ export function ApprovalCard({ approval }: ApprovalProps): VNode {
         <RequestSummary approval={approval} />
         {spend && `, spending ${spend}`}
       </h2>
-      {earlier && (
-        <p class="notice warn">
-          <strong>This repeats an earlier attempt.</strong> The same call was sent at <Time at={earlier.time} /> (entry{' '}
-          {earlier.draw}) and {earlier.state === 'running' ? 'is still running' : 'nobody knows how it ended'}.
-          Approving may do it twice.
-        </p>
-      )}
+      <Warnings approval={approval} />
       {args !== undefined && (
         <div class="arguments">
           <h3>{kind === 'contract' ? 'Terms' : 'Arguments'}</h3>
@@ -76,7 +74,7 @@ export function ApprovalCard({ approval }: ApprovalProps): VNode {
         }}
       />
       <div class="decision" aria-live="polite">
-        <DecisionControls approval={approval} />
+        {problem === undefined ? <DecisionControls approval={approval} /> : <ErrorNotice message={problem} />}
       </div>
     </article>
   )
@@ -95,7 +93,7 @@ function RequestSummary({ approval }: ApprovalProps): VNode {
   )
 }
 
-function describeRenewals({ renews = [] }: ApprovalView): string {
+function describeRenewals({ renews = [] }: ApprovalDetails): string {
   const descriptions = renews.map(({ action, allowance }) => describeRenewal(action, allowance))
   return [...new Set(descriptions)].join(' and ')
 }
@@ -129,11 +127,7 @@ function DecisionControls({ approval }: ApprovalProps): VNode {
       </p>
     )
   }
-  if (status === 'expired') return <p>This lapsed, and nothing came of it.</p>
-  if (status !== 'pending') {
-    const nextStep = status === 'used' ? 'It has gone ahead.' : 'It goes ahead when the agent next tries.'
-    return <p>{`Approved by ${approved_by.join(', ')}. ${nextStep}`}</p>
-  }
+  if (status !== 'pending') return <Outcome approval={approval} />
   const hasGrantEnded = budget !== undefined && budget.status !== 'active'
   if (hasGrantEnded) return <p>The grant has ended, so nothing can come of this.</p>
   if (!canDecide || !approval.yours) return <p class="muted">This is for someone else to decide.</p>
@@ -144,6 +138,7 @@ function DecisionControls({ approval }: ApprovalProps): VNode {
       </p>
     )
   }
+  const label = action.busy ? 'Approving…' : 'Approve'
   const hasVoted = approved_by.includes(user.name)
   return (
     <>
@@ -157,7 +152,7 @@ function DecisionControls({ approval }: ApprovalProps): VNode {
         disabled={hasVoted || action.busy}
         onClick={() => action.run(() => post(`/v1/approvals/${id}/approve`))}
       >
-        {hasVoted ? 'You have approved' : 'Approve'}
+        {hasVoted ? 'You have approved' : label}
       </button>
     </>
   )

@@ -5,13 +5,14 @@ import { Gauges } from '../../components/gauges.js'
 import { Badge, GrantLink, SafeCode, SafeText } from '../../components/inline.js'
 import { FactList, Panel } from '../../components/layout.js'
 import { amounts, duration, fullTime } from '../../format.js'
+import { RenewButton } from './amend.js'
 
 /** The panel shows at most this many allowances, to keep the page responsive. The value is a round guess. */
 const MAX_ALLOWANCES = 200
 
 type BudgetProps = { grant: Budget }
 
-/** Shows a grant's details, limits and allowances. The grant's page and its statement both start with this. */
+/** Shows a grant's details, limits and allowances. */
 export function GrantBudget({ grant }: BudgetProps): VNode {
   return (
     <>
@@ -56,7 +57,7 @@ function LimitsPanel({ grant: { limits, pool } }: BudgetProps): VNode {
       <FactList
         of={{
           Used: amounts(limits.used) || 'Nothing yet',
-          Left: <Gauges headroom={ownLimits} emptyText="Only the pool's limits" />,
+          Left: <Gauges headroom={ownLimits} emptyText={pool ? "Only the pool's limits" : 'No limit'} />,
           'Shared pool': pool && <Gauges headroom={pool} />,
           'Pool resets': pool?.resets_at && fullTime(pool.resets_at),
         }}
@@ -70,6 +71,8 @@ function AllowancesPanel({ grant }: BudgetProps): VNode {
   const isUsed = ([, { used }]: [string, AllowanceBudget]): number => Number(Object.keys(used).length > 0)
   if (all.length > MAX_ALLOWANCES) all.sort((a, b) => isUsed(b) - isUsed(a))
   const shown = all.slice(0, MAX_ALLOWANCES)
+  const { remaining, rate, in_flight } = grant.limits
+  const hasLimits = Object.keys(remaining).length > 0 || (rate ?? in_flight) !== undefined
   return (
     <Panel title="Allowances">
       <ul class="allowances">
@@ -80,7 +83,10 @@ function AllowancesPanel({ grant }: BudgetProps): VNode {
               <ScopeLine scope={allowance.scope} />
               {allowance.within && <ScopeLine scope={allowance.within} prefix="only within" />}
             </div>
-            <Gauges headroom={withoutSharedMeters(grant.limits, allowance)} emptyText="Only the limits above" />
+            <Gauges
+              headroom={withoutSharedMeters(grant.limits, allowance)}
+              emptyText={hasLimits ? 'Only the limits above' : 'No limit'}
+            />
             <div class="muted">
               {grant.status === 'active' && <p>{describeLifetime(allowance, grant)}</p>}
               {allowance.needs.approve !== 'nothing' && (
@@ -91,6 +97,7 @@ function AllowancesPanel({ grant }: BudgetProps): VNode {
               <p>
                 A refill needs <SafeText>{allowance.needs.refill}</SafeText>
               </p>
+              {grant.status === 'active' && <RenewButtons grant={grant} name={name} allowance={allowance} />}
             </div>
           </li>
         ))}
@@ -100,6 +107,20 @@ function AllowancesPanel({ grant }: BudgetProps): VNode {
         <p class="muted">And {all.length - shown.length} more, those in use being shown first.</p>
       )}
     </Panel>
+  )
+}
+
+/** Offers an early refill, and more time. A spent quota may be an ancestor's, so `ShortageList` offers that refill. */
+function RenewButtons({ grant, name, allowance }: BudgetProps & { name: string; allowance: AllowanceBudget }): VNode {
+  const target = { id: grant.id, agent: grant.agent, allowance: name }
+  const units = Object.keys(withoutSharedMeters(grant.limits, allowance).remaining)
+  const isPartlyUsed = units.some((unit) => Number(allowance.used[unit]) > 0)
+  const isSpent = units.some((unit) => Number(allowance.remaining[unit]) === 0)
+  return (
+    <div class="renewals">
+      {isPartlyUsed && !isSpent && <RenewButton {...target} action="refill" />}
+      {allowance.seconds_left === 0 && <RenewButton {...target} action="extend" />}
+    </div>
   )
 }
 

@@ -1,4 +1,5 @@
 import type { VNode } from 'preact'
+import type { Shortages } from '#metegate/api/admin/shortages'
 import type { Budget } from '#metegate/grants/budget'
 import type { Query } from '../../api.js'
 import { Confirm } from '../../components/confirm.js'
@@ -8,6 +9,7 @@ import { LoadingPage, PageLayout, Panel } from '../../components/layout.js'
 import { useHasRole } from '../../current-user.js'
 import { usePolled } from '../../polling.js'
 import { href } from '../../router.js'
+import { ExtendButton, RaiseButton, ShortageList } from './amend.js'
 import { GrantBudget } from './budget.js'
 import { GrantTree } from './tree.js'
 
@@ -18,16 +20,26 @@ const ENTRIES_SHOWN = 10
 
 export function GrantDetailPage({ id }: { id: string }): VNode {
   const polled = usePolled<Budget>(`/v1/grants/${id}`)
+  const meters = usePolled<Shortages>(`/v1/grants/${id}/shortages`)
   const canAudit = useHasRole('auditor')
   const canRevoke = useHasRole('issuer')
   const grant = polled.data
-  if (grant === undefined) return <LoadingPage title="Grant" error={polled.error?.message} />
+  if (grant === undefined || meters.data === undefined) {
+    return <LoadingPage title="Grant" error={(polled.error ?? meters.error)?.message} />
+  }
+  const { limits, shortages } = meters.data
   const actions = (
     <>
       {canAudit && (
         <a class="button" href={href('statement', grant.id)}>
           Statement
         </a>
+      )}
+      {grant.status === 'active' && (
+        <>
+          <RaiseButton id={grant.id} agent={grant.agent} limits={limits} pace={grant.limits} />
+          <ExtendButton grant={grant} />
+        </>
       )}
       {canRevoke && grant.status === 'active' && <RevokeGrantButton grant={grant} />}
     </>
@@ -38,6 +50,7 @@ export function GrantDetailPage({ id }: { id: string }): VNode {
   }
   return (
     <PageLayout title={grant.agent} aside={<Badge>{grant.status}</Badge>} actions={actions}>
+      <ShortageList grant={grant} shortages={shortages} />
       <GrantBudget grant={grant} />
       <Panel title="Delegation">
         <ol class="lineage">
@@ -62,7 +75,13 @@ export function GrantDetailPage({ id }: { id: string }): VNode {
 
 function RevokeGrantButton({ grant }: { grant: Budget }): VNode {
   return (
-    <Confirm verb="Revoke" question="Revoke this grant?" path="/v1/grants/revoke" body={{ id: grant.id }}>
+    <Confirm
+      verb="Revoke"
+      question="Revoke this grant?"
+      reasonFor="the agent and the ledger"
+      path="/v1/grants/revoke"
+      body={{ id: grant.id }}
+    >
       <SafeText>{grant.agent}</SafeText> and all that it has delegated stop at once, and their open streams are cut.
       This cannot be undone.
       {grant.workload && ' Its workload gets no new contract until an operator lifts the bar.'}

@@ -1,23 +1,16 @@
 import type { VNode } from 'preact'
-import { EmptyState, PageLayout, ToggleGroup } from '../../components/layout.js'
+import { EmptyState, PageLayout, SearchField, ToggleGroup } from '../../components/layout.js'
 import { useQuery } from '../../router.js'
 import { GrantTree } from './tree.js'
 
-const SEARCH_HINT = 'Agent, task, profile or id'
+const SEARCH_HINT = 'Agent, task, purpose, profile or id'
 const STATUSES = ['active', 'revoked', 'expired', 'all']
 
 export function GrantsPage(): VNode {
   const [{ status = 'active', search = '' }, setQuery] = useQuery()
   const actions = (
     <>
-      <input
-        type="search"
-        class="search"
-        aria-label={`Search: ${SEARCH_HINT}`}
-        placeholder={SEARCH_HINT}
-        value={search}
-        onInput={({ currentTarget }) => setQuery({ search: currentTarget.value }, 'replaceState')}
-      />
+      <SearchField hint={SEARCH_HINT} />
       <ToggleGroup label="Status" options={STATUSES} value={status} onChange={(status) => setQuery({ status })} />
     </>
   )

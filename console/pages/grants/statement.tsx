@@ -1,47 +1,40 @@
-import type { VNode } from 'preact'
-import { useEffect, useLayoutEffect, useState } from 'preact/hooks'
-import type { Budget } from '#metegate/grants/budget'
-import type { Recorded } from '#metegate/ledger/entry'
-import { useAction } from '../../action.js'
-import { get } from '../../api.js'
-import { describeOutcome, EntrySubject } from '../../components/entry-text.js'
-import { Badge, SafeText, Time } from '../../components/inline.js'
+import type { ComponentChildren, VNode } from 'preact'
+import { useLayoutEffect } from 'preact/hooks'
+import type { Statement } from '#metegate/api/admin/statement'
+import type { Amounts } from '#metegate/grants/meters/amount'
+import { BROUGHT_FORWARD } from '#metegate/ledger/statement/words'
+import { describeChange } from '../../components/entry-text.js'
+import { SafeText, Time } from '../../components/inline.js'
 import { JsonView } from '../../components/json-view.js'
-import { DataTable, LoadingPage, PageLayout, Panel, TextButton } from '../../components/layout.js'
-import { fullTime, number } from '../../format.js'
-import { readAllPages } from '../../ledger-reader.js'
+import { FactList, LoadingPage, PageLayout, Panel, TextButton } from '../../components/layout.js'
+import { amount, amounts, fullTime, number, onlySpend } from '../../format.js'
+import { useRemembered } from '../../page-memory.js'
+import { useFetched } from '../../polling.js'
 import { href } from '../../router.js'
 import { VerificationStatus } from '../ledger/verification.js'
-import { GrantBudget } from './budget.js'
 
-/** A statement has at most this many lines, so that it can be rendered and printed. The value is a round guess. */
-const MAX_LINES = 2000
 /** Rendering a long table is slower than fetching it, so lines after these appear only on request or in print. */
 const INITIAL_LINES = 100
+/** The first read takes no longer than this, so that the page opens promptly. A second then finds the rest. */
+const FIRST_READ_TIME = '150ms'
 
-/** One ledger entry. A draw and its settle make one line. */
-type StatementLine = Recorded & { settle?: Recorded }
+const STATUS_WORDS = { active: 'In force', expired: 'Ended', revoked: 'Withdrawn' }
 
-interface GrantStatement {
-  grant: Budget
-  at: number
-  lines: StatementLine[]
-  isComplete: boolean
-}
-
-/** A printable account of a grant. It is read once, when the page opens, and is not polled. */
+/** A printable account of a grant, for a reader who does not know Metegate. It is read once, and is not polled. */
 export function StatementPage({ id }: { id: string }): VNode {
-  const [statement, setStatement] = useState<GrantStatement>()
-  const [showsAll, setShowsAll] = useState(false)
-  const action = useAction()
-  useEffect(() => void action.run(() => readStatement(id).then(setStatement)), [id])
+  const path = `/v1/grants/${id}/statement`
+  const first = useFetched<Statement>(path, { within: FIRST_READ_TIME })
+  const isPartial = first.data?.brought_forward?.why === 'time'
+  const whole = useFetched<Statement>(isPartial ? path : undefined)
+  const [showsAll, setShowsAll] = useRemembered('all lines', false)
   useLayoutEffect(() => {
     const showAll = (): void => setShowsAll(true)
     addEventListener('beforeprint', showAll)
     return () => removeEventListener('beforeprint', showAll)
   }, [])
-  if (statement === undefined) return <LoadingPage title="Statement" error={action.error} />
-  const { grant, at, lines, isComplete } = statement
+  const statement = whole.data ?? first.data
+  if (statement === undefined) return <LoadingPage title="Statement" error={first.error?.message} />
+  const { grant, at, lines } = statement
   // Preact renders the lines in a microtask, which cannot run while `print` blocks, so printing is deferred.
   const printAll = (): void => {
     setShowsAll(true)
@@ -55,75 +48,157 @@ export function StatementPage({ id }: { id: string }): VNode {
       </button>
     </>
   )
-  const asOf = `as of ${fullTime(at)}, when it was ${grant.status}`
+  const isSearching = isPartial && whole.data === undefined && whole.error === undefined
   return (
-    <PageLayout title={`Statement for ${grant.agent}`} aside={<span class="muted">{asOf}</span>} actions={actions}>
-      <GrantBudget grant={grant} />
-      <Panel
-        title="What was done"
-        aside={grant.parent === undefined && <span class="muted">With all that it delegated</span>}
-      >
-        {!isComplete && (
-          <p class="notice warn">
-            These are only the first {number(MAX_LINES)} lines. The totals above count everything, and the ledger
-            exports all entries.
-          </p>
-        )}
-        <div class="statement">
-          <DataTable
-            rows={showsAll ? lines : lines.slice(0, INITIAL_LINES)}
-            columns={[
-              { name: 'Entry', kind: 'minor', cell: (line) => line.id },
-              { name: 'Time', cell: ({ time }) => <Time at={time} /> },
-              { name: 'Event', kind: 'minor', cell: ({ event }) => <Badge>{event}</Badge> },
-              { name: 'What', kind: 'prose', cell: (line) => <LineSubject line={line} grant={grant} /> },
-              { name: 'Result', kind: 'prose', cell: (line) => <SafeText>{describeResult(line)}</SafeText> },
-            ]}
-          />
-        </div>
-        {!showsAll && lines.length > INITIAL_LINES && (
-          <p class="more">
-            <TextButton onClick={() => setShowsAll(true)}>Show all {number(lines.length)} lines</TextButton>
-          </p>
-        )}
+    <PageLayout
+      title={`Statement for ${grant.agent}`}
+      aside={<span class="muted">as of {fullTime(at)}</span>}
+      actions={actions}
+    >
+      <Summary statement={statement} />
+      <Panel title="What was done" aside={isSearching && <span class="muted">Looking for earlier lines…</span>}>
+        <LineTable statement={statement} lineCount={showsAll ? lines.length : INITIAL_LINES}>
+          <TextButton onClick={() => setShowsAll(true)}>Show all {number(lines.length)} lines</TextButton>
+        </LineTable>
       </Panel>
       <VerificationStatus />
     </PageLayout>
   )
 }
 
-function LineSubject({ line, grant }: { line: StatementLine; grant: Budget }): VNode {
+function Summary({ statement: { grant, totals } }: { statement: Statement }): VNode {
+  const { revoked, limits, pool } = grant
+  // What a shared pool has left is not this agent's to count on.
+  const own = Object.entries(limits.remaining).filter(([unit]) => limits.of[unit] !== pool?.of[unit])
+  const left = own.map(([unit, value]) => describeAmount(unit, value))
   return (
-    <>
-      <span class="narrow-only">{line.event} </span>
-      {line.grant !== grant.id && (
-        <strong>
-          <SafeText>{line.agent}</SafeText>:{' '}
-        </strong>
-      )}
-      <EntrySubject entry={line} />
-      {line.args !== undefined && <JsonView of={line.args} />}
-    </>
+    <div class="panel">
+      <p class="muted">
+        An agent is a program that works by itself, with permission to make certain requests up to a budget. This lists
+        what this agent did, with any agents that it passed work to, and what that cost.
+      </p>
+      <FactList
+        of={{
+          Task: grant.task,
+          Purpose: grant.purpose,
+          Permitted: `From ${fullTime(grant.issued_at)} until ${fullTime(revoked?.at ?? grant.expires_at)}`,
+          Status: STATUS_WORDS[grant.status],
+          Spent: amounts(onlySpend(totals)),
+          Used: describeCounts(totals),
+          Left: grant.status === 'active' && left.join(', '),
+        }}
+      />
+    </div>
   )
 }
 
-function describeResult(line: StatementLine): string {
-  return [describeOutcome(line), line.settle && describeOutcome(line.settle)].filter(Boolean).join(' · ')
+interface LineTableProps {
+  statement: Statement
+  lineCount: number
+  /** This stands in for the lines after `lineCount`. */
+  children: ComponentChildren
 }
 
-async function readStatement(id: string): Promise<GrantStatement> {
-  const grant = await get<Budget>(`/v1/grants/${id}`)
-  const at = Date.now()
-  const lines = new Map<string, StatementLine>()
-  // The ledger finds a whole tree only by its root, so a delegated grant's statement has only its own entries.
-  const filter = grant.parent === undefined ? { root: grant.id } : { grant: grant.id }
-  for await (const entries of readAllPages({ ...filter, since: grant.issued_at })) {
-    for (const entry of entries) {
-      const draw = lines.get(entry.draw ?? '')
-      if (draw !== undefined && entry.event === 'settle') draw.settle = entry
-      if (entry.draw === undefined) lines.set(entry.id, entry)
-    }
-    if (lines.size > MAX_LINES) break
-  }
-  return { grant, at, lines: [...lines.values()].slice(0, MAX_LINES), isComplete: lines.size <= MAX_LINES }
+/** The amounts are money if the agent spent any, and otherwise requests. */
+function LineTable({
+  statement: { brought_forward: opening, lines, totals },
+  lineCount,
+  children,
+}: LineTableProps): VNode {
+  const spendUnits = Object.keys(onlySpend(totals))
+  const units = spendUnits.length > 0 ? spendUnits : ['calls']
+  const figures = (values: Amounts, showsZero: boolean): VNode => (
+    <td class="number">
+      {units
+        .filter((unit) => showsZero || Number(values[unit] ?? 0) !== 0)
+        .map((unit) => (
+          <div key={unit}>{describeAmount(unit, values[unit] ?? (unit === 'calls' ? 0 : '0'))}</div>
+        ))}
+    </td>
+  )
+  return (
+    <table class="statement">
+      <thead>
+        <tr>
+          <th scope="col">Time</th>
+          <th scope="col" class="wide">
+            What happened
+          </th>
+          <th scope="col" class="number">
+            Amount
+          </th>
+          <th scope="col" class="number">
+            Running total
+          </th>
+        </tr>
+      </thead>
+      <tbody>
+        {opening && (
+          <tr>
+            <td />
+            <td class="wide">
+              <p class={`notice ${opening.why === 'unexplained' ? 'bad' : 'warn'}`}>{BROUGHT_FORWARD[opening.why]}</p>
+            </td>
+            {figures(opening.amount, false)}
+            {figures(opening.amount, true)}
+          </tr>
+        )}
+        {lines.slice(0, lineCount).map((line) => (
+          <tr key={line.entry}>
+            <td>
+              <Time at={line.time} />
+            </td>
+            <LineText line={line} />
+            {figures(line.amount, false)}
+            {figures(line.total, true)}
+          </tr>
+        ))}
+      </tbody>
+      <tfoot>
+        {lines.length > lineCount && (
+          <tr>
+            <td colSpan={4}>{children}</td>
+          </tr>
+        )}
+        <tr class="total">
+          <th scope="row" colSpan={3}>
+            Total
+          </th>
+          {figures(totals, true)}
+        </tr>
+      </tfoot>
+    </table>
+  )
+}
+
+function LineText({ line }: { line: Statement['lines'][number] }): VNode {
+  return (
+    <td class="wide">
+      <p>
+        {line.agent !== undefined && (
+          <strong>
+            <SafeText>{line.agent}</SafeText>:{' '}
+          </strong>
+        )}
+        <SafeText>{line.what}</SafeText>
+      </p>
+      {line.changes.map((change, index) => (
+        <p key={index}>{describeChange(change)}</p>
+      ))}
+      <p class="muted">
+        <SafeText>{line.result}</SafeText>
+      </p>
+      {line.args !== undefined && <JsonView of={line.args} />}
+    </td>
+  )
+}
+
+/** An outsider knows calls as requests. */
+function describeAmount(unit: string, value: Amounts[string]): string {
+  if (unit === 'writes') return `${amount('requests', value)} that change something`
+  return unit === 'bytes' ? `${amount(unit, value)} of data` : amount(unit === 'calls' ? 'requests' : unit, value)
+}
+
+function describeCounts({ calls = 0, bytes = 0 }: Amounts): string {
+  return `${describeAmount('calls', calls)}, ${describeAmount('bytes', bytes)}`
 }

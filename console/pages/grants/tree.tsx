@@ -1,12 +1,11 @@
 import type { ComponentChildren, VNode } from 'preact'
-import { useState } from 'preact/hooks'
 import type { GrantPage, GrantSummary } from '#metegate/api/admin/grants'
-import { subtract } from '#metegate/grants/meters/amount'
-import type { Query } from '../../api.js'
+import { type Query, withQuery } from '../../api.js'
 import { Gauge } from '../../components/gauges.js'
 import { Badge, GrantHolder, Time, TimeLeft } from '../../components/inline.js'
 import { Loaded, TextButton } from '../../components/layout.js'
 import { amount, number } from '../../format.js'
+import { useRemembered } from '../../page-memory.js'
 import { usePolled } from '../../polling.js'
 
 /** A list starts with this many grants, and "Show more" raises that up to `MAX_SHOWN`. Both are round guesses. */
@@ -17,7 +16,7 @@ const POLL_MS = 3000
 
 /** Lists the grants that `query` selects. Each can be expanded to show the grants that it has delegated. */
 export function GrantTree({ query, empty }: { query: Query; empty: ComponentChildren }): VNode {
-  const [limit, setLimit] = useState(INITIAL_SHOWN)
+  const [limit, setLimit] = useRemembered(withQuery('shown', query), INITIAL_SHOWN)
   const polled = usePolled<GrantPage>('/v1/grants', { ...query, limit }, POLL_MS)
   const showMore = <TextButton onClick={() => setLimit(Math.min(limit * 4, MAX_SHOWN))}>Show more</TextButton>
   return (
@@ -32,7 +31,8 @@ export function GrantTree({ query, empty }: { query: Query; empty: ComponentChil
           </ul>
           {next !== undefined && (
             <p class="more muted">
-              These are the newest {number(limit)}. {limit < MAX_SHOWN ? showMore : 'Search to find the others.'}
+              These are the newest {number(grants.length)}.{' '}
+              {limit < MAX_SHOWN ? showMore : 'Search to find the others.'}
             </p>
           )}
         </>
@@ -41,11 +41,19 @@ export function GrantTree({ query, empty }: { query: Query; empty: ComponentChil
   )
 }
 
-/** One grant in a tree. `status` filters the children that it shows when expanded. */
-export function GrantRow({ grant, status }: { grant: GrantSummary; status?: Query[string] }): VNode {
-  const [open, setOpen] = useState(false)
-  const { id, agent, task, descendants, used, limits } = grant
-  const totals = Object.entries(limits)
+interface GrantRowProps {
+  /** A site's contract also has the count of its recent refusals. */
+  grant: GrantSummary & { refused?: number }
+  /** Filters the children that the row shows when expanded. */
+  status?: Query[string]
+}
+
+/** One grant in a tree. Its gauges count what its ancestors and its pool have left too. */
+export function GrantRow({ grant, status }: GrantRowProps): VNode {
+  const { id, agent, task, descendants, used, remaining, of, spent, refused = 0 } = grant
+  const [open, setOpen] = useRemembered(`open ${id}`, false)
+  const totals = Object.entries(remaining)
+  const spentAllowances = [...new Set(spent.flatMap((meter) => /^allow\.(.*)\./.exec(meter)?.[1] ?? []))]
   return (
     <li>
       <div class="grant-row">
@@ -62,14 +70,15 @@ export function GrantRow({ grant, status }: { grant: GrantSummary; status?: Quer
           </span>
         </div>
         <div class="gauges">
-          {totals.map(([unit, of]) => {
-            const left = subtract(of, used[unit])
-            return <Gauge key={unit} unit={unit} of={of} left={Number(left) > 0 ? left : 0} />
-          })}
+          {totals.map(([unit, left]) => (
+            <Gauge key={unit} unit={unit} of={of[unit] ?? left} left={left} />
+          ))}
           {totals.length === 0 && <span class="muted">{amount('calls', used.calls ?? 0)} made</span>}
+          {spentAllowances.length > 0 && <span class="muted">Nothing is left of {spentAllowances.join(', ')}</span>}
         </div>
         <div class="state">
-          <Badge>{grant.status}</Badge>
+          <Badge>{spent.length > 0 ? 'run_out' : grant.status}</Badge>
+          {refused > 0 && <Badge tone="bad">{`${number(refused)} refused`}</Badge>}
           <span class="muted">
             {grant.status === 'active' ? (
               <>

@@ -7,7 +7,9 @@ import { DataTable, EmptyState, FactList, LoadingPage, PageLayout, Panel } from 
 import { useHasRole } from '../../current-user.js'
 import { compactNumber, duration, fullTime, number, percent } from '../../format.js'
 import { usePolled } from '../../polling.js'
+import { href } from '../../router.js'
 import { ClearHostButton, describeHostProblem, describePace } from './list.js'
+import { VisitsPanel } from './visits.js'
 
 export function HostDetailPage({ id }: { id: string }): VNode {
   const polled = usePolled<HostView>(`/v1/hosts/${id}`)
@@ -25,6 +27,15 @@ export function HostDetailPage({ id }: { id: string }): VNode {
       {isOperator && <ClearHostButton host={host} />}
     </>
   )
+  if (!host.known) {
+    return (
+      <PageLayout title={host.host} actions={actions}>
+        <EmptyState title="No agent has visited this host in the last 30 days.">
+          The config does not name it either. Check the spelling, or <a href={href('hosts')}>see all hosts</a>.
+        </EmptyState>
+      </PageLayout>
+    )
+  }
   return (
     <PageLayout title={host.host} aside={<Badge>{host.state}</Badge>} actions={actions}>
       {problem && (
@@ -47,6 +58,7 @@ export function HostDetailPage({ id }: { id: string }): VNode {
           }}
         />
       </div>
+      <VisitsPanel host={host.host} />
       <HistoryCharts host={host} />
       {closed_urls.length > 0 && (
         <Panel title="URLs that it refused">
@@ -104,6 +116,7 @@ function BlockHostButton({ host: { host, closed } }: { host: HostView }): VNode 
     <Confirm
       verb="Block"
       question={`Block ${host}?`}
+      reasonFor="the agents and the ledger"
       hidden={closed !== undefined}
       path={`/v1/hosts/${encodeURIComponent(host)}/block`}
     >

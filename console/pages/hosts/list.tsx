@@ -78,9 +78,10 @@ function HostName({ host }: { host: HostView }): VNode {
 }
 
 /** Says why a host needs a person's attention. It returns undefined if the host needs none. */
-export function describeHostProblem({ closed, held_until, alert, closed_url_count }: HostView): string | undefined {
+export function describeHostProblem(host: HostView): string | undefined {
+  const { closed, held_until, held_because = 'it asked for a pause', alert, closed_url_count } = host
   if (closed !== undefined) return `Closed at ${shortTime(closed.at)}: ${closed.detail}.`
-  if (held_until !== undefined) return `No request is sent until ${shortTime(held_until)}.`
+  if (held_until !== undefined) return `No request is sent until ${shortTime(held_until)}, because ${held_because}.`
   return alert ?? (closed_url_count > 0 ? `It has refused ${counted(closed_url_count, 'URL')}.` : undefined)
 }
 

@@ -6,6 +6,7 @@ import { printable } from '#metegate/syntax/printable'
 import { useAction } from '../../action.js'
 import type { Query } from '../../api.js'
 import { ErrorNotice } from '../../components/layout.js'
+import { download } from '../../download.js'
 import { number } from '../../format.js'
 import { readAllPages, readPage } from '../../ledger-reader.js'
 
@@ -39,9 +40,8 @@ export function ExportButtons({ filter }: { filter: Query }): VNode {
       parts.push(new Blob(entries.map(line)))
       setCount(total)
     }
-    const url = URL.createObjectURL(new Blob(parts))
-    Object.assign(document.createElement('a'), { href: url, download: `ledger.${extension}` }).click()
-    URL.revokeObjectURL(url)
+    const named = Object.entries(filter).filter(([key, value]) => value && key !== 'since' && key !== 'until')
+    download(['ledger', ...named.flat().map(String)], extension, parts)
   }
   const cancel = (): void => {
     cancelled.current = true

@@ -1,10 +1,12 @@
 import type { VNode } from 'preact'
-import { useLayoutEffect, useState } from 'preact/hooks'
+import { useLayoutEffect, useMemo, useState } from 'preact/hooks'
 import { CATALOGUE } from '#metegate/grants/refusal'
 import { EVENTS } from '#metegate/ledger/entry'
 import { DOORS } from '#metegate/monitor/stats/breakdown'
+import { localTimeText, readTime, type TimeReading } from '#metegate/syntax/time'
 import { EntryList } from '../../components/entry-list.js'
 import { EmptyState, PageLayout } from '../../components/layout.js'
+import { useRemembered } from '../../page-memory.js'
 import { href, useQuery } from '../../router.js'
 import { ExportButtons } from './export.js'
 import { VerificationStatus } from './verification.js'
@@ -12,10 +14,13 @@ import { VerificationStatus } from './verification.js'
 /** The list starts with this many entries, and "Show older" adds as many. The value is a round guess. */
 const PAGE_SIZE = 100
 
+type Edge = TimeReading['edge']
+
 interface FilterField {
   key: string
   options?: readonly string[]
-  isTime?: boolean
+  /** This is set if the field is a time. It says which end of a day or a minute the field means. */
+  edge?: Edge
   /** The field is shown only when a link has given it a value. */
   onlyIfSet?: boolean
 }
@@ -30,15 +35,23 @@ const FIELDS: FilterField[] = [
   { key: 'door', options: DOORS },
   { key: 'event', options: EVENTS },
   { key: 'code', options: Object.keys(CATALOGUE).sort() },
-  { key: 'since', isTime: true },
-  { key: 'until', isTime: true },
+  { key: 'observed', options: ['true', 'false'], onlyIfSet: true },
+  { key: 'since', edge: 'start' },
+  { key: 'until', edge: 'end' },
 ]
 
 export function LedgerSearchPage(): VNode {
-  const [query] = useQuery()
-  const liveState = useState(true)
+  const [query, setQuery] = useQuery()
+  const liveState = useRemembered('live', true)
   const [live, setLive] = liveState
-  const filter = Object.fromEntries(FIELDS.map(({ key }) => [key, query[key]]))
+  const filter = useMemo(
+    () => Object.fromEntries(FIELDS.map(({ key, edge }) => [key, toInstant(query[key], edge)])),
+    [JSON.stringify(query)],
+  )
+  // An address that was written by hand may hold an age or a local time.
+  useLayoutEffect(() => {
+    if (filter.since !== query.since || filter.until !== query.until) setQuery(filter, 'replaceState')
+  }, [filter])
   const isFiltered = Object.values(filter).some(Boolean)
   const actions = (
     <>
@@ -72,20 +85,20 @@ export function LedgerSearchPage(): VNode {
 }
 
 /** Edits one filter in the URL. Typed text takes effect on Enter, or when the field loses focus. */
-function FilterInput({ field: { key, options, isTime } }: { field: FilterField }): VNode {
+function FilterInput({ field: { key, options, edge } }: { field: FilterField }): VNode {
   const [{ [key]: value = '' }, setQuery] = useQuery()
-  const [typed, setTyped] = useState(value)
-  useLayoutEffect(() => setTyped(value), [value])
+  const [typed, setTyped] = useState(toFieldText(value, edge))
+  useLayoutEffect(() => setTyped(toFieldText(value, edge)), [value])
   const id = `filter-${key}`
-  const apply = (text: string): void => setQuery({ [key]: isTime ? localTimeToIso(text.trim()) : text.trim() })
+  const apply = (text: string): void => setQuery({ [key]: toInstant(text.trim(), edge) })
   return (
-    <div>
+    <div class={edge && 'time'}>
       <label for={id}>{key}</label>
       {options === undefined ? (
         <input
           id={id}
           value={typed}
-          placeholder={isTime ? '2h, 09:30' : undefined}
+          placeholder={edge && '2h, 09:30, 2027-01-31'}
           autocomplete="off"
           autocapitalize="off"
           spellcheck={false}
@@ -105,13 +118,16 @@ function FilterInput({ field: { key, options, isTime } }: { field: FilterField }
 }
 
 /**
- * Converts a typed date or time of day to ISO 8601, and returns any other text, such as "2h", unchanged. The console
- * shows times in the user's zone, so it reads them in that zone too, whatever the gateway's zone is.
+ * Turns a typed time or age into the instant that it means here and now, so that the address and the export select the
+ * same entries for anyone, at any time. Other text is left as it is, for the gateway to refuse.
  */
-function localTimeToIso(typed: string): string {
-  const [, day, time] = /^(\d{4}-\d\d-\d\d)?[ T]*(\d\d?:\d\d(?::\d\d)?)?$/.exec(typed) ?? []
-  if ((day ?? time) === undefined) return typed
-  // `Date` reads a date with slashes as local time, and one with hyphens may be read as UTC.
-  const date = new Date(`${day?.replaceAll('-', '/') ?? new Date().toDateString()} ${time ?? ''}`)
-  return Number.isNaN(date.getTime()) ? typed : date.toISOString()
+function toInstant(text: string | undefined, edge: Edge | undefined): string | undefined {
+  const time = text && edge && readTime(text, { edge, zone: 'local' })
+  return typeof time === 'number' ? new Date(time).toISOString() : text
+}
+
+/** Shows an instant in the user's zone, as the entries' times are. */
+function toFieldText(value: string, edge: Edge | undefined): string {
+  const time = edge && readTime(value, { edge, zone: 'local' })
+  return edge === undefined || time === undefined ? value : localTimeText(time, edge)
 }

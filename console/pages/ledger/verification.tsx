@@ -14,7 +14,7 @@ export function VerificationStatus(): VNode {
   const action = useAction()
   if (data === undefined) return <p class="notice verification" />
   const { last, running } = data
-  const verify = () => action.run(() => post('/v1/ledger/verify'))
+  const verify = () => action.run(() => post('/v1/ledger/verify', {}, { signal: null }))
   const tone = last?.ok ? 'good' : 'bad'
   return (
     <>
@@ -31,7 +31,11 @@ export function VerificationStatus(): VNode {
   )
 }
 
-function VerificationOutcome({ last: { problem, entries, checkpointed, at, by } }: { last: Verified }): VNode {
+function VerificationOutcome({
+  last: { problem, entries, archived, checkpointed, at, by },
+}: {
+  last: Verified
+}): VNode {
   const when = `${fullTime(at)}, by ${by}`
   if (problem !== undefined) {
     return (
@@ -43,6 +47,7 @@ function VerificationOutcome({ last: { problem, entries, checkpointed, at, by } 
   return (
     <>
       <strong>Verified</strong> {when}: all {number(entries)} entries were as written, and every balance agreed.
+      {archived > 0 && ` The ${number(archived)} archived entries were not read, but only their signed sums.`}
       {!checkpointed && ' There was no checkpoint to hold it against.'}
     </>
   )

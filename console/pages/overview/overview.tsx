@@ -1,5 +1,4 @@
 import type { VNode } from 'preact'
-import { useState } from 'preact/hooks'
 import type { Door } from '#metegate/grants/operation'
 import type { Activity } from '#metegate/monitor/stats/activity'
 import { DOORS, largest, RANGES, type TrafficShare } from '#metegate/monitor/stats/breakdown'
@@ -8,6 +7,7 @@ import { ProgressBar } from '../../components/gauges.js'
 import { GrantHolder } from '../../components/inline.js'
 import { EmptyState, Loaded, PageLayout, Panel, ToggleGroup } from '../../components/layout.js'
 import { amount, compactNumber, duration, number } from '../../format.js'
+import { useRemembered } from '../../page-memory.js'
 import { usePolled } from '../../polling.js'
 import { ledgerHref, useQuery } from '../../router.js'
 import { SpikePanel, type SpikeQuery } from './spike.js'
@@ -24,7 +24,8 @@ const DOOR_LABELS: Record<Door, [string, string]> = {
 export function OverviewPage(): VNode {
   const [{ range = '15m' }, setQuery] = useQuery()
   const polled = usePolled<Activity>('/v1/activity', { range })
-  const [spikeQuery, setSpikeQuery] = useState<SpikeQuery>()
+  const [asked, setAsked] = useRemembered<{ query?: SpikeQuery; time?: number }>('spike', {})
+  const setSpikeQuery = (query?: SpikeQuery): void => setAsked({ query, time: Date.now() })
   const actions = (
     <>
       <button type="button" onClick={() => setSpikeQuery({ range })}>
@@ -49,11 +50,11 @@ export function OverviewPage(): VNode {
               ))}
             </div>
             <div class="spike" aria-live="polite">
-              {spikeQuery?.range === range && (
-                <SpikePanel query={spikeQuery} onClose={() => setSpikeQuery(undefined)} />
+              {asked.query?.range === range && (
+                <SpikePanel key={asked.time} query={asked.query} onClose={() => setSpikeQuery(undefined)} />
               )}
             </div>
-            <Rankings grants={activity.grants} range={range} />
+            <Rankings grants={activity.grants} since={activity.start} />
           </>
         )}
       </Loaded>
@@ -84,7 +85,7 @@ function DoorPanel({ door, activity, onPick }: { door: Door; activity: Activity;
   )
 }
 
-function Rankings({ grants, range }: { grants: TrafficShare[]; range: string }): VNode {
+function Rankings({ grants, since }: { grants: TrafficShare[]; since: string }): VNode {
   if (grants.length === 0) {
     return (
       <EmptyState title="No requests in this time.">
@@ -96,14 +97,14 @@ function Rankings({ grants, range }: { grants: TrafficShare[]; range: string }):
   const units = [...new Set(grants.flatMap(({ spend }) => Object.keys(spend ?? {})))].sort()
   return (
     <div class="columns">
-      <Ranking title="Most calls" grants={grants} range={range} event="draw" size={({ allowed }) => allowed} />
-      <Ranking title="Most refused" grants={grants} range={range} event="refuse" size={({ refused }) => refused} />
+      <Ranking title="Most calls" grants={grants} since={since} event="draw" size={({ allowed }) => allowed} />
+      <Ranking title="Most refused" grants={grants} since={since} event="refuse" size={({ refused }) => refused} />
       {units.map((unit) => (
         <Ranking
           key={unit}
           title={`Most ${unit} spent`}
           grants={grants}
-          range={range}
+          since={since}
           event="draw"
           size={({ spend }) => Number(spend?.[unit] ?? 0)}
           label={({ spend }) => amount(unit, spend?.[unit] ?? '0')}
@@ -115,7 +116,7 @@ function Rankings({ grants, range }: { grants: TrafficShare[]; range: string }):
 
 interface RankingProps {
   title: string
-  range: string
+  since: string
   /** The ledger event that is ranked. Each figure links to those entries. */
   event: 'draw' | 'refuse'
   grants: TrafficShare[]
@@ -123,9 +124,13 @@ interface RankingProps {
   label?(share: TrafficShare): string
 }
 
-function Ranking({ title, grants, range, event, size, label }: RankingProps): VNode {
+function Ranking({ title, grants, since, event, size, label }: RankingProps): VNode {
   const ranked = largest(grants, size, RANKING_LENGTH)
-  const link = ({ grant }: TrafficShare): string => ledgerHref({ grant, event, since: range })
+  const link = ({ grant }: TrafficShare): string => {
+    if (event === 'refuse') return ledgerHref({ grant: grant ?? 'none', event, observed: 'false', since })
+    // A request with no valid token is allowed only by observe mode, and its entry is a refusal.
+    return ledgerHref(grant === undefined ? { grant: 'none', observed: 'true', since } : { grant, event, since })
+  }
   const topSize = Math.max(...ranked.map(size))
   return (
     <Panel title={title}>

@@ -71,7 +71,11 @@ export function addStatementRoute(api: AdminApi, services: GatewayServices): voi
 }
 
 /** Works back from the grant's totals, so the lines and what is brought forward add up however few lines are read. */
-async function readAccount(store: Store, id: string, bounds: Bounds): Promise<Omit<Statement, 'grant'> | Refusal> {
+export async function readAccount(
+  store: Store,
+  id: string,
+  bounds: Bounds,
+): Promise<Omit<Statement, 'grant'> | Refusal> {
   await store.flush()
   // The totals and the ledger's end must be of one moment, or a request in between would be counted in only one.
   const [grant, heads] = await store.reader.snapshot((reader) =>

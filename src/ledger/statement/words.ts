@@ -77,6 +77,7 @@ function describeEnd(main: Recorded, all: Recorded[], now: number): string {
     const outcome = all.find((entry) => entry.event === 'settle')?.outcome
     return outcome === undefined ? 'Still running, so the amount may change.' : RESULTS[outcome]
   }
+  if (main.parent !== undefined) return ''
   const denial = all.find((entry) => entry.event === 'deny')
   if (denial !== undefined) return `Declined by ${describePerson(denial.by)}.${quoted(denial.reason)}`
   const refusal = all.find(({ code }) => code !== undefined && (code !== 'approval_required' || all.length === 1))

@@ -26,7 +26,7 @@ const cause = rateChange.extend({
 export const spikeSchema = rateChange.extend({
   since: z.string(),
   until: z.string(),
-  ongoing: z.boolean().describe('Whether traffic is still raised'),
+  ongoing: z.boolean().describe('Whether the rise lasts into the latest step of time'),
   stands_out: z.boolean().describe('False if the rise is spread so evenly that the first cause is not to blame'),
   causes: z.array(cause).describe('The agents whose traffic grew, the most first. None if traffic did not rise'),
 })
