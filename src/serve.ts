@@ -4,12 +4,14 @@ import { adminApi } from './api/admin/app.js'
 import { addGatewayRoutes } from './api/admin/gateway.js'
 import { addHostRoutes } from './api/admin/hosts.js'
 import { addRunRoutes, Runs } from './api/admin/runs.js'
+import { addSecretRoutes } from './api/admin/secret.js'
 import { agentApi } from './api/agent/app.js'
 import { addFetchRoutes } from './api/agent/fetch.js'
 import { OperatorToken } from './auth/operator-token.js'
 import { Users } from './auth/users.js'
 import type { Config } from './config/config.js'
 import { CurrentConfig } from './config/current.js'
+import { FileFollower } from './config/file-follower.js'
 import { reloadConfig } from './config/reload.js'
 import { resolveCertificate } from './config/sections/tls.js'
 import type { Endpoint } from './config/values.js'
@@ -92,6 +94,12 @@ export async function serve(
     addRunRoutes(admin, services, runs, () => ready)
     addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
 
+    addSecretRoutes(admin, services)
+    config.watch(storage.reconfigure)
+    storage.keychain.watch(() => redactor.add(...storage.keychain.all.map(({ secret }) => secret)))
+    const follower = followFiles(services)
+    closers.push(() => follower.stop())
+
     closers.push(() => services.httpClient.close())
 
     const replyMemory = new ReplyMemory()
@@ -171,4 +179,20 @@ async function reloadAndRecord({ config, store, redactor, log }: Services, by: s
     .transact([], (tx) => tx.record({ event: 'note', action: 'reload', by, config: hash }))
     .catch((err) => log.error({ err }, 'the reload is not in the ledger'))
   return undefined
+}
+
+/** Puts the new text of each `${file:PATH}` in force, and notes that in the log and the ledger. */
+function followFiles({ config, store, redactor, log }: Services): FileFollower {
+  return new FileFollower(config, {
+    applied: (files) => {
+      log.info({ files }, 'the config has the new text of its files')
+      store
+        .transact([], (tx) => tx.record({ event: 'note', action: 'files_changed', data: { files } }))
+        .catch((err) => log.error({ err }, 'the change of files is not in the ledger'))
+    },
+    failed: (files, error) => {
+      const cause = redactor.text(error instanceof Error ? error.message : String(error))
+      log.error({ files, cause }, 'the config keeps the old text of its files')
+    },
+  })
 }

@@ -16,6 +16,7 @@ import { addLedger } from './commands/ledger.js'
 import { addMcp } from './commands/mcp.js'
 import { addReload } from './commands/reload.js'
 import { addRun } from './commands/run.js'
+import { addSecret } from './commands/secret.js'
 import { addServe } from './commands/serve.js'
 import { addStatus } from './commands/status.js'
 import { addStore } from './commands/store.js'
@@ -48,6 +49,7 @@ export function createProgram(): Command {
   addUser(program)
   addLedger(program)
   addStore(program)
+  addSecret(program)
   addConsole(program)
   addHosts(program)
   addCa(program)

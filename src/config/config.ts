@@ -4,12 +4,15 @@ import type { Issue } from './issues.js'
 import { api } from './sections/apis.js'
 import { egress } from './sections/egress.js'
 import { issuer } from './sections/issuers.js'
+import { ledger } from './sections/ledger.js'
 import { monitorKeys } from './sections/monitor.js'
 import { profile } from './sections/profile.js'
 import { site } from './sections/sites.js'
 import { certificate } from './sections/tls.js'
 import { toolServers } from './sections/tools.js'
 import { duration, endpoint, httpUrl, list, named, orUrl, section, text } from './values.js'
+
+const storeSecret = z.string().min(16, 'a secret needs at least 16 characters')
 
 /** The whole of `metegate.yaml`. */
 export const configSchema = section({
@@ -23,7 +26,9 @@ export const configSchema = section({
     .string()
     .regex(/^postgres(ql)?:\/\//, 'expected a postgres:// URL; leave it out for SQLite')
     .optional(),
-  secret: z.string().min(16, 'a secret needs at least 16 characters').optional(),
+  secret: storeSecret.optional(),
+  next_secret: storeSecret.optional(),
+  ledger: ledger.prefault({}),
   redact: list(
     text.pipe(
       z.string().min(MIN_SECRET_LENGTH, `a value needs at least ${MIN_SECRET_LENGTH} characters to be redacted`),
@@ -57,6 +62,10 @@ export interface Config extends z.output<typeof configSchema> {
   state: string
   /** The SHA-256 of the file's text. */
   hash: string
+  /** What the config was made from: the file's text, and the text of each `${file:PATH}` by its absolute path. */
+  inputs: { text: string; files: ReadonlyMap<string, string> }
+  /** The file that `secret` is the whole text of, if it is. */
+  secretFile?: string
   /** Values that must not leave the gateway, and the environment variables and files that they came from. */
   secrets: { values: string[]; variables: string[]; files: string[] }
   /** The whole URL of each policy engine that has credentials, by the address that stands for it in terms. */

@@ -25,5 +25,6 @@ export function parseConfig(source: ConfigSource): Config {
   }
   const { file, hash } = source
   const engines = extractEngineCredentials(parsed.data, secrets)
-  return { ...parsed.data, file, directory: dirname(file), state: source.stateDir(), hash, secrets, engines }
+  const places = { file, directory: dirname(file), state: source.stateDir(), secretFile: source.fileOf('secret') }
+  return { ...parsed.data, ...places, inputs: { text: source.text, files: source.filesRead }, hash, secrets, engines }
 }

@@ -16,18 +16,20 @@ const MAX_BYTES_READ_IN_PLACE = 16 * 1024
 
 interface ReloadRequest {
   file: string
+  /** The text to load in place of the file's, which has been accepted before. */
+  text?: string
   fixed: Map<string, unknown>
 }
 
 /** The settings that are used once, at start, by their path in the file. */
-function fixedAtStart({ listen, tls, state, store, secret, lease, egress, sites }: Config): Map<string, unknown> {
+function fixedAtStart({ listen, tls, state, store, lease, egress, sites }: Config): Map<string, unknown> {
   return new Map<string, unknown>([
     ['listen.gateway', listen.gateway],
     ['listen.admin', listen.admin],
     ['tls', tls],
     ['state', state],
-    ['store', store],
-    ['secret', secret],
+    // New connections take new credentials.
+    ['store', store?.replace(/\/\/[^/]*@/, '//').replace(/(?<=[?&](user|password)=)[^&]*/g, '')],
     ['lease', lease],
     ['egress.cache', egress.cache],
     ...[...sites].map(([name, site]): [string, unknown] => [`sites.${name}.listen`, site.listen]),
@@ -43,10 +45,16 @@ export async function reloadConfig(current: CurrentConfig): Promise<void> {
   current.replace(size > MAX_BYTES_READ_IN_PLACE ? await readInThread(request) : readForReload(request))
 }
 
+/** Loads a config's own text again, with what the files that it refers to hold now. Edits to its file are not read. */
+export async function refilled(config: Config): Promise<Config> {
+  const request = { file: config.file, text: config.inputs.text, fixed: fixedAtStart(config) }
+  return request.text.length > MAX_BYTES_READ_IN_PLACE ? readInThread(request) : readForReload(request)
+}
+
 /** Loads the file, and throws if it is not valid or changes what is fixed. */
-export function readForReload({ file, fixed }: ReloadRequest): Config {
-  const source = new ConfigSource(file, process.env)
-  refuseUnaccepted(source)
+export function readForReload({ file, text, fixed }: ReloadRequest): Config {
+  const source = new ConfigSource(file, process.env, text)
+  if (text === undefined) refuseUnaccepted(source)
   const next = parseConfig(source)
   const after = fixedAtStart(next)
   const problems = [...new Set([...fixed.keys(), ...after.keys()])]

@@ -117,6 +117,12 @@ export class ConfigSource {
     return join(stateHome(this.env), `${basename(directory)}-${digest.slice(0, 12)}`)
   }
 
+  /** The file that a top-level key takes its whole value from, if it does. */
+  fileOf(key: string): string | undefined {
+    const [, file] = /^\$\{file:\s*([^}]+)\}$/.exec(String(this.document.get(key))) ?? []
+    return file && this.resolvePath(file.trim())
+  }
+
   /** Formats a message about the value at `path` as `FILE:LINE: PATH: message`. */
   at(path: PropertyKey[], message: string): string {
     const where = path.length === 0 ? '' : `${path.join('.')}: `

@@ -80,13 +80,13 @@ export class Balances {
     }
     const reserved = new Map(saved?.reserved)
     for (const [id, entry] of saved?.open ?? []) {
-      this.addOpen(id, { entry, reserved: reserved.get(id), lineage: this.lineageOf(entry) })
+      const { chain, seq } = parseEntryId(id)
+      this.openIn(chain).add(seq, { entry, reserved: reserved.get(id), lineage: this.lineageOf(entry) })
     }
   }
 
-  /** Gives the balances to be stored, without those of the grants in `forgotten`. */
-  save(forgotten: ReadonlySet<string>): SavedBalances {
-    const kept = <V>(map: Map<string, V>): [string, V][] => [...map].filter(([key]) => !forgotten.has(grantOf(key)))
+  /** Gives the balances to be stored. */
+  save(): SavedBalances {
     const saved: Pick<SavedBalances, 'totals' | 'slots'> = { totals: [], slots: [] }
     // Only the last period or window is compared with a row, so the earlier ones are not kept.
     const saveAccount = (name: string, { slots, totals }: MeterAccount, current?: number): void => {
@@ -95,7 +95,7 @@ export class Balances {
         if (period >= (current ?? 0)) saved.totals.push([current === undefined ? name : `${name} ${period}`, amounts])
       }
     }
-    for (const [id, account] of kept(this.grantAccounts)) {
+    for (const [id, account] of this.grantAccounts) {
       saveAccount(id, account)
       for (const [name, allowance] of account.allowances) {
         saveAccount(`${id} ${name}`, allowance, this.periods.get(`${id} ${name}`) ?? 0)
@@ -107,8 +107,8 @@ export class Balances {
     )
     return structuredClone({
       ...saved,
-      periods: kept(this.periods),
-      grants: kept(this.grants),
+      periods: [...this.periods],
+      grants: [...this.grants],
       windows: [...this.windows],
       open: open.map(({ id, entry }) => [id, entry]),
       reserved: open.flatMap(({ id, reserved }) => (reserved === undefined ? [] : [[id, reserved]])),
@@ -116,28 +116,23 @@ export class Balances {
   }
 
   /** Counts the next entry of a chain. Says what is wrong, if the entry cannot follow those before it. */
-  apply(entry: Recorded): string | undefined {
+  apply(entry: Entry, chain: number, seq: number): string | undefined {
     const { event } = entry
     if (event === 'draw') {
-      const { cost = {}, period, via, pool } = entry
+      const { grant, allowance, cost = {}, period, via, pool } = entry
+      // Only these fields are kept. The entry's object is reused, and a visitor's address must not be saved.
+      const kept = { event, grant, allowance, cost, period, via, pool }
       const reservation = { cost, period, via, pool }
-      const draw = { entry, reserved: [reservation], lineage: this.lineageOf(entry) }
-      this.addOpen(entry.id, draw)
+      const draw = { entry: kept, reserved: [reservation], lineage: this.lineageOf(kept) }
+      this.openIn(chain).add(seq, draw)
       this.count(draw, reservation)
       this.countSlots(draw, 1)
     } else if (event === 'top_up' || event === 'settle') {
-      const { chain, seq } = parseEntryId(entry.draw ?? '')
-      const open = this.open.get(chain)
-      const draw = open?.get(seq)
-      if (draw === undefined) return `entry ${entry.id} belongs to draw ${entry.draw}, which is not open`
-      if (event === 'settle') {
-        open?.delete(seq)
-        return this.settle(draw, entry)
-      }
-      this.topUp(draw, entry)
+      const problem = this.applyToDraw(entry)
+      if (problem !== undefined) return `entry ${entryId(chain, seq)} ${problem}`
     } else if (event === 'issue' || event === 'revoke' || entry.fingerprint !== undefined) {
       const { grant = '' } = entry
-      this.grants.set(grant, amended(this.grants.get(grant), entry))
+      this.grants.set(grant, amended(this.grants.get(grant), entry, entryId(chain, seq)))
     } else if (event === 'renew' && entry.action === 'refill') {
       keepHighest(this.periods, `${entry.grant} ${entry.allowance}`, entry.period ?? 0)
     }
@@ -186,15 +181,44 @@ export class Balances {
     return [...lasting, ...lasting.flatMap((id) => allowances(id).map((name) => `${id} ${name}`)), ...pools]
   }
 
-  /** The number of the oldest unsettled draw of a chain, if it has one. */
-  oldestOpen(chain: number): number | undefined {
-    return this.open.get(chain)?.all()[0]?.[0]
+  /** Lets the rows of these grants be absent from now on, as those of transient grants may be. */
+  releaseRows(ids: string[]): void {
+    for (const id of ids) {
+      const issued = this.grants.get(id)
+      if (issued?.transient === false) this.grants.set(id, { ...issued, transient: true })
+    }
   }
 
-  private addOpen(id: string, draw: OpenDraw): void {
-    const { chain, seq } = parseEntryId(id)
-    if (!this.open.has(chain)) this.open.set(chain, new OpenDraws())
-    this.open.get(chain)?.add(seq, draw)
+  /** The transient grants, and with `neverIssued` also those that have entries but no `issue`. */
+  grantsWithoutNeedOfRow(neverIssued: boolean): string[] {
+    const ids = [...this.grants.keys(), ...this.grantAccounts.keys()]
+    return ids.filter((id) => this.grants.get(id)?.transient ?? neverIssued)
+  }
+
+  forget(ids: ReadonlySet<string>): void {
+    for (const map of [this.grants, this.grantAccounts, this.periods]) {
+      for (const key of map.keys()) if (ids.has(grantOf(key))) map.delete(key)
+    }
+  }
+
+  private openIn(chain: number): OpenDraws<OpenDraw> {
+    const open = this.open.get(chain) ?? new OpenDraws()
+    if (!this.open.has(chain)) this.open.set(chain, open)
+    return open
+  }
+
+  /** Counts a top-up or a settle. */
+  private applyToDraw(entry: Entry): string | undefined {
+    const { chain, seq } = parseEntryId(entry.draw ?? '')
+    const open = this.open.get(chain)
+    const draw = open?.get(seq)
+    if (draw === undefined) return `belongs to draw ${entry.draw}, which is not open`
+    if (entry.event === 'top_up') {
+      this.topUp(draw, entry)
+      return undefined
+    }
+    open?.delete(seq)
+    return this.settle(draw, entry)
   }
 
   private topUp(draw: OpenDraw, topUp: Entry): void {
@@ -205,9 +229,9 @@ export class Balances {
   }
 
   /** Each request is checked by itself, since the usage of others could hide that one returned too much. */
-  private settle(draw: OpenDraw, settle: Recorded): string | undefined {
+  private settle(draw: OpenDraw, settle: Entry): string | undefined {
     const problem = draw.reserved && contradiction(draw.reserved, draw.entry, settle)
-    if (problem !== undefined) return `entry ${settle.id} ${problem}`
+    if (problem !== undefined) return problem
     for (const adjustment of adjustments(draw.entry, settle)) this.count(draw, adjustment)
     this.countSlots(draw, -1)
     return undefined
@@ -271,8 +295,8 @@ function compare(what: string, usage: Usage, account: MeterAccount | undefined, 
   return usage.in_flight === slots ? undefined : `${what}: ${usage.in_flight} in flight, but the ledger has ${slots}`
 }
 
-function amended(known: IssuedRecord | undefined, entry: Recorded): IssuedRecord {
-  const { id, event, transient, revision, fingerprint } = entry
+function amended(known: IssuedRecord | undefined, entry: Entry, id: string): IssuedRecord {
+  const { event, transient, revision, fingerprint } = entry
   const isLatest = fingerprint !== undefined && (revision ?? 0) >= (known?.pinned?.revision ?? 0)
   return {
     revoked: known?.revoked === true || event === 'revoke',

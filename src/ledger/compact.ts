@@ -3,8 +3,9 @@
 //
 //   how many entries back the base is, a bit for each field that differs, and then the values of those fields.
 //
+// The base is the last entry with those fields of the same grant, or if there is none, of any grant.
 // No field needs to be declared here, and a body of store format 1, which has only whole entries, reads the same way.
-import { type Entry, entryId, type Recorded } from './entry.js'
+import type { Dated, Entry } from './entry.js'
 
 /**
  * Text in these fields mostly starts as its base's does, so it is written as the length of the common start and then
@@ -16,10 +17,17 @@ const MAX_FIELDS = 30
 /** The shapes that one block compares its entries with. Entries of any other shape are written whole. A round guess. */
 const MAX_SHAPES = 32
 
-/** The names of an entry's fields in their order, and a bit for each one that is prefix coded. */
+/** The names of an entry's fields in their order, the bits of those that are prefix coded, and the bit of `grant`. */
 interface Fields {
   names: string[]
   prefixCoded: number
+  grant: number
+}
+
+/** An entry that is being read. Its fields are listed only once another is based on it. */
+interface ReadEntry {
+  entry: Record<string, unknown>
+  fields: Fields | undefined
 }
 
 /** An entry that later ones may be based on. */
@@ -34,7 +42,7 @@ interface Shape extends Fields {
   byGrant: Map<string | undefined, Base>
 }
 
-/** Gives a body from which `expand` reads what `JSON.stringify` would have kept of the entries. */
+/** Gives a body from which `visitEntries` reads what `JSON.stringify` would have kept of the entries. */
 export function compact(entries: readonly Entry[]): string {
   const items: unknown[] = []
   const shapes: Shape[] = []
@@ -51,19 +59,19 @@ export function compact(entries: readonly Entry[]): string {
       names[count] = name
       values[count++] = value
     }
+    const grant = typeof entry.grant === 'string' ? entry.grant : undefined
     const shape = shapeWith(shapes, names, count)
     if (shape === undefined) {
       items.push(entry)
-      // Reading gives each entry an `id`, so one that has its own cannot be a base.
-      if (count > MAX_FIELDS || shapes.length === MAX_SHAPES || 'id' in entry) continue
+      if (count > MAX_FIELDS || shapes.length === MAX_SHAPES) continue
       const last = { index, values: values.slice(0, count) }
-      shapes.push({ ...fieldsOf(names.slice(0, count)), last, byGrant: new Map([[entry.grant, last]]) })
+      shapes.push({ ...fieldsOf(names.slice(0, count)), last, byGrant: new Map([[grant, last]]) })
       continue
     }
-    let base = shape.byGrant.get(entry.grant)
+    let base = shape.byGrant.get(grant)
     if (base === undefined) {
       base = { index: shape.last.index, values: shape.last.values.slice() }
-      shape.byGrant.set(entry.grant, base)
+      shape.byGrant.set(grant, base)
     }
     items.push(index - base.index)
     writeDifferences(items, values, base.values, shape)
@@ -73,41 +81,37 @@ export function compact(entries: readonly Entry[]): string {
   return JSON.stringify(items)
 }
 
-/** Reads a body whose first entry is number `firstSeq` of `chain`. Entries share nested values, so change none. */
-export function expand(body: string, chain: number, firstSeq: number): Recorded[] {
+/**
+ * Calls back with each entry of a body, and its number. To spare a copy, the object is reused for later entries of the
+ * same grant, so a caller that keeps an entry copies it. Nested values are shared too, and must not be changed.
+ */
+export function visitEntries(body: string, firstSeq: number, visit: (entry: Dated, seq: number) => void): void {
   const items: unknown[] = JSON.parse(body)
-  const entries: Record<string, unknown>[] = []
-  /** For each entry, where the whole entry is that it derives from, and so has its fields from. */
-  const origins: number[] = []
-  const fieldsByOrigin = new Map<number, Fields>()
+  /** For each entry so far, the object that holds it or its successor. */
+  const read: ReadEntry[] = []
   for (let at = 0; at < items.length; ) {
     const item = items[at++]
-    const id = entryId(chain, firstSeq + entries.length)
-    if (typeof item !== 'number') {
-      entries.push({ id, ...Object(item) })
-      origins.push(at - 1)
-      continue
+    let current = typeof item === 'number' ? read[read.length - item] : { entry: Object(item), fields: undefined }
+    if (current === undefined) throw new Error('an entry has no base')
+    if (typeof item === 'number') {
+      const fields = current.fields ?? fieldsOf(Object.keys(current.entry))
+      current.fields = fields
+      let changed = Number(items[at++])
+      // The base may yet be needed by its own grant's next entry.
+      if ((changed & fields.grant) !== 0) current = { entry: { ...current.entry }, fields }
+      const { entry } = current
+      // Each turn takes the lowest bit that is set.
+      for (; changed !== 0; changed &= changed - 1) {
+        const bit = changed & -changed
+        const name = fields.names[31 - Math.clz32(bit)] ?? ''
+        const common = fields.prefixCoded & bit ? Number(items[at++]) : 0
+        entry[name] = common === 0 ? items[at++] : String(entry[name]).slice(0, common) + items[at++]
+      }
     }
-    const origin = origins[entries.length - item] ?? 0
-    let fields = fieldsByOrigin.get(origin)
-    if (fields === undefined) {
-      fields = fieldsOf(Object.keys(Object(items[origin])))
-      fieldsByOrigin.set(origin, fields)
-    }
-    const entry = { ...entries[entries.length - item] }
-    entry.id = id
-    // Each turn takes the lowest bit that is set.
-    for (let changed = Number(items[at++]); changed !== 0; changed &= changed - 1) {
-      const bit = changed & -changed
-      const name = fields.names[31 - Math.clz32(bit)] ?? ''
-      const common = fields.prefixCoded & bit ? Number(items[at++]) : 0
-      entry[name] = common === 0 ? items[at++] : String(entry[name]).slice(0, common) + items[at++]
-    }
-    entries.push(entry)
-    origins.push(origin)
+    // The body was written from entries, each with its time.
+    visit(current.entry as unknown as Dated, firstSeq + read.length)
+    read.push(current)
   }
-  // The body was written from entries, each with its time.
-  return entries as unknown as Recorded[]
 }
 
 function shapeWith(shapes: Shape[], names: string[], count: number): Shape | undefined {
@@ -144,8 +148,9 @@ function writeDifferences(items: unknown[], values: unknown[], base: unknown[], 
 }
 
 function fieldsOf(names: string[]): Fields {
-  const prefixCoded = names.reduce((bits, name, field) => (PREFIX_CODED.includes(name) ? bits | (1 << field) : bits), 0)
-  return { names, prefixCoded }
+  const bitsOf = (wanted: string[]): number =>
+    names.reduce((bits, name, field) => (wanted.includes(name) ? bits | (1 << field) : bits), 0)
+  return { names, prefixCoded: bitsOf(PREFIX_CODED), grant: bitsOf(['grant']) }
 }
 
 function commonStart(a: string, b: string): number {

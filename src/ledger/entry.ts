@@ -123,10 +123,14 @@ export interface Entry extends Placement {
   data?: Record<string, unknown>
 }
 
-/** An entry as it is read back. Its id is its position in the ledger: `CHAIN.NUMBER`. */
-export interface Recorded extends Entry {
-  id: string
+/** An entry as it is stored. */
+export interface Dated extends Entry {
   time: string
+}
+
+/** An entry as it is read back. Its id is its position in the ledger: `CHAIN.NUMBER`. */
+export interface Recorded extends Dated {
+  id: string
 }
 
 const ZERO = '0'.charCodeAt(0)
@@ -179,7 +183,7 @@ export function hostNames(host: string | undefined): string[] {
   return [host, ...labels.map((_, index) => labels.slice(index).join('.'))]
 }
 
-export function matches(entry: Recorded, filter: Filter): boolean {
+export function matches(entry: Dated, filter: Filter): boolean {
   // The fields are spelled out because this runs for each entry of a block that may hold a match.
   const { grant, root, agent, task, workload, host, code, event, door, since, until } = filter
   return (

@@ -34,7 +34,7 @@ export class Indexer {
   /** The searchable values and the hosts of the current segment. */
   private readonly values = new Set<string | undefined>()
   private readonly hosts = new Set<string | undefined>()
-  /** The previous entry of the segment. A value that it had too need not be added again. */
+  /** The values of the segment's previous entry, which need not be added again. */
   private last: Partial<Entry> = {}
   private firstSeq: number
   /** The earliest and the latest date of the entries added. */
@@ -54,23 +54,24 @@ export class Indexer {
     // The fields are spelled out because this runs twice a request, and a loop over SEARCHABLE reads each field the
     // slow way.
     const { values, last } = this
-    if (entry.grant !== last.grant) values.add(entry.grant)
-    if (entry.root !== last.root) values.add(entry.root)
-    if (entry.agent !== last.agent) values.add(entry.agent)
-    if (entry.task !== last.task) values.add(entry.task)
-    if (entry.workload !== last.workload) values.add(entry.workload)
-    if (entry.code !== last.code) values.add(entry.code)
-    if (entry.event !== last.event) values.add(entry.event)
-    if (entry.door !== last.door) values.add(entry.door)
-    if (entry.host !== last.host) this.hosts.add(entry.host)
-    if (entry.time !== last.time) {
-      const date = Date.parse(entry.time ?? '')
+    const { time, grant, root, agent, task, workload, code, event, door, host } = entry
+    if (grant !== last.grant) values.add(grant)
+    if (root !== last.root) values.add(root)
+    if (agent !== last.agent) values.add(agent)
+    if (task !== last.task) values.add(task)
+    if (workload !== last.workload) values.add(workload)
+    if (code !== last.code) values.add(code)
+    if (event !== last.event) values.add(event)
+    if (door !== last.door) values.add(door)
+    if (host !== last.host) this.hosts.add(host)
+    if (time !== last.time) {
+      const date = Date.parse(time ?? '')
       this.earliest = Math.min(this.earliest, date)
       this.latest = Math.max(this.latest, date)
     }
-    this.last = entry
-    if (entry.event === 'draw') this.open.add(seq, true)
-    else if (entry.event === 'settle') this.open.delete(parseEntryId(entry.draw ?? '').seq)
+    this.last = { time, grant, root, agent, task, workload, code, event, door, host }
+    if (event === 'draw') this.open.add(seq, true)
+    else if (event === 'settle') this.open.delete(parseEntryId(entry.draw ?? '').seq)
   }
 
   isUnsettled(seq: number): boolean {

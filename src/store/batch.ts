@@ -10,7 +10,7 @@ export interface RowSet {
   set(key: string, value: unknown): void
 }
 
-/** Key, JSON value (null to delete), and when to drop it. */
+/** Key, stored text (null to delete), and when to drop it. */
 export type RowWrite = [string, string | null, number | null]
 
 /** All that one commit writes, together or not at all. */
@@ -82,7 +82,7 @@ export class Batch implements Tx {
     const rows: RowWrite[] = []
     for (const [key, dropAt] of this.changed) {
       const value = this.rows.get(key)
-      rows.push([key, value === undefined ? null : JSON.stringify(value), dropAt])
+      rows.push([key, value === undefined ? null : this.journal.keychain.protect(key, JSON.stringify(value)), dropAt])
     }
     return { rows, ...this.journal.seal(this.entries, this.now) }
   }

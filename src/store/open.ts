@@ -1,10 +1,15 @@
 import { chmodSync, existsSync, mkdirSync } from 'node:fs'
+import { join, resolve } from 'node:path'
 import type { Logger } from 'pino'
 import type { Config } from '../config/config.js'
 import { LedgerCorrupt } from '../ledger/chain.js'
-import { checkSecret, Keyring } from './keys/keyring.js'
-import { createSecret, type DerivedKeys, deriveKeys, readSecret } from './keys/secret.js'
+import { Keychain } from './keys/keychain.js'
+import { Keyring } from './keys/keyring.js'
+import { prepareRows } from './keys/rewrite.js'
+import { SecretRotation } from './keys/rotation.js'
+import { createSecret, readSecrets, requireSecret, type SecretLocation } from './keys/secret.js'
 import { type Checkpoint, Checkpointer, checkpointOf, checkpointPath } from './ledger/checkpoints.js'
+import { LedgerRetention, type RetentionPolicy } from './ledger/retention.js'
 import { type Verification, type VerifyOptions, verifyLedger } from './ledger/verify.js'
 import { type Database, StoreReader } from './reader.js'
 import { databasePath, SqliteSql } from './sqlite/database.js'
@@ -12,8 +17,8 @@ import { SqliteStore } from './sqlite/store.js'
 import type { Store, StoreOptions } from './store.js'
 
 /** The settings that say where a store is, and which secret opens it. */
-export type Location = Pick<Config, 'state' | 'store' | 'secret'>
-type Settings = Location & Pick<Config, 'lease'>
+export type Location = SecretLocation
+type Settings = Location & Pick<Config, 'lease'> & Partial<Pick<Config, 'ledger' | 'directory'>>
 
 /** Read access to the ledger, with or without a running gateway. */
 export interface LedgerAccess {
@@ -27,6 +32,10 @@ export interface LedgerAccess {
 export interface Storage extends LedgerAccess {
   store: Store
   keyring: Keyring
+  keychain: Keychain
+  rotation: SecretRotation
+  /** Takes on the secrets, the database's credentials and the retention of a config that was reloaded. */
+  reconfigure(settings: Settings): void
 }
 
 /** Opens the store for a gateway, checks the secret and the checkpoint, and keeps the checkpoint up to date. */
@@ -36,24 +45,37 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
   chmodSync(state, 0o700)
   const isNew = settings.store === undefined && !existsSync(databasePath(state))
   if (isNew && settings.secret === undefined) createSecret(state)
-  const keys = keysOf(settings)
+  requireSecret(settings)
+  let current = settings
+  const keychain = new Keychain(() => readSecrets(current), log)
   // If there is a checkpoint, it shows below whether the database has this directory's ledger.
   if (hasOtherStore(settings) && !existsSync(checkpointPath(state))) throw new Error(otherStoreProblem(state))
-  const store = await openStore(settings, { ledgerKey: keys.ledger, clock, log })
+  const store = await openStore(settings, { keychain, clock, log })
   try {
     const { reader } = store
-    const keyring = new Keyring(store, keys.seal)
-    await keyring.bindSecret()
-    const checkpointer = new Checkpointer(store, state, keys.ledger, log)
+    const checkpointer = new Checkpointer(store, state, keychain, log)
     await checkpointer.start()
+    await prepareRows(store, keychain)
+    const rotation = new SecretRotation(store, keychain, () => current, log)
+    rotation.start()
+    const retention = new LedgerRetention(store, keychain, () => retentionOf(current), log)
     const caughtUp = (): Promise<void> => store.flush().then(() => checkpointer.advance())
     return {
       store,
-      keyring,
+      keyring: new Keyring(store),
+      keychain,
+      rotation,
       reader,
-      verify: (options) => caughtUp().then(() => verifyLedger(reader, keys.ledger, state, options)),
-      checkpoint: () => caughtUp().then(async () => checkpointOf(await reader.heads(), keys.ledger)),
+      reconfigure: (next) => {
+        current = next
+        if (next.store !== undefined) store.connectWith?.(next.store)
+        if (keychain.refresh().some(({ id }) => id === keychain.current.id)) return
+        log.warn("the config no longer has the store's secret, so a restart will fail; run `metegate secret rotate`")
+      },
+      verify: (options) => caughtUp().then(() => verifyLedger(reader, keychain, state, options)),
+      checkpoint: () => caughtUp().then(async () => checkpointOf(await reader.heads(), reader, keychain)),
       close: async () => {
+        await Promise.all([rotation.stop(), retention.stop()])
         await store.flush()
         await checkpointer.stop()
         await store.close()
@@ -68,24 +90,22 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
 /** Opens the ledger without a gateway. Only `verify` and `checkpoint` need the secret. */
 export async function openLedger(location: Location): Promise<LedgerAccess> {
   const sql = await openSql(location)
-  const reader = new StoreReader(sql)
-  const ledgerKey = async (): Promise<Buffer> => {
-    const keys = keysOf(location)
-    await checkSecret(reader, keys.seal)
-    return keys.ledger
-  }
+  const keychain = keychainOf(location)
+  const reader = new StoreReader(sql, keychain)
   return {
     reader,
-    verify: async (options) => verifyLedger(reader, await ledgerKey(), location.state, options),
-    checkpoint: async () => checkpointOf(await reader.heads(), await ledgerKey()),
+    verify: (options) => keychain.load(reader).then(() => verifyLedger(reader, keychain, location.state, options)),
+    checkpoint: async () => checkpointOf(await reader.heads(), reader, keychain),
     close: async () => sql.close(),
   }
 }
 
-/** Reads the store's secret, and derives the keys from it. */
-export function keysOf({ state, store, secret }: Location): DerivedKeys {
-  if (store === undefined || secret !== undefined) return deriveKeys(readSecret(state, secret))
-  throw new Error('With `store`, the config needs a `secret`, the same on every node: `secret: ${METEGATE_SECRET}`.')
+/** The keychain of a command. It reads the secrets when it is loaded. */
+export function keychainOf(location: Location): Keychain {
+  return new Keychain(() => {
+    requireSecret(location)
+    return readSecrets(location)
+  })
 }
 
 /** Opens the database for a command, which may run beside gateways. */
@@ -98,6 +118,11 @@ async function openStore({ state, store: url, lease }: Settings, options: StoreO
   if (url === undefined) return SqliteStore.open({ ...options, stateDir: state })
   const { PostgresStore } = await import('./postgres/store.js')
   return PostgresStore.open({ ...options, url, leaseMs: lease })
+}
+
+function retentionOf({ ledger, state, directory = state }: Settings): RetentionPolicy | undefined {
+  if (ledger?.archive_after === undefined) return undefined
+  return { afterMs: ledger.archive_after, directory: resolve(directory, ledger.archive_to ?? join(state, 'archive')) }
 }
 
 /** Whether the config names PostgreSQL while the state directory holds a SQLite store. */

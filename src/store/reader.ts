@@ -1,7 +1,8 @@
 import { LRUCache } from 'lru-cache'
-import { type Block, entriesOf, type Head, LedgerCorrupt } from '../ledger/chain.js'
+import { type Block, type Head, LedgerCorrupt } from '../ledger/chain.js'
 import type { Recorded } from '../ledger/entry.js'
 import type { Segment } from '../ledger/segment.js'
+import { entriesOf } from './ledger/blocks.js'
 import type { Key, Table } from './table.js'
 
 /** Read-only SQL that both dialects take, with `?` for parameters. Integers come back as numbers. */
@@ -26,6 +27,17 @@ export interface Database extends Sql, Amender {
   close(): void | Promise<void>
 }
 
+/** Gives the value in a row's stored text, once that has passed its table's check. */
+interface RowChecker {
+  read(key: string, stored: string | undefined): unknown
+}
+
+/** A row with its text as it is stored. */
+interface StoredRow {
+  key: string
+  value: string
+}
+
 export type Direction = 'forward' | 'backward'
 
 const END = Number.MAX_SAFE_INTEGER
@@ -45,15 +57,22 @@ export class StoreReader {
     sizeCalculation: (segments) => segments.reduce((sum, { bloom, open }) => sum + bloom.length + open.length + 300, 1),
   })
 
-  constructor(private readonly sql: Sql) {}
+  constructor(
+    private readonly sql: Sql,
+    private readonly keychain: RowChecker,
+  ) {}
 
-  snapshot<R>(read: (reader: StoreReader) => Promise<R>): Promise<R> {
-    return this.sql.snapshot((sql) => read(new StoreReader(sql)))
+  snapshot<R>(read: (reader: StoreReader) => Promise<R>, keychain = this.keychain): Promise<R> {
+    return this.sql.snapshot((sql) => read(new StoreReader(sql, keychain)))
   }
 
   async row<V>(key: Key<V>): Promise<V | undefined> {
-    const [row] = await this.sql.all<{ value: string }>('SELECT value FROM state WHERE key = ?', [key])
-    return row && parseRow(key, row.value)
+    return this.parse(key, await this.stored(key))
+  }
+
+  /** A row's text as it is stored, unchecked. */
+  async stored(key: string): Promise<string | undefined> {
+    return (await this.sql.all<StoredRow>('SELECT key, value FROM state WHERE key = ?', [key]))[0]?.value
   }
 
   /**
@@ -65,18 +84,33 @@ export class StoreReader {
     from?: string,
     mayMatch?: (json: string) => boolean,
   ): AsyncGenerator<[string, V]> {
+    for await (const page of this.storedPages(table.prefix, direction, from && table.key(from))) {
+      // A page is checked at once, since a rotation may retire its key while the caller works through it.
+      yield* page.flatMap(({ key, value }): [string, V][] => {
+        const parsed = (mayMatch?.(value) ?? true) ? this.parse<V>(key, value) : undefined
+        return parsed === undefined ? [] : [[key.slice(table.prefix.length), parsed]]
+      })
+    }
+  }
+
+  /** The rows of the table with this prefix as they are stored, unchecked, starting after the key `from`. */
+  async *storedPages(prefix: string, direction: Direction = 'forward', from?: string): AsyncGenerator<StoredRow[]> {
     // '0' is the character after the '/' that ends a prefix.
-    const tableEnd = `${table.prefix.slice(0, -1)}0`
+    const tableEnd = `${prefix.slice(0, -1)}0`
     const query = `SELECT key, value FROM state WHERE key > ? AND key < ? ORDER BY key ${order(direction)} LIMIT ?`
-    for (let lastKey: string | undefined = from && table.key(from); ; ) {
-      const bounds = direction === 'forward' ? [lastKey ?? table.prefix, tableEnd] : [table.prefix, lastKey ?? tableEnd]
-      const page: { key: string; value: string }[] = await this.sql.all(query, [...bounds, ROWS_PER_PAGE])
-      for (const { key, value } of page) {
-        if (mayMatch?.(value) ?? true) yield [key.slice(table.prefix.length), parseRow<V>(key, value)]
-      }
+    for (let lastKey = from; ; ) {
+      const bounds = direction === 'forward' ? [lastKey ?? prefix, tableEnd] : [prefix, lastKey ?? tableEnd]
+      const page: StoredRow[] = await this.sql.all(query, [...bounds, ROWS_PER_PAGE])
+      yield page
       if (page.length < ROWS_PER_PAGE) return
       lastKey = page.at(-1)?.key
     }
+  }
+
+  /** The chains whose leases last beyond a time. */
+  async chainsLeasedAt(time: number): Promise<number[]> {
+    const rows = await this.sql.all<{ chain: number }>('SELECT chain FROM chains WHERE lease_until > ?', [time])
+    return rows.map(({ chain }) => chain)
   }
 
   async chains(): Promise<number[]> {
@@ -111,7 +145,8 @@ export class StoreReader {
       const to = Math.min(high, from + ENTRIES_PER_PAGE)
       const rows = await this.sql.all<Block>(pageQuery, [chain, from, chain, to, to])
       const page = rows.filter(({ seq, count }) => seq <= high || seq - count < high)
-      yield* page
+      // A chain whose entries have all been archived keeps one row without any.
+      yield* page.filter(({ count }) => count > 0)
       const last = page.at(-1)
       if (forward) {
         if (last === undefined) return
@@ -183,13 +218,14 @@ export class StoreReader {
     }
     return found
   }
-}
 
-function parseRow<V>(key: string, json: string): V {
-  try {
-    return JSON.parse(json)
-  } catch {
-    throw new LedgerCorrupt(`the row ${key} is not JSON`)
+  private parse<V>(key: string, stored: string | undefined): V | undefined {
+    try {
+      // A key's type is the type of what was put under it.
+      return this.keychain.read(key, stored) as V | undefined
+    } catch {
+      throw new LedgerCorrupt(`the row ${key} is not JSON`)
+    }
   }
 }
 

@@ -2,6 +2,7 @@ import type { Logger } from 'pino'
 import type { Corrections } from '../grants/dates.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
+import type { Keychain } from './keys/keychain.js'
 import type { Amender, StoreReader } from './reader.js'
 import type { Key } from './table.js'
 
@@ -60,7 +61,8 @@ export interface RecoveryHandler {
 }
 
 export interface StoreOptions {
-  ledgerKey: Buffer
+  /** The store loads it, and keeps it in step with the key record. */
+  keychain: Keychain
   /** Replaces the machine's or the database's clock, for tests. */
   clock?: () => number
   log: Logger
@@ -73,10 +75,14 @@ export interface Store extends Transactor, Amender {
    * snapshot, the meters in a listed row may be some seconds old.
    */
   readonly reader: StoreReader
+  /** The chain that this node writes, if it has one now. */
+  readonly chain: number | undefined
   /** False while commits fail. */
   readonly healthy: boolean
   /** Whether the store's files have been deleted or replaced. Only a store that has files has this. */
   isLost?(): boolean
+  /** Makes new connections with the credentials in this URL. Only a store that has connections has this. */
+  connectWith?(url: string): void
   now(): number
   /** The corrections that turn the store's times into dates. */
   readonly corrections: Corrections
@@ -93,6 +99,8 @@ export interface Store extends Transactor, Amender {
   startRecovery(recovery: RecoveryHandler): Promise<void>
   /** Resolves once every earlier step has been committed or has failed. */
   flush(): Promise<void>
+  /** Resolves once every commit that any node has begun has ended. */
+  awaitCommits(): Promise<void>
   close(): Promise<void>
 }
 

@@ -19,12 +19,21 @@ export interface Token {
 /** The calls of one tree that are identical, irreversible, and running or of unknown outcome. */
 export type Attempts = Attempt[]
 
+/** A contract in the index of its workload's contracts. */
+export interface IndexedContract {
+  id: string
+  /** Whether the contract's tokens must be bound to a key. */
+  dpop: boolean
+}
+
 /** Live descendants, counted by the minute in which they end, so that expiry needs no write. */
 export type DescendantCounts = Record<string, number>
 
 export const GRANTS = new Table<Grant>('grant')
 /** Terms are keyed by the hash of their JSON. */
 export const TERMS = new Table<Terms>('terms')
+/** Terms that retention is about to drop, by their hash. Issuing a grant with them removes the mark. */
+export const UNUSED_TERMS = new Table<true>('unused-terms')
 /** A token is keyed by the hash of its secret, which is stored nowhere. */
 export const TOKENS = new Table<Token>('token')
 /** A pool is keyed by its profile, or for contracts by `PROFILE SUBJECT`. */
@@ -35,3 +44,10 @@ export const DESCENDANT_COUNTS = new Table<DescendantCounts>('brood')
 export const ATTEMPTS = new Table<Attempts>('attempts')
 /** An approval is keyed by its `binding`: a digest of the request that it is for, which `approvalKeyOf` makes. */
 export const APPROVALS = new Table<Approval>('approval')
+/** The grants that were issued with an idempotency key, by the hash of the user's name and that key. */
+export const ISSUES = new Table<{ grant: string; request: string }>('issue')
+/**
+ * The contracts of a workload, by site, subject and workload. The oldest comes first, and at most one for each profile
+ * is live. `holding` is the stored name.
+ */
+export const CONTRACT_INDEX = new Table<IndexedContract[]>('holding')

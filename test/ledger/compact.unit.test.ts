@@ -1,10 +1,12 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { authenticate, emptyHead, entriesHolding, entriesOf, remainderOf, seal } from '#metegate/ledger/chain'
-import { compact, expand } from '#metegate/ledger/compact'
-import { pack } from '#metegate/ledger/pack'
+import { emptyHead, seal } from '#metegate/ledger/chain'
+import { compact } from '#metegate/ledger/compact'
+import { authenticate, entriesHolding, entriesOf, remainderOf } from '#metegate/store/ledger/blocks'
+import { pack } from '#metegate/store/ledger/pack'
 
 const KEY = Buffer.alloc(32, 1)
+const KEYS = { vouchingFor: () => [KEY] }
 const SEEDED = { seed: 20270102, numRuns: 200 }
 
 /** Values that often repeat or nearly do, so that entries are written as differences. */
@@ -35,6 +37,10 @@ function asInFormat1(written): string {
   return JSON.stringify(read.map((entry, index) => ({ id: `3.${index + 1}`, ...entry })))
 }
 
+function expand(body, count) {
+  return entriesOf({ chain: 3, seq: count, count, time: 0, mac: '', body })
+}
+
 function chainOf(commits) {
   const blocks: Untyped[] = []
   for (const [index, commit] of commits.entries()) blocks.push(seal(KEY, blocks.at(-1) ?? emptyHead(3), commit, index))
@@ -48,15 +54,15 @@ async function packOf(blocks) {
 test('entries with any fields and values come back as their JSON would, in the same order', () => {
   const holds = (written) => {
     const stored = Buffer.from(compact(written)).toString()
-    expect(JSON.stringify(expand(stored, 3, 1))).toBe(asInFormat1(written))
-    expect(JSON.stringify(expand(JSON.stringify(written), 3, 1))).toBe(asInFormat1(written))
+    expect(JSON.stringify(expand(stored, written.length))).toBe(asInFormat1(written))
+    expect(JSON.stringify(expand(JSON.stringify(written), written.length))).toBe(asInFormat1(written))
   }
   fc.assert(fc.property(entries, holds), SEEDED)
 })
 
 test('a block with more kinds of entry than are tracked comes back whole', () => {
   const written: Untyped = Array.from({ length: 100 }, (_, index) => ({ event: 'note', [`f${index % 50}`]: index }))
-  expect(JSON.stringify(expand(compact(written), 3, 1))).toBe(asInFormat1(written))
+  expect(JSON.stringify(expand(compact(written), written.length))).toBe(asInFormat1(written))
 })
 
 test('a pack gives back the entries and the MACs of its blocks, from any of them on', async () => {
@@ -66,7 +72,7 @@ test('a pack gives back the entries and the MACs of its blocks, from any of them
     expect(JSON.stringify(entriesOf(packed))).toBe(asInFormat1(commits.flat()))
     const skipped = cut % blocks.length
     const head = blocks[skipped - 1] ?? emptyHead(3)
-    expect(authenticate(KEY, head, await remainderOf(packed, head.seq))).toEqual(blocks.slice(skipped))
+    expect(authenticate(KEYS, head, await remainderOf(packed, head.seq))).toEqual(blocks.slice(skipped))
   }
   const commits = fc.array(entries, { minLength: 1, maxLength: 4 })
   await fc.assert(fc.asyncProperty(commits, fc.nat(), holds), { ...SEEDED, numRuns: 30 })
@@ -84,7 +90,9 @@ test('a pack that was changed in any way is refused', async () => {
     { time: 7 },
     { mac: '' },
   ]) {
-    expect(() => authenticate(KEY, emptyHead(3), { ...packed, ...change })).toThrow(/3\.1 to 3\.2 are not as they were/)
+    expect(() => authenticate(KEYS, emptyHead(3), { ...packed, ...change })).toThrow(
+      /3\.1 to 3\.2 are not as they were/,
+    )
   }
 })
 

@@ -52,5 +52,6 @@ export async function locationOf(command: Command): Promise<Location> {
   const source = await sourceOf(command)
   const data = source.data()
   const read = (key: string): string | undefined => (key in data ? source.fill(String(data[key]), [key]) : undefined)
-  return { state: source.stateDir(), store: read('store'), secret: read('secret') }
+  const secrets = { secret: read('secret'), next_secret: read('next_secret'), secretFile: source.fileOf('secret') }
+  return { state: source.stateDir(), store: read('store'), ...secrets }
 }

@@ -16,8 +16,8 @@ import type { Terms } from '../../grants/terms.js'
 import type { Entry } from '../../ledger/entry.js'
 import { fingerprintOf, termsHash } from '../../ledger/fingerprint.js'
 import type { Tx } from '../../store/store.js'
-import { type Key, Table } from '../../store/table.js'
-import { DESCENDANT_COUNTS, GRANTS, TERMS } from '../../store/tables.js'
+import type { Key } from '../../store/table.js'
+import { DESCENDANT_COUNTS, GRANTS, ISSUES, TERMS, UNUSED_TERMS } from '../../store/tables.js'
 import { unknownToken } from '../authenticate.js'
 import { entryFor, type Lineage, saveGrant } from '../lineage.js'
 import type { Services } from '../services.js'
@@ -25,9 +25,6 @@ import { digestOf, newSecret, tokenKey } from '../tokens.js'
 import { descendantKeys, liveDescendants, updateDescendantCounts } from './descendants.js'
 import { endedIn } from './queries.js'
 import { chargeRecordQuota, recordQuotaKey } from './record-quota.js'
-
-/** The grants that were issued with an idempotency key, by the hash of the user's name and that key. */
-const ISSUES = new Table<{ grant: string; request: string }>('issue')
 
 /** Everything that a new grant is made from, and what its `issue` entry says of how it came about. */
 export interface GrantSpec
@@ -97,6 +94,7 @@ export class GrantIssuer {
       const facts = { id, profile, ...holder, purpose, terms: hash, ancestors, only, transient }
       const grant = newGrant(facts, terms, tx.now, parent)
       if (tx.get(TERMS.key(hash)) === undefined) tx.put(TERMS.key(hash), terms)
+      if (tx.get(UNUSED_TERMS.key(hash)) !== undefined) tx.delete(UNUSED_TERMS.key(hash))
       saveGrant(tx, grant)
       tx.record({
         ...entryFor('issue', grant),
@@ -114,7 +112,7 @@ export class GrantIssuer {
       return grant
     }
     const textLength = holder.agent.length + holder.task.length + (purpose?.length ?? 0)
-    return { id, keys: [GRANTS.key(id), TERMS.key(hash)], size: size + textLength, create }
+    return { id, keys: [GRANTS.key(id), TERMS.key(hash), UNUSED_TERMS.key(hash)], size: size + textLength, create }
   }
 
   async issue(asked: IssueRequest): Promise<IssuedGrant | Refusal> {

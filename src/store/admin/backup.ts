@@ -2,7 +2,7 @@ import { copyFileSync, existsSync, mkdirSync, mkdtempSync, readdirSync, renameSy
 import { dirname, join } from 'node:path'
 import { savedSecretsPath } from '../../config/source.js'
 import { sync } from '../files.js'
-import { secretPath } from '../keys/secret.js'
+import { nextSecretPath, secretPath } from '../keys/secret.js'
 import { checkpointPath } from '../ledger/checkpoints.js'
 import type { Progress, Verification } from '../ledger/verify.js'
 import { type Location, openLedger } from '../open.js'
@@ -28,7 +28,8 @@ export async function backUp(location: Location, directory: string, progress?: P
   const partial = mkdtempSync(`${directory}.partial-`)
   try {
     // The checkpoint is copied first, so that it is no newer than the entries.
-    for (const path of [checkpointPath, secretPath, savedSecretsPath])
+    const nextPath = (stateDir: string): string => nextSecretPath(secretPath(stateDir))
+    for (const path of [checkpointPath, nextPath, secretPath, savedSecretsPath])
       if (existsSync(path(state))) copyFileSync(path(state), path(partial))
     source.copyTo(databasePath(partial))
     const ledger = await openLedger({ ...location, state: partial })

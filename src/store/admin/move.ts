@@ -1,9 +1,9 @@
 import { renameSync } from 'node:fs'
 import { sync } from '../files.js'
-import { checkSecret, WrongSecret } from '../keys/keyring.js'
-import { type DerivedKeys, secretPath } from '../keys/secret.js'
+import { type Keychain, WrongSecret } from '../keys/keychain.js'
+import { requireSecret, secretPath } from '../keys/secret.js'
 import { auditOrThrow, type Progress, type Verification, verifyLedger } from '../ledger/verify.js'
-import { keysOf, type Location } from '../open.js'
+import { keychainOf, type Location } from '../open.js'
 import { type Connection, checkConnection, inTransaction, migrate, NOW, PostgresSql } from '../postgres/database.js'
 import { type Sql, StoreReader } from '../reader.js'
 import { TABLES } from '../schema.js'
@@ -23,12 +23,13 @@ export interface Move {
 export async function moveStore(location: Location, progress?: Progress): Promise<Move> {
   const { state, store: url } = location
   if (url === undefined) throw new Error('Put the database to move to in the config first: `store: postgres://...`.')
-  const keys = keysOf(location)
+  requireSecret(location)
+  const keychain = keychainOf(location)
   SqliteSql.open(state).close()
   const lock = lockStore(state)
   try {
     const source = SqliteSql.open(state)
-    const verification = await copyStore(source, url, keys, state, progress).finally(() => source.close())
+    const verification = await copyStore(source, url, keychain, state, progress).finally(() => source.close())
     // Two stores with the same grants would each admit the whole budget.
     const kept = `${databasePath(state)}.moved`
     // This folds the write-ahead log of a gateway that was killed into the file.
@@ -45,15 +46,16 @@ export async function moveStore(location: Location, progress?: Progress): Promis
 async function copyStore(
   source: Sql,
   url: string,
-  keys: DerivedKeys,
+  keychain: Keychain,
   state: string,
   progress?: Progress,
 ): Promise<Verification> {
-  await checkSecret(new StoreReader(source), keys.seal).catch((error) => {
+  const reader = new StoreReader(source, keychain)
+  await keychain.load(reader).catch((error) => {
     if (!(error instanceof WrongSecret)) throw error
     throw new Error(`The config's \`secret\` must be the one that this store was made with: see ${secretPath(state)}.`)
   })
-  await auditOrThrow(new StoreReader(source), keys.ledger, state, progress)
+  await auditOrThrow(reader, keychain, state, progress)
   await checkConnection(url)
   return inTransaction(url, async (connection) => {
     await clear(connection)
@@ -62,8 +64,8 @@ async function copyStore(
     })
     // The copy is not committed yet, so even a snapshot must read it through the transaction that writes it.
     const sql = new PostgresSql(url, connection)
-    const copy = new StoreReader({ all: sql.all.bind(sql), snapshot: (read) => read(sql) })
-    const verification = await verifyLedger(copy, keys.ledger, state, { progress })
+    const copy = new StoreReader({ all: sql.all.bind(sql), snapshot: (read) => read(sql) }, keychain)
+    const verification = await verifyLedger(copy, keychain, state, { progress })
     if (!verification.ok) throw new Error(`the copy does not verify: ${verification.problem}`)
     return verification
   })

@@ -1,7 +1,9 @@
-import { type Block, emptyHead, entriesOf, type Head, seal } from '../../ledger/chain.js'
+import { type Block, emptyHead, type Head, macOf, seal } from '../../ledger/chain.js'
 import { type Entry, entryId, parseEntryId, type Recorded } from '../../ledger/entry.js'
 import { Indexer, type Segment } from '../../ledger/segment.js'
+import type { Keychain } from '../keys/keychain.js'
 import type { StoreReader } from '../reader.js'
+import { entriesOf } from './blocks.js'
 
 /** What a commit adds to a chain. */
 export interface Sealed {
@@ -19,7 +21,9 @@ export class Journal {
   private lastIsoDate = ''
 
   private constructor(
-    private readonly key: Buffer,
+    readonly keychain: Keychain,
+    /** The key that signed the blocks of `tail`. */
+    private key: Buffer,
     private readonly indexer: Indexer,
     /** The end of the chain as of the last `seal`. */
     public head: Head,
@@ -27,33 +31,39 @@ export class Journal {
     public time: number,
     /** The segments of the index that are full and not stored yet. */
     private segments: Segment[],
-    /** The blocks since the last segment. */
+    /** The blocks since the last segment, or since the key changed, as a pack is checked with one key. */
     private tail: Block[],
   ) {
     this.nextSeq = head.seq + 1
   }
 
   /** Reads only what follows the last segment, so it is as quick on a long chain as on a short one. */
-  static async open(reader: StoreReader, chain: number, key: Buffer): Promise<Journal> {
+  static async open(reader: StoreReader, chain: number, keychain: Keychain): Promise<Journal> {
+    const key = keychain.current.ledger
     const last = await reader.lastSegment(chain)
     const indexer = new Indexer(last)
     const unstored: Segment[] = []
     let tail: Block[] = []
+    let previous = last === undefined ? '' : ((await reader.head(chain, last.last_seq))?.mac ?? '')
     for await (const block of reader.blocks(chain, last?.last_seq ?? 0)) {
       for (const entry of entriesOf(block)) indexer.add(entry, parseEntryId(entry.id).seq)
       const segment = indexer.endBlock(block)
-      tail.push(block)
-      if (segment === undefined) continue
-      unstored.push(segment)
-      tail = []
+      if (segment !== undefined) unstored.push(segment)
+      if (segment === undefined && macOf(key, previous, block) === block.mac) tail.push(block)
+      else tail = []
+      previous = block.mac
     }
     const end = await reader.head(chain)
-    return new Journal(key, indexer, end ?? emptyHead(chain), end?.time ?? 0, unstored, tail)
+    return new Journal(keychain, key, indexer, end ?? emptyHead(chain), end?.time ?? 0, unstored, tail)
   }
 
   /** Whether every draw has its settle. */
   get settled(): boolean {
     return this.indexer.unsettled().length === 0
+  }
+
+  get oldestUnsettled(): number | undefined {
+    return this.indexer.unsettled()[0]
   }
 
   append(entry: Entry, date: number): string {
@@ -81,6 +91,10 @@ export class Journal {
     const { segments } = this
     this.segments = []
     if (entries.length === 0) return { block: undefined, segments }
+    if (!this.key.equals(this.keychain.current.ledger)) {
+      this.key = this.keychain.current.ledger
+      this.tail = []
+    }
     const block = seal(this.key, this.head, entries, now)
     this.head = { chain: block.chain, seq: block.seq, mac: block.mac }
     this.time = now

@@ -1,10 +1,11 @@
 import type { Logger } from 'pino'
 import { SerialQueue } from '../../async/serial-queue.js'
 import type { Block } from '../../ledger/chain.js'
-import { isPack, MAX_PACK_LENGTH, pack } from '../../ledger/pack.js'
 import { logFault } from '../faults.js'
 import type { Amender, SqlStatement } from '../reader.js'
+import { MAX_PACK_LENGTH, pack } from './pack.js'
 
+const INSERT = 'INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING'
 /** About what a row takes beside its body: its other columns, its place in the index, and the database's own header. */
 const ROW_BYTES = 120
 /**
@@ -33,7 +34,6 @@ export class Packer {
     const length = blocks.reduce((sum, { body }) => sum + body.length, 0)
     const isDense = length + blocks.length * ROW_BYTES <= DENSE_BYTES_PER_ENTRY * entriesIn(blocks)
     if (isDense || length > MAX_PACK_LENGTH || this.waiting >= MAX_WAITING) return
-    if (blocks.some(({ body }) => isPack(body))) return
     this.waiting++
     this.queue
       .run(() => this.replace(blocks))
@@ -52,7 +52,7 @@ export class Packer {
     const { chain, seq } = last
     const statements: SqlStatement[] = [
       // If the first block has been archived, the pack would bring its entries back.
-      ['DELETE FROM ledger WHERE chain = ? AND seq = ?', [chain, first.seq], 'guard'],
+      ['DELETE FROM ledger WHERE chain = ? AND seq = ? AND count = ?', [chain, first.seq, first.count], 'guard'],
       ['DELETE FROM ledger WHERE chain = ? AND seq > ? AND seq <= ?', [chain, first.seq, seq]],
       inserting({ ...last, count: entriesIn(blocks), body: await pack(blocks) }),
     ]
@@ -61,7 +61,7 @@ export class Packer {
 }
 
 export function inserting({ chain, seq, count, time, mac, body }: Block): SqlStatement {
-  return ['INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?)', [chain, seq, count, time, mac, body]]
+  return [INSERT, [chain, seq, count, time, mac, body], 'guard']
 }
 
 function entriesIn(blocks: Block[]): number {

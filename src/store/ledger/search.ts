@@ -1,7 +1,16 @@
-import { entriesHolding, lastDateOf, positionsOf } from '../../ledger/chain.js'
-import { entryId, type Filter, matches, parseEntryId, type Recorded, SEARCHABLE } from '../../ledger/entry.js'
+import { positionsOf } from '../../ledger/chain.js'
+import {
+  type Dated,
+  entryId,
+  type Filter,
+  matches,
+  parseEntryId,
+  type Recorded,
+  SEARCHABLE,
+} from '../../ledger/entry.js'
 import { segmentTest } from '../../ledger/segment.js'
 import type { Direction, StoreReader } from '../reader.js'
+import { entriesHolding, lastDateOf } from './blocks.js'
 
 export interface Search {
   filter: Filter
@@ -89,12 +98,10 @@ async function* searchChain(
     const quoted = JSON.stringify(filter[field])
     return field === 'host' ? quoted.slice(1, -1) : quoted
   })
+  const wanted = (entry: Dated, seq: number): boolean => seq > after && seq <= upTo && matches(entry, filter)
   for await (const [low, high] of candidateRanges(search)) {
     for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, upTo), direction)) {
-      const entries = (block.time >= (filter.since ?? 0) ? entriesHolding(block, needles) : []).filter((entry) => {
-        const { seq } = parseEntryId(entry.id)
-        return seq > after && seq <= upTo && matches(entry, filter)
-      })
+      const entries = block.time >= (filter.since ?? 0) ? entriesHolding(block, needles, wanted) : []
       if (direction === 'forward') after = block.seq
       else upTo = block.seq - block.count
       for (const entry of direction === 'forward' ? entries : entries.reverse()) {

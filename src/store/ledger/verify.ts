@@ -1,15 +1,18 @@
 import { z } from 'zod'
 import { aheadMs } from '../../grants/dates.js'
 import { Balances } from '../../ledger/balances.js'
-import { emptyHead, type Head, LedgerCorrupt, Replay } from '../../ledger/chain.js'
-import type { Recorded } from '../../ledger/entry.js'
+import { emptyHead, type Head, LedgerCorrupt } from '../../ledger/chain.js'
+import type { Entry } from '../../ledger/entry.js'
 import { termsHash } from '../../ledger/fingerprint.js'
 import { Indexer } from '../../ledger/segment.js'
 import { readClock } from '../clock.js'
+import { KEY_RECORD, type Keychain, WrongSecret } from '../keys/keychain.js'
+import { checkRows } from '../keys/rewrite.js'
 import type { StoreReader } from '../reader.js'
 import { GRANTS, POOLS, TERMS } from '../tables.js'
 import { type ArchiveBase, archivedBlocks, archivedHead, readBase } from './archive-files.js'
-import { checkAgainst, differsFrom, ownCheckpoint, parseCheckpoint } from './checkpoints.js'
+import { Replay } from './blocks.js'
+import { checkAgainst, differsFrom, headsOf, ownCheckpoint } from './checkpoints.js'
 
 export const verificationSchema = z.object({
   ok: z.boolean(),
@@ -38,7 +41,7 @@ export interface VerifyOptions {
 }
 
 /** What replaying a ledger that verifies has found. */
-export interface Audit {
+interface Audit {
   base: ArchiveBase
   balances: Balances
   heads: Head[]
@@ -47,12 +50,12 @@ export interface Audit {
 
 export async function verifyLedger(
   reader: StoreReader,
-  key: Buffer,
+  keychain: Keychain,
   stateDir: string,
   options: VerifyOptions = {},
 ): Promise<Verification> {
   try {
-    const { base, balances, heads, checkpointed } = await audit(reader, key, stateDir, options)
+    const { base, balances, heads, checkpointed } = await audit(reader, keychain, stateDir, options)
     const archived = countEntries(base.heads)
     const grants = balances.grants.size
     return { ok: true, entries: countEntries(heads) - archived, archived, chains: heads.length, grants, checkpointed }
@@ -63,39 +66,53 @@ export async function verifyLedger(
 }
 
 /** Audits the ledger for a command that must not go on if it does not verify. */
-export function auditOrThrow(reader: StoreReader, key: Buffer, stateDir: string, progress?: Progress): Promise<Audit> {
-  return audit(reader, key, stateDir, { progress }).catch((error) => {
+export function auditOrThrow(
+  reader: StoreReader,
+  keychain: Keychain,
+  stateDir: string,
+  progress?: Progress,
+): Promise<Audit> {
+  return audit(reader, keychain, stateDir, { progress }).catch((error) => {
     if (!(error instanceof LedgerCorrupt)) throw error
     throw new Error(`Nothing was done, as the ledger does not verify: ${error.message}.`)
   })
 }
 
-/** Checks every chain, the index, the checkpoints and the balances, in one snapshot. Throws `LedgerCorrupt`. */
-async function audit(reader: StoreReader, key: Buffer, stateDir: string, options: VerifyOptions): Promise<Audit> {
+/** Checks every chain, the index, the checkpoints, the protected rows and the balances, in one snapshot. Throws `LedgerCorrupt`. */
+async function audit(reader: StoreReader, live: Keychain, stateDir: string, options: VerifyOptions): Promise<Audit> {
   const { against, archive, progress = { done: 0, total: 0 } } = options
-  // The checkpoints are read first, since they must not be newer than the snapshot.
-  const own = ownCheckpoint(stateDir, key)
-  const given = against === undefined ? [] : parseCheckpoint(against, 'the checkpoint given', key)
+  // The checkpoint is read first, since it must not be newer than the snapshot.
+  const ownText = ownCheckpoint(stateDir)
+  // The secret may be rotated meanwhile, so the snapshot is checked by its own key record.
+  const keychain = live.fork()
   const { archived, ...audited } = await reader.snapshot(async (snapshot) => {
-    const base = await readBase(snapshot, key)
+    await keychain.load(snapshot).catch((error) => {
+      throw error instanceof WrongSecret ? new LedgerCorrupt(`the row ${KEY_RECORD} is not as it was written`) : error
+    })
+    const own = headsOf(ownText, keychain)
+    const given = against === undefined ? [] : headsOf({ text: against, name: 'the checkpoint given' }, keychain)
+    const { base } = await readBase(snapshot, keychain)
     const balances = new Balances(base.balances)
     progress.done = 0
     progress.total = countEntries(await snapshot.heads()) - countEntries(base.heads)
     const heads: Head[] = []
     for (const chain of await snapshot.chains()) {
-      heads.push(await replayChain(snapshot, new Replay(key, balances, archivedHead(base, chain)), progress))
+      heads.push(await replayChain(snapshot, new Replay(keychain, balances, archivedHead(base, chain)), progress))
     }
-    await checkAgainst(snapshot, own, key)
-    const archived = await checkAgainst(snapshot, given, key)
+    await checkAgainst(snapshot, own, keychain)
+    // These heads keep whoever has an old secret from changing the entries that it signed.
+    for (const retired of keychain.record.retired) await checkAgainst(snapshot, retired.heads, keychain)
+    const archived = await checkAgainst(snapshot, given, keychain)
+    await checkRows(snapshot, keychain)
     await compareBalances(snapshot, balances)
-    return { base, balances, heads, archived }
-  })
+    return { base, balances, heads, archived, checkpointed: own.length + given.length > 0 }
+  }, keychain)
   // The files are read after the snapshot, since PostgreSQL ends a transaction that stays idle for so long.
   if (archive !== undefined || archived.length > 0) {
     const directories = typeof archive === 'string' ? [archive] : audited.base.directories
-    await replayArchive(audited.base, key, directories, archived)
+    await replayArchive(audited.base, keychain, directories, archived)
   }
-  return { ...audited, checkpointed: own.length + given.length > 0 }
+  return audited
 }
 
 /** Replays one chain and checks its index along the way. Returns the chain's end. */
@@ -105,7 +122,7 @@ async function replayChain(reader: StoreReader, replay: Replay, progress: Progre
   const segments = reader.segments(chain, 0)
   // An index that stops early hides nothing: what follows it is searched in full, and indexed at the next start.
   let segment = (await segments.next()).value
-  const index = (entry: Recorded, seq: number): void => indexer.add(entry, seq)
+  const index = (entry: Entry, seq: number): void => indexer.add(entry, seq)
   for await (const block of reader.blocks(chain, 0)) {
     replay.follow(block, segment && index)
     progress.done += block.count
@@ -120,20 +137,23 @@ async function replayChain(reader: StoreReader, replay: Replay, progress: Progre
   const { head } = replay
   if (segment !== undefined)
     throw new LedgerCorrupt(`chain ${chain} ends at entry ${chain}.${head.seq}, but its index goes further`)
-  // Archiving leaves each chain its last block.
-  if (archived > 0 && head.seq === archived) throw new LedgerCorrupt(`entries are missing after ${chain}.${archived}`)
+  // Archiving leaves each chain its last row, with or without entries, and the chain goes on from that.
+  const end = (await reader.head(chain)) ?? emptyHead(chain)
+  if (end.seq !== head.seq || end.mac !== head.mac) {
+    throw new LedgerCorrupt(`entries are missing after ${chain}.${head.seq}`)
+  }
   return head
 }
 
 /** Checks that the archive files lead up to the store's first entries, and pass through each of `requiredHeads`. */
 async function replayArchive(
   base: ArchiveBase,
-  key: Buffer,
+  keychain: Keychain,
   directories: string[],
   requiredHeads: Head[],
 ): Promise<void> {
   for (const end of base.heads) {
-    const replay = new Replay(key, new Balances(), emptyHead(end.chain))
+    const replay = new Replay(keychain, new Balances(), emptyHead(end.chain))
     let unseenHead = requiredHeads.find(({ chain }) => chain === end.chain)
     for await (const block of archivedBlocks(base, end.chain, directories)) {
       replay.follow(block)

@@ -1,6 +1,7 @@
 import { setTimeout } from 'node:timers/promises'
 import type pg from 'pg'
 import type { Clock } from '../clock.js'
+import type { Keychain } from '../keys/keychain.js'
 import { CHANNEL } from './statements.js'
 import { readTime } from './time.js'
 
@@ -27,6 +28,7 @@ export class ChangeListener {
   constructor(
     private readonly pool: pg.Pool,
     private readonly clock: Clock,
+    private readonly keychain: Keychain,
     private readonly handler: ChangeHandler,
   ) {}
 
@@ -42,7 +44,6 @@ export class ChangeListener {
   async close(): Promise<void> {
     this.closed = true
     await this.listening
-    await this.pool.end()
   }
 
   private async keepListening(): Promise<void> {
@@ -60,7 +61,7 @@ export class ChangeListener {
       this.handler.onReconnected()
       while (!this.closed) {
         const askedAt = performance.now()
-        await readTime(client, this.clock)
+        await readTime(client, this.clock, this.keychain)
         this.trustedUntil = askedAt + TRUSTED_FOR_MS
         await setTimeout(PING_EVERY_MS)
       }

@@ -145,22 +145,21 @@ export async function openDatabase(url: string): Promise<Database> {
 /** Runs the statements of `Amender.amend` on a connection of the pool. */
 export function amendThrough(pool: pg.Pool, statements: SqlStatement[]): Promise<boolean> {
   return withConnection(pool, async (connection) => {
-    await connection.query('BEGIN')
-    for (const [sql, parameters, guard] of statements) {
-      const { rowCount } = await connection.query(numberParameters(sql), parameters)
-      if (rowCount !== 0 || guard === undefined) continue
-      await connection.query('ROLLBACK')
-      return false
-    }
-    await connection.query('COMMIT')
-    return true
+    // The statements share one round trip, so the rows that they lock are held only briefly.
+    const [, ...results] = await Promise.all([
+      connection.query('BEGIN'),
+      ...statements.map(([sql, parameters]) => connection.query(numberParameters(sql), parameters)),
+    ])
+    const isAmended = statements.every(([, , guard], index) => guard === undefined || results[index]?.rowCount !== 0)
+    await connection.query(isAmended ? 'COMMIT' : 'ROLLBACK')
+    return isAmended
   }).catch((error) => Promise.reject(readFailure(error)))
 }
 
 /** Reads through a connection or a pool. A snapshot opens a connection of its own to `url`. */
 export class PostgresSql implements Sql {
   constructor(
-    private readonly url: string,
+    public url: string,
     private readonly connection: Connection,
   ) {}
 

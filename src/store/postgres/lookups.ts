@@ -1,6 +1,7 @@
 import { setImmediate } from 'node:timers/promises'
 import { LRUCache } from 'lru-cache'
 import { SingleFlight } from '../../async/single-flight.js'
+import type { Keychain } from '../keys/keychain.js'
 import { type Connection, readFailure } from './database.js'
 import { readRows, storable } from './statements.js'
 
@@ -18,9 +19,12 @@ export class Lookups {
   /** The query under way. Only one runs at a time. */
   private reading: Promise<unknown> | undefined
 
-  constructor(private readonly database: Connection) {}
+  constructor(
+    private readonly database: Connection,
+    private readonly keychain: Keychain,
+  ) {}
 
-  /** Reads the JSON of each row that exists, by its key, in a query that starts after this call. */
+  /** Reads the stored text of each row that exists, by its key, in a query that starts after this call. */
   read(keys: readonly string[]): Promise<Map<string, string>> {
     this.gathering ??= { keys: new Set(), rows: this.readGathered() }
     for (const key of keys) this.gathering.keys.add(key)
@@ -28,7 +32,7 @@ export class Lookups {
   }
 
   async fresh(key: string): Promise<unknown> {
-    return parsed((await this.read([key])).get(key))
+    return this.keychain.read(key, (await this.read([key])).get(key))
   }
 
   /**
@@ -54,8 +58,9 @@ export class Lookups {
 
   private async fill(key: string, isCurrent: () => boolean): Promise<unknown> {
     const json = (await this.read([key])).get(key)
-    const value = parsed(json)
-    if (isCurrent() && json !== undefined) this.cache.set(key, { value }, { size: json.length + ROW_OVERHEAD })
+    const value = this.keychain.read(key, json)
+    const size = (json?.length ?? 0) + ROW_OVERHEAD
+    if (isCurrent() && value !== undefined) this.cache.set(key, { value }, { size })
     return value
   }
 
@@ -70,8 +75,4 @@ export class Lookups {
     this.reading = rows.catch(() => undefined)
     return rows.catch((error) => Promise.reject(readFailure(error)))
   }
-}
-
-export function parsed(json: string | undefined): unknown {
-  return json === undefined ? undefined : JSON.parse(json)
 }

@@ -28,7 +28,7 @@ export class PendingTransaction {
    */
   run(rows: Map<string, string>, journal: Journal, clock: Clock): Batch {
     const values = new Map<string, unknown>()
-    for (const [key, json] of rows) values.set(key, JSON.parse(json))
+    for (const key of this.keys) values.set(key, journal.keychain.read(key, rows.get(key)))
     const batch = new Batch(values, journal)
     batch.now = clock.now()
     batch.corrections = clock.corrections

@@ -1,6 +1,7 @@
 // The two round trips of a commit: lock and read, then write.
 import type pg from 'pg'
 import type { Commit } from '../batch.js'
+import { KEY_RECORD } from '../keys/keychain.js'
 import type { Connection } from './database.js'
 import { type ClockReading, READING } from './time.js'
 
@@ -40,7 +41,7 @@ const WRITE = `
 const ADD_SEGMENT = 'INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, $7)'
 
 export interface LockedRows {
-  /** The JSON of each row that exists, by its key. */
+  /** The stored text of each row that exists, and of the key record, by its key. */
   rows: Map<string, string>
   /** The time and the end of the chain; undefined if the chain has been taken from us. */
   fence: (ClockReading & { seq: number }) | undefined
@@ -75,7 +76,8 @@ export async function lockAndRead(
     client.query('BEGIN'),
     client.query({ name: 'lock', text: LOCK, values: [keys] }),
     client.query({ name: 'fence', text: FENCE, values: [chain, owner] }),
-    readRows(client, keys),
+    // The key record is read after the fence, so a rotation that has waited for the fences is sure to be seen.
+    readRows(client, [...keys, KEY_RECORD]),
   ])
   return { rows, fence: fence.rows[0] }
 }

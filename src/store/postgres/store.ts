@@ -9,9 +9,10 @@ import type { CommitOptions, RecoveryHandler, Rows, Store, StoreOptions, Tx } fr
 import { StoreUnavailable } from '../store.js'
 import type { Key } from '../table.js'
 import { ChangeListener } from './change-listener.js'
+import { connectionStringOf } from './connection.js'
 import { amendThrough, checkConnection, inTransaction, migrate, openPool, PostgresSql } from './database.js'
 import { Lease } from './lease.js'
-import { Lookups, parsed } from './lookups.js'
+import { Lookups } from './lookups.js'
 import { storable } from './statements.js'
 import { readTime, saveTime } from './time.js'
 import { Writer, type WriterOptions } from './writer.js'
@@ -49,7 +50,8 @@ interface PostgresOptions extends StoreOptions {
 export class PostgresStore implements Store {
   readonly reader: StoreReader
   /** Commits and leases, listings, and look-ups have separate pools, so that none waits behind another. */
-  private readonly pools: Record<'writes' | 'listings' | 'lookups', pg.Pool>
+  private readonly pools: Record<'writes' | 'listings' | 'lookups' | 'listener', pg.Pool>
+  private readonly sql: PostgresSql
   private readonly clock: Clock
   private readonly lease: Lease
   private readonly writerOptions: WriterOptions
@@ -64,21 +66,22 @@ export class PostgresStore implements Store {
   private silentTicks = 0
 
   private constructor(private readonly options: PostgresOptions) {
-    const { url, leaseMs, ledgerKey, log } = options
+    const { url, leaseMs, keychain, log } = options
     const pool = (max: number): pg.Pool => openPool(url, max, leaseMs)
-    this.pools = { writes: pool(3), listings: pool(3), lookups: pool(1) }
-    this.reader = new StoreReader(new PostgresSql(url, this.pools.listings))
+    this.pools = { writes: pool(3), listings: pool(3), lookups: pool(1), listener: pool(1) }
+    this.sql = new PostgresSql(url, this.pools.listings)
+    this.reader = new StoreReader(this.sql, keychain)
     this.clock = new Clock(log, options.clock)
     this.lease = this.newLease()
-    this.lookups = new Lookups(this.pools.lookups)
-    this.listener = new ChangeListener(pool(1), this.clock, {
+    this.lookups = new Lookups(this.pools.lookups, keychain)
+    this.listener = new ChangeListener(this.pools.listener, this.clock, keychain, {
       onPublished: (key) => this.onChanged([key], [key]),
       onReconnected: () => this.lookups.forgetAll(),
     })
     const committed = (written: string[], published: string[]): void => this.onChanged(written, published)
     const { reader, clock } = this
     const packer = new Packer(this, log)
-    this.writerOptions = { pool: this.pools.writes, reader, clock, packer, ledgerKey, log, committed }
+    this.writerOptions = { pool: this.pools.writes, reader, clock, packer, keychain, log, committed }
     this.writer = new Writer(this.lease, this.writerOptions)
   }
 
@@ -91,8 +94,9 @@ export class PostgresStore implements Store {
     if (fsync === 'off') options.log.warn('PostgreSQL runs with fsync = off, so a power cut can destroy the ledger')
     const store = new PostgresStore(options)
     try {
+      await options.keychain.load(store.reader)
       store.clock.resume(await readClock(store.reader))
-      await readTime(store.pools.listings, store.clock)
+      await readTime(store.pools.listings, store.clock, options.keychain)
       store.listener.start()
       await store.keepLease()
     } catch (error) {
@@ -107,8 +111,17 @@ export class PostgresStore implements Store {
     return this.writer.ready && !this.lease.lapsed
   }
 
+  get chain(): number | undefined {
+    return this.lease.chain
+  }
+
   get corrections(): Corrections {
     return this.clock.corrections
+  }
+
+  connectWith(url: string): void {
+    this.sql.url = url
+    for (const pool of Object.values(this.pools)) pool.options.connectionString = connectionStringOf(url)
   }
 
   now(): number {
@@ -138,7 +151,7 @@ export class PostgresStore implements Store {
     const rows = await this.lookups.read(keys)
     return read((key) => {
       checkDeclared(keys, key)
-      return parsed(rows.get(key))
+      return this.options.keychain.read(key, rows.get(key))
     })
   }
 
@@ -165,6 +178,13 @@ export class PostgresStore implements Store {
   async flush(): Promise<void> {
     // A commit that fails has been logged, and leaves nothing to wait for.
     if (this.writer.busy) await this.transact([], () => undefined, { allowOnLowDisk: true }).catch(() => undefined)
+  }
+
+  /** Every commit holds a shared lock on its chain's row, from before it reads the key record until it ends. */
+  async awaitCommits(): Promise<void> {
+    for (const chain of await this.reader.chains()) {
+      await this.amend([['SELECT FROM chains WHERE chain = ? FOR UPDATE', [chain]]])
+    }
   }
 
   async close(): Promise<void> {
@@ -257,7 +277,7 @@ export class PostgresStore implements Store {
   }
 
   private saveClock(everyMs: number): void {
-    this.runTask('saving the clock', everyMs, () => saveTime(this.pools.listings, this.clock))
+    this.runTask('saving the clock', everyMs, () => saveTime(this.pools.listings, this.clock, this.options.keychain))
   }
 
   private newLease(): Lease {

@@ -4,6 +4,7 @@ import type { Head } from '../../ledger/chain.js'
 import type { Recorded } from '../../ledger/entry.js'
 import type { Clock } from '../clock.js'
 import { logOnce } from '../faults.js'
+import { KEY_RECORD } from '../keys/keychain.js'
 import { Journal } from '../ledger/journal.js'
 import type { Packer } from '../ledger/packer.js'
 import type { StoreReader } from '../reader.js'
@@ -21,7 +22,7 @@ const MAX_STEPS_PER_COMMIT = 2000
 /** Bounds the queue, and so its memory, at 100,000 steps. A round guess. */
 const MAX_WAITING_COMMITS = 50
 
-export interface WriterOptions extends Pick<StoreOptions, 'ledgerKey' | 'log'> {
+export interface WriterOptions extends Pick<StoreOptions, 'keychain' | 'log'> {
   pool: pg.Pool
   reader: StoreReader
   clock: Clock
@@ -95,8 +96,8 @@ export class Writer implements Transactor {
 
   /** Reads the chain, to write on from its true end. The lease must be fresh, so that no commit is still under way. */
   async open(chain: number): Promise<void> {
-    const { reader, ledgerKey, clock } = this.options
-    const journal = await Journal.open(reader, chain, ledgerKey)
+    const { reader, keychain, clock } = this.options
+    const journal = await Journal.open(reader, chain, keychain)
     this.orphans = await journal.unsettledDraws(reader)
     clock.notBefore(journal.time)
     this.journal = journal
@@ -149,7 +150,10 @@ export class Writer implements Transactor {
     if (fence.seq !== journal.head.seq) {
       throw new Error(`chain ${journal.head.chain} ends at entry ${fence.seq}, but ${journal.head.seq} were committed`)
     }
-    applyReading(options.clock, fence, askedAt)
+    const record = rows.get(KEY_RECORD)
+    if (record === undefined) throw new Error(`the row ${KEY_RECORD} is missing`)
+    options.keychain.follow(record)
+    applyReading(options.clock, options.keychain, fence, askedAt)
     options.clock.notBefore(journal.time)
     const batch = transaction.run(rows, journal, options.clock)
     if (batch.empty && batch.published.size === 0) {

@@ -1,4 +1,5 @@
 import type { RowSet } from '../batch.js'
+import type { Keychain } from '../keys/keychain.js'
 import { TwoGenerationCache } from '../two-generation-cache.js'
 
 /** The size of one generation, in characters of JSON. Two generations come to about 200 MB. */
@@ -13,13 +14,16 @@ const ROW_OVERHEAD = 200
 export class RowCache implements RowSet {
   private readonly rows = new TwoGenerationCache<unknown>(MAX_WEIGHT)
 
-  constructor(private readonly load: (key: string) => string | undefined) {}
+  constructor(
+    private readonly keychain: Keychain,
+    private readonly load: (key: string) => string | undefined,
+  ) {}
 
   get(key: string): unknown {
     const found = this.rows.find(key)
     if (found !== undefined) return found.value
     const json = this.load(key)
-    const value = json === undefined ? undefined : JSON.parse(json)
+    const value = this.keychain.read(key, json)
     this.rows.setWithoutTrim(key, value, weightOf(json))
     return value
   }

@@ -64,6 +64,8 @@ export function openForWriting(path: string): Database.Database {
     database.pragma('journal_mode = WAL')
     // With the driver's default, NORMAL, a power cut can take back a commit.
     database.pragma('synchronous = FULL')
+    // Archived entries and rows under an old secret must not linger in free pages.
+    database.pragma('secure_delete = ON')
     database.pragma(`journal_size_limit = ${WAL_BYTES}`)
     if (scripts.length > 0) database.exec(`BEGIN; ${scripts.join(';')}; PRAGMA user_version = ${STORE_FORMAT}; COMMIT`)
     return database

@@ -71,6 +71,7 @@ class PendingCommit {
  */
 export class SqliteStore implements Store {
   readonly reader: StoreReader
+  readonly chain = CHAIN
   private readonly sql: SqliteSql
   private readonly writer: Worker
   private readonly clock: Clock
@@ -84,7 +85,7 @@ export class SqliteStore implements Store {
   private readonly lazyTimer = setTimeout(() => this.commit(), LAZY_MS)
   /** SQLite needs no declared keys. The tests set this variable to find steps that would fail only on PostgreSQL. */
   private readonly checksKeys = process.env.METEGATE_TEST_DECLARED_KEYS !== undefined
-  private cache = this.newCache()
+  private cache: RowCache
   private meterLog: MeterLog
   private clockSaved: SavedClock = { time: 0, corrections: [] }
 
@@ -112,8 +113,9 @@ export class SqliteStore implements Store {
   ) {
     const path = databasePath(options.stateDir)
     this.sql = new SqliteSql(path)
-    this.reader = new StoreReader(this.sql)
+    this.reader = new StoreReader(this.sql, options.keychain)
     this.clock = new Clock(options.log, options.clock)
+    this.cache = this.newCache()
     this.meterLog = this.readMeterLog()
     this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
     this.writer.on('message', (result: WriterResult | AmendResult) => {
@@ -136,9 +138,15 @@ export class SqliteStore implements Store {
       throw error
     }
     const store = new SqliteStore(options, lock)
-    store.clock.resume(await readClock(store.reader))
-    store.clock.observe(Date.now())
-    await store.recover()
+    try {
+      await options.keychain.load(store.reader)
+      store.clock.resume(await readClock(store.reader))
+      store.clock.observe(Date.now())
+      await store.recover()
+    } catch (error) {
+      await store.close()
+      throw error
+    }
     return store
   }
 
@@ -219,6 +227,10 @@ export class SqliteStore implements Store {
   async flush(): Promise<void> {
     // A commit that fails has been logged, and leaves nothing to wait for.
     await this.transact([], () => undefined, { allowOnLowDisk: true }).catch(() => undefined)
+  }
+
+  awaitCommits(): Promise<void> {
+    return this.flush()
   }
 
   async close(): Promise<void> {
@@ -357,7 +369,7 @@ export class SqliteStore implements Store {
   private async recover(): Promise<void> {
     this.needsRecovery = false
     try {
-      this.journal ??= await Journal.open(this.reader, CHAIN, this.options.ledgerKey)
+      this.journal ??= await Journal.open(this.reader, CHAIN, this.options.keychain)
       await this.recovery?.settleOrphans(await this.journal.unsettledDraws(this.reader), this)
       this.writeFailed = false
     } catch (error) {
@@ -402,7 +414,7 @@ export class SqliteStore implements Store {
 
   private newCache(): RowCache {
     const query = 'SELECT value FROM state WHERE key = ?'
-    return new RowCache((key) => {
+    return new RowCache(this.options.keychain, (key) => {
       const logged = this.meterLog.find(key)
       if (logged === undefined) return this.sql.allNow<{ value: string }>(query, [key])[0]?.value
       const [, json] = logged

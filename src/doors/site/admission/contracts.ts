@@ -15,7 +15,7 @@ import { Refusal } from '../../../grants/refusal.js'
 import type { Terms } from '../../../grants/terms.js'
 import type { Rows, Tx } from '../../../store/store.js'
 import { type Key, Table } from '../../../store/table.js'
-import { APPROVALS, GRANTS, type Token } from '../../../store/tables.js'
+import { APPROVALS, CONTRACT_INDEX, GRANTS, type IndexedContract, type Token } from '../../../store/tables.js'
 import { type Proof, proofRefusal, useProof } from '../auth/dpop.js'
 import { describeTerms } from './metadata.js'
 import { type AgreedTerms, classesOf, withOnlyClasses } from './offer.js'
@@ -27,17 +27,6 @@ const EXPIRED_TOKEN_KEPT_MS = 10 * 60_000
 
 /** Each subject's use of `EXCHANGES`. */
 const EXCHANGE_USAGE = new Table<Usage>('exchanges')
-/**
- * The contracts of a workload, by site, subject and workload. The oldest comes first, and at most one for each profile
- * is live. `holding` is the stored name.
- */
-const CONTRACT_INDEX = new Table<IndexedContract[]>('holding')
-
-interface IndexedContract {
-  id: string
-  /** Whether the contract's tokens must be bound to a key. */
-  dpop: boolean
-}
 
 type LiveContract = IndexedContract & { grant: Grant }
 type NeededApproval = { need: RequiredApproval; notes: string[] }

@@ -1,0 +1,92 @@
+import { readdirSync, readFileSync, rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { gunzipSync } from 'node:zlib'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { Archiver } from '#metegate/store/ledger/archiver'
+import { startGateway } from '../support/gateway.js'
+import { eventually, send, startOrigin } from '../support/http.js'
+import { STORES } from '../support/stores.js'
+import { locationOf, newLocation, openNode, sql, work } from './ledger-access.js'
+
+const entriesIn = (directory) =>
+  readdirSync(directory)
+    .filter((name) => name.endsWith('.jsonl.gz'))
+    .flatMap((name) =>
+      gunzipSync(readFileSync(join(directory, name)))
+        .toString()
+        .trimEnd()
+        .split('\n'),
+    )
+    .flatMap((line) => JSON.parse(line).entries)
+
+describe.each(STORES)('on %s', (store) => {
+  test('old entries and ended grants leave the store with their rows, and live ones keep their balances', async () => {
+    const origin = await startOrigin()
+    const allow = { all: { apis: ['shop'] } }
+    const config = {
+      ledger: { archive_after: '1s', archive_to: 'cold' },
+      apis: { shop: { url: origin.url } },
+      sites: {
+        docs: { listen: '127.0.0.1:0', origin: origin.url, anonymous: [{ profile: 'visitor', ipv4_prefix: 32 }] },
+      },
+      profiles: {
+        job: { limits: { calls: 1000 }, pool: { per: '1d', calls: 1e6 }, allow },
+        visitor: { ttl: '1s', allow: { pages: { paths: ['/'] } } },
+      },
+    }
+    const first = await startGateway(config, { store })
+    const nodes = store === 'sqlite' ? [first] : [first, await startGateway(config, { join: first })]
+    onTestFinished(() => Promise.all([...nodes.map((node) => node.close()), origin.close()]).then(() => undefined))
+    const last = nodes.at(-1) ?? first
+    const rows = async (table) =>
+      (await sql(locationOf(first), `SELECT key FROM state WHERE key LIKE '${table}/%'`)).length
+
+    const lasting = await first.issue('job')
+    const json = { profile: 'job', agent: 'agent', task: 'ends' }
+    const revoked = await first.succeed('/v1/grants', { json, headers: { 'idempotency-key': 'once' } })
+    const child = (await last.send('/v1/grant/delegate', { token: revoked.token, json: { limits: { calls: 50 } } }))
+      .json
+    for (const grant of [lasting, revoked, child]) await work(last, grant, 20)
+    await first.revoke(revoked.id)
+    expect((await send(`${last.sites.docs}/`, { localAddress: '127.8.9.10' })).status).toBe(200)
+    const against = JSON.stringify(await first.succeed('/v1/ledger/checkpoint'))
+
+    const counts = () => Promise.all(['grant', 'token', 'terms', 'issue'].map(rows))
+    await eventually(async () => String(await counts()) === '1,1,1,0')
+    await eventually(async () => (await first.verify()).grants === 1)
+    expect(await first.ledger()).toEqual([])
+    expect(await first.succeed('/v1/ledger/verify', { json: { against } })).toMatchObject({ ok: true, entries: 0 })
+    expect((await last.send('/api/shop/items', { token: child.token })).code).toBe('no_grant')
+
+    const archived = entriesIn(join(first.dir, 'cold'))
+    expect(archived.filter(({ event }) => event === 'draw')).toHaveLength(61)
+    expect(JSON.stringify(archived)).toContain('127.8.9.10')
+    await Promise.all(nodes.map((node) => node.stop()))
+    for (const table of ['ledger', `state WHERE key NOT LIKE '%activity-%'`]) {
+      expect(JSON.stringify(await sql(locationOf(first), `SELECT * FROM ${table}`))).not.toContain('127.8.9.10')
+    }
+
+    await first.start()
+    await work(first, lasting, 1)
+    expect((await first.budget(lasting.id)).limits.used.calls).toBe(21)
+    expect((await first.cli(['ledger', 'verify', '--archive'])).stdout).toMatch(/^The ledger verifies/)
+    for (const { log } of nodes) expect(log).not.toMatch(/"level":("error"|50)/)
+  })
+
+  test('the record of the archive does not grow with the number of files', async () => {
+    const location = await newLocation(store)
+    const node = await openNode(location)
+    onTestFinished(() => node.close().then(() => rmSync(location.state, { recursive: true })))
+    const directory = join(location.state, 'archive')
+    const archiver = await Archiver.open(node.reader, node.store, node.keychain)
+    for (let file = 0; file < 70; file++) {
+      await node.store.transact([], (tx) => tx.record({ event: 'note' }))
+      await archiver.archive({ before: Infinity, directory, takesLastBlock: true })
+    }
+    const [{ value }] = await sql(location, `SELECT value FROM state WHERE key = 'archive/base'`)
+    expect(JSON.parse(value).files.length).toBeLessThanOrEqual(32)
+    expect(await node.verify({ archive: true })).toMatchObject({ ok: true, entries: 0, archived: 70 })
+    rmSync(join(directory, readdirSync(directory).sort()[0] ?? ''))
+    expect((await node.verify({ archive: true })).problem).toMatch(/chain-1-from-0+1-\w+\.jsonl\.gz is not in/)
+  })
+})
