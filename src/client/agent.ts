@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { FetchRequest } from '../doors/egress/fetch/fetcher.js'
+import type { FetchRequest } from '../doors/egress/fetch/schema.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'
 import { followRedirects } from '../syntax/redirects.js'

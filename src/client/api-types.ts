@@ -1,6 +1,6 @@
 // What the SDK sends to the gateway's routes, and gets back from them.
 import type { ApprovalView } from '../api/views.js'
-import type { Fetched } from '../doors/egress/fetch/fetcher.js'
+import type { Fetched } from '../doors/egress/fetch/schema.js'
 import type { Renewal } from '../grants/attestation/approval.js'
 import type { Budget } from '../grants/budget.js'
 import type { Class } from '../grants/operation.js'

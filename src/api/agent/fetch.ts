@@ -1,5 +1,6 @@
 import { z } from 'zod'
-import { type Fetcher, fetched, fetchRequest, webAddress } from '../../doors/egress/fetch/fetcher.js'
+import type { Fetcher } from '../../doors/egress/fetch/fetcher.js'
+import { fetched, fetchRequest, webAddress } from '../../doors/egress/fetch/schema.js'
 import type { Caller } from '../../gate/authenticate.js'
 import { Refusal } from '../../grants/refusal.js'
 import { alreadySent } from '../../http/server/hono.js'

@@ -29,9 +29,12 @@
 //      to the host's statistics.
 import type { Socket } from 'node:net'
 import { join } from 'node:path'
+import type { Cancellation } from '../../async/cancellation.js'
 import type { Caller } from '../../gate/authenticate.js'
+import { withdrawn } from '../../gate/forwarder.js'
 import { matchLineage } from '../../gate/match.js'
 import type { ServicesWith } from '../../gate/open.js'
+import { JsonObject } from '../../grants/json.js'
 import { Refusal } from '../../grants/refusal.js'
 import { type Path, readPath } from '../../grants/scope/path.js'
 import { HostAdmin } from '../../hosts/admin.js'
@@ -71,7 +74,7 @@ export class EgressDoor {
 
   private constructor(
     private readonly services: ServicesWith<'gate' | 'queries'>,
-    cache: Cache,
+    readonly cache: Cache,
     bodies: BodyMemory,
     readonly identity: FleetIdentity,
   ) {
@@ -133,6 +136,24 @@ export class EgressDoor {
       return this.services.gate.refuse(caller, { door: 'egress', method: 'GET', target: url.href }, init)
     }
     return (await this.submit(caller, init, client)) ?? client.result
+  }
+
+  /** Takes a further part of a page that was already downloaded through the gate, where it counts as a cache hit. */
+  async drawForKeptPage(
+    caller: Caller,
+    url: URL,
+    status: number,
+    cancellation: Cancellation<Refusal>,
+  ): Promise<Refusal | undefined> {
+    const init = this.describeGet(url, [])
+    if (init instanceof Refusal) return init
+    const result = await this.services.gate.pass(caller, init.operation, {
+      cancellation,
+      readArgs: async () => new JsonObject(),
+      prepare: async () => ({ forward: async () => ({ sent: 'yes', status, cache: 'hit' }), release() {}, abort() {} }),
+    })
+    if (result instanceof Refusal) return result
+    return cancellation.cancelled ? (cancellation.reason ?? withdrawn()) : undefined
   }
 
   /** Records how many items an agent parsed from a page. The count can raise an alert, but never stops a request. */

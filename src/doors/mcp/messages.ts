@@ -53,6 +53,7 @@ function advice({ code, next, allowance, retry_after }: Problem, hasBuiltinTools
     const how = hasBuiltinTools ? 'call metegate__renew' : 'have your user renew the grant'
     return `Do not retry as things stand. If the task needs more, ${how} with allowance "${allowance}" and a reason.`
   }
+  if (code === 'too_large') return 'Do not retry it unchanged.'
   if (code === 'upstream_failed') return 'Tools of other servers are not affected.'
   if (code === 'ambiguous_request' || code === 'invalid_cost' || code === 'invalid_request') {
     return 'Do not retry it unchanged: correct the arguments.'

@@ -11,7 +11,31 @@ const bytes = (...parts: (string | number[])[]) => Buffer.concat(parts.map((part
 const LONG = Array.from({ length: 5000 }, (_, n) => `line ${n} 😀`).join('\n')
 const PNG = bytes([0x89], 'PNG', [0, 1, 2])
 
+const SITEMAP = '<urlset><url><loc>https://site.test/é</loc></url></urlset>'
+const TARBALL = gzipSync(Buffer.alloc(512))
+
+/** The smallest PDF that readers accept, with one line of text on each page. They rebuild the missing index. */
+function pdfOf(...lines: string[]): string {
+  const font = '/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>'
+  const pages = lines.map((line, index) => {
+    const text = `BT /F 12 Tf 20 100 Td (${line}) Tj ET`
+    return `${3 + 2 * index} 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 200]${font}/Contents ${4 + 2 * index} 0 R>>endobj
+${4 + 2 * index} 0 obj<</Length ${text.length}>>stream\n${text}\nendstream endobj`
+  })
+  const kids = lines.map((_line, index) => `${3 + 2 * index} 0 R`).join(' ')
+  const tree = `2 0 obj<</Type/Pages/Kids[${kids}]/Count ${lines.length}>>endobj`
+  return ['%PDF-1.4', '1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj', tree, ...pages, 'trailer<</Root 1 0 R>>'].join('\n')
+}
+
 const PAGES = {
+  '/report': [200, { 'content-type': 'application/pdf' }, pdfOf('First words', 'Last words')],
+  '/scan': [200, { 'content-type': 'application/octet-stream' }, pdfOf('', '')],
+  '/damaged': [200, { 'content-type': 'application/pdf' }, '%PDF-1.4 and nothing more'],
+  '/sitemap.xml.gz': [200, { 'content-type': 'application/gzip' }, gzipSync(SITEMAP)],
+  '/mislabelled.xml.gz': [200, { 'content-type': 'text/xml' }, gzipSync(SITEMAP)],
+  '/files.tar.gz': [200, { 'content-type': 'application/gzip' }, TARBALL],
+  '/undeclared': [200, html, Buffer.from('<p>Grüße, café', 'latin1')],
+  '/stray-byte': [200, html, bytes('<p>Grüße ', [0xff])],
   '/robots.txt': [200, {}, 'User-agent: *\nDisallow: /closed'],
   '/guide/page': [200, html, '<title>Guide</title><h1>Start</h1><a href="next">Next</a><script>track()</script>'],
   '/packed': [200, { ...html, 'content-encoding': 'gzip' }, gzipSync('<h1>Packed</h1>')],
@@ -35,26 +59,29 @@ describe.each(STORES)('fetching on %s', (store) => {
   let unnamed
   let gateway
   let token
+  let config
 
   beforeAll(async () => {
     unnamed = await startOrigin()
     origin = await startOrigin((req, res) => {
+      if (req.url === '/changing') {
+        const version = origin.requests.filter(({ url }) => url === '/changing').length
+        return res.writeHead(200, { ...html, 'cache-control': 'no-store' }).end(`<p>${`v${version} `.repeat(100)}`)
+      }
       const to = new URL(req.url, origin.url).searchParams.get('to')
       const [status, headers, body] = to
         ? [302, { location: to }, '']
         : (PAGES[req.url] ?? [404, html, '<h1>Gone</h1>'])
       if (req.url !== '/hang') res.writeHead(status, headers).end(body)
     })
-    gateway = await startGateway(
-      {
-        egress: { contact: 'https://fleet.test/bot', hosts: { [origin.host]: { private: true, interval: '0s' } } },
-        profiles: {
-          web: { allow: { web: { urls: [`${origin.url}/`, `${unnamed.url}/`] } } },
-          once: { allow: { web: { urls: [`${origin.url}/`], calls: 1 } } },
-        },
+    config = {
+      egress: { contact: 'https://fleet.test/bot', hosts: { [origin.host]: { private: true, interval: '0s' } } },
+      profiles: {
+        web: { allow: { web: { urls: [`${origin.url}/`, `${unnamed.url}/`] } } },
+        once: { allow: { web: { urls: [`${origin.url}/`], calls: 1 } } },
       },
-      { store },
-    )
+    }
+    gateway = await startGateway(config, { store })
     token = (await gateway.issue('web')).token
   })
   afterAll(async () => {
@@ -88,6 +115,12 @@ describe.each(STORES)('fetching on %s', (store) => {
     ['/data', PAGES['/data'][2]],
     ['/picture', PNG.toString('base64')],
     ['/accent', 'Open'],
+    ['/undeclared', 'Grüße, café'],
+    ['/stray-byte', 'Grüße \ufffd'],
+    ['/report', '## Page 1\n\nFirst words\n\n## Page 2\n\nLast words'],
+    ['/sitemap.xml.gz', SITEMAP],
+    ['/mislabelled.xml.gz', SITEMAP],
+    ['/files.tar.gz', TARBALL.toString('base64')],
     ['/missing', '# Gone'],
   ])('reads %s', async (path, content) => {
     expect((await fetchPage(path)).json.content).toBe(content)
@@ -103,6 +136,28 @@ describe.each(STORES)('fetching on %s', (store) => {
     expect(parts.length).toBeGreaterThan(10)
     expect(parts.map((part) => part.toWellFormed()).join('')).toBe(LONG)
     expect(origin.requests.filter(({ url }) => url === '/long')).toHaveLength(1)
+  })
+
+  test('a page that cannot be cached is read in parts from one download, by its own grant alone', async () => {
+    const [reader, other] = [await gateway.issue('web'), await gateway.issue('web')]
+    const part = async (start, { token }, node = gateway) =>
+      (await node.send('/v1/fetch', { token, json: { url: `${origin.url}/changing`, start, max_length: 5 } })).json
+    const secondNode = store === 'postgres' ? await startGateway(config, { join: gateway }) : gateway
+    if (secondNode !== gateway) onTestFinished(() => secondNode.close())
+    expect(await part(0, reader)).toMatchObject({ content: 'v1 v1', next_start: 5 })
+    expect(await part(6, other)).toMatchObject({ content: 'v2 v2', note: expect.stringContaining('may not join up') })
+    expect(await part(6, reader, secondNode)).toMatchObject({ content: 'v1 v1' })
+    expect(await part(0, reader, secondNode)).toMatchObject({ content: 'v3 v3' })
+    expect(await part(6, reader)).toMatchObject({ content: 'v3 v3' })
+    expect((await gateway.ledger({ grant: reader.id })).filter(({ event }) => event === 'draw')).toHaveLength(4)
+    await gateway.revoke(reader.id)
+    expect(await part(12, reader)).toMatchObject({ code: 'revoked' })
+  })
+
+  test('says why a PDF has no text, and gives any PDF as it is when asked', async () => {
+    expect((await fetchPage('/scan')).json.note).toContain("2 of the PDF's 2 pages have no text")
+    expect((await fetchPage('/damaged')).json.detail).toContain('it is a damaged PDF')
+    expect(atob((await fetchPage('/report', { format: 'raw' })).json.content)).toBe(PAGES['/report'][2])
   })
 
   test('a redirect is a request of its own: drawn, recorded, and the base of links', async () => {
@@ -198,6 +253,9 @@ describe.each(STORES)('fetching on %s', (store) => {
     expect((await call('/guide/page')).text).toContain(`[Next](${origin.url}/guide/next)`)
     const start = Number(/start: (\d+)/.exec((await call('/long')).text)[1])
     expect((await call('/long', { start })).text).toContain(`\n\n${LONG.slice(start, start + 100)}`)
+    expect((await call('/report')).text).toContain('## Page 2\n\nLast words')
+    expect((await call('/scan')).text).toContain('have no text')
+    expect((await call('/huge')).text).toMatch(/through the proxy\. Do not retry it unchanged\.$/)
     expect((await call('/picture')).text).toContain('is not text but image/png')
     expect(await call('/missing')).toMatchObject({ isError: true, text: expect.stringContaining('status 404') })
     expect(await call('/closed')).toMatchObject({ isError: true, code: 'robots_disallowed' })

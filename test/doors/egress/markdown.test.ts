@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest'
 import { Converter } from '#metegate/doors/egress/fetch/converter'
-import { toMarkdown } from '#metegate/doors/egress/fetch/markdown'
+import { toMarkdown } from '#metegate/doors/egress/fetch/markdown/markdown'
 import { FULL_LOAD } from '../../support/load.js'
 import { outsideData } from './outside-data.ts'
 
@@ -43,6 +43,9 @@ test.each([
     '<svg><title>Icon</title></svg><title>A &amp; B</title><h1><img src="/l"></h1>',
     '# A & B\n\n# ![](https://site.test/l)',
   ],
+  ['<b>one<p>two</p></b><a href="/"> </a><em></em>', '**one**\n\n**two**'],
+  ['<ul><li><p>a</p><pre>x\n\ny</pre></ul>', '-   a\n\n    ```\n    x\n    \n    y\n    ```'],
+  ['<body style="display:none">Shown by a script', 'Shown by a script'],
 ])('%s', (html, expected) => {
   expect(markdown(html)).toBe(expected)
 })
@@ -56,6 +59,30 @@ test('a manual keeps the comments in its code, and sections named like the furni
   const section = '<section id="pagination"><h2 id="headers">Paging</h2><p>Follow the next link.</p></section>'
   const text = markdown(`<div>${prose.repeat(3)}${section}<pre>go() <span class="comment">// now</span></pre></div>`)
   expect(text).toContain('## Paging\n\nFollow the next link.\n\n```\ngo() // now\n```')
+})
+
+test.each([
+  ['headings whose class says header', '<h2 class="section-header">Kept</h2><h3 class="footer-header">Kept</h3>', 2],
+  ['a header round a heading', '<div class="header"><h2>Kept</h2></div>', 1],
+  ['a list of links within it', `<ul>${'<li><a href="/a">Kept</a>'.repeat(5)}</ul>`, 5],
+  ['a short table', '<table><tr><td>Kept<td>1<tr><td>Kept<td>2</table>', 2],
+  ['a form', '<form><p>Kept</p><input></form>', 1],
+])('an article keeps %s', (_name, html, count) => {
+  const text = markdown(`<nav>Menu</nav><div>${prose}${html}${prose}</div>`)
+  expect(text.match(/Kept|Menu/g)).toEqual(Array(count).fill('Kept'))
+})
+
+test('an article keeps its summary, and a manual its short sections', () => {
+  const summary = 'A summary that stands between the title and the body, in a box of its own.'
+  expect(markdown(`<header><h1>T</h1><p>${summary}</p></header><div>${prose.repeat(9)}</div>`)).toContain(summary)
+  expect(markdown(`<section>${prose.repeat(9)}</section><section><p>${summary}</section>`)).toContain(summary)
+})
+
+test('the reader is told when much was left out', () => {
+  const html = `<article>${prose.repeat(2)}</article><div id="comments">${prose.repeat(6)}</div>`
+  expect(toMarkdown({ html, url, wholePage: false }).note).toMatch(/^75% of the page's text was left out.*whole_page/)
+  expect(toMarkdown({ html, url, wholePage: true }).note).toBeUndefined()
+  expect(toMarkdown({ html: ARTICLE, url, wholePage: false }).note).toBeUndefined()
 })
 
 test('no markup loses a word or repeats one, and any can be searched for an article', () => {
@@ -121,13 +148,13 @@ test('many pages convert in workers, each to its own Markdown', async () => {
 test('a conversion that throws in its worker fails alone', async () => {
   const convert = (html) => converter.convert({ html, url, wholePage: true })
   const results = await Promise.all([convert(Buffer.from('not a string')), convert('<h1>next</h1>')])
-  expect(results).toMatchObject([{ failure: 'its markup cannot be read' }, { markdown: '# next' }])
+  expect(results).toMatchObject([{ failure: 'it cannot be read' }, { markdown: '# next' }])
 })
 
 if (FULL_LOAD)
   test('a page that takes all the memory of its worker takes nothing else with it', async () => {
     const convert = (html) => converter.convert({ html, url, wholePage: true })
-    expect(await convert('*'.repeat(15_000_000))).toEqual({ failure: 'it is past the limit of 10 s or 384 MiB' })
+    expect(await convert('*'.repeat(15_000_000))).toEqual({ failure: expect.stringContaining('past the limit of') })
     expect(await convert('<h1>after</h1>')).toMatchObject({ markdown: '# after' })
   }, 30_000)
 

@@ -178,6 +178,15 @@ export class Cache {
     return body && answer(entry, body, request, 'fwd=stale; fwd-status=304', now)
   }
 
+  /** Gives the other nodes of a fleet something that came from `origin`, for as long as its retention allows. */
+  share(key: string, origin: string, keepMs: number, bytes: () => Buffer): Promise<void> {
+    return this.tiers.share(key, origin, keepMs, bytes)
+  }
+
+  readShared(key: string, origin: string): Promise<Buffer | undefined> | undefined {
+    return this.tiers.readShared(key, origin)
+  }
+
   retain(retention: Retention): Promise<void> {
     return this.tiers.retain(retention)
   }

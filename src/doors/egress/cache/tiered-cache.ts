@@ -128,6 +128,18 @@ export class TieredCache {
     return this.storage.remove(entry === undefined ? [name] : [name, bodyName(entry)])
   }
 
+  async share(key: string, origin: string, wantedMs: number, bytes: () => Buffer): Promise<void> {
+    const keepMs = Math.min(wantedMs, this.retention(origin))
+    if (!this.storage.shared || keepMs === 0) return
+    await this.write([
+      { name: storedName(key, origin), bytes: bytes(), keepUntil: Date.now() + keepMs, immutable: false },
+    ])
+  }
+
+  readShared(key: string, origin: string): Promise<Buffer | undefined> | undefined {
+    return this.storage.shared ? this.storage.get(storedName(key, origin)) : undefined
+  }
+
   /** Deletes whatever was stored for longer than `retention` allows, and applies that limit from now on. */
   async retain(retention: Retention): Promise<void> {
     this.retention = retention
@@ -221,16 +233,18 @@ export class TieredCache {
   }
 }
 
-/**
- * The stored name of a resource's entries. The URL is hashed, since it may hold a secret. Every stored name ends with
- * its origin, so that `retain` can apply that origin's retention.
- */
+/** Every stored name ends with its origin, so that `retain` can apply that origin's retention. */
+function storedName(key: string, origin: string): string {
+  return `${key}@${encodeURIComponent(origin)}`
+}
+
+/** The stored name of a resource's entries. The URL is hashed, since it may hold a secret. */
 function entriesName(resource: string): string {
-  return `entries-${digest(resource)}@${encodeURIComponent(originIn(resource))}`
+  return storedName(`entries-${digest(resource)}`, originIn(resource))
 }
 
 function bodyName({ bodyHash, origin }: CacheEntry): string {
-  return `body-${bodyHash}@${encodeURIComponent(origin)}`
+  return storedName(`body-${bodyHash}`, origin)
 }
 
 function originOfName(name: string): string {

@@ -2,7 +2,7 @@ import { type ChildProcess, fork } from 'node:child_process'
 import { LRUCache } from 'lru-cache'
 import { SingleFlight } from '../../../async/single-flight.js'
 import { digest } from '../cache/request.js'
-import type { Conversion, MarkdownPage } from './markdown.js'
+import type { HtmlPage, MarkdownPage } from './markdown/markdown.js'
 
 /** The number of workers and the heap of each bound the memory that conversion takes. Both are round guesses. */
 const MAX_WORKERS = 2
@@ -13,10 +13,11 @@ const IDLE_MS = 5 * 60_000
 const MAX_WAIT_MS = 30_000
 const MAX_WAITING_CHARACTERS = 32 * 2 ** 20
 const MAX_WAITING = 256
-/** Results are cached long enough for an agent to read a page in parts. Both values are round guesses. */
+/** Results are cached so that a page with many readers is converted once. Both values are round guesses. */
 const MAX_CACHED_CHARACTERS = 8 * 2 ** 20
 const CACHED_MS = 5 * 60_000
 
+export type Conversion = HtmlPage | { pdf: Buffer }
 type WorkerResult = MarkdownPage | { failure: string }
 /** `busy` means that no worker took the page, so the caller may try again. */
 export type ConversionResult = WorkerResult | 'busy'
@@ -28,7 +29,7 @@ interface ConversionJob {
 }
 
 /**
- * Turns HTML into Markdown, away from the event loop. The workers are processes, because a page can exhaust a worker's
+ * Turns HTML and PDF into Markdown, away from the event loop. The workers are processes, because a page can exhaust a worker's
  * memory, and a thread that does so in one large allocation ends the whole gateway.
  */
 export class Converter {
@@ -47,12 +48,13 @@ export class Converter {
   constructor(private readonly timeoutMs = 10_000) {}
 
   async convert(conversion: Conversion): Promise<ConversionResult> {
-    const key = `${conversion.wholePage} ${digest(conversion.url)} ${digest(conversion.html)}`
+    const options = 'pdf' in conversion ? 'pdf' : `${conversion.wholePage} ${digest(conversion.url)}`
+    const key = `${options} ${digest(inputOf(conversion))}`
     return this.results.get(key) ?? this.running.run(() => this.enqueue(conversion, key), key)
   }
 
   private async enqueue(conversion: Conversion, key: string): Promise<ConversionResult> {
-    const characters = this.waiting.reduce((sum, job) => sum + job.conversion.html.length, 0)
+    const characters = this.waiting.reduce((sum, job) => sum + inputOf(job.conversion).length, 0)
     if (this.waiting.length >= MAX_WAITING || characters > MAX_WAITING_CHARACTERS) return 'busy'
 
     const work = new Promise<ConversionResult>((finish) =>
@@ -118,4 +120,8 @@ export class Converter {
     this.clearIdle(worker)
     if (this.workers.delete(worker)) worker.kill('SIGKILL')
   }
+}
+
+function inputOf(conversion: Conversion): string | Buffer {
+  return 'pdf' in conversion ? conversion.pdf : conversion.html
 }
