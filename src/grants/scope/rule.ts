@@ -12,6 +12,7 @@ import {
 } from '@bufbuild/cel'
 import { foldCase, JsonNumber } from '../json.js'
 import { Refusal } from '../refusal.js'
+import { REQUEST_FUNCTIONS, SLOW_FUNCTIONS } from './request-functions.js'
 
 /** The values of a rule's variables, by name. Each is parsed JSON, a Map or ordinary data. */
 export type Facts = Record<string, unknown>
@@ -20,7 +21,8 @@ export type Facts = Record<string, unknown>
 export interface Rule {
   readonly variables: ReadonlySet<string>
   /**
-   * Whether the rule has a macro such as `all` or `map`, or a regular expression. Even a short one can run for long.
+   * Whether the rule has a macro such as `all` or `map`, a regular expression or a parser. Even a short one can run
+   * for long.
    */
   readonly loops: boolean
   /**
@@ -71,6 +73,7 @@ function equal(a: CelValue, b: CelValue): boolean {
 
 const ENVIRONMENT = celEnv({
   funcs: [
+    ...REQUEST_FUNCTIONS,
     celFunc('_==_', [DYN, DYN], BOOL, equal),
     celFunc('_!=_', [DYN, DYN], BOOL, (a, b) => !equal(a, b)),
     ...Object.entries(ORDERINGS).flatMap(([name, compare]) =>
@@ -120,14 +123,14 @@ function parseRule(source: string): ReturnType<typeof parse> {
 function inspectSyntax(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   const names = new Set<string>()
   const bound = new Set<string>()
-  let matches = false
+  let isSlow = false
   const visit = (node: unknown, parentDepth: number): void => {
     if (typeof node !== 'object' || node === null) return
     const depth = 'exprKind' in node ? parentDepth + 1 : parentDepth
     if (depth > MAX_DEPTH) throw new Error(TOO_DEEP)
     if ('$typeName' in node && node.$typeName === 'cel.expr.Expr.Ident' && 'name' in node) names.add(String(node.name))
     if ('iterVar' in node && 'accuVar' in node) bound.add(String(node.iterVar)).add(String(node.accuVar))
-    matches ||= 'function' in node && node.function === 'matches'
+    isSlow ||= 'function' in node && ['matches', ...SLOW_FUNCTIONS].includes(String(node.function))
     // Operators and macros have names that are not words.
     if ('function' in node && /^[a-z]/i.test(String(node.function)) && !ENVIRONMENT.funcs.find(String(node.function))) {
       throw new Error(`there is no function "${node.function}"`)
@@ -137,7 +140,7 @@ function inspectSyntax(expression: unknown): Pick<Rule, 'variables' | 'loops'> {
   visit(expression, 0)
   const types = ['int', 'uint', 'double', 'bool', 'string', 'bytes', 'list', 'map', 'null_type', 'type']
   const variables = new Set([...names].filter((name) => !bound.has(name) && !types.includes(name)))
-  return { variables, loops: matches || bound.size > 0 }
+  return { variables, loops: isSlow || bound.size > 0 }
 }
 
 /** Converts a value for CEL. Objects convert lazily, so that only what the rule reads is added to `ambiguities`. */
