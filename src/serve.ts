@@ -3,6 +3,7 @@ import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin/app.js'
 import { addGatewayRoutes } from './api/admin/gateway.js'
 import { addHostRoutes } from './api/admin/hosts.js'
+import { addLoginRoutes } from './api/admin/logins.js'
 import { addRunRoutes, Runs } from './api/admin/runs.js'
 import { addSecretRoutes } from './api/admin/secret.js'
 import { agentApi } from './api/agent/app.js'
@@ -114,6 +115,7 @@ export async function serve(
     const mcp = new McpDoor(services, [fetchTool(fetcher)], replyMemory)
     // First, since it ends its sessions through the HTTP client.
     closers.unshift(() => mcp.close())
+    addLoginRoutes(admin, mcp.logins, redactor)
 
     const proxy = new ForwardProxy(services, await openAuthority(storage.keyring, loaded.state), egress, apis)
 

@@ -13,6 +13,7 @@ import { addGrant } from './commands/grant.js'
 import { addHosts } from './commands/hosts.js'
 import { addInit } from './commands/init.js'
 import { addLedger } from './commands/ledger.js'
+import { addLogin } from './commands/login.js'
 import { addMcp } from './commands/mcp.js'
 import { addReload } from './commands/reload.js'
 import { addRun } from './commands/run.js'
@@ -40,6 +41,7 @@ export function createProgram(): Command {
   addServe(program)
   addCheck(program)
   addReload(program)
+  addLogin(program)
   addStatus(program)
   addExplain(program)
   addSuggest(program)

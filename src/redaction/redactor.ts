@@ -25,7 +25,7 @@ const MIN_CAPACITY = 4000
 export class Redactor {
   private known: string[] = []
   private capacity = MIN_CAPACITY
-  private accessTokens: string[] = []
+  private readonly accessTokens = new Map<string, string[]>()
   /** The search for all known secrets. It is built when it is first needed after a change. */
   private search: SpellingSearch | undefined
 
@@ -38,15 +38,18 @@ export class Redactor {
     this.known = [...others, ...added].slice(-this.capacity)
   }
 
-  /** Access tokens are kept apart, since they keep coming and must never displace a secret of the config. */
-  setAccessTokens(tokens: string[]): void {
-    this.accessTokens = tokens
+  /**
+   * Replaces the tokens of one owner: the APIs, or one server's login. Access tokens are kept apart, since they keep
+   * coming and must never displace a secret of the config.
+   */
+  setAccessTokens(tokens: string[], owner = 'apis'): void {
+    this.accessTokens.set(owner, tokens)
     this.search = undefined
   }
 
   /** Removes known secrets and Metegate's own tokens from a text that is stored or logged. */
   text(text: string): string {
-    this.search ??= new SpellingSearch([...this.known, ...this.accessTokens].flatMap(spellingsOf))
+    this.search ??= new SpellingSearch([this.known, ...this.accessTokens.values()].flat().flatMap(spellingsOf))
     let redacted = ''
     let position = 0
     for (const match of this.search.matches(text)) {

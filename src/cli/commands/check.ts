@@ -2,6 +2,8 @@ import type { Command } from 'commander'
 import type { Config } from '../../config/config.js'
 import type { Issue } from '../../config/issues.js'
 import type { ConfigSource } from '../../config/source.js'
+import type { ListedTool } from '../../doors/mcp/upstream/inspect.js'
+import type { Failure } from '../../doors/mcp/upstream/transport/transport.js'
 import { sourceOf } from '../connect/admin-client.js'
 import { globals, show } from '../terminal/output.js'
 
@@ -17,7 +19,9 @@ export function addCheck(program: Command): void {
       const { config: file } = globals(command)
       const source = await sourceOf(command)
       const config = parseConfig(source)
-      const { listed, unlisted } = tools ? await listServerTools(source, config) : { listed: new Map(), unlisted: [] }
+      const { listed, unlisted } = tools
+        ? await listServerTools(command, source, config)
+        : { listed: new Map(), unlisted: [] }
       const found = [...unlisted, ...warningsIn(config, listed)]
       const warnings = found
         .map((issue) => ({ line: source.lineOf(issue.path), ...issue }))
@@ -32,23 +36,35 @@ export function addCheck(program: Command): void {
 
 /** Starts each MCP server and returns the names of its tools, or an issue for each server that lists none. */
 async function listServerTools(
+  command: Command,
   source: ConfigSource,
   config: Config,
 ): Promise<{ listed: Map<string, string[]>; unlisted: Issue[] }> {
-  const { listTools } = await import('../../doors/mcp/upstream/inspect.js')
+  const { listToolsWithoutGateway } = await import('../../doors/mcp/upstream/inspect.js')
   const { refuseUnaccepted } = await import('../../config/review.js')
   const { withoutSecrets } = await import('../../config/secrets.js')
   refuseUnaccepted(source)
   const listed = new Map<string, string[]>()
   const unlisted: Issue[] = []
   for (const [server, settings] of config.tools) {
-    const tools = await listTools(settings, config.directory)
-    if (typeof tools === 'string') {
-      unlisted.push({ path: ['tools', server], message: withoutSecrets(`the server ${tools}`, config.secrets) })
+    let tools = await listToolsWithoutGateway(settings, config)
+    if ('failure' in tools && tools.needsLogin) tools = await listToolsWithLogin(command, server)
+    if ('failure' in tools) {
+      const message = withoutSecrets(`the server ${tools.failure}`, config.secrets)
+      unlisted.push({ path: ['tools', server], message })
       continue
     }
     const names = tools.map(({ name }) => name)
     listed.set(server, names)
   }
   return { listed, unlisted }
+}
+
+/** Only a gateway has the tokens, so one is started if none is running. */
+async function listToolsWithLogin(command: Command, server: string): Promise<ListedTool[] | Failure> {
+  const { ensureGateway } = await import('../run/on-demand.js')
+  const { admin } = await ensureGateway(command)
+  return admin.call<ListedTool[]>('GET', `/v1/logins/${server}/tools`).catch(() => {
+    return { failure: `needs a login: run \`metegate login ${server}\``, sent: 'no' }
+  })
 }

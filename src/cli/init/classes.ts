@@ -3,7 +3,7 @@ import { stringify } from 'yaml'
 import { parseConfig } from '../../config/load.js'
 import { withoutSecrets } from '../../config/secrets.js'
 import { ConfigError, ConfigSource, type Environment } from '../../config/source.js'
-import { type ListedTool, listTools } from '../../doors/mcp/upstream/inspect.js'
+import { type ListedTool, listToolsWithoutGateway } from '../../doors/mcp/upstream/inspect.js'
 import { CLASSES, type Class } from '../../grants/operation.js'
 import { ask, printNotice } from '../terminal/output.js'
 import type { ServerLaunch } from './servers.js'
@@ -13,18 +13,28 @@ export interface ClassProposal extends Record<Class, string[]> {
   confirmed: boolean
 }
 
-/** Starts a server and classes its tools as it claims. A string says why the tools could not be listed. */
+export const NEEDS_LOGIN = 'it needs a login'
+
+/**
+ * Starts a server and classes its tools as it claims. A string says why the tools could not be listed. With `signIn`,
+ * the person at the terminal first signs in to the server.
+ */
 export async function proposeClasses(
   file: string,
   env: Environment,
   name: string,
   launch: ServerLaunch,
+  signIn = false,
 ): Promise<ClassProposal | string> {
   try {
     const config = parseConfig(new ConfigSource(file, env, stringify({ tools: { [name]: launch } })))
     const [settings] = config.tools.values()
-    const tools = settings === undefined ? [] : await listTools(settings, config.directory)
-    if (typeof tools === 'string') return withoutSecrets(`it ${tools}`, config.secrets)
+    if (settings === undefined) return 'it is not valid'
+    const tools = signIn
+      ? await (await import('./login.js')).listToolsAfterLogin(config, name)
+      : await listToolsWithoutGateway(settings, config)
+    if ('failure' in tools)
+      return tools.needsLogin ? NEEDS_LOGIN : withoutSecrets(`it ${tools.failure}`, config.secrets)
     const named = (kind: Class): string[] =>
       tools.filter((tool) => claimedClass(tool) === kind).map((tool) => tool.name)
     return { read: named('read'), write: named('write'), irreversible: named('irreversible'), confirmed: false }

@@ -1,10 +1,10 @@
 import { z } from 'zod'
+import { isLoopbackHost } from '../../syntax/loopback.js'
 import { destinationOf, hasCredentials } from '../url-credentials.js'
 import { rule, section, text } from '../values.js'
 
 const GITHUB = 'https://token.actions.githubusercontent.com'
 export const BOT_DIRECTORY = '/.well-known/http-message-signatures-directory'
-const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/
 
 /** A party that is trusted to say who a workload is. */
 export interface Issuer {
@@ -85,7 +85,7 @@ function problemOf({ kind, issuer, jwks }: Issuer): string | undefined {
 
 export function isSafeFromTampering(url: string): boolean {
   const { protocol, hostname } = new URL(url)
-  return protocol === 'https:' || LOOPBACK.test(hostname)
+  return protocol === 'https:' || isLoopbackHost(hostname)
 }
 
 export function isUrl(source: string): boolean {

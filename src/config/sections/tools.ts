@@ -19,12 +19,29 @@ const command = z
   .refine(([program]) => program, 'the list starts with the program to run')
   .refine((words) => !words.join('').includes('\0'), 'a command cannot hold a NUL character')
 
+/** How the gateway signs in to a hosted server. Most servers need none of this. */
+const serverOAuth = section({
+  client_id: text.pipe(z.string().trim().min(1, 'give the id of a client, or leave the key out')).optional(),
+  client_secret: text.pipe(z.string().trim()).optional(),
+  scope: list(text)
+    .transform((scopes) => scopes.flatMap((scope) => scope.split(/[\s,]+/)))
+    .optional(),
+  redirect_uri: httpUrl.optional(),
+  issuer: httpUrl.optional(),
+}).refine(({ client_id, client_secret }) => client_id !== undefined || client_secret === undefined, {
+  path: ['client_secret'],
+  error: '`client_secret` goes with `client_id`',
+})
+
+export type ServerOAuthConfig = z.output<typeof serverOAuth>
+
 const toolServer = section({
   command: command.optional(),
   env: z.record(z.string().regex(/^[^=\0]+$/, 'not a variable name'), text).optional(),
   cwd: text.optional(),
   url: httpUrl.refine((url) => !/^https?:\/\/[^/]*@/i.test(url), 'put credentials in `headers`').optional(),
   headers: headers.optional(),
+  oauth: serverOAuth.optional(),
   shared: z.boolean().default(false),
   sampling: z.boolean().default(false),
   roots: z.boolean().default(false),
@@ -37,7 +54,11 @@ const toolServer = section({
   if ((server.command === undefined) === (server.url === undefined)) {
     context.addIssue('a server has either a `command` or a `url`')
   }
-  const misplaced = server.url === undefined ? (['headers'] as const) : (['env', 'cwd'] as const)
+  if (server.oauth !== undefined && server.headers?.authorization !== undefined) {
+    const message = '`oauth` sets the Authorization header; remove one of the two'
+    context.addIssue({ code: 'custom', path: ['oauth'], message })
+  }
+  const misplaced = server.url === undefined ? (['headers', 'oauth'] as const) : (['env', 'cwd'] as const)
   for (const key of misplaced.filter((key) => server[key] !== undefined)) {
     const message = `\`${key}\` goes with \`${server.url === undefined ? 'url' : 'command'}\``
     context.addIssue({ code: 'custom', path: [key], message })

@@ -6,6 +6,7 @@
  * - `methods/` implements each MCP method once for both eras: routing, lists, tasks and the gateway's own tools.
  * - `forwarder.ts` takes a metered call through the gate. `classify.ts` gives a tool call its class.
  * - `upstream/` runs the servers: registry, pool, instance, connection, session, JSON-RPC client, transport.
+ *   Its `login/` signs the gateway in to hosted servers.
  * - `protocol/` holds the specification's names and formats. `messages.ts` holds what the gateway says to a model.
  * - `endpoint-view.ts` is one caller's view of the servers, and `call.ts` has the types in which the two sides meet.
  *
@@ -34,6 +35,7 @@ import { EndpointView, type McpServices } from './endpoint-view.js'
 import { budgetTool, renewTool } from './methods/builtin-tools.js'
 import { McpMethods } from './methods/methods.js'
 import { LEGACY_VERSIONS, META } from './protocol/protocol.js'
+import { Logins } from './upstream/login/logins.js'
 import { ServerRegistry } from './upstream/registry.js'
 import { transportResources } from './upstream/transport/transport.js'
 
@@ -43,6 +45,7 @@ const LOCAL_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/
 
 /** Handles the HTTP requests under `/mcp`, and owns the servers behind them. */
 export class McpDoor {
+  readonly logins: Logins
   private readonly registry: ServerRegistry
   private readonly legacy: LegacySide
   private readonly modern: ModernSide
@@ -53,9 +56,11 @@ export class McpDoor {
     extraTools: BuiltinTool[],
     private readonly replyMemory: ReplyMemory,
   ) {
-    this.registry = new ServerRegistry(services, transportResources(services.httpClient, replyMemory))
-    const methods = new McpMethods([budgetTool(services, this.registry), renewTool(services), ...extraTools])
     const streams = new NotificationStreams()
+    const resources = transportResources(services.httpClient, replyMemory)
+    this.registry = new ServerRegistry(services, resources, () => streams.refresh())
+    this.logins = new Logins(services, (server) => this.registry.applyLogin(server))
+    const methods = new McpMethods([budgetTool(services, this.registry), renewTool(services), ...extraTools])
     this.legacy = new LegacySide(methods, streams)
     this.modern = new ModernSide(methods, streams)
     services.config.watch(() => {

@@ -59,6 +59,8 @@ export async function start(settings, store: Untyped = 'sqlite') {
   return {
     url,
     stored,
+    admin,
+    state: gateway.config.value.state,
     stop,
     /** The lines of its log. */
     logged,

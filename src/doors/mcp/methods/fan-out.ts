@@ -33,14 +33,20 @@ export async function fanOut<T extends object>(
   read: (session: ServerSession) => T | Promise<T | Failure>,
   servers = view.servers,
 ): Promise<FanOutResult<T>> {
+  async function readFrom(instance: ServerInstance, isRetry = false): Promise<T | Failure> {
+    const session = await instance.session(client)
+    if (!(session instanceof ServerSession)) return session
+    const answer = await read(session)
+    // An HTTP server that has restarted has forgotten the session, and a new one can answer.
+    const wasLost = isFailure(answer) && answer.sent === 'no' && !session.isOpen && session.rpc.transport.isHttp
+    return wasLost && !isRetry ? readFrom(instance, true) : answer
+  }
+
   async function ask(server: McpServer): Promise<T | Failure> {
     const instance = view.obtainInstance(server, client)
     if (!(instance instanceof ServerInstance)) return instance
     instance.hold()
-    const reading = instance
-      .session(client)
-      .then((session) => (session instanceof ServerSession ? read(session) : session))
-      .finally(() => instance.release())
+    const reading = readFrom(instance).finally(() => instance.release())
     if (view.serverName !== undefined) return reading
     // The time counts from the server's start, so a server that hangs while starting delays only the first requests.
     const answer = await withTimeout(Math.max(SLOW_SERVER_TIMEOUT_MS - instance.startingForMs, 0), reading)
@@ -83,7 +89,11 @@ export async function describeEndpoint(
   const sections = found
     .filter(([, { instructions }]) => instructions)
     .map(([{ name }, { instructions }]) => `# ${name} (its tools are named ${name}__TOOL)\n\n${instructions}`)
-  const instructions = [INSTRUCTIONS, ...sections].join('\n\n')
+  // A model reads no list's `_meta`, so this is where it learns why a server's tools are missing.
+  const withoutLogin = view.servers.flatMap(({ name, login }) =>
+    login?.problem ? aboutServer(name, login.problem) : [],
+  )
+  const instructions = [INSTRUCTIONS, ...withoutLogin, ...sections].join('\n\n')
   return { capabilities: { ...declaredCapabilities(ALL_SERVER_CAPABILITIES), ...tasks }, instructions, info: OUR_INFO }
 }
 

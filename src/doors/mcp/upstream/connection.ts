@@ -61,7 +61,7 @@ export class ServerConnection {
       return session
     }
     this.rpc.close(session?.failure ?? `did not answer within ${START_TIMEOUT_MS / 1000} s of starting`)
-    return { failure: this.rpc.closeReason ?? '', sent: 'no' }
+    return { failure: this.rpc.closeReason ?? '', sent: 'no', needsLogin: session?.needsLogin }
   }
 
   private async negotiate(client: McpClientInfo): Promise<ServerSession | Failure> {
@@ -81,9 +81,10 @@ export class ServerConnection {
       probe.verdict = 'harmless'
     }
     if (result instanceof ServerSession) return result
-    // The first attempt may still succeed. If both fail, the failure of the legacy handshake is the one reported.
+    // The first attempt may still succeed. If both fail, a missing login is reported, or else the legacy failure.
     const late = await firstAttempt
-    return late instanceof ServerSession || !isProbing ? late : result
+    if (late instanceof ServerSession || late.needsLogin) return late
+    return isProbing || result.needsLogin ? result : late
   }
 
   private handshake(era: Era, client: McpClientInfo): Promise<ServerSession | Failure> {

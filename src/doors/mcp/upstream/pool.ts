@@ -38,9 +38,10 @@ export class InstancePool {
     return undefined
   }
 
-  /** A sentence for each of a tree's crashed instances that says why it is down. */
+  /** A sentence for each of a tree's crashed instances that says why it is down, and one for a missing login. */
   faults(root: string): string[] {
-    return [...this.instancesOf(root)].flatMap(({ fault }) => (fault ? aboutServer(this.server.name, fault) : []))
+    const faults = new Set([this.server.login?.problem, ...[...this.instancesOf(root)].map(({ fault }) => fault)])
+    return [...faults].flatMap((fault) => (fault ? aboutServer(this.server.name, fault) : []))
   }
 
   /** The instance for such a client. A new one is stopped, and has no slot until `assignSlot`. */
@@ -89,9 +90,9 @@ export class InstancePool {
     }
   }
 
-  /** Is called when a reload has replaced the server. */
-  retire(): void {
-    for (const instance of this.running) instance.retire('was stopped because its configuration changed')
+  /** Is called when a reload or a new login has replaced the server. */
+  retire(reason: string): void {
+    for (const instance of this.running) instance.retire(reason)
   }
 
   async close(reason: string): Promise<void> {

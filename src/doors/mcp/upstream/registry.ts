@@ -1,4 +1,7 @@
+import type { ToolServerConfig } from '../../../config/sections/tools.js'
 import type { Services } from '../../../gate/services.js'
+import { logFault } from '../../../store/faults.js'
+import { LoginRecord } from './login/record.js'
 import { InstancePool } from './pool.js'
 import { McpServer } from './server.js'
 import type { TransportResources } from './transport/transport.js'
@@ -12,11 +15,16 @@ export class ServerRegistry {
   pools = new Map<string, InstancePool>()
   /** The pools of servers that a reload has replaced or removed, until their calls have finished. */
   private readonly retired = new Set<InstancePool>()
+  /** For each server that has had a login to follow, the id of the login that its sessions were opened under. */
+  private readonly loginIds = new Map<string, string | undefined>()
+  private readonly watchedLogins = new Set<string>()
   private readonly timer = setInterval(() => this.reap(), REAP_INTERVAL_MS).unref()
 
   constructor(
     private readonly services: Services,
     private readonly resources: TransportResources,
+    /** Is called when a server has been replaced for a new login. */
+    private readonly onLoginChange: () => void,
   ) {
     this.configure()
   }
@@ -27,24 +35,51 @@ export class ServerRegistry {
     this.pools = new Map()
     for (const [name, settings] of this.services.config.value.tools) {
       let pool = previous.get(name)
-      if (!pool?.server.tryUpdate(settings)) {
-        const notices = pool?.server.restartNotices
-        pool = new InstancePool(new McpServer(name, settings, this.services, this.resources, notices))
-      }
+      if (!pool?.server.tryUpdate(settings)) pool = this.newPool(name, settings, pool)
       this.pools.set(name, pool)
+      if (pool.server.login !== undefined) this.watchLogin(name)
     }
     for (const [name, pool] of previous) {
-      if (this.pools.get(name) === pool) continue
-      pool.retire()
-      this.retired.add(pool)
+      if (this.pools.get(name) !== pool) this.retire(pool, 'was stopped because its configuration changed')
     }
+  }
+
+  /** Replaces a server if its login has changed, since a server ties a session to whoever opened it. */
+  async applyLogin(name: string): Promise<void> {
+    const id = (await this.pools.get(name)?.server.login?.active())?.id
+    const pool = this.pools.get(name)
+    const hasChanged = this.loginIds.has(name) && this.loginIds.get(name) !== id
+    this.loginIds.set(name, id)
+    if (pool?.server.login === undefined || !hasChanged) return
+    this.pools.set(name, this.newPool(name, pool.server.settings, pool))
+    this.retire(pool, 'got a new session because its login changed')
+    this.onLoginChange()
   }
 
   async close(): Promise<void> {
     clearInterval(this.timer)
-    await Promise.all(
-      [...this.pools.values(), ...this.retired].map((pool) => pool.close('was stopped with the gateway')),
-    )
+    const pools = [...this.pools.values(), ...this.retired]
+    await Promise.all(pools.map((pool) => pool.close('was stopped with the gateway')))
+    await Promise.all(pools.map(({ server }) => server.login?.refresher.close()))
+  }
+
+  private newPool(name: string, settings: ToolServerConfig, previous: InstancePool | undefined): InstancePool {
+    const notices = previous?.server.restartNotices
+    return new InstancePool(new McpServer(name, settings, this.services, this.resources, notices))
+  }
+
+  private retire(pool: InstancePool, reason: string): void {
+    pool.retire(reason)
+    this.retired.add(pool)
+  }
+
+  /** Reading each change also lets this node redact the tokens that another has obtained. */
+  private watchLogin(name: string): void {
+    const logFailure = (error: unknown): void => logFault(this.services.log, error, 'a login could not be read')
+    const apply = (): void => void this.applyLogin(name).catch(logFailure)
+    if (!this.watchedLogins.has(name)) new LoginRecord(name, this.services).watch(apply)
+    this.watchedLogins.add(name)
+    apply()
   }
 
   private reap(): void {

@@ -1,4 +1,3 @@
-import { resolve } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import type { ToolServerConfig } from '../../../config/sections/tools.js'
 import type { Services } from '../../../gate/services.js'
@@ -7,9 +6,10 @@ import { logFault } from '../../../store/faults.js'
 import { ToolClasses } from '../classify.js'
 import { DiscoveryProbe } from './connection.js'
 import { ToolDrift } from './drift.js'
+import { mayHaveLogin } from './login/challenge.js'
+import { ServerLogin } from './login/credentials.js'
 import { RestartNotices } from './restarts.js'
-import { HttpTransport } from './transport/http.js'
-import { StdioTransport } from './transport/stdio.js'
+import { openTransport } from './transport/open.js'
 import type { Transport, TransportEvents, TransportResources } from './transport/transport.js'
 
 /** These are the defaults of `max_instances`. Both are round guesses: a process costs far more than an HTTP session. */
@@ -20,13 +20,14 @@ const MAX_LOGGED_LENGTH = 2000
 const MAX_LOGGED_LINES_PER_SECOND = 100
 
 /** A change to any of these settings needs a new process or HTTP session. */
-const LAUNCH_KEYS = ['command', 'env', 'cwd', 'url', 'headers', 'shared', 'sampling', 'roots'] as const
+const LAUNCH_KEYS = ['command', 'env', 'cwd', 'url', 'headers', 'oauth', 'shared', 'sampling', 'roots'] as const
 
 /** An entry under `tools:` in the config, with all that its instances share. */
 export class McpServer {
   classes: ToolClasses
   readonly probe: DiscoveryProbe
   readonly drift: ToolDrift
+  readonly login: ServerLogin | undefined
   private logged = { second: 0, lines: 0 }
 
   constructor(
@@ -40,6 +41,7 @@ export class McpServer {
     this.classes = new ToolClasses(name, settings)
     this.probe = new DiscoveryProbe(settings.url === undefined ? (events) => this.openTransport(events) : undefined)
     this.drift = new ToolDrift(name, services)
+    this.login = mayHaveLogin(settings) ? new ServerLogin(name, settings, services) : undefined
   }
 
   get maxInstances(): number {
@@ -56,8 +58,9 @@ export class McpServer {
   }
 
   openTransport(events: TransportEvents): Transport {
-    const { directory } = this.services.config.value
-    return openTransport(this.settings, directory, this.resources, events, (line) => this.logOutput(line))
+    const { settings, resources, login: credentials } = this
+    const onStderr = (line: string): void => this.logOutput(line)
+    return openTransport({ settings, config: this.services.config.value, resources, credentials, onStderr }, events)
   }
 
   /** Logs a line that the server wrote and that is not a JSON-RPC message. */
@@ -77,19 +80,4 @@ export class McpServer {
   logFailure(reason: string): void {
     this.services.log.warn({ server: this.name }, this.services.redactor.text(`The MCP server ${this.name} ${reason}.`))
   }
-}
-
-/**
- * Starts a server's process, or prepares to reach it over HTTP. `onStderr` gets each line of a process's standard
- * error.
- */
-export function openTransport(
-  { command = [], env = {}, cwd = '.', url, headers = {} }: ToolServerConfig,
-  configDirectory: string,
-  resources: TransportResources,
-  events: TransportEvents,
-  onStderr: (line: string) => void = () => undefined,
-): Transport {
-  if (url !== undefined) return new HttpTransport({ url, headers }, resources, events)
-  return new StdioTransport({ command, env, cwd: resolve(configDirectory, cwd) }, resources.memory, events, onStderr)
 }

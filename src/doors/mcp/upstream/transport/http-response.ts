@@ -4,6 +4,7 @@ import type { ResponseHandler } from '../../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn } from '../../../../http/headers.js'
 import type { PendingMessage } from '../../../../http/reply-memory.js'
 import { oneLine } from '../../protocol/raw-json.js'
+import { MAX_ERROR_LENGTH } from './lost-session.js'
 import { type Failure, MAX_REPLY_BYTES, STALLED, TOO_LARGE, type TransportResources } from './transport.js'
 
 /**
@@ -41,6 +42,9 @@ export class MessageResponseHandler implements ResponseHandler {
    * The last message of a response that is not 2xx. It is held back, since it may only say that the session is lost.
    */
   errorBody = ''
+  /** The start of a response that is not 2xx, whatever its type. */
+  errorText = ''
+  headers: HeaderList = []
   private wasSent = false
   private readonly decoder = new TextDecoder()
   private events: EventSourceParser | undefined
@@ -80,8 +84,9 @@ export class MessageResponseHandler implements ResponseHandler {
 
   head(status: number, headers: HeaderList): void {
     this.status = status
+    this.headers = headers
     const session = headerIn(headers, 'mcp-session-id')
-    if (session !== undefined) this.receiver.session(session)
+    if (session !== undefined && status < 300) this.receiver.session(session)
     const type = headerIn(headers, 'content-type')?.toLowerCase() ?? ''
     if (type.startsWith('text/event-stream')) this.events = this.createEventParser()
     this.holdsMessages = this.events !== undefined || type.includes('json')
@@ -93,6 +98,7 @@ export class MessageResponseHandler implements ResponseHandler {
 
   /** The HTTP client passes any exception from this method to `fail`. */
   data(chunk: Buffer, resume: () => void): boolean {
+    if (this.status >= 300) this.errorText += chunk.toString('utf8', 0, MAX_ERROR_LENGTH - this.errorText.length)
     if (!this.holdsMessages) return true
     this.chunks.push(chunk)
     this.partialBytes += chunk.length

@@ -29,6 +29,28 @@ export interface Failure {
   status?: number
   /** The server is healthy but all of its instances are in use, so waiting may help. */
   atCapacity?: true
+  /** Only `metegate login` can cure this. */
+  needsLogin?: true
+}
+
+/** A 401 or a 403 from an HTTP server. */
+export interface Rejection {
+  status: number
+  /** The response's `WWW-Authenticate`. */
+  header: string | undefined
+  /** The token that the request carried. */
+  token: string | undefined
+  /** Whether the request had been rejected once already. */
+  isRetry: boolean
+}
+
+/** Supplies the bearer token for an HTTP server. No method rejects. */
+export interface ServerCredentials {
+  /** Resolves to undefined if there is no token, since the server may need none. */
+  token(): Promise<string | undefined | Failure>
+  /** Resolves to `retry` if there is now a better token, and to undefined if the rejection is not about the token. */
+  onRejected(rejection: Rejection): Promise<'retry' | Failure | undefined>
+  onAccepted?(): void
 }
 
 export type ReplyOrFailure = JsonRpcReply | Failure
