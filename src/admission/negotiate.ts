@@ -94,7 +94,12 @@ type JsonBody = Record<string, unknown>
 
 /** Whether a reply is a site's request for a contract, as opposed to a 401 of the origin behind it. */
 export function asksForContract(status: number, challenge: string | null | undefined): boolean {
-  return status === 401 && /\brealm="admission"/.test(challenge ?? '')
+  return status === 401 && isAdmissionChallenge(challenge)
+}
+
+/** Whether a value of `WWW-Authenticate` is a site's own. */
+export function isAdmissionChallenge(challenge: string | null | undefined): boolean {
+  return /\brealm="admission"/.test(challenge ?? '')
 }
 
 /**

@@ -58,6 +58,7 @@ export function writeDraw(
   if (shown.args !== undefined) entry.args = shown.args
   if (attested !== undefined && attested.evidence.length > 0) entry.attestation = attested.evidence
   if (digest !== undefined) entry.digest = digest
+  if (operation.ledgerData !== undefined) entry.data = operation.ledgerData
   const id = tx.record(entry)
 
   if (digest !== undefined) {

@@ -16,6 +16,13 @@ export interface Forwarder {
   readonly cancellation: Cancellation<Refusal>
   /** How long the request may wait for an `in_flight` slot before it is refused. By default it does not wait. */
   readonly slotWaitMs?: number
+  /**
+   * Takes the place of `slotWaitMs` for a door that keeps its own queues, and covers rates too. It resolves with true
+   * when the request should try again, and with false if the refusal stands.
+   */
+  waitForLimit?(refusal: Refusal): Promise<boolean>
+  /** Called when the client has left before the draw. If it was in one of the door's queues, this says what to record. */
+  gaveUp?(): Refusal | undefined
   /** Reads the body. It is called only if a rule, a price or an approval needs arguments that the operation lacks. */
   readArgs(): Promise<Args | Refusal>
   /**

@@ -45,6 +45,8 @@ interface GateRequest {
   readonly operation: Operation
   readonly forwarder: Forwarder
   readonly active: ActiveRequest
+  /** The rate or the `in_flight` limit that the request last waited for. */
+  waitedFor?: Refusal
 }
 
 /** How a request's way to the draw ends. */
@@ -55,7 +57,7 @@ type AdmitResult =
 
 /** How one attempt at the draw ends: for good, or with something to wait for. */
 type DrawAttempt =
-  AdmitResult | { kind: 'needs_attestation'; needed: AttestationNeeded } | { kind: 'needs_slot'; refusal: Refusal }
+  AdmitResult | { kind: 'needs_attestation'; needed: AttestationNeeded } | { kind: 'over_limit'; refusal: Refusal }
 
 /** The one path that every metered request takes, from its token to its settle. */
 export class Gate {
@@ -91,8 +93,9 @@ export class Gate {
     let outcome = NOT_SENT
     try {
       // Match, prepare, draw and wait.
-      const admitted = await this.admit({ caller, operation, forwarder, active })
-      if (admitted.kind === 'client_gone') return NOT_SENT
+      const request = { caller, operation, forwarder, active }
+      const admitted = await this.admit(request)
+      if (admitted.kind === 'client_gone') return this.noteClientGone(request)
       if (admitted.kind === 'refused') return await this.refuse(caller, operation, admitted.refusal)
       drawn = admitted.draw
       this.observer?.drawn(drawn.entry, caller.grant.profile)
@@ -145,13 +148,33 @@ export class Gate {
           if (refusal !== undefined && !forwarder.cancellation.cancelled) return refused(refusal)
           break
         }
-        case 'needs_slot':
-          if (performance.now() - waitingSince >= (forwarder.slotWaitMs ?? 0)) return refused(attempt.refusal)
-          await this.slotWaiters.sleep(caller.grant.root, SLOT_POLL_MS)
+        case 'over_limit': {
+          const mayRetry = await this.waitForLimit(request, attempt.refusal, performance.now() - waitingSince)
+          if (!mayRetry) return refused(attempt.refusal)
           break
+        }
       }
       attempt = await this.retryDraw(request, matched)
     }
+  }
+
+  /** Waits for a slot or for a rate, if the door lets its requests do so. Returns whether to try again. */
+  private async waitForLimit(request: GateRequest, refusal: Refusal, waitedMs: number): Promise<boolean> {
+    const { caller, forwarder } = request
+    request.waitedFor = refusal
+    if (forwarder.waitForLimit !== undefined) {
+      return (await forwarder.cancellation.until(forwarder.waitForLimit(refusal))) ?? true
+    }
+    if (refusal.code !== 'too_many_in_flight' || waitedMs >= (forwarder.slotWaitMs ?? 0)) return false
+    await this.slotWaiters.sleep(caller.grant.root, SLOT_POLL_MS)
+    return true
+  }
+
+  /** Records a client that left while we kept it waiting. It saw only a timeout, so nothing else tells its operator. */
+  private noteClientGone({ caller, operation, forwarder, waitedFor }: GateRequest): Outcome {
+    const gaveUp = forwarder.gaveUp?.() ?? (waitedFor && gaveUpOn(waitedFor))
+    if (gaveUp !== undefined) void this.refusals.record(caller.grant, operation, gaveUp)
+    return NOT_SENT
   }
 
   /** Puts the body's arguments into the operation. A request that would be refused whatever they were is not read. */
@@ -285,7 +308,13 @@ function cancelled({ cancellation }: Forwarder): AdmitResult {
 
 function blockedBy(obstacle: Obstacle): DrawAttempt {
   if (obstacle instanceof AttestationNeeded) return { kind: 'needs_attestation', needed: obstacle }
-  return obstacle.code === 'too_many_in_flight' ? { kind: 'needs_slot', refusal: obstacle } : refused(obstacle)
+  const isPassing = obstacle.code === 'too_many_in_flight' || obstacle.code === 'rate_limited'
+  return isPassing ? { kind: 'over_limit', refusal: obstacle } : refused(obstacle)
+}
+
+function gaveUpOn({ details: { meter, allowance } }: Refusal): Refusal {
+  const detail = `The client gave up while it waited for \`${meter}\`. Raise that limit, or the client's timeout.`
+  return new Refusal('gave_up', detail, { meter, allowance })
 }
 
 /** Releases what a door prepares for a request that was cancelled meanwhile. A failure to prepare no longer matters. */

@@ -1,5 +1,6 @@
 // Decides what the ledger keeps of a request's arguments and query.
 import type { Config } from '../config/config.js'
+import type { Holder } from '../grants/identity.js'
 import type { Operation } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { matchAllowance } from '../grants/scope/match.js'
@@ -12,7 +13,11 @@ import type { Lineage } from './lineage.js'
 const MAX_ARGS_LENGTH = 2048
 
 /** As much as is known of a request that may have been refused before it could be described. */
-export type RefusedRequest = Pick<Operation, 'door' | 'method' | 'target'> & Partial<Operation>
+export type RefusedRequest = Pick<Operation, 'door' | 'method' | 'target'> &
+  Partial<Operation> & {
+    /** Whose request it is, if that is known although it has no grant, as with a workload that is barred. */
+    holder?: Holder | undefined
+  }
 
 /**
  * An entry keeps a read's target, and a write's arguments too. With `recordsArgs` off, it keeps no arguments or query.

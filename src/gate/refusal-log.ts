@@ -14,6 +14,11 @@ const UNFOLDED_PER_SECOND = 10
  * their tree, so that a runaway agent cannot fill the ledger by spreading its requests over many children.
  */
 const ALL_UNFOLDED_PER_SECOND = 1000
+/**
+ * For how many clients a second refusals are folded apart, by their workload or `User-Agent`. Anyone can make up more of
+ * those, so the rest are folded together, without a name. The value is a round guess.
+ */
+const NAMED_FOLDS_PER_SECOND = 200
 /** How many characters of a refused request's method, and of the refusal's detail, an entry keeps. */
 const MAX_METHOD_LENGTH = 100
 const MAX_DETAIL_LENGTH = 500
@@ -22,10 +27,17 @@ const MAX_DETAIL_LENGTH = 500
 interface Fold {
   /** How many got an entry of their own. */
   recorded: number
-  /** How many are waiting to be recorded as one entry. */
-  folded: number
-  /** Records the last refusal that was folded, with the count. */
-  write?: (count: number) => Promise<void>
+  /** The rest, by the name of their client. Those that have no name are under the empty string. */
+  byClient: Map<string, FoldedRefusals>
+}
+
+/** Refusals that are waiting to be recorded as one entry. */
+interface FoldedRefusals {
+  count: number
+  /** The parts of `data` on which they all agree. No client must be blamed for the others that were folded with it. */
+  data: Entry['data']
+  /** Records the last of them, with the count and the shared data. */
+  write(folded: FoldedRefusals): Promise<void>
 }
 
 /**
@@ -36,6 +48,7 @@ export class RefusalLog {
   private folds = new Map<string, Fold>()
   /** How many refusals got an entry of their own in the current second. */
   private unfolded = 0
+  private namedFolds = 0
   private readonly recordsArgsWithoutGrant: () => boolean
   private readonly timer = setInterval(() => this.flush(), 1000).unref()
 
@@ -47,35 +60,35 @@ export class RefusalLog {
   }
 
   /** Resolves once the entry is durable, folded or lost. It never rejects, because the refusal stands in any case. */
-  async record(
-    grant: Lineage | undefined,
-    attempted: RefusedRequest,
-    refusal: Refusal,
-    data?: Entry['data'],
-  ): Promise<void> {
+  async record(grant: Lineage | undefined, attempted: RefusedRequest, refusal: Refusal): Promise<void> {
     this.observer()?.refused(grant, attempted, refusal.code)
-    if (attempted.observed) this.observer()?.wouldRefuse({ ...this.entry(grant, attempted, refusal), data })
+    if (attempted.observed)
+      this.observer()?.wouldRefuse({ ...this.entry(grant, attempted, refusal), data: attempted.ledgerData })
     // Agents often make stray web requests. Only an attempt on something that the operator configured is a strike.
     const isStrike = refusal.code === 'out_of_scope' && attempted.door !== 'egress'
     const ownKey = `${grant?.id} ${refusal.code} ${isStrike}`
     const isFlooded = this.unfolded >= ALL_UNFOLDED_PER_SECOND
     const foldsByTree = isFlooded && grant !== undefined && grant.root !== grant.id && !this.folds.has(ownKey)
     const key = foldsByTree ? `under ${grant.root} ${refusal.code} ${isStrike}` : ownKey
-    const fold = this.folds.get(key) ?? { recorded: 0, folded: 0 }
+    const fold: Fold = this.folds.get(key) ?? { recorded: 0, byClient: new Map() }
     this.folds.set(key, fold)
-    // `data` names one client, and the entry one child. Neither must be blamed for all that were folded with it.
-    const asRoot = foldsByTree && { grant: grant.root, root: undefined, agent: undefined, task: grant.rootTask }
-    const write = (count: number): Promise<void> => {
-      const entry = Object.assign(this.entry(grant, attempted, refusal), count > 1 ? { count, ...asRoot } : { data })
-      return this.commit(isStrike ? grant : undefined, entry)
-    }
+    const struck = isStrike ? grant : undefined
     if (fold.recorded === 0 || (fold.recorded < UNFOLDED_PER_SECOND && !isFlooded)) {
       fold.recorded++
       this.unfolded++
-      return write(1)
+      return this.commit(struck, { ...this.entry(grant, attempted, refusal), data: attempted.ledgerData })
     }
-    fold.folded++
-    fold.write = write
+    const client = this.clientOf(fold, attempted)
+    const earlier = fold.byClient.get(client)
+    // The entry names one child or one workload, which must not be blamed for all that were folded with it.
+    const asRoot = foldsByTree && { grant: grant.root, root: undefined, agent: undefined, task: grant.rootTask }
+    const shown = client === '' ? { ...attempted, holder: undefined } : attempted
+    fold.byClient.set(client, {
+      count: (earlier?.count ?? 0) + 1,
+      data: earlier === undefined ? attempted.ledgerData : sharedData(earlier.data, attempted.ledgerData),
+      write: ({ count, data }) =>
+        this.commit(struck, { ...this.entry(grant, shown, refusal), ...(count > 1 && { count, ...asRoot }), data }),
+    })
     // A child that is folded into its tree gets no entry of its own, but its strike counts at once.
     if (isStrike && foldsByTree) return this.commit(grant, undefined)
   }
@@ -85,7 +98,9 @@ export class RefusalLog {
     const { folds } = this
     this.folds = new Map()
     this.unfolded = 0
-    await Promise.all([...folds.values()].map(({ write, folded }) => write?.(folded)))
+    this.namedFolds = 0
+    const waiting = [...folds.values()].flatMap(({ byClient }) => [...byClient.values()])
+    await Promise.all(waiting.map((folded) => folded.write(folded)))
   }
 
   close(): Promise<void> {
@@ -93,13 +108,25 @@ export class RefusalLog {
     return this.flush()
   }
 
+  /** The name under which a refusal is folded: its client's, unless too many clients have been named this second. */
+  private clientOf({ byClient }: Fold, { holder, ledgerData }: RefusedRequest): string {
+    const name =
+      holder === undefined
+        ? ledgerData?.user_agent && `agent ${ledgerData.user_agent}`
+        : `holder ${holder.workload ?? holder.task}`
+    if (typeof name !== 'string') return ''
+    return byClient.has(name) || this.namedFolds++ < NAMED_FOLDS_PER_SECOND ? name : ''
+  }
+
   private entry(grant: Lineage | undefined, attempted: RefusedRequest, refusal: Refusal): Entry {
     const { redactor } = this.services
-    const { door, method, host } = attempted
+    const { door, method, host, holder } = attempted
     const { allowance, meter, approval } = refusal.details
     const recordsArgs = grant === undefined ? this.recordsArgsWithoutGrant() : recordsArgsOfAttempt(grant, attempted)
     return {
-      ...(grant === undefined ? { event: 'refuse' } : entryFor('refuse', grant)),
+      ...(grant === undefined
+        ? { event: 'refuse', agent: holder?.agent, task: holder?.task, workload: holder?.workload }
+        : entryFor('refuse', grant)),
       door,
       allowance,
       class: attempted.class,
@@ -110,8 +137,11 @@ export class RefusalLog {
       observed: attempted.observed,
       meter,
       approval,
-      // The detail may quote the arguments.
-      detail: recordsArgs ? textForStorage(redactor.text(refusal.detail), MAX_DETAIL_LENGTH) : undefined,
+      // The detail may quote the arguments. That of `gave_up` never does, and the statement needs it.
+      detail:
+        recordsArgs || refusal.code === 'gave_up'
+          ? textForStorage(redactor.text(refusal.detail), MAX_DETAIL_LENGTH)
+          : undefined,
     }
   }
 
@@ -128,4 +158,9 @@ export class RefusalLog {
     })
     await writing.catch((error) => logFault(this.services.log, error, 'a refusal was not recorded'))
   }
+}
+
+function sharedData(a: Entry['data'], b: Entry['data']): Entry['data'] {
+  const shared = Object.entries(a ?? {}).filter(([name, value]) => b?.[name] === value)
+  return shared.length > 0 ? Object.fromEntries(shared) : undefined
 }

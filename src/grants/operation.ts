@@ -50,6 +50,8 @@ export interface Operation {
   args?: Args
   /** Arguments that were read only so that the ledger can record them. No decision depends on them. */
   ledgerArgs?: Args
+  /** What the door knows of the client, for the `data` of the request's draw or refusal. No decision depends on it. */
+  ledgerData?: Record<string, unknown> | undefined
   /** Set if the door only records refusals and forwards the request anyway. Nobody is asked to approve it. */
   observed?: true
   /**

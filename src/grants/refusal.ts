@@ -22,6 +22,7 @@ export const CATALOGUE = {
   expired: { status: 403, next: 'stop', title: 'The time is up' },
   approval_required: { status: 403, next: 'await_approval', title: 'An approval is required' },
   not_found: { status: 404, next: 'stop', title: 'There is no such thing' },
+  gave_up: { status: 408, next: 'stop', title: 'The client gave up while the request was waiting' },
   conflict: { status: 409, next: 'stop', title: 'The request conflicts with an earlier one' },
   too_large: { status: 413, next: 'stop', title: 'The request is past a limit of size' },
   too_many_headers: { status: 431, next: 'stop', title: 'The request has too many headers' },

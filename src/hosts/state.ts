@@ -19,6 +19,9 @@ import { HostQueue, type QueueHost } from './pace/queue.js'
 import { stopOf } from './refusals.js'
 import { StatsCollector } from './stats/collector.js'
 
+/** An API's `HostState` is named with this prefix. No host can have such a name, since a port has only digits. */
+export const API_PREFIX = 'api:'
+
 // `site-standing` and `site-line` are the stored names of these tables.
 export const HOST_BACKOFFS = new Table<HostBackoff>('site-standing')
 export const FLEET_SCHEDULES = new Table<FleetSchedule>('site-line')

@@ -71,7 +71,11 @@ export class DownstreamResponse implements ResponseHandler {
   fail(why: Refusal): void {
     if (this.failure !== undefined || this.res.flushed) return
     this.failure = why
-    sendRefusal(this.res, why.with({ details: { admitted: true } }))
+    this.sendFailure(why.with({ details: { admitted: true } }))
+  }
+
+  protected sendFailure(why: Refusal): void {
+    sendRefusal(this.res, why)
   }
 
   upgrade(headers: HeaderList, upstream: Duplex): void {

@@ -1,6 +1,6 @@
 import { z } from 'zod'
 import { count, duration, section } from '../../config/values.js'
-import { API_PREFIX } from '../../hosts/pace/api-permit.js'
+import { API_PREFIX } from '../../hosts/state.js'
 import type { Filter } from '../../ledger/entry.js'
 import { LedgerSummary } from '../../ledger/summary.js'
 import { type Verifier, verifiedSchema } from '../../monitor/verifier.js'
@@ -50,6 +50,7 @@ const summarySchema = z.object({
   rows: z.array(
     z.object({
       ...{ agent: z.string(), task: z.string(), operation: z.string(), first: z.string(), last: z.string() },
+      user_agent: z.string().optional().describe("A site's visitor's"),
       ...{ sent: z.number(), shared: z.number(), refused: z.number(), bytes: z.number() },
     }),
   ),

@@ -14,14 +14,16 @@ type RunServices = ServicesWith<'authenticator' | 'queries' | 'refusals'>
 
 /** How often a byte is sent, so that no proxy on the way closes a quiet connection. Many do so after a minute. */
 const HEARTBEAT_MS = 20_000
-/** Bounds the connections that runs hold open. Like the two bounds on a statement below, it is a round guess. */
+/** Bounds the connections that runs hold open. Like the bounds on a statement below, it is a round guess. */
 const MAX_ATTENDED = 10_000
 const MAX_REFUSALS_READ = 5000
 const MAX_REFUSAL_ROWS = 20
+const MAX_ADVICE_LINES = 5
 
 const statementSchema = budgetSchema.extend({
   refusals: z.array(z.object({ code: z.string(), operation: z.string(), target: z.string(), count: z.number() })),
   refused: z.number().describe('How many requests were refused in all'),
+  advice: z.array(z.string()).describe('What to change so that clients do not give up while they wait'),
   more: z.boolean().describe('The ledger has refusals past those that were counted'),
 })
 
@@ -105,7 +107,7 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
 async function refusalsOf(
   services: RunServices,
   root: string,
-): Promise<Pick<RunStatement, 'refusals' | 'refused' | 'more'>> {
+): Promise<Pick<RunStatement, 'refusals' | 'refused' | 'advice' | 'more'>> {
   const { store } = services
   await services.refusals.flush()
   await store.flush()
@@ -120,5 +122,6 @@ async function refusalsOf(
     refused += count
   }
   const refusals = [...rows.values()].sort((a, b) => b.count - a.count).slice(0, MAX_REFUSAL_ROWS)
-  return { refusals, refused, more }
+  const advice = new Set(entries.flatMap(({ code, detail }) => (code === 'gave_up' && detail ? detail : [])))
+  return { refusals, refused, advice: [...advice].slice(0, MAX_ADVICE_LINES), more }
 }

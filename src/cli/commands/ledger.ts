@@ -158,6 +158,7 @@ function entryLine(entry: Recorded): string {
   const parts = [
     grant,
     agent && `(${agent})`,
+    grant === undefined && entry.workload,
     entry.action,
     event === 'settle' ? undefined : allowance,
     operation,
@@ -172,6 +173,7 @@ function entryLine(entry: Recorded): string {
     entry.attestation && `on ${entry.attestation.map((evidence) => evidence.approval ?? evidence.rule).join(', ')}`,
     by && `by ${by}`,
     entry.reason && JSON.stringify(entry.reason),
+    entry.data?.user_agent && `as ${JSON.stringify(entry.data.user_agent)}`,
   ]
   return `${time}  ${id.padEnd(7)} ${event.padEnd(7)} ${parts.filter(Boolean).join(' ')}`
 }

@@ -86,13 +86,14 @@ async function forwardSignalsUntilExit(launcher: Launcher): Promise<number> {
 
 /** What the grant used and was refused, for the end of the run. */
 function statementLines(statement: RunStatement): string[] {
-  const { id, profile, issued_at, limits, refusals, refused, more } = statement
+  const { id, profile, issued_at, limits, refusals, refused, advice, more } = statement
   const seconds = Math.max(0, Math.round((Date.now() - Date.parse(issued_at)) / 1000))
   const used = Object.entries(statement.allowances)
     .filter(([, allowance]) => amounts(allowance.used) !== '')
     .map(([name, allowance]) => [name, allowance.class, amounts(allowance.used)])
   const rows = refusals.map(({ count, code, operation, target }) => [`${count}x`, code, `${operation} ${target}`])
   const unlisted = refused - refusals.reduce((sum, { count }) => sum + count, 0)
+  const gaveUp = refusals.reduce((sum, { code, count }) => sum + (code === 'gave_up' ? count : 0), 0)
   const indent = (line: string): string => `  ${line}`
   return [
     '',
@@ -102,6 +103,7 @@ function statementLines(statement: RunStatement): string[] {
     `Refused: ${more ? 'more than ' : ''}${refused || 'nothing'}`,
     ...table(rows).map(indent),
     ...(unlisted > 0 ? [indent(`and ${unlisted} more: see \`metegate ledger --root ${id} --event refuse\``)] : []),
-    ...(refused > 0 ? [`\`metegate suggest ${id}\` prints a profile that would have served it.`] : []),
+    ...advice,
+    ...(refused > gaveUp ? [`\`metegate suggest ${id}\` prints a profile that would have served it.`] : []),
   ]
 }

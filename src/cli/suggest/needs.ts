@@ -13,7 +13,7 @@ const MAX_GROUPS = 200
 /** The refusals that a larger grant would have avoided. */
 const CURED_BY_LARGER_GRANT: Code[] = ['out_of_scope', 'exhausted', 'expired', 'pool_exhausted']
 /** The refusals after which an agent tries again. They show what it needs, but do not count as further calls. */
-const RETRIED: Code[] = ['approval_required', 'rate_limited', 'too_many_in_flight', 'host_backoff']
+const RETRIED: Code[] = ['approval_required', 'rate_limited', 'too_many_in_flight', 'host_backoff', 'gave_up']
 
 /** The requests that one allowance will serve. */
 export interface RequestGroup {

@@ -29,9 +29,9 @@ const retain = z.preprocess(
   (input) => (input === false ? 'false' : input),
   scalar('false, or a duration with a unit, such as 1h', (text) => (text === 'false' ? false : readDuration(text))),
 )
-const contact = scalar('a URL or an e-mail address, in ASCII without spaces or brackets', (text) =>
+export const contact = scalar('a URL or an e-mail address, in ASCII without spaces or brackets', (text) =>
   /^[\x21-\x27\x2a-\x5b\x5d-\x7e]{3,200}$/.test(text.trim()) ? text.trim() : undefined,
-).refine((text) => !hasCredentials(text), 'the contact is sent to every host, so it cannot hold credentials')
+).refine((text) => !hasCredentials(text), 'the contact is shown to strangers, so it cannot hold credentials')
 
 /** A request with such a header is answered for its own caller alone. */
 export const CREDENTIAL_HEADER = /auth|cookie|token|key|secret|session|passw|credential|signature|jwt/

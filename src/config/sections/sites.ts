@@ -7,8 +7,9 @@ import { compileRule } from '../../grants/scope/rule.js'
 import type { Terms } from '../../grants/terms.js'
 
 import type { Issue } from '../issues.js'
-import { count, endpoint, list, name, origin, period, rule, scalar, section } from '../values.js'
+import { count, duration, endpoint, list, name, origin, period, rule, scalar, section } from '../values.js'
 import { classKeys } from './classes.js'
+import { contact } from './egress.js'
 import { claimsRule, type Issuer, isUrl, parseKeySet } from './issuers.js'
 import { externalAttestations, scopeKeys } from './profile.js'
 import { certificate } from './tls.js'
@@ -31,7 +32,7 @@ const anonymous = section({
   profile: name,
   from: list(range).optional(),
   when: rule(['address', 'user_agent', 'headers']).optional(),
-  agents: z.boolean().default(false),
+  agents: z.union([z.boolean(), z.literal('only')], { error: 'expected true, false or only' }).default(false),
   ipv4_prefix: prefixLength(32).default(32),
   ipv6_prefix: prefixLength(128).default(56),
 })
@@ -53,11 +54,13 @@ export const site = section({
   listen: endpoint,
   tls: certificate.optional(),
   url: origin.optional(),
+  contact: contact.optional(),
   origin: origin.optional(),
   forward_auth: z.enum(['nginx', 'caddy', 'traefik', 'envoy']).optional(),
   mode: z.enum(['enforce', 'observe']).default('enforce'),
   trusted_proxies: list(range).optional(),
   token_ttl: period.refine((ms) => ms >= 1000 && ms <= MAX_TOKEN_TTL_MS, 'must be from 1s to 5m').prefault('5m'),
+  max_wait: duration.prefault('15s'),
   open: list(open).default([]),
   anonymous: list(anonymous).default([]),
   offers: list(offer).default([]),

@@ -43,6 +43,10 @@ export class ApiForwarder implements Forwarder {
     return this.request.downstream.readArgs()
   }
 
+  gaveUp(): Refusal | undefined {
+    return this.request.permit.gaveUp()
+  }
+
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {
     const { api, permit } = this.request
     const waitsForNothing = permit.free && api.sharedTokens === undefined

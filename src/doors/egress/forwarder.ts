@@ -5,6 +5,7 @@ import { type Forwarder, type Precheck, type PreparedRequest, withdrawn } from '
 import { JsonObject } from '../../grants/json.js'
 import type { Args } from '../../grants/operation.js'
 import { type Code, Refusal } from '../../grants/refusal.js'
+import { gaveUpAt } from '../../hosts/pace/gave-up.js'
 import type { HostState } from '../../hosts/state.js'
 import type { FetchResult } from '../../hosts/stats/stats.js'
 import { EgressExchange } from './exchange.js'
@@ -108,6 +109,14 @@ export class EgressForwarder implements Forwarder {
     this.rules = rules
     hostState.stats.noteRobots('allowed')
     return undefined
+  }
+
+  gaveUp(): Refusal | undefined {
+    const { hostState, request } = this
+    if (hostState === undefined) return undefined
+    // The download of robots.txt waits in the same queue.
+    const awaitsRobots = request.host.isWebsite && this.rules === undefined && hostState.queue.waiting > 0
+    return awaitsRobots || this.pendingSource?.isQueued ? gaveUpAt(hostState, request.host.maxWaitMs) : undefined
   }
 
   /** Adds the request's result to its host's statistics. */

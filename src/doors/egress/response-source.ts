@@ -66,6 +66,7 @@ export class ResponseSource {
   private readonly startedAt = Date.now()
   private isAbandoned = false
   private stopFollowing: (() => void) | undefined
+  private following: PendingFetch | undefined
   private leading: PendingFetch | undefined
   private reservation: PaceReservation | undefined
   /** The request's place in the queue for memory. It is set once the request has met a large body. */
@@ -112,6 +113,11 @@ export class ResponseSource {
     }
     if (!this.isAbandoned) lookup = bodies.keepStale(this.request, lookup)
     return await this.planFetch(lookup, performance.now() - maxWaitStart, precheck)
+  }
+
+  /** Whether the request is waiting for a fetch that has not been sent yet: its own, or one that it follows. */
+  get isQueued(): boolean {
+    return this.reservation !== undefined || (this.leading ?? this.following)?.isSent === false
   }
 
   /** Gives up the permit, and stops leading or following. It must not be called once the planned fetch has begun. */
@@ -162,6 +168,7 @@ export class ResponseSource {
 
   /** Waits for what an identical fetch gives this request. That is undefined if either of them is given up. */
   private follow(pending: PendingFetch): Promise<FollowerResult | undefined> {
+    this.following = pending
     pending.reservation?.promote(this.request.owner)
     return new Promise((resolve) => {
       const follower: Follower = {

@@ -70,6 +70,10 @@ export class Tunnel implements Forwarder, PreparedRequest {
     return (await this.reservation.wait()) ?? this
   }
 
+  gaveUp(): Refusal | undefined {
+    return this.reservation.gaveUp()
+  }
+
   release(): void {
     this.reservation.leave()
   }

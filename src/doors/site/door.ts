@@ -2,7 +2,10 @@
 //
 //   site.ts              one site of the config, compiled
 //   handler.ts           decides whether a request is open, under a contract, anonymous or refused
+//   forwarder.ts         the door's half of a request at the gate; limit-queues.ts lets a burst wait for its limits
 //   refusals.ts          adds to a refusal how to get a contract; refusal-throttle.ts slows a flood of refusals
+//   refusal-page.ts      a refusal as a page, for a browser
+//   visitors.ts          what the ledger keeps of a client that has no contract
 //   cors.ts              preflights, and the CORS headers of the gateway's own replies
 //   modes/               the two ways to deploy: as the reverse proxy, or as the forward-auth check of an edge
 //   auth/                who is asking: tokens, DPoP, workloads' JWTs, signed bots and anonymous clients
@@ -85,7 +88,8 @@ export class SiteDoor {
     const sites = new Map<string, Site>()
     for (const [name, site] of config.sites) {
       const url = this.urls[name]
-      if (url !== undefined) sites.set(name, compileSite(name, site, url, config.profiles, issuers))
+      if (url !== undefined)
+        sites.set(name, compileSite(name, { contact: config.egress.contact, ...site }, url, config.profiles, issuers))
     }
     this.issuers = issuers
     this.sites = sites

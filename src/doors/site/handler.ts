@@ -1,25 +1,23 @@
 import type { Caller } from '../../gate/authenticate.js'
 import type { Outcome } from '../../gate/draw.js'
-import type { PreparedRequest } from '../../gate/forwarder.js'
 import type { ServicesWith } from '../../gate/open.js'
+import type { Holder } from '../../grants/identity.js'
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { readPath } from '../../grants/scope/path.js'
-import { headerLines } from '../../http/headers.js'
-import { clip } from '../../redaction/redactor.js'
 import { type Destination, describe } from '../../relay/describe.js'
 import type { ContractIssuer } from './admission/contracts.js'
 import { AnonymousAccess, anonymousRuleFor, holdsContract } from './auth/anonymous.js'
 import { identifyBearer, presentedToken } from './auth/authenticate.js'
 import { identifyBot } from './auth/bot-auth.js'
 import { isPreflight, preflightsOurHeaders } from './cors.js'
-import type { PreparedSiteRequest, SiteRequest } from './modes/mode.js'
+import { SiteForwarder } from './forwarder.js'
+import { LimitQueues } from './limit-queues.js'
+import type { SiteRequest } from './modes/mode.js'
 import { RefusalThrottle } from './refusal-throttle.js'
 import { renderForSite } from './refusals.js'
 import type { Site } from './site.js'
-
-/** How much of a refused stranger's `User-Agent` the ledger keeps. It is a round guess. */
-const MAX_USER_AGENT_LENGTH = 200
+import { Visitors } from './visitors.js'
 
 /**
  * Decides what becomes of a request at a site. An open route passes uncharged. Any other request goes through the gate,
@@ -27,8 +25,10 @@ const MAX_USER_AGENT_LENGTH = 200
  */
 export class SiteHandler {
   private readonly anonymous: AnonymousAccess
-  /** Contract holders have a throttle of their own, so that their refusals do not queue behind a flood of strangers. */
+  private readonly visitors: Visitors
+  /** Contract holders have a throttle and queues of their own, so that they do not wait behind a flood of strangers. */
   private readonly throttles = { holders: new RefusalThrottle(), others: new RefusalThrottle() }
+  private readonly queues = { holders: new LimitQueues(), others: new LimitQueues() }
   /** The requests that are being forwarded without a draw. The gate does not wait for these at shutdown. */
   readonly unchargedInFlight = new Set<Promise<unknown>>()
 
@@ -37,6 +37,7 @@ export class SiteHandler {
     private readonly contracts: ContractIssuer,
   ) {
     this.anonymous = new AnonymousAccess(services)
+    this.visitors = new Visitors(services)
   }
 
   async handle(request: SiteRequest): Promise<void> {
@@ -55,6 +56,7 @@ export class SiteHandler {
     const caller = await (token ? identifyBearer(services, site, req, token) : identifyBot(contracts, site, req))
     if (caller instanceof Refusal) return this.recordAndRefuse(request, operation, caller)
     if (caller === undefined) return this.handleAnonymous(request, operation)
+    if ('refusal' in caller) return this.recordAndRefuse(request, operation, caller.refusal, caller.holder)
     const result = await this.pass(request, caller, operation)
     if (result instanceof Refusal) await this.refuse(request, withoutRenewal(result, caller), caller)
   }
@@ -71,23 +73,26 @@ export class SiteHandler {
     }
     const caller = await this.anonymous.admit(site.name, rule, client.address)
     if (caller instanceof Refusal) return this.refuse(request, caller)
+    operation.ledgerData = this.visitors.dataOf(downstream.req.headers)
     const result = await this.pass(request, caller, operation)
     if (!(result instanceof Refusal)) return
     if (mustNotRefuse && !operation.observed) return mode.preflight(request)
     await this.refuse(request, this.anonymous.asRateLimit(caller, result), caller)
   }
 
-  private pass(request: SiteRequest, caller: Caller, operation: Operation): Promise<Refusal | Outcome> {
-    const { mode, downstream } = request
-    return this.services.gate.pass(caller, operation, {
-      cancellation: downstream.cancellation,
-      readArgs: () => mode.readArgs(request),
-      // A site's request waits for nothing, so it needs no precheck.
-      prepare: async () => {
-        const prepared = mode.prepare(request, caller)
-        return operation.observed ? observeOnly(prepared) : prepared
-      },
-    })
+  private async pass(request: SiteRequest, caller: Caller, operation: Operation): Promise<Refusal | Outcome> {
+    const forwarder = new SiteForwarder(
+      request,
+      caller,
+      holdsContract(caller) ? this.queues.holders : this.queues.others,
+    )
+    let result: Refusal | Outcome | undefined
+    try {
+      result = await this.services.gate.pass(caller, operation, forwarder)
+      return result
+    } finally {
+      forwarder.close(!(result instanceof Refusal) && result?.sent !== 'no')
+    }
   }
 
   private async forwardUncharged(request: SiteRequest, caller?: Caller): Promise<void> {
@@ -97,14 +102,18 @@ export class SiteHandler {
   }
 
   /** Refuses a request that never reached the gate, which records its own refusals. */
-  private async recordAndRefuse(request: SiteRequest, operation: Operation | undefined, why: Refusal): Promise<void> {
+  private async recordAndRefuse(
+    request: SiteRequest,
+    operation: Operation | undefined,
+    why: Refusal,
+    holder?: Holder,
+  ): Promise<void> {
     const { site, downstream, client } = request
     const { method, target, headers } = downstream.req
     const observed = site.config.mode === 'observe' || undefined
     const attempted = operation ?? ({ door: 'site', method, target, host: site.host, observed } as const)
-    const [userAgent] = headerLines(headers, 'user-agent')
-    const user_agent = userAgent && clip(this.services.redactor.text(userAgent), MAX_USER_AGENT_LENGTH)
-    await this.services.refusals.record(undefined, attempted, why, { address: client.text, user_agent })
+    const ledgerData = { address: client.text, ...this.visitors.dataOf(headers) }
+    await this.services.refusals.record(undefined, { ...attempted, holder, ledgerData }, why)
     await this.refuse(request, why)
   }
 
@@ -115,7 +124,8 @@ export class SiteHandler {
     const canForward = downstream.isBodyIntact && downstream.req.target.startsWith('/')
     if (site.config.mode === 'observe' && canForward) return this.forwardUncharged(request, caller)
     await this.throttles[holdsContract(caller) ? 'holders' : 'others'].apply()
-    mode.refuse(request, renderForSite(request, why))
+    const wouldContractHelp = caller !== undefined && !holdsContract(caller) && site.offers.length > 0
+    mode.refuse(request, renderForSite(request, why, wouldContractHelp))
   }
 }
 
@@ -135,13 +145,4 @@ function withoutRenewal(refusal: Refusal, { grant }: Caller): Refusal {
 export function isOpen({ open }: Site, operation: Operation): boolean {
   const isRead = operation.class === 'read'
   return open.some(({ scope, anyClass }) => (anyClass || isRead) && scope.covers(operation) === 'inside')
-}
-
-/** In `mode: observe` nothing is aborted. A draw that meters bytes would hold them back, so the relay gets none. */
-function observeOnly(prepared: PreparedSiteRequest): PreparedRequest {
-  return {
-    forward: (draw) => prepared.forward(draw.entry.cost?.bytes === undefined ? draw : undefined),
-    release: () => prepared.release(),
-    abort: (): void => undefined,
-  }
 }

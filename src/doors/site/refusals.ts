@@ -1,23 +1,44 @@
 import type { Refusal } from '../../grants/refusal.js'
 import { withHeader } from '../../http/headers.js'
-import { type Rendered, renderRefusal } from '../../http/server/refusal-response.js'
+import { renderRefusal } from '../../http/server/refusal-response.js'
 import { admissionInstructions, RESOURCE_METADATA } from './admission/metadata.js'
 import { presentedToken } from './auth/authenticate.js'
 import { DPOP_ALGORITHMS } from './auth/dpop.js'
 import { CROSS_ORIGIN } from './cors.js'
-import type { SiteRequest } from './modes/mode.js'
+import type { SiteRefusal, SiteRequest } from './modes/mode.js'
+import { PAGE_TYPE, refusalPage, wantsPage } from './refusal-page.js'
 
 /** A longer target is left out of the challenge, or the header could overflow an edge's buffer. It is a round guess. */
 const MAX_TARGET_IN_CHALLENGE = 2048
 
-/** Renders a refusal so that any page can read it. A 401 also says how to get a contract. */
-export function renderForSite(request: SiteRequest, refusal: Refusal): Rendered {
-  const rendered = renderRefusal(refusal)
-  rendered.headers.push(...CROSS_ORIGIN)
-  if (rendered.status !== 401) return rendered
-  const body = `${JSON.stringify({ ...JSON.parse(rendered.body), admission: admissionInstructions(request.site) })}\n`
-  const headers = withHeader(rendered.headers, 'www-authenticate', challenge(request, refusal))
-  return { status: 401, headers: withHeader(headers, 'content-length', String(Buffer.byteLength(body))), body }
+/**
+ * Renders a refusal so that any page can read it. A 401 also says how to get a contract, and so does a 429 if a contract
+ * `wouldHelp`.
+ */
+export function renderForSite(request: SiteRequest, refusal: Refusal, wouldHelp = false): SiteRefusal {
+  const rendered = { ...renderRefusal(refusal), refusal }
+  const { status, headers } = rendered
+  headers.push(...CROSS_ORIGIN)
+  if (status !== 401 && !(status === 429 && wouldHelp)) return rendered
+  const admission = admissionInstructions(request.site, status)
+  const challenged = { ...rendered, headers: withHeader(headers, 'www-authenticate', challenge(request, refusal)) }
+  return withBody(challenged, `${JSON.stringify({ ...JSON.parse(rendered.body), admission })}\n`)
+}
+
+/** Sends a refusal to the client itself, or to an edge that passes it on whole. A browser gets it as a page. */
+export function sendToClient(request: SiteRequest, asJson: SiteRefusal): void {
+  const { req, res } = request.downstream
+  const { status, headers, body } = wantsPage(req) ? asPage(request, asJson) : asJson
+  res.writeHead(status, headers).end(body)
+}
+
+function asPage(request: SiteRequest, asJson: SiteRefusal): SiteRefusal {
+  const headers = withHeader(asJson.headers, 'content-type', PAGE_TYPE)
+  return withBody({ ...asJson, headers }, refusalPage(request, asJson.refusal, asJson.body))
+}
+
+function withBody(rendered: SiteRefusal, body: string): SiteRefusal {
+  return { ...rendered, body, headers: withHeader(rendered.headers, 'content-length', String(Buffer.byteLength(body))) }
 }
 
 /** The value of `WWW-Authenticate` (RFC 6750, section 3; RFC 9449, section 7.1; RFC 9728, section 5.1). */

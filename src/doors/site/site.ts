@@ -10,6 +10,7 @@ import { CompiledScope } from '../../grants/scope/scope.js'
 import type { Terms } from '../../grants/terms.js'
 import { Classifier } from '../../relay/classify.js'
 import { compileOffer, type Offer } from './admission/offer.js'
+import { visitorTermsOf } from './admission/visitor-share.js'
 import { type AnonymousRule, compileAnonymousRule } from './auth/anonymous.js'
 import type { IpRange } from './auth/client-address.js'
 import type { TrustedIssuer } from './auth/workload.js'
@@ -71,6 +72,7 @@ export function compileSite(
     if (terms === undefined) throw new Error(`the config was loaded without its profile ${key}`)
     return terms
   }
+  const visitor = visitorTermsOf(config, profiles)
   const named = [...issuers.values()].filter((one) => config.offers.some((offer) => offer.issuer === one.name))
   const identityOf = ({ issuer }: TrustedIssuer): string => `${issuer.kind} ${issuer.issuer}`
   const sameIssuers = [...issuers.values()].filter((one) => named.map(identityOf).includes(identityOf(one)))
@@ -85,7 +87,7 @@ export function compileSite(
     classifier: new Classifier(config),
     open: config.open.map((scope) => ({ scope: new CompiledScope(scope), anyClass: scope.methods !== undefined })),
     anonymousRules: config.anonymous.map((rule) => compileAnonymousRule(rule, profile(rule.profile), isReverseProxy)),
-    offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), isReverseProxy)),
+    offers: config.offers.map((offer) => compileOffer(offer, profile(offer.profile), isReverseProxy, visitor)),
     trustedIssuers: [...new Set([...named, ...sameIssuers])],
     trustedProxies: (config.trusted_proxies ?? (isReverseProxy ? [] : LOOPBACK)).map((range) =>
       ipaddr.parseCIDR(range),

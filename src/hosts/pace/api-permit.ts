@@ -2,13 +2,10 @@ import type { ApiConfig } from '../../config/sections/apis.js'
 import type { Lineage } from '../../gate/lineage.js'
 import type { Refusal } from '../../grants/refusal.js'
 import { holdFor } from '../backoff.js'
-import type { HostState } from '../state.js'
+import { API_PREFIX, type HostState } from '../state.js'
 import type { HostStates } from '../states.js'
 import { type Pace, UNCAPPED } from './fleet-schedule.js'
 import { ownerOf, PaceReservation } from './reservation.js'
-
-/** An API's `HostState` is named with this prefix. No host can have such a name, since a port has only digits. */
-export const API_PREFIX = 'api:'
 
 export function paceOfApi({ interval, concurrency = UNCAPPED }: ApiConfig): Pace {
   return { gapMs: interval, concurrency, burst: 0 }
@@ -55,6 +52,11 @@ export class ApiPermit {
       mayBurst: false,
     })
     return state.refusal() ?? this.reservation.wait()
+  }
+
+  /** See `Forwarder.gaveUp`. */
+  gaveUp(): Refusal | undefined {
+    return this.reservation?.gaveUp()
   }
 
   /** Reports that the request has been sent, which starts the gap before the next one. */

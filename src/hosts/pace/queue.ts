@@ -80,7 +80,8 @@ export class HostQueue {
   /** Those of the waiting requests that may use a saved turn. */
   private readonly burstable = new Set<QueueEntry>()
   private lease: HeldLease | undefined
-  private running = 0
+  /** The number of requests that hold a permit. Only this class writes it. */
+  running = 0
   /** Whether a request holds the fleet's turn and has not been sent yet. */
   private midTurn = false
   /** Whether a turn was used or given up since the last report. */

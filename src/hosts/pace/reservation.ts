@@ -3,6 +3,7 @@ import { Refusal } from '../../grants/refusal.js'
 import { refusalForFault } from '../../store/faults.js'
 import type { HostState } from '../state.js'
 import { type Pace, UNCAPPED } from './fleet-schedule.js'
+import { gaveUpAt } from './gave-up.js'
 import type { NoPermit, QueueEntry, SendPermit } from './queue.js'
 
 /** The permit for a host that has no gap, cap or hold, and so has nothing to keep count of. */
@@ -66,6 +67,11 @@ export class PaceReservation {
       }
       hostState.queue.join(this.entry)
     })
+  }
+
+  /** See `Forwarder.gaveUp`. */
+  gaveUp(): Refusal | undefined {
+    return this.entry && gaveUpAt(this.hostState, this.request.maxWaitMs)
   }
 
   /** See `HostQueue.promote`. */

@@ -46,6 +46,7 @@ const REASONS: Partial<Record<Code, string>> = {
 const NOTES: Partial<Record<string, string>> = {
   robots: "Read the website's rules for automated visitors at",
   close_url: 'The website turned down the request for',
+  stop_task: 'Visits by this task were stopped after the website turned down',
   close_host: 'Visits to the website were stopped after it turned down',
   widen: 'Permission widened',
 }

@@ -31,7 +31,7 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
             { profile: 'reader', when: "user_agent.contains('OAI-SearchBot')", agents: true },
             { profile: 'visitor' },
           ),
-          crowded: site({ profile: 'crowd' }),
+          crowded: { ...site({ profile: 'crowd' }), max_wait: '0s' },
           brief: site({ profile: 'brief' }),
         },
         profiles: {
@@ -112,7 +112,7 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
       return (await gateway.ledger({ code: 'no_grant' })).filter(({ count }) => count > 1)
     }
     await eventually(async () => (await folded()).length > 0)
-    expect((await folded()).filter(({ data }) => data !== undefined)).toEqual([])
+    for (const { data } of await folded()) expect(data).toEqual({ user_agent: 'Mozilla/5.0' })
   })
 
   test('all visitors share one ceiling, and a contract holder passes while they flood it', async () => {

@@ -125,6 +125,12 @@ for (const [index, { program, recipe }] of RECIPES.entries()) {
         expect((await site.send(`/docs/${long}`)).status).toBe(401)
     })
 
+    test('a browser gets its refusal as a page', async () => {
+      const { status, headers, text } = await site.send('/docs/a', { headers: { accept: 'text/html' } })
+      expect([status, headers['content-type']]).toEqual([401, 'text/html; charset=utf-8'])
+      expect(text).toMatch(/^<!doctype html>.*This page is not public.*<\/html>$/)
+    })
+
     test('the origin learns the contract, and sees neither the token nor a forgery', async () => {
       const { id, token } = await site.contract()
       const forged = Object.fromEntries(FORGEABLE.map((name) => [name, 'forged']))

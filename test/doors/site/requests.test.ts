@@ -26,7 +26,7 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
       socket.on('message', (text) => socket.send(text)),
     )
     const offers = [{ profile: 'member', issuer: 'lab', approve: { policy: 'true' } }]
-    const site = { origin: origin.url, offers }
+    const site = { origin: origin.url, offers, max_wait: '100ms' }
     gateway = await startSites(
       {
         approval_wait: '0s',

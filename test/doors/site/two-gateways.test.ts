@@ -5,7 +5,7 @@ import { eventually, freePort, send, startOrigin } from '../../support/http.js'
 import { STORES } from '../../support/stores.js'
 import { startSites } from './support.js'
 
-const SITES = ['docs', 'slow', 'paced', 'brief', 'bound', 'closed', 'signed', 'editable']
+const SITES = ['docs', 'slow', 'paced', 'brief', 'bound', 'closed', 'signed', 'editable', 'shared']
 
 describe.each(STORES)('an egress door that meets a site door, on %s', (store) => {
   let origin
@@ -51,9 +51,15 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
         bound: site('bound', { dpop: true }),
         closed: site('closed', { issuer: 'lab' }),
         signed: site('signed', { issuer: 'bots' }),
+        shared: site(
+          'shared',
+          { when: "claims.task != 'unwelcome'" },
+          { anonymous: [{ profile: 'agent', agents: 'only' }], open: [{ paths: ['/robots.txt'] }] },
+        ),
         editable: site('editable', { profile: 'editor' }),
       },
       profiles: {
+        agent: { limits: { calls: 1 }, allow },
         reader: { limits: { calls: 1000 }, allow },
         narrow: { limits: { calls: 12, in_flight: 2 }, allow },
         paced: { limits: { rate: '2/200ms' }, allow },
@@ -111,6 +117,13 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
       const replies = await Promise.all(agents.map(({ get }) => get('bound', '/docs/same')))
       expect(replies.map(({ text }) => text)).toEqual(tasks.map((task) => `page for fleet:${task}`))
     }
+  })
+
+  test("it takes a contract once the agents' share is spent, and passes the 429 on if it gets none", async () => {
+    const [welcome, unwelcome] = [await agent('sharer'), await agent('unwelcome')]
+    const texts = [(await welcome.get('shared', '/docs/a')).text, (await welcome.get('shared', '/docs/b')).text]
+    expect(texts).toEqual(['page for undefined', 'page for fleet:sharer'])
+    expect((await unwelcome.get('shared', '/docs/c')).status).toBe(429)
   })
 
   test('it keeps within in_flight and calls without being refused', async () => {

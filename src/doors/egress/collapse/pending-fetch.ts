@@ -52,6 +52,10 @@ export class PendingFetch {
     return this.followers !== undefined && this.followers.size > 0
   }
 
+  get isSent(): boolean {
+    return this.fetch !== undefined
+  }
+
   get takesFollowers(): boolean {
     return this.fetch === undefined || (performance.now() - this.sentAt <= TAKES_FOLLOWERS_MS && !this.fetch.isOutdated)
   }

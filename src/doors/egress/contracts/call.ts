@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream'
-import { type Admission, asksForContract, type Contract, type SiteMetadata } from '../../../admission/negotiate.js'
+import { type Admission, type Contract, isAdmissionChallenge, type SiteMetadata } from '../../../admission/negotiate.js'
 import { TOKEN_HEADER } from '../../../admission/protocol.js'
 import type { Outcome } from '../../../gate/draw.js'
 import { withdrawn } from '../../../gate/forwarder.js'
@@ -17,14 +17,22 @@ import { OriginCall, type OriginRequest } from '../upstream/origin-call.js'
 import { type ContractClient, isDeclined, REVOKED_MS } from './contract-client.js'
 import type { ContractSlot } from './contract-state.js'
 
-/** The largest body of a 401 that is held while a contract is negotiated. The value is a round guess. */
+/** A site's response that asks for a contract: a 401, or a 429 once the share of declared agents is spent. */
+interface Challenge {
+  status: number
+  headers: HeaderList
+  chunks: Buffer[]
+  bytes: number
+}
+
+/** The largest body of a challenge that is held while a contract is negotiated. The value is a round guess. */
 const MAX_CHALLENGE_BYTES = 64 * 1024
 
 /**
  * Sends an agent's request to its host, under a contract if the host is a site that asks for one. The agent sees only
  * the final response. Most requests never leave the first of these states:
  * - Plain: the request is sent as it is, and its response passes through.
- * - Challenged (`challenge` is set): a 401 that asks for a contract is being read, and is withheld.
+ * - Challenged (`challenge` is set): a response that asks for a contract is being read, and is withheld.
  * - Negotiating: the call gets a contract and waits for a `slot` in its terms, without the host's permit meanwhile.
  * - Admitted (`admission` is set): the request is sent with the contract's token.
  *
@@ -34,8 +42,9 @@ export class ContractCall implements ResponseHandler {
   private call: OriginCall | undefined
   private admission: Admission | undefined
   private slot: ContractSlot | undefined
-  /** A 401 that asks for a contract. It is kept so that it can be passed on if we get none. */
-  private challenge: { headers: HeaderList; chunks: Buffer[]; bytes: number } | undefined
+  private challenge: Challenge | undefined
+  /** The challenge that is being answered. It is kept so that it can be passed on if we get no contract. */
+  private answered: Challenge | undefined
   private challenges = 0
   /** Whether the permit that the request came with is still unused and held. */
   private hasPermit = true
@@ -69,9 +78,10 @@ export class ContractCall implements ResponseHandler {
 
   head(status: number, headers: HeaderList): void {
     this.slot?.answered()
-    const challenged = status === 401 && asksForContract(status, headerIn(headers, 'www-authenticate'))
+    const mayChallenge = status === 401 || (status === 429 && this.admission === undefined)
+    const challenged = mayChallenge && isAdmissionChallenge(headerIn(headers, 'www-authenticate'))
     const code = this.admission && status >= 400 ? headerIn(headers, REFUSAL_HEADER) : undefined
-    if (challenged && !this.hasOwnToken()) this.challenge = { headers, chunks: [], bytes: 0 }
+    if (challenged && !this.hasOwnToken()) this.challenge = { status, headers, chunks: [], bytes: 0 }
     else if (code !== undefined) this.refuse(this.onContractRefusal(status, code, headers))
     else this.response.head(status, this.admission ? markPrivate(headers) : headers)
   }
@@ -82,14 +92,14 @@ export class ContractCall implements ResponseHandler {
     challenge.chunks.push(chunk)
     challenge.bytes += chunk.length
     if (challenge.bytes > MAX_CHALLENGE_BYTES)
-      this.refuse(new Refusal('upstream_failed', 'The site sent a 401 of over 64 KiB.'))
+      this.refuse(new Refusal('upstream_failed', 'The site sent a challenge of over 64 KiB.'))
     return true
   }
 
   end(): void {
     this.slot?.end()
     if (this.challenge === undefined) this.response.end()
-    else this.runStep(this.answerChallenge(this.challenge.headers, this.challenge.chunks))
+    else this.runStep(this.answerChallenge(this.challenge))
   }
 
   fail(why: Refusal): void {
@@ -113,21 +123,17 @@ export class ContractCall implements ResponseHandler {
     this.call.send()
   }
 
-  /** Sends the request again under a contract. If the site offers us none, its 401 is passed on as it came. */
-  private async answerChallenge(headers: HeaderList, chunks: Buffer[]): Promise<Refusal | undefined> {
+  /** Sends the request again under a contract. If the site offers us none, its challenge is passed on. */
+  private async answerChallenge(challenge: Challenge): Promise<Refusal | undefined> {
     this.challenges++
     this.hasPermit = false
     this.challenge = undefined
+    this.answered = challenge
     this.admission?.discard()
     this.admission = undefined
     const site = await this.contracts.discover(this.request)
     if (this.isAborted) return undefined
-    if (site === undefined) {
-      this.response.head(401, headers)
-      for (const chunk of chunks) this.response.data(chunk, () => undefined)
-      this.response.end()
-      return undefined
-    }
+    if (site === undefined) return this.passOn(challenge)
     const { body, host } = this.originRequest
     if (this.challenges > 1) {
       return new Refusal('host_refused', `${host.name} does not accept its own contract here. Do not retry.`)
@@ -162,11 +168,22 @@ export class ContractCall implements ResponseHandler {
     return undefined
   }
 
-  /** What no contract covers may be open to anyone. If the site has already challenged this request, `why` stands. */
+  /**
+   * What no contract covers may be open to anyone. If the site has already challenged this request, a 429 stands as it
+   * came, and a 401 becomes `why`.
+   */
   private async sendWithoutContract(why: Refusal): Promise<Refusal | undefined> {
+    if (this.answered?.status === 429) return this.passOn(this.answered)
     const refusal = this.challenges > 0 ? why : await this.regainPermit()
     if (refusal === undefined) this.dispatch(this.originRequest.headers)
     return refusal
+  }
+
+  private passOn({ status, headers, chunks }: Challenge): undefined {
+    if (this.isAborted) return
+    this.response.head(status, headers)
+    for (const chunk of chunks) this.response.data(chunk, () => undefined)
+    this.response.end()
   }
 
   /** Releases the permit before a wait, since other tasks and the negotiation need it. Returns false once aborted. */

@@ -64,8 +64,13 @@ export class Endpoints {
     })
     if (!(reply instanceof OAuthError)) return sendJson(res, 200, reply)
     if (reply.error !== 'authorization_pending') {
-      const attempted = { door: 'site', method, target: path, host: site.host } as const
-      await this.services.refusals.record(undefined, attempted, reply.refusal, reply.requester)
+      const { requester: holder } = reply
+      const attempted = { door: 'site', method, target: path, host: site.host, holder } as const
+      await this.services.refusals.record(
+        undefined,
+        { ...attempted, ledgerData: holder && { ...holder } },
+        reply.refusal,
+      )
     }
     await this.throttle.apply()
     reply.send(res)
@@ -158,7 +163,7 @@ export class Endpoints {
 }
 
 function refusedContract(refusal: Refusal, { deal, unacceptable }: Proposal): OAuthError {
-  return new OAuthError(oauthErrorCodeOf(refusal) ?? unacceptable, refusal, {}, { ...deal.holder })
+  return new OAuthError(oauthErrorCodeOf(refusal) ?? unacceptable, refusal, {}, deal.holder)
 }
 
 function oauthErrorCodeOf({ code, next, details }: Refusal): string | undefined {

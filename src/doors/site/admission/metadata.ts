@@ -47,18 +47,21 @@ export function serverMetadata(site: Site): OAuthBody {
   }
 }
 
-/** The part of a 401 that says, to a program and to a model, how to get a contract. */
-export function admissionInstructions(site: Site): OAuthBody {
+/** The part of a refusal that says, to a program and to a model, how to get a contract. */
+export function admissionInstructions(site: Site, status: number): OAuthBody {
   const exchange = `grant_type=${TOKEN_EXCHANGE}, subject_token_type=${JWT_TYPE} and subject_token=THE_JWT`
   const details = '[{"type":"admission","actions":["read"],"purpose":"why you are here"}]'
   const how = [
     `Get a JWT for the audience ${site.url} from the issuer of one of the offers.`,
     `POST a form to ${site.url}${TOKEN_PATH} with ${exchange}, and optionally authorization_details=${details}.`,
     'Repeat this request with "Authorization: Bearer ACCESS_TOKEN". When the token expires, exchange again.',
-    'If you have no such identity, stop: retrying will not help.',
+    `If you have no such identity, ${status === 429 ? 'wait for retry_after seconds' : 'stop: retrying will not help'}.`,
   ]
+  const { contact } = site.config
+  const instructions = site.offers.length > 0 ? how.join(' ') : 'This site offers no contracts. Stop.'
   return {
-    instructions: site.offers.length > 0 ? how.join(' ') : 'This site offers no contracts. Stop.',
+    instructions: contact === undefined ? instructions : `${instructions} To ask for access, contact ${contact}`,
+    contact,
     token_endpoint: site.url + TOKEN_PATH,
     audience: site.url,
     offers: describeOffers(site),

@@ -1,3 +1,4 @@
+import type { Holder } from '../../../grants/identity.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { type HeaderList, without } from '../../../http/headers.js'
 import type { HttpResponse } from '../../../http/message.js'
@@ -17,7 +18,7 @@ export class OAuthError {
     readonly refusal: Refusal,
     readonly extraMembers: OAuthBody = {},
     /** Who asked, for the ledger. */
-    readonly requester?: OAuthBody,
+    readonly requester?: Holder,
   ) {}
 
   send(res: HttpResponse): void {

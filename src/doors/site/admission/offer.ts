@@ -14,6 +14,7 @@ import { compileRule, type Rule } from '../../../grants/scope/rule.js'
 import type { Allowance, Terms } from '../../../grants/terms.js'
 import { MAX_NAME_LENGTH, type WorkloadIdentity } from '../auth/workload.js'
 import type { AuthorizationDetails } from './authorization-details.js'
+import { aboveVisitor } from './visitor-share.js'
 
 // These bound an offer whose profile does not. They are round guesses.
 const DEFAULT_CALLS = 1000
@@ -46,24 +47,34 @@ export interface AgreedTerms {
   dpop: boolean
 }
 
-/** `countsInFlight` is false under forward auth, which never learns when a request ends. */
-export function compileOffer(config: OfferConfig, profile: Terms, countsInFlight: boolean): Offer {
+/** `countsInFlight` is false under forward auth, which never learns when a request ends. See also `visitorTermsOf`. */
+export function compileOffer(
+  config: OfferConfig,
+  profile: Terms,
+  countsInFlight: boolean,
+  visitor: Terms | undefined,
+): Offer {
   const allowances = profile.allowances.filter(({ scope }) => scope.paths !== undefined)
-  const limits = boundedLimits(profile.limits, allowances, countsInFlight)
+  const limits = boundedLimits({ ...profile, allowances }, countsInFlight, visitor)
   const pool = profile.pool ?? { quota: multiplyQuota(limits, POOL_FACTOR), per_ms: profile.ttl_ms }
   const when = config.when === undefined ? undefined : compileRule(config.when)
   return { config, terms: { ...profile, allowances, limits, pool }, when, narrowed: new LRUCache(NARROWED_CACHE) }
 }
 
 /** Adds defaults to a profile's limits, so that every offer is bounded and writes always have a quota of their own. */
-function boundedLimits(written: Quota, allowances: Allowance[], countsInFlight: boolean): Quota {
-  const limits = { ...written, totals: { ...written.totals } }
+function boundedLimits(
+  { limits: written, allowances, ttl_ms }: Terms,
+  countsInFlight: boolean,
+  visitor: Terms | undefined,
+): Quota {
+  let limits = { ...written, totals: { ...written.totals } }
   if (Object.keys(limits.totals).length === 0 && limits.rate === undefined && limits.in_flight === undefined) {
     const uncounted = allowances.filter(({ quota }) => quota.totals.calls === undefined)
     const counted = allowances.reduce((sum, { quota }) => sum + Number(quota.totals.calls ?? 0), 0)
     limits.totals.calls = counted + (uncounted.length > 0 ? DEFAULT_CALLS : 0)
     if (countsInFlight && uncounted.some(({ quota }) => quota.in_flight === undefined))
       limits.in_flight = DEFAULT_IN_FLIGHT
+    if (visitor !== undefined && uncounted.length > 0) limits = aboveVisitor(limits, ttl_ms, visitor)
   }
   const isUnboundedWrite = ({ class: kind, quota }: Allowance): boolean =>
     kind !== 'read' && (quota.totals.calls ?? quota.totals.writes) === undefined

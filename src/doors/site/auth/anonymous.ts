@@ -12,7 +12,7 @@ import { Refusal } from '../../../grants/refusal.js'
 import { matchAllowance } from '../../../grants/scope/match.js'
 import { compileRule, type Rule } from '../../../grants/scope/rule.js'
 import { CompiledTerms, type Terms } from '../../../grants/terms.js'
-import { combinedHeaders, headerLines, isWebSocketHandshake } from '../../../http/headers.js'
+import { combinedHeaders, type HeaderList, headerLines, isWebSocketHandshake } from '../../../http/headers.js'
 import type { HttpRequest } from '../../../http/message.js'
 import { refusalForOutage } from '../../../store/faults.js'
 import { Table } from '../../../store/table.js'
@@ -85,6 +85,15 @@ export function compileAnonymousRule(config: AnonymousConfig, profile: Terms, co
   }
 }
 
+export function userAgentIn(headers: HeaderList): string {
+  return headerLines(headers, 'user-agent')[0] ?? ''
+}
+
+/** Whether a client says that it is an AI agent. */
+export function declaresAgent(headers: HeaderList): boolean {
+  return AI_AGENT.test(userAgentIn(headers).slice(0, MAX_USER_AGENT_LENGTH))
+}
+
 /** The first rule that applies to this client, if its profile covers the operation. Anything else needs a contract. */
 export function anonymousRuleFor(
   rules: AnonymousRule[],
@@ -92,16 +101,16 @@ export function anonymousRuleFor(
   req: HttpRequest,
   operation: Operation,
 ): AnonymousRule | undefined {
-  const userAgent = headerLines(req.headers, 'user-agent')[0] ?? ''
-  const isAgent = rules.length > 0 && AI_AGENT.test(userAgent.slice(0, MAX_USER_AGENT_LENGTH))
+  const isAgent = rules.length > 0 && declaresAgent(req.headers)
   const rule = rules.find(({ config, from, when }) => {
-    if ((isAgent && !config.agents) || (from !== undefined && !inRanges(address, from))) return false
+    const isExcluded = isAgent ? config.agents === false : config.agents === 'only'
+    if (isExcluded || (from !== undefined && !inRanges(address, from))) return false
     if (when === undefined) return true
     // An edge that asks for a check may take `Upgrade` and `Connection` out of a handshake, so they are put back.
     const wasStripped = req.isWebSocket && !isWebSocketHandshake(req.method, req.headers)
     const restored = wasStripped && { upgrade: 'websocket', connection: 'upgrade' }
     const headers = { ...Object.fromEntries(combinedHeaders(req.headers)), ...restored }
-    return when.test({ address: address.toString(), user_agent: userAgent, headers }) === true
+    return when.test({ address: address.toString(), user_agent: userAgentIn(req.headers), headers }) === true
   })
   return rule === undefined || matchAllowance(rule.terms, operation) instanceof Refusal ? undefined : rule
 }

@@ -5,13 +5,14 @@ import type { JWK } from 'jose'
 import { type InnerList, isInnerList, parseDictionary, parseItem } from 'structured-headers'
 import { KeysUnavailable } from '../../../auth/key-set.js'
 import type { Caller } from '../../../gate/authenticate.js'
-import type { Refusal } from '../../../grants/refusal.js'
+import { Refusal } from '../../../grants/refusal.js'
 import { combinedHeaders, type HeaderList, headerIn } from '../../../http/headers.js'
 import type { HttpRequest } from '../../../http/message.js'
 import { NO_DETAILS } from '../admission/authorization-details.js'
 import type { ContractIssuer } from '../admission/contracts.js'
 import { counterOffer } from '../admission/offer.js'
 import type { Site } from '../site.js'
+import type { RefusedHolder } from './authenticate.js'
 import { CLOCK_SKEW_S, type WorkloadIdentity } from './workload.js'
 
 /** Limits how many signatures of one request are verified, since each costs time. It is a round guess. */
@@ -22,10 +23,12 @@ export async function identifyBot(
   contracts: ContractIssuer,
   site: Site,
   req: HttpRequest,
-): Promise<Caller | Refusal | undefined> {
+): Promise<Caller | RefusedHolder | undefined> {
   const identity = headerIn(req.headers, 'signature-agent') === undefined ? undefined : await verifyOperator(site, req)
   const offered = identity && counterOffer(site.name, site.offers, [identity], { ...NO_DETAILS, actions: ['read'] })
-  return typeof offered === 'object' ? contracts.forReader(offered.agreed) : undefined
+  if (typeof offered !== 'object') return undefined
+  const caller = await contracts.forReader(offered.agreed)
+  return caller instanceof Refusal ? { refusal: caller, holder: offered.agreed.holder } : caller
 }
 
 /** Returns the identity of the trusted bot operator that signed this request, if one did. */

@@ -6,13 +6,14 @@ import { digestOf } from '../../../gate/tokens.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { type HeaderList, headerIn, isWebSocketHandshake, withHeader, without } from '../../../http/headers.js'
 import type { HttpRequest } from '../../../http/message.js'
-import type { Rendered } from '../../../http/server/refusal-response.js'
 import { addRateLimit } from '../../../relay/rate-limit-headers.js'
 import { holdsContract } from '../auth/anonymous.js'
 import { isOurToken } from '../auth/authenticate.js'
 import { preflightHeaders } from '../cors.js'
+import { refusalPage, wantsPage } from '../refusal-page.js'
+import { sendToClient } from '../refusals.js'
 import type { Site } from '../site.js'
-import { identityHeaders, type PreparedSiteRequest, type SiteMode, type SiteRequest } from './mode.js'
+import { identityHeaders, type PreparedSiteRequest, type SiteMode, type SiteRefusal, type SiteRequest } from './mode.js'
 
 export const CHECK_PATH = '/.metegate/check'
 /**
@@ -83,9 +84,11 @@ export class ForwardAuth implements SiteMode {
     }
   }
 
-  refuse({ site, downstream }: SiteRequest, { status, headers, body }: Rendered): void {
+  refuse(request: SiteRequest, rendered: SiteRefusal): void {
+    const { site, downstream } = request
+    const { status, headers, body } = rendered
     if (site.config.forward_auth !== 'nginx') {
-      downstream.res.writeHead(status, headers).end(body)
+      sendToClient(request, rendered)
       return
     }
     // nginx passes on only 401 and 403, and no body. The recipe puts the status and the body back.
@@ -93,6 +96,7 @@ export class ForwardAuth implements SiteMode {
     const whole = asciiJson(body.trim())
     const problem = whole.length > MAX_PROBLEM_LENGTH ? asciiJson(JSON.stringify(brief)) : whole
     const restored = [...headers, 'metegate-status', String(status), 'metegate-problem', problem]
+    if (wantsPage(downstream.req)) restored.push('metegate-page', refusalPage(request, rendered.refusal, undefined))
     downstream.res.writeHead(403, withHeader(restored, 'content-length', '0')).end()
   }
 

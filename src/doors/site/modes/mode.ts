@@ -18,6 +18,11 @@ export interface SiteRequest {
   client: ClientAddress
 }
 
+/** A refusal, with its response as a problem document. */
+export interface SiteRefusal extends Rendered {
+  refusal: Refusal
+}
+
 /** A request that is ready to be forwarded. Without a draw, it is forwarded uncharged. */
 export interface PreparedSiteRequest extends PreparedRequest {
   forward(draw: Draw | undefined): Promise<Outcome>
@@ -28,7 +33,7 @@ export interface SiteMode {
   readArgs(request: SiteRequest): Promise<Args | Refusal>
   /** `caller` is unset if the request was not identified, as on an open route. */
   prepare(request: SiteRequest, caller?: Caller): PreparedSiteRequest
-  refuse(request: SiteRequest, refusal: Rendered): void
+  refuse(request: SiteRequest, refusal: SiteRefusal): void
   /** Allows a CORS preflight, without asking the origin server. */
   preflight(request: SiteRequest): void
 }

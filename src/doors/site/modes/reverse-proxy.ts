@@ -1,16 +1,19 @@
 import type { Caller } from '../../../gate/authenticate.js'
+import type { Draw } from '../../../gate/draw.js'
 import type { Lineage } from '../../../gate/lineage.js'
 import type { Args } from '../../../grants/operation.js'
 import type { Refusal } from '../../../grants/refusal.js'
 import type { HttpClient } from '../../../http/client/client.js'
 import { PassThroughHandler, type ResponseHandler } from '../../../http/client/upstream-call.js'
 import { endToEnd, type HeaderList, headerIn, without } from '../../../http/headers.js'
-import type { Rendered } from '../../../http/server/refusal-response.js'
-import { Relay } from '../../../relay/relay.js'
+import { DownstreamResponse } from '../../../relay/downstream-response.js'
+import { type ClientHandler, Relay, type UpstreamTarget } from '../../../relay/relay.js'
 import { holdsContract } from '../auth/anonymous.js'
 import { isOurToken } from '../auth/authenticate.js'
 import { answerPreflight } from '../cors.js'
-import { identityHeaders, type PreparedSiteRequest, type SiteMode, type SiteRequest } from './mode.js'
+import { wantsPage } from '../refusal-page.js'
+import { renderForSite, sendToClient } from '../refusals.js'
+import { identityHeaders, type PreparedSiteRequest, type SiteMode, type SiteRefusal, type SiteRequest } from './mode.js'
 
 /** The headers that only we may send the origin. Some frameworks read an underscore or a dot in a name as a hyphen. */
 const RESERVED_HEADER = /^(metegate[-_.]|x[-_.](forwarded[-_.]|real[-_.]ip$|(original|rewrite)[-_.]url$)|forwarded$)/
@@ -28,7 +31,8 @@ export class ReverseProxy implements SiteMode {
     return downstream.readArgs()
   }
 
-  prepare({ site, downstream, client }: SiteRequest, caller?: Caller): PreparedSiteRequest {
+  prepare(request: SiteRequest, caller?: Caller): PreparedSiteRequest {
+    const { site, downstream, client } = request
     const { target: path, headers: sent } = downstream.req
     const hasOurToken = isOurToken(headerIn(sent, 'authorization'))
     const hasOurProof = caller?.token?.bound_to !== undefined
@@ -41,11 +45,11 @@ export class ReverseProxy implements SiteMode {
     if (caller !== undefined) headers.push(...this.identityOf(caller.grant))
     const wrapResponse = holdsContract(caller) ? PrivateResponse.wrap : undefined
     const origin = site.config.origin ?? ''
-    return new Relay(downstream, { httpClient: this.httpClient, origin, path, headers, wrapResponse })
+    return new SiteRelay(request, { httpClient: this.httpClient, origin, path, headers, wrapResponse })
   }
 
-  refuse({ downstream }: SiteRequest, { status, headers, body }: Rendered): void {
-    downstream.res.writeHead(status, headers).end(body)
+  refuse(request: SiteRequest, refusal: SiteRefusal): void {
+    sendToClient(request, refusal)
   }
 
   preflight({ downstream }: SiteRequest): void {
@@ -58,6 +62,36 @@ export class ReverseProxy implements SiteMode {
     const headers = without(identityHeaders(grant), (_name, value) => value === '')
     this.identities.set(grant, headers)
     return headers
+  }
+}
+
+/** A relay that tells a browser of a failure, such as an origin server that is down, in a page. */
+class SiteRelay extends Relay {
+  constructor(
+    private readonly request: SiteRequest,
+    target: UpstreamTarget,
+  ) {
+    super(request.downstream, target)
+  }
+
+  protected override openReply(draw: Draw | undefined, closed: () => void): ClientHandler {
+    return new SiteResponse(this.request, draw, closed)
+  }
+}
+
+class SiteResponse extends DownstreamResponse {
+  constructor(
+    private readonly request: SiteRequest,
+    draw: Draw | undefined,
+    closed: () => void,
+  ) {
+    super(request.downstream.res, draw, closed)
+  }
+
+  protected override sendFailure(why: Refusal): void {
+    const { req, res } = this.request.downstream
+    if (res.hasHead || !wantsPage(req)) super.sendFailure(why)
+    else sendToClient(this.request, renderForSite(this.request, why))
   }
 }
 
