@@ -4,6 +4,7 @@ import type { VNode } from 'preact'
 import { useEffect, useLayoutEffect, useRef } from 'preact/hooks'
 import type { ApprovalCounts } from '#metegate/api/admin/approvals'
 import { hasRole, type Role } from '#metegate/auth/roles'
+import { Team } from '#metegate/auth/team'
 import type { User } from '#metegate/auth/users'
 import { offlineSince, sessionToken } from './api.js'
 import { EmptyState, PageLayout, TextButton } from './components/layout.js'
@@ -21,6 +22,7 @@ import { HostsPage } from './pages/hosts/list.js'
 import { LedgerSearchPage } from './pages/ledger/search.js'
 import { OverviewPage } from './pages/overview/overview.js'
 import { SignIn } from './pages/sign-in.js'
+import { CALLBACK_PATH } from './pages/single-sign-on.js'
 import { SitesPage } from './pages/sites/list.js'
 import { usePolled } from './polling.js'
 import { currentUrl, href, navigate } from './router.js'
@@ -33,6 +35,8 @@ interface ConsoleSection {
   name?: string
   /** A user needs one of these roles to open the section. */
   roles: Role[]
+  /** Set if the section is not for a user whose role is limited to some profiles. */
+  wholeGateway?: boolean
   /** The page at `/console/PATH`. */
   List?: () => VNode
   /** The page at `/console/PATH/ID`. */
@@ -48,7 +52,7 @@ const SECTIONS: ConsoleSection[] = [
   { path: 'approvals', name: 'Approvals', roles: APPROVAL_ROLES, List: ApprovalsPage, Detail: ApprovalDetailPage },
   { path: 'overview', name: 'Overview', roles: ['auditor'], List: OverviewPage },
   { path: 'grants', name: 'Grants', roles: ['issuer', 'auditor'], List: GrantsPage, Detail: GrantDetailPage },
-  { path: 'hosts', name: 'Hosts', roles: ['auditor'], List: HostsPage, Detail: HostDetailPage },
+  { path: 'hosts', name: 'Hosts', roles: ['auditor'], wholeGateway: true, List: HostsPage, Detail: HostDetailPage },
   { path: 'sites', name: 'Sites', roles: ['issuer', 'auditor'], List: SitesPage },
   { path: 'ledger', name: 'Ledger', roles: ['auditor'], List: LedgerSearchPage },
   { path: 'statement', roles: ['auditor'], Detail: StatementPage },
@@ -56,7 +60,9 @@ const SECTIONS: ConsoleSection[] = [
 
 export function App(): VNode {
   const token = useObservable(sessionToken)
-  const linkCode = /^#(mgl_.*)/.exec(useObservable(currentUrl).hash)?.[1]
+  const { hash, pathname } = useObservable(currentUrl)
+  const linkCode = /^#(mgl_.*)/.exec(hash)?.[1]
+  const isSigningIn = token === undefined || linkCode !== undefined || pathname === CALLBACK_PATH
   const offlineAt = useObservable(offlineSince)
   const isLate = useObservable(isSignOutLate)
   const isSigningOut = useObservable(unendedSessions) !== undefined && isLate
@@ -74,7 +80,7 @@ export function App(): VNode {
           Retrying…
         </p>
       )}
-      {token === undefined || linkCode !== undefined ? <SignIn linkCode={linkCode} /> : <Shell key={token} />}
+      {isSigningIn ? <SignIn linkCode={linkCode} /> : <Shell key={token} />}
     </>
   )
 }
@@ -123,12 +129,20 @@ function Shell(): VNode | null {
   )
 }
 
+function mayOpen(user: User, { roles, wholeGateway }: ConsoleSection): boolean {
+  return hasRole(user, roles) && !(wholeGateway && new Team(user, roles).isLimited)
+}
+
 function renderPage(user: User, path: string, id: string | undefined): VNode {
-  const { roles, List, Detail } = SECTIONS.find((section) => section.path === path) ?? {}
-  if (roles !== undefined && !hasRole(user, roles)) {
+  const section = SECTIONS.find((one) => one.path === path)
+  const { List, Detail } = section ?? {}
+  if (section !== undefined && !mayOpen(user, section)) {
+    const needed = [...section.roles, 'operator'].join(' or ')
     return (
       <PageLayout title="Not part of your role">
-        <EmptyState title={`This page takes the role ${[...roles, 'operator'].join(' or ')}.`}>
+        <EmptyState
+          title={`This page takes the role ${needed}${section.wholeGateway ? ', for the whole gateway' : ''}.`}
+        >
           You are signed in as {user.name} ({user.roles.join(', ')}).
         </EmptyState>
       </PageLayout>
@@ -156,7 +170,7 @@ function Navigation({ user, current, pending }: { user: User; current: string; p
         Metegate
       </a>
       <nav aria-label="Sections">
-        {SECTIONS.filter(({ name, roles }) => name !== undefined && hasRole(user, roles)).map(({ path, name }) => (
+        {SECTIONS.filter((section) => section.name !== undefined && mayOpen(user, section)).map(({ path, name }) => (
           <a key={path} href={href(path)} aria-current={path === current ? 'page' : undefined}>
             {name}
             {path === 'approvals' && pending > 0 && <span class="count">{pending}</span>}
@@ -167,6 +181,7 @@ function Navigation({ user, current, pending }: { user: User; current: string; p
         <p>
           <strong>{user.name}</strong>
           {user.roles.join() !== user.name && <small>{user.roles.join(', ')}</small>}
+          {user.profiles !== undefined && <small>for {user.profiles.join(', ')}</small>}
         </p>
         <TextButton onClick={switchTheme} aria-label={`${isDark ? 'Light' : 'Dark'} theme`}>
           {isDark ? 'Light' : 'Dark'}

@@ -6,6 +6,7 @@ import { ErrorNotice } from '../components/layout.js'
 import icon from '../icon.svg'
 import { navigate } from '../router.js'
 import { linkProblem } from '../session.js'
+import { SingleSignOn } from './single-sign-on.js'
 
 /** Finds a link's code or a user's token in whatever was pasted with it, such as the name of its variable. */
 const SECRET = /mg[lu]_[\w-]{43}/
@@ -45,6 +46,7 @@ export function SignIn({ linkCode }: { linkCode?: string }): VNode {
           <img src={icon} alt="" width="28" height="28" />
           Sign in to Metegate
         </h1>
+        <SingleSignOn />
         <p>
           Run <code>metegate console</code> and follow the link that it prints, or paste that link or your own token
           here.

@@ -1,17 +1,23 @@
 import type { VNode } from 'preact'
+import { useContext } from 'preact/hooks'
+import { Team } from '#metegate/auth/team'
 import type { Verified } from '#metegate/monitor/verifier'
 import type { Progress } from '#metegate/store/ledger/verify'
 import { useAction } from '../../action.js'
 import { post } from '../../api.js'
 import { SafeText } from '../../components/inline.js'
 import { ErrorNotice, TextButton } from '../../components/layout.js'
+import { CurrentUser } from '../../current-user.js'
 import { fullTime, number, percent } from '../../format.js'
 import { usePolled } from '../../polling.js'
 
 /** Shows how the ledger's last verification ended, with a button that starts another. */
-export function VerificationStatus(): VNode {
-  const { data } = usePolled<{ last?: Verified; running?: Progress }>('/v1/ledger/verification')
+export function VerificationStatus(): VNode | null {
+  // A verification covers every team's entries, so it is not for a user who may see only some.
+  const { isLimited } = new Team(useContext(CurrentUser), ['auditor'])
+  const { data } = usePolled<{ last?: Verified; running?: Progress }>(isLimited ? undefined : '/v1/ledger/verification')
   const action = useAction()
+  if (isLimited) return null
   if (data === undefined) return <p class="notice verification" />
   const { last, running } = data
   const verify = () => action.run(() => post('/v1/ledger/verify', {}, { signal: null }))
