@@ -18,7 +18,7 @@ const ownUrls = {
 export default defineConfig({
   plugins: [ownUrls],
   // What is native, faces the network or checks signatures stays outside, so that users can update it without us.
-  ssr: { noExternal: true, external: ['better-sqlite3', 'hono', '@hono/node-server', 'jose', 'pg', 'pino', 'undici'] },
+  ssr: { noExternal: true, external: ['better-sqlite3', 'hono', 'jose', 'pg', 'pino', 'undici'] },
   build: {
     ssr: 'src/cli/main.ts',
     target: 'node20',

@@ -28,16 +28,17 @@ export default async function authority(bench) {
   const trees = [await growTree(), await growTree(), await growTree()]
   const tokens = bench.file('tokens', trees[0].children.map(({ token }) => token).join('\n'))
 
-  const port = await freePort()
-  const pid = await bench.start(
-    [process.execPath, `${import.meta.dirname}/peers/bare-relay.js`, port, origin.url],
-    port,
-  )
+  const relay = async (name, file) => {
+    const port = await freePort()
+    const pid = await bench.start([process.execPath, `${import.meta.dirname}/peers/${file}`, port, origin.url], port)
+    return { name, pid, url: `http://127.0.0.1:${port}/items` }
+  }
   await bench.compare('Tools door, HTTP API, 1 KiB', [
     as('a root grant', plain),
     as('a grant at depth 8', deep),
     { name: `${CHILDREN} children, at random`, gateway, url, lua: randomTokens(tokens) },
-    { name: 'bare node:http and undici relay', pid, url: `http://127.0.0.1:${port}/items` },
+    await relay('bare relay on our connection layer', 'layer-relay.js'),
+    await relay('bare node:http and undici relay', 'bare-relay.js'),
   ])
 
   const times = []

@@ -10,6 +10,7 @@ import { profile } from './sections/profile.js'
 import { site } from './sections/sites.js'
 import { certificate } from './sections/tls.js'
 import { toolServers } from './sections/tools.js'
+import { type ProxySettings, upstreamProxy } from './sections/upstream-proxy.js'
 import { duration, endpoint, httpUrl, list, named, orUrl, section, text } from './values.js'
 
 const storeSecret = z.string().min(16, 'a secret needs at least 16 characters')
@@ -21,6 +22,7 @@ export const configSchema = section({
     admin: endpoint.prefault('127.0.0.1:7401'),
   }).prefault({}),
   tls: section({ gateway: certificate.optional(), admin: certificate.optional() }).prefault({}),
+  upstream_proxy: upstreamProxy.prefault({}),
   state: text.optional(),
   store: z
     .string()
@@ -70,4 +72,6 @@ export interface Config extends z.output<typeof configSchema> {
   secrets: { values: string[]; variables: string[]; files: string[] }
   /** The whole URL of each policy engine that has credentials, by the address that stands for it in terms. */
   engines: ReadonlyMap<string, string>
+  /** The proxies for outgoing connections, from `upstream_proxy` or else from the environment. */
+  proxies: ProxySettings
 }

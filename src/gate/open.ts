@@ -50,6 +50,7 @@ export async function openGate(
     config.derive(() => redactor.add(secret))
     const webhookSecret = await keyring.obtain('webhook', () => `whsec_${randomBytes(32).toString('base64')}`)
     const httpClient = new Dialer()
+    config.derive(({ proxies }) => httpClient.useProxies(proxies))
     const notifier = new Notifier(config, redactor, httpClient, log, webhookSecret)
     const services = { config, store, keyring, redactor, notifier, httpClient, log }
 

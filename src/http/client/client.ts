@@ -8,6 +8,7 @@
 //   address.ts        which addresses are public, and which reach one of our own ports
 //   pool.ts           idle connections by route.ts, and the start of each call
 //   connector.ts      opening a socket: TCP, TLS, and the way through upstream-proxy.ts
+//   proxy-chooser.ts  which hosts are reached through a proxy
 //   connection.ts     reading responses from one socket, and whether it may be used again
 //   call.ts           one call on a connection: its upload, backpressure and timeouts. request-head.ts makes its head
 //   failures.ts       why a call failed, in words

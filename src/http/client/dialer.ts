@@ -2,15 +2,17 @@ import type { LookupAddress } from 'node:dns'
 import { lookup } from 'node:dns/promises'
 import type { Server, Socket } from 'node:net'
 import type { ConnectionOptions } from 'node:tls'
+import { isDeepStrictEqual } from 'node:util'
 import { Cancellation } from '../../async/cancellation.js'
+import type { ProxySettings } from '../../config/sections/upstream-proxy.js'
 import type { AddressPolicy } from './address.js'
 import { AddressGuard, type Resolver } from './address-guard.js'
 import type { HttpClient } from './client.js'
 import { Connector, type OpenOptions, type SocketRoute } from './connector.js'
 import { ConnectionPool } from './pool.js'
+import { type ProxyChooser, proxyChooser } from './proxy-chooser.js'
 import { UpstreamRoute } from './route.js'
 import type { ResponseHandler, UpstreamCall, UpstreamRequest } from './upstream-call.js'
-import type { ProxyChooser } from './upstream-proxy.js'
 
 /**
  * The gateway's `HttpClient`. The address guard runs before each connection is opened. A direct connection is then
@@ -19,6 +21,7 @@ import type { ProxyChooser } from './upstream-proxy.js'
 export class Dialer implements HttpClient {
   private readonly guard: AddressGuard
   private readonly connector: Connector
+  private proxies: ProxySettings | undefined
   private proxyFor: ProxyChooser = () => undefined
   /** Each policy has its own pool, so a request never reuses a connection that a laxer policy allowed. */
   private readonly pools = {
@@ -34,8 +37,10 @@ export class Dialer implements HttpClient {
   }
 
   /** Chooses the route of every later request. Calls in flight keep theirs. */
-  useProxies(proxyFor: ProxyChooser): void {
-    this.proxyFor = proxyFor
+  useProxies(proxies: ProxySettings): void {
+    if (isDeepStrictEqual(proxies, this.proxies)) return
+    this.proxyFor = proxyChooser(proxies)
+    this.proxies = proxies
     this.connector.forgetSessions()
     for (const pool of Object.values(this.pools)) pool.renew()
   }

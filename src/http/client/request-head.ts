@@ -51,6 +51,8 @@ export function formatRequestHead(request: UpstreamRequest, route: UpstreamRoute
   const connectionLines = webSocket ? 'connection: upgrade\r\nupgrade: websocket\r\n' : 'connection: keep-alive\r\n'
   // A proxy is asked for the whole URL, unless the connection is a tunnel through it.
   const proxy = webSocket ? undefined : route.forwardProxy
+  // Joined to the origin, any other start of a path could change the host.
+  if (proxy !== undefined && !path.startsWith('/')) throw new TypeError('the path does not start with a slash')
   const target = proxy === undefined ? path : route.origin + path
   const proxyLine = proxy?.authorizationLine ?? ''
   const text = `${method} ${target} HTTP/1.1\r\n${hostLine}${connectionLines}${proxyLine}${lines}\r\n`

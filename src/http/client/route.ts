@@ -1,6 +1,7 @@
 import { headerLine } from '../wire/writer.js'
 import { portOf, withoutBrackets } from './address.js'
-import type { ProxyChooser, UpstreamProxy } from './upstream-proxy.js'
+import type { ProxyChooser } from './proxy-chooser.js'
+import type { UpstreamProxy } from './upstream-proxy.js'
 
 /** Where a connection leads, and through which proxy. Requests share a connection only if they share this. */
 export class UpstreamRoute {

@@ -1,5 +1,5 @@
 // A company's own proxy, through which the gateway reaches everything else.
-import { readFileSync } from 'node:fs'
+import { existsSync, readFileSync } from 'node:fs'
 import type { Socket } from 'node:net'
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls'
 import { destinationOf } from '../../config/url-credentials.js'
@@ -9,9 +9,6 @@ import { MessageParser } from '../wire/parser.js'
 import { handOver, headerLine } from '../wire/writer.js'
 import { portOf, withoutBrackets } from './address.js'
 import { describeFailure, UpstreamError } from './failures.js'
-
-/** Says which proxy leads to a host, if any. `isPlainHttp` is false for HTTPS and for tunnels. */
-export type ProxyChooser = (hostname: string, port: number, isPlainHttp: boolean) => UpstreamProxy | undefined
 
 export class UpstreamProxy {
   /** Without brackets. */
@@ -23,15 +20,15 @@ export class UpstreamProxy {
   /** The authorities that are trusted for the proxy and for servers behind it, if they are not just the usual ones. */
   readonly trust: SecureContext | undefined
 
-  /** `caFile` holds further authorities, such as the one with which the proxy inspects TLS. */
-  constructor(configured: string, caFile: string | undefined) {
+  /** `authorities` is the PEM text of further ones, such as the one with which the proxy inspects TLS. */
+  constructor(configured: string, authorities: string | undefined) {
     const url = new URL(configured)
     const { authorization } = destinationOf(configured).headers
     this.hostname = withoutBrackets(url.hostname)
     this.port = portOf(url)
     this.hasTls = url.protocol === 'https:'
     this.authorizationLine = authorization === undefined ? '' : headerLine('proxy-authorization', authorization)
-    this.trust = caFile === undefined ? undefined : trustAlso(caFile)
+    this.trust = authorities === undefined ? undefined : trustAlso(authorities)
   }
 
   /** Asks for a tunnel on a connection to the proxy. Once this resolves, the socket leads to `authority`. */
@@ -89,8 +86,10 @@ function refusedByProxy(status: number, what: string): UpstreamError {
   return new UpstreamError('PROXY_REFUSED', `the upstream proxy answered ${status} to ${what}; ${cure}`, status < 500)
 }
 
-/** Naming any authority replaces Node's own, so those are named too. */
-function trustAlso(caFile: string): SecureContext {
-  const files = [caFile, process.env.NODE_EXTRA_CA_CERTS ?? ''].filter((file) => file !== '')
-  return createSecureContext({ ca: [...rootCertificates, ...files.map((file) => readFileSync(file))] })
+/** Naming any authority replaces Node's own, so those are named too. Node itself ignores an extra file that is missing. */
+function trustAlso(authorities: string): SecureContext {
+  const extra = process.env.NODE_EXTRA_CA_CERTS ?? ''
+  return createSecureContext({
+    ca: [...rootCertificates, authorities, ...(existsSync(extra) ? [readFileSync(extra)] : [])],
+  })
 }

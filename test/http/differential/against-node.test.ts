@@ -138,7 +138,8 @@ async function expectSameOrRefused(text, splits) {
 }
 
 async function expectSameOrFailed(text, splits) {
-  const expected = await responseSeenByNode(text)
+  // Node takes an interim response of HTTP/1.0 for the last on its connection. We wait for the final one.
+  const expected = await responseSeenByNode(text.replace(/(?<=^\s*HTTP\/1\.)0(?= 1\d\d)/, '1'))
   for (const pieces of splits) expect((await responseSeenByUs(pieces)) ?? expected).toEqual(expected)
 }
 

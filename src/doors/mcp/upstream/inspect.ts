@@ -27,6 +27,7 @@ export async function listToolsWithoutGateway(
   config: Config,
 ): Promise<ListedTool[] | Failure> {
   const httpClient = new Dialer()
+  httpClient.useProxies(config.proxies)
   const credentials: ServerCredentials = {
     token: async () => undefined,
     onRejected: async ({ status, header }) =>

@@ -1,0 +1,313 @@
+// The gateway behind a real Squid, which asks for a password and knows names that the gateway cannot resolve.
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import https from 'node:https'
+import net from 'node:net'
+import { join } from 'node:path'
+import tls from 'node:tls'
+import { Client } from '@modelcontextprotocol/sdk/client/index.js'
+import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/streamableHttp.js'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { WebSocket, WebSocketServer } from 'ws'
+import { bufferResponse, sendAndRead } from '#metegate/http/client/buffered'
+import { AddressForbidden } from '#metegate/http/client/client'
+import { Dialer } from '#metegate/http/client/dialer'
+import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
+import { scratchDir, startGateway } from '../support/gateway.js'
+import { eventually, freePort, portOf, send, startOrigin } from '../support/http.js'
+import { findProgram, lacks } from '../support/programs.js'
+
+const SQUID = findProgram('squid')
+const PASSWORD = 'p@ss:word-of-the-proxy'
+
+describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
+  const dir = scratchDir()
+  const origins: Untyped = {}
+  const servers = []
+  let root
+  let issue
+  let squid
+  let squidPort
+  let proxyUrl
+
+  const file = (name, text) => {
+    writeFileSync(join(dir, name), text, { mode: 0o755 })
+    return join(dir, name)
+  }
+  const accessLog = () => readFileSync(join(dir, 'access.log'), 'utf8')
+  const logged = (text) => eventually(() => accessLog().includes(text))
+  const listening = async (server) => {
+    servers.push(server)
+    await once(server.listen(0, '127.0.0.1'), 'listening')
+    return portOf(server)
+  }
+  const secureOrigin = async (name) => {
+    const server = https.createServer(await issue(name), (req, res) =>
+      res.writeHead(200, ['connection', 'close']).end(req.url),
+    )
+    new WebSocketServer({ server }).on('connection', (socket) => socket.send('hello'))
+    return listening(server)
+  }
+
+  /** It answers MCP, and says whether Squid passed the request on. */
+  async function answer(req, res) {
+    const body = Buffer.concat(await req.toArray()).toString()
+    if (req.url !== '/mcp') return res.end(req.headers.via === undefined ? 'direct' : 'proxied')
+    const { id, method } = JSON.parse(body || '{}')
+    if (id === undefined) return res.writeHead(req.method === 'POST' ? 202 : 405).end()
+    const results = {
+      initialize: {
+        protocolVersion: '2025-06-18',
+        capabilities: { tools: {} },
+        serverInfo: { name: 'lab', version: '1' },
+      },
+      'tools/list': { tools: [{ name: 'lookup', inputSchema: { type: 'object' } }] },
+    }
+    const reply = method in results ? { result: results[method] } : { error: { code: -32601, message: 'unknown' } }
+    res.writeHead(200, { 'content-type': 'application/json' }).end(JSON.stringify({ jsonrpc: '2.0', id, ...reply }))
+  }
+
+  beforeAll(async () => {
+    root = await createAuthority(Date.now())
+    issue = (name) => new CertificateAuthority(root, Date.now).issue(name)
+    for (const name of ['plain', 'excepted', 'web', 'unlisted']) origins[name] = await startOrigin(answer)
+    squidPort = await freePort()
+    proxyUrl = `http://ann:${encodeURIComponent(PASSWORD)}@127.0.0.1:${squidPort}`
+    // Started as root, Squid becomes another user. It may reach only these hosts, and so never asks a name server.
+    chmodSync(dir, 0o777)
+    const check = `#!/bin/sh\nwhile read user password; do [ "$password" = '${PASSWORD}' ] && echo OK || echo ERR; done\n`
+    const config = [
+      `http_port 127.0.0.1:${squidPort}`,
+      `auth_param basic program ${file('check-password', check)}`,
+      `hosts_file ${file('hosts', '127.0.0.1 only-squid.test\n')}`,
+      'acl known proxy_auth REQUIRED',
+      'acl ours dstdomain -n 127.0.0.1 only-squid.test',
+      'http_access deny !ours',
+      'http_access allow known',
+      'cache deny all',
+      'logformat short %rm %ru %un %>Hs',
+      `access_log stdio:${dir}/access.log short`,
+      `cache_log ${dir}/cache.log`,
+      'pid_filename none',
+      'netdb_filename none',
+      'pinger_enable off',
+      'dns_nameservers 127.0.0.1',
+      'visible_hostname localhost',
+      'max_filedescriptors 1024',
+    ]
+    squid = spawn(SQUID, ['-N', '-n', `test${squidPort}`, '-f', file('squid.conf', config.join('\n'))], {
+      stdio: 'ignore',
+    })
+    await eventually(() => send(`http://127.0.0.1:${squidPort}/`).catch(() => undefined))
+  })
+
+  afterAll(async () => {
+    // Squid removes its shared memory only in an orderly stop, which SIGINT makes without a delay.
+    squid.kill('SIGINT')
+    for (const server of [...servers, ...Object.values<Untyped>(origins)]) server.close()
+    await once(squid, 'exit')
+    rmSync(dir, { recursive: true })
+  })
+
+  describe('a gateway', () => {
+    let gateway
+    let config
+    let token
+    let securePort
+    let echoPort
+
+    const proxied = (path) => send(gateway.url, { path, headers: { 'proxy-authorization': `Bearer ${token}` } })
+    const requestsTo = (path) => origins.plain.requests.filter(({ url }) => url === path)
+
+    beforeAll(async () => {
+      const { plain, excepted, web, unlisted } = origins
+      securePort = await secureOrigin('127.0.0.1')
+      echoPort = await listening(net.createServer((socket) => socket.end('banner')))
+      const scope = { apis: ['*'], urls: [web.url, unlisted.url, `https://127.0.0.1:${echoPort}`] }
+      config = {
+        upstream_proxy: { url: proxyUrl, except: [excepted.host], ca_file: 'root.pem' },
+        approval_wait: '0s',
+        notify: `${plain.url}/webhook`,
+        stream: { otlp: `${plain.url}/otlp` },
+        tools: { lab: { url: `${plain.url}/mcp` } },
+        apis: {
+          plain: { url: plain.url },
+          near: { url: excepted.url },
+          secure: { url: `https://127.0.0.1:${securePort}` },
+        },
+        egress: {
+          contact: 'https://example.com/bot',
+          hosts: {
+            [web.host]: { private: true, interval: '0s' },
+            [`127.0.0.1:${echoPort}`]: { private: true, tunnel: true },
+          },
+        },
+        sites: { docs: { listen: '127.0.0.1:0', origin: plain.url, open: [{ paths: ['/'] }] } },
+        profiles: {
+          job: {
+            allow: {
+              read: scope,
+              write: { class: 'write', ...scope },
+              tools: { class: 'irreversible', tools: ['lab.*'] },
+            },
+          },
+          judged: { allow: { read: { apis: ['plain'], approve: { engine: `${plain.url}/engine` } } } },
+          brief: { allow: { read: { apis: ['plain'], calls: 1 } } },
+        },
+      }
+      // The key wins over the variables, which name a proxy that does not exist.
+      const env = { HTTPS_PROXY: 'socks5://127.0.0.1:1', NO_PROXY: '*' }
+      gateway = await startGateway(config, { files: { 'root.pem': root.cert }, env })
+      token = (await gateway.issue('job')).token
+    })
+
+    afterAll(async () => {
+      expect(gateway.log).not.toContain('word-of-the-proxy')
+      await gateway.close()
+    })
+
+    test('sends the requests of every door through it, but for the exceptions', async () => {
+      expect((await gateway.send('/api/plain/', { token, body: 'x' })).text).toBe('proxied')
+      expect((await send(`${gateway.sites.docs}/page`)).text).toBe('proxied')
+      expect((await proxied(`${origins.web.url}/page`)).text).toBe('proxied')
+      await logged(`GET ${origins.web.url}/robots.txt ann 200`)
+      expect((await gateway.send('/api/near/', { token })).text).toBe('direct')
+      const received = Object.values<Untyped>(origins).flatMap(({ requests }) => requests)
+      expect(received.filter(({ headers }) => 'proxy-authorization' in headers)).toEqual([])
+    })
+
+    test('reaches HTTPS under a private authority, a WebSocket and a tunnel by CONNECT', async () => {
+      expect((await gateway.send('/api/secure/inside', { token })).text).toBe('/inside')
+      await logged(`CONNECT 127.0.0.1:${securePort} ann 200`)
+      const socket = new WebSocket(`${gateway.url}/api/secure/ws`, { headers: { authorization: `Bearer ${token}` } })
+      expect(String((await once(socket, 'message'))[0])).toBe('hello')
+      socket.close()
+      const tunnel = net.connect(Number(new URL(gateway.url).port), '127.0.0.1')
+      tunnel.write(`CONNECT 127.0.0.1:${echoPort} HTTP/1.1\r\nProxy-Authorization: Bearer ${token}\r\n\r\n`)
+      expect(Buffer.concat(await tunnel.toArray()).toString()).toMatch(/^HTTP\/1.1 200 .*banner$/s)
+      await logged(`CONNECT 127.0.0.1:${echoPort} ann 200`)
+    })
+
+    test('sends its own requests through it, under its own name, and so does `check`', async () => {
+      await gateway.send('/api/plain/', await gateway.issue('judged').then(({ token }) => ({ token })))
+      const brief = await gateway.issue('brief')
+      for (const _ of [1, 2]) await gateway.send('/api/plain/', { token: brief.token })
+      const client = new Client({ name: 'test', version: '1' })
+      const requestInit = { headers: { authorization: `Bearer ${token}` } }
+      await client.connect(new StreamableHTTPClientTransport(new URL(`${gateway.url}/mcp/lab`), { requestInit }))
+      expect((await client.listTools()).tools).toMatchObject([{ name: 'lookup' }])
+      await client.close()
+      const before = requestsTo('/mcp').length
+      await gateway.cli(['check', '--tools'])
+      expect(requestsTo('/mcp').length).toBeGreaterThan(before)
+      for (const path of ['/engine', '/webhook', '/otlp', '/mcp']) {
+        await eventually(() => requestsTo(path).length > 0)
+        for (const { headers } of requestsTo(path)) {
+          expect(headers).toMatchObject({
+            via: expect.stringContaining('squid'),
+            'user-agent': expect.stringMatching(/^Metegate\//),
+          })
+        }
+      }
+    })
+
+    test('still refuses a private address, without asking the proxy', async () => {
+      expect((await proxied(`${origins.unlisted.url}/guarded`)).code).toBe('address_forbidden')
+      expect(accessLog()).not.toContain('/guarded')
+    })
+
+    test('follows a reload, and says when the proxy refuses the credentials', async () => {
+      gateway.configure({ ...config, upstream_proxy: `http://ann:wrong-password@127.0.0.1:${squidPort}` })
+      await gateway.succeed('/v1/reload', { json: {} })
+      for (const path of ['/api/plain/', '/api/secure/', '/api/near/']) {
+        const { status, json } = await gateway.send(path, { token })
+        expect([status, json.detail]).toEqual([502, expect.stringContaining('upstream proxy wants credentials')])
+      }
+    })
+  })
+
+  test('without the key, the usual variables are honoured', async () => {
+    const { plain, excepted } = origins
+    const config = {
+      apis: { plain: { url: plain.url }, near: { url: excepted.url } },
+      profiles: { job: { allow: { read: { apis: ['*'] } } } },
+    }
+    const gateway = await startGateway(config, {
+      env: { HTTP_PROXY: proxyUrl, no_proxy: `.internal, ${excepted.host}` },
+    })
+    onTestFinished(() => gateway.close())
+    const { token } = await gateway.issue('job')
+    expect((await gateway.send('/api/plain/', { token })).text).toBe('proxied')
+    expect((await gateway.send('/api/near/', { token })).text).toBe('direct')
+  })
+
+  /** Its resolver knows one name, whose address is private. */
+  function dialerThrough(url, authorities = root.cert) {
+    const dialer = new Dialer(async (name) => {
+      if (name === 'private.test') return [{ address: '127.0.0.1', family: 4 }]
+      throw Object.assign(new Error('no such name'), { code: 'ENOTFOUND' })
+    })
+    dialer.useProxies({ http: url, https: url, except: [], authorities })
+    onTestFinished(() => dialer.close())
+    return async (target) => {
+      const { body } = await sendAndRead(
+        dialer,
+        { url: target, addressPolicy: 'public', headers: {}, timeoutMs: 20_000 },
+        100,
+      )
+      return String(body)
+    }
+  }
+
+  test('a name that only the proxy can resolve is reached, and its certificate is still verified', async () => {
+    const get = dialerThrough(proxyUrl)
+    expect(await get(`http://only-squid.test:${origins.plain.port}/`)).toBe('proxied')
+    expect(await get(`https://only-squid.test:${await secureOrigin('only-squid.test')}/ok`)).toBe('/ok')
+    const misnamed = get(`https://only-squid.test:${await secureOrigin('other.test')}/`)
+    await expect(misnamed).rejects.toMatchObject({ code: 'ERR_TLS_CERT_ALTNAME_INVALID' })
+  })
+
+  test.each(['private.test', 'intranet', 'db.internal', 'printer.local.', 'a.localhost'])(
+    'the guard refuses %s, by its address or else by its name',
+    async (name) => {
+      await expect(dialerThrough(proxyUrl)(`http://${name}:${origins.plain.port}/`)).rejects.toThrow(AddressForbidden)
+    },
+  )
+
+  test.each(['http', 'https'])("the proxy's own refusal of %s is not taken for the host's", async (scheme) => {
+    await expect(dialerThrough(proxyUrl)(`${scheme}://denied.test/`)).rejects.toThrow('the upstream proxy answered 403')
+  })
+
+  test('a path that would change the host of the whole URL is not sent', async () => {
+    const dialer = new Dialer()
+    dialer.useProxies({ http: proxyUrl, except: [] })
+    const request = {
+      origin: origins.plain.url,
+      method: 'OPTIONS',
+      path: '*@only-squid.test/',
+      headers: [],
+      body: null,
+    }
+    const { cause } = await bufferResponse((to) => dialer.send({ ...request, addressPolicy: 'any' }, to), 100, 20_000)
+    expect(cause.message).toContain('does not start with a slash')
+  })
+
+  test('a proxy that speaks TLS is verified, and one that is down is named', async () => {
+    const front = tls.createServer(await issue('127.0.0.1'), (socket) => {
+      const onward = net.connect(squidPort, '127.0.0.1').on('error', () => socket.destroy())
+      socket
+        .on('error', () => onward.destroy())
+        .pipe(onward)
+        .pipe(socket)
+    })
+    const url = proxyUrl.replace('http:', 'https:').replace(/\d+$/, String(await listening(front)))
+    const plain = `http://only-squid.test:${origins.plain.port}/`
+    expect(await dialerThrough(url)(plain)).toBe('proxied')
+    expect(await dialerThrough(url)(`https://only-squid.test:${await secureOrigin('only-squid.test')}/ok`)).toBe('/ok')
+    const stranger = await createAuthority(Date.now())
+    await expect(dialerThrough(url, stranger.cert)(plain)).rejects.toThrow('upstream_proxy.ca_file')
+    front.close()
+    await expect(dialerThrough(url)(plain)).rejects.toThrow('the upstream proxy cannot be reached: ECONNREFUSED')
+  })
+})
