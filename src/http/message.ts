@@ -75,7 +75,7 @@ export interface HttpResponse {
   /** Whether `write` has returned false and the buffer has not emptied since. */
   readonly needsDrain: boolean
 
-  /** Sets the head, which leaves with the first bytes of the body. Header values are written as Latin-1. */
+  /** Sets the head, which leaves with the first bytes of the body. Values are Latin-1, and a line break throws. */
   writeHead(status: number, headers: HeaderList): this
   /** Sends the head without waiting for the body, though in one packet with what is written in this tick. */
   flushHead(): void
@@ -86,7 +86,7 @@ export interface HttpResponse {
   write(chunk: Buffer | string, onWritten?: (error?: Error | null) => void): boolean
   /** Calls back once, when the buffer has emptied. It never calls back if the client leaves first. */
   onceDrained(listener: () => void): void
-  /** Completes the response. Without a head, the status is 200. */
+  /** Completes the response. Without a head, the status is 200. A body that is not of its stated length aborts. */
   end(chunk?: Buffer | string): void
   /** Closes the connection in such a way that the client cannot take what it has received for a whole response. */
   abort(): void

@@ -9,7 +9,7 @@ import type { Environment } from '../source.js'
 import { type Endpoint, list, orUrl, scalar, section, text } from '../values.js'
 
 const LOOPBACK_HOST = /^(localhost|127\.[\d.]+|\[::1\])$/
-const EXPECTED_URL = 'the http or https URL of a proxy, with no path'
+const EXPECTED_URL = 'the http or https URL of a proxy, with no path and with any password percent-encoded'
 
 /** Hosts that are reached directly: all of them, a range of addresses, or a name with all the names under it. */
 export type ProxyException =

@@ -1,5 +1,5 @@
 // Requests to a gateway from the SDK and from commands. This file imports only Node: the SDK may load no package, and
-// loading undici would slow the start of every command. The gateway itself sends through `HttpClient`.
+// loading the connection layer would slow the start of every command. The gateway itself sends through `HttpClient`.
 import { request as httpRequest, type IncomingMessage } from 'node:http'
 import type { Socket } from 'node:net'
 import type { Readable } from 'node:stream'
