@@ -96,8 +96,6 @@ export async function serve(
     addGatewayRoutes(admin, services, { url: () => (ready ? runtimeInfo.gateway : undefined), onDemand, runs })
 
     addSecretRoutes(admin, services)
-    config.watch(storage.reconfigure)
-    storage.keychain.watch(() => redactor.add(...storage.keychain.all.map(({ secret }) => secret)))
     const follower = followFiles(services)
     closers.push(() => follower.stop())
 

@@ -6,7 +6,6 @@ import { Dialer } from '../http/client/dialer.js'
 import { Notifier } from '../notify/webhook.js'
 import type { Redactor } from '../redaction/redactor.js'
 import { cutByOutage } from '../store/faults.js'
-import { readSecret } from '../store/keys/secret.js'
 import { openStorage, type Storage } from '../store/open.js'
 import { ActiveRequests } from './active-requests.js'
 import { Approvals } from './approvals/approvals.js'
@@ -45,9 +44,11 @@ export async function openGate(
   const storage = await openStorage(config.value, log, clock)
   try {
     const { store, keyring } = storage
-    // The gateway's own secret is redacted too, since a tool that reads files may come upon it.
-    const secret = readSecret(config.value.state, config.value.secret)
-    config.derive(() => redactor.add(secret))
+    config.watch(storage.reconfigure)
+    // The gateway's own secrets are redacted too, since a tool that reads files may come upon them.
+    const redactSecrets = (): void => redactor.add(...storage.keychain.all.map(({ secret }) => secret))
+    config.derive(redactSecrets)
+    storage.keychain.watch(redactSecrets)
     const webhookSecret = await keyring.obtain('webhook', () => `whsec_${randomBytes(32).toString('base64')}`)
     const httpClient = new Dialer()
     config.derive(({ proxies }) => httpClient.useProxies(proxies))

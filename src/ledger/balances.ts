@@ -5,6 +5,7 @@ import { allowancesDrawn, type Entry, entryId, parseEntryId, type Recorded, type
 import { fingerprintOf } from './fingerprint.js'
 import { OpenDraws } from './open-draws.js'
 import { adjustments, contradiction, reserve } from './reservations.js'
+import { type Standing, StandingRows } from './standing-rows.js'
 
 /** What the ledger says of one grant. */
 interface IssuedRecord {
@@ -25,8 +26,9 @@ export interface SavedBalances {
   windows: [string, number][]
   grants: [string, IssuedRecord][]
   open: [string, Entry][]
-  /** Balances that were saved in store format 1 lack this. */
+  /** Balances that were saved in store format 1 lack these two. */
   reserved?: [string, Reservation[]][]
+  standing?: [string, Standing][]
 }
 
 /** What has been used of a grant, an allowance or a pool, and how many of its requests are in flight. */
@@ -66,6 +68,8 @@ export class Balances {
   /** The end of the last window, by pool. */
   private readonly windows: Map<string, number>
   readonly grants: Map<string, IssuedRecord>
+  /** It is undefined if entries were archived in store format 1, which kept no count of users and bars. */
+  readonly standingRows: StandingRows | undefined
   /** Unsettled draws by chain. */
   private readonly open = new Map<number, OpenDraws<OpenDraw>>()
 
@@ -73,6 +77,7 @@ export class Balances {
     this.periods = new Map(saved?.periods)
     this.windows = new Map(saved?.windows)
     this.grants = new Map(saved?.grants)
+    this.standingRows = saved === undefined ? new StandingRows([]) : saved.standing && new StandingRows(saved.standing)
     for (const [key, slots] of saved?.slots ?? []) this.accountNamed(key).slots = slots
     for (const [key, amounts] of saved?.totals ?? []) {
       const [, name = key, period = 0] = /^(.*) (\d+)$/s.exec(key) ?? []
@@ -110,6 +115,7 @@ export class Balances {
       periods: [...this.periods],
       grants: [...this.grants],
       windows: [...this.windows],
+      standing: this.standingRows?.save(),
       open: open.map(({ id, entry }) => [id, entry]),
       reserved: open.flatMap(({ id, reserved }) => (reserved === undefined ? [] : [[id, reserved]])),
     })
@@ -135,6 +141,8 @@ export class Balances {
       this.grants.set(grant, amended(this.grants.get(grant), entry, entryId(chain, seq)))
     } else if (event === 'renew' && entry.action === 'refill') {
       keepHighest(this.periods, `${entry.grant} ${entry.allowance}`, entry.period ?? 0)
+    } else {
+      this.standingRows?.apply(entry)
     }
     return undefined
   }

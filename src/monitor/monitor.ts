@@ -32,8 +32,9 @@ export class Monitor implements GateObserver {
   private readonly timer = setInterval(() => this.save(), SAVE_EVERY_MS).unref()
 
   constructor(readonly services: ServicesWith<'storage' | 'activeRequests' | 'approvals'>) {
-    this.trafficStats = new TrafficStats(services.store, services.log)
-    this.observedRefusals = new ObservedRefusals(services.store, services.log)
+    const retentionMs = (): number | undefined => services.config.value.ledger.archive_after
+    this.trafficStats = new TrafficStats(services.store, services.log, retentionMs)
+    this.observedRefusals = new ObservedRefusals(services.store, services.log, retentionMs)
     this.overload = new Overload(services)
     this.verifier = new Verifier(services.storage, services.log)
     this.exporters = [

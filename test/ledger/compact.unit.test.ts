@@ -2,7 +2,8 @@ import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { emptyHead, seal } from '#metegate/ledger/chain'
 import { compact } from '#metegate/ledger/compact'
-import { authenticate, entriesHolding, entriesOf, remainderOf } from '#metegate/store/ledger/blocks'
+import { SEARCHABLE } from '#metegate/ledger/entry'
+import { authenticate, entriesOf, remainderOf } from '#metegate/store/ledger/blocks'
 import { pack } from '#metegate/store/ledger/pack'
 
 const KEY = Buffer.alloc(32, 1)
@@ -96,8 +97,15 @@ test('a pack that was changed in any way is refused', async () => {
   }
 })
 
-test('a search by text finds a value that an entry only inherits from its base', async () => {
-  const refusal = (agent, code) => ({ event: 'refuse', agent, code })
-  const packed = await packOf(chainOf([[refusal('b', 'revoked')], [refusal('a', 'ended'), refusal('a', 'revoked')]]))
-  expect(entriesHolding(packed, ['"a"', '"revoked"']).map(({ id }) => id)).toEqual(['3.2', '3.3'])
+test('a body holds the text of each searchable value, which is how a search skips blocks', () => {
+  const holds = (written) => {
+    const body = compact(written)
+    for (const entry of written) {
+      for (const field of SEARCHABLE)
+        if (typeof entry[field] === 'string') expect(body).toContain(JSON.stringify(entry[field]))
+    }
+  }
+  const text = fc.constantFrom('a', 'ab', 'abc', 'a"b')
+  const entry = fc.record(Object.fromEntries(SEARCHABLE.map((field) => [field, text])))
+  fc.assert(fc.property(fc.array(entry), holds), { ...SEEDED, numRuns: 20 })
 })

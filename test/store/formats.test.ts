@@ -4,6 +4,7 @@ import { gunzipSync } from 'node:zlib'
 import { expect, onTestFinished, test } from 'vitest'
 import { prepareGateway } from '../support/gateway.js'
 import { STORES } from '../support/stores.js'
+import { locationOf, sql } from './ledger-access.js'
 
 /** A store of each format is kept from the time that the format is released. */
 const formats = readdirSync(join(import.meta.dirname, 'formats'))
@@ -20,6 +21,11 @@ test.each(formats.flatMap((format) => STORES.map((store) => [format, store])))(
     writeFileSync(join(gateway.state, 'metegate.db'), gunzipSync(readFileSync(join(kept, 'metegate.db.gz'))))
     copyFileSync(join(kept, 'checkpoint.json.txt'), join(gateway.state, 'checkpoint.json'))
     if (store === 'postgres') expect(await gateway.cli(['store', 'move'])).toMatchObject({ code: 0 })
+    const location = locationOf(gateway)
+    const macs = () => sql(location, `SELECT mac, body FROM ledger WHERE seq <= ${entries} ORDER BY seq`)
+    const before = await macs()
+    const [canary] = await sql(location, `SELECT value FROM state WHERE key = 'sealed/canary'`)
+    expect((await gateway.cli(['ledger', 'verify'])).code).toBe(0)
     await gateway.start()
     onTestFinished(() => gateway.close())
 
@@ -31,5 +37,11 @@ test.each(formats.flatMap((format) => STORES.map((store) => [format, store])))(
     expect(allowances.look.remaining.calls).toBe(599)
     expect((await gateway.send('/v1/grant', { token: child.token })).code).toBe('revoked')
     expect(JSON.parse((await gateway.cli(['contracts', 'barred', '--json'])).stdout)).toHaveLength(1)
+    expect(await macs()).toEqual(before)
+
+    // The upgrade signs rows on trust, so it must not be made to run again.
+    await gateway.stop()
+    await sql(location, `UPDATE state SET value = '${canary.value}' WHERE key = 'sealed/canary'`)
+    await expect(gateway.start()).rejects.toThrow(/has seen them upgraded/)
   },
 )

@@ -68,6 +68,25 @@ describe.each(STORES)('rows that were written without the secret, on %s', (store
     },
   )
 
+  test('`verify` shows a bar that was deleted, and a removed user whose genuine row was put back', async () => {
+    const problem = async () => {
+      const ledger = await openLedger(location)
+      return (await ledger.verify().finally(ledger.close)).problem
+    }
+    const putBack = (table) => sql(location, `INSERT INTO state SELECT * FROM saved WHERE key LIKE '${table}/%'`)
+    await sql(location, `DELETE FROM state WHERE key LIKE 'bar/%'`)
+    expect(await problem()).toMatch('the row bar/workload crawler was deleted')
+    await putBack('bar')
+
+    const node = await openNode({ ...location, lease: 5000 })
+    const record = (action) =>
+      node.store.transact([], (tx) => tx.record({ event: 'user', action, data: { name: 'ada' } }))
+    await record('remove')
+    expect(await problem()).toMatch('the store has the row user/ada, which the ledger says is gone')
+    await record('add')
+    await node.close()
+  })
+
   test('a store without its key record does not start, since its rows would be taken on trust', async () => {
     onTestFinished(() => sql(location, 'DELETE FROM state; INSERT INTO state SELECT * FROM saved'))
     await sql(location, `DELETE FROM state WHERE key = 'sealed/canary'`)

@@ -62,9 +62,10 @@ describe.each(STORES)('on %s', (store) => {
     expect(archived.filter(({ event }) => event === 'draw')).toHaveLength(61)
     expect(JSON.stringify(archived)).toContain('127.8.9.10')
     await Promise.all(nodes.map((node) => node.stop()))
-    for (const table of ['ledger', `state WHERE key NOT LIKE '%activity-%'`]) {
+    for (const table of ['ledger', 'state']) {
       expect(JSON.stringify(await sql(locationOf(first), `SELECT * FROM ${table}`))).not.toContain('127.8.9.10')
     }
+    if (store === 'sqlite') expect(readFileSync(join(first.state, 'metegate.db')).includes('127.8.9.10')).toBe(false)
 
     await first.start()
     await work(first, lasting, 1)

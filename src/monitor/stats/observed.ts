@@ -49,6 +49,8 @@ export class ObservedRefusals {
   constructor(
     private readonly store: Store,
     private readonly log: Logger,
+    /** How long the ledger keeps entries in the store. A row has visitors' addresses, so it is kept no longer. */
+    private readonly retentionMs: () => number | undefined,
   ) {}
 
   count({ host, workload, task, data, code, operation, target }: Entry): void {
@@ -72,7 +74,7 @@ export class ObservedRefusals {
     const { start, requests, groups } = this.day
     const key = OBSERVED.key(`${start} ${this.node}`)
     const row = { requests, groups: leaders(groups, MAX_STORED_GROUPS) }
-    const dropAt = this.store.now() + DAYS * DAY_MS
+    const dropAt = this.store.now() + Math.min(DAYS * DAY_MS, this.retentionMs() ?? Infinity)
     await this.store
       .transact([key], (tx) => tx.put(key, row, dropAt), { lazy: true })
       .catch((error) => {

@@ -77,6 +77,8 @@ export class TrafficStats {
   constructor(
     private readonly store: Store,
     private readonly log: Logger,
+    /** How long the ledger keeps entries in the store, if it does not keep them all. */
+    private readonly retentionMs: () => number | undefined,
   ) {}
 
   shareOf(door: Door, owner: TrafficOwner, profile: string | undefined): TrafficShare {
@@ -134,7 +136,8 @@ export class TrafficStats {
       step.sums.set(profile, sums)
       changed.set(profile, sums)
     }
-    for (const one of counted) {
+    const keepsAddresses = (steps + 1) * stepMs <= (this.retentionMs() ?? Infinity)
+    for (const one of keepsAddresses ? counted : counted.map(withoutAddress)) {
       add(undefined, one)
       if (one.profile !== undefined) add(one.profile, one)
     }
@@ -145,6 +148,13 @@ export class TrafficStats {
       dropAt: now + (steps + 1) * stepMs,
     }))
   }
+}
+
+/** An anonymous visitor's task is its address, which must not stay in the store for longer than its entries do. */
+function withoutAddress(counted: CountedShare): CountedShare {
+  const { share, tree } = counted
+  if (tree.agent !== 'anonymous') return counted
+  return { ...counted, share: { ...share, task: undefined }, tree: { ...tree, task: undefined } }
 }
 
 /** The sums of a range's current step of time, which is still being added to. */

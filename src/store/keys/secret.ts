@@ -121,8 +121,3 @@ function readIfPresent(path: string): string | undefined {
     throw error
   }
 }
-
-/** The config's `secret`, or else the one in the state directory. */
-export function readSecret(state: string, secret: string | undefined): string {
-  return readSecrets({ state, secret })[0] ?? ''
-}

@@ -6,7 +6,7 @@ import { type Dated, entryId, type Recorded } from '../../ledger/entry.js'
 import { isPack, pack, unpack } from './pack.js'
 
 /** The blocks of single commits that a stored block stands for. Their MACs take a key, and `authenticate` adds them. */
-function commitsOf(block: Block): Omit<Block, 'mac'>[] {
+export function commitsOf(block: Block): Omit<Block, 'mac'>[] {
   if (!isPack(block.body)) return [block]
   const { chain } = block
   let seq = block.seq - block.count
@@ -55,25 +55,18 @@ export function changed({ chain, seq, count }: Block, cause?: unknown): LedgerCo
 }
 
 export function entriesOf(block: Block): Recorded[] {
-  return entriesHolding(block, [])
+  return commitsOf(block).flatMap((commit) => entriesIn(commit, () => true))
 }
 
-/**
- * Gives the entries that are `wanted`, from the commits whose text holds all of `needles`. Looking for text is far
- * quicker than parsing it.
- */
-export function entriesHolding(
-  block: Block,
-  needles: readonly string[],
-  wanted: (entry: Dated, seq: number) => boolean = () => true,
+/** The entries of a single commit that are `wanted`. */
+export function entriesIn(
+  { chain, seq, count, body }: Omit<Block, 'mac'>,
+  wanted: (entry: Dated, seq: number) => boolean,
 ): Recorded[] {
   const entries: Recorded[] = []
-  for (const { chain, seq, count, body } of commitsOf(block)) {
-    if (!needles.every((needle) => body.includes(needle))) continue
-    visitEntries(body, seq - count + 1, (entry, number) => {
-      if (wanted(entry, number)) entries.push({ id: entryId(chain, number), ...entry })
-    })
-  }
+  visitEntries(body, seq - count + 1, (entry, number) => {
+    if (wanted(entry, number)) entries.push({ id: entryId(chain, number), ...entry })
+  })
   return entries
 }
 

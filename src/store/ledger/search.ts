@@ -10,7 +10,7 @@ import {
 } from '../../ledger/entry.js'
 import { segmentTest } from '../../ledger/segment.js'
 import type { Direction, StoreReader } from '../reader.js'
-import { entriesHolding, lastDateOf } from './blocks.js'
+import { commitsOf, entriesIn, lastDateOf } from './blocks.js'
 
 export interface Search {
   filter: Filter
@@ -92,7 +92,7 @@ async function* searchChain(
   // The bounds close in with each block, since a block that was packed meanwhile repeats entries.
   let { after, upTo } = search
   if (after >= upTo) return
-  // A block with a matching entry holds each of these texts, so other blocks need not be parsed.
+  // A commit with a matching entry holds each of these texts, so other commits need not be parsed.
   const needles = SEARCHABLE.flatMap((field) => {
     if (filter[field] === undefined) return []
     const quoted = JSON.stringify(filter[field])
@@ -101,12 +101,17 @@ async function* searchChain(
   const wanted = (entry: Dated, seq: number): boolean => seq > after && seq <= upTo && matches(entry, filter)
   for await (const [low, high] of candidateRanges(search)) {
     for await (const block of reader.blocks(chain, Math.max(low, after), Math.min(high, upTo), direction)) {
-      const entries = block.time >= (filter.since ?? 0) ? entriesHolding(block, needles, wanted) : []
+      const commits = commitsOf(block)
+      for (const commit of direction === 'forward' ? commits : commits.reverse()) {
+        const isInRange = commit.seq > after && commit.seq - commit.count < upTo && commit.time >= (filter.since ?? 0)
+        if (!isInRange || !needles.every((needle) => commit.body.includes(needle))) continue
+        const entries = entriesIn(commit, wanted)
+        for (const entry of direction === 'forward' ? entries : entries.reverse()) {
+          if (include === undefined || (await include(entry))) yield entry
+        }
+      }
       if (direction === 'forward') after = block.seq
       else upTo = block.seq - block.count
-      for (const entry of direction === 'forward' ? entries : entries.reverse()) {
-        if (include === undefined || (await include(entry))) yield entry
-      }
       if (performance.now() < deadline) continue
       const next = direction === 'forward' ? after + 1 : upTo
       yield { id: entryId(chain, next), time: new Date(lastDateOf(block)).toISOString() }

@@ -169,7 +169,7 @@ function countEntries(heads: Head[]): number {
   return heads.reduce((sum, { seq }) => sum + seq, 0)
 }
 
-/** Checks the rows of terms, grants and pools against what the ledger adds up to. */
+/** Checks the rows of terms, grants, pools, users and bars against what the ledger adds up to. */
 async function compareBalances(reader: StoreReader, balances: Balances): Promise<void> {
   const { time, corrections } = await readClock(reader)
   const now = Math.max(time, Date.now() + aheadMs(corrections))
@@ -192,6 +192,11 @@ async function compareBalances(reader: StoreReader, balances: Balances): Promise
     throwIfProblem(balances.checkPool(id, usage))
     seen.add(`pool ${id}`)
   }
+  const standing = new Set<string>()
+  for (const prefix of ['user/', 'bar/']) {
+    for await (const page of reader.storedPages(prefix)) for (const { key } of page) standing.add(key)
+  }
+  throwIfProblem(balances.standingRows?.check(standing))
   const missing = balances.expectedRows(now).find((row) => !seen.has(row))
   throwIfProblem(missing && `the ledger has a balance for ${missing}, and the store has none`)
 }
