@@ -1,7 +1,8 @@
-import type { Refusal } from '../grants/refusal.js'
+import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
 import { clip, textForStorage } from '../redaction/redactor.js'
 import { logFault } from '../store/faults.js'
+import { isBackgroundTraffic } from './background.js'
 import type { GateObserver } from './forwarder.js'
 import { entryFor, type Lineage, membersOf, saveGrant } from './lineage.js'
 import { type RefusedRequest, recordsArgsOfAttempt, recordsArgsWithoutGrant, shownInLedger } from './recording.js'
@@ -22,6 +23,9 @@ const NAMED_FOLDS_PER_SECOND = 200
 /** How many characters of a refused request's method, and of the refusal's detail, an entry keeps. */
 const MAX_METHOD_LENGTH = 100
 const MAX_DETAIL_LENGTH = 500
+
+/** Background traffic is marked only where it was never meant to pass. A spent budget is always shown for itself. */
+const BACKGROUND_CODES: Code[] = ['out_of_scope', 'not_found', 'invalid_request']
 
 /** The refusals of one grant, or one tree, with one code, in the current second. */
 interface Fold {
@@ -64,19 +68,22 @@ export class RefusalLog {
     this.observer()?.refused(grant, attempted, refusal.code)
     if (attempted.observed)
       this.observer()?.wouldRefuse({ ...this.entry(grant, attempted, refusal), data: attempted.ledgerData })
+    const isBackground = BACKGROUND_CODES.includes(refusal.code) && isBackgroundTraffic(attempted)
     // Agents often make stray web requests. Only an attempt on something that the operator configured is a strike.
-    const isStrike = refusal.code === 'out_of_scope' && attempted.door !== 'egress'
-    const ownKey = `${grant?.id} ${refusal.code} ${isStrike}`
+    const isStrike = refusal.code === 'out_of_scope' && attempted.door !== 'egress' && !isBackground
+    const kind = `${refusal.code} ${isStrike} ${isBackground}`
+    const ownKey = `${grant?.id} ${kind}`
     const isFlooded = this.unfolded >= ALL_UNFOLDED_PER_SECOND
     const foldsByTree = isFlooded && grant !== undefined && grant.root !== grant.id && !this.folds.has(ownKey)
-    const key = foldsByTree ? `under ${grant.root} ${refusal.code} ${isStrike}` : ownKey
+    const key = foldsByTree ? `under ${grant.root} ${kind}` : ownKey
     const fold: Fold = this.folds.get(key) ?? { recorded: 0, byClient: new Map() }
     this.folds.set(key, fold)
     const struck = isStrike ? grant : undefined
+    const ownData = isBackground ? { ...attempted.ledgerData, background: true } : attempted.ledgerData
     if (fold.recorded === 0 || (fold.recorded < UNFOLDED_PER_SECOND && !isFlooded)) {
       fold.recorded++
       this.unfolded++
-      return this.commit(struck, { ...this.entry(grant, attempted, refusal), data: attempted.ledgerData })
+      return this.commit(struck, { ...this.entry(grant, attempted, refusal), data: ownData })
     }
     const client = this.clientOf(fold, attempted)
     const earlier = fold.byClient.get(client)
@@ -85,7 +92,7 @@ export class RefusalLog {
     const shown = client === '' ? { ...attempted, holder: undefined } : attempted
     fold.byClient.set(client, {
       count: (earlier?.count ?? 0) + 1,
-      data: earlier === undefined ? attempted.ledgerData : sharedData(earlier.data, attempted.ledgerData),
+      data: earlier === undefined ? ownData : sharedData(earlier.data, ownData),
       write: ({ count, data }) =>
         this.commit(struck, { ...this.entry(grant, shown, refusal), ...(count > 1 && { count, ...asRoot }), data }),
     })

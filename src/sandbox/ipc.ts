@@ -7,8 +7,18 @@ export type SocketRequest = { kind: 'listen'; address: string; port: number } | 
 export type SupervisorCommand =
   | (SocketRequest & { id: number })
   | { kind: 'resolve' }
+  | { kind: 'note_grant'; grant: SandboxGrant }
   | { kind: 'start'; argv: string[]; env: NodeJS.ProcessEnv }
   | { kind: 'signal'; signal: NodeJS.Signals }
+
+/** The gateway port as a sandbox reaches it, and the token of the sandbox's grant. */
+export interface SandboxGrant {
+  url: string
+  token: string
+}
+
+/** A sandbox has its `SandboxGrant` in this file too, because MCP hosts start their servers with few variables. */
+export const GRANT_FILE = '/run/metegate-grant.json'
 
 /** The signals that are passed on for the agent to handle. */
 export const SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2']

@@ -4,7 +4,7 @@ import { Server, Socket } from 'node:net'
 import { Writable } from 'node:stream'
 import { fileURLToPath } from 'node:url'
 import { CANNOT_CONFINE, FIRST_INPUT_FD, type SandboxCommand } from './bubblewrap.js'
-import { exitCodeOf, SIGNALS, type SocketRequest, type SupervisorCommand } from './ipc.js'
+import { exitCodeOf, type SandboxGrant, SIGNALS, type SocketRequest, type SupervisorCommand } from './ipc.js'
 import type { NetworkPlan } from './network/plan.js'
 import type { NetworkRelay } from './network/relay.js'
 import { LOOPBACK_ADDRESS } from './network/resolver.js'
@@ -83,6 +83,11 @@ export class Launcher {
   async connect(port: number): Promise<Socket | undefined> {
     const socket = await this.requestSocket({ kind: 'connect', port })
     return socket instanceof Socket ? socket : undefined
+  }
+
+  /** Writes `GRANT_FILE`. It is only for a sandbox, where `/run` is private. */
+  noteGrant(grant: SandboxGrant): void {
+    this.send({ kind: 'note_grant', grant })
   }
 
   start(argv: string[], env: NodeJS.ProcessEnv): void {

@@ -101,7 +101,9 @@ export class SandboxPolicy {
     for (const path of ['/tmp', '/var/tmp', '/run', tmpdir()]) mounts.set(path, 'private')
     if (cwd !== '/') mounts.set(cwd, 'write')
     if (this.home !== '/') this.showHome()
-    for (const path of [process.execPath, BUILD, ...Object.values(searchPath()).flat()]) mounts.reveal(path)
+    // The MCP bridge runs inside, and needs Metegate's libraries wherever the package manager has linked them from.
+    const libraries = join(BUILD, '..', 'node_modules')
+    for (const path of [process.execPath, BUILD, libraries, ...Object.values(searchPath()).flat()]) mounts.reveal(path)
     const needed = [request.source?.file ?? [], request.argv, repository?.top ?? []].flat()
     const revealed = needed.flatMap((path) => mounts.reveal(path))
     if (repository !== undefined && !isWithin(repository.common, cwd)) mounts.set(repository.common, 'write')

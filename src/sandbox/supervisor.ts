@@ -1,8 +1,9 @@
 // The agent's parent process, inside the sandbox if there is one. It takes its commands from the launcher.
 import { type ChildProcess, spawn } from 'node:child_process'
 import { createSocket } from 'node:dgram'
+import { writeFileSync } from 'node:fs'
 import { connect, createServer, type LookupFunction } from 'node:net'
-import { exitCodeOf, SIGNALS, type SupervisorCommand } from './ipc.js'
+import { exitCodeOf, GRANT_FILE, SIGNALS, type SupervisorCommand } from './ipc.js'
 import { answerQuery, DNS_PORT, LOOPBACK_ADDRESS } from './network/resolver.js'
 
 /**
@@ -23,6 +24,7 @@ process.on('message', (command: SupervisorCommand) => {
   if (command.kind === 'listen') listen(command)
   else if (command.kind === 'connect') connectInside(command)
   else if (command.kind === 'resolve') resolveNames()
+  else if (command.kind === 'note_grant') writeFileSync(GRANT_FILE, JSON.stringify(command.grant), { mode: 0o600 })
   else if (command.kind === 'start') start(command)
   else setTimeout(() => forwardSignal(command.signal), FORWARD_DELAY_MS)
 })

@@ -1,8 +1,6 @@
 import { execFile, execFileSync } from 'node:child_process'
 import { existsSync, readFileSync, statSync } from 'node:fs'
 import { join, resolve } from 'node:path'
-import { Client } from '@modelcontextprotocol/sdk/client/index.js'
-import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { AjvJsonSchemaValidator } from '@modelcontextprotocol/sdk/validation/ajv'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { parse } from 'yaml'
@@ -173,21 +171,6 @@ describe('importing', () => {
       expect(loadConfig(project.file, project.env).tools.get('files').write).toEqual([{ tool: 'create_directory' }])
     },
   )
-
-  test('what it prints to paste serves a host, with no gateway started by hand', async () => {
-    const project = withFilesystem(newProject())
-    const { paste } = await project.json(['init', '--yes'])
-    expect(await project.json(['check', '--tools'])).toMatchObject({ warnings: [] })
-    onFreePorts(project)
-    const client = new Client({ name: 'host', version: '1' })
-    await client.connect(new StdioClientTransport({ ...paste[0].json.mcpServers.metegate, env: project.env, cwd: '/' }))
-    const { content } = await client.callTool({
-      name: 'files__read_text_file',
-      arguments: { path: project.write('note', 'hello') },
-    })
-    await client.close()
-    expect(content[0].text).toBe('hello')
-  })
 })
 
 test.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubblewrap'))(

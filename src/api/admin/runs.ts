@@ -9,8 +9,9 @@ import { searchLedger } from '../../store/ledger/search.js'
 import type { AdminApi } from '../framework/route.js'
 import { budgetSchema, remark } from '../schemas.js'
 import { budgetView, lineageOf } from '../views.js'
+import { Attendance } from './run-attendance.js'
 
-type RunServices = ServicesWith<'authenticator' | 'queries' | 'refusals'>
+type RunServices = ServicesWith<'authenticator' | 'queries' | 'refusals' | 'approvals'>
 
 /** How often a byte is sent, so that no proxy on the way closes a quiet connection. Many do so after a minute. */
 const HEARTBEAT_MS = 20_000
@@ -18,6 +19,8 @@ const HEARTBEAT_MS = 20_000
 const MAX_ATTENDED = 10_000
 const MAX_REFUSALS_READ = 5000
 const MAX_REFUSAL_ROWS = 20
+/** The row for background traffic names only this many hosts, so that it stays one line. */
+const MAX_BACKGROUND_HOSTS = 3
 const MAX_ADVICE_LINES = 5
 
 const statementSchema = budgetSchema.extend({
@@ -48,9 +51,11 @@ export class Runs {
 
 export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, running: () => boolean): void {
   const { store, log } = services
+  const attendance = new Attendance(services)
 
   api.post('/v1/grants/:id/attend', {
-    summary: 'Tie a grant to this connection: the reply stays open, and the grant is revoked when you hang up',
+    summary:
+      'Tie a grant to this connection: the reply stays open, with a line of JSON for each new approval in its tree, and the grant is revoked when the last such connection to this node closes',
     roles: ['issuer'],
     teams: 'grant',
     output: z.string(),
@@ -59,12 +64,15 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
       if (grant instanceof Refusal) return grant
       if (runs.attended >= MAX_ATTENDED) return new Refusal('overloaded', `The limit is ${MAX_ATTENDED} runs at once.`)
       let heartbeat: NodeJS.Timeout | undefined
+      let send: ((text: string) => void) | undefined
+      const leave = attendance.add(id, (notice) => send?.(`${JSON.stringify(notice)}\n`))
       const onHangUp = (): void => {
         clearInterval(heartbeat)
+        const wasLast = leave()
         runs.attended--
         runs.touch()
         // A gateway that stops hangs up on everyone, and their grants outlast its restart.
-        if (!running()) return
+        if (!running() || !wasLast) return
         revoke(store, id, { by: caller.name, reason: 'Its run is gone.' }).catch((err) =>
           log.error({ err, grant: id }, 'the grant of a run that is gone was not revoked'),
         )
@@ -76,11 +84,13 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
       }
       const body = new ReadableStream({
         start(controller) {
-          const sendHeartbeat = (): void => controller.enqueue(Buffer.from('\n'))
-          sendHeartbeat()
-          heartbeat = setInterval(sendHeartbeat, HEARTBEAT_MS)
+          send = (text): void => controller.enqueue(Buffer.from(text))
+          send('\n')
+          heartbeat = setInterval(() => send?.('\n'), HEARTBEAT_MS)
         },
-        cancel: () => clearInterval(heartbeat),
+        cancel(): void {
+          send = undefined
+        },
       })
       context.env.res.on('close', onHangUp)
       return new Response(body, { headers: { 'content-type': 'text/plain', 'transfer-encoding': 'chunked' } })
@@ -103,7 +113,7 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
   })
 }
 
-/** Counts the refusals of a tree of grants, by code, operation and target. */
+/** Counts the refusals of a tree of grants, by code, operation and target. Background traffic gets one last row. */
 async function refusalsOf(
   services: RunServices,
   root: string,
@@ -114,14 +124,28 @@ async function refusalsOf(
   const filter = { root, event: 'refuse' }
   const { entries, more } = await searchLedger(store.reader, { filter, direction: 'forward', limit: MAX_REFUSALS_READ })
   const rows = new Map<string, RunStatement['refusals'][number]>()
+  const background = { count: 0, hosts: new Set<string>() }
   let refused = 0
-  for (const { code = '', operation = '', target: whole = '', count = 1 } of entries) {
+  for (const { code = '', operation = '', target: whole = '', count = 1, host, data } of entries) {
+    refused += count
+    if (data?.background === true) {
+      background.count += count
+      background.hosts.add(host ?? whole.replace(/\/.*/s, ''))
+      continue
+    }
     const target = whole.replace(/\?.*/s, '')
     const key = `${code} ${operation} ${target}`
     rows.set(key, { code, operation, target, count: count + (rows.get(key)?.count ?? 0) })
-    refused += count
   }
   const refusals = [...rows.values()].sort((a, b) => b.count - a.count).slice(0, MAX_REFUSAL_ROWS)
+  const hosts = [...background.hosts].slice(0, MAX_BACKGROUND_HOSTS).join(', ')
+  if (background.count > 0)
+    refusals.push({
+      code: 'background',
+      operation: 'telemetry and WebSocket attempts at',
+      target: hosts,
+      count: background.count,
+    })
   const advice = new Set(entries.flatMap(({ code, detail }) => (code === 'gave_up' && detail ? detail : [])))
   return { refusals, refused, advice: [...advice].slice(0, MAX_ADVICE_LINES), more }
 }

@@ -4,6 +4,13 @@ import { statementToSign } from '../../grants/attestation/approval.js'
 import { AdminClient, callAdmin } from '../connect/admin-client.js'
 import { amounts, show, table } from '../terminal/output.js'
 
+const KEY_HELP = 'your Ed25519 private key, if you are a user who signs'
+
+interface VoteOptions {
+  reason?: string
+  key?: string
+}
+
 export function addApprovals(program: Command): void {
   const approvals = program.command('approvals').description('see and decide what waits for approval')
 
@@ -18,22 +25,40 @@ export function addApprovals(program: Command): void {
       )
     })
 
+  approvals
+    .command('watch')
+    .description('show each request as it comes, and take one key to decide it')
+    .option('--key <file>', KEY_HELP)
+    .action(async ({ key }: VoteOptions, command: Command) => {
+      const { ApprovalWatch } = await import('../terminal/approval-watch.js')
+      await new ApprovalWatch(command, {
+        list: (admin) => pendingFor(admin, 'you'),
+        display: (approval) => show(command, approval, approvalLines),
+        vote: ({ id }, verdict) => vote(command, id, verdict, { key }),
+      }).run()
+    })
+
   for (const verdict of ['approve', 'deny'] as const) {
     approvals
       .command(`${verdict} <id>`)
       .description(`${verdict} a request`)
       .option('--reason <text>', verdict === 'deny' ? 'why; the agent sees it' : 'why, for the ledger')
-      .option('--key <file>', 'your Ed25519 private key, if you are a user who signs')
-      .action(async (id: string, { reason, key }: { reason?: string; key?: string }, command: Command) => {
-        const path = `/v1/approvals/${encodeURIComponent(id)}`
-        const signature = key && (await sign(statementToSign(await callAdmin(command, 'GET', path), verdict), key))
-        show(
-          command,
-          await callAdmin<ApprovalDetails>(command, 'POST', `${path}/${verdict}`, { reason, signature }),
-          approvalLines,
-        )
+      .option('--key <file>', KEY_HELP)
+      .action(async (id: string, options: VoteOptions, command: Command) => {
+        show(command, await vote(command, id, verdict, options), approvalLines)
       })
   }
+}
+
+async function vote(
+  command: Command,
+  id: string,
+  verdict: 'approve' | 'deny',
+  { reason, key }: VoteOptions,
+): Promise<ApprovalDetails> {
+  const path = `/v1/approvals/${encodeURIComponent(id)}`
+  const signature = key && (await sign(statementToSign(await callAdmin(command, 'GET', path), verdict), key))
+  return callAdmin(command, 'POST', `${path}/${verdict}`, { reason, signature })
 }
 
 async function pendingFor(admin: AdminClient, awaiting: 'you' | 'others'): Promise<ApprovalDetails[]> {

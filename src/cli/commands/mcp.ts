@@ -1,6 +1,8 @@
+import { existsSync, readFileSync } from 'node:fs'
 import type { ConnectionOptions } from 'node:tls'
 import type { Command } from 'commander'
 import { UNNAMED_TASK } from '../../grants/identity.js'
+import { GRANT_FILE, type SandboxGrant } from '../../sandbox/ipc.js'
 import { findRuntimeInfo } from '../../store/admin/runtime-info.js'
 import { sourceOf } from '../connect/admin-client.js'
 import { globals } from '../terminal/output.js'
@@ -8,6 +10,7 @@ import { globals } from '../terminal/output.js'
 interface McpOptions {
   url?: string
   profile?: string
+  shared?: boolean
   agent: string
   task: string
 }
@@ -18,6 +21,7 @@ export function addMcp(program: Command): void {
     .description('speak MCP on standard input and output, under the grant in METEGATE_TOKEN')
     .option('--url <url>', "the gateway's address (default: METEGATE_URL, or else the config's running gateway)")
     .option('--profile <name>', 'issue a grant from this profile instead, starting the gateway if need be')
+    .option('--shared', 'with --profile: use one grant for all the bridges that one host starts')
     .option('--agent <name>', 'with --profile: who holds it', 'mcp')
     .option('--task <name>', 'with --profile: the job that it is for', UNNAMED_TASK)
     .action(async (server: string | undefined, options: McpOptions, command: Command) => {
@@ -54,21 +58,32 @@ async function trustInOwnGateway(command: Command): Promise<ConnectionOptions | 
   return pinnedTo(gatewayCertificate(namedPaths(await sourceOf(command))))
 }
 
-/** Returns the grant in `METEGATE_TOKEN`, or with `--profile` issues one that ends when this process does. */
+/**
+ * Returns the grant in `METEGATE_TOKEN`, or with `--profile` issues one that ends when this process does. Under `run`
+ * nothing can be issued, so the same command uses the run's grant.
+ */
 async function grantFor(
-  { profile, agent, task }: McpOptions,
+  { profile, shared, agent, task }: McpOptions,
   command: Command,
-): Promise<{ token: string; url?: string; end?(): Promise<unknown> }> {
-  if (profile === undefined) {
-    const token = process.env.METEGATE_TOKEN?.trim()
-    if (!token) throw new Error('Put the token of a grant in METEGATE_TOKEN, or give --profile to have one issued.')
-    return { token }
-  }
+): Promise<{ token: string; url?: string; end?(): unknown }> {
+  const ofSandbox: SandboxGrant | undefined = existsSync(GRANT_FILE)
+    ? JSON.parse(readFileSync(GRANT_FILE, 'utf8'))
+    : undefined
+  const given = process.env.METEGATE_TOKEN?.trim()
+  const token = (profile === undefined || shared || ofSandbox) && (given || ofSandbox?.token)
+  if (token) return { token, url: ofSandbox?.url }
+  if (profile === undefined)
+    throw new Error('Put the token of a grant in METEGATE_TOKEN, or give --profile to have one issued.')
   const { ensureGateway } = await import('../run/on-demand.js')
   const { RunGrant } = await import('../run/grant.js')
   const { gatewayUrl } = await import('../run/environment.js')
   const found = await ensureGateway(command)
-  const grant = await RunGrant.issue(found, { profile, agent, task })
   const url = gatewayUrl(found.gateway, found.admin.url).origin
+  if (shared) {
+    const { joinHostGrant } = await import('../run/host-grant.js')
+    const grant = await joinHostGrant(found, { profile, agent, task })
+    return { token: grant.token, url, end: () => grant.leave() }
+  }
+  const grant = await RunGrant.issue(found, { profile, agent, task })
   return { token: grant.token, url, end: () => grant.finish('The MCP host has closed.', command) }
 }

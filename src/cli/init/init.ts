@@ -7,6 +7,7 @@ import { fileURLToPath } from 'node:url'
 import type { Command } from 'commander'
 import { configJsonSchema } from '../../config/json-schema.js'
 import { fillVariables } from '../../config/secrets.js'
+import { OWN_SERVER } from '../../config/sections/tools.js'
 import { ConfigSource, savedSecretsPath } from '../../config/source.js'
 import { projectHostFiles, userHostFiles } from '../../sandbox/host-paths.js'
 import { ask, globals, isInteractive, printNotice, show } from '../terminal/output.js'
@@ -50,8 +51,18 @@ export async function init(options: InitOptions, command: Command): Promise<void
   writeFileSync(file, source.text)
 
   // A desktop host starts commands with neither this directory nor this PATH.
-  const bridge = { command: process.execPath, args: [MAIN, '--config', file, 'mcp', '--profile', preset.profile] }
-  const paste = hosts.map((host) => ({ file: host.file, json: { [host.key]: { metegate: bridge } } }))
+  const bridge = (server: string): object => ({
+    command: process.execPath,
+    args: [MAIN, '--config', file, 'mcp', server, '--profile', preset.profile, '--shared'],
+  })
+  // Each server keeps its title, so its tools keep their names in the host, and the user's permission rules still match.
+  const paste = hosts.map((host) => {
+    const named = [...(importer.names.get(host.file) ?? []), [OWN_SERVER, OWN_SERVER] as const]
+    return {
+      file: host.file,
+      json: { [host.key]: Object.fromEntries(named.map(([title, name]) => [title, bridge(name)])) },
+    }
+  })
   const { problems } = fillVariables(source)
   const { notes } = importer
   const summary = { config: file, profile: preset.profile, servers, secrets: saved, notes, problems, paste }
@@ -66,7 +77,7 @@ export async function init(options: InitOptions, command: Command): Promise<void
     ...(problems.length > 0 ? ['', 'It will load once these are set:', ...problems.map((line) => `  ${line}`)] : []),
     ...paste.flatMap(({ file: host, json }) => [
       '',
-      `In ${host}, replace the imported servers with this one, or the host will still reach them directly:`,
+      `In ${host}, replace the imported servers with these, or the host will still reach them directly:`,
       '',
       ...JSON.stringify(json, null, 2).split('\n'),
     ]),

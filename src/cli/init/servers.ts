@@ -26,7 +26,9 @@ export class ServerImporter {
   readonly extractor = new SecretExtractor()
   /** What was not imported, and why. */
   readonly notes: string[] = []
-  private readonly seen: [string, HostEntry][] = []
+  /** For each host file, the name that each imported server has in the config, by its title in that file. */
+  readonly names = new Map<string, Map<string, string>>()
+  private readonly seen: { title: string; entry: HostEntry; name: string }[] = []
 
   /** `directory` is where the new config will be. */
   constructor(private readonly directory: string) {}
@@ -44,12 +46,14 @@ export class ServerImporter {
     if (entry.type === 'sse')
       return 'it uses the old SSE transport; give its Streamable HTTP URL, or run it through a bridge'
     if (!entry.command && !entry.url) return 'it has neither a command nor a url'
-    if (title === OWN_SERVER) return 'it is this gateway'
+    const isBridge = entry.args?.includes('mcp') && entry.args.includes('--shared')
+    if (title === OWN_SERVER || isBridge) return 'it is this gateway'
     if (this.servers.size >= MAX_SERVERS) return `the limit is ${MAX_SERVERS} servers`
-    if (this.seen.some((other) => isDeepStrictEqual(other, [title, entry]))) return undefined
-    this.seen.push([title, entry])
+    const earlier = this.seen.find((other) => other.title === title && isDeepStrictEqual(other.entry, entry))
+    const name = earlier?.name ?? this.unusedName(title)
+    const noteName = (): void => void this.names.set(file, (this.names.get(file) ?? new Map()).set(title, name))
+    if (earlier !== undefined) return void noteName()
 
-    const name = this.unusedName(title)
     const folder = dirname(resolve(file))
     // A user's own settings apply to whichever project is open.
     const project = /^\.(cursor|vscode)$/.test(basename(folder)) ? dirname(folder) : folder
@@ -58,8 +62,11 @@ export class ServerImporter {
     try {
       const launch = entry.command ? this.program(name, entry, workspace) : this.remote(name, entry, workspace)
       const problem = this.configProblem(name, launch)
-      if (problem === undefined) this.servers.set(name, launch)
-      return problem
+      if (problem !== undefined) return problem
+      this.servers.set(name, launch)
+      this.seen.push({ title, entry, name })
+      noteName()
+      return undefined
     } catch (error) {
       return error instanceof Error ? error.message : String(error)
     }

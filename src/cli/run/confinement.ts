@@ -46,10 +46,14 @@ export async function launchConfined(
   try {
     const attach = await launcher.openNetwork(network)
     for (const port of published) await publishPort(launcher, port)
+    const inside = loopbackUrl(network.gatewayPort)
     return {
       launcher,
-      client: { url: loopbackUrl(network.gatewayPort), files: FILES_INSIDE, ownHosts: network.ownHosts },
-      relayWith: (token) => attach(new NetworkRelay(dial, token)),
+      client: { url: inside, files: FILES_INSIDE, ownHosts: network.ownHosts },
+      relayWith(token): void {
+        attach(new NetworkRelay(dial, token))
+        launcher.noteGrant({ url: inside.origin, token })
+      },
     }
   } catch (error) {
     launcher.close()

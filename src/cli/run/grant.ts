@@ -6,11 +6,13 @@ import type { NodeResponse } from '../../http/client/node-request.js'
 import { AdminClient } from '../connect/admin-client.js'
 import { printNotice } from '../terminal/output.js'
 import { chooseProfile, type TermOptions, termFields } from '../terms.js'
+import { announceApprovals } from './approval-notices.js'
 import { ensureGateway, type FoundGateway } from './on-demand.js'
 
 /**
  * A run's grant. It is tied to an open connection to the admin port, so the gateway revokes it when this process ends,
- * however that happens. The config is watched for changes meanwhile.
+ * however that happens. Meanwhile the config is watched for changes, and the person is told of calls
+ * that wait for them.
  */
 export class RunGrant implements IssuedGrant {
   private constructor(
@@ -21,13 +23,24 @@ export class RunGrant implements IssuedGrant {
     private readonly configChanged: (() => boolean) | undefined,
   ) {}
 
-  static async issue({ admin, gateway, source }: FoundGateway, options: TermOptions): Promise<RunGrant> {
-    const fields = await termFields(chooseProfile(options.profile, gateway.profiles), options)
-    const { id, token } = await admin.call<IssuedGrant>('POST', '/v1/grants', fields)
+  static async issue(found: FoundGateway, options: TermOptions): Promise<RunGrant> {
+    const fields = await termFields(chooseProfile(options.profile, found.gateway.profiles), options)
+    return RunGrant.attend(found, await found.admin.call<IssuedGrant>('POST', '/v1/grants', fields))
+  }
+
+  /** Ties a grant to this process, as well as to any others that attend it. */
+  static async attend({ admin, source }: FoundGateway, { id, token }: IssuedGrant): Promise<RunGrant> {
     const connection = await admin.open('POST', `/v1/grants/${id}/attend`)
-    connection.on('error', () => undefined).resume()
-    connection.socket.unref()
+    connection.on('error', () => undefined).socket.unref()
+    announceApprovals(connection, source?.file)
     return new RunGrant(admin, id, token, connection, source && watchDuringRun(source))
+  }
+
+  /** Hangs up, which revokes the grant unless another process attends it. */
+  leave(): void {
+    this.connection.destroy()
+    if (this.configChanged?.())
+      printNotice(['The config changed during this run. `metegate reload` shows the difference.'])
   }
 
   /** Revokes the grant, and returns what it used and was refused. */
@@ -37,9 +50,7 @@ export class RunGrant implements IssuedGrant {
       const admin = this.connection.destroyed ? await this.restartedGateway(command) : this.admin
       return await admin.call<RunStatement>('POST', `/v1/grants/${this.id}/finish`, { reason })
     } finally {
-      this.connection.destroy()
-      if (this.configChanged?.())
-        printNotice(['The config changed during this run. `metegate reload` shows the difference.'])
+      this.leave()
     }
   }
 

@@ -101,18 +101,26 @@ async function start(command: Command, source: ConfigSource): Promise<FoundGatew
  * Takes the lock that lets only one of several runs start the gateway. The lock is a symbolic link to its owner's
  * process id, since a link is made atomically, contents and all.
  */
-function tryLock(path: string): boolean {
+export function tryLock(path: string): boolean {
   try {
     symlinkSync(String(process.pid), path)
     return true
   } catch (error) {
     if (!(error instanceof Error && 'code' in error && error.code === 'EEXIST')) throw error
     try {
-      process.kill(Number(readlinkSync(path)), 0)
+      if (!isRunning(Number(readlinkSync(path)))) rmSync(path, { force: true })
     } catch {
-      // The run that made the link has ended.
-      rmSync(path, { force: true })
+      // The lock's owner has just released it.
     }
+    return false
+  }
+}
+
+export function isRunning(pid: number): boolean {
+  try {
+    return process.kill(pid, 0)
+  } catch {
+    // The process has ended, or its id now belongs to another user's.
     return false
   }
 }

@@ -48,7 +48,7 @@ export class ObservedNeeds {
     const { event, code, count = 1, class: kind, operation: method = '' } = entry
     if (event !== 'draw' && event !== 'refuse' && event !== 'settle') return
     this.lastedMs = Math.max(this.lastedMs, Date.parse(entry.time) - Date.parse(this.issue.time))
-    if (event === 'settle') return
+    if (event === 'settle' || entry.data?.background === true) return
     const refusal = event === 'refuse' ? code : undefined
     const address = addressIn(entry)
     const curable = refusal === undefined || CURED_BY_LARGER_GRANT.includes(refusal) || RETRIED.includes(refusal)

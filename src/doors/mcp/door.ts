@@ -15,6 +15,7 @@
  * has `McpForwarder` start the server, draws, and has it send the call through a `ServerSession`. The reply returns
  * the same way, and leaves through a `ResponseWriter`. The gate settles the draw without making the reply wait.
  */
+import { OWN_SERVER } from '../../config/sections/tools.js'
 import type { BuiltinTool } from '../../gate/builtin-tool.js'
 import { MarkerRecorder, MCP_SOURCE } from '../../gate/markers.js'
 import { memoryOfJson } from '../../grants/json.js'
@@ -81,7 +82,10 @@ export class McpDoor {
     let refusal: Refusal | undefined
     if (caller instanceof Refusal) {
       refusal = caller
-    } else if (route === null || (serverName !== undefined && !this.registry.pools.has(serverName))) {
+    } else if (
+      route === null ||
+      (serverName !== undefined && serverName !== OWN_SERVER && !this.registry.pools.has(serverName))
+    ) {
       refusal = new Refusal('not_found', 'There is no such MCP server.')
     } else {
       const view = new EndpointView(this.services, caller, this.registry, serverName)

@@ -1,3 +1,4 @@
+import { OWN_SERVER } from '../../config/sections/tools.js'
 import type { Caller } from '../../gate/authenticate.js'
 import type { ServicesWith } from '../../gate/open.js'
 import type { Refusal } from '../../grants/refusal.js'
@@ -26,6 +27,11 @@ export class EndpointView {
     /** The NAME of `/mcp/NAME`. It is undefined at `/mcp`, which merges all servers. */
     readonly serverName: string | undefined,
   ) {}
+
+  /** Whether the endpoint has the gateway's own tools. `/mcp/metegate` has only those. */
+  get hasBuiltinTools(): boolean {
+    return this.serverName === undefined || this.serverName === OWN_SERVER
+  }
 
   /** The endpoint's servers that are in the grant's scope. No other server is started for the grant, or shown to it. */
   get servers(): McpServer[] {
@@ -78,7 +84,7 @@ export class EndpointView {
 
   /** Words a refusal for the client, and records nothing. */
   refusalReply(method: string, refusal: Refusal): JsonRpcReply {
-    return refusalReply(refusal, method, this.serverName === undefined)
+    return refusalReply(refusal, method, this.hasBuiltinTools)
   }
 
   /** Calls the listener when the grant ends or the gateway stops. Returns a function that removes the listener. */

@@ -134,7 +134,7 @@ class McpForwarder implements Forwarder, PreparedRequest {
     if (call.subscribe === undefined) call.server.restartNotices.addTo(reply, request.grant.id)
     if (call.subscribe === undefined && 'result' in reply) {
       this.task = this.session && this.tasks.register(request, call.server.name, this.session, reply.result, draw)
-      addRemainingBudget(reply.result, draw)
+      addRemainingBudget(reply.result, draw, request.client)
     }
     this.answerClient(reply)
     if (this.abortedBy !== undefined) this.task?.cancel()

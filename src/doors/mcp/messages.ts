@@ -5,8 +5,10 @@
 import type { Draw } from '../../gate/draw.js'
 import type { Amounts } from '../../grants/meters/amount.js'
 import { type Problem, Refusal } from '../../grants/refusal.js'
+import type { McpClientInfo } from './protocol/capabilities.js'
 import { ERROR, errorReply, type JsonRpcReply, resultReply } from './protocol/json-rpc.js'
 import { fieldsOf, objectText, type RawJsonObject, stringOf } from './protocol/raw-json.js'
+import { addStructuredNote, wantsStructuredNotes } from './structured-notes.js'
 import type { Failure } from './upstream/transport/transport.js'
 
 export const INSTRUCTIONS =
@@ -50,7 +52,9 @@ function advice({ code, next, allowance, retry_after }: Problem, hasBuiltinTools
     return 'It has not run. Do other work, then send exactly the same call again: other arguments need a new approval.'
   }
   if (next === 'renew') {
-    const how = hasBuiltinTools ? 'call metegate__renew' : 'have your user renew the grant'
+    const how = hasBuiltinTools
+      ? 'call metegate__renew'
+      : 'call metegate__renew if you have it, or else have your user renew the grant,'
     return `Do not retry as things stand. If the task needs more, ${how} with allowance "${allowance}" and a reason.`
   }
   if (code === 'too_large') return 'Do not retry it unchanged.'
@@ -64,7 +68,11 @@ function advice({ code, next, allowance, retry_after }: Problem, hasBuiltinTools
 }
 
 /** Adds the budget that is left after a draw: in `_meta` for programs, and as a last line of content for a model. */
-export function addRemainingBudget(result: RawJsonObject, { remaining: headroom, matched }: Draw): void {
+export function addRemainingBudget(
+  result: RawJsonObject,
+  { remaining: headroom, matched }: Draw,
+  client: McpClientInfo,
+): void {
   const allowance = matched.allowances[0]?.name
   const remaining: Amounts = {}
   const parts: string[] = []
@@ -78,7 +86,10 @@ export function addRemainingBudget(result: RawJsonObject, { remaining: headroom,
   if (headroom.rate) parts.push(`${headroom.rate.left} calls in this ${headroom.rate.quota.per_ms / 1000} s`)
 
   addMeta(result, 'metegate/budget', { allowance, remaining })
-  if (parts.length > 0) addNote(result, `Left on ${allowance}: ${parts.join(', ')}.`)
+  if (parts.length === 0) return
+  const text = `Left on ${allowance}: ${parts.join(', ')}.`
+  addNote(result, text)
+  if (wantsStructuredNotes(client)) addStructuredNote(result, text)
 }
 
 /**

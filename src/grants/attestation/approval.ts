@@ -150,6 +150,12 @@ export function evidenceOf(approval: Approval): Evidence {
   return { rule: 'approval', approval: approval.id, by: approval.votes.map((vote) => vote.name) }
 }
 
+/** Whether the agent's own user is the one to act. A parent grant decides for its child, and a site for its visitors. */
+export function awaitsUser({ kind, door, workload, needs }: Approval): boolean {
+  const isVisitor = kind === 'contract' || door === 'site' || workload !== undefined
+  return !isVisitor && needs.some((need) => need.kind === 'people' || need.parent === undefined)
+}
+
 /** The refusal for the caller whose approval was denied or is still pending. */
 export function refusalFor(approval: Approval): Refusal {
   const details = { approval: approval.id, allowance: approval.allowance }
@@ -161,6 +167,10 @@ export function refusalFor(approval: Approval): Refusal {
   const who = approval.needs.map(describeNeed).join(' and ')
   const then = approval.kind === 'call' ? 'then repeat the same call, unchanged' : 'then carry on'
   const detail = [`This needs approval by ${who}. Wait for ${approval.id} to be decided, ${then}.`, ...approval.notes]
+  if (awaitsUser(approval))
+    detail.push(
+      'Tell your user that it is waiting, and that they can decide it with `metegate approvals watch` in another terminal.',
+    )
   return new Refusal('approval_required', detail.join(' '), details)
 }
 

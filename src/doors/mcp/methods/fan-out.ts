@@ -2,6 +2,7 @@
  * Asks all of a grant's servers at once, and merges what they say about themselves. None of this draws on the grant.
  */
 import { withTimeout } from '../../../async/cancellation.js'
+import { OWN_SERVER } from '../../../config/sections/tools.js'
 import type { EndpointView } from '../endpoint-view.js'
 import { aboutServer, INSTRUCTIONS } from '../messages.js'
 import type { Capabilities, McpClientInfo } from '../protocol/capabilities.js'
@@ -81,6 +82,8 @@ export async function describeEndpoint(
   const { found, error } = await fanOut(view, client, (session) => session.serverInfo)
   const serverInfos = found.map(([, serverInfo]) => serverInfo)
   const tasks = taskCapabilities(serverInfos, client)
+  if (view.serverName === OWN_SERVER)
+    return { capabilities: declaredCapabilities({}), instructions: INSTRUCTIONS, info: OUR_INFO }
   if (view.serverName !== undefined) {
     const { capabilities = {}, instructions, info = OUR_INFO } = serverInfos[0] ?? {}
     return error ?? { capabilities: { ...declaredCapabilities(capabilities), ...tasks }, instructions, info }

@@ -7,6 +7,7 @@ import { ERROR, errorReply, type JsonRpcReply } from '../protocol/json-rpc.js'
 import { joinedName, scopeName } from '../protocol/names.js'
 import { type Era, LISTS, type ListKind } from '../protocol/protocol.js'
 import { fieldsOf, objectText, type RawJsonObject } from '../protocol/raw-json.js'
+import { allowStructuredNote, wantsStructuredNotes } from '../structured-notes.js'
 import type { Listing } from '../upstream/listing.js'
 import type { McpServer } from '../upstream/server.js'
 import { fanOut } from './fan-out.js'
@@ -38,7 +39,14 @@ export class MergedLists {
     if (error) return error
     if (!isOffered) return errorReply(ERROR.methodNotFound, `This server has no ${capability}.`)
 
-    const key = JSON.stringify([kind, client.era, view.serverName, view.caller.token?.classes, callable.key])
+    const key = JSON.stringify([
+      kind,
+      client.era,
+      wantsStructuredNotes(client),
+      view.serverName,
+      view.caller.token?.classes,
+      callable.key,
+    ])
     let merged = this.cache.get(key)
     if (merged === undefined || !isMadeFrom(merged, found)) {
       const sources = found.map(([{ classes }, { pages }]) => ({ classes, pages }))
@@ -85,6 +93,7 @@ function visibleEntries(
       const entry = fieldsOf(text)
       if (renamed) entry.set('name', `"${shownAs}"`)
       if (kind === 'tools') repairSchemas(entry, client.era)
+      if (kind === 'tools' && wantsStructuredNotes(client)) allowStructuredNote(entry)
       // Where two servers list one URI, the first serves it.
       if (!entries.has(shownAs)) entries.set(shownAs, objectText(entry))
     }

@@ -39,7 +39,7 @@ export class McpMethods {
       case 'tools/call':
         return this.callTool(request)
       case 'tools/list':
-        return this.lists.list(request, 'tools', view.serverName === undefined ? this.builtinEntries(request) : [])
+        return this.lists.list(request, 'tools', view.hasBuiltinTools ? this.builtinEntries(request) : [])
       case 'prompts/list':
         return this.lists.list(request, 'prompts')
       case 'resources/list':
@@ -97,7 +97,7 @@ export class McpMethods {
     const { params, parsedParams } = request.message
     const args = parsedParams.get('arguments') ?? new JsonObject()
     if (!(args instanceof JsonObject)) return errorReply(ERROR.invalidParams, "A tool's arguments are an object.")
-    const builtin = view.serverName === undefined && this.builtinTools.get(stringOf(params.get('name')) ?? '')
+    const builtin = view.hasBuiltinTools && this.builtinTools.get(stringOf(params.get('name')) ?? '')
     if (builtin) return callBuiltin(request, builtin, args)
 
     // The redaction marker is the text that replaces a secret in a reply. Writing it back could overwrite that secret,

@@ -11,6 +11,7 @@ import {
   UNKNOWN_CLIENT,
 } from '../../protocol/capabilities.js'
 import { LEGACY_VERSIONS } from '../../protocol/protocol.js'
+import { structuredNotesCapability } from '../../structured-notes.js'
 import { LegacySession } from './session.js'
 
 /**
@@ -32,10 +33,11 @@ export class LegacySessions {
   private readonly live = new PerGrantCache<LegacySession>(SESSION_BOUNDS, (session) => session.end())
   private readonly ended = new LRUCache<string, true>({ max: SESSION_BOUNDS.total })
 
-  newId(view: EndpointView, { version, capabilities }: McpClientInfo): string {
-    const carried = JSON.stringify(relayedCapabilities(capabilities, { sampling: true, roots: true }, 'legacy'))
+  newId(view: EndpointView, client: McpClientInfo): string {
+    const relayed = relayedCapabilities(client.capabilities, { sampling: true, roots: true }, 'legacy')
+    const carried = JSON.stringify({ ...relayed, ...structuredNotesCapability(client) })
     const encoded = Buffer.from(carried.length > MAX_CARRIED_LENGTH ? '{}' : carried).toString('base64url')
-    const body = `${randomUUID()}.${version}.${encoded}`
+    const body = `${randomUUID()}.${client.version}.${encoded}`
     return `${body}.${checksum(view, body)}`
   }
 
