@@ -67,9 +67,35 @@ test.each([
   ['a cookie banner', page('Opening hours', '9 to 5. <form>We use cookies <button>Accept</button></form>')],
   ['a form that posts itself', `<form><input type=hidden value=${'a'.repeat(5000)}></form><script>go()</script>`],
   ['a poem', page('Just a moment', 'A poem about waiting.<script src="/stats.js"></script>')],
+  ['a heading that starts like a refusal', page('Advice', '<h1>Blocked drains in winter</h1><p>Call us.</p>')],
+  ['a post about being blocked', page('Diary', '<article><p>My IP has been blocked by the bank.</p></article>')],
+  ['a contact form with a CAPTCHA', page('Write', '<form><input name=n><div class="g-recaptcha"></div></form>')],
+  ['a sign-in form', page('Sign in', '<form>Name <input name=n> Password <input type=password></form>')],
+  ['a page that is not there', page('404 Not Found', '<h1>404 Not Found</h1>')],
+  [
+    'a short page with an empty widget',
+    page('Hours', `<p>${'We are open every day. '.repeat(4)}</p><div id="app"></div><script></script>`),
+  ],
   ['a page that says no', page('Access Denied', 'You need to be an editor to see this.')],
 ])('%s is ordinary', (_name, html) => {
   expect(judge(html).block).toBeUndefined()
+})
+
+test.each([
+  ['block', 'Forbidden'],
+  ['block', 'proxy error 17'],
+  ['block', page('Shop', '<h1>Sorry</h1><p>Your IP address has been temporarily blocked.</p>')],
+  ['block', page('Fehler', '<p>Der Zugriff auf diese Seite wurde verweigert.</p>')],
+  ['block', page('', '<p>您的请求过于频繁</p>')],
+  ['block', Buffer.from('<meta charset=windows-1251>\xc4\xee\xf1\xf2\xf3\xef \xe7\xe0\xea\xf0\xfb\xf2', 'latin1')],
+  ['challenge', page('Shop', '<form><div class="h-captcha" data-sitekey="k"></div><input type=submit></form>')],
+  ['challenge', page('Tienda', '<p>Confirma que no eres un robot</p>')],
+  ['login_wall', page('Photos', '<p>You must be logged in to see this album.</p>')],
+  ['browser_wall', page('Music', '<h1>Unsupported browser</h1><a href="/get">Get another</a>')],
+  ['empty_shell', page('App', `<div id="root"></div><footer>© Shop ${links(6)}</footer><script src="/a.js"></script>`)],
+  ['empty_shell', page('Video', `${links(9)}${`<script>${'x'.repeat(9000)}</script>`.repeat(5)}`)],
+])('a page with no mark of a vendor is a %s by its shape (%#)', (kind, html) => {
+  expect(judge(html).block).toMatchObject({ kind, vendor: undefined })
 })
 
 test('names consent walls and empty shells, on a 200 only', () => {
@@ -109,7 +135,23 @@ test('counts only the links and text that a reader sees', () => {
 })
 
 test('any markup is inspected in one pass', () => {
-  const parts = ['<', '>', '<a ', '<!--', '<script>', '<noscript>', '<form ', '<div ', '<title>', '&#', ' ', 'KPSDK=']
+  const parts = [
+    '<',
+    '>',
+    '<a ',
+    '<!--',
+    '<script>',
+    '<noscript>',
+    '<form ',
+    '<div ',
+    '<title>',
+    '&#',
+    ' ',
+    'KPSDK=',
+    '<input ',
+    '<img ',
+    '&nbsp;',
+  ]
   const property = fc.property(fc.array(fc.constantFrom(...parts), { minLength: 1, maxLength: 4 }), (unit) => {
     const html = unit.join('')
     return judge(html.repeat(INSPECT_BYTES / html.length)).block?.vendor === undefined

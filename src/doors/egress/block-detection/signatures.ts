@@ -1,8 +1,9 @@
+import { plainText, type UnbrandedBlock, unbrandedBlock } from './structure.js'
 import { splitTextFromMarkup, type VisibleContent } from './visible-content.js'
 
 /** A page that a host serves in place of the content, such as a bot challenge. Its status may well be 200. */
 export interface SoftBlock {
-  kind: 'challenge' | 'block' | 'payment' | 'consent_wall' | 'empty_shell'
+  kind: UnbrandedBlock | 'payment' | 'consent_wall'
   vendor: string | undefined
   /** A description in our own words, so that nothing that the page says reaches an agent through it. */
   detail: string
@@ -88,10 +89,6 @@ const CONSENT_TITLE =
   /^(?:before you continue|bevor sie (?:zu .{1,30} weitergehen|fortfahren)|avant de continuer|antes de continuar|prima di continuare|voordat je verdergaat|cookie ?wall)/i
 const ACCEPTING = /accept|agree|akzeptier|zustimm|acept|accett|akkoord/i
 
-const APP_NEEDS_SCRIPTS = /javascript to run this app|work properly without javascript/i
-const EMPTY_MOUNT =
-  /<div[^<>]{0,100}\sid=["']?(?:root|app|__next|__nuxt|___gatsby|app-root|svelte)\b[^<>]{0,200}><\/div|<app-root/i
-
 /** Looks for a block in a thin page. Fuller pages are never searched for signatures, since articles quote them. */
 export function blockInPage(thin: VisibleContent, status: number, html: string): SoftBlock | undefined {
   const { text, markup } = splitTextFromMarkup(thin, html)
@@ -107,15 +104,13 @@ export function blockInPage(thin: VisibleContent, status: number, html: string):
   if (isUnbrandedChallenge(page, words)) return softBlock('challenge')
   if (status !== 200) return undefined
   if (isConsentWall(page, words)) return softBlock('consent_wall')
-  return isEmptyShell(page) ? softBlock('empty_shell') : undefined
+  const kind = unbrandedBlock(thin, html, markup)
+  return kind && softBlock(kind)
 }
 
 /** Decodes UTF-8, and the numeric entities with which some block pages hide their words. */
 function decodeText(latin1: string): string {
-  return Buffer.from(latin1, 'latin1')
-    .toString()
-    .replace(/&#(x[0-9a-f]{1,4}|\d{1,5});/gi, (_entity, code: string) => String.fromCharCode(Number(`0${code}`)))
-    .replaceAll('&amp;', '&')
+  return plainText(Buffer.from(latin1, 'latin1').toString())
 }
 
 function isUnbrandedChallenge(page: ThinPage, words: string): boolean {
@@ -131,24 +126,13 @@ function isConsentWall(page: ThinPage, words: string): boolean {
   return /<form|<button/i.test(page.markup) && ACCEPTING.test(page.text + page.markup)
 }
 
-/** Whether the page has nothing to read, see or follow, and has scripts that would supply its content. */
-function isEmptyShell(page: ThinPage): boolean {
-  if (page.scripts === 0 || page.links > 0 || page.noscript.length > 600) return false
-  const asksForScripts = page.textLength < 120 && /(?:enable|turn on|requires?) javascript/i.test(page.text)
-  if (page.textLength > 0 && !asksForScripts && !/^\s*loading[.… ]*$/i.test(page.text)) return false
-  // A form that submits itself, as in a sign-in, is the page's content.
-  if (/<form/i.test(page.markup)) return false
-  // A picture may be the content, or an application's spinner.
-  if (page.embedded > 0) return APP_NEEDS_SCRIPTS.test(page.noscript)
-  const hasMuchScript = page.markup.length > 2048
-  return asksForScripts || hasMuchScript || /javascript/i.test(page.noscript) || EMPTY_MOUNT.test(page.markup)
-}
-
 const DETAILS: Record<SoftBlock['kind'], string> = {
   challenge: 'a bot challenge',
   block: 'a block page',
   payment: 'a demand for payment per crawl',
   consent_wall: 'a consent wall',
+  login_wall: 'a demand to log in',
+  browser_wall: 'a demand for another browser',
   empty_shell: 'an empty shell that only JavaScript fills',
 }
 

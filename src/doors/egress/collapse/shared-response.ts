@@ -186,7 +186,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     const check = this.checker.check(head, body, isComplete)
     this.check = check
     if (!check.cacheable) this.notStored ??= head.status < 400 ? 'suspected-block' : 'status'
-    if (check.refusal && !check.isShell) pending?.end((follower) => refusalFor(check, follower) ?? 'own_fetch')
+    if (check.refusal && !check.passesToBrowser) pending?.end((follower) => refusalFor(check, follower) ?? 'own_fetch')
     const effectsStored = check.backoffStored ?? this.headEffectsStored
     // A response that is already streaming cannot wait for the store: it must be broken off before it looks complete.
     if (effectsStored !== undefined && this.isWithheld) effectsStored.then(() => this.stopWithholding(head))

@@ -16,14 +16,15 @@ import { retryAfterMs } from '../../../http/retry-after.js'
 import { blockInHead, inspect, isPage } from '../block-detection/inspect.js'
 import type { SoftBlock } from '../block-detection/signatures.js'
 import type { ResponseHead } from '../cache/message.js'
+import { ProcessClient } from '../process-client.js'
 import type { EgressRequest } from '../request.js'
 import { isNavigation, isSubresource } from '../request-headers.js'
 
 export interface ResponseCheck {
   /** The refusal to send in place of the response. */
   refusal?: Refusal
-  /** Whether the page stays empty until its scripts run. Such a page is refused only to clients that would not run its scripts. */
-  isShell?: boolean
+  /** Whether a browser can get past the page, by running its scripts or logging in. Only other clients are refused. */
+  passesToBrowser?: boolean
   cacheable: boolean
   /** Resolves when the change to the host's backoff is stored. The client is answered only after that. */
   backoffStored?: Promise<void> | undefined
@@ -34,6 +35,9 @@ type BackoffStep = (backoff: HostBackoff, now: number) => HostBackoff
 /** Matches the query of a signed link. A host refuses one that has expired, which says nothing about the fleet. */
 const SIGNED_QUERY = /[?&][\w-]*(sig|signature|token|expires)=/i
 
+const BROWSER_KINDS: SoftBlock['kind'][] = ['empty_shell', 'browser_wall', 'login_wall']
+/** The path of a sign-in page. A client that asks for one wants its form. */
+const LOGIN_PATH = /log-?in|sign[-_]?in|auth|session/i
 const CONTENT: ResponseCheck = { cacheable: true }
 const UNCACHEABLE: ResponseCheck = { cacheable: false }
 
@@ -61,8 +65,8 @@ export function applyRetryAfter(state: HostState, head: ResponseHead): Promise<v
 }
 
 /** The refusal that this request gets in place of a checked response, if any. */
-export function refusalFor({ refusal, isShell }: ResponseCheck, request: EgressRequest): Refusal | undefined {
-  return isShell && isNavigation(request.cacheRequest.headers) ? undefined : refusal
+export function refusalFor({ refusal, passesToBrowser }: ResponseCheck, request: EgressRequest): Refusal | undefined {
+  return passesToBrowser && isNavigation(request.cacheRequest.headers) ? undefined : refusal
 }
 
 /** Checks the response to one agent's request, and records in its host's state what the response shows. */
@@ -117,13 +121,16 @@ export class ResponseChecker {
     const isChallenge = block.kind === 'challenge'
     // An error status already says that this is not content, and `applyStatus` has acted on it.
     if (!isChallenge && status >= 400) return UNCACHEABLE
+    const { path, client } = this.request
+    if (block.kind === 'login_wall' && LOGIN_PATH.test(path.raw) && !(client instanceof ProcessClient))
+      return UNCACHEABLE
     const detail = `it put up a challenge${block.vendor === undefined ? '' : ` (${block.vendor})`}`
     const refused = isChallenge ? this.describeRefusal(status) : undefined
     const backoffStored =
       refused && this.changeAndNotify((backoff, at) => afterChallenge(backoff, refused, detail, at), block.detail)
     const code = status < 400 ? 'soft_block' : 'host_refused'
     const refusal = new Refusal(code, `${block.detail} Do not retry it.`, { reason: block.kind })
-    return { refusal, isShell: block.kind === 'empty_shell', cacheable: false, backoffStored }
+    return { refusal, passesToBrowser: BROWSER_KINDS.includes(block.kind), cacheable: false, backoffStored }
   }
 
   private describeRefusal(status: number): HostRefusal {
