@@ -139,7 +139,7 @@ export class SharedResponse implements ResponseHandler, SubscriberSource, SentFe
     this.plan.pending?.end(FETCH_ALONE)
   }
 
-  /** The resumption is deferred, because undici must not be resumed from inside the call that pauses it. */
+  /** The resumption is deferred, so that no chunk arrives while the subscribers are being served. */
   resumeUpstream(): void {
     if (this.resume !== undefined) queueMicrotask(() => this.hasEnded || this.resume?.())
   }
