@@ -90,7 +90,12 @@ describe.each(STORES)('a client that disconnects, on %s', (store) => {
   async function expectDropped(grant, socket, bytes) {
     await closed(socket.end(bytes))
     expect(await entries(grant, 'draw')).toEqual([])
-    expect(await entries(grant, 'refuse')).toEqual([])
+    await expectNoRefusal(grant)
+  }
+
+  /** A client that left while it was queued is recorded. One that left even sooner has no entry. */
+  async function expectNoRefusal(grant) {
+    expect((await entries(grant, 'refuse')).filter(({ code }) => code !== 'gave_up')).toEqual([])
   }
 
   async function expectPostDropped(target, size) {
@@ -151,7 +156,7 @@ describe.each(STORES)('a client that disconnects, on %s', (store) => {
     res.end()
     await first
     expect(await entries(grant, 'draw')).toHaveLength(1)
-    expect(await entries(grant, 'refuse')).toEqual([])
+    await expectNoRefusal(grant)
   })
 
   test('gets no tunnel, though it sent bytes ahead of the answer', async () => {

@@ -16,7 +16,7 @@ function causeOfWait(state: HostState): [cause: string, setting?: string] {
   if (gapMs === state.crawlDelayMs && gapMs > 0) return [`has a Crawl-delay of ${gapMs / 1000} s`]
   const section = sectionOf(state)
   if (gapMs === 0 || state.queue.running >= concurrency) {
-    return [`gets ${concurrency} requests at once`, `Raise \`${section}.concurrency\``]
+    return [`has a concurrency of ${concurrency}`, `Raise \`${section}.concurrency\``]
   }
   return [`gets a request every ${gapMs / 1000} s`, `Lower \`${section}.interval\``]
 }

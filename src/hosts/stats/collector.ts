@@ -78,7 +78,7 @@ export class StatsCollector {
   /** Records that the host has served a request's page. */
   noteServed(request: { readonly urlId: string }): void {
     const { servedPages } = this.currentDelta()
-    if (servedPages.size < MAX_SERVED_SAMPLES) servedPages.add(request.urlId.slice(0, PAGE_ID_LENGTH))
+    if (servedPages.length < MAX_SERVED_SAMPLES) servedPages.push(request.urlId.slice(0, PAGE_ID_LENGTH))
     // Other nodes learn of a host's first success at once, without waiting for the next flush.
     if (this.servedPages.length === 0) this.flush()
   }

@@ -26,7 +26,7 @@ export interface StatsDelta {
   pages: { url: string; seen: PageYield }[]
   reports: { url: string; items: number }[]
   /** The ids of some of the pages that the host served. */
-  servedPages: Set<string>
+  servedPages: string[]
 }
 
 export interface HostStats {
@@ -55,7 +55,7 @@ const ALERT_YIELD_SHARE = 0.5
 
 export function newDelta(): StatsDelta {
   const counts = { fetched: 0, cached: 0, joined: 0, skipped: 0, deferred: 0, refused: 0, blocked: 0, failed: 0 }
-  return { counts, skips: [], pages: [], reports: [], servedPages: new Set() }
+  return { counts, skips: [], pages: [], reports: [], servedPages: [] }
 }
 
 export const NO_STATS: HostStats = { counts: newDelta().counts, skips: { checks: 0, recent: 0, usual: 0 } }
@@ -87,7 +87,7 @@ export function pagesWith(before: YieldHistory | undefined, { pages }: StatsDelt
 
 /** The first pages are kept as well as the latest, since they are the ones at which tasks tend to start. */
 export function servedWith(before: string[] = [], { servedPages }: StatsDelta): string[] {
-  if (servedPages.size === 0) return before
+  if (servedPages.length === 0) return before
   const all = [...new Set([...before, ...servedPages])]
   return [...all.splice(0, SERVED_PAGES_AT_EACH_END), ...all.slice(-SERVED_PAGES_AT_EACH_END)]
 }
