@@ -13,7 +13,9 @@ export interface ClassProposal extends Record<Class, string[]> {
   confirmed: boolean
 }
 
+/** Two of the reasons for which a server's tools are not known. */
 export const NEEDS_LOGIN = 'it needs a login'
+export const NOT_STARTED = 'it was not started'
 
 /**
  * Starts a server and classes its tools as it claims. A string says why the tools could not be listed. With `signIn`,

@@ -11,7 +11,8 @@ import { OWN_SERVER } from '../../config/sections/tools.js'
 import { ConfigSource, savedSecretsPath } from '../../config/source.js'
 import { projectHostFiles, userHostFiles } from '../../sandbox/host-paths.js'
 import { ask, globals, isInteractive, printNotice, show } from '../terminal/output.js'
-import { confirmClasses, proposalLines, proposeClasses } from './classes.js'
+import { confirmClasses, NEEDS_LOGIN, NOT_STARTED, proposalLines, proposeClasses } from './classes.js'
+import { isTakenOver, leftAloneLines } from './handover.js'
 import { type HostFile, readHostFile } from './host-file.js'
 import { PRESETS, type PresetName, TOOLS_ONLY } from './presets.js'
 import { type ImportedServer, renderConfig, SCHEMA_FILE } from './render.js'
@@ -55,9 +56,11 @@ export async function init(options: InitOptions, command: Command): Promise<void
     command: process.execPath,
     args: [MAIN, '--config', file, 'mcp', server, '--profile', preset.profile, '--shared'],
   })
+  const takenOver = servers.filter(isTakenOver).map(({ name }) => name)
   // Each server keeps its title, so its tools keep their names in the host, and the user's permission rules still match.
   const paste = hosts.map((host) => {
-    const named = [...(importer.names.get(host.file) ?? []), [OWN_SERVER, OWN_SERVER] as const]
+    const imported = [...(importer.names.get(host.file) ?? [])].filter(([, name]) => takenOver.includes(name))
+    const named = [...imported, [OWN_SERVER, OWN_SERVER] as const]
     return {
       file: host.file,
       json: { [host.key]: Object.fromEntries(named.map(([title, name]) => [title, bridge(name)])) },
@@ -77,10 +80,13 @@ export async function init(options: InitOptions, command: Command): Promise<void
     ...(problems.length > 0 ? ['', 'It will load once these are set:', ...problems.map((line) => `  ${line}`)] : []),
     ...paste.flatMap(({ file: host, json }) => [
       '',
-      `In ${host}, replace the imported servers with these, or the host will still reach them directly:`,
+      takenOver.length > 0
+        ? `In ${host}, replace the servers of these names, or the host will still reach them directly:`
+        : `In ${host}, add this server:`,
       '',
       ...JSON.stringify(json, null, 2).split('\n'),
     ]),
+    ...leftAloneLines(servers, bridge),
     '',
     chosen === 'site'
       ? 'Set `origin`, then: metegate serve'
@@ -114,7 +120,7 @@ async function withListedTools(
   const imported: ImportedServer[] = [...servers].map(([name, launch]) => ({
     name,
     launch,
-    tools: 'it was not started',
+    tools: NOT_STARTED,
   }))
   if (imported.length === 0 || !options.start) return imported
   const mayAsk = isInteractive() && !options.yes
@@ -131,6 +137,13 @@ async function withListedTools(
   }
   await Promise.all(Array.from({ length: MAX_STARTED_AT_ONCE }, work))
   for (const server of imported) {
+    const wantsLogin = server.tools === NEEDS_LOGIN && isInteractive()
+    if (wantsLogin && !/^n/i.test(await ask(`\n${server.name} needs a login. Sign the gateway in now? [Y/n] `))) {
+      server.tools = await proposeClasses(file, env, server.name, server.launch, true).catch((error) => {
+        printNotice([error.message])
+        return NEEDS_LOGIN
+      })
+    }
     const { name, tools } = server
     printNotice(
       typeof tools === 'string' ? ['', `${name} did not list its tools: ${tools}.`] : proposalLines(name, tools),
