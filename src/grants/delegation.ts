@@ -134,7 +134,7 @@ function checkSpec(spec: AllowanceSpec, source: Allowance): Refusal | undefined 
   if (rulesOf(spec).some((rule) => !inherited.includes(rule) && compileRule(rule).loops)) {
     return new Refusal(
       'invalid_request',
-      `"${spec.name}" has a rule that loops (all, exists, map, filter, matches), which only a profile may.`,
+      `"${spec.name}" has a rule that loops or parses (all, exists, map, filter, matches, emails, graphql, sql), which only a profile may.`,
     )
   }
   const unused = unusedException({ ...source.scope, ...withoutUndefined(spec.scope) })

@@ -4,6 +4,7 @@ import { promisify } from 'node:util'
 import zlib from 'node:zlib'
 import { Refusal } from '../grants/refusal.js'
 import { PassThroughHandler, type ResponseHandler } from './client/upstream-call.js'
+import { type HeaderList, headerIn } from './headers.js'
 
 /** Three ways to decode one coding. `whole` and `start` fail with a `RangeError` past `maxOutputLength`. */
 export interface ContentDecoder {
@@ -33,6 +34,18 @@ export const CONTENT_DECODERS: ReadonlyMap<string, ContentDecoder> = new Map([
   ['deflate', zlibDecoder],
   ['br', brotliDecoder],
 ])
+
+/** Software often puts a charset or a mail encoding in `Content-Encoding`. None of these changes a body's bytes. */
+const NOT_A_CODING =
+  /^"?(|identity|none|null|binary|[78]bit|(charset=)?(utf-?8|(us-)?ascii|iso[-_]?8859[-_]\d+|latin-?1|(windows-|cp)125\d))"?$/
+
+/** A message's content codings in lower case, joined by commas. It is empty if the body is not coded. */
+export function contentCodingOf(headers: HeaderList): string {
+  const header = headerIn(headers, 'content-encoding')
+  if (header === undefined) return ''
+  const names = header.toLowerCase().split(',')
+  return names.flatMap((name) => (NOT_A_CODING.test(name.trim()) ? [] : name.trim())).join()
+}
 
 /** The headers that describe a body's coded bytes, and so become false once the body is decoded. */
 export const CODED_BODY_HEADERS = ['content-encoding', 'content-length', 'content-md5', 'content-digest', 'repr-digest']

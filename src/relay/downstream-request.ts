@@ -5,11 +5,13 @@ import { JsonObject, memoryOfJson, readJson } from '../grants/json.js'
 import { type Args, readForm } from '../grants/operation.js'
 import { Refusal } from '../grants/refusal.js'
 import { RefusedError } from '../http/client/upstream-call.js'
+import { CONTENT_DECODERS, type ContentDecoder, contentCodingOf } from '../http/content-coding.js'
 import { headerIn } from '../http/headers.js'
 import type { HttpRequest, HttpResponse, RequestBody } from '../http/message.js'
 import { MinorGcTrigger } from '../http/minor-gc.js'
 import { BODY_MEMORY_BYTES } from '../http/server/memory-budget.js'
 import { UPSTREAM_STALL_MS } from '../http/server/read-ahead.js'
+import { BodyScan } from './method-override.js'
 import { PeekedBody } from './peeked-body.js'
 
 /** Limits a body that has to be read whole. It is a round guess. A body that no rule reads is streamed, unlimited. */
@@ -66,11 +68,12 @@ export class DownstreamRequest {
     return (this.length ?? Infinity) <= SMALL_BODY_BYTES && headerIn(this.req.headers, 'expect') === undefined
   }
 
-  /** How the body can be parsed. Only plain UTF-8 can be, since the upstream would decode any other differently. */
+  /** How the body can be parsed. Only UTF-8 can be, since the upstream would decode any other differently. */
   get format(): 'json' | 'form' | undefined {
     const type = headerIn(this.req.headers, 'content-type') ?? ''
-    const coding = headerIn(this.req.headers, 'content-encoding') ?? 'identity'
-    if (coding !== 'identity' || /charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)/i.test(type)) return undefined
+    const coding = contentCodingOf(this.req.headers)
+    if (coding !== '' && !CONTENT_DECODERS.has(coding)) return undefined
+    if (/charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)/i.test(type)) return undefined
     if (/^application\/([\w.+-]+\+)?json\s*(;|$)/i.test(type)) return 'json'
     return /^application\/x-www-form-urlencoded\s*(;|$)/i.test(type) ? 'form' : undefined
   }
@@ -105,8 +108,11 @@ export class DownstreamRequest {
     if (body.length === 0) return new JsonObject()
     const { format } = this
     if (format === undefined) return body
-    if (!isUtf8(body)) return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
-    const text = body.toString()
+    const decoder = CONTENT_DECODERS.get(contentCodingOf(this.req.headers))
+    const plain = decoder === undefined ? body : await this.decode(body, decoder)
+    if (plain === undefined || plain instanceof Refusal) return plain ?? body
+    if (!isUtf8(plain)) return new Refusal('ambiguous_request', 'The body is not valid UTF-8.')
+    const text = plain.toString()
     if (format === 'json') return this.reserveMemory(text, memoryOfJson) ?? readJson(text)
     if (/^\s*[{[]/.test(text)) {
       return new Refusal('ambiguous_request', 'The body looks like JSON but is labelled as a form; set Content-Type.')
@@ -132,6 +138,24 @@ export class DownstreamRequest {
     if (buffered === undefined) return this.stream(this.peeked ?? req.body, draw)
     const cleared = this.checkChunk(buffered, true, draw)
     return cleared === true ? buffered : whenCleared(buffered, cleared)
+  }
+
+  /** Unpacks a body for reading. Returns undefined if it is corrupt or unpacks to too much, so that no rule reads it. */
+  private async decode(body: Buffer, decoder: ContentDecoder): Promise<Buffer | Refusal | undefined> {
+    const unpack = (maxOutputLength: number): Promise<Buffer | undefined> =>
+      decoder.whole(body, { maxOutputLength }).catch(() => undefined)
+    let plain = await unpack(SMALL_BODY_BYTES)
+    if (plain === undefined) {
+      // The size is not known until the end, so the most that it could be is reserved meanwhile.
+      const { bodyMemory } = this.req.connection
+      if (!bodyMemory.take(MAX_BODY_BYTES)) return memoryFull()
+      plain = await unpack(MAX_BODY_BYTES)
+      bodyMemory.release(MAX_BODY_BYTES)
+    }
+    // The search for a method override sees only the bytes that are forwarded.
+    const scan = this.req.method === 'POST' ? BodyScan.of(this.req.headers) : undefined
+    if (plain === undefined || !(scan instanceof BodyScan) || scan.next(plain, true).length === 0) return plain
+    return new Refusal('ambiguous_request', 'A compressed body may not have a _method field. Use that method itself.')
   }
 
   private async *stream(body: RequestBody, draw: Draw | undefined): AsyncGenerator<Buffer> {

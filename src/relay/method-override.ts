@@ -2,6 +2,7 @@
 // body. This file finds every such override, so that a DELETE cannot pass for a POST.
 import { Refusal } from '../grants/refusal.js'
 import { normalisePath } from '../grants/scope/path.js'
+import { contentCodingOf } from '../http/content-coding.js'
 import { type HeaderList, headerIn } from '../http/headers.js'
 
 /** Stands for a method that is named but cannot be read. No rule knows it, so it gets the strictest class. */
@@ -49,10 +50,9 @@ export class BodyScan {
   /** Returns undefined for a type in which no server looks. Rack takes a body that has no type for a form. */
   static of(headers: HeaderList): BodyScan | Refusal | undefined {
     const type = headerIn(headers, 'content-type') ?? ''
-    const coding = headerIn(headers, 'content-encoding') ?? 'identity'
     if (type === '') return new BodyScan(scanForm)
     if (!isForm(type)) return /[/+]json/i.test(type) ? new BodyScan(scanJson) : undefined
-    if (coding !== 'identity' || OTHER_CHARSET.test(type)) {
+    if (contentCodingOf(headers) !== '' || OTHER_CHARSET.test(type)) {
       const detail = 'The fields of a compressed form, or of one in this charset, cannot be checked.'
       return new Refusal('ambiguous_request', `${detail} If the body is not a form, set Content-Type.`)
     }

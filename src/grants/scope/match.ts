@@ -6,6 +6,9 @@ import { Refusal } from '../refusal.js'
 import type { Allowance, CompiledTerms, Price } from '../terms.js'
 import type { Scope } from './scope.js'
 
+const UNREAD_BODY =
+  ' Its body could not be read: a rule reads JSON or a form, in UTF-8, of up to 32 MiB, plain or in gzip, deflate or br.'
+
 /**
  * The first allowance of the operation's class whose scope covers it. `needs_body` means that a rule reads the
  * arguments, so the caller must read the body and ask again.
@@ -33,7 +36,8 @@ export function outOfScope(operation: Operation, nearest?: Allowance): Refusal {
   const request = `${operation.method} ${operation.target.slice(0, 200).replace(/\?.*/s, '')}`
   const conditions = [nearest?.scope, nearest?.within].flatMap((scope) => conditionsOf(scope ?? {}))
   const hint = conditions.length === 0 ? '' : ` "${nearest?.name}" takes it only ${conditions.join(' and ')}.`
-  const detail = `No ${operation.class} allowance of this grant covers ${request}.${hint} Do not retry it.`
+  const isUnread = operation.args instanceof Buffer && /\bargs\b/.test(hint)
+  const detail = `No ${operation.class} allowance of this grant covers ${request}.${hint}${isUnread ? UNREAD_BODY : ''} Do not retry it.`
   return new Refusal('out_of_scope', detail)
 }
 

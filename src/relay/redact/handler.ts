@@ -4,7 +4,7 @@ import { MarkerRecorder, refusalOfMarker } from '../../gate/markers.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { PassThroughHandler, type ResponseHandler } from '../../http/client/upstream-call.js'
-import { CODED_BODY_HEADERS, CONTENT_DECODERS, DecodingHandler } from '../../http/content-coding.js'
+import { CODED_BODY_HEADERS, CONTENT_DECODERS, contentCodingOf, DecodingHandler } from '../../http/content-coding.js'
 import { type HeaderList, headerIn, without } from '../../http/headers.js'
 import type { Secrets } from './host-secrets.js'
 import { type SecretFinder, StreamRedactor } from './stream.js'
@@ -49,9 +49,9 @@ export class RedactingHandler implements ResponseHandler {
   }
 
   head(status: number, headers: HeaderList): void {
-    const coding = headerIn(headers, 'content-encoding')?.toLowerCase() || 'identity'
+    const coding = contentCodingOf(headers)
     const decoder = CONTENT_DECODERS.get(coding)
-    if (decoder === undefined && coding !== 'identity') this.withhold('in a content coding that was not asked for')
+    if (decoder === undefined && coding !== '') this.withhold('in a content coding that was not asked for')
     else if (isByteRange(status, headers)) this.withhold('with a range of bytes')
     else {
       const isUtf16 = UTF16_CHARSET.test(headerIn(headers, 'content-type') ?? '')
