@@ -48,7 +48,14 @@ const SITTINGS = [
   },
   { pages: ['docs/network.md'], start: withAgents, prints: [/<title>Guide.*Used: 1\/2000 calls.*^200$/ms] },
   {
-    pages: ['docs/egress.md', 'docs/fetch.md', 'docs/console.md', 'docs/deployment.md', 'docs/ledger.md'],
+    pages: [
+      'docs/egress.md',
+      'docs/fetch.md',
+      'docs/console.md',
+      'docs/deployment.md',
+      'docs/ledger.md',
+      'docs/secret.md',
+    ],
     async start(reader) {
       await serving(reader, 'docs/egress.md', { profile: 'research' })
       await reader.type('metegate user add auditor --role auditor')
@@ -59,6 +66,7 @@ const SITTINGS = [
       /"format":"markdown".*"content":"[^<]*Some words/,
       /signs you in as operator.*signs you in as auditor/s,
       /Backed up to.*The ledger verifies/s,
+      /The secret is rotated.*The ledger verifies/s,
       /Archived [1-9].*\$ zcat.*"event":"draw"/s,
     ],
     files: { 'ledger.csv': /,"draw",/ },
