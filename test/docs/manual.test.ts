@@ -1,6 +1,7 @@
 import { generateKeyPairSync } from 'node:crypto'
 import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
 import { afterAll, expect, test } from 'vitest'
 import { parse, stringify } from 'yaml'
 import { createProgram } from '#metegate/cli/program'
@@ -37,7 +38,9 @@ async function supply(text) {
 
 test.each(found(/^```yaml\n(.*?)^```/gms))('a config in %s loads', async (_, text) => {
   const env = await supply(text)
-  expect(() => loadConfig(join(dir, 'metegate.yaml'), env)).not.toThrow()
+  const config = loadConfig(join(dir, 'metegate.yaml'), env)
+  // A reload copies a long config from one thread to another, which keeps only plain data.
+  expect(isDeepStrictEqual(structuredClone(config), config)).toBe(true)
 })
 
 test('every command that a page names, in a block or in a sentence, exists and has those options', () => {
