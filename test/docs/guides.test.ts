@@ -46,6 +46,14 @@ const SITTINGS = [
     prints: [/^200\n.*Used: 1\/2000 calls.*^200\n.*Used: 1\/100 calls/ms],
     files: { 'agent.env': /^SSL_CERT_FILE=\/etc\/metegate\/ca-bundle.pem$/m, 'agent-files/ca.pem': /CERTIFICATE/ },
   },
+  {
+    pages: ['docs/git.md'],
+    async start(reader) {
+      await reader.type(`git init -q; git -c user.name=a -c user.email=a@b commit -qm one --allow-empty
+        git init -q --bare remote.git; git remote add origin ./remote.git`)
+    },
+    prints: [/new branch.*agent\/fix-typo.*set up to track/s],
+  },
   { pages: ['docs/network.md'], start: withAgents, prints: [/<title>Guide.*Used: 1\/2000 calls.*^200$/ms] },
   {
     pages: [
@@ -144,7 +152,7 @@ test('every page with commands is read', () => {
   expect(SITTINGS.flatMap((sitting) => sitting.pages).sort()).toEqual(withCommands.sort())
 })
 
-const PROGRAMS = ['bash', 'bwrap', 'curl', 'jq', 'openssl', 'python3']
+const PROGRAMS = ['bash', 'bwrap', 'curl', 'git', 'jq', 'openssl', 'python3']
 const missing = lacks(
   PROGRAMS.every((name) => findProgram(name)),
   PROGRAMS.join(', '),
