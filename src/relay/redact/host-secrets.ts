@@ -25,8 +25,10 @@ export class HostSecrets {
   /** Takes the credentials that a new config sends to each upstream. Several upstreams may share a host. */
   configure(upstreams: { hostname: string; credentials: string[] }[]): void {
     this.redactor.add(...upstreams.flatMap(({ credentials }) => credentials))
-    for (const hostname of new Set(upstreams.map((one) => one.hostname))) {
-      const credentials = upstreams.flatMap((one) => (one.hostname === hostname ? one.credentials : []))
+    const byHost = new Map<string, string[]>()
+    for (const { hostname, credentials } of upstreams)
+      byHost.set(hostname, [...(byHost.get(hostname) ?? []), ...credentials])
+    for (const [hostname, credentials] of byHost) {
       if (credentials.length > 0) this.getOrCreate(hostname).configure(credentials)
     }
   }
