@@ -43,8 +43,8 @@ export default async function consoleSuite(bench) {
     })
   }
   const [child, newest] = [grants[1], grants.at(-1)]
-  const statements = [old, child, newest].map(({ id }) => `grants/${id}/statement?within=150ms`)
-  const summary = 'ledger/summary?host=h7.example.org&direction=backward&limit=5000&within=150ms'
+  const statements = [old, child, newest].map(({ id }) => `grants/${id}/statement?within=100ms&limit=250`)
+  const summary = 'ledger/summary?host=h7.example.org&direction=backward&limit=5000&within=75ms'
   const others = [...statements, `grants/${old.id}/shortages`, summary, 'ledger?grant=none&within=150ms']
   for (const path of others) {
     await row(`GET /v1/${path.replace(/g_\w+/, 'ID')}`, () => gateway.succeed(`/v1/${path}`).then(() => ''))

@@ -8,7 +8,7 @@ import { recall, remember } from './page-memory.js'
 import { poll } from './polling.js'
 
 /** One request searches no longer than this, so every page answers promptly on a ledger of any length. */
-export const SEARCH_TIME_LIMIT = '150ms'
+const SEARCH_TIME_LIMIT = '150ms'
 /** A search for older entries pauses after this many requests, about three seconds, until the user asks for more. */
 const MAX_REQUESTS_PER_SEARCH = 20
 /** A window holds at most this many entries, to keep the page responsive. The value is a round guess. */

@@ -5,7 +5,7 @@ import type { Query } from '../../api.js'
 import { Confirm } from '../../components/confirm.js'
 import { EntryList } from '../../components/entry-list.js'
 import { Badge, GrantHolder, LedgerLink, SafeText } from '../../components/inline.js'
-import { LoadingPage, PageLayout, Panel } from '../../components/layout.js'
+import { Loaded, LoadingPage, PageLayout, Panel } from '../../components/layout.js'
 import { useHasRole } from '../../current-user.js'
 import { usePolled } from '../../polling.js'
 import { href } from '../../router.js'
@@ -24,10 +24,7 @@ export function GrantDetailPage({ id }: { id: string }): VNode {
   const canAudit = useHasRole('auditor')
   const canRevoke = useHasRole('issuer')
   const grant = polled.data
-  if (grant === undefined || meters.data === undefined) {
-    return <LoadingPage title="Grant" error={(polled.error ?? meters.error)?.message} />
-  }
-  const { limits, shortages } = meters.data
+  if (grant === undefined) return <LoadingPage title="Grant" error={polled.error?.message} />
   const actions = (
     <>
       {canAudit && (
@@ -37,7 +34,9 @@ export function GrantDetailPage({ id }: { id: string }): VNode {
       )}
       {grant.status === 'active' && (
         <>
-          <RaiseButton id={grant.id} agent={grant.agent} limits={limits} pace={grant.limits} />
+          {meters.data && (
+            <RaiseButton id={grant.id} agent={grant.agent} limits={meters.data.limits} pace={grant.limits} />
+          )}
           <ExtendButton grant={grant} />
         </>
       )}
@@ -50,7 +49,7 @@ export function GrantDetailPage({ id }: { id: string }): VNode {
   }
   return (
     <PageLayout title={grant.agent} aside={<Badge>{grant.status}</Badge>} actions={actions}>
-      <ShortageList grant={grant} shortages={shortages} />
+      <Loaded from={meters}>{({ shortages }) => <ShortageList grant={grant} shortages={shortages} />}</Loaded>
       <GrantBudget grant={grant} />
       <Panel title="Delegation">
         <ol class="lineage">

@@ -15,16 +15,17 @@ import { VerificationStatus } from '../ledger/verification.js'
 
 /** Rendering a long table is slower than fetching it, so lines after these appear only on request or in print. */
 const INITIAL_LINES = 100
-/** The first read takes no longer than this, so that the page opens promptly. A second then finds the rest. */
-const FIRST_READ_TIME = '150ms'
+/** The first read is kept this small, so that the page opens promptly. A second then finds the rest. */
+const FIRST_READ = { within: '100ms', limit: 250 }
 
 const STATUS_WORDS = { active: 'In force', expired: 'Ended', revoked: 'Withdrawn' }
 
 /** A printable account of a grant, for a reader who does not know Metegate. It is read once, and is not polled. */
 export function StatementPage({ id }: { id: string }): VNode {
   const path = `/v1/grants/${id}/statement`
-  const first = useFetched<Statement>(path, { within: FIRST_READ_TIME })
-  const isPartial = first.data?.brought_forward?.why === 'time'
+  const first = useFetched<Statement>(path, FIRST_READ)
+  const why = first.data?.brought_forward?.why
+  const isPartial = why === 'time' || why === 'limit'
   const whole = useFetched<Statement>(isPartial ? path : undefined)
   const [showsAll, setShowsAll] = useRemembered('all lines', false)
   useLayoutEffect(() => {
@@ -35,6 +36,7 @@ export function StatementPage({ id }: { id: string }): VNode {
   const statement = whole.data ?? first.data
   if (statement === undefined) return <LoadingPage title="Statement" error={first.error?.message} />
   const { grant, at, lines } = statement
+  const isSearching = isPartial && whole.data === undefined && whole.error === undefined
   // Preact renders the lines in a microtask, which cannot run while `print` blocks, so printing is deferred.
   const printAll = (): void => {
     setShowsAll(true)
@@ -43,12 +45,11 @@ export function StatementPage({ id }: { id: string }): VNode {
   const actions = (
     <>
       <a href={href('grants', grant.id)}>Back to the grant</a>
-      <button type="button" class="primary" onClick={printAll}>
+      <button type="button" class="primary" disabled={isSearching} onClick={printAll}>
         Print
       </button>
     </>
   )
-  const isSearching = isPartial && whole.data === undefined && whole.error === undefined
   return (
     <PageLayout
       title={`Statement for ${grant.agent}`}

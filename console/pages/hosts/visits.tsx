@@ -9,7 +9,6 @@ import { SafeText, Time } from '../../components/inline.js'
 import { DataTable, Loading, Panel, ShowMore, TextButton, ToggleGroup } from '../../components/layout.js'
 import { download } from '../../download.js'
 import { bytes, number, shortTime } from '../../format.js'
-import { SEARCH_TIME_LIMIT } from '../../ledger-reader.js'
 import { useRemembered } from '../../page-memory.js'
 import { ledgerHref, useQuery } from '../../router.js'
 
@@ -18,6 +17,8 @@ const RANGES = ['1h', '24h', '7d', 'all']
 const INITIAL_ROWS = 20
 /** One request sums at most this many entries, which is the most that the admin API allows. */
 const PAGE_SIZE = 5000
+/** One request counts for no longer than this. The first is sent only once the host has loaded, so it must be short. */
+const COUNT_TIME_LIMIT = '75ms'
 /** After a failure, the count goes on from where it was this much later. The value is a round guess. */
 const RETRY_MS = 2000
 
@@ -43,7 +44,7 @@ export function VisitsPanel({ host }: { host: string }): VNode {
       direction: 'backward',
       cursor: last?.cursor,
       limit: PAGE_SIZE,
-      within: SEARCH_TIME_LIMIT,
+      within: COUNT_TIME_LIMIT,
     }
     const readNext = async (): Promise<void> => {
       const page = await get<SummaryPage>('/v1/ledger/summary', query).catch((failure: Error) => failure)

@@ -21,7 +21,7 @@ const MAX_LINES = 2000
 /** A statement reads the ledger for at most this long. A tree may hold millions of entries that are not the grant's. */
 const MAX_READ_MS = 5000
 /** The entries that one search asks for. The value is a round guess. */
-const PAGE_SIZE = 1000
+const PAGE_SIZE = 600
 
 const change = z.union([
   z.object({ term: z.literal('limit'), unit: z.string(), from: amount, to: amount }),
