@@ -12,6 +12,7 @@ export const amount = z.union([z.number(), z.string()])
 export const amounts = z.record(z.string(), amount).describe('By unit; spend is a decimal string')
 const texts = z.array(z.string()).optional()
 const scope = z.object({
+  models: texts,
   tools: texts,
   apis: texts,
   urls: texts,
@@ -25,6 +26,7 @@ const headroom = z.object({
   remaining: amounts,
   of: amounts,
   used: amounts,
+  held: amounts.describe('What running calls have reserved. It is in neither `used` nor `remaining`'),
   rate: z.object({ limit: z.number(), per_seconds: z.number(), remaining: z.number() }).optional(),
   in_flight: z.object({ limit: z.number(), remaining: z.number() }).optional(),
 })

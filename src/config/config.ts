@@ -5,6 +5,7 @@ import { api } from './sections/apis.js'
 import { egress } from './sections/egress.js'
 import { issuer } from './sections/issuers.js'
 import { ledger } from './sections/ledger.js'
+import { modelProviders } from './sections/models.js'
 import { monitorKeys } from './sections/monitor.js'
 import { profile } from './sections/profile.js'
 import { site } from './sections/sites.js'
@@ -40,6 +41,7 @@ export const configSchema = section({
   approval_wait: duration.prefault('45s'),
   drain: duration.prefault('10s'),
   notify: orUrl(section({ url: httpUrl, secret: text.optional() })).optional(),
+  models: modelProviders.prefault({}),
   tools: toolServers.prefault({}),
   ...monitorKeys,
   apis: named(api).prefault({}),

@@ -9,7 +9,7 @@ import {
 } from '../grants/attestation/approval.js'
 import { type AttestationContext, AttestationResult, type Evidence } from '../grants/attestation/attestation.js'
 import { allowanceExpiresAt, type LineageAllowance, steppedDownFrom, usageOf, whyEnded } from '../grants/grant.js'
-import { checkMeters, type Meter, metersAlong } from '../grants/meters/check.js'
+import { checkMeters, checkTurn, type Meter, metersAlong } from '../grants/meters/check.js'
 import { Refusal } from '../grants/refusal.js'
 import { outOfScope } from '../grants/scope/match.js'
 import type { Rows } from '../store/store.js'
@@ -57,7 +57,9 @@ export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Obsta
   const lineage = lineageAllowances(rows, matched)
   if (lineage instanceof Refusal) return lineage
   const meters = addSharedMeters(metersAlong(lineage), rows, matched.grant, matched.pool)
-  const shortage = checkMeters(meters, matched.cost, rows.now)
+  const { cost, operation, waitingSince } = matched
+  const shortage =
+    checkMeters(meters, cost, rows.now) ?? (operation.reservation && checkTurn(meters, cost, rows.now, waitingSince))
   if (shortage !== undefined) return withApproval(shortage, rows, matched)
   const expired = lineage.filter((member) => rows.now >= allowanceExpiresAt(member))
   if (expired.length === 0 && matched.approvalKey === undefined) return { lineage, meters }

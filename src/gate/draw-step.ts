@@ -3,7 +3,7 @@
 import type { LineageAllowance } from '../grants/grant.js'
 import { type Amounts, addAll } from '../grants/meters/amount.js'
 import { checkTotals, type Meter, metersAlong, type Remaining, remainingOf } from '../grants/meters/check.js'
-import { charge, type Usage } from '../grants/meters/meter.js'
+import { charge, hold, type Usage } from '../grants/meters/meter.js'
 import { Refusal } from '../grants/refusal.js'
 import type { DrawnAllowance, Entry } from '../ledger/entry.js'
 import type { Tx } from '../store/store.js'
@@ -30,6 +30,8 @@ export function writeDraw(
   const { grant, operation, digest } = matched
   const cost = withFirstBlock(matched.cost, meters)
   for (const { quota, usage } of meters) charge(quota, usage, cost, tx.now)
+  const reserved = operation.reservation
+  if (reserved !== undefined) for (const { usage } of meters) hold(usage, reserved)
   saveMeters(tx, matched, lineage, meters)
   if (attested !== undefined) renew(tx, attested.renewals, attested.approval)
   if (attested?.approval !== undefined) consume(tx, attested.approval)
@@ -55,6 +57,7 @@ export function writeDraw(
     remaining: remaining.remaining,
   }
   addPlacement(entry, matched, lineage, meters)
+  if (reserved !== undefined) entry.reserved = reserved
   if (shown.args !== undefined) entry.args = shown.args
   if (attested !== undefined && attested.evidence.length > 0) entry.attestation = attested.evidence
   if (digest !== undefined) entry.digest = digest

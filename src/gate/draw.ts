@@ -16,7 +16,8 @@ import { settleEntry } from './settle-step.js'
  * An admitted request, from its draw to its settle. Its door holds it while forwarding.
  *
  * The draw and its top-ups reserve amounts, and the settle corrects them to what was used. `ByteCounter` does that
- * for bytes. A door may do it in any other unit, through `Operation.reservation` and `Outcome.used`, but none does yet.
+ * for bytes. A door may do it in any other unit, through `Operation.reservation` and `Outcome.used`, as the models
+ * door does.
  */
 export class Draw {
   /** The id of the draw's entry in the ledger. */
@@ -26,6 +27,8 @@ export class Draw {
   readonly remaining: Remaining
   /** `IndexedSet` keeps this member's position here. */
   indexInSet = 0
+  /** Resolves, and never rejects, when the commit of the settle has ended. It is unset until the draw is settled. */
+  settleCommit: Promise<void> | undefined
   private readonly startedAt = performance.now()
   private readonly bytes: ByteCounter
   /** What the draw and its top-ups took, oldest first. It is unset until the first top-up, which most never need. */
@@ -97,6 +100,11 @@ export class Draw {
     if (code !== undefined) entry.code = code
     if (outcome.cache !== undefined) entry.cache = outcome.cache
     if (outcome.dedupe_key !== undefined) entry.dedupe_key = outcome.dedupe_key
+    if (outcome.model !== undefined) {
+      entry.model = outcome.model
+      entry.tokens = outcome.tokens
+      entry.rates = outcome.rates
+    }
     if (outcome.data !== undefined) entry.data = outcome.data
     return entry
   }
@@ -133,7 +141,8 @@ function resultOf({ sent, result = 'ok', status = 200 }: Outcome, abortedBy: Ref
 }
 
 /** How the forwarding of a request ended. The settle entry in the ledger is made from it. */
-export interface Outcome extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'data'> {
+export interface Outcome
+  extends Pick<Entry, 'status' | 'code' | 'cache' | 'dedupe_key' | 'model' | 'tokens' | 'rates' | 'data'> {
   /** Only `no` returns the whole cost: the request provably never left and nothing was served. */
   sent: 'no' | 'maybe' | 'yes'
   /** How a request that was sent ended; `ok` if omitted. A `status` of 400 or above makes `ok` an `error`. */

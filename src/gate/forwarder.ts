@@ -1,4 +1,5 @@
 import type { Cancellation } from '../async/cancellation.js'
+import type { Amounts } from '../grants/meters/amount.js'
 import type { Args, Operation } from '../grants/operation.js'
 import { type Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
@@ -23,6 +24,8 @@ export interface Forwarder {
   waitForLimit?(refusal: Refusal): Promise<boolean>
   /** Called when the client has left before the draw. If it was in one of the door's queues, this says what to record. */
   gaveUp?(): Refusal | undefined
+  /** Set if the request may wait for room for `Operation.reservation`, or make do with a smaller one. */
+  readonly adjustable?: AdjustableReservation | undefined
   /** Reads the body. It is called only if a rule, a price or an approval needs arguments that the operation lacks. */
   readArgs(): Promise<Args | Refusal>
   /**
@@ -30,6 +33,16 @@ export interface Forwarder {
    * approval or a slot, the result is released and this is called again, since what it found may no longer be true.
    */
   prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle>
+}
+
+export interface AdjustableReservation {
+  /** How long the request may wait for other calls' reservations to be settled. */
+  readonly maxWaitMs: number
+  /**
+   * Changes the request so that it needs no more than `room` in the units named there, or else as little as it can,
+   * and gives its new reservation. `maySend` is false if no part of the request may leave before it is approved.
+   */
+  shrinkTo(room: Amounts, maySend: boolean): Promise<Amounts>
 }
 
 /**

@@ -5,7 +5,8 @@
 //   match     Find the allowance at the grant and at every ancestor. Read the body only if a rule needs it.
 //   prepare   The door does its own checks and waits, such as the address, robots.txt and the host's pace.
 //   draw      One transaction checks status, meters and attestation, charges the meters and writes the ledger entry.
-//   wait      If the draw lacks an attestation or a slot, release what was prepared, wait, and go back to prepare.
+//   wait      If the draw lacks an attestation, a slot or room for its reservation, release what was prepared, wait,
+//             and go back to prepare.
 //   forward   The door sends the request and answers the client.
 //   settle    Free the slot, return what was not used, and record the outcome.
 //
@@ -29,6 +30,7 @@ import type { GrantQueries } from './lifecycle/queries.js'
 import { ArgsNeeded, type MatchedRequest, matchOperation } from './match.js'
 import { type RefusedRequest, recordsArgsOf, shownInLedger } from './recording.js'
 import type { RefusalLog } from './refusal-log.js'
+import { lacksRoom, ReservationQueues, ReservationWait } from './reservation-wait.js'
 import type { Services } from './services.js'
 import type { Settler } from './settle.js'
 
@@ -45,8 +47,10 @@ interface GateRequest {
   readonly operation: Operation
   readonly forwarder: Forwarder
   readonly active: ActiveRequest
-  /** The rate or the `in_flight` limit that the request last waited for. */
+  /** The rate, the `in_flight` limit or the held budget that the request last waited for. */
   waitedFor?: Refusal
+  /** Set once the request's reservation has been found not to fit. */
+  reservationWait?: ReservationWait
 }
 
 /** How a request's way to the draw ends. */
@@ -64,6 +68,7 @@ export class Gate {
   observer: GateObserver | undefined
   /** The requests that wait for an `in_flight` slot, by their root grant. */
   private readonly slotWaiters = new Waiters()
+  private readonly reservationQueues = new ReservationQueues()
 
   constructor(
     private readonly services: Services,
@@ -89,12 +94,13 @@ export class Gate {
     if (overloaded !== undefined) return this.refuse(caller, operation, overloaded)
     const { cancellation } = forwarder
     const active = this.activeRequests.enter(caller.grant, cancellation, operation.observed)
+    const request: GateRequest = { caller, operation, forwarder, active }
     let drawn: Draw | undefined
     let outcome = NOT_SENT
     try {
       // Match, prepare, draw and wait.
-      const request = { caller, operation, forwarder, active }
       const admitted = await this.admit(request)
+      request.reservationWait?.leave()
       if (admitted.kind === 'client_gone') return this.noteClientGone(request)
       if (admitted.kind === 'refused') return await this.refuse(caller, operation, admitted.refusal)
       drawn = admitted.draw
@@ -116,6 +122,7 @@ export class Gate {
       throw error
     } finally {
       // Settle. This is the one exit.
+      request.reservationWait?.leave()
       if (drawn?.pendingTopUp !== undefined) await drawn.pendingTopUp
       if (drawn !== undefined) this.settle(drawn, outcome)
       this.slotWaiters.wakeFirst(caller.grant.root)
@@ -126,24 +133,31 @@ export class Gate {
   /** Matches the request, and then tries to draw it until it is drawn or refused, or its client is gone. */
   private async admit(request: GateRequest): Promise<AdmitResult> {
     const { caller, operation, forwarder } = request
-    let matched = matchOperation(caller, operation, this.services.config.value)
-    if (matched instanceof ArgsNeeded) {
-      const refusal = await this.readArgs(request, matched)
+    let found = matchOperation(caller, operation, this.services.config.value)
+    if (found instanceof ArgsNeeded) {
+      const refusal = await this.readArgs(request, found)
       if (forwarder.cancellation.cancelled) return cancelled(forwarder)
-      matched = refusal ?? matchOperation(caller, operation, this.services.config.value)
+      found = refusal ?? matchOperation(caller, operation, this.services.config.value)
     }
-    if (matched instanceof ArgsNeeded) throw new Error('a rule lacks arguments that have been read')
-    if (matched instanceof Refusal) return refused(matched)
+    if (found instanceof ArgsNeeded) throw new Error('a rule lacks arguments that have been read')
+    if (found instanceof Refusal) return refused(found)
 
+    let matched: MatchedRequest = found
     let attempt = await this.prepareAndDraw(request, matched)
     const waitingSince = performance.now()
     for (;;) {
       switch (attempt.kind) {
         case 'drawn':
-        case 'refused':
         case 'client_gone':
           return attempt
+        case 'refused': {
+          const next = await this.makeRoom(request, matched, attempt.refusal)
+          if (next instanceof Refusal) return refused(next)
+          matched = next
+          break
+        }
         case 'needs_attestation': {
+          request.reservationWait?.leave()
           const refusal = await this.attest(forwarder, matched, attempt.needed, performance.now() - waitingSince)
           if (refusal !== undefined && !forwarder.cancellation.cancelled) return refused(refusal)
           break
@@ -156,6 +170,19 @@ export class Gate {
       }
       attempt = await this.retryDraw(request, matched)
     }
+  }
+
+  /** Waits for other calls' reservations, or has the door shrink this one. Any other refusal is given back as it is. */
+  private async makeRoom(
+    request: GateRequest,
+    matched: MatchedRequest,
+    refusal: Refusal,
+  ): Promise<MatchedRequest | Refusal> {
+    const { adjustable, cancellation } = request.forwarder
+    if (adjustable === undefined || !lacksRoom(refusal, matched.operation.reservation)) return refusal
+    if (refusal.code === 'budget_held') request.waitedFor = refusal
+    request.reservationWait ??= new ReservationWait(this.services, this.reservationQueues, adjustable)
+    return (await cancellation.until(request.reservationWait.makeRoom(matched, refusal))) ?? matched
   }
 
   /** Waits for a slot or for a rate, if the door lets its requests do so. Returns whether to try again. */
@@ -268,9 +295,23 @@ export class Gate {
     return obstacle === undefined ? this.prepareAndDraw(request, matched, precheck) : blockedBy(obstacle)
   }
 
-  private settle(drawn: Draw, outcome: Outcome): void {
-    const entry = this.settler.settle(drawn, outcome)
-    if (entry !== undefined) this.observer?.settled(drawn.entry, entry, drawn.matched.grant.profile)
+  /**
+   * Settles a draw before its `forward` has resolved, so that a door can do so before its client sees the end of the
+   * reply. When this resolves, a draw on any node finds what the settle gave back. No more bytes may be counted.
+   */
+  async settleEarly(drawn: Draw, outcome: Outcome): Promise<void> {
+    if (drawn.pendingTopUp !== undefined) await drawn.pendingTopUp
+    // SQLite's one process sees a step at once. If that commit is then lost, the reservation stays spent.
+    const isShared = this.services.config.value.store !== undefined
+    this.settle(drawn, outcome, isShared)
+    if (isShared) await drawn.settleCommit
+  }
+
+  private settle(drawn: Draw, outcome: Outcome, isAwaited?: boolean): void {
+    const entry = this.settler.settle(drawn, outcome, isAwaited)
+    if (entry === undefined) return
+    this.observer?.settled(drawn.entry, entry, drawn.matched.grant.profile)
+    if (drawn.entry.reserved !== undefined) this.reservationQueues.wakeAfter(drawn.matched)
   }
 
   /** Records a refusal, and returns it with the grant's budget added. Doors call it for what they refuse before `pass`. */

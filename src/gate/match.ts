@@ -30,6 +30,8 @@ export interface MatchedRequest extends AttestationContext {
   readonly digest: string | undefined
   /** The keys of every row that the draw may touch. */
   readonly keys: readonly Key[]
+  /** Since when the request has waited for other calls' reservations. Those that have waited longer go first. */
+  readonly waitingSince?: number | undefined
 }
 
 /** Finds the first matching allowance at each grant of the lineage. `needs_body` means that a rule needs the arguments. */
@@ -142,7 +144,7 @@ function digestOfCall({ door, method, overrides, target, args = null }: Operatio
 
 /** Refuses a field that is in both the query and the body. Many servers merge the two, and differ on which one wins. */
 function checkQueryClash({ address, args }: Operation): Refusal | undefined {
-  if (address.kind === 'tools' || address.path.query === '' || !(args instanceof JsonObject)) return undefined
+  if (!('path' in address) || address.path.query === '' || !(args instanceof JsonObject)) return undefined
   const { query } = address.path
   const inQuery = new Set([...new URLSearchParams(query).keys()].map((key) => fieldSteps(key)[0]))
   const repeated = [...args.keys()].find((key) => inQuery.has(fieldSteps(key)[0]))

@@ -61,7 +61,7 @@ export async function openGate(
     const queries = new GrantQueries(services)
     const activeRequests = new ActiveRequests(store, log)
     const refusals = new RefusalLog(services, () => gate.observer)
-    const settler = new Settler(store, log)
+    const settler = new Settler(services)
     const gate: Gate = new Gate(services, authenticator, queries, approvals, activeRequests, refusals, settler)
     await store.startRecovery({
       settleOrphans: (draws, chain) => settler.settleOrphans(draws, chain),

@@ -1,8 +1,8 @@
 // The store step that ends a draw. It needs only the entries of the draw and the settle, so recovery runs it too.
 
 import type { Grant } from '../grants/grant.js'
-import { addAll } from '../grants/meters/amount.js'
-import type { PoolUsage, Usage } from '../grants/meters/meter.js'
+import { type Amounts, addAll, negated } from '../grants/meters/amount.js'
+import { hold, type PoolUsage, type Usage } from '../grants/meters/meter.js'
 import { allowancesDrawn, type Entry, type Reservation } from '../ledger/entry.js'
 import { adjustments } from '../ledger/reservations.js'
 import type { Tx } from '../store/store.js'
@@ -29,22 +29,23 @@ export function settleKeys(drawEntry: Entry): Key[] {
 export function settle(tx: Tx, drawEntry: Entry, entry: Entry, keys: readonly Key[]): void {
   if (!tx.isUnsettled(entry.draw ?? '')) return
   const changes = adjustments(drawEntry, entry)
+  const released = drawEntry.reserved && negated(drawEntry.reserved)
   let index = 0
   // The keys are in the order of `settleKeys`, so each one's type is known, and none needs to be built again.
   const nextKey = <V>(): Key<V> => keys[index++] as Key<V>
-  for (const [depth, [, allowance]] of allowancesDrawn(drawEntry).entries()) {
+  for (const [depth, [, allowance, period]] of allowancesDrawn(drawEntry).entries()) {
     const key = nextKey<Grant>()
     const grant = tx.get(key)
     const usage = grant?.lines[allowance]
     if (grant === undefined || usage === undefined) continue
-    // A refill clears an allowance's totals, but not the grant's limits.
+    // A refill clears an allowance's totals and what was held of them, but not the grant's limits.
     const inThisPeriod = changes.filter((change) => allowancesDrawn(drawEntry, change)[depth]?.[2] === usage.period)
-    freeSlotAndCorrect(grant.usage, changes)
-    freeSlotAndCorrect(usage, inThisPeriod)
+    freeSlotAndCorrect(grant.usage, changes, released)
+    freeSlotAndCorrect(usage, inThisPeriod, period === usage.period ? released : undefined)
     saveGrant(tx, grant, key)
   }
-  if (drawEntry.pool !== undefined) settleSharedMeter(tx, nextKey(), changes)
-  if (drawEntry.workload !== undefined) settleSharedMeter(tx, nextKey(), changes)
+  if (drawEntry.pool !== undefined) settleSharedMeter(tx, nextKey(), changes, released, drawEntry.pool[1])
+  if (drawEntry.workload !== undefined) settleSharedMeter(tx, nextKey(), changes, released)
   if (drawEntry.digest !== undefined)
     endAttempt(tx, attemptsKey(drawEntry.root ?? drawEntry.grant, drawEntry.digest), entry)
   tx.record(entry)
@@ -77,17 +78,26 @@ export function settleEntry(id: string, drawEntry: Entry): Entry {
   }
 }
 
-function freeSlotAndCorrect(usage: Usage, changes: readonly Reservation[]): void {
+/** `released` is the draw's reservation, negated, if the meter still counts it as held. */
+function freeSlotAndCorrect(usage: Usage, changes: readonly Reservation[], released: Amounts | undefined): void {
   usage.in_flight--
+  if (released !== undefined) hold(usage, released)
   for (const { cost } of changes) addAll(usage.used, cost)
 }
 
 /** A pool takes only the changes to its current window. A workload has no window, and takes them all. */
-function settleSharedMeter(tx: Tx, key: Key<Usage & Partial<PoolUsage>>, changes: readonly Reservation[]): void {
+function settleSharedMeter(
+  tx: Tx,
+  key: Key<Usage & Partial<PoolUsage>>,
+  changes: readonly Reservation[],
+  released: Amounts | undefined,
+  drawnInWindow?: number,
+): void {
   const usage = tx.get(key)
   if (usage === undefined) return
   const { window_end } = usage
-  freeSlotAndCorrect(usage, window_end === undefined ? changes : changes.filter(({ pool }) => pool?.[1] === window_end))
+  const inThisWindow = window_end === undefined ? changes : changes.filter(({ pool }) => pool?.[1] === window_end)
+  freeSlotAndCorrect(usage, inThisWindow, drawnInWindow === window_end ? released : undefined)
   tx.put(key, usage)
 }
 

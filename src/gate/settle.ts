@@ -1,14 +1,20 @@
 import { LRUCache } from 'lru-cache'
-import type { Logger } from 'pino'
 import { IndexedSet } from '../async/indexed-set.js'
+import { markNearlySpent, type PoolWarning } from '../grants/meters/pool-warning.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
+import { overrunNotification, poolWarningNotification } from '../notify/notifications.js'
 import { logFault } from '../store/faults.js'
-import type { CommitOptions, Store, Transactor } from '../store/store.js'
+import type { CommitOptions, Transactor, Tx } from '../store/store.js'
 import type { Draw, Outcome } from './draw.js'
+import type { MatchedRequest } from './match.js'
+import type { Services } from './services.js'
 import { settle, settleEntry, settleKeys } from './settle-step.js'
 
 /** A settle waits a few milliseconds to share another step's commit. If it is lost, recovery settles the draw. */
 const DEFERRED_COMMIT: CommitOptions = { lazy: true, allowOnLowDisk: true }
+/** A settle that a client is waiting for starts its commit at once. */
+const PROMPT_COMMIT: CommitOptions = { allowOnLowDisk: true }
+const NO_WARNINGS: readonly PoolWarning[] = []
 /** How many failed settles are kept in memory for recovery. It is a round guess. */
 const MAX_UNRECORDED = 100_000
 
@@ -22,22 +28,28 @@ export class Settler {
   /** Settles whose commit failed, by draw id. Another node may recover the draws first, so the oldest are evicted. */
   private readonly unrecorded = new LRUCache<string, { drawEntry: Entry; entry: Entry }>({ max: MAX_UNRECORDED })
 
-  constructor(
-    private readonly store: Store,
-    private readonly log: Logger,
-  ) {}
+  constructor(private readonly services: Services) {}
 
   /** Starts the settle's commit without waiting for it, and gives the entry, unless the draw was settled before. */
-  settle(draw: Draw, outcome: Outcome): Entry | undefined {
+  settle(draw: Draw, outcome: Outcome, isAwaited = false): Entry | undefined {
     if (!this.running.delete(draw)) return undefined
     const { entry: drawEntry, matched } = draw
     const entry = draw.settleEntryFor(outcome)
-    this.store
-      .transact(matched.keys, (tx) => settle(tx, drawEntry, entry, matched.keys), DEFERRED_COMMIT)
-      .catch((error) => {
-        logFault(this.log, error, 'a settle was not recorded')
+    const { store, notifier, log } = this.services
+    const step = (tx: Tx): readonly PoolWarning[] => {
+      settle(tx, drawEntry, entry, matched.keys)
+      return this.checkPool(tx, matched)
+    }
+    draw.settleCommit = store.transact(matched.keys, step, isAwaited ? PROMPT_COMMIT : DEFERRED_COMMIT).then(
+      (warnings) => {
+        for (const warning of warnings) notifier.send(poolWarningNotification(matched.grant, warning))
+      },
+      (error) => {
+        logFault(log, error, 'a settle was not recorded')
         this.unrecorded.set(draw.id, { drawEntry, entry })
-      })
+      },
+    )
+    if (entry.overrun !== undefined) notifier.send(overrunNotification(drawEntry, entry))
     return entry
   }
 
@@ -55,5 +67,15 @@ export class Settler {
       this.unrecorded.delete(found.id)
     })
     await Promise.all(settling)
+  }
+
+  /** Only a pool that the config states is watched. A site's contracts get one by default, which nobody chose. */
+  private checkPool(tx: Tx, { grant, pool }: MatchedRequest): readonly PoolWarning[] {
+    const isStated = pool !== undefined && pool === this.services.config.value.profiles.get(grant.profile)?.pool
+    const usage = isStated ? tx.get(grant.poolKey) : undefined
+    if (pool === undefined || usage === undefined) return NO_WARNINGS
+    const warnings = markNearlySpent(pool.quota, usage)
+    if (warnings.length > 0) tx.put(grant.poolKey, usage)
+    return warnings
   }
 }

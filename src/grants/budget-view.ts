@@ -15,8 +15,9 @@ import {
 } from './grant.js'
 import type { Amounts } from './meters/amount.js'
 import { type Meter, metersAlong, remainingOf } from './meters/check.js'
+import { amountsSpent, emptyUsage } from './meters/meter.js'
 import { describePrice } from './scope/match.js'
-import type { Attestation, AttestedAction } from './terms.js'
+import { type Attestation, type AttestedAction, spendUnits } from './terms.js'
 
 /**
  * The budget of a lineage's first grant. `shared` holds the meters of its pool and its workload. `names` picks the
@@ -43,7 +44,7 @@ export function budgetOf(
     if (chain[0] === undefined || chain.some(isClosed)) continue
     const { class: kind, scope, within, cost } = chain[0].allowance
     const headroom = headroomOf([...metersAlong(chain), ...shared], now)
-    const drawnUnits = ['calls', 'bytes', ...(kind === 'read' ? [] : ['writes']), ...Object.keys(cost ?? {})]
+    const drawnUnits = ['calls', 'bytes', ...(kind === 'read' ? [] : ['writes']), ...spendUnits(chain[0].allowance)]
     allowances[name] = {
       class: kind,
       scope,
@@ -78,10 +79,12 @@ function isClosed({ grant, allowance }: LineageAllowance): boolean {
 
 function headroomOf(meters: Meter[], now: number): Headroom {
   const { remaining, limits, rate, in_flight } = remainingOf(meters, now)
+  const usage = meters[0]?.usage ?? emptyUsage()
   return {
     remaining,
     of: limits,
-    used: { ...meters[0]?.usage.used },
+    used: amountsSpent(usage),
+    held: { ...usage.held },
     rate: rate && { limit: rate.quota.count, per_seconds: rate.quota.per_ms / 1000, remaining: rate.left },
     in_flight: in_flight && { limit: in_flight.limit, remaining: in_flight.left },
   }

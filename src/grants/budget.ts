@@ -9,13 +9,15 @@ export interface Headroom {
   remaining: Amounts
   /** For each unit in `remaining`, the limit that it is left of. */
   of: Amounts
-  /** What this grant and its descendants have drawn. */
+  /** What this grant and its descendants have spent. */
   used: Amounts
+  /** What their running calls have reserved besides. It is in neither `used` nor `remaining`. */
+  held: Amounts
   rate?: { limit: number; per_seconds: number; remaining: number }
   in_flight?: { limit: number; remaining: number }
 }
 
-type ScopeView = Partial<Record<'tools' | 'apis' | 'urls' | 'paths' | 'methods' | 'except', string[]>> & {
+type ScopeView = Partial<Record<'models' | 'tools' | 'apis' | 'urls' | 'paths' | 'methods' | 'except', string[]>> & {
   when?: string
 }
 

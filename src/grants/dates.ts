@@ -27,6 +27,18 @@ export function isoDateOf(time: number, corrections: Corrections): string {
   return new Date(dateOf(time, corrections)).toISOString()
 }
 
+/** A period of the calendar, in UTC. A week starts on Monday. */
+export type CalendarPeriod = 'week' | 'month'
+
+/** When the calendar period that holds a date ends. */
+export function calendarEnd(date: number, period: CalendarPeriod): number {
+  const day = new Date(date)
+  const [year, month] = [day.getUTCFullYear(), day.getUTCMonth()]
+  if (period === 'month') return Date.UTC(year, month + 1, 1)
+  const daysSinceMonday = (day.getUTCDay() + 6) % 7
+  return Date.UTC(year, month, day.getUTCDate() + 7 - daysSinceMonday)
+}
+
 /** When the fixed window that holds `time` ends. Such windows start at whole multiples of their length. */
 export function windowEnd(time: number, lengthMs: number): number {
   return (Math.floor(time / lengthMs) + 1) * lengthMs

@@ -4,7 +4,7 @@ import type { Class } from './operation.js'
 import { Refusal } from './refusal.js'
 import { compileRule } from './scope/rule.js'
 import { SCOPE_KINDS, type Scope, unusedException } from './scope/scope.js'
-import { type Allowance, CLASS_DEFAULTS, type Terms } from './terms.js'
+import { type Allowance, CLASS_DEFAULTS, spendUnits, type Terms } from './terms.js'
 
 /** The most levels of delegation. Every draw reads and writes each ancestor. The value is a round guess. */
 export const MAX_DELEGATION_DEPTH = 8
@@ -75,12 +75,12 @@ export function narrowedTerms(profile: Terms, narrowing: NarrowingSpec): Terms |
     const spec =
       narrowing.allow === undefined ? inheritingSpec(source) : narrowing.allow.find(({ name }) => name === source.name)
     if (spec === undefined || narrowing.classes?.includes(source.class) === false) return { ...source, within: {} }
-    const { tools, apis, urls, paths } = namesTargets(spec.scope) ? spec.scope : source.scope
+    const { models, tools, apis, urls, paths } = namesTargets(spec.scope) ? spec.scope : source.scope
     const narrows = Object.keys(withoutUndefined(spec.scope)).length > 0
     const ttl_ms = Math.min(source.ttl_ms ?? Infinity, spec.ttl_ms ?? Infinity)
     return {
       ...source,
-      within: narrows ? { ...spec.scope, tools, apis, urls, paths } : undefined,
+      within: narrows ? { ...spec.scope, models, tools, apis, urls, paths } : undefined,
       quota: tighter(source.quota, spec.quota),
       ttl_ms: ttl_ms === Infinity ? undefined : ttl_ms,
     }
@@ -90,12 +90,13 @@ export function narrowedTerms(profile: Terms, narrowing: NarrowingSpec): Terms |
 
 /** An error message if `quota` limits a unit in which no call has a cost. Such a limit would cap nothing. */
 export function unpricedLimit(quota: Quota | undefined, allowances: readonly Allowance[]): string | undefined {
-  const priced = (unit: string): boolean => COUNT_UNITS.includes(unit) || allowances.some(({ cost }) => cost?.[unit])
+  const priced = (unit: string): boolean =>
+    COUNT_UNITS.includes(unit) || allowances.some((allowance) => spendUnits(allowance).includes(unit))
   const unit = Object.keys(quota?.totals ?? {}).find((one) => !priced(one))
   return unit && `\`spend\` limits ${unit}, but \`cost\` does not say what a call costs in ${unit}`
 }
 
-/** Whether a scope names tools, APIs, URLs or paths, as opposed to having only conditions. */
+/** Whether a scope names models, tools, APIs, URLs or paths, as opposed to having only conditions. */
 export function namesTargets(scope: Scope): boolean {
   return SCOPE_KINDS.some((kind) => scope[kind] !== undefined)
 }
@@ -140,7 +141,7 @@ function checkSpec(spec: AllowanceSpec, source: Allowance): Refusal | undefined 
   const unused = unusedException({ ...source.scope, ...withoutUndefined(spec.scope) })
   if (unused !== undefined) return new Refusal('invalid_request', `"${spec.name}": ${unused}.`)
   const units = Object.keys({ ...spec.cost, ...spec.quota.totals })
-  const unpriced = units.find((unit) => !COUNT_UNITS.includes(unit) && !source.cost?.[unit])
+  const unpriced = units.find((unit) => !COUNT_UNITS.includes(unit) && !spendUnits(source).includes(unit))
   if (unpriced === undefined) return undefined
   return new Refusal('invalid_request', `"${spec.name}" counts ${unpriced}, but "${source.name}" has no such cost.`)
 }

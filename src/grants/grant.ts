@@ -97,7 +97,7 @@ export function renewAllowance(grant: Grant, name: string, action: 'extend' | 'r
   grant.lines[name] =
     action === 'extend'
       ? { ...usage, since: now, extensions: usage.extensions + 1 }
-      : { ...usage, used: {}, period: usage.period + 1 }
+      : { ...usage, used: {}, held: undefined, period: usage.period + 1 }
   return grant.lines[name]
 }
 

@@ -11,16 +11,19 @@ const MAX_FORM_FIELDS = 100_000
 /** The classes of operation, from the least strict to the strictest. */
 export const CLASSES = ['read', 'write', 'irreversible'] as const
 export type Class = (typeof CLASSES)[number]
-export type Door = 'tools' | 'egress' | 'site'
+export type Door = 'models' | 'tools' | 'egress' | 'site'
 
 /**
  * Where an operation goes. `kind` is the key of a scope that can cover it.
+ * - `models`: a model, whose `name` is `PROVIDER/MODEL`. `others` are the further models that the request names. A
+ *   request that concerns no model, such as one for the list of them, has the name `PROVIDER/`.
  * - `tools`: an MCP tool, whose `name` is `SERVER.TOOL`.
  * - `apis`: a path below the URL of a configured API.
  * - `urls`: a URL on the web. `whole` marks a tunnel, which can carry any request to the origin unseen.
  * - `paths`: a path on the user's own site.
  */
 export type Address =
+  | { readonly kind: 'models'; readonly name: string; readonly others?: readonly string[] }
   | { readonly kind: 'tools'; readonly name: string }
   | { readonly kind: 'apis'; readonly api: string; readonly path: Path }
   | { readonly kind: 'urls'; readonly origin: Origin; readonly path: Path; readonly whole?: true }
@@ -67,7 +70,7 @@ export function stricter(a: Class, b: Class): Class {
 }
 
 /** The variables that `factsOf` gives a rule. */
-export const OPERATION_VARIABLES = ['args', 'method', 'tool', 'host', 'path', 'query']
+export const OPERATION_VARIABLES = ['args', 'method', 'model', 'tool', 'host', 'path', 'query']
 
 /** One way in which an upstream could understand an operation. `path` is undefined where it does not matter. */
 export interface Interpretation {
@@ -84,7 +87,7 @@ export function interpretationsOf(
   variables: ReadonlySet<string>,
 ): Interpretation[] {
   const readsPath = variables.has('path') || variables.has('target')
-  const paths = readsPath && address.kind !== 'tools' ? address.path.interpretations : [undefined]
+  const paths = readsPath && 'path' in address ? address.path.interpretations : [undefined]
   const interpretations: Interpretation[] = []
   for (const candidate of variables.has('method') ? [method, ...overrides] : [method]) {
     for (const path of paths) interpretations.push({ method: candidate, path })
@@ -94,7 +97,7 @@ export function interpretationsOf(
 
 /** The operation's target, with one interpretation of its path substituted for the path as it was sent. */
 export function targetAs({ address, target }: Operation, path: string | undefined): string {
-  if (address.kind === 'tools' || path === undefined) return target
+  if (!('path' in address) || path === undefined) return target
   const { raw, query } = address.path
   if (!target.endsWith(raw + query)) return target
   return target.slice(0, -(raw + query).length) + Buffer.from(path, 'latin1').toString() + query
@@ -111,6 +114,7 @@ export function factsOf(
   const { address, method } = operation
   const args = operation.args instanceof Buffer ? undefined : operation.args
   if (address.kind === 'tools') return { args, method, tool: address.name }
+  if (address.kind === 'models') return { args, method, model: address.name }
   const query = variables.has('query') ? readForm(address.path.query) : undefined
   if (query instanceof Refusal) return query
   const host = address.kind === 'urls' ? address.origin.host : undefined

@@ -28,6 +28,7 @@ export const CATALOGUE = {
   too_many_headers: { status: 431, next: 'stop', title: 'The request has too many headers' },
   rate_limited: { status: 429, next: 'wait', title: 'Too many calls in too short a time' },
   too_many_in_flight: { status: 429, next: 'wait', title: 'Too many calls at once' },
+  budget_held: { status: 429, next: 'wait', title: 'Running calls have reserved what is left' },
   pool_exhausted: { status: 429, next: 'wait', title: 'The shared pool is spent for this window' },
   host_backoff: { status: 429, next: 'wait', title: 'The host needs a pause' },
   internal_error: { status: 500, next: 'stop', title: 'The gateway failed' },

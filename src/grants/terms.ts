@@ -1,4 +1,5 @@
-import type { Quota } from './meters/meter.js'
+import type { CalendarPeriod } from './dates.js'
+import { MODEL_UNITS, type Quota } from './meters/meter.js'
 import type { Class } from './operation.js'
 import { compileRule, type Rule } from './scope/rule.js'
 import { CompiledScope, patternsOf, type Scope } from './scope/scope.js'
@@ -32,11 +33,18 @@ export interface Allowance extends Record<AttestedAction, Attestation> {
   parent?: string
 }
 
+/** The units of spend that an allowance's calls draw: those that it prices, and those that the models door measures. */
+export function spendUnits({ cost, scope }: Allowance): string[] {
+  return [...Object.keys(cost ?? {}), ...(scope.models === undefined ? [] : MODEL_UNITS)]
+}
+
 /** A quota that several grants of one profile share. */
 export interface Pool {
   quota: Quota
   /** The length of the fixed UTC window in which totals count. */
   per_ms?: number
+  /** Set if the windows follow the calendar. `per_ms` is then only their usual length. */
+  calendar?: CalendarPeriod
 }
 
 /** What a grant may do: a copy of its profile at the time of issue, perhaps narrowed. It is stored as JSON. */

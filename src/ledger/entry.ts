@@ -68,6 +68,8 @@ export interface Entry extends Placement {
   host?: string
   args?: unknown
   cost?: Amounts
+  /** On a `draw`, this is the part of `cost` that is an upper bound, and that the settle corrects. */
+  reserved?: Amounts
   remaining?: Amounts
   attestation?: Evidence[]
   code?: Code
@@ -102,6 +104,13 @@ export interface Entry extends Placement {
   cache?: string
   /** On an egress `settle`, this is `CacheRequest.key`, a hash that is equal for identical reads. */
   dedupe_key?: string
+
+  /** On the `settle` of a model call, this is the model as `PROVIDER/MODEL`. */
+  model?: string
+  /** On such a `settle`, these are the tokens that the provider reported, by kind. No token is of two kinds. */
+  tokens?: Record<string, number>
+  /** On such a `settle`, these are the dollars for a million tokens of each kind in `tokens`. */
+  rates?: Record<string, string>
 
   /** The user who did it, or `holder`. */
   by?: string

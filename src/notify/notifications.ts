@@ -2,7 +2,9 @@
 
 import { type Approval, describeNeed } from '../grants/attestation/approval.js'
 import type { Grant } from '../grants/grant.js'
+import { type PoolWarning, WARNING_PERCENT } from '../grants/meters/pool-warning.js'
 import type { Refusal } from '../grants/refusal.js'
+import type { Entry } from '../ledger/entry.js'
 import { isSecretMember, nameOfMember, REDACTED } from '../redaction/named-secrets.js'
 import { targetForStorage, textForStorage } from '../redaction/redactor.js'
 import { MAX_FACT_LENGTH, type Notification } from './webhook.js'
@@ -53,5 +55,35 @@ export function exhaustionNotification(
     link: `/console/grants/${id}`,
     data: { grant: id, agent, task, profile, code, meter, detail },
     dedupeKey: `${code === 'exhausted' ? grant : profile} ${meter}`,
+  }
+}
+
+/** Reports that a pool is nearly spent. `subject` is set for a site's contracts, which have a pool for each subject. */
+export function poolWarningNotification(
+  { profile, subject }: Pick<Grant, 'profile' | 'subject'>,
+  { unit, spent, limit }: PoolWarning,
+): Notification {
+  return {
+    type: 'pool.low',
+    headline: `The pool of profile ${profile} is ${WARNING_PERCENT}% spent.`,
+    facts: { Subject: subject, Spent: `${spent} of ${limit} ${unit}` },
+    data: { profile, subject, meter: `pool.${unit}`, spent, limit },
+  }
+}
+
+/** Reports a call that used more than it had reserved, which means that a bound or a price is wrong. */
+export function overrunNotification({ reserved }: Entry, settle: Entry): Notification {
+  const { grant, agent, task, target, draw, used } = settle
+  const inWords = (amounts: Entry['used']): string =>
+    Object.entries(amounts ?? {})
+      .map(([unit, amount]) => `${amount} ${unit}`)
+      .join(', ')
+  return {
+    type: 'budget.overrun',
+    headline: 'A call used more than its reservation, and was charged in full. Its budget may be exceeded.',
+    facts: { Agent: agent, Task: task, Target: target, Reserved: inWords(reserved), Used: inWords(used), Draw: draw },
+    link: `/console/grants/${grant}`,
+    data: { grant, agent, task, target, draw, reserved, used },
+    dedupeKey: `overrun ${settle.root ?? grant} ${target}`,
   }
 }

@@ -6,7 +6,7 @@ import { foldPath, prefixTest, type Test, widePrefixTest } from '../grants/scope
 import { compileRule, type Rule } from '../grants/scope/rule.js'
 import { ScopeIndex } from '../grants/scope/scope-index.js'
 
-export type HttpAddress = Exclude<Address, { kind: 'tools' }>
+export type HttpAddress = Exclude<Address, { kind: 'models' | 'tools' }>
 
 /** One of the operator's rules that give requests a class. */
 interface HttpClassRule {

@@ -118,7 +118,7 @@ describe.each(STORES)("a door's reservation, on %s", (store) => {
     const { begin, pass } = await startGate(store)
     const sent = async () => ({ sent: 'yes' })
     const [first, second] = [await begin(), await begin()]
-    expect(await pass(sent)).toMatchObject({ code: 'exhausted', details: { meter: 'allow.think.usd' } })
+    expect(await pass(sent)).toMatchObject({ code: 'budget_held', details: { meter: 'allow.think.usd' } })
     await first.end({ sent: 'yes', used: { usd: '0.5' } })
     expect(await pass(sent)).toEqual({ sent: 'yes' })
     await second.end({ sent: 'yes' })

@@ -85,7 +85,12 @@ describe('why traffic rose', () => {
       }),
     )
     const none = tools.map(() => [])
-    return { start: 0, stepMs: 10_000, now: tools.length * 10_000, doors: { tools, egress: none, site: none } }
+    return {
+      start: 0,
+      stepMs: 10_000,
+      now: tools.length * 10_000,
+      doors: { models: none, tools, egress: none, site: none },
+    }
   }
 
   test('it is the agent that grew, and not the one that was always largest', () => {

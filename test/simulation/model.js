@@ -53,6 +53,9 @@ const sum = (draws) => ({
   bytes: draws.reduce((total, { bytes }) => total + bytes, 0),
 })
 const spent = (draws) => draws.filter(({ returned }) => !returned)
+/** The draws as they would be if every running `think` call turned out to use nothing. */
+const withoutHolds = (draws) =>
+  draws.map((draw) => (draw.tool === 'think' && draw.running ? { ...draw, cents: THINK_CENTS, tokens: 0 } : draw))
 /** A meter that an overrun has taken past its limit stops only the calls that need its unit. */
 const lacks = (draw, draws, quota) =>
   Object.entries(sum([...spent(draws), draw])).some(([unit, used]) => used > quota[unit] && sum([draw])[unit] > 0)
@@ -108,11 +111,11 @@ export class Model {
     // A call must find one byte left.
     const draw = { tool, cents, bytes: 1, time: this.now, running: true, grant, lines, topUps: [], moved: 0 }
     if (reserved !== undefined) this.price(draw, reserved)
-    const short = (draws, quota) => lacks(draw, draws, quota)
-    if (lines.some((line) => short(line.draws, line)) || lineage.some(({ draws, limits }) => short(draws, limits))) {
-      return { code: 'exhausted' }
-    }
-    if (short(this.pool, POOL)) return { code: 'pool_exhausted' }
+    const meters = [...lines.map((line) => [line.draws, line]), ...lineage.map(({ draws, limits }) => [draws, limits])]
+    if (meters.some(([draws, quota]) => lacks(draw, withoutHolds(draws), quota))) return { code: 'exhausted' }
+    if (lacks(draw, withoutHolds(this.pool), POOL)) return { code: 'pool_exhausted' }
+    if ([...meters, [this.pool, POOL]].some(([draws, quota]) => lacks(draw, draws, quota)))
+      return { code: 'budget_held' }
     const paced = lines.filter((line, index) => line === lineage[index].lines.look)
     if (paced.some((line) => line.paced.filter((time) => this.now - time < MINUTE).length >= 4))
       return { code: 'rate_limited' }
@@ -226,6 +229,14 @@ export class Model {
       Math.max(0, Math.min(...meters.map(([draws, quota]) => (quota[unit] ?? Infinity) - sum(spent(draws))[unit])))
     const ifPriced = (unit) => (unit in ALLOWANCES[name] ? left(unit) : undefined)
     return { calls: left('calls'), bytes: left('bytes'), cents: ifPriced('cents'), tokens: ifPriced('tokens') }
+  }
+
+  /** What running calls hold of a grant's limits, of its `think` allowance, and of the pool. */
+  held(grant) {
+    return [grant.draws, grant.lines.think?.draws ?? [], this.pool].map((draws) => {
+      const [all, kept] = [sum(spent(draws)), sum(spent(withoutHolds(draws)))]
+      return { cents: all.cents - kept.cents, tokens: all.tokens - kept.tokens }
+    })
   }
 
   sources(grant, name) {

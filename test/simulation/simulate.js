@@ -13,6 +13,7 @@ import { revoke } from '#metegate/gate/lifecycle/amend'
 import { openGate } from '#metegate/gate/open'
 import { readJson } from '#metegate/grants/json'
 import { Redactor } from '#metegate/redaction/redactor'
+import { entriesOf } from '#metegate/store/ledger/blocks'
 import { stubForwarder } from '../support/forwarder.js'
 import { scratchDir } from '../support/gateway.js'
 import { accepted } from '../support/narrow.js'
@@ -297,6 +298,11 @@ class World {
   async compareBudget(grant) {
     const budget = await this.services.queries.budget(grant.caller.grant)
     assert.equal(budget.status, this.model.ended(grant) ?? 'active')
+    const held = [budget.limits, budget.allowances.think, budget.pool].map((headroom) => {
+      const { usd = 0, tokens = 0 } = headroom?.held ?? {}
+      return { cents: Math.round(Number(usd) * 100), tokens }
+    })
+    assert.deepEqual(held, this.model.held(grant))
     for (const name of Object.keys(grant.lines)) {
       const { calls, bytes, usd, tokens } = budget.allowances[name].remaining
       const cents = usd && Math.round(Number(usd) * 100)
@@ -309,8 +315,8 @@ class World {
     const verification = await this.services.storage.verify()
     assert.ok(verification.ok, verification.problem)
     const used = new Set()
-    for await (const { body } of this.services.storage.reader.blocks(1, 0)) {
-      for (const { event, attestation = [] } of JSON.parse(body)) {
+    for await (const block of this.services.storage.reader.blocks(1, 0)) {
+      for (const { event, attestation = [] } of entriesOf(block)) {
         for (const { approval } of event === 'draw' ? attestation : []) {
           if (approval !== undefined) assert.ok(used.size < used.add(approval).size, `${approval} was used twice`)
         }

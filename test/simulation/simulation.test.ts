@@ -21,6 +21,7 @@ test('the gate agrees with an independent model through issues, draws, approvals
       `settled above ${when}`,
     ]),
     'think: exhausted',
+    'think: budget_held',
     'reservation lost in a crash',
     'deny',
     'crash',

@@ -16,6 +16,7 @@ import { SpikePanel, type SpikeQuery } from './spike.js'
 const RANKING_LENGTH = 8
 /** Each door's title, and a description of its traffic. */
 const DOOR_LABELS: Record<Door, [string, string]> = {
+  models: ['Models', 'Model calls'],
   tools: ['Tools', 'MCP and API calls'],
   egress: ['Egress', 'Web fetches'],
   site: ['Site', 'Inbound agents'],

@@ -28,7 +28,7 @@ export function samplesOf(scope: Scope): PatternSample[] {
 
 /** The address that a target stands for, as the ledger or a scope spells it. */
 export function addressOf(kind: Address['kind'], target: string): Address | undefined {
-  if (kind === 'tools') return { kind, name: target }
+  if (kind === 'tools' || kind === 'models') return { kind, name: target }
   const [, head = '', rest = ''] = (kind === 'urls' ? /^(\w+:\/\/[^/?]*)(.*)$/s : /^([^/?]*)(.*)$/s).exec(target) ?? []
   const path = readPath(Buffer.from(rest.startsWith('/') ? rest : `/${rest}`).toString('latin1'))
   if (path instanceof Refusal) return undefined

@@ -26,6 +26,11 @@ export class ConfigTargets {
   whyUnusable(allowance: Allowance, { pattern, address }: PatternSample): string | undefined {
     const { apis, sites, egress } = this.config
     if (address.kind === 'tools') return this.whyNoTool(pattern, allowance.class)
+    if (address.kind === 'models') {
+      const { models } = this.config
+      const hasProvider = [...models.keys()].some(globTest(pattern.split('/')[0] ?? ''))
+      return hasProvider ? undefined : noSuchTarget(pattern, 'provider', models)
+    }
     if (address.kind === 'paths') {
       if (sites.size === 0) return `"${pattern}" matches nothing: \`paths\` are at a site, and there is none`
       return whyWrongClass(allowance, address, [...sites.values()])

@@ -58,7 +58,7 @@ export class ObservedNeeds {
       this.leftOut.set(why, (this.leftOut.get(why) ?? 0) + count)
       return
     }
-    if (address.kind !== 'tools') group.methods.add(method)
+    if ('path' in address) group.methods.add(method)
     if (entry.meter !== undefined) this.exhaustedMeters.add(entry.meter)
     if (refusal === undefined) addAll(group.cost, entry.cost ?? {})
     else if (CURED_BY_LARGER_GRANT.includes(refusal)) {
@@ -85,6 +85,7 @@ export class ObservedNeeds {
 }
 
 function addressIn({ door, operation = '', target = '' }: Recorded): Address | undefined {
+  if (door === 'models') return target.endsWith('/') ? undefined : addressOf('models', target)
   if (door === 'site') return addressOf('paths', target)
   if (door === 'egress') return addressOf('urls', operation === 'CONNECT' ? `https://${target}` : target)
   return addressOf(operation.includes('/') ? 'tools' : 'apis', target)
@@ -93,6 +94,7 @@ function addressIn({ door, operation = '', target = '' }: Recorded): Address | u
 /** The server, API or host of an address, after which a new allowance is named. */
 function ownerOf(address: Address): string {
   if (address.kind === 'tools') return address.name.split('.')[0] ?? ''
+  if (address.kind === 'models') return address.name.split('/')[0] ?? ''
   if (address.kind === 'paths') return 'site'
   return address.kind === 'apis' ? address.api : address.origin.host
 }

@@ -31,7 +31,10 @@ export function profileFor(name: string, needs: ObservedNeeds): Document {
   const profile = {
     ttl: duration((Math.floor(needs.lastedMs / TTL_STEP_MS) + 1) * TTL_STEP_MS),
     limits: quotaKeys(terms.limits, { calls: 0, writes: 0, ...total }, exhaustedMeters.has('limits.bytes')),
-    pool: pool && { per: pool.per_ms && duration(pool.per_ms), ...quotaKeys(pool.quota, pool.quota.totals, false) },
+    pool: pool && {
+      per: pool.calendar ?? (pool.per_ms && duration(pool.per_ms)),
+      ...quotaKeys(pool.quota, pool.quota.totals, false),
+    },
     allow: Object.fromEntries([...groups].map(([key, group]) => [key, allowanceKeys(group, exhaustedMeters)])),
   }
 

@@ -63,7 +63,7 @@ export class ScopeBuilder {
 }
 
 function split(address: Address): [head: string, path: string] {
-  if (address.kind === 'tools') return [address.name, '']
+  if ('name' in address) return [address.name, '']
   // What the ledger has redacted is not known, so the path ends before it.
   const { raw } = address.path
   const path = raw.includes(REDACTED) ? raw.slice(0, raw.lastIndexOf('/', raw.indexOf(REDACTED)) + 1) : raw

@@ -2,9 +2,17 @@ import { z } from 'zod'
 import { duration, headers, httpUrl, list, positive, section, text } from '../values.js'
 import { classKeys } from './classes.js'
 
-const WITH_USER = /\/\/[^/]*@/
+export const WITH_USER = /\/\/[^/]*@/
 /** The relay writes these itself. */
 const RESERVED_HEADER = /^(connection|content-length|expect|keep-alive|transfer-encoding|upgrade)$/
+
+/** The headers that the gateway adds to each request to an upstream. */
+export const upstreamHeaders = headers
+  .refine(
+    (given) => !Object.keys(given).some((name) => RESERVED_HEADER.test(name)),
+    'headers that frame a message, such as Connection and Content-Length, cannot be set',
+  )
+  .default({})
 
 /** The client credentials grant of RFC 6749, section 4.4. */
 const oauth = section({
@@ -29,12 +37,7 @@ export const api = section({
     (url) => !/[?#]/.test(url) && !WITH_USER.test(url),
     "an API's URL has no query or credentials; use `headers`",
   ),
-  headers: headers
-    .refine(
-      (given) => !Object.keys(given).some((name) => RESERVED_HEADER.test(name)),
-      'headers that frame a message, such as Connection and Content-Length, cannot be set',
-    )
-    .default({}),
+  headers: upstreamHeaders,
   basic: basic.optional(),
   oauth: oauth.optional(),
   interval: duration.prefault('0s'),

@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import { POLICY_VARIABLES } from '../../grants/attestation/attestation.js'
+import type { CalendarPeriod } from '../../grants/dates.js'
 import {
   type AllowanceSpec,
   completeAllowance,
@@ -7,12 +8,12 @@ import {
   namesTargets,
   unpricedLimit,
 } from '../../grants/delegation.js'
-import { type Amounts, readDecimal } from '../../grants/meters/amount.js'
+import { type Amounts, least, readDecimal } from '../../grants/meters/amount.js'
 import { COUNT_UNITS, type Quota } from '../../grants/meters/meter.js'
 import { CLASSES, OPERATION_VARIABLES } from '../../grants/operation.js'
 import { readUrlPattern } from '../../grants/scope/pattern.js'
 import { unusedException } from '../../grants/scope/scope.js'
-import type { Allowance, Attestation, Price, Terms } from '../../grants/terms.js'
+import type { Allowance, Attestation, Pool, Price, Terms } from '../../grants/terms.js'
 import {
   count,
   decimal,
@@ -45,16 +46,27 @@ const quotaKeys = {
   calls: count.optional(),
   writes: count.optional(),
   bytes: size.optional(),
+  tokens: count.optional(),
   spend: z.record(unit, decimal).optional(),
   rate: rate.optional(),
   in_flight: positive.optional(),
 }
 
-function toQuota({ calls, writes, bytes, spend, rate, in_flight }: z.output<z.ZodObject<typeof quotaKeys>>): Quota {
+function toQuota({
+  calls,
+  writes,
+  bytes,
+  tokens,
+  spend,
+  rate,
+  in_flight,
+}: z.output<z.ZodObject<typeof quotaKeys>>): Quota {
   const totals: Amounts = {}
-  for (const [key, limit] of Object.entries({ calls, writes, bytes, ...spend })) {
+  // `tokens` may also be written as a unit under `spend`.
+  for (const [key, limit] of Object.entries({ calls, writes, bytes, tokens })) {
     if (limit !== undefined) totals[key] = limit
   }
+  for (const [key, limit] of Object.entries(spend ?? {})) totals[key] = least(totals[key], limit)
   return { totals, rate, in_flight }
 }
 
@@ -68,7 +80,10 @@ const url = pattern.refine(
 )
 const exception = prefix.refine((text) => !text.includes('://') || readUrlPattern(text), 'not a valid URL prefix')
 
+const model = pattern.regex(/^(\*|[^/]+\/.*[^/])$/, 'expected PROVIDER/MODEL, such as anthropic/claude-* or openai/*')
+
 export const scopeKeys = {
+  models: list(model).optional(),
   tools: list(pattern).optional(),
   apis: list(prefix).optional(),
   urls: list(url).optional(),
@@ -124,8 +139,9 @@ const allowanceSpec = section({
   refill: attestation.optional(),
   record_args: z.boolean().optional(),
 }).transform((written): Omit<AllowanceSpec, 'name'> => {
-  const { tools, apis, urls, paths, methods, except, when, cost, ttl, approve, extend, refill, record_args } = written
-  const scope = { tools, apis, urls, paths, methods, except, when }
+  const { models, tools, apis, urls, paths, methods, except, when, cost, ttl, approve, extend, refill, record_args } =
+    written
+  const scope = { models, tools, apis, urls, paths, methods, except, when }
   const quota = toQuota(written)
   return { class: written.class, scope, quota, cost, ttl_ms: ttl, approve, extend, refill, record_args }
 })
@@ -136,15 +152,29 @@ const allowanceSpecs = named(allowanceSpec)
 
 function problemOf(allowance: Allowance): string | undefined {
   const { class: kind, scope, quota, approve } = allowance
-  if (!namesTargets(scope)) return 'an allowance needs a scope: tools, apis, urls or paths'
+  if (!namesTargets(scope)) return 'an allowance needs a scope: models, tools, apis, urls or paths'
+  if (scope.models !== undefined && kind !== 'read') return 'a model call is a read, so `models` needs a read allowance'
   if (kind === 'irreversible' && approve === 'none' && quota.totals.calls === undefined) {
     return 'an irreversible allowance with `approve: none` needs a `calls` quota'
   }
   return unusedException(scope) ?? unpricedLimit(quota, [allowance])
 }
 
-const pool = section({ per: period.optional(), ...quotaKeys })
-  .transform((written) => ({ quota: toQuota(written), per_ms: written.per }))
+/** The usual length of each period of the calendar. */
+const CALENDAR_MS: Record<CalendarPeriod, number> = { week: 7 * 86_400_000, month: 30 * 86_400_000 }
+
+const poolWindow = scalar(
+  'a duration with a unit, such as 8h or 1d, up to 3650d, or the word week or month',
+  (text): Pick<Pool, 'per_ms' | 'calendar'> | undefined => {
+    const word = /^(?:1\s*)?(week|month)(?:ly)?$/.exec(text.trim().toLowerCase())?.[1]
+    if (word === 'week' || word === 'month') return { per_ms: CALENDAR_MS[word], calendar: word }
+    const per_ms = period.safeParse(text).data
+    return per_ms === undefined ? undefined : { per_ms }
+  },
+)
+
+const pool = section({ per: poolWindow.optional(), ...quotaKeys })
+  .transform((written): Pool => ({ quota: toQuota(written), ...written.per }))
   .refine(
     ({ quota, per_ms }) => per_ms !== undefined || Object.keys(quota.totals).length === 0,
     'a pool that limits totals needs a window, such as `per: 1d`',

@@ -63,17 +63,18 @@ export function negated(amounts: Amounts): Amounts {
   return result
 }
 
-function toFixedPoint(amount: Amount): bigint {
+/** An amount as a whole number of its smallest parts, for a long sum that should not be converted at each step. */
+export function toFixedPoint(amount: Amount): bigint {
   const [whole, fraction = ''] = String(amount).split('.')
   return BigInt(whole + fraction.padEnd(PLACES, '0'))
 }
 
-function fromFixedPoint(value: bigint): string {
+export function fromFixedPoint(value: bigint): string {
   if (value < 0n) return `-${fromFixedPoint(-value)}`
   const fraction = (value % ONE).toString().padStart(PLACES, '0').replace(/0+$/, '')
   return fraction === '' ? `${value / ONE}` : `${value / ONE}.${fraction}`
 }
 
-function divideUp(a: bigint, b: bigint): bigint {
+export function divideUp(a: bigint, b: bigint): bigint {
   return (a + b - 1n) / b
 }

@@ -2,7 +2,20 @@
 import type { Grant, LineageAllowance } from '../grant.js'
 import { Refusal } from '../refusal.js'
 import { type Amounts, exceeds, least } from './amount.js'
-import { amountLeft, type Quota, type Rate, rateWaitMs, recentCalls, type Usage, unitInShortage } from './meter.js'
+import {
+  amountLeft,
+  amountsSpent,
+  amountUnspent,
+  type Quota,
+  type Rate,
+  rateWaitMs,
+  recentCalls,
+  type Usage,
+  unitInShortage,
+} from './meter.js'
+
+/** How long a client is told to wait for other calls' reservations. Few model calls end sooner. A round guess. */
+const HELD_RETRY_MS = 2000
 
 /** One quota with its usage. All the meters of a request are drawn together or not at all. */
 export interface Meter {
@@ -27,13 +40,19 @@ export function checkMeters(meters: readonly Meter[], cost: Amounts, now: number
 /** Like `checkMeters`, but it ignores rates and slots. */
 export function checkTotals(meters: readonly Meter[], cost: Amounts, now: number): Refusal | undefined {
   let curable: Refusal | undefined
+  let held: Refusal | undefined
   for (const meter of meters) {
-    const unit = unitInShortage(meter.quota, meter.usage, cost)
-    if (unit === undefined) continue
+    const lacking = unitInShortage(meter.quota, meter.usage, cost)
+    if (lacking === undefined) continue
+    const unit = unitInShortage(meter.quota, { used: amountsSpent(meter.usage), in_flight: 0 }, cost)
+    if (unit === undefined) {
+      held ??= heldByOthers(meter, lacking, cost)
+      continue
+    }
     const limit = meter.quota.totals[unit] ?? 0
     const needed = cost[unit] ?? 1
     const details = refusalDetails(meter, unit)
-    const state = `${details.meter} has ${amountLeft(meter.quota, meter.usage, unit)} of ${limit} left, and this needs ${needed}.`
+    const state = `${details.meter} has ${amountUnspent(meter.quota, meter.usage, unit)} of ${limit} left, and this needs ${needed}.`
     const canRefill = meter === meters[0] || meter.windowEnd !== undefined
     if (exceeds(needed, limit) || !canRefill) {
       return new Refusal('exhausted', `${state} No renewal can help; do not retry.`, details)
@@ -43,7 +62,34 @@ export function checkTotals(meters: readonly Meter[], cost: Amounts, now: number
         ? new Refusal('exhausted', `${state} Ask for a renewal, or stop.`, { next: 'renew', ...details })
         : new Refusal('pool_exhausted', state, { retry_after_ms: meter.windowEnd - now, ...details })
   }
-  return curable
+  return curable ?? held
+}
+
+/**
+ * The refusal for a call that fits, but must let one go first that has waited longer for the same meter. A call that
+ * has not waited has no `waitingSince`.
+ */
+export function checkTurn(
+  meters: readonly Meter[],
+  cost: Amounts,
+  now: number,
+  waitingSince = Infinity,
+): Refusal | undefined {
+  for (const meter of meters) {
+    const { waiting, held = {} } = meter.usage
+    if (waiting === undefined || waiting.until <= now || waiting.since >= waitingSince) continue
+    const unit = Object.keys(meter.quota.totals).find((limited) => limited in held)
+    if (unit !== undefined) return heldByOthers(meter, unit, cost)
+  }
+  return undefined
+}
+
+function heldByOthers(meter: Meter, unit: string, cost: Amounts): Refusal {
+  const { quota, usage } = meter
+  const details = { retry_after_ms: HELD_RETRY_MS, ...refusalDetails(meter, unit) }
+  const state = `${details.meter} has ${amountUnspent(quota, usage, unit)} of ${quota.totals[unit]} left`
+  const held = `running calls have reserved ${usage.held?.[unit]} of that, and this needs ${cost[unit]}`
+  return new Refusal('budget_held', `${state}, but ${held}. Wait for them to end, then retry.`, details)
 }
 
 function checkRateAndSlots(meters: readonly Meter[], now: number): Refusal | undefined {

@@ -1,10 +1,13 @@
 // The arithmetic of a single meter: its totals, its rate and its slots for calls in flight.
-import { aheadMs, type Corrections, windowEnd } from '../dates.js'
+import { aheadMs, type CalendarPeriod, type Corrections, calendarEnd, windowEnd } from '../dates.js'
 
 import { type Amount, type Amounts, add, addAll, exceeds, least, subtract } from './amount.js'
 
 /** The units that every call is counted in. All others are units of spend. */
 export const COUNT_UNITS = ['calls', 'writes', 'bytes']
+
+/** The units that the models door measures, so that a profile need not price them. */
+export const MODEL_UNITS = ['usd', 'tokens']
 
 export interface Rate {
   count: number
@@ -21,7 +24,12 @@ export interface Quota {
 
 /** What has been drawn against one quota. */
 export interface Usage {
+  /** What has been spent, together with what is `held`. */
   used: Amounts
+  /** The reservations of calls that are still running. Their settles will give much of this back. */
+  held?: Amounts
+  /** Since when the longest-waiting call has waited for those reservations, and until when this note stands. */
+  waiting?: { since: number; until: number }
   in_flight: number
   /** The calls within the rate's window, in groups of `[time of the group's last call, calls]`, oldest first. */
   recent?: [number, number][]
@@ -39,9 +47,26 @@ export function emptyUsage(): Usage {
 
 /** How much of a unit is left, and never less than zero. Undefined if the quota does not limit the unit. */
 export function amountLeft(quota: Quota, usage: Usage, unit: string): Amount | undefined {
-  const limit = quota.totals[unit]
+  return restOf(quota.totals[unit], usage.used[unit])
+}
+
+/** Like `amountLeft`, but as if no running call held anything. */
+export function amountUnspent(quota: Quota, usage: Usage, unit: string): Amount | undefined {
+  return restOf(quota.totals[unit], amountSpent(usage, unit))
+}
+
+export function amountSpent({ used, held }: Usage, unit: string): Amount {
+  return subtract(used[unit] ?? 0, held?.[unit])
+}
+
+/** What has been spent in each unit, without what running calls hold. */
+export function amountsSpent(usage: Usage): Amounts {
+  return Object.fromEntries(Object.keys(usage.used).map((unit) => [unit, amountSpent(usage, unit)]))
+}
+
+function restOf(limit: Amount | undefined, taken: Amount | undefined): Amount | undefined {
   if (limit === undefined) return undefined
-  const rest = subtract(limit, usage.used[unit])
+  const rest = subtract(limit, taken)
   const zero = typeof limit === 'number' ? 0 : '0'
   return exceeds(0, rest) ? zero : rest
 }
@@ -54,6 +79,12 @@ export function unitInShortage(quota: Quota, usage: Usage, cost: Amounts): strin
     if (wanted !== undefined && exceeds(add(usage.used[unit], wanted), quota.totals[unit] ?? 0)) return unit
   }
   return undefined
+}
+
+/** Notes that a part of what a call was charged is a reservation. A negative amount ends the hold. */
+export function hold(usage: Usage, reserved: Amounts): void {
+  usage.held ??= {}
+  addAll(usage.held, reserved)
 }
 
 export function recentCalls(rate: Rate, usage: Usage, now: number): number {
@@ -111,14 +142,16 @@ function tighterRate(a: Rate | undefined, b: Rate | undefined): Rate | undefined
 export interface PoolUsage extends Usage {
   /** When the window that `used` belongs to ends. It is 0 for a pool that has no window. */
   window_end: number
+  /** The limit of each total that people have been told is nearly spent in this window. */
+  warned?: Amounts
 }
 
 /**
  * A pool's usage at `now`. A new window clears the totals, while slots and the rate carry over. Windows end at whole
- * multiples of their length on the wall clock.
+ * multiples of their length on the wall clock, or with their period of the calendar.
  */
 export function poolUsageAt(
-  pool: { per_ms?: number },
+  pool: { per_ms?: number; calendar?: CalendarPeriod },
   stored: PoolUsage | undefined,
   now: number,
   corrections: Corrections = [],
@@ -129,5 +162,7 @@ export function poolUsageAt(
   // second budget. So the new window ends at least half a window after the last one.
   const from = corrections.length > 0 ? Math.max(now, usage.window_end + pool.per_ms / 2) : now
   const leadMs = aheadMs(corrections)
-  return { ...usage, used: {}, window_end: windowEnd(from - leadMs, pool.per_ms) + leadMs }
+  const date = from - leadMs
+  const end = pool.calendar === undefined ? windowEnd(date, pool.per_ms) : calendarEnd(date, pool.calendar)
+  return { ...usage, used: {}, held: undefined, warned: undefined, window_end: end + leadMs }
 }

@@ -69,6 +69,8 @@ function patternWords(kind: Address['kind'], pattern: string): string[] {
 /** The words to look an address up by. Undefined if it has several interpretations, or stands for a whole origin. */
 function addressWords(address: Address): string[] | undefined {
   if (address.kind === 'tools') return address.name.split('.')
+  if (address.kind === 'models')
+    return address.others || address.name.endsWith('/') ? undefined : address.name.split('/')
   const [path, another] = address.path.interpretations
   if (path === undefined || another !== undefined) return undefined
   if (address.kind === 'urls') return address.whole ? undefined : urlWords(address.origin.host, path)

@@ -4,12 +4,13 @@ import { foldPath, globTest, type Origin, prefixTest, readUrlPattern, type Test,
 import { compileRule, type Rule } from './rule.js'
 import { type Pattern, ScopeIndex } from './scope-index.js'
 
-export const SCOPE_KINDS = ['tools', 'apis', 'urls', 'paths'] as const
+export const SCOPE_KINDS = ['models', 'tools', 'apis', 'urls', 'paths'] as const
 
 const RESOURCE_OR_PROMPT = /^(resource|prompt):/
 
 /** What an allowance may touch, as it is written in the config. */
 export interface Scope {
+  models?: string[]
   tools?: string[]
   apis?: string[]
   urls?: string[]
@@ -55,7 +56,8 @@ export class CompiledScope {
     const { address } = operation
     if (address.kind === 'urls' && address.whole) return this.coversTunnel(address)
     const byAddress = this.coversAddress(address)
-    if (byAddress === 'outside') return byAddress
+    // Methods and rules are written for calls, and would refuse every request for a provider's list of models.
+    if (byAddress === 'outside' || isWholeProvider(address)) return byAddress
     const byMethod = this.coversMethods(operation)
     if (byMethod === 'outside') return byMethod
     if (byAddress === 'partly' || byMethod === 'partly') return 'partly'
@@ -77,6 +79,10 @@ export class CompiledScope {
   /** Whether the scope covers an address, ignoring its `methods` and its `when` rule. */
   coversAddress(address: Address): Coverage {
     if (address.kind === 'tools') return this.coversPath(address, '') ? 'inside' : 'outside'
+    if (address.kind === 'models') {
+      const names = [address.name, ...(address.others ?? [])]
+      return coverageOf(names.filter((name) => this.coversPath({ kind: 'models', name }, '')).length, names.length)
+    }
     let inside = 0
     for (const path of address.path.interpretations) if (this.coversPath(address, path)) inside++
     return coverageOf(inside, address.path.interpretations.length)
@@ -139,7 +145,8 @@ class Exceptions {
   cover(address: Address, interpretation: string): boolean {
     const anyOf = (list: ScopeIndex<CompiledPattern>, lowered: Address): boolean =>
       list.for(lowered).some(({ test }) => test(address, interpretation))
-    if (address.kind === 'tools') return anyOf(this.qualified, { kind: 'tools', name: address.name.toLowerCase() })
+    if (isWholeProvider(address)) return false
+    if ('name' in address) return anyOf(this.qualified, { kind: address.kind, name: address.name.toLowerCase() })
     const path = { raw: interpretation, query: '', interpretations: [foldPath(interpretation)] }
     if (anyOf(this.barePaths, { kind: 'paths', path })) return true
     if (address.kind === 'apis') return anyOf(this.qualified, { kind: 'apis', api: address.api.toLowerCase(), path })
@@ -165,6 +172,10 @@ export function unusedException(scope: Scope): string | undefined {
   )
 }
 
+function isWholeProvider(address: Address): boolean {
+  return address.kind === 'models' && address.name.endsWith('/')
+}
+
 function coverageOf(inside: number, all: number): Coverage {
   if (inside === all) return 'inside'
   return inside === 0 ? 'outside' : 'partly'
@@ -173,7 +184,7 @@ function coverageOf(inside: number, all: number): Coverage {
 /** The kinds of address that an exception could be written for, judging by its form. */
 function kindsOf(exception: string): Address['kind'][] {
   if (exception.startsWith('/')) return ['paths']
-  return readUrlPattern(exception) === undefined ? ['tools', 'apis'] : ['urls']
+  return readUrlPattern(exception) === undefined ? ['models', 'tools', 'apis'] : ['urls']
 }
 
 /** Compiles one pattern. An exception matches more widely than an inclusion, so that no spelling gets round it. */
@@ -183,13 +194,18 @@ function addressTest(kind: Address['kind'], pattern: string, isException: boolea
     const test = globTest(isException ? text.toLowerCase() : text)
     return isException ? (name) => test(name.toLowerCase()) : test
   }
+  if (kind === 'models') {
+    const model = glob(pattern)
+    const provider = glob(`${pattern.split('/')[0]}/`)
+    return (address) => address.kind === 'models' && (isWholeProvider(address) ? provider : model)(address.name)
+  }
   if (kind === 'tools') {
     const name = isException ? glob(pattern) : toolsTest(pattern)
     return (address) => address.kind === 'tools' && name(address.name)
   }
   if (kind === 'paths') {
     const matchesPath = prefix(pattern)
-    return (address, path) => (isException ? address.kind !== 'tools' : address.kind === 'paths') && matchesPath(path)
+    return (address, path) => (isException ? 'path' in address : address.kind === 'paths') && matchesPath(path)
   }
   if (kind === 'apis') {
     const [api = '', ...segments] = pattern.split('/')

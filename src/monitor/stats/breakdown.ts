@@ -4,7 +4,7 @@ import { type Amount, type Amounts, add } from '../../grants/meters/amount.js'
 import type { Door } from '../../grants/operation.js'
 import type { Entry } from '../../ledger/entry.js'
 
-export const DOORS = ['tools', 'egress', 'site'] as const satisfies Door[]
+export const DOORS = ['models', 'tools', 'egress', 'site'] as const satisfies Door[]
 
 export const RANGES = ['15m', '3h', '24h', '7d'] as const
 export type TimeRange = (typeof RANGES)[number]
@@ -34,7 +34,7 @@ export interface DoorStep extends TrafficCounts {
 export type TrafficStep = Partial<Record<Door, DoorStep>>
 
 export function byDoor<T>(make: (door: Door) => T): Record<Door, T> {
-  return { tools: make('tools'), egress: make('egress'), site: make('site') }
+  return { models: make('models'), tools: make('tools'), egress: make('egress'), site: make('site') }
 }
 
 /** Every share is made here, so that all have one hidden class. */

@@ -3,6 +3,7 @@ import { requestRenewal } from '../../../gate/approvals/renewals.js'
 import { unknownToken } from '../../../gate/authenticate.js'
 import type { BuiltinTool } from '../../../gate/builtin-tool.js'
 import type { AllowanceBudget, Budget, Headroom } from '../../../grants/budget.js'
+import { exceeds } from '../../../grants/meters/amount.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { SCOPE_KINDS } from '../../../grants/scope/scope.js'
 import { EndpointView, type McpServices } from '../endpoint-view.js'
@@ -101,8 +102,11 @@ function describeAllowance(allowance: AllowanceBudget, grantSeconds: number): st
   return `${sentences.filter(Boolean).join('. ')}.`
 }
 
-function describeHeadroom({ remaining, of, rate, in_flight }: Headroom): string {
-  const parts = Object.entries(remaining).map(([unit, left]) => `${left} of ${of[unit]} ${unit}`)
+function describeHeadroom({ remaining, of, held, rate, in_flight }: Headroom): string {
+  const parts = Object.entries(remaining).map(([unit, left]) => {
+    const reserved = exceeds(held[unit] ?? 0, 0) ? ` (running calls hold ${held[unit]} more)` : ''
+    return `${left} of ${of[unit]} ${unit}${reserved}`
+  })
   if (rate) parts.push(`at most ${rate.limit} calls per ${describeSeconds(rate.per_seconds)}`)
   if (in_flight) parts.push(`${in_flight.limit} at once`)
   return parts.join(', ') || 'no limit'
