@@ -54,12 +54,25 @@ export function HostDetailPage({ id }: { id: string }): VNode {
             Reported:
               host.reported_yield &&
               `${host.reported_yield.recent} items a page lately, and ${host.reported_yield.usual} usually`,
+            'Closed by task': host.closed?.task && <SafeText>{host.closed.task}</SafeText>,
             'Last seen': host.last_seen && fullTime(host.last_seen),
           }}
         />
       </div>
       <VisitsPanel host={host.host} />
       <HistoryCharts host={host} />
+      {host.stopped_tasks.length > 0 && (
+        <Panel title="Tasks that are stopped here">
+          <DataTable
+            rows={host.stopped_tasks}
+            columns={[
+              { name: 'Task', cell: ({ task }) => <SafeText>{task}</SafeText> },
+              { name: 'Because', kind: 'wide prose', cell: ({ detail }) => <SafeText>{detail}</SafeText> },
+              { name: 'Until', kind: 'number', cell: ({ until }) => fullTime(until) },
+            ]}
+          />
+        </Panel>
+      )}
       {closed_urls.length > 0 && (
         <Panel title="URLs that it refused">
           <DataTable

@@ -47,7 +47,8 @@ export function refusalPage({ site, downstream }: SiteRequest, refusal: Refusal,
   ].join('')
 }
 
-function wordsFor({ status, detail }: Refusal, isRead: boolean): [title: string, explanation: string] {
+function wordsFor({ status, detail, details }: Refusal, isRead: boolean): [title: string, explanation: string] {
+  if (details.meter?.startsWith('pool.')) return ['Please wait a moment', 'This site is very busy right now.']
   if (status === 429) return ['Please wait a moment', 'This site has had too many requests from your network.']
   if (status >= 500) return ['The site is not available', 'It cannot answer right now. This is not your fault.']
   if (status !== 401) return ['This request was not accepted', detail]

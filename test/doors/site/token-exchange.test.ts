@@ -146,6 +146,7 @@ describe.each(STORES)('negotiation on %s', (store) => {
     const claims = { sub: 'brief', job_id: 'brief' }
     const { token, id } = await brief.contract(claims)
     await eventually(async () => (await brief.send('/docs/a', { token })).code === 'token_expired')
+    expect(await gateway.ledger({ workload: 'lab:brief', code: 'token_expired' })).toHaveLength(1)
     expect((await brief.contract(claims)).id).toBe(id)
   })
 

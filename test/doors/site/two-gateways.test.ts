@@ -192,5 +192,6 @@ describe.each(STORES)('an egress door that meets a site door, on %s', (store) =>
     expect((await get('signed', '/docs/a')).text).toBe(`page for bots:${fleet.url}`)
     await owner.revoke(origin.requests.at(-1).headers['metegate-contract'])
     await eventually(async () => (await get('signed', '/docs/b')).status === 403)
+    expect(await owner.ledger({ workload: `bots:${fleet.url}`, code: 'revoked' })).not.toEqual([])
   })
 })
