@@ -66,6 +66,27 @@ describe.each(['http', 'https'])('over %s', (scheme) => {
     expect(sockets).toHaveLength(1)
   })
 
+  test('an interim response that announces a body is refused, since that body would come with no head', async () => {
+    const { call } = await setUp((socket) =>
+      socket.write('HTTP/1.1 199 Odd\r\nContent-Length: 5\r\n\r\n', () => socket.end()),
+    )
+    expect(await call()).toContain('an interim response has a body')
+  })
+
+  test.each([
+    ['closes', ''],
+    ['answers 408 on', 'HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n\r\n'],
+  ])('a POST is sent once if the server %s its connection while the body is awaited', async (_, lastWords) => {
+    const { call, sockets, received } = await setUp((socket) => socket.write(ok('a')))
+    await call()
+    async function* late() {
+      await once(sockets[0].end(lastWords), 'close')
+      yield Buffer.from('late')
+    }
+    expect(await call({ method: 'POST', headers: ['content-length', '4'], body: late() })).toBe('200 a')
+    expect(received.slice(1)).toEqual([expect.stringMatching(/^POST .*\r\n\r\nlate$/s)])
+  })
+
   test.each([
     ['a length', 'Content-Length: 3\r\n'],
     ['no length', ''],

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net'
+import { readFirst } from '../../async/read-first.js'
 import { endToEnd, type HeaderList } from '../headers.js'
 import { MinorGcTrigger } from '../minor-gc.js'
 import type { MessageHead } from '../wire/parser.js'
@@ -29,6 +30,8 @@ export class PooledCall implements UpstreamCall, ConnectionUser {
   /** The chunks that came after the handler paused. TLS may give several before the socket stops. */
   private backlog: Buffer[] | undefined
   private hasResponseEnded = false
+  /** A streamed body whose first chunk has come. */
+  private readyBody: AsyncIterable<Buffer> | undefined
   private wakeUpload: (() => void) | undefined
   private readonly minorGc = new MinorGcTrigger()
 
@@ -44,16 +47,16 @@ export class PooledCall implements UpstreamCall, ConnectionUser {
     const { method, body, isRepeatable = false } = this.request
     this.head = head
     this.connection = connection
-    connection.begin(this, method)
     if (this.sent === 'no') {
       this.sent = 'maybe'
       this.handler.sending?.()
       if (this.isFinished) return
     }
     if (body !== null && !Buffer.isBuffer(body)) {
-      this.upload(body, head, connection).catch((thrown) => this.fail(asError(thrown)))
+      this.uploadWhenReady(body, head, connection).catch((thrown) => this.fail(asError(thrown)))
       return
     }
+    connection.begin(this, method)
     this.mayResend = isRepeatable && connection.wasIdle
     this.allowsReuse = head.allowsReuse
     if (body !== null && body.length > MAX_JOINED_BYTES) connection.keepReadingIfWritesFail()
@@ -163,6 +166,28 @@ export class PooledCall implements UpstreamCall, ConnectionUser {
     } catch (thrown) {
       this.handler.fail(refusalForFailure(asError(thrown), this.sent), asError(thrown))
     }
+  }
+
+  /**
+   * The connection stays idle until the body's first chunk has come. If it expires or its server closes it meanwhile,
+   * no byte has been written, so a request of any kind can safely move to a new one.
+   */
+  private async uploadWhenReady(
+    body: AsyncIterable<Buffer>,
+    head: RequestHead,
+    connection: UpstreamConnection,
+  ): Promise<void> {
+    if (this.readyBody === undefined) {
+      this.readyBody = await readFirst(body)
+      connection.checkDeadline(performance.now())
+      if (connection.socket.destroyed && !this.isFinished) {
+        this.leaveConnection()
+        this.resend(this)
+        return
+      }
+    }
+    if (!this.isFinished) connection.begin(this, this.request.method)
+    await this.upload(this.readyBody, head, connection)
   }
 
   /** Streams a body with backpressure. The head leaves with the first chunk. It stops when the call loses its connection. */

@@ -150,6 +150,7 @@ export class UpstreamConnection {
     let rest = parser.parse(bytes, isBorrowed)
     // An interim response, such as a `100 Continue`, is skipped whether or not it was asked for (RFC 9110 §15.2).
     while (parser.error === undefined && parser.head !== undefined && isInterim(parser.head)) {
+      if (!parser.isComplete || parser.body !== undefined) throw invalidResponse('an interim response has a body')
       if (rest === undefined) return
       rest = parser.parse(rest, isBorrowed)
     }
