@@ -51,7 +51,10 @@ export async function openGate(
     storage.keychain.watch(redactSecrets)
     const webhookSecret = await keyring.obtain('webhook', () => `whsec_${randomBytes(32).toString('base64')}`)
     const httpClient = new Dialer()
-    config.derive(({ proxies }) => httpClient.useProxies(proxies))
+    config.derive(({ proxies }) => {
+      httpClient.useProxies(proxies)
+      if (proxies.warning !== undefined) log.warn(proxies.warning)
+    })
     const notifier = new Notifier(config, redactor, httpClient, log, webhookSecret)
     const services = { config, store, keyring, redactor, notifier, httpClient, log }
 

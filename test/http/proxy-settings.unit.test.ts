@@ -39,6 +39,26 @@ test.each([
   expect([proxies.http, proxies.https]).toEqual([http, https])
 })
 
+test.each([
+  ['127.0.0.1', true],
+  ['127.8.0.1', true],
+  ['[::1]', true],
+  ['0.0.0.0', true],
+  ['localhost', true],
+  ['app.localhost', true],
+  ['localhost.example.com', false],
+  ['127.0.0.1.example.com', false],
+])('under the variables, %s is reached directly: %s', (host, isDirect) => {
+  const { proxies } = load('{}', { HTTP_PROXY: 'proxy.test:3128' })
+  expect(proxyChooser(proxies)(host, 11434, true)?.port).toBe(isDirect ? undefined : 3128)
+})
+
+test('a SOCKS proxy in ALL_PROXY is passed over with a warning, as it is set for other programs', () => {
+  const { proxies } = load('{}', { ALL_PROXY: 'socks5h://ann:a-long-password@a.test', https_proxy: 'b.test' })
+  expect([proxies.http, proxies.https]).toEqual([undefined, 'http://b.test/'])
+  expect(proxies.warning).toMatch(/^(?!.*a-long-password).*ALL_PROXY names a SOCKS proxy/)
+})
+
 test("a proxy's password is a secret, also when it comes from a variable", () => {
   const { secrets } = load('{}', { HTTPS_PROXY: 'http://ann:a-long-password@a.test' })
   expect(secrets.values.join()).toContain('a-long-password')

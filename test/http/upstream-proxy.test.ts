@@ -227,14 +227,14 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
     })
   })
 
-  test('without the key, the usual variables are honoured', async () => {
+  test('without the key, the usual variables are honoured, but not for loopback', async () => {
     const { plain, excepted } = origins
     const config = {
-      apis: { plain: { url: plain.url }, near: { url: excepted.url } },
+      apis: { plain: { url: `http://only-squid.test:${plain.port}` }, near: { url: excepted.url } },
       profiles: { job: { allow: { read: { apis: ['*'] } } } },
     }
     const gateway = await startGateway(config, {
-      env: { HTTP_PROXY: proxyUrl, no_proxy: `.internal, ${excepted.host}` },
+      env: { HTTP_PROXY: proxyUrl },
     })
     onTestFinished(() => gateway.close())
     const { token } = await gateway.issue('job')
@@ -274,6 +274,21 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       await expect(dialerThrough(proxyUrl)(`http://${name}:${origins.plain.port}/`)).rejects.toThrow(AddressForbidden)
     },
   )
+
+  test("a configured upstream is not looked up, unless its port is one of the gateway's own", async () => {
+    const asked = []
+    const dialer = new Dialer(async (name) => {
+      asked.push(name)
+      return [{ address: '127.0.0.1', family: 4 }]
+    })
+    dialer.useProxies({ http: proxyUrl, except: [] })
+    const own = net.createServer()
+    const port = await listening(own)
+    dialer.forbidOwnPort(own)
+    await dialer.check('other.test', origins.plain.port, 'private')
+    await expect(dialer.check('own.test', port, 'private')).rejects.toThrow(AddressForbidden)
+    expect(asked).toEqual(['own.test'])
+  })
 
   test.each(['http', 'https'])("the proxy's own refusal of %s is not taken for the host's", async (scheme) => {
     await expect(dialerThrough(proxyUrl)(`${scheme}://denied.test/`)).rejects.toThrow('the upstream proxy answered 403')

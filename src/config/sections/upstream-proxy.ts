@@ -9,6 +9,8 @@ import type { Environment } from '../source.js'
 import { type Endpoint, list, orUrl, scalar, section, text } from '../values.js'
 
 const LOOPBACK_HOST = /^(localhost|127\.[\d.]+|\[::1\])$/
+/** A proxy would take these for its own machine, so the variables never apply to them, as in Go and in browsers. */
+const THIS_MACHINE = ['localhost', '127.0.0.0/8', '::1', '0.0.0.0']
 const EXPECTED_URL = 'the http or https URL of a proxy, with no path and with any password percent-encoded'
 
 /** Hosts that are reached directly: all of them, a range of addresses, or a name with all the names under it. */
@@ -36,6 +38,8 @@ export interface ProxySettings {
   except: ProxyException[]
   /** The PEM text of `ca_file`. */
   authorities?: string
+  /** Says which variable was passed over, for the log. */
+  warning?: string
 }
 
 interface ProxySections {
@@ -43,7 +47,7 @@ interface ProxySections {
   listen: { gateway: Endpoint }
 }
 
-/** Works out the proxies in force, and what is wrong with them. Without a `url`, the variables apply as in curl. */
+/** Works out the proxies in force, and what is wrong with them. Without a `url`, the usual variables apply. */
 export function proxySettings(
   { upstream_proxy: { url, except, ca_file }, listen }: ProxySections,
   directory: string,
@@ -65,13 +69,18 @@ export function proxySettings(
   }
   if (url !== undefined) return { proxies, issues }
 
-  const bypassed = (env.no_proxy || env.NO_PROXY || '').split(/[\s,]+/)
+  const bypassed = [...THIS_MACHINE, ...(env.no_proxy || env.NO_PROXY || '').split(/[\s,]+/)]
   proxies.except.push(...bypassed.flatMap((entry) => readException(entry) ?? []))
   if (proxies.except.some(({ kind }) => kind === 'all')) return { proxies, issues }
   for (const scheme of ['http', 'https'] as const) {
     const names = [`${scheme}_proxy`, `${scheme.toUpperCase()}_PROXY`, 'all_proxy', 'ALL_PROXY']
     const name = names.find((candidate) => env[candidate])
     if (name === undefined) continue
+    // Many programs ignore this variable, so a machine that has it set can be expected to connect without it too.
+    if (name.toLowerCase() === 'all_proxy' && /^socks/i.test(env[name] ?? '')) {
+      proxies.warning = `the variable ${name} names a SOCKS proxy and is ignored; name an HTTP proxy in upstream_proxy`
+      continue
+    }
     const given = readProxyUrl(env[name] ?? '')
     const cure = 'correct it, or set `upstream_proxy: { except: "*" }` to connect directly'
     if (given === undefined) issues.push({ path: [], message: `the variable ${name} is not ${EXPECTED_URL}; ${cure}` })

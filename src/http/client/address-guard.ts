@@ -48,7 +48,7 @@ export class AddressGuard {
 
   /** Resolves to the addresses that a connection may use. With `isProxied`, a name need not resolve here. */
   async check(hostname: string, port: number, policy: AddressPolicy, isProxied: boolean): Promise<LookupAddress[]> {
-    if (isProxied && policy === 'any') return []
+    if (isProxied && this.allowsEveryAddress(port, policy)) return []
     const name = withoutBrackets(hostname)
     const resolved =
       this.remembered(name, isProxied) ?? (await (isProxied ? this.tryToResolve(name) : this.names.forceFetch(name)))
@@ -61,6 +61,10 @@ export class AddressGuard {
   isKnownToPass(hostname: string, port: number, policy: AddressPolicy): boolean {
     const resolved = this.names.get(withoutBrackets(hostname))
     return resolved !== undefined && this.whyForbidden(hostname, resolved, port, policy) === undefined
+  }
+
+  private allowsEveryAddress(port: number, policy: AddressPolicy): boolean {
+    return policy === 'any' || (policy === 'private' && this.ownPorts.every((own) => own.port !== port))
   }
 
   private remembered(name: string, isProxied: boolean): ResolvedName | undefined {
