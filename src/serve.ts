@@ -4,6 +4,7 @@ import { adminApi } from './api/admin/app.js'
 import { addGatewayRoutes } from './api/admin/gateway.js'
 import { addHostRoutes } from './api/admin/hosts.js'
 import { addLoginRoutes } from './api/admin/logins.js'
+import { namedOrigins } from './api/admin/named-origins.js'
 import { addRunRoutes, Runs } from './api/admin/runs.js'
 import { addSecretRoutes } from './api/admin/secret.js'
 import { agentApi } from './api/agent/app.js'
@@ -21,10 +22,13 @@ import { EgressDoor } from './doors/egress/door.js'
 import { Fetcher } from './doors/egress/fetch/fetcher.js'
 import { fetchTool } from './doors/egress/fetch/tool.js'
 import { McpDoor } from './doors/mcp/door.js'
+import type { OwnPorts } from './doors/mcp/upstream/server-egress.js'
 import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
 import type { Services } from './gate/services.js'
 import { Refusal } from './grants/refusal.js'
+import { portOf } from './http/client/address.js'
+import { dialerFor } from './http/client/gateway-dial.js'
 import { ReplyMemory } from './http/reply-memory.js'
 import { honoHandler } from './http/server/hono.js'
 import { Listener } from './http/server/listener.js'
@@ -32,6 +36,7 @@ import { Fleet } from './monitor/fleet.js'
 import { openLog } from './monitor/log.js'
 import { Monitor } from './monitor/monitor.js'
 import { openAuthority } from './proxy/certificate-authority.js'
+import { caCertificatePath } from './proxy/certificate-file.js'
 import { ForwardProxy } from './proxy/proxy.js'
 import { Redactor } from './redaction/redactor.js'
 import { type RuntimeInfo, removeRuntimeInfo, writeRuntimeInfo } from './store/admin/runtime-info.js'
@@ -110,7 +115,7 @@ export async function serve(
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)
 
-    const mcp = new McpDoor(services, [fetchTool(fetcher)], replyMemory)
+    const mcp = new McpDoor(services, [fetchTool(fetcher)], replyMemory, () => ownPorts(config.value, runtimeInfo))
     // First, since it ends its sessions through the HTTP client.
     closers.unshift(() => mcp.close())
     addLoginRoutes(admin, mcp.logins, redactor)
@@ -161,6 +166,17 @@ export async function serve(
   } catch (error) {
     await close()
     throw error
+  }
+}
+
+/** How the sandbox of an MCP server reaches this gateway. */
+function ownPorts(config: Config, { gateway, admin }: RuntimeInfo): OwnPorts {
+  const certificate = resolveCertificate(config.tls.gateway, config.directory)?.cert_file
+  return {
+    ports: [portOf(new URL(gateway)), portOf(new URL(admin))],
+    dial: dialerFor(new URL(gateway), certificate),
+    caFile: caCertificatePath(config.state),
+    origins: namedOrigins(config),
   }
 }
 

@@ -6,6 +6,7 @@ import { URL_CREDENTIALS } from './secret-forms.js'
 import { fillVariables, withoutSecrets } from './secrets.js'
 import { siteIssues } from './sections/sites.js'
 import { certificateIssues } from './sections/tls.js'
+import { toolIssues } from './sections/tools.js'
 import { proxySettings } from './sections/upstream-proxy.js'
 import { ConfigError, ConfigSource, type Environment } from './source.js'
 
@@ -23,7 +24,9 @@ export function parseConfig(source: ConfigSource): Config {
   if (!parsed.success) throw errorFor(describeIssues(parsed.error.issues))
   const { file, hash } = source
   const { proxies, issues } = proxySettings(parsed.data, dirname(file), source.env)
-  issues.push(...[siteIssues, certificateIssues, storeIssues].flatMap((check) => check(parsed.data, dirname(file))))
+  issues.push(
+    ...[siteIssues, certificateIssues, storeIssues, toolIssues].flatMap((check) => check(parsed.data, dirname(file))),
+  )
   if (issues.length > 0) throw errorFor(issues)
   // A proxy's password may have come from the environment, where `fillVariables` has not seen it.
   for (const url of [proxies.http, proxies.https]) secrets.values.push(...(URL_CREDENTIALS.exec(url ?? '') ?? []))

@@ -1,10 +1,12 @@
 // Turns a sandbox's policy into a command for bubblewrap, which enforces it with Linux's namespaces.
+import { type ChildProcess, spawnSync } from 'node:child_process'
 import { existsSync, realpathSync, statSync } from 'node:fs'
+import { dirname } from 'node:path'
+import { Writable } from 'node:stream'
 import type { PrivateGitConfig } from './git/private-config.js'
 import { findTrustedProgram } from './host-paths.js'
-import type { PathAccess } from './mounts.js'
+import type { Mounts, PathAccess } from './mounts.js'
 import type { NetworkPlan } from './network/plan.js'
-import type { SandboxPolicy } from './policy.js'
 import { seccompFilter } from './seccomp.js'
 import type { TrustStores } from './trust/stores.js'
 
@@ -13,6 +15,22 @@ export const FILES_INSIDE = '/run/metegate'
 /** The descriptor of a command's first input. Those before it are the three standard streams and an IPC channel. */
 export const FIRST_INPUT_FD = 4
 export const CANNOT_CONFINE = 'Or pass --unconfined, and nothing will stop the agent from going round the gateway.'
+
+/** These hide the machine's processes, and take away the right to undo a mount. */
+const OWN_PROCESSES = ['--unshare-user', '--unshare-pid', '--cap-drop', 'ALL']
+/** The whole file system as it is, with a `/proc` that shows only the sandbox. */
+const WHOLE_MACHINE = ['--dev-bind', '/', '/', '--proc', '/proc']
+/** Limits the trial of bubblewrap, which takes milliseconds. */
+const TRIAL_TIMEOUT_MS = 10_000
+
+/** What a sandbox shows of this machine. `policy.ts` decides that for an agent, and `server-policy.ts` for a server. */
+export interface FilePolicy {
+  cwd: string
+  mounts: Mounts
+  unixSockets: boolean
+  homeLinks: Map<string, string>
+  blankedFiles: Map<string, Buffer>
+}
 
 /** A command that confines the command which is appended to it. */
 export interface SandboxCommand {
@@ -46,13 +64,8 @@ export interface GatewayAccess {
 }
 
 /** Builds the command that enforces `policy`. */
-export function bubblewrapCommand(bubblewrap: string, policy: SandboxPolicy, access: GatewayAccess): SandboxCommand {
-  const inputs: Buffer[] = []
-  const input = (contents: Buffer): string => String(FIRST_INPUT_FD + inputs.push(contents) - 1)
-  const readOnlyCopy = (path: string, contents: Buffer): string[] => {
-    const mode = (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
-    return ['--perms', mode, '--ro-bind-data', input(contents), realpathSync(path)]
-  }
+export function bubblewrapCommand(bubblewrap: string, policy: FilePolicy, access: GatewayAccess): SandboxCommand {
+  const { inputs, input, readOnlyCopy } = commandInputs()
   const { files, network, trust, git } = access
   const { chromium } = trust
   const argv = [
@@ -70,6 +83,77 @@ export function bubblewrapCommand(bubblewrap: string, policy: SandboxPolicy, acc
     ...['--ro-bind', files, FILES_INSIDE, '--chdir', policy.cwd, '--'],
   ]
   return { argv, inputs }
+}
+
+/** Builds the command for a server that is kept only from the gateway. It has the machine's network and sockets. */
+export function openServerCommand(bubblewrap: string, { mounts, blankedFiles, cwd }: FilePolicy): SandboxCommand {
+  const { inputs, readOnlyCopy } = commandInputs()
+  const bind = (path: string): string[] => ['--dev-bind', path, path]
+  const pins = mounts.pins()
+  const argv = [
+    ...[bubblewrap, ...OWN_PROCESSES, ...WHOLE_MACHINE],
+    // No file can be renamed from one mount to another, so the pins are covered by a mount of their topmost directory.
+    // A directory still cannot be renamed while a covered mount is on it.
+    ...[...pins, ...pins.filter((path) => dirname(path) === '/')].flatMap(bind),
+    ...mounts.outermostFirst([]).flatMap((mount) => (mount[0] === '/' ? [] : mountArguments(mount))),
+    ...[...blankedFiles].flatMap(([path, bytes]) => readOnlyCopy(path, bytes)),
+    ...['--chdir', cwd, '--'],
+  ]
+  return { argv, inputs }
+}
+
+/** Builds the command for a server that has no network at all. */
+export function offlineServerCommand(bubblewrap: string, { mounts, blankedFiles, cwd }: FilePolicy): SandboxCommand {
+  const { inputs, input, readOnlyCopy } = commandInputs()
+  const argv = [
+    ...[bubblewrap, '--unshare-all', ...OWN_PROCESSES, '--seccomp', input(seccompFilter(process.arch, false))],
+    ...mounts.outermostFirst().flatMap(mountArguments),
+    ...[...blankedFiles].flatMap(([path, bytes]) => readOnlyCopy(path, bytes)),
+    ...['--chdir', cwd, '--'],
+  ]
+  return { argv, inputs }
+}
+
+/** The result of the trial, which is made once in a process. */
+let trial: { problem: string | undefined } | undefined
+
+/** Why bubblewrap cannot confine a server on this machine, if it cannot. */
+export function whyBubblewrapFails(): string | undefined {
+  trial ??= { problem: tryBubblewrap() }
+  return trial.problem
+}
+
+function tryBubblewrap(): string | undefined {
+  if (process.platform !== 'linux') return 'confinement needs Linux'
+  const bubblewrap = findTrustedProgram('bwrap')
+  if (bubblewrap === undefined)
+    return 'bubblewrap is not installed (`apt install bubblewrap` or `dnf install bubblewrap`)'
+  const args = [...OWN_PROCESSES, ...WHOLE_MACHINE, '--', '/bin/sh', '-c', ':']
+  const { status, stderr } = spawnSync(bubblewrap, args, { env: {}, encoding: 'utf8', timeout: TRIAL_TIMEOUT_MS })
+  if (status === 0) return undefined
+  return `bubblewrap does not work here, and needs unprivileged user namespaces (${stderr?.trim().split('\n')[0]})`
+}
+
+/** Collects what a command reads from its descriptors. `input` adds one, and gives its number. */
+function commandInputs(): {
+  inputs: Buffer[]
+  input(contents: Buffer): string
+  readOnlyCopy(path: string, contents: Buffer): string[]
+} {
+  const inputs: Buffer[] = []
+  const input = (contents: Buffer): string => String(FIRST_INPUT_FD + inputs.push(contents) - 1)
+  const readOnlyCopy = (path: string, contents: Buffer): string[] => {
+    const mode = (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
+    return ['--perms', mode, '--ro-bind-data', input(contents), realpathSync(path)]
+  }
+  return { inputs, input, readOnlyCopy }
+}
+
+/** Writes a command's inputs to the process that runs it. */
+export function writeInputs({ stdio }: ChildProcess, inputs: Buffer[]): void {
+  for (const [index, pipe] of (stdio ?? []).slice(FIRST_INPUT_FD).entries()) {
+    if (pipe instanceof Writable) pipe.on('error', () => undefined).end(inputs[index])
+  }
 }
 
 /**

@@ -51,7 +51,8 @@ export interface ClientSettings {
   nodeOptions?: string | undefined
 }
 
-export function clientVariables(settings: ClientSettings, token: string): Record<string, string> {
+/** Without a `token`, the client relies on a relay to add one. */
+export function clientVariables(settings: ClientSettings, token: string | undefined): Record<string, string> {
   const { url, files, ownHosts = [], nodeOptions } = settings
   const allSetTo = (names: string[], value: string): Record<string, string> =>
     Object.fromEntries(names.map((name) => [name, value]))
@@ -60,7 +61,10 @@ export function clientVariables(settings: ClientSettings, token: string): Record
   const preload = `--require ${JSON.stringify(join(files, AGENT_FILES.preload))}`
   return {
     // The user's name tells the proxy at which port the agent knows it, which a relay or a container may change.
-    ...allSetTo(PROXY_VARIABLES, `${url.protocol}//port${url.port}:${token}@${url.host}`),
+    ...allSetTo(
+      PROXY_VARIABLES,
+      `${url.protocol}//${token === undefined ? '' : `port${url.port}:${token}@`}${url.host}`,
+    ),
     ...allSetTo(NO_PROXY_VARIABLES, [gateway, ...ownHosts].join(',')),
     ...allSetTo(CA_BUNDLE_VARIABLES, join(files, AGENT_FILES.bundle)),
     NODE_EXTRA_CA_CERTS: join(files, AGENT_FILES.ca),

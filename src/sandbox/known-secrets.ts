@@ -6,7 +6,7 @@ import { REDACTED, Redactor } from '../redaction/redactor.js'
 import { asGatewaySees } from './named-paths.js'
 import { hintsAtSecret, holdsSecret } from './secret-heuristics.js'
 
-const ENV_FILE = /^\.env(rc|\.(?!example|sample|template).*)?$|\.env$/
+export const ENV_FILE = /^\.env(rc|\.(?!example|sample|template).*)?$|\.env$/
 /** An assignment in an env file. A value in quotes may take several lines, as a key in PEM does. */
 const ASSIGNMENT = /\b(\w+)([ \t]*=[ \t]*)(?:"([^"]*)"\S*|'([^']*)'\S*|([^\r\n]+))/g
 /**
@@ -91,6 +91,6 @@ export class KnownSecrets {
 }
 
 /** Files are searched as Latin-1, one byte to a character, so a secret is also looked for in that form. */
-function asTextAndBytes(value: string): string[] {
+export function asTextAndBytes(value: string): string[] {
   return [value, Buffer.from(value).toString('latin1')]
 }

@@ -1,9 +1,8 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { closeSync, openSync } from 'node:fs'
 import { Server, Socket } from 'node:net'
-import { Writable } from 'node:stream'
 import { fileURLToPath } from 'node:url'
-import { CANNOT_CONFINE, FIRST_INPUT_FD, type SandboxCommand } from './bubblewrap.js'
+import { CANNOT_CONFINE, type SandboxCommand, writeInputs } from './bubblewrap.js'
 import { exitCodeOf, type SandboxGrant, SIGNALS, type SocketRequest, type SupervisorCommand } from './ipc.js'
 import type { NetworkPlan } from './network/plan.js'
 import type { NetworkRelay } from './network/relay.js'
@@ -35,9 +34,7 @@ export class Launcher {
       // An agent can signal its process group, so it shares this one only if it needs the terminal.
       detached: sandbox !== undefined && (stdio === 'pipe' || !hasTerminal()),
     })
-    for (const [index, pipe] of this.child.stdio.slice(FIRST_INPUT_FD).entries()) {
-      if (pipe instanceof Writable) pipe.on('error', () => undefined).end(inputs[index])
-    }
+    writeInputs(this.child, inputs)
     this.child.on('message', (id, socket) => this.awaitedSockets.get(id)?.(socket))
     this.exited = new Promise((resolve) => {
       this.child.on('exit', (code, signal) => resolve(exitCodeOf(code, signal))).on('error', () => resolve(1))

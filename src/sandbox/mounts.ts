@@ -53,10 +53,15 @@ export class Mounts {
     return ['read', 'write'].includes(this.accessTo(real))
   }
 
+  /** The pinned directories below the root, outermost first. */
+  pins(): string[] {
+    return [...this.pinned].filter((path) => path !== '/').sort((a, b) => a.length - b.length)
+  }
+
   /** Lists the mounts in the order in which they must be made. */
-  outermostFirst(): [string, PathAccess][] {
+  outermostFirst(pins: Iterable<string> = this.pinned): [string, PathAccess][] {
     const all = new Map(this.rules)
-    for (const path of this.pinned) if (this.accessTo(path) === 'write') all.set(path, 'write')
+    for (const path of pins) if (this.accessTo(path) === 'write') all.set(path, 'write')
     return [...all]
       .filter(([path]) => this.accessTo(dirname(path)) !== 'hidden')
       .sort(([a], [b]) => a.length - b.length)

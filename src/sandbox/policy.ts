@@ -1,5 +1,6 @@
 // Decides what a confined program may see and change. `bubblewrap.ts` turns the decision into a command.
 //
+//   server-policy.ts      the same decision for a stdio MCP server
 //   mounts.ts             the access that each path has
 //   named-paths.ts        the files and the MCP servers that the config names
 //   code-paths.ts         where code lives that runs outside the sandbox, and so must be read-only
@@ -28,14 +29,14 @@ const MAX_BLANKED_COPIES = 100
 /** Each entry of the home directory takes a mount. A larger home is read-only as a whole. The value is a round guess. */
 const MAX_HOME_ENTRIES = 300
 /** The directory of Metegate's own built code. */
-const BUILD = fileURLToPath(new URL('..', import.meta.url))
+export const BUILD = fileURLToPath(new URL('..', import.meta.url))
 
 /** The agent gets an empty, writable directory in place of each of these in the home directory. */
-const HOME_CACHES = ['.cache', '.npm']
+export const HOME_CACHES = ['.cache', '.npm']
 /** The browsers that Playwright and Puppeteer have installed are programs, so they are shown, read-only. */
 const BROWSER_INSTALLS = ['.cache/ms-playwright', '.cache/puppeteer']
 /** Where common programs keep logins, keys and histories in the home directory. These are hidden. */
-const HOME_CREDENTIALS = [
+export const HOME_CREDENTIALS = [
   ...['.ssh', '.gnupg', '.aws', '.azure', '.kube', '.docker', '.netrc', '.git-credentials', '.pgpass'],
   ...['.password-store', '.config/gh', '.config/gcloud', '.local/share/keyrings'],
   ...['.config/git/credentials', '.config/hub', '.config/glab-cli', '.config/op', '.config/rclone', '.config/doctl'],

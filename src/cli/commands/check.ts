@@ -16,13 +16,14 @@ export function addCheck(program: Command): void {
     .action(async ({ tools, strict }: { tools?: boolean; strict?: boolean }, command: Command) => {
       const { parseConfig } = await import('../../config/load.js')
       const { warningsIn } = await import('../check/warnings.js')
+      const { confinementIssues } = await import('../../sandbox/server-policy.js')
       const { config: file } = globals(command)
       const source = await sourceOf(command)
       const config = parseConfig(source)
       const { listed, unlisted } = tools
         ? await listServerTools(command, source, config)
         : { listed: new Map(), unlisted: [] }
-      const found = [...unlisted, ...warningsIn(config, listed)]
+      const found = [...unlisted, ...confinementIssues(config), ...warningsIn(config, listed)]
       const warnings = found
         .map((issue) => ({ line: source.lineOf(issue.path), ...issue }))
         .sort((a, b) => a.line - b.line)

@@ -54,7 +54,7 @@ async function runningGateway(command: Command): Promise<string> {
 
 async function trustInOwnGateway(command: Command): Promise<ConnectionOptions | undefined> {
   const { gatewayCertificate, namedPaths } = await import('../../sandbox/named-paths.js')
-  const { pinnedTo } = await import('../connect/dial.js')
+  const { pinnedTo } = await import('../../http/client/gateway-dial.js')
   return pinnedTo(gatewayCertificate(namedPaths(await sourceOf(command))))
 }
 

@@ -62,7 +62,7 @@ export class AdminClient {
       if (value !== undefined) url.searchParams.set(key, String(value))
     }
     const { sendWithNode } = await import('../../http/client/node-request.js')
-    const { dialerFor } = await import('./dial.js')
+    const { dialerFor } = await import('../../http/client/gateway-dial.js')
     const reply = await sendWithNode(url.origin, {
       method,
       path: url.pathname + url.search,

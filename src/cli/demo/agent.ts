@@ -1,8 +1,8 @@
 import { text } from 'node:stream/consumers'
 import { META, MODERN_VERSION } from '../../doors/mcp/protocol/protocol.js'
 import type { Problem } from '../../grants/refusal.js'
+import { dialerFor } from '../../http/client/gateway-dial.js'
 import { type NodeResponse, sendWithNode } from '../../http/client/node-request.js'
-import { dialerFor } from '../connect/dial.js'
 
 /** What came of one request. */
 export interface DemoResult {

@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import { type Class, OPERATION_VARIABLES } from '../../grants/operation.js'
+import type { Issue } from '../issues.js'
 import { headers, httpUrl, list, named, period, positive, rule, section, text } from '../values.js'
 
 /** The name of the gateway's own tools. */
@@ -35,10 +36,20 @@ const serverOAuth = section({
 
 export type ServerOAuthConfig = z.output<typeof serverOAuth>
 
+/** A server with these settings can write only where they say, and has no network but what `profile` allows. */
+const confinement = section({
+  read: list(text).default([]),
+  write: list(text).default([]),
+  profile: text.optional(),
+})
+
+export type Confinement = z.output<typeof confinement>
+
 const toolServer = section({
   command: command.optional(),
   env: z.record(z.string().regex(/^[^=\0]+$/, 'not a variable name'), text).optional(),
   cwd: text.optional(),
+  confine: z.union([z.boolean(), confinement]).optional(),
   url: httpUrl.refine((url) => !/^https?:\/\/[^/]*@/i.test(url), 'put credentials in `headers`').optional(),
   headers: headers.optional(),
   oauth: serverOAuth.optional(),
@@ -58,7 +69,7 @@ const toolServer = section({
     const message = '`oauth` sets the Authorization header; remove one of the two'
     context.addIssue({ code: 'custom', path: ['oauth'], message })
   }
-  const misplaced = server.url === undefined ? (['headers', 'oauth'] as const) : (['env', 'cwd'] as const)
+  const misplaced = server.url === undefined ? (['headers', 'oauth'] as const) : (['env', 'cwd', 'confine'] as const)
   for (const key of misplaced.filter((key) => server[key] !== undefined)) {
     const message = `\`${key}\` goes with \`${server.url === undefined ? 'url' : 'command'}\``
     context.addIssue({ code: 'custom', path: [key], message })
@@ -83,3 +94,13 @@ export const toolServers = named(toolServer).superRefine((servers, context) => {
     if (!fits || name === OWN_SERVER) context.addIssue({ code: 'custom', path: [name], message })
   }
 })
+
+/** Checks that each profile which a server names exists. */
+export function toolIssues(config: { tools: Map<string, ToolServerConfig>; profiles: Map<string, unknown> }): Issue[] {
+  return [...config.tools].flatMap(([name, { confine }]) => {
+    const profile = typeof confine === 'object' ? confine.profile : undefined
+    if (profile === undefined || config.profiles.has(profile)) return []
+    const message = `there is no profile "${profile}" (the config has: ${[...config.profiles.keys()].join(', ') || 'none'})`
+    return [{ path: ['tools', name, 'confine', 'profile'], message }]
+  })
+}

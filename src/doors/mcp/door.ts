@@ -38,6 +38,7 @@ import { McpMethods } from './methods/methods.js'
 import { LEGACY_VERSIONS, META } from './protocol/protocol.js'
 import { Logins } from './upstream/login/logins.js'
 import { ServerRegistry } from './upstream/registry.js'
+import { type OwnPorts, ServerEgress } from './upstream/server-egress.js'
 import { transportResources } from './upstream/transport/transport.js'
 
 const ROUTE = /^\/mcp(?:\/([^/?]+))?\/?(?:\?|$)/
@@ -56,10 +57,13 @@ export class McpDoor {
     private readonly services: McpServices,
     extraTools: BuiltinTool[],
     private readonly replyMemory: ReplyMemory,
+    ownPorts: () => OwnPorts,
   ) {
     const streams = new NotificationStreams()
     const resources = transportResources(services.httpClient, replyMemory)
-    this.registry = new ServerRegistry(services, resources, () => streams.refresh())
+    this.registry = new ServerRegistry(services, resources, new ServerEgress(services, ownPorts), () =>
+      streams.refresh(),
+    )
     this.logins = new Logins(services, (server) => this.registry.applyLogin(server))
     const methods = new McpMethods([budgetTool(services, this.registry), renewTool(services), ...extraTools])
     this.legacy = new LegacySide(methods, streams)

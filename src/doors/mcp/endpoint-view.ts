@@ -13,7 +13,7 @@ import type { ServerRegistry } from './upstream/registry.js'
 import type { McpServer } from './upstream/server.js'
 import type { Failure } from './upstream/transport/transport.js'
 
-export type McpServices = ServicesWith<'gate' | 'authenticator' | 'queries' | 'approvals' | 'activeRequests'>
+export type McpServices = ServicesWith<'gate' | 'issuer' | 'authenticator' | 'queries' | 'approvals' | 'activeRequests'>
 
 /**
  * The servers as one caller sees them at one endpoint. Each HTTP request has its own. A server's instances are always

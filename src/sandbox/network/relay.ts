@@ -16,14 +16,19 @@ const PROXY_REQUEST = /^(CONNECT |\S+ https?:\/\/)/i
 export class NetworkRelay {
   private readonly servers: Server[] = []
   private readonly sockets = new Set<Socket>()
-  private readonly credentials: string
+  private credentials = ''
 
   /** `dial` opens a connection to the gateway port. Without a `token`, each client must bring its own. */
   constructor(
     private readonly dial: () => Socket,
     token: string | undefined,
   ) {
-    this.credentials = token === undefined ? '' : `Proxy-Authorization: Bearer ${token}\r\n`
+    if (token !== undefined) this.useToken(token)
+  }
+
+  /** New connections get this token. Those that are open keep theirs. */
+  useToken(token: string): void {
+    this.credentials = `Proxy-Authorization: Bearer ${token}\r\n`
   }
 
   /** Serves the gateway port. A client that uses it as its proxy need not send credentials. */

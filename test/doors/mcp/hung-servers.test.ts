@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest'
 import { BareClient, ERAS, jsonOf, textOf } from './clients.ts'
 import { skippableClock } from './clock.ts'
 import { start } from './gateway.ts'
-import { homemade, isRunning, stdio } from './servers.ts'
+import { homemade, isRunning, sendSignal, stdio } from './servers.ts'
 
 const PATIENTLY = { timeout: 15_000 }
 /** The gateway looks at a silent server four times a second, so it has done so after this long. */
@@ -34,8 +34,8 @@ async function setUp(era, desk = stdio(era)) {
 
 async function freeze(client) {
   const { pid } = jsonOf(await client.call('desk__inspect'))
-  process.kill(pid, 'SIGSTOP')
-  onTestFinished(() => void (isRunning(pid) && process.kill(pid, 'SIGCONT')))
+  sendSignal(pid, 'SIGSTOP')
+  onTestFinished(() => void (isRunning(pid) && sendSignal(pid, 'SIGCONT')))
   return pid
 }
 
@@ -73,7 +73,7 @@ test('a call that is given up while its server is silent is neither sent nor cha
   const signal = AbortSignal.timeout(SEVERAL_LOOKS_MS)
   await expect(client.ask('tools/call', { name: 'desk__search' }, { signal })).rejects.toThrow()
   expect((await gateway.budget(grant.token)).limits.remaining.calls).toBe(98)
-  process.kill(pid, 'SIGCONT')
+  sendSignal(pid, 'SIGCONT')
   expect(jsonOf(await client.call('desk__inspect'))).toMatchObject({ pid, calls: ['inspect', 'echo', 'inspect'] })
 })
 
@@ -83,7 +83,7 @@ test('a slow server keeps its state while no call waits for it', async () => {
   await giveUp('tools/call')
   clock.skip(30_000)
   await sleep(SEVERAL_LOOKS_MS)
-  process.kill(pid, 'SIGCONT')
+  sendSignal(pid, 'SIGCONT')
   expect(jsonOf(await client.call('desk__inspect')).pid).toBe(pid)
 })
 
@@ -96,16 +96,16 @@ test.each(ERAS)('a %s server that is busy with a call that is still awaited keep
   const waiting = client.call('desk__inspect')
   clock.skip(120_000)
   await sleep(SEVERAL_LOOKS_MS)
-  process.kill(pid, 'SIGCONT')
+  sendSignal(pid, 'SIGCONT')
   expect(jsonOf((await long).result)).toEqual({ long: true })
   expect(jsonOf(await waiting).pid).toBe(pid)
 })
 
 test('a server that exits on `ping` survives a cancelled call', async () => {
   const { client, giveUp } = await setUp('legacy', homemade())
-  const pid = Number(textOf(await client.call('desk__pid')))
-  process.kill(pid, 'SIGSTOP')
+  const pid = textOf(await client.call('desk__pid'))
+  sendSignal(pid, 'SIGSTOP')
   await giveUp('tools/call', { name: 'desk__pid' })
-  process.kill(pid, 'SIGCONT')
-  expect(Number(textOf(await client.call('desk__pid')))).toBe(pid)
+  sendSignal(pid, 'SIGCONT')
+  expect(textOf(await client.call('desk__pid'))).toBe(pid)
 })

@@ -172,7 +172,7 @@ test('the everything server sees nothing of the gateway’s environment', async 
   const gateway = await start({ tools: { all: official('everything', ['stdio'], { env: { OWN: 'yes' } }) } })
   const client = await connect('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token)
   const env = jsonOf(await client.callTool({ name: 'all__get-env', arguments: {} }))
-  const base = ['PATH', 'HOME', 'USER', 'LOGNAME', 'SHELL', 'LANG', 'LC_ALL', 'TZ', 'TMPDIR']
+  const base = ['PATH', 'PWD', 'HOME', 'USER', 'LOGNAME', 'SHELL', 'LANG', 'LC_ALL', 'TZ', 'TMPDIR']
   expect(Object.keys(env).filter((name) => !base.includes(name) && !name.startsWith('__CF'))).toEqual(['OWN'])
   expect(env.PATH).toBe(process.env.PATH)
 })

@@ -1,4 +1,5 @@
 // A stdio server whose output is not being read, because there is no memory for its reply.
+import { spawn } from 'node:child_process'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { expect, onTestFinished, test } from 'vitest'
@@ -18,8 +19,8 @@ test('a server that waits for memory is not taken for hung, and its result arriv
   const memory = new ReplyMemory()
   const unread = memory.undelivered(() => undefined)
   unread.add(96 * MIB)
-  const program = { command, env: {}, cwd: '.' }
-  const peer = new JsonRpcClient((events) => new StdioTransport(program, memory, events, () => undefined))
+  const child = spawn(command[0], command.slice(1), { detached: true })
+  const peer = new JsonRpcClient((events) => new StdioTransport(child, false, memory, events, () => undefined))
   onTestFinished(() => peer.transport.close())
   const call = (size) =>
     peer.request({ method: 'tools/call', params: new Map([['arguments', `{"size":${size}}`]]), meta: new Map() })

@@ -15,12 +15,13 @@ const open = (gateway, { token }, era = 'legacy', options = {}) =>
   BareClient.open(era, `${gateway.url}/mcp`, token, options)
 const pidOf = async (client, server = 'desk') => jsonOf(await client.call(`${server}__inspect`)).pid
 
-/** A server that adds its pid to a file as it starts. */
+/** A server that adds its `processId` to a file as it starts. */
 function recorded(settings?) {
   const file = join(scratch(), 'starts')
   const { command, ...rest } = stdio('legacy', settings)
-  const starts = () => (existsSync(file) ? readFileSync(file, 'utf8').trim().split('\n').map(Number) : [])
-  return { server: { ...rest, command: ['sh', '-c', 'echo $$ >> "$0"; exec "$@"', file, ...command] }, starts }
+  const starts = () => (existsSync(file) ? readFileSync(file, 'utf8').trim().split('\n') : [])
+  const id = '#$$$(test -e /proc/$$ && echo " $(readlink /proc/$$/ns/pid) $(cut -d " " -f 22 /proc/$$/stat)")'
+  return { server: { ...rest, command: ['sh', '-c', `echo "${id}" >> "$0"; exec "$@"`, file, ...command] }, starts }
 }
 
 describe.each(STORES)('on %s', (store) => {

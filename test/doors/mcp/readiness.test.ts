@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { BareClient, jsonOf, refusalOf } from './clients.ts'
 import { scratch, start } from './gateway.ts'
-import { stdio } from './servers.ts'
+import { sendSignal, stdio } from './servers.ts'
 
 const PATIENTLY = { timeout: 30_000 }
 
@@ -21,7 +21,7 @@ test('an approval is not used up on a server that went down while the call waite
   const called = client.call('desk__search')
   await expect.poll(gateway.approvals, PATIENTLY).toHaveLength(1)
   rmSync(available)
-  process.kill(pid, 'SIGKILL')
+  sendSignal(pid, 'SIGKILL')
   await expect.poll(() => gateway.logged.join(''), PATIENTLY).toContain('SIGKILL')
   const [approval] = await gateway.approvals()
   await gateway.approve(approval.id)

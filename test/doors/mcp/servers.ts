@@ -1,9 +1,10 @@
 // Entries for `tools:`.
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { readFileSync } from 'node:fs'
+import { readdirSync, readFileSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 import { onTestFinished } from 'vitest'
+import { processId } from './fixture/process-id.js'
 
 const FIXTURE = fileURLToPath(new URL('fixture/server.js', import.meta.url))
 
@@ -31,9 +32,33 @@ export function official(name, args = [], settings = {}) {
   return { command: [process.execPath, fileURLToPath(main), ...args], read: ['*'], ...settings }
 }
 
+/** The pid that this machine has for the process of a `processId`, if the process still exists. */
+function hostPid(id) {
+  const [inner, namespace] = id.split(' ')
+  if (namespace === undefined) return Number(inner.slice(1))
+  const isIt = (pid) => {
+    try {
+      return processId(pid) === id
+    } catch {
+      return false
+    }
+  }
+  return readdirSync('/proc')
+    .filter((name) => /^\d+$/.test(name))
+    .map(Number)
+    .find(isIt)
+}
+
+export function sendSignal(id, name) {
+  const pid = hostPid(id)
+  if (pid === undefined) throw new Error(`${id} is not running`)
+  process.kill(pid, name)
+}
+
 /** An orphan that has been killed stays a zombie where nothing reaps it, as in many containers. */
-export function isRunning(pid) {
+export function isRunning(id) {
   try {
+    const pid = hostPid(id)
     process.kill(pid, 0)
     return process.platform !== 'linux' || !/\) Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'))
   } catch {

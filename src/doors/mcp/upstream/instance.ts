@@ -168,14 +168,7 @@ export class ServerInstance {
       await Promise.all([waitMs > 0 && sleep(waitMs), this.previousExit])
     }
     if (this.stopReason !== undefined) return { failure: this.stopReason, sent: 'no' }
-    try {
-      this.connection ??= this.openConnection()
-    } catch (error) {
-      // Most reasons not to start arrive as events, but a few, such as a `cwd` that is a file, are thrown.
-      const failure = `could not be started (${error instanceof Error && 'code' in error ? error.code : error})`
-      this.server.logFailure(failure)
-      return { failure, sent: 'no' }
-    }
+    this.connection ??= this.openConnection()
     return this.connection.session(client)
   }
 

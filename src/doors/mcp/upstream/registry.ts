@@ -1,9 +1,11 @@
 import type { ToolServerConfig } from '../../../config/sections/tools.js'
 import type { Services } from '../../../gate/services.js'
+import { confinementIssues, isConfined, protectedFilesStamp } from '../../../sandbox/server-policy.js'
 import { logFault } from '../../../store/faults.js'
 import { LoginRecord } from './login/record.js'
 import { InstancePool } from './pool.js'
 import { McpServer } from './server.js'
+import type { ServerEgress } from './server-egress.js'
 import type { TransportResources } from './transport/transport.js'
 
 /** Idle instances are looked for this often, so one stops at most a second late. */
@@ -18,13 +20,16 @@ export class ServerRegistry {
   /** For each server that has had a login to follow, the id of the login that its sessions were opened under. */
   private readonly loginIds = new Map<string, string | undefined>()
   private readonly watchedLogins = new Set<string>()
+  /** The protected files as they were when this was last checked. It is unset while no server is confined. */
+  private filesStamp: string | undefined
   private readonly timer = setInterval(() => this.reap(), REAP_INTERVAL_MS).unref()
 
   constructor(
     private readonly services: Services,
     private readonly resources: TransportResources,
-    /** Is called when a server has been replaced for a new login. */
-    private readonly onLoginChange: () => void,
+    private readonly egress: ServerEgress,
+    /** Is called when a server has been replaced other than by a reload. */
+    private readonly onReplaced: () => void,
   ) {
     this.configure()
   }
@@ -42,6 +47,10 @@ export class ServerRegistry {
     for (const [name, pool] of previous) {
       if (this.pools.get(name) !== pool) this.retire(pool, 'was stopped because its configuration changed')
     }
+    for (const { path, message } of confinementIssues(this.services.config.value)) {
+      this.services.log.warn({ server: path[1] }, `${path.join('.')}: ${message}.`)
+    }
+    this.renewSandboxes()
   }
 
   /** Replaces a server if its login has changed, since a server ties a session to whoever opened it. */
@@ -51,9 +60,7 @@ export class ServerRegistry {
     const hasChanged = this.loginIds.has(name) && this.loginIds.get(name) !== id
     this.loginIds.set(name, id)
     if (pool?.server.login === undefined || !hasChanged) return
-    this.pools.set(name, this.newPool(name, pool.server.settings, pool))
-    this.retire(pool, 'got a new session because its login changed')
-    this.onLoginChange()
+    this.replace([pool], 'got a new session because its login changed')
   }
 
   async close(): Promise<void> {
@@ -61,11 +68,29 @@ export class ServerRegistry {
     const pools = [...this.pools.values(), ...this.retired]
     await Promise.all(pools.map((pool) => pool.close('was stopped with the gateway')))
     await Promise.all(pools.map(({ server }) => server.login?.refresher.close()))
+    await this.egress.close()
   }
 
   private newPool(name: string, settings: ToolServerConfig, previous: InstancePool | undefined): InstancePool {
     const notices = previous?.server.restartNotices
-    return new InstancePool(new McpServer(name, settings, this.services, this.resources, notices))
+    return new InstancePool(new McpServer(name, settings, this.services, this.resources, this.egress, notices))
+  }
+
+  private replace(pools: InstancePool[], reason: string): void {
+    for (const pool of pools) {
+      this.pools.set(pool.server.name, this.newPool(pool.server.name, pool.server.settings, pool))
+      this.retire(pool, reason)
+    }
+    this.onReplaced()
+  }
+
+  /** Gives confined servers new sandboxes if a file that they are kept from has been replaced. */
+  private renewSandboxes(): void {
+    const confined = [...this.pools.values()].filter(({ server }) => isConfined(server.settings))
+    const previous = this.filesStamp
+    this.filesStamp = confined.length === 0 ? undefined : protectedFilesStamp(this.services.config.value)
+    if (previous === undefined || this.filesStamp === undefined || previous === this.filesStamp) return
+    this.replace(confined, "was restarted because one of the gateway's own files was replaced")
   }
 
   private retire(pool: InstancePool, reason: string): void {
@@ -83,6 +108,7 @@ export class ServerRegistry {
   }
 
   private reap(): void {
+    this.renewSandboxes()
     for (const pool of this.pools.values()) pool.reap(pool.server.settings.idle)
     for (const pool of this.retired) {
       pool.reap(0)

@@ -9,7 +9,8 @@ import { ToolDrift } from './drift.js'
 import { mayHaveLogin } from './login/challenge.js'
 import { ServerLogin } from './login/credentials.js'
 import { RestartNotices } from './restarts.js'
-import { openTransport } from './transport/open.js'
+import type { ServerEgress } from './server-egress.js'
+import { openTransport, type TransportOptions } from './transport/open.js'
 import type { Transport, TransportEvents, TransportResources } from './transport/transport.js'
 
 /** These are the defaults of `max_instances`. Both are round guesses: a process costs far more than an HTTP session. */
@@ -20,7 +21,18 @@ const MAX_LOGGED_LENGTH = 2000
 const MAX_LOGGED_LINES_PER_SECOND = 100
 
 /** A change to any of these settings needs a new process or HTTP session. */
-const LAUNCH_KEYS = ['command', 'env', 'cwd', 'url', 'headers', 'oauth', 'shared', 'sampling', 'roots'] as const
+const LAUNCH_KEYS = [
+  'command',
+  'env',
+  'cwd',
+  'confine',
+  'url',
+  'headers',
+  'oauth',
+  'shared',
+  'sampling',
+  'roots',
+] as const
 
 /** An entry under `tools:` in the config, with all that its instances share. */
 export class McpServer {
@@ -35,6 +47,7 @@ export class McpServer {
     public settings: ToolServerConfig,
     private readonly services: Services,
     private readonly resources: TransportResources,
+    private readonly egress: ServerEgress,
     /** A server that a reload replaces passes this to its successor, so that its callers are told of the restart. */
     readonly restartNotices = new RestartNotices(name),
   ) {
@@ -59,8 +72,15 @@ export class McpServer {
 
   openTransport(events: TransportEvents): Transport {
     const { settings, resources, login: credentials } = this
-    const onStderr = (line: string): void => this.logOutput(line)
-    return openTransport({ settings, config: this.services.config.value, resources, credentials, onStderr }, events)
+    const options: TransportOptions = {
+      settings,
+      config: this.services.config.value,
+      resources,
+      credentials,
+      launchWithEgress: (plan) => this.egress.launch({ ...plan, server: this.name }),
+      onStderr: (line) => this.logOutput(line),
+    }
+    return openTransport(options, events)
   }
 
   /** Logs a line that the server wrote and that is not a JSON-RPC message. */

@@ -1,5 +1,5 @@
-import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process'
-import type { ServerProgram } from '../../../../config/sections/tools.js'
+import type { ChildProcess, ChildProcessWithoutNullStreams } from 'node:child_process'
+import { constants } from 'node:os'
 import type { ReplyMemory } from '../../../../http/reply-memory.js'
 import { readLines } from '../../protocol/lines.js'
 import { oneLine } from '../../protocol/raw-json.js'
@@ -12,8 +12,6 @@ import {
   type TransportEvents,
 } from './transport.js'
 
-/** A program needs these variables to run at all. Nothing else of the gateway's environment reaches a server. */
-const BASE_ENVIRONMENT = ['PATH', 'HOME', 'USER', 'LOGNAME', 'SHELL', 'LANG', 'LC_ALL', 'TZ', 'TMPDIR']
 /** Limits the input that is buffered for a server that does not read. It holds two requests of the largest size. */
 const MAX_UNREAD_BYTES = 64 * 2 ** 20
 /** Limits the buffer for a line of standard error. It is a round guess, well above what is logged of a line. */
@@ -23,52 +21,60 @@ const TERMINATE_AFTER_MS = 500
 const KILL_AFTER_MS = 2000
 /** After a process has exited, its pipes are read for this long. It is a round guess. */
 const LAST_OUTPUT_MS = 500
+/** What bubblewrap or the supervisor writes if the server never ran. */
+const START_FAILURE = /^(bwrap: |Cannot run )/
+/** A sandbox reports a signal as a shell does, by this plus the signal's number. */
+const SIGNAL_EXIT_BASE = 128
 
 /** The stdio transport: a child process, in a process group of its own so that its children end with it. */
 export class StdioTransport implements Transport {
   readonly isHttp = false
   private readonly child: ChildProcessWithoutNullStreams
-  /** Resolves when the process has exited and its pipes have closed, or when it could not be started. */
+  /** Resolves when the process has exited and its pipes have closed. */
   private readonly finished: Promise<void>
   private exited = false
+  private isClosing = false
+  private firstErrorLine: string | undefined
 
+  /** `started` is a running process with three pipes. If `isConfined`, it is the sandbox's, and the server is inside. */
   constructor(
-    program: ServerProgram,
+    started: ChildProcess,
+    private readonly isConfined: boolean,
     memory: ReplyMemory,
     private readonly events: TransportEvents,
     onStderr: (line: string) => void,
   ) {
-    const [file = '', ...args] = program.command
-    const base = Object.fromEntries(BASE_ENVIRONMENT.map((name) => [name, process.env[name]]))
-    const child = spawn(file, args, { cwd: program.cwd, env: { ...base, ...program.env }, detached: true })
+    // The process was spawned with pipes for its standard streams.
+    const child = started as ChildProcessWithoutNullStreams
     this.child = child
     this.finished = new Promise((resolve) => {
-      child.once('error', (error: NodeJS.ErrnoException) => {
-        events.closed(`could not be started (${error.code})`)
-        resolve()
-      })
       child.once('close', (code, signal) => {
-        events.closed(signal === null ? `exited with code ${code}` : `was ended by ${signal}`)
+        this.killGroup()
+        events.closed(this.describeExit(code, signal))
         resolve()
       })
     })
-    child.once('exit', () => this.cleanUpAfterExit())
-    // If the gateway is out of file descriptors, the child has no pipes, and its `error` event reports that.
-    if (child.pid === undefined) return
+    // `SIGTERM` ends bubblewrap's outer process at once. The server inside still gets its time to stop.
+    child.once('exit', (_, signal) => {
+      if (!isConfined || !this.isClosing || signal !== 'SIGTERM') this.killGroup()
+    })
 
     // A broken pipe means that the process is exiting, and its `close` event reports why.
     child.stdin.on('error', () => this.close())
     this.readMessages(memory)
-    readLines(child.stderr, MAX_STDERR_LINE_BYTES, onStderr, () => onStderr('(a line too long to log)'))
+    const onLine = (line: string): void => {
+      this.firstErrorLine ??= line
+      onStderr(line)
+    }
+    readLines(child.stderr, MAX_STDERR_LINE_BYTES, onLine, () => onStderr('(a line too long to log)'))
     child.stdout.once('end', () => this.close())
   }
 
   get isPaused(): boolean {
-    return this.child.pid !== undefined && this.child.stdout.isPaused()
+    return this.child.stdout.isPaused()
   }
 
   send({ text, id }: Outgoing): undefined {
-    if (this.child.pid === undefined) return
     const { stdin } = this.child
     if (!stdin.writable || stdin.writableLength > MAX_UNREAD_BYTES) {
       if (id !== undefined) this.events.ended(id, { failure: 'is not reading its input', sent: 'no' })
@@ -84,13 +90,26 @@ export class StdioTransport implements Transport {
 
   /** Ends the input, then terminates, then kills, as the specification asks. */
   async close(): Promise<void> {
-    this.child.stdin?.end()
+    this.isClosing = true
+    this.child.stdin.end()
     const timers = [
       setTimeout(() => this.signalGroup('SIGTERM'), TERMINATE_AFTER_MS),
-      setTimeout(() => this.signalGroup('SIGKILL'), KILL_AFTER_MS),
+      setTimeout(() => this.killGroup(), KILL_AFTER_MS),
     ]
     await this.finished
     for (const timer of timers) clearTimeout(timer)
+  }
+
+  /** Completes the sentence "The server ...". */
+  private describeExit(code: number | null, signal: NodeJS.Signals | null): string {
+    const { isConfined, firstErrorLine = '' } = this
+    if (isConfined && START_FAILURE.test(firstErrorLine)) {
+      const isMissing = /no such (file|command)/i.test(firstErrorLine)
+      return `could not be started (${isMissing ? 'ENOENT' : "the gateway's log has the cause"})`
+    }
+    const [inside] = Object.entries(constants.signals).find(([, number]) => code === SIGNAL_EXIT_BASE + number) ?? []
+    const endedBy = signal ?? (isConfined ? inside : undefined)
+    return endedBy === undefined ? `exited with code ${code}` : `was ended by ${endedBy}`
   }
 
   /** While there is no memory for a message, the pipe is not read, and the server waits. */
@@ -113,9 +132,10 @@ export class StdioTransport implements Transport {
   }
 
   /**
-   * Kills what the server left running. A descendant that left the group may hold the pipes, so they get a deadline.
+   * Kills the server, or what it left running. A descendant that left the group may hold the pipes, so they get a deadline.
    */
-  private cleanUpAfterExit(): void {
+  private killGroup(): void {
+    if (this.exited) return
     this.signalGroup('SIGKILL')
     this.exited = true
     setTimeout(() => {

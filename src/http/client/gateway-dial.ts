@@ -1,5 +1,5 @@
-// Connections from a command to a gateway. They are direct: in a shell that `metegate env` has set up, Node's own would
-// go through the agent's proxy, with a user's token in them.
+// Connections to a gateway from a command or a sandbox. They are direct: in a shell that `metegate env` has set up,
+// Node's own would go through the agent's proxy, with a user's token in them.
 import { X509Certificate } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { connect, isIP, type Socket } from 'node:net'

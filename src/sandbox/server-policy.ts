@@ -1,0 +1,138 @@
+// Decides what a stdio MCP server may see and change. By default that is all that its user can, less the gateway itself.
+import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { homedir, tmpdir } from 'node:os'
+import { delimiter, join, resolve } from 'node:path'
+import type { Config } from '../config/config.js'
+import type { Issue } from '../config/issues.js'
+import type { Confinement, ServerProgram, ToolServerConfig } from '../config/sections/tools.js'
+import { ConfigSource, stateHome } from '../config/source.js'
+import { knownStateDirs } from '../config/state-dirs.js'
+import { Redactor } from '../redaction/redactor.js'
+import { whyBubblewrapFails } from './bubblewrap.js'
+import { asTextAndBytes, ENV_FILE } from './known-secrets.js'
+import { isWithin, Mounts } from './mounts.js'
+import { namedPaths } from './named-paths.js'
+import { BUILD, HOME_CACHES, HOME_CREDENTIALS } from './policy.js'
+import { entriesOf } from './secret-scan.js'
+
+/** The files of a gateway that its servers may not read, and those that they may not change. */
+interface GatewayFiles {
+  hidden: string[]
+  readOnly: string[]
+  /** These are shown without the config's secrets. */
+  blanked: string[]
+}
+
+/** Finding a config's files means parsing it again, so that is done once for each. */
+const filesByConfig = new WeakMap<Config, GatewayFiles>()
+
+/** What one server's sandbox shows of this machine. All paths here are real paths. */
+export class ServerPolicy {
+  readonly cwd: string
+  readonly mounts = new Mounts()
+  readonly unixSockets = false
+  readonly homeLinks = new Map<string, string>()
+  /** The contents to show in place of each file that holds a secret, by the file's path. */
+  readonly blankedFiles = new Map<string, Buffer>()
+
+  /** Without a `confinement`, the rest of the file system stays as it is. Throws if a path that it names is missing. */
+  constructor(
+    private readonly config: Config,
+    private readonly program: ServerProgram,
+    confinement: Confinement | undefined,
+  ) {
+    this.cwd = realpathSync(program.cwd)
+    if (confinement === undefined) this.mounts.set('/', 'write')
+    else this.showOnlyWhatIsNamed(confinement)
+    this.protectGateway()
+  }
+
+  private showOnlyWhatIsNamed({ read, write }: Confinement): void {
+    const { mounts, program, config, cwd } = this
+    const inHome = (name: string): string => join(homedir(), name)
+    for (const path of ['/tmp', '/var/tmp', '/run', tmpdir(), ...HOME_CACHES.map(inHome)]) mounts.set(path, 'private')
+    const onPath = (program.env.PATH ?? '').split(delimiter)
+    const ownCode = [process.execPath, BUILD, join(BUILD, '..', 'node_modules')]
+    for (const path of [cwd, ...ownCode, ...onPath, ...program.command]) mounts.reveal(resolve(cwd, path))
+    const given = (path: string): string => realpathSync(resolve(config.directory, path))
+    for (const path of read) mounts.set(given(path), 'read')
+    for (const path of write) mounts.set(given(path), 'write')
+    const named = [...read, ...write].map(given)
+    for (const path of HOME_CREDENTIALS.map(inHome).filter((path) => existsSync(path))) {
+      if (!named.some((each) => isWithin(each, realpathSync(path)))) mounts.restrict(path, 'hidden')
+    }
+  }
+
+  /** A secret or a secret's file that the server's own settings name is the server's too, and stays. */
+  private protectGateway(): void {
+    const { mounts, config, program, cwd } = this
+    const { hidden, readOnly, blanked } = gatewayFiles(config)
+    const settings = [...program.command, ...Object.values(program.env)]
+    const ownFiles = settings.map((word) => resolve(cwd, word.replace(/^--[\w-]+=/, '')))
+    const stateHomes = [stateHome(process.env), stateHome({})]
+    const states = [config.state, ...stateHomes, ...stateHomes.flatMap(knownStateDirs)]
+    for (const path of [...states, ...hidden.filter((file) => !ownFiles.includes(file))])
+      mounts.restrict(path, 'hidden')
+    for (const path of readOnly) mounts.restrict(path, 'read')
+
+    const others = config.secrets.values.filter((secret) => !settings.some((word) => word.includes(secret)))
+    const redactor = new Redactor()
+    redactor.add(...others.flatMap(asTextAndBytes))
+    for (const path of blanked.filter((file) => existsSync(file)).map((file) => realpathSync(file))) {
+      const text = mounts.shows(path) && statSync(path).isFile() ? readFileSync(path, 'latin1') : ''
+      const shown = redactor.text(text)
+      if (shown === text) continue
+      mounts.pinAbove(path)
+      this.blankedFiles.set(path, Buffer.from(shown, 'latin1'))
+    }
+  }
+}
+
+/** Whether a server runs only in a sandbox. One that asks for no more than the default runs bare where none works. */
+export function isConfined({ command, confine }: ToolServerConfig): boolean {
+  if (command === undefined || confine === false) return false
+  return typeof confine === 'object' || whyBubblewrapFails() === undefined
+}
+
+/**
+ * Changes when a protected file is replaced by another, as many editors save one. A mount belongs to the old file, so
+ * a running server would see the new one unprotected.
+ */
+export function protectedFilesStamp(config: Config): string {
+  const { hidden, readOnly } = gatewayFiles(config)
+  return [...hidden, ...readOnly].map((path) => existsSync(path) && statSync(path).ino).join()
+}
+
+/** What keeps each stdio server from being confined as its settings ask, for `check` and the log. */
+export function confinementIssues({ tools, directory }: Config): Issue[] {
+  return [...tools].flatMap(([name, { command, confine = true }]): Issue[] => {
+    if (command === undefined || confine === false) return []
+    const cause = whyBubblewrapFails()
+    const paths = confine === true ? [] : [...confine.read, ...confine.write]
+    const missing = paths.find((path) => !existsSync(resolve(directory, path)))
+    const path = ['tools', name]
+    if (confine !== true && (cause ?? missing) !== undefined) {
+      return [
+        { path, message: `the server cannot be confined, so it will not start: ${cause ?? `there is no ${missing}`}` },
+      ]
+    }
+    const effect = "the server runs unconfined, and can read the gateway's state directory and secrets"
+    return cause === undefined ? [] : [{ path, message: `${effect}: ${cause}. \`confine: false\` accepts that` }]
+  })
+}
+
+function gatewayFiles(config: Config): GatewayFiles {
+  const files = filesByConfig.get(config) ?? findGatewayFiles(config)
+  filesByConfig.set(config, files)
+  return files
+}
+
+function findGatewayFiles({ file, directory, inputs, secrets }: Config): GatewayFiles {
+  const named = [...namedPaths(new ConfigSource(file, process.env, inputs.text)).files]
+  const keys = named.flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : []))
+  const trusted = named.flatMap(([setting, path]) => (setting.startsWith('tools.') ? [] : path))
+  const envFiles = entriesOf(directory).flatMap(({ name }) => (ENV_FILE.test(name) ? join(directory, name) : []))
+  // The copy that `init --force` keeps has the same secrets.
+  const blanked = [file, `${file}.old`, ...envFiles]
+  return { hidden: [...secrets.files, ...keys], readOnly: [file, ...trusted], blanked }
+}
