@@ -46,6 +46,23 @@ test.each([[[]], [['--preset', 'site']]])(
   },
 )
 
+test('init gives each model key that it finds a dollar budget, and points the SDKs at the door', async () => {
+  const project = newProject({ ANTHROPIC_API_KEY: 'made-up-key-1', GEMINI_API_KEY: 'made-up-key-2' })
+  await project.cli(['init'])
+  const { models, profiles } = parse(project.read('metegate.yaml'))
+  expect(Object.keys(models)).toEqual(['anthropic', 'gemini'])
+  expect(profiles.research).toMatchObject({
+    pool: { per: 'month', spend: { usd: 100 } },
+    allow: { anthropic: { spend: { usd: 5 } }, gemini: { models: ['gemini/*'], spend: { usd: 5 } } },
+  })
+  onFreePorts(project)
+  const { stdout } = await project.agent('env', ['--unconfined'])
+  expect(stdout).toMatch(/^GOOGLE_GEMINI_BASE_URL=http:.*\/models\/gemini$/m)
+  expect(stdout).toMatch(/^ANTHROPIC_BASE_URL=http:.*\/models\/anthropic$/m)
+  expect(stdout).toContain(`GEMINI_API_KEY=${/^METEGATE_TOKEN=(.*)/m.exec(stdout)[1]}`)
+  expect(stdout).not.toContain('made-up-key')
+})
+
 test('the schema takes short forms, and refuses a misspelt key', () => {
   const config = (allowance) => ({
     notify: 'https://example.com/hook',

@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises'
 import { z } from 'zod'
 
+import { knownProviderAt } from '../../config/sections/models.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { caCertificatePath } from '../../proxy/certificate-file.js'
@@ -16,6 +17,9 @@ const descriptionSchema = z.object({
   runs: z.number().describe('How many runs are using it'),
   profiles: z.array(z.string()),
   apis: z.record(z.string(), z.string()).describe('The URL of each'),
+  models: z
+    .record(z.string(), z.object({ protocol: z.string(), known_as: z.string().optional(), has_key: z.boolean() }))
+    .describe('The model providers. `known_as` names the known provider whose host one is at'),
   origins: z
     .array(z.object({ host: z.string(), port: z.number().optional(), tunnel: z.boolean().optional() }))
     .describe('The hosts and ports that the config names; without a port, every port'),
@@ -42,7 +46,7 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
       const url = running.url()
       if (url === undefined) return new Refusal('overloaded', 'The gateway is starting or stopping.')
       running.runs.touch()
-      const { state, hash, apis, secrets } = services.config.value
+      const { state, hash, apis, models, secrets } = services.config.value
       const profiles = new Map([...services.config.value.profiles].filter(([name]) => caller.team.has(name)))
       return {
         url,
@@ -52,6 +56,12 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
         runs: running.runs.attended,
         profiles: [...profiles.keys()],
         apis: Object.fromEntries([...apis].map(([name, api]) => [name, services.redactor.text(api.url)])),
+        models: Object.fromEntries(
+          [...models].map(([name, { protocol, url, key }]) => [
+            name,
+            { protocol, known_as: knownProviderAt(url), has_key: key !== undefined },
+          ]),
+        ),
         origins: namedOrigins({ ...services.config.value, profiles }),
         secret_variables: secrets.variables,
         secret_files: secrets.files,

@@ -38,7 +38,13 @@ export function addEnv(program: Command): void {
       const files = writeAgentFiles(gateway.ca, options.files && resolve(options.files), trusted)
       const fields = await termFields(chooseProfile(options.profile, gateway.profiles), options)
       const grant = await admin.call<IssuedGrant>('POST', '/v1/grants', fields)
-      const variables = agentVariables({ url, grant, apis: gateway.apis, files: options.filesAt ?? files })
+      const variables = agentVariables({
+        url,
+        grant,
+        apis: gateway.apis,
+        models: gateway.models,
+        files: options.filesAt ?? files,
+      })
       show(command, variables, () =>
         Object.entries(variables).map(([name, value]) =>
           options.format === 'docker' ? `${name}=${value}` : `export ${name}=${shellQuote(value)}`,

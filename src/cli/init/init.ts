@@ -14,7 +14,8 @@ import { ask, globals, isInteractive, printNotice, show } from '../terminal/outp
 import { confirmClasses, NEEDS_LOGIN, NOT_STARTED, proposalLines, proposeClasses } from './classes.js'
 import { isTakenOver, leftAloneLines } from './handover.js'
 import { type HostFile, readHostFile } from './host-file.js'
-import { PRESETS, type PresetName, TOOLS_ONLY } from './presets.js'
+import { modelKeys } from './models.js'
+import { PRESETS, type PresetName, toolsOnly } from './presets.js'
 import { type ImportedServer, renderConfig, SCHEMA_FILE } from './render.js'
 import { ServerImporter } from './servers.js'
 
@@ -43,10 +44,12 @@ export async function init(options: InitOptions, command: Command): Promise<void
   mkdirSync(directory, { recursive: true })
   const servers = await withListedTools(importer, file, options)
   const chosen = options.preset ?? (servers.length > 0 ? undefined : 'research')
-  const preset = chosen === undefined ? TOOLS_ONLY : await PRESETS[chosen](process.cwd())
+  const preset = chosen === undefined ? toolsOnly() : await PRESETS[chosen](process.cwd())
 
   const source = new ConfigSource(shownAs, process.env, renderConfig(preset, servers))
-  const saved = saveSecrets(source, new Map([...importer.extractor.secrets, ...(preset.secrets ?? [])]))
+  // A desktop host starts the gateway without this shell's variables, and the config would not load without the keys.
+  const keys = servers.length > 0 ? modelKeys() : []
+  const saved = saveSecrets(source, new Map([...keys, ...importer.extractor.secrets, ...(preset.secrets ?? [])]))
   if (existsSync(file)) renameSync(file, `${file}.old`)
   writeFileSync(join(directory, SCHEMA_FILE), configJsonSchema())
   writeFileSync(file, source.text)

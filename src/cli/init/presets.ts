@@ -1,6 +1,7 @@
 // The starting configs that `init --preset` offers.
 import { isPlainlyPrivate } from '../../api/admin/explain/describe.js'
 import { gitRemotes } from './git-remotes.js'
+import { modelLines } from './models.js'
 import { findGitHosts, findRegistries } from './registries.js'
 
 export type PresetName = 'research' | 'coding' | 'site'
@@ -20,47 +21,47 @@ export interface Preset {
   secrets?: Map<string, string>
 }
 
-const MODELS = [
-  {
-    name: 'anthropic',
-    variable: 'ANTHROPIC_API_KEY',
-    header: 'x-api-key: "${ANTHROPIC_API_KEY}"',
-    calls: ['messages'],
-  },
-  {
-    name: 'openai',
-    variable: 'OPENAI_API_KEY',
-    header: 'authorization: "Bearer ${OPENAI_API_KEY}"',
-    calls: ['chat/completions', 'responses', 'embeddings'],
-  },
-]
+/** These budgets are round guesses, low enough that a first run cannot be a costly surprise. */
+const SMALL_BUDGET = { run: 5, month: 100 }
+const CODING_BUDGET = { run: 20, month: 500 }
 
 /** Used when servers were imported and no preset was named. */
-export const TOOLS_ONLY: Preset = {
-  profile: 'agent',
-  sections: [],
-  terms: ['ttl: 8h', "limits: { calls: 2000, writes: 100 } # for the grant's whole life, subagents included"],
-  allow: ['# web: { urls: ["https://docs.example.com/"], calls: 500 }'],
+export function toolsOnly(): Preset {
+  const models = modelLines(SMALL_BUDGET)
+  return {
+    profile: 'agent',
+    sections: models.section,
+    terms: [
+      'ttl: 8h',
+      "limits: { calls: 2000, writes: 100 } # for the grant's whole life, subagents included",
+      ...models.terms,
+    ],
+    allow: ['# web: { urls: ["https://docs.example.com/"], calls: 500 }', ...models.allow],
+  }
 }
 
 export const PRESETS: Record<PresetName, (project: string) => Preset | Promise<Preset>> = { research, coding, site }
 
 function research(): Preset {
-  const model = modelApis(500)
+  const models = modelLines(SMALL_BUDGET)
   return {
     profile: 'research',
     sections: [
-      ...model.section,
+      ...models.section,
       'egress:',
       '  # contact: https://example.com/bot # tells sites who is reading',
       '  interval: 1s # between requests to one site, for all your agents together',
       '',
     ],
-    terms: ['ttl: 2h', "limits: { calls: 2000, in_flight: 16 } # for the grant's whole life, subagents included"],
+    terms: [
+      'ttl: 2h',
+      "limits: { calls: 2000, in_flight: 16 } # for the grant's whole life, subagents included",
+      ...models.terms,
+    ],
     allow: [
       '# Any public site, to read. A URL can carry data out, so name the sites if the agent sees private data.',
       'web: { urls: ["*"], calls: 1000, bytes: 500MB }',
-      ...model.allow,
+      ...models.allow,
     ],
   }
 }
@@ -71,7 +72,7 @@ async function coding(project: string): Promise<Preset> {
     findGitHosts(project),
     gitRemotes(project),
   ])
-  const model = modelApis(2000, remotes.apis)
+  const models = modelLines(CODING_BUDGET)
   const hosts = new Map<string, string[]>()
   const addHosts = (urls: URL[] | undefined, ...reads: string[]): void => {
     for (const { host } of urls ?? []) hosts.set(host, [...(hosts.get(host) ?? []), ...reads])
@@ -86,7 +87,10 @@ async function coding(project: string): Promise<Preset> {
     profile: 'coding',
     secrets: remotes.secrets,
     sections: [
-      ...model.section,
+      ...models.section,
+      ...(remotes.apis.length > 0
+        ? ['apis: # the gateway adds the login; the agent never has it', ...remotes.apis, '']
+        : []),
       'egress:',
       `  # From the settings of ${[...registries.keys(), 'git'].join(', ')}. A host inside your network needs \`private: true\`.`,
       '  hosts:',
@@ -99,7 +103,11 @@ async function coding(project: string): Promise<Preset> {
       ]),
       '',
     ],
-    terms: ['ttl: 8h', "limits: { calls: 30000, writes: 200 } # for the grant's whole life, subagents included"],
+    terms: [
+      'ttl: 8h',
+      "limits: { calls: 30000, writes: 200 } # for the grant's whole life, subagents included",
+      ...models.terms,
+    ],
     allow: [
       ...(packages.length > 0 ? [`packages: { urls: ${prefixes(packages)}, calls: 25000, bytes: 10GB }`] : []),
       ...remotes.allow,
@@ -108,7 +116,7 @@ async function coding(project: string): Promise<Preset> {
       `  when: path.endsWith('/info/refs') || path.endsWith('/git-upload-pack')`,
       '  calls: 500',
       '  bytes: 5GB',
-      ...model.allow,
+      ...models.allow,
     ],
   }
 }
@@ -153,24 +161,5 @@ function site(): Preset {
       '    pages: { paths: [/] }',
       '    forms: { class: write, paths: [/], calls: 36000, record_args: false }',
     ],
-  }
-}
-
-/** Lists the model APIs whose keys are in the environment. If there is none, lists them all as comments. */
-function modelApis(quota: number, otherApis: string[] = []): { section: string[]; allow: string[] } {
-  const keyed = MODELS.filter(({ variable }) => process.env[variable])
-  const models = keyed.length > 0 ? keyed : MODELS
-  const unlessKeyed = (line: string): string => (keyed.length > 0 ? line : `# ${line}`)
-  const entries = models.flatMap(({ name, header, calls }) => [
-    `  ${name}:`,
-    `    url: https://api.${name}.com`,
-    `    headers: { ${header} }`,
-    `    read: [${calls.map((path) => `POST /v1/${path}`).join(', ')}]`,
-  ])
-  const heading = 'apis: # the gateway adds the key; the agent never has it'
-  const scope = models.flatMap(({ name, calls }) => [...calls, 'models'].map((path) => `${name}/v1/${path}`))
-  return {
-    section: [otherApis.length > 0 ? heading : unlessKeyed(heading), ...otherApis, ...entries.map(unlessKeyed), ''],
-    allow: [unlessKeyed(`model: { apis: [${scope.join(', ')}], calls: ${quota} }`)],
   }
 }

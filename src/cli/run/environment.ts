@@ -2,13 +2,15 @@
 import type { GatewayDescription } from '../../api/admin/gateway.js'
 import type { IssuedGrant } from '../../gate/lifecycle/issue.js'
 import { type ClientSettings, clientVariables } from '../../sandbox/client-settings.js'
+import { modelVariables } from './model-variables.js'
 
 interface AgentEnvOptions extends ClientSettings {
   grant: IssuedGrant
   apis: GatewayDescription['apis']
+  models?: GatewayDescription['models']
 }
 
-export function agentVariables({ grant, apis, ...client }: AgentEnvOptions): Record<string, string> {
+export function agentVariables({ grant, apis, models = {}, ...client }: AgentEnvOptions): Record<string, string> {
   const { url } = client
   const { id, token } = grant
   const mcp = { type: 'http', url: `${url.origin}/mcp`, headers: { Authorization: `Bearer ${token}` } }
@@ -19,6 +21,7 @@ export function agentVariables({ grant, apis, ...client }: AgentEnvOptions): Rec
     METEGATE_MCP_URL: mcp.url,
     METEGATE_MCP_CONFIG: JSON.stringify({ mcpServers: { metegate: mcp } }),
     ...Object.assign({}, ...Object.entries(apis).map(([name, api]) => apiVariables(name, api, url, token))),
+    ...modelVariables(models, url, token),
     ...clientVariables(client, token),
   }
 }

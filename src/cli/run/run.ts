@@ -52,7 +52,7 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
     const grant = await RunGrant.issue(found, { ...options, agent })
     const inherited = secrets.environment()
     const { NODE_OPTIONS: nodeOptions } = inherited
-    const grantVariables = agentVariables({ ...client, grant, apis: gateway.apis, nodeOptions })
+    const grantVariables = agentVariables({ ...client, grant, apis: gateway.apis, models: gateway.models, nodeOptions })
     const setAsideNewHostFiles = policy && guardHostFiles()
     relayWith?.(grant.token)
     launcher.start(argv, { ...inherited, ...grantVariables })

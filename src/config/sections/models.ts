@@ -13,6 +13,11 @@ export const KNOWN_PROVIDERS = new Map<string, { protocol: ModelProtocol; url: s
   ['openrouter', { protocol: 'openai', url: 'https://openrouter.ai/api' }],
 ])
 
+/** The name of the known provider whose host a URL is at. */
+export function knownProviderAt(url: string): string | undefined {
+  return [...KNOWN_PROVIDERS].find(([, known]) => new URL(known.url).host === URL.parse(url)?.host)?.[0]
+}
+
 /** The kinds of token that have a price of their own. No token is of two kinds. */
 export const INPUT_KINDS = [
   'input',
