@@ -2,14 +2,18 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import http from 'node:http'
 import https from 'node:https'
 import net from 'node:net'
 import { join } from 'node:path'
+import { Readable } from 'node:stream'
 import tls from 'node:tls'
 import { Client } from '@modelcontextprotocol/sdk/client/index.js'
 import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/streamableHttp.js'
+import { exportJWK, generateKeyPair } from 'jose'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
+import { KeySet } from '#metegate/auth/key-set'
 import { bufferResponse, sendAndRead } from '#metegate/http/client/buffered'
 import { AddressForbidden } from '#metegate/http/client/client'
 import { Dialer } from '#metegate/http/client/dialer'
@@ -274,6 +278,46 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       await expect(dialerThrough(proxyUrl)(`http://${name}:${origins.plain.port}/`)).rejects.toThrow(AddressForbidden)
     },
   )
+
+  test('a key set is loaded through it', async () => {
+    const keys = [await exportJWK((await generateKeyPair('ES256')).publicKey)]
+    const server = https.createServer(await issue('only-squid.test'), (_req, res) => res.end(JSON.stringify({ keys })))
+    const jwks = `https://only-squid.test:${await listening(server)}/keys`
+    const dialer = new Dialer()
+    dialer.useProxies({ https: proxyUrl, except: [], authorities: root.cert })
+    const issuer = { kind: 'jwt' as const, issuer: 'lab', subject: 'claims.sub', workload: 'claims.sub', public: false }
+    const keySet = new KeySet({ ...issuer, jwks }, dialer, () => undefined)
+    expect(await keySet.use(async ({ byThumbprint }) => byThumbprint.size)).toBe(1)
+    server.closeAllConnections()
+  })
+
+  test.each(['http', 'https'])('over %s, a streamed POST gets each event as it is sent', async (scheme) => {
+    let finish
+    const stream = async (req, res) => {
+      res.writeHead(200, { 'content-type': 'text/event-stream' }).write(`data: ${await req.toArray()}\n\n`)
+      finish = () => res.end('data: last\n\n')
+    }
+    const server =
+      scheme === 'https' ? https.createServer(await issue('only-squid.test'), stream) : http.createServer(stream)
+    const origin = `${scheme}://only-squid.test:${await listening(server)}`
+    const dialer = new Dialer()
+    dialer.useProxies({ http: proxyUrl, https: proxyUrl, except: [], authorities: root.cert })
+    onTestFinished(() => dialer.close())
+    const body = Readable.from([Buffer.from('first')])
+    let text = ''
+    const data = (chunk) => {
+      text += chunk
+      return true
+    }
+    const ended = new Promise((end, fail) => {
+      const request = { addressPolicy: 'private' as const, origin, method: 'POST', path: '/', headers: [], body }
+      dialer.send(request, { head() {}, data, end: () => end(undefined), fail })
+    })
+    await eventually(() => text === 'data: first\n\n')
+    finish()
+    await ended
+    expect(text).toBe('data: first\n\ndata: last\n\n')
+  })
 
   test("a configured upstream is not looked up, unless its port is one of the gateway's own", async () => {
     const asked = []
