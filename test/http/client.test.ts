@@ -66,6 +66,11 @@ describe.each(['http', 'https'])('over %s', (scheme) => {
     expect(sockets).toHaveLength(1)
   })
 
+  test('a reply fails at its 1,001st header', async () => {
+    const { call } = await setUp((socket) => socket.end(`HTTP/1.1 200 OK\r\n${'a: b\r\n'.repeat(1002)}`))
+    expect(await call()).toContain('more than 1000 headers')
+  })
+
   test('an interim response that announces a body is refused, since that body would come with no head', async () => {
     const { call } = await setUp((socket) =>
       socket.write('HTTP/1.1 199 Odd\r\nContent-Length: 5\r\n\r\n', () => socket.end()),

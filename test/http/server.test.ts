@@ -45,6 +45,15 @@ function fakeSeconds() {
   return (seconds) => vi.advanceTimersByTime(seconds * 1000)
 }
 
+test('a head is refused at its 1,001st header, and is not kept until it ends', async () => {
+  const { open } = await setUp()
+  const socket = open()
+  const lines = (count) => Array(count).fill('a: b')
+  socket.write(get('/', ...lines(999)) + get('/', ...lines(1001)).slice(0, -2))
+  await once(socket, 'close')
+  expect(statuses(socket.text)).toEqual([200, 431])
+})
+
 test.each([
   ['two lengths', `${post('Content-Length: 1', 'Content-Length: 2')}ab`],
   ['a length and chunks', `${post('Content-Length: 5', 'Transfer-Encoding: chunked')}0\r\n\r\n`],

@@ -1,6 +1,6 @@
 // Why a call failed, in words for the agent and the operator.
 import { Refusal } from '../../grants/refusal.js'
-import { HEADERS_TOO_LARGE, MAX_HEADER_BYTES } from '../wire/parser.js'
+import { HEADERS_TOO_LARGE, MAX_HEADER_BYTES, MAX_HEADERS, TOO_MANY_HEADERS } from '../wire/parser.js'
 import { RefusedError, type UpstreamCall } from './upstream-call.js'
 
 /** The type of a frame is its fourth byte. An HTTP/2 server opens with `SETTINGS`, or gives up with `GOAWAY`. */
@@ -36,6 +36,8 @@ export function invalidResponse(reason: string): UpstreamError {
 /** `firstBytes` is given if the parser gave up on the first bytes of the response. */
 export function errorForParser(reason: string, firstBytes: Buffer | undefined): UpstreamError {
   if (firstBytes?.[0] === 0 && HTTP2_FRAME_TYPES.includes(firstBytes[3] ?? 0)) return speaksOnlyHttp2()
+  if (reason === TOO_MANY_HEADERS)
+    return new UpstreamError('HEADERS_TOO_LARGE', `it has more than ${MAX_HEADERS} headers`)
   if (reason !== HEADERS_TOO_LARGE) return invalidResponse(reason)
   return new UpstreamError('HEADERS_TOO_LARGE', `its headers are past the limit of ${MAX_HEADER_BYTES / 1024} KiB`)
 }

@@ -1,9 +1,7 @@
 // What a request's head must satisfy before any handler sees it.
 import { Refusal } from '../../grants/refusal.js'
-import { HEADERS_TOO_LARGE, MAX_HEADER_BYTES, type MessageHead } from '../wire/parser.js'
+import { HEADERS_TOO_LARGE, MAX_HEADER_BYTES, MAX_HEADERS, type MessageHead, TOO_MANY_HEADERS } from '../wire/parser.js'
 
-/** The limit on header lines, which bounds each search of the list. It is a round number far above any real request. */
-const MAX_HEADERS = 1000
 /** If one of these came twice, the gateway might judge the request by one value and the upstream act on the other. */
 const UNREPEATABLE = [
   'host',
@@ -15,9 +13,8 @@ const UNREPEATABLE = [
 ]
 const HOST_BIT = 1 << UNREPEATABLE.indexOf('host')
 
-/** Refuses too many headers, ambiguous ones, and the lack of a `Host`. */
+/** Refuses ambiguous headers, and the lack of a `Host`. */
 export function checkRequestHeaders({ method, headers, isHttp10 }: MessageHead): Refusal | undefined {
-  if (headers.length > MAX_HEADERS * 2) return new Refusal('too_many_headers', `The limit is ${MAX_HEADERS} headers.`)
   // Each unrepeatable header has a bit here.
   let seen = 0
   for (let index = 0; index < headers.length; index += 2) {
@@ -39,6 +36,7 @@ export function checkRequestHeaders({ method, headers, isHttp10 }: MessageHead):
 
 /** The refusal for a request that the parser gave up on. */
 export function refusalForParseError(error: string): Refusal {
+  if (error === TOO_MANY_HEADERS) return new Refusal('too_many_headers', `The limit is ${MAX_HEADERS} headers.`)
   if (error !== HEADERS_TOO_LARGE) return new Refusal('invalid_request', `This is not valid HTTP/1.1: ${error}.`)
   const detail = `The target and the headers are past the limit of ${MAX_HEADER_BYTES / 1024} KiB.`
   return new Refusal('too_many_headers', detail)

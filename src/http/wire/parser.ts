@@ -3,6 +3,11 @@ import { type LlhttpEvents, llhttp } from './llhttp.js'
 
 /** The limit on a target and its headers together. It is four times Node's default, for long cookies and tokens. */
 export const MAX_HEADER_BYTES = 64 * 1024
+/**
+ * The limit on header lines, which bounds each search of the list, and the memory of many short ones. It is a round
+ * number far above any real message.
+ */
+export const MAX_HEADERS = 1000
 /** The limit on bytes in a row that are not body. Beyond a whole head, it allows for padding, chunk extensions and trailers. */
 const MAX_FRAMING_BYTES = 2 * MAX_HEADER_BYTES
 /**
@@ -13,6 +18,8 @@ const TEXT_PIECE_BYTES = 1024
 
 /** The `error` of a message that is past `MAX_HEADER_BYTES` or `MAX_FRAMING_BYTES`. */
 export const HEADERS_TOO_LARGE = 'Headers too large'
+/** The `error` of a message that is past `MAX_HEADERS`. */
+export const TOO_MANY_HEADERS = 'Too many headers'
 
 export interface MessageHead {
   /** Empty in a response, as is `target`. */
@@ -158,7 +165,8 @@ export class MessageParser implements LlhttpEvents {
   }
 
   private endHeader(): void {
-    this.headers.push(this.name.toLowerCase(), withoutTrailingBlanks(this.value))
+    if (this.headers.length === MAX_HEADERS * 2) this.error ??= TOO_MANY_HEADERS
+    else this.headers.push(this.name.toLowerCase(), withoutTrailingBlanks(this.value))
     this.name = ''
     this.value = ''
   }
