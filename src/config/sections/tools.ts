@@ -49,7 +49,9 @@ const toolServer = section({
   command: command.optional(),
   env: z.record(z.string().regex(/^[^=\0]+$/, 'not a variable name'), text).optional(),
   cwd: text.optional(),
-  confine: z.union([z.boolean(), confinement]).optional(),
+  confine: z
+    .union([z.boolean(), confinement], { error: 'expected true, false, or a mapping such as { write: [data] }' })
+    .optional(),
   url: httpUrl.refine((url) => !/^https?:\/\/[^/]*@/i.test(url), 'put credentials in `headers`').optional(),
   headers: headers.optional(),
   oauth: serverOAuth.optional(),

@@ -84,3 +84,18 @@ test.each([301, 302, 307, 308])('a %i within the origin is followed, and a circl
   expect(textOf(await agent.call('desk__count'))).toBe('call 1')
   expect(textOf(await agent.call('circle__count'))).toContain('in a circle')
 })
+
+test('a server, a policy engine and a webhook each get a User-Agent', async () => {
+  const agents = {}
+  const before = (req, res) => {
+    agents[req.url] = req.headers['user-agent']
+    return req.url !== '/mcp' && res.writeHead(200, JSON_TYPE).end('{"result":true}')
+  }
+  const { url } = await sessionServer({ before })
+  const allow = { act: { class: 'irreversible', tools: ['desk.*'], calls: 1, approve: { engine: `${url}/engine` } } }
+  const gateway = await start({ tools: { desk: { url: `${url}/mcp` } }, notify: `${url}/hook`, allow })
+  const agent = new BareClient('legacy', `${gateway.url}/mcp`, (await gateway.issue()).token)
+  for (let nth = 0; nth < 2; nth++) await agent.call('desk__count')
+  const named = expect.stringMatching(/^Metegate\//)
+  await expect.poll(() => agents, { timeout: 30_000 }).toEqual({ '/mcp': named, '/engine': named, '/hook': named })
+})

@@ -130,3 +130,11 @@ test.each([
   server.metadata = metadata
   await expect(logIn(gateway, 'wiki')).rejects.toThrow(explanation)
 })
+
+test("a login outlasts a rotation of the store's secret", async () => {
+  const { server, gateway, call } = await setUp()
+  await logIn(gateway, 'wiki')
+  await gateway.admin.call('POST', '/v1/secret/rotate')
+  server.accessTokens.clear()
+  expect([await call(), server.refreshes]).toEqual([`ok:${' [redacted]'.repeat(4)}`, 1])
+})
