@@ -19,6 +19,7 @@ import { addReload } from './commands/reload.js'
 import { addRun } from './commands/run.js'
 import { addSecret } from './commands/secret.js'
 import { addServe } from './commands/serve.js'
+import { addSpend } from './commands/spend.js'
 import { addStatus } from './commands/status.js'
 import { addStore } from './commands/store.js'
 import { addSuggest } from './commands/suggest.js'
@@ -49,6 +50,7 @@ export function createProgram(): Command {
   addApprovals(program)
   addContracts(program)
   addUser(program)
+  addSpend(program)
   addLedger(program)
   addStore(program)
   addSecret(program)

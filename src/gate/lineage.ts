@@ -3,9 +3,11 @@ import { type GrantIdentity, identityOf } from '../grants/identity.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import type { CompiledTerms } from '../grants/terms.js'
 import type { Entry } from '../ledger/entry.js'
+import type { Spender } from '../ledger/spend/sums.js'
 import type { Rows, Store, Tx } from '../store/store.js'
 import type { Key } from '../store/table.js'
 import { GRANTS, POOLS, WORKLOADS } from '../store/tables.js'
+import { spenderOf } from './spend-step.js'
 
 /** How long a transient grant's row outlasts the grant, so that its last requests can settle. It is a round guess. */
 const TRANSIENT_GRACE_MS = 60_000
@@ -15,6 +17,8 @@ export interface Lineage extends Readonly<GrantIdentity> {
   /** The id of the root grant, which is the grant's own if it has no parent. */
   readonly root: string
   readonly rootTask: string
+  /** Whom the daily sums of spend count the grant's calls for. */
+  readonly spender: Spender
   /** The grant comes first, and the root last. */
   readonly members: readonly { readonly key: Key<Grant>; readonly terms: CompiledTerms }[]
   /** The members' keys, in the same order. */
@@ -33,6 +37,7 @@ export function lineageFrom(grant: Grant, terms: CompiledTerms, parent: Lineage 
     root: rootOf(grant),
     ...identityOf(grant),
     rootTask: parent?.rootTask ?? task,
+    spender: parent?.spender ?? spenderOf(grant),
     members,
     keys: members.map(({ key }) => key),
     poolId,

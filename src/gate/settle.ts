@@ -2,13 +2,16 @@ import { LRUCache } from 'lru-cache'
 import { IndexedSet } from '../async/indexed-set.js'
 import { markNearlySpent, type PoolWarning } from '../grants/meters/pool-warning.js'
 import type { Entry, Recorded } from '../ledger/entry.js'
+import { chargeOf } from '../ledger/spend/sums.js'
 import { overrunNotification, poolWarningNotification } from '../notify/notifications.js'
 import { logFault } from '../store/faults.js'
 import type { CommitOptions, Transactor, Tx } from '../store/store.js'
+import { GRANTS } from '../store/tables.js'
 import type { Draw, Outcome } from './draw.js'
 import type { MatchedRequest } from './match.js'
 import type { Services } from './services.js'
 import { settle, settleEntry, settleKeys } from './settle-step.js'
+import { SpendUpdate, spenderOf } from './spend-step.js'
 
 /** A settle waits a few milliseconds to share another step's commit. If it is lost, recovery settles the draw. */
 const DEFERRED_COMMIT: CommitOptions = { lazy: true, allowOnLowDisk: true }
@@ -36,11 +39,15 @@ export class Settler {
     const { entry: drawEntry, matched } = draw
     const entry = draw.settleEntryFor(outcome)
     const { store, notifier, log } = this.services
+    const charge = chargeOf(drawEntry, entry)
+    const spend = charge && new SpendUpdate(draw.id, drawEntry, matched.grant.spender, charge)
+    const keys = spend === undefined ? matched.keys : [...matched.keys, ...spend.keys]
     const step = (tx: Tx): readonly PoolWarning[] => {
+      spend?.apply(tx)
       settle(tx, drawEntry, entry, matched.keys)
       return this.checkPool(tx, matched)
     }
-    draw.settleCommit = store.transact(matched.keys, step, isAwaited ? PROMPT_COMMIT : DEFERRED_COMMIT).then(
+    draw.settleCommit = store.transact(keys, step, isAwaited ? PROMPT_COMMIT : DEFERRED_COMMIT).then(
       (warnings) => {
         for (const warning of warnings) notifier.send(poolWarningNotification(matched.grant, warning))
       },
@@ -62,8 +69,15 @@ export class Settler {
     const settling = orphans.map(async (found) => {
       const unrecorded = this.unrecorded.get(found.id)
       const { drawEntry, entry } = unrecorded ?? { drawEntry: found, entry: settleEntry(found.id, found) }
-      const keys = settleKeys(drawEntry)
-      await chain.transact(keys, (tx) => settle(tx, drawEntry, entry, keys), { allowOnLowDisk: true })
+      const charge = chargeOf(drawEntry, entry)
+      const root = charge && (await this.services.store.reader.row(GRANTS.key(found.root ?? found.grant ?? '')))
+      const spend = charge && new SpendUpdate(found.id, drawEntry, spenderOf(root), charge)
+      const keys = [...settleKeys(drawEntry), ...(spend?.keys ?? [])]
+      const step = (tx: Tx): void => {
+        spend?.apply(tx)
+        settle(tx, drawEntry, entry, keys)
+      }
+      await chain.transact(keys, step, { allowOnLowDisk: true })
       this.unrecorded.delete(found.id)
     })
     await Promise.all(settling)

@@ -1,4 +1,5 @@
 import { parseEntryId, type Recorded } from './entry.js'
+import type { SpendReport } from './spend/report.js'
 import { SUMMARY_FIGURES, type SummaryRow } from './summary.js'
 
 /** The fields that have a column of their own. */
@@ -34,6 +35,20 @@ export function summaryCsv(rows: SummaryRow[]): string {
   const columns = ['agent', 'task', 'operation', ...SUMMARY_FIGURES, 'first', 'last'] as const
   const lines = [columns.join(), ...rows.map((row) => columns.map((name) => cell(row[name])).join())]
   return `\ufeff${lines.join('\r\n')}\r\n`
+}
+
+/** A report of spend as a whole file. Each kind of token and each further unit that occurs has a column. */
+export function spendCsv({ by, rows, total }: SpendReport): string {
+  const [kinds, units] = [Object.keys(total.tokens_by_kind).sort(), Object.keys(total.other).sort()]
+  const figures = ['usd', 'held', 'calls', 'unreported', 'tokens'] as const
+  const header = [...by, ...figures, ...kinds.map((kind) => `${kind}_tokens`), ...units]
+  const lines = rows.map((row) => [
+    ...by.map((name) => cell(row[name])),
+    ...figures.map((name) => row[name]),
+    ...kinds.map((kind) => row.tokens_by_kind[kind] ?? 0),
+    ...units.map((unit) => row.other[unit] ?? 0),
+  ])
+  return `\ufeff${[header, ...lines].map((line) => line.join()).join('\r\n')}\r\n`
 }
 
 function cell(value: unknown): string {

@@ -4,6 +4,7 @@ import type { Amounts } from '../grants/meters/amount.js'
 import type { Class } from '../grants/operation.js'
 import type { Code } from '../grants/refusal.js'
 import type { Entry, Result } from '../ledger/entry.js'
+import type { SumsByModel } from '../ledger/spend/sums.js'
 
 /** The upper bounds of the histogram's buckets, from a cached reply to a long stream. */
 export const DURATION_BOUNDS_MS = [5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000, Infinity]
@@ -11,6 +12,7 @@ export const DURATION_BOUNDS_MS = [5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_
 export class ProfileCounters {
   draws = 0
   refusals = 0
+  readonly models: SumsByModel = {}
   spend: Amounts | undefined
 }
 

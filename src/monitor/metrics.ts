@@ -1,15 +1,18 @@
-// Prometheus metrics. Every label comes from a fixed list or from the config, and none from a request.
+// Prometheus metrics. Every label comes from a fixed list or from the config, except for `model`, whose values are
+// bounded.
 
 import { collectDefaultMetrics, type Metric, type MetricValueWithName, Registry } from 'prom-client'
 import type { Team } from '../auth/team.js'
 import type { Door } from '../grants/operation.js'
 import { CATALOGUE } from '../grants/refusal.js'
 import { HOST_BACKOFFS } from '../hosts/state.js'
+import type { SpendSums } from '../ledger/spend/sums.js'
 import { logFault } from '../store/faults.js'
 import type { Store } from '../store/store.js'
 import { type DoorCounters, DURATION_BOUNDS_MS, type ProfileCounters } from './counters.js'
 import type { Fleet } from './fleet.js'
 import type { Monitor } from './monitor.js'
+import { type PoolPace, poolPaces } from './pool-pace.js'
 import { DOORS } from './stats/breakdown.js'
 
 type MetricSample = Partial<MetricValueWithName<string>> & { value: number }
@@ -34,12 +37,11 @@ export class Metrics {
 
   /** The metrics of the gateway, and those of the profiles that the reader's team has. */
   async text(reader: Promise<Team | undefined>): Promise<string> {
-    // Both may wait for a store that does not answer, and one such wait must fit a scrape's timeout.
-    const [ofGateway, team] = await Promise.all([this.ofGateway.metrics(), reader])
     const withheld =
       "# The metegate_profile_ metrics need an auditor's token, because some roles are limited to profiles.\n"
-    const ofProfiles = team === undefined ? withheld : await profileMetrics(this.monitor, team).metrics()
-    return `${ofGateway}\n${ofProfiles}`
+    const ofProfiles = reader.then((team) => (team ? profileMetrics(this.monitor, team).metrics() : withheld))
+    // Both may wait for a store that does not answer, and one such wait must fit a scrape's timeout.
+    return (await Promise.all([this.ofGateway.metrics(), ofProfiles])).join('\n')
   }
 }
 
@@ -73,6 +75,31 @@ function profileMetrics(monitor: Monitor, team: Team): Registry {
   perProfile('metegate_profile_spend_total', 'Spend of requests that were sent.', ({ spend = {} }) =>
     labelled('unit', spend),
   )
+
+  const perModel = (name: string, help: string, read: (sums: SpendSums) => MetricSample[]): void =>
+    perProfile(name, help, ({ models }) =>
+      Object.entries(models).flatMap(([model, sums]) =>
+        read(sums).map((sample) => ({ ...sample, labels: { model, ...sample.labels } })),
+      ),
+    )
+  perModel('metegate_profile_model_calls_total', 'Model calls that were sent.', ({ calls }) => [{ value: calls }])
+  perModel('metegate_profile_model_usd_total', 'What they cost.', ({ spend }) => [{ value: Number(spend.usd ?? 0) }])
+  perModel('metegate_profile_model_tokens_total', 'Tokens that providers reported.', ({ tokens }) =>
+    labelled('kind', tokens),
+  )
+
+  let pools: Promise<PoolPace[]> | undefined
+  const perPool = (name: string, help: string, figure: 'limit' | 'spent' | 'held'): void =>
+    register('gauge', name, help, async () => {
+      pools ??= poolPaces(monitor.services, team)
+      return (await pools).map(({ profile, unit, ...pace }) => ({
+        labels: { profile, unit },
+        value: Number(pace[figure]),
+      }))
+    })
+  perPool('metegate_profile_pool_limit', "The pool's limit for one window.", 'limit')
+  perPool('metegate_profile_pool_spent', 'What all nodes have spent of it in this window.', 'spent')
+  perPool('metegate_profile_pool_held', 'What running calls have reserved of it besides.', 'held')
   return registry
 }
 

@@ -5,6 +5,7 @@ import type { ServicesWith } from '../gate/open.js'
 import type { Operation } from '../grants/operation.js'
 import type { Code, Refusal } from '../grants/refusal.js'
 import type { Entry } from '../ledger/entry.js'
+import { addCharge, chargeOf } from '../ledger/spend/sums.js'
 import { DoorCounters, ProfileCounters } from './counters.js'
 import { LedgerExporter } from './export/exporter.js'
 import { otlpSink, stdoutSink } from './export/sinks.js'
@@ -63,6 +64,8 @@ export class Monitor implements GateObserver {
     const { door = 'tools' } = draw
     const cost = settle.used === undefined ? draw.cost : { ...draw.cost, ...settle.used }
     this.counters[door].settle(settle)
+    const charge = door === 'models' ? chargeOf(draw, settle) : undefined
+    if (charge !== undefined) addCharge(this.countersOf(profile).models, charge)
     for (const unit in cost) {
       const amount = cost[unit]
       if (typeof amount !== 'string' || settle.outcome === 'not_sent') continue

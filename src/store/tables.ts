@@ -3,6 +3,7 @@ import type { Grant } from '../grants/grant.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import type { Class } from '../grants/operation.js'
 import type { Terms } from '../grants/terms.js'
+import type { SpendRow } from '../ledger/spend/sums.js'
 import { Table } from './table.js'
 
 /** A token points at a grant. Counters and revocation are the grant's, so a new token resets nothing. */
@@ -51,3 +52,7 @@ export const ISSUES = new Table<{ grant: string; request: string }>('issue')
  * is live. `holding` is the stored name.
  */
 export const CONTRACT_INDEX = new Table<IndexedContract[]>('holding')
+/** A day's spend of one agent under one profile, by `DAY CHAIN DIGEST`. */
+export const AGENT_SPEND = new Table<SpendRow>('agent-spend')
+/** A day's spend of one root grant and its descendants, by `DAY GRANT`. */
+export const TREE_SPEND = new Table<SpendRow>('tree-spend')

@@ -28,6 +28,7 @@ import { addSessionRoutes, OPEN_SESSION, tokenIn } from './sessions.js'
 import { addShortageRoute } from './shortages.js'
 import { addSingleSignOn } from './single-sign-on.js'
 import { addSiteRoutes } from './sites.js'
+import { addSpendRoutes } from './spend.js'
 import { addStatementRoute } from './statement.js'
 import { admitTeam } from './teams.js'
 import { addUserRoutes } from './users.js'
@@ -66,6 +67,7 @@ export function adminApi(
   addGrantRoutes(api, services)
   addShortageRoute(api, services)
   addStatementRoute(api, services)
+  addSpendRoutes(api, services)
   addContractRoutes(api, services)
   addSiteRoutes(api, services, monitor)
   addExplainRoute(api, services)

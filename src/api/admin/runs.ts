@@ -10,6 +10,7 @@ import type { AdminApi } from '../framework/route.js'
 import { budgetSchema, remark } from '../schemas.js'
 import { budgetView, lineageOf } from '../views.js'
 import { Attendance } from './run-attendance.js'
+import { readSpend, spendQuery, spendReportSchema } from './spend.js'
 
 type RunServices = ServicesWith<'authenticator' | 'queries' | 'refusals' | 'approvals'>
 
@@ -28,6 +29,7 @@ const statementSchema = budgetSchema.extend({
   refused: z.number().describe('How many requests were refused in all'),
   advice: z.array(z.string()).describe('What to change so that clients do not give up while they wait'),
   more: z.boolean().describe('The ledger has refusals past those that were counted'),
+  spend: spendReportSchema.describe("What a root grant's tree spent, by model"),
 })
 
 export type RunStatement = z.input<typeof statementSchema>
@@ -108,7 +110,9 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
       if (revoked instanceof Refusal) return revoked
       const refusals = await refusalsOf(services, id)
       const budget = await budgetView(services, id)
-      return budget instanceof Refusal ? budget : { ...budget, ...refusals }
+      if (budget instanceof Refusal) return budget
+      const spend = await readSpend(store.reader, spendQuery.parse({ by: 'model', grant: id, since: budget.issued_at }))
+      return spend instanceof Refusal ? spend : { ...budget, ...refusals, spend }
     },
   })
 }

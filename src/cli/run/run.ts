@@ -13,6 +13,7 @@ import { gatewayCertificate, namedPaths } from '../../sandbox/named-paths.js'
 import type { PublishedPort } from '../../sandbox/network/publish.js'
 import { type SandboxOptions, SandboxPolicy } from '../../sandbox/policy.js'
 import { amounts, durationText, globals, printNotice, table } from '../terminal/output.js'
+import { spendLines } from '../terminal/spend.js'
 import type { TermOptions } from '../terms.js'
 import { launchConfined, launchUnconfined } from './confinement.js'
 import { agentVariables, gatewayUrl } from './environment.js'
@@ -86,7 +87,7 @@ async function forwardSignalsUntilExit(launcher: Launcher): Promise<number> {
 
 /** What the grant used and was refused, for the end of the run. */
 function statementLines(statement: RunStatement): string[] {
-  const { id, profile, issued_at, limits, refusals, refused, advice, more } = statement
+  const { id, profile, issued_at, limits, refusals, refused, advice, more, spend } = statement
   const seconds = Math.max(0, Math.round((Date.now() - Date.parse(issued_at)) / 1000))
   const used = Object.entries(statement.allowances)
     .filter(([, allowance]) => amounts(allowance.used) !== '')
@@ -100,6 +101,9 @@ function statementLines(statement: RunStatement): string[] {
     `Grant ${id} (profile ${profile}) ended after ${durationText(seconds)}.`,
     `Used: ${amounts(limits.used, limits.of) || 'nothing'}`,
     ...table(used).map(indent),
+    ...(spend.rows.some(({ model }) => model?.includes('/'))
+      ? ['Spent, subagents included:', ...spendLines(spend).map(indent)]
+      : []),
     `Refused: ${more ? 'more than ' : ''}${refused || 'nothing'}`,
     ...table(rows).map(indent),
     ...(unlisted > 0 ? [indent(`and ${unlisted} more: see \`metegate ledger --root ${id} --event refuse\``)] : []),

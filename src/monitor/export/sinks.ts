@@ -7,11 +7,12 @@ import type { HttpClient } from '../../http/client/client.js'
 import type { Recorded } from '../../ledger/entry.js'
 import { printable } from '../../syntax/printable.js'
 import type { ExportSink } from './exporter.js'
+import { genAiAttributes } from './gen-ai.js'
 
 /** How long a collector may take to answer. It is OTLP's default timeout for an export. */
 const TIMEOUT_MS = 10_000
 /** The fields of an entry that become attributes of its log record, so that a collector can filter by them. */
-const ATTRIBUTES = ['grant', 'agent', 'task', 'workload', 'door', 'host', 'code', 'outcome'] as const
+const ATTRIBUTES = ['grant', 'root', 'agent', 'task', 'workload', 'door', 'host', 'code', 'outcome'] as const
 const INFO = { severityNumber: 9, severityText: 'INFO' }
 const WARN = { severityNumber: 13, severityText: 'WARN' }
 
@@ -50,7 +51,7 @@ function logRecord(entry: Recorded): object {
     ...(entry.event === 'refuse' ? WARN : INFO),
     eventName: `metegate.${entry.event}`,
     body: { stringValue: JSON.stringify(entry) },
-    attributes: [attribute('log.record.uid', entry.id), ...named],
+    attributes: [attribute('log.record.uid', entry.id), ...named, ...genAiAttributes(entry)],
   }
 }
 

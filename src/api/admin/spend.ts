@@ -1,0 +1,144 @@
+// Reports spend from the daily sums that settles keep (gate/spend-step.ts), so its speed does not depend on the ledger.
+import { z } from 'zod'
+import type { Team } from '../../auth/team.js'
+import { count, section } from '../../config/values.js'
+import type { Services } from '../../gate/services.js'
+import { SPEND_KEPT_MS, spenderOf } from '../../gate/spend-step.js'
+import type { Amount } from '../../grants/meters/amount.js'
+import { Refusal } from '../../grants/refusal.js'
+import { SPEND_DIMENSIONS, SpendGroups, type SpendLabels, type SpendReport } from '../../ledger/spend/report.js'
+import { dayOf, emptySums, modelOf, type Spender, type SpendRow, type SpendSums } from '../../ledger/spend/sums.js'
+import { pooledSubjects, poolPaceSchema, poolPaces } from '../../monitor/pool-pace.js'
+import { unsettledDraws } from '../../store/ledger/unsettled.js'
+import type { StoreReader } from '../../store/reader.js'
+import { AGENT_SPEND, GRANTS, TREE_SPEND } from '../../store/tables.js'
+import type { AdminApi } from '../framework/route.js'
+import { amounts, lastMoment, moment, optionalText } from '../schemas.js'
+
+const DAY_MS = 86_400_000
+/** A report covers this many days unless it is asked for others. */
+const DEFAULT_DAYS = 30
+/** Bounds the memory of one report. The value is a round guess. */
+const MAX_ROWS = 200_000
+
+const dimensions = z
+  .string()
+  .transform((text) => [...new Set(text.split(',').map((name) => name.trim()))])
+  .pipe(z.array(z.enum(SPEND_DIMENSIONS)))
+
+const labelKeys = {
+  profile: optionalText,
+  agent: optionalText.describe('That of the root grant, as is `task`'),
+  task: optionalText,
+  grant: optionalText.describe('A root grant, with all of its descendants'),
+  model: optionalText.describe('As PROVIDER/MODEL'),
+}
+
+/** The command line parses its options with this too, when it reads the store itself. */
+export const spendQuery = section({
+  by: dimensions.prefault('agent').describe(`One or more of ${SPEND_DIMENSIONS.join(', ')}, with commas`),
+  since: moment.optional().describe('The whole of its day in UTC counts. The default gives 30 days'),
+  until: lastMoment.optional(),
+  ...labelKeys,
+  limit: count.default(MAX_ROWS),
+})
+export type SpendQuery = z.output<typeof spendQuery>
+
+const figuresSchema = z.object({
+  usd: z.string(),
+  held: z.string().describe('The dollars that running calls have reserved, which are not part of `usd`'),
+  calls: z.number(),
+  unreported: z.number().describe('The model calls whose usage never arrived, and that cost all they had reserved'),
+  tokens: z.number(),
+  tokens_by_kind: z.record(z.string(), z.number()),
+  other: amounts,
+})
+
+export const spendReportSchema = z.object({
+  since: z.string(),
+  until: z.string(),
+  by: z.array(z.enum(SPEND_DIMENSIONS)),
+  rows: z.array(figuresSchema.extend({ day: optionalText, ...labelKeys })),
+  omitted: z.number().describe('How many rows the limit left out. The total includes them'),
+  total: figuresSchema,
+})
+
+export function addSpendRoutes(api: AdminApi, services: Services): void {
+  api.get('/v1/spend', {
+    summary:
+      "What was spent and is held, by day, profile, agent, task, grant or model. A subagent counts as its root's",
+    roles: ['auditor'],
+    teams: 'filtered',
+    input: spendQuery,
+    output: spendReportSchema,
+    handler: async ({ caller, input }) => {
+      await services.store.flush()
+      return readSpend(services.store.reader, input, caller.team)
+    },
+  })
+
+  api.get('/v1/spend/pools', {
+    summary: "How much of each of the config's pools is spent and held, and how fast it is being used",
+    roles: ['auditor'],
+    teams: 'filtered',
+    output: z.array(poolPaceSchema),
+    handler: async ({ caller: { team } }) => poolPaces(services, team, await pooledSubjects(services, team)),
+  })
+}
+
+/** Without a team, the report is of the whole gateway. */
+export async function readSpend(reader: StoreReader, query: SpendQuery, team?: Team): Promise<SpendReport | Refusal> {
+  const { by, since: first, until: last = Date.now(), limit, ...filter } = query
+  const [since, until] = [isoDay(first ?? last - (DEFAULT_DAYS - 1) * DAY_MS), isoDay(last)]
+  if (since > until) return new Refusal('invalid_request', `The first day, ${since}, is after the last, ${until}.`)
+  const wanted = Object.entries(filter).filter(([, value]) => value !== undefined)
+  const groups = new SpendGroups(by)
+  const add = (labels: Spender & SpendLabels & Record<string, unknown>, sums: SpendSums, held?: Amount): void => {
+    const isVisible = team?.has(labels.profile || undefined) ?? true
+    if (isVisible && wanted.every(([name, value]) => labels[name] === value)) groups.add(labels, sums, held)
+  }
+
+  // What is held is read first, so a call that settles meanwhile may show in both figures, but never in neither.
+  const spenders = new Map<string, Spender>()
+  for await (const draw of unsettledDraws(reader)) {
+    const [day, root = draw.grant ?? '', held] = [dayOf(draw), draw.root, draw.reserved?.usd]
+    if (held === undefined || day < since || day > until || root !== (filter.grant ?? root)) continue
+    const spender = spenders.get(root) ?? spenderOf(await reader.row(GRANTS.key(root)))
+    spenders.set(root, spender)
+    add({ ...spender, day, model: modelOf(draw) }, emptySums(), held)
+  }
+  for await (const [day, { profile, agent, task, grant, models }] of dailyRows(reader, query, since, until)) {
+    for (const [model, sums] of Object.entries(models)) add({ day, profile, agent, task, grant, model }, sums)
+    if (groups.size > MAX_ROWS) {
+      return new Refusal('too_large', `The report has more than ${MAX_ROWS} rows. Ask for fewer days, or add a filter.`)
+    }
+  }
+  return { since, until, by, ...groups.finish(limit) }
+}
+
+/** Gives each row with its day. The rows of agents are far fewer than those of trees, so they answer when they can. */
+async function* dailyRows(
+  reader: StoreReader,
+  { by, task, grant }: SpendQuery,
+  since: string,
+  until: string,
+): AsyncGenerator<[string, SpendRow]> {
+  if (grant !== undefined) {
+    const last = Math.min(Date.parse(until), Date.now() + DAY_MS)
+    for (let time = Math.max(Date.parse(since), last - SPEND_KEPT_MS); time <= last; time += DAY_MS) {
+      const row = await reader.row(TREE_SPEND.key(`${isoDay(time)} ${encodeURIComponent(grant)}`))
+      if (row !== undefined) yield [isoDay(time), row]
+    }
+    return
+  }
+  const needsTrees = task !== undefined || by.includes('task') || by.includes('grant')
+  for await (const [id, row] of reader.rows(needsTrees ? TREE_SPEND : AGENT_SPEND, 'forward', since)) {
+    const day = id.slice(0, id.indexOf(' '))
+    if (day > until) return
+    yield [day, row]
+  }
+}
+
+function isoDay(time: number): string {
+  return dayOf({ time: new Date(time).toISOString() })
+}
