@@ -23,6 +23,7 @@ import { Fetcher } from './doors/egress/fetch/fetcher.js'
 import { fetchTool } from './doors/egress/fetch/tool.js'
 import { McpDoor } from './doors/mcp/door.js'
 import type { OwnPorts } from './doors/mcp/upstream/server-egress.js'
+import { ModelsDoor } from './doors/models/door.js'
 import { SiteDoor } from './doors/site/door.js'
 import { openGate } from './gate/open.js'
 import type { Services } from './gate/services.js'
@@ -111,6 +112,7 @@ export async function serve(
     closers.push(() => egress.close())
     addHostRoutes(admin, egress.hostAdmin)
     const apis = new ApisDoor(services, egress.hostStates)
+    const models = new ModelsDoor(services)
     const fetcher = new Fetcher(egress, replyMemory)
     closers.push(() => fetcher.close())
     addFetchRoutes(agent, fetcher)
@@ -120,7 +122,7 @@ export async function serve(
     closers.unshift(() => mcp.close())
     addLoginRoutes(admin, mcp.logins, redactor)
 
-    const proxy = new ForwardProxy(services, await openAuthority(storage.keyring, loaded.state), egress, apis)
+    const proxy = new ForwardProxy(services, await openAuthority(storage.keyring, loaded.state), egress, apis, models)
 
     sites = new SiteDoor(services)
 
@@ -129,6 +131,7 @@ export async function serve(
     const gatewayPort = new Listener((received, res) => {
       const req = proxy.asOwnRequest(received)
       if (req === undefined) return proxy.handle(received, res)
+      if (req.target.startsWith('/models/')) return models.handle(req, res)
       if (req.target.startsWith('/api/')) return apis.handle(req, res)
       if (req.target.startsWith('/mcp')) return mcp.handle(req, res)
       if (req.target.startsWith('/.well-known/') && egress.identity.publish(req, res)) return

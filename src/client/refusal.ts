@@ -29,7 +29,11 @@ export async function refusalOf(response: Response): Promise<Refusal | undefined
   const code = response.headers.get('metegate-refusal')
   if (code === null) return undefined
   const text = await response.clone().text()
-  if (text !== '') return JSON.parse(text)
+  if (text !== '') {
+    const problem = JSON.parse(text)
+    // The models door answers in the provider's shape, which has the sentence only as the error's message.
+    return { detail: problem.error?.message, ...problem }
+  }
   // The response to a HEAD has only headers. Of `next`, they tell only whether to wait.
   const retry_after = Number(response.headers.get('retry-after')) || undefined
   const next = retry_after ? 'wait' : 'stop'

@@ -2,6 +2,7 @@ import type { Socket } from 'node:net'
 import type { ApisDoor } from '../doors/apis/door.js'
 import type { EgressDoor } from '../doors/egress/door.js'
 import { TUNNEL_OPENED } from '../doors/egress/tunnel.js'
+import type { ModelsDoor } from '../doors/models/door.js'
 import type { Caller } from '../gate/authenticate.js'
 import type { ServicesWith } from '../gate/open.js'
 import { Refusal } from '../grants/refusal.js'
@@ -33,6 +34,7 @@ export class ForwardProxy {
     private readonly authority: CertificateAuthority,
     private readonly egress: EgressDoor,
     private readonly apis: ApisDoor,
+    private readonly models: ModelsDoor,
   ) {}
 
   /** Gives the request as the gateway's own routes are to see it, or undefined if it is for the proxy to `handle`. */
@@ -41,7 +43,7 @@ export class ForwardProxy {
     return req.target.startsWith('/') || req.target === '*' ? req : unwrapOwnRoute(req)
   }
 
-  /** Gives a proxied request to the APIs door if its URL is that of a configured API, and otherwise to the egress door. */
+  /** Gives a proxied request to the door of the provider or the API that has its URL, or else to the egress door. */
   async handle(req: HttpRequest, res: HttpResponse): Promise<void> {
     // Only a tunnel's connection has a token. Outside a tunnel, each request brings its own.
     const { targets, token = proxyToken(req) } = this.stateOf(req.connection)
@@ -53,6 +55,11 @@ export class ForwardProxy {
     else {
       const downstream = new DownstreamRequest(req, res)
       const api = this.apis.find(caller, target.url, target.path)
+      const found = this.models.find(caller, req.method, target.url, target.path)
+      // A URL that is under both `models` and `apis` is metered as a model for the grants that name the provider.
+      if (found !== undefined && (found.isMeant || api === undefined)) {
+        return this.models.call(caller, downstream, found.provider, found.target)
+      }
       if (api !== undefined) return this.apis.call(caller, downstream, api, target.path)
       refusal = await this.egress.handleProxied(caller, token, downstream, target.origin, target.path)
     }
@@ -82,7 +89,7 @@ export class ForwardProxy {
       ? new Refusal('invalid_request', 'A tunnel cannot hold another.')
       : readConnectTarget(req.target)
     if (url instanceof Refusal) return this.refuse(caller, req, url)
-    if (this.egress.isTunnelled(url)) return this.egress.tunnel(caller, url, socket)
+    if (this.egress.isTunnelled(url) && !this.models.serves(url)) return this.egress.tunnel(caller, url, socket)
 
     const hasEnded = (await this.services.queries.ended(caller.grant)) !== undefined
     if (socket.destroyed) return undefined
@@ -125,9 +132,9 @@ export class ForwardProxy {
  * The request is served here under its plain target, and nothing is forwarded. Any other request gives undefined.
  */
 function unwrapOwnRoute(req: HttpRequest): HttpRequest | undefined {
-  const token = bearerToken(headerIn(req.headers, 'authorization'))
+  const token = bearerToken(headerIn(req.headers, 'authorization')) ?? modelKey(req)
   if (token === undefined) return undefined
-  const [, port, target] = /^http:\/\/[^/]+:(\d+)(\/(?:v1|api|mcp)\b.*)$/s.exec(req.target) ?? []
+  const [, port, target] = /^http:\/\/[^/]+:(\d+)(\/(?:v1|api|mcp|models)\b.*)$/s.exec(req.target) ?? []
   const isOwnPort =
     Number(port) === req.connection.localPort || basicCredentials(proxyAuthorization(req))?.startsWith(`port${port}:`)
   return target !== undefined && isOwnPort && token === proxyToken(req) ? { ...req, target } : undefined
@@ -140,6 +147,11 @@ function proxyToken(req: HttpRequest): string | undefined {
   if (pair === undefined) return bearerToken(authorization)
   const colon = pair.indexOf(':')
   return pair.slice(colon + 1) || pair.slice(0, colon) || undefined
+}
+
+/** Anthropic's and Google's clients put their key in a header of their own. */
+function modelKey({ headers }: HttpRequest): string | undefined {
+  return headerIn(headers, 'x-api-key') ?? headerIn(headers, 'x-goog-api-key')
 }
 
 function proxyAuthorization({ headers }: HttpRequest): string | undefined {

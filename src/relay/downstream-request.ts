@@ -42,6 +42,8 @@ export class DownstreamRequest {
   /** The result of the first `readBody`, which later calls share. */
   private reading: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
+  /** What the body, and what was made of it, have taken of the port's memory. It is unset until they take any. */
+  private heldBytes: number | undefined
   /** Takes the place of the request's body once `peek` has read its start. */
   private peeked: PeekedBody | undefined
 
@@ -122,13 +124,28 @@ export class DownstreamRequest {
 
   /** Reserves the port's memory for the parsed body, which can take a hundred times the size of its text. */
   reserveMemory(text: string, memoryOf: (text: string) => number): Refusal | undefined {
-    if (text.length <= SHORT_TEXT_LENGTH) return undefined
+    return text.length <= SHORT_TEXT_LENGTH ? undefined : this.holdMemory(memoryOf(text))
+  }
+
+  /** Takes some of the port's memory, until the response closes or `releaseBody` is called. */
+  holdMemory(bytes: number): Refusal | undefined {
     if (this.gone) return brokenOff()
-    const bytes = memoryOf(text)
-    const { bodyMemory } = this.req.connection
-    if (!bodyMemory.take(bytes)) return memoryFull()
-    this.res.on('close', () => bodyMemory.release(bytes))
+    if (!this.req.connection.bodyMemory.take(bytes)) return memoryFull()
+    if (this.heldBytes === undefined) this.res.on('close', () => this.releaseMemory())
+    this.heldBytes = (this.heldBytes ?? 0) + bytes
     return undefined
+  }
+
+  /** Forgets a body that has been sent, so that a long response keeps none of it in memory. */
+  releaseBody(): void {
+    this.buffered &&= NOTHING
+    this.reading = undefined
+    this.releaseMemory()
+  }
+
+  private releaseMemory(): void {
+    this.req.connection.bodyMemory.release(this.heldBytes ?? 0)
+    this.heldBytes &&= 0
   }
 
   /** The body to forward, counted against `draw`: the very bytes that were read, or else a stream. */
@@ -180,7 +197,6 @@ export class DownstreamRequest {
 
   /** Reads the body whole. Memory is reserved as bytes arrive, not as promised, and held until the response closes. */
   private collect(limit: number): Promise<Buffer | Refusal> {
-    const { connection } = this.req
     const body = this.peeked ?? this.req.body
     if (body === undefined) return Promise.resolve(NOTHING)
     if ((body.length ?? 0) > limit) return Promise.resolve(tooLarge(limit))
@@ -189,22 +205,24 @@ export class DownstreamRequest {
     return new Promise((resolve) => {
       const chunks: Buffer[] = []
       let size = 0
-      let reservedBytes = 0
       const stalled = body.hasArrived ? undefined : setTimeout(() => stop(brokenOff()), MAX_PAUSE_MS).unref()
       const stop = (result: Buffer | Refusal): void => {
         stopReceiving()
+        this.res.off('close', onClose)
         clearTimeout(stalled)
         chunks.length = 0
         resolve(result)
       }
+      const onClose = (): void => stop(brokenOff())
       const add = (chunk: Buffer): void => {
         size += chunk.length
         chunks.push(chunk)
         stalled?.refresh()
         if (size > limit) stop(tooLarge(limit))
-        else if (size <= SMALL_BODY_BYTES) return
-        else if (!connection.bodyMemory.take(chunk.length)) stop(memoryFull())
-        else reservedBytes += chunk.length
+        else if (size > SMALL_BODY_BYTES) {
+          const refusal = this.holdMemory(chunk.length)
+          if (refusal !== undefined) stop(refusal)
+        }
       }
       const end = (): void => {
         this.buffered = (chunks.length === 1 ? chunks[0] : undefined) ?? Buffer.concat(chunks)
@@ -212,10 +230,8 @@ export class DownstreamRequest {
         stop(this.buffered)
       }
       const stopReceiving = body.receive(add, end)
-      this.res.on('close', () => {
-        if (this.buffered === undefined) stop(brokenOff())
-        connection.bodyMemory.release(reservedBytes)
-      })
+      // The listener holds this promise, and with it the body, so it must not outlast the reading.
+      if (this.buffered === undefined) this.res.on('close', onClose)
     })
   }
 }

@@ -2,7 +2,7 @@
 // from the response.
 //
 //   registry.ts         the APIs of the config, by name and by URL
-//   request-headers.ts  finds the agent's token, and decides which headers the API is sent
+//   request-headers.ts  decides which headers the API is sent
 //   forwarder.ts        waits for the API's pace and access token, and acts on the response
 //   oauth.ts            obtains an API's access token
 //   shared-tokens.ts    tells every node of each access token, so that all can redact it
@@ -23,6 +23,7 @@ import { ApiPermit } from '../../hosts/pace/api-permit.js'
 import type { HostStates } from '../../hosts/states.js'
 import type { HttpRequest, HttpResponse } from '../../http/message.js'
 import { sendRefusal } from '../../http/server/refusal-response.js'
+import { tokenOf, withoutTokens } from '../../relay/agent-token.js'
 import { describe } from '../../relay/describe.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
 import { answerEmptyPush } from '../../relay/git/request.js'
@@ -30,7 +31,7 @@ import { HostSecrets } from '../../relay/redact/host-secrets.js'
 import { checkForMarker } from '../../relay/redact/marked-writes.js'
 import { ApiForwarder } from './forwarder.js'
 import { ApiRegistry, destinationAt, ledgerNameOf, type UpstreamApi } from './registry.js'
-import { headersFor, tokenOf, withoutTokens } from './request-headers.js'
+import { headersFor } from './request-headers.js'
 import { SharedTokens } from './shared-tokens.js'
 
 /** These methods send a request's headers back, and so would show the agent the credentials. */

@@ -3,7 +3,7 @@ import type { ApiConfig } from '../../config/sections/apis.js'
 import type { Lineage } from '../../gate/lineage.js'
 import { Refusal } from '../../grants/refusal.js'
 import { normalisePath, type Path, readPath } from '../../grants/scope/path.js'
-import { globTest, originOf } from '../../grants/scope/pattern.js'
+import { globTest, originKey, originOf } from '../../grants/scope/pattern.js'
 import type { CompiledTerms } from '../../grants/terms.js'
 import { Classifier } from '../../relay/classify.js'
 import type { Destination } from '../../relay/describe.js'
@@ -121,9 +121,4 @@ function pathWithin({ base }: UpstreamApi, target: string): Path | Refusal {
   }
   const interpretations = path.interpretations.map((interpretation) => interpretation.slice(prefix.length) || '/')
   return { raw: path.raw.slice(base.length) || '/', query: path.query, interpretations }
-}
-
-function originKey(url: URL): string {
-  const { scheme, host, port } = originOf(url)
-  return `${scheme} ${host} ${port}`
 }

@@ -93,6 +93,12 @@ export function originOf(url: URL): Origin {
   return { scheme, host: url.hostname.replace(/\.+$/, ''), port }
 }
 
+/** A key that is the same for every spelling of a URL's origin. */
+export function originKey(url: URL): string {
+  const { scheme, host, port } = originOf(url)
+  return `${scheme} ${host} ${port}`
+}
+
 /** Matches a path's segments. It backtracks only to the last `**`, so no pattern can make it take exponential time. */
 function segmentsMatch(pattern: (Test | '**')[], segments: string[]): boolean {
   let at = 0

@@ -1,0 +1,91 @@
+// What OpenAI's APIs, and the servers that imitate them, have in common.
+import type { JsonNode, JsonPatch } from '../request/json-outline.js'
+import { type ModelRequest, typeOf } from '../request/model-request.js'
+import {
+  asCount,
+  asObject,
+  type ModelPass,
+  type ReplyObject,
+  type RequestChanges,
+  splitTotal,
+  type TokenCounts,
+} from './api.js'
+
+/** The parts of a message whose input is all in their bytes. */
+const TEXT_PART = /^((input_|output_|summary_|reasoning_)?text|refusal|thinking|encrypted_content)$/
+
+/** Reads the service tier, and the fields by which OpenRouter runs other models or adds paid services. */
+export function readRouting(body: JsonNode, request: ModelRequest): void {
+  const tier = body.get('service_tier')?.string()
+  request.tier = tier === 'auto' ? undefined : tier
+  request.readCacheControl(body)
+  for (const model of body.itemsAt('models')) request.otherModels.push({ model: model.string(), isFallback: true })
+  for (const field of ['plugins', 'preset']) if (body.itemsAt(field).length > 0) request.features.set(field, field)
+  for (const modality of body.itemsAt('modalities')) {
+    if (modality.string() === 'audio') request.mayBill('audio_output')
+    if (modality.string() === 'image') request.mayBill('image_output')
+  }
+}
+
+/** Without a tier in the request, a setting of the project decides, and could choose a dearer one. */
+export function routingPatch(body: JsonNode, request: ModelRequest, changes: RequestChanges): JsonPatch {
+  const service_tier = changes.pinsTier && request.tier === undefined ? 'default' : undefined
+  if (changes.maxPrice === undefined) return { service_tier }
+  const asked = body.get('provider')?.get('max_price')
+  const lesser = (side: 'prompt' | 'completion', ours: number): number => {
+    const theirs = Number(asked?.get(side)?.source.replaceAll('"', ''))
+    return theirs >= 0 && theirs < ours ? theirs : ours
+  }
+  const { prompt, completion } = changes.maxPrice
+  const max_price = { prompt: lesser('prompt', prompt), completion: lesser('completion', completion) }
+  return { service_tier, provider: { max_price } }
+}
+
+/** Reads the parts of a message, in the spelling of Chat Completions or of Responses. */
+export function readParts(parts: readonly JsonNode[], request: ModelRequest): void {
+  for (const part of parts) {
+    if (!part.isObject) continue
+    request.readCacheControl(part)
+    const type = typeOf(part)
+    if (TEXT_PART.test(type)) continue
+    const image = part.get('image_url')
+    if (/^(image_url|input_image|computer_screenshot)$/.test(type))
+      request.addImageUrl(image?.get('url') ?? image, type)
+    else if (type === 'input_audio') {
+      request.mayBill('audio_input')
+      request.addUnknownInput(type, part.get('input_audio')?.get('data'))
+    } else request.addUnknownInput(type || 'content', (part.get('file') ?? part).get('file_data'))
+  }
+}
+
+/** Reads a usage whose counts are named `INPUT_tokens` and `OUTPUT_tokens`. Their details are included in them. */
+export function passesIn(usage: ReplyObject, inputName: string, outputName: string): ModelPass[] | undefined {
+  const input = asCount(usage[`${inputName}_tokens`])
+  const output = asCount(usage[`${outputName}_tokens`])
+  if (input === undefined || output === undefined) return undefined
+  const inputs = asObject(usage[`${inputName}_tokens_details`])
+  const outputs = asObject(usage[`${outputName}_tokens_details`])
+  // xAI leaves reasoning out of the output, and has it only in the total.
+  const allOutput = Math.max(output, (asCount(usage.total_tokens) ?? 0) - input)
+  const tokens: TokenCounts = Object.assign(
+    splitTotal(
+      input,
+      [
+        ['audio_input', inputs?.audio_tokens],
+        ['cache_write', inputs?.cache_write_tokens],
+        ['cache_read', inputs?.cached_tokens ?? usage.prompt_cache_hit_tokens],
+      ],
+      'input',
+    ),
+    splitTotal(
+      allOutput,
+      [
+        ['audio_output', outputs?.audio_tokens],
+        ['image_output', outputs?.image_tokens],
+        ['reasoning', outputs?.reasoning_tokens],
+      ],
+      'output',
+    ),
+  )
+  return [{ tokens }]
+}

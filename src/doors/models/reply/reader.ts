@@ -1,0 +1,120 @@
+// Reads the usage out of a reply. A stream has thousands of events, and only the few that a pattern finds are parsed.
+import { closingQuote } from '../../../grants/json.js'
+import { asObject, asObjects, type ModelApi, ReplyFacts, type ReplyObject } from '../apis/api.js'
+import type { ModelRequest } from '../request/model-request.js'
+
+const LINE_FEED = 0x0a
+/** Text of up to this many bytes is taken for one token. Longer text is at least a token for each word. */
+const ONE_TOKEN_BYTES = 16
+/** Even escaped text of other scripts takes fewer bytes a token than this. A round guess. */
+const MAX_BYTES_PER_TOKEN = 32
+/** The members in which the APIs give the output of a reply that is not streamed. */
+const OUTPUT_MEMBERS = ['choices', 'candidates', 'content', 'output', 'data']
+const EVENT_END = /\r?\n\r?\n/g
+const NOTHING = Buffer.alloc(0)
+
+export class ReplyReader {
+  readonly facts = new ReplyFacts()
+  /** A lower bound on the output so far. It shows a provider that ignores the cap before any usage is reported. */
+  outputTokens = 0
+  /** The bytes that have been read and not handed back. */
+  keptBytes = 0
+  /** The start of an event whose end has not come. */
+  private partial: Buffer[] | undefined
+  /** The events from the one that ends the stream onwards. */
+  private last: Buffer[] | undefined
+
+  constructor(
+    private readonly api: ModelApi,
+    private readonly request: ModelRequest,
+  ) {}
+
+  /** Reads a chunk of server-sent events, and gives the whole events that the client may have now. */
+  readEvents(chunk: Buffer): Buffer {
+    this.keptBytes += chunk.length
+    if (this.partial !== undefined && !chunk.includes(LINE_FEED)) {
+      this.partial.push(chunk)
+      return NOTHING
+    }
+    const bytes = this.partial === undefined ? chunk : Buffer.concat([...this.partial, chunk])
+    const text = bytes.toString('latin1')
+    const passing: Buffer[] = []
+    let runStart = 0
+    let start = 0
+    for (let end = endOfEvent(text, 0); end !== -1; end = endOfEvent(text, start)) {
+      this.readEvent(text.slice(start, end))
+      if (this.facts.isEventOurs || this.facts.isOver) {
+        passing.push(bytes.subarray(runStart, start))
+        runStart = end
+        if (!this.facts.isEventOurs) this.last = [...(this.last ?? []), bytes.subarray(start, end)]
+      }
+      start = end
+    }
+    this.partial = start < bytes.length ? [bytes.subarray(start)] : undefined
+    const run = runStart === 0 && start === bytes.length ? bytes : bytes.subarray(runStart, start)
+    const passed = passing.length === 0 ? run : Buffer.concat([...passing, run])
+    this.keptBytes -= passed.length
+    return passed
+  }
+
+  /** Ends a stream of events, and gives what the client has not had yet. */
+  endEvents(): Buffer {
+    const rest = Buffer.concat(this.partial ?? [])
+    this.partial = undefined
+    // Some servers leave out the blank line after the last event.
+    if (rest.length > 0) this.readEvent(rest.toString('latin1'))
+    return Buffer.concat([...(this.last ?? []), rest])
+  }
+
+  /** Reads a reply that is one JSON value: an object, or the array in which Gemini streams without `alt=sse`. */
+  readWhole(body: Buffer): void {
+    const value = parsed(body.toString())
+    for (const message of asObjects(Array.isArray(value) ? value : [value])) {
+      this.readMessage(message)
+      if (OUTPUT_MEMBERS.some((member) => asObjects(message[member]).length > 0)) this.outputTokens++
+    }
+    if (!Array.isArray(value)) this.facts.isUsageFinal = true
+  }
+
+  /** `event` has one character for each byte. */
+  private readEvent(event: string): void {
+    const { api, facts } = this
+    facts.isEventOurs = false
+    const output = api.events?.output.exec(event)
+    if (output) this.outputTokens += leastTokens(event, output.index + output[0].length)
+    if (!facts.isOver && !api.events?.notable.test(event)) return
+    const lines = event.split(/\r?\n/).filter((line) => line.startsWith('data:'))
+    const data = lines.map((line) => line.slice('data:'.length)).join('\n')
+    // Bytes beyond ASCII can stand only inside strings, none of which is read, so they need no decoding.
+    const message = asObject(parsed(data))
+    if (message !== undefined) this.readMessage(message)
+    else if (data.trim() === '[DONE]') facts.isOver = true
+  }
+
+  private readMessage(message: ReplyObject): void {
+    if (message.error || message.type === 'error') this.facts.hasError = true
+    this.api.readReply(message, this.facts, this.request)
+  }
+}
+
+/** The offset just after the blank line that ends an event, or -1. */
+function endOfEvent(text: string, from: number): number {
+  EVENT_END.lastIndex = from
+  return EVENT_END.test(text) ? EVENT_END.lastIndex : -1
+}
+
+/** The fewest tokens that the string which starts at `start` can have. */
+function leastTokens(event: string, start: number): number {
+  const end = closingQuote(event, start - 1)
+  if (end - start <= ONE_TOKEN_BYTES) return 1
+  const words = event.slice(start, end).match(/[^ ]+/g)?.length ?? 1
+  return Math.max(words, Math.ceil((end - start) / MAX_BYTES_PER_TOKEN))
+}
+
+function parsed(text: string): unknown {
+  try {
+    return JSON.parse(text)
+  } catch {
+    return undefined
+  }
+}
