@@ -1,5 +1,5 @@
 // What archiving leaves behind: files of blocks, and in the store a signed record of what they add up to.
-import { hash } from 'node:crypto'
+import { hash, randomBytes } from 'node:crypto'
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
@@ -77,7 +77,9 @@ export class ArchiveFile {
   /** Gives the path once the file is synced. */
   async write(directory: string): Promise<string> {
     const firstSeq = String(this.after.seq + 1).padStart(12, '0')
-    const path = join(directory, `chain-${this.end.chain}-from-${firstSeq}-${digestOf(this.end.mac)}.jsonl.gz`)
+    // No two runs share a name, so one that gives up can remove its file without harm to the other.
+    const unique = randomBytes(6).toString('hex')
+    const path = join(directory, `chain-${this.end.chain}-from-${firstSeq}-${unique}.jsonl.gz`)
     await replaceFile(path, await promisify(gzip)(Buffer.concat(this.lines)))
     return path
   }
@@ -110,7 +112,7 @@ export async function* archivedBlocks(base: ArchiveBase, chain: number, director
   for (const name of names) if (name.startsWith(`chain-${chain}-`)) yield* await readArchiveFile(find(name))
 }
 
-/** A digest in a file's name keeps it from replacing the file of another ledger, or of another run. */
+/** The digest in a list's name vouches for its text. */
 function digestOf(text: string): string {
   return hash('sha256', text).slice(0, 12)
 }

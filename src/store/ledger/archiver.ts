@@ -147,9 +147,7 @@ export class Archiver {
     // A gateway may pack the last block meanwhile, which it does only once.
     if ((await prune()) || (await prune())) return path
     // The entries will be in another file, and whoever reads all the files must not get them twice.
-    await this.keychain.load(this.reader)
-    const { heads } = (await readBase(this.reader, this.keychain)).base
-    if (heads.every(({ chain, seq }) => chain !== file.end.chain || seq < file.end.seq)) await rm(path)
+    await rm(path)
     throw conflict()
   }
 
@@ -167,8 +165,11 @@ export class Archiver {
   private async pruning({ chain, seq }: Head, endsChain: boolean): Promise<SqlStatement[]> {
     const last = await this.reader.blockAt(chain, seq)
     if (last === undefined) throw new LedgerCorrupt(`entry ${chain}.${seq} is missing`)
+    const deleteEarlier: SqlStatement = ['DELETE FROM ledger WHERE chain = ? AND seq < ?', [chain, seq]]
     const statements: SqlStatement[] = [
-      ['DELETE FROM ledger WHERE chain = ? AND seq < ?', [chain, seq]],
+      deleteEarlier,
+      // On PostgreSQL, a delete that has waited for a packer does not see the pack that it inserted. The next one does.
+      deleteEarlier,
       ['DELETE FROM ledger WHERE chain = ? AND seq = ? AND count = ?', [chain, last.seq, last.count], 'guard'],
       ['DELETE FROM segments WHERE chain = ? AND last_seq <= ?', [chain, seq]],
     ]
