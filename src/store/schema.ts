@@ -25,7 +25,8 @@ const MIGRATIONS: ((types: ColumnTypes) => string)[] = [
     );`,
   // Format 2 has the same tables. Its settles list what they return, which a reader of format 1 would add up wrongly.
   // Its times may also be ahead of its dates, by the corrections in the clock's row. Its blocks are compact or packed.
-  () => '',
+  // A node of 0.1.0 checks the format only when it starts. It names `owner` in every lease and commit, which now fail.
+  () => 'ALTER TABLE chains RENAME COLUMN owner TO holder',
 ]
 
 export const TABLES = ['state', 'chains', 'ledger', 'segments']

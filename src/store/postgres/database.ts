@@ -76,12 +76,26 @@ export async function withConnection<R>(pool: pg.Pool, work: (client: pg.PoolCli
 /** Brings the tables to the current format. Nodes that start together queue for a lock, and only the first has work. */
 export async function migrate(connection: Connection): Promise<void> {
   await connection.query(`SELECT pg_advisory_xact_lock(hashtext('metegate migration'))`)
-  const scripts = migrationsFrom(await formatOf(connection), TYPES)
+  const format = await formatOf(connection)
+  const scripts = migrationsFrom(format, TYPES)
   if (scripts.length === 0) return
+  if (format > 0) await checkNoNodes(connection)
   await connection.query(`${scripts.join(';')};
     CREATE TABLE IF NOT EXISTS store_format (format INTEGER NOT NULL);
     DELETE FROM store_format;
     INSERT INTO store_format VALUES (${STORE_FORMAT})`)
+}
+
+/** Throws while any node holds a lease, and lets none take one until the transaction ends. */
+async function checkNoNodes(connection: Connection): Promise<void> {
+  await connection.query('LOCK TABLE chains')
+  const { length } = (await connection.query(`SELECT FROM chains WHERE lease_until > ${NOW}`)).rows
+  if (length === 0) return
+  const nodes = length === 1 ? '1 node of an older version is' : `${length} nodes of an older version are`
+  throw new Error(
+    `the store must be upgraded, but ${nodes} running on it, so it was left untouched. ` +
+      'Stop every such node, and start this one again. One that was killed counts until its `lease` has lapsed.',
+  )
 }
 
 /** Runs `work` as one transaction, on a connection of its own. Errors say which database it was. */

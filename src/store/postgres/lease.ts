@@ -5,18 +5,18 @@ import type { Connection } from './database.js'
 const NOW = '$3::bigint'
 
 const takeWhere = (which: string): string => `
-  UPDATE chains SET owner = $1, lease_until = ${NOW} + $2
+  UPDATE chains SET holder = $1, lease_until = ${NOW} + $2
   WHERE chain = (SELECT chain FROM chains WHERE ${which} ORDER BY chain LIMIT 1 FOR UPDATE SKIP LOCKED)
   RETURNING chain`
 
 const TAKE_LAPSED = takeWhere(`lease_until < ${NOW}`)
-const TAKE_UNUSED = takeWhere(`owner IS NULL OR lease_until < ${NOW}`)
+const TAKE_UNUSED = takeWhere(`holder IS NULL OR lease_until < ${NOW}`)
 const ADD = `
   INSERT INTO chains SELECT coalesce(max(chain), 0) + 1, $1, ${NOW} + $2 FROM chains
   ON CONFLICT DO NOTHING RETURNING chain`
-const RENEW = `UPDATE chains SET lease_until = ${NOW} + $2 WHERE owner = $1 AND chain = $4 RETURNING chain`
-const FREE = 'UPDATE chains SET owner = NULL, lease_until = NULL WHERE owner = $1 AND chain = $2'
-const ABANDON = 'UPDATE chains SET lease_until = 0 WHERE owner = $1 AND chain = $2'
+const RENEW = `UPDATE chains SET lease_until = ${NOW} + $2 WHERE holder = $1 AND chain = $4 RETURNING chain`
+const FREE = 'UPDATE chains SET holder = NULL, lease_until = NULL WHERE holder = $1 AND chain = $2'
+const ABANDON = 'UPDATE chains SET lease_until = 0 WHERE holder = $1 AND chain = $2'
 
 /** The right to write one chain. It lasts until someone else takes it, which they may once it has lapsed. */
 export class Lease {

@@ -23,7 +23,7 @@ const LOCK = `
 /** No row comes back unless the chain is still ours, and then nobody can take it until the transaction ends. */
 const FENCE = `
   SELECT ${READING}, (SELECT coalesce(max(seq), 0) FROM ledger WHERE chain = $1) AS seq
-  FROM chains WHERE chain = $1 AND owner = $2 FOR SHARE`
+  FROM chains WHERE chain = $1 AND holder = $2 FOR SHARE`
 
 const READ = 'SELECT key, value FROM state WHERE key = ANY ($1::text[])'
 
