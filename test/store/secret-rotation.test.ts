@@ -5,6 +5,7 @@ import { seal, sign } from '#metegate/ledger/chain'
 import { protect } from '#metegate/store/keys/protection'
 import { changeRecord } from '#metegate/store/keys/rewrite'
 import { deriveKeys } from '#metegate/store/keys/secret'
+import { Archiver } from '#metegate/store/ledger/archiver'
 import { openLedger } from '#metegate/store/open'
 import { TOKENS } from '#metegate/store/tables'
 import { scratchDir, startGateway } from '../support/gateway.js'
@@ -187,6 +188,12 @@ describe.each(STORES)('a secret that the config gives, on %s', (store) => {
     rmSync(join(location.state, 'checkpoint.json'))
     const ledger = await openLedger(location)
     expect((await ledger.verify().finally(ledger.close)).problem).toMatch(/chain 1 differs/)
+
+    // Archiving signs the balances of those entries with the new secret, which must not make them pass.
+    const later = await open(location)
+    const archiver = await Archiver.open(later.reader, later.store, later.keychain)
+    await archiver.archive({ before: Infinity, directory: location.state, takesLastBlock: true })
+    expect((await later.verify()).problem).toMatch(/chain 1 differs/)
   })
 
   test.skipIf(store === 'sqlite' || NO_POSTGRES)('nothing changes until every node has the new secret', async () => {

@@ -87,7 +87,8 @@ export async function checkAgainst(reader: StoreReader, heads: Head[], keychain:
       )
     }
     if (await isInPack(reader, head, keychain)) continue
-    if (seq > archivedHead((await readBase(reader, keychain)).base, chain).seq) throw differsFrom(head)
+    const lastArchived = archivedHead((await readBase(reader, keychain)).base, chain)
+    if (seq > lastArchived.seq || (seq === lastArchived.seq && mac !== lastArchived.mac)) throw differsFrom(head)
     archived.push(head)
   }
   return archived
