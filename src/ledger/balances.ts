@@ -1,6 +1,7 @@
 import type { Grant } from '../grants/grant.js'
 import { type Amounts, addAll, differs } from '../grants/meters/amount.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
+import { EndedApprovals } from './ended-approvals.js'
 import { allowancesDrawn, type Entry, entryId, parseEntryId, type Recorded, type Reservation } from './entry.js'
 import { fingerprintOf } from './fingerprint.js'
 import { OpenDraws } from './open-draws.js'
@@ -70,6 +71,8 @@ export class Balances {
   readonly grants: Map<string, IssuedRecord>
   /** It is undefined if entries were archived in store format 1, which kept no count of users and bars. */
   readonly standingRows: StandingRows | undefined
+  /** These are not saved, since an approval lasts only minutes. */
+  readonly endedApprovals = new EndedApprovals()
   /** Unsettled draws by chain. */
   private readonly open = new Map<number, OpenDraws<OpenDraw>>()
 
@@ -124,6 +127,7 @@ export class Balances {
   /** Counts the next entry of a chain. Says what is wrong, if the entry cannot follow those before it. */
   apply(entry: Entry, chain: number, seq: number): string | undefined {
     const { event } = entry
+    this.endedApprovals.apply(entry, chain, seq)
     if (event === 'draw') {
       const { grant, allowance, cost = {}, period, via, pool } = entry
       // Only these fields are kept. The entry's object is reused, and a visitor's address must not be saved.

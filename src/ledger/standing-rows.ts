@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto'
 import type { Entry } from './entry.js'
 
 /** What the entries say of one user or bar. */
@@ -7,7 +8,12 @@ export interface Standing {
   /** The time of its latest entry, and whether that added it. */
   time: string
   added: boolean
+  /** A digest of what that entry let the user do. */
+  authority?: string
 }
+
+/** The fields that say what a user may do. Their row has them, and so has the `data` of the entry that added them. */
+export type Authority = Partial<Record<'roles' | 'groups' | 'profiles' | 'key', unknown>>
 
 /**
  * Follows which users and bars exist, by the keys of their rows. A MAC shows that a row was changed, but not that it was
@@ -27,10 +33,10 @@ export class StandingRows {
 
   apply({ time = '', event, action, workload, data }: Entry): void {
     if (event === 'user' && (action === 'add' || action === 'remove')) {
-      this.change(`user/${data?.name}`, time, action === 'add')
+      this.change(`user/${data?.name}`, { time, added: action === 'add', authority: digestOf(data ?? {}) })
     } else if (event === 'bar' || event === 'lift') {
       const name = workload === undefined ? `subject ${data?.subject}` : `workload ${workload}`
-      this.change(`bar/${name}`, time, event === 'bar')
+      this.change(`bar/${name}`, { time, added: event === 'bar' })
     }
   }
 
@@ -44,9 +50,20 @@ export class StandingRows {
     return undefined
   }
 
-  private change(key: string, time: string, added: boolean): void {
-    const known = this.rows.get(key)
-    const latest = known !== undefined && known.time > time ? known : { time, added }
-    this.rows.set(key, { ...latest, count: (known?.count ?? 0) + (added ? 1 : -1) })
+  /** Says if a user's row is not the one that they were last added with. */
+  checkUser(key: string, user: Authority): string | undefined {
+    const latest = this.rows.get(key)
+    if (!latest?.added || latest.authority === digestOf(user)) return undefined
+    return `the row ${key} has other roles, groups, profiles or another key than the ledger last gave that user`
   }
+
+  private change(key: string, change: Omit<Standing, 'count'>): void {
+    const known = this.rows.get(key)
+    const latest = known !== undefined && known.time > change.time ? known : change
+    this.rows.set(key, { ...latest, count: (known?.count ?? 0) + (change.added ? 1 : -1) })
+  }
+}
+
+function digestOf({ roles, groups, profiles, key }: Authority): string {
+  return hash('sha256', JSON.stringify([roles, groups, profiles, key]), 'base64url')
 }

@@ -80,7 +80,9 @@ describe.each(STORES)('rows that were written without the secret, on %s', (store
 
     const node = await openNode({ ...location, lease: 5000 })
     const record = (action) =>
-      node.store.transact([], (tx) => tx.record({ event: 'user', action, data: { name: 'ada' } }))
+      node.store.transact([], (tx) =>
+        tx.record({ event: 'user', action, data: { name: 'ada', roles: ['auditor'], groups: [] } }),
+      )
     await record('remove')
     expect(await problem()).toMatch('the store has the row user/ada, which the ledger says is gone')
     await record('add')

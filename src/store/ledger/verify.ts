@@ -5,14 +5,18 @@ import { emptyHead, type Head, LedgerCorrupt } from '../../ledger/chain.js'
 import type { Entry } from '../../ledger/entry.js'
 import { termsHash } from '../../ledger/fingerprint.js'
 import { Indexer } from '../../ledger/segment.js'
+import type { Authority } from '../../ledger/standing-rows.js'
 import { readClock } from '../clock.js'
 import { KEY_RECORD, type Keychain, WrongSecret } from '../keys/keychain.js'
 import { checkRows } from '../keys/rewrite.js'
 import type { StoreReader } from '../reader.js'
+import { Table } from '../table.js'
 import { GRANTS, POOLS, TERMS } from '../tables.js'
 import { type ArchiveBase, archivedBlocks, archivedHead, readBase } from './archive-files.js'
 import { Replay } from './blocks.js'
 import { checkAgainst, differsFrom, headsOf, ownCheckpoint } from './checkpoints.js'
+
+const USERS = new Table<Authority>('user')
 
 export const verificationSchema = z.object({
   ok: z.boolean(),
@@ -193,10 +197,14 @@ async function compareBalances(reader: StoreReader, balances: Balances): Promise
     seen.add(`pool ${id}`)
   }
   const standing = new Set<string>()
-  for (const prefix of ['user/', 'bar/']) {
+  for (const prefix of [USERS.prefix, 'bar/']) {
     for await (const page of reader.storedPages(prefix)) for (const { key } of page) standing.add(key)
   }
   throwIfProblem(balances.standingRows?.check(standing))
+  for await (const [name, user] of reader.rows(USERS)) {
+    throwIfProblem(balances.standingRows?.checkUser(USERS.key(name), user))
+  }
+  throwIfProblem(balances.endedApprovals.problem)
   const missing = balances.expectedRows(now).find((row) => !seen.has(row))
   throwIfProblem(missing && `the ledger has a balance for ${missing}, and the store has none`)
 }
