@@ -1,11 +1,8 @@
 // The gateway behind a real Squid, which asks for a password and knows names that the gateway cannot resolve.
-import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import http from 'node:http'
 import https from 'node:https'
 import net from 'node:net'
-import { join } from 'node:path'
 import { Readable } from 'node:stream'
 import tls from 'node:tls'
 import { Client } from '@modelcontextprotocol/sdk/client/index.js'
@@ -18,29 +15,19 @@ import { bufferResponse, sendAndRead } from '#metegate/http/client/buffered'
 import { AddressForbidden } from '#metegate/http/client/client'
 import { Dialer } from '#metegate/http/client/dialer'
 import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
-import { scratchDir, startGateway } from '../support/gateway.js'
-import { eventually, freePort, portOf, send, startOrigin } from '../support/http.js'
-import { findProgram, lacks } from '../support/programs.js'
-
-const SQUID = findProgram('squid')
-const PASSWORD = 'p@ss:word-of-the-proxy'
+import { startGateway } from '../support/gateway.js'
+import { eventually, portOf, send, startOrigin } from '../support/http.js'
+import { lacks } from '../support/programs.js'
+import { SQUID, startSquid } from '../support/squid.js'
 
 describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
-  const dir = scratchDir()
   const origins: Untyped = {}
   const servers = []
   let root
   let issue
   let squid
-  let squidPort
-  let proxyUrl
 
-  const file = (name, text) => {
-    writeFileSync(join(dir, name), text, { mode: 0o755 })
-    return join(dir, name)
-  }
-  const accessLog = () => readFileSync(join(dir, 'access.log'), 'utf8')
-  const logged = (text) => eventually(() => accessLog().includes(text))
+  const logged = (text) => eventually(() => squid.accessLog().includes(text))
   const listening = async (server) => {
     servers.push(server)
     await once(server.listen(0, '127.0.0.1'), 'listening')
@@ -76,42 +63,12 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
     root = await createAuthority(Date.now())
     issue = (name) => new CertificateAuthority(root, Date.now).issue(name)
     for (const name of ['plain', 'excepted', 'web', 'unlisted']) origins[name] = await startOrigin(answer)
-    squidPort = await freePort()
-    proxyUrl = `http://ann:${encodeURIComponent(PASSWORD)}@127.0.0.1:${squidPort}`
-    // Started as root, Squid becomes another user. It may reach only these hosts, and so never asks a name server.
-    chmodSync(dir, 0o777)
-    const check = `#!/bin/sh\nwhile read user password; do [ "$password" = '${PASSWORD}' ] && echo OK || echo ERR; done\n`
-    const config = [
-      `http_port 127.0.0.1:${squidPort}`,
-      `auth_param basic program ${file('check-password', check)}`,
-      `hosts_file ${file('hosts', '127.0.0.1 only-squid.test\n')}`,
-      'acl known proxy_auth REQUIRED',
-      'acl ours dstdomain -n 127.0.0.1 only-squid.test',
-      'http_access deny !ours',
-      'http_access allow known',
-      'cache deny all',
-      'logformat short %rm %ru %un %>Hs',
-      `access_log stdio:${dir}/access.log short`,
-      `cache_log ${dir}/cache.log`,
-      'pid_filename none',
-      'netdb_filename none',
-      'pinger_enable off',
-      'dns_nameservers 127.0.0.1',
-      'visible_hostname localhost',
-      'max_filedescriptors 1024',
-    ]
-    squid = spawn(SQUID, ['-N', '-n', `test${squidPort}`, '-f', file('squid.conf', config.join('\n'))], {
-      stdio: 'ignore',
-    })
-    await eventually(() => send(`http://127.0.0.1:${squidPort}/`).catch(() => undefined))
+    squid = await startSquid()
   })
 
   afterAll(async () => {
-    // Squid removes its shared memory only in an orderly stop, which SIGINT makes without a delay.
-    squid.kill('SIGINT')
     for (const server of [...servers, ...Object.values<Untyped>(origins)]) server.close()
-    await once(squid, 'exit')
-    rmSync(dir, { recursive: true })
+    await squid.close()
   })
 
   describe('a gateway', () => {
@@ -130,7 +87,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       echoPort = await listening(net.createServer((socket) => socket.end('banner')))
       const scope = { apis: ['*'], urls: [web.url, unlisted.url, `https://127.0.0.1:${echoPort}`] }
       config = {
-        upstream_proxy: { url: proxyUrl, except: [excepted.host], ca_file: 'root.pem' },
+        upstream_proxy: { url: squid.url, except: [excepted.host], ca_file: 'root.pem' },
         approval_wait: '0s',
         notify: `${plain.url}/webhook`,
         stream: { otlp: `${plain.url}/otlp` },
@@ -218,11 +175,11 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
 
     test('still refuses a private address, without asking the proxy', async () => {
       expect((await proxied(`${origins.unlisted.url}/guarded`)).code).toBe('address_forbidden')
-      expect(accessLog()).not.toContain('/guarded')
+      expect(squid.accessLog()).not.toContain('/guarded')
     })
 
     test('follows a reload, and says when the proxy refuses the credentials', async () => {
-      gateway.configure({ ...config, upstream_proxy: `http://ann:wrong-password@127.0.0.1:${squidPort}` })
+      gateway.configure({ ...config, upstream_proxy: `http://ann:wrong-password@127.0.0.1:${squid.port}` })
       await gateway.succeed('/v1/reload', { json: {} })
       for (const path of ['/api/plain/', '/api/secure/', '/api/near/']) {
         const { status, json } = await gateway.send(path, { token })
@@ -238,7 +195,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       profiles: { job: { allow: { read: { apis: ['*'] } } } },
     }
     const gateway = await startGateway(config, {
-      env: { HTTP_PROXY: proxyUrl },
+      env: { HTTP_PROXY: squid.url },
     })
     onTestFinished(() => gateway.close())
     const { token } = await gateway.issue('job')
@@ -265,7 +222,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
   }
 
   test('a name that only the proxy can resolve is reached, and its certificate is still verified', async () => {
-    const get = dialerThrough(proxyUrl)
+    const get = dialerThrough(squid.url)
     expect(await get(`http://only-squid.test:${origins.plain.port}/`)).toBe('proxied')
     expect(await get(`https://only-squid.test:${await secureOrigin('only-squid.test')}/ok`)).toBe('/ok')
     const misnamed = get(`https://only-squid.test:${await secureOrigin('other.test')}/`)
@@ -275,7 +232,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
   test.each(['private.test', 'intranet', 'db.internal', 'printer.local.', 'a.localhost'])(
     'the guard refuses %s, by its address or else by its name',
     async (name) => {
-      await expect(dialerThrough(proxyUrl)(`http://${name}:${origins.plain.port}/`)).rejects.toThrow(AddressForbidden)
+      await expect(dialerThrough(squid.url)(`http://${name}:${origins.plain.port}/`)).rejects.toThrow(AddressForbidden)
     },
   )
 
@@ -284,7 +241,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
     const server = https.createServer(await issue('only-squid.test'), (_req, res) => res.end(JSON.stringify({ keys })))
     const jwks = `https://only-squid.test:${await listening(server)}/keys`
     const dialer = new Dialer()
-    dialer.useProxies({ https: proxyUrl, except: [], authorities: root.cert })
+    dialer.useProxies({ https: squid.url, except: [], authorities: root.cert })
     const issuer = { kind: 'jwt' as const, issuer: 'lab', subject: 'claims.sub', workload: 'claims.sub', public: false }
     const keySet = new KeySet({ ...issuer, jwks }, dialer, () => undefined)
     expect(await keySet.use(async ({ byThumbprint }) => byThumbprint.size)).toBe(1)
@@ -301,7 +258,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       scheme === 'https' ? https.createServer(await issue('only-squid.test'), stream) : http.createServer(stream)
     const origin = `${scheme}://only-squid.test:${await listening(server)}`
     const dialer = new Dialer()
-    dialer.useProxies({ http: proxyUrl, https: proxyUrl, except: [], authorities: root.cert })
+    dialer.useProxies({ http: squid.url, https: squid.url, except: [], authorities: root.cert })
     onTestFinished(() => dialer.close())
     const body = Readable.from([Buffer.from('first')])
     let text = ''
@@ -325,7 +282,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       asked.push(name)
       return [{ address: '127.0.0.1', family: 4 }]
     })
-    dialer.useProxies({ http: proxyUrl, except: [] })
+    dialer.useProxies({ http: squid.url, except: [] })
     const own = net.createServer()
     const port = await listening(own)
     dialer.forbidOwnPort(own)
@@ -335,12 +292,14 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
   })
 
   test.each(['http', 'https'])("the proxy's own refusal of %s is not taken for the host's", async (scheme) => {
-    await expect(dialerThrough(proxyUrl)(`${scheme}://denied.test/`)).rejects.toThrow('the upstream proxy answered 403')
+    await expect(dialerThrough(squid.url)(`${scheme}://denied.test/`)).rejects.toThrow(
+      'the upstream proxy answered 403',
+    )
   })
 
   test('a path that would change the host of the whole URL is not sent', async () => {
     const dialer = new Dialer()
-    dialer.useProxies({ http: proxyUrl, except: [] })
+    dialer.useProxies({ http: squid.url, except: [] })
     const request = {
       origin: origins.plain.url,
       method: 'OPTIONS',
@@ -354,13 +313,13 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
 
   test('a proxy that speaks TLS is verified, and one that is down is named', async () => {
     const front = tls.createServer(await issue('127.0.0.1'), (socket) => {
-      const onward = net.connect(squidPort, '127.0.0.1').on('error', () => socket.destroy())
+      const onward = net.connect(squid.port, '127.0.0.1').on('error', () => socket.destroy())
       socket
         .on('error', () => onward.destroy())
         .pipe(onward)
         .pipe(socket)
     })
-    const url = proxyUrl.replace('http:', 'https:').replace(/\d+$/, String(await listening(front)))
+    const url = squid.url.replace('http:', 'https:').replace(/\d+$/, String(await listening(front)))
     const plain = `http://only-squid.test:${origins.plain.port}/`
     expect(await dialerThrough(url)(plain)).toBe('proxied')
     expect(await dialerThrough(url)(`https://only-squid.test:${await secureOrigin('only-squid.test')}/ok`)).toBe('/ok')
