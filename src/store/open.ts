@@ -55,6 +55,7 @@ export async function openStorage(settings: Settings, log: Logger, clock?: () =>
     const { reader } = store
     const checkpointer = new Checkpointer(store, state, keychain, log)
     await checkpointer.start()
+    if (keychain.isFormat1) log.warn('the rows of a format 1 store are signed on trust; run `metegate secret rotate`')
     await prepareRows(store, keychain)
     const rotation = new SecretRotation(store, keychain, () => current, log)
     rotation.start()
