@@ -61,8 +61,11 @@ export class People {
   }
 
   /** Ends all of a person's sessions. Returns false if they had none. */
-  remove(name: string, by: string): Promise<boolean> {
+  async remove(name: string, by: string): Promise<boolean> {
     const id = name.toLowerCase()
+    // A read takes any name, whereas a step on PostgreSQL fails for one that no row could have.
+    if ((await this.services.store.view([PEOPLE.key(id)], (rows) => rows.get(PEOPLE.key(id)))) === undefined)
+      return false
     return this.services.store.transact(
       [PEOPLE.key(id)],
       (tx) => {
