@@ -74,8 +74,10 @@ export class Admin {
   async approvals(): Promise<Approval[]> {
     const all: Approval[] = []
     for (;;) {
-      const page = await this.#port.call<Approval[]>('GET', '/v1/approvals', { after: all.at(-1)?.id })
-      if (page.length === 0) return all
+      const after = all.at(-1)?.id
+      const page = await this.#port.call<Approval[]>('GET', '/v1/approvals', { after })
+      // A gateway that does not page would give the same list for ever.
+      if (page.length === 0 || page.some(({ id }) => id === after)) return all
       all.push(...page)
     }
   }

@@ -6,7 +6,7 @@ import { amounts, show, table } from '../terminal/output.js'
 
 const KEY_HELP = 'your Ed25519 private key, if you are a user who signs'
 
-interface VoteOptions {
+interface VoteFlags {
   reason?: string
   key?: string
 }
@@ -19,7 +19,9 @@ export function addApprovals(program: Command): void {
     .description('list pending approvals, first those that await your vote')
     .action(async (_, command: Command) => {
       const admin = await AdminClient.require(command)
-      const pending = [...(await pendingFor(admin, 'you')), ...(await pendingFor(admin, 'others'))]
+      const listed = [...(await pendingFor(admin, 'you')), ...(await pendingFor(admin, 'others'))]
+      // A vote between the two reads can put an approval in both.
+      const pending = [...new Map(listed.map((approval) => [approval.id, approval])).values()]
       show(command, pending, () =>
         pending.length > 0 ? pending.flatMap((one) => [...approvalLines(one), '']) : ['Nothing is pending.'],
       )
@@ -29,10 +31,10 @@ export function addApprovals(program: Command): void {
     .command('watch')
     .description('show each request as it comes, and take one key to decide it')
     .option('--key <file>', KEY_HELP)
-    .action(async ({ key }: VoteOptions, command: Command) => {
+    .action(async ({ key }: VoteFlags, command: Command) => {
       const { ApprovalWatch } = await import('../terminal/approval-watch.js')
       await new ApprovalWatch(command, {
-        list: (admin) => pendingFor(admin, 'you'),
+        list: (admin, count) => pendingFor(admin, 'you', count),
         display: (approval) => show(command, approval, approvalLines),
         vote: ({ id }, verdict) => vote(command, id, verdict, { key }),
       }).run()
@@ -44,7 +46,7 @@ export function addApprovals(program: Command): void {
       .description(`${verdict} a request`)
       .option('--reason <text>', verdict === 'deny' ? 'why; the agent sees it' : 'why, for the ledger')
       .option('--key <file>', KEY_HELP)
-      .action(async (id: string, options: VoteOptions, command: Command) => {
+      .action(async (id: string, options: VoteFlags, command: Command) => {
         show(command, await vote(command, id, verdict, options), approvalLines)
       })
   }
@@ -54,20 +56,23 @@ async function vote(
   command: Command,
   id: string,
   verdict: 'approve' | 'deny',
-  { reason, key }: VoteOptions,
+  { reason, key }: VoteFlags,
 ): Promise<ApprovalDetails> {
   const path = `/v1/approvals/${encodeURIComponent(id)}`
   const signature = key && (await sign(statementToSign(await callAdmin(command, 'GET', path), verdict), key))
   return callAdmin(command, 'POST', `${path}/${verdict}`, { reason, signature })
 }
 
-async function pendingFor(admin: AdminClient, awaiting: 'you' | 'others'): Promise<ApprovalDetails[]> {
+/** Reads the oldest `limit` pending approvals, or all of them. It stops at a page that brings nothing new. */
+async function pendingFor(admin: AdminClient, awaiting: 'you' | 'others', limit?: number): Promise<ApprovalDetails[]> {
   const all: ApprovalDetails[] = []
-  for (;;) {
-    const page = await admin.call<ApprovalDetails[]>('GET', '/v1/approvals', { awaiting, after: all.at(-1)?.id })
-    if (page.length === 0) return all
+  while (all.length < (limit ?? Infinity)) {
+    const after = all.at(-1)?.id
+    const page = await admin.call<ApprovalDetails[]>('GET', '/v1/approvals', { awaiting, after, limit })
+    if (page.length === 0 || page.some(({ id }) => id === after)) break
     all.push(...page)
   }
+  return all
 }
 
 async function sign(statement: string, keyFile: string): Promise<string> {

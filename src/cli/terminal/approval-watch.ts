@@ -10,14 +10,14 @@ const POLL_MS = 300
 const SWITCH_PAUSE_MS = 1500
 const PROMPT = 'y approves, n denies, s skips, q quits'
 
-type Choice = 'approve' | 'deny' | 'skip'
-const CHOICES: Record<string, Choice> = { y: 'approve', a: 'approve', n: 'deny', d: 'deny', s: 'skip' }
+type Answer = 'approve' | 'deny' | 'skip'
+const CHOICES: Record<string, Answer> = { y: 'approve', a: 'approve', n: 'deny', d: 'deny', s: 'skip' }
 /** The last two are Ctrl-C and Ctrl-D, which a terminal in raw mode sends as keys. */
 const QUIT_KEYS = ['q', '\x03', '\x04']
 
 interface ApprovalActions {
-  /** Every pending approval that lacks this user's vote, oldest first. */
-  list(admin: AdminClient): Promise<ApprovalDetails[]>
+  /** The oldest `count` pending approvals that lack this user's vote. */
+  list(admin: AdminClient, count: number): Promise<ApprovalDetails[]>
   display(approval: ApprovalDetails): void
   vote(approval: ApprovalDetails, verdict: 'approve' | 'deny'): Promise<ApprovalDetails>
 }
@@ -26,7 +26,7 @@ export class ApprovalWatch {
   private skipped = new Set<string>()
   private hasQuit = false
   /** This is set only while a request is shown, so a key that was typed ahead decides nothing. */
-  private onChoice: ((choice: Choice | undefined) => void) | undefined
+  private onChoice: ((choice: Answer | undefined) => void) | undefined
 
   constructor(
     private readonly command: Command,
@@ -60,7 +60,7 @@ export class ApprovalWatch {
   }
 
   private async decide(approval: ApprovalDetails): Promise<void> {
-    const chosen = new Promise<Choice | undefined>((resolve) => {
+    const chosen = new Promise<Answer | undefined>((resolve) => {
       this.onChoice = resolve
     })
     this.actions.display(approval)
@@ -82,7 +82,7 @@ export class ApprovalWatch {
   }
 
   /** Gives the choice, or undefined if the approval is decided elsewhere or lapses first. */
-  private async whilePending(id: string, chosen: Promise<Choice | undefined>): Promise<Choice | undefined> {
+  private async whilePending(id: string, chosen: Promise<Answer | undefined>): Promise<Answer | undefined> {
     for (;;) {
       const choice = await Promise.race([chosen, setTimeout(POLL_MS, undefined)])
       if (choice !== undefined || this.hasQuit) return choice
@@ -91,11 +91,14 @@ export class ApprovalWatch {
     }
   }
 
-  /** Gives undefined while no gateway answers. One that a run starts comes and goes with its runs. */
+  /**
+   * Reads only as far as the first request that has not been skipped, since thousands may wait. Gives undefined while no
+   * gateway answers. One that a run starts comes and goes with its runs.
+   */
   private async pending(): Promise<ApprovalDetails[] | undefined> {
     try {
       const admin = await AdminClient.find(this.command)
-      const pending = admin && (await this.actions.list(admin))
+      const pending = admin && (await this.actions.list(admin, this.skipped.size + 1))
       if (pending) this.skipped = new Set(pending.map(({ id }) => id).filter((id) => this.skipped.has(id)))
       return pending
     } catch (error) {
