@@ -25,13 +25,13 @@ export function userFromClaims({ roles, name_claim }: OidcConfig, given: Claims)
   }
   const isLimited = assignments.every(({ profiles }) => profiles !== undefined)
   const profiles = isLimited ? [...new Set(assignments.flatMap(({ profiles = [] }) => profiles))] : undefined
-  const person = { subject: claims.sub, aliases: aliasesOf(name, claims) }
+  const person = { subject: claims.sub, aliases: aliasesOf(name, given) }
   return { name, ...joinAssignments(assignments), profiles, assignments, person }
 }
 
 /**
- * The names under which the same person may also have a token. The list is generous, because a wrong match only makes
- * a quorum harder to reach.
+ * The names under which the same person may also have a token. The list is generous, and has an address that is not
+ * verified too, because a match gives no rights. A wrong one only makes a quorum harder to reach.
  */
 function aliasesOf(name: string, { sub, email, preferred_username }: Claims): string[] {
   const names = [name, sub, email, preferred_username].filter((value) => typeof value === 'string')

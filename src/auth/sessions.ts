@@ -49,7 +49,7 @@ export class AdminSessions {
     if (session === undefined || session.expires_at <= this.store.now()) return undefined
     const person = await this.people.byLogin(session.login)
     // Someone who must sign their decisions does not get round that by signing in at the provider.
-    return person ? { ...person, key: await this.users.keyOf(person.name) } : this.users.byLogin(session.login)
+    return person ? { ...person, key: await this.users.keyOf(person) } : this.users.byLogin(session.login)
   }
 
   /** Opens a session for a person whom the identity provider has just vouched for. */

@@ -1,7 +1,7 @@
 import { createPublicKey, verify } from 'node:crypto'
 import { z } from 'zod'
 import { digestOf, newSecret } from '../gate/tokens.js'
-import type { Voter } from '../grants/attestation/approval.js'
+import { isSamePerson, type Voter } from '../grants/attestation/approval.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Store, Tx } from '../store/store.js'
 import { type Key, Table } from '../store/table.js'
@@ -107,9 +107,14 @@ export class Users {
     return users
   }
 
-  /** The key with which the user of this name must sign, if there is one. */
-  async keyOf(name: string): Promise<string | undefined> {
-    return (await this.account(name))?.key
+  /** The key with which a person must sign, if a user who counts as the same person has one. */
+  async keyOf(person: User): Promise<string | undefined> {
+    const voter = asVoter(person)
+    const mayHaveKey = (json: string): boolean => json.includes('"key":')
+    for await (const [, { name, key }] of this.store.reader.rows(USERS, 'forward', undefined, mayHaveKey)) {
+      if (key !== undefined && isSamePerson({ name }, voter)) return key
+    }
+    return undefined
   }
 
   private async account(name: string): Promise<Account | undefined> {

@@ -51,6 +51,11 @@ test('two people at the provider stay two, even if each could be the same user w
   ])
 })
 
+test('a person whose address is not verified is still the user who is named after it', () => {
+  const person = asVoter(accepted(userOf({ email: 'ana@example.com', email_verified: false })))
+  expect(isSamePerson(person, { name: 'ana@example.com' })).toBe(true)
+})
+
 test.each([
   [{ issuer: 'http://id.example.com' }, /use https/],
   [{ issuer: 'id.example.com' }, /https URL/],

@@ -1,4 +1,5 @@
 // Single sign-on in real Chromium, against oidc-provider.
+import { generateKeyPairSync } from 'node:crypto'
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest'
 import { startGateway } from '../support/gateway.js'
 import { send, startOrigin } from '../support/http.js'
@@ -11,6 +12,7 @@ const ACCOUNTS = {
   1: { email: 'Ana@example.com', email_verified: true, groups: ['red-leads', 'zeta-staff'] },
   2: { email: 'ben@example.com', groups: ['red-leads', 'red-auditors'] },
   3: { email: 'cy@example.com', groups: ['canteen'] },
+  4: { email: 'dee@example.com', groups: ['red-leads'] },
 }
 const RULES = [
   { when: "'red-leads' in claims.groups", role: 'approver', group: 'leads', profiles: 'red-*' },
@@ -82,15 +84,23 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('single sign-on', { timeout: 60_000
       .toEqual(['Ana@example.com'])
     for (const name of ['ana', 'ana@example.com']) {
       const { token } = await gateway.succeed('/v1/users', { json: { name, roles: ['approver'], groups: ['leads'] } })
-      expect(await approve(id, token)).toMatchObject({ status: 'pending', needs: [{ votes: 1 }] })
+      expect((await approve(id, token)).detail).toMatch(/^Ana@example.com has approved this, and counts as the same/)
+      expect((await peer.admin('/v1/approvals/count', { token })).json).toEqual({ pending: 1, awaiting_you: 0 })
     }
     ACCOUNTS[1].email = 'ana.married@example.com'
-    expect(await approve(id, await sessionOf(await signIn(1)))).toMatchObject({ status: 'pending' })
+    expect(await approve(id, await sessionOf(await signIn(1)))).toMatchObject({ code: 'conflict' })
     expect(await approve(id, await sessionOf(await signIn(2)))).toMatchObject({
       status: 'approved',
       approved_by: ['Ana@example.com', 'ben@example.com'],
     })
     expect((await gateway.verify()).ok).toBe(true)
+  })
+
+  test('does not spare a user who has a key from signing, under any name that counts as theirs', async () => {
+    const token = await sessionOf(await signIn(4))
+    const key = generateKeyPairSync('ed25519').publicKey.export({ type: 'spki', format: 'pem' })
+    await gateway.succeed('/v1/users', { json: { name: 'Dee', roles: ['approver'], groups: ['leads'], key } })
+    expect((await approve(await ask('red-job'), token)).detail).toMatch(/has a key, and must send its signature/)
   })
 
   test("gives each rule's group for that rule's profiles only", async () => {

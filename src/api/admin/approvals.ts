@@ -120,7 +120,7 @@ async function readPage(
 
 function awaits(approval: ApprovalSummary, caller: AdminCaller): boolean {
   const voter = voterOn(approval, caller)
-  const hasVoted = approval.voters.some((name) => isSamePerson({ name }, voter))
+  const hasVoted = approval.voters.some((other) => isSamePerson(other, voter))
   return !hasVoted && approval.needs.some((need) => countsTowards(voter, need))
 }
 

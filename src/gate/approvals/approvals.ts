@@ -4,9 +4,9 @@ import {
   type Approval,
   type ApprovalRequest,
   approvalStatus,
-  hasVoteOf,
   isOpen,
   refusalFor,
+  voteOf,
 } from '../../grants/attestation/approval.js'
 import { boundHeaders } from '../../grants/attestation/bound-headers.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -122,7 +122,7 @@ export class Approvals {
     const reason = `The token with which ${voter} voted is no longer valid.`
     await store.flush()
     for await (const [, approval] of store.reader.rows(APPROVALS)) {
-      if (!hasVoteOf(approval, { name: voter }) || !isOpen(approval, store.now())) continue
+      if (!voteOf(approval, { name: voter }) || !isOpen(approval, store.now())) continue
       await store.transact(approvalRequestKeys(approval), (tx) => cancel(tx, approval.id, by, reason), {
         allowOnLowDisk: true,
       })

@@ -1,5 +1,10 @@
 // Each tree's list of its open approvals. It bounds their number, and lets them be listed without their arguments.
-import { APPROVAL_TTL_MS, type Approval, approvalStatus } from '../../grants/attestation/approval.js'
+import {
+  APPROVAL_TTL_MS,
+  type Approval,
+  approvalStatus,
+  type VoterIdentity,
+} from '../../grants/attestation/approval.js'
 import type { Grant } from '../../grants/grant.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Store, Tx } from '../../store/store.js'
@@ -15,8 +20,8 @@ const MAX_APPROVED_PER_TREE = 20
 export interface ApprovalSummary
   extends Pick<Approval, 'id' | 'binding' | 'asked_at' | 'expires_at' | 'grant' | 'profile' | 'needs'>,
     Pick<Approval, 'cost' | 'meters'> {
-  /** The names of those who have voted for it. */
-  voters: string[]
+  /** Those who have voted for it. */
+  voters: VoterIdentity[]
   /** Set once it has all its votes. The draw that uses it does not update the list, so it may have been used since. */
   approved?: true
 }
@@ -96,7 +101,7 @@ export function byAge(a: Pick<Approval, 'id' | 'asked_at'>, b: Pick<Approval, 'i
 
 function summaryOf(approval: Approval, now: number): ApprovalSummary {
   const { id, binding, asked_at, expires_at, grant, profile, needs, cost, meters } = approval
-  const voters = approval.votes.map(({ name }) => name)
+  const voters = approval.votes.map(({ name, subject, aliases }) => ({ name, subject, aliases }))
   const approved = approvalStatus(approval, now) !== 'pending' || undefined
   return { id, binding, asked_at, expires_at, grant, profile, needs, cost, meters, voters, approved }
 }

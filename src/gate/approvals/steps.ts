@@ -8,10 +8,10 @@ import {
   countsTowards,
   describeNeed,
   evidenceOf,
-  hasVoteOf,
   isOpen,
   type Renewal,
   type Voter,
+  voteOf,
 } from '../../grants/attestation/approval.js'
 import { type Grant, renewAllowance, statusOf, whyEnded } from '../../grants/grant.js'
 import { Refusal } from '../../grants/refusal.js'
@@ -96,7 +96,12 @@ export function decide(tx: Tx, id: string, decision: ApprovalDecision): Approval
   if (!found.needs.some((need) => countsTowards(voter, need))) {
     return new Refusal('forbidden', `This needs ${describeNeeds(found)}.`)
   }
-  if (verdict === 'approve' && found.denial === undefined && hasVoteOf(found, voter)) return found
+  const earlier = verdict === 'approve' && found.denial === undefined ? voteOf(found, voter) : undefined
+  if (earlier?.name === voter.name) return found
+  if (earlier !== undefined) {
+    const detail = `${earlier.name} has approved this, and counts as the same person as ${voter.name}. A person votes once.`
+    return new Refusal('conflict', detail)
+  }
   if (!isOpen(found, tx.now)) {
     return new Refusal('conflict', `The approval is already ${approvalStatus(found, tx.now)}.`)
   }

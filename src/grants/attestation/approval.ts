@@ -110,10 +110,11 @@ export function isOpen(approval: Approval, now: number): boolean {
   return status === 'pending' || status === 'approved'
 }
 
-type VoterIdentity = Pick<Voter, 'name' | 'subject' | 'aliases'>
+export type VoterIdentity = Pick<Voter, 'name' | 'subject' | 'aliases'>
 
-export function hasVoteOf({ votes }: Approval, voter: VoterIdentity): boolean {
-  return votes.some((vote) => isSamePerson(vote, voter))
+/** The vote that this person has given, under any of their names. */
+export function voteOf({ votes }: Approval, voter: VoterIdentity): Vote | undefined {
+  return votes.find((vote) => isSamePerson(vote, voter))
 }
 
 /** One person may have a token and also sign in at the identity provider, and their name there may change. */
