@@ -28,6 +28,7 @@ describe.each(STORES)('on %s', (store) => {
       apis: { shop: { url: origin.url } },
       sites: {
         docs: { listen: '127.0.0.1:0', origin: origin.url, anonymous: [{ profile: 'visitor', ipv4_prefix: 32 }] },
+        trial: { listen: '127.0.0.1:0', origin: origin.url, mode: 'observe', anonymous: [{ profile: 'visitor' }] },
       },
       profiles: {
         job: { limits: { calls: 1000 }, pool: { per: '1d', calls: 1e6 }, allow },
@@ -49,6 +50,7 @@ describe.each(STORES)('on %s', (store) => {
     for (const grant of [lasting, revoked, child]) await work(last, grant, 20)
     await first.revoke(revoked.id)
     expect((await send(`${last.sites.docs}/`, { localAddress: '127.8.9.10' })).status).toBe(200)
+    await send(`${last.sites.trial}/`, { localAddress: '127.8.9.10', method: 'DELETE' })
     const against = JSON.stringify(await first.succeed('/v1/ledger/checkpoint'))
 
     const counts = () => Promise.all(['grant', 'token', 'terms', 'issue'].map(rows))
@@ -61,6 +63,7 @@ describe.each(STORES)('on %s', (store) => {
     const archived = entriesIn(join(first.dir, 'cold'))
     expect(archived.filter(({ event }) => event === 'draw')).toHaveLength(61)
     expect(JSON.stringify(archived)).toContain('127.8.9.10')
+    expect((await last.succeed('/v1/sites/observed')).groups).toMatchObject([{ visitor: 'Unknown', requests: 1 }])
     await Promise.all(nodes.map((node) => node.stop()))
     for (const table of ['ledger', 'state']) {
       expect(JSON.stringify(await sql(locationOf(first), `SELECT * FROM ${table}`))).not.toContain('127.8.9.10')

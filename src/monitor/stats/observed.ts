@@ -49,7 +49,7 @@ export class ObservedRefusals {
   constructor(
     private readonly store: Store,
     private readonly log: Logger,
-    /** How long the ledger keeps entries in the store. A row has visitors' addresses, so it is kept no longer. */
+    /** How long the ledger keeps entries in the store, if it does not keep them all. */
     private readonly retentionMs: () => number | undefined,
   ) {}
 
@@ -61,7 +61,10 @@ export class ObservedRefusals {
     }
     const { day } = this
     if (day.groups.size >= MAX_GROUPS) day.groups = merge(leaders(day.groups, GROUPS_AFTER_PRUNING))
-    const visitor = workload ?? task ?? String(data?.user_agent || data?.address || 'Unknown')
+    // An anonymous visitor's task is its address, which must not stay in the store for longer than its entries do.
+    const keepsAddresses = DAYS * DAY_MS <= (this.retentionMs() ?? Infinity)
+    const [prefix, address] = keepsAddresses ? [task, data?.address] : []
+    const visitor = workload ?? prefix ?? String(data?.user_agent || address || 'Unknown')
     const latest = { time: new Date(date).toISOString(), operation, target: target?.slice(0, MAX_TARGET_LENGTH) }
     addGroup(day.groups, { host, visitor, code, requests: 1, latest })
     day.requests++
@@ -74,7 +77,7 @@ export class ObservedRefusals {
     const { start, requests, groups } = this.day
     const key = OBSERVED.key(`${start} ${this.node}`)
     const row = { requests, groups: leaders(groups, MAX_STORED_GROUPS) }
-    const dropAt = this.store.now() + Math.min(DAYS * DAY_MS, this.retentionMs() ?? Infinity)
+    const dropAt = this.store.now() + (start + DAYS * DAY_MS - this.date())
     await this.store
       .transact([key], (tx) => tx.put(key, row, dropAt), { lazy: true })
       .catch((error) => {
