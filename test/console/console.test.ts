@@ -321,17 +321,18 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
     }
   })
 
-  test('a closed host shows why, and Clear opens it to the fleet again', async () => {
+  test('a host shows why a task is stopped there, and Clear lets the task go on', async () => {
     const url = `${scene.wary.url}/b`
     expect((await scene.fetch(cast.crawler, url)).code).toBe('host_refused')
     const page = await signedIn(browser, gateway)
     await visit(page, 'hosts')
     await page.getByRole('link', { name: scene.wary.host }).click()
-    await sees(page, /Closed at .*: it put up a challenge/)
+    const stop = page.getByRole('row', { name: /^pricing-survey it put up a challenge/ })
+    await stop.waitFor()
     await page.getByRole('img', { name: /^Yield over time, lately 40 links/ }).waitFor()
     await button(page, 'Clear').click()
     await confirm(page, 'Clear', 'They have allowed us')
-    await button(page, 'Block').waitFor()
+    await stop.waitFor({ state: 'detached' })
     expect((await scene.fetch(cast.crawler, url)).status).toBe(200)
     expect(await gateway.ledger({ event: 'note' })).toContainEqual(
       expect.objectContaining({ action: 'clear_host', by: 'operator', reason: 'They have allowed us' }),

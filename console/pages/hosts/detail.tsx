@@ -66,9 +66,9 @@ export function HostDetailPage({ id }: { id: string }): VNode {
           <DataTable
             rows={host.stopped_tasks}
             columns={[
-              { name: 'Task', cell: ({ task }) => <SafeText>{task}</SafeText> },
+              { name: 'Task', kind: 'prose', cell: ({ task }) => <SafeText>{task}</SafeText> },
               { name: 'Because', kind: 'wide prose', cell: ({ detail }) => <SafeText>{detail}</SafeText> },
-              { name: 'Until', kind: 'number', cell: ({ until }) => fullTime(until) },
+              { name: 'Until', kind: 'prose', cell: ({ until }) => <Time at={until} /> },
             ]}
           />
         </Panel>
