@@ -59,9 +59,11 @@ export class Secrets {
   private readonly searches = new Map<string, SpellingSearch>()
 
   configure(credentials: string[]): void {
-    const earlier = this.configured.filter((credential) => !credentials.includes(credential))
+    const [before, after] = [new Set(this.configured), new Set(credentials)]
+    const earlier = this.configured.filter((credential) => !after.has(credential))
     this.configured = [...earlier.slice(-MAX_EARLIER_CREDENTIALS), ...credentials]
-    this.searches.clear()
+    // A reload mostly brings the same credentials, and requests would wait while their searches were built again.
+    if (credentials.some((credential) => !before.has(credential))) this.searches.clear()
   }
 
   setTokens(tokens: string[]): void {
