@@ -76,6 +76,19 @@ test.each([
     'a short page with an empty widget',
     page('Hours', `<p>${'We are open every day. '.repeat(4)}</p><div id="app"></div><script></script>`),
   ],
+  [
+    'a note that a road is closed',
+    page('Verkehr', '<p>Die Hauptstraße ist gesperrt. Bitte folgen Sie der Umleitung.</p>'),
+  ],
+  ['a comment box with a CAPTCHA', page('Say', '<form><textarea></textarea><div class="g-recaptcha"></div></form>')],
+  ['a heading that starts like a check', page('Airport', '<h1>Security check times</h1><p>Ten minutes today.</p>')],
+  [
+    'a short page that would like scripts',
+    page(
+      'Hours',
+      `<noscript>Enable JavaScript</noscript><p>${'We are open every day. '.repeat(4)}</p><script></script>`,
+    ),
+  ],
   ['a page that says no', page('Access Denied', 'You need to be an editor to see this.')],
 ])('%s is ordinary', (_name, html) => {
   expect(judge(html).block).toBeUndefined()
@@ -90,12 +103,27 @@ test.each([
   ['block', Buffer.from('<meta charset=windows-1251>\xc4\xee\xf1\xf2\xf3\xef \xe7\xe0\xea\xf0\xfb\xf2', 'latin1')],
   ['challenge', page('Shop', '<form><div class="h-captcha" data-sitekey="k"></div><input type=submit></form>')],
   ['challenge', page('Tienda', '<p>Confirma que no eres un robot</p>')],
+  ['block', page('', '<p>Acc&egrave;s refus&eacute;</p>')],
+  ['block', page('Shop', '<h1>Access denied</h1>Reference <code>7f3a</code>')],
+  ['block', page('Shop', `<nav>${links(9)}</nav><h1>Too many requests</h1>`)],
+  ['challenge', page('Shop', '<h1>Checking your browser before you access the shop</h1>')],
+  ['challenge', page('Senado', '<h1>Verificação de segurança</h1><button>Continuar</button>')],
+  ['challenge', page('Shop', `<article><div id="captcha"></div>${'Turn off your VPN. '.repeat(30)}</article>`)],
+  ['challenge', page('Shop', '<div class="g-recaptcha"><textarea name="g-recaptcha-response"></textarea></div>')],
+  ['empty_shell', page('App', '<noscript>JavaScript is required to view this application.</noscript>')],
+  ['empty_shell', page('App', '<div id="main"><p>Loading…</p></div><script src="/a.js"></script>')],
+  ['empty_shell', '<script>document.cookie = "pass=1"; location.reload()</script>'],
   ['login_wall', page('Photos', '<p>You must be logged in to see this album.</p>')],
   ['browser_wall', page('Music', '<h1>Unsupported browser</h1><a href="/get">Get another</a>')],
   ['empty_shell', page('App', `<div id="root"></div><footer>© Shop ${links(6)}</footer><script src="/a.js"></script>`)],
   ['empty_shell', page('Video', `${links(9)}${`<script>${'x'.repeat(9000)}</script>`.repeat(5)}`)],
 ])('a page with no mark of a vendor is a %s by its shape (%#)', (kind, html) => {
   expect(judge(html).block).toMatchObject({ kind, vendor: undefined })
+})
+
+test('reads a notice in the charset that its header names', () => {
+  const notice = Buffer.from('\xc4\xee\xf1\xf2\xf3\xef \xe7\xe0\xea\xf0\xfb\xf2', 'latin1')
+  expect(judge(notice, 200, { 'content-type': 'text/html; charset=windows-1251' }).block?.kind).toBe('block')
 })
 
 test('names consent walls and empty shells, on a 200 only', () => {

@@ -57,7 +57,7 @@ export function inspect(head: ResponseHead, body: Buffer, isComplete: boolean): 
     if (isThin && scanBytes < body.length) continue
     // A page that starts with long scripts may be full of content in the part that was not read.
     if (isThin && !(isComplete && start.whole)) return {}
-    const block = isThin ? blockInPage(page, head.status, html) : undefined
+    const block = isThin ? blockInPage(page, head, html) : undefined
     return { block, yield: head.status === 200 ? { links: page.links, text: page.textLength } : undefined }
   }
 }

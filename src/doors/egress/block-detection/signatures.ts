@@ -1,3 +1,4 @@
+import { charsetOf, type ResponseHead } from '../cache/message.js'
 import { plainText, type UnbrandedBlock, unbrandedBlock } from './structure.js'
 import { splitTextFromMarkup, type VisibleContent } from './visible-content.js'
 
@@ -63,7 +64,8 @@ const SIGNATURES: Signature[] = [
   { vendor: 'F5', kind: 'challenge', markup: /window\[["']bobcmn["']\]/, maxText: 0 },
   { vendor: 'Radware', kind: 'challenge', words: /^(?:Radware (?:Bot Manager|Captcha)|ShieldSquare)[\w ]{0,12}\n/ },
   { vendor: 'Amazon', kind: 'challenge', markup: /action=["'][^"']{0,80}\/errors(?:_page)?\/validateCaptcha/ },
-  { vendor: 'Google', kind: 'challenge', markup: /captcha-form/, words: /detected unusual traffic/ },
+  { vendor: 'Google', kind: 'challenge', markup: /captcha-form|g-recaptcha/, words: /detected unusual traffic/ },
+  { vendor: 'Google', kind: 'empty_shell', markup: /\/httpservice\/retry\/enablejs/, maxText: 300 },
 ]
 
 /** Titles that only a bot challenge has. */
@@ -90,7 +92,11 @@ const CONSENT_TITLE =
 const ACCEPTING = /accept|agree|akzeptier|zustimm|acept|accett|akkoord/i
 
 /** Looks for a block in a thin page. Fuller pages are never searched for signatures, since articles quote them. */
-export function blockInPage(thin: VisibleContent, status: number, html: string): SoftBlock | undefined {
+export function blockInPage(
+  thin: VisibleContent,
+  { status, headers }: ResponseHead,
+  html: string,
+): SoftBlock | undefined {
   const { text, markup } = splitTextFromMarkup(thin, html)
   const page = { text: decodeText(text), markup, ...thin }
   const words = `${decodeText(page.title)}\n${page.text}`
@@ -104,7 +110,7 @@ export function blockInPage(thin: VisibleContent, status: number, html: string):
   if (isUnbrandedChallenge(page, words)) return softBlock('challenge')
   if (status !== 200) return undefined
   if (isConsentWall(page, words)) return softBlock('consent_wall')
-  const kind = unbrandedBlock(thin, html, markup)
+  const kind = unbrandedBlock(thin, html, charsetOf(headers))
   return kind && softBlock(kind)
 }
 

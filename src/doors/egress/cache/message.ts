@@ -41,3 +41,8 @@ export function isHtml(headers: HeaderList): boolean {
   const type = mediaType(headers)
   return type === 'text/html' || type === 'application/xhtml+xml'
 }
+
+/** The charset that a message's `Content-Type` names, if any. */
+export function charsetOf(headers: HeaderList): string | undefined {
+  return /charset\s*=\s*"?([\w:.-]+)/i.exec(field(headers, 'content-type'))?.[1]
+}

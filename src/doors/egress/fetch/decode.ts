@@ -4,7 +4,7 @@ import { decodeBuffer } from 'encoding-sniffer'
 import type { HeaderList } from '../../../http/headers.js'
 import type { PendingMessage } from '../../../http/reply-memory.js'
 import { decoderFor, MAX_DECODED_BYTES } from '../cache/codings.js'
-import { field, mediaType } from '../cache/message.js'
+import { charsetOf, mediaType } from '../cache/message.js'
 
 const TEXT_TYPE = /^text\/|[/+](?:json|xml|javascript|yaml|toml)$/
 /** How far into a page its charset is looked for. Many pages put it later than the 1,024 bytes that HTML allows. */
@@ -49,7 +49,7 @@ export function decodeText(headers: HeaderList, body: Buffer): string | undefine
   const type = mediaType(headers)
   if (isGzipFile(body) || (!TEXT_TYPE.test(type) && (!isUtf8(body) || body.includes(0)))) return undefined
   return decodeBuffer(body, {
-    transportLayerEncodingLabel: /charset\s*=\s*"?([\w:.-]+)/i.exec(field(headers, 'content-type'))?.[1],
+    transportLayerEncodingLabel: charsetOf(headers),
     defaultEncoding: isMostlyUtf8(body) ? 'utf-8' : 'windows-1252',
     // Other text may quote a `<meta>`, so only its byte order mark is read.
     maxBytes: /html|xml/.test(type) ? CHARSET_WITHIN_BYTES : 3,
