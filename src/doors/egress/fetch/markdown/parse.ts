@@ -85,7 +85,9 @@ class TreeBuilder implements Partial<Handler> {
   private enter(name: string, attributes: PageElement['attributes']): void {
     if (++this.elements > MAX_ELEMENTS) throw pastLimit(MAX_ELEMENTS, 'elements')
     const containerName = CONTAINERS.get(name)
-    const container = containerName && this.open.findLast((open) => containerName.test(open.element.name))
+    // The search is bounded, or else many items below many unclosed tags would take quadratic time.
+    const container =
+      containerName && this.open.slice(-MAX_DEPTH).findLast((open) => containerName.test(open.element.name))
     const { element: around, depth, inPre } = container ?? this.open.at(-1) ?? this.root
     const parent = depth < MAX_DEPTH ? around : (around.parent ?? around)
     const element: PageElement = { name, attributes, parent, children: [] }
