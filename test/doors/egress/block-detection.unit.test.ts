@@ -44,6 +44,7 @@ test.each([
   ['Imperva', '<iframe src="/_Incapsula_Resource?a=1">Request unsuccessful. Incapsula incident ID: 1</iframe>'],
   ['DataDome', page('a.test', '<p>Please enable JS</p><script src="https://ct.captcha-delivery.com/c.js"></script>')],
   ['Akamai', page('Access Denied', '<h1>Access Denied</h1>Reference&#32;&#35;18&#46;6f1a2b&#46;1700000000&#46;9c')],
+  ['CloudFront', page('ERROR: The request could not be satisfied', '<h1>403 ERROR</h1>Request blocked.<pre>1</pre>')],
   ['PerimeterX', page('Access to this page has been denied', '<div id="px-captcha"></div>')],
   [undefined, page('One moment, please…', 'Please wait while your request is being verified<script>go()</script>')],
 ])('recognises %s on a 200', (vendor, html) => {
@@ -89,6 +90,10 @@ test.each([
       `<noscript>Enable JavaScript</noscript><p>${'We are open every day. '.repeat(4)}</p><script></script>`,
     ),
   ],
+  [
+    'a rendered app that keeps its notice',
+    page('Days', `<noscript>Enable JavaScript to run this app</noscript>${'Open today. '.repeat(15)}<script></script>`),
+  ],
   ['a page that says no', page('Access Denied', 'You need to be an editor to see this.')],
 ])('%s is ordinary', (_name, html) => {
   expect(judge(html).block).toBeUndefined()
@@ -113,6 +118,8 @@ test.each([
   ['empty_shell', page('App', '<noscript>JavaScript is required to view this application.</noscript>')],
   ['empty_shell', page('App', '<div id="main"><p>Loading…</p></div><script src="/a.js"></script>')],
   ['empty_shell', '<script>document.cookie = "pass=1"; location.reload()</script>'],
+  ['block', page('', 'Esta página está bloqueada')],
+  ['browser_wall', page('', 'This is a browser we do not support.')],
   ['login_wall', page('Photos', '<p>You must be logged in to see this album.</p>')],
   ['browser_wall', page('Music', '<h1>Unsupported browser</h1><a href="/get">Get another</a>')],
   ['empty_shell', page('App', `<div id="root"></div><footer>© Shop ${links(6)}</footer><script src="/a.js"></script>`)],

@@ -51,7 +51,7 @@ export const REFUSAL = anyOf('', [
   'åtkomst nekad|har blockerats|adgang nægtet|ingen tilgang|pääsy (?:estetty|evätty)',
   // French, Spanish, Portuguese, Italian and Romanian
   'acc[èe]ss?o? [^.]{0,40}(?:refusé|bloqué|interdit|restreint|denegado|negado|negato|bloqueado|bloccato|restringido|restrito)',
-  'été bloqué|(?:sido|foi|fue) bloquead|stat[oa] bloccat|acces (?:interzis|refuzat)|trop de requêtes|demasiadas solicitudes',
+  'été bloqué|(?:sido|foi|fue) bloquead|(?:página|sitio|site) está bloquead|stat[oa] bloccat|acces (?:interzis|refuzat)|trop de requêtes|demasiadas solicitudes',
   'activité (?:suspecte|inhabituelle)|(?:actividad|tráfico) (?:sospechos|inusual)|(?:atividade|tráfego) (?:suspeit|incomum)',
   // The Slavic languages, Hungarian, Greek and Turkish
   'доступ[^.]{0,50}(?:запрещ|огранич|закрыт|заблок|заборон|обмеж)|заблокирован|заблоковано|слишком много запросов|подозрительн\\S+ (?:активност|трафик)',
@@ -91,6 +91,7 @@ export const LOGIN_DEMAND = anyOf('', [
 export const BROWSER_DEMAND = anyOf('', [
   '(?:unsupported|outdated|incompatible) (?:web )?browser|browser (?:is |you.re using is )?(?:not|no longer|isn.t) (?:supported|compatible)',
   'browser is (?:out of date|outdated|too old|unsupported)|(?:update|upgrade) your browser|switch to a supported browser',
+  'browser (?:that )?we (?:don.t|do not|no longer) support|browser wordt niet ondersteund',
   'browser (?:wird nicht (?:mehr )?unterstützt|ist veraltet)|navigateur (?:n.est (?:pas|plus)|non) (?:pris en charge|compatible|supporté)',
   'navegador (?:no (?:es )?|não (?:é )?)(?:compat|so?u?portado)|браузер (?:устарел|не поддерживается)|浏览器(?:版本过低|不受?支持)',
 ])

@@ -40,6 +40,7 @@ const SIGNATURES: Signature[] = [
     words: /you have been blocked|access denied|has banned/i,
   },
   { vendor: 'AWS WAF', kind: 'challenge', markup: /gokuProps\s*=/ },
+  { vendor: 'CloudFront', kind: 'block', words: /^ERROR: The request could not be satisfied\n[\s\S]*\bblock/ },
   { vendor: 'Vercel', kind: 'challenge', words: /^Vercel Security Checkpoint\n/ },
   { vendor: 'Anubis', kind: 'challenge', markup: /id=["']?anubis_challenge|\/anubis\/static\/js\/main\.mjs/ },
   { vendor: 'Imperva', kind: 'block', markup: /_Incapsula_Resource/, words: /Incapsula incident ID/ },

@@ -26,6 +26,7 @@ const CAPTCHA_WIDGET =
 /** A field that a person fills in, unless it is for the answer to a CAPTCHA or for a search. */
 const FIELD =
   /<(?:input|textarea)(?![^<>]{0,500}(?:type=["']?(?:hidden|submit|button|checkbox|image)|search|captcha|name=["']?q\b))[\s>]/i
+const FRAMEWORK_NOTICE = /javascript to run this app|work properly without javascript/i
 const EMPTY_MOUNT =
   /<(?:div|main)[^<>]{0,100}\sid=["']?(?:root|app|__next|__nuxt|___gatsby|(?:app|react)-(?:root|mount)|svelte)\b[^<>]{0,200}>\s{0,200}<\/|<app-root/i
 
@@ -59,7 +60,7 @@ export function unbrandedBlock(
   if (hasContent(page)) return undefined
   if (asksForProof(page)) return 'challenge'
   if (isRefusal(page)) return 'block'
-  if (page.ownText.length <= MAX_TEXT.wall) {
+  if (page.text.length <= MAX_TEXT.wall) {
     if (phrases.BROWSER_DEMAND.test(page.lead)) return 'browser_wall'
     if (phrases.LOGIN_DEMAND.test(page.lead)) return 'login_wall'
   }
@@ -146,8 +147,9 @@ function isShell(page: Notice): boolean {
   const isPicture = page.links === 0 && page.embedded > 0
   if (saysLittle && !isPicture && phrases.SCRIPT_DEMAND.test(noscript)) return true
   if (page.scripts === 0) return false
-  if (phrases.SCRIPT_DEMAND.test(text) || /javascript to run this app|work properly without javascript/i.test(noscript))
-    return true
+  if (phrases.SCRIPT_DEMAND.test(text)) return true
+  // A framework's notice stays in a page that has been rendered, so it counts only beside little text.
+  if (ownText.length <= MAX_TEXT.error && FRAMEWORK_NOTICE.test(noscript)) return true
   if (phrases.LOADING.test(ownText)) return true
   if (EMPTY_MOUNT.test(elements)) return saysLittle
   const isApplication = markup.length >= APPLICATION.markup && page.scripts >= APPLICATION.scripts
