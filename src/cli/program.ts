@@ -15,6 +15,7 @@ import { addInit } from './commands/init.js'
 import { addLedger } from './commands/ledger.js'
 import { addLogin } from './commands/login.js'
 import { addMcp } from './commands/mcp.js'
+import { addModels } from './commands/models.js'
 import { addReload } from './commands/reload.js'
 import { addRun } from './commands/run.js'
 import { addSecret } from './commands/secret.js'
@@ -46,6 +47,7 @@ export function createProgram(): Command {
   addStatus(program)
   addExplain(program)
   addSuggest(program)
+  addModels(program)
   addGrant(program)
   addApprovals(program)
   addContracts(program)

@@ -8,6 +8,7 @@ import { barKey } from '../../gate/lifecycle/bars.js'
 import { liveDescendants } from '../../gate/lifecycle/descendants.js'
 import type { GatewayServices, ServicesWith } from '../../gate/open.js'
 import { type Grant, type GrantStatus, headerOf } from '../../grants/grant.js'
+import { amountsSpent } from '../../grants/meters/meter.js'
 import { Refusal } from '../../grants/refusal.js'
 import { isSpent } from '../../grants/shortages.js'
 import type { Store } from '../../store/store.js'
@@ -188,7 +189,7 @@ export async function grantSummary(
   const countsKey = DESCENDANT_COUNTS.key(listed.id)
   return {
     ...headerOf(grant, status, store.corrections),
-    used: grant.usage.used,
+    used: amountsSpent(grant.usage),
     limits: grant.limits.totals,
     remaining: left?.remaining ?? {},
     of: left?.limits ?? {},

@@ -25,11 +25,13 @@ export async function billOf(
   if (facts.usage === undefined || passes === undefined) return undefined
   const tier = facts.tier ?? request.tier
   const bill: Bill = { used: {}, tokens: {}, rates: {}, data: { service_tier: tier } }
+  const reported = reportedCost(facts.usage)
   const itemised: unknown[] = []
   let usd = 0n
   let allTokens = 0
   for (const pass of passes) {
-    const price = await priceOfPass(provider, worst, pass.model ?? facts.model)
+    const known = await priceOfPass(provider, worst, pass.model ?? facts.model)
+    const price = known ?? (reported === undefined ? undefined : worst.price)
     if (price === undefined) return undefined
     const rates = price.ratesAt(tier, inputCount(pass.tokens))
     const shownRates: Bill['rates'] = {}
@@ -44,9 +46,11 @@ export async function billOf(
     bill.rates = Object.assign({}, shownRates, bill.rates)
     if (passes.length > 1) itemised.push({ ...pass, rates: shownRates } satisfies ModelPass & Pick<Bill, 'rates'>)
   }
-  if (facts.isRegional || request.isRegional) usd = withRegionalSurcharge(usd)
+  if (facts.isRegional || request.isRegional) {
+    usd = withRegionalSurcharge(usd)
+    bill.data.regional = true
+  }
   const fees = feesOf(provider, api, worst, facts)
-  const reported = reportedCost(facts.usage)
   // OpenRouter's figure is what it takes from the account, at the rates of whichever host it chose.
   const isReported = reported !== undefined && (provider.isOpenRouter || reported > usd + fees)
   bill.used = { usd: fromFixedPoint(isReported ? reported : usd + fees), tokens: allTokens }

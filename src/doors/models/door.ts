@@ -65,7 +65,7 @@ export class ModelsDoor {
   async handle(req: HttpRequest, res: HttpResponse): Promise<void> {
     const [, name = '', target = ''] = /^\/models\/([^/?]*)(.*)$/s.exec(req.target) ?? []
     const provider = this.providers().named(name)
-    const caller = await this.services.gate.identify(tokenOf(req) ?? tokenInQuery(target))
+    const caller = await this.services.gate.identify(tokenInQuery(target) ?? tokenOf(req))
     if (provider !== undefined && !(caller instanceof Refusal))
       return this.call(caller, new DownstreamRequest(req, res), provider, target)
     refuseAs(res, provider?.config.protocol ?? 'openai')

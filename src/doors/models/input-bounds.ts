@@ -13,8 +13,11 @@ import type { JsonNode, JsonOutline } from './request/json-outline.js'
 import { HIDDEN_PROMPT_TOKENS } from './request/model-request.js'
 import type { ProviderRoute } from './routes.js'
 
-/** Anthropic calls its count an estimate that may be off by a small amount. Both values are round guesses. */
-const COUNT_MARGIN = { share: 0.03, tokens: 100 }
+/**
+ * The share that is added to a provider's count, which Anthropic calls an estimate that may be off by a small amount.
+ * It is a round guess. The margin is never less than the allowance for hidden prompts, which a count may leave out.
+ */
+const COUNT_MARGIN = 0.03
 const COUNT_TIMEOUT_MS = 10_000
 const MAX_COUNT_REPLY_BYTES = 64 * 1024
 
@@ -51,7 +54,7 @@ export async function countedBound(
     if (!count) return undefined
     // A member that the endpoint was not given may be input too, as a schema for the output is.
     const uncounted = root.children.reduce((bytes, member) => bytes + (counted.includes(member) ? 0 : member.size), 0)
-    return Math.ceil(count * (1 + COUNT_MARGIN.share)) + COUNT_MARGIN.tokens + uncounted
+    return count + Math.max(Math.ceil(count * COUNT_MARGIN), HIDDEN_PROMPT_TOKENS) + uncounted
   } catch {
     // The bound from the request's bytes still holds.
     return undefined

@@ -146,7 +146,9 @@ class Exceptions {
     const anyOf = (list: ScopeIndex<CompiledPattern>, lowered: Address): boolean =>
       list.for(lowered).some(({ test }) => test(address, interpretation))
     if (isWholeProvider(address)) return false
-    if ('name' in address) return anyOf(this.qualified, { kind: address.kind, name: address.name.toLowerCase() })
+    if (address.kind === 'models' || address.kind === 'tools') {
+      return anyOf(this.qualified, { kind: address.kind, name: address.name.toLowerCase() })
+    }
     const path = { raw: interpretation, query: '', interpretations: [foldPath(interpretation)] }
     if (anyOf(this.barePaths, { kind: 'paths', path })) return true
     if (address.kind === 'apis') return anyOf(this.qualified, { kind: 'apis', api: address.api.toLowerCase(), path })

@@ -42,7 +42,8 @@ export function useGateway(configOf: (url: string) => Untyped = () => ({}), opti
     provider: undefined as Untyped,
     /** Issues a grant whose allowance `think` has `usd` dollars. */
     grant: (usd = 5, profile = 'coder') => scene.gateway.issue(profile, { allow: { think: { spend: { usd } } } }),
-    call: ({ token }, [path, json], more = {}) => scene.gateway.send(`/models/${path}`, { token, json, ...more }),
+    call: ({ token }, [path, json]: Untyped, more = {}) =>
+      scene.gateway.send(`/models/${path}`, { token, json, ...more }),
     think: async ({ id }) => (await scene.gateway.budget(id)).allowances.think,
     entries: ({ id }, event) => scene.gateway.ledger({ root: id, event }),
     /** The grant's last settle, once it has had `count` of them. */

@@ -29,7 +29,9 @@ export class PriceList {
 
   /** The names of the models that the config or the built-in data list. */
   async names(): Promise<string[]> {
-    return [...new Set([...this.config.prices.keys(), ...(await this.loadCatalog()).names()])]
+    // Google also resells Claude, but not through the Gemini API.
+    const isServed = (name: string): boolean => this.config.protocol !== 'gemini' || !name.startsWith('claude')
+    return [...new Set([...this.config.prices.keys(), ...(await this.loadCatalog()).names().filter(isServed)])]
   }
 
   private async lookUp(model: string): Promise<ModelPrice | undefined> {

@@ -6,7 +6,7 @@ import type { Draw, Outcome } from '../../../gate/draw.js'
 import type { PreparedRequest } from '../../../gate/forwarder.js'
 import { add, exceeds, subtract } from '../../../grants/meters/amount.js'
 import { Refusal } from '../../../grants/refusal.js'
-import type { ResponseHandler, UpstreamCall } from '../../../http/client/upstream-call.js'
+import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn, without } from '../../../http/headers.js'
 import { sendRefusal } from '../../../http/server/refusal-response.js'
 import { addRateLimit } from '../../../relay/rate-limit-headers.js'
@@ -48,12 +48,8 @@ export class ModelExchange implements PreparedRequest {
 
   forward(draw: Draw): Promise<Outcome> {
     return new Promise((resolve, reject) => {
-      const body = this.meter.takeBody(draw)
-      const reply = new ReplyHandler(this.context, this.meter, draw, (ending) => ending.then(resolve, reject))
-      this.reply = reply
-      const counted = draw.countBytes(body?.length ?? 0)
-      if (counted === true) reply.send(body)
-      else counted.then((mayPass) => mayPass && reply.send(body), reject)
+      this.reply = new ReplyHandler(this.context, this.meter, draw, (ending) => ending.then(resolve, reject))
+      this.reply.send().catch(reject)
     })
   }
 
@@ -66,6 +62,7 @@ class ReplyHandler implements ResponseHandler {
   private readonly client: ClientWriter
   /** Cancelled when the gate aborts the request. */
   private readonly aborted = new Cancellation<Refusal>()
+  private request: UpstreamRequest | undefined
   private call: UpstreamCall | undefined
   private status: number | undefined
   /** The reply's headers, until the client has been sent them. */
@@ -88,22 +85,25 @@ class ReplyHandler implements ResponseHandler {
     this.client = new ClientWriter(context.downstream.res, draw)
   }
 
-  send(body: Buffer | null): void {
+  async send(): Promise<void> {
     const { services, grant, provider, route, headers, downstream } = this.context
     const { origin, hostname, secrets } = provider
-    if (this.hasEnded) return
+    const body = this.meter.takeBody(this.draw)
+    const counted = this.draw.countBytes(body?.length ?? 0)
+    if ((counted !== true && !(await counted)) || this.hasEnded) return
     const path = route.prefix + route.path + route.query
+    this.request = {
+      addressPolicy: 'private',
+      origin,
+      method: downstream.req.method,
+      path,
+      headers,
+      body,
+      isRelayed: true,
+      bodyTimeoutMs: SILENCE_MS,
+    }
     this.call = services.httpClient.send(
-      {
-        addressPolicy: 'private',
-        origin,
-        method: downstream.req.method,
-        path,
-        headers,
-        body,
-        isRelayed: true,
-        bodyTimeoutMs: SILENCE_MS,
-      },
+      this.request,
       new RedactingHandler({ services, grant, hostname, secrets, token: undefined }, this),
     )
   }
@@ -116,7 +116,9 @@ class ReplyHandler implements ResponseHandler {
 
   head(status: number, headers: HeaderList): void {
     if (this.hasEnded) return
+    // A stream can stay open for minutes, and has no more use for its request's body.
     this.context.downstream.releaseBody()
+    if (this.request !== undefined) this.request.body = null
     this.status = status
     // These headers must mean that this gateway wrote them.
     this.headers = without(headers, (name) => name.startsWith('metegate-'))
@@ -227,7 +229,7 @@ class ReplyHandler implements ResponseHandler {
     const outcome = await this.meter.outcomeOf(end)
     if (failure === undefined && downstream.gone && !downstream.res.ended) outcome.result = 'cut'
     await services.gate.settleEarly(this.draw, outcome)
-    if (failure !== undefined) this.refuse(failure)
+    if (failure !== undefined && !this.aborted.cancelled) this.refuse(failure)
     else if (mayPass) this.deliver(rest, outcome.used)
     await this.client.closed()
     return outcome
