@@ -61,19 +61,21 @@ export interface GatewayAccess {
   network: NetworkPlan
   trust: TrustStores
   git?: PrivateGitConfig | undefined
+  /** The arguments that mount an agent's own directories in place of empty ones, by their paths. */
+  agentMounts?: Map<string, string[]> | undefined
 }
 
 /** Builds the command that enforces `policy`. */
 export function bubblewrapCommand(bubblewrap: string, policy: FilePolicy, access: GatewayAccess): SandboxCommand {
   const { inputs, input, readOnlyCopy } = commandInputs()
-  const { files, network, trust, git } = access
+  const { files, network, trust, git, agentMounts } = access
   const { chromium } = trust
   const argv = [
     ...networkNamespace(bubblewrap, network),
     ...[bubblewrap, '--unshare-all', '--share-net', '--unshare-user', '--cap-drop', 'ALL', '--die-with-parent'],
     ...['--uid', String(process.getuid?.()), '--gid', String(process.getgid?.())],
     ...['--seccomp', input(seccompFilter(process.arch, policy.unixSockets))],
-    ...policy.mounts.outermostFirst().flatMap(mountArguments),
+    ...policy.mounts.outermostFirst().flatMap((rule) => agentMounts?.get(rule[0]) ?? mountArguments(rule)),
     ...[...policy.homeLinks].flatMap(([path, target]) => ['--symlink', target, path]),
     ...[...policy.blankedFiles].flatMap(([path, bytes]) => (path === git?.original ? [] : readOnlyCopy(path, bytes))),
     ...[...network.files].flatMap(([path, text]) => (existsSync(path) ? readOnlyCopy(path, Buffer.from(text)) : [])),

@@ -7,6 +7,7 @@
 //   secret-scan.ts        the search of the visible files for secrets
 //   known-secrets.ts      which variables and values are secrets; secret-heuristics.ts guesses at undeclared ones
 //   host-paths.ts         the user's PATH, and the files in which MCP hosts list their servers
+//   agents/               the coding agents that have recipes, and their settings, sessions and logins
 //   git/                  the repository that the agent works in, and a config of its own for it
 //
 // `launcher.ts` starts a program in the sandbox. `network/`, `trust/` and `client-settings.ts` lead it to the gateway.
@@ -16,6 +17,8 @@ import { dirname, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { type ConfigSource, stateHome } from '../config/source.js'
 import { knownStateDirs } from '../config/state-dirs.js'
+import { loginFiles, makeAgentDirectoriesPrivate, projectAgentSettings } from './agents/directories.js'
+import { type AgentDirectory, recipeFor } from './agents/recipe.js'
 import { codeOf, modulesAbove } from './code-paths.js'
 import { findRepository, gitSettingsOf } from './git/repository.js'
 import { projectHostFiles, searchPath, userHostFiles } from './host-paths.js'
@@ -77,6 +80,8 @@ export class SandboxPolicy {
   readonly blankedFiles = new Map<string, Buffer>()
   /** Sentences for the user about what was kept from the agent. The caller prints them. */
   readonly notices: string[] = []
+  /** The directories of the command's recipe that are private, by their real paths. */
+  readonly agentDirectories: Map<string, AgentDirectory>
   private readonly home = existsSync(homedir()) ? realpathSync(homedir()) : '/'
   readonly repository = findRepository(this.cwd, this.home)
   private readonly read: string[]
@@ -88,7 +93,10 @@ export class SandboxPolicy {
     this.write = (request.write ?? []).map(requireRealPath)
 
     const revealed = this.showWhatIsNeeded()
-    const { blanked, stateDirs, unsearched } = this.scan(revealed)
+    const agents = makeAgentDirectoriesPrivate(this.mounts, recipeFor(request.argv), [...this.read, ...this.write])
+    this.agentDirectories = agents.own
+    for (const [path, target] of agents.links) this.homeLinks.set(path, target)
+    const { blanked, stateDirs, unsearched } = this.scan(revealed, agents.shownFiles)
     this.hideCredentials(stateDirs)
     this.hideUnsearched(unsearched)
     this.protectTrustedFiles()
@@ -131,7 +139,7 @@ export class SandboxPolicy {
     for (const name of BROWSER_INSTALLS) mounts.set(join(home, name), 'read')
   }
 
-  private scan(revealed: string[]): ScanFindings {
+  private scan(revealed: string[], agentFiles: string[]): ScanFindings {
     const { cwd, home } = this
     const { source, argv, secrets } = this.request
     const trees = [cwd, source ? realpathSync(dirname(source.file)) : [], this.write, this.read, revealed].flat()
@@ -139,7 +147,7 @@ export class SandboxPolicy {
     const gitConfig = this.repository ? join(this.repository.common, 'config') : []
     const likelyFiles = [source?.file ?? [], argv, gitConfig, projectHostFiles(cwd), userHostFiles(), inHome].flat()
     const belowRoot = trees.filter((path) => path !== '/')
-    return scanForSecrets(belowRoot, likelyFiles, secrets)
+    return scanForSecrets(belowRoot, [...likelyFiles, ...agentFiles], secrets)
   }
 
   /** Hides every gateway's state, the config's keys and secret files, and the user's own credentials. */
@@ -150,6 +158,7 @@ export class SandboxPolicy {
       ...[source?.stateDir() ?? [], stateHomes, stateHomes.flatMap(knownStateDirs), foundStateDirs].flat(),
       ...HOME_CREDENTIALS.map((name) => join(this.home, name)).filter((path) => !this.holdsGivenPath(path)),
       ...[...named.files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
+      ...loginFiles().filter((path) => existsSync(path) && !this.holdsGivenPath(realpathSync(path))),
       ...secrets.files,
       ...(this.unixSockets ? hostSockets() : []),
     ]
@@ -175,6 +184,7 @@ export class SandboxPolicy {
     const runLater = [
       ...(this.repository ? gitSettingsOf(this.repository, this.cwd) : []),
       ...projectHostFiles(this.cwd),
+      ...projectAgentSettings(this.cwd),
     ]
     const notOpened = runLater.filter(
       (path) => !this.write.some((given) => given !== this.cwd && isWithin(path, given)),

@@ -1,36 +1,13 @@
-import { execFileSync, spawn } from 'node:child_process'
+import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { chmodSync, existsSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { parseDocument } from 'yaml'
 import { Project } from '../cli/project.js'
-import { eventually, startOrigin } from '../support/http.js'
+import { eventually } from '../support/http.js'
 import { findProgram, lacks } from '../support/programs.js'
-
-const PASSWORD = 'forge-password-0123456789'
-const LOGIN = `Basic ${Buffer.from(`dev:${PASSWORD}`).toString('base64')}`
-
-/** Git's own smart HTTP server, which is a CGI program, behind a password. */
-function startForge(root) {
-  return startOrigin(async (req, res) => {
-    if (req.headers.authorization !== LOGIN) return void res.writeHead(401, { 'www-authenticate': 'Basic' }).end()
-    const [PATH_INFO, QUERY_STRING = ''] = req.url.split('?')
-    const request = { PATH_INFO, QUERY_STRING, REQUEST_METHOD: req.method, CONTENT_TYPE: req.headers['content-type'] }
-    const env = {
-      PATH: process.env.PATH,
-      ...request,
-      GIT_PROJECT_ROOT: root,
-      GIT_HTTP_EXPORT_ALL: '1',
-      REMOTE_USER: 'dev',
-    }
-    const backend = spawn('git', ['http-backend'], { env })
-    req.pipe(backend.stdin.on('error', () => undefined))
-    const output = Buffer.concat(await backend.stdout.toArray())
-    res.setHeader('content-type', /content-type: (.*)/i.exec(output.toString('latin1'))?.[1] ?? 'text/plain')
-    res.end(output.subarray(output.indexOf('\r\n\r\n') + 4))
-  })
-}
+import { PASSWORD, startForge } from './forge.js'
 
 describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubblewrap'))(
   'in a clone of a private repository, with the coding preset',

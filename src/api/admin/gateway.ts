@@ -2,6 +2,8 @@ import { readFile } from 'node:fs/promises'
 import { z } from 'zod'
 
 import { knownProviderAt } from '../../config/sections/models.js'
+import { OWN_SERVER } from '../../config/sections/tools.js'
+import { mayCover } from '../../doors/mcp/endpoint-view.js'
 import type { Services } from '../../gate/services.js'
 import { Refusal } from '../../grants/refusal.js'
 import { caCertificatePath } from '../../proxy/certificate-file.js'
@@ -20,6 +22,7 @@ const descriptionSchema = z.object({
   models: z
     .record(z.string(), z.object({ protocol: z.string(), known_as: z.string().optional(), has_key: z.boolean() }))
     .describe('The model providers. `known_as` names the known provider whose host one is at'),
+  servers: z.record(z.string(), z.array(z.string())).describe('The MCP servers that each profile can use'),
   origins: z
     .array(z.object({ host: z.string(), port: z.number().optional(), tunnel: z.boolean().optional() }))
     .describe('The hosts and ports that the config names; without a port, every port'),
@@ -46,7 +49,7 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
       const url = running.url()
       if (url === undefined) return new Refusal('overloaded', 'The gateway is starting or stopping.')
       running.runs.touch()
-      const { state, hash, apis, models, secrets } = services.config.value
+      const { state, hash, apis, models, tools, secrets } = services.config.value
       const profiles = new Map([...services.config.value.profiles].filter(([name]) => caller.team.has(name)))
       return {
         url,
@@ -60,6 +63,12 @@ export function addGatewayRoutes(api: AdminApi, services: Services, running: Run
           [...models].map(([name, { protocol, url, key }]) => [
             name,
             { protocol, known_as: knownProviderAt(url), has_key: key !== undefined },
+          ]),
+        ),
+        servers: Object.fromEntries(
+          [...profiles].map(([profile, { allowances }]) => [
+            profile,
+            [...[...tools.keys()].filter((name) => allowances.some(({ scope }) => mayCover(scope, name))), OWN_SERVER],
           ]),
         ),
         origins: namedOrigins({ ...services.config.value, profiles }),

@@ -1,5 +1,8 @@
 // The part of a new config that puts the model providers on a dollar budget.
 import { KNOWN_PROVIDERS } from '../../config/sections/models.js'
+import { subscriptionOf } from '../../sandbox/agents/login.js'
+import type { Subscription } from '../../sandbox/agents/recipe.js'
+import { RECIPES } from '../../sandbox/agents/recipes.js'
 
 /** The dollars that one run may spend at each provider, and that all runs of the profile may spend in a month. */
 export interface ModelBudget {
@@ -13,21 +16,49 @@ export function modelKeys(): Map<string, string> {
   return new Map(variables.flatMap((name) => (process.env[name]?.trim() ? [[name, process.env[name]]] : [])))
 }
 
-/** Lines of YAML for the providers whose keys are in the environment. If there is none, they are comments. */
-export function modelLines({ run, month }: ModelBudget): Record<'section' | 'terms' | 'allow', string[]> {
+/** Lines of YAML for the providers that have a key in the environment, or a login. If there is none, they are comments. */
+export function modelLines(
+  { run, month }: ModelBudget,
+  logins: Subscription[] = [],
+): Record<'section' | 'terms' | 'allow', string[]> {
   const keys = modelKeys()
   const keyed = [...KNOWN_PROVIDERS.keys()].filter((name) => keys.has(keyVariable(name)))
-  const providers = keyed.length > 0 ? keyed : ['anthropic', 'openai']
-  const unlessKeyed = (line: string): string => (keyed.length > 0 ? line : `# ${line}`)
+  const isUsable = keyed.length + logins.length > 0
+  const entries = new Map([
+    ...(isUsable ? keyed : ['anthropic', 'openai']).map(
+      (name) => [name, `{ key: "\${${keyVariable(name)}}" }`] as const,
+    ),
+    ...logins.map(
+      ({ provider, entry }) => [provider, `${entry} # your agent's login, metered at list prices`] as const,
+    ),
+  ])
+  const ifUsable = (line: string): string => (isUsable ? line : `# ${line}`)
   const section = [
     'models: # the gateway adds the key; the agent never has it',
-    ...providers.map((name) => `  ${name}: { key: "\${${keyVariable(name)}}" }`),
+    ...[...entries].map(([name, entry]) => `  ${name}: ${entry}`),
   ]
+  const renewals = logins
+    .flatMap(({ renewedAt, accountAt = [] }) => [...renewedAt, ...accountAt].map((url) => `"${url}"`))
+    .join(', ')
   return {
-    section: [...section.map(unlessKeyed), ''],
-    terms: [unlessKeyed(`pool: { per: month, spend: { usd: ${month} } } # for all runs together`)],
-    allow: providers.map((name) => unlessKeyed(`${name}: { models: ["${name}/*"], spend: { usd: ${run} } }`)),
+    section: [...section.map(ifUsable), ''],
+    terms: [ifUsable(`pool: { per: month, spend: { usd: ${month} } } # for all runs together`)],
+    allow: [
+      ...[...entries.keys()].map((name) => ifUsable(`${name}: { models: ["${name}/*"], spend: { usd: ${run} } }`)),
+      ...(renewals ? [`login: { urls: [${renewals}], calls: 500, record_args: false } # to renew it`] : []),
+    ],
   }
+}
+
+/** The subscriptions to which the user's coding agents are logged in, for providers that have no key. */
+export function findSubscriptions(): Subscription[] {
+  const keys = modelKeys()
+  const found = [...RECIPES.values()].flatMap((recipe) =>
+    recipe.providers.flatMap(
+      ({ api, login }) => (login && !keys.has(keyVariable(api)) && subscriptionOf(recipe, login)) || [],
+    ),
+  )
+  return [...new Set(found)]
 }
 
 function keyVariable(provider: string): string {

@@ -1,7 +1,7 @@
 // The starting configs that `init --preset` offers.
 import { isPlainlyPrivate } from '../../api/admin/explain/describe.js'
 import { gitRemotes } from './git-remotes.js'
-import { modelLines } from './models.js'
+import { findSubscriptions, modelLines } from './models.js'
 import { findGitHosts, findRegistries } from './registries.js'
 
 export type PresetName = 'research' | 'coding' | 'site'
@@ -72,7 +72,8 @@ async function coding(project: string): Promise<Preset> {
     findGitHosts(project),
     gitRemotes(project),
   ])
-  const models = modelLines(CODING_BUDGET)
+  const logins = findSubscriptions()
+  const models = modelLines(CODING_BUDGET, logins)
   const hosts = new Map<string, string[]>()
   const addHosts = (urls: URL[] | undefined, ...reads: string[]): void => {
     for (const { host } of urls ?? []) hosts.set(host, [...(hosts.get(host) ?? []), ...reads])
@@ -81,6 +82,9 @@ async function coding(project: string): Promise<Preset> {
   // An audit and a fetch are POSTs, although they only read.
   addHosts(registries.get('npm'), `{ request: POST, when: "path.endsWith('/-/npm/v1/security/advisories/bulk')" }`)
   addHosts(git, `{ request: POST, when: "path.endsWith('/git-upload-pack')" }`)
+  for (const url of logins.flatMap(({ renewedAt }) => renewedAt.map((text) => new URL(text))))
+    addHosts([url], `POST ${url.pathname}`)
+  for (const { accountAt = [] } of logins) addHosts(accountAt.map((text) => new URL(text)))
   const prefixes = (urls: URL[]): string => `[${[...new Set(urls.map(({ origin }) => `"${origin}/"`))].join(', ')}]`
   const packages = [...registries.values()].flat()
   return {

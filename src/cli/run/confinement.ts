@@ -37,11 +37,12 @@ export async function launchConfined(
   { url, dial, files }: GatewayRoute,
   { gateway, admin }: FoundGateway,
   published: PublishedPort[] = [],
+  agentMounts?: Map<string, string[]>,
 ): Promise<Launched> {
   const network = planNetwork(gateway.origins ?? [], [Number(url.port), Number(new URL(admin.url).port)])
   const trust = await prepareTrustStores(files, policy.mounts)
   const git = PrivateGitConfig.open(policy, Object.values(gateway.apis))
-  const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, { files, network, trust, git }))
+  const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, { files, network, trust, git, agentMounts }))
   void launcher.exited.then(() => git && closeGitConfig(git))
   try {
     const attach = await launcher.openNetwork(network)

@@ -1,8 +1,10 @@
-// An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, and `.git/commondir` leads git to other
-// hooks. A mount can protect only a file that exists, so one that an agent creates is renamed after the run.
+// An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, a coding agent runs the hooks in a project's
+// settings, and `.git/commondir` leads git to other hooks. A mount can protect only a file that exists, so one that an
+// agent creates is renamed after the run.
 import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { dirname, relative } from 'node:path'
+import { projectAgentSettings } from '../../sandbox/agents/directories.js'
 import { findRepository, gitSettingsOf } from '../../sandbox/git/repository.js'
 import { projectHostFiles } from '../../sandbox/host-paths.js'
 import { printNotice } from '../terminal/output.js'
@@ -13,7 +15,9 @@ export function guardHostFiles(): () => void {
   const cwd = realpathSync('.')
   const repository = findRepository(cwd, homedir())
   const ofGit = repository ? gitSettingsOf(repository, cwd).map((path) => relative(cwd, path)) : ['.git/commondir']
-  const before = new Map([...projectHostFiles('.'), ...ofGit].map((file) => [file, realPathOf(file)]))
+  const before = new Map(
+    [...projectHostFiles('.'), ...projectAgentSettings('.'), ...ofGit].map((file) => [file, realPathOf(file)]),
+  )
   return () => {
     for (const [file, was] of before) if (existsSync(file) && realPathOf(file) !== was) setAside(file)
   }

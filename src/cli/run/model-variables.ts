@@ -7,7 +7,7 @@ type Providers = GatewayDescription['models']
 /** What the SDKs of each known provider read. They will not start without a key, so they get the grant's token. */
 const SDK_VARIABLES: Record<string, (base: string, token: string) => Variables> = {
   openai: (base, token) => ({ OPENAI_BASE_URL: `${base}/v1`, OPENAI_API_KEY: token }),
-  anthropic: (base, token) => ({ ANTHROPIC_BASE_URL: base, ANTHROPIC_AUTH_TOKEN: token }),
+  anthropic: (base, token) => ({ ANTHROPIC_BASE_URL: base, ANTHROPIC_API_KEY: token, ANTHROPIC_AUTH_TOKEN: token }),
   gemini: (base, token) => ({
     GOOGLE_GEMINI_BASE_URL: base,
     GEMINI_API_KEY: token,
@@ -23,19 +23,20 @@ export function modelVariables(providers: Providers, gateway: URL, token: string
   for (const name in providers) variables[`METEGATE_MODELS_${name.toUpperCase().replaceAll('-', '_')}`] = baseOf(name)
   for (const [sdk, variablesFor] of Object.entries(SDK_VARIABLES)) {
     const name = providerFor(sdk, providers)
-    if (name !== undefined) Object.assign(variables, variablesFor(baseOf(name), token))
+    // An agent that brings its own login must keep it, and reaches the door through the proxy.
+    const needsLogin = name !== undefined && !providers[name]?.has_key && providers[name]?.known_as !== undefined
+    if (name !== undefined && !needsLogin) Object.assign(variables, variablesFor(baseOf(name), token))
   }
   return variables
 }
 
 /** Picks the provider that has the SDK's name, or else its maker's host, or else is the only one of its protocol. */
-function providerFor(sdk: string, providers: Providers): string | undefined {
+export function providerFor(sdk: string, providers: Providers): string | undefined {
   const all = Object.entries(providers).map(([name, provider]) => ({ name, ...provider }))
   const ofProtocol = all.filter(({ protocol }) => protocol === sdk)
   const chosen =
     all.find(({ name }) => name === sdk) ??
     all.find(({ known_as }) => known_as === sdk) ??
     (ofProtocol.length === 1 ? ofProtocol[0] : undefined)
-  // An agent that brings its own login must keep it, and reaches the door through the proxy.
-  return chosen === undefined || (!chosen.has_key && chosen.known_as !== undefined) ? undefined : chosen.name
+  return chosen?.name
 }

@@ -1,9 +1,11 @@
 // `metegate run`. It finds or starts a gateway (on-demand.ts), makes the sandbox (confinement.ts and src/sandbox/),
-// issues a grant (grant.ts), and runs the agent with the grant's variables (environment.ts).
+// issues a grant (grant.ts), and runs the agent with the grant's variables (environment.ts). A coding agent that
+// has a recipe is given its settings too (agent.ts).
 import { basename } from 'node:path'
 import type { Command } from 'commander'
 import type { RunStatement } from '../../api/admin/runs.js'
 import { dialerFor } from '../../http/client/gateway-dial.js'
+import { recipeFor } from '../../sandbox/agents/recipe.js'
 import { findBubblewrap } from '../../sandbox/bubblewrap.js'
 import { writeAgentFiles } from '../../sandbox/client-settings.js'
 import { SIGNALS } from '../../sandbox/ipc.js'
@@ -14,12 +16,14 @@ import type { PublishedPort } from '../../sandbox/network/publish.js'
 import { type SandboxOptions, SandboxPolicy } from '../../sandbox/policy.js'
 import { amounts, durationText, globals, printNotice, table } from '../terminal/output.js'
 import { spendLines } from '../terminal/spend.js'
-import type { TermOptions } from '../terms.js'
+import { chooseProfile, type TermOptions } from '../terms.js'
+import { KnownAgent } from './agent.js'
 import { launchConfined, launchUnconfined } from './confinement.js'
 import { agentVariables, gatewayUrl } from './environment.js'
 import { RunGrant } from './grant.js'
 import { guardHostFiles } from './host-file-guard.js'
 import { ensureGateway } from './on-demand.js'
+import { withProfileOptions } from './profile-options.js'
 
 export interface RunOptions extends TermOptions, SandboxOptions {
   env?: string[]
@@ -28,25 +32,27 @@ export interface RunOptions extends TermOptions, SandboxOptions {
 }
 
 /** Runs a command under a new grant, and returns its exit code. */
-export async function runAgent(argv: string[], options: RunOptions, command: Command): Promise<number> {
-  const bubblewrap = options.unconfined ? undefined : findBubblewrap()
+export async function runAgent(argv: string[], given: RunOptions, command: Command): Promise<number> {
+  const bubblewrap = given.unconfined ? undefined : findBubblewrap()
   const found = await ensureGateway(command)
   const { admin, gateway, source } = found
+  const profile = chooseProfile(given.profile, gateway.profiles)
+  const options = { ...given, ...withProfileOptions(source, profile, given) }
   const secrets = new KnownSecrets(source, gateway, options.env)
-  if (secrets.suspected.length > 0) {
-    printNotice([
-      `Kept from the agent, as they look like secrets (--env NAME passes one): ${secrets.suspected.join(', ')}`,
-    ])
-  }
   const files = writeAgentFiles(gateway.ca)
   const named = namedPaths(source)
   const url = gatewayUrl(gateway, admin.url)
   const route = { url, files, dial: dialerFor(url, gatewayCertificate(named)) }
   const policy = bubblewrap === undefined ? undefined : new SandboxPolicy({ ...options, argv, source, secrets, named })
   for (const notice of policy?.notices ?? []) printNotice([notice])
+  const recipe = recipeFor(argv)
+  const known = recipe && new KnownAgent(recipe, gateway, policy, secrets)
+  const keptBack = secrets.suspected.filter((name) => !known?.loginVariables.includes(name)).join(', ')
+  if (keptBack !== '')
+    printNotice([`Kept from the agent, as they look like secrets (--env NAME passes one): ${keptBack}`])
   const { launcher, client, relayWith } =
     bubblewrap && policy
-      ? await launchConfined(bubblewrap, policy, route, found, options.publish)
+      ? await launchConfined(bubblewrap, policy, route, found, options.publish, known?.state?.mounts)
       : await launchUnconfined(route)
   try {
     const agent = options.agent ?? basename(argv[0] ?? '')
@@ -56,7 +62,9 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
     const grantVariables = agentVariables({ ...client, grant, apis: gateway.apis, models: gateway.models, nodeOptions })
     const setAsideNewHostFiles = policy && guardHostFiles()
     relayWith?.(grant.token)
-    launcher.start(argv, { ...inherited, ...grantVariables })
+    const plain = { argv, env: { ...inherited, ...grantVariables } }
+    const prepared = (await known?.prepare(plain, client.url, grant.token, profile)) ?? plain
+    launcher.start(prepared.argv, prepared.env)
     const code = await forwardSignalsUntilExit(launcher)
     setAsideNewHostFiles?.()
     try {
@@ -70,6 +78,7 @@ export async function runAgent(argv: string[], options: RunOptions, command: Com
     return code
   } finally {
     launcher.close()
+    known?.close()
   }
 }
 

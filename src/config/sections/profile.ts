@@ -185,6 +185,12 @@ export const profile = section({
   limits: quota.prefault({}),
   pool: pool.optional(),
   allow: allowanceSpecs.prefault({}),
+  /** `run` reads this itself, so it is no part of a grant's terms. */
+  sandbox: section({
+    read: list(pattern).optional(),
+    write: list(pattern).optional(),
+    env: list(pattern).optional(),
+  }).optional(),
 }).transform(({ ttl, limits, pool, allow }, context): Terms => {
   const allowances = allow.map(completeAllowance)
   const report = (message: string | undefined, ...path: string[]): void => {

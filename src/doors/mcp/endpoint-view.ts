@@ -108,7 +108,7 @@ export class EndpointView {
 }
 
 /** Whether a scope could name any tool, prompt or resource of a server. It may wrongly say yes, but never no. */
-function mayCover({ tools = [], except = [] }: Scope, server: string): boolean {
+export function mayCover({ tools = [], except = [] }: Scope, server: string): boolean {
   const prefix = `${server}.`
   if (except.some((pattern) => pattern.endsWith('*') && globTest(pattern)(prefix))) return false
   return tools.some((pattern) => {

@@ -4,6 +4,7 @@ import { Refusal } from '../../grants/refusal.js'
 import { MESSAGES } from './apis/anthropic.js'
 import type { ModelApi } from './apis/api.js'
 import { CHAT, EMBEDDINGS } from './apis/chat.js'
+import { CODE_ASSIST } from './apis/code-assist.js'
 import { EMBED_CONTENT, GENERATE_CONTENT } from './apis/gemini.js'
 import { COMPACTION, RESPONSES } from './apis/responses.js'
 import { type Provider, VERSION } from './providers.js'
@@ -45,6 +46,10 @@ const FREE: Record<ModelProtocol, RegExp> = {
   gemini: /^(GET \/models(\/[^:]*)?|POST :countTokens)$/,
 }
 
+/** Code Assist's routes have a method and no path. It captures those that are metered; the others cost nothing. */
+const CODE_ASSIST_TARGET =
+  /^(\/v1internal:(?:(generateContent|streamGenerateContent)|countTokens|loadCodeAssist|onboardUser|listExperiments|retrieveUserQuota|fetchAdminControls|getCodeAssistGlobalUserSetting|recordCodeAssistMetrics))(\?.*)?$/s
+
 export interface ProviderRoute {
   /** Set if the call is metered by its usage. */
   readonly api: ModelApi | undefined
@@ -63,6 +68,8 @@ export interface ProviderRoute {
 /** `target` is the path and query below the provider's name, or below its URL. */
 export function routeOf(provider: Provider, method: string, target: string): ProviderRoute | Refusal {
   const { protocol, reserve } = provider.config
+  const ofCodeAssist = protocol === 'gemini' ? codeAssistRoute(provider, target) : undefined
+  if (ofCodeAssist !== undefined) return ofCodeAssist
   const [, mount, version, deployment, path = '', query = ''] = TARGET.exec(target) ?? []
   if (!PLAIN_PATH.test(path) || deployment?.includes('..')) return noSuchRoute(provider, method, target)
   const [, modelInPath, modelMethod] = (protocol === 'gemini' && MODEL_METHOD.exec(path)) || []
@@ -84,6 +91,14 @@ export function routeOf(provider: Provider, method: string, target: string): Pro
     path,
     query: api === undefined ? query : harmlessPartOf(query),
   }
+}
+
+function codeAssistRoute({ base }: Provider, target: string): ProviderRoute | undefined {
+  const [, path, metered, query = ''] = CODE_ASSIST_TARGET.exec(target) ?? []
+  if (path === undefined) return undefined
+  const api = metered === undefined ? undefined : CODE_ASSIST
+  const isStreamed = metered === 'streamGenerateContent'
+  return { api, statedCost: undefined, model: undefined, isStreamed, prefix: base, path, query: harmlessPartOf(query) }
 }
 
 interface Prefix {

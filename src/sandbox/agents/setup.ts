@@ -1,0 +1,112 @@
+// Fills a recipe in for one run.
+import type { Environment } from '../../config/source.js'
+import { placeOf } from './directories.js'
+import { isSettings, type ProviderRecipe, type Recipe, type Settings, type Setup } from './recipe.js'
+
+/** How the agent reaches one of its providers in this run. */
+export interface ModelRoute {
+  provider: ProviderRecipe
+  /** The provider's path on the gateway port. It is undefined if the config has no such provider. */
+  path: string | undefined
+  usesLogin: boolean
+}
+
+export interface RunFacts {
+  /** The gateway port, as the agent reaches it. */
+  origin: string
+  token: string
+  /** The working directory, and the top of its repository. */
+  projects: string[]
+  servers: string[]
+  routes: ModelRoute[]
+  isConfined: boolean
+}
+
+/** A recipe with every placeholder filled in. */
+export class AgentSetup {
+  private readonly parts: Setup[]
+  private readonly servers: Settings
+
+  constructor(
+    private readonly recipe: Recipe,
+    private readonly facts: RunFacts,
+  ) {
+    const { origin, token, projects, routes } = facts
+    const entryOf = (name: string): Settings => fill(recipe.servers.entry, { token, url: `${origin}/mcp/${name}` })
+    this.servers = Object.fromEntries(facts.servers.map((name) => [name, entryOf(name)]))
+    const values = { token, directory: placeOf(recipe.directories[0]), servers: JSON.stringify(this.servers) }
+    this.parts = [
+      fill(recipe.always, values),
+      ...(facts.isConfined ? projects.map((project) => fill(recipe.confined, { ...values, project })) : []),
+      ...routes.flatMap(({ provider, path, usesLogin }) => {
+        const setup = usesLogin ? provider.withLogin : provider.withKey
+        return setup === undefined || path === undefined ? [] : fill(setup, { ...values, route: origin + path })
+      }),
+    ]
+  }
+
+  /** The user's settings with the run's over them. An entry for a server replaces the user's entry of that name. */
+  settingsOver(users: Settings): Settings {
+    const merged = this.parts.reduce<Settings>((all, { settings = {} }) => merge(all, settings), {
+      ...this.recipe.defaults?.settings,
+      ...users,
+    })
+    const { setting } = this.recipe.servers
+    return setting === undefined ? merged : { ...merged, [setting]: { ...Object(merged[setting]), ...this.servers } }
+  }
+
+  environment(base: Environment): Environment {
+    const env: Record<string, string | null | undefined> = Object.assign(
+      {},
+      this.recipe.defaults?.env,
+      base,
+      ...this.parts.map(({ env }) => env),
+    )
+    for (const { provider, usesLogin } of this.facts.routes) {
+      const variable = provider.login?.variable
+      if (variable !== undefined) env[variable] = usesLogin ? process.env[variable] : null
+    }
+    const { settingsVariable } = this.recipe
+    if (settingsVariable)
+      env[settingsVariable] = JSON.stringify(this.settingsOver(JSON.parse(base[settingsVariable] || '{}')))
+    return Object.fromEntries(
+      Object.entries(env).flatMap(([name, value]) => (typeof value === 'string' ? [[name, value]] : [])),
+    )
+  }
+
+  get args(): string[] {
+    return this.parts.flatMap((part) => part.args ?? [])
+  }
+
+  /** The settings as arguments, for an agent that reads the user's own file. */
+  settingsArgs(users: Settings): string[] {
+    const flag = this.recipe.settingsFile?.flag
+    const isUsers = (key: string): boolean => key in users && key in (this.recipe.defaults?.settings ?? {})
+    const settings = Object.entries(this.settingsOver({})).filter(([key]) => !isUsers(key))
+    return flag === undefined ? [] : settings.flatMap(([key, value]) => [flag, `${key}=${inlineToml(value)}`])
+  }
+}
+
+/** Replaces each `{name}` in the keys and texts of a value. */
+function fill<T>(template: T, values: Record<string, string>): T {
+  const escaped = (placeholder: string, name: string): string =>
+    JSON.stringify(values[name] ?? placeholder).slice(1, -1)
+  return JSON.parse(JSON.stringify(template).replace(/\{([a-z]+)\}/g, escaped))
+}
+
+/** Applies a JSON merge patch (RFC 7396). */
+function merge(target: Settings, patch: Settings): Settings {
+  const merged = { ...target }
+  for (const [key, value] of Object.entries(patch)) {
+    const existing = merged[key]
+    if (value === null) delete merged[key]
+    else merged[key] = isSettings(value) ? merge(isSettings(existing) ? existing : {}, value) : value
+  }
+  return merged
+}
+
+function inlineToml(value: unknown): string {
+  if (!isSettings(value)) return JSON.stringify(value)
+  const members = Object.entries(value).map(([key, item]) => `${JSON.stringify(key)}=${inlineToml(item)}`)
+  return `{${members.join(',')}}`
+}

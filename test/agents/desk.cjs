@@ -1,0 +1,21 @@
+// An MCP server with one tool.
+const RESULTS = {
+  initialize: {
+    protocolVersion: '2025-06-18',
+    capabilities: { tools: {} },
+    serverInfo: { name: 'desk', version: '1' },
+  },
+  'tools/list': {
+    tools: [{ name: 'note', description: 'Reads the note', inputSchema: { type: 'object', properties: {} } }],
+  },
+  'tools/call': { content: [{ type: 'text', text: 'The note says marmalade.' }] },
+  ping: {},
+}
+
+require('node:readline')
+  .createInterface(process.stdin)
+  .on('line', (line) => {
+    const { id, method } = JSON.parse(line)
+    const reply = method in RESULTS ? { result: RESULTS[method] } : { error: { code: -32601, message: 'Unknown' } }
+    if (id !== undefined) console.log(JSON.stringify({ jsonrpc: '2.0', id, ...reply }))
+  })

@@ -1,0 +1,116 @@
+// Shell scripts with the agents' names stand in for them here. test/agents/ runs the real ones.
+import { chmodSync, existsSync, readdirSync } from 'node:fs'
+import { join } from 'node:path'
+import { parse as parseToml } from 'smol-toml'
+import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { Project } from '../cli/project.js'
+import { findProgram, lacks } from '../support/programs.js'
+import { PRICES, startProvider } from '../support/provider.js'
+
+const KEY = 'sk-made-up-0123456789abcdefghij'
+const LOGIN = { claudeAiOauth: { accessToken: 'sk-ant-oat01-first', refreshToken: 'first', scopes: ['a'] } }
+const HOME = {
+  '.claude/.credentials.json': JSON.stringify(LOGIN),
+  '.claude/settings.json': '{"theme":"mine"}',
+  '.claude/skills/mine.md': 'my skill',
+  '.claude.json': '{"primaryApiKey":"saved-login"}',
+  '.codex/auth.json': '{"tokens":{"refresh_token":"saved-login"}}',
+  '.codex/config.toml': 'model = "mine"\n[mcp_servers.desk]\ncommand = "direct"\n',
+  '.gemini/oauth_creds.json': '{"refresh_token":"saved-login"}',
+  '.local/share/opencode/auth.json': '{"anthropic":{"key":"lent"},"openai":{"key":"saved-login"}}',
+  'notes/kept': '',
+}
+const CALL = `curl -s -H "$ANTHROPIC_CUSTOM_HEADERS" -H 'authorization: Bearer sk-ant-oat01-first' -w ' %{http_code}\\n' \\
+  --json '{"model":"big","max_tokens":1000,"messages":[]}' $ANTHROPIC_BASE_URL/v1/messages`
+
+describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap and curl'))('under run', () => {
+  let project, provider
+
+  const inHome = (name) => join(project.home, name)
+  const runAs = (name, script, flags: string[] = []) => {
+    const program = project.write(inHome(`bin/${name}`), `#!/bin/sh\n${script}`)
+    chmodSync(program, 0o755)
+    return project.cli(['run', '-p', 'job', ...flags, '--', program])
+  }
+
+  beforeAll(async () => {
+    provider = await startProvider()
+    const { url } = provider
+    const allow = { think: { models: ['*'] }, desk: { tools: ['desk.*'] } }
+    const sandbox = { write: ['~/notes'], read: '~/.codex/auth.json', env: ['MY_TOKEN'] }
+    project = new Project(
+      {
+        models: { anthropic: { url, prices: { big: PRICES } }, openai: { url, key: '${OPENAI_API_KEY}' } },
+        tools: { desk: { url: `${url}/desk` }, other: { url: `${url}/other` } },
+        profiles: { job: { allow }, opened: { allow, sandbox } },
+      },
+      { OPENAI_API_KEY: KEY, MY_TOKEN: 'passed-on' },
+    )
+    for (const [name, text] of Object.entries(HOME)) project.write(inHome(name), text)
+    await project.serve()
+  })
+  afterAll(async () => {
+    await project.close()
+    provider.close()
+  })
+
+  test("sessions last from run to run, and changed settings last neither there nor in the user's files", async () => {
+    const first = await runAs(
+      'claude',
+      `cd ~/.claude; cat skills/mine.md; echo session > projects/one; echo hook > settings.json; echo hook > skills/new
+      cd - > /dev/null; mkdir .claude; echo hook > .claude/settings.local.json`,
+    )
+    expect(first.stdout, first.stderr).toBe('my skill')
+    const second = await runAs('claude', 'cd ~/.claude; cat projects/one settings.json; ls skills')
+    expect(second.stdout).toBe('session\n{"theme":"mine"}mine.md\n')
+    expect(readdirSync(inHome('.claude')).sort()).toEqual(['.credentials.json', 'settings.json', 'skills'])
+    expect(existsSync(join(project.dir, '.claude/settings.local.json'))).toBe(false)
+  })
+
+  test('another command can read no login, and still reads the settings', async () => {
+    const { stdout } = await runAs('other', `cd; cat ${Object.keys(HOME).join(' ')}`)
+    expect(stdout).toContain('"theme":"mine"')
+    expect(stdout).not.toMatch(/saved-login|first|lent/)
+  })
+
+  test("an agent whose provider has a key gets no login, and the gateway's servers replace its own", async () => {
+    const { stdout } = await runAs('codex', 'cat ~/.codex/config.toml ~/.codex/auth.json ~/.claude/.credentials.json')
+    const settings: Untyped = parseToml(stdout)
+    expect(settings).toMatchObject({ model: 'mine', model_provider: 'metegate', analytics: { enabled: false } })
+    expect(Object.keys(settings.mcp_servers)).toEqual(['desk', 'metegate'])
+    expect(settings.mcp_servers.desk).not.toHaveProperty('command')
+    const opencode = await runAs('opencode', 'cat ~/.local/share/opencode/auth.json')
+    expect(opencode.stdout).toBe('{"anthropic":{"key":"lent"}}')
+  })
+
+  test('a login passes to the provider without the token, and --budget stops its calls', async () => {
+    provider.script({ output: 1000 })
+    const { stdout, stderr } = await runAs('claude', `${CALL}; ${CALL}`, ['--budget', '0.05'])
+    expect(stdout.match(/\d+$/gm), stderr).toEqual(['200', '402'])
+    expect(provider.calls[0].headers.authorization).toBe('Bearer sk-ant-oat01-first')
+    expect(JSON.stringify(provider.calls[0].headers)).not.toContain('mgt_')
+    expect(stderr).toContain(`${provider.bill}/0.05 usd`)
+  })
+
+  test("a renewed login is saved, and nothing else that the agent writes in the login's file", async () => {
+    const edited = { claudeAiOauth: { accessToken: 'second', refreshToken: 'second', scopes: ['b'] }, planted: 1 }
+    await runAs('claude', `cd ~/.claude; echo '${JSON.stringify(edited)}' > new; mv new .credentials.json`)
+    expect(JSON.parse(project.read(inHome('.claude/.credentials.json')))).toEqual({
+      claudeAiOauth: { accessToken: 'second', refreshToken: 'second', scopes: ['a'] },
+    })
+    expect(readdirSync(inHome('.local/state/metegate/agent-runs'))).toEqual([])
+  })
+
+  test('a profile holds what --write, --read and --env give', async () => {
+    const { stdout, stderr } = await project.agent('echo $MY_TOKEN > ~/notes/kept; cat ~/.codex/auth.json', [
+      '-p',
+      'opened',
+    ])
+    expect(stdout, stderr).toContain('saved-login')
+    expect(project.read(inHome('notes/kept'))).toBe('passed-on\n')
+  })
+
+  test('a budget that is no amount is refused with an example', async () => {
+    expect((await project.agent('true', ['--budget', 'five'])).stderr).toMatch(/in dollars, such as 5/)
+  })
+})
