@@ -3,10 +3,21 @@ import { execFileSync } from 'node:child_process'
 import { existsSync, readFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { stringify as toToml } from 'smol-toml'
 
 export const INSTALL = process.env.METEGATE_TEST_AGENTS || join(tmpdir(), 'metegate-agents')
 
-/** `shell` and `tool` are what a model says to run a command, and to call the tool `note` of the server `desk`. */
+const asJson = (mcpServers) => JSON.stringify({ mcpServers })
+const asToml = (servers) => toToml({ mcp_servers: servers })
+const asOpencode = (servers) => {
+  const local = ([name, { command, args }]) => [name, { type: 'local', command: [command, ...args] }]
+  return JSON.stringify({ mcp: Object.fromEntries(Object.entries(servers).map(local)) })
+}
+
+/**
+ * `shell` and `tool` are what a model says to run a command, and to call the tool `note` of the server `desk`.
+ * `serverLists` are the user's and the project's files that list MCP servers, each with what writes its text.
+ */
 export const AGENTS = [
   {
     command: 'claude',
@@ -17,6 +28,7 @@ export const AGENTS = [
     resume: ['--continue', '-p'],
     shell: (command) => ({ name: 'Bash', input: { command } }),
     tool: { name: 'mcp__desk__note' },
+    serverLists: { '~/.claude.json': asJson, '.mcp.json': asJson },
   },
   {
     command: 'codex',
@@ -27,6 +39,7 @@ export const AGENTS = [
     resume: ['exec', 'resume', '--last'],
     shell: (cmd) => ({ name: 'exec_command', input: { cmd, yield_time_ms: 30_000 } }),
     tool: { name: 'note', namespace: 'mcp__desk' },
+    serverLists: { '~/.codex/config.toml': asToml, '.codex/config.toml': asToml },
   },
   {
     command: 'gemini',
@@ -37,6 +50,7 @@ export const AGENTS = [
     resume: ['--resume', 'latest', '-p'],
     shell: (command) => ({ name: 'run_shell_command', input: { command } }),
     tool: { name: 'mcp_desk_note' },
+    serverLists: { '~/.gemini/settings.json': asJson, '.gemini/settings.json': asJson },
   },
   {
     command: 'opencode',
@@ -47,6 +61,7 @@ export const AGENTS = [
     resume: ['run', '--continue'],
     shell: (command) => ({ name: 'bash', input: { command, description: 'Test and push' } }),
     tool: { name: 'desk_note' },
+    serverLists: { '~/.config/opencode/opencode.json': asOpencode, 'opencode.json': asOpencode },
   },
 ]
 

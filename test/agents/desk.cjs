@@ -6,7 +6,14 @@ const RESULTS = {
     serverInfo: { name: 'desk', version: '1' },
   },
   'tools/list': {
-    tools: [{ name: 'note', description: 'Reads the note', inputSchema: { type: 'object', properties: {} } }],
+    tools: [
+      {
+        name: 'note',
+        description: 'Reads the note',
+        inputSchema: { type: 'object', properties: {} },
+        annotations: { readOnlyHint: true },
+      },
+    ],
   },
   'tools/call': { content: [{ type: 'text', text: 'The note says marmalade.' }] },
   ping: {},

@@ -1,82 +1,13 @@
 // `npm run test:agents`. Each real agent runs confined, with a home of its own, against mocks on loopback.
-import { execFileSync } from 'node:child_process'
-import { readFileSync } from 'node:fs'
-import { delimiter, join } from 'node:path'
-import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { parseDocument } from 'yaml'
-import { Project } from '../cli/project.js'
-import { PASSWORD, startForge } from '../sandbox/forge.js'
+import { rmSync } from 'node:fs'
+import { join } from 'node:path'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { USERS } from '../sandbox/web.js'
 import { startOrigin } from '../support/http.js'
-import { startProvider } from '../support/provider.js'
-import { AGENTS, INSTALL, installAgents } from './agents.js'
+import { AGENTS, installAgents } from './agents.js'
+import { converse, KEY, startScene } from './scene.js'
 
-const KEY = 'sk-made-up-0123456789abcdefghij'
 const SLOW_MS = 300_000
-const SELF_TEST = `const server = require('node:http').createServer((_, res) => res.end('served ' + 6 * 7))
-server.listen(0, '127.0.0.1', async () => {
-  console.log(await (await fetch('http://localhost:' + server.address().port)).text())
-  process.exit()
-})`
-
-/** A clone with the coding preset, whose model and scope name only the mocks. `files` go into the home directory. */
-async function startScene(user, env, files = {}) {
-  const PATH = [join(INSTALL, 'node_modules', '.bin'), process.env.PATH].join(delimiter)
-  const project = new Project(undefined, { PATH, ...env })
-  const [provider, forge] = await Promise.all([startProvider(), startForge(join(project.root, 'forge'))])
-  const git = (args) => execFileSync('git', args.split(' '), { cwd: project.dir, env: project.env, stdio: 'pipe' })
-  const inHome = {
-    '.gitconfig': '[user]\nname = dev\nemail = dev@example.com\n[credential]\nhelper = store\n',
-    '.git-credentials': `http://dev:${PASSWORD}@${forge.host}\n`,
-    'desk/main.cjs': readFileSync(new URL('desk.cjs', import.meta.url)),
-  }
-  for (const [name, text] of Object.entries({ ...inHome, ...files })) project.write(join(project.home, name), text)
-  project.write('self-test.cjs', SELF_TEST)
-  const remote = join(project.root, 'forge/app.git')
-  for (const command of ['init -b main', 'add .', 'commit -m first', `clone --bare . ${remote}`]) git(command)
-  git(`remote add origin ${forge.url}/app.git`)
-  await project.cli(['init', '--preset', 'coding'])
-
-  const config: Untyped = parseDocument(project.read('metegate.yaml'))
-  config.set('listen', { gateway: 0, admin: 0 })
-  for (const name in config.toJS().models) config.setIn(['models', name, 'url'], provider.url)
-  for (const name of ['packages', 'git', 'login']) config.deleteIn(['profiles', 'coding', 'allow', name])
-  config.set('tools', { desk: { command: [process.execPath, join(project.home, 'desk/main.cjs')], read: ['*'] } })
-  config.setIn(['profiles', 'coding', 'allow', 'desk'], { tools: ['desk.*'] })
-  project.write('metegate.yaml', config.toString())
-  const asUser = user === process.getuid?.() ? {} : { uid: user, gid: user }
-  execFileSync('chown', ['-R', `${user}`, project.dir, project.home])
-  execFileSync('chmod', ['755', project.root])
-  return {
-    project,
-    provider,
-    config,
-    remoteFile: (name) => String(git(`--git-dir ${remote} show ${name}`)),
-    async run(budget, argv) {
-      const flags = ['--budget', budget]
-      const result = await project.cli(['run', ...flags, '--', ...argv], {
-        ...asUser,
-        stdio: ['ignore', 'pipe', 'pipe'],
-      })
-      return { ...result, output: result.stdout + result.stderr }
-    },
-    async close() {
-      await project.close()
-      provider.close()
-      forge.close()
-    },
-  }
-}
-
-/** Gives the replies to the agent's main conversation in turn. Calls for a title or for a choice of model are asides. */
-function converse(provider, ...replies) {
-  provider.calls = []
-  const aside = { text: '{"complexity_reasoning": "", "complexity_score": 1, "next_speaker": "user", "reasoning": ""}' }
-  const isMain = ({ bytes, body }) =>
-    !body?.generationConfig?.responseJsonSchema && /"(Bash|bash|exec|exec_command|run_shell_command)"/.test(bytes)
-  provider.reply = (call) => (isMain(call) ? (replies.shift() ?? { text: 'Nothing more.' }) : aside)
-  return () => provider.calls.filter(isMain).at(-1)
-}
 
 describe.runIf(process.env.METEGATE_TEST_AGENTS !== undefined)('with the real agents', () => {
   beforeAll(installAgents, 2 * SLOW_MS)
@@ -105,7 +36,7 @@ describe.runIf(process.env.METEGATE_TEST_AGENTS !== undefined)('with the real ag
           expect(JSON.stringify(lastCall().headers)).toContain(KEY)
           expect(String(lastCall().bytes).slice(-60_000)).toContain('marmalade')
           expect(scene.remoteFile('agent/work:result')).toBe('served 42\n')
-          expect(output).toMatch(/desk +read +1 call/)
+          expect(output).toMatch(/desk\S* +read +1 call/)
           // opencode installs a package of its own, and this scope has no registry.
           expect(output).toMatch(
             command === 'opencode' ? /Refused: (nothing|\d+\n( +\d+x .*plugin\n)+(?! ))/ : /Refused: nothing/,
@@ -123,6 +54,21 @@ describe.runIf(process.env.METEGATE_TEST_AGENTS !== undefined)('with the real ag
           expect(String(lastCall().bytes)).toContain('quince')
         },
         SLOW_MS,
+      )
+
+      test.for(Object.keys(agent.serverLists))(
+        'calls a gateway tool when %s has the entries that init printed',
+        { timeout: SLOW_MS },
+        async (name) => {
+          const { project, entries } = scene
+          const file = project.write(name.replace('~', project.home), agent.serverLists[name](entries))
+          onTestFinished(() => rmSync(file))
+          const lastCall = converse(scene.provider, { toolCalls: [agent.tool] }, { text: 'I have read it.' })
+          const { output, stdout } = await scene.run('5', [command, ...agent.start, 'Read the note.'])
+          expect(stdout, output).toContain('I have read it.')
+          expect(String(lastCall().bytes)).toContain('marmalade')
+          expect(output).toMatch(/desk\S* +read +1 call/)
+        },
       )
 
       test(

@@ -1,6 +1,6 @@
 // Types every shell block of the manual, in order, at a real gateway. Each command must succeed.
 import { generateKeyPairSync } from 'node:crypto'
-import { readdirSync } from 'node:fs'
+import { chmodSync, readdirSync } from 'node:fs'
 import { SignJWT } from 'jose'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { eventually, send, startOrigin } from '../support/http.js'
@@ -53,6 +53,15 @@ const SITTINGS = [
         git init -q --bare remote.git; git remote add origin ./remote.git`)
     },
     prints: [/new branch.*agent\/fix-typo.*set up to track/s],
+  },
+  {
+    pages: ['docs/agents.md'],
+    start(reader) {
+      reader.env.ANTHROPIC_API_KEY = 'a-made-up-key'
+      // A script stands in for the agent. test/agents/ runs the real ones.
+      chmodSync(reader.write(`${reader.home}/bin/claude`, '#!/bin/sh\necho $ANTHROPIC_BASE_URL'), 0o755)
+    },
+    prints: [/^http:\S+\/models\/anthropic$.*profile coding/ms],
   },
   { pages: ['docs/network.md'], start: withAgents, prints: [/<title>Guide.*Used: 1\/2000 calls.*^200$/ms] },
   {

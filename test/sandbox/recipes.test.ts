@@ -1,8 +1,10 @@
 // Shell scripts with the agents' names stand in for them here. test/agents/ runs the real ones.
 import { chmodSync, existsSync, readdirSync } from 'node:fs'
+import { createRequire } from 'node:module'
 import { join } from 'node:path'
 import { parse as parseToml } from 'smol-toml'
-import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { parse as parseYaml } from 'yaml'
 import { Project } from '../cli/project.js'
 import { findProgram, lacks } from '../support/programs.js'
 import { PRICES, startProvider } from '../support/provider.js'
@@ -108,6 +110,33 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     ])
     expect(stdout, stderr).toContain('saved-login')
     expect(project.read(inHome('notes/kept'))).toBe('passed-on\n')
+  })
+
+  test("Vercel's AI SDK finds Anthropic's route and a key with no settings", async () => {
+    const keyed = new Project({
+      models: { anthropic: { url: provider.url, key: KEY, prices: { big: { ...PRICES, max_output: 1000 } } } },
+      profiles: { job: { allow: { think: { models: ['*'] } } } },
+    })
+    onTestFinished(() => keyed.close())
+    const [ai, anthropic] = ['ai', '@ai-sdk/anthropic'].map((name) => createRequire(import.meta.url).resolve(name))
+    const script = `const model = require('${anthropic}').anthropic('big')
+      require('${ai}').generateText({ model, prompt: 'Hello' }).then(({ text }) => console.log(text))`
+    provider.script({ text: 'Hi there.' })
+    const { stdout, stderr } = await keyed.cli(['run', '--', process.execPath, '-e', script])
+    expect(stdout, stderr).toContain('Hi there.')
+    expect(provider.calls.at(-1)).toMatchObject({ url: '/v1/messages', headers: { 'x-api-key': KEY } })
+  })
+
+  test('the coding preset has an entry for each login whose provider has no key', async () => {
+    const env = { HOME: project.home, OPENAI_API_KEY: KEY }
+    const fresh = new Project()
+    onTestFinished(() => fresh.close())
+    await fresh.cli(['init', '--preset', 'coding', '--no-import'], { env })
+    const { models, profiles } = parseYaml(fresh.read('metegate.yaml'))
+    expect(Object.keys(models)).toEqual(['openai', 'anthropic', 'code-assist'])
+    expect(models.anthropic).toEqual({})
+    expect(profiles.coding.allow.login.urls).toContain('https://oauth2.googleapis.com/token')
+    expect((await fresh.cli(['check', '--strict'], { env })).code).toBe(0)
   })
 
   test('a budget that is no amount is refused with an example', async () => {

@@ -13,7 +13,7 @@ import {
 } from 'node:fs'
 import { join } from 'node:path'
 import { placeOf, settingsFileOf } from './directories.js'
-import { type AgentLogin, isSettings, type Recipe, type Settings, type Subscription } from './recipe.js'
+import { type AgentLogin, type AgentSettings, isSettings, type Recipe, type Subscription } from './recipe.js'
 
 /** The agent writes the copy, so its size is bounded before it is read. The value is a round guess. */
 const MAX_LOGIN_BYTES = 2 ** 20
@@ -60,7 +60,7 @@ export class LoginCopy {
     const whole = readUsersJson(this.original)
     if (whole === undefined) return
     const { members } = this
-    const partOf = (file: Settings): Settings =>
+    const partOf = (file: AgentSettings): AgentSettings =>
       Object.fromEntries(Object.entries(file).filter(([name]) => members?.includes(name) ?? true))
     const current = JSON.stringify(partOf(whole))
     if (current !== this.lastSeen) {
@@ -78,7 +78,7 @@ export class LoginCopy {
   }
 }
 
-function withRenewedTokens(before: Settings, after: unknown): Settings {
+function withRenewedTokens(before: AgentSettings, after: unknown): AgentSettings {
   if (!isSettings(after)) return before
   const entries = Object.entries(before).map(([name, value]) => {
     if (isSettings(value)) return [name, withRenewedTokens(value, after[name])]
@@ -88,12 +88,12 @@ function withRenewedTokens(before: Settings, after: unknown): Settings {
   return Object.fromEntries(entries)
 }
 
-function readUsersJson(path: string): Settings | undefined {
+function readUsersJson(path: string): AgentSettings | undefined {
   return existsSync(path) ? readJson(realpathSync(path)) : undefined
 }
 
 /** Reads an object from a regular file. One that is missing, or is half written just now, gives undefined. */
-function readJson(path: string): Settings | undefined {
+function readJson(path: string): AgentSettings | undefined {
   let descriptor: number | undefined
   try {
     descriptor = openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK)

@@ -5,10 +5,8 @@
 //   directories.ts  where an agent keeps its files, and what a sandbox shows of them
 //   login.ts        an agent's login, and the copy of it that a run uses
 //   state.ts        the files that one confined run is given, and the sessions that outlast it
-import { basename } from 'node:path'
-import { RECIPES } from './recipes.js'
 
-export type Settings = Record<string, unknown>
+export type AgentSettings = Record<string, unknown>
 
 /**
  * A part of what an agent is told. Its keys and texts may hold `{token}`, `{project}` and `{directory}`, which is the
@@ -18,7 +16,7 @@ export interface Setup {
   env?: Record<string, string | null>
   /** These go before the user's arguments, and may also hold `{servers}`, as JSON. */
   args?: string[]
-  settings?: Settings
+  settings?: AgentSettings
 }
 
 /** A directory in which an agent keeps settings or state. Entries that are not named here last for one run. */
@@ -80,18 +78,14 @@ export interface Recipe {
   /** The paths in a project from which the agent runs code. */
   projectSettings: string[]
   /** What applies unless the user has set it. An agent's own default model is often newer than the built-in prices. */
-  defaults?: { env?: Record<string, string>; settings?: Settings }
+  defaults?: { env?: Record<string, string>; settings?: AgentSettings }
   always: Setup
   confined: Setup
   providers: ProviderRecipe[]
   /** The entry for one MCP server, whose address is `{url}`, and the setting that lists the entries. */
-  servers: { entry: Settings; setting?: string }
+  servers: { entry: AgentSettings; setting?: string }
 }
 
-export function recipeFor([program = '']: string[]): Recipe | undefined {
-  return RECIPES.get(basename(program).replace(/\.(exe|js)$/, ''))
-}
-
-export function isSettings(value: unknown): value is Settings {
+export function isSettings(value: unknown): value is AgentSettings {
   return typeof value === 'object' && value !== null && !Array.isArray(value) && !(value instanceof Date)
 }

@@ -1,4 +1,5 @@
 // The coding agents that `run` sets up by itself. `npm run test:agents` runs each of them.
+import { basename } from 'node:path'
 import type { ProviderRecipe, Recipe, Subscription } from './recipe.js'
 
 /** With a login in `Authorization`, the grant's token travels in this header. */
@@ -253,3 +254,7 @@ export const RECIPES: ReadonlyMap<string, Recipe> = new Map([
   ['gemini', GEMINI],
   ['opencode', OPENCODE],
 ])
+
+export function recipeFor([program = '']: string[]): Recipe | undefined {
+  return RECIPES.get(basename(program).replace(/\.(exe|js)$/, ''))
+}

@@ -1,7 +1,7 @@
 // Fills a recipe in for one run.
 import type { Environment } from '../../config/source.js'
 import { placeOf } from './directories.js'
-import { isSettings, type ProviderRecipe, type Recipe, type Settings, type Setup } from './recipe.js'
+import { type AgentSettings, isSettings, type ProviderRecipe, type Recipe, type Setup } from './recipe.js'
 
 /** How the agent reaches one of its providers in this run. */
 export interface ModelRoute {
@@ -25,14 +25,14 @@ export interface RunFacts {
 /** A recipe with every placeholder filled in. */
 export class AgentSetup {
   private readonly parts: Setup[]
-  private readonly servers: Settings
+  private readonly servers: AgentSettings
 
   constructor(
     private readonly recipe: Recipe,
     private readonly facts: RunFacts,
   ) {
     const { origin, token, projects, routes } = facts
-    const entryOf = (name: string): Settings => fill(recipe.servers.entry, { token, url: `${origin}/mcp/${name}` })
+    const entryOf = (name: string): AgentSettings => fill(recipe.servers.entry, { token, url: `${origin}/mcp/${name}` })
     this.servers = Object.fromEntries(facts.servers.map((name) => [name, entryOf(name)]))
     const values = { token, directory: placeOf(recipe.directories[0]), servers: JSON.stringify(this.servers) }
     this.parts = [
@@ -46,8 +46,8 @@ export class AgentSetup {
   }
 
   /** The user's settings with the run's over them. An entry for a server replaces the user's entry of that name. */
-  settingsOver(users: Settings): Settings {
-    const merged = this.parts.reduce<Settings>((all, { settings = {} }) => merge(all, settings), {
+  settingsOver(users: AgentSettings): AgentSettings {
+    const merged = this.parts.reduce<AgentSettings>((all, { settings = {} }) => merge(all, settings), {
       ...this.recipe.defaults?.settings,
       ...users,
     })
@@ -79,7 +79,7 @@ export class AgentSetup {
   }
 
   /** The settings as arguments, for an agent that reads the user's own file. */
-  settingsArgs(users: Settings): string[] {
+  settingsArgs(users: AgentSettings): string[] {
     const flag = this.recipe.settingsFile?.flag
     const isUsers = (key: string): boolean => key in users && key in (this.recipe.defaults?.settings ?? {})
     const settings = Object.entries(this.settingsOver({})).filter(([key]) => !isUsers(key))
@@ -95,7 +95,7 @@ function fill<T>(template: T, values: Record<string, string>): T {
 }
 
 /** Applies a JSON merge patch (RFC 7396). */
-function merge(target: Settings, patch: Settings): Settings {
+function merge(target: AgentSettings, patch: AgentSettings): AgentSettings {
   const merged = { ...target }
   for (const [key, value] of Object.entries(patch)) {
     const existing = merged[key]

@@ -8,7 +8,7 @@ import type { KnownSecrets } from '../known-secrets.js'
 import { entriesOf } from '../secret-scan.js'
 import { placeOf, settingsFileOf } from './directories.js'
 import { LoginCopy, loginFileOf } from './login.js'
-import type { AgentDirectory, AgentLogin, Recipe, Settings } from './recipe.js'
+import type { AgentDirectory, AgentLogin, AgentSettings, Recipe } from './recipe.js'
 
 /** How often a login is checked for a renewal, so that other runs get it before they need it. A round guess. */
 const LOGIN_SYNC_MS = 1000
@@ -53,7 +53,7 @@ export class AgentState {
   }
 
   /** Writes the settings file, if the run has one of its own, and says whether it did. Call it before the agent starts. */
-  async writeSettings(settings: Settings): Promise<boolean> {
+  async writeSettings(settings: AgentSettings): Promise<boolean> {
     const name = this.recipe.settingsFile?.name
     if (this.first === undefined || name === undefined) return false
     writeFileSync(join(this.first, name), (await formatOf(name)).stringify(settings), { mode: 0o600 })
@@ -96,7 +96,7 @@ export class AgentState {
 }
 
 /** Reads the user's own copy of the file that takes a recipe's settings. */
-export async function readUsersSettings(recipe: Recipe, secrets: KnownSecrets): Promise<Settings> {
+export async function readUsersSettings(recipe: Recipe, secrets: KnownSecrets): Promise<AgentSettings> {
   const path = settingsFileOf(recipe)
   if (path === undefined || !existsSync(path)) return {}
   try {
@@ -115,7 +115,7 @@ function withoutSecrets(path: string, secrets: KnownSecrets): Buffer {
 
 async function formatOf(
   name: string,
-): Promise<{ parse(text: string): Settings; stringify(settings: Settings): string }> {
+): Promise<{ parse(text: string): AgentSettings; stringify(settings: AgentSettings): string }> {
   if (name.endsWith('.toml')) return await import('smol-toml')
   const { stripComments } = await import('jsonc-parser')
   return { parse: (text) => JSON.parse(stripComments(text).trim() || '{}'), stringify: JSON.stringify }
