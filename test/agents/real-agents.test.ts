@@ -36,7 +36,7 @@ describe.runIf(process.env.METEGATE_TEST_AGENTS !== undefined)('with the real ag
           expect(JSON.stringify(lastCall().headers)).toContain(KEY)
           expect(String(lastCall().bytes).slice(-60_000)).toContain('marmalade')
           expect(scene.remoteFile('agent/work:result')).toBe('served 42\n')
-          expect(output).toMatch(/desk\S* +read +1 call/)
+          expect(output).toMatch(/look +read +1 call/)
           // opencode installs a package of its own, and this scope has no registry.
           expect(output).toMatch(
             command === 'opencode' ? /Refused: (nothing|\d+\n( +\d+x .*plugin\n)+(?! ))/ : /Refused: nothing/,
@@ -67,15 +67,16 @@ describe.runIf(process.env.METEGATE_TEST_AGENTS !== undefined)('with the real ag
           const { output, stdout } = await scene.run('5', [command, ...agent.start, 'Read the note.'])
           expect(stdout, output).toContain('I have read it.')
           expect(String(lastCall().bytes)).toContain('marmalade')
-          expect(output).toMatch(/desk\S* +read +1 call/)
+          expect(output).toMatch(/look +read +1 call/)
         },
       )
 
       test(
         'stops with a clear message when the budget is spent',
         async () => {
-          const costly = { toolCalls: [agent.shell('true')], output: 4000 }
-          converse(scene.provider, ...Array(200).fill(costly))
+          // An agent stops a model that repeats itself, so each command differs.
+          const costly = (_, step) => ({ toolCalls: [agent.shell(`echo ${step}`)], output: 4000 })
+          converse(scene.provider, ...Array.from({ length: 200 }, costly))
           const { code, output } = await scene.run('1', [command, ...agent.start, 'Spend it.'])
           const [ofAgent, statement] = output.split(/^Grant \S+ \(profile/m)
           expect(ofAgent).toMatch(/metegate grant \w+/)

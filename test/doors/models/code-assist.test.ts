@@ -8,9 +8,7 @@ test("Code Assist's calls are capped and metered inside their wrapper, and its a
   const grant = await scene.grant()
   const usageMetadata = { promptTokenCount: 100, candidatesTokenCount: 500 }
   const response = { candidates: [{ content: { parts: [{ text: 'Hi' }] }, finishReason: 'STOP' }], usageMetadata }
-  // The mock does not speak this API, so every route gets this answer.
-  scene.provider.answerFree = (_call, _path, res) =>
-    res.setHeader('content-type', 'application/json').end(JSON.stringify({ response }))
+  scene.provider.script({ status: 200, body: { response } })
   await scene.call(grant, ['google/v1internal:loadCodeAssist', { metadata: {} }])
   await scene.call(grant, ['google/v1internal:generateContent', REQUEST])
   expect(scene.provider.calls.map(({ url }) => url)).toEqual([
