@@ -48,6 +48,7 @@ const PAGES = {
   '/long': [200, { 'content-type': 'text/plain', 'cache-control': 'max-age=600' }, LONG],
   '/huge': [200, { 'content-type': 'text/plain' }, Buffer.alloc(9 * 2 ** 20, 'a')],
   '/corrupt': [200, { 'content-type': 'text/plain', 'content-encoding': 'gzip' }, 'not gzip'],
+  '/all-aside': [200, html, `<main>&nbsp;</main><aside>${'<p>Some words.'.repeat(100)}</aside>`],
   '/shell': [200, html, '<div id="root"></div><script src="/app.js"></script>'],
   '/caf%C3%A9': [200, html, 'Open'],
   '/accent': [302, { location: Buffer.from('/café').toString('latin1') }, ''],
@@ -255,6 +256,8 @@ describe.each(STORES)('fetching on %s', (store) => {
     expect((await call('/long', { start })).text).toContain(`\n\n${LONG.slice(start, start + 100)}`)
     expect((await call('/report')).text).toContain('## Page 2\n\nLast words')
     expect((await call('/scan')).text).toContain('have no text')
+    expect((await call('/all-aside')).text).toMatch(/Set whole_page.*The page has no text/s)
+    expect((await call('/scan', { start: 999 })).text).toMatch(/have no text.*none from that start/s)
     expect((await call('/huge')).text).toMatch(/through the proxy\. Do not retry it unchanged\.$/)
     expect((await call('/picture')).text).toContain('is not text but image/png')
     expect(await call('/missing')).toMatchObject({ isError: true, text: expect.stringContaining('status 404') })

@@ -34,7 +34,8 @@ function resultText({ url, status, format, content, content_type, total_length, 
   const source = `${url} (status ${status})`
   const heading = note === undefined ? source : `${source}\n[${note}]`
   if (format === 'base64') return `${source} is not text but ${content_type || 'binary data'}, so it is not shown.`
-  if (content === '') return `${source} has ${total_length} characters, and none from that start.`
+  if (total_length === 0) return `${heading}\n\n[The page has no text.]`
+  if (content === '') return `${heading}\n\n[The page has ${total_length} characters, and none from that start.]`
   if (next_start === undefined) return `${heading}\n\n${content}`
   return `${heading}\n\n${content}\n\n[The page has ${total_length} characters. To read on, call again with start: ${next_start}.]`
 }
