@@ -130,6 +130,20 @@ describe.each(STORES)('joined requests and the cache on %s', (store) => {
   })
 
   test.each([
+    ['stale', { 'cache-control': 'public, max-age=0, must-revalidate' }],
+    ['no-cache', { 'cache-control': 'public, no-cache' }],
+    ['no-store', { 'cache-control': 'public, no-store' }],
+    ['varied', { 'cache-control': 'public, max-age=600', vary: 'Cookie' }],
+  ])("a reply that begins a session is its caller's alone if it is public but %s", async (name, headers) => {
+    const begin = (res, id) => res.writeHead(200, { ...headers, 'set-cookie': `session=${id}` }).end(`token of ${id}`)
+    site.handle = (_req, res) => begin(res, 'second')
+    const { held, led, joined } = await overlap(`/session/${name}`, agents[0].get, [agents[1].get])
+    begin(held, 'first')
+    expect((await led).text).toBe('token of first')
+    expect(await joined[0]).toMatchObject({ text: 'token of second', headers: { 'set-cookie': ['session=second'] } })
+  })
+
+  test.each([
     ['a CDN', { 'set-cookie': ['__cf_bm=a; HttpOnly', 'AWSALB=b'], ...FRESH }, false],
     ['a public page', { 'set-cookie': ['session=a'], 'cache-control': 'public, max-age=600' }, false],
     ['a slow public page', { 'set-cookie': ['session=a'], 'cache-control': 'public, max-age=600' }, true],

@@ -1,4 +1,6 @@
+import { type HeaderList, headerIn } from '../../../http/headers.js'
 import { parseHttpDate } from '../../../http/retry-after.js'
+import { field, members } from './message.js'
 
 /** Cache-Control directives by lower-case name. One without an argument has the empty string. */
 export type Directives = ReadonlyMap<string, string>
@@ -35,4 +37,17 @@ const DATE_FORMS = [
 /** Parses only the exact forms of RFC 9110 §5.6.7, since any other `Expires` means the past (RFC 9111 §5.3). */
 export function httpDate(value: string): number | undefined {
   return DATE_FORMS.some((form) => form.test(value)) ? parseHttpDate(value) : undefined
+}
+
+/** The lifetime that the origin gave, if any (RFC 9111 §4.2.1). One that cannot be parsed is zero. */
+export function explicitLifetimeMs(headers: HeaderList, now: number): number | undefined {
+  const directives = readDirectives(field(headers, 'cache-control'))
+  if (directives.has('no-cache') || members(headers, 'cdn-cache-control').includes('no-cache')) return 0
+  const maxAge = directives.get('s-maxage') ?? directives.get('max-age')
+  if (maxAge !== undefined) return deltaMs(maxAge) ?? 0
+  if (headerIn(headers, 'expires') !== undefined) {
+    const expires = httpDate(field(headers, 'expires')) ?? 0
+    return Math.max(0, expires - (httpDate(field(headers, 'date')) ?? now))
+  }
+  return directives.size === 0 && members(headers, 'pragma').includes('no-cache') ? 0 : undefined
 }

@@ -1,6 +1,6 @@
-import { type HeaderList, headerIn, without } from '../../../http/headers.js'
+import { headerIn, without } from '../../../http/headers.js'
 import { codingOf, decodeStart } from './codings.js'
-import { deltaMs, hasDirective, httpDate, readDirectives } from './directives.js'
+import { deltaMs, explicitLifetimeMs, hasDirective, httpDate, readDirectives } from './directives.js'
 import { field, isHtml, mediaType, members, type ResponseHead } from './message.js'
 import { isFirstChoice, type NegotiatedResponse } from './negotiation.js'
 import { type CacheRequest, hasCacheDirective, originIn, varyNames, varyValues, whyPersonal } from './request.js'
@@ -109,19 +109,6 @@ export function forbidsArchive(head: ResponseHead, body: Buffer): boolean {
 
 export function hasValidator(head: ResponseHead): boolean {
   return headerIn(head.headers, 'etag') !== undefined || headerIn(head.headers, 'last-modified') !== undefined
-}
-
-/** The lifetime that the origin gave, if any (RFC 9111 §4.2.1). One that cannot be parsed is zero. */
-function explicitLifetimeMs(headers: HeaderList, now: number): number | undefined {
-  const directives = readDirectives(field(headers, 'cache-control'))
-  if (directives.has('no-cache') || members(headers, 'cdn-cache-control').includes('no-cache')) return 0
-  const maxAge = directives.get('s-maxage') ?? directives.get('max-age')
-  if (maxAge !== undefined) return deltaMs(maxAge) ?? 0
-  if (headerIn(headers, 'expires') !== undefined) {
-    const expires = httpDate(field(headers, 'expires')) ?? 0
-    return Math.max(0, expires - (httpDate(field(headers, 'date')) ?? now))
-  }
-  return directives.size === 0 && members(headers, 'pragma').includes('no-cache') ? 0 : undefined
 }
 
 /**

@@ -3,7 +3,7 @@ import { CREDENTIAL_HEADER } from '../../../config/sections/egress.js'
 import type { CachePolicy } from '../../../hosts/host-config.js'
 import { type HeaderList, headerIn, headerLines, without } from '../../../http/headers.js'
 import { isInfrastructureOnly, setsOnlyInfrastructureCookies } from './cookies.js'
-import { hasDirective } from './directives.js'
+import { explicitLifetimeMs, hasDirective } from './directives.js'
 import { field, members, type ResponseHead } from './message.js'
 
 /** Headers that say how to carry or cache a response, or who asks. They change it only where `Vary` says so. */
@@ -39,6 +39,8 @@ export class CacheRequest {
   readonly credential: string | undefined
   /** Whether this is a GET or HEAD with no credential, body or origin-only header. No other is cached or collapsed. */
   readonly joinable: boolean
+  /** Whether the request has a header that is neither a credential nor known to be neutral. */
+  readonly hasUnknownHeaders: boolean
   private cachedKey: string | undefined
 
   /**
@@ -68,8 +70,9 @@ export class CacheRequest {
       lines.push(`${name}: ${value}`)
     }
     this.credential = credentials.length > 0 ? digest(credentials.sort().join('\n')) : undefined
+    this.hasUnknownHeaders = others.length > 0
     // An unknown field may still hold a secret, and variants are written to disk.
-    const unknown = others.length > 0 ? digest(others.sort().join('\n')) : ''
+    const unknown = this.hasUnknownHeaders ? digest(others.sort().join('\n')) : ''
     this.variant = `${field(headers, 'accept') || '*/*'}\n${field(headers, 'accept-language') || '*'}\n${unknown}`
     this.joinable = this.credential === undefined && isPlainRead(method, headers)
   }
@@ -148,10 +151,20 @@ export function whyPersonal(head: ResponseHead): 'private' | 'vary-star' | 'set-
   return headerIn(head.headers, 'set-cookie') === undefined || isSharedWithoutCookies(head) ? undefined : 'set-cookie'
 }
 
-function isSharedWithoutCookies({ status, headers }: ResponseHead): boolean {
-  if (hasDirective(field(headers, 'cache-control'), 'public')) return true
+function isSharedWithoutCookies(head: ResponseHead): boolean {
+  const { status, headers } = head
+  if (isOfferedToAll(head)) return true
   // A temporary redirect may be there to set the cookie, and a client that got it without would go round in a loop.
   return !TEMPORARY_REDIRECTS.includes(status) && setsOnlyInfrastructureCookies(headers)
+}
+
+/**
+ * Whether a response is `public` and means it. Some hosting platforms put `public, max-age=0` on every response, even one
+ * that begins a session. A response that varies by cookie may have been made for the cookie that it sets.
+ */
+function isOfferedToAll(head: ResponseHead): boolean {
+  if (!hasDirective(field(head.headers, 'cache-control'), 'public') || varyNames(head).includes('cookie')) return false
+  return !hasCacheDirective(head, 'no-store') && explicitLifetimeMs(head.headers, Date.now()) !== 0
 }
 
 /** A response's headers for any client but the one that fetched it. */
