@@ -24,6 +24,8 @@ export interface HostRefusal extends Omit<ClosedUrl, 'at' | 'task'> {
   taskId: string
   /** Only such a request says how the host treats the fleet. Any other may have been refused for what it carried. */
   isAnonymousRead: boolean
+  /** Whether that read may have been refused for its form, as a HEAD may. It then counts only against its task. */
+  isUnusualRead: boolean
   /** Whether the host used to serve this very URL. */
   wasServed: boolean
   /** How many distinct pages the host is known to have served. */
@@ -50,6 +52,7 @@ export function isStopped({ stoppedBecause, at }: RefusedTask, now: number): boo
 export function afterRefusal(backoff: HostBackoff, refusal: HostRefusal, at: number): HostBackoff {
   const withUrl = closeUrl(backoff, refusal, at)
   if (withUrl === backoff || !refusal.isAnonymousRead) return withUrl
+  if (refusal.isUnusualRead) return countAgainstTask(withUrl, refusal, at, undefined)
   const { task, servedPages } = refusal
   const refusedInARow = backoff.refusedInARow + 1
   const lostInARow = (backoff.lostInARow ?? 0) + Number(refusal.wasServed)
@@ -64,9 +67,9 @@ export function afterRefusal(backoff: HostBackoff, refusal: HostRefusal, at: num
 
 /** Applies a challenge. `detail` says what the host did, in words that can follow "because". */
 export function afterChallenge(backoff: HostBackoff, refusal: HostRefusal, detail: string, at: number): HostBackoff {
-  const { task, isAnonymousRead, wasServed, servedPages } = refusal
+  const { task, isAnonymousRead, isUnusualRead, wasServed, servedPages } = refusal
   const stopped = countAgainstTask(closeUrl(backoff, refusal, at), refusal, at, detail)
-  const closesHost = isAnonymousRead && (wasServed || servedPages === 0)
+  const closesHost = isAnonymousRead && !isUnusualRead && (wasServed || servedPages === 0)
   return closesHost ? closeHost(stopped, { cause: 'challenge', detail, at, task }) : stopped
 }
 

@@ -26,6 +26,13 @@ export const API_PREFIX = 'api:'
 export const HOST_BACKOFFS = new Table<HostBackoff>('site-standing')
 export const FLEET_SCHEDULES = new Table<FleetSchedule>('site-line')
 
+/** What a host's state needs of an `EgressRequest`. */
+interface HostRequest {
+  readonly urlId: string
+  readonly refusalId: string
+  readonly grant: Lineage
+}
+
 /**
  * One node's copy of what the fleet shares about a remote host, or about a group of hosts that share a pace. It holds
  * the backoff state (see `backoff.ts`), this node's queue, and the statistics. Requests read it from memory, and the
@@ -70,7 +77,7 @@ export class HostState implements QueueHost {
   }
 
   /** The refusal for a request if the host is closed, or the request's URL is, or its task is stopped. */
-  refusal(request?: { readonly urlId: string; readonly grant: Lineage }): Refusal | undefined {
+  refusal(request?: HostRequest): Refusal | undefined {
     const { closure } = this.backoff
     if (closure !== undefined) {
       const detail = `${this.name} is closed: ${closure.detail}. Do not retry; only a person can open it again.`
@@ -83,7 +90,7 @@ export class HostState implements QueueHost {
       const detail = `${this.name} is closed to this task, because ${stop.stoppedBecause}. Do not retry.`
       return new Refusal('host_refused', detail, { reason: 'task_stopped' })
     }
-    const closed = this.closedUrls.get(request.urlId)
+    const closed = this.closedUrls.get(request.urlId) ?? this.closedUrls.get(request.refusalId)
     if (closed === undefined) return undefined
     return new Refusal('host_refused', `The host answered ${closed.status} for this URL, and is not asked again.`)
   }

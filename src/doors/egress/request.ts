@@ -5,7 +5,7 @@ import type { Operation } from '../../grants/operation.js'
 import type { Path } from '../../grants/scope/path.js'
 import type { CachePolicy, Host } from '../../hosts/host-config.js'
 import { type Owner, ownerOf } from '../../hosts/pace/reservation.js'
-import type { HeaderList } from '../../http/headers.js'
+import { type HeaderList, headerIn } from '../../http/headers.js'
 import type { Undelivered } from '../../http/reply-memory.js'
 import { targetForStorage } from '../../redaction/redactor.js'
 import type { DownstreamRequest } from '../../relay/downstream-request.js'
@@ -97,9 +97,26 @@ export class EgressRequest {
   }
 
   /**
-   * The id under which the host's backoff state remembers a refusal of this request, so that it is not sent again. It
-   * covers the URL, the credential and the method, where all reads count as GET.
+   * Whether this is an anonymous read that a host may refuse although it serves the page to others. Firewalls often
+   * refuse a HEAD, dot segments, a header such as `Origin` or `Range`, or the `Referer` of another site.
    */
+  get isUnusualRead(): boolean {
+    const { credential, hasUnknownHeaders, headers } = this.cacheRequest
+    if (!this.isRead || credential !== undefined) return false
+    const referer = headerIn(headers, 'referer')
+    const isFromElsewhere = referer !== undefined && URL.parse(referer)?.origin !== this.host.base
+    return this.method === 'HEAD' || !this.mayCollapse || hasUnknownHeaders || isFromElsewhere
+  }
+
+  /**
+   * The id under which the host's backoff state remembers a refusal of this request, so that it is not sent again. The
+   * refusal of an unusual read closes the URL only to other unusual reads.
+   */
+  get refusalId(): string {
+    return this.isUnusualRead ? `~${this.urlId}` : this.urlId
+  }
+
+  /** Identifies the URL together with the credential and the method, where all reads count as GET. */
   get urlId(): string {
     const { resource, credential = '' } = this.cacheRequest
     return digest(`${this.isRead ? 'GET' : this.method} ${resource} ${credential}`).slice(0, 24)

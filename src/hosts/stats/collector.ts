@@ -76,9 +76,9 @@ export class StatsCollector {
   }
 
   /** Records that the host has served a request's page. */
-  noteServed(request: { readonly urlId: string }): void {
+  noteServed(request: { readonly refusalId: string }): void {
     const { servedPages } = this.currentDelta()
-    if (servedPages.length < MAX_SERVED_SAMPLES) servedPages.push(request.urlId.slice(0, PAGE_ID_LENGTH))
+    if (servedPages.length < MAX_SERVED_SAMPLES) servedPages.push(request.refusalId.slice(0, PAGE_ID_LENGTH))
     // Other nodes learn of a host's first success at once, without waiting for the next flush.
     if (this.servedPages.length === 0) this.flush()
   }
@@ -93,9 +93,9 @@ export class StatsCollector {
   }
 
   /** How many pages the host is known to have served, and whether this URL is among them. */
-  servedBefore(urlId: string): { servedPages: number; wasServed: boolean } {
+  servedBefore(refusalId: string): { servedPages: number; wasServed: boolean } {
     const pages = this.delta ? servedWith(this.servedPages, this.delta) : this.servedPages
-    return { servedPages: pages.length, wasServed: pages.includes(urlId.slice(0, PAGE_ID_LENGTH)) }
+    return { servedPages: pages.length, wasServed: pages.includes(refusalId.slice(0, PAGE_ID_LENGTH)) }
   }
 
   /** Merges the delta into the store. If the store fails the delta is dropped, since later pages will show the same. */

@@ -38,6 +38,7 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
     const names = [
       'urls',
       'keyed',
+      'picky',
       'wall',
       'bucket',
       'login',
@@ -97,6 +98,32 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
     expect((await as('bad')).code).toBe('host_refused')
     expect((await one.get(`${site.url}/0`, { body: 'y' })).code).toBe('host_refused')
     expect([(await as('good')).status, (await two.get(`${site.url}/0`)).status]).toEqual([200, 200])
+  })
+
+  test('a read that is refused for its form counts against its task, and closes nothing for plain reads', async () => {
+    const site = sites.picky
+    const reads = [
+      ['/0', { method: 'HEAD' }],
+      ['/1', { headers: { origin: 'https://example.org' } }],
+      ['/2', { headers: { range: 'bytes=0-1' } }],
+      ['/3', { headers: { referer: 'https://example.org/gallery' } }],
+      ['/files/../4', {}],
+    ] as const
+    const readPlainly = () => Promise.all(range(5).map(async (index) => (await two.get(`${site.url}/${index}`)).status))
+    const answerWith = (status) => (_req, res) => res.writeHead(status, { 'cache-control': 'no-store' }).end()
+    site.handle = answerWith(200)
+    await readPlainly()
+    await knownToServe(site, 5)
+    site.handle = answerWith(403)
+    const prober = await web.agent()
+    for (const [path, options] of reads) await prober.get(site.url + path, options)
+    await heard(site, ({ state, stopped_tasks }) => state === 'closed' || stopped_tasks.length === 1)
+    expect((await two.get(`${site.url}/0`, { method: 'HEAD' })).code).toBe('host_refused')
+    // A page that is refused to a plain read is not asked for in another form.
+    await one.get(`${site.url}/private`)
+    expect((await one.get(`${site.url}/private`, { method: 'HEAD' })).code).toBe('host_refused')
+    site.handle = answerWith(200)
+    expect(await readPlainly()).toEqual([200, 200, 200, 200, 200])
   })
 
   test('several URLs refused in a row close the host, through a restart, until it is cleared', async () => {

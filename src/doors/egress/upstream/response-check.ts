@@ -135,7 +135,7 @@ export class ResponseChecker {
 
   private describeRefusal(status: number): HostRefusal {
     const { request, cached } = this
-    const { grant, ledgerTarget: url, urlId: id } = request
+    const { grant, ledgerTarget: url, refusalId: id } = request
     const known = this.state.stats.servedBefore(id)
     const isCached = cached !== undefined && isServedStatus(cached.status)
     return {
@@ -145,6 +145,7 @@ export class ResponseChecker {
       task: grant.task,
       taskId: taskIdOf(grant, grant.task),
       isAnonymousRead: request.isRead && request.cacheRequest.credential === undefined,
+      isUnusualRead: request.isUnusualRead,
       wasServed: (known.wasServed || isCached) && !SIGNED_QUERY.test(request.path.query),
       servedPages: Math.max(known.servedPages, Number(isCached)),
     }
