@@ -42,8 +42,8 @@ export class SiteForwarder implements Forwarder {
   async waitForLimit(refusal: Refusal): Promise<boolean> {
     const { mode, max_wait } = this.request.site.config
     if (mode === 'observe') return false
-    this.waiter ??= new LimitWaiter(performance.now() + max_wait)
-    return this.queues.wait(this.waiter, this.caller.grant, refusal)
+    this.waiter ??= new LimitWaiter(this.caller.grant, performance.now() + max_wait)
+    return this.queues.wait(this.waiter, refusal)
   }
 
   /** Must be called when the request is over. `wasSent` says whether it held a slot. */

@@ -4,9 +4,10 @@
 import type { Lineage } from '../../gate/lineage.js'
 import type { Refusal } from '../../grants/refusal.js'
 
-/** Leaves room for several browsers on one address, each with the 250 streams that an HTTP/2 edge commonly allows. */
-const MAX_WAITING_PER_QUEUE = 1500
-/** Keeps waiting requests to a fraction of `overload.in_flight`, so that they cannot crowd out the others. */
+/**
+ * Keeps waiting requests to a fraction of `overload.in_flight`, so that they cannot crowd out the others. One grant can
+ * take half, which is room for several browsers on one address, each with the 250 streams of an HTTP/2 edge.
+ */
 const MAX_WAITING = 3000
 /** If no slot has come free for this long, streams are holding them all, and waiting is no use. A round guess. */
 const STALLED_MS = 5000
@@ -20,7 +21,10 @@ export class LimitWaiter {
   wake: (() => void) | undefined
 
   /** `deadline` is on the clock of `performance.now()`. It also orders the queue. */
-  constructor(readonly deadline: number) {}
+  constructor(
+    readonly grant: Lineage,
+    readonly deadline: number,
+  ) {}
 }
 
 /** While a queue has members, one of them is awake or its timer is set. */
@@ -69,9 +73,11 @@ class LimitQueue {
 export class LimitQueues {
   private readonly byOwner = new Map<string, Map<string, LimitQueue>>()
   private waiting = 0
+  private readonly waitingByGrant = new Map<string, number>()
 
   /** Resolves with true when the request should ask the gate again, or at once with false if `refusal` stands. */
-  async wait(waiter: LimitWaiter, grant: Lineage, refusal: Refusal): Promise<boolean> {
+  async wait(waiter: LimitWaiter, refusal: Refusal): Promise<boolean> {
+    const { grant } = waiter
     const { meter = '', retry_after_ms: delayMs = SLOT_POLL_MS } = refusal.details
     const now = performance.now()
     if (now + delayMs >= waiter.deadline) return false
@@ -98,7 +104,7 @@ export class LimitQueues {
     const { queue } = waiter
     if (queue === undefined) return
     waiter.queue = undefined
-    this.waiting--
+    this.count(waiter.grant, -1)
     queue.remove(waiter)
     if (queue.size > 0) return
     const queues = this.byOwner.get(queue.owner)
@@ -118,14 +124,24 @@ export class LimitQueues {
     }
   }
 
-  /** Moves a request into a queue, if there is room. */
+  /**
+   * Moves a request into a queue, if there is room. A grant gets another place only while it has fewer than are still free,
+   * so that floods leave places for the short bursts of other readers, in a pool's queue too.
+   */
   private join(waiter: LimitWaiter, queue: LimitQueue): boolean {
     this.leave(waiter)
-    if (this.waiting >= MAX_WAITING || queue.size >= MAX_WAITING_PER_QUEUE) return false
+    if ((this.waitingByGrant.get(waiter.grant.id) ?? 0) >= MAX_WAITING - this.waiting) return false
     this.byOwner.set(queue.owner, (this.byOwner.get(queue.owner) ?? new Map()).set(queue.meter, queue))
     waiter.queue = queue
     queue.size++
-    this.waiting++
+    this.count(waiter.grant, 1)
     return true
+  }
+
+  private count({ id }: Lineage, change: number): void {
+    const ofGrant = (this.waitingByGrant.get(id) ?? 0) + change
+    if (ofGrant === 0) this.waitingByGrant.delete(id)
+    else this.waitingByGrant.set(id, ofGrant)
+    this.waiting += change
   }
 }
