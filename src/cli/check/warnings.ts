@@ -1,6 +1,7 @@
 // Finds what is valid in a config, but will not do what its author expects.
 import type { Config } from '../../config/config.js'
 import type { Issue } from '../../config/issues.js'
+import { compileOffer } from '../../doors/site/admission/offer.js'
 import { limitsBelowVisitor, visitorTermsOf } from '../../doors/site/admission/visitor-share.js'
 import { CompiledScope, SCOPE_KINDS } from '../../grants/scope/scope.js'
 import type { Allowance, Terms } from '../../grants/terms.js'
@@ -29,9 +30,12 @@ export function warningsIn(config: Config, listed: Map<string, string[]>): Issue
 /** Warns of each offer that gives less than a client gets by hiding. */
 function offersBelowVisitors({ sites, profiles }: Config): Issue[] {
   return [...sites].flatMap(([name, site]) =>
-    site.offers.flatMap(({ profile }, index) => {
-      const [contract, visitor] = [profiles.get(profile), visitorTermsOf(site, profiles)]
-      const below = contract && visitor ? limitsBelowVisitor(contract, visitor).join(' and ') : ''
+    site.offers.flatMap((offer, index) => {
+      const { profile } = offer
+      const [written, visitor] = [profiles.get(profile), visitorTermsOf(site, profiles)]
+      if (written === undefined || visitor === undefined) return []
+      const { terms } = compileOffer(offer, written, site.forward_auth === undefined, visitor)
+      const below = limitsBelowVisitor(terms, visitor).join(' and ')
       const message = `an agent gets more ${below} by hiding among visitors than by this contract; raise the limits of "${profile}"`
       return below === '' ? [] : [{ path: ['sites', name, 'offers', index], message }]
     }),

@@ -142,8 +142,8 @@ function site(): Preset {
       '    open: [{ paths: [/robots.txt] }] # never counted',
       "    write: [DELETE] # so that your pages' own scripts can send it",
       '    anonymous: [{ profile: agent, agents: only }, { profile: visitor }] # without it, all need a contract',
-      '    # offers:',
-      `    #   - { profile: reader, issuer: ci, when: "claims.repository_owner_id == '1234'" }`,
+      "    # offers: # with this `approve`, a contract's forms pass at once, as a visitor's do",
+      `    #   - { profile: reader, issuer: ci, when: "claims.repository_owner_id == '1234'", approve: { policy: "true" } }`,
       '',
     ],
     terms: [

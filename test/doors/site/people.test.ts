@@ -36,7 +36,7 @@ describe('the site preset', () => {
   beforeAll(async () => {
     gateway = await startPreset(origin, {
       contact: 'owner@example.com',
-      offers: [{ profile: 'reader', issuer: 'lab' }],
+      offers: [{ issuer: 'lab', when: undefined }],
     })
     site = gateway.site('main')
   })
@@ -75,6 +75,11 @@ describe('the site preset', () => {
     expect(warningsIn(loadConfig(gateway.file, {}), new Map())).toEqual([])
   })
 
+  test("a contract's forms wait for no approval, since a visitor's do not", async () => {
+    const { token } = await site.contract({}, { actions: ['read', 'write'] })
+    expect((await site.send('/comments', { token, body: 'text' })).status).toBe(200)
+  })
+
   test('a browser whose origin server fails gets a page', async () => {
     const { status, headers, text, code } = await site.send('/reset', from('203.0.113.3', BROWSER))
     expect([status, headers['content-type'], code]).toEqual([502, 'text/html; charset=utf-8', 'upstream_failed'])
@@ -91,18 +96,22 @@ describe.each(STORES)('a site with small limits, on %s', (store) => {
       ...{ anonymous: [{ profile }], offers: [{ profile: 'member', issuer: 'lab' }], ...more },
     })
     const allow = { pages: { paths: ['/'], except: ['/members/'] } }
+    const forms = { class: 'write', paths: ['/'] }
     const sites = {
       narrow: site('narrow'),
       paced: site('paced'),
       pooled: site('pooled'),
       impatient: site('narrow', { max_wait: '300ms' }),
       spent: site('spent', { offers: [{ profile: 'stingy', issuer: 'lab' }] }),
+      posting: site('poster', { offers: [{ profile: 'counted', issuer: 'lab' }] }),
     }
     const profiles = {
       narrow: { limits: { in_flight: 2 }, allow },
       paced: { limits: { rate: '10/200ms' }, allow },
       pooled: { pool: { in_flight: 2 }, allow },
       spent: { limits: { rate: '1/min', in_flight: 2 }, allow },
+      poster: { limits: { rate: '100/min' }, allow: { ...allow, forms } },
+      counted: { allow: { pages: { paths: ['/'], calls: 500 }, forms: { ...forms, rate: '9/min' } } },
       member: { allow },
       stingy: { limits: { calls: 5, in_flight: 1 }, allow },
     }
@@ -163,6 +172,10 @@ describe.each(STORES)('a site with small limits, on %s', (store) => {
     const warnings = warningsIn(loadConfig(gateway.file, {}), new Map())
     expect(warnings.filter(({ path }) => path[1] === 'spent')).toMatchObject([
       { message: expect.stringContaining('more calls and in_flight by hiding') },
+    ])
+    // This profile has no `limits`, but an offer's writes get a quota by default.
+    expect(warnings.filter(({ path }) => path[1] === 'posting')).toMatchObject([
+      { message: expect.stringContaining('more writes by hiding') },
     ])
   })
 

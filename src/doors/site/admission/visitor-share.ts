@@ -30,6 +30,7 @@ export function limitsBelowVisitor(contract: Terms, visitor: Terms): string[] {
   const { totals, rate, in_flight = Infinity } = contract.limits
   const isBelow = {
     calls: Number(totals.calls ?? Infinity) < mostCalls(visitor, contract.ttl_ms),
+    writes: Number(totals.writes ?? Infinity) < mostWrites(visitor, contract.ttl_ms),
     rate: rate !== undefined && callsAt(rate, contract.ttl_ms) < mostCalls(visitor, contract.ttl_ms),
     in_flight: in_flight < (visitor.limits.in_flight ?? 0),
   }
@@ -37,9 +38,17 @@ export function limitsBelowVisitor(contract: Terms, visitor: Terms): string[] {
 }
 
 /** How many calls a visitor can make in this long. It gets a new share with each `ttl`. */
-function mostCalls({ limits: { totals, rate }, ttl_ms }: Terms, spanMs: number): number {
+function mostCalls({ limits: { totals, rate }, ttl_ms }: Pick<Terms, 'limits' | 'ttl_ms'>, spanMs: number): number {
   const byTotal = Number(totals.calls ?? Infinity) * Math.ceil(spanMs / ttl_ms)
   return Math.min(byTotal, rate === undefined ? Infinity : callsAt(rate, spanMs))
+}
+
+function mostWrites(visitor: Terms, spanMs: number): number {
+  const { allowances, limits, ttl_ms } = visitor
+  const writing = allowances.filter((allowance) => allowance.class !== 'read')
+  const byAllowances = writing.reduce((sum, { quota }) => sum + mostCalls({ limits: quota, ttl_ms }, spanMs), 0)
+  const byTotal = Number(limits.totals.writes ?? Infinity) * Math.ceil(spanMs / ttl_ms)
+  return Math.min(byAllowances, byTotal, mostCalls(visitor, spanMs))
 }
 
 function callsAt({ count, per_ms }: Rate, spanMs: number): number {
