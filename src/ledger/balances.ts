@@ -1,5 +1,5 @@
 import type { Grant } from '../grants/grant.js'
-import { type Amounts, addAll, differs } from '../grants/meters/amount.js'
+import { type Amounts, addAll, differs, negated } from '../grants/meters/amount.js'
 import type { PoolUsage, Usage } from '../grants/meters/meter.js'
 import { EndedApprovals } from './ended-approvals.js'
 import { allowancesDrawn, type Entry, entryId, parseEntryId, type Recorded, type Reservation } from './entry.js'
@@ -32,18 +32,22 @@ export interface SavedBalances {
   standing?: [string, Standing][]
 }
 
+type Sum = 'totals' | 'held'
+
 /** What has been used of a grant, an allowance or a pool, and how many of its requests are in flight. */
 class MeterAccount {
   slots = 0
   /** The totals by an allowance's period or the end of a pool's window. A grant has only those at 0. */
   readonly totals = new Map<number, Amounts>()
+  /** The part of `totals` that running calls hold. It is not saved, since it follows from the open draws. */
+  readonly held = new Map<number, Amounts>()
   /** A grant's allowances, by name. */
   readonly allowances = new Map<string, MeterAccount>()
 
-  add(period: number, amounts: Amounts): void {
-    const totals = this.totals.get(period)
-    if (totals === undefined) this.totals.set(period, { ...amounts })
-    else addAll(totals, amounts)
+  add(period: number, amounts: Amounts, to: Sum = 'totals'): void {
+    const sum = this[to].get(period)
+    if (sum === undefined) this[to].set(period, { ...amounts })
+    else addAll(sum, amounts)
   }
 }
 
@@ -89,7 +93,9 @@ export class Balances {
     const reserved = new Map(saved?.reserved)
     for (const [id, entry] of saved?.open ?? []) {
       const { chain, seq } = parseEntryId(id)
-      this.openIn(chain).add(seq, { entry, reserved: reserved.get(id), lineage: this.lineageOf(entry) })
+      const draw = { entry, reserved: reserved.get(id), lineage: this.lineageOf(entry) }
+      this.openIn(chain).add(seq, draw)
+      this.countHeld(draw, entry.reserved)
     }
   }
 
@@ -129,13 +135,14 @@ export class Balances {
     const { event } = entry
     this.endedApprovals.apply(entry, chain, seq)
     if (event === 'draw') {
-      const { grant, allowance, cost = {}, period, via, pool } = entry
+      const { grant, allowance, cost = {}, reserved, period, via, pool } = entry
       // Only these fields are kept. The entry's object is reused, and a visitor's address must not be saved.
-      const kept = { event, grant, allowance, cost, period, via, pool }
+      const kept = { event, grant, allowance, cost, reserved, period, via, pool }
       const reservation = { cost, period, via, pool }
       const draw = { entry: kept, reserved: [reservation], lineage: this.lineageOf(kept) }
       this.openIn(chain).add(seq, draw)
       this.count(draw, reservation)
+      this.countHeld(draw, reserved)
       this.countSlots(draw, 1)
     } else if (event === 'top_up' || event === 'settle') {
       const problem = this.applyToDraw(entry)
@@ -178,7 +185,7 @@ export class Balances {
     const end = this.windows.get(id) ?? usage.window_end
     if (usage.window_end !== end) return `pool ${id}: its window differs from the ledger`
     // A pool without a window limits no totals, so only its slots are compared.
-    if (end === 0) return compare(`pool ${id}`, { ...usage, used: {} }, this.poolAccounts.get(id), -1)
+    if (end === 0) return compare(`pool ${id}`, { ...usage, used: {}, held: {} }, this.poolAccounts.get(id), -1)
     return compare(`pool ${id}`, usage, this.poolAccounts.get(id), end)
   }
 
@@ -245,22 +252,28 @@ export class Balances {
     const problem = draw.reserved && contradiction(draw.reserved, draw.entry, settle)
     if (problem !== undefined) return problem
     for (const adjustment of adjustments(draw.entry, settle)) this.count(draw, adjustment)
+    this.countHeld(draw, draw.entry.reserved && negated(draw.entry.reserved))
     this.countSlots(draw, -1)
     return undefined
   }
 
   /** Adds an amount to the totals of the draw's grants, in the periods and the window that it names. */
-  private count({ lineage }: OpenDraw, { cost, period = 0, via, pool }: Reservation): void {
+  private count({ lineage }: OpenDraw, { cost, period = 0, via, pool }: Reservation, to?: Sum): void {
     let depth = 0
     for (const { grant, allowance } of lineage) {
-      grant.add(0, cost)
-      allowance.add(depth === 0 ? period : (via?.[depth - 1]?.[2] ?? 0), cost)
+      grant.add(0, cost, to)
+      allowance.add(depth === 0 ? period : (via?.[depth - 1]?.[2] ?? 0), cost, to)
       depth++
     }
     if (pool === undefined) return
     const [name, end] = pool
-    accountIn(this.poolAccounts, name).add(end, cost)
+    accountIn(this.poolAccounts, name).add(end, cost, to)
     keepHighest(this.windows, name, end)
+  }
+
+  /** A hold counts where the draw itself did, wherever its top-ups went. */
+  private countHeld(draw: OpenDraw, cost: Amounts | undefined): void {
+    if (cost !== undefined) this.count(draw, { ...draw.reserved?.[0], cost }, 'held')
   }
 
   private countSlots({ entry: { pool }, lineage }: OpenDraw, change: number): void {
@@ -298,10 +311,12 @@ function accountIn(accounts: Map<string, MeterAccount>, name: string): MeterAcco
 
 /** Says how a row's usage differs from an account's in one period or window, if it does. */
 function compare(what: string, usage: Usage, account: MeterAccount | undefined, period: number): string | undefined {
-  const totals = account?.totals.get(period) ?? {}
-  for (const unit of Object.keys({ ...totals, ...usage.used })) {
-    const [stored, recorded] = [usage.used[unit] ?? 0, totals[unit] ?? 0]
-    if (differs(stored, recorded)) return `${what}: ${stored} ${unit} used, but the ledger adds up to ${recorded}`
+  const sums = { used: account?.totals.get(period) ?? {}, held: account?.held.get(period) ?? {} }
+  for (const field of ['used', 'held'] as const) {
+    for (const unit of Object.keys({ ...sums[field], ...usage[field] })) {
+      const [stored, recorded] = [usage[field]?.[unit] ?? 0, sums[field][unit] ?? 0]
+      if (differs(stored, recorded)) return `${what}: ${stored} ${unit} ${field}, but the ledger adds up to ${recorded}`
+    }
   }
   const slots = account?.slots ?? 0
   return usage.in_flight === slots ? undefined : `${what}: ${usage.in_flight} in flight, but the ledger has ${slots}`

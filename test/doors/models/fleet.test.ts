@@ -1,6 +1,7 @@
 // Many calls against one budget: their order, how much of it they can use, and what holds when things fail.
 import { setTimeout } from 'node:timers/promises'
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest'
+import { locationOf, sql } from '../../store/ledger-access.js'
 import { startGateway } from '../../support/gateway.js'
 import { eventually, open } from '../../support/http.js'
 import { FULL_LOAD } from '../../support/load.js'
@@ -31,7 +32,10 @@ describe.each(STORES)('on %s', (store) => {
     const config = {
       lease: '3s',
       models: { ...models, hasty: { ...models.lab, max_wait: '100ms' } },
-      profiles: { coder: { allow: { think: { models: ['*'], spend: { usd: 20 } } } } },
+      profiles: {
+        coder: { allow: { think: { models: ['*'], spend: { usd: 20 } } } },
+        pooled: { pool: { per: 'month', spend: { usd: 20 } }, allow: { think: { models: ['*'] } } },
+      },
     }
     nodes.push(await startGateway(config, { store }))
     if (store === 'postgres')
@@ -87,6 +91,26 @@ describe.each(STORES)('on %s', (store) => {
     await end()
     expect((await Promise.all([large, small])).map(({ status }) => status)).toEqual([200, 200])
     expect(provider.calls.flatMap(({ body }) => body.user ?? [])).toEqual(['large', 'small'])
+  })
+
+  test('`verify` finds a hold that the ledger does not explain, in each kind of meter', async () => {
+    const end = await holdMost(await nodes[0].issue('pooled'))
+    const replace = (kind, from, to) =>
+      sql(
+        locationOf(nodes[0]),
+        `UPDATE state SET value = replace(value, '${from}', '${to}') WHERE key LIKE '${kind}/%'`,
+      )
+    expect(await nodes[0].verify()).toMatchObject({ ok: true })
+    // The draw is now known only from the archive's balances.
+    expect(await nodes[0].cli(['ledger', 'archive', '--before', '0s'])).toMatchObject({ code: 0 })
+    expect(await nodes[0].verify()).toMatchObject({ ok: true })
+    for (const kind of ['grant', 'pool']) {
+      await replace(kind, '"held":{"usd":"0.', '"held":{"usd":"7.')
+      const verified = JSON.stringify(await nodes[0].verify())
+      await replace(kind, '"held":{"usd":"7.', '"held":{"usd":"0.')
+      expect(verified).toMatch(RegExp(`${kind} .*: 7\\.\\d+ usd held, but the ledger adds up to 0\\.`))
+    }
+    await end()
   })
 
   test('a call that has waited too long makes do with what is free, or is told to retry soon', async () => {
@@ -202,6 +226,7 @@ describe.each(STORES)('on %s', (store) => {
     const statuses = await Promise.all(streams)
     await eventually(async () => (await think(root)).held.usd === '0')
     const settles = await nodes[0].ledger({ root: root.id, event: 'settle' })
+    const draws = await nodes[0].ledger({ root: root.id, event: 'draw' })
     const { usd } = (await think(root)).used
     if (FULL_LOAD)
       console.log(
@@ -212,15 +237,25 @@ describe.each(STORES)('on %s', (store) => {
     expect(provider.billed).toBeLessThanOrEqual(picodollars(RACE.usd))
     expect(settles.filter(({ overrun }) => overrun)).toEqual([])
     expect(await nodes[0].verify()).toMatchObject({ ok: true })
+    const charged = settles.map(({ draw, used }) => picodollars((used ?? draws.find(({ id }) => id === draw).cost).usd))
+    expect(charged.reduce((sum, cost) => sum + cost)).toBe(picodollars(usd))
     return { statuses, settles, usd }
   }
 
-  test(`${RACE.streams} racing streams stay within $${RACE.usd}, and the ledger equals the bill though clients hang up`, async () => {
-    const { statuses, usd } = await race({ hangsUp: (index) => index % 5 === 0 })
-    expect(new Set(statuses)).toEqual(new Set([200, 402]))
-    expect(usd).toBe(provider.bill)
-    expect(Number(usd)).toBeGreaterThan(RACE.usd * 0.95)
-  }, 120_000)
+  test.each([
+    ['with no faults', () => false, ['ok']],
+    ['though clients hang up', (index) => index % 5 === 0, ['ok', 'cut']],
+  ])(
+    `${RACE.streams} racing streams stay within ${RACE.usd} usd, and the ledger equals the bill %s`,
+    async (_, hangsUp, outcomes) => {
+      const { statuses, settles, usd } = await race({ hangsUp })
+      expect(new Set(statuses)).toEqual(new Set([200, 402]))
+      expect(settles.filter(({ outcome }) => !outcomes.includes(outcome))).toEqual([])
+      expect(usd).toBe(provider.bill)
+      expect(Number(usd)).toBeGreaterThan(RACE.usd * 0.95)
+    },
+    120_000,
+  )
 
   test(`${RACE.streams} racing streams stay within $${RACE.usd} when a node is killed, and the ledger is never below the bill`, async () => {
     const victim = nodes.at(-1)
