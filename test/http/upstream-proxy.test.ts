@@ -15,9 +15,11 @@ import { bufferResponse, sendAndRead } from '#metegate/http/client/buffered'
 import { AddressForbidden } from '#metegate/http/client/client'
 import { Dialer } from '#metegate/http/client/dialer'
 import { CertificateAuthority, createAuthority } from '#metegate/proxy/certificate-authority'
+import { CALLS, KEY, providersAt } from '../doors/models/setup.js'
 import { startGateway } from '../support/gateway.js'
 import { eventually, portOf, send, startOrigin } from '../support/http.js'
 import { lacks } from '../support/programs.js'
+import { startProvider } from '../support/provider.js'
 import { SQUID, startSquid } from '../support/squid.js'
 
 describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
@@ -75,6 +77,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
     let gateway
     let config
     let token
+    let provider
     let securePort
     let echoPort
 
@@ -85,12 +88,15 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       const { plain, excepted, web, unlisted } = origins
       securePort = await secureOrigin('127.0.0.1')
       echoPort = await listening(net.createServer((socket) => socket.end('banner')))
+      provider = await startProvider({ key: KEY })
+      servers.push(provider)
       const scope = { apis: ['*'], urls: [web.url, unlisted.url, `https://127.0.0.1:${echoPort}`] }
       config = {
         upstream_proxy: { url: squid.url, except: [excepted.host], ca_file: 'root.pem' },
         approval_wait: '0s',
         notify: `${plain.url}/webhook`,
         stream: { otlp: `${plain.url}/otlp` },
+        models: providersAt(provider.url),
         tools: { lab: { url: `${plain.url}/mcp` } },
         apis: {
           plain: { url: plain.url },
@@ -114,6 +120,7 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
             },
           },
           judged: { allow: { read: { apis: ['plain'], approve: { engine: `${plain.url}/engine` } } } },
+          thinker: { allow: { think: { models: ['*'], spend: { usd: 1 } } } },
           brief: { allow: { read: { apis: ['plain'], calls: 1 } } },
         },
       }
@@ -136,6 +143,21 @@ describe.skipIf(lacks(SQUID, 'squid'))('through Squid', () => {
       expect((await gateway.send('/api/near/', { token })).text).toBe('direct')
       const received = Object.values<Untyped>(origins).flatMap(({ requests }) => requests)
       expect(received.filter(({ headers }) => 'proxy-authorization' in headers)).toEqual([])
+    })
+
+    test('sends a model call through it, with the count before it, and meters the stream', async () => {
+      const { token, id } = await gateway.issue('thinker')
+      const [path, json] = CALLS.messages({ stream: true, max_tokens: 64_000 })
+      expect((await gateway.send(`/models/${path}`, { token, json })).text).toContain('message_stop')
+      const viaSquid = { via: expect.stringContaining('squid'), 'x-api-key': KEY }
+      expect(provider.calls).toMatchObject([
+        { url: '/v1/messages/count_tokens', headers: viaSquid },
+        { url: '/v1/messages', headers: viaSquid },
+      ])
+      expect((await gateway.budget(id)).allowances.think).toMatchObject({
+        used: { usd: provider.bill },
+        held: { usd: '0' },
+      })
     })
 
     test('reaches HTTPS under a private authority, a WebSocket and a tunnel by CONNECT', async () => {
