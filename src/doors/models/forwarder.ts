@@ -4,7 +4,7 @@ import type { Obstacle } from '../../gate/check.js'
 import type { AdjustableReservation, Forwarder, Precheck, PreparedRequest } from '../../gate/forwarder.js'
 import { JsonObject, memoryOfJson, readJson } from '../../grants/json.js'
 import type { Args } from '../../grants/operation.js'
-import type { Refusal } from '../../grants/refusal.js'
+import { Refusal } from '../../grants/refusal.js'
 import type { ModelBackoff } from './backoff.js'
 import { type CallMeter, type ProviderCall, UsageMeter } from './meter.js'
 import { ModelExchange } from './reply/exchange.js'
@@ -31,7 +31,9 @@ export class ModelForwarder implements Forwarder {
     if (body === null) return new JsonObject()
     if (!isUtf8(body) || !/^\s*\{/.test(body.toString('latin1', 0, 64))) return body
     const text = body.toString()
-    return this.context.downstream.reserveMemory(text, memoryOfJson) ?? readJson(text)
+    const args = this.context.downstream.reserveMemory(text, memoryOfJson) ?? readJson(text)
+    // A syntax error may quote the prompt, and the detail of a refusal goes into the ledger.
+    return args instanceof Refusal ? args.with({ detail: args.detail.replace(/: SyntaxError.*/s, '.') }) : args
   }
 
   async prepare(precheck: Precheck): Promise<PreparedRequest | Obstacle> {

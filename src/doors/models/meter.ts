@@ -22,6 +22,7 @@ import {
   recordResponse,
 } from './input-bounds.js'
 import { inputCount } from './prices/price.js'
+import { unknownSize } from './prices/unpriced.js'
 import type { Provider } from './providers.js'
 import { ReplyReader } from './reply/reader.js'
 import type { JsonOutline } from './request/json-outline.js'
@@ -82,6 +83,11 @@ export class CallMeter {
   /** Whether the reply so far has more output than the reservation covers. */
   get isPastCap(): boolean {
     return false
+  }
+
+  /** Says why the reservation is far larger than the request looks, if it is. */
+  get whyLarge(): string | undefined {
+    return undefined
   }
 
   /** The body as the client sent it, until it has been taken. */
@@ -153,15 +159,21 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
     return this.reader.outputTokens > this.outputLimit
   }
 
+  override get whyLarge(): string | undefined {
+    const { worst } = this.parts
+    return worst.isAtWindow ? unknownSize(worst.request) : undefined
+  }
+
   override reservation(): Amounts {
     return this.parts.worst.reservation()
   }
 
   async shrinkTo(room: Amounts, maySend: boolean): Promise<Amounts> {
     const { worst } = this.parts
+    worst.tightenInput(worst.boundWithImages)
     if (!this.hasTightened && worst.couldFit(room)) {
       this.hasTightened = true
-      worst.tightenInput((await this.tighterBound(maySend)) ?? Infinity)
+      worst.tightenInput(await this.tighterBound(maySend))
     }
     worst.lowerCap(room)
     return worst.reservation()
@@ -207,6 +219,7 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
     const { api, worst, backoff, conversations } = this.parts
     const { facts, outputTokens } = this.reader
     if (end.status === 429) await backoff.start(end.headers, end.body)
+    if (facts.isRegional && !worst.request.isRegional) provider.isRegionalByDefault = true
     const failedBeforeOutput = facts.hasError && outputTokens === 0
     const isFinal = facts.isUsageFinal === true || (facts.isUsageFinal === 'at_end' && end.failure === undefined)
     const bill = isFinal || failedBeforeOutput ? await billOf(provider, api, worst, facts) : undefined
@@ -220,7 +233,8 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
       outcome.used = bill.used
       outcome.tokens = bill.tokens
       outcome.rates = bill.rates
-      if (facts.responseId !== undefined) recordResponse(services, provider, facts.responseId, Number(bill.used.tokens))
+      if (facts.responseId !== undefined && !worst.request.mayBeTruncated)
+        recordResponse(services, provider, facts.responseId, Number(bill.used.tokens))
       if (this.conversation !== undefined && !facts.hasError)
         conversations.remember(this.conversation, inputCount(bill.tokens))
     } else if (this.wasRejected(end) || (failedBeforeOutput && facts.usage === undefined)) {
@@ -236,17 +250,19 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
   private async tighterBound(maySend: boolean): Promise<number | undefined> {
     const { outline, context } = this
     const { api, worst, conversations } = this.parts
-    const { model, isCountable, unknownInput, addedTokens } = worst.request
+    const { model, isCountable, unknownInput, addedTokens, linkedImageTokens } = worst.request
     if (outline === undefined) return undefined
     if (api.counting !== undefined) {
-      return maySend && isCountable
-        ? countedBound(context.services, { ...context, model }, api.counting, outline)
-        : undefined
+      if (!maySend || !isCountable) return undefined
+      const counted = await countedBound(context.services, { ...context, model }, api.counting, outline)
+      // A URL may give a small image to the count, and a large one to the call.
+      return counted && counted + linkedImageTokens
     }
     this.conversation = this.digest(outline)
     if (this.conversation === undefined || unknownInput !== undefined) return undefined
+    if (linkedImageTokens > 0 && worst.boundWithImages === undefined) return undefined
     const bound = conversations.bound(this.conversation, outline.root.itemsAt(api.conversation ?? ''))
-    return bound && bound + addedTokens
+    return bound && bound + addedTokens + linkedImageTokens
   }
 
   private digest(outline: JsonOutline): ConversationDigest | undefined {

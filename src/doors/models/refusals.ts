@@ -64,10 +64,17 @@ export function addRemaining(headers: HeaderList, { usd, tokens }: Amounts): voi
 }
 
 /** Ends the refusal of a spent budget with the command that raises it, since a person is the likely reader. */
-export async function withCure(store: Store, caller: Lineage, refusal: Refusal, needed: Amounts): Promise<Refusal> {
+export async function withCure(
+  store: Store,
+  caller: Lineage,
+  refusal: Refusal,
+  needed: Amounts,
+  whyLarge?: string,
+): Promise<Refusal> {
   const [state] = refusal.detail.split('. ', 1)
   const cure = await cureFor(store, caller, refusal, needed)
-  return refusal.with({ detail: `The budget is spent: ${state?.replace(/\.$/, '')}. ${cure}` })
+  const sentences = [`The budget is spent: ${state?.replace(/\.$/, '')}.`, whyLarge, cure]
+  return refusal.with({ detail: sentences.filter(Boolean).join(' ') })
 }
 
 async function cureFor(store: Store, caller: Lineage, refusal: Refusal, needed: Amounts): Promise<string> {

@@ -71,7 +71,8 @@ export function routeOf(provider: Provider, method: string, target: string): Pro
   const ofCodeAssist = protocol === 'gemini' ? codeAssistRoute(provider, target) : undefined
   if (ofCodeAssist !== undefined) return ofCodeAssist
   const [, mount, version, deployment, path = '', query = ''] = TARGET.exec(target) ?? []
-  if (!PLAIN_PATH.test(path) || deployment?.includes('..')) return noSuchRoute(provider, method, target)
+  const isBadDeployment = deployment !== undefined && (protocol !== 'openai' || deployment.includes('..'))
+  if (!PLAIN_PATH.test(path) || isBadDeployment) return noSuchRoute(provider, method, target)
   const [, modelInPath, modelMethod] = (protocol === 'gemini' && MODEL_METHOD.exec(path)) || []
   const name = modelMethod ?? path
   const api = method === 'POST' ? METERED[protocol].get(name) : undefined

@@ -10,6 +10,8 @@ import { HIDDEN_PROMPT_TOKENS, type ModelRequest } from './request/model-request
 
 /** A cap is not lowered below this, since a shorter reply is seldom of use and the agent would only call again. */
 const LEAST_LOWERED_CAP = 4096
+/** Their models take only an image from an image's URL. Others may take a PDF or a video from it. */
+const IMAGE_ONLY_MAKERS = ['openai', 'anthropic']
 
 /** A model that may run the whole request: the one that was asked for, or a fallback. */
 interface ModelRun {
@@ -28,7 +30,12 @@ export class WorstCase {
   /** The cap that the client set, or else the one that the door inserts. */
   readonly fullCap: number
   readonly price: ModelPrice
+  /** Whether nothing but the context window bounds the input. */
+  isAtWindow = false
+  /** A bound that takes each image's URL to hold an image. It is set if the model takes nothing else from there. */
+  boundWithImages: number | undefined
   private readonly canCap: boolean
+  private readonly isRegional: boolean
   private readonly attempts: ModelRun[]
 
   private constructor(
@@ -39,6 +46,7 @@ export class WorstCase {
   ) {
     this.price = own.price
     this.attempts = [own]
+    this.isRegional = request.isRegional || provider.isRegionalByDefault
     this.canCap = api.output === 'capped' && provider.capField !== 'none'
     if (this.canCap) this.fullCap = request.outputCap ?? insertedCap(request.model, own.price)
     else this.fullCap = api.output === 'none' ? 0 : largestOutput(own.price)
@@ -66,8 +74,11 @@ export class WorstCase {
     // A batch of embeddings may fill the context window once for each of its inputs.
     const window = Math.max(...worst.attempts.map(({ price }) => price.config.context ?? Infinity)) * request.inputs
     const text = textTokens + HIDDEN_PROMPT_TOKENS
-    const unseen = request.unknownInput === undefined ? text + request.addedTokens : Infinity
-    worst.inputTokens = Math.max(text, Math.min(unseen, window))
+    const shown = request.unknownInput === undefined ? text + request.addedTokens : Infinity
+    worst.isAtWindow = shown === Infinity || request.linkedImageTokens > 0
+    worst.inputTokens = Math.max(text, Math.min(worst.isAtWindow ? Infinity : shown, window))
+    if (worst.attempts.every(({ price }) => IMAGE_ONLY_MAKERS.includes(price.source ?? '')))
+      worst.boundWithImages = shown + request.linkedImageTokens
     return worst.inputTokens === Infinity ? unknownContext(provider, request) : worst
   }
 
@@ -96,8 +107,10 @@ export class WorstCase {
     return this.fits(room, 0, this.leastCap)
   }
 
-  tightenInput(bound: number): void {
-    this.inputTokens = Math.min(this.inputTokens, bound)
+  tightenInput(bound: number | undefined): void {
+    if (bound === undefined || bound >= this.inputTokens) return
+    this.inputTokens = bound
+    this.isAtWindow = false
   }
 
   /** Sets the highest cap that fits in `room`, or else the lowest that is allowed. A cap never rises again. */
@@ -139,7 +152,7 @@ export class WorstCase {
 
   /** The dollars are in fixed point. Every attempt may be billed, and a fallback may be given the output before it. */
   private costOf(inputTokens: number, outputCap: number): { usd: bigint; tokens: number } {
-    const { kinds, isRegional, features } = this.request
+    const { kinds, features } = this.request
     const inputKinds = kinds.filter(isInput)
     const outputKinds = kinds.filter((kind) => !isInput(kind))
     let usd = 0n
@@ -153,7 +166,7 @@ export class WorstCase {
       tokens += input + output
       input += output
     }
-    if (isRegional) usd = withRegionalSurcharge(usd)
+    if (this.isRegional) usd = withRegionalSurcharge(usd)
     for (const feature of features.keys()) {
       const stated = toFixedPoint(this.provider.config.reserve.get(feature) ?? 0)
       usd += stated

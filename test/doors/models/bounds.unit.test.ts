@@ -89,6 +89,23 @@ test('a request is held at the dearest rate that it can reach', async () => {
   expect(await held(100_000, { inference_geo: 'us' })).toBe(4.1)
 })
 
+test.each([
+  ['openai', 'gpt-4.1', 1_047_576],
+  ['gemini', 'gemini-2.0-flash', 1_048_576],
+  ['anthropic', 'claude-sonnet-4-5', 1_000_000],
+])("the built-in window of %s's %s is at least the %d tokens that it can take", async (name, model, tokens) => {
+  expect((await providerOf(name).prices.of(model)).config.context).toBeGreaterThanOrEqual(tokens)
+})
+
+test.each([
+  ['image_output', CHAT, { max_tokens: 1000 }],
+  ['audio_output', GENERATE_CONTENT, { generationConfig: { maxOutputTokens: 1000, responseFormat: [{ audio: {} }] } }],
+  ['audio_input', CHAT, { max_tokens: 1000, messages: [{ content: [{ type: 'video_url' }] }] }],
+])('%s is held for, although the request does not name it as a modality', async (kind, api, body) => {
+  const lab = providerOf('openai', { prices: { m: { input: 0, output: 0, [kind]: 1000, context: 1000 } } })
+  expect(Number((await worstCase(lab, api, body)).reservation().usd)).toBeGreaterThanOrEqual(1)
+})
+
 const DATA = 'A'.repeat(300_000)
 const inMessage = (block) => ({ messages: [{ role: 'user', content: [block] }] })
 const IMAGE = { type: 'image', source: { type: 'base64', data: DATA } }
@@ -123,6 +140,8 @@ test.each([
   [MESSAGES, inMessage({ type: 'tool_addition', tool: { definition: { type: 'web_fetch_20260318' } } }), 'web_fetch'],
   [MESSAGES, { mcp_servers: [{}] }, 'mcp'],
   [MESSAGES, { fallbacks: 'default' }, 'fallbacks'],
+  [RESPONSES, { multi_agent: { enabled: true } }, 'multi_agent'],
+  [GENERATE_CONTENT, { contents: [{ parts: [{ mediaProcessing: 'AGENTIC' }] }] }, 'media_processing'],
   [CHAT, { web_search_options: {} }, 'web_search_options'],
   [CHAT, { plugins: [{ id: 'web' }] }, 'plugins'],
   [RESPONSES, { input: [{ type: 'additional_tools', tools: [{ type: 'file_search' }] }] }, 'file_search'],

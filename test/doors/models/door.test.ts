@@ -11,6 +11,7 @@ const scene = useGateway((url) => ({
     openai: { url: `${url}/v1/`, key: KEY, prices: { prod: 'gpt-4o' } },
     own: { protocol: 'anthropic', url: `${url}/own`, prices: { big: MODEL } },
   },
+  approval_wait: '0s',
   apis: { raw: { url, headers: { authorization: `Bearer ${KEY}` }, read: ['POST /v1/chat/completions'] } },
   profiles: {
     coder: { allow: { think: { models: ['*'], spend: { usd: 5 } } } },
@@ -18,6 +19,7 @@ const scene = useGateway((url) => ({
       allow: { think: { models: ['claude/*', 'lab/big', 'lab/gone'], except: ['claude/small'], spend: { usd: 5 } } },
     },
     ruled: { allow: { think: { models: ['lab/*'], when: "model == 'lab/small' || args.max_tokens <= 10" } } },
+    asked: { allow: { think: { models: ['lab/*'], approve: { quorum: 1 } } } },
     capped: { limits: { spend: { usd: 0.01 } }, allow: { think: { models: ['*'] } } },
     older: { allow: { think: { apis: ['raw'] } } },
   },
@@ -96,9 +98,11 @@ test.each([
   ['an unknown route', ['lab/v1/files', undefined], 'not_found', 'no route GET /v1/files'],
   ['a path that climbs', ['lab/v1/models/../files', undefined], 'not_found', 'no route'],
   ['a path with an escape', ['lab/v1/chat/complet%69ons', {}], 'not_found', 'no route'],
+  ['a deployment outside Azure', ['claude/deployments/small/messages', CALLS.messages()[1]], 'not_found', 'no route'],
   ['an unknown provider', ['nobody/v1/models', undefined], 'not_found', 'claude, lab'],
   ['a cap that means no limit', CALLS.chat({ max_tokens: -1 }), 'invalid_request', '"max_tokens" must be'],
   ['a key in another case', CALLS.chat({ N: 50 }), 'ambiguous_request', 'The key "n"'],
+  ['a role in another case', CALLS.chat({ messages: [{ Role: 'user' }] }), 'ambiguous_request', 'The key "role"'],
   ['no model', CALLS.chat({ model: undefined }), 'invalid_request', 'must name its model'],
 ])('%s is refused before anything is sent', async (_, call, code, message) => {
   const reply = await scene.call(await scene.grant(), call)
@@ -140,7 +144,11 @@ test("a rule reads the model and the request, and a subagent's scope and spend f
 test("the provider's key replaces the agent's, wherever that was, and never comes back", async () => {
   const { token } = await scene.grant()
   const [path, json] = CALLS.gemini()
-  const headers = { authorization: 'Bearer own-key', 'x-goog-fieldmask': 'candidates' }
+  const headers = {
+    authorization: 'Bearer own-key',
+    'x-goog-fieldmask': 'candidates',
+    'x-ms-spillover-deployment': 'other',
+  }
   scene.provider.script({
     status: 401,
     body: { error: `Bad key ${KEY}` },
@@ -148,7 +156,7 @@ test("the provider's key replaces the agent's, wherever that was, and never come
   })
   const reply = await scene.gateway.send(`/models/${path}?key=${token}`, { json, headers })
   expect(last().url).toBe('/v1beta/models/big:generateContent')
-  expect(Object.keys(last().headers).filter((name) => /goog|auth/.test(name))).toEqual(['x-goog-api-key'])
+  expect(Object.keys(last().headers).filter((name) => /goog|auth|spill/.test(name))).toEqual(['x-goog-api-key'])
   expect(reply).toMatchObject({ status: 401, code: undefined })
   expect(JSON.stringify([reply.text, reply.headers])).not.toContain(KEY)
 })
@@ -205,6 +213,65 @@ test('a cap that does not fit is lowered with its thinking budget, after the inp
   expect(headers['metegate-output-cap']).toBe(String(body.max_tokens))
   expect((await scene.settled(grant)).data).toMatchObject({ output_cap: body.max_tokens, lowered_from: 64_000 })
   expect(Number((await scene.entries(grant, 'draw'))[0].reserved.usd)).toBeCloseTo(0.5, 4)
+})
+
+const LINK = 'https://files.example/a'
+const asking = (...content) => [{ role: 'user', content }]
+
+test('an image at a URL fits a budget that the context window would not, if the model takes only images there', async () => {
+  const messages = asking({ type: 'image_url', image_url: { url: LINK } })
+  const grant = await scene.grant(1)
+  expect((await scene.call(grant, ['openai/chat/completions', { model: 'gpt-4.1', messages }])).status).toBe(200)
+  expect(Math.floor((await scene.entries(grant, 'draw'))[0].reserved.tokens / 1000)).toBe(50 + 2 + 32)
+  expect((await scene.call(grant, CALLS.chat({ messages }))).status).toBe(402)
+})
+
+test('a count does not bound an image at a URL, which may be another by the time of the call', async () => {
+  const grant = await scene.grant(1)
+  await scene.call(grant, CALLS.messages({ messages: asking({ type: 'image', source: { type: 'url', url: LINK } }) }))
+  expect(scene.provider.calls[0].url).toBe('/v1/messages/count_tokens')
+  expect(Math.floor((await scene.entries(grant, 'draw'))[0].reserved.tokens / 1000)).toBe(50 + 2 + 1)
+})
+
+const withDocument = (source) => CALLS.messages({ messages: asking({ type: 'document', source }) })
+const withFile = (file) => CALLS.responses({ input: asking({ type: 'input_file', ...file }) })
+const withFileData = (fileUri) => CALLS.gemini({ contents: [{ parts: [{ fileData: { fileUri } }] }] })
+
+test.each([
+  ['document', withDocument({ type: 'url', url: LINK }), withDocument({ type: 'file', file_id: 'f' })],
+  ['input_file', withFile({ file_url: LINK }), withFile({ file_id: 'f' })],
+  ['fileData', withFileData(LINK), withFileData('https://generativelanguage.googleapis.com/v1beta/files/f')],
+])('a count bounds the %s that was uploaded, but not one at a URL', async (_, linked, uploaded) => {
+  const grant = await scene.grant(1)
+  expect((await scene.call(grant, linked)).status).toBe(402)
+  expect((await scene.call(grant, uploaded)).status).toBe(200)
+})
+
+test('a call that is found ambiguous only as its cap is written is refused, and costs nothing', async () => {
+  const grant = await scene.grant()
+  expect((await scene.call(grant, CALLS.messages({ Thinking: {} }))).code).toBe('ambiguous_request')
+  expect((await scene.think(grant)).used).toMatchObject({ usd: '0', calls: 0 })
+  expect((await scene.call(grant, CALLS.chat({ max_tokens: null, reasoning: { max_tokens: -1 } }))).status).toBe(200)
+})
+
+test('no prompt, reply or key reaches the ledger or the log, whether a call passes, fails or needs approval', async () => {
+  const said = 'Zanzibar'
+  const messages = [{ role: 'user', content: said }]
+  scene.provider.script({ text: said }, { status: 400, body: { error: { message: `${said} ${KEY}` } } })
+  const [ruled, asked] = await Promise.all(['ruled', 'asked'].map((profile) => scene.gateway.issue(profile)))
+  const replies = []
+  for (const model of ['small', 'small', 'big']) replies.push(await scene.call(ruled, CALLS.chat({ model, messages })))
+  replies.push(await post(ruled, 'lab/chat/completions', `{"model":"big","messages":"${said}\\\u4e16"}`))
+  replies.push(await scene.call(asked, CALLS.chat({ messages })))
+  expect(replies.map(({ code, status }) => code ?? status)).toEqual([
+    200,
+    400,
+    'out_of_scope',
+    'ambiguous_request',
+    'approval_required',
+  ])
+  const recorded = JSON.stringify(await scene.gateway.ledger({})) + scene.gateway.log
+  expect([said, KEY].filter((text) => recorded.includes(text))).toEqual([])
 })
 
 test('a cap is not lowered below 4,096, nor below a smaller one that was asked for', async () => {

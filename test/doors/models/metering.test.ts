@@ -19,7 +19,7 @@ const scene = useGateway((url) => {
   const models = providersAt(url, { prices, reserve })
   return {
     notify: webhook.url,
-    models: { ...models, openrouter: models.lab, down: { ...models.lab, url: nobodyAt } },
+    models: { ...models, openrouter: models.lab, regional: models.claude, down: { ...models.lab, url: nobodyAt } },
     profiles: {
       coder: { allow: { think: { models: ['*'], spend: { usd: 5 } } } },
       counted: { allow: { think: { models: ['*'], tokens: 10_000 } } },
@@ -133,6 +133,8 @@ test("Gemini's stream in a JSON array flows, and is settled to its last usage", 
   })
 })
 
+const ZERO = { prompt_tokens: 0, completion_tokens: 0, total_tokens: 0 }
+
 test.each([
   ['a 400', { status: 400 }, true],
   ['a 529', { status: 529 }, true],
@@ -141,7 +143,17 @@ test.each([
   ['an error in a 200', { status: 200, body: { error: { message: 'No.' } } }, true],
   ['an error as the first event', sse({ error: { message: 'No.' } }), true],
   ['an error after output', sse({ choices: [{ delta: { content: 'Hi' } }] }, { error: { message: 'No.' } }), false],
-  ['a usage of zero', { usage: { prompt_tokens: 0, completion_tokens: 0, total_tokens: 0 } }, true],
+  [
+    'an error after a usage so far',
+    sse({ choices: [{ delta: { content: 'Hi' } }], usage: ZERO }, { error: { message: 'No.' } }),
+    false,
+  ],
+  [
+    'output after the only usage',
+    sse({ choices: [], usage: ZERO }, { choices: [{ delta: { content: 'Hi' } }] }),
+    false,
+  ],
+  ['a usage of zero', { usage: ZERO }, true],
   ['a negative usage', { usage: { completion_tokens: -5 } }, false],
 ])('%s costs nothing only if that is sure', async (_, reply, isFree) => {
   const { response, draw, settle } = await meter(CALLS.chat(), reply)
@@ -176,6 +188,15 @@ test('the service tier is pinned, held as asked for, and settled as reported', a
   expect((await meter(asked, { input: 1000, output: 100 })).settle.used.usd).toBe('0.0075')
   // A tier that nobody asked for and that has no price is not taken for the standard one.
   expect((await meter(CALLS.chat(), { tier: 'ultrafast', input: 1000, output: 100 })).settle.used.usd).toBe('0.01875')
+})
+
+test("the surcharge of a workspace's default region is held once a reply has shown it", async () => {
+  const call = ['regional/messages', CALLS.messages()[1]]
+  const reply = { usage: { inference_geo: 'us' }, input: 2000, output: 1000 }
+  await meter(call, { usage: reply.usage })
+  const { settle } = await meter(call, { ...reply, cacheWrite: 2000 })
+  expect(settle.used.usd).toBe('0.04125')
+  expect(settle.overrun).toBeUndefined()
 })
 
 test("a search's later counts replace its first, and cache writes that are not explained cost the most", async () => {
@@ -271,6 +292,15 @@ test('a response that is continued adds its recorded size, and one that is not k
   expect(known.draw.reserved.tokens).toBeGreaterThan(54_000)
   expect(known.draw.reserved.tokens).toBeLessThan(55_000)
   expect((await meter(CALLS.responses({ previous_response_id: 'resp_x' }))).draw.reserved.tokens).toBe(201_000)
+})
+
+test('a recorded size bounds nothing if input was left out of it', async () => {
+  const heldAfter = async (first, next = {}) => {
+    const { response } = await meter(CALLS.responses(first))
+    return (await meter(CALLS.responses({ previous_response_id: response.json.id, ...next }))).draw.reserved.tokens
+  }
+  expect(await heldAfter({ truncation: 'auto' })).toBe(201_000)
+  expect(await heldAfter({}, { reasoning: { context: 'all_turns' } })).toBe(201_000)
 })
 
 test('a meter of tokens is reserved and settled as money is, and lowers the cap too', async () => {

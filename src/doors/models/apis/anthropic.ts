@@ -109,6 +109,8 @@ function readSource(type: 'image' | 'document', source: JsonNode | undefined, re
   const data = source.get('data')
   if (kind === 'content') readBlocks(source.itemsAt('content'), request)
   else if (kind === 'base64' && type === 'image' && data !== undefined) request.addInlineImage(data)
+  else if (kind === 'url' && type === 'image') request.addImageUrl(source.get('url'), type)
+  else if (kind === 'url') request.addUncountableInput(type)
   else if (kind !== 'text') request.addUnknownInput(type, data)
 }
 
@@ -143,9 +145,9 @@ function readServerFeatures(body: JsonNode, request: ModelRequest): void {
     if (!typeOf(edit).startsWith('clear_')) request.features.set('compaction', 'context_management')
   }
   for (const field of ['container', 'thread', 'fallback_credit_token']) {
-    if (body.get(field) !== undefined) request.addUncountableState(field)
+    if (body.get(field) !== undefined) request.addUncountableInput(field)
   }
-  if (body.get('resumption')?.get('token') !== undefined) request.addUncountableState('resumption')
+  if (body.get('resumption')?.get('token') !== undefined) request.addUncountableInput('resumption')
 }
 
 /** A stream's counts are cumulative, so a later one replaces an earlier one. A null leaves it as it was. */

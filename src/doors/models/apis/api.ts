@@ -120,6 +120,6 @@ export function thinkingPatch(
   request: ModelRequest,
   cap = Infinity,
 ): JsonPatch | undefined {
-  const mustShrink = budget !== undefined && cap !== request.outputCap && budget.count(0) >= cap
+  const mustShrink = budget !== undefined && cap !== request.outputCap && Number(budget.source) >= cap
   return mustShrink ? { [budget.key]: Math.floor(cap * 0.75) } : undefined
 }

@@ -25,6 +25,8 @@ export const CHAT: ModelApi = {
     request.predictedTokens = body.get('prediction')?.size ?? 0
     readRouting(body, request)
     for (const message of body.itemsAt('messages')) {
+      // `Conversations` reads the role later, when it is too late to refuse one that is ambiguous.
+      message.get('role')
       request.readCacheControl(message)
       readParts(message.itemsAt('content'), request)
       if (message.get('audio') === undefined) continue

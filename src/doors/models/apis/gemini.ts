@@ -5,6 +5,8 @@ import { asCount, asObject, asObjects, asText, type ModelApi, type ReplyObject, 
 
 const GENERATION_CONFIG = ['generationConfig', 'generation_config'] as const
 const MAX_OUTPUT_TOKENS = ['maxOutputTokens', 'max_output_tokens'] as const
+/** An upload or a video on YouTube is the same for the call as it was for its count. */
+const FIXED_FILE = /^https:\/\/(generativelanguage\.googleapis\.com|(www\.)?youtube\.com|youtu\.be)\//
 
 export const GENERATE_CONTENT: ModelApi = {
   name: 'generate_content',
@@ -21,20 +23,15 @@ export const GENERATE_CONTENT: ModelApi = {
     request.outputCap = config?.get(...MAX_OUTPUT_TOKENS)?.count()
     request.choices = config?.get('candidateCount', 'candidate_count')?.count() ?? 1
     request.tier = body.get('serviceTier', 'service_tier')?.string().toLowerCase() ?? 'standard'
-    for (const modality of config?.itemsAt('responseModalities', 'response_modalities') ?? []) {
-      if (/text/i.test(modality.source)) continue
-      request.mayBill('audio_output')
-      request.mayBill('image_output')
-    }
-    // These models draw pictures even if no modality is asked for.
-    if (request.model.includes('image')) request.mayBill('image_output')
+    // Only the models that are made to speak have a rate of their own for it.
+    request.mayBill('audio_output')
     readModel(body, request)
     readContents(body.itemsAt('contents'), request)
     readContents(body.itemsAt('systemInstruction', 'system_instruction'), request)
     for (const tool of body.itemsAt('tools')) for (const member of tool.children) readTool(member, request)
     if (body.get('cachedContent', 'cached_content') !== undefined) request.addUnknownInput('cachedContent')
     const continuation = ['continuationToken', 'continuation_token'] as const
-    if (body.get(...continuation) ?? config?.get(...continuation)) request.addUncountableState('continuationToken')
+    if (body.get(...continuation) ?? config?.get(...continuation)) request.addUncountableInput('continuationToken')
     // The counting endpoint is not told of a resolution, which changes what media cost.
     if (config?.get('mediaResolution', 'media_resolution') !== undefined) request.isCountable = request.mediaBytes === 0
   },
@@ -135,7 +132,12 @@ function readMedia(part: JsonNode, request: ModelRequest): void {
     // A file or a video may have sound.
     request.mayBill('audio_input')
     request.addUnknownInput(file === undefined ? 'inlineData' : 'fileData', data)
+    const uri = file?.get('fileUri', 'file_uri')?.string()
+    if (uri !== undefined && !FIXED_FILE.test(uri)) request.addUncountableInput('fileData')
   }
+  // The model then looks through a video as often as it likes.
+  if (/agentic/i.test(part.get('mediaProcessing', 'media_processing')?.string() ?? ''))
+    request.features.set('media_processing', 'mediaProcessing')
 }
 
 /** Each member of a tool is a kind of tool. */

@@ -21,10 +21,7 @@ export function readRouting(body: JsonNode, request: ModelRequest): void {
   request.readCacheControl(body)
   for (const model of body.itemsAt('models')) request.otherModels.push({ model: model.string(), isFallback: true })
   for (const field of ['plugins', 'preset']) if (body.itemsAt(field).length > 0) request.features.set(field, field)
-  for (const modality of body.itemsAt('modalities')) {
-    if (modality.string() === 'audio') request.mayBill('audio_output')
-    if (modality.string() === 'image') request.mayBill('image_output')
-  }
+  if (body.itemsAt('modalities').some((modality) => modality.string() === 'audio')) request.mayBill('audio_output')
 }
 
 /** Without a tier in the request, a setting of the project decides, and could choose a dearer one. */
@@ -51,10 +48,13 @@ export function readParts(parts: readonly JsonNode[], request: ModelRequest): vo
     const image = part.get('image_url')
     if (/^(image_url|input_image|computer_screenshot)$/.test(type))
       request.addImageUrl(image?.get('url') ?? image, type)
-    else if (type === 'input_audio') {
+    else {
+      // A file or a video may have sound.
       request.mayBill('audio_input')
-      request.addUnknownInput(type, part.get('input_audio')?.get('data'))
-    } else request.addUnknownInput(type || 'content', (part.get('file') ?? part).get('file_data'))
+      const data = part.get('input_audio')?.get('data') ?? (part.get('file') ?? part).get('file_data')
+      request.addUnknownInput(type || 'content', data)
+      if (part.get('file_url') !== undefined) request.addUncountableInput(type)
+    }
   }
 }
 

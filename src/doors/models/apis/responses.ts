@@ -36,12 +36,17 @@ export const RESPONSES: ModelApi = {
     request.isStreamed = body.get('stream')?.boolean() ?? false
     request.outputCap = body.get('max_output_tokens')?.count()
     request.previousResponse = body.get('previous_response_id')?.string()
+    request.mayBeTruncated = body.get('truncation')?.string() === 'auto'
+    // This brings back reasoning that the usage of the previous response may have left out.
+    if (request.previousResponse !== undefined && body.get('reasoning')?.get('context')?.string() === 'all_turns')
+      request.addUnknownInput('previous_response_id')
     readRouting(body, request)
     for (const item of body.itemsAt('input')) if (item.isObject) readItem(item, request)
     readTools(body.itemsAt('tools'), request)
     if (body.get('conversation') !== undefined) request.addUnknownInput('conversation')
-    if (body.get('prompt') !== undefined) request.addUncountableState('prompt')
+    if (body.get('prompt') !== undefined) request.addUncountableInput('prompt')
     if (body.get('background')?.boolean()) request.features.set('background', 'background')
+    if (body.get('multi_agent')?.get('enabled')?.boolean()) request.features.set('multi_agent', 'multi_agent')
     if (body.itemsAt('context_management').length > 0) request.features.set('compaction', 'context_management')
   },
 

@@ -24,6 +24,8 @@ const PRICE_KEYS: [TokenKind, ...string[]][] = [
 const UNMETERED_KEY = /_(hours|mchars|kpages)$|^output_(citation|video)_mtok$/
 /** Stands in for a context window that the data lacks. No model in the data has a larger one than this. */
 const LARGEST_CONTEXT = 2 ** 21
+/** The largest of the windows that providers call a million tokens. */
+const LONG_CONTEXT = 1_050_000
 /**
  * What may follow a name that the data matches by its start: a date or a stage of release. Anything else, such as
  * `-fast` or `-image`, may be another model at another price.
@@ -74,11 +76,11 @@ function matches(logic: MatchLogic, name: string): boolean {
 /** A reseller's tiers are not those of the model's maker, so only a provider's own models have any. */
 function priceConfigOf(model: ModelInfo, day: string, hasTiers: boolean): PriceConfig | undefined {
   const prices = Array.isArray(model.prices) ? inForce(model.prices, day) : [model.prices]
-  const context = model.context_window ?? LARGEST_CONTEXT
+  const standard = ratesOf(prices)
+  const context = contextOf(model, standard)
   if (model.id.endsWith(':free') && prices.every((one) => Object.keys(one).length === 0)) {
     return { input: '0', output: '0', context }
   }
-  const standard = ratesOf(prices)
   if (standard === undefined || prices.some((one) => Object.keys(one).some((key) => UNMETERED_KEY.test(key)))) {
     return undefined
   }
@@ -100,6 +102,13 @@ function priceConfigOf(model: ModelInfo, day: string, hasTiers: boolean): PriceC
     request: each('requests_kcount'),
     web_search: each('web_searches_kcount'),
   }
+}
+
+/** The data rounds some windows down to a million, and for some models gives the window without long context. */
+function contextOf({ context_window: stated }: ModelInfo, prices: PriceConfig | undefined): number {
+  if (stated === undefined) return LARGEST_CONTEXT
+  const isUnderstated = stated === 1_000_000 || prices?.long_context?.some(({ above }) => above >= stated)
+  return isUnderstated ? Math.max(stated, LONG_CONTEXT) : stated
 }
 
 /** The prices that may apply on a day: the last that has started, and any for a part of the day that follow it. */

@@ -18,11 +18,13 @@ export function unpricedTier(provider: Named, model: string, tier: string): Refu
   return refusal(`${problem} Ask for the standard tier, or add what a million tokens cost to the config:${lines}`)
 }
 
-export function unknownContext(provider: Named, { model, unknownInput = '' }: ModelRequest): Refusal {
-  const problem = `The request does not show the size of its "${unknownInput.slice(0, 64)}", so only the context window bounds it.`
-  return refusal(
-    `${problem} Add the window to the model's price in the config:${priceLines(provider, model, 'context: TOKENS')}`,
-  )
+export function unknownContext(provider: Named, request: ModelRequest): Refusal {
+  const lines = priceLines(provider, request.model, 'context: TOKENS')
+  return refusal(`${unknownSize(request)} Add the window to the model's price in the config:${lines}`)
+}
+
+export function unknownSize({ unknownInput = 'image' }: ModelRequest): string {
+  return `The request does not show the size of its "${unknownInput.slice(0, 64)}", so only the context window bounds it.`
 }
 
 export function unboundedFeature({ name }: Named, feature: string, field: string): Refusal {

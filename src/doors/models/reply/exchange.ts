@@ -6,7 +6,12 @@ import type { Draw, Outcome } from '../../../gate/draw.js'
 import type { PreparedRequest } from '../../../gate/forwarder.js'
 import { add, exceeds, subtract } from '../../../grants/meters/amount.js'
 import { Refusal } from '../../../grants/refusal.js'
-import type { ResponseHandler, UpstreamCall, UpstreamRequest } from '../../../http/client/upstream-call.js'
+import {
+  RefusedError,
+  type ResponseHandler,
+  type UpstreamCall,
+  type UpstreamRequest,
+} from '../../../http/client/upstream-call.js'
 import { type HeaderList, headerIn, without } from '../../../http/headers.js'
 import { sendRefusal } from '../../../http/server/refusal-response.js'
 import { addRateLimit } from '../../../relay/rate-limit-headers.js'
@@ -49,7 +54,9 @@ export class ModelExchange implements PreparedRequest {
   forward(draw: Draw): Promise<Outcome> {
     return new Promise((resolve, reject) => {
       this.reply = new ReplyHandler(this.context, this.meter, draw, (ending) => ending.then(resolve, reject))
-      this.reply.send().catch(reject)
+      const { reply } = this
+      // Writing the cap into the body can find a key ambiguous. The call has not left then, and costs nothing.
+      reply.send().catch((error) => (error instanceof RefusedError ? reply.fail(error.refusal) : reject(error)))
     })
   }
 

@@ -81,7 +81,11 @@ export class ReplyReader {
     const { api, facts } = this
     facts.isEventOurs = false
     const output = api.events?.output.exec(event)
-    if (output) this.outputTokens += leastTokens(event, output.index + output[0].length)
+    if (output) {
+      this.outputTokens += leastTokens(event, output.index + output[0].length)
+      // A usage that came before this output does not count it.
+      facts.isUsageFinal = false
+    }
     if (!facts.isOver && !api.events?.notable.test(event)) return
     const lines = event.split(/\r?\n/).filter((line) => line.startsWith('data:'))
     const data = lines.map((line) => line.slice('data:'.length)).join('\n')
@@ -92,8 +96,12 @@ export class ReplyReader {
   }
 
   private readMessage(message: ReplyObject): void {
-    if (message.error || message.type === 'error') this.facts.hasError = true
-    this.api.readReply(message, this.facts, this.request)
+    const { facts } = this
+    if (message.error || message.type === 'error') {
+      facts.hasError = true
+      if (facts.isUsageFinal === 'at_end') facts.isUsageFinal = false
+    }
+    this.api.readReply(message, facts, this.request)
   }
 }
 

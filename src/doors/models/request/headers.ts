@@ -7,7 +7,7 @@ import type { Provider } from '../providers.js'
 /** The door writes these itself, or they would bring a reply that it cannot read. */
 const REPLACED_HEADER = /^(content-(length|encoding|md5|digest)|accept-(encoding|charset)|(if-)?range)$/
 /** These would make a request another one than was priced, or take the usage out of its reply. */
-const EVADING_HEADER = /^(x-(http-)?method(-override)?|x-goog-fieldmask|x-vertex-ai-llm-.*)$/
+const EVADING_HEADER = /^(x-(http-)?method(-override)?|x-goog-fieldmask|x-vertex-ai-llm-.*|x-ms-spillover-deployment)$/
 /** Anthropic takes the token of a subscription as a bearer token, and a key in a header of its own. */
 const ANTHROPIC_LOGIN_PREFIX = 'sk-ant-oat'
 

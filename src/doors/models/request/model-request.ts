@@ -34,8 +34,8 @@ export class ModelRequest {
   isRegional = false
   /** Whether the client of a Chat Completions stream asked for the chunk with the usage. */
   wantsUsage = true
-  /** The kinds of token that the request can be billed for. */
-  readonly kinds: TokenKind[] = ['input', 'cache_read', 'cache_write', 'output', 'reasoning']
+  /** The kinds of token that the request can be billed for. A model that can draw does so without being asked. */
+  readonly kinds: TokenKind[] = ['input', 'cache_read', 'cache_write', 'output', 'reasoning', 'image_output']
   /** The features whose cost has no bound, each with the field that asks for it. */
   readonly features = new Map<string, string>()
 
@@ -43,11 +43,15 @@ export class ModelRequest {
   mediaBytes = 0
   /** The most tokens that images and the provider's own tools add. */
   addedTokens = 0
+  /** The most tokens that the images at URLs add, if images are what the URLs hold. */
+  linkedImageTokens = 0
   /** The field of an input whose size the request does not show: a PDF, a URL or stored state. */
   unknownInput: string | undefined
   /** The id of the response that the request continues. */
   previousResponse: string | undefined
-  /** False if the request has input that the provider's counting endpoint would miss. */
+  /** Whether the provider may leave out a part of the input. Its usage then bounds no request that continues this one. */
+  mayBeTruncated = false
+  /** False if the request has input that the provider's counting endpoint would miss, or that may grow after it. */
   isCountable = true
 
   constructor(readonly model: string) {}
@@ -64,7 +68,8 @@ export class ModelRequest {
   /** Adds an image that is given by a URL, which may hold the image itself. */
   addImageUrl(url: JsonNode | undefined, field: string): void {
     if (url?.startsWith('data:image/')) this.addInlineImage(url)
-    else this.addUnknownInput(field)
+    else if (url === undefined) this.addUnknownInput(field)
+    else this.linkedImageTokens += IMAGE_TOKENS
   }
 
   /** `data` is the input itself, if it is inline. */
@@ -73,8 +78,11 @@ export class ModelRequest {
     this.mediaBytes += data?.size ?? 0
   }
 
-  /** Adds state that the provider keeps, and that its counting endpoint does not take. */
-  addUncountableState(field: string): void {
+  /**
+   * Adds input that no count bounds: state that the counting endpoint does not take, or a file at a URL, which may give
+   * one file to the count and another to the call.
+   */
+  addUncountableInput(field: string): void {
     this.addUnknownInput(field)
     this.isCountable = false
   }
