@@ -5,7 +5,7 @@ import { Refusal } from '../grants/refusal.js'
 import { type HeaderList, headerIn } from '../http/headers.js'
 import type { Classifier, HttpAddress } from './classify.js'
 import type { BodyInspector, DownstreamRequest } from './downstream-request.js'
-import { isGitPath, readGitRequest } from './git/request.js'
+import { isGitPath, mayBePush, readGitRequest } from './git/request.js'
 import { BodyScan, isForm, overridesInHead } from './method-override.js'
 
 /** A body that was read whole is scanned in pieces of this size, or its fields would all be in memory at once. */
@@ -21,6 +21,8 @@ export async function describe(
   classifier: Classifier,
 ): Promise<Operation | Refusal> {
   const { method, headers, isWebSocket } = downstream.req
+  // Only a push's commands may give it `args.refs`. JSON with a member of that name must not satisfy a rule.
+  downstream.isBodyOpaque = mayBePush(to.address.path)
   const pushed = isGitPath(to.address.path) ? await readGitRequest(downstream, to.address.path) : undefined
   let overrides = overridesInHead(headers, to.address.path.query)
   const scan = method === 'POST' && downstream.length !== 0 ? BodyScan.of(headers) : undefined

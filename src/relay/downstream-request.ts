@@ -39,6 +39,8 @@ export class DownstreamRequest {
   inspector: BodyInspector | undefined
   /** This is false while the body is half read, and for good if that reading fails. The rest must not be forwarded. */
   isBodyIntact = true
+  /** Set if the server will not read the body as JSON or a form, whatever its label says. */
+  isBodyOpaque = false
   /** The result of the first `readBody`, which later calls share. */
   private reading: Promise<Buffer | Refusal> | undefined
   private buffered: Buffer | undefined
@@ -72,6 +74,7 @@ export class DownstreamRequest {
 
   /** How the body can be parsed. Only UTF-8 can be, since the upstream would decode any other differently. */
   get format(): 'json' | 'form' | undefined {
+    if (this.isBodyOpaque) return undefined
     const type = headerIn(this.req.headers, 'content-type') ?? ''
     const coding = contentCodingOf(this.req.headers)
     if (coding !== '' && !CONTENT_DECODERS.has(coding)) return undefined

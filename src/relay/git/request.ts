@@ -11,6 +11,7 @@ import type { DownstreamRequest } from '../downstream-request.js'
 import { argsOfPush, type Push, readPush } from './push.js'
 
 const GIT_PATH = /\/(info\/refs|git-upload-pack|git-receive-pack)$/
+const PUSH_PATH = /\/git-receive-pack(\/|$)/i
 /** The smaller of git's two limits on a packet of the side band, less its length and its band. */
 const MAX_BAND_BYTES = 995
 const BAND = { data: 1, message: 2 }
@@ -18,6 +19,11 @@ const FLUSH = Buffer.from('0000')
 
 export function isGitPath({ raw }: Path): boolean {
   return (raw.endsWith('-pack') || raw.endsWith('/refs')) && GIT_PATH.test(raw)
+}
+
+/** Whether some server could take the path for that of a push. */
+export function mayBePush({ interpretations }: Path): boolean {
+  return interpretations.some((path) => PUSH_PATH.test(path))
 }
 
 /** Arranges for git to print any refusal of this request. Returns the arguments of a push whose commands can be read. */
