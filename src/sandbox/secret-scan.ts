@@ -1,10 +1,9 @@
 // Looks through what an agent will be able to read for files that hold secrets and for gateways' state directories.
-import { spawnSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
 import { type Dirent, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { operatorTokenPath } from '../store/admin/runtime-info.js'
-import { findTrustedProgram } from './host-paths.js'
+import { gitOutput } from './git/commands.js'
 import type { KnownSecrets } from './known-secrets.js'
 
 /** The search lists this many directory entries. All its bounds are round guesses that keep a run's start quick. */
@@ -17,12 +16,6 @@ const MAX_LIKELY_FILE_BYTES = 8 * 2 ** 20
 /** Names that suggest settings or secrets. */
 const LIKELY_NAME = /^\.|env|secret|credential|key|token|passw|mcp|config|settings/i
 const SKIPPED_DIRECTORY = /(^|\/)(node_modules|site-packages|__pycache__|\.git\/(objects|refs|logs))$/
-
-/** How long git may take to list a few files. The value is a round guess. */
-const GIT_TIMEOUT_MS = 5000
-/** An earlier agent may have written the repository's settings, so git gets no way to start a program that they name. */
-const GIT_LIST_FILES = ['-c', 'core.fsmonitor=false', '--literal-pathspecs', 'ls-files', '--stage', '-z', '--']
-const GIT_NO_TRANSPORT = { GIT_ALLOW_PROTOCOL: 'none' }
 
 export interface ScanFindings {
   /** The contents of each file that holds a secret, with the secret blanked, by the file's real path. */
@@ -93,12 +86,9 @@ function codeOfUnreadable(error: unknown): string {
 /** Returns those `files` that the repository in `directory` holds byte for byte. Paths are relative to `directory`. */
 export function committedUnchanged(directory: string, files: string[]): string[] {
   if (files.length === 0) return []
-  const git = findTrustedProgram('git')
-  if (git === undefined) return []
-  const options = { cwd: directory, env: GIT_NO_TRANSPORT, timeout: GIT_TIMEOUT_MS }
-  const { status, stdout } = spawnSync(git, [...GIT_LIST_FILES, ...files], options)
-  if (status !== 0) return []
-  const staged = new Set(stdout.toString().split('\0'))
+  const staged = new Set(
+    gitOutput(['--literal-pathspecs', 'ls-files', '--stage', '-z', '--', ...files], directory)?.split('\0'),
+  )
   return files.filter((file) => {
     const bytes = readFileSync(join(directory, file))
     const id = createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest('hex')

@@ -60,7 +60,7 @@ describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubbl
         env | cat - metegate.yaml ~/.git-credentials .git/config | grep -c ${PASSWORD}`)
       expect(stdout, stderr).toBe('hook origin []\norigin/agent/one\n0\n')
       expect(stderr).toMatch(/push +write +1 call/)
-      expect(stderr).not.toMatch(/error|lasted only/)
+      expect(stderr).not.toMatch(/error|fatal|lasted only/)
       expect(git('rev-parse agent/one', remote)).toBe(git('rev-parse HEAD'))
       expect(git('rev-parse --abbrev-ref @{upstream}')).toBe('origin/agent/one')
     })
@@ -82,6 +82,17 @@ describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubbl
       expect(stderr.match(/^remote: Metegate refused this \(out_of_scope\).*refs\/heads\/agent\//gm)).toHaveLength(6)
       expect(stderr).toMatch(/\[remote rejected\] HEAD -> main \(refused by Metegate: out_of_scope\)/)
       expect(remoteRefs()).toEqual(before)
+    })
+
+    test('JSON that names refs is not taken for a push, and neither is a compressed body', async () => {
+      const json = `-H content-type:application/json -d '{"refs":[],"options":[]}'`
+      const gzipped = '-H content-type:application/x-git-receive-pack-request -H content-encoding:gzip --data-binary @-'
+      const post = (path, body) => `curl -so /dev/null -w '%{http_code} ' ${body} ${forge.url}/app.git/${path}`
+      const { stdout } = await project.agent(
+        `${['git-receive-pack', 'git-receive-pack/', 'git%2Dreceive-pack'].map((path) => post(path, json)).join('\n')}
+        printf 0000 | gzip | ${post('git-receive-pack', gzipped)}`,
+      )
+      expect(stdout).toBe('403 '.repeat(4))
     })
 
     test('git prints why a clone is refused', async () => {
@@ -128,6 +139,42 @@ describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubbl
       expect(['hooks/post-merge', 'commondir'].filter((name) => existsSync(join(project.dir, '.git', name)))).toEqual(
         [],
       )
+    })
+
+    test('an alias, a new worktree and a submodule can each write the config', async () => {
+      git(`clone . ${project.dir}/vendor/source`)
+      git(`-c protocol.file.allow=always submodule add ${project.dir}/vendor/source lib`)
+      for (const command of ['commit -m lib', 'submodule deinit lib']) git(command)
+      const { stdout, stderr } = await project.agent(`set -e; git config alias.up 'push -qu --no-verify origin HEAD'
+        git switch -qc agent/alias; git up; git rev-parse --abbrev-ref @{upstream}
+        git worktree add -q -b agent/tree tree origin/agent/one; git -C tree rev-parse --abbrev-ref @{upstream}
+        git submodule -q update --init; ls lib/src; git clone -q . copy`)
+      expect(stdout, stderr).toBe('origin/agent/alias\norigin/agent/one\nmain.js\nnote\n')
+      expect(stderr).not.toMatch(/error|untrusted|could not/)
+      expect(git('rev-parse --abbrev-ref @{upstream}', join(project.dir, 'tree'))).toBe('origin/agent/one')
+    })
+
+    test('submodules, nested repositories and other worktrees are left with nothing for git to run', async () => {
+      const mark = join(project.root, 'mark')
+      const monitor = `core.fsmonitor 'touch ${mark}; false'`
+      const lib = join(project.dir, 'lib')
+      git('config core.pager own', lib)
+      const { stderr } = await project.agent(`git -C lib config ${monitor}
+        printf '#!/bin/sh\\ntouch ${mark}' > hook; chmod +x hook; cp hook .git/modules/lib/hooks/post-checkout
+        touch .git/modules/lib/hooks/${'a'.repeat(255)}
+        git clone -q . added; git add added; git -C added config ${monitor}
+        git clone -q . added/inner; git -C added add inner; git -C added/inner config ${monitor}
+        git -C copy config core.worktree ~
+        git clone -q --bare . other; git -C other config ${monitor}
+        for name in linked tree; do echo $PWD/other > .git/worktrees/$name/commondir; done`)
+      expect(stderr).toMatch(/modules\/lib\/config changed during the run/)
+      expect(stderr).toMatch(/hooks\/a+ appeared during the run.*Remove it yourself/)
+      await agentIn(join(project.dir, 'src'), `git init -q; git config ${monitor}`)
+      git('checkout -q --detach HEAD', lib)
+      for (const tree of ['.', 'src', 'tree', '../linked']) git('status', join(project.dir, tree))
+      expect(existsSync(mark)).toBe(false)
+      expect(git('config core.pager', lib)).toBe('own')
+      expect(project.read('copy/.git/config')).not.toContain('worktree')
     })
 
     test("a .git file that an agent left does not open another repository, and the agent's own repositories work", async () => {

@@ -41,13 +41,13 @@ export async function launchConfined(
 ): Promise<Launched> {
   const network = planNetwork(gateway.origins ?? [], [Number(url.port), Number(new URL(admin.url).port)])
   const trust = await prepareTrustStores(files, policy.mounts)
-  const git = PrivateGitConfig.open(policy, Object.values(gateway.apis))
+  const inside = loopbackUrl(network.gatewayPort)
+  const git = PrivateGitConfig.open(policy, Object.values(gateway.apis), inside)
   const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, { files, network, trust, git, agentMounts }))
   void launcher.exited.then(() => git && closeGitConfig(git))
   try {
     const attach = await launcher.openNetwork(network)
     for (const port of published) await publishPort(launcher, port)
-    const inside = loopbackUrl(network.gatewayPort)
     return {
       launcher,
       client: { url: inside, files: FILES_INSIDE, ownHosts: network.ownHosts },

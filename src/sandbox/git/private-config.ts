@@ -1,4 +1,3 @@
-import { spawnSync } from 'node:child_process'
 import {
   chmodSync,
   existsSync,
@@ -16,10 +15,9 @@ import { join } from 'node:path'
 import { REDACTED } from '../../redaction/redactor.js'
 import { findTrustedProgram } from '../host-paths.js'
 import type { SandboxPolicy } from '../policy.js'
+import { changedKeys, gitOutput, settingsIn } from './commands.js'
 import { GIT_INSIDE, gitWrapper, WRAPPED_HOOKS } from './wrapper.js'
 
-/** How long git may take to read or write a config. The value is a round guess. */
-const GIT_TIMEOUT_MS = 5000
 /** Bounds the calls of git at the end of a run. The value is a round guess. */
 const MAX_KEPT_SETTINGS = 200
 /** The agent wrote the copy, so its size is bounded before it is read. The value is a round guess. */
@@ -40,14 +38,16 @@ export class PrivateGitConfig {
   private readonly initial: string
 
   /** `remotes` are the https URLs at which the gateway has repositories. Their SSH spellings are led there. */
-  static open(policy: SandboxPolicy, remotes: string[]): PrivateGitConfig | undefined {
+  static open(policy: SandboxPolicy, remotes: string[], proxy: URL): PrivateGitConfig | undefined {
     const common = policy.repository?.common
     const onPath = findTrustedProgram('git')
     if (common === undefined || onPath === undefined) return undefined
     const [git, file] = [realpathSync(onPath), join(common, 'config')]
     const isProtected = policy.mounts.accessTo(common) === 'write' && policy.mounts.accessTo(file) === 'read'
     // A git that is installed elsewhere may find its libraries by its own path, and so cannot be moved.
-    return isProtected && git.startsWith('/usr/') ? new PrivateGitConfig(git, common, policy, remotes) : undefined
+    return isProtected && git.startsWith('/usr/')
+      ? new PrivateGitConfig(git, common, policy, remotes, proxy)
+      : undefined
   }
 
   private constructor(
@@ -55,11 +55,17 @@ export class PrivateGitConfig {
     common: string,
     policy: SandboxPolicy,
     remotes: string[],
+    proxy: URL,
   ) {
     this.original = join(common, 'config')
     const shown = String(policy.blankedFiles.get(this.original) ?? readFileSync(this.original))
     const withoutLogins = shown.replace(/(?<=:\/\/)[^/@\s]*@/g, (login) => (login.includes(REDACTED) ? '' : login))
-    this.initial = `${withoutLogins.replaceAll(REDACTED, '')}\n${remotes.map((url) => sshRewrites(url, shown)).join('')}`
+    // Git would hand the proxy's login to the user's credential helper, which cannot save it here and prints an error.
+    const noHelper = `[credential "${proxy.origin}"]\n\thelper =\n`
+    // A collection fails on the other worktrees, which are read-only, and would leave a warning for the user's git.
+    const noCollection = '[gc]\n\tauto = 0\n'
+    const added = [noHelper, noCollection, ...remotes.map((url) => sshRewrites(url, shown))]
+    this.initial = `${withoutLogins.replaceAll(REDACTED, '')}\n${added.join('')}`
     writeFileSync(this.copy, this.initial)
     writeFileSync(join(this.directory, 'wrapper'), gitWrapper(common), { mode: 0o755 })
     writeFileSync(join(this.directory, 'git'), '')
@@ -82,29 +88,22 @@ export class PrivateGitConfig {
       if (statSync(this.copy).size > MAX_CONFIG_BYTES) return [UNREADABLE]
       const edited = readFileSync(this.copy, 'utf8')
       if (edited === this.initial) return []
-      const [before, after] = [this.settingsIn(this.initial), this.settingsIn(edited)]
+      const [before, after] = [settingsIn(this.initial), settingsIn(edited)]
       if (before === undefined || after === undefined) return [UNREADABLE]
-      const changed = [...new Set([...before.keys(), ...after.keys()])].filter(
-        (key) => before.get(key) !== after.get(key),
-      )
+      const changed = changedKeys(before, after)
+      const lastValue = (key: string): string | undefined => after.get(key)?.at(-1)
       // A branch's remote could also be a URL, and a URL can name a program.
       const isSafe = (key: string, value: string | undefined): boolean =>
         value === undefined ||
         (key.endsWith('.merge') ? BRANCH_REF.test(value) : value === '.' || before.has(`remote.${value}.url`))
       const tracking = changed
-        .filter((key) => TRACKING.test(key) && isSafe(key, after.get(key)))
+        .filter((key) => TRACKING.test(key) && isSafe(key, lastValue(key)))
         .slice(0, MAX_KEPT_SETTINGS)
-      const kept = tracking.length > 0 && this.save(tracking.map((key) => [key, after.get(key)])) ? tracking : []
+      const kept = tracking.length > 0 && this.save(tracking.map((key) => [key, lastValue(key)])) ? tracking : []
       return changed.filter((key) => !kept.includes(key))
     } finally {
       rmSync(this.directory, { recursive: true, force: true })
     }
-  }
-
-  private settingsIn(text: string): Map<string, string> | undefined {
-    const listed = this.config(['--file', '-', '--no-includes', '--list', '--null'], text)
-    const pairs = listed?.split('\0').slice(0, -1)
-    return pairs && new Map(pairs.map((pair) => [pair.replace(/\n.*/s, ''), pair.replace(/^[^\n]*\n?/, '')]))
   }
 
   /**
@@ -118,7 +117,8 @@ export class PrivateGitConfig {
     try {
       writeFileSync(this.copy, readFileSync(this.original))
       for (const [key, value] of settings) {
-        this.config([
+        gitOutput([
+          'config',
           '--file',
           this.copy,
           ...(value === undefined ? ['--unset-all', key] : ['--replace-all', key, value]),
@@ -129,12 +129,6 @@ export class PrivateGitConfig {
     } finally {
       rmSync(lock)
     }
-  }
-
-  private config(args: string[], input = ''): string | undefined {
-    const options = { cwd: '/', env: {}, input, timeout: GIT_TIMEOUT_MS }
-    const { status, stdout } = spawnSync(this.git, ['config', ...args], options)
-    return status === 0 ? stdout.toString() : undefined
   }
 }
 

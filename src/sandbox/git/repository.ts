@@ -37,9 +37,11 @@ export function findRepository(cwd: string, home: string): Repository | undefine
 export function gitSettingsOf({ top, common, own }: Repository, cwd: string): string[] {
   const shared = ['hooks', 'config'].map((name) => join(common, name))
   const linking = (directory: string): string[] => ['commondir', 'config.worktree'].map((name) => join(directory, name))
-  if (isWithin(common, cwd)) return [...shared, ...linking(common)]
-  // The other working trees of this repository, and their submodules, are not the agent's.
   const worktrees = entriesOf(join(common, 'worktrees')).map(({ name }) => join(common, 'worktrees', name))
+  const isElsewhere = (worktree: string): boolean =>
+    !isWithin(pathNamedIn(join(worktree, 'gitdir'), /^(.*)/) ?? cwd, cwd)
+  // The other working trees of this repository, and their submodules, are not the agent's.
+  if (isWithin(common, cwd)) return [...shared, ...linking(common), ...worktrees.filter(isElsewhere)]
   const others = [...worktrees.filter((path) => path !== own), ...(own === common ? [] : [join(common, 'modules')])]
   const links = own === common ? [] : [...linking(own), join(own, 'gitdir')]
   const gitFile = own === join(top, '.git') ? [join(common, 'modules')] : [join(top, '.git')]
@@ -48,7 +50,7 @@ export function gitSettingsOf({ top, common, own }: Repository, cwd: string): st
 
 /** The real path that a file names, relative to the file's directory. */
 function pathNamedIn(file: string, pattern: RegExp): string | undefined {
-  if (!lstatSync(file, { throwIfNoEntry: false })?.isFile()) return undefined
+  if (!existsSync(file) || !lstatSync(file).isFile()) return undefined
   const named = pattern.exec(readFileSync(file, 'utf8'))?.[1]
   const path = named && resolve(dirname(file), named)
   return path && existsSync(path) ? realpathSync(path) : undefined

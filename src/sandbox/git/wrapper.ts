@@ -31,15 +31,20 @@ for word do
   esac
   options=$((options + 1))
 done
-case $command in push | branch | checkout | switch | remote | config | pull | fetch) ;; *) exec "$git" "$@"; esac
-# A fetch writes the config only if it is told to, and may start git in submodules.
-case $command in pull | fetch) case " $* " in *' --set-upstream '*) ;; *) exec "$git" "$@"; esac; esac
 
 before= after= index=0
 while [ $index -lt $# ]; do
   index=$((index + 1))
   if [ $index -le $options ]; then before="$before \\"\\\${$index}\\""; else after="$after \\"\\\${$index}\\""; fi
 done
+alias=$(eval "\\"\\$git\\" $before config --get \\"alias.\\$command\\"" 2> /dev/null) && command=\${alias%% *}
+case $command in
+  push | branch | checkout | switch | remote | config | submodule) ;;
+  worktree) case " $alias $* " in *' add '*) ;; *) exec "$git" "$@"; esac ;;
+  # A fetch writes the config only if it is told to, and may start git in submodules.
+  pull | fetch) case " $alias $* " in *' --set-upstream '*) ;; *) exec "$git" "$@"; esac ;;
+  *) exec "$git" "$@"
+esac
 found=$(eval "\\"\\$git\\" $before rev-parse --path-format=absolute --git-common-dir --git-path hooks" 2> /dev/null)
 [ "\${found%%
 *}" = "$repository" ] && links=$(mktemp -d /run/git.XXXXXX) || exec "$git" "$@"
@@ -49,18 +54,21 @@ finish() {
   # Renaming the current branch replaces the link to HEAD.
   [ -L "$links/HEAD" ] || { cp "$links/HEAD" "$repository/HEAD.lock" && mv "$repository/HEAD.lock" "$repository/HEAD"; }
   rm -r "$links"
+  # A new worktree names the directory of links as its repository.
+  [ "$command" != worktree ] || env -u GIT_COMMON_DIR "$git" -C "$repository" worktree repair > /dev/null 2>&1
 }
 trap finish EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM
+[ "$command" != worktree ] || mkdir -p "$repository/worktrees"
 ln -s "$repository"/* "$links"
 for file in packed-refs shallow; do [ -L "$links/$file" ] || ln -s "$repository/$file" "$links"; done
 rm "$links/config"
 tee "$links/config" < "$repository/config" > "$links/config.before"
 export GIT_COMMON_DIR="$links" METEGATE_GIT_HOOKS="\${found#*
 }"
-# \`git config\` starts no hook, and would list the setting.
-[ "$command" = config ] || before="$before -c core.hooksPath=${GIT_INSIDE}/hooks"
+# \`git config\` starts no hook, and would list the setting. \`git submodule\` would pass it to other repositories.
+case $command in config | submodule) ;; *) before="$before -c core.hooksPath=${GIT_INSIDE}/hooks"; esac
 eval "\\"\\$git\\" $before $after"
 `
 }

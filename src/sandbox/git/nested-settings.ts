@@ -1,0 +1,179 @@
+// `git status` starts git in every submodule, and in any repository that has been added to the index, and each of those
+// obeys a config and hooks of its own. An agent can make such a repository anywhere, so no mount can protect them all.
+// Their settings are read before and after the run instead.
+import {
+  accessSync,
+  constants,
+  existsSync,
+  lstatSync,
+  readFileSync,
+  readlinkSync,
+  realpathSync,
+  type Stats,
+} from 'node:fs'
+import { basename, dirname, join } from 'node:path'
+import { findTrustedProgram } from '../host-paths.js'
+import { isWithin } from '../mounts.js'
+import { entriesOf } from '../secret-scan.js'
+import { changedKeys, gitOutput, settingsIn } from './commands.js'
+import type { Repository } from './repository.js'
+
+/** A larger file is not read, and counts as one that can start a program. The value is a round guess. */
+const MAX_FILE_BYTES = 2 ** 20
+/** The keys that git itself writes to clone, track and check out, and a committer's name. None can name a program. */
+const HARMLESS_KEYS = [
+  /^core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|sparsecheckout(cone)?)$/,
+  /^(extensions\.(objectformat|refstorage|worktreeconfig)|index\.sparse|user\.(name|email))$/,
+  /^(remote\..+\.(url|fetch|tagopt)|branch\..+\.(remote|merge)|submodule\.(.+\.)?(url|active))$/,
+]
+/** In the output of `ls-files`: a submodule in the index, or a repository that is not tracked. */
+const NESTED_REPOSITORY = /^(?:160000 [\da-f]+ \d\t(.+)|(.+)\/)$/s
+
+/** A file that can start a program, and that was made or changed during the run. */
+export interface UnsafeChange {
+  path: string
+  /** What the file held before the run, if it was there. */
+  earlier: Buffer | undefined
+}
+
+/** The settings, at one moment, of the repositories that git reaches from the agent's working directory. */
+export class NestedGitSettings {
+  /** The working trees in which git could not list all the repositories. */
+  readonly unlisted: string[] = []
+  /** The contents of each file. A link, or anything else that cannot be read, has a description. */
+  private readonly files = new Map<string, Buffer | string>()
+  /** The git directory of each working tree. */
+  private readonly trees = new Map<string, string>()
+  private readonly gitDirectories = new Set<string>()
+
+  /** The config and the hooks of `repository` itself are left out, since the sandbox protects them. */
+  constructor(
+    private readonly cwd: string,
+    private readonly repository: Repository | undefined,
+  ) {
+    if (repository !== undefined) this.readGitDirectory(repository.common)
+    if (repository !== undefined) this.readTree(cwd, repository.own, repository.top)
+    if (repository?.top !== cwd) this.readNested(cwd)
+    // Git takes a directory that looks like a bare repository for one, in preference to any above it.
+    if (['HEAD', 'refs'].every((name) => existsSync(join(cwd, name))) || existsSync(join(cwd, 'commondir')))
+      this.readGitDirectory(cwd)
+  }
+
+  unsafeChangesSince(before: NestedGitSettings): UnsafeChange[] {
+    return [...this.files].flatMap(([path, now]) => {
+      const was = before.files.get(path)
+      const earlier = Buffer.isBuffer(was) ? was : undefined
+      const isSame = Buffer.isBuffer(now) ? earlier?.equals(now) : now === was
+      return isSame || (Buffer.isBuffer(now) && this.isHarmless(path, now, earlier)) ? [] : [{ path, earlier }]
+    })
+  }
+
+  private isHarmless(path: string, contents: Buffer, earlier: Buffer | undefined): boolean {
+    const directory = dirname(path)
+    if (basename(directory) === 'hooks') return false
+    // What these two lead to has been read too.
+    if (basename(path) === '.git') return this.trees.has(directory)
+    if (basename(path) === 'commondir') return this.gitDirectories.has(targetOf(path, contents) ?? '')
+    const [before, after] = [settingsIn(String(earlier ?? '')), settingsIn(String(contents))]
+    if (before === undefined || after === undefined) return false
+    const isOwnTree = (tree: string): boolean => this.trees.get(realPathOf(directory, tree) ?? '') === directory
+    return changedKeys(before, after).every((key) => {
+      const values = after.get(key) ?? []
+      if (key === 'core.worktree') return values.every(isOwnTree)
+      return values.length === 0 || HARMLESS_KEYS.some((pattern) => pattern.test(key))
+    })
+  }
+
+  /** Reads the repositories below `directory`, which is in the working tree `top`. */
+  private readTree(directory: string, gitDirectory: string, top = directory): void {
+    const list = ['ls-files', '--stage', '--others', '--exclude-standard', '-z']
+    const listed = gitOutput([`--git-dir=${gitDirectory}`, `--work-tree=${top}`, ...list], directory)
+    const names = (listed?.split('\0') ?? []).flatMap((line) => NESTED_REPOSITORY.exec(line)?.slice(1).join('') ?? [])
+    // A name that is not UTF-8 has been changed by decoding, and no longer leads to its directory.
+    const isComplete = listed !== undefined && !names.some((name) => name.includes('\ufffd'))
+    if (!isComplete && findTrustedProgram('git') !== undefined) this.unlisted.push(directory)
+    for (const name of names) this.readNested(realPathOf(directory, name))
+  }
+
+  private readNested(tree: string | undefined): void {
+    if (!this.isWritable(tree) || this.trees.has(tree) || tree === this.repository?.top) return
+    const dotGit = join(tree, '.git')
+    const gitDirectory = entryAt(dotGit)?.isDirectory() ? dotGit : targetOf(dotGit, this.readFile(dotGit), 'gitdir: ')
+    if (!this.isWritable(gitDirectory)) return
+    this.trees.set(tree, gitDirectory)
+    this.readGitDirectory(gitDirectory)
+    this.readTree(tree, gitDirectory)
+  }
+
+  private readGitDirectory(directory: string | undefined): void {
+    if (!this.isWritable(directory) || this.gitDirectories.has(directory)) return
+    this.gitDirectories.add(directory)
+    if (directory !== this.repository?.common) {
+      for (const name of ['config', 'config.worktree']) this.readFile(join(directory, name))
+      for (const hook of this.list(join(directory, 'hooks'))) if (!hook.endsWith('.sample')) this.readFile(hook)
+      const link = join(directory, 'commondir')
+      this.readGitDirectory(targetOf(link, this.readFile(link)))
+    }
+    for (const name of ['worktrees', 'modules']) this.readGitDirectoriesIn(join(directory, name))
+  }
+
+  /** A submodule's name may have slashes, so its git directory can be at any depth. */
+  private readGitDirectoriesIn(directory: string): void {
+    for (const path of this.list(directory)) {
+      if (entryAt(path)?.isDirectory() && existsSync(join(path, 'HEAD'))) this.readGitDirectory(path)
+      else if (!entryAt(path)?.isFile()) this.readGitDirectoriesIn(path)
+    }
+  }
+
+  /** A link, or a directory that cannot be listed, could hold anything, so it is recorded like an unreadable file. */
+  private list(directory: string): string[] {
+    if (entryAt(directory)?.isDirectory() && isReadable(directory))
+      return entriesOf(directory).map(({ name }) => join(directory, name))
+    this.readFile(directory)
+    return []
+  }
+
+  private readFile(path: string): Buffer | string | undefined {
+    const entry = entryAt(path)
+    if (entry === undefined) return undefined
+    if (entry.isSymbolicLink()) this.files.set(path, `a link to ${readlinkSync(path)}`)
+    else if (entry.isFile() && entry.size <= MAX_FILE_BYTES && isReadable(path))
+      this.files.set(path, readFileSync(path))
+    else this.files.set(path, `unreadable, and changed at ${entry.ctimeMs}`)
+    return this.files.get(path)
+  }
+
+  private isWritable(real: string | undefined): real is string {
+    return real !== undefined && [this.cwd, this.repository?.common ?? this.cwd].some((root) => isWithin(real, root))
+  }
+}
+
+/** The real path that a file of one line names after `prefix`. */
+function targetOf(file: string, contents: Buffer | string | undefined, prefix = ''): string | undefined {
+  const line = Buffer.isBuffer(contents) ? String(contents).replace(/[\r\n]+$/, '') : ''
+  return line !== '' && line.startsWith(prefix) ? realPathOf(dirname(file), line.slice(prefix.length)) : undefined
+}
+
+/** Follows each link before any `..` after it, as git does. */
+function realPathOf(directory: string, path: string): string | undefined {
+  const joined = path.startsWith('/') ? path : `${directory}/${path}`
+  return existsSync(joined) && !path.includes('\ufffd') ? realpathSync.native(joined) : undefined
+}
+
+/** What is at a path, without following a link there. It is undefined if nothing can be reached. */
+function entryAt(path: string): Stats | undefined {
+  try {
+    return lstatSync(path)
+  } catch {
+    return undefined
+  }
+}
+
+function isReadable(path: string): boolean {
+  try {
+    accessSync(path, constants.R_OK)
+    return true
+  } catch {
+    return false
+  }
+}
