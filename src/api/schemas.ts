@@ -128,6 +128,7 @@ export const problemSchema = z.object({
   detail: z.string(),
   retry_after: z.number().optional(),
   meter: optionalText,
+  needed: amount.optional(),
   approval: optionalText,
   admitted: z.literal(true).optional(),
   budget: budgetSchema.optional(),

@@ -98,6 +98,12 @@ export class Draw {
     if (bytes.isMetered) entry.held = bytes.reserved
     if (bytes.isMetered || outcome.used !== undefined) Object.assign(entry, this.corrections(outcome))
     if (code !== undefined) entry.code = code
+    const shortage = this.active.abortedBy?.details
+    if (shortage?.needed !== undefined) {
+      // A top-up was refused, and its `needed` is only what was lacking beyond the reservation.
+      entry.meter = shortage.meter
+      entry.needed = add(bytes.reserved, shortage.needed)
+    }
     if (outcome.cache !== undefined) entry.cache = outcome.cache
     if (outcome.dedupe_key !== undefined) entry.dedupe_key = outcome.dedupe_key
     if (outcome.model !== undefined) {

@@ -128,7 +128,7 @@ export class RefusalLog {
   private entry(grant: Lineage | undefined, attempted: RefusedRequest, refusal: Refusal): Entry {
     const { redactor } = this.services
     const { door, method, host, holder } = attempted
-    const { allowance, meter, approval } = refusal.details
+    const { allowance, meter, needed, approval } = refusal.details
     const recordsArgs = grant === undefined ? this.recordsArgsWithoutGrant() : recordsArgsOfAttempt(grant, attempted)
     return {
       ...(grant === undefined
@@ -143,6 +143,7 @@ export class RefusalLog {
       code: refusal.code,
       observed: attempted.observed,
       meter,
+      needed,
       approval,
       // The detail may quote the arguments. That of `gave_up` never does, and the statement needs it.
       detail:

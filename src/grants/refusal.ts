@@ -1,4 +1,5 @@
 import type { Budget } from './budget.js'
+import type { Amount } from './meters/amount.js'
 
 /** What the caller should do after a refusal. */
 export type Next = 'stop' | 'authenticate' | 'renew' | 'await_approval' | 'wait'
@@ -46,6 +47,8 @@ export interface RefusalDetails {
   retry_after_ms?: number
   /** The meter that ran out, such as `allow.lookup.calls`, `limits.usd` or `pool.in_flight`. */
   meter?: string
+  /** What the call would have cost in the unit of `meter`, if that is a total. */
+  needed?: Amount
   /** The grant whose meter or status caused the refusal. It may be an ancestor of the caller's grant. */
   grant?: string
   allowance?: string

@@ -1,5 +1,5 @@
 import type { Evidence } from '../grants/attestation/attestation.js'
-import type { Amounts } from '../grants/meters/amount.js'
+import type { Amount, Amounts } from '../grants/meters/amount.js'
 import type { Class, Door } from '../grants/operation.js'
 import type { Code } from '../grants/refusal.js'
 import type { Terms } from '../grants/terms.js'
@@ -74,6 +74,8 @@ export interface Entry extends Placement {
   attestation?: Evidence[]
   code?: Code
   meter?: string
+  /** If a total refused a call or cut it off, this is the least that the call needed in the unit of `meter`. */
+  needed?: Amount
   detail?: string
   /** How many refusals this entry stands for, if more than one. */
   count?: number

@@ -16,11 +16,16 @@ const lookup = { apis: ['billing/v1/orders'] }
 const PROFILES = {
   clerk: { limits: { spend: { usd: 300 } }, allow: { lookup: { ...lookup, calls: 3 }, pay, refund } },
   free: { allow: { lookup } },
+  capped: { allow: { pay: { ...pay, spend: { usd: 50 } } } },
+  pooled: { pool: { per: '3650d', spend: { usd: 50 } }, allow: { pay } },
+  paced: { pool: { rate: '1/1h' }, allow: { lookup } },
+  brief: { allow: { lookup: { ...lookup, ttl: '1s', extend: 'orchestrator' } } },
 }
 
 const button = (scope, name) => scope.getByRole('button', { name, exact: true })
 const sees = (scope, text) => scope.getByText(text).first().waitFor()
 const row = (page, text) => page.getByRole('row').filter({ hasText: text })
+const inTheWay = (page) => page.getByRole('region', { name: 'In the way' })
 const repeat = (count, work) => Promise.all(Array.from({ length: count }, (_, index) => work(index)))
 
 async function confirm(page, verb, fields = {}) {
@@ -136,7 +141,7 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('operating the console', { timeout:
       await sees(small, /was refused, so it has not been done. It needs 150 usd, and its grant has 100 usd left/)
 
       await small.getByRole('link', { name: 'its grant' }).click()
-      await sees(page, 'A call was refused. The limit of this grant has 100 of 300 usd left.')
+      await sees(page, 'A call was refused. The limit of this grant has 100 of 300 usd left, and the call needed 150')
       await confirm(page, 'Raise this limit', { usd: '350' })
       expect((await spend(grant, 150, 'refunds')).status).toBe(200)
     })
@@ -157,12 +162,96 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('operating the console', { timeout:
       expect(await flawsOf(page)).toEqual([])
       await confirm(page, 'Refill lookup')
       await confirm(page, 'Raise this limit', { usd: '400', Reason: 'One more' })
-      await page.getByRole('region', { name: 'In the way' }).waitFor({ state: 'detached' })
+      await inTheWay(page).waitFor({ state: 'detached' })
       expect([(await spend(child, 5)).status, (await scene.call(child, 'orders/1')).status]).toEqual([200, 200])
 
       await confirm(page, 'Extend', { 'More time': '2h' })
       const ends = await Promise.all([child, parent].map(async ({ id }) => (await gateway.budget(id)).expires_at))
       expect(ends.map(Date.parse)).toEqual(Array(2).fill(Date.parse(child.expires_at) + 7_200_000))
+    })
+
+    slowTest('a meter that refused a call is in the way until that call would fit, even if it is unused', async () => {
+      const parent = await issue('clerk', 'banker')
+      await spend(parent, 400)
+      await visit(page, `grants/${parent.id}`)
+      await sees(inTheWay(page), 'The limit of this grant has 300 of 300 usd left, and the call needed 400 usd.')
+      await confirm(page, 'Extend')
+      await confirm(page, 'Raise this limit', { usd: '350' })
+      await sees(inTheWay(page), 'has 350 of 350 usd left, and the call needed 400 usd.')
+
+      const child = await scene.delegate(parent, { agent: 'teller', limits: { spend: { usd: 100 } } })
+      await Promise.all([spend(parent, 290), spend(child, 10)])
+      expect((await spend(child, 60)).code).toBe('exhausted')
+      await visit(page, `grants/${child.id}`)
+      await sees(inTheWay(page), 'The limit of its ancestor banker has 50 of 350 usd left')
+      await confirm(page, 'Raise this limit', { usd: '1000' })
+      await inTheWay(page).waitFor({ state: 'detached' })
+      expect((await spend(child, 60)).status).toBe(200)
+    })
+
+    slowTest('a pool, or an allowance that is too small for the call, is named but offers no action', async () => {
+      const [pooled, other, capped, paced] = await Promise.all(
+        ['pooled', 'pooled', 'capped', 'paced'].map((profile) => issue(profile, profile)),
+      )
+      await spend(other, 40)
+      await Promise.all([spend(pooled, 20), spend(capped, 70), repeat(2, () => scene.call(paced, 'orders/1'))])
+      for (const [grant, text] of [
+        [pooled, /pool that all grants of pooled share has 10 of 50 usd left, and the call needed 20 usd. It resets/],
+        [capped, /allowance pay of this grant has 50 of 50 usd left, and the call needed 70 usd. A refill cannot/],
+        [paced, /pool that all grants of paced share allows 1 call in 1 h/],
+      ]) {
+        await visit(page, `grants/${grant.id}`)
+        await sees(inTheWay(page), text)
+        expect(await page.getByRole('button', { name: /Raise|Refill/ }).count()).toBe(0)
+      }
+    })
+
+    slowTest("a rate or a concurrency is raised at each grant that it stops, an ancestor's too", async () => {
+      const parent = await issue('free', 'pacer', { limits: { rate: '1/1h' } })
+      const child = await scene.delegate(parent, { agent: 'follower' })
+      await scene.call(parent, 'orders/1')
+      expect((await scene.call(child, 'orders/1')).code).toBe('rate_limited')
+      await visit(page, `grants/${child.id}`)
+      await sees(inTheWay(page), 'The limit of its ancestor pacer allows 1 call in 1 h')
+      await confirm(page, 'Raise this limit', { rate: '100/min' })
+      await inTheWay(page).waitFor({ state: 'detached' })
+      expect((await scene.call(child, 'orders/1')).status).toBe(200)
+
+      const single = await issue('free', 'single', { limits: { in_flight: 1 } })
+      const headers = { authorization: `Bearer ${single.token}` }
+      const stream = await fetch(`${gateway.url}/api/billing/v1/orders/stream`, { headers })
+      expect((await scene.call(single, 'orders/1')).code).toBe('too_many_in_flight')
+      await visit(page, `grants/${single.id}`)
+      await button(inTheWay(page), 'Raise this limit').click()
+      // The stream's end frees the meter, which must not take the dialog away from someone who is typing in it.
+      await stream.body?.cancel()
+      await sees(page, '(0 running)')
+      await page.waitForResponse('**/shortages')
+      await page.getByLabel('calls at once').fill('2')
+      await button(page.getByRole('dialog'), 'Raise this limit').click()
+      await sees(page, 'At most 2 at once')
+    })
+
+    slowTest('a limit on bytes that cut a reply off is in the way, although some of it is left', async () => {
+      const grant = await issue('free', 'downloader', { limits: { bytes: 3 } })
+      await scene.call(grant, 'orders/1')
+      await scene.call(grant, 'orders/2').catch(() => undefined)
+      await visit(page, `grants/${grant.id}`)
+      await sees(inTheWay(page), 'has 1 B of 3 B left, and the call needed at least 2 B.')
+      await confirm(page, 'Raise this limit', { bytes: '1MB' })
+      await inTheWay(page).waitFor({ state: 'detached' })
+      expect((await scene.call(grant, 'orders/2')).text).toBe('ok')
+    })
+
+    slowTest("a lapsed allowance is extended from a child's page", async () => {
+      const child = await scene.delegate(await issue('brief', 'sleeper'), { agent: 'dozer' })
+      await visit(page, `grants/${child.id}`)
+      await sees(page, 'Lapsed')
+      await confirm(page, 'Extend lookup')
+      expect((await gateway.ledger({ root: child.parent, event: 'renew' })).map(({ action }) => action)).toEqual([
+        'extend',
+        'extend',
+      ])
     })
 
     slowTest('a grant without limits says so, and revoking says who reads the reason', async () => {
@@ -216,6 +305,8 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('operating the console', { timeout:
       expect(await page.locator('main').textContent()).not.toContain('undefined')
       await scene.call(await issue('free', 'api-user'), 'orders/77')
       await visit(page, 'hosts/api%3Abilling')
+      await sees(page, 'Agent and task')
+      expect(await page.locator('main').textContent()).not.toMatch(/None yet|robots|No history/)
       await page.getByRole('link', { name: 'Open in the ledger' }).click()
       await sees(page, 'GET billing/v1/orders/77')
       await visit(page, 'hosts/exmaple.org')

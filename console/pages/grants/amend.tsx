@@ -1,23 +1,29 @@
 // The actions that give a grant more budget or more time, and the panel that says which of them it needs.
 import type { VNode } from 'preact'
+import { useRef } from 'preact/hooks'
 import type { Shortage } from '#metegate/api/admin/shortages'
 import type { Budget } from '#metegate/grants/budget'
-import type { Amounts } from '#metegate/grants/meters/amount'
-import { COUNT_UNITS } from '#metegate/grants/meters/meter'
+import { exceeds } from '#metegate/grants/meters/amount'
+import type { Limit } from '#metegate/grants/shortages'
 import { Confirm } from '../../components/confirm.js'
 import { GrantLink, SafeText } from '../../components/inline.js'
 import { useHasRole } from '../../current-user.js'
-import { amount, fullTime, quantity } from '../../format.js'
+import { amount, duration, fullTime, quantity } from '../../format.js'
 
 /** Says which meters stop a grant, and offers for each the one action that cures it. */
 export function ShortageList({ grant, shortages }: { grant: Budget; shortages: Shortage[] }): VNode | null {
-  if (shortages.length === 0) return null
+  const section = useRef<HTMLElement>(null)
+  const shown = useRef(shortages)
+  // A rate or a slot may come free at any moment, and its row would take an open dialog with it.
+  if (!section.current?.querySelector('dialog[open]')) shown.current = shortages
+  if (shown.current.length === 0) return null
   return (
-    <section class="notice warn shortages" aria-label="In the way">
-      {shortages.map((shortage) => (
+    <section ref={section} class="notice warn shortages" aria-label="In the way">
+      {shown.current.map((shortage) => (
         <div class="heading" key={`${shortage.grant} ${shortage.meter}`}>
           <p>
-            <ShortageText grant={grant} shortage={shortage} />
+            <strong>{isPace(shortage) || Number(shortage.left) > 0 ? 'A call was refused.' : 'Run out.'}</strong>{' '}
+            <MeterOwner grant={grant} shortage={shortage} /> {describeState(shortage)} {adviceOn(shortage)}
           </p>
           <div class="actions">
             <ShortageAction shortage={shortage} />
@@ -28,69 +34,95 @@ export function ShortageList({ grant, shortages }: { grant: Budget; shortages: S
   )
 }
 
-function ShortageText({ grant, shortage }: { grant: Budget; shortage: Shortage }): VNode {
-  const { kind, allowance, unit, limit, left, resets_at } = shortage
-  const state = ` has ${quantity(unit, left)} of ${amount(unit, limit)} left.`
-  const parent = (
-    <GrantLink id={shortage.grant}>
-      <SafeText>{shortage.agent}</SafeText>
-    </GrantLink>
-  )
+function MeterOwner({ grant, shortage }: { grant: Budget; shortage: Shortage }): VNode {
+  const { kind, allowance, grant: owner, agent } = shortage
+  if (kind === 'pool') return <>The pool that all grants of {grant.profile} share</>
+  if (kind === 'workload') return <>The limit that all contracts of this workload share</>
+  const meter = kind === 'allow' ? `The allowance ${allowance}` : 'The limit'
+  if (owner === grant.id) return <>{meter} of this grant</>
   return (
     <>
-      <strong>{Number(left) > 0 ? 'A call was refused.' : 'Run out.'}</strong>{' '}
-      {kind === 'pool' ? `The pool that all grants of ${grant.profile} share` : 'The '}
-      {kind !== 'pool' && (
-        <>
-          {kind === 'allow' ? `allowance ${allowance}` : 'limit'} of{' '}
-          {shortage.grant === grant.id ? 'this grant' : <>its ancestor {parent}</>}
-        </>
-      )}
-      {state}
-      {kind === 'pool' && ` ${resets_at ? `It resets at ${fullTime(resets_at)}. ` : ''}Only the config can raise it.`}
+      {meter} of its ancestor{' '}
+      <GrantLink id={owner}>
+        <SafeText>{agent}</SafeText>
+      </GrantLink>
     </>
   )
 }
 
-function ShortageAction({
-  shortage: { kind, grant, agent = '', allowance, unit, limit },
-}: {
-  shortage: Shortage
-}): VNode | null {
-  if (grant === undefined) return null
-  if (kind === 'limits')
-    return <RaiseButton id={grant} agent={agent} limits={{ [unit]: limit }} verb="Raise this limit" />
-  return <RenewButton id={grant} agent={agent} allowance={allowance ?? ''} action="refill" />
+/** Whether the limit is a rate or a concurrency, which come free again by themselves. */
+function isPace({ unit }: Limit): boolean {
+  return unit === 'rate' || unit === 'in_flight'
+}
+
+/** Whether a call needed more than the whole limit, so that a refill or a new window would not help it. */
+function isTooSmall({ needed = 0, limit }: Shortage): boolean {
+  return exceeds(needed, limit)
+}
+
+function describeLimit({ unit, limit, per_seconds }: Limit): string {
+  if (per_seconds !== undefined) return `${amount('calls', limit)} in ${duration(per_seconds * 1000)}`
+  return unit === 'in_flight' ? `${amount('calls', limit)} at once` : amount(unit, limit)
+}
+
+function describeState(shortage: Shortage): string {
+  const { unit, left, needed } = shortage
+  if (isPace(shortage)) return `allows ${describeLimit(shortage)}, and is full for now.`
+  const state = `has ${quantity(unit, left)} of ${describeLimit(shortage)} left`
+  if (needed === undefined || Number(left) === 0) return `${state}.`
+  return `${state}, and the call needed ${unit === 'bytes' ? 'at least ' : ''}${amount(unit, needed)}.`
+}
+
+/** Says what can be done about a meter that the console has no action for. */
+function adviceOn(shortage: Shortage): string | undefined {
+  const { kind, resets_at } = shortage
+  if (kind === 'pool') {
+    const reset = resets_at && !isPace(shortage) ? `It resets at ${fullTime(resets_at)}. ` : ''
+    return `${reset}Only the config can raise it.`
+  }
+  if (kind !== 'allow' || isRefillable(shortage)) return undefined
+  return 'A refill cannot help. Only a new grant can have a larger allowance.'
+}
+
+function isRefillable(shortage: Shortage): boolean {
+  return shortage.kind === 'allow' && !isPace(shortage) && !isTooSmall(shortage)
+}
+
+function ShortageAction({ shortage }: { shortage: Shortage }): VNode | null {
+  const { kind, grant = '', agent = '', allowance = '' } = shortage
+  if (kind === 'limits') return <RaiseButton id={grant} agent={agent} limits={[shortage]} verb="Raise this limit" />
+  return isRefillable(shortage) ? <RenewButton id={grant} agent={agent} allowance={allowance} action="refill" /> : null
 }
 
 interface RaiseProps {
   id: string
   agent: string
-  /** The totals that the dialog offers, as they are now. */
-  limits: Amounts
-  /** The dialog also offers the limits on rate and concurrency that this has. */
-  pace?: Pick<Budget['limits'], 'rate' | 'in_flight'>
+  /** The limits that the dialog offers, as they are now. */
+  limits: Limit[]
   verb?: string
 }
 
-export function RaiseButton({ id, agent, limits, pace, verb = 'Raise' }: RaiseProps): VNode | null {
-  const current = new Map(Object.entries(limits).map(([unit, limit]) => [unit, String(limit)]))
-  if (pace?.rate) current.set('rate', `${pace.rate.limit}/${pace.rate.per_seconds}s`)
-  if (pace?.in_flight) current.set('in_flight', String(pace.in_flight.limit))
-  if (!useHasRole('operator') || current.size === 0) return null
-  const fields = [...current].map(([name, value]) => (
-    <label key={name}>
-      New limit: {name === 'in_flight' ? 'calls at once' : name} (now {value})
-      <input name={`limit ${name}`} defaultValue={value} autocomplete="off" required />
+/** Writes a limit as the config and the admin API take it. */
+function limitText({ limit, per_seconds }: Limit): string {
+  return per_seconds === undefined ? String(limit) : `${limit}/${per_seconds}s`
+}
+
+export function RaiseButton({ id, agent, limits, verb = 'Raise' }: RaiseProps): VNode | null {
+  if (!useHasRole('operator') || limits.length === 0) return null
+  const fields = limits.map((one) => (
+    <label key={one.unit}>
+      New limit on {one.unit === 'in_flight' ? 'calls at once' : one.unit} (now {describeLimit(one)})
+      <input name={`limit ${one.unit}`} defaultValue={limitText(one)} autocomplete="off" required />
     </label>
   ))
   const body = (form: FormData): object => {
-    const typed = [...current.keys()].map((name) => [name, String(form.get(`limit ${name}`)).trim()] as const)
-    const changed = typed.filter(([name, value]) => value !== current.get(name))
+    const typed = ({ unit }: Limit): string => String(form.get(`limit ${unit}`)).trim()
+    const changed = limits.filter((one) => typed(one) !== limitText(one))
     if (changed.length === 0) throw new Error('Enter a higher limit.')
-    const isMeter = ([name]: readonly [string, string]): boolean => [...COUNT_UNITS, 'rate', 'in_flight'].includes(name)
-    const spend = Object.fromEntries(changed.filter((field) => !isMeter(field)))
-    return { limits: { ...Object.fromEntries(changed.filter(isMeter)), spend } }
+    // A count is a number, and an amount of spend is a decimal string.
+    const fieldsOf = (type: 'number' | 'string'): object =>
+      Object.fromEntries(changed.filter(({ limit }) => typeof limit === type).map((one) => [one.unit, typed(one)]))
+    return { limits: { ...fieldsOf('number'), spend: fieldsOf('string') } }
   }
   return (
     <Confirm

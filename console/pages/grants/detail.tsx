@@ -34,9 +34,7 @@ export function GrantDetailPage({ id }: { id: string }): VNode {
       )}
       {grant.status === 'active' && (
         <>
-          {meters.data && (
-            <RaiseButton id={grant.id} agent={grant.agent} limits={meters.data.limits} pace={grant.limits} />
-          )}
+          {meters.data && <RaiseButton id={grant.id} agent={grant.agent} limits={meters.data.limits} />}
           <ExtendButton grant={grant} />
         </>
       )}

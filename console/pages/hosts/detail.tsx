@@ -18,6 +18,7 @@ export function HostDetailPage({ id }: { id: string }): VNode {
   if (host === undefined) return <LoadingPage title="Host" error={polled.error?.message} />
   const { pace, counts, closed_urls = [] } = host
   const problem = describeHostProblem(host)
+  // Only web fetches are counted here. An API's calls are under Visits.
   const outcomes = Object.entries(counts).filter(([, count]) => count > 0)
   const concurrency = pace.concurrency === undefined ? '' : `, ${pace.concurrency} at once`
   const actions = (
@@ -48,8 +49,8 @@ export function HostDetailPage({ id }: { id: string }): VNode {
           of={{
             Pace: describePace(pace.interval_ms) + concurrency,
             'Crawl-delay': pace.crawl_delay_ms !== undefined && duration(pace.crawl_delay_ms),
-            Requests: outcomes.map(([outcome, count]) => `${number(count)} ${outcome}`).join(', ') || 'None yet',
-            Skipped: `${percent(host.skip_rate)} of requests, by its robots.txt`,
+            Requests: outcomes.map(([outcome, count]) => `${number(count)} ${outcome}`).join(', '),
+            Skipped: host.requests > 0 && `${percent(host.skip_rate)} of requests, by its robots.txt`,
             Yield: host.yield && `${host.yield.recent} links a page lately, and ${host.yield.usual} usually`,
             Reported:
               host.reported_yield &&
@@ -60,7 +61,7 @@ export function HostDetailPage({ id }: { id: string }): VNode {
         />
       </div>
       <VisitsPanel host={host.host} />
-      <HistoryCharts host={host} />
+      {host.requests > 0 && <HistoryCharts host={host} />}
       {host.stopped_tasks.length > 0 && (
         <Panel title="Tasks that are stopped here">
           <DataTable

@@ -10,7 +10,6 @@ import type { GatewayServices, ServicesWith } from '../../gate/open.js'
 import { type Grant, type GrantStatus, headerOf } from '../../grants/grant.js'
 import { amountsSpent } from '../../grants/meters/meter.js'
 import { Refusal } from '../../grants/refusal.js'
-import { isSpent } from '../../grants/shortages.js'
 import type { Store } from '../../store/store.js'
 import { DESCENDANT_COUNTS, GRANTS } from '../../store/tables.js'
 
@@ -28,7 +27,7 @@ import {
 import { budgetView, issuedView, lineageOf, renewAndView } from '../views.js'
 import { addBar, barTargetIn } from './contracts.js'
 import { grantFilter, SELECTORS, selectGrants, selectorKeys } from './selection.js'
-import { readTotals } from './shortages.js'
+import { readMeters } from './shortages.js'
 import { hasBars } from './teams.js'
 
 export type GrantSummary = z.input<typeof grantSummarySchema>
@@ -184,7 +183,7 @@ export async function grantSummary(
 ): Promise<GrantSummary> {
   const { store, authenticator } = services
   const lineage = await authenticator.lineage(listed.id)
-  const { grants = [], totals = [], left } = (lineage && (await readTotals(services, lineage))) ?? {}
+  const { grants = [], shortages = [], left } = (lineage && (await readMeters(services, lineage))) ?? {}
   const [grant = listed] = grants
   const countsKey = DESCENDANT_COUNTS.key(listed.id)
   return {
@@ -193,7 +192,7 @@ export async function grantSummary(
     limits: grant.limits.totals,
     remaining: left?.remaining ?? {},
     of: left?.limits ?? {},
-    spent: [...new Set(totals.filter(isSpent).map(({ name }) => name))],
+    spent: [...new Set(shortages.map(({ name }) => name))],
     descendants:
       status === 'active' ? await store.view([countsKey], (rows) => liveDescendants(rows.get(countsKey), rows.now)) : 0,
   }

@@ -6,44 +6,52 @@ import type { ServicesWith } from '../../gate/open.js'
 import type { Services } from '../../gate/services.js'
 import { dateOf, isoDateOf } from '../../grants/dates.js'
 import { type Grant, statusOf } from '../../grants/grant.js'
-import { exceeds } from '../../grants/meters/amount.js'
 import { limitMeters, type Remaining, remainingOf } from '../../grants/meters/check.js'
-import { Refusal } from '../../grants/refusal.js'
-import { isSpent, type MeterTotal, totalsInUse } from '../../grants/shortages.js'
-import type { Filter, Recorded } from '../../ledger/entry.js'
+import { type Code, Refusal } from '../../grants/refusal.js'
+import { limitsOf, type MeterShortage, type PastRefusal, shortagesOf } from '../../grants/shortages.js'
 import { searchLedger } from '../../store/ledger/search.js'
 import type { Store } from '../../store/store.js'
+import { GRANTS } from '../../store/tables.js'
 import type { AdminApi } from '../framework/route.js'
-import { amount, amounts, optionalText } from '../schemas.js'
+import { amount, optionalText } from '../schemas.js'
 import { lineageOf } from '../views.js'
 
-/** A look at the ledger takes no longer than this, so that a grant's page opens promptly. */
+/** Each look at the ledger takes no longer than this, so that a grant's page opens promptly. */
 const SEARCH_MS = 50
 /** A reply lists at most this many meters. The value is a round guess. */
 const MAX_SHORTAGES = 50
+/** The codes with which a meter refuses a call. */
+const METER_CODES: Code[] = ['exhausted', 'pool_exhausted', 'rate_limited', 'too_many_in_flight']
 
-const shortageSchema = z.object({
+const limitSchema = z.object({
+  unit: z.string().describe('That of a total, or else `rate` or `in_flight`'),
+  limit: amount,
+  per_seconds: z.number().optional().describe('The window of a rate'),
+})
+
+const shortageSchema = limitSchema.extend({
   meter: z.string().describe('As a refusal names it'),
   kind: z.enum(['allow', 'limits', 'pool', 'workload']),
   grant: optionalText.describe("Whose meter it is: the grant's own, or an ancestor's. A pool has none"),
   agent: optionalText,
   allowance: optionalText,
-  unit: z.string(),
-  limit: amount,
-  left: amount.describe('Above zero if the meter refused a call that needed more'),
+  left: amount,
+  needed: amount.optional().describe('The cost of a call that it refused, and that still would not fit'),
   resets_at: optionalText,
 })
 export type Shortage = z.input<typeof shortageSchema>
 
 const shortagesSchema = z.object({
-  limits: amounts.describe("The grant's own totals, which `raise` changes. Its budget may show an ancestor's"),
+  limits: z
+    .array(limitSchema)
+    .describe("The grant's own limits, which `raise` changes. Its budget may show an ancestor's or its pool's"),
   shortages: z.array(shortageSchema),
 })
 export type Shortages = z.input<typeof shortagesSchema>
 
 export function addShortageRoute(api: AdminApi, services: ServicesWith<'authenticator'>): void {
   api.get('/v1/grants/:id/shortages', {
-    summary: "The meters in a grant's way: those that are spent, and the one that refused its last call for cost",
+    summary: "The meters in a grant's way: those that are spent, and those that refused a call and would again",
     roles: ['issuer', 'auditor'],
     teams: 'grant',
     output: shortagesSchema,
@@ -51,25 +59,26 @@ export function addShortageRoute(api: AdminApi, services: ServicesWith<'authenti
       const lineage = await lineageOf(services, id)
       if (lineage instanceof Refusal) return lineage
       const { store } = services
-      const { grants, totals } = await readTotals(services, lineage)
-      const refusing = grants[0] && (await lastToRefuse(store, grants[0], totals))
-      const inTheWay = totals.filter((total) => isSpent(total) || total === refusing).slice(0, MAX_SHORTAGES)
-      const shortages = inTheWay.map(({ name, windowEnd, ...total }) => ({
-        meter: name,
-        ...total,
-        agent: grants.find((grant) => grant.id === total.grant)?.agent,
-        resets_at: windowEnd ? isoDateOf(windowEnd, store.corrections) : undefined,
-      }))
-      return { limits: grants[0]?.limits.totals ?? {}, shortages }
+      const { grants, shortages } = await readMeters(services, lineage, await latestRefusals(store, lineage.id))
+      return {
+        limits: limitsOf(grants[0]?.limits ?? { totals: {} }),
+        shortages: shortages.slice(0, MAX_SHORTAGES).map(({ name, windowEnd, ...shortage }) => ({
+          meter: name,
+          ...shortage,
+          agent: grants.find((grant) => grant.id === shortage.grant)?.agent,
+          resets_at: windowEnd ? isoDateOf(windowEnd, store.corrections) : undefined,
+        })),
+      }
     },
   })
 }
 
-/** Reads a grant and its ancestors, what their limits leave, and the totals that it has drawn on if it is active. */
-export async function readTotals(
+/** Reads a grant and its ancestors, what their limits leave, and what stops the grant if it is active. */
+export async function readMeters(
   { store, config }: Services,
   lineage: Lineage,
-): Promise<{ grants: Grant[]; totals: MeterTotal[]; left: Remaining }> {
+  refusals: PastRefusal[] = [],
+): Promise<{ grants: Grant[]; shortages: MeterShortage[]; left: Remaining }> {
   const pool = poolOf(lineage, config.value)
   return store.view(meterKeys(lineage, pool), (rows) => {
     const members = membersOf(rows, lineage) ?? []
@@ -77,29 +86,21 @@ export async function readTotals(
     const isActive = statusOf(grants, rows.now) === 'active'
     const shared = addSharedMeters([], rows, lineage, pool)
     const left = remainingOf([...limitMeters(grants), ...shared], rows.now)
-    return { grants, totals: isActive ? totalsInUse(members, shared) : [], left }
+    return { grants, shortages: isActive ? shortagesOf(members, shared, refusals, rows.now) : [], left }
   })
 }
 
-/** The meter that last refused the grant a call, unless it has been raised, refilled or reset since. */
-async function lastToRefuse(store: Store, grant: Grant, totals: MeterTotal[]): Promise<MeterTotal | undefined> {
-  if (totals.length === 0) return undefined
-  const latest = async (filter: Filter): Promise<Recorded | undefined> =>
-    (await searchLedger(store.reader, { filter, direction: 'backward', limit: 1, withinMs: SEARCH_MS })).entries[0]
-  const refusal = await latest({
-    grant: grant.id,
-    code: 'exhausted',
-    since: dateOf(grant.issued_at, store.corrections),
-  })
-  // An ancestor has meters of the same names, and the refusal came from the one that has least left.
-  const [total] = totals
-    .filter(({ name }) => name === refusal?.meter)
-    .sort((a, b) => Number(exceeds(a.left, b.left)) - Number(exceeds(b.left, a.left)))
-  if (refusal === undefined || total?.grant === undefined) return undefined
-  const cure = {
-    grant: total.grant,
-    event: total.kind === 'allow' ? 'renew' : 'raise',
-    since: Date.parse(refusal.time),
-  }
-  return (await latest(cure)) === undefined ? total : undefined
+/** The grant's last entry with each of `METER_CODES`: a refusal, or the settle of a call that ran out of bytes. */
+async function latestRefusals(store: Store, id: string): Promise<PastRefusal[]> {
+  const grant = await store.peek(GRANTS.key(id))
+  const since = grant && dateOf(grant.issued_at, store.corrections)
+  const searches = METER_CODES.map((code) =>
+    searchLedger(store.reader, {
+      filter: { grant: id, code, since },
+      direction: 'backward',
+      limit: 1,
+      withinMs: SEARCH_MS,
+    }),
+  )
+  return (await Promise.all(searches)).flatMap(({ entries }) => entries)
 }

@@ -51,7 +51,7 @@ export function checkTotals(meters: readonly Meter[], cost: Amounts, now: number
     }
     const limit = meter.quota.totals[unit] ?? 0
     const needed = cost[unit] ?? 1
-    const details = refusalDetails(meter, unit)
+    const details = { ...refusalDetails(meter, unit), needed }
     const state = `${details.meter} has ${amountUnspent(meter.quota, meter.usage, unit)} of ${limit} left, and this needs ${needed}.`
     const canRefill = meter === meters[0] || meter.windowEnd !== undefined
     if (exceeds(needed, limit) || !canRefill) {
@@ -116,8 +116,12 @@ function checkRateAndSlots(meters: readonly Meter[], now: number): Refusal | und
 }
 
 function refusalDetails(meter: Meter, unit: string): { meter: string; grant?: string; allowance?: string } {
-  const { kind, grant, allowance } = meter
-  return { meter: kind === 'allow' ? `allow.${allowance}.${unit}` : `${kind}.${unit}`, grant, allowance }
+  return { meter: meterName(meter, unit), grant: meter.grant, allowance: meter.allowance }
+}
+
+/** How a refusal names one limit of a meter, such as `limits.usd` or `allow.lookup.rate`. */
+export function meterName({ kind, allowance }: Meter, unit: string): string {
+  return kind === 'allow' ? `allow.${allowance}.${unit}` : `${kind}.${unit}`
 }
 
 /** What a caller can count on: the least that is left in any of its meters, for each unit, the rate and the slots. */
