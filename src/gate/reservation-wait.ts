@@ -187,7 +187,7 @@ export function lacksRoom({ code, details }: Refusal, reservation: Amounts | und
 }
 
 /** The most that a request could reserve in each unit that a meter limits, after the profile's own prices. */
-function roomFor(rows: Rows, matched: MatchedRequest, available: typeof amountLeft): Amounts | Refusal {
+export function roomFor(rows: Rows, matched: MatchedRequest, available: typeof amountLeft): Amounts | Refusal {
   const lineage = lineageAllowances(rows, matched)
   if (lineage instanceof Refusal) return lineage
   const room: Amounts = {}

@@ -110,14 +110,19 @@ function exceptedBy({ scope }: Allowance, samples: PatternSample[]): Pick<Patter
 
 /** Warns of each unit of spend that no pool bounds. */
 function unpooled({ limits, pool, allowances }: Terms, offered: boolean): Issue[] {
-  const units = new Set(allowances.flatMap(({ cost }) => Object.keys(cost ?? {})))
+  const units = new Set(allowances.flatMap(pooledUnits))
   return [...units].flatMap((unit) => {
     // An offer's profile gets a pool from its limits.
     if (pool === undefined ? offered && unit in limits.totals : unit in pool.quota.totals) return []
-    const spender = allowances.find(({ cost }) => cost?.[unit] !== undefined)
+    const spender = allowances.find((allowance) => pooledUnits(allowance).includes(unit))
     const message = `${unit} is spent with no pool, so each new grant can spend as much again; add \`pool: { per: 1d, spend: { ${unit}: N } }\``
     return spender === undefined ? [] : issueIn(spender, ['spend'], message)
   })
+}
+
+/** A model's tokens need no pool, since one for its dollars bounds them. */
+function pooledUnits({ cost, scope }: Allowance): string[] {
+  return [...Object.keys(cost ?? {}), ...(scope.models === undefined ? [] : ['usd'])]
 }
 
 function isOffered({ sites }: Config, name: string): boolean {

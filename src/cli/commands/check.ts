@@ -16,6 +16,7 @@ export function addCheck(program: Command): void {
     .action(async ({ tools, strict }: { tools?: boolean; strict?: boolean }, command: Command) => {
       const { parseConfig } = await import('../../config/load.js')
       const { warningsIn } = await import('../check/warnings.js')
+      const { modelWarnings } = await import('../check/models.js')
       const { confinementIssues } = await import('../../sandbox/server-policy.js')
       const { config: file } = globals(command)
       const source = await sourceOf(command)
@@ -23,7 +24,12 @@ export function addCheck(program: Command): void {
       const { listed, unlisted } = tools
         ? await listServerTools(command, source, config)
         : { listed: new Map(), unlisted: [] }
-      const found = [...unlisted, ...confinementIssues(config), ...warningsIn(config, listed)]
+      const found = [
+        ...unlisted,
+        ...confinementIssues(config),
+        ...warningsIn(config, listed),
+        ...(await modelWarnings(config)),
+      ]
       const warnings = found
         .map((issue) => ({ line: source.lineOf(issue.path), ...issue }))
         .sort((a, b) => a.line - b.line)

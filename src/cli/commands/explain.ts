@@ -19,7 +19,10 @@ export function addExplain(program: Command): void {
     .command('explain')
     .description('say whether a request would pass and which line decides; exit 1 if it would be refused')
     .usage('[options] [method] <target>')
-    .argument('<request...>', "a URL, API/PATH, SERVER.TOOL or a site's /PATH, after its method if that is not GET")
+    .argument(
+      '<request...>',
+      "a URL, PROVIDER/MODEL, API/PATH, SERVER.TOOL or a site's /PATH, after its method if that is not GET",
+    )
     .option('-p, --profile <name>', 'for a new grant of this profile; no gateway is needed')
     .addOption(new Option('--grant <id>', 'for this live grant, with what it has left').conflicts('profile'))
     .option('--args <json>', "the tool's arguments, or the request's body")

@@ -20,12 +20,16 @@ export function profileFor(name: string, needs: ObservedNeeds): Document {
     original ? terms.allowances.indexOf(original) : terms.allowances.length
   const groups = new Map<string, RequestGroup>()
   const total: Amounts = {}
+  const leftOut = new Map(needs.leftOut)
   for (const group of [...needs.groups.values()].sort((a, b) => position(a) - position(b))) {
-    if (Object.keys(group.scope.build()).length === 0) continue
-    group.cost.calls ??= 1
-    if (group.class !== 'read') group.cost.writes = group.cost.calls
+    if (Object.keys(group.scope.build()).length === 0) {
+      if (group.peak.calls !== undefined) leftOut.set(`${group.name}, which called no model`, Number(group.peak.calls))
+      continue
+    }
+    group.peak.calls ??= 1
+    if (group.class !== 'read') group.peak.writes = group.peak.calls
     groups.set(groups.has(group.name) ? `${group.name}-new` : group.name, group)
-    addAll(total, group.cost)
+    addAll(total, group.peak)
   }
   const { pool } = terms
   const profile = {
@@ -42,7 +46,7 @@ export function profileFor(name: string, needs: ObservedNeeds): Document {
   document.commentBefore = [
     ` The least that would have served grant ${issue.grant} (profile ${issue.profile}), with no room to spare.`,
     ' The agent chose these requests. Read each line before you allow it.',
-    ...[...needs.leftOut].map(([why, count]) => ` Left out: ${count} for ${why}.`),
+    ...[...leftOut].map(([why, count]) => ` Left out: ${count} for ${why}.`),
   ].join('\n')
   const allow = document.getIn(['profiles', name, 'allow'])
   for (const { key } of isMap(allow) ? allow.items : []) {
@@ -65,10 +69,10 @@ export function profileFor(name: string, needs: ObservedNeeds): Document {
 
 /** Only the scope and the quota follow the ledger. Rules, prices and approvals are kept as they were. */
 function allowanceKeys(
-  { class: kind, original, scope, methods, cost }: RequestGroup,
+  { class: kind, original, scope, methods, peak }: RequestGroup,
   exhaustedMeters: Set<string>,
 ): object {
-  const { writes: _, ...totals } = cost
+  const { writes: _, ...totals } = peak
   const defaults = CLASS_DEFAULTS[kind]
   const unlessDefault = <Key extends keyof typeof defaults>(key: Key): Allowance[Key] | undefined =>
     isDeepStrictEqual(original?.[key], defaults[key]) ? undefined : original?.[key]
@@ -87,11 +91,15 @@ function allowanceKeys(
   }
 }
 
-/** A refused request has no size, so `bytes` stays as it was. If that is what ran out, it is left out. */
+/**
+ * A refused request has no size, so `bytes` stays as it was. If that is what ran out, it is left out. Dollars bound
+ * `tokens` too, so those get a limit only if they had one.
+ */
 function quotaKeys({ totals, rate, in_flight }: Quota, needed: Amounts, lackedBytes: boolean): object {
-  const { calls, writes, bytes: _, ...spend } = needed
+  const { calls, writes, bytes: _, tokens, ...spend } = needed
   return {
     ...{ calls, writes, bytes: lackedBytes ? undefined : totals.bytes },
+    tokens: 'tokens' in totals ? tokens : undefined,
     spend: Object.keys(spend).length > 0 ? spend : undefined,
     rate: rate && `${rate.count}/${duration(rate.per_ms)}`,
     in_flight,

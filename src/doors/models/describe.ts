@@ -2,7 +2,7 @@
 import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { RefusedError } from '../../http/client/upstream-call.js'
-import { headerIn } from '../../http/headers.js'
+import { type HeaderList, headerIn } from '../../http/headers.js'
 import type { ModelApi } from './apis/api.js'
 import { ModelBackoff } from './backoff.js'
 import { type Conversations, sizeOfResponse } from './input-bounds.js'
@@ -28,7 +28,13 @@ export interface ReadCall {
   metered?: { api: ModelApi; outline: JsonOutline; request: ModelRequest }
 }
 
-export function readCall(context: ProviderCall, body: Buffer): ReadCall | Refusal {
+/** As much of a call as reading its body takes. `explain` has no more than this. */
+interface CallToRead {
+  route: ProviderCall['route']
+  downstream: { req: { headers: HeaderList }; holdMemory(bytes: number): Refusal | undefined }
+}
+
+export function readCall(context: CallToRead, body: Buffer): ReadCall | Refusal {
   try {
     const call =
       context.route.api === undefined ? readUnmetered(context, body) : readMetered(context, context.route.api, body)
@@ -45,7 +51,7 @@ export function readCall(context: ProviderCall, body: Buffer): ReadCall | Refusa
   }
 }
 
-function readMetered({ route, downstream }: ProviderCall, api: ModelApi, body: Buffer): ReadCall | Refusal {
+function readMetered({ route, downstream }: CallToRead, api: ModelApi, body: Buffer): ReadCall | Refusal {
   const outline = new JsonOutline(body)
   const request = new ModelRequest(route.model ?? outline.root.get('model')?.string() ?? '')
   request.isStreamed = route.isStreamed
@@ -54,7 +60,7 @@ function readMetered({ route, downstream }: ProviderCall, api: ModelApi, body: B
   return downstream.holdMemory(outline.memoryBytes) ?? { models, body, metered: { api, outline, request } }
 }
 
-function readUnmetered({ route, downstream }: ProviderCall, body: Buffer): ReadCall {
+function readUnmetered({ route, downstream }: CallToRead, body: Buffer): ReadCall {
   const isJson = body.length > 0 && /json/i.test(headerIn(downstream.req.headers, 'content-type') ?? '')
   const root = isJson ? new JsonOutline(body).root : undefined
   const named = [route.model ?? root?.get('model')?.string()]
@@ -76,6 +82,16 @@ export function operationOf({ name, host }: Provider, method: string, [model = '
   return { door: 'models', class: 'read', method, address, target, host }
 }
 
+/** `previousTokens` is the size of the response that the call continues. It is undefined if that is not known. */
+export function worstCaseOf(
+  provider: Provider,
+  { api, outline, request }: NonNullable<ReadCall['metered']>,
+  previousTokens: number | undefined,
+): Promise<WorstCase | Refusal> {
+  if (previousTokens === undefined) request.addUnknownInput('previous_response_id')
+  return WorstCase.of(provider, api, request, outline.bytes.length - request.mediaBytes + (previousTokens ?? 0))
+}
+
 /** Prices a call, and gives its meter together with the backoff that it is subject to. */
 export async function meterOf(
   context: ProviderCall,
@@ -87,8 +103,7 @@ export async function meterOf(
   const { api, outline, request } = metered
   const previous =
     request.previousResponse === undefined ? 0 : await sizeOfResponse(services, provider, request.previousResponse)
-  if (previous === undefined) request.addUnknownInput('previous_response_id')
-  const worst = await WorstCase.of(provider, api, request, outline.bytes.length - request.mediaBytes + (previous ?? 0))
+  const worst = await worstCaseOf(provider, metered, previous)
   if (worst instanceof Refusal) return worst
   const login = provider.credentials.length === 0 ? loginIn(headers) : ''
   const backoff = new ModelBackoff(services, `${provider.name}/${request.model}`, login)

@@ -22,6 +22,7 @@
 //   5. `UsageMeter` prices the usage, the gate settles, and the client gets the end of the reply.
 import type { ModelProtocol } from '../../config/sections/models.js'
 import type { Caller } from '../../gate/authenticate.js'
+import type { Lineage } from '../../gate/lineage.js'
 import { matchLineage } from '../../gate/match.js'
 import type { ServicesWith } from '../../gate/open.js'
 import type { RefusedRequest } from '../../gate/recording.js'
@@ -81,19 +82,8 @@ export class ModelsDoor {
     return this.providers().atOrigin(url).length > 0
   }
 
-  /** The provider that a proxied request is for, if any. Several may share a URL, with different protocols or keys. */
   find({ grant }: Caller, method: string, url: URL, sent: string): FoundProvider | undefined {
-    const providers = this.providers().at(url, sent)
-    if (providers.length === 0) return undefined
-    const terms = grant.members[0]?.terms
-    const found = providers.map((provider) => {
-      const target = sent.startsWith(provider.base) ? sent.slice(provider.base.length) : ''
-      const isNamed =
-        terms !== undefined &&
-        candidateAllowances(terms, { kind: 'models', name: `${provider.name}/` }, 'read').length > 0
-      return { provider, target, isNamed, isMeant: isNamed && !(routeOf(provider, method, target) instanceof Refusal) }
-    })
-    return found.find(({ isMeant }) => isMeant) ?? found.find(({ isNamed }) => isNamed) ?? found[0]
+    return findProvider(this.providers(), grant, method, url, sent)
   }
 
   /** Forwards one call. `target` is the path and query below the provider's name or URL. */
@@ -143,6 +133,30 @@ export class ModelsDoor {
     const forwarder = new ModelForwarder(context, priced.meter, priced.backoff)
     return { operation: { ...operation, reservation: priced.meter.reservation() }, forwarder }
   }
+}
+
+/** The provider that a proxied request is for, if any. Several may share a URL, with different protocols or keys. */
+export function findProvider(
+  providers: ProviderRegistry,
+  grant: Lineage,
+  method: string,
+  url: URL,
+  sent: string,
+): FoundProvider | undefined {
+  const atUrl = providers.at(url, sent)
+  if (atUrl.length === 0) return undefined
+  const found = atUrl.map((provider) => {
+    const target = sent.startsWith(provider.base) ? sent.slice(provider.base.length) : ''
+    const isNamed = namesProvider(grant, provider)
+    return { provider, target, isNamed, isMeant: isNamed && !(routeOf(provider, method, target) instanceof Refusal) }
+  })
+  return found.find(({ isMeant }) => isMeant) ?? found.find(({ isNamed }) => isNamed) ?? found[0]
+}
+
+/** Whether any of the provider's models is in the grant's scope. */
+export function namesProvider({ members }: Lineage, { name }: Provider): boolean {
+  const terms = members[0]?.terms
+  return terms !== undefined && candidateAllowances(terms, { kind: 'models', name: `${name}/` }, 'read').length > 0
 }
 
 function refuseAs(res: HttpResponse, protocol: ModelProtocol): void {

@@ -1,7 +1,6 @@
 // Turns a target into an operation, by asking the door that the request would come through.
 
 import { isIP } from 'node:net'
-import { z } from 'zod'
 import type { Config } from '../../../config/config.js'
 import type { RequestRules } from '../../../config/sections/classes.js'
 import type { ToolRules } from '../../../config/sections/tools.js'
@@ -23,27 +22,8 @@ import { Redactor } from '../../../redaction/redactor.js'
 import { Classifier } from '../../../relay/classify.js'
 import { type Destination, describeBodiless } from '../../../relay/describe.js'
 import { HostSecrets } from '../../../relay/redact/host-secrets.js'
-
-export interface ExplainTarget {
-  method: string
-  /** A URL, `API/PATH`, `SERVER.TOOL`, or a path at a site. */
-  target: string
-  args: Json
-  site?: string
-}
-
-/** One thing that bears on the verdict, with the path of the setting that it comes from. */
-export const reasonSchema = z.object({ says: z.string(), at: z.array(z.union([z.string(), z.number()])).optional() })
-export type ExplainReason = z.output<typeof reasonSchema>
-
-export interface DescribedTarget {
-  operation: Operation
-  classReason: ExplainReason
-  /** Set if the request needs no grant, because a site has its path open. */
-  open?: ExplainReason
-  /** What the door would refuse even within scope. */
-  obstacle?: { refusal: Refusal; reason: ExplainReason }
-}
+import { describeModelName, describeModelUrl } from './model-call.js'
+import type { DescribedTarget, ExplainReason, ExplainTarget } from './target.js'
 
 export class UnknownTarget extends Error {}
 
@@ -52,10 +32,16 @@ type RulesByClass<Rule> = Record<Class, Rule[]>
 const NO_RULES = { read: [], write: [], irreversible: [] }
 
 /** Throws `UnknownTarget` if the target names nothing in the config. */
-export function describeTarget(config: Config, grant: Lineage, request: ExplainTarget): DescribedTarget | Refusal {
+export async function describeTarget(
+  config: Config,
+  grant: Lineage,
+  request: ExplainTarget,
+): Promise<DescribedTarget | Refusal> {
   const { target } = request
   if (/^https?:\/\//i.test(target) && URL.canParse(target)) return describeProxyRequest(config, grant, request)
   if (target.startsWith('/')) return describeSiteRequest(config, request, request.site ?? grant.site)
+  const modelCall = describeModelName(config, grant, request)
+  if (modelCall !== undefined) return modelCall
   const [, name = '', rest = ''] = /^([\w-]*)(.*)$/s.exec(target) ?? []
   const api = rest.startsWith('.') ? undefined : apiRegistryOf(config).named(name)
   if (api !== undefined)
@@ -66,7 +52,7 @@ export function describeTarget(config: Config, grant: Lineage, request: ExplainT
   if (tool !== undefined && rules !== undefined) return describeToolCall(tool.server, tool.name, rules, request.args)
   const names = (section: Map<string, unknown>): string => [...section.keys()].join(', ') || 'none'
   throw new UnknownTarget(
-    `"${target}" is not a URL, a site's /PATH, SERVER.TOOL (servers: ${names(config.tools)}) or API/PATH (APIs: ${names(config.apis)}).`,
+    `"${target}" is not a URL, a site's /PATH, PROVIDER/MODEL (providers: ${names(config.models)}), SERVER.TOOL (servers: ${names(config.tools)}) or API/PATH (APIs: ${names(config.apis)}).`,
   )
 }
 
@@ -82,16 +68,22 @@ function describeToolCall(server: string, tool: string, rules: ToolRules, args: 
   return { operation: { door: 'tools', class: kind, method: 'tools/call', address, target, args }, classReason }
 }
 
-function describeProxyRequest(config: Config, grant: Lineage, request: ExplainTarget): DescribedTarget | Refusal {
+async function describeProxyRequest(
+  config: Config,
+  grant: Lineage,
+  request: ExplainTarget,
+): Promise<DescribedTarget | Refusal> {
   const url = new URL(request.target)
   const sent = url.pathname + url.search
+  const api = apiRegistryOf(config).at(url, sent, grant)
+  const modelCall = describeModelUrl(config, grant, request, api !== undefined)
+  if (modelCall !== undefined) return modelCall
   const host = new Hosts(config.egress).of(url)
   const at = ['egress', 'hosts', host.stateName]
   if (host.tunnel && url.protocol === 'https:') {
     const classReason = { says: 'a tunnel is a write to the whole host', at: [...at, 'tunnel'] }
     return { operation: { ...tunnelOperation({ grant }, host), args: request.args }, classReason }
   }
-  const api = apiRegistryOf(config).at(url, sent, grant)
   if (api !== undefined) return describeHttpRequest(request, destinationAt(api, sent), api.config, ['apis', api.name])
   const path = readPath(sent)
   const to = path instanceof Refusal ? path : destination(host, path)

@@ -2,13 +2,16 @@
 import { z } from 'zod'
 import type { Config } from '../../../config/config.js'
 import { scalar, section } from '../../../config/values.js'
+import type { WorstCase } from '../../../doors/models/worst-case.js'
 import { AttestationNeeded, checkDraw } from '../../../gate/check.js'
 import { newGrant } from '../../../gate/lifecycle/issue.js'
 import { type Lineage, lineageFrom } from '../../../gate/lineage.js'
-import { matchLineage, priceRequest } from '../../../gate/match.js'
+import { type MatchedRequest, matchLineage, priceRequest } from '../../../gate/match.js'
 import type { ServicesWith } from '../../../gate/open.js'
+import { roomFor } from '../../../gate/reservation-wait.js'
 import { describeNeed } from '../../../grants/attestation/approval.js'
 import { JsonObject, readJson } from '../../../grants/json.js'
+import { amountUnspent } from '../../../grants/meters/meter.js'
 import { CLASSES, type Operation } from '../../../grants/operation.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { matchAllowance } from '../../../grants/scope/match.js'
@@ -18,14 +21,15 @@ import type { Rows, Store } from '../../../store/store.js'
 import type { Key } from '../../../store/table.js'
 import type { AdminApi } from '../../framework/route.js'
 import { lineageOf } from '../../views.js'
-import { describeTarget, type ExplainReason, reasonSchema, UnknownTarget } from './describe.js'
+import { describeTarget, UnknownTarget } from './describe.js'
+import { type ExplainReason, reasonSchema } from './target.js'
 
 /** How many allowances that nearly matched are named. More would bury the reason that decides. */
 const MAX_NEAR_MISSES = 10
 
 export const question = section({
   method: scalar('an HTTP method', (text) => (/^[a-z-]+$/i.test(text) ? text.toUpperCase() : undefined)).default('GET'),
-  target: z.string().describe("A URL, API/PATH, SERVER.TOOL, or a site's /PATH"),
+  target: z.string().describe("A URL, PROVIDER/MODEL, API/PATH, SERVER.TOOL, or a site's /PATH"),
   args: z.string().optional().describe("A tool's arguments or a request's body, as JSON text"),
   site: z.string().optional(),
 })
@@ -65,9 +69,9 @@ async function explain(
   request: ExplainRequest,
 ): Promise<Explanation> {
   const args = request.args === undefined ? new JsonObject() : readJson(request.args)
-  const described = args instanceof Refusal ? args : describeTarget(config, grant, { ...request, args })
+  const described = args instanceof Refusal ? args : await describeTarget(config, grant, { ...request, args })
   if (described instanceof Refusal) return { ...refused(described), reasons: [] }
-  const { operation, classReason, open, obstacle } = described
+  const { operation, classReason, open, obstacle, unpriced, worst } = described
   const reasons = [classReason]
   const known = { class: operation.class, reasons }
   const because = (reason: ExplainReason): typeof known => ({ ...known, reasons: [...reasons, reason] })
@@ -84,13 +88,20 @@ async function explain(
   const allowance = allowances[0]?.name
   const allowancePath = [...profile, 'allow', allowances.at(-1)?.name ?? '']
   reasons.push({ says: 'this is the first allowance that covers it', at: allowancePath })
-  const matched = priceRequest(grant, operation, allowances, config)
-  if (matched instanceof Refusal) {
+  if (unpriced !== undefined) return { ...refused(unpriced.refusal), allowance, ...because(unpriced.reason) }
+  const priced = priceRequest(grant, operation, allowances, config)
+  if (priced instanceof Refusal) {
     const cost = { says: 'it is priced here', at: [...allowancePath, 'cost'] }
-    return { ...refused(matched), allowance, ...(matched.code === 'invalid_cost' ? because(cost) : known) }
+    return { ...refused(priced), allowance, ...(priced.code === 'invalid_cost' ? because(cost) : known) }
   }
-  const drawn = { allowance, cost: matched.cost }
-  const verdict = await store.view(matched.keys, (rows) => checkDraw(rows, matched))
+  const { cost, verdict } = await store.view(priced.keys, (rows) => {
+    const matched = worst === undefined ? priced : madeToFit(rows, priced, worst, config)
+    return { cost: matched.cost, verdict: checkDraw(rows, matched) }
+  })
+  const drawn = { allowance, cost }
+  if (worst !== undefined) reasons.push({ says: describeBound(worst) })
+  if (verdict instanceof Refusal && verdict.code === 'budget_held')
+    return { verdict: 'pass', detail: 'It would first wait for running calls to settle.', ...drawn, ...known }
   if (verdict instanceof Refusal)
     return { ...refused(verdict), ...drawn, ...because(meterReason(verdict, profile, allowancePath)) }
   if (obstacle !== undefined) return { ...refused(obstacle.refusal), ...drawn, ...because(obstacle.reason) }
@@ -105,6 +116,21 @@ async function explain(
     ...drawn,
     ...because({ says: 'a call needs approval', at: [...allowancePath, 'approve'] }),
   }
+}
+
+/** Lowers a model call's output cap to what is unspent, as the door does. The door would also have its input counted. */
+function madeToFit(rows: Rows, matched: MatchedRequest, worst: WorstCase, config: Config): MatchedRequest {
+  const room = roomFor(rows, matched, amountUnspent)
+  if (room instanceof Refusal) return matched
+  worst.lowerCap(room)
+  const operation = { ...matched.operation, reservation: worst.reservation() }
+  const lowered = priceRequest(matched.grant, operation, [...matched.allowances], config)
+  return lowered instanceof Refusal ? matched : lowered
+}
+
+function describeBound({ inputTokens, outputTokens, isLowered, fullCap }: WorstCase): string {
+  const lowered = isLowered ? `, since the budget lowers its cap from ${fullCap}` : ''
+  return `its worst case is ${inputTokens} tokens of input and ${outputTokens} of output${lowered}`
 }
 
 function refused({ code, detail }: Refusal): Pick<Explanation, 'verdict' | 'code' | 'detail'> {
@@ -145,7 +171,7 @@ function meterReason({ code, details }: Refusal, profile: string[], allowancePat
       ? { says: 'its time is up', at: [...allowancePath, 'ttl'] }
       : { says: `the grant's state decides: ${code}` }
   }
-  const key = ['calls', 'writes', 'bytes', 'rate', 'in_flight'].includes(unit) ? [unit] : ['spend', unit]
+  const key = ['calls', 'writes', 'bytes', 'tokens', 'rate', 'in_flight'].includes(unit) ? [unit] : ['spend', unit]
   return {
     says: 'this meter has too little left',
     at: [...(owner === 'allow' ? allowancePath : [...profile, owner]), ...key],
