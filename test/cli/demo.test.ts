@@ -1,5 +1,6 @@
 import { readdirSync, rmSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
+import { blocksOf } from '../docs/pages.js'
 import { run, scratchDir } from '../support/gateway.js'
 
 test('`npm start` goes through each door, runs out, is approved and revoked, and verifies its ledger', async () => {
@@ -9,6 +10,9 @@ test('`npm start` goes through each door, runs out, is approved and revoked, and
   const { code, stdout, stderr } = await run('npm', ['start', '--silent'], { env })
   expect({ code, stderr }).toEqual({ code: 0, stderr: '' })
   for (const line of [
+    /✓ anthropic\/claude-opus-4-6 +cost \$0.90, \$4.10 left/,
+    /✗ anthropic\/claude-opus-4-6 +exhausted at allow.think.usd/,
+    /The provider's own bill is \$4.99/,
     /✓ desk.get_ticket 812 +My teapot came cracked/,
     /✓ GET billing\/whoami +your key is \[redacted\]/,
     /✓ GET carrier\/track\/1042 +box dented in transit \(from the cache\)/,
@@ -24,5 +28,7 @@ test('`npm start` goes through each door, runs out, is approved and revoked, and
   ]) {
     expect(stdout).toMatch(line)
   }
+  const excerpt = blocksOf('README.md', 'text')[0].text.trimEnd().split('\n')
+  expect(excerpt.filter((line) => !stdout.replace(/g_\w{21}/g, 'GRANT').includes(line))).toEqual([])
   expect(readdirSync(dir)).toEqual([])
 })

@@ -3,6 +3,9 @@ import { META, MODERN_VERSION } from '../../doors/mcp/protocol/protocol.js'
 import type { Problem } from '../../grants/refusal.js'
 import { dialerFor } from '../../http/client/gateway-dial.js'
 import { type NodeResponse, sendWithNode } from '../../http/client/node-request.js'
+import { dollars } from '../../ledger/spend/report.js'
+
+const OUTPUT_CAP = 40_000
 
 /** What came of one request. */
 export interface DemoResult {
@@ -31,6 +34,18 @@ export class DemoAgent {
     const { result, error } = JSON.parse((await text(reply)).match(/\{.*\}/g)?.at(-1) ?? '{}')
     if (result === undefined) throw new Error(`The call of ${name} failed: ${error?.message}`)
     return { text: result.content[0].text, refusal: result._meta?.['metegate/refusal'] }
+  }
+
+  /** Asks a model. The result's text is what the gateway's headers say of the money. */
+  async think(model: string, prompt: string): Promise<DemoResult> {
+    const body = { model, max_tokens: OUTPUT_CAP, messages: [{ role: 'user', content: prompt }] }
+    const reply = await this.callGateway('/models/anthropic/v1/messages', body)
+    const result = await resultOf(reply)
+    if (result.refusal !== undefined) return { ...result, text: JSON.parse(result.text).error.message }
+    const [cost = '', left = '', cap] = ['cost-usd', 'remaining-usd', 'output-cap'].map(
+      (name) => reply.headersDistinct[`metegate-${name}`]?.[0],
+    )
+    return { text: `cost ${dollars(cost)}, ${dollars(left)} left${cap ? `; its output was capped to fit` : ''}` }
   }
 
   async api(path: string, body?: object): Promise<DemoResult> {

@@ -5,7 +5,7 @@ import type { IssuedGrant } from '../../gate/lifecycle/issue.js'
 import { linkLines, signInLink } from '../commands/console.js'
 import { DemoAgent, type DemoResult } from './agent.js'
 import type { Narrator } from './narrator.js'
-import type { Demo } from './setup.js'
+import { type Demo, MODEL } from './setup.js'
 
 const FIRST_TICKET = 813
 const TICKETS = 20
@@ -29,6 +29,7 @@ async function takeTickets(demo: Demo, narrator: Narrator): Promise<void> {
     const agent = await newAgent(demo, 'support-bot', `ticket-${ticket}`)
     await agent.tool('desk__get_ticket', { id: ticket })
     await agent.api('billing/orders/1042')
+    await agent.think(MODEL, 'Should this be refunded?')
     await narrator.step('held', 'POST billing/refunds amount=25', 'waiting for you in the console')
     let result: DemoResult
     do result = await agent.api('billing/refunds', { order: 1042, amount: 25, note: 'The lid is missing too.' })

@@ -5,6 +5,7 @@ import { negotiatingFetch } from '../../client/negotiating-fetch.js'
 import type { IssuedGrant } from '../../gate/lifecycle/issue.js'
 import type { Budget } from '../../grants/budget.js'
 import type { Recorded } from '../../ledger/entry.js'
+import { dollars } from '../../ledger/spend/report.js'
 import type { LedgerPage } from '../../store/ledger/search.js'
 import type { Verification } from '../../store/ledger/verify.js'
 import { verificationLines } from '../commands/ledger.js'
@@ -12,8 +13,9 @@ import { AdminClient } from '../connect/admin-client.js'
 import { amounts, table } from '../terminal/output.js'
 import { DemoAgent, type DemoResult, resultOfFetch } from './agent.js'
 import type { Narrator } from './narrator.js'
-import { type Demo, SUPPORT_PROFILE } from './setup.js'
+import { type Demo, MODEL, SUPPORT_PROFILE } from './setup.js'
 
+const MAX_THOUGHTS = 20
 const MAX_LOOKUPS = 20
 const EVENTS_BEFORE_REVOKING = 3
 const APPROVAL_POLLS = 1000
@@ -30,7 +32,7 @@ interface ChapterContext extends Demo {
 export async function runScript(demo: Demo, narrator: Narrator): Promise<number> {
   await narrator.say([
     'A support agent takes a ticket. The gateway is real, and so is every reply below;',
-    'the shop, the carrier and the maker are small servers on this machine.',
+    "the model's provider, the shop, the carrier and the maker are small servers on this machine.",
   ])
   await narrator.chapter('A grant', 'The agent gets a token for this profile, and no key to anything.')
   await narrator.say([...SUPPORT_PROFILE.split('\n').map((line) => ` ${line}`), ''])
@@ -50,8 +52,24 @@ export async function runScript(demo: Demo, narrator: Narrator): Promise<number>
     return result
   }
   const context = { ...demo, agent, grant: id, narrator, report }
-  for (const chapter of [toolsDoor, egressDoor, siteDoor, runaway, refund, revocation]) await chapter(context)
+  for (const chapter of [modelsDoor, toolsDoor, egressDoor, siteDoor, runaway, refund, revocation])
+    await chapter(context)
   return (await ledger(context)) ? 0 : 1
+}
+
+async function modelsDoor({ agent, provider, narrator, report }: ChapterContext): Promise<void> {
+  await narrator.chapter(
+    'The models door',
+    'The agent thinks in circles. Each call is sent only if its worst case fits in what is left of $5.',
+  )
+  let result: DemoResult | undefined
+  for (let thought = 0; thought < MAX_THOUGHTS && result?.refusal === undefined; thought++) {
+    result = await report(`anthropic/${MODEL}`, agent.think(MODEL, 'Why would a teapot crack?'))
+  }
+  const message = result?.text.split(/(?<=\.) /) ?? []
+  const lines = ["The agent's SDK would show:", ...message.map((sentence) => `  ${sentence}`)]
+  const bill = `The provider's own bill is ${dollars(provider.bill)}.`
+  await narrator.say(['', ...[...lines, bill].map((line) => `   ${line}`)])
 }
 
 async function toolsDoor({ agent, narrator, report }: ChapterContext): Promise<void> {
@@ -89,7 +107,7 @@ async function siteDoor({ agent, gateway, identity, operator, narrator, report }
 }
 
 async function runaway({ agent, billing, narrator, report }: ChapterContext): Promise<void> {
-  await narrator.chapter('Out of budget', 'The agent starts to read every order. No prompt stops it; the meter does.')
+  await narrator.chapter('Out of calls', 'The agent starts to read every order. No prompt stops it; the meter does.')
   for (let order = 1043; order < 1043 + MAX_LOOKUPS; order++) {
     const { refusal } = await report(`GET billing/orders/${order}`, agent.api(`billing/orders/${order}`))
     if (refusal !== undefined) break

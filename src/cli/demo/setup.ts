@@ -8,14 +8,17 @@ import { loadConfig } from '../../config/load.js'
 import { type Gateway, serve } from '../../serve.js'
 import { operatorTokenPath } from '../../store/admin/runtime-info.js'
 import { AdminClient } from '../connect/admin-client.js'
+import { FakeProvider, PRICES } from './fake-provider.js'
 import { billing, carrier, type FakeServer, listen, manuals } from './fake-servers.js'
 
 const ISSUER = 'https://id.shop.example'
+export const MODEL = 'claude-opus-4-6'
 
 /** The part of the config that the demo shows. */
 export const SUPPORT_PROFILE = `  support:
     ttl: 1h
     allow:
+      think: { models: ["anthropic/claude-*"], spend: { usd: 5 } }
       tickets: { tools: [desk.get_ticket], calls: 20 }
       orders: { apis: [billing/orders], calls: 4 }
       account: { apis: [billing/whoami, billing/events], calls: 5 }
@@ -31,6 +34,11 @@ const CONFIG = `listen: { gateway: 127.0.0.1:0, admin: 127.0.0.1:0 }
 state: state
 log_level: error
 drain: 1s
+models:
+  anthropic:
+    url: \${PROVIDER}
+    key: \${PROVIDER_KEY}
+    prices: { ${MODEL}: ${JSON.stringify(PRICES)} }
 tools:
   desk: { command: ["\${NODE}", "\${DESK}"], read: ["get_*"] }
 apis:
@@ -61,6 +69,7 @@ ${SUPPORT_PROFILE}
 export interface Demo {
   gateway: Gateway
   operator: AdminClient
+  provider: FakeProvider
   billing: FakeServer
   carrier: FakeServer
   /** Signs a token with the agent's workload identity, for an audience. */
@@ -70,7 +79,9 @@ export interface Demo {
 
 export async function startDemo(): Promise<Demo> {
   const key = `sk_${randomBytes(12).toString('hex')}`
+  const provider = new FakeProvider()
   const origins = {
+    models: await listen(provider.handle),
     billing: await listen(billing(key)),
     carrier: await listen(carrier),
     manuals: await listen(manuals),
@@ -95,6 +106,8 @@ export async function startDemo(): Promise<Demo> {
     const config = loadConfig(join(directory, 'metegate.yaml'), {
       NODE: process.execPath,
       DESK: fileURLToPath(new URL('./desk-server.js', import.meta.url)),
+      PROVIDER: origins.models.url,
+      PROVIDER_KEY: `sk-made-up-${randomBytes(12).toString('hex')}`,
       BILLING: origins.billing.url,
       BILLING_KEY: key,
       CARRIER: origins.carrier.url,
@@ -103,7 +116,7 @@ export async function startDemo(): Promise<Demo> {
     })
     const gateway = await serve(config)
     const operator = new AdminClient(gateway.admin, readFileSync(operatorTokenPath(config.state), 'utf8').trim())
-    return { ...origins, gateway, operator, identity, close: () => gateway.close().finally(closeOrigins) }
+    return { ...origins, provider, gateway, operator, identity, close: () => gateway.close().finally(closeOrigins) }
   } catch (error) {
     closeOrigins()
     throw error
