@@ -62,6 +62,7 @@ export default async function consoleSuite(bench) {
   const pages = [
     ...['approvals', `approvals/${approval}`, 'overview', 'overview?range=7d', 'grants', `grants/${old.id}`],
     ...[`statement/${old.id}`, `statement/${child.id}`, 'hosts', 'hosts/h7.example.org', 'sites', 'ledger'],
+    'spend',
   ]
   for (const path of pages) {
     await row(`page in Chromium: ${path.replace(/\b[ag]_\w+/, 'ID')}`, () => page.evaluate(navigate, path))

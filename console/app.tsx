@@ -24,6 +24,7 @@ import { OverviewPage } from './pages/overview/overview.js'
 import { SignIn } from './pages/sign-in.js'
 import { CALLBACK_PATH } from './pages/single-sign-on.js'
 import { SitesPage } from './pages/sites/list.js'
+import { SpendPage } from './pages/spend/spend.js'
 import { usePolled } from './polling.js'
 import { currentUrl, href, navigate } from './router.js'
 import { isSignOutLate, linkProblem, signOut, unendedSessions } from './session.js'
@@ -51,6 +52,7 @@ const APPROVAL_ROLES: Role[] = ['approver', 'issuer', 'auditor']
 const SECTIONS: ConsoleSection[] = [
   { path: 'approvals', name: 'Approvals', roles: APPROVAL_ROLES, List: ApprovalsPage, Detail: ApprovalDetailPage },
   { path: 'overview', name: 'Overview', roles: ['auditor'], List: OverviewPage },
+  { path: 'spend', name: 'Spend', roles: ['auditor'], List: SpendPage },
   { path: 'grants', name: 'Grants', roles: ['issuer', 'auditor'], List: GrantsPage, Detail: GrantDetailPage },
   { path: 'hosts', name: 'Hosts', roles: ['auditor'], wholeGateway: true, List: HostsPage, Detail: HostDetailPage },
   { path: 'sites', name: 'Sites', roles: ['issuer', 'auditor'], List: SitesPage },

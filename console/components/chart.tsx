@@ -9,10 +9,19 @@ import { darkMode } from '../theme.js'
 const HEIGHT_PX = 150
 const FONT = '11px Inter, system-ui, sans-serif'
 const DAY_SECONDS = 86_400
+/** On a plain scale the ticks fall on midnight in UTC. Half a day at each end makes room for the outer bars. */
+const DAILY_SCALE: uPlot.Scale = {
+  time: false,
+  range: (plot) => [
+    (plot.data[0][0] ?? 0) - DAY_SECONDS / 2,
+    (plot.data[0][plot.data[0].length - 1] ?? 0) + DAY_SECONDS / 2,
+  ],
+}
+const DAILY_TICK_STEPS = [1, 2, 7, 14, 28, 56].map((days) => days * DAY_SECONDS)
 
 interface ChartSeries {
   name: string
-  tone: 'accent' | 'bad'
+  tone: 'accent' | 'warn' | 'bad'
   values: (number | null)[]
   /** The legend shows this figure while the pointer is not over the chart. */
   summary: string
@@ -26,6 +35,8 @@ interface ChartProps {
   series: ChartSeries[]
   /** Whether to draw stacked bars, with the first series lowest, instead of lines. */
   bars?: boolean
+  /** Whether each point is a day in UTC, whose date is the same in every time zone. */
+  daily?: boolean
   format(value: number): string
   /** Called with the time of the point that the user clicks. */
   onPick?(time: number): void
@@ -33,7 +44,7 @@ interface ChartProps {
 
 /** A chart over time. The plot is rebuilt when the theme changes, and otherwise only given new data. */
 export function Chart(props: ChartProps): VNode {
-  const { label, times, series, bars, format, onPick } = props
+  const { label, times, series, bars, daily, format, onPick } = props
   const container = useRef<HTMLDivElement>(null)
   const plot = useRef<uPlot | undefined>(undefined)
   const latestProps = useRef(props)
@@ -72,7 +83,9 @@ export function Chart(props: ChartProps): VNode {
             <strong>{hoveredIndex === undefined ? summary : format(values[hoveredIndex] ?? 0)}</strong> {name}
           </span>
         ))}
-        {hoveredTime !== undefined && <span class="hovered-time">{shortTime(hoveredTime * 1000)}</span>}
+        {hoveredTime !== undefined && (
+          <span class="hovered-time">{daily ? dayLabel(hoveredTime, 'UTC') : shortTime(hoveredTime * 1000)}</span>
+        )}
       </figcaption>
       <div ref={container} class="plot" role="img" aria-label={label} />
     </figure>
@@ -90,7 +103,7 @@ function plotData({ times, series, bars }: ChartProps): uPlot.AlignedData {
 }
 
 function plotOptions(element: HTMLElement, props: ChartProps, onHover: (index?: number) => void): uPlot.Options {
-  const { series, bars, format } = props
+  const { series, bars, daily, format } = props
   const style = getComputedStyle(element)
   const colour = (name: string): string => style.getPropertyValue(`--${name}`)
   const axis = { stroke: colour('muted'), font: FONT, ticks: { show: false }, gap: 4 }
@@ -106,7 +119,7 @@ function plotOptions(element: HTMLElement, props: ChartProps, onHover: (index?: 
     padding: [8, bars ? 16 : 26, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false } },
-    scales: { y: { range: (_plot, _min, max) => [0, Math.max(max * 1.1, 4)] } },
+    scales: { x: daily ? DAILY_SCALE : {}, y: { range: (_plot, _min, max) => [0, Math.max(max * 1.1, 4)] } },
     series: [{}, ...plotSeries.reverse()],
     axes: [
       {
@@ -114,11 +127,13 @@ function plotOptions(element: HTMLElement, props: ChartProps, onHover: (index?: 
         size: 22,
         space: 64,
         grid: { show: false },
-        values: (_plot, ticks, _axis, _space, step) => ticks.map((tick) => tickLabel(tick, step)),
+        ...(daily && { incrs: DAILY_TICK_STEPS }),
+        values: (_plot, ticks, _axis, _space, step) =>
+          ticks.map((tick) => (daily ? dayLabel(tick, 'UTC') : tickLabel(tick, step))),
       },
       {
         ...axis,
-        size: bars ? 36 : 48,
+        size: valueAxisWidth(props),
         space: 28,
         grid: { stroke: colour('line'), width: 1 },
         values: (_plot, ticks) => ticks.map((tick) => (Number.isInteger(tick) ? format(tick) : '')),
@@ -128,9 +143,19 @@ function plotOptions(element: HTMLElement, props: ChartProps, onHover: (index?: 
   }
 }
 
+/** A day's labels are amounts of money, which are longer than counts. */
+function valueAxisWidth({ bars, daily }: ChartProps): number {
+  if (daily) return 64
+  return bars ? 36 : 48
+}
+
+function dayLabel(seconds: number, timeZone?: string): string {
+  return new Date(seconds * 1000).toLocaleDateString(undefined, { month: 'short', day: 'numeric', timeZone })
+}
+
 function tickLabel(seconds: number, stepSeconds: number): string {
   const date = new Date(seconds * 1000)
   const time = date.toTimeString().slice(0, stepSeconds < 60 ? 8 : 5)
   const isDay = stepSeconds >= DAY_SECONDS || time === '00:00'
-  return isDay ? date.toLocaleDateString(undefined, { month: 'short', day: 'numeric' }) : time
+  return isDay ? dayLabel(seconds) : time
 }
