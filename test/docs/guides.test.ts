@@ -69,6 +69,7 @@ const SITTINGS = [
       'docs/egress.md',
       'docs/fetch.md',
       'docs/console.md',
+      'docs/spend.md',
       'docs/deployment.md',
       'docs/ledger.md',
       'docs/secret.md',
@@ -86,7 +87,7 @@ const SITTINGS = [
       /The secret is rotated.*The ledger verifies/s,
       /Archived [1-9].*\$ zcat.*"event":"draw"/s,
     ],
-    files: { 'ledger.csv': /,"draw",/ },
+    files: { 'ledger.csv': /,"draw",/, 'spend.csv': /day,agent,usd,held/ },
   },
   {
     pages: ['docs/grants.md', 'docs/teams.md'],

@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from 'preact'
 import { useLayoutEffect } from 'preact/hooks'
 import type { Statement } from '#metegate/api/admin/statement'
-import type { Amounts } from '#metegate/grants/meters/amount'
+import { type Amounts, addAll, negated } from '#metegate/grants/meters/amount'
 import { BROUGHT_FORWARD } from '#metegate/ledger/statement/words'
 import { describeChange } from '../../components/entry-text.js'
 import { SafeText, Time } from '../../components/inline.js'
@@ -67,10 +67,12 @@ export function StatementPage({ id }: { id: string }): VNode {
   )
 }
 
-function Summary({ statement: { grant, totals } }: { statement: Statement }): VNode {
+function Summary({ statement: { grant, totals, held } }: { statement: Statement }): VNode {
   const { revoked, limits, pool } = grant
   // What a shared pool has left is not this agent's to count on.
   const own = Object.entries(limits.remaining).filter(([unit]) => limits.of[unit] !== pool?.of[unit])
+  const spent = { ...totals }
+  addAll(spent, negated(held))
   const left = own.map(([unit, value]) => describeAmount(unit, value))
   return (
     <div class="panel">
@@ -84,7 +86,8 @@ function Summary({ statement: { grant, totals } }: { statement: Statement }): VN
           Purpose: grant.purpose,
           Permitted: `From ${fullTime(grant.issued_at)} until ${fullTime(revoked?.at ?? grant.expires_at)}`,
           Status: STATUS_WORDS[grant.status],
-          Spent: amounts(onlySpend(totals)),
+          Spent: amounts(onlySpend(spent)),
+          'Held for running requests': amounts(onlySpend(held)),
           Used: describeCounts(totals),
           Left: grant.status === 'active' && left.join(', '),
         }}

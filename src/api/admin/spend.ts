@@ -2,12 +2,21 @@
 import { z } from 'zod'
 import type { Team } from '../../auth/team.js'
 import { count, section } from '../../config/values.js'
+import { rootOf } from '../../gate/lineage.js'
 import type { Services } from '../../gate/services.js'
 import { SPEND_KEPT_MS, spenderOf } from '../../gate/spend-step.js'
 import type { Amount } from '../../grants/meters/amount.js'
 import { Refusal } from '../../grants/refusal.js'
 import { SPEND_DIMENSIONS, SpendGroups, type SpendLabels, type SpendReport } from '../../ledger/spend/report.js'
-import { dayOf, emptySums, modelOf, type Spender, type SpendRow, type SpendSums } from '../../ledger/spend/sums.js'
+import {
+  dayOf,
+  emptySums,
+  isoDay,
+  modelOf,
+  type Spender,
+  type SpendRow,
+  type SpendSums,
+} from '../../ledger/spend/sums.js'
 import { pooledSubjects, poolPaceSchema, poolPaces } from '../../monitor/pool-pace.js'
 import { unsettledDraws } from '../../store/ledger/unsettled.js'
 import type { StoreReader } from '../../store/reader.js'
@@ -86,8 +95,17 @@ export function addSpendRoutes(api: AdminApi, services: Services): void {
   })
 }
 
-/** Without a team, the report is of the whole gateway. */
+/** Like `sumSpend`, but refuses to filter by a subagent's grant, for which the report would say that nothing was spent. */
 export async function readSpend(reader: StoreReader, query: SpendQuery, team?: Team): Promise<SpendReport | Refusal> {
+  const named = query.grant === undefined ? undefined : await reader.row(GRANTS.key(query.grant))
+  if (named === undefined || rootOf(named) === named.id || team?.has(named.profile) === false)
+    return sumSpend(reader, query, team)
+  const detail = `${named.id} is a subagent's grant, and its spend counts under its root, ${rootOf(named)}.`
+  return new Refusal('invalid_request', `${detail} Its own is in \`metegate grant statement ${named.id}\`.`)
+}
+
+/** Without a team, the report is of the whole gateway. */
+export async function sumSpend(reader: StoreReader, query: SpendQuery, team?: Team): Promise<SpendReport | Refusal> {
   const { by, since: first, until: last = Date.now(), limit, ...filter } = query
   const [since, until] = [isoDay(first ?? last - (DEFAULT_DAYS - 1) * DAY_MS), isoDay(last)]
   if (since > until) return new Refusal('invalid_request', `The first day, ${since}, is after the last, ${until}.`)
@@ -137,8 +155,4 @@ async function* dailyRows(
     if (day > until) return
     yield [day, row]
   }
-}
-
-function isoDay(time: number): string {
-  return dayOf({ time: new Date(time).toISOString() })
 }

@@ -4,7 +4,7 @@ import { count, duration, section } from '../../config/values.js'
 import type { GatewayServices } from '../../gate/open.js'
 import { dateOf } from '../../grants/dates.js'
 import type { Grant } from '../../grants/grant.js'
-import { type Amounts, differs } from '../../grants/meters/amount.js'
+import { type Amounts, aboveZero, differs } from '../../grants/meters/amount.js'
 import { Refusal } from '../../grants/refusal.js'
 import { entryId, type Recorded } from '../../ledger/entry.js'
 import { StatementLines } from '../../ledger/statement/lines.js'
@@ -49,6 +49,7 @@ const statementSchema = z.object({
     }),
   ),
   totals: amounts,
+  held: amounts.describe('The part of the totals that running calls have only reserved'),
 })
 export type Statement = z.input<typeof statementSchema>
 type Bounds = { limit: number; within: number }
@@ -96,7 +97,7 @@ export async function readAccount(
   const isWhole = stoppedBy === 'issue' && isZero(before)
   const why = stoppedBy === 'limit' || stoppedBy === 'time' ? stoppedBy : undefined
   const brought_forward = isWhole ? undefined : { why: why ?? (await whyMissing(store.reader)), amount: before }
-  return { at: new Date(now).toISOString(), brought_forward, lines, totals }
+  return { at: new Date(now).toISOString(), brought_forward, lines, totals, held: aboveZero(grant.usage.held) }
 }
 
 /** Adds the entries of a grant's subtree before `cursor`. Gives `issue` if it read them all, the grant's first included. */

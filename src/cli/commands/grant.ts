@@ -2,6 +2,7 @@ import type { Command } from 'commander'
 import type { GrantPage, GrantSummary } from '../../api/admin/grants.js'
 import type { Statement } from '../../api/admin/statement.js'
 import type { Budget, Headroom } from '../../grants/budget.js'
+import { aboveZero } from '../../grants/meters/amount.js'
 import { AdminClient, callAdmin, type RequestFields } from '../connect/admin-client.js'
 import { amounts, durationText, show, table } from '../terminal/output.js'
 import { statementLines } from '../terminal/statement.js'
@@ -97,7 +98,10 @@ function listLines(grants: GrantSummary[]): string[] {
 
 function budgetLines(budget: Budget): string[] {
   const { id, status, profile, agent, task, subject, workload, seconds_left, parent, pool } = budget
-  const left = ({ remaining, of }: Headroom): string => amounts(remaining, of) || 'no limit'
+  const left = ({ remaining, of, held }: Headroom): string => {
+    const reserved = amounts(aboveZero(held))
+    return `${amounts(remaining, of) || 'no limit'}${reserved && ` (${reserved} held)`}`
+  }
   const rows = Object.entries(budget.allowances).map(([name, allowance]) => [
     name,
     allowance.class,

@@ -167,6 +167,7 @@ function entryLine(entry: Recorded): string {
     outcome,
     status,
     bytes && `${bytes} bytes`,
+    entry.used?.usd && `${entry.used.usd} usd`,
     entry.code,
     count && `x${count}`,
     event === 'draw' && amounts(entry.remaining) && `left: ${amounts(entry.remaining)}`,
@@ -194,7 +195,7 @@ function withFilters(command: Command): Command {
     .option('--agent <name>', 'of this agent')
     .option('--task <name>', 'of this task')
     .option('--host <host>', 'for this host, with its ports and subdomains, or for an API as api:NAME')
-    .option('--door <door>', 'at tools, egress or site')
+    .option('--door <door>', 'at models, tools, egress or site')
     .option('--event <event>', 'of this kind, such as draw or refuse')
     .option('--code <code>', 'with this refusal code')
     .option('--observed <boolean>', 'only refusals that observe mode let through, or all but those')

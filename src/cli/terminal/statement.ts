@@ -3,7 +3,7 @@ import type { TermChange } from '../../ledger/changes.js'
 import { BROUGHT_FORWARD } from '../../ledger/statement/words.js'
 import { amounts, table } from './output.js'
 
-export function statementLines({ grant, at, brought_forward: opening, lines, totals }: Statement): string[] {
+export function statementLines({ grant, at, brought_forward: opening, lines, totals, held }: Statement): string[] {
   const rows = lines.map(({ time, agent, what, result, changes, amount, total }) => {
     const words = [`${agent === undefined ? '' : `${agent}: `}${what}.`, ...changes.map(changeText), result]
     return [time, amounts(amount), amounts(total), words.join(' ')]
@@ -17,6 +17,7 @@ export function statementLines({ grant, at, brought_forward: opening, lines, tot
     ...table([['TIME', 'AMOUNT', 'RUNNING TOTAL', 'WHAT'], ...openingRows, ...rows]),
     '',
     `Total: ${amounts(totals) || 'nothing'}`,
+    ...(amounts(held) === '' ? [] : [`Of that, running calls only hold: ${amounts(held)}`]),
   ]
 }
 

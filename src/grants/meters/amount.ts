@@ -57,6 +57,10 @@ export function addAll(into: Amounts, amounts: Amounts): void {
   for (const unit in amounts) into[unit] = add(into[unit], amounts[unit] ?? 0)
 }
 
+export function aboveZero(amounts: Amounts = {}): Amounts {
+  return Object.fromEntries(Object.entries(amounts).filter(([, amount]) => exceeds(amount, 0)))
+}
+
 export function negated(amounts: Amounts): Amounts {
   const result: Amounts = {}
   for (const unit in amounts) result[unit] = subtract(0, amounts[unit])

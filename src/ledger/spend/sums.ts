@@ -44,7 +44,9 @@ export function chargeOf(draw: Entry, settle: Entry): Charge | undefined {
   if (settle.outcome === 'not_sent' || !(hasSpend(draw.cost) || hasSpend(settle.used))) return undefined
   const spend = { ...draw.cost }
   for (const { cost } of adjustments(draw, settle)) addAll(spend, cost)
-  const isUnreported = draw.reserved?.usd !== undefined && settle.used?.usd === undefined
+  // A settle that recovery wrote has no `used`.
+  const isUnreported =
+    settle.data?.usage === 'unreported' || (draw.reserved?.usd !== undefined && settle.used?.usd === undefined)
   return {
     model: settle.model ?? modelOf(draw),
     calls: 1,
@@ -61,6 +63,10 @@ export function modelOf({ door, target = '' }: Entry): string {
 /** The day in UTC on which a request counts, which is that of its draw. */
 export function dayOf({ time = '' }: Pick<Entry, 'time'>): string {
   return time.slice(0, 'YYYY-MM-DD'.length)
+}
+
+export function isoDay(time: number): string {
+  return dayOf({ time: new Date(time).toISOString() })
 }
 
 export function addCharge(models: SumsByModel, charge: Charge): void {

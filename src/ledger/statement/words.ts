@@ -2,6 +2,7 @@
 import { APPROVAL_TTL_MS } from '../../grants/attestation/approval.js'
 import { CATALOGUE, type Code } from '../../grants/refusal.js'
 import type { Recorded, Result } from '../entry.js'
+import { chargeOf } from '../spend/sums.js'
 
 /** The entry that a line rests on, and the other entries of the same request. */
 export interface LineEntries {
@@ -34,6 +35,8 @@ const REASONS: Partial<Record<Code, string>> = {
   expired: 'The permitted time had run out',
   exhausted: 'Too little of the budget was left',
   pool_exhausted: 'Too little was left of the budget that it shares with other jobs',
+  budget_held: 'The rest of the budget was set aside for requests that were still running',
+  invalid_cost: 'Its cost could not be worked out beforehand',
   no_grant: 'The agent did not identify itself',
   token_expired: "The agent's sign-in had expired",
   robots_disallowed: 'The website asks automated visitors to stay away from this page',
@@ -52,7 +55,7 @@ const NOTES: Partial<Record<string, string>> = {
 }
 
 export function describeWhat({ main }: LineEntries): string {
-  const { event, action = '', operation = '', target, allowance } = main
+  const { event, door, action = '', operation = '', target, allowance } = main
   if (event === 'issue') return main.parent === undefined ? 'Permission given' : 'Took on part of the work'
   if (event === 'revoke') return 'Permission withdrawn'
   if (event === 'raise') return 'Limits raised'
@@ -60,6 +63,8 @@ export function describeWhat({ main }: LineEntries): string {
   if (event === 'renew') return `Got ${action === 'refill' ? 'a fresh budget' : 'more time'} for “${allowance}”`
   if (action === 'renewal') return `Asked for more budget or time for “${allowance}”`
   if (event === 'note' && main.approval === undefined) return `${NOTES[action] ?? 'Notice'} ${target ?? ''}`.trim()
+  if (door === 'models' && operation === 'POST' && !target?.endsWith('/'))
+    return `${event === 'draw' ? 'Used' : 'Asked to use'} the AI model ${target}`
   if (operation === 'tools/call') return `${event === 'draw' ? 'Used' : 'Asked to use'} the tool ${target}`
   return `${event === 'draw' ? 'Sent' : 'Asked to send'} the request ${operation} ${target ?? ''}`.trim()
 }
@@ -74,10 +79,11 @@ export function describeResult({ main, related }: LineEntries, now: number): str
 
 function describeEnd(main: Recorded, all: Recorded[], now: number): string {
   const { event, by, reason } = main
-  if (event === 'draw') {
-    const outcome = all.find((entry) => entry.event === 'settle')?.outcome
-    return outcome === undefined ? 'Still running, so the amount may change.' : RESULTS[outcome]
-  }
+  if (event === 'draw')
+    return describeOutcome(
+      main,
+      all.find((entry) => entry.event === 'settle'),
+    )
   if (main.parent !== undefined) return ''
   const denial = all.find((entry) => entry.event === 'deny')
   if (denial !== undefined) return `Declined by ${describePerson(denial.by)}.${quoted(denial.reason)}`
@@ -88,6 +94,15 @@ function describeEnd(main: Recorded, all: Recorded[], now: number): string {
   const hasLapsed = now - Date.parse(main.time) >= APPROVAL_TTL_MS || all.some(({ action }) => action === 'annul')
   if (hasLapsed) return 'The request lapsed, and was not carried out.'
   return all.some((entry) => entry.event === 'approve') ? 'Not carried out yet.' : 'Waiting for approval.'
+}
+
+function describeOutcome(draw: Recorded, settle: Recorded | undefined): string {
+  if (settle?.outcome === undefined) {
+    const isHeld = draw.reserved !== undefined
+    return `Still running, so the amount ${isHeld ? 'is the most that it can cost, and is only held' : 'may change'}.`
+  }
+  const unreported = ' Its real cost was never reported, so it was charged the most that it could have cost.'
+  return RESULTS[settle.outcome] + (chargeOf(draw, settle)?.unreported ? unreported : '')
 }
 
 function describeRefusal({ count, observed }: Recorded, code: Code): string {

@@ -7,6 +7,7 @@ const PROVIDER_NAMES = new Map([['gemini', 'gcp.gemini']])
 const OPERATION_NAMES = new Map([
   ['messages', 'chat'],
   ['responses', 'chat'],
+  ['compact', 'chat'],
   ['embed_content', 'embeddings'],
 ])
 
@@ -19,16 +20,16 @@ const USAGE_KINDS: Record<string, readonly TokenKind[]> = {
   'gen_ai.usage.reasoning.output_tokens': ['reasoning'],
 }
 
-/** Gives OTLP attributes. Only a settle has usage and cost, so a sum over records counts each call once. */
+/** Gives OTLP attributes. Only a settle has the operation, usage and cost, so a sum over records counts each call once. */
 export function genAiAttributes(entry: Entry): object[] {
-  const { door, operation = '', target = '', agent, model, tokens, used } = entry
+  const { door, target = '', agent, data, tokens, used } = entry
+  const api = typeof data?.api === 'string' ? data.api : ''
   const [provider, requested] = splitModel(target)
   if (door !== 'models' || !requested) return []
   const texts = {
-    'gen_ai.operation.name': OPERATION_NAMES.get(operation) ?? operation,
+    'gen_ai.operation.name': OPERATION_NAMES.get(api) ?? api,
     'gen_ai.provider.name': PROVIDER_NAMES.get(provider) ?? provider,
     'gen_ai.request.model': requested,
-    'gen_ai.response.model': model && splitModel(model)[1],
     'gen_ai.agent.name': agent,
   }
   const attributes: object[] = Object.entries(texts).flatMap(([key, text]) =>
