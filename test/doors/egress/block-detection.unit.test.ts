@@ -12,6 +12,8 @@ const judge = (html: string | Buffer, status = 200, headers = {}, whole = true) 
   inspect({ status, headers: headerList({ ...HTML, ...headers }) }, Buffer.from(html), whole)
 const page = (title: string, body: string) => `<!doctype html><title>${title}</title><body>${body}</body>`
 const links = (count: number) => Array.from({ length: count }, (_, n) => `<a href="/${n}">Page ${n}</a>`).join('')
+const inMenus = (body: string) => `<nav>${links(25)}</nav>${body}<div class="footer">${links(15)}</div>`
+const SCRIPT = '<script src="/a.js"></script>'
 const CHALLENGE = page('Just a moment...', '<script>window._cf_chl_opt = {}</script>')
 
 test('every saved page gets its label, with its headers and without', (context) => {
@@ -95,6 +97,25 @@ test.each([
     page('Days', `<noscript>Enable JavaScript to run this app</noscript>${'Open today. '.repeat(15)}<script></script>`),
   ],
   ['a page that says no', page('Access Denied', 'You need to be an editor to see this.')],
+  ['a list of links beside an empty widget', page('Index', `<ul>${links(60)}</ul><div id="app"></div>${SCRIPT}`)],
+  ['a sign-in page that says what it is for', page('Bank', 'Log in to access your account <input type=password>')],
+  ['a sign-in page among menus', page('Sign in', inMenus('Please sign in to continue <input type=password>'))],
+  ['a post whose comments need a login', page('Hi', '<p>We moved.</p><p>You must be logged in to post a comment.</p>')],
+  ['a banner about old browsers', page('Hours', inMenus('<p>Please update your browser.</p><p>Open 9 to 5.</p>'))],
+  ['a hidden notice', page('Hours', '<p hidden>Your IP has been blocked.</p><p>Open 9 to 5.</p>')],
+  ['a page that was deleted', page('Art', '<h1>An error has occurred.</h1><p>This work was deleted.</p>')],
+  ['an item of news', page('News', inMenus('<p>The court blocked a website for a day, a ministry said.</p>'))],
+  ['a help page', page('How to get back in', '<p>Your IP has been blocked if you see a red screen.</p>')],
+  ['a post with a picture of a CAPTCHA', page('Puzzles', '<p>This one beat me.</p><img src="/captcha.png">')],
+  ['a post that is tagged as about CAPTCHAs', page('Puzzles', '<div class="post tag-captcha">They get harder.</div>')],
+  ['a page with an invisible CAPTCHA', page('Hours', '<p>Open 9 to 5.</p><div class="grecaptcha-badge"></div>')],
+  ['a CAPTCHA among menus that asks nothing', page('Vote', inMenus('<p>Cast a vote</p><div class="h-captcha"></div>'))],
+  ['a sign-in that posts itself', `<form><input type=hidden name=code_challenge></form>${SCRIPT}`],
+  [
+    'a page that scripts will reveal',
+    page('Shop', `<p>Loading…</p><div hidden>${'Hats. '.repeat(300)}</div>${SCRIPT}`),
+  ],
+  ['a page nested without end', `Access denied${'<div>'.repeat(100_000)}`],
 ])('%s is ordinary', (_name, html) => {
   expect(judge(html).block).toBeUndefined()
 })
@@ -124,8 +145,24 @@ test.each([
   ['browser_wall', page('Music', '<h1>Unsupported browser</h1><a href="/get">Get another</a>')],
   ['empty_shell', page('App', `<div id="root"></div><footer>© Shop ${links(6)}</footer><script src="/a.js"></script>`)],
   ['empty_shell', page('Video', `${links(9)}${`<script>${'x'.repeat(9000)}</script>`.repeat(5)}`)],
+  ['login_wall', page('Club', inMenus('<p>Please log in to view this page.</p><input type=password>'))],
+  ['login_wall', page('Loja', `<p>Faça login para continuar.</p><p>Usamos cookies ${'para tudo, '.repeat(70)}</p>`)],
+  ['empty_shell', page('Shop', inMenus(`<div id="root"></div>${SCRIPT}`))],
+  ['empty_shell', page('招聘', `<p>加载中，请稍候</p>${SCRIPT}`)],
+  ['block', page('Shop', '<article><h1>Access denied</h1><p>Your IP address has been blocked.</p></article>')],
+  ['block', page('Stop', '<p>Retten har bedt os blokere for adgang til denne side.</p>')],
+  ['block', page('Shop', inMenus('<p>That was rejected.</p><p>Request ID: 7f3a-91bc-22</p>'))],
+  ['block', page('Shop', '<p>Sorry, something went wrong on our side.</p>')],
+  ['browser_wall', page('Unsupported browser', `<p>Please update your browser. ${'Any new one will do. '.repeat(50)}`)],
+  ['browser_wall', page('Clips', '<p>Open the app to watch this clip.</p>')],
+  ['challenge', page('Forum', `<form><input type=hidden name=solution></form>${SCRIPT}`)],
+  ['challenge', page('Empleo', inMenus('<h1>¿Eres humano?</h1><div id="captcha-box"></div>'))],
 ])('a page with no mark of a vendor is a %s by its shape (%#)', (kind, html) => {
   expect(judge(html).block).toMatchObject({ kind, vendor: undefined })
+})
+
+test('a page with menus keeps its yield when its end is not seen', () => {
+  expect(judge(inMenus('Access denied'), 200, {}, false)).toMatchObject({ block: undefined, yield: { links: 40 } })
 })
 
 test('reads a notice in the charset that its header names', () => {

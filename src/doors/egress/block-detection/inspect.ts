@@ -2,7 +2,7 @@ import type { PageYield } from '../../../hosts/stats/yield.js'
 import { headerIn } from '../../../http/headers.js'
 import { decodeStart } from '../cache/codings.js'
 import { field, isHtml, type ResponseHead } from '../cache/message.js'
-import { blockInPage, type SoftBlock, softBlock } from './signatures.js'
+import { blockByStructure, blockInPage, type SoftBlock, softBlock } from './signatures.js'
 import { visibleContent } from './visible-content.js'
 
 /** The most of a page, as sent, that is withheld for inspection. It is a round guess, meant to hold any block page. */
@@ -13,6 +13,8 @@ const FIRST_SCAN_BYTES = 32 * 1024
 /** A page with more links or more characters of text than these is content. Any other page is called thin. */
 const MAX_THIN_LINKS = 20
 const MAX_THIN_TEXT = 5000
+/** A notice or a shell inside its site's menus may have up to this many links. The value is a round guess. */
+const MAX_MENU_LINKS = 80
 
 export interface Inspection {
   block?: SoftBlock | undefined
@@ -45,7 +47,7 @@ export function inspect(head: ResponseHead, body: Buffer, isComplete: boolean): 
   const announced = blockInHead(head)
   if (announced || !isPage(head) || body.length === 0) return { block: announced }
 
-  // Most pages show in their first bytes that they are content, so the rest is decoded only while the page looks thin.
+  // Most pages show in their first bytes that they are content, so the rest is decoded only while the page looks short.
   const firstBytes = headerIn(head.headers, 'content-encoding') === undefined ? FIRST_SCAN_BYTES : FIRST_SCAN_BYTES / 4
   for (let scanBytes = firstBytes; ; scanBytes *= 4) {
     const start = decodeStart(head.headers, body.subarray(0, scanBytes))
@@ -53,11 +55,14 @@ export function inspect(head: ResponseHead, body: Buffer, isComplete: boolean): 
     // Markup is ASCII in every charset that matters here, and latin1 costs only a copy.
     const html = start.bytes.toString('latin1')
     const page = visibleContent(html)
-    const isThin = page.links <= MAX_THIN_LINKS && page.textLength <= MAX_THIN_TEXT
-    if (isThin && scanBytes < body.length) continue
+    const isShort = page.links <= MAX_MENU_LINKS && page.textLength <= MAX_THIN_TEXT
+    const isThin = isShort && page.links <= MAX_THIN_LINKS
+    if (isShort && scanBytes < body.length) continue
     // A page that starts with long scripts may be full of content in the part that was not read.
-    if (isThin && !(isComplete && start.whole)) return {}
-    const block = isThin ? blockInPage(page, head, html) : undefined
+    const isWhole = isComplete && start.whole
+    if (isThin && !isWhole) return {}
+    let block = isThin ? blockInPage(page, head, html) : undefined
+    if (isShort && isWhole) block ??= blockByStructure(page, head, html)
     return { block, yield: head.status === 200 ? { links: page.links, text: page.textLength } : undefined }
   }
 }

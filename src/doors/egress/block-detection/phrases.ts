@@ -7,9 +7,9 @@ export const REFUSAL_HEADLINE = anyOf(
     'access (?:is )?(?:denied|blocked|restricted|forbidden|suspended)|forbidden|unauthori[sz]ed|permission denied',
     'blocked(?: access)?|banned|(?:request|page|site|website|url|ip) (?:blocked|rejected|denied|banned)|not acceptable',
     'too many requests|rate limit(?:ed| exceeded)|slow down|attention required|(?:ro)?bot (?:activity )?detected',
-    'pardon our interruption|restricted access|unavailable for legal reasons',
+    'pardon our interruption|restricted access|unavailable for legal reasons|запрет доступа',
   ],
-  ')\\b',
+  ')(?![a-z])',
 )
 
 /** The first words of a challenge. Like those of a refusal, they count only as a line of their own. */
@@ -24,15 +24,62 @@ export const CHALLENGE_HEADLINE = anyOf(
   ')',
 )
 
-/** A page whose whole text is this much is an error, although its status says otherwise. */
+/** A page that says little more than this is an error, although its status says otherwise. */
 export const BARE_ERROR = anyOf(
-  '^\\W{0,5}(?:\\d{3}\\W{1,3})?(?:',
+  '^\\W{0,5}(?:\\d{3}\\W{1,3})?(?:(?:sorry|w?h?oops|uh.oh)\\W{1,3})?(?:',
   [
-    '(?:\\w{1,10} ){0,2}error(?: code)?\\W{0,3}\\d{0,5}|an? (?:unexpected )?error (?:has )?occurred',
-    '(?:sorry\\W{1,3}|oops\\W{1,3})?something went wrong|service (?:temporarily )?unavailable|bad (?:gateway|request)',
+    '(?:\\w{1,10} ){0,2}error(?: code)?\\W{0,3}\\d{0,5}\\W{0,3}$|an? (?:\\w+ )?error (?:has )?occurr?ed|something went wrong',
+    '(?:the )?service (?:is )?(?:temporarily )?unavailable|(?:bad (?:gateway|request)|gateway time.?out)\\W{0,3}$',
+    'es ist ein fehler aufgetreten|ein fehler ist aufgetreten|une erreur (?:est survenue|s.est produite)|si è verificato un errore',
+    '¡?(?:algo salió mal|(?:ha ocurrido|ocurrió|se ha producido|hubo) un error)|ocorreu um erro|algo deu errado',
+    'произошла ошибка|что-то пошло не так|(?:問題|エラー)が発生しました|(?:系统|服务器)(?:繁忙|错误)|出错了|오류가 발생',
   ],
-  ')\\W{0,3}$',
+  ')',
 )
+
+/** A page that is not there has not been withheld. */
+export const NOT_FOUND = /\b404\b|not found|does(?: not|n.t) exist|deleted|removed/i
+
+/** The title of a page that explains blocks or lays down rules, and so uses their words. */
+export const EXPLANATION =
+  /^(?:how (?:to|do|can|i)|what (?:is|are|to do)|terms|legal|disclaimer|privacy)\b|\b(?:demo|tutorial|faq)s?\b(?!\.)/i
+
+/** Words for barring the way. Any text may use one, so it counts only together with `NOTICE_CUES`. */
+export const BARRING = anyOf('', [
+  '\\b(?:block(?:ed|ing| ?page)|banned|blacklist|denied|restricted|prohibited|forbidden|suspended|rejected|disabled by|prevent access)',
+  "(?:cannot|can't|unable to|not (?:allowed|permitted) to) (?:access|visit|view)|(?:not |un)available|not (?:permitted|allowed)",
+  'gesperrt|verweigert|blokk?er|blockera|spærr|sperr(?:et|ing)|illega|bloqu(?:é|ead|eio)|interdit|denegad|bloccat|inibit|non raggiungibile|zablokov?w?an',
+  'блокир|заблоков|запрещ|заборон|ограничен|απαγορ|engellen|tedbir|blokir|dilarang|tidak dapat|bị chặn',
+  '封禁|拦截|屏蔽|限制|ブロック|制限|차단|제한|ปิดกั้น|ระงับ|حجب|محظور|مسدود',
+])
+
+/** What else notices speak of. Each is one cue, however often it comes. */
+export const NOTICE_CUES = [
+  // Access, or the visit that was tried
+  anyOf('', [
+    '\\baccess|\\byour (?:request|ip|connection|network)|you(?: are|.re| were| have)? (?:tr[yi]|attempt|request)',
+    'zug(?:riff|ang)|toegang|bezoeken|adgang|tilgang|åtkomst|accès|acces+o\\b|acced|dostęp|přístup|доступ|достъп|посетить|πρόσβαση',
+    'erişim|akses|truy cập|访问|请求|アクセス|접속|접근|เข้าถึง|الوصول|دسترس',
+  ]),
+  // The site itself
+  anyOf('', [
+    '\\b(?:this|the|requested) (?:requested )?(?:web ?)?(?:site|page|url|domain|resource)|website|seite|hjemmeside|denne side|domæne|webbplats',
+    'ce site|cette page|\\bsit[io]o?\\b|página|stron[aey]|сайт|ресурс|страниц|δικτυακό|sitesi|situs|trang web|网站|页面|サイト|사이트|เว็บ|موقع|سایت',
+  ]),
+  // Who decided
+  anyOf('', [
+    '\\b(?:court|laws?|government|ministry|regulations?|authorit(?:y|ies)|administrator|firewall|security (?:polic|reason|service|system)|vpn|proxy)',
+    'gericht|gesetz|wetgeving|fogedret|lovens|udbyder|tribunal|judicia|decreto|\\bl[eo][iy]\\b|суд|закон|реестр|νόμο|kanun|peraturan|pemerintah|管理员|管理者|คำสั่ง',
+  ]),
+  // An apology
+  anyOf('', [
+    'sorry|apolog|inconvenience|oops|leider|entschuldig|désolé|lo sentimos|disculp|desculp|spiacent|извин|к сожалению|maaf|抱歉|申し訳|죄송|ขออภัย|عفو|نأسف',
+  ]),
+]
+
+/** A line with the number or address by which a site's support can find the refused request. */
+export const REQUEST_REFERENCE =
+  /^\W{0,3}(?:\w+ )?(?:(?:ray|request|incident|support|trace|event|reference|block|transaction)[ -]?id|reference(?: number| code)?|(?:your|client) ip(?: address)?)(?: is)?[ :#]{1,4}(?=[\w.:-]{0,40}\d)[\w.:-]{7}/i
 
 /** A statement that the reader is being kept out. */
 export const REFUSAL = anyOf('', [
@@ -42,8 +89,12 @@ export const REFUSAL = anyOf('', [
   '(?:you (?:don.t|do not) have|you are not) (?:permission|access|allowed|authori[sz]ed)|access restricted by',
   '(?:unusual|suspicious|abnormal|automated|excessive) (?:\\w+ )?(?:traffic|activity|requests|access|queries|behaviou?r)',
   '(?:sent|made|making|received) too many requests|not (?:available|accessible) (?:in|from) your (?:country|region|location)',
-  '(?:site|page|url) (?:is not accessible|blocked)|(?:think|suspect|looks like) (?:that )?you(?: are|.re| were| might be) a (?:ro)?bot',
+  '(?:site|page|url)(?: you(?: have)? requested)? (?:is not accessible|is not available (?:through|in|from)|blocked)',
+  '(?:think|suspect|looks like) (?:that )?you(?: are|.re| were| might be) a (?:ro)?bot',
   'you(?: have|.ve) (?:exceeded|reached|hit) (?:the|our|your|a) [\\w ]{0,20}(?:rate|request) limit|blocked (?:your|this) (?:request|ip|access)',
+  // Having no permission, in several languages
+  'keine? (?:berechtigung|zugriff)|n.avez pas (?:accès|la permission|l.autorisation)|no tienes? (?:permiso|acceso)|não (?:tem|possui) (?:permissão|acesso)',
+  'нет (?:доступа|прав)|недостаточно прав|没有权限|无权访问|権限がありません|권한이 없습니다',
   // German, Dutch and the Nordic languages
   'zugriff [^.]{0,40}(?:verweigert|gesperrt|blockiert|eingeschränkt)',
   '\\b(?:sie|du|ip|zugang|anfrage|\\w{0,8}seite|website)\\b[^.]{0,40} (?:gesperrt|blockiert)',
@@ -61,7 +112,7 @@ export const REFUSAL = anyOf('', [
   '访问(?:被拒绝|受限|被禁止|过于频繁|异常)|(?:拒绝|禁止)访问|(?:请求|操作)(?:过于|太)频繁|异常(?:流量|请求|访问)|已被(?:封禁|拦截|屏蔽)|存取遭拒|拒絕存取',
   'アクセス(?:が|を|は)[^。]{0,12}(?:拒否|制限|ブロック|遮断)|(?:접근|접속|액세스)[^.]{0,12}(?:거부|차단|제한)|차단 안내',
   'akses [^.]{0,40}(?:ditolak|di ?blokir|dibatasi)|tidak dapat diakses|truy cập [^.]{0,20}bị (?:từ chối|chặn)',
-  'ถูก(?:ระงับ|ปิดกั้น|ปฏิเสธ)|ระงับการเผยแพร่|محجوب|تم (?:حجب|حظر|رفض الوصول)|دسترسی[^.]{0,30}(?:مسدود|امکان.پذیر نمی)|הגישה נדחתה',
+  'ถูก(?:ระงับ|ปิดกั้น|ปฏิเสธ)|ระงับการเผยแพร่|محجوب|تم (?:حجب|حظر|رفض الوصول)|دسترسی[^.]{0,30}(?:مسدود|ام[کك]ان.پذیر نم)|הגישה נדחתה',
 ])
 
 /** A demand that the reader prove to be a person. */
@@ -72,7 +123,7 @@ export const HUMAN_CHECK = anyOf('', [
   '(?:enter|type) the (?:characters|letters|text) (?:you see|shown|in the|below|above)',
   '(?:checking|verifying) (?:that )?(?:your (?:browser|connection|device)|you(?: are|.re) (?:a )?(?:human|not a))|press (?:&|and) hold',
   '(?:anti.?bot|captcha|human) (?:check|verification|validation) (?:has |is )?(?:failed|required|needed)',
-  'usu[áa]rio humano|vérification de votre navigateur|verificando (?:seu|su|tu) navegador|проверя\\S{1,4} (?:ваш )?браузер',
+  '(?:eres|sei|bist du|êtes-vous) (?:un |ein )?(?:h?umano|robot|mensch)|usu[áa]rio humano|vérification de votre navigateur|verificando (?:seu|su|tu) navegador|проверя\\S{1,4} (?:ваш )?браузер',
   'kein (?:ro)?bot(?:er)?|ein mensch sind|geen robot|pas un robot|êtes (?:bien )?(?:un )?humain',
   'n(?:o|ão) (?:eres|es|soy|é|sou) (?:un|um) rob[oô]|(?:eres|es|é) (?:un |um )?humano|non (?:sei|essere|sono) un robot',
   'не робот|вы робот|вы человек|nie jeste(?:ś|m) robotem|nejste robot|robot (?:olmadığ|değil)',
@@ -80,36 +131,62 @@ export const HUMAN_CHECK = anyOf('', [
   '是真人|不是机器人|環境異常|环境异常|人間であること|사람인지|không phải (?:là )?(?:người máy|robot)|لست روبوت|אינך רובוט',
 ])
 
+/** A statement that this very page needs a login. A sign-in page that was asked for has no cause to make it. */
+export const CONTENT_BEHIND_LOGIN = anyOf('', [
+  '(?:log|sign)(?:ged|ed)?[ -]?(?:in|up)(?: or [\\w ]{3,20})? (?:first |in order )?to (?:view|see|read|access|watch|unlock) (?:this|that|the (?:requested|full|rest|content|page))',
+  '(?:must|need to|have to) (?:be )?(?:log|sign)(?:ged|ed)?[ -]?in(?: first| to (?:continue|view|see|read|access|do that)|[.!])',
+  '(?:content|page|post|profile|article|forum|video)[\\w ]{0,24} (?:is|are) (?:only )?(?:for|(?:available|visible|restricted) (?:only )?(?:to|for)) (?:\\w+ ){0,2}(?:members|subscribers|(?:registered|logged.in|signed.in) users)',
+  'you are not logged in or you do not have permission|requires you to be (?:registered|logged in)',
+  'debes iniciar sesión para (?:ver|acceder|continuar)|precisa (?:estar logado|fazer login) para (?:ver|acessar|continuar)',
+  'devez (?:être connecté|vous connecter) pour (?:voir|accéder|continuer)|(?:müssen|musst) [\\w ]{0,12}(?:angemeldet|eingeloggt) sein, um diese',
+  'для просмотра [^.]{0,40}(?:войти|войдите|авториз)|登录后(?:才能|才可|可)?(?:查看|继续|访问)',
+])
+
+/** A demand to log in, which a sign-in page makes too. */
 export const LOGIN_DEMAND = anyOf('', [
-  '(?:log ?in|sign ?in|sign ?up|logged in|signed in)(?: or [\\w ]{3,20})? (?:first )?to (?:view|see|read|continue|access|watch|unlock)',
-  '(?:must|need to|have to) (?:be )?(?:log(?:ged)? ?in|sign(?:ed)? ?in)|(?:log ?in|sign.?in|authentication) (?:is )?required',
+  '(?:log ?in|sign ?in|sign ?up|logged in|signed in)(?: or [\\w ]{3,20})? (?:first )?to (?:view|see|read|continue|access|watch|unlock)(?! your)',
+  '(?:log ?in|sign.?in|authentication) (?:is )?required|(?:log|sign) ?in to your account to',
   'melden? (?:sie sich|dich) an, um|anmeldung erforderlich|connectez-vous pour|inici[ae] sesión para|faça login para',
-  'accedi per (?:continuare|vedere)|войдите,? чтобы|требуется авторизация|请先?登录后?|登录后(?:查看|继续)|ログインが必要|로그인이 필요',
-  'only (?:available|visible) (?:to|for) (?:registered|logged.in|signed.in) (?:users|members)|zaloguj się,? aby|için (?:lütfen )?giriş yap',
+  'para continuar, (?:ingres|inici|acess|faça|entr)|accedi per (?:continuare|vedere)|войдите,? чтобы|требуется авторизация',
+  '请先?登录|ログインが必要|로그인이 필요|zaloguj się,? aby|için (?:lütfen )?giriş yap|(?:masuk|login) untuk (?:melanjutkan|melihat)',
+  'only (?:available|visible) (?:to|for) (?:registered|logged.in|signed.in) (?:users|members)',
 ])
 
 export const BROWSER_DEMAND = anyOf('', [
-  '(?:unsupported|outdated|incompatible) (?:web )?browser|browser (?:is |you.re using is )?(?:not|no longer|isn.t) (?:supported|compatible)',
-  'browser is (?:out of date|outdated|too old|unsupported)|(?:update|upgrade) your browser|switch to a supported browser',
-  'browser (?:that )?we (?:don.t|do not|no longer) support|browser wordt niet ondersteund',
-  'browser (?:wird nicht (?:mehr )?unterstützt|ist veraltet)|navigateur (?:n.est (?:pas|plus)|non) (?:pris en charge|compatible|supporté)',
-  'navegador (?:no (?:es )?|não (?:é )?)(?:compat|so?u?portado)|браузер (?:устарел|не поддерживается)|浏览器(?:版本过低|不受?支持)',
+  '(?:unsupported|outdated|incompatible|out.of.date) (?:web )?browser|browser(?: version)?(?: (?:that )?you(?: are|.re) using,?)? (?:is |that )?(?:not|no longer|isn.t) (?:currently )?(?:supported|compatible)',
+  'browser(?: you(?: are|.re) using,?)? (?:is (?:out of date|outdated|too old|unsupported)|does(?: not|n.t) support)',
+  '(?:update|upgrade) your (?:web )?browser|(?:switch to|use|download|install) an? (?:supported|modern|different|newer) (?:web )?browser',
+  'browser (?:that )?we (?:don.t|do not|no longer) support|(?:not|n.t|no longer) support (?:your|this|that) (?:web )?browser',
+  'browser (?:wird nicht (?:mehr )?unterstützt|ist veraltet|wordt niet ondersteund|non (?:è )?supportato)|veralteten browser',
+  'navigateur (?:n.est (?:pas|plus)|non) (?:pris en charge|compatible|supporté)|navigateur (?:est )?obsolète',
+  'navegador (?:no (?:es )?|não (?:é )?)(?:compat|so?u?portado)|(?:actualiza|atualize) (?:tu|su|o seu|seu) navegador',
+  'браузер (?:устарел|не поддерживается)|обновите (?:ваш |свой )?браузер|浏览器(?:版本过低|不受?支持)|升级(?:您的)?浏览器',
+  'ブラウザー?は[^。]{0,12}(?:サポートされていません|対応していません)|지원(?:하|되)지 않는 브라우저',
+])
+
+export const APP_DEMAND = anyOf('', [
+  '(?:open|download|get|install|use) (?:the|our) (?:\\w+ )?app to (?:view|see|read|continue|watch)|only available (?:in|on) (?:the|our) (?:\\w+ )?app',
+  '(?:view|watch|continue|read) (?:this \\w+ )?(?:in|on) the (?:\\w+ )?app|请在[^。]{0,8}(?:客户端|app)[中内]?打开|打开 ?app ?(?:查看|阅读|继续)',
 ])
 
 /** A demand for JavaScript, or a sign that the page waits for it. */
 export const SCRIPT_DEMAND = anyOf('', [
-  '(?:enable|turn on|activate|requires?|needs?|without|activer|activez|activa|habilit\\w+|ativ\\w+|abilita|включите|启用|开启) ?(?:\\w+ )?javascript',
+  '(?:enable|turn on|activate|permit|blocking|requires?|needs?|without|activer|activez|activa|habilit\\w+|ativ\\w+|abilita|включите|启用|开启) ?(?:\\w+ )?javascript',
   'javascript (?:is |must be |ist |est )?(?:disabled|required|not (?:enabled|available)|enabled|aktivieren|deaktiviert|désactivé)|javascriptを有効',
 ])
 
-/** The whole text of a page that waits for its scripts. */
+/** The start of a line that stands in for what scripts will supply. */
 export const LOADING = anyOf(
-  '^(?:(?:',
+  '^\\W{0,3}(?:',
   [
-    'loading|please wait|wird geladen|chargement|cargando|carregando|caricamento|загрузка|(?:正在)?加载中?|読み込み中|로딩 ?중',
+    'loading(?: [\\w ]{1,24}(?=\\.\\.|…))?|please wait|(?:just a|one) moment|wird geladen|bitte warten|chargement(?: en cours)?|cargando|carregando',
+    'aguarde|caricamento|загрузка|подождите|(?:页面|正在)?加载中?|请稍[候后等]|読み込み中|로딩 ?중',
   ],
-  ')[.,…! ]{0,4}){1,3}$',
+  ')(?:[.,，…!]|$)',
 )
+
+export const COOKIE_BANNER =
+  /\b(?:uses?|usa(?:mos)?|utili[sz]\w+|verwende[nt]|gebruik\w*) (?:\w+ )?cookies|использу\S+ (?:файлы )?cookie/i
 
 function anyOf(before: string, alternatives: string[], after = ''): RegExp {
   return new RegExp(before + alternatives.join('|') + after, 'i')

@@ -1,5 +1,7 @@
+import { decodeHTML } from 'entities/decode'
 import { charsetOf, type ResponseHead } from '../cache/message.js'
-import { plainText, type UnbrandedBlock, unbrandedBlock } from './structure.js'
+import { normalizeText } from './outline.js'
+import { type UnbrandedBlock, unbrandedBlock } from './structure.js'
 import { splitTextFromMarkup, type VisibleContent } from './visible-content.js'
 
 /** A page that a host serves in place of the content, such as a bot challenge. Its status may well be 200. */
@@ -93,11 +95,7 @@ const CONSENT_TITLE =
 const ACCEPTING = /accept|agree|akzeptier|zustimm|acept|accett|akkoord/i
 
 /** Looks for a block in a thin page. Fuller pages are never searched for signatures, since articles quote them. */
-export function blockInPage(
-  thin: VisibleContent,
-  { status, headers }: ResponseHead,
-  html: string,
-): SoftBlock | undefined {
+export function blockInPage(thin: VisibleContent, { status }: ResponseHead, html: string): SoftBlock | undefined {
   const { text, markup } = splitTextFromMarkup(thin, html)
   const page = { text: decodeText(text), markup, ...thin }
   const words = `${decodeText(page.title)}\n${page.text}`
@@ -109,15 +107,18 @@ export function blockInPage(
   )
   if (signature) return softBlock(signature.kind, signature.vendor)
   if (isUnbrandedChallenge(page, words)) return softBlock('challenge')
-  if (status !== 200) return undefined
-  if (isConsentWall(page, words)) return softBlock('consent_wall')
-  const kind = unbrandedBlock(thin, html, charsetOf(headers))
+  return status === 200 && isConsentWall(page, words) ? softBlock('consent_wall') : undefined
+}
+
+/** Looks for a block with no vendor's mark in a short page. Any status but 200 already says what the page is. */
+export function blockByStructure(page: VisibleContent, head: ResponseHead, html: string): SoftBlock | undefined {
+  const kind = head.status === 200 ? unbrandedBlock(page, html, charsetOf(head.headers)) : undefined
   return kind && softBlock(kind)
 }
 
 /** Decodes UTF-8, and the numeric entities with which some block pages hide their words. */
 function decodeText(latin1: string): string {
-  return plainText(Buffer.from(latin1, 'latin1').toString())
+  return normalizeText(decodeHTML(Buffer.from(latin1, 'latin1').toString()))
 }
 
 function isUnbrandedChallenge(page: ThinPage, words: string): boolean {
@@ -139,7 +140,7 @@ const DETAILS: Record<SoftBlock['kind'], string> = {
   payment: 'a demand for payment per crawl',
   consent_wall: 'a consent wall',
   login_wall: 'a demand to log in',
-  browser_wall: 'a demand for another browser',
+  browser_wall: 'a demand for another browser or an app',
   empty_shell: 'an empty shell that only JavaScript fills',
 }
 

@@ -1,161 +1,201 @@
 // Recognises block pages that carry no vendor's mark, by what the page has and lacks. Content has something to read,
-// code, a table of data, or a form to fill in. A notice has a few lines that address the reader, and nothing else.
+// code, a list of links, or a form to fill in. A notice has a few lines that address the reader, and nothing else but
+// its site's menus.
 import { decodeBuffer } from 'encoding-sniffer'
-import { decodeHTML } from 'entities/decode'
+import { type Outline, outlineOf } from './outline.js'
 import * as phrases from './phrases.js'
-import { splitTextFromMarkup, type VisibleContent, visibleContent } from './visible-content.js'
+import type { VisibleContent } from './visible-content.js'
 
 export type UnbrandedBlock = 'challenge' | 'block' | 'login_wall' | 'browser_wall' | 'empty_shell'
 
-/** The most characters that a notice has. The other kinds of page say less. All are round guesses. */
-const MAX_TEXT = { notice: 1500, captcha: 1000, noscript: 600, wall: 500, shell: 300, error: 120 }
+/** The most characters of its own that a notice has. The other kinds of page say less. All are round guesses. */
+const MAX_TEXT = { notice: 2000, captcha: 1000, noscript: 600, wall: 600, shell: 300, error: 200, placeholder: 40 }
 /** A phrase must come within this many characters of the start. Further down it is a remark, and not the point. */
 const LEAD_CHARACTERS = 400
 /** A headline must be one of this many first lines, since a site's name and a status may come before it. */
 const LEAD_LINES = 3
-/** A notice links to little but its site's home and its help. */
-const MAX_NOTICE_LINKS = 2
-/** A blank page with no more markup than this is taken for a redirect. The value is a round guess. */
+/** A notice with a reference links to little but its site's home and its help. Past `plain`, a page has menus. */
+const MAX_LINKS = { reference: 2, plain: 20 }
+/** A blank page with no more markup than this may be a redirect. The value is a round guess. */
 const MAX_REDIRECT_MARKUP = 2048
 /** A page with this much markup and this many scripts is an application, if it has next to no text. */
-const APPLICATION = { markup: 30_000, scripts: 5, text: 40 }
+const APPLICATION = { markup: 30_000, scripts: 5 }
 
-const CONTENT_ELEMENT = /<(?:article|pre|blockquote|video|audio|textarea)[\s>]/i
-const CAPTCHA_WIDGET =
-  /<(?:div|iframe|img|form|input)\s[^<>]{0,300}(?:captcha|cf-turnstile|geetest|arkose|data-sitekey)|<(?:altcha|cap)-widget/i
-/** A field that a person fills in, unless it is for the answer to a CAPTCHA or for a search. */
-const FIELD =
-  /<(?:input|textarea)(?![^<>]{0,500}(?:type=["']?(?:hidden|submit|button|checkbox|image)|search|captcha|name=["']?q\b))[\s>]/i
+/** How many of the cues a notice has, if it uses no known phrase. */
+const MIN_CUES = 2
+
 const FRAMEWORK_NOTICE = /javascript to run this app|work properly without javascript/i
 const EMPTY_MOUNT =
-  /<(?:div|main)[^<>]{0,100}\sid=["']?(?:root|app|__next|__nuxt|___gatsby|(?:app|react)-(?:root|mount)|svelte)\b[^<>]{0,200}>\s{0,200}<\/|<app-root/i
+  /<(?:div|main)[^<>]{0,100}\sid=["']?(?:root|app|__next|__nuxt|___gatsby|(?:app|react)-(?:root|mount)|svelte)\b[^<>]{0,200}>\s{0,200}<\/|<app-root|\s(?:ng|ui)-view[\s>=]/i
 
-/** A thin page, decoded by its charset. */
-interface Notice extends VisibleContent {
+/** A short page, decoded by its charset. */
+interface Page extends Outline, Omit<VisibleContent, 'title'> {
+  html: string
   text: string
-  /** The text outside links, menus and footers, and other than a copyright line. */
   ownText: string
-  /** The first runs of the text, and those of the page's own text. */
+  /** The lines that may be a headline. A title alone proves nothing against a text that says something else. */
   firstLines: string[]
-  /** The title, the start of the text, and the start of the page's own text. */
+  /** The title, and the start of the text. */
   lead: string
-  /** The page's tags and scripts. */
-  markup: string
-  /** The page's tags alone. */
-  elements: string
 }
 
 /** `latin1` is the page's bytes as text, and `charset` is the one that its headers name. */
 export function unbrandedBlock(
-  thin: VisibleContent,
+  content: VisibleContent,
   latin1: string,
   charset: string | undefined,
 ): UnbrandedBlock | undefined {
-  // The length is still in bytes, of which a character takes up to three.
-  if (thin.textLength > 3 * MAX_TEXT.notice) return undefined
   const bytes = Buffer.from(latin1, 'latin1')
-  const page = readNotice(decodeBuffer(bytes, { transportLayerEncodingLabel: charset, defaultEncoding: 'utf-8' }))
-  if (page.text.length > MAX_TEXT.notice) return undefined
+  const page = readPage(
+    content,
+    decodeBuffer(bytes, { transportLayerEncodingLabel: charset, defaultEncoding: 'utf-8' }),
+  )
+  if (!page || page.ownText.length > MAX_TEXT.notice || phrases.EXPLANATION.test(page.title)) return undefined
   if (hasLoneCaptcha(page)) return 'challenge'
   if (hasContent(page)) return undefined
-  if (asksForProof(page)) return 'challenge'
-  if (isRefusal(page)) return 'block'
-  if (page.text.length <= MAX_TEXT.wall) {
-    if (phrases.BROWSER_DEMAND.test(page.lead)) return 'browser_wall'
-    if (phrases.LOGIN_DEMAND.test(page.lead)) return 'login_wall'
-  }
-  return isShell(page) ? 'empty_shell' : undefined
+  const announced = announcedBlock(page)
+  if (announced) return announced
+  if (page.features.has('article')) return undefined
+  if (!hasMenus(page) && asksForProof(page)) return 'challenge'
+  return statedBlock(page) ?? (isShell(page) ? 'empty_shell' : undefined)
 }
 
-function readNotice(html: string): Notice {
-  const page = visibleContent(html)
-  const { lines, ownLines } = linesOf(html, page.runs)
-  const { markup } = splitTextFromMarkup(page, html)
+function readPage(content: VisibleContent, html: string): Page | undefined {
+  const outline = outlineOf(html)
+  if (!outline) return undefined
+  const { lines } = outline
+  const ownLines = outline.ownLines.filter((line) => !phrases.COOKIE_BANNER.test(line))
+  const title = outline.title.slice(0, LEAD_CHARACTERS)
   const text = lines.join(' ')
   const ownText = ownLines.join(' ')
-  const title = plainText(page.title.slice(0, LEAD_CHARACTERS))
-  const firstLines = [...lines.slice(0, LEAD_LINES), ...ownLines.slice(0, LEAD_LINES)]
-  const lead = [title, text, ownText].map((part) => part.slice(0, LEAD_CHARACTERS)).join('. ')
-  return { ...page, title, text, ownText, firstLines, lead, markup, elements: withoutScripts(markup) }
+  const firstLines = text === '' ? [title] : [...lines.slice(0, LEAD_LINES), ...ownLines.slice(0, LEAD_LINES)]
+  const starts = content.links > MAX_LINKS.plain ? [ownText] : [title, text, ownText]
+  const lead = starts.map((part) => part.slice(0, LEAD_CHARACTERS)).join('. ')
+  return { ...content, ...outline, html, title, text, ownLines, ownText, firstLines, lead }
 }
 
-/** The runs of visible text, and those of them that are outside links, menus and footers and are no copyright line. */
-function linesOf(html: string, runs: number[]): { lines: string[]; ownLines: string[] } {
-  const lines: string[] = []
-  const ownLines: string[] = []
-  let openBoilerplate = 0
-  for (let index = 0; index < runs.length; index += 2) {
-    const tagsBefore = withoutScripts(html.slice(runs[index - 1] ?? 0, runs[index]))
-    for (const [, slash] of tagsBefore.matchAll(/<(\/?)(?:a|nav|header|footer)[\s>]/gi))
-      openBoilerplate += slash ? -1 : 1
-    const line = plainText(html.slice(runs[index], runs[index + 1]))
-    if (line === '') continue
-    lines.push(line)
-    if (openBoilerplate <= 0 && !/©|copyright/i.test(line)) ownLines.push(line)
-  }
-  return { lines, ownLines }
+function hasMenus({ links }: Page): boolean {
+  return links > MAX_LINKS.plain
 }
 
-/** Decodes the entities that the phrases may be written with, and collapses white space. */
-export function plainText(html: string): string {
-  return decodeHTML(html).replace(/[‘’]/g, "'").replace(/\s+/g, ' ').trim()
-}
-
-function withoutScripts(markup: string): string {
-  const parts = markup.split(/<\/?script\b/i)
-  return parts.filter((_part, index) => index % 2 === 0).join('')
-}
-
-/** A CAPTCHA beside other fields only guards a form. One that stands alone guards the page. */
-function hasLoneCaptcha({ elements, ownText }: Notice): boolean {
-  return ownText.length <= MAX_TEXT.captcha && CAPTCHA_WIDGET.test(elements) && !FIELD.test(elements)
+function hasFields({ features }: Page): boolean {
+  return features.has('field') || features.has('contact_field') || features.has('password_field')
 }
 
 /** A notice may give a reference or a date, so those count as content only on a page that also leads somewhere. */
-function hasContent({ elements, links }: Notice): boolean {
-  return CONTENT_ELEMENT.test(elements) || (links > MAX_NOTICE_LINKS && /<(?:code|time)[\s>]/i.test(elements))
+function hasContent({ features, links }: Page): boolean {
+  return features.has('exhibit') || (features.has('reference') && links > MAX_LINKS.reference)
 }
 
-function asksForProof({ title, text, firstLines, lead, elements }: Notice): boolean {
-  if (/type=["']?(?:password|email)/i.test(elements)) return false
-  if (phrases.HUMAN_CHECK.test(lead)) return true
-  const lines = text === '' ? [title] : firstLines
-  return text.length <= MAX_TEXT.wall && lines.some((line) => isHeadline(line, phrases.CHALLENGE_HEADLINE))
+/** A CAPTCHA beside other fields only guards a form. One that stands alone guards the page. */
+function hasLoneCaptcha(page: Page): boolean {
+  if (hasFields(page) || (hasMenus(page) && !phrases.HUMAN_CHECK.test(page.lead))) return false
+  if (page.features.has('computed_answer')) return page.scripts > 0 && page.ownText.length <= MAX_TEXT.error
+  return page.features.has('captcha') && page.ownText.length <= MAX_TEXT.captcha
 }
 
-function isRefusal({ title, firstLines, text, lead }: Notice): boolean {
-  if (phrases.REFUSAL.test(lead)) return true
-  // A title alone proves nothing against a text that says something else.
-  const lines = text === '' ? [title] : firstLines
-  if (lines.some((line) => isHeadline(line, phrases.REFUSAL_HEADLINE))) return true
-  return text.length <= MAX_TEXT.error && lines.slice(0, 2).some((line) => phrases.BARE_ERROR.test(line))
+/**
+ * The block that both the page's name for itself and its text declare. That is enough even in an article, among full
+ * menus or in a long notice.
+ */
+function announcedBlock(page: Page): UnbrandedBlock | undefined {
+  const names = [...page.title.split(/ [|–—·-] |: /), page.heading]
+  const start = page.ownText.slice(0, 2 * LEAD_CHARACTERS)
+  const declares = (headline: RegExp, statement: RegExp): boolean =>
+    names.some((name) => isHeadline(name, headline) || isMostly(name, statement)) && statement.test(start)
+  if (!hasFields(page) && declares(phrases.CHALLENGE_HEADLINE, phrases.HUMAN_CHECK)) return 'challenge'
+  if (declares(phrases.REFUSAL_HEADLINE, phrases.REFUSAL)) return 'block'
+  if (declares(phrases.BROWSER_DEMAND, phrases.BROWSER_DEMAND)) return 'browser_wall'
+  return declares(phrases.CONTENT_BEHIND_LOGIN, phrases.CONTENT_BEHIND_LOGIN) ? 'login_wall' : undefined
+}
+
+function asksForProof(page: Page): boolean {
+  if (page.features.has('password_field') || page.features.has('contact_field')) return false
+  if (phrases.HUMAN_CHECK.test(page.lead)) return true
+  return (
+    page.text.length <= MAX_TEXT.wall && page.firstLines.some((line) => isHeadline(line, phrases.CHALLENGE_HEADLINE))
+  )
+}
+
+/** The block that the start of the text states. The more a page has around it, the shorter the text must be. */
+function statedBlock(page: Page): UnbrandedBlock | undefined {
+  const { lead, ownText, features } = page
+  const isShort = ownText.length <= MAX_TEXT.wall
+  if (hasMenus(page) && !isShort) return undefined
+  if (isRefusal(page) || isError(page)) return 'block'
+  if (!isShort) return undefined
+  if (phrases.CONTENT_BEHIND_LOGIN.test(lead)) return 'login_wall'
+  // Among menus, the other demands may be banners. Beside a password field, a plain demand only labels the form.
+  if (hasMenus(page) || features.has('password_field')) return undefined
+  if (phrases.BROWSER_DEMAND.test(lead) || phrases.APP_DEMAND.test(lead)) return 'browser_wall'
+  return phrases.LOGIN_DEMAND.test(lead) ? 'login_wall' : undefined
+}
+
+function isRefusal(page: Page): boolean {
+  if (phrases.REFUSAL.test(page.lead)) return true
+  if (page.firstLines.some((line) => isHeadline(line, phrases.REFUSAL_HEADLINE))) return true
+  if (hasFields(page) || page.listedLength > MAX_TEXT.shell || phrases.NOT_FOUND.test(page.lead)) return false
+  // Notices are worded in too many ways to list, but they speak of the same few things.
+  const start = `${page.title}. ${page.ownText.slice(0, 2 * LEAD_CHARACTERS)}`
+  const cues = phrases.NOTICE_CUES.filter((cue) => cue.test(start)).length
+  const isBarring = phrases.BARRING.test(start)
+  const hasReference = page.ownLines.some((line) => phrases.REQUEST_REFERENCE.test(line))
+  if (hasReference) return isBarring || /\berror\b/i.test(start)
+  // Among menus, the same words may be an item of news.
+  return isBarring && cues >= MIN_CUES && !hasMenus(page)
+}
+
+function isError(page: Page): boolean {
+  if (page.ownText.length > MAX_TEXT.error || page.listedLength > MAX_TEXT.error) return false
+  if (hasMenus(page) || hasFields(page) || phrases.NOT_FOUND.test(page.lead)) return false
+  return page.firstLines.some((line) => phrases.BARE_ERROR.test(line))
 }
 
 /** Whether a line is a headline and little more, as "Access denied." is and "Blocked drains in winter" is not. */
 function isHeadline(line: string, headlines: RegExp): boolean {
-  const headline = headlines.exec(line)?.[0]
-  return headline !== undefined && /^(?:\s?[.:!|(…–—-]|\s\d|$)/.test(line.slice(headline.length))
+  const match = headlines.exec(line)
+  return match?.index === 0 && /^(?:\s?[.:!|(…–—-]|\s\d|$)/.test(line.slice(match[0].length))
 }
 
-/** Whether scripts would supply the page's content. Its text is then at most boilerplate, such as a footer's links. */
-function isShell(page: Notice): boolean {
-  const { text, ownText, noscript, markup, elements } = page
-  if (text.length > MAX_TEXT.shell || noscript.length > MAX_TEXT.noscript) return false
+/** Whether a phrase makes up at least half of a line. */
+function isMostly(line: string, phrase: RegExp): boolean {
+  const match = phrase.exec(line)
+  return match !== null && 2 * match[0].length >= line.length
+}
+
+/** Whether scripts would supply the page's content. Its text is then at most its name, its menus and a placeholder. */
+function isShell(page: Page): boolean {
+  const { text, ownText, noscript, html, features } = page
+  if (noscript.length > MAX_TEXT.noscript || page.hiddenLength > MAX_TEXT.captcha || hasFields(page)) return false
+  if (page.listedLength > MAX_TEXT.shell) return false
   // A form that submits itself, as in a sign-in, is the page's content.
-  if (FIELD.test(elements) || (page.links === 0 && /<form/i.test(elements))) return false
-  const saysLittle = ownText.length <= APPLICATION.text
+  if (page.links === 0 && features.has('form')) return false
+  const remarks = page.ownLines.filter((line) => !isPlaceholder(line))
+  const said = remarks.join(' ').length
+  const saysLittle = said <= MAX_TEXT.placeholder
   const isPicture = page.links === 0 && page.embedded > 0
-  if (saysLittle && !isPicture && phrases.SCRIPT_DEMAND.test(noscript)) return true
+  const isBrief = text.length <= MAX_TEXT.shell
+  if (isBrief && saysLittle && !isPicture && /javascript/i.test(noscript)) return true
   if (page.scripts === 0) return false
-  if (phrases.SCRIPT_DEMAND.test(text)) return true
+  if (phrases.SCRIPT_DEMAND.test(ownText) && said <= (hasMenus(page) ? MAX_TEXT.placeholder : MAX_TEXT.shell))
+    return true
   // A framework's notice stays in a page that has been rendered, so it counts only beside little text.
-  if (ownText.length <= MAX_TEXT.error && FRAMEWORK_NOTICE.test(noscript)) return true
-  if (phrases.LOADING.test(ownText)) return true
-  if (EMPTY_MOUNT.test(elements)) return saysLittle
-  const isApplication = markup.length >= APPLICATION.markup && page.scripts >= APPLICATION.scripts
-  // A picture with a description may be the content. One without is a logo or a spinner.
-  if (isApplication) return saysLittle && !/<canvas|<img[^<>]{0,500}\salt=["'][^"']{12}/i.test(elements)
-  const isBlank = page.links === 0 && page.embedded === 0 && text === ''
-  // A small script that sets a cookie is a gate, and any other only redirects.
-  return isBlank && (markup.length > MAX_REDIRECT_MARKUP || /document\.cookie\s?=/.test(markup))
+  if (isBrief && said <= 3 * MAX_TEXT.placeholder && FRAMEWORK_NOTICE.test(noscript)) return true
+  if (!saysLittle) return false
+  const hasPlaceholder = remarks.length < page.ownLines.length
+  if (hasPlaceholder && !features.has('picture')) return true
+  if (EMPTY_MOUNT.test(html)) return true
+  if (html.length >= APPLICATION.markup && page.scripts >= APPLICATION.scripts)
+    return (isBrief || ownText === '') && !features.has('picture') && !features.has('search_field')
+  return page.links === 0 && page.embedded === 0 && text === '' && !isRedirect(html)
+}
+
+function isPlaceholder(line: string): boolean {
+  return line.length <= MAX_TEXT.error && (phrases.LOADING.test(line) || phrases.SCRIPT_DEMAND.test(line))
+}
+
+/** Whether a blank page only sends the reader on. A small script that sets a cookie first is a gate. */
+function isRedirect(html: string): boolean {
+  if (html.length > MAX_REDIRECT_MARKUP || /document\.cookie\s?=/.test(html)) return false
+  return /location|http-equiv=["']?refresh/i.test(html) || !/<script[^<>]{0,200}\ssrc/i.test(html)
 }

@@ -1,0 +1,190 @@
+// Reads a short page into the parts by which it is judged: what it says for itself, apart from its site's menus, and
+// what it offers the reader.
+import { Parser } from 'htmlparser2'
+
+export interface Outline {
+  title: string
+  /** The text of each block that a reader sees. */
+  lines: string[]
+  /** Those lines that are outside menus, footers and cookie banners, and are more than links or a copyright notice. */
+  ownLines: string[]
+  /** The first `<h1>` or `<h2>` among the page's own lines. */
+  heading: string
+  /** The number of characters in links outside menus and footers, as in a list of results. */
+  listedLength: number
+  /** The number of characters that are hidden until a script shows them. */
+  hiddenLength: number
+  /** What the page has outside its menus and footers. */
+  features: Set<Feature>
+}
+
+export type Feature =
+  | 'article'
+  /** A block of code, a quotation or a player. */
+  | 'exhibit'
+  /** A date or a piece of code within a line. */
+  | 'reference'
+  /** A canvas, or a picture with a description. One without is a logo or a spinner. */
+  | 'picture'
+  | 'form'
+  /** A field that a person fills in, other than for a search or for the answer to a CAPTCHA. */
+  | 'field'
+  | 'search_field'
+  /** A field for an address or a message, which no challenge asks for. */
+  | 'contact_field'
+  | 'password_field'
+  | 'captcha'
+  /** A hidden field for the answer that a script works out. */
+  | 'computed_answer'
+
+type Attributes = Record<string, string | undefined>
+
+/** Where an element stands. Each place holds for the element's descendants too. */
+interface Place {
+  isUnshown: boolean
+  isHidden: boolean
+  isMenu: boolean
+  isLink: boolean
+}
+
+/** A page with more elements is content. The bound also limits the parser's work, which grows with depth. */
+const MAX_ELEMENTS = 3000
+const MIN_DESCRIPTION_LENGTH = 12
+const TOP: Place = { isUnshown: false, isHidden: false, isMenu: false, isLink: false }
+
+const UNSHOWN_ELEMENT = /^(?:script|style|title|noscript|template|svg|select|iframe)$/
+const INLINE_ELEMENT = /^(?:a|b|i|u|em|strong|font|code|small|span)$/
+const MENU_ELEMENT = /^(?:nav|header|footer|aside)$/
+const MENU_NAME =
+  /(?:^|\s)(?:(?:site|page|main|global|top)[-_]?)?(?:nav(?:bar|igation)?|menu|footer|masthead|sidebar|contentinfo)(?:\s|$)|(?:cookie|consent)[-_]{0,2}(?:banner|consent|notice|bar)|onetrust/i
+/** A tag or a category only says what a post is about, and a badge belongs to a CAPTCHA that never shows. */
+const CAPTCHA_NAME = /(?<!(?:tag|category)-\w{0,8}|\bgre)captcha|cf-turnstile|geetest|arkose/i
+const COMPUTED_ANSWER_NAME = /^(?:js_?)?(?:challenge|solution|pow)$/i
+
+/** Returns nothing for a page with too many elements to be a notice. */
+export function outlineOf(html: string): Outline | undefined {
+  const reader = new OutlineReader()
+  const parser = new Parser({
+    onopentag(name, attributes) {
+      if (reader.elements++ < MAX_ELEMENTS) reader.open(name, attributes)
+      else parser.pause()
+    },
+    onclosetag: (name) => reader.close(name),
+    ontext: (text) => reader.addText(text),
+  })
+  parser.end(html)
+  return reader.elements > MAX_ELEMENTS ? undefined : reader.finish()
+}
+
+/** Collapses white space, and writes apostrophes as the phrases do. */
+export function normalizeText(text: string): string {
+  return text.replace(/[‘’]/g, "'").replace(/\s+/g, ' ').trim()
+}
+
+class OutlineReader {
+  elements = 0
+  private readonly outline: Outline = {
+    title: '',
+    lines: [],
+    ownLines: [],
+    heading: '',
+    listedLength: 0,
+    hiddenLength: 0,
+    features: new Set(),
+  }
+  private readonly places: Place[] = []
+  private isInTitle = false
+  private line = ''
+  private isOwnLine = false
+
+  open(name: string, attributes: Attributes): void {
+    if (!INLINE_ELEMENT.test(name)) this.endLine()
+    const parent = this.places.at(-1) ?? TOP
+    const place = placeOf(name, attributes, parent)
+    this.places.push(place)
+    this.isInTitle = name === 'title' && !parent.isUnshown && this.outline.title === ''
+    const feature = parent.isUnshown || place.isMenu ? undefined : featureOf(name, attributes)
+    if (feature) this.outline.features.add(feature)
+  }
+
+  close(name: string): void {
+    this.places.pop()
+    this.isInTitle = false
+    if (name === 'h1' || name === 'h2') this.outline.heading ||= this.isOwnLine ? normalizeText(this.line) : ''
+    if (!INLINE_ELEMENT.test(name)) this.endLine()
+  }
+
+  addText(text: string): void {
+    const { isUnshown, isHidden, isMenu, isLink } = this.places.at(-1) ?? TOP
+    if (this.isInTitle) this.outline.title += text
+    if (isUnshown) return
+    const { length } = text.trim()
+    if (isHidden) {
+      this.outline.hiddenLength += length
+      return
+    }
+    this.line += text
+    if (isMenu) return
+    if (isLink) this.outline.listedLength += length
+    else this.isOwnLine ||= /[\p{L}\p{N}]/u.test(text)
+  }
+
+  finish(): Outline {
+    this.endLine()
+    return { ...this.outline, title: normalizeText(this.outline.title) }
+  }
+
+  private endLine(): void {
+    const line = normalizeText(this.line)
+    if (line !== '') this.outline.lines.push(line)
+    if (this.isOwnLine && !/^.{0,40}(?:©|copyright).{0,120}$/i.test(line)) this.outline.ownLines.push(line)
+    this.line = ''
+    this.isOwnLine = false
+  }
+}
+
+function placeOf(name: string, attributes: Attributes, parent: Place): Place {
+  // The classes of these two describe the whole page, which a script may also hide while it starts.
+  if (name === 'html' || name === 'body') return parent
+  const { id = '', class: classes = '', role = '', style = '', hidden } = attributes
+  const isMenu = parent.isMenu || MENU_ELEMENT.test(name) || MENU_NAME.test(`${id} ${classes} ${role}`)
+  return {
+    isUnshown: parent.isUnshown || UNSHOWN_ELEMENT.test(name),
+    isHidden: parent.isHidden || hidden !== undefined || /display:\s?none/i.test(style),
+    // A page's main heading is its own, even in a header.
+    isMenu: isMenu && name !== 'h1',
+    isLink: parent.isLink || (name === 'a' && attributes.href !== undefined),
+  }
+}
+
+function featureOf(name: string, attributes: Attributes): Feature | undefined {
+  if (name === 'input' || name === 'textarea') return fieldOf(name, attributes)
+  if (isCaptcha(name, attributes)) return 'captcha'
+  if (name === 'article' || name === 'form') return name
+  if (name === 'meta' && attributes.property === 'article:published_time') return 'article'
+  if (/^(?:pre|blockquote|video|audio)$/.test(name)) return 'exhibit'
+  if (name === 'code' || name === 'time') return 'reference'
+  const isDescribed = name === 'img' && (attributes.alt ?? '').length >= MIN_DESCRIPTION_LENGTH
+  return name === 'canvas' || isDescribed ? 'picture' : undefined
+}
+
+function fieldOf(element: string, attributes: Attributes): Feature | undefined {
+  const { type = '', name = '', id = '', class: classes = '', placeholder = '' } = attributes
+  if (/hidden/i.test(type)) return COMPUTED_ANSWER_NAME.test(name) ? 'computed_answer' : undefined
+  if (/submit|button|checkbox|image|reset/i.test(type) || name.includes('captcha-response')) return undefined
+  if (/password/i.test(type)) return 'password_field'
+  const names = `${type} ${name} ${id} ${classes} ${placeholder}`
+  if (/captcha/i.test(names)) return 'captcha'
+  if (name === 'q' || /search/i.test(names)) return 'search_field'
+  return element === 'textarea' || /e-?mail/i.test(names) ? 'contact_field' : 'field'
+}
+
+function isCaptcha(name: string, attributes: Attributes): boolean {
+  const { id = '', class: classes = '', src = '', action = '' } = attributes
+  if (attributes['data-size'] === 'invisible' || src.includes('size=invisible')) return false
+  if (name === 'altcha-widget' || name === 'cap-widget') return true
+  // A picture of a CAPTCHA may be an illustration, so only its script's address or its own name counts.
+  const address = name === 'img' && /\.(?:png|jpe?g|gif|webp|svg)$/i.test(src) ? '' : src + action
+  if (!/^(?:div|iframe|img|form)$/.test(name)) return false
+  return attributes['data-sitekey'] !== undefined || CAPTCHA_NAME.test(`${id} ${classes} ${address}`)
+}
