@@ -27,8 +27,9 @@ describe('emails', () => {
       (address) => address,
       (address) => `<${address.toUpperCase()}>`,
       (address) => `Zoë Q. Public <${address}>`,
-      (address) => `"Doe, J. <decoy@else.test>" <${address}>`,
-      (address) => ` ${address} (decoy@else.test)`,
+      (address) => `"Doe, J. <decoy>" <${address}>`,
+      (address) => `"${address}" <${address}>`,
+      (address) => ` ${address} (decoy, else.test)`,
     ]
     const mailbox = fc.record({
       local: word,
@@ -62,6 +63,13 @@ describe('emails', () => {
     'a@else.test(x).acme.test',
     'a@acme.test\r\nBcc: b@else.test',
     `a@acme.test ${'('.repeat(40)}`,
+    `a@acme.test ${'(\\)'.repeat(40)}${')'.repeat(39)}`,
+    'a@acme.test (\\), b@else.test, x)',
+    '"x, b@else.test, y" <a@acme.test>',
+    'a@acme.test (x, b@else.test, y)',
+    '"b@else.test":;',
+    '=?utf-8?q?b=40else.test=2C?= <a@acme.test>',
+    `${'(,)'.repeat(200)} a@acme.test`,
     [['"x', 'b@else.test', '" <a@acme.test>']],
     [['a@acme.test', { email: 'b@else.test' }]],
     null,
@@ -106,6 +114,7 @@ describe('graphql', () => {
     '{ a } type Q { a: Int }',
     '{ ...A } fragment A on Q { a } fragment A on Q { b }',
     '{a'.repeat(20_000),
+    'query A { a } #\u2028mutation B { b }',
   ])('case %# is an error', (input) => {
     expect(graphql(input)).toBeUndefined()
   })
@@ -158,6 +167,8 @@ describe('sql', () => {
     ['SELECT t.id, tag FROM t, unnest(t.tags) tag', ['t']],
     ['SELECT t.id FROM t, unnest(t.tags)', ['t']],
     ['TABLE t;', ['t']],
+    ['SHOW app.jwt_secret', ['pg_settings']],
+    [`${'-'.repeat(120)}\nTABLE t`, ['t']],
   ])('%s reads %j', (text, tables) => {
     expect(sql(text)).toMatchObject({ read_only: true, tables })
   })
@@ -189,8 +200,9 @@ describe('sql', () => {
     ' ; ',
     'SELEC 1',
     'SELECT 1\0; DROP TABLE t',
-    `SELECT ${'('.repeat(30_000)}`,
-    `SELECT 1${'+1'.repeat(30_000)}`,
+    `SELECT ${'('.repeat(16_000)}`,
+    `SELECT 1${'+1'.repeat(8000)}`,
+    `SELECT 1 ${'+-'.repeat(200)} 1`,
   ])('case %# is an error, and the next text is read', (text) => {
     expect([sql(text), sql('SELECT 1').read_only]).toEqual([undefined, true])
   })
@@ -220,11 +232,21 @@ describe('url', () => {
     'https://a@else.test@acme.test/',
     'https:acme.test',
     'https://acme\n.test/',
+    'https://010.0.0.1/8.0.0.1',
   ])('%j is an error', (text) => expect(url(text)).toBeUndefined())
+
+  test.each([
+    ['/%61dmin/caf%C3%A9', '/admin/café'],
+    ['/public/..%2Fadmin', undefined],
+    ['/public/..;/admin', undefined],
+    ['//admin', undefined],
+  ])('the path %s is %s, and the host can be read', (written, path) => {
+    expect(url(`https://u@192.0.2.1:8443${written}`)).toEqual({ scheme: 'https', host: '192.0.2.1', port: 8443, path })
+  })
 })
 
 test.each([
-  ['emails', 'a@acme.test', ' '],
+  ['emails', 'a@acme.test', ',a@acme.test'.padEnd(100)],
   ['graphql', '{ a }', ' '],
   ['sql', 'SELECT 1', ' '],
   ['url', 'https://acme.test/', 'a'],
@@ -236,6 +258,13 @@ test.each([
     ['object', 'undefined'].includes(typeof read(text + noise)),
   )
   fc.assert(property, SEEDED)
+})
+
+test('the limit counts all the texts of one evaluation, and each of them once', () => {
+  const rule = compileRule("args.all(text, sql(text).read_only) && args.all(text, sql(text).tables == ['t'])")
+  const texts = (count) =>
+    Array.from({ length: count }, (_, nth) => `SELECT ${nth} FROM t`.padEnd(MAX_INPUT_LENGTH.sql / 4))
+  expect([4, 5, 4].map((count) => rule.test({ args: texts(count) }))).toEqual([true, undefined, true])
 })
 
 test('no parser is loaded until a rule uses it', () => {

@@ -12,7 +12,7 @@ import {
 } from '@bufbuild/cel'
 import { foldCase, JsonNumber } from '../json.js'
 import { Refusal } from '../refusal.js'
-import { REQUEST_FUNCTIONS, SLOW_FUNCTIONS } from './request-functions.js'
+import { REQUEST_FUNCTIONS, resetInputLimits, SLOW_FUNCTIONS } from './request-functions.js'
 
 /** The values of a rule's variables, by name. Each is parsed JSON, a Map or ordinary data. */
 export type Facts = Record<string, unknown>
@@ -99,6 +99,7 @@ export function compileRule(source: string): Rule {
     for (const name of variables) {
       if (facts[name] !== undefined) bindings[name] = toCelInput(facts[name], ambiguities)
     }
+    resetInputLimits()
     const result = run(bindings)
     return isCelError(result) ? undefined : result
   }

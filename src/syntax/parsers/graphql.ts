@@ -4,6 +4,8 @@ import type { FragmentDefinitionNode, OperationDefinitionNode, parse } from 'gra
 
 /** The types of operation, with the one that can do most harm first. */
 const TYPES = ['mutation', 'subscription', 'query']
+/** Some servers end a comment at one of these, and would run the rest of its line. */
+const OTHER_LINE_BREAK = /(?![\t\n\r])[\p{Cc}\u2028\u2029]/u
 
 export interface GraphqlFacts {
   type: string
@@ -15,6 +17,7 @@ export interface GraphqlFacts {
  * them, and the fields are those of all. Throws if the text is not a document that a server could run.
  */
 export function graphqlFacts(text: string): GraphqlFacts {
+  if (OTHER_LINE_BREAK.test(text)) throw new Error('a document that can be read in two ways')
   const parser: { parse: typeof parse } = createRequire(import.meta.url)('graphql/language/parser.js')
   const operations: OperationDefinitionNode[] = []
   const fragments = new Map<string, FragmentDefinitionNode>()

@@ -85,6 +85,8 @@ class SqlWalk {
     // PostgreSQL reads `(X).NAME` as `NAME(X)` if X has no such field, which only the database knows.
     if (key === 'A_Indirection')
       for (const name of wordsOf((child as A_Indirection).indirection)) this.functions.add(name)
+    // Settings can hold secrets, so a rule that names its tables must not let `SHOW` through.
+    if (key === 'VariableShowStmt') this.tables.add('pg_settings')
     if (key === 'DropStmt') this.noteDropped(child as DropStmt)
   }
 

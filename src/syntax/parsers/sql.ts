@@ -5,6 +5,8 @@ import type { SqlFacts } from './sql-facts.js'
 
 /** Only a thread that has died takes this long. Its start takes a tenth of a second, and the longest text less. */
 const TIMEOUT_MS = 5000
+/** The parser's time grows with the square of a run of operator characters. This length allows a ruled line. */
+const LONG_OPERATOR = /[-+*/<>=~!@#%^&|`?]{257}/
 
 /** What the thread is started with. It posts each answer on `port`, and then sets `answered`. */
 export interface SqlChannel {
@@ -17,6 +19,7 @@ export class SqlParser {
 
   /** Throws if the text is not SQL. */
   facts(text: string): SqlFacts {
+    if (LONG_OPERATOR.test(text)) throw new Error('too many operator characters in a row')
     this.thread ??= startThread()
     const { port, answered, worker } = this.thread
     Atomics.store(answered, 0, 0)
