@@ -1,5 +1,5 @@
 // Decides what a stdio MCP server may see and change. By default that is all that its user can, less the gateway itself.
-import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
+import { accessSync, constants, existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
 import { homedir, tmpdir } from 'node:os'
 import { delimiter, join, resolve } from 'node:path'
 import type { Config } from '../config/config.js'
@@ -19,8 +19,8 @@ import { entriesOf } from './secret-scan.js'
 interface GatewayFiles {
   hidden: string[]
   readOnly: string[]
-  /** These are shown without the config's secrets. */
-  blanked: string[]
+  /** The config's secrets that each file to blank held, when it was last changed. */
+  secretsByFile: Map<string, { changedAtMs: number; secrets: string[] }>
 }
 
 /** Finding a config's files means parsing it again, so that is done once for each. */
@@ -66,7 +66,7 @@ export class ServerPolicy {
   /** A secret or a secret's file that the server's own settings name is the server's too, and stays. */
   private protectGateway(): void {
     const { mounts, config, program, cwd } = this
-    const { hidden, readOnly, blanked } = gatewayFiles(config)
+    const { hidden, readOnly } = gatewayFiles(config)
     const settings = [...program.command, ...Object.values(program.env)]
     const ownFiles = settings.map((word) => resolve(cwd, word.replace(/^--[\w-]+=/, '')))
     const stateHomes = [stateHome(process.env), stateHome({})]
@@ -78,8 +78,8 @@ export class ServerPolicy {
     const others = config.secrets.values.filter((secret) => !settings.some((word) => word.includes(secret)))
     const redactor = new Redactor()
     redactor.add(...others.flatMap(asTextAndBytes))
-    for (const path of blanked.filter((file) => existsSync(file)).map((file) => realpathSync(file))) {
-      const text = mounts.shows(path) && statSync(path).isFile() ? readFileSync(path, 'latin1') : ''
+    for (const path of filesToBlank(config)) {
+      const text = mounts.shows(path) ? readFileSync(path, 'latin1') : ''
       const shown = redactor.text(text)
       if (shown === text) continue
       mounts.pinAbove(path)
@@ -96,11 +96,40 @@ export function isConfined({ command, confine }: ToolServerConfig): boolean {
 
 /**
  * Changes when a protected file is replaced by another, as many editors save one. A mount belongs to the old file, so
- * a running server would see the new one unprotected.
+ * a running server would see the new one unprotected. It also changes when a file gains a secret that needs blanking.
  */
 export function protectedFilesStamp(config: Config): string {
   const { hidden, readOnly } = gatewayFiles(config)
-  return [...hidden, ...readOnly].map((path) => existsSync(path) && statSync(path).ino).join()
+  const secretsByFile = filesToBlank(config).map((path) => ({ path, secrets: secretsIn(path, config) }))
+  const blanked = secretsByFile.filter(({ secrets }) => secrets.length > 0)
+  const paths = [...hidden, ...readOnly, ...blanked.map(({ path }) => path)]
+  return JSON.stringify([blanked, paths.map((path) => existsSync(path) && statSync(path).ino)])
+}
+
+/** The real paths of the files that are shown without the config's secrets. `init --force` keeps the `.old` one. */
+function filesToBlank({ file, directory }: Config): string[] {
+  const envFiles = entriesOf(directory).flatMap(({ name }) => (ENV_FILE.test(name) ? join(directory, name) : []))
+  return [file, `${file}.old`, ...envFiles].flatMap((path) => {
+    try {
+      accessSync(path, constants.R_OK)
+      return statSync(path).isFile() ? realpathSync(path) : []
+    } catch {
+      // A server cannot read it either. A service's environment file is often root's alone.
+      return []
+    }
+  })
+}
+
+/** This is asked every second, so a file is searched again only when it has changed. */
+function secretsIn(path: string, config: Config): string[] {
+  const { secretsByFile } = gatewayFiles(config)
+  const changedAtMs = statSync(path).ctimeMs
+  const known = secretsByFile.get(path)
+  if (known?.changedAtMs === changedAtMs) return known.secrets
+  const text = readFileSync(path, 'utf8')
+  const secrets = [...new Set(config.secrets.values)].filter((secret) => text.includes(secret)).sort()
+  secretsByFile.set(path, { changedAtMs, secrets })
+  return secrets
 }
 
 /** What keeps each stdio server from being confined as its settings ask, for `check` and the log. */
@@ -127,12 +156,9 @@ function gatewayFiles(config: Config): GatewayFiles {
   return files
 }
 
-function findGatewayFiles({ file, directory, inputs, secrets }: Config): GatewayFiles {
+function findGatewayFiles({ file, inputs, secrets }: Config): GatewayFiles {
   const named = [...namedPaths(new ConfigSource(file, process.env, inputs.text)).files]
   const keys = named.flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : []))
   const trusted = named.flatMap(([setting, path]) => (setting.startsWith('tools.') ? [] : path))
-  const envFiles = entriesOf(directory).flatMap(({ name }) => (ENV_FILE.test(name) ? join(directory, name) : []))
-  // The copy that `init --force` keeps has the same secrets.
-  const blanked = [file, `${file}.old`, ...envFiles]
-  return { hidden: [...secrets.files, ...keys], readOnly: [file, ...trusted], blanked }
+  return { hidden: [...secrets.files, ...keys], readOnly: [file, ...trusted], secretsByFile: new Map() }
 }

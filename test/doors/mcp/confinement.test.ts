@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
+import { appendFileSync, existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { prepareGateway, scratchDir } from '../../support/gateway.js'
@@ -145,6 +145,24 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     renameSync(`${gateway.file}.new`, gateway.file)
     await eventually(async () => (await sh('plain', 'test -w metegate.yaml || echo read-only')).includes('read-only'))
   })
+
+  test.each([
+    ['replaced', '.env'],
+    ['made', '.env.local'],
+  ])('gets a new sandbox when a file with a secret is %s', async (how, name) => {
+    await sh('plain', 'true')
+    writeFileSync(join(gateway.dir, 'draft'), `MODE=${how}\nSHOP_SECRET=${SECRETS.inEnv}\n`)
+    renameSync(join(gateway.dir, 'draft'), join(gateway.dir, name))
+    await eventually(async () => (await sh('plain', `grep -c made-up ${name}; head -1 ${name}`)) === `0\nMODE=${how}\n`)
+  })
+
+  test('does not see a secret that a reload finds in a file which had none', async () => {
+    writeFileSync(join(gateway.dir, 'late.env'), 'LATE=made-up-key-0004\n')
+    expect(await sh('plain', 'grep -c made-up late.env')).toBe('1\n')
+    appendFileSync(gateway.file, 'redact: [made-up-key-0004]\n')
+    await gateway.succeed('/v1/reload', { json: {} })
+    expect(await sh('plain', 'grep -c made-up late.env')).toBe('0\n')
+  })
 })
 
 test('without bubblewrap, `check` and the log say so, and a server with `confine` does not start', async () => {
@@ -164,3 +182,18 @@ test('without bubblewrap, `check` and the log say so, and a server with `confine
   expect(textOf(await client.call('plain__run', { script: 'echo ran' }))).toBe('ran\n')
   expect(textOf(await client.call('offline__run', { script: 'echo ran' }))).toContain('cannot be confined here')
 })
+
+test.skipIf(lacks(findProgram('bwrap') && findProgram('setpriv'), 'bubblewrap and setpriv'))(
+  'a server starts, confined, beside an environment file that the gateway cannot read',
+  async () => {
+    // Without these two capabilities, root is bound by a file's mode as any user is.
+    const prefix = process.getuid?.() === 0 ? ['setpriv', '--bounding-set=-dac_override,-dac_read_search'] : []
+    const config = { tools: { plain: shell() }, profiles: { job: { allow: { all: { tools: ['*'] } } } } }
+    const gateway = await prepareGateway(config, { prefix })
+    writeFileSync(join(gateway.dir, 'metegate.env'), 'MODE=fast\n', { mode: 0 })
+    await gateway.start()
+    onTestFinished(() => gateway.close())
+    const client = new BareClient('legacy', `${gateway.url}/mcp`, (await gateway.issue('job')).token)
+    expect(textOf(await client.call('plain__run', { script: 'ls state; echo ran' }))).toBe('ran\n')
+  },
+)

@@ -88,7 +88,12 @@ export class ServerRegistry {
   private renewSandboxes(): void {
     const confined = [...this.pools.values()].filter(({ server }) => isConfined(server.settings))
     const previous = this.filesStamp
-    this.filesStamp = confined.length === 0 ? undefined : protectedFilesStamp(this.services.config.value)
+    try {
+      this.filesStamp = confined.length === 0 ? undefined : protectedFilesStamp(this.services.config.value)
+    } catch (error) {
+      // A file may go while it is being read. The next check sees what took its place.
+      logFault(this.services.log, error, "the gateway's own files could not be checked")
+    }
     if (previous === undefined || this.filesStamp === undefined || previous === this.filesStamp) return
     this.replace(confined, "was restarted because one of the gateway's own files was replaced")
   }
