@@ -138,3 +138,31 @@ test("a login outlasts a rotation of the store's secret", async () => {
   server.accessTokens.clear()
   expect([await call(), server.refreshes]).toEqual([`ok:${' [redacted]'.repeat(4)}`, 1])
 })
+
+test('a token that a server or its issuer quotes in an error reaches no agent, log or ledger', async () => {
+  const { server, gateway, agent } = await setUp()
+  await logIn(gateway, 'wiki')
+  const told = [await agent.call('wiki__whoami')]
+  const quoted = server.issued.join(' ')
+  const answers = [
+    (id) => [200, { jsonrpc: '2.0', id, error: { code: -32000, message: quoted, data: { quoted } } }],
+    () => [500, { error: quoted }],
+    () => [403, {}, { 'www-authenticate': `Bearer error=insufficient_scope, scope="${quoted}"` }],
+    (id) => (id ? [401, { error: quoted }] : [400, { error: 'invalid_grant', error_description: quoted }]),
+  ]
+  for (const answer of answers) {
+    Object.assign(server, { serve: (_, { id }) => answer(id), exchange: () => answer(undefined) })
+    told.push(await agent.call('wiki__whoami'), await agent.call('metegate__budget'))
+  }
+  expect(JSON.stringify(gateway.logged)).toContain('invalid_grant: [redacted] [redacted]')
+  const places = {
+    told,
+    log: gateway.logged,
+    ledger: await gateway.ledger({}),
+    logins: await gateway.admin.call('GET', '/v1/logins'),
+  }
+  const leaks = Object.entries(places).filter(([, place]) =>
+    server.issued.some((token) => JSON.stringify(place).includes(token)),
+  )
+  expect(leaks.map(([name]) => name)).toEqual([])
+})

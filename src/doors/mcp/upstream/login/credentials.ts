@@ -85,7 +85,9 @@ export class ServerLogin implements ServerCredentials {
   }
 
   /** Keeps what a challenge asks for, so that the next login asks for it too. */
-  private async remember({ scope, resource_metadata }: BearerChallenge): Promise<void> {
+  private async remember({ scope: asked, resource_metadata }: BearerChallenge): Promise<void> {
+    // Auditors see these names, and the server chooses them.
+    const scope = asked.filter((name) => this.services.redactor.text(name) === name)
     const { challenge: known } = await this.record.read()
     if (known !== undefined && scopeUnion(known.scope, scope).length === known.scope.length) return
     await this.record.update((login) => {
