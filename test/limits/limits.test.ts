@@ -287,7 +287,7 @@ function logged(reply) {
 }
 
 const isRefusal = ({ status, code, text }) =>
-  status >= 400 || code !== undefined || /"isError":true|"error":\{/.test(text.slice(0, 200) + text.slice(-2000))
+  status >= 400 || code !== undefined || /"isError":true|"error":\{/.test(text.slice(0, 2000) + text.slice(-2000))
 const brief = ({ status, text }) => `${status} ${text.slice(0, 500)}`
 
 test.each(LIMITS)('%s: %s', async (_, words, under, over, attempt) => {
