@@ -97,10 +97,9 @@ export class ModelsDoor {
     const { operation, forwarder } = admitted
     const result = await gate.pass(caller, operation, forwarder)
     if (!(result instanceof Refusal)) return
-    sendRefusal(
-      res,
-      isSpent(result) ? await withCure(store, caller.grant, result, forwarder.meter.reservation() ?? {}) : result,
-    )
+    if (!isSpent(result)) return sendRefusal(res, result)
+    const { meter } = forwarder
+    sendRefusal(res, await withCure(store, caller.grant, result, meter.reservation() ?? {}, meter.whyLarge))
   }
 
   /** Does all that comes before the gate. It is apart from `call`, so that an open stream keeps none of its variables. */

@@ -241,9 +241,11 @@ test.each([
   ['document', withDocument({ type: 'url', url: LINK }), withDocument({ type: 'file', file_id: 'f' })],
   ['input_file', withFile({ file_url: LINK }), withFile({ file_id: 'f' })],
   ['fileData', withFileData(LINK), withFileData('https://generativelanguage.googleapis.com/v1beta/files/f')],
-])('a count bounds the %s that was uploaded, but not one at a URL', async (_, linked, uploaded) => {
+])('a count bounds the %s that was uploaded, but not one at a URL', async (field, linked, uploaded) => {
   const grant = await scene.grant(1)
-  expect((await scene.call(grant, linked)).status).toBe(402)
+  const { status, json } = await scene.call(grant, linked)
+  expect(status).toBe(402)
+  expect(json.error.message).toContain(`the size of its "${field}", so only the context window bounds it`)
   expect((await scene.call(grant, uploaded)).status).toBe(200)
 })
 
