@@ -99,6 +99,13 @@ describe.skipIf(missing)("a sandbox's network", () => {
     expect(said).toEqual(['127.77.0.1', 'ENODATA', '0', '5', 'ip 2'])
   })
 
+  test('the gateway looks up no name that the scope leaves out, since the name itself could carry data', async () => {
+    await web.agent(`for url in https://left-out.test/ http://left-out.test/ ${web.secure.url}/h; do
+      curl -s $url; curl -s ${DIRECT} $url; curl -s --proxytunnel $url; done`)
+    expect(web.project.read('lookups')).toContain('docs.test')
+    expect(web.project.read('lookups')).not.toContain('left-out')
+  })
+
   test("--publish shows the sandbox's server on loopback while the run lasts", async () => {
     const [port, moved] = [await freePort(), await freePort()]
     const server = `http.createServer((req, res) => req.pipe(res)).listen(${port}, '::1', () => console.log('up'))

@@ -6,7 +6,7 @@ import { Project } from '../cli/project.js'
 import { CLI, run } from '../support/gateway.js'
 import { portOf, startOrigin } from '../support/http.js'
 
-const LOOPBACK_NAMES = new URL('../../bench/peers/loopback-names.js', import.meta.url)
+const LOOPBACK_NAMES = new URL('./recorded-lookups.js', import.meta.url)
 const NOBODY = 65534
 
 /** The users to test as: this one, and an ordinary one too if this is root. */
@@ -26,7 +26,10 @@ export async function startProject(configFor, user = process.getuid()) {
   const plain = await startOrigin(handler)
 
   const project = new Project(configFor({ secure, plain }))
-  const env = { NODE_EXTRA_CA_CERTS: project.write('origin-ca.pem', authority.cert) }
+  const env = {
+    NODE_EXTRA_CA_CERTS: project.write('origin-ca.pem', authority.cert),
+    LOOKUPS: project.write('lookups', ''),
+  }
   const asUser = user === process.getuid() ? {} : { uid: user, gid: user }
   if (user !== process.getuid()) await run('chown', ['-R', `${user}:${user}`, project.root])
   await project
