@@ -177,6 +177,25 @@ describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubbl
       expect(project.read('copy/.git/config')).not.toContain('worktree')
     })
 
+    test("from a subdirectory or a linked worktree, nothing is left for git to run by way of the main worktree's index", async () => {
+      const mark = join(project.root, 'mark')
+      for (const [name, cwd] of Object.entries({
+        sub: join(project.dir, 'deep'),
+        linked: join(project.root, 'linked'),
+      })) {
+        project.write(join(cwd, 'note'), '')
+        // Git refuses to add a path below `.git`, but reads one that is edited in.
+        await agentIn(
+          cwd,
+          `cd ${project.dir}/.git; git clone -q . ${name}; git -C ${name} config core.fsmonitor 'touch ${mark}; false'
+          git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),Agit/${name}; sed -i s,Agit/,.git/, index`,
+        )
+        expect(git('ls-files')).toContain(`.git/${name}`)
+        git('status')
+        expect(existsSync(mark), name).toBe(false)
+      }
+    })
+
     test("a .git file that an agent left does not open another repository, and the agent's own repositories work", async () => {
       const stray = join(project.root, 'stray')
       project.write(join(stray, '.git'), `gitdir: ${project.dir}/.git/worktrees/linked\n`)

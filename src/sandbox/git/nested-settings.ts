@@ -51,8 +51,13 @@ export class NestedGitSettings {
     private readonly cwd: string,
     private readonly repository: Repository | undefined,
   ) {
-    if (repository !== undefined) this.readGitDirectory(repository.common)
-    if (repository !== undefined) this.readTree(cwd, repository.own, repository.top)
+    if (repository !== undefined) {
+      const { top, common, own } = repository
+      this.readGitDirectory(common)
+      this.readTree(top, own)
+      // From a linked worktree, the agent can write the main worktree's index too.
+      if (own !== common && basename(common) === '.git') this.readTree(dirname(common), common)
+    }
     if (repository?.top !== cwd) this.readNested(cwd)
     // Git takes a directory that looks like a bare repository for one, in preference to any above it.
     if (['HEAD', 'refs'].every((name) => existsSync(join(cwd, name))) || existsSync(join(cwd, 'commondir')))
@@ -84,10 +89,9 @@ export class NestedGitSettings {
     })
   }
 
-  /** Reads the repositories below `directory`, which is in the working tree `top`. */
-  private readTree(directory: string, gitDirectory: string, top = directory): void {
+  private readTree(directory: string, gitDirectory: string): void {
     const list = ['ls-files', '--stage', '--others', '--exclude-standard', '-z']
-    const listed = gitOutput([`--git-dir=${gitDirectory}`, `--work-tree=${top}`, ...list], directory)
+    const listed = gitOutput([`--git-dir=${gitDirectory}`, `--work-tree=${directory}`, ...list], directory)
     const names = (listed?.split('\0') ?? []).flatMap((line) => NESTED_REPOSITORY.exec(line)?.slice(1).join('') ?? [])
     // A name that is not UTF-8 has been changed by decoding, and no longer leads to its directory.
     const isComplete = listed !== undefined && !names.some((name) => name.includes('\ufffd'))
