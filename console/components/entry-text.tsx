@@ -64,7 +64,7 @@ export function describeOutcome(entry: Recorded): string {
     duration_ms !== undefined && duration(duration_ms),
     entry.cache && `cache ${entry.cache}`,
     event === 'draw' && `allowance ${entry.allowance}`,
-    event !== 'refuse' && amounts(onlySpend(entry.cost)),
+    event !== 'refuse' && describeCost(entry),
     event === 'ask' && `needs ${entry.detail}`,
     event === 'note' && entry.detail,
     ...(attestation ?? []).map(describeEvidence),
@@ -72,6 +72,12 @@ export function describeOutcome(entry: Recorded): string {
     reason && `“${reason}”`,
   ]
   return parts.filter(Boolean).join(' · ')
+}
+
+/** A model call's draw has the most that it can cost, and its settle has what it did cost. */
+function describeCost({ cost, reserved, used }: Recorded): string {
+  const spend = amounts(onlySpend(used ?? cost))
+  return reserved === undefined ? spend : `at most ${spend}`
 }
 
 function describeEvidence({ rule, policy, engine, decision, by = [] }: Evidence): string {

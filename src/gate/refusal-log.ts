@@ -141,6 +141,7 @@ export class RefusalLog {
       host,
       ...shownInLedger(redactor, attempted, recordsArgs),
       code: refusal.code,
+      reserved: attempted.reservation,
       observed: attempted.observed,
       meter,
       needed,

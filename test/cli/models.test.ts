@@ -1,11 +1,12 @@
 // What `explain`, `check` and `suggest` say of the models door, compared with what the door then does.
 import { describe, expect, onTestFinished, test } from 'vitest'
+import { parse } from 'yaml'
 import { explainProfile, question } from '#metegate/api/admin/explain/explain'
 import { modelWarnings } from '#metegate/cli/check/models'
 import { warningsIn } from '#metegate/cli/check/warnings'
 import { parseConfig } from '#metegate/config/load'
 import { ConfigSource } from '#metegate/config/source'
-import { CALLS, HELLO, latch, useGateway } from '../doors/models/setup.js'
+import { CALLS, HELLO, latch, PROFILES, providersAt, useGateway } from '../doors/models/setup.js'
 import { eventually } from '../support/http.js'
 import { Project } from './project.js'
 
@@ -129,4 +130,32 @@ describe('check', () => {
     const stdout = expect.stringMatching(/yaml:6: apis.files.url: .*a way round the meter.*\n.*is valid/)
     expect(await project.cli(['check'])).toMatchObject({ code: 0, stdout })
   })
+})
+
+test('suggest gives the dollars that the calls needed at their peak, and the same work then passes', async () => {
+  const { gateway, provider } = scene
+  const work = async (grant) => {
+    const replies = [await gateway.send('/models/lab/v1/models', { token: grant.token })]
+    for (let call = 0; call < 10; call++) replies.push(await scene.call(grant, CALLS.chat()))
+    replies.push(await scene.call(grant, CALLS.messages()))
+    return replies.map(({ code }) => code ?? 'ok')
+  }
+  const configure = async (profiles) => {
+    gateway.configure({ models: providersAt(provider.url), profiles: { ...PROFILES, ...profiles } })
+    await gateway.succeed('/v1/reload', { json: {} })
+  }
+  await configure({ narrow: { allow: { think: { models: ['lab/*'], spend: { usd: 5 } } } } })
+  const first = await gateway.issue('narrow')
+  expect((await work(first)).at(-1)).toBe('out_of_scope')
+  const draws = (await scene.entries(first, 'draw')).filter(({ reserved }) => reserved)
+  const eachCall = Number(provider.bill) / 10
+
+  const { suggested } = parse((await gateway.cli(['suggest', first.id])).stdout).profiles
+  expect(suggested.allow).toEqual({
+    think: { models: ['lab/big'], calls: 11, spend: { usd: expect.any(String) } },
+    'read-claude': { models: ['claude/big'], calls: 1, spend: { usd: expect.any(String) } },
+  })
+  expect(Number(suggested.allow.think.spend.usd)).toBeCloseTo(9 * eachCall + Number(draws[9].reserved.usd), 9)
+  await configure({ suggested })
+  expect(new Set(await work(await gateway.issue('suggested')))).toEqual(new Set(['ok']))
 })
