@@ -75,6 +75,13 @@ describe('explain', () => {
     expect(/lowers its cap from 60000/.test(reasons.at(-1).says)).toBe(max_tokens === 60_000)
   })
 
+  test('takes a model that has no price for output as one that embeds', async () => {
+    const { config } = load(CONFIG.replace('gemini: {}', 'openai: {}').replace('"anthropic/*"', '"*"'))
+    const asked = question.parse({ target: 'openai/text-embedding-3-small' })
+    const { verdict, reasons } = await explainProfile(config, 'coder', config.profiles.get('coder'), asked)
+    expect([verdict, reasons.at(-1).says]).toEqual(['pass', expect.stringContaining('and 0 of output')])
+  })
+
   test('says that a call would wait for what running calls hold', async () => {
     const grant = await scene.grant(1)
     const { until, release } = latch()
@@ -93,6 +100,7 @@ describe('explain', () => {
     expect((await project.cli(['explain', 'anthropic/big'])).stdout).toMatch(
       /would pass.*2015 tokens of input and 8000 of output.*0.21259375 usd, 10015 tokens/s,
     )
+    expect((await project.cli(['explain', 'anthropic/new'])).stdout).toContain('\n    prices:\n      "new": { input')
     expect((await project.cli(['explain', 'antropic/big'])).stderr).toContain('providers: anthropic, gemini')
   })
 })

@@ -291,7 +291,7 @@ describe.skipIf(lacks(CHROMIUM, 'chromium'))('the console', { timeout: 180_000 }
   test.each([
     ['approver', ['Approvals'], ['Deny', 'Approve']],
     ['issuer', ['Approvals', 'Grants', 'Sites'], ['Revoke']],
-    ['auditor', ['Approvals', 'Overview', 'Grants', 'Hosts', 'Sites', 'Ledger'], []],
+    ['auditor', ['Approvals', 'Overview', 'Spend', 'Grants', 'Hosts', 'Sites', 'Ledger'], []],
   ])('an %s sees and is offered only their part', async (role, sections, offered) => {
     const page = await signedIn(browser, gateway, { token: (await scene.user(role, [role])).token })
     const names = await page.getByRole('navigation').getByRole('link').allTextContents()

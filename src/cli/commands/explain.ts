@@ -42,7 +42,7 @@ export function addExplain(program: Command): void {
       const reasons = explanation.reasons.map((reason) => ({ ...reason, line: reason.at && source?.lineOf(reason.at) }))
       const { verdict, code, detail, allowance, cost } = explanation
       show(command, { ...explanation, reasons, line: reasons.at(-1)?.line }, () => [
-        `${HEADLINES[verdict]}${code ? ` (${code})` : ''}. ${detail}`,
+        ...`${HEADLINES[verdict]}${code ? ` (${code})` : ''}. ${detail}`.split('\n'),
         ...reasons.map(
           ({ at, says }) => `  ${at === undefined ? says : (source?.at(at, says) ?? `${at.join('.')}: ${says}`)}`,
         ),

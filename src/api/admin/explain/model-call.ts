@@ -6,17 +6,17 @@ import { findProvider, namesProvider } from '../../../doors/models/door.js'
 import { type Provider, ProviderRegistry } from '../../../doors/models/providers.js'
 import { routeOf } from '../../../doors/models/routes.js'
 import type { Lineage } from '../../../gate/lineage.js'
-import { canonicalJson, JsonObject } from '../../../grants/json.js'
+import { canonicalJson, type Json, JsonObject } from '../../../grants/json.js'
 import { Refusal } from '../../../grants/refusal.js'
 import { Redactor } from '../../../redaction/redactor.js'
 import { HostSecrets } from '../../../relay/redact/host-secrets.js'
 import type { DescribedTarget, ExplainTarget } from './target.js'
 
-/** The route that a target of the form `PROVIDER/MODEL` stands for. */
-const USUAL_ROUTES: Record<ModelProtocol, (model: string) => string> = {
-  anthropic: () => '/messages',
-  openai: () => '/chat/completions',
-  gemini: (model) => `/models/${model}:generateContent`,
+/** The routes that a target of the form `PROVIDER/MODEL` stands for. Gemini's come after the model's name. */
+const USUAL_ROUTES: Record<ModelProtocol, { generating: string; embedding: string }> = {
+  anthropic: { generating: '/messages', embedding: '/messages' },
+  openai: { generating: '/chat/completions', embedding: '/embeddings' },
+  gemini: { generating: ':generateContent', embedding: ':embedContent' },
 }
 /** Stands in for the client's request, whose body is JSON and already in memory. */
 const DOWNSTREAM = { req: { headers: ['content-type', 'application/json'] }, holdMemory: () => undefined }
@@ -45,12 +45,18 @@ export function describeModelName(
   if (provider === undefined || (config.apis.has(name) && !namesProvider(grant, provider))) return undefined
   const target = `/${rest}`
   const isRoute = /^v\d\w*\//.test(rest) || !(routeOf(provider, request.method, target) instanceof Refusal)
-  if (isRoute) return describeRoute(provider, { ...request, target })
+  return isRoute ? describeRoute(provider, { ...request, target }) : describeModel(provider, rest, request.args)
+}
+
+async function describeModel(provider: Provider, model: string, args: Json): Promise<DescribedTarget | Refusal> {
   const { protocol } = provider.config
-  const { args } = request
-  const namesModel = protocol !== 'gemini' && args instanceof JsonObject
-  const body = namesModel ? new JsonObject([...args, ['model', rest]]) : args
-  return describeRoute(provider, { method: 'POST', target: USUAL_ROUTES[protocol](rest), args: body })
+  const price = await provider.prices.of(model)
+  const route =
+    USUAL_ROUTES[protocol][price !== undefined && price.config.output === undefined ? 'embedding' : 'generating']
+  if (protocol === 'gemini')
+    return describeRoute(provider, { method: 'POST', target: `/models/${model}${route}`, args })
+  const body = args instanceof JsonObject ? new JsonObject([...args, ['model', model]]) : args
+  return describeRoute(provider, { method: 'POST', target: route, args: body })
 }
 
 async function describeRoute(
