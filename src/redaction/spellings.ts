@@ -3,6 +3,8 @@ import { REDACTED, REDACTED_SHORT } from './named-secrets.js'
 
 /** A shorter value would be found in too much that is not the secret. */
 export const MIN_SECRET_LENGTH = 6
+/** The keys that people give to a local server which checks none. They protect nothing, and occur in ordinary text. */
+const PLACEHOLDER = /^(ollama|lm-?studio|local(ai|host)?|unused|placeholder|(sk-)?no(t|-key)-(needed|required))$/i
 
 export interface Spelling {
   readonly text: string
@@ -14,7 +16,7 @@ export interface Spelling {
 
 /** The secret as it is, as JSON and URLs escape it, and in base64 and hex. A spelling may be listed twice. */
 export function spellingsOf(secret: string): Spelling[] {
-  if (secret.length < MIN_SECRET_LENGTH) return []
+  if (secret.length < MIN_SECRET_LENGTH || PLACEHOLDER.test(secret)) return []
   const beforeEncoding = [...new Set([secret, ...inJson(secret)])].map((text) => Buffer.from(text))
   return [
     ...escapings(secret).map(plainSpelling),

@@ -1,6 +1,6 @@
 // What passes the door, what the provider is sent, and what the agent is told.
 import { brotliCompressSync, gzipSync } from 'node:zlib'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { Agent, refusalOf } from '#metegate/client/index'
 import { open, send } from '../../support/http.js'
 import { CALLS, HELLO, KEY, latch, MODEL, providersAt, useGateway } from './setup.js'
@@ -9,6 +9,7 @@ const scene = useGateway((url) => ({
   models: {
     ...providersAt(url, { reserve: { advisor: 1 } }),
     openai: { url: `${url}/v1/`, key: KEY, prices: { prod: 'gpt-4o' } },
+    ollama: { protocol: 'openai', url: `${url}/local`, key: 'ollama', prices: { big: MODEL } },
     own: { protocol: 'anthropic', url: `${url}/own`, prices: { big: MODEL } },
   },
   approval_wait: '0s',
@@ -159,6 +160,18 @@ test("the provider's key replaces the agent's, wherever that was, and never come
   expect(Object.keys(last().headers).filter((name) => /goog|auth|spill/.test(name))).toEqual(['x-goog-api-key'])
   expect(reply).toMatchObject({ status: 401, code: undefined })
   expect(JSON.stringify([reply.text, reply.headers])).not.toContain(KEY)
+})
+
+test("a local server's placeholder key is left in replies and in the ledger", async () => {
+  const grant = await scene.grant()
+  scene.provider.key = undefined
+  onTestFinished(() => {
+    scene.provider.key = KEY
+  })
+  scene.provider.script({ text: 'Run ollama serve.' })
+  const reply = await scene.call(grant, ['ollama/v1/chat/completions', CALLS.chat()[1]])
+  expect(reply.json.choices[0].message.content).toBe('Run ollama serve.')
+  expect((await scene.settled(grant)).target).toBe('ollama/big')
 })
 
 test("without a key, the agent's own login passes through and is metered", async () => {
