@@ -116,6 +116,8 @@ test.each([
     page('Shop', `<p>Loading…</p><div hidden>${'Hats. '.repeat(300)}</div>${SCRIPT}`),
   ],
   ['a page nested without end', `Access denied${'<div>'.repeat(100_000)}`],
+  ['a page that names browsers', page('Clock', '<p>A clock for your browser, in Chrome and Firefox.</p>')],
+  ['a receipt with a reference', page('Thanks', '<p>We have your request.</p><p>Reference: 7f3a-91bc-22</p>')],
 ])('%s is ordinary', (_name, html) => {
   expect(judge(html).block).toBeUndefined()
 })
@@ -157,6 +159,9 @@ test.each([
   ['browser_wall', page('Clips', '<p>Open the app to watch this clip.</p>')],
   ['challenge', page('Forum', `<form><input type=hidden name=solution></form>${SCRIPT}`)],
   ['challenge', page('Empleo', inMenus('<h1>¿Eres humano?</h1><div id="captcha-box"></div>'))],
+  ['block', page('Loja', '<h1>Acesso não autorizado!</h1>')],
+  ['browser_wall', page('Sklep', '<p>Twoja przeglądarka: update do <a href=/c>Chrome</a> lub <a href=/f>Firefox</a>')],
+  ['challenge', page('Shop', `<h1>Testing your connection</h1>${SCRIPT}`)],
 ])('a page with no mark of a vendor is a %s by its shape (%#)', (kind, html) => {
   expect(judge(html).block).toMatchObject({ kind, vendor: undefined })
 })

@@ -17,6 +17,7 @@ export const CHALLENGE_HEADLINE = anyOf(
   '^\\W{0,5}(?:',
   [
     '(?:security|human|bot|robot|browser|captcha) (?:check(?:point)?|verification|challenge|validation)(?: required)?|captcha',
+    '(?:checking|testing|verifying|securing) (?:your )?(?:browser|connection|device)|(?:additional )?verification required',
     'sicherheits(?:über)?prüfung|sicherheitsabfrage|(?:vérification|contrôle) de sécurité|verifica di sicurezza',
     '(?:verificación|comprobación) de seguridad|verificação de segurança|güvenlik (?:kontrolü|doğrulaması)',
     'проверка (?:безопасности|браузера)|セキュリティ(?:チェック|確認)|보안 (?:확인|검사)|验证码|驗證碼',
@@ -30,6 +31,7 @@ export const BARE_ERROR = anyOf(
   [
     '(?:\\w{1,10} ){0,2}error(?: code)?\\W{0,3}\\d{0,5}\\W{0,3}$|an? (?:\\w+ )?error (?:has )?occurr?ed|something went wrong',
     '(?:the )?service (?:is )?(?:temporarily )?unavailable|(?:bad (?:gateway|request)|gateway time.?out)\\W{0,3}$',
+    '(?:could not|couldn.t|failed to|unable to) (?:get|load|fetch|process|complete) (?:the |this |your )?(?:content|page|request)',
     'es ist ein fehler aufgetreten|ein fehler ist aufgetreten|une erreur (?:est survenue|s.est produite)|si è verificato un errore',
     '¡?(?:algo salió mal|(?:ha ocurrido|ocurrió|se ha producido|hubo) un error)|ocorreu um erro|algo deu errado',
     'произошла ошибка|что-то пошло не так|(?:問題|エラー)が発生しました|(?:系统|服务器)(?:繁忙|错误)|出错了|오류가 발생',
@@ -47,10 +49,11 @@ export const EXPLANATION =
 /** Words for barring the way. Any text may use one, so it counts only together with `NOTICE_CUES`. */
 export const BARRING = anyOf('', [
   '\\b(?:block(?:ed|ing| ?page)|banned|blacklist|denied|restricted|prohibited|forbidden|suspended|rejected|disabled by|prevent access)',
-  "(?:cannot|can't|unable to|not (?:allowed|permitted) to) (?:access|visit|view)|(?:not |un)available|not (?:permitted|allowed)",
+  "(?:cannot|can't|unable to|not (?:allowed|permitted) to) (?:access|visit|view)|(?:not |un)available|not (?:permitted|allowed|authori[sz]ed)|unauthori[sz]ed",
+  'n(?:o|ão|on) (?:est[áà] |è )?(?:auto?riza|autorizza|autorisé|permitid|consentit)|negado|negato|refusé|restri(?:t|ngid)o|restreint|nicht (?:erlaubt|berechtigt|autorisiert)|verboten',
   'gesperrt|verweigert|blokk?er|blockera|spærr|sperr(?:et|ing)|illega|bloqu(?:é|ead|eio)|interdit|denegad|bloccat|inibit|non raggiungibile|zablokov?w?an',
   'блокир|заблоков|запрещ|заборон|ограничен|απαγορ|engellen|tedbir|blokir|dilarang|tidak dapat|bị chặn',
-  '封禁|拦截|屏蔽|限制|ブロック|制限|차단|제한|ปิดกั้น|ระงับ|حجب|محظور|مسدود',
+  '封禁|拦截|屏蔽|限制|禁止|封鎖|ブロック|制限|拒否|許可されていません|차단|제한|ปิดกั้น|ระงับ|حجب|محظور|مسدود',
 ])
 
 /** What else notices speak of. Each is one cue, however often it comes. */
@@ -58,7 +61,7 @@ export const NOTICE_CUES = [
   // Access, or the visit that was tried
   anyOf('', [
     '\\baccess|\\byour (?:request|ip|connection|network)|you(?: are|.re| were| have)? (?:tr[yi]|attempt|request)',
-    'zug(?:riff|ang)|toegang|bezoeken|adgang|tilgang|åtkomst|accès|acces+o\\b|acced|dostęp|přístup|доступ|достъп|посетить|πρόσβαση',
+    'zug(?:riff|ang)|toegang|bezoeken|adgang|tilgang|åtkomst|accès|acc?ess?o\\b|acced|dostęp|přístup|доступ|достъп|посетить|πρόσβαση',
     'erişim|akses|truy cập|访问|请求|アクセス|접속|접근|เข้าถึง|الوصول|دسترس',
   ]),
   // The site itself
@@ -79,7 +82,7 @@ export const NOTICE_CUES = [
 
 /** A line with the number or address by which a site's support can find the refused request. */
 export const REQUEST_REFERENCE =
-  /^\W{0,3}(?:\w+ )?(?:(?:ray|request|incident|support|trace|event|reference|block|transaction)[ -]?id|reference(?: number| code)?|(?:your|client) ip(?: address)?)(?: is)?[ :#]{1,4}(?=[\w.:-]{0,40}\d)[\w.:-]{7}/i
+  /^\W{0,3}(?:\w+ )?(?:(?:ray|request|incident|support|trace|event|reference|block|transaction)[ -]?id|reference(?: number| code)?|(?:your|client) ip(?: address)?|инцидент)(?: is)?[ :#]{1,4}(?=[\w.:-]{0,40}\d)[\w.:-]{7}/i
 
 /** A statement that the reader is being kept out. */
 export const REFUSAL = anyOf('', [
@@ -101,7 +104,7 @@ export const REFUSAL = anyOf('', [
   'zu viele anfragen|ungewöhnliche[nr]? (?:aktivität|datenverkehr)|toegang [^.]{0,30}(?:geweigerd|geblokkeerd)|is geblokkeerd',
   'åtkomst nekad|har blockerats|adgang nægtet|ingen tilgang|pääsy (?:estetty|evätty)',
   // French, Spanish, Portuguese, Italian and Romanian
-  'acc[èe]ss?o? [^.]{0,40}(?:refusé|bloqué|interdit|restreint|denegado|negado|negato|bloqueado|bloccato|restringido|restrito)',
+  'acc?[èe]ss?o? [^.]{0,40}(?:refusé|bloqué|interdit|restreint|denegado|negado|negato|bloqueado|bloccato|restringido|restrito)',
   'été bloqué|(?:sido|foi|fue) bloquead|(?:página|sitio|site) está bloquead|stat[oa] bloccat|acces (?:interzis|refuzat)|trop de requêtes|demasiadas solicitudes',
   'activité (?:suspecte|inhabituelle)|(?:actividad|tráfico) (?:sospechos|inusual)|(?:atividade|tráfego) (?:suspeit|incomum)',
   // The Slavic languages, Hungarian, Greek and Turkish
@@ -145,7 +148,7 @@ export const CONTENT_BEHIND_LOGIN = anyOf('', [
 /** A demand to log in, which a sign-in page makes too. */
 export const LOGIN_DEMAND = anyOf('', [
   '(?:log ?in|sign ?in|sign ?up|logged in|signed in)(?: or [\\w ]{3,20})? (?:first )?to (?:view|see|read|continue|access|watch|unlock)(?! your)',
-  '(?:log ?in|sign.?in|authentication) (?:is )?required|(?:log|sign) ?in to your account to',
+  '(?:you are|you.re|user is) not (?:logged|signed) in|(?:log ?in|sign.?in|authentication) (?:is )?required|(?:log|sign) ?in to your account to',
   'melden? (?:sie sich|dich) an, um|anmeldung erforderlich|connectez-vous pour|inici[ae] sesión para|faça login para',
   'para continuar, (?:ingres|inici|acess|faça|entr)|accedi per (?:continuare|vedere)|войдите,? чтобы|требуется авторизация',
   '请先?登录|ログインが必要|로그인이 필요|zaloguj się,? aby|için (?:lütfen )?giriş yap|(?:masuk|login) untuk (?:melanjutkan|melihat)',
@@ -154,7 +157,7 @@ export const LOGIN_DEMAND = anyOf('', [
 
 export const BROWSER_DEMAND = anyOf('', [
   '(?:unsupported|outdated|incompatible|out.of.date) (?:web )?browser|browser(?: version)?(?: (?:that )?you(?: are|.re) using,?)? (?:is |that )?(?:not|no longer|isn.t) (?:currently )?(?:supported|compatible)',
-  'browser(?: you(?: are|.re) using,?)? (?:is (?:out of date|outdated|too old|unsupported)|does(?: not|n.t) support)',
+  'browser(?: you(?: are|.re) using,?)? (?:is (?:out.of.date|outdated|too old|unsupported)|does(?: not|n.t) support)',
   '(?:update|upgrade) your (?:web )?browser|(?:switch to|use|download|install) an? (?:supported|modern|different|newer) (?:web )?browser',
   'browser (?:that )?we (?:don.t|do not|no longer) support|(?:not|n.t|no longer) support (?:your|this|that) (?:web )?browser',
   'browser (?:wird nicht (?:mehr )?unterstützt|ist veraltet|wordt niet ondersteund|non (?:è )?supportato)|veralteten browser',
@@ -163,6 +166,13 @@ export const BROWSER_DEMAND = anyOf('', [
   'браузер (?:устарел|не поддерживается)|обновите (?:ваш |свой )?браузер|浏览器(?:版本过低|不受?支持)|升级(?:您的)?浏览器',
   'ブラウザー?は[^。]{0,12}(?:サポートされていません|対応していません)|지원(?:하|되)지 않는 브라우저',
 ])
+
+/** A page that names two browsers beside one of these words offers them in place of the reader's own. */
+export const BROWSER_ADVICE =
+  /support|compatib|outdated|obsol|up(?:date|grade)|so?u?port|unterstütz|поддерж|устарел|обнов|支持|升级|対応|지원|נתמ|תומ/i
+export const BROWSER_NAME = /\b(?:chrome|firefox|safari|opera|microsoft edge)\b/gi
+export const BROWSER_WORD =
+  /browser|navigateur|navegador|браузер|przeglądar|tarayıcı|浏览器|瀏覽器|ブラウザ|브라우저|דפדפן|متصفح/i
 
 export const APP_DEMAND = anyOf('', [
   '(?:open|download|get|install|use) (?:the|our) (?:\\w+ )?app to (?:view|see|read|continue|watch)|only available (?:in|on) (?:the|our) (?:\\w+ )?app',
@@ -180,7 +190,7 @@ export const LOADING = anyOf(
   '^\\W{0,3}(?:',
   [
     'loading(?: [\\w ]{1,24}(?=\\.\\.|…))?|please wait|(?:just a|one) moment|wird geladen|bitte warten|chargement(?: en cours)?|cargando|carregando',
-    'aguarde|caricamento|загрузка|подождите|(?:页面|正在)?加载中?|请稍[候后等]|読み込み中|로딩 ?중',
+    'aguarde|caricamento|загрузка|подождите|(?:页面|正在)?加载中?|请稍[候后等]|読み込み中|(?:\\S{1,8} )?로딩 ?중(?:입니다)?',
   ],
   ')(?:[.,，…!]|$)',
 )

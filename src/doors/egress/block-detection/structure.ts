@@ -10,6 +10,8 @@ export type UnbrandedBlock = 'challenge' | 'block' | 'login_wall' | 'browser_wal
 
 /** The most characters of its own that a notice has. The other kinds of page say less. All are round guesses. */
 const MAX_TEXT = { notice: 2000, captcha: 1000, noscript: 600, wall: 600, shell: 300, error: 200, placeholder: 40 }
+/** The most characters of a headline in words that are not listed. */
+const MAX_HEADLINE = 40
 /** A phrase must come within this many characters of the start. Further down it is a remark, and not the point. */
 const LEAD_CHARACTERS = 400
 /** A headline must be one of this many first lines, since a site's name and a status may come before it. */
@@ -127,7 +129,7 @@ function statedBlock(page: Page): UnbrandedBlock | undefined {
   if (phrases.CONTENT_BEHIND_LOGIN.test(lead)) return 'login_wall'
   // Among menus, the other demands may be banners. Beside a password field, a plain demand only labels the form.
   if (hasMenus(page) || features.has('password_field')) return undefined
-  if (phrases.BROWSER_DEMAND.test(lead) || phrases.APP_DEMAND.test(lead)) return 'browser_wall'
+  if (phrases.BROWSER_DEMAND.test(lead) || phrases.APP_DEMAND.test(lead) || offersBrowsers(page)) return 'browser_wall'
   return phrases.LOGIN_DEMAND.test(lead) ? 'login_wall' : undefined
 }
 
@@ -140,9 +142,20 @@ function isRefusal(page: Page): boolean {
   const cues = phrases.NOTICE_CUES.filter((cue) => cue.test(start)).length
   const isBarring = phrases.BARRING.test(start)
   const hasReference = page.ownLines.some((line) => phrases.REQUEST_REFERENCE.test(line))
-  if (hasReference) return isBarring || /\berror\b/i.test(start)
+  if (hasReference) return isBarring || /\b(?:error|vpn)\b/i.test(start)
   // Among menus, the same words may be an item of news.
-  return isBarring && cues >= MIN_CUES && !hasMenus(page)
+  if (!isBarring || hasMenus(page)) return false
+  return cues >= MIN_CUES || page.ownLines.slice(0, LEAD_LINES).some(isBarringHeadline)
+}
+
+function isBarringHeadline(line: string): boolean {
+  return line.length <= MAX_HEADLINE && phrases.BARRING.test(line) && phrases.NOTICE_CUES.some((cue) => cue.test(line))
+}
+
+function offersBrowsers({ text, ownText }: Page): boolean {
+  const names = new Set(text.toLowerCase().match(phrases.BROWSER_NAME))
+  const start = ownText.slice(0, MAX_TEXT.error)
+  return names.size >= 2 && phrases.BROWSER_WORD.test(start) && phrases.BROWSER_ADVICE.test(start)
 }
 
 function isError(page: Page): boolean {
