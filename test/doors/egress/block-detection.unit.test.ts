@@ -162,6 +162,9 @@ test.each([
   ['block', page('Loja', '<h1>Acesso não autorizado!</h1>')],
   ['browser_wall', page('Sklep', '<p>Twoja przeglądarka: update do <a href=/c>Chrome</a> lub <a href=/f>Firefox</a>')],
   ['challenge', page('Shop', `<h1>Testing your connection</h1>${SCRIPT}`)],
+  ['block', page('403 Forbidden', '<p>Your request was blocked.</p><pre>rule 17</pre>')],
+  ['block', page('Shop / Error', '<p>We are having some problems.</p>')],
+  ['login_wall', page('Tools', '<p>You must log in to use this feature.</p>')],
 ])('a page with no mark of a vendor is a %s by its shape (%#)', (kind, html) => {
   expect(judge(html).block).toMatchObject({ kind, vendor: undefined })
 })

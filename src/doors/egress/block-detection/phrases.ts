@@ -39,6 +39,11 @@ export const BARE_ERROR = anyOf(
   ')',
 )
 
+/** What the text of an error says, under a title that calls it one. */
+export const ERROR_TITLE = /\b(?:error|erreur|erro|errore|fehler)\b|ошибка|错误|エラー|오류/i
+export const TROUBLE =
+  /problem|trouble|wrong|try again|unavailable|back soon|réessay|erneut|inténta|tente novamente|попробуйте|重试/i
+
 /** A page that is not there has not been withheld. */
 export const NOT_FOUND = /\b404\b|not found|does(?: not|n.t) exist|deleted|removed/i
 
@@ -96,7 +101,7 @@ export const REFUSAL = anyOf('', [
   '(?:think|suspect|looks like) (?:that )?you(?: are|.re| were| might be) a (?:ro)?bot',
   'you(?: have|.ve) (?:exceeded|reached|hit) (?:the|our|your|a) [\\w ]{0,20}(?:rate|request) limit|blocked (?:your|this) (?:request|ip|access)',
   // Having no permission, in several languages
-  'keine? (?:berechtigung|zugriff)|n.avez pas (?:accès|la permission|l.autorisation)|no tienes? (?:permiso|acceso)|não (?:tem|possui) (?:permissão|acesso)',
+  'keine? (?:berechtigung|zugriff|zugang|rechte)|non (?:hai|ha|sei) (?:i permessi|l.autorizzazione|autorizzato)|geen (?:toegang|rechten)|brak (?:dostępu|uprawnień)|n.avez pas (?:accès|la permission|l.autorisation)|no tienes? (?:permiso|acceso)|não (?:tem|possui) (?:permissão|acesso)',
   'нет (?:доступа|прав)|недостаточно прав|没有权限|无权访问|権限がありません|권한이 없습니다',
   // German, Dutch and the Nordic languages
   'zugriff [^.]{0,40}(?:verweigert|gesperrt|blockiert|eingeschränkt)',
@@ -142,12 +147,13 @@ export const CONTENT_BEHIND_LOGIN = anyOf('', [
   'you are not logged in or you do not have permission|requires you to be (?:registered|logged in)',
   'debes iniciar sesión para (?:ver|acceder|continuar)|precisa (?:estar logado|fazer login) para (?:ver|acessar|continuar)',
   'devez (?:être connecté|vous connecter) pour (?:voir|accéder|continuer)|(?:müssen|musst) [\\w ]{0,12}(?:angemeldet|eingeloggt) sein, um diese',
-  'для просмотра [^.]{0,40}(?:войти|войдите|авториз)|登录后(?:才能|才可|可)?(?:查看|继续|访问)',
+  'для просмотра [^.]{0,40}(?:войти|войдите|авториз)|登录(?:或注册)?后(?:才能|才可|可|再)?(?:查看|继续|访问)',
 ])
 
 /** A demand to log in, which a sign-in page makes too. */
 export const LOGIN_DEMAND = anyOf('', [
   '(?:log ?in|sign ?in|sign ?up|logged in|signed in)(?: or [\\w ]{3,20})? (?:first )?to (?:view|see|read|continue|access|watch|unlock)(?! your)',
+  '(?:must|need to|have to) (?:be )?(?:log|sign)(?:ged|ed)?[ -]?in\\b(?! to (?:post|comment|reply|leave|vote|rate|add))',
   '(?:you are|you.re|user is) not (?:logged|signed) in|(?:log ?in|sign.?in|authentication) (?:is )?required|(?:log|sign) ?in to your account to',
   'melden? (?:sie sich|dich) an, um|anmeldung erforderlich|connectez-vous pour|inici[ae] sesión para|faça login para',
   'para continuar, (?:ingres|inici|acess|faça|entr)|accedi per (?:continuare|vedere)|войдите,? чтобы|требуется авторизация',

@@ -57,7 +57,7 @@ export function unbrandedBlock(
   if (hasContent(page)) return undefined
   const announced = announcedBlock(page)
   if (announced) return announced
-  if (page.features.has('article')) return undefined
+  if (page.features.has('article') || page.features.has('exhibit')) return undefined
   if (!hasMenus(page) && asksForProof(page)) return 'challenge'
   return statedBlock(page) ?? (isShell(page) ? 'empty_shell' : undefined)
 }
@@ -84,9 +84,9 @@ function hasFields({ features }: Page): boolean {
   return features.has('field') || features.has('contact_field') || features.has('password_field')
 }
 
-/** A notice may give a reference or a date, so those count as content only on a page that also leads somewhere. */
+/** A notice may give its details as code, or a date, so those are content only on a page that also leads somewhere. */
 function hasContent({ features, links }: Page): boolean {
-  return features.has('exhibit') || (features.has('reference') && links > MAX_LINKS.reference)
+  return links > MAX_LINKS.reference && (features.has('exhibit') || features.has('reference'))
 }
 
 /** A CAPTCHA beside other fields only guards a form. One that stands alone guards the page. */
@@ -161,6 +161,7 @@ function offersBrowsers({ text, ownText }: Page): boolean {
 function isError(page: Page): boolean {
   if (page.ownText.length > MAX_TEXT.error || page.listedLength > MAX_TEXT.error) return false
   if (hasMenus(page) || hasFields(page) || phrases.NOT_FOUND.test(page.lead)) return false
+  if (phrases.ERROR_TITLE.test(page.title) && phrases.TROUBLE.test(page.ownText)) return true
   return page.firstLines.some((line) => phrases.BARE_ERROR.test(line))
 }
 
