@@ -18,6 +18,7 @@ export const CHALLENGE_HEADLINE = anyOf(
   [
     '(?:security|human|bot|robot|browser|captcha) (?:check(?:point)?|verification|challenge|validation)(?: required)?|captcha',
     '(?:checking|testing|verifying|securing) (?:your )?(?:browser|connection|device)|(?:additional )?verification required',
+    'verifica umana|verificación humana|verificação humana|vérification humaine',
     'sicherheits(?:über)?prüfung|sicherheitsabfrage|(?:vérification|contrôle) de sécurité|verifica di sicurezza',
     '(?:verificación|comprobación) de seguridad|verificação de segurança|güvenlik (?:kontrolü|doğrulaması)',
     'проверка (?:безопасности|браузера)|セキュリティ(?:チェック|確認)|보안 (?:확인|검사)|验证码|驗證碼',
@@ -30,7 +31,7 @@ export const BARE_ERROR = anyOf(
   '^\\W{0,5}(?:\\d{3}\\W{1,3})?(?:(?:sorry|w?h?oops|uh.oh)\\W{1,3})?(?:',
   [
     '(?:\\w{1,10} ){0,2}error(?: code)?\\W{0,3}\\d{0,5}\\W{0,3}$|an? (?:\\w+ )?error (?:has )?occurr?ed|something went wrong',
-    '(?:the )?service (?:is )?(?:temporarily )?unavailable|(?:bad (?:gateway|request)|gateway time.?out)\\W{0,3}$',
+    '(?:the |this )?service (?:is )?(?:temporarily |currently )?unavailable|(?:bad (?:gateway|request)|gateway time.?out)\\W{0,3}$',
     '(?:could not|couldn.t|failed to|unable to) (?:get|load|fetch|process|complete) (?:the |this |your )?(?:content|page|request)',
     'es ist ein fehler aufgetreten|ein fehler ist aufgetreten|une erreur (?:est survenue|s.est produite)|si è verificato un errore',
     '¡?(?:algo salió mal|(?:ha ocurrido|ocurrió|se ha producido|hubo) un error)|ocorreu um erro|algo deu errado',
@@ -58,7 +59,7 @@ export const BARRING = anyOf('', [
   'n(?:o|ão|on) (?:est[áà] |è )?(?:auto?riza|autorizza|autorisé|permitid|consentit)|negado|negato|refusé|restri(?:t|ngid)o|restreint|nicht (?:erlaubt|berechtigt|autorisiert)|verboten',
   'gesperrt|verweigert|blokk?er|blockera|spærr|sperr(?:et|ing)|illega|bloqu(?:é|ead|eio)|interdit|denegad|bloccat|inibit|non raggiungibile|zablokov?w?an',
   'блокир|заблоков|запрещ|заборон|ограничен|απαγορ|engellen|tedbir|blokir|dilarang|tidak dapat|bị chặn',
-  '封禁|拦截|屏蔽|限制|禁止|封鎖|ブロック|制限|拒否|許可されていません|차단|제한|ปิดกั้น|ระงับ|حجب|محظور|مسدود',
+  '封禁|拦截|屏蔽|限制|禁止|封鎖|ブロック|制限|拒否|許可されていません|차단|제한|ปิดกั้น|ระงับ|حجب|حظر|محظور|ممنوع|مسدود',
 ])
 
 /** What else notices speak of. Each is one cue, however often it comes. */
@@ -100,6 +101,7 @@ export const REFUSAL = anyOf('', [
   '(?:site|page|url)(?: you(?: have)? requested)? (?:is not accessible|is not available (?:through|in|from)|blocked)',
   '(?:think|suspect|looks like) (?:that )?you(?: are|.re| were| might be) a (?:ro)?bot',
   'you(?: have|.ve) (?:exceeded|reached|hit) (?:the|our|your|a) [\\w ]{0,20}(?:rate|request) limit|blocked (?:your|this) (?:request|ip|access)',
+  'if you [\\w ]{0,30}(?:believe|think) (?:that )?this (?:is|was|to be) (?:a mistake|in error)',
   // Having no permission, in several languages
   'keine? (?:berechtigung|zugriff|zugang|rechte)|non (?:hai|ha|sei) (?:i permessi|l.autorizzazione|autorizzato)|geen (?:toegang|rechten)|brak (?:dostępu|uprawnień)|n.avez pas (?:accès|la permission|l.autorisation)|no tienes? (?:permiso|acceso)|não (?:tem|possui) (?:permissão|acesso)',
   'нет (?:доступа|прав)|недостаточно прав|没有权限|无权访问|権限がありません|권한이 없습니다',
@@ -147,7 +149,7 @@ export const CONTENT_BEHIND_LOGIN = anyOf('', [
   'you are not logged in or you do not have permission|requires you to be (?:registered|logged in)',
   'debes iniciar sesión para (?:ver|acceder|continuar)|precisa (?:estar logado|fazer login) para (?:ver|acessar|continuar)',
   'devez (?:être connecté|vous connecter) pour (?:voir|accéder|continuer)|(?:müssen|musst) [\\w ]{0,12}(?:angemeldet|eingeloggt) sein, um diese',
-  'для просмотра [^.]{0,40}(?:войти|войдите|авториз)|登录(?:或注册)?后(?:才能|才可|可|再)?(?:查看|继续|访问)',
+  'для просмотра [^.]{0,40}(?:войти|войдите|авториз)|登录(?:或注册)?后(?:才能|才可|可|再)?(?:查看|继续|访问)|この(?:記事|ページ|コンテンツ)は[^。]{0,12}(?:専用|限定)です',
 ])
 
 /** A demand to log in, which a sign-in page makes too. */
@@ -165,6 +167,7 @@ export const BROWSER_DEMAND = anyOf('', [
   '(?:unsupported|outdated|incompatible|out.of.date) (?:web )?browser|browser(?: version)?(?: (?:that )?you(?: are|.re) using,?)? (?:is |that )?(?:not|no longer|isn.t) (?:currently )?(?:supported|compatible)',
   'browser(?: you(?: are|.re) using,?)? (?:is (?:out.of.date|outdated|too old|unsupported)|does(?: not|n.t) support)',
   '(?:update|upgrade) your (?:web )?browser|(?:switch to|use|download|install) an? (?:supported|modern|different|newer) (?:web )?browser',
+  '(?:browser|device)[\\w ]{0,30} is (?:unsupported|not supported)|unsupported device',
   'browser (?:that )?we (?:don.t|do not|no longer) support|(?:not|n.t|no longer) support (?:your|this|that) (?:web )?browser',
   'browser (?:wird nicht (?:mehr )?unterstützt|ist veraltet|wordt niet ondersteund|non (?:è )?supportato)|veralteten browser',
   'navigateur (?:n.est (?:pas|plus)|non) (?:pris en charge|compatible|supporté)|navigateur (?:est )?obsolète',
