@@ -118,6 +118,8 @@ test.each([
   ['a page nested without end', `Access denied${'<div>'.repeat(100_000)}`],
   ['a page that names browsers', page('Clock', '<p>A clock for your browser, in Chrome and Firefox.</p>')],
   ['a receipt with a reference', page('Thanks', '<p>We have your request.</p><p>Reference: 7f3a-91bc-22</p>')],
+  ['a drawing with a fallback', page('Curves', `Curves<canvas>Your browser does not support this.</canvas>${SCRIPT}`)],
+  ['a short form with a list to choose from', page('Admin', `<noscript>Enable JavaScript</noscript><select></select>`)],
 ])('%s is ordinary', (_name, html) => {
   expect(judge(html).block).toBeUndefined()
 })

@@ -47,12 +47,15 @@ interface Place {
   isLink: boolean
 }
 
-/** A page with more elements is content. The bound also limits the parser's work, which grows with depth. */
+/** A page with more elements is content. */
 const MAX_ELEMENTS = 3000
+/** The parser searches all open elements for each stray closing tag, so their number is bounded too. */
+const MAX_DEPTH = 200
 const MIN_DESCRIPTION_LENGTH = 12
 const TOP: Place = { isUnshown: false, isHidden: false, isMenu: false, isLink: false }
 
-const UNSHOWN_ELEMENT = /^(?:script|style|title|noscript|template|svg|select|iframe)$/
+/** The text inside a frame, a canvas or a plug-in is a fallback, which often complains of the browser. */
+const UNSHOWN_ELEMENT = /^(?:script|style|title|noscript|template|svg|select|iframe|canvas|object)$/
 const INLINE_ELEMENT = /^(?:a|b|i|u|em|strong|font|code|small|span)$/
 const MENU_ELEMENT = /^(?:nav|header|footer|aside)$/
 const MENU_NAME =
@@ -66,14 +69,14 @@ export function outlineOf(html: string): Outline | undefined {
   const reader = new OutlineReader()
   const parser = new Parser({
     onopentag(name, attributes) {
-      if (reader.elements++ < MAX_ELEMENTS) reader.open(name, attributes)
-      else parser.pause()
+      reader.open(name, attributes)
+      if (reader.isTooLarge) parser.pause()
     },
     onclosetag: (name) => reader.close(name),
     ontext: (text) => reader.addText(text),
   })
   parser.end(html)
-  return reader.elements > MAX_ELEMENTS ? undefined : reader.finish()
+  return reader.isTooLarge ? undefined : reader.finish()
 }
 
 /** Collapses white space, and writes apostrophes as the phrases do. */
@@ -82,7 +85,8 @@ export function normalizeText(text: string): string {
 }
 
 class OutlineReader {
-  elements = 0
+  isTooLarge = false
+  private elements = 0
   private readonly outline: Outline = {
     title: '',
     lines: [],
@@ -102,6 +106,8 @@ class OutlineReader {
     const parent = this.places.at(-1) ?? TOP
     const place = placeOf(name, attributes, parent)
     this.places.push(place)
+    this.elements++
+    this.isTooLarge ||= this.elements > MAX_ELEMENTS || this.places.length > MAX_DEPTH
     this.isInTitle = name === 'title' && !parent.isUnshown && this.outline.title === ''
     const feature = parent.isUnshown || place.isMenu ? undefined : featureOf(name, attributes)
     if (feature) this.outline.features.add(feature)
@@ -159,6 +165,7 @@ function placeOf(name: string, attributes: Attributes, parent: Place): Place {
 
 function featureOf(name: string, attributes: Attributes): Feature | undefined {
   if (name === 'input' || name === 'textarea') return fieldOf(name, attributes)
+  if (name === 'select') return 'field'
   if (isCaptcha(name, attributes)) return 'captcha'
   if (name === 'article' || name === 'form') return name
   if (name === 'meta' && attributes.property === 'article:published_time') return 'article'

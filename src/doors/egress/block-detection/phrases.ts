@@ -104,7 +104,7 @@ export const REFUSAL = anyOf('', [
   'if you [\\w ]{0,30}(?:believe|think) (?:that )?this (?:is|was|to be) (?:a mistake|in error)',
   // Having no permission, in several languages
   'keine? (?:berechtigung|zugriff|zugang|rechte)|non (?:hai|ha|sei) (?:i permessi|l.autorizzazione|autorizzato)|geen (?:toegang|rechten)|brak (?:dostępu|uprawnień)|n.avez pas (?:accès|la permission|l.autorisation)|no tienes? (?:permiso|acceso)|não (?:tem|possui) (?:permissão|acesso)',
-  'нет (?:доступа|прав)|недостаточно прав|没有权限|无权访问|権限がありません|권한이 없습니다',
+  'нет (?:доступа|прав)|недостаточно прав|没有[^。]{0,8}权限|权限不足|无权访问|الوصول مرفوض|sem permissão de acesso|権限がありません|권한이 없습니다',
   // German, Dutch and the Nordic languages
   'zugriff [^.]{0,40}(?:verweigert|gesperrt|blockiert|eingeschränkt)',
   '\\b(?:sie|du|ip|zugang|anfrage|\\w{0,8}seite|website)\\b[^.]{0,40} (?:gesperrt|blockiert)',
