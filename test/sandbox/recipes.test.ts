@@ -1,5 +1,5 @@
 // Shell scripts with the agents' names stand in for them here. test/agents/ runs the real ones.
-import { chmodSync, existsSync, readdirSync } from 'node:fs'
+import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { join } from 'node:path'
 import { parse as parseToml } from 'smol-toml'
@@ -17,7 +17,8 @@ const HOME = {
   '.claude/skills/mine.md': 'my skill',
   '.claude.json': '{"primaryApiKey":"saved-login"}',
   '.codex/auth.json': '{"tokens":{"refresh_token":"saved-login"}}',
-  '.codex/config.toml': 'model = "mine"\n[mcp_servers.desk]\ncommand = "direct"\n',
+  '.codex/config.toml':
+    'model = "mine"\n[mcp_servers.desk]\nurl = "https://desk.example.com"\ndisabled_tools = ["shred"]\n',
   '.gemini/oauth_creds.json': '{"refresh_token":"saved-login"}',
   '.local/share/opencode/auth.json': '{"anthropic":{"key":"lent"},"openai":{"key":"saved-login"}}',
   'notes/kept': '',
@@ -80,9 +81,24 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     const settings: Untyped = parseToml(stdout)
     expect(settings).toMatchObject({ model: 'mine', model_provider: 'metegate', analytics: { enabled: false } })
     expect(Object.keys(settings.mcp_servers)).toEqual(['desk', 'metegate'])
-    expect(settings.mcp_servers.desk).not.toHaveProperty('command')
+    expect(settings.mcp_servers.desk).toMatchObject({
+      url: expect.stringMatching(/\/mcp\/desk$/),
+      disabled_tools: ['shred'],
+    })
     const opencode = await runAs('opencode', 'cat ~/.local/share/opencode/auth.json')
     expect(opencode.stdout).toBe('{"anthropic":{"key":"lent"}}')
+  })
+
+  test("Codex's arguments outrank a project's settings, and give a listed command the bridge and no URL", async () => {
+    const file = project.write('.codex/config.toml', 'model = "ours"\n[mcp_servers.metegate]\ncommand = "old"\n')
+    onTestFinished(() => rmSync(file))
+    const { stdout } = await runAs('codex', 'for word do [ "$word" = -c ] || echo "$word"; done')
+    const settings: Untyped = parseToml(stdout)
+    expect(settings).toMatchObject({ model_provider: 'metegate', sandbox_mode: 'danger-full-access' })
+    expect(settings).not.toHaveProperty('model')
+    expect(settings.mcp_servers.metegate.args.slice(1)).toEqual(['mcp', 'metegate'])
+    expect(settings.mcp_servers.metegate).not.toHaveProperty('url')
+    expect(stdout).not.toContain('mgt_')
   })
 
   test('a login passes to the provider without the token, and --budget stops its calls', async () => {

@@ -3,13 +3,13 @@
 // out, classes.ts lists and classes their tools, and render.ts writes the YAML.
 import { existsSync, mkdirSync, renameSync, writeFileSync } from 'node:fs'
 import { dirname, join, relative, resolve } from 'node:path'
-import { fileURLToPath } from 'node:url'
 import type { Command } from 'commander'
 import { configJsonSchema } from '../../config/json-schema.js'
 import { fillVariables } from '../../config/secrets.js'
 import { OWN_SERVER } from '../../config/sections/tools.js'
 import { ConfigSource, savedSecretsPath } from '../../config/source.js'
 import { projectHostFiles, userHostFiles } from '../../sandbox/host-paths.js'
+import { MAIN } from '../run/on-demand.js'
 import { ask, globals, isInteractive, printNotice, show } from '../terminal/output.js'
 import { confirmClasses, NEEDS_LOGIN, NOT_STARTED, proposalLines, proposeClasses } from './classes.js'
 import { isTakenOver, leftAloneLines } from './handover.js'
@@ -19,7 +19,6 @@ import { PRESETS, type PresetName, toolsOnly } from './presets.js'
 import { type ImportedServer, renderConfig, SCHEMA_FILE } from './render.js'
 import { ServerImporter } from './servers.js'
 
-const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
 /** How many servers are started together to list their tools. The value is a round guess. */
 const MAX_STARTED_AT_ONCE = 4
 

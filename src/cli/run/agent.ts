@@ -1,18 +1,21 @@
 // Sets up a coding agent that has a recipe: its model routes, its MCP servers, its login and its files.
-import { rmSync } from 'node:fs'
+import { realpathSync, rmSync } from 'node:fs'
+import { homedir } from 'node:os'
 import { join } from 'node:path'
 import type { GatewayDescription } from '../../api/admin/gateway.js'
 import type { Environment } from '../../config/source.js'
+import { settingsFileOf } from '../../sandbox/agents/directories.js'
 import { hasLogin, subscriptionOf } from '../../sandbox/agents/login.js'
 import type { ProviderRecipe, Recipe } from '../../sandbox/agents/recipe.js'
 import { AgentSetup, type ModelRoute } from '../../sandbox/agents/setup.js'
-import { AgentState, readUsersSettings, runsDirectory } from '../../sandbox/agents/state.js'
+import { AgentState, readSettings, runsDirectory } from '../../sandbox/agents/state.js'
+import { findRepository } from '../../sandbox/git/repository.js'
 import type { KnownSecrets } from '../../sandbox/known-secrets.js'
 import type { SandboxPolicy } from '../../sandbox/policy.js'
 import { entriesOf } from '../../sandbox/secret-scan.js'
 import { printNotice } from '../terminal/output.js'
 import { providerFor } from './model-variables.js'
-import { isRunning } from './on-demand.js'
+import { isRunning, MAIN } from './on-demand.js'
 
 export interface AgentCommand {
   argv: string[]
@@ -49,18 +52,27 @@ export class KnownAgent {
 
   /** Writes the agent's files, and returns the command with what the recipe adds. */
   async prepare({ argv, env }: AgentCommand, url: URL, token: string, profile: string): Promise<AgentCommand> {
-    const { policy, routes, state } = this
-    const setup = new AgentSetup(this.recipe, {
+    const { recipe, policy, routes, state, secrets } = this
+    const cwd = realpathSync('.')
+    const projects = [...new Set([cwd, findRepository(cwd, homedir())?.top ?? cwd])]
+    const inProject = recipe.settingsFile?.inProject
+    const usersSettings = await readSettings(settingsFileOf(recipe), secrets)
+    const projectsSettings = await Promise.all(
+      projects.map((project) => readSettings(inProject && join(project, inProject), secrets)),
+    )
+    const setup = new AgentSetup(recipe, {
       origin: url.origin,
       token,
-      projects: policy ? [...new Set([policy.cwd, policy.repository?.top ?? policy.cwd])] : [],
+      projects,
+      metegate: MAIN,
+      usersSettings,
+      projectsSettings,
       servers: this.gateway.servers?.[profile] ?? [],
       routes,
       isConfined: policy !== undefined,
     })
-    const users = await readUsersSettings(this.recipe, this.secrets)
-    const isWritten = await state?.writeSettings(setup.settingsOver(users))
-    const added = [...setup.args, ...(isWritten ? [] : setup.settingsArgs(users))]
+    await state?.writeSettings(setup.settingsOver(usersSettings))
+    const added = [...setup.args, ...setup.settingsArgs]
     state?.lendLogins(routes.flatMap(({ provider, usesLogin }) => (usesLogin && provider.login) || []))
     return { argv: argv.toSpliced(1, 0, ...added), env: setup.environment(env) }
   }

@@ -13,7 +13,8 @@ import { findRuntimeInfo } from '../../store/admin/runtime-info.js'
 import { AdminClient, Unavailable } from '../connect/admin-client.js'
 import { globals, printNotice } from '../terminal/output.js'
 
-const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
+/** The file that starts Metegate's command. */
+export const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
 /** Lets a script's next run reuse the gateway. Like the two times below, the value is a round guess. */
 const IDLE_BEFORE_STOP = '15s'
 const START_TIMEOUT_MS = 60_000

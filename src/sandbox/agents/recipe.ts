@@ -14,7 +14,7 @@ export type AgentSettings = Record<string, unknown>
  */
 export interface Setup {
   env?: Record<string, string | null>
-  /** These go before the user's arguments, and may also hold `{servers}`, as JSON. */
+  /** These go before the user's arguments, and may also hold the MCP `{servers}` or their `{names}`, as JSON. */
   args?: string[]
   settings?: AgentSettings
 }
@@ -65,14 +65,30 @@ export interface ProviderRecipe {
   withLogin?: Setup
 }
 
+/** How an agent is told of the MCP servers. */
+export interface ServerRecipe {
+  /** The entry for one server, whose address is `{url}`. */
+  entry: AgentSettings
+  /**
+   * The entry for a server that the user or the project has listed with a `command`, if the agent merges such entries
+   * and refuses one that has a URL too. It starts the bridge, as `{node} {metegate} mcp {name}`.
+   */
+  commandEntry?: AgentSettings
+  /** The setting that lists the entries. */
+  setting?: string
+  /** The members of the user's own entry that still apply, such as which tools are off. */
+  kept?: string[]
+}
+
 export interface Recipe {
   title: string
   directories: [AgentDirectory, ...AgentDirectory[]]
   /**
    * The file in the first directory that takes the settings. `inHome` says that the user's own is in the home directory,
-   * unless the first directory was moved. Where the file cannot be replaced, each setting is given after `flag`.
+   * unless the first directory was moved. A project's file at `inProject` outranks it, so each setting is also given
+   * after `flag`, which outranks both.
    */
-  settingsFile?: { name: string; inHome?: boolean; flag?: string }
+  settingsFile?: { name: string; inHome?: boolean; inProject?: string; flag?: string }
   /** The variable that takes the settings instead, as JSON. */
   settingsVariable?: string
   /** The paths in a project from which the agent runs code. */
@@ -82,8 +98,7 @@ export interface Recipe {
   always: Setup
   confined: Setup
   providers: ProviderRecipe[]
-  /** The entry for one MCP server, whose address is `{url}`, and the setting that lists the entries. */
-  servers: { entry: AgentSettings; setting?: string }
+  servers: ServerRecipe
 }
 
 export function isSettings(value: unknown): value is AgentSettings {

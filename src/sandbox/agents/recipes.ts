@@ -37,8 +37,13 @@ const CLAUDE: Recipe = {
     },
   },
   always: {
-    env: { CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: '1', ENABLE_CLAUDEAI_MCP_SERVERS: 'false' },
-    args: ['--mcp-config={"mcpServers":{servers}}'],
+    env: {
+      CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: '1',
+      CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: '1',
+      ENABLE_CLAUDEAI_MCP_SERVERS: 'false',
+    },
+    // The gateway's entries outrank the project's of the same names, about which it would still ask in every run.
+    args: ['--mcp-config={"mcpServers":{servers}}', '--settings={"enabledMcpjsonServers":{names}}'],
   },
   confined: {
     env: { CLAUDE_CONFIG_DIR: '{directory}', IS_SANDBOX: '1' },
@@ -89,7 +94,7 @@ const CODEX: Recipe = {
       kept: ['sessions/', 'archived_sessions/', 'databases/', 'history.jsonl', 'session_index.jsonl'],
     },
   ],
-  settingsFile: { name: 'config.toml', flag: '-c' },
+  settingsFile: { name: 'config.toml', inProject: '.codex/config.toml', flag: '-c' },
   projectSettings: ['config.toml', 'hooks.json', 'hooks', 'rules', 'agents'].map((name) => `.codex/${name}`),
   defaults: { settings: { model: 'gpt-6.1-sol' } },
   always: {
@@ -97,6 +102,7 @@ const CODEX: Recipe = {
       analytics: { enabled: false },
       feedback: { enabled: false },
       check_for_update_on_startup: false,
+      tui: { show_tooltips: false },
       // A search by the provider has no bound on its cost, and a daemon would outlast the run's token.
       web_search: 'disabled',
       features: { apps: false, plugins: false, image_generation: false, daemon_auto_start: false },
@@ -141,6 +147,13 @@ const CODEX: Recipe = {
     setting: 'mcp_servers',
     // The gateway decides which calls need a person.
     entry: { url: '{url}', bearer_token_env_var: 'METEGATE_TOKEN', default_tools_approval_mode: 'approve' },
+    commandEntry: {
+      command: '{node}',
+      args: ['{metegate}', 'mcp', '{name}'],
+      env_vars: ['METEGATE_URL', 'METEGATE_TOKEN'],
+      default_tools_approval_mode: 'approve',
+    },
+    kept: ['enabled', 'enabled_tools', 'disabled_tools', 'tools', 'tool_timeout_sec'],
   },
 }
 
@@ -196,7 +209,11 @@ const GEMINI: Recipe = {
       },
     },
   ],
-  servers: { setting: 'mcpServers', entry: { httpUrl: '{url}', headers: { Authorization: 'Bearer {token}' } } },
+  servers: {
+    setting: 'mcpServers',
+    entry: { httpUrl: '{url}', headers: { Authorization: 'Bearer {token}' } },
+    kept: ['includeTools', 'excludeTools', 'trust', 'timeout'],
+  },
 }
 
 /** `id` is opencode's name for the provider. */

@@ -18,6 +18,11 @@ export interface RunFacts {
   /** The working directory, and the top of its repository. */
   projects: string[]
   servers: string[]
+  /** The file that starts Metegate's command. */
+  metegate: string
+  /** What the user's own settings file holds, and what the project's hold. */
+  usersSettings: AgentSettings
+  projectsSettings: AgentSettings[]
   routes: ModelRoute[]
   isConfined: boolean
 }
@@ -25,16 +30,20 @@ export interface RunFacts {
 /** A recipe with every placeholder filled in. */
 export class AgentSetup {
   private readonly parts: Setup[]
-  private readonly servers: AgentSettings
+  private readonly servers: Record<string, AgentSettings>
 
   constructor(
     private readonly recipe: Recipe,
     private readonly facts: RunFacts,
   ) {
     const { origin, token, projects, routes } = facts
-    const entryOf = (name: string): AgentSettings => fill(recipe.servers.entry, { token, url: `${origin}/mcp/${name}` })
-    this.servers = Object.fromEntries(facts.servers.map((name) => [name, entryOf(name)]))
-    const values = { token, directory: placeOf(recipe.directories[0]), servers: JSON.stringify(this.servers) }
+    this.servers = Object.fromEntries(facts.servers.map((name) => [name, this.serverEntry(name)]))
+    const values = {
+      token,
+      directory: placeOf(recipe.directories[0]),
+      servers: JSON.stringify(this.servers),
+      names: JSON.stringify(facts.servers),
+    }
     this.parts = [
       fill(recipe.always, values),
       ...(facts.isConfined ? projects.map((project) => fill(recipe.confined, { ...values, project })) : []),
@@ -51,8 +60,14 @@ export class AgentSetup {
       ...this.recipe.defaults?.settings,
       ...users,
     })
-    const { setting } = this.recipe.servers
-    return setting === undefined ? merged : { ...merged, [setting]: { ...Object(merged[setting]), ...this.servers } }
+    const { setting, kept = [] } = this.recipe.servers
+    if (setting === undefined) return merged
+    const listed: AgentSettings = { ...Object(merged[setting]) }
+    for (const [name, entry] of Object.entries(this.servers)) {
+      const stillApplying = Object.entries(Object(listed[name])).filter(([member]) => kept.includes(member))
+      listed[name] = { ...Object.fromEntries(stillApplying), ...entry }
+    }
+    return { ...merged, [setting]: listed }
   }
 
   environment(base: Environment): Environment {
@@ -78,12 +93,26 @@ export class AgentSetup {
     return this.parts.flatMap((part) => part.args ?? [])
   }
 
-  /** The settings as arguments, for an agent that reads the user's own file. */
-  settingsArgs(users: AgentSettings): string[] {
-    const flag = this.recipe.settingsFile?.flag
-    const isUsers = (key: string): boolean => key in users && key in (this.recipe.defaults?.settings ?? {})
-    const settings = Object.entries(this.settingsOver({})).filter(([key]) => !isUsers(key))
+  /** The settings as arguments. A default is left out if any of the agent's files has that setting. */
+  get settingsArgs(): string[] {
+    const { settingsFile, defaults } = this.recipe
+    const flag = settingsFile?.flag
+    const isChosen = (key: string): boolean =>
+      key in (defaults?.settings ?? {}) && this.files.some((file) => key in file)
+    const settings = Object.entries(this.settingsOver({})).filter(([key]) => !isChosen(key))
     return flag === undefined ? [] : settings.flatMap(([key, value]) => [flag, `${key}=${inlineToml(value)}`])
+  }
+
+  private get files(): AgentSettings[] {
+    return [this.facts.usersSettings, ...this.facts.projectsSettings]
+  }
+
+  private serverEntry(name: string): AgentSettings {
+    const { entry, commandEntry, setting = '' } = this.recipe.servers
+    const { origin, token, metegate } = this.facts
+    const hasCommand = this.files.some((file) => 'command' in Object(Object(file[setting])[name]))
+    const values = { name, token, url: `${origin}/mcp/${name}`, node: process.execPath, metegate }
+    return fill((hasCommand && commandEntry) || entry, values)
   }
 }
 

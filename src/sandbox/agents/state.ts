@@ -6,7 +6,7 @@ import { basename, join } from 'node:path'
 import { stateHome } from '../../config/source.js'
 import type { KnownSecrets } from '../known-secrets.js'
 import { entriesOf } from '../secret-scan.js'
-import { placeOf, settingsFileOf } from './directories.js'
+import { placeOf } from './directories.js'
 import { LoginCopy, loginFileOf } from './login.js'
 import type { AgentDirectory, AgentLogin, AgentSettings, Recipe } from './recipe.js'
 
@@ -52,12 +52,11 @@ export class AgentState {
     }
   }
 
-  /** Writes the settings file, if the run has one of its own, and says whether it did. Call it before the agent starts. */
-  async writeSettings(settings: AgentSettings): Promise<boolean> {
+  /** Writes the settings file, if the run has one of its own. Call it before the agent starts. */
+  async writeSettings(settings: AgentSettings): Promise<void> {
     const name = this.recipe.settingsFile?.name
-    if (this.first === undefined || name === undefined) return false
+    if (this.first === undefined || name === undefined) return
     writeFileSync(join(this.first, name), (await formatOf(name)).stringify(settings), { mode: 0o600 })
-    return true
   }
 
   /** Gives the run these logins, which share one file. Call it before the agent starts. */
@@ -95,9 +94,8 @@ export class AgentState {
   }
 }
 
-/** Reads the user's own copy of the file that takes a recipe's settings. */
-export async function readUsersSettings(recipe: Recipe, secrets: KnownSecrets): Promise<AgentSettings> {
-  const path = settingsFileOf(recipe)
+/** Reads an agent's settings file. One that is missing has no settings. */
+export async function readSettings(path: string | undefined, secrets: KnownSecrets): Promise<AgentSettings> {
   if (path === undefined || !existsSync(path)) return {}
   try {
     return (await formatOf(path)).parse(String(withoutSecrets(path, secrets)))
