@@ -1,4 +1,5 @@
-// An MCP server with one tool.
+// An MCP server with one tool. It is slow to start, as one that `npx` fetches is.
+const START_MS = 2000
 const RESULTS = {
   initialize: {
     protocolVersion: '2025-06-18',
@@ -24,5 +25,6 @@ require('node:readline')
   .on('line', (line) => {
     const { id, method } = JSON.parse(line)
     const reply = method in RESULTS ? { result: RESULTS[method] } : { error: { code: -32601, message: 'Unknown' } }
-    if (id !== undefined) console.log(JSON.stringify({ jsonrpc: '2.0', id, ...reply }))
+    const delayMs = method === 'initialize' ? START_MS : 0
+    if (id !== undefined) setTimeout(console.log, delayMs, JSON.stringify({ jsonrpc: '2.0', id, ...reply }))
   })

@@ -96,13 +96,13 @@ const CODEX: Recipe = {
   ],
   settingsFile: { name: 'config.toml', inProject: '.codex/config.toml', flag: '-c' },
   projectSettings: ['config.toml', 'hooks.json', 'hooks', 'rules', 'agents'].map((name) => `.codex/${name}`),
-  defaults: { settings: { model: 'gpt-6.1-sol' } },
+  // Its first turn would go ahead without the tools of a server that the gateway is still starting.
+  defaults: { settings: { model: 'gpt-6.1-sol', mcp_optional_startup_grace_ms: 15_000 } },
   always: {
     settings: {
       analytics: { enabled: false },
       feedback: { enabled: false },
       check_for_update_on_startup: false,
-      tui: { show_tooltips: false },
       // A search by the provider has no bound on its cost, and a daemon would outlast the run's token.
       web_search: 'disabled',
       features: { apps: false, plugins: false, image_generation: false, daemon_auto_start: false },
