@@ -143,6 +143,18 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     expect(provider.calls.at(-1)).toMatchObject({ url: '/v1/messages', headers: { 'x-api-key': KEY } })
   })
 
+  test("opencode is not offered OpenAI's models when the config has only OpenRouter", async () => {
+    const routed = new Project({
+      models: { openrouter: { url: provider.url, key: KEY } },
+      profiles: { job: { allow: { think: { models: ['*'] } } } },
+    })
+    onTestFinished(() => routed.close())
+    const program = routed.write('opencode', '#!/bin/sh\necho "$OPENAI_API_KEY$OPENCODE_CONFIG_CONTENT"')
+    chmodSync(program, 0o755)
+    const { stdout } = await routed.cli(['run', '--', program])
+    expect(Object.keys(JSON.parse(stdout).provider)).toEqual(['openrouter'])
+  })
+
   test('the coding preset has an entry for each login whose provider has no key', async () => {
     const env = { HOME: project.home, OPENAI_API_KEY: KEY }
     const fresh = new Project()

@@ -91,7 +91,11 @@ export class KnownAgent {
     const { recipe } = this
     const { models = {}, apis } = this.gateway
     const { api, login } = provider
-    const name = providerFor(api, models)
+    // OpenRouter speaks OpenAI's protocol, but an agent that knows it calls it by other names of models.
+    const isForAnother = (entry: string): boolean =>
+      recipe.providers.some((other) => other.api !== api && [entry, models[entry]?.known_as].includes(other.api))
+    const found = providerFor(api, models)
+    const name = found !== undefined && isForAnother(found) ? undefined : found
     if (name !== undefined && models[name]?.has_key) return { provider, path: `/models/${name}`, usesLogin: false }
     if (name === undefined && Object.hasOwn(apis, api)) return { provider, path: `/api/${api}`, usesLogin: false }
     const usesLogin = login !== undefined && hasLogin(recipe, login)

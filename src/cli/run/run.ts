@@ -103,7 +103,9 @@ function statementLines(statement: RunStatement): string[] {
     .map(([name, allowance]) => [name, allowance.class, amounts(allowance.used)])
   const rows = refusals.map(({ count, code, operation, target }) => [`${count}x`, code, `${operation} ${target}`])
   const unlisted = refused - refusals.reduce((sum, { count }) => sum + count, 0)
-  const gaveUp = refusals.reduce((sum, { code, count }) => sum + (code === 'gave_up' ? count : 0), 0)
+  const notForSuggest = refusals
+    .filter(({ code }) => code === 'gave_up' || code === 'background')
+    .reduce((sum, { count }) => sum + count, 0)
   const indent = (line: string): string => `  ${line}`
   return [
     '',
@@ -117,6 +119,6 @@ function statementLines(statement: RunStatement): string[] {
     ...table(rows).map(indent),
     ...(unlisted > 0 ? [indent(`and ${unlisted} more: see \`metegate ledger --root ${id} --event refuse\``)] : []),
     ...advice,
-    ...(refused > gaveUp ? [`\`metegate suggest ${id}\` prints a profile that would have served it.`] : []),
+    ...(refused > notForSuggest ? [`\`metegate suggest ${id}\` prints a profile that would have served it.`] : []),
   ]
 }

@@ -63,6 +63,8 @@ export interface ProviderRecipe {
   withKey: Setup
   login?: AgentLogin
   withLogin?: Setup
+  /** What applies if the config has no such provider. */
+  withoutRoute?: Setup
 }
 
 /** How an agent is told of the MCP servers. */

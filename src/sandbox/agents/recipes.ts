@@ -222,6 +222,8 @@ function opencodeProvider(api: string, id: string, version: string, keyVariable:
   return {
     api,
     withKey: { settings: { provider: { [id]: { options: { baseURL, apiKey: '{token}' } } } } },
+    // It would offer the models of any provider whose variable is set.
+    withoutRoute: { env: { [keyVariable]: null } },
     login: { file: 'auth.json', member: id, subscription: api === 'openai' ? CHATGPT : undefined },
     withLogin: {
       env: { [keyVariable]: null },

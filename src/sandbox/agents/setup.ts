@@ -48,8 +48,9 @@ export class AgentSetup {
       fill(recipe.always, values),
       ...(facts.isConfined ? projects.map((project) => fill(recipe.confined, { ...values, project })) : []),
       ...routes.flatMap(({ provider, path, usesLogin }) => {
+        if (path === undefined) return provider.withoutRoute ?? []
         const setup = usesLogin ? provider.withLogin : provider.withKey
-        return setup === undefined || path === undefined ? [] : fill(setup, { ...values, route: origin + path })
+        return setup === undefined ? [] : fill(setup, { ...values, route: origin + path })
       }),
     ]
   }
