@@ -1,6 +1,9 @@
-import { rmSync } from 'node:fs'
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { migrationsFrom } from '#metegate/store/schema'
+import { prepareGateway } from '../support/gateway.js'
+import { startOrigin } from '../support/http.js'
 import { NO_POSTGRES } from '../support/stores.js'
 import { newLocation, openNode, sql } from './ledger-access.js'
 
@@ -27,3 +30,20 @@ test.skipIf(NO_POSTGRES)(
     await expect(sql(location, OLD_FENCE)).rejects.toThrow(/"owner" does not exist/)
   },
 )
+
+test('a command says that the running gateway is of another version, and sends it nothing', async () => {
+  const old = await startOrigin()
+  const gateway = await prepareGateway({})
+  onTestFinished(() => {
+    old.close()
+    rmSync(gateway.dir, { recursive: true })
+  })
+  mkdirSync(join(gateway.state, 'running'), { recursive: true })
+  writeFileSync(join(gateway.state, 'operator.token'), 'token')
+  const announced = { pid: process.pid, gateway: old.url, admin: old.url, sites: {}, onDemand: false }
+  writeFileSync(join(gateway.state, 'running', `${process.pid}.json`), JSON.stringify(announced))
+  const { code, stderr } = await gateway.cli(['grant', 'list'])
+  expect(code).toBe(1)
+  expect(stderr).toContain(`(process ${process.pid}) is another version`)
+  expect(old.requests).toEqual([])
+})

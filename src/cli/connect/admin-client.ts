@@ -4,6 +4,7 @@ import type { Command } from 'commander'
 import type { ConfigSource } from '../../config/source.js'
 import type { NodeResponse } from '../../http/client/node-request.js'
 import { findRuntimeInfo, operatorTokenPath } from '../../store/admin/runtime-info.js'
+import { STORE_FORMAT } from '../../store/schema.js'
 import { globals } from '../terminal/output.js'
 
 /** The JSON body of a POST, or else the query. */
@@ -30,6 +31,12 @@ export class AdminClient {
     const state = (await sourceOf(command)).stateDir()
     const runtimeInfo = findRuntimeInfo(state)
     if (runtimeInfo === undefined) return undefined
+    if (runtimeInfo.format !== STORE_FORMAT) {
+      throw new Error(
+        `The running gateway (process ${runtimeInfo.pid}) is another version of Metegate than this command. ` +
+          'Stop it, and start it again with `metegate serve`. CHANGELOG.md has the steps of an upgrade.',
+      )
+    }
     const user = token || readFileSync(operatorTokenPath(state), 'utf8').trim()
     return new AdminClient(runtimeInfo.admin, user, runtimeInfo.adminCertificate)
   }

@@ -1,6 +1,7 @@
 // Lets commands find the gateway that runs from a state directory. The file imports little, so that they start quickly.
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
+import { STORE_FORMAT } from '../schema.js'
 
 const RUNNING = 'running'
 
@@ -14,6 +15,8 @@ export interface RuntimeInfo {
   sites: Record<string, string>
   /** Whether the gateway was started for a run, and so stops when it is idle. */
   onDemand: boolean
+  /** The store format of the gateway's version. Version 0.1.0 did not write it. */
+  format?: number
 }
 
 export function operatorTokenPath(stateDir: string): string {
@@ -25,7 +28,7 @@ export function writeRuntimeInfo(stateDir: string, runtimeInfo: RuntimeInfo): vo
   const path = infoPath(stateDir, process.pid)
   mkdirSync(dirname(path), { recursive: true })
   for (const pid of recordedPids(stateDir)) if (!isRunning(pid)) rmSync(infoPath(stateDir, pid), { force: true })
-  writeFileSync(`${path}.new`, `${JSON.stringify(runtimeInfo)}\n`, { mode: 0o600 })
+  writeFileSync(`${path}.new`, `${JSON.stringify({ ...runtimeInfo, format: STORE_FORMAT })}\n`, { mode: 0o600 })
   renameSync(`${path}.new`, path)
 }
 

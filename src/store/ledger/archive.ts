@@ -15,6 +15,8 @@ export async function archiveLedger(
   try {
     const reader = new StoreReader(sql, keychain)
     await keychain.load(reader)
+    // Nodes of 0.1.0 may be running on it, and they do not know all that an archive now writes.
+    if (keychain.isFormat1) throw new Error('The store has not been upgraded yet. Run `metegate serve` once first.')
     await auditOrThrow(reader, keychain, location.state, progress)
     return await (await Archiver.open(reader, sql, keychain)).archive({ before, directory })
   } finally {
