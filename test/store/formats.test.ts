@@ -11,6 +11,12 @@ const formats = readdirSync(join(import.meta.dirname, 'formats'))
   .map(Number)
   .filter(Number.isInteger)
 
+/** What each format's store has used. That of format 2 also made a model call, and 20 calls at once. */
+const USAGE = {
+  1: { used: { calls: 603, writes: 1, usd: '19.99' }, looksLeft: 599 },
+  2: { used: { calls: 624, writes: 1, usd: '19.9975' }, looksLeft: 579 },
+}
+
 test.each(formats.flatMap((format) => STORES.map((store) => [format, store])))(
   'a store written in format %i opens whole and verifies, on %s',
   async (format, store) => {
@@ -26,6 +32,10 @@ test.each(formats.flatMap((format) => STORES.map((store) => [format, store])))(
     const before = await macs()
     const [canary] = await sql(location, `SELECT value FROM state WHERE key = 'sealed/canary'`)
     expect((await gateway.cli(['ledger', 'verify'])).code).toBe(0)
+    if (format === 1) {
+      expect((await gateway.cli(['ledger', 'archive', '--before', '0s'])).stderr).toMatch(/not been upgraded/)
+      expect(readdirSync(gateway.state)).not.toContain('archive')
+    }
     await gateway.start()
     onTestFinished(() => gateway.close())
 
@@ -33,11 +43,19 @@ test.each(formats.flatMap((format) => STORES.map((store) => [format, store])))(
     expect(await gateway.ledger({ agent: 'helper', event: 'draw' })).toHaveLength(600)
     expect((await gateway.ledger({ grant: parent.id })).at(-1)).toMatchObject({ event: 'settle', outcome: 'unknown' })
     const { allowances, limits } = (await gateway.admin(`/v1/grants/${parent.id}`, { token: auditor })).json
-    expect(limits.used).toMatchObject({ calls: 603, writes: 1, usd: '19.99' })
-    expect(allowances.look.remaining.calls).toBe(599)
+    expect(limits.used).toMatchObject(USAGE[format].used)
+    expect(allowances.look.remaining.calls).toBe(USAGE[format].looksLeft)
     expect((await gateway.send('/v1/grant', { token: child.token })).code).toBe('revoked')
     expect(JSON.parse((await gateway.cli(['contracts', 'barred', '--json'])).stdout)).toHaveLength(1)
     expect(await macs()).toEqual(before)
+
+    if (format > 1) {
+      expect(await gateway.ledger({ event: 'note' })).toContainEqual(
+        expect.objectContaining({ action: 'secret_rotated' }),
+      )
+      expect(allowances.think.used).toMatchObject({ usd: '0.0075', tokens: 1100 })
+      return
+    }
 
     // The upgrade signs rows on trust, so it must not be made to run again.
     await gateway.stop()
