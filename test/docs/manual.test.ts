@@ -43,6 +43,17 @@ test.each(found(/^```yaml\n(.*?)^```/gms))('a config in %s loads', async (_, tex
   expect(isDeepStrictEqual(structuredClone(config), config)).toBe(true)
 })
 
+/** The configs of the manual of 0.1.0, and its presets as its `init` wrote them. */
+const released = read('test/docs/configs-of-0.1.0.yaml.txt').split(/^--- /m).slice(1)
+
+test.each(released.map((part) => [part.slice(0, part.indexOf('\n')), part]))(
+  'a config of 0.1.0 still loads: %s',
+  async (_, text) => {
+    const env = await supply(text)
+    expect(() => loadConfig(join(dir, 'metegate.yaml'), env)).not.toThrow()
+  },
+)
+
 test('every command that a page names, in a block or in a sentence, exists and has those options', () => {
   const program = createProgram()
   const isKnown = (line) => {

@@ -49,7 +49,7 @@ test.each(formats.flatMap((format) => STORES.map((store) => [format, store])))(
     expect(JSON.parse((await gateway.cli(['contracts', 'barred', '--json'])).stdout)).toHaveLength(1)
     expect(await macs()).toEqual(before)
 
-    if (format > 1) {
+    if (format !== 1) {
       expect(await gateway.ledger({ event: 'note' })).toContainEqual(
         expect.objectContaining({ action: 'secret_rotated' }),
       )
