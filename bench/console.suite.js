@@ -52,6 +52,13 @@ export default async function consoleSuite(bench) {
   for (const path of [`grants?search=${old.task}`, 'grants?status=revoked', 'activity/rise?range=7d']) {
     await row(`GET /v1/${path}`, () => gateway.succeed(`/v1/${path}`).then(() => ''))
   }
+  for (const by of ['agent', 'task', 'day,profile,agent,task,model']) {
+    await row(`GET /v1/spend?by=${by}`, async () => {
+      const { rows, total } = await gateway.succeed(`/v1/spend?by=${by}`)
+      if (total.calls === 0) throw new Error('the store has no spend to report')
+      return `${rows.length} rows, of ${total.calls} calls`
+    })
+  }
 
   const browser = await launch()
   bench.cleanups.push(() => browser.close())
