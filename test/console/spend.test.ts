@@ -1,10 +1,14 @@
 // The Spend page and what is held, in real Chromium, with the models door and a provider that keeps its own bill.
+// It runs against one node on SQLite, and against two nodes on PostgreSQL behind an HTTPS proxy.
 import { readFileSync } from 'node:fs'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { CALLS, latch, useGateway } from '../doors/models/setup.js'
+import { CALLS, KEY, latch, providersAt } from '../doors/models/setup.js'
+import { startGateway } from '../support/gateway.js'
 import { lacks } from '../support/programs.js'
+import { startProvider } from '../support/provider.js'
 import { STORES } from '../support/stores.js'
 import { CHROMIUM, DESKTOP, flawsOf, launch, PHONE, signedIn, visit } from './browser.js'
+import { startHttpsProxy } from './https-proxy.js'
 
 /** A window of some years that began in the last ten days, whatever the date, so that its pace would empty a pool. */
 const JUST_BEGUN = `${Math.floor(Date.now() / 86_400_000 / 10)}d`
@@ -20,17 +24,39 @@ const panel = (page, name) => page.locator('section').filter({ has: page.getByRo
 const row = (page, name, text) => panel(page, name).getByRole('row', { name: text }).waitFor()
 
 describe.skipIf(lacks(CHROMIUM, 'chromium')).each(STORES)('the Spend page on %s', { timeout: 120_000 }, (store) => {
-  const scene = useGateway(() => ({ profiles }), { store })
   let browser
+  let provider
+  let proxy
+  const nodes: Untyped[] = []
+  let turn = 0
+  /** Agents call the nodes in turn. */
+  const call = ({ token }, [path, json]: Untyped) =>
+    nodes[turn++ % nodes.length].send(`/models/${path}`, { token, json })
+
   beforeAll(async () => {
     browser = await launch()
+    provider = await startProvider({ key: KEY })
+    proxy = store === 'postgres' ? await startHttpsProxy() : undefined
+    const config = { models: providersAt(provider.url), profiles, admin: { url: proxy?.url } }
+    nodes.push(await startGateway(config, { store }))
+    if (store === 'postgres') nodes.push(await startGateway(config, { join: nodes[0] }))
+    proxy?.upstreams.push(...nodes.map(({ adminUrl }) => adminUrl))
   })
-  afterAll(() => browser?.close())
+  afterAll(async () => {
+    await browser?.close()
+    proxy?.close()
+    await Promise.all(nodes.map((node) => node.close()))
+    provider?.close()
+  })
 
   test('shows money by day, profile, agent, task and model, what is held, and the pace of each pool', async () => {
-    const { gateway, provider } = scene
+    const [gateway] = nodes
     // Its days are those of UTC, wherever the reader is.
-    const page = await signedIn(browser, gateway, { timezoneId: 'Pacific/Honolulu' })
+    const page = await signedIn(browser, gateway, {
+      timezoneId: 'Pacific/Honolulu',
+      baseURL: proxy?.url,
+      ignoreHTTPSErrors: true,
+    })
     await page.getByRole('link', { name: 'Spend' }).click()
     await sees(page, 'Nothing was spent in this time.')
 
@@ -40,11 +66,11 @@ describe.skipIf(lacks(CHROMIUM, 'chromium')).each(STORES)('the Spend page on %s'
     const builder = await gateway.issue('coder', { agent: 'builder', task: 'fix-login' })
     const child = (await gateway.send('/v1/grant/delegate', { token: builder.token, json: { agent: 'tester' } })).json
     const writer = await gateway.issue('writer', { agent: LONG_NAME, task: 'notes' })
-    for (const grant of [builder, child, child]) await scene.call(grant, CALLS.messages(large))
-    for (const _ of [1, 2]) await scene.call(writer, CALLS.chat({ max_tokens: 19_600 }))
+    for (const grant of [builder, child, child]) await call(grant, CALLS.messages(large))
+    for (const _ of [1, 2]) await call(writer, CALLS.chat({ max_tokens: 19_600 }))
     const { until, release } = latch()
     provider.script({ until })
-    const running = scene.call(child, CALLS.chat(large))
+    const running = call(child, CALLS.chat(large))
 
     await page.getByRole('img', { name: 'Dollars by day: $2.50 spent and $0.76 held in all' }).waitFor()
     await row(page, 'By profile', 'coder $1.50 $0.76 3')
