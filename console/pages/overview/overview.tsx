@@ -40,7 +40,7 @@ export function OverviewPage(): VNode {
       <Loaded from={polled}>
         {(activity) => (
           <>
-            <div class="columns">
+            <div class="columns wide">
               {DOORS.map((door) => (
                 <DoorPanel
                   key={door}
