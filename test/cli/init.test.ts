@@ -63,6 +63,16 @@ test('init gives each model key that it finds a dollar budget, and points the SD
   expect(stdout).not.toContain('made-up-key')
 })
 
+test.each(['GOOGLE_API_KEY', 'GOOGLE_GENERATIVE_AI_API_KEY'])("init finds Gemini's key in %s", async (variable) => {
+  const project = newProject({ [variable]: 'made-up-key' })
+  await project.cli(['init'])
+  expect(parse(project.read('metegate.yaml')).models).toEqual({ gemini: { key: `\${${variable}}` } })
+  onFreePorts(project)
+  const { stdout } = await project.agent('env', ['--unconfined'])
+  expect(stdout).toContain(`GEMINI_API_KEY=${/^METEGATE_TOKEN=(.*)/m.exec(stdout)[1]}`)
+  expect(stdout).not.toContain('made-up-key')
+})
+
 test('the schema takes short forms, and refuses a misspelt key', () => {
   const config = (allowance) => ({
     notify: 'https://example.com/hook',

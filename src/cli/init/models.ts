@@ -10,6 +10,9 @@ export interface ModelBudget {
   month: number
 }
 
+/** Google's SDKs and Vercel's also take Gemini's key from these variables. */
+const OTHER_KEY_VARIABLES: Record<string, string[]> = { gemini: ['GOOGLE_GENERATIVE_AI_API_KEY', 'GOOGLE_API_KEY'] }
+
 /** Returns the keys that the environment has for the known providers, by their variables. */
 export function modelKeys(): Map<string, string> {
   const variables = [...KNOWN_PROVIDERS.keys()].map(keyVariable)
@@ -61,6 +64,8 @@ export function findSubscriptions(): Subscription[] {
   return [...new Set(found)]
 }
 
+/** The first variable that has the provider's key, or the usual one if none has. */
 function keyVariable(provider: string): string {
-  return `${provider.toUpperCase()}_API_KEY`
+  const usual = `${provider.toUpperCase()}_API_KEY`
+  return [usual, ...(OTHER_KEY_VARIABLES[provider] ?? [])].find((name) => process.env[name]?.trim()) ?? usual
 }
