@@ -38,7 +38,7 @@ export class Metrics {
   /** The metrics of the gateway, and those of the profiles that the reader's team has. */
   async text(reader: Promise<Team | undefined>): Promise<string> {
     const withheld =
-      "# The metegate_profile_ metrics need an auditor's token, because some roles are limited to profiles.\n"
+      "# Spend and the metegate_profile_ metrics need an auditor's token, because some roles are limited to profiles.\n"
     const ofProfiles = reader.then((team) => (team ? profileMetrics(this.monitor, team).metrics() : withheld))
     // Both may wait for a store that does not answer, and one such wait must fit a scrape's timeout.
     return (await Promise.all([this.ofGateway.metrics(), ofProfiles])).join('\n')
@@ -69,6 +69,17 @@ function profileMetrics(monitor: Monitor, team: Team): Registry {
     const samplesOf = (profile: string): MetricSample[] =>
       read(monitor.countersOf(profile)).map((sample) => ({ ...sample, labels: { profile, ...sample.labels } }))
     register('counter', name, help, () => [...profiles].filter((profile) => team.has(profile)).flatMap(samplesOf))
+  }
+  // A team could subtract its own spend from the total, and so learn what the others spend.
+  if (!team.isLimited) {
+    register('counter', 'metegate_spend_total', 'Spend of requests that were sent.', () =>
+      DOORS.flatMap((door) =>
+        labelled('unit', monitor.counters[door].spend ?? {}).map((sample) => ({
+          ...sample,
+          labels: { door, ...sample.labels },
+        })),
+      ),
+    )
   }
   perProfile('metegate_profile_draws_total', 'Requests admitted.', ({ draws }) => [{ value: draws }])
   perProfile('metegate_profile_refusals_total', 'Requests refused.', ({ refusals }) => [{ value: refusals }])
@@ -133,9 +144,6 @@ function gatewayMetrics(monitor: Monitor, fleet: Fleet): Registry {
     labelled('outcome', settled),
   )
   perDoor('counter', 'metegate_bytes_total', 'Body bytes, both ways.', ({ bytes }) => [{ value: bytes }])
-  perDoor('counter', 'metegate_spend_total', 'Spend of requests that were sent.', ({ spend = {} }) =>
-    labelled('unit', spend),
-  )
   perDoor('histogram', DURATION, 'From the draw to the end of the reply.', histogram)
 
   register('counter', 'metegate_observed_total', 'Requests that a site in observe mode would have refused.', () =>

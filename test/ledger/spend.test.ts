@@ -156,6 +156,9 @@ describe.each(STORES)('on %s', (store) => {
       expect((await asTeam(`/v1/spend?${filter}`)).rows).toEqual([])
     expect(await asTeam('/v1/spend/pools')).toEqual([])
     expect((await gateway.admin('/metrics', { token })).text).not.toContain('coder')
+    const hasTotal = async (reader) =>
+      (await gateway.admin('/metrics', { token: reader })).text.includes('metegate_spend_total{')
+    expect(await Promise.all([token, undefined, gateway.operatorToken].map(hasTotal))).toEqual([false, false, true])
   })
 
   test('a running call shows as held everywhere, and one that reports no usage is marked', async () => {

@@ -19,7 +19,7 @@ interface MetricsParts {
 
 const EVERYONE = new Team({ roles: ['auditor'], groups: [] }, ['auditor'])
 
-/** Serves `/metrics`. It needs no token, except that the series of profiles do once the gateway has teams. */
+/** Serves `/metrics`. It needs no token, except that spend and the series of profiles do once the gateway has teams. */
 export function addMetricsRoute({ app }: AdminApi, { monitor, fleet, users, sessions }: MetricsParts): void {
   const { config, log } = monitor.services
   const readerOf = async (context: Context): Promise<Team | undefined> => {
