@@ -21,14 +21,20 @@ export function shopAt(origin) {
 
 /** The profile `job` reaches the API `shop`, the web and the tools of `echo`; the site is `docs`. */
 export function startDoors(bench, origin) {
-  const allow = { shop: { apis: ['shop'] }, web: { urls: ['*'] }, echo: { tools: ['echo.*'] } }
+  const reads = { shop: { apis: ['shop'] }, web: { urls: ['*'] }, echo: { tools: ['echo.*'] } }
+  const pages = { paths: ['/'] }
+  const writing = { class: 'write', approve: 'none', ttl: '1h' }
+  const allow = { ...reads, order: { ...reads.shop, ...writing }, post: { ...reads.web, ...writing } }
   const config = {
     apis: shopAt(origin),
     tools: { echo: { command: ECHO, read: ['echo'], shared: true } },
     // By name, since the proxy takes the origin's address for the API's.
     egress: { hosts: { 'web.bench.test': UNPACED } },
     sites: { docs: { origin: origin.url, offers: [{ profile: 'reader', issuer: 'lab' }] } },
-    profiles: { job: { limits: LIMITS, allow }, reader: { limits: LIMITS, allow: { docs: { paths: ['/'] } } } },
+    profiles: {
+      job: { limits: LIMITS, allow },
+      reader: { limits: LIMITS, allow: { docs: pages, form: { ...pages, ...writing } } },
+    },
   }
   return startSites(config, { env: LOOPBACK_NAMES, start: (...given) => bench.gateway(...given) })
 }

@@ -1,7 +1,7 @@
 // Puts a server on one core and its load and origin on the other, and measures it with wrk.
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { Agent } from 'node:http'
 import { connect } from 'node:net'
 import { join } from 'node:path'
@@ -44,6 +44,14 @@ export class Bench {
   file(name, content) {
     writeFileSync(join(this.dir, name), content)
     return join(this.dir, name)
+  }
+
+  /** Installs a peer that has a folder and a `package.json` of its own in `peers/`. Gives the path of its server. */
+  installPeer(name) {
+    const dir = join(this.dir, name)
+    cpSync(join(import.meta.dirname, 'peers', name), dir, { recursive: true })
+    execFileSync('npm', ['install', '--silent', '--ignore-scripts', '--no-audit', '--no-fund'], { cwd: dir })
+    return join(dir, 'server.js')
   }
 
   /** Starts a program on a core and waits for its loopback port. Gives its pid. */

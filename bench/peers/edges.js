@@ -1,6 +1,4 @@
 // What a site's owner could run instead of the site door. Each starts on the server's core and gives a contender.
-import { execFileSync } from 'node:child_process'
-import { cpSync } from 'node:fs'
 import { join } from 'node:path'
 import { exportSPKI, generateKeyPair, SignJWT } from 'jose'
 import { freePort } from '../../test/support/http.js'
@@ -33,10 +31,7 @@ const EDGES = {
   'HAProxy: HS256 check, stick table, log': (setting) => haproxy(setting, 'HS256', SHARED_KEY),
 
   'Fastify: proxy, cached JWT check, rate limit, log': ({ bench, port, origin, keyFile }) => {
-    const dir = join(bench.dir, 'fastify')
-    cpSync(join(import.meta.dirname, 'fastify'), dir, { recursive: true })
-    execFileSync('npm', ['install', '--silent', '--ignore-scripts', '--no-audit', '--no-fund'], { cwd: dir })
-    return [process.execPath, join(dir, 'server.js'), port, origin.url, keyFile, join(bench.dir, 'fastify.log')]
+    return [process.execPath, bench.installPeer('fastify'), port, origin.url, keyFile, join(bench.dir, 'fastify.log')]
   },
 
   // The open-source nginx cannot check a JWT. Its check here is a server of its own that says yes to everything.
