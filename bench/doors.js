@@ -4,7 +4,7 @@ import { send } from '../test/support/http.js'
 import { expectReply, LOAD_CORE } from './harness.js'
 
 /** Limits that are counted but never reached. */
-export const LIMITS = { calls: 1e9, bytes: 1e15, in_flight: 20_000 }
+export const LIMITS = { calls: 1e9, writes: 1e9, bytes: 1e15, in_flight: 20_000 }
 export const UNPACED = { private: true, interval: '0s', concurrency: 20_000 }
 export const LOOPBACK_NAMES = { NODE_OPTIONS: `--import=${new URL('./peers/loopback-names.js', import.meta.url)}` }
 export const ECHO = [...LOAD_CORE, process.execPath, `${import.meta.dirname}/peers/mcp-echo.js`]
@@ -23,14 +23,16 @@ export function shopAt(origin) {
 export function startDoors(bench, origin) {
   const reads = { shop: { apis: ['shop'] }, web: { urls: ['*'] }, echo: { tools: ['echo.*'] } }
   const pages = { paths: ['/'] }
-  const writing = { class: 'write', approve: 'none', ttl: '1h' }
+  const writing = { class: 'write', calls: 1e9, ttl: '1h' }
   const allow = { ...reads, order: { ...reads.shop, ...writing }, post: { ...reads.web, ...writing } }
   const config = {
     apis: shopAt(origin),
     tools: { echo: { command: ECHO, read: ['echo'], shared: true } },
     // By name, since the proxy takes the origin's address for the API's.
     egress: { hosts: { 'web.bench.test': UNPACED } },
-    sites: { docs: { origin: origin.url, offers: [{ profile: 'reader', issuer: 'lab' }] } },
+    sites: {
+      docs: { origin: origin.url, offers: [{ profile: 'reader', issuer: 'lab', approve: { policy: 'true' } }] },
+    },
     profiles: {
       job: { limits: LIMITS, allow },
       reader: { limits: LIMITS, allow: { docs: pages, form: { ...pages, ...writing } } },
