@@ -31,7 +31,7 @@ const EMPTY_MOUNT =
   /<(?:div|main)[^<>]{0,100}\sid=["']?(?:root|app|__next|__nuxt|___gatsby|(?:app|react)-(?:root|mount)|svelte)\b[^<>]{0,200}>\s{0,200}<\/|<app-root|\s(?:ng|ui)-view[\s>=]/i
 
 /** A short page, decoded by its charset. */
-interface Page extends Outline, Omit<VisibleContent, 'title'> {
+interface PageFacts extends Outline, Omit<VisibleContent, 'title'> {
   html: string
   text: string
   ownText: string
@@ -62,7 +62,7 @@ export function unbrandedBlock(
   return statedBlock(page) ?? (isShell(page) ? 'empty_shell' : undefined)
 }
 
-function readPage(content: VisibleContent, html: string): Page | undefined {
+function readPage(content: VisibleContent, html: string): PageFacts | undefined {
   const outline = outlineOf(html)
   if (!outline) return undefined
   const { lines } = outline
@@ -76,21 +76,21 @@ function readPage(content: VisibleContent, html: string): Page | undefined {
   return { ...content, ...outline, html, title, text, ownLines, ownText, firstLines, lead }
 }
 
-function hasMenus({ links }: Page): boolean {
+function hasMenus({ links }: PageFacts): boolean {
   return links > MAX_LINKS.plain
 }
 
-function hasFields({ features }: Page): boolean {
+function hasFields({ features }: PageFacts): boolean {
   return features.has('field') || features.has('contact_field') || features.has('password_field')
 }
 
 /** A notice may give its details as code, or a date, so those are content only on a page that also leads somewhere. */
-function hasContent({ features, links }: Page): boolean {
+function hasContent({ features, links }: PageFacts): boolean {
   return links > MAX_LINKS.reference && (features.has('exhibit') || features.has('reference'))
 }
 
 /** A CAPTCHA beside other fields only guards a form. One that stands alone guards the page. */
-function hasLoneCaptcha(page: Page): boolean {
+function hasLoneCaptcha(page: PageFacts): boolean {
   if (hasFields(page) || (hasMenus(page) && !phrases.HUMAN_CHECK.test(page.lead))) return false
   if (page.features.has('computed_answer')) return page.scripts > 0 && page.ownText.length <= MAX_TEXT.error
   return page.features.has('captcha') && page.ownText.length <= MAX_TEXT.captcha
@@ -100,7 +100,7 @@ function hasLoneCaptcha(page: Page): boolean {
  * The block that both the page's name for itself and its text declare. That is enough even in an article, among full
  * menus or in a long notice.
  */
-function announcedBlock(page: Page): UnbrandedBlock | undefined {
+function announcedBlock(page: PageFacts): UnbrandedBlock | undefined {
   const names = [...page.title.split(/ [|–—·-] |: /), page.heading]
   const start = page.ownText.slice(0, 2 * LEAD_CHARACTERS)
   const declares = (headline: RegExp, statement: RegExp): boolean =>
@@ -111,7 +111,7 @@ function announcedBlock(page: Page): UnbrandedBlock | undefined {
   return declares(phrases.CONTENT_BEHIND_LOGIN, phrases.CONTENT_BEHIND_LOGIN) ? 'login_wall' : undefined
 }
 
-function asksForProof(page: Page): boolean {
+function asksForProof(page: PageFacts): boolean {
   if (page.features.has('password_field') || page.features.has('contact_field')) return false
   if (phrases.HUMAN_CHECK.test(page.lead)) return true
   return (
@@ -120,7 +120,7 @@ function asksForProof(page: Page): boolean {
 }
 
 /** The block that the start of the text states. The more a page has around it, the shorter the text must be. */
-function statedBlock(page: Page): UnbrandedBlock | undefined {
+function statedBlock(page: PageFacts): UnbrandedBlock | undefined {
   const { lead, ownText, features } = page
   const isShort = ownText.length <= MAX_TEXT.wall
   if (hasMenus(page) && !isShort) return undefined
@@ -133,7 +133,7 @@ function statedBlock(page: Page): UnbrandedBlock | undefined {
   return phrases.LOGIN_DEMAND.test(lead) ? 'login_wall' : undefined
 }
 
-function isRefusal(page: Page): boolean {
+function isRefusal(page: PageFacts): boolean {
   if (phrases.REFUSAL.test(page.lead)) return true
   if (page.firstLines.some((line) => isHeadline(line, phrases.REFUSAL_HEADLINE))) return true
   if (hasFields(page) || page.listedLength > MAX_TEXT.shell || phrases.NOT_FOUND.test(page.lead)) return false
@@ -152,13 +152,13 @@ function isBarringHeadline(line: string): boolean {
   return line.length <= MAX_HEADLINE && phrases.BARRING.test(line) && phrases.NOTICE_CUES.some((cue) => cue.test(line))
 }
 
-function offersBrowsers({ text, ownText }: Page): boolean {
+function offersBrowsers({ text, ownText }: PageFacts): boolean {
   const names = new Set(text.toLowerCase().match(phrases.BROWSER_NAME))
   const start = ownText.slice(0, MAX_TEXT.error)
   return names.size >= 2 && phrases.BROWSER_WORD.test(start) && phrases.BROWSER_ADVICE.test(start)
 }
 
-function isError(page: Page): boolean {
+function isError(page: PageFacts): boolean {
   if (page.ownText.length > MAX_TEXT.error || page.listedLength > MAX_TEXT.error) return false
   if (hasMenus(page) || hasFields(page) || phrases.NOT_FOUND.test(page.lead)) return false
   if (phrases.ERROR_TITLE.test(page.title) && phrases.TROUBLE.test(page.ownText)) return true
@@ -178,7 +178,7 @@ function isMostly(line: string, phrase: RegExp): boolean {
 }
 
 /** Whether scripts would supply the page's content. Its text is then at most its name, its menus and a placeholder. */
-function isShell(page: Page): boolean {
+function isShell(page: PageFacts): boolean {
   const { text, ownText, noscript, html, features } = page
   if (noscript.length > MAX_TEXT.noscript || page.hiddenLength > MAX_TEXT.captcha || hasFields(page)) return false
   if (page.listedLength > MAX_TEXT.shell) return false
