@@ -62,7 +62,7 @@ export interface Operation {
    * It is drawn on top of the profile's prices, and `Outcome.used` later replaces it. No amount may be negative. The
    * gate counts calls, writes and bytes itself.
    */
-  readonly reservation?: Amounts
+  reservation?: Amounts
 }
 
 export function stricter(a: Class, b: Class): Class {

@@ -1,6 +1,7 @@
 // The request and the response that a port gives its handler. All that lies outside `http/` is written against these
 // interfaces, so the server behind them (`server/`) can be replaced without a change to any door.
 import type { Duplex } from 'node:stream'
+import type { Refusal } from '../grants/refusal.js'
 import type { HeaderList } from './headers.js'
 import type { MemoryBudget } from './server/memory-budget.js'
 
@@ -54,6 +55,13 @@ export interface RequestBody {
   receive(onChunk: (chunk: Buffer) => void, onEnd: () => void): () => void
 }
 
+/** A refusal in the form of some other protocol that is carried over HTTP. */
+export interface RefusalReply {
+  status: number
+  headers: HeaderList
+  body: Buffer | string
+}
+
 /**
  * The response to one request: `writeHead`, any number of `write`, then `end`; or `upgrade` alone; or `abort` at any
  * point. The server adds `Date`, the framing and the connection's headers, and drops the body where HTTP allows none.
@@ -74,10 +82,12 @@ export interface HttpResponse {
   readonly bufferedBytes: number
   /** Whether `write` has returned false and the buffer has not emptied since. */
   readonly needsDrain: boolean
+  /** A door sets this for a client that cannot show a problem document. It applies at whichever step refuses. */
+  refusalForm: ((refusal: Refusal) => RefusalReply) | undefined
 
   /** Sets the head, which leaves with the first bytes of the body. Values are Latin-1, and a line break throws. */
   writeHead(status: number, headers: HeaderList): this
-  /** Sends the head without waiting for the body, though in one packet with what is written in this tick. */
+  /** Sends the head without waiting for the body, though in one packet with what is written in this turn of the event loop. */
   flushHead(): void
   /**
    * Always takes the chunk, a string as UTF-8. False asks the caller to write no more until `onceDrained` calls back.

@@ -30,7 +30,7 @@ import type { Operation } from '../../grants/operation.js'
 import { Refusal } from '../../grants/refusal.js'
 import { candidateAllowances } from '../../grants/scope/match.js'
 import type { HttpRequest, HttpResponse } from '../../http/message.js'
-import { renderRefusalsAs, sendRefusal } from '../../http/server/refusal-response.js'
+import { sendRefusal } from '../../http/server/refusal-response.js'
 import { tokenOf, withoutTokens } from '../../relay/agent-token.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
 import { HostSecrets } from '../../relay/redact/host-secrets.js'
@@ -130,7 +130,8 @@ export class ModelsDoor {
       return { attempted: operation, refusal: matched instanceof Refusal ? matched : priced }
     }
     const forwarder = new ModelForwarder(context, priced.meter, priced.backoff)
-    return { operation: { ...operation, reservation: priced.meter.reservation() }, forwarder }
+    operation.reservation = priced.meter.reservation()
+    return { operation, forwarder }
   }
 }
 
@@ -159,7 +160,7 @@ export function namesProvider({ members }: Lineage, { name }: Provider): boolean
 }
 
 function refuseAs(res: HttpResponse, protocol: ModelProtocol): void {
-  renderRefusalsAs(res, (refusal) => renderForProvider(protocol, refusal))
+  res.refusalForm = (refusal) => renderForProvider(protocol, refusal)
 }
 
 /**

@@ -3,13 +3,15 @@ import type { Refusal } from '../../grants/refusal.js'
 import { bodyLength, headerIn, isWebSocketHandshake } from '../headers.js'
 import type { HttpConnection, HttpRequest } from '../message.js'
 import { type MessageHead, MessageParser } from '../wire/parser.js'
-import { destroySocket, handOver } from '../wire/writer.js'
+import { destroySocket, handOver, NO_BYTES } from '../wire/writer.js'
+import { AcceptedSocket } from './accepted-socket.js'
 import { checkRequestHeaders, refusalForParseError } from './header-limits.js'
 import type { MemoryBudget } from './memory-budget.js'
 import { MAX_EARLY_BYTES, ReadAhead } from './read-ahead.js'
 import { sendRefusal } from './refusal-response.js'
 import { IncomingBody } from './request-body.js'
 import { IDLE_TIMEOUT_S, type ResponseChannel, SocketResponse } from './response.js'
+import type { WriteBatch } from './write-batch.js'
 
 /** How long a client may take over a request's head. Bodies and responses are bounded by their grant's end instead. */
 const HEAD_TIMEOUT_S = 60
@@ -23,6 +25,7 @@ const LINGER_S = 2
 export interface ServingPort {
   readonly bodyMemory: MemoryBudget
   readonly readAheadMemory: MemoryBudget
+  readonly writes: WriteBatch
   readonly isDraining: boolean
   date(): string
   /** Has the request answered. */
@@ -64,6 +67,7 @@ export class DownstreamConnection implements HttpConnection, ResponseChannel {
     this.encrypted = 'encrypted' in socket
     socket.on('data', this.onData).on('end', this.onEnd).on('error', destroySocket)
     socket.on('drain', () => this.response?.emitDrain()).on('close', () => this.onClose())
+    if (socket instanceof AcceptedSocket) socket.onRead = (bytes) => this.onData(bytes, true)
     socket.resume()
     // A socket that is adopted may have had its `close` event already.
     if (socket.destroyed) process.nextTick(() => this.onClose())
@@ -79,6 +83,10 @@ export class DownstreamConnection implements HttpConnection, ResponseChannel {
 
   get bodyMemory(): MemoryBudget {
     return this.port.bodyMemory
+  }
+
+  get writes(): WriteBatch {
+    return this.port.writes
   }
 
   /** A client that was never told to continue may or may not send its body, so what follows could not be framed. */
@@ -113,6 +121,7 @@ export class DownstreamConnection implements HttpConnection, ResponseChannel {
     this.state = 'detached'
     this.unread = undefined
     this.parser.free()
+    if (socket instanceof AcceptedSocket) socket.onRead = undefined
     return handOver(socket.off('data', this.onData).off('end', this.onEnd), unread)
   }
 
@@ -126,9 +135,10 @@ export class DownstreamConnection implements HttpConnection, ResponseChannel {
     else if (this.state === 'answer') this.nextRequest()
   }
 
-  private readonly onData = (bytes: Buffer): void => {
+  /** `isBorrowed` says that the bytes will be overwritten after this call. */
+  private readonly onData = (bytes: Buffer, isBorrowed = false): void => {
     if (this.state === 'answer') this.hold(bytes)
-    else if (this.state !== 'closing') this.parse(bytes)
+    else if (this.state !== 'closing') this.parse(bytes, isBorrowed)
   }
 
   /** A client that stops sending cannot be told from one that has left, so it gets only a response that has ended. */
@@ -147,9 +157,9 @@ export class DownstreamConnection implements HttpConnection, ResponseChannel {
     this.closeResponse(false)
   }
 
-  private parse(bytes: Buffer): void {
+  private parse(bytes: Buffer, isBorrowed: boolean): void {
     const { parser } = this
-    const rest = parser.parse(bytes)
+    const rest = parser.parse(bytes, isBorrowed)
     const { head, body, isComplete, error } = parser
     if (error !== undefined) {
       this.refuse(refusalForParseError(error))
@@ -203,9 +213,9 @@ export class DownstreamConnection implements HttpConnection, ResponseChannel {
     else this.port.serve(res)
   }
 
-  /** Keeps bytes that came behind a request. The socket is still read for a while, so that a client's close is seen. */
+  /** Keeps a copy of bytes that came behind a request. The socket is still read for a while, so that a client's close is seen. */
   private hold(bytes: Buffer): void {
-    this.unread = this.unread === undefined ? bytes : Buffer.concat([this.unread, bytes])
+    this.unread = Buffer.concat([this.unread ?? NO_BYTES, bytes])
     if (this.unread.length > MAX_EARLY_BYTES) this.socket.pause()
   }
 
@@ -222,7 +232,7 @@ export class DownstreamConnection implements HttpConnection, ResponseChannel {
     this.unread = undefined
     this.state = 'idle'
     this.socket.resume()
-    this.parse(unread)
+    this.parse(unread, false)
   }
 
   private closeResponse(hasFlushed: boolean): void {

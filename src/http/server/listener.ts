@@ -2,9 +2,10 @@
 // `../message.ts`. A map of the path that a request takes:
 //
 //   connection.ts     one client's connection: its states, its timeouts, pipelining and `Expect`
+//   scheduler.ts      when a request starts
 //   header-limits.ts  what a head must satisfy
 //   request-body.ts   a body, as a door takes it, and read-ahead.ts, which buffers it
-//   response.ts       the framing and writing of a response
+//   response.ts       the framing and writing of a response, and write-batch.ts, which says when it leaves
 //   ../wire/          the parser and the writer, which the client uses too
 import { once } from 'node:events'
 import { createServer, type Socket } from 'node:net'
@@ -17,11 +18,13 @@ import { refusalForFault } from '../../store/faults.js'
 import type { Dialer } from '../client/dialer.js'
 import type { HttpConnection, HttpRequest, HttpResponse, RequestHandler } from '../message.js'
 import { destroySocket } from '../wire/writer.js'
+import { AcceptedSocket } from './accepted-socket.js'
 import { DownstreamConnection, type ServingPort } from './connection.js'
 import { BODY_MEMORY_BYTES, MemoryBudget, READ_AHEAD_MEMORY_BYTES } from './memory-budget.js'
 import { sendRefusal } from './refusal-response.js'
 import { RequestScheduler } from './scheduler.js'
 import { terminateTls } from './tls.js'
+import { WriteBatch } from './write-batch.js'
 
 /** The queue of connections that wait to be accepted. It is long, so that a whole fleet can connect at once. */
 const BACKLOG = 8192
@@ -30,6 +33,7 @@ const SOCKET_OPTIONS = {
   // A tunnel may stay open in one direction.
   allowHalfOpen: true,
   noDelay: true,
+  pauseOnConnect: true,
   // TCP probes find a client that has vanished without closing.
   keepAlive: true,
   keepAliveInitialDelay: 60_000,
@@ -53,8 +57,9 @@ export class Listener implements ServingPort {
   connectionLimit: ConnectionLimit | undefined
   readonly bodyMemory = new MemoryBudget(BODY_MEMORY_BYTES)
   readonly readAheadMemory = new MemoryBudget(READ_AHEAD_MEMORY_BYTES)
+  readonly writes = new WriteBatch()
   isDraining = false
-  private readonly server = createServer(SOCKET_OPTIONS, (socket) => this.accept(socket))
+  private readonly server = createServer(SOCKET_OPTIONS, (socket) => this.accept(new AcceptedSocket(socket)))
   /** The accepted sockets. One may carry no connection yet, as during its handshake, or a second one in a tunnel. */
   private readonly accepted = new IndexedSet<{ socket: Socket; indexInSet: number }>()
   private readonly connections = new IndexedSet<DownstreamConnection>()
@@ -121,12 +126,12 @@ export class Listener implements ServingPort {
 
   close(): void {
     this.drain()
+    this.writes.flushAll()
     for (const { socket } of [...this.connections.all(), ...this.accepted.all()]) socket.destroy()
   }
 
   serve(res: HttpResponse): void {
-    if (this.scheduler.tryStart()) this.start(res)
-    else this.scheduler.enqueue(() => res.closed || this.start(res))
+    this.scheduler.enqueue(() => res.closed || this.start(res))
   }
 
   async serveConnect(res: HttpResponse, socket: Socket, headerRefusal: Refusal | undefined): Promise<void> {

@@ -16,17 +16,6 @@ export interface Rendered {
   body: string
 }
 
-/** A refusal in the form of some other protocol that is carried over HTTP. */
-export type RefusalReply = Omit<Rendered, 'body'> & { body: Buffer | string }
-
-/** The responses whose clients cannot show a problem document. An entry goes when its response does. */
-const ownForms = new WeakMap<HttpResponse, (refusal: Refusal) => RefusalReply>()
-
-/** Has `sendRefusal` use another form for this response, at whichever step the request is refused. */
-export function renderRefusalsAs(res: HttpResponse, render: (refusal: Refusal) => RefusalReply): void {
-  ownForms.set(res, render)
-}
-
 /** What the client takes the gateway for. A proxy gets its token in `Proxy-Authorization`, and asks for it with a 407. */
 type AnswerAs = 'server' | 'proxy'
 
@@ -62,6 +51,6 @@ export function sendRefusal(res: HttpResponse, refusal: Refusal, answerAs: Answe
     res.abort()
     return
   }
-  const { status, headers, body } = ownForms.get(res)?.(refusal) ?? renderRefusal(refusal, answerAs)
+  const { status, headers, body } = res.refusalForm?.(refusal) ?? renderRefusal(refusal, answerAs)
   res.writeHead(status, headers).end(body)
 }

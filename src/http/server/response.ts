@@ -13,6 +13,7 @@ import {
   statedLength,
   writeParts,
 } from '../wire/writer.js'
+import type { WriteBatch } from './write-batch.js'
 
 /** This is longer than the 60 s that load balancers commonly keep an idle connection, so that they close it first. */
 export const IDLE_TIMEOUT_S = 75
@@ -25,6 +26,7 @@ const UPGRADE_LINES = 'connection: upgrade\r\nupgrade: websocket\r\n\r\n'
 export interface ResponseChannel {
   readonly socket: Socket
   readonly encrypted: boolean
+  readonly writes: WriteBatch
   /** Whether the connection may serve another request, as far as it knows itself. */
   readonly mayKeepAlive: boolean
   /** The value of `Date` for a response that is made now. */
@@ -40,6 +42,7 @@ export class SocketResponse implements HttpResponse {
   hasHead = false
   ended = false
   needsDrain = false
+  refusalForm: HttpResponse['refusalForm']
   /** The status line and the given headers, from `writeHead` until they are sent. */
   private unsentHead = ''
   private framing: 'none' | 'length' | 'chunks' | 'close' | 'undecided' = 'undecided'
@@ -111,7 +114,6 @@ export class SocketResponse implements HttpResponse {
       return false
     }
     const { socket } = this.channel
-    if (bytes.length <= MAX_JOINED_BYTES) this.corkForThisTick()
     this.send(bytes, false, onWritten)
     this.needsDrain ||= socket.writableLength >= socket.writableHighWaterMark
     return !this.needsDrain
@@ -129,15 +131,14 @@ export class SocketResponse implements HttpResponse {
     const isAdmitted = this.admit(bytes, true)
     this.ended = true
     this.needsDrain = false
-    if (!isAdmitted) return
-    this.send(bytes, true, this.channel.onFlushed)
-    this.uncork()
+    if (isAdmitted) this.send(bytes, true, this.channel.onFlushed)
   }
 
   abort(): void {
     // The connection may be serving another request by now.
     if (this.closed) return
     const { socket, encrypted } = this.channel
+    this.flush()
     // An HTTP/1.0 client takes an orderly close for the end of the body, so it gets a reset. TLS sockets cannot be reset.
     if (this.isHttp10 && !encrypted) socket.resetAndDestroy()
     else socket.destroy()
@@ -163,6 +164,12 @@ export class SocketResponse implements HttpResponse {
   off(_event: 'close', listener: () => void): void {
     // The list is replaced and not changed, since `emitClose` may be walking it.
     this.closeListeners = this.closeListeners.filter((other) => other !== listener)
+  }
+
+  /** Sends what has been held back for the port's batch of writes. */
+  flush(): void {
+    if (this.isCorked) this.channel.socket.uncork()
+    this.isCorked = false
   }
 
   /** The connection calls this when its socket's buffer has emptied. */
@@ -194,6 +201,8 @@ export class SocketResponse implements HttpResponse {
 
   private send(bytes: Buffer, isLast: boolean, onWritten: ((error?: Error | null) => void) | undefined): void {
     const { socket } = this.channel
+    if (bytes.length > MAX_JOINED_BYTES) this.flush()
+    else this.cork()
     const head = this.unsentHead === '' ? '' : this.completeHead(isLast ? bytes.length : undefined)
     if (this.framing !== 'chunks') writeParts(socket, head, this.framing === 'none' ? NO_BYTES : bytes, '', onWritten)
     else if (bytes.length === 0) writeParts(socket, head, bytes, isLast ? LAST_CHUNK : '', onWritten)
@@ -215,17 +224,11 @@ export class SocketResponse implements HttpResponse {
     return head + (this.keepAlive ? KEEP_ALIVE_LINES : CLOSE_LINES)
   }
 
-  /** Small writes of one tick, such as a head and the first events of a stream, then share a packet. */
-  private corkForThisTick(): void {
+  private cork(): void {
     if (this.isCorked) return
     this.isCorked = true
     this.channel.socket.cork()
-    process.nextTick(() => this.uncork())
-  }
-
-  private uncork(): void {
-    if (this.isCorked) this.channel.socket.uncork()
-    this.isCorked = false
+    this.channel.writes.add(this)
   }
 }
 

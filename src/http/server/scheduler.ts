@@ -7,18 +7,14 @@ const PER_TURN_WHILE_ACCEPTING = 4
  * Starts a port's requests in order, a limited number in each turn of the event loop. Node accepts one connection a
  * turn, so long turns would keep a burst of new clients waiting for a minute. Also, a thousand requests started at once
  * would each open an upstream connection and outlive V8's young generation, and would be answered no sooner.
+ *
+ * Requests start only once the turn's sockets have all been read. They then go through each step together, while that
+ * step's code is in the processor's cache.
  */
 export class RequestScheduler {
   private readonly queue: (() => void)[] = []
   private startsLeft = PER_TURN
   private isTurnScheduled = false
-
-  /** Whether a request may start now. If not, the caller must `enqueue` it. */
-  tryStart(): boolean {
-    if (this.startsLeft === 0 || this.queue.length > 0) return false
-    this.startsLeft--
-    return true
-  }
 
   enqueue(start: () => void): void {
     this.queue.push(start)

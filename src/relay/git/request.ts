@@ -5,7 +5,8 @@ import type { Operation } from '../../grants/operation.js'
 import type { Refusal } from '../../grants/refusal.js'
 import type { Path } from '../../grants/scope/path.js'
 import { headerIn } from '../../http/headers.js'
-import { REFUSAL_HEADER, type RefusalReply, renderRefusalsAs } from '../../http/server/refusal-response.js'
+import type { RefusalReply } from '../../http/message.js'
+import { REFUSAL_HEADER } from '../../http/server/refusal-response.js'
 import { printable } from '../../syntax/printable.js'
 import type { DownstreamRequest } from '../downstream-request.js'
 import { argsOfPush, type Push, readPush } from './push.js'
@@ -32,9 +33,9 @@ export async function readGitRequest(downstream: DownstreamRequest, { raw }: Pat
   const isPlainPost = req.method === 'POST' && headerIn(req.headers, 'content-encoding') === undefined
   const push = isPlainPost && raw.endsWith('/git-receive-pack') ? await downstream.peek(readPush) : undefined
   if (/^(git|JGit)\//.test(headerIn(req.headers, 'user-agent') ?? '')) {
-    if (push !== undefined) renderRefusalsAs(res, (refusal) => refusedPush(refusal, push))
-    else if (raw.endsWith('/git-upload-pack')) renderRefusalsAs(res, refusedFetch)
-    else renderRefusalsAs(res, (refusal) => reply(refusal, refusal.status, 'text/plain', messageOf(refusal)))
+    if (push !== undefined) res.refusalForm = (refusal) => refusedPush(refusal, push)
+    else if (raw.endsWith('/git-upload-pack')) res.refusalForm = refusedFetch
+    else res.refusalForm = (refusal) => reply(refusal, refusal.status, 'text/plain', messageOf(refusal))
   }
   return push && argsOfPush(push)
 }

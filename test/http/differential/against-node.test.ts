@@ -34,13 +34,13 @@ function memorySocket(): Untyped {
   return Object.assign(socket, { written: '', ref() {}, unref() {}, destroySoon: close, resetAndDestroy: close })
 }
 
-/** Each piece is one read. The turns that follow let a pipeline be served. */
+/** Each piece is one read. The turns that follow let a pipeline be served, at three turns for each request. */
 async function feed(socket, pieces) {
   for (const piece of pieces) {
     if (piece !== '' && !socket.destroyed) socket.push(Buffer.from(piece, 'latin1'))
     await nextTurn()
   }
-  for (let turn = 0; turn < 8; turn++) await nextTurn()
+  for (let turn = 0; turn < 24; turn++) await nextTurn()
 }
 
 /** The text byte by byte, and in two pieces at every byte. */
