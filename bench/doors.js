@@ -48,7 +48,7 @@ export function startDoors(bench, origin) {
 export async function waysThrough(gateway, origin) {
   const bearer = ({ token }) => `Bearer ${token}`
   const job = bearer(await gateway.issue('job'))
-  const contract = bearer(await gateway.site('docs').contract())
+  const contract = bearer(await gateway.site('docs').contract(undefined, { actions: ['read', 'write'] }))
   const web = `web.bench.test:${origin.port}`
   return {
     'tools door, HTTP API': { url: gateway.url, prefix: '/api/shop', headers: { Authorization: job } },
