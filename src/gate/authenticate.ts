@@ -2,6 +2,7 @@ import { Refusal } from '../grants/refusal.js'
 import { CompiledTerms } from '../grants/terms.js'
 import { refusalForOutage } from '../store/faults.js'
 import type { Store } from '../store/store.js'
+import type { Key } from '../store/table.js'
 import { GRANTS, TERMS, type Token } from '../store/tables.js'
 import { TwoGenerationCache } from '../store/two-generation-cache.js'
 import { type Lineage, lineageFrom } from './lineage.js'
@@ -13,6 +14,8 @@ import { tokenKey } from './tokens.js'
  */
 const MAX_CACHED = 200_000
 const TERMS_UNIT = 256
+/** Bounds one generation of the tokens whose digests are kept. A round guess. */
+const MAX_DIGESTS = 4096
 
 /** Who is asking. Being identified says nothing of whether the grant is still active. */
 export interface Caller {
@@ -24,6 +27,8 @@ export interface Caller {
 export class Authenticator {
   private readonly lineages = new TwoGenerationCache<Lineage>(MAX_CACHED)
   private readonly compiled = new TwoGenerationCache<CompiledTerms>(MAX_CACHED)
+  /** The rows' keys of the tokens in use, by their secrets. A digest costs a fiftieth of a whole request. */
+  private readonly tokenKeys = new TwoGenerationCache<Key<Token>>(MAX_DIGESTS)
 
   constructor(private readonly store: Store) {}
 
@@ -31,7 +36,10 @@ export class Authenticator {
   async identify(secret: string | undefined, audience?: string): Promise<Caller | Refusal> {
     if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
     try {
-      const token = await this.store.peek(tokenKey(secret))
+      const knownKey = this.tokenKeys.find(secret)?.value
+      const key = knownKey ?? tokenKey(secret)
+      const token = await this.store.peek(key)
+      if (token !== undefined && knownKey === undefined) this.tokenKeys.set(secret, key, 1)
       if (token === undefined || (token.audience !== undefined && token.audience !== audience)) return unknownToken()
       if (token.expires_at !== undefined && this.store.now() >= token.expires_at) {
         return new Refusal('token_expired', 'The token has expired. Get a new one; the budget stays as it is.')

@@ -95,6 +95,12 @@ export class Clock {
     if (time > this.now()) this.set(time)
   }
 
+  /** Takes a reading of this machine's wall clock, and gives the store's time. */
+  observeNow(): number {
+    this.observe(Date.now())
+    return this.replacement === undefined ? this.time : this.now()
+  }
+
   /** Takes a reading of the wall clock that is up to `ageMs` old. */
   observe(date: number, ageMs = 0): void {
     if (this.replacement !== undefined) return

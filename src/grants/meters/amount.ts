@@ -8,7 +8,11 @@ export type Amounts = Record<string, Amount>
 
 /** The decimal places that are kept. Prices per token or per byte need many. */
 const PLACES = 18
-const ONE = 10n ** BigInt(PLACES)
+const POWERS_OF_TEN = Array.from({ length: PLACES + 1 }, (_, exponent) => 10n ** BigInt(exponent))
+const ONE = powerOfTen(PLACES)
+/** A number holds any integer of this many digits exactly. */
+const EXACT_DIGITS = 15
+const ZERO = '0'.charCodeAt(0)
 const DECIMAL = /^(\d{1,30})(?:\.(\d{1,60}))?(?:[eE]([+-]?\d{1,2}))?$/
 
 /**
@@ -20,7 +24,7 @@ export function readDecimal(text: string): string | undefined {
   if (whole === undefined) return undefined
   const digits = BigInt(whole + fraction)
   const shift = PLACES - fraction.length + Number(exponent)
-  return fromFixedPoint(shift >= 0 ? digits * 10n ** BigInt(shift) : divideUp(digits, 10n ** BigInt(-shift)))
+  return fromFixedPoint(shift >= 0 ? digits * powerOfTen(shift) : divideUp(digits, powerOfTen(-shift)))
 }
 
 export function add(a: Amount | undefined, b: Amount): Amount {
@@ -69,14 +73,39 @@ export function negated(amounts: Amounts): Amounts {
 
 /** An amount as a whole number of its smallest parts, for a long sum that should not be converted at each step. */
 export function toFixedPoint(amount: Amount): bigint {
-  const [whole, fraction = ''] = String(amount).split('.')
-  return BigInt(whole + fraction.padEnd(PLACES, '0'))
+  if (typeof amount === 'number') return BigInt(amount) * ONE
+  const point = amount.indexOf('.')
+  const places = point === -1 ? 0 : amount.length - point - 1
+  // A model call converts some eighty amounts, and a number is several times as quick to read as a bigint.
+  const digits = amount.length <= EXACT_DIGITS ? digitsOf(amount) : amount.replace('.', '')
+  return BigInt(digits) * powerOfTen(PLACES - places)
 }
 
 export function fromFixedPoint(value: bigint): string {
   if (value < 0n) return `-${fromFixedPoint(-value)}`
-  const fraction = (value % ONE).toString().padStart(PLACES, '0').replace(/0+$/, '')
-  return fraction === '' ? `${value / ONE}` : `${value / ONE}.${fraction}`
+  if (value === 0n) return '0'
+  const digits = value.toString()
+  const point = digits.length - PLACES
+  let end = digits.length
+  while (end > point && digits.charCodeAt(end - 1) === ZERO) end--
+  if (point <= 0) return `0.${'0'.repeat(-point)}${digits.slice(0, end)}`
+  return end === point ? digits.slice(0, point) : `${digits.slice(0, point)}.${digits.slice(point, end)}`
+}
+
+/** Reads a short decimal as if it had no point. It is NaN if the text is not a decimal. */
+function digitsOf(decimal: string): number {
+  const isNegative = decimal[0] === '-'
+  let value = 0
+  for (let index = Number(isNegative); index < decimal.length; index++) {
+    const digit = decimal.charCodeAt(index) - ZERO
+    if (digit >= 0 && digit <= 9) value = value * 10 + digit
+    else if (decimal[index] !== '.') return Number.NaN
+  }
+  return isNegative ? -value : value
+}
+
+function powerOfTen(exponent: number): bigint {
+  return POWERS_OF_TEN[exponent] ?? 10n ** BigInt(exponent)
 }
 
 export function divideUp(a: bigint, b: bigint): bigint {

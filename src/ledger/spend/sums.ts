@@ -2,7 +2,6 @@
 import { type Amounts, addAll } from '../../grants/meters/amount.js'
 import { COUNT_UNITS } from '../../grants/meters/meter.js'
 import type { Entry } from '../entry.js'
-import { adjustments } from '../reservations.js'
 
 /** Agents choose the models, so a row or a metric names only this many, and sums the rest. A round guess. */
 const MAX_MODELS = 100
@@ -42,8 +41,10 @@ export interface Charge extends SpendSums {
 /** Gives undefined for a request that drew no unit of spend, as most do not, or that was never sent. */
 export function chargeOf(draw: Entry, settle: Entry): Charge | undefined {
   if (settle.outcome === 'not_sent' || !(hasSpend(draw.cost) || hasSpend(settle.used))) return undefined
-  const spend = { ...draw.cost }
-  for (const { cost } of adjustments(draw, settle)) addAll(spend, cost)
+  const spend: Amounts = {}
+  for (const amounts of [draw.cost, settle.used]) {
+    for (const unit in amounts) if (!COUNT_UNITS.includes(unit)) spend[unit] = amounts[unit] ?? 0
+  }
   // A settle that recovery wrote has no `used`.
   const isUnreported =
     settle.data?.usage === 'unreported' || (draw.reserved?.usd !== undefined && settle.used?.usd === undefined)
@@ -51,7 +52,7 @@ export function chargeOf(draw: Entry, settle: Entry): Charge | undefined {
     model: settle.model ?? modelOf(draw),
     calls: 1,
     unreported: Number(isUnreported),
-    spend: Object.fromEntries(Object.entries(spend).filter(([unit]) => !COUNT_UNITS.includes(unit))),
+    spend,
     tokens: settle.tokens ?? {},
   }
 }

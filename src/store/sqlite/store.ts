@@ -164,8 +164,7 @@ export class SqliteStore implements Store {
   }
 
   now(): number {
-    this.clock.observe(Date.now())
-    return this.clock.now()
+    return this.clock.observeNow()
   }
 
   peek<V>(key: Key<V>): V | undefined {

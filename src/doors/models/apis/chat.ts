@@ -36,12 +36,11 @@ export const CHAT: ModelApi = {
     readTools(body, request)
   },
 
-  patch: (body, request, changes) => ({
-    ...capPatch(body, changes),
-    ...routingPatch(body, request, changes),
-    reasoning: thinkingPatch(body.get('reasoning')?.get('max_tokens'), request, changes.outputCap),
-    stream_options: request.isStreamed ? { include_usage: true } : undefined,
-  }),
+  patch: (body, request, changes) =>
+    Object.assign(capPatch(body, changes), routingPatch(body, request, changes), {
+      reasoning: thinkingPatch(body.get('reasoning')?.get('max_tokens'), request, changes.outputCap),
+      stream_options: request.isStreamed ? { include_usage: true } : undefined,
+    }),
 
   events: {
     notable: /"usage":\s*\{|"error":\s*[{"]|\[DONE\]/,

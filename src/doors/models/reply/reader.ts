@@ -90,9 +90,10 @@ export class ReplyReader {
     const lines = event.split(/\r?\n/).filter((line) => line.startsWith('data:'))
     const data = lines.map((line) => line.slice('data:'.length)).join('\n')
     // Bytes beyond ASCII can stand only inside strings, none of which is read, so they need no decoding.
-    const message = asObject(parsed(data))
+    const isDone = data.trim() === '[DONE]'
+    const message = isDone ? undefined : asObject(parsed(data))
     if (message !== undefined) this.readMessage(message)
-    else if (data.trim() === '[DONE]') facts.isOver = true
+    facts.isOver ||= isDone
   }
 
   private readMessage(message: ReplyObject): void {
