@@ -1,4 +1,5 @@
 // The composition root: the only place that knows all the parts.
+
 import type { DestinationStream } from 'pino'
 import { adminApi } from './api/admin/app.js'
 import { addGatewayRoutes } from './api/admin/gateway.js'
@@ -41,6 +42,7 @@ import { caCertificatePath } from './proxy/certificate-file.js'
 import { ForwardProxy } from './proxy/proxy.js'
 import { Redactor } from './redaction/redactor.js'
 import { type RuntimeInfo, removeRuntimeInfo, writeRuntimeInfo } from './store/admin/runtime-info.js'
+import { messageOf } from './syntax/messages.js'
 
 export interface Gateway extends RuntimeInfo {
   config: CurrentConfig
@@ -188,7 +190,7 @@ async function reloadAndRecord({ config, store, redactor, log }: Services, by: s
   try {
     await reloadConfig(config)
   } catch (error) {
-    const cause = redactor.text(error instanceof Error ? error.message : String(error))
+    const cause = redactor.text(messageOf(error))
     log.error({ cause }, 'the config was not reloaded')
     return new Refusal('invalid_request', `${cause}\nThe gateway keeps the config that it had.`)
   }
@@ -210,7 +212,7 @@ function followFiles({ config, store, redactor, log }: Services): FileFollower {
         .catch((err) => log.error({ err }, 'the change of files is not in the ledger'))
     },
     failed: (files, error) => {
-      const cause = redactor.text(error instanceof Error ? error.message : String(error))
+      const cause = redactor.text(messageOf(error))
       log.error({ files, cause }, 'the config keeps the old text of its files')
     },
   })

@@ -2,14 +2,15 @@
 //
 // The gateway keeps nothing between the two halves of a sign-in, so any node can finish what another started. The
 // browser makes a random secret and keeps it. The state, the nonce and the code verifier are all derived from it.
+
 import { createHmac } from 'node:crypto'
 import * as client from 'openid-client'
-import { isSafeFromTampering } from '../config/sections/issuers.js'
 import type { OidcConfig } from '../config/sections/oidc.js'
 import { Refusal } from '../grants/refusal.js'
 import { sendAndRead } from '../http/client/buffered.js'
 import type { HttpClient } from '../http/client/client.js'
 import { headerPairs } from '../http/headers.js'
+import { isSafeFromTampering } from '../syntax/loopback.js'
 import type { Claims } from './claims.js'
 
 /** Limits one call to the provider, for which a person is waiting. The value is a round guess. */

@@ -1,7 +1,6 @@
 // The roles of the admin port's users. The console bundles this file, so it must import nothing from Node.
-import { ROLES } from '../config/roles.js'
+import type { ROLES } from '../config/roles.js'
 
-export { ROLES }
 export type Role = (typeof ROLES)[number]
 
 /** An operator can do whatever another role can, but counts in a group only as a member of it. */

@@ -1,12 +1,13 @@
 import { createPublicKey, verify } from 'node:crypto'
 import { z } from 'zod'
+import { ROLES } from '../config/roles.js'
 import { digestOf, newSecret } from '../gate/tokens.js'
 import { isSamePerson, type Voter } from '../grants/attestation/approval.js'
 import { Refusal } from '../grants/refusal.js'
 import type { Store, Tx } from '../store/store.js'
 import { type Key, Table } from '../store/table.js'
 import type { OperatorToken } from './operator-token.js'
-import { hasRole, ROLES } from './roles.js'
+import { hasRole } from './roles.js'
 
 const assignmentSchema = z.object({
   roles: z.array(z.enum(ROLES)),

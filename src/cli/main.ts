@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { messageOf } from '../syntax/messages.js'
 import { printable } from '../syntax/printable.js'
 import { createProgram } from './program.js'
 
@@ -10,7 +11,6 @@ process.stdout.on('error', (error: NodeJS.ErrnoException) => {
 try {
   await createProgram().parseAsync()
 } catch (error) {
-  const message = error instanceof Error ? error.message : String(error)
-  console.error(message.split('\n').map(printable).join('\n'))
+  console.error(messageOf(error).split('\n').map(printable).join('\n'))
   process.exitCode = 1
 }

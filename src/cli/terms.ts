@@ -1,6 +1,8 @@
 // The options that the commands which issue a grant share.
+
 import { type Command, InvalidArgumentError } from 'commander'
 import { UNNAMED_TASK } from '../grants/identity.js'
+import { namesOrNone } from '../syntax/messages.js'
 import type { RequestFields } from './connect/admin-client.js'
 
 export interface TermOptions {
@@ -59,7 +61,7 @@ export async function yamlOption(text: string | undefined): Promise<unknown> {
 export function chooseProfile(asked: string | undefined, profiles: string[]): string {
   const chosen = asked ?? (profiles.length === 1 ? profiles[0] : undefined)
   if (chosen !== undefined) return chosen
-  throw new Error(`Name a profile with --profile. The config has: ${profiles.join(', ') || 'none'}.`)
+  throw new Error(`Name a profile with --profile. The config has: ${namesOrNone(profiles)}.`)
 }
 
 /** Collects the values of an option that may be repeated. */

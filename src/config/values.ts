@@ -1,10 +1,12 @@
 // The kinds of value that configs and API requests are made of. Each takes the spellings that people type.
+
 import { closest } from 'fastest-levenshtein'
 import { z } from 'zod'
 import { multiply, readDecimal } from '../grants/meters/amount.js'
 import type { Rate } from '../grants/meters/meter.js'
 import { compileRule } from '../grants/scope/rule.js'
 import { readDuration } from '../syntax/duration.js'
+import { messageOf } from '../syntax/messages.js'
 
 /** An error quotes a bad value up to this length, which is a few lines of a terminal. */
 const MAX_QUOTED_LENGTH = 200
@@ -128,7 +130,7 @@ export function rule(variables: readonly string[]): z.ZodType<string, string | n
       const unknown = [...compileRule(source).variables].find((variable) => !variables.includes(variable))
       if (unknown !== undefined) context.addIssue(`the rule reads "${unknown}"; it can read ${variables.join(', ')}`)
     } catch (error) {
-      context.addIssue(`the rule is not valid CEL: ${error instanceof Error ? error.message : error}`)
+      context.addIssue(`the rule is not valid CEL: ${messageOf(error)}`)
     }
   })
 }

@@ -1,4 +1,5 @@
 // Says how full each pool is, and when it would run out at the pace of its window so far.
+
 import { z } from 'zod'
 import type { Team } from '../auth/team.js'
 import type { Services } from '../gate/services.js'
@@ -7,8 +8,8 @@ import { amountLeft, amountSpent, type PoolUsage, poolUsageAt } from '../grants/
 import type { Pool } from '../grants/terms.js'
 import type { Rows } from '../store/store.js'
 import { POOLS } from '../store/tables.js'
+import { DAY_MS } from '../syntax/duration.js'
 
-const DAY_MS = 86_400_000
 /** Each subject of a site's contracts has a pool of its own, and only this many are listed. A round guess. */
 const MAX_SUBJECTS = 1000
 /** A window's first moments say little of its pace, so at least this share of it is taken to have passed. */

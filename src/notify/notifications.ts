@@ -25,7 +25,7 @@ export function approvalNotification(approval: Approval): Notification {
       Allowance: allowance,
       Action: operation === undefined ? renewals : `${operation} ${target}`,
       Arguments: JSON.stringify(args, withoutSecrets),
-      Cost: spend.map(([unit, amount]) => `${amount} ${unit}`).join(', ') || undefined,
+      Cost: inWords(Object.fromEntries(spend)) || undefined,
       Reason: reason,
       Note: approval.notes.join(' ') || undefined,
       Approve: `metegate approvals approve ${id}`,
@@ -33,6 +33,12 @@ export function approvalNotification(approval: Approval): Notification {
     link: `/console/approvals/${id}`,
     data: { approval: id, kind, grant, agent, task, allowance, operation, target: loggedTarget, cost },
   }
+}
+
+function inWords(amounts: Entry['used'] = {}): string {
+  return Object.entries(amounts)
+    .map(([unit, amount]) => `${amount} ${unit}`)
+    .join(', ')
 }
 
 /** A replacer for `JSON.stringify`. Only as much of a string as a fact can show is searched for secrets. */
@@ -74,10 +80,6 @@ export function poolWarningNotification(
 /** Reports a call that used more than it had reserved, which means that a bound or a price is wrong. */
 export function overrunNotification({ reserved }: Entry, settle: Entry): Notification {
   const { grant, agent, task, target, draw, used } = settle
-  const inWords = (amounts: Entry['used']): string =>
-    Object.entries(amounts ?? {})
-      .map(([unit, amount]) => `${amount} ${unit}`)
-      .join(', ')
   return {
     type: 'budget.overrun',
     headline: 'A call used more than its reservation, and was charged in full. Its budget may be exceeded.',

@@ -1,11 +1,11 @@
 // Makes X.509 certificates. The library takes long to load, so this file is imported only when a certificate is needed.
+import { DAY_MS } from '../syntax/duration.js'
 import 'reflect-metadata'
 import { createPrivateKey, createPublicKey, type KeyObject, randomBytes, webcrypto } from 'node:crypto'
 import { isIP } from 'node:net'
 import * as x509 from '@peculiar/x509'
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' }
-const DAY_MS = 86_400_000
 /** Users install the CA in their trust stores by hand, so it lasts ten years. */
 const AUTHORITY_LIFETIME_MS = 3650 * DAY_MS
 /** A host's certificate need only outlast its time in the cache. The value is a round guess. */

@@ -38,6 +38,11 @@ export function gatewayCertificate({ files }: NamedPaths): string | undefined {
   return files.get('tls.gateway.cert_file')
 }
 
+/** The files that hold the private keys of the gateway's certificates. */
+export function keyFiles({ files }: NamedPaths): string[] {
+  return [...files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : []))
+}
+
 /**
  * Returns the config with the running gateway's variables. The gateway may have been started from a shell with other
  * secrets, or another PATH.

@@ -15,8 +15,8 @@ import { existsSync, mkdirSync, readFileSync, readlinkSync, realpathSync } from 
 import { homedir, tmpdir } from 'node:os'
 import { dirname, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { type ConfigSource, stateHome } from '../config/source.js'
-import { knownStateDirs } from '../config/state-dirs.js'
+import type { ConfigSource } from '../config/source.js'
+import { allStateDirs } from '../config/state-dirs.js'
 import { loginFiles, makeAgentDirectoriesPrivate, projectAgentSettings } from './agents/directories.js'
 import type { AgentDirectory } from './agents/recipe.js'
 import { recipeFor } from './agents/recipes.js'
@@ -25,7 +25,7 @@ import { findRepository, gitSettingsOf } from './git/repository.js'
 import { projectHostFiles, searchPath, userHostFiles } from './host-paths.js'
 import type { KnownSecrets } from './known-secrets.js'
 import { isWithin, Mounts } from './mounts.js'
-import type { NamedPaths } from './named-paths.js'
+import { keyFiles, type NamedPaths } from './named-paths.js'
 import { committedUnchanged, entriesOf, type ScanFindings, scanForSecrets } from './secret-scan.js'
 
 /** Each blanked copy takes a mount and a descriptor. Further files are hidden whole. The value is a round guess. */
@@ -33,7 +33,11 @@ const MAX_BLANKED_COPIES = 100
 /** Each entry of the home directory takes a mount. A larger home is read-only as a whole. The value is a round guess. */
 const MAX_HOME_ENTRIES = 300
 /** The directory of Metegate's own built code. */
-export const BUILD = fileURLToPath(new URL('..', import.meta.url))
+const BUILD = fileURLToPath(new URL('..', import.meta.url))
+/** What Metegate needs in order to run inside a sandbox: Node, its own code, and its libraries wherever they are linked. */
+export const OWN_CODE = [process.execPath, BUILD, join(BUILD, '..', 'node_modules')]
+/** Every sandbox with mounts of its own gets an empty, writable directory in place of each of these. */
+export const TEMPORARY_DIRECTORIES = ['/tmp', '/var/tmp', '/run', tmpdir()]
 
 /** The agent gets an empty, writable directory in place of each of these in the home directory. */
 export const HOME_CACHES = ['.cache', '.npm']
@@ -108,12 +112,10 @@ export class SandboxPolicy {
   /** Returns the entries of private directories that had to be shown because the config or the command is in them. */
   private showWhatIsNeeded(): string[] {
     const { mounts, cwd, request, repository } = this
-    for (const path of ['/tmp', '/var/tmp', '/run', tmpdir()]) mounts.set(path, 'private')
+    for (const path of TEMPORARY_DIRECTORIES) mounts.set(path, 'private')
     if (cwd !== '/') mounts.set(cwd, 'write')
     if (this.home !== '/') this.showHome()
-    // The MCP bridge runs inside, and needs Metegate's libraries wherever the package manager has linked them from.
-    const libraries = join(BUILD, '..', 'node_modules')
-    for (const path of [process.execPath, BUILD, libraries, ...Object.values(searchPath()).flat()]) mounts.reveal(path)
+    for (const path of [...OWN_CODE, ...Object.values(searchPath()).flat()]) mounts.reveal(path)
     const needed = [request.source?.file ?? [], request.argv, repository?.top ?? []].flat()
     const revealed = needed.flatMap((path) => mounts.reveal(path))
     if (repository !== undefined && !isWithin(repository.common, cwd)) mounts.set(repository.common, 'write')
@@ -154,11 +156,10 @@ export class SandboxPolicy {
   /** Hides every gateway's state, the config's keys and secret files, and the user's own credentials. */
   private hideCredentials(foundStateDirs: string[]): void {
     const { source, named, secrets } = this.request
-    const stateHomes = [stateHome(process.env), stateHome({})]
     const hidden = [
-      ...[source?.stateDir() ?? [], stateHomes, stateHomes.flatMap(knownStateDirs), foundStateDirs].flat(),
+      ...[source?.stateDir() ?? [], allStateDirs(), foundStateDirs].flat(),
       ...HOME_CREDENTIALS.map((name) => join(this.home, name)).filter((path) => !this.holdsGivenPath(path)),
-      ...[...named.files].flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : [])),
+      ...keyFiles(named),
       ...loginFiles().filter((path) => existsSync(path) && !this.holdsGivenPath(realpathSync(path))),
       ...secrets.files,
       ...(this.unixSockets ? hostSockets() : []),

@@ -1,18 +1,18 @@
 // Decides what a stdio MCP server may see and change. By default that is all that its user can, less the gateway itself.
 import { accessSync, constants, existsSync, readFileSync, realpathSync, statSync } from 'node:fs'
-import { homedir, tmpdir } from 'node:os'
+import { homedir } from 'node:os'
 import { delimiter, join, resolve } from 'node:path'
 import type { Config } from '../config/config.js'
 import type { Issue } from '../config/issues.js'
 import type { Confinement, ServerProgram, ToolServerConfig } from '../config/sections/tools.js'
-import { ConfigSource, stateHome } from '../config/source.js'
-import { knownStateDirs } from '../config/state-dirs.js'
+import { ConfigSource } from '../config/source.js'
+import { allStateDirs } from '../config/state-dirs.js'
 import { Redactor } from '../redaction/redactor.js'
 import { whyBubblewrapFails } from './bubblewrap.js'
 import { asTextAndBytes, ENV_FILE } from './known-secrets.js'
 import { isWithin, Mounts } from './mounts.js'
-import { namedPaths } from './named-paths.js'
-import { BUILD, HOME_CACHES, HOME_CREDENTIALS } from './policy.js'
+import { keyFiles, namedPaths } from './named-paths.js'
+import { HOME_CACHES, HOME_CREDENTIALS, OWN_CODE, TEMPORARY_DIRECTORIES } from './policy.js'
 import { entriesOf } from './secret-scan.js'
 
 /** The files of a gateway that its servers may not read, and those that they may not change. */
@@ -50,10 +50,9 @@ export class ServerPolicy {
   private showOnlyWhatIsNamed({ read, write }: Confinement): void {
     const { mounts, program, config, cwd } = this
     const inHome = (name: string): string => join(homedir(), name)
-    for (const path of ['/tmp', '/var/tmp', '/run', tmpdir(), ...HOME_CACHES.map(inHome)]) mounts.set(path, 'private')
+    for (const path of [...TEMPORARY_DIRECTORIES, ...HOME_CACHES.map(inHome)]) mounts.set(path, 'private')
     const onPath = (program.env.PATH ?? '').split(delimiter)
-    const ownCode = [process.execPath, BUILD, join(BUILD, '..', 'node_modules')]
-    for (const path of [cwd, ...ownCode, ...onPath, ...program.command]) mounts.reveal(resolve(cwd, path))
+    for (const path of [cwd, ...OWN_CODE, ...onPath, ...program.command]) mounts.reveal(resolve(cwd, path))
     const given = (path: string): string => realpathSync(resolve(config.directory, path))
     for (const path of read) mounts.set(given(path), 'read')
     for (const path of write) mounts.set(given(path), 'write')
@@ -69,9 +68,7 @@ export class ServerPolicy {
     const { hidden, readOnly } = gatewayFiles(config)
     const settings = [...program.command, ...Object.values(program.env)]
     const ownFiles = settings.map((word) => resolve(cwd, word.replace(/^--[\w-]+=/, '')))
-    const stateHomes = [stateHome(process.env), stateHome({})]
-    const states = [config.state, ...stateHomes, ...stateHomes.flatMap(knownStateDirs)]
-    for (const path of [...states, ...hidden.filter((file) => !ownFiles.includes(file))])
+    for (const path of [config.state, ...allStateDirs(), ...hidden.filter((file) => !ownFiles.includes(file))])
       mounts.restrict(path, 'hidden')
     for (const path of readOnly) mounts.restrict(path, 'read')
 
@@ -157,8 +154,7 @@ function gatewayFiles(config: Config): GatewayFiles {
 }
 
 function findGatewayFiles({ file, inputs, secrets }: Config): GatewayFiles {
-  const named = [...namedPaths(new ConfigSource(file, process.env, inputs.text)).files]
-  const keys = named.flatMap(([setting, path]) => (setting.endsWith('.key_file') ? path : []))
-  const trusted = named.flatMap(([setting, path]) => (setting.startsWith('tools.') ? [] : path))
-  return { hidden: [...secrets.files, ...keys], readOnly: [file, ...trusted], secretsByFile: new Map() }
+  const named = namedPaths(new ConfigSource(file, process.env, inputs.text))
+  const trusted = [...named.files].flatMap(([setting, path]) => (setting.startsWith('tools.') ? [] : path))
+  return { hidden: [...secrets.files, ...keyFiles(named)], readOnly: [file, ...trusted], secretsByFile: new Map() }
 }

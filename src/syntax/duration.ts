@@ -1,5 +1,5 @@
 const SECOND_MS = 1000
-const DAY_MS = 86_400 * SECOND_MS
+export const DAY_MS = 86_400 * SECOND_MS
 /** Ten years is longer than any real setting, and keeps sums of times exact. */
 const MAX_DURATION_MS = 3650 * DAY_MS
 

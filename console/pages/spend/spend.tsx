@@ -1,8 +1,10 @@
 // The Spend page. Its figures are those of `metegate spend`, from the same route.
+
 import type { VNode } from 'preact'
 import { spendCsv } from '#metegate/ledger/csv'
 import { dollars, type SpendReport } from '#metegate/ledger/spend/report'
 import { isoDay } from '#metegate/ledger/spend/sums'
+import { DAY_MS } from '#metegate/syntax/duration'
 import { useAction } from '../../action.js'
 import { get, type Query } from '../../api.js'
 import { Chart } from '../../components/chart.js'
@@ -15,7 +17,6 @@ import { useQuery } from '../../router.js'
 import { Breakdown, DIMENSIONS } from './breakdown.js'
 import { PoolsPanel } from './pools.js'
 
-const DAY_MS = 86_400_000
 const RANGES = ['7d', '30d', '90d', 'month']
 /** The chart is drawn in cents, since it marks only whole numbers on its axis. */
 const CENTS = 100

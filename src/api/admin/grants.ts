@@ -12,6 +12,7 @@ import { amountsSpent } from '../../grants/meters/meter.js'
 import { Refusal } from '../../grants/refusal.js'
 import type { Store } from '../../store/store.js'
 import { DESCENDANT_COUNTS, GRANTS } from '../../store/tables.js'
+import { namesOrNone } from '../../syntax/messages.js'
 
 import type { AdminApi } from '../framework/route.js'
 import {
@@ -55,7 +56,7 @@ export function addGrantRoutes(api: AdminApi, services: GatewayServices): void {
     handler: async ({ caller, input, context }) => {
       const profiles = [...services.config.value.profiles.keys()].filter((profile) => caller.team.has(profile))
       if (caller.team.isLimited && !profiles.includes(input.profile)) {
-        return new Refusal('forbidden', `Your role is limited to these profiles: ${profiles.join(', ') || 'none'}.`)
+        return new Refusal('forbidden', `Your role is limited to these profiles: ${namesOrNone(profiles)}.`)
       }
       const idempotencyKey = context.req.header('idempotency-key')
       const request = { ...input, narrowing: toNarrowing(input), by: caller.name, idempotencyKey }

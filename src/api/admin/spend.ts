@@ -1,4 +1,5 @@
 // Reports spend from the daily sums that settles keep (gate/spend-step.ts), so its speed does not depend on the ledger.
+
 import { z } from 'zod'
 import type { Team } from '../../auth/team.js'
 import { count, section } from '../../config/values.js'
@@ -21,10 +22,10 @@ import { pooledSubjects, poolPaceSchema, poolPaces } from '../../monitor/pool-pa
 import { unsettledDraws } from '../../store/ledger/unsettled.js'
 import type { StoreReader } from '../../store/reader.js'
 import { AGENT_SPEND, GRANTS, TREE_SPEND } from '../../store/tables.js'
+import { DAY_MS } from '../../syntax/duration.js'
 import type { AdminApi } from '../framework/route.js'
 import { amounts, lastMoment, moment, optionalText } from '../schemas.js'
 
-const DAY_MS = 86_400_000
 /** A report covers this many days unless it is asked for others. */
 const DEFAULT_DAYS = 30
 /** Bounds the memory of one report. The value is a round guess. */

@@ -1,6 +1,8 @@
 // A grant's statement: what it and all that it delegated did, and what that cost, in words for an outsider.
+
 import { z } from 'zod'
 import { count, duration, section } from '../../config/values.js'
+import { rootOf } from '../../gate/lineage.js'
 import type { GatewayServices } from '../../gate/open.js'
 import { dateOf } from '../../grants/dates.js'
 import type { Grant } from '../../grants/grant.js'
@@ -111,7 +113,7 @@ async function collect(
   const deadline = performance.now() + within
   const isInSubtree = subtreeTest(store, grant)
   // The index finds a tree only by its root. No entry is dated before its grant was issued, by the clock of that time.
-  const filter = { root: grant.ancestors.at(-1) ?? grant.id, since: earliestDateOf(store, grant) }
+  const filter = { root: rootOf(grant), since: earliestDateOf(store, grant) }
   let hasIssue = false
   for (let position = cursor; ; ) {
     const withinMs = Math.max(0, deadline - performance.now())

@@ -8,6 +8,7 @@ import { globTest, prefixTest } from '../../grants/scope/pattern.js'
 import type { Allowance } from '../../grants/terms.js'
 import { Hosts } from '../../hosts/host-config.js'
 import { defaultClass, type HttpAddress } from '../../relay/classify.js'
+import { namesOrNone } from '../../syntax/messages.js'
 import { ANYTHING, type PatternSample } from './samples.js'
 
 /** The servers, APIs, hosts and sites of a config, against which the patterns of a scope are checked. */
@@ -114,7 +115,7 @@ function whyWrongClass(
 }
 
 function noSuchTarget(pattern: string, what: string, section: Map<string, unknown>): string {
-  return `"${pattern}" matches nothing: there is no such ${what} (the config has: ${[...section.keys()].join(', ') || 'none'})`
+  return `"${pattern}" matches nothing: there is no such ${what} (the config has: ${namesOrNone(section.keys())})`
 }
 
 function wrongClass(what: string, classes: Class[], kind: Class): string {

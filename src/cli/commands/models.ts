@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
 import type { ListedModel, ListedPrice, ListedRates, ModelListing } from '../../doors/models/listing.js'
+import { namesOrNone } from '../../syntax/messages.js'
 import { sourceOf } from '../connect/admin-client.js'
 import { show, table } from '../terminal/output.js'
 
@@ -16,9 +17,7 @@ export function addModels(program: Command): void {
       const { listModels } = await import('../../doors/models/listing.js')
       const config = parseConfig(await sourceOf(command))
       if (profile !== undefined && !config.profiles.has(profile)) {
-        throw new Error(
-          `There is no profile "${profile}". The config has: ${[...config.profiles.keys()].join(', ') || 'none'}.`,
-        )
+        throw new Error(`There is no profile "${profile}". The config has: ${namesOrNone(config.profiles.keys())}.`)
       }
       show(command, await listModels(config, profile), listingLines)
     })

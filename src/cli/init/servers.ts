@@ -1,4 +1,5 @@
 // Turns the entries of MCP hosts' files into entries of `tools:`.
+
 import { existsSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
@@ -7,6 +8,7 @@ import { describeIssues } from '../../config/issues.js'
 import { OWN_SERVER, type ToolServerConfig, toolServers } from '../../config/sections/tools.js'
 import { escapeVariables, readText } from '../../config/source.js'
 import { holdsSecret } from '../../sandbox/secret-heuristics.js'
+import { messageOf } from '../../syntax/messages.js'
 import type { HostEntry, HostFile } from './host-file.js'
 import { SecretExtractor, secretVariable } from './secret-extractor.js'
 
@@ -68,7 +70,7 @@ export class ServerImporter {
       noteName()
       return undefined
     } catch (error) {
-      return error instanceof Error ? error.message : String(error)
+      return messageOf(error)
     }
   }
 

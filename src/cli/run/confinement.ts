@@ -1,4 +1,5 @@
 // Starts the agent's supervisor, with or without a sandbox, and opens its way to the gateway.
+
 import { once } from 'node:events'
 import { type AddressInfo, createServer, type Socket } from 'node:net'
 import { bubblewrapCommand, FILES_INSIDE } from '../../sandbox/bubblewrap.js'
@@ -11,6 +12,7 @@ import { NetworkRelay } from '../../sandbox/network/relay.js'
 import { LOOPBACK_ADDRESS } from '../../sandbox/network/resolver.js'
 import type { SandboxPolicy } from '../../sandbox/policy.js'
 import { prepareTrustStores } from '../../sandbox/trust/stores.js'
+import { messageOf } from '../../syntax/messages.js'
 import { printable } from '../../syntax/printable.js'
 import { printNotice } from '../terminal/output.js'
 import type { FoundGateway } from './on-demand.js'
@@ -84,7 +86,7 @@ function closeGitConfig(git: PrivateGitConfig): void {
     if (dropped !== '')
       printNotice([`These git settings lasted only for the run (--write .git keeps them): ${dropped}`])
   } catch (error) {
-    printNotice([`What the run's branches track was not saved. ${error instanceof Error ? error.message : error}`])
+    printNotice([`What the run's branches track was not saved. ${messageOf(error)}`])
   }
 }
 

@@ -1,6 +1,7 @@
 // An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, a coding agent runs the hooks in a project's
 // settings, and `.git/commondir` leads git to other hooks. A mount can protect only a file that exists, so one that an
 // agent creates is renamed after the run.
+
 import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync, writeFileSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { dirname, relative } from 'node:path'
@@ -8,6 +9,7 @@ import { projectAgentSettings } from '../../sandbox/agents/directories.js'
 import { NestedGitSettings } from '../../sandbox/git/nested-settings.js'
 import { findRepository, gitSettingsOf } from '../../sandbox/git/repository.js'
 import { projectHostFiles } from '../../sandbox/host-paths.js'
+import { messageOf } from '../../syntax/messages.js'
 import { printable } from '../../syntax/printable.js'
 import { printNotice } from '../terminal/output.js'
 
@@ -43,6 +45,6 @@ function setAside(file: string, earlier?: Buffer): void {
     if (earlier) writeFileSync(file, earlier, { flag: 'wx' })
     printNotice([printable(`${event} It is kept in ${aside}.`)])
   } catch (error) {
-    printNotice([printable(`${event} Remove it yourself. ${error instanceof Error ? error.message : error}`)])
+    printNotice([printable(`${event} Remove it yourself. ${messageOf(error)}`)])
   }
 }

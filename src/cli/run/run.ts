@@ -1,6 +1,7 @@
 // `metegate run`. It finds or starts a gateway (on-demand.ts), makes the sandbox (confinement.ts and src/sandbox/),
 // issues a grant (grant.ts), and runs the agent with the grant's variables (environment.ts). A coding agent that
 // has a recipe is given its settings too (agent.ts).
+
 import { basename } from 'node:path'
 import type { Command } from 'commander'
 import type { RunStatement } from '../../api/admin/runs.js'
@@ -14,6 +15,7 @@ import type { Launcher } from '../../sandbox/launcher.js'
 import { gatewayCertificate, namedPaths } from '../../sandbox/named-paths.js'
 import type { PublishedPort } from '../../sandbox/network/publish.js'
 import { type SandboxOptions, SandboxPolicy } from '../../sandbox/policy.js'
+import { messageOf } from '../../syntax/messages.js'
 import { amounts, durationText, globals, printNotice, table } from '../terminal/output.js'
 import { spendLines } from '../terminal/spend.js'
 import { chooseProfile, type TermOptions } from '../terms.js'
@@ -73,7 +75,7 @@ export async function runAgent(argv: string[], given: RunOptions, command: Comma
         globals(command).json ? [JSON.stringify({ ...statement, exit_code: code })] : statementLines(statement),
       )
     } catch (error) {
-      printNotice([`Grant ${grant.id} could not be ended. ${error instanceof Error ? error.message : error}`])
+      printNotice([`Grant ${grant.id} could not be ended. ${messageOf(error)}`])
     }
     return code
   } finally {

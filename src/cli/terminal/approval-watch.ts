@@ -1,7 +1,9 @@
 // `metegate approvals watch`: shows the oldest request that awaits this user, and takes one key for it.
+
 import { setTimeout } from 'node:timers/promises'
 import type { Command } from 'commander'
 import type { ApprovalDetails } from '../../api/admin/approval-details.js'
+import { messageOf } from '../../syntax/messages.js'
 import { AdminClient, Unavailable } from '../connect/admin-client.js'
 import { printNotice } from './output.js'
 
@@ -76,7 +78,7 @@ export class ApprovalWatch {
       const status = choice === 'skip' ? 'skipped' : (await this.actions.vote(approval, choice)).status
       printNotice([`${approval.id} is ${status === 'used' ? 'approved' : status}.`, ''])
     } catch (error) {
-      printNotice([`Your vote was not taken. ${error instanceof Error ? error.message : error}`, ''])
+      printNotice([`Your vote was not taken. ${messageOf(error)}`, ''])
     }
     if (choice === 'skip') this.skipped.add(approval.id)
   }

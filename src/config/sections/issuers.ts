@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { isLoopbackHost } from '../../syntax/loopback.js'
+import { isSafeFromTampering } from '../../syntax/loopback.js'
 import { destinationOf, hasCredentials } from '../url-credentials.js'
 import { rule, section, text } from '../values.js'
 
@@ -81,11 +81,6 @@ function problemOf({ kind, issuer, jwks }: Issuer): string | undefined {
   const source = jwks ?? issuer
   if (!isUrl(source) || isSafeFromTampering(source)) return undefined
   return `keys fetched from ${destinationOf(source).url} could be replaced on the way; use https, or a file as \`jwks\``
-}
-
-export function isSafeFromTampering(url: string): boolean {
-  const { protocol, hostname } = new URL(url)
-  return protocol === 'https:' || isLoopbackHost(hostname)
 }
 
 export function isUrl(source: string): boolean {

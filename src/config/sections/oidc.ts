@@ -1,8 +1,9 @@
 import { z } from 'zod'
+import { isSafeFromTampering } from '../../syntax/loopback.js'
 import { ROLES } from '../roles.js'
 import { hasCredentials } from '../url-credentials.js'
 import { httpUrl, list, name, section, text } from '../values.js'
-import { claimsRule, isSafeFromTampering } from './issuers.js'
+import { claimsRule } from './issuers.js'
 import { profilePatterns } from './team.js'
 
 /** Gives roles to the people whose claims pass `when`. It is required, since at some providers anyone has an account. */

@@ -5,6 +5,7 @@ import { z } from 'zod'
 import { pricedByArgs } from '../../grants/scope/match.js'
 import { compileRule } from '../../grants/scope/rule.js'
 import type { Terms } from '../../grants/terms.js'
+import { messageOf } from '../../syntax/messages.js'
 
 import type { Issue } from '../issues.js'
 import { count, duration, endpoint, list, name, origin, period, rule, scalar, section } from '../values.js'
@@ -114,7 +115,7 @@ function keyFileProblem(file: string): string | undefined {
     parseKeySet(readFileSync(file))
     return undefined
   } catch (error) {
-    return `cannot use ${file}: ${error instanceof Error ? error.message : error}`
+    return `cannot use ${file}: ${messageOf(error)}`
   }
 }
 

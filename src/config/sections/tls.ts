@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { createSecureContext } from 'node:tls'
 import type { z } from 'zod'
+import { messageOf } from '../../syntax/messages.js'
 
 import type { Issue } from '../issues.js'
 import { section, text } from '../values.js'
@@ -26,7 +27,7 @@ export function readCertificate({ cert_file, key_file }: Certificate): { cert: B
     if (new X509Certificate(pair.cert).checkPrivateKey(createPrivateKey(pair.key))) return pair
     throw new Error('the key is not that of the certificate')
   } catch (error) {
-    throw new Error(`cannot use ${cert_file} with ${key_file}: ${error instanceof Error ? error.message : error}`)
+    throw new Error(`cannot use ${cert_file} with ${key_file}: ${messageOf(error)}`)
   }
 }
 
@@ -48,7 +49,7 @@ export function certificateIssues({ tls, sites }: TlsSections, directory: string
       if (files !== undefined) readCertificate(files)
       return []
     } catch (error) {
-      return [{ path, message: error instanceof Error ? error.message : String(error) }]
+      return [{ path, message: messageOf(error) }]
     }
   })
 }

@@ -1,5 +1,6 @@
 import { z } from 'zod'
 import { type Class, OPERATION_VARIABLES } from '../../grants/operation.js'
+import { namesOrNone } from '../../syntax/messages.js'
 import type { Issue } from '../issues.js'
 import { headers, httpUrl, list, named, period, positive, rule, section, text } from '../values.js'
 
@@ -102,7 +103,7 @@ export function toolIssues(config: { tools: Map<string, ToolServerConfig>; profi
   return [...config.tools].flatMap(([name, { confine }]) => {
     const profile = typeof confine === 'object' ? confine.profile : undefined
     if (profile === undefined || config.profiles.has(profile)) return []
-    const message = `there is no profile "${profile}" (the config has: ${[...config.profiles.keys()].join(', ') || 'none'})`
+    const message = `there is no profile "${profile}" (the config has: ${namesOrNone(config.profiles.keys())})`
     return [{ path: ['tools', name, 'confine', 'profile'], message }]
   })
 }

@@ -1,14 +1,16 @@
 // The proxy through which the gateway itself reaches the network, from the config or else from the usual variables.
+
 import { X509Certificate } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { isIP } from 'node:net'
 import { resolve } from 'node:path'
 import type { z } from 'zod'
+import { isLoopbackHost } from '../../syntax/loopback.js'
+import { messageOf } from '../../syntax/messages.js'
 import type { Issue } from '../issues.js'
 import type { Environment } from '../source.js'
 import { type Endpoint, list, orUrl, scalar, section, text } from '../values.js'
 
-const LOOPBACK_HOST = /^(localhost|127\.[\d.]+|\[::1\])$/
 /** A proxy would take these for its own machine, so the variables never apply to them, as in Go and in browsers. */
 const THIS_MACHINE = ['localhost', '127.0.0.0/8', '::1', '0.0.0.0']
 const EXPECTED_URL = 'the http or https URL of a proxy, with no path and with any password percent-encoded'
@@ -64,7 +66,7 @@ export function proxySettings(
   try {
     if (ca_file !== undefined) proxies.authorities = readAuthorities(resolve(directory, ca_file))
   } catch (error) {
-    const message = `cannot read a PEM certificate from ${ca_file}: ${error instanceof Error ? error.message : error}`
+    const message = `cannot read a PEM certificate from ${ca_file}: ${messageOf(error)}`
     issues.push({ path: ['upstream_proxy', 'ca_file'], message })
   }
   if (url !== undefined) return { proxies, issues }
@@ -116,7 +118,7 @@ function readException(given: string): ProxyException | undefined {
 
 function isOwnPort(url: string, gateway: Endpoint): boolean {
   const { hostname, port } = new URL(url)
-  return port === String(gateway.port) && (LOOPBACK_HOST.test(hostname) || hostname === gateway.host)
+  return port === String(gateway.port) && (isLoopbackHost(hostname) || hostname === gateway.host)
 }
 
 /** TLS would take a file with no certificate in it, and then trust nothing more. */

@@ -20,6 +20,7 @@
 //   3. The gate draws that. If it does not fit, the gate waits for other calls, or has `UsageMeter` shrink it.
 //   4. `ModelExchange` writes the cap into the body, sends it, and streams the reply up to its last event.
 //   5. `UsageMeter` prices the usage, the gate settles, and the client gets the end of the reply.
+
 import type { ModelProtocol } from '../../config/sections/models.js'
 import type { Caller } from '../../gate/authenticate.js'
 import type { Lineage } from '../../gate/lineage.js'
@@ -34,6 +35,7 @@ import { sendRefusal } from '../../http/server/refusal-response.js'
 import { tokenOf, withoutTokens } from '../../relay/agent-token.js'
 import { DownstreamRequest } from '../../relay/downstream-request.js'
 import { HostSecrets } from '../../relay/redact/host-secrets.js'
+import { namesOrNone } from '../../syntax/messages.js'
 import { meterOf, operationOf, readCall } from './describe.js'
 import { ModelForwarder } from './forwarder.js'
 import { Conversations } from './input-bounds.js'
@@ -73,7 +75,7 @@ export class ModelsDoor {
     const attempted = { door: 'models', method: req.method, target: `${name}/` } as const
     if (caller instanceof Refusal)
       return sendRefusal(res, await this.services.gate.refuse(undefined, attempted, caller))
-    const detail = `There is no provider named "${name.slice(0, 80)}". The config has: ${this.providers().names().join(', ') || 'none'}.`
+    const detail = `There is no provider named "${name.slice(0, 80)}". The config has: ${namesOrNone(this.providers().names())}.`
     sendRefusal(res, await this.services.gate.refuse(caller, attempted, new Refusal('not_found', detail)))
   }
 

@@ -1,5 +1,6 @@
 // Counts what sites in observe mode would have refused, by visitor. The ledger cannot say, because it folds a flood of
 // refusals into entries that name nobody.
+
 import { randomBytes } from 'node:crypto'
 import type { Logger } from 'pino'
 import { z } from 'zod'
@@ -8,9 +9,9 @@ import type { Entry } from '../../ledger/entry.js'
 import { logFault } from '../../store/faults.js'
 import type { Store } from '../../store/store.js'
 import { Table } from '../../store/table.js'
+import { DAY_MS } from '../../syntax/duration.js'
 import { largest } from './breakdown.js'
 
-const DAY_MS = 86_400_000
 /** The counts cover today and the days before it, in UTC. A week is long enough to judge a site's rules by. */
 const DAYS = 7
 /** A row keeps this many groups, and a reply as many. The value is a round guess. */

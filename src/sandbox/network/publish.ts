@@ -1,5 +1,6 @@
 import { once } from 'node:events'
 import { createServer, type Socket } from 'node:net'
+import { messageOf } from '../../syntax/messages.js'
 import type { Launcher } from '../launcher.js'
 import { LOOPBACK_ADDRESS } from './resolver.js'
 import { joinSockets, MAX_CONNECTIONS } from './splice.js'
@@ -24,9 +25,8 @@ export async function publishPort(launcher: Launcher, { outside, inside }: Publi
   try {
     await once(server.listen(outside, LOOPBACK_ADDRESS), 'listening')
   } catch (error) {
-    const cause = error instanceof Error ? error.message : error
     throw new Error(
-      `Port ${outside} cannot be published (${cause}). Show it at another with --publish OTHER:${inside}.`,
+      `Port ${outside} cannot be published (${messageOf(error)}). Show it at another with --publish OTHER:${inside}.`,
     )
   }
   void launcher.exited.then(() => {

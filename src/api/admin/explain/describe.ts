@@ -22,6 +22,7 @@ import { Redactor } from '../../../redaction/redactor.js'
 import { Classifier } from '../../../relay/classify.js'
 import { type Destination, describeBodiless } from '../../../relay/describe.js'
 import { HostSecrets } from '../../../relay/redact/host-secrets.js'
+import { namesOrNone } from '../../../syntax/messages.js'
 import { describeModelName, describeModelUrl } from './model-call.js'
 import type { DescribedTarget, ExplainReason, ExplainTarget } from './target.js'
 
@@ -50,7 +51,7 @@ export async function describeTarget(
     config.tools.has(name) && rest.startsWith('.') ? { server: name, name: rest.slice(1) } : splitName(target)
   const rules = config.tools.get(tool?.server ?? '')
   if (tool !== undefined && rules !== undefined) return describeToolCall(tool.server, tool.name, rules, request.args)
-  const names = (section: Map<string, unknown>): string => [...section.keys()].join(', ') || 'none'
+  const names = (section: Map<string, unknown>): string => namesOrNone(section.keys())
   throw new UnknownTarget(
     `"${target}" is not a URL, a site's /PATH, PROVIDER/MODEL (providers: ${names(config.models)}), SERVER.TOOL (servers: ${names(config.tools)}) or API/PATH (APIs: ${names(config.apis)}).`,
   )
@@ -103,7 +104,7 @@ function describeSiteRequest(
   const name = named ?? (names.length === 1 ? names[0] : undefined) ?? ''
   const written = config.sites.get(name)
   if (written === undefined)
-    throw new UnknownTarget(`A path is at a site: name one with --site. The config has: ${names.join(', ') || 'none'}.`)
+    throw new UnknownTarget(`A path is at a site: name one with --site. The config has: ${namesOrNone(names)}.`)
   const site = compileSite(name, { ...written, anonymous: [], offers: [] }, 'http://localhost', new Map(), new Map())
   const path = readPath(request.target)
   if (path instanceof Refusal) return path

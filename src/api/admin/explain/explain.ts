@@ -1,4 +1,5 @@
 // Says whether a request would pass, by the gate's own matching and checks. Nothing is spent or recorded.
+
 import { z } from 'zod'
 import type { Config } from '../../../config/config.js'
 import { scalar, section } from '../../../config/values.js'
@@ -20,6 +21,7 @@ import { type Allowance, CompiledTerms, type Terms } from '../../../grants/terms
 import type { Rows, Store } from '../../../store/store.js'
 import type { Key } from '../../../store/table.js'
 import type { AdminApi } from '../../framework/route.js'
+import { amount } from '../../schemas.js'
 import { lineageOf } from '../../views.js'
 import { describeTarget, UnknownTarget } from './describe.js'
 import { type ExplainReason, reasonSchema } from './target.js'
@@ -34,13 +36,13 @@ export const question = section({
   site: z.string().optional(),
 })
 
-export const explanationSchema = z.object({
+const explanationSchema = z.object({
   verdict: z.enum(['pass', 'approval', 'refuse']),
   detail: z.string(),
   code: z.string().optional(),
   class: z.enum(CLASSES).optional(),
   allowance: z.string().optional(),
-  cost: z.record(z.string(), z.union([z.number(), z.string()])).optional(),
+  cost: z.record(z.string(), amount).optional(),
   reasons: z.array(reasonSchema).describe('The last one decides. `at` is a path in the config'),
 })
 

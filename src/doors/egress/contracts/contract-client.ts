@@ -14,6 +14,7 @@ import type { Host } from '../../../hosts/host-config.js'
 import { PaceReservation } from '../../../hosts/pace/reservation.js'
 import type { HostStates } from '../../../hosts/states.js'
 import { bufferResponse } from '../../../http/client/buffered.js'
+import { messageOf } from '../../../syntax/messages.js'
 import type { EgressRequest } from '../request.js'
 import { OriginCall } from '../upstream/origin-call.js'
 import { ContractState } from './contract-state.js'
@@ -169,7 +170,7 @@ function keyOf({ host, grant }: EgressRequest): string {
 }
 
 function refusalFor(error: unknown, host: Host): Refusal {
-  const cause = (error instanceof Error ? error.message : String(error)).slice(0, 300)
+  const cause = messageOf(error).slice(0, 300)
   const detail = `${host.name} asks for a contract, and gave this task none: ${cause}`
   if (!(error instanceof NegotiationError) || ['invalid_response', 'invalid_dpop_proof'].includes(error.error))
     return new Refusal('upstream_failed', detail)

@@ -6,6 +6,7 @@ import { aheadMs, dateOf } from '../../../grants/dates.js'
 import { Refusal } from '../../../grants/refusal.js'
 import type { Store, Tx } from '../../../store/store.js'
 import { type Key, Table } from '../../../store/table.js'
+import { messageOf } from '../../../syntax/messages.js'
 import { CLOCK_SKEW_S } from './workload.js'
 
 export const DPOP_ALGORITHMS = ['ES256', 'ES384', 'PS256', 'RS256', 'EdDSA', 'Ed25519']
@@ -60,7 +61,7 @@ export async function readProof(store: Store, header: unknown, target: ProofTarg
     const until = Math.ceil((payload.iat ?? 0) + MAX_AGE_S + CLOCK_SKEW_S + 1) * 1000 + aheadMs(corrections)
     return { thumbprint, key: USED_PROOFS.key(digestOf(`${thumbprint} ${payload.jti}`)), until }
   } catch (error) {
-    return proofRefusal(error instanceof Error ? error.message : String(error))
+    return proofRefusal(messageOf(error))
   }
 }
 

@@ -1,7 +1,7 @@
 // Finds a server's authorization server, by the server's metadata (RFC 9728) and then the issuer's (RFC 8414).
 import { z } from 'zod'
 import { httpUrl } from '../../../../config/values.js'
-import { isLoopbackHost } from '../../../../syntax/loopback.js'
+import { isSafeFromTampering } from '../../../../syntax/loopback.js'
 import { LoginError, type OAuthEndpoints } from './endpoints.js'
 
 const strings = z.array(z.string()).optional().catch(undefined)
@@ -128,8 +128,7 @@ async function firstDocument<T>(
 
 /** Codes and tokens cross a network without TLS only if the operator has chosen that for the server itself. */
 function checkTransport(endpoint: string, server: URL): void {
-  const { protocol, hostname } = new URL(endpoint)
-  if (protocol === 'https:' || server.protocol === 'http:' || isLoopbackHost(hostname)) return
+  if (server.protocol === 'http:' || isSafeFromTampering(endpoint)) return
   throw new LoginError(`The login would go through ${endpoint}, which is not https.`)
 }
 

@@ -3,12 +3,14 @@
  * what an operator does. `discovery.ts` finds the issuer, `client.ts` registers with it and asks it for tokens, and
  * `record.ts` keeps them sealed. `credentials.ts` puts them on requests, and `refresh.ts` renews them for the fleet.
  */
+
 import { hash, randomBytes, randomUUID } from 'node:crypto'
 import { z } from 'zod'
 import type { ToolServerConfig } from '../../../../config/sections/tools.js'
 import type { Services } from '../../../../gate/services.js'
 import { type AddressPolicy, portOf } from '../../../../http/client/address.js'
 import { AddressForbidden } from '../../../../http/client/client.js'
+import { namesOrNone } from '../../../../syntax/messages.js'
 import { type ListedTool, listTools } from '../inspect.js'
 import type { Failure, ServerCredentials } from '../transport/transport.js'
 import { type BearerChallenge, mayHaveLogin, readChallenge, scopeUnion } from './challenge.js'
@@ -181,9 +183,7 @@ export class Logins {
     const { tools } = this.services.config.value
     const settings = tools.get(server)
     if (settings === undefined) {
-      throw new LoginError(
-        `There is no server "${server}" under \`tools\` (it has: ${[...tools.keys()].join(', ') || 'none'}).`,
-      )
+      throw new LoginError(`There is no server "${server}" under \`tools\` (it has: ${namesOrNone(tools.keys())}).`)
     }
     if (settings.url === undefined) throw new LoginError(`${server} has a \`command\`, and a login is for a \`url\`.`)
     if (!mayHaveLogin(settings)) {
