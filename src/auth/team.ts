@@ -34,7 +34,7 @@ export class Team {
 }
 
 /** The roles and groups that a user has on one profile. A lead of one team is not a lead of another. */
-export function standingOn(user: Assignee, profile: string): Pick<Assignment, 'roles' | 'groups'> {
+export function rolesOn(user: Assignee, profile: string): Pick<Assignment, 'roles' | 'groups'> {
   const covers = ({ profiles }: Assignment): boolean => profiles?.some((pattern) => globTest(pattern)(profile)) ?? true
   return joinAssignments((user.assignments ?? [user]).filter(covers))
 }

@@ -1,5 +1,5 @@
 import { z } from 'zod'
-import { standingOn } from '../../auth/team.js'
+import { rolesOn } from '../../auth/team.js'
 import { asVoter, isSignedBy } from '../../auth/users.js'
 import { count, section } from '../../config/values.js'
 import { type ApprovalSummary, byAge } from '../../gate/approvals/pending.js'
@@ -126,5 +126,5 @@ function awaits(approval: ApprovalSummary, caller: AdminCaller): boolean {
 
 /** A user's roles and groups may hold for only some profiles. */
 function voterOn({ profile }: ApprovalSummary, caller: AdminCaller): Voter {
-  return asVoter({ ...caller, ...standingOn(caller, profile) })
+  return asVoter({ ...caller, ...rolesOn(caller, profile) })
 }

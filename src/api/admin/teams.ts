@@ -1,6 +1,6 @@
 // Applies a team's limit to the admin API. Each route says how, in its `teams` field.
 import { LRUCache } from 'lru-cache'
-import { standingOn, Team } from '../../auth/team.js'
+import { rolesOn, Team } from '../../auth/team.js'
 import type { User } from '../../auth/users.js'
 import type { Config } from '../../config/config.js'
 import type { SiteConfig } from '../../config/sections/sites.js'
@@ -29,7 +29,7 @@ export async function admitTeam(
   if (teams === 'grant' || teams === 'approval') {
     const subject = await (teams === 'grant' ? services.store.peek(GRANTS.key(id)) : services.approvals.find(id))
     if (!team.has(subject?.profile)) return new Refusal('not_found', `There is no ${teams} ${id}.`)
-    return { ...user, ...(subject && standingOn(user, subject.profile)), team }
+    return { ...user, ...(subject && rolesOn(user, subject.profile)), team }
   }
   return !team.isLimited || teams === 'filtered' || teams === 'personal' ? { ...user, team } : wholeGatewayOnly()
 }

@@ -4,7 +4,7 @@ import { callAdmin } from '../connect/admin-client.js'
 import { show, table } from '../terminal/output.js'
 
 export function addHosts(program: Command): void {
-  const hosts = program.command('hosts').description("see and change the fleet's standing with the sites it reads")
+  const hosts = program.command('hosts').description('show, block and clear the hosts that agents visit')
   const pathOf = (host: string): string => `/v1/hosts/${encodeURIComponent(host)}`
 
   hosts

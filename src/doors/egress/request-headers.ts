@@ -17,8 +17,8 @@ const TRACE_CONTEXT = [
 ]
 /** The headers, other than `User-Agent`, by which a client claims to be some browser or someone else. */
 const CLIENT_IDENTITY = ['sec-ch-ua.*', 'from', 'forwarded', 'x-forwarded-for', 'x-real-ip']
-const KEPT_FROM_APIS = new RegExp(`^(${TRACE_CONTEXT.join('|')})$`)
-const KEPT_FROM_WEBSITES = new RegExp(`^(${[...TRACE_CONTEXT, ...CLIENT_IDENTITY].join('|')})$`)
+const WITHHELD_FROM_APIS = new RegExp(`^(${TRACE_CONTEXT.join('|')})$`)
+const WITHHELD_FROM_WEBSITES = new RegExp(`^(${[...TRACE_CONTEXT, ...CLIENT_IDENTITY].join('|')})$`)
 /** The values of `Sec-Fetch-Dest` that name a part of a page. */
 const SUBRESOURCE_DESTINATION = /^(image|script|style|font|audio|video|track|manifest|worker|iframe)$/
 
@@ -37,7 +37,7 @@ export function headersForHost(
   ourAgent: string,
   token: string | undefined,
 ): HeaderList {
-  const dropped = isWebsite ? KEPT_FROM_WEBSITES : KEPT_FROM_APIS
+  const dropped = isWebsite ? WITHHELD_FROM_WEBSITES : WITHHELD_FROM_APIS
   const kept = without(headers, (name, value) => {
     if (dropped.test(name)) return true
     return token !== undefined && (basicCredentials(value) ?? value).includes(token)

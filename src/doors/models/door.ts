@@ -104,7 +104,7 @@ export class ModelsDoor {
     sendRefusal(res, await withCure(store, caller.grant, result, meter.reservation() ?? {}, meter.whyLarge))
   }
 
-  /** Does all that comes before the gate. It is apart from `call`, so that an open stream keeps none of its variables. */
+  /** Does all that comes before the gate. It is separate from `call`, so that an open stream keeps none of its variables. */
   private async admit(
     caller: Caller,
     downstream: DownstreamRequest,

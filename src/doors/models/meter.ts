@@ -35,7 +35,7 @@ const CAP_TOLERANCE = { share: 0.05, tokens: 64 }
 const FEW_CALLS_LEFT = 4
 /** Below this size, a request's bytes bound it nearly as well as its conversation's last request would. */
 const MIN_REMEMBERED_BYTES = 16 * 1024
-/** How often a response that is made in the background is asked after, and how long each answer may take. */
+/** How often a response that is made in the background is polled, and how long each answer may take. */
 const POLLING = { firstMs: 250, maxMs: 15_000, jitter: 0 }
 const POLL_TIMEOUT_MS = 60_000
 /** A proxy in front of the provider gives these too, and then nobody knows what became of the call. */
@@ -192,7 +192,7 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
     return outline.patched(api.patch(outline.root, worst.request, worst.changes()))
   }
 
-  /** Asks after a background response until it has ended. If the gate aborts first, the reservation stays spent. */
+  /** Polls a background response until it has ended. If the gate aborts first, the reservation stays spent. */
   override async awaitBackground(aborted: Cancellation<Refusal>): Promise<void> {
     const { services, provider, route, headers } = this.context
     const { facts } = this.reader

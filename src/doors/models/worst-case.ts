@@ -14,7 +14,7 @@ const LEAST_LOWERED_CAP = 4096
 const IMAGE_ONLY_MAKERS = ['openai', 'anthropic']
 
 /** A model that may run the whole request: the one that was asked for, or a fallback. */
-interface ModelRun {
+interface ModelAttempt {
   price: ModelPrice
   /** The service tiers at which it may be billed. */
   tiers: (string | undefined)[]
@@ -36,13 +36,13 @@ export class WorstCase {
   boundWithImages: number | undefined
   private readonly canCap: boolean
   private readonly isRegional: boolean
-  private readonly attempts: ModelRun[]
+  private readonly attempts: ModelAttempt[]
 
   private constructor(
     private readonly provider: Provider,
     api: ModelApi,
     readonly request: ModelRequest,
-    own: ModelRun,
+    own: ModelAttempt,
   ) {
     this.price = own.price
     this.attempts = [own]
@@ -175,7 +175,7 @@ export class WorstCase {
     return { usd, tokens }
   }
 
-  private outputOf(attempt: ModelRun, outputCap: number): number {
+  private outputOf(attempt: ModelAttempt, outputCap: number): number {
     return (attempt.outputCap ?? outputCap) * this.request.choices + this.request.predictedTokens
   }
 
@@ -190,7 +190,7 @@ async function attemptOf(
   api: ModelApi,
   model: string,
   tier: string | undefined,
-): Promise<ModelRun | Refusal> {
+): Promise<ModelAttempt | Refusal> {
   const price = await provider.prices.of(model)
   if (price === undefined || (api.output !== 'none' && price.config.output === undefined))
     return unpricedModel(provider, model)

@@ -71,7 +71,7 @@ export function describeWhat({ main }: LineEntries): string {
 
 export function describeResult({ main, related }: LineEntries, now: number): string {
   const all = [main, ...related]
-  const voters = [...all.flatMap(({ event, by }) => (event === 'approve' ? [by] : [])).reverse()]
+  const voters = all.flatMap(({ event, by }) => (event === 'approve' ? [by] : [])).reverse()
   const approvers = new Set([...(main.attestation ?? []).flatMap(({ by }) => by ?? []), ...voters].map(describePerson))
   const approved = approvers.size > 0 && `Approved by ${[...approvers].join(' and ')}.`
   return [approved, describeEnd(main, all, now)].filter(Boolean).join(' ')

@@ -45,7 +45,7 @@ const OBSERVED = new Table<Omit<Observed, 'since'>>('observed')
 export class ObservedRefusals {
   private readonly node = randomBytes(6).toString('hex')
   private day = { start: 0, requests: 0, groups: new Map<string, Group>() }
-  private hasNews = false
+  private hasUnsavedCounts = false
 
   constructor(
     private readonly store: Store,
@@ -69,12 +69,12 @@ export class ObservedRefusals {
     const latest = { time: new Date(date).toISOString(), operation, target: target?.slice(0, MAX_TARGET_LENGTH) }
     addGroup(day.groups, { host, visitor, code, requests: 1, latest })
     day.requests++
-    this.hasNews = true
+    this.hasUnsavedCounts = true
   }
 
   async save(): Promise<void> {
-    if (!this.hasNews) return
-    this.hasNews = false
+    if (!this.hasUnsavedCounts) return
+    this.hasUnsavedCounts = false
     const { start, requests, groups } = this.day
     const key = OBSERVED.key(`${start} ${this.node}`)
     const row = { requests, groups: leaders(groups, MAX_STORED_GROUPS) }
@@ -83,7 +83,7 @@ export class ObservedRefusals {
       .transact([key], (tx) => tx.put(key, row, dropAt), { lazy: true })
       .catch((error) => {
         logFault(this.log, error, 'what observe mode would have refused was not saved')
-        this.hasNews = true
+        this.hasUnsavedCounts = true
       })
   }
 

@@ -47,7 +47,7 @@ export function spikeIn({ start, stepMs, now, doors }: Timeline, door?: Door, at
   const chosen = door === undefined ? DOORS : [door]
   const steps = doors.tools.map((_, index) => chosen.flatMap((one) => doors[one][index] ?? []))
   const totals = steps.map((parts) => sum(parts.map(requestsOf)))
-  const latest = latestTellingStep(totals, (now - start) / stepMs - (totals.length - 1))
+  const latest = latestReliableStep(totals, (now - start) / stepMs - (totals.length - 1))
   const asked = at === undefined ? undefined : Math.floor((at - start) / stepMs)
   const peak = busyPeriodAround(totals, Math.max(0, Math.min(asked ?? steepestRise(totals), totals.length - 1)))
   const { first, end, baseline } = (asked === undefined && ongoingRiseAfter(peak, totals, latest)) || peak
@@ -91,7 +91,7 @@ function causesOf(
 }
 
 /** The last step, unless so little of it has passed that its low count says nothing. */
-function latestTellingStep(totals: number[], elapsedShare: number): number {
+function latestReliableStep(totals: number[], elapsedShare: number): number {
   const [previous = 0, last = 0] = totals.slice(-2)
   return Math.max(0, totals.length - (last >= previous || elapsedShare >= 0.9 ? 1 : 2))
 }

@@ -17,13 +17,13 @@ interface StepBounds {
   /** The grants and agents that its row keeps for each measure. */
   stored: number
   /** With this many grants or agents in memory, it is pruned to `pruned` leaders. */
-  held: number
+  inMemory: number
   pruned: number
 }
 
 /** The whole gateway's row keeps twice what a ranking shows. Profiles are many, so each keeps less. */
-const WHOLE: StepBounds = { stored: 20, held: 20_000, pruned: 200 }
-const OF_PROFILE: StepBounds = { stored: 10, held: 1000, pruned: 50 }
+const WHOLE: StepBounds = { stored: 20, inMemory: 20_000, pruned: 200 }
+const OF_PROFILE: StepBounds = { stored: 10, inMemory: 1000, pruned: 50 }
 
 interface Scale {
   stepMs: number
@@ -174,7 +174,7 @@ class StepSums {
     totals.allowed += share.allowed
     totals.refused += share.refused
     for (const shares of [totals.grants, totals.trees, totals.agents]) {
-      if (shares.sums.size >= this.bounds.held) shares.prune(this.bounds.pruned)
+      if (shares.sums.size >= this.bounds.inMemory) shares.prune(this.bounds.pruned)
     }
     totals.grants.add(share)
     totals.trees.add(tree)

@@ -9,7 +9,7 @@ import type { EgressDoor } from '../door.js'
 import { ProcessClient } from '../process-client.js'
 import { type Conversion, Converter } from './converter.js'
 import { decodeText, decompress, isGzipFile, isPdf } from './decode.js'
-import { Readings } from './readings.js'
+import { KeptPages } from './kept-pages.js'
 import { type Fetched, type FetchRequest, MAX_URL_LENGTH, type WholePage } from './schema.js'
 
 /** The largest body that is read, as sent. It equals the largest that is cached. */
@@ -29,13 +29,13 @@ type Content = Pick<WholePage, 'format' | 'content' | 'title' | 'note'>
 /** Reads pages for agents that have no HTTP client of their own, or no use for HTML. */
 export class Fetcher {
   private readonly converter = new Converter()
-  private readonly readings: Readings
+  private readonly keptPages: KeptPages
 
   constructor(
     readonly door: EgressDoor,
     readonly memory: ReplyMemory,
   ) {
-    this.readings = new Readings(door.cache)
+    this.keptPages = new KeptPages(door.cache)
   }
 
   async fetch(caller: Caller, request: FetchRequest, client: Cancellation): Promise<Fetched | Refusal> {
@@ -44,7 +44,7 @@ export class Fetcher {
     client.onCancel = () => cancellation.cancel()
     if (client.cancelled) cancellation.cancel()
 
-    const kept = request.start > 0 ? await this.readings.find(caller, request) : undefined
+    const kept = request.start > 0 ? await this.keptPages.find(caller, request) : undefined
     if (kept !== undefined) {
       const refusal = await this.door.drawForKeptPage(caller, new URL(kept.url), kept.status, cancellation)
       return (
@@ -55,7 +55,7 @@ export class Fetcher {
     const page = await this.read(caller, request, cancellation)
     if (page instanceof Refusal) return page
     const part = requestedPart(page.content, request)
-    if (part.content.length < page.content.length) await this.readings.keep(caller, request, page)
+    if (part.content.length < page.content.length) await this.keptPages.keep(caller, request, page)
     return { ...page, ...part, note: request.start > 0 ? `${DOWNLOADED_ANEW} ${page.note ?? ''}`.trim() : page.note }
   }
 

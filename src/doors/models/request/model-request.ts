@@ -17,7 +17,7 @@ export interface OtherModel {
   tier?: string
 }
 
-/** All that the door needs to know of a request, in the same terms for every API. An API's `read` fills it in. */
+/** All that the door needs to know of a request, in the same terms for every API. `ModelApi.readRequest` fills it in. */
 export class ModelRequest {
   readonly otherModels: OtherModel[] = []
   isStreamed = false

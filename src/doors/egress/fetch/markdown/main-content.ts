@@ -6,17 +6,17 @@ import { BLOCK_ELEMENTS, findElement, isHeading, type PageElement, type PageNode
 const MIN_PARAGRAPH = 70
 /** A page with less prose than this has no article, and is a list, a form or a table. */
 const MIN_PROSE = 200
-/** The article is the smallest element that has this share of the prose outside the furniture. */
+/** The article is the smallest element that has this share of the prose outside the boilerplate. */
 const ARTICLE_SHARE = 0.8
 /** An element with this share of the page's prose only wraps the article, whatever its name says. */
 const WRAPPER_SHARE = 0.5
 /** An article with a smaller share of the text round it is probably a blurb beside a list, which is the real content. */
 const MIN_TEXT_SHARE = 0.25
 
-const FURNITURE_ELEMENT = /^(?:nav|aside|footer|dialog|button)$/
-const FURNITURE_ROLE = /^(?:navigation|banner|contentinfo|complementary|search|menu|menubar|dialog|alertdialog)$/
+const BOILERPLATE_ELEMENT = /^(?:nav|aside|footer|dialog|button)$/
+const BOILERPLATE_ROLE = /^(?:navigation|banner|contentinfo|complementary|search|menu|menubar|dialog|alertdialog)$/
 /** The words in a class or an id that mark menus, sidebars, advertisements and the like. */
-const FURNITURE_NAME = new RegExp(
+const BOILERPLATE_NAME = new RegExp(
   `(?:^|[^a-z])(?:${[
     'nav|navbar|navigation|menu|breadcrumbs?|pagination|pager|toolbar|skip|search|login',
     'sidebar|footer|masthead|banner|popup|modal|cookies?|consent|gdpr|newsletter|subscribe|signup',
@@ -39,7 +39,7 @@ export interface MainContent {
   omittedLength: number
 }
 
-/** Picks the main content out of a page. It removes the furniture from the tree as it goes. */
+/** Picks the main content out of a page. */
 export function mainContent(root: PageElement): MainContent {
   const page = new PageCounts(root)
   const main = findElement(root, (element) => isMain(element) && page.of(element).text > 0) ?? root
@@ -56,7 +56,7 @@ function isMain({ name, attributes }: PageElement): boolean {
 function articleIn(root: PageElement, main: PageElement, page: PageCounts): PageNode[] | undefined {
   const hasTitle = (element: PageElement): boolean => element.name === 'h1' && page.of(element).text > 0
   const title = findElement(main, hasTitle)
-  const pruned = withoutFurniture(root, undefined, page, title)
+  const pruned = withoutBoilerplate(root, undefined, page, title)
   const counts = new PageCounts(pruned)
   if (counts.total.prose < MIN_PROSE) return undefined
   const article = smallestHolding(pruned, counts.total.prose * ARTICLE_SHARE, counts)
@@ -65,8 +65,8 @@ function articleIn(root: PageElement, main: PageElement, page: PageCounts): Page
   return length < unmarkedLength(main, page) * MIN_TEXT_SHARE ? undefined : nodes
 }
 
-/** A copy of an element without its furniture. */
-function withoutFurniture(
+/** A copy of an element without its boilerplate. */
+function withoutBoilerplate(
   element: PageElement,
   parent: PageElement | undefined,
   page: PageCounts,
@@ -78,19 +78,19 @@ function withoutFurniture(
   const copy: PageElement = { name, attributes, parent, children: [] }
   for (const child of children) {
     if (typeof child === 'string') copy.children.push(child)
-    else if (!isFurniture(child, page, title)) copy.children.push(withoutFurniture(child, copy, page, title))
+    else if (!isBoilerplate(child, page, title)) copy.children.push(withoutBoilerplate(child, copy, page, title))
   }
   return copy
 }
 
-function isFurniture(element: PageElement, page: PageCounts, title: PageElement | undefined): boolean {
+function isBoilerplate(element: PageElement, page: PageCounts, title: PageElement | undefined): boolean {
   const { name, attributes } = element
   if (isHeading(element) || isMain(element)) return false
   // The id of a manual's section is its topic, which may well be "pagination".
   const id = name === 'section' && attributes.id !== 'comments' ? undefined : attributes.id
   const names = id === undefined && attributes.class === undefined ? '' : wordsOf(`${attributes.class} ${id}`)
   const isComments = COMMENTS_NAME.test(names)
-  const isMarked = isComments || isLandmark(element) || FURNITURE_NAME.test(names)
+  const isMarked = isComments || isLandmark(element) || BOILERPLATE_NAME.test(names)
   if (!isMarked) return false
   const { prose } = page.of(element)
   if (prose >= MIN_PROSE && contains(element, title)) return false
@@ -101,7 +101,7 @@ function isFurniture(element: PageElement, page: PageCounts, title: PageElement 
 
 /** Whether the markup itself says that an element is not content. */
 function isLandmark({ name, attributes }: PageElement): boolean {
-  return FURNITURE_ELEMENT.test(name) || FURNITURE_ROLE.test(attributes.role ?? '')
+  return BOILERPLATE_ELEMENT.test(name) || BOILERPLATE_ROLE.test(attributes.role ?? '')
 }
 
 /** Splits `camelCase` names, and drops the classes that only describe a post or a layout, such as `tag-social`. */

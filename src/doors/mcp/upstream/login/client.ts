@@ -7,7 +7,7 @@ import { describeReply, errorCodeOf, type JsonReply, LoginError, type OAuthEndpo
 /** The ways to authenticate at a token endpoint, with the one that is preferred for registering first. */
 const AUTH_METHODS = ['none', 'client_secret_basic', 'client_secret_post'] as const
 /** These errors say nothing against the refresh token, which may work later. */
-const PASSING_ERRORS = ['server_error', 'temporarily_unavailable', 'slow_down']
+const TRANSIENT_ERRORS = ['server_error', 'temporarily_unavailable', 'slow_down']
 
 const token = z.string().regex(/^[\x20-\x7e]+$/)
 
@@ -78,7 +78,7 @@ export async function requestTokens(
   if (tokens !== undefined) return tokens
   // Some providers refuse with the status 200, so the code decides.
   const code = errorCodeOf(reply)
-  const isFinal = code !== undefined && !PASSING_ERRORS.includes(code) && reply.status <= 403
+  const isFinal = code !== undefined && !TRANSIENT_ERRORS.includes(code) && reply.status <= 403
   throw new (isFinal ? GrantRefused : LoginError)(`${url} gave no token (${describeReply(reply)}).`)
 }
 

@@ -16,7 +16,7 @@ const OVERHEAD_CHARACTERS = 1024
  * so it does not matter whether the page may be cached. In a fleet the next part may be asked of another node, so the
  * page also goes to the storage that the nodes share.
  */
-export class Readings {
+export class KeptPages {
   private readonly pages = new LRUCache<string, WholePage>({
     maxSize: MAX_CHARACTERS,
     sizeCalculation: ({ content, url, title = '' }) => OVERHEAD_CHARACTERS + content.length + url.length + title.length,
