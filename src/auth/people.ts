@@ -16,7 +16,7 @@ interface PersonRow {
 }
 
 /** People by their name in lower case. */
-export const PEOPLE = new Table<PersonRow>('person')
+const PEOPLE = new Table<PersonRow>('person')
 /** A person's login is `oidc RANDOM NAME`. That of a user with a token is a hash, which has no spaces. */
 const LOGIN = /^oidc \S+ (.*)$/s
 

@@ -27,7 +27,7 @@ const MAX_QUEUED_CHARACTERS = 2 ** 20
  * Writes the log to standard error, and drops the lines that cannot be written. Pino's own destination retries a full
  * disk or a full pipe for ever, and blocks the process while it does.
  */
-export class StandardError implements DestinationStream {
+class StandardError implements DestinationStream {
   private dropped = 0
   /** A write that failed may have left half a line, which the next line must not continue. */
   private lastWriteFailed = false

@@ -13,7 +13,7 @@ import type { TrustStores } from './trust/stores.js'
 /** Where the agent sees the CA certificate and the other files that its variables name. */
 export const FILES_INSIDE = '/run/metegate'
 /** The descriptor of a command's first input. Those before it are the three standard streams and an IPC channel. */
-export const FIRST_INPUT_FD = 4
+const FIRST_INPUT_FD = 4
 export const CANNOT_CONFINE = 'Or pass --unconfined, and nothing will stop the agent from going round the gateway.'
 
 /** These hide the machine's processes, and take away the right to undo a mount. */

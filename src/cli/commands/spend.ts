@@ -19,9 +19,8 @@ export function addSpend(program: Command): void {
     .option('--grant <id>', 'of this root grant and all its descendants')
     .option('--model <name>', 'on this PROVIDER/MODEL')
     .addOption(new Option('--format <format>', 'a table, or CSV with every digit').choices(['table', 'csv']))
-    .option('--csv', 'the same as --format csv')
-    .action(async ({ format, csv, ...query }: RequestFields, command: Command) => {
-      const isCsv = csv === true || format === 'csv'
+    .action(async ({ format, ...query }: RequestFields, command: Command) => {
+      const isCsv = format === 'csv'
       if (isCsv && globals(command).json) throw new Error('Ask for either CSV or --json.')
       const admin = await AdminClient.find(command)
       const report = await (admin?.call<SpendReport>('GET', '/v1/spend', query) ?? readFromStore(command, query))

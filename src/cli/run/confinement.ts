@@ -41,7 +41,7 @@ export async function launchConfined(
   published: PublishedPort[] = [],
   agentMounts?: Map<string, string[]>,
 ): Promise<Launched> {
-  const network = planNetwork(gateway.origins ?? [], [Number(url.port), Number(new URL(admin.url).port)])
+  const network = planNetwork(gateway.origins, [Number(url.port), Number(new URL(admin.url).port)])
   const trust = await prepareTrustStores(files, policy.mounts)
   const inside = loopbackUrl(network.gatewayPort)
   const git = PrivateGitConfig.open(policy, Object.values(gateway.apis), inside)

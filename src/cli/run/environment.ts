@@ -7,10 +7,10 @@ import { modelVariables } from './model-variables.js'
 interface AgentEnvOptions extends ClientSettings {
   grant: IssuedGrant
   apis: GatewayDescription['apis']
-  models?: GatewayDescription['models']
+  models: GatewayDescription['models']
 }
 
-export function agentVariables({ grant, apis, models = {}, ...client }: AgentEnvOptions): Record<string, string> {
+export function agentVariables({ grant, apis, models, ...client }: AgentEnvOptions): Record<string, string> {
   const { url } = client
   const { id, token } = grant
   const mcp = { type: 'http', url: `${url.origin}/mcp`, headers: { Authorization: `Bearer ${token}` } }

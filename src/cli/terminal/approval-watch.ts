@@ -13,7 +13,7 @@ const SWITCH_PAUSE_MS = 1500
 const PROMPT = 'y approves, n denies, s skips, q quits'
 
 type Answer = 'approve' | 'deny' | 'skip'
-const CHOICES: Record<string, Answer> = { y: 'approve', a: 'approve', n: 'deny', d: 'deny', s: 'skip' }
+const CHOICES: Record<string, Answer> = { y: 'approve', n: 'deny', s: 'skip' }
 /** The last two are Ctrl-C and Ctrl-D, which a terminal in raw mode sends as keys. */
 const QUIT_KEYS = ['q', '\x03', '\x04']
 

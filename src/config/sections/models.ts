@@ -2,7 +2,7 @@ import { z } from 'zod'
 import { decimal, duration, httpUrl, list, named, positive, section, text } from '../values.js'
 import { upstreamHeaders, WITH_USER } from './apis.js'
 
-export const PROTOCOLS = ['openai', 'anthropic', 'gemini'] as const
+const PROTOCOLS = ['openai', 'anthropic', 'gemini'] as const
 export type ModelProtocol = (typeof PROTOCOLS)[number]
 
 /** The providers that need no `url` or `protocol`, by the name of their entry. */
