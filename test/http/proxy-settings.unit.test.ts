@@ -48,9 +48,15 @@ test.each([
   ['app.localhost', true],
   ['localhost.example.com', false],
   ['127.0.0.1.example.com', false],
-])('under the variables, %s is reached directly: %s', (host, isDirect) => {
-  const { proxies } = load('{}', { HTTP_PROXY: 'proxy.test:3128' })
-  expect(proxyChooser(proxies)(host, 11434, true)?.port).toBe(isDirect ? undefined : 3128)
+])('with a proxy on another machine, %s is reached directly: %s', (host, isDirect) => {
+  for (const { proxies } of [load('{}', { HTTP_PROXY: 'proxy.test:3128' }), load('upstream_proxy: proxy.test:3128')]) {
+    expect(proxyChooser(proxies)(host, 11434, true)?.port).toBe(isDirect ? undefined : 3128)
+  }
+})
+
+test("a proxy that the config names on this machine gets this machine's requests too", () => {
+  const { proxies } = load('upstream_proxy: 127.0.0.1:3128')
+  expect(proxyChooser(proxies)('localhost', 11434, true)?.port).toBe(3128)
 })
 
 test('a SOCKS proxy in ALL_PROXY is passed over with a warning, as it is set for other programs', () => {

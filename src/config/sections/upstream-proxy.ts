@@ -11,8 +11,8 @@ import type { Issue } from '../issues.js'
 import type { Environment } from '../source.js'
 import { type Endpoint, list, orUrl, scalar, section, text } from '../values.js'
 
-/** A proxy would take these for its own machine, so the variables never apply to them, as in Go and in browsers. */
-const THIS_MACHINE = ['localhost', '127.0.0.0/8', '::1', '0.0.0.0']
+/** A proxy elsewhere would take these for its own machine, so they are reached directly, as in Go and in browsers. */
+const THIS_MACHINE = ['localhost', '127.0.0.0/8', '::1', '0.0.0.0'].flatMap((entry) => readException(entry) ?? [])
 const EXPECTED_URL = 'the http or https URL of a proxy, with no path and with any password percent-encoded'
 
 /** Hosts that are reached directly: all of them, a range of addresses, or a name with all the names under it. */
@@ -69,9 +69,11 @@ export function proxySettings(
     const message = `cannot read a PEM certificate from ${ca_file}: ${messageOf(error)}`
     issues.push({ path: ['upstream_proxy', 'ca_file'], message })
   }
+  // A request for a local server may hold its key, which must not leave for a proxy on another machine.
+  if (url === undefined || !isLoopbackHost(new URL(url).hostname)) proxies.except.push(...THIS_MACHINE)
   if (url !== undefined) return { proxies, issues }
 
-  const bypassed = [...THIS_MACHINE, ...(env.no_proxy || env.NO_PROXY || '').split(/[\s,]+/)]
+  const bypassed = (env.no_proxy || env.NO_PROXY || '').split(/[\s,]+/)
   proxies.except.push(...bypassed.flatMap((entry) => readException(entry) ?? []))
   if (proxies.except.some(({ kind }) => kind === 'all')) return { proxies, issues }
   for (const scheme of ['http', 'https'] as const) {
