@@ -196,6 +196,28 @@ describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubbl
       }
     })
 
+    test('a config that git replaces from outside during the run keeps tracking, and nothing for git to run', async () => {
+      const runWhileReplacing = async (branch, script) => {
+        const running = project.agent(
+          `touch ${branch}.ready; until [ -e ${branch}.go ]; do sleep 0.05; done; ${script}`,
+        )
+        await eventually(() => existsSync(join(project.dir, `${branch}.ready`)))
+        git(`config branch.${branch}.vscode-merge-base origin/main`)
+        project.write(`${branch}.go`, '')
+        return (await running).stderr
+      }
+      expect(await runWhileReplacing('first', 'true')).not.toContain('untrusted')
+      const stderr = await runWhileReplacing('second', "printf '[core]\\nfsmonitor = ./planted\\n' >> .git/config")
+      expect(project.read('.git/config')).not.toContain('planted')
+      expect(stderr).toMatch(/\.git\/config changed during the run.*config\.untrusted/)
+      expect(git('config branch.first.vscode-merge-base')).toBe('origin/main')
+    })
+
+    test('with --write .git, what the agent sets in the config stays', async () => {
+      await project.cli(['run', '--write', '.git', '--', 'git', 'config', 'core.pager', 'chosen'])
+      expect(git('config core.pager')).toBe('chosen')
+    })
+
     test("a .git file that an agent left does not open another repository, and the agent's own repositories work", async () => {
       const stray = join(project.root, 'stray')
       project.write(join(stray, '.git'), `gitdir: ${project.dir}/.git/worktrees/linked\n`)

@@ -3,29 +3,29 @@
 // agent creates is renamed after the run.
 
 import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync, writeFileSync } from 'node:fs'
-import { homedir } from 'node:os'
-import { dirname, relative } from 'node:path'
+import { dirname, join, relative } from 'node:path'
 import { projectAgentSettings } from '../../sandbox/agents/directories.js'
 import { NestedGitSettings } from '../../sandbox/git/nested-settings.js'
-import { findRepository, gitSettingsOf } from '../../sandbox/git/repository.js'
+import { gitSettingsOf } from '../../sandbox/git/repository.js'
 import { projectHostFiles } from '../../sandbox/host-paths.js'
+import type { SandboxPolicy } from '../../sandbox/policy.js'
 import { messageOf } from '../../syntax/messages.js'
 import { printable } from '../../syntax/printable.js'
 import { printNotice } from '../terminal/output.js'
 
 /** Returns a function for the end of the run, which renames each such file that was not there at the start. */
-export function guardHostFiles(): () => void {
+export function guardHostFiles({ cwd, repository, mounts }: SandboxPolicy): () => void {
   const realPathOf = (file: string): string | undefined => (existsSync(file) ? realpathSync(file) : undefined)
-  const cwd = realpathSync('.')
-  const repository = findRepository(cwd, homedir())
   const ofGit = repository ? gitSettingsOf(repository, cwd).map((path) => relative(cwd, path)) : ['.git/commondir']
   const before = new Map(
     [...projectHostFiles('.'), ...projectAgentSettings('.'), ...ofGit].map((file) => [file, realPathOf(file)]),
   )
-  const nestedBefore = new NestedGitSettings(cwd, repository)
+  const config = repository && join(repository.common, 'config')
+  const protectedConfig = config !== undefined && mounts.accessTo(config) === 'read' ? config : undefined
+  const nestedBefore = new NestedGitSettings(cwd, repository, protectedConfig)
   return () => {
     for (const [file, was] of before) if (existsSync(file) && realPathOf(file) !== was) setAside(file)
-    const nested = new NestedGitSettings(cwd, repository)
+    const nested = new NestedGitSettings(cwd, repository, protectedConfig)
     for (const { path, earlier } of nested.unsafeChangesSince(nestedBefore)) setAside(relative(cwd, path), earlier)
     for (const tree of nested.unlisted.filter((each) => !nestedBefore.unlisted.includes(each)))
       printNotice([printable(`The repositories in ${tree} could not be listed. Check them before you run git there.`)])

@@ -62,7 +62,7 @@ export async function runAgent(argv: string[], given: RunOptions, command: Comma
     const inherited = secrets.environment()
     const { NODE_OPTIONS: nodeOptions } = inherited
     const grantVariables = agentVariables({ ...client, grant, apis: gateway.apis, models: gateway.models, nodeOptions })
-    const setAsideNewHostFiles = policy && guardHostFiles()
+    const setAsideNewHostFiles = policy && guardHostFiles(policy)
     relayWith?.(grant.token)
     const plain = { argv, env: { ...inherited, ...grantVariables } }
     const prepared = (await known?.prepare(plain, client.url, grant.token, profile)) ?? plain

@@ -20,11 +20,12 @@ import type { Repository } from './repository.js'
 
 /** A larger file is not read, and counts as one that can start a program. The value is a round guess. */
 const MAX_FILE_BYTES = 2 ** 20
-/** The keys that git itself writes to clone, track and check out, and a committer's name. None can name a program. */
+/** What git, `gh` and VS Code write to clone, track and check out, and a committer's name. None can name a program. */
 const HARMLESS_KEYS = [
   /^core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|sparsecheckout(cone)?)$/,
   /^(extensions\.(objectformat|refstorage|worktreeconfig)|index\.sparse|user\.(name|email))$/,
   /^(remote\..+\.(url|fetch|tagopt)|branch\..+\.(remote|merge)|submodule\.(.+\.)?(url|active))$/,
+  /^(branch\..+\.(pushremote|vscode-merge-base|github-pr-owner-number)|remote\..+\.gh-resolved)$/,
 ]
 /** In the output of `ls-files`: a submodule in the index, or a repository that is not tracked. */
 const NESTED_REPOSITORY = /^(?:160000 [\da-f]+ \d\t(.+)|(.+)\/)$/s
@@ -46,11 +47,16 @@ export class NestedGitSettings {
   private readonly trees = new Map<string, string>()
   private readonly gitDirectories = new Set<string>()
 
-  /** The config and the hooks of `repository` itself are left out, since the sandbox protects them. */
+  /**
+   * Of `repository` itself, only `ownConfig` is read, since the sandbox protects its hooks. It protects the config too, but
+   * only until git outside the sandbox replaces that file, which removes the mount on it.
+   */
   constructor(
     private readonly cwd: string,
     private readonly repository: Repository | undefined,
+    ownConfig: string | undefined,
   ) {
+    if (ownConfig !== undefined) this.readFile(ownConfig)
     if (repository !== undefined) {
       const { top, common, own } = repository
       this.readGitDirectory(common)
