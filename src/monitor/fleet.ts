@@ -151,7 +151,7 @@ export class Fleet {
     const refusal = await this.reloadFile(by)
     this.own.problem = refusal?.detail.slice(0, MAX_PROBLEM_LENGTH)
     const { config, policy } = this.own
-    this.services.log.info({ config, policy }, 'this config is in force')
+    if (refusal === undefined) this.services.log.info({ config, policy }, 'this config is in force')
     return refusal
   }
 
