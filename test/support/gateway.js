@@ -62,7 +62,8 @@ class Gateway {
   constructor(dir, settings, env, prefix) {
     this.dir = dir
     this.settings = settings
-    this.env = env
+    // Sandboxes hide each state directory in the user's list, and cannot start while another test deletes one of them.
+    this.env = { XDG_STATE_HOME: join(dir, 'user-state'), ...env }
     this.prefix = prefix
     this.file = join(dir, 'metegate.yaml')
   }

@@ -166,7 +166,10 @@ describe.each(overStores(ERAS))('a %s client, on %s', (era, store) => {
     while ((await held()).method !== 'notifications/progress');
     await gateway.revoke(grant.id)
     expect(refusalOf((await held()).result).code).toBe('revoked')
-    expect((await listening())?.method).toBeUndefined()
+    // A server that was slow to start has announced its lists.
+    let last = await listening()
+    while (last?.method?.endsWith('/list_changed')) last = await listening()
+    expect(last?.method).toBeUndefined()
     expect(refusalOf(await client.call('desk__echo')).code).toBe('revoked')
     expect((await client.send('tools/list')).headers.get('metegate-refusal')).toBe('revoked')
   })
