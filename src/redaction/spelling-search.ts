@@ -16,6 +16,7 @@ const WRAP_STARTS = [...'\r\n\\'].map((character) => character.charCodeAt(0))
 /** An unfinished text must have this many characters of a spelling right in order to be held back. */
 const EXACT_CHARACTERS = 2
 const IS_KEY_CHARACTER = Array.from({ length: 256 }, (_, code) => /[\w+/=.-]/.test(String.fromCharCode(code)))
+const KEY_CHARACTERS = IS_KEY_CHARACTER.flatMap((isKey, code) => (isKey ? [code] : []))
 /** What `endOf` returns if the text differs from the spelling, and if the text ends before the spelling does. */
 const MISMATCH = -1
 const UNFINISHED = -2
@@ -37,6 +38,8 @@ export class SpellingSearch {
   private readonly isIndexed = new Uint8Array(2 ** HASH_BITS)
   private readonly bySample = new Map<number, { spelling: Spelling; offset: number }[]>()
   private readonly byFirstCharacter = new Map<number, Spelling[]>()
+  /** The characters that an unfinished spelling can hold. */
+  private readonly characters = new Set([...WRAP_STARTS, ...KEY_CHARACTERS])
 
   constructor(spellings: readonly Spelling[]) {
     const distinct = [...new Map(spellings.map((spelling) => [spelling.text, spelling])).values()]
@@ -47,6 +50,7 @@ export class SpellingSearch {
       this.longest = Math.max(this.longest, text.length)
     }
     for (const spelling of distinct) {
+      for (let at = 0; at < spelling.text.length; at++) this.characters.add(spelling.text.charCodeAt(at))
       append(this.byFirstCharacter, spelling.text.charCodeAt(0), spelling)
       for (let offset = 0; offset < (spelling.isEncoded ? 2 * this.stride + 2 : this.stride); offset++) {
         const hash = hashAt(spelling.text, offset)
@@ -86,7 +90,10 @@ export class SpellingSearch {
    */
   startOfUnfinished(text: string): number {
     // Line breaks cannot make a spelling twice as long.
-    for (let start = Math.max(0, text.length - 2 * this.longest); start < text.length; start++) {
+    const limit = Math.max(0, text.length - 2 * this.longest)
+    let earliest = text.length
+    while (earliest > limit && this.characters.has(text.charCodeAt(earliest - 1))) earliest--
+    for (let start = earliest; start < text.length; start++) {
       const candidates = this.byFirstCharacter.get(text.charCodeAt(start))
       if (candidates?.some((spelling) => endOf(text, start, spelling, EXACT_CHARACTERS) === UNFINISHED)) return start
     }
