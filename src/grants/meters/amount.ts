@@ -12,6 +12,7 @@ const POWERS_OF_TEN = Array.from({ length: PLACES + 1 }, (_, exponent) => 10n **
 const ONE = powerOfTen(PLACES)
 /** A number holds any integer of this many digits exactly. */
 const EXACT_DIGITS = 15
+const SHORT_POWERS_OF_TEN = POWERS_OF_TEN.slice(0, EXACT_DIGITS + 1).map(Number)
 const ZERO = '0'.charCodeAt(0)
 const DECIMAL = /^(\d{1,30})(?:\.(\d{1,60}))?(?:[eE]([+-]?\d{1,2}))?$/
 
@@ -29,12 +30,12 @@ export function readDecimal(text: string): string | undefined {
 
 export function add(a: Amount | undefined, b: Amount): Amount {
   if (a === undefined) return b
-  return typeof a === 'number' && typeof b === 'number' ? a + b : fromFixedPoint(toFixedPoint(a) + toFixedPoint(b))
+  return typeof a === 'number' && typeof b === 'number' ? a + b : decimalSum(a, b, 1)
 }
 
 export function subtract(a: Amount, b: Amount | undefined): Amount {
   if (b === undefined) return a
-  return typeof a === 'number' && typeof b === 'number' ? a - b : fromFixedPoint(toFixedPoint(a) - toFixedPoint(b))
+  return typeof a === 'number' && typeof b === 'number' ? a - b : decimalSum(a, b, -1)
 }
 
 export function multiply(a: Amount, b: Amount): Amount {
@@ -73,19 +74,42 @@ export function negated(amounts: Amounts): Amounts {
 
 /** An amount as a whole number of its smallest parts, for a long sum that should not be converted at each step. */
 export function toFixedPoint(amount: Amount): bigint {
-  if (typeof amount === 'number') return BigInt(amount) * ONE
-  const point = amount.indexOf('.')
-  const places = point === -1 ? 0 : amount.length - point - 1
-  // A model call converts some eighty amounts, and a number is several times as quick to read as a bigint.
-  const digits = amount.length <= EXACT_DIGITS ? digitsOf(amount) : amount.replace('.', '')
-  return BigInt(digits) * powerOfTen(PLACES - places)
+  const decimal = String(amount)
+  const digits = decimal.length <= EXACT_DIGITS ? digitsOf(decimal) : decimal.replace('.', '')
+  return BigInt(digits) * powerOfTen(PLACES - placesOf(decimal))
 }
 
 export function fromFixedPoint(value: bigint): string {
-  if (value < 0n) return `-${fromFixedPoint(-value)}`
-  if (value === 0n) return '0'
+  return withPoint(value, PLACES)
+}
+
+/**
+ * Gives `a + sign * b`. A model call makes some forty such sums, so they are made in whole numbers of the finer
+ * amount's last place wherever a number holds those exactly. That is several times as quick as bigints.
+ */
+function decimalSum(a: Amount, b: Amount, sign: 1 | -1): string {
+  const first = String(a)
+  const second = String(b)
+  const shift = placesOf(first) - placesOf(second)
+  const left = digitsOf(first) * (SHORT_POWERS_OF_TEN[Math.max(0, -shift)] ?? Number.NaN)
+  const right = digitsOf(second) * (SHORT_POWERS_OF_TEN[Math.max(0, shift)] ?? Number.NaN)
+  if (Math.abs(left) + Math.abs(right) <= Number.MAX_SAFE_INTEGER) {
+    return withPoint(left + sign * right, placesOf(shift > 0 ? first : second))
+  }
+  return fromFixedPoint(toFixedPoint(a) + BigInt(sign) * toFixedPoint(b))
+}
+
+function placesOf(decimal: string): number {
+  const point = decimal.indexOf('.')
+  return point === -1 ? 0 : decimal.length - point - 1
+}
+
+/** Writes a whole number with a point before its last `places` digits, and with no needless zeros. */
+function withPoint(value: bigint | number, places: number): string {
+  if (value < 0) return `-${withPoint(-value, places)}`
   const digits = value.toString()
-  const point = digits.length - PLACES
+  if (digits === '0') return digits
+  const point = digits.length - places
   let end = digits.length
   while (end > point && digits.charCodeAt(end - 1) === ZERO) end--
   if (point <= 0) return `0.${'0'.repeat(-point)}${digits.slice(0, end)}`

@@ -10,7 +10,6 @@ const ONE_TOKEN_BYTES = 16
 const MAX_BYTES_PER_TOKEN = 32
 /** The members in which the APIs give the output of a reply that is not streamed. */
 const OUTPUT_MEMBERS = ['choices', 'candidates', 'content', 'output', 'data']
-const EVENT_END = /\r?\n\r?\n/g
 const NOTHING = Buffer.alloc(0)
 
 export class ReplyReader {
@@ -108,8 +107,11 @@ export class ReplyReader {
 
 /** The offset just after the blank line that ends an event, or -1. */
 function endOfEvent(text: string, from: number): number {
-  EVENT_END.lastIndex = from
-  return EVENT_END.test(text) ? EVENT_END.lastIndex : -1
+  for (let next = text.indexOf('\n', from) + 1; next > 0; next = text.indexOf('\n', next) + 1) {
+    if (text[next] === '\n') return next + 1
+    if (text.startsWith('\r\n', next)) return next + 2
+  }
+  return -1
 }
 
 /** The fewest tokens that the string which starts at `start` can have. */
