@@ -12,10 +12,13 @@ import { startHttpsProxy } from './https-proxy.js'
 
 /** A window of some years that began in the last ten days, whatever the date, so that its pace would empty a pool. */
 const JUST_BEGUN = `${Math.floor(Date.now() / 86_400_000 / 10)}d`
+/** A window of under a day that does not end in the next hour, whatever the time. */
+const SHORT_WINDOW = `${[23, 22, 21, 19, 17, 13].find((hours) => (Date.now() / 3_600_000) % hours < hours - 1)}h`
 const allow = { think: { models: ['*'], spend: { usd: 5 } } }
 const profiles = {
   coder: { pool: { per: 'month', spend: { usd: 2000 } }, allow },
   writer: { pool: { per: JUST_BEGUN, spend: { usd: 1.2 } }, allow },
+  hourly: { pool: { per: SHORT_WINDOW, spend: { usd: 10 } }, allow },
 }
 const LONG_NAME = `<b>${'release-notes-writer'.repeat(4)}`
 
@@ -80,7 +83,7 @@ describe.skipIf(lacks(CHROMIUM, 'chromium')).each(STORES)('the Spend page on %s'
     const pools = panel(page, 'Pools').getByRole('listitem')
     await sees(
       pools.filter({ hasText: 'writer' }),
-      /will run out.*0.20 of 1.20 usd left.*a day so far, which empties it/,
+      /will run out.*0.20 of 1.20 usd left.*Used at [\d.]+ usd a day, which empties it/,
     )
     await sees(pools.filter({ hasText: 'coder' }), /of 2,000 usd left, and 0.76\d* held/)
     for (const size of [PHONE, DESKTOP]) {
@@ -111,6 +114,13 @@ describe.skipIf(lacks(CHROMIUM, 'chromium')).each(STORES)('the Spend page on %s'
     await sees(page.locator('dl'), /Spent1.50 usdHeld for running requests0.76/)
     release()
     await running
+
+    // A short window's rate is by the hour, and a fraction of a cent is not shown as nothing.
+    provider.reply = { input: 1, output: 1 }
+    const hourly = await gateway.issue('hourly')
+    await visit(page, 'spend?profile=hourly')
+    await call(hourly, CALLS.chat())
+    await sees(pools, /Used at 0\.0+[1-9]\d? usd an hour/)
     expect(page.faults).toEqual([])
   })
 })

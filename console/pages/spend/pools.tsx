@@ -8,6 +8,7 @@ import { usePolled } from '../../polling.js'
 
 /** The list starts with this many pools, which are the fullest. */
 const INITIAL_POOLS = 6
+const DAY_MS = 86_400_000
 
 /** Shows how full each pool is in its own window, and how fast it is being used. Without pools, it shows nothing. */
 export function PoolsPanel({ profile }: { profile?: string }): VNode {
@@ -30,9 +31,8 @@ export function PoolsPanel({ profile }: { profile?: string }): VNode {
 }
 
 function PoolRow({ pool }: { pool: PoolPace }): VNode {
-  const { profile, subject, unit, limit, spent, held, left, per_day, resets_at, runs_out_at } = pool
+  const { profile, subject, unit, limit, spent, held, left, resets_at, runs_out_at } = pool
   const isSpent = Number(spent) >= Number(limit)
-  const pace = typeof limit === 'number' ? Math.round(per_day) : per_day.toFixed(2)
   return (
     <li>
       <div>
@@ -42,7 +42,7 @@ function PoolRow({ pool }: { pool: PoolPace }): VNode {
       <Gauge unit={unit} left={left} of={limit} held={held} />
       <div class="muted">
         <p>
-          {Number(spent) === 0 ? 'Nothing has been spent' : `${amount(unit, pace)} a day so far`}
+          {Number(spent) === 0 ? 'Nothing has been spent' : `Used at ${rateOf(pool)}`}
           {!isSpent && runs_out_at !== undefined && (
             <>
               , which empties it in <TimeLeft until={runs_out_at} />
@@ -55,4 +55,13 @@ function PoolRow({ pool }: { pool: PoolPace }): VNode {
       </div>
     </li>
   )
+}
+
+/** A window that is shorter than a day gets a rate by the hour, which is easier to compare with its limit. */
+function rateOf({ unit, limit, per_day, began_at, resets_at }: PoolPace): string {
+  const isShort = Date.parse(resets_at) - Date.parse(began_at) < DAY_MS
+  const rate = isShort ? per_day / 24 : per_day
+  const digits = rate < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 2 }
+  const decimal = rate.toLocaleString('en-US', { ...digits, useGrouping: false })
+  return `${amount(unit, typeof limit === 'number' && rate >= 1 ? Math.round(rate) : decimal)} ${isShort ? 'an hour' : 'a day'}`
 }
