@@ -40,6 +40,14 @@ export const CATALOGUE = {
 
 export type Code = keyof typeof CATALOGUE
 
+/** The refusals that a larger grant would have avoided. */
+export const CURED_BY_LARGER_GRANT: readonly string[] = [
+  'out_of_scope',
+  'exhausted',
+  'expired',
+  'pool_exhausted',
+] satisfies Code[]
+
 /** The facts of a refusal that a program can act on. They are sent under these names. */
 export interface RefusalDetails {
   /** Overrides the catalogue's `next` for the code. */

@@ -1,11 +1,13 @@
 // What people see of the money: `metegate spend`, statements, the metrics and OTLP, against the provider's own bill.
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { modelOf } from '#metegate/ledger/spend/sums'
 import { Project } from '../cli/project.js'
 import { CALLS, KEY, latch, providersAt } from '../doors/models/setup.js'
+import { fakeClock, NO_FAKETIME } from '../support/clock.js'
 import { startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
 import { startProvider } from '../support/provider.js'
-import { STORES } from '../support/stores.js'
+import { NO_POSTGRES, STORES } from '../support/stores.js'
 
 const think = { models: ['*'], spend: { usd: 5 } }
 const PROFILES = {
@@ -93,12 +95,18 @@ describe.each(STORES)('on %s', (store) => {
 
   test('filters select, and a question with no right answer is refused with the cause', async () => {
     expect(await dollarsBy('agent', { model: 'lab/big' })).toEqual([['builder', '0.07']])
+    expect(await dollarsBy('model', { model: '*l*e/*' })).toEqual([
+      ['google/big', '0.035'],
+      ['claude/big', '0.0305'],
+    ])
     expect(await dollarsBy('profile', { task: 'build' })).toEqual([['coder', '0.1005']])
     expect(await dollarsBy('agent', { grant: cast.root.id })).toEqual([['builder', '0.1005']])
     expect(await dollarsBy('agent', { until: '2d' })).toEqual([])
     expect(await report({ by: 'model', limit: 1 })).toMatchObject({ omitted: 3, total: { usd: '0.6355' } })
     const detailOf = async (query) => (await gateway.admin(`/v1/spend?${query}`)).json.detail
     expect(await detailOf(`grant=${cast.child.id}`)).toContain(`counts under its root, ${cast.root.id}`)
+    expect(await detailOf('grant=g_mistyped')).toBe('There is no grant g_mistyped.')
+    expect(await printed('spend', '--agent', 'tester')).toMatch(/No spend matches.*root grant/s)
     expect(await detailOf('since=2027-02-02&until=2027-02-01')).toContain('is after the last')
     expect(await detailOf('by=colour')).toMatch(/by.*agent/)
   })
@@ -152,8 +160,9 @@ describe.each(STORES)('on %s', (store) => {
     const { token } = await gateway.succeed('/v1/users', { json })
     const asTeam = (path) => gateway.succeed(path, { token })
     for (const by of ['agent', 'task']) expect((await asTeam(`/v1/spend?by=${by}`)).total.usd).toBe('0.535')
-    for (const filter of ['profile=coder', `grant=${cast.root.id}`, `grant=${cast.child.id}`])
-      expect((await asTeam(`/v1/spend?${filter}`)).rows).toEqual([])
+    expect((await asTeam('/v1/spend?profile=coder')).rows).toEqual([])
+    for (const { id } of [cast.root, cast.child])
+      expect((await gateway.admin(`/v1/spend?grant=${id}`, { token })).json.detail).toBe(`There is no grant ${id}.`)
     expect(await asTeam('/v1/spend/pools')).toEqual([])
     expect((await gateway.admin('/metrics', { token })).text).not.toContain('coder')
     const hasTotal = async (reader) =>
@@ -211,6 +220,27 @@ test('a call that a crash left unsettled counts at its reservation', async () =>
   ])
 })
 
+test.skipIf(NO_POSTGRES || NO_FAKETIME)(
+  "today is the database's, even if the node's clock is days behind",
+  async () => {
+    const clock = fakeClock()
+    clock.set(-3 * 86_400)
+    const provider = await startProvider({ key: KEY, reply: REPLY })
+    const config = { models: providersAt(provider.url), profiles: { coder: PROFILES.coder } }
+    const gateway = await startGateway(config, { store: 'postgres', prefix: clock.prefix })
+    onTestFinished(() => gateway.close().finally(() => [provider.close(), clock.close()]))
+    const { id, token } = await gateway.issue('coder')
+    const [path, json] = CALLS.chat()
+    await gateway.send(`/models/${path}`, { token, json })
+    expect((await gateway.succeed('/v1/spend')).total.usd).toBe(provider.bill)
+    expect((await gateway.succeed(`/v1/grants/${id}/finish`, { json: {} })).spend.total.usd).toBe(provider.bill)
+  },
+)
+
+test('a route that names no model is listed apart from the pattern for all models', () => {
+  expect(modelOf({ event: 'draw', door: 'models', target: 'lab/*' })).toBe('lab/(other routes)')
+})
+
 test("a run's statement has what each model cost, subagents included", async () => {
   const provider = await startProvider({ key: KEY, reply: REPLY })
   const project = new Project({ models: providersAt(provider.url), profiles: { coder: PROFILES.coder } })
@@ -222,9 +252,13 @@ test("a run's statement has what each model cost, subagents included", async () 
     }).then((reply) => reply.json())
     const child = await post('/v1/grant/delegate', process.env.METEGATE_TOKEN, {})
     await post('/models/lab/v1/chat/completions', process.env.METEGATE_TOKEN, ${JSON.stringify(CALLS.chat()[1])})
+    await post('/models/lab/v1/chat/completions', child.token, { model: 'unpriced' })
     await post('/models/claude/v1/messages', child.token, ${JSON.stringify(CALLS.messages()[1])})`,
   )
   const { stderr } = await project.cli(['run', '--unconfined', '--', process.execPath, 'agent.mjs'])
+  // The pool of 100 usd is not this run's limit, and no profile would give a model a price.
+  expect(stderr).toMatch(/Used: 2 calls, 0.07 usd.*1x +invalid_cost/s)
+  expect(stderr).not.toContain('metegate suggest')
   expect(stderr).toMatch(/Spent, subagents included:\n +MODEL +SPENT +CALLS +TOKENS\n/)
   expect(stderr).toMatch(/claude\/big +\$0.035 +1 +3,000\n.*Total +\$0.070 +2 +6,000/s)
 })

@@ -10,7 +10,7 @@ import type { AdminApi } from '../framework/route.js'
 import { budgetSchema, remark } from '../schemas.js'
 import { budgetView, lineageOf } from '../views.js'
 import { Attendance } from './run-attendance.js'
-import { spendQuery, spendReportSchema, sumSpend } from './spend.js'
+import { spendQuery, spendReportSchema, spendSource, sumSpend } from './spend.js'
 
 type RunServices = ServicesWith<'authenticator' | 'queries' | 'refusals' | 'approvals'>
 
@@ -111,7 +111,8 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
       const refusals = await refusalsOf(services, id)
       const budget = await budgetView(services, id)
       if (budget instanceof Refusal) return budget
-      const spend = await sumSpend(store.reader, spendQuery.parse({ by: 'model', grant: id, since: budget.issued_at }))
+      const query = spendQuery.parse({ by: 'model', grant: id, since: budget.issued_at })
+      const spend = await sumSpend(await spendSource(store), query)
       return spend instanceof Refusal ? spend : { ...budget, ...refusals, spend }
     },
   })

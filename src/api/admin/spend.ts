@@ -6,8 +6,10 @@ import { count, section } from '../../config/values.js'
 import { rootOf } from '../../gate/lineage.js'
 import type { Services } from '../../gate/services.js'
 import { SPEND_KEPT_MS, spenderOf } from '../../gate/spend-step.js'
+import { dateOf } from '../../grants/dates.js'
 import type { Amount } from '../../grants/meters/amount.js'
 import { Refusal } from '../../grants/refusal.js'
+import { globTest } from '../../grants/scope/pattern.js'
 import { SPEND_DIMENSIONS, SpendGroups, type SpendLabels, type SpendReport } from '../../ledger/spend/report.js'
 import {
   dayOf,
@@ -21,6 +23,7 @@ import {
 import { pooledSubjects, poolPaceSchema, poolPaces } from '../../monitor/pool-pace.js'
 import { unsettledDraws } from '../../store/ledger/unsettled.js'
 import type { StoreReader } from '../../store/reader.js'
+import type { Store } from '../../store/store.js'
 import { AGENT_SPEND, GRANTS, TREE_SPEND } from '../../store/tables.js'
 import { DAY_MS } from '../../syntax/duration.js'
 import type { AdminApi } from '../framework/route.js'
@@ -41,7 +44,7 @@ const labelKeys = {
   agent: optionalText.describe('That of the root grant, as is `task`'),
   task: optionalText,
   grant: optionalText.describe('A root grant, with all of its descendants'),
-  model: optionalText.describe('As PROVIDER/MODEL'),
+  model: optionalText.describe('As PROVIDER/MODEL. In a filter, `*` matches any characters'),
 }
 
 /** The command line parses its options with this too, when it reads the store itself. */
@@ -73,6 +76,17 @@ export const spendReportSchema = z.object({
   total: figuresSchema,
 })
 
+/** The sums, and the present time on the clock that dates them. With PostgreSQL that is not this machine's clock. */
+interface SpendSource {
+  reader: StoreReader
+  now: number
+}
+
+export async function spendSource(store: Store): Promise<SpendSource> {
+  await store.flush()
+  return { reader: store.reader, now: dateOf(store.now(), store.corrections) }
+}
+
 export function addSpendRoutes(api: AdminApi, services: Services): void {
   api.get('/v1/spend', {
     summary:
@@ -81,10 +95,7 @@ export function addSpendRoutes(api: AdminApi, services: Services): void {
     teams: 'filtered',
     input: spendQuery,
     output: spendReportSchema,
-    handler: async ({ caller, input }) => {
-      await services.store.flush()
-      return readSpend(services.store.reader, input, caller.team)
-    },
+    handler: async ({ caller, input }) => readSpend(await spendSource(services.store), input, caller.team),
   })
 
   api.get('/v1/spend/pools', {
@@ -96,25 +107,32 @@ export function addSpendRoutes(api: AdminApi, services: Services): void {
   })
 }
 
-/** Like `sumSpend`, but refuses to filter by a subagent's grant, for which the report would say that nothing was spent. */
-export async function readSpend(reader: StoreReader, query: SpendQuery, team?: Team): Promise<SpendReport | Refusal> {
-  const named = query.grant === undefined ? undefined : await reader.row(GRANTS.key(query.grant))
-  if (named === undefined || rootOf(named) === named.id || team?.has(named.profile) === false)
-    return sumSpend(reader, query, team)
+/** Like `sumSpend`, but refuses an unknown grant or a subagent's, for which the report would say that nothing was spent. */
+export async function readSpend(source: SpendSource, query: SpendQuery, team?: Team): Promise<SpendReport | Refusal> {
+  const report = await sumSpend(source, query, team)
+  // A grant's sums outlast its row, so the row is needed only to explain an empty report.
+  if (query.grant === undefined || report instanceof Refusal || report.rows.length > 0) return report
+  const named = await source.reader.row(GRANTS.key(query.grant))
+  if (named === undefined || team?.has(named.profile) === false)
+    return new Refusal('not_found', `There is no grant ${query.grant}.`)
+  if (rootOf(named) === named.id) return report
   const detail = `${named.id} is a subagent's grant, and its spend counts under its root, ${rootOf(named)}.`
   return new Refusal('invalid_request', `${detail} Its own is in \`metegate grant statement ${named.id}\`.`)
 }
 
 /** Without a team, the report is of the whole gateway. */
-export async function sumSpend(reader: StoreReader, query: SpendQuery, team?: Team): Promise<SpendReport | Refusal> {
-  const { by, since: first, until: last = Date.now(), limit, ...filter } = query
+export async function sumSpend(source: SpendSource, query: SpendQuery, team?: Team): Promise<SpendReport | Refusal> {
+  const { reader, now } = source
+  const { by, since: first, until: last = now, limit, model: modelPattern = '*', ...filter } = query
   const [since, until] = [isoDay(first ?? last - (DEFAULT_DAYS - 1) * DAY_MS), isoDay(last)]
   if (since > until) return new Refusal('invalid_request', `The first day, ${since}, is after the last, ${until}.`)
   const wanted = Object.entries(filter).filter(([, value]) => value !== undefined)
+  const isWantedModel = globTest(modelPattern)
   const groups = new SpendGroups(by)
   const add = (labels: Spender & SpendLabels & Record<string, unknown>, sums: SpendSums, held?: Amount): void => {
     const isVisible = team?.has(labels.profile || undefined) ?? true
-    if (isVisible && wanted.every(([name, value]) => labels[name] === value)) groups.add(labels, sums, held)
+    const isWanted = isWantedModel(labels.model ?? '') && wanted.every(([name, value]) => labels[name] === value)
+    if (isVisible && isWanted) groups.add(labels, sums, held)
   }
 
   // What is held is read first, so a call that settles meanwhile may show in both figures, but never in neither.
@@ -126,7 +144,7 @@ export async function sumSpend(reader: StoreReader, query: SpendQuery, team?: Te
     spenders.set(root, spender)
     add({ ...spender, day, model: modelOf(draw) }, emptySums(), held)
   }
-  for await (const [day, { profile, agent, task, grant, models }] of dailyRows(reader, query, since, until)) {
+  for await (const [day, { profile, agent, task, grant, models }] of dailyRows(source, query, since, until)) {
     for (const [model, sums] of Object.entries(models)) add({ day, profile, agent, task, grant, model }, sums)
     if (groups.size > MAX_ROWS) {
       return new Refusal('too_large', `The report has more than ${MAX_ROWS} rows. Ask for fewer days, or add a filter.`)
@@ -137,13 +155,13 @@ export async function sumSpend(reader: StoreReader, query: SpendQuery, team?: Te
 
 /** Gives each row with its day. The rows of agents are far fewer than those of trees, so they answer when they can. */
 async function* dailyRows(
-  reader: StoreReader,
+  { reader, now }: SpendSource,
   { by, task, grant }: SpendQuery,
   since: string,
   until: string,
 ): AsyncGenerator<[string, SpendRow]> {
   if (grant !== undefined) {
-    const last = Math.min(Date.parse(until), Date.now() + DAY_MS)
+    const last = Math.min(Date.parse(until), now + DAY_MS)
     for (let time = Math.max(Date.parse(since), last - SPEND_KEPT_MS); time <= last; time += DAY_MS) {
       const row = await reader.row(TREE_SPEND.key(`${isoDay(time)} ${encodeURIComponent(grant)}`))
       if (row !== undefined) yield [isoDay(time), row]

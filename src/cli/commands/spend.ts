@@ -17,7 +17,7 @@ export function addSpend(program: Command): void {
     .option('--agent <name>', 'of this agent')
     .option('--task <name>', 'of this task')
     .option('--grant <id>', 'of this root grant and all its descendants')
-    .option('--model <name>', 'on this PROVIDER/MODEL')
+    .option('--model <name>', 'on this PROVIDER/MODEL, in which * matches any characters')
     .addOption(new Option('--format <format>', 'a table, or CSV with every digit').choices(['table', 'csv']))
     .action(async ({ format, ...query }: RequestFields, command: Command) => {
       const isCsv = format === 'csv'
@@ -25,9 +25,16 @@ export function addSpend(program: Command): void {
       const admin = await AdminClient.find(command)
       const report = await (admin?.call<SpendReport>('GET', '/v1/spend', query) ?? readFromStore(command, query))
       if (isCsv) process.stdout.write(spendCsv(report))
-      else
-        show(command, report, () => [`Spend from ${report.since} to ${report.until}, in UTC:`, ...spendLines(report)])
+      else show(command, report, () => reportLines(report, query))
     })
+}
+
+function reportLines(report: SpendReport, query: RequestFields): string[] {
+  const heading = `Spend from ${report.since} to ${report.until}, in UTC:`
+  if (report.rows.length > 0) return [heading, ...spendLines(report)]
+  const isFiltered = SPEND_DIMENSIONS.some((name) => name !== 'grant' && name in query)
+  const noMatch = "No spend matches. Give whole names, and for a subagent give its root grant's agent and task."
+  return [heading, isFiltered ? noMatch : 'Nothing was spent.']
 }
 
 async function readFromStore(command: Command, fields: RequestFields): Promise<SpendReport> {
@@ -37,7 +44,7 @@ async function readFromStore(command: Command, fields: RequestFields): Promise<S
   const query = parseInput(spendQuery, fields)
   if ('detail' in query) throw new Error(query.detail)
   const ledger = await openLedger(await locationOf(command))
-  const report = await readSpend(ledger.reader, query).finally(ledger.close)
+  const report = await readSpend({ reader: ledger.reader, now: Date.now() }, query).finally(ledger.close)
   if ('detail' in report) throw new Error(report.detail)
   return report
 }

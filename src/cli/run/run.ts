@@ -5,6 +5,7 @@
 import { basename } from 'node:path'
 import type { Command } from 'commander'
 import type { RunStatement } from '../../api/admin/runs.js'
+import { CURED_BY_LARGER_GRANT } from '../../grants/refusal.js'
 import { dialerFor } from '../../http/client/gateway-dial.js'
 import { recipeFor } from '../../sandbox/agents/recipes.js'
 import { findBubblewrap } from '../../sandbox/bubblewrap.js'
@@ -98,21 +99,21 @@ async function forwardSignalsUntilExit(launcher: Launcher): Promise<number> {
 
 /** What the grant used and was refused, for the end of the run. */
 function statementLines(statement: RunStatement): string[] {
-  const { id, profile, issued_at, limits, refusals, refused, advice, more, spend } = statement
+  const { id, profile, issued_at, limits, pool, refusals, refused, advice, more, spend } = statement
   const seconds = Math.max(0, Math.round((Date.now() - Date.parse(issued_at)) / 1000))
   const used = Object.entries(statement.allowances)
     .filter(([, allowance]) => amounts(allowance.used) !== '')
     .map(([name, allowance]) => [name, allowance.class, amounts(allowance.used)])
   const rows = refusals.map(({ count, code, operation, target }) => [`${count}x`, code, `${operation} ${target}`])
   const unlisted = refused - refusals.reduce((sum, { count }) => sum + count, 0)
-  const notForSuggest = refusals
-    .filter(({ code }) => code === 'gave_up' || code === 'background')
-    .reduce((sum, { count }) => sum + count, 0)
+  const canSuggest = refusals.some(({ code }) => CURED_BY_LARGER_GRANT.includes(code))
+  // All runs share the pool, so its size is not the limit of this one.
+  const ownLimits = Object.fromEntries(Object.entries(limits.of).filter(([unit, limit]) => limit !== pool?.of[unit]))
   const indent = (line: string): string => `  ${line}`
   return [
     '',
     `Grant ${id} (profile ${profile}) ended after ${durationText(seconds)}.`,
-    `Used: ${amounts(limits.used, limits.of) || 'nothing'}`,
+    `Used: ${amounts(limits.used, ownLimits) || 'nothing'}`,
     ...table(used).map(indent),
     ...(spend.rows.some(({ model }) => model?.includes('/'))
       ? ['Spent, subagents included:', ...spendLines(spend).map(indent)]
@@ -121,6 +122,6 @@ function statementLines(statement: RunStatement): string[] {
     ...table(rows).map(indent),
     ...(unlisted > 0 ? [indent(`and ${unlisted} more: see \`metegate ledger --root ${id} --event refuse\``)] : []),
     ...advice,
-    ...(refused > notForSuggest ? [`\`metegate suggest ${id}\` prints a profile that would have served it.`] : []),
+    ...(canSuggest ? [`\`metegate suggest ${id}\` prints a profile that would have served it.`] : []),
   ]
 }

@@ -1,7 +1,7 @@
 import { readJson } from '../../grants/json.js'
 import { type Amounts, addAll, exceeds } from '../../grants/meters/amount.js'
 import type { Address, Class } from '../../grants/operation.js'
-import { type Code, Refusal } from '../../grants/refusal.js'
+import { type Code, CURED_BY_LARGER_GRANT, Refusal } from '../../grants/refusal.js'
 import { baseCost, candidateAllowances, costOf } from '../../grants/scope/match.js'
 import { type Allowance, CompiledTerms, type Terms } from '../../grants/terms.js'
 import type { Recorded } from '../../ledger/entry.js'
@@ -11,8 +11,6 @@ import { ScopeBuilder } from './scope-builder.js'
 
 /** How many allowances a suggestion may have. The value is a round guess, well past what a person would read. */
 const MAX_GROUPS = 200
-/** The refusals that a larger grant would have avoided. */
-const CURED_BY_LARGER_GRANT: Code[] = ['out_of_scope', 'exhausted', 'expired', 'pool_exhausted']
 /** The refusals after which an agent tries again. They show what it needs, but do not count as further calls. */
 const RETRIED: Code[] = [
   'approval_required',

@@ -3,7 +3,6 @@ import { amounts, table } from './output.js'
 
 /** Lays a report out as a table. A figure that is zero in the total has no column. */
 export function spendLines({ by, rows, total }: SpendReport): string[] {
-  if (rows.length === 0) return ['Nothing was spent.']
   const count = (value: number): string => value.toLocaleString('en-US')
   const columns: [heading: string, isShown: boolean, cell: (figures: SpendFigures) => string][] = [
     ['SPENT', true, ({ usd }) => dollars(usd)],

@@ -57,8 +57,9 @@ export function chargeOf(draw: Entry, settle: Entry): Charge | undefined {
   }
 }
 
+/** The target of a route that may run any model is `PROVIDER/*`, which in a report would read as all of its models. */
 export function modelOf({ door, target = '' }: Entry): string {
-  return door === 'models' ? target : `(${door})`
+  return door === 'models' ? target.replace(/\/\*$/, '/(other routes)') : `(${door})`
 }
 
 /** The day in UTC on which a request counts, which is that of its draw. */
