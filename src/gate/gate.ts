@@ -349,8 +349,8 @@ function cancelled({ cancellation }: Forwarder): AdmitResult {
 
 function blockedBy(obstacle: Obstacle): DrawAttempt {
   if (obstacle instanceof AttestationNeeded) return { kind: 'needs_attestation', needed: obstacle }
-  const isPassing = obstacle.code === 'too_many_in_flight' || obstacle.code === 'rate_limited'
-  return isPassing ? { kind: 'over_limit', refusal: obstacle } : refused(obstacle)
+  const clearsByItself = obstacle.code === 'too_many_in_flight' || obstacle.code === 'rate_limited'
+  return clearsByItself ? { kind: 'over_limit', refusal: obstacle } : refused(obstacle)
 }
 
 function gaveUpOn({ details: { meter, allowance } }: Refusal): Refusal {

@@ -19,9 +19,24 @@ export function spenderOf(root: Pick<Grant, 'id' | 'profile' | 'agent' | 'task' 
   return transient ? { profile, agent: '(visitors)' } : { profile, agent, task, grant: id }
 }
 
+type SpendKeys = readonly [agent: Key<SpendRow>, tree: Key<SpendRow>]
+
+/** Each spender's latest keys. Building them takes a digest, which was 3% of a small model call. */
+const latestKeys = new WeakMap<Spender, { day: string; chain: number; keys: SpendKeys }>()
+
+function spendKeys(spender: Spender, day: string, chain: number): SpendKeys {
+  const latest = latestKeys.get(spender)
+  if (latest?.day === day && latest.chain === chain) return latest.keys
+  // Each chain has its own row for an agent, so that nodes do not wait for each other's locks.
+  const agentId = `${chain} ${digestOf(`${spender.profile} ${spender.agent}`)}`
+  const keys = [AGENT_SPEND.key(`${day} ${agentId}`), TREE_SPEND.key(`${day} ${spender.grant ?? agentId}`)] as const
+  latestKeys.set(spender, { day, chain, keys })
+  return keys
+}
+
 /** A charge with the rows that it goes into. */
 export class SpendUpdate {
-  readonly keys: [agent: Key<SpendRow>, tree: Key<SpendRow>]
+  readonly keys: SpendKeys
 
   constructor(
     private readonly drawId: string,
@@ -29,10 +44,7 @@ export class SpendUpdate {
     private readonly spender: Spender,
     private readonly charge: Charge,
   ) {
-    const day = dayOf(drawEntry)
-    // Each chain has its own row for an agent, so that nodes do not wait for each other's locks.
-    const agentId = `${parseEntryId(drawId).chain} ${digestOf(`${spender.profile} ${spender.agent}`)}`
-    this.keys = [AGENT_SPEND.key(`${day} ${agentId}`), TREE_SPEND.key(`${day} ${spender.grant ?? agentId}`)]
+    this.keys = spendKeys(spender, dayOf(drawEntry), parseEntryId(drawId).chain)
   }
 
   /** This must run before the settle is recorded. A draw that was settled before is left alone. */

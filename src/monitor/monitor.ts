@@ -62,13 +62,13 @@ export class Monitor implements GateObserver {
   /** Spend is counted at the settle and not at the draw, since a request that was never sent gets it back. */
   settled(draw: Entry, settle: Entry, profile: string): void {
     const { door = 'tools' } = draw
-    const cost = settle.used === undefined ? draw.cost : { ...draw.cost, ...settle.used }
     this.counters[door].settle(settle)
-    const charge = door === 'models' ? chargeOf(draw, settle) : undefined
-    if (charge !== undefined) addCharge(this.countersOf(profile).models, charge)
-    for (const unit in cost) {
-      const amount = cost[unit]
-      if (typeof amount !== 'string' || settle.outcome === 'not_sent') continue
+    const charge = chargeOf(draw, settle)
+    if (charge === undefined) return
+    if (door === 'models') addCharge(this.countersOf(profile).models, charge)
+    for (const unit in charge.spend) {
+      const amount = charge.spend[unit]
+      if (typeof amount !== 'string') continue
       addSpend(this.counters[door], unit, amount)
       addSpend(this.countersOf(profile), unit, amount)
       addSpend(this.trafficStats.shareOf(door, draw, profile), unit, amount)

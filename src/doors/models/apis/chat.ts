@@ -44,7 +44,7 @@ export const CHAT: ModelApi = {
 
   events: {
     notable: /"usage":\s*\{|"error":\s*[{"]|\[DONE\]/,
-    output: /"(content|reasoning|reasoning_content|arguments|refusal)":\s*"(?!")/,
+    output: /"(?:content|reasoning|reasoning_content|arguments|refusal)":\s*"(?!")/,
   },
 
   readReply(message, facts, request) {
@@ -60,7 +60,12 @@ export const CHAT: ModelApi = {
     facts.isEventOurs = choices.length === 0 && !request.wantsUsage && message.error === undefined
   },
 
-  passesOf: (usage) => passesIn(usage, 'prompt', 'completion'),
+  passesOf: (usage) =>
+    passesIn(
+      usage,
+      [usage.prompt_tokens, usage.prompt_tokens_details],
+      [usage.completion_tokens, usage.completion_tokens_details],
+    ),
 }
 
 export const EMBEDDINGS: ModelApi = {

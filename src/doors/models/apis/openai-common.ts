@@ -58,13 +58,19 @@ export function readParts(parts: readonly JsonNode[], request: ModelRequest): vo
   }
 }
 
-/** Reads a usage whose counts are named `INPUT_tokens` and `OUTPUT_tokens`. Their details are included in them. */
-export function passesIn(usage: ReplyObject, inputName: string, outputName: string): ModelPass[] | undefined {
-  const input = asCount(usage[`${inputName}_tokens`])
-  const output = asCount(usage[`${outputName}_tokens`])
+/** A count of tokens as a usage reports it, and the details of the kinds that it includes. */
+type ReportedTokens = [count: unknown, details: unknown]
+
+export function passesIn(
+  usage: ReplyObject,
+  [reportedInput, inputDetails]: ReportedTokens,
+  [reportedOutput, outputDetails]: ReportedTokens,
+): ModelPass[] | undefined {
+  const input = asCount(reportedInput)
+  const output = asCount(reportedOutput)
   if (input === undefined || output === undefined) return undefined
-  const inputs = asObject(usage[`${inputName}_tokens_details`])
-  const outputs = asObject(usage[`${outputName}_tokens_details`])
+  const inputs = asObject(inputDetails)
+  const outputs = asObject(outputDetails)
   // xAI leaves reasoning out of the output, and has it only in the total.
   const allOutput = Math.max(output, (asCount(usage.total_tokens) ?? 0) - input)
   const tokens: TokenCounts = Object.assign(

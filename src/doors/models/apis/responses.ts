@@ -75,7 +75,12 @@ export const RESPONSES: ModelApi = {
     facts.webSearches = asObjects(response.output).filter(({ type }) => type === 'web_search_call').length
   },
 
-  passesOf: (usage) => passesIn(usage, 'input', 'output'),
+  passesOf: (usage) =>
+    passesIn(
+      usage,
+      [usage.input_tokens, usage.input_tokens_details],
+      [usage.output_tokens, usage.output_tokens_details],
+    ),
 }
 
 /** `/responses/compact`, which takes a conversation as Responses does, but no cap. */

@@ -21,7 +21,7 @@ export class ReplyReader {
   /** The start of an event whose end has not come. */
   private partial: Buffer[] | undefined
   /** The events from the one that ends the stream onwards. */
-  private last: Buffer[] | undefined
+  private readonly last: Buffer[] = []
 
   constructor(
     private readonly api: ModelApi,
@@ -45,7 +45,7 @@ export class ReplyReader {
       if (this.facts.isEventOurs || this.facts.isOver) {
         passing.push(bytes.subarray(runStart, start))
         runStart = end
-        if (!this.facts.isEventOurs) this.last = [...(this.last ?? []), bytes.subarray(start, end)]
+        if (!this.facts.isEventOurs) this.last.push(bytes.subarray(start, end))
       }
       start = end
     }
@@ -62,7 +62,7 @@ export class ReplyReader {
     this.partial = undefined
     // Some servers leave out the blank line after the last event.
     if (rest.length > 0) this.readEvent(rest.toString('latin1'))
-    return Buffer.concat([...(this.last ?? []), rest])
+    return Buffer.concat([...this.last, rest])
   }
 
   /** Reads a reply that is one JSON value: an object, or the array in which Gemini streams without `alt=sse`. */
@@ -86,8 +86,7 @@ export class ReplyReader {
       facts.isUsageFinal = false
     }
     if (!facts.isOver && !api.events?.notable.test(event)) return
-    const lines = event.split(/\r?\n/).filter((line) => line.startsWith('data:'))
-    const data = lines.map((line) => line.slice('data:'.length)).join('\n')
+    const data = dataOf(event)
     // Bytes beyond ASCII can stand only inside strings, none of which is read, so they need no decoding.
     const isDone = data.trim() === '[DONE]'
     const message = isDone ? undefined : asObject(parsed(data))
@@ -103,6 +102,13 @@ export class ReplyReader {
     }
     this.api.readReply(message, facts, this.request)
   }
+}
+
+/** Joins the lines of an event's data. The carriage returns that stay are white space to JSON. */
+function dataOf(event: string): string {
+  let data = ''
+  for (const line of event.split('\n')) if (line.startsWith('data:')) data += `${line.slice('data:'.length)}\n`
+  return data
 }
 
 /** The offset just after the blank line that ends an event, or -1. */
