@@ -96,6 +96,11 @@ export class ConfigSource {
     })
   }
 
+  /** The names of the variables that the file refers to, in its values or its comments. */
+  variables(): Set<string> {
+    return new Set([...this.text.matchAll(REFERENCE)].flatMap(([, inside = '']) => VARIABLE.exec(inside)?.[1] ?? []))
+  }
+
   /** The variables to use when the environment lacks them. `init` keeps the secrets that it imports here. */
   savedSecrets(): Environment {
     const file = savedSecretsPath(this.stateDir())

@@ -306,6 +306,31 @@ describe.skipIf(missing)('with no gateway', () => {
     expect(await project.agent('true')).toMatchObject({ code: 0, stderr: expect.stringMatching(/profile other/) })
   })
 
+  test('a run gets a new gateway if a variable has changed, or is told so while other runs use the old one', async () => {
+    const api = await startOrigin((_, res) => res.end())
+    onTestFinished(() => api.close())
+    const project = newProject({
+      apis: { billing: { url: api.url, headers: { 'x-api-key': '${BILLING_KEY}' } } },
+      profiles: { job: { allow: { all: { apis: ['billing'] } } } },
+    })
+    const call = 'curl -s -H "Authorization: Bearer $METEGATE_TOKEN" $METEGATE_API_BILLING/orders'
+    const runWith = async (env) => {
+      const { stderr } = await project.agent(call, [], { env })
+      return { stderr, key: api.requests.at(-1).headers['x-api-key'], pid: project.presence.pid }
+    }
+    expect((await runWith({ BILLING_KEY: 'mistyped-key' })).key).toBe('mistyped-key')
+    const { key, pid } = await runWith({ BILLING_KEY: KEY })
+    expect(key).toBe(KEY)
+    expect(await runWith({ BILLING_KEY: KEY, UNRELATED: 'yes' })).toMatchObject({ key, pid })
+
+    const live = project.start(['run', '--', 'sh', '-c', 'echo up; cat'], { env: { BILLING_KEY: KEY } })
+    await live.printed(/up/)
+    const stderr = expect.stringContaining('until its other runs end: BILLING_KEY, NO_PROXY')
+    expect(await runWith({ BILLING_KEY: 'another-key', NO_PROXY: '*' })).toEqual({ stderr, key, pid })
+    live.child.stdin.end()
+    await live.done
+  })
+
   test('one that is started for runs stays while a run is live, and stops when idle', async () => {
     const project = newProject('profiles: { job: {} }')
     const serving = project.start(['serve', '--idle', '3s'])

@@ -12,6 +12,7 @@ import { searchPath } from '../../sandbox/host-paths.js'
 import { findRuntimeInfo } from '../../store/admin/runtime-info.js'
 import { AdminClient, Unavailable } from '../connect/admin-client.js'
 import { globals, printNotice } from '../terminal/output.js'
+import { changedVariables, recordVariables } from './gateway-variables.js'
 
 /** The file that starts Metegate's command. */
 export const MAIN = fileURLToPath(new URL('../main.js', import.meta.url))
@@ -32,7 +33,7 @@ export async function ensureGateway(command: Command): Promise<FoundGateway> {
   if (process.env.METEGATE_ADMIN_URL) return describeGateway(await AdminClient.require(command))
   const source = new ConfigSource(globals(command).config, process.env)
   refuseUnaccepted(source)
-  const found = { ...((await findRunning(command)) ?? (await start(command, source))), source }
+  const found = { ...((await findUpToDate(command, source)) ?? (await start(command, source))), source }
   if (found.gateway.config === source.hash) return found
   if (!found.gateway.on_demand) {
     printNotice([
@@ -54,7 +55,30 @@ export async function stopOnDemandGateway(command: Command, state: string): Prom
   const { gateway } = (await findRunning(command).catch(() => undefined)) ?? {}
   if (!gateway?.on_demand) return
   if (gateway.runs > 0) throw new Error('A gateway that a run started is in use. Start this one when its runs end.')
-  process.kill(pid, 'SIGTERM')
+  await stop(state, pid)
+}
+
+/** Finds the running gateway. One that a run started with other variables is stopped instead, unless it is in use. */
+async function findUpToDate(command: Command, source: ConfigSource): Promise<FoundGateway | undefined> {
+  const state = source.stateDir()
+  // The comparison comes first, since a command that runs beside this one may be replacing the same gateway.
+  const pid = findRuntimeInfo(state)?.pid
+  const changed = pid === undefined ? [] : changedVariables(source, pid)
+  const found = await findRunning(command)
+  if (pid === undefined || changed.length === 0 || !found?.gateway.on_demand) return found
+  if (found.gateway.runs > 0) {
+    printNotice([
+      `The gateway keeps the variables that it started with until its other runs end: ${changed.join(', ')}`,
+    ])
+    return found
+  }
+  await stop(state, pid)
+  return undefined
+}
+
+async function stop(state: string, pid: number): Promise<void> {
+  // Another command may have stopped it already.
+  if (isRunning(pid)) process.kill(pid, 'SIGTERM')
   const deadline = performance.now() + START_TIMEOUT_MS
   while (findRuntimeInfo(state, pid) !== undefined && performance.now() < deadline) await setTimeout(POLL_MS)
 }
@@ -89,7 +113,7 @@ async function start(command: Command, source: ConfigSource): Promise<FoundGatew
       const cause = failed ? readFileSync(log, 'utf8').trim() : ''
       // Another gateway that is stopping or starting holds the store for a moment, so that failure is tried again.
       if (failed && !cause.includes('Another gateway')) throw new Error(`The gateway did not start:\n${cause}`)
-      if (hasLock && (child === undefined || failed)) child = spawnGateway(source.file, log)
+      if (hasLock && (child === undefined || failed)) child = spawnGateway(source, log)
       await setTimeout(POLL_MS)
     }
     throw new Error(`The gateway did not start within a minute. Its log is ${log}.`)
@@ -126,17 +150,18 @@ export function isRunning(pid: number): boolean {
   }
 }
 
-function spawnGateway(file: string, log: string): ChildProcess {
+function spawnGateway(source: ConfigSource, log: string): ChildProcess {
   const output = openSync(log, 'w', 0o600)
   // The project's directories go last, so that no program that an agent left there replaces one of the user's.
   const { trusted, inProject } = searchPath()
   const PATH = [...trusted, ...inProject].join(delimiter)
-  const child = spawn(process.execPath, [MAIN, '--config', file, 'serve', '--idle', IDLE_BEFORE_STOP], {
+  const child = spawn(process.execPath, [MAIN, '--config', source.file, 'serve', '--idle', IDLE_BEFORE_STOP], {
     env: { ...process.env, PATH },
     detached: true,
     stdio: ['ignore', output, output],
   })
   closeSync(output)
+  if (child.pid !== undefined) recordVariables(source, child.pid)
   child.unref()
   return child
 }
