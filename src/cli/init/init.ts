@@ -91,7 +91,7 @@ export async function init(options: InitOptions, command: Command): Promise<void
     ...leftAloneLines(servers, bridge),
     '',
     chosen === 'site'
-      ? 'Set `origin` and `contact`, then: metegate serve'
+      ? 'Set `origin`, `url` and `contact`, then: metegate serve'
       : `To run an agent: metegate run --profile ${preset.profile} -- COMMAND`,
   ])
 }

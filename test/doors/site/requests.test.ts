@@ -18,6 +18,7 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
 
   beforeAll(async () => {
     origin = await startOrigin((req, res) => {
+      if (req.url === '/moved') return res.writeHead(301, { location: req.headers['x-to'] }).end()
       if (req.url !== '/docs/busy') return answer(req, res)
       mostHeld = Math.max(mostHeld, ++held)
       setTimeout(() => res.end(String(held--)), 30)
@@ -37,6 +38,7 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
             read: ['POST /docs/*.git/git-upload-pack'],
           },
           proxied: { ...site, trusted_proxies: ['127.0.0.1', '10.0.0.0/8'] },
+          named: { ...site, url: 'https://docs.example.com', open: [{ paths: ['/moved'] }] },
           watched: { ...site, mode: 'observe' },
         },
         profiles: {
@@ -63,6 +65,20 @@ describe.each(STORES)('requests at a site, on %s', (store) => {
   })
 
   const seen = () => origin.requests.at(-1)
+
+  test.each([
+    ['http://127.0.0.1:PORT/guide/?a=%2f#b', 'https://docs.example.com/guide/?a=%2f#b'],
+    ['http://docs.example.com:PORT/guide/', 'https://docs.example.com/guide/'],
+    ['http://127.0.0.1:PORT//other.example/', 'https://docs.example.com//other.example/'],
+    ['http://other.example:PORT/guide/', 'http://other.example:PORT/guide/'],
+    ['http://127.0.0.1:PORT@other.example/', 'http://127.0.0.1:PORT@other.example/'],
+    ['http://docs.example.com:1/guide/', 'http://docs.example.com:1/guide/'],
+    ['/guide/', '/guide/'],
+  ])("the origin's redirect to %s reaches the client as %s", async (...locations) => {
+    const [written, expected] = locations.map((location) => location.replace('PORT', new URL(origin.url).port))
+    const { headers } = await gateway.site('named').send('/moved', { headers: { 'x-to': written } })
+    expect(headers.location).toBe(expected)
+  })
 
   test.each([
     '/docs/../admin',

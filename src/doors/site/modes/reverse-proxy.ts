@@ -5,12 +5,13 @@ import type { Args } from '../../../grants/operation.js'
 import type { Refusal } from '../../../grants/refusal.js'
 import type { HttpClient } from '../../../http/client/client.js'
 import { PassThroughHandler, type ResponseHandler } from '../../../http/client/upstream-call.js'
-import { endToEnd, type HeaderList, headerIn, without } from '../../../http/headers.js'
+import { endToEnd, type HeaderList, headerIn, withHeader, without } from '../../../http/headers.js'
 import { DownstreamResponse } from '../../../relay/downstream-response.js'
 import { type ClientHandler, Relay, type UpstreamTarget } from '../../../relay/relay.js'
 import { holdsContract } from '../auth/anonymous.js'
 import { isOurToken } from '../auth/authenticate.js'
 import { answerPreflight } from '../cors.js'
+import { publicLocation } from '../redirects.js'
 import { wantsPage } from '../refusal-page.js'
 import { renderForSite, sendToClient } from '../refusals.js'
 import { identityHeaders, type PreparedSiteRequest, type SiteMode, type SiteRefusal, type SiteRequest } from './mode.js'
@@ -86,6 +87,11 @@ class SiteResponse extends DownstreamResponse {
     closed: () => void,
   ) {
     super(request.downstream.res, draw, closed)
+  }
+
+  override head(status: number, headers: HeaderList): void {
+    const location = status === 200 ? undefined : publicLocation(this.request.site, headerIn(headers, 'location'))
+    super.head(status, location === undefined ? headers : withHeader(headers, 'location', location))
   }
 
   protected override sendFailure(why: Refusal): void {
