@@ -1,4 +1,12 @@
-import { asksForContract, discover, type NegotiateOptions, Negotiator } from '../admission/negotiate.js'
+import {
+  type Admission,
+  asksForContract,
+  discover,
+  isAdmissionChallenge,
+  type NegotiateOptions,
+  NegotiationError,
+  Negotiator,
+} from '../admission/negotiate.js'
 import { untilAborted } from '../async/until-aborted.js'
 import { followRedirects } from '../syntax/redirects.js'
 
@@ -25,21 +33,38 @@ export function negotiatingFetch(options: NegotiateOptions): typeof fetch {
     negotiator.catch(() => negotiators.delete(origin))
   }
 
+  /** Gives undefined if the request's site has not asked for a contract. */
+  async function admit({ method, url }: Request, signal: AbortSignal): Promise<Admission | undefined> {
+    const pending = negotiators.get(new URL(url).origin)?.then((negotiator) => negotiator.admit(method, url))
+    return pending && untilAborted(pending, signal)
+  }
+
+  /** A workload that the site has no offer for stays a visitor, and can go on once it has waited. */
+  async function getsContract(request: Request, signal: AbortSignal): Promise<boolean> {
+    try {
+      return (await admit(request, signal)) !== undefined
+    } catch (error) {
+      if (!(error instanceof NegotiationError)) throw error
+      negotiators.delete(new URL(request.url).origin)
+      return false
+    }
+  }
+
   /** Sends with the site's token, if it has given one. If the site asks for a contract, the request is repeated once. */
   async function sendHop(request: Request, signal: AbortSignal, mayRepeat: boolean): Promise<Response> {
     const { origin } = new URL(request.url)
-    const pendingAdmission = negotiators
-      .get(origin)
-      ?.then((negotiator) => negotiator.admit(request.method, request.url))
-    const admission = pendingAdmission && (await untilAborted(pendingAdmission, signal))
+    const admission = await admit(request, signal)
     const headers = new Headers(request.headers)
     for (const [name, value] of Object.entries(admission?.headers ?? {})) headers.set(name, value)
     // Left to itself, fetch would carry the token to wherever a redirect points.
     const response = await fetch(request.clone(), { headers, signal, redirect: 'manual' })
-    if (!mayRepeat || !asksForContract(response.status, response.headers.get('www-authenticate'))) return response
-    await response.body?.cancel()
+    const challenge = response.headers.get('www-authenticate')
+    const hasSpentVisitorShare = response.status === 429 && admission === undefined && isAdmissionChallenge(challenge)
+    if (!mayRepeat || !(hasSpentVisitorShare || asksForContract(response.status, challenge))) return response
     admission?.discard()
     discoverSite(origin)
+    if (hasSpentVisitorShare && !(await getsContract(request, signal))) return response
+    await response.body?.cancel()
     return sendHop(request, signal, false)
   }
 

@@ -77,7 +77,7 @@ export class SiteHandler {
     const result = await this.pass(request, caller, operation)
     if (!(result instanceof Refusal)) return
     if (mustNotRefuse && !operation.observed) return mode.preflight(request)
-    await this.refuse(request, this.anonymous.asRateLimit(caller, result), caller)
+    await this.refuse(request, this.anonymous.asRateLimit(caller, result, site.offers.length > 0), caller)
   }
 
   private async pass(request: SiteRequest, caller: Caller, operation: Operation): Promise<Refusal | Outcome> {

@@ -1,6 +1,7 @@
 import { Agent } from 'node:http'
 import ipaddr from 'ipaddr.js'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { negotiatingFetch } from '#metegate/client/negotiating-fetch'
 import { AnonymousAccess, BUCKETS, compileAnonymousRule, OVERFLOW_BUCKETS } from '#metegate/doors/site/auth/anonymous'
 import { clientAddress, parseAddress, prefixOf } from '#metegate/doors/site/auth/client-address'
 import { eventually, open, startOrigin } from '../../support/http.js'
@@ -33,6 +34,7 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
           ),
           crowded: { ...site({ profile: 'crowd' }), max_wait: '0s' },
           brief: site({ profile: 'brief' }),
+          plain: { ...site({ profile: 'visitor' }), offers: [] },
         },
         profiles: {
           reader: { limits: { calls: 1000 }, allow },
@@ -58,6 +60,27 @@ describe.each(STORES)('visitors without a contract, on %s', (store) => {
     for (const request of requests) found.push((await blog.send('/', request)).status)
     return found
   }
+
+  test("the SDK takes a contract once a visitor's share is spent, and stays a visitor if it gets none", async () => {
+    const threeReads = async (identity, address) => {
+      const fetch = negotiatingFetch({ identity })
+      const read = async () => (await fetch(blog.url, { headers: { 'x-forwarded-for': address } })).status
+      return { read, got: [await read(), await read(), await read()] }
+    }
+    expect((await threeReads(() => blog.jwt(), '192.0.2.201')).got).toEqual([200, 200, 200])
+    const stranger = await threeReads(() => blog.jwt({ iss: 'https://unknown.example.com' }), '192.0.2.202')
+    expect([...stranger.got, await stranger.read()]).toEqual([200, 200, 429, 429])
+  })
+
+  test('a spent share suggests a contract only where the site offers one', async () => {
+    const thirdDetail = async (site) => {
+      const read = () => site.send('/', { headers: { 'x-forwarded-for': '192.0.2.203' } })
+      await Promise.all([read(), read()])
+      return (await read()).json.detail
+    }
+    expect(await thirdDetail(blog)).toMatch(/Wait, or get a contract\.$/)
+    expect(await thirdDetail(gateway.site('plain'))).toMatch(/Wait\.$/)
+  })
 
   test('each address has its own share, and a spent one is a 429 until its window ends', async () => {
     const racing = await Promise.all(Array.from({ length: 8 }, () => blog.send('/', from('203.0.113.1'))))

@@ -132,11 +132,11 @@ export class AnonymousAccess {
   }
 
   /** An anonymous client can do nothing but wait, so a 403 becomes a 429 that lasts until its window ends. */
-  asRateLimit({ bucket }: AnonymousCaller, refusal: Refusal): Refusal {
+  asRateLimit({ bucket }: AnonymousCaller, refusal: Refusal, hasOffers: boolean): Refusal {
     const { details, budget } = refusal
     // The pool shows how much all of the site's readers use, which strangers must not learn.
     if (refusal.status !== 403) return refusal.with({ budget: budget && { ...budget, pool: undefined } })
-    const detail = 'This address has had its share for now. Wait, or get a contract.'
+    const detail = `This address has had its share for now. ${hasOffers ? 'Wait, or get a contract.' : 'Wait.'}`
     const retry_after_ms = bucket.until - this.services.store.now()
     return new Refusal('rate_limited', detail, { meter: details.meter, retry_after_ms })
   }
