@@ -160,6 +160,7 @@ function entryLine(entry: Recorded): string {
     agent && `(${agent})`,
     grant === undefined && entry.workload,
     entry.action,
+    event === 'user' && entry.data?.name !== by && entry.data?.name,
     event === 'settle' ? undefined : allowance,
     operation,
     target,
@@ -170,6 +171,8 @@ function entryLine(entry: Recorded): string {
     entry.used?.usd && `${entry.used.usd} usd`,
     entry.code,
     count && `x${count}`,
+    // Other codes give their cause by themselves.
+    entry.code === 'upstream_failed' && entry.detail && JSON.stringify(entry.detail),
     event === 'draw' && amounts(entry.remaining) && `left: ${amounts(entry.remaining)}`,
     entry.attestation && `on ${entry.attestation.map((evidence) => evidence.approval ?? evidence.rule).join(', ')}`,
     by && `by ${by}`,

@@ -6,6 +6,11 @@ import { RefusedError, type UpstreamCall } from './upstream-call.js'
 /** The type of a frame is its fourth byte. An HTTP/2 server opens with `SETTINGS`, or gives up with `GOAWAY`. */
 const HTTP2_FRAME_TYPES = [0x04, 0x07]
 
+/** The codes with which OpenSSL reports a certificate that no trusted authority has signed. */
+const UNKNOWN_AUTHORITY = /^UNABLE_TO_(GET_ISSUER|VERIFY_LEAF)|SELF_SIGNED_CERT/
+const HOW_TO_TRUST =
+  "the gateway does not trust its certificate's authority; name that in upstream_proxy.ca_file if you use a proxy, or else in NODE_EXTRA_CA_CERTS"
+
 /** A failure that this layer found itself, as opposed to one that the operating system or TLS reported. */
 export class UpstreamError extends Error {
   override readonly name = 'UpstreamError'
@@ -46,7 +51,8 @@ export function errorForParser(reason: string, firstBytes: Buffer | undefined): 
 export function describeFailure(error: unknown): string {
   if (error instanceof UpstreamError) return error.message
   if (!(error instanceof Error)) return String(error)
-  return 'code' in error ? String(error.code) : error.name
+  const code = 'code' in error ? String(error.code) : error.name
+  return UNKNOWN_AUTHORITY.test(code) ? `${code}: ${HOW_TO_TRUST}` : code
 }
 
 export function refusalForFailure(error: Error, sent: UpstreamCall['sent']): Refusal {

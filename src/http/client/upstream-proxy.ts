@@ -70,10 +70,8 @@ export class UpstreamProxy {
   }
 
   unreachable(cause: unknown): UpstreamError {
-    const reason = describeFailure(cause)
-    const isUntrusted = /CERT|UNABLE_TO_(GET|VERIFY)/.test(reason)
-    const cure = isUntrusted ? '; name its authority in upstream_proxy.ca_file' : ''
-    return new UpstreamError('PROXY_UNREACHABLE', `the upstream proxy cannot be reached: ${reason}${cure}`, true)
+    const message = `the upstream proxy cannot be reached: ${describeFailure(cause)}`
+    return new UpstreamError('PROXY_UNREACHABLE', message, true)
   }
 }
 

@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { afterDownload } from '#metegate/doors/egress/robots/robots-cache'
 import { eventually } from '../../support/http.js'
 import { STORES } from '../../support/stores.js'
 import { gapsBetween, range, startWeb } from './web.js'
@@ -84,7 +85,8 @@ describe.each(STORES)('robots.txt on %s', (store) => {
 
   test('a bad certificate is named, and is not something to wait out', async () => {
     const reply = await agent.get(`${sites.forged.url}/`)
-    expect(reply.json).toMatchObject({ status: 502, next: 'stop', detail: expect.stringMatching(/UNABLE_TO_VERIFY/) })
+    const detail = expect.stringMatching(/UNABLE_TO_VERIFY.*upstream_proxy.ca_file.*NODE_EXTRA_CA_CERTS/)
+    expect(reply.json).toMatchObject({ status: 502, next: 'stop', detail })
   })
 
   test("when it redirects to another host's file, those rules hold for the first host only", async () => {
@@ -124,4 +126,16 @@ describe.each(STORES)('robots.txt on %s', (store) => {
     expect(refused.code).toBe('host_backoff')
     expect(refused.json.retry_after).toBeGreaterThan(3500)
   })
+})
+
+test.each([
+  ['is never put off further', true, [5000, 5000, 5000]],
+  ['is put off further each time', false, [5000, 10_000, 20_000]],
+])('the next download of robots.txt %s, when `lasting` is %s', (_, lasting, waitsMs) => {
+  let row
+  const next = () => {
+    row = afterDownload(row, { failure: 'the upstream proxy wants credentials', lasting }, 0)
+    return row.failure.retryAt
+  }
+  expect([next(), next(), next()]).toEqual(waitsMs)
 })

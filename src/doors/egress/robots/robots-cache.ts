@@ -121,10 +121,11 @@ function isDue({ good, failure }: RobotsRow, now: number): boolean {
   return now >= (failure?.retryAt ?? (good?.at ?? 0) + FRESH_MS)
 }
 
-function afterDownload(row: RobotsRow | undefined, download: Download, now: number): RobotsRow {
+export function afterDownload(row: RobotsRow | undefined, download: Download, now: number): RobotsRow {
   if ('text' in download) return { good: { text: download.text, at: now } }
   const count = (row?.failure?.count ?? 0) + 1
-  const waitMs = backoffMs(count - 1, { firstMs: FIRST_RETRY_MS, maxMs: LONGEST_RETRY_MS })
+  // A lasting failure sends the host no request. Whoever corrects the setting should see the effect at once.
+  const waitMs = backoffMs(download.lasting ? 0 : count - 1, { firstMs: FIRST_RETRY_MS, maxMs: LONGEST_RETRY_MS })
   const failure = { detail: download.failure, lasting: download.lasting ?? false, count, retryAt: now + waitMs }
   return { good: row?.good, failure }
 }
