@@ -74,6 +74,12 @@ describe('explain', () => {
     expect(lines[source.lineOf(reasons.at(-1).at) - 1]).toContain(line)
   })
 
+  test('a read of the web passes with a word on what only sending it can check', async () => {
+    const asked = question.parse({ method: 'GET', target: 'https://example.org/a' })
+    const { detail } = await explainProfile(config, 'support', config.profiles.get('support'), asked)
+    expect(detail).toMatch(/address.*robots.txt.*closed/)
+  })
+
   test('the command needs no gateway, names lines, and exits 1 for a refusal', async () => {
     const project = new Project()
     onTestFinished(() => project.close())

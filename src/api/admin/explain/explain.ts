@@ -107,8 +107,12 @@ async function explain(
   if (verdict instanceof Refusal)
     return { ...refused(verdict), ...drawn, ...because(meterReason(verdict, profile, allowancePath)) }
   if (obstacle !== undefined) return { ...refused(obstacle.refusal), ...drawn, ...because(obstacle.reason) }
-  if (!(verdict instanceof AttestationNeeded))
-    return { verdict: 'pass', detail: 'Nothing stands in its way.', ...drawn, ...known }
+  if (!(verdict instanceof AttestationNeeded)) {
+    const unchecked =
+      "The host's address, its robots.txt and whether it is closed are checked when the request is sent."
+    const detail = operation.door === 'egress' ? unchecked : 'Nothing stands in its way.'
+    return { verdict: 'pass', detail, ...drawn, ...known }
+  }
   const { needs, queries: questions, notes } = verdict.verdict
   const approvers = [...needs.map(describeNeed), ...(questions.length > 0 ? ['the policy engine'] : [])].join(' and ')
   const detail = [`It would be held for the approval of ${approvers}.`, ...notes].join(' ')
