@@ -49,8 +49,8 @@ function research(): Preset {
     sections: [
       ...models.section,
       'egress:',
-      '  # contact: https://example.com/bot # tells sites who is reading',
-      '  interval: 1s # between requests to one site, for all your agents together',
+      '  # contact: https://example.com/bot # tells hosts who is reading',
+      '  interval: 1s # between requests to one host, for all your agents together',
       '',
     ],
     terms: [
@@ -59,7 +59,7 @@ function research(): Preset {
       ...models.terms,
     ],
     allow: [
-      '# Any public site, to read. A URL can carry data out, so name the sites if the agent sees private data.',
+      '# Any public host, to read. A URL can carry data out, so name the hosts if the agent sees private data.',
       'web: { urls: ["*"], calls: 1000, bytes: 500MB }',
       ...models.allow,
     ],
