@@ -23,11 +23,15 @@ const MAX_REFUSAL_ROWS = 20
 /** The row for background traffic names only this many hosts, so that it stays one line. */
 const MAX_BACKGROUND_HOSTS = 3
 const MAX_ADVICE_LINES = 5
+/** The refusals whose cure is in their detail, and cannot be told from their code. */
+const CODES_WITH_ADVICE = new Set<string | undefined>(['gave_up', 'upstream_failed'])
 
 const statementSchema = budgetSchema.extend({
   refusals: z.array(z.object({ code: z.string(), operation: z.string(), target: z.string(), count: z.number() })),
   refused: z.number().describe('How many requests were refused in all'),
-  advice: z.array(z.string()).describe('What to change so that clients do not give up while they wait'),
+  advice: z
+    .array(z.string())
+    .describe('Why requests could not be sent, and what to change so that clients do not give up while they wait'),
   more: z.boolean().describe('The ledger has refusals past those that were counted'),
   spend: spendReportSchema.describe("What a root grant's tree spent, by model"),
 })
@@ -151,6 +155,6 @@ async function refusalsOf(
       target: hosts,
       count: background.count,
     })
-  const advice = new Set(entries.flatMap(({ code, detail }) => (code === 'gave_up' && detail ? detail : [])))
+  const advice = new Set(entries.flatMap(({ code, detail }) => (CODES_WITH_ADVICE.has(code) && detail ? detail : [])))
   return { refusals, refused, advice: [...advice].slice(0, MAX_ADVICE_LINES), more }
 }
