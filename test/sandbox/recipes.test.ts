@@ -1,4 +1,5 @@
 // Shell scripts with the agents' names stand in for them here. test/agents/ runs the real ones.
+import { execFileSync } from 'node:child_process'
 import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { join } from 'node:path'
@@ -8,14 +9,17 @@ import { parse as parseYaml } from 'yaml'
 import { Project } from '../cli/project.js'
 import { findProgram, lacks } from '../support/programs.js'
 import { PRICES, startProvider } from '../support/provider.js'
+import { USERS } from './web.js'
 
 const KEY = 'sk-made-up-0123456789abcdefghij'
 const LOGIN = { claudeAiOauth: { accessToken: 'sk-ant-oat01-first', refreshToken: 'first', scopes: ['a'] } }
+const SERVER_LOGINS = { mcpOAuth: { wiki: { accessToken: 'saved-login' } } }
 const HOME = {
-  '.claude/.credentials.json': JSON.stringify(LOGIN),
+  '.claude/.credentials.json': JSON.stringify({ ...LOGIN, ...SERVER_LOGINS }),
   '.claude/settings.json': '{"theme":"mine"}',
   '.claude/skills/mine.md': 'my skill',
   '.claude.json': '{"primaryApiKey":"saved-login"}',
+  '.claude.json.backup.1770000000000': '{"primaryApiKey":"saved-login"}',
   '.codex/auth.json': '{"tokens":{"refresh_token":"saved-login"}}',
   '.codex/config.toml':
     'model = "mine"\n[mcp_servers.desk]\nurl = "https://desk.example.com"\ndisabled_tools = ["shred"]\n',
@@ -76,6 +80,47 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     expect(stdout).not.toMatch(/saved-login|first|lent/)
   })
 
+  test('a login in its usual place is hidden while a variable names another place', async () => {
+    const env = { CLAUDE_CONFIG_DIR: inHome('notes'), CODEX_HOME: inHome('notes'), XDG_DATA_HOME: inHome('notes') }
+    const { stdout } = await project.agent(`cd; cat ${Object.keys(HOME).join(' ')}`, ['-p', 'job'], { env })
+    expect(stdout).toContain('"theme":"mine"')
+    expect(stdout).not.toMatch(/saved-login|first|lent/)
+  })
+
+  test("Claude Code gets its login without the MCP servers' logins that share the file", async () => {
+    const { stdout } = await runAs('claude', 'cat ~/.claude/.credentials.json')
+    expect(JSON.parse(stdout)).toEqual(LOGIN)
+  })
+
+  test("a login is not sent to another maker's provider that needs no key", async () => {
+    const local = new Project({
+      models: { local: { protocol: 'openai', url: provider.url } },
+      profiles: { job: { allow: { think: { models: ['*'] } } } },
+    })
+    onTestFinished(() => local.close())
+    local.write(join(local.home, '.codex/auth.json'), HOME['.codex/auth.json'])
+    const program = local.write('codex', '#!/bin/sh\ncat ~/.codex/auth.json ~/.codex/config.toml')
+    chmodSync(program, 0o755)
+    const { stdout } = await local.cli(['run', '--', program])
+    expect(stdout).toContain('/models/local/v1')
+    expect(stdout).not.toMatch(/saved-login|requires_openai_auth/)
+  })
+
+  test("a read-only directory among an agent's files is removed with the rest", async () => {
+    const user = USERS.at(-1)
+    const own = new Project({ profiles: { job: { allow: { think: { models: ['*'] } } } } })
+    onTestFinished(() => own.close())
+    const program = own.write('codex', '#!/bin/sh\nmkdir -p ~/.codex/a/b && chmod 500 ~/.codex/a ~/.codex')
+    chmodSync(program, 0o755)
+    execFileSync('chown', ['-R', `${user}`, own.root])
+    const { code, stderr } = await own.cli(
+      ['run', '--', program],
+      user === process.getuid?.() ? {} : { uid: user, gid: user },
+    )
+    expect(code, stderr).toBe(0)
+    expect(readdirSync(join(own.home, '.local/state/metegate/agent-runs'))).toEqual([])
+  })
+
   test("an agent whose provider has a key gets no login, and the gateway's servers replace its own", async () => {
     const { stdout } = await runAs('codex', 'cat ~/.codex/config.toml ~/.codex/auth.json ~/.claude/.credentials.json')
     const settings: Untyped = parseToml(stdout)
@@ -115,6 +160,7 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     await runAs('claude', `cd ~/.claude; echo '${JSON.stringify(edited)}' > new; mv new .credentials.json`)
     expect(JSON.parse(project.read(inHome('.claude/.credentials.json')))).toEqual({
       claudeAiOauth: { accessToken: 'second', refreshToken: 'second', scopes: ['a'] },
+      ...SERVER_LOGINS,
     })
     expect(readdirSync(inHome('.local/state/metegate/agent-runs'))).toEqual([])
   })

@@ -1,5 +1,5 @@
 // Sets up a coding agent that has a recipe: its model routes, its MCP servers, its login and its files.
-import { realpathSync, rmSync } from 'node:fs'
+import { realpathSync } from 'node:fs'
 import { homedir } from 'node:os'
 import { join } from 'node:path'
 import type { GatewayDescription } from '../../api/admin/gateway.js'
@@ -8,7 +8,7 @@ import { settingsFileOf } from '../../sandbox/agents/directories.js'
 import { hasLogin, subscriptionOf } from '../../sandbox/agents/login.js'
 import type { ProviderRecipe, Recipe } from '../../sandbox/agents/recipe.js'
 import { AgentSetup, type ModelRoute } from '../../sandbox/agents/setup.js'
-import { AgentState, readSettings, runsDirectory } from '../../sandbox/agents/state.js'
+import { AgentState, readSettings, removeRunFiles, runsDirectory } from '../../sandbox/agents/state.js'
 import { findRepository } from '../../sandbox/git/repository.js'
 import type { KnownSecrets } from '../../sandbox/known-secrets.js'
 import type { SandboxPolicy } from '../../sandbox/policy.js'
@@ -91,16 +91,19 @@ export class KnownAgent {
     const { recipe } = this
     const { models = {}, apis } = this.gateway
     const { api, login } = provider
+    const isProviderOf = (known: string, entry: string): boolean => [entry, models[entry]?.known_as].includes(known)
     // OpenRouter speaks OpenAI's protocol, but an agent that knows it calls it by other names of models.
     const isForAnother = (entry: string): boolean =>
-      recipe.providers.some((other) => other.api !== api && [entry, models[entry]?.known_as].includes(other.api))
+      recipe.providers.some((other) => other.api !== api && isProviderOf(other.api, entry))
     const found = providerFor(api, models)
     const name = found !== undefined && isForAnother(found) ? undefined : found
     if (name !== undefined && models[name]?.has_key) return { provider, path: `/models/${name}`, usesLogin: false }
     if (name === undefined && Object.hasOwn(apis, api)) return { provider, path: `/api/${api}`, usesLogin: false }
-    const usesLogin = login !== undefined && hasLogin(recipe, login)
     const subscription = login && subscriptionOf(recipe, login)
     const chosen = subscription && Object.hasOwn(models, subscription.provider) ? subscription.provider : name
+    // A provider that only speaks the same protocol, such as a local server of models, must not be sent the login.
+    const takesLogin = chosen === undefined || chosen === subscription?.provider || isProviderOf(api, chosen)
+    const usesLogin = takesLogin && login !== undefined && hasLogin(recipe, login)
     return { provider, path: chosen && `/models/${chosen}`, usesLogin }
   }
 }
@@ -108,6 +111,6 @@ export class KnownAgent {
 /** A run that was killed has left its files, which may hold a copy of a login. */
 function removeFilesOfDeadRuns(): void {
   for (const { name } of entriesOf(runsDirectory())) {
-    if (!isRunning(Number(name))) rmSync(join(runsDirectory(), name), { recursive: true, force: true })
+    if (!isRunning(Number(name))) removeRunFiles(join(runsDirectory(), name))
   }
 }

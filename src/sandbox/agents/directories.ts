@@ -13,6 +13,11 @@ export function placeOf({ path, movedBy: [variable, below] }: AgentDirectory): s
   return moved ? resolve(moved, below) : join(homedir(), path)
 }
 
+/** A variable that moves a directory may be for a second account, whose first account is still in the usual place. */
+function everyPlaceOf(directory: AgentDirectory): string[] {
+  return [...new Set([placeOf(directory), join(homedir(), directory.path)])]
+}
+
 /** The user's own copy of the file that takes a recipe's settings. */
 export function settingsFileOf({ directories: [first], settingsFile }: Recipe): string | undefined {
   const isInHome = settingsFile?.inHome && !process.env[first.movedBy[0]]
@@ -24,13 +29,16 @@ export function projectAgentSettings(project: string): string[] {
   return [...RECIPES.values()].flatMap(({ projectSettings }) => projectSettings.map((name) => join(project, name)))
 }
 
-/** The files that hold agents' logins. A settings file in the home directory can hold one, and so can its backup. */
+/** The files that hold agents' logins. A settings file in the home directory can hold one, and so can its backups. */
 export function loginFiles(): string[] {
-  return [...RECIPES.values()].flatMap((recipe) => {
-    const files = recipe.providers.flatMap(({ login }) => login?.file ?? [])
-    const inHome = recipe.settingsFile?.inHome ? settingsFileOf(recipe) : undefined
-    const inDirectory = files.map((name) => join(placeOf(recipe.directories[0]), name))
-    return inHome === undefined ? inDirectory : [...inDirectory, inHome, `${inHome}.backup`]
+  const inHome = entriesOf(homedir()).map(({ name }) => name)
+  return [...RECIPES.values()].flatMap(({ providers, directories, settingsFile }) => {
+    const names = providers.flatMap(({ login }) => login?.file ?? [])
+    const settings = settingsFile?.inHome ? inHome.filter((name) => name.startsWith(settingsFile.name)) : []
+    return [
+      ...everyPlaceOf(directories[0]).flatMap((place) => names.map((name) => join(place, name))),
+      ...settings.map((name) => join(homedir(), name)),
+    ]
   })
 }
 
@@ -56,9 +64,11 @@ export function makeAgentDirectoriesPrivate(
 ): AgentDirectories {
   const result: AgentDirectories = { own: new Map(), links: new Map(), shownFiles: [] }
   for (const recipe of RECIPES.values()) {
-    const isOwn = recipe === running
-    for (const directory of recipe.directories) {
-      const place = placeOf(directory)
+    const places = recipe.directories.flatMap((directory) =>
+      everyPlaceOf(directory).map((place) => ({ directory, place })),
+    )
+    for (const { directory, place } of places) {
+      const isOwn = recipe === running && place === placeOf(directory)
       // Only what exists can be mounted over.
       if (isOwn) mkdirSync(place, { recursive: true, mode: 0o700 })
       if (!existsSync(place)) continue

@@ -47,7 +47,7 @@ export interface Subscription {
 export interface AgentLogin {
   /** A JSON file in the recipe's first directory. */
   file: string
-  /** The member that holds this login, if the file has several providers' logins. */
+  /** The member that holds this login, if the file has other logins too, such as those for MCP servers. */
   member?: string
   /** A variable that can hold the login in place of the file. */
   variable?: string

@@ -59,10 +59,11 @@ const CLAUDE: Recipe = {
       },
       login: {
         file: '.credentials.json',
+        member: 'claudeAiOauth',
         variable: 'CLAUDE_CODE_OAUTH_TOKEN',
         setting: 'primaryApiKey',
         subscription: {
-          marker: /"claudeAiOauth"/,
+          marker: /"accessToken"/,
           provider: 'anthropic',
           entry: '{}',
           renewedAt: ['https://platform.claude.com/v1/oauth/token'],

@@ -1,9 +1,11 @@
 // The files that one confined run of an agent is given. All of them are in Metegate's own state, so nothing that the
 // agent writes is read by the same agent outside the sandbox.
+import { spawnSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
 import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { stateHome } from '../../config/source.js'
+import { findTrustedProgram } from '../host-paths.js'
 import type { KnownSecrets } from '../known-secrets.js'
 import { entriesOf } from '../secret-scan.js'
 import { placeOf } from './directories.js'
@@ -16,6 +18,17 @@ const LOGIN_SYNC_MS = 1000
 /** The directory that has one directory for each live run, named by its process id. */
 export function runsDirectory(): string {
   return join(stateHome(process.env), 'agent-runs')
+}
+
+/** Removes a run's directory. The agent may have left read-only directories in it, as Go's module cache does. */
+export function removeRunFiles(directory: string): void {
+  const remove = (): void => rmSync(directory, { recursive: true, force: true })
+  try {
+    remove()
+  } catch {
+    spawnSync(findTrustedProgram('chmod') ?? '/bin/chmod', ['-R', 'u+rwx', directory], { stdio: 'ignore' })
+    remove()
+  }
 }
 
 export class AgentState {
@@ -36,7 +49,7 @@ export class AgentState {
   ) {
     const digest = createHash('sha256').update(project).digest('hex').slice(0, 12)
     const sessions = join(stateHome(process.env), 'agent-sessions', `${basename(project).slice(0, 64)}-${digest}`)
-    rmSync(this.root, { recursive: true, force: true })
+    removeRunFiles(this.root)
     for (const [real, directory] of directories) {
       const own = join(this.root, directory.path)
       mkdirSync(own, { recursive: true, mode: 0o700 })
@@ -80,7 +93,7 @@ export class AgentState {
     try {
       this.login?.sync()
     } finally {
-      rmSync(this.root, { recursive: true, force: true })
+      removeRunFiles(this.root)
     }
   }
 
