@@ -65,6 +65,20 @@ describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubbl
       expect(git('rev-parse --abbrev-ref @{upstream}')).toBe('origin/agent/one')
     })
 
+    test.for([
+      [
+        'git is stopped before it has copied the config',
+        `mkdir /tmp/bin; echo 'kill $PPID' > /tmp/bin/tee; chmod +x /tmp/bin/tee
+        PATH=/tmp/bin:$PATH git branch`,
+      ],
+      ['the run ends while the config is being written', 'trap ": > .git/config" EXIT'],
+    ])('tracking is kept if %s', async ([, script]) => {
+      const { stdout, stderr } = await project.agent(`${script}; git config branch.agent/one.remote`)
+      expect(stdout, stderr).toBe('origin\n')
+      expect(stderr).not.toContain('lasted only')
+      expect(git('rev-parse --abbrev-ref @{upstream}')).toBe('origin/agent/one')
+    })
+
     test('other branches, tags, deletions and push options are refused, and git prints why', async () => {
       const before = remoteRefs()
       const pushes = [

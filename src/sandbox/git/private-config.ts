@@ -87,7 +87,8 @@ export class PrivateGitConfig {
       chmodSync(this.copy, 0o600)
       if (statSync(this.copy).size > MAX_CONFIG_BYTES) return [UNREADABLE]
       const edited = readFileSync(this.copy, 'utf8')
-      if (edited === this.initial) return []
+      // An empty copy was being written when the sandbox ended. It does not mean that all tracking was removed.
+      if (edited === this.initial || edited === '') return []
       const [before, after] = [settingsIn(this.initial), settingsIn(edited)]
       if (before === undefined || after === undefined) return [UNREADABLE]
       const changed = changedKeys(before, after)

@@ -50,13 +50,16 @@ found=$(eval "\\"\\$git\\" $before rev-parse --path-format=absolute --git-common
 *}" = "$repository" ] && links=$(mktemp -d /run/git.XXXXXX) || exec "$git" "$@"
 
 finish() {
-  cmp -s "$links/config" "$links/config.before" || cat "$links/config" > "$repository/config"
+  trap '' INT TERM
+  # Agents often stop git early, and a copy that was not completed would empty the config.
+  [ -z "$is_copied" ] || cmp -s "$links/config" "$links/config.before" || cat "$links/config" > "$repository/config"
   # Renaming the current branch replaces the link to HEAD.
-  [ -L "$links/HEAD" ] || { cp "$links/HEAD" "$repository/HEAD.lock" && mv "$repository/HEAD.lock" "$repository/HEAD"; }
+  [ -z "$is_copied" ] || [ -L "$links/HEAD" ] || { cp "$links/HEAD" "$repository/HEAD.lock" && mv "$repository/HEAD.lock" "$repository/HEAD"; }
   rm -r "$links"
   # A new worktree names the directory of links as its repository.
   [ "$command" != worktree ] || env -u GIT_COMMON_DIR "$git" -C "$repository" worktree repair > /dev/null 2>&1
 }
+is_copied=
 trap finish EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM
@@ -64,7 +67,8 @@ trap 'exit 143' TERM
 ln -s "$repository"/* "$links"
 for file in packed-refs shallow; do [ -L "$links/$file" ] || ln -s "$repository/$file" "$links"; done
 rm "$links/config"
-tee "$links/config" < "$repository/config" > "$links/config.before"
+tee "$links/config" < "$repository/config" > "$links/config.before" || exit
+is_copied=1
 export GIT_COMMON_DIR="$links" METEGATE_GIT_HOOKS="\${found#*
 }"
 # \`git config\` starts no hook, and would list the setting. \`git submodule\` would pass it to other repositories.
