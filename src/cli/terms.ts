@@ -45,7 +45,8 @@ function readDollars(text: string): string {
 function withBudget(limits: unknown = {}, usd: string): unknown {
   // The gateway says what is wrong with limits that are no mapping.
   if (typeof limits !== 'object' || limits === null || Array.isArray(limits)) return limits
-  const spend = Object('spend' in limits ? limits.spend : {})
+  const spend = 'spend' in limits ? limits.spend : {}
+  if (typeof spend !== 'object' || spend === null) return limits
   if ('usd' in spend) throw new Error('Give the dollars with --budget or in --limits, not with both.')
   return { ...limits, spend: { ...spend, usd } }
 }

@@ -89,6 +89,30 @@ describe.runIf(process.env.METEGATE_TEST_AGENTS !== undefined)('with the real ag
     },
   )
 
+  test(
+    "Claude Code calls the gateway although its settings name another server and that server's key",
+    async () => {
+      const env = {
+        ANTHROPIC_BASE_URL: 'http://llm.test',
+        ANTHROPIC_AUTH_TOKEN: 'made-up',
+        ANTHROPIC_MODEL: 'claude-haiku-5-5',
+      }
+      const scene = await startScene(
+        USERS.at(-1),
+        { ANTHROPIC_API_KEY: KEY },
+        { '.claude/settings.json': JSON.stringify({ env }) },
+      )
+      onTestFinished(() => scene.close())
+      const lastCall = converse(scene.provider, { text: 'Hello there.' })
+      const { output } = await scene.run('5', ['claude', '-p', 'Hello'])
+      expect(output).toMatch(/Hello there.*anthropic\/claude-haiku-5-5.*Refused: nothing/s)
+      expect(lastCall().headers['x-api-key']).toBe(KEY)
+      expect(lastCall().headers).not.toHaveProperty('authorization')
+      expect(JSON.stringify(lastCall().headers)).not.toContain('mgt_')
+    },
+    SLOW_MS,
+  )
+
   describe('a subscription', () => {
     const jwt = (claims) =>
       ['{"alg":"none"}', JSON.stringify(claims), 'x'].map((part) => Buffer.from(part).toString('base64url')).join('.')

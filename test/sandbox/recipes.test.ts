@@ -87,6 +87,22 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     expect(stdout).not.toMatch(/saved-login|first|lent/)
   })
 
+  test("a key among the variables in Claude Code's settings is blanked, and its own route is outranked", async () => {
+    const env = {
+      ANTHROPIC_BASE_URL: 'https://llm.example.com',
+      ANTHROPIC_AUTH_TOKEN: 'saved-login',
+      MAX_THINKING_TOKENS: '8000',
+    }
+    project.write(inHome('.claude/settings.json'), JSON.stringify({ env }))
+    onTestFinished(() => project.write(inHome('.claude/settings.json'), HOME['.claude/settings.json']))
+    for (const name of ['other', 'claude']) {
+      const { stdout } = await runAs(name, 'cat ~/.claude/settings.json')
+      expect(JSON.parse(stdout).env).toEqual({ ...env, ANTHROPIC_AUTH_TOKEN: expect.stringMatching(/redacted/i) })
+    }
+    const { stdout } = await runAs('claude', 'echo "${2#--settings=}"')
+    expect(JSON.parse(stdout).env.ANTHROPIC_BASE_URL).toMatch(/\/models\/anthropic$/)
+  })
+
   test("Claude Code gets its login without the MCP servers' logins that share the file", async () => {
     const { stdout } = await runAs('claude', 'cat ~/.claude/.credentials.json')
     expect(JSON.parse(stdout)).toEqual(LOGIN)

@@ -13,6 +13,14 @@ const CHATGPT: Subscription = {
   accountAt: ['accounts/check', 'settings/user'].map((path) => `https://chatgpt.com/backend-api/wham/${path}`),
 }
 
+/**
+ * Claude Code takes one `--settings`. Its `env` outranks that of the settings files, which outranks the run's variables.
+ * The gateway's MCP entries outrank the project's of the same names, about which it would still ask in every run.
+ */
+function claudeSettings(env: Record<string, string>): string[] {
+  return [`--settings={"enabledMcpjsonServers":{names},"env":${JSON.stringify(env)}}`]
+}
+
 const CLAUDE: Recipe = {
   title: 'Claude Code',
   directories: [
@@ -42,8 +50,7 @@ const CLAUDE: Recipe = {
       CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: '1',
       ENABLE_CLAUDEAI_MCP_SERVERS: 'false',
     },
-    // The gateway's entries outrank the project's of the same names, about which it would still ask in every run.
-    args: ['--mcp-config={"mcpServers":{servers}}', '--settings={"enabledMcpjsonServers":{names}}'],
+    args: ['--mcp-config={"mcpServers":{servers}}'],
   },
   confined: {
     env: { CLAUDE_CONFIG_DIR: '{directory}', IS_SANDBOX: '1' },
@@ -52,9 +59,17 @@ const CLAUDE: Recipe = {
   providers: [
     {
       api: 'anthropic',
-      // It asks the user before it uses ANTHROPIC_API_KEY.
+      withoutRoute: { args: claudeSettings({}) },
       withKey: {
-        env: { ANTHROPIC_BASE_URL: '{route}', ANTHROPIC_AUTH_TOKEN: '{token}', ANTHROPIC_API_KEY: null },
+        env: {
+          ANTHROPIC_BASE_URL: '{route}',
+          ANTHROPIC_AUTH_TOKEN: '{token}',
+          // A settings file may replace ANTHROPIC_AUTH_TOKEN, and the token cannot be among the arguments.
+          ANTHROPIC_CUSTOM_HEADERS: `${TOKEN_HEADER}: {token}`,
+          // It asks the user before it uses this one.
+          ANTHROPIC_API_KEY: null,
+        },
+        args: claudeSettings({ ANTHROPIC_BASE_URL: '{route}', ANTHROPIC_API_KEY: '' }),
         settings: { primaryApiKey: null },
       },
       login: {
@@ -76,6 +91,7 @@ const CLAUDE: Recipe = {
           ANTHROPIC_AUTH_TOKEN: null,
           ANTHROPIC_API_KEY: null,
         },
+        args: claudeSettings({ ANTHROPIC_BASE_URL: '{route}', ANTHROPIC_API_KEY: '', ANTHROPIC_AUTH_TOKEN: '' }),
       },
     },
   ],

@@ -48,7 +48,7 @@ export class AgentSetup {
       fill(recipe.always, values),
       ...(facts.isConfined ? projects.map((project) => fill(recipe.confined, { ...values, project })) : []),
       ...routes.flatMap(({ provider, path, usesLogin }) => {
-        if (path === undefined) return provider.withoutRoute ?? []
+        if (path === undefined) return fill(provider.withoutRoute ?? {}, values)
         const setup = usesLogin ? provider.withLogin : provider.withKey
         return setup === undefined ? [] : fill(setup, { ...values, route: origin + path })
       }),
