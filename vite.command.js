@@ -1,4 +1,5 @@
 // Bundles the command over what `tsc` built. Loading its 700 modules one by one was half of the time to start.
+import { chmodSync } from 'node:fs'
 import { relative, resolve } from 'node:path'
 import { defineConfig } from 'vite'
 
@@ -15,8 +16,11 @@ const ownUrls = {
   },
 }
 
+/** `npm link` makes the command executable only once, and each build replaces the file. */
+const executable = { name: 'executable', writeBundle: () => chmodSync('dist/cli/main.js', 0o755) }
+
 export default defineConfig({
-  plugins: [ownUrls],
+  plugins: [ownUrls, executable],
   // What is native, faces the network or checks signatures stays outside, so that users can update it without us.
   ssr: { noExternal: true, external: ['better-sqlite3', 'hono', 'jose', 'pg', 'pino', 'undici'] },
   build: {
