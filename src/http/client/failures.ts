@@ -52,7 +52,8 @@ export function describeFailure(error: unknown): string {
   if (error instanceof UpstreamError) return error.message
   if (!(error instanceof Error)) return String(error)
   const code = 'code' in error ? String(error.code) : error.name
-  return UNKNOWN_AUTHORITY.test(code) ? `${code}: ${HOW_TO_TRUST}` : code
+  // The ledger would take a word after `SIGNATURE:` for a secret, so no colon follows the code.
+  return UNKNOWN_AUTHORITY.test(code) ? `${code}, since ${HOW_TO_TRUST}` : code
 }
 
 export function refusalForFailure(error: Error, sent: UpstreamCall['sent']): Refusal {

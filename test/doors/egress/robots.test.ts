@@ -87,6 +87,8 @@ describe.each(STORES)('robots.txt on %s', (store) => {
     const reply = await agent.get(`${sites.forged.url}/`)
     const detail = expect.stringMatching(/UNABLE_TO_VERIFY.*upstream_proxy.ca_file.*NODE_EXTRA_CA_CERTS/)
     expect(reply.json).toMatchObject({ status: 502, next: 'stop', detail })
+    const [recorded] = await web.gateway.ledger({ grant: agent.id, code: 'upstream_failed' })
+    expect(recorded.detail).toBe(reply.json.detail)
   })
 
   test("when it redirects to another host's file, those rules hold for the first host only", async () => {
