@@ -120,8 +120,40 @@ test.each([
   ['a receipt with a reference', page('Thanks', '<p>We have your request.</p><p>Reference: 7f3a-91bc-22</p>')],
   ['a drawing with a fallback', page('Curves', `Curves<canvas>Your browser does not support this.</canvas>${SCRIPT}`)],
   ['a short form with a list to choose from', page('Admin', `<noscript>Enable JavaScript</noscript><select></select>`)],
+  ['a closed dialog', page('Hours', '<p>Open 9 to 5.</p><dialog><p>You have been blocked.</p></dialog>')],
+  ['a notice that a class hides', page('Hours', '<p>Open 9 to 5.</p><h2 class="box d-none">Access denied</h2>')],
+  ['a fallback for frames', '<frameset><frame src=a><noframes>Your browser does not support frames.</noframes>'],
+  ['a credit to a CAPTCHA', page('Thanks', '<p>We post monthly.</p><div class="captcha-note">By reCAPTCHA</div>')],
 ])('%s is ordinary', (_name, html) => {
   expect(judge(html).block).toBeUndefined()
+})
+
+test.each([
+  ['Daily sudoku', 'Solve the puzzle before noon.'],
+  ['March steps', 'Complete the walking challenge to win a mug.'],
+  ['Typing test', 'Type the text below as fast as you can.<input name=t>'],
+  ['Speed test', 'Checking your connection takes ten seconds.'],
+  ['Reset your router', 'Press and hold the red button.'],
+  ['Quiz', 'Are you a robot, a wizard or a spy?'],
+  ['手机登录', '<input name=phone><input name=code>请输入验证码'],
+  ['Neighbourhood watch', 'Report suspicious activity to the police.'],
+  ['Park rules', 'You are not allowed to light fires.'],
+  ['Minutes', 'The request was rejected by five votes to two.'],
+  ['Trail news', 'Access to the north beach is restricted until May.'],
+  ['Trafic', 'Le périphérique a été bloqué ce matin.'],
+  ['Новости', 'Выезд из города заблокирован снегом.'],
+  ['About', 'Copying from this website is prohibited by law.'],
+  ['Board', '<h2>Blocked</h2><p>Paint the shed'],
+  ['Blocked drains', 'We clear blocked drains. Check back for prices.'],
+  ['Standard error', 'The spread of a sample mean.'],
+  ['Route 503', '⚠️ Stop 4 is not available today.'],
+  ['Your IP: 203.0.113.9', 'No VPN detected.'],
+  ['🔒 Payment received', '<meta name=robots content=noindex>Please wait for our e-mail, or contact support.'],
+  ['Acesso restrito', '<input name=user><input type=password>'],
+  ['Annual report', 'It has twelve pages.<p>Sign up to see more reports.'],
+  ['Podcast', 'We talk about bees.<p><a href=/app>Continue in the app</a>'],
+])('a page headed "%s" is ordinary, although it has words that a block page has', (heading, text) => {
+  expect(judge(page(heading, `<h1>${heading}</h1><p>${text}`)).block).toBeUndefined()
 })
 
 test.each([
@@ -167,6 +199,15 @@ test.each([
   ['block', page('403 Forbidden', '<p>Your request was blocked.</p><pre>rule 17</pre>')],
   ['block', page('Shop / Error', '<p>We are having some problems.</p>')],
   ['login_wall', page('Tools', '<p>You must log in to use this feature.</p>')],
+  ['block', page('Virhe (429)', '<meta name=robots content=noindex><h1>⛔ Liikaa pyyntöjä</h1>')],
+  ['block', page('Kauppa', '<div class="blocked"><h1>403</h1><button onclick="location.reload()">Uudelleen</button>')],
+  ['block', page('Erreur 502', '<h1>Erreur 502</h1><p>Le serveur ne répond pas.</p>')],
+  ['block', page('Shop', '<p class="hidden md:block">Your IP address has been blocked.</p>')],
+  ['challenge', page('Shop', '<h1>Shop</h1><p>Press and hold the button to continue.</p>')],
+  [
+    'browser_wall',
+    page('Selain', ['google.com/chrome', 'mozilla.org', 'opera.com'].map((to) => `<a href=//${to}>Lataa</a>`).join('')),
+  ],
 ])('a page with no mark of a vendor is a %s by its shape (%#)', (kind, html) => {
   expect(judge(html).block).toMatchObject({ kind, vendor: undefined })
 })

@@ -16,7 +16,19 @@ export interface Outline {
   hiddenLength: number
   /** What the page has outside its menus and footers. */
   features: Set<Feature>
+  /** What the markup shows of the page's purpose. Markup is in English whatever the language of the text. */
+  marks: Set<Mark>
+  /** The browsers whose makers the page links to. */
+  offeredBrowsers: Set<string>
 }
+
+export type Mark =
+  /** An element is named for a block, a check or an error. */
+  | 'name'
+  /** Search engines are asked to leave the page out. */
+  | 'noindex'
+  /** A control loads the same page again. */
+  | 'reload'
 
 export type Feature =
   | 'article'
@@ -55,13 +67,22 @@ const MIN_DESCRIPTION_LENGTH = 12
 const TOP: Place = { isUnshown: false, isHidden: false, isMenu: false, isLink: false }
 
 /** The text inside a frame, a canvas or a plug-in is a fallback, which often complains of the browser. */
-const UNSHOWN_ELEMENT = /^(?:script|style|title|noscript|template|svg|select|iframe|canvas|object)$/
+const UNSHOWN_ELEMENT = /^(?:script|style|title|noscript|template|svg|select|iframe|noframes|canvas|object)$/
+/** A class that hides an element, unless another such as `md:block` shows it on a wider screen. */
+const HIDING_CLASS = /(?:^|\s)(?:(?:is-)?hidden|hide|d-none|modal)(?:\s|$)/
+const SHOWING_CLASS = /(?:\w:|\bd-\w\w-)(?:block|flex|grid|inline)|(?:^|\s)(?:show|open|active)(?:\s|$)/
 const INLINE_ELEMENT = /^(?:a|b|i|u|em|strong|font|code|small|span)$/
 const MENU_ELEMENT = /^(?:nav|header|footer|aside)$/
 const MENU_NAME =
   /(?:^|\s)(?:(?:site|page|main|global|top)[-_]?)?(?:nav(?:bar|igation)?|menu|footer|masthead|sidebar|contentinfo)(?:\s|$)|(?:cookie|consent)[-_]{0,2}(?:banner|consent|notice|bar)|onetrust/i
 /** A tag or a category only says what a post is about, and a badge belongs to a CAPTCHA that never shows. */
 const CAPTCHA_NAME = /(?<!(?:tag|category)-\w{0,8}|\bgre)captcha|cf-turnstile|geetest|arkose/i
+/** The name of a text about a CAPTCHA, such as the credit that its maker asks for. */
+const CAPTCHA_CREDIT = /captcha[-_]{1,2}(?:not(?:e|ice)|terms|disclaimer|badge|policy)/i
+const NOTICE_NAME =
+  /(?:^|[\s_-])(?:block(?:ed|page)|ban(?:ned)?(?![a-z])|denied|forbidden|restrict|unauthori|rate-?limit|waf(?![a-z])|challenge|captcha|error[-_]?(?:page|code|container|box|card|title|wrap))/i
+const BROWSER_MAKER =
+  /google\.[a-z.]{2,6}\/(?:intl\/[\w-]{2,9}\/)?chrome|mozilla\.(?:org|com)|firefox\.com|opera\.com|apple\.com\/(?:\w\w\/)?safari|microsoft\.com\/(?:[\w-]{2,9}\/){0,2}(?:microsoft-)?edge/i
 const COMPUTED_ANSWER_NAME = /^(?:js_?)?(?:challenge|solution|pow)$/i
 
 /** Returns nothing for a page with too many elements to be a notice. */
@@ -95,6 +116,8 @@ class OutlineReader {
     listedLength: 0,
     hiddenLength: 0,
     features: new Set(),
+    marks: new Set(),
+    offeredBrowsers: new Set(),
   }
   private readonly places: Place[] = []
   private isInTitle = false
@@ -109,8 +132,14 @@ class OutlineReader {
     this.elements++
     this.isTooLarge ||= this.elements > MAX_ELEMENTS || this.places.length > MAX_DEPTH
     this.isInTitle = name === 'title' && !parent.isUnshown && this.outline.title === ''
-    const feature = parent.isUnshown || place.isMenu ? undefined : featureOf(name, attributes)
+    if (parent.isUnshown || place.isMenu) return
+    const feature = featureOf(name, attributes)
     if (feature) this.outline.features.add(feature)
+    if (place.isHidden) return
+    const mark = markOf(name, attributes)
+    if (mark) this.outline.marks.add(mark)
+    const maker = name === 'a' ? BROWSER_MAKER.exec(attributes.href ?? '') : null
+    if (maker) this.outline.offeredBrowsers.add(maker[0])
   }
 
   close(name: string): void {
@@ -152,15 +181,28 @@ class OutlineReader {
 function placeOf(name: string, attributes: Attributes, parent: Place): Place {
   // The classes of these two describe the whole page, which a script may also hide while it starts.
   if (name === 'html' || name === 'body') return parent
-  const { id = '', class: classes = '', role = '', style = '', hidden } = attributes
+  const { id = '', class: classes = '', role = '' } = attributes
   const isMenu = parent.isMenu || MENU_ELEMENT.test(name) || MENU_NAME.test(`${id} ${classes} ${role}`)
   return {
     isUnshown: parent.isUnshown || UNSHOWN_ELEMENT.test(name),
-    isHidden: parent.isHidden || hidden !== undefined || /display:\s?none/i.test(style),
+    isHidden: parent.isHidden || isHidden(name, attributes),
     // A page's main heading is its own, even in a header.
     isMenu: isMenu && name !== 'h1',
     isLink: parent.isLink || (name === 'a' && attributes.href !== undefined),
   }
+}
+
+function isHidden(name: string, { class: classes = '', style = '', hidden, open }: Attributes): boolean {
+  if (hidden !== undefined || /display:\s?none/i.test(style)) return true
+  if (name === 'dialog') return open === undefined
+  return HIDING_CLASS.test(classes) && !SHOWING_CLASS.test(classes)
+}
+
+function markOf(name: string, attributes: Attributes): Mark | undefined {
+  const { id = '', class: classes = '', content = '', onclick = '', href = '' } = attributes
+  if (name === 'meta') return /noindex/i.test(content) ? 'noindex' : undefined
+  if (/location\.reload/.test(onclick + href)) return 'reload'
+  return NOTICE_NAME.test(`${id} ${classes}`) ? 'name' : undefined
 }
 
 function featureOf(name: string, attributes: Attributes): Feature | undefined {
@@ -189,6 +231,7 @@ function fieldOf(element: string, attributes: Attributes): Feature | undefined {
 function isCaptcha(name: string, attributes: Attributes): boolean {
   const { id = '', class: classes = '', src = '', action = '' } = attributes
   if (attributes['data-size'] === 'invisible' || src.includes('size=invisible')) return false
+  if (CAPTCHA_CREDIT.test(`${id} ${classes}`)) return false
   if (name === 'altcha-widget' || name === 'cap-widget') return true
   // A picture of a CAPTCHA may be an illustration, so only its script's address or its own name counts.
   const address = name === 'img' && /\.(?:png|jpe?g|gif|webp|svg)$/i.test(src) ? '' : src + action

@@ -1,12 +1,15 @@
 // What notices say, in the languages of most of the web. A phrase counts only on a page that is shaped like a notice.
 
+/** The start of a line, with any punctuation or symbol. `\W` alone would also skip the letters of other scripts. */
+const LINE_START = '^[^\\w\\u00c0-\\u1fff\\u3040-\\ud7ff]{0,5}'
+
 /** A notice's first words. They count only at the start of a title or of a line, since any text may mention them. */
 export const REFUSAL_HEADLINE = anyOf(
-  '^\\W{0,5}(?:(?:error|http)\\W{0,3})?(?:\\d{3}\\W{1,3})?(?:',
+  `${LINE_START}(?:(?:error|http)\\W{0,3})?(?:\\d{3}\\W{1,3})?(?:`,
   [
-    'access (?:is )?(?:denied|blocked|restricted|forbidden|suspended)|forbidden|unauthori[sz]ed|permission denied',
+    'access (?:is )?(?:denied|blocked|restricted|forbidden|suspended)|forbidden|unauthori[sz]ed|permission denied|authori[sz]ation required',
     'blocked(?: access)?|banned|(?:request|page|site|website|url|ip) (?:blocked|rejected|denied|banned)|not acceptable',
-    'too many requests|rate limit(?:ed| exceeded)|slow down|attention required|(?:ro)?bot (?:activity )?detected',
+    'too many requests|rate limit(?:ed| exceeded)|attention required|(?:ro)?bot (?:activity )?detected',
     'pardon our interruption|restricted access|unavailable for legal reasons|запрет доступа',
   ],
   ')(?![a-z])',
@@ -14,23 +17,23 @@ export const REFUSAL_HEADLINE = anyOf(
 
 /** The first words of a challenge. Like those of a refusal, they count only as a line of their own. */
 export const CHALLENGE_HEADLINE = anyOf(
-  '^\\W{0,5}(?:',
+  `${LINE_START}(?:`,
   [
     '(?:security|human|bot|robot|browser|captcha) (?:check(?:point)?|verification|challenge|validation)(?: required)?|captcha',
     '(?:checking|testing|verifying|securing) (?:your )?(?:browser|connection|device)|(?:additional )?verification required',
     'verifica umana|verificación humana|verificação humana|vérification humaine',
     'sicherheits(?:über)?prüfung|sicherheitsabfrage|(?:vérification|contrôle) de sécurité|verifica di sicurezza',
     '(?:verificación|comprobación) de seguridad|verificação de segurança|güvenlik (?:kontrolü|doğrulaması)',
-    'проверка (?:безопасности|браузера)|セキュリティ(?:チェック|確認)|보안 (?:확인|검사)|验证码|驗證碼',
+    'проверка (?:безопасности|браузера)|セキュリティ(?:チェック|確認)|보안 (?:확인|검사)|安全验证|验证码|驗證碼',
   ],
   ')',
 )
 
 /** A page that says little more than this is an error, although its status says otherwise. */
 export const BARE_ERROR = anyOf(
-  '^\\W{0,5}(?:\\d{3}\\W{1,3})?(?:(?:sorry|w?h?oops|uh.oh)\\W{1,3})?(?:',
+  `${LINE_START}(?:\\d{3}\\W{1,3})?(?:(?:(?:we.re )?sorry(?:, but)?|w?h?oops|uh.oh)\\W{1,3})?(?:`,
   [
-    '(?:\\w{1,10} ){0,2}error(?: code)?\\W{0,3}\\d{0,5}\\W{0,3}$|an? (?:\\w+ )?error (?:has )?occurr?ed|something went wrong',
+    '(?:(?:internal|server|proxy|application|system|network|connection|http|unknown|unexpected|fatal) ){0,2}error(?: code)?\\W{0,3}\\d{0,5}\\W{0,3}$|an? (?:\\w+ )?error (?:has )?occurr?ed|something went wrong',
     '(?:the |this )?service (?:is )?(?:temporarily |currently )?unavailable|(?:bad (?:gateway|request)|gateway time.?out)\\W{0,3}$',
     '(?:could not|couldn.t|failed to|unable to) (?:get|load|fetch|process|complete) (?:the |this |your )?(?:content|page|request)',
     'es ist ein fehler aufgetreten|ein fehler ist aufgetreten|une erreur (?:est survenue|s.est produite)|si è verificato un errore',
@@ -40,26 +43,45 @@ export const BARE_ERROR = anyOf(
   ')',
 )
 
-/** What the text of an error says, under a title that calls it one. */
-export const ERROR_TITLE = /\b(?:error|erreur|erro|errore|fehler)\b|ошибка|错误|エラー|오류/i
-export const TROUBLE =
-  /problem|trouble|wrong|try again|unavailable|back soon|réessay|erneut|inténta|tente novamente|попробуйте|重试/i
+export const ERROR_WORD =
+  /\b(?:error|erreur|erro|errore|fehler|fout|błąd|chyba|hata|lỗi)\b|ошибка|помилка|错误|錯誤|エラー|오류|خطأ/i
+
+/** A status with which a page should have been sent, where it starts a line, is in brackets or follows its label. */
+export const REFUSAL_STATUS =
+  /(?:^\W{0,3}|\(|(?:http|err\w{1,3}|fehler|ошибка|code|status)\W{1,2})(?:40[136]|429|451|50[0234])(?![\w%+]|[.,]\d)/i
+
+/** Symbols for stopping, locking and warning. */
+export const STOP_SYMBOL = /[🚫⛔🛑🔒🔐🛡⚠❌🚷]/u
+
+/** What a notice tells the reader to do, since there is nothing else to do on it: come back later, or ask someone. */
+export const WAY_OUT = anyOf('', [
+  'try (?:again|later)|(?:come|check) back|back soon|please wait|(?:contact|e-?mail) (?:\\w+ ){0,3}(?:support|admin|owner|webmaster)|appeal|having (?:\\w+ )?(?:problem|trouble)',
+  'réessay|plus tard|erneut|später|inténta|intenta de nuevo|más tarde|ten(?:te|tar) novamente|mais tarde|riprova|opnieuw|ponownie|tekrar dene|coba lagi|thử lại',
+  'administrad?[oe]u?r|amministrator|soporte|suporte|попробуйте|повторите|позже|администра|поддержк|重试|重試|稍后|稍後|管理员|管理者|再度|しばらく|다시 시도|관리자',
+])
 
 /** A page that is not there has not been withheld. */
-export const NOT_FOUND = /\b404\b|not found|does(?: not|n.t) exist|deleted|removed/i
+export const NOT_FOUND =
+  /\b404\b|not found|does(?: not|n.t) exist|deleted|removed|nicht gefunden|introuvable|n(?:o|ão) encontrad|не найден|不存在|未找到|見つかりません/i
 
 /** The title of a page that explains blocks or lays down rules, and so uses their words. */
 export const EXPLANATION =
   /^(?:how (?:to|do|can|i)|what (?:is|are|to do)|terms|legal|disclaimer|privacy)\b|\b(?:demo|tutorial|faq)s?\b(?!\.)/i
 
-/** Words for barring the way. Any text may use one, so it counts only together with `NOTICE_CUES`. */
+/** Words for barring the way. Any text may use one, so it counts only beside other signs. */
 export const BARRING = anyOf('', [
-  '\\b(?:block(?:ed|ing| ?page)|banned|blacklist|denied|restricted|prohibited|forbidden|suspended|rejected|disabled by|prevent access)',
+  '\\b(?:block(?:ed|ing| ?page)|banned|blacklist|denied|restricted|prohibited|forbidden|suspended|rejected|disabled by|prevent access|slow down|too many|limit (?:reached|exceeded))|\\bban\\b',
   "(?:cannot|can't|unable to|not (?:allowed|permitted) to) (?:access|visit|view)|(?:not |un)available|not (?:permitted|allowed|authori[sz]ed)|unauthori[sz]ed",
-  'n(?:o|ão|on) (?:est[áà] |è )?(?:auto?riza|autorizza|autorisé|permitid|consentit)|negado|negato|refusé|restri(?:t|ngid)o|restreint|nicht (?:erlaubt|berechtigt|autorisiert)|verboten',
+  'n(?:o|ão|on) (?:est[áà] |è )?(?:auto?riza|autorizza|autorisé|permitid|consentit)|pas autorisé|negado|negato|refusé|restri(?:t|ngid)[oa]|ban(?:id|ead|n)[oi]|pro(?:h)?ibid|(?:no (?:está )?|não (?:está )?|non |in|pas )dispon[ií]|nicht verfügbar|недоступ|restreint|nicht (?:erlaubt|berechtigt|autorisiert)|verboten',
   'gesperrt|verweigert|blokk?er|blockera|spærr|sperr(?:et|ing)|illega|bloqu(?:é|ead|eio)|interdit|denegad|bloccat|inibit|non raggiungibile|zablokov?w?an',
   'блокир|заблоков|запрещ|заборон|ограничен|απαγορ|engellen|tedbir|blokir|dilarang|tidak dapat|bị chặn',
-  '封禁|拦截|屏蔽|限制|禁止|封鎖|ブロック|制限|拒否|許可されていません|차단|제한|ปิดกั้น|ระงับ|حجب|حظر|محظور|ممنوع|مسدود',
+  '封禁|阻止|拦截|屏蔽|限制|禁止|封鎖|ブロック|制限|拒否|許可されていません|차단|제한|ปิดกั้น|ระงับ|حجب|حظر|محظور|ممنوع|مسدود',
+])
+
+/** Words for the site itself, which is what a notice bars. */
+export const SITE = anyOf('', [
+  '\\b(?:this|the|requested) (?:requested )?(?:web ?)?(?:site|page|url|domain|resource)|website|seite|hjemmeside|denne side|domæne|webbplats',
+  'ce site|cette page|\\bsit[io]o?\\b|página|stron[aey]|сайт|ресурс|страниц|δικτυακό|sitesi|situs|trang web|网站|页面|サイト|사이트|เว็บ|موقع|سایت',
 ])
 
 /** What else notices speak of. Each is one cue, however often it comes. */
@@ -70,15 +92,15 @@ export const NOTICE_CUES = [
     'zug(?:riff|ang)|toegang|bezoeken|adgang|tilgang|åtkomst|accès|acc?ess?o\\b|acced|dostęp|přístup|доступ|достъп|посетить|πρόσβαση',
     'erişim|akses|truy cập|访问|请求|アクセス|접속|접근|เข้าถึง|الوصول|دسترس',
   ]),
-  // The site itself
-  anyOf('', [
-    '\\b(?:this|the|requested) (?:requested )?(?:web ?)?(?:site|page|url|domain|resource)|website|seite|hjemmeside|denne side|domæne|webbplats',
-    'ce site|cette page|\\bsit[io]o?\\b|página|stron[aey]|сайт|ресурс|страниц|δικτυακό|sitesi|situs|trang web|网站|页面|サイト|사이트|เว็บ|موقع|سایت',
-  ]),
+  SITE,
   // Who decided
   anyOf('', [
     '\\b(?:court|laws?|government|ministry|regulations?|authorit(?:y|ies)|administrator|firewall|security (?:polic|reason|service|system)|vpn|proxy)',
     'gericht|gesetz|wetgeving|fogedret|lovens|udbyder|tribunal|judicia|decreto|\\bl[eo][iy]\\b|суд|закон|реестр|νόμο|kanun|peraturan|pemerintah|管理员|管理者|คำสั่ง',
+  ]),
+  // Where the reader is
+  anyOf('', [
+    'your (?:country|region|location)|(?:tu|su|seu|sua) (?:país|regi)|votre (?:pays|région)|(?:ihre[mr]|deine[mr]) (?:land|region)|ваше[йм] (?:стран|регион)|所在的?(?:国家|地区)|お住まいの(?:国|地域)',
   ]),
   // An apology
   anyOf('', [
@@ -88,7 +110,7 @@ export const NOTICE_CUES = [
 
 /** A line with the number or address by which a site's support can find the refused request. */
 export const REQUEST_REFERENCE =
-  /^\W{0,3}(?:\w+ )?(?:(?:ray|request|incident|support|trace|event|reference|block|transaction)[ -]?id|reference(?: number| code)?|(?:your|client) ip(?: address)?|инцидент)(?: is)?[ :#]{1,4}(?=[\w.:-]{0,40}\d)[\w.:-]{7}/i
+  /^\W{0,3}(?:\S{1,12} ?)?(?:(?:ray|request|incident|support|trace|event|reference|block|transaction)[ -]?id|reference(?: number| code)?|ip(?: address)?|инцидент)(?: is)?[ :#]{1,4}(?=[\w.:-]{0,40}\d)[\w.:-]{7}/i
 
 /** A statement that the reader is being kept out. */
 export const REFUSAL = anyOf('', [
@@ -128,18 +150,26 @@ export const REFUSAL = anyOf('', [
 /** A demand that the reader prove to be a person. */
 export const HUMAN_CHECK = anyOf('', [
   '(?:verify|confirm|prove|check|show|make sure|ensure)[\\w ]{0,12} you(?: are|.re) (?:a |not a )?(?:real )?(?:human|person|(?:ro)?bot)',
-  'prove your humanity|are you (?:a )?(?:human|robot)|i.m not a robot|(?:slide|click|press|drag) (?:\\w+ ){0,3}to verify',
-  '(?:complete|solve|pass) (?:the|this|a) (?:\\w+ )?(?:captcha|puzzle|challenge|security check)|captcha (?:is )?required',
-  '(?:enter|type) the (?:characters|letters|text) (?:you see|shown|in the|below|above)',
-  '(?:checking|verifying) (?:that )?(?:your (?:browser|connection|device)|you(?: are|.re) (?:a )?(?:human|not a))|press (?:&|and) hold',
+  'prove your humanity|are you (?:a )?(?:human|robot)(?! ?[\\w,])|i.m not a robot|(?:slide|drag) (?:\\w+ ){0,3}to verify',
+  '(?:complete|solve|pass) (?:the|this|a) (?:\\w+ )?(?:captcha|security check)|captcha (?:is )?required',
+  '(?:enter|type) the (?:characters|letters|text) (?:you see|(?:shown )?in the (?:image|picture))',
+  '(?:checking|verifying) (?:that )?(?:your browser before|you(?: are|.re) (?:a )?(?:human|not a))',
   '(?:anti.?bot|captcha|human) (?:check|verification|validation) (?:has |is )?(?:failed|required|needed)',
   '(?:eres|sei|bist du|êtes-vous) (?:un |ein )?(?:h?umano|robot|mensch)|usu[áa]rio humano|vérification de votre navigateur|verificando (?:seu|su|tu) navegador|проверя\\S{1,4} (?:ваш )?браузер',
   'kein (?:ro)?bot(?:er)?|ein mensch sind|geen robot|pas un robot|êtes (?:bien )?(?:un )?humain',
   'n(?:o|ão) (?:eres|es|soy|é|sou) (?:un|um) rob[oô]|(?:eres|es|é) (?:un |um )?humano|non (?:sei|essere|sono) un robot',
   'не робот|вы робот|вы человек|nie jeste(?:ś|m) robotem|nejste robot|robot (?:olmadığ|değil)',
-  '人机(?:身份)?验证|安全验证|(?:完成|拖动|滑动)[^。]{0,10}(?:验证|滑块)|请输入验证码|ロボットでは(?:ない|ありません)|로봇이 아닙|bukan robot',
+  '人机(?:身份)?验证|(?:完成|拖动|滑动)[^。]{0,10}(?:验证|滑块)|ロボットでは(?:ない|ありません)|로봇이 아닙|bukan robot',
   '是真人|不是机器人|環境異常|环境异常|人間であること|사람인지|không phải (?:là )?(?:người máy|robot)|لست روبوت|אינך רובוט',
 ])
+
+/** What a challenge asks for in words that a game or a manual uses too. They count only beside `CHECK_PURPOSE`. */
+export const CHECK_TASK = anyOf('', [
+  '(?:complete|solve|pass) (?:the|this|a) (?:\\w+ )?(?:puzzle|challenge)|(?:click|press) (?:\\w+ ){0,3}to verify|press (?:&|and) hold',
+  '(?:enter|type) the (?:characters|letters|text) (?:shown|below|above)|(?:checking|verifying) your (?:browser|connection|device)|安全验证|请输入验证码',
+])
+export const CHECK_PURPOSE =
+  /captcha|\b(?:ro)?bots?\b|human|security|ddos|automated|to (?:continue|proceed|access)|redirect|机器人|继续访问/i
 
 /** A statement that this very page needs a login. A sign-in page that was asked for has no cause to make it. */
 export const CONTENT_BEHIND_LOGIN = anyOf('', [

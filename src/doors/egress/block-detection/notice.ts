@@ -1,0 +1,86 @@
+// Recognises a refusal or an error by counting independent signs of one. Any page may have one sign, such as the words
+// "you are not allowed". A notice shows its purpose in several places at once, and most of those need no known wording.
+import { hasFields, hasMenus, isHeadline, MAX_TEXT, type PageFacts } from './page-facts.js'
+import * as phrases from './phrases.js'
+
+const MIN_SIGNS = 3
+/** A known statement counts as two signs, so it needs one more. */
+const STATEMENT_SIGNS = 2
+/** The most characters of a headline in words that are not listed. A longer line is a sentence about something. */
+const MAX_HEADLINE = 40
+/** How many of `NOTICE_CUES` make one sign, and how many make two. */
+const SOME_CUES = 2
+const MANY_CUES = 3
+
+export function isNotice(page: PageFacts): boolean {
+  const isStated = statesRefusal(page)
+  if (page.features.has('password_field') || !(isStated || isDeadEnd(page))) return false
+  const isNamed = page.names.some(namesTrouble)
+  const hasReference = page.ownLines.some((line) => phrases.REQUEST_REFERENCE.test(line))
+  const hasStatus = [...page.names, ...page.firstLines].some(givesStatus)
+  const words = `${page.title}. ${page.start}`
+  const cues = phrases.NOTICE_CUES.filter((cue) => cue.test(words)).length
+
+  if (!isNamed && !hasReference && !hasStatus) {
+    // A page with a form may hold the messages that its scripts will need.
+    if (hasFields(page) && page.heading !== '') return false
+    // Among menus, or under a heading on another subject, loose words are more likely to be news or a remark.
+    if (!isStated && (hasMenus(page) || (page.heading !== '' && cues < MANY_CUES))) return false
+  }
+
+  const belowHeading = page.start.replace(page.heading, '')
+  const isBarring = phrases.BARRING.test(belowHeading)
+  const isBrief = page.ownText.length <= MAX_TEXT.error
+  const signs = [
+    isNamed,
+    hasReference,
+    hasStatus,
+    // A page with no heading has no other subject.
+    page.heading === '' && (isStated || (isBrief && (isBarring || isNamed))),
+    cues >= SOME_CUES || (isStated && phrases.SITE.test(page.start)),
+    cues >= MANY_CUES && isBarring,
+    phrases.STOP_SYMBOL.test(page.firstLines.join('')),
+    phrases.WAY_OUT.test(words) || page.marks.has('reload'),
+    page.marks.has('name'),
+    page.marks.has('noindex'),
+  ]
+  const wording = isStated ? STATEMENT_SIGNS : Number(isBarring || (isNamed && phrases.ERROR_WORD.test(belowHeading)))
+  return wording + signs.filter(Boolean).length >= MIN_SIGNS
+}
+
+function statesRefusal(page: PageFacts): boolean {
+  if (phrases.REFUSAL.test(page.lead)) return true
+  if (page.firstLines.some((line) => isHeadline(line, phrases.REFUSAL_HEADLINE))) return true
+  if (!isDeadEnd(page) || hasMenus(page)) return false
+  if (page.firstLines.some((line) => isBarringHeadline(line) || isErrorStatus(line))) return true
+  return page.ownText.length <= MAX_TEXT.wall && page.firstLines.some((line) => phrases.BARE_ERROR.test(line))
+}
+
+/** Whether the reader can do nothing on the page but leave it. A page that is not there has not been withheld. */
+function isDeadEnd(page: PageFacts): boolean {
+  return !hasFields(page) && page.listedLength <= MAX_TEXT.shell && !phrases.NOT_FOUND.test(page.lead)
+}
+
+function isBarringHeadline(line: string): boolean {
+  return line.length <= MAX_HEADLINE && phrases.BARRING.test(line) && phrases.NOTICE_CUES.some((cue) => cue.test(line))
+}
+
+function namesTrouble(name: string): boolean {
+  if (phrases.REFUSAL.test(name) || phrases.BARE_ERROR.test(name) || isHeadline(name, phrases.REFUSAL_HEADLINE))
+    return true
+  return name.length <= MAX_HEADLINE && (endsWith(name, phrases.BARRING) || endsWith(name, phrases.ERROR_WORD))
+}
+
+/** Whether no other word follows the match. "Account blocked" says what happened, and "Blocked drains" names a thing. */
+function endsWith(line: string, word: RegExp): boolean {
+  const match = word.exec(line)
+  return match !== null && !/\s\p{L}/u.test(line.slice(match.index + match[0].length))
+}
+
+function isErrorStatus(line: string): boolean {
+  return givesStatus(line) && phrases.ERROR_WORD.test(line)
+}
+
+function givesStatus(line: string): boolean {
+  return line.length <= MAX_HEADLINE && phrases.REFUSAL_STATUS.test(line)
+}
