@@ -151,6 +151,9 @@ test.each([
   ['🔒 Payment received', '<meta name=robots content=noindex>Please wait for our e-mail, or contact support.'],
   ['Acesso restrito', '<input name=user><input type=password>'],
   ['Annual report', 'It has twelve pages.<p>Sign up to see more reports.'],
+  ['Foro', 'Inicia sesión para participar.<p>Hoy hay tres temas.'],
+  ['Error', 'This method throws an error.<h2>Parameters</h2>A message.<h2>Result</h2>None.'],
+  ['Hat unavailable', 'Check back later.'],
   ['Podcast', 'We talk about bees.<p><a href=/app>Continue in the app</a>'],
 ])('a page headed "%s" is ordinary, although it has words that a block page has', (heading, text) => {
   expect(judge(page(heading, `<h1>${heading}</h1><p>${text}`)).block).toBeUndefined()
@@ -204,10 +207,9 @@ test.each([
   ['block', page('Erreur 502', '<h1>Erreur 502</h1><p>Le serveur ne répond pas.</p>')],
   ['block', page('Shop', '<p class="hidden md:block">Your IP address has been blocked.</p>')],
   ['challenge', page('Shop', '<h1>Shop</h1><p>Press and hold the button to continue.</p>')],
-  [
-    'browser_wall',
-    page('Selain', ['google.com/chrome', 'mozilla.org', 'opera.com'].map((to) => `<a href=//${to}>Lataa</a>`).join('')),
-  ],
+  ['block', page('Sistema', '<h1>🚫 Licencia bloqueada</h1><p>Llame al proveedor.</p>')],
+  ['challenge', page('Securing your connection…', '<p>One more step</p><p>Ray ID: 7f3a91bc22</p>')],
+  ['empty_shell', page('App', '<p>Please enable JavaScript to use this application.</p>')],
 ])('a page with no mark of a vendor is a %s by its shape (%#)', (kind, html) => {
   expect(judge(html).block).toMatchObject({ kind, vendor: undefined })
 })

@@ -8,8 +8,8 @@ export interface Outline {
   lines: string[]
   /** Those lines that are outside menus, footers and cookie banners, and are more than links or a copyright notice. */
   ownLines: string[]
-  /** The first `<h1>` or `<h2>` among the page's own lines. */
-  heading: string
+  /** Each `<h1>` and `<h2>` among the page's own lines. */
+  headings: string[]
   /** The number of characters in links outside menus and footers, as in a list of results. */
   listedLength: number
   /** The number of characters that are hidden until a script shows them. */
@@ -18,13 +18,13 @@ export interface Outline {
   features: Set<Feature>
   /** What the markup shows of the page's purpose. Markup is in English whatever the language of the text. */
   marks: Set<Mark>
-  /** The browsers whose makers the page links to. */
-  offeredBrowsers: Set<string>
 }
 
 export type Mark =
-  /** An element is named for a block, a check or an error. */
-  | 'name'
+  /** An element is named for a block. */
+  | 'block_name'
+  /** An element is named for a check or an error, as one on an ordinary page may be too. */
+  | 'trouble_name'
   /** Search engines are asked to leave the page out. */
   | 'noindex'
   /** A control loads the same page again. */
@@ -79,10 +79,9 @@ const MENU_NAME =
 const CAPTCHA_NAME = /(?<!(?:tag|category)-\w{0,8}|\bgre)captcha|cf-turnstile|geetest|arkose/i
 /** The name of a text about a CAPTCHA, such as the credit that its maker asks for. */
 const CAPTCHA_CREDIT = /captcha[-_]{1,2}(?:not(?:e|ice)|terms|disclaimer|badge|policy)/i
-const NOTICE_NAME =
-  /(?:^|[\s_-])(?:block(?:ed|page)|ban(?:ned)?(?![a-z])|denied|forbidden|restrict|unauthori|rate-?limit|waf(?![a-z])|challenge|captcha|error[-_]?(?:page|code|container|box|card|title|wrap))/i
-const BROWSER_MAKER =
-  /google\.[a-z.]{2,6}\/(?:intl\/[\w-]{2,9}\/)?chrome|mozilla\.(?:org|com)|firefox\.com|opera\.com|apple\.com\/(?:\w\w\/)?safari|microsoft\.com\/(?:[\w-]{2,9}\/){0,2}(?:microsoft-)?edge/i
+const BLOCK_NAME =
+  /(?:^|[\s_-])(?:block(?:ed|page)|ban(?:ned)?(?![a-z])|denied|forbidden|unauthori|rate-?limit|waf(?![a-z]))/i
+const TROUBLE_NAME = /(?:^|[\s_-])(?:restrict|challenge|captcha|error[-_]?(?:page|code|container|box|card|title|wrap))/i
 const COMPUTED_ANSWER_NAME = /^(?:js_?)?(?:challenge|solution|pow)$/i
 
 /** Returns nothing for a page with too many elements to be a notice. */
@@ -112,12 +111,11 @@ class OutlineReader {
     title: '',
     lines: [],
     ownLines: [],
-    heading: '',
+    headings: [],
     listedLength: 0,
     hiddenLength: 0,
     features: new Set(),
     marks: new Set(),
-    offeredBrowsers: new Set(),
   }
   private readonly places: Place[] = []
   private isInTitle = false
@@ -138,14 +136,12 @@ class OutlineReader {
     if (place.isHidden) return
     const mark = markOf(name, attributes)
     if (mark) this.outline.marks.add(mark)
-    const maker = name === 'a' ? BROWSER_MAKER.exec(attributes.href ?? '') : null
-    if (maker) this.outline.offeredBrowsers.add(maker[0])
   }
 
   close(name: string): void {
     this.places.pop()
     this.isInTitle = false
-    if (name === 'h1' || name === 'h2') this.outline.heading ||= this.isOwnLine ? normalizeText(this.line) : ''
+    if ((name === 'h1' || name === 'h2') && this.isOwnLine) this.outline.headings.push(normalizeText(this.line))
     if (!INLINE_ELEMENT.test(name)) this.endLine()
   }
 
@@ -202,7 +198,8 @@ function markOf(name: string, attributes: Attributes): Mark | undefined {
   const { id = '', class: classes = '', content = '', onclick = '', href = '' } = attributes
   if (name === 'meta') return /noindex/i.test(content) ? 'noindex' : undefined
   if (/location\.reload/.test(onclick + href)) return 'reload'
-  return NOTICE_NAME.test(`${id} ${classes}`) ? 'name' : undefined
+  if (BLOCK_NAME.test(`${id} ${classes}`)) return 'block_name'
+  return TROUBLE_NAME.test(`${id} ${classes}`) ? 'trouble_name' : undefined
 }
 
 function featureOf(name: string, attributes: Attributes): Feature | undefined {

@@ -1,6 +1,6 @@
 // What is known of a short page, and the measures of its shape that several rules share.
 import { type Outline, outlineOf } from './outline.js'
-import { COOKIE_BANNER } from './phrases.js'
+import { COOKIE_BANNER, REQUEST_REFERENCE } from './phrases.js'
 import type { VisibleContent } from './visible-content.js'
 
 /** The most characters of its own that a notice has. The other kinds of page say less. All are round guesses. */
@@ -25,6 +25,8 @@ export interface PageFacts extends Outline, Omit<VisibleContent, 'title'> {
   html: string
   text: string
   ownText: string
+  /** The first heading, or an empty string. */
+  heading: string
   /** What the page calls itself: each part of its title, and its heading. */
   names: string[]
   /** The lines that may be a headline. A title alone proves nothing against a text that says something else. */
@@ -43,12 +45,13 @@ export function readPage(content: VisibleContent, html: string): PageFacts | und
   const title = outline.title.slice(0, LEAD_CHARACTERS)
   const text = lines.join(' ')
   const ownText = ownLines.join(' ')
-  const names = [...title.split(/ [|/–—·-] |: /), outline.heading]
+  const heading = outline.headings[0] ?? ''
+  const names = [...title.split(/ [|/–—·-] |: /), heading]
   const firstLines = text === '' ? [title] : [...lines.slice(0, LEAD_LINES), ...ownLines.slice(0, LEAD_LINES)]
   const leads = hasMenus(content) ? [ownText] : [title, text, ownText]
   const lead = leads.map((part) => part.slice(0, LEAD_CHARACTERS)).join('. ')
   const start = ownText.slice(0, 2 * LEAD_CHARACTERS)
-  return { ...content, ...outline, html, title, text, ownLines, ownText, names, firstLines, lead, start }
+  return { ...content, ...outline, html, title, text, ownLines, ownText, heading, names, firstLines, lead, start }
 }
 
 export function hasMenus({ links }: { links: number }): boolean {
@@ -57,6 +60,10 @@ export function hasMenus({ links }: { links: number }): boolean {
 
 export function hasFields({ features }: PageFacts): boolean {
   return features.has('field') || features.has('contact_field') || features.has('password_field')
+}
+
+export function hasReference({ ownLines }: PageFacts): boolean {
+  return ownLines.some((line) => REQUEST_REFERENCE.test(line))
 }
 
 /** Whether a line is a headline and little more, as "Access denied." is and "Blocked drains in winter" is not. */

@@ -31,7 +31,7 @@ export const CHALLENGE_HEADLINE = anyOf(
 
 /** A page that says little more than this is an error, although its status says otherwise. */
 export const BARE_ERROR = anyOf(
-  `${LINE_START}(?:\\d{3}\\W{1,3})?(?:(?:(?:we.re )?sorry(?:, but)?|w?h?oops|uh.oh)\\W{1,3})?(?:`,
+  `${LINE_START}(?:\\d{3}\\W{1,3})?(?:(?:(?:we.re )?sorry|w?h?oops|uh.oh)\\W{1,3}(?:but )?)?(?:`,
   [
     '(?:(?:internal|server|proxy|application|system|network|connection|http|unknown|unexpected|fatal) ){0,2}error(?: code)?\\W{0,3}\\d{0,5}\\W{0,3}$|an? (?:\\w+ )?error (?:has )?occurr?ed|something went wrong',
     '(?:the |this )?service (?:is )?(?:temporarily |currently )?unavailable|(?:bad (?:gateway|request)|gateway time.?out)\\W{0,3}$',
@@ -48,7 +48,7 @@ export const ERROR_WORD =
 
 /** A status with which a page should have been sent, where it starts a line, is in brackets or follows its label. */
 export const REFUSAL_STATUS =
-  /(?:^\W{0,3}|\(|(?:http|err\w{1,3}|fehler|ошибка|code|status)\W{1,2})(?:40[136]|429|451|50[0234])(?![\w%+]|[.,]\d)/i
+  /(?:^\W{0,3}|\(|(?:http|err\w{1,3}|fehler|ошибка|code|status)\W{1,2})(?:40[136]|429|451|50[0234]|5xx)(?![\w%+]|[.,]\d)/i
 
 /** Symbols for stopping, locking and warning. */
 export const STOP_SYMBOL = /[🚫⛔🛑🔒🔐🛡⚠❌🚷]/u
@@ -71,12 +71,16 @@ export const EXPLANATION =
 /** Words for barring the way. Any text may use one, so it counts only beside other signs. */
 export const BARRING = anyOf('', [
   '\\b(?:block(?:ed|ing| ?page)|banned|blacklist|denied|restricted|prohibited|forbidden|suspended|rejected|disabled by|prevent access|slow down|too many|limit (?:reached|exceeded))|\\bban\\b',
-  "(?:cannot|can't|unable to|not (?:allowed|permitted) to) (?:access|visit|view)|(?:not |un)available|not (?:permitted|allowed|authori[sz]ed)|unauthori[sz]ed",
-  'n(?:o|ão|on) (?:est[áà] |è )?(?:auto?riza|autorizza|autorisé|permitid|consentit)|pas autorisé|negado|negato|refusé|restri(?:t|ngid)[oa]|ban(?:id|ead|n)[oi]|pro(?:h)?ibid|(?:no (?:está )?|não (?:está )?|non |in|pas )dispon[ií]|nicht verfügbar|недоступ|restreint|nicht (?:erlaubt|berechtigt|autorisiert)|verboten',
+  "(?:cannot|can't|unable to|not (?:allowed|permitted) to) (?:access|visit|view)|not (?:permitted|allowed|authori[sz]ed)|unauthori[sz]ed",
+  'n(?:o|ão|on) (?:est[áà] |è )?(?:auto?riza|autorizza|autorisé|permitid|consentit)|pas autorisé|negado|negato|refusé|restri(?:t|ngid)[oa]|ban(?:id|ead|n)[oi]|pro(?:h)?ibid|suspen(?:did|s[oa]\\b|du)|restreint|nicht (?:erlaubt|berechtigt|autorisiert)|verboten',
   'gesperrt|verweigert|blokk?er|blockera|spærr|sperr(?:et|ing)|illega|bloqu(?:é|ead|eio)|interdit|denegad|bloccat|inibit|non raggiungibile|zablokov?w?an',
   'блокир|заблоков|запрещ|заборон|ограничен|απαγορ|engellen|tedbir|blokir|dilarang|tidak dapat|bị chặn',
   '封禁|阻止|拦截|屏蔽|限制|禁止|封鎖|ブロック|制限|拒否|許可されていません|차단|제한|ปิดกั้น|ระงับ|حجب|حظر|محظور|ممنوع|مسدود',
 ])
+
+/** What a notice says of a page, and a shop of its goods. */
+export const UNAVAILABLE =
+  /(?:not |un)available|(?:no (?:está )?|não (?:está )?|non |in|pas )dispon[ií]|nicht verfügbar|недоступ/i
 
 /** Words for the site itself, which is what a notice bars. */
 export const SITE = anyOf('', [
@@ -150,16 +154,16 @@ export const REFUSAL = anyOf('', [
 /** A demand that the reader prove to be a person. */
 export const HUMAN_CHECK = anyOf('', [
   '(?:verify|confirm|prove|check|show|make sure|ensure)[\\w ]{0,12} you(?: are|.re) (?:a |not a )?(?:real )?(?:human|person|(?:ro)?bot)',
-  'prove your humanity|are you (?:a )?(?:human|robot)(?! ?[\\w,])|i.m not a robot|(?:slide|drag) (?:\\w+ ){0,3}to verify',
-  '(?:complete|solve|pass) (?:the|this|a) (?:\\w+ )?(?:captcha|security check)|captcha (?:is )?required',
+  'prove your humanity|are you (?:a )?(?:human|(?:ro)?bot)(?! ?[\\w,])|i.m not a robot|(?:slide|drag) (?:\\w+ ){0,3}to verify',
+  '(?:complete|finish|solve|pass) (?:the|this|a) (?:\\w+ )?(?:captcha|security check)|captcha (?:is )?required',
   '(?:enter|type) the (?:characters|letters|text) (?:you see|(?:shown )?in the (?:image|picture))',
-  '(?:checking|verifying) (?:that )?(?:your browser before|you(?: are|.re) (?:a )?(?:human|not a))',
+  '(?:checking|verifying) (?:that )?(?:your browser before|if (?:your|the site) connection is secure|you(?: are|.re) (?:a )?(?:human|not a))',
   '(?:anti.?bot|captcha|human) (?:check|verification|validation) (?:has |is )?(?:failed|required|needed)',
   '(?:eres|sei|bist du|êtes-vous) (?:un |ein )?(?:h?umano|robot|mensch)|usu[áa]rio humano|vérification de votre navigateur|verificando (?:seu|su|tu) navegador|проверя\\S{1,4} (?:ваш )?браузер',
   'kein (?:ro)?bot(?:er)?|ein mensch sind|geen robot|pas un robot|êtes (?:bien )?(?:un )?humain',
   'n(?:o|ão) (?:eres|es|soy|é|sou) (?:un|um) rob[oô]|(?:eres|es|é) (?:un |um )?humano|non (?:sei|essere|sono) un robot',
   'не робот|вы робот|вы человек|nie jeste(?:ś|m) robotem|nejste robot|robot (?:olmadığ|değil)',
-  '人机(?:身份)?验证|(?:完成|拖动|滑动)[^。]{0,10}(?:验证|滑块)|ロボットでは(?:ない|ありません)|로봇이 아닙|bukan robot',
+  '人机(?:身份)?验证|正在(?:检查|验证)(?:您的)?浏览器|(?:完成|拖动|滑动)[^。]{0,10}(?:验证|滑块)|ロボットでは(?:ない|ありません)|로봇이 아닙|bukan robot',
   '是真人|不是机器人|環境異常|环境异常|人間であること|사람인지|không phải (?:là )?(?:người máy|robot)|لست روبوت|אינך רובוט',
 ])
 
@@ -187,9 +191,10 @@ export const LOGIN_DEMAND = anyOf('', [
   '(?:log ?in|sign ?in|sign ?up|logged in|signed in)(?: or [\\w ]{3,20})? (?:first )?to (?:view|see|read|continue|access|watch|unlock)(?! your)',
   '(?:must|need to|have to) (?:be )?(?:log|sign)(?:ged|ed)?[ -]?in\\b(?! to (?:post|comment|reply|leave|vote|rate|add))',
   '(?:you are|you.re|user is) not (?:logged|signed) in|(?:log ?in|sign.?in|authentication) (?:is )?required|(?:log|sign) ?in to your account to',
-  'melden? (?:sie sich|dich) an, um|anmeldung erforderlich|connectez-vous pour|inici[ae] sesión para|faça login para',
-  'para continuar, (?:ingres|inici|acess|faça|entr)|accedi per (?:continuare|vedere)|войдите,? чтобы|требуется авторизация',
-  '请先?登录|ログインが必要|로그인이 필요|zaloguj się,? aby|için (?:lütfen )?giriş yap|(?:masuk|login) untuk (?:melanjutkan|melihat)',
+  'melden? (?:sie sich|dich) an, um [^.]{0,40}(?:sehen|lesen|fortzufahren|zuzugreifen)|anmeldung erforderlich',
+  'connectez-vous pour (?:voir|lire|continuer|accéder)|(?:inici[ae] sesión|faça login) para (?:ver|lee?r|continuar|acceder|acessar)',
+  'para continuar, (?:ingres|inici|acess|faça|entr)|accedi per (?:continuare|vedere)|войдите,? чтобы (?:продолж|посмотр|увид|читать|получить доступ)|требуется авторизация',
+  '请先?登录|ログインが必要|로그인이 필요|zaloguj się,? aby (?:kontynu|zobacz|wyświetl)|için (?:lütfen )?giriş yap|(?:masuk|login) untuk (?:melanjutkan|melihat)',
   'only (?:available|visible) (?:to|for) (?:registered|logged.in|signed.in) (?:users|members)',
 ])
 

@@ -24,6 +24,7 @@ export function isShell(page: PageFacts): boolean {
   const isPicture = page.links === 0 && page.embedded > 0
   const isBrief = text.length <= MAX_TEXT.shell
   if (isBrief && saysLittle && !isPicture && /javascript/i.test(noscript)) return true
+  if (isBrief && remarks.length === 0 && phrases.SCRIPT_DEMAND.test(ownText)) return true
   if (page.scripts === 0) return false
   if (phrases.SCRIPT_DEMAND.test(ownText) && said <= (hasMenus(page) ? MAX_TEXT.placeholder : MAX_TEXT.shell))
     return true

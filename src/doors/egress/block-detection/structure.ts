@@ -3,7 +3,7 @@
 // its site's menus.
 import { decodeBuffer } from 'encoding-sniffer'
 import { isNotice } from './notice.js'
-import { hasFields, hasMenus, isHeadline, MAX_TEXT, type PageFacts, readPage } from './page-facts.js'
+import { hasFields, hasMenus, hasReference, isHeadline, MAX_TEXT, type PageFacts, readPage } from './page-facts.js'
 import * as phrases from './phrases.js'
 import { isShell } from './shell.js'
 import type { VisibleContent } from './visible-content.js'
@@ -73,7 +73,9 @@ function asksForProof(page: PageFacts): boolean {
   if (phrases.HUMAN_CHECK.test(lead)) return true
   if (page.text.length > MAX_TEXT.wall) return false
   if (phrases.CHECK_TASK.test(lead) && phrases.CHECK_PURPOSE.test(lead)) return true
-  return page.firstLines.some((line) => isHeadline(line, phrases.CHALLENGE_HEADLINE))
+  const isChallengeHeadline = (line: string): boolean => isHeadline(line, phrases.CHALLENGE_HEADLINE)
+  if (page.firstLines.some(isChallengeHeadline)) return true
+  return page.names.some(isChallengeHeadline) && (hasReference(page) || phrases.CHECK_PURPOSE.test(page.start))
 }
 
 /** The block that the start of the text states. The more a page has around it, the shorter the text must be. */
@@ -95,10 +97,8 @@ function wallOf(page: PageFacts): UnbrandedBlock | undefined {
   return phrases.LOGIN_DEMAND.test(opening) ? 'login_wall' : undefined
 }
 
-/** Whether the page offers a choice of browsers, in half of its links or by name beside advice. */
-function offersBrowsers({ text, ownText, offeredBrowsers, links }: PageFacts): boolean {
+function offersBrowsers({ text, ownText }: PageFacts): boolean {
   const start = ownText.slice(0, MAX_TEXT.error)
-  if (offeredBrowsers.size >= 3 && 2 * offeredBrowsers.size >= links) return true
   const names = new Set(text.toLowerCase().match(phrases.BROWSER_NAME))
   return names.size >= 2 && phrases.BROWSER_WORD.test(start) && phrases.BROWSER_ADVICE.test(start)
 }
