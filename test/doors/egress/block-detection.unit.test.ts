@@ -327,3 +327,8 @@ test.each(['verif', 'KPSDK='])('a page that repeats "%s" cannot stall the search
   const html = page('Just a moment', `<noscript>${word.repeat(100_000)}</noscript>`)
   expect(judge(html).block).toBeUndefined()
 })
+
+test('text that the first scan takes for a script cannot stall the search for phrases', () => {
+  const html = `<p title="><script>"><h1>We use cookies ${'erişim'.repeat(70_000)}</h1>Access denied`
+  expect(judge(html).block).toBeUndefined()
+})

@@ -20,6 +20,7 @@ export function isNotice(page: PageFacts): boolean {
   const words = `${page.title}. ${page.start}`
   const cues = phrases.NOTICE_CUES.filter((cue) => cue.test(words)).length
   const isNamed = page.names.some(namesTrouble)
+  // These signs say what the page is for. The hints below only support them.
   const declarations = [
     isNamed,
     hasReference(page),

@@ -63,6 +63,8 @@ interface Place {
 const MAX_ELEMENTS = 3000
 /** The parser searches all open elements for each stray closing tag, so their number is bounded too. */
 const MAX_DEPTH = 200
+/** The first scan may miss text in odd markup, and some phrases take quadratic time on a very long word. */
+const MAX_CHARACTERS = 10_000
 const MIN_DESCRIPTION_LENGTH = 12
 const TOP: Place = { isUnshown: false, isHidden: false, isMenu: false, isLink: false }
 
@@ -84,7 +86,7 @@ const BLOCK_NAME =
 const TROUBLE_NAME = /(?:^|[\s_-])(?:restrict|challenge|captcha|error[-_]?(?:page|code|container|box|card|title|wrap))/i
 const COMPUTED_ANSWER_NAME = /^(?:js_?)?(?:challenge|solution|pow)$/i
 
-/** Returns nothing for a page with too many elements to be a notice. */
+/** Returns nothing for a page with too many elements or too much text to be a notice. */
 export function outlineOf(html: string): Outline | undefined {
   const reader = new OutlineReader()
   const parser = new Parser({
@@ -96,7 +98,8 @@ export function outlineOf(html: string): Outline | undefined {
     ontext: (text) => reader.addText(text),
   })
   parser.end(html)
-  return reader.isTooLarge ? undefined : reader.finish()
+  const outline = reader.finish()
+  return reader.isTooLarge ? undefined : outline
 }
 
 /** Collapses white space, and writes apostrophes as the phrases do. */
@@ -107,6 +110,7 @@ export function normalizeText(text: string): string {
 class OutlineReader {
   isTooLarge = false
   private elements = 0
+  private characters = 0
   private readonly outline: Outline = {
     title: '',
     lines: [],
@@ -167,6 +171,8 @@ class OutlineReader {
 
   private endLine(): void {
     const line = normalizeText(this.line)
+    this.characters += line.length
+    this.isTooLarge ||= this.characters > MAX_CHARACTERS
     if (line !== '') this.outline.lines.push(line)
     if (this.isOwnLine && !/^.{0,40}(?:©|copyright).{0,120}$/i.test(line)) this.outline.ownLines.push(line)
     this.line = ''
