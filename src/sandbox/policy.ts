@@ -160,7 +160,7 @@ export class SandboxPolicy {
       ...[source?.stateDir() ?? [], allStateDirs(), foundStateDirs].flat(),
       ...HOME_CREDENTIALS.map((name) => join(this.home, name)).filter((path) => !this.holdsGivenPath(path)),
       ...keyFiles(named),
-      ...loginFiles().filter((path) => existsSync(path) && !this.holdsGivenPath(realpathSync(path))),
+      ...loginFiles().filter((path) => existsSync(path) && !this.isLoginGiven(path)),
       ...secrets.files,
       ...(this.unixSockets ? hostSockets() : []),
     ]
@@ -237,6 +237,12 @@ export class SandboxPolicy {
     }
     const names = inProject(copies).join(', ')
     if (names !== '') this.notices.push(`Kept secrets from the agent in: ${names} (--read FILE shows one)`)
+  }
+
+  /** `--write` on an agent's own directory gives its login too. On the home directory it does not. */
+  private isLoginGiven(file: string): boolean {
+    const directory = realpathSync(dirname(file))
+    return this.holdsGivenPath(realpathSync(file)) || (directory !== this.home && this.write.includes(directory))
   }
 
   /** Whether a path that was given with `--read` or `--write` lies in `directory`. */

@@ -103,6 +103,13 @@ describe.skipIf(lacks(findProgram('bwrap') && findProgram('curl'), 'bubblewrap a
     expect(JSON.parse(stdout).env.ANTHROPIC_BASE_URL).toMatch(/\/models\/anthropic$/)
   })
 
+  test("--write on an agent's directory gives its login, and on the home directory gives none", async () => {
+    const script = 'cd; cat .codex/auth.json .claude/.credentials.json .claude.json'
+    expect((await runAs('other', script, ['--write', inHome('.codex')])).stdout).toBe(HOME['.codex/auth.json'])
+    const { stdout, stderr } = await runAs('other', `echo ran; ${script}`, ['--write', project.home])
+    expect(stdout, stderr).toBe('ran\n')
+  })
+
   test("Claude Code gets its login without the MCP servers' logins that share the file", async () => {
     const { stdout } = await runAs('claude', 'cat ~/.claude/.credentials.json')
     expect(JSON.parse(stdout)).toEqual(LOGIN)
