@@ -28,7 +28,7 @@ test('`npm start` goes through each door, runs out, is approved and revoked, and
   ]) {
     expect(stdout).toMatch(line)
   }
-  const excerpt = blocksOf('README.md', 'text')[0].text.trimEnd().split('\n')
+  const excerpt = blocksOf('README.md', 'text')[1].text.trimEnd().split('\n')
   expect(excerpt.filter((line) => !stdout.replace(/g_\w{21}/g, 'GRANT').includes(line))).toEqual([])
   expect(readdirSync(dir)).toEqual([])
 })

@@ -15,6 +15,12 @@ function withAgents(reader) {
   reader.write('agent.js', `console.log((await fetch('${url}')).status)`)
 }
 
+/** A script stands in for Claude Code. test/agents/ runs the real one. */
+function withCodingAgent(reader) {
+  reader.env.ANTHROPIC_API_KEY = 'a-made-up-key'
+  chmodSync(reader.write(`${reader.home}/bin/claude`, '#!/bin/sh\necho $ANTHROPIC_BASE_URL'), 0o755)
+}
+
 /** Serves the first config on the page. Given a profile, it puts a grant's token in METEGATE_TOKEN. */
 async function serving(reader, page, { profile, change }: Untyped) {
   reader.write(reader.file, reader.here(blocksOf(page, 'yaml')[0].text))
@@ -37,8 +43,8 @@ function example(name) {
 const SITTINGS = [
   {
     pages: ['README.md'],
-    start: withAgents,
-    prints: [/Wrote metegate.yaml/, /^200\n.*Used: 1\/2000 calls.*Refused: nothing/ms],
+    start: withCodingAgent,
+    prints: [/Wrote metegate.yaml/, /^http:\S+\/models\/anthropic$.*profile coding.*Refused: nothing/ms],
   },
   {
     pages: ['docs/getting-started.md'],
@@ -56,11 +62,7 @@ const SITTINGS = [
   },
   {
     pages: ['docs/agents.md'],
-    start(reader) {
-      reader.env.ANTHROPIC_API_KEY = 'a-made-up-key'
-      // A script stands in for the agent. test/agents/ runs the real ones.
-      chmodSync(reader.write(`${reader.home}/bin/claude`, '#!/bin/sh\necho $ANTHROPIC_BASE_URL'), 0o755)
-    },
+    start: withCodingAgent,
     prints: [/^http:\S+\/models\/anthropic$.*profile coding/ms],
   },
   { pages: ['docs/network.md'], start: withAgents, prints: [/<title>Guide.*Used: 1\/2000 calls.*^200$/ms] },
