@@ -1,9 +1,14 @@
 // The server side of the connection layer, over real sockets.
 import { once } from 'node:events'
-import { connect } from 'node:net'
+import { connect, type Server } from 'node:net'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { Refusal } from '#metegate/grants/refusal'
 import type { RequestHandler } from '#metegate/http/message'
+import { ReplyMemory, SMALL_BYTES } from '#metegate/http/reply-memory'
 import { Listener } from '#metegate/http/server/listener'
+import { SendQueue } from '#metegate/http/server/send-queue'
+import { DownstreamResponse } from '#metegate/relay/downstream-response'
 import { eventually, sendRaw } from '../support/http.js'
 import { partial } from '../support/narrow.js'
 
@@ -204,4 +209,76 @@ test('draining closes idle connections, and lets a request in flight finish', as
   held[0].end('done')
   await once(busy, 'close')
   expect(busy.text).toMatch(/connection: close\r\n\r\ndone$/)
+})
+
+test("a port that has served a connection still tells those who wait for its server's close", async () => {
+  const { listener, url } = await setUp()
+  const servers: Server[] = []
+  listener.forbidDialing({ forbidOwnPort: (server) => void servers.push(server) })
+  const onClose = vi.fn()
+  servers[0].once('close', onClose)
+  await sendRaw(url, LAST)
+  listener.close()
+  await expect.poll(() => onClose).toHaveBeenCalledOnce()
+})
+
+test("bodies, pipelines, tunnels and WebSockets that are read late hold only their own client's bytes", async () => {
+  const waiting: (() => unknown)[] = []
+  const later = () => new Promise<void>((resolve) => waiting.push(resolve))
+  const { listener, open } = await setUp(async (req, res) => {
+    if (req.target === '/') await later()
+    if (!req.isWebSocket) return echo(req, res)
+    const socket = res.upgrade([])
+    socket.pipe(socket)
+  })
+  listener.onConnect(async (_req, socket) => {
+    await later()
+    socket.pipe(socket)
+    return undefined
+  })
+  const pipelined = (text) => post(`Content-Length: ${text.length}`).replace('/', '/behind') + text
+  const forms = [
+    (text) => post(`Content-Length: ${text.length}`) + text,
+    (text) => get('/') + pipelined(text),
+    (text) => `CONNECT x:443 HTTP/1.1\r\nHost: x\r\n\r\n${text}`,
+    (text) => get('/', 'Connection: Upgrade', 'Upgrade: websocket') + text,
+  ]
+  // The longer texts pause their sockets.
+  const clients = forms.flatMap((form, kind) =>
+    [10, 30_000].map((words) => {
+      const text = Array.from({ length: words }, (_, word) => `${kind}.${words}.${word}`).join()
+      const socket = open()
+      socket.write(form(text))
+      return { socket, text }
+    }),
+  )
+  await eventually(() => waiting.length === clients.length)
+  for (const proceed of waiting) proceed()
+  await eventually(() => clients.every(({ socket, text }) => socket.text.includes(text)))
+})
+
+test('a whole response that waits for the end of the turn is not broken by a later failure', async () => {
+  const results = []
+  const { url } = await setUp((_req, res) => {
+    const response = new DownstreamResponse(res, undefined, () => results.push(response.outcome('yes').result))
+    response.head(200, ['content-length', '2'])
+    response.data(Buffer.from('ok'), () => undefined)
+    response.fail(new Refusal('revoked', 'The grant was revoked.'))
+  })
+  expect(statuses(await sendRaw(url, get('/') + LAST))).toEqual([200, 200])
+  expect(results).toEqual(['ok', 'ok'])
+})
+
+test('a backlog of short texts is not held to one for each turn of the event loop', async () => {
+  const TEXTS = 1000
+  let turns = 0
+  const { url } = await setUp(async (_req, res) => {
+    const queue = new SendQueue(res, new ReplyMemory())
+    queue.write('x'.repeat(SMALL_BYTES + 1))
+    for (let count = 0; count < TEXTS; count++) queue.write('short')
+    queue.end()
+    for (; !res.closed; turns++) await nextTurn()
+  })
+  expect((await sendRaw(url, LAST)).match(/short/g)).toHaveLength(TEXTS)
+  expect(turns).toBeLessThan(TEXTS / 2)
 })

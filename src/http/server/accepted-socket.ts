@@ -11,7 +11,7 @@ export class AcceptedSocket extends Socket {
   /** Is given each read, in a buffer that the next read overwrites. While it is unset, the socket is an ordinary stream. */
   onRead: ((bytes: Buffer) => void) | undefined
 
-  /** `accepted` must never have been read, and must not be used again. */
+  /** `accepted` must never have been read. It is destroyed, and its connection stays open. */
   constructor(accepted: Socket) {
     const callback = (length: number): boolean => this.deliver(READ_BUFFER.subarray(0, length))
     const options: SocketConstructorOpts & { handle: unknown; onread: OnReadOpts } = {
@@ -20,6 +20,9 @@ export class AcceptedSocket extends Socket {
       onread: { buffer: READ_BUFFER, callback },
     }
     super(options)
+    // The server counts `accepted` as open until it is destroyed, and would never emit `close`.
+    Reflect.set(accepted, '_handle', null)
+    accepted.destroy()
   }
 
   /** Returns whether to go on reading. */

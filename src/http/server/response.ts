@@ -63,6 +63,8 @@ export class SocketResponse implements HttpResponse {
   ) {}
 
   get flushed(): boolean {
+    // Only a write shows whether the operating system will take what is held for the batch.
+    if (this.ended) this.flush()
     return this.hasFlushed || (this.ended && !this.closed && this.channel.socket.writableLength === 0)
   }
 
@@ -116,6 +118,8 @@ export class SocketResponse implements HttpResponse {
     const { socket } = this.channel
     this.send(bytes, false, onWritten)
     this.needsDrain ||= socket.writableLength >= socket.writableHighWaterMark
+    // A caller that waits for this write would otherwise get only one write in each turn of the event loop.
+    if (this.needsDrain || onWritten !== undefined) this.flush()
     return !this.needsDrain
   }
 
