@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import { Refusal } from '../grants/refusal.js'
 import { CompiledTerms } from '../grants/terms.js'
 import { refusalForOutage } from '../store/faults.js'
@@ -14,7 +15,7 @@ import { tokenKey } from './tokens.js'
  */
 const MAX_CACHED = 200_000
 const TERMS_UNIT = 256
-/** Bounds one generation of the tokens whose digests are kept. A round guess. */
+/** How many tokens have their digests kept. A round guess. */
 const MAX_DIGESTS = 4096
 
 /** Who is asking. Being identified says nothing of whether the grant is still active. */
@@ -28,7 +29,7 @@ export class Authenticator {
   private readonly lineages = new TwoGenerationCache<Lineage>(MAX_CACHED)
   private readonly compiled = new TwoGenerationCache<CompiledTerms>(MAX_CACHED)
   /** The rows' keys of the tokens in use, by their secrets. A digest costs a fiftieth of a whole request. */
-  private readonly tokenKeys = new TwoGenerationCache<Key<Token>>(MAX_DIGESTS)
+  private readonly tokenKeys = new LRUCache<string, Key<Token>>({ max: MAX_DIGESTS })
 
   constructor(private readonly store: Store) {}
 
@@ -36,10 +37,11 @@ export class Authenticator {
   async identify(secret: string | undefined, audience?: string): Promise<Caller | Refusal> {
     if (secret === undefined) return new Refusal('no_grant', 'Send the token of a grant.')
     try {
-      const knownKey = this.tokenKeys.find(secret)?.value
+      const knownKey = this.tokenKeys.get(secret)
       const key = knownKey ?? tokenKey(secret)
       const token = await this.store.peek(key)
-      if (token !== undefined && knownKey === undefined) this.tokenKeys.set(secret, key, 1)
+      // The secret is copied, since it may be a slice that keeps a whole header in memory.
+      if (token !== undefined && knownKey === undefined) this.tokenKeys.set(structuredClone(secret), key)
       if (token === undefined || (token.audience !== undefined && token.audience !== audience)) return unknownToken()
       if (token.expires_at !== undefined && this.store.now() >= token.expires_at) {
         return new Refusal('token_expired', 'The token has expired. Get a new one; the budget stays as it is.')
