@@ -11,7 +11,7 @@ import {
   realpathSync,
   type Stats,
 } from 'node:fs'
-import { basename, dirname, join } from 'node:path'
+import { basename, dirname, isAbsolute, join } from 'node:path'
 import { findTrustedProgram } from '../host-paths.js'
 import { isWithin } from '../mounts.js'
 import { entriesOf } from '../secret-scan.js'
@@ -24,9 +24,13 @@ const MAX_FILE_BYTES = 2 ** 20
 const HARMLESS_KEYS = [
   /^core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|sparsecheckout(cone)?)$/,
   /^(extensions\.(objectformat|refstorage|worktreeconfig)|index\.sparse|user\.(name|email))$/,
-  /^(remote\..+\.(url|fetch|tagopt)|branch\..+\.(remote|merge)|submodule\.(.+\.)?(url|active))$/,
-  /^(branch\..+\.(pushremote|vscode-merge-base|github-pr-owner-number)|remote\..+\.gh-resolved)$/,
+  /^(remote\..+\.(fetch|tagopt)|branch\..+\.merge|submodule\.(.+\.)?(url|active))$/,
+  /^(branch\..+\.(vscode-merge-base|github-pr-owner-number)|remote\..+\.gh-resolved)$/,
 ]
+const REMOTE_URL_KEY = /^remote\..+\.url$/
+const BRANCH_REMOTE_KEY = /^branch\..+\.(remote|pushremote)$/
+/** A URL of another machine, with a scheme or in the form of `scp`. Git takes most other text for a directory. */
+const NETWORK_URL = /^((https?|ssh|git):\/\/|[\w.@-]+:(?!:|\/\/))/
 /** In the output of `ls-files`: a submodule in the index, or a repository that is not tracked. */
 const NESTED_REPOSITORY = /^(?:160000 [\da-f]+ \d\t(.+)|(.+)\/)$/s
 
@@ -88,11 +92,24 @@ export class NestedGitSettings {
     const [before, after] = [settingsIn(String(earlier ?? '')), settingsIn(String(contents))]
     if (before === undefined || after === undefined) return false
     const isOwnTree = (tree: string): boolean => this.trees.get(realPathOf(directory, tree) ?? '') === directory
+    // Git ignores a remote whose name starts with a slash.
+    const isSafeRemote = (remote: string): boolean =>
+      remote === '.' || (!isAbsolute(remote) && after.has(`remote.${remote}.url`)) || this.isSafeUrl(remote)
     return changedKeys(before, after).every((key) => {
       const values = after.get(key) ?? []
       if (key === 'core.worktree') return values.every(isOwnTree)
+      // Git takes the name of a remote that has no URL for that of a directory.
+      if (REMOTE_URL_KEY.test(key)) return values.length > 0 && values.every((url) => this.isSafeUrl(url))
+      if (BRANCH_REMOTE_KEY.test(key)) return values.every(isSafeRemote)
       return values.length === 0 || HARMLESS_KEYS.some((pattern) => pattern.test(key))
     })
+  }
+
+  /** A push to a directory runs the hooks there, so it must be a repository whose hooks are protected or have been read. */
+  private isSafeUrl(url: string): boolean {
+    if (!isAbsolute(url)) return NETWORK_URL.test(url)
+    const tree = realPathOf('/', url)
+    return tree !== undefined && (tree === this.repository?.top || this.trees.has(tree))
   }
 
   private readTree(directory: string, gitDirectory: string): void {
