@@ -50,6 +50,7 @@ export default async function models(bench) {
     return { name: 'Portkey: no budget, no log', pid, url: `http://127.0.0.1:${ownPort}/v1/chat/completions`, headers }
   }
 
+  // Portkey sleeps for 25 ms before a stream's first event, so only its CPU time is a fair figure for streams.
   const gateways = [await startMetegate(), await startPortkey()]
   for (const { name, bytes, connections } of SIZES) {
     for (const stream of [false, true]) {
@@ -82,7 +83,7 @@ async function firstTokenMs({ agent }, { url, headers }, count) {
     const response = await open(url, { headers, body, agent })
     const [first] = await once(response, 'data')
     times.push(performance.now() - began)
-    if (!String(first).includes('word')) throw new Error(`a stream began with ${first}`)
+    if (!/^data: .*word/.test(String(first))) throw new Error(`a stream began with ${first}`)
     if (!response.readableEnded) await once(response, 'end')
   })
   return median(times)

@@ -1,8 +1,10 @@
 // A provider of Chat Completions that does as little as it can, since it shares a core with the load. It reads the whole
-// request, and takes the kind of reply from the start of the body, where the benchmark names the model.
+// request, and takes the kind of reply from the two ends of the body, since a gateway may move `stream` behind the messages.
 import { createServer } from 'node:http'
 
 const WORDS = 20
+/** How much of each end of a body is searched. */
+const END_BYTES = 200
 const about = { id: 'chatcmpl-1', created: 1_800_000_000, model: 'big' }
 const usage = { prompt_tokens: 200, completion_tokens: WORDS, total_tokens: 200 + WORDS }
 const message = { role: 'assistant', content: 'word '.repeat(WORDS) }
@@ -18,13 +20,13 @@ const word = event({ choices: [{ index: 0, delta: { content: 'word ' }, finish_r
 const stop = event({ choices: [{ index: 0, delta: {}, finish_reason: 'stop' }] })
 const ending = `${stop}${event({ choices: [], usage })}data: [DONE]\n\n`
 
-function answer(start, res) {
-  if (!start.includes('"stream":true')) {
+function answer(ends, res) {
+  if (!ends.includes('"stream":true')) {
     res.writeHead(200, { 'content-type': 'application/json', 'content-length': whole.length }).end(whole)
     return
   }
   res.writeHead(200, { 'content-type': 'text/event-stream' })
-  if (start.includes('"endless"')) {
+  if (ends.includes('"endless"')) {
     res.write(word)
     const timer = setInterval(() => res.write(word), 1000)
     res.on('close', () => clearInterval(timer))
@@ -36,8 +38,10 @@ function answer(start, res) {
 
 createServer({ keepAliveTimeout: 120_000 }, (req, res) => {
   let start = ''
+  let end = ''
   req.on('data', (chunk) => {
-    start ||= chunk.toString('latin1', 0, 200)
+    start ||= chunk.toString('latin1', 0, END_BYTES)
+    end = end.slice(-END_BYTES) + chunk.toString('latin1', Math.max(0, chunk.length - END_BYTES))
   })
-  req.on('end', () => answer(start, res))
+  req.on('end', () => answer(start + end, res))
 }).listen({ host: '127.0.0.1', port: Number(process.argv[2]), backlog: 8192 })
