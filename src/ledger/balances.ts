@@ -6,7 +6,7 @@ import { allowancesDrawn, type Entry, entryId, parseEntryId, type Recorded, type
 import { fingerprintOf } from './fingerprint.js'
 import { OpenDraws } from './open-draws.js'
 import { adjustments, contradiction, reserve } from './reservations.js'
-import { type Standing, StandingRows } from './standing-rows.js'
+import { type RowHistory, UsersAndBars } from './users-and-bars.js'
 
 /** What the ledger says of one grant. */
 interface IssuedRecord {
@@ -29,7 +29,8 @@ export interface SavedBalances {
   open: [string, Entry][]
   /** Balances that were saved in store format 1 lack these two. */
   reserved?: [string, Reservation[]][]
-  standing?: [string, Standing][]
+  /** The users and bars. `standing` is the stored name. */
+  standing?: [string, RowHistory][]
 }
 
 type Sum = 'totals' | 'held'
@@ -74,7 +75,7 @@ export class Balances {
   private readonly windows: Map<string, number>
   readonly grants: Map<string, IssuedRecord>
   /** It is undefined if entries were archived in store format 1, which kept no count of users and bars. */
-  readonly standingRows: StandingRows | undefined
+  readonly usersAndBars: UsersAndBars | undefined
   /** These are not saved, since an approval lasts only minutes. */
   readonly endedApprovals = new EndedApprovals()
   /** Unsettled draws by chain. */
@@ -84,7 +85,7 @@ export class Balances {
     this.periods = new Map(saved?.periods)
     this.windows = new Map(saved?.windows)
     this.grants = new Map(saved?.grants)
-    this.standingRows = saved === undefined ? new StandingRows([]) : saved.standing && new StandingRows(saved.standing)
+    this.usersAndBars = saved === undefined ? new UsersAndBars([]) : saved.standing && new UsersAndBars(saved.standing)
     for (const [key, slots] of saved?.slots ?? []) this.accountNamed(key).slots = slots
     for (const [key, amounts] of saved?.totals ?? []) {
       const [, name = key, period = 0] = /^(.*) (\d+)$/s.exec(key) ?? []
@@ -124,7 +125,7 @@ export class Balances {
       periods: [...this.periods],
       grants: [...this.grants],
       windows: [...this.windows],
-      standing: this.standingRows?.save(),
+      standing: this.usersAndBars?.save(),
       open: open.map(({ id, entry }) => [id, entry]),
       reserved: open.flatMap(({ id, reserved }) => (reserved === undefined ? [] : [[id, reserved]])),
     })
@@ -153,7 +154,7 @@ export class Balances {
     } else if (event === 'renew' && entry.action === 'refill') {
       keepHighest(this.periods, `${entry.grant} ${entry.allowance}`, entry.period ?? 0)
     } else {
-      this.standingRows?.apply(entry)
+      this.usersAndBars?.apply(entry)
     }
     return undefined
   }

@@ -13,9 +13,10 @@ import { findRepository } from '../../sandbox/git/repository.js'
 import type { KnownSecrets } from '../../sandbox/known-secrets.js'
 import type { SandboxPolicy } from '../../sandbox/policy.js'
 import { entriesOf } from '../../sandbox/secret-scan.js'
+import { isRunning } from '../../store/admin/runtime-info.js'
 import { printNotice } from '../terminal/output.js'
 import { providerFor } from './model-variables.js'
-import { isRunning, MAIN } from './on-demand.js'
+import { MAIN } from './on-demand.js'
 
 export interface AgentCommand {
   argv: string[]

@@ -4,9 +4,10 @@ import { join } from 'node:path'
 import { setTimeout } from 'node:timers/promises'
 import { stateHome } from '../../config/source.js'
 import type { IssuedGrant } from '../../gate/lifecycle/issue.js'
+import { isRunning } from '../../store/admin/runtime-info.js'
 import type { TermOptions } from '../terms.js'
 import { RunGrant } from './grant.js'
-import { type FoundGateway, isRunning, tryLock } from './on-demand.js'
+import { type FoundGateway, tryLock } from './on-demand.js'
 
 const POLL_MS = 25
 

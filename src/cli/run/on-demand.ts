@@ -9,7 +9,7 @@ import type { GatewayDescription } from '../../api/admin/gateway.js'
 import { refuseUnaccepted } from '../../config/review.js'
 import { ConfigSource } from '../../config/source.js'
 import { searchPath } from '../../sandbox/host-paths.js'
-import { findRuntimeInfo } from '../../store/admin/runtime-info.js'
+import { findRuntimeInfo, isRunning } from '../../store/admin/runtime-info.js'
 import { AdminClient, Unavailable } from '../connect/admin-client.js'
 import { globals, printNotice } from '../terminal/output.js'
 import { changedVariables, recordVariables } from './gateway-variables.js'
@@ -137,15 +137,6 @@ export function tryLock(path: string): boolean {
     } catch {
       // The lock's owner has just released it.
     }
-    return false
-  }
-}
-
-export function isRunning(pid: number): boolean {
-  try {
-    return process.kill(pid, 0)
-  } catch {
-    // The process has ended, or its id now belongs to another user's.
     return false
   }
 }

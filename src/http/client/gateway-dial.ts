@@ -4,10 +4,11 @@ import { X509Certificate } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { connect, isIP, type Socket } from 'node:net'
 import { type ConnectionOptions, connect as connectTls } from 'node:tls'
+import { withoutBrackets } from './address.js'
 
 /** Returns a function that connects to the URL. `certificate` is a file with the one certificate to trust. */
 export function dialerFor({ protocol, hostname, port }: URL, certificate: string | undefined): () => Socket {
-  const host = hostname.replace(/^\[|\]$/g, '')
+  const host = withoutBrackets(hostname)
   if (protocol !== 'https:') return () => connect({ host, port: Number(port || 80), allowHalfOpen: true }).setNoDelay()
   const options = { host, port: Number(port || 443), servername: isIP(host) ? undefined : host }
   const trust = pinnedTo(certificate)

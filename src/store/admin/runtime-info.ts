@@ -57,7 +57,7 @@ function recordedPids(stateDir: string): number[] {
   return names.map((name) => Number.parseInt(name, 10)).sort((a, b) => timeOf(b) - timeOf(a))
 }
 
-function isRunning(pid: number): boolean {
+export function isRunning(pid: number): boolean {
   try {
     return process.kill(pid, 0)
   } catch {

@@ -30,7 +30,7 @@ export const PROTECTED_TABLES: ReadonlyMap<string, Protection> = new Map([
   ['holding', AUTHENTICATED],
   ['device', AUTHENTICATED],
   ['proposal', AUTHENTICATED],
-  ['bar', { kind: 'authenticated', inPlaceOfForged: standingBar }],
+  ['bar', { kind: 'authenticated', inPlaceOfForged: placeholderBar }],
   ['clock', AUTHENTICATED],
   ['verification', AUTHENTICATED],
   ['node', AUTHENTICATED],
@@ -74,7 +74,7 @@ export function fromFormat1(keys: DerivedKeys, { kind }: Protection, key: string
 }
 
 /** A bar that was changed still bars, until an operator lifts it. Its id is `KIND NAME`. */
-function standingBar(id: string): unknown {
+function placeholderBar(id: string): unknown {
   const [kind = ''] = id.split(' ', 1)
   return { kind, name: id.slice(kind.length + 1), at: 0, by: 'unknown', reason: 'its row is not as it was written' }
 }

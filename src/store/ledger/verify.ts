@@ -5,7 +5,7 @@ import { emptyHead, type Head, LedgerCorrupt } from '../../ledger/chain.js'
 import type { Entry } from '../../ledger/entry.js'
 import { termsHash } from '../../ledger/fingerprint.js'
 import { Indexer } from '../../ledger/segment.js'
-import type { Authority } from '../../ledger/standing-rows.js'
+import type { Authority } from '../../ledger/users-and-bars.js'
 import { readClock } from '../clock.js'
 import { KEY_RECORD, type Keychain, WrongSecret } from '../keys/keychain.js'
 import { checkRows } from '../keys/rewrite.js'
@@ -196,13 +196,13 @@ async function compareBalances(reader: StoreReader, balances: Balances): Promise
     throwIfProblem(balances.checkPool(id, usage))
     seen.add(`pool ${id}`)
   }
-  const standing = new Set<string>()
+  const storedKeys = new Set<string>()
   for (const prefix of [USERS.prefix, 'bar/']) {
-    for await (const page of reader.storedPages(prefix)) for (const { key } of page) standing.add(key)
+    for await (const page of reader.storedPages(prefix)) for (const { key } of page) storedKeys.add(key)
   }
-  throwIfProblem(balances.standingRows?.check(standing))
+  throwIfProblem(balances.usersAndBars?.check(storedKeys))
   for await (const [name, user] of reader.rows(USERS)) {
-    throwIfProblem(balances.standingRows?.checkUser(USERS.key(name), user))
+    throwIfProblem(balances.usersAndBars?.checkUser(USERS.key(name), user))
   }
   throwIfProblem(balances.endedApprovals.problem)
   const missing = balances.expectedRows(now).find((row) => !seen.has(row))

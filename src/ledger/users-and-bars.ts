@@ -2,7 +2,7 @@ import { hash } from 'node:crypto'
 import type { Entry } from './entry.js'
 
 /** What the entries say of one user or bar. */
-export interface Standing {
+export interface RowHistory {
   /** How many more times it was added than removed. */
   count: number
   /** The time of its latest entry, and whether that added it. */
@@ -20,14 +20,14 @@ export type Authority = Partial<Record<'roles' | 'groups' | 'profiles' | 'key', 
  * deleted or that a deleted one was put back. The count does not depend on clocks, and the latest entry lets an operator
  * repair a row by adding or removing it again, so a row passes if it agrees with either.
  */
-export class StandingRows {
-  private readonly rows: Map<string, Standing>
+export class UsersAndBars {
+  private readonly rows: Map<string, RowHistory>
 
-  constructor(saved: [string, Standing][]) {
+  constructor(saved: [string, RowHistory][]) {
     this.rows = new Map(saved)
   }
 
-  save(): [string, Standing][] {
+  save(): [string, RowHistory][] {
     return [...this.rows]
   }
 
@@ -57,7 +57,7 @@ export class StandingRows {
     return `the row ${key} has other roles, groups, profiles or another key than the ledger last gave that user`
   }
 
-  private change(key: string, change: Omit<Standing, 'count'>): void {
+  private change(key: string, change: Omit<RowHistory, 'count'>): void {
     const known = this.rows.get(key)
     const latest = known !== undefined && known.time > change.time ? known : change
     this.rows.set(key, { ...latest, count: (known?.count ?? 0) + (change.added ? 1 : -1) })
