@@ -51,7 +51,10 @@ async function requestsSeenByNode(text) {
   const seen = []
   const server = http.createServer((req) => {
     const request = { method: req.method, target: req.url, headers: inLowerCase(req.rawHeaders), body: '' }
-    req.on('data', (chunk) => (request.body += chunk.toString('latin1'))).on('end', () => seen.push(request))
+    // Node serves any list of expectations that has `100-continue`. We answer 417, and go on to the next request.
+    const isRefused = req.httpVersion === '1.1' && !/^100-continue$/i.test(req.headers.expect ?? '100-continue')
+    req.on('data', (chunk) => (request.body += chunk.toString('latin1')))
+    req.on('end', () => isRefused || seen.push(request))
     req.on('error', () => undefined)
   })
   const socket = memorySocket()
@@ -176,3 +179,9 @@ property('a hostile response is read as Node reads it or fails, wherever it is s
 property('many more hostile responses are so read, whole and byte by byte', () =>
   check(hostileResponse, 600, (text) => expectSameOrFailed(text, [[text], [...text]])),
 )
+
+test('a request with a second expectation is refused alone, and the next is read as Node reads it', () => {
+  const head = 'GET / HTTP/1.1\r\nHost: a.test\r\n'
+  const text = `${head}Expect: 100-continue\r\nExpect: x\r\n\r\n${head}\r\n`
+  return expectSameOrRefused(text, [[text], [...text]])
+})
