@@ -98,10 +98,11 @@ describe('explain', () => {
     const project = new Project(CONFIG)
     onTestFinished(() => project.close())
     expect((await project.cli(['explain', 'anthropic/big'])).stdout).toMatch(
-      /would pass.*2015 tokens of input and 8000 of output.*0.21259375 usd, 10015 tokens/s,
+      /would pass.*2015 tokens of input and 8000 of output.*0.233853125 usd, 10015 tokens/s,
     )
     expect((await project.cli(['explain', 'anthropic/new'])).stdout).toContain('\n    prices:\n      "new": { input')
     expect((await project.cli(['explain', 'antropic/big'])).stderr).toContain('providers: anthropic, gemini')
+    expect((await project.cli(['explain', '/models/antropic/v1/models'])).stderr).toContain('providers: anthropic')
   })
 })
 

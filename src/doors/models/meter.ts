@@ -219,7 +219,6 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
     const { api, worst, backoff, conversations } = this.parts
     const { facts, outputTokens } = this.reader
     if (end.status === 429) await backoff.start(end.headers, end.body)
-    if (facts.isRegional && !worst.request.isRegional) provider.isRegionalByDefault = true
     const failedBeforeOutput = facts.hasError && outputTokens === 0
     const isFinal = facts.isUsageFinal === true || (facts.isUsageFinal === 'at_end' && end.failure === undefined)
     const bill = isFinal || failedBeforeOutput ? await billOf(provider, api, worst, facts) : undefined

@@ -36,8 +36,6 @@ export class Provider {
   readonly credentials: string[]
   /** The credentials that replies are searched for. */
   secrets = new Secrets()
-  /** Set once a reply has shown that the account confines calls to a region although they do not ask for that. */
-  isRegionalByDefault = false
 
   constructor(
     readonly name: string,

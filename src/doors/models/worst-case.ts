@@ -35,7 +35,6 @@ export class WorstCase {
   /** A bound that takes each image's URL to hold an image. It is set if the model takes nothing else from there. */
   boundWithImages: number | undefined
   private readonly canCap: boolean
-  private readonly isRegional: boolean
   private readonly attempts: ModelAttempt[]
 
   private constructor(
@@ -46,7 +45,6 @@ export class WorstCase {
   ) {
     this.price = own.price
     this.attempts = [own]
-    this.isRegional = request.isRegional || provider.isRegionalByDefault
     this.canCap = api.output === 'capped' && provider.capField !== 'none'
     if (this.canCap) this.fullCap = request.outputCap ?? insertedCap(request.model, own.price)
     else this.fullCap = api.output === 'none' ? 0 : largestOutput(own.price)
@@ -152,7 +150,7 @@ export class WorstCase {
 
   /** The dollars are in fixed point. Every attempt may be billed, and a fallback may be given the output before it. */
   private costOf(inputTokens: number, outputCap: number): { usd: bigint; tokens: number } {
-    const { kinds, features } = this.request
+    const { kinds, features, mayBeRegional } = this.request
     const inputKinds = kinds.filter(isInput)
     const outputKinds = kinds.filter((kind) => !isInput(kind))
     let usd = 0n
@@ -166,7 +164,7 @@ export class WorstCase {
       tokens += input + output
       input += output
     }
-    if (this.isRegional) usd = withRegionalSurcharge(usd)
+    if (mayBeRegional) usd = withRegionalSurcharge(usd)
     for (const feature of features.keys()) {
       const stated = toFixedPoint(this.provider.config.reserve.get(feature) ?? 0)
       usd += stated

@@ -78,8 +78,8 @@ test('a tier or a band that leaves a kind out keeps its ratio, and the config ca
 
 test('a request is held at the dearest rate that it can reach', async () => {
   const held = async (characters, more = {}) => {
-    const body = { model: 'claude-sonnet-4-5', max_tokens: 1000, system: 'a'.repeat(characters), ...more }
-    const worst = await worstCase(providerOf('anthropic'), MESSAGES, body)
+    const body = { model: 'claude-sonnet-4-5', max_tokens: 1000, system: 'a'.repeat(characters) }
+    const worst = await worstCase(providerOf('anthropic'), MESSAGES, { ...body, inference_geo: 'global', ...more })
     return Number(((Number(worst.reservation().usd) * 1e6) / (worst.inputTokens + 4000)).toFixed(1))
   }
   // Each result is the rate of input, since a thousand tokens of output cost about as much as four thousand of it.
@@ -87,6 +87,7 @@ test('a request is held at the dearest rate that it can reach', async () => {
   expect(await held(199_000)).toBe(7.5)
   expect(await held(100_000, { cache_control: { type: 'ephemeral', ttl: '1h' } })).toBe(5.9)
   expect(await held(100_000, { inference_geo: 'us' })).toBe(4.1)
+  expect(await held(100_000, { inference_geo: null })).toBe(4.1)
 })
 
 test.each([

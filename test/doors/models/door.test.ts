@@ -221,7 +221,7 @@ test('a cap that does not fit is lowered with its thinking budget, after the inp
   )
   const [count, { body }] = scene.provider.calls
   expect(count).toMatchObject({ url: '/v1/messages/count_tokens', body: { messages } })
-  expect(body.max_tokens).toBeGreaterThan(12_000)
+  expect(body.max_tokens).toBeGreaterThan(11_000)
   expect(body.thinking.budget_tokens).toBeLessThan(body.max_tokens)
   expect(headers['metegate-output-cap']).toBe(String(body.max_tokens))
   expect((await scene.settled(grant)).data).toMatchObject({ output_cap: body.max_tokens, lowered_from: 64_000 })

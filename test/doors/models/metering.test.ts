@@ -19,7 +19,7 @@ const scene = useGateway((url) => {
   const models = providersAt(url, { prices, reserve })
   return {
     notify: webhook.url,
-    models: { ...models, openrouter: models.lab, regional: models.claude, down: { ...models.lab, url: nobodyAt } },
+    models: { ...models, openrouter: models.lab, down: { ...models.lab, url: nobodyAt } },
     profiles: {
       coder: { allow: { think: { models: ['*'], spend: { usd: 5 } } } },
       counted: { allow: { think: { models: ['*'], tokens: 10_000 } } },
@@ -51,7 +51,10 @@ describe.each(APIS)('on %s', (api) => {
     async (stream) => {
       const { response, draw, settle } = await meter(CALLS[api]({ stream }), { input: 900, cached: 500, output: 120 })
       const bytes = JSON.stringify(CALLS[api]({ stream })[1]).length
-      expect(draw.reserved).toEqual({ usd: String(((bytes + 2000) * 625 + 1000 * 2500) / 1e8), tokens: bytes + 3000 })
+      // A call to Anthropic that names no region reserves the surcharge for one.
+      const percent = api === 'messages' ? 110 : 100
+      const usd = String((((bytes + 2000) * 625 + 1000 * 2500) * percent) / 1e10)
+      expect(draw.reserved).toEqual({ usd, tokens: bytes + 3000 })
       expect(settle).toMatchObject({ outcome: 'ok', model: draw.target, used: { usd: '0.00525', tokens: 1020 } })
       expect(settle.tokens).toEqual({ input: 400, cache_read: 500, output: 120 })
       expect(settle.rates).toEqual({ input: '5', cache_read: '0.5', output: '25' })
@@ -190,13 +193,18 @@ test('the service tier is pinned, held as asked for, and settled as reported', a
   expect((await meter(CALLS.chat(), { tier: 'ultrafast', input: 1000, output: 100 })).settle.used.usd).toBe('0.01875')
 })
 
-test("the surcharge of a workspace's default region is held once a reply has shown it", async () => {
-  const call = ['regional/messages', CALLS.messages()[1]]
-  const reply = { usage: { inference_geo: 'us' }, input: 2000, output: 1000 }
-  await meter(call, { usage: reply.usage })
-  const { settle } = await meter(call, { ...reply, cacheWrite: 2000 })
-  expect(settle.used.usd).toBe('0.04125')
-  expect(settle.overrun).toBeUndefined()
+test("the surcharge of a workspace's default region is held from the first call, and charged only if it applies", async () => {
+  const reply = { input: 2000, output: 1000, cacheWrite: 2000 }
+  // The default can change between two calls, and so can the workspace, if agents bring their own logins.
+  for (const [inference_geo, usd] of [
+    ['us', '0.04125'],
+    ['global', '0.0375'],
+    ['us', '0.04125'],
+  ]) {
+    const { settle } = await meter(CALLS.messages(), { ...reply, usage: { inference_geo } })
+    expect([settle.used.usd, settle.overrun]).toEqual([usd, undefined])
+    expect(scene.provider.calls.at(-1).body).not.toHaveProperty('inference_geo')
+  }
 })
 
 test("a search's later counts replace its first, and cache writes that are not explained cost the most", async () => {

@@ -41,7 +41,9 @@ export const MESSAGES: ModelApi = {
     request.isStreamed = body.get('stream')?.boolean() ?? false
     request.outputCap = body.get('max_tokens')?.count(0)
     request.tier = tierOf(body) ?? (body.get('service_tier')?.string() === 'standard_only' ? 'standard' : undefined)
-    request.isRegional = (body.get('inference_geo')?.string() ?? 'global') !== 'global'
+    const region = body.get('inference_geo')?.string()
+    request.mayBeRegional = region !== 'global'
+    request.isRegional = request.mayBeRegional && region !== undefined
     request.readCacheControl(body)
     readBlocks(body.itemsAt('system'), request)
     for (const message of body.itemsAt('messages')) readBlocks(message.itemsAt('content'), request)

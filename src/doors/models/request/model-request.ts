@@ -30,8 +30,10 @@ export class ModelRequest {
   predictedTokens = 0
   /** The service tier that the client asked for. Without one, the account's settings decide. */
   tier: string | undefined
-  /** Whether the call is confined to one region, which costs more. */
+  /** Whether the client asked to confine the call to one region, which costs more. */
   isRegional = false
+  /** Whether the client did that, or left the region to the account's settings, which only the reply shows. */
+  mayBeRegional = false
   /** Whether the client of a Chat Completions stream asked for the chunk with the usage. */
   wantsUsage = true
   /** The kinds of token that the request can be billed for. A model that can draw does so without being asked. */
