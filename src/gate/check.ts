@@ -56,6 +56,9 @@ export function isObstacle(result: unknown): result is Obstacle {
 export function checkDraw(rows: Rows, matched: MatchedRequest): DrawPlan | Obstacle {
   const lineage = lineageAllowances(rows, matched)
   if (lineage instanceof Refusal) return lineage
+  if (lineage.some(({ grant }) => grant.draining)) {
+    return new Refusal('revoked', "The grant's run has ended. Stop; nothing more will be admitted.")
+  }
   const meters = addSharedMeters(metersAlong(lineage), rows, matched.grant, matched.pool)
   const { cost, operation, waitingSince } = matched
   const shortage =

@@ -25,6 +25,8 @@ export interface Grant extends GrantIdentity {
   issued_at: number
   ends_at: number
   revoked?: { at: number; by: string; reason?: string }
+  /** Set once the grant only waits for its open model calls before it is revoked. Its tree gets no more draws. */
+  draining?: true
   /** The limits over all allowances. The grant has its own copy, since an operator may raise them. */
   limits: Quota
   usage: Usage

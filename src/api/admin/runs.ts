@@ -2,7 +2,7 @@
 // even if the run is killed.
 import { z } from 'zod'
 import { section } from '../../config/values.js'
-import { revoke } from '../../gate/lifecycle/amend.js'
+import { revoke, revokeIfDrained } from '../../gate/lifecycle/amend.js'
 import type { ServicesWith } from '../../gate/open.js'
 import { Refusal } from '../../grants/refusal.js'
 import { searchLedger } from '../../store/ledger/search.js'
@@ -107,10 +107,17 @@ export function addRunRoutes(api: AdminApi, services: RunServices, runs: Runs, r
     summary: 'Revoke a grant, and get a statement of what its tree used and was refused',
     roles: ['issuer'],
     teams: 'grant',
-    input: section({ reason: remark.optional() }),
+    input: section({
+      reason: remark.optional(),
+      drain: z
+        .boolean()
+        .optional()
+        .describe('While model calls are open, only stop new requests, and refuse with `budget_held`. Ask again later'),
+    }),
     output: statementSchema,
     handler: async ({ caller, id, input }) => {
-      const revoked = await revoke(store, id, { by: caller.name, reason: input.reason })
+      const end = input.drain ? revokeIfDrained : revoke
+      const revoked = await end(store, id, { by: caller.name, reason: input.reason })
       if (revoked instanceof Refusal) return revoked
       const refusals = await refusalsOf(services, id)
       const budget = await budgetView(services, id)

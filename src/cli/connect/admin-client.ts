@@ -13,6 +13,16 @@ export type RequestFields = Record<string, unknown>
 /** The gateway does not answer, or cannot serve just now. */
 export class Unavailable extends Error {}
 
+/** The gateway answered with an error. `code` is that of its refusal, if it sent one. */
+export class Refused extends Error {
+  constructor(
+    detail: string,
+    readonly code: string | undefined,
+  ) {
+    super(detail)
+  }
+}
+
 /** The admin API of a running gateway, as the user in `METEGATE_USER_TOKEN` or else as the operator. */
 export class AdminClient {
   constructor(
@@ -85,9 +95,9 @@ export class AdminClient {
     })
     if ((reply.statusCode ?? 500) < 300) return reply
     const body = await text(reply)
-    const isRefusal = 'metegate-refusal' in reply.headersDistinct
-    const cause = isRefusal ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
-    throw reply.statusCode === 503 ? new Unavailable(cause) : new Error(cause)
+    const code = reply.headersDistinct['metegate-refusal']?.[0]
+    const cause = code ? JSON.parse(body).detail : `${url} answered ${reply.statusCode}.`
+    throw reply.statusCode === 503 ? new Unavailable(cause) : new Refused(cause, code)
   }
 }
 

@@ -8,6 +8,7 @@ import { printNotice } from '../terminal/output.js'
 import { chooseProfile, type TermOptions, termFields } from '../terms.js'
 import { announceApprovals } from './approval-notices.js'
 import { ensureGateway, type FoundGateway } from './on-demand.js'
+import { type Finish, finishAfterOpenCalls } from './open-calls.js'
 
 /**
  * A run's grant. It is tied to an open connection to the admin port, so the gateway revokes it when this process ends,
@@ -43,12 +44,13 @@ export class RunGrant implements IssuedGrant {
       printNotice(['The config changed during this run. `metegate reload` shows the difference.'])
   }
 
-  /** Revokes the grant, and returns what it used and was refused. */
-  async finish(reason: string, command: Command): Promise<RunStatement> {
+  /** Revokes the grant, and returns what it used and was refused. With `drain`, open model calls may finish first. */
+  async finish(reason: string, command: Command, { drain = false } = {}): Promise<RunStatement> {
     try {
       // A gateway that hung up has stopped or restarted, and the grant is still live in its store.
       const admin = this.connection.destroyed ? await this.restartedGateway(command) : this.admin
-      return await admin.call<RunStatement>('POST', `/v1/grants/${this.id}/finish`, { reason })
+      const finish: Finish = (fields) => admin.call('POST', `/v1/grants/${this.id}/finish`, { reason, ...fields })
+      return await (drain ? finishAfterOpenCalls(finish) : finish())
     } finally {
       this.leave()
     }

@@ -71,7 +71,7 @@ export async function runAgent(argv: string[], given: RunOptions, command: Comma
     const code = await forwardSignalsUntilExit(launcher)
     setAsideNewHostFiles?.()
     try {
-      const statement = await grant.finish(`Its run ended with exit code ${code}.`, command)
+      const statement = await grant.finish(`Its run ended with exit code ${code}.`, command, { drain: true })
       printNotice(
         globals(command).json ? [JSON.stringify({ ...statement, exit_code: code })] : statementLines(statement),
       )

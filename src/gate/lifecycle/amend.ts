@@ -60,6 +60,21 @@ export function revoke(store: Store, id: string, revocation: Revocation): Promis
   return amend(store, id, (tx) => revokeIn(tx, id, revocation))
 }
 
+/**
+ * Revokes a grant unless model calls of its tree are open, which would be cut and charged their whole reservations.
+ * Then it only stops new draws, and refuses with `budget_held`.
+ */
+export function revokeIfDrained(store: Store, id: string, revocation: Revocation): Promise<boolean | Refusal> {
+  return amend(store, id, (tx) => {
+    const lineage = lineageIn(tx, id)
+    const [grant] = lineage
+    const hasOpenCalls = Object.values(grant?.usage.held ?? {}).some((amount) => exceeds(amount, 0))
+    if (grant === undefined || !hasOpenCalls || whyEnded(lineage, tx.now)) return revokeIn(tx, id, revocation)
+    if (!grant.draining) saveAndPublish(tx, Object.assign(grant, { draining: true }))
+    return new Refusal('budget_held', 'Model calls of the grant are still open. It admits no new requests.')
+  })
+}
+
 /** Raises limits or the end time. Only meters that the grant has can be raised, and nothing can be lowered. */
 export function raise(store: Store, id: string, { by, reason, limits, extendMs = 0 }: Raise): Promise<true | Refusal> {
   return amendActive(store, id, (tx, grant, parent) => {
