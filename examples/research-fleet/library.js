@@ -1,4 +1,4 @@
-// A stand-in for a site: endless numbered pages on each topic, a glossary that all link to, and a closed corner.
+// A stand-in for a host: endless numbered pages on each topic, a glossary that all link to, and a closed corner.
 import { createServer } from 'node:http'
 
 const port = Number(process.argv[2] ?? 9400)

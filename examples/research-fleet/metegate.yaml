@@ -1,7 +1,7 @@
 egress:
   contact: https://example.com/research-bot
   hosts:
-    # The stand-in library. A public site needs no entry: it gets one request a second from the whole fleet.
+    # The stand-in library. A public host needs no entry: it gets one request a second from the whole fleet.
     "127.0.0.1:9400": { private: true, interval: 50ms }
 
 profiles:

@@ -51,6 +51,8 @@ describe('explain', () => {
     ['GET', 'anthropic/big', undefined, 'pass', 'think:'],
     ['GET', 'anthropic/v1/models', undefined, 'pass', 'think:'],
     ['POST', 'anthropic/v1/messages', { model: 'big' }, 'pass', 'think:'],
+    ['POST', '/models/anthropic/v1/messages', { model: 'big' }, 'pass', 'think:'],
+    ['GET', '/api/files/list', undefined, 'out_of_scope', 'allow:'],
     ['POST', 'https://api.anthropic.com/v1/messages', { model: 'big' }, 'pass', 'think:'],
     ['GET', 'anthropic/big-pro', undefined, 'out_of_scope', 'except:'],
     ['GET', 'gemini/gemini-2.5-pro', undefined, 'out_of_scope', 'allow:'],

@@ -1,6 +1,7 @@
 // Finds grants by their fields. There is no index, so each search reads through the rows.
 import { z } from 'zod'
 import type { Team } from '../../auth/team.js'
+import { parseAddress, prefixHolds } from '../../doors/site/auth/client-address.js'
 import { lineageRows } from '../../gate/lineage.js'
 import { type Grant, type GrantStatus, statusOf } from '../../grants/grant.js'
 import type { Store } from '../../store/store.js'
@@ -52,11 +53,18 @@ export async function* selectGrants(
 
 function matches(grant: Grant, selection: GrantSelection): boolean {
   const { parent, search, having } = selection
-  if (SELECTORS.some((key) => selection[key] !== undefined && selection[key] !== grant[key])) return false
+  if (!SELECTORS.every((key) => hasField(grant, key, selection[key]))) return false
   if (parent !== undefined && parent !== (grant.ancestors[0] ?? 'none')) return false
   if (having !== undefined && grant[having] === undefined) return false
   if (search === undefined) return true
   return mentions(grant, search)
+}
+
+/** A visitor's task is its address prefix, so any address in the prefix selects it. */
+function hasField(grant: Grant, key: Selector, wanted: string | undefined): boolean {
+  if (wanted === undefined || wanted === grant[key]) return true
+  const isVisitor = grant.site !== undefined && grant.workload === undefined
+  return key === 'task' && isVisitor && prefixHolds(grant.task, wanted)
 }
 
 /** Whether any of a grant's names holds the text that someone searched for. */
@@ -70,7 +78,8 @@ export function mentions(grant: Grant, search: string): boolean {
  */
 function rowPrefilter(selection: GrantSelection, now: number): (json: string) => boolean {
   const { parent, search, status, having } = selection
-  const needles = SELECTORS.flatMap((key) => JSON.stringify(selection[key]) ?? [])
+  const exact = parseAddress(selection.task ?? '') === undefined ? selection : { ...selection, task: undefined }
+  const needles = SELECTORS.flatMap((key) => JSON.stringify(exact[key]) ?? [])
   if (parent !== undefined) needles.push(parent === 'none' ? '"ancestors":[]' : JSON.stringify(parent))
   if (having !== undefined) needles.push(`"${having}":`)
   const part = search && JSON.stringify(folded(search)).slice(1, -1)

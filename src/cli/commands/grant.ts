@@ -1,8 +1,10 @@
 import type { Command } from 'commander'
 import type { GrantPage, GrantSummary } from '../../api/admin/grants.js'
+import type { SiteView } from '../../api/admin/sites.js'
 import type { Statement } from '../../api/admin/statement.js'
 import type { Budget, Headroom } from '../../grants/budget.js'
 import { aboveZero } from '../../grants/meters/amount.js'
+import { namesOrNone } from '../../syntax/messages.js'
 import { AdminClient, callAdmin, type RequestFields } from '../connect/admin-client.js'
 import { amounts, durationText, show, table } from '../terminal/output.js'
 import { statementLines } from '../terminal/statement.js'
@@ -49,6 +51,7 @@ export function addGrant(program: Command): void {
         grants.push(...page.grants)
         before = page.next
       } while (before !== undefined)
+      if (grants.length === 0) await checkSite(command, options.site)
       show(command, grants, listLines)
     })
 
@@ -57,6 +60,7 @@ export function addGrant(program: Command): void {
     .option('--reason <text>', 'why; the agent sees it')
     .action(async (id: string | undefined, options: RequestFields, command: Command) => {
       const reply = await callAdmin<{ revoked: string[] }>(command, 'POST', '/v1/grants/revoke', { id, ...options })
+      if (reply.revoked.length === 0) await checkSite(command, options.site)
       const barred = options.subject ?? options.workload
       const none = `No active grant matches.${barred === undefined ? '' : ' `contracts barred` shows who is barred.'}`
       show(command, reply, ({ revoked }) => (revoked.length > 0 ? revoked.map((one) => `revoked ${one}`) : [none]))
@@ -131,4 +135,11 @@ function withSelectors(command: Command): Command {
 
 function pathOf(id: string): string {
   return `/v1/grants/${encodeURIComponent(id)}`
+}
+
+/** Call this only if no grant matched, since a site that has left the config may still have grants. */
+async function checkSite(command: Command, site: unknown): Promise<void> {
+  if (typeof site !== 'string') return
+  const names = (await callAdmin<SiteView[]>(command, 'GET', '/v1/sites')).map(({ name }) => name)
+  if (!names.includes(site)) throw new Error(`There is no site "${site}". The config has: ${namesOrNone(names)}.`)
 }

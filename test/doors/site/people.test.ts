@@ -42,6 +42,24 @@ describe('the site preset', () => {
   })
   afterAll(() => gateway.close())
 
+  test.each([
+    ['198.51.100.7', '198.51.100.70', '198.51.100.7/32'],
+    ['2001:db8:0:1::7', '2001:db8:0:2::7', '2001:db8:0:1::/64'],
+  ])('`--task %s` selects the visitor whose prefix holds that address', async (address, neighbour, task) => {
+    for (const one of [address, neighbour]) await site.send('/page', from(one))
+    const listed = await gateway.cli(['--json', 'grant', 'list', '--task', address])
+    expect(JSON.parse(listed.stdout)).toMatchObject([{ task }])
+    expect((await gateway.cli(['grant', 'revoke', '--task', address])).stdout).toMatch(/^revoked \w+\n$/)
+    expect((await site.send('/page', from(address))).status).toBe(429)
+    expect((await site.send('/page', from(neighbour))).status).toBe(200)
+  })
+
+  test.each(['list', 'revoke'])('`grant %s` says that a misspelt site does not exist', async (verb) => {
+    const stderr = expect.stringContaining('There is no site "mian". The config has: main.')
+    expect(await gateway.cli(['grant', verb, '--site', 'mian'])).toMatchObject({ code: 1, stderr })
+    expect((await gateway.cli(['grant', verb, '--site', 'main', '--agent', 'nobody'])).code).toBe(0)
+  })
+
   test("a person's forms, uploads and deletions reach the site, and the ledger keeps none of their content", async () => {
     const form = from('203.0.113.1', { 'content-type': 'application/x-www-form-urlencoded' })
     const upload = from('203.0.113.1', { 'content-type': 'multipart/form-data; boundary=b' })

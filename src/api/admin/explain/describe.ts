@@ -40,7 +40,12 @@ export async function describeTarget(
 ): Promise<DescribedTarget | Refusal> {
   const { target } = request
   if (/^https?:\/\//i.test(target) && URL.canParse(target)) return describeProxyRequest(config, grant, request)
-  if (target.startsWith('/')) return describeSiteRequest(config, request, request.site ?? grant.site)
+  if (target.startsWith('/')) {
+    const site = request.site ?? grant.site
+    const belowDoor = site === undefined ? pathBelowDoor(config, target) : undefined
+    if (belowDoor === undefined) return describeSiteRequest(config, request, site)
+    return describeTarget(config, grant, { ...request, target: belowDoor })
+  }
   const modelCall = describeModelName(config, grant, request)
   if (modelCall !== undefined) return modelCall
   const [, name = '', rest = ''] = /^([\w-]*)(.*)$/s.exec(target) ?? []
@@ -55,6 +60,12 @@ export async function describeTarget(
   throw new UnknownTarget(
     `"${target}" is not a URL, a site's /PATH, PROVIDER/MODEL (providers: ${names(config.models)}), SERVER.TOOL (servers: ${names(config.tools)}) or API/PATH (APIs: ${names(config.apis)}).`,
   )
+}
+
+/** Reads a path on the gateway port as `PROVIDER/ROUTE` or `API/PATH`. With an unknown name, it may be a site's path. */
+function pathBelowDoor({ models, apis, sites }: Config, path: string): string | undefined {
+  const [, door, below, name = ''] = /^\/(models|api)\/(([\w-]+)\/.*)$/s.exec(path) ?? []
+  return sites.size === 0 || (door === 'models' ? models : apis).has(name) ? below : undefined
 }
 
 function describeToolCall(server: string, tool: string, rules: ToolRules, args: Json): DescribedTarget | Refusal {

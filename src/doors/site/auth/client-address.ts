@@ -43,6 +43,12 @@ export function prefixOf(address: IpAddress, bits: { ipv4: number; ipv6: number 
   return `${ipaddr.fromByteArray(masked)}/${length}`
 }
 
+/** Whether `text` is an address in a prefix that `prefixOf` wrote. */
+export function prefixHolds(prefix: string, text: string): boolean {
+  const address = parseAddress(text)
+  return address !== undefined && ipaddr.isValidCIDR(prefix) && inRanges(address, [ipaddr.parseCIDR(prefix)])
+}
+
 export interface ClientAddress {
   address: IpAddress
   text: string
