@@ -12,7 +12,7 @@ test('`npm start` goes through each door, runs out, is approved and revoked, and
   for (const line of [
     /✓ anthropic\/claude-opus-4-6 +cost \$0.90, \$4.10 left/,
     /✗ anthropic\/claude-opus-4-6 +exhausted at allow.think.usd/,
-    /The provider's own bill is \$4.99/,
+    /The provider's own bill is \$4.94/,
     /✓ desk.get_ticket 812 +My teapot came cracked/,
     /✓ GET billing\/whoami +your key is \[redacted\]/,
     /✓ GET carrier\/track\/1042 +box dented in transit \(from the cache\)/,

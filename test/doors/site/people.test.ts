@@ -44,7 +44,7 @@ describe('the site preset', () => {
 
   test.each([
     ['198.51.100.7', '198.51.100.70', '198.51.100.7/32'],
-    ['2001:db8:0:1::7', '2001:db8:0:2::7', '2001:db8:0:1::/64'],
+    ['2001:db8:0:1::7', '2001:db8:0:100::7', '2001:db8::/56'],
   ])('`--task %s` selects the visitor whose prefix holds that address', async (address, neighbour, task) => {
     for (const one of [address, neighbour]) await site.send('/page', from(one))
     const listed = await gateway.cli(['--json', 'grant', 'list', '--task', address])
