@@ -4,10 +4,10 @@ import { setTimeout } from 'node:timers/promises'
 import type { RunStatement } from '../../api/admin/runs.js'
 import { SIGNALS } from '../../sandbox/ipc.js'
 import { Refused } from '../connect/admin-client.js'
-import { durationText, printNotice } from '../terminal/output.js'
+import { printNotice } from '../terminal/output.js'
 
 /** Long enough for most replies, and short enough for a script that nobody watches. Both values are round guesses. */
-const MAX_WAIT_SECONDS = 120
+const MAX_WAIT_MINUTES = 2
 const POLL_MS = 100
 
 /** Calls the admin API's `finish` for the run's grant. */
@@ -18,13 +18,13 @@ export async function finishAfterOpenCalls(finish: Finish): Promise<RunStatement
   let statement = await finishIfDrained(finish)
   if (statement !== undefined) return statement
 
-  let deadline = performance.now() + MAX_WAIT_SECONDS * 1000
+  let deadline = performance.now() + MAX_WAIT_MINUTES * 60_000
   const stopWaiting = (): void => {
     deadline = 0
   }
   for (const signal of SIGNALS) process.on(signal, stopWaiting)
   printNotice([
-    `Waiting up to ${durationText(MAX_WAIT_SECONDS)} for the model calls that the agent left open, to learn what they ` +
+    `Waiting up to ${MAX_WAIT_MINUTES} minutes for the model calls that the agent left open, to learn what they ` +
       'cost. Ctrl-C cuts them now, and charges all that they reserved.',
   ])
   try {
