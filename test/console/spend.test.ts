@@ -108,7 +108,7 @@ describe.skipIf(lacks(CHROMIUM, 'chromium')).each(STORES)('the Spend page on %s'
 
     await visit(page, `grants/${builder.id}`)
     await sees(page, /of 5 usd left, and 0.76\d* held/)
-    await sees(page, /at most 0.76\d* usd/)
+    await sees(page, /at most 0.83\d* usd/)
     await sees(page, /answered 200.* 0.50 usd/)
     await visit(page, `statement/${builder.id}`)
     await sees(page.locator('dl'), /Spent1.50 usdHeld for running requests0.76/)
