@@ -331,6 +331,26 @@ describe.skipIf(missing)('with no gateway', () => {
     await live.done
   })
 
+  test('a gateway is not replaced under a run that has found it and has no grant yet', async () => {
+    const project = newProject('profiles: { job: {} }')
+    const module = new URL('../../dist/cli/run/on-demand.js', import.meta.url)
+    const findsGateway = `const { ensureGateway } = await import('${module}')
+      await ensureGateway({ optsWithGlobals: () => ({ config: 'metegate.yaml' }) })
+      console.log('found')
+      process.stdin.resume()`
+    const starting = project.spawn(process.execPath, ['--input-type=module', '-e', findsGateway])
+    onTestFinished(() => void starting.child.kill())
+    await starting.printed(/found/)
+    const { pid } = project.presence
+    const runWithChange = () => project.agent('true', [], { env: { NO_PROXY: '*' } })
+    expect((await runWithChange()).stderr).toContain('until its other runs end: NO_PROXY')
+    expect(project.presence.pid).toBe(pid)
+    starting.child.kill('SIGKILL')
+    await starting.done
+    await runWithChange()
+    expect(project.presence.pid).not.toBe(pid)
+  })
+
   test('one that is started for runs stays while a run is live, and stops when idle', async () => {
     const project = newProject('profiles: { job: {} }')
     const serving = project.start(['serve', '--idle', '3s'])

@@ -12,6 +12,7 @@ import { searchPath } from '../../sandbox/host-paths.js'
 import { findRuntimeInfo, isRunning } from '../../store/admin/runtime-info.js'
 import { AdminClient, Unavailable } from '../connect/admin-client.js'
 import { globals, printNotice } from '../terminal/output.js'
+import { isMarkedByOthers, markInUse } from './gateway-users.js'
 import { changedVariables, recordVariables } from './gateway-variables.js'
 
 /** The file that starts Metegate's command. */
@@ -58,22 +59,24 @@ export async function stopOnDemandGateway(command: Command, state: string): Prom
   await stop(state, pid)
 }
 
-/** Finds the running gateway. One that a run started with other variables is stopped instead, unless it is in use. */
+/** Finds the running gateway. One that a run started with other variables is stopped first, unless it is in use. */
 async function findUpToDate(command: Command, source: ConfigSource): Promise<FoundGateway | undefined> {
   const state = source.stateDir()
-  // The comparison comes first, since a command that runs beside this one may be replacing the same gateway.
-  const pid = findRuntimeInfo(state)?.pid
-  const changed = pid === undefined ? [] : changedVariables(source, pid)
+  const running = findRuntimeInfo(state)
+  if (running?.onDemand) await stopIfOutdated(command, source, running.pid)
+  if (running === undefined || running.onDemand) markInUse(state)
+  return findRunning(command)
+}
+
+async function stopIfOutdated(command: Command, source: ConfigSource, pid: number): Promise<void> {
+  const state = source.stateDir()
+  const changed = changedVariables(source, pid)
+  if (changed.length === 0) return
   const found = await findRunning(command)
-  if (pid === undefined || changed.length === 0 || !found?.gateway.on_demand) return found
-  if (found.gateway.runs > 0) {
-    printNotice([
-      `The gateway keeps the variables that it started with until its other runs end: ${changed.join(', ')}`,
-    ])
-    return found
-  }
-  await stop(state, pid)
-  return undefined
+  // A command that runs beside this one may be replacing the same gateway.
+  if (found === undefined || findRuntimeInfo(state)?.pid !== pid) return
+  if (found.gateway.runs === 0 && !isMarkedByOthers(state)) return stop(state, pid)
+  printNotice([`The gateway keeps the variables that it started with until its other runs end: ${changed.join(', ')}`])
 }
 
 async function stop(state: string, pid: number): Promise<void> {
