@@ -171,7 +171,7 @@ export class Bench {
   }
 
   async wrk({ url, headers = {}, lua = '', connections = 64, holds = PAGE }, seconds) {
-    const check = `function response(_, _, body) if not body:find([[${holds}]], 1, true) then wrong = wrong + 1 end end`
+    const check = `function response(_, _, body) if not body:find([=[${holds}]=], 1, true) then wrong = wrong + 1 end end`
     const report = `wrong = 0
     function setup(thread) loader = thread end
     function done(s, latency)
