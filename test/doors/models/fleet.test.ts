@@ -59,6 +59,17 @@ describe.each(STORES)('on %s', (store) => {
     }
   }
 
+  test("a grant that drains keeps a subagent's open call, and admits nothing more on any node", async () => {
+    const grant = await grantOf(1)
+    const [subagent] = await subagentsOf(grant, 1)
+    const release = await holdMost(subagent)
+    const finish = () => nodeAt(1).admin(`/v1/grants/${grant.id}/finish`, { json: { drain: true } })
+    expect((await finish()).code).toBe('budget_held')
+    for (const node of nodes) expect((await call(node, subagent, CALLS.chat())).code).toBe('revoked')
+    await release()
+    expect((await finish()).json).toMatchObject({ status: 'revoked', limits: { used: { usd: provider.bill } } })
+  })
+
   test('a client that has seen the last event finds its money on any node', async () => {
     const grant = await grantOf(1)
     for (const [index, api] of APIS.entries()) {
