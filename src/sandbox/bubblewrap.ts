@@ -1,7 +1,7 @@
 // Turns a sandbox's policy into a command for bubblewrap, which enforces it with Linux's namespaces.
 import { type ChildProcess, spawnSync } from 'node:child_process'
 import { existsSync, realpathSync, statSync } from 'node:fs'
-import { dirname } from 'node:path'
+import { dirname, join } from 'node:path'
 import { Writable } from 'node:stream'
 import type { PrivateGitConfig } from './git/private-config.js'
 import { findTrustedProgram } from './host-paths.js'
@@ -12,6 +12,14 @@ import type { TrustStores } from './trust/stores.js'
 
 /** Where the agent sees the CA certificate and the other files that its variables name. */
 export const FILES_INSIDE = '/run/metegate'
+const SPARE_DIRECTORY = '/run/metegate-spare'
+/** What `remounter.ts` mounts on a file that was replaced. A mount's source must be in the same sandbox. */
+export const SPARE_COPIES = {
+  /** Each blanked copy is below this directory, at the path of its file. */
+  blanked: join(SPARE_DIRECTORY, 'blanked'),
+  emptyDirectory: join(SPARE_DIRECTORY, 'empty'),
+  unreadableFile: join(SPARE_DIRECTORY, 'unreadable'),
+}
 /** The descriptor of a command's first input. Those before it are the three standard streams and an IPC channel. */
 const FIRST_INPUT_FD = 4
 export const CANNOT_CONFINE = 'Or pass --unconfined, and nothing will stop the agent from going round the gateway.'
@@ -63,12 +71,14 @@ export interface GatewayAccess {
   git?: PrivateGitConfig | undefined
   /** The arguments that mount an agent's own directories in place of empty ones, by their paths. */
   agentMounts?: Map<string, string[]> | undefined
+  /** Whether the sandbox gets the `SPARE_COPIES`. */
+  hasSpareCopies?: boolean
 }
 
 /** Builds the command that enforces `policy`. */
 export function bubblewrapCommand(bubblewrap: string, policy: FilePolicy, access: GatewayAccess): SandboxCommand {
   const { inputs, input, readOnlyCopy } = commandInputs()
-  const { files, network, trust, git, agentMounts } = access
+  const { files, network, trust, git, agentMounts, hasSpareCopies } = access
   const { chromium } = trust
   const argv = [
     ...networkNamespace(bubblewrap, network),
@@ -81,6 +91,7 @@ export function bubblewrapCommand(bubblewrap: string, policy: FilePolicy, access
     ...[...network.files].flatMap(([path, text]) => (existsSync(path) ? readOnlyCopy(path, Buffer.from(text)) : [])),
     ...[...trust.replaced].flatMap(([path, copy]) => ['--ro-bind', copy, path]),
     ...(chromium ? ['--tmpfs', chromium.directory, '--file', input(chromium.contents), chromium.path] : []),
+    ...(hasSpareCopies ? spareCopyArguments(policy, input) : []),
     ...(git?.mounts ?? []),
     ...['--ro-bind', files, FILES_INSIDE, '--chdir', policy.cwd, '--'],
   ]
@@ -145,10 +156,29 @@ function commandInputs(): {
   const inputs: Buffer[] = []
   const input = (contents: Buffer): string => String(FIRST_INPUT_FD + inputs.push(contents) - 1)
   const readOnlyCopy = (path: string, contents: Buffer): string[] => {
-    const mode = (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
-    return ['--perms', mode, '--ro-bind-data', input(contents), realpathSync(path)]
+    return ['--perms', readOnlyModeOf(path), '--ro-bind-data', input(contents), realpathSync(path)]
   }
   return { inputs, input, readOnlyCopy }
+}
+
+function readOnlyModeOf(path: string): string {
+  return (statSync(path).mode & 0o555).toString(8).padStart(4, '0')
+}
+
+function spareCopyArguments({ blankedFiles }: FilePolicy, input: (contents: Buffer) => string): string[] {
+  const { blanked, emptyDirectory, unreadableFile } = SPARE_COPIES
+  const file = (path: string, mode: string, contents: Buffer): string[] => [
+    '--perms',
+    mode,
+    '--file',
+    input(contents),
+    path,
+  ]
+  return [
+    ...['--tmpfs', SPARE_DIRECTORY, '--dir', emptyDirectory, ...file(unreadableFile, '0000', Buffer.alloc(0))],
+    ...[...blankedFiles].flatMap(([path, bytes]) => file(join(blanked, path), readOnlyModeOf(path), bytes)),
+    ...['--remount-ro', SPARE_DIRECTORY],
+  ]
 }
 
 /** Writes a command's inputs to the process that runs it. */

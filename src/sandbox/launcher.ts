@@ -7,6 +7,7 @@ import { exitCodeOf, type SandboxGrant, SIGNALS, type SocketRequest, type Superv
 import type { NetworkPlan } from './network/plan.js'
 import type { NetworkRelay } from './network/relay.js'
 import { LOOPBACK_ADDRESS } from './network/resolver.js'
+import { type SandboxProcesses, sandboxEnded, sandboxProcesses } from './processes.js'
 
 const SUPERVISOR = [process.execPath, fileURLToPath(new URL('./supervisor.js', import.meta.url))]
 /** Starts bubblewrap with signals ignored, or a Ctrl-C would end it and the agent. Node restores them for the agent. */
@@ -23,6 +24,7 @@ export class Launcher {
   readonly exited: Promise<number>
   private readonly awaitedSockets = new Map<unknown, (socket: unknown) => void>()
   private lastId = 0
+  private processes: SandboxProcesses | undefined
 
   constructor(sandbox: SandboxCommand | undefined, stdio: 'inherit' | 'pipe' = 'inherit') {
     const [program = '', ...args] = sandbox ? [...IGNORING_SIGNALS, ...sandbox.argv, ...SUPERVISOR] : SUPERVISOR
@@ -36,9 +38,9 @@ export class Launcher {
     })
     writeInputs(this.child, inputs)
     this.child.on('message', (id, socket) => this.awaitedSockets.get(id)?.(socket))
-    this.exited = new Promise((resolve) => {
+    this.exited = new Promise<number>((resolve) => {
       this.child.on('exit', (code, signal) => resolve(exitCodeOf(code, signal))).on('error', () => resolve(1))
-    })
+    }).finally(() => this.processes && sandboxEnded(this.processes))
     void this.exited.then(() => {
       for (const give of this.awaitedSockets.values()) give(undefined)
     })
@@ -80,6 +82,12 @@ export class Launcher {
   async connect(port: number): Promise<Socket | undefined> {
     const socket = await this.requestSocket({ kind: 'connect', port })
     return socket instanceof Socket ? socket : undefined
+  }
+
+  /** Call this after `openNetwork`. From then on, `exited` also waits until every process in the sandbox has ended. */
+  findProcesses(): SandboxProcesses {
+    this.processes ??= sandboxProcesses(this.child.pid)
+    return this.processes
   }
 
   /** Writes `GRANT_FILE`. It is only for a sandbox, where `/run` is private. */

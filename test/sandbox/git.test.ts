@@ -212,13 +212,14 @@ describe.skipIf(lacks(findProgram('git') && findProgram('bwrap'), 'git and bubbl
 
     test('a config that git replaces from outside during the run keeps tracking, and nothing for git to run', async () => {
       const runWhileReplacing = async (branch, script) => {
-        const running = project.agent(
-          `touch ${branch}.ready; until [ -e ${branch}.go ]; do sleep 0.05; done; ${script}`,
-        )
-        await eventually(() => existsSync(join(project.dir, `${branch}.ready`)))
+        const running = project.start(['run', '--', 'sh', '-c', `echo started; cat; ${script}; echo finished`])
+        await running.printed(/^started/m)
+        // A stopped `run` cannot mount the new config, so the agent acts in the moment before it does.
+        running.child.kill('SIGSTOP')
         git(`config branch.${branch}.vscode-merge-base origin/main`)
-        project.write(`${branch}.go`, '')
-        return (await running).stderr
+        running.child.stdin.end()
+        await running.printed(/^finished/m).finally(() => running.child.kill('SIGCONT'))
+        return (await running.done).stderr
       }
       expect(await runWhileReplacing('first', 'true')).not.toContain('untrusted')
       const stderr = await runWhileReplacing('second', "printf '[core]\\nfsmonitor = ./planted\\n' >> .git/config")

@@ -2,6 +2,7 @@
 
 import { once } from 'node:events'
 import { type AddressInfo, createServer, type Socket } from 'node:net'
+import { relative } from 'node:path'
 import { bubblewrapCommand, FILES_INSIDE } from '../../sandbox/bubblewrap.js'
 import type { ClientSettings } from '../../sandbox/client-settings.js'
 import { PrivateGitConfig } from '../../sandbox/git/private-config.js'
@@ -11,6 +12,7 @@ import { type PublishedPort, publishPort } from '../../sandbox/network/publish.j
 import { NetworkRelay } from '../../sandbox/network/relay.js'
 import { LOOPBACK_ADDRESS } from '../../sandbox/network/resolver.js'
 import type { SandboxPolicy } from '../../sandbox/policy.js'
+import { Remounter } from '../../sandbox/remounter.js'
 import { prepareTrustStores } from '../../sandbox/trust/stores.js'
 import { messageOf } from '../../syntax/messages.js'
 import { printable } from '../../syntax/printable.js'
@@ -45,10 +47,12 @@ export async function launchConfined(
   const trust = await prepareTrustStores(files, policy.mounts)
   const inside = loopbackUrl(network.gatewayPort)
   const git = PrivateGitConfig.open(policy, Object.values(gateway.apis), inside)
-  const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, { files, network, trust, git, agentMounts }))
+  const access = { files, network, trust, git, agentMounts, hasSpareCopies: true }
+  const launcher = new Launcher(bubblewrapCommand(bubblewrap, policy, access))
   void launcher.exited.then(() => git && closeGitConfig(git))
   try {
     const attach = await launcher.openNetwork(network)
+    keepMounts(launcher, policy, git)
     for (const port of published) await publishPort(launcher, port)
     return {
       launcher,
@@ -77,6 +81,24 @@ export async function launchUnconfined({ url, dial, files }: GatewayRoute): Prom
   // A server that listens on a port has this kind of address.
   const { port } = server.address() as AddressInfo
   return { launcher, client: { url: loopbackUrl(port), files } }
+}
+
+/** Protects again each file that is replaced from outside during the run, or else ends the run. */
+function keepMounts(launcher: Launcher, policy: SandboxPolicy, git: PrivateGitConfig | undefined): void {
+  const nameOf = (path: string): string => relative(policy.cwd, path)
+  const remounter = new Remounter(launcher.findProcesses(), policy, git?.original, (path, error) => {
+    launcher.close()
+    printNotice([
+      `${nameOf(path)} was replaced, and could not be protected again, so the run ends. ${messageOf(error)}`,
+    ])
+  })
+  void launcher.exited.then(() => {
+    remounter.close()
+    // Git's config is left out, because its contents are checked.
+    const names = [...remounter.replaced].filter((path) => path !== git?.original).map(nameOf)
+    if (names.length > 0)
+      printNotice([`These were replaced during the run, and so were briefly open to the agent: ${names.join(', ')}`])
+  })
 }
 
 /** A failure here is only reported, so that the run still ends its grant and prints its statement. */

@@ -1,50 +1,41 @@
-// An MCP host starts, unconfined, whatever a project's `.mcp.json` lists, a coding agent runs the hooks in a project's
-// settings, and `.git/commondir` leads git to other hooks. A mount can protect only a file that exists, so one that an
-// agent creates is renamed after the run.
-
-import { chmodSync, existsSync, lstatSync, realpathSync, renameSync, statSync, writeFileSync } from 'node:fs'
-import { dirname, join, relative } from 'node:path'
-import { projectAgentSettings } from '../../sandbox/agents/directories.js'
-import { NestedGitSettings } from '../../sandbox/git/nested-settings.js'
-import { gitSettingsOf } from '../../sandbox/git/repository.js'
-import { projectHostFiles } from '../../sandbox/host-paths.js'
+// Makes sure that the check of `host-file-check.ts` follows a run, even if this process is killed.
+import { spawn } from 'node:child_process'
+import { randomUUID } from 'node:crypto'
+import { closeSync, openSync, unlinkSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { serialize } from 'node:v8'
 import type { SandboxPolicy } from '../../sandbox/policy.js'
-import { messageOf } from '../../syntax/messages.js'
-import { printable } from '../../syntax/printable.js'
-import { printNotice } from '../terminal/output.js'
+import { readFilesAtStart, setAsideUnsafeFiles } from './host-file-check.js'
 
-/** Returns a function for the end of the run, which renames each such file that was not there at the start. */
-export function guardHostFiles({ cwd, repository, mounts }: SandboxPolicy): () => void {
-  const realPathOf = (file: string): string | undefined => (existsSync(file) ? realpathSync(file) : undefined)
-  const ofGit = repository ? gitSettingsOf(repository, cwd).map((path) => relative(cwd, path)) : ['.git/commondir']
-  const before = new Map(
-    [...projectHostFiles('.'), ...projectAgentSettings('.'), ...ofGit].map((file) => [file, realPathOf(file)]),
-  )
-  const config = repository && join(repository.common, 'config')
-  const protectedConfig = config !== undefined && mounts.accessTo(config) === 'read' ? config : undefined
-  const nestedBefore = new NestedGitSettings(cwd, repository, protectedConfig)
+const AFTER_KILLED_RUN = [process.execPath, fileURLToPath(new URL('./after-killed-run.js', import.meta.url))]
+/** The shell's input ends when this process does. Only a shell waits, since a second Node would slow every run's start. */
+const WHEN_INPUT_ENDS = ['-c', 'read -r line; exec "$@" <&3', 'sh']
+
+/** Returns a function for the end of the run, which does the check. If it is never called, another process does it. */
+export function guardHostFiles(policy: SandboxPolicy): () => void {
+  const atStart = readFilesAtStart(policy)
+  const saved = openUnnamedFile(serialize(atStart))
+  const standby = spawn('/bin/sh', [...WHEN_INPUT_ENDS, ...AFTER_KILLED_RUN], {
+    env: { PATH: process.env.PATH },
+    stdio: ['pipe', 'ignore', 'inherit', saved],
+    // In a session of its own, it also outlives a signal to the whole process group.
+    detached: true,
+  })
+  standby.unref()
+  closeSync(saved)
   return () => {
-    for (const [file, was] of before) if (existsSync(file) && realPathOf(file) !== was) setAside(file)
-    const nested = new NestedGitSettings(cwd, repository, protectedConfig)
-    for (const { path, earlier } of nested.unsafeChangesSince(nestedBefore)) setAside(relative(cwd, path), earlier)
-    for (const tree of nested.unlisted.filter((each) => !nestedBefore.unlisted.includes(each)))
-      printNotice([printable(`The repositories in ${tree} could not be listed. Check them before you run git there.`)])
+    setAsideUnsafeFiles(atStart)
+    standby.kill('SIGKILL')
   }
 }
 
-/** Puts `earlier` in the file's place, if it is given. A failure is only reported, so that the other files still go. */
-function setAside(file: string, earlier?: Buffer): void {
-  const event = `${file} ${earlier ? 'changed' : 'appeared'} during the run, and could start programs outside the sandbox.`
-  try {
-    // If the file's directory is a link, it may lead to the user's own files, so the link is renamed instead.
-    const path = lstatSync(dirname(file)).isSymbolicLink() ? dirname(file) : file
-    const aside = `${path}.untrusted-${Date.now()}`
-    const { mode } = statSync(dirname(path))
-    if ((mode & 0o200) === 0) chmodSync(dirname(path), mode | 0o200)
-    renameSync(path, aside)
-    if (earlier) writeFileSync(file, earlier, { flag: 'wx' })
-    printNotice([printable(`${event} It is kept in ${aside}.`)])
-  } catch (error) {
-    printNotice([printable(`${event} Remove it yourself. ${messageOf(error)}`)])
-  }
+/** Returns a descriptor from which `contents` can be read. A file without a name is out of every agent's reach. */
+function openUnnamedFile(contents: Buffer): number {
+  const path = join(tmpdir(), `metegate-run-${randomUUID()}`)
+  writeFileSync(path, contents, { flag: 'wx', mode: 0o600 })
+  const descriptor = openSync(path, 'r')
+  unlinkSync(path)
+  return descriptor
 }

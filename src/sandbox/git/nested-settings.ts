@@ -41,19 +41,22 @@ export interface UnsafeChange {
   earlier: Buffer | undefined
 }
 
+/** What a later comparison needs, as plain data. */
+export type GitSettingsSnapshot = Pick<NestedGitSettings, 'files' | 'unlisted'>
+
 /** The settings, at one moment, of the repositories that git reaches from the agent's working directory. */
 export class NestedGitSettings {
   /** The working trees in which git could not list all the repositories. */
   readonly unlisted: string[] = []
   /** The contents of each file. A link, or anything else that cannot be read, has a description. */
-  private readonly files = new Map<string, Buffer | string>()
+  readonly files = new Map<string, Buffer | string>()
   /** The git directory of each working tree. */
   private readonly trees = new Map<string, string>()
   private readonly gitDirectories = new Set<string>()
 
   /**
    * Of `repository` itself, only `ownConfig` is read, since the sandbox protects its hooks. It protects the config too, but
-   * only until git outside the sandbox replaces that file, which removes the mount on it.
+   * not for a moment after git outside the sandbox has replaced that file.
    */
   constructor(
     private readonly cwd: string,
@@ -74,7 +77,7 @@ export class NestedGitSettings {
       this.readGitDirectory(cwd)
   }
 
-  unsafeChangesSince(before: NestedGitSettings): UnsafeChange[] {
+  unsafeChangesSince(before: GitSettingsSnapshot): UnsafeChange[] {
     return [...this.files].flatMap(([path, now]) => {
       const was = before.files.get(path)
       const earlier = Buffer.isBuffer(was) ? was : undefined

@@ -18,6 +18,8 @@ import type { SandboxPolicy } from '../policy.js'
 import { changedKeys, gitOutput, settingsIn } from './commands.js'
 import { GIT_INSIDE, gitWrapper, WRAPPED_HOOKS } from './wrapper.js'
 
+/** The sandbox has the private config here too, so that it can be mounted again if the real one is replaced. */
+export const PRIVATE_CONFIG_INSIDE = '/run/metegate-git-config'
 /** Bounds the calls of git at the end of a run. The value is a round guess. */
 const MAX_KEPT_SETTINGS = 200
 /** The agent wrote the copy, so its size is bounded before it is read. The value is a round guess. */
@@ -78,6 +80,7 @@ export class PrivateGitConfig {
     return [
       ...['--ro-bind', this.directory, GIT_INSIDE, '--ro-bind', this.git, join(GIT_INSIDE, 'git')],
       ...['--ro-bind', join(this.directory, 'wrapper'), this.git, '--bind', this.copy, this.original],
+      ...['--bind', this.copy, PRIVATE_CONFIG_INSIDE],
     ]
   }
 
