@@ -41,9 +41,9 @@ export async function billOf(
       allTokens += count
       bill.tokens[kind] = (bill.tokens[kind] ?? 0) + count
       shownRates[kind] = fromFixedPoint(rates[kind])
+      bill.rates[kind] ??= shownRates[kind]
     }
     usd += costAt(rates, pass.tokens)
-    bill.rates = Object.assign({}, shownRates, bill.rates)
     if (passes.length > 1) itemised.push({ ...pass, rates: shownRates } satisfies ModelPass & Pick<Bill, 'rates'>)
   }
   if (facts.isRegional || request.isRegional) {

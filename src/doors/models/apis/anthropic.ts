@@ -59,7 +59,7 @@ export const MESSAGES: ModelApi = {
 
   events: {
     notable: /"type":\s*"(message_|error")/,
-    output: /"(text|thinking|partial_json)":\s*"(?!")|"content_block_start"/,
+    output: /"(text|thinking|partial_json)":\s*"(?!")|"content_block_start"/g,
   },
 
   readReply(message, facts, request) {

@@ -74,7 +74,7 @@ export interface ModelApi {
   readonly events?: {
     /** Finds the few events that must be parsed. */
     readonly notable: RegExp
-    /** Finds an event that carries output. The match ends with the quote that opens the output's text. */
+    /** Finds an event that carries output. It is global, and its match ends with the quote that opens the output's text. */
     readonly output: RegExp
   }
   /** Reads a whole reply, or the data of one event. */

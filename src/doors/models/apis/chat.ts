@@ -44,7 +44,7 @@ export const CHAT: ModelApi = {
 
   events: {
     notable: /"usage":\s*\{|"error":\s*[{"]|\[DONE\]/,
-    output: /"(?:content|reasoning|reasoning_content|arguments|refusal)":\s*"(?!")/,
+    output: /"(?:content|reasoning|reasoning_content|arguments|refusal)":\s*"(?!")/g,
   },
 
   readReply(message, facts, request) {

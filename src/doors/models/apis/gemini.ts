@@ -43,7 +43,7 @@ export const GENERATE_CONTENT: ModelApi = {
     return { [config?.key ?? GENERATION_CONFIG[0]]: { [capKey]: outputCap } }
   },
 
-  events: { notable: /"(finishReason|blockReason|error)":/, output: /"text":\s*"(?!")|"(functionCall|inlineData)"/ },
+  events: { notable: /"(finishReason|blockReason|error)":/, output: /"text":\s*"(?!")|"(functionCall|inlineData)"/g },
 
   readReply(message, facts, request) {
     const usage = asObject(message.usageMetadata)

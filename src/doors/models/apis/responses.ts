@@ -57,7 +57,7 @@ export const RESPONSES: ModelApi = {
 
   events: {
     notable: /"type":\s*"(response\.(completed|failed|incomplete|cancelled)|error)"/,
-    output: /"delta":\s*"(?!")|"response\.output_item\.added"/,
+    output: /"delta":\s*"(?!")|"response\.output_item\.added"/g,
   },
 
   readReply(message, facts) {

@@ -79,9 +79,9 @@ export class ReplyReader {
   private readEvent(event: string): void {
     const { api, facts } = this
     facts.isEventOurs = false
-    const output = api.events?.output.exec(event)
-    if (output) {
-      this.outputTokens += leastTokens(event, output.index + output[0].length)
+    const outputStart = api.events === undefined ? -1 : endOfMatch(api.events.output, event)
+    if (outputStart !== -1) {
+      this.outputTokens += leastTokens(event, outputStart)
       // A usage that came before this output does not count it.
       facts.isUsageFinal = false
     }
@@ -102,6 +102,12 @@ export class ReplyReader {
     }
     this.api.readReply(message, facts, this.request)
   }
+}
+
+/** The offset just after the first match of a global pattern, or -1. Unlike `exec`, this allocates nothing. */
+function endOfMatch(pattern: RegExp, text: string): number {
+  pattern.lastIndex = 0
+  return pattern.test(text) ? pattern.lastIndex : -1
 }
 
 /** Joins the lines of an event's data. The carriage returns that stay are white space to JSON. */
