@@ -1,6 +1,7 @@
 // What a long ledger costs: start-up, queries, `verify` and disk. Writing ten million entries takes some minutes.
 import { readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
+import Database from 'better-sqlite3'
 import { send } from '../test/support/http.js'
 import { startDoors, waysThrough } from './doors.js'
 import { expectReply, figure, ledgerLength, median, peakMemoryMb, repeat, table } from './harness.js'
@@ -16,10 +17,13 @@ async function diskPerRequest(bench) {
   const gateway = await startDoors(bench, origin)
   const count = bench.sized(10_000)
   const row = table(`Bytes of disk for a request, over ${figure(count)}`, ['one at a time', '64 at a time'])
-  /** A gateway that has stopped has no write-ahead log. */
+  /** A gateway that has stopped has no write-ahead log. The pages that packing has freed are left out, as they are reused. */
   const settledBytes = async () => {
     await gateway.stop()
-    const bytes = bytesIn(gateway.state)
+    const database = new Database(join(gateway.state, 'metegate.db'))
+    const pragma = (name) => Number(database.pragma(name, { simple: true }))
+    const bytes = (pragma('page_count') - pragma('freelist_count')) * pragma('page_size')
+    database.close()
     await gateway.start()
     return bytes
   }
