@@ -60,15 +60,16 @@ export class SpellingSearch {
     }
   }
 
-  /** The matches from left to right. They may overlap, but none lies within another. */
-  matches(text: string): SpellingMatch[] {
+  /**
+   * The matches from left to right. They may overlap, but none lies within another. `bytes` may be given if the text is
+   * their Latin-1, since they are several times as quick to sample.
+   */
+  matches(text: string, bytes?: Buffer): SpellingMatch[] {
     const found: SpellingMatch[] = []
     if (this.longest === 0) return found
-    const { stride, isIndexed } = this
-    for (let at = 0; at + SAMPLE_LENGTH <= text.length; at += stride) {
-      const hash = hashAt(text, at)
-      if (isIndexed[hash] === 0) continue
-      for (const { spelling, offset } of this.bySample.get(hash) ?? []) {
+    const view = bytes && new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
+    for (let at = this.nextSample(text, view, 0); at !== -1; at = this.nextSample(text, view, at + this.stride)) {
+      for (const { spelling, offset } of this.bySample.get(hashAt(text, at)) ?? []) {
         const earliest = Math.max(0, at - offset - (spelling.isEncoded ? LONGEST_LINE_BREAK : 0))
         for (let start = at - offset; start >= earliest; start--) {
           const end = endOf(text, start, spelling, Infinity)
@@ -99,13 +100,25 @@ export class SpellingSearch {
     }
     return text.length
   }
+
+  /** The next place at a stride whose sample could be part of a spelling, or -1. */
+  private nextSample(text: string, view: DataView | undefined, from: number): number {
+    const { stride, isIndexed } = this
+    const last = text.length - SAMPLE_LENGTH
+    if (view === undefined) {
+      for (let at = from; at <= last; at += stride) if (isIndexed[hashAt(text, at)] === 1) return at
+    } else {
+      for (let at = from; at <= last; at += stride) if (isIndexed[hashOf(view.getInt32(at))] === 1) return at
+    }
+    return -1
+  }
 }
 
 const MARKERS = new SpellingSearch([REDACTED, REDACTED_SHORT].flatMap(spellingsOf))
 
 /** Whether a text holds a marker that replaces secrets, in any spelling. */
-export function holdsMarker(text: string): boolean {
-  return MARKERS.matches(text).length > 0
+export function holdsMarker(text: string | Buffer): boolean {
+  return (typeof text === 'string' ? MARKERS.matches(text) : MARKERS.matches(text.toString('latin1'), text)).length > 0
 }
 
 /** What replaces a match. It keeps the line breaks of the text that was found. */
@@ -137,11 +150,15 @@ function endOf(text: string, start: number, { text: sought, isEncoded }: Spellin
   return at
 }
 
-/** Fibonacci hashing of the sample at `at`. */
 function hashAt(text: string, at: number): number {
   const first = (text.charCodeAt(at) << 24) ^ (text.charCodeAt(at + 1) << 16)
   const second = (text.charCodeAt(at + 2) << 8) ^ text.charCodeAt(at + 3)
-  return Math.imul(first ^ second, 0x9e3779b1) >>> (32 - HASH_BITS)
+  return hashOf(first ^ second)
+}
+
+/** Fibonacci hashing of a sample, whose first character is in the highest byte. */
+function hashOf(sample: number): number {
+  return Math.imul(sample, 0x9e3779b1) >>> (32 - HASH_BITS)
 }
 
 function append<V>(lists: Map<number, V[]>, key: number, value: V): void {

@@ -41,7 +41,7 @@ export async function checkForMarker(
   if (!replacesData && api.secrets === undefined) return undefined
   const body = downstream.isBodySmall ? await downstream.readBody() : undefined
   if (body instanceof Refusal) return body
-  const isMarked = [...head, body?.toString('latin1') ?? ''].some(holdsMarker)
+  const isMarked = [...head, body ?? ''].some(holdsMarker)
   if (!isMarked && body !== undefined) return undefined
   const refusal = await refusalOfMarker(store, grant, replacesData ? undefined : api.hostname)
   if (isMarked || refusal?.code !== 'invalid_request') return refusal

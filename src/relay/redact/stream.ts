@@ -26,7 +26,7 @@ export class StreamRedactor {
   next(chunk: Buffer, last: boolean): Buffer {
     const search = this.finder.search()
     const text = this.held + chunk.toString('latin1')
-    const matches = search.matches(text)
+    const matches = search.matches(text, this.held === '' ? chunk : undefined)
     const redacted = this.held === '' && matches.length === 0 ? chunk : Buffer.concat([this.heldRedacted, chunk])
     for (const match of matches) {
       const { start, end, spelling } = match
