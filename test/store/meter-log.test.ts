@@ -6,15 +6,19 @@ import { startGateway } from '../support/gateway.js'
 import { eventually, startOrigin } from '../support/http.js'
 import { configFor, locationOf, sql } from './ledger-access.js'
 
-test('after any commit, the backlog over the table gives the last value of every row', () => {
+/** Few large commits take several to move their rows, and many small ones take several to delete their records. */
+test.each([
+  { rows: 400, length: { maxLength: 15 }, busy: 1, numRuns: 60 },
+  { rows: 40, length: { minLength: 100, maxLength: 100 }, busy: 40, numRuns: 20 },
+])('after any commit of up to $rows rows, the log over the table gives the last value of every row', (sizes) => {
   const commit = fc.record({
-    from: fc.nat(500),
-    count: fc.nat(400),
-    loud: fc.nat(400),
-    idle: fc.boolean(),
+    from: fc.nat(sizes.rows + 100),
+    count: fc.nat(sizes.rows),
+    loud: fc.nat(sizes.rows),
+    idle: fc.noBias(fc.nat(sizes.busy)).map((roll) => roll === 0),
     crash: fc.nat(5),
   })
-  const property = fc.property(fc.array(commit, { maxLength: 15 }), (commits) => {
+  const property = fc.property(fc.array(commit, sizes.length), (commits) => {
     const [truth, table] = [new Map(), new Map()]
     let log = []
     let backlog = new MeterLog(log)
@@ -27,6 +31,7 @@ test('after any commit, the backlog over the table gives the last value of every
       const { rows, append, clearTo = 0 } = backlog.plan(writes, quiet, idle)
       for (const [key, json] of writes) truth.set(key, json)
       for (const [key, json] of rows) table.set(key, json)
+      if (log.filter(({ id }) => id <= clearTo).length > 16) return false
       log = [...log, ...(append ? [{ id: append[0], writes: append[1] }] : [])].filter(({ id }) => id > clearTo)
       const reopened = new MeterLog(log)
       for (const [key, json] of truth) {
@@ -36,7 +41,7 @@ test('after any commit, the backlog over the table gives the last value of every
     }
     return true
   })
-  fc.assert(property, { seed: 2027, numRuns: 60 })
+  fc.assert(property, { seed: 2027, numRuns: sizes.numRuns })
 })
 
 test('meters that are only in the backlog survive SIGKILL, verify, and reach the table in the end', async () => {

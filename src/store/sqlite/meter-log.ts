@@ -9,6 +9,8 @@ const MAX_ROWS_IN_PLACE = 12
 const COMPACT_AT_LENGTH = 24_000_000
 /** The fewest rows that a commit moves to `state` during compaction. A round guess. */
 const MIN_COMPACTED_ROWS = 256
+/** The records that one commit deletes. SQLite overwrites what is deleted, which for a whole log held commits up for 110 ms. */
+const MAX_CLEARED_RECORDS = 16
 
 /** How a commit stores its rows. */
 export interface RowPlan {
@@ -32,12 +34,15 @@ export class MeterLog {
   /** The last write of each key in the log, with the id of its record. */
   private readonly latest = new Map<string, { write: RowWrite; id: number }>()
   private lastId = 0
+  /** The records up to this id have been deleted. */
+  private clearedTo: number
   /** The characters that were appended since the last compaction started. */
   private length = 0
   /** The compaction under way: the keys that it has yet to move, and the last record that it covers. */
   private compaction: { keys: string[]; upTo: number } | undefined
 
   constructor(stored: { id: number; writes: string }[]) {
+    this.clearedTo = (stored[0]?.id ?? 1) - 1
     for (const { id, writes } of stored) {
       for (const [key, value, dropAt] of JSON.parse(writes)) {
         this.latest.set(key, { write: [key, value === null ? null : JSON.stringify(value), dropAt], id })
@@ -84,7 +89,8 @@ export class MeterLog {
   }
 
   /**
-   * Adds up to `count` of the log's rows to `rows`. If that ends the compaction, returns the last id that it covered.
+   * Adds up to `count` of the log's rows to `rows`. Once all have been moved, each call returns the id up to which to
+   * delete records. The oldest go first, and keys stay in `latest` until the end, so what is left is never out of date.
    */
   private compact(rows: RowWrite[], count: number): number | undefined {
     if (this.compaction === undefined) return undefined
@@ -94,6 +100,8 @@ export class MeterLog {
       if (write !== undefined) rows.push(write)
     }
     if (keys.length > 0) return undefined
+    this.clearedTo = Math.min(upTo, this.clearedTo + MAX_CLEARED_RECORDS)
+    if (this.clearedTo < upTo) return this.clearedTo
     for (const [key, { id }] of this.latest) if (id <= upTo) this.latest.delete(key)
     this.compaction = undefined
     return upTo
