@@ -1,5 +1,5 @@
 // Finds the processes that hold the namespaces of a sandbox which `bubblewrapCommand` has made.
-import { readFileSync } from 'node:fs'
+import { readdirSync, readFileSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 
 /** A killed sandbox ends within milliseconds, unless a process hangs in the kernel. Both values are round guesses. */
@@ -15,8 +15,6 @@ export interface SandboxProcesses {
 
 /** `pid` is that of the command, whose sandbox must be running. */
 export function sandboxProcesses(pid: number | undefined): SandboxProcesses {
-  const childOf = (parent: number | undefined): number =>
-    Number.parseInt(readFileSync(`/proc/${parent}/task/${parent}/children`, 'utf8'), 10)
   const outer = childOf(pid)
   return { outer, init: childOf(outer) }
 }
@@ -26,11 +24,23 @@ export async function sandboxEnded({ init }: SandboxProcesses): Promise<void> {
   for (let waitedMs = 0; waitedMs < MAX_END_MS && isAlive(init); waitedMs += END_POLL_MS) await sleep(END_POLL_MS)
 }
 
+/** Not every kernel lists a process's children, so the processes are searched, from the newest. */
+function childOf(parent: number | undefined): number {
+  const pids = readdirSync('/proc').map(Number).filter(Number.isInteger)
+  const child = pids.findLast((pid) => statusOf(pid).includes(`\nPPid:\t${parent}\n`))
+  if (child === undefined) throw new Error('The sandbox ended before its command could start.')
+  return child
+}
+
 function isAlive(pid: number): boolean {
+  return /^State:\t[^ZX]/m.test(statusOf(pid))
+}
+
+/** The status of a process, or the empty text if it has been reaped. */
+function statusOf(pid: number): string {
   try {
-    return !/^State:\s+[ZX]/m.test(readFileSync(`/proc/${pid}/status`, 'utf8'))
+    return readFileSync(`/proc/${pid}/status`, 'utf8')
   } catch {
-    // A process that has been reaped has no such file.
-    return false
+    return ''
   }
 }
