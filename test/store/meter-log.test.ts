@@ -21,7 +21,7 @@ test.each([
   const property = fc.property(fc.array(commit, sizes.length), (commits) => {
     const [truth, table] = [new Map(), new Map()]
     let log = []
-    let backlog = new MeterLog(log)
+    let backlog = new MeterLog(log, 5000)
     for (const [turn, { from, count, loud, idle, crash }] of commits.entries()) {
       const writes = Array.from(
         { length: count },
@@ -31,9 +31,8 @@ test.each([
       const { rows, append, clearTo = 0 } = backlog.plan(writes, quiet, idle)
       for (const [key, json] of writes) truth.set(key, json)
       for (const [key, json] of rows) table.set(key, json)
-      if (log.filter(({ id }) => id <= clearTo).length > 16) return false
       log = [...log, ...(append ? [{ id: append[0], writes: append[1] }] : [])].filter(({ id }) => id > clearTo)
-      const reopened = new MeterLog(log)
+      const reopened = new MeterLog(log, 5000)
       for (const [key, json] of truth) {
         if ([backlog, reopened].some((one) => (one.find(key) ?? [key, table.get(key)])[1] !== json)) return false
       }
@@ -42,6 +41,17 @@ test.each([
     return true
   })
   fc.assert(property, { seed: 2027, numRuns: sizes.numRuns })
+})
+
+test.each([
+  { records: 20_000, length: 100, commits: 4 },
+  { records: 20, length: 100_000, commits: 4 },
+])('a log of $records records of $length characters is deleted in $commits commits', ({ records, length, commits }) => {
+  const writes = '[["grant/1",{},null]]'.padEnd(length)
+  const log = new MeterLog(Array.from({ length: records }, (_, index) => ({ id: index + 1, writes })))
+  const cleared = []
+  while (!log.empty) cleared.push(log.plan([], new Set(), true).clearTo)
+  expect(cleared).toEqual(Array.from({ length: commits }, (_, index) => ((index + 1) * records) / commits))
 })
 
 test('meters that are only in the backlog survive SIGKILL, verify, and reach the table in the end', async () => {

@@ -9,8 +9,8 @@ const MAX_ROWS_IN_PLACE = 12
 const COMPACT_AT_LENGTH = 24_000_000
 /** The fewest rows that a commit moves to `state` during compaction. A round guess. */
 const MIN_COMPACTED_ROWS = 256
-/** The records that one commit deletes. SQLite overwrites what is deleted, which for a whole log held commits up for 110 ms. */
-const MAX_CLEARED_RECORDS = 16
+/** About how many characters one commit deletes. SQLite overwrites them, which for a whole log held commits up for 110 ms. */
+const CLEARED_LENGTH = 500_000
 
 /** How a commit stores its rows. */
 export interface RowPlan {
@@ -34,21 +34,22 @@ export class MeterLog {
   /** The last write of each key in the log, with the id of its record. */
   private readonly latest = new Map<string, { write: RowWrite; id: number }>()
   private lastId = 0
-  /** The records up to this id have been deleted. */
-  private clearedTo: number
+  /** The records that have not been deleted, oldest first. */
+  private readonly records: { id: number; length: number }[] = []
   /** The characters that were appended since the last compaction started. */
   private length = 0
   /** The compaction under way: the keys that it has yet to move, and the last record that it covers. */
   private compaction: { keys: string[]; upTo: number } | undefined
 
-  constructor(stored: { id: number; writes: string }[]) {
-    this.clearedTo = (stored[0]?.id ?? 1) - 1
+  constructor(
+    stored: { id: number; writes: string }[],
+    private readonly clearedLength = CLEARED_LENGTH,
+  ) {
     for (const { id, writes } of stored) {
       for (const [key, value, dropAt] of JSON.parse(writes)) {
         this.latest.set(key, { write: [key, value === null ? null : JSON.stringify(value), dropAt], id })
       }
-      this.lastId = id
-      this.length += writes.length
+      this.noteRecord(id, writes)
     }
   }
 
@@ -77,31 +78,43 @@ export class MeterLog {
       this.latest.set(key, { write, id: this.lastId + 1 })
       logged.push(`[${JSON.stringify(key)},${json},${dropAt}]`)
     }
-    const append: RowPlan['append'] = logged.length > 0 ? [++this.lastId, `[${logged.join(',')}]`] : undefined
-    this.length += append?.[1].length ?? 0
+    const append: RowPlan['append'] = logged.length > 0 ? [this.lastId + 1, `[${logged.join(',')}]`] : undefined
+    if (append !== undefined) this.noteRecord(...append)
     if (this.compaction === undefined && !this.empty && (idle || this.length > COMPACT_AT_LENGTH)) {
       this.length = 0
       this.compaction = { keys: [...this.latest.keys()].sort(), upTo: this.lastId }
     }
+    if (this.compaction === undefined) return { rows, append }
     // Compaction keeps ahead of what is appended, however large the commits are.
-    const clearTo = this.compact(rows, Math.max(MIN_COMPACTED_ROWS, 2 * logged.length))
-    return { rows, append, clearTo }
-  }
-
-  /**
-   * Adds up to `count` of the log's rows to `rows`. Once all have been moved, each call returns the id up to which to
-   * delete records. The oldest go first, and keys stay in `latest` until the end, so what is left is never out of date.
-   */
-  private compact(rows: RowWrite[], count: number): number | undefined {
-    if (this.compaction === undefined) return undefined
     const { keys, upTo } = this.compaction
-    for (const key of keys.splice(-count)) {
+    for (const key of keys.splice(-Math.max(MIN_COMPACTED_ROWS, 2 * logged.length))) {
       const write = this.find(key)
       if (write !== undefined) rows.push(write)
     }
-    if (keys.length > 0) return undefined
-    this.clearedTo = Math.min(upTo, this.clearedTo + MAX_CLEARED_RECORDS)
-    if (this.clearedTo < upTo) return this.clearedTo
+    if (keys.length > 0) return { rows, append }
+    return { rows, append, clearTo: this.clearOldest(upTo, this.clearedLength + (append?.[1].length ?? 0)) }
+  }
+
+  private noteRecord(id: number, { length }: string): void {
+    this.records.push({ id, length })
+    this.lastId = id
+    this.length += length
+  }
+
+  /**
+   * Returns the id up to which to delete records, which hold about `maxLength` characters. The compaction ends when that
+   * is `upTo`. Keys stay in `latest` until then, so the records that are left are never out of date.
+   */
+  private clearOldest(upTo: number, maxLength: number): number {
+    let clearedLength = 0
+    let count = 0
+    for (const { id, length } of this.records) {
+      if (id > upTo || clearedLength >= maxLength) break
+      clearedLength += length
+      count++
+    }
+    const clearTo = this.records.splice(0, count).at(-1)?.id ?? upTo
+    if (clearTo < upTo) return clearTo
     for (const [key, { id }] of this.latest) if (id <= upTo) this.latest.delete(key)
     this.compaction = undefined
     return upTo
