@@ -18,6 +18,7 @@ export class JsonNumber {
   /** The number as a double, or as a bigint if it is a large integer; undefined if neither holds it exactly. */
   exact(): number | bigint | undefined {
     const value = Number(this.text)
+    if (Number.isSafeInteger(value) && String(value) === this.text) return value
     if (Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d{1,19}$/.test(this.text)) return BigInt(this.text)
     return Number.isFinite(value) && significantDigits(String(value)) === significantDigits(this.text)
       ? value

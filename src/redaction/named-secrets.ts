@@ -20,6 +20,8 @@ const QUERY_PART = /[^\s&=?]+/g
 
 /** The text without the passwords of URLs and the values of fields that are named like secrets. */
 export function withoutNamedSecrets(text: string, encodings = 0): string {
+  // Most names and values of arguments are plain words, for which this test is several times as quick as the search.
+  if (!/[=:%]/.test(text)) return text
   const plain = withoutSecretFields(withoutUrlPasswords(text))
   if (encodings === MAX_ENCODINGS || !plain.includes('%')) return plain
   return plain.replace(QUERY_PART, (part) => {

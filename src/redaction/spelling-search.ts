@@ -77,6 +77,7 @@ export class SpellingSearch {
         }
       }
     }
+    if (found.length === 0) return found
     const outermost: SpellingMatch[] = []
     for (const match of found.sort((a, b) => a.start - b.start || b.end - a.end)) {
       if (match.end > (outermost.at(-1)?.end ?? 0)) outermost.push(match)
