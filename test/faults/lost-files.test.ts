@@ -60,6 +60,13 @@ test('an idle gateway notices that its state directory is gone, cuts its streams
   expect(existsSync(gateway.state)).toBe(false)
 })
 
+test('a gateway notices that only its write-ahead log was replaced', async () => {
+  const { gateway, grant } = await start()
+  replaceWithCopy(join(gateway.state, 'metegate.db-wal'))
+  await eventually(() => gateway.log.includes('metegate.db-wal was deleted or replaced'), 10_000)
+  expect((await gateway.send(pathFor(grant), { token: grant.token })).code).toBe('store_unavailable')
+})
+
 test('a copy that replaced the state directory is left whole, and is served after a restart', async () => {
   const { gateway, grant } = await start()
   replaceWithCopy(gateway.state)
