@@ -44,6 +44,8 @@ interface Shape extends Fields {
 
 /** Gives a body from which `visitEntries` reads what `JSON.stringify` would have kept of the entries. */
 export function compact(entries: readonly Entry[]): string {
+  // A lone request commits its draw and the settle before it, which have different fields and so nothing to share.
+  if (entries.length <= 2) return JSON.stringify(entries)
   const items: unknown[] = []
   const shapes: Shape[] = []
   // The two lists are reused, so that an entry with a base allocates nothing. Only their first `count` places are in use.
