@@ -159,7 +159,7 @@ export class SqliteStore implements Store {
   }
 
   isLost(): boolean {
-    this.stopIfLost(this.files.lostData())
+    this.stopIfLost(this.files.lostAny())
     return this.lost !== undefined
   }
 
@@ -310,8 +310,9 @@ export class SqliteStore implements Store {
   }
 
   private onWriterResult({ failure, lowOnDisk }: WriterResult): void {
-    // A commit counts only if its files are still in place after it.
-    if (this.isLost()) return
+    // A commit counts only if the database is still in place after it, and has a write-ahead log.
+    this.stopIfLost(this.files.lostData())
+    if (this.lost !== undefined) return
     if (lowOnDisk && !this.lowOnDisk) this.options.log.error('the disk is nearly full, so requests are refused')
     this.lowOnDisk = lowOnDisk
     // The answer to a command that drops rows only reports on the disk.
