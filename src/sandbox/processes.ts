@@ -27,7 +27,7 @@ export async function sandboxEnded({ init }: SandboxProcesses): Promise<void> {
 /** Not every kernel lists a process's children, so the processes are searched, from the newest. */
 function childOf(parent: number | undefined): number {
   const pids = readdirSync('/proc').map(Number).filter(Number.isInteger)
-  const child = pids.findLast((pid) => statusOf(pid).includes(`\nPPid:\t${parent}\n`))
+  const child = pids.sort((a, b) => b - a).find((pid) => statusOf(pid).includes(`\nPPid:\t${parent}\n`))
   if (child === undefined) throw new Error('The sandbox ended before its command could start.')
   return child
 }
