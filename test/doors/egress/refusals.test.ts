@@ -265,6 +265,8 @@ describe.each(STORES)("a host's refusals on %s", (store) => {
     for (const index of range(20)) await one.get(`${site.url}/rich/${index}`)
     for (const index of range(5)) for (const kind of ['thin', 'closed']) await one.get(`${site.url}/${kind}/${index}`)
     await told('host.alert', site)
+    // The alert comes and goes as skips and pages alternate, so the list is read once all of them are counted.
+    await heard(site, ({ requests }) => requests === 30)
     expect((await web.gateway.cli(['hosts'])).stdout).toContain(`Alert for ${site.host}: The skip rate rose`)
   })
 
