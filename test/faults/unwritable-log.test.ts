@@ -7,7 +7,8 @@ import { configFor, countingOrigin, hold, pathFor } from './rig.js'
 
 const ANSWER_MS = 15_000
 /** Each failed reload logs this key, so that a few of them are more than a pipe and the log's queue hold. */
-const LONG_KEY = 'k'.repeat(200_000)
+const LONG_KEY = 'k'.repeat(600_000)
+const RELOADS = 4
 /** Runs a command on a terminal whose output is stopped, as Ctrl-S does. Node cannot open a terminal by itself. */
 const ON_STOPPED_TERMINAL = `
 import os, sys, termios
@@ -38,7 +39,7 @@ const promptly = (options?) => ({ signal: AbortSignal.timeout(ANSWER_MS), ...opt
 
 async function logMuch(gateway) {
   gateway.configure(configFor(origin, { [LONG_KEY]: true }))
-  for (let line = 0; line < 12; line++) await gateway.admin('/v1/reload', promptly({ json: {} }))
+  for (let line = 0; line < RELOADS; line++) await gateway.admin('/v1/reload', promptly({ json: {} }))
 }
 
 async function expectToServeRevokeAndStop(gateway) {
@@ -90,5 +91,5 @@ test('a log that is read again has whole lines, and says how many were dropped',
   const lines = gateway.log.trimEnd().split('\n')
   const { dropped } = lines.map((line) => JSON.parse(line)).at(-1)
   expect(dropped).toBeGreaterThan(0)
-  expect(dropped + lines.filter((line) => line.includes(LONG_KEY)).length).toBe(12)
+  expect(dropped + lines.filter((line) => line.includes(LONG_KEY)).length).toBe(RELOADS)
 })
