@@ -169,12 +169,15 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
   }
 
   async shrinkTo(room: Amounts, maySend: boolean): Promise<Amounts> {
+    const { provider, headers } = this.context
     const { worst } = this.parts
     worst.tightenInput(worst.boundWithImages)
     if (!this.hasTightened && worst.couldFit(room)) {
       this.hasTightened = true
       worst.tightenInput(await this.tighterBound(maySend))
     }
+    // A call that waits for an approval may be sent long after the replies that showed its account's region.
+    if (maySend && provider.defaultRegions.wasGlobal(headers, worst.request)) worst.dropSurchargeToFit(room)
     worst.lowerCap(room)
     return worst.reservation()
   }
@@ -215,7 +218,7 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
   }
 
   override async outcomeOf(end: ReplyEnd): Promise<Outcome> {
-    const { services, provider } = this.context
+    const { services, provider, headers } = this.context
     const { api, worst, backoff, conversations } = this.parts
     const { facts, outputTokens } = this.reader
     if (end.status === 429) await backoff.start(end.headers, end.body)
@@ -236,6 +239,7 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
         recordResponse(services, provider, facts.responseId, Number(bill.used.tokens))
       if (this.conversation !== undefined && !facts.hasError)
         conversations.remember(this.conversation, inputCount(bill.tokens))
+      if (!facts.hasError) provider.defaultRegions.noteReply(headers, worst.request, facts.isRegional)
     } else if (this.wasRejected(end) || (failedBeforeOutput && facts.usage === undefined)) {
       outcome.used = NO_USAGE
     } else {

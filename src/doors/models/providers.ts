@@ -4,6 +4,7 @@ import { Refusal } from '../../grants/refusal.js'
 import { readPath } from '../../grants/scope/path.js'
 import { originKey } from '../../grants/scope/pattern.js'
 import { credentialsOf, type HostSecrets, Secrets } from '../../relay/redact/host-secrets.js'
+import { DefaultRegions } from './default-regions.js'
 import { PriceList } from './prices/price-list.js'
 
 /** The versions that clients put in front of a route, and that a provider's URL may end with. */
@@ -36,6 +37,7 @@ export class Provider {
   readonly credentials: string[]
   /** The credentials that replies are searched for. */
   secrets = new Secrets()
+  readonly defaultRegions = new DefaultRegions()
 
   constructor(
     readonly name: string,

@@ -1,6 +1,6 @@
 // What a call reserves and what it is charged, for each way in which it can end.
 import { once } from 'node:events'
-import { afterAll, describe, expect, test } from 'vitest'
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest'
 import { eventually, freePort, open, startOrigin } from '../../support/http.js'
 import { APIS, CALLS, HELLO, latch, MODEL, providersAt, useGateway } from './setup.js'
 
@@ -19,7 +19,12 @@ const scene = useGateway((url) => {
   const models = providersAt(url, { prices, reserve })
   return {
     notify: webhook.url,
-    models: { ...models, openrouter: models.lab, down: { ...models.lab, url: nobodyAt } },
+    models: {
+      ...models,
+      keyless: { ...models.claude, key: undefined },
+      openrouter: models.lab,
+      down: { ...models.lab, url: nobodyAt },
+    },
     profiles: {
       coder: { allow: { think: { models: ['*'], spend: { usd: 5 } } } },
       counted: { allow: { think: { models: ['*'], tokens: 10_000 } } },
@@ -204,6 +209,36 @@ test("the surcharge of a workspace's default region is held from the first call,
     const { settle } = await meter(CALLS.messages(), { ...reply, usage: { inference_geo } })
     expect([settle.used.usd, settle.overrun]).toEqual([usd, undefined])
     expect(scene.provider.calls.at(-1).body).not.toHaveProperty('inference_geo')
+  }
+})
+
+test('a call that fits only without the regional surcharge is sent if its own account was just seen not to pay it', async () => {
+  const { key: providerKey, reply } = scene.provider
+  onTestFinished(() => void Object.assign(scene.provider, { key: providerKey, reply }))
+  scene.provider.key = undefined
+  const [narrow, ample] = [0.04, 5]
+  const call = async (usd, key, { region = 'global', body = {}, headers = {} } = {}) => {
+    const grant = await scene.grant(usd)
+    scene.provider.reply = () => ({ usage: { inference_geo: region } })
+    const json = CALLS.messages(body)[1]
+    const options = { token: grant.token, json, headers: { 'x-api-key': key, ...headers } }
+    return (await scene.gateway.send('/models/keyless/v1/messages', options)).status
+  }
+  expect(await call(narrow, 'first')).toBe(402)
+  // A call that names its region shows nothing of the default.
+  expect(await call(ample, 'first', { body: { inference_geo: 'global' } })).toBe(200)
+  expect(await call(narrow, 'first')).toBe(402)
+  expect(await call(ample, 'first')).toBe(200)
+  expect(await call(narrow, 'first')).toBe(200)
+
+  expect(await call(narrow, 'second')).toBe(402)
+  expect(await call(narrow, 'first', { headers: { 'anthropic-workspace-id': 'other' } })).toBe(402)
+  expect(await call(narrow, 'first', { body: { model: 'tiered', service_tier: 'standard_only' } })).toBe(402)
+  expect(await call(narrow, 'first', { body: { inference_geo: 'us' } })).toBe(402)
+
+  for (const region of ['us', 'global']) {
+    expect(await call(ample, 'first', { region })).toBe(200)
+    expect(await call(narrow, 'first')).toBe(402)
   }
 })
 
