@@ -20,13 +20,16 @@ export class DefaultRegions {
   }
 
   /** Whether this account's recent calls to this model left the region open, as this one does, and none was regional. */
-  wasGlobal(headers: HeaderList, request: ModelRequest): boolean {
+  paidNoSurcharge(headers: HeaderList, request: ModelRequest): boolean {
     const key = keyOf(headers, request)
     return key !== undefined && this.isRegional.get(key) === false
   }
 }
 
-/** Undefined unless the request leaves its region to the account, and runs one model. Older models have no regions. */
+/**
+ * The key is undefined unless the request leaves its region to the account, and runs one model. It includes the model
+ * because older models never pay the surcharge.
+ */
 function keyOf(headers: HeaderList, request: ModelRequest): string | undefined {
   const { mayBeRegional, isRegional, model, otherModels, features } = request
   if (!mayBeRegional || isRegional || otherModels.length > 0 || features.has('fallbacks')) return undefined

@@ -176,8 +176,8 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
       this.hasTightened = true
       worst.tightenInput(await this.tighterBound(maySend))
     }
-    // A call that waits for an approval may be sent long after the replies that showed its account's region.
-    if (maySend && provider.defaultRegions.wasGlobal(headers, worst.request)) worst.dropSurchargeToFit(room)
+    // A call that waits for an approval may be sent long after the last reply, so it keeps the surcharge.
+    if (maySend && provider.defaultRegions.paidNoSurcharge(headers, worst.request)) worst.dropSurchargeToFit(room)
     worst.lowerCap(room)
     return worst.reservation()
   }
@@ -225,6 +225,8 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
     const failedBeforeOutput = facts.hasError && outputTokens === 0
     const isFinal = facts.isUsageFinal === true || (facts.isUsageFinal === 'at_end' && end.failure === undefined)
     const bill = isFinal || failedBeforeOutput ? await billOf(provider, api, worst, facts) : undefined
+    if (facts.isRegional || (bill !== undefined && !facts.hasError))
+      provider.defaultRegions.noteReply(headers, worst.request, facts.isRegional)
 
     const outcome = outcomeWithoutCost(end)
     if (facts.hasError) outcome.result ??= 'error'
@@ -239,7 +241,6 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
         recordResponse(services, provider, facts.responseId, Number(bill.used.tokens))
       if (this.conversation !== undefined && !facts.hasError)
         conversations.remember(this.conversation, inputCount(bill.tokens))
-      if (!facts.hasError) provider.defaultRegions.noteReply(headers, worst.request, facts.isRegional)
     } else if (this.wasRejected(end) || (failedBeforeOutput && facts.usage === undefined)) {
       outcome.used = NO_USAGE
     } else {

@@ -2,7 +2,7 @@
 import { once } from 'node:events'
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest'
 import { eventually, freePort, open, startOrigin } from '../../support/http.js'
-import { APIS, CALLS, HELLO, latch, MODEL, providersAt, useGateway } from './setup.js'
+import { APIS, CALLS, HELLO, KEY, latch, MODEL, providersAt, useGateway } from './setup.js'
 
 const notices = []
 const webhook = await startOrigin(async (req, res) => {
@@ -19,6 +19,7 @@ const scene = useGateway((url) => {
   const models = providersAt(url, { prices, reserve })
   return {
     notify: webhook.url,
+    approval_wait: '0s',
     models: {
       ...models,
       keyless: { ...models.claude, key: undefined },
@@ -27,6 +28,7 @@ const scene = useGateway((url) => {
     },
     profiles: {
       coder: { allow: { think: { models: ['*'], spend: { usd: 5 } } } },
+      asked: { allow: { think: { models: ['*'], spend: { usd: 5 }, approve: { quorum: 1 } } } },
       counted: { allow: { think: { models: ['*'], tokens: 10_000 } } },
       pooled: { pool: { per: 'month', spend: { usd: 0.2 } }, allow: { think: { models: ['*'] } } },
     },
@@ -213,12 +215,13 @@ test("the surcharge of a workspace's default region is held from the first call,
 })
 
 test('a call that fits only without the regional surcharge is sent if its own account was just seen not to pay it', async () => {
-  const { key: providerKey, reply } = scene.provider
-  onTestFinished(() => void Object.assign(scene.provider, { key: providerKey, reply }))
+  onTestFinished(() => {
+    scene.provider.key = KEY
+  })
   scene.provider.key = undefined
   const [narrow, ample] = [0.04, 5]
-  const call = async (usd, key, { region = 'global', body = {}, headers = {} } = {}) => {
-    const grant = await scene.grant(usd)
+  const call = async (usd, key, { profile = 'coder', region = 'global', body = {}, headers = {} } = {}) => {
+    const grant = await scene.grant(usd, profile)
     scene.provider.reply = () => ({ usage: { inference_geo: region } })
     const json = CALLS.messages(body)[1]
     const options = { token: grant.token, json, headers: { 'x-api-key': key, ...headers } }
@@ -232,6 +235,7 @@ test('a call that fits only without the regional surcharge is sent if its own ac
   expect(await call(narrow, 'first')).toBe(200)
 
   expect(await call(narrow, 'second')).toBe(402)
+  expect(await call(narrow, 'first', { profile: 'asked' })).toBe(402)
   expect(await call(narrow, 'first', { headers: { 'anthropic-workspace-id': 'other' } })).toBe(402)
   expect(await call(narrow, 'first', { body: { model: 'tiered', service_tier: 'standard_only' } })).toBe(402)
   expect(await call(narrow, 'first', { body: { inference_geo: 'us' } })).toBe(402)
@@ -240,6 +244,18 @@ test('a call that fits only without the regional surcharge is sent if its own ac
     expect(await call(ample, 'first', { region })).toBe(200)
     expect(await call(narrow, 'first')).toBe(402)
   }
+
+  // A stream shows its region at its start, which counts though it then breaks off.
+  expect(await call(ample, 'third', { body: { stream: true } })).toBe(200)
+  expect(await call(narrow, 'third')).toBe(200)
+  const broken = await scene.grant()
+  const start = { type: 'message_start', message: { usage: { input_tokens: 10, inference_geo: 'us' } } }
+  scene.provider.script(sse(start))
+  await scene.call(broken, ['keyless/messages', CALLS.messages({ stream: true })[1]], {
+    headers: { 'x-api-key': 'third' },
+  })
+  await scene.settled(broken)
+  expect(await call(narrow, 'third')).toBe(402)
 })
 
 test("a search's later counts replace its first, and cache writes that are not explained cost the most", async () => {
