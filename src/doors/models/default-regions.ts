@@ -1,8 +1,6 @@
 // Remembers which of a provider's accounts confine calls to a region by default. Only a reply shows that.
 import { LRUCache } from 'lru-cache'
 import { digestOf } from '../../gate/tokens.js'
-import { type HeaderList, headerIn } from '../../http/headers.js'
-import { loginIn } from './request/headers.js'
 import type { ModelRequest } from './request/model-request.js'
 
 /** An account's default can be changed, so a reply speaks for it only this long, which covers an agent's next step. */
@@ -14,14 +12,14 @@ export class DefaultRegions {
   private readonly isRegional = new LRUCache<string, boolean>({ max: MAX_REMEMBERED, ttl: REMEMBERED_MS })
 
   /** Replies can end out of order, so one that was regional outweighs the later ones while the account is in use. */
-  noteReply(headers: HeaderList, request: ModelRequest, wasRegional: boolean): void {
-    const key = keyOf(headers, request)
+  noteReply(account: string, request: ModelRequest, wasRegional: boolean): void {
+    const key = keyOf(account, request)
     if (key !== undefined) this.isRegional.set(key, wasRegional || this.isRegional.get(key) === true)
   }
 
   /** Whether this account's recent calls to this model left the region open, as this one does, and none was regional. */
-  paidNoSurcharge(headers: HeaderList, request: ModelRequest): boolean {
-    const key = keyOf(headers, request)
+  paidNoSurcharge(account: string, request: ModelRequest): boolean {
+    const key = keyOf(account, request)
     return key !== undefined && this.isRegional.get(key) === false
   }
 }
@@ -30,8 +28,8 @@ export class DefaultRegions {
  * The key is undefined unless the request leaves its region to the account, and runs one model. It includes the model
  * because older models never pay the surcharge.
  */
-function keyOf(headers: HeaderList, request: ModelRequest): string | undefined {
+function keyOf(account: string, request: ModelRequest): string | undefined {
   const { mayBeRegional, isRegional, model, otherModels, features } = request
   if (!mayBeRegional || isRegional || otherModels.length > 0 || features.has('fallbacks')) return undefined
-  return digestOf(JSON.stringify([model, loginIn(headers), headerIn(headers, 'anthropic-workspace-id')]))
+  return digestOf(JSON.stringify([model, account]))
 }

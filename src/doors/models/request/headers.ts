@@ -41,6 +41,11 @@ export function loginIn(headers: HeaderList): string {
   return headers.filter((_value, index) => index % 2 === 1 && KEY_HEADER.test(headers[index - 1] ?? '')).join()
 }
 
+/** What tells the account that a call is billed to from others: its credential, and the workspace that it names. */
+export function accountIn(headers: HeaderList): string {
+  return `${loginIn(headers)}\n${headerIn(headers, 'anthropic-workspace-id') ?? ''}`
+}
+
 function keyHeaderOf({ config, isAzure }: Provider, key: string, req: HttpRequest): [string, string] {
   if (config.protocol === 'gemini') return ['x-goog-api-key', key]
   if (config.protocol === 'anthropic' && !key.startsWith(ANTHROPIC_LOGIN_PREFIX)) return ['x-api-key', key]
