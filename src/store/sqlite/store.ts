@@ -1,9 +1,7 @@
-import { once } from 'node:events'
-import { Worker } from 'node:worker_threads'
+import { SingleFlight } from '../../async/single-flight.js'
 import type { Corrections } from '../../grants/dates.js'
-import type { Block } from '../../ledger/chain.js'
 import { Batch, checkDeclared } from '../batch.js'
-import { CLOCK, Clock, readClock, type SavedClock } from '../clock.js'
+import { Clock, readClock } from '../clock.js'
 import { logOnce } from '../faults.js'
 import { Journal } from '../ledger/journal.js'
 import { Packer } from '../ledger/packer.js'
@@ -12,49 +10,26 @@ import type { CommitOptions, RecoveryHandler, Rows, Store, StoreOptions, Tx } fr
 import { StoreLost, StoreUnavailable } from '../store.js'
 import type { Key } from '../table.js'
 import { RowCache } from './cache.js'
+import { ClockSaver } from './clock-saver.js'
 import { databasePath, lockStore, openForWriting, SqliteSql } from './database.js'
+import { GatherDelay } from './gather-delay.js'
 import { MeterLog } from './meter-log.js'
 import { OpenFiles } from './open-files.js'
-import type { AmendResult, WriterCommand, WriterResult } from './writer.js'
+import { PendingCommit } from './pending-commit.js'
+import type { WriterResult } from './writer.js'
+import { WriterThread } from './writer-thread.js'
 
 /** One process owns the file, so the ledger has one chain. */
 const CHAIN = 1
 /** How long a lazy step waits for another step to start a commit. A round guess. */
 const LAZY_MS = 10
-/**
- * After a commit of more than `BUSY_ENTRIES`, the next gathers steps for `GATHER_TURNS` turns of the event loop, or for
- * `GATHER_MS` if that is sooner. The three values are round guesses.
- */
-const BUSY_ENTRIES = 8
-const GATHER_TURNS = 8
-const GATHER_MS = 8
 /** How often the store retries recovery, drops expired rows, and compacts the meter log. A round guess. */
 const MAINTENANCE_MS = 1000
 /** An idle gateway must also notice within a second that its files are gone. */
 const FILE_CHECK_MS = 250
-/** Saving the clock costs an idle gateway a sync. A crash, with the wall clock then set back, can lose this much time. */
-const SAVE_CLOCK_MS = 10_000
 
 interface SqliteOptions extends StoreOptions {
   stateDir: string
-}
-
-/** A batch, and the promise that its steps wait on. */
-class PendingCommit {
-  /** Whether the batch is committed as soon as the writer is free. A batch of lazy steps is not due until its timer fires. */
-  isDue = false
-  /** The blocks of the segment that the batch fills, if it fills one. */
-  filled: Block[] | undefined
-  readonly durable: Promise<void>
-  // The promise's executor sets these two before the constructor returns.
-  resolve!: () => void
-  reject!: (error: Error) => void
-
-  constructor(readonly batch: Batch) {
-    this.durable = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }))
-    // Each step learns of a failure through its own promise, and a batch may have no such step.
-    this.durable.catch(() => undefined)
-  }
 }
 
 /**
@@ -73,11 +48,11 @@ export class SqliteStore implements Store {
   readonly reader: StoreReader
   readonly chain = CHAIN
   private readonly sql: SqliteSql
-  private readonly writer: Worker
+  private readonly writer: WriterThread
   private readonly clock: Clock
+  private readonly clockSaver: ClockSaver
+  private readonly gatherDelay = new GatherDelay()
   private readonly packer: Packer
-  /** Those who wait for the writer's answers to `amend`, in order. */
-  private readonly amending: ((result: AmendResult) => void)[] = []
   private readonly watchers = new Set<(key: Key) => void>()
   private readonly files: OpenFiles
   private readonly maintenanceTimer: NodeJS.Timeout
@@ -87,12 +62,9 @@ export class SqliteStore implements Store {
   private readonly checksKeys = process.env.METEGATE_TEST_DECLARED_KEYS !== undefined
   private cache: RowCache
   private meterLog: MeterLog
-  private clockSaved: SavedClock = { time: 0, corrections: [] }
 
   private gathering: PendingCommit | undefined
   private syncing: PendingCommit | undefined
-  /** The turns of the event loop for which the next batch gathers steps once it is due. */
-  private gatherTurns = 1
   /** Whether no commit has had rows since the last maintenance. */
   private idle = true
 
@@ -105,7 +77,7 @@ export class SqliteStore implements Store {
   private recovery: RecoveryHandler | undefined
   /** Whether a recovery has yet to start. It can be set while an earlier one, `recovering`, is still running. */
   private needsRecovery = false
-  private recovering: Promise<void> | undefined
+  private readonly recovering = new SingleFlight<void>()
 
   private constructor(
     private readonly options: SqliteOptions,
@@ -115,13 +87,10 @@ export class SqliteStore implements Store {
     this.sql = new SqliteSql(path)
     this.reader = new StoreReader(this.sql, options.keychain)
     this.clock = new Clock(options.log, options.clock)
+    this.clockSaver = new ClockSaver(this, this.clock)
     this.cache = this.newCache()
     this.meterLog = this.readMeterLog()
-    this.writer = new Worker(new URL('./writer.js', import.meta.url), { workerData: options.stateDir })
-    this.writer.on('message', (result: WriterResult | AmendResult) => {
-      if ('amended' in result) this.amending.shift()?.(result)
-      else this.onWriterResult(result)
-    })
+    this.writer = new WriterThread(options.stateDir, (result) => this.onWriterResult(result))
     this.packer = new Packer(this, options.log)
     this.maintenanceTimer = setInterval(() => this.runMaintenance(), MAINTENANCE_MS).unref()
     this.files = new OpenFiles(options.stateDir)
@@ -207,10 +176,7 @@ export class SqliteStore implements Store {
   async amend(statements: SqlStatement[]): Promise<boolean> {
     if (this.lost !== undefined) throw this.lost
     if (this.lowOnDisk) throw new StoreUnavailable('The disk is nearly full.')
-    this.send({ amend: statements })
-    const { amended } = await new Promise<AmendResult>((resolve) => this.amending.push(resolve))
-    if (typeof amended === 'string') throw new Error(amended)
-    return amended
+    return this.writer.amend(statements)
   }
 
   watch(changed: (key: Key) => void): () => void {
@@ -236,8 +202,9 @@ export class SqliteStore implements Store {
     this.closing = true
     clearInterval(this.maintenanceTimer)
     clearInterval(this.fileCheckTimer)
-    await this.recovering
-    await this.saveClock()
+    // This waits for a recovery that is running, and starts none.
+    await this.recovering.run(() => Promise.resolve())
+    await this.clockSaver.save()
     while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
     this.idle = true
     await this.compactMeterLog()
@@ -245,8 +212,7 @@ export class SqliteStore implements Store {
     this.journal = undefined
     clearTimeout(this.lazyTimer)
     this.sql.close()
-    this.send('close')
-    await once(this.writer, 'exit')
+    await this.writer.close()
     this.lock.close()
   }
 
@@ -255,16 +221,11 @@ export class SqliteStore implements Store {
     return new PendingCommit(new Batch(this.cache, journal))
   }
 
-  /**
-   * A commit costs as much CPU as several requests do. So under load it waits a few turns of the event loop for more
-   * steps to share it. With nothing else to do, those turns take microseconds.
-   */
-  private commitSoon(turns = this.gatherTurns, deadline = performance.now() + GATHER_MS): void {
+  /** Commits the gathering batch after a short delay, unless it has been committed or rejected by then. */
+  private commitSoon(): void {
     const pending = this.gathering
-    setImmediate(() => {
-      if (this.gathering !== pending) return
-      if (turns > 1 && performance.now() < deadline) this.commitSoon(turns - 1, deadline)
-      else this.commit()
+    this.gatherDelay.start(() => {
+      if (this.gathering === pending) this.commit()
     })
   }
 
@@ -290,8 +251,8 @@ export class SqliteStore implements Store {
       if (existed && json !== null && !batch.published.has(key)) deferrable.add(key)
     }
     this.syncing = pending
-    this.gatherTurns = (block?.count ?? 0) > BUSY_ENTRIES ? GATHER_TURNS : 1
-    this.send({ block, segments, ...this.meterLog.plan(rows, deferrable, this.canCompact) })
+    this.gatherDelay.noteCommit(block?.count ?? 0)
+    this.writer.send({ block, segments, ...this.meterLog.plan(rows, deferrable, this.canCompact) })
   }
 
   /** Refuses every step from now on, if `path` names a file that was deleted or replaced. */
@@ -358,11 +319,9 @@ export class SqliteStore implements Store {
 
   private tryRecovery(): void {
     if (this.closing) return
-    this.recovering ??= this.recover()
-      .catch((error) => this.options.log.error({ err: error }, 'recovery failed'))
-      .finally(() => {
-        this.recovering = undefined
-      })
+    this.recovering.run(() =>
+      this.recover().catch((error) => this.options.log.error({ err: error }, 'recovery failed')),
+    )
   }
 
   /** Reads the chain again if need be, and has its unsettled draws settled. */
@@ -382,22 +341,10 @@ export class SqliteStore implements Store {
     if (this.needsRecovery) this.tryRecovery()
     if ((this.gathering ?? this.syncing) === undefined) this.cache.trim()
     const now = this.now()
-    const { time, corrections } = this.clockSaved
-    if (now >= time + SAVE_CLOCK_MS || this.corrections !== corrections) this.saveClock()
-    this.send({ dropBefore: now })
+    this.clockSaver.saveIfDue(now)
+    this.writer.send({ dropBefore: now })
     this.compactMeterLog()
     this.idle = true
-  }
-
-  private async saveClock(): Promise<void> {
-    const { saved } = this.clock
-    try {
-      await this.transact([CLOCK], (tx) => tx.put(CLOCK, saved), { allowOnLowDisk: true })
-      this.clockSaved = saved
-    } catch (error) {
-      // An outage is logged where it starts, and the next maintenance tries again.
-      if (!(error instanceof StoreUnavailable)) throw error
-    }
   }
 
   private get canCompact(): boolean {
@@ -420,9 +367,5 @@ export class SqliteStore implements Store {
       const [, json] = logged
       return json ?? undefined
     })
-  }
-
-  private send(command: WriterCommand): void {
-    this.writer.postMessage(command)
   }
 }
