@@ -46,7 +46,7 @@ export async function billOf(
     usd += costAt(rates, pass.tokens)
     if (passes.length > 1) itemised.push({ ...pass, rates: shownRates } satisfies ModelPass & Pick<Bill, 'rates'>)
   }
-  if (facts.isRegional || request.isRegional) {
+  if (facts.isRegional || request.region === 'confined') {
     usd = withRegionalSurcharge(usd)
     bill.data.regional = true
   }

@@ -8,19 +8,20 @@ const REMEMBERED_MS = 5 * 60_000
 /** Bounds the pairs of account and model that a node remembers. A round guess. */
 const MAX_REMEMBERED = 10_000
 
+/** For each account and model, whether its recent calls paid the regional surcharge without having asked for a region. */
 export class DefaultRegions {
-  private readonly isRegional = new LRUCache<string, boolean>({ max: MAX_REMEMBERED, ttl: REMEMBERED_MS })
+  private readonly paidSurcharge = new LRUCache<string, boolean>({ max: MAX_REMEMBERED, ttl: REMEMBERED_MS })
 
   /** Replies can end out of order, so one that was regional outweighs the later ones while the account is in use. */
   noteReply(account: string, request: ModelRequest, wasRegional: boolean): void {
     const key = keyOf(account, request)
-    if (key !== undefined) this.isRegional.set(key, wasRegional || this.isRegional.get(key) === true)
+    if (key !== undefined) this.paidSurcharge.set(key, wasRegional || this.paidSurcharge.get(key) === true)
   }
 
-  /** Whether this account's recent calls to this model left the region open, as this one does, and none was regional. */
+  /** Whether the request takes the account's default region, and its recent calls to this model paid no surcharge. */
   paidNoSurcharge(account: string, request: ModelRequest): boolean {
     const key = keyOf(account, request)
-    return key !== undefined && this.isRegional.get(key) === false
+    return key !== undefined && this.paidSurcharge.get(key) === false
   }
 }
 
@@ -29,7 +30,7 @@ export class DefaultRegions {
  * because older models never pay the surcharge.
  */
 function keyOf(account: string, request: ModelRequest): string | undefined {
-  const { mayBeRegional, isRegional, model, otherModels, features } = request
-  if (!mayBeRegional || isRegional || otherModels.length > 0 || features.has('fallbacks')) return undefined
+  const { region, model, otherModels, features } = request
+  if (region !== 'account_default' || otherModels.length > 0 || features.has('fallbacks')) return undefined
   return digestOf(JSON.stringify([model, account]))
 }

@@ -25,7 +25,7 @@ import { inputCount } from './prices/price.js'
 import { unknownSize } from './prices/unpriced.js'
 import type { Provider } from './providers.js'
 import { ReplyReader } from './reply/reader.js'
-import { accountIn } from './request/headers.js'
+import { providerAccountIn } from './request/headers.js'
 import type { JsonOutline } from './request/json-outline.js'
 import type { ProviderRoute } from './routes.js'
 import type { WorstCase } from './worst-case.js'
@@ -178,8 +178,8 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
       worst.tightenInput(await this.tighterBound(maySend))
     }
     // A call that waits for an approval may be sent long after the last reply, so it keeps the surcharge.
-    if (maySend && provider.defaultRegions.paidNoSurcharge(accountIn(headers), worst.request))
-      worst.dropSurchargeToFit(room)
+    if (maySend && provider.defaultRegions.paidNoSurcharge(providerAccountIn(headers), worst.request))
+      worst.dropRegionalSurchargeToFit(room)
     worst.lowerCap(room)
     return worst.reservation()
   }
@@ -228,7 +228,7 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
     const isFinal = facts.isUsageFinal === true || (facts.isUsageFinal === 'at_end' && end.failure === undefined)
     const bill = isFinal || failedBeforeOutput ? await billOf(provider, api, worst, facts) : undefined
     if (facts.isRegional || (bill !== undefined && !facts.hasError))
-      provider.defaultRegions.noteReply(accountIn(headers), worst.request, facts.isRegional)
+      provider.defaultRegions.noteReply(providerAccountIn(headers), worst.request, facts.isRegional)
 
     const outcome = outcomeWithoutCost(end)
     if (facts.hasError) outcome.result ??= 'error'

@@ -46,7 +46,7 @@ export class WorstCase {
   ) {
     this.price = own.price
     this.attempts = [own]
-    this.holdsRegionalSurcharge = request.mayBeRegional
+    this.holdsRegionalSurcharge = request.region !== 'global'
     this.canCap = api.output === 'capped' && provider.capField !== 'none'
     if (this.canCap) this.fullCap = request.outputCap ?? insertedCap(request.model, own.price)
     else this.fullCap = api.output === 'none' ? 0 : largestOutput(own.price)
@@ -114,7 +114,7 @@ export class WorstCase {
   }
 
   /** Leaves the regional surcharge out if the call cannot fit with it, even at the lowest cap. */
-  dropSurchargeToFit(room: Amounts): void {
+  dropRegionalSurchargeToFit(room: Amounts): void {
     if (!this.fits(room, this.inputTokens, this.leastCap)) this.holdsRegionalSurcharge = false
   }
 

@@ -42,8 +42,8 @@ export const MESSAGES: ModelApi = {
     request.outputCap = body.get('max_tokens')?.count(0)
     request.tier = tierOf(body) ?? (body.get('service_tier')?.string() === 'standard_only' ? 'standard' : undefined)
     const region = body.get('inference_geo')?.string()
-    request.mayBeRegional = region !== 'global'
-    request.isRegional = request.mayBeRegional && region !== undefined
+    if (region === undefined) request.region = 'account_default'
+    else if (region !== 'global') request.region = 'confined'
     request.readCacheControl(body)
     readBlocks(body.itemsAt('system'), request)
     for (const message of body.itemsAt('messages')) readBlocks(message.itemsAt('content'), request)

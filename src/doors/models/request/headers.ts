@@ -41,8 +41,8 @@ export function loginIn(headers: HeaderList): string {
   return headers.filter((_value, index) => index % 2 === 1 && KEY_HEADER.test(headers[index - 1] ?? '')).join()
 }
 
-/** What tells the account that a call is billed to from others: its credential, and the workspace that it names. */
-export function accountIn(headers: HeaderList): string {
+/** Identifies the provider's account that a call is billed to, by its credential and the workspace that it names. */
+export function providerAccountIn(headers: HeaderList): string {
   return `${loginIn(headers)}\n${headerIn(headers, 'anthropic-workspace-id') ?? ''}`
 }
 

@@ -30,10 +30,8 @@ export class ModelRequest {
   predictedTokens = 0
   /** The service tier that the client asked for. Without one, the account's settings decide. */
   tier: string | undefined
-  /** Whether the client asked to confine the call to one region, which costs more. */
-  isRegional = false
-  /** Whether the client did that, or left the region to the account's settings, which only the reply shows. */
-  mayBeRegional = false
+  /** Where the call runs. A call that is `confined` to one region costs more. Only a reply shows an account's default. */
+  region: 'global' | 'confined' | 'account_default' = 'global'
   /** Whether the client of a Chat Completions stream asked for the chunk with the usage. */
   wantsUsage = true
   /** The kinds of token that the request can be billed for. A model that can draw does so without being asked. */
