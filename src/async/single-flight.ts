@@ -24,6 +24,11 @@ export class SingleFlight<V, K = void> {
     return started
   }
 
+  /** Waits for the run in progress, if there is one, and starts none. */
+  async join(key: K): Promise<void> {
+    await this.running.get(key)
+  }
+
   /** Makes the next caller start a new run. Those who have joined the present run still get its result. */
   forget(key: K): void {
     this.running.delete(key)

@@ -1,6 +1,6 @@
 /**
- * After a commit of more than `BUSY_ENTRIES`, the next gathers steps for `GATHER_TURNS` turns of the event loop, or for
- * `GATHER_MS` if that is sooner. The three values are round guesses.
+ * After a commit of more than `BUSY_ENTRIES`, the next batch gathers steps for `GATHER_TURNS` turns of the event loop,
+ * or for `GATHER_MS` if that is sooner. The three values are round guesses.
  */
 const BUSY_ENTRIES = 8
 const GATHER_TURNS = 8
@@ -8,7 +8,8 @@ const GATHER_MS = 8
 
 /**
  * How long a batch that is due goes on gathering steps. A commit costs as much CPU as several requests do, so under load
- * it waits a few turns of the event loop for more steps to share it. With nothing else to do, those take microseconds.
+ * it waits a few turns of the event loop for more steps to share it. With nothing else to do, those turns take
+ * microseconds.
  */
 export class GatherDelay {
   private turns = 1

@@ -202,8 +202,7 @@ export class SqliteStore implements Store {
     this.closing = true
     clearInterval(this.maintenanceTimer)
     clearInterval(this.fileCheckTimer)
-    // This waits for a recovery that is running, and starts none.
-    await this.recovering.run(() => Promise.resolve())
+    await this.recovering.join()
     await this.clockSaver.save()
     while (this.journal !== undefined && (this.gathering ?? this.syncing) !== undefined) await this.flush()
     this.idle = true
