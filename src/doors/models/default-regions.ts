@@ -12,13 +12,13 @@ const MAX_REMEMBERED = 10_000
 export class DefaultRegions {
   private readonly paidSurcharge = new LRUCache<string, boolean>({ max: MAX_REMEMBERED, ttl: REMEMBERED_MS })
 
-  /** Replies can end out of order, so one that was regional outweighs the later ones while the account is in use. */
+  /** Replies can end out of order, so a regional one outweighs later ones, until the account leaves the model idle. */
   noteReply(account: string, request: ModelRequest, wasRegional: boolean): void {
     const key = keyOf(account, request)
     if (key !== undefined) this.paidSurcharge.set(key, wasRegional || this.paidSurcharge.get(key) === true)
   }
 
-  /** Whether the request takes the account's default region, and its recent calls to this model paid no surcharge. */
+  /** Whether the request takes the account's default region, and the account's recent calls to this model paid no surcharge. */
   paidNoSurcharge(account: string, request: ModelRequest): boolean {
     const key = keyOf(account, request)
     return key !== undefined && this.paidSurcharge.get(key) === false

@@ -172,6 +172,8 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
   async shrinkTo(room: Amounts, maySend: boolean): Promise<Amounts> {
     const { provider, headers } = this.context
     const { worst } = this.parts
+    // A call that this one has waited for may have paid the surcharge, so whether to drop it is decided again.
+    worst.restoreRegionalSurcharge()
     worst.tightenInput(worst.boundWithImages)
     if (!this.hasTightened && worst.couldFit(room)) {
       this.hasTightened = true
@@ -227,6 +229,8 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
     const failedBeforeOutput = facts.hasError && outputTokens === 0
     const isFinal = facts.isUsageFinal === true || (facts.isUsageFinal === 'at_end' && end.failure === undefined)
     const bill = isFinal || failedBeforeOutput ? await billOf(provider, api, worst, facts) : undefined
+    if (facts.isRegional) worst.restoreRegionalSurcharge()
+    // A broken reply can show that the surcharge applies, but only a whole one shows that it does not.
     if (facts.isRegional || (bill !== undefined && !facts.hasError))
       provider.defaultRegions.noteReply(providerAccountIn(headers), worst.request, facts.isRegional)
 

@@ -34,7 +34,7 @@ export class WorstCase {
   isAtWindow = false
   /** A bound that takes each image's URL to hold an image. It is set if the model takes nothing else from there. */
   boundWithImages: number | undefined
-  private holdsRegionalSurcharge: boolean
+  private isRegionalSurchargeDropped = false
   private readonly canCap: boolean
   private readonly attempts: ModelAttempt[]
 
@@ -46,7 +46,6 @@ export class WorstCase {
   ) {
     this.price = own.price
     this.attempts = [own]
-    this.holdsRegionalSurcharge = request.region !== 'global'
     this.canCap = api.output === 'capped' && provider.capField !== 'none'
     if (this.canCap) this.fullCap = request.outputCap ?? insertedCap(request.model, own.price)
     else this.fullCap = api.output === 'none' ? 0 : largestOutput(own.price)
@@ -115,7 +114,11 @@ export class WorstCase {
 
   /** Leaves the regional surcharge out if the call cannot fit with it, even at the lowest cap. */
   dropRegionalSurchargeToFit(room: Amounts): void {
-    if (!this.fits(room, this.inputTokens, this.leastCap)) this.holdsRegionalSurcharge = false
+    if (!this.fits(room, this.inputTokens, this.leastCap)) this.isRegionalSurchargeDropped = true
+  }
+
+  restoreRegionalSurcharge(): void {
+    this.isRegionalSurchargeDropped = false
   }
 
   /** Sets the highest cap that fits in `room`, or else the lowest that is allowed. A cap never rises again. */
@@ -157,7 +160,7 @@ export class WorstCase {
 
   /** The dollars are in fixed point. Every attempt may be billed, and a fallback may be given the output before it. */
   private costOf(inputTokens: number, outputCap: number): { usd: bigint; tokens: number } {
-    const { kinds, features } = this.request
+    const { kinds, features, region } = this.request
     const inputKinds = kinds.filter(isInput)
     const outputKinds = kinds.filter((kind) => !isInput(kind))
     let usd = 0n
@@ -171,7 +174,7 @@ export class WorstCase {
       tokens += input + output
       input += output
     }
-    if (this.holdsRegionalSurcharge) usd = withRegionalSurcharge(usd)
+    if (region !== 'global' && !this.isRegionalSurchargeDropped) usd = withRegionalSurcharge(usd)
     for (const feature of features.keys()) {
       const stated = toFixedPoint(this.provider.config.reserve.get(feature) ?? 0)
       usd += stated

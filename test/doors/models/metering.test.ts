@@ -248,14 +248,31 @@ test('a call that fits only without the regional surcharge is sent if its own ac
   // A stream shows its region at its start, which counts though it then breaks off.
   expect(await call(ample, 'third', { body: { stream: true } })).toBe(200)
   expect(await call(narrow, 'third')).toBe(200)
-  const broken = await scene.grant()
+  const broken = await scene.grant(narrow)
   const start = { type: 'message_start', message: { usage: { input_tokens: 10, inference_geo: 'us' } } }
   scene.provider.script(sse(start))
   await scene.call(broken, ['keyless/messages', CALLS.messages({ stream: true })[1]], {
     headers: { 'x-api-key': 'third' },
   })
-  await scene.settled(broken)
+  const { used, overrun } = await scene.settled(broken)
+  const [{ reserved }] = await scene.entries(broken, 'draw')
+  expect(Number(used.usd)).toBeCloseTo(Number(reserved.usd) * 1.1, 8)
+  expect(overrun).toBeDefined()
   expect(await call(narrow, 'third')).toBe(402)
+
+  // A call that waits for held money reserves the surcharge after all, if the call that it waited for paid it.
+  expect(await call(ample, 'fourth')).toBe(200)
+  const shared = await scene.grant(0.125)
+  const { until, release } = latch()
+  scene.provider.script({ until, input: 100, output: 100, usage: { inference_geo: 'us' } })
+  const send = (max_tokens) =>
+    scene.call(shared, ['keyless/messages', CALLS.messages({ max_tokens })[1]], { headers: { 'x-api-key': 'fourth' } })
+  const first = send(100)
+  await eventually(() => scene.provider.calls.at(-1).body.max_tokens === 100)
+  const second = send(64_000)
+  await eventually(() => scene.provider.calls.at(-1).url.endsWith('/count_tokens'))
+  release()
+  expect([(await first).status, (await second).status]).toEqual([200, 402])
 })
 
 test("a search's later counts replace its first, and cache writes that are not explained cost the most", async () => {

@@ -36,7 +36,7 @@ export function headersFor(provider: Provider, req: HttpRequest, isJson: boolean
   return headers
 }
 
-/** The agent's own login, as the provider is sent it, or an empty string. */
+/** The credential that the provider is sent, or an empty string. */
 export function loginIn(headers: HeaderList): string {
   return headers.filter((_value, index) => index % 2 === 1 && KEY_HEADER.test(headers[index - 1] ?? '')).join()
 }
