@@ -1,4 +1,4 @@
-import { cpSync, existsSync, readdirSync, renameSync, rmSync } from 'node:fs'
+import { cpSync, existsSync, readdirSync, renameSync, rmSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { startGateway } from '../support/gateway.js'
@@ -64,6 +64,16 @@ test('a gateway notices that only its write-ahead log was replaced', async () =>
   const { gateway, grant } = await start()
   replaceWithCopy(join(gateway.state, 'metegate.db-wal'))
   await eventually(() => gateway.log.includes('metegate.db-wal was deleted or replaced'), 10_000)
+  expect((await gateway.send(pathFor(grant), { token: grant.token })).code).toBe('store_unavailable')
+})
+
+test('a file that cannot be checked stops the store, and the log gives the error', async () => {
+  const { gateway, grant } = await start()
+  const lock = join(gateway.state, 'lock')
+  // A link to itself fails for root too, as a missing permission would not.
+  symlinkSync(lock, `${lock}.loop`)
+  renameSync(`${lock}.loop`, lock)
+  await eventually(() => /lock can no longer be checked.*ELOOP/.test(gateway.log), 10_000)
   expect((await gateway.send(pathFor(grant), { token: grant.token })).code).toBe('store_unavailable')
 })
 

@@ -20,31 +20,31 @@ export class OpenFiles {
   }
 
   /**
-   * The check for each commit: the path of the database if it was deleted or replaced, or of its log if that was
-   * deleted. Once a file's times have been read, Linux 6.13 and later update them at its next write, which makes the sync
+   * The check for each commit. It says what became of the database if that is no longer in place, or of its log if that
+   * is gone. Once a file's times have been read, Linux 6.13 and later update them at its next write, which makes the sync
    * slower. So the log is only looked for, which made requests on one connection a fifth faster.
    */
   lostData(): string | undefined {
-    if (this.isLost(this.database)) return this.database
-    return existsSync(this.writeAheadLog) ? undefined : this.writeAheadLog
+    return this.lossOf(this.database) ?? (existsSync(this.writeAheadLog) ? undefined : this.lossOf(this.writeAheadLog))
   }
 
-  /** The path of any file that was deleted or replaced, including those that keep other processes out. */
+  /** Says what became of any file that is no longer in place, including those that keep other processes out. */
   lostAny(): string | undefined {
-    return [...this.identities.keys()].find((path) => this.isLost(path))
+    return [...this.identities.keys()].map((path) => this.lossOf(path)).find((loss) => loss !== undefined)
   }
 
-  private isLost(path: string): boolean {
-    return identityOf(path) !== this.identities.get(path)
+  private lossOf(path: string): string | undefined {
+    try {
+      if (identityOf(path) === this.identities.get(path)) return undefined
+      return `${path} was deleted or replaced while the gateway was running`
+    } catch (error) {
+      return `${path} can no longer be checked (${error})`
+    }
   }
 }
 
 /** A file's device and inode, which no other file gets while the store holds it open. Undefined if there is no file. */
 function identityOf(path: string): string | undefined {
-  try {
-    const { dev, ino } = statSync(path, { bigint: true })
-    return `${dev}:${ino}`
-  } catch {
-    return undefined
-  }
+  const stats = statSync(path, { bigint: true, throwIfNoEntry: false })
+  return stats && `${stats.dev}:${stats.ino}`
 }

@@ -254,10 +254,10 @@ export class SqliteStore implements Store {
     this.writer.send({ block, segments, ...this.meterLog.plan(rows, deferrable, this.canCompact) })
   }
 
-  /** Refuses every step from now on, if `path` names a file that was deleted or replaced. */
-  private stopIfLost(path: string | undefined): void {
-    if (path !== undefined && this.lost === undefined) {
-      this.lost = new StoreLost(`${path} was deleted or replaced while the gateway was running`)
+  /** Refuses every step from now on, if there is a `loss`, which says what became of one of the store's files. */
+  private stopIfLost(loss: string | undefined): void {
+    if (loss !== undefined && this.lost === undefined) {
+      this.lost = new StoreLost(loss)
       const advice = 'Stop the gateway, restore the state directory from a backup if you need to, and start it again.'
       this.options.log.error(`${this.lost.message}, so requests are refused. ${advice}`)
       for (const pending of [this.syncing, this.gathering]) pending?.reject(this.lost)
