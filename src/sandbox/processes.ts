@@ -24,7 +24,7 @@ export async function sandboxEnded({ init }: SandboxProcesses): Promise<void> {
   for (let waitedMs = 0; waitedMs < MAX_END_MS && isAlive(init); waitedMs += END_POLL_MS) await sleep(END_POLL_MS)
 }
 
-/** Not every kernel lists a process's children, so the processes are searched, from the newest. */
+/** Not every kernel lists a process's children, so the processes are searched, from the highest id. */
 function childOf(parent: number | undefined): number {
   const pids = readdirSync('/proc').map(Number).filter(Number.isInteger)
   const child = pids.sort((a, b) => b - a).find((pid) => statusOf(pid).includes(`\nPPid:\t${parent}\n`))
