@@ -79,7 +79,7 @@ export interface Store extends Transactor, Amender {
   readonly chain: number | undefined
   /** False while commits fail. */
   readonly healthy: boolean
-  /** Whether the store's files have been deleted or replaced. Only a store that has files has this. */
+  /** Whether the store's files were deleted or replaced, or cannot be checked. Only a store that has files has this. */
   isLost?(): boolean
   /** Makes new connections with the credentials in this URL. Only a store that has connections has this. */
   connectWith?(url: string): void
@@ -107,13 +107,14 @@ export interface Store extends Transactor, Amender {
 /** An outage: the store cannot commit or read for now. */
 export class StoreUnavailable extends Error {}
 
-/** The store's files were deleted or replaced. Unlike other outages, this one lasts until the gateway is restarted. */
+/** The store's files were deleted or replaced, or cannot be checked. This outage lasts until a restart. */
 export class StoreLost extends StoreUnavailable {}
 
 /** The refusal that a request gets during an outage. */
 export function unavailable(cause?: StoreUnavailable): Refusal {
   if (cause instanceof StoreLost) {
-    const detail = "The gateway's ledger was deleted or replaced, so nothing was sent. Its operator must restart it."
+    const detail =
+      "The gateway's ledger was deleted or replaced, or cannot be checked, so nothing was sent. Its operator must restart it."
     return new Refusal('store_unavailable', detail)
   }
   return new Refusal('store_unavailable', 'The gateway cannot reach its ledger, so nothing was sent. Retry shortly.')

@@ -172,7 +172,7 @@ export class UsageMeter extends CallMeter implements AdjustableReservation {
   async shrinkTo(room: Amounts, maySend: boolean): Promise<Amounts> {
     const { provider, headers } = this.context
     const { worst } = this.parts
-    // A call that this one has waited for may have paid the surcharge, so whether to drop it is decided again.
+    // If this call is shrunk again after a wait, another call may have paid the surcharge meanwhile.
     worst.restoreRegionalSurcharge()
     worst.tightenInput(worst.boundWithImages)
     if (!this.hasTightened && worst.couldFit(room)) {

@@ -41,7 +41,7 @@ interface SqliteOptions extends StoreOptions {
  * - Open (`journal` is set): steps are accepted. With `lowOnDisk`, only those that allow it are.
  * - Failed (no `journal`): a step threw or a commit failed, and steps are rejected. Once nothing is syncing, `reset`
  *   discards what was not committed, and `recover` reads the chain again, which opens the store.
- * - Lost (`lost` is set): a file was deleted or replaced. Everything is rejected until the gateway is restarted.
+ * - Lost (`lost` is set): a file was deleted or replaced, or cannot be checked. Everything is rejected until a restart.
  * - Closing (`closing` is set): the last batches are committed, and a failure is no longer recovered from.
  */
 export class SqliteStore implements Store {

@@ -260,7 +260,7 @@ test('a call that fits only without the regional surcharge is sent if its own ac
   expect(overrun).toBeDefined()
   expect(await call(narrow, 'third')).toBe(402)
 
-  // A call that waits for held money reserves the surcharge after all, if the call that it waited for paid it.
+  // A call that has waited and no longer fits reserves the surcharge again, if the call that it waited for paid it.
   expect(await call(ample, 'fourth')).toBe(200)
   const shared = await scene.grant(0.125)
   const { until, release } = latch()
